@@ -1,0 +1,61 @@
+//! `gpuledger demo`
+
+use std::time::SystemTime;
+
+use anyhow::ensure;
+use gpuledger_exporter::startup::ConfigFile;
+use gpuledger_model::config::Config;
+use gpuledger_model::time::Month;
+use gpuledger_simulator::generate::mixed_fleet;
+
+use super::report::{self, Format};
+use super::{Common, serve};
+use crate::demo;
+use crate::store::Store;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The ledger is temporary unless --data names a new folder for it. --config replaces the demo's rates."
+)]
+pub struct DemoArgs {
+    /// Go on to serve the simulated ledger
+    #[arg(long)]
+    serve: bool,
+    #[command(flatten)]
+    listen: serve::Listen,
+    /// [default: last month]
+    #[arg(long, value_name = "YYYY-MM")]
+    month: Option<Month>,
+    /// Another seed gives other jobs
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
+    let own = ConfigFile { config: Config::parse(demo::CONFIG)?, text: demo::CONFIG.to_owned() };
+    let billing = common.named_config()?.unwrap_or_else(|| own.clone());
+    let listener = args.serve.then(|| args.listen.bind()).transpose()?;
+    let scratch = tempfile::Builder::new().prefix("gpuledger-demo-").tempdir()?;
+    let (folder, lock) = serve::take_folder(common.data.as_deref().unwrap_or(scratch.path()))?;
+    ensure!(
+        !folder.has_ledger(),
+        "{} has a ledger already; simulated usage needs a new folder",
+        folder.path().display()
+    );
+    let store = Store::open(folder.path())?;
+
+    let (now, zone) = (SystemTime::now().into(), billing.config.timezone);
+    let month = args.month.unwrap_or(Month::of(now, zone).previous());
+    let during = month.range(zone);
+    let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);
+    let gpus: usize = fleet.iter().map(|node| node.devices.len()).sum();
+    eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 5 minutes", fleet.len());
+    demo::run(&store, &fleet, during, &own.config, now)?;
+    report::print(&store.statement(month, &billing.config, now)?, args.format)?;
+
+    let Some(listener) = listener else { return Ok(()) };
+    eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);
+    serve::serve(store, folder, &lock, billing, listener, None)
+}

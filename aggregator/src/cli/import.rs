@@ -1,0 +1,155 @@
+//! `gpuledger import`
+
+use std::io::{IsTerminal, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use chrono_tz::Tz;
+use gpuledger_model::ids::Digest;
+use gpuledger_model::text::printable;
+use gpuledger_model::time::{Month, parse_zone};
+
+use super::Common;
+use crate::billing::gpu_hours;
+use crate::import::{self, DateOrder, DecimalMark, Field, Options, Parsed, RepeatedHour, Source};
+use crate::store::{ImportCounts, ImportRun};
+
+/// A shorter file is done before progress could be read.
+const LONG_FILE_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Fields: tenant, start, end or duration, gpus, model; optional: id, workload, node, cluster.\n\
+    A field that is neither mapped nor set comes from the column of its own name.")]
+pub struct ImportArgs {
+    /// A CSV file with one job in each row, or - for standard input
+    file: PathBuf,
+    /// Take a field from this column
+    #[arg(long, value_name = "FIELD=COLUMN", value_parser = Field::assignment)]
+    map: Vec<(Field, String)>,
+    /// Give a field this value in every row
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = Field::assignment)]
+    set: Vec<(Field, String)>,
+    /// The IANA zone of times that name none [default: the configuration's]
+    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
+    timezone: Option<Tz>,
+    /// How to read a date such as 03/04/2026
+    #[arg(long, value_name = "ORDER")]
+    date_order: Option<DateOrder>,
+    /// The decimal mark in a number such as 1,234
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<DecimalMark>,
+    /// Which is meant by a local time that occurs twice as the clocks go back
+    #[arg(long, value_name = "WHICH")]
+    repeated_hour: Option<RepeatedHour>,
+}
+
+pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
+    let file = printable(&args.file.display().to_string());
+    let bytes = read(&args.file).with_context(|| format!("cannot read {file}"))?;
+    let ledger = common.ledger_to_write()?;
+    let billing_zone = ledger.config.config.timezone;
+    let columns = args.map.into_iter().map(|(field, column)| (field, Source::Column(column)));
+    let options = Options {
+        sources: columns.chain(args.set.into_iter().map(|(field, value)| (field, Source::Value(value)))).collect(),
+        zone: args.timezone.unwrap_or(billing_zone),
+        date_order: args.date_order,
+        decimal: args.decimal,
+        repeated_hour: args.repeated_hour,
+    };
+
+    let mut progress = Progress { enabled: bytes.len() > LONG_FILE_BYTES, tenths_shown: 0 };
+    let parsed = import::parse(&bytes, &options, |rows, share| progress.reading(rows, share));
+    progress.end_line();
+    let mut parsed = parsed.map_err(|error| anyhow!("nothing was imported from {file}:\n{error}"))?;
+    if progress.enabled {
+        eprintln!("storing {} rows", parsed.rows.count);
+    }
+    let run = ImportRun {
+        file: file.clone(),
+        sha256: Digest::of(&bytes).to_string(),
+        mapping: parsed.mapping.clone(),
+        reading: reading(&options, &parsed),
+    };
+    let counts = ledger.import(run, std::mem::take(&mut parsed.tables))?;
+    drop(ledger);
+
+    let zone_source = if args.timezone.is_some() { "from --timezone" } else { "the configuration's zone" };
+    let zone = match parsed.used_zone {
+        true => format!("Times without a zone were read in {} ({zone_source}).", options.zone),
+        false => format!("Every time has its own zone, so {} ({zone_source}) was not needed.", options.zone),
+    };
+    Ok(std::io::stdout().write_all(summary(&file, &parsed, &counts, &zone, billing_zone).as_bytes())?)
+}
+
+fn read(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
+    if path.as_os_str() != "-" {
+        return std::fs::read(path);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// The choices that decide what the file's values mean.
+fn reading(options: &Options, parsed: &Parsed) -> String {
+    fn choice(flag: &str, value: Option<impl clap::ValueEnum>) -> Option<String> {
+        Some(format!("--{flag} {}", value?.to_possible_value()?.get_name()))
+    }
+    let choices = [
+        parsed.used_zone.then(|| format!("--timezone {}", options.zone)),
+        choice("date-order", options.date_order),
+        choice("decimal", options.decimal),
+        choice("repeated-hour", options.repeated_hour),
+    ];
+    choices.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billing_zone: Tz) -> String {
+    let ImportCounts { added, replaced, unchanged, superseded, withdrawn, earlier_mapping } = counts;
+    let rows = parsed.rows.count;
+    let mut lines =
+        vec![format!("Read {rows} rows from {file}: {added} added, {replaced} replaced, {unchanged} already known.")];
+    if let Some(during) = &parsed.rows.during {
+        let [first, last] = [during.start, during.start.max(during.end + -1)].map(|time| Month::of(time, billing_zone));
+        let months = if first == last { format!("in {first}") } else { format!("from {first} to {last}") };
+        lines.push(format!("They hold {} GPU-hours {months}.", gpu_hours(parsed.rows.part_ms)));
+        lines.push(zone.to_owned());
+    }
+    lines.push(format!("Fields: {}.", parsed.mapping));
+    lines.extend(parsed.notes.iter().cloned());
+    if *superseded > 0 {
+        lines.push(format!("{superseded} rows gave way to a later row of the file with the same id."));
+    }
+    if *withdrawn > 0 {
+        lines.push(format!(
+            "This file was imported before in another zone or format; those {withdrawn} rows are withdrawn."
+        ));
+    }
+    if let Some(mapping) = earlier_mapping.as_ref().filter(|_| *added > 0) {
+        lines.push(format!("Warning: this file was also imported with {mapping}. Both sets of rows now count."));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Rewrites one line on a terminal, and elsewhere writes a line for each tenth of the file.
+struct Progress {
+    enabled: bool,
+    tenths_shown: u32,
+}
+
+impl Progress {
+    fn reading(&mut self, rows: usize, share: f64) {
+        let tenths = (share * 10.0) as u32;
+        if self.enabled && std::io::stderr().is_terminal() {
+            eprint!("\rreading: {:.0}%, {rows} rows", share * 100.0);
+        } else if self.enabled && tenths > self.tenths_shown {
+            eprintln!("reading: {}%, {rows} rows", tenths * 10);
+        }
+        self.tenths_shown = tenths;
+    }
+
+    fn end_line(&self) {
+        if self.enabled && std::io::stderr().is_terminal() {
+            eprint!("\r\x1b[K");
+        }
+    }
+}

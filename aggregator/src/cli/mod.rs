@@ -1,0 +1,80 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod demo;
+mod import;
+mod report;
+mod serve;
+mod verify;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use gpuledger_exporter::startup::{self, ConfigFile};
+
+use crate::local::{DataFolder, Ledger};
+
+/// Keeps the ledger of GPU usage, and prices it per tenant.
+#[derive(Parser)]
+#[command(name = "gpuledger", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Bill a simulated month of a small fleet; needs no GPU
+    Demo(demo::DemoArgs),
+    /// Take usage from exporters, and serve statements
+    Serve(serve::ServeArgs),
+    /// Read past usage from a CSV file
+    Import(import::ImportArgs),
+    /// Print a month's statement
+    Report(report::ReportArgs),
+    /// Check that the books balance; fails if they do not
+    Verify,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The ledger's folder [default: /var/lib/gpuledger for root, else ~/.local/state/gpuledger]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    data: Option<PathBuf>,
+    /// The configuration [default: that of a running `serve`, else /etc/gpuledger/config.toml if it exists]
+    #[arg(long, global = true, value_name = "FILE", env = "GPULEDGER_CONFIG", display_order = 101)]
+    config: Option<PathBuf>,
+}
+
+impl Common {
+    fn data_dir(&self) -> PathBuf {
+        self.data.clone().unwrap_or_else(|| startup::default_folder("gpuledger"))
+    }
+
+    fn named_config(&self) -> anyhow::Result<Option<ConfigFile>> {
+        Ok(self.config.as_deref().map(|path| ConfigFile::load(Some(path))).transpose()?)
+    }
+
+    fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
+        let config = self.named_config()?;
+        Ok(Ledger::open(DataFolder::existing(&self.data_dir())?, config, false)?)
+    }
+
+    fn ledger_to_write(&self) -> anyhow::Result<Ledger> {
+        let config = self.named_config()?;
+        Ok(Ledger::open(DataFolder::create(&self.data_dir())?, config, true)?)
+    }
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let Cli { command, common } = Cli::parse();
+    startup::log_to_stderr();
+    match command {
+        Command::Demo(args) => demo::run(&common, args),
+        Command::Serve(args) => serve::run(&common, args),
+        Command::Import(args) => import::run(&common, args),
+        Command::Report(args) => report::run(&common, &args),
+        Command::Verify => verify::run(&common),
+    }
+}

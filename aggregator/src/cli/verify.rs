@@ -1,0 +1,30 @@
+//! `gpuledger verify`
+
+use std::io::Write;
+
+use gpuledger_model::text::printable;
+
+use super::Common;
+use crate::store::{SetAside, Verdict};
+
+pub fn run(common: &Common) -> anyhow::Result<()> {
+    let verdict = common.ledger_to_read()?.verify()?;
+    let Verdict { fault_count, devices, records, imported_rows, spools_behind, .. } = verdict;
+    let mut out = std::io::stdout().lock();
+    for fault in &verdict.faults {
+        writeln!(out, "Fault: {}", printable(fault))?;
+    }
+    for SetAside { node, reason, batches, latest_detail } in &verdict.set_aside {
+        let (node, detail) = (printable(node.as_deref().unwrap_or("an unknown node")), printable(latest_detail));
+        writeln!(out, "Set aside ({reason}): {batches} batches from {node}. The latest: {detail}")?;
+    }
+    if spools_behind > 0 {
+        writeln!(out, "Awaited: {spools_behind} nodes have yet to resend batches that the ledger lacks.")?;
+    }
+    anyhow::ensure!(fault_count == 0, "the books do not balance: {fault_count} faults");
+    let simulated = if verdict.simulated { " Simulated usage is among them." } else { "" };
+    Ok(writeln!(
+        out,
+        "The books balance: {records} records of {devices} GPUs, and {imported_rows} imported rows.{simulated}"
+    )?)
+}

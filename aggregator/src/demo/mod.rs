@@ -1,0 +1,81 @@
+//! Runs a simulated fleet through the production meter, wire format and ingest. Only the driver,
+//! /proc, the spool and the network are left out.
+
+mod readings;
+
+use std::ops::Range;
+
+use gpuledger_exporter::meter::{Meter, Now};
+use gpuledger_model::config::Config;
+use gpuledger_model::delivery::Parcel;
+use gpuledger_model::ids::BatchName;
+use gpuledger_model::span::SpanSet;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::{self, Origin};
+use gpuledger_simulator::fleet::Node;
+use uuid::Uuid;
+
+use self::readings::SimulatedDevice;
+use crate::ingest::Arrival;
+use crate::store::{Store, StoreError};
+
+pub const CONFIG: &str = include_str!("config.toml");
+
+#[derive(Debug, thiserror::Error)]
+pub enum DemoError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the ledger refused the simulated usage: {0}")]
+    Refused(String),
+}
+
+/// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
+pub fn run(
+    store: &Store,
+    fleet: &[Node],
+    during: Range<Timestamp>,
+    config: &Config,
+    now: Timestamp,
+) -> Result<(), DemoError> {
+    // One thread for each node, as in a real fleet.
+    let nodes = std::thread::scope(|scope| {
+        let threads: Vec<_> = fleet.iter().map(|node| scope.spawn(|| meter_node(node, &during, config, now))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect::<Vec<_>>()
+    });
+    for arrivals in nodes {
+        if let Some(detail) = store.ingest(&arrivals?, now)?.into_iter().find_map(|receipt| receipt.detail) {
+            return Err(DemoError::Refused(detail));
+        }
+    }
+    Ok(())
+}
+
+fn meter_node(
+    node: &Node,
+    during: &Range<Timestamp>,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Arrival>, DemoError> {
+    let origin = Origin { cluster: config.cluster.clone(), node: node.name.clone(), simulated: true };
+    let mut meter = Meter::new(config.meter.clone(), None, Now { wall: during.start, uptime_ms: 0 });
+    let mut devices: Vec<_> =
+        node.devices.iter().map(|device| SimulatedDevice::new(device, during.start, config)).collect();
+    let (spool, mut open, mut arrivals) = (Uuid::new_v4(), SpanSet::default(), Vec::new());
+
+    let (length_ms, flush_ms) = (during.end - during.start, config.meter.flush.as_millis() as i64);
+    for uptime_ms in (0..=length_ms).step_by(config.meter.interval.as_millis() as usize) {
+        let readings = devices.iter_mut().filter_map(|device| device.read(uptime_ms));
+        open.extend(readings.filter_map(|reading| meter.observe(&reading)));
+        if uptime_ms > 0 && (uptime_ms % flush_ms == 0 || uptime_ms == length_ms) {
+            let refused = |cause: &dyn ToString| DemoError::Refused(cause.to_string());
+            let body = wire::encode(&origin, &open.take()).map_err(|error| refused(&error))?;
+            let previous = arrivals.len() as u64;
+            let parcel = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body };
+            arrivals.push(Arrival::open(parcel, now).map_err(|error| refused(&error))?);
+        }
+    }
+    Ok(arrivals)
+}

@@ -1,0 +1,110 @@
+//! Reads jobs from a CSV file as people save it. It stores nothing: it gives all the rows or an error.
+
+mod duration;
+mod field;
+mod header;
+mod number;
+mod row;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::collections::BTreeSet;
+
+use arrow_array::RecordBatch;
+use chrono_tz::Tz;
+use csv::StringRecord;
+use gpuledger_model::text::{self, DecodeError, line_at};
+
+pub use self::field::{Field, Source};
+use self::header::Header;
+pub use self::number::DecimalMark;
+use self::row::RowReader;
+pub use self::rows::Rows;
+pub use self::time::{DateOrder, RepeatedHour};
+
+/// How many bad rows one error lists.
+const MOST_FAULTS: usize = 10;
+const ROWS_PER_REPORT: usize = 4_096;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// From `--map` and `--set`. Any other field comes from the column of its own name.
+    pub sources: Vec<(Field, Source)>,
+    /// For times that name no zone.
+    pub zone: Tz,
+    pub date_order: Option<DateOrder>,
+    pub decimal: Option<DecimalMark>,
+    pub repeated_hour: Option<RepeatedHour>,
+}
+
+#[derive(Debug)]
+pub struct Parsed {
+    pub tables: Vec<RecordBatch>,
+    pub rows: Rows,
+    /// Which column or value gave each field.
+    pub mapping: String,
+    /// Whether any time needed [`Options::zone`].
+    pub used_zone: bool,
+    /// What was assumed or passed over, for the summary.
+    pub notes: BTreeSet<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error(transparent)]
+    Text(#[from] DecodeError),
+    #[error("{0}")]
+    Mapping(String),
+    #[error("{}{}", faults.join("\n"), if *more { "\n... and more" } else { "" })]
+    Rows { faults: Vec<String>, more: bool },
+    #[error("cannot read it: {0}")]
+    Unreadable(String),
+}
+
+/// `progress` is told the rows so far, and the share of the file that they are.
+pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f64)) -> Result<Parsed, ImportError> {
+    let decoded = text::decode(bytes)?;
+    let text = &*decoded.text;
+    let header = Header::find(text, &options.sources)?;
+    let (mut reader, mut rows, mut faults) =
+        (RowReader::new(text, &header, options), rows::Builder::default(), Vec::new());
+    let mut notes = BTreeSet::new();
+    if decoded.encoding == "windows-1252" {
+        notes.insert("The file is not UTF-8, and was read as Windows-1252.".to_owned());
+    }
+
+    let (mut records, mut record) = (header.records(text), StringRecord::new());
+    let mut passed_over = Vec::new();
+    while records.read_record(&mut record).map_err(|error| ImportError::Unreadable(error.to_string()))? {
+        let end = header.body_start + records.position().byte() as usize;
+        // A record's position is that of the blank lines before it.
+        let raw = text[header.body_start + record.position().map_or(0, |at| at.byte() as usize)..end]
+            .trim_start_matches(['\r', '\n']);
+        let line = || line_at(text, end - raw.len());
+        if record.iter().all(|cell| header::clean(cell).is_empty()) {
+            continue;
+        }
+        match reader.read(&record, raw) {
+            Ok(job) => rows.push(&job).map_err(|error| ImportError::Unreadable(error.to_string()))?,
+            Err(_) if header.is_no_job(&record) => passed_over.push(end - raw.len()),
+            Err(_) if faults.len() == MOST_FAULTS => return Err(ImportError::Rows { faults, more: true }),
+            Err(fault) => faults.push(format!("line {}{fault}", line())),
+        }
+        if rows.summary.count.is_multiple_of(ROWS_PER_REPORT) {
+            progress(rows.summary.count, end as f64 / text.len() as f64);
+        }
+    }
+    if !faults.is_empty() {
+        return Err(ImportError::Rows { faults, more: false });
+    }
+    if let Some(&first) = passed_over.first() {
+        let (count, line) = (passed_over.len(), line_at(text, first));
+        notes
+            .insert(format!("Lines passed over as a comment, a total or the header again: {count}, from line {line}."));
+    }
+    notes.append(&mut reader.times.notes);
+    let (tables, rows) = rows.finish().map_err(|error| ImportError::Unreadable(error.to_string()))?;
+    Ok(Parsed { tables, rows, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
+}

@@ -1,0 +1,194 @@
+//! Reads one row as a job.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+
+use csv::StringRecord;
+use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::units::Parts;
+use rust_decimal::Decimal;
+use rust_decimal::prelude::ToPrimitive;
+use unicode_normalization::UnicodeNormalization;
+
+use super::header::{Header, clean};
+use super::number::{self, DecimalMark, NumberError};
+use super::rows::Job;
+use super::time::{self, TimeReader};
+use super::{Field, Options, duration};
+
+const MOST_GPUS: u32 = 1_000_000;
+
+pub(super) struct RowReader<'a> {
+    text: &'a str,
+    header: &'a Header,
+    options: &'a Options,
+    pub times: TimeReader<'a>,
+    duration_unit: (i64, &'static str),
+    /// The decimal marks that the file's other numbers prove, looked for when first needed.
+    proven_marks: OnceCell<Vec<DecimalMark>>,
+}
+
+impl<'a> RowReader<'a> {
+    pub fn new(text: &'a str, header: &'a Header, options: &'a Options) -> Self {
+        let duration_unit = duration::unit_of(header.column(Field::Duration).map_or("", |index| &header.names[index]));
+        let mut times = TimeReader::new(options);
+        if duration_unit.1 != "seconds" {
+            times.notes.insert(format!("Durations were read as {}, as their column's name says.", duration_unit.1));
+        }
+        Self { text, header, options, times, duration_unit, proven_marks: OnceCell::new() }
+    }
+
+    /// `raw` is the row as written. An error's text goes on from "line N".
+    pub fn read<'r>(&mut self, record: &'r StringRecord, raw: &str) -> Result<Job<'r>, String>
+    where
+        'a: 'r,
+    {
+        let header = self.header;
+        if let Some(extra) = record.iter().skip(header.names.len()).map(clean).find(|cell| !cell.is_empty()) {
+            return Err(format!(
+                ": {:?} is beyond the header's {} columns; a value that holds {:?} needs quotes",
+                shorten(extra),
+                header.names.len(),
+                char::from(header.delimiter)
+            ));
+        }
+        // Such a quote swallows the rows after it, even in a column that no field reads.
+        if record.iter().any(|cell| cell.contains(['\n', '\r'])) && !quotes_pair_up(raw, header.delimiter) {
+            return Err(": a quote opens here and is not closed at the end of its cell".to_owned());
+        }
+
+        let value = |field| header.value(field, record);
+        let fault = |field: Field, problem: &str| {
+            let place = match header.column(field) {
+                Some(index) => format!("column {:?}", header.names[index]),
+                None => format!("--set {field}"),
+            };
+            match value(field) {
+                "" => format!(", {place}: the {field} is empty"),
+                text => format!(", {place}: {:?} {problem}", shorten(text)),
+            }
+        };
+        let name = |field, required: bool| match value(field) {
+            "" if required => Err(fault(field, "")),
+            text if text.len() > MAX_TEXT_BYTES => Err(fault(field, &format!("is longer than {MAX_TEXT_BYTES} bytes"))),
+            text if text.is_ascii() => Ok(Cow::Borrowed(text)),
+            // Some systems save an accented letter as two characters. It is still the same name.
+            text => Ok(Cow::Owned(text.nfc().collect())),
+        };
+
+        let start = self.time(value(Field::Start)).map_err(|problem| fault(Field::Start, &problem))?;
+        let end = if header.has(Field::Duration) && value(Field::End).is_empty() {
+            self.end_after(start, value(Field::Duration)).map_err(|problem| fault(Field::Duration, &problem))?
+        } else {
+            self.time(value(Field::End)).map_err(|problem| fault(Field::End, &problem))?
+        };
+        if end < start {
+            return Err(fault(Field::End, &format!("is before the start, {:?}", value(Field::Start))));
+        }
+        Ok(Job {
+            id: Some(name(Field::Id, false)?).filter(|id| !id.is_empty()),
+            cluster: name(Field::Cluster, false)?,
+            tenant: name(Field::Tenant, true)?,
+            workload: name(Field::Workload, false)?,
+            node: name(Field::Node, false)?,
+            model: name(Field::Model, true)?,
+            start,
+            end,
+            parts: self.parts(value(Field::Gpus)).map_err(|problem| fault(Field::Gpus, &problem))?,
+        })
+    }
+
+    fn time(&mut self, text: &str) -> Result<Timestamp, String> {
+        // No epoch time of this century has 8, 12 or 14 digits and begins with 20, but 20260131 does.
+        let compact = matches!(text.len(), 8 | 12 | 14) && text.starts_with("20") && text.parse::<u64>().is_ok();
+        let number = if compact || text.contains(':') { None } else { self.number(text)? };
+        match number {
+            Some(_) if text.split_once(['e', 'E']).is_some_and(|(digits, _)| digits.len() < 11) => {
+                Err("has lost digits, as when a spreadsheet shortens a number".to_owned())
+            }
+            Some(number) => time::from_epoch(number),
+            None => self.times.read(text),
+        }
+    }
+
+    fn end_after(&self, start: Timestamp, text: &str) -> Result<Timestamp, String> {
+        let ms = match self.number(text)? {
+            Some(number) if number < Decimal::ZERO => return Err("is negative".to_owned()),
+            Some(number) => number.checked_mul(self.duration_unit.0.into()).and_then(|ms| ms.round().to_i64()),
+            None => Some(duration::parse(text)?),
+        };
+        let end = ms.and_then(|ms| start.0.checked_add(ms)).map(Timestamp);
+        end.filter(|end| Timestamp::PLAUSIBLE.contains(end)).ok_or_else(|| "would end after the year 2099".to_owned())
+    }
+
+    fn parts(&self, text: &str) -> Result<Parts, String> {
+        let fraction = || {
+            let (above, below) = text.split_once('/')?;
+            Decimal::from(above.trim().parse::<i32>().ok()?).checked_div(below.trim().parse::<u32>().ok()?.into())
+        };
+        match self.number(text)?.or_else(fraction) {
+            None => Err("is not a number of GPUs".to_owned()),
+            Some(gpus) if gpus < Decimal::ZERO => Err("is negative".to_owned()),
+            Some(gpus) => (gpus <= MOST_GPUS.into())
+                .then(|| (gpus * Decimal::from(Parts::DEVICE.0)).round().to_u64().map(Parts))
+                .flatten()
+                .ok_or_else(|| format!("is more than {MOST_GPUS} GPUs")),
+        }
+    }
+
+    /// `None` for text that is no number at all.
+    fn number(&self, text: &str) -> Result<Option<Decimal>, String> {
+        match number::parse(text, || self.decimal_mark(text)) {
+            Ok(number) => Ok(Some(number)),
+            Err(NumberError::NotANumber) => Ok(None),
+            Err(NumberError::Ambiguous) => {
+                Err("is ambiguous, as its mark could set off thousands or decimals; pass --decimal point or comma"
+                    .into())
+            }
+        }
+    }
+
+    /// Settles `1,234` by the option, then by the file's other numbers, then by its delimiter.
+    fn decimal_mark(&self, text: &str) -> Option<DecimalMark> {
+        self.options.decimal.or_else(|| match self.proven_marks.get_or_init(|| self.find_proven_marks())[..] {
+            [mark] => Some(mark),
+            [] if self.header.delimiter == b';' => text.contains(',').then_some(DecimalMark::Comma),
+            [] => text.contains('.').then_some(DecimalMark::Point),
+            _ => None,
+        })
+    }
+
+    fn find_proven_marks(&self) -> Vec<DecimalMark> {
+        let mut marks = Vec::new();
+        for record in self.header.records(self.text).into_records().flatten() {
+            let columns =
+                [Field::Start, Field::End, Field::Duration, Field::Gpus].map(|field| self.header.column(field));
+            for cell in columns.into_iter().filter_map(|index| record.get(index?)) {
+                marks.extend(DecimalMark::proven_by(clean(cell)).filter(|mark| !marks.contains(mark)));
+            }
+        }
+        marks
+    }
+}
+
+/// Whether every quoted cell ends at a delimiter or at the end of the row.
+fn quotes_pair_up(raw: &str, delimiter: u8) -> bool {
+    let (mut bytes, mut quoted, mut at_start) = (raw.bytes().peekable(), false, true);
+    while let Some(byte) = bytes.next() {
+        if byte == b'"' && quoted && bytes.next_if_eq(&b'"').is_none() {
+            if bytes.peek().is_some_and(|next| ![delimiter, b'\r', b'\n'].contains(next)) {
+                return false;
+            }
+            quoted = false;
+        } else if byte == b'"' && at_start {
+            quoted = true;
+        }
+        at_start = byte == delimiter && !quoted;
+    }
+    !quoted
+}
+
+fn shorten(text: &str) -> Cow<'_, str> {
+    text.char_indices().nth(80).map_or(text.into(), |(at, _)| format!("{}...", &text[..at]).into())
+}

@@ -1,0 +1,64 @@
+//! The aggregator's own metrics.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gpuledger_model::delivery::Receipt;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+
+gpuledger_exporter::declare_metrics! {
+    BATCHES = "gpuledger_ingest_batches_total" [outcome]
+        "Batches answered: stored, duplicate, conflict or invalid.";
+    SET_ASIDE = "gpuledger_ingest_set_aside_batches_total" []
+        "Batches of which some or all usage was set aside.";
+    COMMITS = "gpuledger_ingest_commits_total" []
+        "Groups of batches committed.";
+    FAILURES = "gpuledger_ingest_failed_commits_total" []
+        "Groups that could not be committed, and that their nodes will send again.";
+}
+
+#[derive(Debug, Default)]
+pub struct Metrics(Mutex<Counts>);
+
+#[derive(Debug, Default)]
+struct Counts {
+    batches: BTreeMap<&'static str, u64>,
+    set_aside: u64,
+    commits: u64,
+    failures: u64,
+    last_commit_failed: bool,
+}
+
+impl Metrics {
+    /// `None` for a commit that failed.
+    pub fn count_commit(&self, receipts: Option<&[Receipt]>) {
+        let mut counts = self.counts();
+        counts.last_commit_failed = receipts.is_none();
+        counts.failures += u64::from(receipts.is_none());
+        counts.commits += u64::from(receipts.is_some());
+        for receipt in receipts.unwrap_or_default() {
+            *counts.batches.entry(receipt.outcome.into()).or_default() += 1;
+            counts.set_aside += u64::from(receipt.detail.is_some());
+        }
+    }
+
+    pub fn last_commit_failed(&self) -> bool {
+        self.counts().last_commit_failed
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let counts = self.counts();
+        BATCHES.encode(&mut encoder, counts.batches.iter().map(|(&outcome, &count)| ([outcome], count as f64)))?;
+        SET_ASIDE.encode_one(&mut encoder, counts.set_aside as f64)?;
+        COMMITS.encode_one(&mut encoder, counts.commits as f64)?;
+        FAILURES.encode_one(&mut encoder, counts.failures as f64)
+    }
+}

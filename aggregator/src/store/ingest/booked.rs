@@ -1,0 +1,116 @@
+//! Each device's booked time. No moment is booked twice, whoever sends it under whatever name.
+
+use std::collections::{BTreeMap, HashMap};
+
+use duckdb::Connection;
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::record::{Basis, Measure};
+use gpuledger_model::span::Span;
+use gpuledger_model::time::Timestamp;
+use strum::VariantArray;
+
+use crate::store::staging::{fill, stage};
+use crate::store::{StoreError, rows};
+
+/// Stretches that neither overlap nor touch, by their start: their end and their board energy.
+type Stretches = BTreeMap<Timestamp, (Timestamp, u64)>;
+
+pub(super) struct Bookings(HashMap<GpuUuid, Stretches>);
+
+/// The stretches that a group's spans could overlap or extend.
+const NEARBY: &str =
+    "EXISTS (FROM arrived_device AS own WHERE own.gpu_uuid = booked.gpu_uuid AND booked.end_ms >= own.from_ms)";
+
+impl Bookings {
+    pub fn load<'a>(connection: &Connection, spans: impl Iterator<Item = &'a Span>) -> Result<Bookings, StoreError> {
+        let mut earliest: HashMap<&str, i64> = HashMap::new();
+        for span in spans {
+            let from_ms = earliest.entry(span.device.uuid.as_str()).or_insert(span.start.0);
+            *from_ms = span.start.0.min(*from_ms);
+        }
+        stage(connection, "arrived_device (gpu_uuid VARCHAR, from_ms BIGINT)", earliest)?;
+        let mut devices: HashMap<GpuUuid, Stretches> = HashMap::new();
+        rows(
+            connection,
+            &format!("SELECT gpu_uuid, start_ms, end_ms, board_energy_mj FROM booked WHERE {NEARBY}"),
+            |row| {
+                let stretches = devices.entry(GpuUuid::new(&row.get::<_, String>(0)?)).or_default();
+                Ok(stretches.insert(Timestamp(row.get(1)?), (Timestamp(row.get(2)?), row.get(3)?)))
+            },
+        )?;
+        Ok(Bookings(devices))
+    }
+
+    /// Books as much of `spans` as is free. Returns that, and what was not, in words.
+    pub fn book(&mut self, spans: &[Span]) -> (Vec<Span>, Option<String>) {
+        let (mut booked, mut overlap_ms, mut first_overlap) = (Vec::new(), 0, None);
+        for span in spans {
+            let stretches = self.0.entry(span.device.uuid.clone()).or_default();
+            let mut pieces = free_pieces(stretches, span);
+            let taken_ms = span.duration_ms() - pieces.iter().map(Span::duration_ms).sum::<u64>();
+            if taken_ms > 0 {
+                overlap_ms += taken_ms;
+                first_overlap.get_or_insert(span);
+                pieces.iter_mut().for_each(mark_estimated);
+            }
+            pieces.iter().for_each(|piece| add(stretches, piece));
+            booked.append(&mut pieces);
+        }
+        let overlap = first_overlap.map(|span| {
+            format!(
+                "{:.3} GPU-seconds were booked already, the first on {} around {}; do two exporters meter it?",
+                overlap_ms as f64 / 1e3,
+                span.device.uuid,
+                span.start
+            )
+        });
+        (booked, overlap)
+    }
+
+    pub fn save(&self, connection: &Connection) -> duckdb::Result<()> {
+        connection.execute_batch(&format!("DELETE FROM booked WHERE {NEARBY}"))?;
+        let stretches = self.0.iter().flat_map(|(uuid, stretches)| {
+            stretches.iter().map(move |(start, (end, energy_mj))| (uuid.as_str(), start.0, end.0, energy_mj))
+        });
+        fill(connection.appender("booked")?, stretches)
+    }
+}
+
+/// The parts of `span` that no stretch covers, the latest first.
+fn free_pieces(stretches: &Stretches, span: &Span) -> Vec<Span> {
+    let (mut pieces, mut rest) = (Vec::new(), span.clone());
+    for (&start, &(end, _)) in stretches.range(..span.end).rev().take_while(|(_, (end, _))| *end > span.start) {
+        if end < rest.end {
+            pieces.push(rest.split_off(end));
+        }
+        if start <= rest.start {
+            return pieces;
+        }
+        drop(rest.split_off(start));
+    }
+    pieces.push(rest);
+    pieces
+}
+
+/// A piece of a span is its pro-rata share, which nobody measured.
+fn mark_estimated(piece: &mut Span) {
+    for record in &mut piece.records {
+        if record.held.basis != Basis::Bridged {
+            record.held.basis = Basis::Estimated;
+        }
+        for &measure in Measure::VARIANTS {
+            if let Some(figure) = &mut record.figures[measure] {
+                figure.basis = Basis::Estimated;
+            }
+        }
+    }
+}
+
+fn add(stretches: &mut Stretches, span: &Span) {
+    let (end, later_mj) = stretches.remove(&span.end).unwrap_or((span.end, 0));
+    let energy_mj = span.board_energy_mj.unwrap_or(0) + later_mj;
+    match stretches.range_mut(..span.start).next_back().filter(|(_, (end, _))| *end == span.start) {
+        Some((_, earlier)) => *earlier = (end, earlier.1 + energy_mj),
+        None => drop(stretches.insert(span.start, (end, energy_mj))),
+    }
+}

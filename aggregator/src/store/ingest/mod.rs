@@ -1,0 +1,93 @@
+//! Books a group of batches in one transaction, each exactly once.
+
+mod booked;
+mod names;
+mod records;
+
+use std::sync::PoisonError;
+
+use duckdb::{Connection, params};
+use gpuledger_model::delivery::{Outcome, Receipt};
+use gpuledger_model::ids::Digest;
+use gpuledger_model::span::Span;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::Origin;
+
+use self::booked::Bookings;
+use self::names::Names;
+use super::{Store, StoreError};
+use crate::ingest::Arrival;
+
+impl Store {
+    /// One receipt for each arrival. When this returns, all of them survive a power cut; when it
+    /// fails, none has changed anything.
+    pub fn ingest(&self, arrivals: &[Arrival], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
+        let _one_writer = self.ingesting.lock().unwrap_or_else(PoisonError::into_inner);
+        self.transaction(|connection| {
+            let mut names = Names::load(connection, arrivals)?;
+            let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
+            let mut bookings = Bookings::load(connection, all_spans)?;
+            let mut booked: Vec<(&Origin, Span)> = Vec::new();
+            let mut receipts = Vec::with_capacity(arrivals.len());
+
+            for arrival in arrivals {
+                let (outcome, problem) = match (names.take(arrival), &arrival.content) {
+                    (Outcome::Conflict, _) => {
+                        let detail = "the ledger already has a batch of this name with other content".to_owned();
+                        (Outcome::Conflict, Some(("conflict", detail)))
+                    }
+                    (Outcome::Duplicate, Ok(_)) => (Outcome::Duplicate, None),
+                    (_, Err(cause)) => (Outcome::Invalid, Some(("invalid", cause.clone()))),
+                    (_, Ok(batch)) => {
+                        let (free, overlap) = bookings.book(&batch.spans);
+                        booked.extend(free.into_iter().map(|span| (&batch.origin, span)));
+                        (Outcome::Stored, overlap.map(|detail| ("overlap", detail)))
+                    }
+                };
+                if let Some((reason, detail)) = &problem {
+                    set_aside(connection, arrival, reason, detail, now)?;
+                }
+                let (name, detail) = (arrival.parcel.name, problem.map(|(_, detail)| detail));
+                receipts.push(Receipt { name, outcome, high_water: names.high_water(name.spool), detail });
+            }
+
+            names.save(connection, now)?;
+            if !booked.is_empty() {
+                bookings.save(connection)?;
+                records::insert(connection, &booked)?;
+            }
+            Ok(receipts)
+        })
+    }
+}
+
+/// Half of a SHA-256, which is as much as one of DuckDB's integers holds.
+fn key(digest: Digest) -> i128 {
+    i128::from_be_bytes(std::array::from_fn(|index| digest.0[index]))
+}
+
+fn set_aside(
+    connection: &Connection,
+    arrival: &Arrival,
+    reason: &str,
+    detail: &str,
+    now: Timestamp,
+) -> duckdb::Result<()> {
+    let name = arrival.parcel.name;
+    let node = arrival.content.as_ref().ok().map(|batch| &batch.origin.node);
+    connection.execute(
+        "INSERT INTO set_aside SELECT $1::UUID, $2, $3, $4, $5, $6, $7, $8
+         WHERE NOT EXISTS (FROM set_aside WHERE spool_id = $1::UUID AND sequence = $2 AND content_key = $3)",
+        params![
+            name.spool.to_string(),
+            name.sequence,
+            key(arrival.digest),
+            now.0,
+            node,
+            reason,
+            detail,
+            arrival.parcel.body
+        ],
+    )?;
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Which batch names are taken, and each spool's high-water mark.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use duckdb::Connection;
+use gpuledger_model::delivery::Outcome;
+use gpuledger_model::ids::BatchName;
+use gpuledger_model::time::Timestamp;
+use uuid::Uuid;
+
+use super::key;
+use crate::ingest::Arrival;
+use crate::store::staging::{fill, stage};
+use crate::store::{StoreError, rows};
+
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    high_water: u64,
+    newest: u64,
+}
+
+pub(super) struct Names {
+    spools: HashMap<Uuid, Marks>,
+    taken: HashMap<BatchName, i128>,
+    fresh: Vec<BatchName>,
+}
+
+fn spool_id(row: &duckdb::Row) -> Result<Uuid, StoreError> {
+    row.get::<_, String>(0)?.parse().map_err(|error: uuid::Error| StoreError::Unreadable(error.to_string()))
+}
+
+impl Names {
+    pub fn load(connection: &Connection, arrivals: &[Arrival]) -> Result<Names, StoreError> {
+        let names = || arrivals.iter().map(|arrival| arrival.parcel.name);
+        let staged = names().map(|name| (name.spool.to_string(), name.sequence));
+        stage(connection, "arrived (spool_id UUID, sequence BIGINT)", staged)?;
+        let sql = "SELECT spool_id::VARCHAR, high_water, newest FROM spool SEMI JOIN arrived USING (spool_id)";
+        let spools =
+            rows(connection, sql, |row| Ok((spool_id(row)?, Marks { high_water: row.get(1)?, newest: row.get(2)? })))?;
+        let spools: HashMap<Uuid, Marks> = spools.into_iter().collect();
+
+        // The table of all batches is long, and only a repeat or a latecomer needs it.
+        let mut taken = Vec::new();
+        if names().any(|name| spools.get(&name.spool).is_some_and(|marks| name.sequence <= marks.newest)) {
+            let sql = "SELECT spool_id::VARCHAR, sequence, content_key FROM batch SEMI JOIN arrived USING (spool_id, sequence)";
+            taken = rows(connection, sql, |row| {
+                Ok((BatchName { spool: spool_id(row)?, sequence: row.get(1)? }, row.get(2)?))
+            })?;
+        }
+        Ok(Names { spools, taken: taken.into_iter().collect(), fresh: Vec::new() })
+    }
+
+    /// Takes the arrival's name if it is free, which gives [`Outcome::Stored`].
+    pub fn take(&mut self, arrival: &Arrival) -> Outcome {
+        let name = arrival.parcel.name;
+        let outcome = match self.taken.entry(name) {
+            Entry::Occupied(taken) if *taken.get() != key(arrival.digest) => return Outcome::Conflict,
+            Entry::Occupied(_) => Outcome::Duplicate,
+            Entry::Vacant(free) => {
+                free.insert(key(arrival.digest));
+                self.fresh.push(name);
+                Outcome::Stored
+            }
+        };
+        let marks = self.spools.entry(name.spool).or_default();
+        marks.newest = marks.newest.max(name.sequence);
+        if arrival.parcel.previous <= marks.high_water {
+            marks.high_water = marks.high_water.max(name.sequence);
+        }
+        outcome
+    }
+
+    pub fn high_water(&self, spool: Uuid) -> u64 {
+        self.spools.get(&spool).map_or(0, |marks| marks.high_water)
+    }
+
+    pub fn save(&self, connection: &Connection, now: Timestamp) -> duckdb::Result<()> {
+        connection.execute_batch("DELETE FROM spool WHERE spool_id IN (SELECT spool_id FROM arrived)")?;
+        let spools = self.spools.iter().map(|(spool, marks)| (spool.to_string(), marks.high_water, marks.newest));
+        fill(connection.appender("spool")?, spools)?;
+        let batches = self.fresh.iter().map(|name| (name.spool.to_string(), name.sequence, self.taken[name], now.0));
+        fill(connection.appender("batch")?, batches)
+    }
+}

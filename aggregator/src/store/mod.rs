@@ -1,0 +1,86 @@
+//! The ledger in DuckDB. No other module talks to the database.
+
+mod import;
+mod ingest;
+mod migrate;
+mod staging;
+mod statement;
+mod verify;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use duckdb::Connection;
+
+pub use self::import::{ImportCounts, ImportRun};
+pub use self::verify::{SetAside, Verdict};
+
+pub const DATABASE_FILE: &str = "ledger.duckdb";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot open the ledger {}: {cause}", path.display())]
+    Open { path: PathBuf, cause: String },
+    #[error("the ledger has schema version {found}, and this program knows up to {known}; upgrade gpuledger")]
+    Newer { found: usize, known: usize },
+    #[error("the ledger holds a value that this program cannot read: {0}")]
+    Unreadable(String),
+    #[error("the database failed: {0}")]
+    Database(String),
+}
+
+impl From<duckdb::Error> for StoreError {
+    fn from(error: duckdb::Error) -> Self {
+        StoreError::Database(error.to_string())
+    }
+}
+
+/// Reports read a snapshot and wait for nobody. Ingest and import write different tables, and each
+/// admits one writer at a time.
+pub struct Store {
+    database: Mutex<Connection>,
+    ingesting: Mutex<()>,
+    importing: Mutex<()>,
+}
+
+impl Store {
+    /// Opens the ledger in `data_dir`, creating it or bringing its schema up to date.
+    pub fn open(data_dir: &Path) -> Result<Store, StoreError> {
+        let path = data_dir.join(DATABASE_FILE);
+        let opened = Connection::open_with_flags(&path, settings()?);
+        Store::new(opened.map_err(|error| StoreError::Open { path, cause: error.to_string() })?)
+    }
+
+    /// An empty ledger that is never written to disk.
+    pub fn in_memory() -> Result<Store, StoreError> {
+        Store::new(Connection::open_in_memory_with_flags(settings()?)?)
+    }
+
+    fn new(mut database: Connection) -> Result<Store, StoreError> {
+        migrate::run(&mut database, migrate::MIGRATIONS)?;
+        Ok(Store { database: Mutex::new(database), ingesting: Mutex::default(), importing: Mutex::default() })
+    }
+
+    /// Runs `work` in a transaction on a connection of its own, whose temporary tables end with it.
+    fn transaction<T>(&self, work: impl FnOnce(&Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        let mut connection = self.database.lock().unwrap_or_else(PoisonError::into_inner).try_clone()?;
+        let transaction = connection.transaction()?;
+        let result = work(&transaction)?;
+        transaction.commit()?;
+        Ok(result)
+    }
+}
+
+/// The product runs without a network, so DuckDB must never go looking for an extension.
+fn settings() -> duckdb::Result<duckdb::Config> {
+    duckdb::Config::default().enable_autoload_extension(false)
+}
+
+/// All rows of a query.
+fn rows<T>(
+    connection: &Connection,
+    sql: &str,
+    read: impl FnMut(&duckdb::Row) -> Result<T, StoreError>,
+) -> Result<Vec<T>, StoreError> {
+    connection.prepare(sql)?.query_and_then([], read)?.collect()
+}

@@ -1,0 +1,71 @@
+//! Checks the books.
+
+use gpuledger_model::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Store, StoreError, rows};
+
+const VERIFY: &str = include_str!("../../../queries/verify.sql");
+const FAULTS_SHOWN: usize = 50;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub fault_count: u64,
+    /// The first few, in words.
+    pub faults: Vec<String>,
+    pub devices: u64,
+    pub records: u64,
+    pub imported_rows: u64,
+    pub simulated: bool,
+    /// These were kept out of the books, so they are no fault of them.
+    pub set_aside: Vec<SetAside>,
+    /// Spools that have yet to resend a batch that the ledger lacks.
+    pub spools_behind: u64,
+}
+
+/// The batches of one node that were set aside for one reason.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SetAside {
+    pub node: Option<String>,
+    pub reason: String,
+    pub batches: u64,
+    pub latest_detail: String,
+}
+
+impl Store {
+    pub fn verify(&self) -> Result<Verdict, StoreError> {
+        self.transaction(|connection| {
+            let mut fault_count = 0;
+            let faults =
+                rows(connection, &format!("SELECT *, count(*) OVER () FROM ({VERIFY}) LIMIT {FAULTS_SHOWN}"), |row| {
+                    fault_count = row.get(3)?;
+                    let device = row.get::<_, Option<String>>(0)?.unwrap_or_else(|| "no device".to_owned());
+                    let time = row.get::<_, Option<i64>>(1)?.map(|ms| format!(" from {}", Timestamp(ms)));
+                    Ok(format!("{device}{}: {}", time.unwrap_or_default(), row.get::<_, String>(2)?))
+                })?;
+            let sql =
+                "SELECT node, reason, count(*), arg_max(detail, received_ms) FROM set_aside GROUP BY ALL ORDER BY ALL";
+            let set_aside = rows(connection, sql, |row| {
+                Ok(SetAside {
+                    node: row.get(0)?,
+                    reason: row.get(1)?,
+                    batches: row.get(2)?,
+                    latest_detail: row.get(3)?,
+                })
+            })?;
+            let count = |sql: &str| {
+                connection.query_row(&format!("SELECT count(*) FROM {sql}"), [], |row| row.get::<_, u64>(0))
+            };
+            Ok(Verdict {
+                fault_count,
+                faults,
+                devices: count("(SELECT DISTINCT gpu_uuid FROM booked)")?,
+                records: count("usage")?,
+                imported_rows: count("imported_usage")?,
+                simulated: count("series WHERE simulated")? > 0,
+                set_aside,
+                spools_behind: count("spool WHERE high_water < newest")?,
+            })
+        })
+    }
+}

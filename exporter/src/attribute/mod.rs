@@ -1,0 +1,80 @@
+//! Divides a device among its holders. Everything here is a pure function of one reading.
+//!
+//! `docs/accounting.md` states the rules in words.
+
+mod activity;
+mod mig;
+mod occupant;
+mod slice;
+#[cfg(test)]
+mod tests;
+
+use gpuledger_model::config::Meter;
+use gpuledger_model::record::{Basis, Figures, Holder, Slice};
+use gpuledger_model::units::Parts;
+
+pub(crate) use self::occupant::OVERHEAD_BYTES;
+use crate::reading::{Layout, ProcessId};
+
+/// One holder's part of a device. The shares of a device add up to [`Parts::DEVICE`].
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub holder: Holder,
+    pub slice: Slice,
+    pub parts: Parts,
+    pub basis: Basis,
+    /// The activity measures, in parts.
+    pub activity: Figures,
+    pub memory_bytes: Option<u64>,
+    /// With `claimed`, the evidence that may later bridge a gap.
+    pub processes: Vec<ProcessId>,
+    pub claimed: bool,
+    sampled_activity: Option<f64>,
+}
+
+impl Share {
+    /// A share of which only the size is known.
+    pub fn new(holder: Holder, slice: Slice, parts: Parts, basis: Basis) -> Self {
+        Self {
+            holder,
+            slice,
+            parts,
+            basis,
+            activity: Figures::default(),
+            memory_bytes: None,
+            processes: Vec::new(),
+            claimed: false,
+            sampled_activity: None,
+        }
+    }
+
+    /// Capacity outside any slice.
+    pub fn of_device(holder: Holder, parts: Parts) -> Self {
+        Self::new(holder, Slice::whole(), parts, Basis::Measured)
+    }
+}
+
+pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
+    match layout {
+        Layout::Whole { memory, activity, users } => {
+            let context = slice::Context {
+                slice: Slice::whole(),
+                capacity_bytes: memory.map(|memory| memory.total_bytes),
+                busy: activity.busy,
+                unlisted_memory: occupant::has_unlisted_memory(*memory, [users]),
+                shared_weight: settings.shared_weight,
+            };
+            let mut shares = slice::divide(&context, users);
+            activity::spread(activity, Parts::DEVICE, &mut shares);
+            shares
+        }
+        Layout::Mig { compute_slices, memory_slices, instances } => {
+            mig::divide(*compute_slices, *memory_slices, instances, settings)
+        }
+    }
+}
+
+/// Ratios as whole numbers for `apportion`, fine enough that only its own rounding counts.
+fn fixed_point(ratio: f64) -> u64 {
+    (ratio * (Parts::DEVICE.0 << 16) as f64).round() as u64
+}

@@ -1,0 +1,98 @@
+//! Divides one slice among the workloads on it, by their weights.
+
+use gpuledger_model::config::SharedWeight;
+use gpuledger_model::record::{Basis, Holder, Sharing, Slice};
+use gpuledger_model::units::{Parts, apportion};
+
+use super::occupant::{self, Occupant};
+use super::{Share, fixed_point};
+use crate::reading::Users;
+
+pub(super) struct Context {
+    pub slice: Slice,
+    pub capacity_bytes: Option<u64>,
+    pub busy: Option<f64>,
+    pub unlisted_memory: bool,
+    pub shared_weight: SharedWeight,
+}
+
+pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
+    let mut occupants = occupant::gather(users);
+    let has_server = occupant::has_mps_server(users);
+    if occupants.is_empty() && users.processes.is_some() && has_unseen_work(context, has_server) {
+        occupants.push(Occupant::unseen(has_server));
+    }
+
+    let mut weights = weigh(context, &occupants);
+    let claimed = occupants.iter().any(|occupant| occupant.declared.is_some());
+    if claimed || occupants.is_empty() {
+        weights.push(fixed_point(1.0).saturating_sub(weights.iter().sum()));
+    }
+    let parts = apportion(context.slice.weight.0, &weights);
+
+    let alone = occupants.len() == 1 && parts[0] == context.slice.weight.0;
+    let all_sampled = occupants.iter().all(|occupant| occupant.sampled_activity.is_some());
+    let mut shares = Vec::with_capacity(parts.len());
+    for (occupant, &parts) in occupants.into_iter().zip(&parts) {
+        let sharing = match (occupant.under_mps, alone, context.slice.id.is_empty()) {
+            (true, ..) => Sharing::Mps,
+            (false, false, _) => Sharing::TimeSlice,
+            (false, true, true) => Sharing::Exclusive,
+            (false, true, false) => Sharing::Mig,
+        };
+        let as_declared = declared(&occupant).is_some_and(|ratio| context.slice.weight.scaled(ratio).0 == parts);
+        let basis = match (alone || as_declared, all_sampled) {
+            (true, _) => Basis::Measured,
+            (false, true) => Basis::Sampled,
+            (false, false) => Basis::Estimated,
+        };
+        shares.push(Share {
+            memory_bytes: occupant.memory_bytes,
+            processes: occupant.processes,
+            claimed: occupant.declared.is_some(),
+            sampled_activity: occupant.sampled_activity,
+            ..Share::new(Holder::Workload(occupant.owner, sharing), context.slice.clone(), Parts(parts), basis)
+        });
+    }
+    if let Some(&rest) = parts.get(shares.len()).filter(|&&rest| rest > 0) {
+        // Without a process list nobody can say that the rest was free.
+        let holder = if users.processes.is_some() { Holder::Idle } else { Holder::Unobserved };
+        shares.push(Share::new(holder, context.slice.clone(), Parts(rest), Basis::Measured));
+    }
+    shares
+}
+
+/// Whether a slice with no listed workload is in use all the same, as when the driver shows only the
+/// MPS server or hides another PID namespace. One sign is not enough: activity lingers for a sample
+/// after an exit, a server outlives its clients, and some devices are slow to release memory.
+fn has_unseen_work(context: &Context, has_server: bool) -> bool {
+    if has_server {
+        context.unlisted_memory || context.busy > Some(0.0)
+    } else {
+        context.unlisted_memory && context.busy != Some(0.0)
+    }
+}
+
+fn declared(occupant: &Occupant) -> Option<f64> {
+    occupant.declared.map(|(compute, memory)| compute.max(memory))
+}
+
+fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
+    // Where the capacity is unknown, memory can still rank the workloads if nothing else does.
+    let only_memory = occupants.iter().all(|o| o.declared.is_none() && o.sampled_activity.is_none());
+    let capacity = context
+        .capacity_bytes
+        .or_else(|| only_memory.then(|| occupants.iter().filter_map(|o| o.memory_bytes).sum()))
+        .filter(|&bytes| bytes > 0);
+    let weight = |occupant: &Occupant| {
+        if context.shared_weight == SharedWeight::Declared && occupant.declared.is_some() {
+            return declared(occupant);
+        }
+        let memory = occupant.memory_bytes.zip(capacity).map(|(bytes, capacity)| bytes as f64 / capacity as f64);
+        [declared(occupant), memory, occupant.sampled_activity].into_iter().flatten().reduce(f64::max)
+    };
+    // Unknown is not zero: a workload of which nothing is known weighs its neighbours' mean.
+    let known: Vec<f64> = occupants.iter().filter_map(weight).collect();
+    let mean = known.iter().sum::<f64>() / known.len().max(1) as f64;
+    occupants.iter().map(|occupant| fixed_point(weight(occupant).unwrap_or(mean))).collect()
+}

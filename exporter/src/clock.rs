@@ -1,0 +1,22 @@
+//! The host's clocks.
+
+use std::time::{Duration, SystemTime};
+
+use nix::time::ClockId;
+
+use crate::meter::Now;
+
+/// Counts from boot, through suspends, and is the same clock for every process.
+pub fn uptime_ms() -> i64 {
+    let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every supported kernel has CLOCK_BOOTTIME");
+    Duration::from(uptime).as_millis() as i64
+}
+
+pub fn now() -> Now {
+    Now { wall: SystemTime::now().into(), uptime_ms: uptime_ms() }
+}
+
+/// The time left until `deadline_ms` of uptime.
+pub fn until(deadline_ms: i64) -> Duration {
+    Duration::from_millis((deadline_ms - uptime_ms()).max(0) as u64)
+}

@@ -1,0 +1,108 @@
+//! Lists a device's MIG instances. They can be laid out anew at any time, so nothing is cached.
+
+use gpuledger_model::units::MIB;
+use nvml_wrapper::Device;
+use nvml_wrapper::error::NvmlError;
+
+use super::calls::Abort;
+use super::device::DeviceReader;
+use super::gpm::Scope;
+use super::raw;
+use crate::reading::{Activity, ComputeInstance, GpuInstance, Layout};
+
+const MAX_SLICES: u32 = 64;
+
+impl<'driver> DeviceReader<'driver> {
+    pub(super) fn read_mig(&mut self, parent: &Device<'driver>) -> Result<Layout, Abort> {
+        // This is the most instances that the device can have, which is its number of compute slices.
+        let most = self.calls.required("mig_layout", parent.mig_device_count())?;
+        let compute_slices = self.slice_count(most, MAX_SLICES)?;
+        let memory_slices = compute_slices.next_power_of_two();
+        let mut instances = Vec::new();
+        for index in 0..compute_slices {
+            match parent.mig_device_by_index(index) {
+                // Later indexes may still be in use.
+                Err(NvmlError::NotFound) => {}
+                handle => {
+                    let handle = self.calls.required("mig_layout", handle)?;
+                    self.read_instance(parent, &handle, compute_slices, &mut instances)?;
+                }
+            }
+        }
+        // More slices than the device has means that the layout changed during the walk.
+        let used = instances.iter().map(|instance| instance.compute_slices).sum();
+        self.calls.within("mig_layout", used, 0..=compute_slices).ok_or(Abort::Incomplete)?;
+
+        let slice_mib = self.memory_slice_mib(parent, memory_slices);
+        for instance in &mut instances {
+            // Sizes are only roughly proportional, but the counts are always powers of two.
+            instance.memory_slices = instance.memory.zip(slice_mib).map(|(memory, slice_mib)| {
+                let slices = (memory.total_bytes / MIB) as f64 / slice_mib as f64;
+                (slices.log2().round().exp2() as u32).clamp(1, memory_slices)
+            });
+        }
+        Ok(Layout::Mig { compute_slices, memory_slices, instances })
+    }
+
+    fn read_instance(
+        &mut self,
+        parent: &Device<'driver>,
+        handle: &Device<'driver>,
+        device_slices: u32,
+        instances: &mut Vec<GpuInstance>,
+    ) -> Result<(), Abort> {
+        let (id, compute_id) = self.calls.required("mig_layout", raw::instance_ids(handle))?;
+        let attributes = self.calls.required("mig_layout", handle.attributes())?;
+        let instance_slices = self.slice_count(attributes.gpu_instance_slice_count, device_slices)?;
+        let compute_slices = self.slice_count(attributes.compute_instance_slice_count, instance_slices)?;
+        // The driver's own name for the profile is the one that operators put in their rates.
+        let name = self.calls.required("mig_layout", handle.name())?;
+        let profile = name.rsplit(' ').next().unwrap_or_default().into();
+
+        let index = match instances.iter().position(|instance| instance.id == id) {
+            Some(index) => index,
+            None => {
+                let memory = self.read_memory(handle.memory_info())?;
+                let scope = Scope::Instance { id, compute_id: None, slices: instance_slices };
+                let activity = self.gpm.read(&mut self.calls, parent, scope, || parent.gpm_mig_sample(id))?;
+                let (compute_slices, compute_instances) = (instance_slices, Vec::new());
+                instances.push(GpuInstance {
+                    id,
+                    compute_slices,
+                    memory_slices: None,
+                    memory,
+                    activity,
+                    compute_instances,
+                });
+                instances.len() - 1
+            }
+        };
+        let activity = if compute_slices < instance_slices {
+            let scope = Scope::Instance { id, compute_id: Some(compute_id), slices: compute_slices };
+            self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?
+        } else {
+            Activity::default()
+        };
+        let (ids, memory) = (Some((id, compute_id)), instances[index].memory);
+        let mut users = self.read_users(handle, ids, memory)?;
+        if users.processes.is_none() {
+            users = self.read_users(parent, ids, memory)?;
+        }
+        let compute = ComputeInstance { id: compute_id, profile, compute_slices, activity, users };
+        instances[index].compute_instances.push(compute);
+        Ok(())
+    }
+
+    fn slice_count(&mut self, count: u32, most: u32) -> Result<u32, Abort> {
+        self.calls.within("mig_layout", count, 1..=most).ok_or(Abort::Incomplete)
+    }
+
+    /// Either source may be refused, and the parent's memory usually is without privileges.
+    fn memory_slice_mib(&mut self, parent: &Device, memory_slices: u32) -> Option<u64> {
+        if self.memory_slice_mib.is_none() {
+            let from_total = |_| parent.memory_info().map(|memory| memory.total / MIB / u64::from(memory_slices));
+            self.memory_slice_mib = raw::memory_slice_mib(parent).or_else(from_total).ok().filter(|&mib| mib > 0);
+        }
+        self.memory_slice_mib
+    }
+}

@@ -1,0 +1,64 @@
+//! Reads devices through NVML. Every call here may block, so only sampler threads make them.
+
+mod calls;
+mod device;
+mod gpm;
+mod mig;
+mod processes;
+mod raw;
+mod utilization;
+
+use std::path::Path;
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+
+pub use self::calls::{Fault, FaultKind};
+pub use self::device::DeviceReader;
+
+const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
+
+pub struct Driver {
+    nvml: Nvml,
+    pub version: Option<String>,
+    pub device_count: u32,
+    /// The library is the simulator's stand-in, which says so in its version.
+    pub simulated: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "no NVIDIA driver to meter: {cause}.\n\
+     If it is installed elsewhere, name its library with --nvml-library.\n\
+     To see gpuledger work without a GPU, run `gpuledger demo`."
+)]
+pub struct NoDriver {
+    cause: String,
+}
+
+impl Driver {
+    pub fn load(library: Option<&Path>) -> Result<Driver, NoDriver> {
+        let library = library.unwrap_or(Path::new(DEFAULT_LIBRARY));
+        let failed = |error: NvmlError| {
+            let detail = match &error {
+                NvmlError::LibloadingError(cause) => format!("cannot be loaded ({cause})"),
+                other => format!("did not start ({other})"),
+            };
+            NoDriver { cause: format!("{} {detail}", library.display()) }
+        };
+        let nvml = Nvml::builder().lib_path(library.as_os_str()).init().map_err(failed)?;
+        let device_count = nvml.device_count().map_err(failed)?;
+        if device_count == 0 {
+            return Err(NoDriver { cause: format!("{} reports no GPU", library.display()) });
+        }
+        let simulated = nvml.sys_nvml_version().is_ok_and(|version| version.contains("simulated"));
+        Ok(Driver { version: nvml.sys_driver_version().ok(), device_count, simulated, nvml })
+    }
+
+    /// Drivers 535.43 to 535.86 enlarged the process record without renaming the call, so reading
+    /// their lists gives scrambled ids and can overrun the buffer.
+    pub fn garbles_processes(&self) -> bool {
+        let mut numbers = self.version.iter().flat_map(|version| version.split('.')).map(str::parse::<u32>);
+        matches!((numbers.next(), numbers.next()), (Some(Ok(535)), Some(Ok(43..=86))))
+    }
+}

@@ -1,0 +1,80 @@
+//! Merges the driver's process lists, and finds each process's owner.
+
+use std::collections::BTreeMap;
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
+
+use super::calls::{Abort, Fault, FaultKind, is_unsupported};
+use super::device::{DeviceReader, MAX_MEMORY_BYTES};
+use crate::attribute::OVERHEAD_BYTES;
+use crate::reading::{Memory, Process, Users};
+
+/// A list is sized by one call and fetched by another, and can outgrow its buffer in between.
+pub(super) fn with_retries<T>(call: impl Fn() -> Result<T, NvmlError>) -> Result<T, NvmlError> {
+    for _ in 0..8 {
+        match call() {
+            Err(NvmlError::InsufficientSize(_)) => {}
+            answer => return answer,
+        }
+    }
+    call()
+}
+
+impl DeviceReader<'_> {
+    /// The users of a whole device, or of the compute instance with these `instance_ids`.
+    pub(super) fn read_users(
+        &mut self,
+        handle: &Device,
+        instance_ids: Option<(u32, u32)>,
+        memory: Option<Memory>,
+    ) -> Result<Users, Abort> {
+        if self.driver.garbles_processes() {
+            return Ok(Users::default());
+        }
+        let compute = match with_retries(|| handle.running_compute_processes()) {
+            Err(error) if is_unsupported(&error) || matches!(error, NvmlError::NoPermission) => {
+                self.calls.note(Fault { reading: "processes", kind: FaultKind::Error }, &error);
+                return Ok(Users::default());
+            }
+            list => self.calls.required("processes", list)?,
+        };
+        let mps = with_retries(|| handle.mps_running_compute_processes());
+        let mps_failed = mps.as_ref().is_err_and(|error| !is_unsupported(error));
+        let mps = self.calls.optional("mps_processes", mps)?.unwrap_or_default();
+        let mut graphics = match instance_ids {
+            None => self.calls.optional("graphics_processes", with_retries(|| handle.running_graphics_processes()))?,
+            Some(_) => None,
+        }
+        .unwrap_or_default();
+        // A display server opens every GPU of a host, and holds none of them by that.
+        graphics.retain(|info| matches!(info.used_gpu_memory, UsedGpuMemory::Used(bytes) if bytes > OVERHEAD_BYTES));
+
+        let here = |info: &ProcessInfo| {
+            instance_ids.is_none_or(|(id, compute_id)| {
+                info.gpu_instance_id.is_none_or(|own| own == id)
+                    && info.compute_instance_id.is_none_or(|own| own == compute_id)
+            })
+        };
+        let capacity = memory.map_or(MAX_MEMORY_BYTES, |memory| memory.total_bytes);
+        let mut merged: BTreeMap<u32, Process> = BTreeMap::new();
+        for (list, in_mps_list) in [(compute, false), (mps, true), (graphics, false)] {
+            for info in list.into_iter().filter(|info| info.pid != 0 && here(info)) {
+                let bytes = match info.used_gpu_memory {
+                    UsedGpuMemory::Used(bytes) => self.calls.within("process_memory", bytes, 0..=capacity),
+                    UsedGpuMemory::Unavailable => None,
+                };
+                let process = merged.entry(info.pid).or_insert_with(|| self.resolver.identify(info.pid, self.now_ms));
+                // Two lists describe the same memory, so their figures are never added.
+                process.memory_bytes = process.memory_bytes.max(bytes);
+                process.in_mps_list |= in_mps_list;
+            }
+        }
+        if mps_failed && merged.values().any(|process| process.named_mps_server) {
+            return Err(Abort::Incomplete);
+        }
+        Ok(Users { processes: Some(merged.into_values().collect()), claims: Vec::new() })
+    }
+}

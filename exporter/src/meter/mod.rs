@@ -1,0 +1,151 @@
+//! Turns successive readings into spans. It is pure: every time comes in as an argument.
+
+mod gap;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::collections::BTreeMap;
+
+use gpuledger_model::config;
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::record::{Basis, Figure, Holder, Measure, Record};
+use gpuledger_model::span::Span;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::units::{Parts, apportion};
+use serde::{Deserialize, Serialize};
+
+use self::gap::Holding;
+pub use self::timeline::{Now, Timeline};
+use crate::attribute::{self, Share};
+use crate::reading::{Board, Reading};
+
+/// No board draws this much. A counter that seems to have is garbage.
+const MAX_POWER_W: u64 = 10_000;
+
+/// Readings further apart than this have a gap between them.
+pub fn gap_ms(settings: &config::Meter) -> i64 {
+    (3 * settings.interval.as_millis() as i64).max(2_000)
+}
+
+pub struct Meter {
+    settings: config::Meter,
+    checkpoint: Checkpoint,
+}
+
+/// All that the meter remembers, and so all that a restart needs in order to bridge its gap.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    boot_id: Option<String>,
+    timeline: Timeline,
+    devices: BTreeMap<GpuUuid, LastSeen>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct LastSeen {
+    uptime_ms: i64,
+    lost: bool,
+    energy_mj: Option<u64>,
+    holdings: Vec<Holding>,
+    /// False once loaded from disk: however short a restart was, nobody watched it.
+    #[serde(skip)]
+    watched_since: bool,
+}
+
+impl Meter {
+    pub fn new(settings: config::Meter, boot_id: Option<String>, now: Now) -> Self {
+        Self { settings, checkpoint: Checkpoint { boot_id, timeline: Timeline::new(now), devices: BTreeMap::new() } }
+    }
+
+    /// Goes on from an earlier run. `spooled` is its last batch, which is ahead of `saved` if that
+    /// run died between writing the two.
+    pub fn resume(&mut self, mut saved: Checkpoint, spooled: &[Span], now: Now) {
+        for span in spooled {
+            let end_ms = saved.timeline.uptime_ms(span.end);
+            if let Some(last) = saved.devices.get_mut(&span.device.uuid).filter(|last| last.uptime_ms < end_ms) {
+                (last.uptime_ms, last.energy_mj) = (end_ms, None);
+            }
+        }
+        let latest_ms = saved.devices.values().map(|last| last.uptime_ms).max();
+        if saved.boot_id.is_some() && saved.boot_id == self.checkpoint.boot_id && latest_ms <= Some(now.uptime_ms) {
+            saved.timeline.catch_up(now);
+            self.checkpoint = saved;
+        } else if let Some(latest_ms) = latest_ms {
+            self.checkpoint.timeline.start_after(saved.timeline.time(latest_ms), now);
+        }
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    pub fn timeline(&mut self) -> &mut Timeline {
+        &mut self.checkpoint.timeline
+    }
+
+    /// Books the time since the device's last reading. The first reading only starts the count.
+    pub fn observe(&mut self, reading: &Reading) -> Option<Span> {
+        let devices = &mut self.checkpoint.devices;
+        if devices.get(&reading.device.uuid).is_some_and(|last| last.uptime_ms >= reading.uptime_ms) {
+            return None;
+        }
+        let board = reading.board.as_ref();
+        let mut shares = match board {
+            Some(board) => attribute::divide(&board.layout, &self.settings),
+            None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
+        };
+        let seen = LastSeen {
+            uptime_ms: reading.uptime_ms,
+            lost: board.is_none(),
+            energy_mj: board.and_then(|board| board.energy_mj),
+            holdings: gap::holdings(&shares),
+            watched_since: true,
+        };
+        let last = devices.insert(reading.device.uuid.clone(), seen)?;
+
+        let elapsed_ms = reading.uptime_ms - last.uptime_ms;
+        let watched = last.watched_since && elapsed_ms <= gap_ms(&self.settings);
+        if !(watched || last.lost && board.is_none()) {
+            shares = gap::bridge(&last.holdings, &shares);
+        }
+        let energy = board.and_then(|board| energy_since(&last, board, elapsed_ms as u64, watched));
+        let end = self.checkpoint.timeline.time(reading.uptime_ms);
+        Some(book(reading, shares, end + -elapsed_ms, end, energy))
+    }
+}
+
+/// What the board used. A counter that fell was reset, and the energy is then unknown.
+fn energy_since(last: &LastSeen, board: &Board, elapsed_ms: u64, watched: bool) -> Option<Figure> {
+    let figure = match board.energy_mj {
+        Some(counter) => Figure { amount: counter.checked_sub(last.energy_mj?)?, basis: Basis::Measured },
+        None if watched => Figure { amount: u64::from(board.power_mw?) * elapsed_ms / 1_000, basis: Basis::Estimated },
+        None => return None,
+    };
+    // The counter moves in steps, so a short interval may hold a little more than its due.
+    (figure.amount <= MAX_POWER_W * (elapsed_ms + 1_000)).then_some(figure)
+}
+
+fn book(reading: &Reading, shares: Vec<Share>, start: Timestamp, end: Timestamp, energy: Option<Figure>) -> Span {
+    let elapsed_ms = (end - start) as u64;
+    let parts: Vec<u64> = shares.iter().map(|share| share.parts.0).collect();
+    let energies = apportion(energy.map_or(0, |energy| energy.amount), &parts);
+    let records = shares.into_iter().zip(energies).map(|(share, energy_mj)| {
+        let over_time = |figure: Figure| Figure { amount: figure.amount * elapsed_ms, ..figure };
+        let held = over_time(Figure { amount: share.parts.0, basis: share.basis });
+        let mut record = Record::new(share.holder, share.slice, held);
+        for measure in Measure::ACTIVITY {
+            record.figures[measure] = share.activity[measure].map(over_time);
+        }
+        // The board has one counter. Any split of it is a model.
+        record.figures[Measure::Energy] = energy.map(|board| Figure {
+            amount: energy_mj,
+            basis: if share.parts == Parts::DEVICE { board.basis } else { Basis::Estimated },
+        });
+        record.figures[Measure::Memory] =
+            share.memory_bytes.map(|bytes| over_time(Figure { amount: bytes / 1_024, basis: Basis::Measured }));
+        record.memory_peak_bytes = share.memory_bytes;
+        record
+    });
+    let board_energy_mj = energy.map(|energy| energy.amount);
+    Span { device: reading.device.clone(), start, end, board_energy_mj, records: records.collect() }
+}

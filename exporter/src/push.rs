@@ -1,0 +1,129 @@
+//! Delivers the spool to the aggregator, one batch at a time, until each is acknowledged.
+
+use std::str::FromStr;
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use gpuledger_model::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt};
+use gpuledger_model::text::printable;
+use ureq::http::Uri;
+
+use crate::metrics::Metrics;
+use crate::signal::{Signal, lock};
+use crate::spool::{FileError, Spool};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// An aggregator's address, without a trailing slash.
+#[derive(Clone, Debug)]
+pub struct AggregatorUrl(String);
+
+impl FromStr for AggregatorUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse::<Uri>() {
+            Ok(url) if url.scheme_str() == Some("http") && url.query().is_none() => {
+                Ok(Self(text.trim_end_matches('/').to_owned()))
+            }
+            _ => Err("expected a URL such as http://127.0.0.1:9410 (https is not supported)"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum PushError {
+    #[error(transparent)]
+    Spool(#[from] FileError),
+    #[error(transparent)]
+    Http(#[from] ureq::Error),
+    #[error("it answered {status} without a receipt: {body}")]
+    NoReceipt { status: u16, body: String },
+}
+
+pub(crate) struct Pusher {
+    url: AggregatorUrl,
+    agent: ureq::Agent,
+    spool: Arc<Mutex<Spool>>,
+    metrics: Arc<Metrics>,
+}
+
+impl Pusher {
+    pub fn new(url: AggregatorUrl, spool: Arc<Mutex<Spool>>, metrics: Arc<Metrics>) -> Self {
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(REQUEST_TIMEOUT))
+            .build()
+            .into();
+        Self { url, agent, spool, metrics }
+    }
+
+    /// Delivers after each message on `flushed`. Once `closing` is raised it makes one last attempt.
+    pub fn run(&self, flush: Duration, flushed: &Receiver<()>, closing: &Signal) {
+        let (mut retry, mut failing) = (FIRST_RETRY, None);
+        loop {
+            let last_attempt = closing.wait(Duration::ZERO);
+            let result = self.deliver_all();
+            match result.map_err(|error| error.to_string()) {
+                Ok(()) if failing.take().is_some() => tracing::info!("{} has taken the backlog", self.url.0),
+                Ok(()) => {}
+                Err(error) => {
+                    self.metrics.count_delivery("failed");
+                    if failing.as_ref() != Some(&error) {
+                        tracing::warn!("cannot deliver to {}: {error}; the usage stays in the spool", self.url.0);
+                    }
+                    failing = Some(error);
+                }
+            }
+            if last_attempt {
+                return;
+            }
+            if failing.is_some() {
+                // Jitter keeps a fleet from returning all at once.
+                let jitter = uuid::Uuid::new_v4().as_bytes()[0];
+                closing.wait(retry.mul_f64(0.5 + f64::from(jitter) / 512.0));
+                retry = (retry * 2).min(flush.clamp(FIRST_RETRY, LONGEST_RETRY));
+            } else {
+                retry = FIRST_RETRY;
+                if flushed.recv().is_err() {
+                    closing.raise();
+                }
+            }
+        }
+    }
+
+    fn deliver_all(&self) -> Result<(), PushError> {
+        loop {
+            let Some(parcel) = lock(&self.spool).next_parcel()? else { return Ok(()) };
+            let receipt = self.send(&parcel)?;
+            if let Some(detail) = &receipt.detail {
+                tracing::error!("the aggregator set aside usage of batch {}: {}", parcel.name, printable(detail));
+            }
+            let mut spool = lock(&self.spool);
+            spool.settle(&parcel, &receipt)?;
+            self.metrics.count_delivery(receipt.outcome.into());
+            self.metrics.set_spool(spool.status());
+            if receipt.outcome == Outcome::Conflict {
+                tracing::warn!("the state folder seems to be a copy; the batch goes out again under a new spool id");
+            }
+        }
+    }
+
+    /// Only a receipt that names the batch counts: a proxy's "200 OK" acknowledges nothing.
+    fn send(&self, parcel: &Parcel) -> Result<Receipt, PushError> {
+        let url = format!("{}{}", self.url.0, parcel.path_and_query());
+        let mut response = self.agent.post(url).content_type(CONTENT_TYPE).send(&parcel.body[..])?;
+        let body = response.body_mut().with_config().limit(64 << 10).read_to_vec()?;
+        serde_json::from_slice::<Receipt>(&body).ok().filter(|receipt| receipt.name == parcel.name).ok_or_else(|| {
+            let body = printable(String::from_utf8_lossy(&body[..body.len().min(200)]).trim());
+            PushError::NoReceipt { status: response.status().as_u16(), body }
+        })
+    }
+}

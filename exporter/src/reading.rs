@@ -1,0 +1,110 @@
+//! One look at one device: what the driver and /proc said, before anything is derived from it.
+
+use std::sync::Arc;
+
+use gpuledger_model::record::Owner;
+use gpuledger_model::span::Device;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub device: Device,
+    /// On the clock that counts from boot and never steps.
+    pub uptime_ms: i64,
+    /// `None` when the driver reports the device lost.
+    pub board: Option<Board>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Board {
+    /// Since the driver was loaded.
+    pub energy_mj: Option<u64>,
+    /// Read only where there is no energy counter.
+    pub power_mw: Option<u32>,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Debug)]
+pub enum Layout {
+    Whole { memory: Option<Memory>, activity: Activity, users: Users },
+    Mig { compute_slices: u32, memory_slices: u32, instances: Vec<GpuInstance> },
+}
+
+#[derive(Clone, Debug)]
+pub struct GpuInstance {
+    pub id: u32,
+    pub compute_slices: u32,
+    pub memory_slices: Option<u32>,
+    /// Shared by all its compute instances.
+    pub memory: Option<Memory>,
+    pub activity: Activity,
+    pub compute_instances: Vec<ComputeInstance>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ComputeInstance {
+    pub id: u32,
+    pub profile: Arc<str>,
+    pub compute_slices: u32,
+    /// Read only where it does not fill its GPU instance.
+    pub activity: Activity,
+    pub users: Users,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub total_bytes: u64,
+    pub used_bytes: u64,
+}
+
+/// Ratios from 0 to 1 of the slice's own capacity, since the last reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Activity {
+    pub busy: Option<f64>,
+    pub sm: Option<f64>,
+    pub tensor: Option<f64>,
+    pub dram: Option<f64>,
+}
+
+/// Who is on a slice.
+#[derive(Clone, Debug, Default)]
+pub struct Users {
+    /// `None` when the driver would not list them.
+    pub processes: Option<Vec<Process>>,
+    pub claims: Vec<Claim>,
+}
+
+/// Process ids are reused, so a process is its id and its start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// Clock ticks from boot; `None` for a process that /proc does not show.
+    pub start_ticks: Option<u64>,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub id: ProcessId,
+    pub owner: Arc<Owner>,
+    pub memory_bytes: Option<u64>,
+    /// The share of the driver's samples, since the last reading, in which it ran.
+    pub sampled_activity: Option<f64>,
+    pub in_mps_list: bool,
+    /// Any process can take this name.
+    pub named_mps_server: bool,
+}
+
+impl Process {
+    pub fn new(id: ProcessId, owner: Arc<Owner>) -> Self {
+        Self { id, owner, memory_bytes: None, sampled_activity: None, in_mps_list: false, named_mps_server: false }
+    }
+}
+
+/// A scheduler's grant of a slice, or of a fraction of it.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub owner: Arc<Owner>,
+    /// Declared ratios of the slice: both are 1 for a whole grant, and 0 where nothing was declared.
+    pub compute: f64,
+    pub memory: f64,
+}

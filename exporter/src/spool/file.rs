@@ -1,0 +1,70 @@
+//! Files that are whole or absent after a crash, and that notice damage.
+//!
+//! A file is `GLSP`, a 32-bit little-endian version, the content, and the SHA-256 of all three.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use gpuledger_model::ids::Digest;
+
+const MAGIC: &[u8; 4] = b"GLSP";
+const VERSION: u32 = 1;
+pub(super) const TEMPORARY_EXTENSION: &str = "tmp";
+pub(super) const OVERHEAD_BYTES: u64 = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{} is damaged", .0.display())]
+    Damaged(PathBuf),
+    #[error("{} was written by a newer gpuledger-exporter; upgrade this one", .0.display())]
+    Newer(PathBuf),
+}
+
+impl FileError {
+    pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> FileError {
+        move |cause| FileError::Io { path: path.to_owned(), cause }
+    }
+
+    pub(super) fn is_missing(&self) -> bool {
+        matches!(self, FileError::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Returns once the file would survive a power cut.
+pub(super) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
+    let mut bytes = [MAGIC, &VERSION.to_le_bytes(), content].concat();
+    bytes.extend(Digest::of(&bytes).0);
+    let temporary = path.with_extension(TEMPORARY_EXTENSION);
+    let written = File::create(&temporary).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+    if let Err(cause) = written {
+        // The next start removes it otherwise.
+        let _ = fs::remove_file(&temporary);
+        return Err(FileError::at(path)(cause));
+    }
+    rename(&temporary, path)
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
+    let folder = to.parent().unwrap_or(Path::new("."));
+    fs::rename(from, to).and_then(|()| File::open(folder)?.sync_all()).map_err(FileError::at(to))
+}
+
+pub(super) fn remove(path: &Path) -> Result<(), FileError> {
+    match fs::remove_file(path).map_err(FileError::at(path)) {
+        Err(error) if !error.is_missing() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
+    let bytes = fs::read(path).map_err(FileError::at(path))?;
+    let checked = bytes.split_last_chunk().filter(|(front, digest)| Digest::of(front).0 == **digest);
+    match checked.and_then(|(front, _)| front.strip_prefix(MAGIC)?.split_first_chunk()) {
+        Some((version, content)) if u32::from_le_bytes(*version) == VERSION => Ok(content.to_vec()),
+        Some(_) => Err(FileError::Newer(path.to_owned())),
+        None => Err(FileError::Damaged(path.to_owned())),
+    }
+}

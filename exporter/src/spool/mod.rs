@@ -1,0 +1,201 @@
+//! The state folder: usage on its way to the aggregator, and the meter's checkpoint.
+//!
+//! A flush is written as a *queued* batch, which has no name yet and may still be coarsened. Just
+//! before its first delivery it is renamed to a *sent* batch, which takes the next sequence number and
+//! is never rewritten. That happens only once the aggregator has all earlier ones, so every sent batch
+//! but the newest has been acknowledged, and the folder's listing is the spool's whole state.
+
+mod file;
+mod listing;
+mod outbox;
+mod shrink;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use gpuledger_model::config;
+use gpuledger_model::span::Span;
+use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, Origin};
+use uuid::Uuid;
+
+pub use self::file::FileError;
+use self::listing::{Queued, Sent};
+use crate::meter::Checkpoint;
+
+const ID_FILE: &str = "id";
+const CHECKPOINT_FILE: &str = "checkpoint";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpoolError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("another gpuledger-exporter is using {}; stop it, or give this one its own --state-dir", .0.display())]
+    InUse(PathBuf),
+    #[error("cannot encode the spool's content: {0}")]
+    Encode(String),
+}
+
+/// What the spool gave up since it was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    /// Records that were merged into others. No GPU time goes with them.
+    pub coarsened_records: u64,
+    pub lost_records: u64,
+    pub lost_part_ms: u128,
+    pub damaged_files: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SpoolStatus {
+    pub bytes: u64,
+    /// Batches that the aggregator is not known to have.
+    pub pending_batches: usize,
+    pub losses: Losses,
+}
+
+pub struct Spool {
+    folder: PathBuf,
+    limits: config::Spool,
+    id: Uuid,
+    queued: VecDeque<Queued>,
+    sent: BTreeMap<u64, Sent>,
+    next_flush: u64,
+    next_sequence: u64,
+    /// The aggregator's mark, once it has answered.
+    high_water: Option<u64>,
+    losses: Losses,
+    _lock: File,
+}
+
+impl Spool {
+    pub fn open(state_dir: &Path, limits: config::Spool) -> Result<Spool, SpoolError> {
+        let folder = state_dir.join("spool");
+        fs::DirBuilder::new().recursive(true).create(state_dir).map_err(FileError::at(state_dir))?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(FileError::at(&folder))?;
+        let lock = File::open(&folder).map_err(FileError::at(&folder))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => SpoolError::InUse(state_dir.to_owned()),
+            TryLockError::Error(cause) => FileError::at(&folder)(cause).into(),
+        })?;
+
+        let (queued, sent) = listing::scan(&folder)?;
+        let mut spool = Spool {
+            next_flush: queued.back().map_or(1, |newest| newest.last + 1),
+            next_sequence: sent.last_key_value().map_or(1, |(newest, _)| newest + 1),
+            id: Uuid::nil(),
+            high_water: None,
+            losses: Losses::default(),
+            _lock: lock,
+            folder,
+            limits,
+            queued,
+            sent,
+        };
+        // Without a sent batch the numbering starts again, and so needs a name of its own.
+        match spool.read(&spool.folder.join(ID_FILE))?.and_then(|id| Uuid::from_slice(&id).ok()) {
+            Some(id) if !spool.sent.is_empty() => spool.id = id,
+            _ => spool.take_new_id()?,
+        }
+        Ok(spool)
+    }
+
+    /// Writes `spans` durably, taking each out of the vector once it is on disk.
+    pub fn append(&mut self, origin: &Origin, spans: &mut Vec<Span>) -> Result<(), SpoolError> {
+        while !spans.is_empty() {
+            let mut records = 0;
+            let fits = |span: &&Span| {
+                let room = records < FULL_BATCH_RECORDS;
+                records += span.records.len();
+                room
+            };
+            let count = spans.iter().take_while(fits).count();
+            let body = encode(origin, &spans[..count])?;
+            let entry = Queued::new(self.next_flush, self.next_flush, &body);
+            let path = entry.path(&self.folder);
+            // On a full disk, copies of what the aggregator already has are the first to go.
+            file::write(&path, &body)
+                .or_else(|_| self.drop_acknowledged(0).and_then(|()| file::write(&path, &body)))?;
+            self.queued.push_back(entry);
+            self.next_flush += 1;
+            spans.drain(..count);
+        }
+        self.shrink()
+    }
+
+    pub fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), SpoolError> {
+        let json = serde_json::to_vec(checkpoint).map_err(|error| SpoolError::Encode(error.to_string()))?;
+        Ok(file::write(&self.folder.join(CHECKPOINT_FILE), &json)?)
+    }
+
+    /// The last run's checkpoint, and the spans of the last batch that it wrote.
+    pub fn load_checkpoint(&mut self) -> Result<Option<(Checkpoint, Vec<Span>)>, SpoolError> {
+        let json = self.read(&self.folder.join(CHECKPOINT_FILE))?;
+        let Some(checkpoint) = json.and_then(|json| serde_json::from_slice(&json).ok()) else { return Ok(None) };
+        let newest = match self.queued.back() {
+            Some(queued) => Some(queued.path(&self.folder)),
+            None => self.sent.last_key_value().map(|(&sequence, _)| Sent::path(&self.folder, sequence)),
+        };
+        let batch = newest.map(|path| self.read_batch(&path)).transpose()?.flatten();
+        Ok(Some((checkpoint, batch.map(|batch| batch.spans).unwrap_or_default())))
+    }
+
+    /// Counts usage that could not be written, and that memory can hold no longer.
+    pub fn count_lost(&mut self, spans: &[Span]) {
+        let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
+        let records = gpuledger_model::span::record_count(spans);
+        tracing::error!("the spool is full: {records} records from {} to {} are lost", first.start, last.end);
+        self.losses.lost_records += records as u64;
+        self.losses.lost_part_ms += spans.iter().map(|span| u128::from(span.capacity())).sum::<u128>();
+    }
+
+    pub fn status(&self) -> SpoolStatus {
+        let unacknowledged = match self.high_water {
+            Some(mark) => self.sent.range(mark.saturating_add(1)..).count(),
+            None => self.sent.len().min(1),
+        };
+        SpoolStatus { bytes: self.bytes(), pending_batches: self.queued.len() + unacknowledged, losses: self.losses }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.queued.iter().map(|queued| queued.bytes).chain(self.sent.values().map(|sent| sent.bytes)).sum()
+    }
+
+    fn take_new_id(&mut self) -> Result<(), FileError> {
+        let id = Uuid::new_v4();
+        file::write(&self.folder.join(ID_FILE), id.as_bytes())?;
+        (self.id, self.high_water) = (id, None);
+        Ok(())
+    }
+
+    /// `None` for a file that is missing, or damaged and therefore removed.
+    fn read(&mut self, path: &Path) -> Result<Option<Vec<u8>>, FileError> {
+        match file::read(path) {
+            Ok(content) => Ok(Some(content)),
+            Err(error) if error.is_missing() => Ok(None),
+            Err(FileError::Damaged(_)) => self.discard(path, &"its checksum does not match").map(|()| None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn read_batch(&mut self, path: &Path) -> Result<Option<Batch>, FileError> {
+        match self.read(path)?.map(|body| wire::decode(&body)).transpose() {
+            Ok(batch) => Ok(batch),
+            Err(DecodeError::NewerVersion(_)) => Err(FileError::Newer(path.to_owned())),
+            Err(error) => self.discard(path, &error).map(|()| None),
+        }
+    }
+
+    fn discard(&mut self, path: &Path, cause: &dyn std::fmt::Display) -> Result<(), FileError> {
+        tracing::error!("{} is damaged and is dropped: {cause}", path.display());
+        self.losses.damaged_files += 1;
+        file::remove(path)
+    }
+}
+
+fn encode(origin: &Origin, spans: &[Span]) -> Result<Vec<u8>, SpoolError> {
+    wire::encode(origin, spans).map_err(|error| SpoolError::Encode(error.to_string()))
+}

@@ -1,0 +1,129 @@
+//! The configuration's tables, with their defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::values::{duration, size};
+use crate::time::DAY_MS;
+
+const DAY: u64 = DAY_MS as u64;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Meter {
+    /// Between samples: 10 ms to 15 minutes.
+    #[serde(deserialize_with = "duration::<10, 900_000, _>")]
+    pub interval: Duration,
+    /// Between batches: 10 ms to a day.
+    #[serde(deserialize_with = "duration::<10, DAY, _>")]
+    pub flush: Duration,
+    /// How long a tenant's counters for a device outlive its last use of it: up to 30 days.
+    #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
+    pub series_expiry: Duration,
+    pub mig_weight: MigWeight,
+    pub shared_weight: SharedWeight,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(1),
+            flush: Duration::from_secs(60),
+            series_expiry: Duration::from_secs(300),
+            mig_weight: MigWeight::Compute,
+            shared_weight: SharedWeight::Larger,
+        }
+    }
+}
+
+/// What share of its device a MIG instance counts as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MigWeight {
+    Compute,
+    Memory,
+    /// The larger of the two, scaled down where the instances would exceed the device.
+    Larger,
+}
+
+/// What a workload with a claim on a fraction of a slice weighs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SharedWeight {
+    /// The larger of what it declared and what it was seen to use.
+    Larger,
+    Declared,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spool {
+    /// Bytes of batches on disk: at least 64 KiB.
+    #[serde(deserialize_with = "size::<65_536, _>")]
+    pub max_size: u64,
+    /// How long acknowledged batches are kept, space allowing: up to a year.
+    #[serde(deserialize_with = "duration::<0, { 365 * DAY }, _>")]
+    pub keep: Duration,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self { max_size: 256 << 20, keep: Duration::from_millis(7 * DAY) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Progress {
+    pub socket: PathBuf,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { socket: "/run/gpuledger/progress.sock".into() }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Detect {
+    /// 10 ms to a day.
+    #[serde(deserialize_with = "duration::<10, DAY, _>")]
+    pub window: Duration,
+}
+
+impl Default for Detect {
+    fn default() -> Self {
+        Self { window: Duration::from_secs(10) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Control {
+    pub mode: ControlMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ControlMode {
+    Off,
+    #[default]
+    DryRun,
+    Enforce,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mps {
+    pub command: PathBuf,
+    pub pipe_directories: Vec<PathBuf>,
+}
+
+impl Default for Mps {
+    fn default() -> Self {
+        Self { command: "nvidia-cuda-mps-control".into(), pipe_directories: vec!["/tmp/nvidia-mps".into()] }
+    }
+}

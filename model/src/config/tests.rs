@@ -1,0 +1,49 @@
+use std::time::Duration;
+
+use super::*;
+
+#[test]
+fn an_empty_file_gives_the_defaults() {
+    let config = Config::parse("").unwrap();
+    assert_eq!((config.currency.code(), config.timezone.name()), ("USD", "UTC"));
+    assert_eq!((config.meter.interval, config.meter.flush), (Duration::from_secs(1), Duration::from_secs(60)));
+    assert_eq!(config.control.mode, ControlMode::DryRun);
+}
+
+#[test]
+fn a_rates_date_is_its_midnight_in_the_zone_and_its_price_is_exact() {
+    let text =
+        "timezone = 'Asia/Kolkata'\n[[rate]]\nper_gpu_hour = 0.1\nfrom = 2026-01-01\nuntil = '2026-02-01T12:15:00Z'";
+    let rate = &Config::parse(text).unwrap().rates[0];
+    assert_eq!(rate.from.unwrap().to_string(), "2025-12-31T18:30:00Z");
+    assert_eq!(rate.until.unwrap().to_string(), "2026-02-01T12:15:00Z");
+    assert_eq!(rate.price.billionths(), 100_000_000);
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    for (text, line, cause) in [
+        ("\ncurency = 'USD'", 2, "unknown key `curency`"),
+        ("[meter]\n\nintervall = '1s'", 3, "unknown key `intervall`"),
+        ("[meter]\ninterval = 5", 2, "not a duration"),
+        ("[meter]\ninterval = '0s'", 2, "not between 10ms and 15m"),
+        ("[spool]\nmax_size = '1KiB'", 2, "less than 64.0 KiB"),
+        ("currency = 'dollars'", 1, "ISO 4217"),
+        ("timezone = 'Mars/Olympus'", 1, "IANA"),
+        ("[control]\nmode = 'on'", 2, "`dry-run`"),
+        ("[[tenant]]\nname = 'a'\nmatch = [\n{ namspace = 'x' }]", 4, "`namspace`"),
+        ("[[tenant]]\nname = 'a'\nmatch = [{}]", 3, "empty"),
+        ("[[tenant]]\nname = 'a'\nmatch = [{ user = '[' }]", 3, "not a pattern"),
+        ("[[tenant]]\nname = 'a'\n[[tenant]]\nname = 'a'", 4, "defined twice"),
+        ("[[rate]]\nper_gpu_hour = '2,50'", 2, "not a price"),
+        ("[[rate]]\nper_gpu_hour = '-1'", 2, "negative"),
+        ("[[rate]]\nper_gpu_hour = '1'\n[[rate]]\nmodel = '*'", 3, "needs either"),
+        ("[[rate]]\nper_instance_hour = '1'", 1, "needs a MIG profile"),
+        ("[[rate]]\nper_gpu_hour = 1\nfrom = 2026-02-01\nuntil = 2026-02-01", 1, "never in force"),
+        ("[[rate]]\nper_gpu_hour = 1\nfrom = '01-02-03'", 3, "not a date"),
+        ("[[rate]]\nper_gpu_hour = 1\nfrom = 2026-02-01T10:07:00Z", 1, "quarter of an hour"),
+    ] {
+        let error = Config::parse(text).unwrap_err();
+        assert!(error.line == line && error.to_string().contains(cause), "{text:?} gave: {error}");
+    }
+}

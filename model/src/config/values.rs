@@ -1,0 +1,77 @@
+//! The kinds of value that configuration keys take.
+
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::time::parse_zone;
+
+/// A pattern with `*`, `?` and `[a-z]`. It must match the whole text, and case counts.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Glob(glob::Pattern);
+
+impl Glob {
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.matches(text)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl TryFrom<toml::Value> for Glob {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = match value {
+            toml::Value::String(text) => text,
+            toml::Value::Integer(number) if number >= 0 => number.to_string(),
+            other => return Err(format!("expected a pattern in quotes or a whole number, found {other}")),
+        };
+        glob::Pattern::new(&text).map(Glob).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Zone(pub Tz);
+
+impl TryFrom<String> for Zone {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        parse_zone(&name).map(Zone)
+    }
+}
+
+/// A duration such as `"90s"`, between two bounds in milliseconds.
+pub(super) fn duration<'de, const MIN_MS: u64, const MAX_MS: u64, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let duration = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).ok_or_else(|| {
+        D::Error::custom(format!("{value} is not a duration; write a number and a unit in quotes, such as \"60s\""))
+    })?;
+    let [min, max] = [MIN_MS, MAX_MS].map(Duration::from_millis);
+    if !(min..=max).contains(&duration) {
+        let [min, max] = [min, max].map(humantime::format_duration);
+        return Err(D::Error::custom(format!("{value} is not between {min} and {max}")));
+    }
+    Ok(duration)
+}
+
+/// A size such as `"256MiB"`, of at least `MIN` bytes.
+pub(super) fn size<'de, const MIN: u64, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let bytes = value.as_str().and_then(|text| text.parse::<bytesize::ByteSize>().ok()).ok_or_else(|| {
+        D::Error::custom(format!("{value} is not a size; write a number and a unit in quotes, such as \"256MiB\""))
+    })?;
+    if bytes.0 < MIN {
+        return Err(D::Error::custom(format!("{value} is less than {}", bytesize::ByteSize(MIN))));
+    }
+    Ok(bytes.0)
+}

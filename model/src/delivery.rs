@@ -1,0 +1,51 @@
+//! How a batch is handed over: the request's route, and the aggregator's answer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{BatchName, Digest};
+
+pub const ROUTE: &str = "/api/v1/batches/{spool}/{sequence}";
+pub const CONTENT_TYPE: &str = "application/vnd.apache.arrow.stream";
+
+/// A named batch on its way.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub name: BatchName,
+    /// The closest earlier batch that the node could still send; 0 if there is none. It lets the
+    /// high-water mark pass over batches that no longer exist.
+    pub previous: u64,
+    /// The batch in the wire format.
+    pub body: Vec<u8>,
+}
+
+impl Parcel {
+    pub fn path_and_query(&self) -> String {
+        let path = ROUTE.replace("{spool}/{sequence}", &self.name.to_string());
+        format!("{path}?previous={}&sha256={}", self.previous, Digest::of(&self.body))
+    }
+}
+
+/// The aggregator's final word on a batch. Any other answer means: try again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub name: BatchName,
+    pub outcome: Outcome,
+    /// The ledger lacks none of this spool's batches up to here that the node could still send.
+    pub high_water: u64,
+    /// Why the batch, or part of it, was set aside.
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Stored,
+    /// The ledger already has this very batch.
+    Duplicate,
+    /// The ledger has another batch of this name.
+    Conflict,
+    /// The batch breaks the format or the accounting rules.
+    Invalid,
+}

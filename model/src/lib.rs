@@ -1,0 +1,15 @@
+//! What both programs agree on: units, the configuration, tenant rules, the usage record and its
+//! wire format. Nothing here reads a clock, a file or a socket.
+
+pub mod config;
+pub mod delivery;
+pub mod ids;
+pub mod money;
+pub mod record;
+pub mod span;
+pub mod tenant;
+pub mod text;
+pub mod time;
+pub mod units;
+pub mod wire;
+pub mod workload;

@@ -1,0 +1,175 @@
+//! Reads and checks a batch that may have come from anywhere.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow_array::{Array, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_schema::{ArrowError, SchemaRef};
+use strum::VariantArray;
+
+use super::{Batch, ORIGIN_KEY, Origin, VERSION, VERSION_KEY};
+use crate::ids::GpuUuid;
+use crate::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
+use crate::span::{Device, MAX_TEXT_BYTES, Span, SpanFault};
+use crate::tenant::Tenant;
+use crate::time::Timestamp;
+use crate::units::Parts;
+use crate::workload::Workload;
+
+const MAX_ATTRIBUTES_BYTES: usize = 16 * MAX_TEXT_BYTES;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the batch has wire format {0}, and this program reads up to {VERSION}; upgrade it")]
+    NewerVersion(u32),
+    #[error("the batch is not an Arrow IPC stream: {0}")]
+    Arrow(#[from] ArrowError),
+    #[error("the batch's schema has no valid {0:?} in its metadata")]
+    Metadata(&'static str),
+    #[error("the column {0:?} is missing or has another type")]
+    Column(&'static str),
+    #[error("row {row}, column {column:?}: the value {problem}")]
+    Cell { row: usize, column: &'static str, problem: &'static str },
+    #[error("the span of {device:?} from {start} is refused: {fault}")]
+    Span { device: String, start: Timestamp, fault: SpanFault },
+}
+
+pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
+    // Arrow's reader panics on some inconsistent headers, and this input is not ours.
+    let (schema, tables) = std::panic::catch_unwind(|| read_stream(body))
+        .unwrap_or_else(|_| Err(ArrowError::IpcError("its headers contradict its content".to_owned())))?;
+    let metadata = |key| schema.metadata().get(key).map_or("", String::as_str);
+    match metadata(VERSION_KEY).parse() {
+        Ok(VERSION) => {}
+        Ok(newer) if newer > VERSION => return Err(DecodeError::NewerVersion(newer)),
+        _ => return Err(DecodeError::Metadata(VERSION_KEY)),
+    }
+    let origin = serde_json::from_str::<Origin>(metadata(ORIGIN_KEY))
+        .ok()
+        .filter(|origin| origin.cluster.len().max(origin.node.len()) <= MAX_TEXT_BYTES)
+        .ok_or(DecodeError::Metadata(ORIGIN_KEY))?;
+
+    let mut spans: Vec<Span> = Vec::new();
+    for row in tables.iter().flat_map(|table| (0..table.num_rows()).map(move |index| Row { table, index })) {
+        let mut span = row.span()?;
+        match spans.last_mut() {
+            Some(last) if (&last.device, last.start, last.end) == (&span.device, span.start, span.end) => {
+                last.records.append(&mut span.records);
+            }
+            _ => spans.push(span),
+        }
+    }
+    for span in &spans {
+        let refuse = |fault| DecodeError::Span { device: span.device.uuid.to_string(), start: span.start, fault };
+        span.check().map_err(refuse)?;
+    }
+    Ok(Batch { origin, spans })
+}
+
+fn read_stream(body: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
+    let (mut decoder, mut buffer, mut tables) = (StreamDecoder::new(), Buffer::from(body), Vec::new());
+    while !buffer.is_empty() {
+        tables.extend(decoder.decode(&mut buffer)?);
+    }
+    decoder.finish()?;
+    Ok((decoder.schema().ok_or_else(|| ArrowError::IpcError("it is empty".to_owned()))?, tables))
+}
+
+struct Row<'a> {
+    table: &'a RecordBatch,
+    index: usize,
+}
+
+impl<'a> Row<'a> {
+    fn span(&self) -> Result<Span, DecodeError> {
+        Ok(Span {
+            device: Device { uuid: GpuUuid::new(self.text("gpu_uuid")?), model: self.text("model")?.into() },
+            start: self.time("start_ms")?,
+            end: self.time("end_ms")?,
+            board_energy_mj: self.optional_amount("board_energy_mj")?,
+            records: vec![self.record()?],
+        })
+    }
+
+    fn record(&self) -> Result<Record, DecodeError> {
+        let mut figures = Figures::default();
+        for &measure in Measure::VARIANTS {
+            let (amount, basis) = measure.columns();
+            if let Some(amount) = self.optional_amount(amount)? {
+                figures[measure] = Some(Figure { amount, basis: self.word(basis)? });
+            }
+        }
+        Ok(Record {
+            holder: self.holder()?,
+            slice: Slice {
+                id: self.text("slice")?.into(),
+                profile: self.text("profile")?.into(),
+                weight: Parts(self.amount("slice_parts")?),
+            },
+            held: Figure { amount: self.amount("held_part_ms")?, basis: self.word("held_basis")? },
+            figures,
+            memory_peak_bytes: self.optional_amount("memory_peak_bytes")?,
+        })
+    }
+
+    fn holder(&self) -> Result<Holder, DecodeError> {
+        let tenant = match self.text("state")? {
+            "held" => Some(Tenant { name: self.text("tenant")?.to_owned(), source: self.word("tenant_source")? }),
+            "unattributed" => None,
+            state => {
+                let holders = [Holder::Idle, Holder::Stranded, Holder::Down, Holder::Unobserved];
+                let holder = holders.into_iter().find(|holder| holder.state() == state);
+                return holder.ok_or_else(|| self.fault("state", "is unknown"));
+            }
+        };
+        let workload = Workload {
+            kind: self.word("workload_kind")?,
+            id: self.text("workload_id")?.to_owned(),
+            attributes: serde_json::from_str(self.text_up_to("attributes", MAX_ATTRIBUTES_BYTES)?)
+                .map_err(|_| self.fault("attributes", "is not a JSON object of strings"))?,
+        };
+        Ok(Holder::Workload(Arc::new(Owner { workload, tenant }), self.word("sharing")?))
+    }
+
+    fn fault(&self, column: &'static str, problem: &'static str) -> DecodeError {
+        DecodeError::Cell { row: self.index + 1, column, problem }
+    }
+
+    fn column<A: Array + 'static>(&self, name: &'static str) -> Result<&'a A, DecodeError> {
+        let array = self.table.column_by_name(name).and_then(|array| array.as_any().downcast_ref());
+        array.ok_or(DecodeError::Column(name))
+    }
+
+    fn filled<A: Array + 'static>(&self, name: &'static str) -> Result<&'a A, DecodeError> {
+        let array = self.column::<A>(name)?;
+        if array.is_null(self.index) { Err(self.fault(name, "is null")) } else { Ok(array) }
+    }
+
+    fn text_up_to(&self, name: &'static str, limit: usize) -> Result<&'a str, DecodeError> {
+        let text = self.filled::<StringArray>(name)?.value(self.index);
+        if text.len() > limit { Err(self.fault(name, "is too long")) } else { Ok(text) }
+    }
+
+    fn text(&self, name: &'static str) -> Result<&'a str, DecodeError> {
+        self.text_up_to(name, MAX_TEXT_BYTES)
+    }
+
+    fn word<T: FromStr>(&self, name: &'static str) -> Result<T, DecodeError> {
+        self.text(name)?.parse().map_err(|_| self.fault(name, "is unknown"))
+    }
+
+    fn time(&self, name: &'static str) -> Result<Timestamp, DecodeError> {
+        Ok(Timestamp(self.filled::<Int64Array>(name)?.value(self.index)))
+    }
+
+    fn amount(&self, name: &'static str) -> Result<u64, DecodeError> {
+        Ok(self.filled::<UInt64Array>(name)?.value(self.index))
+    }
+
+    fn optional_amount(&self, name: &'static str) -> Result<Option<u64>, DecodeError> {
+        let array = self.column::<UInt64Array>(name)?;
+        Ok(array.is_valid(self.index).then(|| array.value(self.index)))
+    }
+}

@@ -1,0 +1,73 @@
+//! Writes spans in the wire format.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow_ipc::MetadataVersion;
+use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow_schema::{ArrowError, Field, Schema};
+use strum::VariantArray;
+
+use super::{ORIGIN_KEY, Origin, VERSION, VERSION_KEY};
+use crate::record::{Measure, Record};
+use crate::span::Span;
+
+struct Rows<'a>(Vec<(&'a Span, &'a Record)>);
+
+impl<'a> Rows<'a> {
+    fn text<T: AsRef<str>>(&self, cell: impl Fn(&'a Span, &'a Record) -> Option<T>) -> ArrayRef {
+        Arc::new(self.0.iter().map(|(span, record)| cell(span, record)).collect::<StringArray>())
+    }
+
+    fn amounts(&self, cell: impl Fn(&Span, &Record) -> Option<u64>) -> ArrayRef {
+        Arc::new(self.0.iter().map(|(span, record)| cell(span, record)).collect::<UInt64Array>())
+    }
+
+    fn times(&self, cell: impl Fn(&Span) -> i64) -> ArrayRef {
+        Arc::new(self.0.iter().map(|(span, _)| cell(span)).collect::<Int64Array>())
+    }
+}
+
+pub fn encode(origin: &Origin, spans: &[Span]) -> Result<Vec<u8>, ArrowError> {
+    let rows = Rows(spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))).collect());
+    let mut columns = vec![
+        ("gpu_uuid", rows.text(|span, _| Some(span.device.uuid.as_str()))),
+        ("model", rows.text(|span, _| Some(&span.device.model))),
+        ("start_ms", rows.times(|span| span.start.0)),
+        ("end_ms", rows.times(|span| span.end.0)),
+        ("board_energy_mj", rows.amounts(|span, _| span.board_energy_mj)),
+        ("slice", rows.text(|_, r| Some(&r.slice.id))),
+        ("profile", rows.text(|_, r| Some(&r.slice.profile))),
+        ("slice_parts", rows.amounts(|_, r| Some(r.slice.weight.0))),
+        ("state", rows.text(|_, r| Some(r.holder.state()))),
+        ("sharing", rows.text(|_, r| r.holder.sharing().map(<&str>::from))),
+        ("workload_kind", rows.text(|_, r| Some(<&str>::from(r.holder.owner()?.workload.kind)))),
+        ("workload_id", rows.text(|_, r| Some(&r.holder.owner()?.workload.id))),
+        ("attributes", rows.text(|_, r| Some(serde_json::json!(r.holder.owner()?.workload.attributes).to_string()))),
+        ("tenant", rows.text(|_, r| Some(&r.holder.owner()?.tenant.as_ref()?.name))),
+        ("tenant_source", rows.text(|_, r| Some(<&str>::from(r.holder.owner()?.tenant.as_ref()?.source)))),
+        ("held_part_ms", rows.amounts(|_, r| Some(r.held.amount))),
+        ("held_basis", rows.text(|_, r| Some(<&str>::from(r.held.basis)))),
+        ("memory_peak_bytes", rows.amounts(|_, r| r.memory_peak_bytes)),
+    ];
+    for &measure in Measure::VARIANTS {
+        let (amount, basis) = measure.columns();
+        columns.push((amount, rows.amounts(|_, r| r.figures.amount(measure))));
+        columns.push((basis, rows.text(|_, r| Some(<&str>::from(r.figures[measure]?.basis)))));
+    }
+
+    let fields = columns.iter().map(|(name, array)| Field::new(*name, array.data_type().clone(), true));
+    let metadata = HashMap::from([
+        (VERSION_KEY.to_owned(), VERSION.to_string()),
+        (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
+    ]);
+    let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata));
+    let table = RecordBatch::try_new(schema.clone(), columns.into_iter().map(|(_, array)| array).collect())?;
+
+    // Batches are small, so the default padding of each buffer to 64 bytes would be much of one.
+    let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), &schema, options)?;
+    writer.write(&table)?;
+    writer.into_inner()
+}

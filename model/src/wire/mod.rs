@@ -1,0 +1,37 @@
+//! The wire format: a batch of spans as an Arrow IPC stream, one row for each record.
+
+mod decode;
+mod encode;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::decode::{DecodeError, decode};
+pub use self::encode::encode;
+use crate::span::Span;
+
+/// Raised whenever an aggregator that knows only the earlier versions would misread or refuse a batch.
+pub const VERSION: u32 = 1;
+/// The largest batch that an aggregator takes.
+pub const MAX_BATCH_BYTES: usize = 32 << 20;
+/// Exporters start another batch beyond this many records, which stays well inside the size limit.
+pub const FULL_BATCH_RECORDS: usize = 4_096;
+
+const VERSION_KEY: &str = "gpuledger.version";
+const ORIGIN_KEY: &str = "gpuledger.origin";
+
+/// Where a batch comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub cluster: String,
+    pub node: String,
+    /// The readings come from the simulator.
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub origin: Origin,
+    pub spans: Vec<Span>,
+}

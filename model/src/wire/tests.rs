@@ -1,0 +1,90 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::ids::GpuUuid;
+use crate::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
+use crate::span::{Device, SpanFault};
+use crate::tenant::{Tenant, TenantSource};
+use crate::time::{QUARTER_MS, Timestamp};
+use crate::units::Parts;
+use crate::workload::{Attribute, Workload, WorkloadKind};
+
+fn batch() -> Batch {
+    let measured = |amount| Figure { amount, basis: Basis::Measured };
+    let owner = Owner {
+        workload: Workload::new(WorkloadKind::User, "7").with(Attribute::User, "a\"b\n"),
+        tenant: Some(Tenant { name: "vision".into(), source: TenantSource::Rule }),
+    };
+    let slice = Slice { id: "gi2/ci0".into(), profile: "3g.40gb".into(), weight: Parts(2_160_000) };
+    let mut held = Record::new(Holder::Workload(Arc::new(owner), Sharing::Mps), slice, measured(2_160_000_000));
+    held.figures[Measure::Active] = Some(Figure { amount: 0, basis: Basis::Estimated });
+    held.figures[Measure::Energy] = Some(measured(70));
+    held.memory_peak_bytes = Some(5);
+    let start = Timestamp(1_793_491_200_000);
+    let span = Span {
+        device: Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() },
+        start,
+        end: start + 1_000,
+        board_energy_mj: Some(70),
+        records: vec![held, Record::new(Holder::Stranded, Slice::whole(), measured(2_880_000_000))],
+    };
+    let later = Span { start: start + 1_000, end: start + 2_000, ..span.clone() };
+    Batch { origin: Origin { cluster: "c".into(), node: "n".into(), simulated: true }, spans: vec![span, later] }
+}
+
+fn bytes(batch: &Batch) -> Vec<u8> {
+    encode(&batch.origin, &batch.spans).unwrap()
+}
+
+#[test]
+fn a_batch_comes_back_as_it_was_with_zero_apart_from_unknown() {
+    assert_eq!(decode(&bytes(&batch())).unwrap(), batch());
+}
+
+#[test]
+fn a_span_that_breaks_the_rules_is_refused() {
+    type Change = fn(&mut Span);
+    let cases: [(Change, SpanFault); 6] = [
+        (|s| s.records[0].held.amount += 1, SpanFault::Unbalanced { held: 5_040_000_001, capacity: 5_040_000_000 }),
+        (|s| s.board_energy_mj = Some(71), SpanFault::Energy),
+        (|s| s.end = s.start, SpanFault::Time),
+        (|s| s.start = Timestamp(i64::MIN), SpanFault::Time),
+        (|s| s.end = s.start + QUARTER_MS + 1, SpanFault::CrossesQuarter),
+        (
+            |s| s.records[0].figures[Measure::Active] = Some(Figure { amount: u64::MAX, basis: Basis::Sampled }),
+            SpanFault::TooLarge("active_part_ms"),
+        ),
+    ];
+    for (change, expected) in cases {
+        let mut batch = batch();
+        change(&mut batch.spans[0]);
+        let error = decode(&bytes(&batch)).unwrap_err();
+        assert!(matches!(&error, DecodeError::Span { fault, .. } if *fault == expected), "{error}");
+    }
+}
+
+#[test]
+fn a_newer_version_is_told_apart_from_damage() {
+    let mut body = bytes(&batch());
+    // A FlatBuffers string: its length, its bytes and a NUL.
+    let at = body.windows(6).position(|window| window == b"\x01\0\0\x001\0").unwrap();
+    body[at + 4] = b'2';
+    assert!(matches!(decode(&body), Err(DecodeError::NewerVersion(2))));
+}
+
+#[test]
+fn damage_anywhere_gives_an_error_or_a_batch_that_still_balances() {
+    let whole = bytes(&batch());
+    let mut refused = 0;
+    for at in 0..whole.len() {
+        let mut body = whole.clone();
+        body[at] ^= 0xff;
+        match decode(&body) {
+            Ok(batch) => assert!(batch.spans.iter().all(|span| span.check().is_ok())),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > whole.len() / 2);
+    assert!(decode(&whole[..whole.len() - 20]).is_err());
+    assert!(decode(b"").is_err());
+}

@@ -1,0 +1,183 @@
+//! A scenario: nodes, their devices, and the jobs and faults on them. Times are Unix milliseconds.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalogue::{Model, Profile, Spec};
+
+pub const ALWAYS: Range<i64> = 0..i64::MAX;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub driver_version: String,
+    /// When the energy counters stood at zero.
+    pub booted_ms: i64,
+    pub habits: Habits,
+    pub devices: Vec<Device>,
+}
+
+/// The ways in which real drivers differ, or misbehave.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Habits {
+    pub mps_listing: MpsListing,
+    /// Utilisation samples include stale entries, unknown ids and impossible values.
+    pub garbage_samples: bool,
+    /// Process lists often outgrow the size that was announced for them.
+    pub growing_lists: bool,
+    /// A MIG parent refuses its memory and its process lists.
+    pub unprivileged: bool,
+}
+
+/// Where MPS clients show up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MpsListing {
+    /// In the MPS list alone.
+    #[default]
+    Disjoint,
+    /// In the compute list too.
+    Overlapping,
+    /// In the compute list alone.
+    ComputeOnly,
+    /// Nowhere.
+    ServerOnly,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub uuid: String,
+    pub model: Model,
+    /// `None` with MIG off. A gap in the driver's indexes is a `None` inside.
+    pub mig: Option<Vec<Option<MigSlice>>>,
+    pub jobs: Vec<Job>,
+    pub faults: Vec<(Fault, Range<i64>)>,
+}
+
+/// A compute instance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MigSlice {
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
+    /// The GPU instance's.
+    pub profile: String,
+    pub compute_slices: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    /// Every call answers that the GPU is lost.
+    Lost,
+    /// No call returns until the fault is over.
+    Hung,
+    /// Utilisation and energy read as blanks.
+    Garbage,
+}
+
+/// One process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub pid: u32,
+    /// Who should pay for it; `None` if nobody can tell.
+    pub tenant: Option<String>,
+    pub role: Role,
+    /// Its MIG index, or 0 on a whole device.
+    pub slice: usize,
+    pub during: Range<i64>,
+    pub memory_mib: u64,
+    /// The share of its slice's time that it would keep busy alone.
+    pub demand: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Plain,
+    MpsClient,
+    MpsServer,
+}
+
+impl Node {
+    pub fn new(name: &str, booted_ms: i64, devices: Vec<Device>) -> Self {
+        Self { name: name.into(), driver_version: "590.48.01".into(), booted_ms, habits: Habits::default(), devices }
+    }
+}
+
+impl Device {
+    pub fn new(model: Model, serial: u32) -> Self {
+        let uuid = format!("GPU-{serial:08x}-5111-4000-8000-000000000000");
+        Self { uuid, model, mig: None, jobs: Vec::new(), faults: Vec::new() }
+    }
+
+    /// Switches MIG on, with slices given as GPU instance id and name, such as `(2, "1c.3g.71gb")`.
+    #[must_use]
+    pub fn with_mig(mut self, layout: &[(u32, &str)]) -> Self {
+        let slice = |(index, &(gpu_instance, name)): (usize, &(u32, &str))| {
+            let (count, profile) = name.split_once("c.").unwrap_or(("", name));
+            Some(MigSlice {
+                gpu_instance,
+                compute_instance: layout[..index].iter().filter(|earlier| earlier.0 == gpu_instance).count() as u32,
+                profile: profile.to_owned(),
+                compute_slices: count.parse().unwrap_or(self.spec().profile(profile).compute_slices),
+            })
+        };
+        self.mig = Some(layout.iter().enumerate().map(slice).collect());
+        self
+    }
+
+    pub fn spec(&self) -> &'static Spec {
+        self.model.spec()
+    }
+
+    /// The values that [`Job::slice`] can take.
+    pub fn slices(&self) -> Vec<usize> {
+        match &self.mig {
+            Some(slices) => (0..slices.len()).filter(|&index| slices[index].is_some()).collect(),
+            None => vec![0],
+        }
+    }
+
+    pub fn mig_slice(&self, index: usize) -> Option<&MigSlice> {
+        self.mig.as_ref()?.get(index)?.as_ref()
+    }
+
+    pub fn profile(&self, slice: usize) -> Option<&'static Profile> {
+        self.mig_slice(slice).map(|slice| self.spec().profile(&slice.profile))
+    }
+
+    /// The driver's name for a MIG slice, which has a prefix only if it does not fill its GPU instance.
+    pub fn slice_name(&self, index: usize) -> Option<String> {
+        let (slice, profile) = self.mig_slice(index).zip(self.profile(index))?;
+        let fills = slice.compute_slices == profile.compute_slices;
+        Some(if fills { profile.name.to_owned() } else { format!("{}c.{}", slice.compute_slices, profile.name) })
+    }
+
+    /// The slice and those that share its GPU instance.
+    pub fn siblings(&self, slice: usize) -> Vec<usize> {
+        let instance = |index| self.mig_slice(index).map(|slice| slice.gpu_instance);
+        self.slices().into_iter().filter(|&index| instance(index) == instance(slice)).collect()
+    }
+
+    /// The slice's share of the device's compute.
+    pub fn fraction(&self, slice: usize) -> f64 {
+        self.mig_slice(slice)
+            .map_or(1.0, |slice| f64::from(slice.compute_slices) / f64::from(self.spec().compute_slices()))
+    }
+
+    pub fn memory_mib(&self, slice: usize) -> u64 {
+        self.profile(slice).map_or(self.spec().memory_mib, |profile| profile.memory_mib)
+    }
+
+    pub fn has_fault(&self, fault: Fault, at_ms: i64) -> bool {
+        self.faults.iter().any(|(own, during)| *own == fault && during.contains(&at_ms))
+    }
+}
+
+impl Job {
+    pub fn new(pid: u32, tenant: &str, memory_mib: u64, demand: f64) -> Self {
+        Self { pid, tenant: Some(tenant.into()), role: Role::Plain, slice: 0, during: ALWAYS, memory_mib, demand }
+    }
+
+    pub fn mps_server(pid: u32) -> Self {
+        Self { tenant: None, role: Role::MpsServer, ..Self::new(pid, "", 30, 0.0) }
+    }
+}

@@ -1,0 +1,9 @@
+//! A seeded GPU fleet that knows its true usage.
+//!
+//! It shares no code with the product, so that [`truth`] is an independent check of a statement.
+
+pub mod catalogue;
+pub mod fleet;
+pub mod generate;
+pub mod physics;
+pub mod truth;

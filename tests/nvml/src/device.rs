@@ -1,0 +1,101 @@
+//! A device's identity and its board-wide readings.
+
+use std::ffi::{c_char, c_uint, c_ulonglong};
+
+use gpuledger_simulator::fleet::Fault;
+use gpuledger_simulator::physics::DRAM_PER_BUSY;
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlReturn_t, nvmlUtilization_t};
+
+use crate::call::{Answer, Call, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device};
+
+pub const MIB: u64 = 1 << 20;
+/// The energy counter moves in steps of this many milliseconds.
+const ENERGY_STEP_MS: i64 = 10;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetName(device: nvmlDevice_t, name: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+    on_device(device, |call| match call.slice.and_then(|slice| call.device.slice_name(slice)) {
+        Some(profile) => name.put_text(&format!("{} MIG {profile}", call.device.spec().name), room),
+        None => name.put_text(call.device.spec().name, room),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+    on_device(device, |call| match call.slice {
+        Some(slice) => uuid.put_text(&format!("MIG-{:08x}-5111-4000-8000-{slice:012x}", call.index), room),
+        None => uuid.put_text(&call.device.uuid, room),
+    })
+}
+
+fn memory(call: &Call) -> Answer<nvmlMemory_v2_t> {
+    let (device, moment) = (call.device, call.device.at(call.now_ms));
+    let first_siblings = call.visible_slices()?.into_iter().filter(|&slice| device.siblings(slice)[0] == slice);
+    let (total, reserved, used) = match call.slice {
+        Some(slice) => (device.memory_mib(slice), 0, moment.used_memory_mib(slice)),
+        None => {
+            let used = first_siblings.map(|slice| moment.used_memory_mib(slice)).sum();
+            (device.spec().memory_mib, device.spec().reserved_mib, used)
+        }
+    };
+    let free = total.saturating_sub(reserved + used);
+    let version = size_of::<nvmlMemory_v2_t>() as c_uint | 2 << 24;
+    Ok(nvmlMemory_v2_t { version, total: total * MIB, reserved: reserved * MIB, free: free * MIB, used: used * MIB })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, info: Out<nvmlMemory_v2_t>) -> nvmlReturn_t {
+    on_device(device, |call| {
+        let memory = memory(call)?;
+        if info.get()?.version == memory.version { info.put(memory) } else { Err(VERSION_MISMATCH) }
+    })
+}
+
+/// The first version counts reserved memory as used.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMemoryInfo(device: nvmlDevice_t, info: Out<nvmlMemory_t>) -> nvmlReturn_t {
+    on_device(device, |call| {
+        let nvmlMemory_v2_t { total, reserved, free, used, .. } = memory(call)?;
+        info.put(nvmlMemory_t { total, free, used: used + reserved })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(
+    device: nvmlDevice_t,
+    rates: Out<nvmlUtilization_t>,
+) -> nvmlReturn_t {
+    on_device(device, |call| {
+        let percent = |share: f64| (100.0 * share * call.device.at(call.now_ms).busy(0)).round() as c_uint;
+        match call.device.mig {
+            Some(_) => Err(NOT_SUPPORTED),
+            None if call.device.has_fault(Fault::Garbage, call.now_ms) => {
+                rates.put(nvmlUtilization_t { gpu: 808_334_905, memory: c_uint::MAX })
+            }
+            None => rates.put(nvmlUtilization_t { gpu: percent(1.0), memory: percent(DRAM_PER_BUSY) }),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetPowerUsage(device: nvmlDevice_t, milliwatts: Out<c_uint>) -> nvmlReturn_t {
+    on_device(device, |call| match call.slice {
+        Some(_) => Err(NOT_SUPPORTED),
+        None => milliwatts.put((call.device.at(call.now_ms).watts() * 1e3).round() as c_uint),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetTotalEnergyConsumption(
+    device: nvmlDevice_t,
+    millijoules: Out<c_ulonglong>,
+) -> nvmlReturn_t {
+    on_device(device, |call| match call.slice {
+        Some(_) => Err(NOT_SUPPORTED),
+        None if call.device.has_fault(Fault::Garbage, call.now_ms) => millijoules.put(0x7fff_ffff_ffff_fff0),
+        None => {
+            let since_boot = call.node.booted_ms..call.now_ms - call.now_ms % ENERGY_STEP_MS;
+            millijoules.put((call.device.integral(since_boot, |moment| moment.watts()) * 1e3).round() as u64)
+        }
+    })
+}

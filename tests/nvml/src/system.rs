@@ -1,0 +1,43 @@
+//! Calls that take no device.
+
+use std::ffi::{c_char, c_uint};
+
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlReturn_t};
+
+use crate::call::{DRIVER_NOT_LOADED, Out, code, handle, node, on_device, on_node};
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
+    code(node().map(drop).ok_or(DRIVER_NOT_LOADED))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> nvmlReturn_t {
+    code(node().map(drop).ok_or(DRIVER_NOT_LOADED))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlShutdown() -> nvmlReturn_t {
+    code(Ok(()))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlSystemGetDriverVersion(version: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+    on_node(|node| version.put_text(&node.driver_version, room))
+}
+
+/// The suffix is how the exporter knows to mark its figures.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlSystemGetNVMLVersion(version: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+    on_node(|node| version.put_text(&format!("13.{}+simulated", node.driver_version), room))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetCount_v2(count: Out<c_uint>) -> nvmlReturn_t {
+    on_node(|node| count.put(node.devices.len() as c_uint))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: Out<nvmlDevice_t>) -> nvmlReturn_t {
+    on_device(handle(index as usize, None), |call| device.put(handle(call.index, None)))
+}
