@@ -8,6 +8,8 @@
 pub mod attribute;
 mod books;
 mod clock;
+#[cfg(test)]
+mod fixtures;
 pub mod gpu;
 pub mod http;
 pub mod meter;

@@ -1,1 +1,192 @@
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use gpuledger_model::time::Timestamp;
 
+use super::*;
+
+const CLEAN: &str = "tenant,start,end,gpus,model\n\
+    Zürich lab,2026-03-14T10:00:00Z,2026-03-14T12:30:00Z,0.5,H100\n\
+    b,2026-03-15T00:00:00Z,2026-03-16T00:00:00Z,1200,A100\n";
+
+/// Each job as "tenant start seconds gpus model".
+fn jobs_with(file: impl AsRef<[u8]>, options: &Options) -> Result<Vec<String>, String> {
+    let parsed = parse(file.as_ref(), options, |_, _| {}).map_err(|error| error.to_string())?;
+    let table = &parsed.tables[0];
+    let job = |row| {
+        let text = |name| table[name].as_string::<i32>().value(row);
+        let number = |name| table[name].as_primitive::<Int64Type>().value(row);
+        let (seconds, gpus) = ((number("end_ms") - number("start_ms")) as f64 / 1e3, number("parts") as f64 / 5.04e6);
+        format!("{} {} {seconds} {gpus} {}", text("tenant"), Timestamp(number("start_ms")), text("model"))
+    };
+    Ok((0..table.num_rows()).map(job).collect())
+}
+
+fn jobs(file: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
+    jobs_with(file, &Options::default())
+}
+
+/// One word of the only job in a file that has these cells.
+fn word(index: usize, [start, duration, gpus]: [&str; 3], options: &Options) -> Result<String, String> {
+    let file = format!("tenant,start,duration,gpus,model\na,\"{start}\",\"{duration}\",\"{gpus}\",m");
+    Ok(jobs_with(file, options)?[0].split(' ').nth(index).unwrap().to_owned())
+}
+
+fn in_berlin() -> Options {
+    Options { zone: chrono_tz::Europe::Berlin, ..Options::default() }
+}
+
+#[track_caller]
+fn assert_error(result: Result<impl std::fmt::Debug, String>, parts: &[&str]) {
+    let error = result.unwrap_err();
+    assert!(parts.iter().all(|part| error.contains(part)), "expected {parts:?} in: {error}");
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let expected = ["Zürich lab 2026-03-14T10:00:00Z 9000 0.5 H100", "b 2026-03-15T00:00:00Z 86400 1200 A100"];
+    let semicolons = CLEAN.replace(',', ";").replace("0.5", "0,5");
+    let (header, rows) = CLEAN.split_once('\n').unwrap();
+    let texts = [
+        CLEAN.to_owned(),
+        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().to_owned(),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', " | "),
+        CLEAN.replace(',', ", ").replace("H100", "\"H100\""),
+        CLEAN.replace('\n', ",,\n"),
+        CLEAN.replace('ü', "u\u{308}"),
+        CLEAN.replace("1200", "\"1,200\""),
+        CLEAN.replace("0.5", "1/2"),
+        format!("sep=;\n{}", semicolons.replace("1200", "1.200")),
+        format!("GPU usage, March\n\"Exported today\n,,,,\n\n{header}\n\n{}\n  \n,,,,\n", rows.replace('\n', "\n\n")),
+        format!("{}\n{rows}", header.to_uppercase()),
+        format!("{header}\n# checked\n{}Total,,,1200.5,\n", rows.replacen('\n', &format!("\n\u{feff}{header}\n"), 1)),
+        format!("{header},\"free\ntext\"\n{}", rows.replace('\n', ",\"two\nlines, \"\"quoted\"\"\"\n")),
+        semicolons,
+    ];
+    let utf16 =
+        "\u{feff}".encode_utf16().chain(CLEAN.replace(',', "\t").encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let windows_1252 = CLEAN.chars().map(|c| c as u8).collect();
+    for file in texts.into_iter().map(String::into_bytes).chain([utf16, windows_1252]) {
+        assert_eq!(jobs(&file), Ok(expected.map(String::from).into()), "{}", String::from_utf8_lossy(&file));
+    }
+}
+
+#[test]
+fn one_instant_has_many_spellings() {
+    for start in [
+        "2026-03-14T13:00:00Z",
+        "2026-03-14 14:00",
+        "2026-03-14t14:00:00.000+01:00",
+        "2026-03-14 18:45:00 +0545",
+        "2026-03-14 05:00:00-08",
+        "2026-03-14 13:00:00 UTC",
+        "2026-03-14 13:00:00 +0000 UTC",
+        "2026-03-14T09:00:00[America/New_York]",
+        "20260314T130000Z",
+        "20260314140000",
+        "2026-W11-6T14:00",
+        "2026/3/14 2:00 PM",
+        "14.03.2026 14:00",
+        "14/03/2026 14:00",
+        "3/14/2026, 2:00:00 pm",
+        "Sat, 14 Mar 2026 13:00:00 GMT",
+        "March 14, 2026 14:00",
+        "1773493200",
+        "1773493200.0",
+        "1,773,493,200",
+        "1773493200000",
+        "1773493200000000000",
+    ] {
+        assert_eq!(word(1, [start, "1", "1"], &in_berlin()).as_deref(), Ok("2026-03-14T13:00:00Z"), "{start}");
+    }
+    for midnight in ["2026-03-15", "20260315", "2026-03-14T24:00:00", "15-Mar-2026 12:00 AM"] {
+        assert_eq!(word(1, [midnight, "1", "1"], &in_berlin()).as_deref(), Ok("2026-03-14T23:00:00Z"), "{midnight}");
+    }
+}
+
+#[test]
+fn a_duration_has_many_spellings_and_its_column_may_name_the_unit() {
+    for duration in ["95400", "95400.0", "9.54e4", "26:30:00", "1-02:30:00", "P1DT2H30M", "26h 30m", "26.5h"] {
+        assert_eq!(word(2, ["2026-03-14", duration, "1"], &Options::default()).as_deref(), Ok("95400"), "{duration}");
+    }
+    for (column, seconds) in [("Runtime (hours)", 5_400.0), ("elapsedMin", 90.0), ("admin_time", 1.5)] {
+        let options = Options { sources: vec![(Field::Duration, Source::Column(column.into()))], ..Options::default() };
+        let jobs = jobs_with(format!("tenant,start,{column},gpus,model\na,2026-03-14,1.5,1,m"), &options);
+        assert_eq!(jobs.unwrap(), [format!("a 2026-03-14T00:00:00Z {seconds} 1 m")]);
+    }
+}
+
+#[test]
+fn a_bad_value_is_named_with_its_line_and_column() {
+    for (column, value, cause) in [
+        ("start", "03/04/2026 10:00", "--date-order"),
+        ("start", "14/03/26", "--date-order"),
+        ("start", "2026-02-30", "does not exist"),
+        ("start", "2026-03-29 02:30", "does not exist in Europe/Berlin"),
+        ("start", "2026-10-25 02:30", "--repeated-hour"),
+        ("start", "2026-03-14 10:00 CST", "no offset"),
+        ("start", "2026-03-14 25:00", "not a time"),
+        ("start", "46095.5", "day number"),
+        ("start", "1.77349E+09", "lost digits"),
+        ("start", "1970-01-01", "not between"),
+        ("duration", "-5", "negative"),
+        ("duration", "-1:00:00", "negative"),
+        ("duration", "12:30", "H:MM:SS"),
+        ("duration", "P1M", "not a duration"),
+        ("duration", "1e20", "after the year"),
+        ("gpus", "-1", "negative"),
+        ("gpus", "two", "not a number"),
+        ("gpus", "NaN", "not a number"),
+        ("gpus", "1,234", "--decimal"),
+        ("gpus", "1e9", "more than"),
+    ] {
+        let cells = [("start", "2026-03-14"), ("duration", "1"), ("gpus", "1")]
+            .map(|(own, good)| if own == column { value } else { good });
+        assert_error(word(0, cells, &in_berlin()), &[&format!("line 2, column {column:?}: {value:?}"), cause]);
+    }
+}
+
+#[test]
+fn lines_are_counted_as_an_editor_shows_them() {
+    let file = "Title\r\n\r\nTenant,Start,End,GPUs,Model,Note\r\na,2026-03-14,2026-03-15,1,m,\"x\r\ny\"\r\n\r\n\
+        a,2026-03-14,2026-03-13,1,m\r\n,2026-03-14,2026-03-15,1,m\r\n";
+    assert_error(
+        jobs(file),
+        &["line 7, column \"End\": \"2026-03-13\" is before the start", "line 8, column \"Tenant\""],
+    );
+}
+
+#[test]
+fn an_option_settles_what_is_ambiguous() {
+    let start = |text, options| word(1, [text, "1", "1"], &options).unwrap();
+    let ordered = |order| Options { date_order: Some(order), ..Options::default() };
+    assert_eq!(start("03/04/26", ordered(DateOrder::Dmy)), "2026-04-03T00:00:00Z");
+    assert_eq!(start("03/04/2026", ordered(DateOrder::Mdy)), "2026-03-04T00:00:00Z");
+    let repeated = |which| Options { repeated_hour: Some(which), ..in_berlin() };
+    assert_eq!(start("2026-10-25 02:30", repeated(RepeatedHour::Earlier)), "2026-10-25T00:30:00Z");
+    assert_eq!(start("2026-10-25 02:30", repeated(RepeatedHour::Later)), "2026-10-25T01:30:00Z");
+    let gpus =
+        |mark| word(3, ["2026-03-14", "1", "1,250"], &Options { decimal: Some(mark), ..Options::default() }).unwrap();
+    assert_eq!([gpus(DecimalMark::Point), gpus(DecimalMark::Comma)], ["1250", "1.25"]);
+}
+
+#[test]
+fn a_file_whose_shape_is_wrong_is_refused_with_the_cause() {
+    assert_error(jobs(CLEAN.replace("0.5", "0,5")), &["line 2", "beyond the header's 5 columns"]);
+    assert_error(jobs(CLEAN.replace("H100", "\"H100")), &["line 2", "quote"]);
+    assert_error(jobs(CLEAN.replace("H100", "\"H100").replace("A100", "\"A100\"")), &["line 2", "quote"]);
+    assert_error(jobs(CLEAN.replace("gpus", "count")), &["line 1", "no column for gpus", "--map", "\"count\""]);
+    assert_error(jobs(CLEAN.replace("model", "model,model")), &["columns 5 and 6"]);
+    assert_error(jobs("tenant;start;duration;gpus;model\na;2026-03-14;3.600;1;m"), &["line 2", "ambiguous"]);
+    assert_error(jobs("tenant,start,end,gpus,model\na,13/01/2026,01/14/2026,1,m"), &["line 2", "other way round"]);
+    assert_error(jobs("PK\x03\x04..."), &["Excel"]);
+    assert_error(jobs(" \n"), &["empty"]);
+}
+
+#[test]
+fn a_tenant_called_total_is_a_job_and_never_passed_over() {
+    assert_eq!(jobs(CLEAN.replace("\nb,", "\nTotal,")).unwrap().len(), 2);
+    assert_error(jobs(CLEAN.replace("\nb,", "\nTotal,").replace("1200", "-1")), &["line 3", "negative"]);
+}

@@ -1,1 +1,129 @@
+use std::fs;
+use std::path::Path;
 
+use super::*;
+
+const POD: &str = "0f3c9a52-7b1e-4d08-9c66-51aa20e4b7d3";
+
+fn container(digit: &str) -> String {
+    digit.repeat(64)
+}
+
+#[test]
+fn a_pod_is_found_under_every_cgroup_driver() {
+    let (id, outer, escaped) = (container("a"), container("b"), POD.replace('-', "_"));
+    for file in [
+        format!("4:memory:/kubepods/burstable/pod{POD}/{id}\n0::/system.slice/containerd.service\n"),
+        format!("0::/kubepods.slice/kubepods-pod{escaped}.slice/cri-containerd-{id}.scope"),
+        format!("0::/kubepods.slice/kubepods-pod{escaped}.slice/crio-{id}.scope/container\r\n"),
+        format!(
+            "3:cpu,cpuacct:/system.slice/containerd.service/kubepods-burstable-pod{escaped}.slice:cri-containerd:{id}"
+        ),
+        format!("0::/docker/{outer}/kubepods/pod{POD}/{id}"),
+        format!("0::/../../pod{POD}/{id}"),
+        format!("0::/kubepods/pod{POD}/{id}/kubepods/pod{}/{outer}", "1".repeat(32)),
+    ] {
+        assert_eq!(cgroup::locate(&file), Placement::Pod { uid: POD.into(), container_id: Some(id.clone()) }, "{file}");
+    }
+}
+
+#[test]
+fn jobs_containers_and_services_are_found_and_look_alikes_are_not() {
+    let (id, own) = (container("c"), "/user.slice/user-1500.slice/user@1500.service");
+    let job = |id: &str| Placement::SlurmJob(id.into());
+    for (path, expected) in [
+        ("/slurm/uid_1500/job_77/step_0".to_owned(), job("77")),
+        ("/system.slice/gpu07_slurmstepd.scope/job_78/step_batch/user/task_0".to_owned(), job("78")),
+        ("/system.slice/slurmstepd.scope/s0123456789ABC/step_0".to_owned(), job("s0123456789ABC")),
+        (format!("/system.slice/slurmstepd.scope/job_79/step_0/user/kubepods/pod{POD}/{id}"), job("79")),
+        ("/system.slice/slurmstepd.scope/system".to_owned(), Placement::Host),
+        (format!("/system.slice/docker-{id}.scope"), Placement::Container(id.clone())),
+        ("/system.slice/system-train.slice/train@1.service/sub".to_owned(), Placement::Unit("train@1.service".into())),
+        (format!("{own}/slurm/uid_1500/job_77"), Placement::Host),
+        (format!("{own}/system.slice/slurmstepd.scope/job_77"), Placement::Host),
+        (format!("{own}/kubepods/pod{POD}"), Placement::Host),
+        (format!("{own}/app.slice/train.service"), Placement::Host),
+        ("/".to_owned(), Placement::Host),
+    ] {
+        assert_eq!(cgroup::locate(&format!("0::{path}")), expected, "{path}");
+    }
+}
+
+fn start(root: &Path, pid: u32, name: &str, start_ticks: u64, uid: u32, cgroup: &str) {
+    let folder = root.join(pid.to_string());
+    fs::create_dir_all(&folder).unwrap();
+    let zeros = |count| "0 ".repeat(count);
+    fs::write(folder.join("stat"), format!("{pid} ({name}) S {}{start_ticks} {}0\n", zeros(18), zeros(29))).unwrap();
+    fs::write(folder.join("status"), format!("Name:\t{name}\nUid:\t{uid}\t0\t0\t0\n")).unwrap();
+    fs::write(folder.join("cgroup"), format!("0::{cgroup}\n")).unwrap();
+}
+
+fn resolver() -> (tempfile::TempDir, Resolver) {
+    let root = tempfile::tempdir().unwrap();
+    let config = Config::parse("[[tenant]]\nname = 'vision'\nmatch = [{ uid = 3000001 }]").unwrap();
+    let resolver = Resolver::new(root.path().into(), Arc::new(config));
+    (root, resolver)
+}
+
+fn tenant(process: &Process) -> Option<&str> {
+    process.owner.tenant.as_ref().map(|tenant| tenant.name.as_str())
+}
+
+#[test]
+fn two_users_in_one_cgroup_are_two_workloads_outside_a_scheduler() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "a) S (b", 5, 3_000_001, "/system.slice/jupyter.service");
+    start(root.path(), 11, "python", 5, 3_000_002, "/system.slice/jupyter.service");
+    let (first, second) = (resolver.identify(10, 0), resolver.identify(11, 0));
+    assert_ne!(first.owner.workload.id, second.owner.workload.id);
+    assert_eq!((tenant(&first), tenant(&second), first.id.start_ticks), (Some("vision"), Some("3000002"), Some(5)));
+}
+
+#[test]
+fn a_pod_cannot_bill_another_tenant_by_choosing_its_uid() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "python", 5, 3_000_001, &format!("/kubepods/pod{POD}/{}", container("a")));
+    let process = resolver.identify(10, 0);
+    assert_eq!((tenant(&process), process.owner.workload.get(Attribute::PodUid)), (None, Some(POD)));
+}
+
+#[test]
+fn a_reused_process_id_does_not_inherit_the_owner() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "python", 5, 3_000_001, "/");
+    for now_ms in [0, 60_000] {
+        assert_eq!(tenant(&resolver.identify(10, now_ms)), Some("vision"));
+    }
+    start(root.path(), 10, "python", 6, 3_000_002, "/");
+    assert_eq!(tenant(&resolver.identify(10, 61_000)), Some("3000002"));
+}
+
+#[test]
+fn a_process_that_drops_its_privileges_follows_its_new_user() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "python", 5, 0, "/");
+    assert_eq!(tenant(&resolver.identify(10, 0)), Some("root"));
+    start(root.path(), 10, "python", 5, 3_000_001, "/");
+    assert_eq!(tenant(&resolver.identify(10, 1_000)), Some("vision"));
+}
+
+#[test]
+fn a_process_that_has_gone_keeps_its_owner_for_one_reading_only() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "python", 5, 3_000_001, "/");
+    resolver.identify(10, 0);
+    fs::remove_dir_all(root.path().join("10")).unwrap();
+    assert_eq!(tenant(&resolver.identify(10, 1_000)), Some("vision"));
+    assert_eq!(resolver.identify(10, 2_000).owner.workload, Workload::unknown());
+}
+
+#[test]
+fn the_mps_server_is_known_by_its_short_name_or_its_command() {
+    let (root, mut resolver) = resolver();
+    for (pid, name) in [(10, "nvidia-cuda-mps"), (11, "sleep"), (12, "python")] {
+        start(root.path(), pid, name, 5, 0, "/");
+    }
+    fs::write(root.path().join("11/cmdline"), "/usr/bin/nvidia-cuda-mps-server\0-x\0").unwrap();
+    fs::write(root.path().join("12/cmdline"), "python\0nvidia-cuda-mps-server\0").unwrap();
+    assert_eq!([10, 11, 12].map(|pid| resolver.identify(pid, 0).named_mps_server), [true, true, false]);
+}

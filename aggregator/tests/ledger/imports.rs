@@ -1,0 +1,104 @@
+//! What importing a file again, or a changed one, does to the ledger.
+
+use std::process::{Command, Output};
+
+use gpuledger::store::Store;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+const HEADER: &str = "tenant,start,end,gpus,model\n";
+const JOB: &str = "a,2026-11-10 12:00,2026-11-10 13:00,1,H100\n";
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Folder(TempDir::new().unwrap())
+    }
+
+    fn run(&self, name: &str, content: &str, flags: &[&str]) -> Output {
+        std::fs::write(self.0.path().join(name), content).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gpuledger"));
+        command.current_dir(self.0.path()).args(["import", name, "--data", "."]).args(flags).output().unwrap()
+    }
+
+    #[track_caller]
+    fn import(&self, name: &str, content: &str, flags: &[&str], expected: &str) {
+        let Output { status, stdout, stderr } = self.run(name, content, flags);
+        let summary = String::from_utf8([stdout, stderr].concat()).unwrap();
+        assert!(status.success() && summary.contains(expected), "expected {expected:?} in: {summary}");
+    }
+
+    fn lines(&self, month: &str, config: &str) -> Vec<String> {
+        lines(&Store::open(self.0.path()).unwrap(), month, config)
+    }
+}
+
+#[test]
+fn equal_rows_are_separate_jobs_and_a_renamed_resaved_or_grown_file_adds_only_what_is_new() {
+    let (folder, file) = (Folder::new(), format!("{HEADER}{JOB}{JOB}"));
+    folder.import("jobs.csv", &file, &[], "2 added, 0 replaced, 0 already known");
+    folder.import("copy.csv", &file, &[], "0 added, 0 replaced, 2 already known");
+    let resaved = "\u{feff}Model;GPUs;Tenant;Start;End\r\nH100;1,0;a;10.11.2026 12:00;1794315600\r\n";
+    folder.import("excel.csv", resaved, &[], "0 added, 0 replaced, 1 already known");
+    assert_eq!(folder.lines("2026-11", ""), ["a 2 unpriced"]);
+
+    folder.import(
+        "jobs.csv",
+        &format!("{HEADER}{}{JOB}{JOB}{JOB}", JOB.replace("a,", "b,")),
+        &[],
+        "2 added, 0 replaced, 2 already",
+    );
+    assert_eq!(folder.lines("2026-11", ""), ["a 3 unpriced", "b 1 unpriced"]);
+}
+
+#[test]
+fn a_row_with_a_known_id_replaces_the_earlier_one() {
+    let (folder, longer) = (Folder::new(), JOB.replace("13:00", "17:00"));
+    folder.import("1.csv", &format!("id,{HEADER}1,{JOB}2,{JOB},{JOB}"), &[], "3 added");
+    folder.import("2.csv", &format!("id,{HEADER}1,{JOB}2,{longer},{JOB}"), &[], "0 added, 1 replaced, 2 already known");
+    assert_eq!(folder.lines("2026-11", ""), ["a 7 unpriced"]);
+
+    folder.import("3.csv", &format!("id,{HEADER}2,{longer}2,{}", JOB.replace("a,", "b,")), &[], "1 rows gave way");
+    folder.import("4.csv", &format!("id,{HEADER}2,{longer}"), &["--set", "cluster=west"], "1 added");
+    assert_eq!(folder.lines("2026-11", ""), ["a 7 unpriced", "b 1 unpriced"]);
+}
+
+#[test]
+fn one_bad_row_stores_nothing() {
+    let folder = Folder::new();
+    let output = folder.run("jobs.csv", &format!("{HEADER}{}{}", JOB.repeat(70_000), JOB.replace(",1,", ",-1,")), &[]);
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty());
+    assert!(
+        stderr.contains("reading: 50%") && stderr.contains("line 70002, column \"gpus\": \"-1\" is negative"),
+        "{stderr}"
+    );
+    assert_eq!(folder.lines("2026-11", ""), [""; 0]);
+}
+
+#[test]
+fn a_time_without_a_zone_is_in_the_configurations_unless_one_is_given() {
+    let (folder, file) = (Folder::new(), format!("{HEADER}a,2026-11-30 22:00,2026-12-01 02:00,1,H100\n"));
+    std::fs::write(folder.0.path().join("c.toml"), "timezone = 'Europe/Berlin'").unwrap();
+    folder.import("jobs.csv", &file, &["--config", "c.toml"], "read in Europe/Berlin (the configuration's zone)");
+    assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 3 unpriced"], ["a 1 unpriced"]]);
+
+    // The same file in another zone is a correction, not a second set of jobs.
+    folder.import("jobs.csv", &file, &["--config", "c.toml", "--timezone", "UTC"], "read in UTC (from --timezone)");
+    assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 2 unpriced"], ["a 2 unpriced"]]);
+}
+
+#[test]
+fn fields_are_mapped_or_set_and_imports_are_priced_by_the_same_rates_and_rules() {
+    let (folder, file) = (Folder::new(), "Cluster,Began At,duration,N\n11cb48,2026-11-10T23:00Z,7200,0.25\n");
+    let flags = ["--map", "tenant=cluster", "--map", "start=began_at", "--map", "gpus=n", "--set", "model=P100"];
+    folder.import("jobs.csv", file, &flags, "1 added");
+    let config = "[[tenant]]\nname = 'vision'\nmatch = [{ imported_tenant = '11*' }]
+        [[rate]]\nper_gpu_hour = '8'\nfrom = 2026-11-11\n[[rate]]\nmodel = 'P100'\nper_gpu_hour = '4'";
+    assert_eq!(folder.lines("2026-11", config), ["vision 0.25 2.00", "vision 0.25 1.00"]);
+    assert_eq!(statement(&Store::open(folder.0.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
+
+    folder.import("jobs.csv", file, &[&flags[..7], &["model=V100"]].concat(), "Warning: this file was also imported");
+}

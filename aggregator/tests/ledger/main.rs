@@ -1,0 +1,10 @@
+//! The ledger, driven through its library: ingest, statements, imports and verification.
+
+#![allow(clippy::unwrap_used)]
+
+mod demo;
+mod exactly_once;
+mod imports;
+mod statements;
+mod support;
+mod verification;

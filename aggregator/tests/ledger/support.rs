@@ -1,0 +1,90 @@
+//! Spans and statements written by hand.
+
+use std::sync::Arc;
+
+use gpuledger::billing::Statement;
+use gpuledger::ingest::Arrival;
+use gpuledger::store::Store;
+use gpuledger_model::config::Config;
+use gpuledger_model::delivery::{Parcel, Receipt};
+use gpuledger_model::ids::{BatchName, GpuUuid};
+use gpuledger_model::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
+use gpuledger_model::span::{Device, Span, SpanSet};
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::units::Parts;
+use gpuledger_model::wire::{self, Origin};
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use uuid::Uuid;
+
+pub const MINUTE: i64 = 60_000;
+pub const LATER: Timestamp = Timestamp(1_900_000_000_000);
+
+/// From `2026-11-01 00:00`, in UTC.
+pub fn at(text: &str) -> Timestamp {
+    Timestamp(chrono::NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M").unwrap().and_utc().timestamp_millis())
+}
+
+/// A user's workload, which the node named after that user.
+pub fn user(name: &str, sharing: Sharing) -> Holder {
+    let workload = Workload::new(WorkloadKind::User, name).with(Attribute::User, name);
+    let tenant = Some(Tenant { name: name.into(), source: TenantSource::User });
+    Holder::Workload(Arc::new(Owner { workload, tenant }), sharing)
+}
+
+/// `holder` has all of `slice`, and the rest of the device is stranded. The device is named after its model.
+pub fn span_on(device: &str, slice: Slice, holder: Holder, start: Timestamp, end: Timestamp) -> Span {
+    let held = |parts: u64| Figure { amount: parts * (end - start) as u64, basis: Basis::Measured };
+    let mut records = vec![Record::new(holder, slice.clone(), held(slice.weight.0))];
+    if slice.weight < Parts::DEVICE {
+        records.push(Record::new(Holder::Stranded, Slice::whole(), held(Parts::DEVICE.0 - slice.weight.0)));
+    }
+    let model = device.split('#').next().unwrap().into();
+    Span { device: Device { uuid: GpuUuid::new(device), model }, start, end, board_energy_mj: None, records }
+}
+
+pub fn exclusive(device: &str, name: &str, start: &str, minutes: i64) -> Span {
+    span_on(device, Slice::whole(), user(name, Sharing::Exclusive), at(start), at(start) + minutes * MINUTE)
+}
+
+pub fn origin() -> Origin {
+    Origin { cluster: "east".into(), node: "n1".into(), simulated: false }
+}
+
+pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>) -> Parcel {
+    let mut set = SpanSet::default();
+    set.extend(spans);
+    let name = BatchName { spool: Uuid::from_u128(spool), sequence };
+    Parcel { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans()).unwrap() }
+}
+
+pub fn send(store: &Store, parcels: &[Parcel]) -> Vec<Receipt> {
+    let arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), LATER).unwrap()).collect();
+    store.ingest(&arrivals, LATER).unwrap()
+}
+
+pub fn ledger(spans: impl IntoIterator<Item = Span>) -> Store {
+    let store = Store::in_memory().unwrap();
+    assert_eq!(send(&store, &[parcel(1, 1, spans)])[0].detail, None);
+    store
+}
+
+pub fn statement(store: &Store, month: &str, config: &str) -> Statement {
+    store.statement(month.parse().unwrap(), &Config::parse(config).unwrap(), LATER).unwrap()
+}
+
+/// Each line as "tenant GPU-hours cost".
+pub fn lines(store: &Store, month: &str, config: &str) -> Vec<String> {
+    let mut shown = Vec::new();
+    for tenant in statement(store, month, config).tenants {
+        for line in tenant.lines {
+            let cost = line.cost.map_or("unpriced".into(), |cost| cost.to_string());
+            shown.push(format!("{} {} {cost}", tenant.tenant, line.gpu_hours.normalize()));
+        }
+    }
+    shown
+}
+
+pub fn flat_rate(price: &str) -> String {
+    format!("[[rate]]\nper_gpu_hour = '{price}'\n")
+}

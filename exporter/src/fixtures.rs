@@ -1,0 +1,43 @@
+//! Readings written by hand, for the unit tests.
+
+use std::sync::Arc;
+
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::record::Owner;
+use gpuledger_model::span::Device;
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::workload::{Workload, WorkloadKind};
+
+use crate::reading::*;
+
+pub const GIB: u64 = 1 << 30;
+
+pub fn owner(name: &str) -> Arc<Owner> {
+    let tenant = Some(Tenant { name: name.into(), source: TenantSource::Rule });
+    Arc::new(Owner { workload: Workload::new(WorkloadKind::User, name), tenant })
+}
+
+pub fn process(pid: u32, name: &str, gib: u64, sampled_activity: Option<f64>) -> Process {
+    let id = ProcessId { start_ticks: Some(1), pid };
+    Process { memory_bytes: Some(gib * GIB), sampled_activity, ..Process::new(id, owner(name)) }
+}
+
+pub fn claim(name: &str, compute: f64, memory: f64) -> Claim {
+    Claim { owner: owner(name), compute, memory }
+}
+
+pub fn users(processes: Vec<Process>, claims: Vec<Claim>) -> Users {
+    Users { processes: Some(processes), claims }
+}
+
+/// An 80 GiB device whose used memory is its processes'.
+pub fn whole(busy: Option<f64>, users: Users) -> Layout {
+    let used_bytes = users.processes.iter().flatten().filter_map(|process| process.memory_bytes).sum();
+    let memory = Some(Memory { total_bytes: 80 * GIB, used_bytes });
+    Layout::Whole { memory, activity: Activity { busy, ..Activity::default() }, users }
+}
+
+pub fn reading(uptime_ms: i64, energy_mj: Option<u64>, layout: Layout) -> Reading {
+    let device = Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() };
+    Reading { device, uptime_ms, board: Some(Board { energy_mj, power_mw: None, layout }) }
+}
