@@ -1,7 +1,10 @@
 //! Whatever happens to batches on their way, each GPU-second is booked once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use gpuledger::ingest::{Arrival, Committer};
+use gpuledger::metrics::Metrics;
 use gpuledger::store::{DATABASE_FILE, Store};
 use gpuledger_exporter::spool::Spool;
 use gpuledger_model::delivery::{Outcome, Parcel};
@@ -164,4 +167,25 @@ fn a_restored_backup_loses_nothing() {
     meter_and_deliver(data.path(), 2..5);
     assert_eq!(meter_and_deliver(backup.path(), 5..5), (120.into(), 0, 0));
     assert_eq!(meter_and_deliver(backup.path(), 5..6), (360.into(), 0, 0));
+}
+
+#[tokio::test]
+async fn batches_that_arrive_together_share_commits() {
+    let (store, metrics) = (Arc::new(Store::in_memory().unwrap()), Arc::new(Metrics::default()));
+    let (committer, _thread) = Committer::start(store.clone(), metrics.clone()).unwrap();
+    let mut submissions = tokio::task::JoinSet::new();
+    for node in 1..=100 {
+        let arrival =
+            Arrival::open(parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", NOON, 6)]), LATER).unwrap();
+        let committer = committer.clone();
+        submissions.spawn(async move { committer.submit(arrival).await.unwrap().outcome });
+    }
+    assert_eq!(submissions.join_all().await, [Outcome::Stored; 100]);
+    assert_eq!(lines(&store, "2026-11", ""), ["a 10 unpriced"]);
+
+    let (mut registry, mut text) = (prometheus_client::registry::Registry::default(), String::new());
+    registry.register_collector(Box::new(metrics));
+    prometheus_client::encoding::prometheus_text::encode(&mut text, &registry).unwrap();
+    let commits = text.lines().find_map(|line| line.strip_prefix("gpuledger_ingest_commits_total ")).unwrap();
+    assert!(commits.parse::<f64>().unwrap() < 50.0, "{commits}");
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod demo;
+mod documentation;
 mod exactly_once;
 mod imports;
 mod statements;

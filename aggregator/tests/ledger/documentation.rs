@@ -1,0 +1,28 @@
+//! The manual agrees with the code.
+
+use gpuledger_model::config::Config;
+
+fn page(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[test]
+fn the_metrics_page_lists_exactly_the_declared_metrics() {
+    let declared = gpuledger_exporter::metrics::catalogue::ALL.iter().chain(gpuledger::metrics::ALL);
+    let expected: Vec<String> = declared.map(|metric| metric.documentation()).collect();
+    let page = page("docs/metrics.md");
+    let listed: Vec<&str> = page.lines().filter(|line| line.starts_with("| `gpuledger_")).collect();
+    assert!(listed == expected, "docs/metrics.md should have these rows:\n{}", expected.join("\n"));
+}
+
+#[test]
+fn every_example_configuration_loads() {
+    for path in ["README.md", "docs/configuration.md"] {
+        let page = page(path);
+        let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+        assert!(!examples.is_empty(), "{path} has no example");
+        for example in examples {
+            Config::parse(example).unwrap_or_else(|error| panic!("{path}: {error}"));
+        }
+    }
+}
