@@ -49,13 +49,13 @@ impl ProcessSamples {
             }
         }
 
-        if !valid.is_empty() || busy <= Some(0.0) {
+        if !valid.is_empty() || busy == Some(0.0) {
             let mean =
                 |ratios: Vec<f64>| (!ratios.is_empty()).then(|| ratios.iter().sum::<f64>() / ratios.len() as f64);
             self.ratios = valid.into_iter().map(|(pid, ratios)| (pid, mean(ratios))).collect();
             self.read_at_ms = Some(now_ms);
         } else if self.read_at_ms.is_none_or(|read_at_ms| now_ms - read_at_ms > REPEAT_MS) {
-            // A busy device without samples: who ran is unknown. Starting afresh also recovers from a
+            // No samples, and the device may be busy: who ran is unknown. Starting afresh also recovers from a
             // garbage timestamp, or a step back of the wall clock that the driver stamps samples with.
             self.last_seen_us = 0;
             return Ok(());
