@@ -1,1 +1,29 @@
+//! What the end-to-end tests share: the real programs, real processes, and the stand-in driver.
 
+#![allow(clippy::unwrap_used)]
+
+mod daemon;
+pub mod mixed_node;
+mod programs;
+mod rig;
+mod scrape;
+
+use std::time::{Duration, Instant};
+
+pub use self::daemon::{Daemon, get, post};
+pub use self::programs::{Outcome, program, run, stand_in};
+pub use self::rig::{Identity, Rig, node_of, number};
+pub use self::scrape::Scrape;
+
+/// Waits for something that must happen. The limit only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(40));
+    }
+}

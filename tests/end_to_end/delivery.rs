@@ -1,0 +1,108 @@
+//! Usage reaches the ledger once, whichever side stops or dies.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::time::Instant;
+
+use gpuledger_tests::{Daemon, eventually, number, post, run};
+
+use crate::{HELD, busy_node};
+
+const ATTEMPTS: &str = "gpuledger_push_attempts_total";
+
+#[test]
+fn sigterm_delivers_what_had_not_been_flushed() {
+    let (rig, _) = busy_node(1, "1h");
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    let held = exporter.wait_for(HELD, &[], 1.5).sum(HELD, &[]).unwrap();
+    exporter.stop();
+    // What was acknowledged survives the aggregator's death.
+    drop(aggregator);
+    assert!(number(&rig.statement()["gpu_seconds"]) >= held);
+}
+
+#[test]
+fn nothing_is_lost_or_doubled_when_both_sides_are_killed_and_the_exporters_absence_is_bridged() {
+    let (rig, _) = busy_node(1, "300ms");
+    let aggregator = rig.serve();
+    let (address, url, began) = (aggregator.address.clone(), aggregator.url(), Instant::now());
+    let exporter = rig.exporter("state", Some(&url));
+    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 1.0);
+    let metering = Instant::now();
+    drop(aggregator);
+    exporter.wait_for("gpuledger_spool_pending_batches", &[], 3.0);
+    drop(exporter);
+
+    let exporter = rig.exporter("state", Some(&url));
+    exporter.wait_for(ATTEMPTS, &[("outcome", "failed")], 1.0);
+    let _aggregator = Daemon::start(&mut rig.gpuledger(&["serve", "--listen", &address]));
+    eventually("the backlog to drain", || exporter.log().contains("has taken the backlog").then_some(()));
+    let at_least = metering.elapsed().as_secs_f64();
+    exporter.stop();
+    let at_most = began.elapsed().as_secs_f64();
+
+    let statement = rig.statement();
+    assert!((at_least..at_most).contains(&number(&statement["gpu_seconds"])), "{statement:#}");
+    assert_eq!(statement["gpu_hours"], statement["fleet"]["capacity_gpu_hours"]);
+    assert!(number(&statement["tenants"][0]["lines"][0]["basis"]["bridged"]) > 0.0);
+    assert!(!run(&mut rig.gpuledger(&["verify"])).succeeded().contains("Set aside"));
+}
+
+#[test]
+fn a_server_that_gives_no_receipt_acknowledges_nothing_and_cannot_hold_up_a_stop() {
+    let (rig, _) = busy_node(1, "300ms");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let exporter = rig.exporter("state", Some(&format!("http://{}", listener.local_addr().unwrap())));
+    // It says "OK" once, like a proxy's login page, and never answers again.
+    let mut first = listener.accept().unwrap().0;
+    assert!(first.read(&mut [0; 512]).unwrap() > 0);
+    first.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}").unwrap();
+    let before = exporter.wait_for(HELD, &[], 1.0);
+    assert_eq!(before.sum(ATTEMPTS, &[]), before.sum(ATTEMPTS, &[("outcome", "failed")]));
+    let log = exporter.stop();
+    assert!(log.contains("answered 200 without a receipt") && log.contains("wait in the spool"), "{log}");
+
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    let after = exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 3.0);
+    exporter.stop();
+    let counted: f64 = [before, after].iter().filter_map(|scrape| scrape.sum(HELD, &[])).sum();
+    assert!(number(&rig.statement()["gpu_seconds"]) > counted - 1e-6);
+}
+
+#[test]
+fn two_exporters_on_one_node_bill_it_once_and_are_reported() {
+    let (rig, _) = busy_node(1, "400ms");
+    let (aggregator, began) = (rig.serve(), Instant::now());
+    let exporters = ["one", "two"].map(|state| rig.exporter(state, Some(&aggregator.url())));
+    exporters.iter().for_each(|exporter| drop(exporter.wait_for(HELD, &[], 2.5)));
+    drop(exporters.map(Daemon::stop));
+    let at_most = began.elapsed().as_secs_f64();
+
+    assert!((2.5..at_most).contains(&number(&rig.statement()["gpu_seconds"])));
+    assert!(run(&mut rig.gpuledger(&["verify"])).succeeded().contains("Set aside (overlap)"));
+}
+
+#[test]
+fn a_request_that_is_no_batch_is_refused_with_the_cause() {
+    let (rig, _) = busy_node(1, "1s");
+    let aggregator = rig.serve();
+    const ARROW: &str = "application/vnd.apache.arrow.stream";
+    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    for (sequence, content_type, body, status, cause) in [
+        (1, "text/plain", "abc", 415, "a batch is"),
+        (0, ARROW, "abc", 400, "sequence number"),
+        (1, ARROW, "abd", 400, "SHA-256"),
+        (1, ARROW, "abc", 422, "not an Arrow IPC stream"),
+    ] {
+        let url = format!(
+            "{}/api/v1/batches/{}/{sequence}?previous=0&sha256={SHA256_OF_ABC}",
+            aggregator.url(),
+            "7".repeat(32)
+        );
+        let answer = post(&url, content_type, body.as_bytes());
+        assert!(answer.0 == status && answer.1.contains(cause), "{answer:?}");
+    }
+    assert_eq!(aggregator.get("/health").0, 200);
+}

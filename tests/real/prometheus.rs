@@ -1,0 +1,71 @@
+//! A real Prometheus scrapes both programs, and promtool lints what they serve.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, post, run};
+use serde_json::Value;
+
+#[test]
+fn prometheus_scrapes_both_programs_and_promtool_finds_nothing() {
+    let mut rig = Rig::new(Identity::Real, "1s");
+    let node = mixed_node::build(&mut rig);
+    rig.simulate(&node);
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
+
+    for daemon in [&exporter, &aggregator] {
+        fs::write(rig.path("metrics"), daemon.scrape().0).unwrap();
+        let lint =
+            run(Command::new("promtool").args(["check", "metrics"]).stdin(File::open(rig.path("metrics")).unwrap()));
+        assert!(lint.success && lint.stdout.is_empty() && lint.stderr.is_empty(), "{lint:#?}");
+    }
+
+    // Service discovery adds labels such as these, and renames any of ours that clash.
+    let config = serde_json::json!({"scrape_configs": [{
+        "job_name": "gpuledger",
+        "scrape_interval": "1s",
+        "static_configs": [{
+            "targets": [exporter.address, aggregator.address],
+            "labels": {"pod": "p", "namespace": "n", "container": "c", "node": "n", "cluster": "c"},
+        }],
+    }]});
+    fs::write(rig.path("prometheus.yml"), config.to_string()).unwrap();
+    let mut command = Command::new("prometheus");
+    command.arg("--web.listen-address=127.0.0.1:0").arg("--config.file").arg(rig.path("prometheus.yml"));
+    let prometheus =
+        Daemon::start_announced(command.arg("--storage.tsdb.path").arg(rig.path("tsdb")), "\"Listening on\" address=");
+    let query = |expression: &str| {
+        let form = format!("query={}", expression.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>());
+        eventually(expression, || {
+            let url = format!("{}/api/v1/query", prometheus.url());
+            let answer: Value =
+                serde_json::from_str(&post(&url, "application/x-www-form-urlencoded", form.as_bytes()).1).ok()?;
+            answer["data"]["result"].as_array().filter(|series| !series.is_empty()).cloned()
+        })
+    };
+    let value = |expression: &str| gpuledger_tests::number(&query(expression)[0]["value"][1]);
+
+    query("sum(up) == 2");
+    assert!(value("sum(gpuledger_ingest_batches_total)") >= 2.0);
+    for metric in ["held_gpu_seconds_total", "active_gpu_seconds_total", "energy_joules_total", "memory_bytes"] {
+        let series = query(&format!("gpuledger_tenant_{metric}"));
+        let labels = || series.iter().map(|series| series["metric"].as_object().unwrap());
+        assert!(labels().any(|labels| labels["tenant"] == Rig::AWKWARD_TENANT), "{metric}");
+        assert!(
+            labels()
+                .all(|labels| labels.contains_key("gpu_uuid")
+                    && !labels.keys().any(|name| name.starts_with("exported_")))
+        );
+    }
+    // The MPS clients hold 2,354 and 7,986 MiB, and the time-sliced GPU is 71% busy.
+    let on = |device: usize, what: &str, more: &str| {
+        format!("sum(gpuledger_{what}_gpu_seconds_total{{gpu_uuid='{}'{more}}})", node.devices[device].uuid)
+    };
+    let speech = value(&format!("{} / {}", on(2, "tenant_held", ",tenant='speech'"), on(2, "tenant_held", "")));
+    assert!((speech - 2_354.0 / 10_340.0).abs() < 1e-6, "{speech}");
+    let watched =
+        format!("({} + {})", on(1, "tenant_held", ",basis!='bridged'"), on(1, "unheld", ",state='unattributed'"));
+    assert!((value(&format!("{} / {watched}", on(1, "tenant_active", ""))) - 0.71).abs() < 1e-6);
+}

@@ -1,0 +1,157 @@
+//! One node and its aggregator in a temporary folder, with real processes for the driver to list.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use chrono::{Timelike, Utc};
+use gpuledger_nvml_stand_in::SCENARIO_VARIABLE;
+use gpuledger_simulator::fleet::{Device, Job, Node};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Daemon, program, run, stand_in};
+
+/// The configured tenants. Each has the uid `FIRST_UID` plus its place here.
+const TENANTS: [&str; 4] = ["vision", "speech", "search", "r&d \"lab\" \\ ü"];
+const FIRST_UID: u32 = 52_001;
+
+/// How the tests' processes come to belong to different users.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Identity {
+    /// They really do, which takes root.
+    Real,
+    /// The exporter is given a copy of /proc in which only `status` and `cgroup` are made up.
+    Staged,
+}
+
+pub struct Rig {
+    folder: TempDir,
+    identity: Identity,
+    processes: Vec<Child>,
+}
+
+pub fn node_of(devices: Vec<Device>) -> Node {
+    Node::new("node", Utc::now().timestamp_millis() - 60_000, devices)
+}
+
+/// A decimal string of the statement.
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).parse().unwrap()
+}
+
+impl Rig {
+    pub const AWKWARD_TENANT: &str = TENANTS[3];
+
+    /// A GPU-second costs 100.
+    pub fn new(identity: Identity, flush: &str) -> Rig {
+        assert!(identity == Identity::Staged || nix::unistd::geteuid().is_root(), "this test needs root");
+        let rig = Rig { folder: TempDir::new().unwrap(), identity, processes: Vec::new() };
+        // No month ends during a test in a zone where it is far from midnight.
+        let zone = if (6..18).contains(&Utc::now().hour()) { "UTC" } else { "Etc/GMT-12" };
+        let mut config =
+            format!("timezone = '{zone}'\n[meter]\ninterval = '150ms'\nflush = '{flush}'\nseries_expiry = '3s'\n");
+        config += "[[rate]]\nper_gpu_hour = '360000'\n";
+        for (uid, name) in (FIRST_UID..).zip(TENANTS) {
+            config += &format!("[[tenant]]\nname = '{name}'\nmatch = [{{ uid = {uid} }}]\n");
+        }
+        fs::write(rig.path("config.toml"), config).unwrap();
+        fs::create_dir(rig.path("proc")).unwrap();
+        symlink("/proc/sys", rig.path("proc/sys")).unwrap();
+        rig
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Starts a process as `tenant`'s user.
+    pub fn job(&mut self, tenant: &str, memory_mib: u64, demand: f64) -> Job {
+        let uid = FIRST_UID + TENANTS.iter().position(|own| *own == tenant).unwrap() as u32;
+        Job::new(self.spawn(Command::new("/bin/sh"), uid), tenant, memory_mib, demand)
+    }
+
+    pub fn mps_server(&mut self) -> Job {
+        let path = self.path("nvidia-cuda-mps-server");
+        if !path.exists() {
+            symlink("/bin/sh", &path).unwrap();
+        }
+        Job::mps_server(self.spawn(Command::new(path), 0))
+    }
+
+    /// The process waits on a pipe, so it ends with the test however that ends.
+    fn spawn(&mut self, mut shell: Command, uid: u32) -> u32 {
+        shell.arg0("sh").args(["-c", "read line"]).current_dir("/").stdin(Stdio::piped());
+        if self.identity == Identity::Real {
+            shell.uid(uid);
+        }
+        self.processes.push(shell.spawn().unwrap());
+        let pid = self.processes.last().unwrap().id();
+        let folder = self.path(&format!("proc/{pid}"));
+        fs::create_dir(&folder).unwrap();
+        for file in ["stat", "cmdline"] {
+            symlink(format!("/proc/{pid}/{file}"), folder.join(file)).unwrap();
+        }
+        fs::write(folder.join("status"), format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n")).unwrap();
+        fs::write(folder.join("cgroup"), "0::/user.slice\n").unwrap();
+        pid
+    }
+
+    /// Takes effect at the driver's next call.
+    pub fn simulate(&self, node: &Node) {
+        fs::write(self.path("node.new"), serde_json::json!(node).to_string()).unwrap();
+        fs::rename(self.path("node.new"), self.path("node.json")).unwrap();
+    }
+
+    /// Points `command` at the stand-in driver and at the processes.
+    pub fn on_host<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        if self.identity == Identity::Staged {
+            command.arg("--proc-root").arg(self.path("proc"));
+        }
+        command.env(SCENARIO_VARIABLE, self.path("node.json")).arg("--nvml-library").arg(stand_in())
+    }
+
+    pub fn exporter(&self, state_dir: &str, aggregator: Option<&str>) -> Daemon {
+        let mut command = program("gpuledger-exporter");
+        command.args(["--address", "127.0.0.1:0", "--config"]).arg(self.path("config.toml"));
+        command
+            .arg("--state-dir")
+            .arg(self.path(state_dir))
+            .args(aggregator.iter().flat_map(|url| ["--aggregator", url]));
+        Daemon::start(self.on_host(&mut command))
+    }
+
+    pub fn gpuledger(&self, arguments: &[&str]) -> Command {
+        let mut command = program("gpuledger");
+        command.args(arguments).arg("--data").arg(self.path("data")).arg("--config").arg(self.path("config.toml"));
+        command
+    }
+
+    pub fn serve(&self) -> Daemon {
+        Daemon::start(&mut self.gpuledger(&["serve", "--listen", "127.0.0.1:0"]))
+    }
+
+    /// This month's statement, of books that `verify` has passed. Devices that have fallen silent
+    /// are not yet overdue in it, so its capacity is the time that was metered.
+    pub fn statement(&self) -> Value {
+        run(&mut self.gpuledger(&["verify"])).succeeded();
+        let config = fs::read_to_string(self.path("config.toml")).unwrap();
+        let patient: Vec<_> =
+            config.lines().map(|line| if line.starts_with("flush") { "flush = '1day'" } else { line }).collect();
+        fs::write(self.path("patient.toml"), patient.join("\n")).unwrap();
+        let mut report = program("gpuledger");
+        report.args(["report", "--format", "json", "--data"]).arg(self.path("data"));
+        run(report.arg("--config").arg(self.path("patient.toml"))).json()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        for process in &mut self.processes {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+    }
+}
