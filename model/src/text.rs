@@ -14,6 +14,8 @@ pub struct Decoded<'a> {
 pub enum DecodeError {
     #[error("line {line}: the text is not valid {encoding}; save the file as UTF-8")]
     Damaged { line: usize, encoding: &'static str },
+    #[error("line {line}: there is a NUL character, so the file is damaged or is not text")]
+    Nul { line: usize },
     #[error("this is {0}, not a text file")]
     Binary(&'static str),
 }
@@ -31,10 +33,12 @@ pub fn decode(bytes: &[u8]) -> Result<Decoded<'_>, DecodeError> {
     }
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (unmarked_encoding(bytes), 0));
     let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    let bad: &[char] = if damaged { &['\0', char::REPLACEMENT_CHARACTER] } else { &['\0'] };
-    if damaged || text.contains('\0') {
-        let line = line_at(&text, text.find(bad).unwrap_or(0));
+    if damaged {
+        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         return Err(DecodeError::Damaged { line, encoding: encoding.name() });
+    }
+    if let Some(at) = text.find('\0') {
+        return Err(DecodeError::Nul { line: line_at(&text, at) });
     }
     Ok(Decoded { text, encoding: encoding.name() })
 }
@@ -101,6 +105,8 @@ mod tests {
     fn damage_is_reported_with_its_line() {
         let error = decode(b"Z\xc3\xbcrich\r\nok\r\nbad \xff\r\n").err().unwrap();
         assert!(error.to_string().starts_with("line 3: "), "{error}");
+        let error = decode(b"tenant,start\nvision\0,x").err().unwrap();
+        assert!(error.to_string().starts_with("line 2: there is a NUL"), "{error}");
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::fmt;
 use csv::StringRecord;
 use strum::{EnumCount, VariantArray};
 
+use super::name::fold;
 use super::{Field, ImportError, Source};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -32,11 +33,6 @@ pub(super) fn clean(cell: &str) -> &str {
     let trimmed = cell.trim_matches(padding);
     let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|_| !cell.starts_with('"'));
     quoted.map_or(trimmed, |inner| inner.trim_matches(padding))
-}
-
-/// `Num GPUs`, `num_gpus` and `NUM-GPUS` are one name.
-fn fold(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 fn reader(text: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {

@@ -3,6 +3,7 @@
 mod duration;
 mod field;
 mod header;
+mod name;
 mod number;
 mod row;
 mod rows;
@@ -19,6 +20,7 @@ use gpuledger_model::text::{self, DecodeError, line_at};
 
 pub use self::field::{Field, Source};
 use self::header::Header;
+use self::name::Spellings;
 pub use self::number::DecimalMark;
 use self::row::RowReader;
 pub use self::rows::Rows;
@@ -76,7 +78,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
     }
 
     let (mut records, mut record) = (header.records(text), StringRecord::new());
-    let mut passed_over = Vec::new();
+    let (mut passed_over, mut tenants, mut models) = (Vec::new(), Spellings::default(), Spellings::default());
     while records.read_record(&mut record).map_err(|error| ImportError::Unreadable(error.to_string()))? {
         let end = header.body_start + records.position().byte() as usize;
         // A record's position is that of the blank lines before it.
@@ -87,7 +89,11 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
             continue;
         }
         match reader.read(&record, raw) {
-            Ok(job) => rows.push(&job).map_err(|error| ImportError::Unreadable(error.to_string()))?,
+            Ok(job) => {
+                tenants.add(&job.tenant);
+                models.add(&job.model);
+                rows.push(&job).map_err(|error| ImportError::Unreadable(error.to_string()))?;
+            }
             Err(_) if header.is_no_job(&record) => passed_over.push(end - raw.len()),
             Err(_) if faults.len() == MOST_FAULTS => return Err(ImportError::Rows { faults, more: true }),
             Err(fault) => faults.push(format!("line {}{fault}", line())),
@@ -104,6 +110,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
         notes
             .insert(format!("Lines passed over as a comment, a total or the header again: {count}, from line {line}."));
     }
+    notes.extend(tenants.warning("tenants").into_iter().chain(models.warning("models")));
     notes.append(&mut reader.times.notes);
     let (tables, rows) = rows.finish().map_err(|error| ImportError::Unreadable(error.to_string()))?;
     Ok(Parsed { tables, rows, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })

@@ -9,13 +9,12 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
-use unicode_normalization::UnicodeNormalization;
 
 use super::header::{Header, clean};
 use super::number::{self, DecimalMark, NumberError};
 use super::rows::Job;
 use super::time::{self, TimeReader};
-use super::{Field, Options, duration};
+use super::{Field, Options, duration, name};
 
 const MOST_GPUS: u32 = 1_000_000;
 
@@ -65,16 +64,14 @@ impl<'a> RowReader<'a> {
                 None => format!("--set {field}"),
             };
             match value(field) {
-                "" => format!(", {place}: the {field} is empty"),
+                "" => format!(", {place}: it is empty, and every job needs its {field}"),
                 text => format!(", {place}: {:?} {problem}", shorten(text)),
             }
         };
         let name = |field, required: bool| match value(field) {
             "" if required => Err(fault(field, "")),
             text if text.len() > MAX_TEXT_BYTES => Err(fault(field, &format!("is longer than {MAX_TEXT_BYTES} bytes"))),
-            text if text.is_ascii() => Ok(Cow::Borrowed(text)),
-            // Some systems save an accented letter as two characters. It is still the same name.
-            text => Ok(Cow::Owned(text.nfc().collect())),
+            text => Ok(name::normalise(text)),
         };
 
         let start = self.time(value(Field::Start)).map_err(|problem| fault(Field::Start, &problem))?;

@@ -56,6 +56,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         CLEAN.replace(',', ", ").replace("H100", "\"H100\""),
         CLEAN.replace('\n', ",,\n"),
         CLEAN.replace('ü', "u\u{308}"),
+        CLEAN.replace(' ', "\u{a0}"),
         CLEAN.replace("1200", "\"1,200\""),
         CLEAN.replace("0.5", "1/2"),
         format!("sep=;\n{}", semicolons.replace("1200", "1.200")),
@@ -189,4 +190,13 @@ fn a_file_whose_shape_is_wrong_is_refused_with_the_cause() {
 fn a_tenant_called_total_is_a_job_and_never_passed_over() {
     assert_eq!(jobs(CLEAN.replace("\nb,", "\nTotal,")).unwrap().len(), 2);
     assert_error(jobs(CLEAN.replace("\nb,", "\nTotal,").replace("1200", "-1")), &["line 3", "negative"]);
+}
+
+#[test]
+fn names_that_look_alike_stay_apart_and_are_pointed_out() {
+    let notes = |file: &str| parse(file.as_bytes(), &Options::default(), |_, _| {}).unwrap().notes;
+    assert_eq!(notes(CLEAN), BTreeSet::new());
+    let file = CLEAN.replace("\nb,", "\nZÜRICH-LAB.,");
+    assert!(notes(&file).first().unwrap().contains("different tenants: \"ZÜRICH-LAB.\" and \"Zürich lab\""));
+    assert!(jobs(file).unwrap()[1].starts_with("ZÜRICH-LAB. "));
 }

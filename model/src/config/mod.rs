@@ -62,6 +62,8 @@ pub struct ConfigError {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Config, ConfigError> {
+        // TOML knows no lone CR, which some editors end lines with.
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let at = |offset, message: &str| {
             let line = line_at(text, offset);
             let source_line = crate::text::printable(text.lines().nth(line - 1).unwrap_or_default().trim());

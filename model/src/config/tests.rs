@@ -25,6 +25,7 @@ fn a_mistake_is_named_with_its_line() {
     for (text, line, cause) in [
         ("\ncurency = 'USD'", 2, "unknown key `curency`"),
         ("[meter]\n\nintervall = '1s'", 3, "unknown key `intervall`"),
+        ("[meter]\r\n\rflush = 5", 3, "not a duration"),
         ("[meter]\ninterval = 5", 2, "not a duration"),
         ("[meter]\ninterval = '0s'", 2, "not between 10ms and 15m"),
         ("[spool]\nmax_size = '1KiB'", 2, "less than 64.0 KiB"),

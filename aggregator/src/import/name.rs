@@ -1,0 +1,42 @@
+//! Names of tenants, models and the like.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+
+use unicode_normalization::UnicodeNormalization;
+
+/// Removes the differences that nobody can see: a no-break space for a space, and an accented letter
+/// saved as two characters.
+pub(super) fn normalise(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() {
+        return name.into();
+    }
+    name.nfc().map(|c| if c.is_whitespace() && !c.is_ascii() { ' ' } else { c }).collect::<String>().into()
+}
+
+/// `Num GPUs`, `num_gpus` and `NUM-GPUS` fold to one text.
+pub(super) fn fold(name: &str) -> String {
+    name.nfkc().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The distinct names in one field. Those that fold alike may be slips, or may really be two, so
+/// they are kept apart and pointed out.
+#[derive(Default)]
+pub(super) struct Spellings(BTreeSet<String>);
+
+impl Spellings {
+    pub fn add(&mut self, name: &str) {
+        if !self.0.contains(name) {
+            self.0.insert(name.to_owned());
+        }
+    }
+
+    /// `what` is the field's name in the plural.
+    pub fn warning(&self, what: &str) -> Option<String> {
+        let mut seen = HashMap::new();
+        let pair = |name| Some(format!("{:?} and {name:?}", seen.insert(fold(String::as_str(name)), name)?));
+        let pairs: Vec<String> = self.0.iter().filter_map(pair).take(5).collect();
+        (!pairs.is_empty())
+            .then(|| format!("Warning: these look alike, but count as different {what}: {}.", pairs.join("; ")))
+    }
+}
