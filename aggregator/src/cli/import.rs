@@ -2,16 +2,17 @@
 
 use std::io::{IsTerminal, Read, Write};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::{Context, anyhow};
 use chrono_tz::Tz;
-use gpuledger_model::ids::Digest;
+
 use gpuledger_model::text::printable;
 use gpuledger_model::time::{Month, parse_zone};
 
 use super::Common;
 use crate::billing::gpu_hours;
-use crate::import::{self, DateOrder, DecimalMark, Field, Options, Parsed, RepeatedHour, Source};
+use crate::import::{self, DateOrder, DecimalMark, DurationUnit, Field, Options, Parsed, RepeatedHour, Source};
 use crate::store::{ImportCounts, ImportRun};
 
 /// A shorter file is done before progress could be read.
@@ -26,7 +27,7 @@ pub struct ImportArgs {
     /// Take a field from this column
     #[arg(long, value_name = "FIELD=COLUMN", value_parser = Field::assignment)]
     map: Vec<(Field, String)>,
-    /// Give a field this value in every row
+    /// Give a field this value in every row; an empty value leaves an optional field out
     #[arg(long, value_name = "FIELD=VALUE", value_parser = Field::assignment)]
     set: Vec<(Field, String)>,
     /// The IANA zone of times that name none [default: the configuration's]
@@ -38,6 +39,9 @@ pub struct ImportArgs {
     /// The decimal mark in a number such as 1,234
     #[arg(long, value_name = "MARK")]
     decimal: Option<DecimalMark>,
+    /// The unit of a duration that is a plain number [default: as its column's name says, else seconds]
+    #[arg(long, value_name = "UNIT")]
+    duration_unit: Option<DurationUnit>,
     /// Which is meant by a local time that occurs twice as the clocks go back
     #[arg(long, value_name = "WHICH")]
     repeated_hour: Option<RepeatedHour>,
@@ -54,23 +58,24 @@ pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
         zone: args.timezone.unwrap_or(billing_zone),
         date_order: args.date_order,
         decimal: args.decimal,
+        duration_unit: args.duration_unit,
         repeated_hour: args.repeated_hour,
     };
 
     let mut progress = Progress { enabled: bytes.len() > LONG_FILE_BYTES, tenths_shown: 0 };
     let parsed = import::parse(&bytes, &options, |rows, share| progress.reading(rows, share));
     progress.end_line();
-    let mut parsed = parsed.map_err(|error| anyhow!("nothing was imported from {file}:\n{error}"))?;
+    let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {file}:\n{error}"))?;
     if progress.enabled {
         eprintln!("storing {} rows", parsed.rows.count);
     }
     let run = ImportRun {
         file: file.clone(),
-        sha256: Digest::of(&bytes).to_string(),
+        sha256: parsed.digest.to_string(),
         mapping: parsed.mapping.clone(),
         reading: reading(&options, &parsed),
     };
-    let counts = ledger.import(run, std::mem::take(&mut parsed.tables))?;
+    let counts = ledger.import(run, &parsed.tables)?;
     drop(ledger);
 
     let zone_source = if args.timezone.is_some() { "from --timezone" } else { "the configuration's zone" };
@@ -98,13 +103,14 @@ fn reading(options: &Options, parsed: &Parsed) -> String {
         parsed.used_zone.then(|| format!("--timezone {}", options.zone)),
         choice("date-order", options.date_order),
         choice("decimal", options.decimal),
+        choice("duration-unit", options.duration_unit),
         choice("repeated-hour", options.repeated_hour),
     ];
     choices.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
 fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billing_zone: Tz) -> String {
-    let ImportCounts { added, replaced, unchanged, superseded, withdrawn, earlier_mapping } = counts;
+    let ImportCounts { added, replaced, moved, unchanged, superseded, withdrawn, look_alikes } = counts;
     let rows = parsed.rows.count;
     let mut lines =
         vec![format!("Read {rows} rows from {file}: {added} added, {replaced} replaced, {unchanged} already known.")];
@@ -113,6 +119,9 @@ fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billi
         let months = if first == last { format!("in {first}") } else { format!("from {first} to {last}") };
         lines.push(format!("They hold {} GPU-hours {months}.", gpu_hours(parsed.rows.part_ms)));
         lines.push(zone.to_owned());
+        if during.end > SystemTime::now().into() {
+            lines.push(format!("Warning: they reach into the future, until {}.", during.end));
+        }
     }
     lines.push(format!("Fields: {}.", parsed.mapping));
     lines.extend(parsed.notes.iter().cloned());
@@ -124,8 +133,11 @@ fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billi
             "This file was imported before in another zone or format; those {withdrawn} rows are withdrawn."
         ));
     }
-    if let Some(mapping) = earlier_mapping.as_ref().filter(|_| *added > 0) {
-        lines.push(format!("Warning: this file was also imported with {mapping}. Both sets of rows now count."));
+    if *moved > 0 {
+        lines.push(format!("Warning: {moved} rows replaced a job with another start. If ids are row numbers, use --set id= to ignore them."));
+    }
+    if *look_alikes > 0 {
+        lines.push(format!("Warning: {look_alikes} rows have the tenant, times and GPUs of a stored job, and differ in another field. Both count."));
     }
     lines.join("\n") + "\n"
 }

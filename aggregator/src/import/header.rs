@@ -8,6 +8,8 @@ use strum::{EnumCount, VariantArray};
 use super::name::fold;
 use super::{Field, ImportError, Source};
 
+/// With an end or a duration.
+const REQUIRED: [Field; 4] = [Field::Tenant, Field::Start, Field::Gpus, Field::Model];
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may be, below titles and blank lines.
 const MOST_TITLE_LINES: usize = 100;
@@ -93,19 +95,19 @@ impl Header {
                 continue;
             }
             match self.column_named(&field.to_string()) {
-                // A column that was mapped to one field does not also serve the field of its own name.
                 Ok(found) => {
-                    self.places[field as usize] =
-                        found.filter(|index| !self.columns().any(|own| own == *index)).map(Place::Column)
+                    // A column that was mapped to one field does not also fill an optional field of its own name.
+                    let free = |index: &usize| REQUIRED.contains(&field) || !self.columns().any(|own| own == *index);
+                    self.places[field as usize] = found.filter(free).map(Place::Column);
                 }
                 Err(problem) => problems.push(problem),
             }
         }
 
         let lacks = |field: Field| !given(field) && !self.has(field);
-        let required = [Field::Tenant, Field::Start, Field::Gpus, Field::Model];
+
         let mut missing: Vec<String> =
-            required.into_iter().filter(|&field| lacks(field)).map(|field| field.to_string()).collect();
+            REQUIRED.into_iter().filter(|&field| lacks(field)).map(|field| field.to_string()).collect();
         missing.extend((lacks(Field::End) && lacks(Field::Duration)).then(|| "end or duration".to_owned()));
         if !missing.is_empty() {
             problems.push(format!(
@@ -159,17 +161,34 @@ impl Header {
     }
 
     /// Whether a row that does not read as a job is plainly something else: the header again, where
-    /// files were joined, or a comment or total that has no start.
-    pub fn is_no_job(&self, record: &StringRecord) -> bool {
+    /// files were joined; a comment with nothing else on its line; or a total that has no start.
+    pub fn is_no_job(&self, record: &StringRecord, raw: &str) -> bool {
         let cell = |index| clean(record.get(index).unwrap_or_default());
         if self.columns().all(|index| fold(cell(index)) == fold(&self.names[index])) {
             return true;
         }
-        let first = record.iter().map(clean).find(|cell| !cell.is_empty()).unwrap_or_default();
-        let start = self.value(Field::Start, record);
-        let is_total = ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(first).as_str());
-        (is_total || first.starts_with('#')) && (start == first || !start.contains(|c: char| c.is_ascii_digit()))
+        let mut filled = record.iter().map(clean).filter(|cell| !cell.is_empty());
+        let (first, start) = (filled.next().unwrap_or_default(), self.value(Field::Start, record));
+        let comment = first.starts_with('#') && filled.next().is_none();
+        let total = is_total(first) && (start == first || start.is_empty());
+        (comment || total) && !raw.trim_end().contains(['\n', '\r'])
     }
+
+    /// Why a row that may well read as a job cannot be taken for one.
+    pub fn doubt(&self, record: &StringRecord) -> Option<String> {
+        let first = record.iter().map(clean).find(|cell| !cell.is_empty())?;
+        if first.starts_with("# ") {
+            Some(format!("{first:?} begins a row that could be a comment or a job; remove the row, or its #"))
+        } else if self.column(Field::Start).is_none() && is_total(first) {
+            Some(format!("{first:?} begins a row that could be a total or a job; remove the row, or rename it"))
+        } else {
+            None
+        }
+    }
+}
+
+fn is_total(cell: &str) -> bool {
+    ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
 }
 
 fn check(sources: &[(Field, Source)]) -> Result<(), String> {
@@ -177,7 +196,7 @@ fn check(sources: &[(Field, Source)]) -> Result<(), String> {
         if sources[..index].iter().any(|(earlier, _)| earlier == field) {
             return Err(format!("{field} is given twice by --map and --set"));
         }
-        if *field == Field::Id && matches!(source, Source::Value(_)) {
+        if *field == Field::Id && matches!(source, Source::Value(value) if !value.is_empty()) {
             return Err("--set id would make every row replace the one before; use --map id=COLUMN".to_owned());
         }
     }

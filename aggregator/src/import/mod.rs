@@ -16,8 +16,10 @@ use std::collections::BTreeSet;
 use arrow_array::RecordBatch;
 use chrono_tz::Tz;
 use csv::StringRecord;
+use gpuledger_model::ids::Digest;
 use gpuledger_model::text::{self, DecodeError, line_at};
 
+pub use self::duration::DurationUnit;
 pub use self::field::{Field, Source};
 use self::header::Header;
 use self::name::Spellings;
@@ -38,6 +40,7 @@ pub struct Options {
     pub zone: Tz,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<DecimalMark>,
+    pub duration_unit: Option<DurationUnit>,
     pub repeated_hour: Option<RepeatedHour>,
 }
 
@@ -45,6 +48,8 @@ pub struct Options {
 pub struct Parsed {
     pub tables: Vec<RecordBatch>,
     pub rows: Rows,
+    /// Of the text, whatever its encoding and line ends.
+    pub digest: Digest,
     /// Which column or value gave each field.
     pub mapping: String,
     /// Whether any time needed [`Options::zone`].
@@ -94,7 +99,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
                 models.add(&job.model);
                 rows.push(&job).map_err(|error| ImportError::Unreadable(error.to_string()))?;
             }
-            Err(_) if header.is_no_job(&record) => passed_over.push(end - raw.len()),
+            Err(_) if header.is_no_job(&record, raw) => passed_over.push(end - raw.len()),
             Err(_) if faults.len() == MOST_FAULTS => return Err(ImportError::Rows { faults, more: true }),
             Err(fault) => faults.push(format!("line {}{fault}", line())),
         }
@@ -111,7 +116,8 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
             .insert(format!("Lines passed over as a comment, a total or the header again: {count}, from line {line}."));
     }
     notes.extend(tenants.warning("tenants").into_iter().chain(models.warning("models")));
-    notes.append(&mut reader.times.notes);
+    notes.extend(reader.notes());
+    let digest = Digest::of(text.replace('\r', "").as_bytes());
     let (tables, rows) = rows.finish().map_err(|error| ImportError::Unreadable(error.to_string()))?;
-    Ok(Parsed { tables, rows, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
+    Ok(Parsed { tables, rows, digest, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
 }

@@ -1,7 +1,7 @@
 //! Reads one row as a job.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use csv::StringRecord;
 use gpuledger_model::span::MAX_TEXT_BYTES;
@@ -14,7 +14,7 @@ use super::header::{Header, clean};
 use super::number::{self, DecimalMark, NumberError};
 use super::rows::Job;
 use super::time::{self, TimeReader};
-use super::{Field, Options, duration, name};
+use super::{DurationUnit, Field, Options, duration, name};
 
 const MOST_GPUS: u32 = 1_000_000;
 
@@ -23,19 +23,40 @@ pub(super) struct RowReader<'a> {
     header: &'a Header,
     options: &'a Options,
     pub times: TimeReader<'a>,
-    duration_unit: (i64, &'static str),
+    duration_unit: DurationUnit,
+    used_duration_unit: Cell<bool>,
+    /// Whether a number was settled by nothing better than the delimiter.
+    assumed_mark: Cell<bool>,
     /// The decimal marks that the file's other numbers prove, looked for when first needed.
     proven_marks: OnceCell<Vec<DecimalMark>>,
 }
 
 impl<'a> RowReader<'a> {
     pub fn new(text: &'a str, header: &'a Header, options: &'a Options) -> Self {
-        let duration_unit = duration::unit_of(header.column(Field::Duration).map_or("", |index| &header.names[index]));
-        let mut times = TimeReader::new(options);
-        if duration_unit.1 != "seconds" {
-            times.notes.insert(format!("Durations were read as {}, as their column's name says.", duration_unit.1));
+        let named = || DurationUnit::named_in(&header.names[header.column(Field::Duration)?]);
+        Self {
+            text,
+            header,
+            options,
+            times: TimeReader::new(options),
+            duration_unit: options.duration_unit.or_else(named).unwrap_or(DurationUnit::Seconds),
+            used_duration_unit: Cell::default(),
+            assumed_mark: Cell::default(),
+            proven_marks: OnceCell::new(),
         }
-        Self { text, header, options, times, duration_unit, proven_marks: OnceCell::new() }
+    }
+
+    /// What was assumed of the rows so far.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let unit = format!("Durations were read as {} (--duration-unit sets another unit).", self.duration_unit);
+        let mark = "In numbers such as 1.234 or 1,234 the mark was read as a decimal one (--decimal says otherwise).";
+        let dots = "Dates with dots were read day first.";
+        let notes = [
+            (self.used_duration_unit.get(), unit),
+            (self.assumed_mark.get(), mark.into()),
+            (self.times.assumed_day_first, dots.into()),
+        ];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))
     }
 
     /// `raw` is the row as written. An error's text goes on from "line N".
@@ -55,6 +76,10 @@ impl<'a> RowReader<'a> {
         // Such a quote swallows the rows after it, even in a column that no field reads.
         if record.iter().any(|cell| cell.contains(['\n', '\r'])) && !quotes_pair_up(raw, header.delimiter) {
             return Err(": a quote opens here and is not closed at the end of its cell".to_owned());
+        }
+
+        if let Some(doubt) = header.doubt(record) {
+            return Err(format!(": {doubt}"));
         }
 
         let value = |field| header.value(field, record);
@@ -110,9 +135,11 @@ impl<'a> RowReader<'a> {
     }
 
     fn end_after(&self, start: Timestamp, text: &str) -> Result<Timestamp, String> {
-        let ms = match self.number(text)? {
+        let number = self.number(text)?;
+        self.used_duration_unit.update(|used| used || number.is_some());
+        let ms = match number {
             Some(number) if number < Decimal::ZERO => return Err("is negative".to_owned()),
-            Some(number) => number.checked_mul(self.duration_unit.0.into()).and_then(|ms| ms.round().to_i64()),
+            Some(number) => number.checked_mul(self.duration_unit.milliseconds()).and_then(|ms| ms.round().to_i64()),
             None => Some(duration::parse(text)?),
         };
         let end = ms.and_then(|ms| start.0.checked_add(ms)).map(Timestamp);
@@ -150,8 +177,12 @@ impl<'a> RowReader<'a> {
     fn decimal_mark(&self, text: &str) -> Option<DecimalMark> {
         self.options.decimal.or_else(|| match self.proven_marks.get_or_init(|| self.find_proven_marks())[..] {
             [mark] => Some(mark),
-            [] if self.header.delimiter == b';' => text.contains(',').then_some(DecimalMark::Comma),
-            [] => text.contains('.').then_some(DecimalMark::Point),
+            [] => {
+                self.assumed_mark.set(true);
+                let (mark, usual) =
+                    if self.header.delimiter == b';' { (',', DecimalMark::Comma) } else { ('.', DecimalMark::Point) };
+                text.contains(mark).then_some(usual)
+            }
             _ => None,
         })
     }

@@ -83,6 +83,8 @@ fn one_instant_has_many_spellings() {
         "2026-03-14 18:45:00 +0545",
         "2026-03-14 05:00:00-08",
         "2026-03-14 13:00:00 UTC",
+        "2026-03-14 15:00:00 GMT +02:00",
+        "2026-03-14 05:00 UTC -8",
         "2026-03-14 13:00:00 +0000 UTC",
         "2026-03-14T09:00:00[America/New_York]",
         "20260314T130000Z",
@@ -109,10 +111,19 @@ fn one_instant_has_many_spellings() {
 
 #[test]
 fn a_duration_has_many_spellings_and_its_column_may_name_the_unit() {
-    for duration in ["95400", "95400.0", "9.54e4", "26:30:00", "1-02:30:00", "P1DT2H30M", "26h 30m", "26.5h"] {
+    for duration in
+        ["95400", "95400.0", "9.54e4", "26:30:00", "1-02:30:00", "1.02:30:00", "P1DT2H30M", "26h 30m", "26.5h"]
+    {
         assert_eq!(word(2, ["2026-03-14", duration, "1"], &Options::default()).as_deref(), Ok("95400"), "{duration}");
     }
-    for (column, seconds) in [("Runtime (hours)", 5_400.0), ("elapsedMin", 90.0), ("admin_time", 1.5)] {
+    for (column, seconds) in [
+        ("Runtime (hours)", 5_400.0),
+        ("elapsedMin", 90.0),
+        ("admin_time", 1.5),
+        ("min_duration", 1.5),
+        ("duration_m", 90.0),
+        ("durationhours", 5_400.0),
+    ] {
         let options = Options { sources: vec![(Field::Duration, Source::Column(column.into()))], ..Options::default() };
         let jobs = jobs_with(format!("tenant,start,{column},gpus,model\na,2026-03-14,1.5,1,m"), &options);
         assert_eq!(jobs.unwrap(), [format!("a 2026-03-14T00:00:00Z {seconds} 1 m")]);
@@ -136,6 +147,8 @@ fn a_bad_value_is_named_with_its_line_and_column() {
         ("duration", "-1:00:00", "negative"),
         ("duration", "12:30", "H:MM:SS"),
         ("duration", "P1M", "not a duration"),
+        ("duration", "18446744073709551615s 1000ms", "not a duration"),
+        ("start", "2026-03-14 10:00 UTC Berlin", "no offset"),
         ("duration", "1e20", "after the year"),
         ("gpus", "-1", "negative"),
         ("gpus", "two", "not a number"),
@@ -199,4 +212,33 @@ fn names_that_look_alike_stay_apart_and_are_pointed_out() {
     let file = CLEAN.replace("\nb,", "\nZÜRICH-LAB.,");
     assert!(notes(&file).first().unwrap().contains("different tenants: \"ZÜRICH-LAB.\" and \"Zürich lab\""));
     assert!(jobs(file).unwrap()[1].starts_with("ZÜRICH-LAB. "));
+}
+
+#[test]
+fn no_job_is_passed_over_as_a_comment_and_no_comment_or_total_is_billed() {
+    let header = "start,tenant,duration,gpus,model\n";
+    for row in ["########,a,1,1,m", "#N/A,a,1,1,m", "# a, b,\"see ticket\n2026-03-14,a,1,1,m"] {
+        assert_error(jobs(format!("{header}{row}\n")), &["line 2"]);
+    }
+    assert_error(jobs(CLEAN.replace("\nb,", "\n# b,")), &["line 3", "comment or a job"]);
+    let options = Options { sources: vec![(Field::Start, Source::Value("2026-03-01".into()))], ..Options::default() };
+    assert_error(
+        jobs_with("tenant,duration,gpus,model\na,1,1,m\nTotal,1,1,m", &options),
+        &["line 3", "total or a job"],
+    );
+}
+
+#[test]
+fn a_date_alone_is_the_days_first_instant_even_where_midnight_is_skipped() {
+    let options = Options { zone: chrono_tz::America::Santiago, ..Options::default() };
+    assert_eq!(word(1, ["2026-09-06", "1", "1"], &options).unwrap(), "2026-09-06T04:00:00Z");
+}
+
+#[test]
+fn what_was_assumed_is_noted() {
+    let file = b"tenant;start;duration;gpus;model\na;01.02.2026;3,600;1;m";
+    let options = Options { duration_unit: Some(DurationUnit::Hours), ..Options::default() };
+    let notes = format!("{:?}", parse(file, &options, |_, _| {}).unwrap().notes);
+    assert!(["day first", "as hours", "a decimal one"].iter().all(|note| notes.contains(note)), "{notes}");
+    assert_eq!(jobs_with(file, &options).unwrap(), ["a 2026-02-01T00:00:00Z 12960 1 m"]);
 }

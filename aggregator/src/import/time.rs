@@ -1,7 +1,5 @@
 //! Dates and times. One that could mean two instants is an error unless an option settles it.
 
-use std::collections::BTreeSet;
-
 use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
 use chrono_tz::Tz;
 use gpuledger_model::time::{Timestamp, parse_zone};
@@ -32,7 +30,7 @@ pub(super) struct TimeReader<'a> {
     /// The order that earlier dates such as 31/01/2026 have shown.
     shown_order: Option<DateOrder>,
     pub used_zone: bool,
-    pub notes: BTreeSet<String>,
+    pub assumed_day_first: bool,
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a plausible year.
@@ -48,14 +46,19 @@ pub(super) fn from_epoch(number: Decimal) -> Result<Timestamp, String> {
 
 impl<'a> TimeReader<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, shown_order: None, used_zone: false, notes: BTreeSet::new() }
+        Self { options, shown_order: None, used_zone: false, assumed_day_first: false }
     }
 
     pub fn read(&mut self, text: &str) -> Result<Timestamp, String> {
         let (date, rest) = split(text);
         let date = self.date(date)?;
         let (since_midnight, zone) = clock(rest).ok_or(NOT_A_TIME)?;
-        let time = self.place(date.and_time(NaiveTime::MIN) + since_midnight, zone)?;
+        let time = if rest.is_empty() {
+            self.used_zone = true;
+            Timestamp::start_of_day(date, self.options.zone)
+        } else {
+            self.place(date.and_time(NaiveTime::MIN) + since_midnight, zone)?
+        };
         if Timestamp::PLAUSIBLE.contains(&time) {
             Ok(time)
         } else {
@@ -93,7 +96,7 @@ impl<'a> TimeReader<'a> {
             (_, 13..) => DateOrder::Mdy,
             // Wherever dates are written with dots, the day comes first.
             _ if dotted => {
-                self.notes.insert("Dates with dots were read day first.".to_owned());
+                self.assumed_day_first = true;
                 DateOrder::Dmy
             }
             _ => return Err(format!("is ambiguous, as either number could be the month; {FIX}")),
@@ -198,12 +201,16 @@ fn pairs(digits: &str) -> Option<Vec<i64>> {
     (0..digits.len()).step_by(2).map(|at| number(digits.get(at..at + 2)?)).collect()
 }
 
-/// `Z`, `UTC`, `+01:00`, `-0800`, `GMT+1`, or any of those with a zone's name after it.
+/// `Z`, `UTC`, `+01:00`, `-0800` or `GMT +1`. A zone's name may follow the digits, and adds nothing.
 fn offset(text: &str) -> Option<TimeDelta> {
-    let text = text.split([' ', '[']).next()?.to_ascii_uppercase().replace('−', "-");
-    let signed = ["UTC", "GMT", "Z"].iter().find_map(|name| text.strip_prefix(name)).unwrap_or(&text);
+    let text = text.split('[').next()?.to_ascii_uppercase().replace('−', "-");
+    let signed = ["UTC", "GMT", "Z"].iter().find_map(|name| text.strip_prefix(name)).unwrap_or(&text).trim();
     if signed.is_empty() {
         return (!text.is_empty()).then(TimeDelta::zero);
+    }
+    let (signed, name) = signed.split_once(' ').unwrap_or((signed, ""));
+    if !name.is_empty() && !name.starts_with(|c: char| c.is_alphabetic() || c == '(') {
+        return None;
     }
     let (sign, digits) =
         signed.strip_prefix('+').map(|rest| (1, rest)).or_else(|| Some((-1, signed.strip_prefix('-')?)))?;

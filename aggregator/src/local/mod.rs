@@ -29,7 +29,9 @@ pub enum LedgerError {
     NoFolder(String),
     #[error("another gpuledger has been using {0} for too long; try again when it has finished")]
     Busy(String),
-    #[error("the connection to `gpuledger serve` broke: {0}")]
+    #[error(
+        "the connection to `gpuledger serve` broke ({0}); a change is stored whole or not at all, and is safe to repeat"
+    )]
     Connection(String),
     #[error("{0}")]
     Server(String),
@@ -57,12 +59,7 @@ enum Request {
 }
 
 /// The one place where requests are carried out, whichever process has the store.
-fn execute(
-    store: &Store,
-    server_config: &str,
-    request: Request,
-    tables: Vec<RecordBatch>,
-) -> Result<Value, LedgerError> {
+fn execute(store: &Store, server_config: &str, request: Request, tables: &[RecordBatch]) -> Result<Value, LedgerError> {
     let now = SystemTime::now().into();
     Ok(match request {
         Request::Config => server_config.into(),
@@ -105,7 +102,7 @@ impl Ledger {
             (Some(config), _) => config,
             (None, Route::Direct { .. }) => ConfigFile::load(None)?,
             (None, Route::Served(_)) => {
-                let text: String = ledger.call(Request::Config, Vec::new())?;
+                let text: String = ledger.call(Request::Config, &[])?;
                 ConfigFile { config: Config::parse(&text)?, text }
             }
         };
@@ -113,21 +110,21 @@ impl Ledger {
     }
 
     pub fn statement(&self, month: Month) -> Result<Statement, LedgerError> {
-        self.call(Request::Statement { month, config: self.config.text.clone() }, Vec::new())
+        self.call(Request::Statement { month, config: self.config.text.clone() }, &[])
     }
 
-    pub fn import(&self, run: ImportRun, tables: Vec<RecordBatch>) -> Result<ImportCounts, LedgerError> {
+    pub fn import(&self, run: ImportRun, tables: &[RecordBatch]) -> Result<ImportCounts, LedgerError> {
         self.call(Request::Import(run), tables)
     }
 
     pub fn verify(&self) -> Result<Verdict, LedgerError> {
-        self.call(Request::Verify, Vec::new())
+        self.call(Request::Verify, &[])
     }
 
-    fn call<T: DeserializeOwned>(&self, request: Request, tables: Vec<RecordBatch>) -> Result<T, LedgerError> {
+    fn call<T: DeserializeOwned>(&self, request: Request, tables: &[RecordBatch]) -> Result<T, LedgerError> {
         let answer = match &self.route {
             Route::Direct { store, .. } => execute(store, &self.config.text, request, tables)?,
-            Route::Served(folder) => protocol::ask(&folder.connect().map_err(protocol::broken)?, request, &tables)?,
+            Route::Served(folder) => protocol::ask(&folder.connect().map_err(protocol::broken)?, request, tables)?,
         };
         Ok(serde_json::from_value(answer)?)
     }

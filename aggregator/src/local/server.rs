@@ -55,7 +55,7 @@ impl Drop for SocketServer {
 fn serve(stream: &UnixStream, store: &Store, config: &str) {
     let patient = stream.set_read_timeout(PATIENCE).and(stream.set_write_timeout(PATIENCE)).map_err(protocol::broken);
     let Some(received) = patient.and_then(|()| protocol::receive(stream)).transpose() else { return };
-    let answer = received.and_then(|(request, tables)| execute(store, config, request, tables));
+    let answer = received.and_then(|(request, tables)| execute(store, config, request, &tables));
     if let Err(error) = protocol::answer(stream, answer) {
         tracing::warn!("cannot answer a command: {error}");
     }

@@ -3,12 +3,16 @@
 use std::sync::PoisonError;
 
 use arrow_array::RecordBatch;
-use duckdb::{Connection, params};
+use duckdb::{Connection, OptionalExt, params};
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::staging::temporary;
+use super::staging::stage_tables;
 use super::{Store, StoreError};
+
+/// EXCEPT ALL counts copies: a row that the file has three times and the ledger twice is new once.
+const FIND_NEW_ROWS: &str = "CREATE OR REPLACE TEMP TABLE new_row AS
+    SELECT * EXCLUDE (position) FROM file_row EXCEPT ALL SELECT * EXCLUDE (import_id) FROM imported_usage";
 
 /// Which file was imported, and how it was read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,40 +28,29 @@ pub struct ImportCounts {
     pub added: usize,
     /// Rows that took the place of a stored one with their id.
     pub replaced: usize,
+    /// Those of them that have another start, as when ids are only row numbers.
+    pub moved: usize,
     pub unchanged: usize,
     /// Rows whose id comes again further down the file.
     pub superseded: usize,
     /// Stored rows that came from this same file when it was read differently, as in another zone.
     pub withdrawn: usize,
-    /// The other mapping with which this same file was imported before, if any.
-    pub earlier_mapping: Option<String>,
+    /// Added rows that have a stored row's times and GPUs, and differ in its descriptions.
+    pub look_alikes: usize,
 }
 
 impl Store {
     /// `tables` come from [`crate::import::parse`].
-    pub fn import(
-        &self,
-        run: &ImportRun,
-        tables: Vec<RecordBatch>,
-        now: Timestamp,
-    ) -> Result<ImportCounts, StoreError> {
+    pub fn import(&self, run: &ImportRun, tables: &[RecordBatch], now: Timestamp) -> Result<ImportCounts, StoreError> {
         let _one_writer = self.importing.lock().unwrap_or_else(PoisonError::into_inner);
         self.transaction(|connection| {
-            let row_count: usize = tables.iter().map(RecordBatch::num_rows).sum();
-            let definition = "file_row AS SELECT * RENAME (import_id AS position) FROM imported_usage LIMIT 0";
-            let mut appender = temporary(connection, definition)?;
-            tables.into_iter().try_for_each(|table| appender.append_record_batch(table))?;
-            appender.flush()?;
-
-            let withdrawn = connection.execute(
-                "DELETE FROM imported_usage
-                 WHERE import_id IN (SELECT import_id FROM import_run WHERE sha256 = ? AND mapping = ? AND reading <> ?)",
-                [&run.sha256, &run.mapping, &run.reading],
-            )?;
-            let earlier_mapping = connection.query_row(
-                "SELECT arg_max(mapping, import_id) FROM import_run WHERE sha256 = ? AND mapping <> ?",
-                [&run.sha256, &run.mapping],
-                |row| row.get(0),
+            let count = |rows: &str| {
+                connection.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get::<_, usize>(0))
+            };
+            stage_tables(
+                connection,
+                "file_row AS SELECT * RENAME (import_id AS position) FROM imported_usage LIMIT 0",
+                tables,
             )?;
             let superseded = connection.execute(
                 "DELETE FROM file_row WHERE position IN (
@@ -65,31 +58,69 @@ impl Store {
                      QUALIFY position < max(position) OVER (PARTITION BY cluster, id))",
                 [],
             )?;
-            // EXCEPT ALL counts copies: a row that the file has three times and the ledger twice is new once.
-            connection.execute_batch(
-                "CREATE TEMP TABLE new_row AS
-                 SELECT * EXCLUDE (position) FROM file_row EXCEPT ALL SELECT * EXCLUDE (import_id) FROM imported_usage",
-            )?;
+            connection.execute_batch(FIND_NEW_ROWS)?;
+            let withdrawn =
+                if count("new_row WHERE id IS NULL")? > 0 { withdraw_earlier_reading(connection, run)? } else { 0 };
+
+            let moved =
+                count("new_row JOIN imported_usage AS old USING (cluster, id) WHERE old.start_ms <> new_row.start_ms")?;
             let replaced = connection.execute(
                 "DELETE FROM imported_usage AS stored USING new_row
                  WHERE stored.id = new_row.id AND stored.cluster = new_row.cluster",
                 [],
             )?;
-            let stored = store_new_rows(connection, run, now)?;
-            let (added, unchanged) = (stored - replaced, row_count - superseded - stored);
-            Ok(ImportCounts { added, replaced, unchanged, superseded, withdrawn, earlier_mapping })
+            let look_alikes = count(
+                "new_row SEMI JOIN (SELECT * EXCLUDE (import_id) FROM imported_usage
+                                    EXCEPT ALL SELECT * EXCLUDE (position) FROM file_row)
+                 USING (tenant, start_ms, end_ms, parts)",
+            )?;
+            let (fresh, shared_rows) =
+                (count("new_row")?, count("file_row WHERE id IS NULL")? - count("new_row WHERE id IS NULL")?);
+            store(connection, run, fresh, shared_rows, now)?;
+            let unchanged = count("file_row")? - fresh;
+            Ok(ImportCounts { added: fresh - replaced, replaced, moved, unchanged, superseded, withdrawn, look_alikes })
         })
     }
 }
 
-fn store_new_rows(connection: &Connection, run: &ImportRun, now: Timestamp) -> duckdb::Result<usize> {
-    if connection.query_row("SELECT count(*) = 0 FROM new_row", [], |row| row.get(0))? {
-        return Ok(0);
+/// The same file in another zone or format is a correction. A stored row names only the import that
+/// added it, so the correction is safe only while no file shares rows with another.
+fn withdraw_earlier_reading(connection: &Connection, run: &ImportRun) -> Result<usize, StoreError> {
+    let earlier: Option<(i64, String)> = connection
+        .query_row(
+            "SELECT import_id, reading FROM import_run WHERE sha256 = ? AND mapping = ? AND reading <> ? ORDER BY ALL",
+            [&run.sha256, &run.mapping, &run.reading],
+            |row| Ok((row.get(0)?, row.get(1)?)),
+        )
+        .optional()?;
+    let Some((import_id, reading)) = earlier else { return Ok(0) };
+    let sql = "SELECT count(*) > 0 FROM import_run WHERE import_id >= ? AND shared_rows > 0";
+    if connection.query_row(sql, [import_id], |row| row.get(0))? {
+        return Err(StoreError::ReadDifferently(reading));
+    }
+    let withdrawn = connection.execute("DELETE FROM imported_usage WHERE import_id = ?", [import_id])?;
+    connection.execute("DELETE FROM import_run WHERE import_id = ?", [import_id])?;
+    connection.execute_batch(FIND_NEW_ROWS)?;
+    Ok(withdrawn)
+}
+
+/// Notes the import and adds its new rows. A mere repeat leaves no trace.
+fn store(
+    connection: &Connection,
+    run: &ImportRun,
+    fresh: usize,
+    shared_rows: usize,
+    now: Timestamp,
+) -> duckdb::Result<()> {
+    let sql = "SELECT count(*) > 0 FROM import_run WHERE sha256 = ? AND mapping = ?";
+    if fresh == 0 && connection.query_row(sql, [&run.sha256, &run.mapping], |row| row.get(0))? {
+        return Ok(());
     }
     let import_id: i64 = connection.query_row(
-        "INSERT INTO import_run (imported_ms, file, sha256, mapping, reading) VALUES (?, ?, ?, ?, ?) RETURNING import_id",
-        params![now.0, run.file, run.sha256, run.mapping, run.reading],
+        "INSERT INTO import_run (imported_ms, file, sha256, mapping, reading, shared_rows)
+         VALUES (?, ?, ?, ?, ?, ?) RETURNING import_id",
+        params![now.0, run.file, run.sha256, run.mapping, run.reading, shared_rows],
         |row| row.get(0),
     )?;
-    connection.execute("INSERT INTO imported_usage SELECT ?, * FROM new_row ORDER BY start_ms", [import_id])
+    connection.execute("INSERT INTO imported_usage SELECT ?, * FROM new_row ORDER BY start_ms", [import_id]).map(drop)
 }

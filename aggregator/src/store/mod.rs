@@ -25,6 +25,11 @@ pub enum StoreError {
     Newer { found: usize, known: usize },
     #[error("the ledger holds a value that this program cannot read: {0}")]
     Unreadable(String),
+    #[error(
+        "nothing was imported: this file was imported before with other options ({0:?}), and that cannot be withdrawn \
+         because imported files share rows; importing it again would count its jobs twice"
+    )]
+    ReadDifferently(String),
     #[error("the database failed: {0}")]
     Database(String),
 }

@@ -1,24 +1,95 @@
 //! Hands values to SQL as tables. No value is ever written into SQL text.
 
+use arrow_array::RecordBatch;
 use duckdb::{Appender, AppenderParams, Connection};
 
-/// Makes an empty temporary table from `name (column TYPE, ...)`, and returns its appender.
-pub(super) fn temporary<'a>(connection: &'a Connection, definition: &str) -> duckdb::Result<Appender<'a>> {
-    connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {definition}"))?;
-    let name = definition.split_whitespace().next().unwrap_or_default();
-    connection.appender_to_catalog_and_db(name, "temp", "main")
-}
+use super::StoreError;
 
-/// Appends `rows`, and flushes them: an appender that is only dropped hides its errors.
-pub(super) fn fill<P: AppenderParams>(mut appender: Appender, rows: impl IntoIterator<Item = P>) -> duckdb::Result<()> {
-    appender.append_rows(rows)?;
-    appender.flush()
-}
+/// DuckDB 2.0.0 loses rows without an error if an appender flushes a whole row group (122,880) into a
+/// temporary table during a transaction: `count(*)` still has them, but no scan finds them. So every
+/// append goes through this file, which flushes sooner and then counts by scanning.
+const ROWS_PER_FLUSH: usize = 65_536;
 
+/// Makes a temporary table from `name (column TYPE, ...)`, with `rows` in it.
 pub(super) fn stage<P: AppenderParams>(
     connection: &Connection,
     definition: &str,
     rows: impl IntoIterator<Item = P>,
-) -> duckdb::Result<()> {
-    fill(temporary(connection, definition)?, rows)
+) -> Result<(), StoreError> {
+    temporary(connection, definition, |appender| fill(appender, rows))
+}
+
+pub(super) fn stage_tables(
+    connection: &Connection,
+    definition: &str,
+    tables: &[RecordBatch],
+) -> Result<(), StoreError> {
+    temporary(connection, definition, |appender| {
+        for table in tables {
+            for first in (0..table.num_rows()).step_by(ROWS_PER_FLUSH) {
+                appender.append_record_batch(table.slice(first, ROWS_PER_FLUSH.min(table.num_rows() - first)))?;
+                appender.flush()?;
+            }
+        }
+        Ok(tables.iter().map(RecordBatch::num_rows).sum())
+    })
+}
+
+/// Adds `rows` to one of the ledger's tables.
+pub(super) fn append<P: AppenderParams>(
+    connection: &Connection,
+    table: &str,
+    rows: impl IntoIterator<Item = P>,
+) -> Result<(), StoreError> {
+    fill(&mut connection.appender(table)?, rows)?;
+    Ok(())
+}
+
+/// Fails the transaction, so that nothing is acknowledged, unless all rows got where they should.
+pub(super) fn expect_rows(table: &str, expected: usize, found: usize) -> Result<(), StoreError> {
+    if found == expected {
+        Ok(())
+    } else {
+        Err(StoreError::Database(format!("{table} took {found} of {expected} rows")))
+    }
+}
+
+fn temporary(
+    connection: &Connection,
+    definition: &str,
+    fill: impl FnOnce(&mut Appender) -> duckdb::Result<usize>,
+) -> Result<(), StoreError> {
+    connection.execute_batch(&format!("CREATE TEMP TABLE {definition}"))?;
+    let name = definition.split_whitespace().next().unwrap_or_default();
+    let expected = fill(&mut connection.appender_to_catalog_and_db(name, "temp", "main")?)?;
+    let scan = format!("SELECT count(*) FILTER (random() < 2) FROM {name}");
+    expect_rows(name, expected, connection.query_row(&scan, [], |row| row.get(0))?)
+}
+
+/// Ends with a flush, because an appender that is only dropped hides its errors.
+fn fill<P: AppenderParams>(appender: &mut Appender, rows: impl IntoIterator<Item = P>) -> duckdb::Result<usize> {
+    let mut count = 0_usize;
+    for row in rows {
+        appender.append_row(row)?;
+        count += 1;
+        if count.is_multiple_of(ROWS_PER_FLUSH) {
+            appender.flush()?;
+        }
+    }
+    appender.flush().map(|()| count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Store;
+
+    #[test]
+    fn more_rows_than_a_row_group_all_arrive() {
+        let sum = Store::in_memory().unwrap().transaction(|connection| {
+            stage(connection, "numbers (n BIGINT)", (1..=250_000).map(|n| [n]))?;
+            Ok(connection.query_row("SELECT sum(n) FROM numbers", [], |row| row.get::<_, i128>(0))?)
+        });
+        assert_eq!(sum.unwrap(), 125_000 * 250_001);
+    }
 }

@@ -30,7 +30,7 @@ impl Store {
     }
 }
 
-fn stage_parameters(connection: &Connection, month: Month, config: &Config, now: Timestamp) -> duckdb::Result<()> {
+fn stage_parameters(connection: &Connection, month: Month, config: &Config, now: Timestamp) -> Result<(), StoreError> {
     let periods = billing::periods(month, config);
     stage(
         connection,
@@ -80,7 +80,7 @@ fn stage_payers(connection: &Connection, config: &Config) -> Result<(), StoreErr
         Ok(tenant.map(|tenant| (None, cluster, Some(name), tenant.name)))
     })?);
     let definition = "payer (workload_id BIGINT, cluster VARCHAR, imported_tenant VARCHAR, tenant VARCHAR)";
-    Ok(stage(connection, definition, payers.into_iter().flatten())?)
+    stage(connection, definition, payers.into_iter().flatten())
 }
 
 fn unreadable(cause: impl ToString) -> StoreError {

@@ -189,3 +189,15 @@ async fn batches_that_arrive_together_share_commits() {
     let commits = text.lines().find_map(|line| line.strip_prefix("gpuledger_ingest_commits_total ")).unwrap();
     assert!(commits.parse::<f64>().unwrap() < 50.0, "{commits}");
 }
+
+#[test]
+fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
+    // Each of 32 devices is held for 4,096 quarter-hours, which ends within December.
+    let backlog = |node| parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-11-02 00:00", 4_096 * 15)]);
+    let store = Store::in_memory().unwrap();
+    send(&store, &(1..=32).map(backlog).collect::<Vec<_>>());
+    assert_eq!(
+        both_months(&store).iter().map(|month| month.gpu_hours).sum::<rust_decimal::Decimal>(),
+        (32 * 1_024).into()
+    );
+}

@@ -86,7 +86,12 @@ fn a_time_without_a_zone_is_in_the_configurations_unless_one_is_given() {
     assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 3 unpriced"], ["a 1 unpriced"]]);
 
     // The same file in another zone is a correction, not a second set of jobs.
-    folder.import("jobs.csv", &file, &["--config", "c.toml", "--timezone", "UTC"], "read in UTC (from --timezone)");
+    folder.import(
+        "jobs.csv",
+        &file.replace('\n', "\r\n"),
+        &["--config", "c.toml", "--timezone", "UTC"],
+        "read in UTC (from --timezone)",
+    );
     assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 2 unpriced"], ["a 2 unpriced"]]);
 }
 
@@ -100,5 +105,44 @@ fn fields_are_mapped_or_set_and_imports_are_priced_by_the_same_rates_and_rules()
     assert_eq!(folder.lines("2026-11", config), ["vision 0.25 2.00", "vision 0.25 1.00"]);
     assert_eq!(statement(&Store::open(folder.0.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
 
-    folder.import("jobs.csv", file, &[&flags[..7], &["model=V100"]].concat(), "Warning: this file was also imported");
+    folder.import(
+        "jobs.csv",
+        file,
+        &[&flags[..7], &["model=V100"]].concat(),
+        "Warning: 1 rows have the tenant, times and GPUs",
+    );
+}
+
+#[test]
+fn a_file_longer_than_a_row_group_is_stored_whole() {
+    let folder = Folder::new();
+    folder.import("jobs.csv", &format!("{HEADER}{}", JOB.repeat(130_000)), &[], "130000 added");
+    assert_eq!(folder.lines("2026-11", ""), ["a 130000 unpriced"]);
+}
+
+#[test]
+fn a_file_that_shares_rows_with_another_cannot_be_read_again_in_another_zone() {
+    let (folder, first) = (Folder::new(), format!("{HEADER}{JOB}"));
+    let grown = format!("{first}{}", JOB.replace("a,", "b,"));
+    folder.import("first.csv", &first, &[], "1 added");
+    folder.import("grown.csv", &grown, &[], "1 added");
+    for file in [&first, &grown] {
+        let output = folder.run("again.csv", file, &["--timezone", "Asia/Tokyo"]);
+        assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("--timezone UTC"));
+        folder.import("again.csv", file, &["--decimal", "point"], "0 added");
+    }
+    assert_eq!(folder.lines("2026-11", ""), ["a 1 unpriced", "b 1 unpriced"]);
+}
+
+#[test]
+fn ids_that_are_only_row_numbers_draw_a_warning_and_can_be_ignored() {
+    let [november, december] = [JOB, &JOB.replace("-11-", "-12-")].map(|job| format!("id,{HEADER}1,{job}"));
+    let folder = Folder::new();
+    folder.import("november.csv", &november, &[], "1 added");
+    folder.import("december.csv", &december, &[], "use --set id=");
+
+    let folder = Folder::new();
+    folder.import("november.csv", &november, &["--set", "id="], "1 added");
+    folder.import("december.csv", &december, &["--set", "id="], "1 added");
+    assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 1 unpriced"]; 2]);
 }

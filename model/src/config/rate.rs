@@ -82,8 +82,11 @@ impl TryFrom<toml::Value> for Moment {
             other => other.to_string(),
         };
         DateTime::parse_from_rfc3339(&text)
+            .or_else(|_| DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M%#z"))
             .map(|time| Moment::Instant(Timestamp(time.timestamp_millis())))
-            .or_else(|_| text.parse().map(Moment::Local))
+            .or_else(|_| {
+                text.parse().or_else(|_| NaiveDateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M")).map(Moment::Local)
+            })
             .or_else(|_| text.parse().map(Moment::Date))
             .ok()
             .filter(|_| text.find('-') == Some(4))

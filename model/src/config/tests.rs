@@ -48,3 +48,14 @@ fn a_mistake_is_named_with_its_line() {
         assert!(error.line == line && error.to_string().contains(cause), "{text:?} gave: {error}");
     }
 }
+
+#[test]
+fn a_rates_time_needs_no_seconds() {
+    let rate = &Config::parse("[[rate]]\nper_gpu_hour = 1\nfrom = 2026-01-06T12:00\nuntil = 2026-01-07T12:00Z")
+        .unwrap()
+        .rates[0];
+    assert_eq!(
+        [rate.from, rate.until].map(|time| time.unwrap().to_string()),
+        ["2026-01-06T12:00:00Z", "2026-01-07T12:00:00Z"]
+    );
+}

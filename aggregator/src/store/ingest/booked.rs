@@ -9,7 +9,7 @@ use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
 use strum::VariantArray;
 
-use crate::store::staging::{fill, stage};
+use crate::store::staging::{append, stage};
 use crate::store::{StoreError, rows};
 
 /// Stretches that neither overlap nor touch, by their start: their end and their board energy.
@@ -67,12 +67,12 @@ impl Bookings {
         (booked, overlap)
     }
 
-    pub fn save(&self, connection: &Connection) -> duckdb::Result<()> {
+    pub fn save(&self, connection: &Connection) -> Result<(), StoreError> {
         connection.execute_batch(&format!("DELETE FROM booked WHERE {NEARBY}"))?;
         let stretches = self.0.iter().flat_map(|(uuid, stretches)| {
             stretches.iter().map(move |(start, (end, energy_mj))| (uuid.as_str(), start.0, end.0, energy_mj))
         });
-        fill(connection.appender("booked")?, stretches)
+        append(connection, "booked", stretches)
     }
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::key;
 use crate::ingest::Arrival;
-use crate::store::staging::{fill, stage};
+use crate::store::staging::{append, stage};
 use crate::store::{StoreError, rows};
 
 #[derive(Clone, Copy, Default)]
@@ -75,11 +75,11 @@ impl Names {
         self.spools.get(&spool).map_or(0, |marks| marks.high_water)
     }
 
-    pub fn save(&self, connection: &Connection, now: Timestamp) -> duckdb::Result<()> {
+    pub fn save(&self, connection: &Connection, now: Timestamp) -> Result<(), StoreError> {
         connection.execute_batch("DELETE FROM spool WHERE spool_id IN (SELECT spool_id FROM arrived)")?;
         let spools = self.spools.iter().map(|(spool, marks)| (spool.to_string(), marks.high_water, marks.newest));
-        fill(connection.appender("spool")?, spools)?;
+        append(connection, "spool", spools)?;
         let batches = self.fresh.iter().map(|name| (name.spool.to_string(), name.sequence, self.taken[name], now.0));
-        fill(connection.appender("batch")?, batches)
+        append(connection, "batch", batches)
     }
 }

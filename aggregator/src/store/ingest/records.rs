@@ -15,7 +15,7 @@ use strum::VariantArray;
 
 use super::key;
 use crate::store::StoreError;
-use crate::store::staging::{stage, temporary};
+use crate::store::staging::{expect_rows, stage, stage_tables};
 
 pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
     let (mut numbers, mut series, mut records) = (HashMap::new(), Vec::new(), Vec::new());
@@ -36,9 +36,9 @@ pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
         "CREATE TEMP TABLE new_usage AS
              SELECT series_id, arrived_usage.* EXCLUDE (number)
              FROM arrived_usage JOIN arrived_series USING (number) JOIN series USING (series_key)
-             ORDER BY series_id, start_ms;
-         INSERT INTO usage FROM new_usage",
+             ORDER BY series_id, start_ms",
     )?;
+    expect_rows("usage", records.len(), connection.execute("INSERT INTO usage FROM new_usage", [])?)?;
     let from_ms = spans.iter().map(|(_, span)| span.start.0).min().unwrap_or_default();
     roll_up(connection, "usage_quarter", QUARTER_MS, from_ms)?;
     roll_up(connection, "usage_day", DAY_MS, from_ms)
@@ -91,7 +91,7 @@ fn series_row(origin: &Origin, span: &Span, record: &Record, workload_key: Value
 }
 
 /// Adds the workloads and series that the ledger lacks, and stages each series' key by its number.
-fn register_series(connection: &Connection, series: &[(&Origin, &Span, &Record)]) -> duckdb::Result<()> {
+fn register_series(connection: &Connection, series: &[(&Origin, &Span, &Record)]) -> Result<(), StoreError> {
     let (mut workload_rows, mut series_rows) = (Vec::new(), Vec::new());
     for (number, (origin, span, record)) in series.iter().enumerate() {
         let workload = record.holder.owner().map(|owner| workload_row(origin, owner));
@@ -114,7 +114,8 @@ fn register_series(connection: &Connection, series: &[(&Origin, &Span, &Record)]
              FROM (FROM arrived_series ANTI JOIN series USING (series_key)) AS fresh
              LEFT JOIN workload USING (workload_key)
              ORDER BY number",
-    )
+    )?;
+    Ok(())
 }
 
 fn stage_records(connection: &Connection, records: &[(i64, &Span, &Record)]) -> Result<(), StoreError> {
@@ -135,10 +136,7 @@ fn stage_records(connection: &Connection, records: &[(i64, &Span, &Record)]) -> 
     columns.push(("memory_peak_bytes", amounts(&|record| record.memory_peak_bytes)));
     let table = RecordBatch::try_from_iter(columns).map_err(|error| StoreError::Database(error.to_string()))?;
 
-    let mut appender =
-        temporary(connection, "arrived_usage AS SELECT * RENAME (series_id AS number) FROM usage LIMIT 0")?;
-    appender.append_record_batch(table)?;
-    Ok(appender.flush()?)
+    stage_tables(connection, "arrived_usage AS SELECT * RENAME (series_id AS number) FROM usage LIMIT 0", &[table])
 }
 
 /// Within a series a figure is either always known or never, so adding nulls keeps them null.

@@ -113,9 +113,10 @@ CREATE TABLE import_run (
     import_id BIGINT NOT NULL DEFAULT nextval('next_import_id'),
     imported_ms BIGINT NOT NULL,
     file VARCHAR NOT NULL,
-    sha256 VARCHAR NOT NULL,
+    sha256 VARCHAR NOT NULL,            -- of its text, whatever the encoding and the line ends
     mapping VARCHAR NOT NULL,           -- which column or value gave each field
-    reading VARCHAR NOT NULL            -- the zone and the other choices that its values needed
+    reading VARCHAR NOT NULL,           -- the zone and the other choices that its values needed
+    shared_rows BIGINT NOT NULL         -- its rows without an id that another file had brought already
 );
 
 CREATE TABLE imported_usage (
