@@ -16,6 +16,7 @@ use crate::spool::Spool;
 
 /// While the disk takes nothing, usage waits in memory up to this many records.
 const MOST_UNSPOOLED_RECORDS: usize = 50_000;
+const BETWEEN_EARLY_FLUSHES_MS: i64 = 10_000;
 const NOTABLE_SKEW_MS: i64 = 5_000;
 
 pub enum Event {
@@ -38,16 +39,21 @@ impl Books {
         let flush_ms = settings.flush.as_millis() as i64;
         // The first flush comes early, so that a checkpoint exists and a new user sees usage at once.
         let mut due_ms = clock::uptime_ms() + flush_ms.min(5 * settings.interval.as_millis() as i64 / 2);
-        let (mut open, mut reported_skew_ms) = (SpanSet::default(), 0);
+        let (mut open, mut reported_skew_ms, mut next_early_ms) = (SpanSet::default(), 0, 0);
         loop {
             match events.recv_timeout(clock::until(due_ms)) {
                 Ok(Event::Reading(reading)) => {
-                    self.watch_clock(&mut reported_skew_ms);
+                    self.watch_clock(&mut open, &mut reported_skew_ms);
                     let span = self.meter.observe(&reading);
                     self.metrics.record(&reading, span.as_ref());
                     open.extend(span);
+                    // A crash must not find a process missing from the checkpoint, or the outage is free to it.
+                    if self.meter.take_new_process() && next_early_ms < due_ms {
+                        due_ms = due_ms.min(next_early_ms.max(reading.uptime_ms));
+                        next_early_ms = due_ms + BETWEEN_EARLY_FLUSHES_MS;
+                    }
                 }
-                Ok(Event::Close) | Err(RecvTimeoutError::Disconnected) => return self.flush(&mut open),
+                Ok(Event::Close) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let now_ms = clock::uptime_ms();
@@ -56,14 +62,19 @@ impl Books {
                 due_ms = now_ms + flush_ms - (now_ms - due_ms) % flush_ms;
             }
         }
+        self.flush(&mut open);
+        lock(&self.spool).count_lost(open.spans());
     }
 
-    fn watch_clock(&mut self, reported_skew_ms: &mut i64) {
-        let (now, timeline) = (clock::now(), self.meter.timeline());
-        if timeline.follow_large_step(now) {
+    fn watch_clock(&mut self, open: &mut SpanSet, reported_skew_ms: &mut i64) {
+        let now = clock::now();
+        if let Some(moved) = self.meter.timeline().after_large_step(now) {
+            // The ledger may refuse the old dates, and must not refuse the new ones with them.
+            self.flush(open);
+            *self.meter.timeline() = moved;
             tracing::warn!("the wall clock moved by more than a day; records are now dated from {}", now.wall);
         }
-        let skew_ms = timeline.skew_ms(now);
+        let skew_ms = self.meter.timeline().skew_ms(now);
         if (skew_ms - *reported_skew_ms).abs() > NOTABLE_SKEW_MS {
             tracing::warn!(
                 "the wall clock is {:+} s from the records' dates; durations are not affected",

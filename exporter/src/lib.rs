@@ -12,6 +12,7 @@ mod clock;
 mod fixtures;
 pub mod gpu;
 pub mod http;
+pub mod listener;
 pub mod meter;
 pub mod metrics;
 pub mod push;

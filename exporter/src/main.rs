@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use axum::serve::Listener;
 use clap::{Args, Parser, Subcommand};
+use gpuledger_exporter::listener::SparingListener;
 use gpuledger_exporter::push::AggregatorUrl;
 use gpuledger_exporter::service::{Host, Options, Service};
 use gpuledger_exporter::startup::{self, ConfigFile};
@@ -73,6 +75,7 @@ async fn meter(args: MeterArgs) -> anyhow::Result<()> {
     let address = if args.address.starts_with(':') { format!("0.0.0.0{}", args.address) } else { args.address };
     let listener =
         tokio::net::TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = SparingListener::new(listener)?;
     let stop = startup::stop_requested()?;
     let state_dir = args.state_dir.unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
     let service = Service::start(driver, Options { config, host: args.host, state_dir, aggregator: args.aggregator })?;
@@ -91,7 +94,7 @@ fn identify(file: &Path) -> anyhow::Result<()> {
     let text = text::decode(&bytes).with_context(|| file.display().to_string())?.text;
     let (pod_uid, container_id, slurm_job, unit) = match cgroup::locate(&text) {
         Placement::Pod { uid, container_id } => (Some(uid), container_id, None, None),
-        Placement::Container(id) => (None, Some(id), None, None),
+        Placement::Container(id) | Placement::RootlessContainer(id) => (None, Some(id), None, None),
         Placement::SlurmJob(job) => (None, None, Some(job), None),
         Placement::Unit(unit) => (None, None, None, Some(unit)),
         Placement::Host => (None, None, None, None),

@@ -89,14 +89,24 @@ pub struct Process {
     pub memory_bytes: Option<u64>,
     /// The share of the driver's samples, since the last reading, in which it ran.
     pub sampled_activity: Option<f64>,
-    pub in_mps_list: bool,
+    /// The same over the last few seconds, which is steadier.
+    pub recent_activity: Option<f64>,
+    pub mps_client: bool,
     /// Any process can take this name.
     pub named_mps_server: bool,
 }
 
 impl Process {
     pub fn new(id: ProcessId, owner: Arc<Owner>) -> Self {
-        Self { id, owner, memory_bytes: None, sampled_activity: None, in_mps_list: false, named_mps_server: false }
+        Self {
+            id,
+            owner,
+            memory_bytes: None,
+            sampled_activity: None,
+            recent_activity: None,
+            mps_client: false,
+            named_mps_server: false,
+        }
     }
 }
 

@@ -31,12 +31,9 @@ impl Sampler {
         let mut last = false;
         let first_ms = clock::uptime_ms();
         loop {
-            let began_ms = clock::uptime_ms();
-            let (reading, faults) = reader.read(began_ms);
+            let (reading, faults) = reader.read(meter::gap_ms(&self.config.meter));
             self.metrics.count_faults(&faults);
             let ended_ms = clock::uptime_ms();
-            // A reading that hung halfway mixes two moments. The next one bridges the time.
-            let reading = reading.filter(|_| ended_ms - began_ms <= meter::gap_ms(&self.config.meter));
             if reading.is_some_and(|reading| self.events.send(Event::Reading(reading)).is_err()) || last {
                 return;
             }

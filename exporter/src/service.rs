@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::Origin;
 
 use crate::books::{Books, Event};
@@ -140,7 +141,7 @@ impl Service {
         self.closing.raise();
         wait_for(self.pusher.as_slice(), LAST_DELIVERY);
         match self.metrics.pending_batches() {
-            0 => tracing::info!("stopped; all usage is delivered"),
+            0 => tracing::info!("stopped; nothing waits in the spool"),
             pending => tracing::info!("stopped; {pending} batches wait in the spool for the next start"),
         }
     }
@@ -162,6 +163,9 @@ fn wait_for(threads: &[JoinHandle<()>], limit: Duration) {
 fn state_limits(config: &Config, driver: &Driver, has_aggregator: bool) {
     let version = driver.version.as_deref().unwrap_or("unknown");
     tracing::info!("metering {} GPUs with driver {version}", driver.device_count);
+    if !Timestamp::PLAUSIBLE.contains(&clock::now().wall) {
+        tracing::warn!("the clock is not set, so usage will be booked only once it is");
+    }
     if driver.simulated {
         tracing::warn!("the driver is a stand-in: all usage is simulated, and is marked so");
     }

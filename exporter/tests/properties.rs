@@ -43,9 +43,9 @@ fn bytes() -> impl Strategy<Value = u64> {
 prop_compose! {
     fn process()(
         pid in 1..5_u32, owner in owner(), memory_bytes in weighted(0.8, bytes()), sampled_activity in weighted(0.7, ratio()),
-        in_mps_list in prop::bool::weighted(0.3), named_mps_server in prop::bool::weighted(0.15),
+        recent_activity in weighted(0.5, ratio()), mps_client in prop::bool::weighted(0.3), named_mps_server in prop::bool::weighted(0.15),
     ) -> Process {
-        Process { id: ProcessId { start_ticks: Some(1), pid }, owner, memory_bytes, sampled_activity, in_mps_list, named_mps_server }
+        Process { id: ProcessId { start_ticks: Some(1), pid }, owner, memory_bytes, sampled_activity, recent_activity, mps_client, named_mps_server }
     }
 }
 

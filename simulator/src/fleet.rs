@@ -20,6 +20,7 @@ pub struct Node {
 
 /// The ways in which real drivers differ, or misbehave.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Habits {
     pub mps_listing: MpsListing,
     /// Utilisation samples include stale entries, unknown ids and impossible values.
@@ -28,6 +29,8 @@ pub struct Habits {
     pub growing_lists: bool,
     /// A MIG parent refuses its memory and its process lists.
     pub unprivileged: bool,
+    /// How long the energy counter takes to answer.
+    pub energy_delay_ms: u64,
 }
 
 /// Where MPS clients show up.
@@ -40,6 +43,8 @@ pub enum MpsListing {
     Overlapping,
     /// In the compute list alone.
     ComputeOnly,
+    /// In the compute list, and the MPS list is refused.
+    Refused,
     /// Nowhere.
     ServerOnly,
 }

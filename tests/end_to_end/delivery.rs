@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::Instant;
 
-use gpuledger_tests::{Daemon, eventually, number, post, run};
+use gpuledger_tests::{Daemon, eventually, number, post, program, run};
 
 use crate::{HELD, busy_node};
 
@@ -105,4 +105,45 @@ fn a_request_that_is_no_batch_is_refused_with_the_cause() {
         assert!(answer.0 == status && answer.1.contains(cause), "{answer:?}");
     }
     assert_eq!(aggregator.get("/health").0, 200);
+}
+
+#[test]
+fn a_process_that_started_since_the_last_regular_flush_is_bridged_over_a_crash() {
+    let (rig, mut node) = busy_node(1, "1h");
+    let job = node.devices[0].jobs.remove(0);
+    rig.simulate(&node);
+    let exporter = rig.exporter("state", None);
+    exporter.wait_for("gpuledger_spool_pending_batches", &[], 0.0);
+    node.devices[0].jobs.push(job);
+    rig.simulate(&node);
+    exporter.wait_for("gpuledger_spool_pending_batches", &[], 1.0);
+    drop(exporter);
+    rig.exporter("state", None).wait_for(HELD, &[("basis", "bridged")], 0.0);
+}
+
+#[test]
+fn usage_that_cannot_be_spooled_at_a_stop_is_reported_lost() {
+    let (rig, _) = busy_node(1, "300ms");
+    let exporter = rig.exporter("state", None);
+    std::fs::rename(rig.path("state"), rig.path("moved")).unwrap();
+    exporter.wait_for("gpuledger_spool_write_errors_total", &[], 1.0);
+    assert!(exporter.stop().contains("so they are lost"));
+}
+
+#[test]
+fn idle_connections_cannot_take_the_descriptors_that_metering_needs() {
+    let (rig, _) = busy_node(1, "300ms");
+    let mut limited = std::process::Command::new("/bin/sh");
+    limited.args(["-c", "ulimit -n 64 && exec \"$0\" \"$@\""]).arg(program("gpuledger-exporter").get_program());
+    limited
+        .args(["--address", "127.0.0.1:0", "--config"])
+        .arg(rig.path("config.toml"))
+        .arg("--state-dir")
+        .arg(rig.path("state"));
+    let exporter = Daemon::start(rig.on_host(&mut limited));
+    let _idle: Vec<_> = (0..80).map(|_| std::net::TcpStream::connect(&exporter.address).unwrap()).collect();
+    let files = || std::fs::read_dir(rig.path("state/spool")).unwrap().count();
+    let before = files();
+    eventually("more flushes", || (files() > before + 4).then_some(()));
+    assert!(!exporter.stop().contains("cannot write"));
 }

@@ -36,7 +36,13 @@ fn a_process_is_billed_while_it_runs_and_then_its_series_expire() {
 
 #[test]
 fn mps_clients_are_found_in_either_list_or_both_and_unlisted_ones_are_unattributed() {
-    for listing in [MpsListing::Disjoint, MpsListing::Overlapping, MpsListing::ComputeOnly, MpsListing::ServerOnly] {
+    for listing in [
+        MpsListing::Disjoint,
+        MpsListing::Overlapping,
+        MpsListing::ComputeOnly,
+        MpsListing::Refused,
+        MpsListing::ServerOnly,
+    ] {
         let mut rig = Rig::new(Identity::Staged, "1s");
         let clients = [("vision", 1_000), ("speech", 3_000)]
             .map(|(name, mib)| Job { role: Role::MpsClient, ..rig.job(name, mib, 0.4) });
@@ -145,4 +151,13 @@ fn the_process_lists_of_driver_535_54_are_refused() {
     let exporter = rig.exporter("state", None);
     assert_eq!(exporter.wait_for(UNHELD, &[("state", "unobserved")], 0.3).sum(HELD, &[]), None);
     assert!(exporter.stop().contains("driver 535.54.03 returns scrambled process lists"));
+}
+
+#[test]
+fn a_driver_that_is_always_slow_is_still_billed_and_counted() {
+    let (rig, mut node) = busy_node(1, "1s");
+    node.habits.energy_delay_ms = 2_100;
+    rig.simulate(&node);
+    let scrape = rig.exporter("state", None).wait_for(HELD, &[("basis", "bridged")], 2.0);
+    assert!(scrape.sum("gpuledger_driver_faults_total", &[("kind", "slow")]) >= Some(2.0));
 }

@@ -49,8 +49,13 @@ pub fn build(rig: &mut Rig) -> Node {
     older_mig.jobs = vec![on(1, rig.job("search", 30_000, 0.7))];
 
     let mut node = node_of(vec![exclusive, time_sliced, mps, mig, older_mig]);
-    node.habits =
-        Habits { mps_listing: MpsListing::Overlapping, garbage_samples: true, growing_lists: true, unprivileged: true };
+    node.habits = Habits {
+        mps_listing: MpsListing::Overlapping,
+        garbage_samples: true,
+        growing_lists: true,
+        unprivileged: true,
+        ..Habits::default()
+    };
     node
 }
 
@@ -67,7 +72,7 @@ pub fn meter_and_bill(identity: Identity) {
     }
     let scrape = exporter.scrape();
     let watched = Instant::now();
-    assert!(exporter.stop().contains("all usage is delivered"));
+    assert!(exporter.stop().contains("nothing waits in the spool"));
     let longest = began.elapsed().as_secs_f64();
 
     let statement = rig.statement();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use gpuledger_exporter::gpu::Driver;
+use gpuledger_exporter::listener::SparingListener;
 use gpuledger_exporter::service::{Host, Options, Service};
 use gpuledger_exporter::startup::{self, ConfigFile};
 use prometheus_client::registry::Registry;
@@ -102,7 +103,7 @@ pub fn serve(
     listener.set_nonblocking(true)?;
     runtime.block_on(async {
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(tokio::net::TcpListener::from_std(listener)?, router);
+        let server = axum::serve(SparingListener::new(tokio::net::TcpListener::from_std(listener)?)?, router);
         let server = tokio::spawn(server.with_graceful_shutdown(async { drop(closed.await) }).into_future());
         stop.await;
         // The exporter's last delivery needs the server, so that closes second.

@@ -110,7 +110,8 @@ impl<'a> SimulatedDevice<'a> {
             owner: self.owners[&job.pid].clone(),
             memory_bytes: Some(job.memory_mib * MIB),
             sampled_activity: self.simulated.mig.is_none().then(|| moment.sampled_activity(job)),
-            in_mps_list: job.role == Role::MpsClient,
+            recent_activity: None,
+            mps_client: job.role == Role::MpsClient,
             named_mps_server: job.role == Role::MpsServer,
         };
         Users { processes: Some(moment.jobs(slice).map(process).collect()), claims: Vec::new() }

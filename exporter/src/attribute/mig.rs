@@ -47,7 +47,7 @@ pub(super) fn divide(
 
 fn divide_instance(instance: &GpuInstance, parts: &[u64], settings: &Meter) -> Vec<Share> {
     let computes = &instance.compute_instances;
-    let unlisted_memory = occupant::has_unlisted_memory(instance.memory, computes.iter().map(|compute| &compute.users));
+    let unlisted_bytes = occupant::unlisted_bytes(instance.memory, computes.iter().map(|compute| &compute.users));
     let each_measured = computes.iter().all(|compute| compute.activity.busy.is_some());
     let mut shares = Vec::new();
     for (compute, &parts) in computes.iter().zip(parts) {
@@ -57,7 +57,7 @@ fn divide_instance(instance: &GpuInstance, parts: &[u64], settings: &Meter) -> V
             capacity_bytes: instance.memory.map(|memory| memory.total_bytes),
             // A sibling's activity says nothing of this compute instance.
             busy: compute.activity.busy.or(instance.activity.busy.filter(|&busy| computes.len() == 1 || busy == 0.0)),
-            unlisted_memory,
+            unlisted_bytes,
             shared_weight: settings.shared_weight,
         };
         let mut own = slice::divide(&context, &compute.users);

@@ -61,7 +61,7 @@ pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
                 slice: Slice::whole(),
                 capacity_bytes: memory.map(|memory| memory.total_bytes),
                 busy: activity.busy,
-                unlisted_memory: occupant::has_unlisted_memory(*memory, [users]),
+                unlisted_bytes: occupant::unlisted_bytes(*memory, [users]),
                 shared_weight: settings.shared_weight,
             };
             let mut shares = slice::divide(&context, users);

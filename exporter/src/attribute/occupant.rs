@@ -16,6 +16,7 @@ pub(super) struct Occupant {
     pub processes: Vec<ProcessId>,
     pub memory_bytes: Option<u64>,
     pub sampled_activity: Option<f64>,
+    pub recent_activity: Option<f64>,
     pub under_mps: bool,
     /// Declared compute and memory, over all its claims.
     pub declared: Option<(f64, f64)>,
@@ -23,13 +24,15 @@ pub(super) struct Occupant {
 
 impl Occupant {
     fn new(owner: Arc<Owner>, under_mps: bool) -> Self {
-        Self { owner, processes: Vec::new(), memory_bytes: None, sampled_activity: None, under_mps, declared: None }
-    }
-
-    /// Stands for work whose process the driver does not list.
-    pub fn unseen(under_mps: bool) -> Self {
-        let owner = Arc::new(Owner { workload: Workload::unknown(), tenant: None });
-        Self { processes: vec![ProcessId { start_ticks: None, pid: 0 }], ..Self::new(owner, under_mps) }
+        Self {
+            owner,
+            processes: Vec::new(),
+            memory_bytes: None,
+            sampled_activity: None,
+            recent_activity: None,
+            under_mps,
+            declared: None,
+        }
     }
 }
 
@@ -37,24 +40,71 @@ fn is_mps_server(process: &Process) -> bool {
     process.named_mps_server && process.memory_bytes <= Some(OVERHEAD_BYTES)
 }
 
-pub(super) fn has_mps_server(users: &Users) -> bool {
+fn recent_activity(process: &Process) -> Option<f64> {
+    process.recent_activity.or(process.sampled_activity)
+}
+
+fn has_mps_server(users: &Users) -> bool {
     users.processes.iter().flatten().any(is_mps_server)
 }
 
-/// Whether much of the used memory belongs to no listed process.
-pub(super) fn has_unlisted_memory<'a>(memory: Option<Memory>, users: impl IntoIterator<Item = &'a Users>) -> bool {
+/// The used memory that belongs to no listed process; 0 where that is unknown.
+pub(super) fn unlisted_bytes<'a>(memory: Option<Memory>, users: impl IntoIterator<Item = &'a Users>) -> u64 {
     let listed: Option<u64> =
         users.into_iter().flat_map(|users| users.processes.iter().flatten()).map(|p| p.memory_bytes).sum();
-    memory.zip(listed).is_some_and(|(memory, listed)| memory.used_bytes > listed + OVERHEAD_BYTES)
+    memory.zip(listed).map_or(0, |(memory, listed)| memory.used_bytes.saturating_sub(listed))
+}
+
+/// Stands for work that the driver does not list, as when it shows only the MPS server or hides another
+/// PID namespace. One sign of that is not enough: activity lingers for a sample after an exit, a
+/// server outlives its clients, and some devices are slow to release memory.
+pub(super) fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> Option<Occupant> {
+    let listed: Vec<&Process> = users.processes.as_ref()?.iter().filter(|process| !is_mps_server(process)).collect();
+    let (has_server, has_memory) = (has_mps_server(users), unlisted_bytes > OVERHEAD_BYTES * (listed.len() as u64 + 1));
+    let mut unexplained = busy;
+    let found = if !listed.is_empty() {
+        // Taking a share from a listed workload needs firm evidence, which only its samples can give.
+        let own = |process: &&Process| {
+            process
+                .sampled_activity
+                .filter(|_| !process.mps_client)
+                .map(|now| now.max(recent_activity(process).unwrap_or(now)))
+        };
+        unexplained = Some(busy? - listed.iter().map(own).sum::<Option<f64>>()?);
+        has_memory && unexplained > Some(0.5)
+    } else if has_server {
+        has_memory || busy > Some(0.0)
+    } else {
+        has_memory && busy != Some(0.0)
+    };
+    let sampled_activity = unexplained.filter(|_| !has_server);
+    // With no process listed at all, the slice's work is taken for that of whoever claimed it.
+    (found && (users.claims.is_empty() || !listed.is_empty())).then(|| Occupant {
+        processes: vec![ProcessId { start_ticks: None, pid: 0 }],
+        memory_bytes: has_memory.then_some(unlisted_bytes),
+        sampled_activity,
+        recent_activity: sampled_activity,
+        ..Occupant::new(Arc::new(Owner { workload: Workload::unknown(), tenant: None }), has_server)
+    })
 }
 
 /// The slice's workloads, in an order that does not depend on the driver's.
 pub(super) fn gather(users: &Users) -> Vec<Occupant> {
     let mut processes: Vec<&Process> = users.processes.iter().flatten().filter(|p| !is_mps_server(p)).collect();
     processes.sort_by_key(|process| process.id);
-    // Some drivers show clients in the compute list alone. Beside a server they cannot be told from
-    // other processes, and a client must never be weighed by its utilisation samples.
-    let all_are_clients = has_mps_server(users) && !processes.iter().any(|process| process.in_mps_list);
+    // A driver may show clients in the compute list alone, with their load on the server, on one of them
+    // or nowhere. Load on several is time-slicing, beside an idle server or a process with its name.
+    let ran = |server| {
+        users
+            .processes
+            .iter()
+            .flatten()
+            .filter(|p| is_mps_server(p) == server && recent_activity(p) > Some(0.0))
+            .count()
+    };
+    let all_are_clients = has_mps_server(users)
+        && !processes.iter().any(|process| process.mps_client)
+        && (ran(true) > 0 || ran(false) < 2);
 
     let mut occupants = Vec::new();
     for claim in &users.claims {
@@ -67,7 +117,8 @@ pub(super) fn gather(users: &Users) -> Vec<Occupant> {
         occupant.processes.push(process.id);
         occupant.memory_bytes = sum_known(occupant.memory_bytes, process.memory_bytes);
         occupant.sampled_activity = sum_known(occupant.sampled_activity, process.sampled_activity);
-        occupant.under_mps |= process.in_mps_list || all_are_clients;
+        occupant.recent_activity = sum_known(occupant.recent_activity, recent_activity(process));
+        occupant.under_mps |= process.mps_client || all_are_clients;
     }
     for occupant in &mut occupants {
         if occupant.processes.is_empty() {
@@ -75,7 +126,7 @@ pub(super) fn gather(users: &Users) -> Vec<Occupant> {
             occupant.memory_bytes = users.processes.as_ref().map(|_| 0);
         }
         if occupant.under_mps {
-            occupant.sampled_activity = None;
+            (occupant.sampled_activity, occupant.recent_activity) = (None, None);
         }
     }
     occupants

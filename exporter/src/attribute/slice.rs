@@ -12,16 +12,13 @@ pub(super) struct Context {
     pub slice: Slice,
     pub capacity_bytes: Option<u64>,
     pub busy: Option<f64>,
-    pub unlisted_memory: bool,
+    pub unlisted_bytes: u64,
     pub shared_weight: SharedWeight,
 }
 
 pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     let mut occupants = occupant::gather(users);
-    let has_server = occupant::has_mps_server(users);
-    if occupants.is_empty() && users.processes.is_some() && has_unseen_work(context, has_server) {
-        occupants.push(Occupant::unseen(has_server));
-    }
+    occupants.extend(occupant::unseen(users, context.busy, context.unlisted_bytes));
 
     let mut weights = weigh(context, &occupants);
     let claimed = occupants.iter().any(|occupant| occupant.declared.is_some());
@@ -31,7 +28,7 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     let parts = apportion(context.slice.weight.0, &weights);
 
     let alone = occupants.len() == 1 && parts[0] == context.slice.weight.0;
-    let all_sampled = occupants.iter().all(|occupant| occupant.sampled_activity.is_some());
+    let all_sampled = occupants.iter().all(|occupant| occupant.recent_activity.is_some());
     let mut shares = Vec::with_capacity(parts.len());
     for (occupant, &parts) in occupants.into_iter().zip(&parts) {
         let sharing = match (occupant.under_mps, alone, context.slice.id.is_empty()) {
@@ -62,24 +59,13 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     shares
 }
 
-/// Whether a slice with no listed workload is in use all the same, as when the driver shows only the
-/// MPS server or hides another PID namespace. One sign is not enough: activity lingers for a sample
-/// after an exit, a server outlives its clients, and some devices are slow to release memory.
-fn has_unseen_work(context: &Context, has_server: bool) -> bool {
-    if has_server {
-        context.unlisted_memory || context.busy > Some(0.0)
-    } else {
-        context.unlisted_memory && context.busy != Some(0.0)
-    }
-}
-
 fn declared(occupant: &Occupant) -> Option<f64> {
     occupant.declared.map(|(compute, memory)| compute.max(memory))
 }
 
 fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
     // Where the capacity is unknown, memory can still rank the workloads if nothing else does.
-    let only_memory = occupants.iter().all(|o| o.declared.is_none() && o.sampled_activity.is_none());
+    let only_memory = occupants.iter().all(|o| o.declared.is_none() && o.recent_activity.is_none());
     let capacity = context
         .capacity_bytes
         .or_else(|| only_memory.then(|| occupants.iter().filter_map(|o| o.memory_bytes).sum()))
@@ -89,7 +75,7 @@ fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
             return declared(occupant);
         }
         let memory = occupant.memory_bytes.zip(capacity).map(|(bytes, capacity)| bytes as f64 / capacity as f64);
-        [declared(occupant), memory, occupant.sampled_activity].into_iter().flatten().reduce(f64::max)
+        [declared(occupant), memory, occupant.recent_activity].into_iter().flatten().reduce(f64::max)
     };
     // Unknown is not zero: a workload of which nothing is known weighs its neighbours' mean.
     let known: Vec<f64> = occupants.iter().filter_map(weight).collect();

@@ -36,7 +36,7 @@ fn devices(parts: u64) -> f64 {
 }
 
 fn client(pid: u32, name: &str, gib: u64) -> Process {
-    Process { in_mps_list: true, ..process(pid, name, gib, Some(0.0)) }
+    Process { mps_client: true, ..process(pid, name, gib, Some(0.0)) }
 }
 
 fn server(mib: u64, sampled_activity: f64) -> Process {
@@ -88,9 +88,11 @@ fn three_workloads_on_a_gpu_that_is_71_percent_busy_are_71_percent_active_togeth
 
 #[test]
 fn mps_clients_are_weighed_by_memory_wherever_the_driver_puts_their_load_and_the_server_is_no_tenant() {
-    for (on_server, on_client, listed) in [(0.8, 0.0, true), (0.0, 0.8, true), (0.0, 0.0, true), (0.0, 0.8, false)] {
-        let first = Process { sampled_activity: Some(on_client), in_mps_list: listed, ..client(1, "a", 2) };
-        let second = Process { in_mps_list: listed, ..client(2, "b", 6) };
+    for (on_server, on_client, listed) in
+        [(0.8, 0.0, true), (0.0, 0.8, true), (0.0, 0.0, true), (0.0, 0.8, false), (0.8, 0.0, false), (0.0, 0.0, false)]
+    {
+        let first = Process { sampled_activity: Some(on_client), mps_client: listed, ..client(1, "a", 2) };
+        let second = Process { mps_client: listed, ..client(2, "b", 6) };
         let layout = whole(Some(0.8), users(vec![first, second, server(30, on_server)], vec![]));
         assert_eq!(held(&layout), ["a Mps 0.2500 Estimated", "b Mps 0.7500 Estimated"]);
         assert_eq!(active(&layout), ["0.2000 Estimated", "0.6000 Estimated"]);
@@ -210,4 +212,38 @@ fn mig_weight_may_follow_memory_or_the_larger_of_the_two() {
         ["idle 0.5333", "idle 0.4667"]
     );
     assert_eq!(weighed(MigWeight::Larger, &mig(vec![empty(2, (3, 4))])), ["idle 0.5000", "stranded 0.5000"]);
+}
+
+#[test]
+fn an_idle_process_with_the_servers_name_does_not_change_its_neighbours_bills() {
+    let pair = vec![process(1, "a", 1, Some(0.8)), process(2, "b", 16, Some(0.05))];
+    let with_decoy = [&pair[..], &[server(100, 0.0)]].concat();
+    for processes in [pair, with_decoy] {
+        assert_eq!(
+            held(&whole(Some(0.85), users(processes, vec![]))),
+            ["a TimeSlice 0.8000 Sampled", "b TimeSlice 0.2000 Sampled"]
+        );
+    }
+}
+
+#[test]
+fn a_small_listed_workload_is_not_billed_for_unlisted_work_beside_it() {
+    let beside = |used_gib, sampled| Layout::Whole {
+        memory: Some(Memory { total_bytes: 80 * GIB, used_bytes: used_gib * GIB }),
+        activity: Activity { busy: Some(1.0), ..Activity::default() },
+        users: users(vec![process(1, "a", 1, Some(sampled))], vec![]),
+    };
+    assert_eq!(held(&beside(70, 0.02)), ["a TimeSlice 0.0200 Sampled", "unattributed TimeSlice 0.9800 Sampled"]);
+    assert_eq!(active(&beside(70, 0.02)), ["0.0200 Sampled", "0.9800 Sampled"]);
+    for one_sign_only in [beside(1, 0.02), beside(70, 0.9)] {
+        assert_eq!(held(&one_sign_only), ["a Exclusive 1.0000 Measured"]);
+    }
+}
+
+#[test]
+fn a_weight_takes_recent_activity_and_active_time_the_intervals_own() {
+    let steady = |pid, name, now, recent| Process { recent_activity: Some(recent), ..process(pid, name, 1, Some(now)) };
+    let layout = whole(Some(1.0), users(vec![steady(1, "a", 0.0, 0.8), steady(2, "b", 1.0, 0.2)], vec![]));
+    assert_eq!(held(&layout), ["a TimeSlice 0.8000 Sampled", "b TimeSlice 0.2000 Sampled"]);
+    assert_eq!(active(&layout), ["0.0000 Sampled", "1.0000 Sampled"]);
 }

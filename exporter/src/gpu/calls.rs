@@ -20,6 +20,8 @@ pub enum FaultKind {
     Error,
     /// It answered with a value that cannot be true, which was dropped.
     Implausible,
+    /// The driver took so long that the reading lies in a gap.
+    Slow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

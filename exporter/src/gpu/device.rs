@@ -5,9 +5,11 @@ use gpuledger_model::span::Device;
 use nvml_wrapper::error::NvmlError;
 
 use super::Driver;
-use super::calls::{Abort, Calls, Fault, is_unsupported};
+use super::calls::{Abort, Calls, Fault, FaultKind, is_unsupported};
 use super::gpm::{Gpm, Scope};
+use super::recent::RecentActivity;
 use super::utilization::ProcessSamples;
+use crate::clock;
 use crate::reading::{Activity, Board, Layout, Memory, Reading};
 use crate::workload::Resolver;
 
@@ -26,9 +28,12 @@ pub struct DeviceReader<'driver> {
     pub(super) gpm: Gpm<'driver>,
     pub(super) resolver: Resolver,
     samples: ProcessSamples,
+    recent: RecentActivity,
     pub(super) memory_slice_mib: Option<u64>,
     /// When the reading in hand began.
     pub(super) now_ms: i64,
+    /// When its first and its last process list came back.
+    pub(super) listed_ms: Option<(i64, i64)>,
 }
 
 impl<'driver> DeviceReader<'driver> {
@@ -41,21 +46,35 @@ impl<'driver> DeviceReader<'driver> {
             gpm: Gpm::default(),
             resolver,
             samples: ProcessSamples::default(),
+            recent: RecentActivity::default(),
             memory_slice_mib: None,
             now_ms: 0,
+            listed_ms: None,
         }
     }
 
     /// The reading, if the driver gave enough for one, and what went wrong on the way.
-    pub fn read(&mut self, uptime_ms: i64) -> (Option<Reading>, Vec<Fault>) {
-        self.now_ms = uptime_ms;
+    ///
+    /// Any call may be slow, so a reading is dated by its process lists, which decide who is billed.
+    /// Lists that are more than `gap_ms` apart show no one moment, and give no reading.
+    pub fn read(&mut self, gap_ms: i64) -> (Option<Reading>, Vec<Fault>) {
+        (self.now_ms, self.listed_ms) = (clock::uptime_ms(), None);
         let board = match self.read_board() {
             Ok(board) => Some(Some(board)),
             Err(Abort::Lost) => Some(None),
             Err(Abort::Incomplete) => None,
         };
-        self.resolver.forget_others(uptime_ms);
-        self.gpm.forget_others();
+        let ended_ms = clock::uptime_ms();
+        if ended_ms - self.now_ms > gap_ms {
+            let cause = format!("one reading took {} ms, so the time around it is a gap", ended_ms - self.now_ms);
+            self.calls.note(Fault { reading: "device", kind: FaultKind::Slow }, &cause);
+        }
+        if board.is_some() {
+            self.resolver.forget_others(self.now_ms);
+            self.gpm.forget_others();
+        }
+        let (uptime_ms, last_list_ms) = self.listed_ms.unwrap_or((ended_ms, ended_ms));
+        let board = board.filter(|_| last_list_ms - uptime_ms <= gap_ms);
         let reading = self.device.clone().zip(board).map(|(device, board)| Reading { device, uptime_ms, board });
         (reading, std::mem::take(&mut self.calls.faults))
     }
@@ -87,9 +106,10 @@ impl<'driver> DeviceReader<'driver> {
         let counters = self.gpm.read(&mut self.calls, handle, Scope::Device, || handle.gpm_sample())?;
         let rates = self.calls.optional("utilization", handle.utilization_rates())?;
         let busy = rates.and_then(|rates| self.calls.ratio("utilization", rates.gpu.into())).or(counters.busy);
-        let mut users = self.read_users(handle, None, memory)?;
+        let mut users = self.read_users(&[handle], None, memory)?;
         if let Some(processes) = users.processes.as_mut().filter(|processes| !processes.is_empty()) {
             self.samples.apply(&mut self.calls, handle, processes, busy, self.now_ms)?;
+            self.recent.apply(processes, self.now_ms);
         }
         Ok(Layout::Whole { memory, activity: Activity { busy, ..counters }, users })
     }

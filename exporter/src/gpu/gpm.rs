@@ -8,7 +8,7 @@ use nvml_wrapper::enums::gpm::GpmMetricId::{AnyTensorUtil, DramBwUtil, GraphicsU
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 
-use super::calls::{Abort, Calls};
+use super::calls::{Abort, Calls, is_unsupported};
 use crate::reading::Activity;
 
 /// The driver needs two samples more than 100 ms apart. A faster reader repeats the last figures.
@@ -44,7 +44,13 @@ impl<'driver> Gpm<'driver> {
     ) -> Result<Activity, Abort> {
         // nvml-wrapper panics when it drops a sample that the library has no call to free.
         let can_free = device.nvml().lib().nvmlGpmSampleFree.is_ok();
-        if !*self.supported.get_or_insert_with(|| can_free && device.gpm_support().unwrap_or(false)) {
+        if self.supported.is_none() {
+            self.supported = match device.gpm_support() {
+                Err(error) if is_unsupported(&error) => Some(false),
+                answer => calls.optional("gpm", answer)?,
+            };
+        }
+        if !can_free || self.supported != Some(true) {
             return Ok(Activity::default());
         }
         if let Some(window) = self.windows.get_mut(&scope).filter(|window| window.opened.elapsed() < SHORTEST_WINDOW) {

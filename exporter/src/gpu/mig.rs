@@ -55,9 +55,8 @@ impl<'driver> DeviceReader<'driver> {
         let attributes = self.calls.required("mig_layout", handle.attributes())?;
         let instance_slices = self.slice_count(attributes.gpu_instance_slice_count, device_slices)?;
         let compute_slices = self.slice_count(attributes.compute_instance_slice_count, instance_slices)?;
-        // The driver's own name for the profile is the one that operators put in their rates.
-        let name = self.calls.required("mig_layout", handle.name())?;
-        let profile = name.rsplit(' ').next().unwrap_or_default().into();
+        let name = self.calls.optional("mig_profile", handle.name())?;
+        let profile = profile(name.as_deref(), compute_slices, instance_slices, attributes.memory_size_mb).into();
 
         let index = match instances.iter().position(|instance| instance.id == id) {
             Some(index) => index,
@@ -83,11 +82,7 @@ impl<'driver> DeviceReader<'driver> {
         } else {
             Activity::default()
         };
-        let (ids, memory) = (Some((id, compute_id)), instances[index].memory);
-        let mut users = self.read_users(handle, ids, memory)?;
-        if users.processes.is_none() {
-            users = self.read_users(parent, ids, memory)?;
-        }
+        let users = self.read_users(&[handle, parent], Some((id, compute_id)), instances[index].memory)?;
         let compute = ComputeInstance { id: compute_id, profile, compute_slices, activity, users };
         instances[index].compute_instances.push(compute);
         Ok(())
@@ -104,5 +99,28 @@ impl<'driver> DeviceReader<'driver> {
             self.memory_slice_mib = raw::memory_slice_mib(parent).or_else(from_total).ok().filter(|&mib| mib > 0);
         }
         self.memory_slice_mib
+    }
+}
+
+/// Operators put the driver's own name for a profile in their rates, and it cannot be worked out from
+/// the sizes exactly. So that is done only for a handle whose name lacks it.
+fn profile(name: Option<&str>, compute_slices: u32, instance_slices: u32, memory_mib: u64) -> String {
+    let is_profile = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains("g.");
+    name.and_then(|name| name.split(' ').rfind(is_profile)).map(str::to_owned).unwrap_or_else(|| {
+        let prefix = if compute_slices < instance_slices { format!("{compute_slices}c.") } else { String::new() };
+        format!("{prefix}{instance_slices}g.{}gb", memory_mib.div_ceil(1_024))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::profile;
+
+    #[test]
+    fn a_profile_is_the_drivers_own_name_wherever_it_gives_one() {
+        assert_eq!(profile(Some("NVIDIA H100 NVL MIG 1g.12gb"), 1, 1, 11_008), "1g.12gb");
+        assert_eq!(profile(Some("NVIDIA A30 MIG 1g.6gb+me"), 1, 1, 5_836), "1g.6gb+me");
+        assert_eq!(profile(Some("NVIDIA H100 80GB HBM3"), 3, 3, 40_448), "3g.40gb");
+        assert_eq!(profile(None, 1, 3, 40_448), "1c.3g.40gb");
     }
 }

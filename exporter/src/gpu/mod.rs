@@ -6,6 +6,7 @@ mod gpm;
 mod mig;
 mod processes;
 mod raw;
+mod recent;
 mod utilization;
 
 use std::path::Path;

@@ -10,6 +10,7 @@ use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use super::calls::{Abort, Fault, FaultKind, is_unsupported};
 use super::device::{DeviceReader, MAX_MEMORY_BYTES};
 use crate::attribute::OVERHEAD_BYTES;
+use crate::clock;
 use crate::reading::{Memory, Process, Users};
 
 /// A list is sized by one call and fetched by another, and can outgrow its buffer in between.
@@ -23,29 +24,43 @@ pub(super) fn with_retries<T>(call: impl Fn() -> Result<T, NvmlError>) -> Result
     call()
 }
 
+type List = Result<Vec<ProcessInfo>, NvmlError>;
+
+fn first_list<'a>(handles: &[&Device<'a>], call: fn(&Device<'a>) -> List) -> List {
+    let refused = |error: &NvmlError| is_unsupported(error) || matches!(error, NvmlError::NoPermission);
+    handles.iter().fold(Err(NvmlError::NotSupported), |list, handle| match list {
+        Err(error) if refused(&error) => with_retries(|| call(handle)),
+        list => list,
+    })
+}
+
 impl DeviceReader<'_> {
     /// The users of a whole device, or of the compute instance with these `instance_ids`.
+    /// Each list comes from the first of `handles` that gives it.
     pub(super) fn read_users(
         &mut self,
-        handle: &Device,
+        handles: &[&Device],
         instance_ids: Option<(u32, u32)>,
         memory: Option<Memory>,
     ) -> Result<Users, Abort> {
         if self.driver.garbles_processes() {
             return Ok(Users::default());
         }
-        let compute = match with_retries(|| handle.running_compute_processes()) {
+        let compute = match first_list(handles, Device::running_compute_processes) {
             Err(error) if is_unsupported(&error) || matches!(error, NvmlError::NoPermission) => {
                 self.calls.note(Fault { reading: "processes", kind: FaultKind::Error }, &error);
                 return Ok(Users::default());
             }
             list => self.calls.required("processes", list)?,
         };
-        let mps = with_retries(|| handle.mps_running_compute_processes());
-        let mps_failed = mps.as_ref().is_err_and(|error| !is_unsupported(error));
-        let mps = self.calls.optional("mps_processes", mps)?.unwrap_or_default();
+        let listed_ms = clock::uptime_ms();
+        self.listed_ms = Some((self.listed_ms.map_or(listed_ms, |(first_ms, _)| first_ms), listed_ms));
+        let mps = self.calls.optional("mps_processes", first_list(handles, Device::mps_running_compute_processes))?;
+        let mps_unknown = mps.is_none();
         let mut graphics = match instance_ids {
-            None => self.calls.optional("graphics_processes", with_retries(|| handle.running_graphics_processes()))?,
+            None => {
+                self.calls.optional("graphics_processes", first_list(handles, Device::running_graphics_processes))?
+            }
             Some(_) => None,
         }
         .unwrap_or_default();
@@ -60,7 +75,7 @@ impl DeviceReader<'_> {
         };
         let capacity = memory.map_or(MAX_MEMORY_BYTES, |memory| memory.total_bytes);
         let mut merged: BTreeMap<u32, Process> = BTreeMap::new();
-        for (list, in_mps_list) in [(compute, false), (mps, true), (graphics, false)] {
+        for (list, mps_client) in [(compute, false), (mps.unwrap_or_default(), true), (graphics, false)] {
             for info in list.into_iter().filter(|info| info.pid != 0 && here(info)) {
                 let bytes = match info.used_gpu_memory {
                     UsedGpuMemory::Used(bytes) => self.calls.within("process_memory", bytes, 0..=capacity),
@@ -69,11 +84,12 @@ impl DeviceReader<'_> {
                 let process = merged.entry(info.pid).or_insert_with(|| self.resolver.identify(info.pid, self.now_ms));
                 // Two lists describe the same memory, so their figures are never added.
                 process.memory_bytes = process.memory_bytes.max(bytes);
-                process.in_mps_list |= in_mps_list;
+                process.mps_client |= mps_client;
             }
         }
-        if mps_failed && merged.values().any(|process| process.named_mps_server) {
-            return Err(Abort::Incomplete);
+        // Without the MPS list, whatever runs beside a server may be its client.
+        if mps_unknown && merged.values().any(|process| process.named_mps_server) {
+            merged.values_mut().for_each(|process| process.mps_client = true);
         }
         Ok(Users { processes: Some(merged.into_values().collect()), claims: Vec::new() })
     }

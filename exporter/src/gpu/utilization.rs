@@ -11,6 +11,8 @@ use crate::reading::Process;
 
 /// The driver samples about five times a second. A faster reader repeats the last answer this long.
 const REPEAT_MS: i64 = 1_000;
+/// A sample from further ahead than this would hide all true ones until its time came.
+const CLOCK_SLACK_MS: i64 = 5_000;
 
 #[derive(Default)]
 pub(super) struct ProcessSamples {
@@ -38,9 +40,13 @@ impl ProcessSamples {
 
         let mut valid: HashMap<u32, Vec<f64>> = HashMap::new();
         let since_us = self.last_seen_us;
+        let latest_us = (crate::clock::now().wall.0 + CLOCK_SLACK_MS) as u64 * 1_000;
         for sample in samples {
             // Stale entries and unlisted ids are garbage that real drivers return.
-            if sample.timestamp > since_us && processes.iter().any(|process| process.id.pid == sample.pid) {
+            if sample.timestamp > since_us
+                && processes.iter().any(|process| process.id.pid == sample.pid)
+                && calls.within("process_utilization", sample.timestamp, 0..=latest_us).is_some()
+            {
                 let ratio = calls.ratio("process_utilization", sample.sm_util.into());
                 valid.entry(sample.pid).or_default().extend(ratio);
                 if ratio.is_some() {
@@ -56,7 +62,7 @@ impl ProcessSamples {
             self.read_at_ms = Some(now_ms);
         } else if self.read_at_ms.is_none_or(|read_at_ms| now_ms - read_at_ms > REPEAT_MS) {
             // No samples, and the device may be busy: who ran is unknown. Starting afresh also recovers from a
-            // garbage timestamp, or a step back of the wall clock that the driver stamps samples with.
+            // step back of the wall clock that the driver stamps samples with.
             self.last_seen_us = 0;
             return Ok(());
         }

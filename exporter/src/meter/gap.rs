@@ -35,6 +35,11 @@ pub(super) fn holdings(shares: &[Share]) -> Vec<Holding> {
     shares.iter().filter_map(holding).collect()
 }
 
+pub(super) fn has_new_process(before: &[Holding], after: &[Holding]) -> bool {
+    let known = |id: &ProcessId| before.iter().any(|holding| holding.processes.contains(id));
+    !after.iter().flat_map(|holding| &holding.processes).all(known)
+}
+
 /// A workload is billed the smaller of its shares before and after the gap.
 pub(super) fn bridge(before: &[Holding], after: &[Share]) -> Vec<Share> {
     let bridged = |share: &Share| {

@@ -31,6 +31,7 @@ pub fn gap_ms(settings: &config::Meter) -> i64 {
 pub struct Meter {
     settings: config::Meter,
     checkpoint: Checkpoint,
+    new_process: bool,
 }
 
 /// All that the meter remembers, and so all that a restart needs in order to bridge its gap.
@@ -45,7 +46,8 @@ pub struct Checkpoint {
 struct LastSeen {
     uptime_ms: i64,
     lost: bool,
-    energy_mj: Option<u64>,
+    /// The board's counter; estimated while the driver does not give it.
+    energy_mj: Option<(u64, Basis)>,
     holdings: Vec<Holding>,
     /// False once loaded from disk: however short a restart was, nobody watched it.
     #[serde(skip)]
@@ -54,7 +56,11 @@ struct LastSeen {
 
 impl Meter {
     pub fn new(settings: config::Meter, boot_id: Option<String>, now: Now) -> Self {
-        Self { settings, checkpoint: Checkpoint { boot_id, timeline: Timeline::new(now), devices: BTreeMap::new() } }
+        Self {
+            settings,
+            new_process: false,
+            checkpoint: Checkpoint { boot_id, timeline: Timeline::new(now, None), devices: BTreeMap::new() },
+        }
     }
 
     /// Goes on from an earlier run. `spooled` is its last batch, which is ahead of `saved` if that
@@ -68,15 +74,20 @@ impl Meter {
         }
         let latest_ms = saved.devices.values().map(|last| last.uptime_ms).max();
         if saved.boot_id.is_some() && saved.boot_id == self.checkpoint.boot_id && latest_ms <= Some(now.uptime_ms) {
-            saved.timeline.catch_up(now);
+            saved.timeline = saved.timeline.caught_up(now);
             self.checkpoint = saved;
         } else if let Some(latest_ms) = latest_ms {
-            self.checkpoint.timeline.start_after(saved.timeline.time(latest_ms), now);
+            self.checkpoint.timeline = saved.timeline.after_reboot(latest_ms, now);
         }
     }
 
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
+    }
+
+    /// Whether a process has appeared since the last call. Only a saved checkpoint lets it be bridged.
+    pub fn take_new_process(&mut self) -> bool {
+        std::mem::take(&mut self.new_process)
     }
 
     pub fn timeline(&mut self) -> &mut Timeline {
@@ -85,8 +96,10 @@ impl Meter {
 
     /// Books the time since the device's last reading. The first reading only starts the count.
     pub fn observe(&mut self, reading: &Reading) -> Option<Span> {
-        let devices = &mut self.checkpoint.devices;
-        if devices.get(&reading.device.uuid).is_some_and(|last| last.uptime_ms >= reading.uptime_ms) {
+        let (devices, end) = (&mut self.checkpoint.devices, self.checkpoint.timeline.time(reading.uptime_ms));
+        // While the clock is unset nothing can be dated. That time becomes a gap, and is bridged later.
+        let too_soon = |last: &LastSeen| last.uptime_ms >= reading.uptime_ms || !Timestamp::PLAUSIBLE.contains(&end);
+        if devices.get(&reading.device.uuid).is_some_and(too_soon) {
             return None;
         }
         let board = reading.board.as_ref();
@@ -94,14 +107,16 @@ impl Meter {
             Some(board) => attribute::divide(&board.layout, &self.settings),
             None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
         };
-        let seen = LastSeen {
+        let last = devices.remove(&reading.device.uuid);
+        let seen = devices.entry(reading.device.uuid.clone()).or_insert(LastSeen {
             uptime_ms: reading.uptime_ms,
             lost: board.is_none(),
-            energy_mj: board.and_then(|board| board.energy_mj),
+            energy_mj: board.and_then(|board| Some((board.energy_mj?, Basis::Measured))),
             holdings: gap::holdings(&shares),
             watched_since: true,
-        };
-        let last = devices.insert(reading.device.uuid.clone(), seen)?;
+        });
+        let last = last?;
+        self.new_process |= gap::has_new_process(&last.holdings, &seen.holdings);
 
         let elapsed_ms = reading.uptime_ms - last.uptime_ms;
         let watched = last.watched_since && elapsed_ms <= gap_ms(&self.settings);
@@ -109,7 +124,11 @@ impl Meter {
             shares = gap::bridge(&last.holdings, &shares);
         }
         let energy = board.and_then(|board| energy_since(&last, board, elapsed_ms as u64, watched));
-        let end = self.checkpoint.timeline.time(reading.uptime_ms);
+        // One missed reading of the counter loses nothing: the next books what the estimate left over.
+        if seen.energy_mj.is_none() && board.is_some() {
+            let booked_mj = energy.map_or(0, |energy| energy.amount);
+            seen.energy_mj = last.energy_mj.map(|(counter, _)| (counter + booked_mj, Basis::Estimated));
+        }
         Some(book(reading, shares, end + -elapsed_ms, end, energy))
     }
 }
@@ -117,7 +136,9 @@ impl Meter {
 /// What the board used. A counter that fell was reset, and the energy is then unknown.
 fn energy_since(last: &LastSeen, board: &Board, elapsed_ms: u64, watched: bool) -> Option<Figure> {
     let figure = match board.energy_mj {
-        Some(counter) => Figure { amount: counter.checked_sub(last.energy_mj?)?, basis: Basis::Measured },
+        Some(counter) => {
+            last.energy_mj.and_then(|(earlier, basis)| Some(Figure { amount: counter.checked_sub(earlier)?, basis }))?
+        }
         None if watched => Figure { amount: u64::from(board.power_mw?) * elapsed_ms / 1_000, basis: Basis::Estimated },
         None => return None,
     };

@@ -27,6 +27,11 @@ fn seconds(span: Option<Span>) -> Vec<String> {
     span.iter().flat_map(|span| &span.records).map(show).collect()
 }
 
+fn follow(meter: &mut Meter, wall: Timestamp, uptime_ms: i64) -> bool {
+    let moved = meter.timeline().after_large_step(Now { wall, uptime_ms });
+    moved.map(|moved| *meter.timeline() = moved).is_some()
+}
+
 fn across(gap_ms: i64, before: Layout, after: Layout) -> Vec<String> {
     let mut meter = meter_at("boot", NOON, 0);
     assert_eq!(meter.observe(&reading(0, None, before)), None);
@@ -77,6 +82,7 @@ fn energy_is_unknown_across_a_reset_or_a_jump_and_estimated_from_power_without_a
     assert_eq!(energy(2, Some(301_000)), Some((300_000, Basis::Measured)));
     assert_eq!(energy(3, Some(1 << 50)), None);
     assert_eq!(energy(4, None), Some((250_000, Basis::Estimated)));
+    assert_eq!(energy(5, Some((1 << 50) + 600_000)), Some((350_000, Basis::Estimated)));
 }
 
 #[test]
@@ -148,12 +154,30 @@ fn a_step_of_the_wall_clock_neither_creates_nor_destroys_gpu_time() {
     for (step_ms, followed) in [(3_600_000, false), (-3_600_000, false), (30 * DAY_MS, true), (-30 * DAY_MS, true)] {
         let mut meter = meter_at("boot", NOON, 0);
         meter.observe(&reading(0, None, alone()));
-        assert_eq!(
-            meter.timeline().follow_large_step(Now { wall: NOON + 1_000 + step_ms, uptime_ms: 1_000 }),
-            followed
-        );
+        assert_eq!(follow(&mut meter, NOON + 1_000 + step_ms, 1_000), followed);
         let span = meter.observe(&reading(1_000, None, alone()));
         assert_eq!(span.as_ref().unwrap().start, NOON + if followed { step_ms } else { 0 });
         assert_eq!(seconds(span), ["a 1 Measured"]);
     }
+}
+
+#[test]
+fn the_dates_go_back_only_to_where_nothing_is_booked() {
+    let (mut meter, week_ms) = (meter_at("boot", NOON, 0), 7 * DAY_MS);
+    assert!(!follow(&mut meter, NOON + week_ms + -2 * DAY_MS, week_ms));
+    assert!(!follow(&mut meter, Timestamp(0), week_ms));
+    // A clock that runs a month ahead for a minute, and is then set right.
+    assert!(follow(&mut meter, NOON + week_ms + 30 * DAY_MS, week_ms));
+    assert!(!follow(&mut meter, NOON + DAY_MS, week_ms + 60_000));
+    assert!(follow(&mut meter, NOON + week_ms + 60_000, week_ms + 60_000));
+}
+
+#[test]
+fn time_before_the_clock_is_set_is_booked_once_it_can_be_dated() {
+    let mut meter = meter_at("boot", Timestamp(0), 0);
+    assert!((0..10).all(|second| meter.observe(&reading(second * 1_000, None, alone())).is_none()));
+    assert!(follow(&mut meter, NOON, 10_000));
+    let span = meter.observe(&reading(10_000, None, alone()));
+    assert_eq!(span.as_ref().map(|span| (span.end, span.check())), Some((NOON, Ok(()))));
+    assert_eq!(seconds(span), ["a 10 Bridged"]);
 }

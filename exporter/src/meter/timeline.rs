@@ -19,11 +19,14 @@ pub struct Now {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timeline {
     offset_ms: i64,
+    /// The dates from `earlier_until` to `since` were skipped, so nothing is booked on them.
+    since: Timestamp,
+    earlier_until: Option<Timestamp>,
 }
 
 impl Timeline {
-    pub(super) fn new(now: Now) -> Self {
-        Self { offset_ms: now.wall.0 - now.uptime_ms }
+    pub(super) fn new(now: Now, earlier_until: Option<Timestamp>) -> Self {
+        Self { offset_ms: now.wall.0 - now.uptime_ms, since: now.wall, earlier_until }
     }
 
     pub(super) fn time(&self, uptime_ms: i64) -> Timestamp {
@@ -39,26 +42,33 @@ impl Timeline {
         now.wall - self.time(now.uptime_ms)
     }
 
-    /// Moves to the wall clock if that is more than a day away: the dates were then plainly wrong,
-    /// as after a boot with an unset clock. Durations do not change. Returns whether it moved.
-    pub fn follow_large_step(&mut self, now: Now) -> bool {
-        let large = self.skew_ms(now).abs() > DAY_MS;
-        if large {
-            *self = Self::new(now);
-        }
-        large
+    /// The timeline to move to if the wall clock is over a day away, which means that the dates were
+    /// plainly wrong. It never goes back onto booked dates, and durations do not change.
+    pub fn after_large_step(&self, now: Now) -> Option<Timeline> {
+        self.moved(self.time(now.uptime_ms), now, DAY_MS)
     }
 
-    /// At a restart, moves forward to a wall clock that has stepped ahead.
-    pub(super) fn catch_up(&mut self, now: Now) {
-        if self.skew_ms(now) > JITTER_MS {
-            *self = Self::new(now);
-        }
+    /// At a restart, also moves forward by less than a day.
+    pub(super) fn caught_up(&self, now: Now) -> Timeline {
+        self.moved(self.time(now.uptime_ms), now, JITTER_MS).unwrap_or(*self)
     }
 
     /// After a reboot, stays clear of the time that was booked before it.
-    pub(super) fn start_after(&mut self, booked_until: Timestamp, now: Now) {
-        *self = Self::new(Now { wall: now.wall.max(booked_until), ..now });
-        self.follow_large_step(now);
+    pub(super) fn after_reboot(&self, last_uptime_ms: i64, now: Now) -> Timeline {
+        let booked_until = self.time(last_uptime_ms);
+        let go_on = Self { offset_ms: booked_until.0 - now.uptime_ms, ..*self };
+        self.moved(booked_until, now, 0).unwrap_or(go_on)
+    }
+
+    fn moved(&self, reached: Timestamp, now: Now, least_forward_ms: i64) -> Option<Timeline> {
+        if !Timestamp::PLAUSIBLE.contains(&now.wall) {
+            None
+        } else if now.wall - reached > least_forward_ms {
+            Some(Self::new(now, Some(reached)))
+        } else if reached - now.wall > DAY_MS && now.wall < self.since && self.earlier_until <= Some(now.wall) {
+            Some(Self::new(now, self.earlier_until))
+        } else {
+            None
+        }
     }
 }

@@ -28,7 +28,7 @@ crate::declare_metrics! {
     SAMPLE_AGE = "gpuledger_device_sample_age_seconds" [gpu_uuid]
         "Time since the device was last read.";
     DRIVER_FAULTS = "gpuledger_driver_faults_total" [reading, kind]
-        "Driver calls that failed (error), and values that were dropped (implausible).";
+        "Driver calls that failed (error), values that were dropped (implausible), and readings that took too long (slow).";
     EXPORTER_INFO = "gpuledger_exporter_info" [version, driver_version, simulated]
         "Always 1. With simulated set to true, every figure comes from the simulator.";
     CLOCK_SKEW = "gpuledger_clock_skew_seconds" []
@@ -42,9 +42,9 @@ crate::declare_metrics! {
     SPOOL_COARSENED = "gpuledger_spool_coarsened_records_total" []
         "Records that a full spool merged into others, which loses no GPU time.";
     SPOOL_LOST_RECORDS = "gpuledger_spool_lost_records_total" []
-        "Records that a full spool dropped unsent.";
+        "Records that the spool could not keep, and that were never sent.";
     SPOOL_LOST = "gpuledger_spool_lost_gpu_seconds_total" []
-        "GPU time in the records that a full spool dropped unsent.";
+        "GPU time in those records.";
     SPOOL_DAMAGED = "gpuledger_spool_damaged_files_total" []
         "Spool files that failed their checksum and were dropped.";
     SPOOL_ERRORS = "gpuledger_spool_write_errors_total" []

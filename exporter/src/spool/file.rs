@@ -28,6 +28,11 @@ impl FileError {
         move |cause| FileError::Io { path: path.to_owned(), cause }
     }
 
+    pub(super) fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, FileError::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+
     pub(super) fn is_missing(&self) -> bool {
         matches!(self, FileError::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }

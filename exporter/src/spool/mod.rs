@@ -28,6 +28,8 @@ use crate::meter::Checkpoint;
 
 const ID_FILE: &str = "id";
 const CHECKPOINT_FILE: &str = "checkpoint";
+/// On a full disk, beyond the batch in hand: enough for the checkpoint.
+const ROOM_TO_MAKE_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpoolError {
@@ -116,9 +118,14 @@ impl Spool {
             let body = encode(origin, &spans[..count])?;
             let entry = Queued::new(self.next_flush, self.next_flush, &body);
             let path = entry.path(&self.folder);
-            // On a full disk, copies of what the aggregator already has are the first to go.
-            file::write(&path, &body)
-                .or_else(|_| self.drop_acknowledged(0).and_then(|()| file::write(&path, &body)))?;
+            match file::write(&path, &body) {
+                // Copies of what the aggregator already has are the first to go.
+                Err(error) if error.is_disk_full() => {
+                    self.drop_acknowledged(self.bytes().saturating_sub(ROOM_TO_MAKE_BYTES + entry.bytes))?;
+                    file::write(&path, &body)?;
+                }
+                written => written?,
+            }
             self.queued.push_back(entry);
             self.next_flush += 1;
             spans.drain(..count);
@@ -147,7 +154,11 @@ impl Spool {
     pub fn count_lost(&mut self, spans: &[Span]) {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
         let records = gpuledger_model::span::record_count(spans);
-        tracing::error!("the spool is full: {records} records from {} to {} are lost", first.start, last.end);
+        tracing::error!(
+            "the spool cannot keep {records} records from {} to {}, so they are lost",
+            first.start,
+            last.end
+        );
         self.losses.lost_records += records as u64;
         self.losses.lost_part_ms += spans.iter().map(|span| u128::from(span.capacity())).sum::<u128>();
     }

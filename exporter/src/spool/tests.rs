@@ -210,3 +210,19 @@ fn a_second_exporter_cannot_share_the_folder() {
     let node = Node::new(SMALL);
     assert!(matches!(Spool::open(node.folder.path(), node.limits.clone()), Err(SpoolError::InUse(_))));
 }
+
+#[test]
+fn only_a_full_disk_costs_acknowledged_batches() {
+    let mut node = Node::new(1 << 20);
+    node.flush(5);
+    let Batch { origin, spans } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let next = node.folder.path().join("spool/000000000006-000000000006.tmp");
+
+    std::os::unix::fs::symlink("no/such/folder", &next).unwrap();
+    assert!(node.spool.append(&origin, &mut spans.clone()).is_err());
+    assert_eq!(node.files("sent").len(), 5);
+
+    std::os::unix::fs::symlink("/dev/full", &next).unwrap();
+    node.spool.append(&origin, &mut spans.clone()).unwrap();
+    assert_eq!((node.files("sent").len(), node.files("queued").len()), (1, 1));
+}

@@ -8,6 +8,7 @@ pub enum Placement {
     Pod { uid: String, container_id: Option<String> },
     SlurmJob(String),
     Container(String),
+    RootlessContainer(String),
     Unit(String),
     Host,
 }
@@ -26,9 +27,14 @@ fn locate_path(path: &str) -> Placement {
     // From a private cgroup namespace, a path outside it begins with `..`.
     let relative = path.starts_with("/..");
     let names: Vec<&str> = path.split('/').skip_while(|name| matches!(*name, "" | "..")).collect();
+    let container = names.iter().find_map(|name| container::id(name));
+    // Users may make cgroups of any name under their own slice, so nothing there is a pod, a job or a service.
+    if names.first().is_some_and(|name| name.starts_with("user")) {
+        return container.map_or(Placement::Host, Placement::RootlessContainer);
+    }
     slurm::job(&names)
         .or_else(|| kubernetes::pod(&names, relative))
-        .or_else(|| names.iter().find_map(|name| container::id(name)).map(Placement::Container))
+        .or_else(|| container.map(Placement::Container))
         .or_else(|| systemd::service(&names))
         .unwrap_or(Placement::Host)
 }

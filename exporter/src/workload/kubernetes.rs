@@ -6,10 +6,6 @@ use super::container;
 /// The outermost pod wins, since whatever is nested in it is that pod's doing. A `relative` path may
 /// begin below `kubepods`.
 pub(super) fn pod(names: &[&str], relative: bool) -> Option<Placement> {
-    // Users may make cgroups of any name under their own slice.
-    if names.first().is_some_and(|name| name.starts_with("user")) {
-        return None;
-    }
     let first = names.iter().position(|name| name.contains("kubepods")).or(relative.then_some(0))?;
     let (at, uid) = (first..names.len()).find_map(|at| Some((at, pod_uid(names[at])?)))?;
     Some(Placement::Pod { uid, container_id: names[at..].iter().find_map(|name| container::id(name)) })

@@ -51,11 +51,18 @@ impl Resolver {
     /// The process with all that /proc says of it, and nothing yet of what the driver says.
     pub fn identify(&mut self, pid: u32, now_ms: i64) -> Process {
         let stat = self.proc.stat(pid);
+        if stat.is_err()
+            && let Some(known) = self.known.get_mut(&pid)
+        {
+            known.last_seen_ms = now_ms;
+            return known.process.clone();
+        }
+        let stat = stat.ok().flatten();
         let id = ProcessId { start_ticks: stat.as_ref().map(|stat| stat.start_ticks), pid };
         // A process that exits between the driver's list and this look keeps its owner for that reading.
         let known = self.known.remove(&pid).filter(|known| known.process.id == id || (stat.is_none() && !known.gone));
         let due = known.as_ref().is_none_or(|known| now_ms >= known.recheck_ms);
-        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat));
+        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.is_some()));
 
         let mut known = known.unwrap_or_else(|| {
             let owner = Arc::new(Owner { workload: Workload::unknown(), tenant: None });
@@ -75,9 +82,15 @@ impl Resolver {
         self.known.retain(|_, known| known.last_seen_ms == now_ms);
     }
 
-    fn look_up(&self, id: ProcessId, stat: &proc::Stat) -> Option<Process> {
+    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: bool) -> Option<Process> {
         let uid = self.proc.uid(id.pid)?;
-        let workload = describe(&cgroup::locate(&self.proc.cgroup(id.pid)?), uid, &user_name(uid));
+        // Without a login name the number serves, but a directory that is down must not rename a known user.
+        let user = match nix::unistd::User::from_uid(uid.into()) {
+            Ok(Some(user)) => user.name,
+            Err(_) if known => return None,
+            _ => uid.to_string(),
+        };
+        let workload = describe(&cgroup::locate(&self.proc.cgroup(id.pid)?), uid, &user);
         let tenant = self.config.tenants.name_on_node(&self.config.cluster, &workload);
         let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
         Some(Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant })) })
@@ -98,13 +111,10 @@ pub fn describe(placement: &Placement, uid: u32, user: &str) -> Workload {
         Placement::Container(id) => {
             Workload::new(WorkloadKind::Container, format!("{id}/{uid}")).with(Attribute::ContainerId, id)
         }
+        // Its user could have made that cgroup under any name, so no rule may match the id.
+        Placement::RootlessContainer(id) => Workload::new(WorkloadKind::Container, format!("{id}/{uid}")),
         Placement::Unit(unit) => Workload::new(WorkloadKind::Unit, format!("{unit}/{uid}")).with(Attribute::Unit, unit),
         Placement::Host => Workload::new(WorkloadKind::User, uid.to_string()),
     };
     workload.with(Attribute::Uid, uid.to_string()).with(Attribute::User, user)
-}
-
-/// The user's login name, or the number where there is none.
-fn user_name(uid: u32) -> String {
-    nix::unistd::User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }

@@ -1,9 +1,10 @@
 //! The files of /proc that say who a process is. A process may exit at any time, so each may be absent.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
 
+use nix::errno::Errno;
 use procfs_core::FromRead;
 
 pub struct Proc {
@@ -30,9 +31,16 @@ impl Proc {
         self.root.join(format!("{pid}/{file}"))
     }
 
-    pub(super) fn stat(&self, pid: u32) -> Option<Stat> {
-        let stat = procfs_core::process::Stat::from_file(self.path(pid, "stat")).ok()?;
-        Some(Stat { start_ticks: stat.starttime, name: stat.comm })
+    /// `Ok(None)` means that the process is gone. Any other failure says nothing about it.
+    pub(super) fn stat(&self, pid: u32) -> io::Result<Option<Stat>> {
+        let bytes = match fs::read(self.path(pid, "stat")) {
+            Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(Errno::ESRCH as i32) => {
+                return Ok(None);
+            }
+            bytes => bytes?,
+        };
+        let stat = procfs_core::process::Stat::from_read(&bytes[..]).map_err(|_| ErrorKind::InvalidData)?;
+        Ok(Some(Stat { start_ticks: stat.starttime, name: stat.comm }))
     }
 
     /// The real user id, which a setuid program does not change.

@@ -127,3 +127,23 @@ fn the_mps_server_is_known_by_its_short_name_or_its_command() {
     fs::write(root.path().join("12/cmdline"), "python\0nvidia-cuda-mps-server\0").unwrap();
     assert_eq!([10, 11, 12].map(|pid| resolver.identify(pid, 0).named_mps_server), [true, true, false]);
 }
+
+#[test]
+fn a_user_cannot_take_another_containers_id() {
+    let placement = cgroup::locate(&format!("0::/user.slice/user-7.slice/docker-{}.scope", container("a")));
+    assert_eq!(placement, Placement::RootlessContainer(container("a")));
+    assert_eq!(describe(&placement, 7, "u").get(Attribute::ContainerId), None);
+}
+
+#[test]
+fn a_process_whose_files_cannot_be_read_for_a_while_keeps_its_owner() {
+    let (root, mut resolver) = resolver();
+    start(root.path(), 10, "python", 5, 3_000_001, "/");
+    resolver.identify(10, 0);
+    fs::remove_file(root.path().join("10/stat")).unwrap();
+    fs::create_dir(root.path().join("10/stat")).unwrap();
+    for now_ms in [1_000, 2_000, 3_000] {
+        assert_eq!(tenant(&resolver.identify(10, now_ms)), Some("vision"));
+        resolver.forget_others(now_ms);
+    }
+}

@@ -6,7 +6,9 @@ use std::ffi::{c_uint, c_ulonglong};
 use gpuledger_simulator::fleet::{MpsListing, Role};
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlProcessInfo_t, nvmlProcessUtilizationSample_t, nvmlReturn_t};
 
-use crate::call::{Answer, Call, INSUFFICIENT_SIZE, INVALID_ARGUMENT, NOT_FOUND, NOT_SUPPORTED, Out, on_device};
+use crate::call::{
+    Answer, Call, INSUFFICIENT_SIZE, INVALID_ARGUMENT, NO_PERMISSION, NOT_FOUND, NOT_SUPPORTED, Out, on_device,
+};
 use crate::device::MIB;
 
 const NO_INSTANCE: c_uint = c_uint::MAX;
@@ -45,7 +47,10 @@ pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     infos: Out<nvmlProcessInfo_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        let clients = matches!(call.node.habits.mps_listing, MpsListing::Overlapping | MpsListing::ComputeOnly);
+        let clients = matches!(
+            call.node.habits.mps_listing,
+            MpsListing::Overlapping | MpsListing::ComputeOnly | MpsListing::Refused
+        );
         list(call, &count, &infos, |role| role != Role::MpsClient || clients)
     })
 }
@@ -57,6 +62,9 @@ pub unsafe extern "C" fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
     infos: Out<nvmlProcessInfo_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
+        if call.node.habits.mps_listing == MpsListing::Refused {
+            return Err(NO_PERMISSION);
+        }
         let clients = matches!(call.node.habits.mps_listing, MpsListing::Overlapping | MpsListing::Disjoint);
         list(call, &count, &infos, |role| role == Role::MpsClient && clients)
     })
@@ -120,6 +128,7 @@ fn ring(call: &Call, last_seen_ms: i64) -> Vec<nvmlProcessUtilizationSample_t> {
     if let Some(pid) = entries.first().map(|first| first.pid).filter(|_| call.node.habits.garbage_samples) {
         entries.extend([
             entry(pid, last_seen_ms, 100),
+            entry(pid, newest_ms + 86_400_000, 100),
             entry(pid, newest_ms, 808_334_905),
             entry(u32::MAX, newest_ms, 90),
         ]);
