@@ -7,17 +7,7 @@ use std::os::fd::AsRawFd;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 
-pub struct SparingListener {
-    listener: TcpListener,
-    highest_descriptor: u64,
-}
-
-impl SparingListener {
-    pub fn new(listener: TcpListener) -> io::Result<Self> {
-        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        Ok(Self { listener, highest_descriptor: limit - (limit / 4).min(256) })
-    }
-}
+pub struct SparingListener(pub TcpListener);
 
 impl axum::serve::Listener for SparingListener {
     type Io = TcpStream;
@@ -26,14 +16,15 @@ impl axum::serve::Listener for SparingListener {
     /// The kernel hands out the lowest free descriptor, so a high one means that few are left.
     async fn accept(&mut self) -> (TcpStream, SocketAddr) {
         loop {
-            let (stream, peer) = axum::serve::Listener::accept(&mut self.listener).await;
-            if stream.as_raw_fd() as u64 <= self.highest_descriptor {
+            let (stream, peer) = axum::serve::Listener::accept(&mut self.0).await;
+            let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+            if stream.as_raw_fd() as u64 <= limit - (limit / 4).min(256) {
                 return (stream, peer);
             }
         }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        self.0.local_addr()
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use axum::serve::Listener;
+
 use clap::{Args, Parser, Subcommand};
 use gpuledger_exporter::listener::SparingListener;
 use gpuledger_exporter::push::AggregatorUrl;
@@ -75,14 +75,14 @@ async fn meter(args: MeterArgs) -> anyhow::Result<()> {
     let address = if args.address.starts_with(':') { format!("0.0.0.0{}", args.address) } else { args.address };
     let listener =
         tokio::net::TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
-    let listener = SparingListener::new(listener)?;
+
     let stop = startup::stop_requested()?;
     let state_dir = args.state_dir.unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
     let service = Service::start(driver, Options { config, host: args.host, state_dir, aggregator: args.aggregator })?;
 
     tracing::info!("listening on http://{}", listener.local_addr()?);
     let served = tokio::select! {
-        served = axum::serve(listener, gpuledger_exporter::http::router(service.metrics.clone())) => served,
+        served = axum::serve(SparingListener(listener), gpuledger_exporter::http::router(service.metrics.clone())) => served,
         () = stop => Ok(()),
     };
     service.stop();

@@ -103,7 +103,7 @@ pub fn serve(
     listener.set_nonblocking(true)?;
     runtime.block_on(async {
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(SparingListener::new(tokio::net::TcpListener::from_std(listener)?)?, router);
+        let server = axum::serve(SparingListener(tokio::net::TcpListener::from_std(listener)?), router);
         let server = tokio::spawn(server.with_graceful_shutdown(async { drop(closed.await) }).into_future());
         stop.await;
         // The exporter's last delivery needs the server, so that closes second.

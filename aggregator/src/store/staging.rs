@@ -6,8 +6,8 @@ use duckdb::{Appender, AppenderParams, Connection};
 use super::StoreError;
 
 /// DuckDB 2.0.0 loses rows without an error if an appender flushes a whole row group (122,880) into a
-/// temporary table during a transaction: `count(*)` still has them, but no scan finds them. So every
-/// append goes through this file, which flushes sooner and then counts by scanning.
+/// table that its transaction made with `AS SELECT ... LIMIT 0`: `count(*)` still has them, but no scan
+/// finds them. So every append goes through this file, which flushes sooner and counts by scanning.
 const ROWS_PER_FLUSH: usize = 65_536;
 
 /// Makes a temporary table from `name (column TYPE, ...)`, with `rows` in it.
@@ -86,10 +86,11 @@ mod tests {
 
     #[test]
     fn more_rows_than_a_row_group_all_arrive() {
-        let sum = Store::in_memory().unwrap().transaction(|connection| {
-            stage(connection, "numbers (n BIGINT)", (1..=250_000).map(|n| [n]))?;
+        let folder = tempfile::tempdir().unwrap();
+        let sum = Store::open(folder.path()).unwrap().transaction(|connection| {
+            stage(connection, "numbers AS SELECT start_ms AS n FROM usage LIMIT 0", (1..=150_000).map(|n| [n]))?;
             Ok(connection.query_row("SELECT sum(n) FROM numbers", [], |row| row.get::<_, i128>(0))?)
         });
-        assert_eq!(sum.unwrap(), 125_000 * 250_001);
+        assert_eq!(sum.unwrap(), 75_000 * 150_001);
     }
 }
