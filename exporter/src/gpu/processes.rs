@@ -28,10 +28,13 @@ type List = Result<Vec<ProcessInfo>, NvmlError>;
 
 fn first_list<'a>(handles: &[&Device<'a>], call: fn(&Device<'a>) -> List) -> List {
     let refused = |error: &NvmlError| is_unsupported(error) || matches!(error, NvmlError::NoPermission);
-    handles.iter().fold(Err(NvmlError::NotSupported), |list, handle| match list {
-        Err(error) if refused(&error) => with_retries(|| call(handle)),
-        list => list,
-    })
+    let mut list = Err(NvmlError::NotSupported);
+    for handle in handles {
+        if list.as_ref().is_err_and(refused) {
+            list = with_retries(|| call(handle));
+        }
+    }
+    list
 }
 
 impl DeviceReader<'_> {
