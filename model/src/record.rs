@@ -66,6 +66,13 @@ pub struct Owner {
     pub tenant: Option<Tenant>,
 }
 
+impl Owner {
+    /// Of whatever uses a GPU unseen.
+    pub fn unknown() -> Self {
+        Self { workload: Workload::unknown(), tenant: None }
+    }
+}
+
 /// Where a share of a device went.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Holder {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use gpuledger_model::record::Owner;
 use gpuledger_model::units::MIB;
-use gpuledger_model::workload::Workload;
 
 use crate::reading::{Memory, Process, ProcessId, Users};
 
@@ -84,7 +83,7 @@ pub(super) fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> O
         memory_bytes: has_memory.then_some(unlisted_bytes),
         sampled_activity,
         recent_activity: sampled_activity,
-        ..Occupant::new(Arc::new(Owner { workload: Workload::unknown(), tenant: None }), has_server)
+        ..Occupant::new(Arc::new(Owner::unknown()), has_server)
     })
 }
 

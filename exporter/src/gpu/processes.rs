@@ -26,11 +26,14 @@ pub(super) fn with_retries<T>(call: impl Fn() -> Result<T, NvmlError>) -> Result
 
 type List = Result<Vec<ProcessInfo>, NvmlError>;
 
+fn is_refused(error: &NvmlError) -> bool {
+    is_unsupported(error) || matches!(error, NvmlError::NoPermission)
+}
+
 fn first_list<'a>(handles: &[&Device<'a>], call: fn(&Device<'a>) -> List) -> List {
-    let refused = |error: &NvmlError| is_unsupported(error) || matches!(error, NvmlError::NoPermission);
     let mut list = Err(NvmlError::NotSupported);
     for handle in handles {
-        if list.as_ref().is_err_and(refused) {
+        if list.as_ref().is_err_and(is_refused) {
             list = with_retries(|| call(handle));
         }
     }
@@ -50,7 +53,7 @@ impl DeviceReader<'_> {
             return Ok(Users::default());
         }
         let compute = match first_list(handles, Device::running_compute_processes) {
-            Err(error) if is_unsupported(&error) || matches!(error, NvmlError::NoPermission) => {
+            Err(error) if is_refused(&error) => {
                 self.calls.note(Fault { reading: "processes", kind: FaultKind::Error }, &error);
                 return Ok(Users::default());
             }

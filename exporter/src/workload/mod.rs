@@ -65,7 +65,7 @@ impl Resolver {
         let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.is_some()));
 
         let mut known = known.unwrap_or_else(|| {
-            let owner = Arc::new(Owner { workload: Workload::unknown(), tenant: None });
+            let owner = Arc::new(Owner::unknown());
             let process = Process::new(id, owner);
             Known { process, first_seen_ms: now_ms, recheck_ms: now_ms, last_seen_ms: now_ms, gone: false }
         });
