@@ -58,6 +58,11 @@ fn unmarked_encoding(bytes: &[u8]) -> &'static Encoding {
     }
 }
 
+/// `text` with LF in place of CRLF and of a lone CR.
+pub fn with_lf(text: &str) -> Cow<'_, str> {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
+}
+
 /// The line, from 1, that holds byte `offset`. LF, CRLF and a lone CR each end a line.
 pub fn line_at(text: &str, offset: usize) -> usize {
     let bytes = text.as_bytes();

@@ -161,3 +161,14 @@ fn a_driver_that_is_always_slow_is_still_billed_and_counted() {
     let scrape = rig.exporter("state", None).wait_for(HELD, &[("basis", "bridged")], 2.0);
     assert!(scrape.sum("gpuledger_driver_faults_total", &[("kind", "slow")]) >= Some(2.0));
 }
+
+#[test]
+fn a_large_process_with_the_servers_name_makes_no_clients_where_the_mps_list_is_refused() {
+    let mut rig = Rig::new(Identity::Staged, "1s");
+    let impostor = Job { role: Role::Plain, memory_mib: 300, ..rig.mps_server() };
+    let mut node =
+        node_of(vec![Device { jobs: vec![impostor, rig.job("vision", 1_000, 0.5)], ..Device::new(Model::A40, 1) }]);
+    node.habits.mps_listing = MpsListing::Refused;
+    rig.simulate(&node);
+    assert_eq!(rig.exporter("state", None).wait_for(HELD, &[], 0.3).sum(HELD, &[("sharing", "mps")]), None);
+}

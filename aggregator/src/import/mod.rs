@@ -117,7 +117,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
     }
     notes.extend(tenants.warning("tenants").into_iter().chain(models.warning("models")));
     notes.extend(reader.notes());
-    let digest = Digest::of(text.replace('\r', "").as_bytes());
+    let digest = Digest::of(text::with_lf(text).as_bytes());
     let (tables, rows) = rows.finish().map_err(|error| ImportError::Unreadable(error.to_string()))?;
     Ok(Parsed { tables, rows, digest, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
 }

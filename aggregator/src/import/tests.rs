@@ -242,3 +242,9 @@ fn what_was_assumed_is_noted() {
     assert!(["day first", "as hours", "a decimal one"].iter().all(|note| notes.contains(note)), "{notes}");
     assert_eq!(jobs_with(file, &options).unwrap(), ["a 2026-02-01T00:00:00Z 12960 1 m"]);
 }
+
+#[test]
+fn a_file_is_the_same_file_whatever_its_line_ends() {
+    let digest = |end| parse(CLEAN.replace('\n', end).as_bytes(), &Options::default(), |_, _| {}).unwrap().digest;
+    assert_eq!([digest("\r\n"), digest("\r")], [digest("\n"); 2]);
+}

@@ -13,7 +13,7 @@ use gpuledger_model::config::Meter;
 use gpuledger_model::record::{Basis, Figures, Holder, Slice};
 use gpuledger_model::units::Parts;
 
-pub(crate) use self::occupant::OVERHEAD_BYTES;
+pub(crate) use self::occupant::{OVERHEAD_BYTES, is_mps_server};
 use crate::reading::{Layout, ProcessId};
 
 /// One holder's part of a device. The shares of a device add up to [`Parts::DEVICE`].

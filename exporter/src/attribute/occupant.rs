@@ -35,7 +35,7 @@ impl Occupant {
     }
 }
 
-fn is_mps_server(process: &Process) -> bool {
+pub fn is_mps_server(process: &Process) -> bool {
     process.named_mps_server && process.memory_bytes <= Some(OVERHEAD_BYTES)
 }
 

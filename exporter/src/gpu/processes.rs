@@ -9,7 +9,7 @@ use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 
 use super::calls::{Abort, Fault, FaultKind, is_unsupported};
 use super::device::{DeviceReader, MAX_MEMORY_BYTES};
-use crate::attribute::OVERHEAD_BYTES;
+use crate::attribute::{OVERHEAD_BYTES, is_mps_server};
 use crate::clock;
 use crate::reading::{Memory, Process, Users};
 
@@ -94,7 +94,7 @@ impl DeviceReader<'_> {
             }
         }
         // Without the MPS list, whatever runs beside a server may be its client.
-        if mps_unknown && merged.values().any(|process| process.named_mps_server) {
+        if mps_unknown && merged.values().any(is_mps_server) {
             merged.values_mut().for_each(|process| process.mps_client = true);
         }
         Ok(Users { processes: Some(merged.into_values().collect()), claims: Vec::new() })

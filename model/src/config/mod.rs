@@ -16,7 +16,7 @@ pub use self::values::Glob;
 use crate::money::Currency;
 use crate::span::MAX_TEXT_BYTES;
 use crate::tenant::TenantRules;
-use crate::text::line_at;
+use crate::text::{line_at, with_lf};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -63,7 +63,7 @@ pub struct ConfigError {
 impl Config {
     pub fn parse(text: &str) -> Result<Config, ConfigError> {
         // TOML knows no lone CR, which some editors end lines with.
-        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = &*with_lf(text);
         let at = |offset, message: &str| {
             let line = line_at(text, offset);
             let source_line = crate::text::printable(text.lines().nth(line - 1).unwrap_or_default().trim());
