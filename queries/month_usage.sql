@@ -1,7 +1,7 @@
 -- What was used in a month, and by which workload? The other reports read the answer as `month_usage`.
 --
 -- Parameters
---   billing_period   the month, cut wherever a rate starts or ends; whole_days_start_ms and
+--   billing_period   the month, cut wherever a rate or a tenant rule starts or ends; whole_days_start_ms and
 --                    whole_days_end_ms bound the whole UTC days inside each period
 --
 -- GPU time is in part-milliseconds: a device has 5,040,000 parts.
@@ -40,7 +40,7 @@ imported AS (
     GROUP BY ALL
 )
 
-SELECT period_start_ms, cluster, workload_id, gpu_uuid, model, profile, slice_parts, sharing, state, simulated,
+SELECT period_start_ms, cluster, node, workload_id, gpu_uuid, model, profile, slice_parts, sharing, state, simulated,
        held_part_ms, held_basis, active_part_ms, active_basis, energy_mj, energy_basis
 FROM metered JOIN series USING (series_id)
 UNION ALL BY NAME

@@ -2,7 +2,7 @@
 --
 -- Parameters
 --   month_usage   the answer of month_usage.sql
---   payer         the tenant of each workload, and of each name in imported files, by today's rules
+--   payer         the tenant of each workload, and of each name in imported files, in each period, by today's rules
 --   rate          the [[rate]] entries in order, with the price in billionths of the currency's unit
 --   currency      one row: how many billionths make the minor unit
 --
@@ -14,7 +14,8 @@ tenant_usage AS (
     SELECT payer.tenant, usage.*
     FROM month_usage AS usage
     JOIN payer
-      ON (payer.workload_id, payer.cluster, payer.imported_tenant)
+      ON payer.period_start_ms = usage.period_start_ms
+     AND (payer.workload_id, payer.cluster, payer.imported_tenant)
          IS NOT DISTINCT FROM (usage.workload_id, usage.cluster, usage.imported_tenant)
     WHERE usage.held_part_ms > 0
 ),

@@ -12,34 +12,40 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_model::config::Config;
 use gpuledger_model::delivery::{self, Outcome, Parcel};
+use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::BatchName;
-use gpuledger_model::time::Month;
+use gpuledger_model::time::{Month, Timestamp};
 use gpuledger_model::wire::MAX_BATCH_BYTES;
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
 
 use crate::billing::Statement;
+use crate::fleet::NodeLine;
 use crate::ingest::{Arrival, Committer};
 use crate::metrics::Metrics;
-use crate::store::Store;
+use crate::store::{Store, StoreError};
 
 #[derive(Clone)]
 pub struct Api {
     pub store: Arc<Store>,
-    pub config: Arc<Config>,
+    pub config: Arc<LiveConfig>,
     pub committer: Committer,
     pub metrics: Arc<Metrics>,
 }
 
 pub fn router(api: Api, registry: Registry) -> Router {
     Router::new()
-        .route("/api/v1/statements/{month}", get(statement).layer(middleware::from_fn(only_by_loopback_name)))
+        .route("/api/v1/statements/{month}", get(statement))
+.route("/api/v1/findings", get(findings))
+.route("/api/v1/nodes", get(nodes))
+.route_layer(middleware::from_fn(only_by_loopback_name))
         .route(delivery::ROUTE, post(ingest).layer(DefaultBodyLimit::max(MAX_BATCH_BYTES)))
         .route("/health", get(health))
         .route("/metrics", gpuledger_exporter::http::metrics_route(registry))
-        .route("/", get(async || "gpuledger\n\n/api/v1/statements/YYYY-MM\n/metrics\n/health\n"))
+        .route("/", get(async || "gpuledger\n\n/api/v1/statements/YYYY-MM\n/api/v1/findings\n/api/v1/nodes\n/metrics\n/health\n"))
         .with_state(api)
 }
 
@@ -57,7 +63,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// Listening on loopback is all that guards the statements. A web page could get round that by
+/// Listening on loopback is all that guards the ledger. A web page could get round that by
 /// pointing a name of its own at 127.0.0.1, which this check defeats.
 async fn only_by_loopback_name(request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
@@ -65,7 +71,7 @@ async fn only_by_loopback_name(request: Request, next: Next) -> Response {
     if name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok() {
         next.run(request).await
     } else {
-        Refusal::new(StatusCode::FORBIDDEN, "ask for statements as localhost or by IP address").into_response()
+        Refusal::new(StatusCode::FORBIDDEN, "ask for this as localhost or by IP address").into_response()
     }
 }
 
@@ -83,8 +89,23 @@ async fn health(State(api): State<Api>) -> (StatusCode, &'static str) {
 
 async fn statement(State(api): State<Api>, Path(month): Path<String>) -> Result<Json<Statement>, Refusal> {
     let month: Month = month.parse().map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
-    let price = move || api.store.statement(month, &api.config, SystemTime::now().into());
-    blocking(move || price().map(Json).map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))).await
+    read(api, move |store, config, now| store.statement(month, config, now)).await
+}
+
+async fn findings(State(api): State<Api>) -> Result<Json<Vec<Finding>>, Refusal> {
+    read(api, |store, config, now| store.findings(None, config, now)).await
+}
+
+async fn nodes(State(api): State<Api>) -> Result<Json<Vec<NodeLine>>, Refusal> {
+    read(api, |store, config, now| store.nodes(Month::of(now, config.timezone), config, now)).await
+}
+
+async fn read<T: Send + 'static>(
+    api: Api,
+    query: impl FnOnce(&Store, &Config, Timestamp) -> Result<T, StoreError> + Send + 'static,
+) -> Result<Json<T>, Refusal> {
+    let answer = move || query(&api.store, &api.config.get().config, SystemTime::now().into());
+    blocking(move || answer().map(Json).map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))).await
 }
 
 #[derive(Deserialize)]

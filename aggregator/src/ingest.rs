@@ -40,6 +40,10 @@ impl Arrival {
                 None => Ok(batch),
             },
         };
+        if let Ok(Batch { report: Err(cause), origin, .. }) = &content {
+            let (node, cause) = (printable(&origin.node), printable(cause));
+            tracing::warn!("the usage of {node} is taken, but its findings and its report cannot be read: {cause}");
+        }
         Ok(Arrival { digest: Digest::of(&parcel.body), parcel, content })
     }
 }

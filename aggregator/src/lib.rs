@@ -2,14 +2,18 @@
 //!
 //! Usage comes in through [`api`] and [`ingest`], or from files through [`import`]. [`store`] keeps
 //! it in DuckDB and runs the files in `queries/`, and [`billing`] turns their rows into a statement.
+//! [`fleet`] compares what the nodes say of themselves.
 //! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
 
 pub mod api;
 pub mod billing;
 pub mod cli;
 pub mod demo;
+pub mod fleet;
 pub mod import;
 pub mod ingest;
 pub mod local;
 pub mod metrics;
+mod review;
 pub mod store;
+mod terminal;

@@ -23,11 +23,11 @@ pub fn process(pid: u32, name: &str, gib: u64, sampled_activity: Option<f64>) ->
 }
 
 pub fn claim(name: &str, compute: f64, memory: f64) -> Claim {
-    Claim { owner: owner(name), compute, memory }
+    Claim { owner: owner(name), compute, memory, confirmed: true }
 }
 
 pub fn users(processes: Vec<Process>, claims: Vec<Claim>) -> Users {
-    Users { processes: Some(processes), claims }
+    Users { processes: Some(processes), claims, claims_unknown: false }
 }
 
 /// An 80 GiB device whose used memory is its processes'.
@@ -39,5 +39,5 @@ pub fn whole(busy: Option<f64>, users: Users) -> Layout {
 
 pub fn reading(uptime_ms: i64, energy_mj: Option<u64>, layout: Layout) -> Reading {
     let device = Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() };
-    Reading { device, uptime_ms, board: Some(Board { energy_mj, power_mw: None, layout }) }
+    Reading { device, facts: Arc::default(), uptime_ms, board: Some(Board { energy_mj, power_mw: None, layout }) }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gpuledger_model::node::DeviceFacts;
 use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub device: Device,
+    pub facts: Arc<DeviceFacts>,
     /// On the clock that counts from boot and never steps.
     pub uptime_ms: i64,
     /// `None` when the driver reports the device lost.
@@ -30,6 +32,23 @@ pub enum Layout {
     Mig { compute_slices: u32, memory_slices: u32, instances: Vec<GpuInstance> },
 }
 
+impl Layout {
+    /// The users of each slice, with its memory in bytes.
+    pub fn slices_mut(&mut self) -> Vec<(&mut Users, Option<u64>)> {
+        let capacity = |memory: Option<Memory>| memory.map(|memory| memory.total_bytes);
+        match self {
+            Layout::Whole { memory, users, .. } => vec![(users, capacity(*memory))],
+            Layout::Mig { instances, .. } => instances
+                .iter_mut()
+                .flat_map(|own| {
+                    let bytes = capacity(own.memory);
+                    own.compute_instances.iter_mut().map(move |compute| (&mut compute.users, bytes))
+                })
+                .collect(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct GpuInstance {
     pub id: u32,
@@ -44,6 +63,7 @@ pub struct GpuInstance {
 #[derive(Clone, Debug)]
 pub struct ComputeInstance {
     pub id: u32,
+    pub uuid: Option<String>,
     pub profile: Arc<str>,
     pub compute_slices: u32,
     /// Read only where it does not fill its GPU instance.
@@ -72,6 +92,8 @@ pub struct Users {
     /// `None` when the driver would not list them.
     pub processes: Option<Vec<Process>>,
     pub claims: Vec<Claim>,
+    /// There may be more, which the scheduler is not saying.
+    pub claims_unknown: bool,
 }
 
 /// Process ids are reused, so a process is its id and its start time.
@@ -80,6 +102,11 @@ pub struct ProcessId {
     /// Clock ticks from boot; `None` for a process that /proc does not show.
     pub start_ticks: Option<u64>,
     pub pid: u32,
+}
+
+impl ProcessId {
+    /// Stands for processes that cannot be listed.
+    pub const UNSEEN: ProcessId = ProcessId { start_ticks: None, pid: 0 };
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +121,8 @@ pub struct Process {
     pub mps_client: bool,
     /// Any process can take this name.
     pub named_mps_server: bool,
+    /// A scheduler hands out this node's GPUs, and has not given it this slice.
+    pub unclaimed: bool,
 }
 
 impl Process {
@@ -106,6 +135,7 @@ impl Process {
             recent_activity: None,
             mps_client: false,
             named_mps_server: false,
+            unclaimed: false,
         }
     }
 }
@@ -117,4 +147,6 @@ pub struct Claim {
     /// Declared ratios of the slice: both are 1 for a whole grant, and 0 where nothing was declared.
     pub compute: f64,
     pub memory: f64,
+    /// Its scheduler shows it now. Otherwise it is the last that was known.
+    pub confirmed: bool,
 }

@@ -7,52 +7,26 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use gpuledger_model::config::{Config, ControlMode};
-use gpuledger_model::span::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::Origin;
 
 use crate::books::{Books, Event};
-use crate::clock;
-use crate::gpu::{Driver, NoDriver};
+use crate::gpu::Driver;
+use crate::host::{self, NoRoot, Roots};
 use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::push::{AggregatorUrl, Pusher};
+use crate::reload::LiveConfig;
 use crate::sampler::Sampler;
 use crate::signal::Signal;
 use crate::spool::{Spool, SpoolError};
-use crate::workload::{NEEDS_SCHEDULER, Proc};
+use crate::workload::Proc;
+use crate::workload::sources::Sources;
+use crate::{clock, passthrough};
 
 /// How long a stop waits for the last readings, and then for the last delivery.
 const LAST_READING: Duration = Duration::from_secs(1);
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
-
-/// Where this machine's GPUs and processes are found.
-#[derive(Clone, Debug, clap::Args)]
-pub struct Host {
-    /// The driver's library [default: libnvidia-ml.so.1 on the loader's path]
-    #[arg(long, value_name = "PATH")]
-    pub nvml_library: Option<PathBuf>,
-    /// Where the host's /proc is mounted
-    #[arg(long, value_name = "DIR", default_value = "/proc")]
-    pub proc_root: PathBuf,
-    /// This node's name in the ledger [default: the host name]
-    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
-    pub node: Option<String>,
-}
-
-fn node_name(name: &str) -> Result<String, String> {
-    if name.len() > MAX_TEXT_BYTES {
-        Err(format!("a name has at most {MAX_TEXT_BYTES} bytes"))
-    } else {
-        Ok(name.into())
-    }
-}
-
-impl Host {
-    pub fn load_driver(&self) -> Result<Driver, NoDriver> {
-        Driver::load(self.nvml_library.as_deref())
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -60,13 +34,13 @@ pub enum StartError {
     Spool(SpoolError),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
-    #[error("{} is not a folder; --proc-root names the host's /proc", .0.display())]
-    NoProc(PathBuf),
+    #[error(transparent)]
+    NoRoot(#[from] NoRoot),
 }
 
 pub struct Options {
-    pub config: Config,
-    pub host: Host,
+    pub config: Arc<LiveConfig>,
+    pub roots: Roots,
     pub state_dir: PathBuf,
     pub aggregator: Option<AggregatorUrl>,
 }
@@ -83,21 +57,21 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(driver: Driver, options: Options) -> Result<Service, StartError> {
-        let Options { config, host, state_dir, aggregator } = options;
-        if !host.proc_root.is_dir() {
-            return Err(StartError::NoProc(host.proc_root));
-        }
-        let (config, driver) = (Arc::new(config), Arc::new(driver));
+    /// Without a driver, only the GPUs that are bound to vfio are metered.
+    pub fn start(driver: Option<Driver>, options: Options) -> Result<Service, StartError> {
+        let Options { config, roots, state_dir, aggregator } = options;
+        let (file, context) = (config.get(), roots.context(config, Some(state_dir.clone()))?);
+        let (config, driver) = (&file.config, driver.map(Arc::new));
         let mut spool = Spool::open(&state_dir, config.spool.clone()).map_err(StartError::Spool)?;
-        let mut meter = Meter::new(config.meter.clone(), Proc::new(host.proc_root.clone()).boot_id(), clock::now());
+        let mut meter = Meter::new(config.meter.clone(), Proc::new(roots.proc_root).boot_id(), clock::now());
         if let Some((checkpoint, spooled)) = spool.load_checkpoint().map_err(StartError::Spool)? {
             meter.resume(checkpoint, &spooled, clock::now());
         }
-        let metrics = Arc::new(Metrics::new(&config.meter, &driver));
+        let metrics = Arc::new(Metrics::new(&context, driver.as_deref()));
         metrics.set_spool(spool.status());
         let spool = Arc::new(Mutex::new(spool));
-        state_limits(&config, &driver, aggregator.is_some());
+        driver.iter().for_each(|driver| describe_driver(driver));
+        state_limits(config, aggregator.is_some());
 
         let (stopping, closing) = (Arc::new(Signal::default()), Arc::new(Signal::default()));
         let (flushed, wake_ups) = mpsc::sync_channel(1);
@@ -107,27 +81,27 @@ impl Service {
             spawn("push".to_owned(), move || pusher.run(flush, &wake_ups, &closing))
         });
 
-        let hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let node = host.node.unwrap_or_else(hostname);
-        let origin = Origin { cluster: config.cluster.clone(), node, simulated: driver.simulated };
-        let books = Books { meter, origin, spool, metrics: metrics.clone(), flushed };
+        let simulated = driver.as_ref().is_some_and(|driver| driver.simulated);
+        let origin = Origin { cluster: config.cluster.clone(), node: context.node.clone(), simulated };
+        let sources = Sources::start(&context).map_err(StartError::Thread)?;
+        let books =
+            Books { meter, origin, spool, metrics: metrics.clone(), flushed, context: context.clone(), sources };
         let (events, inbox) = mpsc::sync_channel(1_024);
-        let settings = config.meter.clone();
-        let books = spawn("books".to_owned(), move || books.run(&settings, &inbox))?;
+        let books = spawn("books".to_owned(), move || books.run(&inbox))?;
 
-        let sampler = Sampler {
-            driver,
-            config,
-            proc_root: host.proc_root,
-            metrics: metrics.clone(),
-            events: events.clone(),
-            stopping: stopping.clone(),
-        };
-        let samplers = (0..sampler.driver.device_count).map(|index| {
+        let addresses = passthrough::gpu_addresses(&context.sys_root);
+        let sampler = Sampler { context, metrics: metrics.clone(), events: events.clone(), stopping: stopping.clone() };
+        let mut samplers = Vec::new();
+        for (driver, index) in driver.iter().flat_map(|own| (0..own.device_count).map(|index| (own.clone(), index))) {
             let sampler = sampler.clone();
-            spawn(format!("gpu-{index}"), move || sampler.run(index))
-        });
-        let samplers = samplers.collect::<Result<_, _>>()?;
+            samplers.push(spawn(format!("gpu-{index}"), move || sampler.sample_gpu(&driver, index))?);
+        }
+        if let bound @ 1.. = passthrough::bound(&sampler.context.sys_root, &addresses).len() {
+            tracing::info!("metering {bound} GPUs that are bound to vfio, by their claims alone");
+        }
+        if !addresses.is_empty() {
+            samplers.push(spawn("vfio".to_owned(), move || sampler.sample_passthrough(&addresses))?);
+        }
         Ok(Service { metrics, stopping, closing, events, samplers, books, pusher: pusher.transpose()? })
     }
 
@@ -159,12 +133,11 @@ fn wait_for(threads: &[JoinHandle<()>], limit: Duration) {
     }
 }
 
-/// Says at the start what this run will not do.
-fn state_limits(config: &Config, driver: &Driver, has_aggregator: bool) {
+fn describe_driver(driver: &Driver) {
     let version = driver.version.as_deref().unwrap_or("unknown");
     tracing::info!("metering {} GPUs with driver {version}", driver.device_count);
-    if !Timestamp::PLAUSIBLE.contains(&clock::now().wall) {
-        tracing::warn!("the clock is not set, so usage will be booked only once it is");
+    if host::in_host_pid_namespace() == Some(false) {
+        tracing::error!("{}", host::OUTSIDE_HOST_PID_NAMESPACE);
     }
     if driver.simulated {
         tracing::warn!("the driver is a stand-in: all usage is simulated, and is marked so");
@@ -175,14 +148,18 @@ fn state_limits(config: &Config, driver: &Driver, has_aggregator: bool) {
              upgrade to a driver after 535.86"
         );
     }
+}
+
+/// Says at the start what this run will not do.
+fn state_limits(config: &Config, has_aggregator: bool) {
+    if !Timestamp::PLAUSIBLE.contains(&clock::now().wall) {
+        tracing::warn!("the clock is not set, so usage will be booked only once it is");
+    }
     if !has_aggregator {
         tracing::warn!("no --aggregator is given: usage stays in the spool, and only /metrics shows it");
     }
     if config.meter.interval > Duration::from_secs(10) {
         tracing::warn!("meter.interval is over 10 s, so the driver forgets some per-process activity between samples");
-    }
-    for attribute in NEEDS_SCHEDULER.into_iter().filter(|&attribute| config.tenants.uses(attribute)) {
-        tracing::warn!("tenant rules on {attribute} match nothing: this version does not ask schedulers");
     }
     if config.control.mode == ControlMode::Enforce {
         tracing::warn!("control.mode has no effect: this version does not set MPS limits");

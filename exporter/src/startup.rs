@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::text;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 pub const DEFAULT_CONFIG: &str = "/etc/gpuledger/config.toml";
 
@@ -47,8 +49,10 @@ pub fn default_folder(name: &str) -> PathBuf {
     own.filter(|_| !nix::unistd::geteuid().is_root()).unwrap_or_else(|| "/var/lib".into()).join(name)
 }
 
+/// Only our own messages: the kube crate logs a whole object that it cannot read, tokens and all.
 pub fn log_to_stderr() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    log.finish().with(Targets::new().with_target("gpuledger", tracing::Level::INFO)).init();
 }
 
 /// Resolves at SIGTERM or SIGINT. They are caught from this call on, not from the first poll.

@@ -45,14 +45,16 @@ prop_compose! {
         pid in 1..5_u32, owner in owner(), memory_bytes in weighted(0.8, bytes()), sampled_activity in weighted(0.7, ratio()),
         recent_activity in weighted(0.5, ratio()), mps_client in prop::bool::weighted(0.3), named_mps_server in prop::bool::weighted(0.15),
     ) -> Process {
-        Process { id: ProcessId { start_ticks: Some(1), pid }, owner, memory_bytes, sampled_activity, recent_activity, mps_client, named_mps_server }
+        Process { id: ProcessId { start_ticks: Some(1), pid }, owner, memory_bytes, sampled_activity, recent_activity, mps_client, named_mps_server, unclaimed: false }
     }
 }
 
 fn users() -> impl Strategy<Value = Users> {
-    let claim = (owner(), ratio(), ratio()).prop_map(|(owner, compute, memory)| Claim { owner, compute, memory });
+    let claim = (owner(), ratio(), ratio(), prop::bool::weighted(0.8))
+        .prop_map(|(owner, compute, memory, confirmed)| Claim { owner, compute, memory, confirmed });
     let claims = prop_oneof![Just(Vec::new()), vec(claim, 1..5)];
-    (weighted(0.9, vec(process(), 0..7)), claims).prop_map(|(processes, claims)| Users { processes, claims })
+    (weighted(0.9, vec(process(), 0..7)), claims, prop::bool::weighted(0.1))
+        .prop_map(|(processes, claims, claims_unknown)| Users { processes, claims, claims_unknown })
 }
 
 fn activity() -> impl Strategy<Value = Activity> {
@@ -75,7 +77,7 @@ prop_compose! {
         memory in memory(), own in activity(), computes in vec((1..4_u32, activity(), users()), 1..4),
     ) -> GpuInstance {
         let compute = |(id, (slices, activity, users))| {
-            ComputeInstance { id, profile: "p".into(), compute_slices: compute_slices.min(slices), activity, users }
+            ComputeInstance { id, uuid: None, profile: "p".into(), compute_slices: compute_slices.min(slices), activity, users }
         };
         let compute_instances = fitting((0..).zip(computes).map(compute).collect(), compute_slices, |c| c.compute_slices);
         GpuInstance { id: 0, compute_slices, memory_slices, memory, activity: own, compute_instances }
@@ -113,7 +115,7 @@ fn meter(settings: &config::Meter, readings: Vec<(i64, u64, Option<Layout>)>) ->
     let (device, mut set) = (Device { uuid: GpuUuid::new("GPU-1"), model: "M".into() }, SpanSet::default());
     for (uptime_ms, energy_mj, layout) in readings {
         let board = layout.map(|layout| Board { energy_mj: Some(energy_mj), power_mw: None, layout });
-        set.extend(meter.observe(&Reading { device: device.clone(), uptime_ms, board }));
+        set.extend(meter.observe(&Reading { device: device.clone(), facts: Default::default(), uptime_ms, board }));
     }
     set.take()
 }
@@ -161,7 +163,7 @@ proptest! {
         prop_assert_eq!(booked_until, START + uptime_ms);
         prop_assert_eq!(totals(&spans, Some(Measure::Energy)).values().sum::<u64>(), board_mj);
         // The aggregator accepts whatever the meter makes.
-        let body = wire::encode(&Origin { cluster: "c".into(), node: "n".into(), simulated: true }, &spans).unwrap();
+        let body = wire::encode(&Origin { cluster: "c".into(), node: "n".into(), simulated: true }, &spans, None).unwrap();
         prop_assert_eq!(wire::decode(&body).unwrap().spans, spans);
     }
 

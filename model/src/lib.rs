@@ -3,10 +3,13 @@
 
 pub mod config;
 pub mod delivery;
+pub mod finding;
 pub mod ids;
 pub mod money;
+pub mod node;
 pub mod record;
 pub mod span;
+pub mod tags;
 pub mod tenant;
 pub mod text;
 pub mod time;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
@@ -25,22 +25,66 @@ pub enum WorkloadKind {
 }
 
 /// A fact that a tenant rule can match.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display, IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Attribute {
     Cluster,
+    /// `HOST_NAMESPACE/NAME`, since any pod can carry the name.
     Vcluster,
+    VclusterNamespace,
+    VclusterPod,
     Namespace,
+    Pod,
     PodUid,
+    /// `KIND/NAME`, such as `Deployment/web`.
+    Controller,
+    Queue,
+    Container,
     ContainerId,
+    Image,
     SlurmJob,
     SlurmAccount,
+    SlurmPartition,
+    SlurmQos,
     Unit,
     Uid,
     User,
     ImportedTenant,
 }
+
+impl Attribute {
+    pub fn key(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// Facts that users name themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tag {
+    Label,
+    Annotation,
+    NamespaceLabel,
+}
+
+impl Tag {
+    /// Among a workload's attributes.
+    pub fn key(self, name: &str) -> String {
+        format!("{}:{name}", <&str>::from(self))
+    }
+
+    /// In a tenant's `match`.
+    pub fn table(self) -> &'static str {
+        match self {
+            Tag::Label => "labels",
+            Tag::Annotation => "annotations",
+            Tag::NamespaceLabel => "namespace_labels",
+        }
+    }
+}
+
+/// No name that a scheduler gives is longer. A value that is comes from a user, and is left out.
+const MAX_VALUE_BYTES: usize = 512;
 
 /// A workload's identity. Its id is unique within one kind and one cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -63,11 +107,50 @@ impl Workload {
 
     #[must_use]
     pub fn with(mut self, attribute: Attribute, value: impl Into<String>) -> Self {
-        self.attributes.insert(attribute.to_string(), value.into());
+        let value = value.into();
+        // Measured as JSON, so that no value can make its batch too long to be booked.
+        if !value.is_empty() && serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES {
+            self.attributes.insert(attribute.to_string(), value);
+        }
         self
     }
 
+    #[must_use]
+    pub fn with_known(self, attribute: Attribute, value: Option<impl Into<String>>) -> Self {
+        value.into_iter().fold(self, |workload, value| workload.with(attribute, value))
+    }
+
     pub fn get(&self, attribute: Attribute) -> Option<&str> {
-        self.attributes.get(<&str>::from(attribute)).map(String::as_str)
+        self.attributes.get(attribute.key()).map(String::as_str)
+    }
+
+    /// Whether the two are one workload, however much is known of each.
+    pub fn is(&self, other: &Workload) -> bool {
+        (self.kind, &self.id) == (other.kind, &other.id)
+    }
+
+    /// What its owner calls it.
+    pub fn name(&self) -> &str {
+        let attribute = match self.kind {
+            WorkloadKind::Pod => Attribute::Pod,
+            WorkloadKind::SlurmJob => Attribute::SlurmJob,
+            WorkloadKind::Container => Attribute::Container,
+            WorkloadKind::Unit => Attribute::Unit,
+            _ => Attribute::User,
+        };
+        self.get(attribute).unwrap_or(&self.id)
+    }
+}
+
+/// As a sentence names it: `pod vision/train-0`, `Slurm job 77`.
+impl std::fmt::Display for Workload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = self.name();
+        match (self.kind, self.get(Attribute::Namespace)) {
+            (WorkloadKind::Pod, Some(namespace)) => write!(f, "pod {namespace}/{name}"),
+            (WorkloadKind::SlurmJob, _) => write!(f, "Slurm job {name}"),
+            (WorkloadKind::Unknown, _) => f.write_str("a process that cannot be seen"),
+            (kind, _) => write!(f, "{} {name}", <&str>::from(kind)),
+        }
     }
 }

@@ -15,6 +15,9 @@ pub struct Node {
     /// When the energy counters stood at zero.
     pub booted_ms: i64,
     pub habits: Habits,
+    /// Confidential compute is on.
+    #[serde(default)]
+    pub confidential: bool,
     pub devices: Vec<Device>,
 }
 
@@ -57,6 +60,24 @@ pub struct Device {
     pub mig: Option<Vec<Option<MigSlice>>>,
     pub jobs: Vec<Job>,
     pub faults: Vec<(Fault, Range<i64>)>,
+    pub links: Option<Links>,
+    pub vbios_version: Option<String>,
+}
+
+/// Where a device's NVLinks lead.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Links {
+    /// To the device with this index.
+    Bridge { peer: usize },
+    /// To the node's own switches.
+    Switch,
+    /// To switches that join several nodes.
+    Fabric { cluster: u64, clique: u32 },
+}
+
+/// The PCI bus of the device with this index.
+pub fn pci_bus(index: usize) -> u32 {
+    0x1a + index as u32
 }
 
 /// A compute instance.
@@ -103,14 +124,21 @@ pub enum Role {
 
 impl Node {
     pub fn new(name: &str, booted_ms: i64, devices: Vec<Device>) -> Self {
-        Self { name: name.into(), driver_version: "590.48.01".into(), booted_ms, habits: Habits::default(), devices }
+        Self {
+            name: name.into(),
+            driver_version: "590.48.01".into(),
+            booted_ms,
+            habits: Habits::default(),
+            confidential: false,
+            devices,
+        }
     }
 }
 
 impl Device {
     pub fn new(model: Model, serial: u32) -> Self {
         let uuid = format!("GPU-{serial:08x}-5111-4000-8000-000000000000");
-        Self { uuid, model, mig: None, jobs: Vec::new(), faults: Vec::new() }
+        Self { uuid, model, mig: None, jobs: Vec::new(), faults: Vec::new(), links: None, vbios_version: None }
     }
 
     /// Switches MIG on, with slices given as GPU instance id and name, such as `(2, "1c.3g.71gb")`.

@@ -137,8 +137,7 @@ fn a_mig_slice_can_be_weighed_by_memory_without_privileges() {
     node.devices[0] = node.devices[0].clone().with_mig(&[(1, "1g.20gb")]);
     node.habits.unprivileged = true;
     rig.simulate(&node);
-    let config = std::fs::read_to_string(rig.path("config.toml")).unwrap();
-    std::fs::write(rig.path("config.toml"), config.replace("[meter]", "[meter]\nmig_weight = 'memory'")).unwrap();
+    rig.set("meter", "mig_weight = 'memory'");
     let scrape = rig.exporter("state", None).wait_for(HELD, &[], 0.05);
     assert!((scrape.sum(UNHELD, &[]).unwrap() / scrape.sum(HELD, &[]).unwrap() - 3.0).abs() < 1e-6);
 }

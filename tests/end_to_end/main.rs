@@ -5,6 +5,8 @@
 mod commands;
 mod delivery;
 mod driver;
+mod findings;
+mod schedulers;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

@@ -57,6 +57,10 @@ impl Daemon {
         eventually(&what, || Some(self.scrape()).filter(|scrape| scrape.sum(metric, labels) > Some(least)))
     }
 
+    pub fn hang_up(&self) {
+        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGHUP).unwrap();
+    }
+
     /// Sends SIGTERM, and returns the log of a clean exit.
     #[track_caller]
     pub fn stop(mut self) -> String {

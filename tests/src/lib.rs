@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod daemon;
+mod kubelet;
 pub mod mixed_node;
 mod programs;
 mod rig;
@@ -11,6 +12,7 @@ mod scrape;
 use std::time::{Duration, Instant};
 
 pub use self::daemon::{Daemon, get, post};
+pub use self::kubelet::Kubelet;
 pub use self::programs::{Outcome, program, run, stand_in};
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::scrape::Scrape;

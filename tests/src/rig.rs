@@ -12,7 +12,7 @@ use gpuledger_simulator::fleet::{Device, Job, Node};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Daemon, program, run, stand_in};
+use crate::{Daemon, Kubelet, program, run, stand_in};
 
 /// The configured tenants. Each has the uid `FIRST_UID` plus its place here.
 const TENANTS: [&str; 4] = ["vision", "speech", "search", "r&d \"lab\" \\ ü"];
@@ -54,18 +54,74 @@ impl Rig {
         let zone = if (6..18).contains(&Utc::now().hour()) { "UTC" } else { "Etc/GMT-12" };
         let mut config =
             format!("timezone = '{zone}'\n[meter]\ninterval = '150ms'\nflush = '{flush}'\nseries_expiry = '3s'\n");
+        // Nothing of the machine that runs the test is asked.
+        let [socket, pods, jobs] = ["kubelet/kubelet.sock", "pods", "jobs"].map(|name| rig.path(name));
+        config += &format!("[kubernetes]\npod_resources_socket = {socket:?}\npod_log_dir = {pods:?}\n");
+        config += &format!("[slurm]\njob_dir = {jobs:?}\nsqueue = ''\n[detect]\nwindow = '500ms'\n");
         config += "[[rate]]\nper_gpu_hour = '360000'\n";
         for (uid, name) in (FIRST_UID..).zip(TENANTS) {
             config += &format!("[[tenant]]\nname = '{name}'\nmatch = [{{ uid = {uid} }}]\n");
         }
         fs::write(rig.path("config.toml"), config).unwrap();
-        fs::create_dir(rig.path("proc")).unwrap();
+        ["proc", "sys"].iter().for_each(|name| fs::create_dir(rig.path(name)).unwrap());
         symlink("/proc/sys", rig.path("proc/sys")).unwrap();
         rig
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// Edits the configuration.
+    #[track_caller]
+    pub fn replace(&self, old: &str, new: &str) {
+        let config = fs::read_to_string(self.path("config.toml")).unwrap();
+        assert!(config.contains(old), "{old:?} is not in the configuration");
+        fs::write(self.path("config.toml"), config.replacen(old, new, 1)).unwrap();
+    }
+
+    /// Adds a line to one of the configuration's tables.
+    pub fn set(&self, table: &str, line: &str) {
+        let header = format!("[{table}]");
+        match fs::read_to_string(self.path("config.toml")).unwrap().contains(&header) {
+            true => self.replace(&header, &format!("{header}\n{line}")),
+            false => self.replace("[meter]", &format!("{header}\n{line}\n[meter]")),
+        }
+    }
+
+    /// Another process writes it, since a file that any thread's child has open for writing cannot be run.
+    pub fn script(&self, name: &str, line: &str) -> PathBuf {
+        let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#;
+        run(Command::new("/bin/sh").args(["-c", write]).arg(self.path(name)).arg(line)).succeeded();
+        self.path(name)
+    }
+
+    pub fn kubelet(&self) -> Kubelet {
+        Kubelet::start(&self.path("kubelet/kubelet.sock"))
+    }
+
+    /// Puts an H100 in sysfs, or binds it to another driver.
+    pub fn pci_gpu(&self, bus: u32, driver: &str, numa_node: u32, open: bool) {
+        let folder = self.path(&format!("sys/bus/pci/devices/0000:{bus:02x}:00.0"));
+        fs::create_dir_all(&folder).unwrap();
+        let [numa_node, enable] = [numa_node, open.into()].map(|number| number.to_string());
+        let values = [
+            ("vendor", "0x10de"),
+            ("class", "0x030200"),
+            ("device", "0x2330"),
+            ("numa_node", &numa_node),
+            ("enable", &enable),
+        ];
+        values.iter().for_each(|(name, value)| fs::write(folder.join(name), format!("{value}\n")).unwrap());
+        symlink(format!("../../drivers/{driver}"), folder.join("new")).unwrap();
+        fs::rename(folder.join("new"), folder.join("driver")).unwrap();
+    }
+
+    /// Starts a process of `vision`'s user that /proc shows in `cgroup`.
+    pub fn job_in(&mut self, cgroup: &str, memory_mib: u64, demand: f64) -> Job {
+        let job = self.job("vision", memory_mib, demand);
+        fs::write(self.path(&format!("proc/{}/cgroup", job.pid)), format!("0::{cgroup}\n")).unwrap();
+        job
     }
 
     /// Starts a process as `tenant`'s user.
@@ -111,17 +167,23 @@ impl Rig {
         if self.identity == Identity::Staged {
             command.arg("--proc-root").arg(self.path("proc"));
         }
+        command.arg("--sys-root").arg(self.path("sys"));
         command.env(SCENARIO_VARIABLE, self.path("node.json")).arg("--nvml-library").arg(stand_in())
     }
 
     pub fn exporter(&self, state_dir: &str, aggregator: Option<&str>) -> Daemon {
+        Daemon::start(&mut self.exporter_command(state_dir, aggregator))
+    }
+
+    pub fn exporter_command(&self, state_dir: &str, aggregator: Option<&str>) -> Command {
         let mut command = program("gpuledger-exporter");
         command.args(["--address", "127.0.0.1:0", "--config"]).arg(self.path("config.toml"));
         command
             .arg("--state-dir")
             .arg(self.path(state_dir))
             .args(aggregator.iter().flat_map(|url| ["--aggregator", url]));
-        Daemon::start(self.on_host(&mut command))
+        self.on_host(&mut command);
+        command
     }
 
     pub fn gpuledger(&self, arguments: &[&str]) -> Command {

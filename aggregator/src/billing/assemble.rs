@@ -43,6 +43,8 @@ pub fn assemble(month: Month, config: &Config, lines: &[LineRow], balances: &[Ba
     let money = |minor_units| Decimal::from_i128_with_scale(minor_units, config.currency.decimals());
     let tenants = lines.chunk_by(|a, b| a.tenant == b.tenant).map(|own| TenantTotal {
         tenant: own[0].tenant.clone(),
+        parent: config.tenants.policy(&own[0].tenant).and_then(|policy| policy.ancestors.first().cloned()),
+        cost_centre: config.tenants.policy(&own[0].tenant).and_then(|policy| policy.cost_centre.clone()),
         gpu_hours: gpu_hours(held(own)),
         gpu_seconds: gpu_seconds(held(own)),
         cost: cost(own).map(money),

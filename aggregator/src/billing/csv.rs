@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Line, STATES, Statement};
 
-const HEADER: [&str; 24] = [
+const HEADER: [&str; 26] = [
     "month",
     "state",
     "tenant",
@@ -34,6 +34,8 @@ const HEADER: [&str; 24] = [
     "energy_kwh",
     "energy_basis",
     "simulated",
+    "parent",
+    "cost_centre",
 ];
 
 /// In the order of [`HEADER`].
@@ -50,6 +52,8 @@ struct Row<'a> {
     currency: &'a str,
     details: Details,
     simulated: bool,
+    parent: Option<String>,
+    cost_centre: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -79,6 +83,8 @@ pub fn render(statement: &Statement) -> Result<Vec<u8>, csv::Error> {
         currency: &statement.currency,
         details: Details::default(),
         simulated: statement.simulated,
+        parent: None,
+        cost_centre: None,
     };
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
     writer.write_record(HEADER)?;
@@ -90,6 +96,8 @@ pub fn render(statement: &Statement) -> Result<Vec<u8>, csv::Error> {
                 sharing: line.sharing,
                 cost: line.cost,
                 details: details(line),
+                parent: tenant.parent.as_deref().map(as_text),
+                cost_centre: tenant.cost_centre.as_deref().map(as_text),
                 ..row(STATES[0], &line.model, line.gpu_hours)
             })?;
         }

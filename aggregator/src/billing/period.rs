@@ -1,4 +1,4 @@
-//! Cuts a month into periods in which no rate changes.
+//! Cuts a month into periods in which no rate and no tenant rule changes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -14,7 +14,8 @@ pub struct Period {
 
 pub fn periods(month: Month, config: &Config) -> Vec<Period> {
     let month = month.range(config.timezone);
-    let changes = config.rates.iter().flat_map(|rate| [rate.from, rate.until]).flatten();
+    let changes =
+        config.rates.iter().flat_map(|rate| [rate.from, rate.until]).flatten().chain(config.tenants.changes());
     let cuts: BTreeSet<Timestamp> = changes.filter(|cut| month.contains(cut)).chain([month.start, month.end]).collect();
     let period = |(&start, &end): (&Timestamp, &Timestamp)| {
         let first_day = start.ceil(DAY_MS).min(end);

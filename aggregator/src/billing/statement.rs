@@ -32,6 +32,8 @@ pub struct Statement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TenantTotal {
     pub tenant: String,
+    pub parent: Option<String>,
+    pub cost_centre: Option<String>,
     pub gpu_hours: Decimal,
     pub gpu_seconds: Decimal,
     /// The sum of its priced lines; `None` if it has none.

@@ -1,17 +1,17 @@
 //! The statement as tables for a terminal.
 
-use comfy_table::{CellAlignment, Table, presets};
 use gpuledger_model::config::RateUnit;
 use gpuledger_model::text::printable;
-use rust_decimal::{Decimal, RoundingStrategy};
+use rust_decimal::Decimal;
 
 use super::{Balance, Line, STATES, Statement};
+use crate::terminal::{SIMULATED, layout, number};
 
 pub fn render(statement: &Statement) -> String {
     let Statement { month, status, timezone, currency, .. } = statement;
     let mut text = format!("Statement for {month} ({status}), in {currency}, by the calendar of {timezone}\n");
     if statement.simulated {
-        text += "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
+        text += SIMULATED;
     }
     // A first try lasts seconds, which two decimal places of an hour would show as nothing.
     let shortest = statement.tenants.iter().map(|tenant| tenant.gpu_hours).min();
@@ -106,29 +106,4 @@ fn fleet(statement: &Statement, places: u32) -> String {
         ["Model".into(), "GPUs".into()].into_iter().chain(states).chain(["Capacity".into()]).collect();
     let numbers = 1..header.len();
     layout(header, rows, numbers)
-}
-
-fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: std::ops::Range<usize>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if right_aligned.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
-}
-
-/// With thousands set apart by commas.
-fn number(value: Decimal, places: u32) -> String {
-    let mut rounded = value.round_dp_with_strategy(places, RoundingStrategy::MidpointAwayFromZero);
-    rounded.rescale(places);
-    let mut text = rounded.to_string();
-    let mut at = text.find('.').unwrap_or(text.len());
-    while at > 3 + usize::from(value.is_sign_negative()) {
-        at -= 3;
-        text.insert(at, ',');
-    }
-    text
 }

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::ensure;
+use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
@@ -57,5 +58,5 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
 
     let Some(listener) = listener else { return Ok(()) };
     eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);
-    serve::serve(store, folder, &lock, billing, listener, None)
+    serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, None)
 }

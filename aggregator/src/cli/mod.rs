@@ -1,11 +1,14 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod demo;
+mod findings;
 mod import;
+mod nodes;
 mod report;
 mod serve;
 mod verify;
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
@@ -33,6 +36,10 @@ enum Command {
     Import(import::ImportArgs),
     /// Print a month's statement
     Report(report::ReportArgs),
+    /// List breaches of isolation, drift and silent nodes, or accept one
+    Findings(findings::FindingsArgs),
+    /// List the nodes with their coverage, or retire one
+    Nodes(nodes::NodesArgs),
     /// Check that the books balance; fails if they do not
     Verify,
 }
@@ -67,6 +74,23 @@ impl Common {
     }
 }
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Listing {
+    #[default]
+    Table,
+    Json,
+}
+
+impl Listing {
+    fn print(self, list: &impl serde::Serialize, table: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let text = match self {
+            Listing::Table => table(),
+            Listing::Json => serde_json::to_string_pretty(list)? + "\n",
+        };
+        Ok(std::io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
 pub fn run() -> anyhow::Result<()> {
     let Cli { command, common } = Cli::parse();
     startup::log_to_stderr();
@@ -75,6 +99,8 @@ pub fn run() -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(&common, args),
         Command::Import(args) => import::run(&common, args),
         Command::Report(args) => report::run(&common, &args),
+        Command::Findings(args) => findings::run(&common, &args),
+        Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),
     }
 }

@@ -3,13 +3,15 @@
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use gpuledger_exporter::gpu::Driver;
+use gpuledger_exporter::host::{Host, Roots};
 use gpuledger_exporter::listener::SparingListener;
-use gpuledger_exporter::service::{Host, Options, Service};
-use gpuledger_exporter::startup::{self, ConfigFile};
+use gpuledger_exporter::reload::LiveConfig;
+use gpuledger_exporter::service::{Options, Service};
+use gpuledger_exporter::startup;
 use prometheus_client::registry::Registry;
 
 use super::Common;
@@ -18,6 +20,7 @@ use crate::ingest::Committer;
 use crate::local::server::SocketServer;
 use crate::local::{Access, DataFolder, Lock};
 use crate::metrics::Metrics;
+use crate::review;
 use crate::store::Store;
 
 /// How long a stop waits for the requests in hand.
@@ -56,12 +59,12 @@ impl Listen {
 }
 
 pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
-    let config = ConfigFile::load(common.config.as_deref())?;
+    let config = LiveConfig::load(common.config.as_deref())?;
     let driver = args.local.then(|| args.host.load_driver()).transpose()?;
     let listener = args.listen.bind()?;
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
-    serve(store, folder, &lock, config, listener, driver.map(|driver| (driver, args.host)))
+    serve(store, folder, &lock, config, listener, driver.map(|driver| (driver, args.host.roots)))
 }
 
 pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
@@ -77,26 +80,29 @@ pub fn serve(
     store: Store,
     folder: DataFolder,
     lock: &Lock,
-    config: ConfigFile,
+    config: Arc<LiveConfig>,
     listener: TcpListener,
-    local: Option<(Driver, Host)>,
+    local: Option<(Option<Driver>, Roots)>,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let stop = runtime.block_on(async { startup::stop_requested() })?;
+    let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
+    store.start_listening(SystemTime::now().into());
     let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
     let (url, data_dir) = (format!("http://{}", listener.local_addr()?), folder.path().to_owned());
-    let _socket = SocketServer::start(folder, lock, store.clone(), config.text)?;
+    let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
     let (committer, commit_thread) = Committer::start(store.clone(), metrics.clone())?;
 
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
+    registry.register_collector(Box::new(config.clone()));
     let mut exporter = None;
-    if let Some((driver, host)) = local {
+    if let Some((driver, roots)) = local {
         let aggregator = Some(url.parse().map_err(|cause| anyhow!("{url}: {cause}"))?);
-        let options = Options { config: config.config.clone(), host, state_dir: data_dir.join("local"), aggregator };
+        let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(driver, options)?).metrics.clone()));
     }
-    let router = api::router(Api { store, config: Arc::new(config.config), committer, metrics }, registry);
+    runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone()));
+    let router = api::router(Api { store, config, committer, metrics }, registry);
 
     tracing::info!("the ledger is in {}", data_dir.display());
     tracing::info!("listening on {url}");

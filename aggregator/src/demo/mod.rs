@@ -71,7 +71,7 @@ fn meter_node(
         open.extend(readings.filter_map(|reading| meter.observe(&reading)));
         if uptime_ms > 0 && (uptime_ms % flush_ms == 0 || uptime_ms == length_ms) {
             let refused = |cause: &dyn ToString| DemoError::Refused(cause.to_string());
-            let body = wire::encode(&origin, &open.take()).map_err(|error| refused(&error))?;
+            let body = wire::encode(&origin, &open.take(), None).map_err(|error| refused(&error))?;
             let previous = arrivals.len() as u64;
             let parcel = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body };
             arrivals.push(Arrival::open(parcel, now).map_err(|error| refused(&error))?);

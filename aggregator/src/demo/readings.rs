@@ -33,7 +33,7 @@ impl<'a> SimulatedDevice<'a> {
             let workload = job.tenant.as_ref().map_or_else(Workload::unknown, |tenant| {
                 workload::describe(&Placement::SlurmJob(job.pid.to_string()), 2_000, &format!("svc-{tenant}"))
             });
-            Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload), workload })
+            Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload, booted), workload })
         };
         Self {
             simulated,
@@ -56,7 +56,7 @@ impl<'a> SimulatedDevice<'a> {
         }
         let energy_mj = Some((self.joules * 1e3).round() as u64);
         let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
-        Some(Reading { device: self.device.clone(), uptime_ms, board })
+        Some(Reading { device: self.device.clone(), facts: Arc::default(), uptime_ms, board })
     }
 
     fn layout(&self, moment: &Moment) -> Layout {
@@ -85,6 +85,7 @@ impl<'a> SimulatedDevice<'a> {
             let slice = device.mig_slice(index)?;
             let compute = ComputeInstance {
                 id: slice.compute_instance,
+                uuid: None,
                 profile: device.slice_name(index)?.into(),
                 compute_slices: slice.compute_slices,
                 activity: Activity::default(),
@@ -113,7 +114,8 @@ impl<'a> SimulatedDevice<'a> {
             recent_activity: None,
             mps_client: job.role == Role::MpsClient,
             named_mps_server: job.role == Role::MpsServer,
+            unclaimed: false,
         };
-        Users { processes: Some(moment.jobs(slice).map(process).collect()), claims: Vec::new() }
+        Users { processes: Some(moment.jobs(slice).map(process).collect()), ..Users::default() }
     }
 }

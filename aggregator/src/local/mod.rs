@@ -10,14 +10,16 @@ use std::time::SystemTime;
 use arrow_array::RecordBatch;
 use gpuledger_exporter::startup::{ConfigFile, ConfigFileError};
 use gpuledger_model::config::{Config, ConfigError};
-use gpuledger_model::time::Month;
+use gpuledger_model::finding::{Accepted, Finding};
+use gpuledger_model::time::{Month, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 pub use self::folder::{Access, DataFolder, Lock};
 use crate::billing::Statement;
-use crate::store::{ImportCounts, ImportRun, Store, StoreError, Verdict};
+use crate::fleet::NodeLine;
+use crate::store::{ImportCounts, ImportRun, Retirement, Store, StoreError, Verdict};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -56,6 +58,20 @@ enum Request {
     },
     Import(ImportRun),
     Verify,
+    Findings {
+        since: Option<Timestamp>,
+        config: String,
+    },
+    Accept {
+        id: String,
+        accepted: Option<Accepted>,
+        config: String,
+    },
+    Nodes {
+        month: Month,
+        config: String,
+    },
+    Retire(Retirement),
 }
 
 /// The one place where requests are carried out, whichever process has the store.
@@ -66,6 +82,12 @@ fn execute(store: &Store, server_config: &str, request: Request, tables: &[Recor
         Request::Statement { month, config } => to_value(store.statement(month, &Config::parse(&config)?, now)?)?,
         Request::Import(run) => to_value(store.import(&run, tables, now)?)?,
         Request::Verify => to_value(store.verify()?)?,
+        Request::Findings { since, config } => to_value(store.findings(since, &Config::parse(&config)?, now)?)?,
+        Request::Accept { id, accepted, config } => {
+            to_value(store.accept(&id, accepted, &Config::parse(&config)?, now)?)?
+        }
+        Request::Nodes { month, config } => to_value(store.nodes(month, &Config::parse(&config)?, now)?)?,
+        Request::Retire(order) => to_value(store.retire(&order, now)?)?,
     })
 }
 
@@ -119,6 +141,22 @@ impl Ledger {
 
     pub fn verify(&self) -> Result<Verdict, LedgerError> {
         self.call(Request::Verify, &[])
+    }
+
+    pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, LedgerError> {
+        self.call(Request::Findings { since, config: self.config.text.clone() }, &[])
+    }
+
+    pub fn accept(&self, id: &str, accepted: Option<Accepted>) -> Result<Finding, LedgerError> {
+        self.call(Request::Accept { id: id.to_owned(), accepted, config: self.config.text.clone() }, &[])
+    }
+
+    pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {
+        self.call(Request::Nodes { month, config: self.config.text.clone() }, &[])
+    }
+
+    pub fn retire(&self, order: Retirement) -> Result<Vec<String>, LedgerError> {
+        self.call(Request::Retire(order), &[])
     }
 
     fn call<T: DeserializeOwned>(&self, request: Request, tables: &[RecordBatch]) -> Result<T, LedgerError> {

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use gpuledger_exporter::reload::LiveConfig;
+
 use super::{DataFolder, LedgerError, Lock, execute, protocol};
 use crate::store::Store;
 
@@ -20,16 +22,21 @@ pub struct SocketServer {
 }
 
 impl SocketServer {
-    pub fn start(folder: DataFolder, lock: &Lock, store: Arc<Store>, config: String) -> Result<Self, LedgerError> {
+    pub fn start(
+        folder: DataFolder,
+        lock: &Lock,
+        store: Arc<Store>,
+        config: Arc<LiveConfig>,
+    ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
         let stopping = Arc::new(AtomicBool::new(false));
         let stop = stopping.clone();
         let thread = thread::spawn(move || {
-            let (store, config) = (&*store, config.as_str());
+            let (store, config) = (&*store, &*config);
             thread::scope(|scope| {
                 for stream in listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst)) {
                     match stream {
-                        Ok(stream) => drop(scope.spawn(move || serve(&stream, store, config))),
+                        Ok(stream) => drop(scope.spawn(move || serve(&stream, store, &config.get().text))),
                         // Out of descriptors, most likely: let some close.
                         Err(_) => thread::sleep(Duration::from_millis(100)),
                     }

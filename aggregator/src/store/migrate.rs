@@ -4,7 +4,8 @@ use duckdb::Connection;
 
 use super::StoreError;
 
-pub(super) const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_ledger.sql")];
+pub(super) const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/0001_ledger.sql"), include_str!("migrations/0002_nodes.sql")];
 
 /// Applies those that the database lacks, each in one transaction with its number.
 pub(super) fn run(database: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {

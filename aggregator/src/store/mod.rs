@@ -1,18 +1,23 @@
 //! The ledger in DuckDB. No other module talks to the database.
 
+mod findings;
 mod import;
 mod ingest;
 mod migrate;
+mod month;
+mod nodes;
 mod staging;
 mod statement;
 mod verify;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use duckdb::Connection;
+use gpuledger_model::time::Timestamp;
 
 pub use self::import::{ImportCounts, ImportRun};
+pub use self::nodes::Retirement;
 pub use self::verify::{SetAside, Verdict};
 
 pub const DATABASE_FILE: &str = "ledger.duckdb";
@@ -30,6 +35,9 @@ pub enum StoreError {
          because imported files share rows; importing it again would count its jobs twice"
     )]
     ReadDifferently(String),
+    /// An order that cannot be carried out as it is.
+    #[error("{0}")]
+    Refused(String),
     #[error("the database failed: {0}")]
     Database(String),
 }
@@ -46,6 +54,7 @@ pub struct Store {
     database: Mutex<Connection>,
     ingesting: Mutex<()>,
     importing: Mutex<()>,
+    listening_since: OnceLock<Timestamp>,
 }
 
 impl Store {
@@ -63,7 +72,21 @@ impl Store {
 
     fn new(mut database: Connection) -> Result<Store, StoreError> {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
-        Ok(Store { database: Mutex::new(database), ingesting: Mutex::default(), importing: Mutex::default() })
+        Ok(Store {
+            database: Mutex::new(database),
+            ingesting: Mutex::default(),
+            importing: Mutex::default(),
+            listening_since: OnceLock::new(),
+        })
+    }
+
+    /// Says that nodes have been able to deliver since `now`, and perhaps not before.
+    pub fn start_listening(&self, now: Timestamp) {
+        self.listening_since.get_or_init(|| now);
+    }
+
+    fn listening_since(&self) -> Option<Timestamp> {
+        self.listening_since.get().copied()
     }
 
     /// Runs `work` in a transaction on a connection of its own, whose temporary tables end with it.
@@ -88,4 +111,12 @@ fn rows<T>(
     read: impl FnMut(&duckdb::Row) -> Result<T, StoreError>,
 ) -> Result<Vec<T>, StoreError> {
     connection.prepare(sql)?.query_and_then([], read)?.collect()
+}
+
+fn unreadable(cause: impl ToString) -> StoreError {
+    StoreError::Unreadable(cause.to_string())
+}
+
+fn word<T: std::str::FromStr>(text: &str) -> Result<T, StoreError> {
+    text.parse().map_err(|_| unreadable(text))
 }

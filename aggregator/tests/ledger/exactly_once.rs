@@ -154,7 +154,7 @@ fn a_restored_backup_loses_nothing() {
     let mut meter_and_deliver = |folder: &std::path::Path, minutes: std::ops::Range<i64>| {
         let store = Store::open(folder).unwrap();
         for minute in minutes {
-            spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))]).unwrap();
+            spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))], None).unwrap();
             while let Some(parcel) = spool.next_parcel().unwrap() {
                 spool.settle(&parcel, &send(&store, std::slice::from_ref(&parcel))[0]).unwrap();
             }

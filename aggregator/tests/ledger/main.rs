@@ -5,6 +5,7 @@
 mod demo;
 mod documentation;
 mod exactly_once;
+mod fleet;
 mod imports;
 mod statements;
 mod support;

@@ -160,3 +160,19 @@ fn a_name_stays_text_in_sql_a_spreadsheet_and_a_terminal() {
     let row = csv::Reader::from_reader(&csv[..]).records().next().unwrap().unwrap();
     assert_eq!((&row[2], &row[3]), (format!("'{name}").as_str(), "'@model"));
 }
+
+#[test]
+fn a_workload_that_changes_hands_in_mid_month_is_billed_to_each_tenant_for_its_own_time() {
+    let store = ledger([exclusive("H100", "svc", "2026-11-14 22:00", 180)]);
+    let config = flat_rate("1")
+        + "[[tenant]]\nname = 'old'\nmatch = [{ user = 'svc', until = 2026-11-15 }]\n\
+           [[tenant]]\nname = 'new'\nparent = 'research'\ncost_centre = '=4711'\nmatch = [{ user = 'svc' }]";
+    assert_eq!(lines(&store, "2026-11", &config), ["new 1 1.00", "old 2 2.00"]);
+    let statement = statement(&store, "2026-11", &config);
+    assert_eq!(
+        (statement.fleet.all.held_gpu_hours, statement.tenants[0].parent.as_deref()),
+        (3.into(), Some("research"))
+    );
+    let csv = String::from_utf8(gpuledger::billing::csv::render(&statement).unwrap()).unwrap();
+    assert!(csv.lines().nth(1).unwrap().ends_with(",research,'=4711"), "{csv}");
+}

@@ -55,7 +55,7 @@ pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>)
     let mut set = SpanSet::default();
     set.extend(spans);
     let name = BatchName { spool: Uuid::from_u128(spool), sequence };
-    Parcel { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans()).unwrap() }
+    Parcel { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans(), None).unwrap() }
 }
 
 pub fn send(store: &Store, parcels: &[Parcel]) -> Vec<Receipt> {

@@ -14,7 +14,7 @@ use gpuledger_model::record::{Basis, Figures, Holder, Slice};
 use gpuledger_model::units::Parts;
 
 pub(crate) use self::occupant::{OVERHEAD_BYTES, is_mps_server};
-use crate::reading::{Layout, ProcessId};
+use crate::reading::{Layout, ProcessId, Reading};
 
 /// One holder's part of a device. The shares of a device add up to [`Parts::DEVICE`].
 #[derive(Clone, Debug)]
@@ -29,6 +29,12 @@ pub struct Share {
     /// With `claimed`, the evidence that may later bridge a gap.
     pub processes: Vec<ProcessId>,
     pub claimed: bool,
+    /// The compute and memory that its claims declare, as ratios of the slice.
+    pub declared: Option<(f64, f64)>,
+    /// It runs where it should have a claim, and has none.
+    pub unclaimed: bool,
+    /// The slice's memory.
+    pub capacity_bytes: Option<u64>,
     sampled_activity: Option<f64>,
 }
 
@@ -44,6 +50,9 @@ impl Share {
             memory_bytes: None,
             processes: Vec::new(),
             claimed: false,
+            declared: None,
+            unclaimed: false,
+            capacity_bytes: None,
             sampled_activity: None,
         }
     }
@@ -51,6 +60,13 @@ impl Share {
     /// Capacity outside any slice.
     pub fn of_device(holder: Holder, parts: Parts) -> Self {
         Self::new(holder, Slice::whole(), parts, Basis::Measured)
+    }
+}
+
+pub fn divide_reading(reading: &Reading, settings: &Meter) -> Vec<Share> {
+    match &reading.board {
+        Some(board) => divide(&board.layout, settings),
+        None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
     }
 }
 

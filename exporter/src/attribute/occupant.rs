@@ -19,6 +19,9 @@ pub(super) struct Occupant {
     pub under_mps: bool,
     /// Declared compute and memory, over all its claims.
     pub declared: Option<(f64, f64)>,
+    /// Its scheduler shows a claim of its now.
+    pub confirmed: bool,
+    pub unclaimed: bool,
 }
 
 impl Occupant {
@@ -31,6 +34,8 @@ impl Occupant {
             recent_activity: None,
             under_mps,
             declared: None,
+            confirmed: false,
+            unclaimed: false,
         }
     }
 }
@@ -57,7 +62,7 @@ pub(super) fn unlisted_bytes<'a>(memory: Option<Memory>, users: impl IntoIterato
 /// Stands for work that the driver does not list, as when it shows only the MPS server or hides another
 /// PID namespace. One sign of that is not enough: activity lingers for a sample after an exit, a
 /// server outlives its clients, and some devices are slow to release memory.
-pub(super) fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> Option<Occupant> {
+fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> Option<Occupant> {
     let listed: Vec<&Process> = users.processes.as_ref()?.iter().filter(|process| !is_mps_server(process)).collect();
     let (has_server, has_memory) = (has_mps_server(users), unlisted_bytes > OVERHEAD_BYTES * (listed.len() as u64 + 1));
     let mut unexplained = busy;
@@ -77,9 +82,8 @@ pub(super) fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> O
         has_memory && busy != Some(0.0)
     };
     let sampled_activity = unexplained.filter(|_| !has_server);
-    // With no process listed at all, the slice's work is taken for that of whoever claimed it.
-    (found && (users.claims.is_empty() || !listed.is_empty())).then(|| Occupant {
-        processes: vec![ProcessId { start_ticks: None, pid: 0 }],
+    found.then(|| Occupant {
+        processes: vec![ProcessId::UNSEEN],
         memory_bytes: has_memory.then_some(unlisted_bytes),
         sampled_activity,
         recent_activity: sampled_activity,
@@ -88,7 +92,21 @@ pub(super) fn unseen(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> O
 }
 
 /// The slice's workloads, in an order that does not depend on the driver's.
-pub(super) fn gather(users: &Users) -> Vec<Occupant> {
+pub(super) fn gather(users: &Users, busy: Option<f64>, unlisted_bytes: u64) -> Vec<Occupant> {
+    let mut occupants = listed(users);
+    match unseen(users, busy, unlisted_bytes) {
+        // With no process listed at all, the slice's work is taken for that of whoever claimed it.
+        Some(_) if !occupants.is_empty() && occupants.iter().all(|occupant| occupant.processes.is_empty()) => {
+            for occupant in &mut occupants {
+                (occupant.processes, occupant.memory_bytes) = (vec![ProcessId::UNSEEN], None);
+            }
+        }
+        unseen => occupants.extend(unseen),
+    }
+    occupants
+}
+
+fn listed(users: &Users) -> Vec<Occupant> {
     let mut processes: Vec<&Process> = users.processes.iter().flatten().filter(|p| !is_mps_server(p)).collect();
     processes.sort_by_key(|process| process.id);
     // A driver may show clients in the compute list alone, with their load on the server, on one of them
@@ -110,6 +128,7 @@ pub(super) fn gather(users: &Users) -> Vec<Occupant> {
         let occupant = find_or_add(&mut occupants, &claim.owner);
         let (compute, memory) = occupant.declared.unwrap_or_default();
         occupant.declared = Some((compute + claim.compute, memory + claim.memory));
+        occupant.confirmed |= claim.confirmed;
     }
     for process in processes {
         let occupant = find_or_add(&mut occupants, &process.owner);
@@ -118,6 +137,7 @@ pub(super) fn gather(users: &Users) -> Vec<Occupant> {
         occupant.sampled_activity = sum_known(occupant.sampled_activity, process.sampled_activity);
         occupant.recent_activity = sum_known(occupant.recent_activity, recent_activity(process));
         occupant.under_mps |= process.mps_client || all_are_clients;
+        occupant.unclaimed |= process.unclaimed;
     }
     for occupant in &mut occupants {
         if occupant.processes.is_empty() {
@@ -132,9 +152,7 @@ pub(super) fn gather(users: &Users) -> Vec<Occupant> {
 }
 
 fn find_or_add<'a>(occupants: &'a mut Vec<Occupant>, owner: &Arc<Owner>) -> &'a mut Occupant {
-    let same = |occupant: &Occupant| {
-        (occupant.owner.workload.kind, &occupant.owner.workload.id) == (owner.workload.kind, &owner.workload.id)
-    };
+    let same = |occupant: &Occupant| occupant.owner.workload.is(&owner.workload);
     let index = occupants.iter().position(same).unwrap_or_else(|| {
         occupants.push(Occupant::new(owner.clone(), false));
         occupants.len() - 1

@@ -3,6 +3,7 @@
 use gpuledger_model::config::SharedWeight;
 use gpuledger_model::record::{Basis, Holder, Sharing, Slice};
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::workload::{Attribute, WorkloadKind};
 
 use super::occupant::{self, Occupant};
 use super::{Share, fixed_point};
@@ -17,9 +18,7 @@ pub(super) struct Context {
 }
 
 pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
-    let mut occupants = occupant::gather(users);
-    occupants.extend(occupant::unseen(users, context.busy, context.unlisted_bytes));
-
+    let occupants = occupant::gather(users, context.busy, context.unlisted_bytes);
     let mut weights = weigh(context, &occupants);
     let claimed = occupants.iter().any(|occupant| occupant.declared.is_some());
     if claimed || occupants.is_empty() {
@@ -27,7 +26,10 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     }
     let parts = apportion(context.slice.weight.0, &weights);
 
-    let alone = occupants.len() == 1 && parts[0] == context.slice.weight.0;
+    // A fraction stays one, and keeps its price, while it has the slice to itself.
+    let fraction =
+        occupants.iter().filter_map(declared).any(|ratio| context.slice.weight.scaled(ratio) < context.slice.weight);
+    let alone = occupants.len() == 1 && !fraction;
     let all_sampled = occupants.iter().all(|occupant| occupant.recent_activity.is_some());
     let mut shares = Vec::with_capacity(parts.len());
     for (occupant, &parts) in occupants.into_iter().zip(&parts) {
@@ -39,21 +41,30 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
         };
         let as_declared = declared(&occupant).is_some_and(|ratio| context.slice.weight.scaled(ratio).0 == parts);
         let basis = match (alone || as_declared, all_sampled) {
+            _ if occupant.declared.is_some() && !occupant.confirmed && occupant.processes.is_empty() => {
+                Basis::Estimated
+            }
             (true, _) => Basis::Measured,
             (false, true) => Basis::Sampled,
             (false, false) => Basis::Estimated,
         };
+        // A pod that is known only by its name cannot be told from a later one of that name.
+        let workload = &occupant.owner.workload;
+        let distinct = workload.kind != WorkloadKind::Pod || workload.get(Attribute::PodUid).is_some();
         shares.push(Share {
             memory_bytes: occupant.memory_bytes,
             processes: occupant.processes,
-            claimed: occupant.declared.is_some(),
+            claimed: occupant.confirmed && distinct,
+            declared: occupant.declared,
+            unclaimed: occupant.unclaimed,
+            capacity_bytes: context.capacity_bytes,
             sampled_activity: occupant.sampled_activity,
             ..Share::new(Holder::Workload(occupant.owner, sharing), context.slice.clone(), Parts(parts), basis)
         });
     }
     if let Some(&rest) = parts.get(shares.len()).filter(|&&rest| rest > 0) {
-        // Without a process list nobody can say that the rest was free.
-        let holder = if users.processes.is_some() { Holder::Idle } else { Holder::Unobserved };
+        // Without the lists of processes and of claims nobody can say that the rest was free.
+        let holder = if users.processes.is_some() && !users.claims_unknown { Holder::Idle } else { Holder::Unobserved };
         shares.push(Share::new(holder, context.slice.clone(), Parts(rest), Basis::Measured));
     }
     shares

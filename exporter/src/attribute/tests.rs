@@ -47,6 +47,7 @@ fn server(mib: u64, sampled_activity: f64) -> Process {
 fn instance(id: u32, slices: (u32, u32), busy: Option<f64>, computes: Vec<(u32, Vec<Process>)>) -> GpuInstance {
     let compute = |(id, (compute_slices, processes))| ComputeInstance {
         id,
+        uuid: None,
         profile: "p".into(),
         compute_slices,
         activity: Activity::default(),
@@ -130,7 +131,7 @@ fn work_that_no_listed_process_explains_is_unattributed_and_not_idle() {
 #[test]
 fn a_slice_whose_processes_cannot_be_listed_is_unobserved_beyond_its_claims() {
     assert_eq!(held(&whole(Some(0.0), Users::default())), ["unobserved 1.0000"]);
-    let layout = whole(None, Users { processes: None, claims: vec![claim("a", 0.25, 0.0)] });
+    let layout = whole(None, Users { processes: None, claims: vec![claim("a", 0.25, 0.0)], claims_unknown: false });
     assert_eq!(held(&layout), ["a TimeSlice 0.2500 Measured", "unobserved 0.7500"]);
 }
 
@@ -246,4 +247,16 @@ fn a_weight_takes_recent_activity_and_active_time_the_intervals_own() {
     let layout = whole(Some(1.0), users(vec![steady(1, "a", 0.0, 0.8), steady(2, "b", 1.0, 0.2)], vec![]));
     assert_eq!(held(&layout), ["a TimeSlice 0.8000 Sampled", "b TimeSlice 0.2000 Sampled"]);
     assert_eq!(active(&layout), ["0.0000 Sampled", "1.0000 Sampled"]);
+}
+
+#[test]
+fn work_that_the_driver_hides_is_its_claimants_and_their_memory_is_unknown() {
+    let layout = Layout::Whole {
+        memory: Some(Memory { total_bytes: 80 * GIB, used_bytes: 9 * GIB }),
+        activity: Activity { busy: Some(0.6), ..Activity::default() },
+        users: users(vec![], vec![claim("a", 0.5, 0.0), claim("b", 0.25, 0.0)]),
+    };
+    assert_eq!(held(&layout), ["a TimeSlice 0.5000 Measured", "b TimeSlice 0.2500 Measured", "idle 0.2500"]);
+    assert_eq!(active(&layout), ["0.4000 Estimated", "0.2000 Estimated", "0.0000 Measured"]);
+    assert_eq!(divide(&layout, &Meter::default())[0].memory_bytes, None);
 }

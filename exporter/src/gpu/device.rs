@@ -1,6 +1,10 @@
 //! Takes one reading of one device.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::DeviceFacts;
 use gpuledger_model::span::Device;
 use nvml_wrapper::error::NvmlError;
 
@@ -18,10 +22,15 @@ pub(super) const MAX_MEMORY_BYTES: u64 = 1 << 41;
 /// Blank 64-bit values begin just below 2^63.
 const MAX_ENERGY_MJ: u64 = 1 << 62;
 const MAX_POWER_MW: u32 = 10_000_000;
+/// A fabric comes up some time after its GPUs, and links can fail.
+const BETWEEN_FACTS_MS: i64 = 60_000;
 
 pub struct DeviceReader<'driver> {
     pub(super) driver: &'driver Driver,
-    index: u32,
+    pub(super) index: u32,
+    pub(super) sys_root: PathBuf,
+    pub(super) facts: Arc<DeviceFacts>,
+    facts_due_ms: i64,
     /// A lost device may not say who it is, so its last answer is kept.
     device: Option<Device>,
     pub(super) calls: Calls,
@@ -37,10 +46,13 @@ pub struct DeviceReader<'driver> {
 }
 
 impl<'driver> DeviceReader<'driver> {
-    pub fn new(driver: &'driver Driver, index: u32, resolver: Resolver) -> Self {
+    pub fn new(driver: &'driver Driver, index: u32, resolver: Resolver, sys_root: PathBuf) -> Self {
         Self {
             driver,
             index,
+            sys_root,
+            facts: Arc::default(),
+            facts_due_ms: 0,
             device: None,
             calls: Calls::new(index),
             gpm: Gpm::default(),
@@ -75,7 +87,12 @@ impl<'driver> DeviceReader<'driver> {
         }
         let (uptime_ms, last_list_ms) = self.listed_ms.unwrap_or((ended_ms, ended_ms));
         let board = board.filter(|_| last_list_ms - uptime_ms <= gap_ms);
-        let reading = self.device.clone().zip(board).map(|(device, board)| Reading { device, uptime_ms, board });
+        let reading = self.device.clone().zip(board).map(|(device, board)| Reading {
+            device,
+            facts: self.facts.clone(),
+            uptime_ms,
+            board,
+        });
         (reading, std::mem::take(&mut self.calls.faults))
     }
 
@@ -83,9 +100,15 @@ impl<'driver> DeviceReader<'driver> {
         let handle = self.calls.required("handle", self.driver.nvml.device_by_index(self.index))?;
         let uuid = self.calls.required("uuid", handle.uuid())?;
         if self.device.as_ref().is_none_or(|device| device.uuid.as_str() != uuid) {
-            (self.device, self.gpm, self.samples, self.memory_slice_mib) = Default::default();
+            (self.device, self.gpm, self.samples, self.memory_slice_mib, self.facts, self.facts_due_ms) =
+                Default::default();
             let model = self.calls.required("name", handle.name())?;
             self.device = Some(Device { uuid: GpuUuid::new(&uuid), model: model.into() });
+        }
+
+        if self.now_ms >= self.facts_due_ms {
+            self.facts = Arc::new(self.read_facts(&handle)?);
+            self.facts_due_ms = self.now_ms + BETWEEN_FACTS_MS;
         }
 
         let energy = self.calls.optional("energy", handle.total_energy_consumption())?;

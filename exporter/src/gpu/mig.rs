@@ -83,7 +83,8 @@ impl<'driver> DeviceReader<'driver> {
             Activity::default()
         };
         let users = self.read_users(&[handle, parent], Some((id, compute_id)), instances[index].memory)?;
-        let compute = ComputeInstance { id: compute_id, profile, compute_slices, activity, users };
+        let uuid = self.calls.optional("mig_uuid", handle.uuid())?;
+        let compute = ComputeInstance { id: compute_id, uuid, profile, compute_slices, activity, users };
         instances[index].compute_instances.push(compute);
         Ok(())
     }

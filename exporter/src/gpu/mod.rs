@@ -2,6 +2,7 @@
 
 mod calls;
 mod device;
+mod facts;
 mod gpm;
 mod mig;
 mod processes;

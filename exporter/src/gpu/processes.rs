@@ -97,6 +97,6 @@ impl DeviceReader<'_> {
         if mps_unknown && merged.values().any(is_mps_server) {
             merged.values_mut().for_each(|process| process.mps_client = true);
         }
-        Ok(Users { processes: Some(merged.into_values().collect()), claims: Vec::new() })
+        Ok(Users { processes: Some(merged.into_values().collect()), ..Users::default() })
     }
 }

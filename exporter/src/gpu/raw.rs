@@ -4,7 +4,11 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
-use nvml_wrapper_sys::bindings::{NVML_GPU_INSTANCE_PROFILE_1_SLICE, nvmlGpuInstanceProfileInfo_t};
+use nvml_wrapper_sys::bindings::{
+    NVML_CC_SYSTEM_DEVTOOLS_MODE_ON, NVML_CC_SYSTEM_FEATURE_ENABLED, NVML_GPU_FABRIC_STATE_COMPLETED,
+    NVML_GPU_INSTANCE_PROFILE_1_SLICE, nvmlConfComputeSystemState_t, nvmlGpuFabricInfo_v2_t, nvmlGpuFabricInfoV_t,
+    nvmlGpuInstanceProfileInfo_t,
+};
 
 /// The GPU instance's and the compute instance's id of a MIG handle.
 pub(super) fn instance_ids(handle: &Device) -> Result<(u32, u32), NvmlError> {
@@ -29,4 +33,29 @@ pub(super) fn memory_slice_mib(device: &Device) -> Result<u64, NvmlError> {
         nvml_try(profile_info(device.handle(), NVML_GPU_INSTANCE_PROFILE_1_SLICE, &mut info))?;
         Ok(info.memorySizeMB)
     }
+}
+
+/// Whether confidential compute is on, and whether in its mode for developers' tools. The wrapper's
+/// calls for these need a newer driver than this one does.
+pub(super) fn confidential_compute(device: &Device) -> Result<(bool, bool), NvmlError> {
+    let get_state = nvml_sym(device.nvml().lib().nvmlSystemGetConfComputeState.as_ref())?;
+    let mut state = nvmlConfComputeSystemState_t { environment: 0, ccFeature: 0, devToolsMode: 0 };
+    // SAFETY: the call writes one struct that we own.
+    nvml_try(unsafe { get_state(&mut state) })?;
+    Ok((state.ccFeature == NVML_CC_SYSTEM_FEATURE_ENABLED, state.devToolsMode == NVML_CC_SYSTEM_DEVTOOLS_MODE_ON))
+}
+
+/// `CLUSTER.CLIQUE` for a GPU that has joined a fabric of several nodes. Within one node the cluster is all zeros.
+pub(super) fn fabric(device: &Device) -> Result<Option<String>, NvmlError> {
+    let get_info = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+    // SAFETY: the struct is all integers, so zero is valid. Version 2 is a prefix of it, so the call writes no more.
+    let (code, info) = unsafe {
+        let mut info: nvmlGpuFabricInfoV_t = std::mem::zeroed();
+        info.version = size_of::<nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
+        (get_info(device.handle(), &mut info), info)
+    };
+    nvml_try(code)?;
+    let cluster = uuid::Uuid::from_bytes(info.clusterUuid);
+    let joined = u32::from(info.state) == NVML_GPU_FABRIC_STATE_COMPLETED && nvml_try(info.status).is_ok();
+    Ok((joined && !cluster.is_nil()).then(|| format!("{cluster}.{}", info.cliqueId)))
 }

@@ -35,9 +35,11 @@ pub(super) fn holdings(shares: &[Share]) -> Vec<Holding> {
     shares.iter().filter_map(holding).collect()
 }
 
-pub(super) fn has_new_process(before: &[Holding], after: &[Holding]) -> bool {
+pub(super) fn has_new_holder(before: &[Holding], after: &[Holding]) -> bool {
     let known = |id: &ProcessId| before.iter().any(|holding| holding.processes.contains(id));
-    !after.iter().flat_map(|holding| &holding.processes).all(known)
+    let claimed =
+        |own: &Holding| before.iter().any(|old| old.claimed && (&old.id, &old.slice) == (&own.id, &own.slice));
+    after.iter().any(|own| !own.processes.iter().all(known) || (own.claimed && !claimed(own)))
 }
 
 /// A workload is billed the smaller of its shares before and after the gap.

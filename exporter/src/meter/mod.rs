@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::config;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Record};
+use gpuledger_model::record::{Basis, Figure, Measure, Record};
 use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::{Parts, apportion};
@@ -31,7 +31,7 @@ pub fn gap_ms(settings: &config::Meter) -> i64 {
 pub struct Meter {
     settings: config::Meter,
     checkpoint: Checkpoint,
-    new_process: bool,
+    new_holder: bool,
 }
 
 /// All that the meter remembers, and so all that a restart needs in order to bridge its gap.
@@ -58,7 +58,7 @@ impl Meter {
     pub fn new(settings: config::Meter, boot_id: Option<String>, now: Now) -> Self {
         Self {
             settings,
-            new_process: false,
+            new_holder: false,
             checkpoint: Checkpoint { boot_id, timeline: Timeline::new(now, None), devices: BTreeMap::new() },
         }
     }
@@ -81,13 +81,17 @@ impl Meter {
         }
     }
 
+    pub fn set_settings(&mut self, settings: config::Meter) {
+        self.settings = settings;
+    }
+
     pub fn checkpoint(&self) -> &Checkpoint {
         &self.checkpoint
     }
 
-    /// Whether a process has appeared since the last call. Only a saved checkpoint lets it be bridged.
-    pub fn take_new_process(&mut self) -> bool {
-        std::mem::take(&mut self.new_process)
+    /// Whether a process or a claim has appeared since the last call. Only a saved checkpoint lets it be bridged.
+    pub fn take_new_holder(&mut self) -> bool {
+        std::mem::take(&mut self.new_holder)
     }
 
     pub fn timeline(&mut self) -> &mut Timeline {
@@ -96,6 +100,11 @@ impl Meter {
 
     /// Books the time since the device's last reading. The first reading only starts the count.
     pub fn observe(&mut self, reading: &Reading) -> Option<Span> {
+        self.observe_divided(reading, attribute::divide_reading(reading, &self.settings))
+    }
+
+    /// [`Meter::observe`], for a reading that has been divided into `shares` already.
+    pub fn observe_divided(&mut self, reading: &Reading, mut shares: Vec<Share>) -> Option<Span> {
         let (devices, end) = (&mut self.checkpoint.devices, self.checkpoint.timeline.time(reading.uptime_ms));
         // While the clock is unset nothing can be dated. That time becomes a gap, and is bridged later.
         let too_soon = |last: &LastSeen| last.uptime_ms >= reading.uptime_ms || !Timestamp::PLAUSIBLE.contains(&end);
@@ -103,10 +112,6 @@ impl Meter {
             return None;
         }
         let board = reading.board.as_ref();
-        let mut shares = match board {
-            Some(board) => attribute::divide(&board.layout, &self.settings),
-            None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
-        };
         let last = devices.remove(&reading.device.uuid);
         let seen = devices.entry(reading.device.uuid.clone()).or_insert(LastSeen {
             uptime_ms: reading.uptime_ms,
@@ -116,7 +121,7 @@ impl Meter {
             watched_since: true,
         });
         let last = last?;
-        self.new_process |= gap::has_new_process(&last.holdings, &seen.holdings);
+        self.new_holder |= gap::has_new_holder(&last.holdings, &seen.holdings);
 
         let elapsed_ms = reading.uptime_ms - last.uptime_ms;
         let watched = last.watched_since && elapsed_ms <= gap_ms(&self.settings);

@@ -1,3 +1,4 @@
+use gpuledger_model::record::Holder;
 use gpuledger_model::time::DAY_MS;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 

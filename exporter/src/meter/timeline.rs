@@ -29,7 +29,7 @@ impl Timeline {
         Self { offset_ms: now.wall.0 - now.uptime_ms, since: now.wall, earlier_until }
     }
 
-    pub(super) fn time(&self, uptime_ms: i64) -> Timestamp {
+    pub fn time(&self, uptime_ms: i64) -> Timestamp {
         Timestamp(uptime_ms + self.offset_ms)
     }
 

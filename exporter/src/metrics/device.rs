@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use gpuledger_model::config;
 use gpuledger_model::record::{Basis, Figure, Holder, Measure, Record, Sharing};
 use gpuledger_model::span::{Device, Span};
 use strum::VariantArray;
 
+use super::workload::{self, WorkloadTotals};
 use crate::reading::{Layout, Memory, Reading};
 
 /// Held time (`None`), or another measure.
@@ -19,6 +21,7 @@ pub(super) struct DeviceTotals {
     /// By GPU instance id, which is empty for a whole device.
     pub memory: Vec<(String, Memory)>,
     pub tenants: BTreeMap<String, TenantTotals>,
+    pub workloads: BTreeMap<workload::Labels, WorkloadTotals>,
     pub unheld: BTreeMap<(Quantity, &'static str), u128>,
 }
 
@@ -31,10 +34,17 @@ pub(super) struct TenantTotals {
 
 impl DeviceTotals {
     pub fn new(device: Device) -> Self {
-        Self { device, read_at_ms: 0, memory: Vec::new(), tenants: BTreeMap::new(), unheld: BTreeMap::new() }
+        Self {
+            device,
+            read_at_ms: 0,
+            memory: Vec::new(),
+            tenants: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            unheld: BTreeMap::new(),
+        }
     }
 
-    pub fn record(&mut self, reading: &Reading, span: Option<&Span>, expiry_ms: i64) {
+    pub fn record(&mut self, reading: &Reading, span: Option<&Span>, settings: &config::Meter) {
         self.read_at_ms = reading.uptime_ms;
         self.memory = match reading.board.as_ref().map(|board| &board.layout) {
             Some(Layout::Whole { memory, .. }) => memory.map(|memory| (String::new(), memory)).into_iter().collect(),
@@ -45,17 +55,24 @@ impl DeviceTotals {
         };
         let Some(span) = span else { return };
         self.tenants.values_mut().for_each(|tenant| tenant.memory_bytes.clear());
-        span.records.iter().for_each(|record| self.add(record));
+        self.workloads.values_mut().for_each(|workload| workload.memory_bytes = None);
+        span.records.iter().for_each(|record| self.add(record, settings.workload_series));
+        let expiry_ms = settings.series_expiry.as_millis() as i64;
+        self.workloads.retain(|_, own| settings.workload_series && reading.uptime_ms - own.used_at_ms <= expiry_ms);
         // A tenant's series go together, so that no sum of them falls while it still uses the device.
         self.tenants.retain(|_, tenant| reading.uptime_ms - tenant.used_at_ms <= expiry_ms);
     }
 
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, record: &Record, by_workload: bool) {
         let measures = Measure::VARIANTS.iter().filter_map(|&measure| Some((Some(measure), record.figures[measure]?)));
         let figures = [(None, record.held)].into_iter().chain(measures);
         if let Holder::Workload(owner, sharing) = &record.holder
             && let Some(tenant) = &owner.tenant
         {
+            if by_workload {
+                let totals = self.workloads.entry(workload::labels(&tenant.name, owner));
+                totals.or_insert_with(|| WorkloadTotals::new(owner.clone())).add(owner, record, self.read_at_ms);
+            }
             let totals = self.tenants.entry(tenant.name.clone()).or_default();
             let profile = &record.slice.profile;
             totals.used_at_ms = self.read_at_ms;

@@ -9,7 +9,7 @@ use prometheus_client::encoding::DescriptorEncoder;
 
 use super::catalogue::*;
 use super::device::{DeviceTotals, Quantity};
-use super::{Metrics, State};
+use super::{Metrics, State, holders};
 use crate::clock;
 use crate::signal::lock;
 
@@ -20,6 +20,17 @@ impl Collector for Metrics {
         let fresh: Vec<&DeviceTotals> = all.iter().copied().filter(|totals| self.is_fresh(totals, now_ms)).collect();
         encode_counters(&mut encoder, &all)?;
         encode_memory(&mut encoder, &fresh)?;
+        holders::encode_workloads(&mut encoder, &all, |totals| self.is_fresh(totals, now_ms))?;
+        holders::encode_topology(&mut encoder, &state.topology)?;
+        holders::encode_sources(&mut encoder, &self.health)?;
+        holders::encode_findings(&FINDINGS, &mut encoder, &state.findings, |finding| {
+            vec![
+                finding.gpu_uuid.clone().unwrap_or_default(),
+                Vec::from_iter(finding.tenants.iter().cloned()).join(","),
+            ]
+        })?;
+        HOST_PID_NAMESPACE
+            .encode(&mut encoder, self.in_host_pid_namespace.map(|inside| ([""; 0], f64::from(inside))))?;
 
         DEVICE_INFO.encode(&mut encoder, all.iter().map(|totals| ([uuid(totals), &totals.device.model], 1.0)))?;
         let age = |totals: &DeviceTotals| (now_ms - totals.read_at_ms) as f64 / 1e3;
@@ -35,7 +46,7 @@ fn uuid(totals: &DeviceTotals) -> &str {
 }
 
 /// Millijoules as joules, and anything else as GPU-seconds.
-fn in_base_unit(quantity: Quantity, amount: u128) -> f64 {
+pub(super) fn in_base_unit(quantity: Quantity, amount: u128) -> f64 {
     amount as f64 / if quantity == Some(Measure::Energy) { 1e3 } else { PART_MS_PER_GPU_SECOND as f64 }
 }
 
@@ -95,6 +106,7 @@ fn encode_pipeline(encoder: &mut DescriptorEncoder, state: &State) -> fmt::Resul
     DELIVERIES.encode(encoder, state.deliveries.iter().map(|(&outcome, &count)| ([outcome], count as f64)))?;
     let losses = state.spool.losses;
     [
+        (UNPLACED_CLAIMS, state.unplaced_claims as f64),
         (CLOCK_SKEW, state.clock_skew_ms as f64 / 1e3),
         (SPOOL_BYTES, state.spool.bytes as f64),
         (SPOOL_PENDING, state.spool.pending_batches as f64),

@@ -33,13 +33,13 @@ impl FileError {
         matches!(self, FileError::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
-    pub(super) fn is_missing(&self) -> bool {
+    pub(crate) fn is_missing(&self) -> bool {
         matches!(self, FileError::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 }
 
 /// Returns once the file would survive a power cut.
-pub(super) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
+pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
     let mut bytes = [MAGIC, &VERSION.to_le_bytes(), content].concat();
     bytes.extend(Digest::of(&bytes).0);
     let temporary = path.with_extension(TEMPORARY_EXTENSION);
@@ -64,7 +64,7 @@ pub(super) fn remove(path: &Path) -> Result<(), FileError> {
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
     let bytes = fs::read(path).map_err(FileError::at(path))?;
     let checked = bytes.split_last_chunk().filter(|(front, digest)| Digest::of(front).0 == **digest);
     match checked.and_then(|(front, _)| front.strip_prefix(MAGIC)?.split_first_chunk()) {

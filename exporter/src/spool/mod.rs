@@ -5,7 +5,7 @@
 //! is never rewritten. That happens only once the aggregator has all earlier ones, so every sent batch
 //! but the newest has been acknowledged, and the folder's listing is the spool's whole state.
 
-mod file;
+pub(crate) mod file;
 mod listing;
 mod outbox;
 mod shrink;
@@ -18,6 +18,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use gpuledger_model::config;
+use gpuledger_model::node::NodeReport;
 use gpuledger_model::span::Span;
 use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, Origin};
 use uuid::Uuid;
@@ -75,7 +76,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn open(state_dir: &Path, limits: config::Spool) -> Result<Spool, SpoolError> {
-        let folder = state_dir.join("spool");
+        let folder = folder(state_dir);
         fs::DirBuilder::new().recursive(true).create(state_dir).map_err(FileError::at(state_dir))?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(FileError::at(&folder))?;
         let lock = File::open(&folder).map_err(FileError::at(&folder))?;
@@ -105,8 +106,13 @@ impl Spool {
         Ok(spool)
     }
 
-    /// Writes `spans` durably, taking each out of the vector once it is on disk.
-    pub fn append(&mut self, origin: &Origin, spans: &mut Vec<Span>) -> Result<(), SpoolError> {
+    /// Writes `spans` durably, taking each out of the vector once it is on disk. `report` goes with the last.
+    pub fn append(
+        &mut self,
+        origin: &Origin,
+        spans: &mut Vec<Span>,
+        report: Option<&NodeReport>,
+    ) -> Result<(), SpoolError> {
         while !spans.is_empty() {
             let mut records = 0;
             let fits = |span: &&Span| {
@@ -115,7 +121,7 @@ impl Spool {
                 room
             };
             let count = spans.iter().take_while(fits).count();
-            let body = encode(origin, &spans[..count])?;
+            let body = encode(origin, &spans[..count], report.filter(|_| count == spans.len()))?;
             let entry = Queued::new(self.next_flush, self.next_flush, &body);
             let path = entry.path(&self.folder);
             match file::write(&path, &body) {
@@ -131,6 +137,10 @@ impl Spool {
             spans.drain(..count);
         }
         self.shrink()
+    }
+
+    pub fn set_limits(&mut self, limits: config::Spool) {
+        self.limits = limits;
     }
 
     pub fn save_checkpoint(&self, checkpoint: &Checkpoint) -> Result<(), SpoolError> {
@@ -207,6 +217,10 @@ impl Spool {
     }
 }
 
-fn encode(origin: &Origin, spans: &[Span]) -> Result<Vec<u8>, SpoolError> {
-    wire::encode(origin, spans).map_err(|error| SpoolError::Encode(error.to_string()))
+pub(crate) fn folder(state_dir: &Path) -> PathBuf {
+    state_dir.join("spool")
+}
+
+fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, SpoolError> {
+    wire::encode(origin, spans, report).map_err(|error| SpoolError::Encode(error.to_string()))
 }

@@ -53,9 +53,9 @@ impl Spool {
         // Small enough that losing one merged batch loses only a part of the spool.
         let full_records = FULL_BATCH_RECORDS.min((self.limits.max_size / 8 / RECORD_BYTES) as usize);
         let (mut merged, mut origin, mut records_before) = (SpanSet::default(), None, 0);
-        let (mut end, mut full) = (start, false);
+        let (mut end, mut full, mut latest) = (start, false, None);
         while end < self.queued.len() && end - start < MOST_FILES_PER_MERGE {
-            if let Some(Batch { origin: own, spans }) = self.read_batch(&self.queued[end].path(&self.folder))? {
+            if let Some(Batch { origin: own, spans, report }) = self.read_batch(&self.queued[end].path(&self.folder))? {
                 let quarter = |span: &gpuledger_model::span::Span| span.start.floor(QUARTER_MS);
                 let new_quarter = spans.first().map(quarter) > merged.spans().last().map(quarter);
                 let records = record_count(merged.spans());
@@ -66,6 +66,10 @@ impl Spool {
                 }
                 records_before += record_count(&spans);
                 merged.extend(spans);
+                if let Ok(Some(mut report)) = report {
+                    latest.take().into_iter().for_each(|earlier| report.absorb(earlier));
+                    latest = Some(report);
+                }
             }
             end += 1;
         }
@@ -75,7 +79,7 @@ impl Spool {
         if let Some(origin) = origin {
             let mut entry = replaced[0];
             if replaced.len() > 1 {
-                let body = encode(&origin, merged.spans())?;
+                let body = encode(&origin, merged.spans(), latest.as_ref())?;
                 entry = Queued::new(entry.first, replaced[replaced.len() - 1].last, &body);
                 file::write(&entry.path(&self.folder), &body)?;
                 self.losses.coarsened_records += (records_before - record_count(merged.spans())) as u64;

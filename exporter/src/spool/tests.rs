@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use gpuledger_model::delivery::{Outcome, Parcel, Receipt};
+use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 use tempfile::TempDir;
@@ -8,6 +9,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::fixtures::*;
 use crate::meter::{Meter, Now};
+use crate::oversight::Oversight;
 
 const SMALL: u64 = 64 << 10;
 
@@ -37,7 +39,7 @@ impl Node {
             let processes = (0..4).map(|pid| process(pid, &format!("t{pid}"), 1, Some(0.1))).collect();
             let span =
                 self.meter.observe(&reading(self.minutes * 60_000, None, whole(Some(0.4), users(processes, vec![]))));
-            self.spool.append(&origin, &mut span.into_iter().collect()).unwrap();
+            self.spool.append(&origin, &mut span.into_iter().collect(), None).unwrap();
             self.minutes += 1;
         }
     }
@@ -199,9 +201,9 @@ fn a_crash_in_the_middle_of_coarsening_sends_nothing_twice() {
 fn usage_that_could_not_be_written_stays_with_the_caller() {
     let mut node = Node::new(SMALL);
     node.flush(1);
-    let Batch { origin, mut spans } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let Batch { origin, mut spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
     fs::remove_dir_all(node.folder.path().join("spool")).unwrap();
-    assert!(node.spool.append(&origin, &mut spans).is_err());
+    assert!(node.spool.append(&origin, &mut spans, None).is_err());
     assert_eq!(spans.len(), 1);
 }
 
@@ -215,14 +217,37 @@ fn a_second_exporter_cannot_share_the_folder() {
 fn only_a_full_disk_costs_acknowledged_batches() {
     let mut node = Node::new(1 << 20);
     node.flush(5);
-    let Batch { origin, spans } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let Batch { origin, spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
     let next = node.folder.path().join("spool/000000000006-000000000006.tmp");
 
     std::os::unix::fs::symlink("no/such/folder", &next).unwrap();
-    assert!(node.spool.append(&origin, &mut spans.clone()).is_err());
+    assert!(node.spool.append(&origin, &mut spans.clone(), None).is_err());
     assert_eq!(node.files("sent").len(), 5);
 
     std::os::unix::fs::symlink("/dev/full", &next).unwrap();
-    node.spool.append(&origin, &mut spans.clone()).unwrap();
+    node.spool.append(&origin, &mut spans.clone(), None).unwrap();
     assert_eq!((node.files("sent").len(), node.files("queued").len()), (1, 1));
+}
+
+#[test]
+fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
+    let mut node = Node::new(SMALL);
+    node.flush(1);
+    let Batch { origin, spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    for minute in 1..=20 {
+        let (start, end) = (spans[0].start + minute * 60_000, spans[0].end + minute * 60_000);
+        let finding =
+            |end| Finding { end, ..Finding::new(Kind::IdleClaim, Place::default(), "", String::new(), start) };
+        let report = NodeReport {
+            findings: vec![finding(None), finding(Some(end))],
+            ..Oversight::open(None).report(&Default::default(), Vec::new(), Now { wall: end, uptime_ms: 0 })
+        };
+        node.spool.append(&origin, &mut vec![Span { start, end, ..spans[0].clone() }], Some(&report)).unwrap();
+    }
+    let reports: Vec<NodeReport> =
+        node.deliver_all().iter().map(|parcel| wire::decode(&parcel.body).unwrap().report.unwrap().unwrap()).collect();
+    let (ended, standing): (Vec<_>, Vec<_>) =
+        reports.iter().flat_map(|own| &own.findings).partition(|own| own.end.is_some());
+    assert!(reports.len() < 20);
+    assert_eq!((ended.len(), standing.len()), (20, reports.len()));
 }

@@ -5,17 +5,29 @@ use super::{container, kubernetes, slurm, systemd};
 /// Where a process runs. The variants are in order of precedence.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Placement {
-    Pod { uid: String, container_id: Option<String> },
+    Pod {
+        uid: String,
+        container_id: Option<String>,
+    },
     SlurmJob(String),
     Container(String),
-    RootlessContainer(String),
+    /// With the user whose slice it is in.
+    RootlessContainer {
+        id: String,
+        uid: Option<u32>,
+    },
     Unit(String),
     Host,
 }
 
 /// Under cgroup v1 a file has one path for each hierarchy, and the most telling one wins.
 pub fn locate(file: &str) -> Placement {
-    file.lines().map(|line| locate_path(path_of(line.trim()))).min().unwrap_or(Placement::Host)
+    telling_path(file).map_or(Placement::Host, locate_path)
+}
+
+/// The path that decides.
+pub fn telling_path(file: &str) -> Option<&str> {
+    file.lines().map(|line| path_of(line.trim())).min_by_key(|path| (locate_path(path), std::cmp::Reverse(path.len())))
 }
 
 /// A line is `id:controllers:path`, and the path may hold colons too.
@@ -30,10 +42,12 @@ fn locate_path(path: &str) -> Placement {
     let container = names.iter().find_map(|name| container::id(name));
     // Users may make cgroups of any name under their own slice, so nothing there is a pod, a job or a service.
     if names.first().is_some_and(|name| name.starts_with("user")) {
-        return container.map_or(Placement::Host, Placement::RootlessContainer);
+        let uid = names.get(1).and_then(|slice| slice.strip_prefix("user-")?.strip_suffix(".slice")?.parse().ok());
+        return container.map_or(Placement::Host, |id| Placement::RootlessContainer { id, uid });
     }
-    slurm::job(&names)
-        .or_else(|| kubernetes::pod(&names, relative))
+    slurm::cgroup::job(&names)
+        .map(Placement::SlurmJob)
+        .or_else(|| kubernetes::cgroup::pod(&names, relative))
         .or_else(|| container.map(Placement::Container))
         .or_else(|| systemd::service(&names))
         .unwrap_or(Placement::Host)

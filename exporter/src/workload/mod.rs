@@ -1,120 +1,18 @@
-//! Follows a process to its workload through /proc, and names the workload's tenant.
+//! Who uses and holds the node's GPUs. The [`Resolver`] follows a process to its workload through /proc,
+//! and [`sources`] keeps a [`view`] of what each scheduler knows.
 
 pub mod cgroup;
 mod container;
+pub mod health;
 mod kubernetes;
 mod proc;
-mod slurm;
+mod resolver;
+pub mod slurm;
+pub mod sources;
 mod systemd;
 #[cfg(test)]
 mod tests;
+pub mod view;
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::Arc;
-
-use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
-use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
-
-use self::cgroup::Placement;
 pub use self::proc::Proc;
-use crate::reading::{Process, ProcessId};
-
-/// The attributes that rules accept but that /proc cannot supply.
-pub const NEEDS_SCHEDULER: [Attribute; 3] = [Attribute::Vcluster, Attribute::Namespace, Attribute::SlurmAccount];
-
-/// A process can change its user or cgroup, mostly soon after it starts. So each is looked up again
-/// at doubling intervals, up to this one.
-const LONGEST_RECHECK_MS: i64 = 30_000;
-
-struct Known {
-    process: Process,
-    first_seen_ms: i64,
-    recheck_ms: i64,
-    last_seen_ms: i64,
-    gone: bool,
-}
-
-/// Remembers the processes of one device from one reading to the next.
-pub struct Resolver {
-    proc: Proc,
-    config: Arc<Config>,
-    known: HashMap<u32, Known>,
-}
-
-impl Resolver {
-    pub fn new(proc_root: PathBuf, config: Arc<Config>) -> Self {
-        Self { proc: Proc::new(proc_root), config, known: HashMap::new() }
-    }
-
-    /// The process with all that /proc says of it, and nothing yet of what the driver says.
-    pub fn identify(&mut self, pid: u32, now_ms: i64) -> Process {
-        let stat = self.proc.stat(pid);
-        if stat.is_err()
-            && let Some(known) = self.known.get_mut(&pid)
-        {
-            known.last_seen_ms = now_ms;
-            return known.process.clone();
-        }
-        let stat = stat.ok().flatten();
-        let id = ProcessId { start_ticks: stat.as_ref().map(|stat| stat.start_ticks), pid };
-        // A process that exits between the driver's list and this look keeps its owner for that reading.
-        let known = self.known.remove(&pid).filter(|known| known.process.id == id || (stat.is_none() && !known.gone));
-        let due = known.as_ref().is_none_or(|known| now_ms >= known.recheck_ms);
-        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.is_some()));
-
-        let mut known = known.unwrap_or_else(|| {
-            let owner = Arc::new(Owner::unknown());
-            let process = Process::new(id, owner);
-            Known { process, first_seen_ms: now_ms, recheck_ms: now_ms, last_seen_ms: now_ms, gone: false }
-        });
-        if let Some(process) = fresh {
-            known.process = process;
-            known.recheck_ms = now_ms + (now_ms - known.first_seen_ms).min(LONGEST_RECHECK_MS);
-        }
-        (known.last_seen_ms, known.gone) = (now_ms, stat.is_none());
-        self.known.entry(pid).or_insert(known).process.clone()
-    }
-
-    /// Forgets the processes that the reading at `now_ms` did not list.
-    pub fn forget_others(&mut self, now_ms: i64) {
-        self.known.retain(|_, known| known.last_seen_ms == now_ms);
-    }
-
-    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: bool) -> Option<Process> {
-        let uid = self.proc.uid(id.pid)?;
-        // Without a login name the number serves, but a directory that is down must not rename a known user.
-        let user = match nix::unistd::User::from_uid(uid.into()) {
-            Ok(Some(user)) => user.name,
-            Err(_) if known => return None,
-            _ => uid.to_string(),
-        };
-        let workload = describe(&cgroup::locate(&self.proc.cgroup(id.pid)?), uid, &user);
-        let tenant = self.config.tenants.name_on_node(&self.config.cluster, &workload);
-        let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
-        Some(Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant })) })
-    }
-}
-
-/// The workload of a process that `uid` runs in `placement`.
-pub fn describe(placement: &Placement, uid: u32, user: &str) -> Workload {
-    let workload = match placement {
-        // A pod's author picks its uid, so that says nothing of who pays.
-        Placement::Pod { uid: pod_uid, container_id } => {
-            let id =
-                container_id.as_ref().map_or_else(|| pod_uid.clone(), |container| format!("{pod_uid}/{container}"));
-            let pod = Workload::new(WorkloadKind::Pod, id).with(Attribute::PodUid, pod_uid);
-            return container_id.iter().fold(pod, |pod, container| pod.with(Attribute::ContainerId, container));
-        }
-        Placement::SlurmJob(job) => Workload::new(WorkloadKind::SlurmJob, job).with(Attribute::SlurmJob, job),
-        Placement::Container(id) => {
-            Workload::new(WorkloadKind::Container, format!("{id}/{uid}")).with(Attribute::ContainerId, id)
-        }
-        // Its user could have made that cgroup under any name, so no rule may match the id.
-        Placement::RootlessContainer(id) => Workload::new(WorkloadKind::Container, format!("{id}/{uid}")),
-        Placement::Unit(unit) => Workload::new(WorkloadKind::Unit, format!("{unit}/{uid}")).with(Attribute::Unit, unit),
-        Placement::Host => Workload::new(WorkloadKind::User, uid.to_string()),
-    };
-    workload.with(Attribute::Uid, uid.to_string()).with(Attribute::User, user)
-}
+pub use self::resolver::{Resolver, describe};

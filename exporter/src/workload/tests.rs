@@ -1,7 +1,15 @@
 use std::fs;
 use std::path::Path;
 
+use gpuledger_model::config::Config;
+use gpuledger_model::workload::{Attribute, Workload};
+
+use super::cgroup::Placement;
 use super::*;
+use crate::bench::START;
+use crate::reading::Process;
+use crate::reload::LiveConfig;
+use crate::startup::ConfigFile;
 
 const POD: &str = "0f3c9a52-7b1e-4d08-9c66-51aa20e4b7d3";
 
@@ -43,6 +51,7 @@ fn jobs_containers_and_services_are_found_and_look_alikes_are_not() {
         (format!("{own}/system.slice/slurmstepd.scope/job_77"), Placement::Host),
         (format!("{own}/kubepods/pod{POD}"), Placement::Host),
         (format!("{own}/app.slice/train.service"), Placement::Host),
+        (format!("/system.slice/notebook.service/kubepods/pod{POD}"), Placement::Unit("notebook.service".into())),
         ("/".to_owned(), Placement::Host),
     ] {
         assert_eq!(cgroup::locate(&format!("0::{path}")), expected, "{path}");
@@ -60,13 +69,16 @@ fn start(root: &Path, pid: u32, name: &str, start_ticks: u64, uid: u32, cgroup: 
 
 fn resolver() -> (tempfile::TempDir, Resolver) {
     let root = tempfile::tempdir().unwrap();
-    let config = Config::parse("[[tenant]]\nname = 'vision'\nmatch = [{ uid = 3000001 }]").unwrap();
-    let resolver = Resolver::new(root.path().into(), Arc::new(config));
+    let text =
+        format!("[metadata]\nlabels = ['team']\n[containers]\ndocker_dir = {0:?}\npodman_dir = {0:?}", root.path());
+    let config = LiveConfig::fixed(ConfigFile { config: Config::parse(&text).unwrap(), text });
+    let resolver = Resolver::new(root.path().into(), config);
     (root, resolver)
 }
 
-fn tenant(process: &Process) -> Option<&str> {
-    process.owner.tenant.as_ref().map(|tenant| tenant.name.as_str())
+fn tenant(process: &Process) -> Option<String> {
+    let config = Config::parse("[[tenant]]\nname = 'vision'\nmatch = [{ uid = 3000001 }]").unwrap();
+    config.tenants.name_on_node("c", &process.owner.workload, START).map(|tenant| tenant.name)
 }
 
 #[test]
@@ -76,7 +88,10 @@ fn two_users_in_one_cgroup_are_two_workloads_outside_a_scheduler() {
     start(root.path(), 11, "python", 5, 3_000_002, "/system.slice/jupyter.service");
     let (first, second) = (resolver.identify(10, 0), resolver.identify(11, 0));
     assert_ne!(first.owner.workload.id, second.owner.workload.id);
-    assert_eq!((tenant(&first), tenant(&second), first.id.start_ticks), (Some("vision"), Some("3000002"), Some(5)));
+    assert_eq!(
+        (tenant(&first).as_deref(), tenant(&second).as_deref(), first.id.start_ticks),
+        (Some("vision"), Some("3000002"), Some(5))
+    );
 }
 
 #[test]
@@ -84,7 +99,7 @@ fn a_pod_cannot_bill_another_tenant_by_choosing_its_uid() {
     let (root, mut resolver) = resolver();
     start(root.path(), 10, "python", 5, 3_000_001, &format!("/kubepods/pod{POD}/{}", container("a")));
     let process = resolver.identify(10, 0);
-    assert_eq!((tenant(&process), process.owner.workload.get(Attribute::PodUid)), (None, Some(POD)));
+    assert_eq!((tenant(&process).as_deref(), process.owner.workload.get(Attribute::PodUid)), (None, Some(POD)));
 }
 
 #[test]
@@ -92,19 +107,19 @@ fn a_reused_process_id_does_not_inherit_the_owner() {
     let (root, mut resolver) = resolver();
     start(root.path(), 10, "python", 5, 3_000_001, "/");
     for now_ms in [0, 60_000] {
-        assert_eq!(tenant(&resolver.identify(10, now_ms)), Some("vision"));
+        assert_eq!(tenant(&resolver.identify(10, now_ms)).as_deref(), Some("vision"));
     }
     start(root.path(), 10, "python", 6, 3_000_002, "/");
-    assert_eq!(tenant(&resolver.identify(10, 61_000)), Some("3000002"));
+    assert_eq!(tenant(&resolver.identify(10, 61_000)).as_deref(), Some("3000002"));
 }
 
 #[test]
 fn a_process_that_drops_its_privileges_follows_its_new_user() {
     let (root, mut resolver) = resolver();
     start(root.path(), 10, "python", 5, 0, "/");
-    assert_eq!(tenant(&resolver.identify(10, 0)), Some("root"));
+    assert_eq!(tenant(&resolver.identify(10, 0)).as_deref(), Some("root"));
     start(root.path(), 10, "python", 5, 3_000_001, "/");
-    assert_eq!(tenant(&resolver.identify(10, 1_000)), Some("vision"));
+    assert_eq!(tenant(&resolver.identify(10, 1_000)).as_deref(), Some("vision"));
 }
 
 #[test]
@@ -113,7 +128,7 @@ fn a_process_that_has_gone_keeps_its_owner_for_one_reading_only() {
     start(root.path(), 10, "python", 5, 3_000_001, "/");
     resolver.identify(10, 0);
     fs::remove_dir_all(root.path().join("10")).unwrap();
-    assert_eq!(tenant(&resolver.identify(10, 1_000)), Some("vision"));
+    assert_eq!(tenant(&resolver.identify(10, 1_000)).as_deref(), Some("vision"));
     assert_eq!(resolver.identify(10, 2_000).owner.workload, Workload::unknown());
 }
 
@@ -131,7 +146,7 @@ fn the_mps_server_is_known_by_its_short_name_or_its_command() {
 #[test]
 fn a_user_cannot_take_another_containers_id() {
     let placement = cgroup::locate(&format!("0::/user.slice/user-7.slice/docker-{}.scope", container("a")));
-    assert_eq!(placement, Placement::RootlessContainer(container("a")));
+    assert_eq!(placement, Placement::RootlessContainer { id: container("a"), uid: Some(7) });
     assert_eq!(describe(&placement, 7, "u").get(Attribute::ContainerId), None);
 }
 
@@ -143,7 +158,40 @@ fn a_process_whose_files_cannot_be_read_for_a_while_keeps_its_owner() {
     fs::remove_file(root.path().join("10/stat")).unwrap();
     fs::create_dir(root.path().join("10/stat")).unwrap();
     for now_ms in [1_000, 2_000, 3_000] {
-        assert_eq!(tenant(&resolver.identify(10, now_ms)), Some("vision"));
+        assert_eq!(tenant(&resolver.identify(10, now_ms)).as_deref(), Some("vision"));
         resolver.forget_others(now_ms);
     }
+}
+
+#[test]
+fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
+    let (root, mut resolver) = resolver();
+    let (docker, podman) = (container("a"), container("b"));
+    let config = serde_json::json!({"Name": "/triton", "Config": {"Image": "server:2", "Env": ["KEY=x"], "Labels": {"team": "v", "other": "x"}}});
+    let list = serde_json::json!([{"id": docker}, {"id": podman, "names": ["train"], "metadata": r#"{"image-name":"torch:3"}"#}]);
+    for (path, json) in
+        [(format!("containers/{docker}/config.v2.json"), config), ("overlay-containers/containers.json".into(), list)]
+    {
+        fs::create_dir_all(root.path().join(&path).parent().unwrap()).unwrap();
+        fs::write(root.path().join(path), json.to_string()).unwrap();
+    }
+    start(root.path(), 10, "python", 5, 0, &format!("/system.slice/docker-{docker}.scope"));
+    start(root.path(), 11, "python", 5, 0, &format!("/machine.slice/libpod-{podman}.scope/container"));
+    let mut facts = |pid| {
+        let attributes = resolver.identify(pid, 0).owner.workload.attributes.clone().into_iter();
+        attributes
+            .filter(|(key, _)| key != "container_id")
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(facts(10), ["container=triton", "image=server:2", "label:team=v", "uid=0", "user=root"]);
+    assert_eq!(facts(11), ["container=train", "image=torch:3", "uid=0", "user=root"]);
+}
+
+#[test]
+fn a_rootless_container_is_its_users_whichever_subordinate_id_it_runs_as() {
+    let (root, mut resolver) = resolver();
+    let slice = "/user.slice/user-3000001.slice/user@3000001.service/user.slice";
+    start(root.path(), 10, "python", 5, 100_999, &format!("{slice}/libpod-{}.scope", container("a")));
+    assert_eq!(tenant(&resolver.identify(10, 0)).as_deref(), Some("vision"));
 }

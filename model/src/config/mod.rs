@@ -1,6 +1,10 @@
 //! The one TOML file that serves both programs.
 
+mod findings;
+mod host_list;
+mod moment;
 mod rate;
+mod schedulers;
 mod sections;
 #[cfg(test)]
 mod tests;
@@ -10,12 +14,16 @@ use chrono_tz::Tz;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::findings::{Acceptance, Findings, Fleet};
+pub use self::moment::Moment;
+pub(crate) use self::moment::in_force;
 pub use self::rate::{Rate, RateUnit};
+pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
 pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, Progress, SharedWeight, Spool};
 pub use self::values::Glob;
 use crate::money::Currency;
 use crate::span::MAX_TEXT_BYTES;
-use crate::tenant::TenantRules;
+use crate::tenant::{self, TenantRules};
 use crate::text::{line_at, with_lf};
 
 #[derive(Clone, Debug)]
@@ -25,7 +33,10 @@ pub struct Config {
     pub timezone: Tz,
     /// The cluster that this node belongs to.
     pub cluster: String,
+    /// Nodes of one kind should be alike. Without it, a node's kind is its GPU models.
+    pub node_kind: Option<String>,
     pub tenants: TenantRules,
+    pub accepted: Vec<Acceptance>,
     pub rates: Vec<Rate>,
     pub meter: Meter,
     pub spool: Spool,
@@ -33,6 +44,13 @@ pub struct Config {
     pub detect: Detect,
     pub control: Control,
     pub mps: Mps,
+    pub kubernetes: Kubernetes,
+    pub slurm: Slurm,
+    pub containers: Containers,
+    pub passthrough: Passthrough,
+    pub metadata: Metadata,
+    pub findings: Findings,
+    pub fleet: Fleet,
 }
 
 /// The file as written, before the checks that need more than one key.
@@ -42,7 +60,9 @@ struct File {
     currency: Currency,
     timezone: values::Zone,
     cluster: Option<Spanned<String>>,
-    tenant: TenantRules,
+    node_kind: Option<Spanned<String>>,
+    tenant: Vec<tenant::Entry>,
+    accept: Vec<Spanned<Acceptance<Moment>>>,
     rate: Vec<Spanned<rate::Entry>>,
     meter: Meter,
     spool: Spool,
@@ -50,6 +70,13 @@ struct File {
     detect: Detect,
     control: Control,
     mps: Mps,
+    kubernetes: Kubernetes,
+    slurm: Slurm,
+    containers: Containers,
+    passthrough: Passthrough,
+    metadata: Metadata,
+    findings: Findings,
+    fleet: Fleet,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,25 +100,27 @@ impl Config {
         };
         let file: File =
             toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
-        if let Some((offset, message)) = file.tenant.fault() {
-            return Err(at(offset, &message));
+        let zone = file.timezone.0;
+        let tenants = TenantRules::resolve(&file.tenant, zone).map_err(|(offset, message)| at(offset, &message))?;
+        let mut names = file.cluster.iter().chain(&file.node_kind);
+        if let Some(name) = names.find(|name| !(1..=MAX_TEXT_BYTES).contains(&name.get_ref().len())) {
+            return Err(at(name.span().start, &format!("this name must have 1 to {MAX_TEXT_BYTES} bytes")));
         }
-        if let Some(name) = file.cluster.as_ref().filter(|name| !(1..=MAX_TEXT_BYTES).contains(&name.get_ref().len())) {
-            return Err(at(name.span().start, &format!("a cluster's name has 1 to {MAX_TEXT_BYTES} bytes")));
-        }
-        let rates = file
-            .rate
-            .iter()
-            .map(|entry| entry.get_ref().resolve(file.timezone.0).map_err(|message| at(entry.span().start, &message)));
-        Ok(Config { rates: rates.collect::<Result<_, _>>()?, ..Config::without_rates(file) })
+        let rates = file.rate.iter().map(|own| own.get_ref().resolve(zone).map_err(|why| at(own.span().start, &why)));
+        let accepted =
+            file.accept.iter().map(|own| own.get_ref().resolve(zone).map_err(|why| at(own.span().start, &why)));
+        let (rates, accepted) = (rates.collect::<Result<_, _>>()?, accepted.collect::<Result<_, _>>()?);
+        Ok(Config { tenants, rates, accepted, ..Config::without_lists(file) })
     }
 
-    fn without_rates(file: File) -> Config {
+    fn without_lists(file: File) -> Config {
         Config {
             currency: file.currency,
             timezone: file.timezone.0,
             cluster: file.cluster.map_or_else(|| "default".to_owned(), Spanned::into_inner),
-            tenants: file.tenant,
+            node_kind: file.node_kind.map(Spanned::into_inner),
+            tenants: TenantRules::default(),
+            accepted: Vec::new(),
             rates: Vec::new(),
             meter: file.meter,
             spool: file.spool,
@@ -99,12 +128,19 @@ impl Config {
             detect: file.detect,
             control: file.control,
             mps: file.mps,
+            kubernetes: file.kubernetes,
+            slurm: file.slurm,
+            containers: file.containers,
+            passthrough: file.passthrough,
+            metadata: file.metadata,
+            findings: file.findings,
+            fleet: file.fleet,
         }
     }
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Config::without_rates(File::default())
+        Config::without_lists(File::default())
     }
 }

@@ -22,8 +22,20 @@ pub struct Meter {
     /// How long a tenant's counters for a device outlive its last use of it: up to 30 days.
     #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
     pub series_expiry: Duration,
+    /// How long a claim is billed after the last sign that it still stands: up to 30 days.
+    #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
+    pub claim_expiry: Duration,
+    /// Whether `/metrics` has series for each workload.
+    pub workload_series: bool,
     pub mig_weight: MigWeight,
     pub shared_weight: SharedWeight,
+}
+
+impl Meter {
+    /// A report is due after one flush. It is overdue once the next has been missed as well.
+    pub fn overdue_after_ms(&self) -> i64 {
+        (2 * self.flush + self.interval).as_millis() as i64
+    }
 }
 
 impl Default for Meter {
@@ -32,6 +44,8 @@ impl Default for Meter {
             interval: Duration::from_secs(1),
             flush: Duration::from_secs(60),
             series_expiry: Duration::from_secs(300),
+            claim_expiry: Duration::from_secs(600),
+            workload_series: true,
             mig_weight: MigWeight::Compute,
             shared_weight: SharedWeight::Larger,
         }

@@ -36,6 +36,20 @@ fn a_mistake_is_named_with_its_line() {
         ("[[tenant]]\nname = 'a'\nmatch = [{}]", 3, "empty"),
         ("[[tenant]]\nname = 'a'\nmatch = [{ user = '[' }]", 3, "not a pattern"),
         ("[[tenant]]\nname = 'a'\n[[tenant]]\nname = 'a'", 4, "defined twice"),
+        ("[[tenant]]\nname = 'a'\nmatch = [{ from = 2026-01-01 }]", 3, "empty"),
+        ("[[tenant]]\nname = 'a'\nmatch = [{ labels = 'team' }]", 3, "expected a map"),
+        ("[[tenant]]\nname = 'a'\nuntil = 2026-01-01\nmatch = [\n{ uid = 1, from = 2026-02-01 }]", 5, "never in force"),
+        ("[[tenant]]\nname = 'a'\nmatch = [{ uid = 1, from = 2026-02-01T10:07:00Z }]", 3, "quarter of an hour"),
+        ("[[tenant]]\nname = 'a'\nparent = 'b'\n[[tenant]]\nname = 'b'\nparent = 'a'", 3, "circle"),
+        ("[[tenant]]\nname = 'a'\nparent = 'a'", 3, "circle"),
+        ("[[tenant]]\nname = 'a'\ngpu_quota = nan", 3, "number of GPUs"),
+        ("[[tenant]]\nname = 'a'\nguarantee = 'firm'", 3, "`hard`"),
+        ("[[tenant]]\nname = 'a'\ntrust_domain = ' '", 3, "trust domain has 1 to"),
+        ("[[accept]]\nkind = 'shared_host'\nreason = 'x'", 1, "`until`"),
+        ("[[accept]]\nkind = 'shared_host'\nreason = ' '\nuntil = 2027-01-01", 1, "needs a reason"),
+        ("[findings]\npage = ['shared']", 2, "`shared_device`"),
+        ("[fleet]\nexpected_nodes = ['gpu[1-']", 2, "not a list of nodes"),
+        ("[fleet]\nexpected_nodes = ['gpu[1-999999999]']", 2, "more than 200000"),
         ("[[rate]]\nper_gpu_hour = '2,50'", 2, "not a price"),
         ("[[rate]]\nper_gpu_hour = '-1'", 2, "negative"),
         ("[[rate]]\nper_gpu_hour = '1'\n[[rate]]\nmodel = '*'", 3, "needs either"),
@@ -58,4 +72,12 @@ fn a_rates_time_needs_no_seconds() {
         [rate.from, rate.until].map(|time| time.unwrap().to_string()),
         ["2026-01-06T12:00:00Z", "2026-01-07T12:00:00Z"]
     );
+}
+
+#[test]
+fn expected_nodes_are_host_lists_in_any_cluster_or_in_one() {
+    let fleet =
+        Config::parse("[fleet]\nexpected_nodes = ['east/gpu[09-10]', 'ip-10-0-1-7.ec2.internal']").unwrap().fleet;
+    let nodes: Vec<_> = fleet.expected_nodes.iter().map(|(cluster, node)| (cluster.as_deref(), &**node)).collect();
+    assert_eq!(nodes, [(None, "ip-10-0-1-7.ec2.internal"), (Some("east"), "gpu09"), (Some("east"), "gpu10")]);
 }

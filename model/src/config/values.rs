@@ -32,7 +32,15 @@ impl TryFrom<toml::Value> for Glob {
             toml::Value::Integer(number) if number >= 0 => number.to_string(),
             other => return Err(format!("expected a pattern in quotes or a whole number, found {other}")),
         };
-        glob::Pattern::new(&text).map(Glob).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))
+        text.parse()
+    }
+}
+
+impl std::str::FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        glob::Pattern::new(text).map(Glob).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))
     }
 }
 

@@ -9,8 +9,9 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::{ArrowError, SchemaRef};
 use strum::VariantArray;
 
-use super::{Batch, ORIGIN_KEY, Origin, VERSION, VERSION_KEY};
+use super::{Batch, ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
 use crate::ids::GpuUuid;
+use crate::node::NodeReport;
 use crate::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
 use crate::span::{Device, MAX_TEXT_BYTES, Span, SpanFault};
 use crate::tenant::Tenant;
@@ -65,7 +66,16 @@ pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
         let refuse = |fault| DecodeError::Span { device: span.device.uuid.to_string(), start: span.start, fault };
         span.check().map_err(refuse)?;
     }
-    Ok(Batch { origin, spans })
+    Ok(Batch { origin, spans, report: schema.metadata().get(REPORT_KEY).map(|json| report(json)).transpose() })
+}
+
+fn report(json: &str) -> Result<NodeReport, String> {
+    let report: NodeReport = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let mut held = report.holdings.iter().flat_map(|holding| &holding.gpus);
+    if !Timestamp::PLAUSIBLE.contains(&report.at) || held.any(|(_, parts)| *parts > Parts::DEVICE) {
+        return Err("its time or a holding is out of range".to_owned());
+    }
+    Ok(report)
 }
 
 fn read_stream(body: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {

@@ -9,7 +9,8 @@ use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema};
 use strum::VariantArray;
 
-use super::{ORIGIN_KEY, Origin, VERSION, VERSION_KEY};
+use super::{ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
+use crate::node::NodeReport;
 use crate::record::{Measure, Record};
 use crate::span::Span;
 
@@ -29,7 +30,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-pub fn encode(origin: &Origin, spans: &[Span]) -> Result<Vec<u8>, ArrowError> {
+pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, ArrowError> {
     let rows = Rows(spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))).collect());
     let mut columns = vec![
         ("gpu_uuid", rows.text(|span, _| Some(span.device.uuid.as_str()))),
@@ -58,10 +59,11 @@ pub fn encode(origin: &Origin, spans: &[Span]) -> Result<Vec<u8>, ArrowError> {
     }
 
     let fields = columns.iter().map(|(name, array)| Field::new(*name, array.data_type().clone(), true));
-    let metadata = HashMap::from([
+    let mut metadata = HashMap::from([
         (VERSION_KEY.to_owned(), VERSION.to_string()),
         (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
     ]);
+    metadata.extend(report.map(|report| (REPORT_KEY.to_owned(), serde_json::json!(report).to_string())));
     let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata));
     let table = RecordBatch::try_new(schema.clone(), columns.into_iter().map(|(_, array)| array).collect())?;
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decode::{DecodeError, decode};
 pub use self::encode::encode;
+use crate::node::NodeReport;
 use crate::span::Span;
 
 /// Raised whenever an aggregator that knows only the earlier versions would misread or refuse a batch.
@@ -20,6 +21,7 @@ pub const FULL_BATCH_RECORDS: usize = 4_096;
 
 const VERSION_KEY: &str = "gpuledger.version";
 const ORIGIN_KEY: &str = "gpuledger.origin";
+const REPORT_KEY: &str = "gpuledger.report";
 
 /// Where a batch comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,4 +36,6 @@ pub struct Origin {
 pub struct Batch {
     pub origin: Origin,
     pub spans: Vec<Span>,
+    /// Or why it cannot be read, which is no reason to refuse the usage.
+    pub report: Result<Option<NodeReport>, String>,
 }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::finding::{Finding, Kind, Place};
 use crate::ids::GpuUuid;
 use crate::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
 use crate::span::{Device, SpanFault};
@@ -29,11 +30,15 @@ fn batch() -> Batch {
         records: vec![held, Record::new(Holder::Stranded, Slice::whole(), measured(2_880_000_000))],
     };
     let later = Span { start: start + 1_000, end: start + 2_000, ..span.clone() };
-    Batch { origin: Origin { cluster: "c".into(), node: "n".into(), simulated: true }, spans: vec![span, later] }
+    Batch {
+        origin: Origin { cluster: "c".into(), node: "n".into(), simulated: true },
+        spans: vec![span, later],
+        report: Ok(None),
+    }
 }
 
 fn bytes(batch: &Batch) -> Vec<u8> {
-    encode(&batch.origin, &batch.spans).unwrap()
+    encode(&batch.origin, &batch.spans, batch.report.as_ref().unwrap().as_ref()).unwrap()
 }
 
 #[test]
@@ -87,4 +92,24 @@ fn damage_anywhere_gives_an_error_or_a_batch_that_still_balances() {
     assert!(refused > whole.len() / 2);
     assert!(decode(&whole[..whole.len() - 20]).is_err());
     assert!(decode(b"").is_err());
+}
+
+#[test]
+fn a_report_travels_with_the_usage_and_a_bad_one_loses_none_of_it() {
+    let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), Timestamp(1_793_491_200_123));
+    let report = |at| NodeReport {
+        at,
+        exporter_version: "1".into(),
+        node_kind: None,
+        rules_digest: "d".into(),
+        overdue_after_ms: 1,
+        problems: Vec::new(),
+        devices: Vec::new(),
+        holdings: Vec::new(),
+        findings: vec![finding.clone()],
+    };
+    let sound = Batch { report: Ok(Some(report(finding.start))), ..batch() };
+    assert_eq!(decode(&bytes(&sound)).unwrap(), sound);
+    let undated = decode(&bytes(&Batch { report: Ok(Some(report(Timestamp(0)))), ..batch() })).unwrap();
+    assert!(undated.report.is_err() && undated.spans == batch().spans);
 }

@@ -13,5 +13,6 @@ mod gpm;
 mod mig;
 mod processes;
 mod system;
+mod topology;
 
 pub const SCENARIO_VARIABLE: &str = "GPULEDGER_STAND_IN";

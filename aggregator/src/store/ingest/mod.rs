@@ -3,6 +3,7 @@
 mod booked;
 mod names;
 mod records;
+mod reports;
 
 use std::sync::PoisonError;
 
@@ -28,7 +29,7 @@ impl Store {
             let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
             let mut bookings = Bookings::load(connection, all_spans)?;
             let mut booked: Vec<(&Origin, Span)> = Vec::new();
-            let mut receipts = Vec::with_capacity(arrivals.len());
+            let (mut stored, mut receipts) = (Vec::new(), Vec::with_capacity(arrivals.len()));
 
             for arrival in arrivals {
                 let (outcome, problem) = match (names.take(arrival), &arrival.content) {
@@ -39,6 +40,7 @@ impl Store {
                     (Outcome::Duplicate, Ok(_)) => (Outcome::Duplicate, None),
                     (_, Err(cause)) => (Outcome::Invalid, Some(("invalid", cause.clone()))),
                     (_, Ok(batch)) => {
+                        stored.push(batch);
                         let (free, overlap) = bookings.book(&batch.spans);
                         booked.extend(free.into_iter().map(|span| (&batch.origin, span)));
                         (Outcome::Stored, overlap.map(|detail| ("overlap", detail)))
@@ -55,6 +57,9 @@ impl Store {
             if !booked.is_empty() {
                 bookings.save(connection)?;
                 records::insert(connection, &booked)?;
+            }
+            if !stored.is_empty() {
+                reports::store(connection, &stored, now)?;
             }
             Ok(receipts)
         })

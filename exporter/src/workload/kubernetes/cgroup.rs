@@ -1,13 +1,20 @@
 //! Pods in cgroup paths, as the kubelet's cgroupfs and systemd drivers write them.
 
-use super::cgroup::Placement;
-use super::container;
+use crate::workload::cgroup::Placement;
+use crate::workload::container;
+
+/// The services below which a kubelet's pods can be. Any other may have its subtree delegated to a user.
+const RUNTIMES: [&str; 8] = ["containerd", "crio", "docker", "cri-docker", "kubelet", "k3s", "rke2", "snap."];
 
 /// The outermost pod wins, since whatever is nested in it is that pod's doing. A `relative` path may
 /// begin below `kubepods`.
-pub(super) fn pod(names: &[&str], relative: bool) -> Option<Placement> {
+pub(in crate::workload) fn pod(names: &[&str], relative: bool) -> Option<Placement> {
     let first = names.iter().position(|name| name.contains("kubepods")).or(relative.then_some(0))?;
+    let foreign = |name: &&str| name.ends_with(".service") && !RUNTIMES.iter().any(|runtime| name.starts_with(runtime));
     let (at, uid) = (first..names.len()).find_map(|at| Some((at, pod_uid(names[at])?)))?;
+    if names[..at].iter().any(foreign) {
+        return None;
+    }
     Some(Placement::Pod { uid, container_id: names[at..].iter().find_map(|name| container::id(name)) })
 }
 

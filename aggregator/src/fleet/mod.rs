@@ -1,0 +1,32 @@
+//! The fleet as a whole: which nodes are there, and the findings that no single node can make.
+//! Everything here is pure.
+
+mod drift;
+mod holdings;
+mod line;
+mod presence;
+pub mod table;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::Finding;
+use gpuledger_model::node::NodeReport;
+use gpuledger_model::time::Timestamp;
+
+pub use self::line::{Coverage, NodeLine};
+pub use self::presence::{Heard, NodeState, Presence, states};
+
+/// A node that is reporting, with its latest report.
+#[derive(Clone, Copy)]
+struct Reporting<'a> {
+    heard: &'a Heard,
+    report: &'a NodeReport,
+}
+
+/// All that holds now.
+pub fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let heard = nodes.iter().filter(|node| node.presence == Presence::Reporting).filter_map(|node| node.heard.as_ref());
+    let reporting: Vec<Reporting> =
+        heard.filter_map(|heard| Some(Reporting { heard, report: heard.report.as_ref()? })).collect();
+    [presence::findings(nodes, now), drift::findings(&reporting, now), holdings::findings(&reporting, config, now)]
+        .concat()
+}

@@ -1,0 +1,25 @@
+//! Looks the fleet over while `serve` runs, for the findings that the aggregator raises itself.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use gpuledger_exporter::reload::LiveConfig;
+
+use crate::metrics::Metrics;
+use crate::store::Store;
+
+/// Nodes report once a flush, so looking more often would show nothing new.
+pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics: Arc<Metrics>) {
+    loop {
+        let (store, file) = (store.clone(), config.get());
+        let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
+        let review = tokio::task::spawn_blocking(move || store.review(&file.config, SystemTime::now().into())).await;
+        match review.map_err(|error| error.to_string()).and_then(|review| review.map_err(|error| error.to_string())) {
+            Ok((findings, nodes)) => metrics.set_review(findings, &nodes),
+            Err(cause) => {
+                tracing::error!("cannot review the fleet, so its metrics are those of the last review: {cause}")
+            }
+        }
+        tokio::time::sleep(pause).await;
+    }
+}

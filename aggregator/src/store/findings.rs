@@ -1,0 +1,149 @@
+//! The episodes that nodes report and that the aggregator raises itself, and operators' acceptances.
+
+use std::collections::{HashMap, HashSet};
+
+use duckdb::{Connection, params};
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::{self, Accepted, Finding};
+use gpuledger_model::time::Timestamp;
+
+use super::staging::stage;
+use super::{Store, StoreError, nodes, rows, unreadable};
+use crate::fleet::{self, NodeState};
+
+/// Adds or updates episodes, each with the time at which it was reported.
+pub(super) fn merge_episodes(
+    connection: &Connection,
+    by_node: bool,
+    episodes: impl Iterator<Item = (Timestamp, Finding)>,
+) -> Result<(), StoreError> {
+    let rows = episodes.map(|(seen, own)| {
+        let (end_ms, severity, body) = (own.end.map(|end| end.0), <&str>::from(own.severity), serde_json::json!(own));
+        (own.id, own.start.0, end_ms, seen.0, by_node, own.cluster, own.node, own.kind, severity, body.to_string())
+    });
+    stage(connection, "arrived_finding AS FROM finding LIMIT 0", rows)?;
+    connection.execute_batch(
+        "MERGE INTO finding AS stored
+         USING (FROM arrived_finding
+                QUALIFY row_number() OVER (PARTITION BY id, start_ms, cluster, node
+                                           ORDER BY seen_ms DESC, end_ms NULLS LAST) = 1) AS fresh
+         ON stored.id = fresh.id AND stored.start_ms = fresh.start_ms AND stored.by_node = fresh.by_node
+            AND stored.cluster IS NOT DISTINCT FROM fresh.cluster AND stored.node IS NOT DISTINCT FROM fresh.node
+         WHEN MATCHED AND fresh.seen_ms >= stored.seen_ms THEN UPDATE
+         WHEN NOT MATCHED THEN INSERT",
+    )?;
+    Ok(())
+}
+
+/// What holds for the fleet now, each with the start of its episode if one is stored.
+fn fleet_findings(
+    connection: &Connection,
+    nodes: &[NodeState],
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    let sql = "SELECT id, start_ms FROM finding WHERE NOT by_node AND end_ms IS NULL";
+    let starts: HashMap<String, i64> =
+        rows(connection, sql, |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect();
+    let mut findings = fleet::findings(nodes, config, now);
+    for finding in &mut findings {
+        finding.start = starts.get(&finding.id).map_or(finding.start, |&start_ms| Timestamp(start_ms));
+    }
+    Ok(findings)
+}
+
+/// `fleet` with the stored findings that stand or ended after `since`, each judged, and in order.
+fn listed(
+    connection: &Connection,
+    mut fleet: Vec<Finding>,
+    since: Option<Timestamp>,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    stage(connection, "wanted (since_ms BIGINT)", [[since.map(|since| since.0)]])?;
+    // Nothing stands on a retired node, and the fleet's own are as of now, whatever was last stored.
+    let sql = "SELECT body, coalesce(end_ms, CASE WHEN NOT by_node OR retired THEN seen_ms END) AS end_ms,
+                      NOT by_node AND finding.end_ms IS NULL AS open_for_fleet
+               FROM (SELECT *, (cluster, node) IN (SELECT (cluster, node) FROM retired_node) AS retired
+                     FROM finding) AS finding, wanted
+               WHERE finding.end_ms IS NULL OR finding.end_ms >= since_ms";
+    let stored = rows(connection, sql, |row| {
+        let finding: Finding = serde_json::from_str(&row.get::<_, String>(0)?).map_err(unreadable)?;
+        Ok((Finding { end: row.get::<_, Option<i64>>(1)?.map(Timestamp), ..finding }, row.get::<_, bool>(2)?))
+    })?;
+    let standing: HashSet<String> = fleet.iter().map(|finding| finding.id.clone()).collect();
+    let wanted = |(own, open_for_fleet): &(Finding, bool)| {
+        !(*open_for_fleet && standing.contains(&own.id))
+            && own.end.is_none_or(|end| since.is_some_and(|since| end >= since))
+    };
+    fleet.extend(stored.into_iter().filter(wanted).map(|(finding, _)| finding));
+
+    let sql = "SELECT id, arg_max(reason, rowid), arg_max(until_ms, rowid) FROM acceptance GROUP BY id";
+    let accepted = rows(connection, sql, |row| {
+        Ok((row.get(0)?, Accepted { reason: row.get(1)?, until: Timestamp(row.get(2)?) }))
+    })?;
+    let accepted: HashMap<String, Accepted> = accepted.into_iter().collect();
+    for finding in &mut fleet {
+        let own = accepted.get(&finding.id).cloned();
+        finding.accepted = finding.accepted.take().into_iter().chain(own).max_by_key(|accepted| accepted.until);
+        finding.judge(config, now);
+    }
+    finding::sort(&mut fleet);
+    Ok(fleet)
+}
+
+impl Store {
+    /// Those that stand, and with `since` those that ended after it. This changes nothing.
+    pub fn findings(
+        &self,
+        since: Option<Timestamp>,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Vec<Finding>, StoreError> {
+        self.transaction(|connection| {
+            let nodes = nodes::load(connection, config, now, self.listening_since())?;
+            listed(connection, fleet_findings(connection, &nodes, config, now)?, since, config, now)
+        })
+    }
+
+    /// Stores the starts and ends of the fleet's own findings. Returns all that stand, and the nodes.
+    pub fn review(&self, config: &Config, now: Timestamp) -> Result<(Vec<Finding>, Vec<NodeState>), StoreError> {
+        self.transaction(|connection| {
+            let nodes = nodes::load(connection, config, now, self.listening_since())?;
+            let fleet = fleet_findings(connection, &nodes, config, now)?;
+            merge_episodes(connection, false, fleet.iter().map(|finding| (now, finding.clone())))?;
+            let sql = "UPDATE finding SET end_ms = ? WHERE NOT by_node AND end_ms IS NULL
+                       AND id NOT IN (SELECT id FROM arrived_finding)";
+            connection.execute(sql, [now.0])?;
+            Ok((listed(connection, fleet, None, config, now)?, nodes))
+        })
+    }
+
+    /// Accepts the standing finding whose id begins with `id`, or with `None` withdraws that. Returns it as it then is.
+    pub fn accept(
+        &self,
+        id: &str,
+        accepted: Option<Accepted>,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Finding, StoreError> {
+        let find = || {
+            let mut found = self.findings(None, config, now)?;
+            found.retain(|finding| finding.id.starts_with(id));
+            match found.first() {
+                Some(first) if found.iter().all(|own| own.id == first.id) => Ok(first.clone()),
+                Some(_) => {
+                    Err(StoreError::Refused(format!("several findings' ids begin with {id:?}; give more of it")))
+                }
+                None => {
+                    Err(StoreError::Refused(format!("no standing finding has the id {id:?}; see `gpuledger findings`")))
+                }
+            }
+        };
+        let (id, Accepted { reason, until }) =
+            (find()?.id, accepted.unwrap_or(Accepted { reason: "withdrawn".into(), until: now }));
+        let values = params![id, now.0, until.0, reason];
+        self.transaction(|connection| Ok(connection.execute("INSERT INTO acceptance VALUES (?, ?, ?, ?)", values)?))?;
+        find()
+    }
+}

@@ -1,0 +1,145 @@
+//! The nodes that the ledger has heard from: their state, their coverage, and their retirement.
+
+use std::collections::HashMap;
+use std::sync::PoisonError;
+
+use duckdb::{Connection, params};
+use gpuledger_model::config::Config;
+use gpuledger_model::time::{Month, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Store, StoreError, month, rows, unreadable};
+use crate::fleet::{self, Coverage, Heard, NodeLine, NodeState};
+
+const NODE_COVERAGE: &str = include_str!("../../../queries/node_coverage.sql");
+
+/// An operator's order to take a node, or one GPU of it, out of service.
+#[derive(Serialize, Deserialize)]
+pub struct Retirement {
+    pub node: String,
+    pub cluster: Option<String>,
+    pub gpu_uuid: Option<String>,
+    /// Without it, from the last record.
+    pub from: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// Take an earlier order back instead.
+    pub undo: bool,
+}
+
+/// Every node that is known or expected. Also stages the retired ones as `retired_node`.
+pub(super) fn load(
+    connection: &Connection,
+    config: &Config,
+    now: Timestamp,
+    listening_since: Option<Timestamp>,
+) -> Result<Vec<NodeState>, StoreError> {
+    connection.execute_batch(
+        "CREATE TEMP TABLE retired_node AS
+         SELECT cluster, node, arg_max(reason, decided_ms) AS reason FROM node JOIN retirement USING (cluster, node)
+         WHERE gpu_uuid IS NULL AND decided_ms >= last_record_ms GROUP BY ALL",
+    )?;
+    let sql = "WITH in_service AS (
+                   SELECT cluster, node, count(*) AS gpus FROM device
+                   WHERE NOT EXISTS (FROM retirement WHERE gpu_uuid = device.gpu_uuid AND decided_ms >= last_record_ms)
+                   GROUP BY ALL)
+               SELECT cluster, node, simulated, heard_ms, report, coalesce(gpus, 0), retired_node.node IS NOT NULL, reason,
+                      (cluster, node) IN (SELECT (cluster, node) FROM finding
+                                          WHERE kind = 'node_silent' AND end_ms IS NULL)
+               FROM node LEFT JOIN in_service USING (cluster, node) LEFT JOIN retired_node USING (cluster, node)
+               ORDER BY cluster, node";
+    let heard = rows(connection, sql, |row| {
+        let report = row.get::<_, Option<String>>(4)?.map(|json| serde_json::from_str(&json)).transpose();
+        Ok(Heard {
+            cluster: row.get(0)?,
+            node: row.get(1)?,
+            simulated: row.get(2)?,
+            at: Timestamp(row.get(3)?),
+            report: report.map_err(unreadable)?,
+            gpus: row.get(5)?,
+            retired: row.get(6)?,
+            retired_because: row.get(7)?,
+            was_silent: row.get(8)?,
+        })
+    })?;
+    Ok(fleet::states(heard, config, now, listening_since))
+}
+
+impl Store {
+    pub fn nodes(&self, month: Month, config: &Config, now: Timestamp) -> Result<Vec<NodeLine>, StoreError> {
+        self.transaction(|connection| {
+            month::prepare(connection, month, config, now)?;
+            let coverage = rows(connection, NODE_COVERAGE, |row| {
+                let coverage = Coverage { capacity: row.get(2)?, unobserved: row.get(3)?, unattributed: row.get(4)? };
+                Ok(((Some(row.get(0)?), row.get(1)?), coverage))
+            })?;
+            let coverage: HashMap<(Option<String>, String), Coverage> = coverage.into_iter().collect();
+            let line = |state: NodeState| {
+                let own = coverage.get(&(state.cluster.clone(), state.node.clone())).copied();
+                NodeLine::new(state, own.unwrap_or_default())
+            };
+            Ok(load(connection, config, now, self.listening_since())?.into_iter().map(line).collect())
+        })
+    }
+
+    /// Returns the UUIDs of the GPUs that it concerned.
+    pub fn retire(&self, order: &Retirement, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        let refuse = |cause: String| Err(StoreError::Refused(cause));
+        let Retirement { node, gpu_uuid, from, reason, .. } = order;
+        if let Some(from) = from.filter(|&from| from > now) {
+            return refuse(format!("{from} is still to come; retire a node once it has stopped"));
+        }
+        let _one_writer = self.ingesting.lock().unwrap_or_else(PoisonError::into_inner);
+        self.transaction(|connection| {
+            let strings = |sql: &str, values: &[&dyn duckdb::ToSql]| {
+                connection.prepare(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<Vec<String>, _>>()
+            };
+            let sql = "SELECT cluster FROM node WHERE node = ? AND cluster = coalesce(?, cluster) ORDER BY cluster";
+            let cluster = match &strings(sql, params![node, order.cluster])?[..] {
+                [cluster] => cluster.clone(),
+                [] => {
+                    return refuse(format!(
+                        "no node {node:?} has reported; one that is only expected is named in fleet.expected_nodes"
+                    ));
+                }
+                all => {
+                    return refuse(format!(
+                        "there is a node {node:?} in each of the clusters {all:?}; name one with --cluster"
+                    ));
+                }
+            };
+            let chosen = "cluster = $1 AND node = $2 AND ($3::VARCHAR IS NULL OR gpu_uuid = $3)";
+            let place = params![cluster, node, gpu_uuid];
+            let gpus = strings(&format!("SELECT gpu_uuid FROM device WHERE {chosen} ORDER BY gpu_uuid"), place)?;
+            if let Some(uuid) = gpu_uuid.as_ref().filter(|_| gpus.is_empty()) {
+                return refuse(format!("{node:?} is not the node that last metered a GPU {uuid:?}"));
+            }
+            let all = format!(
+                "(FROM (SELECT cluster, node, gpu_uuid, last_record_ms FROM device
+                        UNION ALL SELECT cluster, node, NULL, last_record_ms FROM node) WHERE {chosen}) AS own"
+            );
+            let in_force = "(retirement.cluster, retirement.node) = (own.cluster, own.node)
+                AND retirement.gpu_uuid IS NOT DISTINCT FROM own.gpu_uuid AND decided_ms >= last_record_ms";
+            // A GPU that was retired before its node keeps its own date.
+            let together = "($3::VARCHAR IS NOT NULL OR retirement.decided_ms >=
+                (SELECT max(decided_ms) FROM retirement WHERE cluster = $1 AND node = $2 AND gpu_uuid IS NULL))";
+            let removed = connection
+                .execute(&format!("DELETE FROM retirement USING {all} WHERE {in_force} AND {together}"), place)?;
+            if order.undo {
+                return if removed > 0 {
+                    Ok(gpus)
+                } else {
+                    refuse(format!("{:?} is not retired", gpu_uuid.as_ref().unwrap_or(node)))
+                };
+            }
+            connection.execute(
+                &format!(
+                    "INSERT INTO retirement
+                     SELECT cluster, node, gpu_uuid, coalesce($4, 0), greatest($5, max(last_record_ms) OVER ()), $6
+                     FROM {all} WHERE NOT EXISTS (FROM retirement WHERE {in_force})"
+                ),
+                params![cluster, node, gpu_uuid, from.map(|from| from.0), now.0, reason],
+            )?;
+            Ok(gpus)
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! Tables and numbers for a terminal.
+
+use comfy_table::{CellAlignment, Table, presets};
+use rust_decimal::{Decimal, RoundingStrategy};
+
+pub const SIMULATED: &str = "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
+
+pub fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: std::ops::Range<usize>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if right_aligned.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// With thousands set apart by commas.
+pub fn number(value: Decimal, places: u32) -> String {
+    let mut rounded = value.round_dp_with_strategy(places, RoundingStrategy::MidpointAwayFromZero);
+    rounded.rescale(places);
+    let mut text = rounded.to_string();
+    let mut at = text.find('.').unwrap_or(text.len());
+    while at > 3 + usize::from(value.is_sign_negative()) {
+        at -= 3;
+        text.insert(at, ',');
+    }
+    text
+}

@@ -1,0 +1,62 @@
+//! Finds the slices that a scheduler's name for one stands for.
+
+use gpuledger_model::config::{Config, GpuNumbering};
+
+use crate::inventory::{DeviceState, Instance, Inventory};
+use crate::workload::view::{Amount, DeviceName, Grant, Target};
+
+#[derive(Clone, Copy)]
+pub(super) struct Places<'a> {
+    pub inventory: &'a Inventory,
+    pub config: &'a Config,
+}
+
+impl Places<'_> {
+    /// The places of `target` among the device's instances; a device without MIG has the one place 0.
+    pub fn of(&self, target: &Target, amount: Amount, state: &DeviceState) -> Vec<usize> {
+        let instances = |wanted: &dyn Fn(&Instance) -> bool| {
+            state.instances.iter().flatten().enumerate().filter(|(_, own)| wanted(own)).map(|(at, _)| at).collect()
+        };
+        match target {
+            Target::Device(name) if self.names(name, state) => match (&state.instances, name) {
+                (None, _) => vec![0],
+                // Whoever is granted a whole device has all its instances. An index may be meant for one of them.
+                (Some(_), DeviceName::Uuid(_) | DeviceName::Minor(_)) if amount == Amount::WHOLE => {
+                    instances(&|_| true)
+                }
+                (Some(_), _) => Vec::new(),
+            },
+            Target::Mig(uuid) => instances(&|own| own.uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid))),
+            Target::Instance { device, gpu_instance, compute_instance } if self.names(device, state) => {
+                instances(&|own| own.gpu_instance == *gpu_instance && compute_instance.is_none_or(|id| id == own.id))
+            }
+            Target::Profile { device, profile } if self.names(device, state) => {
+                instances(&|own| *own.profile == **profile)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether the grant is for a GPU that none of the node's is known to be. An address may be a network card's.
+    pub fn lacks(&self, grant: &Grant) -> bool {
+        !matches!(grant.target, Target::Device(DeviceName::Pci(_) | DeviceName::IommuGroup(_)))
+            && self.inventory.devices.values().all(|state| self.of(&grant.target, grant.amount, state).is_empty())
+    }
+
+    fn names(&self, name: &DeviceName, state: &DeviceState) -> bool {
+        let facts = &state.facts;
+        match name {
+            DeviceName::Uuid(uuid) => uuid.eq_ignore_ascii_case(state.device.uuid.as_str()),
+            DeviceName::Minor(minor) => facts.minor == Some(*minor),
+            DeviceName::Index(index) => facts.index == Some(*index),
+            DeviceName::Pci(address) => facts.pci_address.as_ref() == Some(address),
+            DeviceName::IommuGroup(group) => facts.iommu_group == Some(*group),
+            // Slurm counts MIG instances among the GPUs, in an order that cannot be known here.
+            DeviceName::SlurmIndex(_) if self.inventory.devices.values().any(|own| own.instances.is_some()) => false,
+            DeviceName::SlurmIndex(index) => match self.config.slurm.gpu_numbering {
+                GpuNumbering::Nvml => facts.index == Some(*index),
+                GpuNumbering::Minor => facts.minor == Some(*index),
+            },
+        }
+    }
+}

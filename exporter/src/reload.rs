@@ -1,0 +1,100 @@
+//! The configuration in force, which SIGHUP replaces.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use gpuledger_model::config::Config;
+use gpuledger_model::workload::Attribute;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::metrics::catalogue::CONFIG_RELOAD;
+use crate::signal::lock;
+use crate::startup::{ConfigFile, ConfigFileError, DEFAULT_CONFIG};
+
+#[derive(Debug)]
+pub struct LiveConfig {
+    path: Option<PathBuf>,
+    current: Mutex<Arc<ConfigFile>>,
+    refused: AtomicBool,
+}
+
+impl LiveConfig {
+    /// As [`ConfigFile::load`] finds it.
+    pub fn load(path: Option<&Path>) -> Result<Arc<LiveConfig>, ConfigFileError> {
+        let file = ConfigFile::load(path)?;
+        point_out_dead_rules(&file.config);
+        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), file))
+    }
+
+    /// One that has no file to be read again.
+    pub fn fixed(file: ConfigFile) -> Arc<LiveConfig> {
+        Self::new(None, file)
+    }
+
+    fn new(path: Option<PathBuf>, file: ConfigFile) -> Arc<LiveConfig> {
+        Arc::new(Self { path, current: Mutex::new(Arc::new(file)), refused: AtomicBool::new(false) })
+    }
+
+    pub fn get(&self) -> Arc<ConfigFile> {
+        lock(&self.current).clone()
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    /// Reloads at each SIGHUP, for as long as the runtime that it is called in lasts.
+    pub fn reload_on_sighup(self: &Arc<Self>) -> io::Result<()> {
+        let (mut hangups, config) = (signal(SignalKind::hangup())?, self.clone());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                let config = config.clone();
+                let _ = tokio::task::spawn_blocking(move || config.reload()).await;
+            }
+        });
+        Ok(())
+    }
+
+    fn reload(&self) {
+        let Some(path) = &self.path else { return tracing::warn!("there is no configuration file to reload") };
+        let loaded = ConfigFile::load(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
+            // Most likely it is being written, and to take it would drop every rule.
+            let emptied = file.text.trim().is_empty() && !self.get().text.trim().is_empty();
+            if emptied { Err(format!("{} is empty", path.display())) } else { Ok(file) }
+        });
+        self.refused.store(loaded.is_err(), Ordering::Relaxed);
+        match loaded {
+            Ok(file) => {
+                point_out_dead_rules(&file.config);
+                *lock(&self.current) = Arc::new(file);
+                tracing::info!("reloaded {}", path.display());
+            }
+            Err(cause) => {
+                tracing::error!("keeping the configuration in force, because the new one is refused: {cause}")
+            }
+        }
+    }
+}
+
+fn point_out_dead_rules(config: &Config) {
+    for (key, glob) in config.tenants.patterns() {
+        let (pattern, open) = (glob.as_str(), !glob.as_str().contains(['/', '*', '?']));
+        if open && key == Attribute::Vcluster.key() {
+            tracing::warn!("vcluster = {pattern:?} matches nothing; write \"HOST_NAMESPACE/{pattern}\"");
+        } else if open && key == Attribute::Controller.key() {
+            tracing::warn!(
+                "controller = {pattern:?} matches nothing; write its kind too, as in \"Deployment/{pattern}\""
+            );
+        }
+    }
+}
+
+impl Collector for LiveConfig {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        CONFIG_RELOAD.encode_one(&mut encoder, if self.was_refused() { 0.0 } else { 1.0 })
+    }
+}

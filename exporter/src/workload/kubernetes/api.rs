@@ -1,0 +1,182 @@
+//! Follows objects on the API server: a list, then a watch, and after any failure a new list.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::workload::health::{Health, with_causes};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A watch is silent while nothing changes. Renewing it this often shows a dead connection up.
+const WATCH_SECONDS: u32 = 60;
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+pub(super) enum Change<T> {
+    All(Vec<T>),
+    Put(Box<T>),
+    Removed(Box<T>),
+    Failed,
+}
+
+impl<T> Change<T> {
+    pub fn map<U>(self, convert: impl Fn(&T) -> U) -> Change<U> {
+        match self {
+            Change::All(all) => Change::All(all.iter().map(convert).collect()),
+            Change::Put(one) => Change::Put(convert(&one).into()),
+            Change::Removed(one) => Change::Removed(convert(&one).into()),
+            Change::Failed => Change::Failed,
+        }
+    }
+}
+
+/// Never a user's own kubeconfig, which may be for another cluster.
+async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
+    let mut config = match kubeconfig {
+        Some(path) => async {
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+        }
+        .await
+        // Its causes would quote the file, which has credentials in it.
+        .map_err(|error| match error {
+            kube::config::KubeconfigError::ReadConfig(cause, _) => format!("{}: {cause}", path.display()),
+            _ => format!("{} is not a kubeconfig with a usable current context", path.display()),
+        })?,
+        None => kube::Config::incluster()
+            .map_err(|_| "there is no service account; run in a pod, or set kubernetes.kubeconfig".to_owned())?,
+    };
+    config.connect_timeout = Some(Duration::from_secs(5));
+    Client::try_from(config).map_err(|error| with_causes(&error))
+}
+
+struct Failure {
+    status: Option<u16>,
+    cause: String,
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Failure { status: None, cause }
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Failure { status: Some(status.code), cause: status.message },
+            error => with_causes(&error).into(),
+        }
+    }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    Ok(timeout(limit, call).await.map_err(|_| "the API server does not answer".to_owned())??)
+}
+
+/// Some objects of one kind, across all namespaces.
+pub(super) struct Subject {
+    /// For [`Health`].
+    pub source: &'static str,
+    pub group: &'static str,
+    pub versions: &'static [&'static str],
+    pub kind: &'static str,
+    pub fields: String,
+}
+
+impl Subject {
+    /// Never returns.
+    pub async fn follow<K>(&self, kubeconfig: Option<&Path>, health: &Health, tell: impl Fn(Change<K>))
+    where
+        K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            let Err(failure) = self.list_and_watch(kubeconfig, health, &tell).await;
+            // 410 only says that the watch is too far behind to be resumed.
+            if failure.status != Some(410) {
+                health.failed(self.source, &failure.cause);
+                tell(Change::Failed);
+            }
+            retry = if began.elapsed() > 2 * PATIENCE { FIRST_RETRY } else { retry };
+            // Jitter keeps a fleet from returning all at once.
+            sleep(retry.mul_f64(0.5 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0)).await;
+            retry = (retry * 2).min(LONGEST_RETRY);
+        }
+    }
+
+    async fn list_and_watch<K>(
+        &self,
+        kubeconfig: Option<&Path>,
+        health: &Health,
+        tell: &impl Fn(Change<K>),
+    ) -> Result<std::convert::Infallible, Failure>
+    where
+        K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let (client, mut versions) = (connect(kubeconfig).await?, self.versions.iter().peekable());
+        let (api, list) = loop {
+            let kind = GroupVersionKind::gvk(self.group, versions.next().unwrap_or(&""), self.kind);
+            let api: Api<K> = Api::all_with(client.clone(), &ApiResource::from_gvk(&kind));
+            // From the server's cache: a consistent list of one node's pods reads all pods from etcd.
+            match within(PATIENCE, api.list(&ListParams::default().fields(&self.fields).match_any())).await {
+                Err(Failure { status: Some(404), .. }) if versions.peek().is_some() => {}
+                list => break (api, list?),
+            }
+        };
+        let mut version = list.metadata.resource_version.unwrap_or_default();
+        tell(Change::All(list.items));
+
+        let parameters = WatchParams::default().fields(&self.fields).timeout(WATCH_SECONDS);
+        loop {
+            let began = Instant::now();
+            let mut events = Box::pin(within(PATIENCE, api.watch(&parameters, &version)).await?);
+            // A refusal arrives as the first event, so a watch is sound only once it has lasted a moment.
+            let mut next = timeout(FIRST_RETRY, events.try_next()).await.unwrap_or(Ok(None))?;
+            let mut first = true;
+            loop {
+                match next {
+                    Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status).into()),
+                    Some(WatchEvent::Bookmark(mark)) => version = mark.metadata.resource_version,
+                    Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                        version = object.resource_version().unwrap_or_default();
+                        tell(Change::Put(object.into()));
+                    }
+                    Some(WatchEvent::Deleted(object)) => {
+                        version = object.resource_version().unwrap_or_default();
+                        tell(Change::Removed(object.into()));
+                    }
+                    None if first => {}
+                    None => break,
+                }
+                if std::mem::take(&mut first) {
+                    health.answered(self.source);
+                }
+                next = within(Duration::from_secs(WATCH_SECONDS.into()) + PATIENCE / 2, events.try_next()).await?;
+            }
+            tokio::time::sleep_until(began + FIRST_RETRY).await;
+        }
+    }
+}
+
+/// The queue of a KAI or Run:ai PodGroup; `None` if there is no such group.
+pub(super) async fn queue_of(
+    kubeconfig: Option<&Path>,
+    namespace: &str,
+    group: &str,
+) -> Result<Option<String>, String> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("scheduling.run.ai", "v2alpha2", "PodGroup"));
+    let api: Api<DynamicObject> = Api::namespaced_with(connect(kubeconfig).await?, namespace, &kind);
+    match within(PATIENCE, api.get(group)).await {
+        Ok(group) => Ok(group.data["spec"]["queue"].as_str().map(str::to_owned)),
+        Err(Failure { status: Some(404), .. }) => Ok(None),
+        Err(failure) => Err(failure.cause),
+    }
+}

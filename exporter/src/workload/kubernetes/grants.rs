@@ -1,0 +1,185 @@
+//! Turns what is known of the node's pods into a [`View`]. It does no I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use gpuledger_model::config::Config;
+use gpuledger_model::workload::{Attribute, Workload};
+
+use super::device_id::{self, DeviceId};
+use super::kubelet::ContainerResources;
+use super::pod::{Pod, PodName};
+use super::state::{self, Standing, State};
+use crate::workload::view::{Alias, Amount, Grant, Target, View};
+
+struct Builder<'a> {
+    state: &'a State,
+    config: &'a Config,
+    /// How many replicas each slice has.
+    replicas: HashMap<Target, HashSet<&'a str>>,
+    dra: HashMap<&'a String, &'a Target>,
+    /// How many pods have each DRA device. Those that share a claim hold it in equal parts.
+    sharers: HashMap<String, u32>,
+}
+
+pub(super) fn view(state: &State, config: &Config) -> View {
+    let dra = state.known.slices.values().flatten().collect();
+    let mut builder = Builder { state, config, replicas: HashMap::new(), dra, sharers: HashMap::new() };
+    for (name, pod) in &state.admitted {
+        let holds = state.standing(name, pod.uid.as_ref()) != Standing::Released;
+        for device in pod.containers.iter().filter(|_| holds).flat_map(state::dra_devices).collect::<HashSet<_>>() {
+            *builder.sharers.entry(device).or_default() += 1;
+        }
+    }
+    // A replica whose GPU has turned unhealthy is no longer allocatable, and may still be held.
+    let held = state.admitted.values().flat_map(|pod| &pod.containers).flat_map(|container| &container.devices);
+    for (devices, allocatable) in state.allocatable.iter().map(|own| (own, true)).chain(held.map(|own| (own, false))) {
+        for id in &devices.ids {
+            if let Some(DeviceId::Replica(target)) = device_id::parse(&devices.resource, id, &config.passthrough)
+                && (allocatable || builder.replicas.contains_key(&target))
+            {
+                builder.replicas.entry(target).or_default().insert(id);
+            }
+        }
+    }
+    let mut view = View { active: true, blind_since_ms: state.kubelet.down_since_ms(), ..View::default() };
+    builder.name_workloads(&mut view);
+    let reserved = builder.add_kubelet_grants(&mut view);
+    builder.add_fractions(&mut view, &reserved);
+    view
+}
+
+impl Builder<'_> {
+    fn is_reservation(&self, name: &PodName) -> bool {
+        self.config.kubernetes.reservation_namespaces.contains(&name.namespace)
+    }
+
+    fn pod_workload(&self, pod: &Pod) -> Workload {
+        let queue = self.state.known.queues.get(&pod.uid);
+        self.with_namespace_labels(pod.workload.clone().with_known(Attribute::Queue, queue), &pod.name)
+    }
+
+    fn with_namespace_labels(&self, mut workload: Workload, name: &PodName) -> Workload {
+        workload.attributes.extend(self.state.known.namespaces.get(&name.namespace).into_iter().flatten().cloned());
+        workload
+    }
+
+    fn container_workload(&self, name: &PodName, uid: Option<&String>, container: &str) -> Workload {
+        let pod = uid.and_then(|uid| self.state.known.pods.get(uid));
+        let mut workload = match pod {
+            Some(pod) => self.pod_workload(pod),
+            None => self.with_namespace_labels(name.sketch(uid.map(String::as_str)), name),
+        };
+        workload.id = format!("{}/{container}", workload.id);
+        let known = pod.and_then(|pod| pod.containers.iter().find(|own| own.name == container));
+        workload
+            .with(Attribute::Container, container)
+            .with_known(Attribute::ContainerId, known.and_then(|known| known.id.as_ref()))
+            .with_known(Attribute::Image, known.map(|known| &known.image))
+    }
+
+    fn name_workloads(&self, view: &mut View) {
+        for pod in self.state.known.pods.values() {
+            let container = |name| self.container_workload(&pod.name, Some(&pod.uid), name);
+            for own in &pod.containers {
+                view.workloads.extend(own.id.clone().map(|id| (Alias::Container(id), container(&own.name))));
+            }
+            // For a container that is too new to be in the pod's status.
+            let whole = if let [only] = &pod.containers[..] { container(&only.name) } else { self.pod_workload(pod) };
+            view.workloads.insert(Alias::Pod(pod.uid.clone()), whole);
+        }
+        for (name, uid) in &self.state.logged {
+            view.sketches.insert(Alias::Pod(uid.clone()), self.with_namespace_labels(name.sketch(Some(uid)), name));
+        }
+        let known = self.state.known.pods.values().map(|pod| (&pod.name, &pod.uid));
+        let all = known.chain(self.state.logged.iter().map(|(name, uid)| (name, uid)));
+        view.reservations = all.filter(|(name, _)| self.is_reservation(name)).map(|(_, uid)| uid.clone()).collect();
+    }
+
+    /// Returns what the kubelet gave each reservation pod, by that pod's UID.
+    fn add_kubelet_grants(&self, view: &mut View) -> HashMap<String, Target> {
+        let mut reserved = HashMap::new();
+        for (name, admitted) in &self.state.admitted {
+            let Standing::Holds { doubted_since_ms } = self.state.standing(name, admitted.uid.as_ref()) else {
+                continue;
+            };
+            let pod = admitted.uid.as_ref().and_then(|uid| self.state.known.pods.get(uid));
+            let mut seen = HashSet::new();
+            for container in &admitted.containers {
+                for (target, amount) in self.granted(container, pod, &mut seen) {
+                    match (self.is_reservation(name), pod) {
+                        (true, Some(pod)) => drop(reserved.insert(pod.uid.clone(), target)),
+                        (true, None) => view.withheld.push(target),
+                        (false, _) => {
+                            let workload = self.container_workload(name, admitted.uid.as_ref(), &container.name);
+                            view.grants.push(Grant { workload, target, amount, doubted_since_ms });
+                        }
+                    }
+                }
+            }
+        }
+        reserved
+    }
+
+    /// The containers of one pod can share a device, and one on several NUMA nodes is listed for each. The pod
+    /// holds it once, so it is left out if it is among those `seen`.
+    fn granted(
+        &self,
+        container: &ContainerResources,
+        pod: Option<&Pod>,
+        seen: &mut HashSet<String>,
+    ) -> Vec<(Target, Amount)> {
+        let (mut granted, mut by_hami) = (Vec::new(), false);
+        for devices in &container.devices {
+            for id in devices.ids.iter().filter(|id| seen.insert(format!("{}={id}", devices.resource))) {
+                match device_id::parse(&devices.resource, id, &self.config.passthrough) {
+                    Some(DeviceId::Whole(target)) => granted.push((target, Amount::WHOLE)),
+                    Some(DeviceId::Replica(target)) => {
+                        let share = self.replicas.get(&target).map_or(0.0, |all| 1.0 / all.len() as f64);
+                        granted.push((target, Amount::ratio(share)));
+                    }
+                    Some(DeviceId::Hami) => by_hami = true,
+                    None => {}
+                }
+            }
+        }
+        // An annotation counts only where the kubelet's ids are HAMi's, so it never shrinks a whole device.
+        if by_hami {
+            let own = pod.iter().flat_map(|pod| &pod.assignments).filter(|own| own.container == container.name);
+            let own: Vec<_> = own.map(|own| (own.target.clone(), own.amount)).collect();
+            let unread = (Target::Unknown("HAMi's annotation cannot be read".to_owned()), Amount::ratio(0.0));
+            granted.extend(if own.is_empty() { vec![unread] } else { own });
+        }
+        for name in state::dra_devices(container).filter(|name| seen.insert(name.clone())) {
+            let share = 1.0 / f64::from(self.sharers.get(&name).copied().unwrap_or(1));
+            let unknown = || Target::Unknown(format!("no ResourceSlice names {name}"));
+            granted.push((self.dra.get(&name).map_or_else(unknown, |&target| target.clone()), Amount::ratio(share)));
+        }
+        granted
+    }
+
+    fn add_fractions(&self, view: &mut View, reserved: &HashMap<String, Target>) {
+        let holding = |pod| self.holding(pod).map(|doubted_since_ms| (pod, doubted_since_ms));
+        let pods: Vec<(&Pod, Option<i64>)> = self.state.known.pods.values().filter_map(holding).collect();
+        let gpu_of = |group: &String| {
+            let mut keepers =
+                pods.iter().filter(|(pod, _)| self.is_reservation(&pod.name) && pod.gpu_groups.contains(group));
+            keepers.find_map(|(pod, _)| reserved.get(&pod.uid).or(pod.reserved.as_ref()).cloned())
+        };
+        for &(pod, doubted_since_ms) in pods.iter().filter(|(pod, _)| !self.is_reservation(&pod.name)) {
+            let Some(fraction) = &pod.fraction else { continue };
+            for group in &pod.gpu_groups {
+                let target =
+                    gpu_of(group).unwrap_or_else(|| Target::Unknown("no reservation pod has its group".to_owned()));
+                let workload = self.container_workload(&pod.name, Some(&pod.uid), &fraction.container);
+                view.grants.push(Grant { workload, target, amount: fraction.amount, doubted_since_ms });
+            }
+        }
+    }
+
+    fn holding(&self, pod: &Pod) -> Option<Option<i64>> {
+        match self.state.standing(&pod.name, Some(&pod.uid)) {
+            Standing::Holds { doubted_since_ms } => Some(doubted_since_ms),
+            Standing::Released => None,
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A pod as the API server has it, and the little of it that is kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuledger_model::tags::AllowList;
+use gpuledger_model::workload::{Attribute, Tag, Workload, WorkloadKind};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
+use kube::core::Object;
+use serde::{Deserialize, Serialize};
+
+use super::{hami, kai, vcluster};
+use crate::workload::view::Target;
+
+/// Leaves out the environment, the commands and the volumes, where secrets are.
+pub(super) type ApiPod = Object<Spec, Status>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub containers: Vec<ContainerSpec>,
+    pub init_containers: Vec<ContainerSpec>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ContainerSpec {
+    pub name: String,
+    image: String,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Resources {
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    phase: String,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct ContainerStatus {
+    name: String,
+    /// `RUNTIME://ID`
+    #[serde(rename = "containerID")]
+    id: Option<String>,
+}
+
+/// A pod's namespace and name, which a later pod can have again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Pod {
+    pub uid: String,
+    pub name: PodName,
+    /// The pod as a whole.
+    pub workload: Workload,
+    pub containers: Vec<Container>,
+    /// It has succeeded or failed, and holds nothing any more.
+    pub finished: bool,
+    pub deleting: bool,
+    pub pod_group: Option<String>,
+    pub gpu_groups: BTreeSet<String>,
+    pub fraction: Option<kai::Fraction>,
+    pub reserved: Option<Target>,
+    pub assignments: Vec<hami::Assignment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Container {
+    pub name: String,
+    pub id: Option<String>,
+    pub image: String,
+}
+
+impl PodName {
+    /// The pod as a workload, with no more than its name and its UID.
+    pub fn sketch(&self, uid: Option<&str>) -> Workload {
+        let id = uid.map_or_else(|| format!("{}/{}", self.namespace, self.name), str::to_owned);
+        Workload::new(WorkloadKind::Pod, id)
+            .with(Attribute::Namespace, &self.namespace)
+            .with(Attribute::Pod, &self.name)
+            .with_known(Attribute::PodUid, uid)
+    }
+}
+
+impl Pod {
+    pub fn new(pod: &ApiPod, allowed: &AllowList) -> Pod {
+        // The node knows a static pod by the hash of its file, and not by its mirror's UID.
+        let hash = pod.annotations().get("kubernetes.io/config.mirror");
+        let hash = hash.filter(|hash| hash.len() == 32 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let mirrored = hash.filter(|_| pod.owner_references().iter().any(|owner| owner.kind == "Node"));
+        let uid = mirrored.cloned().or(pod.uid()).unwrap_or_default();
+        let name = PodName { namespace: pod.namespace().unwrap_or_default(), name: pod.name_any() };
+        let mut workload = vcluster::describe(pod, name.sketch(Some(&uid)))
+            .with_known(Attribute::Controller, controller(pod))
+            .with_known(Attribute::Queue, kai::queue(pod));
+        workload.attributes.extend(allowed.keep(Tag::Label, pod.labels()));
+        workload.attributes.extend(allowed.keep(Tag::Annotation, pod.annotations()));
+
+        let status = pod.status.clone().unwrap_or_default();
+        let container = |spec: &ContainerSpec| {
+            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+            let id = statuses.find(|own| own.name == spec.name).and_then(|own| own.id.as_ref()?.rsplit('/').next());
+            Container { name: spec.name.clone(), id: id.map(str::to_owned), image: spec.image.clone() }
+        };
+        Pod {
+            uid,
+            name,
+            workload,
+            containers: pod.spec.containers.iter().chain(&pod.spec.init_containers).map(container).collect(),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            deleting: pod.metadata.deletion_timestamp.is_some(),
+            pod_group: kai::pod_group(pod).cloned(),
+            gpu_groups: kai::groups(pod),
+            fraction: kai::fraction(pod),
+            reserved: kai::reserved(pod),
+            assignments: hami::assignments(pod),
+        }
+    }
+
+    /// A scheduler writes a fraction before it binds the pod, so a later change is the tenant's own edit.
+    pub fn keep_fractions_of(&mut self, earlier: &Pod) {
+        if earlier.fraction.is_some() && !earlier.gpu_groups.is_empty() {
+            (self.fraction, self.gpu_groups) = (earlier.fraction.clone(), earlier.gpu_groups.clone());
+        }
+        // A MIG instance is named only once it has been made.
+        let placed = |assignment: &hami::Assignment| !matches!(assignment.target, Target::Unknown(_));
+        if !earlier.assignments.is_empty() && earlier.assignments.iter().all(placed) {
+            self.assignments = earlier.assignments.clone();
+        }
+    }
+}
+
+/// A Deployment's ReplicaSet has its name and the template's hash, so naming it takes no right to read either.
+fn controller(pod: &ApiPod) -> Option<String> {
+    let owners = vcluster::owners(pod).unwrap_or_else(|| pod.owner_references().to_vec());
+    let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first())?;
+    let hash = pod.labels().get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+    Some(match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => format!("Deployment/{deployment}"),
+        None => format!("{}/{}", owner.kind, owner.name),
+    })
+}

@@ -1,0 +1,126 @@
+//! KAI, Run:ai and HAMi.
+
+use super::*;
+
+fn hami(name: &str, limits: Value, allocated: &str) -> Value {
+    let mut own = pod(name, name);
+    own["spec"]["containers"][0]["resources"] = json!({"limits": limits});
+    own["metadata"]["annotations"] = json!({"hami.io/vgpu-devices-allocated": allocated});
+    own
+}
+
+/// What HAMi's plugin gives the kubelet, which need not be the GPU that its scheduler picked.
+fn token() -> [String; 1] {
+    [format!("{}-7", gpu(0))]
+}
+
+fn kai(namespace: &str, name: &str, groups: Value, annotations: Value) -> Value {
+    let mut own = pod(namespace, name);
+    (own["metadata"]["labels"], own["metadata"]["annotations"]) = (groups, annotations);
+    own
+}
+
+#[test]
+fn a_hami_pod_with_one_gpu_and_25_cores_for_an_hour_has_a_quarter_of_a_gpu_hour() {
+    let mut cluster = Cluster::new("[meter]\ninterval = '1m'", vec![with(vec![in_pod(1, "a", "main", 2_000, 0.2)])]);
+    // HAMi fills in all the memory for a pod that names none.
+    let limits = json!({"nvidia.com/gpu": "1", "nvidia.com/gpucores": "25"});
+    cluster.start(&hami("a", limits, &format!("{},NVIDIA,81920,25:;", gpu(0))), &token());
+    assert_eq!(cluster.bench.run(3_600), ["a 900 measured", "idle 2700"]);
+}
+
+#[test]
+fn hami_memory_counts_where_it_was_asked_for_on_the_gpu_that_the_annotation_names() {
+    for (limits, entry, held) in [
+        (json!({"nvidia.com/gpumem": "40960", "nvidia.com/gpucores": "25"}), "40960,25", "a 4 measured"),
+        (json!({"nvidia.com/gpumem-percentage": "100", "nvidia.com/gpucores": "25"}), "81920,25", "a 8 measured"),
+        (json!({"nvidia.com/gpu": "1"}), "81920,0", "a 8 measured"),
+        // The annotation was edited down.
+        (json!({"nvidia.com/gpumem": "20480"}), "1,0", "a 2 measured"),
+    ] {
+        let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
+        cluster.start(&hami("a", limits, &format!("{},NVIDIA,{entry}:;", gpu(1))), &token());
+        assert_eq!(cluster.bench.run(8)[0], held);
+        assert_eq!([0, 1].map(|index| cluster.bench.spans[index].records[0].holder.state()), ["idle", "held"]);
+    }
+}
+
+#[test]
+fn hami_entries_are_counted_with_or_without_init_containers_and_name_mig_instances() {
+    for (before, index) in [(";;", 2), (";", 1)] {
+        let mut cluster = Cluster::new("", vec![with(vec![]), sliced(vec![(1, vec![])])]);
+        let mut own = hami("a", json!({}), &format!("{before}{},NVIDIA,40960,0:{},NVIDIA,10000,0:;", gpu(0), gpu(1)));
+        let instance = json!([{"containerIndex": index, "deviceIndex": 1, "gpuUUID": gpu(1), "migUUID": "MIG-0"}]);
+        own["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = instance.to_string().into();
+        own["spec"] =
+            json!({"initContainers": [{"name": "init"}], "containers": [{"name": "proxy"}, {"name": "main"}]});
+        cluster.start(&own, &token());
+        assert_eq!(cluster.bench.run(14), ["a 9 measured", "idle 7", "stranded 12"]);
+    }
+}
+
+#[test]
+fn an_annotation_never_shrinks_a_whole_device_and_claims_nothing_by_itself() {
+    let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
+    let mut forged = hami("a", json!({}), &format!("{},NVIDIA,1,1:;", gpu(0)));
+    forged["metadata"]["annotations"]["gpu-fraction"] = "0.01".into();
+    cluster.start(&forged, &[gpu(0)]);
+    cluster.start(&hami("b", json!({}), &format!("{},NVIDIA,81920,100:;", gpu(1))), &[]);
+    assert_eq!(cluster.bench.run(1), ["a 1 measured", "idle 1"]);
+}
+
+#[test]
+fn a_hami_pod_whose_annotation_cannot_be_read_is_billed_for_its_use_and_is_no_trespasser() {
+    let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "a", "main", 2_000, 0.2)])]);
+    cluster.start(&hami("a", json!({}), "garbage:;"), &token());
+    assert_eq!(cluster.bench.run(20), ["a 20 measured"]);
+    assert_eq!((cluster.bench.unplaced(), cluster.bench.kinds()), (1, vec![]));
+}
+
+#[test]
+fn kai_fractions_are_billed_on_their_reservation_pods_gpus_and_reservation_pods_are_no_tenants() {
+    let config = "[[tenant]]\nname = 'research'\nmatch = [{ queue = 'research' }]\n\
+        [[tenant]]\nname = 'catch-all'\nmatch = [{ namespace = '*reservation' }]";
+    let mut cluster = Cluster::new(config, vec![with(vec![in_pod(1, "r1", "main", 20, 0.0)]), with(vec![])]);
+    let group = |name: &str| json!({"runai-gpu-group": name});
+    cluster.start(&kai("kai-resource-reservation", "r1", group("g1"), json!({})), &[gpu(0)]);
+    cluster.start(&kai("runai-reservation", "r2", group("g2"), json!({"run.ai/reserve_for_gpu_index": gpu(1)})), &[]);
+    assert_eq!(cluster.bench.run(8), ["idle 16"]);
+
+    let both = json!({"runai-gpu-group/g1": "g1", "runai-gpu-group/g2": "g2", "kai.scheduler/queue": "own-choice"});
+    let mut first = kai("a", "a", both, json!({"gpu-fraction": "0.25", "pod-group-name": "pg"}));
+    cluster.start(&first, &[]);
+    cluster.start(&kai("b", "b", group("g2"), json!({"gpu-memory": "10240"})), &[]);
+    assert_eq!(cluster.bench.run(8), ["a 4 measured", "b 1 measured", "idle 11"]);
+
+    // The PodGroup has the queue that counts, and the tenant's own edit of its fraction changes nothing.
+    let groups: Vec<PodName> = cluster.state.unread_groups().collect();
+    cluster.tell(Event::Queue(groups[0].clone(), Some("research".into())));
+    first["metadata"]["annotations"]["gpu-fraction"] = "0.01".into();
+    cluster.put(&first);
+    assert_eq!(cluster.bench.run(8), ["b 1 measured", "idle 11", "research 4 measured"]);
+    assert_eq!(cluster.state.unread_groups().count(), 0);
+
+    first["status"]["phase"] = "Succeeded".into();
+    cluster.put(&first);
+    assert_eq!(cluster.bench.run(8), ["b 1 measured", "idle 15"]);
+}
+
+#[test]
+fn a_tenant_cannot_pass_its_pod_off_as_a_reservation_to_hold_a_gpu_for_nothing() {
+    let mut cluster = Cluster::new("", vec![with(vec![])]);
+    let labels = json!({"runai-gpu-group": "g1", "app": "kai-resource-reservation"});
+    cluster.start(
+        &kai("a", "a", labels, json!({"run.ai/reserve_for_gpu_index": gpu(0), "gpu-fraction": "0.1"})),
+        &[gpu(0)],
+    );
+    assert_eq!(cluster.bench.run(1), ["a 1 measured"]);
+}
+
+#[test]
+fn a_reserved_gpu_whose_fractions_cannot_be_seen_is_unobserved_and_not_idle() {
+    let mut cluster = Cluster::new("", vec![with(vec![])]);
+    cluster.tell(Event::Pods(Change::Failed));
+    cluster.admit(&pod("kai-resource-reservation", "r"), vec![container("main", &[gpu(0)])]);
+    assert_eq!(cluster.bench.run(1), ["unobserved 1"]);
+}

@@ -1,0 +1,126 @@
+//! A kubelet or an API server that is away, and pods that go without a word.
+
+use super::*;
+
+/// `vision` holds GPU 0 and runs on it; `speech` holds GPU 1 and does not.
+fn two_holders() -> Cluster {
+    let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "v", "main", 500, 0.5)]), with(vec![])]);
+    cluster.start(&pod("vision", "v"), &[gpu(0)]);
+    cluster.start(&pod("speech", "s"), &[gpu(1)]);
+    assert_eq!(cluster.bench.run(10), BOTH);
+    cluster
+}
+
+const BOTH: [&str; 2] = ["speech 10 measured", "vision 10 measured"];
+
+#[test]
+fn known_owners_stay_while_the_kubelet_or_the_api_server_is_away_or_the_kubelet_has_just_started() {
+    for event in [Event::Listed(None), Event::Pods(Change::Failed), Event::Listed(Some(Vec::new()))] {
+        let mut cluster = two_holders();
+        cluster.tell(event);
+        cluster.bench.run(700);
+        assert_eq!((cluster.bench.run(10), cluster.bench.kinds()), (BOTH.map(String::from).into(), vec![]));
+    }
+}
+
+#[test]
+fn with_both_away_a_claim_is_estimated_until_it_expires_and_then_stands_only_by_its_processes() {
+    let mut cluster = two_holders();
+    cluster.tell(Event::Listed(None));
+    cluster.tell(Event::Pods(Change::Failed));
+    assert_eq!(cluster.bench.run(1_000), ["speech 600 estimated", "unobserved 400", "vision 1000 measured"]);
+    cluster.list();
+    assert_eq!(cluster.bench.run(10), BOTH);
+}
+
+#[test]
+fn a_pod_that_is_force_deleted_while_the_meter_is_down_stops_where_the_evidence_stops() {
+    let mut cluster = two_holders();
+    cluster.bench.restart(3_600);
+    cluster.state = State::new(serde_json::from_value(json!(cluster.state.known)).unwrap(), cluster.bench.uptime_ms);
+    cluster.listed.remove(0);
+    cluster.bench.gpus[0].1 = with(vec![]);
+    cluster.list();
+    cluster.tell(Event::Pods(Change::All(vec![cluster.read(&pod("speech", "s"))])));
+    assert_eq!(cluster.bench.run(10), ["idle 10", "speech 3600 bridged", "speech 10 measured", "unobserved 3600"]);
+}
+
+#[test]
+fn owners_that_were_saved_name_processes_after_a_restart_but_bridge_no_claim() {
+    let mut cluster = two_holders();
+    cluster.bench.restart(100);
+    cluster.state = State::new(serde_json::from_value(json!(cluster.state.known)).unwrap(), cluster.bench.uptime_ms);
+    cluster.tell(Event::Listed(None));
+    assert_eq!(cluster.bench.run(10), ["unobserved 110", "vision 100 bridged", "vision 10 measured"]);
+}
+
+#[test]
+fn a_pod_releases_its_gpu_when_it_finishes_though_an_old_kubelet_goes_on_listing_it() {
+    let mut cluster = two_holders();
+    let mut finished = pod("speech", "s");
+    finished["status"]["phase"] = "Failed".into();
+    cluster.put(&finished);
+    assert_eq!(cluster.bench.run(10), ["idle 10", "vision 10 measured"]);
+    cluster.delete(&finished);
+    cluster.bench.run(400);
+    cluster.tell(Event::Pods(Change::Failed));
+    assert_eq!(cluster.bench.run(10), ["idle 10", "vision 10 measured"]);
+}
+
+#[test]
+fn a_later_pod_of_the_same_name_inherits_nothing_from_a_stale_answer() {
+    let mut cluster = two_holders();
+    cluster.tell(Event::Listed(None));
+    cluster.delete(&pod("speech", "s"));
+    let mut successor = pod("speech", "s");
+    successor["metadata"]["uid"] = "another".into();
+    cluster.put(&successor);
+    assert_eq!(cluster.bench.run(10), ["idle 10", "vision 10 measured"]);
+}
+
+#[test]
+fn a_process_that_outlives_its_pod_keeps_its_owner() {
+    let mut cluster = two_holders();
+    cluster.delete(&pod("vision", "v"));
+    cluster.listed.remove(0);
+    cluster.list();
+    cluster.bench.run(400);
+    cluster.put(&pod("speech", "s"));
+    assert!(!cluster.state.known.pods.contains_key("v"));
+    assert_eq!((cluster.bench.run(10), cluster.bench.kinds()), (BOTH.map(String::from).into(), vec!["unclaimed_use"]));
+}
+
+#[test]
+fn without_the_api_server_no_pod_is_weighed_twice() {
+    let shared = with(vec![in_pod(2, "a", "main", 9_000, 0.7), in_pod(3, "b", "main", 500, 0.1)]);
+    let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "v", "main", 500, 0.5)]), shared]);
+    cluster.tell(Event::Pods(Change::Failed));
+    cluster.tell(Event::Allocatable(devices(&replicas(&gpu(1), 0..4))));
+    for (name, ids) in [("v", vec![gpu(0)]), ("a", replicas(&gpu(1), 0..1)), ("b", replicas(&gpu(1), 1..2))] {
+        cluster.admit(&pod(name, name), vec![container("main", &ids)]);
+    }
+    assert_eq!(cluster.bench.run(20), ["a 5 measured", "b 5 measured", "idle 10", "v 20 measured"]);
+    assert_eq!(cluster.bench.kinds(), [""; 0]);
+    // The log folders tell the processes apart.
+    let logged = ["a", "b"].map(|name| (PodName { namespace: name.into(), name: name.into() }, name.to_owned()));
+    cluster.tell(Event::Logged(logged.into()));
+    assert_eq!(cluster.bench.run(20), ["a 14 sampled", "b 5 measured", "idle 1", "v 20 measured"]);
+}
+
+#[test]
+fn a_mig_instance_that_is_made_again_under_its_uuid_does_not_inherit_the_old_owner() {
+    let mut cluster = Cluster::new("", vec![sliced(vec![(1, vec![])])]);
+    cluster.start(&pod("old", "o"), &["MIG-0".into()]);
+    assert_eq!(cluster.bench.run(7), ["old 1 measured", "stranded 6"]);
+    cluster.tell(Event::Listed(None));
+    cluster.bench.gpus[0].1 = sliced(vec![]);
+    cluster.bench.run(1);
+    cluster.bench.gpus[0].1 = sliced(vec![(1, vec![])]);
+    assert_eq!(cluster.bench.run(7), ["idle 1", "stranded 6"]);
+
+    cluster.start(&pod("new", "n"), &["MIG-0".into()]);
+    assert_eq!(cluster.bench.run(7), ["new 1 measured", "stranded 6"]);
+    // Made again between two samples, with other ids.
+    cluster.bench.gpus[0].1 = sliced(vec![(2, vec![])]);
+    assert_eq!(cluster.bench.run(7), ["idle 1", "stranded 6"]);
+}

@@ -1,0 +1,57 @@
+//! A Slurm job, as slurmd or slurmctld describes it. Its processes' environment is never read, since
+//! the job's owner sets that.
+
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Job {
+    pub id: String,
+    /// The opaque id, which names the job's cgroup from Slurm 26.05.
+    pub sluid: Option<String>,
+    /// How often it has been requeued. Each run is a workload of its own.
+    pub restarts: u32,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub qos: Option<String>,
+}
+
+impl Job {
+    /// Fills in what this description lacks.
+    pub fn or(self, other: &Job) -> Job {
+        Job {
+            sluid: self.sluid.or_else(|| other.sluid.clone()),
+            uid: self.uid.or(other.uid),
+            user: self.user.or_else(|| other.user.clone()),
+            account: self.account.or_else(|| other.account.clone()),
+            partition: self.partition.or_else(|| other.partition.clone()),
+            qos: self.qos.or_else(|| other.qos.clone()),
+            ..self
+        }
+    }
+
+    /// The names that its cgroup may have.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.id).chain(&self.sluid)
+    }
+
+    pub fn workload(&self) -> Workload {
+        let id = if self.restarts == 0 { self.id.clone() } else { format!("{}#{}", self.id, self.restarts) };
+        let uid = self.uid.map(|uid| uid.to_string());
+        Workload::new(WorkloadKind::SlurmJob, id)
+            .with(Attribute::SlurmJob, &self.id)
+            .with_known(Attribute::User, self.user.as_ref().or(uid.as_ref()))
+            .with_known(Attribute::Uid, uid)
+            .with_known(Attribute::SlurmAccount, self.account.as_ref())
+            .with_known(Attribute::SlurmPartition, self.partition.as_ref())
+            .with_known(Attribute::SlurmQos, self.qos.as_ref())
+    }
+}
+
+/// Slurm writes `(null)` for nothing.
+pub(super) fn known(text: &str) -> Option<String> {
+    Some(text.trim()).filter(|text| !["", "(null)", "N/A"].contains(text)).map(str::to_owned)
+}

@@ -1,0 +1,161 @@
+//! What a scheduler knows: which workloads there are, and what each was granted.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use gpuledger_model::workload::{Attribute, Workload};
+use serde::{Deserialize, Serialize};
+
+/// Stands for "since before the exporter started".
+pub const NEVER_MS: i64 = i64::MIN / 2;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct View {
+    /// This scheduler hands out the node's GPUs.
+    pub active: bool,
+    /// The uptime since which new grants cannot be seen.
+    pub blind_since_ms: Option<i64>,
+    pub grants: Vec<Grant>,
+    /// These are granted to somebody, and it cannot be seen to whom.
+    pub withheld: Vec<Target>,
+    pub workloads: HashMap<Alias, Workload>,
+    /// Pods of which no more than the name is known.
+    pub sketches: HashMap<Alias, Workload>,
+    /// The UIDs of the pods that hold GPUs on behalf of others.
+    pub reservations: HashSet<String>,
+}
+
+/// What a process's cgroup calls its workload.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Alias {
+    Container(String),
+    Pod(String),
+    Job(String),
+}
+
+impl Alias {
+    /// Of a workload as /proc shows it, the most telling first.
+    pub fn all_of(workload: &Workload) -> impl Iterator<Item = Alias> {
+        let alias = |attribute, make: fn(String) -> Alias| workload.get(attribute).map(str::to_owned).map(make);
+        let pod = [alias(Attribute::ContainerId, Alias::Container), alias(Attribute::PodUid, Alias::Pod)];
+        pod.into_iter().chain([alias(Attribute::SlurmJob, Alias::Job)]).flatten()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub workload: Workload,
+    pub target: Target,
+    pub amount: Amount,
+    /// The uptime of the last sign that it stands, unless there is one now.
+    pub doubted_since_ms: Option<i64>,
+}
+
+/// A scheduler's name for a physical GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum DeviceName {
+    Uuid(String),
+    Minor(u32),
+    /// NVML's.
+    Index(u32),
+    /// Its place in `gres.conf`, where MIG instances count as well.
+    SlurmIndex(u32),
+    Pci(String),
+    IommuGroup(u32),
+}
+
+/// A scheduler's name for a slice.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Target {
+    Device(DeviceName),
+    /// A compute instance, by its UUID.
+    Mig(String),
+    /// Without a compute instance, all that the GPU instance has.
+    Instance {
+        device: DeviceName,
+        gpu_instance: u32,
+        compute_instance: Option<u32>,
+    },
+    /// Some instance of this profile.
+    Profile {
+        device: DeviceName,
+        profile: String,
+    },
+    /// Some GPU, but which cannot be told. This says why.
+    Unknown(String),
+}
+
+impl Target {
+    /// From `GPU-<uuid>`, `MIG-<uuid>` or the older `MIG-GPU-<uuid>/<gi>/<ci>`.
+    pub fn from_uuid(id: &str) -> Option<Target> {
+        let Some(rest) = id.strip_prefix("MIG-") else {
+            return id.starts_with("GPU-").then(|| Target::Device(DeviceName::Uuid(id.to_owned())));
+        };
+        match rest.split('/').collect::<Vec<_>>()[..] {
+            [device, gpu_instance, compute_instance] => Some(Target::Instance {
+                device: DeviceName::Uuid(device.to_owned()),
+                gpu_instance: gpu_instance.parse().ok()?,
+                compute_instance: Some(compute_instance.parse().ok()?),
+            }),
+            _ => Some(Target::Mig(id.to_owned())),
+        }
+    }
+}
+
+/// How much of its target a grant is for. Zero is "not declared".
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Amount {
+    pub compute: f64,
+    pub memory: MemoryAmount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum MemoryAmount {
+    Ratio(f64),
+    Mib(u64),
+    /// What a scheduler filled in for a workload that asked for compute alone. If it is all of the
+    /// device's memory it means "no limit", and is no declaration.
+    FilledInMib(u64),
+}
+
+impl Amount {
+    pub const WHOLE: Amount = Amount::ratio(1.0);
+
+    pub const fn ratio(ratio: f64) -> Amount {
+        Amount { compute: ratio, memory: MemoryAmount::Ratio(ratio) }
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            DeviceName::Uuid(name) | DeviceName::Pci(name) => f.write_str(name),
+            DeviceName::Minor(minor) => write!(f, "/dev/nvidia{minor}"),
+            DeviceName::Index(index) => write!(f, "GPU {index}"),
+            DeviceName::SlurmIndex(index) => write!(f, "Slurm's GPU {index}"),
+            DeviceName::IommuGroup(group) => write!(f, "IOMMU group {group}"),
+        }
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = |ratio: f64| format!("{}%", (ratio * 1e4).round() / 1e2);
+        match self.amount {
+            Amount::WHOLE => f.write_str("all"),
+            amount if amount == Amount::ratio(0.0) => f.write_str("an unknown share"),
+            Amount { compute, memory: MemoryAmount::Ratio(memory) } => f.write_str(&percent(compute.max(memory))),
+            Amount { compute: 0.0, memory: MemoryAmount::Mib(mib) } => write!(f, "{mib} MiB"),
+            Amount { compute, memory: MemoryAmount::Mib(mib) | MemoryAmount::FilledInMib(mib) } => {
+                write!(f, "{mib} MiB and {}", percent(compute))
+            }
+        }?;
+        match &self.target {
+            Target::Device(device) => write!(f, " of {device}"),
+            Target::Mig(uuid) => write!(f, " of {uuid}"),
+            Target::Instance { device, gpu_instance, .. } => write!(f, " of GPU instance {gpu_instance} on {device}"),
+            Target::Profile { device, profile } => write!(f, " of a {profile} instance on {device}"),
+            Target::Unknown(why) => write!(f, " of an unknown GPU ({why})"),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The tables about findings: when they are raised, which ones page, and which are accepted.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::values::duration;
+use super::{Glob, Moment, host_list};
+use crate::finding::{Accepted, Finding, Kind};
+use crate::span::MAX_TEXT_BYTES;
+use crate::time::{DAY_MS, Timestamp};
+
+const MOST_EXPECTED_NODES: usize = 200_000;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Findings {
+    /// How long a claim may sit idle: 10 ms to 30 days.
+    #[serde(deserialize_with = "duration::<10, { 30 * DAY_MS as u64 }, _>")]
+    pub idle_after: Duration,
+    /// The kinds that are marked to page someone, unless they are accepted.
+    pub page: Vec<Kind>,
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self { idle_after: Duration::from_secs(3_600), page: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fleet {
+    /// Each is `NODE`, in any cluster, or `CLUSTER/NODE`.
+    #[serde(deserialize_with = "node_lists")]
+    pub expected_nodes: BTreeSet<(Option<String>, String)>,
+}
+
+fn node_lists<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<(Option<String>, String)>, D::Error> {
+    let mut nodes = BTreeSet::new();
+    for text in Vec::<String>::deserialize(deserializer)? {
+        let (cluster, list) = text.rsplit_once('/').map_or((None, &*text), |(cluster, list)| (Some(cluster), list));
+        let names = host_list::expand(list.trim(), MOST_EXPECTED_NODES.saturating_sub(nodes.len()));
+        let names = names.filter(|_| !list.trim().is_empty()).ok_or_else(|| {
+            D::Error::custom(format!(
+                "{text:?} is not a list of nodes, or makes more than {MOST_EXPECTED_NODES}; write \"gpu07\", or \"east/gpu[01-16]\""
+            ))
+        })?;
+        nodes.extend(names.into_iter().map(|name| (cluster.map(str::to_owned), name)));
+    }
+    Ok(nodes)
+}
+
+/// An `[[accept]]` entry. It covers the findings that match all its keys.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Acceptance<Time = Timestamp> {
+    kind: Kind,
+    cluster: Option<Glob>,
+    node: Option<Glob>,
+    gpu_uuid: Option<Glob>,
+    /// Every tenant of the finding must match one of these.
+    tenants: Option<Vec<Glob>>,
+    reason: String,
+    until: Time,
+}
+
+impl Acceptance<Moment> {
+    pub(super) fn resolve(&self, zone: Tz) -> Result<Acceptance, String> {
+        let Self { kind, cluster, node, gpu_uuid, tenants, reason, until } = self.clone();
+        if reason.trim().is_empty() || reason.len() > MAX_TEXT_BYTES {
+            return Err(format!("an acceptance needs a reason, of up to {MAX_TEXT_BYTES} bytes"));
+        }
+        Ok(Acceptance { kind, cluster, node, gpu_uuid, tenants, reason, until: until.in_zone(zone)? })
+    }
+}
+
+impl Acceptance {
+    pub fn of(&self, finding: &Finding, at: Timestamp) -> Option<Accepted> {
+        let fits = |glob: &Option<Glob>, value: &Option<String>| {
+            glob.as_ref().is_none_or(|glob| value.as_ref().is_some_and(|value| glob.matches(value)))
+        };
+        let tenants_fit = self.tenants.as_ref().is_none_or(|globs| {
+            !finding.tenants.is_empty()
+                && finding.tenants.iter().all(|name| globs.iter().any(|glob| glob.matches(name)))
+        });
+        let covers = at < self.until
+            && finding.kind == self.kind.name()
+            && fits(&self.cluster, &finding.cluster)
+            && fits(&self.node, &finding.node)
+            && fits(&self.gpu_uuid, &finding.gpu_uuid)
+            && tenants_fit;
+        covers.then(|| Accepted { reason: self.reason.clone(), until: self.until })
+    }
+}

@@ -1,0 +1,97 @@
+//! A `[[tenant]]` entry as it is written, and the checks that need all of them.
+
+use std::collections::HashMap;
+
+use chrono_tz::Tz;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::matching::Match;
+use super::{Guarantee, Policy, Priority, TenantRule, TenantRules};
+use crate::config::{Moment, in_force};
+use crate::span::MAX_TEXT_BYTES;
+use crate::units::Parts;
+
+const MAX_NAME_BYTES: usize = MAX_TEXT_BYTES / 2;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Entry {
+    name: Spanned<String>,
+    #[serde(rename = "match", default)]
+    matches: Vec<Spanned<Match<Moment>>>,
+    from: Option<Moment>,
+    until: Option<Moment>,
+    parent: Option<Spanned<String>>,
+    #[serde(alias = "cost_center")]
+    cost_centre: Option<Spanned<String>>,
+    trust_domain: Option<Spanned<String>>,
+    guarantee: Option<Guarantee>,
+    gpu_quota: Option<Spanned<f64>>,
+    #[serde(default)]
+    priority: Priority,
+}
+
+/// A message, and its byte offset in the configuration.
+type Fault = (usize, String);
+
+fn text(value: &Spanned<String>, what: &str) -> Result<String, Fault> {
+    if value.get_ref().trim().is_empty() || value.get_ref().len() > MAX_NAME_BYTES {
+        return Err((value.span().start, format!("a tenant's {what} has 1 to {MAX_NAME_BYTES} bytes")));
+    }
+    Ok(value.get_ref().clone())
+}
+
+impl Entry {
+    /// `ancestors` are the configured ones, nearest first. What an entry leaves out it takes from them.
+    fn resolve(&self, ancestors: &[&Entry], zone: Tz) -> Result<TenantRule, Fault> {
+        let line = || std::iter::once(self).chain(ancestors.iter().copied());
+        let inherited = |what, of: fn(&Entry) -> &Option<Spanned<String>>| {
+            line().find_map(|entry| of(entry).as_ref()).map(|value| text(value, what)).transpose()
+        };
+        let dates = in_force("rule", [self.from, self.until], zone).map_err(|fault| (self.name.span().start, fault))?;
+        let matches = self
+            .matches
+            .iter()
+            .map(|own| own.get_ref().resolve(dates, zone).map_err(|fault| (own.span().start, fault)));
+        if let Some(quota) = self.gpu_quota.as_ref().filter(|quota| !(0.0..=1e9).contains(quota.get_ref())) {
+            return Err((quota.span().start, "a gpu_quota is a number of GPUs, from 0 up".to_owned()));
+        }
+        let policy = Policy {
+            ancestors: line()
+                .flat_map(|entry| &entry.parent)
+                .map(|name| text(name, "parent"))
+                .collect::<Result<_, _>>()?,
+            cost_centre: inherited("cost centre", |entry| &entry.cost_centre)?,
+            trust_domain: inherited("trust domain", |entry| &entry.trust_domain)?,
+            guarantee: line().find_map(|entry| entry.guarantee).unwrap_or_default(),
+            gpu_quota: self.gpu_quota.as_ref().map(|quota| Parts::DEVICE.scaled(*quota.get_ref())),
+            priority: self.priority,
+        };
+        Ok(TenantRule { name: text(&self.name, "name")?, matches: matches.collect::<Result<_, _>>()?, policy })
+    }
+}
+
+impl TenantRules {
+    pub(crate) fn resolve(entries: &[Entry], zone: Tz) -> Result<TenantRules, Fault> {
+        let mut by_name = HashMap::new();
+        for (position, Entry { name, .. }) in entries.iter().enumerate() {
+            if by_name.insert(name.get_ref().clone(), position).is_some() {
+                let fault =
+                    format!("the tenant {:?} is defined twice; list all its matches in one entry", name.get_ref());
+                return Err((name.span().start, fault));
+            }
+        }
+        let parent = |entry: &&Entry| Some(&entries[*by_name.get(entry.parent.as_ref()?.get_ref())?]);
+        let rule = |entry: &Entry| {
+            let ancestors: Vec<&Entry> = std::iter::successors(parent(&entry), parent).take(entries.len()).collect();
+            match &entry.parent {
+                Some(name) if ancestors.len() == entries.len() => {
+                    Err((name.span().start, format!("the parents of {:?} run in a circle", entry.name.get_ref())))
+                }
+                _ => entry.resolve(&ancestors, zone),
+            }
+        };
+        Ok(TenantRules { rules: entries.iter().map(rule).collect::<Result<_, _>>()?, by_name })
+    }
+}

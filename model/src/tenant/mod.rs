@@ -1,0 +1,177 @@
+//! Who pays: the rules that map a workload to a tenant, and what each tenant has declared.
+
+mod entry;
+mod matching;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr};
+
+pub(crate) use self::entry::Entry;
+use self::matching::Match;
+use crate::config::Glob;
+use crate::ids::Digest;
+use crate::time::Timestamp;
+use crate::units::Parts;
+use crate::workload::{Attribute, Workload, WorkloadKind};
+
+/// The trust domain of every tenant that declares none.
+pub const DEFAULT_TRUST_DOMAIN: &str = "default";
+
+/// A tenant's name for a workload, and where that name came from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: String,
+    pub source: TenantSource,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum TenantSource {
+    Rule,
+    Import,
+    Vcluster,
+    Namespace,
+    SlurmAccount,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Priority {
+    BestEffort,
+    #[default]
+    Normal,
+    Protected,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Guarantee {
+    /// Whole GPUs or MIG instances only.
+    Hard,
+    #[default]
+    Soft,
+}
+
+/// What a tenant has declared, or taken over from its ancestors.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Policy {
+    /// Its parent first.
+    pub ancestors: Vec<String>,
+    pub cost_centre: Option<String>,
+    pub trust_domain: Option<String>,
+    pub guarantee: Guarantee,
+    /// For it and its descendants together.
+    pub gpu_quota: Option<Parts>,
+    pub priority: Priority,
+}
+
+#[derive(Clone, Debug)]
+struct TenantRule {
+    name: String,
+    /// Any one of these makes a workload this tenant's.
+    matches: Vec<Match>,
+    policy: Policy,
+}
+
+/// The `[[tenant]]` entries, in order.
+#[derive(Clone, Debug, Default)]
+pub struct TenantRules {
+    rules: Vec<TenantRule>,
+    by_name: HashMap<String, usize>,
+}
+
+fn fallback(workload: &Workload) -> Option<Tenant> {
+    const FALLBACKS: [(Attribute, TenantSource); 4] = [
+        (Attribute::Vcluster, TenantSource::Vcluster),
+        (Attribute::Namespace, TenantSource::Namespace),
+        (Attribute::SlurmAccount, TenantSource::SlurmAccount),
+        (Attribute::User, TenantSource::User),
+    ];
+    FALLBACKS.iter().find_map(|&(attribute, source)| Some(Tenant { name: workload.get(attribute)?.to_owned(), source }))
+}
+
+impl TenantRules {
+    /// The node's name for a workload's tenant. `None` leaves it unattributed.
+    pub fn name_on_node(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<Tenant> {
+        self.decide(cluster, workload, fallback(workload), at)
+    }
+
+    /// The first matching rule's tenant, or else `named`. A name that only describes the workload,
+    /// such as its user's, is kept apart from a configured tenant of that name by a prefix.
+    pub fn decide(&self, cluster: &str, workload: &Workload, named: Option<Tenant>, at: Timestamp) -> Option<Tenant> {
+        // Nothing is known of an unseen process, so not even a rule for its whole cluster owns it.
+        if workload.kind == WorkloadKind::Unknown {
+            return None;
+        }
+        if let Some((rule, _)) = self.first_match(cluster, workload, at) {
+            return Some(Tenant { name: rule.name.clone(), source: TenantSource::Rule });
+        }
+        let mut tenant = named?;
+        // The node named it by a rule that these dates rule out, so a corrected date corrects the past.
+        let out_of_date = |rule: &TenantRule| rule.matches.iter().any(|own| own.fits(cluster, workload));
+        if tenant.source == TenantSource::Rule && self.rule(&tenant.name).is_some_and(out_of_date) {
+            tenant = fallback(workload)?;
+        }
+        if !matches!(tenant.source, TenantSource::Rule | TenantSource::Import) {
+            while self.by_name.contains_key(&tenant.name) {
+                tenant.name = format!("{}:{}", <&str>::from(tenant.source), tenant.name);
+            }
+        }
+        Some(tenant)
+    }
+
+    /// The entry of `match` that decides for the workload, as text.
+    pub fn explain(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<String> {
+        self.first_match(cluster, workload, at).map(|(_, entry)| entry.to_string())
+    }
+
+    /// `None` for a tenant that is not configured.
+    pub fn policy(&self, name: &str) -> Option<&Policy> {
+        self.rule(name).map(|rule| &rule.policy)
+    }
+
+    pub fn trust_domain(&self, name: &str) -> &str {
+        self.policy(name).and_then(|policy| policy.trust_domain.as_deref()).unwrap_or(DEFAULT_TRUST_DOMAIN)
+    }
+
+    /// Every pattern of every rule, with the key of the attribute that it looks at.
+    pub fn patterns(&self) -> impl Iterator<Item = (&str, &Glob)> {
+        self.matches().flat_map(|(_, entry)| &entry.globs).map(|(key, glob)| (key.as_str(), glob))
+    }
+
+    /// The times at which some rule starts or ends.
+    pub fn changes(&self) -> impl Iterator<Item = Timestamp> {
+        self.matches().flat_map(|(_, entry)| [entry.from, entry.until]).flatten()
+    }
+
+    /// The same for the same rules, however their file is laid out.
+    pub fn digest(&self) -> String {
+        let rule = |rule: &TenantRule| {
+            let mut matches: Vec<String> = rule.matches.iter().map(Match::to_string).collect();
+            matches.sort();
+            serde_json::json!([rule.name, matches, rule.policy])
+        };
+        let all: serde_json::Value = self.rules.iter().map(rule).collect();
+        hex::encode(&Digest::of(all.to_string().as_bytes()).0[..6])
+    }
+
+    fn rule(&self, name: &str) -> Option<&TenantRule> {
+        self.by_name.get(name).map(|&position| &self.rules[position])
+    }
+
+    fn matches(&self) -> impl Iterator<Item = (&TenantRule, &Match)> {
+        self.rules.iter().flat_map(|rule| rule.matches.iter().map(move |entry| (rule, entry)))
+    }
+
+    fn first_match(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<(&TenantRule, &Match)> {
+        self.matches().find(|(_, entry)| entry.in_force(at) && entry.fits(cluster, workload))
+    }
+}

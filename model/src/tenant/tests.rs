@@ -1,0 +1,106 @@
+use super::*;
+use crate::config::Config;
+
+/// 2026-11-01 in UTC.
+const NOW: Timestamp = Timestamp(1_793_491_200_000);
+
+fn rules() -> TenantRules {
+    let text = r#"
+            [[tenant]]
+            name = "vision"
+            match = [{ namespace = "vision-*" }, { uid = 2001 }, { imported_tenant = "11cb48" }]
+            [[tenant]]
+            name = "east"
+            match = [{ cluster = "east", user = "svc-*" }, { cluster = "edge" }]
+        "#;
+    Config::parse(text).unwrap().tenants
+}
+
+fn user(uid: &str, name: &str) -> Workload {
+    Workload::new(WorkloadKind::User, uid).with(Attribute::Uid, uid).with(Attribute::User, name)
+}
+
+#[test]
+fn the_first_matching_rule_wins_and_the_workload_names_the_rest() {
+    let pod = |namespace| Workload::new(WorkloadKind::Pod, "p").with(Attribute::Namespace, namespace);
+    for (cluster, workload, expected) in [
+        ("east", user("2001", "svc-a"), Some("vision")),
+        ("east", user("2002", "svc-a"), Some("east")),
+        ("west", user("2002", "svc-a"), Some("svc-a")),
+        ("west", user("20011", "vision"), Some("user:vision")),
+        ("west", pod("vision-prod"), Some("vision")),
+        ("west", pod("vision"), Some("namespace:vision")),
+        ("west", pod("x").with(Attribute::Vcluster, "lab"), Some("lab")),
+        ("west", Workload::new(WorkloadKind::Pod, "p"), None),
+        ("edge", Workload::unknown(), None),
+    ] {
+        let tenant = rules().name_on_node(cluster, &workload, NOW);
+        assert_eq!(tenant.map(|tenant| tenant.name).as_deref(), expected, "{workload:?}");
+    }
+}
+
+#[test]
+fn the_nodes_name_stands_where_no_rule_matches() {
+    let decide = |name: &str, source| {
+        rules().decide("west", &user("7", "x"), Some(Tenant { name: name.into(), source }), NOW).unwrap().name
+    };
+    assert_eq!(decide("audio", TenantSource::Rule), "audio");
+    assert_eq!(decide("vision", TenantSource::Rule), "vision");
+    assert_eq!(decide("vision", TenantSource::User), "user:vision");
+}
+
+#[test]
+fn only_a_rule_about_imports_renames_an_imported_tenant() {
+    let decide = |name: &str| {
+        let workload = Workload::new(WorkloadKind::Imported, name).with(Attribute::ImportedTenant, name);
+        let named = Tenant { name: name.into(), source: TenantSource::Import };
+        rules().decide("edge", &workload, Some(named), NOW).unwrap().name
+    };
+    assert_eq!([decide("11cb48"), decide("audio"), decide("vision")], ["vision", "audio", "vision"]);
+}
+
+#[test]
+fn a_rule_holds_between_its_dates_and_a_corrected_date_overrides_the_nodes_name() {
+    let text = "timezone = 'Europe/Berlin'\n\
+        [[tenant]]\nname = 'old'\nmatch = [{ user = 'svc', until = 2026-11-01 }]\n\
+        [[tenant]]\nname = 'new'\nfrom = 2026-11-02\nmatch = [{ user = 'svc' }]";
+    let (rules, midnight) = (Config::parse(text).unwrap().tenants, NOW + -3_600_000);
+    let named = || Some(Tenant { name: "old".into(), source: TenantSource::Rule });
+    let names = [-1, 0, 86_399_999, 86_400_000].map(|ms| rules.decide("c", &user("7", "svc"), named(), midnight + ms));
+    assert_eq!(names.map(|tenant| tenant.unwrap().name), ["old", "svc", "svc", "new"]);
+    assert_eq!(rules.decide("c", &user("8", "other"), named(), NOW), named());
+}
+
+#[test]
+fn labels_annotations_and_namespace_labels_are_matched_apart() {
+    let text = "[[tenant]]\nname = 'a'\nmatch = [{ namespace = 'n', namespace_labels = { 'x.io/team' = 'v*' } }]";
+    let rules = Config::parse(text).unwrap().tenants;
+    let name = |key: &str| {
+        let mut pod = Workload::new(WorkloadKind::Pod, "p").with(Attribute::Namespace, "n");
+        pod.attributes.insert(key.into(), "vision".into());
+        rules.name_on_node("c", &pod, NOW).unwrap().name
+    };
+    assert_eq!(["namespace_label:x.io/team", "label:x.io/team", "annotation:x.io/team"].map(name), ["a", "n", "n"]);
+}
+
+#[test]
+fn a_tenant_takes_what_it_leaves_out_from_its_ancestors_but_not_their_quota() {
+    let text = "[[tenant]]\nname = 'team'\nparent = 'department'\ncost_center = '4711'\n\
+        [[tenant]]\nname = 'department'\nparent = 'company'\ncost_centre = '1'\n\
+        trust_domain = 'restricted'\nguarantee = 'hard'\ngpu_quota = 8";
+    let rules = Config::parse(text).unwrap().tenants;
+    let team = rules.policy("team").unwrap();
+    assert_eq!(team.ancestors, ["department", "company"]);
+    assert_eq!((team.cost_centre.as_deref(), team.guarantee, team.gpu_quota), (Some("4711"), Guarantee::Hard, None));
+    assert_eq!(["team", "stranger"].map(|name| rules.trust_domain(name)), ["restricted", "default"]);
+    assert_eq!(rules.policy("department").unwrap().gpu_quota, Some(Parts(40_320_000)));
+}
+
+#[test]
+fn the_digest_follows_the_rules_and_not_their_layout() {
+    let digest = |rest: &str| Config::parse(&format!("[[tenant]]\nname = 'a'\n{rest}")).unwrap().tenants.digest();
+    let plain = digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]");
+    assert_eq!(plain, digest("# note\nmatch = [\n{ uid = '2' },\n{ user = \"x\", uid = 1 }]\n[meter]\nflush = '5s'"));
+    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 3 }]"));
+    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]\ntrust_domain = 't'"));
+}

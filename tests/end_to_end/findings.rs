@@ -1,0 +1,183 @@
+//! Findings from the driver to `gpuledger findings`, the list of nodes, and reloads.
+
+use std::fs;
+
+use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::{Device, Links};
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, program, run};
+use serde_json::{Value, json};
+
+use crate::{HELD, busy_node};
+
+const RELOADED: &str = "gpuledger_config_last_reload_successful";
+
+fn kinds(findings: &Value) -> Vec<&str> {
+    findings.as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+}
+
+fn listed(rig: &Rig, arguments: &str, expected: &[&str]) -> Value {
+    let list = || run(rig.gpuledger(&["findings", "--format", "json"]).args(arguments.split_whitespace())).json();
+    eventually(&format!("the findings {expected:?}"), || Some(list()).filter(|findings| kinds(findings) == expected))
+}
+
+#[test]
+fn a_finding_is_served_delivered_accepted_and_ended() {
+    let mut rig = Rig::new(Identity::Staged, "300ms");
+    rig.replace("name = 'speech'", "name = 'speech'\ntrust_domain = 'restricted'");
+    rig.set("findings", "page = ['shared_device']");
+    let jobs = vec![rig.job(Rig::AWKWARD_TENANT, 500, 0.3), rig.job("speech", 500, 0.3)];
+    let mut node = node_of(vec![Device { jobs, ..Device::new(Model::T4, 1) }]);
+    rig.simulate(&node);
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+
+    exporter.wait_for(
+        "gpuledger_findings",
+        &[("kind", "shared_device"), ("severity", "critical"), ("page", "true")],
+        0.0,
+    );
+    let findings = listed(&rig, "", &["shared_device", "shared_host"]);
+    assert_eq!(serde_json::from_str::<Value>(&exporter.get("/findings").1).unwrap(), findings);
+    assert_eq!(serde_json::from_str::<Value>(&aggregator.get("/api/v1/findings").1).unwrap(), findings);
+    assert_eq!(
+        [&findings[0]["tenants"], &findings[1]["page"]],
+        [&json!([Rig::AWKWARD_TENANT, "speech"]), &json!(false)]
+    );
+    let table = run(&mut rig.gpuledger(&["findings", "--severity", "high"])).succeeded();
+    assert!(
+        ["SIMULATED", "PAGES", "Move one tenant"].iter().all(|word| table.contains(word))
+            && !table.contains("shared_host")
+    );
+
+    let id = findings[0]["id"].as_str().unwrap();
+    let accept =
+        |id, until| run(&mut rig.gpuledger(&["findings", "accept", id, "--reason", "agreed", "--until", until]));
+    accept(id, "2020-01-01").failed_with(&["has passed"]);
+    accept("zz", "2099-01-01").failed_with(&["no standing finding"]);
+    assert!(accept(&id[..8], "2099-01-01").succeeded().contains("Accepted until"));
+    listed(&rig, "--unaccepted", &["shared_host"]);
+    aggregator.wait_for("gpuledger_fleet_findings", &[("accepted", "true"), ("page", "false")], 0.0);
+    run(&mut rig.gpuledger(&["findings", "unaccept", id])).succeeded();
+
+    // The episode goes on through a restart.
+    exporter.stop();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 2.0);
+    node.devices[0].jobs.pop();
+    rig.simulate(&node);
+    listed(&rig, "--kind shared_device,shared_host", &[]);
+    let ended = listed(&rig, "--all --kind shared_device", &["shared_device"]);
+    assert!(ended[0]["start"] == findings[0]["start"] && ended[0]["end"].is_string() && ended[0]["accepted"].is_null());
+}
+
+#[test]
+fn a_devices_topology_is_exported_and_a_workload_that_is_split_over_it_is_found() {
+    let (rig, mut node) = busy_node(4, "1s");
+    let links =
+        [Links::Bridge { peer: 1 }, Links::Bridge { peer: 0 }, Links::Switch, Links::Fabric { cluster: 7, clique: 3 }];
+    for (index, (device, links)) in (0..).zip(node.devices.iter_mut().zip(links)) {
+        device.links = Some(links);
+        device.jobs.retain(|_| [1, 2].contains(&index));
+        rig.pci_gpu(0x1a + index, "nvidia", index / 2, true);
+    }
+    node.confidential = true;
+    rig.simulate(&node);
+    let exporter = rig.exporter("state", None);
+    exporter.wait_for("gpuledger_findings", &[("kind", "split_numa"), ("tenants", "vision")], 0.0);
+    let scrape = exporter.wait_for("gpuledger_findings", &[("kind", "split_fabric")], 0.0);
+    let domains =
+        ["local:0000:1a:00.0", "local:0000:1a:00.0", "local:0000:1c:00.0", "00000000-0000-0000-0000-000000000007.3"];
+    for ((device, domain), numa) in node.devices.iter().zip(domains).zip(["0", "0", "1", "1"]) {
+        let labels = [
+            ("gpu_uuid", device.uuid.as_str()),
+            ("fabric_domain", domain),
+            ("numa_node", numa),
+            ("virtualization", "none"),
+            ("confidential_compute", "on"),
+            ("driver_version", "590.48.01"),
+            ("firmware_version", "96.00.74.00.01"),
+        ];
+        assert_eq!(scrape.sum("gpuledger_device_topology_info", &labels), Some(1.0), "{labels:?}\n{}", scrape.0);
+    }
+}
+
+#[test]
+fn nodes_that_drift_fall_silent_or_never_come_are_listed_and_one_can_be_retired() {
+    let rig = Rig::new(Identity::Staged, "500ms");
+    rig.set("fleet", "expected_nodes = ['gpu[01-03]']");
+    let aggregator = rig.serve();
+    let start = |serial: u32, driver: &str| {
+        let own = Rig::new(Identity::Staged, "500ms");
+        let mut node = node_of(vec![Device::new(Model::T4, serial)]);
+        node.driver_version = driver.into();
+        own.simulate(&node);
+        let mut command = own.exporter_command("state", Some(&aggregator.url()));
+        (Daemon::start(command.env("NODE_NAME", format!("gpu0{serial}"))), own)
+    };
+    let (_first, second) = (start(1, "590.48.01"), start(2, "580.9.01"));
+    let findings = listed(&rig, "", &["node_missing", "driver_drift"]);
+    assert_eq!([&findings[0]["node"], &findings[1]["node"]], ["gpu03", "gpu02"]);
+
+    second.0.stop();
+    listed(&rig, "--node gpu02", &["node_silent"]);
+    aggregator.wait_for("gpuledger_fleet_nodes", &[("state", "silent")], 0.0);
+    let nodes = || run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
+    assert!(nodes()[1]["state"] == "silent" && number(&nodes()[1]["coverage"]) < 1.0);
+
+    run(&mut rig.gpuledger(&["nodes", "retire", "gpu09"])).failed_with(&["no node \"gpu09\""]);
+    assert!(run(&mut rig.gpuledger(&["nodes", "retire", "gpu02", "--reason", "sold"])).succeeded().contains("1 GPUs"));
+    listed(&rig, "--node gpu02", &[]);
+    let table = run(&mut rig.gpuledger(&["nodes"])).succeeded();
+    assert!(["retired: sold", "missing", "580.9.01", "Tesla T4"].iter().all(|word| table.contains(word)), "{table}");
+    assert!(aggregator.get("/api/v1/nodes").1.contains("\"retired\""));
+}
+
+#[test]
+fn sighup_reloads_both_programs_and_a_bad_file_keeps_the_old_rules_and_says_why() {
+    let (rig, _) = busy_node(1, "300ms");
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
+    let sound = fs::read_to_string(rig.path("config.toml")).unwrap();
+
+    for (text, cause) in [(sound.replace("match", "mach"), "unknown key `mach`"), (String::new(), "is empty")] {
+        fs::write(rig.path("config.toml"), text).unwrap();
+        for daemon in [&exporter, &aggregator] {
+            daemon.hang_up();
+            eventually(cause, || daemon.log().contains(cause).then_some(()));
+            assert_eq!(daemon.scrape().sum(RELOADED, &[]), Some(0.0));
+        }
+    }
+    let before = exporter.scrape().sum(HELD, &[("tenant", "vision")]).unwrap();
+    exporter.wait_for(HELD, &[("tenant", "vision")], before + 0.3);
+
+    fs::write(rig.path("config.toml"), sound.replace("name = 'vision'", "name = 'sight'\ncost_centre = '4711'"))
+        .unwrap();
+    [&exporter, &aggregator].iter().for_each(|daemon| daemon.hang_up());
+    exporter.wait_for(HELD, &[("tenant", "sight")], 0.0);
+    aggregator.wait_for(RELOADED, &[], 0.0);
+    // With no --config, the command takes the server's.
+    let statement =
+        run(program("gpuledger").args(["report", "--format", "json", "--data"]).arg(rig.path("data"))).json();
+    let tenants: Vec<_> =
+        statement["tenants"].as_array().unwrap().iter().map(|own| [&own["tenant"], &own["cost_centre"]]).collect();
+    assert_eq!(tenants, [["sight", "4711"]]);
+}
+
+#[test]
+fn identify_explains_a_process_by_the_rule_that_matches_it() {
+    let (rig, node) = busy_node(1, "1s");
+    let identify = |pid: u32| {
+        let mut command = program("gpuledger-exporter");
+        command.args(["identify", "--pid", &pid.to_string(), "--config"]).arg(rig.path("config.toml"));
+        run(command.arg("--proc-root").arg(rig.path("proc")))
+    };
+    let explained = identify(node.devices[0].jobs[0].pid).json();
+    assert_eq!(
+        [&explained["tenant"], &explained["tenant_source"], &explained["pod_uid"]],
+        [&json!("vision"), &json!("rule"), &json!(null)]
+    );
+    let last = explained["steps"].as_array().unwrap().last().unwrap();
+    assert_eq!(last, "The first rule that matches is { uid = \"52001\" }, so the tenant is vision.");
+    identify(1).failed_with(&["shows no process 1"]);
+}

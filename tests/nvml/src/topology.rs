@@ -1,0 +1,117 @@
+//! Where a device sits, what it is linked to, and what it runs.
+
+use std::ffi::{c_char, c_uint};
+
+use gpuledger_simulator::fleet::{Links, pci_bus};
+use nvml_wrapper_sys::bindings::{
+    NVML_GPU_FABRIC_STATE_COMPLETED, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, nvmlConfComputeSystemState_t, nvmlDevice_t,
+    nvmlGpuFabricInfo_v2_t, nvmlPciInfo_t, nvmlReturn_t,
+};
+
+use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device, on_node};
+
+const LINKS: c_uint = 4;
+
+fn c_text<const N: usize>(text: &str) -> [c_char; N] {
+    std::array::from_fn(|at| text.as_bytes().get(at).map_or(0, |&byte| byte as c_char))
+}
+
+fn pci_info(domain: u32, bus: u32) -> nvmlPciInfo_t {
+    let (busIdLegacy, busId) =
+        (c_text(&format!("{domain:04X}:{bus:02X}:00.0")), c_text(&format!("{domain:08X}:{bus:02X}:00.0")));
+    nvmlPciInfo_t { busIdLegacy, domain, bus, device: 0, pciDeviceId: 0x2330_10de, pciSubSystemId: 0, busId }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, info: Out<nvmlPciInfo_t>) -> nvmlReturn_t {
+    on_device(device, |call| info.put(pci_info(0, pci_bus(call.index))))
+}
+
+/// Minor numbers need not follow the indexes, and here they run the other way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetMinorNumber(device: nvmlDevice_t, minor: Out<c_uint>) -> nvmlReturn_t {
+    on_device(device, |call| minor.put((call.node.devices.len() - 1 - call.index) as c_uint))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
+    device: nvmlDevice_t,
+    text: Out<c_char>,
+    room: c_uint,
+) -> nvmlReturn_t {
+    on_device(device, |call| text.put_text(call.device.vbios_version.as_deref().unwrap_or("96.00.74.00.01"), room))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetGspFirmwareVersion(device: nvmlDevice_t, text: Out<c_char>) -> nvmlReturn_t {
+    on_device(device, |call| text.put_text(&call.node.driver_version, 64))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetVirtualizationMode(device: nvmlDevice_t, mode: Out<c_uint>) -> nvmlReturn_t {
+    on_device(device, |_| mode.put(0))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlSystemGetConfComputeState(state: Out<nvmlConfComputeSystemState_t>) -> nvmlReturn_t {
+    on_node(|node| {
+        state.put(nvmlConfComputeSystemState_t { environment: 2, ccFeature: node.confidential.into(), devToolsMode: 0 })
+    })
+}
+
+fn links<'a>(call: &Call<'a>, link: c_uint) -> Answer<&'a Links> {
+    call.device
+        .links
+        .as_ref()
+        .ok_or(NOT_SUPPORTED)
+        .and_then(|links| (link < LINKS).then_some(links).ok_or(INVALID_ARGUMENT))
+}
+
+/// MIG switches the links off.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetNvLinkState(
+    device: nvmlDevice_t,
+    link: c_uint,
+    state: Out<c_uint>,
+) -> nvmlReturn_t {
+    on_device(device, |call| links(call, link).and_then(|_| state.put(call.device.mig.is_none().into())))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetNvLinkRemotePciInfo_v2(
+    device: nvmlDevice_t,
+    link: c_uint,
+    info: Out<nvmlPciInfo_t>,
+) -> nvmlReturn_t {
+    on_device(device, |call| match *links(call, link)? {
+        Links::Bridge { peer } => info.put(pci_info(0, pci_bus(peer))),
+        Links::Switch | Links::Fabric { .. } => info.put(pci_info(0xffff, 0xff)),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetGpuFabricInfoV(
+    device: nvmlDevice_t,
+    info: Out<nvmlGpuFabricInfo_v2_t>,
+) -> nvmlReturn_t {
+    on_device(device, |call| {
+        let version = size_of::<nvmlGpuFabricInfo_v2_t>() as c_uint | 2 << 24;
+        if info.get()?.version != version {
+            return Err(VERSION_MISMATCH);
+        }
+        let (state, cluster, cliqueId) = match call.device.links {
+            Some(Links::Fabric { cluster, clique }) => (NVML_GPU_FABRIC_STATE_COMPLETED, cluster, clique),
+            Some(Links::Switch) => (NVML_GPU_FABRIC_STATE_COMPLETED, 0, 0),
+            _ => (NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, 0, 0),
+        };
+        let clusterUuid = u128::from(cluster).to_be_bytes();
+        info.put(nvmlGpuFabricInfo_v2_t {
+            version,
+            clusterUuid,
+            status: 0,
+            cliqueId,
+            state: state as u8,
+            healthMask: 0,
+        })
+    })
+}

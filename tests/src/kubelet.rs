@@ -1,0 +1,172 @@
+//! A stand-in for the kubelet's pod-resources API: a gRPC server on a Unix socket.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use tonic::codegen::http;
+use tonic::{Request, Response, Status};
+use tonic_prost::ProstCodec;
+
+// These share nothing with the exporter's own, and have fields that it leaves out.
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct ListResponse {
+    #[prost(message, repeated, tag = "1")]
+    pod_resources: Vec<Pod>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct AllocatableResponse {
+    #[prost(message, repeated, tag = "1")]
+    devices: Vec<Devices>,
+    #[prost(int64, repeated, tag = "2")]
+    cpu_ids: Vec<i64>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Pod {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    namespace: String,
+    #[prost(message, repeated, tag = "3")]
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Container {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(message, repeated, tag = "2")]
+    devices: Vec<Devices>,
+    #[prost(int64, repeated, tag = "3")]
+    cpu_ids: Vec<i64>,
+    #[prost(message, repeated, tag = "5")]
+    dynamic_resources: Vec<DynamicResource>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Devices {
+    #[prost(string, tag = "1")]
+    resource_name: String,
+    #[prost(string, repeated, tag = "2")]
+    device_ids: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct DynamicResource {
+    #[prost(string, tag = "2")]
+    claim_name: String,
+    #[prost(message, repeated, tag = "4")]
+    claim_resources: Vec<ClaimResource>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct ClaimResource {
+    #[prost(string, tag = "2")]
+    driver_name: String,
+    #[prost(string, tag = "3")]
+    pool_name: String,
+    #[prost(string, tag = "4")]
+    device_name: String,
+}
+
+#[derive(Default)]
+struct State {
+    pods: Vec<Pod>,
+    allocatable: Vec<Devices>,
+    hung: bool,
+}
+
+/// Stops serving when it is dropped.
+pub struct Kubelet {
+    state: Arc<Mutex<State>>,
+    _runtime: tokio::sync::oneshot::Sender<()>,
+}
+
+fn gpu(id: &str) -> Devices {
+    Devices { resource_name: "nvidia.com/gpu".into(), device_ids: vec![id.into()] }
+}
+
+async fn reply<T>(request: http::Request<tonic::body::Body>, message: T) -> http::Response<tonic::body::Body>
+where
+    T: prost::Message + Clone + Send + 'static,
+{
+    let service = tower::service_fn(move |_: Request<()>| std::future::ready(Ok(Response::new(message.clone()))));
+    tonic::server::Grpc::new(ProstCodec::<T, ()>::default()).unary(service, request).await
+}
+
+async fn answer(
+    state: Arc<Mutex<State>>,
+    request: http::Request<tonic::body::Body>,
+) -> http::Response<tonic::body::Body> {
+    while state.lock().unwrap().hung {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    let (pod_resources, devices) = state.lock().map(|own| (own.pods.clone(), own.allocatable.clone())).unwrap();
+    match request.uri().path() {
+        "/v1.PodResourcesLister/List" => reply(request, ListResponse { pod_resources }).await,
+        "/v1.PodResourcesLister/GetAllocatableResources" => {
+            reply(request, AllocatableResponse { devices, cpu_ids: vec![0, 1] }).await
+        }
+        _ => Status::unimplemented("no such method").into_http(),
+    }
+}
+
+impl Kubelet {
+    pub fn start(socket: &Path) -> Kubelet {
+        std::fs::create_dir_all(socket.parent().unwrap()).unwrap();
+        let _ = std::fs::remove_file(socket);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(async { tokio::net::UnixListener::bind(socket) }).unwrap();
+        let (state, (stop, stopped)) = (Arc::<Mutex<State>>::default(), tokio::sync::oneshot::channel());
+        let shared = state.clone();
+        let service = tower::service_fn(move |request| {
+            let state = shared.clone();
+            async move { Ok::<_, Infallible>(answer(state, request).await) }
+        });
+        let incoming = futures_util::stream::poll_fn(move |context| {
+            listener.poll_accept(context).map(|accepted| Some(accepted.map(|(stream, _)| stream)))
+        });
+        runtime.spawn(async { tonic::transport::Server::builder().serve_with_incoming(service, incoming).await });
+        std::thread::spawn(move || runtime.block_on(stopped));
+        Kubelet { state, _runtime: stop }
+    }
+
+    /// Makes `count` replicas of a slice allocatable.
+    pub fn replicate(&self, id: &str, count: u32) {
+        self.state.lock().unwrap().allocatable.extend((0..count).map(|number| gpu(&format!("{id}::{number}"))));
+    }
+
+    /// A pod with one container, `main`, which has these devices of the device plugin.
+    pub fn admit(&self, namespace: &str, name: &str, ids: &[&str]) {
+        self.add(
+            namespace,
+            name,
+            Container { devices: ids.iter().map(|id| gpu(id)).collect(), ..Container::default() },
+        );
+    }
+
+    /// The same with one device of NVIDIA's DRA driver.
+    pub fn admit_with_claim(&self, namespace: &str, name: &str, pool: &str, device: &str) {
+        let resource =
+            ClaimResource { driver_name: "gpu.nvidia.com".into(), pool_name: pool.into(), device_name: device.into() };
+        let claim = DynamicResource { claim_name: format!("{name}-gpu"), claim_resources: vec![resource] };
+        self.add(namespace, name, Container { dynamic_resources: vec![claim], ..Container::default() });
+    }
+
+    fn add(&self, namespace: &str, name: &str, container: Container) {
+        let containers = vec![Container { name: "main".into(), cpu_ids: vec![1], ..container }];
+        self.state.lock().unwrap().pods.push(Pod { name: name.into(), namespace: namespace.into(), containers });
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.state.lock().unwrap().pods.retain(|pod| pod.name != name);
+    }
+
+    /// While it hangs it takes requests, and answers none.
+    pub fn hang(&self, hung: bool) {
+        self.state.lock().unwrap().hung = hung;
+    }
+}
