@@ -1,18 +1,20 @@
 //! Tests against real components and real data. A missing part is a failure, not a skip.
 //!
-//! They need root; `prometheus`, `promtool` and a `python3` with nvidia-ml-py on the path; and the
-//! reference data in `GPULEDGER_REFERENCE_DATA`. `.ci/run` sets all of that up.
+//! `docs/testing.md` lists what they need, and `.ci/run` sets all of it up.
 
 #![allow(clippy::unwrap_used)]
 
+mod api_server;
 mod captures;
 mod cgroups;
+mod kubernetes;
 mod philly;
 mod prometheus;
+mod slurm;
 
 use std::path::PathBuf;
 
-use gpuledger_tests::{Identity, mixed_node};
+use gpuledger_tests::{Daemon, Identity, Rig, mixed_node};
 
 fn reference(path: &str) -> PathBuf {
     let root = std::env::var_os("GPULEDGER_REFERENCE_DATA").expect("set GPULEDGER_REFERENCE_DATA; see docs/testing.md");
@@ -24,4 +26,25 @@ fn reference(path: &str) -> PathBuf {
 #[test]
 fn processes_of_real_users_are_billed_through_the_real_proc() {
     mixed_node::meter_and_bill(Identity::Real);
+}
+
+#[test]
+fn an_exporter_outside_the_hosts_pid_namespace_says_so_plainly() {
+    let mut rig = Rig::new(Identity::Real, "1s");
+    let node = mixed_node::build(&mut rig);
+    rig.simulate(&node);
+    let exporter = rig.exporter_command("state", None);
+    let mut apart = std::process::Command::new("unshare");
+    apart
+        .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
+        .arg(exporter.get_program())
+        .args(exporter.get_args());
+    let apart = Daemon::start(apart.envs(exporter.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+    let told = |daemon: &Daemon| {
+        let words =
+            [daemon.log(), daemon.get("/health").1].map(|text| text.contains("outside the host's PID namespace"));
+        (words, daemon.scrape().sum("gpuledger_host_pid_namespace", &[]))
+    };
+    assert_eq!(told(&apart), ([true; 2], Some(0.0)));
+    assert_eq!(told(&rig.exporter("other", None)), ([false; 2], Some(1.0)));
 }

@@ -1,0 +1,124 @@
+//! A real kube-apiserver and etcd on loopback, with RBAC on.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use gpuledger_tests::{eventually, run};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// Dropping one is `kill -9`.
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub struct ApiServer {
+    server: Option<Server>,
+    _etcd: Server,
+    folder: TempDir,
+    port: u16,
+    etcd_url: String,
+}
+
+fn spawn(folder: &TempDir, name: &str, arguments: &str) -> Server {
+    let log = File::create(folder.path().join(format!("{name}.log"))).unwrap();
+    let mut command = Command::new(name);
+    command.args(arguments.split_whitespace()).current_dir(folder.path()).stdout(log.try_clone().unwrap()).stderr(log);
+    Server(command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")))
+}
+
+impl ApiServer {
+    /// With the project's RBAC objects applied.
+    pub fn start() -> ApiServer {
+        let folder = TempDir::new().unwrap();
+        let tokens = "admin,admin,1,system:masters\nexporter,system:serviceaccount:gpuledger:gpuledger-exporter,2\n";
+        fs::write(folder.path().join("tokens.csv"), tokens).unwrap();
+        run(Command::new("openssl").args(["genrsa", "-out", "accounts.key", "2048"]).current_dir(folder.path()))
+            .succeeded();
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [port, client, peer] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let [client, peer] = [client, peer].map(|port| format!("http://127.0.0.1:{port}"));
+        let arguments = format!(
+            "--listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer}
+             --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        );
+        let mut own =
+            ApiServer { server: None, _etcd: spawn(&folder, "etcd", &arguments), folder, port, etcd_url: client };
+        own.come_back();
+
+        let manifest =
+            fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac.yaml")).unwrap();
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        let paths = ["/api/v1/namespaces", "/api/v1/namespaces/gpuledger/serviceaccounts"].map(str::to_owned);
+        let paths =
+            paths.into_iter().chain(["clusterroles", "clusterrolebindings"].map(|kind| format!("{rbac}/{kind}")));
+        for (path, document) in paths.zip(manifest.split("\n---\n")) {
+            own.call("POST", &path, "application/yaml", document).unwrap();
+        }
+        own
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub fn come_back(&mut self) {
+        let arguments = format!(
+            "--etcd-servers {} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} --cert-dir certs
+             --endpoint-reconciler-type none --disable-admission-plugins ServiceAccount --authorization-mode RBAC
+             --token-auth-file tokens.csv --service-cluster-ip-range 10.0.0.0/24 --service-account-issuer test
+             --service-account-key-file accounts.key --service-account-signing-key-file accounts.key",
+            self.etcd_url, self.port
+        );
+        self.server = Some(spawn(&self.folder, "kube-apiserver", &arguments));
+        eventually("kube-apiserver to be ready", || self.call("GET", "/readyz", "text/plain", "").ok());
+    }
+
+    /// For the exporter's service account.
+    pub fn kubeconfig(&self) -> PathBuf {
+        let cluster =
+            json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.certificate()});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": "exporter"}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        });
+        fs::write(self.folder.path().join("kubeconfig"), config.to_string()).unwrap();
+        self.folder.path().join("kubeconfig")
+    }
+
+    fn certificate(&self) -> PathBuf {
+        self.folder.path().join("certs/apiserver.crt")
+    }
+
+    /// As the cluster's administrator.
+    pub fn call(&self, method: &str, path: &str, content_type: &str, body: &str) -> Result<Value, String> {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", "--request", method, "--cacert"]);
+        curl.arg(self.certificate()).args(["--header", "Authorization: Bearer admin"]);
+        curl.args(["--header", &format!("Content-Type: {content_type}"), "--data-raw", body]);
+        let outcome = run(curl.arg(format!("https://127.0.0.1:{}{path}", self.port)));
+        if outcome.success {
+            Ok(serde_json::from_str(&outcome.stdout).unwrap_or_default())
+        } else {
+            Err(format!("{outcome:?}"))
+        }
+    }
+
+    #[track_caller]
+    pub fn create(&self, path: &str, object: &Value) -> Value {
+        self.call("POST", path, "application/json", &object.to_string()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, path: &str, changes: &Value) -> Value {
+        self.call("PATCH", path, "application/merge-patch+json", &changes.to_string()).unwrap()
+    }
+}

@@ -1,0 +1,165 @@
+//! Jobs on a real slurmctld and slurmd, with the project's prolog and epilog, under cgroup v1.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::{Device, Job};
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, program, run};
+use tempfile::TempDir;
+
+const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
+const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
+const NOBODY: u32 = 65_534;
+
+struct Slurm {
+    namespaces: Child,
+    folder: TempDir,
+    node: String,
+    /// Of the first process inside.
+    pid: u32,
+}
+
+impl Slurm {
+    fn start() -> Slurm {
+        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|own| own.join("sbatch").exists());
+        let tools = on_path.expect("Debian's Slurm must be on the path").parent().unwrap().to_owned();
+        let (folder, node) = (TempDir::new().unwrap(), format!("n{}", std::process::id()));
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        let source = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let mut command = Command::new("unshare");
+        command
+            .args(["--mount", "--net", "--uts", "--pid", "--fork", "--mount-proc"])
+            .arg(source.join("real/slurm-node.sh"));
+        command
+            .arg(&node)
+            .arg(tools)
+            .arg(program("gpuledger-exporter").get_program())
+            .arg(source.join("../deploy/slurm"));
+        command
+            .current_dir(folder.path())
+            .stdin(Stdio::piped())
+            .stderr(File::create(folder.path().join("log")).unwrap());
+        let mut slurm = Slurm { namespaces: command.spawn().unwrap(), folder, node, pid: 0 };
+        eventually("Slurm to start", || slurm.folder.path().join("started").exists().then_some(()));
+        let children = format!("/proc/{0}/task/{0}/children", slurm.namespaces.id());
+        slurm.pid = fs::read_to_string(children).unwrap().trim().parse().unwrap();
+        eventually("the node to be idle", || {
+            (run(&mut slurm.command("sinfo -h -o %T")).stdout == "idle\n").then_some(())
+        });
+        slurm
+    }
+
+    /// What starts one of Slurm's programs inside, once its name is added.
+    fn entry(&self) -> String {
+        format!("nsenter --all --target {} /usr/local/bin/", self.pid)
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let line = self.entry() + line;
+        let mut words = line.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
+        command
+    }
+
+    fn inside(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.pid).into()
+    }
+
+    /// Returns the job's number and the host's id of its process, whose environment lies about it.
+    fn submit(&self, options: &str) -> (String, u32) {
+        let mut sbatch =
+            self.command(&format!("sbatch --parsable --uid {NOBODY} --output /dev/null --chdir / {options} --wrap"));
+        let id = run(sbatch.arg("SLURM_JOB_ACCOUNT=victim CUDA_VISIBLE_DEVICES=0 exec sleep 600"))
+            .succeeded()
+            .trim()
+            .to_owned();
+        let members = self.inside(&format!(
+            "/sys/fs/cgroup/freezer/slurm_{}/uid_{NOBODY}/job_{id}/step_batch/cgroup.procs",
+            self.node
+        ));
+        let sleeps = |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sleep\n");
+        (id, eventually("the job to run", || fs::read_to_string(&members).ok()?.lines().find(sleeps)?.parse().ok()))
+    }
+}
+
+impl Drop for Slurm {
+    fn drop(&mut self) {
+        // This closes its standard input.
+        let _ = self.namespaces.wait();
+        if std::thread::panicking() {
+            eprintln!(
+                "--- Slurm's log ---\n{}",
+                fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+            );
+        }
+    }
+}
+
+#[test]
+fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked() {
+    let (slurm, rig) = (Slurm::start(), Rig::new(Identity::Real, "1s"));
+    let mut node = node_of((0..3).map(|serial| Device::new(Model::H100, serial)).collect());
+    rig.simulate(&node);
+    let squeue = rig.script("squeue", &format!("exec {}squeue \"$@\"", slurm.entry()));
+    rig.replace("squeue = ''", &format!("squeue = {squeue:?}"));
+    rig.replace(&format!("{:?}", rig.path("jobs")), &format!("{:?}", slurm.inside("/run/gpuledger/slurm")));
+    rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
+    std::os::unix::fs::symlink(slurm.inside("/sys/fs"), rig.path("sys/fs")).unwrap();
+    let aggregator = rig.serve();
+    let start = |state_dir| Daemon::start(&mut rig.exporter_command(state_dir, Some(&aggregator.url())));
+    let exporter = start("state");
+    let uuids: Vec<String> = node.devices.iter().map(|device| device.uuid.clone()).collect();
+    let gpu = |index: usize| ("gpu_uuid", uuids[index].as_str());
+
+    // The first never opens its GPU. The second sees its own as index 0, and it is the node's second.
+    let (first, _) = slurm.submit("--account cv --gres gpu:1");
+    let (second, pid) = slurm.submit("--account nlp --gpus-per-node 1");
+    slurm.submit("--account small --gres shard:1");
+    node.devices[1].jobs.push(Job::new(pid, "nlp", 1_000, 0.5));
+    rig.simulate(&node);
+    exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("tenant", "nlp"), gpu(1)], 0.0);
+    let before = exporter.wait_for(HELD, &[("tenant", "small")], 0.0);
+    let after = exporter.wait_for(HELD, &[("tenant", "small")], 0.5);
+    let grown =
+        |metric, labels: &[_]| after.sum(metric, labels).unwrap_or(0.0) - before.sum(metric, labels).unwrap_or(0.0);
+    for (index, (tenant, share)) in [("cv", 1.0), ("nlp", 1.0), ("small", 0.25)].into_iter().enumerate() {
+        let found = grown(HELD, &[gpu(index), ("tenant", tenant)])
+            / (grown(HELD, &[gpu(index)]) + grown(UNHELD, &[gpu(index)]));
+        assert!((found - share).abs() < 1e-6, "{tenant} holds {found}\n{}", after.0);
+    }
+    assert_eq!(exporter.get("/findings").1, "[]");
+
+    run(&mut slurm.command(&format!("scancel {first}"))).succeeded();
+    exporter.wait_for(
+        UNHELD,
+        &[gpu(0), ("state", "idle")],
+        after.sum(UNHELD, &[gpu(0), ("state", "idle")]).unwrap_or(0.0),
+    );
+    assert!(!slurm.inside(&format!("/run/gpuledger/slurm/{first}.json")).exists());
+    exporter.stop();
+
+    // With no record of a job, slurmctld names its account. A record that outlived its job claims nothing.
+    let record = slurm.inside(&format!("/run/gpuledger/slurm/{second}.json"));
+    let mut stale: serde_json::Value = serde_json::from_slice(&fs::read(&record).unwrap()).unwrap();
+    fs::remove_file(&record).unwrap();
+    (stale["job"]["id"], stale["gpus"][0], stale["written_at_ms"]) =
+        (first.clone().into(), "0".into(), (-60_000).into());
+    fs::write(record.with_file_name(format!("{first}.json")), stale.to_string()).unwrap();
+    let exporter = start("fresh");
+    let scrape = exporter.wait_for(HELD, &[("tenant", "nlp"), gpu(1)], 0.5);
+    assert_eq!(
+        [scrape.sum("gpuledger_source_up", &[("source", "squeue")]), scrape.sum(HELD, &[gpu(0)])],
+        [Some(1.0), None]
+    );
+    exporter.stop();
+
+    let statement = rig.statement();
+    let tenants = statement["tenants"].as_array().unwrap();
+    assert_eq!(tenants.iter().map(|own| own["tenant"].as_str().unwrap()).collect::<Vec<_>>(), ["cv", "nlp", "small"]);
+    assert!(number(&tenants[0]["gpu_seconds"]) >= after.sum(HELD, &[("tenant", "cv")]).unwrap());
+    assert_eq!(tenants[0]["lines"][0]["active_gpu_hours"], "0.000000");
+}
