@@ -64,12 +64,13 @@ impl Oversight {
         let unplaced = claims::unplaced(views, &self.inventory, config);
         let first =
             unplaced.first().map(|grant| format!("{} was granted {grant}, which is not found here", grant.workload));
-        let mut owners =
-            self.inventory.devices.values().flat_map(|state| state.holders()).map(|(_, owner)| &owner.workload);
-        let unnamed = owners.any(|own| own.kind == WorkloadKind::Pod && own.get(Attribute::Pod).is_none());
-        let unnamed =
-            unnamed.then(|| "a pod that uses a GPU cannot be named; see the [kubernetes] settings".to_owned());
-        (first.into_iter().chain(unnamed).collect(), unplaced.len())
+        let holders = || self.inventory.devices.values().flat_map(|state| state.holders()).map(|(_, owner)| &owner.workload);
+        let unnamed = |kind, id, name| holders().any(|own| own.kind == kind && own.get(id).is_some() && own.get(name).is_none());
+        let pod = unnamed(WorkloadKind::Pod, Attribute::PodUid, Attribute::Pod)
+            .then_some("a pod that uses a GPU cannot be named; see the [kubernetes] settings");
+        let container = unnamed(WorkloadKind::Container, Attribute::ContainerId, Attribute::Container)
+            .then_some("a container that uses a GPU cannot be named; that takes root, and the folders in [containers]");
+        (first.into_iter().chain(pod.into_iter().chain(container).map(str::to_owned)).collect(), unplaced.len())
     }
 
     pub fn report(&self, config: &Config, problems: Vec<String>, now: Now) -> NodeReport {

@@ -181,3 +181,13 @@ fn identify_explains_a_process_by_the_rule_that_matches_it() {
     assert_eq!(last, "The first rule that matches is { uid = \"52001\" }, so the tenant is vision.");
     identify(1).failed_with(&["shows no process 1"]);
 }
+
+#[test]
+fn an_acceptance_is_kept_though_no_node_has_reported_yet() {
+    let rig = Rig::new(Identity::Staged, "1s");
+    rig.set("fleet", "expected_nodes = ['gpu01']");
+    fs::create_dir(rig.path("data")).unwrap();
+    let id = listed(&rig, "", &["node_missing"])[0]["id"].as_str().unwrap().to_owned();
+    run(&mut rig.gpuledger(&["findings", "accept", &id, "--reason", "on order", "--until", "2099-01-01"])).succeeded();
+    assert_eq!(listed(&rig, "", &["node_missing"])[0]["accepted"]["reason"], "on order");
+}

@@ -74,7 +74,7 @@ impl FindingsArgs {
 }
 
 pub fn run(common: &Common, args: &FindingsArgs) -> anyhow::Result<()> {
-    let ledger = common.ledger_to_read()?;
+    let ledger = common.ledger_in_existing_folder(args.command.is_some())?;
     let instant = |moment: Moment| moment.in_zone(ledger.config.config.timezone).map_err(|cause| anyhow!(cause));
     let findings = match &args.command {
         None => {

@@ -64,8 +64,12 @@ impl Common {
     }
 
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
+        self.ledger_in_existing_folder(false)
+    }
+
+    fn ledger_in_existing_folder(&self, to_write: bool) -> anyhow::Result<Ledger> {
         let config = self.named_config()?;
-        Ok(Ledger::open(DataFolder::existing(&self.data_dir())?, config, false)?)
+        Ok(Ledger::open(DataFolder::existing(&self.data_dir())?, config, to_write)?)
     }
 
     fn ledger_to_write(&self) -> anyhow::Result<Ledger> {

@@ -51,7 +51,7 @@ impl Resolver {
         // A process that exits between the driver's list and this look keeps its owner for that reading.
         let known = self.known.remove(&pid).filter(|known| known.process.id == id || (stat.is_none() && !known.gone));
         let due = known.as_ref().is_none_or(|known| now_ms >= known.recheck_ms);
-        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.is_some()));
+        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.as_ref().map(|known| &known.process.owner.workload)));
 
         let mut known = known.unwrap_or_else(|| {
             let owner = Arc::new(Owner::unknown());
@@ -75,7 +75,7 @@ impl Resolver {
         self.known.retain(|_, known| known.last_seen_ms == now_ms);
     }
 
-    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: bool) -> Option<Process> {
+    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: Option<&Workload>) -> Option<Process> {
         let placement = cgroup::locate(&self.proc.cgroup(id.pid)?);
         let uid = match placement {
             // Its processes may run under any of that user's subordinate ids.
@@ -85,12 +85,14 @@ impl Resolver {
         // Without a login name the number serves, but a directory that is down must not rename a known user.
         let user = match nix::unistd::User::from_uid(uid.into()) {
             Ok(Some(user)) => user.name,
-            Err(_) if known => return None,
+            Err(_) if known.is_some() => return None,
             _ => uid.to_string(),
         };
         let mut workload = describe(&placement, uid, &user);
         if workload.kind == WorkloadKind::Container {
-            workload = container::describe(&workload, &self.config.get().config).unwrap_or(workload);
+            // An engine removes its files before the last of a container's processes has left the GPU.
+let earlier = || known.filter(|known| known.is(&workload)).cloned();
+workload = container::describe(&workload, &self.config.get().config).or_else(earlier).unwrap_or(workload);
         }
         let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
         Some(Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant: None })) })

@@ -186,6 +186,8 @@ fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
     };
     assert_eq!(facts(10), ["container=triton", "image=server:2", "label:team=v", "uid=0", "user=root"]);
     assert_eq!(facts(11), ["container=train", "image=torch:3", "uid=0", "user=root"]);
+fs::remove_dir_all(root.path().join("containers")).unwrap();
+assert_eq!(facts(10)[0], "container=triton");
 }
 
 #[test]
