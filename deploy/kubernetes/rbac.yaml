@@ -26,6 +26,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   # For the queues of KAI Scheduler and Run:ai.
   - apiGroups: [scheduling.run.ai]
     resources: [podgroups]

@@ -27,7 +27,7 @@ pub fn claim(name: &str, compute: f64, memory: f64) -> Claim {
 }
 
 pub fn users(processes: Vec<Process>, claims: Vec<Claim>) -> Users {
-    Users { processes: Some(processes), claims, claims_unknown: false }
+    Users { processes: Some(processes), claims, ..Users::default() }
 }
 
 /// An 80 GiB device whose used memory is its processes'.

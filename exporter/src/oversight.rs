@@ -12,7 +12,7 @@ use gpuledger_model::wire::Origin;
 use gpuledger_model::workload::{Attribute, WorkloadKind};
 
 use crate::attribute::{self, Share};
-use crate::claims::{self, Joiner};
+use crate::claims::Joiner;
 use crate::detect::{Episodes, isolation};
 use crate::inventory::Inventory;
 use crate::memo::Memo;
@@ -61,11 +61,13 @@ impl Oversight {
 
     /// What keeps GPU time from its owners, in words, and how many grants have no slice.
     pub fn problems(&self, views: &[Snapshot], config: &Config) -> (Vec<String>, usize) {
-        let unplaced = claims::unplaced(views, &self.inventory, config);
+        let unplaced = self.joiner.unplaced(views, &self.inventory, config);
         let first =
             unplaced.first().map(|grant| format!("{} was granted {grant}, which is not found here", grant.workload));
-        let holders = || self.inventory.devices.values().flat_map(|state| state.holders()).map(|(_, owner)| &owner.workload);
-        let unnamed = |kind, id, name| holders().any(|own| own.kind == kind && own.get(id).is_some() && own.get(name).is_none());
+        let holders =
+            || self.inventory.devices.values().flat_map(|state| state.holders()).map(|(_, owner)| &owner.workload);
+        let unnamed =
+            |kind, id, name| holders().any(|own| own.kind == kind && own.get(id).is_some() && own.get(name).is_none());
         let pod = unnamed(WorkloadKind::Pod, Attribute::PodUid, Attribute::Pod)
             .then_some("a pod that uses a GPU cannot be named; see the [kubernetes] settings");
         let container = unnamed(WorkloadKind::Container, Attribute::ContainerId, Attribute::Container)

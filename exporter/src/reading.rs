@@ -94,6 +94,8 @@ pub struct Users {
     pub claims: Vec<Claim>,
     /// There may be more, which the scheduler is not saying.
     pub claims_unknown: bool,
+    /// Those would be fractions, so a workload that is alone here has not been given all of it.
+    pub in_fractions: bool,
 }
 
 /// Process ids are reused, so a process is its id and its start time.

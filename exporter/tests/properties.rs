@@ -53,8 +53,9 @@ fn users() -> impl Strategy<Value = Users> {
     let claim = (owner(), ratio(), ratio(), prop::bool::weighted(0.8))
         .prop_map(|(owner, compute, memory, confirmed)| Claim { owner, compute, memory, confirmed });
     let claims = prop_oneof![Just(Vec::new()), vec(claim, 1..5)];
-    (weighted(0.9, vec(process(), 0..7)), claims, prop::bool::weighted(0.1))
-        .prop_map(|(processes, claims, claims_unknown)| Users { processes, claims, claims_unknown })
+    (weighted(0.9, vec(process(), 0..7)), claims, prop::bool::weighted(0.1)).prop_map(
+        |(processes, claims, claims_unknown)| Users { processes, claims, claims_unknown, in_fractions: claims_unknown },
+    )
 }
 
 fn activity() -> impl Strategy<Value = Activity> {

@@ -106,6 +106,7 @@ impl Cluster {
             .create("/apis/resource.k8s.io/v1/resourceslices", &json!({"metadata": {"name": "n1-gpus"}, "spec": spec}));
         jobs.push(self.create("dra", none(), none()));
         self.kubelet.admit_with_claim("dra", "dra", "n1", "gpu-9");
+        self.create_monitor();
 
         let annotations = json!({"vcluster.loft.sh/object-name": "train", "vcluster.loft.sh/object-namespace": "inner",
             "vcluster.loft.sh/token-abcdefgh": TOKEN});
@@ -137,6 +138,28 @@ impl Cluster {
         ));
         self.kubelet.admit("hami", "hami", &[&format!("{}-4", uuids[0])]);
         jobs
+    }
+
+    /// A pod with admin access to the DRA pod's GPU.
+    fn create_monitor(&mut self) {
+        self.create("monitor", json!({}), json!({}));
+        self.api.patch(
+            "/api/v1/namespaces/monitor",
+            &json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": "true"}}}),
+        );
+        let claims = "/apis/resource.k8s.io/v1/namespaces/monitor/resourceclaims";
+        let request = json!({"name": "all", "exactly": {"deviceClassName": "gpu.nvidia.com", "adminAccess": true}});
+        self.api.create(
+            claims,
+            &json!({"metadata": {"name": "monitor-gpu"}, "spec": {"devices": {"requests": [request]}}}),
+        );
+        let result =
+            json!({"request": "all", "driver": "gpu.nvidia.com", "pool": "n1", "device": "gpu-9", "adminAccess": true});
+        self.api.patch(
+            &format!("{claims}/monitor-gpu/status"),
+            &json!({"status": {"allocation": {"devices": {"results": [result]}}}}),
+        );
+        self.kubelet.admit_with_claim("monitor", "monitor", "n1", "gpu-9");
     }
 
     /// Over the next second, each tenant holds exactly its share.
@@ -240,7 +263,7 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
     cluster.create_all();
     let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpuledger-exporter";
     let rules = cluster.api.call("GET", path, "application/json", "").unwrap()["rules"].clone();
-    let sources = ["pods", "namespaces", "resource_slices", "pod_groups"];
+    let sources = ["pods", "namespaces", "resource_slices", "resource_claims", "pod_groups"];
     assert_eq!(rules.as_array().unwrap().len(), sources.len());
     for (index, name) in sources.into_iter().enumerate() {
         let (verbs, resource) =

@@ -21,19 +21,21 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     let occupants = occupant::gather(users, context.busy, context.unlisted_bytes);
     let mut weights = weigh(context, &occupants);
     let claimed = occupants.iter().any(|occupant| occupant.declared.is_some());
-    if claimed || occupants.is_empty() {
+    if claimed || users.in_fractions || occupants.is_empty() {
         weights.push(fixed_point(1.0).saturating_sub(weights.iter().sum()));
     }
     let parts = apportion(context.slice.weight.0, &weights);
 
     // A fraction stays one, and keeps its price, while it has the slice to itself.
-    let fraction =
-        occupants.iter().filter_map(declared).any(|ratio| context.slice.weight.scaled(ratio) < context.slice.weight);
+    let fraction = users.in_fractions && !claimed
+        || occupants.iter().filter_map(declared).any(|ratio| context.slice.weight.scaled(ratio) < context.slice.weight);
     let alone = occupants.len() == 1 && !fraction;
     let all_sampled = occupants.iter().all(|occupant| occupant.recent_activity.is_some());
     let mut shares = Vec::with_capacity(parts.len());
     for (occupant, &parts) in occupants.into_iter().zip(&parts) {
-        let sharing = match (occupant.under_mps, alone, context.slice.id.is_empty()) {
+        // What a workload does within a whole slice of its own does not change its price.
+        let own_slice = alone && occupant.declared.is_some();
+        let sharing = match (occupant.under_mps && !own_slice, alone, context.slice.id.is_empty()) {
             (true, ..) => Sharing::Mps,
             (false, false, _) => Sharing::TimeSlice,
             (false, true, true) => Sharing::Exclusive,
@@ -82,7 +84,7 @@ fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
         .or_else(|| only_memory.then(|| occupants.iter().filter_map(|o| o.memory_bytes).sum()))
         .filter(|&bytes| bytes > 0);
     let weight = |occupant: &Occupant| {
-        if context.shared_weight == SharedWeight::Declared && occupant.declared.is_some() {
+        if context.shared_weight == SharedWeight::Declared && declared(occupant) > Some(0.0) {
             return declared(occupant);
         }
         let memory = occupant.memory_bytes.zip(capacity).map(|(bytes, capacity)| bytes as f64 / capacity as f64);

@@ -131,7 +131,7 @@ fn work_that_no_listed_process_explains_is_unattributed_and_not_idle() {
 #[test]
 fn a_slice_whose_processes_cannot_be_listed_is_unobserved_beyond_its_claims() {
     assert_eq!(held(&whole(Some(0.0), Users::default())), ["unobserved 1.0000"]);
-    let layout = whole(None, Users { processes: None, claims: vec![claim("a", 0.25, 0.0)], claims_unknown: false });
+    let layout = whole(None, Users { processes: None, claims: vec![claim("a", 0.25, 0.0)], ..Users::default() });
     assert_eq!(held(&layout), ["a TimeSlice 0.2500 Measured", "unobserved 0.7500"]);
 }
 

@@ -1,6 +1,7 @@
 //! Joins a reading with the schedulers' views: who each process is, and who has a claim on each slice.
 //! It is pure: every time comes in as an argument.
 
+mod bind;
 mod names;
 mod pair;
 mod place;
@@ -9,18 +10,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::record::Owner;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::MIB;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
+use self::bind::{Bindings, Doubted};
 pub use self::names::describe;
 use self::names::{Moment, Names};
 pub use self::pair::covers;
 use self::place::Places;
 use crate::attribute::{OVERHEAD_BYTES, is_mps_server};
-use crate::inventory::{DeviceState, Inventory};
+use crate::inventory::Inventory;
 use crate::reading::{Claim, Reading, Users};
 use crate::workload::sources::Snapshot;
 use crate::workload::view::{Amount, Grant, MemoryAmount, Target, View};
@@ -30,25 +31,26 @@ pub struct Joiner {
     names: Names,
     /// What the names were worked out from.
     inputs: (Vec<Arc<View>>, Option<Timestamp>),
-    /// For each device, the serials of the MIG instances that each grant was first seen on.
-    bindings: HashMap<GpuUuid, HashMap<(String, Target), Vec<u64>>>,
+    bindings: Bindings,
     /// Mapped jobs by id, with the user that their processes showed.
     witnessed: HashMap<String, Workload>,
 }
 
-/// Every grant, with the uptime since which it has been in doubt.
-fn grants(views: &[Snapshot]) -> impl Iterator<Item = (&Grant, Option<i64>)> {
+fn grants(views: &[Snapshot]) -> impl Iterator<Item = Doubted<'_>> {
     views
         .iter()
         .flat_map(|own| own.view.grants.iter().map(|grant| (grant, grant.doubted_since_ms.or(own.stuck_since_ms))))
 }
 
-/// The grants for which the node has no slice.
-pub fn unplaced<'a>(views: &'a [Snapshot], inventory: &Inventory, config: &Config) -> Vec<&'a Grant> {
-    grants(views).map(|(grant, _)| grant).filter(|grant| Places { inventory, config }.lacks(grant)).collect()
-}
-
 impl Joiner {
+    /// The grants for which the node has no slice.
+    pub fn unplaced<'a>(&self, views: &'a [Snapshot], inventory: &Inventory, config: &Config) -> Vec<&'a Grant> {
+        grants(views)
+            .map(|(grant, _)| grant)
+            .filter(|grant| self.bindings.lack(grant, Places { inventory, config }))
+            .collect()
+    }
+
     pub fn config_changed(&mut self) {
         self.names.look_again();
     }
@@ -76,35 +78,41 @@ impl Joiner {
         let blind_since_ms = active().filter_map(|own| own.view.blind_since_ms.or(own.stuck_since_ms)).min();
         let withheld = active().flat_map(|own| &own.view.withheld);
         let withheld: Vec<usize> = withheld.flat_map(|target| places.of(target, Amount::WHOLE, state)).collect();
-        let granted = self.place_grants(views, places, state, &slices);
+        let users: Vec<&Users> = slices.iter().map(|(users, _)| &**users).collect();
+        let granted = self.bindings.place(grants(views), places, state, &users);
 
         for (place, (users, capacity_bytes)) in slices.iter_mut().enumerate() {
-            users.claims_unknown = blind_since_ms.is_some_and(expired) || withheld.contains(&place);
-            let here: Vec<_> = granted.iter().filter(|(_, _, own)| *own == place).collect();
-            for &&(grant, doubted_since_ms, _) in &here {
+            users.in_fractions = withheld.contains(&place);
+            users.claims_unknown = blind_since_ms.is_some_and(expired) || users.in_fractions;
+            let here: Vec<Doubted> = granted.iter().filter(|(_, own)| *own == place).map(|(grant, _)| *grant).collect();
+            for &(grant, doubted_since_ms) in &here {
                 let workload = self.with_user(&grant.workload, users, here.len() == 1);
                 // A claim stops where the evidence for it stops.
-                if doubted_since_ms.is_some_and(expired) && !runs(&workload, users) {
+                if doubted_since_ms.is_some_and(expired) && !pair::runs(&workload, users) {
                     users.claims_unknown = true;
                     continue;
                 }
-                let (owner, memory) =
-                    (self.names.of_grant(&workload, moment), memory_ratio(grant.amount, *capacity_bytes));
+                let instance = state.instances.is_some() && matches!(grant.target, Target::DeviceOrMig { .. });
+                let amount = if instance { Amount::WHOLE } else { grant.amount };
                 users.claims.push(Claim {
-                    owner,
-                    compute: grant.amount.compute,
-                    memory,
+                    owner: self.names.of_grant(&workload, moment),
+                    compute: amount.compute,
+                    memory: memory_ratio(amount, *capacity_bytes),
                     confirmed: doubted_since_ms.is_none(),
                 });
             }
-            let Users { processes: Some(processes), claims, claims_unknown } = users else { continue };
+            let Users { processes: Some(processes), claims, claims_unknown, .. } = users else { continue };
             pair::pair(processes, claims);
             if active().next().is_none() || blind_since_ms.is_some() || *claims_unknown {
                 continue;
             }
             for process in processes.iter_mut().filter(|process| !is_mps_server(process)) {
                 let runner = &process.owner.workload;
-                let excused = |(grant, _): (&Grant, _)| pair::covers(&grant.workload, runner) && places.lacks(grant);
+                let excused = |(grant, _): (&Grant, _)| {
+                    !matches!(grant.target, Target::WhereItRuns(_))
+                        && pair::covers(&grant.workload, runner)
+                        && self.bindings.lack(grant, places)
+                };
                 process.unclaimed =
                     !claims.iter().any(|claim| claim.owner.workload.is(runner)) && !grants(views).any(excused);
             }
@@ -117,6 +125,7 @@ impl Joiner {
         if quarter != self.inputs.1 || !views.clone().map(Arc::as_ptr).eq(self.inputs.0.iter().map(Arc::as_ptr)) {
             self.inputs = (views.cloned().collect(), quarter);
             self.names.look_again();
+            self.bindings.keep_only(grants(moment.views).map(|(grant, _)| grant));
             self.witnessed.retain(|id, _| grants(moment.views).any(|(grant, _)| grant.workload.id == *id));
         }
     }
@@ -135,38 +144,6 @@ impl Joiner {
         });
     }
 
-    /// Each grant on this device, with its doubt and its place among the slices.
-    fn place_grants<'a>(
-        &mut self,
-        views: &'a [Snapshot],
-        places: Places,
-        state: &DeviceState,
-        slices: &[(&mut Users, Option<u64>)],
-    ) -> Vec<(&'a Grant, Option<i64>, usize)> {
-        let bindings = self.bindings.entry(state.device.uuid.clone()).or_default();
-        let (mut earlier, mut placed) = (std::mem::take(bindings), Vec::new());
-        for (grant, doubted_since_ms) in grants(views) {
-            let mut found = places.of(&grant.target, grant.amount, state);
-            if !matches!(grant.target, Target::Device(_) | Target::Unknown(_))
-                && (!found.is_empty() || !earlier.is_empty())
-            {
-                // An instance that was made anew is not the one that was granted, unless the grantee runs on it.
-                let key = (grant.workload.id.clone(), grant.target.clone());
-                let serial = |place: usize| state.instances.as_ref().map_or(0, |instances| instances[place].serial);
-                let bound = earlier.remove(&key).or_else(|| bindings.get(&key).cloned());
-                let ambiguous = matches!(grant.target, Target::Profile { .. }) && found.len() > 1;
-                found.retain(|&place| {
-                    let same = bound.as_ref().map_or(!ambiguous, |serials| serials.contains(&serial(place)));
-                    same || runs(&grant.workload, slices[place].0)
-                });
-                let serials = Some(found.iter().map(|&place| serial(place)).collect()).filter(|_| !found.is_empty());
-                bindings.extend(serials.or(bound).map(|serials| (key, serials)));
-            }
-            placed.extend(found.into_iter().map(|place| (grant, doubted_since_ms, place)));
-        }
-        placed
-    }
-
     /// dcgm-exporter's mapping gives only a job's id. Without `squeue`, its processes give its user.
     fn with_user<'a>(&mut self, workload: &'a Workload, users: &Users, alone: bool) -> std::borrow::Cow<'a, Workload> {
         if workload.kind != WorkloadKind::SlurmJob || workload.get(Attribute::Uid).is_some() {
@@ -180,10 +157,6 @@ impl Joiner {
         }
         std::borrow::Cow::Owned(self.witnessed.get(&workload.id).unwrap_or(workload).clone())
     }
-}
-
-fn runs(claimant: &Workload, users: &Users) -> bool {
-    users.processes.iter().flatten().any(|process| pair::covers(claimant, &process.owner.workload))
 }
 
 fn memory_ratio(amount: Amount, capacity_bytes: Option<u64>) -> f64 {

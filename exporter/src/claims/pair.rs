@@ -3,7 +3,7 @@
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::attribute::is_mps_server;
-use crate::reading::{Claim, Process};
+use crate::reading::{Claim, Process, Users};
 
 fn same(attribute: Attribute, a: &Workload, b: &Workload) -> bool {
     a.get(attribute).is_some() && a.get(attribute) == b.get(attribute)
@@ -26,6 +26,10 @@ pub fn covers(claimant: &Workload, runner: &Workload) -> bool {
                 || (is_unscheduled(runner) && same(Attribute::Uid, claimant, runner))
         }
     }
+}
+
+pub(super) fn runs(claimant: &Workload, users: &Users) -> bool {
+    users.processes.iter().flatten().any(|process| covers(claimant, &process.owner.workload))
 }
 
 /// Whether `runner` could be `claimant`, because too little is known of them to tell.

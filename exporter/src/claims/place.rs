@@ -3,7 +3,7 @@
 use gpuledger_model::config::{Config, GpuNumbering};
 
 use crate::inventory::{DeviceState, Instance, Inventory};
-use crate::workload::view::{Amount, DeviceName, Grant, Target};
+use crate::workload::view::{Amount, DeviceName, Target};
 
 #[derive(Clone, Copy)]
 pub(super) struct Places<'a> {
@@ -17,6 +17,8 @@ impl Places<'_> {
         let instances = |wanted: &dyn Fn(&Instance) -> bool| {
             state.instances.iter().flatten().enumerate().filter(|(_, own)| wanted(own)).map(|(at, _)| at).collect()
         };
+        let with_uuid =
+            |uuid: &str| instances(&|own| own.uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid)));
         match target {
             Target::Device(name) if self.names(name, state) => match (&state.instances, name) {
                 (None, _) => vec![0],
@@ -26,21 +28,19 @@ impl Places<'_> {
                 }
                 (Some(_), _) => Vec::new(),
             },
-            Target::Mig(uuid) => instances(&|own| own.uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid))),
+            Target::Mig(uuid) => with_uuid(uuid),
+            Target::DeviceOrMig { device, uuid } if self.names(device, state) => {
+                state.instances.as_ref().map_or(vec![0], |_| with_uuid(uuid))
+            }
+            Target::WhereItRuns(_) => state.instances.as_ref().map_or(vec![0], |_| instances(&|_| true)),
             Target::Instance { device, gpu_instance, compute_instance } if self.names(device, state) => {
                 instances(&|own| own.gpu_instance == *gpu_instance && compute_instance.is_none_or(|id| id == own.id))
             }
-            Target::Profile { device, profile } if self.names(device, state) => {
+            Target::Profile { device, profile, .. } if self.names(device, state) => {
                 instances(&|own| *own.profile == **profile)
             }
             _ => Vec::new(),
         }
-    }
-
-    /// Whether the grant is for a GPU that none of the node's is known to be. An address may be a network card's.
-    pub fn lacks(&self, grant: &Grant) -> bool {
-        !matches!(grant.target, Target::Device(DeviceName::Pci(_) | DeviceName::IommuGroup(_)))
-            && self.inventory.devices.values().all(|state| self.of(&grant.target, grant.amount, state).is_empty())
     }
 
     fn names(&self, name: &DeviceName, state: &DeviceState) -> bool {

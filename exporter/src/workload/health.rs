@@ -36,6 +36,11 @@ impl Health {
         }
     }
 
+    /// For a source that has nothing left to be asked.
+    pub fn forget_failure(&self, source: &str) {
+        lock(&self.0).retain(|own, status| *own != source || status.failure.is_none());
+    }
+
     /// For sources that are no longer in use.
     pub fn forget(&self, sources: &[&str]) {
         lock(&self.0).retain(|source, _| !sources.contains(source));

@@ -51,7 +51,10 @@ impl Resolver {
         // A process that exits between the driver's list and this look keeps its owner for that reading.
         let known = self.known.remove(&pid).filter(|known| known.process.id == id || (stat.is_none() && !known.gone));
         let due = known.as_ref().is_none_or(|known| now_ms >= known.recheck_ms);
-        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, known.as_ref().map(|known| &known.process.owner.workload)));
+        let fresh = stat
+            .as_ref()
+            .filter(|_| due)
+            .and_then(|stat| self.look_up(id, stat, known.as_ref().map(|known| &known.process.owner.workload)));
 
         let mut known = known.unwrap_or_else(|| {
             let owner = Arc::new(Owner::unknown());
@@ -91,8 +94,8 @@ impl Resolver {
         let mut workload = describe(&placement, uid, &user);
         if workload.kind == WorkloadKind::Container {
             // An engine removes its files before the last of a container's processes has left the GPU.
-let earlier = || known.filter(|known| known.is(&workload)).cloned();
-workload = container::describe(&workload, &self.config.get().config).or_else(earlier).unwrap_or(workload);
+            let earlier = || known.filter(|known| known.is(&workload)).cloned();
+            workload = container::describe(&workload, &self.config.get().config).or_else(earlier).unwrap_or(workload);
         }
         let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
         Some(Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant: None })) })

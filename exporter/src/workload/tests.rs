@@ -168,7 +168,7 @@ fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
     let (root, mut resolver) = resolver();
     let (docker, podman) = (container("a"), container("b"));
     let config = serde_json::json!({"Name": "/triton", "Config": {"Image": "server:2", "Env": ["KEY=x"], "Labels": {"team": "v", "other": "x"}}});
-    let list = serde_json::json!([{"id": docker}, {"id": podman, "names": ["train"], "metadata": r#"{"image-name":"torch:3"}"#}]);
+    let list = serde_json::json!([{"id": container("c")}, {"id": podman, "names": ["train"], "metadata": r#"{"image-name":"torch:3"}"#}]);
     for (path, json) in
         [(format!("containers/{docker}/config.v2.json"), config), ("overlay-containers/containers.json".into(), list)]
     {
@@ -186,8 +186,8 @@ fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
     };
     assert_eq!(facts(10), ["container=triton", "image=server:2", "label:team=v", "uid=0", "user=root"]);
     assert_eq!(facts(11), ["container=train", "image=torch:3", "uid=0", "user=root"]);
-fs::remove_dir_all(root.path().join("containers")).unwrap();
-assert_eq!(facts(10)[0], "container=triton");
+    fs::remove_dir_all(root.path().join("containers")).unwrap();
+    assert_eq!(facts(10)[0], "container=triton");
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub struct View {
     /// The uptime since which new grants cannot be seen.
     pub blind_since_ms: Option<i64>,
     pub grants: Vec<Grant>,
-    /// These are granted to somebody, and it cannot be seen to whom.
+    /// These are handed out in fractions, and it cannot be seen to whom.
     pub withheld: Vec<Target>,
     pub workloads: HashMap<Alias, Workload>,
     /// Pods of which no more than the name is known.
@@ -76,11 +76,19 @@ pub enum Target {
         gpu_instance: u32,
         compute_instance: Option<u32>,
     },
-    /// Some instance of this profile.
+    /// Some instance of this profile, which its scheduler calls `name`.
     Profile {
         device: DeviceName,
         profile: String,
+        name: String,
     },
+    /// The grant's amount of the device, or all of this compute instance if the device is in MIG mode.
+    DeviceOrMig {
+        device: DeviceName,
+        uuid: String,
+    },
+    /// Whichever slice the grantee is seen on. The number tells one such grant from the grantee's others.
+    WhereItRuns(u64),
     /// Some GPU, but which cannot be told. This says why.
     Unknown(String),
 }
@@ -154,7 +162,9 @@ impl fmt::Display for Grant {
             Target::Device(device) => write!(f, " of {device}"),
             Target::Mig(uuid) => write!(f, " of {uuid}"),
             Target::Instance { device, gpu_instance, .. } => write!(f, " of GPU instance {gpu_instance} on {device}"),
-            Target::Profile { device, profile } => write!(f, " of a {profile} instance on {device}"),
+            Target::Profile { device, profile, .. } => write!(f, " of a {profile} instance on {device}"),
+            Target::DeviceOrMig { device, uuid } => write!(f, " of {device}, or {uuid} on it"),
+            Target::WhereItRuns(_) => write!(f, " of a GPU that the kubelet does not name"),
             Target::Unknown(why) => write!(f, " of an unknown GPU ({why})"),
         }
     }

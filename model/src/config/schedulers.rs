@@ -28,6 +28,8 @@ pub struct Kubernetes {
     pub pod_log_dir: PathBuf,
     /// Where KAI and Run:ai keep the pods that hold GPUs for fractions.
     pub reservation_namespaces: Vec<String>,
+    /// Where a pod may say that it is a virtual cluster's.
+    pub vcluster_namespaces: Vec<Glob>,
 }
 
 impl Default for Kubernetes {
@@ -38,6 +40,7 @@ impl Default for Kubernetes {
             kubeconfig: None,
             pod_log_dir: "/var/log/pods".into(),
             reservation_namespaces: vec!["kai-resource-reservation".into(), "runai-reservation".into()],
+            vcluster_namespaces: "*".parse().into_iter().collect(),
         }
     }
 }

@@ -11,6 +11,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::lookup::Lookup;
 use crate::workload::health::{Health, with_causes};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -166,17 +167,16 @@ impl Subject {
     }
 }
 
-/// The queue of a KAI or Run:ai PodGroup; `None` if there is no such group.
-pub(super) async fn queue_of(
-    kubeconfig: Option<&Path>,
-    namespace: &str,
-    group: &str,
-) -> Result<Option<String>, String> {
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("scheduling.run.ai", "v2alpha2", "PodGroup"));
-    let api: Api<DynamicObject> = Api::namespaced_with(connect(kubeconfig).await?, namespace, &kind);
-    match within(PATIENCE, api.get(group)).await {
-        Ok(group) => Ok(group.data["spec"]["queue"].as_str().map(str::to_owned)),
-        Err(Failure { status: Some(404), .. }) => Ok(None),
-        Err(failure) => Err(failure.cause),
+/// The object, less its metadata; null if there is no such object.
+pub(super) async fn get(kubeconfig: Option<&Path>, lookup: &Lookup) -> Result<serde_json::Value, String> {
+    let (client, (group, versions, kind, name)) = (connect(kubeconfig).await?, lookup.address());
+    for version in versions {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let api: Api<DynamicObject> = Api::namespaced_with(client.clone(), &name.namespace, &kind);
+        match within(PATIENCE, api.get(&name.name)).await {
+            Err(Failure { status: Some(404), .. }) => {}
+            answer => return answer.map(|object| object.data).map_err(|failure| failure.cause),
+        }
     }
+    Ok(serde_json::Value::Null)
 }

@@ -15,8 +15,8 @@ pub(super) enum DeviceId {
 
 /// `None` for a device that is no GPU.
 pub(super) fn parse(resource: &str, id: &str, passthrough: &Passthrough) -> Option<DeviceId> {
-    if let Some((base, replica)) = id.rsplit_once("::").or_else(|| id.rsplit_once("/vgpu")) {
-        return replica.parse::<u32>().ok().and(slice(base)).map(DeviceId::Replica);
+    if let Some(base) = replicated(id) {
+        return slice(base).map(DeviceId::Replica);
     }
     let is_token = |(uuid, number): (&str, &str)| uuid.len() == "GPU-".len() + 36 && number.parse::<u32>().is_ok();
     if id.starts_with("GPU-") && id.rsplit_once('-').is_some_and(is_token) {
@@ -28,9 +28,15 @@ pub(super) fn parse(resource: &str, id: &str, passthrough: &Passthrough) -> Opti
     slice(id).or(bound.map(Target::Device)).map(DeviceId::Whole)
 }
 
+/// The id of what `id` is a replica of, if it is one.
+pub(super) fn replicated(id: &str) -> Option<&str> {
+    let (base, number) = id.rsplit_once("::").or_else(|| id.rsplit_once("/vgpu"))?;
+    number.parse::<u32>().ok().map(|_| base)
+}
+
 /// A UUID, or GKE's `nvidia0` and `nvidia0/gi2`.
 fn slice(id: &str) -> Option<Target> {
-    let Some(numbers) = id.strip_prefix("nvidia") else { return Target::from_uuid(id) };
+    let Some(numbers) = id.strip_prefix("nvidia") else { return Target::from_uuid(id).filter(|_| !id.contains(':')) };
     Some(match numbers.split_once("/gi") {
         None => Target::Device(DeviceName::Minor(numbers.parse().ok()?)),
         Some((minor, gpu_instance)) => Target::Instance {

@@ -44,12 +44,15 @@ struct Value {
 
 pub(super) fn devices(slice: &ApiSlice) -> Devices {
     let named = |device: &Device| {
-        Some((format!("{}/{}", slice.spec.pool.name, device.name), target(device.basic.as_deref().unwrap_or(device))?))
+        Some((
+            format!("{}/{}", slice.spec.pool.name, device.name),
+            target(&device.name, device.basic.as_deref().unwrap_or(device))?,
+        ))
     };
     slice.spec.devices.iter().flatten().filter_map(named).collect()
 }
 
-fn target(device: &Device) -> Option<Target> {
+fn target(name: &str, device: &Device) -> Option<Target> {
     // A name may have its domain in front.
     let get = |name: &str| {
         let mut named = device.attributes.iter().filter(|(key, _)| key.rsplit('/').next() == Some(name));
@@ -60,7 +63,11 @@ fn target(device: &Device) -> Option<Target> {
     match get("parentUUID") {
         // An instance that is made on demand has no UUID in the slice.
         Some(parent) => by_uuid().or_else(|| {
-            Some(Target::Profile { device: DeviceName::Uuid(parent.to_owned()), profile: get("profile")?.to_owned() })
+            Some(Target::Profile {
+                device: DeviceName::Uuid(parent.to_owned()),
+                profile: get("profile")?.to_owned(),
+                name: name.to_owned(),
+            })
         }),
         None if get("type") == Some("vfio") => by_address(),
         None => by_uuid().or_else(by_address),

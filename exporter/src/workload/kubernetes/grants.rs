@@ -7,15 +7,14 @@ use gpuledger_model::workload::{Attribute, Workload};
 
 use super::device_id::{self, DeviceId};
 use super::kubelet::ContainerResources;
-use super::pod::{Pod, PodName};
-use super::state::{self, Standing, State};
-use crate::workload::view::{Alias, Amount, Grant, Target, View};
+use super::pod::{MOST_GPUS, Pod, PodName};
+use super::state::{Admitted, Standing, State};
+use super::vcluster;
+use crate::workload::view::{Alias, Amount, DeviceName, Grant, Target, View};
 
 struct Builder<'a> {
     state: &'a State,
     config: &'a Config,
-    /// How many replicas each slice has.
-    replicas: HashMap<Target, HashSet<&'a str>>,
     dra: HashMap<&'a String, &'a Target>,
     /// How many pods have each DRA device. Those that share a claim hold it in equal parts.
     sharers: HashMap<String, u32>,
@@ -23,22 +22,17 @@ struct Builder<'a> {
 
 pub(super) fn view(state: &State, config: &Config) -> View {
     let dra = state.known.slices.values().flatten().collect();
-    let mut builder = Builder { state, config, replicas: HashMap::new(), dra, sharers: HashMap::new() };
+    let mut builder = Builder { state, config, dra, sharers: HashMap::new() };
     for (name, pod) in &state.admitted {
         let holds = state.standing(name, pod.uid.as_ref()) != Standing::Released;
-        for device in pod.containers.iter().filter(|_| holds).flat_map(state::dra_devices).collect::<HashSet<_>>() {
+        for device in pod
+            .containers
+            .iter()
+            .filter(|_| holds)
+            .flat_map(|own| state.held_dra_devices(name, own))
+            .collect::<HashSet<_>>()
+        {
             *builder.sharers.entry(device).or_default() += 1;
-        }
-    }
-    // A replica whose GPU has turned unhealthy is no longer allocatable, and may still be held.
-    let held = state.admitted.values().flat_map(|pod| &pod.containers).flat_map(|container| &container.devices);
-    for (devices, allocatable) in state.allocatable.iter().map(|own| (own, true)).chain(held.map(|own| (own, false))) {
-        for id in &devices.ids {
-            if let Some(DeviceId::Replica(target)) = device_id::parse(&devices.resource, id, &config.passthrough)
-                && (allocatable || builder.replicas.contains_key(&target))
-            {
-                builder.replicas.entry(target).or_default().insert(id);
-            }
         }
     }
     let mut view = View { active: true, blind_since_ms: state.kubelet.down_since_ms(), ..View::default() };
@@ -55,7 +49,11 @@ impl Builder<'_> {
 
     fn pod_workload(&self, pod: &Pod) -> Workload {
         let queue = self.state.known.queues.get(&pod.uid);
-        self.with_namespace_labels(pod.workload.clone().with_known(Attribute::Queue, queue), &pod.name)
+        let mut workload = pod.workload.clone().with_known(Attribute::Queue, queue);
+        if !self.config.kubernetes.vcluster_namespaces.iter().any(|glob| glob.matches(&pod.name.namespace)) {
+            vcluster::forget(&mut workload);
+        }
+        self.with_namespace_labels(workload, &pod.name)
     }
 
     fn with_namespace_labels(&self, mut workload: Workload, name: &PodName) -> Workload {
@@ -97,22 +95,26 @@ impl Builder<'_> {
 
     /// Returns what the kubelet gave each reservation pod, by that pod's UID.
     fn add_kubelet_grants(&self, view: &mut View) -> HashMap<String, Target> {
+        let pod_of = |admitted: &Admitted| admitted.uid.as_ref().and_then(|uid| self.state.known.pods.get(uid));
+        // A pod that the API server has not shown may have a fraction of any reserved GPU.
+        let unshown =
+            self.state.api.down_since_ms().is_some() && self.state.admitted.values().any(|own| pod_of(own).is_none());
         let mut reserved = HashMap::new();
         for (name, admitted) in &self.state.admitted {
             let Standing::Holds { doubted_since_ms } = self.state.standing(name, admitted.uid.as_ref()) else {
                 continue;
             };
-            let pod = admitted.uid.as_ref().and_then(|uid| self.state.known.pods.get(uid));
-            let mut seen = HashSet::new();
-            for container in &admitted.containers {
-                for (target, amount) in self.granted(container, pod, &mut seen) {
-                    match (self.is_reservation(name), pod) {
-                        (true, Some(pod)) => drop(reserved.insert(pod.uid.clone(), target)),
-                        (true, None) => view.withheld.push(target),
-                        (false, _) => {
-                            let workload = self.container_workload(name, admitted.uid.as_ref(), &container.name);
-                            view.grants.push(Grant { workload, target, amount, doubted_since_ms });
-                        }
+            let (pod, mut seen) = (pod_of(admitted), HashSet::new());
+            let listed = admitted.containers.iter().map(|own| (&own.name, self.granted(name, own, pod, &mut seen)));
+            let unlisted = pod.into_iter().flat_map(|pod| self.unlisted(pod, admitted));
+            for (container, granted) in listed.chain(unlisted) {
+                for (target, amount) in granted {
+                    if self.is_reservation(name) {
+                        view.withheld.extend(Some(target.clone()).filter(|_| unshown || pod.is_none()));
+                        reserved.extend(pod.map(|pod| (pod.uid.clone(), target)));
+                    } else {
+                        let workload = self.container_workload(name, admitted.uid.as_ref(), container);
+                        view.grants.push(Grant { workload, target, amount, doubted_since_ms });
                     }
                 }
             }
@@ -120,10 +122,16 @@ impl Builder<'_> {
         reserved
     }
 
+    fn replica(&self, id: &str) -> Amount {
+        let count = device_id::replicated(id).and_then(|base| self.state.known.replicas.get(base));
+        Amount::ratio(count.map_or(0.0, |&count| 1.0 / count as f64))
+    }
+
     /// The containers of one pod can share a device, and one on several NUMA nodes is listed for each. The pod
     /// holds it once, so it is left out if it is among those `seen`.
     fn granted(
         &self,
+        name: &PodName,
         container: &ContainerResources,
         pod: Option<&Pod>,
         seen: &mut HashSet<String>,
@@ -133,10 +141,7 @@ impl Builder<'_> {
             for id in devices.ids.iter().filter(|id| seen.insert(format!("{}={id}", devices.resource))) {
                 match device_id::parse(&devices.resource, id, &self.config.passthrough) {
                     Some(DeviceId::Whole(target)) => granted.push((target, Amount::WHOLE)),
-                    Some(DeviceId::Replica(target)) => {
-                        let share = self.replicas.get(&target).map_or(0.0, |all| 1.0 / all.len() as f64);
-                        granted.push((target, Amount::ratio(share)));
-                    }
+                    Some(DeviceId::Replica(target)) => granted.push((target, self.replica(id))),
                     Some(DeviceId::Hami) => by_hami = true,
                     None => {}
                 }
@@ -144,17 +149,37 @@ impl Builder<'_> {
         }
         // An annotation counts only where the kubelet's ids are HAMi's, so it never shrinks a whole device.
         if by_hami {
-            let own = pod.iter().flat_map(|pod| &pod.assignments).filter(|own| own.container == container.name);
-            let own: Vec<_> = own.map(|own| (own.target.clone(), own.amount)).collect();
+            let own = pod.map(|pod| assigned(pod, &container.name)).unwrap_or_default();
             let unread = (Target::Unknown("HAMi's annotation cannot be read".to_owned()), Amount::ratio(0.0));
             granted.extend(if own.is_empty() { vec![unread] } else { own });
         }
-        for name in state::dra_devices(container).filter(|name| seen.insert(name.clone())) {
-            let share = 1.0 / f64::from(self.sharers.get(&name).copied().unwrap_or(1));
-            let unknown = || Target::Unknown(format!("no ResourceSlice names {name}"));
-            granted.push((self.dra.get(&name).map_or_else(unknown, |&target| target.clone()), Amount::ratio(share)));
+        for device in self.state.held_dra_devices(name, container).into_iter().filter(|own| seen.insert(own.clone())) {
+            let share = 1.0 / f64::from(self.sharers.get(&device).copied().unwrap_or(1));
+            let unknown = || Target::Unknown(format!("no ResourceSlice names {device}"));
+            granted.push((self.dra.get(&device).map_or_else(unknown, |&target| target.clone()), Amount::ratio(share)));
         }
         granted
+    }
+
+    /// A pod keeps for its whole life the devices that an init container has beyond those of its other containers.
+    fn unlisted<'a>(&self, pod: &'a Pod, admitted: &Admitted) -> Vec<(&'a String, Vec<(Target, Amount)>)> {
+        let surplus = |(resource, id): (&String, &String)| {
+            let asked = pod.containers.iter().filter_map(|own| Some((own.unlisted.get(resource)?, &own.name)));
+            let (asked, container) = asked.rev().max_by_key(|(count, _)| **count)?;
+            let devices =
+                admitted.containers.iter().flat_map(|own| &own.devices).filter(|own| own.resource == *resource);
+            let listed = devices.flat_map(|own| &own.ids).collect::<HashSet<_>>().len() as u64;
+            let somewhere =
+                |amount| (listed..*asked).take(MOST_GPUS).map(|number| (Target::WhereItRuns(number), amount)).collect();
+            let granted = match device_id::parse(resource, id, &self.config.passthrough)? {
+                DeviceId::Whole(Target::Device(DeviceName::Pci(_) | DeviceName::IommuGroup(_))) => Vec::new(),
+                DeviceId::Whole(_) => somewhere(Amount::WHOLE),
+                DeviceId::Replica(_) => somewhere(self.replica(id)),
+                DeviceId::Hami => assigned(pod, container).into_iter().skip(listed as usize).collect(),
+            };
+            Some((container, granted))
+        };
+        self.state.known.samples.iter().filter_map(surplus).collect()
     }
 
     fn add_fractions(&self, view: &mut View, reserved: &HashMap<String, Target>) {
@@ -167,9 +192,8 @@ impl Builder<'_> {
         };
         for &(pod, doubted_since_ms) in pods.iter().filter(|(pod, _)| !self.is_reservation(&pod.name)) {
             let Some(fraction) = &pod.fraction else { continue };
-            for group in &pod.gpu_groups {
-                let target =
-                    gpu_of(group).unwrap_or_else(|| Target::Unknown("no reservation pod has its group".to_owned()));
+            // Any pod can give itself a group. One that no reservation has is no claim, and excuses nothing.
+            for target in pod.gpu_groups.iter().filter_map(gpu_of) {
                 let workload = self.container_workload(&pod.name, Some(&pod.uid), &fraction.container);
                 view.grants.push(Grant { workload, target, amount: fraction.amount, doubted_since_ms });
             }
@@ -182,4 +206,8 @@ impl Builder<'_> {
             Standing::Released => None,
         }
     }
+}
+
+fn assigned(pod: &Pod, container: &str) -> Vec<(Target, Amount)> {
+    pod.assignments.iter().filter(|own| own.container == container).map(|own| own.grant()).collect()
 }

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::pod::{ApiPod, ContainerSpec};
+use super::pod::{ApiPod, ContainerSpec, MOST_GPUS, whole_number};
 use crate::workload::view::{Amount, MemoryAmount, Target};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,6 +11,17 @@ pub(super) struct Assignment {
     pub container: String,
     pub target: Target,
     pub amount: Amount,
+    /// Named only once the instance has been made, and anyone can write it where there is no MIG.
+    pub mig_uuid: Option<String>,
+}
+
+impl Assignment {
+    pub fn grant(&self) -> (Target, Amount) {
+        match (self.target.clone(), self.mig_uuid.clone()) {
+            (Target::Device(device), Some(uuid)) => (Target::DeviceOrMig { device, uuid }, self.amount),
+            (target, _) => (target, self.amount),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -32,14 +43,13 @@ pub(super) fn assignments(pod: &ApiPod) -> Vec<Assignment> {
 
     let mut assignments = Vec::new();
     for (index, (container, entry)) in init.iter().chain(&pod.spec.containers).zip(entries).enumerate() {
-        for (place, device) in entry.split_terminator(':').enumerate() {
+        for (place, device) in entry.split_terminator(':').take(MOST_GPUS).enumerate() {
             let instance = instances.iter().find(|own| (own.container_index, own.device_index) == (index, place));
-            let (target, amount) = match instance {
-                Some(instance) => Target::from_uuid(&instance.mig_uuid).zip(Some(Amount::WHOLE)),
-                None => share(device, container),
-            }
-            .unwrap_or_else(|| (Target::Unknown("HAMi's annotation names none".to_owned()), Amount::ratio(0.0)));
-            assignments.push(Assignment { container: container.name.clone(), target, amount });
+            let mig_uuid =
+                instance.map(|own| own.mig_uuid.clone()).filter(|uuid| uuid.starts_with("MIG-") && uuid.len() < 128);
+            let unread = || (Target::Unknown("HAMi's annotation names none".to_owned()), Amount::ratio(0.0));
+            let (target, amount) = share(device, container).unwrap_or_else(unread);
+            assignments.push(Assignment { container: container.name.clone(), target, amount, mig_uuid });
         }
     }
     assignments
@@ -52,13 +62,10 @@ fn share(device: &str, container: &ContainerSpec) -> Option<(Target, Amount)> {
     let floor = |name| limit(name).and_then(|(_, quantity)| whole_number(&quantity.0)).unwrap_or(0);
     let (mib, percent) = (mib.parse::<u64>().ok()?.max(floor("/gpumem")), percent.parse::<u64>().ok()?);
     let percent = percent.max(floor("/gpucores")).min(100);
-    let asked_for_memory = percent == 0 || limit("/gpumem").or(limit("/gpumem-percentage")).is_some();
-    let memory = if asked_for_memory { MemoryAmount::Mib(mib) } else { MemoryAmount::FilledInMib(mib) };
+    let memory = match (floor("/gpumem"), floor("/gpumem-percentage")) {
+        (0, 0) if percent > 0 => MemoryAmount::FilledInMib(mib),
+        (0, of_memory @ 1..) => MemoryAmount::Ratio(of_memory.min(100) as f64 / 100.0),
+        _ => MemoryAmount::Mib(mib),
+    };
     Some((Target::from_uuid(uuid)?, Amount { compute: percent as f64 / 100.0, memory }))
-}
-
-/// The API server writes 8000 as `8k`.
-fn whole_number(quantity: &str) -> Option<u64> {
-    let (digits, factor) = quantity.strip_suffix('k').map_or((quantity, 1), |digits| (digits, 1_000));
-    digits.parse::<u64>().ok()?.checked_mul(factor)
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::pod::ApiPod;
+use super::pod::{ApiPod, MOST_GPUS};
 use crate::workload::view::{Amount, DeviceName, MemoryAmount, Target};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,24 +19,31 @@ pub(super) struct Fraction {
 /// One for each GPU.
 pub(super) fn groups(pod: &ApiPod) -> BTreeSet<String> {
     let is_group = |key: &str| key == "runai-gpu-group" || key.starts_with("runai-gpu-group/");
-    pod.labels().iter().filter(|(key, _)| is_group(key)).map(|(_, group)| group.clone()).collect()
+    pod.labels().iter().filter(|(key, _)| is_group(key)).map(|(_, group)| group.clone()).take(MOST_GPUS).collect()
 }
 
 pub(super) fn fraction(pod: &ApiPod) -> Option<Fraction> {
     let annotation = |key| pod.annotations().get(key).map(|value| value.trim());
-    let ratio = annotation("gpu-fraction").map(|text| text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)));
+    let ratio = annotation("gpu-fraction").map(ratio);
     let mib = annotation("gpu-memory").map(|text| text.parse().ok());
     if ratio.is_none() && mib.is_none() {
         return None;
     }
-    // A request that cannot be read is still a claim, which then weighs what it is seen to use.
-    let memory = ratio.flatten().map(MemoryAmount::Ratio).or(mib.flatten().map(MemoryAmount::Mib));
+    // A size that cannot be read is still a claim, which then weighs what it is seen to use.
+    let memory = ratio.map(MemoryAmount::Ratio).or(mib.flatten().map(MemoryAmount::Mib));
     let mut all = pod.spec.containers.iter().chain(&pod.spec.init_containers);
     let named = all.find(|container| Some(container.name.as_str()) == annotation("gpu-fraction-container-name"));
     Some(Fraction {
         container: named.or(pod.spec.containers.first())?.name.clone(),
         amount: Amount { compute: 0.0, memory: memory.unwrap_or(MemoryAmount::Ratio(0.0)) },
     })
+}
+
+/// KAI takes any number that Go does, hexadecimal ones too. One that it took and that cannot be read here must
+/// not be a way to hold a GPU for nothing, so that is all of it.
+fn ratio(text: &str) -> f64 {
+    let number = text.parse().ok().or_else(|| hexf_parse::parse_hexf64(&text.to_ascii_lowercase(), true).ok());
+    number.filter(|ratio| (0.0..=1.0).contains(ratio)).unwrap_or(1.0)
 }
 
 /// The GPU that a reservation pod says it has. Whatever the key's name, it is nearly always a UUID.

@@ -58,6 +58,8 @@ pub struct Devices {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct DraClaim {
+    #[prost(string, tag = "2")]
+    pub name: String,
     #[prost(message, repeated, tag = "4")]
     pub devices: Vec<DraDevice>,
 }

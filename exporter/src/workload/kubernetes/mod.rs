@@ -9,8 +9,10 @@ mod dra;
 mod grants;
 mod hami;
 mod kai;
+mod known;
 mod kubelet;
 mod logs;
+mod lookup;
 mod pod;
 mod state;
 mod tasks;
@@ -27,7 +29,9 @@ use gpuledger_model::tags::AllowList;
 use gpuledger_model::workload::Tag;
 use tokio::task::JoinSet;
 
-use self::state::{Event, Known, Link, State};
+use self::known::Known;
+use self::lookup::Lookup;
+use self::state::{Event, Link, State};
 use self::tasks::Tasks;
 use super::sources::{Context, Slot};
 use super::view::{NEVER_MS, View};
@@ -35,7 +39,7 @@ use crate::clock;
 use crate::memo::Memo;
 
 const TICK: Duration = Duration::from_secs(1);
-const BETWEEN_QUEUE_ATTEMPTS_MS: i64 = 60_000;
+const BETWEEN_LOOKUPS_MS: i64 = 60_000;
 /// Long enough for a watch to have brought a pod that the kubelet has.
 const UNSHOWN_POD_MS: i64 = 30_000;
 
@@ -91,19 +95,23 @@ async fn run(context: &Context, slot: &Arc<Slot>, state: &mut State, memo: &mut 
         context.health.forget(&["namespaces"]);
     }
 
-    let (mut changed, mut queue_attempts, mut unshown_since_ms) = (true, BTreeMap::new(), None);
+    let (mut changed, mut attempts, mut unshown_since_ms) = (true, BTreeMap::new(), None);
     while slot.is_read() {
         let now_ms = clock::uptime_ms();
-        if !wants_slices && state.dra_devices().next().is_some() {
+        if !wants_slices && state.claims().next().is_some() {
             wants_slices = true;
             running.spawn(tasks.clone().watch_slices());
         }
-        queue_attempts.retain(|_, at_ms| now_ms - *at_ms < BETWEEN_QUEUE_ATTEMPTS_MS);
-        for group in state.unread_groups().filter(|_| state.api == Link::Up) {
-            queue_attempts.entry(group.clone()).or_insert_with(|| {
-                running.spawn(tasks.clone().read_queue(group));
+        attempts.retain(|_, at_ms| now_ms - *at_ms < BETWEEN_LOOKUPS_MS);
+        let lookups = state.lookups();
+        for lookup in lookups.iter().filter(|_| state.api == Link::Up) {
+            attempts.entry(lookup.clone()).or_insert_with(|| {
+                running.spawn(tasks.clone().look_up(lookup.clone()));
                 now_ms
             });
+        }
+        for source in Lookup::SOURCES.into_iter().filter(|&source| lookups.iter().all(|own| own.source() != source)) {
+            context.health.forget_failure(source);
         }
         while running.try_join_next().is_some() {}
         check_node_name(context, state, &mut unshown_since_ms, now_ms);
@@ -123,8 +131,8 @@ async fn run(context: &Context, slot: &Arc<Slot>, state: &mut State, memo: &mut 
 
         let first = tokio::time::timeout(TICK, inbox.recv()).await.ok().flatten();
         for event in first.into_iter().chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
-            if let Event::Queue(group, _) = &event {
-                queue_attempts.remove(group);
+            if let Event::LookedUp(lookup, _) = &event {
+                attempts.remove(lookup);
             }
             changed |= state.apply(event, clock::uptime_ms());
         }

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::{hami, kai, vcluster};
 use crate::workload::view::Target;
 
+/// No node has more. It bounds what one pod's own labels and annotations can make the exporter keep.
+pub(super) const MOST_GPUS: usize = 64;
+
 /// Leaves out the environment, the commands and the volumes, where secrets are.
 pub(super) type ApiPod = Object<Spec, Status>;
 
@@ -28,6 +31,9 @@ pub(super) struct ContainerSpec {
     pub name: String,
     image: String,
     pub resources: Resources,
+    /// Set on an init container that is a sidecar.
+    #[serde(rename = "restartPolicy")]
+    restart_policy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -52,7 +58,7 @@ struct ContainerStatus {
     id: Option<String>,
 }
 
-/// A pod's namespace and name, which a later pod can have again.
+/// An object's namespace and name, which a later one can have again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct PodName {
     pub namespace: String,
@@ -69,6 +75,8 @@ pub(super) struct Pod {
     /// It has succeeded or failed, and holds nothing any more.
     pub finished: bool,
     pub deleting: bool,
+    /// It is a static pod, which its kubelet has from a file.
+    pub mirrored: bool,
     pub pod_group: Option<String>,
     pub gpu_groups: BTreeSet<String>,
     pub fraction: Option<kai::Fraction>,
@@ -81,12 +89,20 @@ pub(super) struct Container {
     pub name: String,
     pub id: Option<String>,
     pub image: String,
+    /// The devices that a plain init container asks for, by resource. The kubelet does not list its grants.
+    pub unlisted: BTreeMap<String, u64>,
+}
+
+impl std::fmt::Display for PodName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl PodName {
     /// The pod as a workload, with no more than its name and its UID.
     pub fn sketch(&self, uid: Option<&str>) -> Workload {
-        let id = uid.map_or_else(|| format!("{}/{}", self.namespace, self.name), str::to_owned);
+        let id = uid.map_or_else(|| self.to_string(), str::to_owned);
         Workload::new(WorkloadKind::Pod, id)
             .with(Attribute::Namespace, &self.namespace)
             .with(Attribute::Pod, &self.name)
@@ -112,7 +128,16 @@ impl Pod {
         let container = |spec: &ContainerSpec| {
             let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
             let id = statuses.find(|own| own.name == spec.name).and_then(|own| own.id.as_ref()?.rsplit('/').next());
-            Container { name: spec.name.clone(), id: id.map(str::to_owned), image: spec.image.clone() }
+            let plain_init =
+                spec.restart_policy.is_none() && pod.spec.init_containers.iter().any(|own| own.name == spec.name);
+            let devices = spec.resources.limits.iter().filter(|(resource, _)| plain_init && resource.contains('/'));
+            let unlisted = devices.filter_map(|(resource, count)| Some((resource.clone(), whole_number(&count.0)?)));
+            Container {
+                name: spec.name.clone(),
+                id: id.map(str::to_owned),
+                image: spec.image.clone(),
+                unlisted: unlisted.collect(),
+            }
         };
         Pod {
             uid,
@@ -121,6 +146,7 @@ impl Pod {
             containers: pod.spec.containers.iter().chain(&pod.spec.init_containers).map(container).collect(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             deleting: pod.metadata.deletion_timestamp.is_some(),
+            mirrored: mirrored.is_some(),
             pod_group: kai::pod_group(pod).cloned(),
             gpu_groups: kai::groups(pod),
             fraction: kai::fraction(pod),
@@ -129,15 +155,19 @@ impl Pod {
         }
     }
 
-    /// A scheduler writes a fraction before it binds the pod, so a later change is the tenant's own edit.
-    pub fn keep_fractions_of(&mut self, earlier: &Pod) {
+    /// Schedulers and vCluster write these before a pod is bound, so a later change is the tenant's own edit.
+    pub fn undo_edits(&mut self, earlier: &Pod) {
+        vcluster::forget(&mut self.workload);
+        let inside = vcluster::ATTRIBUTES.iter().filter_map(|own| earlier.workload.attributes.get_key_value(own.key()));
+        self.workload.attributes.extend(inside.map(|(key, value)| (key.clone(), value.clone())));
         if earlier.fraction.is_some() && !earlier.gpu_groups.is_empty() {
             (self.fraction, self.gpu_groups) = (earlier.fraction.clone(), earlier.gpu_groups.clone());
         }
-        // A MIG instance is named only once it has been made.
-        let placed = |assignment: &hami::Assignment| !matches!(assignment.target, Target::Unknown(_));
-        if !earlier.assignments.is_empty() && earlier.assignments.iter().all(placed) {
-            self.assignments = earlier.assignments.clone();
+        if !earlier.assignments.is_empty() {
+            let later = std::mem::replace(&mut self.assignments, earlier.assignments.clone());
+            for (own, later) in self.assignments.iter_mut().zip(later) {
+                own.mig_uuid = own.mig_uuid.take().or(later.mig_uuid);
+            }
         }
     }
 }
@@ -151,4 +181,10 @@ fn controller(pod: &ApiPod) -> Option<String> {
         Some(deployment) => format!("Deployment/{deployment}"),
         None => format!("{}/{}", owner.kind, owner.name),
     })
+}
+
+/// The API server writes 8000 as `8k`.
+pub(super) fn whole_number(quantity: &str) -> Option<u64> {
+    let (digits, factor) = quantity.strip_suffix('k').map_or((quantity, 1), |digits| (digits, 1_000));
+    digits.parse::<u64>().ok()?.checked_mul(factor)
 }

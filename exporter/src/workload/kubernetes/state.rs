@@ -1,20 +1,14 @@
 //! Weighs what the kubelet and the API server say, either of which may be away. It does no I/O.
 
-use std::collections::{BTreeMap, HashSet};
-
-use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::api::Change;
 use super::dra;
-use super::kubelet::{ContainerResources, Devices, PodResources};
+use super::known::{Known, Labels};
+use super::kubelet::{ContainerResources, Devices, DraClaim, PodResources};
+use super::lookup::{self, Lookup};
 use super::pod::{Pod, PodName};
 use crate::workload::view::NEVER_MS;
-
-/// A deleted pod's processes may take this long to be seen for the first time.
-const DELETED_KEPT_MS: i64 = 300_000;
-
-/// A namespace's allowed labels, as attributes.
-pub(super) type Labels = Vec<(String, String)>;
 
 pub(super) enum Event {
     Listed(Option<Vec<PodResources>>),
@@ -23,20 +17,7 @@ pub(super) enum Event {
     Pods(Change<Pod>),
     Namespaces(Change<(String, Labels)>),
     Slices(Change<(String, dra::Devices)>),
-    Queue(PodName, Option<String>),
-}
-
-/// What the API server has said. It is saved, so that a restart while that is away erases no owner.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Known {
-    /// By UID.
-    pub pods: BTreeMap<String, Pod>,
-    pub namespaces: BTreeMap<String, Labels>,
-    pub slices: BTreeMap<String, dra::Devices>,
-    /// By the UID of a pod in the PodGroup.
-    pub queues: BTreeMap<String, String>,
-    /// The UIDs of the deleted pods, with the uptime of that.
-    deleted: BTreeMap<String, i64>,
+    LookedUp(Lookup, serde_json::Value),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -77,7 +58,6 @@ pub(super) struct Admitted {
 pub(super) struct State {
     pub known: Known,
     pub admitted: BTreeMap<PodName, Admitted>,
-    pub allocatable: Vec<Devices>,
     pub logged: Vec<(PodName, String)>,
     pub kubelet: Link,
     pub api: Link,
@@ -106,45 +86,83 @@ impl State {
             Event::Listed(Some(pods)) if self.kubelet == Link::Up && pods == self.last_list => return false,
             Event::Logged(pods) if pods == self.logged => return false,
             Event::Listed(pods) => {
+                let pods = pods.filter(|pods| self.api == Link::Up || !self.is_cut_off(pods));
                 self.kubelet.update(pods.is_some(), now_ms);
                 pods.into_iter().for_each(|pods| self.admit(pods));
             }
-            Event::Allocatable(devices) => self.allocatable = devices,
+            Event::Allocatable(devices) => self.known.note_allocatable(&devices),
             Event::Logged(pods) => self.logged = pods,
-            Event::Pods(change) => self.change_pods(change, now_ms),
+            Event::Pods(change) => {
+                self.api.update(!matches!(change, Change::Failed), now_ms);
+                self.known.change_pods(change, now_ms);
+            }
             Event::Namespaces(change) => {
-                change_map(&mut self.known.namespaces, &mut self.namespaces, change, now_ms);
-                self.known.namespaces.retain(|_, labels| !labels.is_empty());
+                self.namespaces.update(!matches!(change, Change::Failed), now_ms);
+                self.known.change_namespaces(change);
             }
             Event::Slices(change) => {
-                // NVIDIA's driver withdraws its slices while it restarts, and the claims stand meanwhile.
-                let earlier = self.known.slices.clone();
-                change_map(&mut self.known.slices, &mut self.slices, change, now_ms);
-                self.keep_claimed_devices(earlier);
+                self.slices.update(!matches!(change, Change::Failed), now_ms);
+                let claimed = self.claims().flat_map(|(_, claim)| dra_devices(claim)).collect();
+                self.known.change_slices(change, &claimed);
             }
-            Event::Queue(group, queue) => {
+            Event::LookedUp(Lookup::PodGroup(group), object) => {
                 let members = self.known.pods.values().filter(|pod| pod_group(pod).as_ref() == Some(&group));
-                self.known.queues.extend(members.map(|pod| (pod.uid.clone(), queue.clone().unwrap_or_default())));
+                self.known.queues.extend(members.map(|pod| (pod.uid.clone(), lookup::queue(&object))));
+            }
+            Event::LookedUp(Lookup::Claim(claim), object) => {
+                self.known.monitored.insert(claim.to_string(), lookup::monitored_devices(&object));
             }
         }
         self.reconcile(now_ms);
         true
     }
 
-    /// The PodGroups whose queue has yet to be read.
-    pub fn unread_groups(&self) -> impl Iterator<Item = PodName> {
-        let unread = |pod: &&Pod| !pod.finished && self.is_live(&pod.uid) && !self.known.queues.contains_key(&pod.uid);
-        self.known.pods.values().filter(unread).filter_map(pod_group)
+    /// The objects that have yet to be read.
+    pub fn lookups(&self) -> BTreeSet<Lookup> {
+        let known = &self.known;
+        let unread = |pod: &&Pod| !pod.finished && known.is_live(&pod.uid) && !known.queues.contains_key(&pod.uid);
+        let claims =
+            self.claims().map(|(name, _)| name).filter(|name| !known.monitored.contains_key(&name.to_string()));
+        known
+            .pods
+            .values()
+            .filter(unread)
+            .filter_map(pod_group)
+            .map(Lookup::PodGroup)
+            .chain(claims.map(Lookup::Claim))
+            .collect()
     }
 
-    /// The DRA devices that the kubelet has handed out, as `POOL/DEVICE`.
-    pub fn dra_devices(&self) -> impl Iterator<Item = String> {
-        self.admitted.values().flat_map(|pod| &pod.containers).flat_map(dra_devices)
+    /// The DRA claims on GPUs that the kubelet has prepared.
+    pub fn claims(&self) -> impl Iterator<Item = (PodName, &DraClaim)> {
+        self.admitted.iter().flat_map(|(pod, admitted)| {
+            let claims = admitted.containers.iter().flat_map(|container| &container.claims);
+            claims.filter(|claim| dra_devices(claim).next().is_some()).map(|claim| (claim_name(pod, claim), claim))
+        })
+    }
+
+    /// The DRA devices that a container of `pod` keeps from others, as `POOL/DEVICE`.
+    pub fn held_dra_devices(&self, pod: &PodName, container: &ContainerResources) -> Vec<String> {
+        let held = |claim: &DraClaim| {
+            let monitored = self.known.monitored.get(&claim_name(pod, claim).to_string());
+            dra_devices(claim).filter(|name| monitored.is_none_or(|names| !names.contains(name))).collect::<Vec<_>>()
+        };
+        container.claims.iter().flat_map(held).collect()
+    }
+
+    /// A kubelet that starts while the API server is away knows only its static pods, though the rest still run.
+    fn is_cut_off(&self, listed: &[PodResources]) -> bool {
+        let running = || self.known.pods.values().filter(|pod| self.known.is_live(&pod.uid) && !pod.finished);
+        let is_static = |own: &PodResources| {
+            running().any(|pod| pod.mirrored && (&pod.name.namespace, &pod.name.name) == (&own.namespace, &own.name))
+        };
+        running().any(|pod| !pod.mirrored) && listed.iter().all(is_static)
     }
 
     /// Whether the kubelet has a pod that the API server does not show.
     pub fn lacks_names(&self) -> bool {
-        self.api != Link::Up || self.admitted.values().any(|pod| pod.uid.as_ref().is_none_or(|uid| !self.is_live(uid)))
+        self.api != Link::Up
+            || self.admitted.values().any(|pod| pod.uid.as_ref().is_none_or(|uid| !self.known.is_live(uid)))
     }
 
     pub fn standing(&self, name: &PodName, uid: Option<&String>) -> Standing {
@@ -155,18 +173,16 @@ impl State {
             // Before 1.34 the kubelet goes on listing a finished pod's devices.
             Some(pod) if pod.finished => Standing::Released,
             _ if kubelet_up && listed => confirmed,
-            Some(pod) if !self.is_live(&pod.uid) || (kubelet_up && pod.deleting) => Standing::Released,
+            Some(pod) if !self.known.is_live(&pod.uid) || (kubelet_up && pod.deleting) => Standing::Released,
             // A kubelet that has just started lists nothing for a while, and a grant lasts as long as its pod.
-            Some(_) if self.api == Link::Up => confirmed,
+            Some(pod) if self.api == Link::Up && !pod.deleting => confirmed,
+            // Only its kubelet can finish a pod's deletion, so without that the API server shows it for ever.
+            Some(pod) if pod.deleting => Standing::Holds { doubted_since_ms: self.kubelet.down_since_ms() },
             _ if kubelet_up => Standing::Released,
             _ => Standing::Holds {
                 doubted_since_ms: self.kubelet.down_since_ms().max(pod.and(self.api.down_since_ms())),
             },
         }
-    }
-
-    fn is_live(&self, uid: &str) -> bool {
-        self.known.pods.contains_key(uid) && !self.known.deleted.contains_key(uid)
     }
 
     fn admit(&mut self, pods: Vec<PodResources>) {
@@ -190,38 +206,9 @@ impl State {
         self.last_list = pods;
     }
 
-    fn change_pods(&mut self, change: Change<Pod>, now_ms: i64) {
-        self.api.update(!matches!(change, Change::Failed), now_ms);
-        let (pods, deleted) = match change {
-            Change::All(pods) => {
-                let missing = self.known.pods.keys().filter(|uid| !pods.iter().any(|pod| pod.uid == **uid));
-                let missing = missing.cloned().collect();
-                (pods, missing)
-            }
-            Change::Put(pod) => (vec![*pod], Vec::new()),
-            Change::Removed(pod) => (vec![Pod::clone(&pod)], vec![pod.uid]),
-            Change::Failed => return,
-        };
-        for mut pod in pods {
-            self.known.pods.get(&pod.uid).into_iter().for_each(|earlier| pod.keep_fractions_of(earlier));
-            self.known.deleted.remove(&pod.uid);
-            self.known.pods.insert(pod.uid.clone(), pod);
-        }
-        for uid in deleted {
-            self.known.deleted.entry(uid).or_insert(now_ms);
-        }
-    }
-
-    fn keep_claimed_devices(&mut self, earlier: BTreeMap<String, dra::Devices>) {
-        let claimed: Vec<String> = self.dra_devices().collect();
-        let kept = earlier.into_values().flatten().filter(|(name, _)| claimed.contains(name)).collect();
-        // No slice has an empty name, and it sorts first, so that a slice's own entry overrides it.
-        self.known.slices.insert(String::new(), kept);
-    }
-
     fn uid_of(&self, name: &PodName, earlier: Option<&String>) -> Option<String> {
         let named = || self.known.pods.values().filter(|pod| pod.name == *name).map(|pod| &pod.uid);
-        let live = named().find(|uid| self.is_live(uid));
+        let live = named().find(|uid| self.known.is_live(uid));
         let logged = self.logged.iter().rfind(|(own, _)| own == name).map(|(_, uid)| uid);
         live.filter(|_| self.api == Link::Up).or(logged).or(earlier).or(live).or(named().next()).cloned()
     }
@@ -239,30 +226,22 @@ impl State {
             self.admitted.remove(&name);
         }
 
-        let Known { pods, queues, deleted, .. } = &mut self.known;
-        deleted.retain(|uid, at_ms| {
-            let needed = self.admitted.values().any(|pod| pod.uid.as_ref() == Some(uid));
-            needed || now_ms - *at_ms < DELETED_KEPT_MS || pods.remove(uid).is_none()
-        });
-        queues.retain(|uid, _| pods.contains_key(uid));
+        self.known.sweep(|uid| self.admitted.values().any(|pod| pod.uid.as_ref() == Some(uid)), now_ms);
+        if self.kubelet == Link::Up {
+            let claims: HashSet<String> = self.claims().map(|(name, _)| name.to_string()).collect();
+            self.known.monitored.retain(|name, _| claims.contains(name));
+        }
     }
+}
+
+fn claim_name(pod: &PodName, claim: &DraClaim) -> PodName {
+    PodName { namespace: pod.namespace.clone(), name: claim.name.clone() }
 }
 
 fn pod_group(pod: &Pod) -> Option<PodName> {
     Some(PodName { namespace: pod.name.namespace.clone(), name: pod.pod_group.clone()? })
 }
 
-pub(super) fn dra_devices(container: &ContainerResources) -> impl Iterator<Item = String> {
-    let devices = container.claims.iter().flat_map(|claim| &claim.devices).filter(|own| own.driver == dra::DRIVER);
-    devices.map(|own| format!("{}/{}", own.pool, own.device))
-}
-
-fn change_map<T>(map: &mut BTreeMap<String, T>, link: &mut Link, change: Change<(String, T)>, now_ms: i64) {
-    link.update(!matches!(change, Change::Failed), now_ms);
-    match change {
-        Change::All(all) => *map = all.into_iter().collect(),
-        Change::Put(entry) => drop(map.insert(entry.0, entry.1)),
-        Change::Removed(entry) => drop(map.remove(&entry.0)),
-        Change::Failed => {}
-    }
+fn dra_devices(claim: &DraClaim) -> impl Iterator<Item = String> {
+    claim.devices.iter().filter(|own| own.driver == dra::DRIVER).map(|own| format!("{}/{}", own.pool, own.device))
 }

@@ -12,12 +12,21 @@ use tokio::time::{Instant, sleep};
 use super::api::{self, Change, Subject};
 use super::dra;
 use super::kubelet::Kubelet;
-use super::pod::{ApiPod, Pod, PodName};
+use super::lookup::Lookup;
+use super::pod::{ApiPod, Pod};
 use super::state::Event;
 use crate::workload::sources::{Context, poll_interval};
 
-pub(super) const SOURCES: [&str; 6] =
-    ["kubelet", "kubelet_allocatable", "pods", "namespaces", "resource_slices", "pod_groups"];
+pub(super) const SOURCES: [&str; 8] = [
+    "kubelet",
+    "kubelet_allocatable",
+    "pods",
+    "namespaces",
+    "resource_slices",
+    "pod_groups",
+    "resource_claims",
+    "node_name",
+];
 const ALLOCATABLE_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -91,13 +100,13 @@ impl Tasks {
         subject.follow(self.settings.kubeconfig.as_deref(), &self.context.health, tell).await;
     }
 
-    pub async fn read_queue(self, group: PodName) {
-        match api::queue_of(self.settings.kubeconfig.as_deref(), &group.namespace, &group.name).await {
-            Ok(queue) => {
-                self.context.health.answered("pod_groups");
-                self.tell(Event::Queue(group, queue));
+    pub async fn look_up(self, lookup: Lookup) {
+        match api::get(self.settings.kubeconfig.as_deref(), &lookup).await {
+            Ok(object) => {
+                self.context.health.answered(lookup.source());
+                self.tell(Event::LookedUp(lookup, object));
             }
-            Err(cause) => self.context.health.failed("pod_groups", &cause),
+            Err(cause) => self.context.health.failed(lookup.source(), &cause),
         }
     }
 }

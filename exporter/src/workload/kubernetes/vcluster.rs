@@ -6,6 +6,14 @@ use kube::ResourceExt;
 
 use super::pod::ApiPod;
 
+pub(super) const ATTRIBUTES: [Attribute; 3] =
+    [Attribute::Vcluster, Attribute::VclusterNamespace, Attribute::VclusterPod];
+
+/// Makes it a plain pod of its host namespace.
+pub(super) fn forget(workload: &mut Workload) {
+    workload.attributes.retain(|key, _| ATTRIBUTES.iter().all(|own| own.key() != key));
+}
+
 fn name(pod: &ApiPod) -> Option<&String> {
     pod.labels().get("vcluster.loft.sh/managed-by").filter(|name| !name.is_empty())
 }

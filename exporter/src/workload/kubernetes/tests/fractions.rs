@@ -37,6 +37,7 @@ fn hami_memory_counts_where_it_was_asked_for_on_the_gpu_that_the_annotation_name
         (json!({"nvidia.com/gpu": "1"}), "81920,0", "a 8 measured"),
         // The annotation was edited down.
         (json!({"nvidia.com/gpumem": "20480"}), "1,0", "a 2 measured"),
+        (json!({"nvidia.com/gpumem-percentage": "50"}), "1,0", "a 4 measured"),
     ] {
         let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
         cluster.start(&hami("a", limits, &format!("{},NVIDIA,{entry}:;", gpu(1))), &token());
@@ -94,12 +95,12 @@ fn kai_fractions_are_billed_on_their_reservation_pods_gpus_and_reservation_pods_
     assert_eq!(cluster.bench.run(8), ["a 4 measured", "b 1 measured", "idle 11"]);
 
     // The PodGroup has the queue that counts, and the tenant's own edit of its fraction changes nothing.
-    let groups: Vec<PodName> = cluster.state.unread_groups().collect();
-    cluster.tell(Event::Queue(groups[0].clone(), Some("research".into())));
+    let group = cluster.state.lookups().pop_first().unwrap();
+    cluster.tell(Event::LookedUp(group, json!({"spec": {"queue": "research"}})));
     first["metadata"]["annotations"]["gpu-fraction"] = "0.01".into();
     cluster.put(&first);
     assert_eq!(cluster.bench.run(8), ["b 1 measured", "idle 11", "research 4 measured"]);
-    assert_eq!(cluster.state.unread_groups().count(), 0);
+    assert_eq!(cluster.state.lookups().len(), 0);
 
     first["status"]["phase"] = "Succeeded".into();
     cluster.put(&first);
@@ -123,4 +124,53 @@ fn a_reserved_gpu_whose_fractions_cannot_be_seen_is_unobserved_and_not_idle() {
     cluster.tell(Event::Pods(Change::Failed));
     cluster.admit(&pod("kai-resource-reservation", "r"), vec![container("main", &[gpu(0)])]);
     assert_eq!(cluster.bench.run(1), ["unobserved 1"]);
+}
+
+#[test]
+fn a_mig_annotation_of_a_tenants_own_does_not_undo_its_hami_claim() {
+    for instance in [json!({}), json!({"migUUID": "MIG-0"})] {
+        let mut cluster = Cluster::new("", vec![with(vec![]), sliced(vec![(1, vec![])])]);
+        let (mut own, mut entry) = (hami("a", json!({}), &format!("{},NVIDIA,40960,0:;", gpu(0))), instance);
+        (entry["containerIndex"], entry["deviceIndex"]) = (0.into(), 0.into());
+        own["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = json!([entry]).to_string().into();
+        cluster.start(&own, &token());
+        cluster.put(&hami("a", json!({}), &format!("{},NVIDIA,1,0:;", gpu(0))));
+        assert_eq!(cluster.bench.run(14), ["a 7 measured", "idle 9", "stranded 12"]);
+    }
+}
+
+fn with_reservation(layout: Layout) -> Cluster {
+    let mut cluster = Cluster::new("", vec![layout]);
+    cluster.start(&kai("runai-reservation", "r", json!({"runai-gpu-group": "g"}), json!({})), &[gpu(0)]);
+    cluster
+}
+
+#[test]
+fn no_spelling_of_a_fraction_is_free() {
+    for (fraction, held) in [(".5", "a 2"), ("0x1p-1", "a 2"), ("0X1P-2", "a 1"), ("0x0.80000000000000000001p0", "a 4")]
+    {
+        let mut cluster = with_reservation(with(vec![]));
+        cluster.start(&kai("a", "a", json!({"runai-gpu-group": "g"}), json!({"gpu-fraction": fraction})), &[]);
+        assert_eq!(cluster.bench.run(4)[0], format!("{held} measured"), "{fraction}");
+    }
+}
+
+#[test]
+fn a_group_of_a_pods_own_making_does_not_excuse_its_use_of_a_gpu() {
+    let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "a", "main", 500, 0.5)])]);
+    let groups: serde_json::Map<_, _> =
+        (0..5_000).map(|n| (format!("runai-gpu-group/{n}"), json!(n.to_string()))).collect();
+    cluster.start(&kai("a", "a", groups.into(), json!({"gpu-fraction": "0.1"})), &[]);
+    cluster.bench.run(20);
+    assert_eq!((cluster.bench.kinds(), cluster.state.known.pods["a"].gpu_groups.len()), (vec!["unclaimed_use"], 64));
+}
+
+#[test]
+fn a_pod_that_comes_to_a_reserved_gpu_while_the_api_server_is_away_is_billed_for_its_use_and_no_more() {
+    let mut cluster = with_reservation(with(vec![in_pod(1, "a", "main", 500, 0.3)]));
+    cluster.tell(Event::Pods(Change::Failed));
+    cluster.tell(Event::Logged(vec![(PodName { namespace: "a".into(), name: "a".into() }, "a".into())]));
+    cluster.admit(&pod("a", "a"), vec![container("main", &[])]);
+    assert_eq!(cluster.bench.run(20), ["a 6 sampled", "unobserved 14"]);
+    assert_eq!(cluster.bench.kinds(), [""; 0]);
 }

@@ -1,7 +1,9 @@
 //! From the kubelet's and the API server's answers to booked time.
 
+mod claims;
 mod fractions;
 mod outages;
+mod owners;
 mod plugins;
 
 use gpuledger_model::tags::AllowList;
@@ -10,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::api::Change;
 use super::kubelet::*;
+use super::lookup::Lookup;
 use super::pod::{Pod, PodName};
 use super::state::{Event, State};
 use crate::bench::*;

@@ -124,3 +124,34 @@ fn a_mig_instance_that_is_made_again_under_its_uuid_does_not_inherit_the_old_own
     cluster.bench.gpus[0].1 = sliced(vec![(2, vec![])]);
     assert_eq!(cluster.bench.run(7), ["idle 1", "stranded 6"]);
 }
+
+#[test]
+fn a_pod_whose_deletion_no_kubelet_can_finish_is_not_billed_for_ever() {
+    let (mut cluster, mut deleted) = (two_holders(), pod("speech", "s"));
+    cluster.tell(Event::Listed(None));
+    deleted["metadata"]["deletionTimestamp"] = "2026-11-01T00:00:10Z".into();
+    cluster.put(&deleted);
+    assert_eq!(cluster.bench.run(1_000), ["speech 600 estimated", "unobserved 400", "vision 1000 measured"]);
+}
+
+#[test]
+fn a_kubelet_that_starts_while_the_api_server_is_away_releases_nothing() {
+    let mut cluster = two_holders();
+    cluster.tell(Event::Pods(Change::Failed));
+    cluster.tell(Event::Listed(Some(Vec::new())));
+    assert_eq!(cluster.bench.run(20), ["speech 20 estimated", "vision 20 measured"]);
+    assert_eq!(cluster.bench.kinds(), [""; 0]);
+    // One that knows its pods is believed.
+    cluster.listed.pop();
+    cluster.list();
+    assert_eq!(cluster.bench.run(20), ["idle 20", "vision 20 measured"]);
+}
+
+#[test]
+fn a_replica_keeps_its_weight_while_its_gpu_is_unhealthy() {
+    let mut cluster = Cluster::new("", vec![with(vec![])]);
+    cluster.tell(Event::Allocatable(devices(&replicas(&gpu(0), 0..4))));
+    cluster.start(&pod("a", "a"), &replicas(&gpu(0), 0..1));
+    cluster.tell(Event::Allocatable(Vec::new()));
+    assert_eq!(cluster.bench.run(4), ["a 1 measured", "idle 3"]);
+}

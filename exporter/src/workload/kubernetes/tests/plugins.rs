@@ -1,11 +1,10 @@
-//! Device plugins, DRA, and who a pod belongs to.
+//! Device plugins.
 
 use gpuledger_model::record::Measure;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 
 use super::*;
 use crate::reading::Process;
-use crate::workload::kubernetes::dra;
 
 #[test]
 fn a_pod_that_holds_a_gpu_for_four_hours_in_image_pull_back_off_has_four_gpu_hours_and_no_activity() {
@@ -100,98 +99,40 @@ fn an_init_container_or_a_sidecar_runs_under_its_pods_claim() {
 }
 
 #[test]
-fn dra_devices_are_found_in_resource_slices_of_each_version_and_a_shared_claim_is_divided() {
-    let text = |value: &str| json!({"string": value});
-    let slice = json!({"metadata": {"name": "s"}, "spec": {"pool": {"name": "n1"}, "devices": [
-        {"name": "gpu-0", "attributes": {"type": text("gpu"), "uuid": text(&gpu(0)), "driverVersion": {"version": "1.0.0"}}},
-        {"name": "mig-a", "basic": {"attributes": {"uuid": text("MIG-0"), "parentUUID": text(&gpu(1))}}},
-        {"name": "mig-b", "attributes": {"gpu.nvidia.com/parentUUID": text(&gpu(1)), "profile": text("1g.10gb")}},
-    ]}});
-    let mig = sliced(vec![(1, vec![]), (2, vec![]), (3, vec![in_pod(1, "d", "main", 500, 0.0)])]);
-    let mut cluster = Cluster::new("", vec![with(vec![]), mig]);
-    for (name, driver, device) in [
-        ("a", dra::DRIVER, "gpu-0"),
-        ("b", dra::DRIVER, "gpu-0"),
-        ("c", dra::DRIVER, "mig-a"),
-        ("d", dra::DRIVER, "mig-b"),
-        ("e", "nic", "gpu-0"),
-    ] {
-        let claims = vec![DraClaim {
-            devices: vec![DraDevice { driver: driver.into(), pool: "n1".into(), device: device.into() }],
-        }];
-        cluster.put(&pod(name, name));
-        let containers =
-            ["main", "sidecar"].map(|own| ContainerResources { claims: claims.clone(), ..container(own, &[]) });
-        cluster.admit(&pod(name, name), containers.into());
-    }
-    cluster.bench.run(1);
-    assert_eq!(cluster.bench.unplaced(), 4);
+fn a_gpu_that_only_an_init_container_asked_for_is_held_from_when_it_is_seen_there() {
+    let mut cluster = Cluster::new("", vec![with(vec![]); 3]);
+    cluster.tell(Event::Allocatable(devices(&[gpu(0), gpu(1), gpu(2)])));
+    let mut own = pod("a", "p");
+    own["spec"]["initContainers"] = json!([{"name": "init", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]);
+    own["status"]["initContainerStatuses"] = json!([{"name": "init", "containerID": "containerd://p-init"}]);
+    cluster.start(&own, &[gpu(0)]);
+    assert_eq!((cluster.bench.run(1), cluster.bench.unplaced()), (vec!["a 1 measured".into(), "idle 2".into()], 1));
 
-    cluster
-        .tell(Event::Slices(Change::Put(("s".into(), dra::devices(&serde_json::from_value(slice).unwrap())).into())));
-    let held = ["a 7 measured", "b 7 measured", "c 2 measured", "d 2 measured", "idle 2", "stranded 8"];
-    assert_eq!((cluster.bench.run(14), cluster.bench.unplaced()), (held.map(String::from).into(), 0));
-    // The driver restarts, and the instance that was found by its process is remembered without it.
-    cluster.tell(Event::Slices(Change::All(Vec::new())));
-    cluster.bench.gpus[1].1 = sliced(vec![(1, vec![]), (2, vec![]), (3, vec![])]);
-    assert_eq!(cluster.bench.run(14), held);
+    let init = || with(vec![in_pod(1, "p", "init", 500, 0.5)]);
+    (cluster.bench.gpus[0].1, cluster.bench.gpus[1].1) = (init(), init());
+    assert_eq!(cluster.bench.run(20), ["a 40 measured", "idle 20"]);
+    assert_eq!(cluster.bench.kinds(), [""; 0]);
+    // It asked for no third.
+    (cluster.bench.gpus[1].1, cluster.bench.gpus[2].1) = (with(vec![]), init());
+    assert_eq!((cluster.bench.run(20), cluster.bench.kinds()), (vec!["a 60 measured".into()], vec!["unclaimed_use"]));
 }
 
 #[test]
-fn the_controller_is_named_and_only_allowed_labels_are_kept() {
-    let mut cluster = Cluster::new("[metadata]\nlabels = ['team']", vec![with(vec![]); 4]);
-    for (index, (kind, owner)) in
-        [("ReplicaSet", "web-5d9c7"), ("StatefulSet", "db"), ("Job", "train-1"), ("ReplicaSet", "bare")]
-            .into_iter()
-            .enumerate()
-    {
-        let mut own = pod("n", &format!("p{index}"));
-        own["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": "v1", "kind": kind, "name": owner, "uid": "u", "controller": true}]);
-        own["metadata"]["labels"] = json!({"pod-template-hash": "5d9c7", "team": "vision"});
-        own["metadata"]["annotations"] = json!({"team": "secret"});
-        cluster.start(&own, &[gpu(index)]);
-    }
-    cluster.bench.run(1);
-    assert_eq!(
-        cluster.attribute(Attribute::Controller),
-        ["Deployment/web", "StatefulSet/db", "Job/train-1", "ReplicaSet/bare"]
-    );
-    let tags: Vec<String> =
-        cluster.bench.workloads().remove(0).attributes.into_keys().filter(|key| key.contains(':')).collect();
-    assert_eq!(tags, ["label:team"]);
-    assert!(!json!(cluster.state.known).to_string().contains("secret"));
-}
-
-#[test]
-fn a_virtual_cluster_is_the_tenant_by_what_its_tenants_cannot_forge() {
+fn billing_what_was_declared_does_not_make_an_undeclared_claim_free() {
     let mut cluster =
-        Cluster::new("[[tenant]]\nname = 'lab'\nmatch = [{ vcluster = 'vc-lab/lab' }]", vec![with(vec![]); 3]);
-    let synced = |namespace: &str, name: &str| {
-        let mut own = pod(namespace, name);
-        own["metadata"]["labels"] = json!({"vcluster.loft.sh/managed-by": "lab"});
-        own["metadata"]["annotations"] = json!({
-            "vcluster.loft.sh/object-name": "train", "vcluster.loft.sh/object-namespace": "inner",
-            "vcluster.loft.sh/object-host-namespace": "vc-lab",
-            "vcluster.loft.sh/name": "forged", "vcluster.loft.sh/namespace": "forged",
-        });
-        own
-    };
-    cluster.start(&synced("vc-lab", "a"), &[gpu(0)]);
-    cluster.start(&synced("intruder", "b"), &[gpu(1)]);
-    cluster.start(&pod("vc-lab", "c"), &[gpu(2)]);
-    assert_eq!(cluster.bench.run(1), ["intruder/lab 1 measured", "lab 1 measured", "vc-lab 1 measured"]);
-    assert_eq!(cluster.attribute(Attribute::VclusterNamespace), ["inner", "-", "-"]);
-    assert_eq!(cluster.attribute(Attribute::VclusterPod), ["train", "-", "-"]);
+        Cluster::new("[meter]\nshared_weight = 'declared'", vec![with(vec![in_pod(1, "p", "main", 500, 0.9)])]);
+    cluster.start(&pod("a", "p"), &replicas(&gpu(0), 0..1));
+    assert_eq!(cluster.bench.run(10), ["a 9 sampled", "idle 1"]);
 }
 
 #[test]
-fn a_static_pod_is_found_by_its_hash() {
-    let hash = "0123456789abcdef0123456789abcdef";
-    let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, hash, "new", 500, 0.5)])]);
-    let mut mirror = pod("kube-system", "p");
-    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": hash});
-    mirror["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Node", "name": "n1", "uid": "u"}]);
-    cluster.start(&mirror, &[gpu(0)]);
-    assert_eq!(cluster.bench.run(1), ["kube-system 1 measured"]);
+fn a_pod_that_runs_mps_on_its_own_whole_gpu_still_has_it_exclusively() {
+    let client = Process { mps_client: true, ..in_pod(1, "p", "main", 500, 0.0) };
+    let mut cluster = Cluster::new(
+        "",
+        vec![with(vec![client, Process { named_mps_server: true, ..in_pod(2, "p", "main", 30, 0.5) }])],
+    );
+    cluster.start(&pod("a", "p"), &[gpu(0)]);
+    cluster.bench.run(1);
+    assert_eq!(cluster.bench.spans[0].records[0].holder.sharing().map(<&str>::from), Some("exclusive"));
 }
