@@ -97,7 +97,8 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
     }
     let grants =
         views.iter().flat_map(|own| &own.view.grants).filter(|grant| claims::covers(&grant.workload, &workload));
-    let claims: Vec<String> = grants.map(ToString::to_string).collect();
+    let (own, others): (Vec<_>, Vec<_>) = grants.partition(|grant| grant.workload.is(&workload));
+    let claims: Vec<String> = own.iter().map(ToString::to_string).collect();
     steps.extend(claims.iter().map(|claim| format!("It was granted {claim}.")));
 
     let (file, now) = (context.config.get(), clock::now().wall);
@@ -115,6 +116,19 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
         }
         (None, _) => "No rule matches and nothing names its owner, so it is unattributed.".to_owned(),
     });
+    for grant in others {
+        let payer =
+            tenants.name_on_node(cluster, &grant.workload, now).map_or("nobody".to_owned(), |tenant| tenant.name);
+        let container = grant
+            .workload
+            .get(Attribute::Container)
+            .map(|name| format!("the container {name} of "))
+            .unwrap_or_default();
+        steps.push(format!(
+            "But {container}{} was granted {grant}, and there the process is billed with that, to {payer}.",
+            grant.workload
+        ));
+    }
     let policy = tenant.as_ref().and_then(|tenant| tenants.policy(&tenant.name));
     Ok(Explanation {
         pid,

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::node::{DeviceFacts, VFIO, passthrough_id};
+use gpuledger_model::ids::{Digest, GpuUuid};
+use gpuledger_model::node::{DeviceFacts, VFIO};
 use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
 use gpuledger_model::wire::Origin;
@@ -78,7 +79,7 @@ pub fn bound(sys_root: &Path, addresses: &[String]) -> Vec<BoundGpu> {
 
 /// Gives a GPU one identity, whichever driver has it, so that it is one device in the ledger.
 pub(crate) struct Identities {
-    /// What NVML last showed at each address.
+    /// What NVML last showed at each address, or else its stand-in.
     seen: Memo<BTreeMap<String, Device>>,
     bound: Vec<String>,
 }
@@ -106,11 +107,17 @@ impl Identities {
             tracing::warn!("the GPU at {address} has left vfio-pci; if NVIDIA's driver has it, restart the exporter");
         }
         self.bound = now;
+        let mut seen = self.seen.get().clone();
+        for gpu in gpus {
+            let stand_in = || Device { uuid: stand_in_id(origin, &gpu.address), model: "".into() };
+            seen.entry(gpu.address.clone()).or_insert_with(stand_in);
+        }
+        self.seen.set(&seen);
         let reading = |gpu: &BoundGpu| {
-            let device = self.seen.get().get(&gpu.address).cloned().unwrap_or_else(|| Device {
-                uuid: passthrough_id(&origin.cluster, &origin.node, &gpu.address),
-                model: model(&gpu.device_id, config).into(),
-            });
+            let mut device = seen[&gpu.address].clone();
+            if device.model.is_empty() {
+                device.model = model(&gpu.device_id, config).into();
+            }
             let facts = DeviceFacts {
                 pci_address: Some(gpu.address.clone()),
                 numa_node: gpu.numa_node,
@@ -131,6 +138,12 @@ impl Identities {
         };
         gpus.iter().map(reading).collect()
     }
+}
+
+/// For a GPU that only a VM's driver has ever seen.
+fn stand_in_id(origin: &Origin, address: &str) -> GpuUuid {
+    let place = Digest::of(serde_json::json!([origin.cluster, origin.node]).to_string().as_bytes());
+    GpuUuid::new(&format!("PCI-{}-{address}", &place.to_string()[..16]))
 }
 
 fn model(device_id: &str, config: &Config) -> String {

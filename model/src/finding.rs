@@ -47,6 +47,7 @@ pub enum Kind {
     RulesDrift,
     NodeSilent,
     NodeMissing,
+    GpuSilent,
 }
 
 impl Kind {
@@ -100,6 +101,9 @@ impl Kind {
                 High,
                 "Check the node's exporter and its way to the aggregator, or run `gpuledger nodes retire` if it is gone.",
             ),
+            Kind::GpuSilent => {
+                (High, "Check the GPU and its driver, or run `gpuledger nodes retire NODE --gpu UUID` if it is gone.")
+            }
             Kind::NodeMissing => (High, "Start an exporter on the node, or take it out of fleet.expected_nodes."),
         }
     }

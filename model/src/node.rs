@@ -96,9 +96,3 @@ pub struct Holding {
     pub owner: Owner,
     pub gpus: Vec<(GpuUuid, Parts)>,
 }
-
-/// Stands for the UUID of a GPU that only a VM's driver has ever seen.
-pub fn passthrough_id(cluster: &str, node: &str, pci_address: &str) -> GpuUuid {
-    let place = crate::ids::Digest::of(serde_json::json!([cluster, node]).to_string().as_bytes());
-    GpuUuid::new(&format!("PCI-{}-{pci_address}", hex::encode(&place.0[..8])))
-}

@@ -113,6 +113,10 @@ fn a_slurm_job_is_keyed_by_what_was_allocated_whatever_it_asked_for_and_whatever
     let told = ["in the cgroup /system.slice", "knows it as Slurm job 77", "its slurm account names the tenant: cv"];
     assert!(told.iter().all(|step| steps.contains(step)), "{steps}");
 
+    fs::write(proc.join("cgroup"), "0::/user.slice").unwrap();
+    fs::write(proc.join("status"), "Uid: 1500").unwrap();
+    assert!(run(&mut identify).succeeded().contains("there the process is billed with that, to cv."));
+
     run(&mut hook("slurm-epilog")).succeeded();
     rig.simulate(&node_of(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]));
     exporter.wait_for(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "idle")], 0.0);
@@ -150,7 +154,18 @@ fn a_gpu_that_is_bound_to_vfio_is_held_by_its_claim_with_activity_unknown_and_ne
     // With no scenario, the stand-in says that the driver is not loaded.
     let exporter = rig.exporter("state", Some(&aggregator.url()));
     exporter.wait_for(HELD, &[("tenant", "vms"), ("sharing", "exclusive"), ("basis", "measured")], 0.5);
-    assert_eq!(exporter.get("/health").0, 200);
+    // A new name for its cluster makes neither new GPUs nor a silent node.
+    rig.replace("timezone", "cluster = 'east'\ntimezone");
+    exporter.hang_up();
+    let states = || {
+        let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
+        nodes.as_array().unwrap().iter().map(|own| format!("{} {}", own["state"], own["gpus"])).collect::<Vec<_>>()
+    };
+    eventually("the node to be in its new cluster", || {
+        (states() == ["\"retired\" 0", "\"reporting\" 3"]).then_some(())
+    });
+    let (status, health) = exporter.get("/health");
+    assert_eq!((status, health.lines().next()), (200, Some("3 of 3 GPUs are being read")));
     exporter.stop();
 
     let statement = rig.statement();

@@ -46,7 +46,8 @@ GresTypes=gpu,shard
 Prolog=$hooks/prolog.sh
 Epilog=$hooks/epilog.sh
 NodeName=$node NodeHostname=localhost NodeAddr=127.0.0.1 Sockets=1 CoresPerSocket=8 Gres=gpu:3,shard:12
-PartitionName=gpu Nodes=ALL Default=YES State=UP
+NodeName=elsewhere NodeAddr=127.0.0.3 State=DOWN
+PartitionName=gpu Nodes=$node Default=YES State=UP
 END
 printf 'Name=gpu File=%s\nName=shard Count=12\n' "$PWD/dev/nvidia[0-2]" >gres.conf
 echo CgroupPlugin=cgroup/v1 >cgroup.conf

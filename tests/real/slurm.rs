@@ -118,7 +118,7 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     // The first never opens its GPU. The second sees its own as index 0, and it is the node's second.
     let (first, _) = slurm.submit("--account cv --gres gpu:1");
     let (second, pid) = slurm.submit("--account nlp --gpus-per-node 1");
-    slurm.submit("--account small --gres shard:1");
+    let (third, _) = slurm.submit("--account small --gres shard:1");
     node.devices[1].jobs.push(Job::new(pid, "nlp", 1_000, 0.5));
     rig.simulate(&node);
     exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("tenant", "nlp"), gpu(1)], 0.0);
@@ -149,11 +149,20 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     (stale["job"]["id"], stale["gpus"][0], stale["written_at_ms"]) =
         (first.clone().into(), "0".into(), (-60_000).into());
     fs::write(record.with_file_name(format!("{first}.json")), stale.to_string()).unwrap();
+    // Nor does one for a job that now runs on another node.
+    fs::remove_file(rig.path("sys/fs")).unwrap();
+    fs::create_dir_all(rig.path(&format!("sys/fs/cgroup/freezer/slurm/uid_{NOBODY}/job_{second}"))).unwrap();
+    (stale["job"]["id"], stale["gpus"][0], stale["node"]) = (third.clone().into(), "2".into(), "elsewhere".into());
+    fs::write(record.with_file_name(format!("{third}.json")), stale.to_string()).unwrap();
     let exporter = start("fresh");
     let scrape = exporter.wait_for(HELD, &[("tenant", "nlp"), gpu(1)], 0.5);
     assert_eq!(
-        [scrape.sum("gpuledger_source_up", &[("source", "squeue")]), scrape.sum(HELD, &[gpu(0)])],
-        [Some(1.0), None]
+        [
+            scrape.sum("gpuledger_source_up", &[("source", "squeue")]),
+            scrape.sum(HELD, &[gpu(0)]),
+            scrape.sum(HELD, &[gpu(2)])
+        ],
+        [Some(1.0), None, None]
     );
     exporter.stop();
 

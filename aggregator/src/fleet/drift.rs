@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place, in_words};
 use gpuledger_model::node::{DeviceReport, NodeReport};
 use gpuledger_model::time::Timestamp;
@@ -51,12 +52,12 @@ pub(super) fn node_kind(report: &NodeReport) -> String {
     report.node_kind.clone().unwrap_or_else(models)
 }
 
-pub(super) fn findings(nodes: &[Reporting], now: Timestamp) -> Vec<Finding> {
+pub(super) fn findings(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<Finding> {
     let mut kinds: BTreeMap<(&str, String), Vec<Reporting>> = BTreeMap::new();
     for &node in nodes {
         kinds.entry((&node.heard.cluster, node_kind(node.report))).or_default().push(node);
     }
-    let mut findings = Vec::new();
+    let (mut findings, current_rules) = (Vec::new(), config.tenants.digest());
     for ((cluster, node_kind), nodes) in &kinds {
         let mut reported = BTreeSet::new();
         for (kind, aspect, value_of) in ASPECTS {
@@ -64,10 +65,13 @@ pub(super) fn findings(nodes: &[Reporting], now: Timestamp) -> Vec<Finding> {
                 nodes.iter().filter_map(|&own| Some((own, value_of(own.report)?))).collect();
             let mut counts: BTreeMap<&String, usize> = BTreeMap::new();
             values.iter().for_each(|(_, value)| *counts.entry(value).or_default() += 1);
-            // A tie goes to the higher numbers: the newer version, or the fuller node.
+            // The aggregator's own rules are right however few have them. Otherwise a tie goes to the higher
+            // numbers: the newer version, or the fuller node.
             let numbers =
                 |text: &str| text.split(['.', '+']).map(|part| u64::from_str_radix(part, 16).ok()).collect::<Vec<_>>();
-            let Some((usual, count)) = counts.into_iter().max_by_key(|(value, count)| (*count, numbers(value))) else {
+            let Some((usual, count)) =
+                counts.into_iter().max_by_key(|(value, count)| (**value == current_rules, *count, numbers(value)))
+            else {
                 continue;
             };
             // A missing GPU changes every other aspect of the topology too, and is one finding.

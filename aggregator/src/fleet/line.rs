@@ -47,7 +47,7 @@ impl NodeLine {
             last_heard: heard.map(|heard| heard.at),
             retired_because: heard.and_then(|heard| heard.retired_because.clone()),
             simulated: heard.is_some_and(|heard| heard.simulated),
-            gpus: heard.map(|heard| heard.gpus),
+            gpus: heard.map(|heard| heard.gpus.len() as u64),
             capacity_gpu_hours: gpu_hours(capacity),
             unobserved_gpu_hours: gpu_hours(unobserved),
             unattributed_gpu_hours: gpu_hours(unattributed),

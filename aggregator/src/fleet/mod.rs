@@ -27,6 +27,10 @@ pub fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Fin
     let heard = nodes.iter().filter(|node| node.presence == Presence::Reporting).filter_map(|node| node.heard.as_ref());
     let reporting: Vec<Reporting> =
         heard.filter_map(|heard| Some(Reporting { heard, report: heard.report.as_ref()? })).collect();
-    [presence::findings(nodes, now), drift::findings(&reporting, now), holdings::findings(&reporting, config, now)]
-        .concat()
+    [
+        presence::findings(nodes, config, now),
+        drift::findings(&reporting, config, now),
+        holdings::findings(&reporting, config, now),
+    ]
+    .concat()
 }

@@ -17,12 +17,19 @@ pub struct Heard {
     /// When its last batch arrived.
     pub at: Timestamp,
     pub report: Option<NodeReport>,
-    /// Those in service.
-    pub gpus: u64,
+    pub last_record: Timestamp,
+    /// Those in service, each with the end of its last record.
+    pub gpus: Vec<(String, Timestamp)>,
     /// A finding on its silence stands.
     pub was_silent: bool,
     pub retired: bool,
     pub retired_because: Option<String>,
+}
+
+impl Heard {
+    fn patience_ms(&self, config: &Config) -> i64 {
+        self.report.as_ref().map_or(config.meter.overdue_after_ms(), |report| report.overdue_after_ms.into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
@@ -62,8 +69,7 @@ pub fn states(
         .map(|(cluster, node)| NodeState { cluster, node, presence: Presence::Missing, heard: None })
         .collect();
     let state = |own: Heard| {
-        let patience_ms =
-            own.report.as_ref().map_or(config.meter.overdue_after_ms(), |report| report.overdue_after_ms.into());
+        let patience_ms = own.patience_ms(config);
         let since = listening_since.filter(|&since| since > own.at).unwrap_or(own.at);
         let presence = match own.retired {
             true => Presence::Retired,
@@ -75,14 +81,15 @@ pub fn states(
     heard.into_iter().map(state).chain(missing).collect()
 }
 
-pub(super) fn findings(nodes: &[NodeState], now: Timestamp) -> Vec<Finding> {
+pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
     let finding = |state: &NodeState| {
         let (node, place) =
             (&state.node, Place { cluster: state.cluster.as_deref(), node: Some(&state.node), gpu_uuid: None });
         match (state.presence, &state.heard) {
             (Presence::Silent, Some(Heard { at, gpus, simulated, .. })) => {
                 let summary = format!(
-                    "The node {node} has sent nothing since {at}, so the time of its {gpus} GPUs is unobserved."
+                    "The node {node} has sent nothing since {at}, so the time of its {} GPUs is unobserved.",
+                    gpus.len()
                 );
                 Some(Finding { simulated: *simulated, ..Finding::new(Kind::NodeSilent, place, "", summary, *at) })
             }
@@ -94,5 +101,15 @@ pub(super) fn findings(nodes: &[NodeState], now: Timestamp) -> Vec<Finding> {
             _ => None,
         }
     };
-    nodes.iter().filter_map(finding).collect()
+    let reporting = nodes.iter().filter(|node| node.presence == Presence::Reporting).flat_map(|node| &node.heard);
+    nodes.iter().filter_map(finding).chain(reporting.flat_map(|node| silent_gpus(node, config))).collect()
+}
+
+fn silent_gpus(node: &Heard, config: &Config) -> Vec<Finding> {
+    let finding = |(uuid, last): &(String, Timestamp)| {
+        let place = Place { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
+        let summary = format!("The node {} reports, but has had no reading of this GPU since {last}.", node.node);
+        Finding { simulated: node.simulated, ..Finding::new(Kind::GpuSilent, place, "", summary, *last) }
+    };
+    node.gpus.iter().filter(|(_, last)| node.last_record - *last > node.patience_ms(config)).map(finding).collect()
 }

@@ -78,13 +78,15 @@ fn listed(
     };
     fleet.extend(stored.into_iter().filter(wanted).map(|(finding, _)| finding));
 
-    let sql = "SELECT id, arg_max(reason, rowid), arg_max(until_ms, rowid) FROM acceptance GROUP BY id";
-    let accepted = rows(connection, sql, |row| {
-        Ok((row.get(0)?, Accepted { reason: row.get(1)?, until: Timestamp(row.get(2)?) }))
+    let mut accepted: HashMap<String, Vec<(Timestamp, Accepted)>> = HashMap::new();
+    rows(connection, "SELECT id, accepted_ms, reason, until_ms FROM acceptance ORDER BY accepted_ms, rowid", |row| {
+        let own = (Timestamp(row.get(1)?), Accepted { reason: row.get(2)?, until: Timestamp(row.get(3)?) });
+        accepted.entry(row.get(0)?).or_default().push(own);
+        Ok(())
     })?;
-    let accepted: HashMap<String, Accepted> = accepted.into_iter().collect();
     for finding in &mut fleet {
-        let own = accepted.get(&finding.id).cloned();
+        let mut made = accepted.get(&finding.id).into_iter().flatten();
+        let own = made.rfind(|(at, _)| finding.end.is_none_or(|end| *at <= end)).map(|(_, own)| own.clone());
         finding.accepted = finding.accepted.take().into_iter().chain(own).max_by_key(|accepted| accepted.until);
         finding.judge(config, now);
     }
@@ -140,10 +142,16 @@ impl Store {
                 }
             }
         };
-        let (id, Accepted { reason, until }) =
-            (find()?.id, accepted.unwrap_or(Accepted { reason: "withdrawn".into(), until: now }));
-        let values = params![id, now.0, until.0, reason];
-        self.transaction(|connection| Ok(connection.execute("INSERT INTO acceptance VALUES (?, ?, ?, ?)", values)?))?;
+        let id = find()?.id;
+        self.transaction(|connection| {
+            connection
+                .execute("UPDATE acceptance SET until_ms = least(until_ms, $2) WHERE id = $1", params![id, now.0])?;
+            if let Some(Accepted { reason, until }) = &accepted {
+                connection
+                    .execute("INSERT INTO acceptance VALUES (?, ?, ?, ?)", params![id, now.0, until.0, reason])?;
+            }
+            Ok(())
+        })?;
         find()
     }
 }

@@ -33,19 +33,30 @@ pub(super) fn load(
     now: Timestamp,
     listening_since: Option<Timestamp>,
 ) -> Result<Vec<NodeState>, StoreError> {
+    // A node that was renamed, or whose GPUs have all gone, has nothing left to be silent about.
     connection.execute_batch(
         "CREATE TEMP TABLE retired_node AS
-         SELECT cluster, node, arg_max(reason, decided_ms) AS reason FROM node JOIN retirement USING (cluster, node)
-         WHERE gpu_uuid IS NULL AND decided_ms >= last_record_ms GROUP BY ALL",
+         SELECT node.cluster, node.node,
+                CASE WHEN count(decided_ms) > 0 THEN arg_max(reason, decided_ms)
+                     ELSE 'its GPUs have moved or are retired' END AS reason
+         FROM node
+         LEFT JOIN retirement ON retirement.cluster = node.cluster AND retirement.node = node.node
+                             AND gpu_uuid IS NULL AND decided_ms >= last_record_ms
+         GROUP BY node.cluster, node.node
+         HAVING count(decided_ms) > 0 OR (node.cluster, node.node) NOT IN (SELECT (cluster, node) FROM device_in_service)",
     )?;
-    let sql = "WITH in_service AS (
-                   SELECT cluster, node, count(*) AS gpus FROM device
-                   WHERE NOT EXISTS (FROM retirement WHERE gpu_uuid = device.gpu_uuid AND decided_ms >= last_record_ms)
-                   GROUP BY ALL)
-               SELECT cluster, node, simulated, heard_ms, report, coalesce(gpus, 0), retired_node.node IS NOT NULL, reason,
-                      (cluster, node) IN (SELECT (cluster, node) FROM finding
-                                          WHERE kind = 'node_silent' AND end_ms IS NULL)
-               FROM node LEFT JOIN in_service USING (cluster, node) LEFT JOIN retired_node USING (cluster, node)
+    let mut gpus: HashMap<(String, String), Vec<(String, Timestamp)>> = HashMap::new();
+    rows(
+        connection,
+        "SELECT cluster, node, gpu_uuid, last_record_ms FROM device_in_service ORDER BY gpu_uuid",
+        |row| {
+            gpus.entry((row.get(0)?, row.get(1)?)).or_default().push((row.get(2)?, Timestamp(row.get(3)?)));
+            Ok(())
+        },
+    )?;
+    let sql = "SELECT cluster, node, simulated, heard_ms, report, last_record_ms, retired_node.node IS NOT NULL, reason,
+                      (cluster, node) IN (SELECT (cluster, node) FROM finding WHERE kind = 'node_silent' AND end_ms IS NULL)
+               FROM node LEFT JOIN retired_node USING (cluster, node)
                ORDER BY cluster, node";
     let heard = rows(connection, sql, |row| {
         let report = row.get::<_, Option<String>>(4)?.map(|json| serde_json::from_str(&json)).transpose();
@@ -55,7 +66,8 @@ pub(super) fn load(
             simulated: row.get(2)?,
             at: Timestamp(row.get(3)?),
             report: report.map_err(unreadable)?,
-            gpus: row.get(5)?,
+            last_record: Timestamp(row.get(5)?),
+            gpus: gpus.remove(&(row.get(0)?, row.get(1)?)).unwrap_or_default(),
             retired: row.get(6)?,
             retired_because: row.get(7)?,
             was_silent: row.get(8)?,
@@ -121,7 +133,8 @@ impl Store {
                 AND retirement.gpu_uuid IS NOT DISTINCT FROM own.gpu_uuid AND decided_ms >= last_record_ms";
             // A GPU that was retired before its node keeps its own date.
             let together = "($3::VARCHAR IS NOT NULL OR retirement.decided_ms >=
-                (SELECT max(decided_ms) FROM retirement WHERE cluster = $1 AND node = $2 AND gpu_uuid IS NULL))";
+                (SELECT max(decided_ms) FROM retirement JOIN node USING (cluster, node)
+                 WHERE cluster = $1 AND node = $2 AND gpu_uuid IS NULL AND decided_ms >= node.last_record_ms))";
             let removed = connection
                 .execute(&format!("DELETE FROM retirement USING {all} WHERE {in_force} AND {together}"), place)?;
             if order.undo {

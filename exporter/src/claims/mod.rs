@@ -113,8 +113,9 @@ impl Joiner {
                         && pair::covers(&grant.workload, runner)
                         && self.bindings.lack(grant, places)
                 };
-                process.unclaimed =
-                    !claims.iter().any(|claim| claim.owner.workload.is(runner)) && !grants(views).any(excused);
+                process.unclaimed = !claims.iter().any(|claim| claim.owner.workload.is(runner))
+                    && !grants(views).any(excused)
+                    && !views.iter().any(|own| own.view.excused.contains(&runner.id));
             }
         }
     }

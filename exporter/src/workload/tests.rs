@@ -44,6 +44,8 @@ fn jobs_containers_and_services_are_found_and_look_alikes_are_not() {
         ("/system.slice/gpu07_slurmstepd.scope/job_78/step_batch/user/task_0".to_owned(), job("78")),
         ("/system.slice/slurmstepd.scope/s0123456789ABC/step_0".to_owned(), job("s0123456789ABC")),
         (format!("/system.slice/slurmstepd.scope/job_79/step_0/user/kubepods/pod{POD}/{id}"), job("79")),
+        ("/slurm.slice/slurmstepd.scope/job_80/step_0".to_owned(), job("80")),
+        ("/system.slice/a.service/b.slice/slurmstepd.scope/job_80".to_owned(), Placement::Unit("a.service".into())),
         ("/system.slice/slurmstepd.scope/system".to_owned(), Placement::Host),
         (format!("/system.slice/docker-{id}.scope"), Placement::Container(id.clone())),
         ("/system.slice/system-train.slice/train@1.service/sub".to_owned(), Placement::Unit("train@1.service".into())),

@@ -21,6 +21,8 @@ pub struct View {
     pub workloads: HashMap<Alias, Workload>,
     /// Pods of which no more than the name is known.
     pub sketches: HashMap<Alias, Workload>,
+    /// The ids of the workloads whose grants cannot be known.
+    pub excused: HashSet<String>,
     /// The UIDs of the pods that hold GPUs on behalf of others.
     pub reservations: HashSet<String>,
 }

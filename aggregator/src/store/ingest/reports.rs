@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use duckdb::Connection;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::node::{NodeReport, passthrough_id};
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{Batch, Origin};
 
@@ -30,10 +31,12 @@ pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp)
     });
     stage(connection, "arrived_node AS FROM node LIMIT 0", nodes)?;
     // A batch that is sent again after a restore is older than the report in hand. One that is dated far
-    // ahead came from a wrong clock, and must not hold its place against later ones.
+    // ahead came from a wrong clock, and must not hold its place against later ones. Newer usage with no
+    // report, as from an exporter that was rolled back, leaves the old one saying nothing of the present.
     connection.execute(
         "MERGE INTO node AS stored USING arrived_node AS fresh USING (cluster, node)
-         WHEN MATCHED AND (stored.report_ms IS NULL OR fresh.report_ms >= stored.report_ms OR stored.report_ms > ?) THEN
+         WHEN MATCHED AND (stored.report_ms IS NULL OR stored.report_ms > ?
+                           OR coalesce(fresh.report_ms, fresh.last_record_ms - 1) >= stored.report_ms) THEN
              UPDATE SET simulated = fresh.simulated, heard_ms = fresh.heard_ms, report_ms = fresh.report_ms,
                         report = fresh.report, last_record_ms = greatest(stored.last_record_ms, fresh.last_record_ms)
          WHEN MATCHED THEN
@@ -52,7 +55,7 @@ pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp)
     connection.execute_batch(
         "UPDATE finding SET end_ms = seen_ms FROM (FROM node SEMI JOIN arrived_node USING (cluster, node)) AS own
          WHERE by_node AND finding.cluster = own.cluster AND finding.node = own.node
-           AND end_ms IS NULL AND seen_ms <> own.report_ms",
+           AND end_ms IS NULL AND seen_ms IS DISTINCT FROM own.report_ms",
     )?;
     Ok(())
 }
@@ -64,32 +67,37 @@ fn at_origin(finding: &Finding, origin: &Origin) -> Finding {
 }
 
 fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) -> Result<(), StoreError> {
-    let (mut latest, mut stand_ins): (HashMap<&str, (i64, &Origin)>, Vec<String>) = Default::default();
-    for batch in batches {
-        let origin = &batch.origin;
-        for span in &batch.spans {
-            let own = latest.entry(span.device.uuid.as_str()).or_insert((span.end.0, origin));
-            *own = if span.end.0 >= own.0 { (span.end.0, origin) } else { *own };
-        }
-        for device in report(batch).iter().flat_map(|report| &report.devices) {
-            let id = device.facts.pci_address.as_ref().map(|own| passthrough_id(&origin.cluster, &origin.node, own));
-            stand_ins.extend(id.filter(|id| *id != device.uuid).map(|id| id.to_string()));
-        }
+    let mut latest: HashMap<&GpuUuid, (Timestamp, &Batch)> = HashMap::new();
+    for (&batch, span) in batches.iter().flat_map(|batch| batch.spans.iter().map(move |span| (batch, span))) {
+        let own = latest.entry(&span.device.uuid).or_insert((span.end, batch));
+        *own = if span.end >= own.0 { (span.end, batch) } else { *own };
     }
-    let devices = latest.into_iter().map(|(uuid, (end_ms, origin))| (uuid, &origin.cluster, &origin.node, end_ms));
+    let devices = latest.into_iter().map(|(uuid, (end, batch))| {
+        let reported = report(batch).and_then(|report| report.devices.iter().find(|own| own.uuid == *uuid));
+        (
+            uuid.as_str(),
+            &batch.origin.cluster,
+            &batch.origin.node,
+            end.0,
+            reported.and_then(|own| own.facts.pci_address.as_ref()),
+        )
+    });
     stage(connection, "moved_device AS FROM device LIMIT 0", devices)?;
     connection.execute_batch(
         "MERGE INTO device AS stored USING moved_device AS fresh USING (gpu_uuid)
          WHEN MATCHED AND fresh.last_record_ms > stored.last_record_ms THEN UPDATE
          WHEN NOT MATCHED THEN INSERT",
     )?;
-    // A GPU that was first met under vfio has now shown its UUID, and must not stay in the fleet twice.
-    stage(connection, "stand_in (gpu_uuid VARCHAR)", stand_ins.into_iter().map(|id| [id]))?;
+    // One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.
     connection.execute(
         "INSERT INTO retirement
-         SELECT cluster, node, gpu_uuid, 0, greatest(?, last_record_ms), 'it is now known by its UUID'
-         FROM device SEMI JOIN stand_in USING (gpu_uuid)
-         WHERE NOT EXISTS (FROM retirement WHERE gpu_uuid = device.gpu_uuid AND decided_ms >= last_record_ms)",
+         SELECT old.cluster, old.node, old.gpu_uuid, min(booked.start_ms), greatest(?, old.last_record_ms),
+                'another GPU has its address'
+         FROM device_in_service AS old
+         JOIN moved_device AS new USING (cluster, node, pci_address)
+         JOIN booked ON booked.gpu_uuid = new.gpu_uuid AND booked.end_ms > old.last_record_ms
+         WHERE new.gpu_uuid <> old.gpu_uuid AND new.last_record_ms > old.last_record_ms
+         GROUP BY old.cluster, old.node, old.gpu_uuid, old.last_record_ms",
         [now.0],
     )?;
     Ok(())

@@ -2,7 +2,8 @@
 
 -- Where each device was last metered.
 CREATE TABLE device AS
-    SELECT gpu_uuid, arg_max(cluster, end_ms) AS cluster, arg_max(node, end_ms) AS node, max(end_ms) AS last_record_ms
+    SELECT gpu_uuid, arg_max(cluster, end_ms) AS cluster, arg_max(node, end_ms) AS node, max(end_ms) AS last_record_ms,
+           NULL::VARCHAR AS pci_address
     FROM usage JOIN series USING (series_id)
     GROUP BY gpu_uuid;
 
@@ -34,7 +35,7 @@ CREATE TABLE finding (
     body VARCHAR NOT NULL               -- all of it as JSON, but for the end
 );
 
--- The latest for an id is the one in force. One that is withdrawn expires at that moment.
+-- An episode has the latest that was made before it ended. One that is withdrawn expires at that moment.
 CREATE TABLE acceptance (
     id VARCHAR NOT NULL,
     accepted_ms BIGINT NOT NULL,
@@ -51,3 +52,6 @@ CREATE TABLE retirement (
     decided_ms BIGINT NOT NULL,
     reason VARCHAR
 );
+
+CREATE VIEW device_in_service AS
+    FROM device WHERE NOT EXISTS (FROM retirement WHERE gpu_uuid = device.gpu_uuid AND decided_ms >= last_record_ms);

@@ -1,5 +1,6 @@
 //! Reads a folder whose files say who pays, and so must be beyond the reach of those who pay.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -7,11 +8,8 @@ use std::path::{Path, PathBuf};
 
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
-pub(super) struct Listing<T> {
-    pub entries: Vec<T>,
-    /// What was wrong with the first file that is not among them.
-    pub fault: Option<String>,
-}
+/// By file name, with what is wrong with each file that cannot be used.
+pub(super) type Listing<T> = BTreeMap<String, Result<T, String>>;
 
 fn check_trust(metadata: &Metadata) -> Result<(), String> {
     if metadata.mode() & 0o002 != 0 {
@@ -23,7 +21,7 @@ fn check_trust(metadata: &Metadata) -> Result<(), String> {
     }
 }
 
-/// The files that `wanted` picks by name, in order, each through `parse`. `None` if there is no such folder.
+/// The files that `wanted` picks by name, each through `parse`. `None` if there is no such folder.
 pub(super) fn read<N, T>(
     folder: &Path,
     wanted: impl Fn(&str) -> Option<N>,
@@ -36,18 +34,24 @@ pub(super) fn read<N, T>(
     };
     check_trust(&metadata).map_err(|cause| at(folder, &cause))?;
     let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = paths.map_err(|error| at(folder, &error))?;
-    paths.sort();
+    let paths: Vec<PathBuf> = paths.map_err(|error| at(folder, &error))?;
 
-    let mut listing = Listing { entries: Vec::new(), fault: None };
-    for path in paths {
-        let Some(name) = path.file_name().and_then(|name| wanted(name.to_str()?)) else { continue };
-        match read_file(&path).and_then(|text| text.map(|text| parse(name, &text)).transpose()) {
-            Ok(entry) => listing.entries.extend(entry),
-            Err(cause) => drop(listing.fault.get_or_insert_with(|| at(&path, &cause))),
-        }
-    }
-    Ok(Some(listing))
+    let entry = |path: &PathBuf| {
+        let file_name = path.file_name()?.to_str()?;
+        let name = wanted(file_name)?;
+        let entry = read_file(path).transpose()?.and_then(|text| parse(name, &text));
+        Some((file_name.to_owned(), entry.map_err(|cause| at(path, &cause))))
+    };
+    Ok(Some(paths.iter().filter_map(entry).collect()))
+}
+
+/// Brings `entries` up to date. A file that cannot be used keeps its last entry; returns whether each has one.
+pub(super) fn refresh<T>(entries: &mut BTreeMap<String, T>, listing: Listing<T>) -> bool {
+    let (count, mut earlier) = (listing.len(), std::mem::take(entries));
+    let entry =
+        |(name, read): (String, Result<T, String>)| read.ok().or_else(|| earlier.remove(&name)).map(|own| (name, own));
+    entries.extend(listing.into_iter().filter_map(entry));
+    entries.len() == count
 }
 
 /// `None` for what has just been removed, or is no plain file.

@@ -12,6 +12,8 @@ pub(super) struct Job {
     pub sluid: Option<String>,
     /// How often it has been requeued. Each run is a workload of its own.
     pub restarts: u32,
+    /// As `squeue` writes it. It differs for each run.
+    pub started: Option<String>,
     pub uid: Option<u32>,
     pub user: Option<String>,
     pub account: Option<String>,

@@ -11,52 +11,66 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use self::folder::Listing;
+use self::job::Job;
 pub use self::record::{HookError, epilog, prolog};
-use self::squeue::{Answer, Failure};
+use self::squeue::{Answer, Failure, Question};
 use self::state::{Evidence, State};
 use super::Proc;
 use super::sources::{Context, Slot, poll_interval};
 use super::view::{NEVER_MS, View};
 use crate::clock;
+use crate::memo::Memo;
 
 pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
     let (questions, inbox) = mpsc::channel();
     let (replies, answers) = mpsc::channel();
     let mut asker = Some((context.clone(), inbox, replies));
     let boot_id = Proc::new(context.proc_root.clone()).boot_id();
-    let (mut state, mut evidence) = (State::default(), Evidence::default());
+    // No job outlives a reboot.
+    let of_this_boot = |own: &Option<String>| own.is_none() || boot_id.is_none() || *own == boot_id;
+    let mut memo = Memo::<Option<(Option<String>, BTreeMap<String, Job>)>>::open(context.state_dir.as_deref(), "jobs");
+    let saved = memo.get().clone().filter(|(boot, _)| of_this_boot(boot));
+    let mut state = State::new(saved.map(|(_, jobs)| jobs).unwrap_or_default());
+    let (mut records, mut mappings) = (BTreeMap::new(), BTreeMap::new());
     let (mut read_at_ms, mut unanswered) = (NEVER_MS, BTreeSet::new());
 
     while slot.is_read() {
         let (file, now_ms) = (context.config.get(), clock::uptime_ms());
         let settings = &file.config.slurm;
-        let records = record::read(&settings.job_dir).transpose();
-        let mappings = settings.job_mapping_dir.as_deref().map(mapping::read);
-        let active = records.is_some() || mappings.is_some();
-        let complete = take(context, "slurm_records", records, &mut evidence.records)
-            & take(context, "job_mapping", mappings, &mut evidence.mappings);
+        let (recorded, mapped) =
+            (record::read(&settings.job_dir).transpose(), settings.job_mapping_dir.as_deref().map(mapping::read));
+        let active = recorded.is_some() || mapped.is_some();
+        let complete = take(context, "slurm_records", recorded, &mut records)
+            & take(context, "job_mapping", mapped, &mut mappings);
         read_at_ms = if complete { now_ms } else { read_at_ms };
-        // No job outlives a reboot.
-        evidence.records.retain(|record| record.boot_id.is_none() || boot_id.is_none() || record.boot_id == boot_id);
-        evidence.cgroups = cgroup::jobs(&context.sys_root.join("fs/cgroup"));
+        let evidence = Evidence {
+            records: records.values().filter(|record| of_this_boot(&record.boot_id)).cloned().collect(),
+            mappings: mappings.values().cloned().collect(),
+            cgroups: cgroup::jobs(&context.sys_root.join("fs/cgroup")),
+        };
 
-        for name in state.update(&evidence, now_ms) {
+        for question in state.update(&evidence, now_ms) {
             // A slow slurmctld must not hold up the files, so it is asked from a thread of its own.
             if let Some((context, inbox, replies)) = asker.take() {
                 let thread = std::thread::Builder::new().name("squeue".into());
                 drop(thread.spawn(move || ask(&context, &inbox, &replies)));
             }
-            if !unanswered.contains(&name) && questions.send(name.clone()).is_ok() {
+            let name = question.name.clone();
+            if !unanswered.contains(&name) && questions.send(question).is_ok() {
                 unanswered.insert(name);
             }
         }
+        if !state.awaits_answer() {
+            context.health.forget_failure("squeue");
+        }
         let view = View { active, blind_since_ms: (!complete).then_some(read_at_ms), ..state.view(&evidence, now_ms) };
         slot.publish(Some(view), unanswered.is_empty());
+        memo.set(&Some((boot_id.clone(), state.described())).filter(|(_, jobs)| !jobs.is_empty()));
 
         let pause = poll_interval(&file.config);
         match answers.recv_timeout(pause) {
@@ -70,38 +84,38 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
     }
 }
 
-/// Returns whether the folder, if one is in use, could be listed. If not, its last entries are kept.
+/// Returns whether all that the folder says is known, if one is in use. What cannot be read stays as it was.
 fn take<T>(
     context: &Context,
     source: &'static str,
     read: Option<Result<Listing<T>, String>>,
-    entries: &mut Vec<T>,
+    entries: &mut BTreeMap<String, T>,
 ) -> bool {
     match read {
         None => {
             context.health.forget(&[source]);
             entries.clear();
+            true
         }
         Some(Ok(listing)) => {
-            *entries = listing.entries;
-            match listing.fault {
-                Some(fault) => context.health.failed(source, &fault),
+            match listing.values().find_map(|entry| entry.as_ref().err()) {
+                Some(fault) => context.health.failed(source, fault),
                 None => context.health.answered(source),
             }
+            folder::refresh(entries, listing)
         }
         Some(Err(cause)) => {
             context.health.failed(source, &cause);
-            return false;
+            false
         }
     }
-    true
 }
 
-fn ask(context: &Context, questions: &Receiver<String>, replies: &Sender<(String, Option<Answer>)>) {
-    for name in questions {
+fn ask(context: &Context, questions: &Receiver<Question>, replies: &Sender<(String, Option<Answer>)>) {
+    for question in questions {
         let program = context.config.get().config.slurm.squeue.clone();
         let answer =
-            if program.as_os_str().is_empty() { Err(Failure::NotInstalled) } else { squeue::ask(&program, &name) };
+            if program.as_os_str().is_empty() { Err(Failure::NotInstalled) } else { squeue::ask(&program, &question) };
         match &answer {
             Ok(_) => context.health.answered("squeue"),
             // By default it is used where it is found, and no more.
@@ -111,7 +125,7 @@ fn ask(context: &Context, questions: &Receiver<String>, replies: &Sender<(String
             }
             Err(Failure::Failed(cause)) => context.health.failed("squeue", cause),
         }
-        if replies.send((name, answer.ok())).is_err() {
+        if replies.send((question.name, answer.ok())).is_err() {
             return;
         }
     }

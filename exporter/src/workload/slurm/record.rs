@@ -23,6 +23,8 @@ pub(super) struct Record {
     pub gpus: Vec<String>,
     /// Of each GPU, for shards and MPS; 0 if it is a share of unknown size.
     pub share: Option<f64>,
+    /// Slurm's name for this node.
+    pub node: Option<String>,
     pub boot_id: Option<String>,
     pub written_at_ms: i64,
 }
@@ -58,6 +60,7 @@ pub fn prolog(job_dir: &Path, shards_per_gpu: Option<NonZeroU32>, squeue: &Path)
     let job = Job {
         sluid: variable("SLURM_JOB_SLUID"),
         restarts: variable("SLURM_JOB_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0),
+        started: None,
         uid: variable("SLURM_JOB_UID").and_then(|uid| uid.parse().ok()),
         user: variable("SLURM_JOB_USER"),
         account: variable("SLURM_JOB_ACCOUNT"),
@@ -67,7 +70,8 @@ pub fn prolog(job_dir: &Path, shards_per_gpu: Option<NonZeroU32>, squeue: &Path)
     };
     let share = percent.map(|percent| f64::from(percent) / 100.0).or(shards).map(|share| share.min(1.0));
     let boot_id = Proc::new("/proc".into()).boot_id();
-    let record = Record { job, gpus, share, boot_id, written_at_ms: clock::uptime_ms() };
+    let record =
+        Record { job, gpus, share, node: variable("SLURMD_NODENAME"), boot_id, written_at_ms: clock::uptime_ms() };
     let path = job_dir.join(format!("{}.json", record.job.id));
     write(job_dir, &path, &record).map_err(|cause| HookError::Io { path, cause })
 }

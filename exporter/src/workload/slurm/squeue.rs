@@ -25,9 +25,9 @@ pub(super) enum Failure {
 }
 
 /// One line for each task of an array; none for a job that slurmctld has forgotten.
-fn run(program: &Path, job: &str, format: [&str; 2]) -> Result<String, Failure> {
+fn run(program: &Path, job: &str, options: &[&str]) -> Result<String, Failure> {
     let mut command = tokio::process::Command::new(program);
-    command.args(["--noheader", "--states=all", "--array", "--jobs", job]).args(format);
+    command.args(["--noheader", "--states=all", "--array", "--jobs", job]).args(options);
     // These would filter the answer.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
         command.env_remove(name);
@@ -47,15 +47,25 @@ fn run(program: &Path, job: &str, format: [&str; 2]) -> Result<String, Failure> 
     }
 }
 
-/// `name` is a job's number or its opaque id.
-pub(super) fn ask(program: &Path, name: &str) -> Result<Answer, Failure> {
-    parse(name, &run(program, name, ["--format", "%A|%T|%U|%u|%P|%q|%a"])?)
+pub(super) struct Question {
+    /// A job's number or its opaque id.
+    pub name: String,
+    /// A job that was requeued runs elsewhere under the same number.
+    pub node: Option<String>,
+}
+
+pub(super) fn ask(program: &Path, Question { name, node }: &Question) -> Result<Answer, Failure> {
+    let on_node = node.iter().flat_map(|node| ["--nodelist", node]);
+    let options: Vec<&str> = on_node.chain(["--format", "%A|%T|%S|%U|%u|%P|%q|%a"]).collect();
+    parse(name, &run(program, name, &options)?)
 }
 
 fn parse(name: &str, output: &str) -> Result<Answer, Failure> {
     let opaque = name.parse::<u32>().is_err();
     for line in output.lines().filter(|line| !line.trim().is_empty()) {
-        let [id, state, uid, user, partition, qos, account] = line.trim().splitn(7, '|').collect::<Vec<_>>()[..] else {
+        let [id, state, started, uid, user, partition, qos, account] =
+            line.trim().splitn(8, '|').collect::<Vec<_>>()[..]
+        else {
             return Err(Failure::Failed(format!("cannot read squeue's answer {line:?}")));
         };
         if !opaque && id != name {
@@ -66,6 +76,7 @@ fn parse(name: &str, output: &str) -> Result<Answer, Failure> {
             id: id.to_owned(),
             sluid: opaque.then(|| name.to_owned()),
             restarts: 0,
+            started: known(started),
             uid: uid.parse().ok(),
             user: known(user),
             account: known(account),
@@ -79,7 +90,7 @@ fn parse(name: &str, output: &str) -> Result<Answer, Failure> {
 
 /// How many shards the job has on each of its nodes, if it has any.
 pub(super) fn shards(program: &Path, id: &str) -> Result<Option<f64>, Failure> {
-    let output = run(program, id, ["--Format", "JobID:|,NumNodes:|,tres-per-node:|,tres-alloc:|"])?;
+    let output = run(program, id, &["--Format", "JobID:|,NumNodes:|,tres-per-node:|,tres-alloc:|"])?;
     let line = output.lines().find(|line| line.split('|').next().map(str::trim) == Some(id));
     Ok(shards_in(line.ok_or_else(|| Failure::Failed("squeue does not show the job".to_owned()))?))
 }
@@ -101,11 +112,14 @@ mod tests {
 
     #[test]
     fn an_arrays_task_is_picked_by_its_own_number_and_an_opaque_id_gets_its_number() {
-        let output = "78|COMPLETED|1500|svc|gpu|(null)|cv\n77|RUNNING|1500|svc|gpu|(null)|a|b\n";
+        let output =
+            "78|COMPLETED|N/A|1500|svc|gpu|(null)|cv\n77|RUNNING|2026-11-01T00:00:00|1500|svc|gpu|(null)|a|b\n";
         let Ok(Answer::Holding(job)) = parse("77", output) else { panic!("job 77 runs") };
         assert_eq!((job.account.as_deref(), job.qos, job.uid), (Some("a|b"), None, Some(1_500)));
         assert_eq!([parse("78", output).ok(), parse("79", "").ok()], [Some(Answer::Over), Some(Answer::Over)]);
-        let Ok(Answer::Holding(job)) = parse("s0123456789ABC", "9|RUNNING|0|root|p|q|a") else { panic!("it runs") };
+        let Ok(Answer::Holding(job)) = parse("s0123456789ABC", "9|RUNNING|2026-11-01T00:00:00|0|root|p|q|a") else {
+            panic!("it runs")
+        };
         assert_eq!(job.names().collect::<Vec<_>>(), ["9", "s0123456789ABC"]);
         assert!(parse("77", "JOBID PARTITION").is_err());
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::job::Job;
 use super::mapping::Mapping;
 use super::record::Record;
-use super::squeue::Answer;
+use super::squeue::{Answer, Question};
 use crate::workload::view::{Alias, Amount, DeviceName, Grant, NEVER_MS, Target, View};
 
 /// Between questions about one job. A sign of life counts as present for three times as long.
@@ -28,6 +28,8 @@ struct Tracked {
     last_sign_ms: Option<i64>,
     asked_at_ms: Option<i64>,
     described: Option<Job>,
+    answered: bool,
+    has_cgroup: bool,
     over: bool,
 }
 
@@ -36,16 +38,41 @@ struct Tracked {
 pub(super) struct State(BTreeMap<String, Tracked>);
 
 impl State {
+    /// With the jobs that `squeue` described before a restart.
+    pub fn new(described: BTreeMap<String, Job>) -> State {
+        State(
+            described
+                .into_iter()
+                .map(|(name, job)| (name, Tracked { described: Some(job), ..Tracked::default() }))
+                .collect(),
+        )
+    }
+
+    pub fn described(&self) -> BTreeMap<String, Job> {
+        self.0.iter().filter_map(|(name, tracked)| Some((name.clone(), tracked.described.clone()?))).collect()
+    }
+
+    /// Whether any job is waiting for an answer from `squeue`.
+    pub fn awaits_answer(&self) -> bool {
+        let awaits = |own: &Tracked| !own.over && own.asked_at_ms.is_some() && !own.answered;
+        self.0.values().any(|own| awaits(own) && !(own.has_cgroup && own.described.is_some()))
+    }
+
     pub fn answered(&mut self, name: &str, answer: Answer, now_ms: i64) {
         let Some(tracked) = self.0.get_mut(name).filter(|tracked| tracked.asked_at_ms.is_some()) else { return };
-        tracked.over = answer == Answer::Over;
-        if let Answer::Holding(job) = answer {
-            (tracked.described, tracked.last_sign_ms) = (Some(job), Some(now_ms));
+        let same_run =
+            |job: &Job| tracked.has_cgroup || tracked.described.as_ref().is_none_or(|own| own.started == job.started);
+        tracked.answered = true;
+        match answer {
+            Answer::Holding(job) if same_run(&job) => {
+                (tracked.described, tracked.last_sign_ms, tracked.over) = (Some(job), Some(now_ms), false);
+            }
+            _ => tracked.over = true,
         }
     }
 
     /// Returns the jobs that `squeue` should be asked about.
-    pub fn update(&mut self, evidence: &Evidence, now_ms: i64) -> Vec<String> {
+    pub fn update(&mut self, evidence: &Evidence, now_ms: i64) -> Vec<Question> {
         let mut jobs: BTreeMap<&String, Option<&Record>> = BTreeMap::new();
         let recorded = |name: &&String| evidence.records.iter().any(|own| own.job.names().any(|own| own == *name));
         let others = evidence.cgroups.iter().chain(evidence.mappings.iter().flat_map(|(_, ids)| ids));
@@ -58,20 +85,24 @@ impl State {
             let tracked = self.0.entry(name.clone()).or_default();
             let written_at_ms = record.map(|record| record.written_at_ms);
             if written_at_ms.is_some() && tracked.written_at_ms != written_at_ms {
-                *tracked = Tracked { written_at_ms, last_sign_ms: written_at_ms, ..Tracked::default() };
+                let described = tracked.described.take().filter(|_| tracked.written_at_ms.is_none());
+                *tracked = Tracked { written_at_ms, last_sign_ms: written_at_ms, described, ..Tracked::default() };
             }
             let mut names = record.into_iter().flat_map(|record| record.job.names()).chain([name]);
-            if names.any(|name| evidence.cgroups.contains(name)) {
+            tracked.has_cgroup = names.any(|name| evidence.cgroups.contains(name));
+            if tracked.has_cgroup {
                 (tracked.last_sign_ms, tracked.over) = (Some(now_ms), false);
             } else if record.is_some_and(|record| evidence.records.iter().any(|later| replaces(later, record))) {
                 tracked.over = true;
             }
-            let undescribed = tracked.described.is_none() && record.is_none_or(|record| record.job.account.is_none());
+            let undescribed = tracked.described.is_none()
+                && !tracked.answered
+                && record.is_none_or(|record| record.job.account.is_none());
             let due = |at_ms: Option<i64>| now_ms - at_ms.unwrap_or(NEVER_MS) >= ASK_EVERY_MS;
             let slurms = name.parse::<u32>().is_ok() || super::cgroup::is_opaque_id(name);
             if slurms && !tracked.over && (undescribed || due(tracked.last_sign_ms)) && due(tracked.asked_at_ms) {
-                tracked.asked_at_ms = Some(now_ms);
-                questions.push(name.clone());
+                (tracked.asked_at_ms, tracked.answered) = (Some(now_ms), false);
+                questions.push(Question { name: name.clone(), node: record.and_then(|record| record.node.clone()) });
             }
         }
         questions
@@ -92,6 +123,10 @@ impl State {
                 view.workloads.extend(job.names().map(|name| (Alias::Job(name.clone()), job.workload())));
             }
             recorded.extend(record.map(|_| name));
+            // It began before the prolog was installed, so its GPUs are not known.
+            if record.is_none() && evidence.mappings.is_empty() {
+                view.excused.insert(job.workload().id);
+            }
             if tracked.over {
                 continue;
             }

@@ -40,7 +40,14 @@ impl Node {
     fn start(&mut self, job: Job, gpus: &[&str], share: Option<f64>) {
         self.evidence.cgroups.extend(job.names().last().cloned());
         let gpus = gpus.iter().map(|&gpu| gpu.to_owned()).collect();
-        self.evidence.records.push(Record { job, gpus, share, boot_id: None, written_at_ms: self.bench.uptime_ms });
+        self.evidence.records.push(Record {
+            job,
+            gpus,
+            share,
+            node: None,
+            boot_id: None,
+            written_at_ms: self.bench.uptime_ms,
+        });
     }
 
     fn map(&mut self, index: u32, ids: &[&str]) {
@@ -50,7 +57,7 @@ impl Node {
     }
 
     fn run(&mut self, seconds: i64) -> Vec<String> {
-        self.asked = self.state.update(&self.evidence, self.bench.uptime_ms);
+        self.asked = self.state.update(&self.evidence, self.bench.uptime_ms).into_iter().map(|own| own.name).collect();
         self.bench.view = View { active: true, ..self.state.view(&self.evidence, self.bench.uptime_ms) };
         self.bench.run(seconds)
     }
@@ -164,8 +171,12 @@ fn a_mapping_file_reads_the_same_however_it_was_saved_and_a_bad_one_is_named() {
     let listing = mapping::read(folder.path()).unwrap();
     let instance = Target::Instance { device: DeviceName::Index(2), gpu_instance: 10, compute_instance: None };
     let whole = Target::Device(DeviceName::Index(0));
-    assert_eq!(listing.entries, [(whole, ["77".into(), "78".into()].into()), (instance, ["79".into()].into())]);
-    assert!(listing.fault.unwrap().ends_with("/4: line 1 is no job id"));
+    assert_eq!(Vec::from_iter(listing.keys()), ["0", "2.10", "4"]);
+    assert_eq!(
+        [&listing["0"], &listing["2.10"]],
+        [&Ok((whole, ["77".into(), "78".into()].into())), &Ok((instance, ["79".into()].into()))]
+    );
+    assert!(listing["4"].as_ref().unwrap_err().ends_with("/4: line 1 is no job id"));
 }
 
 #[test]
@@ -173,11 +184,14 @@ fn what_a_jobs_owner_could_have_written_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let (path, open) = (folder.path().join("77.json"), fs::Permissions::from_mode(0o777));
     fs::write(&path, serde_json::json!(Record { job: job("77", "cv"), ..Record::default() }).to_string()).unwrap();
-    let read =
-        || record::read(folder.path()).map(|listing| listing.map(|own| (own.entries.len(), own.fault.is_some())));
-    assert_eq!(read(), Ok(Some((1, false))));
+    let read = || record::read(folder.path()).map(Option::unwrap);
+    let mut entries = BTreeMap::new();
+    assert!(folder::refresh(&mut entries, read().unwrap()));
     fs::set_permissions(&path, open.clone()).unwrap();
-    assert_eq!(read(), Ok(Some((0, true))));
+    assert!(read().unwrap()["77.json"].is_err());
+    // What was known of it stays, and without that the listing is incomplete.
+    assert_eq!((folder::refresh(&mut entries, read().unwrap()), entries.len()), (true, 1));
+    assert!(!folder::refresh(&mut BTreeMap::new(), read().unwrap()));
     fs::set_permissions(folder.path(), open).unwrap();
     assert!(read().unwrap_err().contains("anyone can write"));
 }
@@ -191,8 +205,60 @@ fn jobs_are_found_among_the_cgroups_of_either_version() {
         "system.slice/slurmstepd.scope/s5K1KKYAYG5D00",
         "system.slice/slurmstepd.scope/system",
         "user.slice/slurmstepd.scope/job_3",
+        "slurm.slice/slurm-gpu.slice/slurmstepd.scope/job_4",
+        "system.slice/slurmstepd.scope/job_5",
+        "freezer/slurm/uid_1500/job_6/step_0",
     ] {
         fs::create_dir_all(mount.path().join(path)).unwrap();
     }
-    assert_eq!(Vec::from_iter(cgroup::jobs(mount.path())), ["1", "2", "s5K1KKYAYG5D00"]);
+    for (path, text) in [
+        ("freezer/slurm/uid_1500/job_1/cgroup.procs", ""),
+        ("freezer/slurm/uid_1500/job_1/step_0/cgroup.procs", "7\n"),
+        ("freezer/slurm/uid_1500/job_6/cgroup.procs", ""),
+        ("freezer/slurm/uid_1500/job_6/step_0/cgroup.procs", ""),
+        ("system.slice/n1_slurmstepd.scope/job_2/cgroup.events", "populated 1\n"),
+        ("system.slice/slurmstepd.scope/job_5/cgroup.events", "populated 0\n"),
+    ] {
+        fs::write(mount.path().join(path), text).unwrap();
+    }
+    assert_eq!(Vec::from_iter(cgroup::jobs(mount.path())), ["1", "2", "4", "s5K1KKYAYG5D00"]);
+}
+
+#[test]
+fn a_job_from_before_the_prolog_is_no_trespasser_and_keeps_its_account_over_a_restart_without_slurmctld() {
+    let mut node = Node::new("", vec![with(vec![in_job(1, "77", 0.5)])]);
+    node.evidence.cgroups.insert("77".into());
+    node.run(1);
+    node.state.answered("77", Answer::Holding(job("77", "cv")), node.bench.uptime_ms);
+    node.run(1);
+    node.bench.restart(10);
+    node.state = State::new(node.state.described());
+    assert_eq!(node.run(20), ["cv 10 bridged", "cv 20 measured"]);
+    assert_eq!((node.bench.kinds(), node.asked.len()), (vec![], 0));
+}
+
+#[test]
+fn a_mapped_job_that_has_been_started_again_elsewhere_holds_nothing_here() {
+    let mut node = Node::new("", vec![with(vec![])]);
+    node.map(0, &["77"]);
+    for (started, held) in [("09:00", "cv 40 measured"), ("09:00", "cv 40 measured"), ("11:00", "idle 40")] {
+        node.run(0);
+        node.state.answered(
+            "77",
+            Answer::Holding(Job { started: Some(started.into()), ..job("77", "cv") }),
+            node.bench.uptime_ms,
+        );
+        assert_eq!(node.run(40), [held]);
+    }
+}
+
+#[test]
+fn squeue_is_not_asked_again_about_a_job_that_it_does_not_know() {
+    let mut node = Node::new("", vec![with(vec![])]);
+    node.evidence.cgroups.insert("77".into());
+    node.run(100);
+    assert!(node.state.awaits_answer());
+    node.state.answered("77", Answer::Over, node.bench.uptime_ms);
+    node.run(100);
+    assert_eq!((node.asked.len(), node.state.awaits_answer()), (0, false));
 }

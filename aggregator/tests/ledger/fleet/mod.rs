@@ -1,0 +1,78 @@
+//! Nodes' reports, and what the aggregator makes of them together.
+
+mod across_nodes;
+mod episodes;
+mod service;
+
+use gpuledger::fleet::Presence;
+use gpuledger::ingest::Arrival;
+use gpuledger::store::{DATABASE_FILE, Retirement, Store};
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::{Accepted, Finding, Kind, Place};
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::{DeviceFacts, DeviceReport, Holding, NodeReport};
+use gpuledger_model::record::{Owner, Sharing, Slice};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::units::Parts;
+use gpuledger_model::wire::{self, Origin};
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+
+use crate::support::*;
+
+const NONE: [&str; 0] = [];
+
+fn minute(number: i64) -> Timestamp {
+    at("2026-11-10 12:00") + number * MINUTE
+}
+
+/// Two linked H100s on one NUMA node, named `H100#NODE-0` and `-1`.
+fn report(node: &str, at_minute: i64) -> NodeReport {
+    let device = |index| DeviceReport {
+        uuid: GpuUuid::new(&format!("H100#{node}-{index}")),
+        model: "H100".into(),
+        mig: false,
+        lost: false,
+        fabric_domain: Some("local:0".into()),
+        facts: DeviceFacts {
+            pci_address: Some(format!("0000:0{index}:00.0")),
+            numa_node: Some(0),
+            driver_version: Some("590.48.01".into()),
+            firmware_version: Some("96.00".into()),
+            confidential_compute: Some("off".into()),
+            ..DeviceFacts::default()
+        },
+    };
+    NodeReport {
+        at: minute(at_minute),
+        exporter_version: "1".into(),
+        node_kind: None,
+        rules_digest: "abc".into(),
+        overdue_after_ms: 121_000,
+        problems: Vec::new(),
+        devices: vec![device(0), device(1)],
+        holdings: Vec::new(),
+        findings: Vec::new(),
+    }
+}
+
+/// With the minute of usage that ends at the report, which is when it arrives.
+fn deliver(store: &Store, node: &str, report: &NodeReport) {
+    let span = |own: &DeviceReport| {
+        span_on(own.uuid.as_str(), Slice::whole(), user("a", Sharing::Exclusive), report.at + -MINUTE, report.at)
+    };
+    let spans: Vec<_> = report.devices.iter().map(span).collect();
+    let mut parcel = parcel(uuid::Uuid::new_v4().as_u128(), 1, []);
+    parcel.body = wire::encode(&Origin { node: node.into(), ..origin() }, &spans, Some(report)).unwrap();
+    assert_eq!(store.ingest(&[Arrival::open(parcel, LATER).unwrap()], report.at).unwrap()[0].detail, None);
+}
+
+/// Each standing finding as "kind node".
+fn standing(store: &Store, config: &str, at_minute: i64) -> Vec<String> {
+    let findings = store.findings(None, &Config::parse(config).unwrap(), minute(at_minute)).unwrap();
+    findings.iter().map(|own| format!("{} {}", own.kind, own.node.as_deref().unwrap_or("-"))).collect()
+}
+
+fn with_finding(at_minute: i64, end: Option<i64>) -> NodeReport {
+    let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), minute(0));
+    NodeReport { findings: vec![Finding { end: end.map(minute), ..finding }], ..report("n1", at_minute) }
+}

@@ -1,0 +1,106 @@
+//! Which nodes and GPUs are in service.
+
+use super::*;
+
+fn order(node: &str) -> Retirement {
+    Retirement { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
+}
+
+/// The fleet's capacity and unobserved time at minute 100, in GPU-minutes.
+fn minutes(store: &Store) -> [i64; 2] {
+    let fleet = store.statement("2026-11".parse().unwrap(), &Config::default(), minute(100)).unwrap().fleet.all;
+    [fleet.capacity_gpu_hours, fleet.unobserved_gpu_hours].map(|hours| (hours.as_f64() * 60.0).round() as i64)
+}
+
+#[test]
+fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
+    let store = Store::in_memory().unwrap();
+    deliver(&store, "n1", &with_finding(1, None));
+    assert_eq!(minutes(&store), [200, 198]);
+    assert_eq!(store.retire(&Retirement { from: Some(minute(11)), ..order("n1") }, minute(50)).unwrap().len(), 2);
+    assert_eq!((minutes(&store), standing(&store, "", 100)), ([22, 20], vec![]));
+    store.retire(&order("n1"), minute(50)).unwrap();
+    assert_eq!(minutes(&store), [2, 0]);
+    // A backlog from before the order does not undo it.
+    deliver(&store, "n1", &report("n1", 4));
+    assert_eq!((minutes(&store), standing(&store, "", 100)), ([8, 4], vec![]));
+
+    deliver(&store, "n1", &report("n1", 91));
+    assert_eq!((minutes(&store), standing(&store, "", 100)), ([28, 22], vec!["node_silent n1".to_owned()]));
+    store.retire(&order("n1"), minute(95)).unwrap();
+    assert_eq!(minutes(&store), [10, 4]);
+    store.retire(&Retirement { undo: true, ..order("n1") }, minute(96)).unwrap();
+    assert_eq!(minutes(&store), [28, 22]);
+    assert!(store.retire(&Retirement { undo: true, ..order("n1") }, minute(96)).is_err());
+    assert!(store.retire(&Retirement { from: Some(minute(97)), ..order("n1") }, minute(96)).is_err());
+}
+
+#[test]
+fn one_gpu_can_be_retired_and_one_that_has_moved_stays_in_service() {
+    let store = Store::in_memory().unwrap();
+    deliver(&store, "n1", &report("n1", 1));
+    let mut moved = report("n1", 100);
+    moved.devices.truncate(1);
+    deliver(&store, "n2", &moved);
+    let gpu = |uuid: &str| Retirement { gpu_uuid: Some(uuid.into()), ..order("n1") };
+    assert!(store.retire(&gpu("H100#n1-0"), minute(100)).is_err());
+    assert_eq!(store.retire(&gpu("H100#n1-1"), minute(100)).unwrap(), ["H100#n1-1"]);
+    assert_eq!((minutes(&store), standing(&store, "", 100)), ([101, 98], vec![]));
+}
+
+#[test]
+fn a_gpu_leaves_service_when_another_id_takes_its_address_and_is_named_if_it_only_falls_silent() {
+    let (store, mut later) = (Store::in_memory().unwrap(), report("n1", 11));
+    deliver(&store, "n1", &report("n1", 1));
+    later.devices[0].uuid = GpuUuid::new("H100#new");
+    deliver(&store, "n1", &later);
+    assert_eq!((minutes(&store), standing(&store, "", 11)), ([200, 196], vec![]));
+
+    later.devices.pop();
+    for (at_minute, expected) in [(13, vec![]), (14, vec!["gpu_silent n1"])] {
+        deliver(&store, "n1", &NodeReport { at: minute(at_minute), ..later.clone() });
+        assert_eq!(standing(&store, "", at_minute), expected);
+    }
+}
+
+#[test]
+fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
+    let (store, mut later) = (Store::in_memory().unwrap(), report("n1", 21));
+    deliver(&store, "n1", &report("n1", 1));
+    store.retire(&order("n1"), minute(2)).unwrap();
+    deliver(&store, "n1", &report("n1", 11));
+    later.devices.pop();
+    deliver(&store, "n1", &later);
+    store.retire(&Retirement { gpu_uuid: Some("H100#n1-1".into()), ..order("n1") }, minute(22)).unwrap();
+    let (before, undo) = (minutes(&store), Retirement { undo: true, ..order("n1") });
+    assert!(store.retire(&undo, minute(23)).is_err());
+    store.retire(&order("n1"), minute(24)).unwrap();
+    store.retire(&undo, minute(25)).unwrap();
+    assert_eq!(minutes(&store), before);
+}
+
+#[test]
+fn a_node_whose_exporter_sends_no_report_any_more_has_no_standing_findings() {
+    let store = Store::in_memory().unwrap();
+    deliver(&store, "n1", &with_finding(1, None));
+    send(&store, &[parcel(1, 1, [exclusive("H100#n1-0", "a", "2026-11-10 11:00", 1)])]);
+    assert_eq!(standing(&store, "", 2), ["idle_claim n1"]);
+    send(&store, &[parcel(1, 2, [exclusive("H100#n1-0", "a", "2026-11-10 12:01", 1)])]);
+    assert_eq!(standing(&store, "", 2), NONE);
+}
+
+#[test]
+fn a_ledger_from_before_nodes_were_kept_opens_whole_and_lists_them() {
+    let data = tempfile::tempdir().unwrap();
+    let before = {
+        let store = Store::open(data.path()).unwrap();
+        deliver(&store, "n1", &report("n1", 1));
+        minutes(&store)
+    };
+    let undo = "DROP VIEW device_in_service; DROP TABLE device; DROP TABLE node; DROP TABLE finding; DROP TABLE acceptance; DROP TABLE retirement;
+        DELETE FROM migration WHERE version > 1";
+    duckdb::Connection::open(data.path().join(DATABASE_FILE)).unwrap().execute_batch(undo).unwrap();
+    let store = Store::open(data.path()).unwrap();
+    assert_eq!((minutes(&store), standing(&store, "", 100)), (before, vec!["node_silent n1".to_owned()]));
+    assert_eq!(store.retire(&order("n1"), minute(100)).unwrap().len(), 2);
+}
