@@ -1,21 +1,7 @@
 //! Tables and numbers for a terminal.
 
-use comfy_table::{CellAlignment, Table, presets};
+pub use gpuledger_exporter::terminal::{SIMULATED, layout};
 use rust_decimal::{Decimal, RoundingStrategy};
-
-pub const SIMULATED: &str = "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
-
-pub fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: std::ops::Range<usize>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if right_aligned.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
-}
 
 /// With thousands set apart by commas.
 pub fn number(value: Decimal, places: u32) -> String {

@@ -155,7 +155,7 @@ impl Bench {
     }
 
     pub fn unplaced(&self) -> usize {
-        self.oversight.problems(&self.views(), &self.config).1
+        self.oversight.unplaced(&self.views(), &self.config).len()
     }
 
     fn views(&self) -> [Snapshot; 1] {

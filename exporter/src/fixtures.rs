@@ -2,13 +2,21 @@
 
 use std::sync::Arc;
 
+use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::DeviceFacts;
 use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
+use crate::bench::START;
+use crate::meter::{Meter, Now};
+use crate::metrics::Metrics;
+use crate::pipeline::{Input, Pipeline};
 use crate::reading::*;
+use crate::reload::LiveConfig;
+use crate::startup::ConfigFile;
 
 pub const GIB: u64 = 1 << 30;
 
@@ -39,5 +47,42 @@ pub fn whole(busy: Option<f64>, users: Users) -> Layout {
 
 pub fn reading(uptime_ms: i64, energy_mj: Option<u64>, layout: Layout) -> Reading {
     let device = Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() };
-    Reading { device, facts: Arc::default(), uptime_ms, board: Some(Board { energy_mj, power_mw: None, layout }) }
+    Reading {
+        device,
+        facts: Arc::default(),
+        uptime_ms,
+        board: Some(Board { energy_mj, power_mw: None, layout }),
+        telemetry: Default::default(),
+    }
+}
+
+/// Of the device `GPU-INDEX`, which has no energy counter.
+pub fn reading_of(index: u32, uptime_ms: i64, layout: Layout) -> Reading {
+    let (device, facts) =
+        (Device { uuid: GpuUuid::new(&format!("GPU-{index}")), model: "H100".into() }, DeviceFacts::default());
+    Reading { device, facts: DeviceFacts { index: Some(index), ..facts }.into(), ..reading(uptime_ms, None, layout) }
+}
+
+/// The pipeline with its metrics, and the time of its latest input.
+pub struct Live {
+    pub pipeline: Pipeline,
+    pub now_ms: i64,
+}
+
+impl Live {
+    pub fn new(config: &str) -> Live {
+        let config = Config::parse(config).unwrap();
+        let meter = Meter::new(config.meter.clone(), None, Now { wall: START, uptime_ms: 0 });
+        let metrics = Metrics::new(LiveConfig::fixed(ConfigFile { config: config.clone(), text: String::new() }));
+        Live { pipeline: Pipeline::new(meter, metrics.into(), "n1", &config, None), now_ms: 0 }
+    }
+
+    pub fn take(&mut self, input: Input) {
+        self.now_ms = self.now_ms.max(input.uptime_ms().unwrap_or(0));
+        self.pipeline.take(input, &self.pipeline.metrics.config.get().config);
+    }
+
+    pub fn read(&mut self, reading: Reading) {
+        self.take(Input::Reading(Box::new(reading)));
+    }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use gpuledger_model::span::MAX_TEXT_BYTES;
 
+use crate::dcgm::relay::DcgmUrl;
 use crate::gpu::{Driver, NoDriver};
 use crate::passthrough;
 use crate::reload::LiveConfig;
+use crate::sampling::Devices;
 use crate::workload::sources::Context;
 
 /// The kernel gives the first PID namespace this fixed number.
@@ -21,6 +23,9 @@ pub struct Host {
     /// The driver's library [default: libnvidia-ml.so.1 on the loader's path]
     #[arg(long, value_name = "PATH")]
     pub nvml_library: Option<PathBuf>,
+    /// A dcgm-exporter on this node, for the activity counters of GPUs without GPM (A100, A30)
+    #[arg(long, value_name = "URL", env = "GPULEDGER_DCGM_URL")]
+    pub dcgm_url: Option<DcgmUrl>,
     #[command(flatten)]
     pub roots: Roots,
 }
@@ -54,8 +59,12 @@ pub struct NoRoot {
 }
 
 impl Host {
+    pub fn devices(&self) -> Result<Devices, NoDriver> {
+        Ok(Devices { driver: self.load_driver()?, library: self.nvml_library.clone(), dcgm_url: self.dcgm_url.clone() })
+    }
+
     /// `None` on a node that has given GPUs over to VMs, and has no driver of its own.
-    pub fn load_driver(&self) -> Result<Option<Driver>, NoDriver> {
+    fn load_driver(&self) -> Result<Option<Driver>, NoDriver> {
         let sys_root = &self.roots.sys_root;
         Driver::load(self.nvml_library.as_deref()).map(Some).or_else(|error| {
             let all = passthrough::gpu_addresses(sys_root);
@@ -71,16 +80,19 @@ impl Host {
 
 impl Roots {
     pub fn context(&self, config: Arc<LiveConfig>, state_dir: Option<PathBuf>) -> Result<Context, NoRoot> {
-        let Roots { proc_root, sys_root, node } = self.clone();
+        let Roots { proc_root, sys_root, .. } = self.clone();
         for (path, name) in [(&proc_root, "proc"), (&sys_root, "sys")] {
             // A sandbox may have no /sys at all, which only leaves some facts unknown.
             if !path.is_dir() && path.as_os_str() != "/sys" {
                 return Err(NoRoot { path: path.clone(), name });
             }
         }
+        Ok(Context { config, node: self.node_name(), proc_root, sys_root, state_dir, health: Arc::default() })
+    }
+
+    pub fn node_name(&self) -> String {
         let hostname = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        let node = node.filter(|name| !name.is_empty()).unwrap_or_else(hostname);
-        Ok(Context { config, node, proc_root, sys_root, state_dir, health: Arc::default() })
+        self.node.clone().filter(|name| !name.is_empty()).unwrap_or_else(hostname)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The exporter's endpoints. They read the last figures and never reach the driver.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
@@ -9,40 +10,61 @@ use axum::{Json, Router};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
-use crate::metrics::Metrics;
-use crate::reload::LiveConfig;
+use crate::clock;
+use crate::dcgm::Dcgm;
+use crate::metrics::{Metrics, Status};
 
 const LANDING_PAGE: &str = "<!doctype html><title>gpuledger-exporter</title><h1>gpuledger-exporter</h1>\
     <p><a href=\"metrics\">Metrics</a> <a href=\"findings\">Findings</a> <a href=\"health\">Health</a></p>";
 
-pub fn router(metrics: Arc<Metrics>, config: Arc<LiveConfig>) -> Router {
+pub fn router(metrics: Arc<Metrics>, dcgm: Option<Arc<Dcgm>>) -> Router {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
-    registry.register_collector(Box::new(config));
-    let findings = metrics.clone();
+    registry.register_collector(Box::new(metrics.config.clone()));
+    let (for_dcgm, for_findings, as_dcgm) = (metrics.clone(), metrics.clone(), dcgm.is_some());
+    let more = move |text: &mut String| dcgm.iter().for_each(|dcgm| dcgm.write(text, &for_dcgm, clock::uptime_ms()));
     Router::new()
         .route("/", get(async || Html(LANDING_PAGE)))
-        .route("/metrics", metrics_route(registry))
-        .route("/findings", get(async move || Json(findings.findings())))
-        .route("/health", get(async move || health(&metrics)))
+        .route("/metrics", scrape_route(registry, more))
+        .route("/findings", get(async move || Json(for_findings.findings())))
+        .route("/health", get(async move || health(metrics.status(clock::uptime_ms()), as_dcgm)))
 }
 
 /// Serves `registry` in Prometheus's text format.
 pub fn metrics_route<S: Clone + Send + Sync + 'static>(registry: Registry) -> MethodRouter<S> {
-    let registry = Arc::new(registry);
+    scrape_route(registry, |_| {})
+}
+
+fn scrape_route<S: Clone + Send + Sync + 'static>(
+    registry: Registry,
+    more: impl Fn(&mut String) + Send + Sync + 'static,
+) -> MethodRouter<S> {
+    let shared = Arc::new((registry, more, AtomicUsize::new(0)));
     get(async move || {
-        let mut text = String::new();
-        match prometheus_text::encode(&mut text, &registry) {
-            Ok(()) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
-            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        let (registry, more, last_size) = &*shared;
+        // Growing it step by step would copy it several times over.
+        let mut text = String::with_capacity(last_size.load(Ordering::Relaxed) * 9 / 8);
+        if prometheus_text::encode(&mut text, registry).is_err() {
+            return StatusCode::INTERNAL_SERVER_ERROR.into_response();
         }
+        more(&mut text);
+        last_size.store(text.len(), Ordering::Relaxed);
+        ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response()
     })
 }
 
-/// Healthy while any device is being read, since a restart would not mend the others.
-fn health(metrics: &Metrics) -> Response {
-    let (fresh, all) = metrics.fresh_devices();
-    let status = if fresh > 0 { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let warnings: String = metrics.problems().iter().map(|problem| format!("warning: {problem}\n")).collect();
-    (status, format!("{fresh} of {all} GPUs are being read\n{warnings}")).into_response()
+/// 200 while any device is being read: a probe that failed would take the others' metrics away, and mend nothing.
+fn health(Status { read, all, problems }: Status, as_dcgm: bool) -> Response {
+    let status = if read > 0 { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let warnings: String = problems.iter().map(|problem| format!("warning: {problem}\n")).collect();
+    let text = format!("{read} of {all} GPUs are being read\n{warnings}");
+    if !as_dcgm {
+        return (status, text).into_response();
+    }
+    let text = match (read > 0 && read == all, warnings.is_empty()) {
+        (true, true) => "OK".to_owned(),
+        (true, false) => format!("OK\n{warnings}"),
+        (false, _) => text,
+    };
+    (status, [("x-registry-available", "true"), ("x-reload-in-progress", "false")], text).into_response()
 }

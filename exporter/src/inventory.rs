@@ -11,11 +11,14 @@ use gpuledger_model::workload::WorkloadKind;
 
 use crate::attribute::Share;
 use crate::reading::{Layout, Reading};
+use crate::telemetry::Xid;
 
 #[derive(Default)]
 pub struct Inventory {
     pub devices: BTreeMap<GpuUuid, DeviceState>,
     instances_seen: u64,
+    /// Goes up whenever the devices' reports may have changed.
+    pub revision: u64,
 }
 
 pub struct DeviceState {
@@ -23,9 +26,13 @@ pub struct DeviceState {
     pub facts: Arc<DeviceFacts>,
     pub read_at_ms: i64,
     pub lost: bool,
+    /// The NVLink domain.
+    pub fabric_domain: Option<String>,
     /// `None` with MIG off.
     pub instances: Option<Vec<Instance>>,
     pub shares: Vec<Share>,
+    /// The last shares before these that had any holder, and the uptime of the reading that replaced them.
+    earlier: (Vec<Share>, i64),
     /// By slice id and workload id.
     pub rests: BTreeMap<(Arc<str>, String), Rest>,
 }
@@ -49,19 +56,46 @@ pub struct Rest {
     pub ever_active: bool,
 }
 
+/// Whether a device is in another's slot.
+pub fn takes_place_of(new: &DeviceFacts, old: &DeviceFacts) -> bool {
+    match new.pci_address.as_ref().zip(old.pci_address.as_ref()) {
+        Some((new, old)) => new == old,
+        None => new.index.is_some() && new.index == old.index,
+    }
+}
+
 impl Inventory {
     /// Takes in all of a reading but its users.
     pub fn note_layout(&mut self, reading: &Reading) {
+        let outline = |all: &Self| {
+            all.devices.get(&reading.device.uuid).map(|own| (own.facts.clone(), own.lost, own.instances.is_some()))
+        };
+        let before = outline(self);
+        self.replace_layout(reading);
+        if before != outline(self) {
+            let domains: Vec<_> = self.devices.values().map(|state| self.fabric_domain(state)).collect();
+            self.devices.values_mut().zip(domains).for_each(|(state, domain)| state.fabric_domain = domain);
+            self.revision += 1;
+        }
+    }
+
+    fn replace_layout(&mut self, reading: &Reading) {
         // A card that replaces another must not be named by the same index or address as that.
-        let replaced = |own: &DeviceState| own.facts.index.is_some() && own.facts.index == reading.facts.index;
-        self.devices.retain(|uuid, own| *uuid == reading.device.uuid || !replaced(own));
+        self.devices.retain(|uuid, own| *uuid == reading.device.uuid || !takes_place_of(&reading.facts, &own.facts));
+        // Indexes move up when a GPU leaves the driver.
+        let others = self.devices.values_mut().filter(|own| own.device.uuid != reading.device.uuid);
+        for other in others.filter(|own| own.facts.index.is_some() && own.facts.index == reading.facts.index) {
+            Arc::make_mut(&mut other.facts).index = None;
+        }
         let state = self.devices.entry(reading.device.uuid.clone()).or_insert_with(|| DeviceState {
             device: reading.device.clone(),
             facts: Arc::default(),
             read_at_ms: 0,
             lost: false,
+            fabric_domain: None,
             instances: None,
             shares: Vec::new(),
+            earlier: (Vec::new(), 0),
             rests: BTreeMap::new(),
         });
         (state.facts, state.read_at_ms, state.lost) =
@@ -102,7 +136,22 @@ impl Inventory {
             Some((key, rest))
         };
         state.rests = shares.iter().filter_map(rest).collect();
-        state.shares = shares.to_vec();
+        let replaced = std::mem::replace(&mut state.shares, shares.to_vec());
+        if replaced.iter().any(|share| share.holder.owner().is_some()) {
+            state.earlier = (replaced, state.read_at_ms);
+        }
+    }
+
+    /// The tenants that held the XID's slice, or held it until `since_ms`: the error may have ended their work.
+    pub fn tenants_hit(&self, xid: &Xid, since_ms: i64) -> BTreeSet<String> {
+        let Some(state) = self.devices.get(&xid.gpu) else { return BTreeSet::new() };
+        let shares = state.shares.iter().chain(state.earlier.0.iter().filter(|_| state.earlier.1 >= since_ms));
+        let is_hit = |share: &&Share| {
+            share.instance_ids().is_none_or(|(id, compute_id)| {
+                xid.gpu_instance.is_none_or(|hit| hit == id) && xid.compute_instance.is_none_or(|hit| hit == compute_id)
+            })
+        };
+        shares.filter(is_hit).filter_map(|share| Some(share.holder.owner()?.tenant.as_ref()?.name.clone())).collect()
     }
 
     /// The devices that were read at `since_ms` or later.
@@ -112,7 +161,7 @@ impl Inventory {
 
     /// A fabric that can reach beyond the node has a name of its own. Otherwise the GPUs that NVLink joins,
     /// directly or through switches, are named after the lowest address among them.
-    pub fn fabric_domain(&self, of: &DeviceState) -> Option<String> {
+    fn fabric_domain(&self, of: &DeviceState) -> Option<String> {
         if of.facts.fabric.is_some() || of.facts.link_peers.is_empty() {
             return of.facts.fabric.clone();
         }
@@ -137,7 +186,7 @@ impl Inventory {
             model: state.device.model.to_string(),
             mig: state.instances.is_some(),
             lost: state.lost,
-            fabric_domain: self.fabric_domain(state),
+            fabric_domain: state.fabric_domain.clone(),
             facts: DeviceFacts::clone(&state.facts),
         };
         self.devices.values().map(report).collect()

@@ -4,15 +4,18 @@
 //! divides it → [`meter`] books the time since the last one → [`metrics`] shows it, and [`spool`] holds it
 //! until [`push`] has delivered it. [`detect`] raises findings from the [`inventory`] of all devices.
 //!
-//! [`service`] runs all of that on threads.
+//! [`sampling`] runs the first step on threads, and [`pipeline`] the pure ones, for a [`service`] or on a [`recording`].
 
 pub mod attribute;
 #[cfg(test)]
 mod bench;
 mod books;
 pub mod claims;
+pub mod cli;
 mod clock;
+pub mod dcgm;
 pub mod detect;
+mod doubt;
 #[cfg(test)]
 mod fixtures;
 pub mod gpu;
@@ -21,18 +24,24 @@ pub mod http;
 pub mod identify;
 pub mod inventory;
 pub mod listener;
+pub mod logging;
 mod memo;
 pub mod meter;
 pub mod metrics;
+mod otlp;
 pub mod oversight;
 mod passthrough;
 mod pci;
+pub mod pipeline;
 pub mod push;
 pub mod reading;
+pub mod recording;
 pub mod reload;
-mod sampler;
+pub mod sampling;
 pub mod service;
 mod signal;
 pub mod spool;
 pub mod startup;
+pub mod telemetry;
+pub mod terminal;
 pub mod workload;

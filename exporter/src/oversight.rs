@@ -19,6 +19,7 @@ use crate::memo::Memo;
 use crate::meter::{self, Now};
 use crate::reading::Reading;
 use crate::workload::sources::Snapshot;
+use crate::workload::view::Grant;
 
 /// An episode ends once its condition has been absent for this many windows.
 const WINDOWS_TO_CLEAR: i64 = 3;
@@ -59,9 +60,14 @@ impl Oversight {
         judged(self.episodes.standing(), config, now.wall)
     }
 
-    /// What keeps GPU time from its owners, in words, and how many grants have no slice.
-    pub fn problems(&self, views: &[Snapshot], config: &Config) -> (Vec<String>, usize) {
-        let unplaced = self.joiner.unplaced(views, &self.inventory, config);
+    /// The grants that have no slice.
+    pub fn unplaced<'a>(&self, views: &'a [Snapshot], config: &Config) -> Vec<&'a Grant> {
+        self.joiner.unplaced(views, &self.inventory, config)
+    }
+
+    /// What keeps GPU time from its owners, in words.
+    pub fn problems(&self, views: &[Snapshot], config: &Config) -> Vec<String> {
+        let unplaced = self.unplaced(views, config);
         let first =
             unplaced.first().map(|grant| format!("{} was granted {grant}, which is not found here", grant.workload));
         let holders =
@@ -72,7 +78,7 @@ impl Oversight {
             .then_some("a pod that uses a GPU cannot be named; see the [kubernetes] settings");
         let container = unnamed(WorkloadKind::Container, Attribute::ContainerId, Attribute::Container)
             .then_some("a container that uses a GPU cannot be named; that takes root, and the folders in [containers]");
-        (first.into_iter().chain(pod.into_iter().chain(container).map(str::to_owned)).collect(), unplaced.len())
+        first.into_iter().chain(pod.into_iter().chain(container).map(str::to_owned)).collect()
     }
 
     pub fn report(&self, config: &Config, problems: Vec<String>, now: Now) -> NodeReport {

@@ -9,7 +9,6 @@ use gpuledger_model::ids::{Digest, GpuUuid};
 use gpuledger_model::node::{DeviceFacts, VFIO};
 use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
-use gpuledger_model::wire::Origin;
 
 use crate::memo::Memo;
 use crate::pci::{self, PciDevice};
@@ -77,6 +76,12 @@ pub fn bound(sys_root: &Path, addresses: &[String]) -> Vec<BoundGpu> {
     addresses.iter().filter_map(bound).collect()
 }
 
+/// Those of `addresses` that NVIDIA's driver has now.
+pub fn with_nvidia(sys_root: &Path, addresses: &[String]) -> Vec<String> {
+    let driver = |address: &String| PciDevice::new(sys_root, address).link("driver");
+    addresses.iter().filter(|address| driver(address).as_deref() == Some("nvidia")).cloned().collect()
+}
+
 /// Gives a GPU one identity, whichever driver has it, so that it is one device in the ledger.
 pub(crate) struct Identities {
     /// What NVML last showed at each address, or else its stand-in.
@@ -101,15 +106,11 @@ impl Identities {
         !self.bound.contains(address)
     }
 
-    pub fn readings(&mut self, gpus: &[BoundGpu], uptime_ms: i64, origin: &Origin, config: &Config) -> Vec<Reading> {
-        let now: Vec<String> = gpus.iter().map(|gpu| gpu.address.clone()).collect();
-        for address in self.bound.iter().filter(|address| !now.contains(address)) {
-            tracing::warn!("the GPU at {address} has left vfio-pci; if NVIDIA's driver has it, restart the exporter");
-        }
-        self.bound = now;
+    pub fn readings(&mut self, gpus: &[BoundGpu], uptime_ms: i64, node: &str, config: &Config) -> Vec<Reading> {
+        self.bound = gpus.iter().map(|gpu| gpu.address.clone()).collect();
         let mut seen = self.seen.get().clone();
         for gpu in gpus {
-            let stand_in = || Device { uuid: stand_in_id(origin, &gpu.address), model: "".into() };
+            let stand_in = || Device { uuid: stand_in_id(&config.cluster, node, &gpu.address), model: "".into() };
             seen.entry(gpu.address.clone()).or_insert_with(stand_in);
         }
         self.seen.set(&seen);
@@ -134,6 +135,7 @@ impl Identities {
                 facts: facts.into(),
                 uptime_ms,
                 board: Some(Board { energy_mj: None, power_mw: None, layout }),
+                telemetry: Default::default(),
             }
         };
         gpus.iter().map(reading).collect()
@@ -141,8 +143,8 @@ impl Identities {
 }
 
 /// For a GPU that only a VM's driver has ever seen.
-fn stand_in_id(origin: &Origin, address: &str) -> GpuUuid {
-    let place = Digest::of(serde_json::json!([origin.cluster, origin.node]).to_string().as_bytes());
+fn stand_in_id(cluster: &str, node: &str, address: &str) -> GpuUuid {
+    let place = Digest::of(serde_json::json!([cluster, node]).to_string().as_bytes());
     GpuUuid::new(&format!("PCI-{}-{address}", &place.to_string()[..16]))
 }
 

@@ -7,26 +7,31 @@ use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+use crate::telemetry::{Sensor, Sensors, Telemetry};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub device: Device,
+    #[serde(with = "crate::recording::all_facts")]
     pub facts: Arc<DeviceFacts>,
     /// On the clock that counts from boot and never steps.
     pub uptime_ms: i64,
     /// `None` when the driver reports the device lost.
     pub board: Option<Board>,
+    pub telemetry: Telemetry,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Board {
     /// Since the driver was loaded.
     pub energy_mj: Option<u64>,
-    /// Read only where there is no energy counter.
+    /// Stands in where the energy counter fails.
     pub power_mw: Option<u32>,
     pub layout: Layout,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Layout {
     Whole { memory: Option<Memory>, activity: Activity, users: Users },
     Mig { compute_slices: u32, memory_slices: u32, instances: Vec<GpuInstance> },
@@ -49,7 +54,7 @@ impl Layout {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuInstance {
     pub id: u32,
     pub compute_slices: u32,
@@ -60,7 +65,7 @@ pub struct GpuInstance {
     pub compute_instances: Vec<ComputeInstance>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ComputeInstance {
     pub id: u32,
     pub uuid: Option<String>,
@@ -71,30 +76,56 @@ pub struct ComputeInstance {
     pub users: Users,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Memory {
     pub total_bytes: u64,
     pub used_bytes: u64,
 }
 
 /// Ratios from 0 to 1 of the slice's own capacity, since the last reading.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub busy: Option<f64>,
     pub sm: Option<f64>,
     pub tensor: Option<f64>,
     pub dram: Option<f64>,
+    /// The counters are a dcgm-exporter's last, and so only a sample of the interval.
+    pub relayed: bool,
+    /// So is `busy`.
+    pub busy_relayed: bool,
+}
+
+impl Activity {
+    pub fn of(sensors: &Sensors) -> Self {
+        let [utilization, graphics, sm, tensor, dram] =
+            [Sensor::Utilization, Sensor::Graphics, Sensor::Sm, Sensor::Tensor, Sensor::Dram]
+                .map(|own| sensors.get(&own).copied());
+        Self { busy: utilization.or(graphics), sm, tensor, dram, relayed: false, busy_relayed: false }
+    }
+
+    /// Where the counters are `relayed`, the utilisation is still the driver's own.
+    pub fn from_telemetry(sensors: &Sensors, relayed: bool) -> Self {
+        Self { relayed, busy_relayed: relayed && !sensors.contains_key(&Sensor::Utilization), ..Self::of(sensors) }
+    }
+
+    /// `busy`, where it is fresh enough to be a sign of work that the driver does not list.
+    pub fn busy_now(&self) -> Option<f64> {
+        self.busy.filter(|_| !self.busy_relayed)
+    }
 }
 
 /// Who is on a slice.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Users {
     /// `None` when the driver would not list them.
     pub processes: Option<Vec<Process>>,
+    #[serde(skip)]
     pub claims: Vec<Claim>,
     /// There may be more, which the scheduler is not saying.
+    #[serde(skip)]
     pub claims_unknown: bool,
     /// Those would be fractions, so a workload that is alone here has not been given all of it.
+    #[serde(skip)]
     pub in_fractions: bool,
 }
 
@@ -111,7 +142,7 @@ impl ProcessId {
     pub const UNSEEN: ProcessId = ProcessId { start_ticks: None, pid: 0 };
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Process {
     pub id: ProcessId,
     pub owner: Arc<Owner>,
@@ -124,6 +155,7 @@ pub struct Process {
     /// Any process can take this name.
     pub named_mps_server: bool,
     /// A scheduler hands out this node's GPUs, and has not given it this slice.
+    #[serde(skip)]
     pub unclaimed: bool,
 }
 

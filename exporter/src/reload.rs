@@ -11,13 +11,20 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::metrics::Sink;
 use crate::metrics::catalogue::CONFIG_RELOAD;
 use crate::signal::lock;
 use crate::startup::{ConfigFile, ConfigFileError, DEFAULT_CONFIG};
 
+/// What the command line changes in every file that is loaded.
+pub trait Overrides: fmt::Debug + Send + Sync {
+    fn apply(&self, config: &mut Config);
+}
+
 #[derive(Debug)]
 pub struct LiveConfig {
     path: Option<PathBuf>,
+    overrides: Option<Box<dyn Overrides>>,
     current: Mutex<Arc<ConfigFile>>,
     refused: AtomicBool,
 }
@@ -25,18 +32,26 @@ pub struct LiveConfig {
 impl LiveConfig {
     /// As [`ConfigFile::load`] finds it.
     pub fn load(path: Option<&Path>) -> Result<Arc<LiveConfig>, ConfigFileError> {
-        let file = ConfigFile::load(path)?;
+        Self::load_with(path, None)
+    }
+
+    pub fn load_with(
+        path: Option<&Path>,
+        overrides: Option<Box<dyn Overrides>>,
+    ) -> Result<Arc<LiveConfig>, ConfigFileError> {
+        let mut file = ConfigFile::load(path)?;
+        overrides.iter().for_each(|own| own.apply(&mut file.config));
         point_out_dead_rules(&file.config);
-        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), file))
+        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), overrides, file))
     }
 
     /// One that has no file to be read again.
     pub fn fixed(file: ConfigFile) -> Arc<LiveConfig> {
-        Self::new(None, file)
+        Self::new(None, None, file)
     }
 
-    fn new(path: Option<PathBuf>, file: ConfigFile) -> Arc<LiveConfig> {
-        Arc::new(Self { path, current: Mutex::new(Arc::new(file)), refused: AtomicBool::new(false) })
+    fn new(path: Option<PathBuf>, overrides: Option<Box<dyn Overrides>>, file: ConfigFile) -> Arc<LiveConfig> {
+        Arc::new(Self { path, overrides, current: Mutex::new(Arc::new(file)), refused: AtomicBool::new(false) })
     }
 
     pub fn get(&self) -> Arc<ConfigFile> {
@@ -45,6 +60,10 @@ impl LiveConfig {
 
     pub fn was_refused(&self) -> bool {
         self.refused.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn write(&self, sink: &mut impl Sink) -> fmt::Result {
+        CONFIG_RELOAD.encode_one(sink, f64::from(!self.was_refused()))
     }
 
     /// Reloads at each SIGHUP, for as long as the runtime that it is called in lasts.
@@ -60,7 +79,11 @@ impl LiveConfig {
     }
 
     fn reload(&self) {
-        let Some(path) = &self.path else { return tracing::warn!("there is no configuration file to reload") };
+        // A SIGHUP may be meant for the counters file, on a node that has never had a configuration.
+        let is_absent = |path: &Path| path == Path::new(DEFAULT_CONFIG) && !path.exists() && self.get().text.is_empty();
+        let Some(path) = self.path.as_deref().filter(|path| !is_absent(path)) else {
+            return tracing::info!("there is no configuration file to reload");
+        };
         let loaded = ConfigFile::load(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
             // Most likely it is being written, and to take it would drop every rule.
             let emptied = file.text.trim().is_empty() && !self.get().text.trim().is_empty();
@@ -68,7 +91,8 @@ impl LiveConfig {
         });
         self.refused.store(loaded.is_err(), Ordering::Relaxed);
         match loaded {
-            Ok(file) => {
+            Ok(mut file) => {
+                self.overrides.iter().for_each(|own| own.apply(&mut file.config));
                 point_out_dead_rules(&file.config);
                 *lock(&self.current) = Arc::new(file);
                 tracing::info!("reloaded {}", path.display());
@@ -95,6 +119,6 @@ fn point_out_dead_rules(config: &Config) {
 
 impl Collector for LiveConfig {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        CONFIG_RELOAD.encode_one(&mut encoder, if self.was_refused() { 0.0 } else { 1.0 })
+        self.write(&mut encoder)
     }
 }

@@ -1,31 +1,28 @@
 //! Starts and stops the exporter's threads.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::wire::Origin;
 
-use crate::books::{Books, Event};
-use crate::gpu::Driver;
-use crate::host::{self, NoRoot, Roots};
+use crate::books::Books;
+use crate::clock;
+use crate::host::{NoRoot, Roots};
 use crate::meter::Meter;
 use crate::metrics::Metrics;
+use crate::otlp::{Otlp, OtlpError};
+use crate::pipeline::{DriverState, Pipeline};
 use crate::push::{AggregatorUrl, Pusher};
 use crate::reload::LiveConfig;
-use crate::sampler::Sampler;
-use crate::signal::Signal;
+use crate::sampling::{Devices, Sampling};
+use crate::signal::{self, Signal};
 use crate::spool::{Spool, SpoolError};
 use crate::workload::Proc;
-use crate::workload::sources::Sources;
-use crate::{clock, passthrough};
 
-/// How long a stop waits for the last readings, and then for the last delivery.
-const LAST_READING: Duration = Duration::from_secs(1);
+/// How long a stop waits for the last delivery.
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +33,8 @@ pub enum StartError {
     Thread(std::io::Error),
     #[error(transparent)]
     NoRoot(#[from] NoRoot),
+    #[error(transparent)]
+    Otlp(#[from] OtlpError),
 }
 
 pub struct Options {
@@ -48,105 +47,59 @@ pub struct Options {
 /// A running exporter.
 pub struct Service {
     pub metrics: Arc<Metrics>,
-    stopping: Arc<Signal>,
+    sampling: Sampling,
     closing: Arc<Signal>,
-    events: SyncSender<Event>,
-    samplers: Vec<JoinHandle<()>>,
     books: JoinHandle<()>,
     pusher: Option<JoinHandle<()>>,
+    otlp: Option<Otlp>,
 }
 
 impl Service {
-    /// Without a driver, only the GPUs that are bound to vfio are metered.
-    pub fn start(driver: Option<Driver>, options: Options) -> Result<Service, StartError> {
+    pub fn start(devices: Devices, options: Options) -> Result<Service, StartError> {
         let Options { config, roots, state_dir, aggregator } = options;
         let (file, context) = (config.get(), roots.context(config, Some(state_dir.clone()))?);
-        let (config, driver) = (&file.config, driver.map(Arc::new));
+        let config = &file.config;
         let mut spool = Spool::open(&state_dir, config.spool.clone()).map_err(StartError::Spool)?;
         let mut meter = Meter::new(config.meter.clone(), Proc::new(roots.proc_root).boot_id(), clock::now());
         if let Some((checkpoint, spooled)) = spool.load_checkpoint().map_err(StartError::Spool)? {
             meter.resume(checkpoint, &spooled, clock::now());
         }
-        let metrics = Arc::new(Metrics::new(&context, driver.as_deref()));
+        let metrics = Arc::new(Metrics::of_host(&context, devices.driver.is_some()));
+        devices.driver.iter().for_each(|driver| metrics.set_driver(DriverState::of(driver)));
         metrics.set_spool(spool.status());
         let spool = Arc::new(Mutex::new(spool));
-        driver.iter().for_each(|driver| describe_driver(driver));
+        let otlp = Otlp::from_environment(&metrics, &context.node)?;
         state_limits(config, aggregator.is_some());
 
-        let (stopping, closing) = (Arc::new(Signal::default()), Arc::new(Signal::default()));
+        let closing = Arc::new(Signal::default());
         let (flushed, wake_ups) = mpsc::sync_channel(1);
         let pusher = aggregator.map(|url| {
             let pusher = Pusher::new(url, spool.clone(), metrics.clone());
             let (flush, closing) = (config.meter.flush, closing.clone());
-            spawn("push".to_owned(), move || pusher.run(flush, &wake_ups, &closing))
+            signal::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
         });
+        let pusher = pusher.transpose().map_err(StartError::Thread)?;
 
-        let simulated = driver.as_ref().is_some_and(|driver| driver.simulated);
-        let origin = Origin { cluster: config.cluster.clone(), node: context.node.clone(), simulated };
-        let sources = Sources::start(&context).map_err(StartError::Thread)?;
-        let books =
-            Books { meter, origin, spool, metrics: metrics.clone(), flushed, context: context.clone(), sources };
-        let (events, inbox) = mpsc::sync_channel(1_024);
-        let books = spawn("books".to_owned(), move || books.run(&inbox))?;
-
-        let addresses = passthrough::gpu_addresses(&context.sys_root);
-        let sampler = Sampler { context, metrics: metrics.clone(), events: events.clone(), stopping: stopping.clone() };
-        let mut samplers = Vec::new();
-        for (driver, index) in driver.iter().flat_map(|own| (0..own.device_count).map(|index| (own.clone(), index))) {
-            let sampler = sampler.clone();
-            samplers.push(spawn(format!("gpu-{index}"), move || sampler.sample_gpu(&driver, index))?);
-        }
-        if let bound @ 1.. = passthrough::bound(&sampler.context.sys_root, &addresses).len() {
-            tracing::info!("metering {bound} GPUs that are bound to vfio, by their claims alone");
-        }
-        if !addresses.is_empty() {
-            samplers.push(spawn("vfio".to_owned(), move || sampler.sample_passthrough(&addresses))?);
-        }
-        Ok(Service { metrics, stopping, closing, events, samplers, books, pusher: pusher.transpose()? })
+        let pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
+        let books = Books::new(pipeline, spool, flushed, context.config.clone());
+        let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
+        let books = signal::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
+        Ok(Service { metrics, sampling, closing, books, pusher, otlp })
     }
 
     /// Takes a last reading, spools everything, and makes one short attempt to deliver it.
     pub fn stop(self) {
-        self.stopping.raise();
-        wait_for(&self.samplers, LAST_READING);
-        if self.events.send(Event::Close).is_err() || self.books.join().is_err() {
+        self.sampling.stop();
+        if self.books.join().is_err() {
             tracing::error!("the meter had failed, so the usage since its last flush is not in the spool");
         }
         self.closing.raise();
-        wait_for(self.pusher.as_slice(), LAST_DELIVERY);
+        let last_push = self.otlp.and_then(|otlp| signal::spawn("otlp-stop", || otlp.stop()).ok());
+        signal::wait_until(LAST_DELIVERY, || self.pusher.iter().chain(&last_push).all(JoinHandle::is_finished));
         match self.metrics.pending_batches() {
             0 => tracing::info!("stopped; nothing waits in the spool"),
             pending => tracing::info!("stopped; {pending} batches wait in the spool for the next start"),
         }
-    }
-}
-
-fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, StartError> {
-    thread::Builder::new().name(name).spawn(work).map_err(StartError::Thread)
-}
-
-/// A thread that is stuck in the driver or the network cannot be stopped, so it is left behind.
-fn wait_for(threads: &[JoinHandle<()>], limit: Duration) {
-    let deadline = Instant::now() + limit;
-    while !threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-fn describe_driver(driver: &Driver) {
-    let version = driver.version.as_deref().unwrap_or("unknown");
-    tracing::info!("metering {} GPUs with driver {version}", driver.device_count);
-    if host::in_host_pid_namespace() == Some(false) {
-        tracing::error!("{}", host::OUTSIDE_HOST_PID_NAMESPACE);
-    }
-    if driver.simulated {
-        tracing::warn!("the driver is a stand-in: all usage is simulated, and is marked so");
-    }
-    if driver.garbles_processes() {
-        tracing::error!(
-            "driver {version} returns scrambled process lists, so they are refused and all time is unobserved; \
-             upgrade to a driver after 535.86"
-        );
     }
 }
 

@@ -1,11 +1,26 @@
 //! What the exporter's threads share.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 /// A panic in one thread must not stop the others from metering and serving.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.to_owned()).spawn(work)
+}
+
+/// Returns whether it was `done` within `limit`. A thread that is stuck in the driver or the network cannot be
+/// stopped, so none is waited for without one.
+pub fn wait_until(limit: Duration, done: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !done() && began.elapsed() < limit {
+        thread::sleep(Duration::from_millis(2));
+    }
+    done()
 }
 
 /// A flag that is raised once, and that threads can sleep on.

@@ -1,5 +1,5 @@
-//! What both programs do at their start: find the configuration and their folder, set up logging,
-//! and listen for the order to stop.
+//! What both programs do at their start: find the configuration and their folder, and listen
+//! for the order to stop.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::text;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 pub const DEFAULT_CONFIG: &str = "/etc/gpuledger/config.toml";
 
@@ -47,12 +45,6 @@ pub fn default_folder(name: &str) -> PathBuf {
     let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let own = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     own.filter(|_| !nix::unistd::geteuid().is_root()).unwrap_or_else(|| "/var/lib".into()).join(name)
-}
-
-/// Only our own messages: the kube crate logs a whole object that it cannot read, tokens and all.
-pub fn log_to_stderr() {
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    log.finish().with(Targets::new().with_target("gpuledger", tracing::Level::INFO)).init();
 }
 
 /// Resolves at SIGTERM or SIGINT. They are caught from this call on, not from the first poll.

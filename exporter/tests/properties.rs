@@ -59,7 +59,13 @@ fn users() -> impl Strategy<Value = Users> {
 }
 
 fn activity() -> impl Strategy<Value = Activity> {
-    vec(weighted(0.7, ratio()), 4).prop_map(|r| Activity { busy: r[0], sm: r[1], tensor: r[2], dram: r[3] })
+    vec(weighted(0.7, ratio()), 4).prop_map(|r| Activity {
+        busy: r[0],
+        sm: r[1],
+        tensor: r[2],
+        dram: r[3],
+        ..Activity::default()
+    })
 }
 
 fn memory() -> impl Strategy<Value = Option<Memory>> {
@@ -116,7 +122,13 @@ fn meter(settings: &config::Meter, readings: Vec<(i64, u64, Option<Layout>)>) ->
     let (device, mut set) = (Device { uuid: GpuUuid::new("GPU-1"), model: "M".into() }, SpanSet::default());
     for (uptime_ms, energy_mj, layout) in readings {
         let board = layout.map(|layout| Board { energy_mj: Some(energy_mj), power_mw: None, layout });
-        set.extend(meter.observe(&Reading { device: device.clone(), facts: Default::default(), uptime_ms, board }));
+        set.extend(meter.observe(&Reading {
+            telemetry: Default::default(),
+            device: device.clone(),
+            facts: Default::default(),
+            uptime_ms,
+            board,
+        }));
     }
     set.take()
 }

@@ -35,7 +35,9 @@ impl AllowList {
             .into_iter()
             .filter(|(name, value)| value.len() <= MAX_VALUE_BYTES && !NEVER.iter().any(|own| name.starts_with(own)))
             .filter(|(name, _)| {
-                self.named.contains(&tag.key(name)) || self.patterns(tag).iter().any(|glob| glob.matches(name))
+                self.named.contains(&tag.key(name))
+                    || self.patterns(tag).iter().any(|glob| glob.matches(name))
+                    || (tag == Tag::Label && self.patterns.label_expressions.iter().any(|own| own.0.is_match(name)))
             })
             .map(|(name, value)| (tag.key(name), value.clone()))
             .collect();

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::catalogue::{Model, Profile, Spec};
+use crate::health::Health;
 
 pub const ALWAYS: Range<i64> = 0..i64::MAX;
 
@@ -12,7 +13,7 @@ pub const ALWAYS: Range<i64> = 0..i64::MAX;
 pub struct Node {
     pub name: String,
     pub driver_version: String,
-    /// When the energy counters stood at zero.
+    /// When the driver was loaded, and the energy counters stood at zero. A change of it is a reload.
     pub booted_ms: i64,
     pub habits: Habits,
     /// Confidential compute is on.
@@ -62,6 +63,8 @@ pub struct Device {
     pub faults: Vec<(Fault, Range<i64>)>,
     pub links: Option<Links>,
     pub vbios_version: Option<String>,
+    #[serde(default)]
+    pub health: Health,
 }
 
 /// Where a device's NVLinks lead.
@@ -96,8 +99,10 @@ pub enum Fault {
     Lost,
     /// No call returns until the fault is over.
     Hung,
-    /// Utilisation and energy read as blanks.
+    /// Utilisation, energy and the other sensors read as blanks.
     Garbage,
+    /// Utilisation and GPM read zero, whatever runs.
+    StuckAtZero,
 }
 
 /// One process.
@@ -138,7 +143,16 @@ impl Node {
 impl Device {
     pub fn new(model: Model, serial: u32) -> Self {
         let uuid = format!("GPU-{serial:08x}-5111-4000-8000-000000000000");
-        Self { uuid, model, mig: None, jobs: Vec::new(), faults: Vec::new(), links: None, vbios_version: None }
+        Self {
+            uuid,
+            model,
+            mig: None,
+            jobs: Vec::new(),
+            faults: Vec::new(),
+            links: None,
+            vbios_version: None,
+            health: Health::default(),
+        }
     }
 
     /// Switches MIG on, with slices given as GPU instance id and name, such as `(2, "1c.3g.71gb")`.

@@ -5,5 +5,6 @@
 pub mod catalogue;
 pub mod fleet;
 pub mod generate;
+pub mod health;
 pub mod physics;
 pub mod truth;

@@ -4,10 +4,13 @@ use std::ops::Range;
 
 use crate::fleet::{Device, Fault, Job, Role};
 
-/// SM, tensor and DRAM activity as shares of busy time.
+/// Each unit's activity as a share of busy time.
 pub const SM_PER_BUSY: f64 = 0.8;
 pub const TENSOR_PER_BUSY: f64 = 0.4;
 pub const DRAM_PER_BUSY: f64 = 0.25;
+pub const OCCUPANCY_PER_BUSY: f64 = 0.5;
+/// FP64, FP32 and FP16.
+pub const FP_PER_BUSY: [f64; 3] = [0.02, 0.3, 0.1];
 
 /// What the driver keeps for itself in each GPU instance, for each compute slice.
 const INSTANCE_OVERHEAD_MIB: u64 = 9;
@@ -90,9 +93,13 @@ impl<'a> Moment<'a> {
         overhead * INSTANCE_OVERHEAD_MIB + jobs.map(|job| job.memory_mib).sum::<u64>()
     }
 
+    /// Busy time over the whole device.
+    pub fn load(&self) -> f64 {
+        self.device.slices().into_iter().map(|slice| self.device.fraction(slice) * self.busy(slice)).sum()
+    }
+
     pub fn watts(&self) -> f64 {
-        let (device, spec) = (self.device, self.device.spec());
-        let load: f64 = device.slices().into_iter().map(|slice| device.fraction(slice) * self.busy(slice)).sum();
-        if self.lost { 0.0 } else { spec.idle_watts + (spec.peak_watts - spec.idle_watts) * load }
+        let spec = self.device.spec();
+        if self.lost { 0.0 } else { spec.idle_watts + (spec.peak_watts - spec.idle_watts) * self.load() }
     }
 }

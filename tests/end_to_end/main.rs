@@ -5,8 +5,13 @@
 mod commands;
 mod delivery;
 mod driver;
+mod drop_in;
 mod findings;
+mod on_the_node;
+mod otlp;
+mod recovery;
 mod schedulers;
+mod telemetry;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

@@ -4,10 +4,8 @@ use std::time::Instant;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
-use gpuledger_tests::{Daemon, Identity, Kubelet, Rig, Scrape, eventually, node_of, number, program, run};
+use gpuledger_tests::{ApiServer, Daemon, Identity, Kubelet, Rig, Scrape, eventually, node_of, number, program, run};
 use serde_json::{Value, json};
-
-use crate::api_server::ApiServer;
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";

@@ -4,10 +4,11 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod api_server;
 mod captures;
 mod cgroups;
+mod dcgm;
 mod kubernetes;
+mod otlp;
 mod philly;
 mod prometheus;
 mod slurm;

@@ -6,10 +6,49 @@ use std::process::Command;
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, post, run};
 use serde_json::Value;
 
+pub struct Prometheus(Daemon);
+
+impl Prometheus {
+    pub fn scraping(rig: &Rig, targets: &[&Daemon]) -> Prometheus {
+        // Service discovery adds labels such as these, and renames any of ours that clash.
+        let config = serde_json::json!({"scrape_configs": [{
+            "job_name": "gpuledger",
+            "scrape_interval": "1s",
+            "static_configs": [{
+                "targets": Vec::from_iter(targets.iter().map(|daemon| &daemon.address)),
+                "labels": {"pod": "p", "namespace": "n", "container": "c", "node": "n", "cluster": "c"},
+            }],
+        }]});
+        fs::write(rig.path("prometheus.yml"), config.to_string()).unwrap();
+        let mut command = Command::new("prometheus");
+        command.arg("--web.listen-address=127.0.0.1:0").arg("--config.file").arg(rig.path("prometheus.yml"));
+        Prometheus(Daemon::start_announced(
+            command.arg("--storage.tsdb.path").arg(rig.path("tsdb")),
+            "\"Listening on\" address=",
+        ))
+    }
+
+    /// Waits until it gives any series.
+    pub fn query(&self, expression: &str) -> Vec<Value> {
+        let form = format!("query={}", expression.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>());
+        eventually(expression, || {
+            let url = format!("{}/api/v1/query", self.0.url());
+            let answer: Value =
+                serde_json::from_str(&post(&url, "application/x-www-form-urlencoded", form.as_bytes()).1).ok()?;
+            answer["data"]["result"].as_array().filter(|series| !series.is_empty()).cloned()
+        })
+    }
+
+    pub fn value(&self, expression: &str) -> f64 {
+        gpuledger_tests::number(&self.query(expression)[0]["value"][1])
+    }
+}
+
 #[test]
 fn prometheus_scrapes_both_programs_and_promtool_finds_nothing() {
     let mut rig = Rig::new(Identity::Real, "1s");
-    let node = mixed_node::build(&mut rig);
+    let mut node = mixed_node::build(&mut rig);
+    node.devices[0].links = Some(gpuledger_simulator::fleet::Links::Switch);
     rig.simulate(&node);
     let aggregator = rig.serve();
     let exporter = rig.exporter("state", Some(&aggregator.url()));
@@ -22,30 +61,8 @@ fn prometheus_scrapes_both_programs_and_promtool_finds_nothing() {
         assert!(lint.success && lint.stdout.is_empty() && lint.stderr.is_empty(), "{lint:#?}");
     }
 
-    // Service discovery adds labels such as these, and renames any of ours that clash.
-    let config = serde_json::json!({"scrape_configs": [{
-        "job_name": "gpuledger",
-        "scrape_interval": "1s",
-        "static_configs": [{
-            "targets": [exporter.address, aggregator.address],
-            "labels": {"pod": "p", "namespace": "n", "container": "c", "node": "n", "cluster": "c"},
-        }],
-    }]});
-    fs::write(rig.path("prometheus.yml"), config.to_string()).unwrap();
-    let mut command = Command::new("prometheus");
-    command.arg("--web.listen-address=127.0.0.1:0").arg("--config.file").arg(rig.path("prometheus.yml"));
-    let prometheus =
-        Daemon::start_announced(command.arg("--storage.tsdb.path").arg(rig.path("tsdb")), "\"Listening on\" address=");
-    let query = |expression: &str| {
-        let form = format!("query={}", expression.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>());
-        eventually(expression, || {
-            let url = format!("{}/api/v1/query", prometheus.url());
-            let answer: Value =
-                serde_json::from_str(&post(&url, "application/x-www-form-urlencoded", form.as_bytes()).1).ok()?;
-            answer["data"]["result"].as_array().filter(|series| !series.is_empty()).cloned()
-        })
-    };
-    let value = |expression: &str| gpuledger_tests::number(&query(expression)[0]["value"][1]);
+    let prometheus = Prometheus::scraping(&rig, &[&exporter, &aggregator]);
+    let (query, value) = (|text: &str| prometheus.query(text), |text: &str| prometheus.value(text));
 
     query("sum(up) == 2");
     assert!(value("sum(gpuledger_ingest_batches_total)") >= 2.0);

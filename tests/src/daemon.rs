@@ -29,7 +29,7 @@ impl Daemon {
         let mut daemon = Daemon { child, log, address: String::new() };
         daemon.address = eventually("the server to listen", || {
             assert!(daemon.child.try_wait().unwrap().is_none(), "the server has exited");
-            Some(daemon.log().split_once(announcement)?.1.split_once('\n')?.0.to_owned())
+            Some(daemon.log().split_once(announcement)?.1.split_once(['\n', '"'])?.0.to_owned())
         });
         daemon
     }
@@ -55,6 +55,15 @@ impl Daemon {
     pub fn wait_for(&self, metric: &str, labels: &[(&str, &str)], least: f64) -> Scrape {
         let what = format!("{metric} {labels:?} to pass {least}");
         eventually(&what, || Some(self.scrape()).filter(|scrape| scrape.sum(metric, labels) > Some(least)))
+    }
+
+    /// Their names.
+    pub fn threads(&self) -> Vec<String> {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        tasks
+            .flat_map(|task| std::fs::read_to_string(task.path().join("comm")))
+            .map(|name| name.trim().to_owned())
+            .collect()
     }
 
     pub fn hang_up(&self) {

@@ -2,20 +2,24 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod api_server;
 mod daemon;
 mod kubelet;
 pub mod mixed_node;
 mod programs;
 mod rig;
 mod scrape;
+mod server;
 
 use std::time::{Duration, Instant};
 
+pub use self::api_server::ApiServer;
 pub use self::daemon::{Daemon, get, post};
 pub use self::kubelet::Kubelet;
 pub use self::programs::{Outcome, program, run, stand_in};
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::scrape::Scrape;
+pub use self::server::Server;
 
 /// Waits for something that must happen. The limit only keeps a failure from hanging.
 #[track_caller]

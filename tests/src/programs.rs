@@ -5,8 +5,11 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 /// Cargo builds only a test's own package for it, so the rest is brought up to date here. After a
-/// plain `cargo test` there is nothing left to build.
+/// plain `cargo test` there is nothing left to build. `GPULEDGER_PROGRAMS` names a build to use instead.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(folder) = std::env::var_os("GPULEDGER_PROGRAMS") {
+        return folder.into();
+    }
     let folder = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--quiet", "--workspace", "--bins", "--tests", "--target-dir"]).arg(folder.parent().unwrap());
@@ -25,6 +28,12 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 pub fn program(name: &str) -> Command {
     let mut command = Command::new(BUILT.join(name));
     command.env_remove("LD_LIBRARY_PATH").env_remove("GPULEDGER_CONFIG").env_remove("KUBERNETES_SERVICE_HOST");
+    // No test may push to a collector that is set up for the machine that runs it.
+    for (name, _) in std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(|own| own.starts_with("OTEL_") || own.starts_with("DCGM_")))
+    {
+        command.env_remove(name);
+    }
     command
 }
 

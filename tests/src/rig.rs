@@ -80,6 +80,13 @@ impl Rig {
         fs::write(self.path("config.toml"), config.replacen(old, new, 1)).unwrap();
     }
 
+    /// In place of the short times that tests run at. The flush stays as it was given.
+    pub fn use_default_timing(&self) {
+        ["interval = '150ms'\n", "series_expiry = '3s'\n", "window = '500ms'\n"]
+            .iter()
+            .for_each(|line| self.replace(line, ""));
+    }
+
     /// Adds a line to one of the configuration's tables.
     pub fn set(&self, table: &str, line: &str) {
         let header = format!("[{table}]");
@@ -156,7 +163,13 @@ impl Rig {
         pid
     }
 
-    /// Takes effect at the driver's next call.
+    pub fn end(&mut self, pid: u32) {
+        let mut process = self.processes.swap_remove(self.processes.iter().position(|own| own.id() == pid).unwrap());
+        process.kill().and_then(|()| process.wait()).unwrap();
+        fs::remove_dir_all(self.path(&format!("proc/{pid}"))).unwrap();
+    }
+
+    /// Takes effect within a few milliseconds.
     pub fn simulate(&self, node: &Node) {
         fs::write(self.path("node.new"), serde_json::json!(node).to_string()).unwrap();
         fs::rename(self.path("node.new"), self.path("node.json")).unwrap();

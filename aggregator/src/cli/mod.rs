@@ -12,6 +12,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use gpuledger_exporter::logging::Logging;
 use gpuledger_exporter::startup::{self, ConfigFile};
 
 use crate::local::{DataFolder, Ledger};
@@ -24,6 +25,8 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     common: Common,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 #[derive(Subcommand)]
@@ -95,10 +98,10 @@ impl Listing {
     }
 }
 
-pub fn run() -> anyhow::Result<()> {
-    let Cli { command, common } = Cli::parse();
-    startup::log_to_stderr();
-    match command {
+pub fn run() -> std::process::ExitCode {
+    let Cli { command, common, logging } = Cli::parse();
+    logging.start(Some(tracing::Level::INFO));
+    logging.exit_code(match command {
         Command::Demo(args) => demo::run(&common, args),
         Command::Serve(args) => serve::run(&common, args),
         Command::Import(args) => import::run(&common, args),
@@ -106,5 +109,5 @@ pub fn run() -> anyhow::Result<()> {
         Command::Findings(args) => findings::run(&common, &args),
         Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),
-    }
+    })
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use gpuledger_exporter::gpu::Driver;
 use gpuledger_exporter::host::{Host, Roots};
 use gpuledger_exporter::listener::SparingListener;
 use gpuledger_exporter::reload::LiveConfig;
+use gpuledger_exporter::sampling::Devices;
 use gpuledger_exporter::service::{Options, Service};
 use gpuledger_exporter::startup;
 use prometheus_client::registry::Registry;
@@ -60,11 +60,11 @@ impl Listen {
 
 pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let config = LiveConfig::load(common.config.as_deref())?;
-    let driver = args.local.then(|| args.host.load_driver()).transpose()?;
+    let devices = args.local.then(|| args.host.devices()).transpose()?;
     let listener = args.listen.bind()?;
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
-    serve(store, folder, &lock, config, listener, driver.map(|driver| (driver, args.host.roots)))
+    serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)))
 }
 
 pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
@@ -82,7 +82,7 @@ pub fn serve(
     lock: &Lock,
     config: Arc<LiveConfig>,
     listener: TcpListener,
-    local: Option<(Option<Driver>, Roots)>,
+    local: Option<(Devices, Roots)>,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
@@ -96,10 +96,10 @@ pub fn serve(
     registry.register_collector(Box::new(metrics.clone()));
     registry.register_collector(Box::new(config.clone()));
     let mut exporter = None;
-    if let Some((driver, roots)) = local {
+    if let Some((devices, roots)) = local {
         let aggregator = Some(url.parse().map_err(|cause| anyhow!("{url}: {cause}"))?);
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
-        registry.register_collector(Box::new(exporter.insert(Service::start(driver, options)?).metrics.clone()));
+        registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone()));
     let router = api::router(Api { store, config, committer, metrics }, registry);

@@ -56,7 +56,13 @@ impl<'a> SimulatedDevice<'a> {
         }
         let energy_mj = Some((self.joules * 1e3).round() as u64);
         let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
-        Some(Reading { device: self.device.clone(), facts: Arc::default(), uptime_ms, board })
+        Some(Reading {
+            device: self.device.clone(),
+            facts: Arc::default(),
+            uptime_ms,
+            board,
+            telemetry: Default::default(),
+        })
     }
 
     fn layout(&self, moment: &Moment) -> Layout {
@@ -74,6 +80,7 @@ impl<'a> SimulatedDevice<'a> {
                 sm: counter(SM_PER_BUSY),
                 tensor: counter(TENSOR_PER_BUSY),
                 dram: counter(DRAM_PER_BUSY),
+                ..Activity::default()
             }
         };
         if device.mig.is_none() {

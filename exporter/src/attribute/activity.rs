@@ -34,16 +34,18 @@ pub(super) fn spread(activity: &Activity, capacity: Parts, shares: &mut [Share])
     for (measure, ratio) in Measure::ACTIVITY.into_iter().zip([busy, activity.sm, activity.tensor, activity.dram]) {
         let Some(ratio) = ratio else { continue };
         let measured = measure != Measure::Active || activity.busy.is_some();
+        let relayed = if measure == Measure::Active { activity.busy_relayed } else { activity.relayed };
+        let firm = if relayed { Basis::Sampled } else { Basis::Measured };
         let total = capacity.scaled(ratio).0;
         for share in shares.iter_mut() {
-            share.activity[measure] = Some(Figure { amount: 0, basis: Basis::Measured });
+            share.activity[measure] = Some(Figure { amount: 0, basis: firm });
         }
         for (&index, amount) in takers.iter().zip(apportion(total, &weights)) {
             let share = &mut shares[index];
             let basis = if share.holder.sharing() == Some(Sharing::Mps) {
                 Basis::Estimated
             } else if measured && (takers.len() == 1 || share.holder == Holder::Idle) {
-                Basis::Measured
+                firm
             } else if measure == Measure::Active && (by_samples(share).is_some() || (all_sampled && total == 0)) {
                 Basis::Sampled
             } else {

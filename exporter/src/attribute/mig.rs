@@ -56,7 +56,10 @@ fn divide_instance(instance: &GpuInstance, parts: &[u64], settings: &Meter) -> V
             slice: Slice { id, profile: compute.profile.clone(), weight: Parts(parts) },
             capacity_bytes: instance.memory.map(|memory| memory.total_bytes),
             // A sibling's activity says nothing of this compute instance.
-            busy: compute.activity.busy.or(instance.activity.busy.filter(|&busy| computes.len() == 1 || busy == 0.0)),
+            busy: compute
+                .activity
+                .busy
+                .or(instance.activity.busy_now().filter(|&busy| computes.len() == 1 || busy == 0.0)),
             unlisted_bytes,
             shared_weight: settings.shared_weight,
         };

@@ -57,6 +57,12 @@ impl Share {
         }
     }
 
+    /// The ids of its GPU instance and its compute instance, under MIG.
+    pub fn instance_ids(&self) -> Option<(u32, u32)> {
+        let (id, compute_id) = self.slice.id.strip_prefix("gi")?.split_once("/ci")?;
+        id.parse().ok().zip(compute_id.parse().ok())
+    }
+
     /// Capacity outside any slice.
     pub fn of_device(holder: Holder, parts: Parts) -> Self {
         Self::new(holder, Slice::whole(), parts, Basis::Measured)
@@ -76,7 +82,7 @@ pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
             let context = slice::Context {
                 slice: Slice::whole(),
                 capacity_bytes: memory.map(|memory| memory.total_bytes),
-                busy: activity.busy,
+                busy: activity.busy_now(),
                 unlisted_bytes: occupant::unlisted_bytes(*memory, [users]),
                 shared_weight: settings.shared_weight,
             };

@@ -13,6 +13,8 @@ use crate::workload::view::{Alias, View};
 
 /// Longer than any interval between two readings.
 const KEPT_UNUSED_MS: i64 = 1_000_000;
+/// Of the names that no recent reading has used, however fast workloads come and go. The oldest go first.
+const MOST_UNUSED: usize = 256;
 
 /// What the schedulers call a workload that /proc shows, and whether that is more than a sketch.
 pub fn describe<'a>(seen: &Workload, views: &'a [Snapshot]) -> Option<(&'a Workload, bool)> {
@@ -62,10 +64,21 @@ impl Names {
         self.name(workload, moment, &[])
     }
 
+    fn sweep(&mut self, now_ms: i64, gap_ms: i64) {
+        // Counted from the last sweep, since a name is not unused while nothing is being read.
+        let recent_ms = std::mem::replace(&mut self.swept_at_ms, now_ms).min(now_ms - gap_ms);
+        let mut unused: Vec<i64> =
+            self.named.values().map(|own| own.used_at_ms).filter(|&at_ms| at_ms < recent_ms).collect();
+        unused.sort_unstable();
+        let dropped_ms =
+            unused.iter().rev().nth(MOST_UNUSED).map_or(i64::MIN, |&at_ms| at_ms).max(now_ms - KEPT_UNUSED_MS);
+        self.named.retain(|_, named| named.used_at_ms > dropped_ms);
+    }
+
     fn name(&mut self, seen: &Workload, moment: Moment, views: &[Snapshot]) -> Arc<Owner> {
-        if moment.uptime_ms - self.swept_at_ms > KEPT_UNUSED_MS / 10 {
-            self.swept_at_ms = moment.uptime_ms;
-            self.named.retain(|_, named| moment.uptime_ms - named.used_at_ms < KEPT_UNUSED_MS);
+        let gap_ms = crate::meter::gap_ms(&moment.config.meter);
+        if moment.uptime_ms - self.swept_at_ms > gap_ms {
+            self.sweep(moment.uptime_ms, gap_ms);
         }
         if let Some(named) = self.named.get_mut(seen).filter(|named| named.epoch == self.epoch) {
             named.used_at_ms = moment.uptime_ms;

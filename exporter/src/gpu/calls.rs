@@ -1,8 +1,10 @@
 //! Sorts the driver's answers into values, absences and faults, so that none is skipped in silence.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use nvml_wrapper::error::NvmlError;
+use serde::{Deserialize, Serialize};
 
 /// Why a reading was given up.
 #[derive(Debug)]
@@ -13,7 +15,8 @@ pub(super) enum Abort {
     Incomplete,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FaultKind {
     /// The call failed.
@@ -24,28 +27,41 @@ pub enum FaultKind {
     Slow,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fault {
-    pub reading: &'static str,
+    pub reading: Cow<'static, str>,
     pub kind: FaultKind,
+    /// A privilege is missing.
+    pub denied: bool,
 }
 
 /// The faults of one device. Each is counted every time and logged once.
 pub(super) struct Calls {
     index: u32,
     pub faults: Vec<Fault>,
+    /// The driver has said that it must be opened again.
+    pub stale: bool,
     logged: HashSet<Fault>,
+}
+
+/// Whether the driver has been unloaded or replaced since it was opened.
+pub(super) fn is_stale(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::Uninitialized | NvmlError::DriverNotLoaded | NvmlError::LibRmVersionMismatch)
 }
 
 /// Whether the error says that this driver, device or handle never gives such a reading.
 pub(super) fn is_unsupported(error: &NvmlError) -> bool {
-    use NvmlError::{FailedToLoadSymbol, FunctionNotFound, InvalidArg, NotSupported};
-    matches!(error, NotSupported | InvalidArg | FunctionNotFound | FailedToLoadSymbol(_))
+    use NvmlError::{FailedToLoadSymbol, FunctionNotFound, InvalidArg, NotSupported, UnexpectedVariant};
+    const DEPRECATED: u32 = 26;
+    matches!(
+        error,
+        NotSupported | InvalidArg | FunctionNotFound | FailedToLoadSymbol(_) | UnexpectedVariant(DEPRECATED)
+    )
 }
 
 impl Calls {
     pub fn new(index: u32) -> Self {
-        Self { index, faults: Vec::new(), logged: HashSet::new() }
+        Self { index, faults: Vec::new(), stale: false, logged: HashSet::new() }
     }
 
     /// For a reading that may be unknown.
@@ -53,7 +69,7 @@ impl Calls {
         match answer {
             Err(error) if is_unsupported(&error) => Ok(None),
             answer => match self.required(reading, answer) {
-                Err(Abort::Incomplete) => Ok(None),
+                Err(Abort::Incomplete) if !self.stale => Ok(None),
                 other => other.map(Some),
             },
         }
@@ -62,7 +78,8 @@ impl Calls {
     /// For a reading without which the device cannot be divided.
     pub fn required<T>(&mut self, reading: &'static str, answer: Result<T, NvmlError>) -> Result<T, Abort> {
         answer.map_err(|error| {
-            self.note(Fault { reading, kind: FaultKind::Error }, &error);
+            self.failed(reading, &error);
+            self.stale |= is_stale(&error);
             if matches!(error, NvmlError::GpuLost) { Abort::Lost } else { Abort::Incomplete }
         })
     }
@@ -77,7 +94,7 @@ impl Calls {
         if range.contains(&value) {
             return Some(value);
         }
-        self.note(Fault { reading, kind: FaultKind::Implausible }, &format!("{value:?} is outside {range:?}"));
+        self.note(reading, FaultKind::Implausible, &format!("{value:?} is outside {range:?}"));
         None
     }
 
@@ -86,10 +103,19 @@ impl Calls {
         self.within(reading, percent, 0.0..=100.0).map(|percent| percent / 100.0)
     }
 
-    pub fn note(&mut self, fault: Fault, cause: &dyn std::fmt::Display) {
-        self.faults.push(fault);
-        if self.logged.insert(fault) {
+    pub fn failed(&mut self, reading: &'static str, error: &NvmlError) {
+        let denied = matches!(error, NvmlError::NoPermission);
+        self.count(Fault { reading: reading.into(), kind: FaultKind::Error, denied }, error);
+    }
+
+    pub fn note(&mut self, reading: &'static str, kind: FaultKind, cause: &str) {
+        self.count(Fault { reading: reading.into(), kind, denied: false }, &cause);
+    }
+
+    fn count(&mut self, fault: Fault, cause: &dyn std::fmt::Display) {
+        if self.logged.insert(fault.clone()) {
             tracing::warn!("GPU {}: cannot read {}: {cause}", self.index, fault.reading);
         }
+        self.faults.push(fault);
     }
 }

@@ -3,27 +3,32 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use gpuledger_model::config;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::node::DeviceFacts;
 use gpuledger_model::span::Device;
-use nvml_wrapper::error::NvmlError;
 
 use super::Driver;
 use super::calls::{Abort, Calls, Fault, FaultKind, is_unsupported};
 use super::gpm::{Gpm, Scope};
+use super::links::Links;
 use super::recent::RecentActivity;
+use super::sensors::{Probe, read_inscriptions};
 use super::utilization::ProcessSamples;
-use crate::clock;
 use crate::reading::{Activity, Board, Layout, Memory, Reading};
+use crate::telemetry::{Sensor, Sensors, Telemetry};
 use crate::workload::Resolver;
+use crate::{clock, meter};
 
 /// No device has this much. Blank values read as far more.
-pub(super) const MAX_MEMORY_BYTES: u64 = 1 << 41;
+pub const MAX_MEMORY_BYTES: u64 = 1 << 41;
 /// Blank 64-bit values begin just below 2^63.
-const MAX_ENERGY_MJ: u64 = 1 << 62;
-const MAX_POWER_MW: u32 = 10_000_000;
+pub const MAX_ENERGY_MJ: u64 = 1 << 62;
 /// A fabric comes up some time after its GPUs, and links can fail.
 const BETWEEN_FACTS_MS: i64 = 60_000;
+
+/// Who a device is, and where.
+pub type Identity = (Device, Arc<DeviceFacts>);
 
 pub struct DeviceReader<'driver> {
     pub(super) driver: &'driver Driver,
@@ -31,6 +36,12 @@ pub struct DeviceReader<'driver> {
     pub(super) sys_root: PathBuf,
     pub(super) facts: Arc<DeviceFacts>,
     facts_due_ms: i64,
+    /// That of the reading in hand.
+    pub(super) telemetry: Telemetry,
+    /// What is read only now and then, and repeated in between.
+    health: Telemetry,
+    health_due_ms: i64,
+    links: Links,
     /// A lost device may not say who it is, so its last answer is kept.
     device: Option<Device>,
     pub(super) calls: Calls,
@@ -46,14 +57,26 @@ pub struct DeviceReader<'driver> {
 }
 
 impl<'driver> DeviceReader<'driver> {
-    pub fn new(driver: &'driver Driver, index: u32, resolver: Resolver, sys_root: PathBuf) -> Self {
+    /// `known` is who had this index before the driver was opened again.
+    pub fn new(
+        driver: &'driver Driver,
+        index: u32,
+        known: Option<Identity>,
+        resolver: Resolver,
+        sys_root: PathBuf,
+    ) -> Self {
+        let (device, facts) = known.unzip();
         Self {
             driver,
             index,
             sys_root,
-            facts: Arc::default(),
+            facts: facts.unwrap_or_default(),
             facts_due_ms: 0,
-            device: None,
+            telemetry: Telemetry::default(),
+            health: Telemetry::default(),
+            health_due_ms: 0,
+            links: Links::default(),
+            device,
             calls: Calls::new(index),
             gpm: Gpm::default(),
             resolver,
@@ -68,10 +91,11 @@ impl<'driver> DeviceReader<'driver> {
     /// The reading, if the driver gave enough for one, and what went wrong on the way.
     ///
     /// Any call may be slow, so a reading is dated by its process lists, which decide who is billed.
-    /// Lists that are more than `gap_ms` apart show no one moment, and give no reading.
-    pub fn read(&mut self, gap_ms: i64) -> (Option<Reading>, Vec<Fault>) {
-        (self.now_ms, self.listed_ms) = (clock::uptime_ms(), None);
-        let board = match self.read_board() {
+    /// Lists that have a gap between them show no one moment, and give no reading.
+    pub fn read(&mut self, settings: &config::Meter) -> (Option<Reading>, Vec<Fault>) {
+        let gap_ms = meter::gap_ms(settings);
+        (self.now_ms, self.listed_ms, self.calls.stale) = (clock::uptime_ms(), None, false);
+        let board = match self.read_board(settings) {
             Ok(board) => Some(Some(board)),
             Err(Abort::Lost) => Some(None),
             Err(Abort::Incomplete) => None,
@@ -79,7 +103,7 @@ impl<'driver> DeviceReader<'driver> {
         let ended_ms = clock::uptime_ms();
         if ended_ms - self.now_ms > gap_ms {
             let cause = format!("one reading took {} ms, so the time around it is a gap", ended_ms - self.now_ms);
-            self.calls.note(Fault { reading: "device", kind: FaultKind::Slow }, &cause);
+            self.calls.note("device", FaultKind::Slow, &cause);
         }
         if board.is_some() {
             self.resolver.forget_others(self.now_ms);
@@ -87,21 +111,33 @@ impl<'driver> DeviceReader<'driver> {
         }
         let (uptime_ms, last_list_ms) = self.listed_ms.unwrap_or((ended_ms, ended_ms));
         let board = board.filter(|_| last_list_ms - uptime_ms <= gap_ms);
+        let mut telemetry = std::mem::take(&mut self.telemetry);
+        if !matches!(board, Some(Some(_))) {
+            // Once it is back, nothing from before is repeated.
+            (telemetry, self.health_due_ms) = (Telemetry::default(), 0);
+        }
         let reading = self.device.clone().zip(board).map(|(device, board)| Reading {
             device,
             facts: self.facts.clone(),
             uptime_ms,
             board,
+            telemetry,
         });
         (reading, std::mem::take(&mut self.calls.faults))
     }
 
-    fn read_board(&mut self) -> Result<Board, Abort> {
+    /// Whether the driver said, in the last reading, that it must be opened again.
+    pub fn is_stale(&self) -> bool {
+        self.calls.stale
+    }
+
+    fn read_board(&mut self, settings: &config::Meter) -> Result<Board, Abort> {
         let handle = self.calls.required("handle", self.driver.nvml.device_by_index(self.index))?;
         let uuid = self.calls.required("uuid", handle.uuid())?;
         if self.device.as_ref().is_none_or(|device| device.uuid.as_str() != uuid) {
             (self.device, self.gpm, self.samples, self.memory_slice_mib, self.facts, self.facts_due_ms) =
                 Default::default();
+            (self.health, self.health_due_ms, self.links) = Default::default();
             let model = self.calls.required("name", handle.name())?;
             self.device = Some(Device { uuid: GpuUuid::new(&uuid), model: model.into() });
         }
@@ -113,37 +149,81 @@ impl<'driver> DeviceReader<'driver> {
 
         let energy = self.calls.optional("energy", handle.total_energy_consumption())?;
         let energy_mj = energy.and_then(|mj| self.calls.within("energy", mj, 0..=MAX_ENERGY_MJ));
-        let power = if energy_mj.is_none() { self.calls.optional("power", handle.power_usage())? } else { None };
-        let power_mw = power.and_then(|mw| self.calls.within("power", mw, 0..=MAX_POWER_MW));
-
         let mig = match handle.mig_mode() {
-            Err(error) if is_unsupported(&error) => false,
-            mode => self.calls.required("mig_mode", mode)?.current == 1,
+            Err(error) if is_unsupported(&error) => None,
+            mode => Some(self.calls.required("mig_mode", mode)?.current == 1),
         };
-        let layout = if mig { self.read_mig(&handle)? } else { self.read_whole(&handle)? };
+        let layout = if mig == Some(true) { self.read_mig(&handle)? } else { self.read_whole(&handle)? };
+
+        Probe { calls: &mut self.calls, sensors: &mut self.telemetry.board }.read_quick(&handle)?;
+        self.telemetry.board.extend(energy_mj.map(|mj| (Sensor::Energy, mj as f64 / 1e3)));
+        self.telemetry.board.extend(mig.map(|on| (Sensor::MigMode, on.into())));
+        if self.now_ms >= self.health_due_ms {
+            self.read_health(&handle, &GpuUuid::new(&uuid), mig == Some(true))?;
+            // Half an interval early, so that a reading which comes a moment too soon does not put it off.
+            self.health_due_ms =
+                self.now_ms + (settings.health_interval().saturating_sub(settings.interval / 2)).as_millis() as i64;
+        }
+        let power_mw = self.telemetry.board.get(&Sensor::Power).map(|watts| (watts * 1e3).round() as u32);
+        let (mut board, instances) = (self.health.board.clone(), std::mem::take(&mut self.telemetry.instances));
+        board.append(&mut self.telemetry.board);
+        self.telemetry = Telemetry {
+            board,
+            instances,
+            has_gpm: self.gpm.supported == Some(true),
+            relayed: false,
+            links: self.links.up.clone(),
+            inscriptions: self.health.inscriptions.clone(),
+            xids_watched: self.health.xids_watched,
+        };
         Ok(Board { energy_mj, power_mw, layout })
     }
 
-    fn read_whole(&mut self, handle: &nvml_wrapper::Device<'driver>) -> Result<Layout, Abort> {
-        let memory = self.read_memory(handle.memory_info())?;
-        let counters = self.gpm.read(&mut self.calls, handle, Scope::Device, || handle.gpm_sample())?;
-        let rates = self.calls.optional("utilization", handle.utilization_rates())?;
-        let busy = rates.and_then(|rates| self.calls.ratio("utilization", rates.gpu.into())).or(counters.busy);
-        let mut users = self.read_users(&[handle], None, memory)?;
-        if let Some(processes) = users.processes.as_mut().filter(|processes| !processes.is_empty()) {
-            self.samples.apply(&mut self.calls, handle, processes, busy, self.now_ms)?;
-            self.recent.apply(processes, self.now_ms);
+    fn read_health(&mut self, handle: &nvml_wrapper::Device<'driver>, uuid: &GpuUuid, mig: bool) -> Result<(), Abort> {
+        self.health.xids_watched = self.driver.watch_xids(&mut self.calls, self.index, handle, uuid)?;
+        if self.health.inscriptions.is_empty() {
+            self.health.inscriptions = Arc::new(read_inscriptions(handle));
         }
-        Ok(Layout::Whole { memory, activity: Activity { busy, ..counters }, users })
+        self.health.board.clear();
+        let mut probe = Probe { calls: &mut self.calls, sensors: &mut self.health.board };
+        probe.read_health(handle)?;
+        self.links.read_state(&mut probe, handle)?;
+        // GPM's first sample gives no figures, so what it lacks is not known before its second.
+        let awaits_gpm = !mig && self.gpm.supported == Some(true) && self.health_due_ms == 0;
+        if awaits_gpm {
+            Ok(())
+        } else {
+            self.links.read_traffic(&mut probe, handle, &self.telemetry.board, self.now_ms)
+        }
     }
 
-    pub(super) fn read_memory(
-        &mut self,
-        answer: Result<nvml_wrapper::struct_wrappers::device::MemoryInfo, NvmlError>,
-    ) -> Result<Option<Memory>, Abort> {
-        Ok(self.calls.optional("memory", answer)?.and_then(|info| {
-            let total_bytes = self.calls.within("memory", info.total, 1..=MAX_MEMORY_BYTES)?;
-            Some(Memory { total_bytes, used_bytes: self.calls.within("memory", info.used, 0..=total_bytes)? })
-        }))
+    fn read_whole(&mut self, handle: &nvml_wrapper::Device<'driver>) -> Result<Layout, Abort> {
+        let mut sensors = self.gpm.read(&mut self.calls, handle, Scope::Device, || handle.gpm_sample())?;
+        let memory = read_memory(&mut self.calls, handle, &mut sensors)?;
+        Probe { calls: &mut self.calls, sensors: &mut sensors }.read_utilization(handle)?;
+        let activity = Activity::of(&sensors);
+        self.telemetry.board = sensors;
+        let mut users = self.read_users(&[handle], None, memory)?;
+        if let Some(processes) = users.processes.as_mut().filter(|processes| !processes.is_empty()) {
+            self.samples.apply(&mut self.calls, handle, processes, activity.busy, self.now_ms)?;
+            self.recent.apply(processes, self.now_ms);
+        }
+        Ok(Layout::Whole { memory, activity, users })
     }
+}
+
+/// Of a whole device, or of a MIG handle's GPU instance.
+pub(super) fn read_memory(
+    calls: &mut Calls,
+    handle: &nvml_wrapper::Device,
+    sensors: &mut Sensors,
+) -> Result<Option<Memory>, Abort> {
+    let Some(info) = calls.optional("memory", handle.memory_info())? else { return Ok(None) };
+    let Some(total_bytes) = calls.within("memory", info.total, 1..=MAX_MEMORY_BYTES) else { return Ok(None) };
+    let [used, free, reserved] =
+        [info.used, info.free, info.reserved].map(|bytes| calls.within("memory", bytes, 0..=total_bytes));
+    let parts = [Sensor::MemoryTotal, Sensor::MemoryUsed, Sensor::MemoryFree, Sensor::MemoryReserved];
+    let known = parts.into_iter().zip([Some(total_bytes), used, free, reserved]);
+    sensors.extend(known.filter_map(|(sensor, bytes)| Some((sensor, bytes? as f64))));
+    Ok(used.map(|used_bytes| Memory { total_bytes, used_bytes }))
 }

@@ -3,13 +3,37 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use gpuledger_model::units::MIB;
 use nvml_wrapper::Device;
-use nvml_wrapper::enums::gpm::GpmMetricId::{AnyTensorUtil, DramBwUtil, GraphicsUtil, SmUtil};
+use nvml_wrapper::enums::gpm::GpmMetricId as Id;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 
 use super::calls::{Abort, Calls, is_unsupported};
-use crate::reading::Activity;
+use crate::telemetry::{Sensor, Sensors};
+
+/// The driver's ids for [`Sensor::ACTIVITY`], and then for [`TRAFFIC`].
+const IDS: [Id; 16] = [
+    Id::GraphicsUtil,
+    Id::SmUtil,
+    Id::SmOccupancy,
+    Id::AnyTensorUtil,
+    Id::DramBwUtil,
+    Id::Fp64Util,
+    Id::Fp32Util,
+    Id::Fp16Util,
+    Id::IntegerUtil,
+    Id::ImmaTensorUtil,
+    Id::HmmaTensorUtil,
+    Id::DfmaTensorUtil,
+    Id::PcieTxPerSec,
+    Id::PcieRxPerSec,
+    Id::NvlinkTotalTxPerSec,
+    Id::NvlinkTotalRxPerSec,
+];
+/// Only a whole device is asked for these, since its instances share its links.
+const TRAFFIC: [Sensor; 4] = [Sensor::PcieTransmit, Sensor::PcieReceive, Sensor::NvlinkTransmit, Sensor::NvlinkReceive];
+const MOST_MIB_A_SECOND: f64 = 1e8;
 
 /// The driver needs two samples more than 100 ms apart. A faster reader repeats the last figures.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(110);
@@ -24,13 +48,13 @@ pub(super) enum Scope {
 struct Window<'driver> {
     sample: GpmSample<'driver>,
     opened: Instant,
-    last: Activity,
+    last: Sensors,
     in_use: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Gpm<'driver> {
-    supported: Option<bool>,
+    pub supported: Option<bool>,
     windows: HashMap<Scope, Window<'driver>>,
 }
 
@@ -41,7 +65,7 @@ impl<'driver> Gpm<'driver> {
         device: &Device<'driver>,
         scope: Scope,
         take_sample: impl FnOnce() -> Result<GpmSample<'driver>, NvmlError>,
-    ) -> Result<Activity, Abort> {
+    ) -> Result<Sensors, Abort> {
         // nvml-wrapper panics when it drops a sample that the library has no call to free.
         let can_free = device.nvml().lib().nvmlGpmSampleFree.is_ok();
         if self.supported.is_none() {
@@ -51,19 +75,19 @@ impl<'driver> Gpm<'driver> {
             };
         }
         if !can_free || self.supported != Some(true) {
-            return Ok(Activity::default());
+            return Ok(Sensors::new());
         }
         if let Some(window) = self.windows.get_mut(&scope).filter(|window| window.opened.elapsed() < SHORTEST_WINDOW) {
             window.in_use = true;
-            return Ok(window.last);
+            return Ok(window.last.clone());
         }
-        let Some(sample) = calls.optional("gpm", take_sample())? else { return Ok(Activity::default()) };
+        let Some(sample) = calls.optional("gpm", take_sample())? else { return Ok(Sensors::new()) };
         let opened = Instant::now();
         let last = match self.windows.get(&scope) {
-            Some(window) => between(calls, &window.sample, &sample)?,
-            None => Activity::default(),
+            Some(window) => between(calls, scope, &window.sample, &sample)?,
+            None => Sensors::new(),
         };
-        self.windows.insert(scope, Window { sample, opened, last, in_use: true });
+        self.windows.insert(scope, Window { sample, opened, last: last.clone(), in_use: true });
         Ok(last)
     }
 
@@ -73,12 +97,21 @@ impl<'driver> Gpm<'driver> {
     }
 }
 
-fn between<'a>(calls: &mut Calls, earlier: &GpmSample<'a>, later: &GpmSample<'a>) -> Result<Activity, Abort> {
-    let answer = gpm_metrics_get(later.nvml(), earlier, later, &[GraphicsUtil, SmUtil, AnyTensorUtil, DramBwUtil]);
-    let mut ratios = [None; 4];
-    for (ratio, metric) in ratios.iter_mut().zip(calls.optional("gpm", answer)?.unwrap_or_default()) {
-        *ratio = calls.optional("gpm", metric)?.and_then(|metric| calls.ratio("gpm", metric.value));
+fn between<'a>(
+    calls: &mut Calls,
+    scope: Scope,
+    earlier: &GpmSample<'a>,
+    later: &GpmSample<'a>,
+) -> Result<Sensors, Abort> {
+    let ids = if scope == Scope::Device { &IDS[..] } else { &IDS[..Sensor::ACTIVITY.len()] };
+    let metrics = calls.optional("gpm", gpm_metrics_get(later.nvml(), earlier, later, ids))?;
+    let mut sensors = Sensors::new();
+    for (sensor, metric) in Sensor::ACTIVITY.into_iter().chain(TRAFFIC).zip(metrics.unwrap_or_default()) {
+        let value = calls.optional("gpm", metric)?.and_then(|metric| match TRAFFIC.contains(&sensor) {
+            true => calls.within("gpm", metric.value, 0.0..=MOST_MIB_A_SECOND).map(|mib| mib * MIB as f64),
+            false => calls.ratio("gpm", metric.value),
+        });
+        sensors.extend(value.map(|value| (sensor, value)));
     }
-    let [busy, sm, tensor, dram] = ratios;
-    Ok(Activity { busy, sm, tensor, dram })
+    Ok(sensors)
 }

@@ -5,12 +5,12 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
 use super::calls::Abort;
-use super::device::DeviceReader;
+use super::device::{DeviceReader, read_memory};
 use super::gpm::Scope;
 use super::raw;
 use crate::reading::{Activity, ComputeInstance, GpuInstance, Layout};
 
-const MAX_SLICES: u32 = 64;
+pub const MAX_SLICES: u32 = 64;
 
 impl<'driver> DeviceReader<'driver> {
     pub(super) fn read_mig(&mut self, parent: &Device<'driver>) -> Result<Layout, Abort> {
@@ -61,9 +61,10 @@ impl<'driver> DeviceReader<'driver> {
         let index = match instances.iter().position(|instance| instance.id == id) {
             Some(index) => index,
             None => {
-                let memory = self.read_memory(handle.memory_info())?;
                 let scope = Scope::Instance { id, compute_id: None, slices: instance_slices };
-                let activity = self.gpm.read(&mut self.calls, parent, scope, || parent.gpm_mig_sample(id))?;
+                let mut sensors = self.gpm.read(&mut self.calls, parent, scope, || parent.gpm_mig_sample(id))?;
+                let (memory, activity) = (read_memory(&mut self.calls, handle, &mut sensors)?, Activity::of(&sensors));
+                self.telemetry.instances.insert(id, sensors);
                 let (compute_slices, compute_instances) = (instance_slices, Vec::new());
                 instances.push(GpuInstance {
                     id,
@@ -78,7 +79,7 @@ impl<'driver> DeviceReader<'driver> {
         };
         let activity = if compute_slices < instance_slices {
             let scope = Scope::Instance { id, compute_id: Some(compute_id), slices: compute_slices };
-            self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?
+            Activity::of(&self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?)
         } else {
             Activity::default()
         };

@@ -4,11 +4,14 @@ mod calls;
 mod device;
 mod facts;
 mod gpm;
+mod links;
 mod mig;
 mod processes;
 mod raw;
 mod recent;
+mod sensors;
 mod utilization;
+mod xids;
 
 use std::path::Path;
 
@@ -16,12 +19,16 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
 pub use self::calls::{Fault, FaultKind};
-pub use self::device::DeviceReader;
+pub use self::device::{DeviceReader, Identity, MAX_ENERGY_MJ, MAX_MEMORY_BYTES};
+pub use self::mig::MAX_SLICES;
 
 const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
+/// Each device takes a thread, and no node has more than this.
+const MOST_DEVICES: u32 = 256;
 
 pub struct Driver {
     nvml: Nvml,
+    watches: xids::Watches,
     pub version: Option<String>,
     pub device_count: u32,
     /// The library is the simulator's stand-in, which says so in its version.
@@ -35,7 +42,7 @@ pub struct Driver {
      To see gpuledger work without a GPU, run `gpuledger demo`."
 )]
 pub struct NoDriver {
-    cause: String,
+    pub cause: String,
 }
 
 impl Driver {
@@ -53,14 +60,38 @@ impl Driver {
         if device_count == 0 {
             return Err(NoDriver { cause: format!("{} reports no GPU", library.display()) });
         }
+        if device_count > MOST_DEVICES {
+            return Err(NoDriver {
+                cause: format!("{} reports {device_count} GPUs, which cannot be true", library.display()),
+            });
+        }
+        let watches = (0..device_count).map(|_| Default::default()).collect();
         let simulated = nvml.sys_nvml_version().is_ok_and(|version| version.contains("simulated"));
-        Ok(Driver { version: nvml.sys_driver_version().ok(), device_count, simulated, nvml })
+        Ok(Driver { version: nvml.sys_driver_version().ok(), device_count, simulated, watches, nvml })
     }
 
-    /// Drivers 535.43 to 535.86 enlarged the process record without renaming the call, so reading
-    /// their lists gives scrambled ids and can overrun the buffer.
+    /// Why the driver must be opened again, if it says so itself.
+    pub fn has_changed(&self) -> Option<String> {
+        match self.nvml.device_count() {
+            Ok(count) => (count != self.device_count).then(|| format!("it now has {count} GPUs")),
+            Err(error) => calls::is_stale(&error).then(|| error.to_string()),
+        }
+    }
+
     pub fn garbles_processes(&self) -> bool {
-        let mut numbers = self.version.iter().flat_map(|version| version.split('.')).map(str::parse::<u32>);
-        matches!((numbers.next(), numbers.next()), (Some(Ok(535)), Some(Ok(43..=86))))
+        self.version.as_deref().is_some_and(garbles_processes)
+    }
+}
+
+/// Drivers 535.43 to 535.86 enlarged the process record without renaming the call, so reading
+/// their lists gives scrambled ids and can overrun the buffer.
+pub fn garbles_processes(version: &str) -> bool {
+    let mut numbers = version.split('.').map(str::parse::<u32>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(535)), Some(Ok(43..=86))))
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.watches.drain(..).filter_map(|slot| slot.into_inner()).for_each(|watch| watch.set.free(&self.nvml));
     }
 }

@@ -7,22 +7,12 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 
-use super::calls::{Abort, Fault, FaultKind, is_unsupported};
+use super::calls::{Abort, is_unsupported};
 use super::device::{DeviceReader, MAX_MEMORY_BYTES};
+use super::raw::lists::{self, Listing};
 use crate::attribute::{OVERHEAD_BYTES, is_mps_server};
 use crate::clock;
 use crate::reading::{Memory, Process, Users};
-
-/// A list is sized by one call and fetched by another, and can outgrow its buffer in between.
-pub(super) fn with_retries<T>(call: impl Fn() -> Result<T, NvmlError>) -> Result<T, NvmlError> {
-    for _ in 0..8 {
-        match call() {
-            Err(NvmlError::InsufficientSize(_)) => {}
-            answer => return answer,
-        }
-    }
-    call()
-}
 
 type List = Result<Vec<ProcessInfo>, NvmlError>;
 
@@ -30,11 +20,11 @@ fn is_refused(error: &NvmlError) -> bool {
     is_unsupported(error) || matches!(error, NvmlError::NoPermission)
 }
 
-fn first_list<'a>(handles: &[&Device<'a>], call: fn(&Device<'a>) -> List) -> List {
+fn first_list(handles: &[&Device], listing: Listing) -> List {
     let mut list = Err(NvmlError::NotSupported);
     for handle in handles {
         if list.as_ref().is_err_and(is_refused) {
-            list = with_retries(|| call(handle));
+            list = lists::processes(handle, listing);
         }
     }
     list
@@ -52,21 +42,19 @@ impl DeviceReader<'_> {
         if self.driver.garbles_processes() {
             return Ok(Users::default());
         }
-        let compute = match first_list(handles, Device::running_compute_processes) {
+        let compute = match first_list(handles, Listing::Compute) {
             Err(error) if is_refused(&error) => {
-                self.calls.note(Fault { reading: "processes", kind: FaultKind::Error }, &error);
+                self.calls.failed("processes", &error);
                 return Ok(Users::default());
             }
             list => self.calls.required("processes", list)?,
         };
         let listed_ms = clock::uptime_ms();
         self.listed_ms = Some((self.listed_ms.map_or(listed_ms, |(first_ms, _)| first_ms), listed_ms));
-        let mps = self.calls.optional("mps_processes", first_list(handles, Device::mps_running_compute_processes))?;
+        let mps = self.calls.optional("mps_processes", first_list(handles, Listing::Mps))?;
         let mps_unknown = mps.is_none();
         let mut graphics = match instance_ids {
-            None => {
-                self.calls.optional("graphics_processes", first_list(handles, Device::running_graphics_processes))?
-            }
+            None => self.calls.optional("graphics_processes", first_list(handles, Listing::Graphics))?,
             Some(_) => None,
         }
         .unwrap_or_default();

@@ -6,7 +6,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
 use super::calls::{Abort, Calls};
-use super::processes::with_retries;
+use super::raw::lists;
 use crate::reading::Process;
 
 /// The driver samples about five times a second. A faster reader repeats the last answer this long.
@@ -32,7 +32,7 @@ impl ProcessSamples {
         busy: Option<f64>,
         now_ms: i64,
     ) -> Result<(), Abort> {
-        let answer = match with_retries(|| handle.process_utilization_stats(self.last_seen_us)) {
+        let answer = match lists::samples(handle, self.last_seen_us) {
             Err(NvmlError::NotFound) => Ok(Vec::new()),
             answer => answer,
         };

@@ -48,6 +48,9 @@ struct LastSeen {
     lost: bool,
     /// The board's counter; estimated while the driver does not give it.
     energy_mj: Option<(u64, Basis)>,
+    /// What the counter stood at before it fell. If it is soon back there, the fall was no reset.
+    #[serde(skip)]
+    fell_from_mj: Option<u64>,
     holdings: Vec<Holding>,
     /// False once loaded from disk: however short a restart was, nobody watched it.
     #[serde(skip)]
@@ -117,6 +120,7 @@ impl Meter {
             uptime_ms: reading.uptime_ms,
             lost: board.is_none(),
             energy_mj: board.and_then(|board| Some((board.energy_mj?, Basis::Measured))),
+            fell_from_mj: None,
             holdings: gap::holdings(&shares),
             watched_since: true,
         });
@@ -129,6 +133,10 @@ impl Meter {
             shares = gap::bridge(&last.holdings, &shares);
         }
         let energy = board.and_then(|board| energy_since(&last, board, elapsed_ms as u64, watched));
+        seen.fell_from_mj = match (last.energy_mj, seen.energy_mj) {
+            (Some((earlier, Basis::Measured)), Some((counter, _))) if counter < earlier => Some(earlier),
+            (_, counter) => last.fell_from_mj.filter(|&mark| counter.is_none_or(|(counter, _)| counter < mark)),
+        };
         // One missed reading of the counter loses nothing: the next books what the estimate left over.
         if seen.energy_mj.is_none() && board.is_some() {
             let booked_mj = energy.map_or(0, |energy| energy.amount);
@@ -138,9 +146,10 @@ impl Meter {
     }
 }
 
-/// What the board used. A counter that fell was reset, and the energy is then unknown.
+/// What the board used. That is unknown where its counter falls, which is a reset, or leaps back from a fall.
 fn energy_since(last: &LastSeen, board: &Board, elapsed_ms: u64, watched: bool) -> Option<Figure> {
     let figure = match board.energy_mj {
+        Some(counter) if last.fell_from_mj.is_some_and(|mark| counter >= mark) => return None,
         Some(counter) => {
             last.energy_mj.and_then(|(earlier, basis)| Some(Figure { amount: counter.checked_sub(earlier)?, basis }))?
         }

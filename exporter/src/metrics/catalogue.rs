@@ -15,6 +15,8 @@ crate::declare_metrics! {
         "The tenant's part of the board's energy.";
     TENANT_MEMORY = "gpuledger_tenant_memory_bytes" [tenant, gpu_uuid, sharing, profile]
         "GPU memory that the tenant's processes hold.";
+    TENANT_XIDS = "gpuledger_tenant_xid_errors_total" [tenant, gpu_uuid, xid]
+        "XIDs on a slice that the tenant held. One XID counts for each tenant that it hit.";
     WORKLOAD_HELD = "gpuledger_workload_held_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, basis]
         "The tenant's held time, by workload.";
     WORKLOAD_ACTIVE = "gpuledger_workload_active_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, basis]
@@ -33,16 +35,80 @@ crate::declare_metrics! {
         "Always 1. What is unknown is empty.";
     DEVICE_MEMORY_USED = "gpuledger_device_memory_used_bytes" [gpu_uuid, gpu_instance]
         "Memory in use on a device, or on each of its MIG GPU instances.";
+    DEVICE_MEMORY_FREE = "gpuledger_device_memory_free_bytes" [gpu_uuid, gpu_instance]
+        "Memory that is free there.";
+    DEVICE_MEMORY_RESERVED = "gpuledger_device_memory_reserved_bytes" [gpu_uuid, gpu_instance]
+        "Memory that the driver keeps for itself there.";
     DEVICE_MEMORY_CAPACITY = "gpuledger_device_memory_capacity_bytes" [gpu_uuid, gpu_instance]
         "Memory of a device, or of each of its MIG GPU instances.";
+    INSTANCE_INFO = "gpuledger_mig_instance_info" [gpu_uuid, gpu_instance, profile]
+        "Always 1.";
+    DEVICE_ACTIVITY = "gpuledger_device_activity_ratio" [gpu_uuid, gpu_instance, unit, basis]
+        "Activity of a device or a GPU instance, as a share of its own capacity.";
+    DEVICE_UTILIZATION = "gpuledger_device_utilization_ratio" [gpu_uuid, engine]
+        "Share of time in which the gpu, memory, encoder or decoder was busy. Not under MIG.";
+    DEVICE_POWER = "gpuledger_device_power_watts" [gpu_uuid]
+        "What the board draws.";
+    DEVICE_POWER_LIMIT = "gpuledger_device_power_limit_watts" [gpu_uuid]
+        "The most that it may draw.";
+    DEVICE_ENERGY = "gpuledger_device_energy_joules_total" [gpu_uuid]
+        "The board's own counter, since the driver was loaded.";
+    DEVICE_TEMPERATURE = "gpuledger_device_temperature_celsius" [gpu_uuid, sensor]
+        "Of the gpu or its memory.";
+    DEVICE_CLOCK = "gpuledger_device_clock_hertz" [gpu_uuid, clock]
+        "The sm, memory or video clock.";
+    DEVICE_CLOCK_EVENT = "gpuledger_device_clock_event_active" [gpu_uuid, reason]
+        "1 while the reason holds the clocks down.";
+    DEVICE_CLOCK_LIMITED = "gpuledger_device_clock_limited_seconds_total" [gpu_uuid, reason]
+        "Time for which the reason has held them down.";
+    DEVICE_PCIE_TRANSMIT = "gpuledger_device_pcie_transmit_bytes_per_second" [gpu_uuid]
+        "PCIe traffic from the device.";
+    DEVICE_PCIE_RECEIVE = "gpuledger_device_pcie_receive_bytes_per_second" [gpu_uuid]
+        "PCIe traffic to it.";
+    DEVICE_PCIE_REPLAYS = "gpuledger_device_pcie_replays_total" [gpu_uuid]
+        "PCIe packets that were sent again.";
+    DEVICE_NVLINK_UP = "gpuledger_device_nvlink_up" [gpu_uuid, link]
+        "Whether the link is active.";
+    DEVICE_NVLINK_TRANSMIT = "gpuledger_device_nvlink_transmit_bytes_per_second" [gpu_uuid]
+        "Traffic from the device, over all links.";
+    DEVICE_NVLINK_RECEIVE = "gpuledger_device_nvlink_receive_bytes_per_second" [gpu_uuid]
+        "Traffic to it, over all links.";
+    DEVICE_NVLINK_ERRORS = "gpuledger_device_nvlink_errors_total" [gpu_uuid, kind]
+        "Over all links: flit_crc, data_crc, replay or recovery.";
+    DEVICE_ECC = "gpuledger_device_ecc_errors_total" [gpu_uuid, kind]
+        "Corrected or uncorrected memory errors, since the driver was loaded.";
+    DEVICE_LIFETIME_ECC = "gpuledger_device_lifetime_ecc_errors_total" [gpu_uuid, kind]
+        "The same, over the device's life.";
+    DEVICE_ROWS = "gpuledger_device_remapped_rows_total" [gpu_uuid, kind]
+        "Memory rows that were remapped for such errors.";
+    DEVICE_REMAP_PENDING = "gpuledger_device_row_remap_pending" [gpu_uuid]
+        "1 if a remapping awaits a reset of the device.";
+    DEVICE_REMAP_FAILED = "gpuledger_device_row_remap_failed" [gpu_uuid]
+        "1 if a remapping has failed.";
+    DEVICE_PAGES = "gpuledger_device_retired_pages_total" [gpu_uuid, kind]
+        "Memory pages that were retired, on GPUs that do not remap rows.";
+    DEVICE_VGPU_LICENSED = "gpuledger_device_vgpu_licensed" [gpu_uuid]
+        "Whether a vGPU has its licence.";
+    DEVICE_XIDS = "gpuledger_device_xid_errors_total" [gpu_uuid, xid]
+        "XIDs since the exporter started, by code.";
+    DEVICE_LAST_XID = "gpuledger_device_last_xid_timestamp_seconds" [gpu_uuid, xid]
+        "When that code was last reported.";
+    DEVICE_UP = "gpuledger_device_up" [gpu_uuid]
+        "1 while the device is being read, and 0 while it is lost or silent.";
+    DEVICES = "gpuledger_devices" [state]
+        "Devices that are read, lost or silent. One that has never answered is silent.";
     SAMPLE_AGE = "gpuledger_device_sample_age_seconds" [gpu_uuid]
         "Time since the device was last read.";
     DRIVER_FAULTS = "gpuledger_driver_faults_total" [reading, kind]
         "Driver calls that failed (error), values that were dropped (implausible), and readings that took too long (slow).";
+    DRIVER_REOPENINGS = "gpuledger_driver_reopenings_total" []
+        "Times that the driver was opened again, as after a reload.";
+    SERIES_DROPPED = "gpuledger_series_dropped_total" []
+        "Series that were left out to keep within meter.max_series, counted at each sample.";
     FINDINGS = "gpuledger_findings" [kind, severity, gpu_uuid, tenants, accepted, page]
         "Findings that stand on this node.";
     SOURCE_UP = "gpuledger_source_up" [source]
-        "Whether the last attempt to ask a source of owners succeeded.";
+        "Whether the last attempt to ask a source of owners, or another service that is in use, succeeded.";
     SOURCE_ERRORS = "gpuledger_source_errors_total" [source]
         "Attempts to ask it that failed.";
     UNPLACED_CLAIMS = "gpuledger_unplaced_claims" []
@@ -57,6 +123,8 @@ crate::declare_metrics! {
         "How far the wall clock has stepped ahead of the records' dates.";
     DELIVERIES = "gpuledger_push_attempts_total" [outcome]
         "Attempts to deliver a batch: stored, duplicate, conflict, invalid or failed.";
+    OTLP_EXPORTS = "gpuledger_otlp_exports_total" [outcome]
+        "Pushes to an OTLP collector: sent or failed.";
     SPOOL_BYTES = "gpuledger_spool_bytes" []
         "Size of the batches in the spool.";
     SPOOL_PENDING = "gpuledger_spool_pending_batches" []

@@ -8,18 +8,15 @@ use gpuledger_model::record::{Basis, Figure, Holder, Measure, Record, Sharing};
 use gpuledger_model::span::{Device, Span};
 use strum::VariantArray;
 
+use super::Latest;
 use super::workload::{self, WorkloadTotals};
-use crate::reading::{Layout, Memory, Reading};
 
 /// Held time (`None`), or another measure.
 pub(super) type Quantity = Option<Measure>;
 
 #[derive(Debug)]
 pub(super) struct DeviceTotals {
-    pub device: Device,
-    pub read_at_ms: i64,
-    /// By GPU instance id, which is empty for a whole device.
-    pub memory: Vec<(String, Memory)>,
+    pub latest: Latest,
     pub tenants: BTreeMap<String, TenantTotals>,
     pub workloads: BTreeMap<workload::Labels, WorkloadTotals>,
     pub unheld: BTreeMap<(Quantity, &'static str), u128>,
@@ -27,40 +24,49 @@ pub(super) struct DeviceTotals {
 
 #[derive(Debug, Default)]
 pub(super) struct TenantTotals {
+    pub since_ms: i64,
     pub used_at_ms: i64,
     pub counters: BTreeMap<(Quantity, Sharing, Arc<str>, Basis), u128>,
     pub memory_bytes: BTreeMap<(Sharing, Arc<str>), u64>,
+    /// By code.
+    pub xids: BTreeMap<String, u64>,
+}
+
+impl TenantTotals {
+    pub fn series_count(&self) -> usize {
+        self.counters.len() + self.memory_bytes.len() + self.xids.len()
+    }
 }
 
 impl DeviceTotals {
     pub fn new(device: Device) -> Self {
         Self {
-            device,
-            read_at_ms: 0,
-            memory: Vec::new(),
+            latest: Latest::new(device),
             tenants: BTreeMap::new(),
             workloads: BTreeMap::new(),
             unheld: BTreeMap::new(),
         }
     }
 
-    pub fn record(&mut self, reading: &Reading, span: Option<&Span>, settings: &config::Meter) {
-        self.read_at_ms = reading.uptime_ms;
-        self.memory = match reading.board.as_ref().map(|board| &board.layout) {
-            Some(Layout::Whole { memory, .. }) => memory.map(|memory| (String::new(), memory)).into_iter().collect(),
-            Some(Layout::Mig { instances, .. }) => {
-                instances.iter().filter_map(|instance| Some((instance.id.to_string(), instance.memory?))).collect()
-            }
-            None => Vec::new(),
-        };
-        let Some(span) = span else { return };
+    pub fn uuid(&self) -> &str {
+        self.latest.device.uuid.as_str()
+    }
+
+    /// `span` is what the latest reading has booked.
+    pub fn record(&mut self, span: &Span, settings: &config::Meter) {
         self.tenants.values_mut().for_each(|tenant| tenant.memory_bytes.clear());
         self.workloads.values_mut().for_each(|workload| workload.memory_bytes = None);
         span.records.iter().for_each(|record| self.add(record, settings.workload_series));
-        let expiry_ms = settings.series_expiry.as_millis() as i64;
-        self.workloads.retain(|_, own| settings.workload_series && reading.uptime_ms - own.used_at_ms <= expiry_ms);
+        let since_ms = self.latest.read_at_ms - settings.series_expiry.as_millis() as i64;
+        self.workloads.retain(|_, own| settings.workload_series && own.used_at_ms >= since_ms);
         // A tenant's series go together, so that no sum of them falls while it still uses the device.
-        self.tenants.retain(|_, tenant| reading.uptime_ms - tenant.used_at_ms <= expiry_ms);
+        self.tenants.retain(|_, tenant| tenant.used_at_ms >= since_ms);
+    }
+
+    pub fn tenant(&mut self, name: &str) -> &mut TenantTotals {
+        let now_ms = self.latest.read_at_ms;
+        let new = || TenantTotals { since_ms: now_ms, used_at_ms: now_ms, ..TenantTotals::default() };
+        self.tenants.entry(name.to_owned()).or_insert_with(new)
     }
 
     fn add(&mut self, record: &Record, by_workload: bool) {
@@ -69,14 +75,17 @@ impl DeviceTotals {
         if let Holder::Workload(owner, sharing) = &record.holder
             && let Some(tenant) = &owner.tenant
         {
+            let now_ms = self.latest.read_at_ms;
             if by_workload {
                 let totals = self.workloads.entry(workload::labels(&tenant.name, owner));
-                totals.or_insert_with(|| WorkloadTotals::new(owner.clone())).add(owner, record, self.read_at_ms);
+                totals.or_insert_with(|| WorkloadTotals::new(owner.clone(), now_ms)).add(owner, record, now_ms);
             }
-            let totals = self.tenants.entry(tenant.name.clone()).or_default();
+            let totals = self.tenant(&tenant.name);
             let profile = &record.slice.profile;
-            totals.used_at_ms = self.read_at_ms;
-            for (quantity, Figure { amount, basis }) in figures {
+            totals.used_at_ms = now_ms;
+            for (quantity, Figure { amount, basis }) in
+                figures.filter(|(quantity, _)| *quantity != Some(Measure::Memory))
+            {
                 *totals.counters.entry((quantity, *sharing, profile.clone(), basis)).or_default() += u128::from(amount);
             }
             if let Some(bytes) = record.memory_peak_bytes {

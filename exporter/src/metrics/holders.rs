@@ -7,24 +7,23 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::node::DeviceReport;
 use gpuledger_model::record::Measure;
 use gpuledger_model::workload::Attribute;
-use prometheus_client::encoding::DescriptorEncoder;
 
-use super::Metric;
 use super::catalogue::*;
 use super::device::DeviceTotals;
 use super::scrape::in_base_unit;
+use super::{Metric, Sink};
 use crate::workload::health::Health;
 
 /// `fresh` says whether a device's reading still says how things are.
 pub(super) fn encode_workloads(
-    encoder: &mut DescriptorEncoder,
+    sink: &mut impl Sink,
     devices: &[&DeviceTotals],
     fresh: impl Fn(&DeviceTotals) -> bool,
 ) -> fmt::Result {
     let all = || {
         devices.iter().flat_map(|&device| {
             device.workloads.iter().map(move |([tenant, kind, namespace, name, container], totals)| {
-                ([tenant, device.device.uuid.as_str(), kind, namespace, name, container], device, totals)
+                ([tenant, device.uuid(), kind, namespace, name, container], device, totals)
             })
         })
     };
@@ -32,28 +31,29 @@ pub(super) fn encode_workloads(
         let series = all().flat_map(|(labels, _, totals)| {
             let own = totals.counters.iter().filter(move |(key, _)| key.0 == quantity);
             own.map(move |((_, basis), &amount)| {
-                ([&labels[..], &[basis.into()]].concat(), in_base_unit(quantity, amount))
+                let [tenant, uuid, kind, namespace, name, container] = labels;
+                ([tenant, uuid, kind, namespace, name, container, basis.into()], in_base_unit(quantity, amount))
             })
         });
-        metric.encode(encoder, series)?;
+        metric.encode(sink, series)?;
     }
     let current = all().filter(|(_, device, _)| fresh(device));
     WORKLOAD_MEMORY
-        .encode(encoder, current.filter_map(|(labels, _, totals)| Some((labels, totals.memory_bytes? as f64))))?;
+        .encode(sink, current.filter_map(|(labels, _, totals)| Some((labels, totals.memory_bytes? as f64))))?;
     let info = all().map(|(labels, _, totals)| {
         let more = [Attribute::Controller, Attribute::Queue, Attribute::VclusterNamespace, Attribute::VclusterPod];
         ([&labels[..], &more.map(|attribute| totals.owner.workload.get(attribute).unwrap_or_default())].concat(), 1.0)
     });
-    WORKLOAD_INFO.encode(encoder, info)
+    WORKLOAD_INFO.encode(sink, info)
 }
 
-pub(super) fn encode_sources(encoder: &mut DescriptorEncoder, health: &Health) -> fmt::Result {
+pub(super) fn encode_sources(sink: &mut impl Sink, health: &Health) -> fmt::Result {
     let statuses = health.statuses();
-    SOURCE_UP.encode(encoder, statuses.iter().map(|(&source, own)| ([source], f64::from(own.failure.is_none()))))?;
-    SOURCE_ERRORS.encode(encoder, statuses.iter().map(|(&source, own)| ([source], own.errors as f64)))
+    SOURCE_UP.encode(sink, statuses.iter().map(|(&source, own)| ([source], f64::from(own.failure.is_none()))))?;
+    SOURCE_ERRORS.encode(sink, statuses.iter().map(|(&source, own)| ([source], own.errors as f64)))
 }
 
-pub(super) fn encode_topology(encoder: &mut DescriptorEncoder, devices: &[DeviceReport]) -> fmt::Result {
+pub(super) fn encode_topology(sink: &mut impl Sink, devices: &[DeviceReport]) -> fmt::Result {
     let labels = |DeviceReport { uuid, fabric_domain, facts, .. }: &DeviceReport| {
         let facts = facts.clone();
         [
@@ -70,13 +70,13 @@ pub(super) fn encode_topology(encoder: &mut DescriptorEncoder, devices: &[Device
         .map(Option::unwrap_or_default)
     };
     let rows: Vec<_> = devices.iter().map(labels).collect();
-    DEVICE_TOPOLOGY.encode(encoder, rows.iter().map(|row| (row.each_ref().map(String::as_str), 1.0)))
+    DEVICE_TOPOLOGY.encode(sink, rows.iter().map(|row| (row.each_ref().map(String::as_str), 1.0)))
 }
 
 /// Counts `findings` by kind, severity, whatever `more` gives, and whether they are accepted and page.
 pub fn encode_findings(
     metric: &Metric,
-    encoder: &mut DescriptorEncoder,
+    sink: &mut impl Sink,
     findings: &[Finding],
     more: fn(&Finding) -> Vec<String>,
 ) -> fmt::Result {
@@ -87,7 +87,7 @@ pub fn encode_findings(
         *counts.entry(labels).or_default() += 1.0;
     }
     metric.encode(
-        encoder,
+        sink,
         counts.iter().map(|(labels, &count)| (labels.iter().map(String::as_str).collect::<Vec<_>>(), count)),
     )
 }

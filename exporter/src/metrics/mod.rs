@@ -1,48 +1,65 @@
 //! The figures that a scrape sees. They are a view for Prometheus, and never the source of a bill.
 
+mod bound;
 pub mod catalogue;
 mod declare;
 mod device;
+mod hardware;
 mod holders;
+mod latest;
 mod scrape;
+mod status;
+#[cfg(test)]
+mod tests;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use gpuledger_model::config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::node::DeviceReport;
 use gpuledger_model::span::Span;
+use gpuledger_model::time::Timestamp;
 
-pub use self::declare::Metric;
+pub use self::declare::{Metric, Sink};
 use self::device::DeviceTotals;
 pub use self::holders::encode_findings;
-use crate::gpu::{Driver, Fault};
+pub use self::latest::{Latest, Tenancy, XidLog};
+pub use self::status::Status;
+use crate::gpu::{Fault, FaultKind};
+use crate::inventory::{DeviceState, takes_place_of};
+use crate::pipeline::DriverState;
 use crate::reading::Reading;
 use crate::reload::LiveConfig;
 use crate::signal::lock;
 use crate::spool::SpoolStatus;
+use crate::telemetry::Xid;
 use crate::workload::health::Health;
 use crate::workload::sources::Context;
-use crate::{clock, host, meter};
+use crate::{host, meter};
 
 #[derive(Debug)]
 pub struct Metrics {
-    driver_version: String,
-    simulated: bool,
-    device_count: u32,
     in_host_pid_namespace: Option<bool>,
-    config: Arc<LiveConfig>,
-    health: Arc<Health>,
+    pub(crate) config: Arc<LiveConfig>,
+    pub(crate) health: Arc<Health>,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
+    driver: DriverState,
+    /// How many of the driver's devices vfio has taken since it was opened.
+    moved_to_vfio: usize,
     devices: BTreeMap<GpuUuid, DeviceTotals>,
-    faults: BTreeMap<Fault, u64>,
+    xids: BTreeMap<GpuUuid, XidLog>,
+    faults: BTreeMap<(Cow<'static, str>, FaultKind), u64>,
     deliveries: BTreeMap<&'static str, u64>,
+    otlp_exports: BTreeMap<&'static str, u64>,
+    dropped_series: usize,
     spool: SpoolStatus,
     spool_errors: u64,
     clock_skew_ms: i64,
@@ -51,34 +68,85 @@ struct State {
     unplaced_claims: usize,
 }
 
+/// A device that has a recent reading, or is known and has none.
+pub struct DeviceView<'a> {
+    pub latest: &'a Latest,
+    pub fresh: bool,
+    pub xids: Option<&'a XidLog>,
+}
+
 impl Metrics {
-    pub(crate) fn new(context: &Context, driver: Option<&Driver>) -> Self {
-        Self {
-            driver_version: driver.and_then(|driver| driver.version.clone()).unwrap_or_default(),
-            simulated: driver.is_some_and(|driver| driver.simulated),
-            device_count: driver.map_or(0, |driver| driver.device_count),
-            // Without a driver there are no processes to be hidden.
-            in_host_pid_namespace: driver.and(host::in_host_pid_namespace()),
-            config: context.config.clone(),
-            health: context.health.clone(),
-            state: Mutex::default(),
-        }
+    /// For inputs that do not come from this machine.
+    pub fn new(config: Arc<LiveConfig>) -> Self {
+        Self { in_host_pid_namespace: None, config, health: Arc::default(), state: Mutex::default() }
     }
 
-    pub(crate) fn record(&self, reading: &Reading, span: Option<&Span>) {
+    pub(crate) fn of_host(context: &Context, has_driver: bool) -> Self {
+        // Without a driver there are no processes to be hidden.
+        let in_host_pid_namespace = host::in_host_pid_namespace().filter(|_| has_driver);
+        Self { in_host_pid_namespace, health: context.health.clone(), ..Self::new(context.config.clone()) }
+    }
+
+    pub(crate) fn set_driver(&self, driver: DriverState) {
         let mut state = lock(&self.state);
-        let totals = state.devices.entry(reading.device.uuid.clone());
-        totals.or_insert_with(|| DeviceTotals::new(reading.device.clone())).record(
-            reading,
-            span,
-            &self.config.get().config.meter,
-        );
+        if driver.reopenings > state.driver.reopenings {
+            state.moved_to_vfio = 0;
+        }
+        state.driver = driver;
     }
 
-    pub(crate) fn count_faults(&self, faults: &[Fault]) {
-        for &fault in faults {
-            *lock(&self.state).faults.entry(fault).or_default() += 1;
+    /// `device` is the inventory's, which has taken the reading in.
+    pub(crate) fn record(&self, reading: Reading, device: &DeviceState, span: Option<&Span>, settings: &config::Meter) {
+        let State { devices, xids, driver, dropped_series, moved_to_vfio, .. } = &mut *lock(&self.state);
+        let uuid = reading.device.uuid.clone();
+        if !devices.contains_key(&uuid) {
+            let replaced = |_: &GpuUuid, own: &mut DeviceTotals| takes_place_of(&reading.facts, &own.latest.facts);
+            devices.extract_if(.., replaced).for_each(|(uuid, _)| drop(xids.remove(&uuid)));
         }
+        let most = settings.max_series
+            / (devices.len() + usize::from(!devices.contains_key(&uuid))).max(driver.device_count as usize);
+        let totals = devices.entry(uuid).or_insert_with(|| DeviceTotals::new(reading.device.clone()));
+        *moved_to_vfio += usize::from(totals.latest.facts.index.is_some() && reading.facts.is_passed_through());
+        totals.latest.update(reading, device, meter::gap_ms(settings));
+        span.iter().for_each(|span| totals.record(span, settings));
+        *dropped_series += totals.keep_within(most);
+    }
+
+    /// Returns false for a repeat, of which a storm has thousands.
+    pub(crate) fn count_xid(&self, xid: &Xid, at: Timestamp, tenants: &BTreeSet<String>) -> bool {
+        let mut state = lock(&self.state);
+        if let Some(totals) = state.devices.get_mut(&xid.gpu) {
+            tenants.iter().for_each(|name| *totals.tenant(name).xids.entry(xid.code.to_string()).or_default() += 1);
+        }
+        state.xids.entry(xid.gpu.clone()).or_default().add(xid, at)
+    }
+
+    pub(crate) fn count_faults(&self, faults: Vec<Fault>) {
+        for Fault { reading, kind, .. } in faults {
+            *lock(&self.state).faults.entry((reading, kind)).or_default() += 1;
+        }
+    }
+
+    pub(crate) fn count_otlp_export(&self, outcome: &'static str) {
+        *lock(&self.state).otlp_exports.entry(outcome).or_default() += 1;
+    }
+
+    /// The devices are in the order of their indexes. Metering waits while `look` runs.
+    pub fn with_devices<T>(&self, now_ms: i64, look: impl FnOnce(&[DeviceView]) -> T) -> T {
+        let (state, since_ms) = (lock(&self.state), self.fresh_since_ms(now_ms));
+        let latest = state.devices.values().map(|totals| &totals.latest);
+        let view = |latest| DeviceView {
+            latest,
+            fresh: latest.read_at_ms >= since_ms,
+            xids: state.xids.get(&latest.device.uuid),
+        };
+        let mut devices: Vec<DeviceView> = latest.map(view).collect();
+        devices.sort_by_key(|own| own.latest.facts.index);
+        look(&devices)
+    }
+
+    pub fn driver(&self) -> DriverState {
+        lock(&self.state).driver.clone()
     }
 
     pub(crate) fn count_delivery(&self, outcome: &'static str) {
@@ -97,9 +165,15 @@ impl Metrics {
         lock(&self.state).clock_skew_ms = skew_ms;
     }
 
-    pub(crate) fn set_review(&self, findings: Vec<Finding>, topology: Vec<DeviceReport>, unplaced_claims: usize) {
+    pub(crate) fn set_review(
+        &self,
+        findings: Vec<Finding>,
+        topology: Option<Vec<DeviceReport>>,
+        unplaced_claims: usize,
+    ) {
         let mut state = lock(&self.state);
-        (state.findings, state.topology, state.unplaced_claims) = (findings, topology, unplaced_claims);
+        (state.findings, state.unplaced_claims) = (findings, unplaced_claims);
+        topology.into_iter().for_each(|changed| state.topology = changed);
     }
 
     /// Those that stand.
@@ -107,26 +181,7 @@ impl Metrics {
         lock(&self.state).findings.clone()
     }
 
-    /// What is wrong with the exporter's own set-up and sources, in words.
-    pub(crate) fn problems(&self) -> Vec<String> {
-        let outside = (self.in_host_pid_namespace == Some(false)).then_some(host::OUTSIDE_HOST_PID_NAMESPACE);
-        let refused = self.config.was_refused().then_some("its configuration was refused at the last reload");
-        outside.into_iter().chain(refused).map(str::to_owned).chain(self.health.problems()).collect()
-    }
-
     pub(crate) fn pending_batches(&self) -> usize {
         lock(&self.state).spool.pending_batches
-    }
-
-    /// How many devices have a recent reading, and how many there are.
-    pub(crate) fn fresh_devices(&self) -> (usize, usize) {
-        let (state, now_ms) = (lock(&self.state), clock::uptime_ms());
-        let fresh = state.devices.values().filter(|totals| self.is_fresh(totals, now_ms)).count();
-        (fresh, state.devices.len().max(self.device_count as usize))
-    }
-
-    /// An older reading no longer says how things are.
-    fn is_fresh(&self, totals: &DeviceTotals, now_ms: i64) -> bool {
-        now_ms - totals.read_at_ms <= meter::gap_ms(&self.config.get().config.meter)
     }
 }

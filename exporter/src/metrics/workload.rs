@@ -14,6 +14,7 @@ pub(super) type Labels = [String; 5];
 #[derive(Debug)]
 pub(super) struct WorkloadTotals {
     pub owner: Arc<Owner>,
+    pub since_ms: i64,
     pub used_at_ms: i64,
     pub counters: BTreeMap<(Quantity, Basis), u128>,
     pub memory_bytes: Option<u64>,
@@ -26,8 +27,13 @@ pub(super) fn labels(tenant: &str, owner: &Owner) -> Labels {
 }
 
 impl WorkloadTotals {
-    pub fn new(owner: Arc<Owner>) -> Self {
-        Self { owner, used_at_ms: 0, counters: BTreeMap::new(), memory_bytes: None }
+    pub fn new(owner: Arc<Owner>, since_ms: i64) -> Self {
+        Self { owner, since_ms, used_at_ms: 0, counters: BTreeMap::new(), memory_bytes: None }
+    }
+
+    /// With its `_info`.
+    pub fn series_count(&self) -> usize {
+        self.counters.len() + usize::from(self.memory_bytes.is_some()) + 1
     }
 
     pub fn add(&mut self, owner: &Arc<Owner>, record: &Record, now_ms: i64) {

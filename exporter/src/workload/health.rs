@@ -1,4 +1,4 @@
-//! Whether each source of owners answers.
+//! Whether each source of owners, and each other service or file that is in use, answers.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -31,7 +31,7 @@ impl Health {
         let status = all.entry(source).or_default();
         status.errors += 1;
         if status.failure.as_ref() != Some(&cause) {
-            tracing::warn!("the source {source} failed: {cause}; known owners are kept");
+            tracing::warn!("the source {source} failed: {cause}");
             status.failure = Some(cause);
         }
     }
@@ -57,7 +57,7 @@ impl Health {
 }
 
 /// An error with its causes, less those that repeat what has been said.
-pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         if !text.contains(&cause) {

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use procfs_core::FromRead;
 
 pub struct Proc {
     root: PathBuf,
@@ -14,7 +13,17 @@ pub struct Proc {
 pub(super) struct Stat {
     pub start_ticks: u64,
     /// The first 15 bytes of the program's name.
-    name: String,
+    name: Vec<u8>,
+}
+
+impl Stat {
+    /// A process chooses its name, with any spaces and brackets, so the fields begin at the last bracket.
+    fn parse(bytes: &[u8]) -> Option<Stat> {
+        let (open, close) =
+            (bytes.iter().position(|&byte| byte == b'(')?, bytes.iter().rposition(|&byte| byte == b')')?);
+        let start_ticks = str::from_utf8(&bytes[close + 1..]).ok()?.split_ascii_whitespace().nth(19)?.parse().ok()?;
+        Some(Stat { start_ticks, name: bytes.get(open + 1..close)?.to_vec() })
+    }
 }
 
 impl Proc {
@@ -33,14 +42,14 @@ impl Proc {
 
     /// `Ok(None)` means that the process is gone. Any other failure says nothing about it.
     pub(super) fn stat(&self, pid: u32) -> io::Result<Option<Stat>> {
-        let bytes = match fs::read(self.path(pid, "stat")) {
+        // This is read for every process at every sample. The kernel gives it whole, in one read.
+        let mut bytes = [0; 1_024];
+        match File::open(self.path(pid, "stat")).and_then(|mut file| file.read(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(Errno::ESRCH as i32) => {
-                return Ok(None);
+                Ok(None)
             }
-            bytes => bytes?,
-        };
-        let stat = procfs_core::process::Stat::from_read(&bytes[..]).map_err(|_| ErrorKind::InvalidData)?;
-        Ok(Some(Stat { start_ticks: stat.starttime, name: stat.comm }))
+            length => Stat::parse(&bytes[..length?]).map(Some).ok_or(ErrorKind::InvalidData.into()),
+        }
     }
 
     /// The real user id, which a setuid program does not change.
@@ -61,12 +70,25 @@ impl Proc {
 
     /// Whether the program, or the first word of its command line, is called `name`.
     pub(super) fn is_named(&self, pid: u32, stat: &Stat, name: &str) -> bool {
-        if stat.name.as_bytes() == &name.as_bytes()[..name.len().min(15)] {
+        if stat.name == name.as_bytes()[..name.len().min(15)] {
             return true;
         }
         let mut command = Vec::new();
         let read = File::open(self.path(pid, "cmdline")).and_then(|file| file.take(4_096).read_to_end(&mut command));
         let program = command.split(|&byte| byte == 0).next().and_then(|path| path.rsplit(|&byte| byte == b'/').next());
         read.is_ok() && program == Some(name.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Stat;
+
+    #[test]
+    fn a_name_cannot_pass_for_the_fields_after_it() {
+        let fields = Vec::from_iter((4..=52).map(|number| number.to_string())).join(" ");
+        let stat = Stat::parse(&[b"77 (a) S 1 (\xff\n) R ", fields.as_bytes()].concat()).unwrap();
+        assert_eq!((stat.start_ticks, &stat.name[..]), (22, &b"a) S 1 (\xff\n"[..]));
+        assert!(Stat::parse(b"77 (a) R 4 5").is_none() && Stat::parse(b") (").is_none());
     }
 }

@@ -80,7 +80,12 @@ impl Resolver {
 
     fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: Option<&Workload>) -> Option<Process> {
         let placement = cgroup::locate(&self.proc.cgroup(id.pid)?);
+        let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
+        let found =
+            |workload| Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant: None })) };
         let uid = match placement {
+            // Its user has no part in it, and asking for a name can take a directory's time.
+            Placement::Pod { .. } => return Some(found(describe(&placement, 0, ""))),
             // Its processes may run under any of that user's subordinate ids.
             Placement::RootlessContainer { uid: Some(uid), .. } => uid,
             _ => self.proc.uid(id.pid)?,
@@ -97,8 +102,7 @@ impl Resolver {
             let earlier = || known.filter(|known| known.is(&workload)).cloned();
             workload = container::describe(&workload, &self.config.get().config).or_else(earlier).unwrap_or(workload);
         }
-        let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
-        Some(Process { named_mps_server, ..Process::new(id, Arc::new(Owner { workload, tenant: None })) })
+        Some(found(workload))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuledger_model::config::Config;
 
@@ -12,7 +12,7 @@ use super::view::{NEVER_MS, View};
 use super::{kubernetes, slurm};
 use crate::clock;
 use crate::reload::LiveConfig;
-use crate::signal::lock;
+use crate::signal::{self, lock};
 
 /// A thread that has not come round for this long is stuck, in a file system most likely.
 const STUCK_MS: i64 = 30_000;
@@ -34,7 +34,7 @@ pub(super) fn poll_interval(config: &Config) -> Duration {
     config.meter.interval.clamp(Duration::from_millis(100), Duration::from_secs(10))
 }
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Snapshot {
     pub view: Arc<View>,
     /// The uptime since which the view has not been kept up.
@@ -75,18 +75,14 @@ impl Sources {
         let start = |name: &str, follow: fn(&Context, &Arc<Slot>)| {
             let (slot, context) = (Arc::new(Slot::default()), context.clone());
             let shared = slot.clone();
-            std::thread::Builder::new().name(name.into()).spawn(move || follow(&context, &slot)).map(|_| shared)
+            signal::spawn(name, move || follow(&context, &slot)).map(|_| shared)
         };
         Ok(Sources([start("kubernetes", kubernetes::follow)?, start("slurm", slurm::follow)?]))
     }
 
     /// Returns whether every source answered or failed within `limit`.
     pub fn wait_until_settled(&self, limit: Duration) -> bool {
-        let (began, settled) = (Instant::now(), || self.0.iter().all(|slot| lock(&slot.0).settled));
-        while !settled() && began.elapsed() < limit {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        settled()
+        signal::wait_until(limit, || self.0.iter().all(|slot| lock(&slot.0).settled))
     }
 
     pub fn snapshots(&self, now_ms: i64) -> [Snapshot; 2] {

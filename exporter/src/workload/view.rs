@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 /// Stands for "since before the exporter started".
 pub const NEVER_MS: i64 = i64::MIN / 2;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct View {
     /// This scheduler hands out the node's GPUs.
     pub active: bool,
@@ -28,11 +29,36 @@ pub struct View {
 }
 
 /// What a process's cgroup calls its workload.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub enum Alias {
     Container(String),
     Pod(String),
     Job(String),
+}
+
+/// As a key in JSON.
+impl From<Alias> for String {
+    fn from(alias: Alias) -> String {
+        match alias {
+            Alias::Container(id) => format!("container:{id}"),
+            Alias::Pod(uid) => format!("pod:{uid}"),
+            Alias::Job(id) => format!("job:{id}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Alias {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.split_once(':') {
+            Some(("container", id)) => Ok(Alias::Container(id.into())),
+            Some(("pod", uid)) => Ok(Alias::Pod(uid.into())),
+            Some(("job", id)) => Ok(Alias::Job(id.into())),
+            _ => Err(format!("{text:?} names no container, pod or job")),
+        }
+    }
 }
 
 impl Alias {
@@ -44,7 +70,7 @@ impl Alias {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub workload: Workload,
     pub target: Target,

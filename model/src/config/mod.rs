@@ -20,7 +20,7 @@ pub(crate) use self::moment::in_force;
 pub use self::rate::{Rate, RateUnit};
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
 pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, Progress, SharedWeight, Spool};
-pub use self::values::Glob;
+pub use self::values::{Expression, Glob};
 use crate::money::Currency;
 use crate::span::MAX_TEXT_BYTES;
 use crate::tenant::{self, TenantRules};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::Glob;
+use super::{Expression, Glob};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -116,6 +116,9 @@ impl Default for Passthrough {
 #[serde(default, deny_unknown_fields)]
 pub struct Metadata {
     pub labels: Vec<Glob>,
+    /// More labels, as dcgm-exporter's flags name them.
+    #[serde(skip)]
+    pub label_expressions: Vec<Expression>,
     pub annotations: Vec<Glob>,
     pub namespace_labels: Vec<Glob>,
 }

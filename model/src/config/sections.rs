@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::values::{duration, size};
+use super::values::{count, duration, size};
 use crate::time::DAY_MS;
 
 const DAY: u64 = DAY_MS as u64;
@@ -16,6 +16,9 @@ pub struct Meter {
     /// Between samples: 10 ms to 15 minutes.
     #[serde(deserialize_with = "duration::<10, 900_000, _>")]
     pub interval: Duration,
+    /// Between readings of error counters and of other sensors that are slow to change or to read: 10 ms to a day.
+    #[serde(deserialize_with = "some_duration")]
+    pub health_interval: Option<Duration>,
     /// Between batches: 10 ms to a day.
     #[serde(deserialize_with = "duration::<10, DAY, _>")]
     pub flush: Duration,
@@ -27,11 +30,23 @@ pub struct Meter {
     pub claim_expiry: Duration,
     /// Whether `/metrics` has series for each workload.
     pub workload_series: bool,
+    /// The most series that `/metrics` has for tenants and workloads: at least 100.
+    #[serde(deserialize_with = "count::<100, _>")]
+    pub max_series: usize,
     pub mig_weight: MigWeight,
     pub shared_weight: SharedWeight,
 }
 
+fn some_duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration::<10, DAY, D>(deserializer).map(Some)
+}
+
 impl Meter {
+    /// Ten samples, unless it is set.
+    pub fn health_interval(&self) -> Duration {
+        self.health_interval.unwrap_or(10 * self.interval)
+    }
+
     /// A report is due after one flush. It is overdue once the next has been missed as well.
     pub fn overdue_after_ms(&self) -> i64 {
         (2 * self.flush + self.interval).as_millis() as i64
@@ -42,10 +57,12 @@ impl Default for Meter {
     fn default() -> Self {
         Self {
             interval: Duration::from_secs(1),
+            health_interval: None,
             flush: Duration::from_secs(60),
             series_expiry: Duration::from_secs(300),
             claim_expiry: Duration::from_secs(600),
             workload_series: true,
+            max_series: 16_000,
             mig_weight: MigWeight::Compute,
             shared_weight: SharedWeight::Larger,
         }

@@ -83,3 +83,28 @@ pub(super) fn size<'de, const MIN: u64, D: Deserializer<'de>>(deserializer: D) -
     }
     Ok(bytes.0)
 }
+
+/// A whole number of at least `MIN`.
+pub(super) fn count<'de, const MIN: usize, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let count = value.as_integer().and_then(|count| usize::try_from(count).ok()).filter(|&count| count >= MIN);
+    count.ok_or_else(|| D::Error::custom(format!("{value} is not a whole number of at least {MIN}")))
+}
+
+/// A regular expression, which may match any part of a text.
+#[derive(Clone, Debug)]
+pub struct Expression(pub regex_lite::Regex);
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl std::str::FromStr for Expression {
+    type Err = regex_lite::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Expression)
+    }
+}

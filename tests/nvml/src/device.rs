@@ -66,7 +66,7 @@ pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(
     rates: Out<nvmlUtilization_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        let percent = |share: f64| (100.0 * share * call.device.at(call.now_ms).busy(0)).round() as c_uint;
+        let percent = |share: f64| (100.0 * share * call.shown(call.moment().busy(0))).round() as c_uint;
         match call.device.mig {
             Some(_) => Err(NOT_SUPPORTED),
             None if call.device.has_fault(Fault::Garbage, call.now_ms) => {

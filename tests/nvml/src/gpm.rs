@@ -2,12 +2,15 @@
 
 use std::ffi::c_uint;
 
-use gpuledger_simulator::physics::{DRAM_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
+use gpuledger_simulator::fleet::Fault;
+use gpuledger_simulator::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
+use gpuledger_simulator::physics::{DRAM_PER_BUSY, FP_PER_BUSY, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
 use nvml_wrapper_sys::bindings::{
     self as sys, nvmlDevice_t, nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpmSupport_t, nvmlReturn_t,
 };
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, code, on_device, on_node};
+use crate::device::MIB;
 
 const SHORTEST_WINDOW_MS: i64 = 100;
 
@@ -93,20 +96,35 @@ pub unsafe extern "C" fn nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t) ->
             return Err(INVALID_ARGUMENT);
         }
         let Subject { device, slice, whole_instance } = later.subject;
-        let busy = node.devices.get(device).ok_or(INVALID_ARGUMENT)?.mean(earlier.at_ms..later.at_ms, |moment| {
+        let device = node.devices.get(device).ok_or(INVALID_ARGUMENT)?;
+        let busy = device.mean(earlier.at_ms..later.at_ms, |moment| {
             if whole_instance { moment.instance_busy(slice) } else { moment.busy(slice) }
         });
+        // The mean of ones can come out a hair above one.
+        let busy = if device.has_fault(Fault::StuckAtZero, later.at_ms) { 0.0 } else { busy.min(1.0) };
+        let (percent, mib) = (|share: f64| Ok(100.0 * share), |bytes: f64| Ok(bytes / MIB as f64));
         for metric in metrics {
-            let per_busy = match metric.metricId {
-                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL => Ok(1.0),
-                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL => Ok(SM_PER_BUSY),
-                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_ANY_TENSOR_UTIL => Ok(TENSOR_PER_BUSY),
-                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_DRAM_BW_UTIL => Ok(DRAM_PER_BUSY),
+            let at_full_load = match metric.metricId {
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL => percent(1.0),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL => percent(SM_PER_BUSY),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_OCCUPANCY => percent(OCCUPANCY_PER_BUSY),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_ANY_TENSOR_UTIL => percent(TENSOR_PER_BUSY),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_DRAM_BW_UTIL => percent(DRAM_PER_BUSY),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_FP64_UTIL => percent(FP_PER_BUSY[0]),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_FP32_UTIL => percent(FP_PER_BUSY[1]),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_FP16_UTIL => percent(FP_PER_BUSY[2]),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_TX_PER_SEC => mib(PCIE_AT_FULL_LOAD[0]),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_RX_PER_SEC => mib(PCIE_AT_FULL_LOAD[1]),
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC if device.links.is_some() => {
+                    mib(NVLINK_AT_FULL_LOAD[0])
+                }
+                sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC if device.links.is_some() => {
+                    mib(NVLINK_AT_FULL_LOAD[1])
+                }
                 _ => Err(NOT_SUPPORTED),
             };
-            // The mean of ones can come out a hair above one.
-            metric.value = per_busy.map_or(f64::NAN, |per_busy| 100.0 * per_busy * busy.min(1.0));
-            metric.nvmlReturn = code(per_busy.map(drop));
+            metric.value = at_full_load.map_or(f64::NAN, |value| value * busy);
+            metric.nvmlReturn = code(at_full_load.map(drop));
         }
         Ok(())
     })

@@ -122,7 +122,7 @@ fn ring(call: &Call, last_seen_ms: i64) -> Vec<nvmlProcessUtilizationSample_t> {
         let mean = call.device.mean(window.clone(), |moment| {
             moment.jobs(0).filter(|running| std::ptr::eq(*running, job)).map(|job| moment.sampled_activity(job)).sum()
         });
-        let percent = (100.0 * mean).round() as c_uint;
+        let percent = (100.0 * call.shown(mean)).round() as c_uint;
         entries.extend((percent > 0).then(|| entry(job.pid, newest_ms, percent)));
     }
     if let Some(pid) = entries.first().map(|first| first.pid).filter(|_| call.node.habits.garbage_samples) {

@@ -4,21 +4,21 @@ use std::ffi::{c_char, c_uint};
 
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlReturn_t};
 
-use crate::call::{DRIVER_NOT_LOADED, Out, code, handle, node, on_device, on_node};
+use crate::call::{Out, code, handle, on_device, on_node, open, shut_down};
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
-    code(node().map(drop).ok_or(DRIVER_NOT_LOADED))
+    code(open())
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> nvmlReturn_t {
-    code(node().map(drop).ok_or(DRIVER_NOT_LOADED))
+    code(open())
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlShutdown() -> nvmlReturn_t {
-    code(Ok(()))
+    code(shut_down())
 }
 
 #[unsafe(no_mangle)]
@@ -40,4 +40,9 @@ pub unsafe extern "C" fn nvmlDeviceGetCount_v2(count: Out<c_uint>) -> nvmlReturn
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: Out<nvmlDevice_t>) -> nvmlReturn_t {
     on_device(handle(index as usize, None), |call| device.put(handle(call.index, None)))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlSystemGetCudaDriverVersion_v2(version: Out<c_uint>) -> nvmlReturn_t {
+    on_node(|_| version.put(13_010))
 }

@@ -10,7 +10,7 @@ use nvml_wrapper_sys::bindings::{
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device, on_node};
 
-const LINKS: c_uint = 4;
+pub const LINKS: c_uint = 18;
 
 fn c_text<const N: usize>(text: &str) -> [c_char; N] {
     std::array::from_fn(|at| text.as_bytes().get(at).map_or(0, |&byte| byte as c_char))
@@ -68,13 +68,17 @@ fn links<'a>(call: &Call<'a>, link: c_uint) -> Answer<&'a Links> {
 }
 
 /// MIG switches the links off.
+pub fn is_link_up(call: &Call, link: c_uint) -> Answer<bool> {
+    links(call, link).map(|_| call.device.mig.is_none() && !call.device.health.links_down.contains(&link))
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetNvLinkState(
     device: nvmlDevice_t,
     link: c_uint,
     state: Out<c_uint>,
 ) -> nvmlReturn_t {
-    on_device(device, |call| links(call, link).and_then(|_| state.put(call.device.mig.is_none().into())))
+    on_device(device, |call| state.put(is_link_up(call, link)?.into()))
 }
 
 #[unsafe(no_mangle)]

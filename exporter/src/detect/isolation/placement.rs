@@ -18,7 +18,7 @@ pub(super) fn spread_workloads(look: &Look) -> Vec<Finding> {
             let gpus: Vec<_> = devices().map(|state| &state.device.uuid).collect();
             look.about(kind, None, &holding.owner, &predicate).with("gpus", gpus)
         };
-        let fabrics: BTreeSet<String> = devices().filter_map(|state| look.inventory.fabric_domain(state)).collect();
+        let fabrics: BTreeSet<String> = devices().filter_map(|state| state.fabric_domain.clone()).collect();
         if fabrics.len() > 1 {
             let predicate = format!("has GPUs in the NVLink domains {}", in_words(&fabrics));
             findings.push(about(Kind::SplitFabric, predicate).with("fabric_domains", &fabrics));

@@ -57,7 +57,7 @@ pub(super) fn on_node(look: &Look) -> Vec<Finding> {
         if all.are_apart() {
             findings.extend(all.clash(Kind::SharedMigDevice, place, "a GPU in separate MIG instances", config, now));
         }
-        if let Some(domain) = look.inventory.fabric_domain(state) {
+        if let Some(domain) = state.fabric_domain.clone() {
             fabrics.entry(domain).or_default().extend(all.0.iter().map(|&(_, tenant)| (&state.device.uuid, tenant)));
         }
     }

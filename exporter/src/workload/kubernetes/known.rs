@@ -12,6 +12,8 @@ use super::{device_id, dra};
 
 /// A deleted pod's processes may take this long to be seen for the first time.
 const DELETED_KEPT_MS: i64 = 300_000;
+/// However fast pods come and go. The oldest are forgotten first.
+const MOST_DELETED: usize = 256;
 
 /// A namespace's allowed labels, as attributes.
 pub(super) type Labels = Vec<(String, String)>;
@@ -91,7 +93,11 @@ impl Known {
     /// Forgets the pods that were deleted long ago, unless they are still `needed`.
     pub fn sweep(&mut self, needed: impl Fn(&String) -> bool, now_ms: i64) {
         let Known { pods, queues, deleted, .. } = self;
-        deleted.retain(|uid, at_ms| needed(uid) || now_ms - *at_ms < DELETED_KEPT_MS || pods.remove(uid).is_none());
+        let mut times: Vec<i64> = deleted.values().copied().collect();
+        times.sort_unstable();
+        let oldest_ms =
+            times.iter().rev().nth(MOST_DELETED - 1).map_or(i64::MIN, |&at_ms| at_ms).max(now_ms - DELETED_KEPT_MS + 1);
+        deleted.retain(|uid, at_ms| *at_ms >= oldest_ms || needed(uid) || pods.remove(uid).is_none());
         queues.retain(|uid, _| pods.contains_key(uid));
     }
 }

@@ -2,6 +2,10 @@
 
 #![allow(unsafe_code)]
 
+pub(super) mod events;
+pub(super) mod health;
+pub(super) mod lists;
+
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{

@@ -5,9 +5,10 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use gpuledger_tests::{eventually, run};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::{eventually, run};
 
 /// Dropping one is `kill -9`.
 struct Server(Child);
@@ -110,6 +111,26 @@ impl ApiServer {
         } else {
             Err(format!("{outcome:?}"))
         }
+    }
+
+    /// Each method, path and body in turn, over one connection.
+    pub fn call_all(&self, calls: impl IntoIterator<Item = (&'static str, String, Value)>) -> Vec<Value> {
+        let request = |(method, path, body): (&str, String, Value)| {
+            let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+            format!(
+                "url = https://127.0.0.1:{}{path}\nrequest = {method}\ncacert = {:?}\nnoproxy = *\nfail-with-body\n\
+                 header = \"Authorization: Bearer admin\"\nheader = \"Content-Type: application/{kind}\"\ndata-raw = {:?}\n",
+                self.port,
+                self.certificate(),
+                body.to_string(),
+            )
+        };
+        let file = self.folder.path().join("requests");
+        fs::write(&file, Vec::from_iter(calls.into_iter().map(request)).join("next\n")).unwrap();
+        let answers =
+            run(Command::new("curl").args(["--silent", "--show-error", "--fail-early", "--config"]).arg(file))
+                .succeeded();
+        serde_json::Deserializer::from_str(&answers).into_iter().map(Result::unwrap).collect()
     }
 
     #[track_caller]

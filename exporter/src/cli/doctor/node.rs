@@ -1,0 +1,75 @@
+//! The doctor's checks of what all the node's GPUs depend on.
+
+use std::path::Path;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::time::Timestamp;
+use nix::unistd::{AccessFlags, access};
+
+use super::Verdict::{Fail, No, Ok, Warn};
+use super::{Check, check};
+use crate::pipeline::Pipeline;
+use crate::workload::sources::Context;
+use crate::{clock, gpu, host};
+
+pub(super) fn checks(context: &Context, pipeline: &Pipeline, config: &Config) -> Vec<Check> {
+    let driver = pipeline.metrics.driver();
+    let version = driver.version.as_deref().unwrap_or("of unknown version");
+    let mut checks = vec![match (&driver.failure, driver.device_count) {
+        (Some(cause), _) => check(Fail, "driver", cause),
+        (None, 0) => check(No, "driver", "there is none; only GPUs that are bound to vfio are metered"),
+        _ if gpu::garbles_processes(version) => check(
+            Fail,
+            "driver",
+            format!("{version} scrambles process lists, so all time is unobserved; upgrade past 535.86"),
+        ),
+        (None, count) => check(Ok, "driver", format!("{version}, with {count} GPUs")),
+    }];
+    checks.push(match host::in_host_pid_namespace() {
+        Some(true) => check(Ok, "PID namespace", "the host's"),
+        Some(false) => check(Fail, "PID namespace", host::OUTSIDE_HOST_PID_NAMESPACE),
+        None => check(Warn, "PID namespace", "/proc does not say whether it is the host's, which it must be"),
+    });
+    checks.push(match config.tenants.patterns().count() {
+        0 => check(No, "tenant rules", "there are none, so tenants are namespaces, Slurm accounts and users"),
+        _ => check(Ok, "tenant rules", "the configuration is valid"),
+    });
+
+    let statuses = context.health.statuses();
+    if !pipeline.views.iter().any(|own| own.view.active) {
+        let detail = "none is found, so a GPU is held only while a process is on it; see [kubernetes] and [slurm]";
+        checks.push(check(No, "scheduler", detail));
+    }
+    checks.extend(statuses.into_iter().map(|(source, status)| match (status.failure, source) {
+        (None, _) => check(Ok, source, "answers"),
+        (Some(cause), "kubelet") => {
+            check(Fail, source, format!("{cause}; this takes root, and the socket's folder mounted"))
+        }
+        (Some(cause), "slurm_records" | "job_mapping") => check(Fail, source, cause),
+        (Some(cause), "pods" | "namespaces" | "resource_slices" | "resource_claims" | "pod_groups") => {
+            check(Warn, source, format!("{cause}; this takes the role in deploy/kubernetes/rbac.yaml"))
+        }
+        (Some(cause), _) => check(Warn, source, cause),
+    }));
+    checks
+        .extend(pipeline.oversight.problems(&pipeline.views, config).into_iter().map(|own| check(Warn, "owners", own)));
+    checks
+}
+
+pub(super) fn clock() -> Check {
+    match Timestamp::PLAUSIBLE.contains(&clock::now().wall) {
+        true => check(Ok, "clock", "is set"),
+        false => check(Fail, "clock", "is not set, and no usage is booked until it is"),
+    }
+}
+
+pub(super) fn state_folder(path: &Path) -> Check {
+    let nearest = path.ancestors().find(|own| own.exists()).unwrap_or(Path::new("."));
+    match (nearest.is_dir(), access(nearest, AccessFlags::W_OK | AccessFlags::X_OK)) {
+        (true, Result::Ok(())) => check(Ok, "state folder", format!("{} can be written", path.display())),
+        (true, Err(cause)) => {
+            check(Fail, "state folder", format!("{}: {}; name another with --state-dir", path.display(), cause.desc()))
+        }
+        (false, _) => check(Fail, "state folder", format!("{} is not a folder", nearest.display())),
+    }
+}

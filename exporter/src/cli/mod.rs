@@ -1,0 +1,103 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod doctor;
+mod identify;
+mod live;
+mod record;
+mod replay;
+mod serve;
+mod top;
+
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use gpuledger_model::config::Slurm;
+use tracing::Level;
+
+use crate::dcgm::flags;
+use crate::logging::Logging;
+use crate::workload::slurm;
+
+/// Meters this node's GPUs per tenant, serves the figures to Prometheus, and delivers them to the ledger.
+#[derive(Parser)]
+#[command(name = "gpuledger-exporter", version, args_conflicts_with_subcommands = true, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    serve: serve::ServeArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the tenants on each slice, live
+    Top(top::TopArgs),
+    /// Say what this node can measure, what it cannot, and what is missing; fails if it cannot be metered
+    Doctor(doctor::DoctorArgs),
+    /// Save this node's raw readings to a file
+    Record(record::RecordArgs),
+    /// Run a recording through the meter; needs no GPU
+    Replay(replay::ReplayArgs),
+    /// Explain whose a process is, or show what a cgroup file names, as JSON
+    Identify(identify::IdentifyArgs),
+    /// Record a job's account and GPUs; for slurmd to run from its Prolog
+    SlurmProlog {
+        #[command(flatten)]
+        folder: JobDir,
+        /// On a node with gres/shard: how many shards each GPU has
+        #[arg(long, value_name = "N")]
+        shards_per_gpu: Option<NonZeroU32>,
+        /// The program that is asked for a job's shards
+        #[arg(long, value_name = "PATH", default_value = "squeue")]
+        squeue: PathBuf,
+    },
+    /// Remove that record; for slurmd to run from its Epilog
+    SlurmEpilog(JobDir),
+}
+
+#[derive(Args)]
+struct JobDir {
+    /// The exporter's slurm.job_dir
+    #[arg(long, value_name = "DIR", default_value = Slurm::DEFAULT_JOB_DIR)]
+    job_dir: PathBuf,
+}
+
+#[derive(Args)]
+struct ConfigArg {
+    /// The configuration [default: /etc/gpuledger/config.toml, if it exists]
+    #[arg(long, value_name = "FILE", env = "GPULEDGER_CONFIG")]
+    config: Option<PathBuf>,
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush())?)
+}
+
+pub fn run() -> ExitCode {
+    let mut matches = flags::tidy(Cli::command()).get_matches();
+    let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
+    drop(matches);
+    let logging = serve.dcgm.logging(logging);
+    // These two show what is wrong themselves.
+    let quiet = matches!(command, Some(Command::Top(_) | Command::Doctor(_)));
+    logging.start((!quiet).then_some(Level::INFO));
+    let result = match command {
+        Some(Command::Top(args)) => top::run(args),
+        Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Record(args)) => record::run(args),
+        Some(Command::Replay(args)) => replay::run(args),
+        Some(Command::Identify(args)) => identify::run(args),
+        Some(Command::SlurmProlog { folder, shards_per_gpu, squeue }) => {
+            slurm::prolog(&folder.job_dir, shards_per_gpu, &squeue).map_err(Into::into)
+        }
+        Some(Command::SlurmEpilog(folder)) => slurm::epilog(&folder.job_dir).map_err(Into::into),
+        None => serve::run(serve),
+    };
+    logging.exit_code(result)
+}

@@ -1,0 +1,75 @@
+//! `gpuledger-exporter` with no command: the service.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+
+use super::ConfigArg;
+use crate::dcgm::Dcgm;
+use crate::dcgm::flags::{DcgmFlags, Unhonoured};
+use crate::host::Host;
+use crate::listener::SparingListener;
+use crate::push::AggregatorUrl;
+use crate::reload::LiveConfig;
+use crate::service::{Options, Service};
+use crate::{http, startup};
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Where to serve /metrics, /findings and /health
+    #[arg(short, long, value_name = "HOST:PORT", env = "DCGM_EXPORTER_LISTEN", default_value = ":9400")]
+    address: String,
+    /// The folder for the spool [default: /var/lib/gpuledger-exporter for root, else ~/.local/state/gpuledger-exporter]
+    #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+    /// The `gpuledger serve` to deliver usage to, such as http://127.0.0.1:9410
+    #[arg(long, value_name = "URL", env = "GPULEDGER_AGGREGATOR")]
+    aggregator: Option<AggregatorUrl>,
+    #[command(flatten)]
+    host: Host,
+    #[command(flatten)]
+    pub(super) dcgm: DcgmFlags,
+    #[command(flatten)]
+    unhonoured: Unhonoured,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
+    args.unhonoured.answer().map_err(|refusals| anyhow!(refusals))?;
+    let config = LiveConfig::load_with(args.config.config.as_deref(), Some(Box::new(args.dcgm.clone())))?;
+    config.reload_on_sighup()?;
+    let dcgm = Dcgm::new(&args.dcgm, &args.host.roots.node_name())?;
+    if dcgm.is_none() && args.dcgm.is_any_given() {
+        tracing::warn!("dcgm-exporter's flags are given, but its DCGM_* series are served only with --dcgm or -f FILE");
+    }
+    let devices = args.host.devices()?;
+    let listener = listen(&args.address).await.with_context(|| format!("cannot listen on {}", args.address))?;
+
+    let stop = startup::stop_requested()?;
+    let state_dir = args.state_dir.unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
+    let service =
+        Service::start(devices, Options { config, roots: args.host.roots, state_dir, aggregator: args.aggregator })?;
+    dcgm.iter().try_for_each(|dcgm| dcgm.follow_file(service.metrics.health.clone()))?;
+
+    tracing::info!("listening on http://{}", listener.local_addr()?);
+    let served = tokio::select! {
+        served = axum::serve(SparingListener(listener), http::router(service.metrics.clone(), dcgm)) => served,
+        () = stop => Ok(()),
+    };
+    service.stop();
+    Ok(served?)
+}
+
+/// `:PORT` is every address. Where IPv6's take in IPv4's, as is usual, that is both kinds, as for dcgm-exporter.
+async fn listen(address: &str) -> std::io::Result<tokio::net::TcpListener> {
+    if !address.starts_with(':') {
+        return tokio::net::TcpListener::bind(address).await;
+    }
+    let takes_in_ipv4 = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|own| own.trim() == "0");
+    if takes_in_ipv4 && let Ok(listener) = tokio::net::TcpListener::bind(format!("[::]{address}")).await {
+        return Ok(listener);
+    }
+    tokio::net::TcpListener::bind(format!("0.0.0.0{address}")).await
+}

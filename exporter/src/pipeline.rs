@@ -1,0 +1,152 @@
+//! From inputs to booked time, findings and metrics. Every time comes in with an input, so a recording runs
+//! through it just as a live node does.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::span::Span;
+use gpuledger_model::text::printable;
+use gpuledger_model::wire::Origin;
+use serde::{Deserialize, Serialize};
+
+use crate::doubt::Doubts;
+use crate::gpu::{Driver, Fault};
+use crate::meter::{Meter, Now};
+use crate::metrics::Metrics;
+use crate::oversight::Oversight;
+use crate::reading::Reading;
+use crate::telemetry::{Xid, xid_meaning};
+use crate::workload::sources::Snapshot;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Input {
+    Driver(DriverState),
+    /// What the schedulers know, from now on.
+    Views(Vec<Snapshot>),
+    Reading(Box<Reading>),
+    /// Of one attempt to read the device with this index.
+    Faults {
+        index: u32,
+        faults: Vec<Fault>,
+    },
+    Xid(Xid),
+}
+
+impl Input {
+    pub fn uptime_ms(&self) -> Option<i64> {
+        match self {
+            Input::Reading(reading) => Some(reading.uptime_ms),
+            Input::Xid(xid) => Some(xid.uptime_ms),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverState {
+    pub version: Option<String>,
+    pub device_count: u32,
+    pub simulated: bool,
+    pub reopenings: u64,
+    /// Why it cannot be opened now.
+    pub failure: Option<String>,
+}
+
+impl DriverState {
+    pub fn of(driver: &Driver) -> Self {
+        let Driver { version, device_count, simulated, .. } = driver;
+        Self { version: version.clone(), device_count: *device_count, simulated: *simulated, ..Self::default() }
+    }
+}
+
+pub struct Pipeline {
+    pub meter: Meter,
+    pub oversight: Oversight,
+    pub metrics: Arc<Metrics>,
+    pub origin: Origin,
+    pub views: Vec<Snapshot>,
+    doubts: Doubts,
+    review_due_ms: i64,
+    /// That of the inventory whose topology the metrics show.
+    shown_revision: u64,
+}
+
+impl Pipeline {
+    /// With a state folder, findings outlast a restart.
+    pub fn new(meter: Meter, metrics: Arc<Metrics>, node: &str, config: &Config, state_dir: Option<&Path>) -> Self {
+        Self {
+            meter,
+            oversight: Oversight::open(state_dir),
+            metrics,
+            origin: Origin { cluster: config.cluster.clone(), node: node.to_owned(), simulated: false },
+            views: Vec::new(),
+            doubts: Doubts::default(),
+            review_due_ms: 0,
+            shown_revision: 0,
+        }
+    }
+
+    /// Returns the time that it books.
+    pub fn take(&mut self, input: Input, config: &Config) -> Option<Span> {
+        match input {
+            Input::Driver(state) => {
+                self.origin.simulated |= state.simulated;
+                self.metrics.set_driver(state);
+            }
+            Input::Views(views) => self.views = views,
+            Input::Faults { faults, .. } => self.metrics.count_faults(faults),
+            Input::Xid(xid) => self.note_xid(&xid, config),
+            Input::Reading(reading) => return self.book(*reading, config),
+        }
+        None
+    }
+
+    /// With the date that records have in place of the wall clock's.
+    pub fn now(&mut self, uptime_ms: i64) -> Now {
+        Now { wall: self.meter.timeline().time(uptime_ms), uptime_ms }
+    }
+
+    /// Brings the findings up to date, unless that was done in this interval.
+    pub fn review_if_due(&mut self, config: &Config, uptime_ms: i64) {
+        if uptime_ms < self.review_due_ms {
+            return;
+        }
+        // A little early, so that the next beat's first reading finds it due.
+        self.review_due_ms = uptime_ms + config.meter.interval.as_millis() as i64 * 9 / 10;
+        let now = self.now(uptime_ms);
+        let findings = self.oversight.review(config, &self.origin, now);
+        let unplaced = self.oversight.unplaced(&self.views, config).len();
+        let inventory = &self.oversight.inventory;
+        let changed = std::mem::replace(&mut self.shown_revision, inventory.revision) != inventory.revision;
+        self.metrics.set_review(findings, changed.then(|| inventory.device_reports()), unplaced);
+    }
+
+    fn book(&mut self, mut reading: Reading, config: &Config) -> Option<Span> {
+        // From a thread that was stuck in the driver while another took its device over.
+        let known = self.oversight.inventory.devices.get(&reading.device.uuid);
+        if known.is_some_and(|state| state.read_at_ms > reading.uptime_ms) {
+            return None;
+        }
+        self.metrics.count_faults(self.doubts.sift(&mut reading));
+        let end = self.now(reading.uptime_ms).wall;
+        let shares = self.oversight.divide(&mut reading, &self.views, config, end);
+        let span = self.meter.observe_divided(&reading, shares);
+        let state = self.oversight.inventory.devices.get(&reading.device.uuid)?;
+        self.metrics.record(reading, state, span.as_ref(), &config.meter);
+        span
+    }
+
+    fn note_xid(&mut self, xid: &Xid, config: &Config) {
+        self.doubts.raise(xid);
+        let slack_ms = config.meter.interval.as_millis() as i64 / 2;
+        let tenants = self.oversight.inventory.tenants_hit(xid, xid.since_ms - slack_ms);
+        let at = self.now(xid.uptime_ms).wall;
+        if self.metrics.count_xid(xid, at, &tenants) {
+            let (meaning, hit) = (xid_meaning(xid.code), printable(&Vec::from_iter(tenants).join(", ")));
+            tracing::warn!(gpu_uuid = %xid.gpu, xid = xid.code, tenants = hit, "XID {}: {meaning}", xid.code);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! A device's facts, together with those that the node's report leaves out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use gpuledger_model::node::DeviceFacts;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct All {
+    #[serde(flatten)]
+    reported: DeviceFacts,
+    index: Option<u32>,
+    minor: Option<u32>,
+    iommu_group: Option<u32>,
+    fabric: Option<String>,
+    link_peers: BTreeSet<String>,
+}
+
+pub fn serialize<S: Serializer>(facts: &Arc<DeviceFacts>, serializer: S) -> Result<S::Ok, S::Error> {
+    let DeviceFacts { index, minor, iommu_group, fabric, link_peers, .. } = DeviceFacts::clone(facts);
+    All { reported: DeviceFacts::clone(facts), index, minor, iommu_group, fabric, link_peers }.serialize(serializer)
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<DeviceFacts>, D::Error> {
+    let All { reported, index, minor, iommu_group, fabric, link_peers } = All::deserialize(deserializer)?;
+    Ok(Arc::new(DeviceFacts { index, minor, iommu_group, fabric, link_peers, ..reported }))
+}

@@ -1,0 +1,84 @@
+//! The threads that read devices, and the feed in which all that they and the schedulers say arrives in order.
+
+mod feed;
+mod keeper;
+mod sampler;
+mod session;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
+
+use self::feed::Event;
+pub use self::feed::Feed;
+use self::keeper::Keeper;
+use self::sampler::Sampler;
+use self::session::Crew;
+use crate::dcgm::relay::{DcgmUrl, Relay};
+use crate::gpu::Driver;
+use crate::pipeline::{DriverState, Input};
+use crate::signal::{self, Signal};
+use crate::workload::sources::{Context, Sources};
+use crate::{host, passthrough};
+
+/// How long a stop waits for the last readings.
+const LAST_READING: Duration = Duration::from_secs(1);
+/// Enough for the readings that queue while the disk is slow.
+const QUEUED_EVENTS: usize = 1_024;
+
+/// What is sampled.
+pub struct Devices {
+    /// Without one, only the GPUs that are bound to vfio are metered, until NVIDIA's driver takes one.
+    pub driver: Option<Driver>,
+    /// Where the driver is loaded from again.
+    pub library: Option<PathBuf>,
+    pub dcgm_url: Option<DcgmUrl>,
+}
+
+pub struct Sampling {
+    stopping: Arc<Signal>,
+    crew: Arc<Crew>,
+    events: SyncSender<Event>,
+    others: Vec<std::thread::JoinHandle<()>>,
+}
+
+impl Sampling {
+    pub fn start(devices: Devices, context: &Context) -> io::Result<(Sampling, Feed)> {
+        let Devices { driver, library, dcgm_url } = devices;
+        let (events, inbox) = mpsc::sync_channel(QUEUED_EVENTS);
+        let feed = Feed::new(inbox, Sources::start(context)?, context.clone());
+        let (stopping, crew) = (Arc::new(Signal::default()), Arc::new(Crew::default()));
+        let relay = dcgm_url.map(|url| Relay::start(url, context, stopping.clone())).transpose()?;
+        let sampler = Sampler::new(context.clone(), events.clone(), relay);
+        if let Some(driver) = &driver {
+            sampler.send(Input::Driver(DriverState::of(driver)));
+            if host::in_host_pid_namespace() == Some(false) {
+                tracing::error!("{}", host::OUTSIDE_HOST_PID_NAMESPACE);
+            }
+        }
+
+        let keeper = Keeper::new(sampler.clone(), crew.clone(), library, driver);
+        let signal = stopping.clone();
+        let mut others = vec![signal::spawn("driver", move || keeper.run(&signal))?];
+        let addresses = passthrough::gpu_addresses(&context.sys_root);
+        if let bound @ 1.. = passthrough::bound(&context.sys_root, &addresses).len() {
+            tracing::info!("metering {bound} GPUs that are bound to vfio, by their claims alone");
+        }
+        if !addresses.is_empty() {
+            let (signal, crew) = (stopping.clone(), crew.clone());
+            others.push(signal::spawn("vfio", move || sampler.sample_passthrough(&addresses, &crew, &signal))?);
+        }
+        Ok((Sampling { stopping, crew, events, others }, feed))
+    }
+
+    /// Takes a last reading of each device, and then ends the feed.
+    pub fn stop(self) {
+        self.stopping.raise();
+        self.crew.dismiss();
+        signal::wait_until(LAST_READING, || self.crew.has_left() && self.others.iter().all(|own| own.is_finished()));
+        // A feed that has been dropped has ended already.
+        let _ = self.events.send(Event::Close);
+    }
+}

@@ -1,0 +1,80 @@
+//! One thread for each device, so that a call that hangs stops only that device's readings.
+
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use gpuledger_model::config::Config;
+
+use super::feed::Event;
+use super::session::{Crew, Session};
+use crate::dcgm::relay::Relay;
+use crate::gpu::DeviceReader;
+use crate::pipeline::Input;
+use crate::signal::Signal;
+use crate::workload::Resolver;
+use crate::workload::sources::Context;
+use crate::{clock, passthrough};
+
+#[derive(Clone)]
+pub(super) struct Sampler {
+    pub context: Context,
+    events: SyncSender<Event>,
+    relay: Option<Arc<Relay>>,
+    first_ms: i64,
+}
+
+impl Sampler {
+    pub fn new(context: Context, events: SyncSender<Event>, relay: Option<Arc<Relay>>) -> Self {
+        Self { context, events, relay, first_ms: clock::uptime_ms() }
+    }
+
+    /// Returns whether anything still listens.
+    pub fn send(&self, input: Input) -> bool {
+        self.events.send(Event::Input(input)).is_ok()
+    }
+
+    /// All threads keep one beat, so that the machine is woken once for them.
+    pub fn until_next_beat(&self) -> Duration {
+        let (now_ms, interval_ms) =
+            (clock::uptime_ms(), self.context.config.get().config.meter.interval.as_millis() as i64);
+        Duration::from_millis((interval_ms - (now_ms - self.first_ms) % interval_ms) as u64)
+    }
+
+    pub fn sample_gpu(&self, session: &Session, index: u32) {
+        let resolver = Resolver::new(self.context.proc_root.clone(), self.context.config.clone());
+        let (known, sys_root) = (session.identity(index), self.context.sys_root.clone());
+        let mut reader = DeviceReader::new(&session.driver, index, known, resolver, sys_root);
+        self.repeat(&session.closing, |config| {
+            let (mut reading, faults) = reader.read(&config.meter);
+            session.note(index, reading.as_ref(), reader.is_stale());
+            if let Some((relay, reading)) = self.relay.as_ref().zip(reading.as_mut()) {
+                relay.fill_in(reading);
+            }
+            let faults = (!faults.is_empty()).then_some(Input::Faults { index, faults });
+            faults.into_iter().chain(reading.map(|own| Input::Reading(Box::new(own)))).all(|input| self.send(input))
+        });
+    }
+
+    /// Any of the GPUs at `addresses` may be bound to vfio, or given back to NVIDIA's driver, at any time.
+    pub fn sample_passthrough(&self, addresses: &[String], crew: &Crew, stopping: &Signal) {
+        let sys_root = &self.context.sys_root;
+        let mut with_nvidia = passthrough::with_nvidia(sys_root, addresses);
+        self.repeat(stopping, |_| {
+            let earlier = std::mem::replace(&mut with_nvidia, passthrough::with_nvidia(sys_root, addresses));
+            if with_nvidia.iter().any(|address| !earlier.contains(address)) {
+                crew.note_new_gpu();
+            }
+            let others: Vec<String> = addresses.iter().filter(|own| !with_nvidia.contains(own)).cloned().collect();
+            self.events.send(Event::Passthrough(passthrough::bound(sys_root, &others), clock::uptime_ms())).is_ok()
+        });
+    }
+
+    /// Samples until `stopping` is raised, and once more then, so that the last interval is counted.
+    fn repeat(&self, stopping: &Signal, mut sample: impl FnMut(&Config) -> bool) {
+        let mut last = false;
+        while sample(&self.context.config.get().config) && !last {
+            last = stopping.wait(self.until_next_beat());
+        }
+    }
+}

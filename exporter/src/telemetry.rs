@@ -1,0 +1,197 @@
+//! What a device says of its own state. None of it is billed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpuledger_model::ids::GpuUuid;
+use serde::{Deserialize, Serialize};
+
+/// Values are in base units: hertz, degrees Celsius, watts, joules, bytes, seconds, and ratios from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Sensor {
+    SmClock,
+    MemoryClock,
+    VideoClock,
+    MaxSmClock,
+    MaxMemoryClock,
+    /// A mask of [`CLOCK_EVENTS`].
+    ClockEvents,
+    PerformanceState,
+    Temperature,
+    MemoryTemperature,
+    SlowdownTemperature,
+    ShutdownTemperature,
+    Fan,
+    Power,
+    PowerLimit,
+    RequestedPowerLimit,
+    Energy,
+    MigMode,
+
+    Utilization,
+    MemoryUtilization,
+    Encoder,
+    Decoder,
+
+    MemoryTotal,
+    MemoryUsed,
+    MemoryFree,
+    MemoryReserved,
+
+    Graphics,
+    Sm,
+    Occupancy,
+    Tensor,
+    Dram,
+    Fp64,
+    Fp32,
+    Fp16,
+    Integer,
+    Imma,
+    Hmma,
+    Dfma,
+
+    /// Bytes a second, like the next three.
+    PcieTransmit,
+    PcieReceive,
+    NvlinkTransmit,
+    NvlinkReceive,
+    PcieGeneration,
+    PcieWidth,
+    PcieReplays,
+
+    /// Since the driver was loaded.
+    EccCorrected,
+    EccUncorrected,
+    LifetimeEccCorrected,
+    LifetimeEccUncorrected,
+    RowsCorrected,
+    RowsUncorrected,
+    RemapPending,
+    RemapFailed,
+    PagesCorrected,
+    PagesUncorrected,
+    RetirementPending,
+
+    /// Seconds for which clocks were held down, like the next five.
+    LimitedByPower,
+    LimitedByHeat,
+    LimitedBySyncBoost,
+    LimitedByBoard,
+    LimitedByLowUse,
+    LimitedByReliability,
+
+    NvlinkFlitCrc,
+    NvlinkDataCrc,
+    NvlinkReplays,
+    NvlinkRecoveries,
+
+    VgpuLicensed,
+}
+
+impl Sensor {
+    /// What GPM measures of any slice.
+    pub const ACTIVITY: [Sensor; 12] = {
+        use Sensor::*;
+        [Graphics, Sm, Occupancy, Tensor, Dram, Fp64, Fp32, Fp16, Integer, Imma, Hmma, Dfma]
+    };
+}
+
+/// What a GPU cannot give is absent.
+pub type Sensors = BTreeMap<Sensor, f64>;
+
+/// The reasons for which clocks are below their most, by bit. The names are dcgm-exporter's.
+pub const CLOCK_EVENTS: [&str; 9] = [
+    "gpu_idle",
+    "clocks_setting",
+    "power_cap",
+    "hw_slowdown",
+    "sync_boost",
+    "sw_thermal",
+    "hw_thermal",
+    "hw_power_brake",
+    "display_clocks",
+];
+
+/// What a board is labelled with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Inscription {
+    NvmlVersion,
+    Brand,
+    Serial,
+    OemInforom,
+    EccInforom,
+    PowerInforom,
+    InforomImage,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Telemetry {
+    /// With MIG off, this has the memory and the activity too.
+    pub board: Sensors,
+    /// By GPU instance id.
+    pub instances: BTreeMap<u32, Sensors>,
+    pub has_gpm: bool,
+    /// The activity counters are a dcgm-exporter's last, and not of this interval.
+    pub relayed: bool,
+    /// Whether each NVLink is up.
+    pub links: BTreeMap<u32, bool>,
+    pub inscriptions: Arc<BTreeMap<Inscription, String>>,
+    /// The driver will report this device's XIDs.
+    pub xids_watched: bool,
+}
+
+impl Telemetry {
+    /// The board's sensors, under `None`, and each GPU instance's.
+    pub fn scopes(&self) -> impl Iterator<Item = (Option<u32>, &Sensors)> + Clone {
+        [(None, &self.board)].into_iter().chain(self.instances.iter().map(|(&id, sensors)| (Some(id), sensors)))
+    }
+}
+
+/// An error that the driver reported. It names no process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Xid {
+    pub gpu: GpuUuid,
+    pub code: u32,
+    pub gpu_instance: Option<u32>,
+    pub compute_instance: Option<u32>,
+    /// It happened between these two uptimes.
+    pub since_ms: i64,
+    pub uptime_ms: i64,
+}
+
+impl Xid {
+    /// The driver's code for an error that it cannot name. No true code is higher.
+    pub const UNKNOWN: u32 = 999;
+}
+
+/// What the common codes mean.
+pub fn xid_meaning(code: u32) -> &'static str {
+    match code {
+        0 => "No Error",
+        8 | 43 => "GPU stopped processing",
+        13 => "Graphics engine exception",
+        31 => "GPU memory page fault",
+        32 => "Corrupt push buffer stream",
+        45 => "Work cleaned up after an earlier error",
+        48 => "Double-bit ECC error",
+        61 | 62 => "Microcontroller fault",
+        63 => "Memory row remapped or page retired",
+        64 => "Memory row could not be remapped",
+        68 => "Video decoder exception",
+        74 => "NVLink error",
+        79 => "GPU has fallen off the bus",
+        92 => "High rate of single-bit ECC errors",
+        94 => "Contained ECC error",
+        95 => "Uncontained ECC error",
+        109 => "Context switch timed out",
+        119 => "GSP firmware call timed out",
+        120 => "GSP firmware error",
+        140 => "Unrecovered ECC error",
+        _ => "Unknown Error",
+    }
+}

@@ -1,0 +1,57 @@
+//! A device's errors, and its sensors as they follow its load.
+
+use serde::{Deserialize, Serialize};
+
+use crate::physics::Moment;
+
+/// Bytes a second of a device that is fully busy: from it and to it.
+pub const PCIE_AT_FULL_LOAD: [f64; 2] = [2e9, 6e9];
+pub const NVLINK_AT_FULL_LOAD: [f64; 2] = [4e10, 5e10];
+
+/// Each pair is of corrected and of uncorrected errors.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    pub ecc_errors: [u64; 2],
+    /// Before the driver was loaded.
+    pub earlier_ecc_errors: [u64; 2],
+    pub remapped_rows: [u32; 2],
+    pub remap_failed: bool,
+    pub pcie_replays: u32,
+    pub links_down: Vec<u32>,
+    /// Of each link.
+    pub link_replays: u64,
+    /// NVML's mask.
+    pub clock_events: u64,
+    pub power_capped_ms: u64,
+    pub encoder_percent: u32,
+    pub decoder_percent: u32,
+    /// In the order of their times.
+    pub xids: Vec<Xid>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Xid {
+    pub at_ms: i64,
+    pub code: u64,
+    pub gpu_instance: Option<u32>,
+}
+
+impl Moment<'_> {
+    pub fn celsius(&self) -> u32 {
+        30 + (40.0 * self.load()).round() as u32
+    }
+
+    /// Only boards with MIG have memory with a sensor.
+    pub fn memory_celsius(&self) -> Option<u32> {
+        (self.device.spec().compute_slices() > 0).then(|| self.celsius() + 6)
+    }
+
+    pub fn sm_mhz(&self) -> u32 {
+        if self.load() > 0.0 { 1_980 } else { 345 }
+    }
+
+    pub fn memory_mhz(&self) -> u32 {
+        2_619
+    }
+}

@@ -1,0 +1,192 @@
+//! `top`, `doctor`, `record` and `replay`.
+
+use std::process::Command;
+
+use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Node, Role};
+use gpuledger_tests::{Identity, Rig, Scrape, node_of, program, run};
+use serde_json::Value;
+
+use crate::busy_node;
+
+/// A time-sliced A100 with a replica that is claimed and unused, and an H100 with MPS inside MIG.
+fn mixed() -> (Rig, Node) {
+    let mut rig = Rig::new(Identity::Staged, "1s");
+    let shared = vec![rig.job("vision", 1_000, 0.2), rig.job(Rig::AWKWARD_TENANT, 3_000, 0.6)];
+    let clients = [("speech", 1_000), ("search", 3_000)]
+        .map(|(name, mib)| Job { role: Role::MpsClient, ..rig.job(name, mib, 0.4) });
+    let sliced = Device {
+        jobs: [&clients[..], &[rig.mps_server()]].concat(),
+        ..Device::new(Model::H100, 1).with_mig(&[(1, "3g.40gb")])
+    };
+    let node = node_of(vec![Device { jobs: shared, ..Device::new(Model::A100, 0) }, sliced]);
+    rig.simulate(&node);
+    (rig, node)
+}
+
+fn on_node(rig: &Rig, arguments: &[&str]) -> Command {
+    let mut command = program("gpuledger-exporter");
+    rig.on_host(
+        command
+            .args(arguments)
+            .arg("--config")
+            .arg(rig.path("config.toml"))
+            .args(["--node", "n1"])
+            .current_dir(rig.path("")),
+    );
+    command
+}
+
+fn replay(rig: &Rig, arguments: &[&str]) -> Command {
+    let mut command = program("gpuledger-exporter");
+    command.arg("replay").args(arguments).current_dir(rig.path(""));
+    command
+}
+
+#[track_caller]
+fn assert_has_lines(text: &str, wanted: &[&str]) {
+    let lines: Vec<String> = text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
+    assert_eq!(wanted.iter().find(|start| !lines.iter().any(|line| line.starts_with(**start))), None, "in\n{text}");
+}
+
+#[test]
+fn top_shows_each_slices_tenants_beside_a_running_exporter() {
+    let (rig, _) = mixed();
+    let _exporter = rig.exporter("state", None);
+    let text = run(&mut on_node(&rig, &["top", "-n", "4"])).succeeded();
+    assert_eq!(text.matches("SIMULATED").count(), 4);
+    let rows = [
+        "n1: 2 of 2 GPUs are being read",
+        "GPU 0 NVIDIA A100-SXM4-80GB GPU-00000000-5111-4000-8000-000000000000 332 W 62 C",
+        "device vision time_slice 25% 20% 1000 MiB sampled user 52001",
+        "device r&d \"lab\" \\ ü time_slice 75% 60% 3000 MiB sampled",
+        "gi1/ci0 3g.40gb search mps 75% ~60% 3000 MiB estimated",
+        "device (stranded) 57% - -",
+    ];
+    assert_has_lines(&text, &rows);
+}
+
+#[test]
+fn doctor_says_what_each_gpu_gives_and_what_would_give_more() {
+    let (rig, _) = mixed();
+    let text = run(&mut on_node(&rig, &["doctor", "--state-dir", "new"])).stdout;
+    let rows = [
+        "ok driver 590.48.01, with 2 GPUs",
+        "no scheduler none is found",
+        "ok state folder new can be written",
+        "no activity counters it has no GPM, so SM, tensor and memory activity are unknown; give --dcgm-url",
+        "ok activity counters measured through GPM",
+        "ok MIG 3g.40gb",
+        "no MPS NVML cannot measure",
+        "no sensors retired pages, NVLink traffic, NVLink errors",
+    ];
+    assert_has_lines(&text, &rows);
+    // Only where the test itself runs in a container.
+    assert!(
+        text.lines().filter(|line| line.starts_with("  fail")).all(|line| line.contains("PID namespace")),
+        "{text}"
+    );
+    assert!(!rig.path("new").exists());
+}
+
+#[test]
+fn doctor_fails_and_names_what_is_missing() {
+    let (rig, mut node) = busy_node(3, "1s");
+    std::fs::remove_dir_all(rig.path(&format!("proc/{}", node.devices[0].jobs[0].pid))).unwrap();
+    node.devices[1].faults.push((Fault::Hung, ALWAYS));
+    node.devices[2].model = Model::A40;
+    node.habits.mps_listing = gpuledger_simulator::fleet::MpsListing::Refused;
+    rig.simulate(&node);
+    rig.set("kubernetes", "mode = 'on'");
+    let outcome = run(&mut on_node(&rig, &["doctor", "--state-dir", "config.toml/state"]));
+    let rows = [
+        "fail processes /proc does not show 1 of 1",
+        "fail device the driver does not answer for it",
+        "warn privileges the driver refuses mps_processes; run as root",
+        "fail kubelet",
+        "fail state folder config.toml is not a folder",
+    ];
+    assert_has_lines(&outcome.stdout, &rows);
+    assert!(!outcome.success && outcome.stderr.contains("cannot be metered in full"));
+
+    std::fs::remove_file(rig.path("node.json")).unwrap();
+    let report: Value = serde_json::from_str(&run(&mut on_node(&rig, &["doctor", "--json"])).stdout).unwrap();
+    let first = &report["sections"][0]["checks"][0];
+    assert!(first["verdict"] == "fail" && first["detail"].as_str().unwrap().contains("--nvml-library"), "{report}");
+}
+
+#[test]
+fn a_recording_replays_without_its_node_to_the_same_figures_and_to_others_under_other_rules() {
+    let (rig, mut node) = mixed();
+    node.devices.push(Device::new(Model::T4, 2));
+    node.devices[0].health.xids.push(gpuledger_simulator::health::Xid {
+        at_ms: i64::MAX,
+        code: 43,
+        gpu_instance: None,
+    });
+    rig.simulate(&node);
+    let kubelet = rig.kubelet();
+    kubelet.admit("lab", "idler", &[&node.devices[2].uuid]);
+    let recording = std::thread::scope(|scope| {
+        let recording = scope.spawn(|| run(&mut on_node(&rig, &["record", "node.jsonl", "--duration", "3s"])));
+        gpuledger_tests::eventually("readings", || {
+            std::fs::read_to_string(rig.path("node.jsonl")).ok().filter(|own| own.matches("\"reading\"").count() > 6)
+        });
+        node.devices[0].health.xids[0] = crate::telemetry::xid(43, None);
+        rig.simulate(&node);
+        recording.join().unwrap()
+    });
+    assert!(recording.success, "{recording:?}");
+    run(&mut on_node(&rig, &["record", "node.jsonl"])).failed_with(&["node.jsonl exists already"]);
+    drop(kubelet);
+    std::fs::remove_file(rig.path("node.json")).unwrap();
+
+    let replayed = run(&mut replay(&rig, &["node.jsonl", "--format", "json"])).json();
+    assert_eq!(replayed, run(&mut replay(&rig, &["node.jsonl", "--format", "json"])).json());
+    let seconds = |all: &Value, key: &str, value: &str| -> f64 {
+        let lines =
+            all["usage"].as_array().unwrap().iter().filter(|line| line[key] == value && line["basis"] != "bridged");
+        lines.map(|line| line["gpu_seconds"].as_f64().unwrap()).sum()
+    };
+    let of = |tenant| seconds(&replayed, "tenant", tenant);
+    assert!(
+        (of("search") / of("speech") - 3.0).abs() < 1e-6 && of("lab") > 1.0 && replayed["simulated"] == true,
+        "{replayed:#}"
+    );
+    assert!(replayed["findings"].as_array().unwrap().iter().any(|own| own["kind"] == "unclaimed_use"), "{replayed:#}");
+    let scrape = Scrape(run(&mut replay(&rig, &["node.jsonl", "--format", "metrics", "--dcgm"])).succeeded());
+    assert_eq!(scrape.sum("gpuledger_tenant_xid_errors_total", &[("tenant", "vision")]), Some(1.0));
+    assert_eq!(
+        scrape.sum("DCGM_FI_DEV_POWER_USAGE", &[("gpu", "2"), ("pod", "idler"), ("Hostname", "n1")]),
+        Some(10.0)
+    );
+
+    rig.replace("name = 'search'", "name = 'ads'");
+    let renamed = run(&mut replay(&rig, &["node.jsonl", "--format", "json", "--config", "config.toml"])).json();
+    assert_eq!(seconds(&renamed, "tenant", "ads"), of("search"));
+}
+
+#[test]
+fn a_recording_that_is_cut_short_replays_and_one_that_is_damaged_names_its_line() {
+    let (rig, _) = busy_node(1, "1s");
+    run(&mut on_node(&rig, &["record", "node.gz", "--duration", "1s"])).succeeded();
+    let (packed, mut text) = (std::fs::read(rig.path("node.gz")).unwrap(), String::new());
+    std::io::Read::read_to_string(&mut flate2::read::GzDecoder::new(&packed[..]), &mut text).unwrap();
+    let play = |bytes: &[u8]| {
+        std::fs::write(rig.path("edited"), bytes).unwrap();
+        run(&mut replay(&rig, &["edited"]))
+    };
+    assert_eq!(
+        play(&packed).succeeded(),
+        play(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes()).succeeded()
+    );
+    for cut in [&packed[..packed.len() - 20], &text.as_bytes()[..text.len() - 20]] {
+        assert!(play(cut).succeeded().contains("vision"));
+    }
+    let line = format!("line {}: ", 1 + text.lines().position(|line| line.starts_with("{\"reading\"")).unwrap());
+    play(text.replace("\"busy\":0.5", "\"busy\":50").as_bytes())
+        .failed_with(&[&line, "a ratio is not between 0 and 1"]);
+    play(text.replace("\"layout\"", "layout").as_bytes()).failed_with(&[&line, "column"]);
+    play(text.replace("\"gpuledger_recording\":1", "\"gpuledger_recording\":2").as_bytes()).failed_with(&["upgrade"]);
+    play(b"tenant,start\n").failed_with(&["edited: line 1: this is not a file that"]);
+}

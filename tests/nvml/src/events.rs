@@ -1,0 +1,63 @@
+//! Event sets, which report XIDs.
+
+use std::ffi::{c_uint, c_ulonglong};
+
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlEventData_t, nvmlEventTypeXidCriticalError, nvmlReturn_t};
+
+use crate::call::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, TIMEOUT, code, handle, now_ms, on_device, on_node};
+
+const XID: c_ulonglong = nvmlEventTypeXidCriticalError as c_ulonglong;
+
+/// Each device's index, and how many of its XIDs are past.
+#[derive(Default)]
+pub struct EventSet(Vec<(usize, usize)>);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlEventSetCreate(set: Out<*mut EventSet>) -> nvmlReturn_t {
+    on_node(|_| if set.is_null() { Err(INVALID_ARGUMENT) } else { set.put(Box::into_raw(Box::default())) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlEventSetFree(set: Option<Box<EventSet>>) -> nvmlReturn_t {
+    code(set.map(drop).ok_or(INVALID_ARGUMENT))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceRegisterEvents(
+    device: nvmlDevice_t,
+    kinds: c_ulonglong,
+    set: Option<&mut EventSet>,
+) -> nvmlReturn_t {
+    on_device(device, |call| {
+        if call.slice.is_some() || kinds != XID {
+            return Err(NOT_SUPPORTED);
+        }
+        let past = call.device.health.xids.iter().filter(|xid| xid.at_ms < call.now_ms).count();
+        set.map(|set| set.0.push((call.index, past))).ok_or(INVALID_ARGUMENT)
+    })
+}
+
+/// It answers for a device that is lost or hung, too. It never waits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlEventSetWait_v2(
+    set: Option<&mut EventSet>,
+    data: Out<nvmlEventData_t>,
+    _timeout_ms: c_uint,
+) -> nvmlReturn_t {
+    on_node(|node| {
+        for (index, past) in &mut set.ok_or(INVALID_ARGUMENT)?.0 {
+            let next = node.devices.get(*index).and_then(|device| device.health.xids.get(*past));
+            if let Some(xid) = next.filter(|xid| xid.at_ms <= now_ms()) {
+                *past += 1;
+                return data.put(nvmlEventData_t {
+                    device: handle(*index, None),
+                    eventType: XID,
+                    eventData: xid.code,
+                    gpuInstanceId: xid.gpu_instance.unwrap_or(c_uint::MAX),
+                    computeInstanceId: c_uint::MAX,
+                });
+            }
+        }
+        Err(TIMEOUT)
+    })
+}

@@ -1,0 +1,120 @@
+//! Clocks, temperatures and error counters. A MIG handle has none of them.
+
+use std::ffi::{c_char, c_uint, c_ulonglong};
+
+use gpuledger_simulator::fleet::Fault;
+use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
+use nvml_wrapper_sys::bindings::{self as sys, nvmlDevice_t, nvmlReturn_t, nvmlViolationTime_t};
+
+use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, on_board};
+
+/// Defines calls that write one number, which reads as a blank while the device gives garbage.
+macro_rules! readings {
+    ($($name:ident($($argument:ident),*) -> $kind:ty = |$call:pat_param| $value:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(device: nvmlDevice_t, $($argument: c_uint,)* out: Out<$kind>) -> nvmlReturn_t {
+            on_board(device, |call| {
+                let $call = call;
+                let value: Answer<$kind> = $value;
+                out.put(if call.device.has_fault(Fault::Garbage, call.now_ms) { value.map(|_| <$kind>::MAX)? } else { value? })
+            })
+        }
+    )*};
+}
+
+fn of_two<T: Copy>(pair: [T; 2], which: c_uint) -> Answer<T> {
+    pair.get(which as usize).copied().ok_or(INVALID_ARGUMENT)
+}
+
+fn limit_mw(call: &Call) -> Answer<c_uint> {
+    Ok((call.device.spec().peak_watts * 1e3) as c_uint)
+}
+
+readings! {
+    nvmlDeviceGetClockInfo(clock) -> c_uint = |call| Ok(match clock {
+        sys::nvmlClockType_enum_NVML_CLOCK_MEM => call.moment().memory_mhz(),
+        sys::nvmlClockType_enum_NVML_CLOCK_VIDEO => 1_545,
+        _ => call.moment().sm_mhz(),
+    });
+    nvmlDeviceGetMaxClockInfo(clock) -> c_uint = |_| Ok(if clock == sys::nvmlClockType_enum_NVML_CLOCK_MEM { 2_619 } else { 1_980 });
+    nvmlDeviceGetTemperature(_sensor) -> c_uint = |call| Ok(call.moment().celsius());
+    nvmlDeviceGetTemperatureThreshold(which) -> c_uint = |_| of_two([92, 89], which).or(Err(NOT_SUPPORTED));
+    nvmlDeviceGetFanSpeed() -> c_uint = |_| Err(NOT_SUPPORTED);
+    nvmlDeviceGetFanSpeed_v2(_fan) -> c_uint = |_| Err(NOT_SUPPORTED);
+    nvmlDeviceGetEnforcedPowerLimit() -> c_uint = |call| limit_mw(call);
+    nvmlDeviceGetPowerManagementLimit() -> c_uint = |call| limit_mw(call);
+    nvmlDeviceGetPerformanceState() -> c_uint = |_| Ok(0);
+    nvmlDeviceGetCurrPcieLinkGeneration() -> c_uint = |_| Ok(5);
+    nvmlDeviceGetCurrPcieLinkWidth() -> c_uint = |_| Ok(16);
+    nvmlDeviceGetPcieReplayCounter() -> c_uint = |call| Ok(call.device.health.pcie_replays);
+    nvmlDeviceGetPcieThroughput(direction) -> c_uint = |call| {
+        of_two(PCIE_AT_FULL_LOAD, direction).map(|bytes| (bytes * call.moment().load() / 1_024.0) as c_uint)
+    };
+    nvmlDeviceGetCurrentClocksEventReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
+    nvmlDeviceGetCurrentClocksThrottleReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
+    nvmlDeviceGetTotalEccErrors(kind, since) -> c_ulonglong = |call| {
+        let health = &call.device.health;
+        let (volatile, earlier) = (of_two(health.ecc_errors, kind), of_two(health.earlier_ecc_errors, kind));
+        volatile.and_then(|volatile| of_two([volatile, volatile + earlier?], since))
+    };
+    nvmlDeviceGetBrand() -> c_uint = |_| Ok(sys::nvmlBrandType_enum_NVML_BRAND_NVIDIA);
+}
+
+fn media(call: &Call, percent: c_uint, utilization: &Out<c_uint>, period_us: &Out<c_uint>) -> Answer {
+    if call.device.mig.is_some() { Err(NOT_SUPPORTED) } else { utilization.put(percent).and(period_us.put(200_000)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetEncoderUtilization(
+    device: nvmlDevice_t,
+    out: Out<c_uint>,
+    period: Out<c_uint>,
+) -> nvmlReturn_t {
+    on_board(device, |call| media(call, call.device.health.encoder_percent, &out, &period))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetDecoderUtilization(
+    device: nvmlDevice_t,
+    out: Out<c_uint>,
+    period: Out<c_uint>,
+) -> nvmlReturn_t {
+    on_board(device, |call| media(call, call.device.health.decoder_percent, &out, &period))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetViolationStatus(
+    device: nvmlDevice_t,
+    policy: c_uint,
+    out: Out<nvmlViolationTime_t>,
+) -> nvmlReturn_t {
+    on_board(device, |call| {
+        let violationTime =
+            of_two([call.device.health.power_capped_ms * 1_000_000, 0], policy).or(Err(NOT_SUPPORTED))?;
+        out.put(nvmlViolationTime_t { referenceTime: call.now_ms as u64 * 1_000, violationTime })
+    })
+}
+
+/// Boards without MIG retire pages instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetRemappedRows(
+    device: nvmlDevice_t,
+    corrected: Out<c_uint>,
+    uncorrected: Out<c_uint>,
+    pending: Out<c_uint>,
+    failed: Out<c_uint>,
+) -> nvmlReturn_t {
+    on_board(device, |call| {
+        let health = &call.device.health;
+        if call.device.spec().profiles.is_empty() {
+            return Err(NOT_SUPPORTED);
+        }
+        corrected.put(health.remapped_rows[0]).and(uncorrected.put(health.remapped_rows[1]))?;
+        pending.put(0).and(failed.put(health.remap_failed.into()))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetSerial(device: nvmlDevice_t, text: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+    on_board(device, |call| text.put_text(&format!("165492{:07}", call.index), room))
+}

@@ -1,0 +1,52 @@
+//! A server on loopback that a test answers for.
+
+use std::convert::Infallible;
+
+use axum::body::{Body, Bytes};
+use axum::http::{Request, Response, StatusCode};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+
+/// Stops serving when it is dropped.
+pub struct Server {
+    pub url: String,
+    _running: oneshot::Sender<()>,
+}
+
+impl Server {
+    /// `answer` gives the status and the body.
+    pub fn start(answer: impl Fn(Request<Bytes>) -> (u16, Vec<u8>) + Clone + Send + Sync + 'static) -> Server {
+        let handler = async move |request: Request<Body>| {
+            let (head, body) = request.into_parts();
+            let (status, body) =
+                answer(Request::from_parts(head, axum::body::to_bytes(body, usize::MAX).await.unwrap()));
+            (StatusCode::from_u16(status).unwrap(), body)
+        };
+        Server::run(async |listener| axum::serve(listener, axum::Router::new().fallback(handler)).await.unwrap())
+    }
+
+    pub fn grpc<S>(service: S) -> Server
+    where
+        S: tower::Service<Request<tonic::body::Body>, Response = Response<tonic::body::Body>, Error = Infallible>,
+        S: Clone + Send + 'static,
+        S::Future: Send,
+    {
+        Server::run(async |listener| {
+            let incoming = tonic::transport::server::TcpIncoming::from(listener);
+            tonic::transport::Server::builder().serve_with_incoming(service, incoming).await.unwrap();
+        })
+    }
+
+    fn run(serve: impl AsyncFnOnce(TcpListener) + Send + 'static) -> Server {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (listener, (running, stopped)) =
+            (runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap(), oneshot::channel());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            runtime.block_on(async {
+                tokio::select! { () = serve(listener) => {}, _ = stopped => {} }
+            })
+        });
+        Server { url, _running: running }
+    }
+}
