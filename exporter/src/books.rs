@@ -118,6 +118,7 @@ impl Books {
 
     fn flush(&mut self) {
         let (mut spans, now) = (self.spans.take(), self.pipeline.now(clock::uptime_ms()));
+        tracing::debug!(records = record_count(&spans), "flushing");
         let problems = self.gather_problems();
         let Pipeline { meter, origin, metrics, oversight, .. } = &mut self.pipeline;
         let report = (!spans.is_empty()).then(|| oversight.report(&self.file.config, problems, now));

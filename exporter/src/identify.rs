@@ -147,6 +147,6 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
 /// Those that a person would write a rule on.
 fn facts(workload: &Workload) -> String {
     let ids = [Attribute::PodUid, Attribute::ContainerId, Attribute::Pod, Attribute::SlurmJob].map(Attribute::key);
-    let telling = workload.attributes.iter().filter(|(key, _)| !ids.contains(&key.as_str()));
+    let telling = workload.attributes.iter().filter(|(key, _)| !ids.contains(key));
     telling.map(|(key, value)| format!("{key} {value}")).collect::<Vec<_>>().join(", ")
 }

@@ -12,7 +12,6 @@ use tracing_subscriber::prelude::*;
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
-    /// One object a line
     Json,
 }
 
@@ -28,7 +27,7 @@ pub struct Logging {
         display_order = 110
     )]
     pub log_format: Option<LogFormat>,
-    /// Log more
+    /// Also log each reading and flush
     #[arg(
         long, global = true, env = "GPULEDGER_DEBUG", display_order = 111, value_name = "BOOL", hide_possible_values = true,
         num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new()

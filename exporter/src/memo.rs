@@ -40,7 +40,8 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> Memo<T> {
         }
         self.value = value.clone();
         let Some(path) = &self.path else { return };
-        let written = file::write(path, serde_json::json!(value).to_string().as_bytes());
+        let json = serde_json::to_vec(value).map_err(|error| error.to_string());
+ let written = json.and_then(|json| file::write(path, &json).map_err(|error| error.to_string()));
         if let (false, Err(error)) = (std::mem::replace(&mut self.failing, written.is_err()), written) {
             tracing::warn!("cannot save for the next start: {error}");
         }

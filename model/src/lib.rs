@@ -1,6 +1,7 @@
 //! What both programs agree on: units, the configuration, tenant rules, the usage record and its
 //! wire format. Nothing here reads a clock, a file or a socket.
 
+pub mod attributes;
 pub mod config;
 pub mod delivery;
 pub mod finding;

@@ -1,9 +1,9 @@
 //! Who uses a GPU: a workload, and the facts about it that tenant rules match.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
+
+use crate::attributes::Attributes;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
@@ -92,12 +92,12 @@ pub struct Workload {
     pub kind: WorkloadKind,
     pub id: String,
     /// Keyed by text, so that an aggregator keeps the attributes that only a newer exporter knows.
-    pub attributes: BTreeMap<String, String>,
+    pub attributes: Attributes,
 }
 
 impl Workload {
     pub fn new(kind: WorkloadKind, id: impl Into<String>) -> Self {
-        Self { kind, id: id.into(), attributes: BTreeMap::new() }
+        Self { kind, id: id.into(), attributes: Attributes::default() }
     }
 
     /// Whatever uses a GPU unseen. It is one workload however many processes it has.
@@ -109,8 +109,10 @@ impl Workload {
     pub fn with(mut self, attribute: Attribute, value: impl Into<String>) -> Self {
         let value = value.into();
         // Measured as JSON, so that no value can make its batch too long to be booked.
-        if !value.is_empty() && serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES {
-            self.attributes.insert(attribute.to_string(), value);
+        // No byte takes more than six there.
+        let fits = 6 * value.len() + 2 <= MAX_VALUE_BYTES || serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES;
+        if !value.is_empty() && fits {
+            self.attributes.extend([(attribute.key(), value)]);
         }
         self
     }
@@ -121,7 +123,7 @@ impl Workload {
     }
 
     pub fn get(&self, attribute: Attribute) -> Option<&str> {
-        self.attributes.get(attribute.key()).map(String::as_str)
+        self.attributes.get(attribute.key())
     }
 
     /// Whether the two are one workload, however much is known of each.

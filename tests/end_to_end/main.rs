@@ -9,6 +9,7 @@ mod drop_in;
 mod findings;
 mod on_the_node;
 mod otlp;
+mod recordings;
 mod recovery;
 mod schedulers;
 mod telemetry;

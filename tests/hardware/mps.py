@@ -27,7 +27,14 @@ class Daemon:
         with tempfile.TemporaryFile("w+") as text:
             environment = {**os.environ, **self.variables}
             done = subprocess.run(
-                [CONTROL, *arguments], input=command, stdout=text, stderr=text, env=environment, text=True, timeout=60
+                [CONTROL, *arguments],
+                input=command,
+                stdout=text,
+                stderr=text,
+                env=environment,
+                text=True,
+                timeout=60,
+                check=False,
             )
             text.seek(0)
             return Reply(done.returncode, text.read())

@@ -20,7 +20,7 @@ MIB = 1 << 20
 
 
 def output(*command: str) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL, check=False)
     if done.returncode:
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -47,7 +47,9 @@ def gpu() -> Gpu:
 
 def smi_processes() -> dict[int, int]:
     """MiB by process id."""
-    text = output("nvidia-smi", "-i", gpu().uuid, "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits")
+    text = output(
+        "nvidia-smi", "-i", gpu().uuid, "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"
+    )
     return {int(pid): int(mib) for pid, mib in re.findall(r"^(\d+), (\d+)$", text, flags=re.MULTILINE)}
 
 
@@ -80,7 +82,9 @@ class Recording:
         self.path.unlink(missing_ok=True)
         # The node's own rules and schedulers have no part in it.
         config = RESULTS / "config.toml"
-        config.write_text("[kubernetes]\nmode = 'off'\n[slurm]\njob_dir = '/nonexistent'\n[meter]\nhealth_interval = '2s'\n")
+        config.write_text(
+            "[kubernetes]\nmode = 'off'\n[slurm]\njob_dir = '/nonexistent'\n[meter]\nhealth_interval = '2s'\n"
+        )
         output(EXPORTER, "record", str(self.path), "--duration", f"{SECONDS}s", "--config", str(config))
         inputs = [json.loads(line) for line in self.path.read_text().splitlines()]
         readings = [own["reading"] for own in inputs if "reading" in own]

@@ -36,7 +36,9 @@ def mps_listing() -> object:
             return or_error(lambda: [names.get(process.pid, process.pid) for process in call(handle())])
 
         def samples() -> object:
-            return [(names.get(own.pid, own.pid), own.smUtil) for own in pynvml.nvmlDeviceGetProcessUtilization(handle(), 0)]
+            return [
+                (names.get(own.pid, own.pid), own.smUtil) for own in pynvml.nvmlDeviceGetProcessUtilization(handle(), 0)
+            ]
 
         return {
             "compute list": listed(pynvml.nvmlDeviceGetComputeRunningProcesses),
@@ -68,12 +70,20 @@ def sample_ring() -> object:
             time.sleep(3)
 
             def shares(since_us: int) -> list[int]:
-                return [own.smUtil for own in pynvml.nvmlDeviceGetProcessUtilization(handle(), since_us) if own.pid == busy.pid]
+                return [
+                    own.smUtil
+                    for own in pynvml.nvmlDeviceGetProcessUtilization(handle(), since_us)
+                    if own.pid == busy.pid
+                ]
 
             means = {"since it began": shares(began_us), "over the whole ring": shares(0)}
             _, ring = pynvml.nvmlDeviceGetSamples(handle(), pynvml.NVML_GPU_UTILIZATION_SAMPLES, 0)
     steps = [(later - earlier) / 1e3 for earlier, later in pairwise(sorted(own.timeStamp for own in ring))]
-    return {"samples": len(ring), "ms between them": statistics.median(steps or [0]), "smUtil after 3 s at full load": means}
+    return {
+        "samples": len(ring),
+        "ms between them": statistics.median(steps or [0]),
+        "smUtil after 3 s at full load": means,
+    }
 
 
 def profiles() -> object:

@@ -8,7 +8,14 @@ import unittest
 import mps
 from node import EXPORTER, MIB, RESULTS, SECONDS, Recording, gpu, load, smi_processes
 
-SETTINGS = ("mig.mode.current", "compute_mode", "persistence_mode", "power.limit", "ecc.mode.current", "accounting.mode")
+SETTINGS = (
+    "mig.mode.current",
+    "compute_mode",
+    "persistence_mode",
+    "power.limit",
+    "ecc.mode.current",
+    "accounting.mode",
+)
 
 
 class Metering(unittest.TestCase):
@@ -27,7 +34,9 @@ class Metering(unittest.TestCase):
     def test_the_doctor_finds_a_real_driver_and_nothing_that_fails(self) -> None:
         RESULTS.mkdir(parents=True, exist_ok=True)
         with load(256, 0.1):
-            done = subprocess.run([EXPORTER, "doctor", "--json", "--state-dir", RESULTS], capture_output=True, text=True)
+            done = subprocess.run(
+                [EXPORTER, "doctor", "--json", "--state-dir", RESULTS], capture_output=True, text=True, check=False
+            )
         (RESULTS / "doctor.json").write_text(done.stdout)
         report = json.loads(done.stdout)
         self.assertEqual([own for part in report["sections"] for own in part["checks"] if own["verdict"] == "fail"], [])
@@ -76,7 +85,9 @@ class Metering(unittest.TestCase):
                     self.assertIsNone(recording.dcgm(field))
                 else:
                     self.near(recording.dcgm(field), float(theirs), within, field)
-        joules, seconds = (sum(line[key] or 0 for line in recording.usage()) for key in ("energy_joules", "gpu_seconds"))
+        joules, seconds = (
+            sum(line[key] or 0 for line in recording.usage()) for key in ("energy_joules", "gpu_seconds")
+        )
         self.near(joules / seconds / (recording.mean("power") or 0), 1.0, 0.1, "energy over power")
 
     def test_one_sm_keeps_a_gpu_busy_and_only_gpm_tells_it_from_all(self) -> None:
@@ -106,9 +117,12 @@ class Metering(unittest.TestCase):
             self.near(recording.activity(resting.pid), 0.0, 0.05, "the resting process's share")
 
     def test_mps_clients_are_listed_with_their_own_memory_and_the_server_is_no_tenant(self) -> None:
-        with mps.daemon() as own, load(512, 0.5, more=own.variables) as small:
-            with load(1_536, 0.5, more=own.variables) as large:
-                recording = Recording("mps")
+        with (
+            mps.daemon() as own,
+            load(512, 0.5, more=own.variables) as small,
+            load(1_536, 0.5, more=own.variables) as large,
+        ):
+            recording = Recording("mps")
         more = recording.process(large.pid)[-1]["memory_bytes"] - recording.process(small.pid)[-1]["memory_bytes"]
         self.near(more / MIB, 1_024, 64, "the difference in MiB")
         used = [line for line in recording.usage() if line["state"] in ("held", "unattributed")]

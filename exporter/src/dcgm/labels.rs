@@ -109,7 +109,7 @@ impl Scrape<'_> {
     /// A tenant names these, so none may be one that a series has already, or that Prometheus would refuse.
     fn pod_labels<'a>(&self, pod: &'a Workload) -> BTreeMap<String, &'a str> {
         let prefix = Tag::Label.key("");
-        let own = pod.attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value.as_str())));
+        let own = pod.attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value)));
         let label = |(key, value): (&str, &'a str)| {
             let name = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let taken = RESERVED.contains(&name.as_str()) || self.counters.labels.iter().any(|own| own.0 == name);

@@ -46,7 +46,9 @@ impl Sampler {
         let (known, sys_root) = (session.identity(index), self.context.sys_root.clone());
         let mut reader = DeviceReader::new(&session.driver, index, known, resolver, sys_root);
         self.repeat(&session.closing, |config| {
+            let began = std::time::Instant::now();
             let (mut reading, faults) = reader.read(&config.meter);
+            tracing::debug!(gpu = index, whole = reading.is_some(), took = ?began.elapsed(), ?faults, "read");
             session.note(index, reading.as_ref(), reader.is_stale());
             if let Some((relay, reading)) = self.relay.as_ref().zip(reading.as_mut()) {
                 relay.fill_in(reading);

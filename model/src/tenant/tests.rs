@@ -77,7 +77,7 @@ fn labels_annotations_and_namespace_labels_are_matched_apart() {
     let rules = Config::parse(text).unwrap().tenants;
     let name = |key: &str| {
         let mut pod = Workload::new(WorkloadKind::Pod, "p").with(Attribute::Namespace, "n");
-        pod.attributes.insert(key.into(), "vision".into());
+        pod.attributes.extend([(key, "vision")]);
         rules.name_on_node("c", &pod, NOW).unwrap().name
     };
     assert_eq!(["namespace_label:x.io/team", "label:x.io/team", "annotation:x.io/team"].map(name), ["a", "n", "n"]);

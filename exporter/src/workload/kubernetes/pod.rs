@@ -158,8 +158,8 @@ impl Pod {
     /// Schedulers and vCluster write these before a pod is bound, so a later change is the tenant's own edit.
     pub fn undo_edits(&mut self, earlier: &Pod) {
         vcluster::forget(&mut self.workload);
-        let inside = vcluster::ATTRIBUTES.iter().filter_map(|own| earlier.workload.attributes.get_key_value(own.key()));
-        self.workload.attributes.extend(inside.map(|(key, value)| (key.clone(), value.clone())));
+        let inside = vcluster::ATTRIBUTES.iter().filter_map(|own| Some((own.key(), earlier.workload.get(*own)?)));
+        self.workload.attributes.extend(inside);
         if earlier.fraction.is_some() && !earlier.gpu_groups.is_empty() {
             (self.fraction, self.gpu_groups) = (earlier.fraction.clone(), earlier.gpu_groups.clone());
         }

@@ -11,7 +11,7 @@ pub(super) const ATTRIBUTES: [Attribute; 3] =
 
 /// Makes it a plain pod of its host namespace.
 pub(super) fn forget(workload: &mut Workload) {
-    workload.attributes.retain(|key, _| ATTRIBUTES.iter().all(|own| own.key() != key));
+    workload.attributes.retain(|key| ATTRIBUTES.iter().all(|own| own.key() != key));
 }
 
 fn name(pod: &ApiPod) -> Option<&String> {
