@@ -60,6 +60,11 @@ fn most_active(sensors: &Sensors) -> Option<f64> {
     Sensor::ACTIVITY.iter().filter_map(|sensor| sensors.get(sensor).copied()).reduce(f64::max)
 }
 
+/// The counter that any work moves. Memory can show a trace of activity while the rest are stuck.
+fn leading(sensors: &Sensors) -> Option<f64> {
+    sensors.get(&Sensor::Graphics).or(sensors.get(&Sensor::Sm)).copied().or_else(|| most_active(sensors))
+}
+
 fn forget(sensors: &mut Sensors, stuck: &[Sensor], reading: &'static str, faults: &mut Vec<Fault>) {
     sensors.retain(|sensor, _| !stuck.contains(sensor));
     faults.push(Fault { reading: reading.into(), kind: FaultKind::Implausible, denied: false });
@@ -97,8 +102,9 @@ impl Doubts {
                 ) {
                     forget(sensors, &UTILIZATION, "utilization", &mut faults);
                 }
-                let others = utilization.unwrap_or(0.0).max(sampled);
-                if !device.counters.entry(None).or_default().accepts(counters, others, in_use, (now_ms, lag_ms)) {
+                let others = utilization.unwrap_or(0.0).max(sampled).max(counters.unwrap_or(0.0));
+                if !device.counters.entry(None).or_default().accepts(leading(sensors), others, in_use, (now_ms, lag_ms))
+                {
                     forget(sensors, &Sensor::ACTIVITY, "gpm", &mut faults);
                 }
                 if !faults.is_empty() {
@@ -117,7 +123,7 @@ impl Doubts {
                     let Some(sensors) = telemetry.instances.get_mut(&instance.id) else { continue };
                     let in_use = instance.compute_instances.iter().any(|own| in_use(&own.users));
                     let trust = device.counters.entry(Some(instance.id)).or_default();
-                    if !trust.accepts(most_active(sensors), 0.0, in_use, (now_ms, lag_ms)) {
+                    if !trust.accepts(leading(sensors), most_active(sensors).unwrap_or(0.0), in_use, (now_ms, lag_ms)) {
                         forget(sensors, &Sensor::ACTIVITY, "gpm", &mut faults);
                         instance.activity = Activity::default();
                         instance.compute_instances.iter_mut().for_each(|own| own.activity = Activity::default());
@@ -136,7 +142,7 @@ mod tests {
 
     /// The busy and the SM ratio that are left of a reading at `second`.
     fn sifted(doubts: &mut Doubts, second: i64, utilization: f64, sm: f64, running: bool) -> [Option<f64>; 2] {
-        let sensors = Sensors::from([(Sensor::Utilization, utilization), (Sensor::Sm, sm)]);
+        let sensors = Sensors::from([(Sensor::Utilization, utilization), (Sensor::Sm, sm), (Sensor::Dram, 0.000_1)]);
         let processes = running.then(|| process(1, "a", 1, Some(utilization))).into_iter().collect();
         let layout = Layout::Whole { memory: None, activity: Activity::of(&sensors), users: users(processes, vec![]) };
         let mut reading = reading(second * 1_000, None, layout);

@@ -53,9 +53,10 @@ fn scrape_route<S: Clone + Send + Sync + 'static>(
     })
 }
 
-/// 200 while any device is being read: a probe that failed would take the others' metrics away, and mend nothing.
-fn health(Status { read, all, problems }: Status, as_dcgm: bool) -> Response {
-    let status = if read > 0 { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+/// 200 while the driver answers for any device, if only to say that it is lost. A probe that failed would mend nothing,
+/// and would take away the others' metrics and the XID that says why.
+fn health(Status { read, lost, all, problems }: Status, as_dcgm: bool) -> Response {
+    let status = if read + lost > 0 { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let warnings: String = problems.iter().map(|problem| format!("warning: {problem}\n")).collect();
     let text = format!("{read} of {all} GPUs are being read\n{warnings}");
     if !as_dcgm {

@@ -41,7 +41,7 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> Memo<T> {
         self.value = value.clone();
         let Some(path) = &self.path else { return };
         let json = serde_json::to_vec(value).map_err(|error| error.to_string());
- let written = json.and_then(|json| file::write(path, &json).map_err(|error| error.to_string()));
+        let written = json.and_then(|json| file::write(path, &json).map_err(|error| error.to_string()));
         if let (false, Err(error)) = (std::mem::replace(&mut self.failing, written.is_err()), written) {
             tracing::warn!("cannot save for the next start: {error}");
         }

@@ -32,6 +32,8 @@ pub enum Input {
         faults: Vec<Fault>,
     },
     Xid(Xid),
+    /// An uptime, so that a recording shows the time in which nothing came.
+    Tick(i64),
 }
 
 impl Input {
@@ -39,6 +41,7 @@ impl Input {
         match self {
             Input::Reading(reading) => Some(reading.uptime_ms),
             Input::Xid(xid) => Some(xid.uptime_ms),
+            Input::Tick(uptime_ms) => Some(*uptime_ms),
             _ => None,
         }
     }
@@ -97,6 +100,7 @@ impl Pipeline {
                 self.metrics.set_driver(state);
             }
             Input::Views(views) => self.views = views,
+            Input::Tick(_) => {}
             Input::Faults { faults, .. } => self.metrics.count_faults(faults),
             Input::Xid(xid) => self.note_xid(&xid, config),
             Input::Reading(reading) => return self.book(*reading, config),

@@ -110,7 +110,8 @@ impl Workload {
         let value = value.into();
         // Measured as JSON, so that no value can make its batch too long to be booked.
         // No byte takes more than six there.
-        let fits = 6 * value.len() + 2 <= MAX_VALUE_BYTES || serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES;
+        let fits =
+            6 * value.len() + 2 <= MAX_VALUE_BYTES || serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES;
         if !value.is_empty() && fits {
             self.attributes.extend([(attribute.key(), value)]);
         }

@@ -33,6 +33,8 @@ pub struct Habits {
     pub growing_lists: bool,
     /// A MIG parent refuses its memory and its process lists.
     pub unprivileged: bool,
+    /// Waiting for a hung device's events hangs too.
+    pub events_hang: bool,
     /// How long the energy counter takes to answer.
     pub energy_delay_ms: u64,
 }

@@ -23,7 +23,7 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_release_and_on
             0.0,
         )
     };
-    let (plain, old, new) = (scrape("a", &[]), scrape("b", &["--dcgm"]), scrape("c", &["--dcgm=4.9"]));
+    let (plain, old, new) = (scrape("a", &[]), scrape("b", &["--dcgm"]), scrape("c", &["--dcgm", "4.9"]));
     assert!(!plain.0.contains("DCGM_"));
     let mib = 1_048_576.0;
     for (before, value, after, scaled) in [
@@ -134,6 +134,7 @@ fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
     run(start().args(["-r", "localhost:5555"])).failed_with(&["--remote-hostengine-info is not supported", "NVML"]);
     run(start().env("DCGM_EXPORTER_WEB_CONFIG_FILE", "web.yml"))
         .failed_with(&["DCGM_EXPORTER_WEB_CONFIG_FILE is not supported", "TLS"]);
+    run(start().env("DCGM_EXPORTER_INTERVAL", "30s")).failed_with(&["DCGM_EXPORTER_INTERVAL is set"]);
     run(start().args(["-d", "i:3"])).failed_with(&["only DCGM knows its numbers"]);
     run(start().arg("-f").arg(rig.path("none.csv"))).failed_with(&["none.csv", "No such file"]);
     std::fs::write(
@@ -145,7 +146,8 @@ fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
         .failed_with(&["bad.csv: line 3", "did you mean DCGM_FI_DEV_GPU_TEMP?"]);
 
     let passed_over = [
-        "--enable-pprof",
+        "-enable-pprof",
+        "-rbmn",
         "-s",
         "g",
         "-p",

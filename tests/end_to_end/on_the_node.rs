@@ -116,6 +116,17 @@ fn doctor_fails_and_names_what_is_missing() {
 }
 
 #[test]
+fn doctor_fails_where_the_driver_hides_mps_clients() {
+    let (rig, mut node) = mixed();
+    node.habits.mps_listing = gpuledger_simulator::fleet::MpsListing::ServerOnly;
+    rig.simulate(&node);
+    assert_has_lines(
+        &run(&mut on_node(&rig, &["doctor", "--state-dir", "new"])).stdout,
+        &["fail processes there is work that the driver lists no"],
+    );
+}
+
+#[test]
 fn a_recording_replays_without_its_node_to_the_same_figures_and_to_others_under_other_rules() {
     let (rig, mut node) = mixed();
     node.devices.push(Device::new(Model::T4, 2));
@@ -188,5 +199,12 @@ fn a_recording_that_is_cut_short_replays_and_one_that_is_damaged_names_its_line(
         .failed_with(&[&line, "a ratio is not between 0 and 1"]);
     play(text.replace("\"layout\"", "layout").as_bytes()).failed_with(&[&line, "column"]);
     play(text.replace("\"gpuledger_recording\":1", "\"gpuledger_recording\":2").as_bytes()).failed_with(&["upgrade"]);
+    let hung = format!("{text}{{\"tick\":{}}}\n", 9 * 365 * 86_400_000_i64);
+    std::fs::write(rig.path("hung"), hung).unwrap();
+    assert!(
+        text.contains("{\"tick\":")
+            && run(&mut replay(&rig, &["hung", "--format", "metrics"])).stdout.contains("{state=\"silent\"} 1")
+    );
+    play(text.replace("\"device_count\":1", "\"device_count\":4000000000").as_bytes()).failed_with(&["that many GPUs"]);
     play(b"tenant,start\n").failed_with(&["edited: line 1: this is not a file that"]);
 }

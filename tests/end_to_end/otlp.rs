@@ -5,7 +5,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
-use gpuledger_simulator::fleet::Links;
+use gpuledger_simulator::fleet::{ALWAYS, Fault, Links};
 use gpuledger_tests::{Daemon, Rig, Server, eventually, run};
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
     MetricsService, MetricsServiceServer,
@@ -93,7 +93,8 @@ fn pushing(rig: &Rig, state: &str, url: &str, more: &[(&str, &str)]) -> Daemon {
     command
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", url)
         .env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b")
-        .env("OTEL_METRIC_EXPORT_INTERVAL", "200");
+        .env("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "")
+        .env("OTEL_METRIC_EXPORT_INTERVAL", "200\n");
     Daemon::start(command.envs(more.iter().copied()).args(["--node", "n1"]))
 }
 
@@ -107,7 +108,7 @@ fn every_metric_is_pushed_and_the_hardware_conventions_with_their_instruments_an
         &rig,
         "state",
         &server.url,
-        &[("OTEL_RESOURCE_ATTRIBUTES", "host.name=rack7,team=gpu"), ("OTEL_SERVICE_NAME", "meter")],
+        &[("OTEL_RESOURCE_ATTRIBUTES", "host.name=rack7,team=a%2Cb"), ("OTEL_SERVICE_NAME", "meter")],
     );
     collector.wait_for("hw.gpu.io");
     exporter.wait_for(EXPORTS, &[("outcome", "sent")], 1.0);
@@ -119,7 +120,7 @@ fn every_metric_is_pushed_and_the_hardware_conventions_with_their_instruments_an
         scrape.0.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     assert_eq!(scraped.iter().find(|name| metric(&push, name).is_none()), None);
     let resource = &push.resource_metrics[0].resource.as_ref().unwrap().attributes;
-    let expected = [("service.name", "meter"), ("host.name", "rack7"), ("team", "gpu"), ("service.instance.id", "n1")];
+    let expected = [("service.name", "meter"), ("host.name", "rack7"), ("team", "a,b"), ("service.instance.id", "n1")];
     assert!(expected.iter().all(|(key, text)| has(resource, key, text)), "{resource:?}");
     // The last push comes after the last reading.
     let (kind, _, held) = read(&push, HELD, ("tenant", "vision"));
@@ -188,8 +189,10 @@ fn a_collector_that_is_dead_or_hangs_costs_no_sample_and_then_gets_all_that_it_m
 }
 
 #[test]
-fn a_counter_that_is_reset_is_never_a_negative_delta() {
+fn a_delta_is_never_a_counters_whole_past_and_never_negative() {
     let ((rig, mut node), collector) = (busy_node(1, "1s"), Collector::default());
+    node.devices[0].health.ecc_errors[0] = 1_000;
+    rig.simulate(&node);
     rig.set("meter", "health_interval = '150ms'");
     let server = collector.over_http(Arc::new(200.into()));
     let exporter =
@@ -202,13 +205,19 @@ fn a_counter_that_is_reset_is_never_a_negative_delta() {
             .then(|| read(push, "hw.errors", ("error.type", "corrected")).2)
     };
     let deltas = || Vec::from_iter(collector.0.lock().unwrap().iter().filter_map(errors).filter(|&delta| delta != 0.0));
-    for (count, pushes) in [(50, 1), (3, 2)] {
+    collector.wait_for("hw.errors");
+    for (count, pushes) in [(1_050, 1), (1_057, 2), (3, 3)] {
+        // Before the second, the counter cannot be read for a while.
+        node.devices[0].faults = Vec::from_iter((pushes == 2).then_some((Fault::Lost, ALWAYS)));
+        rig.simulate(&node);
+        eventually("a push", || (pushes != 2 || errors(collector.0.lock().unwrap().last()?).is_none()).then_some(()));
+        node.devices[0].faults.clear();
         node.devices[0].health.ecc_errors[0] = count;
         rig.simulate(&node);
         eventually("the errors to be pushed", || (deltas().len() >= pushes).then_some(()));
     }
     exporter.stop();
-    assert_eq!(deltas(), [50.0, 3.0]);
+    assert_eq!(deltas(), [50.0, 7.0, 3.0]);
 }
 
 #[test]
@@ -217,11 +226,15 @@ fn a_bad_variable_is_an_error_that_names_it_and_nothing_is_pushed_unasked() {
     for (name, value) in [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "udp"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:1"),
+        ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://user:secret@127.0.0.1:1"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer secret"),
         ("OTEL_METRIC_EXPORT_INTERVAL", "5s"),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "/none.pem"),
     ] {
         let mut command = rig.exporter_command("state", None);
-        run(command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1").env(name, value)).failed_with(&[name]);
+        let outcome = run(command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1").env(name, value));
+        assert!(!outcome.stderr.contains("secret"));
+        outcome.failed_with(&[name]);
     }
     for off in [("OTEL_SDK_DISABLED", "true"), ("OTEL_METRICS_EXPORTER", "none"), ("OTEL_EXPORTER_OTLP_ENDPOINT", "")] {
         assert!(!pushing(&rig, "state", "http://127.0.0.1:1", &[off]).stop().contains("OTLP"));

@@ -11,6 +11,10 @@ fn every_kept_recording_replays_to_its_figures() {
     for path in recordings {
         let expected = std::fs::read(format!("{}.json", path.rsplit_once(".jsonl").unwrap().0)).unwrap();
         let replayed = run(program("gpuledger-exporter").args(["replay", &path, "--format", "json"])).json();
-        assert_eq!(replayed["usage"], serde_json::from_slice::<serde_json::Value>(&expected).unwrap()["usage"], "{path}");
+        assert_eq!(
+            replayed["usage"],
+            serde_json::from_slice::<serde_json::Value>(&expected).unwrap()["usage"],
+            "{path}"
+        );
     }
 }

@@ -102,7 +102,12 @@ fn a_nodes_only_gpu_stays_down_while_the_driver_is_opened_again_and_again() {
         ["lost", "read"].map(|state| scrape.sum("gpuledger_devices", &[("state", state)])),
         [Some(1.0), Some(0.0)]
     );
-    assert_eq!(exporter.get("/health").0, 503);
+    assert!(
+        exporter
+            .get("/health")
+            .1
+            .starts_with(&format!("0 of 1 GPUs are being read\nwarning: {} is lost", node.devices[0].uuid))
+    );
     node.devices[0].faults.clear();
     rig.simulate(&node);
     is_metered(&exporter, &node.devices[0]);
@@ -127,6 +132,28 @@ fn threads_stay_bounded_while_a_gpu_hangs_and_the_driver_keeps_changing() {
     eventually("one thread to be left", || {
         (exporter.threads().iter().filter(|name| *name == "gpu-0").count() == 1).then_some(())
     });
+}
+
+#[test]
+fn a_gpu_whose_events_hang_too_or_whose_link_leads_to_a_lost_one_costs_the_others_nothing() {
+    let (rig, mut node) = busy_node(2, "1s");
+    (node.habits.events_hang, node.devices[1].links) =
+        (true, Some(gpuledger_simulator::fleet::Links::Bridge { peer: 0 }));
+    rig.simulate(&node);
+    let exporter = rig.exporter("state", None);
+    is_metered(&exporter, &node.devices[0]);
+    node.devices[0].faults.push((Fault::Hung, ALWAYS));
+    rig.simulate(&node);
+    eventually("a listener to be stuck", || exporter.threads().contains(&"xids".into()).then_some(()));
+    node.devices[1].health.xids.push(xid(48, None));
+    rig.simulate(&node);
+    exporter.wait_for("gpuledger_device_xid_errors_total", &[("xid", "48")], 0.0);
+
+    node.devices[0].faults = vec![(Fault::Lost, ALWAYS)];
+    rig.simulate(&node);
+    exporter.wait_for("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
+    is_metered(&exporter, &node.devices[1]);
+    assert_eq!(exporter.scrape().sum(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "down")]), None);
 }
 
 #[test]

@@ -90,7 +90,9 @@ class Recording:
         readings = [own["reading"] for own in inputs if "reading" in own]
         # The first have no rates yet.
         self.readings: list[dict[str, Any]] = [own for own in readings if own["device"]["uuid"] == gpu().uuid][2:]
-        self.faults = [fault for own in inputs if "faults" in own for fault in own["faults"]["faults"]]
+        index = self.readings[-1]["facts"]["index"]
+        attempts = [own["faults"] for own in inputs if "faults" in own]
+        self.faults = [fault for own in attempts if own["index"] == index for fault in own["faults"]]
 
     def replayed(self) -> dict[str, Any]:
         replayed: dict[str, Any] = json.loads(output(EXPORTER, "replay", str(self.path), "--format", "json"))

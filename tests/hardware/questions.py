@@ -3,6 +3,7 @@
 import json
 import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -21,7 +22,7 @@ def handle() -> Any:
 def or_error(ask: Callable[[], object]) -> object:
     try:
         return ask()
-    except (pynvml.NVMLError, RuntimeError, OSError) as error:
+    except (pynvml.NVMLError, RuntimeError, OSError, subprocess.TimeoutExpired) as error:
         return f"no answer: {error}"
 
 

@@ -98,7 +98,7 @@ class Metering(unittest.TestCase):
         if not gpu().instance_uuid:
             self.near(one.mean("utilization"), 1.0, 0.1, "busy time on one SM")
         if one.readings[-1]["telemetry"]["has_gpm"]:
-            self.near(one.mean("sm"), 1 / single.sm_count, 0.02, "SM activity on one SM")
+            self.near(one.mean("sm"), 1 / single.sm_count, 0.5 / single.sm_count, "SM activity on one SM")
             self.near(every.mean("sm"), 1.0, 0.15, "SM activity on all")
             self.near(every.mean("tensor"), 0.0, 0.01, "tensor activity")
             self.assertGreater(every.mean("fp32") or 0, 0.02)
@@ -122,7 +122,10 @@ class Metering(unittest.TestCase):
             load(512, 0.5, more=own.variables) as small,
             load(1_536, 0.5, more=own.variables) as large,
         ):
-            recording = Recording("mps")
+            recording, server = Recording("mps"), int(own.ask("get_server_list").text)
+        # It has the clients' user, so its own entry must show that it is taken for no workload.
+        for listed in recording.process(server):
+            self.assertTrue(listed["named_mps_server"] and listed["memory_bytes"] <= 256 * MIB, listed)
         more = recording.process(large.pid)[-1]["memory_bytes"] - recording.process(small.pid)[-1]["memory_bytes"]
         self.near(more / MIB, 1_024, 64, "the difference in MiB")
         used = [line for line in recording.usage() if line["state"] in ("held", "unattributed")]

@@ -39,7 +39,9 @@ fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_a_stranger_gets_noth
             command.envs(settings.map(|(name, value)| (format!("OTEL_EXPORTER_OTLP_{name}"), value)));
             Daemon::start(command.env("OTEL_METRIC_EXPORT_INTERVAL", "200").current_dir(rig.path("")))
         };
-        exporter("stranger.pem").wait_for("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
+        let doubting = exporter("stranger.pem");
+        doubting.wait_for("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
+        assert!(doubting.stop().contains("certificate"), "{protocol}");
         assert!(!receiver.log().contains("gpuledger"), "{protocol}");
         let _trusting = exporter("ca.pem");
         let lines = [

@@ -3,6 +3,7 @@
 mod doctor;
 mod identify;
 mod live;
+mod parse;
 mod record;
 mod replay;
 mod serve;
@@ -17,7 +18,6 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use gpuledger_model::config::Slurm;
 use tracing::Level;
 
-use crate::dcgm::flags;
 use crate::logging::Logging;
 use crate::workload::slurm;
 
@@ -80,7 +80,7 @@ fn print(text: &str) -> anyhow::Result<()> {
 }
 
 pub fn run() -> ExitCode {
-    let mut matches = flags::tidy(Cli::command()).get_matches();
+    let mut matches = parse::matches(Cli::command());
     let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     drop(matches);
     let logging = serve.dcgm.logging(logging);

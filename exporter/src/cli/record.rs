@@ -29,10 +29,10 @@ pub fn run(args: RecordArgs) -> anyhow::Result<()> {
         readings += u64::from(matches!(input, Input::Reading(_)));
         Ok(recorder.write(&input)?)
     };
-    live.follow(
-        clock::uptime_ms().saturating_add(args.duration.as_millis().try_into().unwrap_or(i64::MAX)),
-        &mut write,
-    )?;
+    let end_ms = clock::uptime_ms().saturating_add(args.duration.as_millis().try_into().unwrap_or(i64::MAX));
+    while clock::uptime_ms() < end_ms && live.follow(end_ms.min(clock::uptime_ms() + 1_000), &mut write)? {
+        write(Input::Tick(clock::uptime_ms()))?;
+    }
     live.finish(&mut write)?;
     recorder.finish()?;
     tracing::info!("saved {readings} readings; the file has the configuration, and names users, workloads and GPUs");

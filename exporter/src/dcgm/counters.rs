@@ -48,12 +48,26 @@ fn cells(line: &str) -> Vec<String> {
     cells.into_iter().chain(help.as_deref()).map(bare).collect()
 }
 
+/// Each with the number of its first line. A quoted help may go on over more, but a stray quote swallows no row.
+fn rows(text: &str) -> Vec<(usize, String)> {
+    let (mut rows, is_row) = (Vec::<(usize, String)>::new(), |line: &str| {
+        line.trim_start_matches([' ', '\t', '"']).to_lowercase().starts_with("dcgm_")
+    });
+    for (number, line) in (1..).zip(text.lines()) {
+        match rows.last_mut().filter(|(_, last)| is_row(last) && last.matches('"').count() % 2 == 1 && !is_row(line)) {
+            Some((_, open)) => open.extend([" ", line.trim()]),
+            None => rows.push((number, line.to_owned())),
+        }
+    }
+    rows
+}
+
 impl Counters {
     /// The error names the line.
     pub fn parse(bytes: &[u8]) -> Result<Counters, String> {
         let decoded = text::decode(bytes).map_err(|error| error.to_string())?;
         let mut counters = Counters::default();
-        for (number, line) in (1..).zip(text::with_lf(&decoded.text).lines()) {
+        for (number, line) in rows(&text::with_lf(&decoded.text)) {
             // Files that were joined have a byte-order mark each, and DOS ends a file with a mark of its own.
             let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}'));
             let (cells, is_hint) = (cells(line), number == 1 && line.starts_with("sep="));
@@ -78,7 +92,7 @@ impl Counters {
         };
         let source = fields::find(name);
         if source.is_none() && !fields::is_unserved(name) {
-            let advice = match fields::nearest(name) {
+            let advice = match fields::nearest(name, 3) {
                 Some(near) => format!("did you mean {near}?"),
                 None => "if DCGM has it, it is not served here, so put a # in front of the row".to_owned(),
             };

@@ -152,6 +152,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("DEV_GPU_TEMP_SLOWDOWN_CELSIUS", "DEV_SLOWDOWN_TEMP"), ("DEV_GPU_TEMP_SHUTDOWN_CELSIUS", "DEV_SHUTDOWN_TEMP"),
     ("DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS", "DEV_ENFORCED_POWER_LIMIT"),
     ("DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS", "DEV_POWER_MGMT_LIMIT"),
+    ("DEV_NVLINK_THROUGHPUT_TOTAL", "DEV_NVLINK_BANDWIDTH_TOTAL"),
     ("DEV_NVLINK_CRC_FLIT_ERROR_TOTAL", "DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL"),
     ("DEV_NVLINK_CRC_DATA_ERROR_TOTAL", "DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL"),
     ("DEV_NVLINK_REPLAY_ERROR_TOTAL", "DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL"),
@@ -195,7 +196,7 @@ const UNSERVED: &[&str] = &[
     "FI_DEV_FB_USED_PERCENT", "FI_DEV_FB_USED_RATIO", "FI_DEV_*_MODE", "FI_DEV_*MINOR_NUMBER", "FI_DEV_NVML_INDEX",
     "FI_DEV_MEM*_AFFINITY_?", "FI_DEV_INFOROM_*", "FI_DEV_*GPU_RECOVERY_ACTION", "FI_DEV_GPM_SUPPORT",
     "FI_PROF_NVLINK_*", "FI_PROF_NVDEC*", "FI_PROF_NVJPG*", "FI_PROF_NVOFA*", "FI_PROF_C2C_*", "FI_PROF_*MEM_CACHE_*",
-    "FI_PROF_*_TOTAL",
+    "FI_PROF_*_TOTAL", "FI_DEV_SRAM_*", "FI_DEV_THRESHOLD_SRM",
 ];
 
 pub(super) fn find(name: &str) -> Option<Source> {
@@ -213,12 +214,14 @@ pub(super) fn find(name: &str) -> Option<Source> {
     })
 }
 
+/// The families take in slips of served names too, but no true field is one letter from one of those.
 pub(super) fn is_unserved(name: &str) -> bool {
-    UNSERVED.iter().flat_map(|own| glob::Pattern::new(&format!("DCGM_{own}"))).any(|pattern| pattern.matches(name))
+    let mut families = UNSERVED.iter().flat_map(|own| glob::Pattern::new(&format!("DCGM_{own}")));
+    families.any(|pattern| pattern.matches(name)) && nearest(name, 1).is_none()
 }
 
-/// A served field whose name is much like `name`.
-pub(super) fn nearest(name: &str) -> Option<String> {
+/// A served field whose name is at most `edits` from `name`.
+pub(super) fn nearest(name: &str, edits: usize) -> Option<String> {
     let (name, known) = (name.to_uppercase(), FIELDS.iter().map(|own| format!("DCGM_FI_{}", own.0)));
-    known.map(|own| (strsim::damerau_levenshtein(&name, &own), own)).min().filter(|own| own.0 <= 3).map(|own| own.1)
+    known.map(|own| (strsim::damerau_levenshtein(&name, &own), own)).min().filter(|own| own.0 <= edits).map(|own| own.1)
 }

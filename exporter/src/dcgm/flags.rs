@@ -50,7 +50,7 @@ pub fn tidy(command: Command) -> Command {
 #[command(next_help_heading = HEADING)]
 pub struct DcgmFlags {
     /// Also serve dcgm-exporter's default DCGM_* series, in the names of this release
-    #[arg(long, env = "GPULEDGER_DCGM", value_name = "RELEASE", num_args = 0..=1, require_equals = true, default_missing_value = "4.8")]
+    #[arg(long, env = "GPULEDGER_DCGM", value_name = "RELEASE", num_args = 0..=1, default_missing_value = "4.8")]
     pub dcgm: Option<Release>,
     /// Also serve the DCGM_* series of this counters file
     #[arg(short = 'f', long, env = "DCGM_EXPORTER_COLLECTORS", value_name = "FILE")]
@@ -111,8 +111,15 @@ pub struct DcgmFlags {
 }
 
 impl DcgmFlags {
-    pub fn collectors(&self) -> Option<&Path> {
-        self.collectors.as_deref()
+    /// The counters file, or else the built-in list. Charts name files that only NVIDIA's image has, which hold its default list.
+    pub fn counters(&self) -> Result<&Path, Option<Release>> {
+        let in_image = ["/etc/dcgm-exporter/default-counters.csv", "/etc/dcgm-exporter/dcp-metrics-included.csv"];
+        match self.collectors.as_deref() {
+            Some(path) if in_image.map(Path::new).contains(&path) && !path.exists() => {
+                Err(self.dcgm.or(Some(Release::Old)))
+            }
+            path => path.ok_or(self.dcgm),
+        }
     }
 
     /// dcgm-exporter's own default, where none is given.

@@ -57,7 +57,8 @@ impl Holders<'_> {
         let mut parts: Vec<(&str, f64)> =
             self.named.iter().filter_map(|(labels, own)| Some((labels.as_str(), part(own)?))).collect();
         let rest = whole - parts.iter().map(|(_, part)| part).sum::<f64>();
-        parts.push((&self.labels, rest.max(0.0)));
+        // A zero beside busy pods would pass for an idle GPU.
+        parts.extend((parts.is_empty() || rest > whole * 1e-9).then_some((self.labels.as_str(), rest)));
         parts
     }
 }

@@ -64,11 +64,11 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Arc<Counters>, String> {
 impl Dcgm {
     /// `None` unless a counters file or `--dcgm` asks for the series.
     pub fn new(flags: &DcgmFlags, hostname: &str) -> Result<Option<Arc<Dcgm>>, CountersError> {
-        let (path, bytes) = match (flags.collectors(), flags.dcgm) {
-            (Some(path), _) => (path, read(path)),
-            (None, Some(Release::Old)) => (Path::new("of 4.8"), Ok(include_bytes!("default-4.8.csv").to_vec())),
-            (None, Some(Release::New)) => (Path::new("of 4.9"), Ok(include_bytes!("default-4.9.csv").to_vec())),
-            (None, None | Some(Release::Off)) => return Ok(None),
+        let (path, bytes) = match flags.counters() {
+            Ok(path) => (path, read(path)),
+            Err(Some(Release::Old)) => (Path::new("of 4.8"), Ok(include_bytes!("default-4.8.csv").to_vec())),
+            Err(Some(Release::New)) => (Path::new("of 4.9"), Ok(include_bytes!("default-4.9.csv").to_vec())),
+            Err(None | Some(Release::Off)) => return Ok(None),
         };
         let loaded = bytes.and_then(|bytes| parse(path, &bytes).map(|counters| (bytes, counters)));
         let counters = Mutex::new(loaded.map_err(|cause| CountersError { path: path.into(), cause })?);
@@ -77,7 +77,7 @@ impl Dcgm {
 
     /// Follows the counters file, for as long as the runtime that it is called in lasts. A bad one keeps the old.
     pub fn follow_file(self: &Arc<Self>, health: Arc<Health>) -> std::io::Result<()> {
-        let Some(path) = self.flags.collectors().map(Path::to_owned) else { return Ok(()) };
+        let Ok(path) = self.flags.counters().map(Path::to_owned) else { return Ok(()) };
         let (mut hangups, dcgm) = (signal(SignalKind::hangup())?, self.clone());
         tokio::spawn(async move {
             loop {

@@ -1,6 +1,6 @@
 //! Takes the activity counters of GPUs without GPM from a dcgm-exporter that runs beside us.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -43,6 +43,8 @@ pub(super) type Counters = BTreeMap<(String, Option<(u32, String)>), Sensors>;
 pub struct Relay {
     /// With the uptime until which they are taken for current.
     counters: Mutex<(Counters, i64)>,
+    /// Of the devices that have been read here.
+    uuids: Mutex<BTreeSet<String>>,
 }
 
 /// A series that is repeated for each pod counts once. DCGM has given ratios above 1, which are dropped.
@@ -76,7 +78,7 @@ pub(super) fn parse(text: &str) -> Result<Counters, &'static str> {
 
 impl Relay {
     pub(super) fn new(counters: Counters, until_ms: i64) -> Relay {
-        Relay { counters: Mutex::new((counters, until_ms)) }
+        Relay { counters: Mutex::new((counters, until_ms)), uuids: Mutex::default() }
     }
 
     pub(crate) fn start(url: DcgmUrl, context: &Context, stopping: Arc<Signal>) -> std::io::Result<Arc<Relay>> {
@@ -95,7 +97,7 @@ impl Relay {
                 .and_then(|mut own| own.body_mut().with_config().limit(LARGEST_ANSWER_BYTES).read_to_string());
             let settings = context.config.get().config.meter.clone();
             let pause = (5 * settings.interval).min(settings.health_interval());
-            match answer.map_err(|error| error.to_string()).and_then(|text| Ok(parse(&text)?)) {
+            match answer.map_err(|error| error.to_string()).and_then(|text| Ok(self.if_ours(parse(&text)?)?)) {
                 Ok(counters) => {
                     // They outlast one answer that fails.
                     *lock(&self.counters) =
@@ -110,8 +112,15 @@ impl Relay {
         }
     }
 
+    pub(super) fn if_ours(&self, counters: Counters) -> Result<Counters, &'static str> {
+        let uuids = lock(&self.uuids);
+        let ours = uuids.is_empty() || counters.keys().any(|(uuid, _)| uuids.contains(uuid));
+        ours.then_some(counters).ok_or("its GPUs are not this node's")
+    }
+
     /// Where the device has no counters of its own.
     pub(crate) fn fill_in(&self, reading: &mut Reading) {
+        lock(&self.uuids).insert(reading.device.uuid.to_string());
         let (Reading { device, board: Some(board), telemetry, uptime_ms, .. }, guard) = (reading, lock(&self.counters))
         else {
             return;

@@ -68,6 +68,7 @@ fn a_counters_file_as_people_save_it_reads_like_a_clean_one() {
         "\"# Heat, more\",,\n,,\n\"DCGM_FI_DEV_GPU_TEMP\",\"gauge\",\"Heat, in C.\",,\nDCGM_FI_DRIVER_VERSION,label,Driver".into(),
         "sep=;\nDCGM_FI_DEV_GPU_TEMP;gauge;Heat, in C.\nDCGM_FI_DRIVER_VERSION;label;Driver\n\u{1a}".into(),
         "DCGM_FI_DEV_GPU_TEMP\tgauge\tHeat, in C.\nDCGM_FI_DRIVER_VERSION\tlabel\tDriver\n".into(),
+        CLEAN.replace(" Heat, in C.", "\"Heat,\r\nin C.\""),
         CLEAN.repeat(2),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -83,6 +84,7 @@ fn a_bad_row_is_an_error_with_its_line_and_a_field_that_takes_dcgm_is_a_warning(
         ("DCGM_FI_DEV_SM_CLOCK gauge MHz", "has only 1"),
         ("DCGM_FI_DEV_SM_CLOCK, guage, MHz", "\"guage\" is not a type"),
         ("dcgm_fi_dev_SM_clock, gauge, MHz", "did you mean DCGM_FI_DEV_SM_CLOCK?"),
+        ("DCGM_FI_DEV_ECC_DBE_VOL_TOTL, counter, x", "did you mean DCGM_FI_DEV_ECC_DBE_VOL_TOTAL?"),
         ("DCGM_FI_PROF_NONSENSE, gauge, x", "put a # in front"),
         (", gauge, x", "\"\" is not a known field"),
     ] {
@@ -151,7 +153,7 @@ fn jobs_that_share_a_gpu_divide_its_memory_and_activity_and_not_its_power() {
     let all = served(&node, "", &["FI_DEV_POWER_USAGE", "FI_DEV_GPU_UTIL", "FI_DEV_FB_USED"])
         .join(", ")
         .replace("gpu=0 ", "");
-    assert_eq!(all, "70, hpc_job=7 50, hpc_job=8 20, 0, hpc_job=7 100, hpc_job=8 300, 50");
+    assert_eq!(all, "70, hpc_job=7 50, hpc_job=8 20, hpc_job=7 100, hpc_job=8 300, 50");
 }
 
 #[test]
@@ -225,6 +227,7 @@ fn borrowed_counters_go_to_their_own_instance_once_and_only_while_they_are_curre
     };
     assert_eq!(filled(5), [Sensors::from([(Sensor::Sm, 0.5), (Sensor::Tensor, 0.25)]), Sensors::new()]);
     assert_eq!(filled(6), [Sensors::new(), Sensors::new()]);
+    assert!(relay.if_ours(relay::parse(&lines.concat().replace("GPU-0", "GPU-9")).unwrap()).is_err());
     for (answer, words) in [
         ("<html>", "no series"),
         ("DCGM_FI_DEV_GPU_TEMP{gpu=\"0\"} 1", "CAP_SYS_ADMIN"),

@@ -70,6 +70,8 @@ impl Calls {
             Err(error) if is_unsupported(&error) => Ok(None),
             answer => match self.required(reading, answer) {
                 Err(Abort::Incomplete) if !self.stale => Ok(None),
+                // A call about a link or the system can say so of another GPU. This one's own readings decide.
+                Err(Abort::Lost) if !["memory", "energy"].contains(&reading) => Ok(None),
                 other => other.map(Some),
             },
         }

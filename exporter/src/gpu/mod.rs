@@ -24,7 +24,7 @@ pub use self::mig::MAX_SLICES;
 
 const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 /// Each device takes a thread, and no node has more than this.
-const MOST_DEVICES: u32 = 256;
+pub const MOST_DEVICES: u32 = 256;
 
 pub struct Driver {
     nvml: Nvml,

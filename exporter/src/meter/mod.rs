@@ -48,7 +48,7 @@ struct LastSeen {
     lost: bool,
     /// The board's counter; estimated while the driver does not give it.
     energy_mj: Option<(u64, Basis)>,
-    /// What the counter stood at before it fell. If it is soon back there, the fall was no reset.
+    /// What the counter stood at before it fell. If its next move is back there, the fall was no reset.
     #[serde(skip)]
     fell_from_mj: Option<u64>,
     holdings: Vec<Holding>,
@@ -135,6 +135,8 @@ impl Meter {
         let energy = board.and_then(|board| energy_since(&last, board, elapsed_ms as u64, watched));
         seen.fell_from_mj = match (last.energy_mj, seen.energy_mj) {
             (Some((earlier, Basis::Measured)), Some((counter, _))) if counter < earlier => Some(earlier),
+            // It counts on from where it fell to, so that was a reset.
+            (Some((earlier, _)), Some((counter, _))) if counter > earlier => None,
             (_, counter) => last.fell_from_mj.filter(|&mark| counter.is_none_or(|(counter, _)| counter < mark)),
         };
         // One missed reading of the counter loses nothing: the next books what the estimate left over.

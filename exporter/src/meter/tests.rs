@@ -85,9 +85,9 @@ fn energy_is_unknown_across_a_reset_or_a_jump_and_estimated_from_power_without_a
     assert_eq!(energy(4, None), Some((250_000, Basis::Estimated)));
     assert_eq!(energy(5, Some((1 << 50) + 600_000)), Some((350_000, Basis::Estimated)));
     // Soon after a reset, a leap back from a false zero is small enough to pass for a second's energy.
-    let after_reset = [9_000_000, 0, 0, 9_900_000, 10_200_000];
+    let after_reset = [9_000_000, 0, 0, 9_900_000, 10_200_000, 0, 6_000_000, 12_000_000];
     let booked: Vec<_> = (6..).zip(after_reset).map(|(second, mj)| energy(second, Some(mj)).map(|own| own.0)).collect();
-    assert_eq!(booked, [None, None, Some(0), None, Some(300_000)]);
+    assert_eq!(booked, [None, None, Some(0), None, Some(300_000), None, Some(6_000_000), Some(6_000_000)]);
 }
 
 #[test]

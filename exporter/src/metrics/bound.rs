@@ -1,57 +1,77 @@
 //! Keeps a device's series for tenants and workloads within their number.
+//!
+//! A tenant that is there never loses a series, so no sum over tenants falls. One that has no room for a new series
+//! has that figure added to [`OTHER`]'s. Workloads have the room that tenants leave.
+
+use std::collections::BTreeSet;
 
 use super::device::{DeviceTotals, TenantTotals};
 
-/// Stands for the tenants that there is no room for, so that a sum over tenants stays right.
+/// Its own few series are beyond the bound.
 const OTHER: &str = "(other)";
 
-/// Those that have left go first, the longest gone first. Then the newest go, so that series do not take turns.
-fn precedence(since_ms: i64, used_at_ms: i64, now_ms: i64) -> (bool, i64) {
-    if used_at_ms < now_ms { (false, used_at_ms) } else { (true, -since_ms) }
+#[derive(Debug, Default)]
+pub(super) struct Bound {
+    pub most: usize,
+    /// How many more series tenants can have.
+    room: usize,
+    /// Since it was last taken.
+    pub dropped: usize,
 }
 
 impl DeviceTotals {
-    pub fn series_count(&self) -> usize {
-        let tenants: usize = self.tenants.values().map(TenantTotals::series_count).sum();
-        tenants + self.workloads.values().map(|own| own.series_count()).sum::<usize>()
+    fn tenant_series(&self) -> usize {
+        self.tenants.iter().filter(|(name, _)| *name != OTHER).map(|(_, own)| own.series_count()).sum()
     }
 
-    /// Returns how many series were dropped. A tenant that is still there loses its own only when no workload has any.
-    pub fn keep_within(&mut self, most: usize) -> usize {
-        let (mut count, mut dropped, now_ms) = (self.series_count(), 0, self.latest.read_at_ms);
-        if count <= most {
-            return 0;
-        }
-        let workloads =
-            self.workloads.iter().map(|(key, own)| (precedence(own.since_ms, own.used_at_ms, now_ms), Ok(key.clone())));
-        let tenants = self.tenants.iter().filter(|(name, _)| *name != OTHER);
-        let tenants = tenants.map(|(name, own)| (precedence(own.since_ms, own.used_at_ms, now_ms), Err(name.clone())));
-        let mut order: Vec<_> = workloads.chain(tenants).collect();
-        order.sort_by_key(|((present, rank), key)| (*present, key.is_err(), *rank));
-        for (_, key) in order {
-            if count <= most {
-                break;
+    /// Where room is short, tenants that are not `present` expire early, the longest gone first.
+    pub fn make_room<'a>(&mut self, present: impl Iterator<Item = &'a str>) {
+        let (mut count, enough) = (self.tenant_series(), self.bound.most / 2);
+        if count > enough {
+            let present: BTreeSet<&str> = present.chain([OTHER]).collect();
+            let gone = self.tenants.iter().filter(|(name, _)| !present.contains(name.as_str()));
+            for (_, name) in BTreeSet::from_iter(gone.map(|(name, own)| (own.used_at_ms, name.clone()))) {
+                let removed =
+                    (count > enough).then(|| self.tenants.remove(&name)).flatten().map_or(0, |own| own.series_count());
+                (count, self.bound.dropped) = (count - removed, self.bound.dropped + removed);
             }
-            let (removed, added) = match key {
-                Ok(labels) => (self.workloads.remove(&labels).map_or(0, |own| own.series_count()), 0),
-                Err(name) => self.tenants.remove(&name).map_or((0, 0), |own| (own.series_count(), self.fold(own))),
-            };
-            (count, dropped) = (count + added - removed, dropped + removed);
         }
-        dropped
+        self.bound.room = self.bound.most.saturating_sub(count);
     }
 
-    /// Returns how many series that adds. Totals that have been shown are not added again, which would be a jump.
-    fn fold(&mut self, tenant: TenantTotals) -> usize {
-        if tenant.since_ms < self.latest.read_at_ms {
-            return 0;
+    /// The totals that a figure of this tenant's goes to. `has` says whether its series is among them already.
+    pub fn totals_for(&mut self, name: &str, has: impl FnOnce(&TenantTotals) -> bool) -> &mut TenantTotals {
+        let name = if self.tenants.get(name).is_some_and(has) {
+            name
+        } else if self.bound.room > 0 {
+            self.bound.room -= 1;
+            name
+        } else {
+            self.bound.dropped += 1;
+            OTHER
+        };
+        let totals = self.tenants.entry(name.to_owned()).or_default();
+        totals.used_at_ms = self.latest.read_at_ms;
+        totals
+    }
+
+    /// Those that have left go first, the longest gone first. Then the newest go, so that series do not take turns.
+    pub fn trim_workloads(&mut self) {
+        let mut count = self.tenant_series() + self.workloads.values().map(|own| own.series_count()).sum::<usize>();
+        if count <= self.bound.most {
+            return;
         }
-        let other = self.tenants.entry(OTHER.to_owned()).or_default();
-        let before = other.series_count();
-        other.used_at_ms = tenant.used_at_ms;
-        tenant.counters.into_iter().for_each(|(key, amount)| *other.counters.entry(key).or_default() += amount);
-        tenant.memory_bytes.into_iter().for_each(|(key, bytes)| *other.memory_bytes.entry(key).or_default() += bytes);
-        tenant.xids.into_iter().for_each(|(code, count)| *other.xids.entry(code).or_default() += count);
-        other.series_count() - before
+        let now_ms = self.latest.read_at_ms;
+        let rank =
+            |used_at_ms, since_ms: i64| if used_at_ms < now_ms { (false, used_at_ms) } else { (true, -since_ms) };
+        for (_, labels) in BTreeSet::from_iter(
+            self.workloads.iter().map(|(key, own)| (rank(own.used_at_ms, own.since_ms), key.clone())),
+        ) {
+            let removed = (count > self.bound.most)
+                .then(|| self.workloads.remove(&labels))
+                .flatten()
+                .map_or(0, |own| own.series_count());
+            (count, self.bound.dropped) = (count - removed, self.bound.dropped + removed);
+        }
     }
 }

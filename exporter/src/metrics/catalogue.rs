@@ -98,7 +98,7 @@ crate::declare_metrics! {
     DEVICES = "gpuledger_devices" [state]
         "Devices that are read, lost or silent. One that has never answered is silent.";
     SAMPLE_AGE = "gpuledger_device_sample_age_seconds" [gpu_uuid]
-        "Time since the device was last read.";
+        "Time since the device last gave a whole reading, which a lost one does not.";
     DRIVER_FAULTS = "gpuledger_driver_faults_total" [reading, kind]
         "Driver calls that failed (error), values that were dropped (implausible), and readings that took too long (slow).";
     DRIVER_REOPENINGS = "gpuledger_driver_reopenings_total" []

@@ -9,6 +9,7 @@ use gpuledger_model::span::{Device, Span};
 use strum::VariantArray;
 
 use super::Latest;
+use super::bound::Bound;
 use super::workload::{self, WorkloadTotals};
 
 /// Held time (`None`), or another measure.
@@ -17,6 +18,7 @@ pub(super) type Quantity = Option<Measure>;
 #[derive(Debug)]
 pub(super) struct DeviceTotals {
     pub latest: Latest,
+    pub bound: Bound,
     pub tenants: BTreeMap<String, TenantTotals>,
     pub workloads: BTreeMap<workload::Labels, WorkloadTotals>,
     pub unheld: BTreeMap<(Quantity, &'static str), u128>,
@@ -24,10 +26,10 @@ pub(super) struct DeviceTotals {
 
 #[derive(Debug, Default)]
 pub(super) struct TenantTotals {
-    pub since_ms: i64,
     pub used_at_ms: i64,
     pub counters: BTreeMap<(Quantity, Sharing, Arc<str>, Basis), u128>,
-    pub memory_bytes: BTreeMap<(Sharing, Arc<str>), u64>,
+    /// One that the latest reading lacks keeps its place.
+    pub memory_bytes: BTreeMap<(Sharing, Arc<str>), Option<u64>>,
     /// By code.
     pub xids: BTreeMap<String, u64>,
 }
@@ -42,6 +44,7 @@ impl DeviceTotals {
     pub fn new(device: Device) -> Self {
         Self {
             latest: Latest::new(device),
+            bound: Bound::default(),
             tenants: BTreeMap::new(),
             workloads: BTreeMap::new(),
             unheld: BTreeMap::new(),
@@ -54,19 +57,20 @@ impl DeviceTotals {
 
     /// `span` is what the latest reading has booked.
     pub fn record(&mut self, span: &Span, settings: &config::Meter) {
-        self.tenants.values_mut().for_each(|tenant| tenant.memory_bytes.clear());
+        self.tenants.values_mut().flat_map(|tenant| tenant.memory_bytes.values_mut()).for_each(|bytes| *bytes = None);
         self.workloads.values_mut().for_each(|workload| workload.memory_bytes = None);
+        self.make_room(span.records.iter().filter_map(|own| Some(own.holder.owner()?.tenant.as_ref()?.name.as_str())));
         span.records.iter().for_each(|record| self.add(record, settings.workload_series));
         let since_ms = self.latest.read_at_ms - settings.series_expiry.as_millis() as i64;
         self.workloads.retain(|_, own| settings.workload_series && own.used_at_ms >= since_ms);
         // A tenant's series go together, so that no sum of them falls while it still uses the device.
         self.tenants.retain(|_, tenant| tenant.used_at_ms >= since_ms);
+        self.trim_workloads();
     }
 
-    pub fn tenant(&mut self, name: &str) -> &mut TenantTotals {
-        let now_ms = self.latest.read_at_ms;
-        let new = || TenantTotals { since_ms: now_ms, used_at_ms: now_ms, ..TenantTotals::default() };
-        self.tenants.entry(name.to_owned()).or_insert_with(new)
+    pub fn count_xid(&mut self, tenant: &str, code: u32) {
+        let code = code.to_string();
+        *self.totals_for(tenant, |own| own.xids.contains_key(&code)).xids.entry(code).or_default() += 1;
     }
 
     fn add(&mut self, record: &Record, by_workload: bool) {
@@ -80,16 +84,17 @@ impl DeviceTotals {
                 let totals = self.workloads.entry(workload::labels(&tenant.name, owner));
                 totals.or_insert_with(|| WorkloadTotals::new(owner.clone(), now_ms)).add(owner, record, now_ms);
             }
-            let totals = self.tenant(&tenant.name);
             let profile = &record.slice.profile;
-            totals.used_at_ms = now_ms;
-            for (quantity, Figure { amount, basis }) in
-                figures.filter(|(quantity, _)| *quantity != Some(Measure::Memory))
-            {
-                *totals.counters.entry((quantity, *sharing, profile.clone(), basis)).or_default() += u128::from(amount);
+            for (quantity, Figure { amount, basis }) in figures.filter(|own| own.0 != Some(Measure::Memory)) {
+                let key = (quantity, *sharing, profile.clone(), basis);
+                let totals = self.totals_for(&tenant.name, |own| own.counters.contains_key(&key));
+                *totals.counters.entry(key).or_default() += u128::from(amount);
             }
             if let Some(bytes) = record.memory_peak_bytes {
-                *totals.memory_bytes.entry((*sharing, profile.clone())).or_default() += bytes;
+                let key = (*sharing, profile.clone());
+                let totals = self.totals_for(&tenant.name, |own| own.memory_bytes.contains_key(&key));
+                let total = totals.memory_bytes.entry(key).or_default();
+                *total = Some(total.unwrap_or(0) + bytes);
             }
         } else {
             for (quantity, figure) in figures {

@@ -29,6 +29,8 @@ pub struct Latest {
     pub device: Device,
     pub facts: Arc<DeviceFacts>,
     pub read_at_ms: i64,
+    /// The uptime of the last reading that did not find it lost, or else of its first.
+    pub sampled_at_ms: i64,
     pub lost: bool,
     pub telemetry: Telemetry,
     /// Each GPU instance's profile. `None` with MIG off.
@@ -47,6 +49,7 @@ impl Latest {
             device,
             facts,
             read_at_ms: 0,
+            sampled_at_ms: 0,
             lost: false,
             telemetry,
             profiles: None,
@@ -59,6 +62,7 @@ impl Latest {
     pub(super) fn update(&mut self, reading: Reading, state: &DeviceState, gap_ms: i64) {
         let (earlier_ms, now_ms) = (self.read_at_ms, reading.uptime_ms);
         (self.facts, self.read_at_ms, self.lost) = (reading.facts, now_ms, reading.board.is_none());
+        self.sampled_at_ms = if self.lost && self.sampled_at_ms > 0 { self.sampled_at_ms } else { now_ms };
         self.telemetry = reading.telemetry;
         self.profiles = state.instances.as_ref().map(|instances| {
             // A compute instance's name is its GPU instance's, behind its own size.

@@ -108,15 +108,17 @@ impl Metrics {
         let totals = devices.entry(uuid).or_insert_with(|| DeviceTotals::new(reading.device.clone()));
         *moved_to_vfio += usize::from(totals.latest.facts.index.is_some() && reading.facts.is_passed_through());
         totals.latest.update(reading, device, meter::gap_ms(settings));
+        totals.bound.most = most;
         span.iter().for_each(|span| totals.record(span, settings));
-        *dropped_series += totals.keep_within(most);
+        *dropped_series += std::mem::take(&mut totals.bound.dropped);
     }
 
     /// Returns false for a repeat, of which a storm has thousands.
     pub(crate) fn count_xid(&self, xid: &Xid, at: Timestamp, tenants: &BTreeSet<String>) -> bool {
         let mut state = lock(&self.state);
         if let Some(totals) = state.devices.get_mut(&xid.gpu) {
-            tenants.iter().for_each(|name| *totals.tenant(name).xids.entry(xid.code.to_string()).or_default() += 1);
+            tenants.iter().for_each(|name| totals.count_xid(name, xid.code));
+            totals.trim_workloads();
         }
         state.xids.entry(xid.gpu.clone()).or_default().add(xid, at)
     }

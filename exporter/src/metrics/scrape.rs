@@ -51,7 +51,8 @@ fn encode_conditions(sink: &mut impl Sink, all: &[(Option<&Latest>, Condition)],
         || all.iter().filter_map(|&(latest, condition)| Some((latest?.device.uuid.as_str(), latest?, condition)));
     DEVICE_INFO.encode(sink, known().map(|(uuid, own, _)| ([uuid, &own.device.model], 1.0)))?;
     DEVICE_UP.encode(sink, known().map(|(uuid, _, condition)| ([uuid], f64::from(condition == Condition::Read))))?;
-    SAMPLE_AGE.encode(sink, known().map(|(uuid, own, _)| ([uuid], (now_ms - own.read_at_ms).max(0) as f64 / 1e3)))?;
+    SAMPLE_AGE
+        .encode(sink, known().map(|(uuid, own, _)| ([uuid], (now_ms - own.sampled_at_ms).max(0) as f64 / 1e3)))?;
     let count = |wanted: Condition| all.iter().filter(|(_, condition)| *condition == wanted).count() as f64;
     DEVICES.encode(sink, Condition::VARIANTS.iter().map(|&condition| ([condition.into()], count(condition))))
 }
@@ -100,10 +101,9 @@ fn encode_counters(sink: &mut impl Sink, devices: &[&DeviceTotals]) -> fmt::Resu
 
 fn encode_memory(sink: &mut impl Sink, devices: &[&DeviceTotals]) -> fmt::Result {
     let series = tenants(devices).flat_map(|(tenant, uuid, totals)| {
-        totals
-            .memory_bytes
-            .iter()
-            .map(move |((sharing, profile), &bytes)| ([tenant, uuid, sharing.into(), profile], bytes as f64))
+        totals.memory_bytes.iter().filter_map(move |((sharing, profile), &bytes)| {
+            Some(([tenant, uuid, sharing.into(), profile], bytes? as f64))
+        })
     });
     TENANT_MEMORY.encode(sink, series)
 }

@@ -17,6 +17,7 @@ pub(super) enum Condition {
 
 pub struct Status {
     pub read: usize,
+    pub lost: usize,
     pub all: usize,
     pub problems: Vec<String>,
 }
@@ -40,7 +41,7 @@ impl Metrics {
     }
 
     pub fn status(&self, now_ms: i64) -> Status {
-        let (mut status, state) = (Status { read: 0, all: 0, problems: Vec::new() }, lock(&self.state));
+        let (mut status, state) = (Status { read: 0, lost: 0, all: 0, problems: Vec::new() }, lock(&self.state));
         for (latest, condition) in state.conditions(self.fresh_since_ms(now_ms)) {
             status.all += 1;
             let Some((uuid, age_ms)) = latest.map(|own| (printable(own.device.uuid.as_str()), now_ms - own.read_at_ms))
@@ -50,7 +51,10 @@ impl Metrics {
             };
             match condition {
                 Condition::Read => status.read += 1,
-                Condition::Lost => status.problems.push(format!("{uuid} is lost")),
+                Condition::Lost => {
+                    status.lost += 1;
+                    status.problems.push(format!("{uuid} is lost"));
+                }
                 Condition::Silent => status.problems.push(format!("{uuid} has not been read for {} s", age_ms / 1_000)),
             }
         }

@@ -4,6 +4,9 @@ use std::fmt;
 use super::{Metric, Sink};
 use crate::bench::{of_user, with};
 use crate::fixtures::{Live, reading_of};
+use crate::pipeline::Input;
+use crate::reading::Reading;
+use crate::telemetry::Xid;
 
 /// Each series' value, by its metric and its first label.
 #[derive(Default)]
@@ -40,7 +43,12 @@ impl Seen {
 
     fn bounded(&self) -> usize {
         let is_bounded = |name: &str| name.starts_with("gpuledger_tenant_") || name.starts_with("gpuledger_workload_");
-        self.0.iter().filter(|(name, _)| is_bounded(name)).map(|(_, series)| series.len()).sum()
+        self.0
+            .iter()
+            .filter(|(name, _)| is_bounded(name))
+            .flat_map(|(_, all)| all)
+            .filter(|own| own.0 != "(other)")
+            .count()
     }
 }
 
@@ -95,4 +103,32 @@ fn a_reading_that_was_stuck_while_later_ones_came_changes_nothing() {
     read(&mut node, 10, 0..1);
     let before = read(&mut node, 11, 0..1);
     assert_eq!(read(&mut node, 5, 1..2).0, before.0);
+}
+
+#[test]
+fn at_the_bound_a_gap_or_an_xid_takes_nothing_from_the_tenants_that_are_there() {
+    let mut node = Live::new("[meter]\nmax_series = 100");
+    let before = [0, 1, 2].map(|second| read(&mut node, second, 0..33));
+    let gpu = gpuledger_model::ids::GpuUuid::new("GPU-0");
+    node.take(Input::Xid(Xid {
+        gpu,
+        code: 43,
+        gpu_instance: None,
+        compute_instance: None,
+        since_ms: 2_000,
+        uptime_ms: 2_500,
+    }));
+    for seen in [Seen::of(&node), read(&mut node, 9, 0..33), read(&mut node, 10, 0..33)] {
+        assert!(seen.bounded() <= 100 && seen.sum("gpuledger_tenant_xid_errors_total", None) == 33.0);
+        assert!(before[2].0[HELD].iter().all(|(name, held)| seen.sum(HELD, Some(name)) >= *held));
+    }
+    assert!((Seen::of(&node).sum(HELD, None) - 10.0).abs() < 1e-9);
+}
+
+#[test]
+fn a_lost_gpus_sample_grows_old() {
+    let mut node = Live::new("");
+    read(&mut node, 1, 0..1);
+    (2..10).for_each(|second| node.read(Reading { board: None, ..reading_of(0, second * 1_000, with(vec![])) }));
+    assert_eq!(Seen::of(&node).sum("gpuledger_device_sample_age_seconds", None), 8.0);
 }

@@ -4,6 +4,7 @@
 //! that is down costs no memory and no sample, and the next push that arrives has all that it missed.
 
 mod conventions;
+mod settings;
 mod snapshot;
 mod transport;
 
@@ -12,10 +13,11 @@ use std::sync::{Arc, Mutex};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, MeterProvider};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::metrics::{Instrument, PeriodicReader, SdkMeterProvider, Stream};
-use opentelemetry_sdk::resource::{EnvResourceDetector, ResourceDetector};
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::metrics::{Instrument, PeriodicReader, SdkMeterProvider, Stream, Temporality};
 
 use self::conventions::Kind;
+use self::settings::Settings;
 use self::snapshot::Snapshot;
 use self::transport::Transport;
 use crate::metrics::{Metrics, catalogue};
@@ -30,25 +32,8 @@ pub struct OtlpError(String);
 
 pub struct Otlp(SdkMeterProvider);
 
-/// An empty variable is an unset one.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// The setting for metrics, or else that for all signals.
-fn setting(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_METRICS_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
-fn is_wanted() -> bool {
-    let disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let chosen =
-        variable("OTEL_METRICS_EXPORTER").map(|all| all.split(',').any(|own| own.trim().eq_ignore_ascii_case("otlp")));
-    !disabled && chosen.unwrap_or(setting("ENDPOINT").is_some())
-}
-
 /// What the variables say goes before our own names.
-fn resource(metrics: &Metrics, node: &str) -> Resource {
+fn resource(metrics: &Metrics, node: &str, given: Vec<(String, String)>) -> Resource {
     let own = [
         ("service.name", "gpuledger-exporter".to_owned()),
         ("service.version", env!("CARGO_PKG_VERSION").to_owned()),
@@ -56,28 +41,26 @@ fn resource(metrics: &Metrics, node: &str) -> Resource {
         ("host.name", node.to_owned()),
         ("gpuledger.cluster", metrics.config.get().config.cluster.clone()),
     ];
-    let given = EnvResourceDetector::new().detect();
     let builder = Resource::builder().with_attributes(own.map(|(key, value)| KeyValue::new(key, value)));
     let builder = builder.with_attribute(KeyValue::new("gpuledger.simulated", metrics.driver().simulated));
-    let builder = builder.with_attributes(given.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())));
-    builder.with_attributes(variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name))).build()
+    builder.with_attributes(given.into_iter().map(|(key, value)| KeyValue::new(key, value))).build()
 }
 
 impl Otlp {
     /// `None` unless an endpoint is set, or `OTEL_METRICS_EXPORTER` has `otlp`.
     pub fn from_environment(metrics: &Arc<Metrics>, node: &str) -> Result<Option<Otlp>, OtlpError> {
-        if !is_wanted() {
-            return Ok(None);
-        }
+        let Some(settings) = Settings::from_environment().map_err(OtlpError)? else { return Ok(None) };
         let most_points = metrics.config.get().config.meter.max_series.max(LEAST_POINTS);
         let view = move |instrument: &Instrument| {
             let grows =
                 ["gpuledger_tenant_", "gpuledger_workload_"].iter().any(|own| instrument.name().starts_with(own));
             Stream::builder().with_cardinality_limit(if grows { most_points } else { LEAST_POINTS }).build().ok()
         };
-        let reader = PeriodicReader::builder(Transport::new(metrics.clone()).map_err(OtlpError)?).build();
+        let transport = Transport::new(&settings, metrics.clone()).map_err(OtlpError)?;
+        let in_deltas = transport.temporality() == Temporality::Delta;
+        let reader = PeriodicReader::builder(transport).with_interval(settings.interval).build();
         let provider = SdkMeterProvider::builder()
-            .with_resource(resource(metrics, node))
+            .with_resource(resource(metrics, node, settings.resource))
             .with_reader(reader)
             .with_view(view)
             .build();
@@ -88,7 +71,7 @@ impl Otlp {
         let all: Vec<_> =
             own.chain(conventions::ALL.iter().map(|(metric, kind, unit)| (metric, *kind, *unit))).collect();
         let counters = all.iter().filter(|own| own.1 == Kind::Counter).map(|own| own.0.name);
-        let snapshot = Arc::new(Mutex::new(Snapshot::new(metrics.clone(), counters.collect())));
+        let snapshot = Arc::new(Mutex::new(Snapshot::new(metrics.clone(), counters.collect(), in_deltas)));
         let meter = provider.meter("gpuledger");
         for (metric, kind, unit) in all {
             let snapshot = snapshot.clone();

@@ -3,7 +3,7 @@
 use gpuledger_model::time::{DAY_MS, Timestamp};
 
 use super::Header;
-use crate::gpu::{MAX_ENERGY_MJ, MAX_MEMORY_BYTES, MAX_SLICES};
+use crate::gpu::{MAX_ENERGY_MJ, MAX_MEMORY_BYTES, MAX_SLICES, MOST_DEVICES};
 use crate::pipeline::Input;
 use crate::reading::{Activity, GpuInstance, Layout, Memory, Reading, Users};
 use crate::workload::sources::Snapshot;
@@ -25,6 +25,10 @@ fn uptimes(all: impl IntoIterator<Item = i64>) -> Verdict {
     require(all.into_iter().all(|own| UPTIMES_MS.contains(&own)), "an uptime is not between 0 and ten years")
 }
 
+fn each_once(ids: impl ExactSizeIterator<Item = u32>) -> Verdict {
+    require(ids.len() == std::collections::BTreeSet::from_iter(ids).len(), "two MIG instances have one id")
+}
+
 pub(super) fn header(header: Header) -> Result<Header, String> {
     uptimes([header.uptime_ms])?;
     require(Timestamp::PLAUSIBLE.contains(&header.wall_ms), "its date is not between the years 2000 and 2099")?;
@@ -36,7 +40,9 @@ pub(super) fn input(input: &Input) -> Verdict {
         Input::Reading(own) => reading(own),
         Input::Xid(xid) => uptimes([xid.since_ms, xid.uptime_ms]),
         Input::Views(views) => views.iter().try_for_each(view),
-        Input::Driver(_) | Input::Faults { .. } => Ok(()),
+        Input::Tick(uptime_ms) => uptimes([*uptime_ms]),
+        Input::Driver(driver) => require(driver.device_count <= MOST_DEVICES, "no node has that many GPUs"),
+        Input::Faults { .. } => Ok(()),
     }
 }
 
@@ -63,11 +69,16 @@ fn reading(reading: &Reading) -> Verdict {
             let sound = counts.chain([*compute_slices, *memory_slices]).all(|count| (1..=MAX_SLICES).contains(&count));
             let fits = || instances.iter().map(|own| own.compute_slices).sum::<u32>() <= *compute_slices;
             require(sound && fits(), "its MIG instances do not fit the device")?;
-            instances.iter().try_for_each(|GpuInstance { memory, activity, compute_instances, .. }| {
-                require(!compute_instances.is_empty(), "a GPU instance has no compute instance")?;
-                slice(*memory, activity, &Users::default())?;
-                compute_instances.iter().try_for_each(|own| slice(*memory, &own.activity, &own.users))
-            })
+            each_once(instances.iter().map(|own| own.id))?;
+            instances.iter().try_for_each(
+                |GpuInstance { memory, activity, compute_instances, compute_slices, .. }| {
+                    let used: u32 = compute_instances.iter().map(|own| own.compute_slices).sum();
+                    require((1..=*compute_slices).contains(&used), "a GPU instance's compute instances do not fit it")?;
+                    each_once(compute_instances.iter().map(|own| own.id))?;
+                    slice(*memory, activity, &Users::default())?;
+                    compute_instances.iter().try_for_each(|own| slice(*memory, &own.activity, &own.users))
+                },
+            )
         }
     }
 }

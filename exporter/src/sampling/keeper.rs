@@ -1,7 +1,8 @@
-//! The thread that keeps the driver open: it collects XIDs, and opens the driver again when it has been reloaded.
+//! The thread that keeps the driver open: it opens it again when it has been reloaded, and never calls on a device.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::sampler::Sampler;
@@ -46,16 +47,17 @@ impl Keeper {
     }
 
     pub fn run(mut self, stopping: &Signal) {
-        let mut looked_ms = clock::uptime_ms();
+        let mut listener = None;
         while !stopping.wait(self.sampler.until_next_beat()) {
             let now_ms = clock::uptime_ms();
             if let Some(session) = &self.session {
-                let xids = session.driver.take_xids(std::mem::replace(&mut looked_ms, now_ms), now_ms);
-                xids.into_iter().for_each(|xid| _ = self.sampler.send(Input::Xid(xid)));
                 self.statuses = session.statuses();
                 if self.statuses.iter().any(|own| own.read_at_ms > Some(self.opened_ms + LONGEST_PAUSE_MS)) {
                     self.pause_ms = 0;
                 }
+            }
+            if listener.as_ref().is_none_or(JoinHandle::is_finished) {
+                listener = self.listen_to_hung_devices(now_ms);
             }
             if now_ms - self.opened_ms >= self.pause_ms && self.must_open(now_ms) {
                 self.open_again();
@@ -65,12 +67,24 @@ impl Keeper {
         self.crew.dismiss();
     }
 
+    fn is_unread(&self, status: &Status, now_ms: i64) -> bool {
+        now_ms - status.read_at_ms.unwrap_or(self.opened_ms)
+            > meter::gap_ms(&self.sampler.context.config.get().config.meter)
+    }
+
+    /// A thread that is stuck cannot fetch the XID that says why. One other may try, and may get stuck in turn.
+    fn listen_to_hung_devices(&self, now_ms: i64) -> Option<JoinHandle<()>> {
+        let hung = (0..).zip(&self.statuses).filter(|(_, own)| !own.failing && self.is_unread(own, now_ms));
+        let hung: Vec<u32> = hung.map(|(index, _)| index).collect();
+        let (session, sampler) = (self.session.clone().filter(|_| !hung.is_empty())?, self.sampler.clone());
+        signal::spawn("xids", move || hung.into_iter().for_each(|index| sampler.send_xids(&session, index))).ok()
+    }
+
     /// Not for one GPU's sake: a driver that still serves the others may refuse to be opened again.
     fn must_open(&mut self, now_ms: i64) -> bool {
         let new_gpu = self.crew.take_new_gpu();
         let Some(session) = &self.session else { return new_gpu || self.state.is_some() };
-        let gap_ms = meter::gap_ms(&self.sampler.context.config.get().config.meter);
-        let unread = |own: &Status| now_ms - own.read_at_ms.unwrap_or(self.opened_ms) > gap_ms;
+        let unread = |own: &Status| self.is_unread(own, now_ms);
         let reason = if new_gpu {
             Some("it has taken over a GPU".to_owned())
         } else if self.statuses.iter().any(|own| own.stale) {

@@ -41,11 +41,16 @@ impl Sampler {
         Duration::from_millis((interval_ms - (now_ms - self.first_ms) % interval_ms) as u64)
     }
 
+    pub fn send_xids(&self, session: &Session, index: u32) {
+        session.driver.take_xids(index).into_iter().for_each(|xid| _ = self.send(Input::Xid(xid)));
+    }
+
     pub fn sample_gpu(&self, session: &Session, index: u32) {
         let resolver = Resolver::new(self.context.proc_root.clone(), self.context.config.clone());
         let (known, sys_root) = (session.identity(index), self.context.sys_root.clone());
         let mut reader = DeviceReader::new(&session.driver, index, known, resolver, sys_root);
         self.repeat(&session.closing, |config| {
+            self.send_xids(session, index);
             let began = std::time::Instant::now();
             let (mut reading, faults) = reader.read(&config.meter);
             tracing::debug!(gpu = index, whole = reading.is_some(), took = ?began.elapsed(), ?faults, "read");

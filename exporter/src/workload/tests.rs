@@ -181,7 +181,8 @@ fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
     start(root.path(), 11, "python", 5, 0, &format!("/machine.slice/libpod-{podman}.scope/container"));
     let mut facts = |pid| {
         let attributes = resolver.identify(pid, 0).owner.workload.attributes.clone();
-        attributes.iter()
+        attributes
+            .iter()
             .filter(|(key, _)| *key != "container_id")
             .map(|(key, value)| format!("{key}={value}"))
             .collect::<Vec<_>>()

@@ -63,8 +63,9 @@ pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> R
         (VERSION_KEY.to_owned(), VERSION.to_string()),
         (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
     ]);
-    let report = report.map(serde_json::to_string).transpose().map_err(|error| ArrowError::JsonError(error.to_string()))?;
- metadata.extend(report.map(|json| (REPORT_KEY.to_owned(), json)));
+    let report =
+        report.map(serde_json::to_string).transpose().map_err(|error| ArrowError::JsonError(error.to_string()))?;
+    metadata.extend(report.map(|json| (REPORT_KEY.to_owned(), json)));
     let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata));
     let table = RecordBatch::try_new(schema.clone(), columns.into_iter().map(|(_, array)| array).collect())?;
 

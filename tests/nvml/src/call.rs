@@ -66,7 +66,7 @@ pub fn shut_down() -> Answer {
     Ok(())
 }
 
-fn node() -> Answer<Arc<Node>> {
+pub fn node() -> Answer<Arc<Node>> {
     let mut library = LIBRARY.lock().or(Err(UNINITIALIZED))?;
     library.node().filter(|node| library.users.0 > 0 && library.users.1 == node.booted_ms).ok_or(UNINITIALIZED)
 }

@@ -1,10 +1,12 @@
 //! Event sets, which report XIDs.
 
 use std::ffi::{c_uint, c_ulonglong};
+use std::sync::Arc;
 
+use gpuledger_simulator::fleet::{Fault, Node};
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlEventData_t, nvmlEventTypeXidCriticalError, nvmlReturn_t};
 
-use crate::call::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, TIMEOUT, code, handle, now_ms, on_device, on_node};
+use crate::call::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, TIMEOUT, code, handle, node, now_ms, on_device, on_node};
 
 const XID: c_ulonglong = nvmlEventTypeXidCriticalError as c_ulonglong;
 
@@ -37,13 +39,20 @@ pub unsafe extern "C" fn nvmlDeviceRegisterEvents(
     })
 }
 
-/// It answers for a device that is lost or hung, too. It never waits.
+/// It answers for a device that is lost, too. It waits only where that is a habit.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlEventSetWait_v2(
     set: Option<&mut EventSet>,
     data: Out<nvmlEventData_t>,
     _timeout_ms: c_uint,
 ) -> nvmlReturn_t {
+    let hangs = |node: Arc<Node>| {
+        let mut devices = set.iter().flat_map(|set| &set.0).filter_map(|(index, _)| node.devices.get(*index));
+        node.habits.events_hang && devices.any(|device| device.has_fault(Fault::Hung, now_ms()))
+    };
+    while node().is_ok_and(hangs) {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
     on_node(|node| {
         for (index, past) in &mut set.ok_or(INVALID_ARGUMENT)?.0 {
             let next = node.devices.get(*index).and_then(|device| device.health.xids.get(*past));

@@ -2,13 +2,15 @@
 
 use std::ffi::{c_char, c_uint};
 
-use gpuledger_simulator::fleet::{Links, pci_bus};
+use gpuledger_simulator::fleet::{Fault, Links, pci_bus};
 use nvml_wrapper_sys::bindings::{
     NVML_GPU_FABRIC_STATE_COMPLETED, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, nvmlConfComputeSystemState_t, nvmlDevice_t,
     nvmlGpuFabricInfo_v2_t, nvmlPciInfo_t, nvmlReturn_t,
 };
 
-use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device, on_node};
+use crate::call::{
+    Answer, Call, GPU_IS_LOST, INVALID_ARGUMENT, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device, on_node,
+};
 
 pub const LINKS: c_uint = 18;
 
@@ -69,6 +71,11 @@ fn links<'a>(call: &Call<'a>, link: c_uint) -> Answer<&'a Links> {
 
 /// MIG switches the links off.
 pub fn is_link_up(call: &Call, link: c_uint) -> Answer<bool> {
+    if let Links::Bridge { peer } = *links(call, link)?
+        && call.node.devices.get(peer).is_some_and(|own| own.has_fault(Fault::Lost, call.now_ms))
+    {
+        return Err(GPU_IS_LOST);
+    }
     links(call, link).map(|_| call.device.mig.is_none() && !call.device.health.links_down.contains(&link))
 }
 

@@ -73,6 +73,7 @@ pub(super) fn section(index: u32, seen: &Seen) -> Section {
 fn of_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
     let telemetry = &reading.telemetry;
     let anywhere = |sensor| telemetry.scopes().any(|(_, sensors)| sensors.contains_key(&sensor));
+    let faulted = |sensor: Sensor| seen.faults.iter().any(|own| own.reading == <&str>::from(sensor));
     let (mut checks, users) = match layout {
         Layout::Whole { users, .. } => (Vec::new(), vec![users]),
         Layout::Mig { instances, .. } => {
@@ -115,6 +116,9 @@ fn of_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
     }
     checks.push(match (anywhere(Energy), anywhere(Power)) {
         (true, _) => check(Ok, "energy", "measured for the board; any split of it is estimated"),
+        (false, _) if faulted(Energy) => {
+            check(Warn, "energy", "its counter fails, so energy is at best estimated from power")
+        }
         (false, true) => check(No, "energy", "it has no counter, so energy is estimated from power"),
         (false, false) => check(No, "energy", "it has no counter and no power reading"),
     });
@@ -129,7 +133,9 @@ fn of_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
         _ => check(Warn, "NVLink", format!("links {} are down", down.join(", "))),
     }));
     for (verdict, known) in [(Ok, true), (No, false)] {
-        let names = Vec::from_iter(SENSORS.iter().filter(|own| anywhere(own.1) == known).map(|own| own.0));
+        let names = Vec::from_iter(
+            SENSORS.iter().filter(|own| anywhere(own.1) == known && (known || !faulted(own.1))).map(|own| own.0),
+        );
         checks.extend((!names.is_empty()).then(|| check(verdict, "sensors", names.join(", "))));
     }
     checks
@@ -148,6 +154,11 @@ fn processes(users: &[&Users], seen: &Seen) -> Vec<Check> {
     let all = || users.iter().flat_map(|own| own.processes.iter().flatten());
     let hidden = all().filter(|own| own.owner.workload.kind == WorkloadKind::Unknown).count();
     let listed = match (hidden, all().count()) {
+        _ if seen.has_unlisted_work => check(
+            Fail,
+            "processes",
+            "there is work that the driver lists no process for, as when it hides MPS clients; it is unattributed",
+        ),
         (0, count) => check(Ok, "processes", format!("{count} listed, and /proc shows whose they are")),
         (_, count) => check(
             Fail,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::live::{Live, LiveArgs};
 use crate::gpu::Fault;
 use crate::pipeline::Input;
-use crate::reading::Reading;
+use crate::reading::{ProcessId, Reading};
 use crate::terminal::SIMULATED;
 use crate::{clock, startup};
 
@@ -70,6 +70,8 @@ struct Seen {
     readings: usize,
     last: Option<Reading>,
     faults: HashSet<Fault>,
+    /// Some of the device goes to work that the driver does not list.
+    has_unlisted_work: bool,
 }
 
 #[derive(Debug)]
@@ -133,6 +135,11 @@ fn examine(mut live: Live, checks: &mut Vec<Check>, sections: &mut Vec<Section>)
         if !goes_on || (0..pipeline.metrics.driver().device_count).all(is_done) || clock::uptime_ms() > until_ms {
             break;
         }
+    }
+    for state in pipeline.oversight.inventory.devices.values() {
+        let unlisted =
+            state.holders().any(|(share, owner)| owner.tenant.is_none() && share.processes == [ProcessId::UNSEEN]);
+        state.facts.index.into_iter().for_each(|index| seen.entry(index).or_default().has_unlisted_work = unlisted);
     }
     let driver = pipeline.metrics.driver();
     checks.extend(node::checks(&live.context, &pipeline, &file.config));

@@ -22,8 +22,15 @@ fn the_controller_is_named_and_only_allowed_labels_are_kept() {
         cluster.attribute(Attribute::Controller),
         ["Deployment/web", "StatefulSet/db", "Job/train-1", "ReplicaSet/bare"]
     );
-    let tags: Vec<String> =
-        cluster.bench.workloads().remove(0).attributes.iter().map(|own| own.0.to_owned()).filter(|key| key.contains(':')).collect();
+    let tags: Vec<String> = cluster
+        .bench
+        .workloads()
+        .remove(0)
+        .attributes
+        .iter()
+        .map(|own| own.0.to_owned())
+        .filter(|key| key.contains(':'))
+        .collect();
     assert_eq!(tags, ["label:team"]);
     assert!(!json!(cluster.state.known).to_string().contains("secret"));
 }
