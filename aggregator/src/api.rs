@@ -97,7 +97,7 @@ async fn findings(State(api): State<Api>) -> Result<Json<Vec<Finding>>, Refusal>
 }
 
 async fn nodes(State(api): State<Api>) -> Result<Json<Vec<NodeLine>>, Refusal> {
-    read(api, |store, config, now| store.nodes(Month::of(now, config.timezone), config, now)).await
+    read(api, |store, config, now| store.nodes(Month::of(now, &config.timezone), config, now)).await
 }
 
 async fn read<T: Send + 'static>(

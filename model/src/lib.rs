@@ -17,3 +17,4 @@ pub mod time;
 pub mod units;
 pub mod wire;
 pub mod workload;
+pub mod zone;

@@ -5,9 +5,10 @@ use std::ops::{Add, Range, Sub};
 use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime, SecondsFormat, TimeDelta, TimeZone};
-use chrono_tz::Tz;
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime, SecondsFormat, TimeDelta};
 use serde::{Deserialize, Serialize};
+
+use crate::zone::Zone;
 
 /// Every zone's midnight falls on a quarter of a UTC hour. No record crosses one, so months and
 /// rates in any zone cut the ledger exactly.
@@ -33,11 +34,11 @@ impl Timestamp {
 
     /// The first instant of `date` in `zone`: its midnight, the earlier one where the clocks repeat
     /// it, and the end of the jump where they skip it.
-    pub fn start_of_day(date: NaiveDate, zone: Tz) -> Timestamp {
+    pub fn start_of_day(date: NaiveDate, zone: &Zone) -> Timestamp {
         let mut local = date.and_time(NaiveTime::MIN);
         loop {
-            match zone.from_local_datetime(&local).earliest() {
-                Some(instant) => return Timestamp(instant.timestamp_millis()),
+            match zone.instants(local).earliest() {
+                Some(instant) => return instant,
                 None => local += TimeDelta::milliseconds(QUARTER_MS),
             }
         }
@@ -115,9 +116,8 @@ pub struct Month(NaiveDate);
 
 impl Month {
     /// The month that holds `instant` in `zone`.
-    pub fn of(instant: Timestamp, zone: Tz) -> Month {
-        let utc = DateTime::from_timestamp_millis(instant.0).unwrap_or_default();
-        let date = utc.with_timezone(&zone).date_naive();
+    pub fn of(instant: Timestamp, zone: &Zone) -> Month {
+        let date = zone.date_at(instant);
         Month(date - TimeDelta::days(date.day0().into()))
     }
 
@@ -125,7 +125,7 @@ impl Month {
         Month(self.0 - Months::new(1))
     }
 
-    pub fn range(self, zone: Tz) -> Range<Timestamp> {
+    pub fn range(self, zone: &Zone) -> Range<Timestamp> {
         Timestamp::start_of_day(self.0, zone)..Timestamp::start_of_day(self.0 + Months::new(1), zone)
     }
 }
@@ -166,14 +166,6 @@ impl fmt::Display for Month {
     }
 }
 
-/// Looks up an IANA zone by name.
-pub fn parse_zone(name: &str) -> Result<Tz, String> {
-    chrono_tz::TZ_VARIANTS
-        .into_iter()
-        .find(|zone| zone.name().eq_ignore_ascii_case(name))
-        .ok_or_else(|| format!("{name:?} is not an IANA time zone, such as \"UTC\" or \"Europe/Berlin\""))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,8 +179,9 @@ mod tests {
             ("2023-10", "America/Asuncion", "2023-10-01T04:00:00Z", "2023-11-01T03:00:00Z"),
             // Cuba's repeated it on 1 November 2020.
             ("2020-11", "America/Havana", "2020-11-01T04:00:00Z", "2020-12-01T05:00:00Z"),
+            ("9999-12", "Asia/Tokyo", "9999-11-30T15:00:00Z", "9999-12-31T15:00:00Z"),
         ] {
-            let (month, zone) = (month.parse::<Month>().unwrap(), parse_zone(zone).unwrap());
+            let (month, zone) = (month.parse::<Month>().unwrap(), &zone.parse().unwrap());
             let range = month.range(zone);
             assert_eq!([range.start.to_string(), range.end.to_string()], [start, end]);
             assert_eq!(Month::of(range.start, zone), month);

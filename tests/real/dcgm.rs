@@ -130,11 +130,8 @@ fn our_series_carry_the_labels_of_the_real_scrapes() {
 fn a_real_scrape_gives_an_a100s_instances_their_activity() {
     let (mut rig, real) = (Rig::new(Identity::Real, "1s"), Scrape(read("a100-mig-3-active.prom")));
     let sliced = Device::new(Model::A100, 0).with_mig(&[(7, "1g.10gb"), (9, "1g.10gb"), (5, "2g.20gb")]);
-    rig.simulate(&node_of(vec![Device {
-        uuid: CAPTURED_UUID.into(),
-        jobs: vec![Job { slice: 1, ..rig.job("search", 4_000, 0.7) }],
-        ..sliced
-    }]));
+    let job = Job { slice: 1, ..rig.job("search", 4_000, 0.7) };
+    rig.simulate(&node_of(vec![Device { uuid: CAPTURED_UUID.into(), jobs: vec![job], ..sliced }]));
     let text = real.0.clone();
     let dcgm = Server::start(move |_| (200, text.clone().into()));
     let exporter = Daemon::start(rig.exporter_command("state", None).args(["--dcgm", "--dcgm-url", &dcgm.url]));

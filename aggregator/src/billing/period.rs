@@ -13,7 +13,7 @@ pub struct Period {
 }
 
 pub fn periods(month: Month, config: &Config) -> Vec<Period> {
-    let month = month.range(config.timezone);
+    let month = month.range(&config.timezone);
     let changes =
         config.rates.iter().flat_map(|rate| [rate.from, rate.until]).flatten().chain(config.tenants.changes());
     let cuts: BTreeSet<Timestamp> = changes.filter(|cut| month.contains(cut)).chain([month.start, month.end]).collect();

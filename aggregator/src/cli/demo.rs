@@ -47,7 +47,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     );
     let store = Store::open(folder.path())?;
 
-    let (now, zone) = (SystemTime::now().into(), billing.config.timezone);
+    let (now, zone) = (SystemTime::now().into(), &billing.config.timezone);
     let month = args.month.unwrap_or(Month::of(now, zone).previous());
     let during = month.range(zone);
     let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);

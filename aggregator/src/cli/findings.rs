@@ -75,7 +75,7 @@ impl FindingsArgs {
 
 pub fn run(common: &Common, args: &FindingsArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_in_existing_folder(args.command.is_some())?;
-    let instant = |moment: Moment| moment.in_zone(ledger.config.config.timezone).map_err(|cause| anyhow!(cause));
+    let instant = |moment: Moment| moment.in_zone(&ledger.config.config.timezone).map_err(|cause| anyhow!(cause));
     let findings = match &args.command {
         None => {
             let since = if args.all { Some(Timestamp(0)) } else { args.since.map(instant).transpose()? };

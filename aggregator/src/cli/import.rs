@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow};
-use chrono_tz::Tz;
+use gpuledger_model::zone::Zone;
 
 use gpuledger_model::text::printable;
-use gpuledger_model::time::{Month, parse_zone};
+use gpuledger_model::time::Month;
 
 use super::Common;
 use crate::billing::gpu_hours;
@@ -31,8 +31,8 @@ pub struct ImportArgs {
     #[arg(long, value_name = "FIELD=VALUE", value_parser = Field::assignment)]
     set: Vec<(Field, String)>,
     /// The IANA zone of times that name none [default: the configuration's]
-    #[arg(long, value_name = "ZONE", value_parser = parse_zone)]
-    timezone: Option<Tz>,
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<Zone>,
     /// How to read a date such as 03/04/2026
     #[arg(long, value_name = "ORDER")]
     date_order: Option<DateOrder>,
@@ -51,11 +51,11 @@ pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
     let file = printable(&args.file.display().to_string());
     let bytes = read(&args.file).with_context(|| format!("cannot read {file}"))?;
     let ledger = common.ledger_to_write()?;
-    let billing_zone = ledger.config.config.timezone;
+    let billing_zone = &ledger.config.config.timezone.clone();
     let columns = args.map.into_iter().map(|(field, column)| (field, Source::Column(column)));
     let options = Options {
         sources: columns.chain(args.set.into_iter().map(|(field, value)| (field, Source::Value(value)))).collect(),
-        zone: args.timezone.unwrap_or(billing_zone),
+        zone: args.timezone.as_ref().unwrap_or(billing_zone).clone(),
         date_order: args.date_order,
         decimal: args.decimal,
         duration_unit: args.duration_unit,
@@ -109,7 +109,7 @@ fn reading(options: &Options, parsed: &Parsed) -> String {
     choices.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
-fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billing_zone: Tz) -> String {
+fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billing_zone: &Zone) -> String {
     let ImportCounts { added, replaced, moved, unchanged, superseded, withdrawn, look_alikes } = counts;
     let rows = parsed.rows.count;
     let mut lines =

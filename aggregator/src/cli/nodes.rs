@@ -49,7 +49,7 @@ enum Command {
 
 pub fn run(common: &Common, args: NodesArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
-    let zone = ledger.config.config.timezone;
+    let zone = &ledger.config.config.timezone;
     let Some(Command::Retire { node, cluster, gpu, from, reason, undo }) = args.command else {
         let month = args.month.unwrap_or(Month::of(SystemTime::now().into(), zone));
         let nodes = ledger.nodes(month)?;

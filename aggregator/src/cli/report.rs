@@ -28,7 +28,7 @@ pub enum Format {
 pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
     let config = &ledger.config.config;
-    let statement = ledger.statement(args.month.unwrap_or(Month::of(SystemTime::now().into(), config.timezone)))?;
+    let statement = ledger.statement(args.month.unwrap_or(Month::of(SystemTime::now().into(), &config.timezone)))?;
     if config.rates.is_empty() && !statement.tenants.is_empty() {
         eprintln!("note: there are no rates; pass --config with a [[rate]] entry to price this usage");
     }

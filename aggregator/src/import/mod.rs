@@ -14,10 +14,10 @@ mod time;
 use std::collections::BTreeSet;
 
 use arrow_array::RecordBatch;
-use chrono_tz::Tz;
 use csv::StringRecord;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::{self, DecodeError, line_at};
+use gpuledger_model::zone::Zone;
 
 pub use self::duration::DurationUnit;
 pub use self::field::{Field, Source};
@@ -37,7 +37,7 @@ pub struct Options {
     /// From `--map` and `--set`. Any other field comes from the column of its own name.
     pub sources: Vec<(Field, Source)>,
     /// For times that name no zone.
-    pub zone: Tz,
+    pub zone: Zone,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<DecimalMark>,
     pub duration_unit: Option<DurationUnit>,

@@ -32,7 +32,7 @@ fn word(index: usize, [start, duration, gpus]: [&str; 3], options: &Options) -> 
 }
 
 fn in_berlin() -> Options {
-    Options { zone: chrono_tz::Europe::Berlin, ..Options::default() }
+    Options { zone: "Europe/Berlin".parse().unwrap(), ..Options::default() }
 }
 
 #[track_caller]
@@ -230,7 +230,7 @@ fn no_job_is_passed_over_as_a_comment_and_no_comment_or_total_is_billed() {
 
 #[test]
 fn a_date_alone_is_the_days_first_instant_even_where_midnight_is_skipped() {
-    let options = Options { zone: chrono_tz::America::Santiago, ..Options::default() };
+    let options = Options { zone: "America/Santiago".parse().unwrap(), ..Options::default() };
     assert_eq!(word(1, ["2026-09-06", "1", "1"], &options).unwrap(), "2026-09-06T04:00:00Z");
 }
 

@@ -1,8 +1,8 @@
 //! Dates and times. One that could mean two instants is an error unless an option settles it.
 
-use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
-use chrono_tz::Tz;
-use gpuledger_model::time::{Timestamp, parse_zone};
+use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::zone::Zone;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
@@ -55,7 +55,7 @@ impl<'a> TimeReader<'a> {
         let (since_midnight, zone) = clock(rest).ok_or(NOT_A_TIME)?;
         let time = if rest.is_empty() {
             self.used_zone = true;
-            Timestamp::start_of_day(date, self.options.zone)
+            Timestamp::start_of_day(date, &self.options.zone)
         } else {
             self.place(date.and_time(NaiveTime::MIN) + since_midnight, zone)?
         };
@@ -108,17 +108,20 @@ impl<'a> TimeReader<'a> {
     }
 
     fn place(&mut self, local: NaiveDateTime, zone: &str) -> Result<Timestamp, String> {
-        let zone: Tz = if zone.is_empty() {
+        let named: Option<Zone>;
+        let zone = if zone.is_empty() {
             self.used_zone = true;
-            self.options.zone
+            &self.options.zone
         } else if let Some(offset) = offset(zone) {
             return Ok(Timestamp((local - offset).and_utc().timestamp_millis()));
         } else {
             // An abbreviation such as IST or CST names several zones.
-            let named = parse_zone(zone.trim_matches(['[', ']'])).ok().filter(|_| zone.contains('/'));
-            named.ok_or_else(|| format!("ends in {zone:?}, which is no offset such as +01:00 and no IANA zone"))?
+            named = zone.trim_matches(['[', ']']).parse().ok().filter(|_| zone.contains('/'));
+            named
+                .as_ref()
+                .ok_or_else(|| format!("ends in {zone:?}, which is no offset such as +01:00 and no IANA zone"))?
         };
-        let instant = match (zone.from_local_datetime(&local), self.options.repeated_hour) {
+        let instant = match (zone.instants(local), self.options.repeated_hour) {
             (LocalResult::Single(instant), _)
             | (LocalResult::Ambiguous(instant, _), Some(RepeatedHour::Earlier))
             | (LocalResult::Ambiguous(_, instant), Some(RepeatedHour::Later)) => instant,
@@ -132,7 +135,7 @@ impl<'a> TimeReader<'a> {
                 return Err(format!("does not exist in {zone}, whose clocks skip it; is another --timezone meant?"));
             }
         };
-        Ok(Timestamp(instant.timestamp_millis()))
+        Ok(instant)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -12,6 +11,7 @@ use super::{Glob, Moment, host_list};
 use crate::finding::{Accepted, Finding, Kind};
 use crate::span::MAX_TEXT_BYTES;
 use crate::time::{DAY_MS, Timestamp};
+use crate::zone::Zone;
 
 const MOST_EXPECTED_NODES: usize = 200_000;
 
@@ -69,7 +69,7 @@ pub struct Acceptance<Time = Timestamp> {
 }
 
 impl Acceptance<Moment> {
-    pub(super) fn resolve(&self, zone: Tz) -> Result<Acceptance, String> {
+    pub(super) fn resolve(&self, zone: &Zone) -> Result<Acceptance, String> {
         let Self { kind, cluster, node, gpu_uuid, tenants, reason, until } = self.clone();
         if reason.trim().is_empty() || reason.len() > MAX_TEXT_BYTES {
             return Err(format!("an acceptance needs a reason, of up to {MAX_TEXT_BYTES} bytes"));

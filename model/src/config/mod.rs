@@ -10,7 +10,6 @@ mod sections;
 mod tests;
 mod values;
 
-use chrono_tz::Tz;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -25,12 +24,13 @@ use crate::money::Currency;
 use crate::span::MAX_TEXT_BYTES;
 use crate::tenant::{self, TenantRules};
 use crate::text::{line_at, with_lf};
+use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub currency: Currency,
     /// The zone that months and rates follow.
-    pub timezone: Tz,
+    pub timezone: Zone,
     /// The cluster that this node belongs to.
     pub cluster: String,
     /// Nodes of one kind should be alike. Without it, a node's kind is its GPU models.
@@ -58,7 +58,7 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 struct File {
     currency: Currency,
-    timezone: values::Zone,
+    timezone: Zone,
     cluster: Option<Spanned<String>>,
     node_kind: Option<Spanned<String>>,
     tenant: Vec<tenant::Entry>,
@@ -100,7 +100,7 @@ impl Config {
         };
         let file: File =
             toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
-        let zone = file.timezone.0;
+        let zone = &file.timezone;
         let tenants = TenantRules::resolve(&file.tenant, zone).map_err(|(offset, message)| at(offset, &message))?;
         let mut names = file.cluster.iter().chain(&file.node_kind);
         if let Some(name) = names.find(|name| !(1..=MAX_TEXT_BYTES).contains(&name.get_ref().len())) {
@@ -116,7 +116,7 @@ impl Config {
     fn without_lists(file: File) -> Config {
         Config {
             currency: file.currency,
-            timezone: file.timezone.0,
+            timezone: file.timezone,
             cluster: file.cluster.map_or_else(|| "default".to_owned(), Spanned::into_inner),
             node_kind: file.node_kind.map(Spanned::into_inner),
             tenants: TenantRules::default(),

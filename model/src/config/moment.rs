@@ -1,10 +1,10 @@
 //! When a rate, a tenant rule or an acceptance is in force.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeZone};
-use chrono_tz::Tz;
+use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use serde::Deserialize;
 
 use crate::time::{QUARTER_MS, Timestamp};
+use crate::zone::Zone;
 
 /// A TOML date or time, with or without quotes.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -46,12 +46,12 @@ impl std::str::FromStr for Moment {
 
 impl Moment {
     /// A date is its midnight.
-    pub fn in_zone(self, zone: Tz) -> Result<Timestamp, String> {
+    pub fn in_zone(self, zone: &Zone) -> Result<Timestamp, String> {
         match self {
             Moment::Date(date) => Ok(Timestamp::start_of_day(date, zone)),
             Moment::Instant(instant) => Ok(instant),
-            Moment::Local(time) => match zone.from_local_datetime(&time).single() {
-                Some(time) => Ok(Timestamp(time.timestamp_millis())),
+            Moment::Local(time) => match zone.instants(time).single() {
+                Some(instant) => Ok(instant),
                 None => Err(format!("the clocks of {zone} skip or repeat {time}; give it an offset")),
             },
         }
@@ -59,7 +59,7 @@ impl Moment {
 }
 
 /// The `from` and `until` of something that changes a bill, which the ledger can do on any quarter-hour.
-pub(crate) fn in_force(what: &str, bounds: [Option<Moment>; 2], zone: Tz) -> Result<[Option<Timestamp>; 2], String> {
+pub(crate) fn in_force(what: &str, bounds: [Option<Moment>; 2], zone: &Zone) -> Result<[Option<Timestamp>; 2], String> {
     let [from, until] = bounds.map(|moment| moment.map(|moment| moment.in_zone(zone)).transpose());
     let (from, until) = (from?, until?);
     if let Some(odd) = from.into_iter().chain(until).find(|&time| time != time.floor(QUARTER_MS)) {

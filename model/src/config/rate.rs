@@ -1,12 +1,12 @@
 //! A `[[rate]]` entry: a price, what it applies to, and when.
 
-use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use super::{Glob, Moment, in_force};
 use crate::money::Price;
 use crate::record::Sharing;
 use crate::time::Timestamp;
+use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub struct Rate {
@@ -45,7 +45,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn resolve(&self, zone: Tz) -> Result<Rate, String> {
+    pub(super) fn resolve(&self, zone: &Zone) -> Result<Rate, String> {
         let (price, unit) = match (self.per_gpu_hour, self.per_instance_hour) {
             (Some(price), None) => (price, RateUnit::GpuHour),
             (None, Some(price)) if self.profile.is_some() => (price, RateUnit::InstanceHour),

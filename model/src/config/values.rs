@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use chrono_tz::Tz;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-
-use crate::time::parse_zone;
 
 /// A pattern with `*`, `?` and `[a-z]`. It must match the whole text, and case counts.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -41,18 +38,6 @@ impl std::str::FromStr for Glob {
 
     fn from_str(text: &str) -> Result<Self, String> {
         glob::Pattern::new(text).map(Glob).map_err(|error| format!("{text:?} is not a pattern: {}", error.msg))
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct Zone(pub Tz);
-
-impl TryFrom<String> for Zone {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        parse_zone(&name).map(Zone)
     }
 }
 

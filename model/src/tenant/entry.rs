@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use chrono_tz::Tz;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -11,6 +10,7 @@ use super::{Guarantee, Policy, Priority, TenantRule, TenantRules};
 use crate::config::{Moment, in_force};
 use crate::span::MAX_TEXT_BYTES;
 use crate::units::Parts;
+use crate::zone::Zone;
 
 const MAX_NAME_BYTES: usize = MAX_TEXT_BYTES / 2;
 
@@ -44,7 +44,7 @@ fn text(value: &Spanned<String>, what: &str) -> Result<String, Fault> {
 
 impl Entry {
     /// `ancestors` are the configured ones, nearest first. What an entry leaves out it takes from them.
-    fn resolve(&self, ancestors: &[&Entry], zone: Tz) -> Result<TenantRule, Fault> {
+    fn resolve(&self, ancestors: &[&Entry], zone: &Zone) -> Result<TenantRule, Fault> {
         let line = || std::iter::once(self).chain(ancestors.iter().copied());
         let inherited = |what, of: fn(&Entry) -> &Option<Spanned<String>>| {
             line().find_map(|entry| of(entry).as_ref()).map(|value| text(value, what)).transpose()
@@ -73,7 +73,7 @@ impl Entry {
 }
 
 impl TenantRules {
-    pub(crate) fn resolve(entries: &[Entry], zone: Tz) -> Result<TenantRules, Fault> {
+    pub(crate) fn resolve(entries: &[Entry], zone: &Zone) -> Result<TenantRules, Fault> {
         let mut by_name = HashMap::new();
         for (position, Entry { name, .. }) in entries.iter().enumerate() {
             if by_name.insert(name.get_ref().clone(), position).is_some() {

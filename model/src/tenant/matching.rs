@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use chrono_tz::Tz;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use strum::{VariantArray, VariantNames};
@@ -11,6 +10,7 @@ use strum::{VariantArray, VariantNames};
 use crate::config::{Glob, Moment, in_force};
 use crate::time::Timestamp;
 use crate::workload::{Attribute, Tag, Workload, WorkloadKind};
+use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub(super) struct Match<Time = Timestamp> {
@@ -22,7 +22,7 @@ pub(super) struct Match<Time = Timestamp> {
 
 impl Match<Moment> {
     /// `outer` is the tenant's own `from` and `until`, which bound those of each entry.
-    pub fn resolve(&self, outer: [Option<Timestamp>; 2], zone: Tz) -> Result<Match, String> {
+    pub fn resolve(&self, outer: [Option<Timestamp>; 2], zone: &Zone) -> Result<Match, String> {
         let [from, until] = in_force("rule", [self.from, self.until], zone)?;
         let both = [from.max(outer[0]), until.into_iter().chain(outer[1]).min()];
         let [from, until] = in_force("rule", both.map(|time| time.map(Moment::Instant)), zone)?;
