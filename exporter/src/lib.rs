@@ -6,6 +6,7 @@
 //!
 //! [`sampling`] runs the first step on threads, and [`pipeline`] the pure ones, for a [`service`] or on a [`recording`].
 
+mod allocator;
 pub mod attribute;
 #[cfg(test)]
 mod bench;

@@ -1,8 +1,10 @@
-//! A value that outlasts a restart, in a file beside the spool's. Losing one loses no usage, so a
+//! Saves a value that is to outlast a restart, in a file beside the spool's. Losing one loses no usage, so a
 //! failure is only logged.
 
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
+use gpuledger_model::ids::Digest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,13 +12,14 @@ use crate::spool::{self, file};
 
 pub struct Memo<T> {
     path: Option<PathBuf>,
-    value: T,
-    failing: bool,
+    /// Of what the file holds. `None` while it cannot be written.
+    saved: Option<Digest>,
+    kind: PhantomData<T>,
 }
 
-impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> Memo<T> {
-    /// Without a state folder it starts empty and is never saved.
-    pub fn open(state_dir: Option<&Path>, name: &str) -> Self {
+impl<T: Default + Serialize + DeserializeOwned> Memo<T> {
+    /// With the value that was saved. Without a state folder that is empty, and nothing is ever saved.
+    pub fn open(state_dir: Option<&Path>, name: &str) -> (Self, T) {
         let path = state_dir.map(|folder| spool::folder(folder).join(name));
         let read = |path: &PathBuf| match file::read(path) {
             Err(error) if error.is_missing() => Ok(T::default()),
@@ -27,23 +30,24 @@ impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> Memo<T> {
             tracing::warn!("starting without the saved {name}: {cause}");
             None
         });
-        Self { path, value: value.unwrap_or_default(), failing: false }
+        let value = value.unwrap_or_default();
+        let saved = serde_json::to_vec(&value).ok().map(|json| Digest::of(&json));
+        (Self { path, saved, kind: PhantomData }, value)
     }
 
-    pub fn get(&self) -> &T {
-        &self.value
-    }
-
-    pub fn set(&mut self, value: &T) {
-        if *value == self.value && !self.failing {
-            return;
-        }
-        self.value = value.clone();
+    /// Writes only a value that has changed.
+    pub fn save(&mut self, value: &T) {
         let Some(path) = &self.path else { return };
-        let json = serde_json::to_vec(value).map_err(|error| error.to_string());
-        let written = json.and_then(|json| file::write(path, &json).map_err(|error| error.to_string()));
-        if let (false, Err(error)) = (std::mem::replace(&mut self.failing, written.is_err()), written) {
+        let written = serde_json::to_vec(value).map_err(|error| error.to_string()).and_then(|json| {
+            let digest = Digest::of(&json);
+            if self.saved != Some(digest) {
+                file::write(path, &json).map_err(|error| error.to_string())?;
+            }
+            Ok(digest)
+        });
+        if let (Some(_), Err(error)) = (self.saved, &written) {
             tracing::warn!("cannot save for the next start: {error}");
         }
+        self.saved = written.ok();
     }
 }

@@ -33,8 +33,8 @@ pub struct Oversight {
 
 impl Oversight {
     pub fn open(state_dir: Option<&Path>) -> Self {
-        let saved = Memo::<Episodes>::open(state_dir, "findings");
-        Self { inventory: Inventory::default(), joiner: Joiner::default(), episodes: saved.get().clone(), saved }
+        let (saved, episodes) = Memo::open(state_dir, "findings");
+        Self { inventory: Inventory::default(), joiner: Joiner::default(), episodes, saved }
     }
 
     pub fn config_changed(&mut self) {
@@ -98,7 +98,7 @@ impl Oversight {
     /// After a report has reached the spool.
     pub fn reported(&mut self) {
         self.episodes.forget_ended();
-        self.saved.set(&self.episodes);
+        self.saved.save(&self.episodes);
     }
 }
 

@@ -85,37 +85,37 @@ pub fn with_nvidia(sys_root: &Path, addresses: &[String]) -> Vec<String> {
 /// Gives a GPU one identity, whichever driver has it, so that it is one device in the ledger.
 pub(crate) struct Identities {
     /// What NVML last showed at each address, or else its stand-in.
-    seen: Memo<BTreeMap<String, Device>>,
+    seen: BTreeMap<String, Device>,
+    memo: Memo<BTreeMap<String, Device>>,
     bound: Vec<String>,
 }
 
 impl Identities {
     pub fn open(state_dir: Option<&Path>) -> Self {
-        Self { seen: Memo::open(state_dir, "addresses"), bound: Vec::new() }
+        let (memo, seen) = Memo::open(state_dir, "addresses");
+        Self { seen, memo, bound: Vec::new() }
     }
 
     /// Takes note of a reading from NVML. Returns false if vfio has that GPU, which NVML then calls lost.
     pub fn admit(&mut self, reading: &Reading) -> bool {
         let Some(address) = &reading.facts.pci_address else { return true };
-        if self.seen.get().get(address) != Some(&reading.device) {
-            let mut seen = self.seen.get().clone();
-            seen.retain(|_, device| device.uuid != reading.device.uuid);
-            seen.insert(address.clone(), reading.device.clone());
-            self.seen.set(&seen);
+        if self.seen.get(address) != Some(&reading.device) {
+            self.seen.retain(|_, device| device.uuid != reading.device.uuid);
+            self.seen.insert(address.clone(), reading.device.clone());
+            self.memo.save(&self.seen);
         }
         !self.bound.contains(address)
     }
 
     pub fn readings(&mut self, gpus: &[BoundGpu], uptime_ms: i64, node: &str, config: &Config) -> Vec<Reading> {
         self.bound = gpus.iter().map(|gpu| gpu.address.clone()).collect();
-        let mut seen = self.seen.get().clone();
         for gpu in gpus {
             let stand_in = || Device { uuid: stand_in_id(&config.cluster, node, &gpu.address), model: "".into() };
-            seen.entry(gpu.address.clone()).or_insert_with(stand_in);
+            self.seen.entry(gpu.address.clone()).or_insert_with(stand_in);
         }
-        self.seen.set(&seen);
+        self.memo.save(&self.seen);
         let reading = |gpu: &BoundGpu| {
-            let mut device = seen[&gpu.address].clone();
+            let mut device = self.seen[&gpu.address].clone();
             if device.model.is_empty() {
                 device.model = model(&gpu.device_id, config).into();
             }

@@ -47,7 +47,13 @@ pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(content: &[u8]) -> Self {
-        Self(<Sha256 as sha2::Digest>::digest(content).into())
+        Self::of_parts(&[content])
+    }
+
+    /// Of `parts`, one after the other.
+    pub fn of_parts(parts: &[&[u8]]) -> Self {
+        use sha2::Digest as _;
+        Self(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
     }
 }
 

@@ -80,6 +80,7 @@ fn print(text: &str) -> anyhow::Result<()> {
 }
 
 pub fn run() -> ExitCode {
+    crate::allocator::keep_little();
     let mut matches = parse::matches(Cli::command());
     let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     drop(matches);

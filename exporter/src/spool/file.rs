@@ -40,10 +40,13 @@ impl FileError {
 
 /// Returns once the file would survive a power cut.
 pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
-    let mut bytes = [MAGIC, &VERSION.to_le_bytes(), content].concat();
-    bytes.extend(Digest::of(&bytes).0);
+    let head = [*MAGIC, VERSION.to_le_bytes()].concat();
+    let digest = Digest::of_parts(&[&head, content]);
     let temporary = path.with_extension(TEMPORARY_EXTENSION);
-    let written = File::create(&temporary).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+    let written = File::create(&temporary).and_then(|mut file| {
+        [&head, content, &digest.0].iter().try_for_each(|part| file.write_all(part))?;
+        file.sync_all()
+    });
     if let Err(cause) = written {
         // The next start removes it otherwise.
         let _ = fs::remove_file(&temporary);

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -14,6 +15,14 @@ pub(super) struct Stat {
     pub start_ticks: u64,
     /// The first 15 bytes of the program's name.
     name: Vec<u8>,
+}
+
+/// The kernel makes a new inode for each process's files, and now and then for the same one's. So an equal stamp means
+/// the same process, and costs less than reading its start time.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Stamp {
+    inode: u64,
+    made: (i64, i64),
 }
 
 impl Stat {
@@ -40,9 +49,15 @@ impl Proc {
         self.root.join(format!("{pid}/{file}"))
     }
 
+    /// `None` also for a file with a size, which is a copy and not the kernel's.
+    pub(super) fn stamp(&self, pid: u32) -> Option<Stamp> {
+        let file = fs::metadata(self.path(pid, "stat")).ok().filter(|file| file.len() == 0)?;
+        Some(Stamp { inode: file.ino(), made: (file.ctime(), file.ctime_nsec()) })
+    }
+
     /// `Ok(None)` means that the process is gone. Any other failure says nothing about it.
     pub(super) fn stat(&self, pid: u32) -> io::Result<Option<Stat>> {
-        // This is read for every process at every sample. The kernel gives it whole, in one read.
+        // The kernel gives it whole, in one read.
         let mut bytes = [0; 1_024];
         match File::open(self.path(pid, "stat")).and_then(|mut file| file.read(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(Errno::ESRCH as i32) => {

@@ -23,6 +23,8 @@ struct Known {
     recheck_ms: i64,
     last_seen_ms: i64,
     gone: bool,
+    /// From just before its start time was last read.
+    stamp: Option<proc::Stamp>,
 }
 
 /// Remembers the processes of one device from one reading to the next.
@@ -39,6 +41,12 @@ impl Resolver {
 
     /// The process with all that /proc says of it, and as yet nothing of what the driver says, and no tenant.
     pub fn identify(&mut self, pid: u32, now_ms: i64) -> Process {
+        let stamp = self.proc.stamp(pid);
+        let is_unchanged = |known: &&mut Known| stamp.is_some() && known.stamp == stamp && now_ms < known.recheck_ms;
+        if let Some(known) = self.known.get_mut(&pid).filter(is_unchanged) {
+            known.last_seen_ms = now_ms;
+            return known.process.clone();
+        }
         let stat = self.proc.stat(pid);
         if stat.is_err()
             && let Some(known) = self.known.get_mut(&pid)
@@ -59,13 +67,13 @@ impl Resolver {
         let mut known = known.unwrap_or_else(|| {
             let owner = Arc::new(Owner::unknown());
             let process = Process::new(id, owner);
-            Known { process, first_seen_ms: now_ms, recheck_ms: now_ms, last_seen_ms: now_ms, gone: false }
+            Known { process, first_seen_ms: now_ms, recheck_ms: now_ms, last_seen_ms: now_ms, gone: false, stamp }
         });
         if let Some(process) = fresh {
             known.process = process;
             known.recheck_ms = now_ms + (now_ms - known.first_seen_ms).min(LONGEST_RECHECK_MS);
         }
-        (known.last_seen_ms, known.gone) = (now_ms, stat.is_none());
+        (known.last_seen_ms, known.gone, known.stamp) = (now_ms, stat.is_none(), stamp);
         self.known.entry(pid).or_insert(known).process.clone()
     }
 

@@ -62,6 +62,10 @@ impl Slot {
         (published.at_ms, published.settled) = (Some(clock::uptime_ms()), settled);
     }
 
+    pub fn view(&self) -> Arc<View> {
+        lock(&self.0).view.clone()
+    }
+
     /// Its thread ends when nobody is left to read it.
     pub fn is_read(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1

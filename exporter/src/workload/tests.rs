@@ -200,3 +200,24 @@ fn a_rootless_container_is_its_users_whichever_subordinate_id_it_runs_as() {
     start(root.path(), 10, "python", 5, 100_999, &format!("{slice}/libpod-{}.scope", container("a")));
     assert_eq!(tenant(&resolver.identify(10, 0)).as_deref(), Some("vision"));
 }
+
+#[test]
+fn a_reused_id_is_noticed_in_the_kernels_own_files_between_two_look_ups() {
+    let (root, mut resolver) = resolver();
+    let mut uid_with = |stat: String, uid, now_ms| {
+        let link = root.path().join("7/stat");
+        let _ = fs::remove_file(&link);
+        start(root.path(), 7, "python", 0, uid, "/");
+        fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(stat, &link)).unwrap();
+        resolver.identify(7, now_ms).owner.workload.id.clone()
+    };
+    let own = || format!("/proc/{}/stat", std::process::id());
+    assert_eq!([0, 20_000].map(|now_ms| uid_with(own(), 52_001, now_ms)), ["52001"; 2]);
+    // No look-up is due, so a change of user alone is not yet seen.
+    assert_eq!(uid_with(own(), 52_002, 21_000), "52001");
+    // Start times are counted in hundredths of a second.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    let mut later = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+    assert_eq!(uid_with(format!("/proc/{}/stat", later.id()), 52_002, 22_000), "52002");
+    later.wait().unwrap();
+}

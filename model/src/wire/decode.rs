@@ -53,8 +53,9 @@ pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
         .ok_or(DecodeError::Metadata(ORIGIN_KEY))?;
 
     let mut spans: Vec<Span> = Vec::new();
-    for row in tables.iter().flat_map(|table| (0..table.num_rows()).map(move |index| Row { table, index })) {
-        let mut span = row.span()?;
+    let rows = tables.iter().flat_map(|table| (0..table.num_rows()).map(move |index| (table, index)));
+    for ((table, index), number) in rows.zip(1..) {
+        let mut span = Row { table, index, number }.span()?;
         match spans.last_mut() {
             Some(last) if (&last.device, last.start, last.end) == (&span.device, span.start, span.end) => {
                 last.records.append(&mut span.records);
@@ -90,6 +91,8 @@ fn read_stream(body: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError>
 struct Row<'a> {
     table: &'a RecordBatch,
     index: usize,
+    /// In the whole batch, from 1.
+    number: usize,
 }
 
 impl<'a> Row<'a> {
@@ -144,7 +147,7 @@ impl<'a> Row<'a> {
     }
 
     fn fault(&self, column: &'static str, problem: &'static str) -> DecodeError {
-        DecodeError::Cell { row: self.index + 1, column, problem }
+        DecodeError::Cell { row: self.number, column, problem }
     }
 
     fn column<A: Array + 'static>(&self, name: &'static str) -> Result<&'a A, DecodeError> {

@@ -14,7 +14,10 @@ use crate::node::NodeReport;
 use crate::record::{Measure, Record};
 use crate::span::Span;
 
-struct Rows<'a>(Vec<(&'a Span, &'a Record)>);
+/// Arrow copies a table several times on its way out, so a large batch goes as several small ones.
+const ROWS_A_TABLE: usize = 256;
+
+struct Rows<'a>(&'a [(&'a Span, &'a Record)]);
 
 impl<'a> Rows<'a> {
     fn text<T: AsRef<str>>(&self, cell: impl Fn(&'a Span, &'a Record) -> Option<T>) -> ArrayRef {
@@ -30,8 +33,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, ArrowError> {
-    let rows = Rows(spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))).collect());
+fn columns(rows: &Rows) -> Vec<(&'static str, ArrayRef)> {
     let mut columns = vec![
         ("gpu_uuid", rows.text(|span, _| Some(span.device.uuid.as_str()))),
         ("model", rows.text(|span, _| Some(&span.device.model))),
@@ -57,8 +59,12 @@ pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> R
         columns.push((amount, rows.amounts(|_, r| r.figures.amount(measure))));
         columns.push((basis, rows.text(|_, r| Some(<&str>::from(r.figures[measure]?.basis)))));
     }
+    columns
+}
 
-    let fields = columns.iter().map(|(name, array)| Field::new(*name, array.data_type().clone(), true));
+pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, ArrowError> {
+    let rows = Vec::from_iter(spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))));
+    let fields = columns(&Rows(&[])).into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
     let mut metadata = HashMap::from([
         (VERSION_KEY.to_owned(), VERSION.to_string()),
         (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
@@ -67,11 +73,13 @@ pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> R
         report.map(serde_json::to_string).transpose().map_err(|error| ArrowError::JsonError(error.to_string()))?;
     metadata.extend(report.map(|json| (REPORT_KEY.to_owned(), json)));
     let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata));
-    let table = RecordBatch::try_new(schema.clone(), columns.into_iter().map(|(_, array)| array).collect())?;
 
     // Batches are small, so the default padding of each buffer to 64 bytes would be much of one.
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), &schema, options)?;
-    writer.write(&table)?;
+    for rows in rows.chunks(ROWS_A_TABLE) {
+        let arrays = columns(&Rows(rows)).into_iter().map(|(_, array)| array).collect();
+        writer.write(&RecordBatch::try_new(schema.clone(), arrays)?)?;
+    }
     writer.into_inner()
 }

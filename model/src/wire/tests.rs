@@ -113,3 +113,17 @@ fn a_report_travels_with_the_usage_and_a_bad_one_loses_none_of_it() {
     let undated = decode(&bytes(&Batch { report: Ok(Some(report(Timestamp(0)))), ..batch() })).unwrap();
     assert!(undated.report.is_err() && undated.spans == batch().spans);
 }
+
+#[test]
+fn a_large_batch_comes_back_whole_and_a_fault_names_its_row_in_the_whole() {
+    let mut large = batch();
+    let mut span = large.spans[0].clone();
+    // With three records each, some spans are cut between two tables.
+    span.records[1].held.amount /= 2;
+    span.records.push(Record { holder: Holder::Idle, ..span.records[1].clone() });
+    let at = |second: i64| span.start + second * 1_000;
+    large.spans = (0..200).map(|second| Span { start: at(second), end: at(second + 1), ..span.clone() }).collect();
+    assert_eq!(decode(&bytes(&large)).unwrap(), large);
+    large.spans[199].device.model = "x".repeat(100_000).into();
+    assert!(matches!(decode(&bytes(&large)), Err(DecodeError::Cell { row: 598, column: "model", .. })));
+}

@@ -18,11 +18,14 @@ struct Builder<'a> {
     dra: HashMap<&'a String, &'a Target>,
     /// How many pods have each DRA device. Those that share a claim hold it in equal parts.
     sharers: HashMap<String, u32>,
+    /// The last view's. A copy of one takes next to no memory, and most are as they were.
+    earlier: HashSet<&'a Workload>,
 }
 
-pub(super) fn view(state: &State, config: &Config) -> View {
+pub(super) fn view(state: &State, config: &Config, earlier: &View) -> View {
     let dra = state.known.slices.values().flatten().collect();
-    let mut builder = Builder { state, config, dra, sharers: HashMap::new() };
+    let earlier = earlier.workloads.values().collect();
+    let mut builder = Builder { state, config, dra, sharers: HashMap::new(), earlier };
     for (name, pod) in &state.admitted {
         let holds = state.standing(name, pod.uid.as_ref()) != Standing::Released;
         for device in pod
@@ -62,21 +65,23 @@ impl Builder<'_> {
     }
 
     fn container_workload(&self, name: &PodName, uid: Option<&String>, container: &str) -> Workload {
-        let pod = uid.and_then(|uid| self.state.known.pods.get(uid));
+        let pod = uid.and_then(|uid| self.state.known.pod(uid));
         let mut workload = match pod {
             Some(pod) => self.pod_workload(pod),
             None => self.with_namespace_labels(name.sketch(uid.map(String::as_str)), name),
         };
         workload.id = format!("{}/{container}", workload.id);
         let known = pod.and_then(|pod| pod.containers.iter().find(|own| own.name == container));
-        workload
+        let workload = workload
             .with(Attribute::Container, container)
             .with_known(Attribute::ContainerId, known.and_then(|known| known.id.as_ref()))
-            .with_known(Attribute::Image, known.map(|known| &known.image))
+            .with_known(Attribute::Image, known.map(|known| &known.image));
+        let earlier = self.earlier.get(&workload);
+        earlier.map_or(workload, |&earlier| earlier.clone())
     }
 
     fn name_workloads(&self, view: &mut View) {
-        for pod in self.state.known.pods.values() {
+        for pod in self.state.known.all_pods() {
             let container = |name| self.container_workload(&pod.name, Some(&pod.uid), name);
             for own in &pod.containers {
                 view.workloads.extend(own.id.clone().map(|id| (Alias::Container(id), container(&own.name))));
@@ -88,14 +93,14 @@ impl Builder<'_> {
         for (name, uid) in &self.state.logged {
             view.sketches.insert(Alias::Pod(uid.clone()), self.with_namespace_labels(name.sketch(Some(uid)), name));
         }
-        let known = self.state.known.pods.values().map(|pod| (&pod.name, &pod.uid));
+        let known = self.state.known.all_pods().map(|pod| (&pod.name, &pod.uid));
         let all = known.chain(self.state.logged.iter().map(|(name, uid)| (name, uid)));
         view.reservations = all.filter(|(name, _)| self.is_reservation(name)).map(|(_, uid)| uid.clone()).collect();
     }
 
     /// Returns what the kubelet gave each reservation pod, by that pod's UID.
     fn add_kubelet_grants(&self, view: &mut View) -> HashMap<String, Target> {
-        let pod_of = |admitted: &Admitted| admitted.uid.as_ref().and_then(|uid| self.state.known.pods.get(uid));
+        let pod_of = |admitted: &Admitted| admitted.uid.as_ref().and_then(|uid| self.state.known.pod(uid));
         // A pod that the API server has not shown may have a fraction of any reserved GPU.
         let unshown =
             self.state.api.down_since_ms().is_some() && self.state.admitted.values().any(|own| pod_of(own).is_none());
@@ -184,7 +189,7 @@ impl Builder<'_> {
 
     fn add_fractions(&self, view: &mut View, reserved: &HashMap<String, Target>) {
         let holding = |pod| self.holding(pod).map(|doubted_since_ms| (pod, doubted_since_ms));
-        let pods: Vec<(&Pod, Option<i64>)> = self.state.known.pods.values().filter_map(holding).collect();
+        let pods: Vec<(&Pod, Option<i64>)> = self.state.known.all_pods().filter_map(holding).collect();
         let gpu_of = |group: &String| {
             let mut keepers =
                 pods.iter().filter(|(pod, _)| self.is_reservation(&pod.name) && pod.gpu_groups.contains(group));

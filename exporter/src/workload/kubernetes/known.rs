@@ -21,8 +21,8 @@ pub(super) type Labels = Vec<(String, String)>;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Known {
-    /// By UID.
-    pub pods: BTreeMap<String, Pod>,
+    /// By UID. They are boxed, since about half of a map's places are empty.
+    pub pods: BTreeMap<String, Box<Pod>>,
     pub namespaces: BTreeMap<String, Labels>,
     pub slices: BTreeMap<String, dra::Devices>,
     /// By the UID of a pod in the PodGroup.
@@ -38,6 +38,14 @@ pub(super) struct Known {
 }
 
 impl Known {
+    pub fn pod(&self, uid: &str) -> Option<&Pod> {
+        self.pods.get(uid).map(Box::as_ref)
+    }
+
+    pub fn all_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values().map(Box::as_ref)
+    }
+
     pub fn is_live(&self, uid: &str) -> bool {
         self.pods.contains_key(uid) && !self.deleted.contains_key(uid)
     }
@@ -58,7 +66,7 @@ impl Known {
             if !deleted.contains(&pod.uid) {
                 self.deleted.remove(&pod.uid);
             }
-            self.pods.insert(pod.uid.clone(), pod);
+            self.pods.insert(pod.uid.clone(), Box::new(pod));
         }
         for uid in deleted {
             self.deleted.entry(uid).or_insert(now_ms);

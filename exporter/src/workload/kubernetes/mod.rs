@@ -52,8 +52,8 @@ fn is_on(config: &Config, was_on: bool) -> bool {
 }
 
 pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
-    let mut memo = Memo::<Known>::open(context.state_dir.as_deref(), "pods");
-    let mut state = State::new(memo.get().clone(), clock::uptime_ms());
+    let (mut memo, known) = Memo::open(context.state_dir.as_deref(), "pods");
+    let mut state = State::new(known, clock::uptime_ms());
     let mut on = false;
     while slot.is_read() {
         on = is_on(&context.config.get().config, on);
@@ -124,9 +124,9 @@ async fn run(context: &Context, slot: &Arc<Slot>, state: &mut State, memo: &mut 
         ];
         let settled = !awaited.contains(&(Link::Untried, true))
             && running.len() <= 2 + usize::from(wants_namespaces) + usize::from(wants_slices);
-        slot.publish(changed.then(|| grants::view(state, &file.config)), settled);
+        slot.publish(changed.then(|| grants::view(state, &file.config, &slot.view())), settled);
         if std::mem::take(&mut changed) {
-            memo.set(&state.known);
+            memo.save(&state.known);
         }
 
         let first = tokio::time::timeout(TICK, inbox.recv()).await.ok().flatten();

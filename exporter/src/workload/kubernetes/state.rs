@@ -124,8 +124,7 @@ impl State {
         let claims =
             self.claims().map(|(name, _)| name).filter(|name| !known.monitored.contains_key(&name.to_string()));
         known
-            .pods
-            .values()
+            .all_pods()
             .filter(unread)
             .filter_map(pod_group)
             .map(Lookup::PodGroup)
@@ -152,7 +151,7 @@ impl State {
 
     /// A kubelet that starts while the API server is away knows only its static pods, though the rest still run.
     fn is_cut_off(&self, listed: &[PodResources]) -> bool {
-        let running = || self.known.pods.values().filter(|pod| self.known.is_live(&pod.uid) && !pod.finished);
+        let running = || self.known.all_pods().filter(|pod| self.known.is_live(&pod.uid) && !pod.finished);
         let is_static = |own: &PodResources| {
             running().any(|pod| pod.mirrored && (&pod.name.namespace, &pod.name.name) == (&own.namespace, &own.name))
         };
@@ -166,7 +165,7 @@ impl State {
     }
 
     pub fn standing(&self, name: &PodName, uid: Option<&String>) -> Standing {
-        let pod = uid.and_then(|uid| self.known.pods.get(uid));
+        let pod = uid.and_then(|uid| self.known.pod(uid));
         let listed = self.admitted.get(name).is_some_and(|own| own.listed && own.uid.as_ref() == uid);
         let (kubelet_up, confirmed) = (self.kubelet == Link::Up, Standing::Holds { doubted_since_ms: None });
         match pod {
@@ -207,7 +206,7 @@ impl State {
     }
 
     fn uid_of(&self, name: &PodName, earlier: Option<&String>) -> Option<String> {
-        let named = || self.known.pods.values().filter(|pod| pod.name == *name).map(|pod| &pod.uid);
+        let named = || self.known.all_pods().filter(|pod| pod.name == *name).map(|pod| &pod.uid);
         let live = named().find(|uid| self.known.is_live(uid));
         let logged = self.logged.iter().rfind(|(own, _)| own == name).map(|(_, uid)| uid);
         live.filter(|_| self.api == Link::Up).or(logged).or(earlier).or(live).or(named().next()).cloned()

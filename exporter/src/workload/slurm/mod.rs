@@ -33,8 +33,9 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
     let boot_id = Proc::new(context.proc_root.clone()).boot_id();
     // No job outlives a reboot.
     let of_this_boot = |own: &Option<String>| own.is_none() || boot_id.is_none() || *own == boot_id;
-    let mut memo = Memo::<Option<(Option<String>, BTreeMap<String, Job>)>>::open(context.state_dir.as_deref(), "jobs");
-    let saved = memo.get().clone().filter(|(boot, _)| of_this_boot(boot));
+    let (mut memo, saved) =
+        Memo::<Option<(Option<String>, BTreeMap<String, Job>)>>::open(context.state_dir.as_deref(), "jobs");
+    let saved = saved.filter(|(boot, _)| of_this_boot(boot));
     let mut state = State::new(saved.map(|(_, jobs)| jobs).unwrap_or_default());
     let (mut records, mut mappings) = (BTreeMap::new(), BTreeMap::new());
     let (mut read_at_ms, mut unanswered) = (NEVER_MS, BTreeSet::new());
@@ -70,7 +71,7 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
         }
         let view = View { active, blind_since_ms: (!complete).then_some(read_at_ms), ..state.view(&evidence, now_ms) };
         slot.publish(Some(view), unanswered.is_empty());
-        memo.set(&Some((boot_id.clone(), state.described())).filter(|(_, jobs)| !jobs.is_empty()));
+        memo.save(&Some((boot_id.clone(), state.described())).filter(|(_, jobs)| !jobs.is_empty()));
 
         let pause = poll_interval(&file.config);
         match answers.recv_timeout(pause) {

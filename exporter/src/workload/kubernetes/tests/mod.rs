@@ -51,7 +51,7 @@ impl Cluster {
 
     fn tell(&mut self, event: Event) {
         self.state.apply(event, self.bench.uptime_ms);
-        self.bench.view = super::grants::view(&self.state, &self.bench.config);
+        self.bench.view = super::grants::view(&self.state, &self.bench.config, &self.bench.view);
     }
 
     fn list(&mut self) {
