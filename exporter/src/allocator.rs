@@ -21,5 +21,15 @@ pub fn keep_little() {
     }
 }
 
+/// Also gives back the free pages that lie between blocks in use.
+#[cfg(target_env = "gnu")]
+pub fn give_back() {
+    // SAFETY: it takes an integer, and any thread may call it at any time.
+    unsafe { nix::libc::malloc_trim(0) };
+}
+
 #[cfg(not(target_env = "gnu"))]
 pub fn keep_little() {}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn give_back() {}

@@ -12,7 +12,7 @@ use crate::sampling::Feed;
 use crate::signal::lock;
 use crate::spool::Spool;
 use crate::startup::ConfigFile;
-use crate::{clock, meter};
+use crate::{allocator, clock, meter};
 
 /// While the disk takes nothing, usage waits in memory up to this many records.
 const MOST_UNSPOOLED_RECORDS: usize = 50_000;
@@ -64,6 +64,7 @@ impl Books {
             self.pipeline.review_if_due(&self.file.config, now_ms);
             if now_ms >= due_ms {
                 self.flush();
+                allocator::give_back();
                 due_ms = now_ms + flush_ms - (now_ms - due_ms) % flush_ms;
             }
             // A reload may have shortened it.
@@ -123,14 +124,14 @@ impl Books {
         let Pipeline { meter, origin, metrics, oversight, .. } = &mut self.pipeline;
         let report = (!spans.is_empty()).then(|| oversight.report(&self.file.config, problems, now));
         let mut spool = lock(&self.spool);
-        let appended = spool.append(origin, &mut spans, report.as_ref());
+        let (reporting, appended) = (report.is_some(), spool.append(origin, &mut spans, report));
         // The checkpoint says how far time is booked, so it must never run ahead of the spool.
         let saved = if spans.is_empty() { spool.save_checkpoint(meter.checkpoint()) } else { Ok(()) };
         if let Err(error) = appended.and(saved) {
             tracing::error!("cannot write to the spool: {error}");
             metrics.count_spool_error();
         }
-        if report.is_some() && spans.is_empty() {
+        if reporting && spans.is_empty() {
             oversight.reported();
         }
         if record_count(&spans) > MOST_UNSPOOLED_RECORDS {

@@ -1,5 +1,6 @@
 //! The exporter's endpoints. They read the last figures and never reach the driver.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,42 +13,40 @@ use prometheus_client::registry::Registry;
 
 use crate::clock;
 use crate::dcgm::Dcgm;
-use crate::metrics::{Metrics, Status};
+use crate::metrics::{Metrics, Page, Status};
 
 const LANDING_PAGE: &str = "<!doctype html><title>gpuledger-exporter</title><h1>gpuledger-exporter</h1>\
     <p><a href=\"metrics\">Metrics</a> <a href=\"findings\">Findings</a> <a href=\"health\">Health</a></p>";
 
 pub fn router(metrics: Arc<Metrics>, dcgm: Option<Arc<Dcgm>>) -> Router {
-    let mut registry = Registry::default();
-    registry.register_collector(Box::new(metrics.clone()));
-    registry.register_collector(Box::new(metrics.config.clone()));
-    let (for_dcgm, for_findings, as_dcgm) = (metrics.clone(), metrics.clone(), dcgm.is_some());
-    let more = move |text: &mut String| dcgm.iter().for_each(|dcgm| dcgm.write(text, &for_dcgm, clock::uptime_ms()));
+    let (page, for_dcgm, for_findings, as_dcgm) =
+        (Page::new(metrics.clone()), metrics.clone(), metrics.clone(), dcgm.is_some());
+    let write = move |text: &mut String| {
+        page.write(text).map(|()| dcgm.iter().for_each(|dcgm| dcgm.write(text, &for_dcgm, clock::uptime_ms())))
+    };
     Router::new()
         .route("/", get(async || Html(LANDING_PAGE)))
-        .route("/metrics", scrape_route(registry, more))
+        .route("/metrics", scrape_route(write))
         .route("/findings", get(async move || Json(for_findings.findings())))
         .route("/health", get(async move || health(metrics.status(clock::uptime_ms()), as_dcgm)))
 }
 
 /// Serves `registry` in Prometheus's text format.
 pub fn metrics_route<S: Clone + Send + Sync + 'static>(registry: Registry) -> MethodRouter<S> {
-    scrape_route(registry, |_| {})
+    scrape_route(move |text| prometheus_text::encode(text, &registry))
 }
 
 fn scrape_route<S: Clone + Send + Sync + 'static>(
-    registry: Registry,
-    more: impl Fn(&mut String) + Send + Sync + 'static,
+    write: impl Fn(&mut String) -> fmt::Result + Send + Sync + 'static,
 ) -> MethodRouter<S> {
-    let shared = Arc::new((registry, more, AtomicUsize::new(0)));
+    let shared = Arc::new((write, AtomicUsize::new(0)));
     get(async move || {
-        let (registry, more, last_size) = &*shared;
+        let (write, last_size) = &*shared;
         // Growing it step by step would copy it several times over.
         let mut text = String::with_capacity(last_size.load(Ordering::Relaxed) * 9 / 8);
-        if prometheus_text::encode(&mut text, registry).is_err() {
+        if write(&mut text).is_err() {
             return StatusCode::INTERNAL_SERVER_ERROR.into_response();
         }
-        more(&mut text);
         last_size.store(text.len(), Ordering::Relaxed);
         ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response()
     })

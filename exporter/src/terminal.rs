@@ -4,7 +4,8 @@ use comfy_table::{CellAlignment, Table, presets};
 
 pub const SIMULATED: &str = "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
 
-pub fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: std::ops::Range<usize>) -> String {
+pub fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: impl IntoIterator<Item = usize>) -> String {
+    let right_aligned = Vec::from_iter(right_aligned);
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {

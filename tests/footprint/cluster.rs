@@ -137,6 +137,8 @@ pub fn growth(targets: &mut Targets) {
 pub fn churn(targets: &mut Targets) {
     let mut cluster = Cluster::start();
     cluster.rig.replace("flush = '60s'", "flush = '2s'\ninterval = '200ms'\nseries_expiry = '1s'");
+    // With no aggregator, a real spool is full within the first day, and is coarsened from then on.
+    cluster.rig.set("spool", "max_size = '16MiB'");
     cluster.add(PODS);
     let (subject, mut days) = (cluster.exporter(), Vec::new());
     println!("\nThe same with 500 processes, through a week of churn\nDay  Pods so far  Median MiB  Most MiB");

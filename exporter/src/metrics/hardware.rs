@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpuledger_model::ids::GpuUuid;
 
@@ -11,11 +12,12 @@ use crate::telemetry::CLOCK_EVENTS;
 use crate::telemetry::Sensor::{self, *};
 
 /// Each metric's sensors, with the value of its second label where it has one.
-const OF_BOARD: &[(Metric, &[(Sensor, &str)])] = &[
+type Table = [(Metric, &'static [(Sensor, &'static str)])];
+
+const CHANGING: &Table = &[
     (DEVICE_CLOCK, &[(SmClock, "sm"), (MemoryClock, "memory"), (VideoClock, "video")]),
     (DEVICE_TEMPERATURE, &[(Temperature, "gpu"), (MemoryTemperature, "memory")]),
     (DEVICE_POWER, &[(Power, "")]),
-    (DEVICE_POWER_LIMIT, &[(PowerLimit, "")]),
     (DEVICE_ENERGY, &[(Energy, "")]),
     (
         DEVICE_UTILIZATION,
@@ -23,9 +25,14 @@ const OF_BOARD: &[(Metric, &[(Sensor, &str)])] = &[
     ),
     (DEVICE_PCIE_TRANSMIT, &[(PcieTransmit, "")]),
     (DEVICE_PCIE_RECEIVE, &[(PcieReceive, "")]),
-    (DEVICE_PCIE_REPLAYS, &[(PcieReplays, "")]),
     (DEVICE_NVLINK_TRANSMIT, &[(NvlinkTransmit, "")]),
     (DEVICE_NVLINK_RECEIVE, &[(NvlinkReceive, "")]),
+];
+
+/// The same for those that seldom change.
+const STEADY: &Table = &[
+    (DEVICE_POWER_LIMIT, &[(PowerLimit, "")]),
+    (DEVICE_PCIE_REPLAYS, &[(PcieReplays, "")]),
     (
         DEVICE_NVLINK_ERRORS,
         &[
@@ -71,16 +78,25 @@ impl<'a> AsRef<[&'a str]> for Labels<'a> {
     }
 }
 
-/// `devices` are those whose readings still say how things are.
-pub(super) fn encode(sink: &mut impl Sink, devices: &[&Latest]) -> fmt::Result {
-    let all = || devices.iter().map(|own| (own.device.uuid.as_str(), &own.telemetry));
-    for (metric, sensors) in OF_BOARD {
-        let series = all().flat_map(|(uuid, own)| {
-            let labels = move |label| Labels([uuid, label], metric.labels.len());
-            sensors.iter().filter_map(move |&(sensor, label)| Some((labels(label), *own.board.get(&sensor)?)))
+fn encode_table(sink: &mut impl Sink, table: &Table, devices: &[&Latest]) -> fmt::Result {
+    table.iter().try_for_each(|(metric, sensors)| {
+        let series = devices.iter().flat_map(|own| {
+            let labels = move |label| Labels([own.device.uuid.as_str(), label], metric.labels.len());
+            sensors.iter().filter_map(move |&(sensor, label)| Some((labels(label), *own.telemetry.board.get(&sensor)?)))
         });
-        metric.encode(sink, series)?;
-    }
+        metric.encode(sink, series)
+    })
+}
+
+/// `devices` are those whose readings still say how things are.
+pub(super) fn encode_changing(sink: &mut impl Sink, devices: &[&Latest]) -> fmt::Result {
+    encode_table(sink, CHANGING, devices)?;
+    encode_slices(sink, devices)
+}
+
+pub(super) fn encode_steady(sink: &mut impl Sink, devices: &[&Latest]) -> fmt::Result {
+    let all = || devices.iter().map(|own| (own.device.uuid.as_str(), &own.telemetry));
+    encode_table(sink, STEADY, devices)?;
     let masks = all().filter_map(|(uuid, own)| Some((uuid, *own.board.get(&ClockEvents)? as u64)));
     let events = masks.flat_map(|(uuid, mask)| {
         (0..).zip(CLOCK_EVENTS).map(move |(bit, name)| ([uuid, name], (mask >> bit & 1) as f64))
@@ -88,8 +104,18 @@ pub(super) fn encode(sink: &mut impl Sink, devices: &[&Latest]) -> fmt::Result {
     DEVICE_CLOCK_EVENT.encode(sink, events)?;
     let links: Vec<_> =
         all().flat_map(|(uuid, own)| own.links.iter().map(move |(link, &up)| (uuid, link.to_string(), up))).collect();
-    DEVICE_NVLINK_UP.encode(sink, links.iter().map(|(uuid, link, up)| ([*uuid, link], f64::from(*up))))?;
-    encode_slices(sink, devices)
+    DEVICE_NVLINK_UP.encode(sink, links.iter().map(|(uuid, link, up)| ([*uuid, link], f64::from(*up))))
+}
+
+/// It differs whenever what [`encode_steady`] writes does.
+pub(super) fn steady_key(devices: &[&Latest]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for Latest { device, telemetry, .. } in devices {
+        (&device.uuid, &telemetry.links).hash(&mut hasher);
+        let sensors = STEADY.iter().flat_map(|own| own.1).map(|own| own.0).chain([ClockEvents]);
+        sensors.for_each(|sensor| hasher.write_u64(telemetry.board.get(&sensor).map_or(u64::MAX, |own| own.to_bits())));
+    }
+    hasher.finish()
 }
 
 fn encode_slices(sink: &mut impl Sink, devices: &[&Latest]) -> fmt::Result {

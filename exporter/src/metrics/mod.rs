@@ -7,6 +7,7 @@ mod device;
 mod hardware;
 mod holders;
 mod latest;
+mod page;
 mod scrape;
 mod status;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub use self::declare::{Metric, Sink};
 use self::device::DeviceTotals;
 pub use self::holders::encode_findings;
 pub use self::latest::{Latest, Tenancy, XidLog};
+pub use self::page::Page;
 pub use self::status::Status;
 use crate::gpu::{Fault, FaultKind};
 use crate::inventory::{DeviceState, takes_place_of};

@@ -23,6 +23,16 @@ impl Collector for Metrics {
 
 impl Metrics {
     pub fn write(&self, sink: &mut impl Sink, now_ms: i64) -> fmt::Result {
+        self.write_changing(sink, now_ms)?;
+        self.with_fresh(now_ms, |devices| hardware::encode_steady(sink, devices))
+    }
+
+    pub(super) fn with_fresh<T>(&self, now_ms: i64, look: impl FnOnce(&[&Latest]) -> T) -> T {
+        let (state, since_ms) = (lock(&self.state), self.fresh_since_ms(now_ms));
+        look(&Vec::from_iter(state.devices.values().map(|own| &own.latest).filter(|own| own.read_at_ms >= since_ms)))
+    }
+
+    pub(super) fn write_changing(&self, sink: &mut impl Sink, now_ms: i64) -> fmt::Result {
         let (state, since_ms) = (lock(&self.state), self.fresh_since_ms(now_ms));
         let is_fresh = |totals: &DeviceTotals| totals.latest.read_at_ms >= since_ms;
         let all: Vec<&DeviceTotals> = state.devices.values().collect();
@@ -30,7 +40,7 @@ impl Metrics {
         encode_counters(sink, &all)?;
         encode_memory(sink, &fresh)?;
         holders::encode_workloads(sink, &all, is_fresh)?;
-        hardware::encode(sink, &Vec::from_iter(fresh.iter().map(|totals| &totals.latest)))?;
+        hardware::encode_changing(sink, &Vec::from_iter(fresh.iter().map(|totals| &totals.latest)))?;
         hardware::encode_xids(sink, &state.xids)?;
         holders::encode_topology(sink, &state.topology)?;
         holders::encode_sources(sink, &self.health)?;

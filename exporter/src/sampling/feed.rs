@@ -11,6 +11,8 @@ use crate::workload::sources::{Context, Snapshot, Sources};
 
 /// The first readings queue for up to this long, because only with their claims can a restart be bridged.
 const FIRST_ANSWERS: Duration = Duration::from_secs(3);
+/// The devices are read on one beat. Waiting this long after the first reading costs one wake-up, and not one for each.
+const GATHERING: Duration = Duration::from_millis(10);
 
 pub(super) enum Event {
     Input(Input),
@@ -39,7 +41,11 @@ impl Feed {
 
     /// What comes next, which is nothing if the uptime `deadline_ms` comes first. `None` once sampling has stopped.
     pub fn next(&mut self, deadline_ms: i64) -> Option<Vec<Input>> {
-        let mut inputs = match self.events.recv_timeout(clock::until(deadline_ms)) {
+        let event = self.events.try_recv().or_else(|_| {
+            let pause = GATHERING.min(self.context.config.get().config.meter.interval / 50);
+            self.events.recv_timeout(clock::until(deadline_ms)).inspect(|_| std::thread::sleep(pause))
+        });
+        let mut inputs = match event {
             Ok(Event::Input(Input::Reading(reading))) if !self.identities.admit(&reading) => Vec::new(),
             Ok(Event::Input(input)) => vec![input],
             Ok(Event::Passthrough(gpus, at_ms)) => {

@@ -68,10 +68,15 @@ pub(super) fn remove(path: &Path) -> Result<(), FileError> {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
-    let bytes = fs::read(path).map_err(FileError::at(path))?;
+    let mut bytes = fs::read(path).map_err(FileError::at(path))?;
     let checked = bytes.split_last_chunk().filter(|(front, digest)| Digest::of(front).0 == **digest);
     match checked.and_then(|(front, _)| front.strip_prefix(MAGIC)?.split_first_chunk()) {
-        Some((version, content)) if u32::from_le_bytes(*version) == VERSION => Ok(content.to_vec()),
+        Some((version, content)) if u32::from_le_bytes(*version) == VERSION => {
+            let (length, head) = (content.len(), MAGIC.len() + version.len());
+            bytes.drain(..head);
+            bytes.truncate(length);
+            Ok(bytes)
+        }
         Some(_) => Err(FileError::Newer(path.to_owned())),
         None => Err(FileError::Damaged(path.to_owned())),
     }

@@ -111,7 +111,7 @@ impl Spool {
         &mut self,
         origin: &Origin,
         spans: &mut Vec<Span>,
-        report: Option<&NodeReport>,
+        report: Option<NodeReport>,
     ) -> Result<(), SpoolError> {
         while !spans.is_empty() {
             let mut records = 0;
@@ -121,7 +121,7 @@ impl Spool {
                 room
             };
             let count = spans.iter().take_while(fits).count();
-            let body = encode(origin, &spans[..count], report.filter(|_| count == spans.len()))?;
+            let body = encode(origin, &spans[..count], report.as_ref().filter(|_| count == spans.len()))?;
             let entry = Queued::new(self.next_flush, self.next_flush, &body);
             let path = entry.path(&self.folder);
             match file::write(&path, &body) {
@@ -136,6 +136,7 @@ impl Spool {
             self.next_flush += 1;
             spans.drain(..count);
         }
+        drop(report);
         self.shrink()
     }
 
@@ -203,7 +204,7 @@ impl Spool {
     }
 
     fn read_batch(&mut self, path: &Path) -> Result<Option<Batch>, FileError> {
-        match self.read(path)?.map(|body| wire::decode(&body)).transpose() {
+        match self.read(path)?.map(wire::decode_owned).transpose() {
             Ok(batch) => Ok(batch),
             Err(DecodeError::NewerVersion(_)) => Err(FileError::Newer(path.to_owned())),
             Err(error) => self.discard(path, &error).map(|()| None),

@@ -11,6 +11,8 @@ use super::{FileError, Spool, SpoolError, encode, file};
 
 /// Roughly what a record takes on the wire.
 const RECORD_BYTES: u64 = 400;
+/// Bounds the memory of one merge, unless the batches are as large as this themselves.
+const MERGED_RECORDS: usize = 1_024;
 /// Bounds the work of one merge, during which nothing else can use the spool.
 const MOST_FILES_PER_MERGE: usize = 1_024;
 
@@ -51,7 +53,7 @@ impl Spool {
     fn coarsen_oldest(&mut self) -> Result<bool, SpoolError> {
         let Some(start) = self.queued.iter().position(|queued| !queued.coarse) else { return Ok(false) };
         // Small enough that losing one merged batch loses only a part of the spool.
-        let full_records = FULL_BATCH_RECORDS.min((self.limits.max_size / 8 / RECORD_BYTES) as usize);
+        let full_records = (MERGED_RECORDS / 2).min((self.limits.max_size / 8 / RECORD_BYTES) as usize);
         let (mut merged, mut origin, mut records_before) = (SpanSet::default(), None, 0);
         let (mut end, mut full, mut latest) = (start, false, None);
         while end < self.queued.len() && end - start < MOST_FILES_PER_MERGE {
@@ -59,8 +61,9 @@ impl Spool {
                 let quarter = |span: &gpuledger_model::span::Span| span.start.floor(QUARTER_MS);
                 let new_quarter = spans.first().map(quarter) > merged.spans().last().map(quarter);
                 let records = record_count(merged.spans());
+                let most = (2 * record_count(&spans)).clamp(MERGED_RECORDS, FULL_BATCH_RECORDS);
                 full = *origin.get_or_insert_with(|| own.clone()) != own
-                    || records >= if new_quarter { full_records } else { FULL_BATCH_RECORDS };
+                    || records >= if new_quarter { full_records } else { most };
                 if full {
                     break;
                 }
@@ -68,6 +71,10 @@ impl Spool {
                 merged.extend(spans);
                 if let Ok(Some(mut report)) = report {
                     latest.take().into_iter().for_each(|earlier| report.absorb(earlier));
+                    // Who holds what matters only as of now, and is most of a report.
+                    if end + 1 < self.queued.len() {
+                        report.holdings = Vec::new();
+                    }
                     latest = Some(report);
                 }
             }

@@ -242,7 +242,7 @@ fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
             findings: vec![finding(None), finding(Some(end))],
             ..Oversight::open(None).report(&Default::default(), Vec::new(), Now { wall: end, uptime_ms: 0 })
         };
-        node.spool.append(&origin, &mut vec![Span { start, end, ..spans[0].clone() }], Some(&report)).unwrap();
+        node.spool.append(&origin, &mut vec![Span { start, end, ..spans[0].clone() }], Some(report)).unwrap();
     }
     let reports: Vec<NodeReport> =
         node.deliver_all().iter().map(|parcel| wire::decode(&parcel.body).unwrap().report.unwrap().unwrap()).collect();

@@ -2,13 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
+use nix::fcntl::AtFlags;
+use nix::sys::stat::fstatat;
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 pub struct Proc {
     root: PathBuf,
+    /// The root, if it is the kernel's own and not a copy.
+    kernel: Option<File>,
 }
 
 pub(super) struct Stat {
@@ -37,7 +41,10 @@ impl Stat {
 
 impl Proc {
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        let kernel = File::open(&root)
+            .ok()
+            .filter(|own| fstatfs(own).is_ok_and(|own| own.filesystem_type() == PROC_SUPER_MAGIC));
+        Self { root, kernel }
     }
 
     /// Changes at each boot.
@@ -51,8 +58,12 @@ impl Proc {
 
     /// `None` also for a file with a size, which is a copy and not the kernel's.
     pub(super) fn stamp(&self, pid: u32) -> Option<Stamp> {
-        let file = fs::metadata(self.path(pid, "stat")).ok().filter(|file| file.len() == 0)?;
-        Some(Stamp { inode: file.ino(), made: (file.ctime(), file.ctime_nsec()) })
+        // Each name in a path costs a look-up, and this runs for every process in every sample.
+        let file = match &self.kernel {
+            Some(root) => fstatat(root, pid.to_string().as_str(), AtFlags::empty()).ok()?,
+            None => nix::sys::stat::stat(&self.path(pid, "stat")).ok().filter(|file| file.st_size == 0)?,
+        };
+        Some(Stamp { inode: file.st_ino, made: (file.st_ctime, file.st_ctime_nsec) })
     }
 
     /// `Ok(None)` means that the process is gone. Any other failure says nothing about it.

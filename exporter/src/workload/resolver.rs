@@ -16,11 +16,14 @@ use crate::reload::LiveConfig;
 /// A process can change its user or cgroup, mostly soon after it starts. So each is looked up again
 /// at doubling intervals, up to this one.
 const LONGEST_RECHECK_MS: i64 = 30_000;
+/// Asking for a name can cost a directory server's answer, and a running process's user is hardly ever renamed.
+const NAME_LASTS_MS: i64 = 600_000;
 
 struct Known {
     process: Process,
     first_seen_ms: i64,
     recheck_ms: i64,
+    named_ms: i64,
     last_seen_ms: i64,
     gone: bool,
     /// From just before its start time was last read.
@@ -59,18 +62,26 @@ impl Resolver {
         // A process that exits between the driver's list and this look keeps its owner for that reading.
         let known = self.known.remove(&pid).filter(|known| known.process.id == id || (stat.is_none() && !known.gone));
         let due = known.as_ref().is_none_or(|known| now_ms >= known.recheck_ms);
-        let fresh = stat
-            .as_ref()
-            .filter(|_| due)
-            .and_then(|stat| self.look_up(id, stat, known.as_ref().map(|known| &known.process.owner.workload)));
+        let name_due = known.as_ref().is_none_or(|known| now_ms - known.named_ms >= NAME_LASTS_MS);
+        let workload = known.as_ref().map(|known| &known.process.owner.workload);
+        let fresh = stat.as_ref().filter(|_| due).and_then(|stat| self.look_up(id, stat, workload, name_due));
 
         let mut known = known.unwrap_or_else(|| {
             let owner = Arc::new(Owner::unknown());
             let process = Process::new(id, owner);
-            Known { process, first_seen_ms: now_ms, recheck_ms: now_ms, last_seen_ms: now_ms, gone: false, stamp }
+            Known {
+                process,
+                first_seen_ms: now_ms,
+                recheck_ms: now_ms,
+                named_ms: now_ms,
+                last_seen_ms: now_ms,
+                gone: false,
+                stamp,
+            }
         });
         if let Some(process) = fresh {
             known.process = process;
+            known.named_ms = if name_due { now_ms } else { known.named_ms };
             known.recheck_ms = now_ms + (now_ms - known.first_seen_ms).min(LONGEST_RECHECK_MS);
         }
         (known.last_seen_ms, known.gone, known.stamp) = (now_ms, stat.is_none(), stamp);
@@ -86,7 +97,7 @@ impl Resolver {
         self.known.retain(|_, known| known.last_seen_ms == now_ms);
     }
 
-    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: Option<&Workload>) -> Option<Process> {
+    fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: Option<&Workload>, name_due: bool) -> Option<Process> {
         let placement = cgroup::locate(&self.proc.cgroup(id.pid)?);
         let named_mps_server = self.proc.is_named(id.pid, stat, "nvidia-cuda-mps-server");
         let found =
@@ -98,11 +109,15 @@ impl Resolver {
             Placement::RootlessContainer { uid: Some(uid), .. } => uid,
             _ => self.proc.uid(id.pid)?,
         };
+        let same_user = known.filter(|known| !name_due && known.get(Attribute::Uid) == Some(&uid.to_string()));
         // Without a login name the number serves, but a directory that is down must not rename a known user.
-        let user = match nix::unistd::User::from_uid(uid.into()) {
-            Ok(Some(user)) => user.name,
-            Err(_) if known.is_some() => return None,
-            _ => uid.to_string(),
+        let user = match same_user.and_then(|known| known.get(Attribute::User)) {
+            Some(name) => name.to_owned(),
+            None => match nix::unistd::User::from_uid(uid.into()) {
+                Ok(Some(user)) => user.name,
+                Err(_) if known.is_some() => return None,
+                _ => uid.to_string(),
+            },
         };
         let mut workload = describe(&placement, uid, &user);
         if workload.kind == WorkloadKind::Container {

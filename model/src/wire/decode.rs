@@ -38,6 +38,11 @@ pub enum DecodeError {
 }
 
 pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
+    decode_owned(body.to_vec())
+}
+
+/// Without a copy.
+pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
     // Arrow's reader panics on some inconsistent headers, and this input is not ours.
     let (schema, tables) = std::panic::catch_unwind(|| read_stream(body))
         .unwrap_or_else(|_| Err(ArrowError::IpcError("its headers contradict its content".to_owned())))?;
@@ -63,6 +68,7 @@ pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
             _ => spans.push(span),
         }
     }
+    drop(tables);
     for span in &spans {
         let refuse = |fault| DecodeError::Span { device: span.device.uuid.to_string(), start: span.start, fault };
         span.check().map_err(refuse)?;
@@ -79,8 +85,8 @@ fn report(json: &str) -> Result<NodeReport, String> {
     Ok(report)
 }
 
-fn read_stream(body: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
-    let (mut decoder, mut buffer, mut tables) = (StreamDecoder::new(), Buffer::from(body), Vec::new());
+fn read_stream(body: Vec<u8>) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
+    let (mut decoder, mut buffer, mut tables) = (StreamDecoder::new(), Buffer::from_vec(body), Vec::new());
     while !buffer.is_empty() {
         tables.extend(decoder.decode(&mut buffer)?);
     }

@@ -7,7 +7,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::decode::{DecodeError, decode};
+pub use self::decode::{DecodeError, decode, decode_owned};
 pub use self::encode::encode;
 use crate::node::NodeReport;
 use crate::span::Span;

@@ -33,7 +33,7 @@ use self::known::Known;
 use self::lookup::Lookup;
 use self::state::{Event, Link, State};
 use self::tasks::Tasks;
-use super::sources::{Context, Slot};
+use super::sources::{Context, Slot, poll_interval};
 use super::view::{NEVER_MS, View};
 use crate::clock;
 use crate::memo::Memo;
@@ -60,7 +60,8 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
         if !on {
             context.health.forget(&tasks::SOURCES);
             slot.publish(Some(View::default()), true);
-            std::thread::sleep(TICK);
+            // A kubelet that has just been installed takes longer than this to start its first GPU pod.
+            std::thread::sleep((5 * poll_interval(&context.config.get().config)).min(5 * TICK));
             continue;
         }
         match tokio::runtime::Builder::new_current_thread().enable_all().build() {
