@@ -1,7 +1,7 @@
 //! The fleet's half of gpuledger.
 //!
 //! Usage comes in through [`api`] and [`ingest`], or from files through [`import`]. [`store`] keeps
-//! it in DuckDB and runs the files in `queries/`, and [`billing`] turns their rows into a statement.
+//! it in DuckDB and runs the files in `queries/`, [`billing`] prices their rows into a statement, and [`render`] gives that its forms.
 //! [`fleet`] compares what the nodes say of themselves.
 //! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
 
@@ -14,6 +14,7 @@ pub mod import;
 pub mod ingest;
 pub mod local;
 pub mod metrics;
+pub mod render;
 mod review;
 pub mod store;
 mod terminal;

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpuledger_exporter::metrics::encode_findings;
+use gpuledger_exporter::metrics::{Metric, encode_findings};
 use gpuledger_model::delivery::Receipt;
 use gpuledger_model::finding::Finding;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
+use rust_decimal::Decimal;
 use strum::VariantArray;
 
-use crate::fleet::{NodeState, Presence};
+use crate::billing::Standing;
+use crate::fleet::{Presence, TenantHolding};
+use crate::store::Review;
 
 gpuledger_exporter::declare_metrics! {
     BATCHES = "gpuledger_ingest_batches_total" [outcome]
@@ -26,6 +29,28 @@ gpuledger_exporter::declare_metrics! {
         "Nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
         "Findings that stand anywhere in the fleet, the nodes' own among them.";
+    SPEND = "gpuledger_tenant_month_spend" [tenant, currency]
+        "What the tenant itself owes so far this month, with corrections. Absent if all of it is unpriced.";
+    BUDGET = "gpuledger_budget_limit" [tenant, currency]
+        "The monthly budget of a tenant and its descendants.";
+    BUDGET_SPEND = "gpuledger_budget_spend" [tenant, currency]
+        "What they owe so far this month.";
+    BUDGET_FORECAST = "gpuledger_budget_forecast" [tenant, currency]
+        "What they will owe for the month at the pace so far. Absent on the first day.";
+    HELD = "gpuledger_tenant_holding_gpus" [tenant]
+        "GPUs that the tenant itself holds now, on the nodes that are reporting.";
+    QUOTA = "gpuledger_quota_limit_gpus" [tenant]
+        "The quota of a tenant and its descendants.";
+    QUOTA_HELD = "gpuledger_quota_held_gpus" [tenant]
+        "GPUs that they hold now.";
+    FAIR_TARGET = "gpuledger_fair_share_target_ratio" [tenant]
+        "The tenant's fair_share over the sum of all.";
+    FAIR_ACTUAL = "gpuledger_fair_share_held_ratio" [tenant]
+        "Its part of the GPU time that tenants with a fair_share have held this month.";
+    BORROWED = "gpuledger_fair_share_borrowed_gpu_seconds" [tenant]
+        "What it has held this month above its target.";
+    LENT = "gpuledger_fair_share_lent_gpu_seconds" [tenant]
+        "What it has held this month below its target.";
 }
 
 #[derive(Debug, Default)]
@@ -40,6 +65,9 @@ struct Counts {
     last_commit_failed: bool,
     findings: Vec<Finding>,
     nodes: Vec<(Presence, usize)>,
+    standings: Vec<Standing>,
+    holdings: Vec<TenantHolding>,
+    currency: &'static str,
 }
 
 impl Metrics {
@@ -55,10 +83,11 @@ impl Metrics {
         }
     }
 
-    pub fn set_review(&self, findings: Vec<Finding>, nodes: &[NodeState]) {
+    pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency }: Review) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
         let mut counts = self.counts();
         (counts.findings, counts.nodes) = (findings, Presence::VARIANTS.iter().map(count).collect());
+        (counts.standings, counts.holdings, counts.currency) = (standings, holdings, currency);
     }
 
     pub fn last_commit_failed(&self) -> bool {
@@ -78,6 +107,31 @@ impl Collector for Metrics {
         COMMITS.encode_one(&mut encoder, counts.commits as f64)?;
         FAILURES.encode_one(&mut encoder, counts.failures as f64)?;
         NODES.encode(&mut encoder, counts.nodes.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
-        encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())
+        encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())?;
+        encode_tenants(&counts, &mut encoder)
     }
+}
+
+fn encode_tenants(counts: &Counts, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    type Figure = fn(&Standing) -> Option<Decimal>;
+    let figures: [(Metric, Figure); 8] = [
+        (SPEND, |own| own.cost),
+        (BUDGET, |own| own.budget),
+        (BUDGET_SPEND, |own| own.budget.and(own.spend)),
+        (BUDGET_FORECAST, |own| own.budget.and(own.forecast)),
+        (FAIR_TARGET, |own| Some(own.fair.as_ref()?.target)),
+        (FAIR_ACTUAL, |own| own.fair.as_ref()?.actual),
+        (BORROWED, |own| Some(own.fair.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
+        (LENT, |own| Some(own.fair.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
+    ];
+    for (metric, figure) in figures {
+        let series = counts.standings.iter().filter_map(|own| {
+            Some(([own.tenant.as_str(), counts.currency][..metric.labels.len()].to_vec(), figure(own)?.as_f64()))
+        });
+        metric.encode(encoder, series)?;
+    }
+    let holdings = || counts.holdings.iter().map(|own| ([own.tenant.as_str()], own));
+    HELD.encode(encoder, holdings().map(|(labels, own)| (labels, own.own)))?;
+    QUOTA.encode(encoder, holdings().filter_map(|(labels, own)| Some((labels, own.quota?))))?;
+    QUOTA_HELD.encode(encoder, holdings().filter_map(|(labels, own)| own.quota.map(|_| (labels, own.with_descendants))))
 }

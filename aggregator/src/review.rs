@@ -1,7 +1,7 @@
 //! Looks the fleet over while `serve` runs, for the findings that the aggregator raises itself.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuledger_exporter::reload::LiveConfig;
 
@@ -13,13 +13,15 @@ pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics:
     loop {
         let (store, file) = (store.clone(), config.get());
         let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
+        let began = Instant::now();
         let review = tokio::task::spawn_blocking(move || store.review(&file.config, SystemTime::now().into())).await;
         match review.map_err(|error| error.to_string()).and_then(|review| review.map_err(|error| error.to_string())) {
-            Ok((findings, nodes)) => metrics.set_review(findings, &nodes),
+            Ok(review) => metrics.set_review(review),
             Err(cause) => {
                 tracing::error!("cannot review the fleet, so its metrics are those of the last review: {cause}")
             }
         }
-        tokio::time::sleep(pause).await;
+        // It prices the month so far, which must leave most of the time to ingest.
+        tokio::time::sleep(pause.max(began.elapsed() * 2)).await;
     }
 }

@@ -41,6 +41,9 @@ pub enum Kind {
     MemoryOverFraction,
     IdleClaim,
     OverQuota,
+    OverBudget,
+    BudgetForecast,
+    OverFairShare,
     DriverDrift,
     FirmwareDrift,
     TopologyDrift,
@@ -90,6 +93,11 @@ impl Kind {
             }
             Kind::IdleClaim => (Low, "Ask the owner to release the GPU, which is billed for as long as it is held."),
             Kind::OverQuota => (Medium, "Stop some of the tenant's workloads, or raise its gpu_quota."),
+            Kind::OverBudget => (High, "Stop some of the tenant's workloads, or raise its budget."),
+            Kind::BudgetForecast => (Low, "Tell the tenant now, while it can still slow down, or raise its budget."),
+            Kind::OverFairShare => {
+                (Low, "If others are waiting, lower the tenant's priority in the scheduler, or raise its fair_share.")
+            }
             Kind::DriverDrift => (Medium, "Install the driver that the other nodes of this kind have."),
             Kind::FirmwareDrift => (Low, "Flash the firmware that the other nodes of this kind have."),
             Kind::TopologyDrift => (

@@ -1,4 +1,4 @@
-//! Currencies and prices. Money is decimal throughout.
+//! Currencies, prices, sums and percentages. Money is decimal throughout.
 
 use std::fmt;
 
@@ -18,6 +18,10 @@ impl Currency {
     /// Decimal places of the minor unit: 2 for USD, 0 for JPY.
     pub fn decimals(self) -> u32 {
         self.0.exponent().map_or(2, u32::from)
+    }
+
+    pub fn sum(self, minor_units: i128) -> Decimal {
+        Decimal::from_i128_with_scale(minor_units, self.decimals())
     }
 }
 
@@ -60,10 +64,7 @@ impl TryFrom<toml::Value> for Price {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        let text = match value {
-            toml::Value::String(text) => text,
-            other => other.to_string(),
-        };
+        let text = unquoted(value);
         match Decimal::from_str_exact(text.trim()) {
             Err(_) => Err(format!("{text:?} is not a price; write digits and a decimal point, such as \"2.50\"")),
             Ok(price) if price.is_sign_negative() => Err(format!("the price {text} is negative")),
@@ -79,5 +80,87 @@ impl TryFrom<toml::Value> for Price {
 impl fmt::Display for Price {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// A sum of money, as the operator wrote it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Amount(Decimal);
+
+impl Amount {
+    const LIMIT: u64 = 1_000_000_000_000_000;
+
+    /// It is never rounded: half a cent is a slip.
+    pub fn minor_units(self, currency: Currency) -> Result<i128, String> {
+        let (amount, places) = (self.0.normalize(), currency.decimals());
+        let more = places.checked_sub(amount.scale());
+        let more = more
+            .ok_or_else(|| format!("{amount} is no sum of {}, which has {places} decimal places", currency.code()))?;
+        Ok(amount.mantissa() * 10_i128.pow(more))
+    }
+}
+
+impl std::str::FromStr for Amount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match Decimal::from_str_exact(text.trim()) {
+            Err(_) => Err(format!("{text:?} is not a sum; write digits and a decimal point, such as \"1200.50\"")),
+            Ok(amount) if amount.is_sign_negative() => Err(format!("the sum {text} is negative")),
+            Ok(amount) if amount >= Self::LIMIT.into() => Err(format!("a sum must be below {}", Self::LIMIT)),
+            Ok(amount) => Ok(Amount(amount)),
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for Amount {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        unquoted(value).parse()
+    }
+}
+
+/// From 0 to 100%. It is written with its sign, since 0.5 could be half of all or half a percent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Percent(u32);
+
+impl Percent {
+    /// In millionths.
+    pub const WHOLE: i128 = 1_000_000;
+
+    pub const fn from_millionths(millionths: u32) -> Self {
+        Percent(millionths)
+    }
+
+    pub fn millionths(self) -> i128 {
+        self.0.into()
+    }
+
+    /// 12.5 for 12.5%.
+    pub fn decimal(self) -> Decimal {
+        Decimal::new(self.0.into(), 4).normalize()
+    }
+}
+
+impl TryFrom<toml::Value> for Percent {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = unquoted(value);
+        let number = text.trim().strip_suffix('%').and_then(|number| Decimal::from_str_exact(number.trim()).ok());
+        let number = number.filter(|own| (Decimal::ZERO..=Decimal::ONE_HUNDRED).contains(own) && own.scale() <= 4);
+        number.map(|own| Percent(own.mantissa() as u32 * 10_u32.pow(4 - own.scale()))).ok_or_else(|| {
+            format!("{text:?} is not a percentage from \"0%\" to \"100%\", in quotes, with up to four decimal places")
+        })
+    }
+}
+
+fn unquoted(value: toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
     }
 }

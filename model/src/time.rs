@@ -13,6 +13,7 @@ use crate::zone::Zone;
 /// Every zone's midnight falls on a quarter of a UTC hour. No record crosses one, so months and
 /// rates in any zone cut the ledger exactly.
 pub const QUARTER_MS: i64 = 15 * 60 * 1_000;
+pub const HOUR_MS: i64 = 4 * QUARTER_MS;
 pub const DAY_MS: i64 = 96 * QUARTER_MS;
 
 /// Milliseconds since 1970 in UTC.
@@ -123,6 +124,14 @@ impl Month {
 
     pub fn previous(self) -> Month {
         Month(self.0 - Months::new(1))
+    }
+
+    pub fn next(self) -> Month {
+        Month(self.0 + Months::new(1))
+    }
+
+    pub fn first_day(self) -> NaiveDate {
+        self.0
     }
 
     pub fn range(self, zone: &Zone) -> Range<Timestamp> {

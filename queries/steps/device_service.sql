@@ -1,5 +1,5 @@
 -- How long was each device in service in the month, and for how much of that are there no records?
--- The other reports read the answer as `device_service`.
+-- The other steps read the answer as `device_service`.
 --
 -- Parameters
 --   billing_period   the month

@@ -2,9 +2,8 @@
 --   held + unattributed + idle + stranded + down + unobserved = capacity.
 --
 -- Parameters
---   month_usage      the answer of month_usage.sql
+--   owned_usage      the answer of owned_usage.sql
 --   device_service   the answer of device_service.sql
---   payer            the tenant of each workload in each period, by today's rules
 --
 -- Imported usage has no device, and stands outside this balance.
 
@@ -13,13 +12,7 @@ kind AS (
     SELECT gpu_uuid, arg_max(model, series_id) AS model, bool_or(simulated) AS simulated FROM series GROUP BY ALL
 ),
 share AS (
-    SELECT usage.gpu_uuid, held_part_ms AS part_ms, energy_mj,
-           CASE WHEN usage.workload_id IS NULL THEN usage.state
-                WHEN payer.tenant IS NULL THEN 'unattributed'
-                ELSE 'held' END AS state
-    FROM month_usage AS usage
-    LEFT JOIN payer USING (period_start_ms, workload_id)
-    WHERE usage.gpu_uuid IS NOT NULL
+    SELECT gpu_uuid, state, held_part_ms AS part_ms, energy_mj FROM owned_usage WHERE series_id IS NOT NULL
     UNION ALL BY NAME
     SELECT gpu_uuid, 'unobserved' AS state, silent_part_ms AS part_ms FROM device_service
     UNION ALL BY NAME

@@ -4,24 +4,35 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod backfill;
 mod captures;
 mod cgroups;
 mod dcgm;
 mod kubernetes;
 mod otlp;
+mod outputs;
 mod philly;
 mod prometheus;
 mod slurm;
 
 use std::path::PathBuf;
+use std::process::Command;
 
-use gpuledger_tests::{Daemon, Identity, Rig, mixed_node};
+use gpuledger_tests::{Daemon, Identity, Rig, mixed_node, program};
+use tempfile::TempDir;
 
 fn reference(path: &str) -> PathBuf {
     let root = std::env::var_os("GPULEDGER_REFERENCE_DATA").expect("set GPULEDGER_REFERENCE_DATA; see docs/testing.md");
     let path = PathBuf::from(root).join(path);
     assert!(path.exists(), "{} is missing", path.display());
     path
+}
+
+/// Runs in `folder`, on the ledger and the `c.toml` there.
+fn gpuledger(folder: &TempDir, arguments: &str) -> Command {
+    let mut command = program("gpuledger");
+    command.current_dir(folder.path()).args(arguments.split(' ')).args(["--data", ".", "--config", "c.toml"]);
+    command
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Microsoft's Philly trace (Jeon et al., ATC 2019; CC BY 4.0): 82,247 real jobs.
 
-use gpuledger_tests::{program, run};
+use std::collections::BTreeMap;
 
-use crate::reference;
+use gpuledger_tests::run;
+use serde_json::Value;
+
+use crate::{gpuledger, reference};
 
 /// Worked out apart from this project, with plain integer arithmetic.
 const GPU_SECONDS: [(&str, [u64; 4]); 2] = [
@@ -10,23 +13,20 @@ const GPU_SECONDS: [(&str, [u64; 4]); 2] = [
     ("America/Los_Angeles", [505_878_805, 1_590_738_572, 1_062_113_886, 362_351_239]),
 ];
 
+const IMPORT: &str =
+    "import --map start=timestamp --map gpus=num_gpus --map tenant=cluster --set model=P100 --timezone UTC";
+
 #[test]
 fn all_four_months_match_to_the_second_in_both_zones() {
     let folder = tempfile::tempdir().unwrap();
-    let gpuledger = |arguments: &str| {
-        let mut command = program("gpuledger");
-        command.current_dir(folder.path()).args(arguments.split(' ')).args(["--data", ".", "--config", "c.toml"]);
-        command
-    };
+    let gpuledger = |arguments: &str| gpuledger(&folder, arguments);
     for ((zone, expected), summary) in
         GPU_SECONDS.into_iter().zip(["82247 added", "0 added, 0 replaced, 82247 already known"])
     {
         // At this price a GPU-second costs a cent.
         std::fs::write(folder.path().join("c.toml"), format!("timezone = '{zone}'\n[[rate]]\nper_gpu_hour = 36"))
             .unwrap();
-        let import =
-            "import --map start=timestamp --map gpus=num_gpus --map tenant=cluster --set model=P100 --timezone UTC";
-        assert!(run(gpuledger(import).arg(reference("philly/philly.csv"))).succeeded().contains(summary));
+        assert!(run(gpuledger(IMPORT).arg(reference("philly/philly.csv"))).succeeded().contains(summary));
 
         for (month, seconds) in (9..=12).zip(expected) {
             let statement = run(&mut gpuledger(&format!("report --format json --month 2017-{month:02}"))).json();
@@ -35,4 +35,64 @@ fn all_four_months_match_to_the_second_in_both_zones() {
         }
     }
     run(&mut gpuledger("verify")).succeeded();
+}
+
+/// Each tenant's cents in the statement, corrections included.
+fn add_cents(all: &mut BTreeMap<String, i64>, statement: &Value) {
+    for tenant in statement["tenants"].as_array().unwrap() {
+        let cents: i64 = tenant["cost"].as_str().unwrap().replace('.', "").parse().unwrap();
+        *all.entry(tenant["tenant"].as_str().unwrap().to_owned()).or_default() += cents;
+    }
+}
+
+#[test]
+fn closed_months_stay_and_with_their_corrections_come_to_the_full_bill() {
+    let trace = std::fs::read_to_string(reference("philly/philly.csv")).unwrap();
+    let (header, rows) = trace.split_once('\n').unwrap();
+    let busiest = "6214e9";
+    assert!(rows.contains(busiest));
+    // The price changes in the month whose clocks go back, and that month's second half is a pool.
+    let config = format!(
+        "timezone = 'America/Los_Angeles'
+         [[tenant]]\nname = '{busiest}'\ndiscount = '7.5%'
+         [[reservation]]\ntenant = '{busiest}'\ngpus = 150\nper_gpu_hour = '0.61'\nburst_per_gpu_hour = '1.43'
+         from = 2017-09-20\nuntil = 2017-11-10
+         [[rate]]\nper_gpu_hour = '0.937'\nuntil = 2017-11-15
+         [[rate]]\nrecover_per_month = '333333.33'\nuntil = 2017-12-01
+         [[rate]]\nper_gpu_hour = '1.111'"
+    );
+    let [whole, late] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let report =
+        |folder, month: &str| run(&mut gpuledger(folder, &format!("report --format json --month {month}"))).json();
+    // A file is the first rows of the trace by their place in a cycle, so each has all of the one before.
+    let import = |folder: &tempfile::TempDir, of_twenty: usize| {
+        let kept = rows.lines().enumerate().filter(|(index, _)| index % 20 < of_twenty).map(|(_, row)| row);
+        std::fs::write(folder.path().join("jobs.csv"), [header].into_iter().chain(kept).collect::<Vec<_>>().join("\n"))
+            .unwrap();
+        std::fs::write(folder.path().join("c.toml"), &config).unwrap();
+        run(gpuledger(folder, IMPORT).arg("jobs.csv")).succeeded();
+    };
+    let months = ["2017-09", "2017-10", "2017-11", "2017-12"];
+
+    let mut closed = Vec::new();
+    for (month, of_twenty) in months.into_iter().zip(16..) {
+        import(&late, of_twenty);
+        run(&mut gpuledger(&late, &format!("close --month {month}"))).succeeded();
+        closed.push(report(&late, month));
+    }
+    import(&late, 20);
+    std::fs::write(late.path().join("c.toml"), "timezone = 'America/Los_Angeles'\n[[rate]]\nper_gpu_hour = 99")
+        .unwrap();
+    let (mut billed, mut full) = Default::default();
+    for (month, then) in months.iter().zip(&closed) {
+        assert_eq!((&report(&late, month), &then["status"]), (then, &"closed".into()));
+        assert_eq!(then["corrections_total"] == "0.00", *month == months[0]);
+        add_cents(&mut billed, then);
+    }
+    import(&whole, 20);
+    months.iter().for_each(|month| add_cents(&mut full, &report(&whole, month)));
+    assert_ne!(billed, full);
+    add_cents(&mut billed, &report(&late, "2018-01"));
+    assert_eq!(billed, full);
+    run(&mut gpuledger(&late, "verify")).succeeded();
 }

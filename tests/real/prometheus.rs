@@ -10,12 +10,20 @@ pub struct Prometheus(Daemon);
 
 impl Prometheus {
     pub fn scraping(rig: &Rig, targets: &[&Daemon]) -> Prometheus {
+        Prometheus::scraping_addresses(rig, &Vec::from_iter(targets.iter().map(|daemon| daemon.address.as_str())))
+    }
+
+    pub fn url(&self) -> String {
+        self.0.url()
+    }
+
+    pub fn scraping_addresses(rig: &Rig, targets: &[&str]) -> Prometheus {
         // Service discovery adds labels such as these, and renames any of ours that clash.
         let config = serde_json::json!({"scrape_configs": [{
             "job_name": "gpuledger",
             "scrape_interval": "1s",
             "static_configs": [{
-                "targets": Vec::from_iter(targets.iter().map(|daemon| &daemon.address)),
+                "targets": targets,
                 "labels": {"pod": "p", "namespace": "n", "container": "c", "node": "n", "cluster": "c"},
             }],
         }]});

@@ -1,11 +1,36 @@
-//! A month's statement. Everything here is pure; the prices are applied by `queries/statement_lines.sql`.
+//! From a month's usage to its statement. Everything here is pure.
+//!
+//! The store sums usage into [`Cell`]s. [`price`] applies reservations, rates, discounts and spread costs to them, in
+//! that order, and [`assemble`] makes the [`Statement`]. A closed month that is worked out again gives [`corrections`].
 
 mod assemble;
-pub mod csv;
-mod period;
+mod cell;
+mod charge;
+mod close;
+mod correct;
+mod exact;
+pub mod explanation;
+mod line;
+pub mod mig;
+mod price;
+mod recover;
+mod reserve;
+mod spread;
+mod standing;
 mod statement;
-pub mod table;
+mod terms;
 
-pub use self::assemble::{BalanceRow, LineRow, assemble, gpu_hours};
-pub use self::period::{Period, periods};
-pub use self::statement::{Balance, Fleet, Line, LineRate, ModelBalance, STATES, Statement, TenantTotal};
+pub use self::assemble::{BalanceRow, assemble, tenant_lines};
+pub use self::cell::{Cell, HourlyUse};
+pub use self::charge::Charge;
+pub use self::close::{NodeGap, Review, link_hash, review};
+pub use self::correct::{Billed, Credit, Moved, corrections};
+pub use self::exact::{gpu_hours, short_id};
+pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin};
+pub use self::price::{Priced, price};
+pub use self::standing::{Standing, standing_findings, standings};
+pub use self::statement::{
+    Balance, Closed, Coverage, Fleet, Group, ModelBalance, Operator, OperatorLine, Pool, STATES, Statement, Status,
+    TenantTotal,
+};
+pub use self::terms::{Period, Terms};

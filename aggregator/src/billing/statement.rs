@@ -1,12 +1,15 @@
 //! The statement, which is also its JSON form. Decimals are strings there, and unknown is null.
+//!
+//! A closed month keeps it as that JSON, so a field that is added later needs a default.
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::RateUnit;
-use gpuledger_model::record::{Basis, Sharing};
-use gpuledger_model::time::Month;
+use gpuledger_model::record::Basis;
+use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
+
+use super::{Correction, Line};
 
 /// The columns of the balance, which add up to the capacity.
 pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down", "unobserved"];
@@ -14,62 +17,134 @@ pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Statement {
     pub month: Month,
-    pub status: String,
+    pub status: Status,
     pub currency: String,
     pub timezone: String,
+    #[serde(with = "rfc3339")]
+    pub start: Timestamp,
+    #[serde(with = "rfc3339")]
+    pub end: Timestamp,
+    pub issuer: String,
     /// Some of the figures come from the simulator.
     pub simulated: bool,
-    /// The sum of the priced lines.
+    /// The sum of the tenants' priced lines and corrections.
     pub total: Decimal,
+    pub corrections_total: Decimal,
     pub gpu_hours: Decimal,
     pub gpu_seconds: Decimal,
     pub unpriced_gpu_hours: Decimal,
     pub imported_gpu_hours: Decimal,
+    pub coverage: Coverage,
+    pub closed: Option<Closed>,
     pub tenants: Vec<TenantTotal>,
+    pub parents: Vec<Group>,
+    pub cost_centres: Vec<Group>,
+    pub operator: Operator,
+    pub pools: Vec<Pool>,
     pub fleet: Fleet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    Open,
+    Closed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Of metered capacity, what is neither unobserved nor unattributed, rounded down. `None` if nothing was metered.
+    pub share: Option<Decimal>,
+    /// The tenants' GPU-hours by how they were obtained.
+    pub basis: BTreeMap<Basis, Decimal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Closed {
+    #[serde(with = "rfc3339")]
+    pub at: Timestamp,
+    /// Empty in the stored form, which is what it is a hash of.
+    pub hash: String,
+    pub previous_month: Option<Month>,
+    pub previous_hash: Option<String>,
+    /// Unattributed and unobserved time, by node.
+    pub tolerated: Vec<String>,
+    /// What would have refused the close.
+    pub overridden: Vec<String>,
+    pub override_reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TenantTotal {
     pub tenant: String,
     pub parent: Option<String>,
+    /// The parent first.
+    pub ancestors: Vec<String>,
     pub cost_centre: Option<String>,
+    /// Of this month, without the corrections.
     pub gpu_hours: Decimal,
     pub gpu_seconds: Decimal,
-    /// The sum of its priced lines; `None` if it has none.
+    pub basis: BTreeMap<Basis, Decimal>,
+    /// The sum of its priced lines and corrections; `None` if it has none.
     pub cost: Option<Decimal>,
     pub unpriced_gpu_hours: Decimal,
     pub lines: Vec<Line>,
+    pub corrections: Vec<Correction>,
 }
 
+impl TenantTotal {
+    /// Whether it is `name`, or a descendant of it.
+    pub fn is_under(&self, name: &str) -> bool {
+        self.tenant == name || self.ancestors.iter().any(|own| own == name)
+    }
+}
+
+/// A parent with all that is under it, or a cost centre.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Line {
-    pub model: String,
-    pub profile: Option<String>,
-    /// Unknown for imported usage.
-    pub sharing: Option<Sharing>,
+pub struct Group {
+    /// `None` for the tenants that have none.
+    pub name: Option<String>,
+    /// The parent that this one is counted in again.
+    pub within: Option<String>,
+    pub tenants: Vec<String>,
     pub gpu_hours: Decimal,
-    /// The GPU-hours by how they were obtained.
-    pub basis: BTreeMap<Basis, Decimal>,
-    /// `None`, like the cost, on an unpriced line.
-    pub rate: Option<LineRate>,
     pub cost: Option<Decimal>,
-    pub active_gpu_hours: Option<Decimal>,
-    pub active_basis: Vec<Basis>,
-    /// Held time of which `active_gpu_hours` says nothing.
-    pub activity_unknown_gpu_hours: Decimal,
-    pub energy_kwh: Option<Decimal>,
-    pub energy_basis: Vec<Basis>,
 }
 
+/// What no tenant pays for. It is not in the total.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LineRate {
-    pub price: Decimal,
-    pub unit: RateUnit,
-    /// How many of the unit were billed.
-    pub quantity: Decimal,
-    pub from: Option<String>,
-    pub until: Option<String>,
+pub struct Operator {
+    pub cost: Decimal,
+    pub lines: Vec<OperatorLine>,
+}
+
+/// One model's idle and stranded capacity.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OperatorLine {
+    pub model: String,
+    pub gpu_hours: Decimal,
+    /// What reservations have paid for.
+    pub reserved_gpu_hours: Decimal,
+    pub unpriced_gpu_hours: Decimal,
+    /// What stays with the operator.
+    pub cost: Option<Decimal>,
+    pub spread: Decimal,
+}
+
+/// A rate that recovers a cost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    /// Which `[[rate]]` it is, from 1.
+    pub entry: usize,
+    pub model: String,
+    /// For as much of the month as has passed with the rate in force.
+    pub cost: Decimal,
+    pub from_reservations: Decimal,
+    pub gpu_hours: Decimal,
+    /// `None` if nobody used it.
+    pub per_gpu_hour: Option<Decimal>,
+    pub unrecovered: Decimal,
 }
 
 /// The metered devices. Imported usage stands outside it.

@@ -1,25 +1,126 @@
-//! Cuts a month into periods in which no rate and no tenant rule changes.
+//! What a month is billed under, and the periods in which none of that changes.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use gpuledger_model::config::Config;
+use chrono::NaiveDate;
+use gpuledger_model::config::{BillBy, Config, Glob, Rate, RatePrice, Reservation};
+use gpuledger_model::record::Sharing;
+use gpuledger_model::tenant::Priority;
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
+
+use super::Cell;
+
+pub struct Terms<'a> {
+    pub month: Month,
+    pub range: Range<Timestamp>,
+    pub config: &'a Config,
+    /// Fees run up to here.
+    pub now: Timestamp,
+    rates: Vec<&'a Rate>,
+}
 
 pub struct Period {
     pub all: Range<Timestamp>,
-    /// The whole UTC days within it, which may be none.
+    /// The UTC days within it that the daily rollup can answer for, which may be none.
     pub whole_days: Range<Timestamp>,
+    /// Tenant rules are as they were then.
+    pub rules_from: Timestamp,
+    pub day: NaiveDate,
 }
 
-pub fn periods(month: Month, config: &Config) -> Vec<Period> {
-    let month = month.range(&config.timezone);
-    let changes =
-        config.rates.iter().flat_map(|rate| [rate.from, rate.until]).flatten().chain(config.tenants.changes());
-    let cuts: BTreeSet<Timestamp> = changes.filter(|cut| month.contains(cut)).chain([month.start, month.end]).collect();
-    let period = |(&start, &end): (&Timestamp, &Timestamp)| {
-        let first_day = start.ceil(DAY_MS).min(end);
-        Period { all: start..end, whole_days: first_day..end.floor(DAY_MS).max(first_day) }
-    };
-    cuts.iter().zip(cuts.iter().skip(1)).map(period).collect()
+fn fits(model: &Option<Glob>, cluster: &Option<Glob>, cell: &Cell) -> bool {
+    let as_slurm =
+        |glob: &Glob| [&cell.model, &cell.model.replace('_', " ")].iter().any(|own| glob.matches_in_any_case(own));
+    model.as_ref().is_none_or(|glob| glob.matches(&cell.model) || (cell.slurm_type && as_slurm(glob)))
+        && cluster.as_ref().is_none_or(|glob| glob.matches(&cell.cluster))
+}
+
+fn in_force(from: Option<Timestamp>, until: Option<Timestamp>, at: Timestamp) -> bool {
+    from.is_none_or(|from| from <= at) && until.is_none_or(|until| at < until)
+}
+
+impl<'a> Terms<'a> {
+    pub fn new(month: Month, range: Range<Timestamp>, config: &'a Config, now: Timestamp) -> Self {
+        Terms { month, range, config, now, rates: config.rates.iter().collect() }
+    }
+
+    /// Lets a later configuration's prices apply to what a closed month has none for.
+    pub fn fall_back_on(&mut self, later: &'a Config) {
+        let usable = |rate: &&Rate| later.currency == self.config.currency && matches!(rate.price, RatePrice::Fixed(_));
+        self.rates.extend(later.rates.iter().filter(usable));
+    }
+
+    pub(super) fn rates(&self) -> &[&'a Rate] {
+        &self.rates
+    }
+
+    /// The first that matches and is in force. Idle capacity is priced as if a normal tenant had it alone.
+    pub(super) fn rate_for(&self, cell: &Cell) -> Option<usize> {
+        let alone = if cell.profile.is_empty() { Sharing::Exclusive } else { Sharing::Mig };
+        let sharing = cell.sharing.or(cell.is_idle().then_some(alone));
+        let policy = cell.tenant.as_ref().and_then(|name| self.config.tenants.policy(name));
+        let priority = policy.map_or(Priority::Normal, |policy| policy.priority);
+        self.rates.iter().position(|rate| {
+            in_force(rate.from, rate.until, cell.period)
+                && rate.priority.is_none_or(|own| own == priority)
+                && rate.sharing.is_none_or(|own| Some(own) == sharing)
+                && rate.profile.as_ref().is_none_or(|glob| !cell.profile.is_empty() && glob.matches(&cell.profile))
+                && fits(&rate.model, &rate.cluster, cell)
+        })
+    }
+
+    /// Whether the cell is usage that the reservation covers, or idle or down time of its GPUs.
+    pub(super) fn concerns(&self, reservation: &Reservation, cell: &Cell) -> bool {
+        let holder = match &cell.tenant {
+            Some(name) => self.config.tenants.lineage(name).any(|own| own == reservation.tenant),
+            None => cell.is_idle() || cell.is_down(),
+        };
+        holder
+            && in_force(Some(reservation.from), reservation.until, cell.period)
+            && fits(&reservation.model, &reservation.cluster, cell)
+    }
+
+    pub fn any_reservation_concerns(&self, cell: &Cell) -> bool {
+        self.config.reservations.iter().any(|own| self.concerns(own, cell))
+    }
+
+    /// As much of `during` as lies in the month and has passed. It may be empty.
+    pub(super) fn elapsed(&self, during: [Option<Timestamp>; 2]) -> Range<Timestamp> {
+        let start = during[0].map_or(self.range.start, |from| from.max(self.range.start));
+        let end = during[1].into_iter().fold(self.range.end.min(self.now), Ord::min);
+        start..end.max(start)
+    }
+
+    /// Whether anything is charged even if nothing is used.
+    pub fn has_fees(&self) -> bool {
+        self.config.reservations.iter().any(|own| !self.elapsed([Some(own.from), own.until]).is_empty())
+    }
+
+    /// `by_day` also cuts at every midnight. It never changes a line.
+    pub fn periods(&self, by_day: bool) -> Vec<Period> {
+        let (month, config) = (&self.range, self.config);
+        let inside = |cut: &Timestamp| month.contains(cut);
+        let rules: BTreeSet<Timestamp> = config.tenants.changes().filter(inside).chain([month.start]).collect();
+        let rates = self.rates.iter().flat_map(|rate| [rate.from, rate.until]);
+        let reservations = config.reservations.iter().flat_map(|own| [Some(own.from), own.until]);
+        let mut cuts: BTreeSet<Timestamp> = rates.chain(reservations).flatten().filter(inside).collect();
+        cuts.extend(rules.iter().chain([&month.end]));
+        // Burst time is worked out for each period, so with reservations those are always the same.
+        if by_day || self.has_fees() {
+            let days = config.timezone.date_at(month.start).iter_days().take(34);
+            cuts.extend(days.map(|day| Timestamp::start_of_day(day, &config.timezone)).filter(inside));
+        }
+        let by_quarter = self.rates.iter().any(|rate| rate.bill_by == BillBy::Larger);
+        let period = |(&start, &end): (&Timestamp, &Timestamp)| {
+            let first_day = if by_quarter { end } else { start.ceil(DAY_MS).min(end) };
+            Period {
+                all: start..end,
+                whole_days: first_day..end.floor(DAY_MS).max(first_day),
+                rules_from: rules.range(..=start).next_back().copied().unwrap_or(start),
+                day: config.timezone.date_at(start),
+            }
+        };
+        cuts.iter().zip(cuts.iter().skip(1)).map(period).collect()
+    }
 }

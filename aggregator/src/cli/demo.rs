@@ -9,7 +9,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
 use gpuledger_simulator::generate::mixed_fleet;
 
-use super::report::{self, Format};
+use super::report::{self, Form, Format};
 use super::{Common, serve};
 use crate::demo;
 use crate::store::Store;
@@ -54,7 +54,11 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let gpus: usize = fleet.iter().map(|node| node.devices.len()).sum();
     eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 5 minutes", fleet.len());
     demo::run(&store, &fleet, during, &own.config, now)?;
-    report::print(&store.statement(month, &billing.config, now)?, args.format)?;
+    let (statement, days) = match args.format {
+        Format::Html => store.statement_by_day(month, &billing.config, now)?,
+        _ => (store.statement(month, &billing.config, now)?, Vec::new()),
+    };
+    report::print(&Form::of(args.format).render(statement, &days, None)?, args.format)?;
 
     let Some(listener) = listener else { return Ok(()) };
     eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);

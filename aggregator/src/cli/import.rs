@@ -1,19 +1,17 @@
 //! `gpuledger import`
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
+use gpuledger_model::text::printable;
 use gpuledger_model::zone::Zone;
 
-use gpuledger_model::text::printable;
-use gpuledger_model::time::Month;
-
-use super::Common;
-use crate::billing::gpu_hours;
+use super::imports::summary;
+use super::{Common, say};
+use crate::import::sacct::{self, Gres};
 use crate::import::{self, DateOrder, DecimalMark, DurationUnit, Field, Options, Parsed, RepeatedHour, Source};
-use crate::store::{ImportCounts, ImportRun};
+use crate::store::ImportRun;
 
 /// A shorter file is done before progress could be read.
 const LONG_FILE_BYTES: usize = 1 << 20;
@@ -22,8 +20,11 @@ const LONG_FILE_BYTES: usize = 1 << 20;
 #[command(after_help = "Fields: tenant, start, end or duration, gpus, model; optional: id, workload, node, cluster.\n\
     A field that is neither mapped nor set comes from the column of its own name.")]
 pub struct ImportArgs {
-    /// A CSV file with one job in each row, or - for standard input
+    /// A CSV file with one job in each row, the output of `sacct --parsable2`, or - for standard input
     file: PathBuf,
+    /// [default: sacct if the file has its header and nothing is mapped]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
     /// Take a field from this column
     #[arg(long, value_name = "FIELD=COLUMN", value_parser = Field::assignment)]
     map: Vec<(Field, String)>,
@@ -45,6 +46,14 @@ pub struct ImportArgs {
     /// Which is meant by a local time that occurs twice as the clocks go back
     #[arg(long, value_name = "WHICH")]
     repeated_hour: Option<RepeatedHour>,
+    #[command(flatten)]
+    gres: Gres,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Csv,
+    Sacct,
 }
 
 pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
@@ -52,6 +61,11 @@ pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
     let bytes = read(&args.file).with_context(|| format!("cannot read {file}"))?;
     let ledger = common.ledger_to_write()?;
     let billing_zone = &ledger.config.config.timezone.clone();
+    let is_sacct =
+        args.format.map_or_else(|| args.map.is_empty() && sacct::recognise(&bytes), |own| own == Format::Sacct);
+    if let Some(flag) = args.gres.flags().first().filter(|_| !is_sacct) {
+        bail!("{flag} is for sacct's output, and {file} is being read as CSV");
+    }
     let columns = args.map.into_iter().map(|(field, column)| (field, Source::Column(column)));
     let options = Options {
         sources: columns.chain(args.set.into_iter().map(|(field, value)| (field, Source::Value(value)))).collect(),
@@ -63,17 +77,28 @@ pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
     };
 
     let mut progress = Progress { enabled: bytes.len() > LONG_FILE_BYTES, tenths_shown: 0 };
-    let parsed = import::parse(&bytes, &options, |rows, share| progress.reading(rows, share));
+    let parsed = match is_sacct {
+        true => sacct::parse(&bytes, &options, &args.gres),
+        false => import::parse(&bytes, &options, |rows, share| progress.reading(rows, share)),
+    };
     progress.end_line();
     let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {file}:\n{error}"))?;
     if progress.enabled {
         eprintln!("storing {} rows", parsed.rows.count);
     }
+    let mut choices = reading(&options, &parsed);
+    if is_sacct {
+        let set = options.sources.iter().filter_map(|(field, source)| match source {
+            Source::Value(value) => Some(format!("--set {field}={value}")),
+            Source::Column(_) => None,
+        });
+        choices.extend(set.chain(args.gres.flags()));
+    }
     let run = ImportRun {
         file: file.clone(),
         sha256: parsed.digest.to_string(),
         mapping: parsed.mapping.clone(),
-        reading: reading(&options, &parsed),
+        reading: choices.join(" "),
     };
     let counts = ledger.import(run, &parsed.tables)?;
     drop(ledger);
@@ -83,7 +108,7 @@ pub fn run(common: &Common, args: ImportArgs) -> anyhow::Result<()> {
         true => format!("Times without a zone were read in {} ({zone_source}).", options.zone),
         false => format!("Every time has its own zone, so {} ({zone_source}) was not needed.", options.zone),
     };
-    Ok(std::io::stdout().write_all(summary(&file, &parsed, &counts, &zone, billing_zone).as_bytes())?)
+    say(&summary(&file, &parsed, &counts, Some(zone), billing_zone))
 }
 
 fn read(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
@@ -95,7 +120,7 @@ fn read(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
 }
 
 /// The choices that decide what the file's values mean.
-fn reading(options: &Options, parsed: &Parsed) -> String {
+fn reading(options: &Options, parsed: &Parsed) -> Vec<String> {
     fn choice(flag: &str, value: Option<impl clap::ValueEnum>) -> Option<String> {
         Some(format!("--{flag} {}", value?.to_possible_value()?.get_name()))
     }
@@ -106,40 +131,7 @@ fn reading(options: &Options, parsed: &Parsed) -> String {
         choice("duration-unit", options.duration_unit),
         choice("repeated-hour", options.repeated_hour),
     ];
-    choices.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
-
-fn summary(file: &str, parsed: &Parsed, counts: &ImportCounts, zone: &str, billing_zone: &Zone) -> String {
-    let ImportCounts { added, replaced, moved, unchanged, superseded, withdrawn, look_alikes } = counts;
-    let rows = parsed.rows.count;
-    let mut lines =
-        vec![format!("Read {rows} rows from {file}: {added} added, {replaced} replaced, {unchanged} already known.")];
-    if let Some(during) = &parsed.rows.during {
-        let [first, last] = [during.start, during.start.max(during.end + -1)].map(|time| Month::of(time, billing_zone));
-        let months = if first == last { format!("in {first}") } else { format!("from {first} to {last}") };
-        lines.push(format!("They hold {} GPU-hours {months}.", gpu_hours(parsed.rows.part_ms)));
-        lines.push(zone.to_owned());
-        if during.end > SystemTime::now().into() {
-            lines.push(format!("Warning: they reach into the future, until {}.", during.end));
-        }
-    }
-    lines.push(format!("Fields: {}.", parsed.mapping));
-    lines.extend(parsed.notes.iter().cloned());
-    if *superseded > 0 {
-        lines.push(format!("{superseded} rows gave way to a later row of the file with the same id."));
-    }
-    if *withdrawn > 0 {
-        lines.push(format!(
-            "This file was imported before in another zone or format; those {withdrawn} rows are withdrawn."
-        ));
-    }
-    if *moved > 0 {
-        lines.push(format!("Warning: {moved} rows replaced a job with another start. If ids are row numbers, use --set id= to ignore them."));
-    }
-    if *look_alikes > 0 {
-        lines.push(format!("Warning: {look_alikes} rows have the tenant, times and GPUs of a stored job, and differ in another field. Both count."));
-    }
-    lines.join("\n") + "\n"
+    choices.into_iter().flatten().collect()
 }
 
 /// Rewrites one line on a terminal, and elsewhere writes a line for each tenth of the file.

@@ -1,9 +1,16 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod amend;
+mod backfill;
+mod backup;
+mod close;
 mod demo;
+mod explain;
 mod findings;
 mod import;
+mod imports;
 mod nodes;
+mod query;
 mod report;
 mod serve;
 mod verify;
@@ -14,6 +21,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use gpuledger_exporter::logging::Logging;
 use gpuledger_exporter::startup::{self, ConfigFile};
+use gpuledger_model::span::MAX_TEXT_BYTES;
 
 use crate::local::{DataFolder, Ledger};
 
@@ -35,15 +43,33 @@ enum Command {
     Demo(demo::DemoArgs),
     /// Take usage from exporters, and serve statements
     Serve(serve::ServeArgs),
-    /// Read past usage from a CSV file
+    /// Read past usage from a CSV file, or from the output of Slurm's sacct
     Import(import::ImportArgs),
+    /// Read past usage from a Prometheus that has scraped dcgm-exporter
+    Backfill(backfill::BackfillArgs),
+    /// List imports and backfills, or undo one
+    Imports(imports::ImportsArgs),
     /// Print a month's statement
     Report(report::ReportArgs),
+    /// Take a statement's line down to its workloads, devices, intervals and rate
+    Explain(explain::ExplainArgs),
+    /// Freeze a month that has ended, for good
+    Close(close::CloseArgs),
+    /// Credit a tenant by hand
+    Credit(amend::CreditArgs),
+    /// Bill a month of a workload to another tenant
+    Reassign(amend::ReassignArgs),
+    /// List credits and reassignments, or undo one
+    Amendments(amend::AmendmentsArgs),
+    /// Run a report by its name, or any read-only SQL
+    Query(query::QueryArgs),
+    /// Write a consistent copy of the ledger, also while serving
+    Backup(backup::BackupArgs),
     /// List breaches of isolation, drift and silent nodes, or accept one
     Findings(findings::FindingsArgs),
     /// List the nodes with their coverage, or retire one
     Nodes(nodes::NodesArgs),
-    /// Check that the books balance; fails if they do not
+    /// Check that the books balance and that the closed months are intact; fails if not
     Verify,
 }
 
@@ -68,6 +94,17 @@ impl Common {
 
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         self.ledger_in_existing_folder(false)
+    }
+
+    /// For what would be lost in, or say nothing of, a ledger that does not exist.
+    fn existing_ledger(&self) -> anyhow::Result<Ledger> {
+        let folder = DataFolder::existing(&self.data_dir())?;
+        anyhow::ensure!(
+            folder.has_ledger(),
+            "{} holds no ledger; name its folder with --data",
+            folder.path().display()
+        );
+        self.ledger_in_existing_folder(true)
     }
 
     fn ledger_in_existing_folder(&self, to_write: bool) -> anyhow::Result<Ledger> {
@@ -98,6 +135,22 @@ impl Listing {
     }
 }
 
+/// For clap. It is kept with what it explains.
+fn reason(text: &str) -> Result<String, String> {
+    let fits = (1..=MAX_TEXT_BYTES).contains(&text.trim().len());
+    fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"))
+}
+
+/// For clap.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=`, and its value")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+fn say(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
 pub fn run() -> std::process::ExitCode {
     let Cli { command, common, logging } = Cli::parse();
     logging.start(Some(tracing::Level::INFO));
@@ -106,6 +159,15 @@ pub fn run() -> std::process::ExitCode {
         Command::Serve(args) => serve::run(&common, args),
         Command::Import(args) => import::run(&common, args),
         Command::Report(args) => report::run(&common, &args),
+        Command::Backfill(args) => backfill::run(&common, args),
+        Command::Imports(args) => imports::run(&common, &args),
+        Command::Explain(args) => explain::run(&common, args),
+        Command::Close(args) => close::run(&common, args),
+        Command::Credit(args) => amend::credit(&common, args),
+        Command::Reassign(args) => amend::reassign(&common, args),
+        Command::Amendments(args) => amend::list(&common, &args),
+        Command::Query(args) => query::run(&common, &args),
+        Command::Backup(args) => backup::run(&common, &args),
         Command::Findings(args) => findings::run(&common, &args),
         Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),

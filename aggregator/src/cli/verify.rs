@@ -22,6 +22,13 @@ pub fn run(common: &Common) -> anyhow::Result<()> {
         writeln!(out, "Awaited: {spools_behind} nodes have yet to resend batches that the ledger lacks.")?;
     }
     anyhow::ensure!(fault_count == 0, "the books do not balance: {fault_count} faults");
+    if let Some((month, hash)) = verdict.closed.last() {
+        writeln!(
+            out,
+            "Closed months, all intact: {}. The last is {month}, with the hash {hash}.",
+            verdict.closed.len()
+        )?;
+    }
     let simulated = if verdict.simulated { " Simulated usage is among them." } else { "" };
     Ok(writeln!(
         out,

@@ -23,7 +23,17 @@ struct Held<'a> {
     fabric: Option<&'a str>,
 }
 
-pub(super) fn findings(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<Finding> {
+/// What a tenant holds now, in GPUs, on the nodes that are reporting.
+#[derive(Clone, Debug)]
+pub struct TenantHolding {
+    pub tenant: String,
+    pub own: f64,
+    pub with_descendants: f64,
+    pub quota: Option<f64>,
+    simulated: bool,
+}
+
+fn held<'a>(nodes: &[Reporting<'a>], config: &Config, now: Timestamp) -> Vec<Held<'a>> {
     let mut held = Vec::new();
     for &Reporting { heard: node, report } in nodes {
         for holding in &report.holdings {
@@ -37,7 +47,16 @@ pub(super) fn findings(nodes: &[Reporting], config: &Config, now: Timestamp) -> 
             }
         }
     }
+    held
+}
+
+pub(super) fn findings(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let held = held(nodes, config, now);
     [shared_fabrics(&held, config, now), split_jobs(&held, now), over_quota(&held, config, now)].concat()
+}
+
+pub(super) fn by_tenant(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
+    tenant_holdings(&held(nodes, config, now), config)
 }
 
 fn grouped<'a, K: Ord, I: IntoIterator<Item = K>>(
@@ -98,24 +117,33 @@ fn split_jobs(held: &[Held], now: Timestamp) -> Vec<Finding> {
         .collect()
 }
 
-fn over_quota(held: &[Held], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let with_ancestors = |own: &Held| {
-        let ancestors =
-            own.tenant.as_ref().and_then(|name| config.tenants.policy(name)).map(|policy| &policy.ancestors);
-        own.tenant.iter().chain(ancestors.into_iter().flatten()).cloned().collect::<Vec<_>>()
+/// For each tenant that is configured or holds anything.
+fn tenant_holdings(held: &[Held], config: &Config) -> Vec<TenantHolding> {
+    let mut groups = grouped(held, |own| own.tenant.iter().flat_map(|name| config.tenants.lineage(name)));
+    for name in config.tenants.names() {
+        groups.entry(name).or_default();
+    }
+    let gpus = |parts: u64| (parts as f64 * 1e3 / Parts::DEVICE.0 as f64).round() / 1e3;
+    let holding = |(tenant, held): (&str, Vec<&Held>)| TenantHolding {
+        tenant: tenant.to_owned(),
+        own: gpus(held.iter().filter(|own| own.tenant.as_deref() == Some(tenant)).map(|own| own.parts.0).sum()),
+        with_descendants: gpus(held.iter().map(|own| own.parts.0).sum()),
+        quota: config.tenants.policy(tenant).and_then(|policy| policy.gpu_quota).map(|quota| gpus(quota.0)),
+        simulated: held.iter().any(|own| own.node.simulated),
     };
-    let finding = |(tenant, held): (String, Vec<&Held>)| {
-        let (quota, parts) =
-            (config.tenants.policy(&tenant)?.gpu_quota?, held.iter().map(|own| own.parts.0).sum::<u64>());
-        let [gpus, quota] = [parts, quota.0].map(|parts| (parts as f64 * 1e3 / Parts::DEVICE.0 as f64).round() / 1e3);
+    groups.into_iter().map(holding).collect()
+}
+
+fn over_quota(held: &[Held], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let finding = |TenantHolding { tenant, with_descendants: gpus, quota, simulated, .. }| {
+        let quota = quota.filter(|&quota| gpus > quota)?;
         let summary = format!("Tenant {tenant} holds {gpus} GPUs, and its quota is {quota}.");
         let finding = Finding::new(Kind::OverQuota, Place::default(), &tenant, summary, now);
-        let simulated = held.iter().any(|own| own.node.simulated);
-        (gpus > quota).then(|| Finding {
+        Some(Finding {
             tenants: [tenant].into(),
             simulated,
             ..finding.with("held_gpus", gpus).with("gpu_quota", quota)
         })
     };
-    grouped(held, with_ancestors).into_iter().filter_map(finding).collect()
+    tenant_holdings(held, config).into_iter().filter_map(finding).collect()
 }

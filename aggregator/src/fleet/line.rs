@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{NodeState, Presence, drift};
 use crate::billing::gpu_hours;
 
-/// A row of `queries/node_coverage.sql`, in part-milliseconds.
+/// A row of `queries/steps/node_coverage.sql`, in part-milliseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
     pub capacity: i128,

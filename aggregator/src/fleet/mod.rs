@@ -12,6 +12,7 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::Timestamp;
 
+pub use self::holdings::TenantHolding;
 pub use self::line::{Coverage, NodeLine};
 pub use self::presence::{Heard, NodeState, Presence, states};
 
@@ -22,11 +23,18 @@ struct Reporting<'a> {
     report: &'a NodeReport,
 }
 
+fn reporting(nodes: &[NodeState]) -> Vec<Reporting<'_>> {
+    let heard = nodes.iter().filter(|node| node.presence == Presence::Reporting).filter_map(|node| node.heard.as_ref());
+    heard.filter_map(|heard| Some(Reporting { heard, report: heard.report.as_ref()? })).collect()
+}
+
+pub fn by_tenant(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
+    holdings::by_tenant(&reporting(nodes), config, now)
+}
+
 /// All that holds now.
 pub fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let heard = nodes.iter().filter(|node| node.presence == Presence::Reporting).filter_map(|node| node.heard.as_ref());
-    let reporting: Vec<Reporting> =
-        heard.filter_map(|heard| Some(Reporting { heard, report: heard.report.as_ref()? })).collect();
+    let reporting = reporting(nodes);
     [
         presence::findings(nodes, config, now),
         drift::findings(&reporting, config, now),

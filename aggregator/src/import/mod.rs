@@ -1,12 +1,15 @@
-//! Reads jobs from a CSV file as people save it. It stores nothing: it gives all the rows or an error.
+//! Reads past usage: a CSV file as people save it, [`sacct`]'s output, or the history in a [`prometheus`].
+//! It stores nothing: it gives all the rows or an error.
 
 mod duration;
 mod field;
 mod header;
 mod name;
 mod number;
+pub mod prometheus;
 mod row;
 mod rows;
+pub mod sacct;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -70,6 +73,12 @@ pub enum ImportError {
     Unreadable(String),
 }
 
+impl From<arrow_schema::ArrowError> for ImportError {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        ImportError::Unreadable(error.to_string())
+    }
+}
+
 /// `progress` is told the rows so far, and the share of the file that they are.
 pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f64)) -> Result<Parsed, ImportError> {
     let decoded = text::decode(bytes)?;
@@ -97,7 +106,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
             Ok(job) => {
                 tenants.add(&job.tenant);
                 models.add(&job.model);
-                rows.push(&job).map_err(|error| ImportError::Unreadable(error.to_string()))?;
+                rows.push(&job)?;
             }
             Err(_) if header.is_no_job(&record, raw) => passed_over.push(end - raw.len()),
             Err(_) if faults.len() == MOST_FAULTS => return Err(ImportError::Rows { faults, more: true }),
@@ -118,6 +127,6 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
     notes.extend(tenants.warning("tenants").into_iter().chain(models.warning("models")));
     notes.extend(reader.notes());
     let digest = Digest::of(text::with_lf(text).as_bytes());
-    let (tables, rows) = rows.finish().map_err(|error| ImportError::Unreadable(error.to_string()))?;
+    let (tables, rows) = rows.finish()?;
     Ok(Parsed { tables, rows, digest, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
 }

@@ -12,7 +12,7 @@ use rust_decimal::prelude::ToPrimitive;
 
 use super::header::{Header, clean};
 use super::number::{self, DecimalMark, NumberError};
-use super::rows::Job;
+use super::rows::{History, Job};
 use super::time::{self, TimeReader};
 use super::{DurationUnit, Field, Options, duration, name};
 
@@ -118,6 +118,7 @@ impl<'a> RowReader<'a> {
             start,
             end,
             parts: self.parts(value(Field::Gpus)).map_err(|problem| fault(Field::Gpus, &problem))?,
+            history: History::NONE,
         })
     }
 
@@ -217,6 +218,6 @@ fn quotes_pair_up(raw: &str, delimiter: u8) -> bool {
     !quoted
 }
 
-fn shorten(text: &str) -> Cow<'_, str> {
+pub(super) fn shorten(text: &str) -> Cow<'_, str> {
     text.char_indices().nth(80).map_or(text.into(), |(at, _)| format!("{}...", &text[..at]).into())
 }

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use arrow_array::builder::{Int64Builder, StringBuilder};
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::ArrowError;
+use gpuledger_model::record::Sharing;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::workload::WorkloadKind;
 
 const ROWS_PER_TABLE: usize = 65_536;
 
@@ -22,6 +24,33 @@ pub(super) struct Job<'a> {
     pub start: Timestamp,
     pub end: Timestamp,
     pub parts: Parts,
+    pub history: History<'a>,
+}
+
+/// What a scheduler's or a monitor's history says beyond a plain file.
+#[derive(Clone, Copy)]
+pub(super) struct History<'a> {
+    pub kind: WorkloadKind,
+    /// As JSON.
+    pub attributes: &'a str,
+    pub gpu_uuid: &'a str,
+    pub profile: &'a str,
+    pub sharing: Option<Sharing>,
+    /// No two imports count for one track at one time.
+    pub track: &'a str,
+    pub slice_parts: Parts,
+}
+
+impl History<'_> {
+    pub const NONE: History<'static> = History {
+        kind: WorkloadKind::Imported,
+        attributes: "",
+        gpu_uuid: "",
+        profile: "",
+        sharing: None,
+        track: "",
+        slice_parts: Parts::DEVICE,
+    };
 }
 
 /// What a file's rows come to.
@@ -39,6 +68,8 @@ pub(super) struct Builder {
     positions: Int64Builder,
     texts: [StringBuilder; 6],
     numbers: [Int64Builder; 3],
+    history: [StringBuilder; 6],
+    slice_parts: Int64Builder,
     tables: Vec<RecordBatch>,
     pub summary: Rows,
 }
@@ -55,6 +86,10 @@ impl Builder {
         for (column, number) in self.numbers.iter_mut().zip([job.start.0, job.end.0, job.parts.0 as i64]) {
             column.append_value(number);
         }
+        let History { kind, attributes, gpu_uuid, profile, sharing, track, slice_parts } = job.history;
+        let history = [kind.into(), attributes, gpu_uuid, profile, sharing.map_or("", Into::into), track];
+        self.history.iter_mut().zip(history).for_each(|(column, text)| column.append_value(text));
+        self.slice_parts.append_value(slice_parts.0 as i64);
         let summary = &mut self.summary;
         summary.count += 1;
         summary.part_ms += i128::from(job.parts.0) * i128::from(job.end - job.start);
@@ -69,12 +104,14 @@ impl Builder {
     }
 
     fn close_table(&mut self) -> Result<(), ArrowError> {
-        const NAMES: [&str; 10] =
-            ["position", "id", "cluster", "tenant", "workload", "node", "model", "start_ms", "end_ms", "parts"];
+        const NAMES: &str = "position id cluster tenant workload node model start_ms end_ms parts \
+                             kind attributes gpu_uuid profile sharing track slice_parts";
         let mut columns: Vec<ArrayRef> = vec![Arc::new(self.positions.finish())];
         columns.extend(self.texts.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
         columns.extend(self.numbers.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
-        let named = NAMES.into_iter().zip(columns).map(|(name, column)| (name, column, name == "id"));
+        columns.extend(self.history.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
+        columns.push(Arc::new(self.slice_parts.finish()));
+        let named = NAMES.split(' ').zip(columns).map(|(name, column)| (name, column, name == "id"));
         self.tables.push(RecordBatch::try_from_iter_with_nullable(named)?);
         Ok(())
     }

@@ -107,6 +107,6 @@ impl DataFolder {
     }
 }
 
-fn unusable(path: &Path, cause: io::Error) -> LedgerError {
+pub(super) fn unusable(path: &Path, cause: io::Error) -> LedgerError {
     LedgerError::Folder { folder: path.display().to_string(), cause }
 }

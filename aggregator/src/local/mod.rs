@@ -3,9 +3,9 @@
 
 mod folder;
 mod protocol;
+mod request;
+mod scratch;
 pub mod server;
-
-use std::time::SystemTime;
 
 use arrow_array::RecordBatch;
 use gpuledger_exporter::startup::{ConfigFile, ConfigFileError};
@@ -13,13 +13,17 @@ use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::finding::{Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, to_value};
+use tempfile::TempPath;
 
 pub use self::folder::{Access, DataFolder, Lock};
-use crate::billing::Statement;
+use self::request::{Request, execute};
+use crate::billing::explanation::{DayCost, Explanation};
+use crate::billing::{Credit, Moved, Statement};
 use crate::fleet::NodeLine;
-use crate::store::{ImportCounts, ImportRun, Retirement, Store, StoreError, Verdict};
+use crate::store::{
+    Amendments, CloseOrder, Closing, Contents, CreditOrder, Entered, ImportCounts, ImportRun, PastImport, Question,
+    ReassignOrder, Retirement, Store, StoreError, Verdict,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -47,61 +51,18 @@ pub enum LedgerError {
     Protocol(#[from] serde_json::Error),
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Request {
-    /// The text of the server's configuration.
-    Config,
-    Statement {
-        month: Month,
-        config: String,
-    },
-    Import(ImportRun),
-    Verify,
-    Findings {
-        since: Option<Timestamp>,
-        config: String,
-    },
-    Accept {
-        id: String,
-        accepted: Option<Accepted>,
-        config: String,
-    },
-    Nodes {
-        month: Month,
-        config: String,
-    },
-    Retire(Retirement),
-}
-
-/// The one place where requests are carried out, whichever process has the store.
-fn execute(store: &Store, server_config: &str, request: Request, tables: &[RecordBatch]) -> Result<Value, LedgerError> {
-    let now = SystemTime::now().into();
-    Ok(match request {
-        Request::Config => server_config.into(),
-        Request::Statement { month, config } => to_value(store.statement(month, &Config::parse(&config)?, now)?)?,
-        Request::Import(run) => to_value(store.import(&run, tables, now)?)?,
-        Request::Verify => to_value(store.verify()?)?,
-        Request::Findings { since, config } => to_value(store.findings(since, &Config::parse(&config)?, now)?)?,
-        Request::Accept { id, accepted, config } => {
-            to_value(store.accept(&id, accepted, &Config::parse(&config)?, now)?)?
-        }
-        Request::Nodes { month, config } => to_value(store.nodes(month, &Config::parse(&config)?, now)?)?,
-        Request::Retire(order) => to_value(store.retire(&order, now)?)?,
-    })
-}
-
 enum Route {
     /// The store is listed first, so that it closes before the lock is let go.
     Direct {
         store: Store,
         _lock: Lock,
     },
-    Served(DataFolder),
+    Served,
 }
 
 pub struct Ledger {
     route: Route,
+    folder: DataFolder,
     pub config: ConfigFile,
 }
 
@@ -110,7 +71,7 @@ impl Ledger {
     /// has no ledger reads as an empty one and is left as it is.
     pub fn open(folder: DataFolder, config: Option<ConfigFile>, create: bool) -> Result<Ledger, LedgerError> {
         let route = match folder.acquire()? {
-            Access::Served => Route::Served(folder),
+            Access::Served => Route::Served,
             Access::Locked(_lock) if create || folder.has_ledger() => {
                 Route::Direct { store: Store::open(folder.path())?, _lock }
             }
@@ -119,12 +80,12 @@ impl Ledger {
                 Route::Direct { store: Store::in_memory()?, _lock }
             }
         };
-        let mut ledger = Ledger { route, config: ConfigFile::default() };
+        let mut ledger = Ledger { route, folder, config: ConfigFile::default() };
         ledger.config = match (config, &ledger.route) {
             (Some(config), _) => config,
             (None, Route::Direct { .. }) => ConfigFile::load(None)?,
-            (None, Route::Served(_)) => {
-                let text: String = ledger.call(Request::Config, &[])?;
+            (None, Route::Served) => {
+                let text: String = ledger.call_with(None, Request::Config, &[])?;
                 ConfigFile { config: Config::parse(&text)?, text }
             }
         };
@@ -132,37 +93,89 @@ impl Ledger {
     }
 
     pub fn statement(&self, month: Month) -> Result<Statement, LedgerError> {
-        self.call(Request::Statement { month, config: self.config.text.clone() }, &[])
+        self.call(Request::Statement(month))
+    }
+
+    pub fn statement_by_day(&self, month: Month) -> Result<(Statement, Vec<DayCost>), LedgerError> {
+        self.call(Request::StatementByDay(month))
+    }
+
+    pub fn explain(&self, question: Question) -> Result<Vec<Explanation>, LedgerError> {
+        self.call(Request::Explain(question))
+    }
+
+    pub fn close(&self, order: CloseOrder) -> Result<Closing, LedgerError> {
+        self.call(Request::Close(order))
+    }
+
+    pub fn credit(&self, order: CreditOrder) -> Result<Entered<Credit>, LedgerError> {
+        self.call(Request::Credit(order))
+    }
+
+    pub fn reassign(&self, order: ReassignOrder) -> Result<Option<Entered<Moved>>, LedgerError> {
+        self.call(Request::Reassign(order))
+    }
+
+    pub fn amendments(&self) -> Result<Amendments, LedgerError> {
+        self.call(Request::Amendments)
+    }
+
+    pub fn withdraw_amendment(&self, id: &str) -> Result<(), LedgerError> {
+        self.call(Request::WithdrawAmendment(id.to_owned()))
     }
 
     pub fn import(&self, run: ImportRun, tables: &[RecordBatch]) -> Result<ImportCounts, LedgerError> {
-        self.call(Request::Import(run), tables)
+        self.call_with(Some(&self.config.text), Request::Import(run), tables)
+    }
+
+    pub fn imports(&self) -> Result<Vec<PastImport>, LedgerError> {
+        self.call(Request::Imports)
+    }
+
+    pub fn undo_import(&self, id: i64) -> Result<PastImport, LedgerError> {
+        self.call(Request::UndoImport(id))
+    }
+
+    /// A database file, which is removed when its path is dropped.
+    pub fn copy(&self, contents: Contents) -> Result<TempPath, LedgerError> {
+        let path = self.folder.path().join(self.call::<String>(Request::Copy(contents))?);
+        TempPath::try_from_path(path).map_err(|cause| folder::unusable(self.folder.path(), cause))
     }
 
     pub fn verify(&self) -> Result<Verdict, LedgerError> {
-        self.call(Request::Verify, &[])
+        self.call(Request::Verify)
     }
 
     pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, LedgerError> {
-        self.call(Request::Findings { since, config: self.config.text.clone() }, &[])
+        self.call(Request::Findings(since))
     }
 
     pub fn accept(&self, id: &str, accepted: Option<Accepted>) -> Result<Finding, LedgerError> {
-        self.call(Request::Accept { id: id.to_owned(), accepted, config: self.config.text.clone() }, &[])
+        self.call(Request::Accept(id.to_owned(), accepted))
     }
 
     pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {
-        self.call(Request::Nodes { month, config: self.config.text.clone() }, &[])
+        self.call(Request::Nodes(month))
     }
 
     pub fn retire(&self, order: Retirement) -> Result<Vec<String>, LedgerError> {
-        self.call(Request::Retire(order), &[])
+        self.call(Request::Retire(order))
     }
 
-    fn call<T: DeserializeOwned>(&self, request: Request, tables: &[RecordBatch]) -> Result<T, LedgerError> {
+    fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, LedgerError> {
+        self.call_with(Some(&self.config.text), request, &[])
+    }
+
+    /// Without `config`, the server's applies.
+    fn call_with<T: DeserializeOwned>(
+        &self,
+        config: Option<&str>,
+        request: Request,
+        tables: &[RecordBatch],
+    ) -> Result<T, LedgerError> {
         let answer = match &self.route {
-            Route::Direct { store, .. } => execute(store, &self.config.text, request, tables)?,
-            Route::Served(folder) => protocol::ask(&folder.connect().map_err(protocol::broken)?, request, tables)?,
+            Route::Direct { store, .. } => execute(store, self.folder.path(), &self.config.text, request, tables)?,
+            Route::Served => protocol::ask(&self.folder.connect().map_err(protocol::broken)?, config, request, tables)?,
         };
         Ok(serde_json::from_value(answer)?)
     }

@@ -13,8 +13,10 @@ use serde_json::Value;
 use super::{LedgerError, Request};
 
 #[derive(Serialize, Deserialize)]
-struct Head {
-    request: Request,
+pub(super) struct Head {
+    pub request: Request,
+    /// The text of the configuration to apply, if not the server's.
+    pub config: Option<String>,
     /// An Arrow stream that is cut between two tables looks whole, so they are counted.
     tables: usize,
 }
@@ -23,9 +25,19 @@ pub(super) fn broken(cause: impl ToString) -> LedgerError {
     LedgerError::Connection(cause.to_string())
 }
 
-pub(super) fn ask(stream: &UnixStream, request: Request, tables: &[RecordBatch]) -> Result<Value, LedgerError> {
+pub(super) fn ask(
+    stream: &UnixStream,
+    config: Option<&str>,
+    request: Request,
+    tables: &[RecordBatch],
+) -> Result<Value, LedgerError> {
     let mut out = BufWriter::new(stream);
-    writeln!(out, "{}", serde_json::to_string(&Head { request, tables: tables.len() })?).map_err(broken)?;
+    writeln!(
+        out,
+        "{}",
+        serde_json::to_string(&Head { request, config: config.map(str::to_owned), tables: tables.len() })?
+    )
+    .map_err(broken)?;
     if let Some(first) = tables.first() {
         let mut writer = StreamWriter::try_new(&mut out, first.schema_ref()).map_err(broken)?;
         tables.iter().try_for_each(|table| writer.write(table)).and_then(|()| writer.finish()).map_err(broken)?;
@@ -36,7 +48,7 @@ pub(super) fn ask(stream: &UnixStream, request: Request, tables: &[RecordBatch])
 }
 
 /// `None` if the other side only wanted to know that a server is there.
-pub(super) fn receive(stream: &UnixStream) -> Result<Option<(Request, Vec<RecordBatch>)>, LedgerError> {
+pub(super) fn receive(stream: &UnixStream) -> Result<Option<(Head, Vec<RecordBatch>)>, LedgerError> {
     let (mut reader, mut line) = (BufReader::new(stream), String::new());
     if reader.read_line(&mut line).map_err(broken)? == 0 {
         return Ok(None);
@@ -49,7 +61,7 @@ pub(super) fn receive(stream: &UnixStream) -> Result<Option<(Request, Vec<Record
     if tables.len() != head.tables {
         return Err(broken("the rows were cut short"));
     }
-    Ok(Some((head.request, tables)))
+    Ok(Some((head, tables)))
 }
 
 pub(super) fn answer(mut stream: &UnixStream, answer: Result<Value, LedgerError>) -> Result<(), LedgerError> {
@@ -68,7 +80,7 @@ mod tests {
     fn rows_from_a_command_that_died_halfway_are_refused() {
         let (mut command, server) = UnixStream::pair().unwrap();
         let table = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1])) as ArrayRef)]).unwrap();
-        writeln!(command, "{}", serde_json::json!(Head { request: Request::Verify, tables: 2 })).unwrap();
+        writeln!(command, "{}", serde_json::json!(Head { request: Request::Verify, config: None, tables: 2 })).unwrap();
         StreamWriter::try_new(command, table.schema_ref()).unwrap().write(&table).unwrap();
         assert!(receive(&server).is_err_and(|error| error.to_string().contains("cut short")));
     }

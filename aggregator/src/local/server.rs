@@ -1,6 +1,7 @@
 //! Answers commands on the data folder's socket while `serve` has the database.
 
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -30,13 +31,13 @@ impl SocketServer {
     ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
         let stopping = Arc::new(AtomicBool::new(false));
-        let stop = stopping.clone();
+        let (stop, path) = (stopping.clone(), folder.path().to_owned());
         let thread = thread::spawn(move || {
-            let (store, config) = (&*store, &*config);
+            let (store, config, path) = (&*store, &*config, &*path);
             thread::scope(|scope| {
                 for stream in listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst)) {
                     match stream {
-                        Ok(stream) => drop(scope.spawn(move || serve(&stream, store, &config.get().text))),
+                        Ok(stream) => drop(scope.spawn(move || serve(&stream, store, path, &config.get().text))),
                         // Out of descriptors, most likely: let some close.
                         Err(_) => thread::sleep(Duration::from_millis(100)),
                     }
@@ -59,10 +60,12 @@ impl Drop for SocketServer {
     }
 }
 
-fn serve(stream: &UnixStream, store: &Store, config: &str) {
+fn serve(stream: &UnixStream, store: &Store, folder: &Path, config: &str) {
     let patient = stream.set_read_timeout(PATIENCE).and(stream.set_write_timeout(PATIENCE)).map_err(protocol::broken);
     let Some(received) = patient.and_then(|()| protocol::receive(stream)).transpose() else { return };
-    let answer = received.and_then(|(request, tables)| execute(store, config, request, &tables));
+    let answer = received.and_then(|(head, tables)| {
+        execute(store, folder, head.config.as_deref().unwrap_or(config), head.request, &tables)
+    });
     if let Err(error) = protocol::answer(stream, answer) {
         tracing::warn!("cannot answer a command: {error}");
     }

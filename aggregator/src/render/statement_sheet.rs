@@ -1,135 +1,158 @@
-//! The statement as CSV: a row for each line, then one for each model's capacity that no tenant held.
+//! The statement as rows: each line and correction, then each model's capacity that no tenant held.
 //! No row is a total, so a column's sum is meaningful.
 
-use gpuledger_model::config::RateUnit;
-use gpuledger_model::record::{Basis, Sharing};
-use gpuledger_model::time::Month;
+use gpuledger_model::record::Basis;
 use rust_decimal::Decimal;
-use serde::Serialize;
 
-use super::{Line, STATES, Statement};
+use super::sheet::Type::{Flag, Number, Text};
+use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
+use crate::billing::{Correction, Group, Kind, Line, LineRate, STATES, Statement, TenantTotal};
 
-const HEADER: [&str; 26] = [
-    "month",
-    "state",
-    "tenant",
-    "model",
-    "profile",
-    "sharing",
-    "gpu_hours",
-    "cost",
-    "currency",
-    "pricing",
-    "price",
-    "unit",
-    "quantity",
-    "measured_gpu_hours",
-    "sampled_gpu_hours",
-    "estimated_gpu_hours",
-    "bridged_gpu_hours",
-    "imported_gpu_hours",
-    "active_gpu_hours",
-    "active_basis",
-    "activity_unknown_gpu_hours",
-    "energy_kwh",
-    "energy_basis",
-    "simulated",
-    "parent",
-    "cost_centre",
-];
-
-/// In the order of [`HEADER`].
-#[derive(Serialize)]
+#[derive(Clone, Copy)]
 struct Row<'a> {
-    month: Month,
+    statement: &'a Statement,
     state: &'a str,
-    tenant: String,
-    model: String,
-    profile: String,
-    sharing: Option<Sharing>,
-    gpu_hours: Decimal,
-    cost: Option<Decimal>,
-    currency: &'a str,
-    details: Details,
-    simulated: bool,
-    parent: Option<String>,
-    cost_centre: Option<String>,
+    model: &'a str,
+    gpu_hours: Option<Decimal>,
+    tenant: Option<&'a TenantTotal>,
+    line: Option<&'a Line>,
+    correction: Option<&'a Correction>,
+    operator_cost: Option<Decimal>,
 }
 
-#[derive(Default, Serialize)]
-struct Details {
-    pricing: &'static str,
-    price: Option<Decimal>,
-    unit: Option<RateUnit>,
-    quantity: Option<Decimal>,
-    by_basis: [Option<Decimal>; 5],
-    active_gpu_hours: Option<Decimal>,
-    active_basis: String,
-    activity_unknown_gpu_hours: Option<Decimal>,
-    energy_kwh: Option<Decimal>,
-    energy_basis: String,
+impl<'a> Row<'a> {
+    /// Only the month's own usage has hours, so that corrections are in no sum of them.
+    fn usage(&self) -> Option<&'a Line> {
+        self.line.filter(|line| line.kind == Kind::Usage && self.correction.is_none())
+    }
+
+    fn rate(&self) -> Option<&'a LineRate> {
+        self.line?.rate.as_ref()
+    }
+
+    fn hours_on(&self, basis: Basis) -> Value {
+        self.usage().map(|line| line.basis.get(&basis).copied().unwrap_or_default()).into()
+    }
+
+    fn pricing(&self) -> Option<&'static str> {
+        self.line.map(|line| match line.cost {
+            Some(_) => "priced",
+            None if line.is_unpriced() => "unpriced",
+            None => "unknown",
+        })
+    }
 }
 
-pub fn render(statement: &Statement) -> Result<Vec<u8>, csv::Error> {
-    let row = |state, model: &str, gpu_hours| Row {
-        month: statement.month,
-        state,
-        tenant: String::new(),
-        model: as_text(model),
-        profile: String::new(),
-        sharing: None,
-        gpu_hours,
-        cost: None,
-        currency: &statement.currency,
-        details: Details::default(),
-        simulated: statement.simulated,
-        parent: None,
-        cost_centre: None,
-    };
-    let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
-    writer.write_record(HEADER)?;
-    for tenant in &statement.tenants {
-        for line in &tenant.lines {
-            writer.serialize(Row {
-                tenant: as_text(&tenant.tenant),
-                profile: as_text(line.profile.as_deref().unwrap_or_default()),
-                sharing: line.sharing,
-                cost: line.cost,
-                details: details(line),
-                parent: tenant.parent.as_deref().map(as_text),
-                cost_centre: tenant.cost_centre.as_deref().map(as_text),
-                ..row(STATES[0], &line.model, line.gpu_hours)
-            })?;
+fn words(bases: Option<&Vec<Basis>>) -> Value {
+    bases.filter(|own| !own.is_empty()).map(|own| own.iter().map(<&str>::from).collect::<Vec<_>>().join(" ")).into()
+}
+
+fn columns<'a>() -> Vec<Column<Row<'a>>> {
+    vec![
+        ("month", Text, |row| row.statement.month.into()),
+        ("state", Text, |row| row.state.into()),
+        ("tenant", Text, |row| row.tenant.map(|own| &own.tenant).into()),
+        ("model", Text, |row| Some(row.model).filter(|own| !own.is_empty()).into()),
+        ("profile", Text, |row| row.line.and_then(|line| line.profile.as_ref()).into()),
+        ("sharing", Text, |row| row.line.and_then(|line| line.sharing).map(<&str>::from).into()),
+        ("gpu_hours", HOURS, |row| row.gpu_hours.or(row.usage().map(|line| line.gpu_hours)).into()),
+        ("cost", MONEY, |row| row.line.and_then(|line| line.cost).into()),
+        ("currency", Text, |row| row.correction.map_or(&row.statement.currency, |own| &own.currency).into()),
+        ("pricing", Text, |row| row.pricing().into()),
+        ("price", Number(2), |row| row.rate().map(|rate| rate.price).into()),
+        ("unit", Text, |row| row.rate().map(|rate| <&str>::from(rate.unit)).into()),
+        ("quantity", HOURS, |row| row.rate().and_then(|rate| rate.quantity).into()),
+        ("measured_gpu_hours", HOURS, |row| row.hours_on(Basis::Measured)),
+        ("sampled_gpu_hours", HOURS, |row| row.hours_on(Basis::Sampled)),
+        ("estimated_gpu_hours", HOURS, |row| row.hours_on(Basis::Estimated)),
+        ("bridged_gpu_hours", HOURS, |row| row.hours_on(Basis::Bridged)),
+        ("imported_gpu_hours", HOURS, |row| row.hours_on(Basis::Imported)),
+        ("active_gpu_hours", HOURS, |row| row.usage().and_then(|line| line.active_gpu_hours).into()),
+        ("active_basis", Text, |row| words(row.usage().map(|line| &line.active_basis))),
+        ("activity_unknown_gpu_hours", HOURS, |row| row.usage().map(|line| line.activity_unknown_gpu_hours).into()),
+        ("energy_kwh", HOURS, |row| row.usage().and_then(|line| line.energy_kwh).into()),
+        ("energy_basis", Text, |row| words(row.line.map(|line| &line.energy_basis))),
+        ("simulated", Flag, |row| row.statement.simulated.into()),
+        ("parent", Text, |row| row.tenant.and_then(|own| own.parent.as_ref()).into()),
+        ("cost_centre", Text, |row| row.tenant.and_then(|own| own.cost_centre.as_ref()).into()),
+        ("status", Text, |row| row.statement.status.to_string().into()),
+        ("line", Text, |row| row.line.map(|line| &line.id).into()),
+        ("kind", Text, |row| row.line.map(|line| <&str>::from(line.kind)).into()),
+        ("price_origin", Text, |row| row.rate().map(|rate| <&str>::from(rate.origin)).into()),
+        ("bill_by", Text, |row| row.rate().map(|rate| <&str>::from(rate.bill_by)).into()),
+        ("discount_percent", Number(4), |row| row.rate().map(|rate| rate.discount_percent).into()),
+        ("reserved_gpu_hours", HOURS, |row| row.usage().map(|line| line.reserved_gpu_hours).into()),
+        ("corrects_month", Text, |row| row.correction.map(|own| own.corrects.month).into()),
+        ("corrects_line", Text, |row| row.correction.and_then(|own| own.corrects.line.as_ref()).into()),
+        ("corrected_gpu_hours", HOURS, |row| row.correction.map(|own| own.line.gpu_hours).into()),
+        ("cause", Text, |row| row.correction.map(|own| <&str>::from(own.cause)).into()),
+        ("reason", Text, |row| row.correction.and_then(|own| own.reason.as_ref()).into()),
+        ("operator_cost", MONEY, |row| row.operator_cost.into()),
+    ]
+}
+
+/// With `narrowed`, it leaves out what is the whole fleet's.
+pub fn lines(statements: &[Statement], narrowed: bool) -> Sheet {
+    let mut rows = Vec::new();
+    for statement in statements {
+        let blank = Row {
+            statement,
+            state: "",
+            model: "",
+            gpu_hours: None,
+            tenant: None,
+            line: None,
+            correction: None,
+            operator_cost: None,
+        };
+        for tenant in &statement.tenants {
+            let lines = tenant.lines.iter().map(|line| (STATES[0], line, None));
+            for (state, line, correction) in
+                lines.chain(tenant.corrections.iter().map(|own| ("correction", &own.line, Some(own))))
+            {
+                rows.push(Row {
+                    state,
+                    model: &line.model,
+                    tenant: Some(tenant),
+                    line: Some(line),
+                    correction,
+                    ..blank
+                });
+            }
         }
-    }
-    for model in &statement.fleet.models {
-        for (state, hours) in
-            STATES.into_iter().zip(model.balance.gpu_hours()).skip(1).filter(|(_, hours)| !hours.is_zero())
-        {
-            writer.serialize(row(state, &model.model, hours))?;
+        if narrowed {
+            continue;
         }
+        for model in &statement.fleet.models {
+            let states =
+                STATES.into_iter().zip(model.balance.gpu_hours()).skip(1).filter(|(_, hours)| !hours.is_zero());
+            rows.extend(states.map(|(state, hours)| Row {
+                state,
+                model: &model.model,
+                gpu_hours: Some(hours),
+                ..blank
+            }));
+        }
+        let idle = statement.operator.lines.iter().filter_map(|own| Some((&own.model, own.cost?)));
+        let costs = idle
+            .chain(statement.pools.iter().map(|pool| (&pool.model, pool.unrecovered)))
+            .filter(|own| !own.1.is_zero());
+        rows.extend(costs.map(|(model, cost)| Row { state: "operator", model, operator_cost: Some(cost), ..blank }));
     }
-    writer.into_inner().map_err(|error| error.into_error().into())
+    Sheet::of(&columns(), rows)
 }
 
-fn details(line: &Line) -> Details {
-    let words = |bases: &[Basis]| bases.iter().map(<&str>::from).collect::<Vec<_>>().join(" ");
-    Details {
-        pricing: if line.rate.is_some() { "priced" } else { "unpriced" },
-        price: line.rate.as_ref().map(|rate| rate.price),
-        unit: line.rate.as_ref().map(|rate| rate.unit),
-        quantity: line.rate.as_ref().map(|rate| rate.quantity),
-        by_basis: Basis::OF_HELD_TIME.map(|basis| Some(line.basis.get(&basis).copied().unwrap_or_default())),
-        active_gpu_hours: line.active_gpu_hours,
-        active_basis: words(&line.active_basis),
-        activity_unknown_gpu_hours: Some(line.activity_unknown_gpu_hours),
-        energy_kwh: line.energy_kwh,
-        energy_basis: words(&line.energy_basis),
-    }
-}
-
-/// A leading apostrophe keeps a spreadsheet from taking a name for a formula.
-fn as_text(name: &str) -> String {
-    let risky = name.starts_with(['\t', '\r', '\n']) || name.trim_start().starts_with(['=', '+', '-', '@']);
-    if risky { format!("'{name}") } else { name.to_owned() }
+/// `what` heads the column of names. A parent's row has those `within` it in it too.
+pub fn groups(statement: &Statement, what: &'static str, groups: &[Group]) -> Sheet {
+    let columns: [Column<(&Statement, &Group)>; 8] = [
+        ("month", Text, |row| row.0.month.into()),
+        (what, Text, |row| row.1.name.as_ref().into()),
+        ("within", Text, |row| row.1.within.as_ref().into()),
+        ("tenants", Number(0), |row| (row.1.tenants.len() as u32).into()),
+        ("gpu_hours", HOURS, |row| row.1.gpu_hours.into()),
+        ("cost", MONEY, |row| row.1.cost.into()),
+        ("currency", Text, |row| (&row.0.currency).into()),
+        ("simulated", Flag, |row| row.0.simulated.into()),
+    ];
+    Sheet::of(&columns, groups.iter().map(|group| (statement, group)))
 }

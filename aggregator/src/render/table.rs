@@ -1,92 +1,151 @@
 //! The statement as tables for a terminal.
 
-use gpuledger_model::config::RateUnit;
 use gpuledger_model::text::printable;
-use rust_decimal::Decimal;
 
-use super::{Balance, Line, STATES, Statement};
+use super::words;
+use crate::billing::{Balance, Group, STATES, Statement};
 use crate::terminal::{SIMULATED, layout, number};
 
-pub fn render(statement: &Statement) -> String {
-    let Statement { month, status, timezone, currency, .. } = statement;
-    let mut text = format!("Statement for {month} ({status}), in {currency}, by the calendar of {timezone}\n");
-    if statement.simulated {
-        text += SIMULATED;
-    }
-    // A first try lasts seconds, which two decimal places of an hour would show as nothing.
-    let shortest = statement.tenants.iter().map(|tenant| tenant.gpu_hours).min();
-    let places = if shortest.unwrap_or(statement.fleet.all.capacity_gpu_hours) < Decimal::new(1, 1) { 6 } else { 2 };
+fn header<const N: usize>(names: [&str; N]) -> Vec<String> {
+    names.map(str::to_owned).into()
+}
 
+fn title(statement: &Statement) -> String {
+    let Statement { month, status, timezone, currency, .. } = statement;
+    let simulated = if statement.simulated { SIMULATED } else { "" };
+    format!("Statement for {month} ({status}), in {currency}, by the calendar of {timezone}\n{simulated}")
+}
+
+/// With `narrowed`, it leaves out what is the whole fleet's.
+pub fn render(statement: &Statement, narrowed: bool) -> String {
+    let (mut text, places) = (title(statement), words::places(statement));
     if statement.tenants.is_empty() {
         text += "\nNo tenant has usage in this month.\n";
     } else {
         text += &format!("\n{}\n", tenants(statement, places));
     }
-    if statement.tenants.iter().flat_map(|tenant| &tenant.lines).any(|line| line.rate.is_none()) {
+    if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
+        text += &format!("\nCorrections\n\n{}\n", corrections(statement, places));
+    }
+    if statement.tenants.iter().flat_map(|tenant| &tenant.lines).any(|line| line.is_unpriced()) {
         let hours = number(statement.unpriced_gpu_hours, places);
         text += &format!("\n{hours} GPU-hours are unpriced and not in the total: no [[rate]] matches them.\n");
     }
-    if statement.fleet.all.gpus > 0 {
-        text += &format!("\nFleet balance, in GPU-hours\n\n{}\n", fleet(statement, places));
+    if !narrowed {
+        text += &whole_fleet(statement, places);
     }
     if !statement.imported_gpu_hours.is_zero() {
         let hours = number(statement.imported_gpu_hours, places);
         text += &format!("\n{hours} GPU-hours were imported, and stand outside the balance of metered devices.\n");
     }
+    text += &format!("\nCoverage: {}\n", words::coverage(statement));
+    if !statement.coverage.basis.is_empty() {
+        text += &format!("Basis of the GPU-hours: {}.\n", words::basis(&statement.coverage.basis));
+    }
+    if let Some(closed) = &statement.closed {
+        text += &format!("Closed at {}, with the hash {}.\n", closed.at.floor(1_000), closed.hash);
+        closed
+            .override_reason
+            .iter()
+            .for_each(|reason| text += &format!("It was closed by override: {}\n", printable(reason)));
+        let noted = closed
+            .overridden
+            .iter()
+            .map(|own| ("Overridden", own))
+            .chain(closed.tolerated.iter().map(|own| ("Tolerated", own)));
+        noted.filter(|_| !narrowed).for_each(|(what, own)| text += &format!("{what}: {}\n", printable(own)));
+    }
     text
 }
 
-fn tenants(statement: &Statement, places: u32) -> String {
-    let money = |cost: Option<Decimal>| cost.map_or_else(|| "unpriced".to_owned(), |cost| number(cost, cost.scale()));
-    let total = |name: &str, label: &str, hours, cost| {
-        [name, label, "", &number(hours, places), "", &money(cost), ""].map(str::to_owned).to_vec()
+/// `what` heads the column of names.
+pub fn groups(statement: &Statement, what: &str, groups: &[Group]) -> String {
+    let places = words::places(statement);
+    let row = |group: &Group| {
+        let [name, within] = [&group.name, &group.within].map(|name| name.as_deref().map(printable));
+        let name = name.unwrap_or_else(|| "(none)".to_owned());
+        let name = within.map_or(name.clone(), |within| format!("{name} (counted in {within})"));
+        vec![name, group.tenants.len().to_string(), number(group.gpu_hours, places), words::total(group.cost)]
     };
+    let all = [statement.tenants.len().to_string(), number(statement.gpu_hours, places), words::money(statement.total)];
+    let rows = groups.iter().map(row).chain([["Total".to_owned()].into_iter().chain(all).collect()]).collect();
+    format!("{}\n{}\n", title(statement), layout(header([what, "Tenants", "GPU-hours", "Cost"]), rows, 1..4))
+}
+
+fn tenants(statement: &Statement, places: u32) -> String {
+    let total =
+        |name: &str, label: &str, hours: &str, cost| header([name, label, "", hours, "", &words::total(cost), "", ""]);
     let mut rows = Vec::new();
     for tenant in &statement.tenants {
         let mut name = printable(&tenant.tenant);
         for line in &tenant.lines {
-            let gpu = printable(format!("{} {}", line.model, line.profile.as_deref().unwrap_or_default()).trim_end());
-            let sharing = line.sharing.map_or("-", Into::into).to_owned();
-            let hours = number(line.gpu_hours, places);
             rows.push(vec![
                 std::mem::take(&mut name),
-                gpu,
-                sharing,
-                hours,
-                rate(line, places),
-                money(line.cost),
-                basis(line),
+                words::subject(line),
+                line.sharing.map_or("-", Into::into).to_owned(),
+                words::hours(line, places),
+                words::rate(line, places),
+                words::cost(line),
+                line.id.clone(),
+                words::remarks(line, places),
             ]);
         }
-        if tenant.lines.len() > 1 {
-            rows.push(total("", "subtotal", tenant.gpu_hours, tenant.cost));
+        let carried = tenant.corrections.iter().filter(|own| own.currency == statement.currency);
+        if !tenant.corrections.is_empty() {
+            let cost = carried.filter_map(|own| own.line.cost).reduce(|a, b| a + b);
+            rows.push(total(&std::mem::take(&mut name), "corrections", "", cost));
+        }
+        if tenant.lines.len() + usize::from(!tenant.corrections.is_empty()) > 1 {
+            rows.push(total("", "subtotal", &number(tenant.gpu_hours, places), tenant.cost));
         }
     }
     let priced = statement.tenants.iter().any(|tenant| tenant.cost.is_some());
-    rows.push(total("Total", "", statement.gpu_hours, priced.then_some(statement.total)));
-    layout(["Tenant", "GPU", "Sharing", "GPU-hours", "Rate", "Cost", "Basis"].map(str::to_owned).into(), rows, 3..6)
+    rows.push(total("Total", "", &number(statement.gpu_hours, places), priced.then_some(statement.total)));
+    layout(header(["Tenant", "GPU", "Sharing", "GPU-hours", "Rate", "Cost", "Line", "Basis"]), rows, 3..6)
 }
 
-fn rate(line: &Line, places: u32) -> String {
-    match &line.rate {
-        None => "-".to_owned(),
-        Some(rate) if rate.unit == RateUnit::GpuHour => rate.price.to_string(),
-        Some(rate) => format!("{} instance-hours at {}", number(rate.quantity, places), rate.price),
+fn corrections(statement: &Statement, places: u32) -> String {
+    let mut rows = Vec::new();
+    for tenant in &statement.tenants {
+        rows.extend(tenant.corrections.iter().map(|own| {
+            vec![
+                printable(&tenant.tenant),
+                words::corrects(own),
+                words::subject(&own.line),
+                words::hours(&own.line, places),
+                words::rate(&own.line, places),
+                words::corrected_cost(own, &statement.currency),
+                own.line.id.clone(),
+                words::cause(own),
+            ]
+        }));
     }
+    layout(header(["Tenant", "Corrects", "GPU", "GPU-hours", "Rate", "Cost", "Line", "Cause"]), rows, 3..6)
 }
 
-fn basis(line: &Line) -> String {
-    let mut bases: Vec<_> = line.basis.iter().collect();
-    bases.sort_by_key(|(_, hours)| std::cmp::Reverse(**hours));
-    let share = |(basis, hours): (_, &Decimal)| {
-        let percent = (hours * Decimal::ONE_HUNDRED).checked_div(line.gpu_hours).unwrap_or_default().round();
-        match <&str>::from(basis) {
-            word if line.basis.len() == 1 => word.to_owned(),
-            word if percent.is_zero() => format!("<1% {word}"),
-            word => format!("{}% {word}", percent.min(99.into())),
-        }
-    };
-    bases.into_iter().map(share).collect::<Vec<_>>().join(", ")
+fn whole_fleet(statement: &Statement, places: u32) -> String {
+    let mut text = String::new();
+    if !statement.operator.lines.is_empty() {
+        let rows = statement.operator.lines.iter().map(|own| {
+            let [hours, reserved] = [own.gpu_hours, own.reserved_gpu_hours].map(|hours| number(hours, places));
+            vec![printable(&own.model), hours, reserved, words::money(own.spread), words::total(own.cost)]
+        });
+        let names = header(["Model", "GPU-hours", "Reserved", "Spread over tenants", "The operator's"]);
+        text += &format!("\nIdle and stranded capacity\n\n{}\n", layout(names, rows.collect(), 1..5));
+    }
+    if !statement.pools.is_empty() {
+        let rows = statement.pools.iter().map(|own| {
+            let [cost, reserved, unrecovered] = [own.cost, own.from_reservations, own.unrecovered].map(words::money);
+            let price = own.per_gpu_hour.map_or("-".to_owned(), |price| price.to_string());
+            vec![printable(&own.model), cost, reserved, number(own.gpu_hours, places), price, unrecovered]
+        });
+        let names = header(["Pool", "Cost", "From reservations", "GPU-hours", "Derived rate", "Unrecovered"]);
+        text += &format!("\nCost recovery\n\n{}\n", layout(names, rows.collect(), 1..6));
+    }
+    if statement.fleet.all.gpus > 0 {
+        text += &format!("\nFleet balance, in GPU-hours\n\n{}\n", fleet(statement, places));
+    }
+    text
 }
 
 fn fleet(statement: &Statement, places: u32) -> String {

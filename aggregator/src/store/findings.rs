@@ -5,11 +5,14 @@ use std::collections::{HashMap, HashSet};
 use duckdb::{Connection, params};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Accepted, Finding};
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::{Month, Timestamp};
 
+use super::chain::Chain;
+use super::month::Depth;
 use super::staging::stage;
-use super::{Store, StoreError, nodes, rows, unreadable};
-use crate::fleet::{self, NodeState};
+use super::{Store, StoreError, nodes, rows, statement, unreadable};
+use crate::billing::{self, Standing};
+use crate::fleet::{self, NodeState, TenantHolding};
 
 /// Adds or updates episodes, each with the time at which it was reported.
 pub(super) fn merge_episodes(
@@ -35,17 +38,43 @@ pub(super) fn merge_episodes(
     Ok(())
 }
 
-/// What holds for the fleet now, each with the start of its episode if one is stored.
+/// The fleet as it is now.
+pub struct Review {
+    pub findings: Vec<Finding>,
+    pub nodes: Vec<NodeState>,
+    pub standings: Vec<Standing>,
+    pub holdings: Vec<TenantHolding>,
+    pub currency: &'static str,
+}
+
+/// Where tenants stand this month, and the findings that come of it.
+fn month_to_date(
+    connection: &Connection,
+    config: &Config,
+    now: Timestamp,
+) -> Result<(Vec<Standing>, Vec<Finding>), StoreError> {
+    let month = Month::of(now, &config.timezone);
+    let statement = statement::build(connection, &Chain::load(connection)?, month, config, now, Depth::LINES)?;
+    let sql =
+        "SELECT coalesce(least((SELECT min(start_ms) FROM booked), (SELECT min(start_ms) FROM imported_usage)), 0)";
+    let since = Timestamp(connection.query_row(sql, [], |row| row.get(0))?);
+    let standings = billing::standings(&statement, config, since, now);
+    let findings = billing::standing_findings(&statement, &standings, config, now);
+    Ok((standings, findings))
+}
+
+/// What holds for the fleet now, with `more`, each with the start of its episode if one is stored.
 fn fleet_findings(
     connection: &Connection,
     nodes: &[NodeState],
+    more: Vec<Finding>,
     config: &Config,
     now: Timestamp,
 ) -> Result<Vec<Finding>, StoreError> {
     let sql = "SELECT id, start_ms FROM finding WHERE NOT by_node AND end_ms IS NULL";
     let starts: HashMap<String, i64> =
         rows(connection, sql, |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect();
-    let mut findings = fleet::findings(nodes, config, now);
+    let mut findings = [fleet::findings(nodes, config, now), more].concat();
     for finding in &mut findings {
         finding.start = starts.get(&finding.id).map_or(finding.start, |&start_ms| Timestamp(start_ms));
     }
@@ -104,20 +133,26 @@ impl Store {
     ) -> Result<Vec<Finding>, StoreError> {
         self.transaction(|connection| {
             let nodes = nodes::load(connection, config, now, self.listening_since())?;
-            listed(connection, fleet_findings(connection, &nodes, config, now)?, since, config, now)
+            let mut terms = config.tenants.names().map(|name| config.tenants.terms(name));
+            let wanted = terms.any(|own| own.budget_minor_units.is_some() || own.fair_share.is_some());
+            let more = if wanted { month_to_date(connection, config, now)?.1 } else { Vec::new() };
+            listed(connection, fleet_findings(connection, &nodes, more, config, now)?, since, config, now)
         })
     }
 
-    /// Stores the starts and ends of the fleet's own findings. Returns all that stand, and the nodes.
-    pub fn review(&self, config: &Config, now: Timestamp) -> Result<(Vec<Finding>, Vec<NodeState>), StoreError> {
+    /// Stores the starts and ends of the fleet's own findings.
+    pub fn review(&self, config: &Config, now: Timestamp) -> Result<Review, StoreError> {
         self.transaction(|connection| {
             let nodes = nodes::load(connection, config, now, self.listening_since())?;
-            let fleet = fleet_findings(connection, &nodes, config, now)?;
+            let (standings, more) = month_to_date(connection, config, now)?;
+            let fleet = fleet_findings(connection, &nodes, more, config, now)?;
             merge_episodes(connection, false, fleet.iter().map(|finding| (now, finding.clone())))?;
             let sql = "UPDATE finding SET end_ms = ? WHERE NOT by_node AND end_ms IS NULL
                        AND id NOT IN (SELECT id FROM arrived_finding)";
             connection.execute(sql, [now.0])?;
-            Ok((listed(connection, fleet, None, config, now)?, nodes))
+            let (findings, holdings) =
+                (listed(connection, fleet, None, config, now)?, fleet::by_tenant(&nodes, config, now));
+            Ok(Review { findings, nodes, standings, holdings, currency: config.currency.code() })
         })
     }
 

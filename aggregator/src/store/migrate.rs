@@ -4,8 +4,11 @@ use duckdb::Connection;
 
 use super::StoreError;
 
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/0001_ledger.sql"), include_str!("migrations/0002_nodes.sql")];
+pub(super) const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/0001_ledger.sql"),
+    include_str!("migrations/0002_nodes.sql"),
+    include_str!("migrations/0003_billing.sql"),
+];
 
 /// Applies those that the database lacks, each in one transaction with its number.
 pub(super) fn run(database: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {

@@ -1,14 +1,24 @@
 //! The ledger in DuckDB. No other module talks to the database.
 
+mod amendments;
+mod chain;
+mod close;
+mod copy;
+mod corrections;
+mod explain;
 mod findings;
 mod import;
 mod ingest;
 mod migrate;
 mod month;
 mod nodes;
+mod payers;
+mod sandbox;
+mod sheets;
 mod staging;
 mod statement;
 mod verify;
+mod views;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -16,8 +26,15 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use duckdb::Connection;
 use gpuledger_model::time::Timestamp;
 
-pub use self::import::{ImportCounts, ImportRun};
+pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
+pub use self::close::{CloseOrder, Closing};
+pub use self::copy::Contents;
+pub use self::explain::Question;
+pub use self::findings::Review;
+pub use self::import::{Clipped, ImportCounts, ImportRun, PastImport};
 pub use self::nodes::Retirement;
+pub use self::sandbox::Sandbox;
+pub use self::sheets::parquet;
 pub use self::verify::{SetAside, Verdict};
 
 pub const DATABASE_FILE: &str = "ledger.duckdb";
@@ -30,11 +47,6 @@ pub enum StoreError {
     Newer { found: usize, known: usize },
     #[error("the ledger holds a value that this program cannot read: {0}")]
     Unreadable(String),
-    #[error(
-        "nothing was imported: this file was imported before with other options ({0:?}), and that cannot be withdrawn \
-         because imported files share rows; importing it again would count its jobs twice"
-    )]
-    ReadDifferently(String),
     /// An order that cannot be carried out as it is.
     #[error("{0}")]
     Refused(String),
@@ -48,12 +60,12 @@ impl From<duckdb::Error> for StoreError {
     }
 }
 
-/// Reports read a snapshot and wait for nobody. Ingest and import write different tables, and each
+/// Reports read a snapshot and wait for nobody. Ingest and operators' decisions write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
     database: Mutex<Connection>,
     ingesting: Mutex<()>,
-    importing: Mutex<()>,
+    deciding: Mutex<()>,
     listening_since: OnceLock<Timestamp>,
 }
 
@@ -72,10 +84,11 @@ impl Store {
 
     fn new(mut database: Connection) -> Result<Store, StoreError> {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
+        views::drop_from_restored(&database)?;
         Ok(Store {
             database: Mutex::new(database),
             ingesting: Mutex::default(),
-            importing: Mutex::default(),
+            deciding: Mutex::default(),
             listening_since: OnceLock::new(),
         })
     }
@@ -89,9 +102,19 @@ impl Store {
         self.listening_since.get().copied()
     }
 
+    fn connection(&self) -> duckdb::Result<Connection> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).try_clone()
+    }
+
+    /// A transaction for an import, a close or an amendment, none of which may cross another.
+    fn decide<T>(&self, work: impl FnOnce(&Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        let _one_writer = self.deciding.lock().unwrap_or_else(PoisonError::into_inner);
+        self.transaction(work)
+    }
+
     /// Runs `work` in a transaction on a connection of its own, whose temporary tables end with it.
     fn transaction<T>(&self, work: impl FnOnce(&Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        let mut connection = self.database.lock().unwrap_or_else(PoisonError::into_inner).try_clone()?;
+        let mut connection = self.connection()?;
         let transaction = connection.transaction()?;
         let result = work(&transaction)?;
         transaction.commit()?;
@@ -111,6 +134,12 @@ fn rows<T>(
     read: impl FnMut(&duckdb::Row) -> Result<T, StoreError>,
 ) -> Result<Vec<T>, StoreError> {
     connection.prepare(sql)?.query_and_then([], read)?.collect()
+}
+
+/// As an SQL string, for the few statements that take no parameter.
+fn quoted_path(path: &Path) -> Result<String, StoreError> {
+    let text = path.to_str().ok_or_else(|| StoreError::Refused(format!("the path {} is not UTF-8", path.display())))?;
+    Ok(format!("'{}'", text.replace('\'', "''")))
 }
 
 fn unreadable(cause: impl ToString) -> StoreError {

@@ -1,81 +1,157 @@
-//! What every report on a month reads: its usage and its devices' service, with the configuration as tables.
+//! Works a month out: runs the steps in `queries/steps/`, and hands their rows to the pricing.
 
-use duckdb::Connection;
-use gpuledger_model::config::{Config, Glob};
-use gpuledger_model::tenant::{Tenant, TenantSource};
-use gpuledger_model::time::{Month, Timestamp};
-use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use std::ops::Range;
 
-use super::staging::stage;
-use super::{StoreError, rows, unreadable, word};
-use crate::billing;
+use duckdb::{Connection, Row};
+use gpuledger_model::time::Timestamp;
 
-const MONTH_USAGE: &str = include_str!("../../../queries/month_usage.sql");
-const DEVICE_SERVICE: &str = include_str!("../../../queries/device_service.sql");
+use super::staging::{stage, temporary_table};
+use super::{StoreError, payers, rows, word};
+use crate::billing::{self, BalanceRow, Cell, HourlyUse, Period, Priced, Terms};
 
-pub(super) fn prepare(
-    connection: &Connection,
-    month: Month,
-    config: &Config,
-    now: Timestamp,
-) -> Result<(), StoreError> {
-    stage_parameters(connection, month, config, now)?;
-    connection.execute_batch(&format!("CREATE TEMP TABLE month_usage AS {MONTH_USAGE}"))?;
-    connection.execute_batch(&format!("CREATE TEMP TABLE device_service AS {DEVICE_SERVICE}"))?;
-    stage_payers(connection, config)
+const UNMETERED: &str = include_str!("../../../queries/steps/unmetered.sql");
+const MONTH_USAGE: &str = include_str!("../../../queries/steps/month_usage.sql");
+const OWNED_USAGE: &str = include_str!("../../../queries/steps/owned_usage.sql");
+const CELLS: &str = include_str!("../../../queries/steps/cells.sql");
+const CELL_HOURS: &str = include_str!("../../../queries/steps/cell_hours.sql");
+const LINE_DETAIL: &str = include_str!("../../../queries/steps/line_detail.sql");
+const DEVICE_SERVICE: &str = include_str!("../../../queries/steps/device_service.sql");
+const FLEET_BALANCE: &str = include_str!("../../../queries/steps/fleet_balance.sql");
+pub(super) const NODE_COVERAGE: &str = include_str!("../../../queries/steps/node_coverage.sql");
+
+#[derive(Clone, Copy)]
+pub(super) struct Depth {
+    /// Also find what each line is made of, day by day.
+    pub detail: bool,
+    /// Leave out the reassignments that no closed month has billed.
+    pub billed_orders_only: bool,
 }
 
-fn stage_parameters(connection: &Connection, month: Month, config: &Config, now: Timestamp) -> Result<(), StoreError> {
-    let periods = billing::periods(month, config);
+impl Depth {
+    pub const LINES: Depth = Depth { detail: false, billed_orders_only: false };
+    pub const DETAIL: Depth = Depth { detail: true, billed_orders_only: false };
+}
+
+/// Makes `unmetered` from the imported rows that `condition` picks. A row that has no id goes by its tenant and name.
+pub(super) fn stage_unmetered(connection: &Connection, condition: &str) -> Result<(), StoreError> {
+    connection.execute_batch(&format!(
+        "CREATE OR REPLACE TEMP VIEW job AS
+         SELECT *, coalesce(id, CASE kind WHEN 'imported' THEN tenant || '/' ELSE '' END || workload) AS job_id,
+                coalesce(nullif(workload, ''), id, 'unnamed jobs') AS job_name
+         FROM imported_usage WHERE {condition}"
+    ))?;
+    temporary_table(connection, "unmetered", UNMETERED)
+}
+
+/// As a condition on a table of intervals.
+pub(super) fn overlaps(range: &Range<Timestamp>) -> String {
+    format!("start_ms < {} AND end_ms > {}", range.end.0, range.start.0)
+}
+
+/// Makes `owned_usage`.
+pub(super) fn gather(connection: &Connection, terms: &Terms, depth: Depth) -> Result<Vec<Period>, StoreError> {
+    let periods = terms.periods(depth.detail);
     stage(
         connection,
-        "billing_period (start_ms BIGINT, end_ms BIGINT, whole_days_start_ms BIGINT, whole_days_end_ms BIGINT)",
-        periods
-            .iter()
-            .map(|period| (period.all.start.0, period.all.end.0, period.whole_days.start.0, period.whole_days.end.0)),
+        "billing_period (start_ms BIGINT, end_ms BIGINT, whole_days_start_ms BIGINT, whole_days_end_ms BIGINT,
+                         rules_from_ms BIGINT, day DATE)",
+        periods.iter().map(|Period { all, whole_days, rules_from, day }| {
+            (all.start.0, all.end.0, whole_days.start.0, whole_days.end.0, rules_from.0, day.to_string())
+        }),
     )?;
-    let rates = config.rates.iter().enumerate().map(|(position, rate)| {
-        let [model, profile, cluster] =
-            [&rate.model, &rate.profile, &rate.cluster].map(|glob| glob.as_ref().map(Glob::as_str));
-        let [from_ms, until_ms] = [rate.from, rate.until].map(|time| time.map(|time| time.0));
-        let (sharing, unit) = (rate.sharing.map(<&str>::from), <&str>::from(rate.unit));
-        (position, model, profile, sharing, cluster, from_ms, until_ms, unit, rate.price.billionths())
+    stage_unmetered(connection, &overlaps(&terms.range))?;
+    temporary_table(connection, "month_usage", MONTH_USAGE)?;
+    payers::stage_all(connection, terms, depth.billed_orders_only)?;
+    temporary_table(connection, "owned_usage", OWNED_USAGE)?;
+    connection.execute_batch("DROP TABLE month_usage; DROP TABLE unmetered")?;
+    Ok(periods)
+}
+
+/// With `depth.detail` it also makes `worked_detail`, in the shape of `closed_detail`.
+pub(super) fn price(connection: &Connection, terms: &Terms, depth: Depth) -> Result<Priced, StoreError> {
+    let periods = gather(connection, terms, depth)?;
+    let (cells, mut hours) = (rows(connection, CELLS, cell)?, Vec::new());
+    if terms.has_fees() {
+        let wanted = (0..cells.len()).filter(|&index| terms.any_reservation_concerns(&cells[index]));
+        stage(connection, "reserved_cell (cell BIGINT)", wanted.map(|index| [index]))?;
+        hours = rows(connection, CELL_HOURS, |row| {
+            Ok(HourlyUse { hour: row.get(0)?, cell: row.get(1)?, held: row.get(2)? })
+        })?;
+    }
+    let priced = billing::price(terms, &periods, cells, &hours);
+    if depth.detail {
+        stage_detail(connection, terms, &priced)?;
+    }
+    Ok(priced)
+}
+
+fn stage_detail(connection: &Connection, terms: &Terms, priced: &Priced) -> Result<(), StoreError> {
+    let pieces = priced.charges.iter().flat_map(|charge| {
+        let (id, costs) = (charge.id(terms.month), charge.piece_costs(&priced.cells));
+        charge.pieces.iter().zip(costs).map(move |(piece, cost)| (charge, id.clone(), piece, cost))
     });
     stage(
         connection,
-        "rate (position BIGINT, model VARCHAR, profile VARCHAR, sharing VARCHAR, cluster VARCHAR,
-               from_ms BIGINT, until_ms BIGINT, unit VARCHAR, price_billionths HUGEINT)",
-        rates,
+        "piece (number BIGINT, line VARCHAR, tenant VARCHAR, kind VARCHAR, model VARCHAR, profile VARCHAR,
+                sharing VARCHAR, measure VARCHAR, period_start_ms BIGINT, cell BIGINT, cost HUGEINT)",
+        pieces.enumerate().map(|(number, (charge, id, piece, cost))| {
+            let (key, measure) = (&charge.key, charge.measure());
+            let (kind, sharing) = (<&str>::from(key.kind), key.sharing.map(<&str>::from));
+            let profile = Some(&key.profile).filter(|own| !own.is_empty());
+            (number, id, &key.tenant, kind, &key.model, profile, sharing, measure, piece.period.0, piece.cell, cost)
+        }),
     )?;
-    stage(connection, "currency (billionths_per_minor_unit BIGINT)", [(10_i64.pow(9 - config.currency.decimals()),)])?;
-    stage(connection, "clock (now_ms BIGINT, overdue_after_ms BIGINT)", [(now.0, config.meter.overdue_after_ms())])
+    temporary_table(connection, "worked_detail", "FROM closed_detail LIMIT 0")?;
+    let sql = format!(
+        "INSERT INTO worked_detail BY NAME SELECT *, $1 AS month, $1 AS usage_month, line AS usage_line FROM ({LINE_DETAIL})"
+    );
+    connection.execute(&sql, [terms.month.to_string()])?;
+    Ok(())
 }
 
-/// Applies today's rules to each period's workloads. One with no tenant gets no row.
-fn stage_payers(connection: &Connection, config: &Config) -> Result<(), StoreError> {
-    let sql = "FROM workload JOIN (SELECT DISTINCT period_start_ms, workload_id FROM month_usage) USING (workload_id)";
-    let mut payers = rows(connection, sql, |row| {
-        let period = Timestamp(row.get("period_start_ms")?);
-        let attributes = serde_json::from_str(&row.get::<_, String>("attributes")?).map_err(unreadable)?;
-        let workload = Workload { kind: word(&row.get::<_, String>("kind")?)?, id: row.get("id")?, attributes };
-        let named = match row.get("node_tenant")? {
-            Some(name) => Some(Tenant { name, source: word(&row.get::<_, String>("node_tenant_source")?)? }),
-            None => None,
-        };
-        let (workload_id, cluster): (i64, String) = (row.get("workload_id")?, row.get("cluster")?);
-        let tenant = config.tenants.decide(&cluster, &workload, named, period);
-        Ok(tenant.map(|tenant| (period.0, Some(workload_id), cluster, None, tenant.name)))
-    })?;
-    let sql =
-        "SELECT DISTINCT cluster, imported_tenant, period_start_ms FROM month_usage WHERE imported_tenant IS NOT NULL";
-    payers.extend(rows(connection, sql, |row| {
-        let (cluster, name, period): (String, String, _) = (row.get(0)?, row.get(1)?, Timestamp(row.get(2)?));
-        let workload = Workload::new(WorkloadKind::Imported, &name).with(Attribute::ImportedTenant, &name);
-        let named = Tenant { name: name.clone(), source: TenantSource::Import };
-        let tenant = config.tenants.decide(&cluster, &workload, Some(named), period);
-        Ok(tenant.map(|tenant| (period.0, None, cluster, Some(name), tenant.name)))
-    })?);
-    let definition =
-        "payer (period_start_ms BIGINT, workload_id BIGINT, cluster VARCHAR, imported_tenant VARCHAR, tenant VARCHAR)";
-    stage(connection, definition, payers.into_iter().flatten())
+/// Makes `device_service`, which the balances read beside `owned_usage`.
+pub(super) fn stage_service(connection: &Connection, terms: &Terms) -> Result<(), StoreError> {
+    let clock = (terms.now.0, terms.config.meter.overdue_after_ms());
+    stage(connection, "clock (now_ms BIGINT, overdue_after_ms BIGINT)", [clock])?;
+    temporary_table(connection, "device_service", DEVICE_SERVICE)
+}
+
+pub(super) fn balances(connection: &Connection) -> Result<Vec<BalanceRow>, StoreError> {
+    rows(connection, FLEET_BALANCE, |row| {
+        let mut part_ms = [0; billing::STATES.len()];
+        for (part_ms, state) in part_ms.iter_mut().zip(billing::STATES) {
+            *part_ms = row.get(format!("{state}_part_ms").as_str())?;
+        }
+        Ok(BalanceRow {
+            model: row.get("model")?,
+            gpus: row.get("gpus")?,
+            simulated: row.get("simulated")?,
+            capacity_part_ms: row.get("capacity_part_ms")?,
+            part_ms,
+            energy_mj: row.get("energy_mj")?,
+        })
+    })
+}
+
+fn cell(row: &Row) -> Result<Cell, StoreError> {
+    let text = |column: usize| row.get::<_, Option<String>>(column);
+    Ok(Cell {
+        period: Timestamp(row.get(1)?),
+        state: row.get(2)?,
+        tenant: row.get(3)?,
+        cluster: row.get(4)?,
+        model: row.get(5)?,
+        profile: row.get(6)?,
+        slice_parts: row.get(7)?,
+        sharing: text(8)?.as_deref().map(word).transpose()?,
+        slurm_type: row.get(9)?,
+        basis: word(&row.get::<_, String>(10)?)?,
+        active_basis: text(11)?.as_deref().map(word).transpose()?,
+        energy_basis: text(12)?.as_deref().map(word).transpose()?,
+        held: row.get(13)?,
+        active: row.get(14)?,
+        larger: row.get(15)?,
+        energy_mj: row.get(16)?,
+        memory_kib_ms: row.get(17)?,
+    })
 }

@@ -8,10 +8,10 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, StoreError, month, rows, unreadable};
+use super::chain::Chain;
+use super::month::{self, Depth, NODE_COVERAGE};
+use super::{Store, StoreError, rows, unreadable};
 use crate::fleet::{self, Coverage, Heard, NodeLine, NodeState};
-
-const NODE_COVERAGE: &str = include_str!("../../../queries/node_coverage.sql");
 
 /// An operator's order to take a node, or one GPU of it, out of service.
 #[derive(Serialize, Deserialize)]
@@ -79,9 +79,15 @@ pub(super) fn load(
 impl Store {
     pub fn nodes(&self, month: Month, config: &Config, now: Timestamp) -> Result<Vec<NodeLine>, StoreError> {
         self.transaction(|connection| {
-            month::prepare(connection, month, config, now)?;
+            let terms = Chain::load(connection)?.terms(month, config, now);
+            month::gather(connection, &terms, Depth::LINES)?;
+            month::stage_service(connection, &terms)?;
             let coverage = rows(connection, NODE_COVERAGE, |row| {
-                let coverage = Coverage { capacity: row.get(2)?, unobserved: row.get(3)?, unattributed: row.get(4)? };
+                let coverage = Coverage {
+                    capacity: row.get("capacity_part_ms")?,
+                    unobserved: row.get("unobserved_part_ms")?,
+                    unattributed: row.get("unattributed_part_ms")?,
+                };
                 Ok(((Some(row.get(0)?), row.get(1)?), coverage))
             })?;
             let coverage: HashMap<(Option<String>, String), Coverage> = coverage.into_iter().collect();

@@ -19,6 +19,11 @@ pub(super) fn stage<P: AppenderParams>(
     temporary(connection, definition, |appender| fill(appender, rows))
 }
 
+/// Makes a temporary table of a query's answer.
+pub(super) fn temporary_table(connection: &Connection, name: &str, query: &str) -> Result<(), StoreError> {
+    Ok(connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {name} AS {query}"))?)
+}
+
 pub(super) fn stage_tables(
     connection: &Connection,
     definition: &str,
@@ -59,7 +64,7 @@ fn temporary(
     definition: &str,
     fill: impl FnOnce(&mut Appender) -> duckdb::Result<usize>,
 ) -> Result<(), StoreError> {
-    connection.execute_batch(&format!("CREATE TEMP TABLE {definition}"))?;
+    connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {definition}"))?;
     let name = definition.split_whitespace().next().unwrap_or_default();
     let expected = fill(&mut connection.appender_to_catalog_and_db(name, "temp", "main")?)?;
     let scan = format!("SELECT count(*) FILTER (random() < 2) FROM {name}");

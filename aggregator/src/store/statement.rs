@@ -1,65 +1,72 @@
-//! Runs the statement's queries.
+//! A month's statement: as it was closed, or worked out now with the corrections that it carries.
 
-use duckdb::Row;
+use duckdb::Connection;
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Basis;
 use gpuledger_model::time::{Month, Timestamp};
 
-use super::{Store, StoreError, month, rows, word};
-use crate::billing::{self, BalanceRow, LineRow, Statement};
+use super::chain::Chain;
+use super::month::{self, Depth};
+use super::staging::temporary_table;
+use super::{Store, StoreError, corrections, rows};
+use crate::billing::explanation::DayCost;
+use crate::billing::{self, Statement, gpu_hours};
 
-const STATEMENT_LINES: &str = include_str!("../../../queries/statement_lines.sql");
-const FLEET_BALANCE: &str = include_str!("../../../queries/fleet_balance.sql");
+/// With `depth.detail` it makes `detail`, in the shape of `closed_detail`. An open month leaves `owned_usage` and
+/// `device_service` too.
+pub(super) fn build(
+    connection: &Connection,
+    chain: &Chain,
+    month: Month,
+    config: &Config,
+    now: Timestamp,
+    depth: Depth,
+) -> Result<Statement, StoreError> {
+    if depth.detail {
+        temporary_table(connection, "detail", &format!("FROM closed_detail WHERE month = '{month}'"))?;
+    }
+    if let Some(link) = chain.get(month) {
+        return link.statement(connection);
+    }
+    let (corrections, simulated) = corrections::carried(connection, chain, month, config, now, depth.detail)?;
+    let terms = chain.terms(month, config, now);
+    let priced = month::price(connection, &terms, depth)?;
+    if depth.detail {
+        connection.execute_batch("INSERT INTO detail FROM worked_detail; DROP TABLE worked_detail")?;
+    }
+    month::stage_service(connection, &terms)?;
+    let mut statement = billing::assemble(&terms, &priced, corrections, &month::balances(connection)?);
+    statement.simulated |= simulated;
+    Ok(statement)
+}
+
+/// Each tenant's days, from rows in the shape of `detail`.
+pub(super) fn days(connection: &Connection, statement: &Statement, detail: &str) -> Result<Vec<DayCost>, StoreError> {
+    let sql = format!(
+        "SELECT tenant, day::VARCHAR, coalesce(sum(held_part_ms) FILTER (kind = 'usage'), 0), sum(cost_minor_units)
+         FROM {detail} WHERE day IS NOT NULL GROUP BY ALL ORDER BY ALL"
+    );
+    rows(connection, &sql, |row| {
+        let cost = row.get::<_, Option<i128>>(3)?.map(|cost| statement.sum(cost));
+        Ok(DayCost { tenant: row.get(0)?, day: row.get(1)?, gpu_hours: gpu_hours(row.get(2)?), cost })
+    })
+}
 
 impl Store {
     pub fn statement(&self, month: Month, config: &Config, now: Timestamp) -> Result<Statement, StoreError> {
+        self.transaction(|connection| build(connection, &Chain::load(connection)?, month, config, now, Depth::LINES))
+    }
+
+    /// The days add up to the month's own lines, without the corrections.
+    pub fn statement_by_day(
+        &self,
+        month: Month,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<(Statement, Vec<DayCost>), StoreError> {
         self.transaction(|connection| {
-            month::prepare(connection, month, config, now)?;
-            let lines = rows(connection, STATEMENT_LINES, line_row)?;
-            let balances = rows(connection, FLEET_BALANCE, balance_row)?;
-            Ok(billing::assemble(month, config, &lines, &balances))
+            let statement = build(connection, &Chain::load(connection)?, month, config, now, Depth::DETAIL)?;
+            let days = days(connection, &statement, "(FROM detail WHERE usage_month = month)")?;
+            Ok((statement, days))
         })
     }
-}
-
-fn line_row(row: &Row) -> Result<LineRow, StoreError> {
-    let mut by_basis = Vec::new();
-    for basis in Basis::OF_HELD_TIME {
-        let part_ms: Option<i128> = row.get(format!("{}_part_ms", <&str>::from(basis)).as_str())?;
-        by_basis.extend(part_ms.map(|part_ms| (basis, part_ms)));
-    }
-    let bases = |column: &str| -> Result<Vec<Basis>, StoreError> {
-        row.get::<_, Option<String>>(column)?.unwrap_or_default().split_whitespace().map(word).collect()
-    };
-    Ok(LineRow {
-        tenant: row.get("tenant")?,
-        model: row.get("model")?,
-        profile: row.get("profile")?,
-        sharing: row.get::<_, Option<String>>("sharing")?.as_deref().map(word).transpose()?,
-        rate_position: row.get("position")?,
-        held_part_ms: row.get("held_part_ms")?,
-        quantity_part_ms: row.get("quantity_part_ms")?,
-        cost_minor_units: row.get("cost_minor_units")?,
-        by_basis,
-        active_part_ms: row.get("active_part_ms")?,
-        active_bases: bases("active_bases")?,
-        activity_unknown_part_ms: row.get("activity_unknown_part_ms")?,
-        energy_mj: row.get("energy_mj")?,
-        energy_bases: bases("energy_bases")?,
-    })
-}
-
-fn balance_row(row: &Row) -> Result<BalanceRow, StoreError> {
-    let mut part_ms = [0; billing::STATES.len()];
-    for (part_ms, state) in part_ms.iter_mut().zip(billing::STATES) {
-        *part_ms = row.get(format!("{state}_part_ms").as_str())?;
-    }
-    Ok(BalanceRow {
-        model: row.get("model")?,
-        gpus: row.get("gpus")?,
-        simulated: row.get("simulated")?,
-        capacity_part_ms: row.get("capacity_part_ms")?,
-        part_ms,
-        energy_mj: row.get("energy_mj")?,
-    })
 }

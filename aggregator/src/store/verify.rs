@@ -1,8 +1,9 @@
 //! Checks the books.
 
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::chain::Chain;
 use super::{Store, StoreError, rows};
 
 const VERIFY: &str = include_str!("../../../queries/verify.sql");
@@ -21,6 +22,8 @@ pub struct Verdict {
     pub set_aside: Vec<SetAside>,
     /// Spools that have yet to resend a batch that the ledger lacks.
     pub spools_behind: u64,
+    /// Each with its hash, in the order of closing.
+    pub closed: Vec<(Month, String)>,
 }
 
 /// The batches of one node that were set aside for one reason.
@@ -36,13 +39,17 @@ impl Store {
     pub fn verify(&self) -> Result<Verdict, StoreError> {
         self.transaction(|connection| {
             let mut fault_count = 0;
-            let faults =
+            let mut faults =
                 rows(connection, &format!("SELECT *, count(*) OVER () FROM ({VERIFY}) LIMIT {FAULTS_SHOWN}"), |row| {
                     fault_count = row.get(3)?;
                     let device = row.get::<_, Option<String>>(0)?.unwrap_or_else(|| "no device".to_owned());
                     let time = row.get::<_, Option<i64>>(1)?.map(|ms| format!(" from {}", Timestamp(ms)));
                     Ok(format!("{device}{}: {}", time.unwrap_or_default(), row.get::<_, String>(2)?))
                 })?;
+            let chain = Chain::load(connection)?;
+            let broken = chain.faults(connection)?;
+            fault_count += broken.len() as u64;
+            faults.extend(broken);
             let sql =
                 "SELECT node, reason, count(*), arg_max(detail, received_ms) FROM set_aside GROUP BY ALL ORDER BY ALL";
             let set_aside = rows(connection, sql, |row| {
@@ -64,6 +71,7 @@ impl Store {
                 imported_rows: count("imported_usage")?,
                 simulated: count("series WHERE simulated")? > 0,
                 set_aside,
+                closed: chain.0.into_iter().map(|link| (link.month, link.hash)).collect(),
                 spools_behind: count("spool WHERE high_water < newest")?,
             })
         })

@@ -19,7 +19,7 @@ fn the_metrics_page_lists_exactly_the_declared_metrics() {
 
 #[test]
 fn every_example_configuration_loads() {
-    for path in ["README.md", "docs/configuration.md", "docs/findings.md"] {
+    for path in ["README.md", "docs/configuration.md", "docs/findings.md", "docs/pricing.md"] {
         let page = page(path);
         let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!examples.is_empty(), "{path} has no example");

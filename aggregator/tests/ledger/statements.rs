@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger::billing;
+use gpuledger::render;
 use gpuledger_model::config::Config;
 use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Sharing, Slice};
 use gpuledger_model::span::Span;
@@ -18,14 +18,7 @@ fn hour_on(device: &str, slice: Slice, holder: Holder) -> Span {
 }
 
 #[test]
-fn four_gpus_for_30_minutes_then_one_for_20_are_2_33_gpu_hours() {
-    let four = (0..4).map(|n| exclusive(&format!("H100#{n}"), "a", NOON, 30));
-    let store = ledger(four.chain([exclusive("H100#0", "a", "2026-11-10 12:30", 20)]));
-    assert_eq!(lines(&store, "2026-11", &flat_rate("3")), ["a 2.333333 7.00"]);
-}
-
-#[test]
-fn a_clock_hour_is_3600_seconds_and_at_a_price_of_one_costs_one() {
+fn the_json_has_its_fixed_keys_with_decimals_as_strings() {
     let statement = statement(&ledger([exclusive("H100", "a", NOON, 60)]), "2026-11", &flat_rate("1.00"));
     let json = serde_json::json!(statement);
     assert_eq!(
@@ -102,8 +95,8 @@ fn a_new_model_without_a_price_is_unpriced_in_every_format_and_never_free() {
         ["2.50", "3.000000", "2.50"]
     );
     assert!(json["tenants"][1]["cost"].is_null());
-    assert!(billing::table::render(&statement).contains("3.00 GPU-hours are unpriced"));
-    let csv = String::from_utf8(billing::csv::render(&statement).unwrap()).unwrap();
+    assert!(render::table::render(&statement, false).contains("3.00 GPU-hours are unpriced"));
+    let csv = String::from_utf8(csv_of(&statement)).unwrap();
     assert!(csv.contains("2026-11,held,b,B300,,exclusive,2.000000,,USD,unpriced,"), "{csv}");
 }
 
@@ -155,8 +148,8 @@ fn a_name_stays_text_in_sql_a_spreadsheet_and_a_terminal() {
     let name = "=cmd()'); DROP TABLE usage; --\x1b[2J\n\"";
     let statement = statement(&ledger([exclusive("@model", name, NOON, 60)]), "2026-11", "");
     assert_eq!(statement.tenants[0].tenant, name);
-    assert!(billing::table::render(&statement).contains("--\\u{1b}[2J\\n\""));
-    let csv = billing::csv::render(&statement).unwrap();
+    assert!(render::table::render(&statement, false).contains("--\\u{1b}[2J\\n\""));
+    let csv = csv_of(&statement);
     let row = csv::Reader::from_reader(&csv[..]).records().next().unwrap().unwrap();
     assert_eq!((&row[2], &row[3]), (format!("'{name}").as_str(), "'@model"));
 }
@@ -173,6 +166,6 @@ fn a_workload_that_changes_hands_in_mid_month_is_billed_to_each_tenant_for_its_o
         (statement.fleet.all.held_gpu_hours, statement.tenants[0].parent.as_deref()),
         (3.into(), Some("research"))
     );
-    let csv = String::from_utf8(gpuledger::billing::csv::render(&statement).unwrap()).unwrap();
-    assert!(csv.lines().nth(1).unwrap().ends_with(",research,'=4711"), "{csv}");
+    let csv = String::from_utf8(csv_of(&statement)).unwrap();
+    assert!(csv.lines().nth(1).unwrap().contains(",research,'=4711"), "{csv}");
 }

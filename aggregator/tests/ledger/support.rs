@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use gpuledger::billing::Statement;
 use gpuledger::ingest::Arrival;
-use gpuledger::store::Store;
+use gpuledger::store::{CloseOrder, Closing, Store};
 use gpuledger_model::config::Config;
 use gpuledger_model::delivery::{Parcel, Receipt};
 use gpuledger_model::ids::{BatchName, GpuUuid};
-use gpuledger_model::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
+use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
 use gpuledger_model::span::{Device, Span, SpanSet};
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::Timestamp;
@@ -87,4 +87,70 @@ pub fn lines(store: &Store, month: &str, config: &str) -> Vec<String> {
 
 pub fn flat_rate(price: &str) -> String {
     format!("[[rate]]\nper_gpu_hour = '{price}'\n")
+}
+
+pub fn csv_of(statement: &Statement) -> Vec<u8> {
+    gpuledger::render::statement_sheet::lines(std::slice::from_ref(statement), false).csv().unwrap()
+}
+
+/// A device that is idle, down or unobserved.
+pub fn unheld(device: &str, holder: Holder, start: &str, minutes: i64) -> Span {
+    span_on(device, Slice::whole(), holder, at(start), at(start) + minutes * MINUTE)
+}
+
+/// `amount` of `measure` for the span's holder.
+pub fn measured(mut span: Span, measure: Measure, amount: u64) -> Span {
+    span.records[0].figures[measure] = Some(Figure { amount, basis: Basis::Measured });
+    span.board_energy_mj = span.records[0].figures.amount(Measure::Energy);
+    span
+}
+
+/// Kernels ran for this part of its held time.
+pub fn active(span: Span, share: f64) -> Span {
+    let amount = (span.records[0].held.amount as f64 * share) as u64;
+    measured(span, Measure::Active, amount)
+}
+
+/// `[[tenant]]` for the user of that name.
+pub fn tenant(name: &str, more: &str) -> String {
+    format!("[[tenant]]\nname = '{name}'\nmatch = [{{ user = '{name}' }}]\n{more}\n")
+}
+
+/// Lets a month close whose devices were watched for only a few hours.
+pub const LENIENT: &str = "[billing]\nmax_unknown = '100%'\n";
+
+pub fn try_close(store: &Store, month: &str, config: &str, reason: Option<&str>) -> Closing {
+    let order =
+        CloseOrder { month: month.parse().unwrap(), override_reason: reason.map(str::to_owned), dry_run: false };
+    store.close(&order, &Config::parse(config).unwrap(), config, LATER).unwrap()
+}
+
+#[track_caller]
+pub fn close(store: &Store, month: &str, config: &str) -> Statement {
+    match try_close(store, month, config, None) {
+        Closing::Closed { statement, .. } => *statement,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Each correction as "tenant month cause GPU-hours cost".
+pub fn corrections(store: &Store, month: &str, config: &str) -> Vec<String> {
+    let mut shown = Vec::new();
+    for tenant in statement(store, month, config).tenants {
+        for own in tenant.corrections {
+            let (cause, cost) =
+                (<&str>::from(own.cause), own.line.cost.map_or("unpriced".into(), |cost| cost.to_string()));
+            shown.push(format!(
+                "{} {} {cause} {} {cost}",
+                tenant.tenant,
+                own.corrects.month,
+                own.line.gpu_hours.normalize()
+            ));
+        }
+    }
+    shown
+}
+
+pub fn deliver_late(store: &Store, spans: impl IntoIterator<Item = Span>) {
+    assert_eq!(send(store, &[parcel(Uuid::new_v4().as_u128(), 1, spans)])[0].detail, None);
 }

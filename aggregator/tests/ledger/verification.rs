@@ -39,7 +39,8 @@ fn each_kind_of_damage_fails_and_is_named() {
         ("INSERT INTO usage_quarter FROM usage_quarter".into(), "a rollup differs"),
         ("DELETE FROM workload".into(), "a workload that the ledger lacks"),
         (
-            "INSERT INTO imported_usage SELECT 1, 'j7', '', 't', '', '', 'm', 0, 1, 1 FROM range(2)".into(),
+            "INSERT INTO imported_usage (import_id, id, cluster, tenant, workload, node, model, start_ms, end_ms, parts)
+             SELECT 1, 'j7', '', 't', '', '', 'm', 0, 1, 1 FROM range(2)".into(),
             "j7 is stored twice",
         ),
         ("INSERT INTO migration VALUES (999)".into(), "schema version 999"),

@@ -1,7 +1,7 @@
 //! Host lists such as `gpu[01-16,20]`. The crates for these either drop the zeros or expand any size at once.
 
 /// The names that `list` stands for; `None` if it is malformed or has more than `most`.
-pub(super) fn expand(list: &str, most: usize) -> Option<Vec<String>> {
+pub fn expand(list: &str, most: usize) -> Option<Vec<String>> {
     let plain = |text: &str| !text.contains(|c: char| c.is_whitespace() || "],*?".contains(c));
     let Some((prefix, rest)) = list.split_once('[') else { return plain(list).then(|| vec![list.to_owned()]) };
     let (ranges, rest) = rest.split_once(']').filter(|_| plain(prefix) && list.len() <= 1_024)?;

@@ -1,9 +1,11 @@
 //! The one TOML file that serves both programs.
 
+mod billing;
 mod findings;
-mod host_list;
+pub mod host_list;
 mod moment;
 mod rate;
+mod reservation;
 mod schedulers;
 mod sections;
 #[cfg(test)]
@@ -13,10 +15,12 @@ mod values;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::billing::{BillBy, Billing, IdleCost};
 pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::moment::Moment;
 pub(crate) use self::moment::in_force;
-pub use self::rate::{Rate, RateUnit};
+pub use self::rate::{Rate, RatePrice, RateUnit};
+pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
 pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, Progress, SharedWeight, Spool};
 pub use self::values::{Expression, Glob};
@@ -38,6 +42,8 @@ pub struct Config {
     pub tenants: TenantRules,
     pub accepted: Vec<Acceptance>,
     pub rates: Vec<Rate>,
+    pub reservations: Vec<Reservation>,
+    pub billing: Billing,
     pub meter: Meter,
     pub spool: Spool,
     pub progress: Progress,
@@ -64,6 +70,8 @@ struct File {
     tenant: Vec<tenant::Entry>,
     accept: Vec<Spanned<Acceptance<Moment>>>,
     rate: Vec<Spanned<rate::Entry>>,
+    reservation: Vec<Spanned<reservation::Entry>>,
+    billing: Option<Spanned<Billing>>,
     meter: Meter,
     spool: Spool,
     progress: Progress,
@@ -101,16 +109,34 @@ impl Config {
         let file: File =
             toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
         let zone = &file.timezone;
-        let tenants = TenantRules::resolve(&file.tenant, zone).map_err(|(offset, message)| at(offset, &message))?;
+        let tenants = TenantRules::resolve(&file.tenant, file.currency, zone)
+            .map_err(|(offset, message)| at(offset, &message))?;
         let mut names = file.cluster.iter().chain(&file.node_kind);
         if let Some(name) = names.find(|name| !(1..=MAX_TEXT_BYTES).contains(&name.get_ref().len())) {
             return Err(at(name.span().start, &format!("this name must have 1 to {MAX_TEXT_BYTES} bytes")));
         }
-        let rates = file.rate.iter().map(|own| own.get_ref().resolve(zone).map_err(|why| at(own.span().start, &why)));
+        if let Some(own) = &file.billing {
+            own.get_ref().check(|name| tenants.policy(name).is_some()).map_err(|why| at(own.span().start, &why))?;
+        }
+        let billing = file.billing.clone().map(Spanned::into_inner).unwrap_or_default();
+        let rates = file.rate.iter().map(|own| {
+            own.get_ref().resolve(billing.bill_by, file.currency, zone).map_err(|why| at(own.span().start, &why))
+        });
+        let reservations = file.reservation.iter();
+        let reservations = reservations
+            .map(|own| own.get_ref().resolve(&tenants, zone).map_err(|why| at(own.span().start, &why)))
+            .collect::<Result<_, _>>()?;
         let accepted =
             file.accept.iter().map(|own| own.get_ref().resolve(zone).map_err(|why| at(own.span().start, &why)));
         let (rates, accepted) = (rates.collect::<Result<_, _>>()?, accepted.collect::<Result<_, _>>()?);
-        Ok(Config { tenants, rates, accepted, ..Config::without_lists(file) })
+        Ok(Config { tenants, rates, reservations, billing, accepted, ..Config::without_lists(file) })
+    }
+
+    /// The part of a configuration that decides a bill, as a configuration of its own.
+    pub fn billing_keys(text: &str) -> Result<String, toml::de::Error> {
+        let mut table: toml::Table = with_lf(text).parse()?;
+        table.retain(|key, _| ["currency", "timezone", "tenant", "rate", "reservation", "billing"].contains(&key));
+        Ok(table.to_string())
     }
 
     fn without_lists(file: File) -> Config {
@@ -122,6 +148,8 @@ impl Config {
             tenants: TenantRules::default(),
             accepted: Vec::new(),
             rates: Vec::new(),
+            reservations: Vec::new(),
+            billing: Billing::default(),
             meter: file.meter,
             spool: file.spool,
             progress: file.progress,

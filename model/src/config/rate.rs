@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Glob, Moment, in_force};
-use crate::money::Price;
+use super::{BillBy, Glob, Moment, in_force};
+use crate::money::{Amount, Currency, Price};
 use crate::record::Sharing;
+use crate::tenant::Priority;
 use crate::time::Timestamp;
 use crate::zone::Zone;
 
@@ -14,11 +15,23 @@ pub struct Rate {
     pub profile: Option<Glob>,
     pub sharing: Option<Sharing>,
     pub cluster: Option<Glob>,
-    pub price: Price,
+    /// The tenant's.
+    pub priority: Option<Priority>,
+    pub price: RatePrice,
     pub unit: RateUnit,
+    pub bill_by: BillBy,
+    pub per_gib_hour: Option<Price>,
+    pub per_kwh: Option<Price>,
     pub from: Option<Timestamp>,
     /// Exclusive.
     pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum RatePrice {
+    Fixed(Price),
+    /// Whatever price brings in this many minor units a month.
+    Recover(i128),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -29,6 +42,9 @@ pub enum RateUnit {
     GpuHour,
     /// An hour of one MIG instance, whatever it weighs.
     InstanceHour,
+    /// A GiB of device memory in use for an hour.
+    GibHour,
+    Kwh,
 }
 
 #[derive(Deserialize)]
@@ -38,22 +54,44 @@ pub(super) struct Entry {
     profile: Option<Glob>,
     sharing: Option<Sharing>,
     cluster: Option<Glob>,
+    priority: Option<Priority>,
     per_gpu_hour: Option<Price>,
     per_instance_hour: Option<Price>,
+    recover_per_month: Option<Amount>,
+    bill_by: Option<BillBy>,
+    per_gib_hour: Option<Price>,
+    per_kwh: Option<Price>,
     from: Option<Moment>,
     until: Option<Moment>,
 }
 
 impl Entry {
-    pub(super) fn resolve(&self, zone: &Zone) -> Result<Rate, String> {
-        let (price, unit) = match (self.per_gpu_hour, self.per_instance_hour) {
-            (Some(price), None) => (price, RateUnit::GpuHour),
-            (None, Some(price)) if self.profile.is_some() => (price, RateUnit::InstanceHour),
-            (None, Some(_)) => return Err("this rate has per_instance_hour, so it needs a MIG profile".to_owned()),
-            _ => return Err("this rate needs either per_gpu_hour or per_instance_hour".to_owned()),
+    pub(super) fn resolve(&self, bill_by: BillBy, currency: Currency, zone: &Zone) -> Result<Rate, String> {
+        let (price, unit) = match (self.per_gpu_hour, self.per_instance_hour, self.recover_per_month) {
+            (Some(price), None, None) => (RatePrice::Fixed(price), RateUnit::GpuHour),
+            (None, Some(price), None) if self.profile.is_some() => (RatePrice::Fixed(price), RateUnit::InstanceHour),
+            (None, Some(_), None) => return Err("this rate has per_instance_hour, so it needs a MIG profile".into()),
+            (None, None, Some(cost)) => (RatePrice::Recover(cost.minor_units(currency)?), RateUnit::GpuHour),
+            _ => {
+                return Err(
+                    "this rate needs either per_gpu_hour or per_instance_hour, or else recover_per_month".into()
+                );
+            }
         };
         let [from, until] = in_force("rate", [self.from, self.until], zone)?;
-        let (model, profile, cluster) = (self.model.clone(), self.profile.clone(), self.cluster.clone());
-        Ok(Rate { model, profile, sharing: self.sharing, cluster, price, unit, from, until })
+        Ok(Rate {
+            model: self.model.clone(),
+            profile: self.profile.clone(),
+            sharing: self.sharing,
+            cluster: self.cluster.clone(),
+            priority: self.priority,
+            price,
+            unit,
+            bill_by: self.bill_by.unwrap_or(bill_by),
+            per_gib_hour: self.per_gib_hour,
+            per_kwh: self.per_kwh,
+            from,
+            until,
+        })
     }
 }

@@ -15,6 +15,10 @@ impl Glob {
         self.0.matches(text)
     }
 
+    pub fn matches_in_any_case(&self, text: &str) -> bool {
+        self.0.matches_with(text, glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() })
+    }
+
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::matching::Match;
-use super::{Guarantee, Policy, Priority, TenantRule, TenantRules};
+use super::{Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
 use crate::config::{Moment, in_force};
+use crate::money::{Amount, Currency, Percent};
 use crate::span::MAX_TEXT_BYTES;
 use crate::units::Parts;
 use crate::zone::Zone;
@@ -30,6 +31,9 @@ pub(crate) struct Entry {
     gpu_quota: Option<Spanned<f64>>,
     #[serde(default)]
     priority: Priority,
+    discount: Option<Percent>,
+    budget: Option<Spanned<Amount>>,
+    fair_share: Option<u32>,
 }
 
 /// A message, and its byte offset in the configuration.
@@ -44,7 +48,7 @@ fn text(value: &Spanned<String>, what: &str) -> Result<String, Fault> {
 
 impl Entry {
     /// `ancestors` are the configured ones, nearest first. What an entry leaves out it takes from them.
-    fn resolve(&self, ancestors: &[&Entry], zone: &Zone) -> Result<TenantRule, Fault> {
+    fn resolve(&self, ancestors: &[&Entry], currency: Currency, zone: &Zone) -> Result<TenantRule, Fault> {
         let line = || std::iter::once(self).chain(ancestors.iter().copied());
         let inherited = |what, of: fn(&Entry) -> &Option<Spanned<String>>| {
             line().find_map(|entry| of(entry).as_ref()).map(|value| text(value, what)).transpose()
@@ -68,12 +72,19 @@ impl Entry {
             gpu_quota: self.gpu_quota.as_ref().map(|quota| Parts::DEVICE.scaled(*quota.get_ref())),
             priority: self.priority,
         };
-        Ok(TenantRule { name: text(&self.name, "name")?, matches: matches.collect::<Result<_, _>>()?, policy })
+        let budget = self.budget.as_ref();
+        let budget = budget.map(|own| own.get_ref().minor_units(currency).map_err(|fault| (own.span().start, fault)));
+        let terms = Terms {
+            discount: line().find_map(|entry| entry.discount).unwrap_or_default(),
+            budget_minor_units: budget.transpose()?,
+            fair_share: self.fair_share,
+        };
+        Ok(TenantRule { name: text(&self.name, "name")?, matches: matches.collect::<Result<_, _>>()?, policy, terms })
     }
 }
 
 impl TenantRules {
-    pub(crate) fn resolve(entries: &[Entry], zone: &Zone) -> Result<TenantRules, Fault> {
+    pub(crate) fn resolve(entries: &[Entry], currency: Currency, zone: &Zone) -> Result<TenantRules, Fault> {
         let mut by_name = HashMap::new();
         for (position, Entry { name, .. }) in entries.iter().enumerate() {
             if by_name.insert(name.get_ref().clone(), position).is_some() {
@@ -89,7 +100,7 @@ impl TenantRules {
                 Some(name) if ancestors.len() == entries.len() => {
                     Err((name.span().start, format!("the parents of {:?} run in a circle", entry.name.get_ref())))
                 }
-                _ => entry.resolve(&ancestors, zone),
+                _ => entry.resolve(&ancestors, currency, zone),
             }
         };
         Ok(TenantRules { rules: entries.iter().map(rule).collect::<Result<_, _>>()?, by_name })

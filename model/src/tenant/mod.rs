@@ -14,6 +14,7 @@ pub(crate) use self::entry::Entry;
 use self::matching::Match;
 use crate::config::Glob;
 use crate::ids::Digest;
+use crate::money::Percent;
 use crate::time::Timestamp;
 use crate::units::Parts;
 use crate::workload::{Attribute, Workload, WorkloadKind};
@@ -73,12 +74,23 @@ pub struct Policy {
     pub priority: Priority,
 }
 
+/// What only the aggregator needs, and so is no part of the rules' digest.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    pub discount: Percent,
+    /// A month's, for it and its descendants together.
+    pub budget_minor_units: Option<i128>,
+    /// Its weight among the tenants that have one.
+    pub fair_share: Option<u32>,
+}
+
 #[derive(Clone, Debug)]
 struct TenantRule {
     name: String,
     /// Any one of these makes a workload this tenant's.
     matches: Vec<Match>,
     policy: Policy,
+    terms: Terms,
 }
 
 /// The `[[tenant]]` entries, in order.
@@ -136,6 +148,20 @@ impl TenantRules {
     /// `None` for a tenant that is not configured.
     pub fn policy(&self, name: &str) -> Option<&Policy> {
         self.rule(name).map(|rule| &rule.policy)
+    }
+
+    pub fn terms(&self, name: &str) -> Terms {
+        self.rule(name).map(|rule| rule.terms).unwrap_or_default()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().map(|rule| rule.name.as_str())
+    }
+
+    /// The tenant itself, and then its ancestors.
+    pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let ancestors = self.policy(name).into_iter().flat_map(|policy| &policy.ancestors);
+        std::iter::once(name).chain(ancestors.map(String::as_str))
     }
 
     pub fn trust_domain(&self, name: &str) -> &str {

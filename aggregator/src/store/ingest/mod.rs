@@ -4,6 +4,7 @@ mod booked;
 mod names;
 mod records;
 mod reports;
+mod watched;
 
 use std::sync::PoisonError;
 
@@ -57,6 +58,7 @@ impl Store {
             if !booked.is_empty() {
                 bookings.save(connection)?;
                 records::insert(connection, &booked)?;
+                watched::extend(connection, &booked)?;
             }
             if !stored.is_empty() {
                 reports::store(connection, &stored, now)?;

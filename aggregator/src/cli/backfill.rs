@@ -1,0 +1,84 @@
+//! `gpuledger backfill`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, anyhow, ensure};
+use gpuledger_model::config::Moment;
+use gpuledger_model::time::{Month, Timestamp};
+
+use super::imports::summary;
+use super::{Common, assignment, say};
+use crate::import::prometheus::{self, Request, Server};
+use crate::store::ImportRun;
+
+#[derive(clap::Args)]
+pub struct BackfillArgs {
+    /// Such as http://localhost:9090
+    url: String,
+    #[arg(long, value_name = "YYYY-MM", required_unless_present = "from", conflicts_with_all = ["from", "until"])]
+    month: Option<Month>,
+    /// A date or a time
+    #[arg(long, value_name = "WHEN")]
+    from: Option<Moment>,
+    /// Exclusive [default: now]
+    #[arg(long, value_name = "WHEN")]
+    until: Option<Moment>,
+    /// Only series with these labels, such as cluster="east"
+    #[arg(long = "match", value_name = "MATCHERS")]
+    matchers: Option<String>,
+    /// For rules and rates to match [default: the series' cluster label]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// The longest gap between scrapes through which a pod seen on both sides is billed
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    longest_gap: Duration,
+    /// A file that holds a bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Send this header, such as X-Scope-OrgID=platform
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    header: Vec<(String, String)>,
+}
+
+pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
+    let BackfillArgs { month, matchers, cluster, longest_gap, mut header, .. } = args;
+    ensure!((1..=86_400).contains(&longest_gap.as_secs()), "--longest-gap is from 1s to 1day");
+    if let Some(path) = &args.token_file {
+        let token = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        header.push(("Authorization".to_owned(), format!("Bearer {}", token.trim_start_matches('\u{feff}').trim())));
+    }
+    let server = Server::new(&args.url, header).map_err(|cause| anyhow!(cause))?;
+    // The ledger is left to others while the history is read.
+    let (zone, now) = (common.ledger_to_write()?.config.config.timezone, Timestamp::from(SystemTime::now()));
+    let [from, until] = [args.from, args.until]
+        .map(|own| own.map(|own| own.in_zone(&zone)).transpose().map_err(|cause| anyhow!(cause)));
+    let asked = month.map_or(from?.unwrap_or(now)..until?.unwrap_or(now), |month| month.range(&zone));
+    let during = asked.start..asked.end.min(now);
+    ensure!(
+        !during.is_empty() && Timestamp::PLAUSIBLE.contains(&during.start),
+        "there is no past time from {} to {}",
+        asked.start,
+        asked.end
+    );
+
+    let reading = format!("--longest-gap {}", humantime::format_duration(longest_gap));
+    let reading = cluster.iter().fold(reading, |flags, name| format!("{flags} --cluster {name}"));
+    let (request, mut told) =
+        (Request { during, matchers, cluster, longest_gap_ms: longest_gap.as_millis() as i64 }, Instant::now());
+    let parsed = prometheus::read(&server, &request, |reached| {
+        if told.elapsed() > Duration::from_secs(3) {
+            eprintln!("reading: up to {reached}");
+            told = Instant::now();
+        }
+    });
+    let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {}: {error}", server.name()))?;
+    let run = ImportRun {
+        file: server.name().to_owned(),
+        sha256: parsed.digest.to_string(),
+        mapping: parsed.mapping.clone(),
+        reading,
+    };
+    let counts = common.ledger_to_write()?.import(run, &parsed.tables)?;
+    say(&summary(server.name(), &parsed, &counts, None, &zone))
+}

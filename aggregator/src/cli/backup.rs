@@ -1,0 +1,33 @@
+//! `gpuledger backup`
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use tempfile::NamedTempFile;
+
+use super::{Common, say};
+use crate::store::Contents;
+
+#[derive(clap::Args)]
+#[command(after_help = "The copy is a DuckDB database with the views that queries/ reads.\n\
+    To restore it, put it in an empty data folder as ledger.duckdb.")]
+pub struct BackupArgs {
+    /// A file that does not exist yet
+    file: PathBuf,
+}
+
+pub fn run(common: &Common, BackupArgs { file }: &BackupArgs) -> anyhow::Result<()> {
+    ensure!(!file.exists(), "{} exists already; name a new file", file.display());
+    let folder = file.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let failed = || format!("cannot write {}", file.display());
+    // It gets its name only once it is whole.
+    let mut partial = NamedTempFile::with_prefix_in(".gpuledger-backup-", folder).with_context(failed)?;
+    let copy = common.existing_ledger()?.copy(Contents::Backup)?;
+    let bytes =
+        File::open(&copy).and_then(|mut copy| std::io::copy(&mut copy, partial.as_file_mut())).with_context(failed)?;
+    partial.as_file().sync_all().with_context(failed)?;
+    partial.persist_noclobber(file).with_context(failed)?;
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(failed)?;
+    say(&format!("Wrote {}: {:.1} MiB.", file.display(), bytes as f64 / f64::from(1 << 20)))
+}

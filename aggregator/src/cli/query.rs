@@ -1,0 +1,143 @@
+//! `gpuledger query`
+
+use std::io::{BufWriter, Write};
+
+use anyhow::{Context, bail};
+use gpuledger_model::text::{self, printable};
+use gpuledger_model::time::Month;
+use serde_json::Value;
+
+use super::{Common, assignment, say};
+use crate::render::sheet::as_text;
+use crate::store::{Contents, Sandbox};
+use crate::terminal::layout;
+
+macro_rules! reports {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };
+}
+const REPORTS: [(&str, &str); 10] = reports![
+    "monthly_chargeback",
+    "daily_cost",
+    "top_workloads",
+    "idle_but_held",
+    "goodput",
+    "energy",
+    "quota_and_fair_share",
+    "contention",
+    "coverage",
+    "right_sizing"
+];
+const MOST_TABLE_ROWS: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct QueryArgs {
+    /// A report's name, a SELECT, or - to read one from standard input; without it, the reports are listed
+    query: Option<String>,
+    /// Put only this month in the views, which is quicker [default: all]
+    #[arg(long, value_name = "YYYY-MM")]
+    month: Option<Month>,
+    /// Give a report's parameter, which SQL reads with getvariable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+}
+
+/// The first sentence of its header.
+fn question(sql: &str) -> String {
+    let header: Vec<&str> = sql.lines().map_while(|line| line.strip_prefix("-- ")).collect();
+    header.join(" ").split_inclusive('?').next().unwrap_or_default().to_owned()
+}
+
+fn sql_of(query: &str) -> anyhow::Result<String> {
+    let name = query.trim().trim_start_matches("queries/").trim_end_matches(".sql").replace('-', "_");
+    if query == "-" {
+        let mut bytes = Vec::new();
+        std::io::copy(&mut std::io::stdin(), &mut bytes).context("cannot read standard input")?;
+        return Ok(text::with_lf(&text::decode(&bytes)?.text).into_owned());
+    }
+    match REPORTS.iter().find(|own| own.0 == name) {
+        Some((_, sql)) => Ok((*sql).to_owned()),
+        None if query.trim().contains(char::is_whitespace) => Ok(query.to_owned()),
+        None => bail!("there is no report {query:?}; the reports are {}", REPORTS.map(|own| own.0).join(", ")),
+    }
+}
+
+pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
+    let Some(query) = &args.query else {
+        let rows = REPORTS.map(|(name, sql)| vec![name.to_owned(), question(sql)]);
+        return say(&layout(vec!["Report".to_owned(), "What it answers".to_owned()], rows.into(), 0..0));
+    };
+    let sql = &sql_of(query)?;
+    if let Some((name, _)) = args.set.iter().find(|(name, _)| !sql.contains(&format!("'{name}'"))) {
+        bail!("this query has no parameter {name:?}");
+    }
+    let copy = common.ledger_to_read()?.copy(Contents::Views(args.month))?;
+    let sandbox = Sandbox::open(&copy, &args.set)?;
+    drop(copy);
+
+    let (names, types): (Vec<String>, Vec<String>) = sandbox.columns(sql)?.into_iter().unzip();
+    let numeric = |kind: &String| {
+        !kind.contains(['[', ' '])
+            && (kind.ends_with("INT")
+                || ["DEC", "DOUBLE", "FLOAT", "INTEGER", "UINT"].iter().any(|own| kind.starts_with(own)))
+    };
+    let numeric: Vec<bool> = types.iter().map(numeric).collect();
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    match args.format {
+        Format::Table => out.write_all(table(&sandbox, sql, &names, &numeric)?.as_bytes())?,
+        Format::Csv => {
+            let mut writer = csv::Writer::from_writer(&mut out);
+            writer.write_record(names.iter().map(|name| as_text(name).into_owned()))?;
+            sandbox.stream(sql, |row| {
+                for (cell, &numeric) in row.iter().map(|cell| cell.unwrap_or_default()).zip(&numeric) {
+                    writer
+                        .write_field(&*if numeric { cell.into() } else { as_text(cell) })
+                        .map_err(std::io::Error::from)?;
+                }
+                anyhow::Ok(writer.write_record([""; 0])?)
+            })?;
+            writer.flush()?;
+        }
+        Format::Json => {
+            let mut before = "[";
+            sandbox.stream(sql, |row| {
+                let pair = |(at, cell): (usize, &Option<&str>)| {
+                    format!("{}: {}", Value::from(&*names[at]), json(*cell, &types[at], numeric[at]))
+                };
+                let pairs: Vec<String> = row.iter().enumerate().map(pair).collect();
+                anyhow::Ok(write!(out, "{}\n  {{{}}}", std::mem::replace(&mut before, ","), pairs.join(", "))?)
+            })?;
+            writeln!(out, "{}]", if before == "[" { "[" } else { "\n" })?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+/// Decimals stay strings, as in a statement.
+fn json(cell: Option<&str>, kind: &str, numeric: bool) -> Value {
+    let native = kind == "BOOLEAN" || (numeric && !kind.starts_with("DEC") && !kind.ends_with("HUGEINT"));
+    cell.filter(|_| native).and_then(|cell| serde_json::from_str(cell).ok()).unwrap_or_else(|| cell.into())
+}
+
+fn table(sandbox: &Sandbox, sql: &str, names: &[String], numeric: &[bool]) -> anyhow::Result<String> {
+    let mut rows = Vec::new();
+    sandbox.stream(sql, |row| {
+        anyhow::ensure!(
+            rows.len() < MOST_TABLE_ROWS,
+            "there are over {MOST_TABLE_ROWS} rows; use --format csv or json, which stream"
+        );
+        rows.push(row.iter().map(|cell| cell.map_or("-".to_owned(), printable)).collect());
+        Ok(())
+    })?;
+    let numbers: Vec<usize> = (0..names.len()).filter(|&at| numeric[at]).collect();
+    Ok(layout(names.iter().map(|name| printable(name)).collect(), rows, numbers) + "\n")
+}

@@ -1,0 +1,105 @@
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+
+use super::*;
+use crate::import::RepeatedHour;
+
+const HEADER: &str = "JobID|JobName|Account|Start|End|Elapsed|NodeList|AllocTRES\n";
+const HOUR: &str = "2026-11-10T12:00:00|2026-11-10T13:00:00|01:00:00";
+
+fn options() -> Options {
+    Options { zone: "America/Los_Angeles".parse().unwrap(), ..Options::default() }
+}
+
+/// Each row as "node model profile sharing GPUs minutes".
+fn rows_with(body: &str, options: &Options, gres: &Gres) -> Result<Vec<String>, String> {
+    let parsed = parse(format!("{HEADER}{body}").as_bytes(), options, gres).map_err(|error| error.to_string())?;
+    let table = &parsed.tables[0];
+    let row = |at: usize| {
+        let text = |name: &str| table[name].as_string::<i32>().value(at);
+        let number = |name: &str| table[name].as_primitive::<Int64Type>().value(at) as f64;
+        let words = ["node", "model", "profile", "sharing"].map(text).join(" ").replace("  ", " ");
+        format!("{words} {:.3} {}", number("parts") / 5_040_000.0, (number("end_ms") - number("start_ms")) / 6e4)
+    };
+    Ok((0..table.num_rows()).map(row).collect())
+}
+
+fn rows(body: &str) -> Vec<String> {
+    rows_with(body, &options(), &Gres { shards_per_gpu: Some(8), ..Gres::default() }).unwrap()
+}
+
+#[test]
+fn every_sort_of_gres_weighs_what_it_held() {
+    for (tres, expected) in [
+        ("billing=8,cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G,node=1", vec!["n1 a100 exclusive 2.000 60"]),
+        ("gres/gpu=3,gres/gpu:v100=1", vec!["n1 gpu exclusive 2.000 60", "n1 v100 exclusive 1.000 60"]),
+        ("gres/gpu=2,gres/gpu:1g.10gb=2", vec!["n1 gpu 1g.10gb mig 0.286 60"]),
+        ("gres/gpu:nvidia_a100_80gb_pcie_3g.40gb=1", vec!["n1 nvidia_a100_80gb_pcie 3g.40gb mig 0.429 60"]),
+        ("gres/gpu:a30_1g.6gb=1", vec!["n1 a30 1g.6gb mig 0.250 60"]),
+        ("gres/gpu:h100-1c.3g.40gb=1", vec!["n1 h100 1c.3g.40gb mig 0.143 60"]),
+        ("gres/shard=2,gres/shard:a40=2", vec!["n1 a40 time_slice 0.250 60"]),
+        ("gres/mps=30", vec!["n1 gpu mps 0.300 60"]),
+        ("gres/gpu=1K", vec!["n1 gpu exclusive 1024.000 60"]),
+        ("cpu=4,gres/gpumem=10G,gres/gpuutil=80,gres/gpu=0", vec![]),
+    ] {
+        assert_eq!(rows(&format!("7|x|cv|{HOUR}|n1|{tres}")), expected, "{tres}");
+    }
+}
+
+#[test]
+fn a_job_counts_once_with_its_steps_its_requeues_and_its_repeats() {
+    let body = format!(
+        "7|a|b|cv|{HOUR}|n[1-2],big|gres/gpu=6\n7.batch|batch|cv|{HOUR}|n1|gres/gpu=2\n7.0|srun|cv|{HOUR}|n1|gres/gpu=6\n\
+         8_[1-5]|array|cv|Unknown|Unknown|00:00:00|None assigned|\n9|cancelled|cv|None|2026-11-10T13:00:00|00:00:00|None assigned|\n\
+         8_1|requeued|cv|{HOUR}|n1|gres/gpu=1\n8_1|running|cv|2026-11-10T14:00:00|Unknown|00:10:00|n1|gres/gpu=1\n\
+         {HEADER}8_1|running|cv|2026-11-10T14:00:00|Unknown|1-00:00:00|n1|gres/gpu=1\n"
+    );
+    let expected = [
+        "n1 gpu exclusive 2.000 60",
+        "n2 gpu exclusive 2.000 60",
+        "big gpu exclusive 2.000 60",
+        "n1 gpu exclusive 1.000 60",
+        "n1 gpu exclusive 1.000 1440",
+    ];
+    assert_eq!(rows(&body), expected);
+}
+
+#[test]
+fn elapsed_time_settles_the_hour_that_the_clocks_repeat() {
+    let job = |start, end, elapsed| format!("7|x|cv|2026-11-01T{start}:00|2026-11-01T{end}:00|{elapsed}|n1|gres/gpu=1");
+    for (start, end, elapsed, minutes) in [
+        ("00:30", "01:30", "01:00:00", 60),
+        ("00:30", "01:30", "02:00:00", 120),
+        ("01:50", "01:10", "20:00", 20),
+        ("01:10", "01:20", "10:00", 10),
+    ] {
+        assert_eq!(rows(&job(start, end, elapsed)), [format!("n1 gpu exclusive 1.000 {minutes}")]);
+    }
+    let unknown = job("00:30", "01:30", "");
+    assert!(rows_with(&unknown, &options(), &Gres::default()).unwrap_err().contains("show twice"));
+    let later = Options { repeated_hour: Some(RepeatedHour::Later), ..options() };
+    assert_eq!(rows_with(&unknown, &later, &Gres::default()).unwrap(), ["n1 gpu exclusive 1.000 120"]);
+}
+
+#[test]
+fn what_cannot_be_read_is_an_error_with_its_line_and_column() {
+    for (row, expected) in [
+        (format!("7|x|cv|{HOUR}|n1|gres/shard=2"), "line 2, column \"AllocTRES\": \"gres/shard=2\" has shards"),
+        (format!("7|x|cv|{HOUR}|n1|gres/gpu=two"), "has no whole number for gpu"),
+        (format!("7|x|cv|{HOUR}|n[1|gres/gpu=1"), "line 2, column \"NodeList\""),
+        (format!("7|x||{HOUR}|n1|gres/gpu=1"), "neither an Account nor a User"),
+        (format!("7|x|cv|{HOUR}"), "line 2: it has 6 cells"),
+        ("7|x|cv|2026-11-10T12:00:00|2026-11-10T11:00:00||n1|gres/gpu=1".to_owned(), "is before the start"),
+    ] {
+        let error = rows_with(&row, &options(), &Gres::default()).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    let default_format = b"JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n";
+    assert!(recognise(default_format) && !recognise(b"job_id|tenant|start|elapsed|gpus|model\n"));
+    assert!(
+        parse(default_format, &options(), &Gres::default())
+            .unwrap_err()
+            .to_string()
+            .contains("lacks Start, End, AllocTRES")
+    );
+}

@@ -1,0 +1,69 @@
+//! What a command can ask of the ledger, and the one place where that is carried out, whichever process has the store.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use arrow_array::RecordBatch;
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::Accepted;
+use gpuledger_model::time::{Month, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, to_value};
+
+use super::{LedgerError, scratch};
+use crate::store::{CloseOrder, Contents, CreditOrder, ImportRun, Question, ReassignOrder, Retirement, Store};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Request {
+    /// The text of the configuration.
+    Config,
+    Statement(Month),
+    StatementByDay(Month),
+    Explain(Question),
+    Close(CloseOrder),
+    Credit(CreditOrder),
+    Reassign(ReassignOrder),
+    Amendments,
+    WithdrawAmendment(String),
+    Import(ImportRun),
+    Imports,
+    UndoImport(i64),
+    /// Writes a file in the data folder, and gives its name.
+    Copy(Contents),
+    Verify,
+    Findings(Option<Timestamp>),
+    Accept(String, Option<Accepted>),
+    Nodes(Month),
+    Retire(Retirement),
+}
+
+pub(super) fn execute(
+    store: &Store,
+    folder: &Path,
+    text: &str,
+    request: Request,
+    tables: &[RecordBatch],
+) -> Result<Value, LedgerError> {
+    let (config, now) = (&Config::parse(text)?, SystemTime::now().into());
+    Ok(match request {
+        Request::Config => text.into(),
+        Request::Statement(month) => to_value(store.statement(month, config, now)?)?,
+        Request::StatementByDay(month) => to_value(store.statement_by_day(month, config, now)?)?,
+        Request::Explain(question) => to_value(store.explain(&question, config, now)?)?,
+        Request::Close(order) => to_value(store.close(&order, config, text, now)?)?,
+        Request::Credit(order) => to_value(store.credit(&order, config, now)?)?,
+        Request::Reassign(order) => to_value(store.reassign(&order, config, now)?)?,
+        Request::Amendments => to_value(store.amendments()?)?,
+        Request::WithdrawAmendment(id) => to_value(store.withdraw_amendment(&id)?)?,
+        Request::Import(run) => to_value(store.import(&run, tables, now)?)?,
+        Request::Imports => to_value(store.imports()?)?,
+        Request::UndoImport(id) => to_value(store.undo_import(id)?)?,
+        Request::Copy(contents) => scratch::write(folder, |path| store.copy_to(path, contents, config, now))?.into(),
+        Request::Verify => to_value(store.verify()?)?,
+        Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
+        Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,
+        Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
+        Request::Retire(order) => to_value(store.retire(&order, now)?)?,
+    })
+}

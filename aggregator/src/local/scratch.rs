@@ -1,0 +1,31 @@
+//! Copies of the ledger on their way to a command. The data folder is the one place that a server and a command share.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use super::LedgerError;
+use super::folder::unusable;
+use crate::store::StoreError;
+
+const PREFIX: &str = "scratch-";
+/// One that is older was left by a command that died.
+const LONGEST_USE: Duration = Duration::from_secs(6 * 3_600);
+
+/// Gives the name of the file that `fill` has written. Removing it is the asker's job.
+pub(super) fn write(folder: &Path, fill: impl FnOnce(&Path) -> Result<(), StoreError>) -> Result<String, LedgerError> {
+    for entry in fs::read_dir(folder).map_err(|cause| unusable(folder, cause))?.flatten() {
+        let age = entry.metadata().and_then(|own| own.modified()).ok().and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(PREFIX) && age > Some(LONGEST_USE) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    let name = format!("{PREFIX}{}.duckdb", uuid::Uuid::new_v4().simple());
+    let path = std::path::absolute(folder.join(&name)).map_err(|cause| unusable(folder, cause))?;
+    let private =
+        || fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map_err(|cause| unusable(folder, cause));
+    fill(&path).map_err(LedgerError::from).and_then(|()| private()).map(|()| name).inspect_err(|_| {
+        let _ = (fs::remove_file(&path), fs::remove_file(path.with_extension("duckdb.wal")));
+    })
+}

@@ -1,0 +1,143 @@
+//! Freezes a month.
+
+use duckdb::{Connection, params};
+use gpuledger_model::config::Config;
+use gpuledger_model::time::{Month, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::chain::{Chain, detail_sha256};
+use super::month::{Depth, NODE_COVERAGE, overlaps};
+use super::staging::temporary_table;
+use super::{Store, StoreError, corrections, rows, statement, unreadable};
+use crate::billing::{self, Closed, NodeGap, Statement, Status};
+
+#[derive(Serialize, Deserialize)]
+pub struct CloseOrder {
+    pub month: Month,
+    /// Close it whatever speaks against that.
+    pub override_reason: Option<String>,
+    /// Only say whether it would close.
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Closing {
+    Closed {
+        statement: Box<Statement>,
+        /// An earlier month that has usage and is still open.
+        left_open: Option<Month>,
+    },
+    Already(Box<Statement>),
+    Refused {
+        objections: Vec<String>,
+        gaps: Vec<String>,
+    },
+}
+
+impl Store {
+    /// `config_text` is what `config` was read from.
+    pub fn close(
+        &self,
+        order: &CloseOrder,
+        config: &Config,
+        config_text: &str,
+        now: Timestamp,
+    ) -> Result<Closing, StoreError> {
+        let month = order.month;
+        self.decide(|connection| {
+            let chain = Chain::load(connection)?;
+            if let Some(link) = chain.get(month) {
+                return Ok(Closing::Already(link.statement(connection)?.into()));
+            }
+            let end = chain.terms(month, config, now).range.end;
+            if now < end {
+                return Err(StoreError::Refused(format!("{month} cannot be closed before it has ended, at {end}")));
+            }
+            let mut statement = statement::build(connection, &chain, month, config, now, Depth::DETAIL)?;
+            temporary_table(connection, "node_month", NODE_COVERAGE)?;
+            let sql = "SELECT cluster || '/' || node, capacity_part_ms, unattributed_part_ms, unobserved_part_ms FROM node_month";
+            let nodes = rows(connection, sql, |row| {
+                Ok(NodeGap { name: row.get(0)?, capacity: row.get(1)?, unattributed: row.get(2)?, unobserved: row.get(3)? })
+            })?;
+            let billing::Review { objections, gaps } = billing::review(&statement, config, nodes);
+            if !objections.is_empty() && order.override_reason.is_none() {
+                return Ok(Closing::Refused { objections, gaps });
+            }
+            statement.status = Status::Closed;
+            statement.closed = Some(Closed {
+                at: now,
+                hash: String::new(),
+                previous_month: chain.0.last().map(|link| link.month),
+                previous_hash: chain.0.last().map(|link| link.hash.clone()),
+                tolerated: gaps,
+                override_reason: order.override_reason.clone().filter(|_| !objections.is_empty()),
+                overridden: objections,
+            });
+            let left_open = last_open_before(connection, &chain, month, config, now)?;
+            if !order.dry_run {
+                let hash = freeze(connection, &chain, &statement, &Config::billing_keys(config_text).map_err(unreadable)?)?;
+                statement.closed.iter_mut().for_each(|closed| closed.hash = hash.clone());
+                settle(connection, month)?;
+            }
+            Ok(Closing::Closed { statement: statement.into(), left_open })
+        })
+    }
+}
+
+fn last_open_before(
+    connection: &Connection,
+    chain: &Chain,
+    month: Month,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Option<Month>, StoreError> {
+    let before = chain.carried_by(month).first().map_or(month, |link| link.month).previous();
+    let during = overlaps(&chain.terms(before, config, now).range);
+    let sql = format!("SELECT EXISTS (FROM booked WHERE {during}) OR EXISTS (FROM imported_usage WHERE {during})");
+    Ok(connection.query_row(&sql, [], |row| row.get::<_, bool>(0))?.then_some(before))
+}
+
+/// Returns the month's hash.
+fn freeze(connection: &Connection, chain: &Chain, statement: &Statement, config: &str) -> Result<String, StoreError> {
+    let month = statement.month.to_string();
+    connection.execute_batch("INSERT INTO closed_detail FROM detail ORDER BY line, day")?;
+    connection.execute("INSERT INTO closed_node BY NAME SELECT ? AS month, * FROM node_month", [&month])?;
+    let (text, detail) =
+        (serde_json::to_string(statement).map_err(unreadable)?, detail_sha256(connection, statement.month)?);
+    let hash = billing::link_hash(config, &text, &detail);
+    connection.execute(
+        "INSERT INTO closed_month VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        params![chain.0.len() + 1, month, statement.start.0, statement.end.0, config, text, detail, hash],
+    )?;
+    Ok(hash)
+}
+
+/// Notes that all there is for `month`, and for the months that it carried, has now been billed.
+fn settle(connection: &Connection, month: Month) -> Result<(), StoreError> {
+    let (chain, billed_in) = (Chain::load(connection)?, month.to_string());
+    for link in chain.carried_by(month).into_iter().chain(chain.get(month)) {
+        let (own, fingerprint) = (link.month.to_string(), corrections::fingerprint(connection, link)?);
+        let sql = "DELETE FROM settled WHERE month = ? AND fingerprint = ?";
+        let unchanged = connection.execute(sql, [&own, &fingerprint])? > 0;
+        connection.execute("DELETE FROM settled WHERE month = ?", [&own])?;
+        // A month with unpriced usage is worked out again each time, in case a price has come.
+        if unchanged || !corrections::billed(connection, &chain, link)?.0.has_unpriced_usage() {
+            connection.execute("INSERT INTO settled VALUES (?, ?)", [&own, &fingerprint])?;
+        }
+        for table in ["credit", "reassignment"] {
+            connection.execute(
+                &format!("UPDATE {table} SET billed_in = ? WHERE billed_in IS NULL AND month = ?"),
+                [&billed_in, &own],
+            )?;
+        }
+        // An import that replaced a billed row has been billed too, wherever its own row lies.
+        let during = overlaps(&link.range);
+        let sql = format!(
+            "UPDATE import_run SET billed_in = ? WHERE billed_in IS NULL AND import_id IN (
+                 SELECT import_id FROM imported_usage WHERE {during}
+                 UNION SELECT import_id FROM imported_usage SEMI JOIN (FROM import_row WHERE {during}) USING (cluster, id))"
+        );
+        connection.execute(&sql, [&billed_in])?;
+    }
+    Ok(())
+}

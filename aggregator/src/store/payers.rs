@@ -1,0 +1,72 @@
+//! Applies the tenant rules to a month's workloads, and stages what `owned_usage.sql` needs of them.
+
+use duckdb::{Connection, params};
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+
+use super::staging::stage;
+use super::{StoreError, rows, unreadable, word};
+use crate::billing::Terms;
+
+const NAMED_WORKLOAD: &str = "CREATE OR REPLACE TEMP TABLE named_workload AS
+    SELECT workload_id, kind, id,
+           coalesce(CASE kind WHEN 'pod' THEN (attributes->>'namespace') || '/' || (attributes->>'pod')
+                              WHEN 'slurm_job' THEN attributes->>'slurm_job'
+                              ELSE attributes->>kind END, id) AS name
+    FROM workload SEMI JOIN month_usage USING (workload_id)";
+
+pub(super) fn stage_all(connection: &Connection, terms: &Terms, billed_orders_only: bool) -> Result<(), StoreError> {
+    connection.execute_batch(NAMED_WORKLOAD)?;
+    connection.execute(
+        "CREATE OR REPLACE TEMP TABLE reassigned AS
+         SELECT cluster, workload_kind, workload_id, arg_max(tenant, position) AS tenant
+         FROM reassignment WHERE month = ? AND (billed_in IS NOT NULL OR NOT ?) GROUP BY ALL",
+        params![terms.month.to_string(), billed_orders_only],
+    )?;
+    stage_metered(connection, terms)?;
+    stage_imported(connection, terms)
+}
+
+/// A workload with no tenant gets no row.
+fn stage_metered(connection: &Connection, terms: &Terms) -> Result<(), StoreError> {
+    let sql = "SELECT rules_from_ms, workload_id, cluster, kind, id, attributes, node_tenant, node_tenant_source
+               FROM workload JOIN (SELECT DISTINCT rules_from_ms, workload_id FROM month_usage) USING (workload_id)";
+    let payers = rows(connection, sql, |row| {
+        let text = |column: usize| row.get::<_, String>(column);
+        let (at, workload_id) = (Timestamp(row.get(0)?), row.get::<_, i64>(1)?);
+        let attributes = serde_json::from_str(&text(5)?).map_err(unreadable)?;
+        let workload = Workload { kind: word(&text(3)?)?, id: text(4)?, attributes };
+        let named = match row.get(6)? {
+            Some(name) => Some(Tenant { name, source: word(&text(7)?)? }),
+            None => None,
+        };
+        let tenant = terms.config.tenants.decide(&text(2)?, &workload, named, at);
+        Ok(tenant.map(|tenant| (at.0, workload_id, tenant.name)))
+    })?;
+    stage(connection, "payer (rules_from_ms BIGINT, workload_id BIGINT, tenant VARCHAR)", payers.into_iter().flatten())
+}
+
+fn stage_imported(connection: &Connection, terms: &Terms) -> Result<(), StoreError> {
+    let sql = "SELECT DISTINCT rules_from_ms, cluster, imported_tenant, job_attributes, job_kind
+               FROM month_usage WHERE imported_tenant IS NOT NULL";
+    let payers = rows(connection, sql, |row| {
+        let (rules, at) = (&terms.config.tenants, Timestamp(row.get(0)?));
+        let (cluster, name, attributes): (String, String, String) = (row.get(1)?, row.get(2)?, row.get(3)?);
+        let tenant = match word(&row.get::<_, String>(4)?)? {
+            kind @ WorkloadKind::Imported => {
+                let workload = Workload::new(kind, &name).with(Attribute::ImportedTenant, &name);
+                rules.decide(&cluster, &workload, Some(Tenant { name: name.clone(), source: TenantSource::Import }), at)
+            }
+            // A scheduler's history is billed as it would have been if it were metered.
+            kind => {
+                let attributes = serde_json::from_str(&attributes).map_err(unreadable)?;
+                rules.name_on_node(&cluster, &Workload { kind, id: String::new(), attributes }, at)
+            }
+        };
+        let tenant = tenant.map_or_else(|| name.clone(), |tenant| tenant.name);
+        Ok((at.0, cluster, name, attributes, tenant))
+    })?;
+    let definition = "job_payer (rules_from_ms BIGINT, cluster VARCHAR, imported_tenant VARCHAR, attributes VARCHAR, tenant VARCHAR)";
+    stage(connection, definition, payers)
+}

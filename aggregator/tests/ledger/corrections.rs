@@ -1,0 +1,191 @@
+//! What changes a month after it has closed, and what the next open month then carries.
+
+use crate::commands::Books;
+use crate::support::*;
+
+const NOON: &str = "2025-10-10 12:00";
+const NONE: [&str; 0] = [];
+
+fn priced(price: &str) -> String {
+    LENIENT.to_owned() + &flat_rate(price)
+}
+
+#[test]
+fn late_usage_is_billed_once_at_the_frozen_rate_in_the_next_open_month() {
+    let store = ledger([exclusive("H100#1", "a", NOON, 20)]);
+    let october = close(&store, "2025-10", &priced("1"));
+    assert_eq!(corrections(&store, "2025-11", &priced("9")), NONE);
+
+    // 0.33 was billed, and the month now comes to 0.67.
+    deliver_late(&store, [exclusive("H100#2", "a", NOON, 20), exclusive("H100#3", "b", NOON, 60)]);
+    assert_eq!(
+        corrections(&store, "2025-11", &priced("9")),
+        ["a 2025-10 late_usage 0.333334 0.34", "b 2025-10 late_usage 1 1.00"]
+    );
+    assert_eq!(corrections(&store, "2025-12", &priced("9")), NONE);
+    let november = close(&store, "2025-11", &priced("9"));
+    assert_eq!(november.tenants[0].corrections[0].corrects.line.as_ref(), Some(&october.tenants[0].lines[0].id));
+    assert_eq!((november.total.to_string(), november.gpu_hours.is_zero()), ("1.34".to_owned(), true));
+    assert_eq!(corrections(&store, "2025-12", &priced("9")), NONE);
+
+    deliver_late(&store, [exclusive("H100#4", "a", NOON, 20), exclusive("H100#4", "a", "2025-11-02 00:00", 60)]);
+    assert_eq!(
+        corrections(&store, "2025-12", ""),
+        ["a 2025-10 late_usage 0.333333 0.33", "a 2025-11 late_usage 1 9.00"]
+    );
+    assert_eq!([statement(&store, "2025-10", ""), statement(&store, "2025-11", "")], [october, november]);
+}
+
+#[test]
+fn months_may_close_out_of_order() {
+    let store = ledger([exclusive("H100#1", "a", NOON, 60)]);
+    close(&store, "2025-12", &priced("1"));
+    close(&store, "2025-10", &priced("2"));
+    deliver_late(&store, [exclusive("H100#2", "a", NOON, 60), exclusive("H100#2", "a", "2025-12-01 00:00", 60)]);
+    assert_eq!(corrections(&store, "2025-11", ""), ["a 2025-10 late_usage 1 2.00"]);
+    close(&store, "2025-11", &priced("3"));
+    assert_eq!(corrections(&store, "2026-01", ""), ["a 2025-12 late_usage 1 1.00"]);
+    assert_eq!(store.verify().unwrap().faults, NONE);
+}
+
+#[test]
+fn late_usage_in_a_pool_or_a_reservation_is_the_month_worked_out_again() {
+    let config = format!(
+        "{LENIENT}{}[[rate]]\nmodel = 'A100'\nrecover_per_month = 100\n{}[[reservation]]\ntenant = 'a'\nmodel = 'H100'\ngpus = 1
+         per_gpu_hour = 1\nfrom = 2025-10-10T12:00:00\nuntil = 2025-10-10T14:00:00",
+        tenant("a", ""),
+        flat_rate("5")
+    );
+    let store = ledger([exclusive("A100#1", "a", NOON, 60), exclusive("H100#1", "a", NOON, 60)]);
+    close(&store, "2025-10", &config);
+    deliver_late(&store, [exclusive("A100#2", "b", NOON, 180), exclusive("H100#2", "a", NOON, 120)]);
+    assert_eq!(
+        corrections(&store, "2025-11", ""),
+        ["a 2025-10 repriced 0 -75.00", "a 2025-10 late_usage 2 5.00", "b 2025-10 late_usage 3 75.00"]
+    );
+}
+
+#[test]
+fn usage_that_closed_without_a_price_is_billed_once_when_it_gets_one() {
+    let store = ledger([exclusive("B300", "a", NOON, 60)]);
+    try_close(&store, "2025-10", LENIENT, Some("the price is not agreed yet"));
+    assert_eq!(corrections(&store, "2025-11", LENIENT), NONE);
+    assert_eq!(
+        corrections(&store, "2025-11", &priced("7")),
+        ["a 2025-10 repriced 1 7.00", "a 2025-10 repriced -1 unpriced"]
+    );
+    close(&store, "2025-11", &priced("7"));
+    deliver_late(&store, [exclusive("B300#2", "a", NOON, 60)]);
+    assert_eq!(corrections(&store, "2025-12", &priced("8")), ["a 2025-10 late_usage 1 7.00"]);
+}
+
+#[test]
+fn late_usage_without_a_price_keeps_the_next_month_from_closing() {
+    let config = format!("{LENIENT}[[rate]]\nmodel = 'H100'\nper_gpu_hour = 1");
+    let books = Books::new(&config, [exclusive("H100", "a", NOON, 60)]);
+    books.run("close --month 2025-10");
+    deliver_late(&books.store(), [exclusive("B300", "a", NOON, 60)]);
+    books.refuses("close --month 2025-11", "1 GPU-hours of B300 in 2025-10 are unpriced");
+}
+
+#[test]
+fn a_correction_in_a_currency_that_was_given_up_is_listed_and_not_added() {
+    let store = ledger([exclusive("H100#1", "a", NOON, 60), exclusive("H100#1", "a", "2025-11-10 00:00", 60)]);
+    close(&store, "2025-10", &priced("1.50"));
+    deliver_late(&store, [exclusive("H100#2", "a", NOON, 60)]);
+    let november = close(&store, "2025-11", &format!("currency = 'JPY'\n{}", priced("300")));
+    assert_eq!(
+        (november.total.to_string(), november.tenants[0].corrections[0].currency.as_str()),
+        ("300".to_owned(), "USD")
+    );
+    assert!(gpuledger::render::table::render(&november, false).contains("1.50 USD (not in the total)"));
+}
+
+#[test]
+fn a_reassigned_workload_moves_in_an_open_month_and_is_corrected_in_a_closed_one() {
+    let spans = [
+        exclusive("H100#1", "a", NOON, 60),
+        exclusive("H100#2", "b", NOON, 120),
+        exclusive("H100#1", "a", "2025-11-10 00:00", 60),
+    ];
+    let books = Books::new(&priced("2"), spans);
+    books.run("close --month 2025-10");
+    books.refuses("reassign nothing --month 2025-10 --to b --reason x", "no such workload");
+    books.refuses("reassign a --month 2025-10 --to typo --reason x", "\"typo\" is no [[tenant]]");
+    books.says("reassign a --month 2025-10 --to b --reason :: it ran for b", "in the statement of 2025-11");
+    books.says("reassign a --month 2025-10 --to b --reason again", "has the workload already");
+    deliver_late(&books.store(), [exclusive("H100#3", "b", NOON, 30)]);
+    let expected =
+        ["a 2025-10 reassignment -1 -2.00", "b 2025-10 late_usage 0.5 1.00", "b 2025-10 reassignment 1 2.00"];
+    assert_eq!(corrections(&books.store(), "2025-11", ""), expected);
+
+    let explained = books.json("explain --month 2025-11 --tenant b");
+    assert_eq!([&explained[0]["holdings"][0]["gpu_uuid"], &explained[1]["holdings"][0]["workload"]], ["H100#3", "a"]);
+    assert_eq!(explained[1]["correction"]["reason"], "it ran for b");
+
+    books.run("reassign a --month 2025-11 --to b --reason :: so did this");
+    assert_eq!(lines(&books.store(), "2025-11", &priced("2")), ["b 1 2.00"]);
+    let ids = books.json("amendments")["reassignments"].clone();
+    books.run(&format!("amendments undo {}", ids[1]["id"].as_str().unwrap()));
+    books.says("close --month 2025-11", "3.00 USD for 2 tenants, with 1.00 of corrections");
+    books.refuses(&format!("amendments undo {}", ids[0]["id"].as_str().unwrap()), "was billed in 2025-11");
+    assert_eq!(corrections(&books.store(), "2025-12", ""), NONE);
+}
+
+#[test]
+fn a_credit_points_at_its_line_and_is_given_once() {
+    let books = Books::new(&priced("2"), [exclusive("H100", "a", NOON, 600)]);
+    books.run("close --month 2025-10");
+    let line = books.json("report --month 2025-10")["tenants"][0]["lines"][0]["id"].as_str().unwrap().to_owned();
+    let credit = format!("credit --month 2025-10 --tenant a --line {line} --amount 5 --reason outage");
+    books.says(&credit, "credits a 5.00 USD for 2025-10, in the statement of 2025-11");
+    books.says(&credit, "had it already");
+    for (wrong, fault) in
+        [("--amount 5", "--amount 5.001"), ("--amount 5", "--amount 0"), ("--tenant a", "--tenant z"), (&line, "L0")]
+            .into_iter()
+            .zip(["which has 2 decimal places", "a credit of nothing", "has no tenant \"z\"", "has no line \"L0\""])
+    {
+        books.refuses(&credit.replace(wrong.0, wrong.1), fault);
+    }
+    let november = books.json("report --month 2025-11");
+    assert_eq!(
+        [
+            &november["total"],
+            &november["tenants"][0]["cost"],
+            &november["tenants"][0]["corrections"][0]["corrects"]["line"]
+        ],
+        ["-5.00", "-5.00", &line]
+    );
+
+    books.run("close --month 2025-11");
+    books.says(&credit, "in the statement of 2025-11. The ledger had it already");
+    books.says("credit --month 2025-10 --tenant a --amount -2 --reason :: too generous", "charges a 2.00 USD");
+    assert_eq!(corrections(&books.store(), "2025-12", ""), ["a 2025-10 credit 0 2.00"]);
+}
+
+#[test]
+fn a_closed_line_is_explained_by_what_it_billed() {
+    let spans = [
+        exclusive("H100#1", "a", NOON, 36 * 60),
+        exclusive("H100#1", "a", "2025-10-20 00:00", 60),
+        exclusive("H100#2", "a", NOON, 20),
+    ];
+    let books = Books::new(&priced("1"), spans);
+    books.run("close --month 2025-10");
+    deliver_late(&books.store(), [exclusive("H100#3", "a", NOON, 60)]);
+    let line = books.json("report --month 2025-10")["tenants"][0]["lines"][0].clone();
+    let explained = &books.json(&format!("explain --month 2025-10 {}", &line["id"].as_str().unwrap()[..5]))[0];
+    assert_eq!((&explained["line"], &explained["holding_count"]), (&line, &2.into()));
+    let holdings = &explained["holdings"];
+    assert_eq!(
+        [&holdings[0]["gpu_uuid"], &holdings[0]["cost"], &holdings[1]["cost"], &line["cost"]],
+        ["H100#1", "37.00", "0.33", "37.33"]
+    );
+    let intervals = serde_json::json!([
+        {"start": "2025-10-10T12:00:00Z", "end": "2025-10-12T00:00:00Z"},
+        {"start": "2025-10-20T00:00:00Z", "end": "2025-10-20T01:00:00Z"},
+    ]);
+    assert_eq!(holdings[0]["intervals"], intervals);
+    books.says("explain --month 2025-10 --tenant a", "[[rate]] number 1");
+    books.refuses("explain --month 2025-10 Lzz", "no such line");
+}

@@ -1,0 +1,116 @@
+//! Last month's bill from Slurm's history, beside what was metered, and undoing an import.
+
+use gpuledger_model::record::Holder;
+
+use crate::commands::Books;
+use crate::support::*;
+
+const HEADER: &str = "JobID|Cluster|Account|User|Start|End|Elapsed|NodeList|AllocTRES\n";
+
+fn job(id: u32, [start, end]: [&str; 2], nodes: &str, gpus: u32) -> String {
+    format!(
+        "{id}|east|cv|a|2025-10-{start}:00:00|2025-10-{end}:00:00||{nodes}|cpu=8,gres/gpu={gpus},gres/gpu:h100={gpus}\n"
+    )
+}
+
+fn hours(books: &Books) -> String {
+    books.json("report --month 2025-10")["gpu_hours"].as_str().unwrap().trim_end_matches('0').to_owned()
+}
+
+#[test]
+fn installed_on_the_12th_the_month_is_whole_and_nothing_is_in_it_twice() {
+    let config = "[[tenant]]\nname = 'vision'\nmatch = [{ user = 'a' }]\n[[rate]]\nmodel = 'H1*'\nper_gpu_hour = 1";
+    // The node n1 is metered from the 12th, but for six hours on the 13th. n2 never is.
+    let blind = unheld("H100", Holder::Unobserved, "2025-10-13 00:00", 360);
+    let books = Books::new(config, [exclusive("H100", "a", "2025-10-12 00:00", 24 * 60), blind]);
+    books.write("jobs", &format!("{HEADER}{}", job(1, ["10T00", "14T00"], "N1.example.com,n2", 2)));
+    books.says(
+        "import jobs",
+        "Clipped 24.000000 GPU-hours that were metered already (N1.example.com 24.000000). 168.000000 GPU-hours count.",
+    );
+    assert_eq!(lines(&books.store(), "2025-10", config), ["vision 24 24.00", "vision 168 168.00"]);
+
+    // The node delivers the rest of the job late, and the import gives way to that too.
+    deliver_late(&books.store(), [exclusive("H100", "a", "2025-10-13 06:00", 18 * 60)]);
+    assert_eq!(lines(&books.store(), "2025-10", config), ["vision 42 42.00", "vision 150 150.00"]);
+}
+
+#[test]
+fn a_plain_file_is_clipped_by_its_node_and_says_what_it_could_not_check() {
+    let books = Books::new("", [exclusive("H100", "a", "2025-10-12 00:00", 60)]);
+    let row = |node: &str, cluster: &str| {
+        format!("tenant,start,duration,gpus,model,node,cluster\nb,2025-10-11 23:00,2h,1,H100,{node},{cluster}\n")
+    };
+    for (file, said, total) in [
+        (row("n1", ""), "Clipped 1.000000", "2."),
+        (row("", ""), "name no node", "4."),
+        (row("n1", "west"), "a cluster of another name", "6."),
+    ] {
+        books.write("jobs", &file);
+        books.says("import jobs", said);
+        assert_eq!(hours(&books), total);
+    }
+}
+
+#[test]
+fn a_running_job_grows_with_each_import_and_an_older_file_takes_nothing_away() {
+    let books = Books::new("", []);
+    books.write("monday", &format!("{HEADER}1|east|cv|a|2025-10-10T00:00:00|Unknown|02:00:00|n1|gres/gpu=1\n"));
+    books.write(
+        "friday",
+        &format!("{HEADER}{}{}", job(1, ["10T00", "10T05"], "n1", 1), job(1, ["10T08", "10T09"], "n1", 1)),
+    );
+    books.says("import monday", "Jobs still running, counted for as long as they had run: 1");
+    books.says("import friday", "This is import 2");
+    books.says("import monday", "0 added, 0 replaced, 1 already known");
+    assert_eq!(hours(&books), "6.");
+    books.run("imports undo 1");
+    assert_eq!(hours(&books), "6.");
+    books.run("import monday");
+    books.run("imports undo 2");
+    assert_eq!(hours(&books), "2.");
+    books.says("import monday --set model=A100", "those 1 rows are withdrawn");
+    assert_eq!(books.json("report --month 2025-10")["tenants"][0]["lines"][0]["model"], "A100");
+}
+
+#[test]
+fn undoing_an_import_brings_back_what_it_replaced_and_keeps_what_a_later_one_shared() {
+    let books = Books::new(&flat_rate("1"), []);
+    for (name, rows) in [("1", "7,1h\n,10h"), ("2", "7,2h"), ("3", ",10h\n,100h")] {
+        books.write(name, &format!("id,duration\n{rows}\n"));
+        books.run(&format!("import {name} --set tenant=a --set gpus=1 --set model=H100 --set start=2025-10-01"));
+    }
+    for (undone, left) in [(2, "111."), (1, "110.")] {
+        books.run(&format!("imports undo {undone}"));
+        assert_eq!(hours(&books), left);
+    }
+    books.refuses("imports undo 1", "there is no import 1");
+    books.run("close --month 2025-10");
+    books.refuses("imports undo 3", "it was billed in 2025-10, which is closed");
+
+    // A late one has been billed only once the month that carries its corrections closes.
+    books.run("import 2 --set tenant=a --set gpus=1 --set model=H100 --set start=2025-10-01");
+    assert_eq!(books.json("report --month 2025-11")["total"], "2.00");
+    books.run("imports undo 4");
+    assert_eq!(
+        (&books.json("report --month 2025-11")["total"], books.json("imports").as_array().unwrap().len()),
+        (&"0.00".into(), 1)
+    );
+}
+
+#[test]
+fn imported_mig_instances_are_priced_like_metered_ones() {
+    let books = Books::new(
+        "[[rate]]\nmodel = '*A100 80GB*'\nprofile = '1g.10gb'\nsharing = 'mig'\nper_instance_hour = '0.50'",
+        [],
+    );
+    books.write(
+        "jobs",
+        &format!(
+            "{HEADER}1|east|cv|a|2025-10-10T00:00:00|2025-10-10T03:00:00||n1|gres/gpu:nvidia_a100_80gb_pcie_1g.10gb=2\n"
+        ),
+    );
+    books.run("import jobs");
+    let tenant = &books.json("report --month 2025-10")["tenants"][0];
+    assert_eq!([&tenant["tenant"], &tenant["gpu_hours"], &tenant["cost"]], ["cv", "0.857143", "3.00"]);
+}

@@ -1,0 +1,71 @@
+//! The `[billing]` table: what is billed, who bears idle time, and what a close tolerates.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::money::Percent;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Billing {
+    /// Whose name is on the statements.
+    pub issuer: String,
+    /// For the rates that do not say.
+    pub bill_by: BillBy,
+    pub idle: IdleCost,
+    /// Each tenant's weight, with `idle = "fixed"`.
+    pub idle_shares: BTreeMap<String, u32>,
+    /// The share of capacity that may be unattributed or unobserved in a month that closes.
+    pub max_unknown: Percent,
+    /// How far above its fair share a tenant may be, as a part of that share, before it is a finding.
+    pub fair_share_tolerance: Percent,
+}
+
+impl Default for Billing {
+    fn default() -> Self {
+        Self {
+            issuer: "gpuledger".to_owned(),
+            bill_by: BillBy::Held,
+            idle: IdleCost::Operator,
+            idle_shares: BTreeMap::new(),
+            max_unknown: Percent::from_millionths(5_000),
+            fair_share_tolerance: Percent::from_millionths(250_000),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum BillBy {
+    Held,
+    Active,
+    Larger,
+}
+
+/// Who bears the cost of idle and stranded capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IdleCost {
+    Operator,
+    Proportional,
+    Even,
+    Fixed,
+}
+
+impl Billing {
+    pub(super) fn check(&self, is_tenant: impl Fn(&str) -> bool) -> Result<(), String> {
+        if self.issuer.trim().is_empty() {
+            return Err("billing.issuer is empty".to_owned());
+        }
+        if let Some(name) = self.idle_shares.keys().find(|name| !is_tenant(name)) {
+            return Err(format!("billing.idle_shares names {name:?}, which is no [[tenant]]"));
+        }
+        match (self.idle == IdleCost::Fixed, self.idle_shares.values().any(|&share| share > 0)) {
+            (true, false) => Err("idle = \"fixed\" needs idle_shares, such as { vision = 2, speech = 1 }".to_owned()),
+            (false, true) => Err("billing.idle_shares has no effect without idle = \"fixed\"".to_owned()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+-- What does each tenant owe for each month?
+--
+-- Parameters: none.
+--
+-- `total` is the statement's figure. It is empty for a tenant whose usage is all unpriced.
+
+WITH
+own_lines AS (
+    FROM statement_lines WHERE tenant IS NOT NULL
+)
+
+SELECT month, status, tenant, parent, cost_centre,
+       coalesce(sum(gpu_hours), 0) AS gpu_hours,
+       coalesce(sum(gpu_hours - reserved_gpu_hours) FILTER (pricing = 'unpriced'), 0) AS unpriced_gpu_hours,
+       sum(cost) FILTER (state <> 'correction') AS charges,
+       sum(cost) FILTER (state = 'correction') AS corrections,
+       sum(cost) AS total,
+       currency, simulated
+FROM own_lines
+GROUP BY ALL
+ORDER BY month, tenant, currency

@@ -1,0 +1,36 @@
+-- Who pays for each row of the month's usage? The other steps read the answer as `owned_usage`.
+--
+-- Parameters
+--   month_usage      the answer of month_usage.sql
+--   named_workload   each metered workload with the name that people know it by
+--   payer            the tenant of each metered workload, by the month's rules
+--   job_payer        the same for imported jobs
+--   reassigned       the workloads that an operator has given to another tenant
+
+WITH
+by_rule AS (
+    SELECT usage.* EXCLUDE (workload_id, job_kind, job_id, job_name),
+           coalesce(named.kind, job_kind) AS workload_kind,
+           coalesce(named.id, job_id) AS workload_id,
+           coalesce(named.name, job_name) AS workload,
+           coalesce(payer.tenant, job_payer.tenant) AS tenant
+    FROM month_usage AS usage
+    LEFT JOIN named_workload AS named ON named.workload_id = usage.workload_id
+    LEFT JOIN payer ON payer.rules_from_ms = usage.rules_from_ms AND payer.workload_id = usage.workload_id
+    LEFT JOIN job_payer
+      ON job_payer.rules_from_ms = usage.rules_from_ms AND job_payer.cluster = usage.cluster
+     AND job_payer.imported_tenant = usage.imported_tenant AND job_payer.attributes = usage.job_attributes
+),
+by_order AS (
+    SELECT by_rule.* EXCLUDE (imported_tenant, job_attributes) REPLACE (coalesce(reassigned.tenant, by_rule.tenant) AS tenant)
+    FROM by_rule LEFT JOIN reassigned USING (cluster, workload_kind, workload_id)
+)
+
+SELECT * REPLACE (CASE WHEN workload_kind IS NULL THEN state WHEN tenant IS NULL THEN 'unattributed' ELSE 'held' END AS state),
+       held_basis = 'imported' AND workload_kind IS NOT DISTINCT FROM 'slurm_job' AS slurm_type,
+       -- A cell is all the usage that no price can tell apart.
+       dense_rank() OVER (ORDER BY period_start_ms, tenant, workload_kind IS NULL,
+                                   CASE WHEN workload_kind IS NULL THEN by_order.state END,
+                                   cluster, model, profile, slice_parts, sharing, slurm_type,
+                                   held_basis, active_basis, energy_basis, memory_basis) - 1 AS cell
+FROM by_order

@@ -1,0 +1,164 @@
+//! A real Prometheus holds dcgm-exporter's history, written here in each of its dialects.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::process::Command;
+
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, run};
+use tempfile::TempDir;
+
+use crate::prometheus::Prometheus;
+use crate::{gpuledger, reference};
+
+/// 2025-10-31T21:00:00Z. November begins two hours later in Berlin.
+const START_S: i64 = 1_761_944_400;
+const HOUR: i64 = 3_600;
+
+/// Each series' metric, labels and seconds from the start. It is scraped every 30 s.
+fn history() -> Vec<(&'static str, String, Range<i64>)> {
+    let gpu = |number: u32, host: &str| {
+        format!("gpu=\"{number}\",UUID=\"GPU-{number}\",modelName=\"NVIDIA H100\",{host}=\"n{number}\"")
+    };
+    let pod = |prefix: &str, namespace: &str, name: &str| {
+        format!("{prefix}namespace=\"{namespace}\",{prefix}pod=\"{name}\",{prefix}container=\"main\"")
+    };
+    let target =
+        "job=\"gpu\",instance=\"10.0.0.1:9400\",namespace=\"monitoring\",pod=\"metrics-x2x9z\",container=\"exporter\"";
+    let (used, renamed) = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_USED_BYTES");
+    let instance =
+        |id: u32, profile: &str| format!("{},GPU_I_ID=\"{id}\",GPU_I_PROFILE=\"{profile}\"", gpu(3, "hostname"));
+    vec![
+        // Up to 4.8.2, behind service discovery: an idle GPU bears the name of the exporter's own pod.
+        ("up", target.to_owned(), 0..4 * HOUR),
+        (used, format!("{},{target},{}", gpu(0, "Hostname"), pod("exported_", "old", "a")), 0..3 * HOUR),
+        (
+            "DCGM_FI_DEV_GPU_UTIL",
+            format!("{},{target},{}", gpu(0, "Hostname"), pod("exported_", "old", "a")),
+            0..3 * HOUR,
+        ),
+        (used, format!("{},{target}", gpu(0, "Hostname")), 3 * HOUR..4 * HOUR),
+        // 4.8.3, with its own labels honoured. Two pods share the second hour, and one lives for 30 s.
+        (used, format!("{},{}", gpu(1, "hostname"), pod("", "shared", "b")), 0..2 * HOUR),
+        (used, format!("{},{}", gpu(1, "hostname"), pod("", "guest", "c")), HOUR..2 * HOUR),
+        (used, format!("{},{}", gpu(1, "hostname"), pod("", "brief", "d")), 2 * HOUR..2 * HOUR + 30),
+        (used, gpu(1, "hostname"), 2 * HOUR + 30..4 * HOUR),
+        // An upgrade to 4.9 in mid-job costs two minutes of scrapes, and later Prometheus is away for an hour.
+        (used, format!("{},{}", gpu(2, "Hostname"), pod("", "upgraded", "e")), 0..HOUR),
+        (renamed, format!("{},{}", gpu(2, "hostname"), pod("", "upgraded", "e")), HOUR + 120..2 * HOUR),
+        (renamed, format!("{},{}", gpu(2, "hostname"), pod("", "upgraded", "e")), 3 * HOUR..4 * HOUR),
+        // 4.9 with MIG, whose board has series of its own.
+        ("DCGM_FI_DEV_GPU_UTIL_RATIO", gpu(3, "hostname"), 0..4 * HOUR),
+        (renamed, format!("{},{}", instance(1, "3g.40gb"), pod("", "mig", "f")), 0..4 * HOUR),
+        (renamed, instance(2, "4g.40gb"), 0..4 * HOUR),
+        // With --use-old-namespace.
+        (used, "uuid=\"GPU-4\",modelName=\"T4\",pod_namespace=\"legacy\",pod_name=\"g\"".to_owned(), 0..HOUR),
+    ]
+}
+
+fn serve(folder: &TempDir, history: &[(&str, String, Range<i64>)], flags: &[&str]) -> Daemon {
+    let mut samples: BTreeMap<(&str, &str), String> = BTreeMap::new();
+    for (metric, labels, during) in history {
+        let lines = during.clone().step_by(30).map(|second| format!("{metric}{{{labels}}} 1 {}\n", START_S + second));
+        samples.entry((metric, labels)).or_default().extend(lines);
+    }
+    fs::write(folder.path().join("history"), samples.into_values().collect::<String>() + "# EOF\n").unwrap();
+    fs::write(folder.path().join("p.yml"), "").unwrap();
+    let in_folder = |program: &str, arguments: &str| {
+        let mut command = Command::new(program);
+        command.current_dir(folder.path()).args(arguments.split(' '));
+        command
+    };
+    run(&mut in_folder("promtool", "tsdb create-blocks-from openmetrics history tsdb")).succeeded();
+    let mut command =
+        in_folder("prometheus", "--web.listen-address=127.0.0.1:0 --config.file=p.yml --storage.tsdb.path=tsdb");
+    let server = Daemon::start_announced(
+        command.arg("--storage.tsdb.retention.time=100y").args(flags),
+        "\"Listening on\" address=",
+    );
+    eventually("Prometheus to be ready", || (server.get("/-/ready").0 == 200).then_some(()));
+    server
+}
+
+fn books() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let config = "timezone = 'Europe/Berlin'\n[[tenant]]\nname = 'vision'\nmatch = [{ namespace = 'old' }]";
+    fs::write(folder.path().join("c.toml"), config).unwrap();
+    folder
+}
+
+/// As "tenant GPU-seconds".
+fn seconds(folder: &TempDir, month: &str) -> Vec<String> {
+    let statement = run(&mut gpuledger(folder, &format!("report --month {month} --format json"))).json();
+    let tenants = statement["tenants"].as_array().unwrap().iter();
+    tenants
+        .map(|own| format!("{} {}", own["tenant"], own["gpu_seconds"]).replace('"', "").replace(".000", ""))
+        .collect()
+}
+
+#[test]
+fn every_dialect_is_billed_to_the_second_in_pages_that_prometheus_can_bear() {
+    let folder = books();
+    // An hour has about a thousand samples.
+    let server = serve(&folder, &history(), &["--query.max-samples=300"]);
+    let backfill = |window: &str| run(&mut gpuledger(&folder, &format!("backfill {} {window}", server.url())));
+
+    backfill("--from 2025-10-31T21:10:07Z --until 2025-10-31T21:11:23Z").succeeded();
+    assert_eq!(seconds(&folder, "2025-10"), ["legacy 76", "mig 32.571", "shared 76", "upgraded 76", "vision 76"]);
+    let said = backfill("--from 2025-10-31T20:00:00Z --until 2025-11-01T01:00:00Z").succeeded();
+    assert!(
+        said.contains("begins only at 2025-10-31T21:00:00Z") && said.contains("Gaps between scrapes come to 1.000000"),
+        "{said}"
+    );
+    assert!(backfill("--from 2025-10-31T22:00:00Z --until 2025-11-01T00:00:00Z").succeeded().contains(": 0 added"));
+
+    backfill("--from 2025-09-01 --until 2025-09-01T00:15:00").failed_with(&["no sample of dcgm-exporter"]);
+    backfill("--month 2025-10 --match gpu=").failed_with(&["refused the query"]);
+    drop(server);
+    assert_eq!(
+        seconds(&folder, "2025-10"),
+        ["guest 1800", "legacy 3600", "mig 3085.714", "shared 5400", "upgraded 7200", "vision 7200"]
+    );
+    assert_eq!(seconds(&folder, "2025-11"), ["brief 30", "mig 3085.714", "upgraded 3600", "vision 3600"]);
+}
+
+#[test]
+fn the_labels_of_a_real_scrape_are_read() {
+    let scrape = fs::read_to_string(reference("dcgm-exporter/a100-mig-3-active.prom")).unwrap();
+    let series = scrape.lines().filter_map(|line| line.strip_prefix("DCGM_FI_DEV_FB_USED{")?.rsplit_once('}'));
+    let history: Vec<_> = series.map(|(labels, _)| ("DCGM_FI_DEV_FB_USED", labels.to_owned(), 0..7 * 600)).collect();
+    let held = history
+        .iter()
+        .filter(|own| !own.1.contains("pod=\"\""))
+        .map(|own| own.1.split("GPU_I_PROFILE=\"").nth(1).unwrap());
+    let sevenths: u32 = held.map(|profile| profile[..1].parse::<u32>().unwrap()).sum();
+    let folder = books();
+    let server = serve(&folder, &history, &[]);
+    run(&mut gpuledger(&folder, &format!("backfill {} --month 2025-10", server.url()))).succeeded();
+    let statement = run(&mut gpuledger(&folder, "report --month 2025-10 --format json")).json();
+    assert_eq!((sevenths > 0, &statement["gpu_seconds"]), (true, &format!("{}.000", 600 * sevenths).into()));
+}
+
+#[test]
+fn what_a_live_prometheus_scraped_of_a_metered_node_is_clipped() {
+    let mut rig = Rig::new(Identity::Real, "1s");
+    let node = mixed_node::build(&mut rig);
+    rig.simulate(&node);
+    let aggregator = rig.serve();
+    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
+    // dcgm-exporter runs beside it, in a pod whose name it gives as the host's.
+    let text = format!(
+        "DCGM_FI_DEV_FB_USED{{UUID=\"{}\",Hostname=\"exporter-x2x9z\",namespace=\"lab\",pod=\"a\"}} 1\n",
+        node.devices[0].uuid
+    );
+    let beside = gpuledger_tests::Server::start(move |_| (200, text.clone().into()));
+    let prometheus = Prometheus::scraping_addresses(&rig, &[beside.url.trim_start_matches("http://")]);
+    prometheus.query("count_over_time(DCGM_FI_DEV_FB_USED[1m]) > 3");
+
+    let from = (chrono::Utc::now() - chrono::TimeDelta::minutes(5)).to_rfc3339();
+    let said = run(&mut rig.gpuledger(&["backfill", &prometheus.url(), "--from", &from])).succeeded();
+    assert!(said.contains("1 added") && said.contains("Clipped 0.00"), "{said}");
+    exporter.stop();
+    assert_eq!(rig.statement()["imported_gpu_hours"], "0.000000");
+}
