@@ -1,6 +1,7 @@
 //! The host's clocks.
 
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::ClockId;
 
@@ -19,4 +20,11 @@ pub fn now() -> Now {
 /// The time left until `deadline_ms` of uptime.
 pub fn until(deadline_ms: i64) -> Duration {
     Duration::from_millis((deadline_ms - uptime_ms()).max(0) as u64)
+}
+
+/// Every thread that does something once in `interval` waits for the same instant, so that the machine wakes once.
+pub fn until_beat(interval: Duration) -> Duration {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let interval_ns = interval.as_nanos().max(1);
+    Duration::from_nanos((interval_ns - FIRST.elapsed().as_nanos() % interval_ns) as u64)
 }

@@ -21,12 +21,11 @@ pub(super) struct Sampler {
     pub context: Context,
     events: SyncSender<Event>,
     relay: Option<Arc<Relay>>,
-    first_ms: i64,
 }
 
 impl Sampler {
     pub fn new(context: Context, events: SyncSender<Event>, relay: Option<Arc<Relay>>) -> Self {
-        Self { context, events, relay, first_ms: clock::uptime_ms() }
+        Self { context, events, relay }
     }
 
     /// Returns whether anything still listens.
@@ -34,11 +33,8 @@ impl Sampler {
         self.events.send(Event::Input(input)).is_ok()
     }
 
-    /// All threads keep one beat, so that the machine is woken once for them.
     pub fn until_next_beat(&self) -> Duration {
-        let (now_ms, interval_ms) =
-            (clock::uptime_ms(), self.context.config.get().config.meter.interval.as_millis() as i64);
-        Duration::from_millis((interval_ms - (now_ms - self.first_ms) % interval_ms) as u64)
+        clock::until_beat(self.context.config.get().config.meter.interval)
     }
 
     pub fn send_xids(&self, session: &Session, index: u32) {

@@ -61,7 +61,7 @@ impl Spool {
                 let quarter = |span: &gpuledger_model::span::Span| span.start.floor(QUARTER_MS);
                 let new_quarter = spans.first().map(quarter) > merged.spans().last().map(quarter);
                 let records = record_count(merged.spans());
-                let most = (2 * record_count(&spans)).clamp(MERGED_RECORDS, FULL_BATCH_RECORDS);
+                let most = (record_count(&spans) * 3 / 2).clamp(MERGED_RECORDS, FULL_BATCH_RECORDS);
                 full = *origin.get_or_insert_with(|| own.clone()) != own
                     || records >= if new_quarter { full_records } else { most };
                 if full {

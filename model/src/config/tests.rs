@@ -17,7 +17,7 @@ fn a_rates_date_is_its_midnight_in_the_zone_and_its_price_is_exact() {
     let rate = &Config::parse(text).unwrap().rates[0];
     assert_eq!(rate.from.unwrap().to_string(), "2025-12-31T18:30:00Z");
     assert_eq!(rate.until.unwrap().to_string(), "2026-02-01T12:15:00Z");
-    assert_eq!(rate.price.billionths(), 100_000_000);
+    assert!(matches!(rate.price, super::RatePrice::Fixed(price) if price.billionths() == 100_000_000));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Reads and checks a batch that may have come from anywhere.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -14,10 +16,10 @@ use crate::ids::GpuUuid;
 use crate::node::NodeReport;
 use crate::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
 use crate::span::{Device, MAX_TEXT_BYTES, Span, SpanFault};
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, TenantSource};
 use crate::time::Timestamp;
 use crate::units::Parts;
-use crate::workload::Workload;
+use crate::workload::{Workload, WorkloadKind};
 
 const MAX_ATTRIBUTES_BYTES: usize = 16 * MAX_TEXT_BYTES;
 
@@ -57,10 +59,10 @@ pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
         .filter(|origin| origin.cluster.len().max(origin.node.len()) <= MAX_TEXT_BYTES)
         .ok_or(DecodeError::Metadata(ORIGIN_KEY))?;
 
-    let mut spans: Vec<Span> = Vec::new();
+    let (mut spans, mut owners): (Vec<Span>, _) = Default::default();
     let rows = tables.iter().flat_map(|table| (0..table.num_rows()).map(move |index| (table, index)));
     for ((table, index), number) in rows.zip(1..) {
-        let mut span = Row { table, index, number }.span()?;
+        let mut span = Row { table, index, number }.span(&mut owners)?;
         match spans.last_mut() {
             Some(last) if (&last.device, last.start, last.end) == (&span.device, span.start, span.end) => {
                 last.records.append(&mut span.records);
@@ -68,6 +70,7 @@ pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
             _ => spans.push(span),
         }
     }
+    drop(owners);
     drop(tables);
     for span in &spans {
         let refuse = |fault| DecodeError::Span { device: span.device.uuid.to_string(), start: span.start, fault };
@@ -94,6 +97,9 @@ fn read_stream(body: Vec<u8>) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowErro
     Ok((decoder.schema().ok_or_else(|| ArrowError::IpcError("it is empty".to_owned()))?, tables))
 }
 
+/// A workload has several records, which share it. The key is all that it is read from.
+type Owners<'a> = HashMap<(WorkloadKind, &'a str, &'a str, Option<(&'a str, TenantSource)>), Arc<Owner>>;
+
 struct Row<'a> {
     table: &'a RecordBatch,
     index: usize,
@@ -102,17 +108,17 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn span(&self) -> Result<Span, DecodeError> {
+    fn span(&self, owners: &mut Owners<'a>) -> Result<Span, DecodeError> {
         Ok(Span {
             device: Device { uuid: GpuUuid::new(self.text("gpu_uuid")?), model: self.text("model")?.into() },
             start: self.time("start_ms")?,
             end: self.time("end_ms")?,
             board_energy_mj: self.optional_amount("board_energy_mj")?,
-            records: vec![self.record()?],
+            records: vec![self.record(owners)?],
         })
     }
 
-    fn record(&self) -> Result<Record, DecodeError> {
+    fn record(&self, owners: &mut Owners<'a>) -> Result<Record, DecodeError> {
         let mut figures = Figures::default();
         for &measure in Measure::VARIANTS {
             let (amount, basis) = measure.columns();
@@ -121,7 +127,7 @@ impl<'a> Row<'a> {
             }
         }
         Ok(Record {
-            holder: self.holder()?,
+            holder: self.holder(owners)?,
             slice: Slice {
                 id: self.text("slice")?.into(),
                 profile: self.text("profile")?.into(),
@@ -133,9 +139,9 @@ impl<'a> Row<'a> {
         })
     }
 
-    fn holder(&self) -> Result<Holder, DecodeError> {
+    fn holder(&self, owners: &mut Owners<'a>) -> Result<Holder, DecodeError> {
         let tenant = match self.text("state")? {
-            "held" => Some(Tenant { name: self.text("tenant")?.to_owned(), source: self.word("tenant_source")? }),
+            "held" => Some((self.text("tenant")?, self.word("tenant_source")?)),
             "unattributed" => None,
             state => {
                 let holders = [Holder::Idle, Holder::Stranded, Holder::Down, Holder::Unobserved];
@@ -143,13 +149,18 @@ impl<'a> Row<'a> {
                 return holder.ok_or_else(|| self.fault("state", "is unknown"));
             }
         };
-        let workload = Workload {
-            kind: self.word("workload_kind")?,
-            id: self.text("workload_id")?.to_owned(),
-            attributes: serde_json::from_str(self.text_up_to("attributes", MAX_ATTRIBUTES_BYTES)?)
-                .map_err(|_| self.fault("attributes", "is not a JSON object of strings"))?,
+        let (kind, id) = (self.word("workload_kind")?, self.text("workload_id")?);
+        let attributes = self.text_up_to("attributes", MAX_ATTRIBUTES_BYTES)?;
+        let owner = match owners.entry((kind, id, attributes, tenant)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let attributes = serde_json::from_str(attributes)
+                    .map_err(|_| self.fault("attributes", "is not a JSON object of strings"))?;
+                let tenant = tenant.map(|(name, source)| Tenant { name: name.to_owned(), source });
+                new.insert(Arc::new(Owner { workload: Workload { kind, id: id.to_owned(), attributes }, tenant }))
+            }
         };
-        Ok(Holder::Workload(Arc::new(Owner { workload, tenant }), self.word("sharing")?))
+        Ok(Holder::Workload(owner.clone(), self.word("sharing")?))
     }
 
     fn fault(&self, column: &'static str, problem: &'static str) -> DecodeError {

@@ -62,8 +62,12 @@ impl Store {
                 connection.query_row(sql, params![run.sha256, run.mapping, run.reading, same_reading], |row| row.get(0)).optional()
             };
             let (superseded, mut withdrawn) = (stage()?, 0);
-            // The same file in another zone or format is a correction.
-            if let Some(import_id) = earlier(false)?.filter(|_| count("new_row WHERE id IS NULL").is_ok_and(|new| new > 0)) {
+            // The same file in another zone or format is a correction. Rows with an id simply replace their own.
+            const READ_OTHERWISE: &str = "(SELECT * EXCLUDE (position) FROM file_row WHERE id IS NULL
+                                           EXCEPT ALL SELECT * EXCLUDE (import_id) FROM import_row)";
+            if let Some(import_id) = earlier(false)?
+                && count(READ_OTHERWISE)? > 0
+            {
                 withdrawn = undo::reread(connection, import_id)?;
                 stage()?;
             }

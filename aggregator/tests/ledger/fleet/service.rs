@@ -1,6 +1,7 @@
 //! Which nodes and GPUs are in service.
 
 use super::*;
+use crate::commands::Books;
 
 fn order(node: &str) -> Retirement {
     Retirement { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
@@ -90,17 +91,31 @@ fn a_node_whose_exporter_sends_no_report_any_more_has_no_standing_findings() {
 }
 
 #[test]
-fn a_ledger_from_before_nodes_were_kept_opens_whole_and_lists_them() {
-    let data = tempfile::tempdir().unwrap();
-    let before = {
-        let store = Store::open(data.path()).unwrap();
-        deliver(&store, "n1", &report("n1", 1));
-        minutes(&store)
-    };
-    let undo = "DROP VIEW device_in_service; DROP TABLE device; DROP TABLE node; DROP TABLE finding; DROP TABLE acceptance; DROP TABLE retirement;
-        DELETE FROM migration WHERE version > 1";
-    duckdb::Connection::open(data.path().join(DATABASE_FILE)).unwrap().execute_batch(undo).unwrap();
-    let store = Store::open(data.path()).unwrap();
+fn a_ledger_of_the_first_schema_opens_whole_with_its_nodes_and_its_imports() {
+    let books = Books::new("", []);
+    deliver(&books.store(), "n1", &report("n1", 1));
+    books.write("jobs.csv", "tenant,start,duration,gpus,model,node\nb,2026-11-10 12:00,3m,1,H100,n1");
+    books.run("import jobs.csv");
+    let (before, billed) = (minutes(&books.store()), lines(&books.store(), "2026-11", ""));
+    assert_eq!(billed[1], "b 0.033333 unpriced");
+
+    std::fs::rename(books.path(DATABASE_FILE), books.path("new.duckdb")).unwrap();
+    let old = duckdb::Connection::open(books.path(DATABASE_FILE)).unwrap();
+    old.execute_batch(include_str!("../../../src/store/migrations/0001_ledger.sql")).unwrap();
+    old.execute_batch(&format!(
+        "CREATE TABLE migration AS SELECT 1 AS version; ATTACH '{}' AS new",
+        books.path("new.duckdb").display()
+    ))
+    .unwrap();
+    let sql = "SELECT format('INSERT INTO {0} SELECT {1} FROM new.{0}', table_name, string_agg(column_name, ', ' ORDER BY column_index))
+               FROM duckdb_columns WHERE database_name = 'ledger' AND NOT internal AND table_name <> 'migration' GROUP BY table_name";
+    let copies: Vec<String> =
+        old.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+    old.execute_batch(&copies.join(";")).unwrap();
+    drop(old);
+
+    let store = books.store();
     assert_eq!((minutes(&store), standing(&store, "", 100)), (before, vec!["node_silent n1".to_owned()]));
+    assert_eq!((lines(&store, "2026-11", ""), store.undo_import(1).unwrap().rows), (billed, 1));
     assert_eq!(store.retire(&order("n1"), minute(100)).unwrap().len(), 2);
 }

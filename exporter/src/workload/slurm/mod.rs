@@ -73,7 +73,7 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
         slot.publish(Some(view), unanswered.is_empty());
         memo.save(&Some((boot_id.clone(), state.described())).filter(|(_, jobs)| !jobs.is_empty()));
 
-        let pause = poll_interval(&file.config);
+        let pause = clock::until_beat(poll_interval(&file.config));
         match answers.recv_timeout(pause) {
             Ok((name, answer)) => {
                 unanswered.remove(&name);
