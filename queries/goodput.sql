@@ -1,9 +1,10 @@
--- How much of the time that each tenant held did its GPUs work? Each rung is a part of the one before:
+-- How much of the time that each tenant held did its GPUs work? The rungs are
 -- held, active (a kernel ran), SM-active, and tensor-active.
 --
 -- Parameters: none.
 --
--- A percentage is of the held time for which its rung is known, and is empty where that is none.
+-- A percentage is of the held time for which its rung is known, and is empty where that is none. Older GPUs
+-- and shared ones give no SM activity, so compare two rungs only where their unknown hours are the same.
 -- The cost is that of GPU time alone, without reservation fees.
 -- These are the device's rungs. Only an application can say whether work was productive, so none is goodput proper.
 
@@ -28,6 +29,7 @@ SELECT month, tenant,
        (held - coalesce(active_known, 0))::DECIMAL(24, 6) AS activity_unknown_gpu_hours,
        active::DECIMAL(24, 6) AS active_gpu_hours,
        (100 * active / nullif(active_known, 0))::DECIMAL(24, 1) AS active_percent,
+       (held - coalesce(sm_known, 0))::DECIMAL(24, 6) AS sm_unknown_gpu_hours,
        (100 * sm_active / nullif(sm_known, 0))::DECIMAL(24, 1) AS sm_active_percent,
        (100 * tensor_active / nullif(tensor_known, 0))::DECIMAL(24, 1) AS tensor_active_percent,
        (cost_of_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,

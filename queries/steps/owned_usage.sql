@@ -21,9 +21,16 @@ by_rule AS (
       ON job_payer.rules_from_ms = usage.rules_from_ms AND job_payer.cluster = usage.cluster
      AND job_payer.imported_tenant = usage.imported_tenant AND job_payer.attributes = usage.job_attributes
 ),
+-- An order is for all of a workload, or for the part that the rules give one tenant. The later one stands.
 by_order AS (
-    SELECT by_rule.* EXCLUDE (imported_tenant, job_attributes) REPLACE (coalesce(reassigned.tenant, by_rule.tenant) AS tenant)
-    FROM by_rule LEFT JOIN reassigned USING (cluster, workload_kind, workload_id)
+    SELECT by_rule.* EXCLUDE (imported_tenant, job_attributes, tenant), coalesce(by_rule.tenant, '') AS rule_tenant,
+           CASE WHEN part.position > coalesce(whole.position, 0) THEN part.tenant
+                ELSE coalesce(whole.tenant, by_rule.tenant) END AS tenant
+    FROM by_rule
+    LEFT JOIN (FROM reassigned WHERE only_of IS NULL) AS whole USING (cluster, workload_kind, workload_id)
+    LEFT JOIN reassigned AS part
+      ON part.cluster = by_rule.cluster AND part.workload_kind = by_rule.workload_kind
+     AND part.workload_id = by_rule.workload_id AND part.only_of = coalesce(by_rule.tenant, '')
 )
 
 SELECT * REPLACE (CASE WHEN workload_kind IS NULL THEN state WHEN tenant IS NULL THEN 'unattributed' ELSE 'held' END AS state),

@@ -28,6 +28,13 @@ fn history() -> Vec<(&'static str, String, Range<i64>)> {
     let (used, renamed) = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_USED_BYTES");
     let instance =
         |id: u32, profile: &str| format!("{},GPU_I_ID=\"{id}\",GPU_I_PROFILE=\"{profile}\"", gpu(3, "hostname"));
+    let replica = |number: u32, namespace: &str| {
+        format!(
+            "{},job=\"plain\",instance=\"n5\",pod_name=\"x\",vgpu=\"{number}\",{}",
+            gpu(5, "hostname"),
+            pod("", namespace, "not-dcgm-exporter")
+        )
+    };
     vec![
         // Up to 4.8.2, behind service discovery: an idle GPU bears the name of the exporter's own pod.
         ("up", target.to_owned(), 0..4 * HOUR),
@@ -51,6 +58,23 @@ fn history() -> Vec<(&'static str, String, Range<i64>)> {
         ("DCGM_FI_DEV_GPU_UTIL_RATIO", gpu(3, "hostname"), 0..4 * HOUR),
         (renamed, format!("{},{}", instance(1, "3g.40gb"), pod("", "mig", "f")), 0..4 * HOUR),
         (renamed, instance(2, "4g.40gb"), 0..4 * HOUR),
+        // Three replicas against one, in a pod with a telling name. A second exporter shows no pods.
+        ("up", "job=\"plain\",instance=\"n5\"".to_owned(), 0..HOUR),
+        (used, replica(0, "three"), 0..HOUR),
+        (used, replica(1, "three"), 0..HOUR),
+        (used, replica(2, "three"), 0..HOUR),
+        (used, replica(3, "one"), 0..HOUR),
+        (used, gpu(5, "hostname"), 3..HOUR - 30),
+        // Behind federation, an idle GPU has the exporter's pod one prefix deep.
+        (
+            used,
+            format!(
+                "{},{},exported_job=\"gpu\",pod=\"p\"",
+                gpu(6, "hostname"),
+                pod("exported_", "operator", "dcgm-exporter-z")
+            ),
+            0..HOUR,
+        ),
         // With --use-old-namespace.
         (used, "uuid=\"GPU-4\",modelName=\"T4\",pod_namespace=\"legacy\",pod_name=\"g\"".to_owned(), 0..HOUR),
     ]
@@ -99,12 +123,15 @@ fn seconds(folder: &TempDir, month: &str) -> Vec<String> {
 #[test]
 fn every_dialect_is_billed_to_the_second_in_pages_that_prometheus_can_bear() {
     let folder = books();
-    // An hour has about a thousand samples.
-    let server = serve(&folder, &history(), &["--query.max-samples=300"]);
+    // An hour has over a thousand samples.
+    let server = serve(&folder, &history(), &["--query.max-samples=600"]);
     let backfill = |window: &str| run(&mut gpuledger(&folder, &format!("backfill {} {window}", server.url())));
 
     backfill("--from 2025-10-31T21:10:07Z --until 2025-10-31T21:11:23Z").succeeded();
-    assert_eq!(seconds(&folder, "2025-10"), ["legacy 76", "mig 32.571", "shared 76", "upgraded 76", "vision 76"]);
+    assert_eq!(
+        seconds(&folder, "2025-10"),
+        ["legacy 76", "mig 32.571", "one 19", "shared 76", "three 57", "upgraded 76", "vision 76"]
+    );
     let said = backfill("--from 2025-10-31T20:00:00Z --until 2025-11-01T01:00:00Z").succeeded();
     assert!(
         said.contains("begins only at 2025-10-31T21:00:00Z") && said.contains("Gaps between scrapes come to 1.000000"),
@@ -117,26 +144,37 @@ fn every_dialect_is_billed_to_the_second_in_pages_that_prometheus_can_bear() {
     drop(server);
     assert_eq!(
         seconds(&folder, "2025-10"),
-        ["guest 1800", "legacy 3600", "mig 3085.714", "shared 5400", "upgraded 7200", "vision 7200"]
+        [
+            "guest 1800",
+            "legacy 3600",
+            "mig 3085.714",
+            "one 900",
+            "shared 5400",
+            "three 2700",
+            "upgraded 7200",
+            "vision 7200"
+        ]
     );
     assert_eq!(seconds(&folder, "2025-11"), ["brief 30", "mig 3085.714", "upgraded 3600", "vision 3600"]);
 }
 
 #[test]
-fn the_labels_of_a_real_scrape_are_read() {
-    let scrape = fs::read_to_string(reference("dcgm-exporter/a100-mig-3-active.prom")).unwrap();
-    let series = scrape.lines().filter_map(|line| line.strip_prefix("DCGM_FI_DEV_FB_USED{")?.rsplit_once('}'));
-    let history: Vec<_> = series.map(|(labels, _)| ("DCGM_FI_DEV_FB_USED", labels.to_owned(), 0..7 * 600)).collect();
-    let held = history
-        .iter()
-        .filter(|own| !own.1.contains("pod=\"\""))
-        .map(|own| own.1.split("GPU_I_PROFILE=\"").nth(1).unwrap());
-    let sevenths: u32 = held.map(|profile| profile[..1].parse::<u32>().unwrap()).sum();
+fn the_labels_of_real_scrapes_are_read() {
+    let scrapes = ["a100-mig-3-active", "runai-fraction-1-workload"];
+    let text =
+        scrapes.map(|name| fs::read_to_string(reference(&format!("dcgm-exporter/{name}.prom"))).unwrap()).concat();
+    let series = text.lines().filter_map(|line| line.strip_prefix("DCGM_FI_DEV_FB_USED{")?.rsplit_once('}'));
+    // No instance there has a pod, so the 2g.10gb is given one.
+    let held = |labels: &str| match labels.contains("2g.10gb") {
+        true => labels.replace("namespace=\"\",pod=\"\"", "namespace=\"lab\",pod=\"a\""),
+        false => labels.to_owned(),
+    };
+    let history: Vec<_> = series.map(|(labels, _)| ("DCGM_FI_DEV_FB_USED", held(labels), 0..7 * 360)).collect();
     let folder = books();
     let server = serve(&folder, &history, &[]);
-    run(&mut gpuledger(&folder, &format!("backfill {} --month 2025-10", server.url()))).succeeded();
-    let statement = run(&mut gpuledger(&folder, "report --month 2025-10 --format json")).json();
-    assert_eq!((sevenths > 0, &statement["gpu_seconds"]), (true, &format!("{}.000", 600 * sevenths).into()));
+    let said = run(&mut gpuledger(&folder, &format!("backfill {} --month 2025-10", server.url()))).succeeded();
+    assert!(said.contains("0.700000 GPU-hours of KAI's or Run:ai's fractions name no tenant"), "{said}");
+    assert_eq!(seconds(&folder, "2025-10"), ["lab 720"]);
 }
 
 #[test]

@@ -36,7 +36,8 @@ pub fn assemble(
 ) -> Statement {
     let config = terms.config;
     let held: Vec<&Cell> = priced.cells.iter().filter(|cell| cell.tenant.is_some() && cell.held > 0).collect();
-    let mut parts: BTreeMap<String, (Vec<&Cell>, Vec<Line>, Vec<Correction>)> = BTreeMap::new();
+    type Own<'a> = (Vec<&'a Cell>, Vec<Line>, Vec<Correction>);
+    let mut parts: BTreeMap<String, Own> = BTreeMap::new();
     held.iter().for_each(|&cell| parts.entry(cell.tenant.clone().unwrap_or_default()).or_default().0.push(cell));
     tenant_lines(terms, priced).into_iter().for_each(|(tenant, line)| parts.entry(tenant).or_default().1.push(line));
     corrections.into_iter().for_each(|(tenant, own)| parts.entry(tenant).or_default().2.push(own));
@@ -112,6 +113,9 @@ impl Statement {
         self.tenants.retain(|tenant| tenant.is_under(name));
         self.gpu_hours = to_places(self.tenants.iter().map(|tenant| tenant.gpu_hours).sum(), 6);
         self.gpu_seconds = to_places(self.tenants.iter().map(|tenant| tenant.gpu_seconds).sum(), 3);
+        // It may be about a neighbour.
+        let reason = self.closed.as_mut().and_then(|closed| closed.override_reason.as_mut());
+        reason.into_iter().for_each(|reason| *reason = "the reason is in the operator's statement".to_owned());
         self.coverage.basis.clear();
         for (&basis, &hours) in self.tenants.iter().flat_map(|tenant| &tenant.basis) {
             *self.coverage.basis.entry(basis).or_default() += hours;

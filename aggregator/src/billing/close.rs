@@ -10,6 +10,10 @@ use rust_decimal::Decimal;
 use super::exact::{gpu_hours, quotient};
 use super::{Line, Statement};
 
+const NO_RATE: &str = "no [[rate]] matches them";
+const NO_LATER_RATE: &str =
+    "that month is closed, so they need a [[rate]] for its dates with a fixed price in its currency";
+
 /// Of one node in the month, in part-milliseconds.
 pub struct NodeGap {
     pub name: String,
@@ -25,21 +29,21 @@ pub struct Review {
 }
 
 pub fn review(statement: &Statement, config: &Config, mut nodes: Vec<NodeGap>) -> Review {
-    let mut unpriced: BTreeMap<String, Decimal> = BTreeMap::new();
-    let mut note = |line: &Line, when: String| {
+    let mut unpriced: BTreeMap<(String, &str), Decimal> = BTreeMap::new();
+    let mut note = |line: &Line, when: String, why| {
         let gpu = format!("{} {}", line.model, line.profile.as_deref().unwrap_or_default());
-        *unpriced.entry(format!("{}{when}", gpu.trim_end())).or_default() += line.unpriced_gpu_hours();
+        *unpriced.entry((format!("{}{when}", gpu.trim_end()), why)).or_default() += line.unpriced_gpu_hours();
     };
     for tenant in &statement.tenants {
-        tenant.lines.iter().filter(|line| line.is_unpriced()).for_each(|line| note(line, String::new()));
+        tenant.lines.iter().filter(|line| line.is_unpriced()).for_each(|line| note(line, String::new(), NO_RATE));
         let late = tenant.corrections.iter().filter(|own| own.line.unpriced_gpu_hours() > Decimal::ZERO);
-        late.for_each(|own| note(&own.line, format!(" in {}", own.corrects.month)));
+        late.for_each(|own| note(&own.line, format!(" in {}", own.corrects.month), NO_LATER_RATE));
     }
     let idle = statement.operator.lines.iter().filter(|_| config.billing.idle != IdleCost::Operator);
     let idle = idle.filter(|line| !line.unpriced_gpu_hours.is_zero());
-    unpriced.extend(idle.map(|line| (format!("idle {}", line.model), line.unpriced_gpu_hours)));
-    let objection = |(gpu, hours): (String, Decimal)| {
-        format!("{} GPU-hours of {gpu} are unpriced: no [[rate]] matches them", hours.normalize())
+    unpriced.extend(idle.map(|line| ((format!("idle {}", line.model), NO_RATE), line.unpriced_gpu_hours)));
+    let objection = |((gpu, why), hours): ((String, &str), Decimal)| {
+        format!("{} GPU-hours of {gpu} are unpriced: {why}", hours.normalize())
     };
     let mut objections: Vec<String> = unpriced.into_iter().map(objection).collect();
 

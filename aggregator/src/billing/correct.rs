@@ -89,7 +89,9 @@ pub fn corrections(
         line.add(&billed.lines[key], -2);
         differences.push((key.0.clone(), key.1.clone(), line));
     }
-    let figures = |line: &Line| [Some(line.gpu_hours), Some(line.gpu_seconds), line.quantity(), line.cost];
+    let figures = |line: &Line| {
+        [Some(line.gpu_hours), Some(line.gpu_seconds), Some(line.unpriced_gpu_hours()), line.quantity(), line.cost]
+    };
     differences.retain(|(.., line)| figures(line).iter().flatten().any(|figure| !figure.is_zero()));
 
     // Hours that only went from one of a tenant's lines to another are neither late nor withdrawn.

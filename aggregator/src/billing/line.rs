@@ -144,7 +144,11 @@ impl Line {
         add(&mut self.waived_gpu_hours, other.waived_gpu_hours);
         add(&mut self.unknown_gpu_hours, other.unknown_gpu_hours);
         add(&mut self.activity_unknown_gpu_hours, other.activity_unknown_gpu_hours);
-        add_known(&mut self.cost, other.cost);
+        match (self.kind, &self.rate) {
+            // Without a rate it is free only while a reservation covers all of it, so the later of the two decides.
+            (Kind::Usage, None) => self.cost = if times > 0 { other.cost } else { self.cost },
+            _ => add_known(&mut self.cost, other.cost),
+        }
         add_known(&mut self.active_gpu_hours, other.active_gpu_hours);
         add_known(&mut self.energy_kwh, other.energy_kwh);
         if let Some(rate) = &mut self.rate {

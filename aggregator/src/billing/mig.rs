@@ -48,7 +48,7 @@ fn board(model: &str) -> Option<&'static Board> {
 
 /// A profile's compute slices over its device's: `3g.40gb`, or `1c.3g.40gb`. `None` if it is no profile.
 pub fn weight(model: &str, profile: &str) -> Option<Parts> {
-    let slices: u64 = profile.split_once('.')?.0.strip_suffix(['g', 'c'])?.parse().ok()?;
+    let slices: u64 = profile.split('.').next()?.strip_suffix(['g', 'c'])?.parse().ok()?;
     let only_on_four = ["1g.6gb", "2g.12gb", "4g.24gb", "4g.96gb"].iter().any(|own| profile.contains(own));
     let whole = board(model).map_or(if only_on_four { 4 } else { 7 }, |board| board.1);
     (1..=whole).contains(&slices).then(|| Parts(Parts::DEVICE.0 / whole * slices))

@@ -7,7 +7,7 @@ use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use super::{Statement, TenantTotal};
+use super::{Line, Origin, Statement, TenantTotal};
 
 #[derive(Clone, Debug)]
 pub struct Standing {
@@ -37,8 +37,7 @@ pub struct FairShare {
 /// For each tenant that is configured or in the statement. The pace counts from `since`, when the ledger begins.
 pub fn standings(statement: &Statement, config: &Config, since: Timestamp, now: Timestamp) -> Vec<Standing> {
     let (rules, zero) = (&config.tenants, config.currency.sum(0));
-    let since = since.max(statement.start);
-    let (passed_ms, whole_ms) = (now.min(statement.end) - since, statement.end - since);
+    let (since, now) = (since.max(statement.start), now.min(statement.end));
     let mut groups: BTreeMap<&str, Vec<&TenantTotal>> = rules.names().map(|name| (name, Vec::new())).collect();
     let mut shared: BTreeMap<&str, Decimal> = BTreeMap::new();
     for own in &statement.tenants {
@@ -66,10 +65,20 @@ pub fn standings(statement: &Statement, config: &Config, since: Timestamp, now: 
         let own = members.iter().find(|own| own.tenant == name);
         let known = members.is_empty() || members.iter().any(|own| own.cost.is_some());
         let spend = known.then(|| members.iter().filter_map(|own| own.cost).fold(zero, |a, b| a + b));
-        // Corrections come once, and set no pace.
-        let running: Decimal = members.iter().flat_map(|own| &own.lines).filter_map(|line| line.cost).sum();
-        let forecast = spend.filter(|_| passed_ms >= DAY_MS.min(whole_ms)).and_then(|spend| {
-            let to_come = running.checked_mul((whole_ms - passed_ms).into())?.checked_div(passed_ms.into())?;
+        // Corrections come once, and set no pace. Fees and pools run from the month's start, whatever is used.
+        let to_come = |by_the_clock: bool, passed_ms: i64| {
+            let is_fee = |line: &Line| {
+                line.rate.as_ref().is_some_and(|own| matches!(own.origin, Origin::Reservation | Origin::Recovery))
+            };
+            let lines = members.iter().flat_map(|own| &own.lines).filter(|line| is_fee(line) == by_the_clock);
+            lines
+                .filter_map(|line| line.cost)
+                .sum::<Decimal>()
+                .checked_mul((statement.end - now).into())?
+                .checked_div(passed_ms.into())
+        };
+        let forecast = spend.filter(|_| now - since >= DAY_MS).and_then(|spend| {
+            let to_come = to_come(false, now - since)? + to_come(true, now - statement.start)?;
             Some(spend + to_come.round_dp_with_strategy(zero.scale(), RoundingStrategy::MidpointAwayFromZero))
         });
         Standing {

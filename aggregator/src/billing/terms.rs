@@ -62,10 +62,12 @@ impl<'a> Terms<'a> {
         let policy = cell.tenant.as_ref().and_then(|name| self.config.tenants.policy(name));
         let priority = policy.map_or(Priority::Normal, |policy| policy.priority);
         self.rates.iter().position(|rate| {
-            in_force(rate.from, rate.until, cell.period)
-                && rate.priority.is_none_or(|own| own == priority)
+            let suits = rate.priority.is_none_or(|own| own == priority)
                 && rate.sharing.is_none_or(|own| Some(own) == sharing)
-                && rate.profile.as_ref().is_none_or(|glob| !cell.profile.is_empty() && glob.matches(&cell.profile))
+                && rate.profile.as_ref().is_none_or(|glob| !cell.profile.is_empty() && glob.matches(&cell.profile));
+            // A pool pays for its GPUs' idle time, whichever of their usage it is for.
+            (suits || (cell.is_idle() && matches!(rate.price, RatePrice::Recover(_))))
+                && in_force(rate.from, rate.until, cell.period)
                 && fits(&rate.model, &rate.cluster, cell)
         })
     }

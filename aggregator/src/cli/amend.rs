@@ -35,7 +35,7 @@ pub struct ReassignArgs {
     month: Month,
     #[arg(long, value_name = "TENANT")]
     to: String,
-    /// Its present tenant, where several have a workload of this name
+    /// Its present tenant, where several have a workload of this name; empty for nobody
     #[arg(long, value_name = "TENANT")]
     from: Option<String>,
     /// Its cluster, where several have a workload of this name
@@ -73,8 +73,9 @@ fn moved(Moved { workload, from, to, .. }: &Moved) -> String {
 }
 
 pub fn credit(common: &Common, CreditArgs { month, tenant, amount, line, reason }: CreditArgs) -> anyhow::Result<()> {
-    let Entered { entry, shown_in, repeat } =
+    let Entered { entry, shown_in, repeat, warning } =
         common.existing_ledger()?.credit(CreditOrder { month, tenant, line, amount, reason })?;
+    warning.into_iter().for_each(|warning| eprintln!("warning: {warning}"));
     let repeat = if repeat { " The ledger had it already; for a second one, give another reason." } else { "" };
     say(&format!("{} {} for {month}, in the statement of {shown_in}.{repeat}", entry.id, credited(&entry)))
 }

@@ -50,7 +50,8 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
     }
     let server = Server::new(&args.url, header).map_err(|cause| anyhow!(cause))?;
     // The ledger is left to others while the history is read.
-    let (zone, now) = (common.ledger_to_write()?.config.config.timezone, Timestamp::from(SystemTime::now()));
+    let config = common.ledger_to_write()?.config.config;
+    let (zone, now) = (config.timezone, Timestamp::from(SystemTime::now()));
     let [from, until] = [args.from, args.until]
         .map(|own| own.map(|own| own.in_zone(&zone)).transpose().map_err(|cause| anyhow!(cause)));
     let asked = month.map_or(from?.unwrap_or(now)..until?.unwrap_or(now), |month| month.range(&zone));
@@ -64,8 +65,16 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
 
     let reading = format!("--longest-gap {}", humantime::format_duration(longest_gap));
     let reading = cluster.iter().fold(reading, |flags, name| format!("{flags} --cluster {name}"));
-    let (request, mut told) =
-        (Request { during, matchers, cluster, longest_gap_ms: longest_gap.as_millis() as i64 }, Instant::now());
+    let (request, mut told) = (
+        Request {
+            during,
+            matchers,
+            cluster,
+            longest_gap_ms: longest_gap.as_millis() as i64,
+            reservation_namespaces: config.kubernetes.reservation_namespaces,
+        },
+        Instant::now(),
+    );
     let parsed = prometheus::read(&server, &request, |reached| {
         if told.elapsed() > Duration::from_secs(3) {
             eprintln!("reading: up to {reached}");

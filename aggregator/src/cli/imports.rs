@@ -65,8 +65,18 @@ pub fn summary(
     zone: Option<String>,
     billing_zone: &Zone,
 ) -> String {
-    let ImportCounts { added, replaced, moved, unchanged, superseded, withdrawn, look_alikes, import_id, clipped } =
-        counts;
+    let ImportCounts {
+        added,
+        replaced,
+        moved,
+        unchanged,
+        superseded,
+        withdrawn,
+        look_alikes,
+        disputed,
+        import_id,
+        clipped,
+    } = counts;
     let rows = parsed.rows.count;
     let mut lines =
         vec![format!("Read {rows} rows from {file}: {added} added, {replaced} replaced, {unchanged} already known.")];
@@ -92,6 +102,9 @@ pub fn summary(
     }
     if *look_alikes > 0 {
         lines.push(format!("Warning: {look_alikes} rows have the tenant, times and GPUs of a stored job, and differ in another field. Both count."));
+    }
+    if *disputed > 0 {
+        lines.push(format!("Warning: {disputed} rows are in an earlier import with another tenant, model, node or time. That one stands until it is undone."));
     }
     lines.extend(clipping(clipped));
     lines.extend(import_id.map(|id| format!("This is import {id}. `gpuledger imports undo {id}` takes it back.")));

@@ -1,6 +1,6 @@
 //! `gpuledger query`
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, bail};
 use gpuledger_model::text::{self, printable};
@@ -95,12 +95,13 @@ pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
     match args.format {
         Format::Table => out.write_all(table(&sandbox, sql, &names, &numeric)?.as_bytes())?,
         Format::Csv => {
-            let mut writer = csv::Writer::from_writer(&mut out);
+            let (mut writer, on_terminal) = (csv::Writer::from_writer(&mut out), std::io::stdout().is_terminal());
             writer.write_record(names.iter().map(|name| as_text(name).into_owned()))?;
             sandbox.stream(sql, |row| {
                 for (cell, &numeric) in row.iter().map(|cell| cell.unwrap_or_default()).zip(&numeric) {
+                    let cell = if numeric { cell.into() } else { as_text(cell) };
                     writer
-                        .write_field(&*if numeric { cell.into() } else { as_text(cell) })
+                        .write_field(&*if on_terminal { printable(&cell).into() } else { cell })
                         .map_err(std::io::Error::from)?;
                 }
                 anyhow::Ok(writer.write_record([""; 0])?)

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
 use gpuledger_model::ids::Digest;
+use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
 use super::{Common, say};
@@ -100,6 +101,10 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
         !binary || !std::io::stdout().is_terminal(),
         "Parquet is not text; send it to a file with > statement.parquet"
     );
+    if std::io::stdout().is_terminal() {
+        // CSV keeps a name as it is, control characters and all.
+        return String::from_utf8_lossy(bytes).lines().try_for_each(|line| say(&printable(line)));
+    }
     Ok(std::io::stdout().write_all(bytes)?)
 }
 

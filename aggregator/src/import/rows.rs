@@ -39,6 +39,8 @@ pub(super) struct History<'a> {
     /// No two imports count for one track at one time.
     pub track: &'a str,
     pub slice_parts: Parts,
+    /// The start of a job that had not ended.
+    pub running_since: Option<Timestamp>,
 }
 
 impl History<'_> {
@@ -50,6 +52,7 @@ impl History<'_> {
         sharing: None,
         track: "",
         slice_parts: Parts::DEVICE,
+        running_since: None,
     };
 }
 
@@ -69,7 +72,7 @@ pub(super) struct Builder {
     texts: [StringBuilder; 6],
     numbers: [Int64Builder; 3],
     history: [StringBuilder; 6],
-    slice_parts: Int64Builder,
+    history_numbers: [Int64Builder; 2],
     tables: Vec<RecordBatch>,
     pub summary: Rows,
 }
@@ -86,10 +89,11 @@ impl Builder {
         for (column, number) in self.numbers.iter_mut().zip([job.start.0, job.end.0, job.parts.0 as i64]) {
             column.append_value(number);
         }
-        let History { kind, attributes, gpu_uuid, profile, sharing, track, slice_parts } = job.history;
+        let History { kind, attributes, gpu_uuid, profile, sharing, track, slice_parts, running_since } = job.history;
         let history = [kind.into(), attributes, gpu_uuid, profile, sharing.map_or("", Into::into), track];
         self.history.iter_mut().zip(history).for_each(|(column, text)| column.append_value(text));
-        self.slice_parts.append_value(slice_parts.0 as i64);
+        self.history_numbers[0].append_value(slice_parts.0 as i64);
+        self.history_numbers[1].append_option(running_since.map(|time| time.0));
         let summary = &mut self.summary;
         summary.count += 1;
         summary.part_ms += i128::from(job.parts.0) * i128::from(job.end - job.start);
@@ -105,13 +109,16 @@ impl Builder {
 
     fn close_table(&mut self) -> Result<(), ArrowError> {
         const NAMES: &str = "position id cluster tenant workload node model start_ms end_ms parts \
-                             kind attributes gpu_uuid profile sharing track slice_parts";
+                             kind attributes gpu_uuid profile sharing track slice_parts running_since_ms";
         let mut columns: Vec<ArrayRef> = vec![Arc::new(self.positions.finish())];
         columns.extend(self.texts.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
         columns.extend(self.numbers.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
         columns.extend(self.history.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
-        columns.push(Arc::new(self.slice_parts.finish()));
-        let named = NAMES.split(' ').zip(columns).map(|(name, column)| (name, column, name == "id"));
+        columns.extend(self.history_numbers.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef));
+        let named = NAMES
+            .split(' ')
+            .zip(columns)
+            .map(|(name, column)| (name, column, ["id", "running_since_ms"].contains(&name)));
         self.tables.push(RecordBatch::try_from_iter_with_nullable(named)?);
         Ok(())
     }

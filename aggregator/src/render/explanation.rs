@@ -66,7 +66,7 @@ pub fn render(own: &Explanation, most_intervals: usize) -> String {
 
 fn rows(holding: &Holding, most_intervals: usize) -> Vec<Vec<String>> {
     let name = |name: &Option<String>| name.as_deref().map_or("-".to_owned(), printable);
-    let mut front = vec![
+    let mut front = [
         printable(&holding.workload),
         name(&holding.node),
         name(&holding.gpu_uuid),

@@ -7,12 +7,13 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::in_words;
 use gpuledger_model::money::{Amount, Currency};
 use gpuledger_model::time::{Month, Timestamp};
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;
 use super::month::{self, Depth};
 use super::{Store, StoreError, rows, statement, unreadable, word};
-use crate::billing::{Credit, Moved, short_id};
+use crate::billing::{Credit, Line, Moved, Statement, short_id};
 
 #[derive(Serialize, Deserialize)]
 pub struct CreditOrder {
@@ -43,6 +44,7 @@ pub struct Entered<T> {
     pub shown_in: Month,
     /// The ledger had it already.
     pub repeat: bool,
+    pub warning: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,6 +92,14 @@ pub(super) fn reassignments(connection: &Connection) -> Result<Vec<Moved>, Store
     })
 }
 
+/// The tenant's lines in the first statement, which is `month`'s, and that month's corrections in any.
+fn lines_for<'a>(statements: &'a [Statement], month: Month, tenant: &str) -> Vec<&'a Line> {
+    let own = |statement: &'a Statement| statement.tenants.iter().find(|own| own.tenant == tenant);
+    let corrections = statements.iter().filter_map(own).flat_map(|own| &own.corrections);
+    let corrections = corrections.filter(|own| own.corrects.month == month).map(|own| &own.line);
+    own(&statements[0]).into_iter().flat_map(|own| &own.lines).chain(corrections).collect()
+}
+
 impl Store {
     pub fn amendments(&self) -> Result<Amendments, StoreError> {
         self.transaction(|connection| {
@@ -102,11 +112,18 @@ impl Store {
         self.decide(|connection| {
             let chain = Chain::load(connection)?;
             let statement = statement::build(connection, &chain, *month, config, now, Depth::LINES)?;
-            let Some(own) = statement.tenants.iter().find(|own| own.tenant == *tenant) else {
+            // What came late stands in the next open month.
+            let (shown_in, mut statements) = (chain.next_open(*month), vec![statement.clone()]);
+            for later in
+                std::iter::successors(Some(month.next()), |own| Some(own.next())).take_while(|&own| own <= shown_in)
+            {
+                statements.push(statement::build(connection, &chain, later, config, now, Depth::LINES)?);
+            }
+            let billed = lines_for(&statements, *month, tenant);
+            if billed.is_empty() {
                 return refuse(format!("the statement of {month} has no tenant {tenant:?}"));
-            };
-            let mut ids = own.lines.iter().chain(own.corrections.iter().map(|own| &own.line)).map(|line| &line.id);
-            if let Some(line) = line.as_ref().filter(|&line| !ids.any(|id| id == line)) {
+            }
+            if let Some(line) = line.as_ref().filter(|&line| billed.iter().all(|own| own.id != *line)) {
                 return refuse(format!("{tenant:?} has no line {line:?} in {month}"));
             }
             let currency = Currency::try_from(statement.currency.clone()).map_err(unreadable)?;
@@ -119,15 +136,19 @@ impl Store {
             let id = short_id('K', &serde_json::json!([month, tenant, line, amount, reason]));
             if let Some(entry) = credits(connection)?.into_iter().find(|own| own.id == id) {
                 return Ok(Entered {
-                    shown_in: entry.billed_in.unwrap_or(chain.next_open(*month)),
+                    shown_in: entry.billed_in.unwrap_or(shown_in),
                     entry,
                     repeat: true,
+                    warning: None,
                 });
             }
             connection.execute(
                 "INSERT INTO credit VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)",
                 params![id, now.0, month.to_string(), tenant, line, amount.to_string(), statement.currency, reason],
             )?;
+            let cost: Decimal = billed.iter().filter_map(|line| line.cost).sum();
+            let warning =
+                (amount > cost).then(|| format!("that is more than the {cost} that it was billed for {month}"));
             let (tenant, line, reason) = (tenant.clone(), line.clone(), reason.clone());
             let entry = Credit {
                 id,
@@ -140,7 +161,7 @@ impl Store {
                 reason,
                 billed_in: None,
             };
-            Ok(Entered { entry, shown_in: chain.next_open(*month), repeat: false })
+            Ok(Entered { entry, shown_in, repeat: false, warning })
         })
     }
 
@@ -163,8 +184,11 @@ impl Store {
             }
             connection.execute(
                 "CREATE TEMP TABLE chosen AS
-                 SELECT DISTINCT cluster, workload_kind, workload_id, workload, tenant FROM owned_usage
-                 WHERE $1 IN (workload, workload_id) AND cluster = coalesce($2, cluster) AND ($3::VARCHAR IS NULL OR tenant = $3)",
+                 FROM (SELECT DISTINCT cluster, workload_kind, workload_id, workload, tenant,
+                              CASE WHEN count(DISTINCT rule_tenant) OVER (PARTITION BY cluster, workload_kind, workload_id) > 1
+                                   THEN rule_tenant END AS only_of
+                       FROM owned_usage WHERE $1 IN (workload, workload_id) AND cluster = coalesce($2, cluster))
+                 WHERE $3::VARCHAR IS NULL OR coalesce(tenant, '') = $3",
                 params![workload, order.cluster, order.from],
             )?;
             let found = rows(connection, "SELECT cluster, tenant FROM chosen", |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?)))?;
@@ -182,13 +206,13 @@ impl Store {
             let id = short_id('R', &serde_json::json!([month, cluster, workload, to, position]));
             connection.execute(
                 "INSERT INTO reassignment
-                 SELECT $1, $2, $3, $4, cluster, workload_kind, workload_id, workload, tenant, $5, $6, NULL FROM chosen
+                 SELECT $1, $2, $3, $4, cluster, workload_kind, workload_id, workload, tenant, only_of, $5, $6, NULL FROM chosen
                  WHERE tenant IS DISTINCT FROM $5",
                 params![id, position, now.0, month.to_string(), to, reason],
             )?;
             let (workload, to, reason) = (workload.clone(), to.clone(), reason.clone());
             let entry = Moved { id, made: now, month: *month, workload, from, to, reason, billed_in: None };
-            Ok(Some(Entered { entry, shown_in: chain.next_open(*month), repeat: false }))
+            Ok(Some(Entered { entry, shown_in: chain.next_open(*month), repeat: false, warning: None }))
         })
     }
 

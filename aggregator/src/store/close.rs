@@ -1,11 +1,11 @@
 //! Freezes a month.
 
 use duckdb::{Connection, params};
-use gpuledger_model::config::Config;
+use gpuledger_model::config::{Config, IdleCost};
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::chain::{Chain, detail_sha256};
+use super::chain::{Chain, Link, detail_sha256};
 use super::month::{Depth, NODE_COVERAGE, overlaps};
 use super::staging::temporary_table;
 use super::{Store, StoreError, corrections, rows, statement, unreadable};
@@ -77,7 +77,7 @@ impl Store {
             if !order.dry_run {
                 let hash = freeze(connection, &chain, &statement, &Config::billing_keys(config_text).map_err(unreadable)?)?;
                 statement.closed.iter_mut().for_each(|closed| closed.hash = hash.clone());
-                settle(connection, month)?;
+                settle(connection, &statement)?;
             }
             Ok(Closing::Closed { statement: statement.into(), left_open })
         })
@@ -112,8 +112,9 @@ fn freeze(connection: &Connection, chain: &Chain, statement: &Statement, config:
     Ok(hash)
 }
 
-/// Notes that all there is for `month`, and for the months that it carried, has now been billed.
-fn settle(connection: &Connection, month: Month) -> Result<(), StoreError> {
+/// Notes that all there is for the month, and for the months that it carried, has now been billed.
+fn settle(connection: &Connection, statement: &Statement) -> Result<(), StoreError> {
+    let month = statement.month;
     let (chain, billed_in) = (Chain::load(connection)?, month.to_string());
     for link in chain.carried_by(month).into_iter().chain(chain.get(month)) {
         let (own, fingerprint) = (link.month.to_string(), corrections::fingerprint(connection, link)?);
@@ -121,7 +122,9 @@ fn settle(connection: &Connection, month: Month) -> Result<(), StoreError> {
         let unchanged = connection.execute(sql, [&own, &fingerprint])? > 0;
         connection.execute("DELETE FROM settled WHERE month = ?", [&own])?;
         // A month with unpriced usage is worked out again each time, in case a price has come.
-        if unchanged || !corrections::billed(connection, &chain, link)?.0.has_unpriced_usage() {
+        let mut carried = statement.tenants.iter().flat_map(|tenant| &tenant.corrections);
+        let untouched = unchanged && carried.all(|own| own.corrects.month != link.month);
+        if untouched || !lacks_a_price(connection, &chain, link)? {
             connection.execute("INSERT INTO settled VALUES (?, ?)", [&own, &fingerprint])?;
         }
         for table in ["credit", "reassignment"] {
@@ -140,4 +143,10 @@ fn settle(connection: &Connection, month: Month) -> Result<(), StoreError> {
         connection.execute(&sql, [&billed_in])?;
     }
     Ok(())
+}
+
+fn lacks_a_price(connection: &Connection, chain: &Chain, link: &Link) -> Result<bool, StoreError> {
+    let (billed, own) = corrections::billed(connection, chain, link)?;
+    let idle = own.operator.lines.iter().any(|line| !line.unpriced_gpu_hours.is_zero());
+    Ok(billed.has_unpriced_usage() || (idle && link.config(connection)?.billing.idle != IdleCost::Operator))
 }

@@ -20,7 +20,7 @@ pub(super) fn stage_all(connection: &Connection, terms: &Terms, billed_orders_on
     connection.execute_batch(NAMED_WORKLOAD)?;
     connection.execute(
         "CREATE OR REPLACE TEMP TABLE reassigned AS
-         SELECT cluster, workload_kind, workload_id, arg_max(tenant, position) AS tenant
+         SELECT cluster, workload_kind, workload_id, only_of, max(position) AS position, arg_max(tenant, reassignment.position) AS tenant
          FROM reassignment WHERE month = ? AND (billed_in IS NOT NULL OR NOT ?) GROUP BY ALL",
         params![terms.month.to_string(), billed_orders_only],
     )?;

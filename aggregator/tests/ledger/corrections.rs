@@ -189,3 +189,53 @@ fn a_closed_line_is_explained_by_what_it_billed() {
     books.says("explain --month 2025-10 --tenant a", "[[rate]] number 1");
     books.refuses("explain --month 2025-10 Lzz", "no such line");
 }
+
+#[test]
+fn late_usage_beyond_a_reservation_is_unpriced_and_not_free() {
+    let reserved = format!(
+        "{LENIENT}{}[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1\nfrom = 2025-10-01\nuntil = 2025-11-01\n",
+        tenant("a", "")
+    );
+    let store = ledger([exclusive("H100#1", "a", NOON, 60)]);
+    close(&store, "2025-10", &reserved);
+    deliver_late(&store, [exclusive("H100#2", "a", NOON, 60)]);
+    assert_eq!(corrections(&store, "2025-11", LENIENT), ["a 2025-10 late_usage 1 unpriced"]);
+    try_close(&store, "2025-11", LENIENT, Some("no price yet"));
+    assert_eq!(statement(&store, "2025-12", &priced("2")).total, 2.into());
+}
+
+#[test]
+fn a_price_that_comes_for_idle_time_or_for_a_reassigned_workload_is_billed_at_once() {
+    let store = ledger([
+        exclusive("H100#1", "a", NOON, 60),
+        unheld("H100#2", gpuledger_model::record::Holder::Idle, NOON, 120),
+    ]);
+    let only_for_a = format!(
+        "{LENIENT}idle = 'even'\n{}[[rate]]\npriority = 'protected'\nper_gpu_hour = 1\n",
+        tenant("a", "priority = 'protected'")
+    );
+    try_close(&store, "2025-10", &only_for_a, Some("idle time has no price"));
+    assert_eq!(corrections(&store, "2025-11", &priced("3")), ["a 2025-10 repriced 0 6.00"]);
+
+    let books =
+        Books::new(&(only_for_a.replace("even", "operator") + &tenant("b", "")), [exclusive("H100", "a", NOON, 60)]);
+    for command in
+        ["close --month 2025-10", "reassign a --month 2025-10 --to b --reason x", "close --month 2025-11 --override x"]
+    {
+        books.run(command);
+    }
+    assert_eq!(statement(&books.store(), "2025-12", &priced("3")).total, 3.into());
+    books.says("credit --month 2025-10 --tenant b --amount 1 --reason :: it has only corrections", "credits b 1.00");
+}
+
+#[test]
+fn only_the_named_tenants_part_of_a_divided_workload_moves() {
+    let rules = "[[tenant]]\nname = 'old'\nmatch = [{ user = 'a', until = 2025-10-11 }]\n[[tenant]]\nname = 'new'\nmatch = [{ user = 'a' }]\n";
+    let config = priced("1") + rules + &tenant("c", "");
+    let books = Books::new(&config, [exclusive("H100", "a", NOON, 36 * 60)]);
+    books.refuses("reassign a --month 2025-10 --to c --reason x", "choose with --from");
+    books.run("reassign a --month 2025-10 --to c --from old --reason x");
+    assert_eq!(lines(&books.store(), "2025-10", &config), ["c 12 12.00", "new 24 24.00"]);
+    books.run("reassign a --month 2025-10 --to old --from new --reason x");
+    assert_eq!(lines(&books.store(), "2025-10", &config), ["c 12 12.00", "old 24 24.00"]);
+}

@@ -146,6 +146,17 @@ fn a_pools_cost_is_recovered_to_the_minor_unit() {
     assert_eq!(lines(&store, "2026-11", pool), ["a 1 333.34", "b 1 333.33", "c 1 333.33"]);
     assert_eq!(lines(&store, "2026-11", &format!("currency = 'JPY'\n{pool}")), ["a 1 334", "b 1 333", "c 1 333"]);
 
+    let narrowed = format!(
+        "[billing]\nidle = 'even'\n{}{pool}priority = 'protected'\n{}",
+        tenant("a", "priority = 'protected'"),
+        flat_rate("1")
+    );
+    assert_eq!(
+        lines(&store, "2026-11", &narrowed),
+        ["a 1 1000.00", "b 1 1.00", "c 1 1.00"],
+        "its idle time is paid for"
+    );
+
     let discounted = statement(&store, "2026-11", &(tenant("a", "discount = '50%'") + pool));
     assert_eq!((discounted.pools[0].per_gpu_hour, discounted.tenants[0].cost), (Some(400.into()), Some(200.into())));
     assert_eq!((discounted.total, discounted.operator.cost), (1_000.into(), 0.into()));

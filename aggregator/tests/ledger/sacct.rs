@@ -114,3 +114,21 @@ fn imported_mig_instances_are_priced_like_metered_ones() {
     let tenant = &books.json("report --month 2025-10")["tenants"][0];
     assert_eq!([&tenant["tenant"], &tenant["gpu_hours"], &tenant["cost"]], ["cv", "0.857143", "3.00"]);
 }
+
+#[test]
+fn a_finished_record_replaces_a_runaway_and_a_job_is_known_again_by_its_id_and_cluster() {
+    let books = Books::new("", []);
+    let import = |text: &str, said: &str, total: &str| {
+        books.write("jobs", text);
+        books.says("import jobs", said);
+        assert_eq!(hours(&books), total);
+    };
+    let running = |days| format!("{HEADER}1|east|cv|a|2025-10-10T00:00:00|Unknown|{days}-00:00:00|n1|gres/gpu=1");
+    import(&running(1), "1 added", "24.");
+    import(&running(10), "1 added", "240.");
+    import(&format!("{HEADER}{}", job(1, ["10T00", "10T01"], "n1", 1)), "1 added", "1.");
+    import(&running(11), "0 added", "1.");
+    let fewer_columns = "JobID|Account|Start|End|AllocTRES\n1|cv|2025-10-10T00:00:00|2025-10-10T01:00:00|gres/gpu=1";
+    import(fewer_columns, "1 rows are in an earlier import with another", "1.");
+    import(&format!("{HEADER}{}", job(1, ["10T00", "10T01"], "n1", 1).replace("east", "west")), "1 added", "2.");
+}

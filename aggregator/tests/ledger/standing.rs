@@ -75,3 +75,14 @@ fn what_one_tenant_borrows_the_others_have_lent() {
     }
     assert!(review(&(config + "[billing]\nfair_share_tolerance = '50%'"), "2026-11-11 00:00").0.is_empty());
 }
+
+#[test]
+fn a_fee_keeps_its_own_pace_in_the_month_in_which_metering_begins() {
+    let config = tenant("a", "budget = 1000")
+        + &flat_rate("1")
+        + "[[reservation]]\ntenant = 'a'\nmodel = 'A100'\ngpus = 1\nper_gpu_hour = 1\nfrom = 2026-11-01";
+    let store = ledger([exclusive("H100", "a", "2026-11-21 00:00", 2 * DAY)]);
+    let review = store.review(&Config::parse(&config).unwrap(), at("2026-11-23 00:00")).unwrap();
+    // 720 hours of the fee, and 240 of usage.
+    assert_eq!(review.standings[0].forecast, Some(960.into()));
+}

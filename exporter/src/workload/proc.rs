@@ -108,7 +108,17 @@ impl Proc {
 
 #[cfg(test)]
 mod tests {
-    use super::Stat;
+    use std::process::{Command, Stdio};
+
+    use super::{Proc, Stat};
+
+    #[test]
+    fn each_process_of_the_kernel_has_its_own_stamp_and_loses_it_when_it_ends() {
+        let (proc, mut child) = (Proc::new("/proc".into()), Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
+        let [own, childs] = [std::process::id(), child.id()].map(|pid| proc.stamp(pid).unwrap());
+        child.wait().unwrap();
+        assert!(proc.kernel.is_some() && own != childs && proc.stamp(child.id()).is_none());
+    }
 
     #[test]
     fn a_name_cannot_pass_for_the_fields_after_it() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
-use super::OwnPods;
+use super::Targets;
 
 pub(super) struct Labels<'a>(pub &'a BTreeMap<String, String>);
 
@@ -14,8 +14,8 @@ pub(super) struct Holding {
     pub instance: String,
     pub profile: String,
     pub workload: Workload,
-    /// It has one of several replicas.
-    pub replica: bool,
+    /// Which of a shared slice's it has.
+    pub replica: String,
     pub node: String,
     pub cluster: String,
     pub model: String,
@@ -38,23 +38,35 @@ impl<'a> Labels<'a> {
         self.first(&["hpc_job"]).is_some()
     }
 
-    /// `None` for a GPU that no pod holds. Prometheus gives that the `pod` of the exporter itself.
-    pub fn holding(&self, own_pods: &OwnPods) -> Option<Holding> {
-        let (names, pod) = [
-            [["exported_namespace", "namespace"], ["exported_pod"; 2], ["exported_container", "container"]],
-            [["pod_namespace"; 2], ["pod_name"; 2], ["container_name"; 2]],
-            [["namespace"; 2], ["pod"; 2], ["container"; 2]],
-        ]
-        .into_iter()
-        .find_map(|names| Some((names, self.first(&names[1])?)))?;
-        let target = || (self.first(&["instance"]).unwrap_or_default().to_owned(), pod.to_owned());
-        if names[1][0] == "pod" && (pod.contains("dcgm-exporter") || own_pods.contains(&target())) {
-            return None;
+    /// Prometheus puts `exported_` before a label each time that the target has one of that name.
+    fn innermost(&self, name: &str) -> Option<(usize, &'a str)> {
+        (0..3).rev().find_map(|depth| Some((depth, self.first(&[&("exported_".repeat(depth) + name)])?)))
+    }
+
+    /// Whether `pod` is the exporter's own, which Prometheus gives to a GPU that no pod holds. Only where `up`
+    /// cannot say, as behind federation, does its name decide.
+    fn is_own(&self, depth: usize, pod: &str, targets: &Targets) -> bool {
+        match targets.get(self.first(&["instance"]).unwrap_or_default()) {
+            Some(own) if depth == 0 => own.contains(pod),
+            _ => {
+                pod.contains("dcgm-exporter")
+                    && (depth == 0 || self.first(&["exported_job", "exported_instance"]).is_some())
+            }
         }
-        // A label is renamed only where the target has one of its name.
-        let namespace =
-            self.first(if names[1][0] == "pod" { &["exported_namespace", "namespace"] } else { &names[0] })?;
-        let container = self.first(&names[2]);
+    }
+
+    /// `None` for a GPU that no pod holds.
+    pub fn holding(&self, targets: &Targets) -> Option<Holding> {
+        let inner = |name| self.innermost(name).map(|own| own.1);
+        let (namespace, pod, container) = match (inner("pod_namespace").zip(inner("pod_name")), self.innermost("pod")) {
+            (Some((namespace, pod)), _) if !self.is_own(self.innermost("pod_name")?.0, pod, targets) => {
+                (namespace, pod, inner("container_name"))
+            }
+            (_, Some((depth, pod))) if !self.is_own(depth, pod, targets) => {
+                (inner("namespace")?, pod, inner("container"))
+            }
+            _ => return None,
+        };
         let id = [Some(namespace), Some(pod), container].into_iter().flatten().collect::<Vec<_>>().join("/");
         let workload = Workload::new(WorkloadKind::Pod, id)
             .with(Attribute::Namespace, namespace)
@@ -67,7 +79,7 @@ impl<'a> Labels<'a> {
             instance: text(&["GPU_I_ID"]),
             profile: text(&["GPU_I_PROFILE"]),
             workload,
-            replica: self.first(&["vgpu"]).is_some(),
+            replica: text(&["vgpu"]),
             node: text(&["Hostname", "exported_hostname", "hostname", "node", "kubernetes_node"]),
             cluster: text(&["cluster"]),
             model: self.first(&["modelName"]).unwrap_or("gpu").to_owned(),

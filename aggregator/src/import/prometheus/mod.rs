@@ -4,7 +4,7 @@ mod client;
 mod labels;
 mod tracks;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use gpuledger_model::ids::Digest;
@@ -29,6 +29,8 @@ pub struct Request {
     pub cluster: Option<String>,
     /// The longest silence through which a pod that is seen on both sides held its GPU.
     pub longest_gap_ms: i64,
+    /// KAI and Run:ai hold a GPU with a pod of their own there, which does not show whose fractions are on it.
+    pub reservation_namespaces: Vec<String>,
 }
 
 /// `progress` is told how far it has come.
@@ -42,8 +44,8 @@ pub fn read(server: &Server, request: &Request, mut progress: impl FnMut(Timesta
     while from < last {
         let until = last.min(from + page_ms);
         match page(server, matchers, from..until) {
-            Ok((series, own_pods)) => {
-                tracks.add(&series, &own_pods, from..until)?;
+            Ok((series, targets)) => {
+                tracks.add(&series, &targets, from..until)?;
                 (from, page_ms) = (until, most_ms.min(2 * page_ms));
                 progress(from);
             }
@@ -64,25 +66,24 @@ pub fn read(server: &Server, request: &Request, mut progress: impl FnMut(Timesta
     Ok(Parsed { tables, rows, digest, mapping: "the labels of dcgm-exporter".to_owned(), used_zone: false, notes })
 }
 
-/// A target's `instance` and `pod`.
-type OwnPods = HashSet<(String, String)>;
+/// The pod names that each `instance` which was scraped has itself.
+type Targets = HashMap<String, HashSet<String>>;
 
-/// The samples, and the pods that were scraped for them.
-fn page(server: &Server, matchers: &str, during: Range<Timestamp>) -> Result<(Vec<Series>, OwnPods), Failure> {
+fn page(server: &Server, matchers: &str, during: Range<Timestamp>) -> Result<(Vec<Series>, Targets), Failure> {
     let length = format!("[{}ms]", during.end - during.start);
     let selector = [&format!("__name__=~\"{METRICS}\""), matchers].join(",");
     let series = server.query(&format!("{{{selector}}}{length}"), during.end)?;
-    let jobs: BTreeSet<&String> =
-        series.iter().filter(|own| own.metric.contains_key("pod")).filter_map(|own| own.metric.get("job")).collect();
-    let mut own_pods = OwnPods::new();
+    let has_pod = |own: &&Series| ["pod", "pod_name"].iter().any(|name| own.metric.contains_key(*name));
+    let jobs: BTreeSet<&String> = series.iter().filter(has_pod).filter_map(|own| own.metric.get("job")).collect();
+    let mut targets = Targets::new();
     for job in jobs {
         let query = format!(
-            "count by (instance, pod) (count_over_time(up{{job={},pod!=\"\"}}{length}))",
+            "count by (instance, pod, pod_name) (count_over_time(up{{job={}}}{length}))",
             serde_json::json!(job)
         );
-        let label = |own: &Series, name: &str| own.metric.get(name).cloned().unwrap_or_default();
-        own_pods
-            .extend(server.query(&query, during.end)?.iter().map(|own| (label(own, "instance"), label(own, "pod"))));
+        for Series { mut metric, .. } in server.query(&query, during.end)? {
+            targets.entry(metric.remove("instance").unwrap_or_default()).or_default().extend(metric.into_values());
+        }
     }
-    Ok((series, own_pods))
+    Ok((series, targets))
 }

@@ -11,7 +11,7 @@ use gpuledger_model::workload::Attribute;
 
 use super::client::Series;
 use super::labels::{Holding, Labels};
-use super::{OwnPods, Request};
+use super::{Request, Targets};
 use crate::billing::{gpu_hours, mig};
 use crate::import::ImportError;
 use crate::import::rows::{Builder, History, Job};
@@ -45,6 +45,7 @@ struct Output<'a> {
     rows: Builder,
     /// Summed over GPUs.
     unwatched_ms: i64,
+    for_fractions_ms: i64,
     shared: bool,
 }
 
@@ -57,18 +58,18 @@ fn slice_parts(holding: &Holding) -> Result<Parts, ImportError> {
 }
 
 impl Scrape {
-    /// Pods that share a slice get equal parts of it. On a GPU in MIG mode, the board's own series hold nothing.
+    /// Containers that share a slice get a part for each replica. On a GPU in MIG mode, the board's own series hold nothing.
     fn shares(self) -> Result<BTreeSet<Share>, ImportError> {
         let mut holdings: Vec<_> =
             self.holdings.into_iter().filter(|own| own.instance.is_empty() != self.has_instances).collect();
         // Two Prometheus jobs may label one pod differently.
-        holdings.dedup_by(|a, b| (&a.instance, &a.workload.id) == (&b.instance, &b.workload.id));
+        holdings
+            .dedup_by(|a, b| (&a.instance, &a.workload.id, &a.replica) == (&b.instance, &b.workload.id, &b.replica));
         let mut shares = BTreeSet::new();
         for slice in holdings.chunk_by(|a, b| a.instance == b.instance) {
             let parts = apportion(slice_parts(&slice[0])?.0, &vec![1; slice.len()]);
-            shares.extend(
-                slice.iter().zip(parts).map(|(own, parts)| (own.clone(), Parts(parts), slice.len() > 1 || own.replica)),
-            );
+            let shared = |own: &Holding| slice.len() > 1 || !own.replica.is_empty();
+            shares.extend(slice.iter().zip(parts).map(|(own, parts)| (own.clone(), Parts(parts), shared(own))));
         }
         Ok(shares)
     }
@@ -76,17 +77,17 @@ impl Scrape {
 
 impl<'a> Tracks<'a> {
     pub fn new(request: &'a Request) -> Self {
-        let out = Output { request, rows: Builder::default(), unwatched_ms: 0, shared: false };
+        let out = Output { request, rows: Builder::default(), unwatched_ms: 0, for_fractions_ms: 0, shared: false };
         Tracks { gpus: BTreeMap::new(), out, seen: None, slurm_jobs: false }
     }
 
     /// Pages come in order. Each has its end and not its start, whatever the server's own habit.
-    pub fn add(&mut self, series: &[Series], own_pods: &OwnPods, page: Range<Timestamp>) -> Result<(), ImportError> {
+    pub fn add(&mut self, series: &[Series], targets: &Targets, page: Range<Timestamp>) -> Result<(), ImportError> {
         let mut gpus: BTreeMap<&str, (BTreeMap<Timestamp, Scrape>, Vec<i64>)> = BTreeMap::new();
         for own in series {
             let labels = Labels(&own.metric);
             let Some(uuid) = labels.gpu_uuid() else { continue };
-            let (holding, (scrapes, gaps)) = (labels.holding(own_pods).map(Rc::new), gpus.entry(uuid).or_default());
+            let (holding, (scrapes, gaps)) = (labels.holding(targets).map(Rc::new), gpus.entry(uuid).or_default());
             self.slurm_jobs |= labels.has_slurm_job();
             let times: Vec<Timestamp> = own.values.iter().map(|own| Timestamp((own.0 * 1e3).round() as i64)).collect();
             gaps.extend(times.windows(2).map(|pair| pair[1] - pair[0]));
@@ -122,7 +123,8 @@ impl<'a> Tracks<'a> {
             )));
         };
         let lone = self.gpus.values().filter(|track| track.interval_ms.is_none()).count();
-        let unwatched = gpu_hours(i128::from(self.out.unwatched_ms) * i128::from(Parts::DEVICE.0));
+        let [unwatched, fractions] = [self.out.unwatched_ms, self.out.for_fractions_ms]
+            .map(|ms| gpu_hours(i128::from(ms) * i128::from(Parts::DEVICE.0)));
         let all = [
             (true, format!("It has samples of {} GPUs.", self.gpus.len())),
             (
@@ -138,7 +140,17 @@ impl<'a> Tracks<'a> {
                 lone > 0,
                 format!("Warning: {lone} GPUs were never scraped twice within --longest-gap, and count for nothing."),
             ),
-            (self.out.shared, "Pods that shared a GPU were given equal parts of it.".to_owned()),
+            (
+                self.out.for_fractions_ms > 0,
+                format!(
+                    "Warning: {fractions} GPU-hours of KAI's or Run:ai's fractions name no tenant, and were left out."
+                ),
+            ),
+            (self.out.shared, "Pods that shared a GPU were given a part of it for each replica.".to_owned()),
+            (
+                self.out.rows.summary.count == 0,
+                "Warning: no series names a pod and its namespace. Did dcgm-exporter run with --kubernetes?".to_owned(),
+            ),
             (
                 self.slurm_jobs,
                 "Warning: series of Slurm jobs name no account, and were left out; import sacct's output for those."
@@ -165,16 +177,14 @@ impl Track {
             out.unwatched_ms +=
                 (*next.min(&out.request.during.end) - (at + interval_ms).max(out.request.during.start)).max(0);
         }
-        for share in shares {
-            let end = match &self.last {
-                Some((next, _)) if on_time(*next) => *next,
-                Some((next, then)) if *next - at <= longest_ms && then.contains(&share) => *next,
-                _ => at + interval_ms,
-            };
-            self.open.entry(share).or_insert(at..end).end = end;
-        }
+        let end = self.last.as_ref().map(|own| own.0).filter(|&next| on_time(next)).unwrap_or(at + interval_ms);
+        shares.into_iter().for_each(|share| self.open.entry(share).or_insert(at..end).end = end);
+        // A scrape can lack its pods, so a holding stays open for a while unless another takes the slice.
         let goes_on = |share: &Share, during: &Range<Timestamp>| {
-            self.last.as_ref().is_some_and(|(next, then)| *next == during.end && then.contains(share))
+            self.last.as_ref().is_some_and(|(next, then)| {
+                let is_free = || then.iter().all(|own| own.0.instance != share.0.instance);
+                *next - during.end <= longest_ms && (then.contains(share) || is_free())
+            })
         };
         self.open
             .extract_if(.., |share, during| !goes_on(share, during))
@@ -193,12 +203,17 @@ impl Output<'_> {
         if start >= end {
             return Ok(());
         }
+        let namespace = holding.workload.get(Attribute::Namespace).unwrap_or_default();
+        if self.request.reservation_namespaces.iter().any(|own| own == namespace) {
+            self.for_fractions_ms += end - start;
+            return Ok(());
+        }
         self.shared |= shared;
         let alone = if holding.instance.is_empty() { Sharing::Exclusive } else { Sharing::Mig };
         Ok(self.rows.push(&Job {
             id: None,
             cluster: self.request.cluster.as_ref().unwrap_or(&holding.cluster).into(),
-            tenant: holding.workload.get(Attribute::Namespace).unwrap_or_default().into(),
+            tenant: namespace.into(),
             workload: (&holding.workload.id).into(),
             node: (&holding.node).into(),
             model: (&holding.model).into(),
@@ -213,6 +228,7 @@ impl Output<'_> {
                 sharing: Some(if *shared { Sharing::TimeSlice } else { alone }),
                 track: &format!("{uuid} {}", holding.instance),
                 slice_parts: slice_parts(holding)?,
+                running_since: None,
             },
         })?)
     }

@@ -2,12 +2,19 @@
 
 use crate::import::header::clean;
 use crate::import::name::fold;
+use crate::import::row::shorten;
 
 pub(super) const COMMAND: &str = "write it with `sacct --allusers --duplicates --parsable2 \
     --format JobID,JobIDRaw,Cluster,Account,User,UID,Partition,QOS,Start,End,Elapsed,NodeList,AllocTRES`";
 
 /// Users write these, and `sacct` does not escape a `|` in them.
 const FREE_TEXT: [&str; 7] = ["jobname", "comment", "constraints", "submitline", "workdir", "admincomment", "extra"];
+
+/// As without `--parsable2`, or after a spreadsheet.
+pub(super) fn is_unparsable_header(line: &str) -> bool {
+    let has = |name: &str| line.split(|c: char| !c.is_ascii_alphabetic()).any(|word| word == name);
+    has("JobID") && (has("AllocTRES") || has("AllocCPUS")) && !fold(line).contains("gpus")
+}
 
 pub(super) struct Columns(Vec<String>);
 
@@ -28,7 +35,8 @@ impl Columns {
     pub fn is_header(line: &str) -> bool {
         let named = |cell: &str| cell.len() < 24 && ["jobid", "jobidraw"].contains(&fold(cell).as_str());
         let own = || Columns::of(line);
-        line.split('|').any(named) && own().has_any(&["alloctres", "allocgres", "elapsed", "exitcode", "nodelist"])
+        // A row has an id or a time, whatever its job is named.
+        line.split('|').any(named) && !line.split('|').any(|cell| cell.trim_start().starts_with(|c: char| c.is_ascii_digit())) && own().has_any(&["alloctres", "allocgres", "elapsed", "exitcode", "nodelist"])
             // A plain file may have a job id too.
             && (own().has_any(&["alloctres", "allocgres"]) || !own().has_any(&["gpus"]))
     }
@@ -63,10 +71,17 @@ impl Columns {
             }
             (Some(extra), Some((&first, _))) => drop(cells.drain(first..first + extra)),
             _ => {
+                let names: Vec<&str> = free.iter().map(|&at| self.0[at].as_str()).collect();
+                let advice = if names.is_empty() {
+                    String::new()
+                } else {
+                    format!("; leave {} out of --format", names.join(" and "))
+                };
                 return Err(format!(
-                    ": it has {} cells, and the header has {}; leave JobName and Comment out of --format",
+                    ": it has {} cells, and the header has {}: {:?}{advice}",
                     cells.len(),
-                    self.0.len()
+                    self.0.len(),
+                    shorten(line)
                 ));
             }
         }
@@ -75,9 +90,13 @@ impl Columns {
 }
 
 impl<'a> Row<'a> {
+    pub fn has(&self, name: &str) -> bool {
+        self.columns.0.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
     /// `name` is as `sacct` spells it. Its words for nothing are `None`.
     pub fn get(&self, name: &str) -> Option<&'a str> {
         let cell = self.cells[self.columns.0.iter().position(|own| own.eq_ignore_ascii_case(name))?];
-        Some(cell).filter(|cell| !["", "Unknown", "None", "None assigned", "(null)", "N/A"].contains(cell))
+        Some(cell).filter(|cell| !["", "Unknown", "None", "None assigned", "(null)", "N/A", "INVALID"].contains(cell))
     }
 }

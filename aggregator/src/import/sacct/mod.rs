@@ -50,9 +50,15 @@ impl Gres {
     }
 }
 
-/// Whether the file has `sacct`'s header.
+/// Whether the file has `sacct`'s header, even in a form that [`parse`] will refuse.
 pub fn recognise(bytes: &[u8]) -> bool {
-    text::decode(bytes).is_ok_and(|decoded| decoded.text.split(['\n', '\r']).take(100).any(Columns::is_header))
+    text::decode(bytes).is_ok_and(|decoded| {
+        decoded
+            .text
+            .split(['\n', '\r'])
+            .take(100)
+            .any(|line| Columns::is_header(line) || columns::is_unparsable_header(line))
+    })
 }
 
 pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, ImportError> {
@@ -84,7 +90,9 @@ pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, Imp
                 Some(Columns::new(line).map_err(|fault| ImportError::Mapping(format!("line {}: {fault}", index + 1)))?);
             continue;
         }
-        let Some(columns) = columns.as_ref().filter(|_| !line.trim_start().starts_with('#')) else { continue };
+        // A job's name may begin like a comment.
+        let is_comment = |columns: &Columns| line.trim_start().starts_with('#') && columns.row(line).is_err();
+        let Some(columns) = columns.as_ref().filter(|columns| !is_comment(columns)) else { continue };
         match columns.row(line).and_then(|row| reader.read(&row)) {
             Ok(Read::Run(run)) => runs.push(run),
             Ok(Read::PassedOver(why)) => *passed_over.entry(why).or_default() += 1,
@@ -93,13 +101,22 @@ pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, Imp
         }
     }
     if columns.is_none() {
-        return Err(ImportError::Mapping(format!("it has no header of sacct's; {}", columns::COMMAND)));
+        return Err(ImportError::Mapping(format!(
+            "it has no header of sacct's with | between the names; {}",
+            columns::COMMAND
+        )));
     }
     if !faults.is_empty() {
         return Err(ImportError::Rows { faults, more: false });
     }
     let mut notes: BTreeSet<String> = passed_over.into_iter().map(|(why, count)| format!("{why}: {count}.")).collect();
     notes.extend(reader.notes());
+    if runs.is_empty() {
+        notes.insert(
+            "Warning: no job has run with a GPU. Slurm records them only if AccountingStorageTRES names gres/gpu."
+                .to_owned(),
+        );
+    }
     let (tables, rows) = to_rows(runs)?.finish()?;
     let digest = Digest::of(text.as_bytes());
     Ok(Parsed { tables, rows, digest, mapping: "those of sacct".to_owned(), used_zone: reader.used_zone(), notes })
@@ -107,9 +124,12 @@ pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, Imp
 
 /// A job that is listed twice, as when it was still running the first time, counts once for each moment.
 fn to_rows(mut runs: Vec<Run>) -> Result<Builder, ImportError> {
-    runs.sort_by(|a, b| (&a.track, a.start, b.end).cmp(&(&b.track, b.start, a.end)));
+    let ended: BTreeSet<_> =
+        runs.iter().filter(|run| !run.running).map(|run| (run.cluster.clone(), run.track.clone(), run.start)).collect();
+    runs.retain(|run| !run.running || !ended.contains(&(run.cluster.clone(), run.track.clone(), run.start)));
+    runs.sort_by(|a, b| (&a.cluster, &a.track, a.start, b.end).cmp(&(&b.cluster, &b.track, b.start, a.end)));
     let mut rows = Builder::default();
-    for job in runs.chunk_by(|a, b| a.track == b.track) {
+    for job in runs.chunk_by(|a, b| (&a.cluster, &a.track) == (&b.cluster, &b.track)) {
         let mut reached = job[0].start;
         for run in job {
             let start = run.start.max(reached);
@@ -135,6 +155,7 @@ fn to_rows(mut runs: Vec<Run>) -> Result<Builder, ImportError> {
                             sharing: Some(grant.sharing),
                             track: &run.track,
                             slice_parts: grant.slice_parts,
+                            running_since: run.running.then_some(run.start),
                         },
                     })?;
                 }

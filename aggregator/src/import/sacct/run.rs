@@ -25,6 +25,7 @@ pub(super) struct Run {
     pub nodes: Vec<String>,
     pub start: Timestamp,
     pub end: Timestamp,
+    pub running: bool,
     pub grants: Vec<Grant>,
 }
 
@@ -141,7 +142,8 @@ impl<'a> RunReader<'a> {
             .with_known(Attribute::SlurmPartition, named("Partition"))
             .with_known(Attribute::SlurmQos, named("QOS"));
         Ok(Read::Run(Run {
-            track: format!("job {id} on {list}"),
+            track: format!("job {id}"),
+            running: row.get("End").is_none() && row.has("End"),
             cluster: cluster.to_owned(),
             attributes: serde_json::json!(workload.attributes).to_string(),
             id: workload.id,

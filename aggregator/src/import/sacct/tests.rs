@@ -37,6 +37,11 @@ fn every_sort_of_gres_weighs_what_it_held() {
         ("gres/gpu:nvidia_a100_80gb_pcie_3g.40gb=1", vec!["n1 nvidia_a100_80gb_pcie 3g.40gb mig 0.429 60"]),
         ("gres/gpu:a30_1g.6gb=1", vec!["n1 a30 1g.6gb mig 0.250 60"]),
         ("gres/gpu:h100-1c.3g.40gb=1", vec!["n1 h100 1c.3g.40gb mig 0.143 60"]),
+        (
+            "gres/gpu:a100.1g.10GB=1,gres/gpu:1g10gb=1",
+            vec!["n1 gpu 1g.10gb mig 0.143 60", "n1 a100 1g.10gb mig 0.143 60"],
+        ),
+        ("gres/gpu:a100_3g=1,gres/gpu:m10_4g=1", vec!["n1 a100 3g mig 0.429 60", "n1 m10_4g exclusive 1.000 60"]),
         ("gres/shard=2,gres/shard:a40=2", vec!["n1 a40 time_slice 0.250 60"]),
         ("gres/mps=30", vec!["n1 gpu mps 0.300 60"]),
         ("gres/gpu=1K", vec!["n1 gpu exclusive 1024.000 60"]),
@@ -101,5 +106,20 @@ fn what_cannot_be_read_is_an_error_with_its_line_and_column() {
             .unwrap_err()
             .to_string()
             .contains("lacks Start, End, AllocTRES")
+    );
+}
+
+#[test]
+fn no_name_hides_a_job_and_clusters_keep_their_ids_apart() {
+    let text = format!(
+        "JobName|JobID|Cluster|Account|Start|End|Elapsed|AllocTRES\n# a comment\n#1 run|7|east|cv|{HOUR}|gres/gpu=1\n\
+         jobid|account|start|end|alloctres|7|west|cv|{}|gres/gpu=1",
+        HOUR.replace("|01:00:00", "|INVALID")
+    );
+    assert_eq!(parse(text.as_bytes(), &options(), &Gres::default()).unwrap().rows.count, 2);
+    let fixed_width = b"JobID           JobName  Partition    Account  AllocCPUS      State\n";
+    assert!(
+        recognise(fixed_width)
+            && parse(fixed_width, &options(), &Gres::default()).unwrap_err().to_string().contains("--parsable2")
     );
 }

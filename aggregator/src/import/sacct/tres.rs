@@ -29,11 +29,31 @@ fn count(text: &str) -> Option<u64> {
     count.round().to_u64().filter(|&own| own <= MOST && (times > 1 || count.is_integer()))
 }
 
+/// `1g.10gb`, `1c.3g.40gb`, `1g10gb` or just `3g`, as the driver would name it.
+fn as_profile(text: &str) -> Option<String> {
+    let text = text.to_ascii_lowercase();
+    match text.as_bytes() {
+        [b'1'..=b'7', b'g'] => Some(text),
+        [b'1'..=b'7', b'g' | b'c', b'.', ..] if text.contains("gb") => Some(text),
+        [b'1'..=b'7', b'g', ..] if text.contains("gb") && text.len() > 4 => {
+            Some(format!("{}.{}", &text[..2], text[2..].trim_start_matches(['_', '-'])))
+        }
+        _ => None,
+    }
+}
+
 /// A type is a model, a MIG profile, or both: `a100`, `1g.10gb`, `nvidia_a100_80gb_pcie_1g.10gb`.
-fn model_and_profile(name: &str) -> (&str, &str) {
-    let starts = [0].into_iter().chain(name.match_indices(['_', '-']).map(|(at, _)| at + 1));
-    let mut profiles = starts.filter(|&at| name[at..].contains("gb") && mig::weight("", &name[at..]).is_some());
-    profiles.next().map_or((name, ""), |at| (&name[..at.saturating_sub(1)], &name[at..]))
+fn model_and_profile(name: &str) -> (&str, String) {
+    let mut starts = [0].into_iter().chain(name.match_indices(['_', '-', '.']).map(|(at, _)| at + 1));
+    let split = |at: usize| Some((&name[..at.saturating_sub(1)], as_profile(&name[at..])?));
+    // After any other model, `4g` is its memory.
+    let has_mig = |model: &str| {
+        model.is_empty()
+            || ["a100", "a30", "h100", "h200", "b200"].iter().any(|own| model.to_ascii_lowercase().contains(own))
+    };
+    starts
+        .find_map(|at| split(at).filter(|(model, profile)| profile.len() > 2 || has_mig(model)))
+        .unwrap_or((name, String::new()))
 }
 
 /// A total and its types are both listed, so only what the types leave of it is without one.
@@ -60,9 +80,9 @@ pub(super) fn grants(tres: &str, gres: &Gres, default_model: Option<&str>) -> Re
         let model =
             given(kind).or(given(own_model)).or(Some(own_model).filter(|own| !own.is_empty())).or(default_model);
         let model = model.filter(|own| !own.is_empty()).unwrap_or(UNTYPED);
-        let slice_parts = match profile {
+        let slice_parts = match profile.as_str() {
             "" => Parts::DEVICE,
-            _ => mig::weight(model, profile)
+            profile => mig::weight(model, profile)
                 .ok_or_else(|| format!("has the profile {profile}, which {model} cannot have"))?,
         };
         let (sharing, per_slice) = match resource {
@@ -75,7 +95,7 @@ pub(super) fn grants(tres: &str, gres: &Gres, default_model: Option<&str>) -> Re
             _ => (Sharing::Mig, 1),
         };
         let parts = Parts((slice_parts.0 * count + u64::from(per_slice / 2)) / u64::from(per_slice));
-        grants.push(Grant { model: model.to_owned(), profile: profile.to_owned(), sharing, parts, slice_parts });
+        grants.push(Grant { model: model.to_owned(), profile, sharing, parts, slice_parts });
     }
     Ok(grants)
 }

@@ -5,12 +5,29 @@ use duckdb::Connection;
 use crate::store::StoreError;
 use crate::store::staging::temporary_table;
 
+/// Whether the rows `own` and `stored` are of one track. A job's id is unique within its cluster, if that is given.
+pub(super) const SAME_TRACK: &str = "own.track <> '' AND own.track = stored.track
+    AND (own.kind <> 'slurm_job' OR own.cluster = stored.cluster OR '' IN (own.cluster, stored.cluster))";
+
+/// Whether `running` is of the run that has ended in `ended`. A start in the repeated hour may have been read as the other.
+fn same_run(running: &str, ended: &str) -> String {
+    format!("{SAME_TRACK} AND {ended}.running_since_ms IS NULL
+             AND ({running}.running_since_ms = {ended}.start_ms
+                  OR ({ended}.start_ms - {running}.running_since_ms = 3600000 AND {running}.end_ms > {ended}.start_ms))")
+}
+
 /// A row of a track counts for the time that the ledger has no row of that track for.
-const NEW_TRACK_ROWS: &str = "WITH taken AS (
-        SELECT track AS place, start_ms, end_ms FROM imported_usage WHERE track <> '' AND track IN (SELECT track FROM file_row))
-    SELECT file_row.* REPLACE (greatest(start_ms, from_ms) AS start_ms, least(end_ms, until_ms) AS end_ms)
-    FROM file_row LEFT JOIN gaps('taken') ON place = track
-    WHERE track <> '' AND (place IS NULL OR (from_ms < end_ms AND until_ms > start_ms))";
+fn new_track_rows() -> String {
+    format!(
+        "WITH taken AS (SELECT [own.cluster, own.track] AS place, stored.start_ms, stored.end_ms
+                        FROM (SELECT DISTINCT cluster, track, kind FROM file_row) AS own JOIN imported_usage AS stored ON {SAME_TRACK})
+         SELECT own.* REPLACE (greatest(start_ms, from_ms) AS start_ms, least(end_ms, until_ms) AS end_ms)
+         FROM (FROM file_row AS own ANTI JOIN imported_usage AS stored ON {} WHERE track <> '') AS own
+         LEFT JOIN gaps('taken') ON place[1] = cluster AND place[2] = track
+         WHERE place IS NULL OR (from_ms < end_ms AND until_ms > start_ms)",
+        same_run("own", "stored")
+    )
+}
 
 /// EXCEPT ALL counts copies: a row that the file has three times and the ledger twice is new once.
 const NEW_ROWS: &str = "(SELECT * EXCLUDE (position) FROM file_row WHERE track = ''
@@ -21,9 +38,13 @@ pub(super) fn count(connection: &Connection, rows: &str) -> Result<usize, StoreE
     Ok(connection.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0))?)
 }
 
-/// Makes `new_row`.
+/// Makes `new_row`, after removing what was stored of running jobs that have now ended.
 pub(super) fn find_new_rows(connection: &Connection) -> Result<(), StoreError> {
-    temporary_table(connection, "new_track_row", NEW_TRACK_ROWS)?;
+    connection.execute(
+        &format!("DELETE FROM imported_usage AS stored USING file_row AS own WHERE {}", same_run("stored", "own")),
+        [],
+    )?;
+    temporary_table(connection, "new_track_row", &new_track_rows())?;
     temporary_table(connection, "new_row", NEW_ROWS)
 }
 

@@ -39,6 +39,8 @@ pub struct ImportCounts {
     pub withdrawn: usize,
     /// Added rows that have a stored row's times and GPUs, and differ in its descriptions.
     pub look_alikes: usize,
+    /// Rows of a job or GPU that the ledger has with another tenant, model or node, or at a shifted time.
+    pub disputed: usize,
     pub clipped: Clipped,
 }
 
@@ -79,6 +81,16 @@ impl Store {
                                     EXCEPT ALL SELECT * EXCLUDE (position) FROM file_row)
                  USING (tenant, start_ms, end_ms, parts)",
             )?;
+            let meets = |more: &str| {
+                format!("EXISTS (FROM imported_usage AS stored
+                                 WHERE {} AND stored.start_ms < own.end_ms AND stored.end_ms > own.start_ms AND {more})", apply::SAME_TRACK)
+            };
+            let disputed = count(&format!(
+                "file_row AS own WHERE track <> '' AND (({} AND NOT {}) OR {})",
+                meets("true"),
+                meets("(stored.tenant, stored.model, stored.node) = (own.tenant, own.model, own.node)"),
+                meets("own.kind = 'slurm_job' AND stored.start_ms <> own.start_ms AND stored.end_ms - stored.start_ms = own.end_ms - own.start_ms")
+            ))?;
             let fresh = count("new_row WHERE track = ''")? + count("(SELECT DISTINCT position FROM new_track_row)")?;
             let mut counts = ImportCounts {
                 added: fresh - replaced,
@@ -88,6 +100,7 @@ impl Store {
                 superseded,
                 withdrawn,
                 look_alikes,
+                disputed,
                 ..ImportCounts::default()
             };
             if fresh == 0 && (earlier(true)?.or(earlier(false)?).is_some() || counts.unchanged == 0) {

@@ -11,11 +11,11 @@ use crate::store::StoreError;
 use crate::store::staging::stage;
 
 pub(super) fn extend(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
-    let mut devices: HashMap<(&str, &str, &str), Vec<(i64, i64)>> = HashMap::new();
+    let mut devices: HashMap<[&str; 3], Vec<(i64, i64)>> = HashMap::new();
     for (origin, span) in
         spans.iter().filter(|(_, span)| span.records.iter().any(|own| own.holder != Holder::Unobserved))
     {
-        let own = devices.entry((&origin.cluster, &origin.node, span.device.uuid.as_str())).or_default();
+        let own = devices.entry([&origin.cluster, &origin.node, span.device.uuid.as_str()]).or_default();
         match own.last_mut().filter(|last| last.1 == span.start.0) {
             Some(last) => last.1 = span.end.0,
             None => own.push((span.start.0, span.end.0)),
@@ -23,7 +23,7 @@ pub(super) fn extend(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
     }
     let rows = devices
         .iter()
-        .flat_map(|(&(cluster, node, gpu), own)| own.iter().map(move |&(start, end)| (cluster, node, gpu, start, end)));
+        .flat_map(|(&[cluster, node, gpu], own)| own.iter().map(move |&(start, end)| (cluster, node, gpu, start, end)));
     stage(connection, "arrived_watch AS FROM watched LIMIT 0", rows)?;
     const NEARBY: &str =
         "EXISTS (FROM arrived_watch AS own WHERE own.gpu_uuid = watched.gpu_uuid AND watched.end_ms >= own.start_ms)";

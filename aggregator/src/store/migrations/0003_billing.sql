@@ -36,9 +36,11 @@ ALTER TABLE imported_usage ADD COLUMN attributes VARCHAR DEFAULT '';
 ALTER TABLE imported_usage ADD COLUMN gpu_uuid VARCHAR DEFAULT '';
 ALTER TABLE imported_usage ADD COLUMN profile VARCHAR DEFAULT '';
 ALTER TABLE imported_usage ADD COLUMN sharing VARCHAR DEFAULT '';
--- What the row is a history of: a Slurm job on a node, or a GPU. No two imports count for one track at one time.
+-- What the row is a history of: a Slurm job of its cluster, or a slice of a GPU. No two imports count for one track at one time.
 ALTER TABLE imported_usage ADD COLUMN track VARCHAR DEFAULT '';
 ALTER TABLE imported_usage ADD COLUMN slice_parts BIGINT DEFAULT 5040000;
+-- The start of a job that was still running. Its rows give way to those of its finished record.
+ALTER TABLE imported_usage ADD COLUMN running_since_ms BIGINT;
 
 -- Every import's rows as it gave them. imported_usage is what comes of them, in order.
 CREATE TABLE import_row AS FROM imported_usage;
@@ -134,6 +136,7 @@ CREATE TABLE reassignment (
     workload_id VARCHAR NOT NULL,
     workload VARCHAR NOT NULL,
     from_tenant VARCHAR,
+    only_of VARCHAR,                    -- where the rules divide the workload, the tenant by them whose part moves
     tenant VARCHAR NOT NULL,
     reason VARCHAR NOT NULL,
     billed_in VARCHAR
