@@ -132,3 +132,14 @@ fn a_finished_record_replaces_a_runaway_and_a_job_is_known_again_by_its_id_and_c
     import(fewer_columns, "1 rows are in an earlier import with another", "1.");
     import(&format!("{HEADER}{}", job(1, ["10T00", "10T01"], "n1", 1).replace("east", "west")), "1 added", "2.");
 }
+
+/// From a real slurmdbd whose GPUs were stand-in device files. It has steps, an array, a requeue, a shard and a MIG type.
+#[test]
+fn what_slurm_22_05_wrote_is_read() {
+    let books = Books::new("", []);
+    books.write("jobs", include_str!("sacct-22.05.txt"));
+    books.says("import jobs --shards-per-gpu 4", "Job steps, which are counted in their jobs: 10.");
+    let lines = statement(&books.store(), "2026-12", "").tenants.remove(0).lines;
+    // Two GPUs for 7 s and one for 8, 3, 3 and 14; a seventh for 27 s; a quarter for 6 s.
+    assert_eq!(lines.iter().map(|line| line.gpu_seconds.to_string()).collect::<Vec<_>>(), ["42.000", "3.857", "1.500"]);
+}
