@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use gpuledger_simulator::catalogue::Model;
-use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Node};
+use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Links, Node};
 use gpuledger_tests::{Daemon, Rig, eventually, number};
 
 use crate::telemetry::xid;
@@ -136,24 +136,31 @@ fn threads_stay_bounded_while_a_gpu_hangs_and_the_driver_keeps_changing() {
 
 #[test]
 fn a_gpu_whose_events_hang_too_or_whose_link_leads_to_a_lost_one_costs_the_others_nothing() {
-    let (rig, mut node) = busy_node(2, "1s");
-    (node.habits.events_hang, node.devices[1].links) =
-        (true, Some(gpuledger_simulator::fleet::Links::Bridge { peer: 0 }));
-    rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
-    is_metered(&exporter, &node.devices[0]);
-    node.devices[0].faults.push((Fault::Hung, ALWAYS));
-    rig.simulate(&node);
-    eventually("a listener to be stuck", || exporter.threads().contains(&"xids".into()).then_some(()));
-    node.devices[1].health.xids.push(xid(48, None));
-    rig.simulate(&node);
-    exporter.wait_for("gpuledger_device_xid_errors_total", &[("xid", "48")], 0.0);
+    // Whichever thread asks for the hung GPU's events first is the one that sticks: its own, or the listener.
+    for listener_sticks in [false, true] {
+        let (rig, mut node) = busy_node(2, "1s");
+        (node.habits.events_hang, node.devices[1].links) = (!listener_sticks, Some(Links::Bridge { peer: 0 }));
+        rig.simulate(&node);
+        let exporter = rig.exporter("state", None);
+        is_metered(&exporter, &node.devices[0]);
+        node.devices[0].faults.push((Fault::Hung, ALWAYS));
+        rig.simulate(&node);
+        exporter.wait_for("gpuledger_devices", &[("state", "silent")], 0.0);
+        if listener_sticks {
+            node.habits.events_hang = true;
+            rig.simulate(&node);
+            eventually("the listener to be stuck", || exporter.threads().contains(&"xids".into()).then_some(()));
+        }
+        node.devices[1].health.xids.push(xid(48, None));
+        rig.simulate(&node);
+        exporter.wait_for("gpuledger_device_xid_errors_total", &[("xid", "48")], 0.0);
 
-    node.devices[0].faults = vec![(Fault::Lost, ALWAYS)];
-    rig.simulate(&node);
-    exporter.wait_for("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
-    is_metered(&exporter, &node.devices[1]);
-    assert_eq!(exporter.scrape().sum(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "down")]), None);
+        node.devices[0].faults = vec![(Fault::Lost, ALWAYS)];
+        rig.simulate(&node);
+        exporter.wait_for("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
+        is_metered(&exporter, &node.devices[1]);
+        assert_eq!(exporter.scrape().sum(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "down")]), None);
+    }
 }
 
 #[test]
