@@ -3,7 +3,7 @@
 --
 -- Parameters: none.
 --
--- It shows pressure, which is not proof of harm.
+-- It shows pressure, which is not proof of harm. noisy_neighbours.sql has the harm that was measured.
 
 WITH
 shared_days AS (
@@ -19,7 +19,7 @@ raised AS (
     SELECT month, gpu_uuid, count(*) AS findings
     FROM findings JOIN statements
       ON findings.start_utc < statements.end_utc AND coalesce(findings.end_utc > statements.start_utc, true)
-    WHERE kind IN ('shared_device', 'guarantee_broken', 'memory_over_fraction')
+    WHERE kind IN ('contention', 'shared_device', 'guarantee_broken', 'memory_over_fraction')
     GROUP BY ALL
 )
 

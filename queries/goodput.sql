@@ -1,38 +1,53 @@
--- How much of the time that each tenant held did its GPUs work? The rungs are
--- held, active (a kernel ran), SM-active, and tensor-active.
+-- How much of the time that each tenant held did it get something for? The rungs are held, resident (it had a
+-- process), active (a kernel ran), SM-active, tensor-active, and productive (it reported progress that was kept).
 --
--- Parameters: none.
+-- Parameters
+--   by   'tenant' (the default), or 'workload' for a row for each workload
 --
--- A percentage is of the held time for which its rung is known, and is empty where that is none. Older GPUs
--- and shared ones give no SM activity, so compare two rungs only where their unknown hours are the same.
+-- A percentage is of the held time for which its rung is known, and is empty where that is none. Older GPUs give no
+-- SM activity and few workloads report, so compare two rungs only where their unknown hours are the same.
 -- The cost is that of GPU time alone, without reservation fees.
--- These are the device's rungs. Only an application can say whether work was productive, so none is goodput proper.
 
 WITH
 ladder AS (
-    SELECT month, tenant, currency, simulated, sum(gpu_hours) AS held,
-           sum(active_gpu_hours) AS active,
-           sum(gpu_hours) FILTER (active_gpu_hours IS NOT NULL) AS active_known,
-           sum(cost) FILTER (active_gpu_hours IS NOT NULL) AS cost_of_known,
-           sum(sm_active_gpu_hours) AS sm_active,
-           sum(gpu_hours) FILTER (sm_active_gpu_hours IS NOT NULL) AS sm_known,
-           sum(tensor_active_gpu_hours) AS tensor_active,
-           sum(gpu_hours) FILTER (tensor_active_gpu_hours IS NOT NULL) AS tensor_known,
+    SELECT month, tenant, CASE WHEN getvariable('by') = 'workload' THEN workload END AS workload, currency, simulated,
+           sum(gpu_hours) AS held,
+           sum(resident_gpu_hours) AS resident, sum(resident_known_gpu_hours) AS resident_known,
+           sum(active_gpu_hours) AS active, sum(active_known_gpu_hours) AS active_known,
+           sum(cost * active_known_gpu_hours / nullif(gpu_hours, 0)) AS cost_of_active_known,
+           sum(sm_active_gpu_hours) AS sm_active, sum(sm_known_gpu_hours) AS sm_known,
+           sum(tensor_active_gpu_hours) AS tensor_active, sum(tensor_known_gpu_hours) AS tensor_known,
+           sum(productive_gpu_hours) AS productive, sum(reported_gpu_hours) AS reported,
+           sum(productive_gpu_hours) FILTER (cost IS NOT NULL) AS priced_productive,
+           sum(cost * reported_gpu_hours / nullif(gpu_hours, 0)) AS cost_of_reported
+    FROM daily_goodput
+    WHERE CASE WHEN coalesce(getvariable('by'), 'tenant') IN ('tenant', 'workload') THEN true
+               ELSE error('by is tenant or workload') END
+    GROUP BY ALL
+),
+bases AS (
+    SELECT month, tenant, CASE WHEN getvariable('by') = 'workload' THEN workload END AS own,
            string_agg(DISTINCT active_basis, ' ' ORDER BY active_basis) AS active_basis
     FROM daily_usage
     WHERE usage_month = month
     GROUP BY ALL
 )
 
-SELECT month, tenant,
+SELECT ladder.month, ladder.tenant, workload,
        held::DECIMAL(24, 6) AS held_gpu_hours,
-       (held - coalesce(active_known, 0))::DECIMAL(24, 6) AS activity_unknown_gpu_hours,
+       (held - resident_known)::DECIMAL(24, 6) AS resident_unknown_gpu_hours,
+       (100 * resident / nullif(resident_known, 0))::DECIMAL(24, 1) AS resident_percent,
+       (held - active_known)::DECIMAL(24, 6) AS activity_unknown_gpu_hours,
        active::DECIMAL(24, 6) AS active_gpu_hours,
        (100 * active / nullif(active_known, 0))::DECIMAL(24, 1) AS active_percent,
-       (held - coalesce(sm_known, 0))::DECIMAL(24, 6) AS sm_unknown_gpu_hours,
+       (held - sm_known)::DECIMAL(24, 6) AS sm_unknown_gpu_hours,
        (100 * sm_active / nullif(sm_known, 0))::DECIMAL(24, 1) AS sm_active_percent,
        (100 * tensor_active / nullif(tensor_known, 0))::DECIMAL(24, 1) AS tensor_active_percent,
-       (cost_of_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,
+       (held - reported)::DECIMAL(24, 6) AS productive_unknown_gpu_hours,
+       productive::DECIMAL(24, 6) AS productive_gpu_hours,
+       (100 * productive / nullif(reported, 0))::DECIMAL(24, 1) AS productive_percent,
+       (cost_of_active_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,
+       (cost_of_reported / nullif(priced_productive, 0))::DECIMAL(24, 4) AS cost_per_productive_gpu_hour,
        currency, active_basis, simulated
-FROM ladder
-ORDER BY month, tenant
+FROM ladder LEFT JOIN bases ON bases.month = ladder.month AND bases.tenant = ladder.tenant AND own IS NOT DISTINCT FROM workload
+ORDER BY ladder.month, ladder.tenant, workload

@@ -63,9 +63,15 @@ type Waiting = (Arrival, oneshot::Sender<Result<Receipt, NotStored>>);
 pub struct Committer(SyncSender<Waiting>);
 
 impl Committer {
-    pub fn start(store: Arc<Store>, metrics: Arc<Metrics>) -> std::io::Result<(Committer, JoinHandle<()>)> {
+    pub fn start(
+        store: Arc<Store>,
+        metrics: Arc<Metrics>,
+        on_findings: impl Fn() + Send + 'static,
+    ) -> std::io::Result<(Committer, JoinHandle<()>)> {
         let (queue, waiting) = mpsc::sync_channel(QUEUE);
-        let thread = thread::Builder::new().name("commit".into()).spawn(move || commit(&store, &metrics, &waiting))?;
+        let thread = thread::Builder::new()
+            .name("commit".into())
+            .spawn(move || commit(&store, &metrics, on_findings, &waiting))?;
         Ok((Committer(queue), thread))
     }
 
@@ -78,11 +84,15 @@ impl Committer {
 }
 
 /// A group is whatever arrived during the last commit, so a lone batch waits for nothing.
-fn commit(store: &Store, metrics: &Metrics, waiting: &Receiver<Waiting>) {
+fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Receiver<Waiting>) {
     while let Ok(first) = waiting.recv() {
         let (arrivals, replies): (Vec<_>, Vec<_>) = [first].into_iter().chain(waiting.try_iter().take(QUEUE)).unzip();
         let result = store.ingest(&arrivals, SystemTime::now().into());
         metrics.count_commit(result.as_deref().ok());
+        let mut reports = arrivals.iter().filter_map(|own| own.content.as_ref().ok()?.report.as_ref().ok()?.as_ref());
+        if reports.any(|report| !report.findings.is_empty()) {
+            on_findings();
+        }
         let answers: Vec<_> = match result {
             Ok(receipts) => receipts.into_iter().map(Ok).collect(),
             Err(error) => {

@@ -2,12 +2,14 @@
 //!
 //! Usage comes in through [`api`] and [`ingest`], or from files through [`import`]. [`store`] keeps
 //! it in DuckDB and runs the files in `queries/`, [`billing`] prices their rows into a statement, and [`render`] gives that its forms.
-//! [`fleet`] compares what the nodes say of themselves.
+//! [`fleet`] compares what the nodes say of themselves, and [`alert`] tells receivers of the findings.
 //! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
 
+pub mod alert;
 pub mod api;
 pub mod billing;
 pub mod cli;
+mod client;
 pub mod demo;
 pub mod fleet;
 pub mod import;

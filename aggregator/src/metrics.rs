@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuledger_exporter::metrics::{Metric, encode_findings};
+use gpuledger_model::config::Receiver;
 use gpuledger_model::delivery::Receipt;
 use gpuledger_model::finding::Finding;
 use prometheus_client::collector::Collector;
@@ -29,6 +30,10 @@ gpuledger_exporter::declare_metrics! {
         "Nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
         "Findings that stand anywhere in the fleet, the nodes' own among them.";
+    ALERTS = "gpuledger_alert_messages_total" [receiver, outcome]
+        "Attempts to send a message: delivered, failed, or given_up for good.";
+    ALERTS_WAITING = "gpuledger_alert_waiting_messages" [receiver]
+        "Messages in the outbox that have yet to be delivered.";
     SPEND = "gpuledger_tenant_month_spend" [tenant, currency]
         "What the tenant itself owes so far this month, with corrections. Absent if all of it is unpriced.";
     BUDGET = "gpuledger_budget_limit" [tenant, currency]
@@ -68,6 +73,13 @@ struct Counts {
     standings: Vec<Standing>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
+    receivers: BTreeMap<String, Alerts>,
+}
+
+#[derive(Debug, Default)]
+struct Alerts {
+    outcomes: BTreeMap<&'static str, usize>,
+    waiting: usize,
 }
 
 impl Metrics {
@@ -90,6 +102,18 @@ impl Metrics {
         (counts.standings, counts.holdings, counts.currency) = (standings, holdings, currency);
     }
 
+    pub fn count_alerts(&self, receiver: &str, outcome: &'static str, count: usize) {
+        *self.counts().receivers.entry(receiver.to_owned()).or_default().outcomes.entry(outcome).or_default() += count;
+    }
+
+    pub fn set_waiting_alerts(&self, receiver: &str, count: usize) {
+        self.counts().receivers.entry(receiver.to_owned()).or_default().waiting = count;
+    }
+
+    pub fn keep_receivers(&self, configured: &[Receiver]) {
+        self.counts().receivers.retain(|name, _| configured.iter().any(|own| own.name == *name));
+    }
+
     pub fn last_commit_failed(&self) -> bool {
         self.counts().last_commit_failed
     }
@@ -108,6 +132,11 @@ impl Collector for Metrics {
         FAILURES.encode_one(&mut encoder, counts.failures as f64)?;
         NODES.encode(&mut encoder, counts.nodes.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
         encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())?;
+        let receivers = || counts.receivers.iter().map(|(name, own)| (name.as_str(), own));
+        let outcomes = receivers()
+            .flat_map(|(name, own)| own.outcomes.iter().map(move |(&how, &count)| ([name, how], count as f64)));
+        ALERTS.encode(&mut encoder, outcomes)?;
+        ALERTS_WAITING.encode(&mut encoder, receivers().map(|(name, own)| ([name], own.waiting as f64)))?;
         encode_tenants(&counts, &mut encoder)
     }
 }

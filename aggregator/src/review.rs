@@ -5,11 +5,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use gpuledger_exporter::reload::LiveConfig;
 
+use crate::alert::Dispatcher;
 use crate::metrics::Metrics;
 use crate::store::Store;
 
 /// Nodes report once a flush, so looking more often would show nothing new.
-pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics: Arc<Metrics>) {
+pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics: Arc<Metrics>, alerts: Dispatcher) {
     loop {
         let (store, file) = (store.clone(), config.get());
         let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
@@ -21,6 +22,7 @@ pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics:
                 tracing::error!("cannot review the fleet, so its metrics are those of the last review: {cause}")
             }
         }
+        alerts.wake();
         // It prices the month so far, which must leave most of the time to ingest.
         tokio::time::sleep(pause.max(began.elapsed() * 2)).await;
     }

@@ -171,6 +171,6 @@ impl Bench {
             self.spans.extend(self.meter.observe_divided(&reading, shares));
         }
         let origin = Origin { cluster: "east".into(), node: "n1".into(), simulated: true };
-        self.findings = self.oversight.review(&self.config, &origin, now);
+        self.findings = self.oversight.review(&self.config, &origin, now, |_| Default::default());
     }
 }

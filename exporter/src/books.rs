@@ -7,6 +7,8 @@ use gpuledger_model::span::{SpanSet, record_count};
 use gpuledger_model::text::printable;
 
 use crate::pipeline::Pipeline;
+use crate::progress::Inbox;
+use crate::progress::scrape::{self, Scraper};
 use crate::reload::LiveConfig;
 use crate::sampling::Feed;
 use crate::signal::lock;
@@ -17,6 +19,8 @@ use crate::{allocator, clock, meter};
 /// While the disk takes nothing, usage waits in memory up to this many records.
 const MOST_UNSPOOLED_RECORDS: usize = 50_000;
 const BETWEEN_EARLY_FLUSHES_MS: i64 = 10_000;
+/// Findings that come one after another share a batch.
+const BETWEEN_NEWS_MS: i64 = 1_000;
 const NOTABLE_SKEW_MS: i64 = 5_000;
 
 pub struct Books {
@@ -26,6 +30,8 @@ pub struct Books {
     flushed: SyncSender<()>,
     config: Arc<LiveConfig>,
     file: Arc<ConfigFile>,
+    inbox: Arc<Inbox>,
+    scraper: Scraper,
     spans: SpanSet,
     reported_skew_ms: i64,
     /// Those of the last flush, which have been logged.
@@ -33,9 +39,26 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn new(pipeline: Pipeline, spool: Arc<Mutex<Spool>>, flushed: SyncSender<()>, config: Arc<LiveConfig>) -> Self {
-        let (file, spans) = Default::default();
-        Self { pipeline, spool, flushed, config, file, spans, reported_skew_ms: 0, problems: Vec::new() }
+    pub fn new(
+        pipeline: Pipeline,
+        spool: Arc<Mutex<Spool>>,
+        flushed: SyncSender<()>,
+        config: Arc<LiveConfig>,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        let ((file, spans), scraper) = (Default::default(), Scraper::new(inbox.clone(), pipeline.metrics.clone()));
+        Self {
+            pipeline,
+            spool,
+            flushed,
+            config,
+            file,
+            inbox,
+            scraper,
+            spans,
+            reported_skew_ms: 0,
+            problems: Vec::new(),
+        }
     }
 
     /// Until the feed ends.
@@ -47,7 +70,7 @@ impl Books {
         let [interval_ms, flush_ms] = periods(&self.file);
         // The first flush comes early, so that a checkpoint exists and a new user sees usage at once.
         let mut due_ms = clock::uptime_ms() + flush_ms.min(5 * interval_ms / 2);
-        let mut next_early_ms = 0;
+        let (mut next_early_ms, mut flushed_ms) = (0, 0);
         while let Some(inputs) = feed.next(due_ms.min(clock::uptime_ms() + meter::gap_ms(&self.file.config.meter))) {
             self.follow_config();
             self.watch_clock();
@@ -61,9 +84,17 @@ impl Books {
                 due_ms = due_ms.min(next_early_ms.max(now_ms));
                 next_early_ms = due_ms + BETWEEN_EARLY_FLUSHES_MS;
             }
-            self.pipeline.review_if_due(&self.file.config, now_ms);
+            self.inbox.take().for_each(|said| self.pipeline.take_progress(said, &self.file.config));
+            if self.pipeline.review_if_due(&self.file.config, now_ms) {
+                self.direct_scraper(now_ms);
+            }
+            // A report goes with usage, of which the next reading brings some.
+            if self.pipeline.oversight.has_news && !self.spans.spans().is_empty() {
+                due_ms = due_ms.min(now_ms.max(flushed_ms + BETWEEN_NEWS_MS));
+            }
             if now_ms >= due_ms {
                 self.flush();
+                flushed_ms = now_ms;
                 allocator::give_back();
                 due_ms = now_ms + flush_ms - (now_ms - due_ms) % flush_ms;
             }
@@ -87,6 +118,14 @@ impl Books {
         lock(&self.spool).set_limits(file.config.spool.clone());
         self.pipeline.oversight.config_changed();
         self.file = file;
+    }
+
+    fn direct_scraper(&mut self, now_ms: i64) {
+        let (at, config, Pipeline { oversight, views, .. }) =
+            (self.pipeline.now(now_ms).wall, &self.file.config, &self.pipeline);
+        let any = !config.scrapes.is_empty() || views.iter().any(|own| !own.view.endpoints.is_empty());
+        let targets = if any { scrape::targets(&oversight.holders(), views, config, at) } else { Vec::new() };
+        self.scraper.follow(targets, config.progress.scrape_interval.unwrap_or(config.detect.window / 2));
     }
 
     fn watch_clock(&mut self) {
@@ -121,8 +160,9 @@ impl Books {
         let (mut spans, now) = (self.spans.take(), self.pipeline.now(clock::uptime_ms()));
         tracing::debug!(records = record_count(&spans), "flushing");
         let problems = self.gather_problems();
-        let Pipeline { meter, origin, metrics, oversight, .. } = &mut self.pipeline;
-        let report = (!spans.is_empty()).then(|| oversight.report(&self.file.config, problems, now));
+        let Pipeline { meter, origin, metrics, oversight, goodput, .. } = &mut self.pipeline;
+        let entries = goodput.take_entries();
+        let report = (!spans.is_empty()).then(|| oversight.report(&self.file.config, problems, entries.clone(), now));
         let mut spool = lock(&self.spool);
         let (reporting, appended) = (report.is_some(), spool.append(origin, &mut spans, report));
         // The checkpoint says how far time is booked, so it must never run ahead of the spool.
@@ -133,6 +173,10 @@ impl Books {
         }
         if reporting && spans.is_empty() {
             oversight.reported();
+        } else {
+            // With the disk failing, news must not bring on a flush every second.
+            oversight.has_news &= !reporting;
+            goodput.put_back(entries);
         }
         if record_count(&spans) > MOST_UNSPOOLED_RECORDS {
             let newer = spans.split_off(spans.len() / 4);

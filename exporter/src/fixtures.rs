@@ -12,11 +12,8 @@ use gpuledger_model::workload::{Workload, WorkloadKind};
 
 use crate::bench::START;
 use crate::meter::{Meter, Now};
-use crate::metrics::Metrics;
 use crate::pipeline::{Input, Pipeline};
 use crate::reading::*;
-use crate::reload::LiveConfig;
-use crate::startup::ConfigFile;
 
 pub const GIB: u64 = 1 << 30;
 
@@ -73,8 +70,7 @@ impl Live {
     pub fn new(config: &str) -> Live {
         let config = Config::parse(config).unwrap();
         let meter = Meter::new(config.meter.clone(), None, Now { wall: START, uptime_ms: 0 });
-        let metrics = Metrics::new(LiveConfig::fixed(ConfigFile { config: config.clone(), text: String::new() }));
-        Live { pipeline: Pipeline::new(meter, metrics.into(), "n1", &config, None), now_ms: 0 }
+        Live { pipeline: Pipeline::detached(meter, "n1", &config), now_ms: 0 }
     }
 
     pub fn take(&mut self, input: Input) {

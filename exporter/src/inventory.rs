@@ -142,16 +142,16 @@ impl Inventory {
         }
     }
 
-    /// The tenants that held the XID's slice, or held it until `since_ms`: the error may have ended their work.
-    pub fn tenants_hit(&self, xid: &Xid, since_ms: i64) -> BTreeSet<String> {
-        let Some(state) = self.devices.get(&xid.gpu) else { return BTreeSet::new() };
+    /// Those that held the XID's slice, or held it until `since_ms`: the error may have ended their work.
+    pub fn owners_hit(&self, xid: &Xid, since_ms: i64) -> Vec<&Arc<Owner>> {
+        let Some(state) = self.devices.get(&xid.gpu) else { return Vec::new() };
         let shares = state.shares.iter().chain(state.earlier.0.iter().filter(|_| state.earlier.1 >= since_ms));
         let is_hit = |share: &&Share| {
             share.instance_ids().is_none_or(|(id, compute_id)| {
                 xid.gpu_instance.is_none_or(|hit| hit == id) && xid.compute_instance.is_none_or(|hit| hit == compute_id)
             })
         };
-        shares.filter(is_hit).filter_map(|share| Some(share.holder.owner()?.tenant.as_ref()?.name.clone())).collect()
+        shares.filter(is_hit).filter_map(|share| share.holder.owner()).collect()
     }
 
     /// The devices that were read at `since_ms` or later.

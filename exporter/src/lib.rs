@@ -2,7 +2,8 @@
 //!
 //! [`gpu`] makes a [`reading`] → [`claims`] joins it with what [`workload`] knows of owners → [`attribute`]
 //! divides it → [`meter`] books the time since the last one → [`metrics`] shows it, and [`spool`] holds it
-//! until [`push`] has delivered it. [`detect`] raises findings from the [`inventory`] of all devices.
+//! until [`push`] has delivered it. [`detect`] raises findings from the [`inventory`] of all devices,
+//! and from the [`progress`] that workloads report, of which [`goodput`] is tallied too.
 //!
 //! [`sampling`] runs the first step on threads, and [`pipeline`] the pure ones, for a [`service`] or on a [`recording`].
 
@@ -19,6 +20,7 @@ pub mod detect;
 mod doubt;
 #[cfg(test)]
 mod fixtures;
+pub mod goodput;
 pub mod gpu;
 pub mod host;
 pub mod http;
@@ -34,6 +36,7 @@ pub mod oversight;
 mod passthrough;
 mod pci;
 pub mod pipeline;
+pub mod progress;
 pub mod push;
 pub mod reading;
 pub mod recording;

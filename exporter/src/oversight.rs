@@ -2,22 +2,28 @@
 //! findings, and writes the node's report. It reads no clock, and of files only its own memo.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Finding};
+use gpuledger_model::goodput::Entry;
 use gpuledger_model::node::NodeReport;
+use gpuledger_model::record::Owner;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::Origin;
-use gpuledger_model::workload::{Attribute, WorkloadKind};
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::attribute::{self, Share};
-use crate::claims::Joiner;
-use crate::detect::{Episodes, isolation};
+use crate::claims::{self, Joiner};
+use crate::detect::contention::Contention;
+use crate::detect::{Condition, Episodes, isolation};
 use crate::inventory::Inventory;
 use crate::memo::Memo;
 use crate::meter::{self, Now};
-use crate::reading::Reading;
+use crate::progress::Source;
+use crate::progress::host::HostUse;
+use crate::reading::{ProcessId, Reading};
 use crate::workload::sources::Snapshot;
 use crate::workload::view::Grant;
 
@@ -26,6 +32,9 @@ const WINDOWS_TO_CLEAR: i64 = 3;
 
 pub struct Oversight {
     pub inventory: Inventory,
+    pub contention: Contention,
+    /// A finding has begun, ended or changed its claim since the last report.
+    pub has_news: bool,
     joiner: Joiner,
     episodes: Episodes,
     saved: Memo<Episodes>,
@@ -34,7 +43,8 @@ pub struct Oversight {
 impl Oversight {
     pub fn open(state_dir: Option<&Path>) -> Self {
         let (saved, episodes) = Memo::open(state_dir, "findings");
-        Self { inventory: Inventory::default(), joiner: Joiner::default(), episodes, saved }
+        let (inventory, contention, joiner) = Default::default();
+        Self { inventory, contention, has_news: false, joiner, episodes, saved }
     }
 
     pub fn config_changed(&mut self) {
@@ -47,17 +57,60 @@ impl Oversight {
         self.joiner.join(reading, &self.inventory, views, config, end + -1);
         let shares = attribute::divide_reading(reading, &config.meter);
         self.inventory.note_shares(&reading.device.uuid, &shares);
+        self.contention.note_reading(reading, &shares);
         shares
     }
 
     /// Brings the episodes up to date, and returns the standing findings.
-    pub fn review(&mut self, config: &Config, origin: &Origin, now: Now) -> Vec<Finding> {
-        let conditions = isolation::conditions(&self.inventory, config, origin, now);
+    pub fn review(
+        &mut self,
+        config: &Config,
+        origin: &Origin,
+        now: Now,
+        read_host: impl FnMut(ProcessId) -> HostUse,
+    ) -> Vec<Finding> {
+        let claim =
+            |own: &Finding| own.harm.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
+        let claims = |episodes: &Episodes| (Vec::from_iter(episodes.standing().map(claim)), episodes.ended().len());
+        let before = claims(&self.episodes);
+        let ended = self.contention.review(config, origin, now, read_host);
+        ended.into_iter().flatten().for_each(|finding| self.episodes.close(finding));
+        let mut conditions = isolation::conditions(&self.inventory, config, origin, now);
+        conditions.extend(self.contention.standing.iter().map(|own| Condition { finding: own.clone(), wait_ms: 0 }));
         let clear_ms = (WINDOWS_TO_CLEAR * config.detect.window.as_millis() as i64).max(meter::gap_ms(&config.meter));
         for raised in self.episodes.update(conditions, now.wall, clear_ms) {
             tracing::info!("finding {} ({}): {}", raised.id, raised.kind, printable(&raised.summary));
         }
+        self.has_news |= before != claims(&self.episodes);
         judged(self.episodes.standing(), config, now.wall)
+    }
+
+    /// Each workload that holds a GPU for a tenant, once.
+    pub fn holders(&self) -> Vec<Arc<Owner>> {
+        let all =
+            self.inventory.devices.values().flat_map(|state| state.holders()).filter(|own| own.1.tenant.is_some());
+        let mut all: Vec<Arc<Owner>> = all.map(|own| own.1.clone()).collect();
+        all.sort_by(|a, b| (a.workload.kind, &a.workload.id).cmp(&(b.workload.kind, &b.workload.id)));
+        all.dedup_by(|a, b| a.workload.is(&b.workload));
+        all
+    }
+
+    /// The holder that a sender speaks for: its own workload, or else its pod or its job.
+    pub fn holder_of(&self, source: Source, sender: &Workload, views: &[Snapshot]) -> Option<Arc<Owner>> {
+        let sender = claims::describe(sender, views).filter(|_| source != Source::Scrape).map_or(sender, |own| own.0);
+        let holders = || self.inventory.devices.values().flat_map(|state| state.holders());
+        let shares = |attribute, holder: &Workload| {
+            sender.get(attribute).is_some() && sender.get(attribute) == holder.get(attribute)
+        };
+        let own = holders().find(|(share, owner)| {
+            owner.workload.is(sender) || matches!(source, Source::Process(id) if share.processes.contains(&id))
+        });
+        let wider = || {
+            holders().find(|own| {
+                [Attribute::PodUid, Attribute::SlurmJob].into_iter().any(|key| shares(key, &own.1.workload))
+            })
+        };
+        own.or_else(wider).map(|own| own.1.clone())
     }
 
     /// The grants that have no slice.
@@ -81,7 +134,7 @@ impl Oversight {
         first.into_iter().chain(pod.into_iter().chain(container).map(str::to_owned)).collect()
     }
 
-    pub fn report(&self, config: &Config, problems: Vec<String>, now: Now) -> NodeReport {
+    pub fn report(&self, config: &Config, problems: Vec<String>, goodput: Vec<Entry>, now: Now) -> NodeReport {
         NodeReport {
             at: now.wall,
             exporter_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -89,6 +142,7 @@ impl Oversight {
             rules_digest: config.tenants.digest(),
             overdue_after_ms: config.meter.overdue_after_ms() as u32,
             problems,
+            goodput,
             devices: self.inventory.device_reports(),
             holdings: self.inventory.holdings(now.uptime_ms - meter::gap_ms(&config.meter)),
             findings: judged(self.episodes.standing().chain(self.episodes.ended()), config, now.wall),
@@ -97,6 +151,7 @@ impl Oversight {
 
     /// After a report has reached the spool.
     pub fn reported(&mut self) {
+        self.has_news = false;
         self.episodes.forget_ended();
         self.saved.save(&self.episodes);
     }

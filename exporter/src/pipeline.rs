@@ -1,6 +1,7 @@
 //! From inputs to booked time, findings and metrics. Every time comes in with an input, so a recording runs
 //! through it just as a live node does.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,11 +12,16 @@ use gpuledger_model::wire::Origin;
 use serde::{Deserialize, Serialize};
 
 use crate::doubt::Doubts;
+use crate::goodput::Goodput;
 use crate::gpu::{Driver, Fault};
 use crate::meter::{Meter, Now};
 use crate::metrics::Metrics;
 use crate::oversight::Oversight;
+use crate::progress::host::{Host, HostUse};
+use crate::progress::{Said, Source};
 use crate::reading::Reading;
+use crate::reload::LiveConfig;
+use crate::startup::ConfigFile;
 use crate::telemetry::{Xid, xid_meaning};
 use crate::workload::sources::Snapshot;
 
@@ -68,6 +74,9 @@ impl DriverState {
 pub struct Pipeline {
     pub meter: Meter,
     pub oversight: Oversight,
+    pub goodput: Goodput,
+    /// Without it, nothing is known of workloads' CPU and I/O.
+    pub host: Option<Host>,
     pub metrics: Arc<Metrics>,
     pub origin: Origin,
     pub views: Vec<Snapshot>,
@@ -83,6 +92,8 @@ impl Pipeline {
         Self {
             meter,
             oversight: Oversight::open(state_dir),
+            goodput: Goodput::default(),
+            host: None,
             metrics,
             origin: Origin { cluster: config.cluster.clone(), node: node.to_owned(), simulated: false },
             views: Vec::new(),
@@ -90,6 +101,12 @@ impl Pipeline {
             review_due_ms: 0,
             shown_revision: 0,
         }
+    }
+
+    /// For inputs that come from no live node. It keeps no state.
+    pub fn detached(meter: Meter, node: &str, config: &Config) -> Self {
+        let file = ConfigFile { config: config.clone(), text: String::new() };
+        Self::new(meter, Arc::new(Metrics::new(LiveConfig::fixed(file))), node, config, None)
     }
 
     /// Returns the time that it books.
@@ -108,24 +125,40 @@ impl Pipeline {
         None
     }
 
+    pub fn take_progress(&mut self, said: Said, config: &Config) {
+        let Some(owner) = self.oversight.holder_of(said.source, &said.sender.workload, &self.views) else {
+            let source = if said.source == Source::Scrape { "scrape" } else { "socket" };
+            return self.metrics.progress.count_message(source, "no_gpu");
+        };
+        let (date, slowdown) = (self.now(said.uptime_ms).wall, self.oversight.contention.slowdown(&owner.workload));
+        if let Some(report) = self.goodput.take(&owner, said, slowdown, config, date) {
+            self.oversight.contention.note_report(&owner, &report);
+        }
+    }
+
     /// With the date that records have in place of the wall clock's.
     pub fn now(&mut self, uptime_ms: i64) -> Now {
         Now { wall: self.meter.timeline().time(uptime_ms), uptime_ms }
     }
 
-    /// Brings the findings up to date, unless that was done in this interval.
-    pub fn review_if_due(&mut self, config: &Config, uptime_ms: i64) {
+    /// Brings the findings and the goodput up to date, unless that was done in this interval. Returns whether it did.
+    pub fn review_if_due(&mut self, config: &Config, uptime_ms: i64) -> bool {
         if uptime_ms < self.review_due_ms {
-            return;
+            return false;
         }
         // A little early, so that the next beat's first reading finds it due.
         self.review_due_ms = uptime_ms + config.meter.interval.as_millis() as i64 * 9 / 10;
         let now = self.now(uptime_ms);
-        let findings = self.oversight.review(config, &self.origin, now);
+        let read_host = |process| self.host.as_ref().map_or_else(HostUse::default, |host| host.read(process));
+        let (findings, mut dropped) = (self.oversight.review(config, &self.origin, now, read_host), 0);
+        self.goodput.review(config, now, |gain| dropped += self.metrics.progress.add(gain, config, uptime_ms));
+        self.metrics.progress.expire(config, uptime_ms);
+        self.metrics.count_dropped_series(dropped);
         let unplaced = self.oversight.unplaced(&self.views, config).len();
         let inventory = &self.oversight.inventory;
         let changed = std::mem::replace(&mut self.shown_revision, inventory.revision) != inventory.revision;
         self.metrics.set_review(findings, changed.then(|| inventory.device_reports()), unplaced);
+        true
     }
 
     fn book(&mut self, mut reading: Reading, config: &Config) -> Option<Span> {
@@ -139,6 +172,7 @@ impl Pipeline {
         let shares = self.oversight.divide(&mut reading, &self.views, config, end);
         let span = self.meter.observe_divided(&reading, shares);
         let state = self.oversight.inventory.devices.get(&reading.device.uuid)?;
+        span.iter().for_each(|span| self.goodput.book(span, state, config));
         self.metrics.record(reading, state, span.as_ref(), &config.meter);
         span
     }
@@ -146,7 +180,10 @@ impl Pipeline {
     fn note_xid(&mut self, xid: &Xid, config: &Config) {
         self.doubts.raise(xid);
         let slack_ms = config.meter.interval.as_millis() as i64 / 2;
-        let tenants = self.oversight.inventory.tenants_hit(xid, xid.since_ms - slack_ms);
+        let owners = self.oversight.inventory.owners_hit(xid, xid.since_ms - slack_ms);
+        owners.iter().for_each(|owner| self.goodput.note_fault(&owner.workload));
+        let tenants: BTreeSet<String> =
+            owners.iter().filter_map(|own| Some(own.tenant.as_ref()?.name.clone())).collect();
         let at = self.now(xid.uptime_ms).wall;
         if self.metrics.count_xid(xid, at, &tenants) {
             let (meaning, hit) = (xid_meaning(xid.code), printable(&Vec::from_iter(tenants).join(", ")));

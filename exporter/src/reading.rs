@@ -130,7 +130,7 @@ pub struct Users {
 }
 
 /// Process ids are reused, so a process is its id and its start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     /// Clock ticks from boot; `None` for a process that /proc does not show.
     pub start_ticks: Option<u64>,

@@ -15,6 +15,9 @@ use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::otlp::{Otlp, OtlpError};
 use crate::pipeline::{DriverState, Pipeline};
+use crate::progress::Inbox;
+use crate::progress::host::Host;
+use crate::progress::socket::Listener;
 use crate::push::{AggregatorUrl, Pusher};
 use crate::reload::LiveConfig;
 use crate::sampling::{Devices, Sampling};
@@ -80,8 +83,13 @@ impl Service {
         });
         let pusher = pusher.transpose().map_err(StartError::Thread)?;
 
-        let pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
-        let books = Books::new(pipeline, spool, flushed, context.config.clone());
+        let (inbox, stopping) = (Arc::new(Inbox::default()), closing.clone());
+        let listener = Listener::new(&context, inbox.clone(), metrics.clone());
+        signal::spawn("progress", move || listener.run(&stopping)).map_err(StartError::Thread)?;
+
+        let mut pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
+        pipeline.host = Some(Host::new(&context));
+        let books = Books::new(pipeline, spool, flushed, context.config.clone(), inbox);
         let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
         let books = signal::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
         Ok(Service { metrics, sampling, closing, books, pusher, otlp })

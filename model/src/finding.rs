@@ -7,6 +7,7 @@ use serde_json::Value;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::config::Config;
+use crate::contention::Harm;
 use crate::ids::Digest;
 use crate::time::{Timestamp, rfc3339};
 
@@ -30,6 +31,9 @@ pub enum Severity {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    Contention,
+    StarvedInput,
+    CoolingFault,
     SharedDevice,
     SharedMigDevice,
     SharedHost,
@@ -58,10 +62,15 @@ impl Kind {
         self.into()
     }
 
-    /// How grave it is, and what to do.
+    /// How grave it is at most, and what to do.
     pub fn grade(self) -> (Severity, &'static str) {
         use Severity::{Critical, High, Low, Medium};
         match self {
+            Kind::Contention => (High, "Move one of the workloads to another GPU."),
+            Kind::StarvedInput => {
+                (Medium, "Give the workload more CPU or faster storage: its GPU is waiting for its input.")
+            }
+            Kind::CoolingFault => (High, "Check the node's fans, airflow and inlet temperature."),
             Kind::SharedDevice => (
                 Critical,
                 "Move one tenant to a GPU of its own: nothing walls off load or faults between these workloads.",
@@ -117,7 +126,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// The same for each episode of one condition. With `start` it names the episode.
     pub id: String,
@@ -131,6 +140,9 @@ pub struct Finding {
     pub workload: Option<String>,
     pub summary: String,
     pub advice: String,
+    /// Of the kinds that are about a slowed workload.
+    #[serde(flatten)]
+    pub harm: Option<Harm>,
     /// The evidence.
     pub details: BTreeMap<String, Value>,
     #[serde(with = "rfc3339")]
@@ -175,6 +187,7 @@ impl Finding {
             workload: None,
             summary,
             advice: advice.to_owned(),
+            harm: None,
             details: BTreeMap::new(),
             start,
             end: None,
@@ -190,7 +203,7 @@ impl Finding {
         self
     }
 
-    /// Sets `accepted` and `page` by `config`. An acceptance that it has already stands until it expires.
+    /// Sets `accepted`, `page` and the cost by `config`. An acceptance that it has already stands until it expires.
     pub fn judge(&mut self, config: &Config, now: Timestamp) {
         let at = self.end.unwrap_or(now);
         let configured = config.accepted.iter().filter_map(|acceptance| acceptance.of(self, at)).collect::<Vec<_>>();
@@ -198,6 +211,9 @@ impl Finding {
         self.accepted = configured.into_iter().chain(own).max_by_key(|accepted| accepted.until);
         let pages = config.findings.page.iter().any(|kind| kind.name() == self.kind);
         self.page = pages && self.end.is_none() && self.accepted.is_none();
+        if let Some(harm) = &mut self.harm {
+            harm.price(config, self.cluster.as_deref().unwrap_or_default(), self.start);
+        }
     }
 }
 

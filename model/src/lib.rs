@@ -3,8 +3,10 @@
 
 pub mod attributes;
 pub mod config;
+pub mod contention;
 pub mod delivery;
 pub mod finding;
+pub mod goodput;
 pub mod ids;
 pub mod money;
 pub mod node;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
+use crate::goodput::{Entries, Entry};
 use crate::ids::GpuUuid;
 use crate::record::Owner;
 use crate::time::Timestamp;
@@ -13,7 +14,7 @@ use crate::units::Parts;
 /// A report keeps at most this many ended findings, the newest.
 pub const MOST_ENDED_FINDINGS: usize = 1_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub at: Timestamp,
     pub exporter_version: String,
@@ -28,6 +29,9 @@ pub struct NodeReport {
     pub holdings: Vec<Holding>,
     /// All that stand, and those that ended since the last report.
     pub findings: Vec<Finding>,
+    /// What has been tallied since the last report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub goodput: Vec<Entry>,
 }
 
 impl NodeReport {
@@ -36,6 +40,9 @@ impl NodeReport {
         let mut ended: Vec<Finding> = earlier.findings.into_iter().filter(|finding| finding.end.is_some()).collect();
         let room = MOST_ENDED_FINDINGS.saturating_sub(self.findings.len());
         self.findings.splice(..0, ended.split_off(ended.len().saturating_sub(room)));
+        let mut goodput = Entries::default();
+        goodput.extend(earlier.goodput.into_iter().chain(self.goodput.drain(..)));
+        self.goodput = goodput.take();
     }
 }
 

@@ -17,7 +17,7 @@ pub const HOUR_MS: i64 = 4 * QUARTER_MS;
 pub const DAY_MS: i64 = 96 * QUARTER_MS;
 
 /// Milliseconds since 1970 in UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Timestamp(pub i64);
 
@@ -27,6 +27,11 @@ impl Timestamp {
 
     pub fn floor(self, step_ms: i64) -> Timestamp {
         Timestamp(self.0 - self.0.rem_euclid(step_ms))
+    }
+
+    /// `until` is exclusive, and a bound that is `None` is open.
+    pub fn is_within(self, from: Option<Timestamp>, until: Option<Timestamp>) -> bool {
+        from.is_none_or(|from| from <= self) && until.is_none_or(|until| self < until)
     }
 
     pub fn ceil(self, step_ms: i64) -> Timestamp {

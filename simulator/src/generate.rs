@@ -21,7 +21,7 @@ struct Generator {
 }
 
 /// Three nodes with ten GPUs between them, in every sharing mode. One GPU falls off the bus for some
-/// hours, another hangs, and now and then a job runs whose owner cannot be found.
+/// hours, another hangs, one job crowds an MPS client, and one has an owner that cannot be found.
 pub fn mixed_fleet(seed: u64, during: Range<i64>) -> Vec<Node> {
     let [language, vision, speech, search, notebooks] = TENANTS;
     let mut make = Generator { random: ChaCha8Rng::seed_from_u64(seed), during: during.clone(), serial: 0 };
@@ -58,6 +58,8 @@ pub fn mixed_fleet(seed: u64, during: Range<i64>) -> Vec<Node> {
     let ownerless = Job { tenant: None, during: make.incident(12), ..Job::new(make.next_serial(), "", 2_000, 0.5) };
     shared[0].jobs.push(ownerless);
 
+    make.crowd(&mut serving[3], vision, language);
+
     let nodes = [("train-1", training), ("serve-1", serving), ("shared-1", shared)];
     nodes.into_iter().map(|(name, devices)| Node::new(name, during.start, devices)).collect()
 }
@@ -86,6 +88,18 @@ impl Generator {
         for tenant in tenants {
             self.lane(device, slice, &[tenant], Role::MpsClient, tenants.len() as u32);
         }
+    }
+
+    /// For up to three hours of the victim's longest job, a job that could keep the GPU busy by itself joins it.
+    fn crowd(&mut self, device: &mut Device, victim: &str, aggressor: &str) {
+        let steps = |job: &Job| (job.during.end.min(self.during.end) - job.during.start) / STEP_MS;
+        let own = device.jobs.iter_mut().filter(|job| job.tenant.as_deref() == Some(victim));
+        let Some(longest) = own.max_by_key(|job| steps(job)) else { return };
+        let third_ms = steps(longest) / 3 * STEP_MS;
+        let start = longest.during.start + third_ms;
+        longest.demand = 0.5;
+        let job = Job::new(self.next_serial(), aggressor, 4_000, 1.0);
+        device.jobs.push(Job { role: Role::MpsClient, during: start..start + third_ms.min(3 * HOUR_MS), ..job });
     }
 
     /// One job after another, with pauses, each sized for one of `lanes` on its slice.

@@ -3,6 +3,7 @@
 //! It shares no code with the product, so that [`truth`] is an independent check of a statement.
 
 pub mod catalogue;
+pub mod contention;
 pub mod fleet;
 pub mod generate;
 pub mod health;

@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
 mod commands;
+mod contention;
 mod delivery;
 mod driver;
 mod drop_in;

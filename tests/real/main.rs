@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
 mod backfill;
 mod captures;
 mod cgroups;
@@ -12,6 +13,7 @@ mod kubernetes;
 mod otlp;
 mod outputs;
 mod philly;
+mod progress;
 mod prometheus;
 mod slurm;
 

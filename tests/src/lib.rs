@@ -4,8 +4,10 @@
 
 mod api_server;
 mod daemon;
+mod hook;
 mod kubelet;
 pub mod mixed_node;
+mod noisy_node;
 mod programs;
 mod rig;
 mod scrape;
@@ -15,7 +17,9 @@ use std::time::{Duration, Instant};
 
 pub use self::api_server::ApiServer;
 pub use self::daemon::{Daemon, get, post};
+pub use self::hook::{Call, Hook};
 pub use self::kubelet::Kubelet;
+pub use self::noisy_node::NoisyNode;
 pub use self::programs::{Outcome, program, run, stand_in};
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::scrape::Scrape;

@@ -33,6 +33,10 @@ pub struct Rig {
     processes: Vec<Child>,
 }
 
+fn uid_of(tenant: &str) -> u32 {
+    FIRST_UID + TENANTS.iter().position(|own| *own == tenant).unwrap() as u32
+}
+
 pub fn node_of(devices: Vec<Device>) -> Node {
     Node::new("node", Utc::now().timestamp_millis() - 60_000, devices)
 }
@@ -58,6 +62,7 @@ impl Rig {
         let [socket, pods, jobs] = ["kubelet/kubelet.sock", "pods", "jobs"].map(|name| rig.path(name));
         config += &format!("[kubernetes]\npod_resources_socket = {socket:?}\npod_log_dir = {pods:?}\n");
         config += &format!("[slurm]\njob_dir = {jobs:?}\nsqueue = ''\n[detect]\nwindow = '500ms'\n");
+        config += &format!("[progress]\nsocket = {:?}\n", rig.path("progress.sock"));
         config += "[[rate]]\nper_gpu_hour = '360000'\n";
         for (uid, name) in (FIRST_UID..).zip(TENANTS) {
             config += &format!("[[tenant]]\nname = '{name}'\nmatch = [{{ uid = {uid} }}]\n");
@@ -94,6 +99,12 @@ impl Rig {
             true => self.replace(&header, &format!("{header}\n{line}")),
             false => self.replace("[meter]", &format!("{header}\n{line}\n[meter]")),
         }
+    }
+
+    /// Adds entries at the configuration's end.
+    pub fn append(&self, lines: &str) {
+        let config = fs::read_to_string(self.path("config.toml")).unwrap();
+        fs::write(self.path("config.toml"), format!("{config}{lines}\n")).unwrap();
     }
 
     /// Another process writes it, since a file that any thread's child has open for writing cannot be run.
@@ -133,8 +144,12 @@ impl Rig {
 
     /// Starts a process as `tenant`'s user.
     pub fn job(&mut self, tenant: &str, memory_mib: u64, demand: f64) -> Job {
-        let uid = FIRST_UID + TENANTS.iter().position(|own| *own == tenant).unwrap() as u32;
-        Job::new(self.spawn(Command::new("/bin/sh"), uid), tenant, memory_mib, demand)
+        Job::new(self.spawn(Command::new("/bin/sh"), uid_of(tenant)), tenant, memory_mib, demand)
+    }
+
+    /// The staged /proc shows the test's own process as one of `tenant`'s user.
+    pub fn pose_as(&self, tenant: &str) {
+        self.stage(std::process::id(), uid_of(tenant));
     }
 
     pub fn mps_server(&mut self) -> Job {
@@ -153,6 +168,11 @@ impl Rig {
         }
         self.processes.push(shell.spawn().unwrap());
         let pid = self.processes.last().unwrap().id();
+        self.stage(pid, uid);
+        pid
+    }
+
+    fn stage(&self, pid: u32, uid: u32) {
         let folder = self.path(&format!("proc/{pid}"));
         fs::create_dir(&folder).unwrap();
         for file in ["stat", "cmdline"] {
@@ -160,7 +180,6 @@ impl Rig {
         }
         fs::write(folder.join("status"), format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n")).unwrap();
         fs::write(folder.join("cgroup"), "0::/user.slice\n").unwrap();
-        pid
     }
 
     pub fn end(&mut self, pid: u32) {

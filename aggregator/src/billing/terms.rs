@@ -36,10 +36,6 @@ fn fits(model: &Option<Glob>, cluster: &Option<Glob>, cell: &Cell) -> bool {
         && cluster.as_ref().is_none_or(|glob| glob.matches(&cell.cluster))
 }
 
-fn in_force(from: Option<Timestamp>, until: Option<Timestamp>, at: Timestamp) -> bool {
-    from.is_none_or(|from| from <= at) && until.is_none_or(|until| at < until)
-}
-
 impl<'a> Terms<'a> {
     pub fn new(month: Month, range: Range<Timestamp>, config: &'a Config, now: Timestamp) -> Self {
         Terms { month, range, config, now, rates: config.rates.iter().collect() }
@@ -59,15 +55,12 @@ impl<'a> Terms<'a> {
     pub(super) fn rate_for(&self, cell: &Cell) -> Option<usize> {
         let alone = if cell.profile.is_empty() { Sharing::Exclusive } else { Sharing::Mig };
         let sharing = cell.sharing.or(cell.is_idle().then_some(alone));
-        let policy = cell.tenant.as_ref().and_then(|name| self.config.tenants.policy(name));
-        let priority = policy.map_or(Priority::Normal, |policy| policy.priority);
+        let priority = cell.tenant.as_ref().map_or(Priority::Normal, |name| self.config.tenants.priority(name));
         self.rates.iter().position(|rate| {
-            let suits = rate.priority.is_none_or(|own| own == priority)
-                && rate.sharing.is_none_or(|own| Some(own) == sharing)
-                && rate.profile.as_ref().is_none_or(|glob| !cell.profile.is_empty() && glob.matches(&cell.profile));
+            let suits = rate.suits(priority, sharing, &cell.profile);
             // A pool pays for its GPUs' idle time, whichever of their usage it is for.
             (suits || (cell.is_idle() && matches!(rate.price, RatePrice::Recover(_))))
-                && in_force(rate.from, rate.until, cell.period)
+                && cell.period.is_within(rate.from, rate.until)
                 && fits(&rate.model, &rate.cluster, cell)
         })
     }
@@ -79,7 +72,7 @@ impl<'a> Terms<'a> {
             None => cell.is_idle() || cell.is_down(),
         };
         holder
-            && in_force(Some(reservation.from), reservation.until, cell.period)
+            && cell.period.is_within(Some(reservation.from), reservation.until)
             && fits(&reservation.model, &reservation.cluster, cell)
     }
 

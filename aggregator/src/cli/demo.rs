@@ -6,12 +6,14 @@ use anyhow::ensure;
 use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::Config;
+use gpuledger_model::contention::Evidence;
 use gpuledger_model::time::Month;
 use gpuledger_simulator::generate::mixed_fleet;
 
 use super::report::{self, Form, Format};
-use super::{Common, serve};
+use super::{Common, say, serve};
 use crate::demo;
+use crate::fleet::table;
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -59,6 +61,11 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
         _ => (store.statement(month, &billing.config, now)?, Vec::new()),
     };
     report::print(&Form::of(args.format).render(statement, &days, None)?, args.format)?;
+    if matches!(args.format, Format::Table) {
+        let mut episodes = store.findings(Some(month.range(zone).start), &billing.config, now)?;
+        episodes.retain(|own| own.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+        say(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
+    }
 
     let Some(listener) = listener else { return Ok(()) };
     eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod alerts;
 mod amend;
 mod backfill;
 mod backup;
@@ -65,8 +66,10 @@ enum Command {
     Query(query::QueryArgs),
     /// Write a consistent copy of the ledger, also while serving
     Backup(backup::BackupArgs),
-    /// List breaches of isolation, drift and silent nodes, or accept one
+    /// List noisy neighbours, breaches of isolation, drift and silent nodes, or accept one
     Findings(findings::FindingsArgs),
+    /// List the alerts that were sent or are waiting, or send a test alert
+    Alerts(alerts::AlertsArgs),
     /// List the nodes with their coverage, or retire one
     Nodes(nodes::NodesArgs),
     /// Check that the books balance and that the closed months are intact; fails if not
@@ -169,6 +172,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Query(args) => query::run(&common, &args),
         Command::Backup(args) => backup::run(&common, &args),
         Command::Findings(args) => findings::run(&common, &args),
+        Command::Alerts(args) => alerts::run(&common, &args),
         Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),
     })

@@ -15,14 +15,17 @@ use crate::terminal::layout;
 macro_rules! reports {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };
 }
-const REPORTS: [(&str, &str); 10] = reports![
+const REPORTS: [(&str, &str); 13] = reports![
     "monthly_chargeback",
     "daily_cost",
     "top_workloads",
     "idle_but_held",
     "goodput",
+    "training_goodput",
+    "serving_goodput",
     "energy",
     "quota_and_fair_share",
+    "noisy_neighbours",
     "contention",
     "coverage",
     "right_sizing"

@@ -15,6 +15,7 @@ use gpuledger_exporter::startup;
 use prometheus_client::registry::Registry;
 
 use super::Common;
+use crate::alert::Dispatcher;
 use crate::api::{self, Api};
 use crate::ingest::Committer;
 use crate::local::server::SocketServer;
@@ -90,7 +91,9 @@ pub fn serve(
     let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
     let (url, data_dir) = (format!("http://{}", listener.local_addr()?), folder.path().to_owned());
     let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
-    let (committer, commit_thread) = Committer::start(store.clone(), metrics.clone())?;
+    let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.clone())?;
+    let waker = alerts.clone();
+    let (committer, commit_thread) = Committer::start(store.clone(), metrics.clone(), move || waker.wake())?;
 
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
@@ -101,7 +104,7 @@ pub fn serve(
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
-    runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone()));
+    runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
     let router = api::router(Api { store, config, committer, metrics }, registry);
 
     tracing::info!("the ledger is in {}", data_dir.display());
@@ -120,5 +123,6 @@ pub fn serve(
         anyhow::Ok(())
     })?;
     drop(runtime);
-    commit_thread.join().map_err(|_| anyhow!("the thread that commits batches had failed"))
+    commit_thread.join().map_err(|_| anyhow!("the thread that commits batches had failed"))?;
+    alert_thread.join().map_err(|_| anyhow!("the thread that queues alerts had failed"))
 }

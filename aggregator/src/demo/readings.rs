@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gpuledger_exporter::progress::{Said, Source};
 use gpuledger_exporter::reading::{
     Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
 };
@@ -17,6 +18,12 @@ use gpuledger_model::workload::Workload;
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
 
+use super::progress::Reporter;
+
+fn id(job: &Job) -> ProcessId {
+    ProcessId { start_ticks: Some(job.during.start as u64), pid: job.pid }
+}
+
 pub(super) struct SimulatedDevice<'a> {
     simulated: &'a fleet::Device,
     device: Device,
@@ -24,6 +31,7 @@ pub(super) struct SimulatedDevice<'a> {
     owners: HashMap<u32, Arc<Owner>>,
     read_at_ms: i64,
     joules: f64,
+    reporter: Reporter,
 }
 
 impl<'a> SimulatedDevice<'a> {
@@ -42,27 +50,30 @@ impl<'a> SimulatedDevice<'a> {
             owners: simulated.jobs.iter().map(|job| (job.pid, owner(job))).collect(),
             read_at_ms: booted.0,
             joules: 0.0,
+            reporter: Reporter::default(),
         }
     }
 
-    /// `None` while the driver hangs. A reading shows the interval that it ends, in which the
-    /// generated fleet does not change.
-    pub fn read(&mut self, uptime_ms: i64) -> Option<Reading> {
+    /// The reading, which is `None` while the driver hangs, and what the jobs report. Both show the interval that
+    /// they end, in which the generated fleet does not change.
+    pub fn read(&mut self, uptime_ms: i64) -> (Option<Reading>, Vec<Said>) {
         let now_ms = self.booted.0 + uptime_ms;
         let moment = self.simulated.at(now_ms - 1);
-        self.joules += moment.watts() * (now_ms - std::mem::replace(&mut self.read_at_ms, now_ms)) as f64 / 1e3;
+        let seconds = (now_ms - std::mem::replace(&mut self.read_at_ms, now_ms)) as f64 / 1e3;
+        self.joules += moment.watts() * seconds;
+        let report = |job: &Job| {
+            let message = self.reporter.report(job, moment.activity(job), seconds)?;
+            Some(Said { source: Source::Process(id(job)), sender: self.owners[&job.pid].clone(), uptime_ms, message })
+        };
+        let reports =
+            self.simulated.slices().into_iter().flat_map(|slice| moment.jobs(slice)).filter_map(report).collect();
         if self.simulated.has_fault(Fault::Hung, now_ms - 1) {
-            return None;
+            return (None, reports);
         }
         let energy_mj = Some((self.joules * 1e3).round() as u64);
         let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
-        Some(Reading {
-            device: self.device.clone(),
-            facts: Arc::default(),
-            uptime_ms,
-            board,
-            telemetry: Default::default(),
-        })
+        let (device, facts, telemetry) = (self.device.clone(), Arc::default(), Default::default());
+        (Some(Reading { device, facts, uptime_ms, board, telemetry }), reports)
     }
 
     fn layout(&self, moment: &Moment) -> Layout {
@@ -114,7 +125,7 @@ impl<'a> SimulatedDevice<'a> {
 
     fn users(&self, moment: &Moment, slice: usize) -> Users {
         let process = |job: &Job| Process {
-            id: ProcessId { start_ticks: Some(job.during.start as u64), pid: job.pid },
+            id: id(job),
             owner: self.owners[&job.pid].clone(),
             memory_bytes: Some(job.memory_mib * MIB),
             sampled_activity: self.simulated.mig.is_none().then(|| moment.sampled_activity(job)),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpuledger_model::contention::Harm;
 use gpuledger_model::finding::{Finding, in_words};
 use gpuledger_model::text::printable;
 use gpuledger_model::time::{Month, Timestamp};
@@ -34,7 +35,9 @@ pub fn findings(findings: &[Finding]) -> String {
             Some(accepted) => format!("Accepted until {}: {}", accepted.until, accepted.reason),
             None => advice.clone(),
         };
-        format!("{}\n    {}\n    {}\n", printable(&head.join("  ")), printable(summary), printable(&last))
+        let lines =
+            [head.join("  "), summary.clone()].into_iter().chain(finding.harm.as_ref().and_then(Harm::loss_in_words));
+        Vec::from_iter(lines.chain([last]).map(|line| printable(&line))).join("\n    ") + "\n"
     };
     let banner = findings.iter().any(|finding| finding.simulated).then(|| SIMULATED.to_owned());
     let none = findings.is_empty().then(|| "No findings.\n".to_owned());

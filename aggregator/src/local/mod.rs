@@ -22,7 +22,7 @@ use crate::billing::{Credit, Moved, Statement};
 use crate::fleet::NodeLine;
 use crate::store::{
     Amendments, CloseOrder, Closing, Contents, CreditOrder, Entered, ImportCounts, ImportRun, PastImport, Question,
-    ReassignOrder, Retirement, Store, StoreError, Verdict,
+    ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -152,6 +152,10 @@ impl Ledger {
 
     pub fn accept(&self, id: &str, accepted: Option<Accepted>) -> Result<Finding, LedgerError> {
         self.call(Request::Accept(id.to_owned(), accepted))
+    }
+
+    pub fn alerts(&self, most: usize) -> Result<Vec<Sent>, LedgerError> {
+        self.call(Request::Alerts(most))
     }
 
     pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {

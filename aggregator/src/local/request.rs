@@ -34,6 +34,7 @@ pub(super) enum Request {
     Verify,
     Findings(Option<Timestamp>),
     Accept(String, Option<Accepted>),
+    Alerts(usize),
     Nodes(Month),
     Retire(Retirement),
 }
@@ -63,6 +64,7 @@ pub(super) fn execute(
         Request::Verify => to_value(store.verify()?)?,
         Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
         Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,
+        Request::Alerts(most) => to_value(store.alerts(most)?)?,
         Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
         Request::Retire(order) => to_value(store.retire(&order, now)?)?,
     })

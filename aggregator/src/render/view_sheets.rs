@@ -1,5 +1,6 @@
 //! The rows of the short SQL views. `docs/sql.md` describes them, and a column is never removed or renamed.
 
+use gpuledger_model::contention::Harm;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::tenant::Policy;
 use gpuledger_model::time::{HOUR_MS, Month, Timestamp};
@@ -8,7 +9,7 @@ use rust_decimal::Decimal;
 use serde_json::json;
 
 use super::sheet::Type::{Flag, Number, Text, Time};
-use super::sheet::{Column, HOURS, MONEY, Sheet};
+use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
 use crate::billing::mig::Offer;
 use crate::billing::{Standing, Statement};
 
@@ -74,8 +75,16 @@ pub fn mig_offers(rows: Vec<(Month, [String; 3], Offer)>) -> Sheet {
     Sheet::of(&columns, rows)
 }
 
+fn of_harm<'a, T: Into<Value>>(finding: &'a Finding, cell: impl FnOnce(&'a Harm) -> Option<T>) -> Value {
+    finding.harm.as_ref().and_then(cell).into()
+}
+
+fn decimal(value: f64, places: u32) -> Option<Decimal> {
+    Decimal::try_from(value).ok().filter(|_| value.abs() < 1e15).map(|own| own.round_dp(places))
+}
+
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
-    let columns: [Column<&Finding>; 14] = [
+    let columns: [Column<&Finding>; 23] = [
         ("id", Text, |own| (&own.id).into()),
         ("kind", Text, |own| (&own.kind).into()),
         ("severity", Text, |own| own.severity.to_string().into()),
@@ -90,6 +99,15 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
         ("details", Text, |own| json!(own.details).to_string().into()),
         ("accepted", Flag, |own| own.accepted.is_some().into()),
         ("simulated", Flag, |own| own.simulated.into()),
+        ("victim", Text, |own| of_harm(own, |harm| Some(&harm.victim))),
+        ("aggressor", Text, |own| of_harm(own, |harm| harm.aggressor.as_ref())),
+        ("aggressor_workload", Text, |own| of_harm(own, |harm| harm.aggressor_workload.as_ref())),
+        ("resource", Text, |own| of_harm(own, |harm| Some(harm.resource.to_string()))),
+        ("evidence", Text, |own| of_harm(own, |harm| Some(harm.evidence.to_string()))),
+        ("slowdown", Number(3), |own| of_harm(own, |harm| decimal(harm.slowdown?, 3))),
+        ("lost_gpu_hours", HOURS, |own| of_harm(own, |harm| decimal(harm.lost_gpu_hours?, 6))),
+        ("lost_cost", Number(6), |own| of_harm(own, |harm| harm.lost_cost)),
+        ("currency", Text, |own| of_harm(own, |harm| harm.currency.as_ref())),
     ];
     Sheet::of(&columns, findings)
 }

@@ -123,6 +123,18 @@ fn listed(
     Ok(fleet)
 }
 
+/// Those that stand or ended after `since`, with the fleet's own as of the last review.
+pub(super) fn as_stored(
+    connection: &Connection,
+    since: Timestamp,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    let sql = "SELECT body FROM finding WHERE NOT by_node AND end_ms IS NULL";
+    let fleet = rows(connection, sql, |row| serde_json::from_str(&row.get::<_, String>(0)?).map_err(unreadable))?;
+    listed(connection, fleet, Some(since), config, now)
+}
+
 impl Store {
     /// Those that stand, and with `since` those that ended after it. This changes nothing.
     pub fn findings(

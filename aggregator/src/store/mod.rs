@@ -12,6 +12,7 @@ mod ingest;
 mod migrate;
 mod month;
 mod nodes;
+mod outbox;
 mod payers;
 mod sandbox;
 mod sheets;
@@ -33,6 +34,7 @@ pub use self::explain::Question;
 pub use self::findings::Review;
 pub use self::import::{Clipped, ImportCounts, ImportRun, PastImport};
 pub use self::nodes::Retirement;
+pub use self::outbox::{Attempt, Due, Sent};
 pub use self::sandbox::Sandbox;
 pub use self::sheets::parquet;
 pub use self::verify::{SetAside, Verdict};
@@ -60,12 +62,13 @@ impl From<duckdb::Error> for StoreError {
     }
 }
 
-/// Reports read a snapshot and wait for nobody. Ingest and operators' decisions write different tables, and each
+/// Reports read a snapshot and wait for nobody. Ingest, operators' decisions and alerts write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
     database: Mutex<Connection>,
     ingesting: Mutex<()>,
     deciding: Mutex<()>,
+    alerting: Mutex<()>,
     listening_since: OnceLock<Timestamp>,
 }
 
@@ -89,6 +92,7 @@ impl Store {
             database: Mutex::new(database),
             ingesting: Mutex::default(),
             deciding: Mutex::default(),
+            alerting: Mutex::default(),
             listening_since: OnceLock::new(),
         })
     }

@@ -16,7 +16,8 @@ use crate::render::sheet::Sheet;
 use crate::render::{statement_sheet, view_sheets};
 
 /// Those that are too long to pass through memory, as queries on one month's `detail` and `node_month`.
-const LONG: [(&str, &str); 3] = [
+const LONG: [(&str, &str); 4] = [
+    ("daily_goodput", include_str!("../../../queries/steps/view_daily_goodput.sql")),
     ("daily_usage", include_str!("../../../queries/steps/view_daily_usage.sql")),
     ("daily_cost", include_str!("../../../queries/steps/view_daily_cost.sql")),
     ("node_months", include_str!("../../../queries/steps/view_node_months.sql")),

@@ -3,6 +3,7 @@
 use gpuledger::demo;
 use gpuledger::store::Store;
 use gpuledger_model::config::Config;
+use gpuledger_model::finding::Finding;
 use gpuledger_model::time::DAY_MS;
 use gpuledger_simulator::fleet::Fault;
 use gpuledger_simulator::generate::mixed_fleet;
@@ -28,6 +29,7 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
             device.faults.retain(|(fault, _)| *fault != Fault::Hung);
             truth.add(device, during.start.0..during.end.0);
         }
+        let crowded_from = fleet[1].devices[3].jobs.last().unwrap().during.start;
         let store = Store::in_memory().unwrap();
         demo::run(&store, &fleet, during.clone(), &config, LATER).unwrap();
         let statement = statement(&store, "2026-11", demo::CONFIG);
@@ -42,6 +44,12 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
         assert_close(fleet.down_gpu_hours, truth.unheld["down"]);
         assert_close(fleet.unattributed_gpu_hours, truth.unheld["unattributed"]);
         assert_close(fleet.gpu_hours().iter().sum(), 10.0 * 5.0 * 86_400.0);
+
+        let mut harms = store.findings(Some(during.start), &config, LATER).unwrap();
+        harms.retain(|own| own.harm.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some()));
+        let [Finding { harm: Some(harm), start, .. }] = &harms[..] else { panic!("{harms:#?}") };
+        assert_eq!((harm.aggressor.as_deref(), start.0), (Some("language"), crowded_from));
+        assert!(harm.slowdown >= Some(1.3) && harm.lost_cost > Some(Decimal::ZERO), "{harm:?}");
         assert_eq!(store.verify().unwrap().faults, [""; 0]);
     }
 }

@@ -19,8 +19,10 @@ fn the_metrics_page_lists_exactly_the_declared_metrics() {
 
 #[test]
 fn every_example_configuration_loads() {
-    for path in ["README.md", "docs/configuration.md", "docs/findings.md", "docs/pricing.md"] {
-        let page = page(path);
+    for path in
+        ["alerts", "configuration", "findings", "goodput", "pricing", "../README"].map(|own| format!("docs/{own}.md"))
+    {
+        let page = page(&path);
         let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
         assert!(!examples.is_empty(), "{path} has no example");
         for example in examples {

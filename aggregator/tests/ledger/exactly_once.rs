@@ -172,7 +172,7 @@ fn a_restored_backup_loses_nothing() {
 #[tokio::test]
 async fn batches_that_arrive_together_share_commits() {
     let (store, metrics) = (Arc::new(Store::in_memory().unwrap()), Arc::new(Metrics::default()));
-    let (committer, _thread) = Committer::start(store.clone(), metrics.clone()).unwrap();
+    let (committer, _thread) = Committer::start(store.clone(), metrics.clone(), || ()).unwrap();
     let mut submissions = tokio::task::JoinSet::new();
     for node in 1..=100 {
         let arrival =

@@ -9,6 +9,7 @@ mod demo;
 mod documentation;
 mod exactly_once;
 mod fleet;
+mod goodput;
 mod imports;
 mod outputs;
 mod pricing;

@@ -20,7 +20,7 @@ use crate::meter::{Meter, Now};
 use crate::metrics::Metrics;
 use crate::pipeline::Pipeline;
 use crate::recording::Player;
-use crate::reload::{LiveConfig, Overrides};
+use crate::reload::Overrides;
 use crate::startup::ConfigFile;
 use crate::terminal::{self, SIMULATED};
 
@@ -122,11 +122,10 @@ pub fn run(args: ReplayArgs) -> anyhow::Result<()> {
     };
     let dcgm = Dcgm::new(&args.dcgm, &header.node)?;
     args.dcgm.apply(&mut file.config);
-    let (config, mut now_ms) = (file.config.clone(), header.uptime_ms);
+    let (config, mut now_ms) = (file.config, header.uptime_ms);
     let meter = Meter::new(config.meter.clone(), None, Now { wall: header.wall_ms, uptime_ms: now_ms });
-    let metrics = Arc::new(Metrics::new(LiveConfig::fixed(file)));
-    let (mut pipeline, mut totals) =
-        (Pipeline::new(meter, metrics.clone(), &header.node, &config, None), Totals::default());
+    let (mut pipeline, mut totals) = (Pipeline::detached(meter, &header.node, &config), Totals::default());
+    let metrics = pipeline.metrics.clone();
     while let Some(input) = player.next_input()? {
         now_ms = now_ms.max(input.uptime_ms().unwrap_or(now_ms));
         if let Some(span) = pipeline.take(input, &config) {
@@ -141,7 +140,7 @@ pub fn run(args: ReplayArgs) -> anyhow::Result<()> {
         Format::Table => text = format!("{}{}\n", if simulated { SIMULATED } else { "" }, table(lines)),
         Format::Json => {
             let (seconds, now) = ((now_ms - header.uptime_ms) as f64 / 1e3, pipeline.now(now_ms));
-            let findings = pipeline.oversight.report(&config, Vec::new(), now).findings;
+            let findings = pipeline.oversight.report(&config, Vec::new(), Vec::new(), now).findings;
             let all = serde_json::json!({"node": header.node, "simulated": simulated, "seconds": seconds, "usage": lines, "findings": findings});
             text = serde_json::to_string_pretty(&all)? + "\n";
         }

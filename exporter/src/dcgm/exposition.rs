@@ -41,7 +41,7 @@ pub(super) fn push_sample(text: &mut String, name: &str, labels: [&str; 3], valu
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Sample<'a> {
+pub(crate) struct Sample<'a> {
     pub name: &'a str,
     /// The values are still escaped.
     pub labels: Vec<(&'a str, &'a str)>,
@@ -49,10 +49,14 @@ pub(super) struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// `None` for any line but a sample with labels.
+    /// `None` for any line but a sample.
     pub fn parse(line: &'a str) -> Option<Sample<'a>> {
-        let (name, mut rest) = line.trim().split_once('{').filter(|(name, _)| !name.starts_with('#'))?;
+        let line = Some(line.trim()).filter(|line| !line.starts_with('#'))?;
         let mut labels = Vec::new();
+        let Some((name, mut rest)) = line.split_once('{') else {
+            let mut words = line.split_whitespace();
+            return Some(Sample { name: words.next()?, labels, value: words.next()?.parse().ok()? });
+        };
         let value = loop {
             rest = rest.trim_start_matches([',', ' ']);
             if let Some(after) = rest.strip_prefix('}') {

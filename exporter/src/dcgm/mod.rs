@@ -3,7 +3,7 @@
 //! [`relay`] goes the other way, and takes from a real one what NVML cannot give.
 
 mod counters;
-mod exposition;
+pub(crate) mod exposition;
 mod fields;
 pub mod flags;
 mod holders;

@@ -59,6 +59,12 @@ impl Episodes {
         raised
     }
 
+    /// For an episode whose detector keeps its own time.
+    pub fn close(&mut self, finding: Finding) {
+        self.standing.remove(&finding.id);
+        self.ended.push(finding);
+    }
+
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
         self.standing.values().map(|own| &own.finding)
     }

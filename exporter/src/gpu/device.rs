@@ -106,7 +106,7 @@ impl<'driver> DeviceReader<'driver> {
             self.calls.note("device", FaultKind::Slow, &cause);
         }
         if board.is_some() {
-            self.resolver.forget_others(self.now_ms);
+            self.resolver.forget_before(self.now_ms);
             self.gpm.forget_others();
         }
         let (uptime_ms, last_list_ms) = self.listed_ms.unwrap_or((ended_ms, ended_ms));

@@ -21,10 +21,34 @@ crate::declare_metrics! {
         "The tenant's held time, by workload.";
     WORKLOAD_ACTIVE = "gpuledger_workload_active_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, basis]
         "The tenant's active time, by workload.";
+    WORKLOAD_SM_ACTIVE = "gpuledger_workload_sm_active_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, basis]
+        "The tenant's SM-active time, by workload.";
+    WORKLOAD_TENSOR_ACTIVE = "gpuledger_workload_tensor_active_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, basis]
+        "The tenant's tensor-active time, by workload.";
     WORKLOAD_MEMORY = "gpuledger_workload_memory_bytes" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container]
         "The tenant's GPU memory, by workload.";
     WORKLOAD_INFO = "gpuledger_workload_info" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, workload_controller, workload_queue, vcluster_namespace, vcluster_pod]
         "Always 1.";
+    TENANT_RESIDENT = "gpuledger_tenant_resident_gpu_seconds_total" [tenant]
+        "Held time in which the tenant had a process on the device.";
+    TENANT_OUTCOMES = "gpuledger_tenant_reported_gpu_seconds_total" [tenant, outcome]
+        "Held time by what the tenant's workloads report came of it. The rest is of unknown outcome.";
+    TENANT_WORK = "gpuledger_tenant_reported_work_total" [tenant, counted]
+        "The steps, requests and tokens that they report, and how many of those met the latency target.";
+    TENANT_COST = "gpuledger_tenant_reported_cost_total" [tenant, currency]
+        "What the time of those workloads costs, estimated by the node's own rates.";
+    WORKLOAD_RESIDENT = "gpuledger_workload_resident_gpu_seconds_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container]
+        "The tenant's resident time, by workload.";
+    WORKLOAD_OUTCOMES = "gpuledger_workload_reported_gpu_seconds_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, outcome]
+        "The tenant's outcomes, by workload.";
+    WORKLOAD_WORK = "gpuledger_workload_reported_work_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, counted]
+        "The tenant's work, by workload.";
+    WORKLOAD_COST = "gpuledger_workload_reported_cost_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, currency]
+        "That cost, by workload.";
+    PROGRESS_SOCKET = "gpuledger_progress_socket_up" []
+        "1 while the progress socket is open.";
+    PROGRESS_MESSAGES = "gpuledger_progress_messages_total" [source, outcome]
+        "From the socket or a scrape: taken, invalid, too_many, unknown_sender or failed. Of those taken, no_gpu counts the ones passed over.";
     UNHELD = "gpuledger_unheld_gpu_seconds_total" [gpu_uuid, state]
         "GPU time that no tenant held: unattributed, idle, stranded, down or unobserved.";
     UNHELD_ENERGY = "gpuledger_unheld_energy_joules_total" [gpu_uuid, state]

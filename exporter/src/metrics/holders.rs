@@ -27,7 +27,12 @@ pub(super) fn encode_workloads(
             })
         })
     };
-    for (metric, quantity) in [(WORKLOAD_HELD, None), (WORKLOAD_ACTIVE, Some(Measure::Active))] {
+    for (metric, quantity) in [
+        (WORKLOAD_HELD, None),
+        (WORKLOAD_ACTIVE, Some(Measure::Active)),
+        (WORKLOAD_SM_ACTIVE, Some(Measure::SmActive)),
+        (WORKLOAD_TENSOR_ACTIVE, Some(Measure::TensorActive)),
+    ] {
         let series = all().flat_map(|(labels, _, totals)| {
             let own = totals.counters.iter().filter(move |(key, _)| key.0 == quantity);
             own.map(move |((_, basis), &amount)| {

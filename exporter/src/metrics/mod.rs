@@ -8,6 +8,7 @@ mod hardware;
 mod holders;
 mod latest;
 mod page;
+mod progress;
 mod scrape;
 mod status;
 #[cfg(test)]
@@ -48,6 +49,7 @@ pub struct Metrics {
     in_host_pid_namespace: Option<bool>,
     pub(crate) config: Arc<LiveConfig>,
     pub(crate) health: Arc<Health>,
+    pub(crate) progress: progress::Progress,
     state: Mutex<State>,
 }
 
@@ -80,7 +82,8 @@ pub struct DeviceView<'a> {
 impl Metrics {
     /// For inputs that do not come from this machine.
     pub fn new(config: Arc<LiveConfig>) -> Self {
-        Self { in_host_pid_namespace: None, config, health: Arc::default(), state: Mutex::default() }
+        let (health, progress, state) = Default::default();
+        Self { in_host_pid_namespace: None, config, health, progress, state }
     }
 
     pub(crate) fn of_host(context: &Context, has_driver: bool) -> Self {
@@ -129,6 +132,10 @@ impl Metrics {
         for Fault { reading, kind, .. } in faults {
             *lock(&self.state).faults.entry((reading, kind)).or_default() += 1;
         }
+    }
+
+    pub(crate) fn count_dropped_series(&self, count: usize) {
+        lock(&self.state).dropped_series += count;
     }
 
     pub(crate) fn count_otlp_export(&self, outcome: &'static str) {

@@ -42,6 +42,7 @@ impl Metrics {
         holders::encode_workloads(sink, &all, is_fresh)?;
         hardware::encode_changing(sink, &Vec::from_iter(fresh.iter().map(|totals| &totals.latest)))?;
         hardware::encode_xids(sink, &state.xids)?;
+        self.progress.write(sink)?;
         holders::encode_topology(sink, &state.topology)?;
         holders::encode_sources(sink, &self.health)?;
         holders::encode_findings(&FINDINGS, sink, &state.findings, |finding| {

@@ -38,8 +38,9 @@ impl WorkloadTotals {
 
     pub fn add(&mut self, owner: &Arc<Owner>, record: &Record, now_ms: i64) {
         (self.owner, self.used_at_ms) = (owner.clone(), now_ms);
-        for (quantity, figure) in [(None, Some(record.held)), (Some(Measure::Active), record.figures[Measure::Active])]
-        {
+        let rungs =
+            [Measure::Active, Measure::SmActive, Measure::TensorActive].map(|own| (Some(own), record.figures[own]));
+        for (quantity, figure) in [(None, Some(record.held))].into_iter().chain(rungs) {
             if let Some(figure) = figure {
                 *self.counters.entry((quantity, figure.basis)).or_default() += u128::from(figure.amount);
             }

@@ -240,7 +240,7 @@ fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
             |end| Finding { end, ..Finding::new(Kind::IdleClaim, Place::default(), "", String::new(), start) };
         let report = NodeReport {
             findings: vec![finding(None), finding(Some(end))],
-            ..Oversight::open(None).report(&Default::default(), Vec::new(), Now { wall: end, uptime_ms: 0 })
+            ..Oversight::open(None).report(&Default::default(), Vec::new(), Vec::new(), Now { wall: end, uptime_ms: 0 })
         };
         node.spool.append(&origin, &mut vec![Span { start, end, ..spans[0].clone() }], Some(report)).unwrap();
     }

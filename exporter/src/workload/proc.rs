@@ -9,6 +9,8 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
+use crate::reading::ProcessId;
+
 pub struct Proc {
     root: PathBuf,
     /// The root, if it is the kernel's own and not a copy.
@@ -17,6 +19,7 @@ pub struct Proc {
 
 pub(super) struct Stat {
     pub start_ticks: u64,
+    cpu_ticks: Option<u64>,
     /// The first 15 bytes of the program's name.
     name: Vec<u8>,
 }
@@ -34,8 +37,10 @@ impl Stat {
     fn parse(bytes: &[u8]) -> Option<Stat> {
         let (open, close) =
             (bytes.iter().position(|&byte| byte == b'(')?, bytes.iter().rposition(|&byte| byte == b')')?);
-        let start_ticks = str::from_utf8(&bytes[close + 1..]).ok()?.split_ascii_whitespace().nth(19)?.parse().ok()?;
-        Some(Stat { start_ticks, name: bytes.get(open + 1..close)?.to_vec() })
+        let mut fields = str::from_utf8(&bytes[close + 1..]).ok()?.split_ascii_whitespace();
+        let [user, system, start_ticks] = [11, 0, 6].map(|skipped| fields.nth(skipped)?.parse::<u64>().ok());
+        let cpu_ticks = user.zip(system).map(|(user, system)| user.saturating_add(system));
+        Some(Stat { start_ticks: start_ticks?, cpu_ticks, name: bytes.get(open + 1..close)?.to_vec() })
     }
 }
 
@@ -78,6 +83,11 @@ impl Proc {
         }
     }
 
+    /// `None` once its id is another's.
+    pub(crate) fn cpu_ticks(&self, process: ProcessId) -> Option<u64> {
+        self.stat(process.pid).ok()?.filter(|stat| Some(stat.start_ticks) == process.start_ticks)?.cpu_ticks
+    }
+
     /// The real user id, which a setuid program does not change.
     pub(super) fn uid(&self, pid: u32) -> Option<u32> {
         let status = fs::read(self.path(pid, "status")).ok()?;
@@ -85,7 +95,7 @@ impl Proc {
         status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
     }
 
-    pub(super) fn cgroup(&self, pid: u32) -> Option<String> {
+    pub(crate) fn cgroup(&self, pid: u32) -> Option<String> {
         match fs::read(self.path(pid, "cgroup")) {
             Ok(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
             // A kernel without cgroups.
@@ -124,7 +134,7 @@ mod tests {
     fn a_name_cannot_pass_for_the_fields_after_it() {
         let fields = Vec::from_iter((4..=52).map(|number| number.to_string())).join(" ");
         let stat = Stat::parse(&[b"77 (a) S 1 (\xff\n) R ", fields.as_bytes()].concat()).unwrap();
-        assert_eq!((stat.start_ticks, &stat.name[..]), (22, &b"a) S 1 (\xff\n"[..]));
+        assert_eq!((stat.start_ticks, stat.cpu_ticks, &stat.name[..]), (22, Some(14 + 15), &b"a) S 1 (\xff\n"[..]));
         assert!(Stat::parse(b"77 (a) R 4 5").is_none() && Stat::parse(b") (").is_none());
     }
 }

@@ -92,9 +92,9 @@ impl Resolver {
         self.proc.cgroup(pid)
     }
 
-    /// Forgets the processes that the reading at `now_ms` did not list.
-    pub fn forget_others(&mut self, now_ms: i64) {
-        self.known.retain(|_, known| known.last_seen_ms == now_ms);
+    /// Forgets the processes that have not been asked about since then.
+    pub fn forget_before(&mut self, uptime_ms: i64) {
+        self.known.retain(|_, known| known.last_seen_ms >= uptime_ms);
     }
 
     fn look_up(&self, id: ProcessId, stat: &proc::Stat, known: Option<&Workload>, name_due: bool) -> Option<Process> {

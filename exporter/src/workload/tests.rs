@@ -161,7 +161,7 @@ fn a_process_whose_files_cannot_be_read_for_a_while_keeps_its_owner() {
     fs::create_dir(root.path().join("10/stat")).unwrap();
     for now_ms in [1_000, 2_000, 3_000] {
         assert_eq!(tenant(&resolver.identify(10, now_ms)).as_deref(), Some("vision"));
-        resolver.forget_others(now_ms);
+        resolver.forget_before(now_ms);
     }
 }
 

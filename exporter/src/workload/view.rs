@@ -6,6 +6,8 @@ use std::fmt;
 use gpuledger_model::workload::{Attribute, Workload};
 use serde::{Deserialize, Serialize};
 
+use crate::progress::scrape::Endpoint;
+
 /// Stands for "since before the exporter started".
 pub const NEVER_MS: i64 = i64::MIN / 2;
 
@@ -26,6 +28,8 @@ pub struct View {
     pub excused: HashSet<String>,
     /// The UIDs of the pods that hold GPUs on behalf of others.
     pub reservations: HashSet<String>,
+    /// By the pod's UID.
+    pub endpoints: HashMap<String, Endpoint>,
 }
 
 /// What a process's cgroup calls its workload.

@@ -4,7 +4,9 @@ mod billing;
 mod findings;
 pub mod host_list;
 mod moment;
+mod progress;
 mod rate;
+mod receiver;
 mod reservation;
 mod schedulers;
 mod sections;
@@ -19,11 +21,14 @@ pub use self::billing::{BillBy, Billing, IdleCost};
 pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::moment::Moment;
 pub(crate) use self::moment::in_force;
+pub use self::progress::{Address, LatencyOf, Progress, Scrape, Targets, Wanted, check_word};
 pub use self::rate::{Rate, RatePrice, RateUnit};
+pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
-pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, Progress, SharedWeight, Spool};
-pub use self::values::{Expression, Glob};
+pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, SharedWeight, Spool};
+pub(crate) use self::values::some_duration;
+pub use self::values::{Expression, Glob, is_url};
 use crate::money::Currency;
 use crate::span::MAX_TEXT_BYTES;
 use crate::tenant::{self, TenantRules};
@@ -47,6 +52,7 @@ pub struct Config {
     pub meter: Meter,
     pub spool: Spool,
     pub progress: Progress,
+    pub scrapes: Vec<Scrape>,
     pub detect: Detect,
     pub control: Control,
     pub mps: Mps,
@@ -57,6 +63,8 @@ pub struct Config {
     pub metadata: Metadata,
     pub findings: Findings,
     pub fleet: Fleet,
+    pub alerts: Alerts,
+    pub receivers: Vec<Receiver>,
 }
 
 /// The file as written, before the checks that need more than one key.
@@ -75,6 +83,7 @@ struct File {
     meter: Meter,
     spool: Spool,
     progress: Progress,
+    scrape: Vec<Spanned<progress::Entry>>,
     detect: Detect,
     control: Control,
     mps: Mps,
@@ -85,6 +94,8 @@ struct File {
     metadata: Metadata,
     findings: Findings,
     fleet: Fleet,
+    alerts: Alerts,
+    receiver: Vec<Spanned<receiver::Entry>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +104,15 @@ pub struct ConfigError {
     pub line: usize,
     message: String,
     source_line: String,
+}
+
+/// Resolves a list's entries. `at` places a fault by its offset in the text.
+fn each<Entry, T>(
+    entries: &[Spanned<Entry>],
+    at: impl Fn(usize, &str) -> ConfigError,
+    mut resolve: impl FnMut(&Entry) -> Result<T, String>,
+) -> Result<Vec<T>, ConfigError> {
+    entries.iter().map(|own| resolve(own.get_ref()).map_err(|why| at(own.span().start, &why))).collect()
 }
 
 impl Config {
@@ -119,17 +139,21 @@ impl Config {
             own.get_ref().check(|name| tenants.policy(name).is_some()).map_err(|why| at(own.span().start, &why))?;
         }
         let billing = file.billing.clone().map(Spanned::into_inner).unwrap_or_default();
-        let rates = file.rate.iter().map(|own| {
-            own.get_ref().resolve(billing.bill_by, file.currency, zone).map_err(|why| at(own.span().start, &why))
-        });
-        let reservations = file.reservation.iter();
-        let reservations = reservations
-            .map(|own| own.get_ref().resolve(&tenants, zone).map_err(|why| at(own.span().start, &why)))
-            .collect::<Result<_, _>>()?;
-        let accepted =
-            file.accept.iter().map(|own| own.get_ref().resolve(zone).map_err(|why| at(own.span().start, &why)));
-        let (rates, accepted) = (rates.collect::<Result<_, _>>()?, accepted.collect::<Result<_, _>>()?);
-        Ok(Config { tenants, rates, reservations, billing, accepted, ..Config::without_lists(file) })
+        let mut named = std::collections::HashSet::new();
+        let mut receiver = |own: &receiver::Entry| match named.insert(own.name.clone()) {
+            true => own.resolve(),
+            false => Err(format!("the receiver {:?} is defined twice", own.name)),
+        };
+        Ok(Config {
+            rates: each(&file.rate, at, |own| own.resolve(billing.bill_by, file.currency, zone))?,
+            reservations: each(&file.reservation, at, |own| own.resolve(&tenants, zone))?,
+            accepted: each(&file.accept, at, |own| own.resolve(zone))?,
+            scrapes: each(&file.scrape, at, |own| own.resolve(zone))?,
+            receivers: each(&file.receiver, at, &mut receiver)?,
+            tenants,
+            billing,
+            ..Config::without_lists(file)
+        })
     }
 
     /// The part of a configuration that decides a bill, as a configuration of its own.
@@ -153,6 +177,7 @@ impl Config {
             meter: file.meter,
             spool: file.spool,
             progress: file.progress,
+            scrapes: Vec::new(),
             detect: file.detect,
             control: file.control,
             mps: file.mps,
@@ -163,6 +188,8 @@ impl Config {
             metadata: file.metadata,
             findings: file.findings,
             fleet: file.fleet,
+            alerts: file.alerts,
+            receivers: Vec::new(),
         }
     }
 }

@@ -1,12 +1,15 @@
 //! A `[[rate]]` entry: a price, what it applies to, and when.
 
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::{BillBy, Glob, Moment, in_force};
+use super::{BillBy, Config, Glob, Moment, in_force};
+use crate::contention::Seat;
 use crate::money::{Amount, Currency, Price};
 use crate::record::Sharing;
 use crate::tenant::Priority;
 use crate::time::Timestamp;
+use crate::units::Parts;
 use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
@@ -25,6 +28,34 @@ pub struct Rate {
     pub from: Option<Timestamp>,
     /// Exclusive.
     pub until: Option<Timestamp>,
+}
+
+impl Rate {
+    /// Whether it is for such usage, whatever the model, the cluster and the date.
+    pub fn suits(&self, priority: Priority, sharing: Option<Sharing>, profile: &str) -> bool {
+        self.priority.is_none_or(|own| own == priority)
+            && self.sharing.is_none_or(|own| Some(own) == sharing)
+            && self.profile.as_ref().is_none_or(|glob| !profile.is_empty() && glob.matches(profile))
+    }
+}
+
+impl Config {
+    /// What a GPU-hour in `seat` costs the tenant by its rate and its discount, with no regard to reservations.
+    /// `None` without a rate, or where the price is known only at the month's end.
+    pub fn hourly_price(&self, tenant: &str, cluster: &str, seat: &Seat, at: Timestamp) -> Option<Decimal> {
+        let fits = |glob: &Option<Glob>, text: &str| glob.as_ref().is_none_or(|glob| glob.matches(text));
+        let rate = self.rates.iter().find(|rate| {
+            rate.suits(self.tenants.priority(tenant), Some(seat.sharing), &seat.slice.profile)
+                && at.is_within(rate.from, rate.until)
+                && fits(&rate.model, &seat.model)
+                && fits(&rate.cluster, cluster)
+        })?;
+        let RatePrice::Fixed(price) = rate.price else { return None };
+        let parts = if rate.unit == RateUnit::InstanceHour { seat.slice.weight } else { Parts::DEVICE };
+        let percent = Decimal::ONE_HUNDRED - self.tenants.terms(tenant).discount.decimal();
+        let whole = price.decimal().checked_mul(percent * Decimal::from(Parts::DEVICE.0))?;
+        whole.checked_div(Decimal::ONE_HUNDRED * Decimal::from(parts.0))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

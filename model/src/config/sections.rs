@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::values::{count, duration, size};
+use super::values::{count, duration, size, some_duration};
 use crate::time::DAY_MS;
 
 const DAY: u64 = DAY_MS as u64;
@@ -35,10 +35,6 @@ pub struct Meter {
     pub max_series: usize,
     pub mig_weight: MigWeight,
     pub shared_weight: SharedWeight,
-}
-
-fn some_duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    duration::<10, DAY, D>(deserializer).map(Some)
 }
 
 impl Meter {
@@ -102,18 +98,6 @@ pub struct Spool {
 impl Default for Spool {
     fn default() -> Self {
         Self { max_size: 256 << 20, keep: Duration::from_millis(7 * DAY) }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Progress {
-    pub socket: PathBuf,
-}
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self { socket: "/run/gpuledger/progress.sock".into() }
     }
 }
 

@@ -61,6 +61,20 @@ pub(super) fn duration<'de, const MIN_MS: u64, const MAX_MS: u64, D: Deserialize
     Ok(duration)
 }
 
+/// From 10 ms to a day, for a key that has no fixed default.
+pub(crate) fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration::<10, 86_400_000, D>(deserializer).map(Some)
+}
+
+/// Whether it has one of the schemes and a host, and nothing that a request's first line cannot carry.
+pub fn is_url(text: &str, schemes: &[&str]) -> bool {
+    text.split_once("://").is_some_and(|(scheme, rest)| {
+        schemes.contains(&scheme)
+            && rest.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '[')
+            && rest.bytes().all(|byte| byte.is_ascii_graphic())
+    })
+}
+
 /// A size such as `"256MiB"`, of at least `MIN` bytes.
 pub(super) fn size<'de, const MIN: u64, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;

@@ -1,13 +1,14 @@
 //! A `[[tenant]]` entry as it is written, and the checks that need all of them.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::matching::Match;
 use super::{Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
-use crate::config::{Moment, in_force};
+use crate::config::{Moment, Targets, in_force, some_duration};
 use crate::money::{Amount, Currency, Percent};
 use crate::span::MAX_TEXT_BYTES;
 use crate::units::Parts;
@@ -34,6 +35,10 @@ pub(crate) struct Entry {
     discount: Option<Percent>,
     budget: Option<Spanned<Amount>>,
     fair_share: Option<u32>,
+    #[serde(default, deserialize_with = "some_duration")]
+    latency_target: Option<Duration>,
+    latency_percentile: Option<Spanned<f64>>,
+    rate_target: Option<Spanned<f64>>,
 }
 
 /// A message, and its byte offset in the configuration.
@@ -47,6 +52,18 @@ fn text(value: &Spanned<String>, what: &str) -> Result<String, Fault> {
 }
 
 impl Entry {
+    fn targets(&self) -> Result<Targets, Fault> {
+        let within = |value: &Option<Spanned<f64>>, range: std::ops::RangeInclusive<f64>, fault: &str| match value {
+            Some(own) if !range.contains(own.get_ref()) => Err((own.span().start, fault.to_owned())),
+            _ => Ok(value.as_ref().map(|own| *own.get_ref())),
+        };
+        Ok(Targets {
+            latency_seconds: self.latency_target.map(|target| target.as_secs_f64()),
+            percentile: within(&self.latency_percentile, 50.0..=99.9, "a latency_percentile is from 50 to 99.9")?,
+            work_per_second: within(&self.rate_target, 1e-9..=1e15, "a rate_target is work a second, above 0")?,
+        })
+    }
+
     /// `ancestors` are the configured ones, nearest first. What an entry leaves out it takes from them.
     fn resolve(&self, ancestors: &[&Entry], currency: Currency, zone: &Zone) -> Result<TenantRule, Fault> {
         let line = || std::iter::once(self).chain(ancestors.iter().copied());
@@ -71,6 +88,7 @@ impl Entry {
             guarantee: line().find_map(|entry| entry.guarantee).unwrap_or_default(),
             gpu_quota: self.gpu_quota.as_ref().map(|quota| Parts::DEVICE.scaled(*quota.get_ref())),
             priority: self.priority,
+            targets: self.targets()?,
         };
         let budget = self.budget.as_ref();
         let budget = budget.map(|own| own.get_ref().minor_units(currency).map_err(|fault| (own.span().start, fault)));

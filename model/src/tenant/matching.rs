@@ -13,7 +13,7 @@ use crate::workload::{Attribute, Tag, Workload, WorkloadKind};
 use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
-pub(super) struct Match<Time = Timestamp> {
+pub(crate) struct Match<Time = Timestamp> {
     /// By the attribute's key in a workload. All must match.
     pub globs: BTreeMap<String, Glob>,
     pub from: Option<Time>,
@@ -32,7 +32,7 @@ impl Match<Moment> {
 
 impl Match {
     pub fn in_force(&self, at: Timestamp) -> bool {
-        self.from.is_none_or(|from| from <= at) && self.until.is_none_or(|until| at < until)
+        at.is_within(self.from, self.until)
     }
 
     /// Whatever the date.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 pub(crate) use self::entry::Entry;
-use self::matching::Match;
-use crate::config::Glob;
+pub(crate) use self::matching::Match;
+use crate::config::{Glob, Targets};
 use crate::ids::Digest;
 use crate::money::Percent;
 use crate::time::Timestamp;
@@ -62,7 +62,7 @@ pub enum Guarantee {
 }
 
 /// What a tenant has declared, or taken over from its ancestors.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Policy {
     /// Its parent first.
     pub ancestors: Vec<String>,
@@ -72,6 +72,8 @@ pub struct Policy {
     /// For it and its descendants together.
     pub gpu_quota: Option<Parts>,
     pub priority: Priority,
+    #[serde(skip_serializing_if = "Targets::is_empty")]
+    pub targets: Targets,
 }
 
 /// What only the aggregator needs, and so is no part of the rules' digest.
@@ -148,6 +150,14 @@ impl TenantRules {
     /// `None` for a tenant that is not configured.
     pub fn policy(&self, name: &str) -> Option<&Policy> {
         self.rule(name).map(|rule| &rule.policy)
+    }
+
+    pub fn priority(&self, name: &str) -> Priority {
+        self.policy(name).map(|policy| policy.priority).unwrap_or_default()
+    }
+
+    pub fn targets(&self, name: &str) -> Targets {
+        self.policy(name).map(|policy| policy.targets).unwrap_or_default()
     }
 
     pub fn terms(&self, name: &str) -> Terms {

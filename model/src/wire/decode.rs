@@ -85,6 +85,9 @@ fn report(json: &str) -> Result<NodeReport, String> {
     if !Timestamp::PLAUSIBLE.contains(&report.at) || held.any(|(_, parts)| *parts > Parts::DEVICE) {
         return Err("its time or a holding is out of range".to_owned());
     }
+    if !report.goodput.iter().all(crate::goodput::Entry::is_sound) {
+        return Err("its goodput is out of range".to_owned());
+    }
     Ok(report)
 }
 

@@ -32,7 +32,7 @@ pub struct Origin {
     pub simulated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
     pub origin: Origin,
     pub spans: Vec<Span>,

@@ -1,7 +1,6 @@
 //! Asks a Prometheus, or whatever has its query API, for one bounded answer at a time.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use gpuledger_model::text::printable;
@@ -9,7 +8,6 @@ use gpuledger_model::time::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use ureq::http::Uri;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 const MOST_BYTES: u64 = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -60,18 +58,7 @@ impl Server {
         let host = uri.authority().and_then(|own| own.as_str().rsplit('@').next()).unwrap_or_default();
         let name = format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/'));
 
-        let roots =
-            if uri.scheme_str() == Some("https") { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
-        let roots: Vec<_> = roots.iter().map(|own| Certificate::from_der(own).to_owned()).collect();
-        let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&roots));
-        #[allow(
-            deprecated,
-            reason = "the other provider would be a second one beside the exporter's, and needs a C build"
-        )]
-        let tls = tls.unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider())).build();
-        let config =
-            ureq::Agent::config_builder().max_redirects(0).proxy(None).http_status_as_error(false).tls_config(tls);
-        let agent = config.timeout_global(Some(PATIENCE)).build().into();
+        let agent = crate::client::agent(uri.scheme_str() == Some("https"), PATIENCE);
         Ok(Server { agent, url: format!("{}/api/v1/query", url.trim_end_matches('/')), name, headers })
     }
 

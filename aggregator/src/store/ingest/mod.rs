@@ -1,6 +1,7 @@
 //! Books a group of batches in one transaction, each exactly once.
 
 mod booked;
+mod goodput;
 mod names;
 mod records;
 mod reports;
@@ -30,7 +31,7 @@ impl Store {
             let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
             let mut bookings = Bookings::load(connection, all_spans)?;
             let mut booked: Vec<(&Origin, Span)> = Vec::new();
-            let (mut stored, mut receipts) = (Vec::new(), Vec::with_capacity(arrivals.len()));
+            let (mut stored, mut whole, mut receipts) = (Vec::new(), Vec::new(), Vec::with_capacity(arrivals.len()));
 
             for arrival in arrivals {
                 let (outcome, problem) = match (names.take(arrival), &arrival.content) {
@@ -43,6 +44,7 @@ impl Store {
                     (_, Ok(batch)) => {
                         stored.push(batch);
                         let (free, overlap) = bookings.book(&batch.spans);
+                        whole.extend(overlap.is_none().then_some(batch));
                         booked.extend(free.into_iter().map(|span| (&batch.origin, span)));
                         (Outcome::Stored, overlap.map(|detail| ("overlap", detail)))
                     }
@@ -62,6 +64,7 @@ impl Store {
             }
             if !stored.is_empty() {
                 reports::store(connection, &stored, now)?;
+                goodput::add(connection, &whole)?;
             }
             Ok(receipts)
         })

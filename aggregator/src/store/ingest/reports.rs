@@ -25,7 +25,9 @@ pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp)
     let nodes = by_node.iter().map(|(&(cluster, node), batches)| {
         let last_record = batches.iter().flat_map(|batch| &batch.spans).map(|span| span.end.0).max();
         let latest = batches.iter().filter_map(|batch| report(batch)).max_by_key(|report| report.at);
-        let json = latest.map(|own| serde_json::json!(NodeReport { findings: Vec::new(), ..own.clone() }).to_string());
+        let json = latest.map(|own| {
+            serde_json::json!(NodeReport { findings: Vec::new(), goodput: Vec::new(), ..own.clone() }).to_string()
+        });
         let simulated = batches.iter().any(|batch| batch.origin.simulated);
         (cluster, node, simulated, now.0, last_record.unwrap_or(0), latest.map(|report| report.at.0), json)
     });

@@ -26,7 +26,7 @@ fn minute(number: i64) -> Timestamp {
 }
 
 /// Two linked H100s on one NUMA node, named `H100#NODE-0` and `-1`.
-fn report(node: &str, at_minute: i64) -> NodeReport {
+pub fn report(node: &str, at_minute: i64) -> NodeReport {
     let device = |index| DeviceReport {
         uuid: GpuUuid::new(&format!("H100#{node}-{index}")),
         model: "H100".into(),
@@ -46,6 +46,7 @@ fn report(node: &str, at_minute: i64) -> NodeReport {
         at: minute(at_minute),
         exporter_version: "1".into(),
         node_kind: None,
+        goodput: Vec::new(),
         rules_digest: "abc".into(),
         overdue_after_ms: 121_000,
         problems: Vec::new(),

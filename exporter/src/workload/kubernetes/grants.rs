@@ -89,6 +89,10 @@ impl Builder<'_> {
             // For a container that is too new to be in the pod's status.
             let whole = if let [only] = &pod.containers[..] { container(&only.name) } else { self.pod_workload(pod) };
             view.workloads.insert(Alias::Pod(pod.uid.clone()), whole);
+            let wanted = pod.endpoint.request.is_some() || !self.config.scrapes.is_empty();
+            if wanted && self.state.known.is_live(&pod.uid) {
+                view.endpoints.insert(pod.uid.clone(), pod.endpoint.clone());
+            }
         }
         for (name, uid) in &self.state.logged {
             view.sketches.insert(Alias::Pod(uid.clone()), self.with_namespace_labels(name.sketch(Some(uid)), name));

@@ -10,6 +10,7 @@ use kube::core::Object;
 use serde::{Deserialize, Serialize};
 
 use super::{hami, kai, vcluster};
+use crate::progress::scrape::{Endpoint, PodRequest};
 use crate::workload::view::Target;
 
 /// No node has more. It bounds what one pod's own labels and annotations can make the exporter keep.
@@ -23,6 +24,7 @@ pub(super) type ApiPod = Object<Spec, Status>;
 pub(super) struct Spec {
     pub containers: Vec<ContainerSpec>,
     pub init_containers: Vec<ContainerSpec>,
+    host_network: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +48,8 @@ pub(super) struct Resources {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     phase: String,
+    #[serde(rename = "podIP")]
+    address: String,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
 }
@@ -82,6 +86,9 @@ pub(super) struct Pod {
     pub fraction: Option<kai::Fraction>,
     pub reserved: Option<Target>,
     pub assignments: Vec<hami::Assignment>,
+    /// Not saved, since by the next start the address may be another pod's.
+    #[serde(skip)]
+    pub endpoint: Endpoint,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,6 +159,10 @@ impl Pod {
             fraction: kai::fraction(pod),
             reserved: kai::reserved(pod),
             assignments: hami::assignments(pod),
+            endpoint: Endpoint {
+                address: status.address.parse().ok().filter(|_| !pod.spec.host_network && status.phase == "Running"),
+                request: PodRequest::of(pod.annotations()),
+            },
         }
     }
 

@@ -1,0 +1,148 @@
+//! Holds a verdict, which may come and go with each window, steady as an episode.
+
+use std::sync::Arc;
+
+use gpuledger_model::contention::{Evidence, Resource};
+use gpuledger_model::finding::Kind;
+use gpuledger_model::record::Owner;
+
+use super::window::Counters;
+
+/// An episode ends once it has not held for this many windows.
+const WINDOWS_TO_CLEAR: u32 = 6;
+
+/// What holds in one window.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub kind: Kind,
+    pub evidence: Evidence,
+    pub resource: Resource,
+    pub aggressor: Option<Arc<Owner>>,
+    /// The neighbours that it may be.
+    pub suspects: Vec<Arc<Owner>>,
+    pub slowdown: Option<f64>,
+    /// The uptime at which it began, if that was before this window.
+    pub onset_ms: Option<i64>,
+    /// Where its baseline comes from.
+    pub baseline: &'static str,
+    pub before: Option<Counters>,
+    pub now: Counters,
+    pub figures: Vec<(&'static str, f64)>,
+}
+
+impl Verdict {
+    pub(super) fn new(kind: Kind, evidence: Evidence, resource: Resource, now: Counters) -> Verdict {
+        let (aggressor, suspects, slowdown, onset_ms, before, figures) = Default::default();
+        Verdict {
+            kind,
+            evidence,
+            resource,
+            aggressor,
+            suspects,
+            slowdown,
+            onset_ms,
+            baseline: "none",
+            before,
+            now,
+            figures,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Episode {
+    /// The latest that held.
+    pub verdict: Verdict,
+    /// Uptimes.
+    pub start_ms: i64,
+    pub held_ms: i64,
+    pub peak_slowdown: Option<f64>,
+    /// The part of its time that the workload has lost.
+    slowed_ms: f64,
+    pub lost_gpu_ms: f64,
+    /// What has been lost and has yet to be weighed by the GPUs that were held.
+    pub(super) unweighed_ms: f64,
+    pub(super) missed: u32,
+}
+
+impl Episode {
+    pub fn mean_slowdown(&self) -> Option<f64> {
+        let whole_ms = (self.held_ms - self.start_ms) as f64;
+        self.peak_slowdown.map(|_| whole_ms / (whole_ms - self.slowed_ms))
+    }
+
+    /// The slowdown that holds now.
+    pub fn slowdown(&self) -> Option<f64> {
+        self.verdict.slowdown.filter(|_| self.missed == 0)
+    }
+}
+
+/// At most one episode at a time.
+#[derive(Default)]
+pub(super) struct Track {
+    pub episode: Option<Episode>,
+    /// The evidence of the last windows' verdicts, and when and for how many it has held.
+    waiting: Option<(Evidence, i64, u32)>,
+    /// No time is lost twice.
+    ended_ms: i64,
+}
+
+impl Track {
+    pub fn evidence(&self) -> Option<Evidence> {
+        self.episode.as_ref().map(|own| own.verdict.evidence.min(Evidence::Measured))
+    }
+
+    pub fn end(&mut self) -> Option<Episode> {
+        self.episode.take().inspect(|own| self.ended_ms = own.held_ms)
+    }
+
+    /// A verdict becomes an episode once it has held for `wait` windows. Returns the episode that has ended.
+    pub fn note(&mut self, verdict: Option<Verdict>, wait: u32, during: &std::ops::Range<i64>) -> Option<Episode> {
+        let evidence = verdict.as_ref().map(|own| own.evidence.min(Evidence::Measured));
+        let waited = self.waiting.take().filter(|own| Some(own.0) == evidence);
+        self.waiting =
+            evidence.map(|evidence| waited.map_or((evidence, during.start, 1), |own| (evidence, own.1, own.2 + 1)));
+        let ripe = self.waiting.filter(|own| own.2 >= wait && Some(own.0) > self.evidence());
+        // Stronger evidence is another claim, and so another episode.
+        let mut ended = ripe.and_then(|_| self.end());
+        if let Some((verdict, (_, since_ms, _))) = verdict.clone().zip(ripe) {
+            let earliest_ms = if ended.is_some() { i64::MIN } else { self.ended_ms };
+            let start_ms = verdict.onset_ms.unwrap_or(since_ms).max(earliest_ms).min(during.start);
+            let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed) = Default::default();
+            self.episode = Some(Episode {
+                verdict,
+                start_ms,
+                held_ms: start_ms,
+                peak_slowdown,
+                slowed_ms,
+                lost_gpu_ms,
+                unweighed_ms,
+                missed,
+            });
+        }
+        let holds = evidence == self.evidence();
+        match (&mut self.episode, verdict.filter(|_| holds)) {
+            (Some(episode), Some(mut verdict)) => {
+                let from_ms = if episode.missed == 0 { episode.held_ms } else { during.start };
+                let lost_ms =
+                    verdict.slowdown.map_or(0.0, |slowdown| (during.end - from_ms) as f64 * (1.0 - 1.0 / slowdown));
+                (episode.slowed_ms, episode.unweighed_ms) =
+                    (episode.slowed_ms + lost_ms, episode.unweighed_ms + lost_ms);
+                episode.peak_slowdown = episode.peak_slowdown.into_iter().chain(verdict.slowdown).reduce(f64::max);
+                let tenant = |own: &Verdict| own.aggressor.as_ref().and_then(|owner| owner.tenant.clone());
+                if tenant(&verdict) == tenant(&episode.verdict) {
+                    verdict.evidence = verdict.evidence.max(episode.verdict.evidence);
+                }
+                (episode.verdict, episode.held_ms, episode.missed) = (verdict, during.end, 0);
+            }
+            (Some(episode), None) => {
+                episode.missed += 1;
+                if episode.missed >= WINDOWS_TO_CLEAR {
+                    ended = self.end();
+                }
+            }
+            (None, _) => {}
+        }
+        ended
+    }
+}
