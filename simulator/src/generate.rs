@@ -9,8 +9,8 @@ use crate::catalogue::Model;
 use crate::fleet::{Device, Fault, Job, Node, Role};
 
 /// Everything starts and ends on a multiple of this, so that a sampler at this pace misses nothing.
-pub const STEP_MS: i64 = 5 * 60 * 1_000;
-const HOUR_MS: i64 = 12 * STEP_MS;
+pub const STEP_MS: i64 = 15 * 60 * 1_000;
+const HOUR_MS: i64 = 4 * STEP_MS;
 
 pub const TENANTS: [&str; 5] = ["language", "vision", "speech", "search", "notebooks"];
 
@@ -98,8 +98,11 @@ impl Generator {
         let third_ms = steps(longest) / 3 * STEP_MS;
         let start = longest.during.start + third_ms;
         longest.demand = 0.5;
+        let (during, pid) = (start..start + third_ms.min(3 * HOUR_MS), longest.pid);
+        let apart = |job: &Job| job.during.end <= start - 2 * HOUR_MS || during.end + 2 * HOUR_MS <= job.during.start;
+        device.jobs.retain(|job| job.pid == pid || job.role == Role::MpsServer || apart(job));
         let job = Job::new(self.next_serial(), aggressor, 4_000, 1.0);
-        device.jobs.push(Job { role: Role::MpsClient, during: start..start + third_ms.min(3 * HOUR_MS), ..job });
+        device.jobs.push(Job { role: Role::MpsClient, during, ..job });
     }
 
     /// One job after another, with pauses, each sized for one of `lanes` on its slice.

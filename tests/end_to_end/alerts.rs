@@ -54,7 +54,7 @@ fn a_test_alert_says_what_each_receiver_made_of_it() {
     chat.answer_with(404);
     let outcome = test(&[]);
     assert_eq!(outcome.stdout, "chat (slack): FAILED: it answered 404 Not Found\npager (alertmanager): delivered\n");
-    outcome.failed_with(&["1 of the receivers"]);
+    assert!(!outcome.success && outcome.stderr.contains("1 of the receivers"));
     assert_eq!(pager.calls()[0].request.uri().path(), "/api/v2/alerts");
     test(&["pager"]).succeeded();
     test(&["pagr"]).failed_with(&["the receivers are chat, pager"]);

@@ -110,7 +110,9 @@ fn the_demo_bills_a_simulated_month_and_never_mixes_it_into_a_ledger() {
     server.stop();
 
     run(&mut gpuledger("demo --data d")).failed_with(&["has a ledger already"]);
-    assert_eq!(run(&mut gpuledger("demo --month 2026-02")).succeeded(), table);
+    let demo = run(&mut gpuledger("demo --month 2026-02")).succeeded();
+    let episodes = demo.strip_prefix(&table).unwrap();
+    assert!(["by tenant language", "GPU-hours, worth"].iter().all(|words| episodes.contains(words)), "{episodes}");
 }
 
 #[test]

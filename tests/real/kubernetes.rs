@@ -1,10 +1,13 @@
 //! Pods from their creation on a real API server to the statement, under the project's own RBAC role.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
-use gpuledger_tests::{ApiServer, Daemon, Identity, Kubelet, Rig, Scrape, eventually, node_of, number, program, run};
+use gpuledger_tests::{
+    ApiServer, Daemon, Identity, Kubelet, Rig, Scrape, Server, eventually, node_of, number, program, run,
+};
 use serde_json::{Value, json};
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
@@ -277,4 +280,26 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
             exporter.wait_for(HELD, &[("tenant", "mig")], 0.1);
         }
     }
+}
+
+#[test]
+fn a_pod_that_asks_is_scraped_at_the_address_that_the_api_server_gives_it() {
+    let (mut cluster, count) = (Cluster::start(), std::sync::Arc::new(AtomicU64::new(0)));
+    let server = Server::start(move |request| {
+        let page = format!("frames_total {}", count.fetch_add(10, Ordering::SeqCst));
+        (if request.uri() == "/own" { 200 } else { 404 }, page.into_bytes())
+    });
+    let wishes = [("port", server.url.rsplit(':').next().unwrap()), ("path", "/own"), ("counter", "frames")];
+    let annotations =
+        serde_json::Map::from_iter(wishes.map(|(key, own)| (format!("gpuledger/progress-{key}"), own.into())));
+    cluster.create("render", json!({"annotations": annotations}), json!({"nvidia.com/gpu": 1}));
+    cluster.kubelet.admit("render", "render", &[&cluster.node.devices[0].uuid]);
+    let exporter = cluster.exporter("state", None);
+    eventually("it to lack an address", || exporter.log().contains("no pod address").then_some(()));
+    cluster.api.patch("/api/v1/namespaces/render/pods/render/status", &json!({"status": {"podIP": "127.0.0.1"}}));
+    exporter.wait_for(
+        "gpuledger_workload_reported_work_total",
+        &[("workload_name", "render"), ("counted", "steps")],
+        20.0,
+    );
 }

@@ -9,6 +9,7 @@ mod backfill;
 mod captures;
 mod cgroups;
 mod dcgm;
+mod detectors;
 mod kubernetes;
 mod otlp;
 mod outputs;

@@ -31,12 +31,14 @@ impl Dispatcher {
     ) -> io::Result<(Dispatcher, thread::JoinHandle<()>)> {
         let ((wake, woken), store) = (mpsc::sync_channel(1), store.clone());
         let run = move || {
-            let mut couriers = Couriers::new();
+            let (mut couriers, mut logged) = (Couriers::new(), None);
             loop {
                 let began = Instant::now();
-                if let Err(cause) = dispatch(&store, &config, &metrics, &mut couriers) {
+                let failure = dispatch(&store, &config, &metrics, &mut couriers).err().map(|cause| cause.to_string());
+                if let Some(cause) = failure.as_ref().filter(|_| failure != logged) {
                     tracing::error!("cannot queue alerts: {cause}");
                 }
+                logged = failure;
                 // In a large fleet some batch always has findings, and ingest must have most of the time.
                 thread::sleep(LEAST_PAUSE.max(2 * began.elapsed()).min(BETWEEN_LOOKS));
                 if woken.recv_timeout(BETWEEN_LOOKS) == Err(RecvTimeoutError::Disconnected) {

@@ -54,7 +54,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let during = month.range(zone);
     let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);
     let gpus: usize = fleet.iter().map(|node| node.devices.len()).sum();
-    eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 5 minutes", fleet.len());
+    eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 15 minutes", fleet.len());
     demo::run(&store, &fleet, during, &own.config, now)?;
     let (statement, days) = match args.format {
         Format::Html => store.statement_by_day(month, &billing.config, now)?,

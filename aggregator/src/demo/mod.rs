@@ -15,6 +15,7 @@ use gpuledger_model::span::SpanSet;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire;
 use gpuledger_simulator::fleet::Node;
+use tracing::dispatcher::{Dispatch, with_default};
 use uuid::Uuid;
 
 use self::readings::SimulatedDevice;
@@ -39,9 +40,11 @@ pub fn run(
     config: &Config,
     now: Timestamp,
 ) -> Result<(), DemoError> {
-    // One thread for each node, as in a real fleet.
+    let during = &during;
+    // One thread for each node, as in a real fleet, and without its log.
     let nodes = std::thread::scope(|scope| {
-        let threads: Vec<_> = fleet.iter().map(|node| scope.spawn(|| meter_node(node, &during, config, now))).collect();
+        let meter = |node| with_default(&Dispatch::none(), || meter_node(node, during, config, now));
+        let threads: Vec<_> = fleet.iter().map(|node| scope.spawn(move || meter(node))).collect();
         threads
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

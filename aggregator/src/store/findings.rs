@@ -130,6 +130,7 @@ pub(super) fn as_stored(
     config: &Config,
     now: Timestamp,
 ) -> Result<Vec<Finding>, StoreError> {
+    nodes::stage_retired(connection)?;
     let sql = "SELECT body FROM finding WHERE NOT by_node AND end_ms IS NULL";
     let fleet = rows(connection, sql, |row| serde_json::from_str(&row.get::<_, String>(0)?).map_err(unreadable))?;
     listed(connection, fleet, Some(since), config, now)

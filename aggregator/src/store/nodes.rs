@@ -26,13 +26,8 @@ pub struct Retirement {
     pub undo: bool,
 }
 
-/// Every node that is known or expected. Also stages the retired ones as `retired_node`.
-pub(super) fn load(
-    connection: &Connection,
-    config: &Config,
-    now: Timestamp,
-    listening_since: Option<Timestamp>,
-) -> Result<Vec<NodeState>, StoreError> {
+/// As `retired_node`.
+pub(super) fn stage_retired(connection: &Connection) -> Result<(), StoreError> {
     // A node that was renamed, or whose GPUs have all gone, has nothing left to be silent about.
     connection.execute_batch(
         "CREATE TEMP TABLE retired_node AS
@@ -45,6 +40,17 @@ pub(super) fn load(
          GROUP BY node.cluster, node.node
          HAVING count(decided_ms) > 0 OR (node.cluster, node.node) NOT IN (SELECT (cluster, node) FROM device_in_service)",
     )?;
+    Ok(())
+}
+
+/// Every node that is known or expected. Also stages the retired ones.
+pub(super) fn load(
+    connection: &Connection,
+    config: &Config,
+    now: Timestamp,
+    listening_since: Option<Timestamp>,
+) -> Result<Vec<NodeState>, StoreError> {
+    stage_retired(connection)?;
     let mut gpus: HashMap<(String, String), Vec<(String, Timestamp)>> = HashMap::new();
     rows(
         connection,

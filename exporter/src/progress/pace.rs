@@ -7,6 +7,9 @@ use super::{Latencies, Phase, Report};
 /// Fewer requests than this say little of a tail, and wait for the next window's.
 const FEWEST_LATENCIES: f64 = 20.0;
 
+/// A silence of this many times the usual is no long step.
+const OVERDUE: i64 = 4;
+
 /// What harm is measured by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Gauge {
@@ -20,6 +23,8 @@ pub struct Pace {
     pub gauge: Gauge,
     /// By the gauge, with the uptimes that it covers. A window may have too little for one.
     pub seconds: Option<(f64, Range<i64>)>,
+    /// The median latency in that time.
+    pub typical: Option<f64>,
     /// Requests that arrived each second, in that time.
     pub load: Option<f64>,
     /// Whether it had work waiting, so that a lower rate is not just less demand.
@@ -45,6 +50,8 @@ pub struct Pacer {
     /// At the start of that time, and now.
     queue: [Option<f64>; 2],
     work_in_window: f64,
+    /// When it last reported work, and how long that has taken lately at most.
+    worked: Option<(i64, i64)>,
 }
 
 impl Pacer {
@@ -52,6 +59,13 @@ impl Pacer {
         let was_running = std::mem::replace(&mut self.phase, report.phase) == Phase::Running;
         self.serving = report.serving;
         self.work_in_window += report.work;
+        if report.work > 0.0 {
+            let usual_ms = |(at_ms, usual_ms): (i64, i64)| match report.at_ms - at_ms {
+                gap_ms if usual_ms > 0 => gap_ms.clamp(usual_ms * 9 / 10, OVERDUE * usual_ms),
+                gap_ms => gap_ms,
+            };
+            self.worked = Some((report.at_ms, self.worked.map_or(0, usual_ms)));
+        }
         self.queue[1] = report.queue.or(self.queue[1]);
         let timed = report.latencies.count() > 0.0;
         if timed {
@@ -79,9 +93,10 @@ impl Pacer {
     pub fn take(&mut self, window: Range<i64>, quantile: f64) -> Pace {
         let rate = std::mem::take(&mut self.work_in_window) * 1e3 / (window.end - window.start).max(1) as f64;
         let demand = !self.serving || self.queue[1] > Some(0.0);
+        let overdue = self.worked.is_some_and(|(at_ms, gap_ms)| gap_ms > 0 && window.end - at_ms > OVERDUE * gap_ms);
         let working = match self.phase {
             _ if rate > 0.0 => Some(true),
-            Phase::Running if demand => None,
+            Phase::Running if demand && !overdue => None,
             Phase::Other => None,
             _ => Some(false),
         };
@@ -96,6 +111,7 @@ impl Pacer {
             Gauge::TailLatency => {
                 let queued = self.queue[0].zip(self.queue[1]).map_or(0.0, |(before, after)| after - before);
                 (pace.load, pace.demand) = (Some((timed + queued).max(1.0) / elapsed), true);
+                pace.typical = self.latencies.quantile(0.5).filter(|&seconds| seconds > 0.0);
                 self.latencies.quantile(quantile).filter(|&seconds| seconds > 0.0)
             }
         };

@@ -166,7 +166,7 @@ impl<'a> Writer<'a> {
             stay: comes..works_from + self.between(300.0..5_400.0),
             works_from,
             prepares: if comes == 0.0 { 0.0 } else { prepares },
-            duty: if self.chance(0.3) { 1.0 } else { self.between(0.02..0.2) },
+            duty: if self.chance(0.25) { 1.0 } else { 0.01 * 20_f64.powf(self.between(0.0..1.0)) },
             pattern,
             ..self.actor()
         }
@@ -175,6 +175,7 @@ impl<'a> Writer<'a> {
     fn script(&mut self, seed: u64) -> Script<'a> {
         let mode = [Mode::Mps, Mode::Mps, Mode::TimeSlice, Mode::TimeSlice, Mode::Mig][self.random.random_range(0..5)];
         let (serves, always_shared) = (self.chance(0.4), mode != Mode::Mig && self.chance(0.5));
+        let same_traffic = serves && (always_shared || mode == Mode::Mig) && self.chance(0.4);
         let mut actors = vec![self.actor()];
         actors[0].service = serves.then(|| Service {
             requests_a_second: self.between(3.0..15.0),
@@ -197,7 +198,7 @@ impl<'a> Writer<'a> {
                 shows: false,
             }));
         };
-        if serves && self.chance(0.25) {
+        if same_traffic {
             actors[1].duty = self.between(0.02..0.1);
             all_along(Some(Innocent::SameTraffic), &mut actors[1], Pattern::Follows);
         } else if serves && always_shared {

@@ -1,15 +1,12 @@
 //! The part of a workload's slowdown that each neighbour's moves have brought.
 
-use std::sync::Arc;
-
 use gpuledger_model::contention::Resource;
-use gpuledger_model::record::Owner;
 
 use super::level::Level;
 use super::neighbours::{Id, Neighbour, sole};
 
-/// A tenant is named if it has brought this much of the whole.
-const CLEAR_MARGIN: f64 = 0.67;
+/// A tenant is named if it has brought this much of the added time, and of the logarithm.
+const CLEAR_MARGIN: (f64, f64) = (0.72, 0.62);
 
 #[derive(Clone, Debug)]
 pub(super) struct Part {
@@ -20,6 +17,15 @@ pub(super) struct Part {
     pub error: f64,
     pub resource: Resource,
     pub before: Level,
+    /// What the workload's cost would have been then with no part at all.
+    pub well: f64,
+}
+
+impl Part {
+    /// Its baseline is no declared one.
+    pub fn is_measured(&self) -> bool {
+        self.before.samples != usize::MAX
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -30,8 +36,9 @@ impl Blame {
         self.0.iter().fold(0.0, |sum, own| sum + own.excess)
     }
 
+    /// Each part's level is the next one's baseline, so their errors do not add up.
     pub fn error(&self) -> f64 {
-        self.0.iter().fold(0.0, |sum: f64, own| sum.hypot(own.error))
+        self.0.iter().fold(0.0, |sum: f64, own| sum.max(own.error))
     }
 
     pub fn largest(&self) -> Option<&Part> {
@@ -52,16 +59,20 @@ impl Blame {
         self.0.retain(|part| part.excess > 0.01);
     }
 
-    /// Each part counts by the time that it added to a unit of work, so that a latecomer's is not understated.
-    pub fn aggressor(&self) -> Option<Arc<Owner>> {
+    /// The workload of the tenant that has clearly brought most of it.
+    pub fn main(&self) -> Option<&Neighbour> {
+        // The time that a part adds to a unit of work overstates a latecomer's, and its factor understates it.
         let (mut slowdown, mut named) = (1.0, Vec::new());
         for part in &self.0 {
             let added = slowdown * part.excess.exp_m1();
-            named.extend(sole(part.suspects.iter()).map(|own| (&own.owner, added)));
+            named.extend(sole(part.suspects.iter()).map(|own| (own, added, part.excess)));
             slowdown += added;
         }
-        let total = |of: &Owner| named.iter().filter(|own| own.0.tenant == of.tenant).map(|own| own.1).sum::<f64>();
-        let clear = named.iter().filter(|own| total(own.0) >= CLEAR_MARGIN * (slowdown - 1.0));
-        clear.max_by(|a, b| a.1.total_cmp(&b.1)).map(|own| own.0.clone())
+        let is_clear = |of: &Neighbour| {
+            let own = || named.iter().filter(|own| own.0.owner.tenant == of.owner.tenant);
+            own().map(|own| own.1).sum::<f64>() >= CLEAR_MARGIN.0 * (slowdown - 1.0)
+                && own().map(|own| own.2).sum::<f64>() >= CLEAR_MARGIN.1 * self.excess()
+        };
+        named.iter().filter(|own| is_clear(own.0)).max_by(|a, b| a.1.total_cmp(&b.1)).map(|own| own.0)
     }
 }

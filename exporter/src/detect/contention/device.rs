@@ -8,12 +8,11 @@ use super::episode::Episode;
 use super::neighbours::{Event, Id, Neighbour};
 use super::resource::memory_capacity::Growth;
 use super::resource::throttling;
-use super::signs::{Move, Signs, Steps};
+use super::signs::{LEAST_CORES, Move, NEW, Signs, Steps};
 use super::victim::{Surroundings, Victim};
 use super::window::{Reach, Resident, Window};
 
-/// In windows: for how long a newcomer may still be starting, and how long a board takes to heat up.
-const NEW: u64 = 18;
+/// How many windows a board takes to heat up.
 const HEATING: u64 = 60;
 
 struct Watch {
@@ -25,7 +24,7 @@ struct Watch {
     signs: Signs,
     growth: Growth,
     /// Of the counters around it.
-    steps: [Steps; 7],
+    steps: [Steps; 6],
     victim: Victim,
 }
 
@@ -47,6 +46,7 @@ impl Watch {
             activity: self.resident.activity,
             hidden: self.signs.working.is_none()
                 || (new && self.resident.activity.is_none() && self.resident.pace.is_none()),
+            at_work: self.signs.working.unwrap_or(self.resident.cpu > Some(LEAST_CORES)),
             new,
             rose_lately: self.rose.is_some_and(|rose| window - rose < HEATING),
             kin: self.resident.tenant().is_some() && self.resident.tenant() == other.tenant(),
@@ -57,8 +57,8 @@ impl Watch {
     fn counter_steps(&mut self, window: u64) -> [Option<Move>; 2] {
         let now = &self.resident.counters;
         let [loads @ .., clock] = &mut self.steps;
-        let values = [now.busy, now.sm, now.dram, now.pcie, now.nvlink, now.power];
-        let moves = loads.iter_mut().zip(values).map(|(steps, value)| steps.next(value, 1.0, 0.08, window));
+        let values = [now.busy, now.sm, now.dram, now.pcie, now.nvlink];
+        let moves = loads.iter_mut().zip(values).map(|(steps, value)| steps.next(value, 1.0, 0.2, window));
         let rise = moves.flatten().filter(|own| own.up).last();
         let fall =
             clock.next(now.clock_mhz, 1.05, 0.0, window).filter(|own| !own.up && throttling::limit(now).is_some());
@@ -84,7 +84,8 @@ impl Detector {
     pub fn observe(&mut self, Window { during, residents }: Window) -> Vec<(Resident, Episode)> {
         self.windows += 1;
         let (window, mut gone, mut ended) = (self.windows, std::mem::take(&mut self.watches), Vec::new());
-        for resident in residents {
+        for mut resident in residents {
+            resident.counters.time_share = resident.activity;
             let known = gone.iter().position(|own| own.resident.is(&resident)).map(|at| gone.remove(at));
             let restarted = known.as_ref().is_some_and(|own| own.resident.process != resident.process);
             let mut watch = known.unwrap_or_else(|| {
@@ -103,9 +104,13 @@ impl Detector {
             });
             if restarted {
                 watch.arrived = window;
-                watch.victim.forget_baseline();
+                watch.victim.forget_health();
             }
-            watch.signs.note(&resident, window, watch.arrived == window && window > 1);
+            watch.signs.note(&resident, window, (watch.arrived > 1).then(|| window - watch.arrived));
+            if restarted {
+                // A new process may have another cap, or another batch size.
+                watch.signs.changed = Some(Move { up: true, window, gradual: false });
+            }
             watch.rose = watch.signs.moved.filter(|own| own.up).map(|own| own.window).or(watch.rose);
             watch.growth.note(resident.memory_bytes);
             watch.resident = resident;
@@ -163,7 +168,10 @@ impl Detector {
             moves.extend(other.signs.moved);
             match other.signs.moved.is_some_and(|own| own.up) {
                 true if neighbour.kin => event.own |= neighbour.reach != Reach::Board,
-                true => event.rose.push(neighbour),
+                true => {
+                    event.reported |= other.signs.began_by_report;
+                    event.rose.push(neighbour);
+                }
                 false => event.fell.push(other.id),
             }
         }

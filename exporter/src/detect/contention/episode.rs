@@ -47,6 +47,10 @@ impl Verdict {
             figures,
         }
     }
+
+    fn blames_as(&self, other: &Verdict) -> bool {
+        self.aggressor.as_ref().map(|own| &own.tenant) == other.aggressor.as_ref().map(|own| &own.tenant)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +67,8 @@ pub struct Episode {
     /// What has been lost and has yet to be weighed by the GPUs that were held.
     pub(super) unweighed_ms: f64,
     pub(super) missed: u32,
+    /// The last verdict with each aggressor, or with none, and the time that was lost under those.
+    shares: Vec<(Verdict, f64)>,
 }
 
 impl Episode {
@@ -93,7 +99,13 @@ impl Track {
     }
 
     pub fn end(&mut self) -> Option<Episode> {
-        self.episode.take().inspect(|own| self.ended_ms = own.held_ms)
+        let mut episode = self.episode.take()?;
+        self.ended_ms = episode.held_ms;
+        // It goes down as the doing of whoever cost the most, who need not have been the last.
+        let main = episode.shares.drain(..).max_by(|a, b| a.1.total_cmp(&b.1));
+        episode.verdict =
+            main.map(|own| own.0).filter(|own| !own.blames_as(&episode.verdict)).unwrap_or(episode.verdict);
+        Some(episode)
     }
 
     /// A verdict becomes an episode once it has held for `wait` windows. Returns the episode that has ended.
@@ -108,7 +120,7 @@ impl Track {
         if let Some((verdict, (_, since_ms, _))) = verdict.clone().zip(ripe) {
             let earliest_ms = if ended.is_some() { i64::MIN } else { self.ended_ms };
             let start_ms = verdict.onset_ms.unwrap_or(since_ms).max(earliest_ms).min(during.start);
-            let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed) = Default::default();
+            let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed, shares) = Default::default();
             self.episode = Some(Episode {
                 verdict,
                 start_ms,
@@ -118,6 +130,7 @@ impl Track {
                 lost_gpu_ms,
                 unweighed_ms,
                 missed,
+                shares,
             });
         }
         let holds = evidence == self.evidence();
@@ -129,9 +142,12 @@ impl Track {
                 (episode.slowed_ms, episode.unweighed_ms) =
                     (episode.slowed_ms + lost_ms, episode.unweighed_ms + lost_ms);
                 episode.peak_slowdown = episode.peak_slowdown.into_iter().chain(verdict.slowdown).reduce(f64::max);
-                let tenant = |own: &Verdict| own.aggressor.as_ref().and_then(|owner| owner.tenant.clone());
-                if tenant(&verdict) == tenant(&episode.verdict) {
+                if verdict.blames_as(&episode.verdict) {
                     verdict.evidence = verdict.evidence.max(episode.verdict.evidence);
+                }
+                if lost_ms > 0.0 {
+                    let earlier = episode.shares.extract_if(.., |own| own.0.blames_as(&verdict)).next();
+                    episode.shares.push((verdict.clone(), lost_ms + earlier.map_or(0.0, |own| own.1)));
                 }
                 (episode.verdict, episode.held_ms, episode.missed) = (verdict, during.end, 0);
             }

@@ -6,8 +6,7 @@ use super::window::Counters;
 
 /// A median's variance over a mean's.
 const MEDIAN_PENALTY: f64 = 1.57;
-/// Noise that wanders does not average out, so this part of it is taken to remain.
-const WANDER: f64 = 0.3;
+const HANDFUL: usize = 5;
 
 pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.collect();
@@ -20,11 +19,22 @@ pub(super) fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     (count > 0.0).then(|| sum / count)
 }
 
+/// The median, and a standard deviation that outliers do not inflate.
+fn centre(values: impl Iterator<Item = f64> + Clone) -> Option<(f64, f64)> {
+    let middle = median(values.clone())?;
+    let spread = 1.48 * median(values.clone().map(|own| (own - middle).abs()))?;
+    // Of a handful, most can be outliers.
+    let lowest = values.clone().fold(middle, f64::min);
+    Some((middle, if values.count() <= HANDFUL { spread.max((middle - lowest) / 1.5) } else { spread }))
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Sample {
     pub during: Range<i64>,
     /// The logarithm of the seconds that its gauge gave.
     pub cost: f64,
+    /// The same of a server's median latency.
+    pub typical: Option<f64>,
     pub load: Option<f64>,
     pub demand: bool,
     pub counters: Counters,
@@ -37,6 +47,8 @@ pub struct Level {
     pub samples: usize,
     /// The standard deviation that their spread suggests.
     pub spread: f64,
+    /// The median and the spread of those.
+    pub typical: Option<(f64, f64)>,
     pub load: Option<f64>,
     pub demand: bool,
     pub counters: Counters,
@@ -44,20 +56,32 @@ pub struct Level {
 
 impl Level {
     pub(super) fn of(samples: &[Sample]) -> Option<Level> {
-        let cost = median(samples.iter().map(|own| own.cost))?;
+        let (cost, spread) = centre(samples.iter().map(|own| own.cost))?;
         Some(Level {
             cost,
             samples: samples.len(),
-            spread: 1.48 * median(samples.iter().map(|own| (own.cost - cost).abs()))?,
+            spread,
+            typical: centre(samples.iter().filter_map(|own| own.typical)),
             load: mean(samples.iter().filter_map(|own| own.load)),
             demand: 2 * samples.iter().filter(|own| own.demand).count() > samples.len(),
             counters: Counters::mean(samples.iter().map(|own| &own.counters)),
         })
     }
 
-    /// The standard error of the difference of the two, where one sample's is `noise`.
-    pub(super) fn error(&self, other: &Level, noise: f64) -> f64 {
+    /// With a cost that is not measured, but given.
+    pub(super) fn exactly(&self, cost: f64) -> Level {
+        Level { cost, samples: usize::MAX, typical: None, ..*self }
+    }
+
+    /// With a server's median latency as its cost.
+    pub(super) fn typical(&self) -> Option<Level> {
+        self.typical.map(|(cost, spread)| Level { cost, spread, ..*self })
+    }
+
+    /// The standard error of the difference of the two, where one sample's is `noise`. Noise that wanders does not
+    /// average out, and `wander` times that is taken to remain.
+    pub(super) fn error(&self, other: &Level, noise: f64, wander: f64) -> f64 {
         let samples = 1.0 / self.samples as f64 + 1.0 / other.samples as f64;
-        noise.max(self.spread) * (MEDIAN_PENALTY * samples + WANDER * WANDER).sqrt()
+        noise.max(self.spread) * (MEDIAN_PENALTY * samples + wander * wander).sqrt()
     }
 }

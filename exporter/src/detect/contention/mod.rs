@@ -1,6 +1,7 @@
 //! Finds workloads that are slowed, by whom and through what. `docs/contention.md` states the rules in words.
 
 mod blame;
+mod causes;
 mod describe;
 mod device;
 mod episode;

@@ -18,6 +18,8 @@ pub(super) struct Neighbour {
     pub activity: Option<f64>,
     /// Nothing shows what it does, or it has only just come and may still be starting.
     pub hidden: bool,
+    /// It takes GPU time or CPU time, or reports work.
+    pub at_work: bool,
     /// It came a short while ago.
     pub new: bool,
     /// It has begun to do more within the time that a board takes to heat up.
@@ -34,6 +36,8 @@ pub(super) struct Event {
     pub rose: Vec<Neighbour>,
     pub fell: Vec<Id>,
     pub gradual: bool,
+    /// Nothing but a neighbour's reports shows it.
+    pub reported: bool,
     /// The workload itself has changed.
     pub own: bool,
 }

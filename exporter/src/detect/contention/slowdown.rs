@@ -4,12 +4,15 @@
 //! what such a comparison shows is ever blamed on a neighbour, so a change of the workload's own needs no explaining.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use gpuledger_model::contention::Resource;
+use gpuledger_model::record::Owner;
 
 use super::blame::{Blame, Part};
+use super::causes::{attribute, by_share, is_explained, is_stirred, own_causes, withheld};
 use super::level::{Level, Sample, median};
-use super::neighbours::{Event, Neighbour, nearest};
+use super::neighbours::{Event, Id, Neighbour, nearest};
 use super::resource::{self, Case, starved_input, throttling};
 use super::window::{Reach, Resident};
 use crate::progress::Gauge;
@@ -23,12 +26,14 @@ const MOST: usize = 30;
 const ENOUGH: (usize, f64) = (5, 0.02);
 /// Noise is judged over this many, and is never taken for less than this.
 const NOISE: (usize, f64) = (90, 0.005);
-/// A queue's tail grows by about this power of its load.
-const LOAD_POWER: f64 = 2.5;
-/// Beyond this rise of its own load, nothing can be said of what a neighbour added.
-const MOST_LOAD_RISE: f64 = 1.25;
+/// Steps that vary from window to window can also swing by this many times that, and for minutes.
+const WANDER: f64 = 0.8;
+/// A figure is sure to within this many standard errors.
+pub(super) const SURE: f64 = 2.5;
 /// Within this of its baseline it is well, whatever its neighbours seem to do.
 const WELL: f64 = 1.1;
+/// A neighbour whose harm was never measured may be doing more than one that brings less than this.
+const BEYOND_INCUMBENTS: f64 = 1.4;
 /// A step of this size, with no neighbour's move to go with it, begins a new level.
 const OWN_STEP: f64 = 1.15;
 
@@ -67,8 +72,10 @@ pub(super) struct Slowdown {
     pub onset_ms: i64,
     /// It has been measured with no neighbour active.
     pub seen_alone: bool,
-    /// Its first level has been held against its target.
-    checked: bool,
+    first: Option<Level>,
+    /// Those that have been at work since then, and whose harm has thus never been measured.
+    incumbents: Vec<Id>,
+    least_wait: Option<f64>,
 }
 
 impl Slowdown {
@@ -76,6 +83,30 @@ impl Slowdown {
         // The median of few jumps is often far too low.
         let doubt = 1.0 + 4.0 / self.jumps.len().max(1) as f64;
         median(self.jumps.iter().copied()).map_or(1.0, |jump| 1.05 * jump * doubt).max(NOISE.1)
+    }
+
+    /// A tail's noise is chance. That of steps comes from their data, and lasts.
+    fn error(&self, before: &Level, after: &Level) -> f64 {
+        let wander = match self.gauge {
+            Gauge::TimePerWork => WANDER,
+            Gauge::TailLatency => 0.1,
+        };
+        before.error(after, self.noise(), wander)
+    }
+
+    /// With its standard error.
+    fn change(&self, before: &Level, after: &Level) -> (f64, f64) {
+        let own = (after.cost - before.cost, self.error(before, after));
+        // A queue's tail grows at least as its median does, and the median is far the steadier.
+        let typical = match before.typical().zip(after.typical()) {
+            Some((before, after)) => (after.cost - before.cost, before.error(&after, before.spread.max(0.02), 0.1)),
+            // So does the time of a step with what the device gives it.
+            None if own.1 > 2.0 * ENOUGH.1 => (withheld(before, after).min(own.0), ENOUGH.1),
+            None => return own,
+        };
+        let (least, error) = surer(own, typical, true);
+        let change = least.max(own.0 - own.1 / 2.0);
+        (change, error + (change - least) / SURE)
     }
 
     pub fn has_baseline(&self) -> bool {
@@ -98,9 +129,22 @@ impl Slowdown {
 
     /// The logarithm of what neighbours cost it now, and the standard error of that.
     pub fn excess(&self, resident: &Resident) -> (f64, f64) {
-        let over_target =
-            self.target(resident).and_then(|target| Some(self.lately(MOST).or(self.expected)?.cost - target));
-        (self.blame.excess().min(over_target.unwrap_or(f64::MAX)), self.blame.error())
+        let blamed = (self.blame.excess(), self.blame.error());
+        let Some((target, now)) = self.target(resident).zip(self.lately(MOST).or(self.expected)) else { return blamed };
+        let over = (now.cost - target, self.error(&now.exactly(target), &now));
+        (blamed.0.min(over.0), surer(blamed, over, false).1)
+    }
+
+    pub fn aggressor(&self, active: &[Neighbour]) -> Option<Arc<Owner>> {
+        let main = self.blame.main()?;
+        let others = || active.iter().filter(|own| own.owner.tenant != main.owner.tenant && !own.kin);
+        let unmeasured =
+            others().any(|own| self.incumbents.contains(&own.id)) && self.blame.excess() < BEYOND_INCUMBENTS.ln();
+        // A noisy measure can miss the harm of one that takes more of the time.
+        let share = active.iter().find(|own| own.id == main.id)?.activity.map(|own| 2.0 * own);
+        let outdone =
+            self.blame.error() > ENOUGH.1 && others().any(|own| own.reach == Reach::Slice && own.activity > share);
+        (!unmeasured && !outdone).then(|| main.owner.clone())
     }
 
     /// `active` are its neighbours that may be working.
@@ -109,9 +153,20 @@ impl Slowdown {
         if pace.gauge != self.gauge {
             *self = Slowdown { gauge: pace.gauge, ..Slowdown::default() };
         }
-        if let Some((seconds, during)) = pace.seconds.clone() {
+        // While it is starved or overheated, its pace says nothing of its neighbours.
+        let waits = starved_input::wait(&resident.counters);
+        self.least_wait = Some(self.least_wait.map_or(waits, |least| least.min(waits)));
+        let ailing = Some(waits - 0.1) > self.least_wait || throttling::is_cooling_fault(&resident.counters);
+        if let Some((seconds, during)) = pace.seconds.clone().filter(|_| !ailing) {
             let demand = pace.demand || resident.targets.work_per_second.is_some();
-            let sample = Sample { during, cost: seconds.ln(), load: pace.load, demand, counters: resident.counters };
+            let sample = Sample {
+                during,
+                cost: seconds.ln(),
+                typical: pace.typical.map(f64::ln),
+                load: pace.load,
+                demand,
+                counters: resident.counters,
+            };
             // What a change brings is no noise.
             let noisy = self.experiment.is_none() && self.blame.0.is_empty() || self.jumps.len() < MOST / 2;
             self.jumps.extend(self.samples.last().filter(|_| noisy).map(|last| (sample.cost - last.cost).abs()));
@@ -128,6 +183,8 @@ impl Slowdown {
         }
         self.measure(resident, active);
         self.blame.keep_only(active);
+        let near = active.iter().filter(|own| own.reach != Reach::Board && !own.kin).map(|own| own.id);
+        self.incumbents = near.filter(|id| self.expected.is_none() || self.incumbents.contains(id)).collect();
         if self.samples.len() >= FEWEST_AT_FIRST {
             self.seen_alone |= active.iter().all(|own| own.reach == Reach::Board) && self.blame.0.is_empty();
             self.hold_against_target(resident, active);
@@ -145,14 +202,22 @@ impl Slowdown {
         let mut before =
             Level::of(&self.samples[earlier.saturating_sub(MOST)..earlier]).filter(|own| own.samples >= fewest);
         let mut blame = self.blame.clone();
+        let goes_on = |unfinished: &Event| {
+            let is_known = |id| unfinished.rose.iter().any(|own| own.id == id);
+            !event.own && !unfinished.own && !event.rose.is_empty() && event.rose.iter().all(|own| is_known(own.id))
+        };
+        before = before.filter(|_| !self.experiment.as_ref().is_some_and(|own| goes_on(&own.event)));
         match (self.experiment.take(), before) {
-            // The last move has had no time to show, so the two are one.
+            // The last move has had no time to show, or this is more of it, so the two are one.
             (Some(unfinished), None) => {
                 (before, blame) = (Some(unfinished.before), unfinished.blame);
                 let again: Vec<_> = event.rose.iter().map(|own| own.id).collect();
                 event.rose.extend(unfinished.event.rose.into_iter().filter(|own| !again.contains(&own.id)));
                 event.fell.extend(unfinished.event.fell);
                 event.own |= unfinished.event.own;
+                if self.samples.first().is_some_and(|own| own.cost - unfinished.before.cost > OWN_STEP.ln()) {
+                    event.during.start = unfinished.event.during.start;
+                }
             }
             (_, Some(level)) => {
                 // It was slower already, so that is no effect of this move.
@@ -166,6 +231,9 @@ impl Slowdown {
             }
             (None, None) => {}
         }
+        // A report comes at the end of a step, and a first step can be long.
+        let unexplained = self.doubt.take_if(|own| own.suspects.is_empty() && event.reported);
+        before = unexplained.map(|own| own.before).or(before);
         self.since_ms = self.since_ms.max(event.during.end);
         self.samples.retain(|own| own.during.start.midpoint(own.during.end) >= self.since_ms);
         (self.opening, self.expected) = (None, before.or(self.expected));
@@ -176,10 +244,9 @@ impl Slowdown {
         let (Some(Experiment { event, before, blame }), Some(after)) = (&self.experiment, self.lately(MOST)) else {
             return;
         };
-        let (change, error) = (after.cost - before.cost, before.error(&after, self.noise()));
-        let mut blame = blame.clone();
-        let rose: Vec<Neighbour> =
-            event.rose.iter().filter(|own| active.iter().any(|it| it.id == own.id)).cloned().collect();
+        let (change, error) = self.change(before, &after);
+        let (well, mut blame) = (before.cost - blame.excess(), blame.clone());
+        let rose = Vec::from_iter(active.iter().filter(|own| event.rose.iter().any(|it| it.id == own.id)).cloned());
         if change < 0.0 {
             blame.relieve(-change, |id| event.fell.contains(&id) || rose.iter().any(|own| own.id == id));
         }
@@ -188,7 +255,13 @@ impl Slowdown {
         blame.keep_only(active);
         let effect = change + (lifted - blame.excess()).min(change.max(0.0));
         self.doubt = None;
-        if !rose.is_empty() && effect > (2.0 * error).max(0.03) {
+        // What began only later is no effect of the move.
+        let first = self.samples[0].cost.max(self.samples[1].cost);
+        let early = Level::of(&self.samples[..after.samples.min(2 * FEWEST)]).map(|own| self.change(before, &own));
+        let prompt = event.gradual
+            || first - before.cost > change / 2.0 - 3.0 * self.noise()
+                && early.is_some_and(|own| own.0 + own.1 > change / 2.0);
+        if !rose.is_empty() && prompt && effect > (1.5 * error).clamp(0.03, 0.2) {
             let suspects = nearest(&rose);
             match attribute(resident, before, &after, effect, &suspects).filter(|_| !event.own) {
                 Some((excess, resource)) => {
@@ -196,7 +269,7 @@ impl Slowdown {
                     let of_board =
                         matches!(resource, Resource::Pcie | Resource::Nvlink | Resource::Power | Resource::Thermal);
                     let suspects = if of_board { rose } else { suspects };
-                    blame.0.push(Part { suspects, excess, error, resource, before: *before });
+                    blame.0.push(Part { suspects, excess, error, resource, before: *before, well });
                     self.onset_ms = event.during.start;
                 }
                 None if !is_explained(before, &after, effect) => {
@@ -229,7 +302,7 @@ impl Slowdown {
         self.samples.drain(..split);
         (self.since_ms, self.opening, self.expected) = (since_ms, None, Some(before));
         let excess = after.cost - before.cost;
-        if slower && !unseen.is_empty() {
+        if slower && !unseen.is_empty() && is_stirred(&before.counters, &after.counters) {
             let event = Event { during: since_ms..since_ms, rose: unseen, ..Event::default() };
             self.experiment = Some(Experiment { event, before, blame: self.blame.clone() });
         } else if slower && !is_explained(&before, &after, excess) {
@@ -237,80 +310,48 @@ impl Slowdown {
         }
     }
 
-    /// A workload that has had neighbours from its start has no level from before them.
+    /// A workload that has had neighbours from its start has no level from before them. What it is over its target
+    /// by is theirs, for as long as nothing else about it has changed.
     fn hold_against_target(&mut self, resident: &Resident, active: &[Neighbour]) {
-        let (Some(target), false) = (self.target(resident), self.checked) else { return };
-        let Some(level) = self.lately(MOST) else { return };
-        let before = Level { cost: target, samples: MOST, ..level };
-        let (excess, error) = (level.cost - target, before.error(&level, self.noise()));
-        let suspects = nearest(&Vec::from_iter(active.iter().filter(|own| !own.kin).cloned()));
-        let Some(reach) = suspects.first().map(|own| own.reach) else { return };
-        let case = Case { before: None, now: &level.counters, reach, under_mps: resident.under_mps, excess: None };
-        let innocent =
-            starved_input::detect(&level.counters).is_some() || throttling::is_cooling_fault(&level.counters);
-        self.checked = self.expected.is_some() || level.samples >= MOST;
+        let Some((target, level)) = self.target(resident).zip(self.lately(MOST)) else { return };
         if self.expected.is_none() {
-            self.blame.0.clear();
-            if let Some(resource) = resource::loaded(case).filter(|_| excess > 2.0 * error && !innocent) {
-                self.blame.0.push(Part { suspects: by_share(suspects), excess, error, resource, before });
-                self.onset_ms = self.samples[0].during.start;
-            }
+            self.first = Some(level);
         }
+        let (Some(first), None) = (self.first, &self.experiment) else { return };
+        let mut blame = Blame(self.blame.0.iter().filter(|own| own.is_measured()).cloned().collect());
+        let since = first.typical().zip(level.typical()).unwrap_or((first, level));
+        let is_same = since.1.cost - since.0.cost < blame.excess() + 0.08 && own_causes(&first, &level) < 0.25;
+        let ailing = starved_input::detect(&level.counters).is_some() || throttling::is_cooling_fault(&level.counters);
+        let suspects = nearest(&Vec::from_iter(active.iter().filter(|own| !own.kin).cloned()));
+        let Some(reach) = suspects.first().map(|own| own.reach).filter(|_| is_same && !ailing) else { return };
+
+        let before = level.exactly(target);
+        let (excess, error) = (level.cost - target - blame.excess(), self.error(&before, &level));
+        let case =
+            Case { before: None, now: &level.counters, reach, under_mps: resident.under_mps, excess: Some(excess) };
+        let at_work =
+            reach != Reach::Board && (level.counters.busy > Some(0.5) || suspects.iter().any(|own| own.at_work));
+        if let Some(resource) =
+            resource::loaded(case).or(at_work.then_some(Resource::Unknown)).filter(|_| excess > error)
+        {
+            blame.0.insert(0, Part { suspects: by_share(suspects), excess, error, resource, before, well: target });
+            self.onset_ms = self.samples[0].during.start;
+        }
+        self.blame = blame;
     }
 
     /// A neighbour can also ease off unseen.
     fn notice_recovery(&mut self) {
-        let (Some(first), None) = (self.blame.0.first(), &self.experiment) else { return };
+        let (Some(last), None) = (self.blame.0.last(), &self.experiment) else { return };
         let Some(now) = self.lately(2 * FEWEST) else { return };
-        let as_loaded = now.load.zip(first.before.load).is_none_or(|(now, before)| now > 0.9 * before);
-        if as_loaded && now.cost - first.before.cost < WELL.ln().min(self.blame.excess() / 2.0) {
+        let as_loaded = now.load.zip(last.before.load).is_none_or(|(now, before)| now > 0.9 * before);
+        if as_loaded && now.cost - last.well < WELL.ln().min(self.blame.excess() / 2.0) {
             self.blame.0.clear();
         }
     }
 }
 
-/// Where the time is sampled and one neighbour has most of what the others take, that one.
-fn by_share(suspects: Vec<Neighbour>) -> Vec<Neighbour> {
-    let all: Option<f64> = suspects.iter().map(|own| own.activity).sum();
-    let leading = suspects.iter().find(|own| all.is_some_and(|all| own.activity > Some(0.75 * all)));
-    leading.cloned().map_or(suspects, |own| vec![own])
-}
-
-/// The logarithm of the slowdown that the workload's own load, its input or its cooling could account for.
-fn own_causes(before: &Level, after: &Level) -> f64 {
-    let load = before.load.zip(after.load).map_or(1.0, |(before, after)| after / before);
-    let cooling = throttling::is_cooling_fault(&after.counters)
-        .then(|| throttling::clock_loss(&before.counters, &after.counters));
-    let slower = starved_input::explains(&before.counters, &after.counters) + cooling.unwrap_or(0.0);
-    // A queue makes much of a little.
-    if load > MOST_LOAD_RISE || (after.load.is_some() && slower > 0.08) {
-        return f64::INFINITY;
-    }
-    slower + LOAD_POWER * load.ln().max(0.0)
-}
-
-fn is_explained(before: &Level, after: &Level, effect: f64) -> bool {
-    own_causes(before, after) > effect / 2.0
-        || after.counters.busy.zip(before.counters.busy).is_some_and(|(now, then)| now < then - 0.05)
-}
-
-/// The part of `effect` that is the suspects', if the device's counters leave that possible, and through what.
-fn attribute(
-    resident: &Resident,
-    before: &Level,
-    after: &Level,
-    effect: f64,
-    suspects: &[Neighbour],
-) -> Option<(f64, Resource)> {
-    let (reach, now) = (suspects.first()?.reach, &after.counters);
-    let excess = effect - own_causes(before, after);
-    let case = Case { before: Some(&before.counters), now, reach, under_mps: resident.under_mps, excess: Some(excess) };
-    let resource = resource::loaded(case);
-    let waits_for_link = matches!(resource, Some(Resource::Pcie | Resource::Nvlink));
-    if !after.demand || excess < effect / 2.0 || (is_explained(before, after, effect) && !waits_for_link) {
-        return None;
-    }
-    // Caches and the block scheduler have no counter, but they are shared only by those that make the slice busier.
-    let busier = now.busy > Some(0.9) || now.busy.zip(before.counters.busy).is_none_or(|(now, then)| now > then + 0.05);
-    Some((excess, resource.or((reach != Reach::Board && busier).then_some(Resource::Unknown))?))
+/// Of two figures with their standard errors, the one that is surely the higher, or else the other.
+fn surer(a: (f64, f64), b: (f64, f64), higher: bool) -> (f64, f64) {
+    if (a.0 - SURE * a.1 > b.0 - SURE * b.1) == higher { a } else { b }
 }

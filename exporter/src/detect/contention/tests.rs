@@ -77,6 +77,7 @@ impl Scene {
                 gauge: if self.load.is_some() { Gauge::TailLatency } else { Gauge::TimePerWork },
                 seconds: Some((seconds, during.clone())),
                 load: self.load,
+                typical: None,
                 demand: true,
                 serving: self.load.is_some(),
                 rate: self.load.unwrap_or(1.0 / seconds),

@@ -10,14 +10,16 @@ use super::episode::{Episode, Track, Verdict};
 use super::level::median;
 use super::neighbours::{Event, Neighbour, nearest, sole};
 use super::resource::{self, Case, memory_capacity, starved_input, throttling};
-use super::slowdown::Slowdown;
+use super::slowdown::{SURE, Slowdown};
 use super::window::{Counters, Resident};
 use crate::progress::Gauge;
 
 /// A slowdown is harm above this.
 const HARM: f64 = 1.2;
-/// It is claimed once it is measured at this much, and is above [`HARM`] by this many standard errors.
-const CLAIM: (f64, f64) = (1.24, 2.5);
+/// It is claimed once it is measured at this much, and is surely harm.
+const CLAIM: f64 = 1.25;
+/// Below this it must also last.
+const PLAIN: f64 = 1.6;
 /// An episode holds while it is above this.
 const CLEAR: f64 = 1.1;
 /// For how many windows a verdict must hold, if it has not been measured over several already.
@@ -91,7 +93,7 @@ impl Ailment {
         let verdict = resource.and_then(|resource| {
             let level = |costs: &VecDeque<f64>, fewest| median(costs.iter().copied()).filter(|_| costs.len() >= fewest);
             let slowdown = level(&self.ill, 3).zip(level(&self.well, 5)).map(|(ill, well)| ill / well);
-            let least = if self.track.evidence() == Some(Evidence::Measured) { CLEAR } else { CLAIM.0 };
+            let least = if self.track.evidence() == Some(Evidence::Measured) { CLEAR } else { CLAIM };
             let verdict = |evidence| Verdict::new(kind, evidence, resource, around.resident.counters);
             match slowdown {
                 Some(slowdown) if slowdown > least => {
@@ -116,9 +118,9 @@ impl Victim {
         [&self.pace, &self.memory, &self.starved.track, &self.cooling.track].into_iter().flat_map(|own| &own.episode)
     }
 
-    /// A new process may have another cap, or another batch size.
-    pub fn forget_baseline(&mut self) {
-        (self.slowdown, self.starved.well, self.cooling.well) = Default::default();
+    /// For a new process.
+    pub fn forget_health(&mut self) {
+        (self.starved.well, self.cooling.well) = Default::default();
     }
 
     /// Returns the episodes that have ended.
@@ -127,10 +129,12 @@ impl Victim {
         self.follow_exposure(&around);
         self.slowdown.note(resident, around.event.take(), around.active);
 
-        let verdict = self.measured(resident).or_else(|| self.doubted(&around)).or_else(|| self.exposed(&around));
+        let verdict =
+            self.measured(resident, around.active).or_else(|| self.doubted(&around)).or_else(|| self.exposed(&around));
         let wait = match verdict.as_ref().map(|own| own.evidence) {
             Some(Evidence::Pressure) => PRESSURE_WAIT,
             Some(Evidence::Suspected) => SUSPECTED_WAIT,
+            _ if verdict.as_ref().and_then(|own| own.slowdown) < Some(PLAIN) => SUSPECTED_WAIT,
             _ => 1,
         };
         self.confirm(&around);
@@ -168,12 +172,14 @@ impl Victim {
         self.past.push_back((around.resident.counters, around.resident.activity));
     }
 
-    fn measured(&self, resident: &Resident) -> Option<Verdict> {
+    fn measured(&self, resident: &Resident, active: &[Neighbour]) -> Option<Verdict> {
         let Slowdown { blame, seen_alone, onset_ms, .. } = &self.slowdown;
         let (largest, (excess, error)) = (blame.largest()?, self.slowdown.excess(resident));
+        // A tail that is on average this much longer is over the line in many a window.
+        let least = if resident.pace.as_ref()?.gauge == Gauge::TailLatency { CLEAR } else { HARM };
         let holds = match self.pace.evidence() {
             Some(Evidence::Measured) => excess > CLEAR.ln(),
-            _ => excess > CLAIM.0.ln() && excess - CLAIM.1 * error > HARM.ln(),
+            _ => excess > CLAIM.ln() && excess - SURE * error > least.ln(),
         };
         let now = self.slowdown.lately(6);
         let name = if resident.pace.as_ref()?.gauge == Gauge::TailLatency {
@@ -184,7 +190,7 @@ impl Victim {
         let figures = now.iter().flat_map(|now| [(name[0], (now.cost - excess).exp()), (name[1], now.cost.exp())]);
         let load = now.and_then(|now| now.load).map(|load| ("requests_per_second", load));
         holds.then(|| Verdict {
-            aggressor: blame.aggressor(),
+            aggressor: self.slowdown.aggressor(active),
             suspects: blame.0.iter().flat_map(|part| owners(&part.suspects)).collect(),
             slowdown: Some(excess.exp()),
             onset_ms: Some(*onset_ms),
@@ -230,7 +236,7 @@ impl Victim {
 
     /// It is slower on a loaded device, and that may be its own doing.
     fn doubted(&self, around: &Surroundings) -> Option<Verdict> {
-        let doubt = self.slowdown.doubt.as_ref().filter(|doubt| doubt.excess > CLAIM.0.ln())?;
+        let doubt = self.slowdown.doubt.as_ref().filter(|doubt| doubt.excess > CLAIM.ln())?;
         let near = nearest(&Vec::from_iter(around.active.iter().filter(|own| !own.kin).cloned()));
         let resource = self.loaded(around, Some(&doubt.before.counters), &near)?;
         Some(Verdict {

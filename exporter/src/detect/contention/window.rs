@@ -79,6 +79,8 @@ counters! {
     /// The share of the time in which the workload's cgroup waited for it, like the next.
     cpu_wait,
     io_wait,
+    /// [`Resident::activity`].
+    time_share,
 }
 
 /// What two workloads on one device have in common, from the most to the least.

@@ -7,7 +7,7 @@ use super::Counters;
 /// Waiting for this share of the time is notable.
 const LEAST_WAIT: f64 = 0.2;
 
-fn wait(counters: &Counters) -> f64 {
+pub fn wait(counters: &Counters) -> f64 {
     counters.cpu_wait.into_iter().chain(counters.io_wait).fold(0.0, f64::max).min(0.95)
 }
 
