@@ -10,7 +10,7 @@ use gpuledger_simulator::contention::measured::{Half, Measured};
 
 const USAGE: &str = "usage: judge DATA_FOLDER [--tuning] [SHARED_GPU_DAYS]";
 /// Tuning has the seeds below this.
-const FIRST_SCORING_SEED: u64 = 1 << 32;
+const FIRST_SCORING_SEED: u64 = 1 << 33;
 
 fn run() -> Result<bool, String> {
     let mut arguments: Vec<String> = std::env::args().skip(1).collect();

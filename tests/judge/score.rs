@@ -133,14 +133,14 @@ impl<'a> Truth<'a> {
         self.slowdowns[during].iter().any(|&own| own > TRUE)
     }
 
-    /// The tenant that brought the most harm then, and its part of all.
-    fn main_cause(&self, during: Range<usize>) -> (usize, f64) {
+    /// The tenants that brought the most harm then, which is one unless they tie, and that part of all.
+    fn main_cause(&self, during: Range<usize>) -> (Vec<usize>, f64) {
         let brought = |cause: usize| {
             self.frames[during.clone()].iter().flat_map(|frame| &frame[self.tenant]).map(|own| own.causes[cause]).sum()
         };
         let all: Vec<f64> = (0..self.frames[0].len()).map(brought).collect();
-        let main = (0..all.len()).max_by(|&a, &b| all[a].total_cmp(&all[b])).unwrap_or(0);
-        (main, all[main] / all.iter().sum::<f64>())
+        let most = all.iter().copied().fold(0.0, f64::max);
+        ((0..all.len()).filter(|&at| most > 0.0 && all[at] == most).collect(), most / all.iter().sum::<f64>())
     }
 
     /// With the windows in which its false findings were raised. A detector's claim is judged by what was true when
@@ -163,7 +163,7 @@ impl<'a> Truth<'a> {
             if claim.aggressor.is_some() && earlier.is_none_or(|own| own.aggressor != claim.aggressor) {
                 let main = self.main_cause(window.saturating_sub(2)..window + 1).0;
                 score.namings += 1;
-                score.right_namings += u32::from(self.is_harmed(so_far) && claim.aggressor == Some(main));
+                score.right_namings += u32::from(self.is_harmed(so_far) && claim.aggressor.is_some_and(|own| main.contains(&own)));
             }
         }
         score.false_findings = false_at.len() as u32;

@@ -6,7 +6,7 @@ use super::level::Level;
 use super::neighbours::{Id, Neighbour, sole};
 
 /// A tenant is named if it has brought this much of the added time, and of the logarithm.
-const CLEAR_MARGIN: (f64, f64) = (0.72, 0.62);
+const CLEAR_MARGIN: (f64, f64) = (0.78, 0.68);
 
 #[derive(Clone, Debug)]
 pub(super) struct Part {

@@ -27,7 +27,7 @@ const ENOUGH: (usize, f64) = (5, 0.02);
 /// Noise is judged over this many, and is never taken for less than this.
 const NOISE: (usize, f64) = (90, 0.005);
 /// Steps that vary from window to window can also swing by this many times that, and for minutes.
-const WANDER: f64 = 0.8;
+const WANDER: f64 = 1.2;
 /// A figure is sure to within this many standard errors.
 pub(super) const SURE: f64 = 2.5;
 /// Within this of its baseline it is well, whatever its neighbours seem to do.
