@@ -42,7 +42,8 @@ pub struct Oversight {
 
 impl Oversight {
     pub fn open(state_dir: Option<&Path>) -> Self {
-        let (saved, episodes) = Memo::open(state_dir, "findings");
+        let (saved, mut episodes) = Memo::<Episodes>::open(state_dir, "findings");
+        episodes.end_harms();
         let (inventory, contention, joiner) = Default::default();
         Self { inventory, contention, has_news: false, joiner, episodes, saved }
     }

@@ -163,7 +163,8 @@ impl<'a> Truth<'a> {
             if claim.aggressor.is_some() && earlier.is_none_or(|own| own.aggressor != claim.aggressor) {
                 let main = self.main_cause(window.saturating_sub(2)..window + 1).0;
                 score.namings += 1;
-                score.right_namings += u32::from(self.is_harmed(so_far) && claim.aggressor.is_some_and(|own| main.contains(&own)));
+                score.right_namings +=
+                    u32::from(self.is_harmed(so_far) && claim.aggressor.is_some_and(|own| main.contains(&own)));
             }
         }
         score.false_findings = false_at.len() as u32;

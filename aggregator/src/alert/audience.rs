@@ -71,9 +71,12 @@ pub(super) fn as_seen_by(receiver: &Receiver, salt: &str, finding: &Finding, rul
             let own = finding.details.iter().filter(|own| OWN_DETAILS.contains(&own.0.as_str()));
             seen.details = own.map(|(name, value)| (name.clone(), value.clone())).collect();
         }
-        Some(Harm { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, .. }) if is_own(tenant) => {
+        Some(Harm { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, slowdown, .. })
+            if is_own(tenant) =>
+        {
+            let does = if slowdown.is_some() { "slows" } else { "may crowd" };
             seen.summary =
-                format!("Tenant {tenant}: {workload} crowds another workload on its GPU (resource: {resource}).");
+                format!("Tenant {tenant}: {workload} {does} another workload on its GPU (resource: {resource}).");
             seen.workload = Some(workload.clone());
         }
         _ => {}

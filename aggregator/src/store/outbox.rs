@@ -54,17 +54,16 @@ fn finding(row: &duckdb::Row, column: usize) -> Result<Finding, StoreError> {
 }
 
 fn load_told(connection: &Connection, config: &Config, now: Timestamp) -> Result<Vec<Told>, StoreError> {
-    stage(
-        connection,
-        "configured (place BIGINT, name VARCHAR)",
-        config.receivers.iter().map(|own| &own.name).enumerate(),
-    )?;
-    // One that is taken out of the configuration is forgotten, with what waited for it.
+    let configured = config.receivers.iter().enumerate().map(|(place, own)| (place, &own.name, &own.owner));
+    stage(connection, "configured (place BIGINT, name VARCHAR, owner VARCHAR)", configured)?;
+    // One that is taken out of the configuration is forgotten, with what waited for it. So is one that has changed
+    // hands, since its messages were written for other eyes.
     connection.execute_batch(
-        "DELETE FROM alert WHERE receiver NOT IN (SELECT name FROM configured);
-         DELETE FROM alert_receiver WHERE name NOT IN (SELECT name FROM configured)",
+        "DELETE FROM alert_receiver AS old
+         WHERE NOT EXISTS (FROM configured WHERE name = old.name AND owner IS NOT DISTINCT FROM old.owner);
+         DELETE FROM alert WHERE receiver NOT IN (SELECT name FROM alert_receiver)",
     )?;
-    let sql = "INSERT INTO alert_receiver SELECT name, ?, uuid()::VARCHAR FROM configured ANTI JOIN alert_receiver USING (name)";
+    let sql = "INSERT INTO alert_receiver SELECT name, owner, ?, uuid()::VARCHAR FROM configured ANTI JOIN alert_receiver USING (name)";
     connection.execute(sql, [now.0])?;
     let sql = "SELECT since_ms, salt FROM configured JOIN alert_receiver USING (name) ORDER BY place";
     let mut told =

@@ -61,8 +61,14 @@ impl Episodes {
 
     /// For an episode whose detector keeps its own time.
     pub fn close(&mut self, finding: Finding) {
-        self.standing.remove(&finding.id);
-        self.ended.push(finding);
+        let start = self.standing.remove(&finding.id).map_or(finding.start, |own| own.finding.start);
+        self.ended.push(Finding { start, ..finding });
+    }
+
+    /// No baseline outlasts a restart, so what is found of a slowed workload afterwards is another episode.
+    pub fn end_harms(&mut self) {
+        let harms = self.standing.extract_if(.., |_, own| own.finding.harm.is_some());
+        self.ended.extend(harms.map(|(_, own)| Finding { end: Some(own.last_held), ..own.finding }));
     }
 
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
@@ -90,6 +96,27 @@ mod tests {
         let conditions = holds.then_some(Condition { finding, wait_ms: 10_000 }).into_iter().collect();
         episodes.update(conditions, Timestamp(at * 1_000), 30_000);
         episodes.standing().next().map(|finding| finding.start.0 / 1_000)
+    }
+
+    #[test]
+    fn a_restart_ends_an_episode_of_harm_and_no_other() {
+        let harm = r#"{"victim": "a", "resource": "sm", "evidence": "measured",
+                       "seat": {"model": "H100", "slice": SLICE, "sharing": "mps"}}"#;
+        let harm = harm.replace("SLICE", &serde_json::json!(gpuledger_model::record::Slice::whole()).to_string());
+        let finding = |kind| Finding::new(kind, Place::default(), "", String::new(), Timestamp(0));
+        let slowed = Finding { harm: Some(serde_json::from_str(&harm).unwrap()), ..finding(Kind::Contention) };
+        let mut episodes = Episodes::default();
+        episodes.update(
+            [slowed, finding(Kind::SharedHost)].map(|finding| Condition { finding, wait_ms: 0 }).into(),
+            Timestamp(9),
+            1,
+        );
+        episodes.end_harms();
+        assert_eq!(
+            Vec::from_iter(episodes.ended().iter().map(|own| (&*own.kind, own.end))),
+            [("contention", Some(Timestamp(9)))]
+        );
+        assert_eq!(episodes.standing().count(), 1);
     }
 
     #[test]

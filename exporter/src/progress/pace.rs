@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Latencies, Phase, Report};
+use super::{Latencies, Phase, Report, Source};
 
 /// Fewer requests than this say little of a tail, and wait for the next window's.
 const FEWEST_LATENCIES: f64 = 20.0;
@@ -40,6 +40,7 @@ pub struct Pace {
 
 #[derive(Default)]
 pub struct Pacer {
+    pub only_of: Option<Source>,
     gauge: Gauge,
     serving: bool,
     phase: Phase,
@@ -58,6 +59,7 @@ impl Pacer {
     pub fn add(&mut self, report: &Report) {
         let was_running = std::mem::replace(&mut self.phase, report.phase) == Phase::Running;
         self.serving = report.serving;
+        self.only_of = if report.work > 0.0 { report.only_of } else { self.only_of };
         self.work_in_window += report.work;
         if report.work > 0.0 {
             let usual_ms = |(at_ms, usual_ms): (i64, i64)| match report.at_ms - at_ms {

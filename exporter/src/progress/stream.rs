@@ -8,6 +8,9 @@ use super::{Latencies, Message, Phase, Source};
 const MOST_SOURCES: usize = 256;
 /// The least that a leader must have been silent for another process to take over from behind.
 const LEAST_SILENCE_MS: i64 = 1_000;
+/// The ranks of one run are no further apart than this many reports' work.
+const FARTHEST_STRIDES: f64 = 100.0;
+const RIVAL_MEMORY_MS: i64 = 60_000;
 
 /// What a workload has done since its last report.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +33,8 @@ pub struct Report {
     pub tokens: Option<f64>,
     pub latencies: Latencies,
     pub queue: Option<f64>,
+    /// Others of the workload's processes count another run, so this is the pace of that one alone.
+    pub only_of: Option<Source>,
 }
 
 /// How far a training run has come.
@@ -62,6 +67,8 @@ pub struct Stream {
     phase: Phase,
     senders: Vec<Sender>,
     leader: Option<Leader>,
+    /// When a process last spoke that is too far behind to be a rank of the leader's run.
+    rival_ms: Option<i64>,
     pub mark: Mark,
 }
 
@@ -138,12 +145,15 @@ impl Stream {
         match before.map(|before| position - before) {
             Some(0.0) => return (leads || message.phase.is_some()).then_some(()),
             // A leap by another process is another run's count.
-            Some(work) if work > 0.0 && (leads || stride == 0.0 || work <= 100.0 * stride) => {
+            Some(work) if work > 0.0 && (leads || stride == 0.0 || work <= FARTHEST_STRIDES * stride) => {
                 (report.work, report.redone) = (work, (furthest - (position - work)).clamp(0.0, work));
                 gap_ms = self.leader.as_ref().map_or(0, |leader| at_ms - leader.moved_ms);
                 self.mark = Mark { furthest: furthest.max(position), stride: work };
             }
-            Some(work) if work < 0.0 && !leads && !self.leader.as_ref().is_some_and(silent) => return None,
+            Some(work) if work < 0.0 && !leads && !self.leader.as_ref().is_some_and(silent) => {
+                self.rival_ms = (-work > FARTHEST_STRIDES * stride).then_some(at_ms).or(self.rival_ms);
+                return None;
+            }
             _ => {
                 // A count from the start is a new run, unless the workload says that it is recovering.
                 let recovers = [Some(self.phase), message.phase].contains(&Some(Phase::Recovery));
@@ -152,6 +162,8 @@ impl Stream {
                 report.fresh = true;
             }
         }
+        let has_rival = self.rival_ms.is_some_and(|rival_ms| at_ms - rival_ms <= (3 * gap_ms).max(RIVAL_MEMORY_MS));
+        report.only_of = has_rival.then_some(source);
         self.leader = Some(Leader { source, position, moved_ms: at_ms, gap_ms });
         Some(())
     }
@@ -182,6 +194,12 @@ mod tests {
         let messages =
             [(1, 0, "10"), (2, 0, "10"), (2, 1, "11"), (1, 1, "11"), (1, 2, "13"), (2, 2, "12"), (2, 3, "14")];
         assert_eq!(work_and_redone(&messages), (4.0, 0.0));
+    }
+
+    #[test]
+    fn the_pace_of_one_run_does_not_speak_for_another_of_the_same_workload() {
+        let only_of = |behind| reports(&[(1, 0, "9000"), (1, 1, "9001"), (2, 1, behind), (1, 2, "9002")])[2].only_of;
+        assert_eq!(["9000", "7"].map(|behind| only_of(behind).is_some()), [false, true]);
     }
 
     #[test]

@@ -106,6 +106,13 @@ pub struct ConfigError {
     source_line: String,
 }
 
+/// An error goes to the log, and a URL can be a secret.
+fn without_secret(line: &str) -> String {
+    let after_key = || line.find('=').filter(|&at| line[..at].contains("secret")).map(|at| at + 1);
+    let shown = after_key().or_else(|| line.find("://").map(|at| at + 3));
+    crate::text::printable(&shown.map_or_else(|| line.to_owned(), |end| format!("{}…", &line[..end])))
+}
+
 /// Resolves a list's entries. `at` places a fault by its offset in the text.
 fn each<Entry, T>(
     entries: &[Spanned<Entry>],
@@ -121,7 +128,7 @@ impl Config {
         let text = &*with_lf(text);
         let at = |offset, message: &str| {
             let line = line_at(text, offset);
-            let source_line = crate::text::printable(text.lines().nth(line - 1).unwrap_or_default().trim());
+            let source_line = without_secret(text.lines().nth(line - 1).unwrap_or_default().trim());
             // Serde calls the keys of a match "variants".
             let message = message.replace("unknown field", "unknown key").replace("unknown variant", "unknown name");
             ConfigError { line, message, source_line }

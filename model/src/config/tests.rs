@@ -94,3 +94,11 @@ fn expected_nodes_are_host_lists_in_any_cluster_or_in_one() {
     let nodes: Vec<_> = fleet.expected_nodes.iter().map(|(cluster, node)| (cluster.as_deref(), &**node)).collect();
     assert_eq!(nodes, [(None, "ip-10-0-1-7.ec2.internal"), (Some("east"), "gpu09"), (Some("east"), "gpu10")]);
 }
+
+#[test]
+fn an_error_shows_no_url_or_secret() {
+    for line in ["url = https://example.com/HIDDEN", "hook = 'http://HIDDEN@example.com'", "secret = 'HIDDEN'"] {
+        let error = Config::parse(&format!("[[receiver]]\n{line}")).unwrap_err().to_string();
+        assert!(error.starts_with("line 2") && !error.contains("HIDDEN"), "{error}");
+    }
+}

@@ -30,6 +30,7 @@ CREATE TABLE goodput_quarter (
 
 CREATE TABLE alert_receiver (
     name VARCHAR NOT NULL,
+    owner VARCHAR,
     since_ms BIGINT NOT NULL,           -- when it was first configured
     salt VARCHAR NOT NULL
 );

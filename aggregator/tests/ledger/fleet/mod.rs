@@ -2,6 +2,7 @@
 
 mod across_nodes;
 mod episodes;
+mod outbox;
 mod service;
 
 use gpuledger::fleet::Presence;

@@ -181,7 +181,8 @@ impl Detector {
         for (step, picks) in [(load, (|own| own.hidden) as fn(&Neighbour) -> bool), (clock, |own| own.rose_lately)] {
             if !explained && step.is_some() && event.rose.is_empty() {
                 event.rose.extend(active.iter().filter(|own| !own.kin && picks(own)).cloned());
-                moves.extend(step.filter(|_| !event.rose.is_empty()));
+                event.by_counters = !event.rose.is_empty();
+                moves.extend(step.filter(|_| event.by_counters));
             }
         }
         let began = moves.iter().map(|own| own.window).min().or((!left.is_empty()).then_some(self.windows))?;

@@ -115,10 +115,10 @@ impl Track {
         self.waiting =
             evidence.map(|evidence| waited.map_or((evidence, during.start, 1), |own| (evidence, own.1, own.2 + 1)));
         let ripe = self.waiting.filter(|own| own.2 >= wait && Some(own.0) > self.evidence());
-        // Stronger evidence is another claim, and so another episode.
+        // Stronger evidence is another claim, and so another episode, which its start tells apart.
         let mut ended = ripe.and_then(|_| self.end());
         if let Some((verdict, (_, since_ms, _))) = verdict.clone().zip(ripe) {
-            let earliest_ms = if ended.is_some() { i64::MIN } else { self.ended_ms };
+            let earliest_ms = ended.as_ref().map_or(self.ended_ms, |weaker| weaker.start_ms + 1);
             let start_ms = verdict.onset_ms.unwrap_or(since_ms).max(earliest_ms).min(during.start);
             let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed, shares) = Default::default();
             self.episode = Some(Episode {

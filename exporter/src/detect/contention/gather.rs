@@ -17,6 +17,8 @@ use crate::telemetry::Sensor;
 /// Bits of [`crate::telemetry::CLOCK_EVENTS`].
 const POWER_EVENTS: u64 = 1 << 2 | 1 << 7;
 const THERMAL_EVENTS: u64 = 1 << 5 | 1 << 6;
+/// More than this of what a link can carry is a wrong reading.
+const MOST_LINK_USE: f64 = 1.5;
 /// The means of a window are over at most this many of its readings, the last.
 const MOST_READINGS: usize = 64;
 /// Of one workload, whose CPU time is looked at.
@@ -42,7 +44,9 @@ pub(super) struct Gatherer {
 fn board(reading: &Reading) -> Counters {
     let (telemetry, model) = (&reading.telemetry, &reading.device.model);
     let get = |sensor| telemetry.board.get(&sensor).copied();
-    let used = |a, b, most: Option<f64>| Some(get(a).into_iter().chain(get(b)).reduce(f64::max)? / most?);
+    let used = |a, b, most: Option<f64>| {
+        Some(get(a).into_iter().chain(get(b)).reduce(f64::max)? / most?).filter(|&own| own < MOST_LINK_USE)
+    };
     let pcie = get(Sensor::PcieGeneration)
         .zip(get(Sensor::PcieWidth))
         .and_then(|(generation, width)| pcie_achievable(generation, width));

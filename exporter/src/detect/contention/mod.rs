@@ -33,7 +33,7 @@ pub use self::window::{Counters, Resident, Window};
 use crate::attribute::Share;
 use crate::meter::{self, Now};
 use crate::progress::host::HostUse;
-use crate::progress::{Pacer, Report};
+use crate::progress::{Pacer, Report, Source};
 use crate::reading::{ProcessId, Reading};
 
 #[derive(Default)]
@@ -120,7 +120,9 @@ impl Contention {
             for resident in &mut window.residents {
                 let name = key(&resident.owner.workload);
                 resident.targets = resident.tenant().map(|tenant| config.tenants.targets(tenant)).unwrap_or_default();
-                if let Some(pacer) = self.pacers.get_mut(&name) {
+                let is_its =
+                    |pacer: &&mut Pacer| pacer.only_of.is_none_or(|own| own == Source::Process(resident.process));
+                if let Some(pacer) = self.pacers.get_mut(&name).filter(is_its) {
                     let pace = paces
                         .entry(name.clone())
                         .or_insert_with(|| pacer.take(during.clone(), resident.targets.quantile()));

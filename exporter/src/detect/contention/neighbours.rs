@@ -38,6 +38,8 @@ pub(super) struct Event {
     pub gradual: bool,
     /// Nothing but a neighbour's reports shows it.
     pub reported: bool,
+    /// Nothing but the device's counters does.
+    pub by_counters: bool,
     /// The workload itself has changed.
     pub own: bool,
 }

@@ -4,6 +4,7 @@
 //! what such a comparison shows is ever blamed on a neighbour, so a change of the workload's own needs no explaining.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpuledger_model::contention::Resource;
@@ -76,6 +77,8 @@ pub(super) struct Slowdown {
     /// Those that have been at work since then, and whose harm has thus never been measured.
     incumbents: Vec<Id>,
     least_wait: Option<f64>,
+    /// The uptimes of the last sample.
+    sampled: Option<Range<i64>>,
 }
 
 impl Slowdown {
@@ -107,6 +110,14 @@ impl Slowdown {
         let (least, error) = surer(own, typical, true);
         let change = least.max(own.0 - own.1 / 2.0);
         (change, error + (change - least) / SURE)
+    }
+
+    /// Its pace has been given lately, for a workload whose samples take as long as its own.
+    pub fn is_current(&self, window: &Range<i64>) -> bool {
+        let length = |during: &Range<i64>| during.end - during.start;
+        self.sampled
+            .as_ref()
+            .is_some_and(|last| window.end - last.end <= FEWEST as i64 * length(last).max(length(window)))
     }
 
     pub fn has_baseline(&self) -> bool {
@@ -158,6 +169,7 @@ impl Slowdown {
         self.least_wait = Some(self.least_wait.map_or(waits, |least| least.min(waits)));
         let ailing = Some(waits - 0.1) > self.least_wait || throttling::is_cooling_fault(&resident.counters);
         if let Some((seconds, during)) = pace.seconds.clone().filter(|_| !ailing) {
+            self.sampled = Some(during.clone());
             let demand = pace.demand || resident.targets.work_per_second.is_some();
             let sample = Sample {
                 during,

@@ -20,6 +20,8 @@ struct Scene {
     seconds: Option<f64>,
     /// It serves this many requests a second, and `seconds` is their tail latency.
     load: Option<f64>,
+    /// Without `seconds`, it says that it is idle.
+    rests: bool,
     windows: i64,
     ended: Vec<Episode>,
 }
@@ -29,7 +31,8 @@ impl Scene {
         let [busy, sm, dram, pcie, nvlink, power, clock_mhz] = [0.6, 0.4, 0.2, 0.1, 0.1, 0.6, 1_900.0].map(Some);
         let counters = Counters { busy, sm, dram, pcie, nvlink, power, clock_mhz, ..Counters::default() };
         let (detector, residents, ended) = Default::default();
-        let mut scene = Scene { detector, residents, counters, seconds: Some(1.0), load: None, windows: 0, ended };
+        let mut scene =
+            Scene { detector, residents, counters, seconds: Some(1.0), load: None, rests: false, windows: 0, ended };
         scene.seat("victim", sharing);
         scene
     }
@@ -73,17 +76,20 @@ impl Scene {
         for window in self.windows..self.windows + windows {
             let during = window * 10_000..(window + 1) * 10_000;
             let noisy = self.seconds.map(|seconds| seconds * [1.0, 1.02, 0.98][window as usize % 3]);
-            self.residents[0].pace = noisy.map(|seconds| crate::progress::Pace {
-                gauge: if self.load.is_some() { Gauge::TailLatency } else { Gauge::TimePerWork },
-                seconds: Some((seconds, during.clone())),
-                load: self.load,
-                typical: None,
-                demand: true,
-                serving: self.load.is_some(),
-                rate: self.load.unwrap_or(1.0 / seconds),
-                working: Some(true),
-                stalled_ms: 0,
-            });
+            let resting = crate::progress::Pace { working: Some(false), ..Default::default() };
+            self.residents[0].pace = noisy
+                .map(|seconds| crate::progress::Pace {
+                    gauge: if self.load.is_some() { Gauge::TailLatency } else { Gauge::TimePerWork },
+                    seconds: Some((seconds, during.clone())),
+                    load: self.load,
+                    typical: None,
+                    demand: true,
+                    serving: self.load.is_some(),
+                    rate: self.load.unwrap_or(1.0 / seconds),
+                    working: Some(true),
+                    stalled_ms: 0,
+                })
+                .or(self.rests.then_some(resting));
             let residents =
                 self.residents.iter().map(|own| Resident { counters: self.counters, ..own.clone() }).collect();
             self.ended.extend(self.detector.observe(Window { during, residents }).into_iter().map(|own| own.1));
@@ -270,4 +276,50 @@ fn a_neighbour_that_fills_the_memory_is_named_while_there_is_still_room() {
     });
     // Under a fifth is free from 55 GiB on, and it takes two windows.
     assert_eq!(warned_at, Some(56));
+}
+
+#[test]
+fn a_victim_that_rests_loses_nothing_meanwhile() {
+    let mut scene = Scene::settled(Sharing::Mps);
+    scene.crowd("hog", 2.0);
+    scene.run(10);
+    (scene.seconds, scene.rests) = (None, true);
+    assert_eq!(scene.run(20), NONE);
+    scene.seconds = Some(2.0);
+    assert_eq!(scene.run(10), ["contention measured sm hog 2.0"]);
+    let episodes = scene
+        .ended
+        .iter()
+        .chain(scene.detector.episodes().filter(|own| own.0.is(&scene.residents[0])).map(|own| own.1));
+    let measured = episodes.filter(|own| own.peak_slowdown.is_some()).map(|own| own.start_ms..own.held_ms);
+    assert_eq!(Vec::from_iter(measured), [200_000..300_000, 500_000..600_000]);
+}
+
+#[test]
+fn a_rise_that_may_be_the_workloads_own_names_nobody() {
+    let mut scene = Scene { seconds: None, ..Scene::new(Sharing::Mps) };
+    scene.seat("idle", Sharing::Mps);
+    scene.run(20);
+    (scene.counters.busy, scene.counters.sm) = (Some(1.0), Some(0.9));
+    assert_eq!(scene.run(10), ["contention suspected sm - -"]);
+}
+
+#[test]
+fn a_neighbour_that_comes_before_there_is_a_baseline_stays_suspected() {
+    let mut scene = Scene::new(Sharing::Mps);
+    scene.run(4);
+    scene.crowd("hog", 2.0);
+    assert_eq!(scene.run(40), ["contention suspected sm hog -"]);
+}
+
+#[test]
+fn stronger_evidence_is_an_episode_with_a_start_of_its_own() {
+    let mut track = episode::Track::default();
+    let mut note = |evidence, window: i64| {
+        let verdict =
+            Verdict::new(Kind::Contention, evidence, gpuledger_model::contention::Resource::Sm, Counters::default());
+        track.note(Some(Verdict { onset_ms: Some(5), ..verdict }), 1, &(10 * window..10 * window + 10))
+    };
+    note(Evidence::Suspected, 1);
+    assert_eq!((note(Evidence::Measured, 2).unwrap().start_ms, track.episode.unwrap().start_ms), (5, 6));
 }

@@ -18,7 +18,7 @@ use crate::progress::Gauge;
 const HARM: f64 = 1.2;
 /// It is claimed once it is measured at this much, and is surely harm.
 const CLAIM: f64 = 1.25;
-/// Below this it must also last.
+/// Below this, or after a rest, it must also last.
 const PLAIN: f64 = 1.6;
 /// An episode holds while it is above this.
 const CLEAR: f64 = 1.1;
@@ -34,6 +34,10 @@ struct Exposure {
     before: Counters,
     activity: Option<f64>,
     rose: Vec<Neighbour>,
+    /// The workload's progress can show what came of it.
+    measurable: bool,
+    /// The load that rose may be the workload's own.
+    perhaps_own: bool,
 }
 
 /// Whatever else could slow it, with its last costs from when that was absent.
@@ -48,6 +52,8 @@ struct Ailment {
 pub(super) struct Victim {
     slowdown: Slowdown,
     exposure: Option<Exposure>,
+    /// The end of the last window in which its pace said nothing.
+    unmeasured_ms: i64,
     /// Its counters and its activity in the last windows, the oldest first.
     past: VecDeque<(Counters, Option<f64>)>,
     pub pace: Track,
@@ -129,12 +135,18 @@ impl Victim {
         self.follow_exposure(&around);
         self.slowdown.note(resident, around.event.take(), around.active);
 
-        let verdict =
-            self.measured(resident, around.active).or_else(|| self.doubted(&around)).or_else(|| self.exposed(&around));
+        // One that does no work, or whose pace is not known, is not measured to lose any.
+        let is_measured = around.working != Some(false) && self.slowdown.is_current(around.during);
+        if !is_measured {
+            self.unmeasured_ms = around.during.end;
+        }
+        let measured = is_measured.then(|| self.measured(resident, around.active).or_else(|| self.doubted(&around)));
+        let verdict = measured.flatten().or_else(|| self.exposed(&around));
+        let resumed = around.during.start - self.unmeasured_ms < 3 * (around.during.end - around.during.start);
         let wait = match verdict.as_ref().map(|own| own.evidence) {
             Some(Evidence::Pressure) => PRESSURE_WAIT,
             Some(Evidence::Suspected) => SUSPECTED_WAIT,
-            _ if verdict.as_ref().and_then(|own| own.slowdown) < Some(PLAIN) => SUSPECTED_WAIT,
+            _ if resumed || verdict.as_ref().and_then(|own| own.slowdown) < Some(PLAIN) => SUSPECTED_WAIT,
             _ => 1,
         };
         self.confirm(&around);
@@ -158,7 +170,10 @@ impl Victim {
         self.exposure.take_if(|own| own.rose.is_empty());
         let event = around.event.as_ref().filter(|event| !event.rose.is_empty());
         if let Some((event, &(before, activity))) = event.zip(self.past.front()) {
-            let first = Exposure { at_ms: event.during.start, before, activity, rose: Vec::new() };
+            let measurable = self.slowdown.has_baseline();
+            let perhaps_own = event.by_counters && around.resident.pace.is_none() && activity.is_none();
+            let first =
+                Exposure { at_ms: event.during.start, before, activity, rose: Vec::new(), measurable, perhaps_own };
             // A neighbour that did no harm by itself is not suspected of a later one's.
             let earlier = self.exposure.take().filter(|own| {
                 self.pace.evidence() >= Some(Evidence::Suspected)
@@ -193,7 +208,7 @@ impl Victim {
             aggressor: self.slowdown.aggressor(active),
             suspects: blame.0.iter().flat_map(|part| owners(&part.suspects)).collect(),
             slowdown: Some(excess.exp()),
-            onset_ms: Some(*onset_ms),
+            onset_ms: Some(self.unmeasured_ms.max(*onset_ms)),
             baseline: match self.slowdown.target(resident) {
                 Some(_) => "target",
                 None if *seen_alone => "alone",
@@ -251,40 +266,40 @@ impl Victim {
     fn exposed(&self, around: &Surroundings) -> Option<Verdict> {
         let (resident, window_ms) = (around.resident, around.during.end - around.during.start);
         let stalled = resident.pace.as_ref().is_some_and(|pace| pace.stalled_ms > STALLED_WINDOWS * window_ms);
-        let vouched_for = self.slowdown.seen_alone || self.slowdown.target(resident).is_some();
+        let seen_alone = self.slowdown.seen_alone && self.exposure.as_ref().is_none_or(|own| own.measurable);
+        let vouched_for = seen_alone || self.slowdown.target(resident).is_some();
         if around.working == Some(false) && !stalled || (vouched_for && self.slowdown.has_baseline() && !stalled) {
             return None;
         }
         let verdict = |evidence, resource| Verdict::new(Kind::Contention, evidence, resource, resident.counters);
-        let suspected =
-            self.exposure.as_ref().filter(|_| stalled || !self.slowdown.has_baseline()).and_then(|exposure| {
-                let Exposure { before, activity, at_ms, rose } = exposure;
-                let near = nearest(rose);
-                let resource = self.loaded(around, Some(before), &near)?;
-                let squeezed = resident.activity.zip(*activity).map(|(now, then)| now * HARM < then);
-                let was_loaded = resource::loaded(Case {
-                    before: None,
-                    now: before,
-                    reach: near[0].reach,
-                    under_mps: resident.under_mps,
-                    excess: None,
-                });
-                let changed = match resource {
-                    Resource::GpuTime => squeezed.unwrap_or(was_loaded.is_none()),
-                    _ => was_loaded != Some(resource),
-                };
-                (changed || stalled).then(|| Verdict {
-                    aggressor: sole(near.iter()).map(|own| own.owner.clone()),
-                    suspects: owners(&near),
-                    onset_ms: Some(*at_ms),
-                    before: Some(*before),
-                    figures: [("time_share_before", *activity), ("time_share", resident.activity)]
-                        .into_iter()
-                        .filter_map(|(name, own)| Some((name, own?)))
-                        .collect(),
-                    ..verdict(Evidence::Suspected, resource)
-                })
+        let suspected = self.exposure.as_ref().filter(|own| stalled || !own.measurable).and_then(|exposure| {
+            let Exposure { before, activity, at_ms, rose, perhaps_own, .. } = exposure;
+            let near = nearest(rose);
+            let resource = self.loaded(around, Some(before), &near)?;
+            let squeezed = resident.activity.zip(*activity).map(|(now, then)| now * HARM < then);
+            let was_loaded = resource::loaded(Case {
+                before: None,
+                now: before,
+                reach: near[0].reach,
+                under_mps: resident.under_mps,
+                excess: None,
             });
+            let changed = match resource {
+                Resource::GpuTime => squeezed.unwrap_or(was_loaded.is_none()),
+                _ => was_loaded != Some(resource),
+            };
+            (changed || stalled).then(|| Verdict {
+                aggressor: sole(near.iter()).filter(|_| !perhaps_own).map(|own| own.owner.clone()),
+                suspects: owners(&near),
+                onset_ms: Some(*at_ms),
+                before: Some(*before),
+                figures: [("time_share_before", *activity), ("time_share", resident.activity)]
+                    .into_iter()
+                    .filter_map(|(name, own)| Some((name, own?)))
+                    .collect(),
+                ..verdict(Evidence::Suspected, resource)
+            })
+        });
         suspected.or_else(|| {
             let near = nearest(&Vec::from_iter(
                 around.active.iter().filter(|own| around.speaks_for_slice && !own.kin).cloned(),
