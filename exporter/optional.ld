@@ -15,6 +15,8 @@ SECTIONS {
           .text.*tower_http*)
         /* OTLP and compression. */
         *(.text.*opentelemetry* .text.*flate2* .text.*miniz_oxide*)
+        /* Scrapes of workloads. */
+        *(.text.*gpuledger_exporter*progress*scrape*)
         /* A kubeconfig. */
         *(.text.*serde_saphyr* .text.*granit_parser* .text.*_ZN17annotate_snippets* .text.*jsonpath_rust* .text.*4pest*
           .text.*regex_* .text.*5regex* .text.*aho_corasick*)

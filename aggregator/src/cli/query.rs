@@ -105,9 +105,9 @@ pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
                     let cell = if numeric { cell.into() } else { as_text(cell) };
                     writer
                         .write_field(&*if on_terminal { printable(&cell).into() } else { cell })
-                        .map_err(std::io::Error::from)?;
+                        .map_err(of_output)?;
                 }
-                anyhow::Ok(writer.write_record([""; 0])?)
+                anyhow::Ok(writer.write_record([""; 0]).map_err(of_output)?)
             })?;
             writer.flush()?;
         }
@@ -124,6 +124,14 @@ pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
         }
     }
     Ok(out.flush()?)
+}
+
+/// The output's own error, so that a reader that has left is told from a failure.
+fn of_output(error: csv::Error) -> std::io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => std::io::Error::other(format!("{other:?}")),
+    }
 }
 
 /// Decimals stay strings, as in a statement.

@@ -1,5 +1,7 @@
 //! The SQL reports, what `query` refuses, and backups.
 
+use std::process::Stdio;
+
 use gpuledger_model::record::{Holder, Measure, Sharing, Slice};
 use gpuledger_model::units::Parts;
 
@@ -147,4 +149,15 @@ fn a_backup_restores_to_the_same_books_and_goes_on_from_there() {
     assert_eq!(corrections(&restored.store(), "2025-11", ""), ["late 2025-10 late_usage 1 7.00"]);
     restored.run("backup again.duckdb");
     restored.run("verify");
+}
+
+#[test]
+fn a_reader_that_has_seen_enough_gets_no_error() {
+    let books = Books::new("", []);
+    for format in ["csv", "json"] {
+        let mut command = books.command(&format!("query --format {format} :: FROM range(100000)"));
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        drop(child.stdout.take());
+        assert_eq!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap(), "", "{format}");
+    }
 }

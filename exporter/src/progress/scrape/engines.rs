@@ -76,10 +76,13 @@ pub(super) struct Totals {
     total_seconds: Option<f64>,
 }
 
-/// The samples of one metric.
+/// The samples of one metric. Some versions of an engine write `_` for the `:` in its name.
 fn samples<'a>(page: &'a str, name: &'a str) -> impl Iterator<Item = Sample<'a>> {
-    let lines = page.lines().filter(move |line| line.trim_start().starts_with(name));
-    lines.filter_map(Sample::parse).filter(move |sample| sample.name == name)
+    let begins = move |line: &&str| {
+        let is_same = |(own, wanted): (u8, u8)| own == wanted || (own, wanted) == (b'_', b':');
+        line.trim_start().bytes().zip(name.bytes()).all(is_same)
+    };
+    page.lines().filter(begins).filter_map(Sample::parse).filter(move |sample| sample.name.len() == name.len())
 }
 
 fn sum(page: &str, names: &[&str]) -> Result<Option<f64>, String> {
@@ -190,6 +193,7 @@ mod tests {
             (vllm, LatencyOf::Request, "Some(300.0) tokens Some(33.0) Some(4.0) 22 20"),
             (vllm, LatencyOf::Token, "Some(300.0) tokens Some(33.0) Some(4.0) 200 200"),
             (sglang, LatencyOf::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
+            (&sglang.replace(':', "_"), LatencyOf::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
             (tgi, LatencyOf::Request, "Some(30.0) tokens Some(3.0) Some(0.0) 2 2"),
             (triton, LatencyOf::Request, "Some(30.0) requests Some(30.0) None 20 20"),
             (triton, LatencyOf::FirstToken, "Some(30.0) requests Some(30.0) None 2 0"),
