@@ -51,7 +51,7 @@ struct Account {
 #[derive(Default)]
 pub struct Goodput {
     /// By workload id.
-    accounts: BTreeMap<WorkloadKind, BTreeMap<String, Account>>,
+    accounts: BTreeMap<WorkloadKind, BTreeMap<String, Box<Account>>>,
     marks: VecDeque<(String, Mark)>,
     /// Those of workloads that have left.
     entries: Entries,
@@ -74,7 +74,10 @@ impl Account {
         self.gain.0.add(tally);
         match self.tallies.iter_mut().rfind(|own| own.0 == quarter) {
             Some(own) => own.1.add(tally),
-            None => self.tallies.push((quarter, tally.clone())),
+            None => {
+                self.tallies.reserve_exact(1);
+                self.tallies.push((quarter, tally.clone()));
+            }
         }
     }
 
@@ -103,11 +106,11 @@ impl Account {
 
 impl Goodput {
     fn account(&mut self, workload: &Workload) -> Option<&mut Account> {
-        self.accounts.get_mut(&workload.kind)?.get_mut(&workload.id)
+        self.accounts.get_mut(&workload.kind)?.get_mut(&workload.id).map(Box::as_mut)
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut Account> {
-        self.accounts.values_mut().flat_map(BTreeMap::values_mut)
+        self.accounts.values_mut().flat_map(BTreeMap::values_mut).map(Box::as_mut)
     }
 
     /// `span` is what the latest reading of `device` has booked. Time that nobody watched has no outcome.
@@ -125,7 +128,7 @@ impl Goodput {
                     (Pool::new(from_ms), Judge::new(from_ms, starting), Default::default());
                 let account =
                     Account { owner: owner.clone(), pool, judge, stream: None, resident_ms: None, gain, tallies };
-                self.accounts.entry(owner.workload.kind).or_default().insert(owner.workload.id.clone(), account);
+                self.accounts.entry(owner.workload.kind).or_default().insert(owner.workload.id.clone(), account.into());
             }
             let Some(account) = self.account(&owner.workload) else { continue };
             account.owner = owner.clone();

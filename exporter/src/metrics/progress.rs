@@ -102,7 +102,7 @@ impl Progress {
         let is_kept = |own: &Totals| own.used_at_ms >= since_ms && !own.amounts.is_empty();
         all.tenants.retain(|_, own| is_kept(own));
         // Those that have left give way to those that are there.
-        let crowded = all.series[1] >= config.meter.max_series / PART_OF_BOUND;
+        let crowded = 2 * all.series[1] >= config.meter.max_series / PART_OF_BOUND;
         all.workloads
             .retain(|_, own| config.meter.workload_series && is_kept(own) && (!crowded || own.used_at_ms == now_ms));
         let tenants = all.tenants.iter().filter(|own| own.0 != OTHER).map(|own| own.1.amounts.len()).sum();

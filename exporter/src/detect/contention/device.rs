@@ -84,6 +84,7 @@ impl Detector {
     pub fn observe(&mut self, Window { during, residents }: Window) -> Vec<(Resident, Episode)> {
         self.windows += 1;
         let (window, mut gone, mut ended) = (self.windows, std::mem::take(&mut self.watches), Vec::new());
+        self.watches.reserve_exact(residents.len());
         for mut resident in residents {
             resident.counters.time_share = resident.activity;
             let known = gone.iter().position(|own| own.resident.is(&resident)).map(|at| gone.remove(at));

@@ -86,7 +86,8 @@ impl Episode {
 /// At most one episode at a time.
 #[derive(Default)]
 pub(super) struct Track {
-    pub episode: Option<Episode>,
+    /// Boxed, like all that most workloads never have.
+    pub episode: Option<Box<Episode>>,
     /// The evidence of the last windows' verdicts, and when and for how many it has held.
     waiting: Option<(Evidence, i64, u32)>,
     /// No time is lost twice.
@@ -99,7 +100,7 @@ impl Track {
     }
 
     pub fn end(&mut self) -> Option<Episode> {
-        let mut episode = self.episode.take()?;
+        let mut episode = *self.episode.take()?;
         self.ended_ms = episode.held_ms;
         // It goes down as the doing of whoever cost the most, who need not have been the last.
         let main = episode.shares.drain(..).max_by(|a, b| a.1.total_cmp(&b.1));
@@ -121,7 +122,7 @@ impl Track {
             let earliest_ms = ended.as_ref().map_or(self.ended_ms, |weaker| weaker.start_ms + 1);
             let start_ms = verdict.onset_ms.unwrap_or(since_ms).max(earliest_ms).min(during.start);
             let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed, shares) = Default::default();
-            self.episode = Some(Episode {
+            self.episode = Some(Box::new(Episode {
                 verdict,
                 start_ms,
                 held_ms: start_ms,
@@ -131,7 +132,7 @@ impl Track {
                 unweighed_ms,
                 missed,
                 shares,
-            });
+            }));
         }
         let holds = evidence == self.evidence();
         match (&mut self.episode, verdict.filter(|_| holds)) {

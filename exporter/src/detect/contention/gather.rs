@@ -169,6 +169,7 @@ impl Gatherer {
         };
         let residents = self.residents.iter().map(resident).collect();
         self.residents.clear();
+        self.residents.shrink_to(self.host.len());
         Window { during, residents }
     }
 }

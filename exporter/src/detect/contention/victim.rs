@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use gpuledger_model::contention::{Evidence, Resource};
 use gpuledger_model::finding::Kind;
@@ -50,12 +51,13 @@ struct Ailment {
 
 #[derive(Default)]
 pub(super) struct Victim {
-    slowdown: Slowdown,
-    exposure: Option<Exposure>,
+    /// From its first report on.
+    slowdown: Option<Box<Slowdown>>,
+    exposure: Option<Box<Exposure>>,
     /// The end of the last window in which its pace said nothing.
     unmeasured_ms: i64,
-    /// Its counters and its activity in the last windows, the oldest first.
-    past: VecDeque<(Counters, Option<f64>)>,
+    /// Its counters in the last windows, the oldest first.
+    past: VecDeque<Counters>,
     pub pace: Track,
     memory: Track,
     starved: Ailment,
@@ -116,12 +118,19 @@ impl Ailment {
 }
 
 impl Victim {
+    fn slowdown(&self) -> &Slowdown {
+        static UNKNOWN: LazyLock<Slowdown> = LazyLock::new(Slowdown::default);
+        self.slowdown.as_deref().unwrap_or(&UNKNOWN)
+    }
+
     pub fn tracks(&mut self) -> [&mut Track; 4] {
         [&mut self.pace, &mut self.memory, &mut self.starved.track, &mut self.cooling.track]
     }
 
     pub fn episodes(&self) -> impl Iterator<Item = &Episode> {
-        [&self.pace, &self.memory, &self.starved.track, &self.cooling.track].into_iter().flat_map(|own| &own.episode)
+        [&self.pace, &self.memory, &self.starved.track, &self.cooling.track]
+            .into_iter()
+            .flat_map(|own| own.episode.as_deref())
     }
 
     /// For a new process.
@@ -133,10 +142,12 @@ impl Victim {
     pub fn note(&mut self, mut around: Surroundings) -> impl Iterator<Item = Episode> + use<> {
         let (resident, now) = (around.resident, &around.resident.counters);
         self.follow_exposure(&around);
-        self.slowdown.note(resident, around.event.take(), around.active);
+        if resident.pace.is_some() {
+            self.slowdown.get_or_insert_default().note(resident, around.event.take(), around.active);
+        }
 
         // One that does no work, or whose pace is not known, is not measured to lose any.
-        let is_measured = around.working != Some(false) && self.slowdown.is_current(around.during);
+        let is_measured = around.working != Some(false) && self.slowdown().is_current(around.during);
         if !is_measured {
             self.unmeasured_ms = around.during.end;
         }
@@ -169,8 +180,9 @@ impl Victim {
         }
         self.exposure.take_if(|own| own.rose.is_empty());
         let event = around.event.as_ref().filter(|event| !event.rose.is_empty());
-        if let Some((event, &(before, activity))) = event.zip(self.past.front()) {
-            let measurable = self.slowdown.has_baseline();
+        if let Some((event, &before)) = event.zip(self.past.front()) {
+            let activity = before.time_share;
+            let measurable = self.slowdown().has_baseline();
             let perhaps_own = event.by_counters && around.resident.pace.is_none() && activity.is_none();
             let first =
                 Exposure { at_ms: event.during.start, before, activity, rose: Vec::new(), measurable, perhaps_own };
@@ -179,24 +191,25 @@ impl Victim {
                 self.pace.evidence() >= Some(Evidence::Suspected)
                     || event.during.start - own.at_ms <= 3 * (event.during.end - event.during.start)
             });
-            let exposure = self.exposure.insert(earlier.unwrap_or(first));
+            let exposure = self.exposure.insert(earlier.unwrap_or_else(|| first.into()));
             exposure.rose.retain(|own| event.rose.iter().all(|it| it.id != own.id));
             exposure.rose.extend(event.rose.iter().cloned());
         }
         self.past.drain(..self.past.len().saturating_sub(2));
-        self.past.push_back((around.resident.counters, around.resident.activity));
+        self.past.reserve_exact(1);
+        self.past.push_back(around.resident.counters);
     }
 
     fn measured(&self, resident: &Resident, active: &[Neighbour]) -> Option<Verdict> {
-        let Slowdown { blame, seen_alone, onset_ms, .. } = &self.slowdown;
-        let (largest, (excess, error)) = (blame.largest()?, self.slowdown.excess(resident));
+        let Slowdown { blame, seen_alone, onset_ms, .. } = self.slowdown();
+        let (largest, (excess, error)) = (blame.largest()?, self.slowdown().excess(resident));
         // A tail that is on average this much longer is over the line in many a window.
         let least = if resident.pace.as_ref()?.gauge == Gauge::TailLatency { CLEAR } else { HARM };
         let holds = match self.pace.evidence() {
             Some(Evidence::Measured) => excess > CLEAR.ln(),
             _ => excess > CLAIM.ln() && excess - SURE * error > least.ln(),
         };
-        let now = self.slowdown.lately(6);
+        let now = self.slowdown().lately(6);
         let name = if resident.pace.as_ref()?.gauge == Gauge::TailLatency {
             ["baseline_latency_seconds", "latency_seconds"]
         } else {
@@ -205,11 +218,11 @@ impl Victim {
         let figures = now.iter().flat_map(|now| [(name[0], (now.cost - excess).exp()), (name[1], now.cost.exp())]);
         let load = now.and_then(|now| now.load).map(|load| ("requests_per_second", load));
         holds.then(|| Verdict {
-            aggressor: self.slowdown.aggressor(active),
+            aggressor: self.slowdown().aggressor(active),
             suspects: blame.0.iter().flat_map(|part| owners(&part.suspects)).collect(),
             slowdown: Some(excess.exp()),
             onset_ms: Some(self.unmeasured_ms.max(*onset_ms)),
-            baseline: match self.slowdown.target(resident) {
+            baseline: match self.slowdown().target(resident) {
                 Some(_) => "target",
                 None if *seen_alone => "alone",
                 None => "shared",
@@ -227,11 +240,12 @@ impl Victim {
 
     /// It has recovered now that the aggressor has stopped.
     fn confirm(&mut self, around: &Surroundings) {
-        let Some(Episode { verdict, missed: 1.., .. }) = &mut self.pace.episode else { return };
+        let Some(measure) = &self.slowdown else { return };
+        let Some(Episode { verdict, missed: 1.., .. }) = self.pace.episode.as_deref_mut() else { return };
         let (Some(aggressor), Some(&(_, baseline))) = (&verdict.aggressor, verdict.figures.first()) else { return };
         let stopped = !around.active.iter().any(|own| own.owner.workload.is(&aggressor.workload));
         let well = |slowdown: f64| {
-            self.slowdown.lately(3).is_some_and(|now| now.cost - baseline.ln() < CLEAR.ln().max(slowdown.ln() / 3.0))
+            measure.lately(3).is_some_and(|now| now.cost - baseline.ln() < CLEAR.ln().max(slowdown.ln() / 3.0))
         };
         if stopped && verdict.slowdown.is_some_and(well) {
             verdict.evidence = Evidence::Confirmed;
@@ -251,7 +265,7 @@ impl Victim {
 
     /// It is slower on a loaded device, and that may be its own doing.
     fn doubted(&self, around: &Surroundings) -> Option<Verdict> {
-        let doubt = self.slowdown.doubt.as_ref().filter(|doubt| doubt.excess > CLAIM.ln())?;
+        let doubt = self.slowdown().doubt.as_ref().filter(|doubt| doubt.excess > CLAIM.ln())?;
         let near = nearest(&Vec::from_iter(around.active.iter().filter(|own| !own.kin).cloned()));
         let resource = self.loaded(around, Some(&doubt.before.counters), &near)?;
         Some(Verdict {
@@ -266,14 +280,14 @@ impl Victim {
     fn exposed(&self, around: &Surroundings) -> Option<Verdict> {
         let (resident, window_ms) = (around.resident, around.during.end - around.during.start);
         let stalled = resident.pace.as_ref().is_some_and(|pace| pace.stalled_ms > STALLED_WINDOWS * window_ms);
-        let seen_alone = self.slowdown.seen_alone && self.exposure.as_ref().is_none_or(|own| own.measurable);
-        let vouched_for = seen_alone || self.slowdown.target(resident).is_some();
-        if around.working == Some(false) && !stalled || (vouched_for && self.slowdown.has_baseline() && !stalled) {
+        let seen_alone = self.slowdown().seen_alone && self.exposure.as_ref().is_none_or(|own| own.measurable);
+        let vouched_for = seen_alone || self.slowdown().target(resident).is_some();
+        if around.working == Some(false) && !stalled || (vouched_for && self.slowdown().has_baseline() && !stalled) {
             return None;
         }
         let verdict = |evidence, resource| Verdict::new(Kind::Contention, evidence, resource, resident.counters);
         let suspected = self.exposure.as_ref().filter(|own| stalled || !own.measurable).and_then(|exposure| {
-            let Exposure { before, activity, at_ms, rose, perhaps_own, .. } = exposure;
+            let Exposure { before, activity, at_ms, rose, perhaps_own, .. } = &**exposure;
             let near = nearest(rose);
             let resource = self.loaded(around, Some(before), &near)?;
             let squeezed = resident.activity.zip(*activity).map(|(now, then)| now * HARM < then);
