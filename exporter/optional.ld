@@ -15,6 +15,9 @@ SECTIONS {
           .text.*tower_http*)
         /* OTLP and compression. */
         *(.text.*opentelemetry* .text.*flate2* .text.*miniz_oxide*)
+        /* Restarts, the launcher and the operator's orders. */
+        *(.text.*gpuledger_exporter*enforce*restart* .text.*gpuledger_exporter*enforce*settings*
+          .text.*gpuledger_exporter*enforce*obey* .text.*gpuledger_exporter*cli*control* .text.*gpuledger_exporter*control*cap*)
         /* Scrapes of workloads. */
         *(.text.*gpuledger_exporter*progress*scrape*)
         /* A kubeconfig. */

@@ -30,6 +30,8 @@ gpuledger_exporter::declare_metrics! {
         "Nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
         "Findings that stand anywhere in the fleet, the nodes' own among them.";
+    PAUSED = "gpuledger_fleet_control_paused" []
+        "1 while an operator has paused the control loop on the whole fleet.";
     ALERTS = "gpuledger_alert_messages_total" [receiver, outcome]
         "Attempts to send a message: delivered, failed, or given_up for good.";
     ALERTS_WAITING = "gpuledger_alert_waiting_messages" [receiver]
@@ -73,6 +75,7 @@ struct Counts {
     standings: Vec<Standing>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
+    paused: Option<bool>,
     receivers: BTreeMap<String, Alerts>,
 }
 
@@ -95,10 +98,11 @@ impl Metrics {
         }
     }
 
-    pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency }: Review) {
+    pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency, paused }: Review) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
         let mut counts = self.counts();
         (counts.findings, counts.nodes) = (findings, Presence::VARIANTS.iter().map(count).collect());
+        counts.paused = Some(paused);
         (counts.standings, counts.holdings, counts.currency) = (standings, holdings, currency);
     }
 
@@ -131,6 +135,7 @@ impl Collector for Metrics {
         COMMITS.encode_one(&mut encoder, counts.commits as f64)?;
         FAILURES.encode_one(&mut encoder, counts.failures as f64)?;
         NODES.encode(&mut encoder, counts.nodes.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
+        PAUSED.encode(&mut encoder, counts.paused.map(|paused| ([""; 0], paused.into())))?;
         encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())?;
         let receivers = || counts.receivers.iter().map(|(name, own)| (name.as_str(), own));
         let outcomes = receivers()

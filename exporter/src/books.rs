@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use gpuledger_model::span::{SpanSet, record_count};
 use gpuledger_model::text::printable;
 
+use crate::enforce::Enforcer;
 use crate::pipeline::Pipeline;
 use crate::progress::Inbox;
 use crate::progress::scrape::{self, Scraper};
@@ -32,6 +33,7 @@ pub struct Books {
     file: Arc<ConfigFile>,
     inbox: Arc<Inbox>,
     scraper: Scraper,
+    enforcer: Enforcer,
     spans: SpanSet,
     reported_skew_ms: i64,
     /// Those of the last flush, which have been logged.
@@ -45,6 +47,7 @@ impl Books {
         flushed: SyncSender<()>,
         config: Arc<LiveConfig>,
         inbox: Arc<Inbox>,
+        enforcer: Enforcer,
     ) -> Self {
         let ((file, spans), scraper) = (Default::default(), Scraper::new(inbox.clone(), pipeline.metrics.clone()));
         Self {
@@ -55,6 +58,7 @@ impl Books {
             file,
             inbox,
             scraper,
+            enforcer,
             spans,
             reported_skew_ms: 0,
             problems: Vec::new(),
@@ -85,7 +89,9 @@ impl Books {
                 next_early_ms = due_ms + BETWEEN_EARLY_FLUSHES_MS;
             }
             self.inbox.take().for_each(|said| self.pipeline.take_progress(said, &self.file.config));
+            self.hear_control();
             if self.pipeline.review_if_due(&self.file.config, now_ms) {
+                self.enforcer.show(&mut self.pipeline, &self.file.config, now_ms);
                 self.direct_scraper(now_ms);
             }
             // A report goes with usage, of which the next reading brings some.
@@ -101,8 +107,20 @@ impl Books {
             // A reload may have shortened it.
             due_ms = due_ms.min(now_ms + flush_ms);
         }
+        self.enforcer.stop();
+        self.hear_control();
         self.flush();
         lock(&self.spool).count_lost(self.spans.spans());
+    }
+
+    fn hear_control(&mut self) {
+        // Until a device has been read, it is not known whether findings are simulated.
+        let Pipeline { oversight, origin, .. } = &mut self.pipeline;
+        if !oversight.inventory.devices.is_empty()
+            && let Some(news) = self.enforcer.link.take_news()
+        {
+            oversight.note_control(news, origin);
+        }
     }
 
     fn follow_config(&mut self) {

@@ -9,7 +9,7 @@ use gpuledger_model::record::{Measure, Owner};
 use gpuledger_model::span::Device;
 use gpuledger_model::workload::WorkloadKind;
 
-use crate::attribute::Share;
+use crate::attribute::{Share, is_mps_server};
 use crate::reading::{Layout, Reading};
 use crate::telemetry::Xid;
 
@@ -31,10 +31,32 @@ pub struct DeviceState {
     /// `None` with MIG off.
     pub instances: Option<Vec<Instance>>,
     pub shares: Vec<Share>,
+    pub mps: MpsRoles,
     /// The last shares before these that had any holder, and the uptime of the reading that replaced them.
     earlier: (Vec<Share>, i64),
     /// By slice id and workload id.
     pub rests: BTreeMap<(Arc<str>, String), Rest>,
+}
+
+/// The PIDs that the shares do not tell from MPS clients, or leave out.
+#[derive(Default)]
+pub struct MpsRoles {
+    pub servers: Vec<u32>,
+    /// They are beside clients that the driver lists, and are none themselves.
+    pub outsiders: Vec<u32>,
+}
+
+impl MpsRoles {
+    fn of(layout: &Layout) -> MpsRoles {
+        let mut roles = MpsRoles::default();
+        for all in layout.users().into_iter().flat_map(|users| &users.processes) {
+            roles.servers.extend(all.iter().filter(|own| is_mps_server(own)).map(|own| own.id.pid));
+            if all.iter().any(|own| own.mps_client) {
+                roles.outsiders.extend(all.iter().filter(|own| !own.mps_client).map(|own| own.id.pid));
+            }
+        }
+        roles
+    }
 }
 
 /// A MIG compute instance.
@@ -95,12 +117,14 @@ impl Inventory {
             fabric_domain: None,
             instances: None,
             shares: Vec::new(),
+            mps: MpsRoles::default(),
             earlier: (Vec::new(), 0),
             rests: BTreeMap::new(),
         });
         (state.facts, state.read_at_ms, state.lost) =
             (reading.facts.clone(), reading.uptime_ms, reading.board.is_none());
         let Some(board) = &reading.board else { return };
+        state.mps = MpsRoles::of(&board.layout);
         let earlier = state.instances.take().unwrap_or_default();
         let Layout::Mig { instances, .. } = &board.layout else { return };
         let computes = instances.iter().flat_map(|own| own.compute_instances.iter().map(|compute| (own.id, compute)));

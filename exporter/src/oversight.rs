@@ -18,6 +18,7 @@ use crate::attribute::{self, Share};
 use crate::claims::{self, Joiner};
 use crate::detect::contention::Contention;
 use crate::detect::{Condition, Episodes, isolation};
+use crate::enforce::News;
 use crate::inventory::Inventory;
 use crate::memo::Memo;
 use crate::meter::{self, Now};
@@ -35,6 +36,9 @@ pub struct Oversight {
     pub contention: Contention,
     /// A finding has begun, ended or changed its claim since the last report.
     pub has_news: bool,
+    /// The detectors have closed a window since this was last cleared.
+    pub window_closed: bool,
+    control: News,
     joiner: Joiner,
     episodes: Episodes,
     saved: Memo<Episodes>,
@@ -44,12 +48,18 @@ impl Oversight {
     pub fn open(state_dir: Option<&Path>) -> Self {
         let (saved, mut episodes) = Memo::<Episodes>::open(state_dir, "findings");
         episodes.end_harms();
-        let (inventory, contention, joiner) = Default::default();
-        Self { inventory, contention, has_news: false, joiner, episodes, saved }
+        let (inventory, contention, control, joiner) = Default::default();
+        Self { inventory, contention, has_news: false, window_closed: false, control, joiner, episodes, saved }
     }
 
     pub fn config_changed(&mut self) {
         self.joiner.config_changed();
+    }
+
+    pub fn note_control(&mut self, mut news: News, origin: &Origin) {
+        self.has_news |= !news.ended.is_empty() || self.control.stance.is_some_and(|own| Some(own) != news.stance);
+        news.ended.drain(..).for_each(|record| self.episodes.close(record.finding(origin)));
+        self.control = news;
     }
 
     /// Fills in the reading's owners and claims, and divides its device. `end` is the reading's date.
@@ -70,14 +80,22 @@ impl Oversight {
         now: Now,
         read_host: impl FnMut(ProcessId) -> HostUse,
     ) -> Vec<Finding> {
-        let claim =
-            |own: &Finding| own.harm.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
+        let claim = |own: &Finding| {
+            let harm = own.harm.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
+            (harm, own.action.as_ref().map(|action| action.stage))
+        };
         let claims = |episodes: &Episodes| (Vec::from_iter(episodes.standing().map(claim)), episodes.ended().len());
         let before = claims(&self.episodes);
         let ended = self.contention.review(config, origin, now, read_host);
+        self.window_closed |= ended.is_some();
         ended.into_iter().flatten().for_each(|finding| self.episodes.close(finding));
         let mut conditions = isolation::conditions(&self.inventory, config, origin, now);
-        conditions.extend(self.contention.standing.iter().map(|own| Condition { finding: own.clone(), wait_ms: 0 }));
+        let harms = self.contention.standing.iter().cloned().map(|mut finding| {
+            self.control.notes.iter().for_each(|note| note.annotate(&mut finding));
+            finding
+        });
+        let actions = self.control.open.iter().map(|record| record.finding(origin));
+        conditions.extend(harms.chain(actions).map(|finding| Condition { finding, wait_ms: 0 }));
         let clear_ms = (WINDOWS_TO_CLEAR * config.detect.window.as_millis() as i64).max(meter::gap_ms(&config.meter));
         for raised in self.episodes.update(conditions, now.wall, clear_ms) {
             tracing::info!("finding {} ({}): {}", raised.id, raised.kind, printable(&raised.summary));
@@ -143,6 +161,7 @@ impl Oversight {
             rules_digest: config.tenants.digest(),
             overdue_after_ms: config.meter.overdue_after_ms() as u32,
             problems,
+            control: self.control.stance.map(|own| <&str>::from(own).to_owned()),
             goodput,
             devices: self.inventory.device_reports(),
             holdings: self.inventory.holdings(now.uptime_ms - meter::gap_ms(&config.meter)),

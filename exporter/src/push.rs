@@ -9,6 +9,7 @@ use gpuledger_model::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt};
 use gpuledger_model::text::printable;
 use ureq::http::Uri;
 
+use crate::enforce::Link;
 use crate::metrics::Metrics;
 use crate::signal::{Signal, lock};
 use crate::spool::{FileError, Spool};
@@ -50,10 +51,11 @@ pub(crate) struct Pusher {
     agent: ureq::Agent,
     spool: Arc<Mutex<Spool>>,
     metrics: Arc<Metrics>,
+    control: Arc<Link>,
 }
 
 impl Pusher {
-    pub fn new(url: AggregatorUrl, spool: Arc<Mutex<Spool>>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(url: AggregatorUrl, spool: Arc<Mutex<Spool>>, metrics: Arc<Metrics>, control: Arc<Link>) -> Self {
         let agent = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
@@ -62,7 +64,7 @@ impl Pusher {
             .timeout_global(Some(REQUEST_TIMEOUT))
             .build()
             .into();
-        Self { url, agent, spool, metrics }
+        Self { url, agent, spool, metrics, control }
     }
 
     /// Delivers after each message on `flushed`. Once `closing` is raised it makes one last attempt.
@@ -103,6 +105,7 @@ impl Pusher {
         loop {
             let Some(parcel) = lock(&self.spool).next_parcel()? else { return Ok(()) };
             let receipt = self.send(&parcel)?;
+            self.control.set_pause(receipt.pause.clone());
             if let Some(detail) = &receipt.detail {
                 tracing::error!("the aggregator set aside usage of batch {}: {}", parcel.name, printable(detail));
             }

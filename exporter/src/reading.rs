@@ -38,6 +38,16 @@ pub enum Layout {
 }
 
 impl Layout {
+    /// Of each slice.
+    pub fn users(&self) -> Vec<&Users> {
+        match self {
+            Layout::Whole { users, .. } => vec![users],
+            Layout::Mig { instances, .. } => {
+                instances.iter().flat_map(|own| &own.compute_instances).map(|own| &own.users).collect()
+            }
+        }
+    }
+
     /// The users of each slice, with its memory in bytes.
     pub fn slices_mut(&mut self) -> Vec<(&mut Users, Option<u64>)> {
         let capacity = |memory: Option<Memory>| memory.map(|memory| memory.total_bytes);

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use gpuledger_model::config::{Config, ControlMode};
+use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 
 use crate::books::Books;
 use crate::clock;
+use crate::enforce::Enforcer;
 use crate::host::{NoRoot, Roots};
 use crate::meter::Meter;
 use crate::metrics::Metrics;
@@ -74,10 +75,12 @@ impl Service {
         let otlp = Otlp::from_environment(&metrics, &context.node)?;
         state_limits(config, aggregator.is_some());
 
+        let date = meter.timeline().time(clock::uptime_ms());
+        let enforcer = Enforcer::start(&context, &state_dir, metrics.clone(), date).map_err(StartError::Thread)?;
         let closing = Arc::new(Signal::default());
         let (flushed, wake_ups) = mpsc::sync_channel(1);
         let pusher = aggregator.map(|url| {
-            let pusher = Pusher::new(url, spool.clone(), metrics.clone());
+            let pusher = Pusher::new(url, spool.clone(), metrics.clone(), enforcer.link.clone());
             let (flush, closing) = (config.meter.flush, closing.clone());
             signal::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
         });
@@ -89,7 +92,7 @@ impl Service {
 
         let mut pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
         pipeline.host = Some(Host::new(&context));
-        let books = Books::new(pipeline, spool, flushed, context.config.clone(), inbox);
+        let books = Books::new(pipeline, spool, flushed, context.config.clone(), inbox, enforcer);
         let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
         let books = signal::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
         Ok(Service { metrics, sampling, closing, books, pusher, otlp })
@@ -121,8 +124,5 @@ fn state_limits(config: &Config, has_aggregator: bool) {
     }
     if config.meter.interval > Duration::from_secs(10) {
         tracing::warn!("meter.interval is over 10 s, so the driver forgets some per-process activity between samples");
-    }
-    if config.control.mode == ControlMode::Enforce {
-        tracing::warn!("control.mode has no effect: this version does not set MPS limits");
     }
 }

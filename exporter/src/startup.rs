@@ -47,6 +47,13 @@ pub fn default_folder(name: &str) -> PathBuf {
     own.filter(|_| !nix::unistd::geteuid().is_root()).unwrap_or_else(|| "/var/lib".into()).join(name)
 }
 
+/// Where a command looks for a program that may run as another user: the system's folder, then the user's own.
+pub fn usual_folders(name: &str) -> Vec<PathBuf> {
+    let mut all = vec![Path::new("/var/lib").join(name), default_folder(name)];
+    all.dedup();
+    all
+}
+
 /// Resolves at SIGTERM or SIGINT. They are caught from this call on, not from the first poll.
 pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::control::Pause;
 use crate::ids::{BatchName, Digest};
 
 pub const ROUTE: &str = "/api/v1/batches/{spool}/{sequence}";
@@ -35,6 +36,9 @@ pub struct Receipt {
     pub high_water: u64,
     /// Why the batch, or part of it, was set aside.
     pub detail: Option<String>,
+    /// The order that stands for the fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]

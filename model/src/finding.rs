@@ -8,6 +8,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::config::Config;
 use crate::contention::Harm;
+use crate::control::Action;
 use crate::ids::Digest;
 use crate::time::{Timestamp, rfc3339};
 
@@ -32,6 +33,7 @@ pub enum Severity {
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Contention,
+    Throttle,
     StarvedInput,
     CoolingFault,
     SharedDevice,
@@ -67,6 +69,7 @@ impl Kind {
         use Severity::{Critical, High, Low, Medium};
         match self {
             Kind::Contention => (High, "Move one of the workloads to another GPU."),
+            Kind::Throttle => (Medium, "`gpuledger-exporter control` on the node shows its caps, and takes them back."),
             Kind::StarvedInput => {
                 (Medium, "Give the workload more CPU or faster storage: its GPU is waiting for its input.")
             }
@@ -143,6 +146,9 @@ pub struct Finding {
     /// Of the kinds that are about a slowed workload.
     #[serde(flatten)]
     pub harm: Option<Harm>,
+    /// Of a `throttle`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<Box<Action>>,
     /// The evidence.
     pub details: BTreeMap<String, Value>,
     #[serde(with = "rfc3339")]
@@ -188,6 +194,7 @@ impl Finding {
             summary,
             advice: advice.to_owned(),
             harm: None,
+            action: None,
             details: BTreeMap::new(),
             start,
             end: None,

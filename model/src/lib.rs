@@ -4,10 +4,12 @@
 pub mod attributes;
 pub mod config;
 pub mod contention;
+pub mod control;
 pub mod delivery;
 pub mod finding;
 pub mod goodput;
 pub mod ids;
+pub mod mig;
 pub mod money;
 pub mod node;
 pub mod record;

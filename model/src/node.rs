@@ -32,6 +32,9 @@ pub struct NodeReport {
     /// What has been tallied since the last report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub goodput: Vec<Entry>,
+    /// What its control loop does now: `enforce`, `dry-run`, `paused`, `switched-off` or `off`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control: Option<String>,
 }
 
 impl NodeReport {

@@ -5,6 +5,7 @@
 mod alerts;
 mod commands;
 mod contention;
+mod control;
 mod delivery;
 mod driver;
 mod drop_in;

@@ -2,6 +2,8 @@
 
 #[path = "../judge/score.rs"]
 mod score;
+#[path = "../judge/sight.rs"]
+pub mod sight;
 #[path = "../judge/table.rs"]
 mod table;
 #[path = "../judge/watch.rs"]

@@ -19,13 +19,13 @@ mount -t cgroup -o freezer none /sys/fs/cgroup/freezer
 
 # Slurm's daemons tell what they are by their own names, which Debian's have a suffix to.
 for program in slurmctld slurmd slurmstepd; do cp "$tools/sbin/$program-wlm" "/usr/local/bin/$program"; done
-for program in sbatch scancel sinfo squeue; do
+for program in sbatch scancel scontrol sinfo squeue; do
     printf '#!/bin/sh\nLD_LIBRARY_PATH=%s SLURM_CONF=%s exec %s "$@"\n' \
         "$libraries/slurm-wlm:$libraries" "$PWD/slurm.conf" "$tools/bin/$program" >"/usr/local/bin/$program"
     chmod +x "/usr/local/bin/$program"
 done
 ln -s "$exporter" /usr/local/bin/gpuledger-exporter
-echo SHARDS_PER_GPU=4 >/etc/default/gpuledger-slurm
+printf 'SHARDS_PER_GPU=4\nGPULEDGER_STATE_DIR=%s\n' "$PWD/exporter" >/etc/default/gpuledger-slurm
 for minor in 0 1 2; do ln -s /dev/null "dev/nvidia$minor"; done
 
 cat >slurm.conf <<END
@@ -45,6 +45,7 @@ SlurmdParameters=config_overrides
 GresTypes=gpu,shard
 Prolog=$hooks/prolog.sh
 Epilog=$hooks/epilog.sh
+TaskProlog=$hooks/task-prolog.sh
 NodeName=$node NodeHostname=localhost NodeAddr=127.0.0.1 Sockets=1 CoresPerSocket=8 Gres=gpu:3,shard:12
 NodeName=elsewhere NodeAddr=127.0.0.3 State=DOWN
 PartitionName=gpu Nodes=$node Default=YES State=UP

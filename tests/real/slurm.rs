@@ -4,15 +4,19 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, program, run};
+use gpuledger_tests::{Daemon, Identity, MpsNode, Rig, eventually, node_of, number, program, run};
 use tempfile::TempDir;
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
 const NOBODY: u32 = 65_534;
+
+/// The cgroups are the host's, so each node needs a name of its own.
+static STARTED: AtomicU32 = AtomicU32::new(0);
 
 struct Slurm {
     namespaces: Child,
@@ -26,7 +30,7 @@ impl Slurm {
     fn start() -> Slurm {
         let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|own| own.join("sbatch").exists());
         let tools = on_path.expect("Debian's Slurm must be on the path").parent().unwrap().to_owned();
-        let (folder, node) = (TempDir::new().unwrap(), format!("n{}", std::process::id()));
+        let (folder, node) = (TempDir::new().unwrap(), format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)));
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let source = Path::new(env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new("unshare");
@@ -171,4 +175,41 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     assert_eq!(tenants.iter().map(|own| own["tenant"].as_str().unwrap()).collect::<Vec<_>>(), ["cv", "nlp", "small"]);
     assert!(number(&tenants[0]["gpu_seconds"]) >= after.sum(HELD, &[("tenant", "cv")]).unwrap());
     assert_eq!(tenants[0]["lines"][0]["active_gpu_hours"], "0.000000");
+}
+
+#[test]
+fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its_next_run() {
+    let (slurm, mut node) = (Slurm::start(), MpsNode::with(Identity::Real, false, "tmp/nvidia-mps", "enforce"));
+    let scontrol = node.rig.script("scontrol", &format!("exec {}scontrol \"$@\"", slurm.entry()));
+    node.rig.set("control", &format!("scontrol = {scontrol:?}"));
+    node.rig.replace("{ uid = 52002 }", "{ slurm_account = 'nlp' }");
+    node.rig.replace(&format!("{:?}", node.rig.path("jobs")), &format!("{:?}", slurm.inside("/run/gpuledger/slurm")));
+    std::os::unix::fs::symlink(slurm.inside("/sys/fs"), node.rig.path("sys/fs")).unwrap();
+    std::os::unix::fs::symlink(slurm.folder.path().join("exporter"), node.rig.path("state")).unwrap();
+    fs::create_dir(slurm.folder.path().join("exporter")).unwrap();
+    let _exporter = node.rig.exporter("state", None);
+    let attach = |node: &mut MpsNode, pid| {
+        node.node.devices[0].jobs.truncate(1);
+        node.mps.with(|state| state.clients.clear());
+        let limits = node.attach(pid);
+        node.wait_for_clients();
+        limits.percent
+    };
+    let cap = ["cap", "speech", "30", "--restart", "--reason", "a test"];
+
+    let (id, pid) = slurm.submit("--account nlp --gres shard:1 --no-requeue");
+    assert_eq!(attach(&mut node, pid), 100.0);
+    node.control(&cap).succeeded();
+    node.wait_for("the refusal", |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains("--no-requeue")));
+    assert!(node.mps.with(|state| state.terminated.is_empty()));
+
+    run(&mut slurm.command(&format!("scontrol update job {id} Requeue=1"))).succeeded();
+    let shows = |words| run(&mut slurm.command(&format!("scontrol show job {id}"))).stdout.contains(words).then_some(());
+    eventually("the requeue", || shows("Restarts=1").and(shows("JobState=PENDING")));
+    assert_eq!(node.mps.with(|state| state.terminated.clone()), [pid]);
+    // Slurm holds a requeued job back for two minutes, so another of the tenant's stands in for its next run.
+    assert_eq!(attach(&mut node, slurm.submit("--account nlp --gres shard:1").1), 30.0);
+    node.wait_for("the cap to be in force", |own| own["recent"][0]["outcome"] == "in_force");
+    let other = slurm.submit("--account cv --gres shard:1").1;
+    assert_eq!(attach(&mut node, other), 100.0);
 }

@@ -15,16 +15,14 @@ const STEPS_A_SECOND: f64 = 1_000.0;
 pub struct NoisyNode {
     node: Node,
     role: Role,
-    /// The victim's share of its full speed. Its thread ends when this is dropped.
-    speed: Arc<Mutex<f64>>,
+    trainer: Trainer,
 }
 
-impl NoisyNode {
-    pub fn new(rig: &mut Rig, role: Role) -> NoisyNode {
-        let mut jobs = vec![Job { role, ..rig.job("vision", 8_000, 0.5) }];
-        jobs.extend((role == Role::MpsClient).then(|| rig.mps_server()));
-        let node = node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]);
-        rig.simulate(&node);
+/// Reports `vision`'s steps, at a share of their full speed, until it is dropped.
+pub struct Trainer(Arc<Mutex<f64>>);
+
+impl Trainer {
+    pub fn start(rig: &Rig) -> Trainer {
         rig.pose_as("vision");
         let (speed, path) = (Arc::new(Mutex::new(1.0)), rig.path("progress.sock"));
         let (alive, socket) = (Arc::downgrade(&speed), UnixDatagram::unbound().unwrap());
@@ -38,7 +36,21 @@ impl NoisyNode {
                 std::thread::sleep(Duration::from_millis(25));
             }
         });
-        NoisyNode { node, role, speed }
+        Trainer(speed)
+    }
+
+    pub fn set_speed(&self, speed: f64) {
+        *self.0.lock().unwrap() = speed;
+    }
+}
+
+impl NoisyNode {
+    pub fn new(rig: &mut Rig, role: Role) -> NoisyNode {
+        let mut jobs = vec![Job { role, ..rig.job("vision", 8_000, 0.5) }];
+        jobs.extend((role == Role::MpsClient).then(|| rig.mps_server()));
+        let node = node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]);
+        rig.simulate(&node);
+        NoisyNode { node, role, trainer: Trainer::start(rig) }
     }
 
     /// Once the victim has a baseline. Together they ask for 1.5 GPUs, but the victim is slowed threefold.
@@ -46,13 +58,13 @@ impl NoisyNode {
         exporter.wait_for("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
         self.node.devices[0].jobs.push(Job { role: self.role, ..rig.job("speech", 8_000, 1.0) });
         rig.simulate(&self.node);
-        *self.speed.lock().unwrap() = 1.0 / 3.0;
+        self.trainer.set_speed(1.0 / 3.0);
     }
 
     pub fn relieve(&mut self, rig: &Rig) {
         self.node.devices[0].jobs.pop();
         rig.simulate(&self.node);
-        *self.speed.lock().unwrap() = 1.0;
+        self.trainer.set_speed(1.0);
     }
 
     /// Waits for the exporter's finding that the victim's harm is measured.

@@ -24,7 +24,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
-/// One of the two programs, as a user would start it: without Cargo's library path.
+/// One of the programs, as a user would start it: without Cargo's library path.
 pub fn program(name: &str) -> Command {
     let mut command = Command::new(BUILT.join(name));
     command.env_remove("LD_LIBRARY_PATH").env_remove("GPULEDGER_CONFIG").env_remove("KUBERNETES_SERVICE_HOST");

@@ -1,6 +1,8 @@
 //! One node and its aggregator in a temporary folder, with real processes for the driver to list.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -63,6 +65,8 @@ impl Rig {
         config += &format!("[kubernetes]\npod_resources_socket = {socket:?}\npod_log_dir = {pods:?}\n");
         config += &format!("[slurm]\njob_dir = {jobs:?}\nsqueue = ''\n[detect]\nwindow = '500ms'\n");
         config += &format!("[progress]\nsocket = {:?}\n", rig.path("progress.sock"));
+        let tool = program("nvidia-cuda-mps-control").get_program().to_owned();
+        config += &format!("[mps]\nhost_root = {:?}\ncommand = {tool:?}\n", rig.folder.path());
         config += "[[rate]]\nper_gpu_hour = '360000'\n";
         for (uid, name) in (FIRST_UID..).zip(TENANTS) {
             config += &format!("[[tenant]]\nname = '{name}'\nmatch = [{{ uid = {uid} }}]\n");
@@ -172,10 +176,24 @@ impl Rig {
         pid
     }
 
+    /// Like [`Self::job`], but `wrapper` starts the process, and it has when this returns.
+    pub fn spawn_through(&mut self, wrapper: &[&OsStr], tenant: &str, variables: &[(&str, &str)]) -> u32 {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"read staged; exec "$@" /bin/sh -c 'echo; read line'"#, "sh"]).args(wrapper);
+        let mut child =
+            shell.envs(variables.iter().copied()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let pid = child.id();
+        self.stage(pid, uid_of(tenant));
+        child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        self.processes.push(child);
+        pid
+    }
+
     fn stage(&self, pid: u32, uid: u32) {
         let folder = self.path(&format!("proc/{pid}"));
         fs::create_dir(&folder).unwrap();
-        for file in ["stat", "cmdline"] {
+        for file in ["stat", "cmdline", "environ"] {
             symlink(format!("/proc/{pid}/{file}"), folder.join(file)).unwrap();
         }
         fs::write(folder.join("status"), format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}\n")).unwrap();

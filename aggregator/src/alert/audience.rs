@@ -59,6 +59,10 @@ pub(super) fn as_seen_by(receiver: &Receiver, salt: &str, finding: &Finding, rul
         simulated: finding.simulated,
         ..Finding::new(Kind::Contention, place, "", summary, finding.start)
     };
+    if let Some(action) = finding.action.as_ref().filter(|own| is_own(&own.tenant)) {
+        let action = action.without_neighbours();
+        (seen.summary, seen.action) = (action.summary(), Some(action.into()));
+    }
     match &finding.harm {
         Some(harm) if is_own(&harm.victim) => {
             let (who, slowdown) = (finding.workload.clone().unwrap_or_default(), harm.slowdown);

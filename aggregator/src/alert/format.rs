@@ -46,8 +46,9 @@ pub(super) fn alertmanager<'a>(
                 .then(|| ("tenants".to_owned(), Vec::from_iter(finding.tenants.clone()).join(", "))),
         );
         notes.extend(finding.workload.clone().map(|own| ("workload".to_owned(), own)));
+        let parts = [json!(finding.harm), json!(finding.action)];
         for (name, value) in
-            json!(finding.harm).as_object().into_iter().flatten().filter(|own| !own.1.is_null() && !own.1.is_object())
+            parts.iter().flat_map(Value::as_object).flatten().filter(|own| !own.1.is_null() && !own.1.is_object())
         {
             notes.insert(name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         }

@@ -59,6 +59,7 @@ pub fn assemble(
             tenant,
             lines,
             corrections,
+            throttles: Vec::new(),
         }
     });
     let models = balances.chunks(1).map(|row| ModelBalance { model: row[0].model.clone(), balance: balance(row) });

@@ -19,6 +19,7 @@ mod spread;
 mod standing;
 mod statement;
 mod terms;
+mod throttle;
 
 pub use self::assemble::{BalanceRow, assemble, tenant_lines};
 pub use self::cell::{Cell, HourlyUse};
@@ -34,3 +35,4 @@ pub use self::statement::{
     TenantTotal,
 };
 pub use self::terms::{Period, Terms};
+pub use self::throttle::Throttle;

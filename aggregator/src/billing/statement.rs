@@ -9,7 +9,7 @@ use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::{Correction, Line};
+use super::{Correction, Line, Throttle};
 
 /// The columns of the balance, which add up to the capacity.
 pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down", "unobserved"];
@@ -91,6 +91,8 @@ pub struct TenantTotal {
     pub unpriced_gpu_hours: Decimal,
     pub lines: Vec<Line>,
     pub corrections: Vec<Correction>,
+    #[serde(default)]
+    pub throttles: Vec<Throttle>,
 }
 
 impl TenantTotal {

@@ -5,6 +5,7 @@ mod amend;
 mod backfill;
 mod backup;
 mod close;
+mod control;
 mod demo;
 mod explain;
 mod findings;
@@ -70,6 +71,8 @@ enum Command {
     Findings(findings::FindingsArgs),
     /// List the alerts that were sent or are waiting, or send a test alert
     Alerts(alerts::AlertsArgs),
+    /// List what nodes' control loops have done, or pause them all
+    Control(control::ControlArgs),
     /// List the nodes with their coverage, or retire one
     Nodes(nodes::NodesArgs),
     /// Check that the books balance and that the closed months are intact; fails if not
@@ -173,6 +176,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Backup(args) => backup::run(&common, &args),
         Command::Findings(args) => findings::run(&common, &args),
         Command::Alerts(args) => alerts::run(&common, &args),
+        Command::Control(args) => control::run(&common, args),
         Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),
     })

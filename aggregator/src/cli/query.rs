@@ -15,7 +15,7 @@ use crate::terminal::layout;
 macro_rules! reports {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };
 }
-const REPORTS: [(&str, &str); 13] = reports![
+const REPORTS: [(&str, &str); 14] = reports![
     "monthly_chargeback",
     "daily_cost",
     "top_workloads",
@@ -27,6 +27,7 @@ const REPORTS: [(&str, &str); 13] = reports![
     "quota_and_fair_share",
     "noisy_neighbours",
     "contention",
+    "throttling",
     "coverage",
     "right_sizing"
 ];

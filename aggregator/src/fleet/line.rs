@@ -35,6 +35,8 @@ pub struct NodeLine {
     pub node_kind: Option<String>,
     pub exporter_version: Option<String>,
     pub rules_digest: Option<String>,
+    /// What its control loop does.
+    pub control: Option<String>,
     pub problems: Vec<String>,
     pub devices: Vec<DeviceReport>,
 }
@@ -55,6 +57,7 @@ impl NodeLine {
             node_kind: report.map(drift::node_kind),
             exporter_version: report.map(|report| report.exporter_version.clone()),
             rules_digest: report.map(|report| report.rules_digest.clone()),
+            control: report.and_then(|report| report.control.clone()),
             problems: report.map(|report| report.problems.clone()).unwrap_or_default(),
             devices: report.map(|report| report.devices.clone()).unwrap_or_default(),
             cluster: state.cluster,

@@ -21,8 +21,8 @@ use crate::billing::explanation::{DayCost, Explanation};
 use crate::billing::{Credit, Moved, Statement};
 use crate::fleet::NodeLine;
 use crate::store::{
-    Amendments, CloseOrder, Closing, Contents, CreditOrder, Entered, ImportCounts, ImportRun, PastImport, Question,
-    ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
+    Amendments, CloseOrder, Closing, Contents, CreditOrder, Entered, FleetControl, ImportCounts, ImportRun, PastImport,
+    Question, ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -156,6 +156,14 @@ impl Ledger {
 
     pub fn alerts(&self, most: usize) -> Result<Vec<Sent>, LedgerError> {
         self.call(Request::Alerts(most))
+    }
+
+    pub fn control(&self, since: Timestamp) -> Result<FleetControl, LedgerError> {
+        self.call(Request::Control(since))
+    }
+
+    pub fn set_pause(&self, reason: Option<String>) -> Result<bool, LedgerError> {
+        self.call(Request::SetPause(reason))
     }
 
     pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {

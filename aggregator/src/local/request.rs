@@ -35,6 +35,9 @@ pub(super) enum Request {
     Findings(Option<Timestamp>),
     Accept(String, Option<Accepted>),
     Alerts(usize),
+    Control(Timestamp),
+    /// With no reason, it resumes.
+    SetPause(Option<String>),
     Nodes(Month),
     Retire(Retirement),
 }
@@ -65,6 +68,8 @@ pub(super) fn execute(
         Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
         Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,
         Request::Alerts(most) => to_value(store.alerts(most)?)?,
+        Request::Control(since) => to_value(store.control(since, config, now)?)?,
+        Request::SetPause(reason) => store.set_pause(reason.as_deref(), now)?.into(),
         Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
         Request::Retire(order) => to_value(store.retire(&order, now)?)?,
     })

@@ -27,6 +27,9 @@ pub fn render(statement: &Statement, narrowed: bool) -> String {
     if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
         text += &format!("\nCorrections\n\n{}\n", corrections(statement, places));
     }
+    if statement.tenants.iter().any(|tenant| !tenant.throttles.is_empty()) {
+        text += &format!("\nMPS caps, which change no charge\n\n{}\n", throttles(statement));
+    }
     if statement.tenants.iter().flat_map(|tenant| &tenant.lines).any(|line| line.is_unpriced()) {
         let hours = number(statement.unpriced_gpu_hours, places);
         text += &format!("\n{hours} GPU-hours are unpriced and not in the total: no [[rate]] matches them.\n");
@@ -121,6 +124,14 @@ fn corrections(statement: &Statement, places: u32) -> String {
         }));
     }
     layout(header(["Tenant", "Corrects", "GPU", "GPU-hours", "Rate", "Cost", "Line", "Cause"]), rows, 3..6)
+}
+
+fn throttles(statement: &Statement) -> String {
+    let rows = statement.tenants.iter().flat_map(|tenant| {
+        let cells = tenant.throttles.iter().map(|own| [tenant.tenant.clone()].into_iter().chain(own.in_words()));
+        cells.map(|row| row.map(|cell| printable(&cell)).collect())
+    });
+    layout(header(["Tenant", "Began", "Where", "Cap", "Restarts", "Outcome", "Reason"]), rows.collect(), 4..5)
 }
 
 fn whole_fleet(statement: &Statement, places: u32) -> String {

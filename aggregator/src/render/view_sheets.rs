@@ -1,6 +1,7 @@
 //! The rows of the short SQL views. `docs/sql.md` describes them, and a column is never removed or renamed.
 
 use gpuledger_model::contention::Harm;
+use gpuledger_model::control::Action;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::tenant::Policy;
 use gpuledger_model::time::{HOUR_MS, Month, Timestamp};
@@ -110,4 +111,33 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
         ("currency", Text, |own| of_harm(own, |harm| harm.currency.as_ref())),
     ];
     Sheet::of(&columns, findings)
+}
+
+pub fn control_actions<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
+    let columns: [Column<(&Finding, &Action)>; 23] = [
+        ("id", Text, |row| (&row.0.id).into()),
+        ("start_utc", Time, |row| row.0.start.into()),
+        ("end_utc", Time, |row| row.0.end.into()),
+        ("cluster", Text, |row| row.0.cluster.as_ref().into()),
+        ("node", Text, |row| row.0.node.as_ref().into()),
+        ("gpu_uuid", Text, |row| row.0.gpu_uuid.as_ref().into()),
+        ("slice", Text, |row| Some(&row.1.slice).filter(|own| !own.is_empty()).into()),
+        ("tenant", Text, |row| (&row.1.tenant).into()),
+        ("step", Text, |row| row.1.step.to_string().into()),
+        ("from_percent", Number(0), |row| row.1.from_percent.into()),
+        ("to_percent", Number(0), |row| row.1.to_percent.into()),
+        ("memory_mib", Number(0), |row| row.1.memory_mib.map(Decimal::from).into()),
+        ("way", Text, |row| row.1.way.map(|own| own.to_string()).into()),
+        ("stage", Text, |row| row.1.stage.to_string().into()),
+        ("outcome", Text, |row| row.1.outcome.map(|own| own.to_string()).into()),
+        ("reason", Text, |row| (&row.1.reason).into()),
+        ("remark", Text, |row| row.1.remark.as_ref().into()),
+        ("restarts", Number(0), |row| row.1.restarts.into()),
+        ("victim", Text, |row| row.1.victim.as_ref().into()),
+        ("slowdown_before", Number(3), |row| row.1.slowdown_before.and_then(|own| decimal(own, 3)).into()),
+        ("slowdown_after", Number(3), |row| row.1.slowdown_after.and_then(|own| decimal(own, 3)).into()),
+        ("dry_run", Flag, |row| row.1.dry_run.into()),
+        ("simulated", Flag, |row| row.0.simulated.into()),
+    ];
+    Sheet::of(&columns, findings.filter_map(|own| Some((own, own.action.as_deref()?))))
 }

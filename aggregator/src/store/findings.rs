@@ -10,7 +10,7 @@ use gpuledger_model::time::{Month, Timestamp};
 use super::chain::Chain;
 use super::month::Depth;
 use super::staging::stage;
-use super::{Store, StoreError, nodes, rows, statement, unreadable};
+use super::{Store, StoreError, control, nodes, rows, statement, unreadable};
 use crate::billing::{self, Standing};
 use crate::fleet::{self, NodeState, TenantHolding};
 
@@ -45,6 +45,7 @@ pub struct Review {
     pub standings: Vec<Standing>,
     pub holdings: Vec<TenantHolding>,
     pub currency: &'static str,
+    pub paused: bool,
 }
 
 /// Where tenants stand this month, and the findings that come of it.
@@ -165,7 +166,8 @@ impl Store {
             connection.execute(sql, [now.0])?;
             let (findings, holdings) =
                 (listed(connection, fleet, None, config, now)?, fleet::by_tenant(&nodes, config, now));
-            Ok(Review { findings, nodes, standings, holdings, currency: config.currency.code() })
+            let paused = control::pause(connection)?.is_some();
+            Ok(Review { findings, nodes, standings, holdings, currency: config.currency.code(), paused })
         })
     }
 

@@ -3,6 +3,7 @@
 mod amendments;
 mod chain;
 mod close;
+mod control;
 mod copy;
 mod corrections;
 mod explain;
@@ -29,6 +30,7 @@ use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
 pub use self::close::{CloseOrder, Closing};
+pub use self::control::FleetControl;
 pub use self::copy::Contents;
 pub use self::explain::Question;
 pub use self::findings::Review;

@@ -7,7 +7,7 @@ use gpuledger_model::time::{Month, Timestamp};
 use super::chain::Chain;
 use super::month::{self, Depth};
 use super::staging::temporary_table;
-use super::{Store, StoreError, corrections, rows};
+use super::{Store, StoreError, control, corrections, rows};
 use crate::billing::explanation::DayCost;
 use crate::billing::{self, Statement, gpu_hours};
 
@@ -36,6 +36,7 @@ pub(super) fn build(
     month::stage_service(connection, &terms)?;
     let mut statement = billing::assemble(&terms, &priced, corrections, &month::balances(connection)?);
     statement.simulated |= simulated;
+    control::add_throttles(connection, &mut statement)?;
     Ok(statement)
 }
 

@@ -22,7 +22,8 @@ const LONG: [(&str, &str); 4] = [
     ("daily_cost", include_str!("../../../queries/steps/view_daily_cost.sql")),
     ("node_months", include_str!("../../../queries/steps/view_node_months.sql")),
 ];
-const SHORT: [&str; 5] = ["statements", "statement_lines", "tenant_months", "mig_offers", "findings"];
+const SHORT: [&str; 6] =
+    ["statements", "statement_lines", "tenant_months", "mig_offers", "findings", "control_actions"];
 
 /// In a ledger that was restored from a backup they are out of date.
 pub(super) fn drop_from_restored(connection: &Connection) -> Result<(), StoreError> {
@@ -112,7 +113,8 @@ pub(super) fn write(
         statement_sheet::lines(&statements, false),
         view_sheets::tenant_months(standings),
         view_sheets::mig_offers(offers),
-        view_sheets::findings(findings),
+        view_sheets::findings(findings.clone()),
+        view_sheets::control_actions(findings),
     ];
     for (name, sheet) in SHORT.into_iter().zip(sheets) {
         connection

@@ -1,11 +1,13 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod control;
 mod doctor;
 mod identify;
 mod live;
 mod parse;
 mod record;
 mod replay;
+mod run;
 mod serve;
 mod top;
 
@@ -39,6 +41,10 @@ enum Command {
     Top(top::TopArgs),
     /// Say what this node can measure, what it cannot, and what is missing; fails if it cannot be metered
     Doctor(doctor::DoctorArgs),
+    /// Show this node's MPS limits, cap a tenant by hand, or take every cap back
+    Control(control::ControlArgs),
+    /// Start a command under its tenant's present MPS limits
+    Run(run::RunArgs),
     /// Save this node's raw readings to a file
     Record(record::RecordArgs),
     /// Run a recording through the meter; needs no GPU
@@ -85,12 +91,14 @@ pub fn run() -> ExitCode {
     let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     drop(matches);
     let logging = serve.dcgm.logging(logging);
-    // These two show what is wrong themselves.
-    let quiet = matches!(command, Some(Command::Top(_) | Command::Doctor(_)));
+    // These show what is wrong themselves.
+    let quiet = matches!(command, Some(Command::Top(_) | Command::Doctor(_) | Command::Control(_)));
     logging.start((!quiet).then_some(Level::INFO));
     let result = match command {
         Some(Command::Top(args)) => top::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Control(args)) => control::run(args),
+        Some(Command::Run(args)) => return run::run(args),
         Some(Command::Record(args)) => record::run(args),
         Some(Command::Replay(args)) => replay::run(args),
         Some(Command::Identify(args)) => identify::run(args),

@@ -21,7 +21,11 @@ fn with_two_dashes(command: &Command, word: OsString) -> OsString {
 /// Exits at a mistake, as clap does.
 pub(super) fn matches(command: Command) -> ArgMatches {
     let mut command = flags::tidy(command);
-    let words: Vec<OsString> = std::env::args_os().map(|word| with_two_dashes(&command, word)).collect();
+    // What follows `run` is another program's, and a reason is any text.
+    let is_verbatim = std::env::args_os().nth(1).is_some_and(|own| own == "run" || own == "control");
+    let words = Vec::from_iter(
+        std::env::args_os().map(|word| if is_verbatim { word } else { with_two_dashes(&command, word) }),
+    );
     command.try_get_matches_from_mut(&words).unwrap_or_else(|error| {
         // clap names the flag even where the value came from its variable.
         let blamed = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();

@@ -131,6 +131,26 @@ crate::declare_metrics! {
         "Series that were left out to keep within meter.max_series, counted at each sample.";
     FINDINGS = "gpuledger_findings" [kind, severity, gpu_uuid, tenants, accepted, page]
         "Findings that stand on this node.";
+    MPS_DAEMON_UP = "gpuledger_mps_daemon_up" [pipe_directory, protocol]
+        "Whether an MPS control daemon answered when it was last asked.";
+    MPS_CLIENT_INFO = "gpuledger_mps_client_info" [tenant, gpu_uuid, slice, pid, workload, server, mps_namespace]
+        "Always 1. The server is empty for a client that no daemon lists.";
+    MPS_CLIENT_THREADS = "gpuledger_mps_client_active_thread_ratio" [tenant, gpu_uuid, slice, pid]
+        "The share of its slice's threads that the client may use, as of its start.";
+    MPS_CLIENT_MEMORY = "gpuledger_mps_client_memory_limit_bytes" [tenant, gpu_uuid, slice, pid]
+        "Its pinned-memory limit, if it has one.";
+    MPS_CLIENT_PRIORITY = "gpuledger_mps_client_low_priority" [tenant, gpu_uuid, slice, pid]
+        "1 if its priority is below normal.";
+    CONTROL_STATE = "gpuledger_control_state" [state]
+        "1 for what the control loop does now: enforce, dry-run, paused, switched-off or off.";
+    CONTROL_CAP = "gpuledger_control_cap_ratio" [tenant, gpu_uuid, slice, stage, dry_run]
+        "The tenant's cap, as a share of the slice's threads. Its stage is settled while no change is under way.";
+    CONTROL_ACTIONS = "gpuledger_control_actions_total" [tenant, gpu_uuid, step, outcome]
+        "Changes of the tenant's caps that have ended.";
+    CONTROL_RESTARTS = "gpuledger_control_restarts_total" [tenant, gpu_uuid]
+        "The tenant's workloads whose clients were terminated for a change.";
+    CONTROL_UNRESTORED = "gpuledger_control_unrestored_settings" []
+        "MPS servers and namespaces whose limits should have been put back, and are not yet.";
     SOURCE_UP = "gpuledger_source_up" [source]
         "Whether the last attempt to ask a source of owners, or another service that is in use, succeeded.";
     SOURCE_ERRORS = "gpuledger_source_errors_total" [source]

@@ -2,6 +2,7 @@
 
 mod bound;
 pub mod catalogue;
+mod control;
 mod declare;
 mod device;
 mod hardware;
@@ -50,6 +51,7 @@ pub struct Metrics {
     pub(crate) config: Arc<LiveConfig>,
     pub(crate) health: Arc<Health>,
     pub(crate) progress: progress::Progress,
+    pub(crate) control: control::Control,
     state: Mutex<State>,
 }
 
@@ -82,8 +84,8 @@ pub struct DeviceView<'a> {
 impl Metrics {
     /// For inputs that do not come from this machine.
     pub fn new(config: Arc<LiveConfig>) -> Self {
-        let (health, progress, state) = Default::default();
-        Self { in_host_pid_namespace: None, config, health, progress, state }
+        let (health, progress, control, state) = Default::default();
+        Self { in_host_pid_namespace: None, config, health, progress, control, state }
     }
 
     pub(crate) fn of_host(context: &Context, has_driver: bool) -> Self {

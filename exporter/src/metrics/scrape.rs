@@ -43,6 +43,7 @@ impl Metrics {
         hardware::encode_changing(sink, &Vec::from_iter(fresh.iter().map(|totals| &totals.latest)))?;
         hardware::encode_xids(sink, &state.xids)?;
         self.progress.write(sink)?;
+        self.control.write(sink)?;
         holders::encode_topology(sink, &state.topology)?;
         holders::encode_sources(sink, &self.health)?;
         holders::encode_findings(&FINDINGS, sink, &state.findings, |finding| {

@@ -29,7 +29,6 @@ pub struct Pace {
     pub load: Option<f64>,
     /// Whether it had work waiting, so that a lower rate is not just less demand.
     pub demand: bool,
-    pub serving: bool,
     /// Work a second in this window.
     pub rate: f64,
     /// `None` where it is silent, and may be in a long step.
@@ -103,8 +102,7 @@ impl Pacer {
             _ => Some(false),
         };
         let stalled_ms = self.during.as_ref().filter(|_| demand).map_or(0, |during| window.end - during.end);
-        let mut pace =
-            Pace { gauge: self.gauge, demand, serving: self.serving, rate, working, stalled_ms, ..Pace::default() };
+        let mut pace = Pace { gauge: self.gauge, demand, rate, working, stalled_ms, ..Pace::default() };
         let Some(during) = self.during.clone().filter(|during| !during.is_empty()) else { return pace };
         let (elapsed, timed) = ((during.end - during.start) as f64 / 1e3, self.latencies.count());
         let seconds = match self.gauge {

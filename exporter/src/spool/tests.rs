@@ -54,6 +54,7 @@ impl Node {
         let receipt = Receipt {
             name: parcel.name,
             outcome,
+            pause: None,
             high_water: high_water.unwrap_or(parcel.name.sequence),
             detail: None,
         };

@@ -14,5 +14,6 @@ mod systemd;
 mod tests;
 pub mod view;
 
+pub(crate) use self::kubernetes::Eviction;
 pub use self::proc::Proc;
 pub use self::resolver::{Resolver, describe};

@@ -11,6 +11,19 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use crate::reading::ProcessId;
 
+const LARGEST_ENVIRONMENT: u64 = 1 << 20;
+
+/// A process's variables as it started. They can hold secrets, so none is kept or shown.
+pub(crate) struct Environment(Vec<u8>);
+
+impl Environment {
+    pub fn get(&self, name: &str) -> Option<String> {
+        let value =
+            self.0.split(|&byte| byte == 0).find_map(|own| own.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        value.map(|own| String::from_utf8_lossy(own).into_owned())
+    }
+}
+
 pub struct Proc {
     root: PathBuf,
     /// The root, if it is the kernel's own and not a copy.
@@ -20,6 +33,7 @@ pub struct Proc {
 pub(super) struct Stat {
     pub start_ticks: u64,
     cpu_ticks: Option<u64>,
+    is_zombie: bool,
     /// The first 15 bytes of the program's name.
     name: Vec<u8>,
 }
@@ -38,9 +52,10 @@ impl Stat {
         let (open, close) =
             (bytes.iter().position(|&byte| byte == b'(')?, bytes.iter().rposition(|&byte| byte == b')')?);
         let mut fields = str::from_utf8(&bytes[close + 1..]).ok()?.split_ascii_whitespace();
-        let [user, system, start_ticks] = [11, 0, 6].map(|skipped| fields.nth(skipped)?.parse::<u64>().ok());
+        let is_zombie = fields.next() == Some("Z");
+        let [user, system, start_ticks] = [10, 0, 6].map(|skipped| fields.nth(skipped)?.parse::<u64>().ok());
         let cpu_ticks = user.zip(system).map(|(user, system)| user.saturating_add(system));
-        Some(Stat { start_ticks: start_ticks?, cpu_ticks, name: bytes.get(open + 1..close)?.to_vec() })
+        Some(Stat { start_ticks: start_ticks?, cpu_ticks, is_zombie, name: bytes.get(open + 1..close)?.to_vec() })
     }
 }
 
@@ -57,7 +72,7 @@ impl Proc {
         fs::read_to_string(self.root.join("sys/kernel/random/boot_id")).ok().map(|id| id.trim().to_owned())
     }
 
-    fn path(&self, pid: u32, file: &str) -> PathBuf {
+    pub(crate) fn path(&self, pid: u32, file: &str) -> PathBuf {
         self.root.join(format!("{pid}/{file}"))
     }
 
@@ -89,10 +104,40 @@ impl Proc {
     }
 
     /// The real user id, which a setuid program does not change.
-    pub(super) fn uid(&self, pid: u32) -> Option<u32> {
+    pub(crate) fn uid(&self, pid: u32) -> Option<u32> {
+        self.status(pid, "Uid:")?.first().copied()
+    }
+
+    fn status(&self, pid: u32, key: &str) -> Option<Vec<u32>> {
         let status = fs::read(self.path(pid, "status")).ok()?;
         let status = String::from_utf8_lossy(&status);
-        status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
+        status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().map(|own| own.parse().ok()).collect()
+    }
+
+    /// Its id in each PID namespace, from the host's to its own.
+    pub(crate) fn nested_pids(&self, pid: u32) -> Vec<u32> {
+        self.status(pid, "NSpid:").filter(|own| own.first() == Some(&pid)).unwrap_or_else(|| vec![pid])
+    }
+
+    pub(crate) fn pid_namespace(&self, pid: u32) -> Option<PathBuf> {
+        fs::read_link(self.path(pid, "ns/pid")).ok()
+    }
+
+    /// A process that cannot be looked at counts as being there, like the next.
+    pub(crate) fn exists(&self, pid: u32) -> bool {
+        self.stat(pid).map_or(true, |stat| stat.is_some_and(|stat| !stat.is_zombie))
+    }
+
+    pub(crate) fn is_alive(&self, ProcessId { start_ticks, pid }: ProcessId) -> bool {
+        let is_it = |stat: Stat| !stat.is_zombie && start_ticks.is_none_or(|own| own == stat.start_ticks);
+        self.stat(pid).map_or(true, |stat| stat.is_some_and(is_it))
+    }
+
+    /// `None` where it cannot be read, or the process has written its title over it.
+    pub(crate) fn environment(&self, pid: u32) -> Option<Environment> {
+        let mut bytes = Vec::new();
+        File::open(self.path(pid, "environ")).ok()?.take(LARGEST_ENVIRONMENT).read_to_end(&mut bytes).ok()?;
+        bytes.contains(&b'=').then_some(Environment(bytes))
     }
 
     pub(crate) fn cgroup(&self, pid: u32) -> Option<String> {

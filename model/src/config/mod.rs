@@ -1,6 +1,7 @@
 //! The one TOML file that serves both programs.
 
 mod billing;
+mod control;
 mod findings;
 pub mod host_list;
 mod moment;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::billing::{BillBy, Billing, IdleCost};
+pub use self::control::{Control, ControlMode, Mps, Waits};
 pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::moment::Moment;
 pub(crate) use self::moment::in_force;
@@ -26,7 +28,7 @@ pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
-pub use self::sections::{Control, ControlMode, Detect, Meter, MigWeight, Mps, SharedWeight, Spool};
+pub use self::sections::{Detect, Meter, MigWeight, SharedWeight, Spool};
 pub(crate) use self::values::some_duration;
 pub use self::values::{Expression, Glob, is_url};
 use crate::money::Currency;

@@ -1,6 +1,5 @@
 //! The configuration's tables, with their defaults.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -112,33 +111,5 @@ pub struct Detect {
 impl Default for Detect {
     fn default() -> Self {
         Self { window: Duration::from_secs(10) }
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Control {
-    pub mode: ControlMode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ControlMode {
-    Off,
-    #[default]
-    DryRun,
-    Enforce,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Mps {
-    pub command: PathBuf,
-    pub pipe_directories: Vec<PathBuf>,
-}
-
-impl Default for Mps {
-    fn default() -> Self {
-        Self { command: "nvidia-cuda-mps-control".into(), pipe_directories: vec!["/tmp/nvidia-mps".into()] }
     }
 }

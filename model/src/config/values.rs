@@ -94,6 +94,14 @@ pub(super) fn count<'de, const MIN: usize, D: Deserializer<'de>>(deserializer: D
     count.ok_or_else(|| D::Error::custom(format!("{value} is not a whole number of at least {MIN}")))
 }
 
+pub(super) fn whole<'de, const MIN: u32, const MAX: u32, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<u32, D::Error> {
+    let value = toml::Value::deserialize(deserializer)?;
+    let number = value.as_integer().and_then(|own| u32::try_from(own).ok()).filter(|own| (MIN..=MAX).contains(own));
+    number.ok_or_else(|| D::Error::custom(format!("{value} is not a whole number from {MIN} to {MAX}")))
+}
+
 /// A regular expression, which may match any part of a text.
 #[derive(Clone, Debug)]
 pub struct Expression(pub regex_lite::Regex);

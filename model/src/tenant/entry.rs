@@ -1,13 +1,13 @@
 //! A `[[tenant]]` entry as it is written, and the checks that need all of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::matching::Match;
-use super::{Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
+use super::{Consent, Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
 use crate::config::{Moment, Targets, in_force, some_duration};
 use crate::money::{Amount, Currency, Percent};
 use crate::span::MAX_TEXT_BYTES;
@@ -39,6 +39,12 @@ pub(crate) struct Entry {
     latency_target: Option<Duration>,
     latency_percentile: Option<Spanned<f64>>,
     rate_target: Option<Spanned<f64>>,
+    cappable: Option<bool>,
+    restartable: Option<Spanned<bool>>,
+    #[serde(default)]
+    restart_across_nodes: bool,
+    cap_floor: Option<Spanned<u32>>,
+    mps_namespace: Option<Spanned<String>>,
 }
 
 /// A message, and its byte offset in the configuration.
@@ -61,6 +67,33 @@ impl Entry {
             latency_seconds: self.latency_target.map(|target| target.as_secs_f64()),
             percentile: within(&self.latency_percentile, 50.0..=99.9, "a latency_percentile is from 50 to 99.9")?,
             work_per_second: within(&self.rate_target, 1e-9..=1e15, "a rate_target is work a second, above 0")?,
+        })
+    }
+
+    fn consent(&self) -> Result<Consent, Fault> {
+        let cappable = self.cappable.unwrap_or(self.priority == Priority::BestEffort);
+        let restartable = self.restartable.as_ref().filter(|own| *own.get_ref());
+        if let Some(own) = restartable.filter(|_| !cappable) {
+            let fault = "a restart serves a cap, so set cappable = true or priority = \"best-effort\" as well";
+            return Err((own.span().start, fault.to_owned()));
+        }
+        if let Some(own) = self.cap_floor.as_ref().filter(|own| !(1..=100).contains(own.get_ref())) {
+            return Err((own.span().start, "a cap_floor is a percentage from 1 to 100".to_owned()));
+        }
+        let is_name = |name: &str| {
+            let is_letter = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+            (1..=64).contains(&name.len()) && name.bytes().all(is_letter) && name != "default"
+        };
+        if let Some(own) = self.mps_namespace.as_ref().filter(|own| !is_name(own.get_ref())) {
+            let fault = "an mps_namespace has 1 to 64 of a-z, 0-9 and _, and is not `default`, which all tenants share";
+            return Err((own.span().start, fault.to_owned()));
+        }
+        Ok(Consent {
+            cappable,
+            restartable: restartable.is_some(),
+            restart_across_nodes: self.restart_across_nodes,
+            floor: self.cap_floor.as_ref().map(|own| *own.get_ref()),
+            mps_namespace: self.mps_namespace.as_ref().map(|own| own.get_ref().clone()),
         })
     }
 
@@ -89,6 +122,7 @@ impl Entry {
             gpu_quota: self.gpu_quota.as_ref().map(|quota| Parts::DEVICE.scaled(*quota.get_ref())),
             priority: self.priority,
             targets: self.targets()?,
+            consent: self.consent()?,
         };
         let budget = self.budget.as_ref();
         let budget = budget.map(|own| own.get_ref().minor_units(currency).map_err(|fault| (own.span().start, fault)));
@@ -110,6 +144,15 @@ impl TenantRules {
                     format!("the tenant {:?} is defined twice; list all its matches in one entry", name.get_ref());
                 return Err((name.span().start, fault));
             }
+        }
+        let mut namespaces = HashSet::new();
+        if let Some(name) =
+            entries.iter().flat_map(|own| &own.mps_namespace).find(|own| !namespaces.insert(own.get_ref()))
+        {
+            return Err((
+                name.span().start,
+                "two tenants have this mps_namespace, so a cap on it would hit both".into(),
+            ));
         }
         let parent = |entry: &&Entry| Some(&entries[*by_name.get(entry.parent.as_ref()?.get_ref())?]);
         let rule = |entry: &Entry| {

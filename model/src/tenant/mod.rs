@@ -74,6 +74,26 @@ pub struct Policy {
     pub priority: Priority,
     #[serde(skip_serializing_if = "Targets::is_empty")]
     pub targets: Targets,
+    #[serde(skip_serializing_if = "Consent::is_none")]
+    pub consent: Consent,
+}
+
+/// What a tenant lets the control loop do. No descendant inherits it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Consent {
+    pub cappable: bool,
+    pub restartable: bool,
+    pub restart_across_nodes: bool,
+    /// In percent of a slice's threads.
+    pub floor: Option<u32>,
+    /// An MPS v3 namespace that is its alone.
+    pub mps_namespace: Option<String>,
+}
+
+impl Consent {
+    fn is_none(&self) -> bool {
+        *self == Consent::default()
+    }
 }
 
 /// What only the aggregator needs, and so is no part of the rules' digest.
@@ -154,6 +174,10 @@ impl TenantRules {
 
     pub fn priority(&self, name: &str) -> Priority {
         self.policy(name).map(|policy| policy.priority).unwrap_or_default()
+    }
+
+    pub fn consent(&self, name: &str) -> Option<&Consent> {
+        self.policy(name).map(|policy| &policy.consent)
     }
 
     pub fn targets(&self, name: &str) -> Targets {

@@ -101,6 +101,7 @@ fn a_report_travels_with_the_usage_and_a_bad_one_loses_none_of_it() {
         at,
         exporter_version: "1".into(),
         node_kind: None,
+        control: None,
         goodput: Vec::new(),
         rules_digest: "d".into(),
         overdue_after_ms: 1,

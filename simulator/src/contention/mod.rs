@@ -2,7 +2,9 @@
 //!
 //! The slowdowns are [`measured`] ones, and so is the noise of steps. The scripts and the device's counters are made up.
 
+pub mod caps;
 mod device;
+pub mod duel;
 pub mod measured;
 mod play;
 mod queue;

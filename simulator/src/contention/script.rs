@@ -97,9 +97,9 @@ pub struct Script<'a> {
     pub seed: u64,
 }
 
-struct Writer<'a> {
-    random: ChaCha8Rng,
-    measured: &'a Measured,
+pub(super) struct Writer<'a> {
+    pub random: ChaCha8Rng,
+    pub measured: &'a Measured,
 }
 
 impl Script<'_> {
@@ -114,15 +114,15 @@ impl Script<'_> {
 }
 
 impl<'a> Writer<'a> {
-    fn chance(&mut self, chance: f64) -> bool {
+    pub fn chance(&mut self, chance: f64) -> bool {
         self.random.random_bool(chance)
     }
 
-    fn between(&mut self, range: Range<f64>) -> f64 {
+    pub fn between(&mut self, range: Range<f64>) -> f64 {
         self.random.random_range(range)
     }
 
-    fn actor(&mut self) -> Actor<'a> {
+    pub fn actor(&mut self) -> Actor<'a> {
         let Measured { time_slice, steady_runs, erratic_runs, .. } = self.measured;
         let (job, erratic) = (self.random.random_range(0..time_slice.len()), self.chance(0.1));
         let runs = if erratic { erratic_runs } else { steady_runs };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
+use gpuledger_model::mig;
 use gpuledger_model::record::Sharing;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::{Parts, apportion};
@@ -12,7 +13,7 @@ use gpuledger_model::workload::Attribute;
 use super::client::Series;
 use super::labels::{Holding, Labels};
 use super::{Request, Targets};
-use crate::billing::{gpu_hours, mig};
+use crate::billing::gpu_hours;
 use crate::import::ImportError;
 use crate::import::rows::{Builder, History, Job};
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use gpuledger_model::mig;
 use gpuledger_model::record::Sharing;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::Gres;
-use crate::billing::mig;
 
 /// The model of a GPU that nothing names.
 pub(super) const UNTYPED: &str = "gpu";

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use super::{charts, foot, head};
 use crate::billing::explanation::DayCost;
-use crate::billing::{Statement, TenantTotal};
+use crate::billing::{Statement, TenantTotal, Throttle};
 use crate::render::words;
 use crate::terminal::number;
 
@@ -73,6 +73,19 @@ pub fn sheet(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[
                 } }
             }
             (charts::by_day(statement, days))
+            @if !tenant.throttles.is_empty() {
+                h2 { "MPS caps" }
+                p { "A cap is the share of a GPU's threads that your clients may use together. It changes no charge." }
+                div.wide { table {
+                    thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
+                    tbody {
+                        @for [began, place, change, restarts, outcome, reason] in tenant.throttles.iter().map(Throttle::in_words) { tr {
+                            td { (began) span.soft { " · " (place) } small { "Because " (reason) "." } }
+                            td.n { (change) } td.n { (restarts) } td.n { (outcome) }
+                        } }
+                    }
+                } }
+            }
             h2 { "What the figures rest on" }
             @if !tenant.basis.is_empty() { (charts::by_basis(&tenant.basis, places)) }
             p { (words::coverage(statement)) " Time that nobody watched is not billed." }

@@ -18,7 +18,7 @@ use gpuledger_model::wire::Origin;
 
 use self::booked::Bookings;
 use self::names::Names;
-use super::{Store, StoreError};
+use super::{Store, StoreError, control};
 use crate::ingest::Arrival;
 
 impl Store {
@@ -30,6 +30,7 @@ impl Store {
             let mut names = Names::load(connection, arrivals)?;
             let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
             let mut bookings = Bookings::load(connection, all_spans)?;
+            let pause = control::pause(connection)?;
             let mut booked: Vec<(&Origin, Span)> = Vec::new();
             let (mut stored, mut whole, mut receipts) = (Vec::new(), Vec::new(), Vec::with_capacity(arrivals.len()));
 
@@ -53,7 +54,13 @@ impl Store {
                     set_aside(connection, arrival, reason, detail, now)?;
                 }
                 let (name, detail) = (arrival.parcel.name, problem.map(|(_, detail)| detail));
-                receipts.push(Receipt { name, outcome, high_water: names.high_water(name.spool), detail });
+                receipts.push(Receipt {
+                    name,
+                    outcome,
+                    high_water: names.high_water(name.spool),
+                    detail,
+                    pause: pause.clone(),
+                });
             }
 
             names.save(connection, now)?;

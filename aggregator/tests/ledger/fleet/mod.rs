@@ -47,6 +47,7 @@ pub fn report(node: &str, at_minute: i64) -> NodeReport {
         at: minute(at_minute),
         exporter_version: "1".into(),
         node_kind: None,
+        control: None,
         goodput: Vec::new(),
         rules_digest: "abc".into(),
         overdue_after_ms: 121_000,

@@ -47,7 +47,8 @@ pub(super) fn attribute(
 ) -> Option<(f64, Resource)> {
     let (reach, now) = (suspects.first()?.reach, &after.counters);
     let excess = effect - own_causes(before, after);
-    let case = Case { before: Some(&before.counters), now, reach, under_mps: resident.under_mps, excess: Some(excess) };
+    let case =
+        Case { before: Some(&before.counters), now, reach, under_mps: resident.under_mps(), excess: Some(excess) };
     let resource = resource::loaded(case);
     let waits_for_link = matches!(resource, Some(Resource::Pcie | Resource::Nvlink));
     if !after.demand || excess < effect / 2.0 || (is_explained(before, after, effect) && !waits_for_link) {

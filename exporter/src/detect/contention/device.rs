@@ -71,6 +71,11 @@ impl Detector {
         self.watches.iter().flat_map(|watch| watch.victim.episodes().map(|episode| (&watch.resident, episode)))
     }
 
+    /// Each with whether it works, where anything shows that.
+    pub fn residents(&self) -> impl Iterator<Item = (&Resident, Option<bool>)> {
+        self.watches.iter().map(|watch| (&watch.resident, watch.signs.working))
+    }
+
     /// Adds what has been lost since the last call. `stake` gives the GPUs that a workload's slowdown wastes.
     pub fn weigh_losses(&mut self, stake: impl Fn(&Resident) -> f64) {
         for watch in &mut self.watches {

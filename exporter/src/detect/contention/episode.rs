@@ -21,6 +21,9 @@ pub struct Verdict {
     /// The neighbours that it may be.
     pub suspects: Vec<Arc<Owner>>,
     pub slowdown: Option<f64>,
+    /// Of a measured harm: what the workload's gauge would give without neighbours, at this many requests a second.
+    pub usual_seconds: Option<f64>,
+    pub load: Option<f64>,
     /// The uptime at which it began, if that was before this window.
     pub onset_ms: Option<i64>,
     /// Where its baseline comes from.
@@ -32,7 +35,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub(super) fn new(kind: Kind, evidence: Evidence, resource: Resource, now: Counters) -> Verdict {
-        let (aggressor, suspects, slowdown, onset_ms, before, figures) = Default::default();
+        let (aggressor, suspects, slowdown, usual_seconds, load, onset_ms, before, figures) = Default::default();
         Verdict {
             kind,
             evidence,
@@ -40,6 +43,8 @@ impl Verdict {
             aggressor,
             suspects,
             slowdown,
+            usual_seconds,
+            load,
             onset_ms,
             baseline: "none",
             before,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use gpuledger_model::contention::Seat;
-use gpuledger_model::record::{Basis, Holder, Measure, Sharing};
+use gpuledger_model::record::{Basis, Holder, Measure};
 use gpuledger_model::units::Parts;
 
 use super::resource::{nvlink_achievable, pcie_achievable};
@@ -105,7 +105,6 @@ impl Gatherer {
                 owner: owner.clone(),
                 seat: Seat { model: reading.device.model.clone(), slice: share.slice.clone(), sharing: *sharing },
                 gpu_instance: share.instance_ids().map(|ids| ids.0),
-                under_mps: *sharing == Sharing::Mps,
                 process,
                 held: share.parts.0 as f64 / Parts::DEVICE.0 as f64,
                 memory_bytes: share.memory_bytes.map(|bytes| bytes as f64),

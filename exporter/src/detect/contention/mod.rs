@@ -43,6 +43,8 @@ struct Device {
     read_at_ms: i64,
     /// The uptime at which its open window began.
     since_ms: i64,
+    /// In the last window that closed.
+    was_read: bool,
 }
 
 /// The detectors of one node.
@@ -85,6 +87,11 @@ impl Contention {
         own.map(|own| own.2).reduce(f64::max)
     }
 
+    /// Of the devices that were read in the window that has just closed.
+    pub fn detectors(&self) -> impl Iterator<Item = (&GpuUuid, &Detector)> {
+        self.devices.iter().filter(|own| own.1.was_read).map(|(uuid, own)| (uuid, &own.detector))
+    }
+
     /// Closes the window if it is due, and returns the findings that have ended with it.
     pub fn review(
         &mut self,
@@ -110,6 +117,7 @@ impl Contention {
         let silent_since_ms = now.uptime_ms - meter::gap_ms(&config.meter);
         let mut skipped = false;
         for (uuid, device) in &mut self.devices {
+            device.was_read = device.read_at_ms > device.since_ms;
             // A reading that is a little late is no departure of everyone.
             if (silent_since_ms..=device.since_ms).contains(&device.read_at_ms) {
                 skipped = true;

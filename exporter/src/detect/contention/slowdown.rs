@@ -340,7 +340,7 @@ impl Slowdown {
         let before = level.exactly(target);
         let (excess, error) = (level.cost - target - blame.excess(), self.error(&before, &level));
         let case =
-            Case { before: None, now: &level.counters, reach, under_mps: resident.under_mps, excess: Some(excess) };
+            Case { before: None, now: &level.counters, reach, under_mps: resident.under_mps(), excess: Some(excess) };
         let at_work =
             reach != Reach::Board && (level.counters.busy > Some(0.5) || suspects.iter().any(|own| own.at_work));
         if let Some(resource) =

@@ -221,6 +221,8 @@ impl Victim {
             aggressor: self.slowdown().aggressor(active),
             suspects: blame.0.iter().flat_map(|part| owners(&part.suspects)).collect(),
             slowdown: Some(excess.exp()),
+            usual_seconds: now.map(|now| (now.cost - excess).exp()),
+            load: now.and_then(|now| now.load),
             onset_ms: Some(self.unmeasured_ms.max(*onset_ms)),
             baseline: match self.slowdown().target(resident) {
                 Some(_) => "target",
@@ -242,7 +244,7 @@ impl Victim {
     fn confirm(&mut self, around: &Surroundings) {
         let Some(measure) = &self.slowdown else { return };
         let Some(Episode { verdict, missed: 1.., .. }) = self.pace.episode.as_deref_mut() else { return };
-        let (Some(aggressor), Some(&(_, baseline))) = (&verdict.aggressor, verdict.figures.first()) else { return };
+        let (Some(aggressor), Some(baseline)) = (&verdict.aggressor, verdict.usual_seconds) else { return };
         let stopped = !around.active.iter().any(|own| own.owner.workload.is(&aggressor.workload));
         let well = |slowdown: f64| {
             measure.lately(3).is_some_and(|now| now.cost - baseline.ln() < CLEAR.ln().max(slowdown.ln() / 3.0))
@@ -253,12 +255,11 @@ impl Victim {
     }
 
     fn loaded(&self, around: &Surroundings, before: Option<&Counters>, near: &[Neighbour]) -> Option<Resource> {
-        let Resident { counters, under_mps, .. } = around.resident;
         resource::loaded(Case {
             before,
-            now: counters,
+            now: &around.resident.counters,
             reach: near.first()?.reach,
-            under_mps: *under_mps,
+            under_mps: around.resident.under_mps(),
             excess: None,
         })
     }
@@ -295,7 +296,7 @@ impl Victim {
                 before: None,
                 now: before,
                 reach: near[0].reach,
-                under_mps: resident.under_mps,
+                under_mps: resident.under_mps(),
                 excess: None,
             });
             let changed = match resource {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Targets;
 use gpuledger_model::contention::Seat;
-use gpuledger_model::record::Owner;
+use gpuledger_model::record::{Owner, Sharing};
 
 use crate::progress::Pace;
 use crate::reading::ProcessId;
@@ -23,8 +23,6 @@ pub struct Resident {
     pub owner: Arc<Owner>,
     pub seat: Seat,
     pub gpu_instance: Option<u32>,
-    /// Its load cannot be told from that of the slice's other MPS clients.
-    pub under_mps: bool,
     /// Its oldest.
     pub process: ProcessId,
     /// In whole devices.
@@ -94,6 +92,11 @@ pub enum Reach {
 }
 
 impl Resident {
+    /// Its load cannot be told from that of the slice's other MPS clients.
+    pub fn under_mps(&self) -> bool {
+        self.seat.sharing == Sharing::Mps
+    }
+
     pub fn tenant(&self) -> Option<&str> {
         self.owner.tenant.as_ref().map(|tenant| tenant.name.as_str())
     }

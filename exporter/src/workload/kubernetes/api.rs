@@ -39,7 +39,7 @@ impl<T> Change<T> {
 }
 
 /// Never a user's own kubeconfig, which may be for another cluster.
-async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
+pub(super) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     let mut config = match kubeconfig {
         Some(path) => async {
             kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
@@ -57,9 +57,9 @@ async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     Client::try_from(config).map_err(|error| with_causes(&error))
 }
 
-struct Failure {
-    status: Option<u16>,
-    cause: String,
+pub(super) struct Failure {
+    pub status: Option<u16>,
+    pub cause: String,
 }
 
 impl From<String> for Failure {
@@ -77,7 +77,7 @@ impl From<kube::Error> for Failure {
     }
 }
 
-async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
     Ok(timeout(limit, call).await.map_err(|_| "the API server does not answer".to_owned())??)
 }
 

@@ -6,6 +6,7 @@ mod api;
 pub(super) mod cgroup;
 mod device_id;
 mod dra;
+mod evict;
 mod grants;
 mod hami;
 mod kai;
@@ -29,6 +30,7 @@ use gpuledger_model::tags::AllowList;
 use gpuledger_model::workload::Tag;
 use tokio::task::JoinSet;
 
+pub use self::evict::Eviction;
 use self::known::Known;
 use self::lookup::Lookup;
 use self::state::{Event, Link, State};

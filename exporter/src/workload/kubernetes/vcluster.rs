@@ -14,11 +14,11 @@ pub(super) fn forget(workload: &mut Workload) {
     workload.attributes.retain(|key| ATTRIBUTES.iter().all(|own| own.key() != key));
 }
 
-fn name(pod: &ApiPod) -> Option<&String> {
+fn name(pod: &impl ResourceExt) -> Option<&String> {
     pod.labels().get("vcluster.loft.sh/managed-by").filter(|name| !name.is_empty())
 }
 
-fn annotation<'a>(pod: &'a ApiPod, key: &str) -> Option<&'a String> {
+fn annotation<'a>(pod: &'a impl ResourceExt, key: &str) -> Option<&'a String> {
     pod.annotations().get(&format!("vcluster.loft.sh/{key}"))
 }
 
@@ -39,7 +39,7 @@ pub(super) fn describe(pod: &ApiPod, workload: Workload) -> Workload {
 }
 
 /// The pod's owners inside its virtual cluster. On the host it is the virtual cluster's own.
-pub(super) fn owners(pod: &ApiPod) -> Option<Vec<OwnerReference>> {
+pub(super) fn owners(pod: &impl ResourceExt) -> Option<Vec<OwnerReference>> {
     name(pod)?;
     Some(annotation(pod, "owner-references").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default())
 }

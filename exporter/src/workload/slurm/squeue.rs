@@ -1,12 +1,12 @@
 //! Asks slurmctld about one job, through `squeue`. It is asked once for a job that has no record, and
 //! now and then for one that has no cgroup.
 
-use std::io::ErrorKind;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::Command;
 use std::time::Duration;
 
 use super::job::{Job, known};
+use crate::child;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -26,24 +26,18 @@ pub(super) enum Failure {
 
 /// One line for each task of an array; none for a job that slurmctld has forgotten.
 fn run(program: &Path, job: &str, options: &[&str]) -> Result<String, Failure> {
-    let mut command = tokio::process::Command::new(program);
+    let mut command = Command::new(program);
     command.args(["--noheader", "--states=all", "--array", "--jobs", job]).args(options);
     // These would filter the answer.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
         command.env_remove(name);
     }
-    command.stdin(Stdio::null()).kill_on_drop(true);
     let failed = |cause: &dyn std::fmt::Display| Failure::Failed(format!("{}: {cause}", program.display()));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| failed(&error))?;
-    let output = match runtime.block_on(async { tokio::time::timeout(PATIENCE, command.output()).await }) {
-        Ok(Err(error)) if error.kind() == ErrorKind::NotFound => return Err(Failure::NotInstalled),
-        answer => answer.map_err(|_| failed(&"no answer"))?.map_err(|error| failed(&error))?,
-    };
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    if output.status.success() || complaint.contains("Invalid job id") {
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-    } else {
-        Err(failed(&complaint.lines().last().map_or_else(|| output.status.to_string(), str::to_owned)))
+    match child::output(&mut command, "", PATIENCE) {
+        Ok(said) if said.status.success() || said.stderr.contains("Invalid job id") => Ok(said.stdout),
+        Ok(said) => Err(failed(&said.last_words())),
+        Err(error) if error.is_not_installed() => Err(Failure::NotInstalled),
+        Err(error) => Err(failed(&error)),
     }
 }
 

@@ -1,0 +1,76 @@
+//! `gpuledger control`
+
+use std::time::{Duration, SystemTime};
+
+use gpuledger_model::finding::{Finding, in_words};
+use gpuledger_model::text::printable;
+use gpuledger_model::time::Timestamp;
+
+use super::{Common, Listing, reason, say};
+use crate::billing::Throttle;
+use crate::store::FleetControl;
+use crate::terminal::{SIMULATED, layout};
+
+#[derive(clap::Args)]
+pub struct ControlArgs {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// List the actions that ended within this time, beside those that are under way
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = humantime::parse_duration)]
+    last: Duration,
+    #[arg(long, value_enum, default_value_t)]
+    format: Listing,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Have every node take its caps back and go on as a dry run, from its next delivery
+    Pause {
+        /// Shown here and on the nodes
+        #[arg(long, value_parser = reason, default_value = "no reason was given")]
+        reason: String,
+    },
+    /// End the pause
+    Resume,
+}
+
+fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
+    let mut text = String::from(if actions.iter().any(|own| own.simulated) { SIMULATED } else { "" });
+    text += &match pause {
+        Some(own) => format!("Enforcement is paused since {}: {}\n", own.since.floor(1_000), printable(&own.reason)),
+        None => "Enforcement is not paused.\n".to_owned(),
+    };
+    for (state, names) in nodes {
+        text += &(printable(&format!("{state}: {}", in_words(names))) + "\n");
+    }
+    let row = |finding: &Finding| {
+        let action = finding.action.as_ref()?;
+        let [began, place, change, restarts, state, reason] = Throttle::new(finding, action).in_words();
+        let state = if action.dry_run { "dry run".to_owned() } else { state };
+        let (tenant, victim) = (action.tenant.clone(), action.victim.clone().unwrap_or_default());
+        Some([began, place, tenant, victim, change, restarts, state, reason].map(|cell| printable(&cell)).into())
+    };
+    if actions.is_empty() {
+        return text + "\nNo cap has changed in that time.\n";
+    }
+    let header = ["Began", "Where", "Tenant", "For", "Cap", "Restarts", "Outcome", "Reason"].map(str::to_owned);
+    format!("{text}\n{}\n", layout(header.into(), actions.iter().filter_map(row).collect(), 5..6))
+}
+
+pub fn run(common: &Common, args: ControlArgs) -> anyhow::Result<()> {
+    let reason = match args.command {
+        Some(Command::Pause { reason }) => Some(reason),
+        Some(Command::Resume) => None,
+        None => {
+            let since = SystemTime::now().checked_sub(args.last).map_or(Timestamp(0), Timestamp::from);
+            let fleet = common.ledger_to_read()?.control(since)?;
+            return args.format.print(&fleet, || table(&fleet));
+        }
+    };
+    say(match (reason.is_some(), common.existing_ledger()?.set_pause(reason)?) {
+        (true, true) => "Paused. Each node obeys at its next delivery, and `gpuledger control` shows which have.",
+        (true, false) => "Enforcement was paused already.",
+        (false, true) => "Resumed. Each node follows its control.mode again from its next delivery.",
+        (false, false) => "Enforcement was not paused.",
+    })
+}

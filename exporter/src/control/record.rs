@@ -1,0 +1,87 @@
+//! An action with its place and its times, and the finding that carries it to metrics, alerts and the ledger.
+
+use gpuledger_model::control::{Action, Outcome, Stage, Step, UNCAPPED};
+use gpuledger_model::finding::{Finding, Kind, Place, Severity};
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::time::{Timestamp, rfc3339};
+use gpuledger_model::wire::Origin;
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub gpu_uuid: GpuUuid,
+    #[serde(with = "rfc3339")]
+    pub start: Timestamp,
+    #[serde(with = "rfc3339::optional")]
+    pub end: Option<Timestamp>,
+    #[serde(flatten)]
+    pub action: Action,
+}
+
+/// As much of a cap as it takes to show it, and to account for its end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub key: Key,
+    pub percent: u32,
+    pub dry_run: bool,
+    /// The change that is under way.
+    pub open: Option<Record>,
+}
+
+impl Record {
+    pub(super) fn new(key: &Key, step: Step, [from, to]: [u32; 2], reason: String, start: Timestamp) -> Record {
+        let action = Action {
+            step,
+            tenant: key.tenant.clone(),
+            slice: key.spot.slice.to_string(),
+            from_percent: from,
+            to_percent: to,
+            memory_mib: None,
+            way: None,
+            stage: Stage::Desired,
+            outcome: None,
+            reason,
+            restarts: 0,
+            remark: None,
+            victim: None,
+            slowdown_before: None,
+            slowdown_after: None,
+            dry_run: false,
+        };
+        Record { gpu_uuid: key.spot.gpu.clone(), start, end: None, action }
+    }
+
+    pub(super) fn ended(mut self, now: Timestamp, outcome: Outcome) -> Record {
+        self.end = Some(now.max(self.start));
+        self.action.outcome = Some(if self.action.dry_run { Outcome::DryRun } else { outcome });
+        self
+    }
+
+    pub fn finding(&self, origin: &Origin) -> Finding {
+        let Record { gpu_uuid, start, end, action } = self;
+        let place =
+            Place { cluster: Some(&origin.cluster), node: Some(&origin.node), gpu_uuid: Some(gpu_uuid.as_str()) };
+        let subject = format!("{} {} {} {}", action.slice, action.step, start.0, action.tenant);
+        let finding = Finding::new(Kind::Throttle, place, &subject, action.summary(), *start);
+        Finding {
+            severity: if action.dry_run { Severity::Low } else { finding.severity },
+            tenants: [action.tenant.clone()].into(),
+            action: Some(action.clone().into()),
+            end: *end,
+            simulated: origin.simulated,
+            ..finding
+        }
+    }
+}
+
+impl Outline {
+    /// The records of a cap that is taken away at once. Clients that started under it keep it.
+    pub fn close(self, now: Timestamp, outcome: Outcome, reason: &str) -> impl Iterator<Item = Record> {
+        let mut release = Record::new(&self.key, Step::Release, [self.percent, UNCAPPED], reason.to_owned(), now);
+        release.action.stage = Stage::Pending;
+        let release = (self.percent < UNCAPPED && !self.dry_run).then_some(release);
+        self.open.into_iter().chain(release).map(move |record| record.ended(now, outcome))
+    }
+}

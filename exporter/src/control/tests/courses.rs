@@ -1,0 +1,110 @@
+//! What the controller does in particular cases.
+
+use super::*;
+
+const NONE: [&str; 0] = [];
+
+/// From 2× with no cap down to `least` at the floor.
+fn sloping(least: f64) -> impl Fn(f64) -> f64 {
+    move |percent| least + (2.0 - least) * (percent - 20.0) / 80.0
+}
+
+#[test]
+fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves() {
+    let mut world = World::new(sloping(1.05));
+    assert_eq!(world.run(6).budget(), 100);
+    assert_eq!(world.run(1).budget(), 50);
+    assert_eq!(world.run(100).actions(), ["tighten 50 helped", "tighten 20 mended"]);
+    // 80 GiB, less the victim's 10 and a tenth.
+    assert_eq!(world.controller.wanted().next().unwrap().share(0), (20, Some(69 * 1_024)));
+    assert_eq!(world.run(3 * HOUR).budget(), 30);
+    assert_eq!(world.restarts.len(), 2);
+
+    world.harm = Box::new(|_| 1.0);
+    for _ in 0..10 {
+        world.start_anew(1);
+        world.run(HOUR);
+    }
+    let steps = world.controller.ended.iter().map(|own| own.action.to_percent);
+    assert_eq!(Vec::from_iter(steps), [30, 40, 50, 60, 70, 80, 90, 100]);
+    assert!(world.restarts.len() == 2 && !world.controller.is_busy() && world.clients[0].percent() == 100.0);
+}
+
+#[test]
+fn a_cap_that_does_not_help_is_undone_and_its_finding_advises_a_profile() {
+    let mut world = World::new(|_| 2.0);
+    assert_eq!(world.run(60).actions(), ["tighten 50 did_not_help", "undo 100 in_force"]);
+    let advice = world.notes[0].advice.clone().unwrap();
+    assert!(advice.contains("did not help") && advice.contains("Give user v a MIG instance of 3g.40gb"), "{advice}");
+}
+
+#[test]
+fn a_tenant_that_leaves_has_moved_away_and_one_that_stays_unrestarted_lets_it_lapse() {
+    for (leaves, outcome) in [(true, "tighten 50 moved_away"), (false, "tighten 50 lapsed")] {
+        let mut world = World::of("largest_step = 50", "", "priority = 'best-effort'", sloping(1.0));
+        world.run(7).clients.truncate(usize::from(!leaves));
+        assert_eq!(world.run(89).actions(), NONE);
+        assert_eq!(world.run(1).actions(), [outcome]);
+        assert!(world.budget() == 100 && world.restarts.is_empty());
+    }
+}
+
+#[test]
+fn a_cap_is_lifted_once_its_victim_has_left() {
+    let mut world = World::new(|percent| if percent > 50.0 { 2.0 } else { 1.0 });
+    assert_eq!(world.run(40).actions(), ["tighten 50 mended"]);
+    world.has_victim = false;
+    assert_eq!(world.run(HOUR).actions().last().unwrap(), "release 100 in_force");
+    assert_eq!(world.clients[0].percent(), 100.0);
+}
+
+#[test]
+fn a_tenant_that_adds_clients_gains_nothing_by_it() {
+    let mut world = World::new(|percent| if percent > 50.0 { 2.0 } else { 1.0 });
+    world.run(40).start_anew(3);
+    assert_eq!(Vec::from_iter(world.clients.iter().map(Client::percent)), [50.0, 25.0, 16.0]);
+    world.run(70);
+    assert_eq!(Vec::from_iter(world.clients.iter().map(Client::percent)), [16.0; 3]);
+}
+
+#[test]
+fn it_holds_still_and_says_why() {
+    let cases: [(Twist, &str); 7] = [
+        (|site| site.complaints[0].before = Some(site.complaints[0].now), "do not bear out"),
+        (|site| site.complaints[0].now.sm = Some(0.45), "do not bear out"),
+        (|site| site.members[1].idle = true, "do not bear out"),
+        (|site| site.complaints[0].resource = Resource::MemoryBandwidth, "no MPS limit divides"),
+        (|site| site.complaints[0].aggressor = None, "no one tenant"),
+        (|site| site.members[1].clients.clear(), "not MPS clients"),
+        (|site| site.unsound = Some("a fault".into()), "a fault"),
+    ];
+    for (twist, words) in cases {
+        let mut world = World { twist, ..World::new(sloping(1.0)) };
+        assert!(!world.run(HOUR).controller.is_busy() && world.actions().is_empty(), "{words}");
+        assert!(world.notes[0].words.contains(words), "{words}: {:?}", world.notes);
+    }
+}
+
+#[test]
+fn stale_data_moves_nothing_and_renews_nothing() {
+    let mut world = World::new(sloping(1.0));
+    (0..HOUR).for_each(|_| world.window(4 * WINDOW_MS));
+    assert_eq!(world.budget(), 100);
+    world.run(1);
+    (0..30).for_each(|_| world.window(4 * WINDOW_MS));
+    assert!(world.budget() == 50 && world.restarts.is_empty());
+    world.window(4 * WINDOW_MS);
+    assert_eq!(world.actions(), ["tighten 50 expired", "release 100 expired"]);
+}
+
+#[test]
+fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
+    let mut world =
+        World::of("largest_step = 50\nrestarts_per_victim = 1", "", "priority = 'best-effort'\nrestartable = true", sloping(1.0));
+    world.run(30);
+    let history = serde_json::from_value(serde_json::json!(world.controller.history)).unwrap();
+    world.controller = Controller::new(history);
+    assert_eq!(world.run(60).budget(), 20);
+    let remark = world.controller.outlines()[0].open.clone().unwrap().action.remark;
+    assert_eq!((world.restarts.len(), remark.as_deref()), (1, Some("the victim's restart budget is spent")));
+}

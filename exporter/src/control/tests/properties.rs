@@ -1,0 +1,180 @@
+//! What holds whatever the settings are and whatever tenants do.
+
+use gpuledger_model::control::Stage;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const PRIORITIES: [&str; 3] = ["best-effort", "normal", "protected"];
+
+#[derive(Clone, Debug)]
+struct Setup {
+    /// Places in [`PRIORITIES`], the victim's first.
+    priorities: [usize; 2],
+    cappable: bool,
+    restartable: bool,
+    floor: u32,
+    own_floor: Option<u32>,
+    largest_step: u32,
+    admission: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    /// The slowdown with no cap, and the percentage below which there is none.
+    Harm(f64, f64),
+    Clients(usize),
+    Victim(bool),
+    Stale(usize),
+}
+
+fn setup() -> impl Strategy<Value = Setup> {
+    let priorities = prop_oneof![Just([2, 0]), [0..3_usize, 0..3_usize]];
+    let all = (
+        priorities,
+        prop::bool::weighted(0.8),
+        any::<bool>(),
+        1..60_u32,
+        prop::option::of(1..80_u32),
+        5..=100_u32,
+        any::<bool>(),
+    );
+    all.prop_map(|(priorities, cappable, restartable, floor, own_floor, largest_step, admission)| Setup {
+        priorities,
+        cappable,
+        restartable: restartable && cappable,
+        floor,
+        own_floor,
+        largest_step,
+        admission,
+    })
+}
+
+fn events() -> impl Strategy<Value = Vec<(Event, usize)>> {
+    let event = prop_oneof![
+        (1.0..6.0, -200.0..95.0).prop_map(|(worst, harmless)| Event::Harm(worst, harmless)),
+        (0..4_usize).prop_map(Event::Clients),
+        prop::bool::weighted(0.8).prop_map(Event::Victim),
+        (1..40_usize).prop_map(Event::Stale),
+    ];
+    prop::collection::vec((event, 1..200_usize), 1..25)
+}
+
+fn harm(worst: f64, harmless: f64) -> impl Fn(f64) -> f64 {
+    move |percent| 1.0 + (worst - 1.0) * ((percent - harmless) / (100.0 - harmless)).max(0.0)
+}
+
+impl Setup {
+    fn world(&self) -> World {
+        let Setup { priorities, cappable, restartable, floor, own_floor, largest_step, admission } = self;
+        let [victim, aggressor] = priorities.map(|own| format!("priority = '{}'", PRIORITIES[own]));
+        let own_floor = own_floor.map(|own| format!("cap_floor = {own}")).unwrap_or_default();
+        let aggressor = format!("{aggressor}\ncappable = {cappable}\nrestartable = {restartable}\n{own_floor}");
+        World::of(
+            &format!("floor = {floor}\nlargest_step = {largest_step}\nadmission = {admission}"),
+            &victim,
+            &aggressor,
+            harm(3.0, 10.0),
+        )
+    }
+
+    fn may_act(&self) -> bool {
+        self.cappable && self.priorities[1] < self.priorities[0]
+    }
+}
+
+/// `look` sees the world after each window, with its cap as it was before.
+fn play(world: &mut World, events: &[(Event, usize)], mut look: impl FnMut(&World, Option<Outline>)) {
+    for (event, windows) in events {
+        let mut stale = 0;
+        match *event {
+            Event::Harm(worst, harmless) => world.harm = Box::new(harm(worst, harmless)),
+            Event::Clients(count) => {
+                let key = Key { spot: world.scene().sites[0].spot.clone(), tenant: "a".into() };
+                world.controller.admit(key, world.now, &world.config, world.dry_run);
+                world.start_anew(count);
+            }
+            Event::Victim(is_there) => world.has_victim = is_there,
+            Event::Stale(windows) => stale = windows,
+        }
+        for window in 0..*windows {
+            let before = world.controller.outlines().pop();
+            world.window(if window < stale { 100 * WINDOW_MS } else { 0 });
+            look(world, before);
+        }
+    }
+}
+
+fn tightenings(world: &World) -> Vec<Record> {
+    let all =
+        world.controller.ended.iter().cloned().chain(world.controller.outlines().into_iter().flat_map(|own| own.open));
+    all.filter(|own| own.action.step == Step::Tighten).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_cap_is_below_the_floor_or_a_step_too_large_and_restarts_keep_to_their_budget(setup in setup(), events in events()) {
+        let (mut world, floor) = (setup.world(), setup.own_floor.unwrap_or(setup.floor));
+        play(&mut world, &events, |world, _| assert!(world.budget() >= floor));
+        for Record { action, .. } in tightenings(&world) {
+            // Clients that exceed the cap which they have are brought back to it at once.
+            let was_set = world.controller.ended.iter().any(|own| own.action.to_percent == action.to_percent && own.action != action);
+            prop_assert!(action.from_percent - action.to_percent <= setup.largest_step || was_set, "{action:?}");
+        }
+        prop_assert!(world.restarts.windows(3).all(|own| own[2] - own[0] >= 3_600_000));
+        prop_assert!(setup.restartable || world.restarts.is_empty());
+    }
+
+    #[test]
+    fn only_a_tenant_that_opted_in_and_has_the_lower_priority_is_ever_capped(setup in setup(), events in events()) {
+        let mut world = setup.world();
+        world.run(8);
+        prop_assert_eq!(world.controller.is_busy(), setup.may_act());
+        play(&mut world, &events, |world, _| assert!(world.controller.wanted().all(|own| setup.may_act() && own.key.tenant == "a")));
+    }
+
+    #[test]
+    fn a_cap_that_no_client_has_yet_is_never_followed_by_a_tighter_one(setup in setup(), events in events()) {
+        play(&mut setup.world(), &events, |world, before| {
+            let pending = before.and_then(|own| own.open).map(|own| own.action).filter(|own| own.stage <= Stage::Pending);
+            if let Some(action) = pending.filter(|own| own.step == Step::Tighten) {
+                assert!(world.budget() >= action.to_percent);
+            }
+        });
+        let mut world = Setup { restartable: false, admission: false, ..setup }.world();
+        let first = world.run(8).budget();
+        play(&mut world, &[(Event::Victim(true), 6 * HOUR)], |world, _| assert!(world.budget() >= first));
+    }
+
+    #[test]
+    fn a_dry_run_offers_and_restarts_nothing(setup in setup(), events in events()) {
+        let mut world = World { dry_run: true, ..setup.world() };
+        prop_assert_eq!(tightenings(world.run(8)).len(), usize::from(setup.may_act()));
+        play(&mut world, &events, |world, _| assert!(world.controller.wanted().all(|own| own.dry_run) && world.restarts.is_empty()));
+        prop_assert!(world.controller.ended.iter().all(|own| own.action.outcome == Some(Outcome::DryRun)));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The tenant also restarts by itself, so that every relaxation reaches it.
+    #[test]
+    fn in_a_world_that_does_not_change_the_cap_settles(setup in setup(), worst in 1.3..6.0, harmless in -200.0..95.0, every in 30..HOUR) {
+        let mut world = Setup { priorities: [2, 0], cappable: true, admission: false, ..setup }.world();
+        let mut events = vec![(Event::Harm(worst, harmless), 1)];
+        events.extend(vec![(Event::Clients(1), every); 48 * HOUR / every]);
+        let (second_day, mut loosened, mut turns) = (world.now + 86_400_000, false, 0);
+        play(&mut world, &events, |world, before| {
+            let before = before.map_or(UNCAPPED, |own| own.percent);
+            turns += u32::from(world.budget() < before && loosened && world.now > second_day);
+            loosened = if world.budget() == before { loosened } else { world.budget() > before };
+        });
+        // Each failure doubles the wait before the next try, up to 10 hours and 40 minutes.
+        prop_assert!(turns <= 3, "{turns} turns: {:?}", world.actions());
+        prop_assert!(tightenings(&world).windows(2).all(|own| own[1].start - own[0].start >= 600_000));
+    }
+}

@@ -1,0 +1,87 @@
+//! What the keeper shares with the books, the pusher and the door. Nobody waits for anything while holding it.
+
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc};
+
+use gpuledger_model::control::Pause;
+use gpuledger_model::time::Timestamp;
+use tokio::sync::{Notify, oneshot};
+
+use super::Stance;
+use super::launch::{Launch, Offer};
+use super::orders::Order;
+use super::picture::{Lodging, Picture};
+use crate::clock;
+use crate::control::{Key, Note, Record};
+use crate::signal::lock;
+
+pub(super) enum Event {
+    /// Something in [`Shared`] has changed.
+    Look,
+    /// A client is about to start. The sender is dropped once the offers are up to date.
+    Admit(Vec<Key>, oneshot::Sender<()>),
+    Order(Order, UnixStream),
+}
+
+/// For the node's findings and its report.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct News {
+    pub stance: Option<Stance>,
+    pub open: Vec<Record>,
+    pub ended: Vec<Record>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    /// From an uptime to the date that records have.
+    pub offset_ms: i64,
+    pub picture: Option<Picture>,
+    /// `None` while the launcher has no use for it.
+    pub lodging: Option<Arc<Lodging>>,
+    pub pause: Option<Pause>,
+    pub stopping: bool,
+    pub offers: Vec<Offer>,
+    pub launches: Vec<Launch>,
+    pub news: Option<News>,
+}
+
+pub struct Link {
+    pub(super) shared: Mutex<Shared>,
+    pub(super) closing: Notify,
+    events: mpsc::Sender<Event>,
+}
+
+impl Link {
+    pub(super) fn new(events: mpsc::Sender<Event>, now: Timestamp) -> Link {
+        let shared = Shared { offset_ms: now.0 - clock::uptime_ms(), ..Shared::default() };
+        Link { shared: Mutex::new(shared), closing: Notify::new(), events }
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        Timestamp(clock::uptime_ms() + lock(&self.shared).offset_ms)
+    }
+
+    /// Once the keeper has stopped, an event is dropped, and whoever waits on it sees that.
+    pub(super) fn send(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    /// What the aggregator's last receipt said.
+    pub fn set_pause(&self, pause: Option<Pause>) {
+        if std::mem::replace(&mut lock(&self.shared).pause, pause.clone()) != pause {
+            self.send(Event::Look);
+        }
+    }
+
+    pub fn take_news(&self) -> Option<News> {
+        lock(&self.shared).news.take()
+    }
+
+    /// Keeps the ended actions of any news that has not been taken.
+    pub(super) fn tell(&self, mut news: News) {
+        let mut shared = lock(&self.shared);
+        news.ended.splice(..0, shared.news.take().into_iter().flat_map(|own| own.ended));
+        shared.news = Some(news);
+    }
+}

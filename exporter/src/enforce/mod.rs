@@ -1,0 +1,83 @@
+//! Carries out what the [`crate::control`] loop decides, on a thread of its own, so that no call to a daemon or a
+//! scheduler ever holds up the meter. `docs/control.md` describes it for users.
+//!
+//! The books hand it a [`picture`] each window, and take back its findings. Its [`keeper`] writes the [`journal`],
+//! changes daemons' [`settings`] where one of the [`ways`] is open, and has workloads [`restart`]ed. The [`door`]
+//! answers the [`launch`]er and the operator's [`orders`].
+
+mod door;
+mod journal;
+mod keeper;
+pub mod launch;
+mod link;
+pub mod orders;
+mod picture;
+mod restart;
+mod settings;
+mod status;
+mod ways;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::time::Timestamp;
+
+pub use self::door::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
+use self::keeper::Keeper;
+use self::link::Event;
+pub use self::link::{Link, News};
+pub use self::status::{ClientStatus, Stance, Status};
+use crate::metrics::Metrics;
+use crate::pipeline::Pipeline;
+use crate::signal::{self, lock};
+use crate::workload::sources::Context;
+
+/// Dropping it takes every limit back.
+pub struct Enforcer {
+    pub link: Arc<Link>,
+    keeper: Option<JoinHandle<()>>,
+}
+
+impl Enforcer {
+    /// The caller has the spool's lock. `now` is the date that records have.
+    pub fn start(context: &Context, state_dir: &Path, metrics: Arc<Metrics>, now: Timestamp) -> io::Result<Enforcer> {
+        let (events, inbox) = mpsc::channel();
+        let link = Arc::new(Link::new(events, now));
+        let keeper = Keeper::open(context.clone(), state_dir, link.clone(), metrics);
+        door::open(context, state_dir, &link)?;
+        Ok(Enforcer { link, keeper: Some(signal::spawn("control", move || keeper.run(&inbox))?) })
+    }
+
+    /// After each review of the node.
+    pub fn show(&self, pipeline: &mut Pipeline, config: &Config, uptime_ms: i64) {
+        let now = pipeline.now(uptime_ms);
+        let closed = std::mem::take(&mut pipeline.oversight.window_closed);
+        let picture = closed.then(|| picture::Picture::of(pipeline, now));
+        let mut shared = lock(&self.link.shared);
+        shared.offset_ms = now.wall.0 - uptime_ms;
+        let is_needed = config.control.admission || !shared.offers.is_empty();
+        shared.lodging = is_needed.then(|| picture::Lodging::of(pipeline).into());
+        // A keeper that is busy finds only the last.
+        if picture.is_some() && std::mem::replace(&mut shared.picture, picture).is_none() {
+            self.link.send(Event::Look);
+        }
+    }
+
+    pub fn stop(&mut self) {
+        lock(&self.link.shared).stopping = true;
+        self.link.send(Event::Look);
+        self.link.closing.notify_one();
+        if self.keeper.take().is_some_and(|keeper| keeper.join().is_err()) {
+            tracing::error!("the control loop had failed; `gpuledger-exporter control restore` takes its limits back");
+        }
+    }
+}
+
+impl Drop for Enforcer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

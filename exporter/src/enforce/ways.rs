@@ -1,0 +1,76 @@
+//! Where a daemon can hold a tenant's cap without its reaching any other tenant. It is pure.
+
+use gpuledger_model::config::Config;
+use gpuledger_model::ids::Digest;
+use gpuledger_model::workload::Attribute;
+
+use super::settings::Place;
+use crate::control::Key;
+use crate::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope};
+
+const LONGEST_NAME: usize = 32;
+
+/// The tenant's `mps_namespace`, or else its name in the letters that a namespace may have.
+pub(super) fn namespace_of(tenant: &str, config: &Config) -> String {
+    let chosen = |name: &str| config.tenants.consent(name)?.mps_namespace.clone();
+    let spelt = |name: &str| {
+        let letters = name.chars().map(|own| if own.is_ascii_alphanumeric() { own.to_ascii_lowercase() } else { '_' });
+        String::from_iter(letters.take(LONGEST_NAME))
+    };
+    chosen(tenant).unwrap_or_else(|| {
+        let name = spelt(tenant);
+        let mut others = config.tenants.names().filter(|&other| other != tenant);
+        let is_taken = others.any(|other| chosen(other).unwrap_or_else(|| spelt(other)) == name);
+        match is_taken || name == DEFAULT || !name.starts_with(|own: char| own.is_ascii_lowercase()) {
+            true => format!("t{}", &Digest::of(tenant.as_bytes()).to_string()[..12]),
+            false => name,
+        }
+    })
+}
+
+/// Whether every process of one user is one tenant's.
+fn tenants_are_users(config: &Config, is_scheduled: bool) -> bool {
+    let of_user = [Attribute::Uid, Attribute::User, Attribute::Cluster].map(Attribute::key);
+    !is_scheduled && config.tenants.patterns().all(|(key, _)| of_user.contains(&key))
+}
+
+/// Each with the limits that may be set there.
+pub(super) fn places(key: &Key, census: &Census, config: &Config, is_scheduled: bool) -> Vec<(Place, Vec<Knob>)> {
+    // A client that the daemon cannot see could be anyone's. One that is merely new is known by the next window.
+    let has_others = |post: &Post, scope: &Scope| {
+        let mut others =
+            census.clients.iter().filter(|own| own.seen.tenant() != key.tenant).flat_map(|own| &own.attachment);
+        post.strangers.iter().any(|own| own.0.scope == *scope && own.0.pid == 0)
+            || others.any(|own| own.pipe == post.pipe.path && own.scope == *scope)
+    };
+    let posts = census.posts.iter().filter(|post| post.pipe.may_be_changed());
+    let mut servers = Vec::from_iter(posts.flat_map(|post| {
+        post.servers.iter().filter_map(move |(name, server)| Some((post, name, server, server.spots.get(&key.spot)?)))
+    }));
+    if servers.len() > 1 {
+        let is_on = |post: &Post, name: &str| {
+            let mut own =
+                census.clients.iter().filter(|own| own.seen.tenant() == key.tenant).flat_map(|own| &own.attachment);
+            own.any(|own| own.pipe == post.pipe.path && own.scope.server == name)
+        };
+        servers.retain(|&(post, name, server, _)| server.tenants.contains(&key.tenant) || is_on(post, name));
+    }
+    let places = servers.into_iter().filter_map(|(post, name, server, device)| {
+        let (scope, knobs) = match post.protocol? {
+            Protocol::V3 => {
+                let knobs = vec![Knob::Threads, Knob::Memory(String::new()), Knob::Priority];
+                (Scope::namespace(name, &namespace_of(&key.tenant, config)), knobs)
+            }
+            // That nobody else is on a server now says nothing of who starts next.
+            Protocol::V2 => {
+                let is_one_users = server.uid.is_some_and(|uid| uid != 0) && tenants_are_users(config, is_scheduled);
+                (server.tenants.iter().eq([&key.tenant]) && (post.pipe.of_claim || is_one_users)).then_some(())?;
+                let of_daemon = (post.pipe.of_claim && post.servers.len() == 1).then_some(Knob::Priority);
+                let knobs = [Knob::Threads, Knob::Memory(device.to_string())].into_iter().chain(of_daemon);
+                (Scope { server: name.clone(), namespace: None }, knobs.collect())
+            }
+        };
+        (!has_others(post, &scope)).then(|| (Place { pipe: post.pipe.path.clone(), scope }, knobs))
+    });
+    places.collect()
+}

@@ -1,0 +1,199 @@
+//! Which server each of the driver's MPS clients is on, and the limits that it started under.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gpuledger_model::config::Mps;
+use gpuledger_model::record::Owner;
+
+use super::{Daemon, Fault, Limits, Listing, Pipe, Protocol, Scope, find, pids};
+use crate::control::Spot;
+use crate::reading::ProcessId;
+use crate::workload::Proc;
+
+/// A daemon that hangs is left alone for this many time limits, so that it holds up little else.
+const REST_AFTER_SILENCE: u32 = 5;
+
+/// An MPS client on one slice, as the driver shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub process: ProcessId,
+    pub spot: Spot,
+    /// The UUID that CUDA has for the slice.
+    pub device: Arc<str>,
+    pub owner: Arc<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub pipe: PathBuf,
+    pub scope: Scope,
+    /// As its daemon has it.
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Known {
+    pub seen: Seen,
+    /// `None` while no daemon lists it.
+    pub attachment: Option<Attachment>,
+    /// What its daemon gave new clients when it was first listed. No later change has reached it.
+    pub given: Option<Limits>,
+}
+
+/// A daemon, with what has been learnt of it.
+#[derive(Debug)]
+pub struct Post {
+    pub pipe: Pipe,
+    pub protocol: Option<Protocol>,
+    /// Of the last time that it was asked.
+    pub fault: Option<Fault>,
+    pub servers: BTreeMap<String, ServerRecord>,
+    /// The clients that the driver has not shown, each with its PID on the host where that can be told.
+    pub strangers: Vec<(Attachment, Option<u32>)>,
+    rests_until_ms: i64,
+}
+
+#[derive(Debug, Default)]
+pub struct ServerRecord {
+    pub faulted: bool,
+    pub uid: Option<u32>,
+    /// Where it has had clients.
+    pub spots: BTreeMap<Spot, Arc<str>>,
+    /// Whose they were: the first two, which is enough to tell whether it is one tenant's.
+    pub tenants: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Census {
+    pub posts: Vec<Post>,
+    pub clients: Vec<Known>,
+}
+
+impl Seen {
+    /// Empty where it has none.
+    pub fn tenant(&self) -> &str {
+        self.owner.tenant.as_ref().map_or("", |tenant| &tenant.name)
+    }
+}
+
+impl Census {
+    /// Returns whether any client is new.
+    pub fn note(&mut self, all: Vec<Seen>) -> bool {
+        let (mut earlier, mut any_new) = (std::mem::take(&mut self.clients), false);
+        self.clients.extend(all.into_iter().map(|seen| {
+            let known =
+                earlier.extract_if(.., |own| own.seen.process == seen.process && own.seen.spot == seen.spot).next();
+            any_new |= known.is_none();
+            let (attachment, given) = known.map(|own| (own.attachment, own.given)).unwrap_or_default();
+            Known { seen, attachment, given }
+        }));
+        any_new
+    }
+
+    pub fn post(&self, pipe: &Path) -> Option<&Post> {
+        self.posts.iter().find(|own| own.pipe.path == pipe)
+    }
+
+    /// Looks for daemons, and asks each. `servers` are the PIDs of the MPS servers that the driver lists.
+    pub fn survey(&mut self, settings: &Mps, proc: &Proc, servers: &[u32], now_ms: impl Fn() -> i64) {
+        let clients = Vec::from_iter(self.clients.iter().map(|own| own.seen.process.pid));
+        let (mut earlier, mut claimed) = (std::mem::take(&mut self.posts), BTreeSet::new());
+        for pipe in find::pipes(settings, proc, servers, &clients) {
+            let (protocol, fault, records, strangers, rests_until_ms) = Default::default();
+            let known = earlier.extract_if(.., |own| own.pipe.path == pipe.path).next();
+            let mut post = match known {
+                Some(post) => Post { pipe, ..post },
+                None => Post { pipe, protocol, fault, servers: records, strangers, rests_until_ms },
+            };
+            if now_ms() >= post.rests_until_ms {
+                let daemon = Daemon::at(&post.pipe.path, settings);
+                let asked =
+                    daemon.list(post.protocol.filter(|_| post.fault.is_none())).and_then(|(protocol, listing)| {
+                        post.protocol = Some(protocol);
+                        self.take_in(&mut post, &daemon, listing, (proc, servers), &mut claimed)
+                    });
+                match asked {
+                    Err(Fault::Absent) => (post.servers, post.strangers) = Default::default(),
+                    Err(Fault::Silent { .. }) => {
+                        post.rests_until_ms = now_ms() + (REST_AFTER_SILENCE * settings.timeout).as_millis() as i64
+                    }
+                    _ => {}
+                }
+                post.fault = asked.err();
+            }
+            self.posts.push(post);
+        }
+        // What a daemon last said holds while it is failing.
+        let is_failing = |pipe: &Path| self.posts.iter().any(|own| own.pipe.path == pipe && own.is_failing());
+        for client in self.clients.iter_mut().filter(|own| !claimed.contains(&own.seen.process.pid)) {
+            client.attachment.take_if(|own| !is_failing(&own.pipe));
+        }
+    }
+
+    fn take_in(
+        &mut self,
+        post: &mut Post,
+        daemon: &Daemon,
+        listing: Listing,
+        (proc, servers): (&Proc, &[u32]),
+        claimed: &mut BTreeSet<u32>,
+    ) -> Result<(), Fault> {
+        let Post { pipe, servers: records, strangers, .. } = post;
+        records.retain(|name, _| listing.servers.iter().any(|own| own.name == *name));
+        strangers.clear();
+        let believed = |&pid: &u32| {
+            pipe.only_for_pids.as_ref().is_none_or(|pids| pids.contains(&pid))
+                && pipe.only_for_uid.is_none_or(|uid| proc.uid(pid) == Some(uid))
+        };
+        let mut read = BTreeMap::new();
+        for server in &listing.servers {
+            let (record, placed) =
+                (records.entry(server.name.clone()).or_default(), pids::place(proc, pipe, server.pid, servers));
+            (record.faulted, record.uid) = (server.faulted, placed.and_then(|own| proc.uid(own.host_pid?)));
+            for (scope, pid) in listing.clients.iter().filter(|own| own.0.server == server.name) {
+                let found =
+                    placed.and_then(|own| own.client(proc, *pid, self.clients.iter().map(|own| own.seen.process.pid)));
+                let listed = Attachment { pipe: pipe.path.clone(), scope: scope.clone(), pid: *pid };
+                let Some(host_pid) = found.filter(|own| believed(own) && claimed.insert(*own)) else {
+                    strangers.push((listed, placed.and_then(|own| own.on_host(*pid)).filter(believed)));
+                    continue;
+                };
+                for Known { seen, attachment, given } in
+                    self.clients.iter_mut().filter(|own| own.seen.process.pid == host_pid)
+                {
+                    *attachment = Some(listed.clone());
+                    record.spots.insert(seen.spot.clone(), seen.device.clone());
+                    record.tenants.extend((record.tenants.len() < 2).then(|| seen.tenant().to_owned()));
+                    let key = (scope, seen.device.clone());
+                    if given.is_none() && !read.contains_key(&key) {
+                        read.insert(key.clone(), daemon.limits(scope, &seen.device)?);
+                    }
+                    *given = given.or(read.get(&key).copied());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What is wrong with the server or the daemon of the slice's clients.
+    pub fn unsound(&self, spot: &Spot) -> Option<String> {
+        let has_unlisted = self.clients.iter().any(|own| own.seen.spot == *spot && own.attachment.is_none());
+        self.posts.iter().filter(|post| post.pipe.is_trusted()).find_map(|post| {
+            let mut servers = post.servers.iter().filter(|own| own.1.spots.contains_key(spot));
+            match &post.fault {
+                Some(Fault::Silent { .. }) if has_unlisted || servers.next().is_some() => {
+                    Some(format!("the MPS daemon at {} does not answer", post.pipe.path.display()))
+                }
+                _ => servers.find(|own| own.1.faulted).map(|own| format!("MPS server {} has faulted", own.0)),
+            }
+        })
+    }
+}
+
+impl Post {
+    pub fn is_failing(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| *fault != Fault::Absent)
+    }
+}

@@ -1,0 +1,16 @@
+//! Scores the control loop in closed-loop simulation. `docs/control-scores.md` has the method.
+
+#[path = "../judge/command.rs"]
+mod command;
+mod day;
+mod score;
+#[path = "../judge/sight.rs"]
+mod sight;
+
+fn main() -> std::process::ExitCode {
+    command::run("closed_loop", 2_000, |measured, first_seed, days| {
+        let scores = score::Scores::over(measured, first_seed, days);
+        print!("{}", scores.markdown());
+        scores.meet_targets()
+    })
+}

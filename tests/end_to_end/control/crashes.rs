@@ -1,0 +1,118 @@
+//! `kill -9` at each stage of a change.
+
+use super::*;
+
+const STAGES: [&str; 5] = ["desired", "pending", "terminated", "applied", "verified"];
+
+fn crash_at(wanted: &str) {
+    let mut node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    node.rig.set("mps", "timeout = '1m'");
+    let operators = Limits { percent: 90.0, ..Limits::NONE };
+    node.mps.with(|state| state.server.namespaces.insert("speech".into(), operators));
+    match wanted {
+        "desired" => habits(&node, &[("--active-thread-percentage=", Habit::Hang)]),
+        "pending" => node.rig.replace("restartable = true", ""),
+        "terminated" => habits(&node, &[("client terminate", Habit::Hang)]),
+        _ => {}
+    }
+    node.start_victim();
+    let aggregator = node.rig.serve();
+    let exporter = node.rig.exporter("state", Some(&aggregator.url()));
+    node.crowd(&exporter);
+    eventually("the daemon to be changed", || (node.limited()[0].1.percent == 30.0).then_some(()));
+    match wanted {
+        "desired" => {}
+        "pending" => _ = node.wait_for(wanted, |own| stage(own) == wanted),
+        "terminated" => eventually(wanted, || node.mps.with(|state| state.terminated.first().map(drop))),
+        _ => {
+            node.be_restarted();
+            node.wait_for(
+                wanted,
+                |own| if wanted == "applied" { stage(own) == wanted } else { !recent(own).is_empty() },
+            );
+        }
+    }
+    drop(exporter);
+    assert_eq!(node.offered("speech"), NONE, "{wanted}");
+    habits(&node, &[]);
+
+    let exporter = node.rig.exporter("state", Some(&aggregator.url()));
+    let first = if wanted == "verified" { "tighten mended" } else { "tighten interrupted" };
+    let status = node.wait_for("the recovery", |own| recent(own) == [first, "release interrupted"]);
+    assert_eq!(node.offered("speech"), NONE, "{wanted}");
+    match wanted {
+        // The restart that was begun is finished.
+        "terminated" => assert_eq!(node.be_restarted(), [Limits::NONE]),
+        // The daemon changes no namespace that has a client, which is said until it has.
+        "applied" | "verified" => {
+            assert!(status["unrestored"][0].as_str().unwrap().starts_with("namespace speech"), "{status}");
+            let status = node.wait_for_clients();
+            assert!(
+                status["clients"].as_array().unwrap().iter().any(|own| own["limits"]["threads_percent"] == 30.0),
+                "{status}"
+            );
+            node.end(node.clients[0].0);
+        }
+        _ => assert!(node.asked().is_empty()),
+    }
+    node.wait_for("the last setting", |own| own["unrestored"] == json!([]));
+    assert_eq!(node.limited(), [("speech".to_owned(), operators)], "{wanted}");
+    eventually("the ledger to have both", || {
+        let listed = run(&mut node.rig.gpuledger(&["control", "--format", "json"])).json();
+        let actions = listed["actions"].as_array()?.iter().map(|own| &own["action"]).filter(|own| own["outcome"].is_string());
+        (recent(&json!({"recent": Vec::from_iter(actions)})) == [first, "release interrupted"]).then_some(())
+    });
+    exporter.stop();
+}
+
+#[test]
+fn no_limit_is_left_once_the_exporter_is_back() {
+    std::thread::scope(|scope| {
+        for stage in STAGES {
+            std::thread::Builder::new().name(stage.into()).spawn_scoped(scope, move || crash_at(stage)).unwrap();
+        }
+    });
+}
+
+#[test]
+fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_set() {
+    let mut node = MpsNode::new(false, "var/lib/kubelet/plugins/gpu.nvidia.com/mps/claim-1a2b3/pipe", "enforce");
+    node.mps.with(|state| {
+        state.server.namespaces.insert("default".into(), Limits { memory_mib: Some(8_192), ..Limits::NONE })
+    });
+    let exporter = node.rig.exporter("state", None);
+    node.start_aggressor();
+    node.wait_for_clients();
+    assert_eq!(cap(&node, &["--memory-mib", "2048"])["caps"][0]["open"]["way"], "server");
+    assert_eq!(node.limited()[0].1, Limits { percent: 30.0, memory_mib: Some(2_048), low_priority: true });
+    drop(exporter);
+
+    node.mps.with(|state| state.server.namespaces.get_mut("default").unwrap().percent = 75.0);
+    let restore = || run(node.command(&["restore"]).arg("--config").arg(node.rig.path("config.toml")));
+    habits(&node, &[("set_device", Habit::Ignore)]);
+    let failed = restore();
+    assert!(!failed.success && failed.stdout.contains("was set to 8G, and reads back as 2G"), "{failed:?}");
+    habits(&node, &[]);
+    assert!(restore().succeeded().starts_with("Control: switched-off."));
+    assert_eq!(node.limited()[0].1, Limits { percent: 75.0, memory_mib: Some(8_192), low_priority: false });
+
+    let _exporter = node.rig.exporter("state", None);
+    node.control(&["cap", "speech", "30", "--reason", "x"]).failed_with(&["`control resume`"]);
+    assert_eq!(node.control(&["resume", "--json"]).json()["state"], "enforce");
+}
+
+#[test]
+fn a_damaged_journal_switches_control_off_and_is_kept_while_metering_goes_on() {
+    let (node, exporter) = shared(MpsNode::new(true, USUAL_PIPE, "enforce"));
+    cap(&node, &[]);
+    exporter.stop();
+    assert!(node.limited().is_empty());
+    std::fs::write(node.rig.path("state/spool/control"), "torn").unwrap();
+    let exporter = node.rig.exporter("state", None);
+    exporter.wait_for(crate::HELD, &[], 0.1);
+    assert!(
+        node.control(&[]).succeeded().contains("control is damaged") && exporter.get("/health").1.contains("journal")
+    );
+    assert_eq!(node.control(&["resume", "--json"]).json()["problems"], json!([]));
+    assert_eq!(std::fs::read_to_string(node.rig.path("state/spool/control.unreadable")).unwrap(), "torn");
+}

@@ -1,0 +1,131 @@
+//! Daemons in odd places, and daemons that misbehave.
+
+use gpuledger_simulator::fleet::{Job, Role};
+
+use super::*;
+
+const INFO: &str = "gpuledger_mps_client_info";
+
+#[test]
+fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in_its_own_pid_namespace() {
+    let mut node = MpsNode::new(false, &format!("tmp/MIG-{}", "0".repeat(100)), "off");
+    let device = node.node.devices.remove(0);
+    let (server, mut device) = (device.jobs[0].pid, device.with_mig(&[(1, "3g.40gb")]));
+    let client = Job { role: Role::MpsClient, ..node.rig.job("vision", 1_000, 0.5) };
+    for (pid, inner) in [(server, 41), (client.pid, 57)] {
+        std::fs::write(node.rig.path(&format!("proc/{pid}/status")), format!("Uid:\t52001\nNSpid:\t{pid}\t{inner}\n"))
+            .unwrap();
+    }
+    let set = |limits| {
+        node.mps.with(|state| (state.server.pid, _) = (41, state.server.namespaces.insert("default".into(), limits)))
+    };
+    set(Limits { percent: 25.0, memory_mib: Some(8_192), low_priority: true });
+    node.mps.attach(57, &device.uuid, |_| None);
+    let pid = client.pid.to_string();
+    device.jobs.push(client);
+    node.node.devices.push(device);
+    node.rig.simulate(&node.node);
+
+    let exporter = node.rig.exporter("state", None);
+    exporter.wait_for(INFO, &[("pid", &pid), ("server", "41"), ("slice", "gi1/ci0"), ("tenant", "vision")], 0.0);
+    // A later change does not reach it, whenever the daemon is asked again.
+    set(Limits::NONE);
+    node.start_aggressor();
+    let scrape = exporter.wait_for(INFO, &[], 1.0);
+    let limits = ["active_thread_ratio", "memory_limit_bytes", "low_priority"]
+        .map(|own| scrape.sum(&format!("gpuledger_mps_client_{own}"), &[("pid", &pid)]));
+    assert_eq!(limits, [0.25, 8_589_934_592.0, 1.0].map(Some));
+    assert!(node.mps.with(|state| state.log.iter().any(|own| own.starts_with("get_device_pinned_mem_limit 41 MIG-"))));
+    assert!(changes(&node).is_empty());
+}
+
+#[test]
+fn a_tenants_own_namespace_is_changed_between_its_termination_and_its_restart() {
+    let mut node = MpsNode::new(true, "run/nvidia/mps/nvidia.com/gpu.shared/pipe", "enforce");
+    let operators = in_own_namespace(&mut node);
+    let (mut node, exporter) = shared(node);
+    cap(&node, &["--restart"]);
+    assert_eq!(node.be_restarted(), [Limits { percent: 30.0, low_priority: true, ..operators }]);
+    node.end(node.clients[0].0);
+    exporter.stop();
+    assert_eq!(node.limited(), [("speech".to_owned(), operators)]);
+}
+
+#[test]
+fn a_new_namespace_keeps_the_operators_limits_and_one_with_another_tenant_in_it_is_not_touched() {
+    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    let operators = Limits { percent: 25.0, memory_mib: Some(4_096), low_priority: false };
+    node.mps.with(|state| state.server.namespaces.insert("default".into(), operators));
+    let (mut node, _exporter) = shared(node);
+    cap(&node, &[]);
+    node.wait_for("the client that is within it", |own| recent(own) == ["manual in_force"]);
+    assert_eq!(node.start_aggressor(), Limits { percent: 15.0, low_priority: true, ..operators });
+    assert_eq!(node.limited()[1], ("speech".to_owned(), Limits { low_priority: true, ..operators }));
+
+    node.control(&["release", "speech"]).succeeded();
+    node.mps.with(|state| {
+        state.server.namespaces.insert("speech".into(), Limits::NONE);
+        (state.clients[0].namespace, state.log) = ("speech".into(), Vec::new());
+    });
+    node.start_aggressor();
+    node.wait_for_clients();
+    assert_eq!(cap(&node, &[])["caps"][0]["open"]["way"], "launcher");
+    assert_eq!(changes(&node), NONE);
+}
+
+#[test]
+fn a_setting_that_is_ignored_is_noticed_and_costs_no_restart() {
+    let mut node = MpsNode::new(false, "var/lib/kubelet/plugins/gpu.nvidia.com/mps/claim-1a2b3/pipe", "enforce");
+    node.launched = false;
+    habits(&node, &[("set_active", Habit::Ignore)]);
+    let _exporter = node.rig.exporter("state", None);
+    node.start_aggressor();
+    node.wait_for_clients();
+    let action = cap(&node, &["--restart", "--for", "3s"])["caps"][0]["open"].clone();
+    assert!(
+        action["way"] == "launcher"
+            && action["remark"].as_str().unwrap().ends_with("set to 30, and reads back as 100.0"),
+        "{action}"
+    );
+    node.wait_for("its end", |own| !recent(own).is_empty());
+    assert!(node.asked().is_empty() && node.mps.with(|state| state.terminated.is_empty()));
+}
+
+#[test]
+fn nothing_is_restarted_while_the_check_refuses_or_the_termination_fails_or_hangs() {
+    let node = MpsNode::new(false, USUAL_PIPE, "enforce");
+    let check = node.rig.script("check", r#"[ -e "$0.allows" ] || { echo "not $GPULEDGER_TENANT, not now"; exit 1; }"#);
+    node.rig.set("control", &format!("restart_check = {check:?}"));
+    node.rig.set("mps", "restart_timeout = '2s'");
+    let (node, _exporter) = shared(node);
+    let remark = |words: &'static str| {
+        node.wait_for(words, |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains(words)))
+    };
+    cap(&node, &["--restart"]);
+    remark("refuses: not speech, not now");
+    assert_eq!(changes(&node), NONE);
+    habits(&node, &[("terminate", Habit::Fail)]);
+    std::fs::write(node.rig.path("check.allows"), "").unwrap();
+    remark("was answered with: Failed");
+    habits(&node, &[("terminate", Habit::Hang)]);
+    remark("had no answer within 2s");
+    assert!(node.asked().is_empty());
+}
+
+#[test]
+fn a_daemon_that_hangs_holds_up_neither_the_meter_nor_the_launcher_nor_a_stop() {
+    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    node.rig.set("mps", "timeout = '1s'");
+    let (mut node, exporter) = shared(node);
+    cap(&node, &[]);
+    habits(&node, &[("", Habit::Hang)]);
+    eventually("the failure", || exporter.get("/health").1.contains("had no answer within 1s").then_some(()));
+    assert!(node.offered("speech").contains(&format!("{THREADS}=30")));
+    let held = exporter.scrape().sum(crate::HELD, &[]).unwrap();
+    exporter.wait_for(crate::HELD, &[], held + 0.5);
+    assert!(exporter.stop().contains("cannot restore namespace speech") && node.limited().len() == 1);
+
+    habits(&node, &[]);
+    let _exporter = node.rig.exporter("state", None);
+    eventually("the next start to restore it", || node.limited().is_empty().then_some(()));
+}

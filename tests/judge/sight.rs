@@ -1,0 +1,109 @@
+//! Shows the simulator's frames to the production code as a driver and a progress socket would.
+
+use std::sync::Arc;
+
+use gpuledger_exporter::detect::contention::{Counters, Resident, Window};
+use gpuledger_exporter::progress::{Latencies, Message, Pacer, Phase, Source, Stream};
+use gpuledger_exporter::reading::ProcessId;
+use gpuledger_model::config::Targets;
+use gpuledger_model::contention::Seat;
+use gpuledger_model::record::{Owner, Sharing, Slice};
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_simulator::contention::script::Mode;
+use gpuledger_simulator::contention::{Said, Seen, WINDOW_SECONDS};
+
+pub const WINDOW_MS: i64 = WINDOW_SECONDS as i64 * 1_000;
+
+pub struct Sight {
+    mode: Mode,
+    has_gpm: bool,
+    /// By tenant, each of which is named by its place.
+    pub templates: Vec<Resident>,
+    streams: Vec<Option<(Stream, Pacer)>>,
+}
+
+fn message(said: &Said) -> (f64, Message) {
+    match said {
+        Said::Steps(at, count) => (*at, Message { work: Some(*count), ..Message::default() }),
+        Said::Checkpoint(at) => (*at, Message { phase: Some(Phase::Checkpoint), ..Message::default() }),
+        Said::Served(at, all, queue) => {
+            let mut latencies = Latencies::default();
+            all.iter().for_each(|&seconds| latencies.add(seconds));
+            (*at, Message { latencies, queue: Some(*queue as f64), ..Message::default() })
+        }
+    }
+}
+
+fn resident(mode: Mode, index: usize) -> Resident {
+    let tenant = Some(Tenant { name: index.to_string(), source: TenantSource::User });
+    let sharing = match mode {
+        Mode::Mps => Sharing::Mps,
+        Mode::TimeSlice => Sharing::TimeSlice,
+        Mode::Mig => Sharing::Mig,
+    };
+    let gpu_instance = (sharing == Sharing::Mig).then_some(index as u32);
+    let slice = Slice { id: gpu_instance.map_or(String::new(), |id| format!("gi{id}/ci0")).into(), ..Slice::whole() };
+    Resident {
+        owner: Arc::new(Owner { workload: Workload::new(WorkloadKind::User, index.to_string()), tenant }),
+        seat: Seat { model: "simulated".into(), slice, sharing },
+        gpu_instance,
+        process: ProcessId::UNSEEN,
+        held: 0.25,
+        memory_bytes: None,
+        activity: None,
+        cpu: None,
+        counters: Counters::default(),
+        pace: None,
+        targets: Targets::default(),
+    }
+}
+
+/// Only what a driver in that mode would give.
+fn as_seen(
+    mode: Mode,
+    has_gpm: bool,
+    mut resident: Resident,
+    Seen { process, memory_bytes, gauges, .. }: &Seen,
+) -> Resident {
+    (resident.process, resident.memory_bytes) = (ProcessId { start_ticks: None, pid: *process }, Some(*memory_bytes));
+    (resident.activity, resident.cpu) = ((mode != Mode::Mps).then_some(gauges.time_share), Some(gauges.cores));
+    resident.counters = Counters {
+        busy: Some(gauges.busy),
+        sm: has_gpm.then_some(gauges.sm),
+        dram: has_gpm.then_some(gauges.dram),
+        pcie: Some(gauges.pcie),
+        power: Some(gauges.power),
+        clock_mhz: Some(gauges.clock_mhz),
+        power_capped: Some(gauges.power_capped),
+        overheated: Some(gauges.overheated),
+        cpu_wait: Some(gauges.cpu_wait),
+        ..Counters::default()
+    };
+    resident
+}
+
+impl Sight {
+    pub fn new(mode: Mode, has_gpm: bool, tenants: usize) -> Sight {
+        let (templates, streams) = (0..tenants).map(|index| (resident(mode, index), None)).unzip();
+        Sight { mode, has_gpm, templates, streams }
+    }
+
+    pub fn window(&mut self, number: usize, frame: &[Option<Seen>], with_progress: bool) -> Window {
+        let (during, mut residents) = (number as i64 * WINDOW_MS..(number as i64 + 1) * WINDOW_MS, Vec::new());
+        for ((seen, template), stream) in frame.iter().zip(&self.templates).zip(&mut self.streams) {
+            let Some(seen) = seen else { continue };
+            let mut resident = as_seen(self.mode, self.has_gpm, template.clone(), seen);
+            for (at, message) in seen.said.iter().filter(|_| with_progress).map(message) {
+                let (stream, pacer) = stream.get_or_insert_default();
+                stream
+                    .take(Source::Process(resident.process), (at * 1e3) as i64, message)
+                    .iter()
+                    .for_each(|own| pacer.add(own));
+            }
+            resident.pace = stream.as_mut().map(|own| own.1.take(during.clone(), resident.targets.quantile()));
+            residents.push(resident);
+        }
+        Window { during, residents }
+    }
+}
