@@ -64,6 +64,9 @@ impl Store {
 
     /// With the actions that are under way, or ended after `since`.
     pub fn control(&self, since: Timestamp, config: &Config, now: Timestamp) -> Result<FleetControl, StoreError> {
+        let mut actions = self.transaction(|connection| findings::as_stored(connection, since, config, now))?;
+        actions.retain(|own| own.kind == Kind::Throttle.name());
+        actions.sort_by_key(|own| (own.start, own.end.is_none(), own.end));
         self.transaction(|connection| {
             let mut by_state: BTreeMap<String, Vec<String>> = BTreeMap::new();
             for own in nodes::load(connection, config, now, self.listening_since())? {
@@ -75,9 +78,6 @@ impl Store {
                 };
                 by_state.entry(state.to_owned()).or_default().push(own.node);
             }
-            let mut actions = findings::as_stored(connection, since, config, now)?;
-            actions.retain(|own| own.kind == Kind::Throttle.name());
-            actions.sort_by_key(|own| (own.start, own.end.is_none(), own.end));
             Ok(FleetControl { pause: pause(connection)?, nodes: by_state, actions })
         })
     }
