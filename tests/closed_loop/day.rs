@@ -24,8 +24,8 @@ pub struct Course {
     pub mended: Option<(u32, f64)>,
     pub steps: u32,
     pub restarts: u32,
-    /// The last reason that was given for doing nothing.
-    pub held_by: Option<String>,
+    /// The controller was told of a harm.
+    pub was_measured: bool,
     well_for: u32,
 }
 
@@ -75,7 +75,7 @@ pub fn controlled(duel: &mut Duel) -> Vec<Course> {
         if let Some(start) = open.map(|own| own.start).filter(|&start| counted != Some(start)) {
             (course.steps, counted) = (course.steps + 1, Some(start));
         }
-        course.held_by = decision.notes.first().map(|own| own.words.clone()).or(course.held_by.take());
+        course.was_measured |= !decision.notes.is_empty();
         if let (Some(_), Some(victim)) = (round.contended, &round.seen[0]) {
             course.well_for = if victim.slowdown <= TARGET { course.well_for + 1 } else { 0 };
             if course.well_for == HOLDS_FOR && course.mended.is_none() {

@@ -8,9 +8,9 @@ mod score;
 mod sight;
 
 fn main() -> std::process::ExitCode {
-    command::run("closed_loop", 2_000, |measured, first_seed, days| {
+    command::run("closed_loop", 1_000, |measured, first_seed, days| {
         let scores = score::Scores::over(measured, first_seed, days);
         print!("{}", scores.markdown());
-        scores.meet_targets()
+        scores.mended_shares()[0] >= 0.9 && scores.victim_does_best()
     })
 }

@@ -1,6 +1,5 @@
 //! Sums days up against the simulator's truth, and against the targets.
 
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use gpuledger_exporter::detect::contention::median;
@@ -18,13 +17,13 @@ const POLICIES: [&str; 3] = ["The control loop", "No control", "A fixed 50/50 sp
 pub struct Scores {
     days: u32,
     contended_seconds: f64,
-    pub episodes: u32,
+    episodes: u32,
     pub mendable: u32,
+    /// Of those, the ones in which the detectors measured no harm, of a steady and of an erratic victim.
+    unmeasured: [u32; 2],
     /// By the steps that it took.
     mended: [u32; MOST_STEPS as usize + 1],
     minutes_to_mend: Vec<f64>,
-    /// Why the others were not mended.
-    missed: BTreeMap<String, u32>,
     restarts: u32,
     harmless: u32,
     harmless_capped: u32,
@@ -59,15 +58,7 @@ impl Scores {
                         scores.mended[steps as usize] += 1;
                         scores.minutes_to_mend.push((at - stay.during.start) / 60.0);
                     }
-                    Some(_) => *scores.missed.entry("It took more steps".to_owned()).or_default() += 1,
-                    None => {
-                        let unseen = if duel.is_erratic {
-                            "no harm was measured of an erratic victim"
-                        } else {
-                            "no harm was measured"
-                        };
-                        *scores.missed.entry(course.held_by.unwrap_or_else(|| unseen.to_owned())).or_default() += 1;
-                    }
+                    _ => scores.unmeasured[usize::from(duel.is_erratic)] += u32::from(!course.was_measured),
                 }
             }
             let others = [[100.0; 2], [50.0; 2]].map(|caps| day::fixed(Duel::new(measured, seed), caps));
@@ -82,16 +73,17 @@ impl Scores {
         scores
     }
 
-    pub fn mended_share(&self) -> f64 {
-        f64::from(self.mended.iter().sum::<u32>()) / f64::from(self.mendable)
+    fn measured(&self) -> u32 {
+        self.mendable - self.unmeasured.iter().sum::<u32>()
+    }
+
+    /// Of the mendable episodes, and of those of them that the detectors measured.
+    pub fn mended_shares(&self) -> [f64; 2] {
+        [self.mendable, self.measured()].map(|whole| f64::from(self.mended.iter().sum::<u32>()) / f64::from(whole))
     }
 
     pub fn victim_does_best(&self) -> bool {
         self.work[0][0] > self.work[1][0].max(self.work[2][0])
-    }
-
-    pub fn meet_targets(&self) -> bool {
-        self.mended_share() >= 0.9 && self.victim_does_best()
     }
 
     pub fn markdown(&self) -> String {
@@ -100,27 +92,21 @@ impl Scores {
         let contended = 100.0 * self.contended_seconds / seconds;
         let mut text =
             format!("{} simulated days, with the neighbour there for {contended:.0}% of the time.\n\n", self.days);
-        let mut rows = vec![
-            ("Episodes".to_owned(), self.episodes.to_string()),
-            ("No allowed cap could mend".to_owned(), of(self.episodes - mendable, self.episodes)),
-            ("Some allowed cap could mend".to_owned(), of(mendable, self.episodes)),
-            ("Of those, mended within three steps (target: 90%)".to_owned(), of(self.mended.iter().sum(), mendable)),
-            ("Of those, mended by the first step".to_owned(), of(self.mended[0] + self.mended[1], mendable)),
-            (
-                "Median minutes to be mended".to_owned(),
-                format!("{:.0}", median(self.minutes_to_mend.iter().copied()).unwrap_or(f64::NAN)),
-            ),
+        let (mended, minutes) =
+            (self.mended.iter().sum(), median(self.minutes_to_mend.iter().copied()).unwrap_or(f64::NAN));
+        let rows = [
+            ("Episodes", self.episodes.to_string()),
+            ("No allowed cap could mend", of(self.episodes - mendable, self.episodes)),
+            ("Some allowed cap could mend", of(mendable, self.episodes)),
+            ("Of those, mended within three steps (the target is 90%)", of(mended, mendable)),
+            ("Of those, mended by the first step", of(self.mended[0] + self.mended[1], mendable)),
+            ("Of those, never measured, with a steady victim", of(self.unmeasured[0], mendable)),
+            ("Of those, never measured, with an erratic victim", of(self.unmeasured[1], mendable)),
+            ("Of those that were measured, mended within three steps", of(mended, self.measured())),
+            ("Median minutes from the neighbour's start to being mended", format!("{minutes:.0}")),
+            ("Harmless stays that were capped", format!("{} of {}", self.harmless_capped, self.harmless)),
+            ("Restarts a day", format!("{:.1}", f64::from(self.restarts) / f64::from(self.days))),
         ];
-        rows.extend(
-            self.missed
-                .iter()
-                .map(|(cause, &count)| (format!("Not mended: {}", cause.to_lowercase()), of(count, mendable))),
-        );
-        rows.push((
-            "Harmless stays that were capped".to_owned(),
-            format!("{} of {}", self.harmless_capped, self.harmless),
-        ));
-        rows.push(("Restarts a day".to_owned(), format!("{:.1}", f64::from(self.restarts) / f64::from(self.days))));
         text += "| | |\n|---|---:|\n";
         rows.iter().for_each(|(name, value)| _ = writeln!(text, "| {name} | {value} |"));
         text += "\n| Throughput, of running alone | Victim | Neighbour | Days on which the loop served the victim better |\n|---|---:|---:|---:|\n";

@@ -25,7 +25,8 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
     let (uid, gpu) = (create(&api, "train-0", "n1", &json!([])), node.node.devices[0].uuid.clone());
     kubelet.replicate(&gpu, 2);
     kubelet.admit("batch", "train-0", &[&format!("{gpu}::0")]);
-    let cgroup = format!("/kubepods.slice/kubepods-pod{}.slice/cri-containerd-{}.scope", uid.replace('-', "_"), "a".repeat(64));
+    let cgroup =
+        format!("/kubepods.slice/kubepods-pod{}.slice/cri-containerd-{}.scope", uid.replace('-', "_"), "a".repeat(64));
     let job = Job { role: Role::MpsClient, ..node.rig.job_in(&cgroup, 2_000, 0.5) };
     let pid = job.pid;
     std::fs::remove_file(node.rig.path(&format!("proc/{pid}/environ"))).unwrap();
@@ -36,7 +37,10 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
     let _exporter = Daemon::start(node.rig.exporter_command("state", None).args(["--node", "n1"]));
     node.wait_for("the pod", |own| own["clients"][0]["tenant"] == "speech" && own["clients"][0]["scope"].is_object());
 
-    let is_deleted = || api.call("GET", &format!("{PODS}/train-0"), "text/plain", "").unwrap()["metadata"]["deletionTimestamp"].is_string();
+    let is_deleted = || {
+        api.call("GET", &format!("{PODS}/train-0"), "text/plain", "").unwrap()["metadata"]["deletionTimestamp"]
+            .is_string()
+    };
     let is_refused = |words: &str| {
         node.wait_for(words, |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains(words)));
         assert!(!is_deleted() && node.mps.with(|state| state.terminated.is_empty()), "{words}");
@@ -57,7 +61,9 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
         api.patch(&format!("{BUDGETS}/all/status"), &json!({"status": status}));
     };
     allow(0);
-    let manifest = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac-control.yaml")).unwrap();
+    let manifest =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac-control.yaml"))
+            .unwrap();
     for (path, document) in ["clusterroles", "namespaces/batch/rolebindings"].iter().zip(manifest.split("\n---\n")) {
         api.call("POST", &format!("/apis/rbac.authorization.k8s.io/v1/{path}"), "application/yaml", document).unwrap();
     }

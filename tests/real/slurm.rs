@@ -30,7 +30,8 @@ impl Slurm {
     fn start() -> Slurm {
         let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|own| own.join("sbatch").exists());
         let tools = on_path.expect("Debian's Slurm must be on the path").parent().unwrap().to_owned();
-        let (folder, node) = (TempDir::new().unwrap(), format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)));
+        let (folder, node) =
+            (TempDir::new().unwrap(), format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)));
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let source = Path::new(env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new("unshare");
@@ -200,11 +201,14 @@ fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its
     let (id, pid) = slurm.submit("--account nlp --gres shard:1 --no-requeue");
     assert_eq!(attach(&mut node, pid), 100.0);
     node.control(&cap).succeeded();
-    node.wait_for("the refusal", |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains("--no-requeue")));
+    node.wait_for("the refusal", |own| {
+        own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains("--no-requeue"))
+    });
     assert!(node.mps.with(|state| state.terminated.is_empty()));
 
     run(&mut slurm.command(&format!("scontrol update job {id} Requeue=1"))).succeeded();
-    let shows = |words| run(&mut slurm.command(&format!("scontrol show job {id}"))).stdout.contains(words).then_some(());
+    let shows =
+        |words| run(&mut slurm.command(&format!("scontrol show job {id}"))).stdout.contains(words).then_some(());
     eventually("the requeue", || shows("Restarts=1").and(shows("JobState=PENDING")));
     assert_eq!(node.mps.with(|state| state.terminated.clone()), [pid]);
     // Slurm holds a requeued job back for two minutes, so another of the tenant's stands in for its next run.

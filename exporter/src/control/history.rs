@@ -52,7 +52,8 @@ impl History {
     /// A tenant that has been away for long comes back with other work, of which no cap has been tried.
     pub(super) fn forget_the_departed(&mut self, scene: &Scene, waits: Waits) {
         for own in self.back_offs.iter_mut().filter(|own| scene.devices.contains(&own.key.spot.gpu)) {
-            let is_there = scene.site(&own.key.spot).is_some_and(|site| site.members_of(&own.key.tenant).next().is_some());
+            let is_there =
+                scene.site(&own.key.spot).is_some_and(|site| site.members_of(&own.key.tenant).next().is_some());
             own.away_since = own.away_since.or(Some(scene.at)).filter(|_| !is_there);
         }
         self.back_offs.retain(|own| own.away_since.is_none_or(|since| scene.at - since < waits.lapse_after));
@@ -80,23 +81,20 @@ impl History {
         self.back_offs.iter().find(|own| own.key == *key && now < own.until).map(|own| Hold::after(own.last))
     }
 
-    /// Takes one restart from the budgets, or says which has none left.
-    pub(super) fn spend(
-        &mut self,
-        key: &Key,
-        victim: Option<&str>,
-        now: Timestamp,
-        control: &Control,
-    ) -> Result<(), &'static str> {
+    /// Says which budget has no restart left.
+    pub(super) fn has_restart(&self, key: &Key, victim: Option<&str>, control: &Control) -> Result<(), &'static str> {
         let count = |counts: &dyn Fn(&Spent) -> bool| self.restarts.iter().filter(|own| counts(own)).count() as u32;
         if count(&|own| own.key.tenant == key.tenant) >= control.restarts_per_aggressor {
-            return Err("the tenant's restart budget is spent");
+            return Err("the aggressor's restart budget is spent");
         }
         if victim.is_some() && count(&|own| own.victim.as_deref() == victim) >= control.restarts_per_victim {
             return Err("the victim's restart budget is spent");
         }
-        self.restarts.push(Spent { at: now, key: key.clone(), victim: victim.map(str::to_owned) });
         Ok(())
+    }
+
+    pub(super) fn spend(&mut self, key: &Key, victim: Option<String>, now: Timestamp) {
+        self.restarts.push(Spent { at: now, key: key.clone(), victim });
     }
 
     /// For a restart that touched nothing.

@@ -24,7 +24,7 @@ pub(super) fn tighter(from: u32, slowdown: f64, room: u32, floor: u32, control: 
 /// Whether a step has earned its cost. The last percentages count the most, so a part of the way need show less.
 pub(super) fn helped([before, after]: [f64; 2], [from, to]: [u32; 2], floor: u32) -> bool {
     let part_of_way = (f64::from(from) / f64::from(to)).ln() / (f64::from(from) / f64::from(floor.min(to))).ln();
-    before - after >= WORTHWHILE * part_of_way * (before - 1.0)
+    before - after >= WORTHWHILE * part_of_way.powi(3) * (before - 1.0)
 }
 
 /// One client's part of a budget.

@@ -23,7 +23,7 @@ pub(super) struct Case {
     pub uncapped: f64,
     /// Slowdowns and loads, since the cap last changed.
     samples: VecDeque<(f64, Option<f64>)>,
-    /// The last step helped, and left it over the target.
+    /// The last step helped, so what is over the target from now on is what it has left.
     pub unfinished: bool,
     pub well_since: Timestamp,
     pub relaxed: bool,

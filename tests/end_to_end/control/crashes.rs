@@ -59,7 +59,8 @@ fn crash_at(wanted: &str) {
     assert_eq!(node.limited(), [("speech".to_owned(), operators)], "{wanted}");
     eventually("the ledger to have both", || {
         let listed = run(&mut node.rig.gpuledger(&["control", "--format", "json"])).json();
-        let actions = listed["actions"].as_array()?.iter().map(|own| &own["action"]).filter(|own| own["outcome"].is_string());
+        let actions =
+            listed["actions"].as_array()?.iter().map(|own| &own["action"]).filter(|own| own["outcome"].is_string());
         (recent(&json!({"recent": Vec::from_iter(actions)})) == [first, "release interrupted"]).then_some(())
     });
     exporter.stop();

@@ -36,7 +36,13 @@ fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in
         .map(|own| scrape.sum(&format!("gpuledger_mps_client_{own}"), &[("pid", &pid)]));
     assert_eq!(limits, [0.25, 8_589_934_592.0, 1.0].map(Some));
     assert!(node.mps.with(|state| state.log.iter().any(|own| own.starts_with("get_device_pinned_mem_limit 41 MIG-"))));
-    assert!(changes(&node).is_empty());
+    let mut doctor = gpuledger_tests::program("gpuledger-exporter");
+    doctor
+        .args(["doctor", "--config"])
+        .arg(node.rig.path("config.toml"))
+        .arg("--state-dir")
+        .arg(node.rig.path("state"));
+    assert!(run(node.rig.on_host(&mut doctor)).stdout.contains("00 answers in v2") && changes(&node).is_empty());
 }
 
 #[test]

@@ -70,7 +70,11 @@ fn a_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_told
     );
     for format in ["table", "html", "json"] {
         let page = run(&mut node.rig.gpuledger(&["report", "--tenant", "speech", "--format", format])).succeeded();
-        assert!(page.contains("it slowed a tenant of a higher priority") && !page.replace("division", "").contains("vision"), "{page}");
+        assert!(
+            page.contains("it slowed a tenant of a higher priority")
+                && !page.replace("division", "").contains("vision"),
+            "{page}"
+        );
     }
 }
 

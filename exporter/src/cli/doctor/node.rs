@@ -8,7 +8,9 @@ use nix::unistd::{AccessFlags, access};
 
 use super::Verdict::{Fail, No, Ok, Warn};
 use super::{Check, check};
+use crate::mps::Census;
 use crate::pipeline::Pipeline;
+use crate::workload::Proc;
 use crate::workload::sources::Context;
 use crate::{clock, gpu, host};
 
@@ -53,7 +55,23 @@ pub(super) fn checks(context: &Context, pipeline: &Pipeline, config: &Config) ->
     }));
     checks
         .extend(pipeline.oversight.problems(&pipeline.views, config).into_iter().map(|own| check(Warn, "owners", own)));
+    checks.extend(mps(context, pipeline, config));
     checks
+}
+
+/// No daemon is needed for a bill.
+fn mps(context: &Context, pipeline: &Pipeline, config: &Config) -> Vec<Check> {
+    let servers = Vec::from_iter(pipeline.oversight.inventory.devices.values().flat_map(|own| own.mps.servers.clone()));
+    let mut census = Census::default();
+    census.survey(&config.mps, &Proc::new(context.proc_root.clone()), &servers, clock::uptime_ms);
+    let daemons = census.posts.iter().map(|post| match (&post.fault, post.pipe.path.display()) {
+        (Some(fault), path) => check(Warn, "MPS daemon", format!("{path}: {fault}")),
+        (None, path) => check(Ok, "MPS daemon", format!("{path} answers in {}", post.protocol.map_or("", Into::into))),
+    });
+    let unfound = "a server runs, and its daemon is not found, so no client can be restarted; set mps.pipe_directories";
+    daemons
+        .chain((census.posts.is_empty() && !servers.is_empty()).then(|| check(Warn, "MPS daemon", unfound)))
+        .collect()
 }
 
 pub(super) fn clock() -> Check {

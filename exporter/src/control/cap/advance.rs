@@ -78,7 +78,7 @@ impl Cap {
         let restartable = turn.config.tenants.consent(&self.key.tenant).is_some_and(|own| own.restartable);
         let Some(change) = &mut self.change else { return };
         let (action, tightens, previous) = (&mut change.record.action, change.previous >= self.budget, change.previous);
-        let step = action.step;
+        let (step, was_restarted) = (action.step, action.restarts > 0);
         if in_force && action.stage == Stage::Pending {
             (action.stage, change.since) = (Stage::Applied, turn.now);
             if !has_case || !matches!(step, Step::Tighten | Step::Relax) {
@@ -99,7 +99,10 @@ impl Cap {
         }
         let moved = tightens && self.seen.iter().any(|&seen| seen < turn.now);
         self.finish(if moved { Outcome::MovedAway } else { Outcome::Lapsed }, turn);
-        if step == Step::Tighten && !moved {
+        // To have run out of restarts says nothing of the tenant.
+        let victim = self.case().map(|case| case.victim());
+        let had_restart = !restartable || turn.history.has_restart(&self.key, victim, &turn.config.control).is_ok();
+        if step == Step::Tighten && !moved && (had_restart || was_restarted) {
             turn.history.back_off(&self.key, Outcome::Lapsed, turn.now, turn.waits);
         }
         if matches!(step, Step::Tighten | Step::Admit) && previous > self.budget {
@@ -141,7 +144,7 @@ impl Cap {
             (true, true) => Outcome::Helped,
             (true, false) => Outcome::DidNotHelp,
         };
-        case.unfinished = outcome == Outcome::Helped;
+        case.unfinished = outcome != Outcome::DidNotHelp;
         // The steps before it were kept only in the hope of this one, unless they were worth it by themselves.
         let earlier_paid = law::helped([case.uncapped, before], [UNCAPPED, floor], floor);
         self.finish(outcome, turn);

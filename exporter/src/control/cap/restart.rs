@@ -48,12 +48,13 @@ impl Cap {
             action.remark = Some(format!("it would restart {names}"));
             return None;
         } else {
-            turn.history.spend(&self.key, victim.as_deref(), turn.now, &turn.config.control)
+            turn.history.has_restart(&self.key, victim.as_deref(), &turn.config.control)
         };
         if let Err(obstacle) = obstacle {
             action.remark.get_or_insert_with(|| obstacle.to_owned());
             return None;
         }
+        turn.history.spend(&self.key, victim, turn.now);
         change.restart_from = Some(turn.now + turn.waits.verify_for);
         let workloads = members.into_iter().map(|own| own.owner.clone()).collect();
         Some(Restart { key: self.key.clone(), at: turn.now, workloads })

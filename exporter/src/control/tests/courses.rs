@@ -99,8 +99,12 @@ fn stale_data_moves_nothing_and_renews_nothing() {
 
 #[test]
 fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
-    let mut world =
-        World::of("largest_step = 50\nrestarts_per_victim = 1", "", "priority = 'best-effort'\nrestartable = true", sloping(1.0));
+    let mut world = World::of(
+        "largest_step = 50\nrestarts_per_victim = 1",
+        "",
+        "priority = 'best-effort'\nrestartable = true",
+        sloping(1.0),
+    );
     world.run(30);
     let history = serde_json::from_value(serde_json::json!(world.controller.history)).unwrap();
     world.controller = Controller::new(history);
