@@ -74,3 +74,20 @@ pub(super) fn places(key: &Key, census: &Census, config: &Config, is_scheduled: 
     });
     places.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_tenants_have_one_namespace_and_none_has_the_default() {
+        let names = ["ML-Batch", "a-b", "a_b", "default", "7up", "own", "x"];
+        let entries = names.map(|name| format!("[[tenant]]\nname = '{name}'\n")).concat();
+        let config = Config::parse(&format!("{entries}mps_namespace = 'own'")).unwrap();
+        let found = names.map(|name| namespace_of(name, &config));
+        assert_eq!([&found[0], &found[6]], ["ml_batch", "own"]);
+        assert!(
+            found[1..6].iter().all(|own| own.len() == 13 && found.iter().filter(|other| own == *other).count() == 1)
+        );
+    }
+}

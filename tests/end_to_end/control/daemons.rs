@@ -135,3 +135,22 @@ fn a_daemon_that_hangs_holds_up_neither_the_meter_nor_the_launcher_nor_a_stop() 
     let _exporter = node.rig.exporter("state", None);
     eventually("the next start to restore it", || node.limited().is_empty().then_some(()));
 }
+
+#[test]
+fn a_v2_server_is_changed_only_while_no_other_tenant_can_come_to_it() {
+    let mut node = MpsNode::new(false, USUAL_PIPE, "enforce");
+    let status = node.rig.path(&format!("proc/{}/status", node.node.devices[0].jobs[0].pid));
+    let _exporter = node.rig.exporter("state", None);
+    node.start_aggressor();
+    node.wait_for_clients();
+    // Root's server takes any user's clients.
+    assert_eq!(cap(&node, &[])["caps"][0]["open"]["way"], "launcher");
+    assert_eq!(changes(&node), NONE);
+
+    std::fs::write(status, "Uid:\t52002\n").unwrap();
+    eventually("the server's limit", || {
+        node.limited().pop().filter(|own| own.1 == Limits { percent: 30.0, ..Limits::NONE })
+    });
+    node.start_victim();
+    eventually("it to be lifted", || node.limited().is_empty().then_some(()));
+}

@@ -54,6 +54,8 @@ pub(super) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String>
             .map_err(|_| "there is no service account; run in a pod, or set kubernetes.kubeconfig".to_owned())?,
     };
     config.connect_timeout = Some(Duration::from_secs(5));
+    // Each caller tries again in its own way, and to an eviction 429 is an answer.
+    config.default_retry = false;
     Client::try_from(config).map_err(|error| with_causes(&error))
 }
 
