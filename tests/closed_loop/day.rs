@@ -51,7 +51,7 @@ pub fn controlled(duel: &mut Duel) -> Vec<Course> {
         if duel.at >= DAY_SECONDS {
             break;
         }
-        let offered = controller.wanted().next().map_or(100, |own| own.share(0).0);
+        let offered = controller.wanted().next().map_or(100, |own| own.share(0));
         let round = duel.advance([100.0, offered.into()]);
         detector.observe(sight.window(window, &round.seen, true));
         let now = Timestamp((duel.at * 1e3) as i64);
@@ -67,7 +67,7 @@ pub fn controlled(duel: &mut Duel) -> Vec<Course> {
         let course = &mut courses[duel.stays.iter().rposition(|own| own.during.start <= duel.at).unwrap_or(0)];
         for restart in &decision.restarts {
             duel.restart();
-            controller.restarted(restart, Restarted { workloads: 1, failure: None }, now);
+            controller.restarted(restart, Restarted { workloads: 1, ..Restarted::default() }, now);
             course.restarts += 1;
         }
         let open =

@@ -40,9 +40,12 @@ fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
     let visible = visible.split(',').map(str::trim).filter(|own| !own.is_empty()).map(str::to_owned).collect();
     let question = Question { visible, for_another: args.task_prolog };
     let folders = args.state_dir.clone().map_or_else(|| startup::usual_folders("gpuledger-exporter"), |own| vec![own]);
-    let Some(socket) = folders.iter().map(|own| own.join(LAUNCH_SOCKET)).find(|own| own.exists()) else {
+    // A folder that cannot be entered must not pass for one that no exporter has used.
+    let Some(socket) = folders.iter().map(|own| own.join(LAUNCH_SOCKET)).find(|own| own.try_exists().unwrap_or(true))
+    else {
         return Vec::new();
     };
+    let (is_there, shown) = (socket.exists(), socket.display().to_string());
     // Even to connect can hang, where the exporter is stopped and its queue is full.
     let (said, heard) = mpsc::channel();
     let _ = signal::spawn("ask", move || _ = said.send(ask(&socket, &question)));
@@ -50,11 +53,11 @@ fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
     let answer = answer.unwrap_or_else(|cause| {
         let _ = writeln!(
             io::stderr(),
-            "gpuledger-exporter: starting without limits, as the exporter does not answer: {cause}"
+            "gpuledger-exporter: starting without limits, as no exporter answers at {shown}: {cause}"
         );
         Answer::default()
     });
-    [launch::variables(&answer, variable), vec![(MARK_VARIABLE, "1".to_owned())]].concat()
+    launch::variables(&answer, variable).into_iter().chain(is_there.then(|| (MARK_VARIABLE, "1".to_owned()))).collect()
 }
 
 /// It fails as a shell does: with 127 for a command that is not found, and 126 for one that cannot be run.

@@ -144,6 +144,11 @@ impl Controller {
         }
     }
 
+    /// After a wait of the caller's own making, which was no want of data.
+    pub fn renew(&mut self, now: Timestamp) {
+        self.caps.values_mut().for_each(|cap| cap.renewed = now);
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.caps.is_empty()
     }

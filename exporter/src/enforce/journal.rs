@@ -23,8 +23,8 @@ pub(super) struct Entries {
     pub pause: Option<Pause>,
     pub held: Vec<Held>,
     pub caps: Vec<Outline>,
-    /// One whose clients may have been terminated.
-    pub restart: Option<Intent>,
+    /// Those that have begun and are not done.
+    pub restarts: Vec<Intent>,
     pub history: History,
     /// The last actions that ended. A crash may have kept them from the spool.
     pub recent: Vec<Record>,
@@ -74,7 +74,7 @@ impl Journal {
         };
         if entries.boot_id != boot_id {
             // No daemon or process has outlasted the boot.
-            entries = Entries { held: Vec::new(), restart: None, clients: Vec::new(), boot_id, ..entries };
+            entries = Entries { held: Vec::new(), restarts: Vec::new(), clients: Vec::new(), boot_id, ..entries };
         }
         Journal { saved: Digest::of(&encode(&entries)), entries, unreadable, path }
     }

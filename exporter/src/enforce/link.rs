@@ -41,6 +41,8 @@ pub(super) struct Shared {
     pub lodging: Option<Arc<Lodging>>,
     pub pause: Option<Pause>,
     pub stopping: bool,
+    /// The keeper waits for a restart, and no lease runs out meanwhile.
+    pub restarting: bool,
     pub offers: Vec<Offer>,
     pub launches: Vec<Launch>,
     pub news: Option<News>,

@@ -18,9 +18,11 @@ mod status;
 mod ways;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
@@ -35,6 +37,8 @@ use crate::pipeline::Pipeline;
 use crate::signal::{self, lock};
 use crate::workload::sources::Context;
 
+const AFTER_PANIC: Duration = Duration::from_secs(1);
+
 /// Dropping it takes every limit back.
 pub struct Enforcer {
     pub link: Arc<Link>,
@@ -46,9 +50,22 @@ impl Enforcer {
     pub fn start(context: &Context, state_dir: &Path, metrics: Arc<Metrics>, now: Timestamp) -> io::Result<Enforcer> {
         let (events, inbox) = mpsc::channel();
         let link = Arc::new(Link::new(events, now));
-        let keeper = Keeper::open(context.clone(), state_dir, link.clone(), metrics);
+        let (own, folder, shared) = (context.clone(), state_dir.to_owned(), link.clone());
+        let open = move || Keeper::open(own.clone(), &folder, shared.clone(), metrics.clone());
+        let (mut keeper, health, shared) = (open(), context.health.clone(), link.clone());
         door::open(context, state_dir, &link)?;
-        Ok(Enforcer { link, keeper: Some(signal::spawn("control", move || keeper.run(&inbox))?) })
+        // A panic is a crash like any other, which the journal puts right.
+        let keep = move || {
+            while catch_unwind(AssertUnwindSafe(|| keeper.run(&inbox))).is_err() && !lock(&shared.shared).stopping {
+                health.failed("control_loop", "it has crashed, taken its caps back and begun afresh; see the log");
+                let mut state = lock(&shared.shared);
+                (state.offers, state.restarting) = Default::default();
+                drop(state);
+                std::thread::sleep(AFTER_PANIC);
+                keeper = open();
+            }
+        };
+        Ok(Enforcer { link, keeper: Some(signal::spawn("control", keep)?) })
     }
 
     /// After each review of the node.

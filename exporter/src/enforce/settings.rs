@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use gpuledger_model::config::Mps;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
 use crate::mps::{DEFAULT, Daemon, Fault, Knob, Limits, Scope};
 use crate::reading::ProcessId;
+use crate::workload::Proc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Place {
@@ -27,6 +27,8 @@ pub(super) struct Setting {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Held {
     pub place: Place,
+    /// `None` where the driver does not list it.
+    server: Option<ProcessId>,
     /// The namespace was not there before.
     created: bool,
     /// The launches that were sent to it. A client whose pipe has gone runs outside MPS, so it stays while they live.
@@ -69,24 +71,23 @@ impl Failure {
 
 /// Works on one place.
 pub(super) struct Hand<'a> {
-    journal: &'a mut Journal,
-    daemon: Daemon,
-    place: &'a Place,
+    pub journal: &'a mut Journal,
+    pub daemon: Daemon,
+    pub place: &'a Place,
+    pub server: Option<ProcessId>,
 }
 
-impl<'a> Hand<'a> {
-    pub fn new(journal: &'a mut Journal, place: &'a Place, settings: &Mps) -> Self {
-        Hand { journal, daemon: Daemon::at(&place.pipe, settings), place }
-    }
-
+impl Hand<'_> {
     fn find(&self) -> Option<&Held> {
         self.journal.entries.held.iter().find(|own| own.place == *self.place)
     }
 
     fn note(&mut self, edit: impl FnOnce(&mut Held)) -> Result<(), Failure> {
         let all = &mut self.journal.entries.held;
-        let new = Held { place: self.place.clone(), created: false, guests: Vec::new(), changes: Vec::new() };
+        let new =
+            Held { place: self.place.clone(), server: None, created: false, guests: Vec::new(), changes: Vec::new() };
         let mut held = all.extract_if(.., |own| own.place == *self.place).next().unwrap_or(new);
+        held.server = self.server.or(held.server);
         edit(&mut held);
         all.push(held);
         self.journal.save().map_err(Failure::Journal)
@@ -151,9 +152,15 @@ impl<'a> Hand<'a> {
     }
 
     /// The journal forgets the place once it is as it was found, or gone.
-    pub fn lift(&mut self) -> Result<(), Failure> {
+    pub fn lift(&mut self, proc: &Proc) -> Result<(), Failure> {
         let (Some(held), scope) = (self.find().cloned(), &self.place.scope) else { return Ok(()) };
-        if self.daemon.has(scope)? && !(held.created && held.guests.is_empty() && self.daemon.delete(scope).is_ok()) {
+        // A pipe that cannot be reached from here, as without its mount, may still have its daemon.
+        let is_gone = held.server.map_or_else(|| self.place.pipe.exists(), |own| !proc.is_alive(own));
+        let is_there = match self.daemon.has(scope) {
+            Err(Fault::Absent) if is_gone => false,
+            answer => answer?,
+        };
+        if is_there && !(held.created && held.guests.is_empty() && self.daemon.delete(scope).is_ok()) {
             let mut first = Ok(());
             for Change { knob, original, ours } in &held.changes {
                 let present = self.daemon.get(scope, knob)?;

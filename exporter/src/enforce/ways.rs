@@ -2,11 +2,11 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::Digest;
-use gpuledger_model::workload::Attribute;
+use gpuledger_model::workload::{Attribute, Tag};
 
 use super::settings::Place;
 use crate::control::Key;
-use crate::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope};
+use crate::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope, ServerRecord};
 
 const LONGEST_NAME: usize = 32;
 
@@ -28,10 +28,19 @@ pub(super) fn namespace_of(tenant: &str, config: &Config) -> String {
     })
 }
 
-/// Whether every process of one user is one tenant's.
-fn tenants_are_users(config: &Config, is_scheduled: bool) -> bool {
-    let of_user = [Attribute::Uid, Attribute::User, Attribute::Cluster].map(Attribute::key);
-    !is_scheduled && config.tenants.patterns().all(|(key, _)| of_user.contains(&key))
+/// Whether only one tenant can ever come to a v2 server. That no other is on it now says nothing of who starts next.
+fn is_private(server: &ServerRecord, of_claim: bool, config: &Config, is_scheduled: bool) -> bool {
+    use Attribute::*;
+    let rules_go_by = |allowed: &dyn Fn(&str) -> bool| config.tenants.patterns().all(|(key, _)| allowed(key));
+    let of_user = |key: &str| [Uid, User, Cluster, ImportedTenant].iter().any(|own| own.key() == key);
+    // Any pod of its namespace can use a claim. No pod has a user, a job or a unit.
+    let keeps_namespaces_whole = |key: &str| {
+        of_user(key)
+            || key.starts_with(&Tag::NamespaceLabel.key(""))
+            || [Namespace, SlurmAccount, SlurmJob, SlurmPartition, SlurmQos, Unit].iter().any(|own| own.key() == key)
+    };
+    let is_one_users = server.uid.is_some_and(|uid| uid != 0) && !is_scheduled && rules_go_by(&of_user);
+    is_one_users || (of_claim && !server.has_had_others_than_pods && rules_go_by(&keeps_namespaces_whole))
 }
 
 /// Each with the limits that may be set there.
@@ -61,10 +70,10 @@ pub(super) fn places(key: &Key, census: &Census, config: &Config, is_scheduled: 
                 let knobs = vec![Knob::Threads, Knob::Memory(String::new()), Knob::Priority];
                 (Scope::namespace(name, &namespace_of(&key.tenant, config)), knobs)
             }
-            // That nobody else is on a server now says nothing of who starts next.
             Protocol::V2 => {
-                let is_one_users = server.uid.is_some_and(|uid| uid != 0) && tenants_are_users(config, is_scheduled);
-                (server.tenants.iter().eq([&key.tenant]) && (post.pipe.of_claim || is_one_users)).then_some(())?;
+                (server.tenants.iter().eq([&key.tenant])
+                    && is_private(server, post.pipe.of_claim, config, is_scheduled))
+                .then_some(())?;
                 let of_daemon = (post.pipe.of_claim && post.servers.len() == 1).then_some(Knob::Priority);
                 let knobs = [Knob::Threads, Knob::Memory(device.to_string())].into_iter().chain(of_daemon);
                 (Scope { server: name.clone(), namespace: None }, knobs.collect())
@@ -78,6 +87,22 @@ pub(super) fn places(key: &Key, census: &Census, config: &Config, is_scheduled: 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_v2_server_is_private_only_where_the_rules_leave_no_other_tenant_a_way_to_it() {
+        for (rule, uid, of_claim, is_scheduled, expected) in [
+            ("uid = 7", 7, false, false, true),
+            ("uid = 7", 0, false, false, false),
+            ("uid = 7", 7, false, true, false),
+            ("unit = 'a.service'", 7, false, false, false),
+            ("namespace_labels = { team = 'a' }", 0, true, true, true),
+            ("namespace = 'a', labels = { tier = 'batch' }", 0, true, true, false),
+        ] {
+            let config = Config::parse(&format!("[[tenant]]\nname = 'a'\nmatch = [{{ {rule} }}]")).unwrap();
+            let server = ServerRecord { uid: Some(uid), ..ServerRecord::default() };
+            assert_eq!(is_private(&server, of_claim, &config, is_scheduled), expected, "{rule} {uid}");
+        }
+    }
 
     #[test]
     fn no_two_tenants_have_one_namespace_and_none_has_the_default() {

@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Mps;
 use gpuledger_model::record::Owner;
+use gpuledger_model::workload::WorkloadKind;
 
 use super::{Daemon, Fault, Limits, Listing, Pipe, Protocol, Scope, find, pids};
 use crate::control::Spot;
 use crate::reading::ProcessId;
 use crate::workload::Proc;
 
-/// A daemon that hangs is left alone for this many time limits, so that it holds up little else.
-const REST_AFTER_SILENCE: u32 = 5;
+/// So that daemons that hang hold up little else, after each silence none is asked that has not been answering, for
+/// this many time limits. The one that hung rests twice as long, and that doubles with each silence up to so often.
+const REST_AFTER_SILENCE: i64 = 2;
+const MOST_DOUBLINGS: u32 = 4;
 
 /// An MPS client on one slice, as the driver shows it.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,22 +56,28 @@ pub struct Post {
     /// The clients that the driver has not shown, each with its PID on the host where that can be told.
     pub strangers: Vec<(Attachment, Option<u32>)>,
     rests_until_ms: i64,
+    silences: u32,
 }
 
 #[derive(Debug, Default)]
 pub struct ServerRecord {
     pub faulted: bool,
+    /// `None` where the driver does not list it.
+    pub process: Option<ProcessId>,
     pub uid: Option<u32>,
     /// Where it has had clients.
     pub spots: BTreeMap<Spot, Arc<str>>,
     /// Whose they were: the first two, which is enough to tell whether it is one tenant's.
     pub tenants: BTreeSet<String>,
+    /// One of them was in no pod.
+    pub has_had_others_than_pods: bool,
 }
 
 #[derive(Default)]
 pub struct Census {
     pub posts: Vec<Post>,
     pub clients: Vec<Known>,
+    wary_until_ms: i64,
 }
 
 impl Seen {
@@ -101,13 +110,16 @@ impl Census {
         let clients = Vec::from_iter(self.clients.iter().map(|own| own.seen.process.pid));
         let (mut earlier, mut claimed) = (std::mem::take(&mut self.posts), BTreeSet::new());
         for pipe in find::pipes(settings, proc, servers, &clients) {
-            let (protocol, fault, records, strangers, rests_until_ms) = Default::default();
+            let (protocol, fault, records, strangers, rests_until_ms, silences) = Default::default();
             let known = earlier.extract_if(.., |own| own.pipe.path == pipe.path).next();
             let mut post = match known {
                 Some(post) => Post { pipe, ..post },
-                None => Post { pipe, protocol, fault, servers: records, strangers, rests_until_ms },
+                None => Post { pipe, protocol, fault, servers: records, strangers, rests_until_ms, silences },
             };
-            if now_ms() >= post.rests_until_ms {
+            let is_doubtful = post.protocol.is_none() || post.silences > 0;
+            if is_doubtful && now_ms() < self.wary_until_ms {
+                post.fault = post.fault.or(Some(Fault::Tool("it is not asked while another daemon hangs".to_owned())));
+            } else if now_ms() >= post.rests_until_ms {
                 let daemon = Daemon::at(&post.pipe.path, settings);
                 let asked =
                     daemon.list(post.protocol.filter(|_| post.fault.is_none())).and_then(|(protocol, listing)| {
@@ -117,10 +129,13 @@ impl Census {
                 match asked {
                     Err(Fault::Absent) => (post.servers, post.strangers) = Default::default(),
                     Err(Fault::Silent { .. }) => {
-                        post.rests_until_ms = now_ms() + (REST_AFTER_SILENCE * settings.timeout).as_millis() as i64
+                        let rest_ms = REST_AFTER_SILENCE * settings.timeout.as_millis() as i64;
+                        post.rests_until_ms = now_ms() + (rest_ms << (post.silences + 1).min(MOST_DOUBLINGS));
+                        self.wary_until_ms = now_ms() + rest_ms;
                     }
                     _ => {}
                 }
+                post.silences = if matches!(asked, Err(Fault::Silent { .. })) { post.silences + 1 } else { 0 };
                 post.fault = asked.err();
             }
             self.posts.push(post);
@@ -152,6 +167,7 @@ impl Census {
             let (record, placed) =
                 (records.entry(server.name.clone()).or_default(), pids::place(proc, pipe, server.pid, servers));
             (record.faulted, record.uid) = (server.faulted, placed.and_then(|own| proc.uid(own.host_pid?)));
+            record.process = placed.and_then(|own| proc.process(own.host_pid?));
             for (scope, pid) in listing.clients.iter().filter(|own| own.0.server == server.name) {
                 let found =
                     placed.and_then(|own| own.client(proc, *pid, self.clients.iter().map(|own| own.seen.process.pid)));
@@ -166,6 +182,7 @@ impl Census {
                     *attachment = Some(listed.clone());
                     record.spots.insert(seen.spot.clone(), seen.device.clone());
                     record.tenants.extend((record.tenants.len() < 2).then(|| seen.tenant().to_owned()));
+                    record.has_had_others_than_pods |= seen.owner.workload.kind != WorkloadKind::Pod;
                     let key = (scope, seen.device.clone());
                     if given.is_none() && !read.contains_key(&key) {
                         read.insert(key.clone(), daemon.limits(scope, &seen.device)?);

@@ -31,7 +31,10 @@ impl Daemon {
             Some(Protocol::V3) => in_v3(),
             None => match v2::probe(&self.0) {
                 Ok(()) => in_v2(),
-                Err(refusal @ Fault::Refused { .. }) => in_v3().map_err(|_| refusal),
+                Err(first @ Fault::Refused { .. }) => in_v3().map_err(|second| match second {
+                    Fault::Refused { .. } => Fault::Tool(format!("in v2, {first}; in v3, {second}")),
+                    other => other,
+                }),
                 // A tool that knows both may look only for the socket of the protocol that it is asked in.
                 Err(Fault::Absent) => in_v3().map_err(|_| Fault::Absent),
                 Err(fault) => Err(fault),
@@ -41,10 +44,7 @@ impl Daemon {
 
     /// Whether it still has the server, and the namespace in it.
     pub fn has(&self, scope: &Scope) -> Result<bool, Fault> {
-        let (protocol, listing) = match self.list(None) {
-            Err(Fault::Absent) => return Ok(false),
-            answer => answer?,
-        };
+        let (protocol, listing) = self.list(None)?;
         let has_server = listing.servers.iter().any(|own| own.name == scope.server);
         match (protocol, &scope.namespace) {
             (Protocol::V3, Some(_)) if has_server => v3::has_namespace(&self.0, scope),

@@ -18,7 +18,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::census::{Attachment, Census, Known, Post, Seen};
+pub use self::census::{Attachment, Census, Known, Post, Seen, ServerRecord};
 pub use self::daemon::{Daemon, Protocol};
 pub use self::find::{Pipe, inode};
 pub use self::limits::{Knob, Limits};

@@ -38,13 +38,25 @@ fn run(tool: &Tool, words: &[&str]) -> Result<Reply, Fault> {
     tool.run(words, tool.settings.timeout)
 }
 
-/// The default format cuts PIDs short. A daemon that does not know `option` is asked without it.
+/// The default format cuts PIDs short. A daemon that refuses a header, or `option`, is asked without.
 fn table(tool: &Tool, noun: &str, option: Option<&str>, documented: &[&str]) -> Result<Table, Fault> {
-    let words = Vec::from_iter([noun, "list", "--format=csv"].into_iter().chain(option));
-    match run(tool, &words).and_then(|reply| reply.parse(|text| Table::parse(text, documented))) {
-        Err(Fault::Refused { .. }) if option.is_some() => table(tool, noun, None, documented),
-        answer => answer,
+    let ask = |(format, option)| {
+        let words = Vec::from_iter([noun, "list", format].into_iter().chain(option));
+        // There is a default server, and silence is what a v2 tool may make of these words.
+        run(tool, &words)?.parse(|text| Table::parse(text, documented).filter(|_| noun != "server" || !text.is_empty()))
+    };
+    let options = || option.map(Some).into_iter().chain([None]);
+    let forms = ["--format=csv", "--format=csv,noheader"]
+        .into_iter()
+        .flat_map(|format| options().map(move |own| (format, own)));
+    let mut answer = Err(Fault::Absent);
+    for form in forms {
+        answer = ask(form);
+        if !matches!(answer, Err(Fault::Refused { .. })) {
+            break;
+        }
     }
+    answer
 }
 
 /// Nothing else from a reply is ever put into a command or a path.

@@ -119,6 +119,10 @@ impl Proc {
         self.status(pid, "NSpid:").filter(|own| own.first() == Some(&pid)).unwrap_or_else(|| vec![pid])
     }
 
+    pub(crate) fn process(&self, pid: u32) -> Option<ProcessId> {
+        Some(ProcessId { start_ticks: Some(self.stat(pid).ok()??.start_ticks), pid })
+    }
+
     pub(crate) fn pid_namespace(&self, pid: u32) -> Option<PathBuf> {
         fs::read_link(self.path(pid, "ns/pid")).ok()
     }

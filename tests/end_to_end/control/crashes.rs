@@ -77,7 +77,7 @@ fn no_limit_is_left_once_the_exporter_is_back() {
 
 #[test]
 fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_set() {
-    let mut node = MpsNode::new(false, "var/lib/kubelet/plugins/gpu.nvidia.com/mps/claim-1a2b3/pipe", "enforce");
+    let mut node = private_server();
     node.mps.with(|state| {
         state.server.namespaces.insert("default".into(), Limits { memory_mib: Some(8_192), ..Limits::NONE })
     });
@@ -90,6 +90,10 @@ fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_se
 
     node.mps.with(|state| state.server.namespaces.get_mut("default").unwrap().percent = 75.0);
     let restore = || run(node.command(&["restore"]).arg("--config").arg(node.rig.path("config.toml")));
+    let (pipe, unmounted) = (node.rig.path("var"), node.rig.path("elsewhere"));
+    std::fs::rename(&pipe, &unmounted).unwrap();
+    assert!(restore().stdout.contains("not yet restored"));
+    std::fs::rename(&unmounted, &pipe).unwrap();
     habits(&node, &[("set_device", Habit::Ignore)]);
     let failed = restore();
     assert!(!failed.success && failed.stdout.contains("was set to 8G, and reads back as 2G"), "{failed:?}");

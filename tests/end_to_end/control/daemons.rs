@@ -46,18 +46,6 @@ fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in
 }
 
 #[test]
-fn a_tenants_own_namespace_is_changed_between_its_termination_and_its_restart() {
-    let mut node = MpsNode::new(true, "run/nvidia/mps/nvidia.com/gpu.shared/pipe", "enforce");
-    let operators = in_own_namespace(&mut node);
-    let (mut node, exporter) = shared(node);
-    cap(&node, &["--restart"]);
-    assert_eq!(node.be_restarted(), [Limits { percent: 30.0, low_priority: true, ..operators }]);
-    node.end(node.clients[0].0);
-    exporter.stop();
-    assert_eq!(node.limited(), [("speech".to_owned(), operators)]);
-}
-
-#[test]
 fn a_new_namespace_keeps_the_operators_limits_and_one_with_another_tenant_in_it_is_not_touched() {
     let node = MpsNode::new(true, USUAL_PIPE, "enforce");
     let operators = Limits { percent: 25.0, memory_mib: Some(4_096), low_priority: false };
@@ -81,7 +69,7 @@ fn a_new_namespace_keeps_the_operators_limits_and_one_with_another_tenant_in_it_
 
 #[test]
 fn a_setting_that_is_ignored_is_noticed_and_costs_no_restart() {
-    let mut node = MpsNode::new(false, "var/lib/kubelet/plugins/gpu.nvidia.com/mps/claim-1a2b3/pipe", "enforce");
+    let mut node = private_server();
     node.launched = false;
     habits(&node, &[("set_active", Habit::Ignore)]);
     let _exporter = node.rig.exporter("state", None);
@@ -95,27 +83,6 @@ fn a_setting_that_is_ignored_is_noticed_and_costs_no_restart() {
     );
     node.wait_for("its end", |own| !recent(own).is_empty());
     assert!(node.asked().is_empty() && node.mps.with(|state| state.terminated.is_empty()));
-}
-
-#[test]
-fn nothing_is_restarted_while_the_check_refuses_or_the_termination_fails_or_hangs() {
-    let node = MpsNode::new(false, USUAL_PIPE, "enforce");
-    let check = node.rig.script("check", r#"[ -e "$0.allows" ] || { echo "not $GPULEDGER_TENANT, not now"; exit 1; }"#);
-    node.rig.set("control", &format!("restart_check = {check:?}"));
-    node.rig.set("mps", "restart_timeout = '2s'");
-    let (node, _exporter) = shared(node);
-    let remark = |words: &'static str| {
-        node.wait_for(words, |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains(words)))
-    };
-    cap(&node, &["--restart"]);
-    remark("refuses: not speech, not now");
-    assert_eq!(changes(&node), NONE);
-    habits(&node, &[("terminate", Habit::Fail)]);
-    std::fs::write(node.rig.path("check.allows"), "").unwrap();
-    remark("was answered with: Failed");
-    habits(&node, &[("terminate", Habit::Hang)]);
-    remark("had no answer within 2s");
-    assert!(node.asked().is_empty());
 }
 
 #[test]
@@ -153,4 +120,23 @@ fn a_v2_server_is_changed_only_while_no_other_tenant_can_come_to_it() {
     });
     node.start_victim();
     eventually("it to be lifted", || node.limited().is_empty().then_some(()));
+}
+
+#[test]
+fn daemons_that_hang_elsewhere_cost_a_healthy_one_no_cap_and_a_v3_list_needs_no_header() {
+    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    node.rig.set("mps", "timeout = '1s'");
+    node.rig.set("control", "lease = '5s'");
+    habits(&node, &[("--format=csv ", Habit::Fail)]);
+    let (node, _exporter) = shared(node);
+    cap(&node, &[]);
+    let hung = Vec::from_iter(
+        (0..6)
+            .map(|index| gpuledger_mps_stand_in::Daemon::start(&node.rig.path(&format!("tmp/MIG-{index}")), false, 1)),
+    );
+    hung.iter().for_each(|own| own.with(|state| state.habits.push((String::new(), Habit::Hang))));
+    let is_silent = |own: &&Value| own["failure"].as_str().is_some_and(|own| own.contains("no answer"));
+    let status = node
+        .wait_for("them to be asked", |own| own["daemons"].as_array().unwrap().iter().filter(is_silent).count() >= 3);
+    assert!(status["caps"][0]["percent"] == 30 && node.limited().len() == 1, "{status}");
 }

@@ -4,6 +4,7 @@ mod crashes;
 mod daemons;
 mod from_detection;
 mod orders;
+mod restarts;
 
 use gpuledger_mps_stand_in::{Habit, Limits};
 use gpuledger_tests::{Daemon, MpsNode, eventually, run};
@@ -42,6 +43,14 @@ fn habits(node: &MpsNode, all: &[(&str, Habit)]) {
 
 fn changes(node: &MpsNode) -> Vec<String> {
     node.mps.with(|state| state.changes().into_iter().map(str::to_owned).collect())
+}
+
+/// A v2 node on which `speech` has a server of its own user's.
+fn private_server() -> MpsNode {
+    let node = MpsNode::new(false, "var/lib/kubelet/plugins/gpu.nvidia.com/mps/claim-1a2b3/pipe", "enforce");
+    std::fs::write(node.rig.path(&format!("proc/{}/status", node.node.devices[0].jobs[0].pid)), "Uid:\t52002\n")
+        .unwrap();
+    node
 }
 
 /// As an operator would have set it up: `speech` starts in a namespace of its own, without the launcher.

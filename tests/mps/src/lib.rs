@@ -63,7 +63,7 @@ pub struct State {
     pub defaults: Limits,
     pub clients: Vec<Client>,
     pub terminated: Vec<u32>,
-    /// Each is for the commands that contain its text.
+    /// Each is for the commands that contain its text, with a space after their last word.
     pub habits: Vec<(String, Habit)>,
     pub log: Vec<String>,
 }
@@ -99,7 +99,7 @@ impl State {
     }
 
     pub fn habit(&self, command: &str) -> Option<Habit> {
-        self.habits.iter().find(|own| command.contains(&own.0)).map(|own| own.1)
+        self.habits.iter().find(|own| format!("{command} ").contains(&own.0)).map(|own| own.1)
     }
 
     /// v2 takes a `line` of standard input, and v3 arguments.

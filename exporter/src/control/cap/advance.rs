@@ -43,8 +43,8 @@ impl Cap {
         }
         // While its clients restart, fewer are there than will be.
         if clients > 0 && self.change.is_none() && clients != self.sharers {
-            self.memory_mib = self.memory_mib.map(|mib| (mib * u64::from(self.sharers) / u64::from(clients)).max(1));
             self.sharers = clients;
+            self.memory_mib = self.memory_for_each(site);
         }
         self.renewed = now;
     }

@@ -3,8 +3,11 @@
 mod advance;
 mod restart;
 
+use std::sync::Arc;
+
 use gpuledger_model::config::Config;
 use gpuledger_model::control::{Action, Outcome, Stage, Step, UNCAPPED, Way};
+use gpuledger_model::record::Owner;
 use gpuledger_model::time::Timestamp;
 
 pub use self::restart::{Restart, Restarted};
@@ -52,6 +55,8 @@ struct Change {
     held_back: Vec<ProcessId>,
     /// `None` where no restart is to be asked for, or one has been done.
     restart_from: Option<Timestamp>,
+    /// The workloads that a restart which has been paid for did not get to.
+    owed: Vec<Arc<Owner>>,
 }
 
 /// The limits for a client that starts now.
@@ -67,11 +72,9 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// Its percentage and its MiB, where `others` run under the cap already.
-    pub fn share(&self, others: usize) -> (u32, Option<u64>) {
-        let sharers = self.sharers.max(others as u32 + 1);
-        let memory_mib = self.memory_mib.map(|mib| (mib * u64::from(self.sharers) / u64::from(sharers)).max(1));
-        (law::share(self.budget, sharers), memory_mib)
+    /// Its percentage, where `others` run under the cap already.
+    pub fn share(&self, others: usize) -> u32 {
+        law::share(self.budget, self.sharers.max(others as u32 + 1))
     }
 }
 
@@ -175,10 +178,7 @@ impl Cap {
         let clients = site.clients_of(&self.key.tenant).count() as u32;
         // A newcomer's cap is for the newcomer.
         self.sharers = if step == Step::Admit { 1 } else { clients.max(1) };
-        self.memory_mib = match self.purpose {
-            Purpose::Manual { memory_mib, .. } => memory_mib.map(|mib| (mib / u64::from(self.sharers)).max(1)),
-            _ => law::memory_mib(site, &self.key.tenant).filter(|_| to < UNCAPPED && step != Step::Admit),
-        };
+        self.memory_mib = self.memory_for_each(site);
         self.holders.clear();
         if step == Step::Tighten {
             turn.history.note_tightening(&self.key.spot.gpu, turn.now);
@@ -195,7 +195,19 @@ impl Cap {
             _ => !matches!(step, Step::Relax | Step::Admit),
         };
         let restart_from = restarts.then_some(turn.now);
-        &mut self.change.insert(Change { record, previous, since: turn.now, held_back, restart_from }).record.action
+        &mut self
+            .change
+            .insert(Change { record, previous, since: turn.now, held_back, restart_from, owed: Vec::new() })
+            .record
+            .action
+    }
+
+    fn memory_for_each(&self, site: &Site) -> Option<u64> {
+        match self.purpose {
+            Purpose::Manual { memory_mib, .. } => memory_mib.map(|mib| (mib / u64::from(self.sharers)).max(1)),
+            Purpose::Relief(_) if self.budget < UNCAPPED => law::memory_mib(site, &self.key.tenant),
+            _ => None,
+        }
     }
 
     fn finish(&mut self, outcome: Outcome, turn: &mut Turn) {
@@ -204,7 +216,7 @@ impl Cap {
 
     /// The clients that run under it.
     fn held_back(&self, site: &Site) -> Vec<ProcessId> {
-        let most = f64::from(self.budget.min(self.ceiling - 1));
+        let most = f64::from(self.budget.min(self.ceiling.saturating_sub(1)));
         let own = site.clients_of(&self.key.tenant).filter(|own| own.percent() <= most);
         own.map(|own| own.process).filter(|own| !self.elders.contains(own)).collect()
     }

@@ -19,9 +19,11 @@ pub struct Restart {
     pub workloads: Vec<Arc<Owner>>,
 }
 
+#[derive(Default)]
 pub struct Restarted {
-    /// How many had their clients terminated.
+    /// How many had their clients terminated, and the others.
     pub workloads: u32,
+    pub left: Vec<Arc<Owner>>,
     pub failure: Option<String>,
 }
 
@@ -32,7 +34,10 @@ impl Cap {
         let change = self.change.as_mut().filter(|own| own.restart_from.is_some_and(|from| turn.now >= from))?;
         let (tightens, held_back, action) = (change.tightens(), &change.held_back, &mut change.record.action);
         let must_go = |own: &&Client| if tightens { own.percent() > share } else { held_back.contains(&own.process) };
-        let members = Vec::from_iter(site.members_of(name).filter(|own| own.clients.iter().any(|own| must_go(&own))));
+        let mut members =
+            Vec::from_iter(site.members_of(name).filter(|own| own.clients.iter().any(|own| must_go(&own))));
+        let owed = &change.owed;
+        members.retain(|own| owed.is_empty() || owed.iter().any(|it| it.workload.is(&own.owner.workload)));
         let is_harmed = site.complains_of(name) || case.as_ref().is_some_and(|case| case.1);
         let is_due = action.stage == Stage::Pending || self.dry_run;
         if members.is_empty() || !is_due || (action.step == Step::Tighten && !is_harmed) {
@@ -47,6 +52,8 @@ impl Cap {
             let names = in_words(members.iter().map(|own| own.owner.workload.to_string()));
             action.remark = Some(format!("it would restart {names}"));
             return None;
+        } else if !owed.is_empty() {
+            Ok(())
         } else {
             turn.history.has_restart(&self.key, victim.as_deref(), &turn.config.control)
         };
@@ -54,19 +61,21 @@ impl Cap {
             action.remark.get_or_insert_with(|| obstacle.to_owned());
             return None;
         }
-        turn.history.spend(&self.key, victim, turn.now);
+        if owed.is_empty() {
+            turn.history.spend(&self.key, victim, turn.now);
+        }
         change.restart_from = Some(turn.now + turn.waits.verify_for);
         let workloads = members.into_iter().map(|own| own.owner.clone()).collect();
         Some(Restart { key: self.key.clone(), at: turn.now, workloads })
     }
 
-    pub fn restarted(&mut self, Restarted { workloads, failure }: Restarted, now: Timestamp) {
-        // The wait for it was no want of data.
-        self.renewed = now;
+    pub fn restarted(&mut self, Restarted { workloads, left, failure }: Restarted, now: Timestamp) {
         let Some(change) = &mut self.change else { return };
-        (change.record.action.restarts, change.record.action.remark) = (workloads, failure);
+        change.record.action.remark = failure;
         if workloads > 0 {
-            (change.since, change.restart_from) = (now, None);
+            change.record.action.restarts += workloads;
+            change.restart_from.take_if(|_| left.is_empty());
+            (change.since, change.owed) = (now, left);
         }
     }
 }

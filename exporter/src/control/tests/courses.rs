@@ -16,7 +16,10 @@ fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves
     assert_eq!(world.run(1).budget(), 50);
     assert_eq!(world.run(100).actions(), ["tighten 50 helped", "tighten 20 mended"]);
     // 80 GiB, less the victim's 10 and a tenth.
-    assert_eq!(world.controller.wanted().next().unwrap().share(0), (20, Some(69 * 1_024)));
+    assert_eq!(
+        world.controller.wanted().next().map(|own| (own.share(0), own.memory_mib)),
+        Some((20, Some(69 * 1_024)))
+    );
     assert_eq!(world.run(3 * HOUR).budget(), 30);
     assert_eq!(world.restarts.len(), 2);
 
@@ -111,4 +114,15 @@ fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
     assert_eq!(world.run(60).budget(), 20);
     let remark = world.controller.outlines()[0].open.clone().unwrap().action.remark;
     assert_eq!((world.restarts.len(), remark.as_deref()), (1, Some("the victim's restart budget is spent")));
+}
+
+#[test]
+fn a_client_with_a_fraction_of_a_percent_can_be_capped_and_loosened() {
+    let mut world = World { clients: vec![client(1, 0.4)], ..World::new(|_| 1.0) };
+    let key = Key { spot: world.run(1).scene().sites[0].spot.clone(), tenant: "a".into() };
+    for percent in [30, 40] {
+        let order = ManualCap { percent, memory_mib: None, lasts_ms: 60_000, restart: false, reason: "x".into() };
+        world.controller.cap(key.clone(), &order, world.now, &world.config).unwrap();
+    }
+    assert_eq!(world.run(2).actions(), ["manual 30 withdrawn", "manual 40 in_force"]);
 }

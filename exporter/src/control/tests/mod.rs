@@ -77,7 +77,7 @@ impl World {
     /// All of the aggressor's clients start afresh, and there are then so many.
     fn start_anew(&mut self, count: usize) {
         let wanted = self.controller.wanted().find(|own| !own.dry_run);
-        let percent = |index| wanted.as_ref().map_or(UNCAPPED, |own| own.share(index).0);
+        let percent = |index| wanted.as_ref().map_or(UNCAPPED, |own| own.share(index));
         let first = (self.now.0 / 1_000 % 100_000_000) as u32;
         self.clients = (0..count).map(|index| client(first + index as u32, percent(index).into())).collect();
     }
@@ -125,7 +125,7 @@ impl World {
         for restart in &decision.restarts {
             self.restarts.push(self.now);
             self.start_anew(self.clients.len());
-            self.controller.restarted(restart, Restarted { workloads: 1, failure: None }, self.now);
+            self.controller.restarted(restart, Restarted { workloads: 1, ..Restarted::default() }, self.now);
         }
         self.notes = decision.notes;
     }

@@ -11,7 +11,7 @@ use crate::control::Wanted;
 use crate::enforce::launch::Offer;
 use crate::enforce::settings::{Failure, Hand, Place, Setting};
 use crate::enforce::ways;
-use crate::mps::{Fault, Knob, Limits};
+use crate::mps::{Daemon, Fault, Knob, Limits};
 use crate::signal::lock;
 
 /// The last time that a place was worked on.
@@ -40,8 +40,7 @@ impl Attempt {
 }
 
 fn limits(wanted: &Wanted) -> Limits {
-    let (percent, memory_mib) = wanted.share(0);
-    Limits { threads_percent: Some(percent.into()), memory_mib, low_priority: Some(true) }
+    Limits { threads_percent: Some(wanted.share(0).into()), memory_mib: wanted.memory_mib, low_priority: Some(true) }
 }
 
 impl Keeper {
@@ -124,10 +123,11 @@ impl Keeper {
         setting: Option<&Setting>,
         config: &Config,
     ) -> Result<Option<Failure>, Failure> {
-        let mut hand = Hand::new(&mut self.journal, place, &config.mps);
+        let server = self.sight.census.post(&place.pipe).and_then(|own| own.servers.get(&place.scope.server)?.process);
+        let mut hand = Hand { journal: &mut self.journal, daemon: Daemon::at(&place.pipe, &config.mps), place, server };
         match setting {
             Some(setting) => hand.impose(setting),
-            None => hand.lift().map(|()| None),
+            None => hand.lift(&self.proc).map(|()| None),
         }
     }
 

@@ -5,6 +5,7 @@ mod obey;
 mod restart;
 mod show;
 mod survey;
+mod terminate;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -65,7 +66,9 @@ impl Keeper {
     /// No baseline outlasts the exporter, so no cap of an earlier run could be verified or relaxed. Each is closed.
     fn recover(&mut self) {
         let (now, entries) = (self.link.now(), &mut self.journal.entries);
-        for outline in std::mem::take(&mut entries.caps) {
+        for mut outline in std::mem::take(&mut entries.caps) {
+            let begun = entries.restarts.iter().filter(|own| own.key == outline.key).count() as u32;
+            outline.open.iter_mut().for_each(|own| own.action.restarts = own.action.restarts.max(begun));
             self.controller.ended.extend(outline.close(
                 now,
                 Outcome::Interrupted,
@@ -76,7 +79,7 @@ impl Keeper {
         self.sight.remembered = std::mem::take(&mut entries.clients);
     }
 
-    pub fn run(mut self, inbox: &Receiver<Event>) {
+    pub fn run(&mut self, inbox: &Receiver<Event>) {
         self.recover();
         let mut event = Ok(Event::Look);
         loop {
@@ -118,7 +121,7 @@ impl Keeper {
         }
         self.settle(config);
         if has_scene {
-            self.finish_interrupted_restart(config);
+            self.finish_restarts(config);
         }
         for restart in restarts {
             let result = self.restart(&restart, config);

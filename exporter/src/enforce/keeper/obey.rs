@@ -51,6 +51,9 @@ impl Keeper {
             }
             Order::Restore { keep_on } => {
                 self.journal.entries.switched_off |= !keep_on;
+                if !keep_on {
+                    self.finish_restarts(config);
+                }
                 self.restore("an operator restored the node", config);
             }
             Order::Resume => {

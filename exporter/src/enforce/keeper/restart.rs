@@ -1,152 +1,149 @@
 //! Restarts workloads in the one order that is safe: check, terminate every client, and only then restart.
 
+use std::sync::Arc;
+
 use gpuledger_model::config::Config;
 use gpuledger_model::record::Owner;
-use gpuledger_model::workload::{Attribute, Workload};
 
 use super::Keeper;
+use super::terminate::goes_with;
 use crate::control::{Restart, Restarted};
 use crate::enforce::Stance;
 use crate::enforce::restart::{Intent, Plan};
-use crate::mps::{Attachment, Daemon, Known};
-use crate::reading::ProcessId;
 use crate::signal::lock;
-use crate::workload::Resolver;
 
-/// Of terminating all that are there, and looking again.
-const ROUNDS: usize = 3;
-
-/// An eviction ends all of a pod's containers.
-fn goes_with(a: &Workload, b: &Workload) -> bool {
-    a.is(b) || (a.get(Attribute::PodUid).is_some() && a.get(Attribute::PodUid) == b.get(Attribute::PodUid))
-}
+/// Of a restart whose clients have been terminated, before it is left to an operator.
+const MOST_TRIES: u32 = 4;
 
 impl Keeper {
-    /// On every GPU, since the restart signals them all.
-    fn clients_of(&self, workload: &Workload) -> Vec<Known> {
-        let all = self.sight.census.clients.iter().filter(|own| goes_with(&own.seen.owner.workload, workload));
-        let mut all = Vec::from_iter(all.filter(|own| self.proc.is_alive(own.seen.process)).cloned());
-        all.sort_by_key(|own| own.seen.process);
-        all.dedup_by_key(|own| own.seen.process);
-        all
+    fn may_restart(&self, tenant: &str, config: &Config) -> bool {
+        self.stance(config) == Stance::Enforce && config.tenants.consent(tenant).is_some_and(|own| own.restartable)
     }
 
-    /// All are checked before any is touched, since a cap that only some have is not in force.
+    /// A wait for a restart is no want of data, and its successor must find the cap.
+    fn holding_leases<T>(&mut self, work: impl FnOnce(&mut Keeper) -> T) -> T {
+        lock(&self.link.shared).restarting = true;
+        let result = work(self);
+        self.controller.renew(self.link.now());
+        self.offer();
+        lock(&self.link.shared).restarting = false;
+        result
+    }
+
     pub(super) fn restart(&mut self, restart: &Restart, config: &Config) -> Restarted {
-        let mut owners: Vec<&Owner> = Vec::new();
+        let mut left: Vec<Arc<Owner>> = Vec::new();
         for owner in &restart.workloads {
-            owners.extend(owners.iter().all(|own| !goes_with(&own.workload, &owner.workload)).then_some(&**owner));
+            left.extend(left.iter().all(|own| !goes_with(&own.workload, &owner.workload)).then(|| owner.clone()));
         }
-        let refusal = |owner: &Owner, cause: String| format!("{} was not restarted: {cause}", owner.workload);
-        let check = |owner: &Owner| self.check(owner, restart, config).map_err(|cause| refusal(owner, cause));
-        let intents = match owners.iter().copied().map(check).collect::<Result<Vec<Intent>, _>>() {
-            Ok(intents) => intents,
-            Err(cause) => return Restarted { workloads: 0, failure: Some(cause) },
+        let count = left.len();
+        let failure = self.holding_leases(|keeper| keeper.restart_each(restart, &mut left, config)).err();
+        Restarted { workloads: (count - left.len()) as u32, left, failure }
+    }
+
+    /// Takes those that it has touched out of `left`.
+    fn restart_each(&mut self, restart: &Restart, left: &mut Vec<Arc<Owner>>, config: &Config) -> Result<(), String> {
+        // All are checked before any is touched, since a cap that only some have is not in force.
+        let mut intents = left.iter().map(|own| self.check(own, restart, config)).collect::<Result<Vec<_>, _>>()?;
+        let needs_empty_namespace = intents.iter().any(|own| self.waits_for_namespace(own));
+        if needs_empty_namespace && intents.iter().filter(|own| matches!(own.plan, Plan::Evict(_))).count() > 1 {
+            return Err("its pods were not restarted: all would be down at once for their namespace to change".into());
+        }
+        intents.truncate(if needs_empty_namespace { usize::MAX } else { 1 });
+        loop {
+            let done = self.carry_out(&mut intents, config);
+            left.retain(|owner| !intents.iter().any(|own| own.has_begun && own.workload.is(&owner.workload)));
+            done?;
+            // A disruption budget that allowed each may not allow one after another.
+            let Some(next) = left.first() else { return Ok(()) };
+            intents = vec![self.check(next, restart, config)?];
+        }
+    }
+
+    fn check(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<Intent, String> {
+        let (clients, key) = (self.clients_of(&owner.workload), restart.key.clone());
+        let processes = Vec::from_iter(clients.iter().map(|own| own.seen.process));
+        let pid_of = |own: &crate::mps::Known| own.seen.process.pid;
+        let plan = if lock(&self.link.shared).stopping || !self.may_restart(&key.tenant, config) {
+            Err("control has stopped".to_owned())
+        } else if self.journal.entries.restarts.iter().any(|own| goes_with(&own.workload, &owner.workload)) {
+            Err("its last restart is unfinished".to_owned())
+        } else if let Some(pid) = clients.iter().find(|own| own.attachment.is_none()).map(pid_of) {
+            Err(format!("no MPS daemon lists its client {pid}, so that cannot be terminated"))
+        } else if let Some(pid) = clients.iter().find(|own| own.seen.tenant() != key.tenant).map(pid_of) {
+            Err(format!("its client {pid} is another tenant's"))
+        } else if clients.is_empty() {
+            Err("it has no client any more".to_owned())
+        } else {
+            Plan::check(&owner.workload, &key, &processes, config)
         };
-        let mut result = Restarted { workloads: 0, failure: None };
-        for (owner, intent) in owners.into_iter().zip(intents) {
-            if lock(&self.link.shared).stopping || self.stance(config) != Stance::Enforce {
+        Ok(Intent {
+            plan: plan.map_err(|cause| format!("{} was not restarted: {cause}", owner.workload))?,
+            key,
+            workload: owner.workload.clone(),
+            pipes: clients.into_iter().filter_map(|own| Some(own.attachment?.pipe)).collect(),
+            processes,
+            has_begun: false,
+            terminated: Vec::new(),
+            tries: 0,
+            at: self.link.now(),
+        })
+    }
+
+    /// The journal keeps one that has begun until it is done.
+    pub(super) fn note_intent(&mut self, intent: &Intent, is_open: bool) -> Result<(), String> {
+        self.journal.entries.restarts.retain(|own| !own.workload.is(&intent.workload));
+        self.journal.entries.restarts.extend((is_open && intent.has_begun).then(|| intent.clone()));
+        self.unwritable = self.journal.save().err();
+        self.unwritable.clone().map_or(Ok(()), Err)
+    }
+
+    /// All are terminated, and then those are restarted for which that has worked.
+    fn carry_out(&mut self, intents: &mut [Intent], config: &Config) -> Result<(), String> {
+        let failed = |intent: &Intent, cause| format!("{} was not restarted: {cause}", intent.workload);
+        let (mut ready, mut result) = (0, Ok(()));
+        for intent in intents.iter_mut() {
+            (intent.tries, intent.at) = (intent.tries + 1, self.link.now());
+            result = self
+                .note_intent(intent, true)
+                .and_then(|()| self.terminate(intent, config))
+                .map_err(|own| failed(intent, own));
+            if result.is_err() {
                 break;
             }
-            let (touched, done) = self.carry_out(intent, config);
-            result.workloads += u32::from(touched);
-            if let Err(cause) = done {
-                result.failure = Some(refusal(owner, cause));
-                break;
-            }
+            (ready, intent.has_begun) = (ready + 1, true);
+        }
+        // A namespace that has just become empty can be changed, before the successors start.
+        self.attempts.retain(|_, own| own.result.is_ok());
+        self.settle(config);
+        for intent in &intents[..ready] {
+            let done = intent.plan.carry_out(config).and_then(|()| self.note_intent(intent, false));
+            result = result.and(done.map_err(|own| failed(intent, own)));
         }
         result
     }
 
-    fn check(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<Intent, String> {
-        let clients = self.clients_of(&owner.workload);
-        if let Some(own) = clients.iter().find(|own| own.attachment.is_none()) {
-            return Err(format!(
-                "no MPS daemon lists its client {}, so that cannot be terminated",
-                own.seen.process.pid
-            ));
-        }
-        if let Some(own) = clients.iter().find(|own| own.seen.tenant() != restart.key.tenant) {
-            return Err(format!("its client {} is another tenant's", own.seen.process.pid));
-        }
-        clients.first().ok_or("it has no client any more")?;
-        let processes = Vec::from_iter(clients.iter().map(|own| own.seen.process));
-        let plan = Plan::check(&owner.workload, &restart.key, &processes, config)?;
-        Ok(Intent { workload: owner.workload.clone(), processes, terminated: Vec::new(), plan, at: self.link.now() })
-    }
-
-    /// Also says whether any client was terminated.
-    fn carry_out(&mut self, mut intent: Intent, config: &Config) -> (bool, Result<(), String>) {
-        self.note_intent(Some(&intent));
-        let done = self.unwritable.clone().map_or(Ok(()), Err).and_then(|()| {
-            self.terminate(&mut intent, config)?;
-            // A namespace that has just become empty can be changed, before the successor starts.
-            self.attempts.retain(|_, own| own.result.is_ok());
-            self.settle(config);
-            intent.plan.carry_out(config)
-        });
-        self.note_intent(None);
-        (!intent.terminated.is_empty(), done)
-    }
-
-    /// The driver's list is up to a window old, so the daemons are asked for any client that has joined since.
-    fn live_clients(&mut self, intent: &Intent, config: &Config) -> Vec<(Attachment, u32)> {
-        self.ask_daemons(config);
-        let mut resolver = Resolver::new(self.context.proc_root.clone(), self.context.config.clone());
-        let strangers = self.sight.census.posts.iter().flat_map(|own| &own.strangers);
-        let joined = strangers.filter_map(|(listed, pid)| {
-            let process = resolver.identify((*pid)?, 0);
-            goes_with(&process.owner.workload, &intent.workload).then(|| (listed.clone(), process.id.pid))
-        });
-        let known = self
-            .clients_of(&intent.workload)
-            .into_iter()
-            .filter_map(|own| Some((own.attachment?, own.seen.process.pid)));
-        known.chain(joined).filter(|own| !intent.terminated.contains(&own.1)).collect()
-    }
-
-    fn terminate(&mut self, intent: &mut Intent, config: &Config) -> Result<(), String> {
-        for _ in 0..ROUNDS {
-            let live = self.live_clients(intent, config);
-            if live.is_empty() {
-                return Ok(());
-            }
-            for (listed, pid) in live {
-                let answer = Daemon::at(&listed.pipe, &config.mps).terminate(&listed.scope, listed.pid);
-                // One client's end can bring on that of its peers.
-                if answer.is_err() && self.proc.exists(pid) {
-                    return answer.map_err(|fault| fault.to_string());
+    /// A workload whose restart has failed halfway, or was cut off by a crash, has a dead CUDA context.
+    pub(super) fn finish_restarts(&mut self, config: &Config) {
+        for mut intent in self.journal.entries.restarts.clone() {
+            let (age_ms, waits, name) =
+                ((self.link.now() - intent.at).abs(), config.waits(), intent.workload.to_string());
+            let has_successor =
+                self.clients_of(&intent.workload).iter().any(|own| !intent.processes.contains(&own.seen.process));
+            if !self.may_restart(&intent.key.tenant, config)
+                || intent.tries >= MOST_TRIES
+                || age_ms > waits.restart_period
+            {
+                tracing::error!("{name} has had MPS clients terminated, and is not restarted; restart it by hand");
+            } else if age_ms < waits.verify_for << intent.tries.saturating_sub(1) {
+                continue;
+            } else if !has_successor && intent.plan.is_outstanding(config) {
+                match self.holding_leases(|keeper| keeper.carry_out(std::slice::from_mut(&mut intent), config)) {
+                    Ok(()) => tracing::info!("finished the restart of {name}"),
+                    Err(cause) => tracing::warn!("{cause}"),
                 }
-                intent.terminated.push(pid);
-                self.note_intent(Some(intent));
+                continue;
             }
-        }
-        Err("it keeps starting new clients, which the restart would signal".to_owned())
-    }
-
-    fn note_intent(&mut self, intent: Option<&Intent>) {
-        self.journal.entries.restart = intent.cloned();
-        self.unwritable = self.journal.save().err();
-    }
-
-    /// A workload whose clients were terminated before a crash would otherwise be left with a dead context.
-    pub(super) fn finish_interrupted_restart(&mut self, config: &Config) {
-        let Some(intent) = self.journal.entries.restart.take() else { return };
-        let clients = self.clients_of(&intent.workload);
-        let is_listed =
-            |process: &ProcessId| clients.iter().any(|own| own.seen.process == *process && own.attachment.is_some());
-        let has_begun = !intent.terminated.is_empty() || !intent.processes.iter().all(is_listed);
-        let is_done = clients.iter().any(|own| !intent.processes.contains(&own.seen.process));
-        // With a daemon that fails, a client that is not listed may still be live.
-        let is_sure =
-            !self.sight.census.posts.iter().any(|own| own.is_failing()) && !self.sight.census.posts.is_empty();
-        let is_recent = (self.link.now() - intent.at).abs() < config.waits().restart_period;
-        if has_begun && !is_done && is_sure && is_recent && intent.plan.is_outstanding(config) {
-            let workload = intent.workload.to_string();
-            match self.carry_out(intent, config).1 {
-                Ok(()) => tracing::info!("finished the interrupted restart of {workload}"),
-                Err(cause) => tracing::warn!("cannot finish the interrupted restart of {workload}: {cause}"),
-            }
+            let _ = self.note_intent(&intent, false);
         }
     }
 }

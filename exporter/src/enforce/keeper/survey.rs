@@ -9,8 +9,10 @@ use crate::clock;
 use crate::control::{Key, Scene};
 use crate::enforce::launch::MARK_VARIABLE;
 use crate::enforce::picture::Picture;
+use crate::enforce::restart::Intent;
+use crate::enforce::settings::Place;
 use crate::enforce::ways;
-use crate::mps::{Census, Known, Limits};
+use crate::mps::{Attachment, Census, Known, Limits};
 use crate::reading::ProcessId;
 use crate::signal::lock;
 
@@ -100,6 +102,19 @@ impl Keeper {
     pub(super) fn limits(&self, client: &Known) -> Limits {
         let own = self.sight.own.get(&client.seen.process).map(|own| own.0);
         client.given.unwrap_or_default().and(own.unwrap_or_default())
+    }
+
+    /// Whether one of its clients gets a cap only from a namespace that has yet to take it.
+    pub(super) fn waits_for_namespace(&self, intent: &Intent) -> bool {
+        let is_launched = |own: &Known| self.sight.own.get(&own.seen.process).is_some_and(|own| own.1);
+        let mut listed = self
+            .clients_of(&intent.workload)
+            .into_iter()
+            .filter(|own| !is_launched(own))
+            .flat_map(|own| own.attachment);
+        listed.any(|Attachment { pipe, scope, .. }| {
+            self.attempts.get(&Place { pipe, scope }).is_some_and(|own| own.result.is_err())
+        })
     }
 
     pub(super) fn is_reachable(&self, Known { seen, attachment, .. }: &Known, config: &Config) -> bool {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Answer, Launch, Namespace, Offer, Question};
 use crate::control::Key;
-use crate::enforce::link::{Event, Link, Shared};
+use crate::enforce::link::{Event, Link};
 use crate::enforce::picture::Lodging;
 use crate::mps::{self, Limits};
 use crate::reading::ProcessId;
@@ -87,20 +87,6 @@ impl Clerk {
         self.grant(process.id, owner, lodging.as_deref(), question, config)
     }
 
-    /// How many run under the cap already. A launch and the clients that it starts are not told apart.
-    fn others(&self, Offer { wanted, .. }: &Offer, shared: &Shared) -> usize {
-        let launches = shared
-            .launches
-            .iter()
-            .filter(|own| own.under.iter().any(|own| own.0 == wanted.key && own.1 == wanted.budget));
-        let alive = |process: &ProcessId| self.proc.is_alive(*process);
-        launches
-            .map(|own| own.process)
-            .filter(alive)
-            .count()
-            .max(wanted.holders.iter().filter(|own| alive(own)).count())
-    }
-
     fn grant(
         &self,
         process: ProcessId,
@@ -116,21 +102,21 @@ impl Clerk {
         let all = Vec::from_iter(lodging.iter().flat_map(|own| &own.slices));
         let visible = if slices.is_empty() && (sees_all || all.len() == 1) { &all } else { &slices };
 
-        let (now, mut answer, mut under) = (self.link.now(), Answer::default(), Vec::new());
+        let (now, mut answer) = (self.link.now(), Answer::default());
         let mut shared = lock(&self.link.shared);
         let offers = Vec::from_iter(shared.offers.iter().filter(|Offer { wanted, .. }| {
             owner.tenant.as_ref().is_some_and(|own| own.name == wanted.key.tenant)
                 && (slices.is_empty() || slices.iter().any(|own| own.0 == wanted.key.spot))
-                && (now - wanted.renewed).abs() <= config.waits().lease
+                && (shared.restarting || (now - wanted.renewed).abs() <= config.waits().lease)
                 && shared.pause.is_none()
                 && !shared.stopping
         }));
         for offer in &offers {
-            let (percent, memory_mib) = offer.wanted.share(self.others(offer, &shared));
+            let others = offer.wanted.holders.iter().filter(|&&own| self.proc.is_alive(own)).count();
+            let (percent, memory_mib) = (offer.wanted.share(others), offer.wanted.memory_mib);
             answer.threads_percent = answer.threads_percent.into_iter().chain([percent]).min();
             let device = visible.iter().find(|own| own.0 == offer.wanted.key.spot).map(|own| own.1.to_string());
             answer.memory_mib.extend(device.zip(memory_mib));
-            under.push((offer.wanted.key.clone(), offer.wanted.budget));
         }
         let limits = Limits {
             threads_percent: answer.threads_percent.map(f64::from),
@@ -148,7 +134,7 @@ impl Clerk {
             name: place.scope.namespace.clone().unwrap_or_default(),
             inode,
         });
-        let launch = Launch { process, owner, limits, under, sent_to: found.map(|own| own.0.clone()) };
+        let launch = Launch { process, owner, limits, sent_to: found.map(|own| own.0.clone()) };
         if launch.sent_to.is_some() {
             self.link.send(Event::Look);
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::answer::Clerk;
 pub use self::variables::variables;
 use super::settings::Place;
-use crate::control::{Key, Wanted};
+use crate::control::Wanted;
 use crate::mps::Limits;
 use crate::reading::ProcessId;
 
@@ -62,8 +62,6 @@ pub(super) struct Launch {
     pub process: ProcessId,
     pub owner: Arc<Owner>,
     pub limits: Limits,
-    /// The caps that it has a share of, with their budgets then.
-    pub under: Vec<(Key, u32)>,
     pub sent_to: Option<Place>,
 }
 

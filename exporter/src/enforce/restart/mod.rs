@@ -3,6 +3,9 @@
 mod hook;
 mod job;
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Workload, WorkloadKind};
@@ -16,12 +19,18 @@ use crate::workload::Eviction;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Intent {
+    pub key: Key,
     pub workload: Workload,
-    /// Its clients.
+    pub plan: Plan,
+    /// Its clients when it was checked, and their daemons.
     pub processes: Vec<ProcessId>,
+    pub pipes: BTreeSet<PathBuf>,
+    /// A client may have been terminated.
+    pub has_begun: bool,
     /// The PIDs of those whose termination has been answered.
     pub terminated: Vec<u32>,
-    pub plan: Plan,
+    pub tries: u32,
+    /// Of the last try.
     pub at: Timestamp,
 }
 
