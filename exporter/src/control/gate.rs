@@ -67,7 +67,7 @@ impl Hold {
 /// A victim can report what it likes, but it cannot make the device look crowded by a neighbour.
 pub(super) fn bears_out(before: Option<&Counters>, now: &Counters) -> bool {
     let fullest = |own: &Counters| own.sm.or(own.busy);
-    let loaded = now.sm.map_or(now.busy > Some(0.9), |sm| sm > 0.5) || now.power_capped > Some(0.5);
+    let loaded = now.sm.map_or(now.busy > Some(0.75), |sm| sm > 0.5) || now.power_capped > Some(0.5);
     let rose = |before: &Counters| {
         let pairs = [(fullest(before), fullest(now)), (before.dram, now.dram), (before.power, now.power)];
         pairs.into_iter().any(|(then, now)| then.zip(now).is_some_and(|(then, now)| now > then + STIRRED))

@@ -130,15 +130,20 @@ impl<'a> Duel<'a> {
         let mut said = Vec::from_iter(steps.last.take().map(|(at, count)| Said::Steps(at, count)));
         said.extend((is_saving && says && start % every < WINDOW_SECONDS).then_some(Said::Checkpoint(start)));
 
-        let active = [(!is_saving).then_some((&*victim, caps[0])), stay.map(|own| (&own.actor, percent))];
-        let union = |of: fn(&Actor, f64) -> f64| {
-            1.0 - active.iter().flatten().map(|own| 1.0 - of(own.0, own.1)).product::<f64>()
+        let active = [
+            (!is_saving).then_some((&*victim, caps[0], slowdown)),
+            stay.zip(neighbours).map(|(own, by)| (&own.actor, percent, by)),
+        ];
+        // What slows a job stretches its kernels, and not the time between them.
+        let union = |of: fn(&Actor, f64, f64) -> f64| {
+            let each = active.iter().flatten().map(|&(own, cap, by)| of(own, cap / 100.0, 1.0 - (1.0 - own.busy) / by));
+            1.0 - each.map(|own| 1.0 - own).product::<f64>()
         };
         let mut gauges = Gauges {
-            busy: union(|own, _| own.busy),
-            sm: union(|own, cap| (own.busy * own.per_busy[0]).min(cap / 100.0)),
-            dram: union(|own, _| own.busy * own.per_busy[1]),
-            power: 0.15 + 0.75 * union(|own, cap| own.per_busy[3] * (cap / 100.0).sqrt()),
+            busy: union(|_, _, busy| busy),
+            sm: union(|own, cap, busy| busy * own.per_busy[0].min(cap)),
+            dram: union(|own, _, _| own.busy * own.per_busy[1]),
+            power: 0.15 + 0.75 * union(|own, cap, _| own.per_busy[3] * cap.sqrt()),
             clock_mhz: 1_980.0,
             cores: 1.0,
             ..Gauges::default()

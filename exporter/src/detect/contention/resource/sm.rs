@@ -5,7 +5,8 @@ use gpuledger_model::contention::Resource;
 use super::{Case, Reach};
 
 pub(super) fn detect(case: Case) -> Option<Resource> {
-    // One small kernel makes a GPU "busy", so that counts only without SM counters, or with harm to show for it.
-    let busy = case.now.busy > Some(0.9) && case.now.sm.is_none_or(|sm| case.excess.is_some() && sm > 0.5);
-    (case.reach == Reach::Slice && case.under_mps && (case.now.sm > Some(0.75) || busy)).then_some(Resource::Sm)
+    // Measured harm needs less to explain it. One small kernel makes a GPU "busy", so that counts only without SM counters.
+    let (least_sm, least_busy) = if case.excess.is_some() { (0.5, 0.75) } else { (0.75, 0.9) };
+    let is_loaded = case.now.sm.map_or(case.now.busy > Some(least_busy), |sm| sm > least_sm);
+    (case.reach == Reach::Slice && case.under_mps && is_loaded).then_some(Resource::Sm)
 }
