@@ -1,0 +1,1 @@
+//! HTTP as both programs speak it.
