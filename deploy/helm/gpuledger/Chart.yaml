@@ -1,0 +1,8 @@
+apiVersion: v2
+name: gpuledger
+description: Per-tenant GPU metering and chargeback for NVIDIA fleets
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# For ValidatingAdmissionPolicy and appArmorProfile.
+kubeVersion: ">=1.30.0-0"

@@ -1,0 +1,112 @@
+{{- if .Values.aggregator.enabled }}
+{{- $own := .Values.aggregator }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "gpuledger.metadata" (list . "gpuledger" "aggregator") | nindent 2 }}
+spec:
+  # The ledger has one writer. Nodes spool while it is away.
+  replicas: 1
+  serviceName: gpuledger
+  # With OrderedReady, a pod that a bad configuration keeps from starting is not replaced when that is mended.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "gpuledger.selector" "aggregator" | nindent 6 }}
+  template:
+    {{- include "gpuledger.pod" (list . "aggregator") | nindent 4 }}
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        {{- range list "node" "viewer" }}
+        - name: {{ . }}-token
+          {{- include "gpuledger.image" $ | nindent 10 }}
+          command: [gpuledger]
+          args: [token, create, --role={{ . }}, --name=chart-{{ . }}, --from-file=/etc/gpuledger-secret/{{ . }}-token]
+          {{- include "gpuledger.securityContext" list | nindent 10 }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts:
+            - { name: secret, mountPath: /etc/gpuledger-secret, readOnly: true }
+            - { name: ledger, mountPath: /var/lib/gpuledger }
+        {{- end }}
+      containers:
+        - name: aggregator
+          {{- include "gpuledger.image" . | nindent 10 }}
+          command: [gpuledger]
+          args:
+            - serve
+            - --listen=:9410
+            {{- if $own.tlsSecret }}
+            - --web-config-file=/etc/gpuledger/aggregator-web.yaml
+            {{- end }}
+            {{- range $own.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with $own.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
+          ports:
+            - { name: http, containerPort: 9410 }
+          readinessProbe:
+            httpGet: { path: /health, port: http, scheme: HTTP{{ if $own.tlsSecret }}S{{ end }} }
+            timeoutSeconds: 5
+          {{- include "gpuledger.securityContext" list | nindent 10 }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts:
+            - { name: config, mountPath: /etc/gpuledger, readOnly: true }
+            - { name: ledger, mountPath: /var/lib/gpuledger }
+            - { name: tmp, mountPath: /tmp }
+            {{- if $own.tlsSecret }}
+            - { name: tls, mountPath: /etc/gpuledger-tls, readOnly: true }
+            {{- end }}
+            {{- range $own.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: { name: gpuledger }
+        - name: secret
+          secret:
+            secretName: {{ include "gpuledger.secret" . | quote }}
+            defaultMode: 0440
+            items:
+              - { key: node-token, path: node-token }
+              - { key: viewer-token, path: viewer-token }
+        - name: tmp
+          emptyDir: {}
+        {{- with $own.tlsSecret }}
+        - name: tls
+          secret: { secretName: {{ quote . }}, defaultMode: 0440 }
+        {{- end }}
+        {{- range $own.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata: { name: ledger }
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: {{ quote $own.storage.size }} }
+        {{- with $own.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpuledger.metadata" (list . "gpuledger" "aggregator") | nindent 2 }}
+spec:
+  type: {{ $own.serviceType }}
+  selector:
+    {{- include "gpuledger.selector" "aggregator" | nindent 4 }}
+  ports:
+    - { name: http, port: 9410, targetPort: http }
+{{- end }}

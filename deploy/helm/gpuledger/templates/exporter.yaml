@@ -1,0 +1,147 @@
+{{- if .Values.exporter.enabled }}
+{{- $own := .Values.exporter }}
+{{- $url := include "gpuledger.aggregatorUrl" . }}
+{{- $caSecret := $own.aggregatorCaSecret | default (ternary .Values.aggregator.tlsSecret "" .Values.aggregator.enabled) }}
+{{- $capabilities := concat (ternary (list "SYS_ADMIN") list $own.mig) (ternary (list "DAC_OVERRIDE" "SYS_PTRACE") list $own.mps) }}
+{{- $mpsPaths := ternary $own.mpsHostPaths list $own.mps }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpuledger.metadata" (list . "gpuledger-exporter" "exporter") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpuledger.selector" "exporter" | nindent 6 }}
+  # No surge: a node's spool has one owner at a time.
+  updateStrategy:
+    rollingUpdate: { maxUnavailable: 10%, maxSurge: 0 }
+  template:
+    {{- include "gpuledger.pod" (list . "exporter") | nindent 4 }}
+      serviceAccountName: gpuledger-exporter
+      # The driver hides the processes of other PID namespaces.
+      hostPID: true
+      securityContext:
+        # The kubelet's socket and the node's folders are root's.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: { type: RuntimeDefault }
+        {{- if $own.mps }}
+        # The runtime's profile lets a process read the environment only of those that have the same profile.
+        appArmorProfile: { type: Unconfined }
+        {{- end }}
+      initContainers:
+        - name: share-launcher
+          {{- include "gpuledger.image" . | nindent 10 }}
+          command: [/usr/local/lib/gpuledger/share-launcher]
+          {{- include "gpuledger.securityContext" list | nindent 10 }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts:
+            - { name: tenants, mountPath: /run/gpuledger }
+      containers:
+        - name: exporter
+          {{- include "gpuledger.image" . | nindent 10 }}
+          command: [gpuledger-exporter]
+          args:
+            - --address=:9400
+            - --web-config-file=/etc/gpuledger-secret/exporter-web.yaml
+            {{- if $url }}
+            - {{ print "--aggregator=" $url | quote }}
+            - --token-file=/etc/gpuledger-secret/node-token
+            {{- end }}
+            {{- if $caSecret }}
+            - --aggregator-ca-file=/etc/gpuledger-ca/ca.crt
+            {{- end }}
+            {{- range $own.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+            # It sees every GPU, and is granted none.
+            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            - { name: NVIDIA_DRIVER_CAPABILITIES, value: "utility{{ if $own.mps }},compute{{ end }}" }
+            {{- if $own.mig }}
+            - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
+            {{- end }}
+            {{- range $own.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - { name: http, containerPort: 9400 }
+          # /health takes the password. There is no liveness probe, as a restart mends no GPU.
+          readinessProbe:
+            tcpSocket: { port: http }
+          {{- include "gpuledger.securityContext" $capabilities | nindent 10 }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts:
+            - { name: config, mountPath: /etc/gpuledger, readOnly: true }
+            - { name: secret, mountPath: /etc/gpuledger-secret, readOnly: true }
+            - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
+            - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
+            - { name: state, mountPath: /var/lib/gpuledger-exporter }
+            # Tenants have both sockets in one folder, and nothing else of the state folder.
+            - { name: tenants, mountPath: /run/gpuledger }
+            - { name: launch, mountPath: /var/lib/gpuledger-exporter/launch }
+            {{- if $own.tlsSecret }}
+            - { name: tls, mountPath: /etc/gpuledger-tls, readOnly: true }
+            {{- end }}
+            {{- if $caSecret }}
+            - { name: ca, mountPath: /etc/gpuledger-ca, readOnly: true }
+            {{- end }}
+            {{- range $index, $path := $mpsPaths }}
+            - { name: mps-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer }
+            {{- end }}
+            {{- range $own.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: { name: gpuledger }
+        - name: secret
+          secret:
+            secretName: {{ include "gpuledger.secret" . | quote }}
+            defaultMode: 0400
+            items:
+              - { key: exporter-web.yaml, path: exporter-web.yaml }
+              {{- if $url }}
+              - { key: node-token, path: node-token }
+              {{- end }}
+        - name: pod-resources
+          hostPath: { path: {{ print $own.kubeletDir "/pod-resources" | quote }}, type: Directory }
+        - name: pod-logs
+          hostPath: { path: /var/log/pods, type: Directory }
+        - name: state
+          hostPath: { path: {{ quote $own.stateDir }}, type: DirectoryOrCreate }
+        - name: tenants
+          hostPath: { path: {{ quote .Values.tenants.hostPath }}, type: DirectoryOrCreate }
+        - name: launch
+          hostPath: { path: {{ print .Values.tenants.hostPath "/launch" | quote }}, type: DirectoryOrCreate }
+        {{- with $own.tlsSecret }}
+        - name: tls
+          secret: { secretName: {{ quote . }}, defaultMode: 0400 }
+        {{- end }}
+        {{- with $caSecret }}
+        - name: ca
+          secret:
+            secretName: {{ quote . }}
+            items: [{ key: ca.crt, path: ca.crt }]
+        {{- end }}
+        {{- range $index, $path := $mpsPaths }}
+        - name: mps-{{ $index }}
+          hostPath: { path: {{ quote $path }}, type: DirectoryOrCreate }
+        {{- end }}
+        {{- range $own.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpuledger.metadata" (list . "gpuledger-exporter" "exporter") | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "gpuledger.selector" "exporter" | nindent 4 }}
+  ports:
+    - { name: http, port: 9400, targetPort: http }
+{{- end }}
