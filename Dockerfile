@@ -6,9 +6,7 @@ FROM $BUILDER AS build
 RUN apt-get update && apt-get install -y --no-install-recommends npm patchelf
 WORKDIR /src
 COPY . .
-# Such as --binaries DIR, for programs that are in the build context.
-ARG PACKAGE_ARGS
-RUN deploy/package --only tar --out /packages $PACKAGE_ARGS \
+RUN deploy/package --only tar --out /packages \
     && mkdir /tree && tar -xzf /packages/*.tar.gz -C /tree --strip-components=1 \
     && deploy/image/make-launcher /tree
 

@@ -1,0 +1,114 @@
+"""A real etcd, API server and controller manager, with the Prometheus Operator's kinds. Its nodes run nothing."""
+
+import base64
+import json
+import socket
+from contextlib import ExitStack
+from typing import Any
+
+from common import CHART, Outcome, Word, attempt, certify, eventually, run, scratch, start, succeeded
+
+Object = dict[str, Any]
+NAMESPACE = "gpuledger"
+CONTROLLERS = "daemonset,statefulset,serviceaccount,persistentvolume-binder"
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def operator_kind(kind: str) -> Object:
+    """Without the Operator's schema, so any field passes."""
+    group, plural = "monitoring.coreos.com", kind.lower() + "s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        },
+    }
+
+
+class Cluster:
+    def __init__(self, stack: ExitStack) -> None:
+        folder = self.folder = scratch(stack)
+        self.port, client, peer = free_ports(3)
+        certify(folder, "kubernetes")
+        (folder / "tokens.csv").write_text("admin,admin,1,system:masters\n")
+        self.ca, self.kubeconfig = folder / "ca.crt", f"--kubeconfig={folder}/kubeconfig"
+        for line in (
+            f"set-cluster test --server=https://127.0.0.1:{self.port} --certificate-authority={self.ca}",
+            "set-credentials test --token=admin",
+            "set-context test --cluster=test --user=test",
+            "use-context test",
+        ):
+            run("kubectl", self.kubeconfig, "config", *line.split())
+
+        log = folder / "log"
+        etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+        for command in (
+            f"""etcd --data-dir {folder}/etcd --listen-client-urls {etcd} --advertise-client-urls {etcd}
+                --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}""",
+            f"""kube-apiserver --etcd-servers {etcd} --bind-address 127.0.0.1 --advertise-address 127.0.0.1
+                --secure-port {self.port} --tls-cert-file {folder}/tls.crt --tls-private-key-file {folder}/tls.key
+                --endpoint-reconciler-type none --authorization-mode RBAC --token-auth-file {folder}/tokens.csv
+                --service-cluster-ip-range 10.0.0.0/24 --service-account-issuer test
+                --service-account-key-file {folder}/ca.key --service-account-signing-key-file {folder}/ca.key""",
+        ):
+            start(stack, *command.split(), log=log)
+        eventually("the API server", lambda: self.attempt("get", "--raw=/readyz").returncode == 0, log.read_text)
+        flags = ["--secure-port=0", "--leader-elect=false", f"--controllers={CONTROLLERS}"]
+        start(stack, "kube-controller-manager", self.kubeconfig, *flags)
+
+        runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+        self.create({**runtime, "metadata": {"name": "nvidia"}})
+        for kind in ("ServiceMonitor", "PrometheusRule"):
+            self.create(operator_kind(kind))
+        self.kubectl("wait", "--for=condition=Established", "--all", "customresourcedefinitions")
+        for name, labels in (("gpu-1", {"nvidia.com/gpu.present": "true"}), ("cpu-1", {})):
+            self.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
+        self.add_namespace(NAMESPACE, "privileged")
+
+    def attempt(self, *words: Word, text: str = "") -> Outcome:
+        return attempt("kubectl", self.kubeconfig, f"--cache-dir={self.folder}/cache", *words, text=text)
+
+    def kubectl(self, *words: Word, text: str = "") -> str:
+        return succeeded(self.attempt(*words, text=text))
+
+    def create(self, thing: Object) -> None:
+        self.kubectl("create", "--filename=-", text=json.dumps(thing))
+
+    def get(self, *words: Word, namespace: str = NAMESPACE) -> Object:
+        """Empty for what does not exist."""
+        found = self.kubectl("get", f"--namespace={namespace}", "--output=json", "--ignore-not-found", *words)
+        return dict(json.loads(found or "{}"))
+
+    def read(self, *words: Word, text: str = "") -> Object:
+        """One object of a YAML file, which is not sent."""
+        return dict(json.loads(self.kubectl("create", "--dry-run=client", "--output=json", *words, text=text)))
+
+    def secret(self, name: str) -> dict[str, str]:
+        return {key: base64.b64decode(value).decode() for key, value in self.get("secret", name)["data"].items()}
+
+    def add_namespace(self, name: str, level: str) -> None:
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+        eventually("its service account", lambda: self.get("serviceaccount", "default", namespace=name))
+
+    def install(self, *values: Word) -> None:
+        """Or upgrades, from the chart's own values."""
+        release = ["upgrade", "--install", "--reset-values", f"--namespace={NAMESPACE}", "gpuledger"]
+        run("env", f"HELM_CACHE_HOME={self.folder}/cache", "helm", self.kubeconfig, *release, CHART, *values)
+
+    def pod(self, component: str) -> Object:
+        """The one that its controller has made."""
+        selector = f"--selector=app.kubernetes.io/component={component}"
+        [pod] = eventually(f"the {component}'s pod", lambda: self.get("pods", selector).get("items"))
+        return dict(pod)

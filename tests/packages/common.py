@@ -1,0 +1,127 @@
+"""The packages under test, and ways to run a program, wait for it and ask it."""
+
+import base64
+import json
+import os
+import platform
+import shutil
+import ssl
+import subprocess
+import tempfile
+import time
+import tomllib
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+Word = str | Path
+Outcome = subprocess.CompletedProcess[str]
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+EXAMPLES = CHECKOUT / "deploy/examples"
+VERSION = tomllib.loads((CHECKOUT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
+PROGRAMS = Path(os.environ["GPULEDGER_PROGRAMS"])
+PACKAGES = Path(os.environ["GPULEDGER_PACKAGES"])
+TARBALL = PACKAGES / f"gpuledger-{VERSION}-linux-{platform.machine()}.tar.gz"
+CHART = PACKAGES / f"gpuledger-chart-{VERSION}.tgz"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# Both are of the tenant `vision` in the example configuration.
+TENANT_UID, TENANT_NAMESPACE = 2001, "vision-train"
+
+
+def attempt(*words: Word, text: str = "") -> Outcome:
+    return subprocess.run(words, input=text, capture_output=True, text=True, timeout=600, check=False)
+
+
+def succeeded(outcome: Outcome) -> str:
+    if outcome.returncode:
+        raise AssertionError(f"{outcome.args} ended with {outcome.returncode}:\n{outcome.stdout}{outcome.stderr}")
+    return outcome.stdout
+
+
+def run(*words: Word, text: str = "") -> str:
+    return succeeded(attempt(*words, text=text))
+
+
+def eventually(what: str, look: Callable[[], T | None], log: Callable[[], str] = str) -> T:
+    """Waits for something that must happen. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + 120
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}\n{log()[-4000:]}")
+        time.sleep(0.2)
+    return found
+
+
+def start(stack: ExitStack, *words: Word, log: Path | None = None) -> subprocess.Popen[bytes]:
+    """The process is killed when the stack closes."""
+    with open(log or os.devnull, "ab") as file:
+        process = stack.enter_context(subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=file, stderr=file))
+    stack.callback(process.kill)
+    return process
+
+
+def scratch(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+
+def debian(stack: ExitStack) -> Path:
+    """The root of a minimal Debian, whose changes are thrown away."""
+    folder, root = scratch(stack), scratch(stack)
+    # An overlay's upper layer cannot be on another overlay, as /tmp is in a container.
+    run("mount", "-t", "tmpfs", "tmpfs", folder)
+    stack.callback(run, "umount", "--lazy", folder)
+    for name in ("upper", "work"):
+        (folder / name).mkdir(mode=0o755)
+    layers = f"lowerdir={os.environ['GPULEDGER_DEBIAN']},upperdir={folder}/upper,workdir={folder}/work"
+    run("mount", "-t", "overlay", "-o", layers, "overlay", root)
+    stack.callback(run, "umount", "--lazy", root)
+    return root
+
+
+def install_driver(root: Path, pid: int) -> None:
+    """The stand-in driver, with one H100 that the process has to itself. It reads GPULEDGER_STAND_IN=/node.json."""
+    shutil.copy(PROGRAMS / "deps/libgpuledger_nvml_stand_in.so", root / "usr/lib/libnvidia-ml.so.1")
+    job = {"pid": pid, "role": "Plain", "slice": 0, "memory_mib": 4000, "demand": 0.5}
+    jobs = [{**job, "during": {"start": 0, "end": 2**63 - 1}}]
+    device = {"uuid": "GPU-00000001-5111-4000-8000-000000000000", "model": "H100", "jobs": jobs, "faults": []}
+    node = {"name": "n1", "driver_version": "590.48.01", "booted_ms": int(time.time() * 1000) - 60_000, "habits": {}}
+    (root / "node.json").write_text(json.dumps({**node, "devices": [device]}))
+
+
+def certify(folder: Path, host: str) -> None:
+    """Writes tls.crt and tls.key for the name and for 127.0.0.1, and the ca.crt that signs them."""
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1"]
+    ca, ca_key = folder / "ca.crt", folder / "ca.key"
+    run(*new, "-subj", "/CN=ca", "-addext", "keyUsage=keyCertSign", "-out", ca, "-keyout", ca_key)
+    leaf = ["-addext", f"subjectAltName=DNS:{host},IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    files = ["-out", f"{folder}/tls.crt", "-keyout", f"{folder}/tls.key"]
+    run(*new, "-subj", f"/CN={host}", *leaf, "-CA", ca, "-CAkey", ca_key, *files)
+
+
+def basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def get(url: str, authorization: str = "", ca: str | None = None) -> tuple[int, str]:
+    """The status is 0 where nothing answers."""
+    tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=ca))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
+    request = urllib.request.Request(url, headers={"Authorization": authorization} if authorization else {})
+    try:
+        with opener.open(request, timeout=30) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+    except OSError as error:
+        return 0, str(error)
+
+
+def billed(report: str) -> dict[str, str]:
+    """Each tenant's cost in the JSON of a statement."""
+    return {own["tenant"]: own["cost"] for own in json.loads(report)["tenants"]}

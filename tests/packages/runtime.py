@@ -1,0 +1,111 @@
+"""Stands in for a kubelet and a container runtime: it runs a pod's containers with their volumes, user, capabilities,
+PID namespace and read-only root. They share one network, and have no seccomp or AppArmor profile and no limits."""
+
+import os
+import signal
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from cluster import NAMESPACE, Cluster, Object
+from common import CHECKOUT, SYSTEM_PATH, TARBALL, Word, debian, eventually, run, scratch, start
+
+# As the Dockerfile sets it, and as the stand-in driver needs it.
+IMAGE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "XDG_STATE_HOME": "/var/lib", "GPULEDGER_STAND_IN": "/node.json"}
+
+
+class Node:
+    def __init__(self, stack: ExitStack, cluster: Cluster) -> None:
+        self.stack, self.cluster = stack, cluster
+        # `host` stands for the node's root.
+        self.host, self.image = scratch(stack), debian(stack)
+        for folder in ("var/lib/kubelet/pod-resources", "var/log/pods"):
+            (self.host / folder).mkdir(parents=True)
+        run("tar", "-xzf", TARBALL, "-C", self.image / "usr/local", "--strip-components=1")
+        run(CHECKOUT / "deploy/image/make-launcher", self.image / "usr/local")
+        (self.image / "etc/hosts").write_text(f"127.0.0.1 localhost gpuledger.{NAMESPACE}.svc\n")
+
+    def host_path(self, source: Object) -> Path:
+        path = self.host / str(source["path"]).lstrip("/")
+        if source["type"] == "DirectoryOrCreate":
+            path.mkdir(mode=0o755, parents=True, exist_ok=True)
+        return path
+
+    def files(self, volume: Object, pod: Object) -> dict[str, str]:
+        if "configMap" in volume:
+            return dict(self.cluster.get("configmap", volume["configMap"]["name"])["data"])
+        if "secret" in volume:
+            data, items = self.cluster.secret(volume["secret"]["secretName"]), volume["secret"].get("items")
+            return {own["path"]: data[own["key"]] for own in items} if items else data
+        if "projected" in volume:
+            namespace, account = pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]
+            token = self.cluster.kubectl("create", "token", account, f"--namespace={namespace}").strip()
+            return {"token": token, "namespace": namespace, "ca.crt": self.cluster.ca.read_text()}
+        return {}
+
+    def volume(self, volume: Object, pod: Object) -> Path:
+        if "hostPath" in volume:
+            return self.host_path(volume["hostPath"])
+        if claim := volume.get("persistentVolumeClaim"):
+            claim = self.cluster.get("pvc", claim["claimName"], namespace=pod["metadata"]["namespace"])
+            if claim["status"]["phase"] == "Bound":
+                return self.host_path(self.cluster.get("pv", claim["spec"]["volumeName"])["spec"]["hostPath"])
+        folder = Path(self.host, "volumes", pod["metadata"]["name"], volume["name"])
+        group = pod["spec"]["securityContext"].get("fsGroup", 0)
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chown(folder, 0, group)
+        folder.chmod(0o2775)
+        for name, text in self.files(volume, pod).items():
+            (folder / name).write_text(text)
+            os.chown(folder / name, 0, group)
+            (folder / name).chmod(volume.get("secret", {}).get("defaultMode", 0o644))
+        return folder
+
+    def enter(self, pod: Object, container: Object, image: Path | None = None) -> list[Word]:
+        """What goes before a command that is to run as that container."""
+        spec, image = pod["spec"], image or self.image
+        rights = {**spec["securityContext"], **container.get("securityContext", {})}
+        words: list[Word] = ["bwrap", "--die-with-parent", "--bind", image, "/", "--proc", "/proc", "--dev", "/dev"]
+        words += [] if spec.get("hostPID") else ["--unshare-pid", "--as-pid-1"]
+        for mount in container["volumeMounts"]:
+            [volume] = [own for own in spec["volumes"] if own["name"] == mount["name"]]
+            is_read_only = mount.get("readOnly") or volume.get("persistentVolumeClaim", {}).get("readOnly")
+            # The image's /var/run is an absolute link, which bwrap would follow outside the image.
+            path = mount["mountPath"].replace("/var/run/", "/run/")
+            (image / path[1:]).mkdir(parents=True, exist_ok=True)
+            words += ["--ro-bind" if is_read_only else "--bind", self.volume(volume, pod), path]
+        words += ["--remount-ro", "/"] if rights.get("readOnlyRootFilesystem") else []
+
+        api = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.cluster.port)}
+        own = {entry["name"]: entry.get("value", "gpu-1") for entry in container.get("env", [])}
+        words += ["--clearenv"]
+        for name, value in {**IMAGE_ENVIRONMENT, **api, **own}.items():
+            words += ["--setenv", name, value]
+
+        kept = "".join(f",+{name.lower()}" for name in rights.get("capabilities", {}).get("add", []))
+        user = [f"--reuid={rights.get('runAsUser', 0)}", f"--regid={rights.get('runAsGroup', 0)}", "--clear-groups"]
+        limits = ["--inh-caps=-all", f"--bounding-set=-all{kept}", "--pdeathsig=KILL"]
+        return [*words, "--cap-add", "ALL", "setpriv", *user, *limits]
+
+    def command(self, pod: Object, container: Object) -> list[Word]:
+        return [*self.enter(pod, container), *container["command"], *container.get("args", [])]
+
+    def start(self, pod: Object) -> subprocess.Popen[bytes]:
+        for container in pod["spec"].get("initContainers", []):
+            run(*self.command(pod, container))
+        [container] = pod["spec"]["containers"]
+        return start(self.stack, *self.command(pod, container), log=self.host / "log")
+
+    def exec(self, pod: Object, *words: Word) -> str:
+        return run(*self.enter(pod, pod["spec"]["containers"][0]), *words)
+
+    def stop(self, started: subprocess.Popen[bytes]) -> None:
+        os.kill(first_process(started), signal.SIGTERM)
+        assert started.wait(30) == 0, self.log()
+
+    def log(self) -> str:
+        return (self.host / "log").read_text()
+
+
+def first_process(started: subprocess.Popen[bytes]) -> int:
+    return int(eventually("a container", Path(f"/proc/{started.pid}/task/{started.pid}/children").read_text))

@@ -1,0 +1,148 @@
+"""What the chart renders, and what a real API server and its controllers make of that."""
+
+import copy
+import json
+import re
+import unittest
+from contextlib import ExitStack
+
+from cluster import NAMESPACE, Cluster, Object
+from common import CHART, CHECKOUT, EXAMPLES, TENANT_NAMESPACE, VERSION, Outcome, attempt, eventually, run, succeeded
+
+EXPORTER = f"--as=system:serviceaccount:{NAMESPACE}:gpuledger-exporter"
+TENANTS = f"--set=tenants.namespaces={{{TENANT_NAMESPACE}}}"
+EXAMPLE = f"--values={EXAMPLES}/values.yaml"
+
+
+def kinds(*values: str) -> set[str]:
+    return set(re.findall(r"^kind: (\w+)", run("helm", "template", CHART, *values), re.MULTILINE))
+
+
+class Rendered(unittest.TestCase):
+    def test_it_passes_helm_lint(self) -> None:
+        for chart in (CHART, CHECKOUT / "deploy/helm/gpuledger"):
+            run("helm", "lint", "--strict", chart)
+            run("helm", "lint", "--strict", chart, EXAMPLE, "--set=prometheus.operator=true")
+
+    def test_it_has_the_programs_version(self) -> None:
+        versions = re.findall(r"^(?:version|appVersion): (.*)", run("helm", "show", "chart", CHART), re.MULTILINE)
+        self.assertEqual(versions, [VERSION] * 2)
+
+    def test_bad_values_are_named(self) -> None:
+        for value, cause in [
+            ("exporter.migg=true", "migg"),
+            ("tenants.namespaces={Vision}", "/tenants/namespaces"),
+            ("tenants.claims={vision/data}", "/tenants/claims"),
+            ("tenants.hostPath=/", "/tenants/hostPath"),
+            ("prometheus.operator=maybe", "/prometheus/operator"),
+            ("exporter.aggregatorUrl=https://ledger.example.com", "takes aggregator.enabled=false"),
+        ]:
+            with self.subTest(value):
+                outcome = attempt("helm", "template", CHART, "--set", value)
+                self.assertNotEqual(outcome.returncode, 0)
+                self.assertIn(cause, outcome.stderr)
+
+    def test_parts_are_left_out_where_they_are_not_wanted(self) -> None:
+        self.assertNotIn("ServiceMonitor", kinds())
+        self.assertEqual(kinds("--set=exporter.enabled=false"), {"ConfigMap", "Secret", "Service", "StatefulSet"})
+        remote = "aggregator.enabled=false,existingSecret=own,exporter.aggregatorUrl=https://ledger.example.com"
+        self.assertFalse(kinds("--set", remote) & {"StatefulSet", "Secret"})
+        self.assertIn("--aggregator=https://ledger.example.com", run("helm", "template", CHART, "--set", remote))
+
+
+class Accepted(unittest.TestCase):
+    cluster: Cluster
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.cluster = Cluster(cls.enterClassContext(ExitStack()))
+        for name, level in ((TENANT_NAMESPACE, "baseline"), ("batch", "baseline"), ("strict", "restricted")):
+            cls.cluster.add_namespace(name, level)
+        cls.cluster.install(TENANTS)
+
+    def admit(self, pod: Object, namespace: str = TENANT_NAMESPACE) -> Outcome:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": pod["spec"]}
+        words = ["create", "--dry-run=server", f"--namespace={namespace}", "--filename=-"]
+        return self.cluster.attempt(*words, text=json.dumps(pod))
+
+    def upgrade(self, *values: str) -> None:
+        self.addCleanup(self.cluster.install, TENANTS)
+        self.cluster.install(*values)
+
+    def test_every_field_is_known_to_the_api_server(self) -> None:
+        for values in ([], [EXAMPLE], ["--set=tenants.claims={batch/gpuledger-node-x-default-x-lab}"]):
+            text = run("helm", "template", "gpuledger", CHART, f"--namespace={NAMESPACE}", *values)
+            words = ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict"]
+            outcome = self.cluster.attempt(*words, "--filename=-", text=text)
+            self.assertEqual((outcome.returncode, outcome.stderr), (0, ""))
+
+    def test_the_exporter_is_put_only_on_gpu_nodes_and_with_no_capability(self) -> None:
+        spec = self.cluster.pod("exporter")["spec"]
+        [term] = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+        self.assertEqual(term["matchFields"][0]["values"], ["gpu-1"])
+        self.assertNotIn("hostNetwork", spec)
+        least = {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+        for container in spec["initContainers"] + spec["containers"]:
+            self.assertEqual(container["securityContext"], least)
+            self.assertIn("memory", container["resources"]["limits"])
+
+    def test_the_aggregator_meets_the_restricted_standard_and_has_its_volume(self) -> None:
+        succeeded(self.admit(self.cluster.pod("aggregator"), "strict"))
+        self.assertEqual(self.cluster.get("pvc", "ledger-gpuledger-0")["spec"]["accessModes"], ["ReadWriteOnce"])
+
+    def test_a_tenant_under_baseline_gets_the_nodes_folder_but_only_to_read(self) -> None:
+        cluster, pod = self.cluster, self.cluster.read(f"--filename={EXAMPLES}/tenant-pod.yaml")
+        claim = ("pvc", "gpuledger-node")
+        eventually("the claim", lambda: cluster.get(*claim, namespace=TENANT_NAMESPACE)["status"]["phase"] == "Bound")
+
+        def with_volume(**source: Object) -> Outcome:
+            changed = copy.deepcopy(pod)
+            changed["spec"]["volumes"] = [{"name": "gpuledger", **source}]
+            return self.admit(changed)
+
+        writable = {"claimName": "gpuledger-node"}
+        refusal = eventually("the policy", lambda: with_volume(persistentVolumeClaim=writable).stderr)
+        self.assertIn("takes readOnly: true", refusal)
+        self.assertIn("violates PodSecurity", with_volume(hostPath={"path": "/var/lib/gpuledger-node"}).stderr)
+        succeeded(self.admit(pod))
+        succeeded(with_volume(persistentVolumeClaim={"claimName": "data"}))
+        succeeded(with_volume(emptyDir={}))
+
+    def test_only_prometheuss_namespace_may_connect_to_the_exporters(self) -> None:
+        policy, pod = self.cluster.get("networkpolicy", "gpuledger-exporter")["spec"], self.cluster.pod("exporter")
+        self.assertLessEqual(policy["podSelector"]["matchLabels"].items(), pod["metadata"]["labels"].items())
+        monitoring = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
+        self.assertEqual([rule["from"] for rule in policy["ingress"]], [[monitoring]])
+
+    def test_its_role_is_the_one_whose_verbs_are_shown_to_be_needed(self) -> None:
+        documents = (CHECKOUT / "deploy/kubernetes/rbac.yaml").read_text().split("\n---\n")
+        [role] = [own for own in documents if "\nkind: ClusterRole\n" in own]
+        rules = self.cluster.read("--filename=-", text=role)["rules"]
+        self.assertEqual(self.cluster.get("clusterrole", "gpuledger-exporter")["rules"], rules)
+
+    def test_it_may_evict_only_where_that_is_asked_for(self) -> None:
+        def may_evict(namespace: str) -> bool:
+            words = ["auth", "can-i", "create", "pods", "--subresource=eviction", EXPORTER, f"--namespace={namespace}"]
+            return self.cluster.attempt(*words).stdout == "yes\n"
+
+        self.assertFalse(may_evict("batch"))
+        self.upgrade(TENANTS, "--set=exporter.restartNamespaces={batch}")
+        eventually("the binding", lambda: may_evict("batch"))
+        self.assertFalse(may_evict(TENANT_NAMESPACE))
+
+    def test_an_upgrade_keeps_the_secrets_and_makes_one_that_was_removed_anew(self) -> None:
+        before = self.cluster.secret("gpuledger")
+        self.cluster.install(TENANTS)
+        self.assertEqual(self.cluster.secret("gpuledger"), before)
+        removal = '--patch={"data": {"exporter-password": null}}'
+        self.cluster.kubectl("patch", f"--namespace={NAMESPACE}", "secret", "gpuledger", removal)
+        self.cluster.install(TENANTS)
+        changed = {key for key, value in self.cluster.secret("gpuledger").items() if value != before[key]}
+        self.assertEqual(changed, {"exporter-password", "exporter-web.yaml"})
+
+    def test_the_rules_reach_the_cluster_whole(self) -> None:
+        rules = json.dumps(self.cluster.get("prometheusrule", "gpuledger")["spec"])
+        source = (CHECKOUT / "dashboards/prometheus/rules.yaml").read_text()
+        count = len(re.findall(r"^ +- (?:alert|record):", source, re.MULTILINE))
+        (self.cluster.folder / "rules.json").write_text(rules)
+        self.assertIn(f" {count} rules found", run("promtool", "check", "rules", self.cluster.folder / "rules.json"))

@@ -1,0 +1,170 @@
+"""The chart's pods at work, with the real programs on the stand-in driver."""
+
+import copy
+import json
+import os
+import re
+import signal
+import unittest
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from cluster import NAMESPACE, Cluster, Object
+from common import (
+    EXAMPLES,
+    TENANT_NAMESPACE,
+    TENANT_UID,
+    VERSION,
+    attempt,
+    basic,
+    billed,
+    certify,
+    debian,
+    eventually,
+    get,
+    install_driver,
+    run,
+    scratch,
+    start,
+)
+from runtime import Node, first_process
+
+# It stays, and each time that it is told to, it reports a step and starts a command through the launcher.
+TENANT = r"""
+use Socket;
+$| = 1;
+socket(my $progress, AF_UNIX, SOCK_DGRAM, 0) or die $!;
+my $step = 0;
+$SIG{USR1} = sub {
+    send($progress, '{"work": ' . ++$step . '}', 0, pack_sockaddr_un("/run/gpuledger/progress.sock")) or die $!;
+    system(@ARGV, "printenv", "GPULEDGER_LAUNCHED");
+};
+print "ready\n";
+sleep 1 while 1;
+"""
+
+
+class Pods(unittest.TestCase):
+    def deploy(self, *values: str, tls: bool = False) -> None:
+        """Starts the aggregator, then a tenant's pod, and then the exporter."""
+        stack = self.stack = self.enterContext(ExitStack())
+        cluster = self.cluster = Cluster(stack)
+        for name in (TENANT_NAMESPACE, "batch"):
+            cluster.add_namespace(name, "baseline")
+        for service in ("gpuledger", "gpuledger-exporter") if tls else ():
+            folder = scratch(stack)
+            certify(folder, f"{service}.{NAMESPACE}.svc")
+            cluster.kubectl("create", "secret", "generic", f"{service}-tls", "-n", NAMESPACE, f"--from-file={folder}")
+        config = cluster.folder / "config.toml"
+        config.write_text((EXAMPLES / "config.toml").read_text() + '[meter]\nflush = "1s"\n')
+        cluster.install(f"--set-file=config={config}", *values)
+
+        node = self.node = Node(stack, cluster)
+        self.aggregator, self.exporter = cluster.pod("aggregator"), cluster.pod("exporter")
+        self.running_aggregator = node.start(self.aggregator)
+        self.start_tenant()
+        install_driver(node.image, self.tenant_pid)
+        self.running_exporter = node.start(self.exporter)
+
+    def start_tenant(self) -> None:
+        cluster = self.cluster
+        cluster.kubectl("create", f"--namespace={TENANT_NAMESPACE}", f"--filename={EXAMPLES}/tenant-pod.yaml")
+        cluster.kubectl("wait", "-n", TENANT_NAMESPACE, "--for=jsonpath={.status.phase}=Bound", "pvc/gpuledger-node")
+        pod = self.tenant = cluster.get("pod", "train", namespace=TENANT_NAMESPACE)
+        # Without a kubelet it has no pod's cgroup, and is known by its user.
+        pod["spec"]["securityContext"]["runAsUser"] = TENANT_UID
+        [container], self.tenant_log = pod["spec"]["containers"], self.node.host / "tenant.log"
+        words = [*self.node.enter(pod, container, debian(self.stack)), "perl", "-e", TENANT, *container["command"]]
+        self.tenant_pid = first_process(start(self.stack, *words, log=self.tenant_log))
+        self.wait("the tenant", lambda: self.tenant_log.read_text() == "ready\n")
+
+    def wait(self, what: str, look: Callable[[], object]) -> None:
+        eventually(what, look, lambda: self.node.log() + self.tenant_log.read_text())
+
+    def scrape(self, monitor: str, path: str = "metrics", anonymous: bool = False) -> tuple[int, str]:
+        """With what the ServiceMonitor gives Prometheus."""
+
+        def value(reference: Object) -> str:
+            return self.cluster.secret(reference["name"])[reference["key"]]
+
+        spec = self.cluster.get("servicemonitor", monitor)["spec"]
+        selector = ",".join(map("=".join, spec["selector"]["matchLabels"].items()))
+        [service], [endpoint] = self.cluster.get("services", f"--selector={selector}")["items"], spec["endpoints"]
+        [port] = [own["port"] for own in service["spec"]["ports"] if own["name"] == endpoint["port"]]
+        if pair := endpoint.get("basicAuth"):
+            authorization = basic(value(pair["username"]), value(pair["password"]))
+        else:
+            authorization = "Bearer " + value(endpoint["authorization"]["credentials"])
+        ca = value(endpoint["tlsConfig"]["ca"]["secret"]) if "tlsConfig" in endpoint else None
+        url = f"{endpoint.get('scheme', 'http')}://127.0.0.1:{port}/{path}"
+        return get(url, "" if anonymous else authorization, ca)
+
+    def check_billing_and_access(self) -> None:
+        self.wait("the aggregator", lambda: self.scrape("gpuledger")[0] == 200)
+        self.wait("the exporter", lambda: 'tenant="vision"' in self.scrape("gpuledger-exporter")[1])
+        self.wait("a bill", lambda: "vision" in self.report())
+        self.assertEqual(self.scrape("gpuledger", anonymous=True)[0], 401)
+        for path in ("metrics", "findings", "health"):
+            self.assertEqual(self.scrape("gpuledger-exporter", path, anonymous=True)[0], 401)
+
+    def report(self) -> dict[str, str]:
+        return billed(self.node.exec(self.aggregator, "gpuledger", "report", "--format=json"))
+
+    def check_tenant_is_heard(self, times: int) -> None:
+        self.wait("the socket", lambda: "gpuledger_progress_socket_up 1" in self.scrape("gpuledger-exporter")[1])
+        os.kill(self.tenant_pid, signal.SIGUSR1)
+        # The launcher would say so if no exporter had answered.
+        self.wait("the launch", lambda: self.tenant_log.read_text() == "ready\n" + "1\n" * times)
+        taken = re.compile(r'^gpuledger_progress_messages_total\{.*outcome="taken".*\} 1', re.MULTILINE)
+        self.wait("the report", lambda: taken.search(self.scrape("gpuledger-exporter")[1]))
+
+    def test_by_default_a_tenant_is_billed_and_heard_across_restarts_and_cannot_read_the_endpoints(self) -> None:
+        self.deploy(f"--set=tenants.namespaces={{{TENANT_NAMESPACE}}}")
+        node = self.node
+        self.check_billing_and_access()
+        api = re.compile(r'^gpuledger_source_up\{source="pods"\} 1', re.MULTILINE)
+        self.wait("the API server", lambda: api.search(self.scrape("gpuledger-exporter")[1]))
+        self.check_tenant_is_heard(1)
+
+        node.stop(self.running_exporter)
+        node.stop(self.running_aggregator)
+        node.start(self.aggregator)
+        killed = node.start(self.exporter)
+        self.check_tenant_is_heard(2)
+        os.kill(first_process(killed), signal.SIGKILL)
+        killed.wait()
+        node.start(self.exporter)
+        self.check_tenant_is_heard(3)
+        self.check_billing_and_access()
+        tokens = json.loads(node.exec(self.aggregator, "gpuledger", "token", "list", "--format=json"))
+        self.assertEqual(sorted(own["role"] for own in tokens), ["node", "viewer"])
+        self.assertIn("vision", node.exec(self.aggregator, "gpuledger", "query", "SELECT tenant FROM daily_usage"))
+
+        seen = node.exec(self.tenant, "ls", "/run/gpuledger").split()
+        self.assertEqual([own for own in seen if not own.startswith("lib-")], ["bin", "launch", "progress.sock"])
+        self.check_launcher_needs_nothing_of_the_image()
+        self.assertFalse(self.reads_tenants_environment())
+
+    def check_launcher_needs_nothing_of_the_image(self) -> None:
+        folder, launcher = self.node.host / "var/lib/gpuledger-node", self.tenant["spec"]["containers"][0]["command"]
+        # The image has one file, in the place of a C library.
+        wrong = ["--ro-bind", "/dev/null", "/lib/libc.so.6", "--setenv", "LD_LIBRARY_PATH", "/lib"]
+        said = run("bwrap", "--ro-bind", folder, "/run/gpuledger", *wrong, *launcher, launcher[0], "--version")
+        self.assertEqual(said, f"gpuledger-exporter {VERSION}\n")
+
+    def reads_tenants_environment(self, without: str = "") -> bool:
+        container = copy.deepcopy(self.exporter["spec"]["containers"][0])
+        capabilities = container["securityContext"]["capabilities"]
+        capabilities["add"] = [own for own in capabilities.get("add", []) if own != without]
+        words = [*self.node.enter(self.exporter, container), "cat", f"/proc/{self.tenant_pid}/environ"]
+        return "PATH=" in attempt(*words).stdout
+
+    def test_the_example_values_give_tls_and_the_rights_that_mps_needs(self) -> None:
+        self.deploy(f"--values={EXAMPLES}/values.yaml", tls=True)
+        self.check_billing_and_access()
+        self.check_tenant_is_heard(1)
+        for port in (9400, 9410):
+            self.assertNotIn(get(f"http://127.0.0.1:{port}/health")[0], (200, 401))
+        self.assertTrue(self.reads_tenants_environment())
+        for capability in ("DAC_OVERRIDE", "SYS_PTRACE"):
+            self.assertFalse(self.reads_tenants_environment(without=capability))
