@@ -13,6 +13,8 @@ SECTIONS {
           .text.*kube_* .text.*rustls* .text.*webpki* .text.*ring_core* .text.*_ZN4ring* .text.*_ZN2h2* .text.*h2..*
           .text.*tonic* .text.*prost* .text.*hyper_util*client* .text.*hyper*proto2h2* .text.*hyper*6client*
           .text.*tower_http*)
+        /* A web config. */
+        *(.text.*gpuledger_http*3tls* .text.*gpuledger_http*verifier* .text.*bcrypt* .text.*blowfish*)
         /* OTLP and compression. */
         *(.text.*opentelemetry* .text.*flate2* .text.*miniz_oxide*)
         /* Restarts, the launcher and the operator's orders. */
@@ -24,7 +26,7 @@ SECTIONS {
         *(.text.*serde_saphyr* .text.*granit_parser* .text.*_ZN17annotate_snippets* .text.*jsonpath_rust* .text.*4pest*
           .text.*regex_* .text.*5regex* .text.*aho_corasick*)
         /* Backtraces, help and the other commands. */
-        *(.text.*gimli* .text.*rustc_demangle* .text.*clap_builder6output*help* .text.*comfy_table*
+        *(.text.*gimli* .text.*rustc_demangle* .text.*clap_builder6output*help* .text.*clap_complete* .text.*comfy_table*
           .text.*gpuledger_exporter*recording* .text.*encoding_rs*variant*)
         /* Reading batches back, and Arrow's kernels. */
         *(.text.*arrow_select* .text.*arrow_data*equal* .text.*arrow_data9transform* .text.*arrow_ipc*reader*

@@ -3,15 +3,17 @@
 //! Usage comes in through [`api`] and [`ingest`], or from files through [`import`]. [`store`] keeps
 //! it in DuckDB and runs the files in `queries/`, [`billing`] prices their rows into a statement, and [`render`] gives that its forms.
 //! [`fleet`] compares what the nodes say of themselves, and [`alert`] tells receivers of the findings.
+//! [`access`] says who may see what of it, through the API and on the web page.
 //! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
 
+pub mod access;
 pub mod alert;
 pub mod api;
 pub mod billing;
 pub mod cli;
-mod client;
 pub mod demo;
 pub mod fleet;
+pub mod form;
 pub mod import;
 pub mod ingest;
 pub mod local;
@@ -20,3 +22,5 @@ pub mod render;
 mod review;
 pub mod store;
 mod terminal;
+pub mod usage;
+mod web;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use axum::http::StatusCode;
 use gpuledger_exporter::metrics::{Metric, encode_findings};
 use gpuledger_model::config::Receiver;
 use gpuledger_model::delivery::Receipt;
@@ -13,6 +14,7 @@ use prometheus_client::encoding::DescriptorEncoder;
 use rust_decimal::Decimal;
 use strum::VariantArray;
 
+use crate::access::{Token, Tokens};
 use crate::billing::Standing;
 use crate::fleet::{Presence, TenantHolding};
 use crate::store::Review;
@@ -26,6 +28,10 @@ gpuledger_exporter::declare_metrics! {
         "Groups of batches committed.";
     FAILURES = "gpuledger_ingest_failed_commits_total" []
         "Groups that could not be committed, and that their nodes will send again.";
+    REFUSED = "gpuledger_http_refused_requests_total" [reason]
+        "Requests turned away: unauthenticated, forbidden, busy, or for their rate, size or time.";
+    TOKEN_EXPIRY = "gpuledger_token_expiry_timestamp_seconds" [token, role]
+        "When a token that is not revoked expires, or did.";
     NODES = "gpuledger_fleet_nodes" [state]
         "Nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
@@ -60,6 +66,15 @@ gpuledger_exporter::declare_metrics! {
         "What it has held this month below its target.";
 }
 
+const REFUSALS: [(&str, &[u16]); 6] = [
+    ("unauthenticated", &[401]),
+    ("forbidden", &[403]),
+    ("rate", &[429]),
+    ("size", &[413, 414]),
+    ("time", &[408, 504]),
+    ("busy", &[503]),
+];
+
 #[derive(Debug, Default)]
 pub struct Metrics(Mutex<Counts>);
 
@@ -70,6 +85,8 @@ struct Counts {
     commits: u64,
     failures: u64,
     last_commit_failed: bool,
+    refused: [u64; REFUSALS.len()],
+    expiring: Vec<Token>,
     findings: Vec<Finding>,
     nodes: Vec<(Presence, usize)>,
     standings: Vec<Standing>,
@@ -96,6 +113,17 @@ impl Metrics {
             *counts.batches.entry(receipt.outcome.into()).or_default() += 1;
             counts.set_aside += u64::from(receipt.detail.is_some());
         }
+    }
+
+    pub fn count_refusal(&self, status: StatusCode) {
+        if let Some(reason) = REFUSALS.iter().position(|own| own.1.contains(&status.as_u16())) {
+            self.counts().refused[reason] += 1;
+        }
+    }
+
+    pub fn set_tokens(&self, tokens: &Tokens) {
+        self.counts().expiring =
+            tokens.0.values().filter(|own| own.revoked.is_none() && own.expires.is_some()).cloned().collect();
     }
 
     pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency, paused }: Review) {
@@ -134,6 +162,14 @@ impl Collector for Metrics {
         SET_ASIDE.encode_one(&mut encoder, counts.set_aside as f64)?;
         COMMITS.encode_one(&mut encoder, counts.commits as f64)?;
         FAILURES.encode_one(&mut encoder, counts.failures as f64)?;
+        REFUSED
+            .encode(&mut encoder, REFUSALS.iter().zip(counts.refused).map(|(own, count)| ([own.0], count as f64)))?;
+        let labels: Vec<String> = counts.expiring.iter().map(Token::label).collect();
+        let expiring =
+            counts.expiring.iter().zip(&labels).filter_map(|(own, label)| {
+                Some(([label.as_str(), own.grant.role.into()], own.expires?.0 as f64 / 1e3))
+            });
+        TOKEN_EXPIRY.encode(&mut encoder, expiring)?;
         NODES.encode(&mut encoder, counts.nodes.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
         PAUSED.encode(&mut encoder, counts.paused.map(|paused| ([""; 0], paused.into())))?;
         encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())?;

@@ -9,7 +9,6 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
 use prometheus_client::encoding::prometheus_text;
-use prometheus_client::registry::Registry;
 
 use crate::clock;
 use crate::dcgm::Dcgm;
@@ -31,14 +30,7 @@ pub fn router(metrics: Arc<Metrics>, dcgm: Option<Arc<Dcgm>>) -> Router {
         .route("/health", get(async move || health(metrics.status(clock::uptime_ms()), as_dcgm)))
 }
 
-/// Serves `registry` in Prometheus's text format.
-pub fn metrics_route<S: Clone + Send + Sync + 'static>(registry: Registry) -> MethodRouter<S> {
-    scrape_route(move |text| prometheus_text::encode(text, &registry))
-}
-
-fn scrape_route<S: Clone + Send + Sync + 'static>(
-    write: impl Fn(&mut String) -> fmt::Result + Send + Sync + 'static,
-) -> MethodRouter<S> {
+fn scrape_route(write: impl Fn(&mut String) -> fmt::Result + Send + Sync + 'static) -> MethodRouter {
     let shared = Arc::new((write, AtomicUsize::new(0)));
     get(async move || {
         let (write, last_size) = &*shared;

@@ -1,40 +1,20 @@
 //! Delivers the spool to the aggregator, one batch at a time, until each is acknowledged.
 
-use std::str::FromStr;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuledger_model::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt};
 use gpuledger_model::text::printable;
-use ureq::http::Uri;
 
 use crate::enforce::Link;
 use crate::metrics::Metrics;
 use crate::signal::{Signal, lock};
 use crate::spool::{FileError, Spool};
+use crate::upstream::Upstream;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-
-/// An aggregator's address, without a trailing slash.
-#[derive(Clone, Debug)]
-pub struct AggregatorUrl(String);
-
-impl FromStr for AggregatorUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse::<Uri>() {
-            Ok(url) if url.scheme_str() == Some("http") && url.query().is_none() => {
-                Ok(Self(text.trim_end_matches('/').to_owned()))
-            }
-            _ => Err("expected a URL such as http://127.0.0.1:9410 (https is not supported)"),
-        }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 enum PushError {
@@ -47,24 +27,15 @@ enum PushError {
 }
 
 pub(crate) struct Pusher {
-    url: AggregatorUrl,
-    agent: ureq::Agent,
+    upstream: Upstream,
     spool: Arc<Mutex<Spool>>,
     metrics: Arc<Metrics>,
     control: Arc<Link>,
 }
 
 impl Pusher {
-    pub fn new(url: AggregatorUrl, spool: Arc<Mutex<Spool>>, metrics: Arc<Metrics>, control: Arc<Link>) -> Self {
-        let agent = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT))
-            .build()
-            .into();
-        Self { url, agent, spool, metrics, control }
+    pub fn new(upstream: Upstream, spool: Arc<Mutex<Spool>>, metrics: Arc<Metrics>, control: Arc<Link>) -> Self {
+        Self { upstream, spool, metrics, control }
     }
 
     /// Delivers after each message on `flushed`. Once `closing` is raised it makes one last attempt.
@@ -74,12 +45,12 @@ impl Pusher {
             let last_attempt = closing.wait(Duration::ZERO);
             let result = self.deliver_all();
             match result.map_err(|error| error.to_string()) {
-                Ok(()) if failing.take().is_some() => tracing::info!("{} has taken the backlog", self.url.0),
+                Ok(()) if failing.take().is_some() => tracing::info!("{} has taken the backlog", self.upstream),
                 Ok(()) => {}
                 Err(error) => {
                     self.metrics.count_delivery("failed");
                     if failing.as_ref() != Some(&error) {
-                        tracing::warn!("cannot deliver to {}: {error}; the usage stays in the spool", self.url.0);
+                        tracing::warn!("cannot deliver to {}: {error}; the usage stays in the spool", self.upstream);
                     }
                     failing = Some(error);
                 }
@@ -121,8 +92,11 @@ impl Pusher {
 
     /// Only a receipt that names the batch counts: a proxy's "200 OK" acknowledges nothing.
     fn send(&self, parcel: &Parcel) -> Result<Receipt, PushError> {
-        let url = format!("{}{}", self.url.0, parcel.path_and_query());
-        let mut response = self.agent.post(url).content_type(CONTENT_TYPE).send(&parcel.body[..])?;
+        let url = format!("{}{}", self.upstream.url, parcel.path_and_query());
+        let session = self.upstream.client.session();
+        let request = session.agent.post(url).content_type(CONTENT_TYPE);
+        let request = session.authorization.iter().fold(request, |request, own| request.header("authorization", own));
+        let mut response = request.send(&parcel.body[..])?;
         let body = response.body_mut().with_config().limit(64 << 10).read_to_vec()?;
         serde_json::from_slice::<Receipt>(&body).ok().filter(|receipt| receipt.name == parcel.name).ok_or_else(|| {
             let body = printable(String::from_utf8_lossy(&body[..body.len().min(200)]).trim());

@@ -19,11 +19,12 @@ use crate::pipeline::{DriverState, Pipeline};
 use crate::progress::Inbox;
 use crate::progress::host::Host;
 use crate::progress::socket::Listener;
-use crate::push::{AggregatorUrl, Pusher};
+use crate::push::Pusher;
 use crate::reload::LiveConfig;
 use crate::sampling::{Devices, Sampling};
 use crate::signal::{self, Signal};
 use crate::spool::{Spool, SpoolError};
+use crate::upstream::Upstream;
 use crate::workload::Proc;
 
 /// How long a stop waits for the last delivery.
@@ -45,7 +46,7 @@ pub struct Options {
     pub config: Arc<LiveConfig>,
     pub roots: Roots,
     pub state_dir: PathBuf,
-    pub aggregator: Option<AggregatorUrl>,
+    pub aggregator: Option<Upstream>,
 }
 
 /// A running exporter.
@@ -79,8 +80,8 @@ impl Service {
         let enforcer = Enforcer::start(&context, &state_dir, metrics.clone(), date).map_err(StartError::Thread)?;
         let closing = Arc::new(Signal::default());
         let (flushed, wake_ups) = mpsc::sync_channel(1);
-        let pusher = aggregator.map(|url| {
-            let pusher = Pusher::new(url, spool.clone(), metrics.clone(), enforcer.link.clone());
+        let pusher = aggregator.map(|upstream| {
+            let pusher = Pusher::new(upstream, spool.clone(), metrics.clone(), enforcer.link.clone());
             let (flush, closing) = (config.meter.flush, closing.clone());
             signal::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
         });

@@ -1,5 +1,6 @@
 //! What the control loop does to a tenant's MPS limits, as nodes report it and the ledger keeps it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
@@ -11,7 +12,7 @@ pub const UNCAPPED: u32 = 100;
 macro_rules! words {
     ($($(#[$doc:meta])* $name:ident { $($variants:tt)* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema)]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case")]
         pub enum $name {
@@ -76,7 +77,7 @@ words! {
 }
 
 /// One change of one tenant's cap on one slice.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Action {
     pub step: Step,
     pub tenant: String,
@@ -132,9 +133,10 @@ impl Action {
 }
 
 /// An operator's order to the whole fleet to enforce nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub since: Timestamp,
     pub reason: String,
 }

@@ -1,5 +1,6 @@
 //! How a batch is handed over: the request's route, and the aggregator's answer.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::control::Pause;
@@ -27,7 +28,7 @@ impl Parcel {
 }
 
 /// The aggregator's final word on a batch. Any other answer means: try again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     #[serde(flatten)]
     pub name: BatchName,
@@ -41,9 +42,10 @@ pub struct Receipt {
     pub pause: Option<Pause>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[schemars(rename = "BatchOutcome")]
 pub enum Outcome {
     Stored,
     /// The ledger already has this very batch.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
@@ -17,7 +18,19 @@ pub const MOST_STANDING: usize = 2_000;
 
 /// In rising order.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString, IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -129,7 +142,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     /// The same for each episode of one condition. With `start` it names the episode.
     pub id: String,
@@ -152,9 +165,11 @@ pub struct Finding {
     /// The evidence.
     pub details: BTreeMap<String, Value>,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub start: Timestamp,
     /// `None` while it stands.
     #[serde(with = "rfc3339::optional")]
+    #[schemars(with = "Option<rfc3339::Text>")]
     pub end: Option<Timestamp>,
     pub accepted: Option<Accepted>,
     /// Whether someone should be woken for it.
@@ -162,10 +177,11 @@ pub struct Finding {
     pub simulated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     pub reason: String,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub until: Timestamp,
 }
 

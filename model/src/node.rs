@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
@@ -49,7 +50,7 @@ impl NodeReport {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceReport {
     pub uuid: GpuUuid,
     pub model: String,
@@ -66,7 +67,7 @@ pub const LOCAL_FABRIC: &str = "local:";
 pub const VFIO: &str = "vfio";
 
 /// What seldom changes about a device. Unknown is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeviceFacts {
     /// As sysfs writes it: `0000:3b:00.0`.

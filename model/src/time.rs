@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime, SecondsFormat, TimeDelta};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::zone::Zone;
@@ -88,6 +89,11 @@ pub mod rfc3339 {
 
     use super::{DateTime, Timestamp};
 
+    /// A time in RFC 3339.
+    #[derive(schemars::JsonSchema)]
+    #[schemars(inline, extend("format" = "date-time"))]
+    pub struct Text(pub String);
+
     pub fn serialize<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(time)
     }
@@ -116,7 +122,7 @@ pub mod rfc3339 {
 }
 
 /// A calendar month, written `YYYY-MM`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Month(NaiveDate);
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A share of one device. The whole divides evenly by 1 to 10, by 56 and by 10,000, so MIG slices,
 /// small replica counts and four-digit fractions are exact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
 pub struct Parts(pub u64);
 

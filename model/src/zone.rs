@@ -24,8 +24,12 @@ impl Zone {
 
     /// What the calendar says there at `instant`.
     pub fn date_at(&self, instant: Timestamp) -> NaiveDate {
+        self.clock_at(instant).date()
+    }
+
+    pub fn clock_at(&self, instant: Timestamp) -> NaiveDateTime {
         let local_ms = instant.0.saturating_add(millis(self.0.to_offset(within_rules(instant.0))));
-        DateTime::from_timestamp_millis(local_ms).unwrap_or_default().date_naive()
+        DateTime::from_timestamp_millis(local_ms).unwrap_or_default().naive_utc()
     }
 
     /// When the clocks there show `local`: once, never, or twice with the earlier first.

@@ -132,8 +132,7 @@ fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
     let (rig, _) = busy_node(1, "1s");
     let start = || rig.exporter_command("state", None);
     run(start().args(["-r", "localhost:5555"])).failed_with(&["--remote-hostengine-info is not supported", "NVML"]);
-    run(start().env("DCGM_EXPORTER_WEB_CONFIG_FILE", "web.yml"))
-        .failed_with(&["DCGM_EXPORTER_WEB_CONFIG_FILE is not supported", "TLS"]);
+    run(start().env("DCGM_EXPORTER_WEB_CONFIG_FILE", "web.yml")).failed_with(&["web.yml", "cannot read it"]);
     run(start().env("DCGM_EXPORTER_INTERVAL", "30s")).failed_with(&["DCGM_EXPORTER_INTERVAL is set"]);
     run(start().args(["-d", "i:3"])).failed_with(&["only DCGM knows its numbers"]);
     run(start().arg("-f").arg(rig.path("none.csv"))).failed_with(&["none.csv", "No such file"]);

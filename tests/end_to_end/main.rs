@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod alerts;
 mod commands;
 mod contention;
@@ -16,6 +17,7 @@ mod recordings;
 mod recovery;
 mod schedulers;
 mod telemetry;
+mod tls;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

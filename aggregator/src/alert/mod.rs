@@ -1,7 +1,6 @@
 //! Tells receivers of findings. [`plan`] decides what is due, the store's outbox keeps it, and a [`courier`] for each
 //! receiver sends it.
 
-mod audience;
 mod courier;
 mod dispatch;
 mod format;

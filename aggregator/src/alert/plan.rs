@@ -7,8 +7,8 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::tenant::TenantRules;
 use gpuledger_model::time::Timestamp;
 
-use super::audience::as_seen_by;
 use super::format::labels;
+use crate::access::as_seen_by;
 
 /// What the outbox knows of a receiver.
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub fn plan(receiver: &Receiver, told: &Told, findings: &[Finding], rules: &Tena
     let mut wanted = Vec::from_iter(findings.iter().filter(|own| own.accepted.is_none() && receiver.wants(own, rules)));
     wanted.sort_by_key(|own| (own.end.is_none(), own.start));
     for finding in wanted {
-        let seen = as_seen_by(receiver, &told.salt, finding, rules);
+        let seen = as_seen_by(receiver.owner.as_deref(), &told.salt, finding, rules);
         let standing = Finding { end: None, ..seen.clone() };
         match (unseen.remove(&(seen.id.clone(), seen.start)), seen.end) {
             (None, Some(end)) if end < told.since => {}

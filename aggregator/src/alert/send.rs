@@ -8,7 +8,7 @@ use gpuledger_model::text::{self, printable};
 use gpuledger_model::time::Timestamp;
 
 use super::{Message, format};
-use crate::client;
+use gpuledger_http::client;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const ALERTS_PATH: &str = "/api/v2/alerts";

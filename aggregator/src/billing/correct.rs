@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::exact::{gpu_hours, gpu_seconds, short_id};
@@ -17,10 +18,11 @@ pub struct Billed {
 }
 
 /// An operator's order to bill a workload to another tenant for a month.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Moved {
     pub id: String,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub made: Timestamp,
     pub month: Month,
     pub workload: String,
@@ -30,10 +32,11 @@ pub struct Moved {
     pub billed_in: Option<Month>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Credit {
     pub id: String,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub made: Timestamp,
     pub month: Month,
     pub tenant: String,

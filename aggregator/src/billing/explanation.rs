@@ -2,11 +2,12 @@
 
 use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Correction, Line, OperatorLine, Pool, Status};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub month: Month,
     pub status: Status,
@@ -26,7 +27,7 @@ pub struct Explanation {
     pub holdings: Vec<Holding>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DayCost {
     pub tenant: String,
     /// `YYYY-MM-DD` in the statement's zone.
@@ -36,7 +37,7 @@ pub struct DayCost {
 }
 
 /// One workload on one device.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Holding {
     pub workload: String,
     pub workload_kind: String,
@@ -53,10 +54,12 @@ pub struct Holding {
     pub intervals: Vec<Interval>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub start: Timestamp,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub end: Timestamp,
 }

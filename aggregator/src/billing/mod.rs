@@ -26,7 +26,7 @@ pub use self::cell::{Cell, HourlyUse};
 pub use self::charge::Charge;
 pub use self::close::{NodeGap, Review, link_hash, review};
 pub use self::correct::{Billed, Credit, Moved, corrections};
-pub use self::exact::{gpu_hours, short_id};
+pub use self::exact::{gpu_hours, quotient, short_id};
 pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin};
 pub use self::price::{Priced, price};
 pub use self::standing::{Standing, standing_findings, standings};

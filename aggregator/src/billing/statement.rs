@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use gpuledger_model::record::Basis;
 use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Correction, Line, Throttle};
@@ -14,15 +15,17 @@ use super::{Correction, Line, Throttle};
 /// The columns of the balance, which add up to the capacity.
 pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down", "unobserved"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statement {
     pub month: Month,
     pub status: Status,
     pub currency: String,
     pub timezone: String,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub start: Timestamp,
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub end: Timestamp,
     pub issuer: String,
     /// Some of the figures come from the simulator.
@@ -44,7 +47,7 @@ pub struct Statement {
     pub fleet: Fleet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -52,7 +55,7 @@ pub enum Status {
     Closed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     /// Of metered capacity, what is neither unobserved nor unattributed, rounded down. `None` if nothing was metered.
     pub share: Option<Decimal>,
@@ -60,9 +63,10 @@ pub struct Coverage {
     pub basis: BTreeMap<Basis, Decimal>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Closed {
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub at: Timestamp,
     /// Empty in the stored form, which is what it is a hash of.
     pub hash: String,
@@ -75,7 +79,7 @@ pub struct Closed {
     pub override_reason: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TenantTotal {
     pub tenant: String,
     pub parent: Option<String>,
@@ -103,7 +107,7 @@ impl TenantTotal {
 }
 
 /// A parent with all that is under it, or a cost centre.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     /// `None` for the tenants that have none.
     pub name: Option<String>,
@@ -115,14 +119,14 @@ pub struct Group {
 }
 
 /// What no tenant pays for. It is not in the total.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Operator {
     pub cost: Decimal,
     pub lines: Vec<OperatorLine>,
 }
 
 /// One model's idle and stranded capacity.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OperatorLine {
     pub model: String,
     pub gpu_hours: Decimal,
@@ -135,7 +139,7 @@ pub struct OperatorLine {
 }
 
 /// A rate that recovers a cost.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
     /// Which `[[rate]]` it is, from 1.
     pub entry: usize,
@@ -150,21 +154,21 @@ pub struct Pool {
 }
 
 /// The metered devices. Imported usage stands outside it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     #[serde(flatten)]
     pub all: Balance,
     pub models: Vec<ModelBalance>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelBalance {
     pub model: String,
     #[serde(flatten)]
     pub balance: Balance,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Balance {
     pub gpus: u64,
     pub capacity_gpu_hours: Decimal,

@@ -3,13 +3,16 @@
 use gpuledger_model::control::Action;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::{Timestamp, rfc3339};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Throttle {
     #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
     pub start: Timestamp,
     #[serde(with = "rfc3339::optional")]
+    #[schemars(with = "Option<rfc3339::Text>")]
     pub end: Option<Timestamp>,
     pub cluster: Option<String>,
     pub node: Option<String>,

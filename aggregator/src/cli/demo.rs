@@ -25,7 +25,7 @@ pub struct DemoArgs {
     #[arg(long)]
     serve: bool,
     #[command(flatten)]
-    listen: serve::Listen,
+    listen: super::listen::Listen,
     /// [default: last month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
@@ -68,6 +68,6 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     }
 
     let Some(listener) = listener else { return Ok(()) };
-    eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);
+    eprintln!("the statement is at {}/api/v1/statements/{month}", listener.url()?);
     serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, None)
 }

@@ -37,7 +37,7 @@ pub fn run(
     let month = month.unwrap_or(Month::of(SystemTime::now().into(), &ledger.config.config.timezone));
     let (most_holdings, most_intervals) =
         if all || matches!(format, Listing::Json) { (u32::MAX, usize::MAX) } else { (25, 5) };
-    let lines = ledger.explain(Question { month, line, tenant, workload, most_holdings })?;
+    let lines = ledger.explain(Question { month, line, tenant, workload, most_holdings, under: Vec::new() })?;
     drop(ledger);
     format.print(&lines, || {
         lines.iter().map(|own| explanation::render(own, most_intervals)).collect::<Vec<_>>().join("\n")

@@ -2,8 +2,10 @@
 
 mod alerts;
 mod amend;
+mod audit;
 mod backfill;
 mod backup;
+mod check;
 mod close;
 mod control;
 mod demo;
@@ -11,21 +13,24 @@ mod explain;
 mod findings;
 mod import;
 mod imports;
+mod listen;
 mod nodes;
 mod query;
 mod report;
 mod serve;
+mod token;
 mod verify;
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use gpuledger_exporter::completions::CompletionsArgs;
 use gpuledger_exporter::logging::Logging;
 use gpuledger_exporter::startup::{self, ConfigFile};
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_http::web_config::WebConfigArg;
 
-use crate::local::{DataFolder, Ledger};
+use crate::local::{DataFolder, Ledger, reason};
 
 /// Keeps the ledger of GPU usage, and prices it per tenant.
 #[derive(Parser)]
@@ -43,7 +48,7 @@ struct Cli {
 enum Command {
     /// Bill a simulated month of a small fleet; needs no GPU
     Demo(demo::DemoArgs),
-    /// Take usage from exporters, and serve statements
+    /// Take usage from exporters, and serve the API and the web page
     Serve(serve::ServeArgs),
     /// Read past usage from a CSV file, or from the output of Slurm's sacct
     Import(import::ImportArgs),
@@ -77,6 +82,15 @@ enum Command {
     Nodes(nodes::NodesArgs),
     /// Check that the books balance and that the closed months are intact; fails if not
     Verify,
+    /// Make, list and revoke the tokens that the API and the web page take
+    #[command(subcommand)]
+    Token(token::TokenCommand),
+    /// List what administrators have changed
+    Audit(audit::AuditArgs),
+    /// Check a configuration, and a web config; fails if one is wrong
+    CheckConfig(WebConfigArg),
+    /// Print the completions for a shell
+    Completions(CompletionsArgs),
 }
 
 #[derive(Args)]
@@ -141,12 +155,6 @@ impl Listing {
     }
 }
 
-/// For clap. It is kept with what it explains.
-fn reason(text: &str) -> Result<String, String> {
-    let fits = (1..=MAX_TEXT_BYTES).contains(&text.trim().len());
-    fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"))
-}
-
 /// For clap.
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, `=`, and its value")?;
@@ -179,5 +187,9 @@ pub fn run() -> std::process::ExitCode {
         Command::Control(args) => control::run(&common, args),
         Command::Nodes(args) => nodes::run(&common, args),
         Command::Verify => verify::run(&common),
+        Command::Token(command) => token::run(&common, command),
+        Command::Audit(args) => audit::run(&common, &args),
+        Command::CheckConfig(web) => check::run(&common, web),
+        Command::Completions(args) => args.print(Cli::command()),
     })
 }

@@ -1,28 +1,33 @@
 //! `gpuledger serve`
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail};
 use gpuledger_exporter::host::{Host, Roots};
-use gpuledger_exporter::listener::SparingListener;
 use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_exporter::sampling::Devices;
 use gpuledger_exporter::service::{Options, Service};
 use gpuledger_exporter::startup;
+use gpuledger_exporter::upstream::Upstream;
+use gpuledger_http::client::Credentials;
+use gpuledger_http::server;
+use gpuledger_http::web_config::LiveWebConfig;
 use prometheus_client::registry::Registry;
 
 use super::Common;
+use super::listen::{Listen, Listener};
+use crate::access::Secret;
 use crate::alert::Dispatcher;
-use crate::api::{self, Api};
+use crate::api::{Api, Parts};
 use crate::ingest::Committer;
 use crate::local::server::SocketServer;
 use crate::local::{Access, DataFolder, Lock};
 use crate::metrics::Metrics;
 use crate::review;
-use crate::store::Store;
+use crate::store::{DATABASE_FILE, Store};
 
 /// How long a stop waits for the requests in hand.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
@@ -39,32 +44,17 @@ pub struct ServeArgs {
     host: Host,
 }
 
-#[derive(clap::Args)]
-pub struct Listen {
-    /// Where to serve HTTP; loopback only, as there is no authentication
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9410")]
-    listen: String,
-}
-
-impl Listen {
-    pub fn bind(&self) -> anyhow::Result<TcpListener> {
-        const LOOPBACK_ONLY: &str =
-            "gpuledger has no authentication, so it listens on loopback only, such as 127.0.0.1:9410";
-        let address = &self.listen;
-        ensure!(!address.starts_with(':'), "{address} means every interface; {LOOPBACK_ONLY}");
-        let found: Vec<SocketAddr> =
-            address.to_socket_addrs().with_context(|| format!("{address:?} is not HOST:PORT"))?.collect();
-        ensure!(found.iter().all(|own| own.ip().is_loopback()), "{address} is not a loopback address; {LOOPBACK_ONLY}");
-        TcpListener::bind(&found[..]).with_context(|| format!("cannot listen on {address}"))
-    }
-}
-
 pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let config = LiveConfig::load(common.config.as_deref())?;
     let devices = args.local.then(|| args.host.devices()).transpose()?;
-    let listener = args.listen.bind()?;
+    let plan = args.listen.plan()?;
+    // A refusal should leave no new ledger behind.
+    if !common.data_dir().join(DATABASE_FILE).exists() {
+        plan.check_open_to_all()?;
+    }
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
+    let listener = plan.bind(!store.tokens().0.is_empty())?;
     serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)))
 }
 
@@ -76,20 +66,21 @@ pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
     }
 }
 
-/// Serves until SIGTERM or SIGINT. With `local`, an exporter in this process delivers over HTTP like any other.
+/// Serves until SIGTERM or SIGINT. With `local`, an exporter in this process delivers over HTTP like any other,
+/// on a loopback port of its own, so that it needs no token or certificate from the operator.
 pub fn serve(
     store: Store,
     folder: DataFolder,
     lock: &Lock,
     config: Arc<LiveConfig>,
-    listener: TcpListener,
+    listener: Listener,
     local: Option<(Devices, Roots)>,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
     store.start_listening(SystemTime::now().into());
     let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
-    let (url, data_dir) = (format!("http://{}", listener.local_addr()?), folder.path().to_owned());
+    let (url, data_dir) = (listener.url()?, folder.path().to_owned());
     let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
     let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.clone())?;
     let waker = alerts.clone();
@@ -98,28 +89,38 @@ pub fn serve(
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
     registry.register_collector(Box::new(config.clone()));
-    let mut exporter = None;
+    let (mut exporter, mut private) = (None, None);
     if let Some((devices, roots)) = local {
-        let aggregator = Some(url.parse().map_err(|cause| anyhow!("{url}: {cause}"))?);
+        let (socket, secret) =
+            (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, Secret::random().map_err(|own| anyhow!(own))?);
+        let url = format!("http://{}", socket.local_addr()?);
+        private = Some((Listener { socket, web: LiveWebConfig::load(None)? }, secret.sha256()));
+        let credentials = Credentials { token: Some(secret.reveal()), ..Credentials::default() };
+        let aggregator = Some(Upstream::new(&url, credentials)?);
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
-    let router = api::router(Api { store, config, committer, metrics }, registry);
+    let api = Api::new(Parts { store, folder: data_dir.clone(), config, committer, metrics, registry });
+    let private = private.map(|(listener, sha256)| (listener, api.private_router(sha256)));
+    let doors: Vec<_> = [(listener, api.router())].into_iter().chain(private).collect();
+    drop(api);
 
     tracing::info!("the ledger is in {}", data_dir.display());
     tracing::info!("listening on {url}");
-    listener.set_nonblocking(true)?;
     runtime.block_on(async {
-        let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(SparingListener(tokio::net::TcpListener::from_std(listener)?), router);
-        let server = tokio::spawn(server.with_graceful_shutdown(async { drop(closed.await) }).into_future());
+        let ((close, closed), mut servers) = (tokio::sync::watch::channel(()), tokio::task::JoinSet::new());
+        for (Listener { socket, web }, router) in doors {
+            socket.set_nonblocking(true)?;
+            let (socket, mut closed) = (tokio::net::TcpListener::from_std(socket)?, closed.clone());
+            servers.spawn(server::serve(socket, router, web, async move { drop(closed.changed().await) }));
+        }
         stop.await;
         // The exporter's last delivery needs the server, so that closes second.
         tokio::task::spawn_blocking(|| exporter.map(Service::stop)).await?;
         drop(close);
         // A request that is still open after this was never acknowledged, and will come again.
-        let _ = tokio::time::timeout(LAST_REQUESTS, server).await;
+        let _ = tokio::time::timeout(LAST_REQUESTS, servers.join_all()).await;
         anyhow::Ok(())
     })?;
     drop(runtime);

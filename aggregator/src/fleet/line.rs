@@ -3,6 +3,7 @@
 use gpuledger_model::node::DeviceReport;
 use gpuledger_model::time::{Timestamp, rfc3339};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeState, Presence, drift};
@@ -16,12 +17,13 @@ pub struct Coverage {
     pub unattributed: i128,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeLine {
     pub cluster: Option<String>,
     pub node: String,
     pub state: Presence,
     #[serde(with = "rfc3339::optional")]
+    #[schemars(with = "Option<rfc3339::Text>")]
     pub last_heard: Option<Timestamp>,
     pub retired_because: Option<String>,
     pub simulated: bool,

@@ -6,6 +6,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What the ledger has of a node.
@@ -32,7 +33,9 @@ impl Heard {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Presence {

@@ -1,6 +1,7 @@
 //! How a command reaches the ledger. DuckDB admits one process, so a command opens the database
 //! itself when it is free, and otherwise asks the server that has it, through a Unix socket.
 
+mod audit;
 mod folder;
 mod protocol;
 mod request;
@@ -16,13 +17,14 @@ use serde::de::DeserializeOwned;
 use tempfile::TempPath;
 
 pub use self::folder::{Access, DataFolder, Lock};
-use self::request::{Request, execute};
+pub(crate) use self::request::{Request, execute, reason};
+use crate::access::{Issued, Token, TokenOrder};
 use crate::billing::explanation::{DayCost, Explanation};
 use crate::billing::{Credit, Moved, Statement};
 use crate::fleet::NodeLine;
 use crate::store::{
-    Amendments, CloseOrder, Closing, Contents, CreditOrder, Entered, FleetControl, ImportCounts, ImportRun, PastImport,
-    Question, ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
+    Amendments, AuditEntry, CloseOrder, Closing, Contents, CreditOrder, Entered, FleetControl, ImportCounts, ImportRun,
+    PastImport, Question, ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -174,6 +176,22 @@ impl Ledger {
         self.call(Request::Retire(order))
     }
 
+    pub fn issue_token(&self, order: TokenOrder) -> Result<Issued, LedgerError> {
+        self.call(Request::IssueToken(order))
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>, LedgerError> {
+        self.call(Request::Tokens)
+    }
+
+    pub fn revoke_token(&self, id: &str) -> Result<Token, LedgerError> {
+        self.call(Request::RevokeToken(id.to_owned()))
+    }
+
+    pub fn audit(&self, since: Timestamp) -> Result<Vec<AuditEntry>, LedgerError> {
+        self.call(Request::Audit(since))
+    }
+
     fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, LedgerError> {
         self.call_with(Some(&self.config.text), request, &[])
     }
@@ -186,7 +204,9 @@ impl Ledger {
         tables: &[RecordBatch],
     ) -> Result<T, LedgerError> {
         let answer = match &self.route {
-            Route::Direct { store, .. } => execute(store, self.folder.path(), &self.config.text, request, tables)?,
+            Route::Direct { store, .. } => {
+                execute(store, self.folder.path(), &self.config.text, &audit::this_user(), request, tables)?
+            }
             Route::Served => protocol::ask(&self.folder.connect().map_err(protocol::broken)?, config, request, tables)?,
         };
         Ok(serde_json::from_value(answer)?)

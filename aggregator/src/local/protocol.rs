@@ -10,13 +10,15 @@ use arrow_ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LedgerError, Request};
+use super::{LedgerError, Request, audit};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Head {
     pub request: Request,
     /// The text of the configuration to apply, if not the server's.
     pub config: Option<String>,
+    /// Taken on trust, since whoever can open the socket can rewrite the ledger too.
+    pub actor: String,
     /// An Arrow stream that is cut between two tables looks whole, so they are counted.
     tables: usize,
 }
@@ -35,7 +37,12 @@ pub(super) fn ask(
     writeln!(
         out,
         "{}",
-        serde_json::to_string(&Head { request, config: config.map(str::to_owned), tables: tables.len() })?
+        serde_json::to_string(&Head {
+            request,
+            actor: audit::this_user(),
+            config: config.map(str::to_owned),
+            tables: tables.len()
+        })?
     )
     .map_err(broken)?;
     if let Some(first) = tables.first() {
@@ -80,7 +87,12 @@ mod tests {
     fn rows_from_a_command_that_died_halfway_are_refused() {
         let (mut command, server) = UnixStream::pair().unwrap();
         let table = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![1])) as ArrayRef)]).unwrap();
-        writeln!(command, "{}", serde_json::json!(Head { request: Request::Verify, config: None, tables: 2 })).unwrap();
+        writeln!(
+            command,
+            "{}",
+            serde_json::json!(Head { request: Request::Verify, actor: String::new(), config: None, tables: 2 })
+        )
+        .unwrap();
         StreamWriter::try_new(command, table.schema_ref()).unwrap().write(&table).unwrap();
         assert!(receive(&server).is_err_and(|error| error.to_string().contains("cut short")));
     }

@@ -6,16 +6,18 @@ use std::time::SystemTime;
 use arrow_array::RecordBatch;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Accepted;
+use gpuledger_model::span::MAX_TEXT_BYTES;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
-use super::{LedgerError, scratch};
+use super::{LedgerError, audit, scratch};
+use crate::access::TokenOrder;
 use crate::store::{CloseOrder, Contents, CreditOrder, ImportRun, Question, ReassignOrder, Retirement, Store};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Request {
+pub(crate) enum Request {
     /// The text of the configuration.
     Config,
     Statement(Month),
@@ -40,16 +42,41 @@ pub(super) enum Request {
     SetPause(Option<String>),
     Nodes(Month),
     Retire(Retirement),
+    IssueToken(TokenOrder),
+    Tokens,
+    RevokeToken(String),
+    Audit(Timestamp),
 }
 
-pub(super) fn execute(
+/// `text` is the configuration, and `actor` is who asks, for the audit log.
+pub(crate) fn execute(
+    store: &Store,
+    folder: &Path,
+    text: &str,
+    actor: &str,
+    request: Request,
+    tables: &[RecordBatch],
+) -> Result<Value, LedgerError> {
+    let now = SystemTime::now().into();
+    let order = audit::order(store, &request);
+    let entry = order.map(|(action, detail)| store.begin_audit(actor, action, &detail, now)).transpose()?;
+    let answer = carry_out(store, folder, text, request, tables, now);
+    // The action has happened either way, so its caller must hear of that.
+    if let Some(Err(error)) = entry.map(|position| store.end_audit(position, &audit::outcome(&answer))) {
+        tracing::error!("the audit log lacks the outcome of its last entry: {error}");
+    }
+    answer
+}
+
+fn carry_out(
     store: &Store,
     folder: &Path,
     text: &str,
     request: Request,
     tables: &[RecordBatch],
+    now: Timestamp,
 ) -> Result<Value, LedgerError> {
-    let (config, now) = (&Config::parse(text)?, SystemTime::now().into());
+    let config = &Config::parse(text)?;
     Ok(match request {
         Request::Config => text.into(),
         Request::Statement(month) => to_value(store.statement(month, config, now)?)?,
@@ -72,5 +99,15 @@ pub(super) fn execute(
         Request::SetPause(reason) => store.set_pause(reason.as_deref(), now)?.into(),
         Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
         Request::Retire(order) => to_value(store.retire(&order, now)?)?,
+        Request::IssueToken(order) => to_value(store.issue_token(&order, now)?)?,
+        Request::Tokens => to_value(store.tokens().list())?,
+        Request::RevokeToken(id) => to_value(store.revoke_token(&id, now)?)?,
+        Request::Audit(since) => to_value(store.audit(since)?)?,
     })
+}
+
+/// An operator's reason for an order, which is kept with it.
+pub(crate) fn reason(text: &str) -> Result<String, String> {
+    let fits = (1..=MAX_TEXT_BYTES).contains(&text.trim().len());
+    fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"))
 }

@@ -64,7 +64,7 @@ fn serve(stream: &UnixStream, store: &Store, folder: &Path, config: &str) {
     let patient = stream.set_read_timeout(PATIENCE).and(stream.set_write_timeout(PATIENCE)).map_err(protocol::broken);
     let Some(received) = patient.and_then(|()| protocol::receive(stream)).transpose() else { return };
     let answer = received.and_then(|(head, tables)| {
-        execute(store, folder, head.config.as_deref().unwrap_or(config), head.request, &tables)
+        execute(store, folder, head.config.as_deref().unwrap_or(config), &head.actor, head.request, &tables)
     });
     if let Err(error) = protocol::answer(stream, answer) {
         tracing::warn!("cannot answer a command: {error}");

@@ -7,7 +7,7 @@ pub mod sheet;
 pub mod statement_sheet;
 pub mod table;
 pub mod view_sheets;
-mod words;
+pub mod words;
 
 use crate::billing::Statement;
 

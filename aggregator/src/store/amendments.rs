@@ -8,6 +8,7 @@ use gpuledger_model::finding::in_words;
 use gpuledger_model::money::{Amount, Currency};
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;
@@ -15,7 +16,8 @@ use super::month::{self, Depth};
 use super::{Store, StoreError, rows, statement, unreadable, word};
 use crate::billing::{Credit, Line, Moved, Statement, short_id};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct CreditOrder {
     pub month: Month,
     pub tenant: String,
@@ -25,7 +27,8 @@ pub struct CreditOrder {
     pub reason: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ReassignOrder {
     pub month: Month,
     /// Its name or its id.
@@ -37,7 +40,8 @@ pub struct ReassignOrder {
 }
 
 /// An amendment that has been stored.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Entered{T}")]
 pub struct Entered<T> {
     pub entry: T,
     /// The month whose statement shows it.
@@ -47,7 +51,7 @@ pub struct Entered<T> {
     pub warning: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Amendments {
     pub credits: Vec<Credit>,
     pub reassignments: Vec<Moved>,

@@ -7,13 +7,14 @@ use gpuledger_model::config::Config;
 use gpuledger_model::control::Pause;
 use gpuledger_model::finding::{Finding, Kind};
 use gpuledger_model::time::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError, findings, nodes, rows, unreadable};
 use crate::billing::{Statement, Throttle};
 use crate::fleet::Presence;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FleetControl {
     pub pause: Option<Pause>,
     /// The names of the nodes, by what each last said that its loop does. Those that are not reporting are `unheard`.

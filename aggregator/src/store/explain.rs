@@ -25,6 +25,8 @@ pub struct Question {
     /// Its name or its id.
     pub workload: Option<String>,
     pub most_holdings: u32,
+    /// Only lines of tenants that are each of these, or a descendant of it.
+    pub under: Vec<String>,
 }
 
 impl Store {
@@ -40,7 +42,8 @@ impl Store {
             let statement =
                 statement::build(connection, &Chain::load(connection)?, *month, config, now, Depth::DETAIL)?;
             let mut found = Vec::new();
-            for own in statement.tenants.iter().filter(|own| tenant.as_ref().is_none_or(|name| own.tenant == *name)) {
+            let seen = statement.tenants.iter().filter(|own| question.under.iter().all(|name| own.is_under(name)));
+            for own in seen.filter(|own| tenant.as_ref().is_none_or(|name| own.tenant == *name)) {
                 let lines = own.lines.iter().map(|line| (line, None));
                 let lines = lines.chain(own.corrections.iter().map(|own| (&own.line, Some(own))));
                 let fits =

@@ -10,6 +10,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0003_billing.sql"),
     include_str!("migrations/0004_goodput_and_alerts.sql"),
     include_str!("migrations/0005_control.sql"),
+    include_str!("migrations/0006_access.sql"),
 ];
 
 /// Applies those that the database lacks, each in one transaction with its number.

@@ -1,6 +1,7 @@
 //! The ledger in DuckDB. No other module talks to the database.
 
 mod amendments;
+mod audit;
 mod chain;
 mod close;
 mod control;
@@ -8,6 +9,7 @@ mod copy;
 mod corrections;
 mod explain;
 mod findings;
+mod goodput;
 mod import;
 mod ingest;
 mod migrate;
@@ -19,27 +21,32 @@ mod sandbox;
 mod sheets;
 mod staging;
 mod statement;
+mod tokens;
+mod usage;
 mod verify;
 mod views;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use duckdb::Connection;
 use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
+pub use self::audit::AuditEntry;
 pub use self::close::{CloseOrder, Closing};
 pub use self::control::FleetControl;
 pub use self::copy::Contents;
 pub use self::explain::Question;
 pub use self::findings::Review;
+pub use self::goodput::Ladder;
 pub use self::import::{Clipped, ImportCounts, ImportRun, PastImport};
 pub use self::nodes::Retirement;
 pub use self::outbox::{Attempt, Due, Sent};
 pub use self::sandbox::Sandbox;
 pub use self::sheets::parquet;
 pub use self::verify::{SetAside, Verdict};
+use crate::access::Tokens;
 
 pub const DATABASE_FILE: &str = "ledger.duckdb";
 
@@ -64,13 +71,15 @@ impl From<duckdb::Error> for StoreError {
     }
 }
 
-/// Reports read a snapshot and wait for nobody. Ingest, operators' decisions and alerts write different tables, and each
+/// Reports read a snapshot and wait for nobody. Ingest, operators' decisions, tokens and alerts write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
     database: Mutex<Connection>,
     ingesting: Mutex<()>,
     deciding: Mutex<()>,
     alerting: Mutex<()>,
+    granting: Mutex<()>,
+    tokens: RwLock<Arc<Tokens>>,
     listening_since: OnceLock<Timestamp>,
 }
 
@@ -91,6 +100,8 @@ impl Store {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
         views::drop_from_restored(&database)?;
         Ok(Store {
+            tokens: RwLock::new(tokens::load(&database)?.into()),
+            granting: Mutex::default(),
             database: Mutex::new(database),
             ingesting: Mutex::default(),
             deciding: Mutex::default(),

@@ -10,13 +10,13 @@ use gpuledger_model::time::{Month, Timestamp};
 use super::chain::Chain;
 use super::month::{Depth, NODE_COVERAGE};
 use super::staging::temporary_table;
-use super::{StoreError, rows, sheets, statement, word};
-use crate::billing::{self, mig};
+use super::{Store, StoreError, rows, sheets, statement, word};
+use crate::billing::{self, Statement, mig};
 use crate::render::sheet::Sheet;
 use crate::render::{statement_sheet, view_sheets};
 
 /// Those that are too long to pass through memory, as queries on one month's `detail` and `node_month`.
-const LONG: [(&str, &str); 4] = [
+pub(super) const LONG: [(&str, &str); 4] = [
     ("daily_goodput", include_str!("../../../queries/steps/view_daily_goodput.sql")),
     ("daily_usage", include_str!("../../../queries/steps/view_daily_usage.sql")),
     ("daily_cost", include_str!("../../../queries/steps/view_daily_cost.sql")),
@@ -54,6 +54,25 @@ fn months(
     Ok(months)
 }
 
+impl Store {
+    /// Those that have anything to show.
+    pub fn months(&self, config: &Config, now: Timestamp) -> Result<BTreeSet<Month>, StoreError> {
+        self.transaction(|connection| months(connection, &Chain::load(connection)?, config, now))
+    }
+}
+
+/// Makes `own_month`, whose money has `places` decimal places.
+pub(super) fn stage_month(connection: &Connection, statement: &Statement, places: u32) -> Result<(), StoreError> {
+    let sql = format!(
+        "CREATE OR REPLACE TEMP TABLE own_month AS
+         SELECT ? AS month, ? AS currency, ?::DECIMAL({}, {places}) AS minor_unit, ? AS simulated",
+        places + 1
+    );
+    let Statement { month, currency, simulated, .. } = statement;
+    connection.execute(&sql, params![month.to_string(), currency, statement.sum(1).to_string(), simulated])?;
+    Ok(())
+}
+
 pub(super) fn write(
     connection: &Connection,
     database: &str,
@@ -79,10 +98,7 @@ pub(super) fn write(
             format!("SELECT * EXCLUDE (month) FROM closed_node WHERE month = '{month}'")
         });
         temporary_table(connection, "node_month", &nodes)?;
-        connection.execute(
-            &format!("CREATE OR REPLACE TEMP TABLE own_month AS SELECT ? AS month, ? AS currency, ?::DECIMAL({}, {places}) AS minor_unit, ? AS simulated", places + 1),
-            params![month.to_string(), statement.currency, statement.sum(1).to_string(), statement.simulated],
-        )?;
+        stage_month(connection, &statement, places)?;
         for (name, query) in LONG {
             let into = if statements.is_empty() {
                 format!("CREATE TABLE {database}.{name} AS")

@@ -1,8 +1,14 @@
 //! The manual agrees with the code.
 
+use std::collections::BTreeSet;
+
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Kind;
+use gpuledger_model::record::{Basis, Figure, Record, Sharing, Slice};
+use gpuledger_model::units::Parts;
 use strum::VariantArray;
+
+use crate::support::*;
 
 fn page(path: &str) -> String {
     std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -17,18 +23,98 @@ fn the_metrics_page_lists_exactly_the_declared_metrics() {
     assert!(listed == expected, "docs/metrics.md should have these rows:\n{}", expected.join("\n"));
 }
 
+/// Each with its path from the root.
+fn all_pages() -> Vec<(String, String)> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+    let paths = files.map(|own| format!("docs/{}", own.unwrap().file_name().display())).chain(["README.md".into()]);
+    paths.filter(|own| own.ends_with(".md")).map(|own| (own.clone(), page(&own))).collect()
+}
+
+fn examples(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next())
+}
+
 #[test]
 fn every_example_configuration_loads() {
-    for path in
-        ["alerts", "configuration", "findings", "goodput", "pricing", "../README"].map(|own| format!("docs/{own}.md"))
-    {
-        let page = page(&path);
-        let examples: Vec<&str> = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-        assert!(!examples.is_empty(), "{path} has no example");
-        for example in examples {
+    let mut count = 0;
+    for (path, page) in all_pages() {
+        for example in examples(&page) {
             Config::parse(example).unwrap_or_else(|error| panic!("{path}: {error}"));
+            count += 1;
         }
     }
+    assert!(count >= 10, "{count}");
+}
+
+/// The keys of `table`, as the refusal of an unknown one lists them.
+fn keys_of(table: &str) -> Vec<String> {
+    let refusal = Config::parse(&format!("{table}\nzzz = 1")).err().map(|own| own.to_string()).unwrap_or_default();
+    let listed = refusal.split_once("unknown field `zzz`").map_or("", |own| own.1);
+    listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
+}
+
+#[test]
+fn every_key_of_the_configuration_is_in_the_manual() {
+    let manual = String::from_iter(all_pages().into_iter().map(|own| own.1));
+    let has = |forms: &[String]| forms.iter().any(|own| manual.contains(own));
+    let (mut count, mut missing) = (0, Vec::new());
+    for table in keys_of("") {
+        let keys = [keys_of(&format!("[{table}]")), keys_of(&format!("[[{table}]]"))].concat();
+        missing
+            .extend((!has(&[format!("`{table}`"), format!("[{table}]"), format!("`{table}.")])).then(|| table.clone()));
+        count += keys.len();
+        let unnamed = |key: &&String| !has(&[format!("`{key}`"), format!("`{table}.{key}"), format!("\n{key} = ")]);
+        missing.extend(keys.iter().filter(unnamed).map(|key| format!("{table}.{key}")));
+    }
+    assert!(count > 100 && missing.is_empty(), "of {count}: {missing:?}");
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let slug = |heading: &str| {
+        heading.to_lowercase().replace(|own: char| !own.is_alphanumeric() && !" -_".contains(own), "").replace(' ', "-")
+    };
+    for (path, text) in all_pages() {
+        for link in
+            text.split("](").skip(1).map(|own| own.split(')').next().unwrap()).filter(|own| !own.contains("://"))
+        {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() {
+                path.clone()
+            } else {
+                format!("{}{file}", if path == "README.md" { "" } else { "docs/" })
+            };
+            assert!(std::fs::exists(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap(), "{path}: {link}");
+            let is_it = |line: &str| line.starts_with('#') && slug(line.trim_start_matches(['#', ' '])) == heading;
+            assert!(heading.is_empty() || page(&file).lines().any(is_it), "{path}: {link}");
+        }
+    }
+}
+
+#[test]
+fn the_bill_by_hand_is_what_the_product_makes_of_it() {
+    let (text, start) = (page("docs/example-bill.md"), at("2025-10-01 00:00"));
+    let hour = |number: i64| start + number * 60 * MINUTE;
+    let mut shared = span_on("H100#0", Slice::whole(), user("vision", Sharing::TimeSlice), hour(6), hour(9));
+    let tenths = |count: u64| Figure { amount: shared.records[0].held.amount / 10 * count, basis: Basis::Sampled };
+    shared.records = [("vision", 6), ("speech", 4)]
+        .map(|(name, own)| Record::new(user(name, Sharing::TimeSlice), Slice::whole(), tenths(own)))
+        .into();
+    let slice = Slice { id: "1".into(), profile: "3g.40gb".into(), weight: Parts(Parts::DEVICE.0 / 7 * 3) };
+    let store = ledger([
+        exclusive("H100#0", "vision", "2025-10-01 00:00", 360),
+        shared,
+        span_on("H100#1", slice, user("speech", Sharing::Mig), start, hour(9)),
+    ]);
+    let tenants = statement(&store, "2025-10", examples(&text).next().unwrap()).tenants;
+    let costs = tenants
+        .iter()
+        .flat_map(|own| own.lines.iter().map(|line| (own.tenant.clone(), line.cost.unwrap().to_string())));
+    let rows = text.lines().filter(|own| own.starts_with("| speech") || own.starts_with("| vision"));
+    let rows =
+        rows.map(|own| Vec::from_iter(own.split('|').map(str::trim))).map(|own| (own[1].to_owned(), own[4].to_owned()));
+    assert_eq!(BTreeSet::from_iter(costs), BTreeSet::from_iter(rows));
+    assert!(tenants.iter().all(|own| text.contains(&format!("`{}` owes {}", own.tenant, own.cost.unwrap()))));
 }
 
 #[test]

@@ -20,6 +20,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use gpuledger_model::config::Slurm;
 use tracing::Level;
 
+use crate::completions::CompletionsArgs;
 use crate::logging::Logging;
 use crate::workload::slurm;
 
@@ -64,6 +65,8 @@ enum Command {
     },
     /// Remove that record; for slurmd to run from its Epilog
     SlurmEpilog(JobDir),
+    /// Print the completions for a shell
+    Completions(CompletionsArgs),
 }
 
 #[derive(Args)]
@@ -106,6 +109,7 @@ pub fn run() -> ExitCode {
             slurm::prolog(&folder.job_dir, shards_per_gpu, &squeue).map_err(Into::into)
         }
         Some(Command::SlurmEpilog(folder)) => slurm::epilog(&folder.job_dir).map_err(Into::into),
+        Some(Command::Completions(args)) => args.print(Cli::command()),
         None => serve::run(serve),
     };
     logging.exit_code(result)

@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use gpuledger_http::server;
+use gpuledger_http::web_config::{LiveWebConfig, WebConfigArg, guard};
 
 use super::ConfigArg;
 use crate::dcgm::Dcgm;
 use crate::dcgm::flags::{DcgmFlags, Unhonoured};
 use crate::host::Host;
-use crate::listener::SparingListener;
-use crate::push::AggregatorUrl;
 use crate::reload::LiveConfig;
 use crate::service::{Options, Service};
+use crate::upstream::UpstreamArgs;
 use crate::{http, startup};
 
 #[derive(clap::Args)]
@@ -24,9 +25,10 @@ pub struct ServeArgs {
     /// The folder for the spool [default: /var/lib/gpuledger-exporter for root, else ~/.local/state/gpuledger-exporter]
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
-    /// The `gpuledger serve` to deliver usage to, such as http://127.0.0.1:9410
-    #[arg(long, value_name = "URL", env = "GPULEDGER_AGGREGATOR")]
-    aggregator: Option<AggregatorUrl>,
+    #[command(flatten)]
+    upstream: UpstreamArgs,
+    #[command(flatten)]
+    web: WebConfigArg,
     #[command(flatten)]
     host: Host,
     #[command(flatten)]
@@ -44,22 +46,24 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     if dcgm.is_none() && args.dcgm.is_any_given() {
         tracing::warn!("dcgm-exporter's flags are given, but its DCGM_* series are served only with --dcgm or -f FILE");
     }
+    let as_dcgm = || std::env::var_os("DCGM_EXPORTER_WEB_CONFIG_FILE").map(PathBuf::from);
+    let (web, aggregator) = (LiveWebConfig::load(args.web.web_config_file.or_else(as_dcgm))?, args.upstream.open()?);
     let devices = args.host.devices()?;
     let listener = listen(&args.address).await.with_context(|| format!("cannot listen on {}", args.address))?;
 
     let stop = startup::stop_requested()?;
     let state_dir = args.state_dir.unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
-    let service =
-        Service::start(devices, Options { config, roots: args.host.roots, state_dir, aggregator: args.aggregator })?;
+    let service = Service::start(devices, Options { config, roots: args.host.roots, state_dir, aggregator })?;
     dcgm.iter().try_for_each(|dcgm| dcgm.follow_file(service.metrics.health.clone()))?;
 
-    tracing::info!("listening on http://{}", listener.local_addr()?);
-    let served = tokio::select! {
-        served = axum::serve(SparingListener(listener), http::router(service.metrics.clone(), dcgm)) => served,
-        () = stop => Ok(()),
-    };
+    tracing::info!("listening on {}://{}", web.scheme(), listener.local_addr()?);
+    let router = http::router(service.metrics.clone(), dcgm).layer(axum::middleware::from_fn(guard));
+    tokio::select! {
+        () = server::serve(listener, router, web, std::future::pending()) => {}
+        () = stop => {}
+    }
     service.stop();
-    Ok(served?)
+    Ok(())
 }
 
 /// `:PORT` is every address. Where IPv6's take in IPv4's, as is usual, that is both kinds, as for dcgm-exporter.

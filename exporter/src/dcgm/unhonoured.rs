@@ -37,14 +37,13 @@ const fn short(short: char, flag: Flag) -> Flag {
 const NO_DCGM: &str = "DCGM is not used";
 const NO_DUMPS: &str = "nothing is dumped; `gpuledger-exporter record` saves the readings";
 const FOLLOWED: &str = "GPUs that are bound or unbound are always followed";
-const NO_LIMIT: &str = "a scrape only copies the last figures, and has no limits to set";
+const NO_LIMIT: &str = "a scrape only copies the last figures, and its limits are fixed";
 const NO_CONTAINERS: &str = "the gpuledger_workload_* series name containers";
 
 use Answer::{Needless, Refuse, Warn};
 
 #[rustfmt::skip]
 const FLAGS: &[Flag] = &[
-    flag("web-config-file", "_WEB_CONFIG_FILE", Refuse, "there is no TLS or authentication; listen on loopback behind a proxy that has them"),
     switch("web-systemd-socket", "_SYSTEMD_SOCKET", Refuse, "there is no socket activation; use --address"),
     short('r', flag("remote-hostengine-info", "DCGM_REMOTE_HOSTENGINE_INFO", Refuse, "the GPUs are read through this node's NVML and not from a host engine; run on their node, and leave this out")),
     short('m', flag("configmap-data", "_CONFIGMAP_DATA", Refuse, "no ConfigMap is read; mount it, and name its file with -f")),

@@ -58,7 +58,7 @@ impl Server {
         let host = uri.authority().and_then(|own| own.as_str().rsplit('@').next()).unwrap_or_default();
         let name = format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/'));
 
-        let agent = crate::client::agent(uri.scheme_str() == Some("https"), PATIENCE);
+        let agent = gpuledger_http::client::agent(uri.scheme_str() == Some("https"), PATIENCE);
         Ok(Server { agent, url: format!("{}/api/v1/query", url.trim_end_matches('/')), name, headers })
     }
 

@@ -82,6 +82,7 @@ pub fn bar(own: Option<Decimal>, most: Decimal) -> Markup {
     html! { div.track { @if let Some(own) = own.filter(|own| *own > Decimal::ZERO) { span style=(share(own, most)) {} } } }
 }
 
-fn share(own: Decimal, all: Decimal) -> String {
+/// A style for a width.
+pub fn share(own: Decimal, all: Decimal) -> String {
     format!("width:{}%", (own * Decimal::ONE_HUNDRED).checked_div(all).unwrap_or_default().round_dp(2))
 }

@@ -1,8 +1,8 @@
 //! The statement as one self-contained page, with a sheet for each tenant.
 
-mod charts;
-mod summary;
-mod tenant;
+pub mod charts;
+pub mod summary;
+pub mod tenant;
 
 use gpuledger_model::text::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -11,6 +11,9 @@ use rust_decimal::Decimal;
 use super::words;
 use crate::billing::Statement;
 use crate::billing::explanation::DayCost;
+
+/// The tables' and charts' looks, which the web page shares.
+pub const STYLE: &str = include_str!("style.css");
 
 /// With `narrowed`, the name that the statement was narrowed to, it leaves out what is the whole fleet's.
 pub fn render(statement: &Statement, days: &[DayCost], narrowed: Option<&str>) -> String {
@@ -25,7 +28,7 @@ pub fn render(statement: &Statement, days: &[DayCost], narrowed: Option<&str>) -
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "GPU statement " (statement.month) @if let Some(name) = narrowed { ": " (printable(name)) } }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
             body {
                 @if !alone { (summary::sheet(statement, &all_days, narrowed)) }
@@ -59,7 +62,7 @@ fn head(statement: &Statement, name: &str, about: &[String], cost: Option<Decima
     }
 }
 
-fn foot(statement: &Statement) -> Markup {
+pub fn foot(statement: &Statement) -> Markup {
     html! {
         footer {
             p { "From " (statement.start) " until " (statement.end) ", by the calendar of " (statement.timezone) ". Each line is rounded once, and totals are sums of lines." }

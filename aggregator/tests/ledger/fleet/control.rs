@@ -4,7 +4,7 @@ use gpuledger_model::control::{Action, Outcome, Stage, Step};
 
 use super::*;
 
-fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
+pub fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
     let action = Action {
         step: Step::Tighten,
         tenant: tenant.into(),

@@ -1,7 +1,7 @@
 //! Nodes' reports, and what the aggregator makes of them together.
 
 mod across_nodes;
-mod control;
+pub mod control;
 mod episodes;
 mod outbox;
 mod service;

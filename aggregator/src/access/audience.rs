@@ -1,7 +1,6 @@
-//! What a tenant's own receiver may know of a finding. It is built up from what is the tenant's own, so a new key
+//! What a tenant may know of a finding. It is built up from what is the tenant's own, so a new key
 //! of a finding reaches no tenant until it is named here.
 
-use gpuledger_model::config::Receiver;
 use gpuledger_model::contention::Harm;
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::ids::Digest;
@@ -35,12 +34,10 @@ fn is_of_one_tenant(kind: Kind) -> bool {
     )
 }
 
-/// `salt` is the receiver's secret, without which a neighbour's name could be guessed from the finding's id.
-pub(super) fn as_seen_by(receiver: &Receiver, salt: &str, finding: &Finding, rules: &TenantRules) -> Finding {
-    if receiver.owner.is_none() {
-        return finding.clone();
-    }
-    let is_own = |tenant: &String| receiver.is_owned_by(tenant, rules);
+/// With no `owner` it is whole. `salt` is kept from the owner, who could else guess a neighbour's name from the id.
+pub fn as_seen_by(owner: Option<&str>, salt: &str, finding: &Finding, rules: &TenantRules) -> Finding {
+    let Some(owner) = owner else { return finding.clone() };
+    let is_own = |tenant: &String| rules.lineage(tenant).any(|own| own == owner);
     let id = Digest::of(format!("{salt} {}", finding.id).as_bytes()).to_string()[..16].to_owned();
     let kind = finding.kind.parse::<Kind>().ok();
     if kind.is_some_and(is_of_one_tenant) && finding.tenants.iter().all(is_own) {

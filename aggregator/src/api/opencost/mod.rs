@@ -1,0 +1,130 @@
+//! The GPU fields of OpenCost's `/allocation`, for scripts that were written against that.
+
+mod allocation;
+mod filter;
+mod property;
+mod window;
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use gpuledger_http::Refusal;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use self::allocation::{Set, Window};
+use self::filter::Filter;
+use self::property::Property;
+use super::call::{Call, json};
+use super::route::Reply;
+use crate::usage::{Dimension, MOST_DIMENSIONS, UsageQuestion};
+
+pub(super) const PARAMETERS: &[(&str, &str)] = &[
+    ("window", "Required: today, yesterday, week, lastweek, month, lastmonth, a length such as 7d, or START,END."),
+    ("aggregate", "Properties, with commas between them, such as namespace, controller, label:NAME or tenant."),
+    ("step", "A set for each such length; a multiple of 15m."),
+    ("accumulate", "true for one set, or hour, day, week or month for one each."),
+    ("accumulateBy", "The same."),
+    ("filter", "Terms such as namespace:\"a\",\"b\", joined by +."),
+    ("includeIdle", "Add the operator's idle capacity as __idle__. It is ignored for a tenant, like the next two."),
+    ("idleByNode", "Keep idle capacity apart by node."),
+    ("shareIdle", "Spread it over the allocations, by their cost."),
+];
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "AllocationSets")]
+pub(super) struct Sets {
+    code: u16,
+    status: &'static str,
+    /// One set for each step.
+    data: Vec<Set>,
+    simulated: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "AllocationSummary")]
+pub(super) struct Summary {
+    code: u16,
+    status: &'static str,
+    data: SummaryRange,
+    simulated: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SummaryRange {
+    /// In nanoseconds.
+    step: i64,
+    sets: Vec<SummarySet>,
+    window: Window,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SummarySet {
+    allocations: Set,
+    window: Window,
+}
+
+fn flag(call: &Call, name: &str) -> Result<bool, Refusal> {
+    let read = |own: &str| match own.to_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    };
+    Ok(call.read(name, "true or false", read)? == Some(true))
+}
+
+fn compute(call: &Call) -> Result<(Vec<SummarySet>, bool), Refusal> {
+    let steps = window::steps(call)?;
+    let asked =
+        call.list("aggregate").map(|own| own.parse().map_err(|own| Refusal::bad(format!("`aggregate`: {own}"))));
+    let asked = Some(asked.collect::<Result<Vec<Property>, _>>()?).filter(|own| !own.is_empty());
+    let aggregate = asked.unwrap_or_else(Property::usual);
+    let filter = Filter::parse(call.text("filter")?.unwrap_or_default())
+        .map_err(|own| Refusal::bad(format!("`filter`: {own}")))?;
+
+    let usual = Property::usual();
+    let needed = usual.iter().chain(&aggregate).chain(filter.properties());
+    let by: BTreeMap<&str, &Dimension> = needed.map(|own| (own.dimension.name(), &own.dimension)).collect();
+    if by.len() > MOST_DIMENSIONS {
+        return Err(Refusal::bad("`aggregate` and `filter` name too many properties"));
+    }
+    // Pods and containers are many, so they are asked for only where the answer needs them.
+    let named = |own: &&Dimension| aggregate.iter().chain(filter.properties()).any(|it| it.dimension == **own);
+    let by =
+        by.into_values().filter(|own| named(own) || !["pod", "container"].contains(&own.name())).cloned().collect();
+    let question = UsageQuestion { steps, by, only: Vec::new(), under: call.under()? };
+    let usage = call.store().usage(&question, call.config(), call.now)?;
+    if usage.rows.windows(2).any(|pair| pair[0].currency != pair[1].currency) {
+        return Err(Refusal::bad("the currency changes within this window; ask for each month apart"));
+    }
+    let (include, share, by_node) = (flag(call, "includeIdle")?, flag(call, "shareIdle")?, flag(call, "idleByNode")?);
+    let with_idle = (include || share) && question.under.is_empty();
+    let idle = if with_idle { call.store().idle(&question.steps, call.config(), call.now)? } else { Vec::new() };
+    let how = allocation::Recipe { aggregate, filter, share, by_node, now: call.now };
+    let sets = question.steps.iter().map(|step| {
+        let rows = &usage.rows[usage.rows.partition_point(|own| own.start < step.start)..];
+        let rows = &rows[..rows.partition_point(|own| own.start == step.start)];
+        let allocations = how.set(step, rows, idle.iter().filter(|own| own.start == step.start));
+        SummarySet { allocations, window: Window { start: step.start, end: step.end } }
+    });
+    Ok((sets.collect(), usage.simulated))
+}
+
+pub(super) fn sets(call: &Call) -> Reply {
+    let (sets, simulated) = compute(call)?;
+    json(Sets { code: 200, status: "success", data: sets.into_iter().map(|own| own.allocations).collect(), simulated })
+}
+
+pub(super) fn summary(call: &Call) -> Reply {
+    let (sets, simulated) = compute(call)?;
+    let [first, last] = [sets.first(), sets.last()].map(|own| own.map(|own| own.window).unwrap_or_default());
+    let (step, window) = ((first.end - first.start) * 1_000_000, Window { start: first.start, end: last.end });
+    json(Summary { code: 200, status: "success", data: SummaryRange { step, sets, window }, simulated })
+}
+
+pub(super) fn refusal(refusal: Refusal) -> Response {
+    let body = serde_json::json!({"code": refusal.status.as_u16(), "message": refusal.error, "error": refusal.error});
+    let (head, _) = refusal.into_response().into_parts();
+    Response::from_parts(head, Json(body).into_response().into_body())
+}

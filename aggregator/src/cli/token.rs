@@ -1,0 +1,110 @@
+//! `gpuledger token`
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow};
+use gpuledger_http::client::read_secret;
+use gpuledger_model::config::Moment;
+use gpuledger_model::text::printable;
+use gpuledger_model::time::Timestamp;
+
+use super::{Common, Listing, say};
+use crate::access::{Grant, Issued, Secret, Token, TokenOrder};
+use crate::terminal::layout;
+
+#[derive(clap::Subcommand)]
+pub enum TokenCommand {
+    /// Make a token and print it, once. From the first on, every request but /health needs one
+    Create {
+        #[command(flatten)]
+        grant: Grant,
+        /// After a time such as 90d, or at a date or time [default: never]
+        #[arg(long, value_name = "WHEN", value_parser = expiry)]
+        expires: Option<Expiry>,
+        /// Take the secret from this file. It is safe to repeat, and revokes other tokens of the same --name
+        #[arg(long, value_name = "FILE")]
+        from_file: Option<PathBuf>,
+    },
+    /// List the tokens, without their secrets
+    List {
+        #[arg(long, value_enum, default_value_t)]
+        format: Listing,
+    },
+    /// End a token at once
+    Revoke { id: String },
+}
+
+#[derive(Clone, Copy)]
+pub enum Expiry {
+    After(Duration),
+    At(Moment),
+}
+
+fn expiry(text: &str) -> Result<Expiry, &'static str> {
+    let after = humantime::parse_duration(text).ok().map(Expiry::After);
+    after.or(text.parse().ok().map(Expiry::At)).ok_or("expected a time such as 90d, or a date such as 2030-01-01")
+}
+
+fn table(all: &[Token]) -> String {
+    if all.is_empty() {
+        return "There are no tokens, so `serve` listens on loopback only.\n".to_owned();
+    }
+    let time = |own: Timestamp| own.floor(1_000).to_string();
+    let row = |token: &Token| {
+        let Grant { role, tenant, node, cluster, name } = &token.grant;
+        let bound: Vec<&str> = [tenant, cluster, node].into_iter().flatten().map(String::as_str).collect();
+        vec![
+            token.id.clone(),
+            printable(name.as_deref().unwrap_or_default()),
+            <&str>::from(role).to_owned(),
+            printable(&bound.join("/")),
+            time(token.created),
+            token.expires.map_or("never".to_owned(), time),
+            token.state(SystemTime::now().into()).to_string(),
+        ]
+    };
+    let header = ["Id", "Name", "Role", "For", "Made", "Expires", "State"].map(str::to_owned);
+    layout(header.into(), all.iter().map(row).collect(), 0..0) + "\n"
+}
+
+fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<PathBuf>) -> anyhow::Result<()> {
+    grant.check().map_err(|cause| anyhow!(cause))?;
+    let secret = match &file {
+        Some(path) => Secret::adopt(read_secret(path)?).map_err(|cause| anyhow!("{}: {cause}", path.display()))?,
+        None => Secret::random().map_err(|cause| anyhow!(cause))?,
+    };
+    let ledger = common.ledger_to_write()?;
+    let config = &ledger.config.config;
+    let expires = expires.map(|own| match own {
+        Expiry::After(time) => {
+            SystemTime::now().checked_add(time).map(Timestamp::from).context("--expires is too far off")
+        }
+        Expiry::At(moment) => moment.in_zone(&config.timezone).map_err(|cause| anyhow!(cause)),
+    });
+    let order = TokenOrder { grant, sha256: secret.sha256(), expires: expires.transpose()?, replace: file.is_some() };
+    let Issued { token, repeat, replaced, first } = ledger.issue_token(order)?;
+    let (label, folder) = (printable(&token.label()), common.data_dir());
+    eprintln!("{} token {label} in {}", if repeat { "there already is" } else { "made" }, folder.display());
+    replaced.iter().for_each(|id| eprintln!("revoked token {id}, which had that name"));
+    if let Some(name) = token.grant.tenant.filter(|name| config.tenants.policy(name).is_none()) {
+        eprintln!("note: no [[tenant]] is named {name:?}, so it sees only the usage that is billed under that name");
+    }
+    if first {
+        eprintln!("note: it is the first, so from now on nodes, Prometheus and browsers each need one");
+    }
+    if file.is_some() { Ok(()) } else { say(&secret.reveal()) }
+}
+
+pub fn run(common: &Common, command: TokenCommand) -> anyhow::Result<()> {
+    match command {
+        TokenCommand::Create { grant, expires, from_file } => create(common, grant, expires, from_file),
+        TokenCommand::List { format } => {
+            let all = common.ledger_to_read()?.tokens()?;
+            format.print(&all, || table(&all))
+        }
+        TokenCommand::Revoke { id } => {
+            say(&printable(&format!("Token {} is revoked.", common.existing_ledger()?.revoke_token(&id)?.label())))
+        }
+    }
+}

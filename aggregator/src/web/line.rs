@@ -1,0 +1,58 @@
+//! A statement's line, down to its workloads, devices and intervals.
+
+use gpuledger_model::text::printable;
+use maud::html;
+use rust_decimal::Decimal;
+
+use super::page::Page;
+use super::parts::{empty, length, place, tile};
+use crate::api::call::Call;
+use crate::api::money::{MOST_HOLDINGS, own_line};
+use crate::api::route::Reply;
+use crate::billing::Kind;
+use crate::render::words;
+use crate::terminal::number;
+
+const INTERVALS_SHOWN: usize = 3;
+
+pub(crate) fn line(call: &Call) -> Reply {
+    let page = Page::new(call)?;
+    let found = own_line(call, page.month, MOST_HOLDINGS)?;
+    let (line, (shown, pager)) = (&found.line, page.paged(&found.holdings));
+    let places = if line.gpu_hours.abs() < Decimal::new(1, 1) { 6 } else { 2 };
+    let cost = line.cost.map_or_else(|| words::cost(line), |own| format!("{} {}", words::money(own), found.currency));
+    let content = html! {
+        p.links {
+            span { "Line " code { (line.id) } " of " (page.tenant_link(&found.tenant)) }
+            @if let Some(own) = &found.correction { span.soft { "Corrects " (words::corrects(own)) ": " (words::cause(own)) } }
+        }
+        div.tiles {
+            (tile("Cost", &cost, &format!("The month is {}", found.status)))
+            @if line.kind == Kind::Usage { (tile("GPU-hours", &words::hours(line, places), &words::remarks(line, places))) }
+            @if let Some(rate) = &line.rate { (tile("Rate", &rate.price.to_string(), &words::rate(line, places))) }
+        }
+        section {
+            h2 { "Workloads" }
+            @if shown.is_empty() { (empty("This line is not for any one workload.")) } @else {
+                div.wide { table {
+                    thead { tr { th { "Workload" } th { "Held" } th.n { "GPU-hours" } th.n { "Cost" } } }
+                    tbody { @for own in shown { tr {
+                        td { (printable(&own.workload)) small { (place(own.node.as_ref(), own.gpu_uuid.as_ref())) " · " (own.basis.join(", ")) } }
+                        td {
+                            @for held in own.intervals.iter().take(INTERVALS_SHOWN) {
+                                small { (page.clock(held.start)) " for " (length(held.end - held.start)) }
+                            }
+                            @if own.intervals.len() > INTERVALS_SHOWN { small { "and " (own.intervals.len() - INTERVALS_SHOWN) " more" } }
+                        }
+                        td.n { (number(own.gpu_hours, places)) }
+                        td.n { @if found.correction.is_none() { (words::total(own.cost)) } }
+                    } } }
+                } }
+                (pager)
+                @if found.holding_count > found.holdings.len() as u64 { small { "These are the longest of " (found.holding_count) "." } }
+            }
+            p.more { a href={ "api/v1/statements/" (page.month) "/lines/" (line.id) } { "As JSON, with every interval" } }
+        }
+    };
+    page.show("tenants", &words::subject(line), found.simulated, content)
+}

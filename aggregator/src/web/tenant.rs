@@ -1,0 +1,107 @@
+//! A tenant's statement, with its workloads.
+
+use std::cmp::Reverse;
+
+use gpuledger_http::Refusal;
+use gpuledger_model::text::printable;
+use maud::{Markup, html};
+
+use super::page::Page;
+use super::parts::{UNKNOWN, empty, percent, spend, tile};
+use super::tenants;
+use crate::api::call::Call;
+use crate::api::money::own_statement;
+use crate::api::route::Reply;
+use crate::billing::explanation::DayCost;
+use crate::billing::{Line, Statement};
+use crate::render::html::tenant::{basis, caps, charges};
+use crate::render::html::{charts, foot};
+use crate::render::words;
+use crate::terminal::number;
+use crate::usage::{Dimension, UsageQuestion};
+
+fn workloads(page: &Page, name: &str, statement: &Statement) -> Result<Markup, Refusal> {
+    let (call, places) = (page.call, words::places(statement));
+    let question = UsageQuestion {
+        steps: Vec::from_iter([statement.start..statement.end]),
+        by: ["workload", "cluster"].map(Dimension::column).into(),
+        only: vec![(Dimension::column("tenant"), vec![name.to_owned()])],
+        under: call.under()?,
+    };
+    let mut rows = match call.store().usage(&question, call.config(), call.now) {
+        Ok(usage) => usage.rows,
+        Err(crate::store::StoreError::Refused(_)) => {
+            return Ok(empty("There are too many workloads to list. Each line has its largest."));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    rows.retain(|own| own.by["workload"].is_some());
+    rows.sort_by_key(|own| Reverse((own.cost, own.gpu_hours)));
+    let (shown, pager) = page.paged(&rows);
+    Ok(html! {
+        @if !rows.is_empty() {
+            h2 { "Workloads" }
+            div.wide { table {
+                thead { tr { th { "Workload" } th.n { "GPU-hours" } th.n { "Active" } th.n { "Cost" } } }
+                tbody { @for own in shown { tr {
+                    td {
+                        (printable(own.by["workload"].as_deref().unwrap_or_default()))
+                        small { @if let Some(cluster) = &own.by["cluster"] { (printable(cluster)) " · " } (words::basis(&own.basis)) }
+                    }
+                    td.n { (number(own.gpu_hours, places)) }
+                    td.n { (percent(own.active_gpu_hours.and_then(|active| active.checked_div(own.gpu_hours - own.activity_unknown_gpu_hours)))) }
+                    td.n { (words::total(own.cost)) }
+                } } }
+            } }
+            (pager)
+        }
+    })
+}
+
+fn budget(page: &Page, name: &str, statement: &Statement) -> Markup {
+    let config = page.call.config();
+    // A closed month's budget may have been another.
+    let budget = config.tenants.terms(name).budget_minor_units.filter(|_| statement.closed.is_none());
+    html! { @if let Some(budget) = budget.map(|own| config.currency.sum(own)) {
+        @let priced = statement.tenants.is_empty() || statement.tenants.iter().any(|own| own.cost.is_some());
+        @let used = if priced { percent(statement.total.checked_div(budget)) } else { UNKNOWN.to_owned() };
+        (tile("Of the budget", &used, &format!("{} {} a month", words::money(budget), statement.currency)))
+    } }
+}
+
+/// `statement` is narrowed to `name`.
+pub(super) fn show(page: &Page, view: &str, name: &str, statement: &Statement, days: &[DayCost]) -> Reply {
+    let own = statement.tenants.iter().find(|own| own.tenant == name);
+    let family = Vec::from_iter(&statement.tenants);
+    let of_tenant = [("tenant", name)];
+    let to_line = |line: &Line| Some(page.link("line", &[("tenant", name), ("line", &line.id)]));
+    let content = html! {
+        p.links {
+            @for about in own.into_iter().flat_map(tenants::about) { span.soft { (printable(&about)) } }
+            @for (path, text) in [("goodput", "Goodput"), ("contention", "Contention"), ("downloads", "Downloads")] {
+                a href=(page.link(path, &of_tenant)) { (text) }
+            }
+        }
+        div.tiles { (spend(statement)) (budget(page, name, statement)) }
+        @if family.is_empty() { section { (empty("This tenant has no usage in this month.")) } }
+        @if family.iter().any(|own| own.tenant != name) { section {
+            h2 { "With its descendants" }
+            (tenants::table(page, statement, &family, false))
+        } }
+        @if let Some(own) = own { section { (charges(statement, own, &to_line)) } }
+        section { (charts::by_day(statement, &Vec::from_iter(days))) }
+        @if let Some(own) = own {
+            section { (workloads(page, name, statement)?) }
+            section { (caps(own)) }
+            section { (basis(statement, own)) (foot(statement)) }
+        }
+    };
+    page.show(view, name, statement.simulated, content)
+}
+
+pub(crate) fn tenant(call: &Call) -> Reply {
+    let page = Page::new(call)?;
+    let name = call.under()?.pop().ok_or_else(|| Refusal::bad("`tenant` is missing"))?;
+    let (statement, days) = own_statement(call, page.month, true)?;
+    show(&page, "tenants", &name, &statement, &days)
+}

@@ -1,0 +1,106 @@
+//! Usage by dimension and window, and goodput.
+
+use std::sync::Arc;
+
+use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
+use gpuledger_model::span::Span;
+use gpuledger_model::workload::{Attribute, Tag, Workload, WorkloadKind};
+
+use super::*;
+
+fn pod(device: &str, namespace: &str, name: &str, start: &str, minutes: i64) -> Span {
+    let mut workload =
+        Workload::new(WorkloadKind::Pod, name).with(Attribute::Namespace, namespace).with(Attribute::Pod, name);
+    workload = workload.with(Attribute::Container, "main").with(Attribute::Controller, "Job/fit");
+    workload.attributes.extend([(Tag::Label.key("app.kubernetes.io/name"), format!("{name}-app"))]);
+    let holder = Holder::Workload(Arc::new(Owner { workload, tenant: None }), Sharing::Exclusive);
+    span_on(device, Slice::whole(), holder, at(start), at(start) + minutes * MINUTE)
+}
+
+pub const CONFIG: &str = "[billing]\nmax_unknown = '100%'\n[[rate]]\nmodel = 'H100'\nper_gpu_hour = 4
+    [[tenant]]\nname = 'vision'\nmatch = [{ namespace = 'v*' }]\n[[tenant]]\nname = 'speech'\nmatch = [{ namespace = 's' }]\n";
+
+/// `a` has 4 hours around the midnight that ends October, `b` has 1, and `c` has 3 that have no price. An H100 idles for 2.
+pub fn pods() -> Served {
+    let spans = [
+        active(pod("H100#0", "v1", "a", "2025-10-31 21:00", 240), 0.5),
+        pod("H100#1", "v2", "b", "2025-10-31 10:00", 60),
+        unheld("H100#1", Holder::Idle, "2025-10-31 11:00", 120),
+        pod("T4", "s", "c", "2025-10-30 00:00", 180),
+    ];
+    Served::start(ledger(spans), CONFIG)
+}
+
+/// Each row as "start values GPU-hours cost".
+fn rows(served: &Served, query: &str) -> Vec<String> {
+    let row = |own: &Value| {
+        let values = own["by"].as_object().unwrap().values().map(|own| format!("{} ", own.as_str().unwrap_or("-")));
+        let [hours, cost] = ["gpu_hours", "cost"]
+            .map(|key| own[key].as_str().map_or("-".into(), |own| own.parse::<f64>().unwrap().to_string()));
+        format!("{} {}{hours} {cost}", &own["start"].as_str().unwrap()[5..16], String::from_iter(values))
+    };
+    served.get("", &format!("/api/v1/usage?{query}")).json()["rows"].as_array().unwrap().iter().map(row).collect()
+}
+
+#[test]
+fn usage_is_cut_by_any_dimension_window_and_step() {
+    let served = pods();
+    for (query, expected) in [
+        ("month=2025-10", &["10-01T00:00 speech 3 -", "10-01T00:00 vision 4 16"][..]),
+        ("month=2025-10&by=", &["10-01T00:00 7 16"]),
+        ("month=2025-10&by=label:app.kubernetes.io/name,slurm_job&filter=namespace=v2", &["10-01T00:00 b-app - 1 4"]),
+        ("month=2025-10&by=pod&filter=namespace=v1&filter=namespace=s&filter=model=T4", &["10-01T00:00 c 3 -"]),
+        (
+            "start=2025-10-31&end=2025-11-02&step=day&tenant=vision",
+            &["10-31T00:00 vision 4 16", "11-01T00:00 vision 1 4"],
+        ),
+        ("start=2025-10-31T23:44:00%2B01:00&end=2025-11-01T00:15:00Z&by=pod", &["10-31T22:30 a 1.75 7"]),
+        ("start=2025-10-31T10:30:00Z&end=2025-10-31T22:00:00Z&step=11h&by=", &["10-31T10:30 1 4", "10-31T21:30 0.5 2"]),
+        ("month=2025-10&filter=pod='%20OR%20true--", &[]),
+    ] {
+        assert_eq!(rows(&served, query), expected, "{query}");
+    }
+    let row = served.get("", "/api/v1/usage?month=2025-10&tenant=vision").json()["rows"][0].take();
+    let figures = ["active_gpu_hours", "activity_unknown_gpu_hours", "energy_kwh", "basis"].map(|key| &row[key]);
+    assert_eq!(json!(figures), json!(["1.500000", "1.000000", null, {"measured": "4.000000"}]));
+}
+
+#[test]
+fn a_closed_month_keeps_its_figures_and_late_usage_shows_where_it_happened() {
+    let served = pods();
+    close(&served.store, "2025-10", &format!("{}[[rate]]\nper_gpu_hour = 1", CONFIG.replace("= 4", "= 5")));
+    deliver_late(&served.store, [pod("H100#2", "v1", "d", "2025-10-20 00:00", 30)]);
+    assert_eq!(rows(&served, "month=2025-10"), ["10-01T00:00 speech 3 3", "10-01T00:00 vision 4.5 20"]);
+    assert_eq!(served.get("", "/api/v1/usage?month=2025-10").json()["rows"][1]["corrected_gpu_hours"], "0.500000");
+    assert_eq!(rows(&served, "month=2025-11"), ["11-01T00:00 vision 1 4"]);
+}
+
+#[test]
+fn a_faulty_question_is_refused_with_the_parameter_that_is_wrong() {
+    let served = pods();
+    for (path, words) in [
+        ("usage?by=colour", "`by`: expected one of the dimensions tenant,"),
+        ("usage?step=10m", "`step`: expected"),
+        ("usage?end=2025-10-01", "`start` and `end`"),
+        ("usage?start=2025-10-02&end=2025-10-01", "ends in a later quarter"),
+        ("usage?start=2020-01-01&end=2025-10-01", "at most 400 days"),
+        ("usage?start=2025-01-01&end=2025-10-01&step=hour", "at most 3000 steps"),
+        ("usage?month=2025-10&month=2025-11", "given twice"),
+        ("usage?mouth=2025-10", "takes [month, start"),
+        ("statements/2025-13", "YYYY-MM"),
+        ("statements/2025-10?format=xlsx", "csv, json"),
+    ] {
+        served.get("", &format!("/api/v1/{path}")).refused(400, words);
+    }
+    served.get("", "/api/v1/statements/2025-10?tenant=vison").refused(404, "no such tenant");
+}
+
+#[test]
+fn goodput_leaves_unknown_what_was_not_measured() {
+    let ladders = pods().get("", "/api/v1/goodput?month=2025-10").json();
+    let figures = |own: &Value| json!(["tenant", "active_gpu_hours", "productive_percent"].map(|key| &own[key]));
+    assert_eq!(
+        [figures(&ladders[0]), figures(&ladders[1])],
+        [json!(["speech", null, null]), json!(["vision", "1.500000", null])]
+    );
+}

@@ -1,0 +1,17 @@
+//! The `completions` command of both programs.
+
+use std::io::Write;
+
+#[derive(clap::Args)]
+pub struct CompletionsArgs {
+    shell: clap_complete::Shell,
+}
+
+impl CompletionsArgs {
+    pub fn print(&self, mut command: clap::Command) -> anyhow::Result<()> {
+        // The generator panics at a closed pipe, so it writes to memory.
+        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        clap_complete::generate(self.shell, &mut command, name, &mut script);
+        Ok(std::io::stdout().write_all(&script)?)
+    }
+}

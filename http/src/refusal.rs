@@ -1,0 +1,34 @@
+//! An answer that says no, and why.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Refusal {
+    #[serde(skip)]
+    pub status: StatusCode,
+    pub error: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, cause: impl ToString) -> Self {
+        Refusal { status, error: cause.to_string() }
+    }
+
+    pub fn bad(cause: impl ToString) -> Self {
+        Refusal::new(StatusCode::BAD_REQUEST, cause)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(&self)).into_response();
+        if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        }
+        // So that a layer further out can put it in another form.
+        response.extensions_mut().insert(self);
+        response
+    }
+}

@@ -1,0 +1,119 @@
+//! Takes connections, with or without TLS, and bounds what each can hold on to.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::resource::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tower::ServiceExt;
+
+use crate::web_config::LiveWebConfig;
+
+/// For a handshake, and for a request's head. It is also how long a connection may lie idle.
+pub const HEAD_TIME: Duration = Duration::from_secs(20);
+pub const MOST_HEAD_BYTES: usize = 32 << 10;
+/// Then a client connects again, and so meets renewed certificates.
+const CONNECTION_TIME: Duration = Duration::from_secs(300);
+/// After that, for the request in hand. It ends a client that never reads its answer.
+const LAST_REQUEST_TIME: Duration = Duration::from_secs(120);
+const LINGER: Duration = Duration::from_secs(1);
+const NOT_TLS: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 33\r\n\r\nthis port speaks HTTPS, not HTTP\n";
+
+/// Every request has this as an extension, beside the `Arc<WebConfig>` that is in force.
+#[derive(Clone, Copy)]
+pub struct Peer(pub SocketAddr);
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// Serves until `stop`, and then until the requests in hand have been answered.
+pub async fn serve(listener: TcpListener, router: Router, config: LiveWebConfig, stop: impl Future<Output = ()>) {
+    let (config, (close, closing), mut stop) = (Arc::new(config), watch::channel(()), pin!(stop));
+    loop {
+        let (mut stream, peer) = tokio::select! {
+            accepted = accept(&listener) => accepted,
+            () = &mut stop => break,
+        };
+        let (router, config, mut closing) = (router.clone(), config.clone(), closing.clone());
+        tokio::spawn(async move {
+            let talk = converse(&mut stream, Peer(peer), router, &config, &mut closing);
+            let _ = timeout(CONNECTION_TIME + LAST_REQUEST_TIME, talk).await;
+            drop(closing);
+            // Closing with a body unread would reset the connection, and take the refusal with it.
+            let _ = stream.shutdown().await;
+            let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+        });
+    }
+    drop((listener, closing));
+    close.send_replace(());
+    close.closed().await;
+}
+
+/// Clients must not use up the descriptors that metering and the ledger need. The kernel hands out the lowest free
+/// one, so a high one means that few are left.
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        if stream.as_raw_fd() as u64 <= limit - (limit / 4).min(256) {
+            let _ = stream.set_nodelay(true);
+            return (stream, peer);
+        }
+    }
+}
+
+async fn handshake<'a>(stream: &'a mut TcpStream, config: &LiveWebConfig) -> std::io::Result<Box<dyn Stream + 'a>> {
+    const HANDSHAKE_RECORD: u8 = 22;
+    let Some(tls) = config.get().tls.clone() else { return Ok(Box::new(stream)) };
+    let mut first = [0];
+    if stream.peek(&mut first).await? == 1 && first != [HANDSHAKE_RECORD] {
+        stream.write_all(NOT_TLS).await?;
+        return Err(std::io::Error::other("it speaks plain HTTP"));
+    }
+    Ok(Box::new(Box::pin(tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await?))
+}
+
+async fn converse(
+    stream: &mut TcpStream,
+    peer: Peer,
+    router: Router,
+    config: &Arc<LiveWebConfig>,
+    closing: &mut watch::Receiver<()>,
+) {
+    let stream = match timeout(HEAD_TIME, handshake(stream, config)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(cause)) => return tracing::debug!("no TLS with {}: {cause}", peer.0),
+        Err(_) => return,
+    };
+    let answer = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        let (router, config) = (router.clone(), config.get());
+        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(config.clone());
+        async move {
+            let mut response = router.oneshot(request).await?;
+            response.headers_mut().extend(config.headers.clone());
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_header_size(MOST_HEAD_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = timeout(CONNECTION_TIME, closing.changed()) => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
