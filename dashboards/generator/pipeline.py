@@ -73,7 +73,6 @@ def build() -> Dashboard:
     ]
     deliveries = {"{{outcome}}": total(rate("push_attempts", NODE), "outcome")}
     batches = {"{{outcome}}": total(rate("ingest_batches"), "outcome"), "commits": total(rate("ingest_commits"))}
-    refused = {"{{reason}}": total(rate("http_refused_requests"), "reason")}
     sections = {
         "Nodes": [
             [
@@ -98,13 +97,6 @@ def build() -> Dashboard:
             [
                 graph("Nodes", "As the ledger has heard from them.", {"{{state}}": presence}, stacked=True),
                 graph("Batches and commits", "One commit takes a group of batches.", batches, "ops"),
-                graph(
-                    "Refused requests",
-                    "For a token, or for a limit of size, rate or time.",
-                    refused,
-                    "reqps",
-                    stacked=True,
-                ),
             ]
         ],
     }

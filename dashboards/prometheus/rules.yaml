@@ -15,9 +15,13 @@ groups:
               rate(gpuledger_tenant_held_gpu_seconds_total{basis!="bridged"}[5m])
               and ignoring (basis) rate(gpuledger_tenant_active_gpu_seconds_total[5m])
             ) > 0)
+      # Zero for a tenant that reports and gets nothing done, and absent for one that does not report.
       - record: tenant:gpuledger_productive_per_reported:ratio_rate5m
         expr: |
-          sum by (tenant) (rate(gpuledger_tenant_reported_gpu_seconds_total{outcome="productive"}[5m]))
+          sum by (tenant) (
+            rate(gpuledger_tenant_reported_gpu_seconds_total{outcome="productive"}[5m])
+            or 0 * rate(gpuledger_tenant_reported_gpu_seconds_total[5m])
+          )
           / (sum by (tenant) (rate(gpuledger_tenant_reported_gpu_seconds_total[5m])) > 0)
       - record: tenant:gpuledger_power_watts:rate5m
         expr: sum by (tenant) (rate(gpuledger_tenant_energy_joules_total[5m]))
@@ -114,7 +118,7 @@ groups:
         expr: gpuledger_token_expiry_timestamp_seconds - time() < 7 * 86400
         labels: { severity: warning }
         annotations:
-          summary: "The {{ $labels.role }} token {{ $labels.token }} has under a week left."
+          summary: "The {{ $labels.role }} token {{ $labels.token }} has expired, or will within a week."
           action: "Make another with `gpuledger token create`, hand it over, and revoke this one."
       - alert: GpuledgerRequestsRefused
         expr: sum by (reason) (rate(gpuledger_http_refused_requests_total[10m])) > 0.1
@@ -122,7 +126,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The aggregator keeps refusing requests (reason: {{ $labels.reason }})."
-          action: "Look for a client whose token has expired or has the wrong role, or a script that asks too often."
+          action: "For unauthenticated or forbidden, look for a client with an old token or the wrong role; otherwise for one that asks too much."
 
   - name: gpuledger.devices
     rules:
