@@ -8,4 +8,5 @@ pub mod fleet;
 pub mod generate;
 pub mod health;
 pub mod physics;
+pub mod showcase;
 pub mod truth;

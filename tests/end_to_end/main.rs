@@ -7,6 +7,7 @@ mod commands;
 mod contention;
 mod control;
 mod delivery;
+mod demo;
 mod driver;
 mod drop_in;
 mod findings;

@@ -9,6 +9,7 @@ mod backfill;
 mod captures;
 mod cgroups;
 mod closed_loop;
+mod dashboards;
 mod dcgm;
 mod detectors;
 mod eviction;

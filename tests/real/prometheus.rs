@@ -1,9 +1,10 @@
 //! A real Prometheus scrapes both programs, and promtool lints what they serve.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, post, run};
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, run};
 use serde_json::Value;
 
 pub struct Prometheus(Daemon);
@@ -28,21 +29,29 @@ impl Prometheus {
             }],
         }]});
         fs::write(rig.path("prometheus.yml"), config.to_string()).unwrap();
+        Prometheus::start(&rig.path("prometheus.yml"), &rig.path("tsdb"))
+    }
+
+    pub fn start(config: &Path, storage: &Path) -> Prometheus {
         let mut command = Command::new("prometheus");
-        command.arg("--web.listen-address=127.0.0.1:0").arg("--config.file").arg(rig.path("prometheus.yml"));
+        command.arg("--web.listen-address=127.0.0.1:0").arg("--config.file").arg(config);
         Prometheus(Daemon::start_announced(
-            command.arg("--storage.tsdb.path").arg(rig.path("tsdb")),
+            command.arg("--storage.tsdb.path").arg(storage),
             "\"Listening on\" address=",
         ))
     }
 
+    /// What a route of its API answers, or null while it is starting.
+    pub fn ask(&self, route: &str, parameters: &[(&str, &str)]) -> Value {
+        let escape = |text: &str| text.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>();
+        let form = Vec::from_iter(parameters.iter().map(|(name, value)| format!("{name}={}", escape(value))));
+        serde_json::from_str(&self.0.get(&format!("/api/v1/{route}?{}", form.join("&"))).1).unwrap_or_default()
+    }
+
     /// Waits until it gives any series.
     pub fn query(&self, expression: &str) -> Vec<Value> {
-        let form = format!("query={}", expression.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>());
         eventually(expression, || {
-            let url = format!("{}/api/v1/query", self.0.url());
-            let answer: Value =
-                serde_json::from_str(&post(&url, "application/x-www-form-urlencoded", form.as_bytes()).1).ok()?;
+            let answer = self.ask("query", &[("query", expression)]);
             answer["data"]["result"].as_array().filter(|series| !series.is_empty()).cloned()
         })
     }

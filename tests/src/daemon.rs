@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use crate::{Scrape, eventually};
+use crate::{PATIENCE, Scrape, eventually, within};
 
 pub struct Daemon {
     child: Child,
@@ -23,11 +23,15 @@ impl Daemon {
 
     /// For a server whose log has its address right after `announcement`.
     pub fn start_announced(command: &mut Command, announcement: &str) -> Daemon {
+        Daemon::start_within(PATIENCE, command, announcement)
+    }
+
+    pub(crate) fn start_within(limit: Duration, command: &mut Command, announcement: &str) -> Daemon {
         let log = NamedTempFile::new().unwrap();
         command.stdout(std::process::Stdio::null()).stderr(log.reopen().unwrap());
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let mut daemon = Daemon { child, log, address: String::new() };
-        daemon.address = eventually("the server to listen", || {
+        daemon.address = within(limit, "the server to listen", || {
             assert!(daemon.child.try_wait().unwrap().is_none(), "the server has exited");
             Some(daemon.log().split_once(announcement)?.1.split_once(['\n', '"'])?.0.to_owned())
         });

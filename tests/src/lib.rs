@@ -4,6 +4,7 @@
 
 mod api_server;
 mod daemon;
+mod demo;
 mod hook;
 mod kubelet;
 pub mod mixed_node;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use self::api_server::ApiServer;
 pub use self::daemon::{Daemon, get, post};
+pub use self::demo::live_demo;
 pub use self::hook::{Call, Hook};
 pub use self::kubelet::Kubelet;
 pub use self::mps_node::MpsNode;
@@ -27,15 +29,22 @@ pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::scrape::Scrape;
 pub use self::server::Server;
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 /// Waits for something that must happen. The limit only keeps a failure from hanging.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, look)
+}
+
+#[track_caller]
+fn within<T>(limit: Duration, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        assert!(began.elapsed() < limit, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(40));
     }
 }

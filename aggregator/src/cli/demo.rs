@@ -1,10 +1,11 @@
 //! `gpuledger demo`
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::ensure;
 use gpuledger_exporter::reload::LiveConfig;
-use gpuledger_exporter::startup::ConfigFile;
+use gpuledger_exporter::startup::{self, ConfigFile};
 use gpuledger_model::config::Config;
 use gpuledger_model::contention::Evidence;
 use gpuledger_model::time::Month;
@@ -12,7 +13,7 @@ use gpuledger_simulator::generate::mixed_fleet;
 
 use super::report::{self, Form, Format};
 use super::{Common, say, serve};
-use crate::demo;
+use crate::demo::{self, LiveFleet};
 use crate::fleet::table;
 use crate::store::Store;
 
@@ -21,7 +22,7 @@ use crate::store::Store;
     after_help = "The ledger is temporary unless --data names a new folder for it. --config replaces the demo's rates."
 )]
 pub struct DemoArgs {
-    /// Go on to serve the simulated ledger
+    /// Go on to serve it, with this month so far and nodes that keep running; any other --month is served alone
     #[arg(long)]
     serve: bool,
     #[command(flatten)]
@@ -50,12 +51,24 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let store = Store::open(folder.path())?;
 
     let (now, zone) = (SystemTime::now().into(), &billing.config.timezone);
-    let month = args.month.unwrap_or(Month::of(now, zone).previous());
+    let last_month = Month::of(now, zone).previous();
+    let month = args.month.unwrap_or(last_month);
     let during = month.range(zone);
     let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);
     let gpus: usize = fleet.iter().map(|node| node.devices.len()).sum();
     eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 15 minutes", fleet.len());
-    demo::run(&store, &fleet, during, &own.config, now)?;
+    let mut live = None;
+    if args.serve && month == last_month {
+        let spools = scratch.path().join("nodes");
+        let prepared = stoppable(|stop| {
+            eprintln!("simulating {} so far, with one more node and the control loop", month.next());
+            LiveFleet::prepare(&store, (&fleet, during), args.seed, &own.config, &spools, stop)
+        })?;
+        let Some(prepared) = prepared else { return Ok(()) };
+        live = Some(prepared?);
+    } else {
+        demo::run(&store, &fleet, during, &own.config, now)?;
+    }
     let (statement, days) = match args.format {
         Format::Html => store.statement_by_day(month, &billing.config, now)?,
         _ => (store.statement(month, &billing.config, now)?, Vec::new()),
@@ -63,11 +76,33 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     report::print(&Form::of(args.format).render(statement, &days, None)?, args.format)?;
     if matches!(args.format, Format::Table) {
         let mut episodes = store.findings(Some(month.range(zone).start), &billing.config, now)?;
+        episodes.retain(|own| own.start < month.range(zone).end);
         episodes.retain(|own| own.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
         say(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
     }
 
     let Some(listener) = listener else { return Ok(()) };
-    eprintln!("the statement is at http://{}/api/v1/statements/{month}", listener.local_addr()?);
-    serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, None)
+    let url = format!("http://{}", listener.local_addr()?);
+    eprintln!("the statement is at {url}/api/v1/statements/{month}");
+    eprintln!("open {url}/ in a browser, or scrape {url}/metrics; all of it is simulated, and Ctrl-C stops it");
+    serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, None, live)
+}
+
+/// Runs `work`, whose flag is raised at SIGINT or SIGTERM, so that the temporary folder is not left behind. Gives `None`
+/// once that has happened.
+fn stoppable<T: Send>(work: impl FnOnce(&AtomicBool) -> T + Send) -> anyhow::Result<Option<T>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (signal, stop) = (runtime.block_on(async { startup::stop_requested() })?, AtomicBool::new(false));
+    let (working, done) = tokio::sync::oneshot::channel::<()>();
+    let result = std::thread::scope(|scope| {
+        let worker = scope.spawn(|| (work(&stop), drop(working)).0);
+        runtime.block_on(async {
+            tokio::select! {
+                () = signal => stop.store(true, Ordering::Relaxed),
+                _ = done => {}
+            }
+        });
+        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
+    Ok((!stop.into_inner()).then_some(result))
 }

@@ -17,6 +17,7 @@ use prometheus_client::registry::Registry;
 use super::Common;
 use crate::alert::Dispatcher;
 use crate::api::{self, Api};
+use crate::demo::LiveFleet;
 use crate::ingest::Committer;
 use crate::local::server::SocketServer;
 use crate::local::{Access, DataFolder, Lock};
@@ -65,7 +66,7 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let listener = args.listen.bind()?;
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
-    serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)))
+    serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)), None)
 }
 
 pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
@@ -84,6 +85,7 @@ pub fn serve(
     config: Arc<LiveConfig>,
     listener: TcpListener,
     local: Option<(Devices, Roots)>,
+    simulated: Option<LiveFleet>,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
@@ -104,6 +106,7 @@ pub fn serve(
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
+    simulated.into_iter().for_each(|fleet| fleet.start(&mut registry, &runtime, committer.clone()));
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
     let router = api::router(Api { store, config, committer, metrics }, registry);
 

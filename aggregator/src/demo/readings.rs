@@ -1,12 +1,14 @@
-//! The readings that a sampler would take of a simulated device.
+//! A simulated device: the readings that a sampler would take of it, and what a cap and a restart do to its jobs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gpuledger_exporter::enforce::Rehearsal;
 use gpuledger_exporter::progress::{Said, Source};
 use gpuledger_exporter::reading::{
     Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
 };
+use gpuledger_exporter::telemetry::{Telemetry, Xid};
 use gpuledger_exporter::workload::{self, cgroup::Placement};
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
@@ -19,44 +21,98 @@ use gpuledger_simulator::fleet::{self, Fault, Job, Role};
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
 
 use super::progress::Reporter;
+use super::sensors;
+
+/// Clear of the ids that the simulator gives out.
+const REQUEUED_PID_STEP: u32 = 100_000_000;
 
 fn id(job: &Job) -> ProcessId {
     ProcessId { start_ticks: Some(job.during.start as u64), pid: job.pid }
 }
 
-pub(super) struct SimulatedDevice<'a> {
-    simulated: &'a fleet::Device,
+/// Each job is a Slurm job of its tenant's service account.
+fn owner(job: &Job, config: &Config, booted: Timestamp) -> Arc<Owner> {
+    let workload = job.tenant.as_ref().map_or_else(Workload::unknown, |tenant| {
+        workload::describe(&Placement::SlurmJob(job.pid.to_string()), 2_000, &format!("svc-{tenant}"))
+    });
+    Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload, booted), workload })
+}
+
+pub(super) struct SimulatedDevice {
+    simulated: fleet::Device,
     device: Device,
     booted: Timestamp,
     owners: HashMap<u32, Arc<Owner>>,
+    /// What the jobs that started under a cap would keep busy without it.
+    uncapped_demands: HashMap<u32, f64>,
     read_at_ms: i64,
     joules: f64,
     reporter: Reporter,
 }
 
-impl<'a> SimulatedDevice<'a> {
-    pub fn new(simulated: &'a fleet::Device, booted: Timestamp, config: &Config) -> Self {
-        let owner = |job: &Job| {
-            // Each job is a Slurm job of its tenant's service account.
-            let workload = job.tenant.as_ref().map_or_else(Workload::unknown, |tenant| {
-                workload::describe(&Placement::SlurmJob(job.pid.to_string()), 2_000, &format!("svc-{tenant}"))
-            });
-            Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload, booted), workload })
-        };
+impl SimulatedDevice {
+    pub fn new(simulated: fleet::Device, booted: Timestamp, config: &Config) -> Self {
         Self {
-            simulated,
             device: Device { uuid: GpuUuid::new(&simulated.uuid), model: simulated.spec().name.into() },
             booted,
-            owners: simulated.jobs.iter().map(|job| (job.pid, owner(job))).collect(),
+            owners: simulated.jobs.iter().map(|job| (job.pid, owner(job, config, booted))).collect(),
+            simulated,
+            uncapped_demands: HashMap::new(),
             read_at_ms: booted.0,
             joules: 0.0,
             reporter: Reporter::default(),
         }
     }
 
+    /// Goes on with other jobs and faults.
+    pub fn follow(&mut self, simulated: fleet::Device, config: &Config) {
+        *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, ..Self::new(simulated, self.booted, config) };
+    }
+
+    /// Gives the MPS clients that start before the next reading their tenants' caps.
+    pub fn launch_until(&mut self, uptime_ms: i64, control: &mut Rehearsal) {
+        let interval = self.read_at_ms..self.booted.0 + uptime_ms;
+        let starts = |job: &&mut Job| job.role == Role::MpsClient && interval.contains(&job.during.start);
+        for job in self.simulated.jobs.iter_mut().filter(starts) {
+            let tenant = self.owners[&job.pid].tenant.as_ref();
+            if let Some(percent) = tenant.and_then(|own| control.launch(&self.device.uuid, &own.name, job.pid)) {
+                self.uncapped_demands.insert(job.pid, job.demand);
+                job.demand = job.demand.min(percent / 100.0);
+            }
+        }
+    }
+
+    /// Ends the workload's job here, and queues the rest of it as a new one.
+    pub fn requeue(&mut self, workload: &Owner, away_ms: i64, config: &Config) {
+        let (jobs, now_ms) = (&mut self.simulated.jobs, self.read_at_ms);
+        let is_its = |job: &&mut Job| self.owners[&job.pid].workload.is(&workload.workload);
+        let Some(job) = jobs.iter_mut().filter(|job| job.during.contains(&now_ms)).find(is_its) else { return };
+        let demand = self.uncapped_demands.remove(&job.pid).unwrap_or(job.demand);
+        let during = now_ms + away_ms..std::mem::replace(&mut job.during.end, now_ms);
+        let rest = Job { pid: job.pid.wrapping_add(REQUEUED_PID_STEP), demand, during, ..job.clone() };
+        self.owners.insert(rest.pid, owner(&rest, config, self.booted));
+        jobs.push(rest);
+    }
+
+    /// Those that come before the next reading.
+    pub fn xids_until(&self, uptime_ms: i64) -> Vec<Xid> {
+        let since_ms = self.read_at_ms - self.booted.0;
+        let all = self.simulated.health.xids.iter();
+        all.filter(|own| (since_ms..uptime_ms).contains(&(own.at_ms - self.booted.0)))
+            .map(|own| Xid {
+                gpu: self.device.uuid.clone(),
+                code: own.code as u32,
+                gpu_instance: own.gpu_instance,
+                compute_instance: None,
+                since_ms,
+                uptime_ms,
+            })
+            .collect()
+    }
+
     /// The reading, which is `None` while the driver hangs, and what the jobs report. Both show the interval that
     /// they end, in which the generated fleet does not change.
-    pub fn read(&mut self, uptime_ms: i64) -> (Option<Reading>, Vec<Said>) {
+    pub fn read(&mut self, uptime_ms: i64, with_sensors: bool) -> (Option<Reading>, Vec<Said>) {
         let now_ms = self.booted.0 + uptime_ms;
         let moment = self.simulated.at(now_ms - 1);
         let seconds = (now_ms - std::mem::replace(&mut self.read_at_ms, now_ms)) as f64 / 1e3;
@@ -72,12 +128,13 @@ impl<'a> SimulatedDevice<'a> {
         }
         let energy_mj = Some((self.joules * 1e3).round() as u64);
         let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
-        let (device, facts, telemetry) = (self.device.clone(), Arc::default(), Default::default());
+        let telemetry = if with_sensors { sensors::telemetry(&moment, self.joules) } else { Telemetry::default() };
+        let (device, facts) = (self.device.clone(), Arc::default());
         (Some(Reading { device, facts, uptime_ms, board, telemetry }), reports)
     }
 
     fn layout(&self, moment: &Moment) -> Layout {
-        let device = self.simulated;
+        let device = &self.simulated;
         let memory = |slice| {
             Some(Memory {
                 total_bytes: device.memory_mib(slice) * MIB,

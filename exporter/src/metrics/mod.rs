@@ -162,7 +162,7 @@ impl Metrics {
         lock(&self.state).driver.clone()
     }
 
-    pub(crate) fn count_delivery(&self, outcome: &'static str) {
+    pub fn count_delivery(&self, outcome: &'static str) {
         *lock(&self.state).deliveries.entry(outcome).or_default() += 1;
     }
 
@@ -170,7 +170,7 @@ impl Metrics {
         lock(&self.state).spool_errors += 1;
     }
 
-    pub(crate) fn set_spool(&self, status: SpoolStatus) {
+    pub fn set_spool(&self, status: SpoolStatus) {
         lock(&self.state).spool = status;
     }
 

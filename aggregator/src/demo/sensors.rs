@@ -1,0 +1,52 @@
+//! What a simulated device's sensors read.
+
+use gpuledger_exporter::telemetry::Sensor::*;
+use gpuledger_exporter::telemetry::{Sensors, Telemetry};
+use gpuledger_model::units::MIB;
+use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
+use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
+
+fn of_slice(moment: &Moment, slice: usize) -> Sensors {
+    let [total, used] = [moment.device.memory_mib(slice), moment.used_memory_mib(slice)].map(|mib| (mib * MIB) as f64);
+    let mut sensors = Sensors::from([(MemoryTotal, total), (MemoryUsed, used), (MemoryFree, total - used)]);
+    if moment.device.spec().has_gpm {
+        let per_busy = [
+            (Graphics, 1.0),
+            (Sm, SM_PER_BUSY),
+            (Occupancy, OCCUPANCY_PER_BUSY),
+            (Tensor, TENSOR_PER_BUSY),
+            (Dram, DRAM_PER_BUSY),
+        ];
+        sensors.extend(per_busy.map(|(sensor, share)| (sensor, share * moment.instance_busy(slice))));
+    }
+    sensors
+}
+
+/// `joules` is the board's counter. A lost device has no sensors.
+pub(super) fn telemetry(moment: &Moment, joules: f64) -> Telemetry {
+    if moment.lost {
+        return Telemetry::default();
+    }
+    let (device, health) = (moment.device, &moment.device.health);
+    let mut board = Sensors::from([
+        (Power, moment.watts()),
+        (PowerLimit, device.spec().peak_watts),
+        (Energy, joules),
+        (Temperature, moment.celsius().into()),
+        (SmClock, f64::from(moment.sm_mhz()) * 1e6),
+        (MemoryClock, f64::from(moment.memory_mhz()) * 1e6),
+        (ClockEvents, health.clock_events as f64),
+        (PcieTransmit, PCIE_AT_FULL_LOAD[0] * moment.load()),
+        (PcieReceive, PCIE_AT_FULL_LOAD[1] * moment.load()),
+        (EccCorrected, health.ecc_errors[0] as f64),
+        (EccUncorrected, health.ecc_errors[1] as f64),
+    ]);
+    board.extend(moment.memory_celsius().map(|celsius| (MemoryTemperature, celsius.into())));
+    if device.mig.is_none() {
+        board.extend(of_slice(moment, 0));
+        board.insert(Utilization, moment.busy(0));
+    }
+    let instance = |slice| Some((device.mig_slice(slice)?.gpu_instance, of_slice(moment, slice)));
+    let instances = device.slices().into_iter().filter_map(instance).collect();
+    Telemetry { board, instances, has_gpm: device.spec().has_gpm, xids_watched: true, ..Telemetry::default() }
+}

@@ -1,0 +1,95 @@
+//! The mixed fleet with a node on which neighbours keep getting in each other's way, at its own pace or quickened.
+
+use std::ops::Range;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::catalogue::Model;
+use crate::fleet::{ALWAYS, Device, Job, Node, Role};
+use crate::generate::{STEP_MS, mixed_fleet};
+use crate::health::Xid;
+
+const HOUR_MS: i64 = 4 * STEP_MS;
+/// What [`STEP_MS`] becomes in a quickened fleet.
+pub const QUICK_STEP_MS: i64 = 10_000;
+const QUICKENING: i64 = STEP_MS / QUICK_STEP_MS;
+/// How long a quickened fleet lasts: thirty days' jobs.
+pub const ROUND_MS: i64 = 720 * HOUR_MS / QUICKENING;
+/// By then a quickened fleet has had an XID, and both its neighbours have been at work for a while, and will stay so.
+pub const UNDER_WAY_MS: i64 = 45 * HOUR_MS / QUICKENING;
+const FIRST_STAY_HOURS: Range<i64> = 18..90;
+const XID_HOUR: i64 = 30;
+const MEMORY_PAGE_FAULT: u64 = 31;
+/// More than a month's jobs.
+const PIDS_A_ROUND: u32 = 10_000;
+
+/// Each `round` has the same devices, other jobs, and process ids of its own.
+pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
+    let seed = seed.wrapping_add(round.into());
+    let mut fleet = mixed_fleet(seed, during.clone());
+    let mut random = ChaCha8Rng::seed_from_u64(!seed);
+    let mut contested = |model, serial: u32, [victim, aggressor]: [&str; 2], role| {
+        let (first_pid, at) = (serial * 100, |hours: i64| during.start + hours * HOUR_MS);
+        let mut jobs = vec![Job { role, during: during.clone(), ..Job::new(first_pid, victim, 30_000, 0.5) }];
+        jobs.extend((role == Role::MpsClient).then(|| Job::mps_server(first_pid + 1)));
+        let mut stay = FIRST_STAY_HOURS;
+        while at(stay.start) < during.end {
+            let job = Job::new(first_pid + jobs.len() as u32, aggressor, 20_000, 1.0);
+            jobs.push(Job { role, during: at(stay.start)..at(stay.end), ..job });
+            let start = stay.end + random.random_range(30..72);
+            stay = start..start + random.random_range(8..36);
+        }
+        Device { jobs, ..Device::new(model, serial) }
+    };
+    // A cap can mend the first, and not the second.
+    let devices = vec![
+        contested(Model::H200, 80, ["vision", "sweeps"], Role::MpsClient),
+        contested(Model::A100, 90, ["speech", "notebooks"], Role::Plain),
+    ];
+    fleet.push(Node::new("lab-1", during.start, devices));
+    let jobs = fleet.iter_mut().flat_map(|node| &mut node.devices).flat_map(|device| &mut device.jobs);
+    jobs.for_each(|job| job.pid += round % PIDS_A_ROUND * PIDS_A_ROUND);
+    fleet
+}
+
+/// For watching live: [`ROUND_MS`] from `start_ms`, in which jobs last minutes and not days.
+pub fn quickened_fleet(seed: u64, round: u32, start_ms: i64) -> Vec<Node> {
+    let mut fleet = contested_fleet(seed, round, 0..ROUND_MS * QUICKENING);
+    let quicken = |at_ms: i64| start_ms + at_ms / QUICKENING;
+    for node in &mut fleet {
+        node.booted_ms = start_ms;
+        for Device { jobs, faults, .. } in &mut node.devices {
+            let periods = jobs.iter_mut().map(|job| &mut job.during).chain(faults.iter_mut().map(|own| &mut own.1));
+            periods.filter(|own| **own != ALWAYS).for_each(|own| *own = quicken(own.start)..quicken(own.end));
+        }
+    }
+    let xid = Xid { at_ms: quicken(XID_HOUR * HOUR_MS), code: MEMORY_PAGE_FAULT, gpu_instance: None };
+    fleet.last_mut().and_then(|node| node.devices.last_mut()).into_iter().for_each(|own| own.health.xids.push(xid));
+    fleet
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_process_id_comes_twice_in_any_round() {
+        let rounds = (0..3).flat_map(|round| contested_fleet(7, round, 0..31 * 24 * HOUR_MS));
+        let pids = Vec::from_iter(rounds.flat_map(|node| node.devices).flat_map(|own| own.jobs).map(|job| job.pid));
+        assert_eq!(BTreeSet::from_iter(&pids).len(), pids.len());
+    }
+
+    #[test]
+    fn whatever_the_seed_both_contested_gpus_are_overfull_once_under_way() {
+        for seed in [0, 1, u64::MAX] {
+            let start_ms = 1_800_000_000_000;
+            for device in quickened_fleet(seed, 2, start_ms).pop().unwrap().devices {
+                let demand = |at_ms| device.at(at_ms).jobs(0).map(|job| job.demand).sum::<f64>();
+                assert_eq!([demand(start_ms), demand(start_ms + UNDER_WAY_MS)], [0.5, 1.5]);
+            }
+        }
+    }
+}

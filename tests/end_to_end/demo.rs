@@ -1,0 +1,70 @@
+//! `gpuledger demo --serve`, whose nodes keep running.
+
+use std::fs;
+
+use gpuledger_tests::{Daemon, eventually, live_demo, number, program, run};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{HELD, UNHELD};
+
+#[test]
+fn the_served_demo_has_a_history_and_goes_on_metering_and_controlling() {
+    let folder = TempDir::new().unwrap();
+    let demo = live_demo(folder.path());
+    let gpuledger = |arguments: &str| {
+        let arguments = arguments.split(' ').chain(["--data", "d", "--config", "c.toml"]);
+        run(program("gpuledger").current_dir(folder.path()).args(arguments))
+    };
+    let list = |value: &Value| value.as_array().unwrap().clone();
+
+    let scrape = demo.scrape();
+    let exporters = ["true", "false"].map(|own| scrape.sum("gpuledger_exporter_info", &[("simulated", own)]));
+    assert_eq!(exporters, [Some(4.0), None]);
+    // The first live stay of `sweeps` is under way, and it has been restarted under a cap.
+    let threads =
+        |tenant| scrape.sum("gpuledger_mps_client_active_thread_ratio", &[("tenant", tenant), ("instance", "lab-1")]);
+    assert!(threads("sweeps").unwrap() < 1.0 && threads("vision") == Some(1.0), "{}", scrape.0);
+
+    let statement = gpuledger("report --format json").json();
+    let tenants = Vec::from_iter(list(&statement["tenants"]).iter().map(|own| own["tenant"].clone()));
+    assert_eq!(tenants, ["language", "notebooks", "search", "speech", "sweeps", "vision"]);
+    assert_eq!([&statement["simulated"], &statement["unpriced_gpu_hours"]], [&Value::from(true), &"0.000000".into()]);
+    let actions = list(&gpuledger("control --last 31days --format json").json()["actions"]);
+    assert!(!actions.is_empty());
+    for own in actions {
+        assert!(own["simulated"] == true && own["action"]["tenant"] == "sweeps", "{own}");
+    }
+
+    // Four GPUs account for four seconds each second.
+    let accounted = || {
+        let scrape = demo.scrape();
+        [HELD, UNHELD].iter().filter_map(|name| scrape.sum(name, &[("instance", "train-1")])).sum::<f64>()
+    };
+    let (began, before) = (std::time::Instant::now(), accounted());
+    eventually("the counters to keep pace with the clock", || {
+        let seconds = (accounted() - before) / 4.0;
+        (seconds >= 8.0 && (seconds - began.elapsed().as_secs_f64()).abs() < 2.0).then_some(())
+    });
+
+    gpuledger("control pause").succeeded();
+    demo.wait_for("gpuledger_control_state", &[("state", "paused")], 3.0);
+    let hours =
+        |statement: &Value| list(&statement["tenants"]).iter().map(|own| number(&own["gpu_hours"])).sum::<f64>();
+    assert!(hours(&gpuledger("report --format json").json()) > hours(&statement));
+    gpuledger("verify").succeeded();
+    let log = demo.stop();
+    assert!(!log.contains("ERROR") && !log.contains("WARN"), "{log}");
+}
+
+#[test]
+fn a_demo_that_is_stopped_while_it_simulates_leaves_nothing_behind() {
+    let folder = TempDir::new().unwrap();
+    let mut command = program("gpuledger");
+    command.args(["demo", "--serve", "--listen", "127.0.0.1:0"]).env("TMPDIR", folder.path());
+    let demo = Daemon::start_announced(&mut command, "so far, with");
+    let left = || fs::read_dir(folder.path()).unwrap().count();
+    assert_eq!(left(), 1);
+    assert!(!demo.stop().contains("listening"));
+    assert_eq!(left(), 0);
+}
