@@ -18,13 +18,14 @@ struct Generator {
     random: ChaCha8Rng,
     during: Range<i64>,
     serial: u32,
+    devices: u32,
 }
 
 /// Three nodes with ten GPUs between them, in every sharing mode. One GPU falls off the bus for some
 /// hours, another hangs, one job crowds an MPS client, and one has an owner that cannot be found.
 pub fn mixed_fleet(seed: u64, during: Range<i64>) -> Vec<Node> {
     let [language, vision, speech, search, notebooks] = TENANTS;
-    let mut make = Generator { random: ChaCha8Rng::seed_from_u64(seed), during: during.clone(), serial: 0 };
+    let mut make = Generator { random: ChaCha8Rng::seed_from_u64(seed), during: during.clone(), serial: 0, devices: 0 };
 
     let mut training: Vec<Device> = (0..4).map(|_| make.device(Model::H100)).collect();
     for device in &mut training {
@@ -70,8 +71,10 @@ impl Generator {
         self.serial
     }
 
+    /// Its UUID depends on no seed or month.
     fn device(&mut self, model: Model) -> Device {
-        Device::new(model, self.next_serial())
+        self.devices += 1;
+        Device::new(model, self.devices)
     }
 
     fn length(&mut self, most_hours: i64) -> i64 {

@@ -19,6 +19,8 @@ pub const ROUND_MS: i64 = 720 * HOUR_MS / QUICKENING;
 /// By then a quickened fleet has had an XID, and both its neighbours have been at work for a while, and will stay so.
 pub const UNDER_WAY_MS: i64 = 45 * HOUR_MS / QUICKENING;
 const FIRST_STAY_HOURS: Range<i64> = 18..90;
+/// At the end, so that no finding or cap is left open.
+const CALM_HOURS: i64 = 6;
 const XID_HOUR: i64 = 30;
 const MEMORY_PAGE_FAULT: u64 = 31;
 /// More than a month's jobs.
@@ -29,14 +31,15 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
     let seed = seed.wrapping_add(round.into());
     let mut fleet = mixed_fleet(seed, during.clone());
     let mut random = ChaCha8Rng::seed_from_u64(!seed);
+    let last_ms = during.end - CALM_HOURS * HOUR_MS;
     let mut contested = |model, serial: u32, [victim, aggressor]: [&str; 2], role| {
         let (first_pid, at) = (serial * 100, |hours: i64| during.start + hours * HOUR_MS);
         let mut jobs = vec![Job { role, during: during.clone(), ..Job::new(first_pid, victim, 30_000, 0.5) }];
         jobs.extend((role == Role::MpsClient).then(|| Job::mps_server(first_pid + 1)));
         let mut stay = FIRST_STAY_HOURS;
-        while at(stay.start) < during.end {
+        while at(stay.start) < last_ms {
             let job = Job::new(first_pid + jobs.len() as u32, aggressor, 20_000, 1.0);
-            jobs.push(Job { role, during: at(stay.start)..at(stay.end), ..job });
+            jobs.push(Job { role, during: at(stay.start)..at(stay.end).min(last_ms), ..job });
             let start = stay.end + random.random_range(30..72);
             stay = start..start + random.random_range(8..36);
         }
@@ -80,6 +83,15 @@ mod tests {
         let rounds = (0..3).flat_map(|round| contested_fleet(7, round, 0..31 * 24 * HOUR_MS));
         let pids = Vec::from_iter(rounds.flat_map(|node| node.devices).flat_map(|own| own.jobs).map(|job| job.pid));
         assert_eq!(BTreeSet::from_iter(&pids).len(), pids.len());
+    }
+
+    #[test]
+    fn every_round_has_the_same_devices() {
+        let uuids =
+            |fleet: Vec<Node>| Vec::from_iter(fleet.into_iter().flat_map(|own| own.devices).map(|own| own.uuid));
+        let live = uuids(quickened_fleet(7, 2, 0));
+        assert_eq!(live, uuids(contested_fleet(7, 1, 0..50 * HOUR_MS)));
+        assert!(live.starts_with(&uuids(mixed_fleet(7, 0..720 * HOUR_MS))));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpuledger_tests::{Daemon, eventually, live_demo, number, program, run};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{HELD, UNHELD};
@@ -30,6 +30,11 @@ fn the_served_demo_has_a_history_and_goes_on_metering_and_controlling() {
     let tenants = Vec::from_iter(list(&statement["tenants"]).iter().map(|own| own["tenant"].clone()));
     assert_eq!(tenants, ["language", "notebooks", "search", "speech", "sweeps", "vision"]);
     assert_eq!([&statement["simulated"], &statement["unpriced_gpu_hours"]], [&Value::from(true), &"0.000000".into()]);
+    // The same GPUs go from last month into this one, and on into the present, with no gap but a hang.
+    let nodes: Value = serde_json::from_str(&demo.get("/api/v1/nodes").1).unwrap();
+    let gpus = Vec::from_iter(list(&nodes).iter().map(|own| (own["node"].clone(), own["gpus"].clone())));
+    assert_eq!(json!(gpus), json!([["lab-1", 2], ["serve-1", 4], ["shared-1", 2], ["train-1", 4]]));
+    assert!(number(&statement["fleet"]["unobserved_gpu_hours"]) < 10.0, "{statement}");
     let actions = list(&gpuledger("control --last 31days --format json").json()["actions"]);
     assert!(!actions.is_empty());
     for own in actions {

@@ -73,7 +73,9 @@ impl LiveFleet {
         let nodes = quickened_fleet(seed, FIRST_LIVE_ROUND, booted.0).into_iter().map(start);
         let nodes = nodes.collect::<Result<_, SpoolError>>()?;
         let mut live = LiveFleet { seed, booted, nodes, config, hurried, uptime_ms: 0, flushed_ms: 0 };
-        live.catch_up(|arrival| store.ingest(&[arrival], now)?.pop().ok_or_else(|| refused("it gave no receipt")))?;
+        live.catch_up(|arrival| {
+            store.ingest(&[arrival], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
+        })?;
         Ok(live)
     }
 

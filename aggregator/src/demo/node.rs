@@ -1,10 +1,12 @@
 //! A simulated node's exporter: the production pipeline and control loop, on simulated devices.
 
+use std::sync::Arc;
+
 use gpuledger_exporter::enforce::Rehearsal;
 use gpuledger_exporter::meter::{Meter, Now};
 use gpuledger_exporter::pipeline::{DriverState, Input, Pipeline};
 use gpuledger_model::config::Config;
-use gpuledger_model::node::NodeReport;
+use gpuledger_model::node::{DeviceFacts, NodeReport};
 use gpuledger_model::span::{Span, SpanSet};
 use gpuledger_model::time::Timestamp;
 use gpuledger_simulator::fleet::Node;
@@ -35,9 +37,11 @@ impl SimulatedNode {
         let meter = Meter::new(config.meter.clone(), None, Now { wall: booted, uptime_ms: 0 });
         let mut pipeline = Pipeline::detached(meter, &node.name, config);
         let (version, device_count) = (Some(node.driver_version.clone()), node.devices.len() as u32);
+        let facts = Arc::new(DeviceFacts { driver_version: version.clone(), ..DeviceFacts::default() });
         let driver = DriverState { version, device_count, simulated: true, ..DriverState::default() };
         pipeline.take(Input::Driver(driver), config);
-        let devices = node.devices.iter().map(|device| SimulatedDevice::new(device.clone(), booted, config)).collect();
+        let devices =
+            node.devices.iter().map(|own| SimulatedDevice::new(own.clone(), facts.clone(), booted, config)).collect();
         Self { pipeline, control: Rehearsal::default(), uptime_ms: 0, extent, devices, open: SpanSet::default() }
     }
 

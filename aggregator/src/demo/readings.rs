@@ -12,6 +12,7 @@ use gpuledger_exporter::telemetry::{Telemetry, Xid};
 use gpuledger_exporter::workload::{self, cgroup::Placement};
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::DeviceFacts;
 use gpuledger_model::record::Owner;
 use gpuledger_model::span::Device;
 use gpuledger_model::time::Timestamp;
@@ -41,6 +42,7 @@ fn owner(job: &Job, config: &Config, booted: Timestamp) -> Arc<Owner> {
 pub(super) struct SimulatedDevice {
     simulated: fleet::Device,
     device: Device,
+    facts: Arc<DeviceFacts>,
     booted: Timestamp,
     owners: HashMap<u32, Arc<Owner>>,
     /// What the jobs that started under a cap would keep busy without it.
@@ -51,9 +53,10 @@ pub(super) struct SimulatedDevice {
 }
 
 impl SimulatedDevice {
-    pub fn new(simulated: fleet::Device, booted: Timestamp, config: &Config) -> Self {
+    pub fn new(simulated: fleet::Device, facts: Arc<DeviceFacts>, booted: Timestamp, config: &Config) -> Self {
         Self {
             device: Device { uuid: GpuUuid::new(&simulated.uuid), model: simulated.spec().name.into() },
+            facts,
             booted,
             owners: simulated.jobs.iter().map(|job| (job.pid, owner(job, config, booted))).collect(),
             simulated,
@@ -66,7 +69,8 @@ impl SimulatedDevice {
 
     /// Goes on with other jobs and faults.
     pub fn follow(&mut self, simulated: fleet::Device, config: &Config) {
-        *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, ..Self::new(simulated, self.booted, config) };
+        let next = Self::new(simulated, self.facts.clone(), self.booted, config);
+        *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, ..next };
     }
 
     /// Gives the MPS clients that start before the next reading their tenants' caps.
@@ -129,7 +133,7 @@ impl SimulatedDevice {
         let energy_mj = Some((self.joules * 1e3).round() as u64);
         let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
         let telemetry = if with_sensors { sensors::telemetry(&moment, self.joules) } else { Telemetry::default() };
-        let (device, facts) = (self.device.clone(), Arc::default());
+        let (device, facts) = (self.device.clone(), self.facts.clone());
         (Some(Reading { device, facts, uptime_ms, board, telemetry }), reports)
     }
 
