@@ -8,6 +8,7 @@ mod commands;
 mod contention;
 mod control;
 mod delivery;
+mod demo;
 mod driver;
 mod drop_in;
 mod findings;

@@ -9,6 +9,7 @@ mod backfill;
 mod captures;
 mod cgroups;
 mod closed_loop;
+mod dashboards;
 mod dcgm;
 mod detectors;
 mod eviction;
@@ -19,6 +20,7 @@ mod philly;
 mod progress;
 mod prometheus;
 mod slurm;
+mod web;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -22,6 +22,7 @@ use super::listen::{Listen, Listener};
 use crate::access::Secret;
 use crate::alert::Dispatcher;
 use crate::api::{Api, Parts};
+use crate::demo::LiveFleet;
 use crate::ingest::Committer;
 use crate::local::server::SocketServer;
 use crate::local::{Access, DataFolder, Lock};
@@ -55,7 +56,7 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
     let listener = plan.bind(!store.tokens().0.is_empty())?;
-    serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)))
+    serve(store, folder, &lock, config, listener, devices.map(|devices| (devices, args.host.roots)), None)
 }
 
 pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
@@ -75,6 +76,7 @@ pub fn serve(
     config: Arc<LiveConfig>,
     listener: Listener,
     local: Option<(Devices, Roots)>,
+    simulated: Option<LiveFleet>,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
@@ -100,6 +102,7 @@ pub fn serve(
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join("local"), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
+    simulated.into_iter().for_each(|fleet| fleet.start(&mut registry, &runtime, committer.clone()));
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
     let api = Api::new(Parts { store, folder: data_dir.clone(), config, committer, metrics, registry });
     let private = private.map(|(listener, sha256)| (listener, api.private_router(sha256)));

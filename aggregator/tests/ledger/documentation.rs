@@ -49,7 +49,7 @@ fn every_example_configuration_loads() {
 /// The keys of `table`, as the refusal of an unknown one lists them.
 fn keys_of(table: &str) -> Vec<String> {
     let refusal = Config::parse(&format!("{table}\nzzz = 1")).err().map(|own| own.to_string()).unwrap_or_default();
-    let listed = refusal.split_once("unknown field `zzz`").map_or("", |own| own.1);
+    let listed = refusal.split_once("unknown key `zzz`").map_or("", |own| own.1);
     listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }
 

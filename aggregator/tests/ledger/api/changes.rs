@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn orders_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
     let store = ledger([exclusive("T4", "a", "2025-10-01 00:00", 120), exclusive("T4#2", "b", "2025-10-01 00:00", 60)]);
-    let served = Served::start(store, &flat_rate("3"));
+    let served = Served::start(store, &format!("[fleet]\nexpected_nodes = ['gone']\n{}", flat_rate("3")));
     let admin = served.token(Grant { name: Some("billing".into()), ..Grant::of(Role::Admin) });
     let order = |method, path: &str, body| served.order(&admin, method, &format!("/api/v1/{path}"), body);
     let costs = || {
@@ -29,8 +29,8 @@ fn orders_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
     assert_eq!(order("PUT", "control/pause", json!({"reason": "upgrade"})).json(), json!({"changed": true}));
     assert_eq!(order("GET", "control", Value::Null).json()["pause"]["reason"], "upgrade");
     order("DELETE", "control/pause", Value::Null).json();
-    let silent = order("GET", "findings?kind=node_silent", Value::Null).json()[0]["id"].take();
-    let acceptance = format!("findings/{}/acceptance", silent.as_str().unwrap());
+    let missing = order("GET", "findings?kind=node_missing", Value::Null).json()[0]["id"].take();
+    let acceptance = format!("findings/{}/acceptance", missing.as_str().unwrap());
     assert_eq!(
         order("PUT", &acceptance, json!({"reason": "moved", "until": "2099-01-01"})).json()["accepted"]["reason"],
         "moved"
