@@ -65,6 +65,10 @@ def start(stack: ExitStack, *words: Word, log: Path | None = None) -> subprocess
     return process
 
 
+def first_child(pid: int) -> int:
+    return int(eventually(f"a child of process {pid}", Path(f"/proc/{pid}/task/{pid}/children").read_text))
+
+
 def scratch(stack: ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory()))
 

@@ -7,7 +7,7 @@ import signal
 from contextlib import ExitStack
 from pathlib import Path
 
-from common import PACKAGES, SYSTEM_PATH, Outcome, Word, attempt, debian, eventually, run, start, succeeded
+from common import PACKAGES, SYSTEM_PATH, Outcome, Word, attempt, debian, eventually, first_child, run, start, succeeded
 
 # What would reach the kernel that the tests share with their host.
 DENIED = ["SYS_MODULE", "SYS_TIME", "SYS_BOOT", "SYS_RAWIO", "SYSLOG", "AUDIT_CONTROL", "AUDIT_READ"]
@@ -42,8 +42,8 @@ class Machine:
             --unshare-cgroup --as-pid-1 --die-with-parent --clearenv --setenv container bwrap --cap-add ALL
             {" ".join(f"--cap-drop CAP_{name}" for name in DENIED)}
             /lib/systemd/systemd --unit=multi-user.target""".split()
-        parent = start(stack, "sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self.cgroup, *words).pid
-        self.pid = int(eventually("systemd", Path(f"/proc/{parent}/task/{parent}/children").read_text))
+        bwrap = start(stack, "sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self.cgroup, *words)
+        self.pid = first_child(bwrap.pid)
         stack.callback(os.kill, self.pid, signal.SIGKILL)
         eventually("the boot", lambda: self.is_systemd() and self.state("multi-user.target") == "active")
 

@@ -3,15 +3,27 @@ PID namespace and read-only root. They share one network, and have no seccomp or
 
 import os
 import signal
-import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 from cluster import NAMESPACE, Cluster, Object
-from common import CHECKOUT, SYSTEM_PATH, TARBALL, Word, debian, eventually, run, scratch, start
+from common import CHECKOUT, SYSTEM_PATH, TARBALL, Word, debian, first_child, run, scratch, start
 
 # As the Dockerfile sets it, and as the stand-in driver needs it.
 IMAGE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "XDG_STATE_HOME": "/var/lib", "GPULEDGER_STAND_IN": "/node.json"}
+
+
+class Container:
+    def __init__(self, stack: ExitStack, words: list[Word], log: Path) -> None:
+        self.bwrap = start(stack, *words, log=log)
+        self.pid = first_child(self.bwrap.pid)
+        # It would outlive bwrap.
+        stack.callback(self.end, signal.SIGKILL)
+
+    def end(self, how: signal.Signals) -> int:
+        if self.bwrap.poll() is None:
+            os.kill(self.pid, how)
+        return self.bwrap.wait(30)
 
 
 class Node:
@@ -65,7 +77,7 @@ class Node:
         """What goes before a command that is to run as that container."""
         spec, image = pod["spec"], image or self.image
         rights = {**spec["securityContext"], **container.get("securityContext", {})}
-        words: list[Word] = ["bwrap", "--die-with-parent", "--bind", image, "/", "--proc", "/proc", "--dev", "/dev"]
+        words: list[Word] = ["bwrap", "--bind", image, "/", "--proc", "/proc", "--dev", "/dev"]
         words += [] if spec.get("hostPID") else ["--unshare-pid", "--as-pid-1"]
         for mount in container["volumeMounts"]:
             [volume] = [own for own in spec["volumes"] if own["name"] == mount["name"]]
@@ -84,28 +96,20 @@ class Node:
 
         kept = "".join(f",+{name.lower()}" for name in rights.get("capabilities", {}).get("add", []))
         user = [f"--reuid={rights.get('runAsUser', 0)}", f"--regid={rights.get('runAsGroup', 0)}", "--clear-groups"]
-        limits = ["--inh-caps=-all", f"--bounding-set=-all{kept}", "--pdeathsig=KILL"]
+        limits = ["--inh-caps=-all", f"--bounding-set=-all{kept}"]
         return [*words, "--cap-add", "ALL", "setpriv", *user, *limits]
 
     def command(self, pod: Object, container: Object) -> list[Word]:
         return [*self.enter(pod, container), *container["command"], *container.get("args", [])]
 
-    def start(self, pod: Object) -> subprocess.Popen[bytes]:
+    def start(self, pod: Object) -> Container:
         for container in pod["spec"].get("initContainers", []):
             run(*self.command(pod, container))
         [container] = pod["spec"]["containers"]
-        return start(self.stack, *self.command(pod, container), log=self.host / "log")
+        return Container(self.stack, self.command(pod, container), self.host / "log")
 
     def exec(self, pod: Object, *words: Word) -> str:
         return run(*self.enter(pod, pod["spec"]["containers"][0]), *words)
 
-    def stop(self, started: subprocess.Popen[bytes]) -> None:
-        os.kill(first_process(started), signal.SIGTERM)
-        assert started.wait(30) == 0, self.log()
-
     def log(self) -> str:
         return (self.host / "log").read_text()
-
-
-def first_process(started: subprocess.Popen[bytes]) -> int:
-    return int(eventually("a container", Path(f"/proc/{started.pid}/task/{started.pid}/children").read_text))

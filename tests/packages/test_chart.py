@@ -47,6 +47,7 @@ class Rendered(unittest.TestCase):
         self.assertEqual(kinds("--set=exporter.enabled=false"), {"ConfigMap", "Secret", "Service", "StatefulSet"})
         remote = "aggregator.enabled=false,existingSecret=own,exporter.aggregatorUrl=https://ledger.example.com"
         self.assertFalse(kinds("--set", remote) & {"StatefulSet", "Secret"})
+        self.assertNotIn("affinity", run("helm", "template", CHART, "--set=exporter.affinity=null"))
         self.assertIn("--aggregator=https://ledger.example.com", run("helm", "template", CHART, "--set", remote))
 
 
@@ -64,10 +65,6 @@ class Accepted(unittest.TestCase):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": pod["spec"]}
         words = ["create", "--dry-run=server", f"--namespace={namespace}", "--filename=-"]
         return self.cluster.attempt(*words, text=json.dumps(pod))
-
-    def upgrade(self, *values: str) -> None:
-        self.addCleanup(self.cluster.install, TENANTS)
-        self.cluster.install(*values)
 
     def test_every_field_is_known_to_the_api_server(self) -> None:
         for values in ([], [EXAMPLE], ["--set=tenants.claims={batch/gpuledger-node-x-default-x-lab}"]):
@@ -126,7 +123,8 @@ class Accepted(unittest.TestCase):
             return self.cluster.attempt(*words).stdout == "yes\n"
 
         self.assertFalse(may_evict("batch"))
-        self.upgrade(TENANTS, "--set=exporter.restartNamespaces={batch}")
+        self.addCleanup(self.cluster.install, TENANTS)
+        self.cluster.install(TENANTS, "--set=exporter.restartNamespaces={batch}")
         eventually("the binding", lambda: may_evict("batch"))
         self.assertFalse(may_evict(TENANT_NAMESPACE))
 

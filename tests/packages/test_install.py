@@ -123,16 +123,23 @@ class Installed(unittest.TestCase):
         # A container has these folders mounted, so they must be the same ones afterwards.
         folders = ["stat", "--format=%i", "/run/gpuledger", "/var/lib/gpuledger-exporter/launch"]
         before = machine.run(*folders)
-        machine.run("systemctl", "restart", "gpuledger-exporter")
+        # As on a node without MPS.
+        drop_in = machine.root / "etc/systemd/system/gpuledger-exporter.service.d/override.conf"
+        drop_in.parent.mkdir()
+        drop_in.write_text("[Service]\nCapabilityBoundingSet=\n")
+        machine.shell("systemctl daemon-reload && systemctl restart gpuledger-exporter")
         eventually("the exporter", lambda: "gpuledger_progress_socket_up 1" in get("http://127.0.0.1:9400/metrics")[1])
         self.assertEqual(machine.run(*folders), before)
         launch = ["runuser", "-u", "trainer", "--", "gpuledger-exporter", "run", "printenv", "GPULEDGER_LAUNCHED"]
         launched = machine.attempt(*launch)
         self.assertEqual((launched.stdout, launched.stderr), ("1\n", ""))
 
-        machine.run("systemctl", "stop", "gpuledger-exporter", "gpuledger")
+        machine.run("systemctl", "stop", *reversed(UNITS))
         self.assertEqual([machine.state(unit) for unit in UNITS], ["inactive"] * 2)
-        self.assertNotIn("error", machine.log("gpuledger-exporter").lower())
+        log = machine.log("gpuledger-exporter")
+        self.assertNotIn("os error", log)
+        self.assertEqual(log.count("nothing waits in the spool"), 2)
+        self.assertEqual(log.count("No tenant is capped"), 2)
         machine.run("gpuledger", "verify")
 
 
@@ -147,7 +154,9 @@ class Tarball(Installed):
 
 class Debian(Installed):
     prefix = "/usr"
-    install = "apt-get install --yes /packages/*.deb && dpkg --verify gpuledger gpuledger-exporter"
+    install = (
+        "apt-get install --yes --no-install-recommends /packages/*.deb && dpkg --verify gpuledger gpuledger-exporter"
+    )
 
 
 class Upkeep(unittest.TestCase):

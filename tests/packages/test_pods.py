@@ -25,9 +25,8 @@ from common import (
     install_driver,
     run,
     scratch,
-    start,
 )
-from runtime import Node, first_process
+from runtime import Container, Node
 
 # It stays, and each time that it is told to, it reports a step and starts a command through the launcher.
 TENANT = r"""
@@ -75,7 +74,7 @@ class Pods(unittest.TestCase):
         pod["spec"]["securityContext"]["runAsUser"] = TENANT_UID
         [container], self.tenant_log = pod["spec"]["containers"], self.node.host / "tenant.log"
         words = [*self.node.enter(pod, container, debian(self.stack)), "perl", "-e", TENANT, *container["command"]]
-        self.tenant_pid = first_process(start(self.stack, *words, log=self.tenant_log))
+        self.tenant_pid = Container(self.stack, words, self.tenant_log).pid
         self.wait("the tenant", lambda: self.tenant_log.read_text() == "ready\n")
 
     def wait(self, what: str, look: Callable[[], object]) -> None:
@@ -126,13 +125,12 @@ class Pods(unittest.TestCase):
         self.wait("the API server", lambda: api.search(self.scrape("gpuledger-exporter")[1]))
         self.check_tenant_is_heard(1)
 
-        node.stop(self.running_exporter)
-        node.stop(self.running_aggregator)
+        for running in (self.running_exporter, self.running_aggregator):
+            self.assertEqual(running.end(signal.SIGTERM), 0)
         node.start(self.aggregator)
         killed = node.start(self.exporter)
         self.check_tenant_is_heard(2)
-        os.kill(first_process(killed), signal.SIGKILL)
-        killed.wait()
+        killed.end(signal.SIGKILL)
         node.start(self.exporter)
         self.check_tenant_is_heard(3)
         self.check_billing_and_access()
@@ -155,7 +153,8 @@ class Pods(unittest.TestCase):
     def reads_tenants_environment(self, without: str = "") -> bool:
         container = copy.deepcopy(self.exporter["spec"]["containers"][0])
         capabilities = container["securityContext"]["capabilities"]
-        capabilities["add"] = [own for own in capabilities.get("add", []) if own != without]
+        # MIG's capability can stand in for one of MPS's.
+        capabilities["add"] = set(capabilities.get("add", [])) - {"SYS_ADMIN", without}
         words = [*self.node.enter(self.exporter, container), "cat", f"/proc/{self.tenant_pid}/environ"]
         return "PATH=" in attempt(*words).stdout
 
@@ -163,6 +162,7 @@ class Pods(unittest.TestCase):
         self.deploy(f"--values={EXAMPLES}/values.yaml", tls=True)
         self.check_billing_and_access()
         self.check_tenant_is_heard(1)
+        self.assertIn("SYS_ADMIN", self.exporter["spec"]["containers"][0]["securityContext"]["capabilities"]["add"])
         for port in (9400, 9410):
             self.assertNotIn(get(f"http://127.0.0.1:{port}/health")[0], (200, 401))
         self.assertTrue(self.reads_tenants_environment())
