@@ -64,6 +64,12 @@ impl LiveFleet {
         ];
         book(store, &stretches, config, now, stop)?;
 
+        let mut live = LiveFleet::boot(seed, booted, config, state_dir)?;
+        live.catch_up(|arrival| book_now(store, arrival))?;
+        Ok(live)
+    }
+
+    fn boot(seed: u64, booted: Timestamp, config: &Config, state_dir: &Path) -> Result<LiveFleet, SpoolError> {
         let (config, hurried) = (paced(config, INTERVAL_MS), paced(config, QUICK_STEP_MS));
         let start = |node: Node| {
             let mut own = SimulatedNode::new(&node, booted, &config, Extent::Sensors);
@@ -72,11 +78,7 @@ impl LiveFleet {
         };
         let nodes = quickened_fleet(seed, FIRST_LIVE_ROUND, booted.0).into_iter().map(start);
         let nodes = nodes.collect::<Result<_, SpoolError>>()?;
-        let mut live = LiveFleet { seed, booted, nodes, config, hurried, uptime_ms: 0, flushed_ms: 0 };
-        live.catch_up(|arrival| {
-            store.ingest(&[arrival], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
-        })?;
-        Ok(live)
+        Ok(LiveFleet { seed, booted, nodes, config, hurried, uptime_ms: 0, flushed_ms: 0 })
     }
 
     /// Adds the nodes' series to `registry`, and keeps the nodes running for as long as `runtime` lasts.
@@ -136,6 +138,10 @@ impl LiveFleet {
     }
 }
 
+fn book_now(store: &Store, arrival: Arrival) -> Result<Receipt, DemoError> {
+    store.ingest(&[arrival], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
+}
+
 fn deliver(
     node: &mut SimulatedNode,
     spool: &mut Spool,
@@ -154,4 +160,29 @@ fn deliver(
         node.control.pause = accepted(receipt)?.pause;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuledger_model::contention::Evidence;
+
+    use super::*;
+
+    #[test]
+    fn after_a_long_sleep_the_nodes_catch_up_and_go_on_into_the_next_round() {
+        let (folder, config) = (tempfile::tempdir().unwrap(), Config::parse(crate::demo::CONFIG).unwrap());
+        let (store, now) = (Store::open(folder.path()).unwrap(), Timestamp::from(SystemTime::now()));
+        let booted = (now + -(ROUND_MS + UNDER_WAY_MS)).floor(QUICK_STEP_MS);
+        let mut live = LiveFleet::boot(1, booted, &config, &folder.path().join("nodes")).unwrap();
+
+        live.catch_up(|arrival| book_now(&store, arrival)).unwrap();
+        assert_eq!(live.uptime_ms, ROUND_MS);
+        live.catch_up(|arrival| book_now(&store, arrival)).unwrap();
+        assert!(live.uptime_ms >= ROUND_MS + UNDER_WAY_MS);
+
+        let findings = store.findings(Some(booted), &config, SystemTime::now().into()).unwrap();
+        let measured =
+            findings.iter().filter(|own| own.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+        assert!(measured.map(|own| own.start).max() > Some(booted + ROUND_MS), "{findings:#?}");
+    }
 }

@@ -17,7 +17,7 @@ struct Choice(Vec<(String, String)>);
 
 impl Choice {
     fn built_in() -> Choice {
-        Choice(Vec::new()).and("__rate_interval", "1m").and("__range", "1h")
+        Choice(Vec::new()).and("__rate_interval", "20s").and("__range", "1h")
     }
 
     fn and(&self, name: &str, value: &str) -> Choice {
