@@ -13,8 +13,7 @@ from playwright.sync_api import Page, expect, sync_playwright
 VIEWS = ["Overview", "Tenants", "Goodput", "Contention", "Findings", "Nodes", "Downloads"]
 SCREENS = {"desk": (1280, 800), "phone": (360, 740)}
 HOSTILE = "</h1><img src=x>&amp; #?/%"
-# A chart may scroll within its frame, and a table may not.
-TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll('section, .tile, div.wide')]
+TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll('section, .tile, .wide')]
     .filter(own => own.scrollWidth > own.clientWidth).map(own => own.outerHTML.slice(0, 200))"""
 
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use gpuledger_tests::{Daemon, program, run};
+use gpuledger_tests::{Daemon, live_demo, run};
 use tempfile::TempDir;
 
 use crate::gpuledger;
@@ -29,7 +29,8 @@ fn every_view_of_an_empty_ledger_says_so() {
 
 #[test]
 fn the_demo_fills_every_view() {
-    let server = Daemon::start(program("gpuledger").args(["demo", "--serve", "--listen", "127.0.0.1:0"]));
+    let folder = TempDir::new().unwrap();
+    let server = live_demo(folder.path());
     browse(&server, "demo", &[]);
     server.stop();
 }

@@ -84,9 +84,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     let url = listener.url()?;
     eprintln!("the statement is at {url}/api/v1/statements/{month}");
-    eprintln!(
-        "open {url}/?month={month} in a browser, or scrape {url}/metrics; all of it is simulated, and Ctrl-C stops it"
-    );
+    eprintln!("open {url}/ in a browser, or scrape {url}/metrics; all of it is simulated, and Ctrl-C stops it");
     serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, None, live)
 }
 

@@ -95,6 +95,7 @@ pub(crate) fn refusal(Refusal { status, error }: &Refusal, has_tokens: bool) -> 
             @if error != NO_TOKEN { p.notice role="alert" { (sentence) } }
             @if signs_in {
                 form.sign-in method="post" action="login" {
+                    input hidden name="username" value="gpuledger" autocomplete="username";
                     label for="token" { "Your token" }
                     input #token type="password" name="token" autocomplete="current-password" required autofocus;
                     button { "Sign in" }

@@ -1,11 +1,10 @@
 //! A statement's line, down to its workloads, devices and intervals.
 
-use gpuledger_model::text::printable;
 use maud::html;
 use rust_decimal::Decimal;
 
 use super::page::Page;
-use super::parts::{empty, length, place, tile};
+use super::parts::{empty, length, place, tile, workload};
 use crate::api::call::Call;
 use crate::api::money::{MOST_HOLDINGS, own_line};
 use crate::api::route::Reply;
@@ -29,7 +28,10 @@ pub(crate) fn line(call: &Call) -> Reply {
         div.tiles {
             (tile("Cost", &cost, &format!("The month is {}", found.status)))
             @if line.kind == Kind::Usage { (tile("GPU-hours", &words::hours(line, places), &words::remarks(line, places))) }
-            @if let Some(rate) = &line.rate { (tile("Rate", &rate.price.to_string(), &words::rate(line, places))) }
+            @if let Some(rate) = &line.rate {
+                @let note = Some(words::rate(line, places)).filter(|own| *own != rate.price.to_string());
+                (tile("Rate", &rate.price.to_string(), note.as_deref().unwrap_or("For each GPU-hour")))
+            }
         }
         section {
             h2 { "Workloads" }
@@ -37,7 +39,7 @@ pub(crate) fn line(call: &Call) -> Reply {
                 div.wide { table {
                     thead { tr { th { "Workload" } th { "Held" } th.n { "GPU-hours" } th.n { "Cost" } } }
                     tbody { @for own in shown { tr {
-                        td { (printable(&own.workload)) small { (place(own.node.as_ref(), own.gpu_uuid.as_ref())) " · " (own.basis.join(", ")) } }
+                        td { (workload(&own.workload_kind, &own.workload)) small { (place(own.node.as_ref(), own.gpu_uuid.as_ref())) " · " (own.basis.join(", ")) } }
                         td {
                             @for held in own.intervals.iter().take(INTERVALS_SHOWN) {
                                 small { (page.clock(held.start)) " for " (length(held.end - held.start)) }

@@ -94,6 +94,6 @@ impl<'a> Page<'a> {
 
     /// To the minute, on the clocks of the configured zone.
     pub fn clock(&self, time: Timestamp) -> String {
-        self.call.config().timezone.clock_at(time).format("%Y-%m-%d\u{a0}%H:%M").to_string()
+        self.call.config().timezone.clock_at(time).format("%Y-%m-%d %H:%M").to_string()
     }
 }

@@ -47,6 +47,15 @@ pub(super) fn place(node: Option<&String>, gpu_uuid: Option<&String>) -> String 
     printable(&Vec::from_iter(node.cloned().into_iter().chain(gpu)).join(" "))
 }
 
+/// A job's number or a user's name alone does not say what it is.
+pub(super) fn workload(kind: &str, name: &str) -> String {
+    match kind {
+        "slurm_job" => printable(&format!("Slurm job {name}")),
+        "user" => printable(&format!("User {name}")),
+        _ => printable(name),
+    }
+}
+
 impl Page<'_> {
     pub fn tenant_link(&self, name: &str) -> Markup {
         html! { a href=(self.link("tenant", &[("tenant", name)])) { (printable(name)) } }
@@ -59,8 +68,9 @@ impl Page<'_> {
                     span class={ "chip " (own.severity) } { (own.severity) } " "
                     b { (printable(&own.kind.replace('_', " "))) } " "
                     span.soft {
-                        (place(own.node.as_ref(), own.gpu_uuid.as_ref())) " · " (self.clock(own.start))
-                        @if let Some(end) = own.end { " for " (length(end - own.start)) } @else { " and still" }
+                        (place(own.node.as_ref(), own.gpu_uuid.as_ref())) " · "
+                        @if own.end.is_none() { "since " } (self.clock(own.start))
+                        @if let Some(ms @ 1_000..) = own.end.map(|end| end - own.start) { " for " (length(ms)) }
                     }
                 }
                 p { (printable(&own.summary)) }

@@ -7,7 +7,7 @@ use gpuledger_model::text::printable;
 use maud::{Markup, html};
 
 use super::page::Page;
-use super::parts::{UNKNOWN, empty, percent, spend, tile};
+use super::parts::{UNKNOWN, empty, percent, spend, tile, workload};
 use super::tenants;
 use crate::api::call::Call;
 use crate::api::money::own_statement;
@@ -24,7 +24,7 @@ fn workloads(page: &Page, name: &str, statement: &Statement) -> Result<Markup, R
     let (call, places) = (page.call, words::places(statement));
     let question = UsageQuestion {
         steps: Vec::from_iter([statement.start..statement.end]),
-        by: ["workload", "cluster"].map(Dimension::column).into(),
+        by: ["workload", "workload_kind", "cluster"].map(Dimension::column).into(),
         only: vec![(Dimension::column("tenant"), vec![name.to_owned()])],
         under: call.under()?,
     };
@@ -45,7 +45,8 @@ fn workloads(page: &Page, name: &str, statement: &Statement) -> Result<Markup, R
                 thead { tr { th { "Workload" } th.n { "GPU-hours" } th.n { "Active" } th.n { "Cost" } } }
                 tbody { @for own in shown { tr {
                     td {
-                        (printable(own.by["workload"].as_deref().unwrap_or_default()))
+                        @let [kind, name] = ["workload_kind", "workload"].map(|key| own.by[key].as_deref().unwrap_or_default());
+                        (workload(kind, name))
                         small { @if let Some(cluster) = &own.by["cluster"] { (printable(cluster)) " · " } (words::basis(&own.basis)) }
                     }
                     td.n { (number(own.gpu_hours, places)) }

@@ -52,5 +52,5 @@ fn the_views_lead_from_a_tenant_to_its_lines_and_their_workloads() {
         tenant.contains("<h1>vision</h1>")
             && [&tenant, &line].iter().all(|own| own.contains("v1/a") && own.contains(">12.00<"))
     );
-    assert!(line.contains("2025-10-31\u{a0}21:00 for 3.0 h"), "{line}");
+    assert!(line.contains("2025-10-31 21:00 for 3.0 h"), "{line}");
 }
