@@ -12,7 +12,8 @@ RUN deploy/package --only tar --out /packages \
 
 FROM $BASE
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 65532 --user-group --no-log-init --home-dir /var/lib/gpuledger gpuledger \
+    && groupadd --gid 65532 gpuledger \
+    && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /var/lib/gpuledger gpuledger \
     && install -d -o gpuledger -g gpuledger -m 750 /var/lib/gpuledger
 COPY --from=build /tree /usr/local
 # So that the ledger is /var/lib/gpuledger for every user. GKE mounts the driver's library in /usr/local/nvidia.

@@ -62,6 +62,7 @@ aggregator:
   # The volume outlives the release. The default class is the cluster's.
   storage: { size: 20Gi, className: "" }
   serviceType: ClusterIP
+  # A debug build took 214 MiB to serve and query the demo's month of ten GPUs. A large fleet is not measured.
   resources:
     requests: { cpu: 250m, memory: 512Mi }
     limits: { memory: 2Gi }
