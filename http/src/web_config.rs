@@ -133,6 +133,9 @@ impl LiveWebConfig {
             if last.is_some_and(|last| last.has_tls() != fresh.has_tls() || opens(last)) {
                 return Err(FileError::new(path, "turning TLS on or off, or removing the last user, takes a restart"));
             }
+            if !fresh.has_tls() && fresh.users.is_empty() {
+                tracing::warn!("{} asks for neither TLS nor a password", path.display());
+            }
             Ok(fresh)
         });
         watched.map(LiveWebConfig)
