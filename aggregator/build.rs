@@ -89,7 +89,10 @@ fn cached_library() -> Result<PathBuf, String> {
 fn from_npm(scratch: &Path, platform: &Platform) -> Result<PathBuf, String> {
     run(scratch, "npm", &["pack", "--silent", &format!("@duckdb/node-bindings-{}@{NPM_VERSION}", platform.npm)])?;
     let archive = format!("duckdb-node-bindings-{}-{NPM_VERSION}.tgz", platform.npm);
-    run(scratch, "tar", &["-xzf", &archive, &format!("package/{LIBRARY}")])?;
+    run(scratch, "tar", &["-xzf", &archive, &format!("package/{LIBRARY}"), "package/LICENSE"])?;
+    // Packages ship it with the library.
+    fs::rename(scratch.join("package/LICENSE"), scratch.with_file_name("LICENSE"))
+        .map_err(|error| error.to_string())?;
     check(&scratch.join("package").join(LIBRARY), platform)
 }
 

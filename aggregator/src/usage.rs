@@ -37,7 +37,7 @@ pub const COLUMNS: [&str; 14] = [
     "workload_id",
 ];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dimension(String);
 
 impl Dimension {
@@ -85,7 +85,7 @@ impl FromStr for Step {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let length = humantime::parse_duration(text).ok().and_then(|own| i32::try_from(own.as_secs()).ok());
+        let length = gpuledger_model::time::parse_duration(text).ok().and_then(|own| i32::try_from(own.as_secs()).ok());
         match (text, length.map(|own| i64::from(own) * 1_000)) {
             ("hour", _) => Ok(Step::Every(HOUR_MS)),
             ("day", _) => Ok(Step::Day),
@@ -178,11 +178,11 @@ pub struct UsageRow {
     pub corrected_gpu_hours: Decimal,
 }
 
-/// Idle and stranded capacity that the operator pays for, on one node in one step.
+/// Idle and stranded capacity that the operator pays for, in one step, of a cluster or of one node of it.
 pub struct Idle {
     pub start: Timestamp,
     pub cluster: String,
-    pub node: String,
+    pub node: Option<String>,
     pub gpu_hours: f64,
     pub cost: Option<f64>,
 }

@@ -94,7 +94,7 @@ impl WebConfig {
             headers.insert::<HeaderName>(name, value);
         }
         let rate = text.rate_limit.and_then(|own| Some((own.interval?, own.burst.unwrap_or(0))));
-        let rate = match rate.map(|(interval, burst)| (humantime::parse_duration(&interval), burst)) {
+        let rate = match rate.map(|(interval, burst)| (gpuledger_model::time::parse_duration(&interval), burst)) {
             None | Some((Ok(Duration::ZERO), _)) => None,
             Some((Ok(interval), burst @ 1..)) if interval.as_secs() <= 86_400 => Some(Limiter::new(interval, burst)),
             Some(_) => {

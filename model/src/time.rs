@@ -13,6 +13,16 @@ use crate::zone::Zone;
 
 /// Every zone's midnight falls on a quarter of a UTC hour. No record crosses one, so months and
 /// rates in any zone cut the ledger exactly.
+/// Such as `90s` or `1h 30m`. The parser panics on a sum of just 2^64 seconds, which no text that passes here can reach.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, humantime::DurationError> {
+    let numbers = text.split(|own: char| !own.is_ascii_digit() && own != '.' && !own.is_whitespace());
+    let digits = numbers.map(|own| own.chars().take_while(|&own| own != '.').filter(char::is_ascii_digit).count());
+    if text.len() > 200 || digits.max() > Some(10) {
+        return Err(humantime::DurationError::NumberOverflow);
+    }
+    humantime::parse_duration(text)
+}
+
 pub const QUARTER_MS: i64 = 15 * 60 * 1_000;
 pub const HOUR_MS: i64 = 4 * QUARTER_MS;
 pub const DAY_MS: i64 = 96 * QUARTER_MS;

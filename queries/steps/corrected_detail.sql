@@ -16,6 +16,7 @@ difference AS (
            cluster, node, gpu_uuid, workload_kind, workload_id, workload, model, profile, sharing,
            basis, active_basis, energy_basis,
            min(from_ms) AS from_ms, max(until_ms) AS until_ms,
+           max(workload_row) AS workload_row, max(job_attributes) AS job_attributes,
            sum(side * held_part_ms) AS held_part_ms,
            sum(side * active_part_ms) AS active_part_ms,
            sum(side * sm_active_part_ms) AS sm_active_part_ms,

@@ -11,6 +11,7 @@ WITH
 used AS (
     SELECT cell, cluster, node, gpu_uuid, workload_kind, workload_id, workload,
            held_basis AS basis, active_basis, energy_basis,
+           max(workload_row) AS workload_row, max(nullif(job_attributes, '')) AS job_attributes,
            sum(held_part_ms) AS held_part_ms,
            sum(active_part_ms) AS active_part_ms,
            sum(larger_part_ms) AS larger_part_ms,

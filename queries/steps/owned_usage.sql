@@ -9,7 +9,7 @@
 
 WITH
 by_rule AS (
-    SELECT usage.* EXCLUDE (workload_id, job_kind, job_id, job_name),
+    SELECT usage.* EXCLUDE (workload_id, job_kind, job_id, job_name), usage.workload_id AS workload_row,
            coalesce(named.kind, job_kind) AS workload_kind,
            coalesce(named.id, job_id) AS workload_id,
            coalesce(named.name, job_name) AS workload,
@@ -23,7 +23,7 @@ by_rule AS (
 ),
 -- An order is for all of a workload, or for the part that the rules give one tenant. The later one stands.
 by_order AS (
-    SELECT by_rule.* EXCLUDE (imported_tenant, job_attributes, tenant), coalesce(by_rule.tenant, '') AS rule_tenant,
+    SELECT by_rule.* EXCLUDE (imported_tenant, tenant), coalesce(by_rule.tenant, '') AS rule_tenant,
            CASE WHEN part.position > coalesce(whole.position, 0) THEN part.tenant
                 ELSE coalesce(whole.tenant, by_rule.tenant) END AS tenant
     FROM by_rule

@@ -3,17 +3,21 @@
 -- Parameters
 --   own_detail   the rows of `detail` that are asked about
 --   step         the window's steps
+--   present      one row: the time now
 --   unmetered    the answer of unmetered.sql
 --
 -- A row covers a day at most. Where a step has only a part of it, the quarter-hourly rollup says how much of each
--- figure belongs there. Cost goes by held time, and a fee by the clock. Costs are in millionths of the minor unit.
+-- figure belongs there. Cost goes by held time, and a fee by the time that has passed.
+-- Costs are in millionths of the minor unit.
 
 WITH
 period AS (
     SELECT from_ms, until_ms, step.start_ms AS step_ms,
            greatest(from_ms, step.start_ms) AS part_from_ms, least(until_ms, step.end_ms) AS part_until_ms,
-           step.start_ms > from_ms OR step.end_ms < until_ms AS prorated
+           step.start_ms > from_ms OR step.end_ms < until_ms AS prorated,
+           CASE WHEN now_ms > from_ms THEN least(until_ms, now_ms) ELSE until_ms END AS passed_ms
     FROM (SELECT DISTINCT from_ms, until_ms FROM own_detail)
+    CROSS JOIN present
     JOIN step ON step.start_ms < until_ms AND step.end_ms > from_ms
 ),
 -- The quarters of the periods that are cut, each with its step if it lies in one.
@@ -52,8 +56,8 @@ placed AS (
     FROM own_detail
 ),
 weighed AS (
-    SELECT *, CASE WHEN all_held IS NULL THEN part_until_ms - part_from_ms ELSE held END AS part,
-           coalesce(all_held, until_ms - from_ms) AS whole
+    SELECT *, CASE WHEN all_held IS NULL THEN least(part_until_ms, passed_ms) - part_from_ms ELSE held END AS part,
+           coalesce(all_held, passed_ms - from_ms) AS whole
     FROM placed
     JOIN period USING (from_ms, until_ms)
     LEFT JOIN in_period USING (from_ms, until_ms, place)
@@ -61,7 +65,8 @@ weighed AS (
 )
 
 SELECT step_ms, prorated, tenant, parent, cost_centre, cluster, node, gpu_uuid, model, profile, sharing, basis,
-       kind AS charge, workload, workload_kind, workload_id, usage_month <> month AS is_correction,
+       kind AS charge, workload, workload_kind, workload_id, workload_row, job_attributes,
+       usage_month <> month AS is_correction,
        CASE kind WHEN 'usage' THEN held_part_ms * part // whole END AS held_part_ms,
        CASE kind WHEN 'usage' THEN coalesce(active_part_ms * coalesce(active, 0) // nullif(all_active, 0),
                                             active_part_ms * part // whole) END AS active_part_ms,

@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::body::Bytes;
 use axum::extract::{FromRequestParts, RawPathParams, Request};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -12,12 +11,11 @@ use gpuledger_http::Refusal;
 use gpuledger_http::server::Peer;
 use gpuledger_http::users::BASIC_CHALLENGE;
 use gpuledger_http::web_config::WebConfig;
-use gpuledger_model::wire::MAX_BATCH_BYTES;
 use tokio::time::timeout;
 
 use super::call::{Call, failure};
 use super::gate::{self, Door};
-use super::limits::{MOST_BODY_BYTES, MOST_URL_BYTES, REPORT_TIME, read_body};
+use super::limits::{MOST_URL_BYTES, REPORT_TIME};
 use super::route::{Answer, Reply, Route, Work};
 use super::{Api, deliver, opencost};
 use crate::access::{Caller, Need};
@@ -93,11 +91,9 @@ async fn handle(api: Arc<Api>, door: Door, target: Target, config: &WebConfig, r
         let names = route.parameters.iter().map(|own| own.0).collect::<Vec<_>>().join(", ");
         return Err(Refusal::bad(format!("an unknown parameter; this route takes [{names}]")));
     }
-    let is_batch = matches!(route.work, Work::Deliver);
-    let _room = is_batch.then(|| api.limits.room_for_batch(&head.headers)).transpose()?;
-    let body = match route.method {
-        Method::GET => Bytes::new(),
-        _ => read_body(&head.headers, body, if is_batch { MAX_BATCH_BYTES } else { MOST_BODY_BYTES }).await?,
+    let (body, _room) = match route.method {
+        Method::GET => Default::default(),
+        _ => api.limits.read_body(&head.headers, body, matches!(route.work, Work::Deliver)).await?,
     };
     let parameters = in_path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(query).collect();
     let (file, with_tls) = (api.parts.config.get(), config.has_tls());

@@ -1,11 +1,13 @@
 //! The limits on a request's size, rate and time.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, header};
+use futures_util::StreamExt;
 use gpuledger_http::Refusal;
 use gpuledger_http::rate::Limiter;
 use gpuledger_model::wire::MAX_BATCH_BYTES;
@@ -26,7 +28,7 @@ pub const BODY_TIME: Duration = Duration::from_secs(30);
 pub const WAIT_TIME: Duration = Duration::from_secs(10);
 pub const REPORT_TIME: Duration = Duration::from_secs(60);
 pub const REPORTS: usize = 4;
-/// So that tenants cannot keep operators out.
+/// So that tenants cannot keep operators out. Each has one at a time, so that none can keep the others out.
 pub const TENANTS_REPORTS: usize = 2;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -42,6 +44,7 @@ pub(super) struct Limits {
     batches: Limiter<Asker>,
     reports: Arc<Semaphore>,
     tenants_reports: Arc<Semaphore>,
+    each_tenant: Mutex<HashMap<String, Arc<Semaphore>>>,
     batch_bytes: Arc<Semaphore>,
 }
 
@@ -53,6 +56,7 @@ impl Default for Limits {
             batches: limiter(BATCH_RATE),
             reports: Semaphore::new(REPORTS).into(),
             tenants_reports: Semaphore::new(TENANTS_REPORTS).into(),
+            each_tenant: Mutex::default(),
             batch_bytes: Semaphore::new(MOST_BATCH_BYTES_IN_HAND).into(),
         }
     }
@@ -60,25 +64,6 @@ impl Default for Limits {
 
 fn busy(cause: &str) -> Refusal {
     Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the aggregator is busy with {cause}; try again"))
-}
-
-fn stated_length(headers: &HeaderMap) -> Option<usize> {
-    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
-}
-
-/// One that says that it is too long is refused unread.
-pub(super) async fn read_body(headers: &HeaderMap, body: Body, most: usize) -> Result<Bytes, Refusal> {
-    let too_long =
-        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("this route's body has at most {most} bytes"));
-    if stated_length(headers).is_some_and(|own| own > most) {
-        return Err(too_long());
-    }
-    match timeout(BODY_TIME, axum::body::to_bytes(body, most)).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) if stated_length(headers).is_none() => Err(too_long()),
-        Ok(Err(_)) => Err(Refusal::bad("the body was cut short")),
-        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME:?} to arrive"))),
-    }
 }
 
 impl Limits {
@@ -97,19 +82,58 @@ impl Limits {
 
     /// The turn lasts until what is returned is dropped.
     pub async fn turn_to_report(&self, caller: &Caller) -> Result<Vec<OwnedSemaphorePermit>, Refusal> {
+        let of_tenant = caller.tenant().map(|name| {
+            let mut all = self.each_tenant.lock().unwrap_or_else(PoisonError::into_inner);
+            [
+                all.entry(name.to_owned()).or_insert_with(|| Semaphore::new(1).into()).clone(),
+                self.tenants_reports.clone(),
+            ]
+        });
         let turn = async {
             let mut held = Vec::new();
-            for places in caller.tenant().map(|_| &self.tenants_reports).into_iter().chain([&self.reports]) {
-                held.push(places.clone().acquire_owned().await.ok()?);
+            for places in of_tenant.into_iter().flatten().chain([self.reports.clone()]) {
+                held.push(places.acquire_owned().await.ok()?);
             }
             Some(held)
         };
         timeout(WAIT_TIME, turn).await.ok().flatten().ok_or_else(|| busy("other reports"))
     }
 
-    pub fn room_for_batch(&self, headers: &HeaderMap) -> Result<OwnedSemaphorePermit, Refusal> {
-        let bytes = stated_length(headers).unwrap_or(usize::MAX).min(MAX_BATCH_BYTES) as u32;
-        self.batch_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| busy("other batches"))
+    /// One that says that it is too long is refused unread. A batch takes up room as its bytes arrive, and keeps that
+    /// until what is returned beside it is dropped.
+    pub async fn read_body(
+        &self,
+        headers: &HeaderMap,
+        body: Body,
+        is_batch: bool,
+    ) -> Result<(Bytes, Vec<OwnedSemaphorePermit>), Refusal> {
+        let most = if is_batch { MAX_BATCH_BYTES } else { MOST_BODY_BYTES };
+        let too_long =
+            || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("this route's body has at most {most} bytes"));
+        let stated = headers.get(header::CONTENT_LENGTH).and_then(|own| own.to_str().ok()?.parse::<usize>().ok());
+        if stated.is_some_and(|own| own > most) {
+            return Err(too_long());
+        }
+        let read = async {
+            let (mut chunks, mut bytes, mut room) =
+                (body.into_data_stream(), Vec::new(), Vec::<OwnedSemaphorePermit>::new());
+            while let Some(chunk) = chunks.next().await {
+                let chunk = chunk.map_err(|_| Refusal::bad("the body was cut short"))?;
+                if bytes.len() + chunk.len() > most {
+                    return Err(too_long());
+                }
+                if is_batch {
+                    let more = self.batch_bytes.clone().try_acquire_many_owned(chunk.len() as u32);
+                    let mut more = more.map_err(|_| busy("other batches"))?;
+                    room.pop().into_iter().for_each(|own| more.merge(own));
+                    room.push(more);
+                }
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok((bytes.into(), room))
+        };
+        let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME:?} to arrive"));
+        timeout(BODY_TIME, read).await.map_err(late)?
     }
 }
 
@@ -120,32 +144,32 @@ mod tests {
     use super::*;
     use crate::access::{Grant, Role, Token};
 
+    fn tenant(name: &str) -> Caller {
+        let (grant, id, salt) =
+            (Grant { tenant: Some(name.into()), ..Grant::of(Role::Tenant) }, String::new(), String::new());
+        Caller::Bearer(Token { id, grant, created: Timestamp(0), expires: None, revoked: None, salt })
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn tenants_take_only_their_share_of_the_turns_and_whoever_waits_too_long_is_refused() {
-        let grant = Grant { tenant: Some("vision".into()), ..Grant::of(Role::Tenant) };
-        let (id, salt) = (String::new(), String::new());
-        let tenant = Caller::Bearer(Token { id, grant, created: Timestamp(0), expires: None, revoked: None, salt });
-        let (limits, mut held) = (Limits::default(), Vec::new());
-        for (caller, turns) in [(&tenant, TENANTS_REPORTS), (&Caller::Local, REPORTS - TENANTS_REPORTS)] {
-            for _ in 0..turns {
-                held.push(limits.turn_to_report(caller).await.unwrap());
-            }
-            assert_eq!(limits.turn_to_report(caller).await.unwrap_err().status, 503);
+    async fn a_tenant_has_one_turn_and_all_tenants_two_and_whoever_waits_too_long_is_refused() {
+        let (limits, mut turns) = (Limits::default(), Vec::new());
+        for caller in ["a", "a", "b", "c"].map(tenant).into_iter().chain([(); 3].map(|()| Caller::Local)) {
+            turns.push(limits.turn_to_report(&caller).await);
         }
-        held.remove(0);
-        limits.turn_to_report(&tenant).await.unwrap();
-    }
-
-    #[test]
-    fn a_batch_of_unknown_length_takes_the_room_of_the_longest() {
-        let limits = Limits::default();
-        let held: Vec<_> = (0..20).map_while(|_| limits.room_for_batch(&HeaderMap::new()).ok()).collect();
-        assert_eq!(held.len(), 8);
+        assert_eq!(Vec::from_iter(turns.iter().map(Result::is_ok)), [true, false, true, false, true, true, false]);
+        drop(turns.remove(0));
+        limits.turn_to_report(&tenant("c")).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_body_that_never_comes_is_given_up() {
+    async fn only_bytes_that_have_arrived_take_room_and_a_body_that_never_comes_is_given_up() {
+        let limits = Limits { batch_bytes: Semaphore::new(10).into(), ..Limits::default() };
+        let headers = HeaderMap::from_iter([(header::CONTENT_LENGTH, 6.into())]);
+        let read = |body: Body| limits.read_body(&headers, body, true);
         let never = Body::from_stream(futures_util::stream::pending::<std::io::Result<Bytes>>());
-        assert_eq!(read_body(&HeaderMap::new(), never, 10).await.unwrap_err().status, 408);
+        let (stalled, first, second) = tokio::join!(read(never), read("123456".into()), read("123456".into()));
+        assert_eq!([stalled.unwrap_err().status, second.unwrap_err().status], [408, 503]);
+        drop(first.unwrap());
+        read("123456".into()).await.unwrap();
     }
 }

@@ -31,7 +31,7 @@ pub struct BackfillArgs {
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
     /// The longest gap between scrapes through which a pod seen on both sides is billed
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = gpuledger_model::time::parse_duration)]
     longest_gap: Duration,
     /// A file that holds a bearer token
     #[arg(long, value_name = "FILE")]

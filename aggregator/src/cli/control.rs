@@ -16,7 +16,7 @@ pub struct ControlArgs {
     #[command(subcommand)]
     command: Option<Command>,
     /// List the actions that ended within this time, beside those that are under way
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = gpuledger_model::time::parse_duration)]
     last: Duration,
     #[arg(long, value_enum, default_value_t)]
     format: Listing,

@@ -42,7 +42,7 @@ pub enum Expiry {
 }
 
 fn expiry(text: &str) -> Result<Expiry, &'static str> {
-    let after = humantime::parse_duration(text).ok().map(Expiry::After);
+    let after = gpuledger_model::time::parse_duration(text).ok().map(Expiry::After);
     after.or(text.parse().ok().map(Expiry::At)).ok_or("expected a time such as 90d, or a date such as 2030-01-01")
 }
 
@@ -76,6 +76,7 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
     };
     let ledger = common.ledger_to_write()?;
     let config = &ledger.config.config;
+    let expires_given = expires.is_some();
     let expires = expires.map(|own| match own {
         Expiry::After(time) => {
             SystemTime::now().checked_add(time).map(Timestamp::from).context("--expires is too far off")
@@ -86,6 +87,9 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
     let Issued { token, repeat, replaced, first } = ledger.issue_token(order)?;
     let (label, folder) = (printable(&token.label()), common.data_dir());
     eprintln!("{} token {label} in {}", if repeat { "there already is" } else { "made" }, folder.display());
+    if repeat && expires_given {
+        eprintln!("note: it keeps the expiry that it had");
+    }
     replaced.iter().for_each(|id| eprintln!("revoked token {id}, which had that name"));
     if let Some(name) = token.grant.tenant.filter(|name| config.tenants.policy(name).is_none()) {
         eprintln!("note: no [[tenant]] is named {name:?}, so it sees only the usage that is billed under that name");

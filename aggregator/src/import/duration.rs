@@ -77,7 +77,7 @@ pub(super) fn parse(text: &str) -> Result<i64, &'static str> {
     };
     // It also panics on a sum near 2^64 seconds, which takes more digits than any real duration has.
     let readable = !spelled.contains("mon") && spelled.bytes().filter(u8::is_ascii_digit).count() < 20;
-    let duration = readable.then(|| humantime::parse_duration(&spelled).ok()).flatten();
+    let duration = readable.then(|| gpuledger_model::time::parse_duration(&spelled).ok()).flatten();
     let millis = duration.and_then(|duration| i64::try_from(duration.as_millis()).ok());
     millis.ok_or("is not a duration; write seconds, H:MM:SS, PT1H30M or 1h 30m")
 }

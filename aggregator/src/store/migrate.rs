@@ -11,6 +11,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0004_goodput_and_alerts.sql"),
     include_str!("migrations/0005_control.sql"),
     include_str!("migrations/0006_access.sql"),
+    include_str!("migrations/0007_detail_attributes.sql"),
 ];
 
 /// Applies those that the database lacks, each in one transaction with its number.

@@ -6,7 +6,7 @@ use duckdb::{Connection, params};
 use gpuledger_model::time::Timestamp;
 
 use super::{Store, StoreError, rows, word};
-use crate::access::{Grant, Issued, Token, TokenOrder, Tokens};
+use crate::access::{Grant, Issued, Token, TokenOrder, TokenState, Tokens};
 
 pub(super) fn load(connection: &Connection) -> Result<Tokens, StoreError> {
     let all = rows(connection, "FROM token", |row| {
@@ -54,6 +54,7 @@ impl Store {
                     |cause: &str| Err(StoreError::Refused(format!("this secret is token {}, {cause}", token.id)));
                 return match token.revoked {
                     Some(_) => refuse("which is revoked; make a new one"),
+                    None if token.state(now) == TokenState::Expired => refuse("which has expired; make a new one"),
                     None if token.grant != *grant => refuse("which has another role, name or binding"),
                     None => Ok(Issued { token, repeat: true, replaced: Vec::new(), first: false }),
                 };

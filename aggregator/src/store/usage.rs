@@ -18,14 +18,6 @@ use crate::usage::{COLUMNS, Dimension, Idle, MOST_ROWS, Usage, UsageQuestion, Us
 
 const USAGE_WINDOW: &str = include_str!("../../../queries/steps/usage_window.sql");
 
-/// The latest that is known of each workload.
-const ATTRIBUTES: &str =
-    "SELECT cluster, kind AS workload_kind, id AS workload_id, arg_max(attributes, workload.workload_id) AS attributes
-    FROM workload GROUP BY 1, 2, 3
-    UNION ALL
-    SELECT cluster, kind, job_id, max(attributes) FROM unmetered
-    WHERE attributes <> '' AND (cluster, kind, job_id) NOT IN (SELECT (cluster, kind, id) FROM workload) GROUP BY ALL";
-
 /// A step's start, the dimensions' values, and the currency with its decimal places.
 type Key = (Timestamp, Vec<Option<String>>, String, u32);
 
@@ -66,7 +58,7 @@ fn grouping(connection: &Connection, question: &UsageQuestion) -> Result<String,
         None => {
             with_attributes = true;
             let pointer = format!("/{}", dimension.name().replace('~', "~0").replace('/', "~1"));
-            format!("json_extract_string(attributes, {})", term(vec![pointer]))
+            format!("json_extract_string(coalesce(attributes, job_attributes), {})", term(vec![pointer]))
         }
     };
     let mut by: Vec<String> = dimensions.map(&mut value_of).collect();
@@ -75,7 +67,7 @@ fn grouping(connection: &Connection, question: &UsageQuestion) -> Result<String,
         tested.map(|(own, only)| format!(" AND coalesce({own}, '') IN {}", term(only.1.clone()))).collect();
     let terms = terms.into_iter().enumerate().flat_map(|(number, all)| all.into_iter().map(move |own| (number, own)));
     stage(connection, "term (number BIGINT, text VARCHAR)", terms)?;
-    let attributes = format!("LEFT JOIN ({ATTRIBUTES}) USING (cluster, workload_kind, workload_id)");
+    let attributes = "LEFT JOIN (SELECT workload_id AS workload_row, attributes FROM workload) USING (workload_row)";
     Ok(format!(
         "SELECT step_ms, to_json([{}]::VARCHAR[])::VARCHAR, CASE charge WHEN 'usage' THEN basis END, bool_or(prorated),
                 sum(held_part_ms), sum(active_part_ms), sum(held_part_ms) FILTER (active_part_ms IS NULL),
@@ -83,7 +75,7 @@ fn grouping(connection: &Connection, question: &UsageQuestion) -> Result<String,
                 sum(held_part_ms) FILTER (is_correction)
          FROM ({USAGE_WINDOW}) {} WHERE true {only} GROUP BY ALL",
         by.join(", "),
-        if with_attributes { &attributes } else { "" }
+        if with_attributes { attributes } else { "" }
     ))
 }
 
@@ -92,6 +84,7 @@ fn add_month(
     statement: &Statement,
     question: &UsageQuestion,
     sums: &mut BTreeMap<Key, Sums>,
+    now: Timestamp,
 ) -> Result<(), StoreError> {
     let seen = statement.tenants.iter().filter(|own| question.under.iter().all(|name| own.is_under(name)));
     let seen = seen.map(|own| (&own.tenant, &own.parent, &own.cost_centre));
@@ -99,6 +92,7 @@ fn add_month(
     let window = window(&question.steps);
     let (start, end) = (window.start.0, window.end.0);
     let own = format!("FROM detail JOIN seen USING (tenant) WHERE from_ms < {end} AND until_ms > {start}");
+    stage(connection, "present (now_ms BIGINT)", [[now.0]])?;
     temporary_table(connection, "own_detail", &own)?;
     stage_unmetered(connection, &overlaps(&(window.start + -2 * DAY_MS..window.end + 2 * DAY_MS)))?;
     rows(connection, &grouping(connection, question)?, |row| {
@@ -154,22 +148,28 @@ impl Store {
             for month in months {
                 let statement = statement::build(connection, &chain, month, config, now, Depth::DETAIL)?;
                 simulated |= statement.simulated;
-                add_month(connection, &statement, question, &mut sums)?;
+                add_month(connection, &statement, question, &mut sums, now)?;
             }
             let rows = sums.into_iter().map(|(key, sums)| row(question, key, sums)).collect();
             Ok(Usage { start: window.start, end: window.end, simulated, rows })
         })
     }
 
-    /// The operator's cost for each model and month, divided by when and where the capacity was idle.
-    pub fn idle(&self, steps: &[Range<Timestamp>], config: &Config, now: Timestamp) -> Result<Vec<Idle>, StoreError> {
+    /// The operator's cost for each model and month, divided by when and where the capacity was idle. The earliest first.
+    pub fn idle(
+        &self,
+        steps: &[Range<Timestamp>],
+        by_node: bool,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Vec<Idle>, StoreError> {
         self.transaction(|connection| {
             let (chain, mut all) = (Chain::load(connection)?, Vec::new());
             stage_steps(connection, steps)?;
             for month in months(&chain, &window(steps), config, now) {
                 let statement = statement::build(connection, &chain, month, config, now, Depth::LINES)?;
                 let sql = format!(
-                    "SELECT step.start_ms, cluster, node, model, sum(held_part_ms) / {PART_MS_PER_GPU_HOUR}
+                    "SELECT step.start_ms, cluster, CASE WHEN {by_node} THEN node END, model, sum(held_part_ms) / {PART_MS_PER_GPU_HOUR}
                      FROM usage_quarter AS own JOIN series USING (series_id)
                      JOIN step ON own.start_ms >= step.start_ms AND own.start_ms < step.end_ms
                      WHERE state IN ('idle', 'stranded') AND own.start_ms >= {} AND own.start_ms < {} GROUP BY ALL",
@@ -183,6 +183,7 @@ impl Store {
                     Ok(Idle { start, cluster: row.get(1)?, node: row.get(2)?, gpu_hours, cost })
                 })?);
             }
+            all.sort_by_key(|own| own.start);
             Ok(all)
         })
     }

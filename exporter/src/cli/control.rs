@@ -83,7 +83,7 @@ fn percent(text: &str) -> Result<u32, &'static str> {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok().filter(|own| !own.is_zero() && *own <= LONGEST);
+    let time = gpuledger_model::time::parse_duration(text).ok().filter(|own| !own.is_zero() && *own <= LONGEST);
     time.ok_or("expected a time of up to 30 days, such as 90m or 2h")
 }
 

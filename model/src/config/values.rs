@@ -50,7 +50,7 @@ pub(super) fn duration<'de, const MIN_MS: u64, const MAX_MS: u64, D: Deserialize
     deserializer: D,
 ) -> Result<Duration, D::Error> {
     let value = toml::Value::deserialize(deserializer)?;
-    let duration = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).ok_or_else(|| {
+    let duration = value.as_str().and_then(|text| crate::time::parse_duration(text).ok()).ok_or_else(|| {
         D::Error::custom(format!("{value} is not a duration; write a number and a unit in quotes, such as \"60s\""))
     })?;
     let [min, max] = [MIN_MS, MAX_MS].map(Duration::from_millis);

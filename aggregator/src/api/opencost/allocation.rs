@@ -56,8 +56,10 @@ pub(super) struct Allocation {
     gpu_efficiency: Option<f64>,
     /// The same as `gpuCost`.
     total_cost: Option<f64>,
-    /// Not OpenCost's, like the next: the part of `gpuHours` that `gpuCost` leaves out.
+    /// Not OpenCost's, like the next two: the part of `gpuHours` that has no price.
     gpu_unpriced_hours: f64,
+    /// The part that came, or went, after its month was closed. A correction has its cost, and `gpuCost` does not.
+    gpu_corrected_hours: f64,
     /// `gpuHours` by how they were obtained.
     gpu_basis: BTreeMap<Basis, f64>,
 }
@@ -72,6 +74,7 @@ struct Sums {
     cost: Option<f64>,
     idle_cost: f64,
     unpriced: f64,
+    corrected: f64,
 }
 
 impl Sums {
@@ -87,6 +90,7 @@ impl Sums {
         row.basis.iter().for_each(|(&basis, &own)| *self.basis.entry(basis).or_default() += own);
         self.hours += row.gpu_hours.as_f64();
         self.known += (row.gpu_hours - row.activity_unknown_gpu_hours).as_f64();
+        self.corrected += row.corrected_gpu_hours.as_f64();
         self.unpriced += row.unpriced_gpu_hours.as_f64();
         (self.active, self.cost) = (add(self.active, row.active_gpu_hours), add(self.cost, row.cost));
     }
@@ -122,14 +126,15 @@ impl Recipe {
         [("cluster".to_owned(), cluster.cloned())].into_iter().chain(node).collect()
     }
 
-    pub fn set<'a>(&self, step: &Range<Timestamp>, rows: &[UsageRow], idle: impl Iterator<Item = &'a Idle>) -> Set {
-        let place_of = |row: &UsageRow| self.place(row.by["cluster"].as_ref(), row.by["node"].as_ref());
+    pub fn set(&self, step: &Range<Timestamp>, rows: &[UsageRow], idle: &[Idle]) -> Set {
+        let place_of =
+            |row: &UsageRow| self.place(row.by["cluster"].as_ref(), row.by.get("node").and_then(Option::as_ref));
         let cost_of = |row: &UsageRow| row.cost.unwrap_or_default().as_f64().max(0.0);
         let (mut busy, mut spare) = (BTreeMap::<Values, f64>::new(), BTreeMap::<Values, f64>::new());
         rows.iter().for_each(|row| *busy.entry(place_of(row)).or_default() += cost_of(row));
         let mut all: BTreeMap<String, Sums> = BTreeMap::new();
         for own in idle {
-            let place = self.place(Some(&own.cluster), Some(&own.node));
+            let place = self.place(Some(&own.cluster), own.node.as_ref());
             if self.share && busy.get(&place).is_some_and(|&cost| cost > 0.0) {
                 *spare.entry(place).or_default() += own.cost.unwrap_or_default();
             } else if self.filter.admits(&place) {
@@ -173,6 +178,7 @@ impl Recipe {
             gpu_efficiency: sums.active.filter(|_| sums.known > 0.0).map(|own| round(own / sums.known)),
             total_cost: cost,
             gpu_unpriced_hours: round(sums.unpriced),
+            gpu_corrected_hours: round(sums.corrected),
             gpu_basis: sums.basis.into_iter().map(|(basis, own)| (basis, own.as_f64())).collect(),
         }
     }

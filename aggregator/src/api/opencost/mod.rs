@@ -5,11 +5,12 @@ mod filter;
 mod property;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use gpuledger_http::Refusal;
+use gpuledger_model::time::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -74,6 +75,11 @@ fn flag(call: &Call, name: &str) -> Result<bool, Refusal> {
     Ok(call.read(name, "true or false", read)? == Some(true))
 }
 
+/// Those of `all`, which is in order, that begin at `start`.
+fn at<T>(all: &[T], start: Timestamp, start_of: fn(&T) -> Timestamp) -> &[T] {
+    &all[all.partition_point(|own| start_of(own) < start)..all.partition_point(|own| start_of(own) <= start)]
+}
+
 fn compute(call: &Call) -> Result<(Vec<SummarySet>, bool), Refusal> {
     let steps = window::steps(call)?;
     let asked =
@@ -83,29 +89,38 @@ fn compute(call: &Call) -> Result<(Vec<SummarySet>, bool), Refusal> {
     let filter = Filter::parse(call.text("filter")?.unwrap_or_default())
         .map_err(|own| Refusal::bad(format!("`filter`: {own}")))?;
 
-    let usual = Property::usual();
-    let needed = usual.iter().chain(&aggregate).chain(filter.properties());
-    let by: BTreeMap<&str, &Dimension> = needed.map(|own| (own.dimension.name(), &own.dimension)).collect();
+    let (include, share, by_node) = (flag(call, "includeIdle")?, flag(call, "shareIdle")?, flag(call, "idleByNode")?);
+
+    // An allocation's properties include what its pod or its controller lies in, which makes no more rows.
+    let mut by: Vec<Dimension> = aggregate.iter().chain(filter.properties()).map(|own| own.dimension.clone()).collect();
+    let has = |names: &[&str]| by.iter().any(|own| names.contains(&own.name()));
+    let around = [
+        ("cluster", true),
+        ("node", by_node || has(&["pod"])),
+        ("namespace", has(&["pod", "container", "controller"])),
+    ];
+    by.extend(around.into_iter().filter(|own| own.1).map(|own| Dimension::column(own.0)));
+    let by: Vec<Dimension> = BTreeSet::from_iter(by).into_iter().collect();
     if by.len() > MOST_DIMENSIONS {
         return Err(Refusal::bad("`aggregate` and `filter` name too many properties"));
     }
-    // Pods and containers are many, so they are asked for only where the answer needs them.
-    let named = |own: &&Dimension| aggregate.iter().chain(filter.properties()).any(|it| it.dimension == **own);
-    let by =
-        by.into_values().filter(|own| named(own) || !["pod", "container"].contains(&own.name())).cloned().collect();
-    let question = UsageQuestion { steps, by, only: Vec::new(), under: call.under()? };
+    let question = UsageQuestion {
+        steps,
+        by,
+        only: Vec::new(),
+        under: call.caller.tenant().map(str::to_owned).into_iter().collect(),
+    };
     let usage = call.store().usage(&question, call.config(), call.now)?;
     if usage.rows.windows(2).any(|pair| pair[0].currency != pair[1].currency) {
         return Err(Refusal::bad("the currency changes within this window; ask for each month apart"));
     }
-    let (include, share, by_node) = (flag(call, "includeIdle")?, flag(call, "shareIdle")?, flag(call, "idleByNode")?);
     let with_idle = (include || share) && question.under.is_empty();
-    let idle = if with_idle { call.store().idle(&question.steps, call.config(), call.now)? } else { Vec::new() };
+    let idle =
+        if with_idle { call.store().idle(&question.steps, by_node, call.config(), call.now)? } else { Vec::new() };
     let how = allocation::Recipe { aggregate, filter, share, by_node, now: call.now };
     let sets = question.steps.iter().map(|step| {
-        let rows = &usage.rows[usage.rows.partition_point(|own| own.start < step.start)..];
-        let rows = &rows[..rows.partition_point(|own| own.start == step.start)];
-        let allocations = how.set(step, rows, idle.iter().filter(|own| own.start == step.start));
+        let allocations =
+            how.set(step, at(&usage.rows, step.start, |own| own.start), at(&idle, step.start, |own| own.start));
         SummarySet { allocations, window: Window { start: step.start, end: step.end } }
     });
     Ok((sets.collect(), usage.simulated))

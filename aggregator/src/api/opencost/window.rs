@@ -15,7 +15,7 @@ const WINDOWS: &str = "today, yesterday, week, lastweek, month, lastmonth, a len
 
 /// Its milliseconds, and those of its unit.
 fn length(text: &str) -> Option<(i64, i64)> {
-    let units = [('m', 60_000), ('h', HOUR_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)];
+    let units = [('s', 1_000), ('m', 60_000), ('h', HOUR_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)];
     let (count, unit) = units.into_iter().find_map(|(sign, ms)| Some((text.strip_suffix(sign)?, ms)))?;
     Some((i64::from(count.parse::<u32>().ok()?) * unit, unit)).filter(|own| own.0 < 36_500 * DAY_MS)
 }

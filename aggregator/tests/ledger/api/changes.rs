@@ -58,6 +58,20 @@ fn orders_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
 }
 
 #[test]
+fn an_expired_secret_is_not_taken_again() {
+    let store = Store::in_memory().unwrap();
+    let order = |end: &str| TokenOrder {
+        grant: Grant::of(Role::Node),
+        sha256: "a".into(),
+        expires: Some(at(end)),
+        replace: true,
+    };
+    store.issue_token(&order("2025-01-02 00:00"), at("2025-01-01 00:00")).unwrap();
+    let again = store.issue_token(&order("2026-01-01 00:00"), at("2025-01-03 00:00"));
+    assert!(again.is_err_and(|own| own.to_string().contains("has expired")));
+}
+
+#[test]
 fn a_faulty_order_is_refused_with_its_cause() {
     let served = Served::start(Store::in_memory().unwrap(), "");
     let admin = served.token(Grant::of(Role::Admin));

@@ -62,7 +62,10 @@ fn the_manual_states_the_limits() {
         format!("| {} a second, and {} at once | 429", BATCH_RATE.0, BATCH_RATE.1),
         format!("| {} s | 408", BODY_TIME.as_secs()),
         format!("| {} s | 504", REPORT_TIME.as_secs()),
-        format!("| {REPORTS}, of which tenants have {TENANTS_REPORTS}; the next waits {} s | 503", WAIT_TIME.as_secs()),
+        format!(
+            "| {REPORTS}, of which tenants have {TENANTS_REPORTS}, and each one; the next waits {} s | 503",
+            WAIT_TIME.as_secs()
+        ),
     ] {
         assert!(page.contains(&words), "{words}");
     }

@@ -35,11 +35,11 @@ fn an_allocation_has_opencosts_gpu_fields() {
     let served = pods();
     let window = json!({"start": "2025-10-30T00:00:00Z", "end": "2025-11-01T00:00:00Z"});
     let expected = json!({
-        "name": "v1", "properties": {"cluster": "east", "node": "n1", "namespace": "v1"},
+        "name": "v1", "properties": {"cluster": "east", "namespace": "v1"},
         "window": window, "start": window["start"], "end": window["end"], "minutes": 2880.0,
         "gpuCount": 0.0625, "gpuRequestAverage": 0.0625, "gpuUsageAverage": 0.03125, "gpuHours": 3.0, "gpuEfficiency": 0.5,
         "gpuCost": 12.0, "gpuCostAdjustment": 0.0, "gpuCostIdle": 0.0, "totalCost": 12.0,
-        "gpuUnpricedHours": 0.0, "gpuBasis": {"measured": 3.0},
+        "gpuUnpricedHours": 0.0, "gpuCorrectedHours": 0.0, "gpuBasis": {"measured": 3.0},
     });
     let ask = |path: &str| served.get("", &format!("{path}?{OCTOBER}&aggregate=namespace")).json();
     assert_eq!(ask("/allocation")["data"][0]["v1"], expected);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gpuledger::usage::{Step, UsageQuestion};
 use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::span::Span;
 use gpuledger_model::workload::{Attribute, Tag, Workload, WorkloadKind};
@@ -72,6 +73,10 @@ fn a_closed_month_keeps_its_figures_and_late_usage_shows_where_it_happened() {
     deliver_late(&served.store, [pod("H100#2", "v1", "d", "2025-10-20 00:00", 30)]);
     assert_eq!(rows(&served, "month=2025-10"), ["10-01T00:00 speech 3 3", "10-01T00:00 vision 4.5 20"]);
     assert_eq!(served.get("", "/api/v1/usage?month=2025-10").json()["rows"][1]["corrected_gpu_hours"], "0.500000");
+    assert_eq!(
+        served.get("", "/allocation?window=2025-10-01,2025-11-01&aggregate=tenant").json()["data"][0]["vision"]["gpuCorrectedHours"],
+        0.5
+    );
     assert_eq!(rows(&served, "month=2025-11"), ["11-01T00:00 vision 1 4"]);
 }
 
@@ -81,6 +86,7 @@ fn a_faulty_question_is_refused_with_the_parameter_that_is_wrong() {
     for (path, words) in [
         ("usage?by=colour", "`by`: expected one of the dimensions tenant,"),
         ("usage?step=10m", "`step`: expected"),
+        ("usage?step=18446744073709551615s1000000000ns", "`step`: expected"),
         ("usage?end=2025-10-01", "`start` and `end`"),
         ("usage?start=2025-10-02&end=2025-10-01", "ends in a later quarter"),
         ("usage?start=2020-01-01&end=2025-10-01", "at most 400 days"),
@@ -103,4 +109,41 @@ fn goodput_leaves_unknown_what_was_not_measured() {
         [figures(&ladders[0]), figures(&ladders[1])],
         [json!(["speech", null, null]), json!(["vision", "1.500000", null])]
     );
+}
+
+#[test]
+fn an_id_that_two_tenants_have_used_gives_each_its_own_attributes_also_once_closed() {
+    let books = crate::commands::Books::new(
+        "",
+        [pod("H100", "v1", "a", "2025-10-01 00:00", 60), pod("H100", "s", "a", "2025-10-01 01:00", 120)],
+    );
+    let job = |account: &str, hour: u32| {
+        format!(
+            "7|{account}|{account}-user|2025-10-02T0{hour}:00:00|2025-10-02T0{hour}:30:00|n2|gres/gpu:h100=1,gres/gpu=1\n"
+        )
+    };
+    books
+        .write("jobs", &format!("JobID|Account|User|Start|End|NodeList|AllocTRES\n{}{}", job("aaa", 1), job("zzz", 2)));
+    books.says("import jobs", "");
+    let served = Served::start(books.store(), CONFIG);
+    for _ in 0..2 {
+        let found = rows(&served, "month=2025-10&by=namespace,tenant,user");
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|own| &own[12..])),
+            ["- aaa aaa-user 0.5 2", "- zzz zzz-user 0.5 2", "s speech - 2 8", "v1 vision - 1 4"]
+        );
+        try_close(&served.store, "2025-10", CONFIG, None);
+    }
+}
+
+#[test]
+fn todays_fee_lies_in_the_hours_that_have_passed() {
+    let text =
+        format!("{}[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1\nfrom = 2025-10-01", tenant("a", ""));
+    let config = Config::parse(&text).unwrap();
+    let steps =
+        Step::Every(360 * MINUTE).divide(at("2025-10-02 00:00")..at("2025-10-03 00:00"), &config.timezone).unwrap();
+    let question = UsageQuestion { steps, by: vec![], only: vec![], under: vec![] };
+    let usage = Store::in_memory().unwrap().usage(&question, &config, at("2025-10-02 08:00")).unwrap();
+    assert_eq!(Vec::from_iter(usage.rows.iter().map(|own| own.cost.unwrap().as_f64())), [6.0, 2.0]);
 }
