@@ -60,7 +60,8 @@ fn a_secret_from_a_file_can_be_given_again_and_a_new_one_takes_its_names_place()
     let adopt = |secret: &str| {
         fs::write(rig.path("secret"), secret).unwrap();
         run(rig
-            .gpuledger(&["token", "create", "--role", "node", "--name", "fleet", "--from-file"])
+            .gpuledger(&["token", "create", "--role", "node", "--name", "fleet"])
+            .arg("--from-file")
             .arg(rig.path("secret")))
     };
     adopt("short").failed_with(&["32 to 256"]);

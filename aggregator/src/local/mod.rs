@@ -56,7 +56,7 @@ pub enum LedgerError {
 enum Route {
     /// The store is listed first, so that it closes before the lock is let go.
     Direct {
-        store: Store,
+        store: Box<Store>,
         _lock: Lock,
     },
     Served,
@@ -75,11 +75,11 @@ impl Ledger {
         let route = match folder.acquire()? {
             Access::Served => Route::Served,
             Access::Locked(_lock) if create || folder.has_ledger() => {
-                Route::Direct { store: Store::open(folder.path())?, _lock }
+                Route::Direct { store: Store::open(folder.path())?.into(), _lock }
             }
             Access::Locked(_lock) => {
                 eprintln!("note: {} holds no ledger yet", folder.path().display());
-                Route::Direct { store: Store::in_memory()?, _lock }
+                Route::Direct { store: Store::in_memory()?.into(), _lock }
             }
         };
         let mut ledger = Ledger { route, folder, config: ConfigFile::default() };
