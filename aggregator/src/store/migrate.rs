@@ -12,6 +12,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0005_control.sql"),
     include_str!("migrations/0006_access.sql"),
     include_str!("migrations/0007_detail_attributes.sql"),
+    include_str!("migrations/0008_scale.sql"),
 ];
 
 /// Applies those that the database lacks, each in one transaction with its number.

@@ -1,9 +1,11 @@
 //! The ledger in DuckDB. No other module talks to the database.
 
+mod ageing;
 mod amendments;
 mod audit;
 mod chain;
 mod close;
+mod cohorts;
 mod control;
 mod copy;
 mod corrections;
@@ -99,6 +101,7 @@ impl Store {
     fn new(mut database: Connection) -> Result<Store, StoreError> {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
         views::drop_from_restored(&database)?;
+        cohorts::make_if_lacking(&mut database)?;
         Ok(Store {
             tokens: RwLock::new(tokens::load(&database)?.into()),
             granting: Mutex::default(),

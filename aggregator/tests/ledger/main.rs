@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod ageing;
 mod api;
 mod closing;
+mod cohorts;
 mod commands;
 mod corrections;
 mod demo;

@@ -70,6 +70,8 @@ pub struct Spool {
     next_sequence: u64,
     /// The aggregator's mark, once it has answered.
     high_water: Option<u64>,
+    /// The last flush whose report has gone ahead of a backlog.
+    told: u64,
     losses: Losses,
     _lock: File,
 }
@@ -91,6 +93,7 @@ impl Spool {
             next_sequence: sent.last_key_value().map_or(1, |(newest, _)| newest + 1),
             id: Uuid::nil(),
             high_water: None,
+            told: 0,
             losses: Losses::default(),
             _lock: lock,
             folder,

@@ -252,3 +252,26 @@ fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
     assert!(reports.len() < 20);
     assert_eq!((ended.len(), standing.len()), (20, reports.len()));
 }
+
+#[test]
+fn the_newest_report_goes_once_ahead_of_a_backlog_and_all_usage_follows_in_order() {
+    let mut node = Node::new(1 << 30);
+    node.flush(2);
+    let first = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let minute = |number: i64| first.spans[0].start + number * 60_000;
+    let append = |node: &mut Node, number: i64| {
+        let now = Now { wall: minute(number), uptime_ms: 0 };
+        let report = Oversight::open(None).report(&Default::default(), Vec::new(), Vec::new(), now);
+        let span = Span { start: minute(number - 1), end: minute(number), ..first.spans[0].clone() };
+        node.spool.append(&first.origin, &mut vec![span], Some(report)).unwrap();
+    };
+    let told = |parcel: &Parcel| {
+        let batch = wire::decode(&parcel.body).unwrap();
+        ((batch.report.unwrap().unwrap().at - minute(0)) / 60_000, batch.spans.len())
+    };
+    (2..=20).for_each(|number| append(&mut node, number));
+    assert_eq!([(); 2].map(|()| told(&node.answer(Outcome::Stored, None))), [(20, 0), (2, 1)]);
+    append(&mut node, 21);
+    let expected: Vec<_> = [(21, 0)].into_iter().chain((3..=21).map(|number| (number, 1))).collect();
+    assert_eq!(Vec::from_iter(node.deliver_all().iter().map(told)), expected);
+}

@@ -28,7 +28,7 @@ pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
-pub use self::sections::{Detect, Meter, MigWeight, SharedWeight, Spool};
+pub use self::sections::{Detect, Ledger, Meter, MigWeight, SharedWeight, Spool};
 pub(crate) use self::values::some_duration;
 pub use self::values::{Expression, Glob, is_url};
 use crate::money::Currency;
@@ -53,6 +53,7 @@ pub struct Config {
     pub billing: Billing,
     pub meter: Meter,
     pub spool: Spool,
+    pub ledger: Ledger,
     pub progress: Progress,
     pub scrapes: Vec<Scrape>,
     pub detect: Detect,
@@ -84,6 +85,7 @@ struct File {
     billing: Option<Spanned<Billing>>,
     meter: Meter,
     spool: Spool,
+    ledger: Ledger,
     progress: Progress,
     scrape: Vec<Spanned<progress::Entry>>,
     detect: Detect,
@@ -185,6 +187,7 @@ impl Config {
             billing: Billing::default(),
             meter: file.meter,
             spool: file.spool,
+            ledger: file.ledger,
             progress: file.progress,
             scrapes: Vec::new(),
             detect: file.detect,

@@ -6,6 +6,7 @@ use duckdb::Connection;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::node::NodeReport;
+use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{Batch, Origin};
 
@@ -69,19 +70,21 @@ fn at_origin(finding: &Finding, origin: &Origin) -> Finding {
 }
 
 fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) -> Result<(), StoreError> {
-    let mut latest: HashMap<&GpuUuid, (Timestamp, &Batch)> = HashMap::new();
+    let mut latest: HashMap<&GpuUuid, (&Span, &Batch)> = HashMap::new();
     for (&batch, span) in batches.iter().flat_map(|batch| batch.spans.iter().map(move |span| (batch, span))) {
-        let own = latest.entry(&span.device.uuid).or_insert((span.end, batch));
-        *own = if span.end >= own.0 { (span.end, batch) } else { *own };
+        let own = latest.entry(&span.device.uuid).or_insert((span, batch));
+        *own = if span.end >= own.0.end { (span, batch) } else { *own };
     }
-    let devices = latest.into_iter().map(|(uuid, (end, batch))| {
+    let devices = latest.into_iter().map(|(uuid, (span, batch))| {
         let reported = report(batch).and_then(|report| report.devices.iter().find(|own| own.uuid == *uuid));
         (
             uuid.as_str(),
             &batch.origin.cluster,
             &batch.origin.node,
-            end.0,
+            span.end.0,
             reported.and_then(|own| own.facts.pci_address.as_ref()),
+            &*span.device.model,
+            batch.origin.simulated,
         )
     });
     stage(connection, "moved_device AS FROM device LIMIT 0", devices)?;
