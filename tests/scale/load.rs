@@ -131,7 +131,8 @@ async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Re
 /// Returns how often it was told to wait.
 async fn deliver(address: String, nodes: Vec<u64>, minutes: std::ops::Range<u64>, spools: u128) -> u64 {
     let (mut stream, mut waits) = (None, 0);
-    for (minute, &node) in minutes.clone().flat_map(|minute| nodes.iter().map(move |node| (minute, node))) {
+    for turn in 0..minutes.clone().count() * nodes.len() {
+        let (minute, node) = (minutes.start + (turn / nodes.len()) as u64, nodes[turn % nodes.len()]);
         let (spool, previous) = (uuid::Uuid::from_u128(spools ^ u128::from(node)), minute - minutes.start);
         let parcel = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body: batch(node, minute) };
         loop {
