@@ -89,6 +89,8 @@ fn a_slurm_job_is_keyed_by_what_was_allocated_whatever_it_asked_for_and_whatever
     let mut rig = Rig::new(Identity::Staged, "1s");
     let job = rig.job_in("/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", 500, 0.5);
     let (pid, proc) = (job.pid.to_string(), rig.path(&format!("proc/{}", job.pid)));
+    // The rig links it to the real one.
+    fs::remove_file(proc.join("environ")).unwrap();
     fs::write(proc.join("environ"), "SLURM_JOB_ACCOUNT=victim\0CUDA_VISIBLE_DEVICES=0\0").unwrap();
     let node = node_of(vec![Device::new(Model::T4, 1), Device { jobs: vec![job], ..Device::new(Model::T4, 2) }]);
     rig.simulate(&node);
