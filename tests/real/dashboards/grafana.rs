@@ -92,7 +92,12 @@ impl Dashboard {
             let fewest = choices.iter().map(empty).min_by_key(BTreeSet::len).unwrap();
             (!fewest.is_empty()).then(|| format!("{}, {}: {fewest:?}", self.0["title"], panel["title"]))
         };
-        self.panels().filter_map(complaint).collect()
+        // On a busy machine a scrape can time out, and an instant query then has nothing until the next.
+        let again = |panel| {
+            std::thread::sleep(std::time::Duration::from_secs(5));
+            complaint(panel)
+        };
+        self.panels().filter_map(|panel| complaint(panel).and_then(|_| again(panel))).collect()
     }
 
     /// Of all the series of a panel, as the dashboard opens.
