@@ -47,7 +47,9 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
         self.folder, self.file = folder, folder / "ledger.duckdb"
-        tenants = (f"[[tenant]]\nname = 'team-{n:03}'\nmatch = [{{ namespace = 'team-{n:03}-*' }}]\n" for n in range(500))
+        tenants = (
+            f"[[tenant]]\nname = 'team-{n:03}'\nmatch = [{{ namespace = 'team-{n:03}-*' }}]\n" for n in range(500)
+        )
         rates = (f"[[rate]]\nmodel = '*{model}*'\nper_gpu_hour = '{price}'\n" for model, price in RATES.items())
         (folder / "config.toml").write_text("[ledger]\nkeep_detail = '99years'\n" + "".join([*tenants, *rates]))
         with self.serving():

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import bench
 import delivery
+import prometheus
 import reports
 
 PARTS = {
     "statement": reports.statement,
+    "prometheus": prometheus.compare,
     "close": reports.close,
     "import": reports.csv_import,
     "ingest": delivery.ingest,
