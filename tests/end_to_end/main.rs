@@ -4,6 +4,7 @@
 
 mod access;
 mod alerts;
+mod archive;
 mod commands;
 mod contention;
 mod control;

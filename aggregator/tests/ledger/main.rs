@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod archive;
 mod closing;
 mod commands;
 mod corrections;
@@ -15,6 +16,7 @@ mod imports;
 mod outputs;
 mod pricing;
 mod reports;
+mod restoring;
 mod sacct;
 mod standing;
 mod statements;

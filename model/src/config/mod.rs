@@ -1,5 +1,6 @@
 //! The one TOML file that serves both programs.
 
+mod archive;
 mod billing;
 mod control;
 mod findings;
@@ -18,6 +19,7 @@ mod values;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::archive::{AggregatorName, Archive, Endpoint, Location};
 pub use self::billing::{BillBy, Billing, IdleCost};
 pub use self::control::{Control, ControlMode, Mps, Waits};
 pub use self::findings::{Acceptance, Findings, Fleet};
@@ -67,6 +69,7 @@ pub struct Config {
     pub fleet: Fleet,
     pub alerts: Alerts,
     pub receivers: Vec<Receiver>,
+    pub archive: Archive,
 }
 
 /// The file as written, before the checks that need more than one key.
@@ -98,6 +101,7 @@ struct File {
     fleet: Fleet,
     alerts: Alerts,
     receiver: Vec<Spanned<receiver::Entry>>,
+    archive: Archive,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -199,6 +203,7 @@ impl Config {
             fleet: file.fleet,
             alerts: file.alerts,
             receivers: Vec::new(),
+            archive: file.archive,
         }
     }
 }
