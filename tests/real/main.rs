@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod alerts;
+mod archive;
 mod backfill;
 mod captures;
 mod cgroups;
