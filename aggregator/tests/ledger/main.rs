@@ -4,6 +4,7 @@
 
 mod ageing;
 mod api;
+mod archive;
 mod closing;
 mod cohorts;
 mod commands;
@@ -17,6 +18,7 @@ mod imports;
 mod outputs;
 mod pricing;
 mod reports;
+mod restoring;
 mod sacct;
 mod standing;
 mod statements;
