@@ -4,6 +4,7 @@
 
 mod access;
 mod alerts;
+mod bad_batches;
 mod commands;
 mod contention;
 mod control;
@@ -19,6 +20,7 @@ mod recovery;
 mod schedulers;
 mod telemetry;
 mod tls;
+mod upgrades;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

@@ -13,6 +13,7 @@ mod dashboards;
 mod dcgm;
 mod detectors;
 mod eviction;
+mod faults;
 mod kubernetes;
 mod otlp;
 mod outputs;

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api_server;
+pub mod batches;
 mod daemon;
 mod demo;
 mod hook;

@@ -7,6 +7,7 @@ mod close;
 mod control;
 mod copy;
 mod corrections;
+mod database;
 mod explain;
 mod findings;
 mod goodput;
@@ -37,6 +38,7 @@ pub use self::audit::AuditEntry;
 pub use self::close::{CloseOrder, Closing};
 pub use self::control::FleetControl;
 pub use self::copy::Contents;
+use self::database::{Database, Lease};
 pub use self::explain::Question;
 pub use self::findings::Review;
 pub use self::goodput::Ladder;
@@ -74,7 +76,7 @@ impl From<duckdb::Error> for StoreError {
 /// Reports read a snapshot and wait for nobody. Ingest, operators' decisions, tokens and alerts write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
-    database: Mutex<Connection>,
+    database: Mutex<Database>,
     ingesting: Mutex<()>,
     deciding: Mutex<()>,
     alerting: Mutex<()>,
@@ -87,22 +89,22 @@ impl Store {
     /// Opens the ledger in `data_dir`, creating it or bringing its schema up to date.
     pub fn open(data_dir: &Path) -> Result<Store, StoreError> {
         let path = data_dir.join(DATABASE_FILE);
-        let opened = Connection::open_with_flags(&path, settings()?);
-        Store::new(opened.map_err(|error| StoreError::Open { path, cause: error.to_string() })?)
+        migrate::refuse_newer(&path)?;
+        Store::new(database::open(path.clone())?, Some(path))
     }
 
     /// An empty ledger that is never written to disk.
     pub fn in_memory() -> Result<Store, StoreError> {
-        Store::new(Connection::open_in_memory_with_flags(settings()?)?)
+        Store::new(Connection::open_in_memory_with_flags(settings()?)?, None)
     }
 
-    fn new(mut database: Connection) -> Result<Store, StoreError> {
+    fn new(mut database: Connection, path: Option<PathBuf>) -> Result<Store, StoreError> {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
         views::drop_from_restored(&database)?;
         Ok(Store {
             tokens: RwLock::new(tokens::load(&database)?.into()),
             granting: Mutex::default(),
-            database: Mutex::new(database),
+            database: Mutex::new(Database::new(database, path)),
             ingesting: Mutex::default(),
             deciding: Mutex::default(),
             alerting: Mutex::default(),
@@ -119,8 +121,8 @@ impl Store {
         self.listening_since.get().copied()
     }
 
-    fn connection(&self) -> duckdb::Result<Connection> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).try_clone()
+    fn connection(&self) -> Result<Lease, StoreError> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).lease()
     }
 
     /// A transaction for an import, a close or an amendment, none of which may cross another.
@@ -134,7 +136,11 @@ impl Store {
         let mut connection = self.connection()?;
         let transaction = connection.transaction()?;
         let result = work(&transaction)?;
-        transaction.commit()?;
+        match transaction.commit() {
+            // Only the checkpoint after it has failed. Whoever heard of a failure would give the order again.
+            Err(error) if error.to_string().contains("COMMIT succeeded and is durable") => tracing::error!("{error}"),
+            committed => committed?,
+        }
         Ok(result)
     }
 }

@@ -186,3 +186,15 @@ fn time_before_the_clock_is_set_is_booked_once_it_can_be_dated() {
     assert_eq!(span.as_ref().map(|span| (span.end, span.check())), Some((NOON, Ok(()))));
     assert_eq!(seconds(span), ["a 10 Bridged"]);
 }
+
+#[test]
+fn the_dates_come_back_from_a_wrong_clock_that_has_moved_on_meanwhile() {
+    for moves_on_ms in [3_600_000, 30 * DAY_MS] {
+        let mut meter = meter_at("boot", NOON, 0);
+        assert!(follow(&mut meter, NOON + 800 * DAY_MS, 1_000));
+        *meter.timeline() =
+            meter.timeline().caught_up(Now { wall: NOON + 800 * DAY_MS + moves_on_ms, uptime_ms: 2_000 });
+        assert!(!follow(&mut meter, NOON + 500, 3_000));
+        assert!(follow(&mut meter, NOON + 3_000, 3_000));
+    }
+}

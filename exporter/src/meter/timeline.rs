@@ -22,11 +22,20 @@ pub struct Timeline {
     /// The dates from `earlier_until` to `since` were skipped, so nothing is booked on them.
     since: Timestamp,
     earlier_until: Option<Timestamp>,
+    /// The dates that earlier leaps skipped, the latest first. A wrong clock may move on before it is set right.
+    #[serde(default)]
+    skipped_before: [Option<(Timestamp, Timestamp)>; 4],
 }
 
 impl Timeline {
     pub(super) fn new(now: Now, earlier_until: Option<Timestamp>) -> Self {
-        Self { offset_ms: now.wall.0 - now.uptime_ms, since: now.wall, earlier_until }
+        Self { offset_ms: now.wall.0 - now.uptime_ms, since: now.wall, earlier_until, skipped_before: [None; 4] }
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        let skipped = self.skipped_before.iter().flatten().flat_map(|&(from, until)| [from, until]);
+        let mut all = [Timestamp(self.offset_ms), self.since].into_iter().chain(self.earlier_until).chain(skipped);
+        all.all(|own| own.0.unsigned_abs() < Timestamp::PLAUSIBLE.end.0.unsigned_abs())
     }
 
     pub fn time(&self, uptime_ms: i64) -> Timestamp {
@@ -61,14 +70,20 @@ impl Timeline {
     }
 
     fn moved(&self, reached: Timestamp, now: Now, least_forward_ms: i64) -> Option<Timeline> {
-        if !Timestamp::PLAUSIBLE.contains(&now.wall) {
-            None
+        let latest = self.earlier_until.map(|from| (from, self.since));
+        let skipped = || latest.into_iter().chain(self.skipped_before.into_iter().flatten());
+        let earlier_until = if !Timestamp::PLAUSIBLE.contains(&now.wall) {
+            return None;
         } else if now.wall - reached > least_forward_ms {
-            Some(Self::new(now, Some(reached)))
-        } else if reached - now.wall > DAY_MS && now.wall < self.since && self.earlier_until <= Some(now.wall) {
-            Some(Self::new(now, self.earlier_until))
-        } else {
+            Some(reached)
+        } else if reached - now.wall <= DAY_MS {
+            return None;
+        } else if self.earlier_until.is_none() && now.wall < self.since {
             None
-        }
+        } else {
+            Some(skipped().find(|&(from, until)| (from..until).contains(&now.wall))?.0)
+        };
+        let mut leaps = skipped().filter(|&(from, until)| until - from > DAY_MS && until <= now.wall);
+        Some(Self { skipped_before: std::array::from_fn(|_| leaps.next()), ..Self::new(now, earlier_until) })
     }
 }

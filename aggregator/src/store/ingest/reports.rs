@@ -91,6 +91,7 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
          WHEN NOT MATCHED THEN INSERT",
     )?;
     // One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.
+    // But two boards that were watched at the same time are in two nodes of one name.
     connection.execute(
         "INSERT INTO retirement
          SELECT old.cluster, old.node, old.gpu_uuid, min(booked.start_ms), greatest(?, old.last_record_ms),
@@ -99,6 +100,10 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
          JOIN moved_device AS new USING (cluster, node, pci_address)
          JOIN booked ON booked.gpu_uuid = new.gpu_uuid AND booked.end_ms > old.last_record_ms
          WHERE new.gpu_uuid <> old.gpu_uuid AND new.last_record_ms > old.last_record_ms
+           AND NOT (new.gpu_uuid LIKE 'GPU-%' AND old.gpu_uuid LIKE 'GPU-%' AND EXISTS (
+               FROM watched AS one JOIN watched AS other USING (cluster, node)
+               WHERE one.gpu_uuid = old.gpu_uuid AND other.gpu_uuid = new.gpu_uuid
+                 AND one.start_ms < other.end_ms AND other.start_ms < one.end_ms))
          GROUP BY old.cluster, old.node, old.gpu_uuid, old.last_record_ms",
         [now.0],
     )?;
