@@ -83,6 +83,16 @@ impl Meter {
         if !saved.is_sound() {
             return;
         }
+        if let (Some(first), Some(saved_ms)) =
+            (spooled.first(), saved.devices.values().map(|last| last.uptime_ms).max())
+        {
+            let reached = saved.timeline.time(saved_ms);
+            // The dates went back after the checkpoint, so it cannot be told how much of the time since is booked.
+            if spooled.last().is_some_and(|last| saved.timeline.could_go_back(reached, last.end)) {
+                saved.boot_id = None;
+            }
+            saved.timeline = saved.timeline.having_booked(reached, first.start);
+        }
         for span in spooled {
             let end_ms = saved.timeline.uptime_ms(span.end);
             if let Some(last) = saved.devices.get_mut(&span.device.uuid).filter(|last| last.uptime_ms < end_ms) {

@@ -3,7 +3,7 @@
 //! Records are dated by uptime plus an offset. The offset does not follow the wall clock's steps, as
 //! a step back would book the same time twice and a step forward would leave a hole.
 
-use gpuledger_model::time::{DAY_MS, Timestamp};
+use gpuledger_model::time::{DAY_MS, QUARTER_MS, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// Two clocks read one after the other differ by a little, which is no step.
@@ -62,6 +62,21 @@ impl Timeline {
         self.moved(self.time(now.uptime_ms), now, JITTER_MS).unwrap_or(*self)
     }
 
+    /// Takes note that the dates leapt from `reached` to `date`, if they are so far apart.
+    pub(super) fn having_booked(&self, reached: Timestamp, date: Timestamp) -> Timeline {
+        self.moved(reached, Now { wall: date.max(reached), uptime_ms: self.uptime_ms(date.max(reached)) }, DAY_MS)
+            .unwrap_or(*self)
+    }
+
+    /// Whether `date` is one that it has yet to book, though it is over a day before `reached`.
+    pub(super) fn could_go_back(&self, reached: Timestamp, date: Timestamp) -> bool {
+        let there = Now { wall: date, uptime_ms: 0 };
+        date < reached
+            && self
+                .moved(reached, there, 0)
+                .is_some_and(|moved| moved.since == date && self.earlier_until != Some(date))
+    }
+
     /// After a reboot, stays clear of the time that was booked before it.
     pub(super) fn after_reboot(&self, last_uptime_ms: i64, now: Now) -> Timeline {
         let booked_until = self.time(last_uptime_ms);
@@ -69,7 +84,7 @@ impl Timeline {
         self.moved(booked_until, now, 0).unwrap_or(go_on)
     }
 
-    fn moved(&self, reached: Timestamp, now: Now, least_forward_ms: i64) -> Option<Timeline> {
+    fn moved(&self, reached: Timestamp, mut now: Now, least_forward_ms: i64) -> Option<Timeline> {
         let latest = self.earlier_until.map(|from| (from, self.since));
         let skipped = || latest.into_iter().chain(self.skipped_before.into_iter().flatten());
         let earlier_until = if !Timestamp::PLAUSIBLE.contains(&now.wall) {
@@ -81,7 +96,14 @@ impl Timeline {
         } else if self.earlier_until.is_none() && now.wall < self.since {
             None
         } else {
-            Some(skipped().find(|&(from, until)| (from..until).contains(&now.wall))?.0)
+            // The dates may have been some hours ahead before they leapt. Then they go on from there, clear of the last sample.
+            let lead_ms = |from, until: Timestamp| if until - from > DAY_MS { DAY_MS / 2 } else { 0 };
+            let (from, _) =
+                skipped().find(|&(from, until)| (from + -lead_ms(from, until)..until).contains(&now.wall))?;
+            if now.wall < from {
+                now.wall = from + QUARTER_MS;
+            }
+            Some(from)
         };
         let mut leaps = skipped().filter(|&(from, until)| until - from > DAY_MS && until <= now.wall);
         Some(Self { skipped_before: std::array::from_fn(|_| leaps.next()), ..Self::new(now, earlier_until) })

@@ -44,7 +44,9 @@ impl Sent {
 pub(super) const DAMAGED_EXTENSION: &str = "damaged";
 
 /// With the last sequence number that was used.
-pub(super) fn scan(folder: &Path) -> Result<(VecDeque<Queued>, BTreeMap<u64, Sent>, u64), FileError> {
+type Listing = (VecDeque<Queued>, BTreeMap<u64, Sent>, u64);
+
+pub(super) fn scan(folder: &Path) -> Result<Listing, FileError> {
     let (mut found, mut sent, mut damaged) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() == 12);
     for entry in fs::read_dir(folder).map_err(FileError::at(folder))? {

@@ -1,6 +1,6 @@
 //! `kill -9`, again and again, under load.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ impl Drop for RaisedAtEnd<'_> {
 
 /// Unlike an exporter, it never sends again what was acknowledged, so nothing would make up for a loss.
 /// Returns how many minutes were.
-fn send_minutes(url: &str, sender: u8, done: &AtomicBool) -> u64 {
+fn send_minutes(url: &str, sender: u8, done: &AtomicBool, receipts: &AtomicU64) -> u64 {
     let mut acknowledged = 0;
     loop {
         let spans = (0..GPUS_A_SENDER).map(|gpu| minute(&format!("load-{sender}-{gpu}"), "load", acknowledged as i64));
@@ -34,6 +34,7 @@ fn send_minutes(url: &str, sender: u8, done: &AtomicBool) -> u64 {
             sleep(Duration::from_millis(20));
         }
         acknowledged += 1;
+        receipts.fetch_add(1, Ordering::Relaxed);
         if done.load(Ordering::Relaxed) {
             return acknowledged;
         }
@@ -42,7 +43,7 @@ fn send_minutes(url: &str, sender: u8, done: &AtomicBool) -> u64 {
 
 #[test]
 fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
-    let (rig, done) = (busy_node(), AtomicBool::new(false));
+    let (rig, done, receipts) = (busy_node(), AtomicBool::new(false), &AtomicU64::new(0));
     rig.replace("interval = '150ms'", "interval = '40ms'");
     let (first, began) = (rig.serve(), Instant::now());
     let (address, url) = (first.address.clone(), first.url());
@@ -53,9 +54,13 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
 
     let (minutes, at_least, aggregator) = scope(|scope| {
         let (url, done, raise) = (&url, &done, RaisedAtEnd(&done));
-        let senders = Vec::from_iter((0..SENDERS).map(|sender| scope.spawn(move || send_minutes(url, sender, done))));
+        let senders =
+            Vec::from_iter((0..SENDERS).map(|sender| scope.spawn(move || send_minutes(url, sender, done, receipts))));
         let mut running = [first, exporter];
         for round in 0..ROUNDS {
+            // However slow the machine, every other kill falls among commits that follow an acknowledged one.
+            let before = receipts.load(Ordering::Relaxed);
+            eventually("a receipt", || (round % 4 < 2 || receipts.load(Ordering::Relaxed) > before).then_some(()));
             // The waits spread the kills over the starts, the flushes and the commits.
             running.rotate_left(round as usize % 2);
             for (daemon, wait_ms) in running.into_iter().zip([round * 37 % 300, round * 13 % 60]) {

@@ -10,15 +10,13 @@ use gpuledger_model::wire::Origin;
 use super::auditor::{Answer, Books, Job, Journal, Truth};
 use super::dice::{Dice, Fault};
 use super::exporter::Exporter;
-use super::host::Host;
+use super::host::{ABSURD_MS, Host};
 use super::ledger::Mishap;
 use super::network::{InFlight, Network};
 use super::{Finished, ROUNDS, START_MS, TICK_MS, TICKS_A_ROUND};
 
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
-/// The ledger refuses dates that are so far ahead.
-const ABSURD_MS: i64 = 800 * DAY_MS;
 const GPUS: usize = 3;
 
 pub struct Fleet {
@@ -51,7 +49,7 @@ impl Fleet {
         let other = if dice.strikes(Fault::SharedName, 1, "") { "a" } else { "b" };
         let hosts = [("a", vec![(0, 0), (1, 1)]), (other, vec![(2, 0)])].map(|(node, gpus)| {
             let origin = Origin { cluster: cluster.clone(), node: node.into(), simulated: true };
-            Host { origin, gpus, booted: 0, step_ms: 0, leap_ms: 0 }
+            Host { origin, gpus, booted: 0, step_ms: 0, leap_ms: 0, was_absurd: false, forgot: false }
         });
         let (start_ms, jobs) = (START_MS - dice.within(0..TICK_MS), jobs(&mut dice));
         let (folder, journal) =
@@ -77,7 +75,7 @@ impl Fleet {
             (0..self.exporters.len()).for_each(|exporter| self.upset_exporter(exporter));
             let Fleet { dice, journal, hosts, exporters, .. } = self;
             for host in hosts.iter().filter(|host| host.booted <= tick) {
-                host.gpus.iter().for_each(|own| journal.powered(own.0, tick, host.booted, host.leap_ms == ABSURD_MS));
+                host.gpus.iter().for_each(|own| journal.powered(own.0, tick, host.booted, host.may_be_absurd()));
             }
             for exporter in exporters.iter_mut().filter(|own| hosts[own.host].booted <= tick) {
                 let host = &hosts[exporter.host];
@@ -131,13 +129,14 @@ impl Fleet {
         }
         if before != (host.step_ms, host.leap_ms) {
             dice.tell(format!("its clock is off by {} days and {} ms", host.leap_ms / DAY_MS, host.step_ms));
+            host.was_absurd |= host.leap_ms == ABSURD_MS;
             self.journal.stepped |= host.step_ms != 0;
             self.journal.leapt |= host.leap_ms != 0;
         }
     }
 
     fn upset_exporter(&mut self, index: usize) {
-        let Fleet { dice, journal, exporters, tick, .. } = self;
+        let Fleet { dice, journal, hosts, exporters, tick, .. } = self;
         let (name, exporter) = (format!("e{index}"), &mut exporters[index]);
         if dice.strikes(Fault::Kill, 10, &name) {
             exporter.kill(journal);
@@ -155,7 +154,7 @@ impl Fleet {
             exporter.kill(journal);
             exporter.disk.wipe().iter().for_each(|content| journal.destroyed(content));
             exporter.lose_checkpoint();
-            journal.dated_afresh = true;
+            (journal.dated_afresh, hosts[exporter.host].forgot) = (true, true);
         }
         for fault in [Fault::TornFile, Fault::CorruptFile] {
             if dice.may_strike(fault, 12)
@@ -166,7 +165,7 @@ impl Fleet {
                 journal.destroyed(&exporter.disk.damage(path, fault == Fault::TornFile, dice));
                 if path.ends_with("checkpoint") {
                     exporter.lose_checkpoint();
-                    journal.dated_afresh = true;
+                    (journal.dated_afresh, hosts[exporter.host].forgot) = (true, true);
                 }
             }
         }

@@ -16,6 +16,9 @@ use gpuledger_model::workload::{Workload, WorkloadKind};
 use super::TICK_MS;
 use super::auditor::{Truth, WATTS};
 
+/// The ledger refuses dates that are so far ahead.
+pub const ABSURD_MS: i64 = 800 * 86_400_000;
+
 pub struct Host {
     pub origin: Origin,
     /// Each with its slot.
@@ -25,9 +28,17 @@ pub struct Host {
     /// The wall clock is wrong by the sum of these.
     pub step_ms: i64,
     pub leap_ms: i64,
+    pub was_absurd: bool,
+    /// An exporter here has lost its checkpoint, and with it the way back from absurd dates.
+    pub forgot: bool,
 }
 
 impl Host {
+    /// Whether its dates are years ahead, or nothing has told it better since they were.
+    pub fn may_be_absurd(&self) -> bool {
+        self.leap_ms == ABSURD_MS || (self.was_absurd && (self.leap_ms < 0 || self.forgot))
+    }
+
     pub fn now(&self, truth: &Truth, tick: i64) -> Now {
         let wall = Timestamp(truth.time_ms(tick) + self.step_ms + self.leap_ms);
         Now { wall, uptime_ms: (tick - self.booted + 1) * TICK_MS }

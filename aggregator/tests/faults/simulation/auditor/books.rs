@@ -48,7 +48,7 @@ const ROWS: &str = "
            coalesce(id, ''), coalesce(node_tenant, ''), held_part_ms, energy_mj
     FROM usage JOIN series USING (series_id) LEFT JOIN workload USING (workload_id)
     ORDER BY ALL";
-/// Each batch has its cluster's name in its origin.
+/// Each batch has its cluster's name in its GPUs' ids.
 const SET_ASIDE: &str = r#"SELECT DISTINCT regexp_extract(body::VARCHAR, 'GPU-(s\d+)-', 1), reason FROM set_aside"#;
 
 fn number(value: &Value) -> f64 {

@@ -4,9 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Answer, Books, Journal, PARTS, PRICE_A_GPU_SECOND, Row, Tick, WATTS, place, tick_name};
 
-/// A node's dates stay ahead by up to its clock's steps, and it leaves absurd ones only when its clock has made that up.
-const MOST_STEP_MS: i64 = 2 * 3_600_000;
-
 fn held(books: &Books, workload: &str, bases: &[&str]) -> i64 {
     let own = books.rows.iter().filter(|row| row.workload == workload && bases.contains(&&*row.basis));
     own.map(|row| row.part_ms).sum()
@@ -112,11 +109,7 @@ impl Journal {
                         && reported("overlap")
                         && (booked_ms == self.truth.tick_ms || !self.has_true_clocks())
                 }
-                Some(Answer::Invalid) => {
-                    let lag = if self.stepped { MOST_STEP_MS / self.truth.tick_ms } else { 0 };
-                    let since = if self.dated_afresh { 0 } else { number - lag };
-                    reported("invalid") && self.absurd.range((gpu, since)..=tick).next().is_some()
-                }
+                Some(Answer::Invalid) => reported("invalid") && self.absurd.contains(&tick),
                 Some(_) => false,
                 None => {
                     dropped.extend((!self.gone_from_node.contains(&tick)).then(|| tick_name(tick)));

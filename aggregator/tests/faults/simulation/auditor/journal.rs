@@ -18,7 +18,7 @@ pub struct Journal {
     pub truth: Truth,
     /// The ticks that their node was up for, from start to end.
     pub(super) powered: BTreeSet<Tick>,
-    /// The ticks at which the clock was years ahead.
+    /// The ticks that may be dated years ahead.
     pub(super) absurd: BTreeSet<Tick>,
     pub(super) flushed: BTreeSet<Tick>,
     /// Restarts with a checkpoint to go on from.
