@@ -76,7 +76,7 @@ impl From<duckdb::Error> for StoreError {
 /// Reports read a snapshot and wait for nobody. Ingest, operators' decisions, tokens and alerts write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
-    database: Mutex<Database>,
+    database: Mutex<Box<Database>>,
     ingesting: Mutex<()>,
     deciding: Mutex<()>,
     alerting: Mutex<()>,
@@ -104,7 +104,7 @@ impl Store {
         Ok(Store {
             tokens: RwLock::new(tokens::load(&database)?.into()),
             granting: Mutex::default(),
-            database: Mutex::new(Database::new(database, path)),
+            database: Mutex::new(Database::new(database, path).into()),
             ingesting: Mutex::default(),
             deciding: Mutex::default(),
             alerting: Mutex::default(),
