@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use gpuledger_tests::batches::{deliver, usage};
+use gpuledger_tests::seeded::{deliver, usage};
 use gpuledger_tests::{Daemon, Server, eventually, program, run};
 use tempfile::TempDir;
 

@@ -14,6 +14,7 @@ mod noisy_node;
 mod programs;
 mod rig;
 mod scrape;
+pub mod seeded;
 mod server;
 
 use std::time::{Duration, Instant};

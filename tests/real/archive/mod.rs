@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use gpuledger_model::ids::Digest;
-use gpuledger_tests::batches::{deliver, send, usage};
+use gpuledger_tests::seeded::{deliver, send, usage};
 use gpuledger_tests::{Daemon, program, run};
 use serde_json::Value;
 use tempfile::TempDir;
