@@ -72,8 +72,8 @@ pub struct Spool {
     next_sequence: u64,
     /// The aggregator's mark, once it has answered.
     high_water: Option<u64>,
-    /// The last flush whose report has gone ahead of a backlog.
-    told: u64,
+    /// The last flush whose report has gone ahead of a backlog, and the first sequence number that the next may take.
+    told: (u64, u64),
     losses: Losses,
     _lock: File,
 }
@@ -97,7 +97,7 @@ impl Spool {
             next_sequence: last_sequence + 1,
             id: Uuid::nil(),
             high_water: None,
-            told: 0,
+            told: (0, 0),
             losses: Losses::default(),
             _lock: lock,
             folder,

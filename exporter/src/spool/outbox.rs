@@ -63,9 +63,11 @@ impl Spool {
     /// Puts the newest report, with no usage, ahead of a backlog, so that its findings do not wait for that.
     /// It is in its own batch too, so if this fails nothing is lost.
     fn name_fresh_report(&mut self) -> bool {
-        let newest = self.queued.back().filter(|own| self.queued.len() > BACKLOG && own.last > self.told).copied();
+        // Usage must get most of the turns, or a slow ledger would never take the backlog.
+        let is_due = self.queued.len() > BACKLOG && self.next_sequence >= self.told.1;
+        let newest = self.queued.back().filter(|own| is_due && own.last > self.told.0).copied();
         let Some(newest) = newest else { return false };
-        self.told = newest.last;
+        self.told = (newest.last, self.next_sequence + 1 + BACKLOG as u64);
         let Ok(Some(Batch { origin, report: Ok(Some(report)), .. })) = self.read_batch(&newest.path(&self.folder))
         else {
             return false;

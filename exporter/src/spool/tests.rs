@@ -269,10 +269,11 @@ fn the_newest_report_goes_once_ahead_of_a_backlog_and_all_usage_follows_in_order
         let batch = wire::decode(&parcel.body).unwrap();
         ((batch.report.unwrap().unwrap().at - minute(0)) / 60_000, batch.spans.len())
     };
-    (2..=20).for_each(|number| append(&mut node, number));
-    assert_eq!([(); 2].map(|()| told(&node.answer(Outcome::Stored, None))), [(20, 0), (2, 1)]);
-    append(&mut node, 21);
-    let expected: Vec<_> = [(21, 0)].into_iter().chain((3..=21).map(|number| (number, 1))).collect();
+    (2..=30).for_each(|number| append(&mut node, number));
+    assert_eq!([(); 2].map(|()| told(&node.answer(Outcome::Stored, None))), [(30, 0), (2, 1)]);
+    append(&mut node, 31);
+    let mut expected = Vec::from_iter((3..=31).map(|number| (number, 1)));
+    expected.insert(9, (31, 0));
     assert_eq!(Vec::from_iter(node.deliver_all().iter().map(told)), expected);
 }
 
