@@ -5,7 +5,6 @@
 pub mod catalogue;
 pub mod contention;
 pub mod fleet;
-pub mod fuzz;
 pub mod generate;
 pub mod health;
 pub mod physics;

@@ -4,8 +4,6 @@
 
 mod access;
 mod alerts;
-mod archive;
-mod bad_batches;
 mod commands;
 mod contention;
 mod control;
@@ -21,7 +19,6 @@ mod recovery;
 mod schedulers;
 mod telemetry;
 mod tls;
-mod upgrades;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

@@ -5,7 +5,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod alerts;
-mod archive;
 mod backfill;
 mod captures;
 mod cgroups;
@@ -14,7 +13,6 @@ mod dashboards;
 mod dcgm;
 mod detectors;
 mod eviction;
-mod faults;
 mod kubernetes;
 mod otlp;
 mod outputs;
