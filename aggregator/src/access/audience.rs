@@ -37,7 +37,7 @@ fn is_of_one_tenant(kind: Kind) -> bool {
 /// With no `owner` it is whole. `salt` is kept from the owner, who could else guess a neighbour's name from the id.
 pub fn as_seen_by(owner: Option<&str>, salt: &str, finding: &Finding, rules: &TenantRules) -> Finding {
     let Some(owner) = owner else { return finding.clone() };
-    let is_own = |tenant: &String| rules.lineage(tenant).any(|own| own == owner);
+    let is_own = |tenant: &String| rules.is_under(tenant, owner);
     let id = Digest::of(format!("{salt} {}", finding.id).as_bytes()).to_string()[..16].to_owned();
     let kind = finding.kind.parse::<Kind>().ok();
     if kind.is_some_and(is_of_one_tenant) && finding.tenants.iter().all(is_own) {

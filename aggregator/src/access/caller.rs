@@ -68,7 +68,7 @@ impl Caller {
     }
 
     pub fn may_see(&self, tenant: &str, rules: &TenantRules) -> bool {
-        self.tenant().is_none_or(|own| rules.lineage(tenant).any(|name| name == own))
+        self.tenant().is_none_or(|own| rules.is_under(tenant, own))
     }
 
     pub fn may_speak_for(&self, origin: &Origin) -> bool {

@@ -20,7 +20,7 @@ impl Call {
         // They are cut down first, or a filter could be used to probe for what has been cut.
         let mut all = self.caller.findings(all, rules);
         all.retain(|own| {
-            under.iter().all(|name| own.tenants.iter().any(|own| rules.lineage(own).any(|own| own == name)))
+            under.iter().all(|name| own.tenants.iter().any(|own| rules.is_under(own, name)))
                 && node.is_none_or(|name| own.node.as_deref() == Some(name))
                 && (kinds.is_empty() || kinds.contains(&own.kind.as_str()))
                 && severity <= Some(own.severity)

@@ -12,7 +12,7 @@ use gpuledger_model::ids::Digest;
 use gpuledger_model::time::Timestamp;
 
 use super::Api;
-use crate::access::{Caller, Need, Token, TokenState};
+use crate::access::{Caller, Need, Token, TokenState, Tokens};
 
 pub(crate) const NO_TOKEN: &str = "this needs a token: send `Authorization: Bearer TOKEN`";
 
@@ -26,16 +26,20 @@ pub(super) enum Door {
 /// The caller, or why it is a stranger.
 pub(super) type Identity = Result<Caller, Refusal>;
 
-fn stranger(cause: impl ToString) -> Identity {
+fn stranger<T>(cause: impl ToString) -> Result<T, Refusal> {
     Err(Refusal::new(StatusCode::UNAUTHORIZED, cause))
 }
 
 /// Only whoever has a token's secret gets here, so it may be told the state.
-fn if_valid(token: &Token, now: Timestamp, caller: fn(Token) -> Caller) -> Identity {
+fn if_valid(token: &Token, now: Timestamp) -> Result<Token, Refusal> {
     match token.state(now) {
-        TokenState::Valid => Ok(caller(token.clone())),
+        TokenState::Valid => Ok(token.clone()),
         state => stranger(format!("this token is {state}; ask for a new one")),
     }
+}
+
+pub(crate) fn valid_token(tokens: &Tokens, secret: &str, now: Timestamp) -> Result<Token, Refusal> {
+    tokens.find(secret).map_or_else(|| stranger("this ledger has no such token"), |token| if_valid(token, now))
 }
 
 pub(super) async fn identify(api: &Api, door: &Door, web: &WebConfig, headers: &HeaderMap, now: Timestamp) -> Identity {
@@ -53,12 +57,9 @@ pub(super) async fn identify(api: &Api, door: &Door, web: &WebConfig, headers: &
         },
         _ if tokens.0.is_empty() && web.users.is_empty() => Ok(Caller::Local),
         _ if tokens.0.is_empty() => stranger("this needs a user's name and password"),
-        (_, Some(Credential::Bearer(secret))) => match tokens.find(&secret) {
-            Some(token) => if_valid(token, now, Caller::Bearer),
-            None => stranger("this ledger has no such token"),
-        },
+        (_, Some(Credential::Bearer(secret))) => valid_token(&tokens, &secret, now).map(Caller::Bearer),
         _ => match api.sessions.token_id(headers, now).and_then(|id| tokens.with_id(&id)) {
-            Some(token) => if_valid(token, now, Caller::Browser),
+            Some(token) => if_valid(token, now).map(Caller::Browser),
             None => stranger(NO_TOKEN),
         },
     }

@@ -17,7 +17,7 @@ use crate::store::{Question, StoreError};
 use crate::usage::{Dimension, MOST_DIMENSIONS, Step, UsageQuestion};
 
 /// The longest of a line's workloads that an answer holds.
-pub const MOST_HOLDINGS: u32 = 10_000;
+const MOST_HOLDINGS: u32 = 10_000;
 
 /// Cut down to what the caller may see and asks for.
 pub(crate) fn own_statement(call: &Call, month: Month, by_day: bool) -> Result<(Statement, Vec<DayCost>), Refusal> {
@@ -36,11 +36,17 @@ pub(crate) fn own_statement(call: &Call, month: Month, by_day: bool) -> Result<(
     Ok((statement, days))
 }
 
-pub(crate) fn own_line(call: &Call, month: Month, most_holdings: u32) -> Result<Explanation, Refusal> {
+pub(crate) fn own_line(call: &Call, month: Month) -> Result<Explanation, Refusal> {
     let owned = |name: &str| call.text(name).map(|own| own.map(str::to_owned));
     let line = Some(owned("line")?.ok_or_else(|| Refusal::bad("`line` is missing"))?);
-    let question =
-        Question { month, line, tenant: None, workload: owned("workload")?, most_holdings, under: call.under()? };
+    let question = Question {
+        month,
+        line,
+        tenant: None,
+        workload: owned("workload")?,
+        most_holdings: MOST_HOLDINGS,
+        under: call.under()?,
+    };
     let unknown =
         || Refusal::new(StatusCode::NOT_FOUND, format!("the statement of {month} has no one line of that id"));
     let line = match call.store().explain(&question, call.config(), call.now) {
@@ -77,7 +83,7 @@ pub(super) fn statement(call: &Call) -> Reply {
 }
 
 pub(super) fn line(call: &Call) -> Reply {
-    json(own_line(call, call.month()?, MOST_HOLDINGS)?)
+    json(own_line(call, call.month()?)?)
 }
 
 pub(super) fn usage(call: &Call) -> Reply {

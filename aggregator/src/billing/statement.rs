@@ -47,6 +47,13 @@ pub struct Statement {
     pub fleet: Fleet,
 }
 
+impl Statement {
+    /// `None` if it has tenants, and nothing of theirs has a price.
+    pub fn priced_total(&self) -> Option<Decimal> {
+        (self.tenants.is_empty() || self.tenants.iter().any(|own| own.cost.is_some())).then_some(self.total)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -68,7 +68,7 @@ impl<'a> Terms<'a> {
     /// Whether the cell is usage that the reservation covers, or idle or down time of its GPUs.
     pub(super) fn concerns(&self, reservation: &Reservation, cell: &Cell) -> bool {
         let holder = match &cell.tenant {
-            Some(name) => self.config.tenants.lineage(name).any(|own| own == reservation.tenant),
+            Some(name) => self.config.tenants.is_under(name, &reservation.tenant),
             None => cell.is_idle() || cell.is_down(),
         };
         holder

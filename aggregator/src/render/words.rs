@@ -7,7 +7,7 @@ use gpuledger_model::record::Basis;
 use gpuledger_model::text::printable;
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use crate::billing::{Cause, Correction, Kind, Line, Origin, Statement};
+use crate::billing::{Cause, Correction, Kind, Line, Origin, Statement, TenantTotal};
 use crate::terminal::number;
 
 pub fn money(cost: Decimal) -> String {
@@ -31,6 +31,12 @@ pub fn places(statement: &Statement) -> u32 {
 
 pub fn hours(line: &Line, places: u32) -> String {
     if line.kind == Kind::Usage { number(line.gpu_hours, places) } else { String::new() }
+}
+
+/// Its parent and its cost centre, as far as it has them.
+pub fn about(tenant: &TenantTotal) -> impl Iterator<Item = String> {
+    let parent = tenant.parent.iter().map(|own| format!("Part of {own}"));
+    parent.chain(tenant.cost_centre.iter().map(|own| format!("Cost centre {own}")))
 }
 
 /// What the line is for.

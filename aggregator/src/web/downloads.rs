@@ -2,7 +2,7 @@
 
 use maud::html;
 
-use super::page::Page;
+use super::page::{Page, address};
 use crate::api::call::Call;
 use crate::api::route::Reply;
 
@@ -20,9 +20,7 @@ const STATEMENTS: [(&str, &str, &str, &str); 8] = [
 pub(crate) fn downloads(call: &Call) -> Reply {
     let (page, tenant) = (Page::new(call)?, call.text("tenant")?.unwrap_or_default());
     let statement = |format: &str, by: &str| {
-        let pairs = [("format", format), ("by", by), ("tenant", tenant)].into_iter().filter(|own| !own.1.is_empty());
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        format!("api/v1/statements/{}?{query}", page.month)
+        address(&format!("api/v1/statements/{}", page.month), [("format", format), ("by", by), ("tenant", tenant)])
     };
     let others = [
         (

@@ -6,7 +6,7 @@ use rust_decimal::Decimal;
 use super::page::Page;
 use super::parts::{empty, length, place, tile, workload};
 use crate::api::call::Call;
-use crate::api::money::{MOST_HOLDINGS, own_line};
+use crate::api::money::own_line;
 use crate::api::route::Reply;
 use crate::billing::Kind;
 use crate::render::words;
@@ -16,7 +16,7 @@ const INTERVALS_SHOWN: usize = 3;
 
 pub(crate) fn line(call: &Call) -> Reply {
     let page = Page::new(call)?;
-    let found = own_line(call, page.month, MOST_HOLDINGS)?;
+    let found = own_line(call, page.month)?;
     let (line, (shown, pager)) = (&found.line, page.paged(&found.holdings));
     let places = if line.gpu_hours.abs() < Decimal::new(1, 1) { 6 } else { 2 };
     let cost = line.cost.map_or_else(|| words::cost(line), |own| format!("{} {}", words::money(own), found.currency));

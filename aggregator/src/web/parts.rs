@@ -29,10 +29,10 @@ pub(super) fn empty(text: &str) -> Markup {
 
 /// The tiles of what is owed, and for how much.
 pub(super) fn spend(statement: &Statement) -> Markup {
-    let Statement { tenants, total, currency, unpriced_gpu_hours, .. } = statement;
+    let Statement { currency, unpriced_gpu_hours, .. } = statement;
     let places = words::places(statement);
-    let priced = tenants.is_empty() || tenants.iter().any(|own| own.cost.is_some());
-    let figure = if priced { format!("{} {currency}", words::money(*total)) } else { words::total(None) };
+    let figure =
+        statement.priced_total().map_or_else(|| words::total(None), |own| format!("{} {currency}", words::money(own)));
     let state = if statement.closed.is_some() { "Closed" } else { "Open: it may still change" };
     let unpriced = format!(". {} GPU-hours have no price, and are not in it", number(*unpriced_gpu_hours, places));
     html! {

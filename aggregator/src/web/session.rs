@@ -9,8 +9,9 @@ use gpuledger_http::Refusal;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::time::{HOUR_MS, Timestamp};
 
-use crate::access::{Need, Secret, TokenState};
+use crate::access::{Need, Secret};
 use crate::api::call::{Call, failure};
+use crate::api::gate::valid_token;
 use crate::api::route::Reply;
 
 const COOKIE: &str = "gpuledger_session";
@@ -61,12 +62,9 @@ pub(crate) fn sign_in(call: &Call) -> Reply {
         return Err(refuse("sign in on this page, and not from another site"));
     }
     let secret = form_urlencoded::parse(&call.body).find(|own| own.0 == "token").unwrap_or_default().1;
-    let tokens = call.store().tokens();
-    let token = tokens.find(secret.trim()).ok_or_else(|| refuse("this ledger has no such token"))?;
-    match token.state(call.now) {
-        TokenState::Valid if Need::ReadOwn.roles().contains(&token.grant.role) => {}
-        TokenState::Valid => return Err(refuse("a node's token reads nothing")),
-        state => return Err(refuse(&format!("this token is {state}; ask for a new one"))),
+    let token = valid_token(&call.store().tokens(), secret.trim(), call.now)?;
+    if !Need::ReadOwn.roles().contains(&token.grant.role) {
+        return Err(refuse("a node's token reads nothing"));
     }
     let cookie = Secret::random().map_err(failure)?.reveal();
     call.api.sessions.start(&cookie, &token.id, call.now);

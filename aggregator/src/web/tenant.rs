@@ -7,7 +7,7 @@ use gpuledger_model::text::printable;
 use maud::{Markup, html};
 
 use super::page::Page;
-use super::parts::{UNKNOWN, empty, percent, spend, tile, workload};
+use super::parts::{empty, percent, spend, tile, workload};
 use super::tenants;
 use crate::api::call::Call;
 use crate::api::money::own_statement;
@@ -64,8 +64,7 @@ fn budget(page: &Page, name: &str, statement: &Statement) -> Markup {
     // A closed month's budget may have been another.
     let budget = config.tenants.terms(name).budget_minor_units.filter(|_| statement.closed.is_none());
     html! { @if let Some(budget) = budget.map(|own| config.currency.sum(own)) {
-        @let priced = statement.tenants.is_empty() || statement.tenants.iter().any(|own| own.cost.is_some());
-        @let used = if priced { percent(statement.total.checked_div(budget)) } else { UNKNOWN.to_owned() };
+        @let used = percent(statement.priced_total().and_then(|total| total.checked_div(budget)));
         (tile("Of the budget", &used, &format!("{} {} a month", words::money(budget), statement.currency)))
     } }
 }
@@ -78,7 +77,7 @@ pub(super) fn show(page: &Page, view: &str, name: &str, statement: &Statement, d
     let to_line = |line: &Line| Some(page.link("line", &[("tenant", name), ("line", &line.id)]));
     let content = html! {
         p.links {
-            @for about in own.into_iter().flat_map(tenants::about) { span.soft { (printable(&about)) } }
+            @for about in own.into_iter().flat_map(words::about) { span.soft { (printable(&about)) } }
             @for (path, text) in [("goodput", "Goodput"), ("contention", "Contention"), ("downloads", "Downloads")] {
                 a href=(page.link(path, &of_tenant)) { (text) }
             }

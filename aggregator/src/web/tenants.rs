@@ -32,7 +32,7 @@ pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal]
             tbody { @for own in tenants { tr {
                 td {
                     (page.tenant_link(&own.tenant))
-                    @if in_full { small { (printable(&about(own).chain([words::basis(&own.basis)]).collect::<Vec<_>>().join(" · "))) } }
+                    @if in_full { small { (printable(&words::about(own).chain([words::basis(&own.basis)]).collect::<Vec<_>>().join(" · "))) } }
                 }
                 td.bars { (charts::bar(own.cost, most)) }
                 td.n { (number(own.gpu_hours, places)) }
@@ -43,11 +43,6 @@ pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal]
             } } }
         }
     }
-}
-
-pub(super) fn about(tenant: &TenantTotal) -> impl Iterator<Item = String> {
-    let parent = tenant.parent.iter().map(|own| format!("Part of {own}"));
-    parent.chain(tenant.cost_centre.iter().map(|own| format!("Cost centre {own}")))
 }
 
 pub(crate) fn tenants(call: &Call) -> Reply {

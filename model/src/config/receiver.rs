@@ -68,7 +68,7 @@ pub struct Receiver {
 impl Receiver {
     /// Whether the tenant is its owner, or one of the owner's descendants.
     pub fn is_owned_by(&self, tenant: &str, rules: &TenantRules) -> bool {
-        self.owner.as_ref().is_some_and(|owner| rules.lineage(tenant).any(|own| own == owner))
+        self.owner.as_ref().is_some_and(|owner| rules.is_under(tenant, owner))
     }
 
     pub fn wants(&self, finding: &Finding, rules: &TenantRules) -> bool {

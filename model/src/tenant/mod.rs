@@ -172,6 +172,11 @@ impl TenantRules {
         self.rule(name).map(|rule| &rule.policy)
     }
 
+    /// Whether `name` is `ancestor`, or a descendant of it.
+    pub fn is_under(&self, name: &str, ancestor: &str) -> bool {
+        self.lineage(name).any(|own| own == ancestor)
+    }
+
     pub fn priority(&self, name: &str) -> Priority {
         self.policy(name).map(|policy| policy.priority).unwrap_or_default()
     }

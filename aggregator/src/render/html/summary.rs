@@ -12,8 +12,7 @@ use crate::terminal::number;
 pub fn sheet(statement: &Statement, days: &[&DayCost], narrowed: Option<&str>) -> Markup {
     let places = words::places(statement);
     let most = statement.tenants.iter().filter_map(|own| own.cost).max().unwrap_or_default();
-    let priced = statement.tenants.is_empty() || statement.tenants.iter().any(|own| own.cost.is_some());
-    let total = priced.then_some(statement.total);
+    let total = statement.priced_total();
     html! {
         article {
             (head(statement, narrowed.unwrap_or("All tenants"), &[], total, statement.unpriced_gpu_hours))

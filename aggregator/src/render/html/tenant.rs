@@ -23,11 +23,7 @@ fn meaning(basis: Basis) -> &'static str {
 }
 
 pub fn sheet(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[&DayCost]) -> Markup {
-    let about = [
-        tenant.parent.as_ref().map(|own| format!("Part of {own}")),
-        tenant.cost_centre.as_ref().map(|own| format!("Cost centre {own}")),
-    ];
-    let about: Vec<String> = about.into_iter().flatten().collect();
+    let about: Vec<String> = words::about(tenant).collect();
     html! {
         article id={ "tenant-" (index) } {
             (head(statement, &tenant.tenant, &about, tenant.cost, tenant.unpriced_gpu_hours))
