@@ -34,18 +34,23 @@ impl Arrival {
     pub fn open(parcel: Parcel, now: Timestamp) -> Result<Arrival, DecodeError> {
         let content = match wire::decode(&parcel.body) {
             Err(error @ DecodeError::NewerVersion(_)) => return Err(error),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(shortened(&error.to_string())),
             Ok(batch) => match batch.spans.iter().find(|span| span.end - now > FURTHEST_AHEAD_MS) {
                 Some(span) => Err(format!("it is dated {}, over a year ahead; check the node's clock", span.end)),
                 None => Ok(batch),
             },
         };
         if let Ok(Batch { report: Err(cause), origin, .. }) = &content {
-            let (node, cause) = (printable(&origin.node), printable(cause));
+            let (node, cause) = (printable(&origin.node), printable(&shortened(cause)));
             tracing::warn!("the usage of {node} is taken, but its findings and its report cannot be read: {cause}");
         }
         Ok(Arrival { digest: Digest::of(&parcel.body), parcel, content })
     }
+}
+
+/// A cause may quote the batch, and a node takes no receipt that is long.
+fn shortened(cause: &str) -> String {
+    cause.chars().take(2_000).collect()
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -86,8 +91,9 @@ impl Committer {
 /// A group is whatever arrived during the last commit, so a lone batch waits for nothing.
 fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Receiver<Waiting>) {
     while let Ok(first) = waiting.recv() {
-        let (arrivals, replies): (Vec<_>, Vec<_>) = [first].into_iter().chain(waiting.try_iter().take(QUEUE)).unzip();
-        let result = store.ingest(&arrivals, SystemTime::now().into());
+        let (mut arrivals, replies): (Vec<_>, Vec<_>) =
+            [first].into_iter().chain(waiting.try_iter().take(QUEUE)).unzip();
+        let result = store.ingest_despite_reports(&mut arrivals, SystemTime::now().into());
         metrics.count_commit(result.as_deref().ok());
         let mut reports = arrivals.iter().filter_map(|own| own.content.as_ref().ok()?.report.as_ref().ok()?.as_ref());
         if reports.any(|report| !report.findings.is_empty()) {

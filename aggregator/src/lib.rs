@@ -4,11 +4,13 @@
 //! it in DuckDB and runs the files in `queries/`, [`billing`] prices their rows into a statement, and [`render`] gives that its forms.
 //! [`fleet`] compares what the nodes say of themselves, and [`alert`] tells receivers of the findings.
 //! [`access`] says who may see what of it, through the API and on the web page.
+//! [`archive`] keeps the ledger as Parquet, in a folder or in S3.
 //! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
 
 pub mod access;
 pub mod alert;
 pub mod api;
+pub mod archive;
 pub mod billing;
 pub mod cli;
 pub mod demo;

@@ -42,6 +42,10 @@ gpuledger_exporter::declare_metrics! {
         "Attempts to send a message: delivered, failed, or given_up for good.";
     ALERTS_WAITING = "gpuledger_alert_waiting_messages" [receiver]
         "Messages in the outbox that have yet to be delivered.";
+    ARCHIVED = "gpuledger_archive_snapshot_timestamp_seconds" []
+        "When the last snapshot that this server has archived was taken. Absent until there is one.";
+    ARCHIVE_FAILURES = "gpuledger_archive_failures_total" []
+        "Snapshots that this server could not archive. Absent without an `archive.location`.";
     SPEND = "gpuledger_tenant_month_spend" [tenant, currency]
         "What the tenant itself owes so far this month, with corrections. Absent if all of it is unpriced.";
     BUDGET = "gpuledger_budget_limit" [tenant, currency]

@@ -1,4 +1,4 @@
-//! Looks the fleet over while `serve` runs, for the findings that the aggregator raises itself.
+//! Looks the fleet over while `serve` runs, for the findings that the aggregator raises itself, and ages the ledger.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,7 +15,13 @@ pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics:
         let (store, file) = (store.clone(), config.get());
         let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
         let began = Instant::now();
-        let review = tokio::task::spawn_blocking(move || store.review(&file.config, SystemTime::now().into())).await;
+        let review = tokio::task::spawn_blocking(move || {
+            if let Err(cause) = store.age(&file.config, SystemTime::now().into()) {
+                tracing::error!("cannot drop the records that are older than ledger.keep_detail: {cause}");
+            }
+            store.review(&file.config, SystemTime::now().into())
+        });
+        let review = review.await;
         match review.map_err(|error| error.to_string()).and_then(|review| review.map_err(|error| error.to_string())) {
             Ok(review) => metrics.set_review(review),
             Err(cause) => {

@@ -182,10 +182,8 @@ impl Books {
         let entries = goodput.take_entries();
         let report = (!spans.is_empty()).then(|| oversight.report(&self.file.config, problems, entries.clone(), now));
         let mut spool = lock(&self.spool);
-        let (reporting, appended) = (report.is_some(), spool.append(origin, &mut spans, report));
-        // The checkpoint says how far time is booked, so it must never run ahead of the spool.
-        let saved = if spans.is_empty() { spool.save_checkpoint(meter.checkpoint()) } else { Ok(()) };
-        if let Err(error) = appended.and(saved) {
+        let reporting = report.is_some();
+        if let Err(error) = spool.flush(origin, &mut spans, report, meter.checkpoint()) {
             tracing::error!("cannot write to the spool: {error}");
             metrics.count_spool_error();
         }

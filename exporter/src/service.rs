@@ -66,9 +66,7 @@ impl Service {
         let config = &file.config;
         let mut spool = Spool::open(&state_dir, config.spool.clone()).map_err(StartError::Spool)?;
         let mut meter = Meter::new(config.meter.clone(), Proc::new(roots.proc_root).boot_id(), clock::now());
-        if let Some((checkpoint, spooled)) = spool.load_checkpoint().map_err(StartError::Spool)? {
-            meter.resume(checkpoint, &spooled, clock::now());
-        }
+        spool.resume(&mut meter, clock::now()).map_err(StartError::Spool)?;
         let metrics = Arc::new(Metrics::of_host(&context, devices.driver.is_some()));
         devices.driver.iter().for_each(|driver| metrics.set_driver(DriverState::of(driver)));
         metrics.set_spool(spool.status());

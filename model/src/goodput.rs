@@ -94,7 +94,7 @@ impl Entry {
             && self.id.len().max(tally.unit.as_ref().map_or(0, |unit| unit.len())) <= MAX_TEXT_BYTES
             && tally.resident <= tally.watched
             && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= most)
-            && tally.counts.values().all(|&amount| amount >= 0.0)
+            && tally.counts.values().all(|amount| (0.0..=MOST_WORK * MOST_WORK).contains(amount))
     }
 }
 

@@ -3,6 +3,7 @@
 -- Parameters
 --   owned_usage      the answer of owned_usage.sql
 --   billing_period   the month
+--   chosen_quarter   the rollup that it was made from
 --   reserved_cell    the cells that are wanted
 
 WITH
@@ -16,10 +17,10 @@ quarters AS (
     SELECT start_ms AS period_start_ms, unnest(range(start_ms, end_ms, 900000)) AS start_ms FROM billing_period
 ),
 metered AS (
-    SELECT cell, (quarters.start_ms - first_ms) // 3600000 AS hour, usage_quarter.held_part_ms
+    SELECT cell, (quarters.start_ms - first_ms) // 3600000 AS hour, own.held_part_ms
     FROM quarters
-    JOIN usage_quarter ON usage_quarter.start_ms = quarters.start_ms
-    JOIN wanted ON wanted.period_start_ms = quarters.period_start_ms AND wanted.series_id = usage_quarter.series_id
+    JOIN chosen_quarter AS own ON own.start_ms = quarters.start_ms
+    JOIN wanted ON wanted.period_start_ms = quarters.period_start_ms AND wanted.series_id = own.series_id
     CROSS JOIN month
 ),
 job_hours AS (

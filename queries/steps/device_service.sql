@@ -1,4 +1,4 @@
--- How long was each device in service in the month, and for how much of that are there no records?
+-- Which devices were in service in the month, and for how much of that time are there no records?
 -- The other steps read the answer as `device_service`.
 --
 -- Parameters
@@ -35,8 +35,6 @@ in_month AS (
     GROUP BY gpu_uuid
 )
 
-SELECT gpu_uuid,
-       5040000::HUGEINT * (booked_ms + silent_ms) AS capacity_part_ms,
-       5040000::HUGEINT * silent_ms AS silent_part_ms
+SELECT gpu_uuid, 5040000::HUGEINT * silent_ms AS silent_part_ms
 FROM in_month
 WHERE booked_ms + silent_ms > 0

@@ -5,14 +5,20 @@
 --   unmetered   the answer of unmetered.sql
 
 WITH
+-- Where the records have been aged out, it is each quarter of an hour in which anything was held.
+record AS (
+    SELECT series_id, start_ms, end_ms FROM usage WHERE start_ms >= (FROM aged)
+    UNION ALL
+    SELECT series_id, start_ms, start_ms + 900000 FROM usage_quarter WHERE start_ms < (FROM aged)
+),
 metered AS (
-    SELECT place, usage.start_ms, usage.end_ms
+    SELECT place, record.start_ms, record.end_ms
     FROM wanted
     JOIN workload ON (workload.cluster, workload.kind, workload.id) = (wanted.cluster, workload_kind, wanted.workload_id)
     JOIN series ON series.workload_id = workload.workload_id
                AND (series.node, series.gpu_uuid, series.profile, series.sharing, held_basis)
                    = (wanted.node, wanted.gpu_uuid, coalesce(wanted.profile, ''), wanted.sharing, basis)
-    JOIN usage ON usage.series_id = series.series_id AND usage.start_ms >= from_ms AND usage.start_ms < until_ms
+    JOIN record ON record.series_id = series.series_id AND record.start_ms >= from_ms AND record.start_ms < until_ms
 ),
 imported AS (
     SELECT place, greatest(start_ms, from_ms), least(end_ms, until_ms)

@@ -3,6 +3,7 @@
 -- Parameters
 --   billing_period   the month, cut wherever a rate, a reservation or a tenant rule starts or ends;
 --                    whole_days_start_ms and whole_days_end_ms bound the whole UTC days that may be read as such
+--   chosen_...       the rollups and their series: of single workloads, or of cohorts where those will do
 --   unmetered        the answer of unmetered.sql
 --
 -- GPU time is in part-milliseconds: a device has 5,040,000 parts.
@@ -31,9 +32,9 @@ metered AS (
            sum(memory_kib_ms) AS memory_kib_ms,
            max(memory_peak_bytes) AS memory_peak_bytes
     FROM (
-        SELECT * FROM whole_days JOIN usage_day USING (start_ms)
+        SELECT * FROM whole_days JOIN chosen_day USING (start_ms)
         UNION ALL BY NAME
-        SELECT * FROM edge_quarters JOIN usage_quarter USING (start_ms)
+        SELECT * FROM edge_quarters JOIN chosen_quarter USING (start_ms)
     )
     GROUP BY ALL
 ),
@@ -45,9 +46,9 @@ imported AS (
     JOIN billing_period AS period ON job.start_ms < period.end_ms AND job.end_ms > period.start_ms
 )
 
-SELECT metered.*, cluster, node, workload_id, gpu_uuid, model, profile, slice_parts, sharing, state,
+SELECT metered.*, cluster, node, workload_id, gpu_uuid, simulated, model, profile, slice_parts, sharing, state,
        held_basis, active_basis, energy_basis, memory_basis
-FROM metered JOIN series USING (series_id)
+FROM metered JOIN chosen_series USING (series_id)
 UNION ALL BY NAME
 SELECT period_start_ms, rules_from_ms, cluster, node, gpu_uuid, model, profile, slice_parts, start_ms, end_ms, parts,
        nullif(sharing, '') AS sharing, 'held' AS state, 'imported' AS held_basis,

@@ -5,6 +5,7 @@
 pub mod catalogue;
 pub mod contention;
 pub mod fleet;
+pub mod fuzz;
 pub mod generate;
 pub mod health;
 pub mod physics;

@@ -4,6 +4,8 @@
 
 mod access;
 mod alerts;
+mod archive;
+mod bad_batches;
 mod commands;
 mod contention;
 mod control;
@@ -19,6 +21,7 @@ mod recovery;
 mod schedulers;
 mod telemetry;
 mod tls;
+mod upgrades;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};

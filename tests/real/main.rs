@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod alerts;
+mod archive;
 mod backfill;
 mod captures;
 mod cgroups;
@@ -13,6 +14,7 @@ mod dashboards;
 mod dcgm;
 mod detectors;
 mod eviction;
+mod faults;
 mod kubernetes;
 mod otlp;
 mod outputs;

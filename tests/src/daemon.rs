@@ -70,6 +70,14 @@ impl Daemon {
             .collect()
     }
 
+    /// From now on an allocation fails, and so ends it, once its heap has grown by this much.
+    pub fn cap_growth(&self, bytes: u64) {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kib: u64 = status.split_once("VmData:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        let arguments = [format!("--pid={}", self.child.id()), format!("--data={}", (kib << 10) + bytes)];
+        crate::run(Command::new("prlimit").args(arguments)).succeeded();
+    }
+
     pub fn hang_up(&self) {
         kill(Pid::from_raw(self.child.id() as i32), Signal::SIGHUP).unwrap();
     }
@@ -108,4 +116,10 @@ pub fn get(url: &str, headers: &[(&str, &str)]) -> (u16, String) {
 
 pub fn post(url: &str, content_type: &str, body: &[u8]) -> (u16, String) {
     answer(agent().post(url).content_type(content_type).send(body).unwrap())
+}
+
+/// `None` if the connection fails.
+pub(crate) fn try_post(url: &str, content_type: &str, body: &[u8]) -> Option<(u16, String)> {
+    let mut response = agent().post(url).content_type(content_type).send(body).ok()?;
+    Some((response.status().as_u16(), response.body_mut().read_to_string().ok()?))
 }

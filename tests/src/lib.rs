@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api_server;
+pub mod batches;
 mod daemon;
 mod demo;
 mod hook;
@@ -13,6 +14,7 @@ mod noisy_node;
 mod programs;
 mod rig;
 mod scrape;
+pub mod seeded;
 mod server;
 
 use std::time::{Duration, Instant};

@@ -16,6 +16,9 @@ fn envelope(call: &Call) -> Result<(BatchName, u64, String), Refusal> {
     if call.headers.get(header::CONTENT_TYPE).is_none_or(|own| own != delivery::CONTENT_TYPE) {
         return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("a batch is {}", delivery::CONTENT_TYPE)));
     }
+    if call.headers.get(header::CONTENT_ENCODING).is_some_and(|own| own != "identity") {
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a batch is never compressed"));
+    }
     let number = |name: &str| call.parsed::<u64>(name, "a whole number");
     let parts = (call.parsed("spool", "a UUID")?, number("sequence")?, number("previous")?, call.text("sha256")?);
     let (Some(spool), Some(sequence), Some(previous), Some(sha256)) = parts else {

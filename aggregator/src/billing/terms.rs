@@ -92,6 +92,10 @@ impl<'a> Terms<'a> {
         self.config.reservations.iter().any(|own| !self.elapsed([Some(own.from), own.until]).is_empty())
     }
 
+    pub fn bills_by(&self, way: BillBy) -> bool {
+        self.rates.iter().any(|rate| rate.bill_by == way)
+    }
+
     /// `by_day` also cuts at every midnight. It never changes a line.
     pub fn periods(&self, by_day: bool) -> Vec<Period> {
         let (month, config) = (&self.range, self.config);
@@ -106,7 +110,7 @@ impl<'a> Terms<'a> {
             let days = config.timezone.date_at(month.start).iter_days().take(34);
             cuts.extend(days.map(|day| Timestamp::start_of_day(day, &config.timezone)).filter(inside));
         }
-        let by_quarter = self.rates.iter().any(|rate| rate.bill_by == BillBy::Larger);
+        let by_quarter = self.bills_by(BillBy::Larger);
         let period = |(&start, &end): (&Timestamp, &Timestamp)| {
             let first_day = if by_quarter { end } else { start.ceil(DAY_MS).min(end) };
             Period {

@@ -11,7 +11,7 @@ use crate::store::Contents;
 
 #[derive(clap::Args)]
 #[command(after_help = "The copy is a DuckDB database with the views that queries/ reads.\n\
-    To restore it, put it in an empty data folder as ledger.duckdb.")]
+    `gpuledger restore FILE` rebuilds an empty data folder from it.")]
 pub struct BackupArgs {
     /// A file that does not exist yet
     file: PathBuf,

@@ -39,7 +39,9 @@ pub struct DemoArgs {
 
 pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let own = ConfigFile { config: Config::parse(demo::CONFIG)?, text: demo::CONFIG.to_owned() };
-    let billing = common.named_config()?.unwrap_or_else(|| own.clone());
+    let mut billing = common.named_config()?.unwrap_or_else(|| own.clone());
+    // Simulated usage must not get into a fleet's archive by way of its configuration.
+    billing.config.archive.location = None;
     let listener = args.serve.then(|| args.listen.bind()).transpose()?;
     let scratch = tempfile::Builder::new().prefix("gpuledger-demo-").tempdir()?;
     let (folder, lock) = serve::take_folder(common.data.as_deref().unwrap_or(scratch.path()))?;

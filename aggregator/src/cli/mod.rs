@@ -2,6 +2,7 @@
 
 mod alerts;
 mod amend;
+mod archive;
 mod audit;
 mod backfill;
 mod backup;
@@ -17,6 +18,7 @@ mod listen;
 mod nodes;
 mod query;
 mod report;
+mod restore;
 mod serve;
 mod token;
 mod verify;
@@ -72,6 +74,11 @@ enum Command {
     Query(query::QueryArgs),
     /// Write a consistent copy of the ledger, also while serving
     Backup(backup::BackupArgs),
+    /// Write the ledger as Parquet to a folder or to S3, also while serving; list or check an archive
+    #[command(subcommand)]
+    Archive(archive::ArchiveCommand),
+    /// Rebuild the ledger in an empty data folder, from an archive or from a backup
+    Restore(restore::RestoreArgs),
     /// List noisy neighbours, breaches of isolation, drift and silent nodes, or accept one
     Findings(findings::FindingsArgs),
     /// List the alerts that were sent or are waiting, or send a test alert
@@ -182,6 +189,8 @@ pub fn run() -> std::process::ExitCode {
         Command::Amendments(args) => amend::list(&common, &args),
         Command::Query(args) => query::run(&common, &args),
         Command::Backup(args) => backup::run(&common, &args),
+        Command::Archive(command) => archive::run(&common, command),
+        Command::Restore(args) => restore::run(&common, args),
         Command::Findings(args) => findings::run(&common, &args),
         Command::Alerts(args) => alerts::run(&common, &args),
         Command::Control(args) => control::run(&common, args),

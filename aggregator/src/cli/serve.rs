@@ -22,6 +22,7 @@ use super::listen::{Listen, Listener};
 use crate::access::Secret;
 use crate::alert::Dispatcher;
 use crate::api::{Api, Parts};
+use crate::archive::Schedule;
 use crate::demo::LiveFleet;
 use crate::ingest::Committer;
 use crate::local::server::SocketServer;
@@ -91,6 +92,8 @@ pub fn serve(
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
     registry.register_collector(Box::new(config.clone()));
+    let schedule = Schedule::start(store.clone(), data_dir.clone(), config.clone())?;
+    registry.register_collector(Box::new(schedule.outcomes.clone()));
     let (mut exporter, mut private) = (None, None);
     if let Some((devices, roots)) = local {
         let (socket, secret) =
@@ -126,7 +129,7 @@ pub fn serve(
         let _ = tokio::time::timeout(LAST_REQUESTS, servers.join_all()).await;
         anyhow::Ok(())
     })?;
-    drop(runtime);
+    drop((runtime, schedule));
     commit_thread.join().map_err(|_| anyhow!("the thread that commits batches had failed"))?;
     alert_thread.join().map_err(|_| anyhow!("the thread that queues alerts had failed"))
 }

@@ -51,6 +51,7 @@ pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, V
         | Request::Amendments
         | Request::Imports
         | Request::Copy(Contents::Views(_))
+        | Request::Export(_)
         | Request::Verify
         | Request::Findings(_)
         | Request::Alerts(_)

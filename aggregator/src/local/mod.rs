@@ -5,7 +5,7 @@ mod audit;
 mod folder;
 mod protocol;
 mod request;
-mod scratch;
+pub(crate) mod scratch;
 pub mod server;
 
 use arrow_array::RecordBatch;
@@ -18,13 +18,14 @@ use tempfile::TempPath;
 
 pub use self::folder::{Access, DataFolder, Lock};
 pub(crate) use self::request::{Request, execute, reason};
+pub use self::scratch::ScratchFolder;
 use crate::access::{Issued, Token, TokenOrder};
 use crate::billing::explanation::{DayCost, Explanation};
 use crate::billing::{Credit, Moved, Statement};
 use crate::fleet::NodeLine;
 use crate::store::{
-    Amendments, AuditEntry, CloseOrder, Closing, Contents, CreditOrder, Entered, FleetControl, ImportCounts, ImportRun,
-    PastImport, Question, ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
+    Amendments, AuditEntry, CloseOrder, Closing, Contents, CreditOrder, Entered, Export, ExportOrder, FleetControl,
+    ImportCounts, ImportRun, PastImport, Question, ReassignOrder, Retirement, Sent, Store, StoreError, Verdict,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -142,6 +143,12 @@ impl Ledger {
     pub fn copy(&self, contents: Contents) -> Result<TempPath, LedgerError> {
         let path = self.folder.path().join(self.call::<String>(Request::Copy(contents))?);
         TempPath::try_from_path(path).map_err(|cause| folder::unusable(self.folder.path(), cause))
+    }
+
+    /// The ledger as Parquet files, in a folder that is removed when it is dropped.
+    pub fn export(&self, order: ExportOrder) -> Result<(ScratchFolder, Export), LedgerError> {
+        let (name, export): (String, _) = self.call(Request::Export(order))?;
+        Ok((ScratchFolder::new(self.folder.path(), &name), export))
     }
 
     pub fn verify(&self) -> Result<Verdict, LedgerError> {

@@ -13,7 +13,9 @@ use serde_json::{Value, to_value};
 
 use super::{LedgerError, audit, scratch};
 use crate::access::TokenOrder;
-use crate::store::{CloseOrder, Contents, CreditOrder, ImportRun, Question, ReassignOrder, Retirement, Store};
+use crate::store::{
+    CloseOrder, Contents, CreditOrder, ExportOrder, ImportRun, Question, ReassignOrder, Retirement, Store,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +35,8 @@ pub(crate) enum Request {
     UndoImport(i64),
     /// Writes a file in the data folder, and gives its name.
     Copy(Contents),
+    /// Writes Parquet files in a new folder in the data folder, and gives its name and what is in it.
+    Export(ExportOrder),
     Verify,
     Findings(Option<Timestamp>),
     Accept(String, Option<Accepted>),
@@ -91,6 +95,9 @@ fn carry_out(
         Request::Imports => to_value(store.imports()?)?,
         Request::UndoImport(id) => to_value(store.undo_import(id)?)?,
         Request::Copy(contents) => scratch::write(folder, |path| store.copy_to(path, contents, config, now))?.into(),
+        Request::Export(order) => {
+            to_value(scratch::write_folder(folder, |path| store.export(path, &order, config, now, &|| false))?)?
+        }
         Request::Verify => to_value(store.verify()?)?,
         Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
         Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,

@@ -180,7 +180,7 @@ impl Store {
         self.decide(|connection| {
             let chain = Chain::load(connection)?;
             let frozen = chain.get(*month).map(|link| link.config(connection)).transpose()?;
-            month::gather(connection, &chain.terms(*month, frozen.as_ref().unwrap_or(config), now), Depth::LINES)?;
+            month::gather(connection, &chain.terms(*month, frozen.as_ref().unwrap_or(config), now), Depth::WORKLOADS)?;
             let sql = "SELECT EXISTS (FROM owned_usage WHERE tenant = $1) OR EXISTS (FROM closed_detail WHERE tenant = $1)";
             let configured = frozen.iter().chain([config]).any(|own| own.tenants.policy(to).is_some());
             if !configured && !connection.query_row(sql, [to], |row| row.get::<_, bool>(0))? {

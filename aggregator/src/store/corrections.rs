@@ -52,7 +52,11 @@ pub(super) fn carried(
         // Two passes keep what is late apart from what was reassigned.
         for (wanted, moved) in [(changed, &[][..]), (!moved.is_empty(), &moved[..])] {
             if wanted {
-                let priced = month::price(connection, &terms, Depth { detail, billed_orders_only: moved.is_empty() })?;
+                let priced = month::price(
+                    connection,
+                    &terms,
+                    Depth { workloads: detail, detail, billed_orders_only: moved.is_empty() },
+                )?;
                 let found = billing::corrections(month, &mut billed, billing::tenant_lines(&terms, &priced), moved);
                 if detail {
                     add_usage_rows(connection, month, &found)?;

@@ -1,6 +1,8 @@
 //! Numbered migrations. A released one is never edited: a change to the schema is a new file.
 
-use duckdb::Connection;
+use std::path::Path;
+
+use duckdb::{AccessMode, Connection};
 
 use super::StoreError;
 
@@ -12,15 +14,28 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/0005_control.sql"),
     include_str!("migrations/0006_access.sql"),
     include_str!("migrations/0007_detail_attributes.sql"),
+    include_str!("migrations/0008_scale.sql"),
 ];
+
+fn version(database: &Connection, known: usize) -> Result<usize, StoreError> {
+    let found = database.query_row("SELECT coalesce(max(version), 0) FROM migration", [], |row| row.get(0))?;
+    if found > known { Err(StoreError::Newer { found, known }) } else { Ok(found) }
+}
+
+/// Opening a ledger to write folds its log into it, and a newer one must stay as it is.
+pub(super) fn refuse_newer(path: &Path) -> Result<(), StoreError> {
+    let settings = super::settings()?.access_mode(AccessMode::ReadOnly)?;
+    // Any other trouble is for the real opening to mend or to report.
+    match Connection::open_with_flags(path, settings).map(|database| version(&database, MIGRATIONS.len())) {
+        Ok(Err(newer @ StoreError::Newer { .. })) => Err(newer),
+        _ => Ok(()),
+    }
+}
 
 /// Applies those that the database lacks, each in one transaction with its number.
 pub(super) fn run(database: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {
     database.execute_batch("CREATE TABLE IF NOT EXISTS migration (version BIGINT NOT NULL)")?;
-    let found: usize = database.query_row("SELECT coalesce(max(version), 0) FROM migration", [], |row| row.get(0))?;
-    if found > migrations.len() {
-        return Err(StoreError::Newer { found, known: migrations.len() });
-    }
+    let found = version(database, migrations.len())?;
     for (index, sql) in migrations.iter().enumerate().skip(found) {
         let transaction = database.transaction()?;
         transaction.execute_batch(sql)?;

@@ -1,22 +1,30 @@
 //! The ledger in DuckDB. No other module talks to the database.
 
+mod ageing;
 mod amendments;
 mod audit;
+mod catalogue;
 mod chain;
 mod close;
+mod cohorts;
 mod control;
 mod copy;
 mod corrections;
+mod database;
 mod explain;
+mod export;
 mod findings;
 mod goodput;
 mod import;
 mod ingest;
+mod marks;
 mod migrate;
 mod month;
 mod nodes;
 mod outbox;
+mod partition;
 mod payers;
+mod rebuild;
 mod sandbox;
 mod sheets;
 mod staging;
@@ -34,15 +42,21 @@ use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
 pub use self::audit::AuditEntry;
+pub use self::catalogue::Column;
 pub use self::close::{CloseOrder, Closing};
 pub use self::control::FleetControl;
 pub use self::copy::Contents;
+use self::database::{Database, Lease};
 pub use self::explain::Question;
+pub use self::export::{Export, ExportOrder, ExportedTable, LedgerFacts};
 pub use self::findings::Review;
 pub use self::goodput::Ladder;
 pub use self::import::{Clipped, ImportCounts, ImportRun, PastImport};
+pub use self::marks::Marks;
 pub use self::nodes::Retirement;
 pub use self::outbox::{Attempt, Due, Sent};
+pub use self::partition::Partition;
+pub use self::rebuild::{Rebuild, check_backup};
 pub use self::sandbox::Sandbox;
 pub use self::sheets::parquet;
 pub use self::verify::{SetAside, Verdict};
@@ -74,7 +88,7 @@ impl From<duckdb::Error> for StoreError {
 /// Reports read a snapshot and wait for nobody. Ingest, operators' decisions, tokens and alerts write different tables, and each
 /// admits one writer at a time.
 pub struct Store {
-    database: Mutex<Connection>,
+    database: Mutex<Box<Database>>,
     ingesting: Mutex<()>,
     deciding: Mutex<()>,
     alerting: Mutex<()>,
@@ -87,22 +101,23 @@ impl Store {
     /// Opens the ledger in `data_dir`, creating it or bringing its schema up to date.
     pub fn open(data_dir: &Path) -> Result<Store, StoreError> {
         let path = data_dir.join(DATABASE_FILE);
-        let opened = Connection::open_with_flags(&path, settings()?);
-        Store::new(opened.map_err(|error| StoreError::Open { path, cause: error.to_string() })?)
+        migrate::refuse_newer(&path)?;
+        Store::new(database::open(path.clone())?, Some(path))
     }
 
     /// An empty ledger that is never written to disk.
     pub fn in_memory() -> Result<Store, StoreError> {
-        Store::new(Connection::open_in_memory_with_flags(settings()?)?)
+        Store::new(Connection::open_in_memory_with_flags(settings()?)?, None)
     }
 
-    fn new(mut database: Connection) -> Result<Store, StoreError> {
+    fn new(mut database: Connection, path: Option<PathBuf>) -> Result<Store, StoreError> {
         migrate::run(&mut database, migrate::MIGRATIONS)?;
         views::drop_from_restored(&database)?;
+        cohorts::make_if_lacking(&mut database)?;
         Ok(Store {
             tokens: RwLock::new(tokens::load(&database)?.into()),
             granting: Mutex::default(),
-            database: Mutex::new(database),
+            database: Mutex::new(Database::new(database, path).into()),
             ingesting: Mutex::default(),
             deciding: Mutex::default(),
             alerting: Mutex::default(),
@@ -119,8 +134,8 @@ impl Store {
         self.listening_since.get().copied()
     }
 
-    fn connection(&self) -> duckdb::Result<Connection> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).try_clone()
+    fn connection(&self) -> Result<Lease, StoreError> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).lease()
     }
 
     /// A transaction for an import, a close or an amendment, none of which may cross another.
@@ -134,7 +149,11 @@ impl Store {
         let mut connection = self.connection()?;
         let transaction = connection.transaction()?;
         let result = work(&transaction)?;
-        transaction.commit()?;
+        match transaction.commit() {
+            // Only the checkpoint after it has failed. Whoever heard of a failure would give the order again.
+            Err(error) if error.to_string().contains("COMMIT succeeded and is durable") => tracing::error!("{error}"),
+            committed => committed?,
+        }
         Ok(result)
     }
 }

@@ -6,7 +6,7 @@ use duckdb::{Connection, Row};
 use gpuledger_model::time::Timestamp;
 
 use super::staging::{stage, temporary_table};
-use super::{StoreError, payers, rows, word};
+use super::{StoreError, cohorts, payers, rows, word};
 use crate::billing::{self, BalanceRow, Cell, HourlyUse, Period, Priced, Terms};
 
 const UNMETERED: &str = include_str!("../../../queries/steps/unmetered.sql");
@@ -21,6 +21,8 @@ pub(super) const NODE_COVERAGE: &str = include_str!("../../../queries/steps/node
 
 #[derive(Clone, Copy)]
 pub(super) struct Depth {
+    /// Keep workloads and devices apart in `owned_usage`, which takes far longer than cohorts.
+    pub workloads: bool,
     /// Also find what each line is made of, day by day.
     pub detail: bool,
     /// Leave out the reassignments that no closed month has billed.
@@ -28,8 +30,9 @@ pub(super) struct Depth {
 }
 
 impl Depth {
-    pub const LINES: Depth = Depth { detail: false, billed_orders_only: false };
-    pub const DETAIL: Depth = Depth { detail: true, billed_orders_only: false };
+    pub const LINES: Depth = Depth { workloads: false, detail: false, billed_orders_only: false };
+    pub const WORKLOADS: Depth = Depth { workloads: true, ..Depth::LINES };
+    pub const DETAIL: Depth = Depth { detail: true, ..Depth::WORKLOADS };
 }
 
 /// Makes `unmetered` from the imported rows that `condition` picks. A row that has no id goes by its tenant and name.
@@ -60,6 +63,7 @@ pub(super) fn gather(connection: &Connection, terms: &Terms, depth: Depth) -> Re
         }),
     )?;
     stage_unmetered(connection, &overlaps(&terms.range))?;
+    cohorts::choose(connection, terms, depth.workloads)?;
     temporary_table(connection, "month_usage", MONTH_USAGE)?;
     payers::stage_all(connection, terms, depth.billed_orders_only)?;
     temporary_table(connection, "owned_usage", OWNED_USAGE)?;

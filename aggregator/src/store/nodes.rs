@@ -86,7 +86,7 @@ impl Store {
     pub fn nodes(&self, month: Month, config: &Config, now: Timestamp) -> Result<Vec<NodeLine>, StoreError> {
         self.transaction(|connection| {
             let terms = Chain::load(connection)?.terms(month, config, now);
-            month::gather(connection, &terms, Depth::LINES)?;
+            month::gather(connection, &terms, Depth::WORKLOADS)?;
             month::stage_service(connection, &terms)?;
             let coverage = rows(connection, NODE_COVERAGE, |row| {
                 let coverage = Coverage {

@@ -157,7 +157,7 @@ impl Store {
         let sql = format!(
             "SELECT receiver, created_ms, state, attempts, failure, body FROM (FROM alert ORDER BY position DESC LIMIT {most}) ORDER BY position"
         );
-        rows(&self.connection()?, &sql, |row| {
+        rows(&*self.connection()?, &sql, |row| {
             let (receiver, created, state) = (row.get(0)?, Timestamp(row.get(1)?), row.get(2)?);
             Ok(Sent {
                 receiver,

@@ -14,7 +14,7 @@ const NAMED_WORKLOAD: &str = "CREATE OR REPLACE TEMP TABLE named_workload AS
            coalesce(CASE kind WHEN 'pod' THEN (attributes->>'namespace') || '/' || (attributes->>'pod')
                               WHEN 'slurm_job' THEN attributes->>'slurm_job'
                               ELSE attributes->>kind END, id) AS name
-    FROM workload SEMI JOIN month_usage USING (workload_id)";
+    FROM chosen_workload SEMI JOIN month_usage USING (workload_id)";
 
 pub(super) fn stage_all(connection: &Connection, terms: &Terms, billed_orders_only: bool) -> Result<(), StoreError> {
     connection.execute_batch(NAMED_WORKLOAD)?;
@@ -31,7 +31,7 @@ pub(super) fn stage_all(connection: &Connection, terms: &Terms, billed_orders_on
 /// A workload with no tenant gets no row.
 fn stage_metered(connection: &Connection, terms: &Terms) -> Result<(), StoreError> {
     let sql = "SELECT rules_from_ms, workload_id, cluster, kind, id, attributes, node_tenant, node_tenant_source
-               FROM workload JOIN (SELECT DISTINCT rules_from_ms, workload_id FROM month_usage) USING (workload_id)";
+               FROM chosen_workload JOIN (SELECT DISTINCT rules_from_ms, workload_id FROM month_usage) USING (workload_id)";
     let payers = rows(connection, sql, |row| {
         let text = |column: usize| row.get::<_, String>(column);
         let (at, workload_id) = (Timestamp(row.get(0)?), row.get::<_, i64>(1)?);

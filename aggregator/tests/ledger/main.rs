@@ -2,22 +2,28 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod ageing;
 mod api;
+mod archive;
 mod closing;
+mod cohorts;
 mod commands;
 mod corrections;
 mod demo;
 mod documentation;
 mod exactly_once;
 mod fleet;
+mod fuzz;
 mod goodput;
 mod imports;
 mod outputs;
 mod pricing;
 mod reports;
+mod restoring;
 mod sacct;
 mod standing;
 mod statements;
 mod support;
 mod the_bill;
+mod upgrades;
 mod verification;

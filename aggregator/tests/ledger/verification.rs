@@ -6,6 +6,8 @@ use gpuledger::store::{DATABASE_FILE, Store};
 
 use crate::support::*;
 
+const AGED: &str = "DELETE FROM usage; UPDATE aged SET until_ms = 1800057600000;";
+
 fn verify_after(damage: &str) -> (bool, String) {
     let data = tempfile::tempdir().unwrap();
     send(&Store::open(data.path()).unwrap(), &[parcel(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
@@ -37,6 +39,12 @@ fn each_kind_of_damage_fails_and_is_named() {
         ("DELETE FROM booked".into(), "never booked"),
         ("UPDATE usage_day SET held_part_ms = 1".into(), "a rollup differs"),
         ("INSERT INTO usage_quarter FROM usage_quarter".into(), "a rollup differs"),
+        ("UPDATE cohort_quarter SET held_part_ms = 1".into(), "a rollup differs"),
+        ("DELETE FROM cohort_day".into(), "a rollup differs"),
+        ("DELETE FROM cohort_workload".into(), "a cohort that the ledger lacks"),
+        (format!("{AGED} UPDATE booked SET end_ms = end_ms + 1"), "differs from its booked time by -5040000"),
+        (format!("{AGED} UPDATE booked SET board_energy_mj = 5"), "differ from its board by -5 mJ"),
+        (format!("{AGED} UPDATE usage_quarter SET held_part_ms = 1"), "a rollup differs"),
         ("DELETE FROM workload".into(), "a workload that the ledger lacks"),
         (
             "INSERT INTO imported_usage (import_id, id, cluster, tenant, workload, node, model, start_ms, end_ms, parts)

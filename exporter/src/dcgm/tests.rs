@@ -236,3 +236,22 @@ fn borrowed_counters_go_to_their_own_instance_once_and_only_while_they_are_curre
         assert!(relay::parse(answer).unwrap_err().contains(words));
     }
 }
+
+#[test]
+fn a_fuzzed_counters_file_is_refused_or_names_each_series_once() {
+    let sheet =
+        "sep=;\r\n\"DCGM_FI_DEV_FB_USED\";Gauge;\"Used,\r\nin \"\"MiB\"\"\";;\r\nDCGM_FI_DEV_XID_ERRORS\tcounter\tXIDs";
+    gpuledger_simulator::fuzz::fuzz(&[CLEAN, sheet], 600, |bytes| {
+        let Ok(Counters { series, labels, .. }) = Counters::parse(bytes) else { return false };
+        let names = Vec::from_iter(series.iter().map(|own| &own.name).chain(labels.iter().map(|own| &own.0)));
+        assert!(names.iter().all(|name| name.bytes().all(|own| own == b'_' || own.is_ascii_alphanumeric())));
+        assert_eq!(std::collections::BTreeSet::from_iter(&names).len(), names.len());
+        true
+    });
+}
+
+#[test]
+fn a_fuzzed_line_of_metrics_is_a_sample_or_nothing() {
+    let samples = [r#"vllm:e2e_bucket{le="0.5",model="a \"b\" \\"} 12 1700000000"#, "steps_total 1.5e3"];
+    gpuledger_simulator::fuzz::fuzz(&samples, 20_000, |bytes| Sample::parse(&String::from_utf8_lossy(bytes)).is_some());
+}

@@ -42,6 +42,17 @@ pub struct Checkpoint {
     devices: BTreeMap<GpuUuid, LastSeen>,
 }
 
+impl Checkpoint {
+    /// Whether its numbers are such as clocks and counters give, and so can be added.
+    fn is_sound(&self) -> bool {
+        let is_sound = |last: &LastSeen| {
+            (0..Timestamp::PLAUSIBLE.end.0).contains(&last.uptime_ms)
+                && last.energy_mj.is_none_or(|(counter, _)| counter < u64::MAX / 2)
+        };
+        self.timeline.is_sound() && self.devices.values().all(is_sound)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct LastSeen {
     uptime_ms: i64,
@@ -69,6 +80,19 @@ impl Meter {
     /// Goes on from an earlier run. `spooled` is its last batch, which is ahead of `saved` if that
     /// run died between writing the two.
     pub fn resume(&mut self, mut saved: Checkpoint, spooled: &[Span], now: Now) {
+        if !saved.is_sound() {
+            return;
+        }
+        if let (Some(first), Some(saved_ms)) =
+            (spooled.first(), saved.devices.values().map(|last| last.uptime_ms).max())
+        {
+            let reached = saved.timeline.time(saved_ms);
+            // The dates went back after the checkpoint, so it cannot be told how much of the time since is booked.
+            if spooled.last().is_some_and(|last| saved.timeline.could_go_back(reached, last.end)) {
+                saved.boot_id = None;
+            }
+            saved.timeline = saved.timeline.having_booked(reached, first.start);
+        }
         for span in spooled {
             let end_ms = saved.timeline.uptime_ms(span.end);
             if let Some(last) = saved.devices.get_mut(&span.device.uuid).filter(|last| last.uptime_ms < end_ms) {

@@ -186,3 +186,42 @@ fn time_before_the_clock_is_set_is_booked_once_it_can_be_dated() {
     assert_eq!(span.as_ref().map(|span| (span.end, span.check())), Some((NOON, Ok(()))));
     assert_eq!(seconds(span), ["a 10 Bridged"]);
 }
+
+#[test]
+fn the_dates_come_back_from_a_wrong_clock_that_has_moved_on_meanwhile() {
+    for moves_on_ms in [3_600_000, 30 * DAY_MS] {
+        let mut meter = meter_at("boot", NOON, 0);
+        assert!(follow(&mut meter, NOON + 800 * DAY_MS, 1_000));
+        *meter.timeline() =
+            meter.timeline().caught_up(Now { wall: NOON + 800 * DAY_MS + moves_on_ms, uptime_ms: 2_000 });
+        assert!(!follow(&mut meter, NOON + -DAY_MS, 3_000));
+        assert!(follow(&mut meter, NOON + 3_000, 3_000));
+    }
+}
+
+#[test]
+fn the_dates_come_back_once_to_a_clock_that_is_a_little_behind_where_they_left() {
+    let mut meter = meter_at("boot", NOON, 0);
+    assert!(follow(&mut meter, NOON + 800 * DAY_MS, 1_000));
+    assert!(follow(&mut meter, NOON + -3_600_000, 2_000));
+    assert!(!follow(&mut meter, NOON + -3_599_000, 3_000));
+    assert!((NOON + 3_000..NOON + 3_600_000).contains(&meter.timeline().time(3_000)));
+}
+
+#[test]
+fn the_dates_come_back_from_a_leap_that_only_a_batch_knows_of() {
+    let mut earlier = meter_at("boot", NOON + 800 * DAY_MS, 0);
+    earlier.observe(&reading(1_000, None, alone()));
+    let spooled = earlier.observe(&reading(2_000, None, alone())).unwrap();
+    let mut meter = restarted("boot", Now { wall: NOON + 10_000, uptime_ms: 10_000 }, &[spooled]);
+    assert_eq!(meter.timeline().time(10_000), NOON + 10_000);
+}
+
+#[test]
+fn a_batch_whose_dates_went_back_after_the_checkpoint_is_not_booked_again() {
+    let mut earlier = meter_at("boot", NOON + -3 * DAY_MS, 0);
+    earlier.observe(&reading(1_000, None, alone()));
+    let spooled = earlier.observe(&reading(3_000, None, alone())).unwrap();
+    let mut meter = restarted("boot", Now { wall: NOON + 10_000, uptime_ms: 10_000 }, &[spooled]);
+    assert_eq!(meter.observe(&reading(10_000, None, alone())), None);
+}

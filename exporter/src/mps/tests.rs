@@ -91,3 +91,57 @@ fn two_containers_with_the_same_numbers_are_told_apart() {
     let [a, b] = &find::pipes(&settings, &proc, &[100, 200], &[])[..] else { panic!("there are two daemons") };
     assert_eq!([client(a, 8), client(b, 8), client(a, 0)], [Some(101), Some(201), None]);
 }
+
+#[test]
+fn a_fuzzed_value_allows_nothing_beyond_its_knobs_range() {
+    gpuledger_simulator::fuzz::fuzz(
+        &["25.0", "100%", "8192M", "8 GiB", "unlimited", "below-normal"],
+        10_000,
+        |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let knobs = [(Knob::Threads, 100.0), (Knob::Memory(String::new()), f64::INFINITY), (Knob::Priority, 1.0)];
+            let allowed = knobs.iter().filter_map(|(knob, most)| Some((knob, most, knob.allowance(&text)?)));
+            allowed
+                .inspect(|&(knob, &most, own)| {
+                    assert!((0.0..=most).contains(&own) && knob.agrees(&text, &text), "{knob}")
+                })
+                .count()
+                > 0
+        },
+    );
+}
+
+#[test]
+fn a_fuzzed_list_gives_only_names_that_are_safe_in_a_command() {
+    let root = tempfile::tempdir().unwrap();
+    // The tool is `sh`, whose script is a v3 command's first word, in a folder that is too long to be named.
+    let pipe = root.path().join("p".repeat(100));
+    fs::create_dir(&pipe).unwrap();
+    ["server", "client"].iter().for_each(|noun| fs::write(pipe.join(noun), format!("cat {noun}.reply")).unwrap());
+    let daemon = Daemon::at(&pipe, &Mps { command: "/bin/sh".into(), ..Mps::default() });
+    let samples = [
+        "Name,UID,PID,Status\ntraining,1000,48201,Ready\n~PID,Server,MAWS-NS\n48300,training,default\n48301,training/slow,7\n",
+        "default,0,7,Faulted\n~8,default,GPU-1,capped\n",
+    ];
+    gpuledger_simulator::fuzz::fuzz(&samples, 150, |bytes| {
+        for (noun, reply) in ["server", "client"].iter().zip(bytes.splitn(2, |&own| own == b'~')) {
+            fs::write(pipe.join(format!("{noun}.reply")), reply).unwrap();
+        }
+        let Ok((_, Listing { servers, clients })) = daemon.list(Some(Protocol::V3)) else { return false };
+        let scopes = clients.iter().flat_map(|(scope, _)| [&scope.server].into_iter().chain(&scope.namespace));
+        for name in servers.iter().map(|own| &own.name).chain(scopes) {
+            assert!(
+                !name.starts_with('-') && name.chars().all(|own| own.is_ascii_alphanumeric() || "_-".contains(own))
+            );
+        }
+        !clients.is_empty()
+    });
+}
+
+#[test]
+fn a_fuzzed_v2_reply_is_a_list_of_numbers_or_a_refusal() {
+    gpuledger_simulator::fuzz::fuzz(&["48201\n48305\n", "7"], 10_000, |bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        v2::pids(&text).inspect(|pids| assert_eq!(pids.len(), text.split_whitespace().count())).is_some()
+    });
+}

@@ -7,7 +7,7 @@ fn ask<T>(tool: &Tool, line: &str, parse: impl FnOnce(&str) -> Option<T>) -> Res
     tool.tell(line, tool.settings.timeout)?.parse(parse)
 }
 
-fn pids(text: &str) -> Option<Vec<u32>> {
+pub(super) fn pids(text: &str) -> Option<Vec<u32>> {
     text.split_whitespace().map(|word| word.parse().ok()).collect()
 }
 

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_model::ids::Digest;
 
+use super::watch::{Change, before};
+
 const MAGIC: &[u8; 4] = b"GLSP";
 const VERSION: u32 = 1;
 pub(super) const TEMPORARY_EXTENSION: &str = "tmp";
@@ -44,7 +46,10 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
     let digest = Digest::of_parts(&[&head, content]);
     let temporary = path.with_extension(TEMPORARY_EXTENSION);
     let written = File::create(&temporary).and_then(|mut file| {
-        [&head, content, &digest.0].iter().try_for_each(|part| file.write_all(part))?;
+        for part in [&head, content, &digest.0] {
+            before(Change::Write(&temporary))?;
+            file.write_all(part)?;
+        }
         file.sync_all()
     });
     if let Err(cause) = written {
@@ -57,11 +62,16 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
 
 pub(super) fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
     let folder = to.parent().unwrap_or(Path::new("."));
-    fs::rename(from, to).and_then(|()| File::open(folder)?.sync_all()).map_err(FileError::at(to))
+    before(Change::Rename(from, to)).and_then(|()| fs::rename(from, to)).map_err(FileError::at(to))?;
+    sync_folder(folder)
+}
+
+pub(super) fn sync_folder(folder: &Path) -> Result<(), FileError> {
+    before(Change::SyncFolder).and_then(|()| File::open(folder)?.sync_all()).map_err(FileError::at(folder))
 }
 
 pub(super) fn remove(path: &Path) -> Result<(), FileError> {
-    match fs::remove_file(path).map_err(FileError::at(path)) {
+    match before(Change::Remove(path)).and_then(|()| fs::remove_file(path)).map_err(FileError::at(path)) {
         Err(error) if !error.is_missing() => Err(error),
         _ => Ok(()),
     }

@@ -40,8 +40,14 @@ impl Sent {
     }
 }
 
-pub(super) fn scan(folder: &Path) -> Result<(VecDeque<Queued>, BTreeMap<u64, Sent>), FileError> {
-    let (mut found, mut sent) = (Vec::new(), BTreeMap::new());
+/// `SEQUENCE.damaged` is what is left of a sent batch. It keeps the number from being used again.
+pub(super) const DAMAGED_EXTENSION: &str = "damaged";
+
+/// With the last sequence number that was used.
+type Listing = (VecDeque<Queued>, BTreeMap<u64, Sent>, u64);
+
+pub(super) fn scan(folder: &Path) -> Result<Listing, FileError> {
+    let (mut found, mut sent, mut damaged) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() == 12);
     for entry in fs::read_dir(folder).map_err(FileError::at(folder))? {
         let entry = entry.map_err(FileError::at(folder))?;
@@ -54,6 +60,7 @@ pub(super) fn scan(folder: &Path) -> Result<(VecDeque<Queued>, BTreeMap<u64, Sen
                 let at = metadata.modified().map_err(FileError::at(&path))?;
                 sent.extend(number(stem).map(|sequence| (sequence, Sent { bytes, at })));
             }
+            Some((stem, DAMAGED_EXTENSION)) => damaged.extend(number(stem).map(|sequence| (sequence, path))),
             Some((stem, "queued")) => {
                 let range = stem.split_once('-').and_then(|(first, last)| number(first).zip(number(last)));
                 found.extend(range.map(|(first, last)| Queued { first, last, bytes, coarse: false }));
@@ -72,5 +79,7 @@ pub(super) fn scan(folder: &Path) -> Result<(VecDeque<Queued>, BTreeMap<u64, Sen
             queued.push_back(entry);
         }
     }
-    Ok((queued, sent))
+    let last_sequence = sent.keys().chain(damaged.keys()).copied().max().unwrap_or(0);
+    damaged.range(..last_sequence).try_for_each(|(_, path)| file::remove(path))?;
+    Ok((queued, sent, last_sequence))
 }

@@ -11,6 +11,7 @@ mod outbox;
 mod shrink;
 #[cfg(test)]
 mod tests;
+pub mod watch;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File, TryLockError};
@@ -20,12 +21,13 @@ use std::path::{Path, PathBuf};
 use gpuledger_model::config;
 use gpuledger_model::node::NodeReport;
 use gpuledger_model::span::Span;
-use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, Origin};
+use gpuledger_model::time::DAY_MS;
+use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, MAX_BATCH_BYTES, Origin};
 use uuid::Uuid;
 
 pub use self::file::FileError;
-use self::listing::{Queued, Sent};
-use crate::meter::Checkpoint;
+use self::listing::{DAMAGED_EXTENSION, Queued, Sent};
+use crate::meter::{Checkpoint, Meter, Now};
 
 const ID_FILE: &str = "id";
 const CHECKPOINT_FILE: &str = "checkpoint";
@@ -70,6 +72,8 @@ pub struct Spool {
     next_sequence: u64,
     /// The aggregator's mark, once it has answered.
     high_water: Option<u64>,
+    /// The last flush whose report has gone ahead of a backlog, and the first sequence number that the next may take.
+    told: (u64, u64),
     losses: Losses,
     _lock: File,
 }
@@ -85,12 +89,15 @@ impl Spool {
             TryLockError::Error(cause) => FileError::at(&folder)(cause).into(),
         })?;
 
-        let (queued, sent) = listing::scan(&folder)?;
+        // The last run may have died between a rename and its sync, and a power cut must not unname a batch that we send.
+        file::sync_folder(&folder)?;
+        let (queued, sent, last_sequence) = listing::scan(&folder)?;
         let mut spool = Spool {
             next_flush: queued.back().map_or(1, |newest| newest.last + 1),
-            next_sequence: sent.last_key_value().map_or(1, |(newest, _)| newest + 1),
+            next_sequence: last_sequence + 1,
             id: Uuid::nil(),
             high_water: None,
+            told: (0, 0),
             losses: Losses::default(),
             _lock: lock,
             folder,
@@ -120,8 +127,16 @@ impl Spool {
                 records += span.records.len();
                 room
             };
-            let count = spans.iter().take_while(fits).count();
-            let body = encode(origin, &spans[..count], report.as_ref().filter(|_| count == spans.len()))?;
+            let mut count = spans.iter().take_while(fits).count();
+            count = spans[..count].windows(2).position(|pair| leaps(&pair[0], &pair[1])).map_or(count, |at| at + 1);
+            let body = loop {
+                let body = encode(origin, &spans[..count], report.as_ref().filter(|_| count == spans.len()))?;
+                // A batch that no aggregator takes would hold up all the later ones.
+                if body.len() <= MAX_BATCH_BYTES || count == 1 {
+                    break body;
+                }
+                count /= 2;
+            };
             let entry = Queued::new(self.next_flush, self.next_flush, &body);
             let path = entry.path(&self.folder);
             match file::write(&path, &body) {
@@ -138,6 +153,26 @@ impl Spool {
         }
         drop(report);
         self.shrink()
+    }
+
+    /// [`Spool::append`], and then the checkpoint. That says how far time is booked, so it must never run ahead of the spool.
+    pub fn flush(
+        &mut self,
+        origin: &Origin,
+        spans: &mut Vec<Span>,
+        report: Option<NodeReport>,
+        checkpoint: &Checkpoint,
+    ) -> Result<(), SpoolError> {
+        let appended = self.append(origin, spans, report);
+        appended.and(if spans.is_empty() { self.save_checkpoint(checkpoint) } else { Ok(()) })
+    }
+
+    /// Has `meter` go on from the last run.
+    pub fn resume(&mut self, meter: &mut Meter, now: Now) -> Result<(), SpoolError> {
+        if let Some((checkpoint, spooled)) = self.load_checkpoint()? {
+            meter.resume(checkpoint, &spooled, now);
+        }
+        Ok(())
     }
 
     pub fn set_limits(&mut self, limits: config::Spool) {
@@ -214,12 +249,20 @@ impl Spool {
     fn discard(&mut self, path: &Path, cause: &dyn std::fmt::Display) -> Result<(), FileError> {
         tracing::error!("{} is damaged and is dropped: {cause}", path.display());
         self.losses.damaged_files += 1;
-        file::remove(path)
+        match path.extension().is_some_and(|own| own == "sent") {
+            true => file::rename(path, &path.with_extension(DAMAGED_EXTENSION)),
+            false => file::remove(path),
+        }
     }
 }
 
 pub(crate) fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("spool")
+}
+
+/// The ledger may refuse the dates on one side of a clock's leap, so the two sides never share a batch.
+fn leaps(earlier: &Span, later: &Span) -> bool {
+    (later.start - earlier.end).abs() > 30 * DAY_MS
 }
 
 fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, SpoolError> {

@@ -5,9 +5,14 @@ use std::time::SystemTime;
 
 use gpuledger_model::delivery::{Outcome, Parcel, Receipt};
 use gpuledger_model::ids::BatchName;
+use gpuledger_model::node::NodeReport;
+use gpuledger_model::wire::Batch;
 
 use super::listing::Sent;
-use super::{FileError, Spool, file};
+use super::{FileError, Spool, encode, file};
+
+/// More batches than this are a backlog.
+const BACKLOG: usize = 10;
 
 impl Spool {
     /// The same parcel comes back until [`Spool::settle`] has its receipt.
@@ -22,7 +27,9 @@ impl Spool {
                 if self.queued.is_empty() {
                     return Ok(None);
                 }
-                self.name_oldest_queued()?;
+                if !self.name_fresh_report() {
+                    self.name_oldest_queued()?;
+                }
                 continue;
             };
             match self.read(&Sent::path(&self.folder, sequence))? {
@@ -51,6 +58,32 @@ impl Spool {
         let mark = if receipt.high_water < parcel.previous { receipt.high_water } else { sequence };
         self.high_water = Some(mark);
         Ok(())
+    }
+
+    /// Puts the newest report, with no usage, ahead of a backlog, so that its findings do not wait for that.
+    /// It is in its own batch too, so if this fails nothing is lost.
+    fn name_fresh_report(&mut self) -> bool {
+        // Usage must get most of the turns, or a slow ledger would never take the backlog.
+        let is_due = self.queued.len() > BACKLOG && self.next_sequence >= self.told.1;
+        let newest = self.queued.back().filter(|own| is_due && own.last > self.told.0).copied();
+        let Some(newest) = newest else { return false };
+        self.told = (newest.last, self.next_sequence + 1 + BACKLOG as u64);
+        let Ok(Some(Batch { origin, report: Ok(Some(report)), .. })) = self.read_batch(&newest.path(&self.folder))
+        else {
+            return false;
+        };
+        // Goodput is added up, so it must arrive only once.
+        let Ok(body) = encode(&origin, &[], Some(&NodeReport { goodput: Vec::new(), ..report })) else { return false };
+        let path = Sent::path(&self.folder, self.next_sequence);
+        let is_there = file::write(&path, &body).is_ok() || path.exists();
+        if is_there {
+            self.sent.insert(
+                self.next_sequence,
+                Sent { bytes: body.len() as u64 + file::OVERHEAD_BYTES, at: SystemTime::now() },
+            );
+            self.next_sequence += 1;
+        }
+        is_there
     }
 
     fn name_oldest_queued(&mut self) -> Result<(), FileError> {

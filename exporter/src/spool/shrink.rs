@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use gpuledger_model::span::{SpanSet, record_count};
 use gpuledger_model::time::QUARTER_MS;
-use gpuledger_model::wire::{Batch, FULL_BATCH_RECORDS};
+use gpuledger_model::wire::{Batch, FULL_BATCH_RECORDS, MAX_BATCH_BYTES};
 
 use super::listing::{Queued, Sent};
-use super::{FileError, Spool, SpoolError, encode, file};
+use super::{FileError, Spool, SpoolError, encode, file, leaps};
 
 /// Roughly what a record takes on the wire.
 const RECORD_BYTES: u64 = 400;
@@ -37,6 +37,8 @@ impl Spool {
         let (now, mut bytes) = (SystemTime::now(), self.bytes());
         while self.sent.len() > 1
             && let Some(oldest) = self.sent.first_entry()
+            // After a restore, those beyond the mark are the only copies.
+            && self.high_water.is_none_or(|mark| *oldest.key() <= mark)
         {
             let expired = now.duration_since(oldest.get().at).is_ok_and(|age| age >= self.limits.keep);
             if !expired && bytes <= limit {
@@ -55,14 +57,17 @@ impl Spool {
         // Small enough that losing one merged batch loses only a part of the spool.
         let full_records = (MERGED_RECORDS / 2).min((self.limits.max_size / 8 / RECORD_BYTES) as usize);
         let (mut merged, mut origin, mut records_before) = (SpanSet::default(), None, 0);
-        let (mut end, mut full, mut latest) = (start, false, None);
+        let (mut end, mut full, mut latest, mut bytes) = (start, false, None, 0);
         while end < self.queued.len() && end - start < MOST_FILES_PER_MERGE {
             if let Some(Batch { origin: own, spans, report }) = self.read_batch(&self.queued[end].path(&self.folder))? {
                 let quarter = |span: &gpuledger_model::span::Span| span.start.floor(QUARTER_MS);
                 let new_quarter = spans.first().map(quarter) > merged.spans().last().map(quarter);
                 let records = record_count(merged.spans());
                 let most = (record_count(&spans) * 3 / 2).clamp(MERGED_RECORDS, FULL_BATCH_RECORDS);
+                bytes += self.queued[end].bytes;
                 full = *origin.get_or_insert_with(|| own.clone()) != own
+                    || (records > 0 && bytes > MAX_BATCH_BYTES as u64 / 2)
+                    || merged.spans().last().zip(spans.first()).is_some_and(|(last, next)| leaps(last, next))
                     || records >= if new_quarter { full_records } else { most };
                 if full {
                     break;

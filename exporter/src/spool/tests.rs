@@ -252,3 +252,96 @@ fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
     assert!(reports.len() < 20);
     assert_eq!((ended.len(), standing.len()), (20, reports.len()));
 }
+
+#[test]
+fn the_newest_report_goes_once_ahead_of_a_backlog_and_all_usage_follows_in_order() {
+    let mut node = Node::new(1 << 30);
+    node.flush(2);
+    let first = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let minute = |number: i64| first.spans[0].start + number * 60_000;
+    let append = |node: &mut Node, number: i64| {
+        let now = Now { wall: minute(number), uptime_ms: 0 };
+        let report = Oversight::open(None).report(&Default::default(), Vec::new(), Vec::new(), now);
+        let span = Span { start: minute(number - 1), end: minute(number), ..first.spans[0].clone() };
+        node.spool.append(&first.origin, &mut vec![span], Some(report)).unwrap();
+    };
+    let told = |parcel: &Parcel| {
+        let batch = wire::decode(&parcel.body).unwrap();
+        ((batch.report.unwrap().unwrap().at - minute(0)) / 60_000, batch.spans.len())
+    };
+    (2..=30).for_each(|number| append(&mut node, number));
+    assert_eq!([(); 2].map(|()| told(&node.answer(Outcome::Stored, None))), [(30, 0), (2, 1)]);
+    append(&mut node, 31);
+    let mut expected = Vec::from_iter((3..=31).map(|number| (number, 1)));
+    expected.insert(9, (31, 0));
+    assert_eq!(Vec::from_iter(node.deliver_all().iter().map(told)), expected);
+}
+
+#[test]
+fn the_number_of_a_damaged_batch_is_never_used_again() {
+    let mut node = Node::new(1 << 20);
+    node.flush(3);
+    node.deliver_all();
+    fs::write(&node.files("sent")[2], "torn").unwrap();
+    let mut node = node.restart();
+    assert_eq!(sequences(&node.deliver_all()), [2]);
+    let mut node = node.restart();
+    node.flush(1);
+    assert_eq!(sequences(&node.deliver_all()), [2, 4]);
+    assert_eq!(node.restart().files("damaged"), [""; 0].map(PathBuf::from));
+}
+
+#[test]
+fn batches_that_a_restored_ledger_lacks_do_not_make_room() {
+    let mut node = Node::new(SMALL);
+    node.flush(5);
+    node.deliver_all();
+    node.flush(1);
+    node.answer(Outcome::Stored, Some(0));
+    node.flush(30);
+    assert_eq!(minutes(&node.deliver_all()), 36);
+}
+
+#[test]
+fn dates_from_either_side_of_a_leap_never_share_a_batch() {
+    let mut node = Node::new(SMALL);
+    node.flush(1);
+    let Batch { origin, spans: first, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    let at = |minute: i64| {
+        let by_ms = minute * 60_000 + if minute == 4 { 800 * 86_400_000 } else { 0 };
+        Span { start: first[0].start + by_ms, end: first[0].end + by_ms, ..first[0].clone() }
+    };
+    for minute in (1..40).step_by(2) {
+        node.spool.append(&origin, &mut vec![at(minute), at(minute + 1)], None).unwrap();
+    }
+    assert!(node.spool.status().losses.coarsened_records > 0);
+    assert!(node.deliver_all().chunks(1).any(|parcel| spans(parcel) == [at(4)]));
+}
+
+#[test]
+fn no_batch_is_larger_than_an_aggregator_takes() {
+    let mut node = Node::new(256 << 20);
+    node.flush(1);
+    let Batch { origin, mut spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
+    // Half the records of a full batch, each as long as a workload's attributes may make it.
+    spans[0].device.model = "x".repeat(16 << 10).into();
+    let mut spans = vec![spans[0].clone(); 520];
+    node.spool.append(&origin, &mut spans, None).unwrap();
+    let sizes = Vec::from_iter(node.files("queued").iter().map(|path| path.metadata().unwrap().len() as usize));
+    assert!(
+        sizes.iter().sum::<usize>() > wire::MAX_BATCH_BYTES && sizes.iter().all(|&own| own < wire::MAX_BATCH_BYTES)
+    );
+}
+
+#[test]
+fn a_start_makes_the_last_runs_renames_durable() {
+    let (node, synced) = (Node::new(SMALL), std::rc::Rc::new(std::cell::Cell::new(false)));
+    fs::write(Sent::path(&folder(node.folder.path()), 1), "").unwrap();
+    let seen = synced.clone();
+    watch::set_watcher(Some(Box::new(move |change| {
+        seen.set(seen.get() || matches!(change, watch::Change::SyncFolder));
+        Ok(())
+    })));
+    node.restart();
+    assert!(synced.get());
+}

@@ -1,5 +1,6 @@
 //! The one TOML file that serves both programs.
 
+mod archive;
 mod billing;
 mod control;
 mod findings;
@@ -18,6 +19,7 @@ mod values;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::archive::{AggregatorName, Archive, Endpoint, Location};
 pub use self::billing::{BillBy, Billing, IdleCost};
 pub use self::control::{Control, ControlMode, Mps, Waits};
 pub use self::findings::{Acceptance, Findings, Fleet};
@@ -28,7 +30,7 @@ pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
-pub use self::sections::{Detect, Meter, MigWeight, SharedWeight, Spool};
+pub use self::sections::{Detect, Ledger, Meter, MigWeight, SharedWeight, Spool};
 pub(crate) use self::values::some_duration;
 pub use self::values::{Expression, Glob, is_url};
 use crate::money::Currency;
@@ -53,6 +55,7 @@ pub struct Config {
     pub billing: Billing,
     pub meter: Meter,
     pub spool: Spool,
+    pub ledger: Ledger,
     pub progress: Progress,
     pub scrapes: Vec<Scrape>,
     pub detect: Detect,
@@ -67,6 +70,7 @@ pub struct Config {
     pub fleet: Fleet,
     pub alerts: Alerts,
     pub receivers: Vec<Receiver>,
+    pub archive: Archive,
 }
 
 /// The file as written, before the checks that need more than one key.
@@ -84,6 +88,7 @@ struct File {
     billing: Option<Spanned<Billing>>,
     meter: Meter,
     spool: Spool,
+    ledger: Ledger,
     progress: Progress,
     scrape: Vec<Spanned<progress::Entry>>,
     detect: Detect,
@@ -98,6 +103,7 @@ struct File {
     fleet: Fleet,
     alerts: Alerts,
     receiver: Vec<Spanned<receiver::Entry>>,
+    archive: Archive,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -185,6 +191,7 @@ impl Config {
             billing: Billing::default(),
             meter: file.meter,
             spool: file.spool,
+            ledger: file.ledger,
             progress: file.progress,
             scrapes: Vec::new(),
             detect: file.detect,
@@ -199,6 +206,7 @@ impl Config {
             fleet: file.fleet,
             alerts: file.alerts,
             receivers: Vec::new(),
+            archive: file.archive,
         }
     }
 }

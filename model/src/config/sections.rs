@@ -102,6 +102,20 @@ impl Default for Spool {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Ledger {
+    /// How long records are kept beside their rollups: a day to a hundred years.
+    #[serde(deserialize_with = "duration::<DAY, { 36_525 * DAY }, _>")]
+    pub keep_detail: Duration,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self { keep_detail: Duration::from_millis(92 * DAY) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Detect {
     /// 10 ms to a day.
     #[serde(deserialize_with = "duration::<10, DAY, _>")]

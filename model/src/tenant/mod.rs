@@ -162,6 +162,11 @@ impl TenantRules {
         Some(tenant)
     }
 
+    /// Whether any rule matches on the attribute of this key.
+    pub fn look_at(&self, key: &str) -> bool {
+        self.rules.iter().flat_map(|rule| &rule.matches).any(|own| own.globs.contains_key(key))
+    }
+
     /// The entry of `match` that decides for the workload, as text.
     pub fn explain(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<String> {
         self.first_match(cluster, workload, at).map(|(_, entry)| entry.to_string())

@@ -11,7 +11,12 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::{ArrowError, SchemaRef};
 use strum::VariantArray;
 
-use super::{Batch, ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
+use super::inspect::inspect;
+use super::{
+    Batch, MAX_ATTRIBUTES, MAX_REPORT_BYTES, MAX_REPORT_OBJECTS, MAX_REPORT_VALUES, ORIGIN_KEY, Origin, REPORT_KEY,
+    VERSION,
+};
+use crate::attributes::Attributes;
 use crate::ids::GpuUuid;
 use crate::node::NodeReport;
 use crate::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
@@ -29,6 +34,8 @@ pub enum DecodeError {
     NewerVersion(u32),
     #[error("the batch is not an Arrow IPC stream: {0}")]
     Arrow(#[from] ArrowError),
+    #[error("the batch {0}")]
+    Excess(String),
     #[error("the batch's schema has no valid {0:?} in its metadata")]
     Metadata(&'static str),
     #[error("the column {0:?} is missing or has another type")]
@@ -45,15 +52,11 @@ pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
 
 /// Without a copy.
 pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
+    inspect(&body)?;
     // Arrow's reader panics on some inconsistent headers, and this input is not ours.
     let (schema, tables) = std::panic::catch_unwind(|| read_stream(body))
         .unwrap_or_else(|_| Err(ArrowError::IpcError("its headers contradict its content".to_owned())))?;
     let metadata = |key| schema.metadata().get(key).map_or("", String::as_str);
-    match metadata(VERSION_KEY).parse() {
-        Ok(VERSION) => {}
-        Ok(newer) if newer > VERSION => return Err(DecodeError::NewerVersion(newer)),
-        _ => return Err(DecodeError::Metadata(VERSION_KEY)),
-    }
     let origin = serde_json::from_str::<Origin>(metadata(ORIGIN_KEY))
         .ok()
         .filter(|origin| origin.cluster.len().max(origin.node.len()) <= MAX_TEXT_BYTES)
@@ -80,6 +83,16 @@ pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
 }
 
 fn report(json: &str) -> Result<NodeReport, String> {
+    let count = |marks: &[u8]| json.bytes().filter(|own| marks.contains(own)).count();
+    // No shorter text can have too many.
+    let is_long = json.len() > MAX_REPORT_OBJECTS;
+    if json.len() > MAX_REPORT_BYTES
+        || is_long && (count(b"{[") > MAX_REPORT_OBJECTS || count(b",") > MAX_REPORT_VALUES)
+    {
+        return Err(format!(
+            "it has over {MAX_REPORT_BYTES} bytes, {MAX_REPORT_OBJECTS} objects and lists, or {MAX_REPORT_VALUES} values"
+        ));
+    }
     let report: NodeReport = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let mut held = report.holdings.iter().flat_map(|holding| &holding.gpus);
     if !Timestamp::PLAUSIBLE.contains(&report.at) || held.any(|(_, parts)| *parts > Parts::DEVICE) {
@@ -101,7 +114,13 @@ fn read_stream(body: Vec<u8>) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowErro
 }
 
 /// A workload has several records, which share it. The key is all that it is read from.
-type Owners<'a> = HashMap<(WorkloadKind, &'a str, &'a str, Option<(&'a str, TenantSource)>), Arc<Owner>>;
+type OwnerKey<'a> = (WorkloadKind, &'a str, &'a str, Option<(&'a str, TenantSource)>);
+
+#[derive(Default)]
+struct Owners<'a> {
+    known: HashMap<OwnerKey<'a>, Arc<Owner>>,
+    attributes: usize,
+}
 
 struct Row<'a> {
     table: &'a RecordBatch,
@@ -154,11 +173,15 @@ impl<'a> Row<'a> {
         };
         let (kind, id) = (self.word("workload_kind")?, self.text("workload_id")?);
         let attributes = self.text_up_to("attributes", MAX_ATTRIBUTES_BYTES)?;
-        let owner = match owners.entry((kind, id, attributes, tenant)) {
+        let owner = match owners.known.entry((kind, id, attributes, tenant)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let attributes = serde_json::from_str(attributes)
+                let attributes: Attributes = serde_json::from_str(attributes)
                     .map_err(|_| self.fault("attributes", "is not a JSON object of strings"))?;
+                owners.attributes += attributes.iter().count();
+                if owners.attributes > MAX_ATTRIBUTES {
+                    return Err(DecodeError::Excess(format!("has over {MAX_ATTRIBUTES} attributes of workloads")));
+                }
                 let tenant = tenant.map(|(name, source)| Tenant { name: name.to_owned(), source });
                 new.insert(Arc::new(Owner { workload: Workload { kind, id: id.to_owned(), attributes }, tenant }))
             }

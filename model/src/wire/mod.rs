@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod inspect;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,14 @@ pub const VERSION: u32 = 1;
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
 /// Exporters start another batch beyond this many records, which stays well inside the size limit.
 pub const FULL_BATCH_RECORDS: usize = 4_096;
+const MAX_TABLES: usize = 4_096;
+const MAX_COLUMNS: usize = 128;
+/// Of all the workloads in a batch together.
+const MAX_ATTRIBUTES: usize = 500_000;
+/// A value takes up to a hundred times more memory than its JSON, so a report is bounded by its count of them.
+const MAX_REPORT_BYTES: usize = 8 << 20;
+const MAX_REPORT_VALUES: usize = 500_000;
+const MAX_REPORT_OBJECTS: usize = 100_000;
 
 const VERSION_KEY: &str = "gpuledger.version";
 const ORIGIN_KEY: &str = "gpuledger.origin";

@@ -1,5 +1,6 @@
 //! Books a group of batches in one transaction, each exactly once.
 
+mod apart;
 mod booked;
 mod goodput;
 mod names;

@@ -14,8 +14,8 @@ use gpuledger_model::wire::Origin;
 use strum::VariantArray;
 
 use super::key;
-use crate::store::StoreError;
 use crate::store::staging::{expect_rows, stage, stage_tables};
+use crate::store::{StoreError, cohorts};
 
 pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
     let (mut numbers, mut series, mut records) = (HashMap::new(), Vec::new(), Vec::new());
@@ -33,15 +33,20 @@ pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
     register_series(connection, &series)?;
     stage_records(connection, &records)?;
     connection.execute_batch(
-        "CREATE TEMP TABLE new_usage AS
-             SELECT series_id, arrived_usage.* EXCLUDE (number)
+        "CREATE TEMP TABLE placed_usage AS
+             SELECT series_id, arrived_usage.* EXCLUDE (number), cohort_id
              FROM arrived_usage JOIN arrived_series USING (number) JOIN series USING (series_key)
-             ORDER BY series_id, start_ms",
+             ORDER BY series_id, start_ms;
+         CREATE TEMP VIEW new_usage AS SELECT * EXCLUDE (cohort_id) FROM placed_usage;
+         CREATE TEMP VIEW new_cohort AS SELECT * EXCLUDE (cohort_id) REPLACE (cohort_id AS series_id) FROM placed_usage",
     )?;
     expect_rows("usage", records.len(), connection.execute("INSERT INTO usage FROM new_usage", [])?)?;
     let from_ms = spans.iter().map(|(_, span)| span.start.0).min().unwrap_or_default();
-    roll_up(connection, "usage_quarter", QUARTER_MS, from_ms)?;
-    roll_up(connection, "usage_day", DAY_MS, from_ms)
+    for of in ["usage", "cohort"] {
+        roll_up(connection, of, "quarter", QUARTER_MS, from_ms)?;
+        roll_up(connection, of, "day", DAY_MS, from_ms)?;
+    }
+    Ok(())
 }
 
 fn text(value: Option<&str>) -> Value {
@@ -104,18 +109,21 @@ fn register_series(connection: &Connection, series: &[(&Origin, &Span, &Record)]
     stage(
         connection,
         "arrived_series AS SELECT 0::BIGINT AS number, series_key, 0::HUGEINT AS workload_key,
-                                  * EXCLUDE (series_id, workload_id, series_key) FROM series LIMIT 0",
+                                  * EXCLUDE (series_id, workload_id, series_key, cohort_id) FROM series LIMIT 0",
         series_rows,
     )?;
-    connection.execute_batch(
-        "INSERT INTO workload BY NAME SELECT DISTINCT * FROM arrived_workload ANTI JOIN workload USING (workload_key);
-         INSERT INTO series BY NAME
+    let sql =
+        "INSERT INTO workload BY NAME SELECT DISTINCT * FROM arrived_workload ANTI JOIN workload USING (workload_key)";
+    connection.execute_batch(sql)?;
+    let added = connection.execute(
+        "INSERT INTO series BY NAME
              SELECT fresh.* EXCLUDE (number, workload_key), workload_id
              FROM (FROM arrived_series ANTI JOIN series USING (series_key)) AS fresh
              LEFT JOIN workload USING (workload_key)
              ORDER BY number",
+        [],
     )?;
-    Ok(())
+    if added > 0 { cohorts::join(connection) } else { Ok(()) }
 }
 
 fn stage_records(connection: &Connection, records: &[(i64, &Span, &Record)]) -> Result<(), StoreError> {
@@ -140,11 +148,11 @@ fn stage_records(connection: &Connection, records: &[(i64, &Span, &Record)]) -> 
 }
 
 /// Within a series a figure is either always known or never, so adding nulls keeps them null.
-fn roll_up(connection: &Connection, rollup: &str, step_ms: i64, from_ms: i64) -> Result<(), StoreError> {
+fn roll_up(connection: &Connection, of: &str, step: &str, step_ms: i64, from_ms: i64) -> Result<(), StoreError> {
     let columns = ["held_part_ms"].into_iter().chain(Measure::VARIANTS.iter().map(|measure| measure.columns().0));
     let sums: String = columns.map(|column| format!("{column} = stored.{column} + fresh.{column}, ")).collect();
     let sql = format!(
-        "MERGE INTO {rollup} AS stored USING summed('new_usage', {step_ms}) AS fresh
+        "MERGE INTO {of}_{step} AS stored USING summed('new_{of}', {step_ms}) AS fresh
          ON stored.series_id = fresh.series_id AND stored.start_ms = fresh.start_ms AND stored.start_ms > ?
          WHEN MATCHED THEN UPDATE SET {sums} memory_peak_bytes = greatest(stored.memory_peak_bytes, fresh.memory_peak_bytes)
          WHEN NOT MATCHED THEN INSERT"

@@ -6,6 +6,7 @@ use duckdb::Connection;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::node::NodeReport;
+use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{Batch, Origin};
 
@@ -69,19 +70,21 @@ fn at_origin(finding: &Finding, origin: &Origin) -> Finding {
 }
 
 fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) -> Result<(), StoreError> {
-    let mut latest: HashMap<&GpuUuid, (Timestamp, &Batch)> = HashMap::new();
+    let mut latest: HashMap<&GpuUuid, (&Span, &Batch)> = HashMap::new();
     for (&batch, span) in batches.iter().flat_map(|batch| batch.spans.iter().map(move |span| (batch, span))) {
-        let own = latest.entry(&span.device.uuid).or_insert((span.end, batch));
-        *own = if span.end >= own.0 { (span.end, batch) } else { *own };
+        let own = latest.entry(&span.device.uuid).or_insert((span, batch));
+        *own = if span.end >= own.0.end { (span, batch) } else { *own };
     }
-    let devices = latest.into_iter().map(|(uuid, (end, batch))| {
+    let devices = latest.into_iter().map(|(uuid, (span, batch))| {
         let reported = report(batch).and_then(|report| report.devices.iter().find(|own| own.uuid == *uuid));
         (
             uuid.as_str(),
             &batch.origin.cluster,
             &batch.origin.node,
-            end.0,
+            span.end.0,
             reported.and_then(|own| own.facts.pci_address.as_ref()),
+            &*span.device.model,
+            batch.origin.simulated,
         )
     });
     stage(connection, "moved_device AS FROM device LIMIT 0", devices)?;
@@ -91,6 +94,7 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
          WHEN NOT MATCHED THEN INSERT",
     )?;
     // One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.
+    // But two boards that were watched at the same time are in two nodes of one name.
     connection.execute(
         "INSERT INTO retirement
          SELECT old.cluster, old.node, old.gpu_uuid, min(booked.start_ms), greatest(?, old.last_record_ms),
@@ -99,6 +103,10 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
          JOIN moved_device AS new USING (cluster, node, pci_address)
          JOIN booked ON booked.gpu_uuid = new.gpu_uuid AND booked.end_ms > old.last_record_ms
          WHERE new.gpu_uuid <> old.gpu_uuid AND new.last_record_ms > old.last_record_ms
+           AND NOT (new.gpu_uuid LIKE 'GPU-%' AND old.gpu_uuid LIKE 'GPU-%' AND EXISTS (
+               FROM watched AS one JOIN watched AS other USING (cluster, node)
+               WHERE one.gpu_uuid = old.gpu_uuid AND other.gpu_uuid = new.gpu_uuid
+                 AND one.start_ms < other.end_ms AND other.start_ms < one.end_ms))
          GROUP BY old.cluster, old.node, old.gpu_uuid, old.last_record_ms",
         [now.0],
     )?;

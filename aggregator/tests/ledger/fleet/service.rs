@@ -65,6 +65,18 @@ fn a_gpu_leaves_service_when_another_id_takes_its_address_and_is_named_if_it_onl
 }
 
 #[test]
+fn two_nodes_of_one_name_do_not_retire_each_others_gpus() {
+    let store = Store::in_memory().unwrap();
+    for (gpu, at_minute) in [("GPU-1", 1), ("GPU-2", 1), ("GPU-2", 2)] {
+        let mut own = report("n1", at_minute);
+        own.devices.truncate(1);
+        own.devices[0].uuid = GpuUuid::new(gpu);
+        deliver(&store, "n1", &own);
+    }
+    assert_eq!(minutes(&store), [200, 197]);
+}
+
+#[test]
 fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
     let (store, mut later) = (Store::in_memory().unwrap(), report("n1", 21));
     deliver(&store, "n1", &report("n1", 1));

@@ -1,0 +1,67 @@
+//! `gpuledger restore`
+
+use anyhow::{Context, ensure};
+use gpuledger_exporter::startup::ConfigFile;
+use gpuledger_model::config::{AggregatorName, Location};
+use gpuledger_model::finding::in_words;
+use gpuledger_model::time::Timestamp;
+
+use super::{Common, archive, say, serve};
+use crate::archive::{restore_backup, restore_snapshot};
+
+const TERMS_FILE: &str = "restored-terms.toml";
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Nodes then resend what the ledger lacks. Imports, closes and amendments that came later must be made again."
+)]
+pub struct RestoreArgs {
+    /// A backup file, an archive's folder, or s3://BUCKET/PREFIX [default: archive.location]
+    source: Option<Location>,
+    /// The aggregator's name in the archive [default: archive.name, else the only one there]
+    #[arg(long)]
+    name: Option<AggregatorName>,
+    /// Its number in `gpuledger archive list` [default: the last]
+    #[arg(long, value_name = "N")]
+    snapshot: Option<u64>,
+}
+
+pub fn run(common: &Common, RestoreArgs { source, name, snapshot }: RestoreArgs) -> anyhow::Result<()> {
+    let data_dir = common.data_dir();
+    if let Some(Location::Folder(file)) = &source
+        && file.is_file()
+    {
+        ensure!(
+            name.is_none() && snapshot.is_none(),
+            "{} is a backup, which takes no --name or --snapshot",
+            file.display()
+        );
+        let (folder, lock) = serve::take_folder(&data_dir)?;
+        restore_backup(file, &folder, &lock)?;
+        return say(&format!("Restored {} into {}.", file.display(), data_dir.display()));
+    }
+    let config = ConfigFile::load(common.config.as_deref())?.config;
+    archive::block_on(async {
+        let place = archive::open(source.as_ref(), &config, false)?;
+        let shelves = archive::shelves(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
+        let names = in_words(shelves.iter().map(|own| own.name.to_string()));
+        ensure!(shelves.len() == 1, "{} has the aggregators {names}; choose with --name", place.location);
+        let (shelf, kept) = (&shelves[0], shelves[0].snapshots().await?);
+        let snapshot = kept.into_iter().rfind(|&own| snapshot.is_none_or(|wanted| own == wanted));
+        let snapshot =
+            snapshot.with_context(|| format!("{names} has no such snapshot; see `gpuledger archive list`"))?;
+        let manifest = shelf.manifest(snapshot).await?;
+
+        let (folder, lock) = serve::take_folder(&data_dir)?;
+        restore_snapshot(shelf, &manifest, &folder, &lock).await?;
+        let terms = data_dir.join(TERMS_FILE);
+        std::fs::write(&terms, &manifest.terms)
+            .with_context(|| format!("the ledger is restored, but {} cannot be written", terms.display()))?;
+        say(&format!(
+            "Restored snapshot {snapshot} of {names}, taken at {}, into {}. Its tenants and rates are in {}.",
+            Timestamp(manifest.taken_ms).floor(1_000),
+            data_dir.display(),
+            terms.display()
+        ))
+    })
+}

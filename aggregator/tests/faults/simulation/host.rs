@@ -1,0 +1,90 @@
+//! A node's clocks and GPUs, as an exporter finds them.
+
+use std::sync::Arc;
+
+use gpuledger_exporter::meter::Now;
+use gpuledger_exporter::reading::{Activity, Board, Claim, Layout, Memory, Reading, Users};
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::node::{DeviceFacts, DeviceReport, NodeReport};
+use gpuledger_model::record::Owner;
+use gpuledger_model::span::Device;
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::Origin;
+use gpuledger_model::workload::{Workload, WorkloadKind};
+
+use super::TICK_MS;
+use super::auditor::{Truth, WATTS};
+
+/// The ledger refuses dates that are so far ahead.
+pub const ABSURD_MS: i64 = 800 * 86_400_000;
+
+pub struct Host {
+    pub origin: Origin,
+    /// Each with its slot.
+    pub gpus: Vec<(usize, usize)>,
+    /// The tick at which it came up, or will. Its clock counts from one before.
+    pub booted: i64,
+    /// The wall clock is wrong by the sum of these.
+    pub step_ms: i64,
+    pub leap_ms: i64,
+    pub was_absurd: bool,
+    /// An exporter here has lost its checkpoint, and with it the way back from absurd dates.
+    pub forgot: bool,
+}
+
+impl Host {
+    /// Whether its dates are years ahead, or nothing has told it better since they were.
+    pub fn may_be_absurd(&self) -> bool {
+        self.leap_ms == ABSURD_MS || (self.was_absurd && (self.leap_ms < 0 || self.forgot))
+    }
+
+    pub fn now(&self, truth: &Truth, tick: i64) -> Now {
+        let wall = Timestamp(truth.time_ms(tick) + self.step_ms + self.leap_ms);
+        Now { wall, uptime_ms: (tick - self.booted + 1) * TICK_MS }
+    }
+
+    /// The model is the cluster's name, so that a statement has a balance for each seed.
+    fn device(&self, gpu: usize) -> Device {
+        let cluster = &*self.origin.cluster;
+        Device { uuid: GpuUuid::new(&format!("GPU-{cluster}-{gpu}")), model: cluster.into() }
+    }
+
+    pub fn read(&self, truth: &Truth, gpu: usize, tick: i64) -> Reading {
+        let claim = |(id, tenant, quarters): (String, String, i64)| {
+            let tenant = Some(Tenant { name: tenant, source: TenantSource::SlurmAccount });
+            let owner = Arc::new(Owner { workload: Workload::new(WorkloadKind::SlurmJob, &id), tenant });
+            Claim { owner, compute: quarters as f64 / 4.0, memory: 0.0, confirmed: true }
+        };
+        let claims = truth.holders(gpu, tick).into_iter().map(claim).collect();
+        let layout = Layout::Whole {
+            memory: Some(Memory { total_bytes: 80 << 30, used_bytes: 0 }),
+            activity: Activity { busy: Some(0.0), ..Activity::default() },
+            users: Users { processes: Some(Vec::new()), claims, ..Users::default() },
+        };
+        let uptime_ms = self.now(truth, tick).uptime_ms;
+        let board = Some(Board { energy_mj: Some((uptime_ms * WATTS) as u64), power_mw: None, layout });
+        Reading { device: self.device(gpu), facts: Arc::default(), uptime_ms, board, telemetry: Default::default() }
+    }
+
+    pub fn report(&self, at: Timestamp) -> NodeReport {
+        let device = |&(gpu, slot): &(usize, usize)| {
+            let Device { uuid, model } = self.device(gpu);
+            let facts = DeviceFacts { pci_address: Some(format!("0000:{slot:02x}:00.0")), ..DeviceFacts::default() };
+            DeviceReport { uuid, model: model.to_string(), mig: false, lost: false, fabric_domain: None, facts }
+        };
+        NodeReport {
+            at,
+            exporter_version: "simulated".into(),
+            node_kind: None,
+            rules_digest: String::new(),
+            overdue_after_ms: 3 * TICK_MS as u32,
+            problems: Vec::new(),
+            devices: self.gpus.iter().map(device).collect(),
+            holdings: Vec::new(),
+            findings: Vec::new(),
+            goodput: Vec::new(),
+            control: None,
+        }
+    }
+}

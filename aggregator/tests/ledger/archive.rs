@@ -1,0 +1,172 @@
+//! Snapshots in a folder: whole or absent, written only where they differ, and never in the place of another ledger's.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use gpuledger::archive::{Place, Shelf, write};
+use gpuledger::local::{DataFolder, Ledger};
+use gpuledger_exporter::startup::ConfigFile;
+use gpuledger_model::config::{Config, Location};
+use serde_json::Value;
+
+use crate::commands::Books;
+use crate::support::*;
+
+pub fn two_months(more: &str) -> Books {
+    let spans = [exclusive("H100#1", "a", "2025-10-10 12:00", 90), exclusive("H100#1", "b", "2025-11-03 00:00", 60)];
+    Books::new(&format!("{LENIENT}{}{more}", flat_rate("2")), spans)
+}
+
+fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|own| own.unwrap().path());
+    entries.flat_map(|own| if own.is_dir() { files_under(&own) } else { [own].into() }).collect()
+}
+
+/// Those in the archive `a` whose path has `part` in it.
+pub fn files(books: &Books, part: &str) -> BTreeSet<PathBuf> {
+    files_under(&books.path("a")).into_iter().filter(|own| own.to_string_lossy().contains(part)).collect()
+}
+
+fn snapshots(books: &Books) -> Vec<String> {
+    let shown = |own: &Value| format!("{} {}", own["aggregator"].as_str().unwrap(), own["snapshot"]);
+    books.json("archive list a").as_array().unwrap().iter().map(shown).collect()
+}
+
+#[test]
+fn only_what_has_changed_is_written_again() {
+    let books = two_months("");
+    books.says("archive write a", "Wrote snapshot 1 of default");
+    let first = files(&books, ".parquet");
+    books.says("archive write a", "New: 0 files");
+    assert_eq!(files(&books, ".parquet"), first);
+
+    deliver_late(&books.store(), [exclusive("H100#1", "b", "2025-11-04 00:00", 60)]);
+    books.run("archive write a");
+    let count = |period: &str| files(&books, &format!("/tables/usage_quarter/period={period}/")).len();
+    assert_eq!([count("2025-10"), count("2025-11")], [1, 2]);
+    assert_eq!(snapshots(&books), ["default 1", "default 2", "default 3"]);
+    books.says("archive check a", "Snapshot 3 of default is whole");
+    assert!(
+        !fs::read_dir(books.path("")).unwrap().any(|own| own.unwrap().path().to_string_lossy().contains("scratch"))
+    );
+}
+
+#[test]
+fn a_write_that_fails_halfway_shows_nothing_and_the_next_clears_up_after_it() {
+    let books = two_months("[archive]\nkeep = '0s'");
+    books.run("archive write a");
+    deliver_late(&books.store(), [exclusive("H100#1", "b", "2025-12-04 00:00", 60)]);
+    let [obstacle, foreign] = ["usage_quarter/period=2025-12", "usage/1-mine.parquet"]
+        .map(|own| books.path(&format!("a/aggregator=default/tables/{own}")));
+    [&obstacle, &foreign].iter().for_each(|own| fs::write(own, "").unwrap());
+    books.refuses("archive write a", "cannot write a/aggregator=default/tables/usage_quarter/period=2025-12/");
+    // As a writer that is killed leaves one.
+    fs::write(
+        format!("{}#1", files(&books, "/0000000002-").pop_first().unwrap().display())
+            .replace("/0000000002-", "/0000000001-"),
+        "",
+    )
+    .unwrap();
+    let strays = &files(&books, "/0000000002-") | &files(&books, "#1");
+    assert_eq!(snapshots(&books), ["default 1"]);
+    books.run("archive check a");
+
+    fs::remove_file(obstacle).unwrap();
+    books.run("archive write a");
+    books.run("archive check a");
+    assert_eq!(snapshots(&books), ["default 2"]);
+    assert!(strays.iter().all(|own| !own.exists()) && foreign.exists());
+    assert_eq!(books.json("archive list a")[0]["files"], files(&books, ".parquet").len() - 1);
+}
+
+#[test]
+fn of_two_writers_at_once_the_first_to_finish_stands() {
+    let books = two_months("");
+    let (config, location) = (ConfigFile::default(), Location::Folder(books.path("a")));
+    let place = Place::open(&location, &config.config.archive, true).unwrap();
+    let shelf = Shelf { place, name: "default".parse().unwrap() };
+    let overtaken = write(&shelf, &config, false, |order| {
+        books.run("archive write a");
+        Ledger::open(DataFolder::existing(&books.path(""))?, Some(config.clone()), false)?.export(order)
+    });
+    let refusal = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(overtaken).err().unwrap();
+    assert!(refusal.to_string().contains("another writer has made snapshot 1 of default"), "{refusal}");
+    books.says("archive check a", "Snapshot 1 of default is whole");
+}
+
+#[test]
+fn another_ledger_or_an_older_one_does_not_take_an_archives_place_unasked() {
+    let books = two_months("");
+    books.run("backup early.duckdb");
+    books.run("close --month 2025-10");
+    books.run("archive write a");
+    let write = |flags: &str| format!("archive write{flags} :: {}", books.path("a").display());
+
+    let (empty, busier) = (Books::new("", []), Books::new("", [exclusive("A100", "c", "2025-10-01 00:00", 600)]));
+    empty.refuses(&write(""), "it lacks 2.500 metered GPU-hours");
+    busier.refuses(&write(""), "it lacks some of the metered usage");
+    fs::remove_file(empty.path("ledger.duckdb")).unwrap();
+    empty.run(&format!("restore :: {}", books.path("early.duckdb").display()));
+    empty.refuses(&write(""), "it lacks the close of 2025-10 and the last change that an administrator made");
+    assert_eq!(snapshots(&books), ["default 1"]);
+
+    busier.run(&write(" --name west"));
+    empty.run(&write(" --replace"));
+    empty.run(&write(""));
+    assert_eq!(snapshots(&books), ["default 1", "default 2", "default 3", "west 1"]);
+}
+
+#[test]
+fn damage_is_found_and_mended() {
+    let books = two_months("");
+    books.run("archive write a");
+    let file = |table: &str| files(&books, &format!("/tables/{table}/")).pop_first().unwrap();
+    let faults = || {
+        let output = books.command("archive check a").output().unwrap();
+        assert!(!output.status.success());
+        String::from_utf8(output.stdout).unwrap()
+    };
+    fs::remove_file(file("series")).unwrap();
+    fs::write(file("workload"), "PAR1").unwrap();
+    assert!(faults().contains("it is missing") && faults().contains("is damaged: it has 4 bytes"), "{}", faults());
+    books.says("archive write a", "New: 2 files");
+    books.run("archive check a");
+
+    let mut bytes = fs::read(file("usage_day")).unwrap();
+    bytes[20] ^= 1;
+    fs::write(file("usage_day"), bytes).unwrap();
+    assert!(faults().contains("/usage_day/period=2025-10/") && faults().contains("does not match its SHA-256"));
+    let manifest = files(&books, ".jsonl").pop_last().unwrap();
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("per_gpu_hour", "per_gpu_year")).unwrap();
+    books.refuses("archive write a", "0000000002.jsonl is damaged");
+    books.run("archive write a --replace");
+    books.says("archive check a", "Snapshot 3 of default is whole");
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let books = two_months("");
+    books.run("archive write a");
+    books.write("a/aggregator=default/snapshots/0000000002.jsonl", "{\"gpuledger_archive\":2}\nanything");
+    let before = files(&books, "");
+    for command in ["archive write a", "archive write a --replace", "archive list a", "restore a"] {
+        books.refuses(command, "0000000002.jsonl has format version 2, and this program knows up to 1");
+    }
+    assert_eq!(files(&books, ""), before);
+}
+
+#[test]
+fn a_wrong_place_or_name_is_refused_with_its_cause() {
+    let books = two_months("");
+    books.refuses("archive write", "name the archive");
+    books.refuses("archive write a --name ../b", "cannot name an aggregator");
+    books.refuses("archive write gs://bucket", "a folder, or s3://BUCKET/PREFIX");
+    books.refuses("archive write s3://bucket/a/../b", "has a part that is empty");
+    books.refuses("archive list a", "cannot open the archive a");
+    books.refuses("archive check .", "holds no snapshot");
+    books.write("c.toml", "cluster = 'eu west'");
+    books.refuses("archive write a", "set archive.name");
+    let refusal = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
+    assert!(refusal.starts_with("line 2") && !refusal.contains("word@"), "{refusal}");
+}

@@ -1,0 +1,64 @@
+//! A statement from cohorts is the one that single workloads give.
+
+use std::sync::Arc;
+
+use gpuledger::store::{DATABASE_FILE, Store};
+use gpuledger_model::config::Config;
+use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
+use gpuledger_model::span::Span;
+use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+
+use crate::support::*;
+
+/// Twelve pods in two namespaces, each for an hour of its own.
+fn pods() -> Vec<Span> {
+    let pod = |number: i64| {
+        let workload =
+            Workload::new(WorkloadKind::Pod, format!("uid-{number}")).with(Attribute::Pod, format!("pod-{number}"));
+        let workload = workload.with(Attribute::Namespace, format!("ns-{}", number % 2));
+        let (holder, start) = (
+            Holder::Workload(Arc::new(Owner { workload, tenant: None }), Sharing::Exclusive),
+            at("2026-11-01 00:00") + number * 500 * MINUTE,
+        );
+        active(span_on(&format!("H100#{}", number % 3), Slice::whole(), holder, start, start + 60 * MINUTE), 0.5)
+    };
+    (0..12).map(pod).collect()
+}
+
+fn rule(name: &str, entry: &str) -> String {
+    format!("[[tenant]]\nname = '{name}'\nmatch = [{{ {entry} }}]\n")
+}
+
+#[test]
+fn jobs_that_are_alike_are_one_cohort_which_gives_way_to_a_rule_that_tells_them_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    pods().into_iter().for_each(|own| deliver_late(&store, [own]));
+    let usual = format!("{}{}", rule("even", "namespace = 'ns-0'"), flat_rate("1"));
+    assert_eq!(lines(&store, "2026-11", &usual), ["even 6 6.00"]);
+    assert_eq!(
+        lines(&store, "2026-11", &format!("{}{usual}", rule("one", "pod = 'pod-1*'"))),
+        ["even 5 5.00", "one 3 3.00"]
+    );
+
+    let reserved = "[[reservation]]\ntenant = 'even'\ngpus = 0.5\nper_gpu_hour = 1\nfrom = 2026-11-02\n";
+    let dated = rule("odd", "namespace = 'ns-1', from = 2026-11-03T01:15:00Z");
+    for text in [format!("timezone = 'Asia/Kolkata'\n{dated}{usual}{reserved}"), format!("{usual}bill_by = 'active'")] {
+        let by_workload =
+            store.statement_by_day("2026-11".parse().unwrap(), &Config::parse(&text).unwrap(), LATER).unwrap().0;
+        assert_eq!(statement(&store, "2026-11", &text), by_workload);
+    }
+    drop(store);
+
+    let database = duckdb::Connection::open(folder.path().join(DATABASE_FILE)).unwrap();
+    assert_eq!(database.query_row("SELECT count(*) FROM cohort_series", [], |row| row.get::<_, i64>(0)).unwrap(), 2);
+    database
+        .execute_batch("UPDATE series SET cohort_id = NULL; DELETE FROM cohort_series; DELETE FROM cohort_day")
+        .unwrap();
+    drop(database);
+    let store = Store::open(folder.path()).unwrap();
+    assert_eq!(
+        (lines(&store, "2026-11", &usual), store.verify().unwrap().faults),
+        (vec!["even 6 6.00".to_owned()], vec![])
+    );
+}

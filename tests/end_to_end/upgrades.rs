@@ -1,0 +1,107 @@
+//! What earlier builds wrote is opened whole, and comes to the bills that they made of it. See `tests/fixtures/make`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use gpuledger_tests::batches::deliver;
+use gpuledger_tests::{Daemon, Identity, Rig, program, run};
+use serde_json::{Deserializer, Value, json};
+
+use crate::busy_node;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
+
+fn listed(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().flatten().filter(|own| is_wanted(own.file_name().to_str().unwrap()));
+    let mut paths = Vec::from_iter(entries.map(|own| own.path()));
+    paths.sort();
+    assert!(!paths.is_empty());
+    paths
+}
+
+fn fixtures() -> Vec<PathBuf> {
+    listed(FIXTURES, |name| name.starts_with("schema-"))
+}
+
+fn unpack_ledger(fixture: &Path, rig: &Rig) {
+    fs::create_dir(rig.path("data")).unwrap();
+    let mut packed = flate2::read::GzDecoder::new(File::open(fixture.join("ledger.duckdb.gz")).unwrap());
+    std::io::copy(&mut packed, &mut File::create(rig.path("data/ledger.duckdb")).unwrap()).unwrap();
+}
+
+fn saved(fixture: &Path, name: &str) -> Vec<Value> {
+    Deserializer::from_slice(&fs::read(fixture.join(name)).unwrap()).into_iter().map(Result::unwrap).collect()
+}
+
+/// What a statement must keep. The fleet's balance is left out, since the node's silence has grown.
+fn essence(statement: &Value) -> Value {
+    let tenants = statement["tenants"].as_array().unwrap().iter();
+    let tenants = Vec::from_iter(tenants.map(|own| json!([own["tenant"], own["gpu_hours"], own["cost"]])));
+    json!([statement["month"], statement["status"], statement["total"], statement["closed"]["hash"], tenants])
+}
+
+#[track_caller]
+fn assert_bills(rig: &Rig, expected: &[Value]) {
+    let verdict = run(&mut rig.gpuledger(&["verify"])).succeeded();
+    assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
+    for expected in expected {
+        let mut report = program("gpuledger");
+        report.args(["report", "--format", "json", "--month", expected["month"].as_str().unwrap(), "--data"]);
+        report.arg(rig.path("data")).arg("--config").arg(format!("{FIXTURES}/config.toml"));
+        assert_ne!(expected["total"], "0.00");
+        assert_eq!(essence(&run(&mut report).json()), essence(expected));
+    }
+}
+
+#[test]
+fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool() {
+    for fixture in fixtures() {
+        let (rig, mut node) = busy_node(1, "300ms");
+        node.devices[0].jobs.clear();
+        rig.simulate(&node);
+        unpack_ledger(&fixture, &rig);
+        let [before, after] = ["statements.json", "delivered.json"].map(|name| saved(&fixture, name));
+        assert_ne!(before.last().map(essence), after.last().map(essence));
+        assert_bills(&rig, &before);
+
+        fs::create_dir_all(rig.path("state/spool")).unwrap();
+        for file in listed(fixture.join("spool"), |_| true) {
+            fs::copy(&file, rig.path("state/spool").join(file.file_name().unwrap())).unwrap();
+        }
+        let waiting = listed(fixture.join("spool"), |name| name.ends_with(".queued")).len();
+        let aggregator = rig.serve();
+        let exporter = rig.exporter("state", Some(&aggregator.url()));
+        let scrape = exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], waiting as f64);
+        // The spool has kept its name.
+        assert_eq!(scrape.sum("gpuledger_push_attempts_total", &[("outcome", "duplicate")]), Some(1.0));
+        let logs = [exporter, aggregator].map(Daemon::stop).concat();
+        assert!(!["damaged", "starting without", "cannot be read"].iter().any(|own| logs.contains(own)), "{logs}");
+        assert_bills(&rig, &after);
+    }
+}
+
+#[test]
+fn an_earlier_exporters_batches_are_taken_as_it_sent_them() {
+    for fixture in fixtures() {
+        let rig = Rig::new(Identity::Staged, "1s");
+        let aggregator = rig.serve();
+        let files = [".sent", ".queued"].map(|own| listed(fixture.join("spool"), |name| name.ends_with(own)));
+        for (sequence, file) in (1..).zip(files.concat()) {
+            let bytes = fs::read(file).unwrap();
+            let (status, receipt) = deliver(&aggregator.url(), 1, sequence, bytes[8..bytes.len() - 32].into()).unwrap();
+            // These are the keys that every exporter reads.
+            let receipt: Value = serde_json::from_str(&receipt).unwrap();
+            let keys = ["sequence", "outcome", "high_water", "detail"].map(|key| &receipt[key]);
+            assert_eq!((status, json!(keys)), (200, json!([sequence, "stored", sequence, null])));
+        }
+        assert!(!aggregator.stop().contains("cannot be read"));
+        assert_bills(&rig, &saved(&fixture, "delivered.json")[2..]);
+    }
+}
+
+#[test]
+fn the_fixtures_are_at_most_one_schema_behind() {
+    let migrations = listed(format!("{FIXTURES}/../../aggregator/src/store/migrations"), |_| true).len();
+    let has = |version: usize| Path::new(&format!("{FIXTURES}/schema-{version}")).exists();
+    assert!(has(migrations) || has(migrations - 1), "run tests/fixtures/make with the last build of each schema");
+}

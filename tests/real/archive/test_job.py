@@ -1,0 +1,160 @@
+"""The Spark job on small archives in a folder, most of which it must refuse. Its argument is the program `gpuledger`."""
+
+import contextlib
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gpuledger_spark import Refusal
+from gpuledger_spark.config import Config
+from gpuledger_spark.globs import matches
+from gpuledger_spark.job import main
+
+PROGRAM = sys.argv.pop(1)
+RATE = "[[rate]]\nper_gpu_hour = 2\n"
+RESERVED = "[[tenant]]\nname = 'a'\n[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1\nfrom = 2025-10-01\n"
+
+
+class Job(unittest.TestCase):
+    def setUp(self) -> None:
+        self.enterContext(contextlib.chdir(self.enterContext(tempfile.TemporaryDirectory())))
+
+    def gpuledger(self, name: str, command: str) -> bytes:
+        arguments = [PROGRAM, *command.split(), "--data", name, "--config", f"{name}.toml"]
+        return subprocess.run(arguments, check=True, capture_output=True).stdout
+
+    def archive(self, name: str, terms: str = RATE) -> None:
+        Path(f"{name}.toml").write_text(terms)
+        Path("jobs.csv").write_text(f"tenant,start,duration,gpus,model\n=1+{name},2025-10-10,90m,2,H100")
+        self.gpuledger(name, "import jobs.csv")
+        self.gpuledger(name, f"archive write a --name {name}")
+
+    def change(self, change: Callable[[dict[str, Any]], object], version: int = 1) -> None:
+        """Gives east a second snapshot, as a later gpuledger might have written its first."""
+        folder = Path("a/aggregator=east/snapshots")
+        manifest = json.loads((folder / "0000000001.jsonl").read_text().split("\n")[1])
+        change(manifest)
+        head = {"gpuledger_archive": version, "sha256": hashlib.sha256(json.dumps(manifest).encode()).hexdigest()}
+        (folder / "0000000002.jsonl").write_text(f"{json.dumps(head)}\n{json.dumps(manifest)}")
+
+    def refuses(self, cause: str, arguments: str = "a") -> None:
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            self.assertEqual(main([*arguments.split(), "--month", "2025-10", "--out", "out"]), 1)
+        self.assertIn(cause, said.getvalue())
+        self.assertFalse(Path("out").exists())
+
+    def test_a_term_that_it_does_not_know(self) -> None:
+        self.archive("east")
+        for terms, cause in (
+            (f"{RATE}{RATE}per_token = 1", "the terms of east, rate 2: this job cannot price the key `per_token`"),
+            (f"{RATE}bill_by = 'peak'", "rate 1: this job cannot price bill_by = 'peak'"),
+            ("[[rate]]\nper_gpu_hour = { night = 1 }", "cannot price per_gpu_hour"),
+            ("[[rate]]\nper_gpu_hour = '0.0000000001'", "cannot price per_gpu_hour"),
+            ("[[tax]]\npercent = 19", "the key `tax`"),
+            ("[billing]\nidle = 'by_budget'", "billing: this job cannot price idle = 'by_budget'"),
+            ("[[tenant]]\nname = 'a'\nmatch = [{ project = 'x' }]", "tenant 1, match 1: this job cannot price the key"),
+            (f"{RESERVED}rollover = true", "reservation 1: this job cannot price the key `rollover`"),
+        ):
+            self.change(lambda own, terms=terms: own.update(terms=terms))  # type: ignore[misc]
+            self.refuses(cause)
+
+    def test_the_job_knows_every_key_that_an_aggregator_takes(self) -> None:
+        def is_unknown(table: str, key: str) -> bool:
+            try:
+                Config(f"{table}\n{key} = {{}}", 2, "terms")
+            except Refusal as refusal:
+                return f"the key `{key}`" in str(refusal)
+            return False
+
+        tenant = "[[tenant]]\nname = 'a'"
+        for table in ("[billing]", tenant, "[[rate]]", "[[reservation]]", f"{tenant}\n[[tenant.match]]"):
+            Path("c.toml").write_text(f"{table}\nzzz = 1")
+            command = [PROGRAM, "check-config", "--config", "c.toml"]
+            keys = re.findall(r"`(\w+)`", subprocess.run(command, capture_output=True, text=True, check=False).stderr)
+            self.assertGreater(len(keys), 5)
+            self.assertEqual([own for own in keys if is_unknown(table, own)], ["zzz"])
+
+    def test_patterns_match_what_they_do_in_an_aggregator(self) -> None:
+        names = ["a", "A", "ab", "a/b", "a/c/b", "a/", "b", "]", "-", "^", "a.b", "a\\b", "é", "!"]
+        Path("jobs.csv").write_text("tenant\n" + "\n".join(names))
+        Path("east.toml").write_text("")
+        self.gpuledger("east", "import jobs.csv --set start=2025-10-10 --set duration=1h --set gpus=1 --set model=T4")
+        for pattern in (
+            "a*",
+            "?",
+            "a?b",
+            "a.b",
+            "a\\b",
+            "[]a]",
+            "[!]a]",
+            "[^a]",
+            "[a-]",
+            "[b-a]",
+            "[!b-a]",
+            "a/**",
+            "**/b",
+            "a/**/b",
+        ):
+            Path("east.toml").write_text(f"[[tenant]]\nname = 'it'\nmatch = [{{ imported_tenant = '{pattern}' }}]")
+            tenants = json.loads(self.gpuledger("east", "report --month 2025-10 --format json"))["tenants"]
+            unmatched = {own["tenant"] for own in tenants} - {"it"}
+            self.assertEqual({own for own in names if not matches(pattern, own)}, unmatched, pattern)
+
+    def test_what_is_newer_or_damaged(self) -> None:
+        self.archive("east")
+        self.change(lambda own: None, version=2)
+        self.refuses("0000000002.jsonl has format version 2, and this job knows up to 1")
+        self.change(lambda own: own["ledger"].update(schema_version=999))
+        self.refuses("has schema version 999")
+        self.change(lambda own: own["ledger"]["month_starts_ms"].update({"2025-11": 0}))
+        self.refuses("disagree on when 2025-11 begins in UTC")
+        path = Path("a/aggregator=east/snapshots/0000000002.jsonl")
+        path.write_text(path.read_text().replace("per_gpu_hour = 2", "per_gpu_hour = 3"))
+        self.refuses("0000000002.jsonl is damaged")
+
+    def test_aggregators_that_do_not_add_up(self) -> None:
+        self.archive("east", RESERVED)
+        for terms, cause in (
+            ("currency = 'EUR'", "east and west bill 2025-10 in USD and EUR"),
+            ("timezone = 'Asia/Kathmandu'", "from 2025-09-30T18:15:00Z to 2025-10-31T18:15:00Z"),
+            (RESERVED, "east and west each charge all of the same entry (reservation 1 and reservation 1)"),
+        ):
+            self.archive("west", terms)
+            self.refuses(cause)
+
+    def test_a_place_or_a_name_that_has_nothing(self) -> None:
+        self.refuses("holds no snapshot")
+        self.archive("east")
+        self.refuses("has no aggregator 'west', but east", "a --aggregator west")
+        self.refuses("east has no snapshot 2", "a --aggregator east:2")
+        Path("a/aggregator=west/tables").mkdir(parents=True)
+        self.refuses("west has not finished a snapshot yet")
+
+    def test_a_file_that_an_executor_finds_damaged_after_a_folder_has_been_priced(self) -> None:
+        os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable)
+        os.environ["PYSPARK_SUBMIT_ARGS"] = (
+            "--conf spark.ui.enabled=false --driver-java-options -XX:TieredStopAtLevel=1 pyspark-shell"
+        )
+        self.archive("east")
+        self.assertEqual(main(["a", "--month", "2025-10", "--format", "csv", "--out", "bill.csv"]), 0)
+        rows = csv.DictReader(Path("bill.csv").read_text().splitlines())
+        self.assertEqual(
+            [(own["tenant"], own["gpu_hours"], own["cost"]) for own in rows], [("'=1+east", "3.000000", "6.00")]
+        )
+        (path,) = Path("a").glob("*/tables/imported_usage/*/*")
+        path.write_bytes(path.read_bytes()[:-1])
+        self.refuses(f"{path} is damaged: it does not match its SHA-256")
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,65 @@
+"""The same month from a real Prometheus."""
+
+import re
+import subprocess
+import time
+import urllib.parse
+from pathlib import Path
+
+import duckdb
+from bench import END_MS, MONTH, START_MS, Ledger, get, median_seconds, result
+
+BLOCK_MS = 7_200_000
+# A sample each minute of each pod's share of its GPU, which is all that a bill from Prometheus has to go on.
+SAMPLES = """
+    SELECT printf('gpus_held{{namespace="%s",pod="%s",gpu="%s"}} %s %d', attributes->>'namespace', attributes->>'pod',
+                  gpu_uuid, (held_part_ms / 4536000000000)::VARCHAR, start_ms // 1000 + minute * 60 + 30)
+    FROM usage_quarter JOIN series USING (series_id) JOIN workload USING (workload_id), range(15) AS own(minute)
+    WHERE start_ms >= {0} AND start_ms < {0} + {1}
+    ORDER BY series_id, start_ms, minute"""
+
+
+def backfill(ledger: Ledger, folder: Path) -> None:
+    """A file for each block, since promtool reads the whole file again for each one."""
+    text = folder / "block.txt"
+    with duckdb.connect(ledger.file, read_only=True) as database:
+        for start in range(START_MS, END_MS, BLOCK_MS):
+            rows = database.execute(SAMPLES.format(start, BLOCK_MS)).fetchall()
+            text.write_text("\n".join([*(row[0] for row in rows), "# EOF\n"]))
+            command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--quiet", text, folder / "tsdb"]
+            subprocess.run([str(own) for own in command], check=True)
+
+
+def compare(folder: Path, gpus: int = 1_000) -> None:
+    ledger, log = Ledger(folder / "ledger").fill(gpus), folder / "log"
+    backfill(ledger, folder)
+    (folder / "empty.yaml").touch()
+    flags = {
+        "config.file": folder / "empty.yaml",
+        "web.listen-address": "127.0.0.1:0",
+        "storage.tsdb.path": folder / "tsdb",
+        "storage.tsdb.retention.time": "99y",
+        "query.max-samples": 10**9,
+        "query.timeout": "10m",
+    }
+    with log.open("w") as out:
+        server = subprocess.Popen(["prometheus", *(f"--{name}={own}" for name, own in flags.items())], stderr=out)
+    try:
+        # It is timed as it would be in use: once it has compacted the blocks, and has been quiet for a while.
+        while "ready to receive" not in log.read_text() or time.time() - log.stat().st_mtime < 90:
+            assert server.poll() is None, log.read_text()
+            time.sleep(1)
+        address = re.findall(r'msg="Listening on" address=(\S+)', log.read_text())[0]
+        question = {"query": "sum by (namespace) (sum_over_time(gpus_held[30d])) / 60", "time": END_MS // 1_000}
+        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode(question)}"
+        hours = sum(float(own["value"][1]) for own in get(url)["data"]["result"])
+        theirs = median_seconds(lambda: get(url))
+    finally:
+        server.terminate()
+        server.wait()
+    with ledger.serving() as (address, _):
+        url = f"http://{address}/api/v1/statements/{MONTH}"
+        assert abs(float(get(url)["gpu_hours"]) - hours) < 0.01, hours
+        ours = median_seconds(lambda: get(url), 9)
+    work = f"A month of {gpus:,} GPUs, against Prometheus"
+    result(work, f"{ours:.3f} s", f"{theirs:.2f} s", "50× faster", 50 * ours <= theirs)

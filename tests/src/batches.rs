@@ -1,0 +1,47 @@
+//! Batches written by hand, and posted as a node would.
+
+use std::sync::Arc;
+
+use gpuledger_model::delivery::{CONTENT_TYPE, Parcel};
+use gpuledger_model::ids::{BatchName, GpuUuid};
+use gpuledger_model::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
+use gpuledger_model::span::{Device, Span};
+use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::units::Parts;
+use gpuledger_model::wire::{self, Origin};
+use gpuledger_model::workload::{Workload, WorkloadKind};
+
+use crate::daemon::try_post;
+
+/// 2025-03-01T00:00:00Z
+pub const MARCH: Timestamp = Timestamp(1_740_787_200_000);
+
+pub fn origin() -> Origin {
+    Origin { cluster: "by-hand".into(), node: "n1".into(), simulated: true }
+}
+
+/// `tenant` has all of `gpu` for this minute of [`MARCH`].
+pub fn minute(gpu: &str, tenant: &str, number: i64) -> Span {
+    let workload = Workload::new(WorkloadKind::User, tenant);
+    let owner = Owner { workload, tenant: Some(Tenant { name: tenant.into(), source: TenantSource::User }) };
+    let held = Figure { amount: Parts::DEVICE.0 * 60_000, basis: Basis::Measured };
+    Span {
+        device: Device { uuid: GpuUuid::new(gpu), model: "H100".into() },
+        start: MARCH + number * 60_000,
+        end: MARCH + (number + 1) * 60_000,
+        board_energy_mj: None,
+        records: vec![Record::new(Holder::Workload(Arc::new(owner), Sharing::Exclusive), Slice::whole(), held)],
+    }
+}
+
+pub fn body(spans: &[Span]) -> Vec<u8> {
+    wire::encode(&origin(), spans, None).unwrap()
+}
+
+/// The status and the answer, or `None` if the connection failed.
+pub fn deliver(url: &str, spool: u8, sequence: u64, body: Vec<u8>) -> Option<(u16, String)> {
+    let name = BatchName { spool: format!("{spool:032x}").parse().unwrap(), sequence };
+    let parcel = Parcel { name, previous: sequence - 1, body };
+    try_post(&format!("{url}{}", parcel.path_and_query()), CONTENT_TYPE, &parcel.body)
+}
