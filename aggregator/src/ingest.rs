@@ -2,7 +2,7 @@
 //! same for one batch as for hundreds.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -11,13 +11,14 @@ use gpuledger_model::ids::Digest;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{self, Batch, DecodeError};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::metrics::Metrics;
 use crate::store::Store;
 
-/// Beyond this many waiting batches, nodes are told to come back later. It also bounds a group.
-const QUEUE: usize = 1_024;
+const LARGEST_GROUP: usize = 4_096;
+/// Opened batches take several times their bytes, so only a group and the next have a place. The others wait in line.
+const PLACES: usize = 2 * LARGEST_GROUP;
 const FURTHEST_AHEAD_MS: i64 = 366 * DAY_MS;
 
 /// A parcel, opened.
@@ -61,11 +62,21 @@ pub enum NotStored {
     Failed(String),
 }
 
-type Waiting = (Arrival, oneshot::Sender<Result<Receipt, NotStored>>);
+type Answer = Result<Receipt, NotStored>;
+type Waiting = (Arrival, (oneshot::Sender<Answer>, OwnedSemaphorePermit));
 
 /// The way in to the thread that commits. That thread ends when the last of these is dropped.
 #[derive(Clone)]
-pub struct Committer(SyncSender<Waiting>);
+pub struct Committer {
+    queue: Sender<Waiting>,
+    places: Arc<Semaphore>,
+}
+
+/// Room for one batch in a coming commit.
+pub struct Place<'a> {
+    queue: &'a Sender<Waiting>,
+    held: OwnedSemaphorePermit,
+}
 
 impl Committer {
     pub fn start(
@@ -73,17 +84,30 @@ impl Committer {
         metrics: Arc<Metrics>,
         on_findings: impl Fn() + Send + 'static,
     ) -> std::io::Result<(Committer, JoinHandle<()>)> {
-        let (queue, waiting) = mpsc::sync_channel(QUEUE);
+        let (queue, waiting) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("commit".into())
             .spawn(move || commit(&store, &metrics, on_findings, &waiting))?;
-        Ok((Committer(queue), thread))
+        Ok((Committer { queue, places: Semaphore::new(PLACES).into() }, thread))
     }
 
+    /// Places are given in the order of asking, so no node's backlog can keep another node out.
+    pub async fn place(&self) -> Result<Place<'_>, NotStored> {
+        let held = self.places.clone().acquire_owned().await.map_err(|_| NotStored::Busy)?;
+        Ok(Place { queue: &self.queue, held })
+    }
+
+    /// Waits for a place, for however long.
+    pub async fn submit(&self, arrival: Arrival) -> Answer {
+        self.place().await?.submit(arrival).await
+    }
+}
+
+impl Place<'_> {
     /// Resolves once the batch is durable.
-    pub async fn submit(&self, arrival: Arrival) -> Result<Receipt, NotStored> {
+    pub async fn submit(self, arrival: Arrival) -> Answer {
         let (reply, receipt) = oneshot::channel();
-        self.0.try_send((arrival, reply)).map_err(|_| NotStored::Busy)?;
+        self.queue.send((arrival, (reply, self.held))).map_err(|_| NotStored::Busy)?;
         receipt.await.unwrap_or(Err(NotStored::Busy))
     }
 }
@@ -92,7 +116,7 @@ impl Committer {
 fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Receiver<Waiting>) {
     while let Ok(first) = waiting.recv() {
         let (mut arrivals, replies): (Vec<_>, Vec<_>) =
-            [first].into_iter().chain(waiting.try_iter().take(QUEUE)).unzip();
+            [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP - 1)).unzip();
         let result = store.ingest_despite_reports(&mut arrivals, SystemTime::now().into());
         metrics.count_commit(result.as_deref().ok());
         let mut reports = arrivals.iter().filter_map(|own| own.content.as_ref().ok()?.report.as_ref().ok()?.as_ref());
@@ -106,7 +130,7 @@ fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Re
                 vec![Err(NotStored::Failed(error.to_string())); arrivals.len()]
             }
         };
-        for (reply, answer) in replies.into_iter().zip(answers) {
+        for ((reply, _place), answer) in replies.into_iter().zip(answers) {
             if let Ok(Receipt { name, detail: Some(detail), .. }) = &answer {
                 tracing::warn!("set aside usage of batch {name}: {}", printable(detail));
             }

@@ -16,6 +16,9 @@ pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics:
         let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
         let began = Instant::now();
         let review = tokio::task::spawn_blocking(move || {
+            if let Err(cause) = store.limit_memory(&file.config) {
+                tracing::error!("cannot put ledger.memory in force: {cause}");
+            }
             if let Err(cause) = store.age(&file.config, SystemTime::now().into()) {
                 tracing::error!("cannot drop the records that are older than ledger.keep_detail: {cause}");
             }

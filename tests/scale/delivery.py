@@ -1,8 +1,10 @@
 """Ingest over HTTP, and the disk that it takes."""
 
 import json
+import math
 import re
 import subprocess
+import time
 from pathlib import Path
 
 from bench import END_MS, MONTH, PROGRAMS, Ledger, get, result
@@ -10,9 +12,13 @@ from bench import END_MS, MONTH, PROGRAMS, Ledger, get, result
 NODES = 12_500
 
 
-def load(address: str, nodes: int, first_ms: int, minutes: int) -> subprocess.Popen[bytes]:
-    arguments = [PROGRAMS / "examples/load", address, nodes, first_ms, minutes, 2_000]
+def load(address: str, nodes: int, first_ms: int, minutes: int, *seconds: int) -> subprocess.Popen[bytes]:
+    arguments = [PROGRAMS / "examples/load", address, nodes, first_ms, minutes, *seconds]
     return subprocess.Popen([str(own) for own in arguments], stdout=subprocess.PIPE)
+
+
+def peak_gib(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 2**20
 
 
 def ingest(folder: Path) -> None:
@@ -29,14 +35,36 @@ def ingest(folder: Path) -> None:
             except subprocess.TimeoutExpired:
                 continue
         done = json.loads(sender.communicate()[0])
-        peak_kib = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]
+        gib = peak_gib(pid)
     rate, needed = done["batches"] / done["seconds"], NODES / 60
     result(
         "Durable ingest from 12,500 nodes",
-        f"{rate:.0f} batches a second in {int(peak_kib) / 2**20:.2f} GiB, beside {reports} statements",
+        f"{rate:.0f} batches a second in {gib:.2f} GiB, beside {reports} statements",
         f"{needed:.0f} a second arrive",
         "10×",
         rate >= 10 * needed,
+    )
+
+
+def backlog(folder: Path, seconds: int = 180) -> None:
+    with Ledger(folder / "ledger").serving() as (address, pid):
+        sender = load(address, NODES, END_MS, 1_440, seconds)
+        time.sleep(seconds / 3)
+        raised, early_gib, took = time.perf_counter(), peak_gib(pid), math.inf
+        while sender.poll() is None:
+            time.sleep(5)
+            if took == math.inf:
+                findings = get(f"http://{address}/api/v1/findings")
+                if sum(own["kind"] == "load" for own in findings) == NODES // 10:
+                    took = time.perf_counter() - raised
+        done, gib = json.loads(sender.communicate()[0]), peak_gib(pid)
+    result(
+        f"A day's backlog on 12,500 nodes, its first {seconds} s",
+        f"{done['batches'] / done['seconds']:.0f} batches a second in {gib:.2f} GiB, {done['waits']:,} told to wait; "
+        f"{NODES // 10:,} new findings all listed after {took:.0f} s",
+        f"{early_gib:.2f} GiB after {seconds // 3} s",
+        "under 2 GiB, findings within two minutes",
+        gib < 2 and took < 120,
     )
 
 

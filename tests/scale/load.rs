@@ -1,11 +1,14 @@
-//! Delivers a simulated fleet's minutes as its exporters would: `load ADDRESS NODES FIRST_MS MINUTES CONNECTIONS`.
+//! Delivers a simulated fleet's minutes as its exporters would: `load ADDRESS NODES FIRST_MS MINUTES [SECONDS]`.
 //!
-//! Its nodes have 8 GPUs and 12 workloads each. It prints what it did as JSON.
+//! Its nodes have 8 GPUs and 12 workloads each. Each has one batch on its way at a time. It prints what it did as JSON.
+//! With `SECONDS`, the minutes are a backlog of which only so much is sent. Each node then puts its present report
+//! ahead of every ten batches, and from a third of the time on, the reports of every tenth node have a finding.
 
 #![allow(clippy::unwrap_used)]
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuledger_model::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::ids::{BatchName, GpuUuid};
@@ -19,7 +22,12 @@ use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
+/// The sender shares the aggregator's cores.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const MINUTE_MS: u64 = 60_000;
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const MODELS: [&str; 4] = ["NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA A100-SXM4-80GB", "NVIDIA L40S"];
 
 /// SplitMix64's finaliser.
@@ -67,7 +75,7 @@ fn record(slot: u64, minute: u64, sharers: u64) -> Record {
     Record { memory_peak_bytes: Some(memory_kib << 10), ..record }
 }
 
-fn batch(node: u64, minute: u64) -> Vec<u8> {
+fn batch(node: u64, minute: u64) -> (Origin, Vec<Span>, NodeReport) {
     let (start, model) = (Timestamp((minute * MINUTE_MS) as i64), MODELS[node as usize % 4]);
     let span = |gpu: u64| {
         let records = Vec::from_iter((0..=gpu % 2).map(|own| record(gpu * 2 + own, minute, gpu % 2 + 1)));
@@ -108,7 +116,18 @@ fn batch(node: u64, minute: u64) -> Vec<u8> {
         findings: Vec::new(),
     };
     let origin = Origin { cluster: "default".into(), node: format!("node-{node:05}"), simulated: true };
-    wire::encode(&origin, &spans, Some(&report)).unwrap()
+    (origin, spans, report)
+}
+
+fn present_report(node: u64, minute: u64, with_finding: bool) -> Vec<u8> {
+    let (origin, _, mut report) = batch(node, minute);
+    report.at = SystemTime::now().into();
+    let finding = serde_json::json!({
+        "id": origin.node, "kind": "load", "severity": "warning", "tenants": [], "summary": "", "advice": "",
+        "details": {}, "start": "2025-09-30T00:00:00Z", "end": null, "page": false, "simulated": true,
+    });
+    report.findings.extend(with_finding.then(|| serde_json::from_value(finding).unwrap()));
+    wire::encode(&origin, &[], Some(&report)).unwrap()
 }
 
 async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Result<u16> {
@@ -129,41 +148,56 @@ async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Re
 }
 
 /// Returns how often it was told to wait.
-async fn deliver(address: String, nodes: Vec<u64>, minutes: std::ops::Range<u64>, spools: u128) -> u64 {
-    let (mut stream, mut waits) = (None, 0);
-    for turn in 0..minutes.clone().count() * nodes.len() {
-        let (minute, node) = (minutes.start + (turn / nodes.len()) as u64, nodes[turn % nodes.len()]);
-        let (spool, previous) = (uuid::Uuid::from_u128(spools ^ u128::from(node)), minute - minutes.start);
-        let parcel = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body: batch(node, minute) };
-        loop {
-            if stream.is_none() {
-                stream = Some(BufReader::new(TcpStream::connect(&address).await.unwrap()));
-            }
-            match post(stream.as_mut().unwrap(), &parcel).await {
-                Ok(200) => break,
+async fn deliver(address: &str, stream: &mut Option<BufReader<TcpStream>>, parcel: &Parcel) -> u64 {
+    let (mut waits, mut retry) = (0, Duration::from_millis(250));
+    loop {
+        if stream.is_none() {
+            *stream = TcpStream::connect(address).await.ok().map(|own| BufReader::with_capacity(1_024, own));
+        }
+        if let Some(open) = stream {
+            match post(open, parcel).await {
+                Ok(200) => return waits,
                 Ok(429 | 503) => waits += 1,
                 Ok(status) => panic!("a batch was answered with {status}"),
-                Err(_) => stream = None,
+                Err(_) => *stream = None,
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
+        } else {
+            assert!(retry < LONGEST_RETRY, "nothing listens on {address}");
         }
+        tokio::time::sleep(retry).await;
+        retry = LONGEST_RETRY.min(retry * 2);
     }
-    waits
+}
+
+/// Returns its batches of usage, and its waits.
+async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instant, time: Option<Duration>) -> [u64; 2] {
+    let (mut stream, [mut batches, mut waits], spool) = (None, [0; 2], uuid::Uuid::new_v4());
+    let mut names = (0..).map(|previous| (BatchName { spool, sequence: previous + 1 }, previous));
+    let mut parcel = |body| names.next().map(|(name, previous)| Parcel { name, previous, body }).unwrap();
+    for minute in minutes.clone().take_while(|_| time.is_none_or(|own| began.elapsed() < own)) {
+        if let Some(time) = time.filter(|_| batches % 10 == 0) {
+            let body = present_report(node, minutes.end, node.is_multiple_of(10) && began.elapsed() > time / 3);
+            waits += deliver(&address, &mut stream, &parcel(body)).await;
+        }
+        let body = {
+            let (origin, spans, report) = batch(node, minute);
+            wire::encode(&origin, &spans, Some(&report)).unwrap()
+        };
+        waits += deliver(&address, &mut stream, &parcel(body)).await;
+        batches += 1;
+    }
+    [batches, waits]
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let arguments: Vec<String> = std::env::args().collect();
-    let [nodes, first_ms, minutes, connections] = [2, 3, 4, 5].map(|at| arguments[at].parse::<u64>().unwrap());
-    let (first, spools, began) = (first_ms / MINUTE_MS, uuid::Uuid::new_v4().as_u128(), Instant::now());
-    let mut all = tokio::task::JoinSet::new();
-    for own in 0..connections.min(nodes) {
-        let nodes = (own..nodes).step_by(connections as usize).collect();
-        all.spawn(deliver(arguments[1].clone(), nodes, first..first + minutes, spools));
-    }
-    let waits: u64 = all.join_all().await.into_iter().sum();
-    println!(
-        "{}",
-        serde_json::json!({"batches": nodes * minutes, "seconds": began.elapsed().as_secs_f64(), "waits": waits})
-    );
+    let number = |at: usize| arguments.get(at).map(|own| own.parse::<u64>().unwrap());
+    let [nodes, first_ms, minutes] = [2, 3, 4].map(|at| number(at).unwrap());
+    let (first, time, began) = (first_ms / MINUTE_MS, number(5).map(Duration::from_secs), Instant::now());
+    let all: tokio::task::JoinSet<_> =
+        (0..nodes).map(|node| run_node(arguments[1].clone(), node, first..first + minutes, began, time)).collect();
+    let done = all.join_all().await;
+    let [batches, waits] = [0, 1].map(|at| done.iter().map(|own| own[at]).sum::<u64>());
+    println!("{}", serde_json::json!({"batches": batches, "seconds": began.elapsed().as_secs_f64(), "waits": waits}));
 }

@@ -15,6 +15,7 @@ PARTS = {
     "close": reports.close,
     "import": reports.csv_import,
     "ingest": delivery.ingest,
+    "backlog": delivery.backlog,
     "disk": delivery.disk,
 }
 

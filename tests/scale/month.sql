@@ -50,5 +50,5 @@ INSERT INTO booked
     SELECT uuid_of(range), 1756684800000, 1759276800000, 360000000::BIGINT * 2880 FROM range(getvariable('gpus'));
 INSERT INTO device
     SELECT uuid_of(range), 'default', node_of(range), 1759276800000, NULL, model_of(range), true FROM range(getvariable('gpus'));
-INSERT INTO node SELECT DISTINCT cluster, node, true, last_record_ms, last_record_ms, NULL, NULL FROM device;
+INSERT INTO node SELECT DISTINCT cluster, node, true, last_record_ms, last_record_ms, NULL, NULL, NULL FROM device;
 UPDATE aged SET until_ms = 1759276800000;

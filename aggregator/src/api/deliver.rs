@@ -6,8 +6,10 @@ use axum::response::IntoResponse;
 use gpuledger_http::Refusal;
 use gpuledger_model::delivery::{self, Outcome, Parcel};
 use gpuledger_model::ids::BatchName;
+use tokio::time::timeout;
 
 use super::call::{Call, failure};
+use super::limits::WAIT_TIME;
 use super::route::Reply;
 use crate::ingest::{Arrival, NotStored};
 
@@ -30,10 +32,22 @@ fn envelope(call: &Call) -> Result<(BatchName, u64, String), Refusal> {
     Ok((BatchName { spool, sequence }, previous, sha256.to_owned()))
 }
 
+fn later(cause: NotStored) -> Refusal {
+    match cause {
+        NotStored::Busy => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause),
+        NotStored::Failed(_) => {
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the commit failed; the aggregator's log says why")
+        }
+    }
+}
+
 pub(super) async fn batch(call: Call) -> Reply {
     let (name, previous, sha256) = envelope(&call)?;
     let Call { api, caller, body, now, .. } = call;
-    let opened = tokio::task::spawn_blocking(move || Arrival::open(Parcel { name, previous, body: body.into() }, now));
+    let place = timeout(WAIT_TIME, api.parts.committer.place()).await.unwrap_or(Err(NotStored::Busy)).map_err(later)?;
+    let turn = api.limits.turn_to_open().await?;
+    let parcel = Parcel { name, previous, body: body.into() };
+    let opened = tokio::task::spawn_blocking(move || (Arrival::open(parcel, now), drop(turn)).0);
     let arrival = opened.await.map_err(failure)?.map_err(|error| Refusal::new(StatusCode::NOT_IMPLEMENTED, error))?;
     if arrival.digest.to_string() != sha256 {
         return Err(Refusal::bad("the body does not match its SHA-256; send it again"));
@@ -44,12 +58,7 @@ pub(super) async fn batch(call: Call) -> Reply {
             "this token is bound to another node or cluster than the batch's",
         ));
     }
-    let receipt = api.parts.committer.submit(arrival).await.map_err(|error| match error {
-        NotStored::Busy => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
-        NotStored::Failed(_) => {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the commit failed; the aggregator's log says why")
-        }
-    })?;
+    let receipt = place.submit(arrival).await.map_err(later)?;
     let status = match receipt.outcome {
         Outcome::Stored | Outcome::Duplicate => StatusCode::OK,
         Outcome::Conflict => StatusCode::CONFLICT,

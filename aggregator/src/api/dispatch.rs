@@ -11,6 +11,7 @@ use gpuledger_http::Refusal;
 use gpuledger_http::server::Peer;
 use gpuledger_http::users::BASIC_CHALLENGE;
 use gpuledger_http::web_config::WebConfig;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::call::{Call, failure};
@@ -91,19 +92,21 @@ async fn handle(api: Arc<Api>, door: Door, target: Target, config: &WebConfig, r
         let names = route.parameters.iter().map(|own| own.0).collect::<Vec<_>>().join(", ");
         return Err(Refusal::bad(format!("an unknown parameter; this route takes [{names}]")));
     }
-    let (body, _room) = match route.method {
+    let (body, room) = match route.method {
         Method::GET => Default::default(),
         _ => api.limits.read_body(&head.headers, body, matches!(route.work, Work::Deliver)).await?,
     };
     let parameters = in_path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(query).collect();
     let (file, with_tls) = (api.parts.config.get(), config.has_tls());
-    work(route.work, Call { api, caller, address, with_tls, headers: head.headers, parameters, body, file, now }).await
+    let call = Call { api, caller, address, with_tls, headers: head.headers, parameters, body, file, now };
+    work(route.work, call, room).await
 }
 
-async fn work(work: Work, call: Call) -> Reply {
+async fn work(work: Work, call: Call, room: Vec<OwnedSemaphorePermit>) -> Reply {
     match work {
         Work::Quick(work) => work(&call),
-        Work::Deliver => deliver::batch(call).await,
+        // The room goes along, since the batch stays in memory when its node has hung up.
+        Work::Deliver => tokio::spawn(async { (deliver::batch(call).await, drop(room)).0 }).await.map_err(failure)?,
         Work::Change(work) => tokio::task::spawn_blocking(move || work(&call)).await.map_err(failure)?,
         Work::Report(work) => {
             let turn = call.api.limits.turn_to_report(&call.caller).await?;

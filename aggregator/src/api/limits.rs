@@ -46,6 +46,7 @@ pub(super) struct Limits {
     tenants_reports: Arc<Semaphore>,
     each_tenant: Mutex<HashMap<String, Arc<Semaphore>>>,
     batch_bytes: Arc<Semaphore>,
+    openers: Arc<Semaphore>,
 }
 
 impl Default for Limits {
@@ -58,6 +59,7 @@ impl Default for Limits {
             tenants_reports: Semaphore::new(TENANTS_REPORTS).into(),
             each_tenant: Mutex::default(),
             batch_bytes: Semaphore::new(MOST_BATCH_BYTES_IN_HAND).into(),
+            openers: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)).into(),
         }
     }
 }
@@ -97,6 +99,11 @@ impl Limits {
             Some(held)
         };
         timeout(WAIT_TIME, turn).await.ok().flatten().ok_or_else(|| busy("other reports"))
+    }
+
+    /// To decode a batch. A thread for each of thousands would leave the commit no time.
+    pub async fn turn_to_open(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.openers.clone().acquire_owned().await.map_err(|_| busy("other batches"))
     }
 
     /// One that says that it is too long is refused unread. A batch takes up room as its bytes arrive, and keeps that

@@ -1,7 +1,7 @@
 //! Names of tenants, models and the like.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -22,7 +22,7 @@ pub(super) fn fold(name: &str) -> String {
 /// The distinct names in one field. Those that fold alike may be slips, or may really be two, so
 /// they are kept apart and pointed out.
 #[derive(Default)]
-pub(super) struct Spellings(BTreeSet<String>);
+pub(super) struct Spellings(HashSet<String>);
 
 impl Spellings {
     pub fn add(&mut self, name: &str) {
@@ -35,7 +35,7 @@ impl Spellings {
     pub fn warning(&self, what: &str) -> Option<String> {
         let mut seen = HashMap::new();
         let pair = |name| Some(format!("{:?} and {name:?}", seen.insert(fold(String::as_str(name)), name)?));
-        let pairs: Vec<String> = self.0.iter().filter_map(pair).take(5).collect();
+        let pairs: Vec<String> = BTreeSet::from_iter(&self.0).into_iter().filter_map(pair).take(5).collect();
         (!pairs.is_empty())
             .then(|| format!("Warning: these look alike, but count as different {what}: {}.", pairs.join("; ")))
     }

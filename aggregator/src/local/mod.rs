@@ -92,6 +92,9 @@ impl Ledger {
                 ConfigFile { config: Config::parse(&text)?, text }
             }
         };
+        if let Route::Direct { store, .. } = &ledger.route {
+            store.limit_memory(&ledger.config.config)?;
+        }
         Ok(ledger)
     }
 

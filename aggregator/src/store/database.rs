@@ -5,8 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use duckdb::Connection;
+use gpuledger_model::config::Ledger;
 
 use super::{StoreError, settings};
+
+/// With less, a thread cannot hold its share of a join or a sort, even one that spills.
+const BYTES_PER_THREAD: u64 = 256 << 20;
 
 pub(super) struct Database {
     /// `None` for one in memory.
@@ -15,6 +19,7 @@ pub(super) struct Database {
     root: Option<Connection>,
     /// Two instances must never have the file at once, so the leases are counted.
     leases: Arc<()>,
+    memory: u64,
 }
 
 /// A connection of its own, whose temporary tables end with it.
@@ -23,13 +28,31 @@ pub(super) struct Lease {
     _counted: Arc<()>,
 }
 
-pub(super) fn open(path: PathBuf) -> Result<Connection, StoreError> {
-    Connection::open_with_flags(&path, settings()?).map_err(|error| StoreError::Open { path, cause: error.to_string() })
+pub(super) fn open(path: PathBuf, memory: u64) -> Result<Connection, StoreError> {
+    let opened = Connection::open_with_flags(&path, settings()?);
+    let root = opened.map_err(|error| StoreError::Open { path, cause: error.to_string() })?;
+    // By default a large fleet's every commit is followed by a checkpoint, which rewrites all that it changed.
+    root.execute_batch("SET GLOBAL checkpoint_threshold = '128MiB'")?;
+    limit(&root, memory).map(|()| root)
+}
+
+fn limit(root: &Connection, memory: u64) -> Result<(), StoreError> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let threads = (memory / BYTES_PER_THREAD).clamp(1, cores);
+    Ok(root.execute_batch(&format!("SET GLOBAL memory_limit = '{memory}B'; SET GLOBAL threads = {threads}"))?)
 }
 
 impl Database {
     pub fn new(root: Connection, path: Option<PathBuf>) -> Database {
-        Database { path, root: Some(root), leases: Arc::default() }
+        Database { path, root: Some(root), leases: Arc::default(), memory: Ledger::default().memory }
+    }
+
+    pub fn limit_memory(&mut self, bytes: u64) -> Result<(), StoreError> {
+        if bytes != self.memory {
+            limit(&*self.lease()?, bytes)?;
+            self.memory = bytes;
+        }
+        Ok(())
     }
 
     pub fn lease(&mut self) -> Result<Lease, StoreError> {
@@ -39,7 +62,7 @@ impl Database {
                 self.root = None;
             }
             if self.root.is_none() {
-                self.root = Some(open(path)?);
+                self.root = Some(open(path, self.memory)?);
             }
         }
         let root = self.root.as_ref().ok_or_else(|| StoreError::Database("it is closed".into()))?;

@@ -38,6 +38,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use duckdb::Connection;
+use gpuledger_model::config::{Config, Ledger};
 use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
@@ -102,7 +103,7 @@ impl Store {
     pub fn open(data_dir: &Path) -> Result<Store, StoreError> {
         let path = data_dir.join(DATABASE_FILE);
         migrate::refuse_newer(&path)?;
-        Store::new(database::open(path.clone())?, Some(path))
+        Store::new(database::open(path.clone(), Ledger::default().memory)?, Some(path))
     }
 
     /// An empty ledger that is never written to disk.
@@ -123,6 +124,11 @@ impl Store {
             alerting: Mutex::default(),
             listening_since: OnceLock::new(),
         })
+    }
+
+    /// Puts `ledger.memory` in the place of its default.
+    pub fn limit_memory(&self, config: &Config) -> Result<(), StoreError> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).limit_memory(config.ledger.memory)
     }
 
     /// Says that nodes have been able to deliver since `now`, and perhaps not before.

@@ -35,15 +35,16 @@ impl Depth {
     pub const DETAIL: Depth = Depth { detail: true, ..Depth::WORKLOADS };
 }
 
-/// Makes `unmetered` from the imported rows that `condition` picks. A row that has no id goes by its tenant and name.
+/// Makes the view `unmetered` of the imported rows that `condition` picks. A row that has no id goes by its tenant and name.
 pub(super) fn stage_unmetered(connection: &Connection, condition: &str) -> Result<(), StoreError> {
     connection.execute_batch(&format!(
         "CREATE OR REPLACE TEMP VIEW job AS
          SELECT *, coalesce(id, CASE kind WHEN 'imported' THEN tenant || '/' ELSE '' END || workload) AS job_id,
                 coalesce(nullif(workload, ''), id, 'unnamed jobs') AS job_name
-         FROM imported_usage WHERE {condition}"
+         FROM imported_usage WHERE {condition};
+         CREATE OR REPLACE TEMP VIEW unmetered AS {UNMETERED}"
     ))?;
-    temporary_table(connection, "unmetered", UNMETERED)
+    Ok(())
 }
 
 /// As a condition on a table of intervals.
@@ -67,7 +68,7 @@ pub(super) fn gather(connection: &Connection, terms: &Terms, depth: Depth) -> Re
     temporary_table(connection, "month_usage", MONTH_USAGE)?;
     payers::stage_all(connection, terms, depth.billed_orders_only)?;
     temporary_table(connection, "owned_usage", OWNED_USAGE)?;
-    connection.execute_batch("DROP TABLE month_usage; DROP TABLE unmetered")?;
+    connection.execute_batch("DROP TABLE month_usage")?;
     Ok(periods)
 }
 

@@ -5,6 +5,7 @@ use std::sync::PoisonError;
 
 use duckdb::{Connection, params};
 use gpuledger_model::config::Config;
+use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -61,17 +62,19 @@ pub(super) fn load(
         },
     )?;
     let sql = "SELECT cluster, node, simulated, heard_ms, report, last_record_ms, retired_node.node IS NOT NULL, reason,
-                      (cluster, node) IN (SELECT (cluster, node) FROM finding WHERE kind = 'node_silent' AND end_ms IS NULL)
+                      (cluster, node) IN (SELECT (cluster, node) FROM finding WHERE kind = 'node_silent' AND end_ms IS NULL),
+                      report_ms
                FROM node LEFT JOIN retired_node USING (cluster, node)
                ORDER BY cluster, node";
     let heard = rows(connection, sql, |row| {
         let report = row.get::<_, Option<String>>(4)?.map(|json| serde_json::from_str(&json)).transpose();
+        let at = row.get::<_, Option<i64>>(9)?.map(Timestamp);
         Ok(Heard {
             cluster: row.get(0)?,
             node: row.get(1)?,
             simulated: row.get(2)?,
             at: Timestamp(row.get(3)?),
-            report: report.map_err(unreadable)?,
+            report: report.map_err(unreadable)?.zip(at).map(|(own, at)| NodeReport { at, ..own }),
             last_record: Timestamp(row.get(5)?),
             gpus: gpus.remove(&(row.get(0)?, row.get(1)?)).unwrap_or_default(),
             retired: row.get(6)?,

@@ -106,11 +106,14 @@ pub struct Ledger {
     /// How long records are kept beside their rollups: a day to a hundred years.
     #[serde(deserialize_with = "duration::<DAY, { 36_525 * DAY }, _>")]
     pub keep_detail: Duration,
+    /// Bytes that the database may hold before it works on disk: at least 512 MiB.
+    #[serde(deserialize_with = "size::<{ 512 << 20 }, _>")]
+    pub memory: u64,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { keep_detail: Duration::from_millis(92 * DAY) }
+        Self { keep_detail: Duration::from_millis(92 * DAY), memory: 1 << 30 }
     }
 }
 

@@ -22,6 +22,11 @@ impl Glob {
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
+
+    /// What all that it [matches](Glob::matches) begins with.
+    pub(crate) fn plain_beginning(&self) -> &str {
+        self.as_str().split(['*', '?', '[']).next().unwrap_or_default()
+    }
 }
 
 impl TryFrom<toml::Value> for Glob {

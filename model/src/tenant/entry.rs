@@ -164,6 +164,6 @@ impl TenantRules {
                 _ => entry.resolve(&ancestors, currency, zone),
             }
         };
-        Ok(TenantRules { rules: entries.iter().map(rule).collect::<Result<_, _>>()?, by_name })
+        Ok(TenantRules::of(entries.iter().map(rule).collect::<Result<_, _>>()?, by_name))
     }
 }

@@ -1,6 +1,7 @@
 //! Who pays: the rules that map a workload to a tenant, and what each tenant has declared.
 
 mod entry;
+mod index;
 mod matching;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 pub(crate) use self::entry::Entry;
+use self::index::Index;
 pub(crate) use self::matching::Match;
 use crate::config::{Glob, Targets};
 use crate::ids::Digest;
@@ -120,6 +122,7 @@ struct TenantRule {
 pub struct TenantRules {
     rules: Vec<TenantRule>,
     by_name: HashMap<String, usize>,
+    index: Index,
 }
 
 fn fallback(workload: &Workload) -> Option<Tenant> {
@@ -133,6 +136,14 @@ fn fallback(workload: &Workload) -> Option<Tenant> {
 }
 
 impl TenantRules {
+    fn of(rules: Vec<TenantRule>, by_name: HashMap<String, usize>) -> TenantRules {
+        let mut index = Index::default();
+        for (position, rule) in rules.iter().enumerate() {
+            rule.matches.iter().enumerate().for_each(|(own, entry)| index.add((position, own), entry));
+        }
+        TenantRules { rules, by_name, index }
+    }
+
     /// The node's name for a workload's tenant. `None` leaves it unattributed.
     pub fn name_on_node(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<Tenant> {
         self.decide(cluster, workload, fallback(workload), at)
@@ -242,6 +253,8 @@ impl TenantRules {
     }
 
     fn first_match(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<(&TenantRule, &Match)> {
-        self.matches().find(|(_, entry)| entry.in_force(at) && entry.fits(cluster, workload))
+        let entry = |(rule, entry): index::Position| (&self.rules[rule], &self.rules[rule].matches[entry]);
+        let fits = |(_, own): (_, &Match)| own.in_force(at) && own.fits(cluster, workload);
+        self.index.first(cluster, workload, |position| fits(entry(position))).map(entry)
     }
 }

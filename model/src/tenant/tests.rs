@@ -104,3 +104,21 @@ fn the_digest_follows_the_rules_and_not_their_layout() {
     assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 3 }]"));
     assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]\ntrust_domain = 't'"));
 }
+
+proptest::proptest! {
+    #[test]
+    fn the_index_finds_the_entry_that_trying_each_in_order_finds(
+        entries in proptest::collection::vec(proptest::collection::btree_map(
+            "namespace|user|cluster", "[aé]{0,2}(\\*|\\?|\\[aé\\]|\\[!a\\])?[aé]?", 1..3), 1..12),
+        values in proptest::array::uniform3("[aé]{1,3}"),
+    ) {
+        let entry = |(number, globs): (usize, &std::collections::BTreeMap<String, String>)| {
+            let globs = Vec::from_iter(globs.iter().map(|(key, glob)| format!("{key} = '{glob}'"))).join(", ");
+            format!("[[tenant]]\nname = 't{number}'\nmatch = [{{ {globs} }}]\n")
+        };
+        let rules = Config::parse(&entries.iter().enumerate().map(entry).collect::<String>()).unwrap().tenants;
+        let workload = user("1", &values[0]).with(Attribute::Namespace, &values[1]);
+        let expected = rules.matches().find(|(_, own)| own.fits(&values[2], &workload)).map(|(rule, _)| &rule.name);
+        assert_eq!(rules.first_match(&values[2], &workload, NOW).map(|(rule, _)| &rule.name), expected);
+    }
+}

@@ -29,10 +29,19 @@ fn new_track_rows() -> String {
     )
 }
 
-/// EXCEPT ALL counts copies: a row that the file has three times and the ledger twice is new once.
-const NEW_ROWS: &str = "(SELECT * EXCLUDE (position) FROM file_row WHERE track = ''
-                         EXCEPT ALL SELECT * EXCLUDE (import_id) FROM imported_usage WHERE track = '')
-                        UNION ALL SELECT * EXCLUDE (position) FROM new_track_row";
+/// Only a row that has a stored row's times can be a repeat, so only those are compared whole, and the others are never
+/// copied. EXCEPT ALL counts copies: a row that the file has three times and the ledger twice is new once.
+const NEW_ROWS: &str = "
+    CREATE OR REPLACE TEMP TABLE met_time AS
+        SELECT DISTINCT start_ms, end_ms FROM file_row SEMI JOIN imported_usage USING (start_ms, end_ms);
+    CREATE OR REPLACE TEMP TABLE new_at_met_time AS
+        SELECT * EXCLUDE (position) FROM file_row SEMI JOIN met_time USING (start_ms, end_ms) WHERE track = ''
+        EXCEPT ALL
+        SELECT * EXCLUDE (import_id) FROM imported_usage SEMI JOIN met_time USING (start_ms, end_ms) WHERE track = '';
+    CREATE OR REPLACE TEMP VIEW new_row AS
+        SELECT * EXCLUDE (position) FROM file_row ANTI JOIN met_time USING (start_ms, end_ms) WHERE track = ''
+        UNION ALL FROM new_at_met_time
+        UNION ALL SELECT * EXCLUDE (position) FROM new_track_row";
 
 pub(super) fn count(connection: &Connection, rows: &str) -> Result<usize, StoreError> {
     Ok(connection.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0))?)
@@ -45,7 +54,7 @@ pub(super) fn find_new_rows(connection: &Connection) -> Result<(), StoreError> {
         [],
     )?;
     temporary_table(connection, "new_track_row", &new_track_rows())?;
-    temporary_table(connection, "new_row", NEW_ROWS)
+    Ok(connection.execute_batch(NEW_ROWS)?)
 }
 
 pub(super) fn remove_replaced(connection: &Connection) -> Result<usize, StoreError> {
@@ -54,6 +63,6 @@ pub(super) fn remove_replaced(connection: &Connection) -> Result<usize, StoreErr
 }
 
 pub(super) fn add_new_rows(connection: &Connection, import_id: i64) -> Result<(), StoreError> {
-    connection.execute("INSERT INTO imported_usage SELECT ?, * FROM new_row ORDER BY start_ms", [import_id])?;
+    connection.execute("INSERT INTO imported_usage SELECT ?, * FROM new_row", [import_id])?;
     Ok(())
 }

@@ -53,7 +53,8 @@ impl Store {
                 stage_tables(connection, "file_row AS SELECT * RENAME (import_id AS position) FROM imported_usage LIMIT 0", tables)?;
                 let superseded = connection.execute(
                     "DELETE FROM file_row WHERE position IN (
-                         SELECT position FROM file_row WHERE id IS NOT NULL
+                         SELECT position FROM file_row
+                         WHERE id IS NOT NULL AND hash(id) IN (SELECT hash(id) FROM file_row GROUP BY ALL HAVING count(id) > 1)
                          QUALIFY position < max(position) OVER (PARTITION BY cluster, id))",
                     [],
                 )?;
@@ -78,7 +79,8 @@ impl Store {
             let replaced = apply::remove_replaced(connection)?;
             let look_alikes = count(
                 "new_row SEMI JOIN (SELECT * EXCLUDE (import_id) FROM imported_usage WHERE track = ''
-                                    EXCEPT ALL SELECT * EXCLUDE (position) FROM file_row)
+                                    EXCEPT ALL
+                                    SELECT * EXCLUDE (position) FROM file_row SEMI JOIN met_time USING (start_ms, end_ms))
                  USING (tenant, start_ms, end_ms, parts)",
             )?;
             let meets = |more: &str| {

@@ -9,17 +9,17 @@ use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
 use strum::VariantArray;
 
-use crate::store::staging::{append, stage};
+use crate::store::staging::stage;
 use crate::store::{StoreError, rows};
 
 /// Stretches that neither overlap nor touch, by their start: their end and their board energy.
 type Stretches = BTreeMap<Timestamp, (Timestamp, u64)>;
 
-pub(super) struct Bookings(HashMap<GpuUuid, Stretches>);
-
-/// The stretches that a group's spans could overlap or extend.
-const NEARBY: &str =
-    "EXISTS (FROM arrived_device AS own WHERE own.gpu_uuid = booked.gpu_uuid AND booked.end_ms >= own.from_ms)";
+pub(super) struct Bookings {
+    devices: HashMap<GpuUuid, Stretches>,
+    /// The starts of those that were loaded.
+    stored: Vec<(GpuUuid, Timestamp)>,
+}
 
 impl Bookings {
     pub fn load<'a>(connection: &Connection, spans: impl Iterator<Item = &'a Span>) -> Result<Bookings, StoreError> {
@@ -30,22 +30,22 @@ impl Bookings {
         }
         stage(connection, "arrived_device (gpu_uuid VARCHAR, from_ms BIGINT)", earliest)?;
         let mut devices: HashMap<GpuUuid, Stretches> = HashMap::new();
-        rows(
-            connection,
-            &format!("SELECT gpu_uuid, start_ms, end_ms, board_energy_mj FROM booked WHERE {NEARBY}"),
-            |row| {
-                let stretches = devices.entry(GpuUuid::new(&row.get::<_, String>(0)?)).or_default();
-                Ok(stretches.insert(Timestamp(row.get(1)?), (Timestamp(row.get(2)?), row.get(3)?)))
-            },
-        )?;
-        Ok(Bookings(devices))
+        // Those that the spans could overlap or extend.
+        let sql = "SELECT gpu_uuid, start_ms, end_ms, board_energy_mj FROM booked JOIN arrived_device USING (gpu_uuid)
+                   WHERE end_ms >= from_ms";
+        let stored = rows(connection, sql, |row| {
+            let (uuid, start) = (GpuUuid::new(&row.get::<_, String>(0)?), Timestamp(row.get(1)?));
+            devices.entry(uuid.clone()).or_default().insert(start, (Timestamp(row.get(2)?), row.get(3)?));
+            Ok((uuid, start))
+        })?;
+        Ok(Bookings { devices, stored })
     }
 
     /// Books as much of `spans` as is free. Returns that, and what was not, in words.
     pub fn book(&mut self, spans: &[Span]) -> (Vec<Span>, Option<String>) {
         let (mut booked, mut overlap_ms, mut first_overlap) = (Vec::new(), 0, None);
         for span in spans {
-            let stretches = self.0.entry(span.device.uuid.clone()).or_default();
+            let stretches = self.devices.entry(span.device.uuid.clone()).or_default();
             let mut pieces = free_pieces(stretches, span);
             let taken_ms = span.duration_ms() - pieces.iter().map(Span::duration_ms).sum::<u64>();
             if taken_ms > 0 {
@@ -68,11 +68,18 @@ impl Bookings {
     }
 
     pub fn save(&self, connection: &Connection) -> Result<(), StoreError> {
-        connection.execute_batch(&format!("DELETE FROM booked WHERE {NEARBY}"))?;
-        let stretches = self.0.iter().flat_map(|(uuid, stretches)| {
-            stretches.iter().map(move |(start, (end, energy_mj))| (uuid.as_str(), start.0, end.0, energy_mj))
+        let stretches = self.devices.iter().flat_map(|(uuid, stretches)| {
+            stretches.iter().map(move |(start, &(end, energy_mj))| (uuid.as_str(), start.0, Some(end.0), energy_mj))
         });
-        append(connection, "booked", stretches)
+        let absorbed = self.stored.iter().filter(|(uuid, start)| !self.devices[uuid].contains_key(start));
+        let all = stretches.chain(absorbed.map(|(uuid, start)| (uuid.as_str(), start.0, None, 0)));
+        stage(connection, "stretch AS FROM booked LIMIT 0", all)?;
+        Ok(connection.execute_batch(
+            "MERGE INTO booked USING stretch USING (gpu_uuid, start_ms)
+             WHEN MATCHED AND stretch.end_ms IS NULL THEN DELETE
+             WHEN MATCHED THEN UPDATE SET end_ms = stretch.end_ms, board_energy_mj = stretch.board_energy_mj
+             WHEN NOT MATCHED THEN INSERT",
+        )?)
     }
 }
 

@@ -6,6 +6,7 @@ mod goodput;
 mod names;
 mod records;
 mod reports;
+mod series;
 mod watched;
 
 use std::sync::PoisonError;

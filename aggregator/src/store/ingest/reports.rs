@@ -1,21 +1,28 @@
 //! Keeps what batches say of their nodes: when each was heard, its latest report, and its findings.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use duckdb::Connection;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::ids::{Digest, GpuUuid};
 use gpuledger_model::node::NodeReport;
 use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{Batch, Origin};
 
-use crate::store::StoreError;
+use super::key;
 use crate::store::findings::merge_episodes;
 use crate::store::staging::stage;
+use crate::store::{StoreError, rows, unreadable};
 
 fn report(batch: &Batch) -> Option<&NodeReport> {
     batch.report.as_ref().ok()?.as_ref()
+}
+
+/// As JSON, without what has a table or a column of its own. What is left seldom changes.
+fn kept_part(report: &NodeReport) -> Result<String, StoreError> {
+    let kept = NodeReport { at: Timestamp(0), findings: Vec::new(), goodput: Vec::new(), ..report.clone() };
+    serde_json::to_string(&kept).map_err(unreadable)
 }
 
 pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp) -> Result<(), StoreError> {
@@ -23,30 +30,40 @@ pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp)
     for &batch in batches {
         by_node.entry((&batch.origin.cluster, &batch.origin.node)).or_default().push(batch);
     }
+    let mut texts = Vec::new();
     let nodes = by_node.iter().map(|(&(cluster, node), batches)| {
         let last_record = batches.iter().flat_map(|batch| &batch.spans).map(|span| span.end.0).max();
         let latest = batches.iter().filter_map(|batch| report(batch)).max_by_key(|report| report.at);
-        let json = latest.map(|own| {
-            serde_json::json!(NodeReport { findings: Vec::new(), goodput: Vec::new(), ..own.clone() }).to_string()
-        });
+        let text = latest.map(kept_part).transpose()?;
+        let report_key = text.as_ref().map(|own| key(Digest::of(own.as_bytes())));
+        texts.extend(report_key.zip(text));
         let simulated = batches.iter().any(|batch| batch.origin.simulated);
-        (cluster, node, simulated, now.0, last_record.unwrap_or(0), latest.map(|report| report.at.0), json)
+        Ok((cluster, node, simulated, now.0, last_record.unwrap_or(0), latest.map(|report| report.at.0), report_key))
     });
-    stage(connection, "arrived_node AS FROM node LIMIT 0", nodes)?;
+    let nodes: Vec<_> = nodes.collect::<Result<_, StoreError>>()?;
+    stage(connection, "arrived_node AS SELECT * EXCLUDE (report) FROM node LIMIT 0", nodes)?;
+    let sql = "SELECT DISTINCT report_key FROM arrived_node ANTI JOIN node USING (cluster, node, report_key)";
+    let changed: HashSet<Option<i128>> = rows(connection, sql, |row| Ok(row.get(0)?))?.into_iter().collect();
+    let texts: HashMap<i128, String> = texts.into_iter().filter(|own| changed.contains(&Some(own.0))).collect();
+    stage(connection, "changed_report (report_key HUGEINT, report VARCHAR)", texts)?;
     // A batch that is sent again after a restore is older than the report in hand. One that is dated far
     // ahead came from a wrong clock, and must not hold its place against later ones. Newer usage with no
     // report, as from an exporter that was rolled back, leaves the old one saying nothing of the present.
-    connection.execute(
-        "MERGE INTO node AS stored USING arrived_node AS fresh USING (cluster, node)
-         WHEN MATCHED AND (stored.report_ms IS NULL OR stored.report_ms > ?
-                           OR coalesce(fresh.report_ms, fresh.last_record_ms - 1) >= stored.report_ms) THEN
-             UPDATE SET simulated = fresh.simulated, heard_ms = fresh.heard_ms, report_ms = fresh.report_ms,
-                        report = fresh.report, last_record_ms = greatest(stored.last_record_ms, fresh.last_record_ms)
-         WHEN MATCHED THEN
-             UPDATE SET heard_ms = fresh.heard_ms, last_record_ms = greatest(stored.last_record_ms, fresh.last_record_ms)
-         WHEN NOT MATCHED THEN INSERT",
-        [now.0 + DAY_MS],
-    )?;
+    const IS_LATEST: &str = "(stored.report_ms IS NULL OR stored.report_ms > $1
+                              OR coalesce(fresh.report_ms, fresh.last_record_ms - 1) >= stored.report_ms)";
+    const HEARD: &str =
+        "heard_ms = fresh.heard_ms, last_record_ms = greatest(stored.last_record_ms, fresh.last_record_ms)";
+    let sql = format!(
+        "MERGE INTO node AS stored USING (FROM arrived_node LEFT JOIN changed_report USING (report_key)) AS fresh USING (cluster, node)
+         WHEN MATCHED AND {IS_LATEST} AND fresh.report_key = stored.report_key THEN
+             UPDATE SET {HEARD}, simulated = fresh.simulated, report_ms = fresh.report_ms
+         WHEN MATCHED AND {IS_LATEST} THEN
+             UPDATE SET {HEARD}, simulated = fresh.simulated, report_ms = fresh.report_ms,
+                        report = fresh.report, report_key = fresh.report_key
+         WHEN MATCHED THEN UPDATE SET {HEARD}
+         WHEN NOT MATCHED THEN INSERT BY NAME"
+    );
+    connection.execute(&sql, [now.0 + DAY_MS])?;
     store_devices(connection, batches, now)?;
 
     let reports = batches.iter().filter_map(|batch| Some((&batch.origin, report(batch)?)));
@@ -90,7 +107,10 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
     stage(connection, "moved_device AS FROM device LIMIT 0", devices)?;
     connection.execute_batch(
         "MERGE INTO device AS stored USING moved_device AS fresh USING (gpu_uuid)
-         WHEN MATCHED AND fresh.last_record_ms > stored.last_record_ms THEN UPDATE
+         WHEN MATCHED AND fresh.last_record_ms > stored.last_record_ms
+              AND (fresh.cluster, fresh.node, fresh.pci_address, fresh.model, fresh.simulated)
+                  IS DISTINCT FROM (stored.cluster, stored.node, stored.pci_address, stored.model, stored.simulated) THEN UPDATE
+         WHEN MATCHED AND fresh.last_record_ms > stored.last_record_ms THEN UPDATE SET last_record_ms = fresh.last_record_ms
          WHEN NOT MATCHED THEN INSERT",
     )?;
     // One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.

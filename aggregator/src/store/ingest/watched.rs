@@ -11,10 +11,12 @@ use crate::store::StoreError;
 use crate::store::staging::stage;
 
 pub(super) fn extend(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
-    let mut devices: HashMap<[&str; 3], Vec<(i64, i64)>> = HashMap::new();
-    for (origin, span) in
-        spans.iter().filter(|(_, span)| span.records.iter().any(|own| own.holder != Holder::Unobserved))
-    {
+    let mut seen = Vec::from_iter(
+        spans.iter().filter(|(_, span)| span.records.iter().any(|own| own.holder != Holder::Unobserved)),
+    );
+    seen.sort_by_key(|(_, span)| span.start);
+    let mut devices: HashMap<[&str; 3], Vec<(i64, i64)>> = HashMap::with_capacity(seen.len());
+    for (origin, span) in seen {
         let own = devices.entry([&origin.cluster, &origin.node, span.device.uuid.as_str()]).or_default();
         match own.last_mut().filter(|last| last.1 == span.start.0) {
             Some(last) => last.1 = span.end.0,
@@ -25,12 +27,12 @@ pub(super) fn extend(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
         .iter()
         .flat_map(|(&[cluster, node, gpu], own)| own.iter().map(move |&(start, end)| (cluster, node, gpu, start, end)));
     stage(connection, "arrived_watch AS FROM watched LIMIT 0", rows)?;
-    const NEARBY: &str =
-        "EXISTS (FROM arrived_watch AS own WHERE own.gpu_uuid = watched.gpu_uuid AND watched.end_ms >= own.start_ms)";
-    Ok(connection.execute_batch(&format!(
-        "CREATE TEMP TABLE touching AS
-             SELECT [cluster, node, gpu_uuid] AS place, start_ms, end_ms FROM (FROM arrived_watch UNION ALL FROM watched WHERE {NEARBY});
-         DELETE FROM watched WHERE {NEARBY};
-         INSERT INTO watched SELECT place[1], place[2], place[3], start_ms, end_ms FROM joined('touching')"
-    ))?)
+    // No moment is booked twice, so none of these overlaps a stored stretch. Stretches that only touch do no harm.
+    Ok(connection.execute_batch(
+        "MERGE INTO watched AS stored USING arrived_watch AS fresh
+         ON stored.end_ms = fresh.start_ms AND stored.gpu_uuid = fresh.gpu_uuid
+            AND stored.node = fresh.node AND stored.cluster = fresh.cluster
+         WHEN MATCHED THEN UPDATE SET end_ms = fresh.end_ms
+         WHEN NOT MATCHED THEN INSERT",
+    )?)
 }

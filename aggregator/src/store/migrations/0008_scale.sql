@@ -17,3 +17,6 @@ WHERE own.gpu_uuid = device.gpu_uuid;
 
 -- One row. Before this UTC midnight, only the rollups are complete.
 CREATE TABLE aged AS SELECT 0::BIGINT AS until_ms;
+
+-- A hash of the report, which is written again only when that changes. So its time is report_ms, and not in its text.
+ALTER TABLE node ADD COLUMN report_key HUGEINT;
