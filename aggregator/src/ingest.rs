@@ -14,7 +14,7 @@ use gpuledger_model::wire::{self, Batch, DecodeError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::metrics::Metrics;
-use crate::store::Store;
+use crate::store::{Keys, Store};
 
 const LARGEST_GROUP: usize = 4_096;
 /// Opened batches take several times their bytes, so only a group and the next have a place. The others wait in line.
@@ -28,12 +28,13 @@ pub struct Arrival {
     pub digest: Digest,
     /// The batch, or why it is invalid.
     pub content: Result<Batch, String>,
+    pub(crate) keys: Keys,
 }
 
 impl Arrival {
     /// Fails only for a batch in a newer format, which its node must keep until this program can read it.
     pub fn open(parcel: Parcel, now: Timestamp) -> Result<Arrival, DecodeError> {
-        let content = match wire::decode(&parcel.body) {
+        let mut content = match wire::decode(&parcel.body) {
             Err(error @ DecodeError::NewerVersion(_)) => return Err(error),
             Err(error) => Err(shortened(&error.to_string())),
             Ok(batch) => match batch.spans.iter().find(|span| span.end - now > FURTHEST_AHEAD_MS) {
@@ -45,7 +46,8 @@ impl Arrival {
             let (node, cause) = (printable(&origin.node), printable(&shortened(cause)));
             tracing::warn!("the usage of {node} is taken, but its findings and its report cannot be read: {cause}");
         }
-        Ok(Arrival { digest: Digest::of(&parcel.body), parcel, content })
+        let keys = content.as_mut().map(Keys::take_from).unwrap_or_default();
+        Ok(Arrival { digest: Digest::of(&parcel.body), parcel, content, keys })
     }
 }
 

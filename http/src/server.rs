@@ -1,7 +1,7 @@
 //! Takes connections, with or without TLS, and bounds what each can hold on to.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::pin::pin;
 use std::sync::Arc;
@@ -35,6 +35,16 @@ pub struct Peer(pub SocketAddr);
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// Those to try in turn for `HOST:PORT`. `:PORT` is every address: of both kinds where IPv6's take in IPv4's, as is usual.
+pub fn addresses(given: &str) -> std::io::Result<Vec<SocketAddr>> {
+    let Some(port) = given.strip_prefix(':').and_then(|own| own.parse::<u16>().ok()) else {
+        return Ok(given.to_socket_addrs()?.collect());
+    };
+    let takes_in_ipv4 = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|own| own.trim() == "0");
+    let both = takes_in_ipv4.then_some((Ipv6Addr::UNSPECIFIED, port).into());
+    Ok(both.into_iter().chain([(Ipv4Addr::UNSPECIFIED, port).into()]).collect())
+}
 
 /// Serves until `stop`, and then until the requests in hand have been answered.
 pub async fn serve(listener: TcpListener, router: Router, config: LiveWebConfig, stop: impl Future<Output = ()>) {

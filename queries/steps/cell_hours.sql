@@ -3,6 +3,7 @@
 -- Parameters
 --   owned_usage      the answer of owned_usage.sql
 --   billing_period   the month
+--   period_in_hand   the part of it that owned_usage is of
 --   chosen_quarter   the rollup that it was made from
 --   reserved_cell    the cells that are wanted
 
@@ -14,7 +15,7 @@ wanted AS (
     FROM owned_usage SEMI JOIN reserved_cell USING (cell)
 ),
 quarters AS (
-    SELECT start_ms AS period_start_ms, unnest(range(start_ms, end_ms, 900000)) AS start_ms FROM billing_period
+    SELECT start_ms AS period_start_ms, unnest(range(start_ms, end_ms, 900000)) AS start_ms FROM period_in_hand
 ),
 metered AS (
     SELECT cell, (quarters.start_ms - first_ms) // 3600000 AS hour, own.held_part_ms

@@ -2,14 +2,14 @@
 --   held + unattributed + idle + stranded + down + unobserved = capacity.
 --
 -- Parameters
---   owned_usage      the answer of owned_usage.sql
+--   place_usage      the metered rows of owned_usage.sql, summed by node, model and state
 --   device_service   the answer of device_service.sql
 --
 -- Imported usage has no device, and stands outside this balance.
 
 WITH
 share AS (
-    SELECT model, simulated, state, held_part_ms AS part_ms, energy_mj FROM owned_usage WHERE series_id IS NOT NULL
+    SELECT model, simulated, state, part_ms, energy_mj FROM place_usage
     UNION ALL BY NAME
     SELECT model, simulated, 'unobserved' AS state, silent_part_ms AS part_ms, gpu_uuid
     FROM device_service JOIN device USING (gpu_uuid)

@@ -1,4 +1,4 @@
--- Puts each series that has no cohort into one, and makes the cohorts that are lacking.
+-- Puts series that have no cohort into one, as many as fit in little memory, and makes the cohorts that are lacking.
 --
 -- Parameters
 --   particular   one row: a JSON object with a null for each attribute that a cohort's workloads need not share
@@ -6,8 +6,7 @@
 CREATE OR REPLACE TEMP TABLE newcomer AS
     SELECT series.* EXCLUDE (workload_id), kind, node_tenant, node_tenant_source,
            json_merge_patch(attributes, (FROM particular))::VARCHAR AS attributes
-    FROM series LEFT JOIN workload USING (workload_id)
-    WHERE cohort_id IS NULL;
+    FROM (FROM series WHERE cohort_id IS NULL LIMIT 200000) AS series LEFT JOIN workload USING (workload_id);
 
 INSERT INTO cohort_workload BY NAME
     SELECT *, '' AS id, (SELECT count(*) FROM cohort_workload) + row_number() OVER (ORDER BY cluster, attributes) AS workload_id

@@ -1,7 +1,7 @@
 -- What was used in a month, and by which workload? The other steps read the answer as `month_usage`.
 --
 -- Parameters
---   billing_period   the month, cut wherever a rate, a reservation or a tenant rule starts or ends;
+--   period_in_hand   the month or some of its days, cut wherever a rate, a reservation or a tenant rule starts or ends;
 --                    whole_days_start_ms and whole_days_end_ms bound the whole UTC days that may be read as such
 --   chosen_...       the rollups and their series: of single workloads, or of cohorts where those will do
 --   unmetered        the answer of unmetered.sql
@@ -13,12 +13,12 @@ WITH
 whole_days AS (
     SELECT start_ms AS period_start_ms, rules_from_ms,
            unnest(range(whole_days_start_ms, whole_days_end_ms, 86400000)) AS start_ms
-    FROM billing_period
+    FROM period_in_hand
 ),
 edge_quarters AS (
     SELECT start_ms AS period_start_ms, rules_from_ms,
            unnest(range(start_ms, whole_days_start_ms, 900000) || range(whole_days_end_ms, end_ms, 900000)) AS start_ms
-    FROM billing_period
+    FROM period_in_hand
 ),
 metered AS (
     SELECT period_start_ms, rules_from_ms, series_id,
@@ -43,7 +43,7 @@ imported AS (
     SELECT period.start_ms AS period_start_ms, rules_from_ms,
            job.* REPLACE (greatest(job.start_ms, period.start_ms) AS start_ms, least(job.end_ms, period.end_ms) AS end_ms)
     FROM unmetered AS job
-    JOIN billing_period AS period ON job.start_ms < period.end_ms AND job.end_ms > period.start_ms
+    JOIN period_in_hand AS period ON job.start_ms < period.end_ms AND job.end_ms > period.start_ms
 )
 
 SELECT metered.*, cluster, node, workload_id, gpu_uuid, simulated, model, profile, slice_parts, sharing, state,

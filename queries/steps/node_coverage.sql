@@ -1,12 +1,12 @@
 -- Where did each node's GPU time go in the month?
 --
 -- Parameters
---   owned_usage      the answer of owned_usage.sql
+--   place_usage      the metered rows of owned_usage.sql, summed by node, model and state
 --   device_service   the answer of device_service.sql
 
 WITH
 share AS (
-    SELECT cluster, node, state, held_part_ms AS part_ms, energy_mj FROM owned_usage WHERE series_id IS NOT NULL
+    SELECT cluster, node, state, part_ms, energy_mj FROM place_usage
     UNION ALL
     -- A device's silence counts against the node that last metered it.
     SELECT cluster, node, 'unobserved', silent_part_ms, NULL FROM device_service JOIN device USING (gpu_uuid)

@@ -6,6 +6,7 @@
 --   payer            the tenant of each metered workload, by the month's rules
 --   job_payer        the same for imported jobs
 --   reassigned       the workloads that an operator has given to another tenant
+--   first_cell       a variable: how many cells the month's earlier days have
 
 WITH
 by_rule AS (
@@ -39,5 +40,6 @@ SELECT * REPLACE (CASE WHEN workload_kind IS NULL THEN state WHEN tenant IS NULL
        dense_rank() OVER (ORDER BY period_start_ms, tenant, workload_kind IS NULL,
                                    CASE WHEN workload_kind IS NULL THEN by_order.state END,
                                    cluster, model, profile, slice_parts, sharing, slurm_type,
-                                   held_basis, active_basis, energy_basis, memory_basis) - 1 AS cell
+                                   held_basis, active_basis, energy_basis, memory_basis)
+           - 1 + getvariable('first_cell') AS cell
 FROM by_order

@@ -82,10 +82,11 @@ class Ledger:
             server.terminate()
             server.wait()
 
-    def fill(self, gpus: int) -> "Ledger":
+    def fill(self, gpus: int, quarters: bool = True) -> "Ledger":
         first, daily, last = re.split("-- EACH DAY|-- AT THE END", (Path(__file__).parent / "month.sql").read_text())
         with duckdb.connect(self.file) as database:
-            database.execute(f"SET VARIABLE gpus = {gpus}; {first}")
+            database.execute(f"SET VARIABLE gpus = {gpus}; SET VARIABLE quarters = {quarters}")
+            database.execute(f"SET enable_progress_bar = false; {first}")
             for day in range(30):
                 database.execute(f"SET VARIABLE day = {day}; {daily}")
             database.execute(last)

@@ -6,6 +6,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -20,7 +21,7 @@ use gpuledger_model::units::Parts;
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 /// The sender shares the aggregator's cores.
 #[global_allocator]
@@ -147,12 +148,19 @@ async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Re
     Ok(head[9..12].parse().unwrap())
 }
 
+/// From a loopback address of the node's own: with one for all, the search for a free port takes a whole core.
+async fn connect(address: &str, node: u64) -> std::io::Result<BufReader<TcpStream>> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::from_bits(0x7f01_0001 + node as u32), 0).into())?;
+    Ok(BufReader::with_capacity(1_024, socket.connect(address.parse().unwrap()).await?))
+}
+
 /// Returns how often it was told to wait.
-async fn deliver(address: &str, stream: &mut Option<BufReader<TcpStream>>, parcel: &Parcel) -> u64 {
-    let (mut waits, mut retry) = (0, Duration::from_millis(250));
+async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, parcel: &Parcel) -> u64 {
+    let (mut waits, mut retry, began) = (0, Duration::from_millis(250), Instant::now());
     loop {
         if stream.is_none() {
-            *stream = TcpStream::connect(address).await.ok().map(|own| BufReader::with_capacity(1_024, own));
+            *stream = connect(address, node).await.ok();
         }
         if let Some(open) = stream {
             match post(open, parcel).await {
@@ -161,9 +169,8 @@ async fn deliver(address: &str, stream: &mut Option<BufReader<TcpStream>>, parce
                 Ok(status) => panic!("a batch was answered with {status}"),
                 Err(_) => *stream = None,
             }
-        } else {
-            assert!(retry < LONGEST_RETRY, "nothing listens on {address}");
         }
+        assert!(began.elapsed() < 10 * LONGEST_RETRY, "{address} has not taken a batch in five minutes");
         tokio::time::sleep(retry).await;
         retry = LONGEST_RETRY.min(retry * 2);
     }
@@ -177,13 +184,13 @@ async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instan
     for minute in minutes.clone().take_while(|_| time.is_none_or(|own| began.elapsed() < own)) {
         if let Some(time) = time.filter(|_| batches % 10 == 0) {
             let body = present_report(node, minutes.end, node.is_multiple_of(10) && began.elapsed() > time / 3);
-            waits += deliver(&address, &mut stream, &parcel(body)).await;
+            waits += deliver(&address, node, &mut stream, &parcel(body)).await;
         }
         let body = {
             let (origin, spans, report) = batch(node, minute);
             wire::encode(&origin, &spans, Some(&report)).unwrap()
         };
-        waits += deliver(&address, &mut stream, &parcel(body)).await;
+        waits += deliver(&address, node, &mut stream, &parcel(body)).await;
         batches += 1;
     }
     [batches, waits]

@@ -1,7 +1,8 @@
 -- Fills an empty ledger with a simulated September 2025 whose records have been aged out.
 --
 -- Parameters
---   gpus   how many, in nodes of 8. Every second one is time-sliced between two jobs
+--   gpus       how many, in nodes of 8. Every second one is time-sliced between two jobs
+--   quarters   whether to write the rollup by quarter-hour, which a month in UTC does not read
 
 -- A slot has one job after another. Of the GPU time, 3% is in jobs of an hour, 12% of 4 hours, 25% of 12 hours,
 -- 35% of two days and 25% of a week.
@@ -12,38 +13,43 @@ CREATE TEMP TABLE slot AS
     FROM range(getvariable('gpus')) AS gpus(gpu), range(2) AS halves(half)
     WHERE half <= gpu % 2;
 
-CREATE TEMP MACRO job_of(slot, turn) AS slot * 1000 + turn;
 CREATE TEMP MACRO uuid_of(gpu) AS printf('GPU-%036d', gpu);
 CREATE TEMP MACRO node_of(gpu) AS printf('node-%05d', gpu // 8);
 CREATE TEMP MACRO model_of(gpu) AS ['NVIDIA H100 80GB HBM3', 'NVIDIA H200', 'NVIDIA A100-SXM4-80GB', 'NVIDIA L40S'][gpu // 8 % 4 + 1];
 
-CREATE TEMP VIEW job AS
-    SELECT gpu, sharers, job_of(slot, unnest(range((2879 + phase) // quarters + 1))) AS id FROM slot;
+-- Ids rise with time, as a real ledger's do, and are below those that the program gives.
+CREATE TEMP TABLE job AS
+    SELECT first * 1000000 + slot - 10000000000 AS id, gpu, sharers, first, least(2880, begun + quarters) AS until,
+           4536000000000 // sharers AS held
+    FROM (SELECT *, greatest(0, begun) AS first FROM (SELECT *, unnest(range(-phase, 2880, quarters)) AS begun FROM slot))
+    ORDER BY id;
 
 INSERT INTO workload
-    SELECT -id - 1, id, 'default', 'pod', md5(id::VARCHAR) || '/main',
+    SELECT id, id, 'default', 'pod', md5(id::VARCHAR) || '/main',
            json_object('container', 'main', 'namespace', printf('team-%03d-%d', hash(id) % 500, hash(id) // 500 % 2),
-                       'pod', 'train-' || id, 'pod_uid', md5(id::VARCHAR)), NULL, NULL
+                       'pod', 'train' || id, 'pod_uid', md5(id::VARCHAR)), NULL, NULL
     FROM job;
 
 INSERT INTO series BY NAME
-    SELECT -id - 1 AS series_id, -id - 1 AS workload_id, id AS series_key, 'default' AS cluster, node_of(gpu) AS node,
+    SELECT id AS series_id, id AS workload_id, id AS series_key, 'default' AS cluster, node_of(gpu) AS node,
            true AS simulated, uuid_of(gpu) AS gpu_uuid, model_of(gpu) AS model, '' AS slice, '' AS profile,
            5040000 AS slice_parts, 'held' AS state, ['exclusive', 'time_slice'][sharers] AS sharing,
            ['measured', 'sampled'][sharers] AS held_basis, held_basis AS active_basis, held_basis AS energy_basis
     FROM job;
 
-CREATE TEMP MACRO rows_of(first, step) AS TABLE
-    SELECT -job_of(slot, (quarter + phase) // quarters) - 1 AS series_id, 1756684800000 + quarter * 900000 AS start_ms,
-           4536000000000 // sharers AS held_part_ms, (hash(slot, quarter) % held_part_ms)::BIGINT AS active_part_ms,
-           360000000 // sharers AS energy_mj
-    FROM range(first, first + step) AS own(quarter), slot;
-
 -- EACH DAY
-CREATE OR REPLACE TEMP TABLE today AS FROM usage_quarter LIMIT 0;
-INSERT INTO today BY NAME FROM rows_of(getvariable('day') * 96, 96) ORDER BY start_ms;
-INSERT INTO usage_quarter FROM today;
-INSERT INTO usage_day FROM summed('today', 86400000);
+CREATE OR REPLACE TEMP TABLE today AS
+    SELECT id, held, sharers, (hash(id, getvariable('day')) % held)::BIGINT AS active,
+           greatest(first, getvariable('day') * 96) AS first, least(until, getvariable('day') * 96 + 96) AS until
+    FROM job WHERE job.first < getvariable('day') * 96 + 96 AND job.until > getvariable('day') * 96;
+INSERT INTO usage_day (series_id, start_ms, held_part_ms, active_part_ms, energy_mj)
+    SELECT id, 1756684800000 + first // 96 * 86400000::BIGINT,
+           held * (until - first), active * (until - first), 360000000 // sharers * (until - first)
+    FROM today;
+INSERT INTO usage_quarter (series_id, start_ms, held_part_ms, active_part_ms, energy_mj)
+    SELECT id, 1756684800000 + unnest(range(first, until)) * 900000 AS start_ms, held, active, 360000000 // sharers
+    FROM today WHERE getvariable('quarters')
+    ORDER BY start_ms;
 -- AT THE END
 
 INSERT INTO booked

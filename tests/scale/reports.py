@@ -34,7 +34,7 @@ def statement(folder: Path) -> None:
 def close(folder: Path) -> None:
     figures = []
     for gpus in (10_000, 100_000):
-        ledger = Ledger(folder / str(gpus)).fill(gpus)
+        ledger = Ledger(folder / str(gpus)).fill(gpus, quarters=False)
         steps = [["report", "--format", "json"], ["close"], ["report", "--format", "focus"]]
         runs = [ledger.run(*step, "--month", MONTH) for step in steps]
         figures.append((sum(own[0] for own in runs), max(own[1] for own in runs)))

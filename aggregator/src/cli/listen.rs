@@ -1,8 +1,9 @@
 //! Where and how `serve` listens.
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context, ensure};
+use gpuledger_http::server;
 use gpuledger_http::web_config::{LiveWebConfig, WebConfigArg};
 
 #[derive(clap::Args)]
@@ -28,12 +29,7 @@ pub struct Listener {
 impl Listen {
     pub fn plan(&self) -> anyhow::Result<Plan> {
         let given = self.listen.clone();
-        let found = match given.strip_prefix(':') {
-            // Every interface, with IPv6 where the machine has it.
-            Some(port) => port.parse().ok().map(|port| vec![([0_u16; 8], port).into(), ([0_u8; 4], port).into()]),
-            None => given.to_socket_addrs().ok().map(Iterator::collect),
-        };
-        let addresses = found.with_context(|| format!("{given:?} is not HOST:PORT"))?;
+        let addresses = server::addresses(&given).ok().with_context(|| format!("{given:?} is not HOST:PORT"))?;
         Ok(Plan { given, addresses, web: LiveWebConfig::load(self.web.web_config_file.clone())? })
     }
 

@@ -33,11 +33,13 @@ pub enum Access {
 
 impl DataFolder {
     pub fn create(path: &Path) -> Result<DataFolder, LedgerError> {
+        refuse_question_mark(path)?;
         fs::DirBuilder::new().recursive(true).mode(0o750).create(path).map_err(|cause| unusable(path, cause))?;
         DataFolder::existing(path)
     }
 
     pub fn existing(path: &Path) -> Result<DataFolder, LedgerError> {
+        refuse_question_mark(path)?;
         match File::open(path.join(".")) {
             Ok(handle) => Ok(DataFolder { path: path.to_owned(), handle }),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Err(LedgerError::NoFolder(path.display().to_string())),
@@ -105,6 +107,14 @@ impl DataFolder {
         }
         format!("/proc/self/fd/{}/{SOCKET_FILE}", self.handle.as_raw_fd()).into()
     }
+}
+
+/// DuckDB takes what follows one for a URL's query, and would write its log outside the folder.
+fn refuse_question_mark(path: &Path) -> Result<(), LedgerError> {
+    if std::path::absolute(path).is_ok_and(|own| own.as_os_str().as_encoded_bytes().contains(&b'?')) {
+        return Err(unusable(path, io::Error::other("DuckDB can keep no database under a path with a question mark")));
+    }
+    Ok(())
 }
 
 pub(super) fn unusable(path: &Path, cause: io::Error) -> LedgerError {

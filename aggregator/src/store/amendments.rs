@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;
-use super::month::{self, Depth};
+use super::gather::Gathering;
+use super::month::Depth;
 use super::{Store, StoreError, rows, statement, unreadable, word};
 use crate::billing::{Credit, Line, Moved, Statement, short_id};
 
@@ -180,10 +181,18 @@ impl Store {
         self.decide(|connection| {
             let chain = Chain::load(connection)?;
             let frozen = chain.get(*month).map(|link| link.config(connection)).transpose()?;
-            month::gather(connection, &chain.terms(*month, frozen.as_ref().unwrap_or(config), now), Depth::WORKLOADS)?;
-            let sql = "SELECT EXISTS (FROM owned_usage WHERE tenant = $1) OR EXISTS (FROM closed_detail WHERE tenant = $1)";
+            let terms = chain.terms(*month, frozen.as_ref().unwrap_or(config), now);
+            let (mut pays, mut into) = (false, "CREATE TEMP TABLE named AS");
+            Gathering::new(connection, &terms, Depth::WORKLOADS)?.each_part(connection, false, || {
+                let sql = "SELECT EXISTS (FROM owned_usage WHERE tenant = ?)";
+                pays |= connection.query_row(sql, [to], |row| row.get::<_, bool>(0))?;
+                let sql = format!("{into} FROM owned_usage WHERE $1 IN (workload, workload_id) AND cluster = coalesce($2, cluster)");
+                into = "INSERT INTO named";
+                Ok(connection.execute(&sql, params![workload, order.cluster]).map(drop)?)
+            })?;
+            let sql = "SELECT EXISTS (FROM closed_detail WHERE tenant = ?)";
             let configured = frozen.iter().chain([config]).any(|own| own.tenants.policy(to).is_some());
-            if !configured && !connection.query_row(sql, [to], |row| row.get::<_, bool>(0))? {
+            if !configured && !pays && !connection.query_row(sql, [to], |row| row.get::<_, bool>(0))? {
                 return refuse(format!("{to:?} is no [[tenant]], and has no usage in {month}; add it to the configuration first"));
             }
             connection.execute(
@@ -191,9 +200,9 @@ impl Store {
                  FROM (SELECT DISTINCT cluster, workload_kind, workload_id, workload, tenant,
                               CASE WHEN count(DISTINCT rule_tenant) OVER (PARTITION BY cluster, workload_kind, workload_id) > 1
                                    THEN rule_tenant END AS only_of
-                       FROM owned_usage WHERE $1 IN (workload, workload_id) AND cluster = coalesce($2, cluster))
-                 WHERE $3::VARCHAR IS NULL OR coalesce(tenant, '') = $3",
-                params![workload, order.cluster, order.from],
+                       FROM named)
+                 WHERE $1::VARCHAR IS NULL OR coalesce(tenant, '') = $1",
+                [&order.from],
             )?;
             let found = rows(connection, "SELECT cluster, tenant FROM chosen", |row| Ok((row.get::<_, String>(0)?, row.get::<_, Option<String>>(1)?)))?;
             if found.is_empty() {

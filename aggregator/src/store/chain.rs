@@ -7,6 +7,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::time::{Month, Timestamp};
 
+use super::staging::temporary_table;
 use super::{StoreError, rows, unreadable, word};
 use crate::billing::{Statement, Terms, link_hash};
 
@@ -134,15 +135,20 @@ pub(super) fn detail_sha256(connection: &Connection, month: Month) -> Result<Str
     let mut digest = Digest::of(&[]);
     for (table, columns) in COLUMNS {
         let cells: Vec<String> = columns.split(',').map(|own| format!("coalesce({own}::VARCHAR, chr(30))")).collect();
-        // Rows are hashed in 256 groups, so that no text grows with the fleet.
         let sql = format!(
-            "SELECT sha256(string_agg(own, '' ORDER BY own))
-             FROM (SELECT sha256(concat_ws(chr(31), {})) AS own FROM {table} WHERE month = '{month}')
-             GROUP BY own[:2] ORDER BY own[:2]",
+            "SELECT sha256(concat_ws(chr(31), {})) AS own FROM {table} WHERE month = '{month}'",
             cells.join(", ")
         );
-        for group in rows(connection, &sql, |row| Ok(row.get::<_, String>(0)?))? {
-            digest = Digest::of_parts(&[&digest.0, group.as_bytes()]);
+        temporary_table(connection, "row_hash", &sql)?;
+        // Rows are hashed in 256 groups, 16 at a time, since DuckDB cannot spill their texts.
+        for digit in 0..16 {
+            let sql = format!(
+                "SELECT sha256(string_agg(own, '' ORDER BY own)) FROM row_hash WHERE starts_with(own, '{digit:x}')
+                 GROUP BY own[:2] ORDER BY own[:2]"
+            );
+            for group in rows(connection, &sql, |row| Ok(row.get::<_, String>(0)?))? {
+                digest = Digest::of_parts(&[&digest.0, group.as_bytes()]);
+            }
         }
     }
     Ok(digest.to_string())

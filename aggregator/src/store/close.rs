@@ -6,7 +6,8 @@ use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Chain, Link, detail_sha256};
-use super::month::{Depth, NODE_COVERAGE, overlaps};
+use super::gather::overlaps;
+use super::month::{Depth, NODE_COVERAGE};
 use super::staging::temporary_table;
 use super::{Store, StoreError, corrections, rows, statement, unreadable};
 use crate::billing::{self, Closed, NodeGap, Statement, Status};
@@ -53,7 +54,7 @@ impl Store {
             if now < end {
                 return Err(StoreError::Refused(format!("{month} cannot be closed before it has ended, at {end}")));
             }
-            let mut statement = statement::build(connection, &chain, month, config, now, Depth::DETAIL)?;
+            let mut statement = statement::build(connection, &chain, month, config, now, Depth::CLOSED)?;
             temporary_table(connection, "node_month", NODE_COVERAGE)?;
             let sql = "SELECT cluster || '/' || node, capacity_part_ms, unattributed_part_ms, unobserved_part_ms FROM node_month";
             let nodes = rows(connection, sql, |row| {
@@ -61,6 +62,7 @@ impl Store {
             })?;
             let billing::Review { objections, gaps } = billing::review(&statement, config, nodes);
             if !objections.is_empty() && order.override_reason.is_none() {
+                take_back(connection)?;
                 return Ok(Closing::Refused { objections, gaps });
             }
             statement.status = Status::Closed;
@@ -74,7 +76,9 @@ impl Store {
                 overridden: objections,
             });
             let left_open = last_open_before(connection, &chain, month, config, now)?;
-            if !order.dry_run {
+            if order.dry_run {
+ take_back(connection)?;
+ } else {
                 let hash = freeze(connection, &chain, &statement, &Config::billing_keys(config_text).map_err(unreadable)?)?;
                 statement.closed.iter_mut().for_each(|closed| closed.hash = hash.clone());
                 settle(connection, &statement)?;
@@ -82,6 +86,11 @@ impl Store {
             Ok(Closing::Closed { statement: statement.into(), left_open })
         })
     }
+}
+
+/// The month's rows went straight to `closed_detail`. This leaves an empty transaction to commit.
+fn take_back(connection: &Connection) -> Result<(), StoreError> {
+    Ok(connection.execute_batch("ROLLBACK; BEGIN")?)
 }
 
 fn last_open_before(
@@ -100,7 +109,7 @@ fn last_open_before(
 /// Returns the month's hash.
 fn freeze(connection: &Connection, chain: &Chain, statement: &Statement, config: &str) -> Result<String, StoreError> {
     let month = statement.month.to_string();
-    connection.execute_batch("INSERT INTO closed_detail FROM detail ORDER BY line, day")?;
+    connection.execute_batch("INSERT INTO closed_detail FROM open_detail")?;
     connection.execute("INSERT INTO closed_node BY NAME SELECT ? AS month, * FROM node_month", [&month])?;
     let (text, detail) =
         (serde_json::to_string(statement).map_err(unreadable)?, detail_sha256(connection, statement.month)?);

@@ -6,8 +6,8 @@ use gpuledger_model::config::BillBy;
 use gpuledger_model::time::{DAY_MS, QUARTER_MS};
 use gpuledger_model::workload::Attribute::{self, *};
 
-use super::StoreError;
 use super::staging::stage;
+use super::{StoreError, rows};
 use crate::billing::Terms;
 
 const JOIN_COHORTS: &str = include_str!("../../../queries/steps/join_cohorts.sql");
@@ -15,43 +15,69 @@ const JOIN_COHORTS: &str = include_str!("../../../queries/steps/join_cohorts.sql
 /// Ledgers keep cohorts that were made without these, so none may ever be taken off the list.
 const PARTICULAR: [Attribute; 8] = [Pod, PodUid, VclusterPod, Controller, Container, ContainerId, Image, SlurmJob];
 
-/// Gives each series that has none its `cohort_id`.
-pub(super) fn join(connection: &Connection) -> Result<(), StoreError> {
+/// Gives a bounded number of series their `cohort_id`, and says whether any still lacks one.
+fn join_some(connection: &Connection) -> Result<bool, StoreError> {
     let patch: serde_json::Value = PARTICULAR.iter().map(|own| (own.key(), ())).collect();
     stage(connection, "particular (patch VARCHAR)", [[patch.to_string()]])?;
-    Ok(connection.execute_batch(JOIN_COHORTS)?)
+    connection.execute_batch(JOIN_COHORTS)?;
+    any_lacks_one(connection)
 }
 
-/// For a ledger from before there were cohorts.
+fn any_lacks_one(connection: &Connection) -> Result<bool, StoreError> {
+    Ok(connection.query_row("SELECT EXISTS (FROM series WHERE cohort_id IS NULL)", [], |row| row.get(0))?)
+}
+
+/// Gives each series that has none its `cohort_id`.
+pub(super) fn join(connection: &Connection) -> Result<(), StoreError> {
+    while join_some(connection)? {}
+    Ok(())
+}
+
+/// For a ledger from before there were cohorts. The rollups are made along with the last series' id, so a run that is
+/// cut short goes on the next time.
 pub(super) fn make_if_lacking(database: &mut Connection) -> Result<(), StoreError> {
-    if !database.query_row("SELECT EXISTS (FROM series WHERE cohort_id IS NULL)", [], |row| row.get(0))? {
-        return Ok(());
+    let mut lacking = any_lacks_one(database)?;
+    while lacking {
+        let transaction = database.transaction()?;
+        lacking = join_some(&transaction)?;
+        if !lacking {
+            roll_up_again(&transaction)?;
+        }
+        transaction.execute_batch("DROP TABLE newcomer; DROP TABLE alike")?;
+        transaction.commit()?;
     }
-    let transaction = database.transaction()?;
-    join(&transaction)?;
-    transaction.execute_batch(&format!(
-        "CREATE TEMP VIEW by_cohort AS
-             SELECT usage_quarter.* REPLACE (cohort_id AS series_id) FROM usage_quarter JOIN series USING (series_id);
-         DELETE FROM cohort_quarter;
-         DELETE FROM cohort_day;
-         INSERT INTO cohort_quarter FROM summed('by_cohort', {QUARTER_MS}) ORDER BY start_ms;
-         INSERT INTO cohort_day FROM summed('cohort_quarter', {DAY_MS}) ORDER BY start_ms;
-         DROP VIEW by_cohort; DROP TABLE newcomer; DROP TABLE alike"
-    ))?;
-    Ok(transaction.commit()?)
+    Ok(())
+}
+
+fn roll_up_again(connection: &Connection) -> Result<(), StoreError> {
+    connection.execute_batch("DELETE FROM cohort_quarter; DELETE FROM cohort_day")?;
+    for day in
+        rows(connection, "SELECT DISTINCT start_ms FROM usage_day ORDER BY ALL", |row| Ok(row.get::<_, i64>(0)?))?
+    {
+        for (step, step_ms) in [("quarter", QUARTER_MS), ("day", DAY_MS)] {
+            connection.execute_batch(&format!(
+                "CREATE TEMP VIEW by_cohort AS
+                     SELECT own.* REPLACE (cohort_id AS series_id) FROM usage_{step} AS own JOIN series USING (series_id)
+                     WHERE start_ms >= {day} AND start_ms < {day} + {DAY_MS};
+                 INSERT INTO cohort_{step} FROM summed('by_cohort', {step_ms}) ORDER BY start_ms;
+                 DROP VIEW by_cohort"
+            ))?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether nothing in the month's terms tells one job of a cohort from another.
-fn suffice(connection: &Connection, terms: &Terms) -> Result<bool, StoreError> {
+pub(super) fn suffice(connection: &Connection, terms: &Terms) -> Result<bool, StoreError> {
     let sql = "SELECT EXISTS (FROM reassignment WHERE month = ?)";
     let reassigned: bool = connection.query_row(sql, [terms.month.to_string()], |row| row.get(0))?;
     let by_job = PARTICULAR.iter().any(|own| terms.config.tenants.look_at(own.key()));
     Ok(!reassigned && !by_job && !terms.bills_by(BillBy::Larger))
 }
 
-/// Makes the views that the steps read usage through: of cohorts if those will do, and else of single workloads.
-pub(super) fn choose(connection: &Connection, terms: &Terms, each_workload: bool) -> Result<(), StoreError> {
-    let tables = match !each_workload && suffice(connection, terms)? {
+/// Makes the views that the steps read usage through.
+pub(super) fn choose(connection: &Connection, by_cohort: bool) -> Result<(), StoreError> {
+    let tables = match by_cohort {
         true => ["cohort_workload", "cohort_series", "cohort_quarter", "cohort_day"],
         false => ["workload", "series", "usage_quarter", "usage_day"],
     };

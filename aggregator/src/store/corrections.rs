@@ -5,7 +5,8 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::chain::{Chain, Link};
-use super::month::{self, Depth, overlaps};
+use super::gather::{Gathering, overlaps};
+use super::month::{self, Depth};
 use super::staging::stage;
 use super::{StoreError, amendments};
 use crate::billing::{self, Billed, Correction, Credit, Statement};
@@ -22,7 +23,7 @@ pub(super) fn fingerprint(connection: &Connection, link: &Link) -> Result<String
     Ok(connection.query_row(&sql, [], |row| row.get(0))?)
 }
 
-/// Each correction with its tenant, and whether any is of simulated usage. With `detail` it adds their rows to `detail`.
+/// Each correction with its tenant, and whether any is of simulated usage. With `detail` it adds their rows to `open_detail`.
 pub(super) fn carried(
     connection: &Connection,
     chain: &Chain,
@@ -44,7 +45,7 @@ pub(super) fn carried(
             continue;
         }
         let (mut billed, own) = billed(connection, chain, link)?;
-        let frozen = link.config(connection)?;
+        let frozen = Config { ledger: config.ledger.clone(), ..link.config(connection)? };
         let later: Vec<Config> = chain.after(link).map(|own| own.config(connection)).collect::<Result<_, _>>()?;
         let mut terms = chain.terms(link.month, &frozen, now.max(link.range.end));
         later.iter().chain([config]).for_each(|later| terms.fall_back_on(later));
@@ -52,14 +53,15 @@ pub(super) fn carried(
         // Two passes keep what is late apart from what was reassigned.
         for (wanted, moved) in [(changed, &[][..]), (!moved.is_empty(), &moved[..])] {
             if wanted {
-                let priced = month::price(
-                    connection,
-                    &terms,
-                    Depth { workloads: detail, detail, billed_orders_only: moved.is_empty() },
-                )?;
+                let depth = if detail { Depth::DETAIL } else { Depth::LINES };
+                let mut usage =
+                    Gathering::new(connection, &terms, Depth { billed_orders_only: moved.is_empty(), ..depth })?;
+                let priced = month::price(connection, &mut usage)?;
                 let found = billing::corrections(month, &mut billed, billing::tenant_lines(&terms, &priced), moved);
-                if detail {
-                    add_usage_rows(connection, month, &found)?;
+                if detail && !found.is_empty() {
+                    stage_corrected(connection, month, &found)?;
+                    let sql = format!("INSERT INTO open_detail BY NAME {CORRECTED_DETAIL}");
+                    month::with_detail(connection, &mut usage, &priced, &sql)?;
                 }
                 simulated |= own.simulated && !found.is_empty();
                 all.extend(found);
@@ -83,7 +85,7 @@ pub(super) fn billed(connection: &Connection, chain: &Chain, link: &Link) -> Res
     Ok((Billed::new(&own, later.iter()), own))
 }
 
-fn add_usage_rows(
+fn stage_corrected(
     connection: &Connection,
     month: Month,
     corrections: &[(String, Correction)],
@@ -94,8 +96,7 @@ fn add_usage_rows(
         corrections
             .iter()
             .map(|(_, own)| (month.to_string(), &own.line.id, own.corrects.month.to_string(), &own.corrects.line)),
-    )?;
-    Ok(connection.execute_batch(&format!("INSERT INTO detail BY NAME {CORRECTED_DETAIL}"))?)
+    )
 }
 
 /// A correction's cost belongs to no day and no workload.
@@ -106,7 +107,7 @@ fn add_cost_rows(
     all: &[(String, Correction)],
 ) -> Result<(), StoreError> {
     let mut insert = connection.prepare(
-        "INSERT INTO detail (month, line, usage_month, usage_line, tenant, kind, model, profile, sharing, cost_minor_units)
+        "INSERT INTO open_detail (month, line, usage_month, usage_line, tenant, kind, model, profile, sharing, cost_minor_units)
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     for (tenant, Correction { corrects, line, .. }) in all.iter().filter(|own| own.1.currency == config.currency.code())

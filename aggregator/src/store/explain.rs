@@ -8,7 +8,8 @@ use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;
-use super::month::{Depth, stage_unmetered};
+use super::gather::stage_unmetered;
+use super::month::Depth;
 use super::staging::temporary_table;
 use super::{Store, StoreError, rows, statement};
 use crate::billing::explanation::{Explanation, Holding, Interval};

@@ -1,17 +1,13 @@
 //! Works a month out: runs the steps in `queries/steps/`, and hands their rows to the pricing.
 
-use std::ops::Range;
-
 use duckdb::{Connection, Row};
 use gpuledger_model::time::Timestamp;
 
+use super::gather::Gathering;
 use super::staging::{stage, temporary_table};
-use super::{StoreError, cohorts, payers, rows, word};
-use crate::billing::{self, BalanceRow, Cell, HourlyUse, Period, Priced, Terms};
+use super::{StoreError, rows, word};
+use crate::billing::{self, BalanceRow, Cell, HourlyUse, Priced, Terms};
 
-const UNMETERED: &str = include_str!("../../../queries/steps/unmetered.sql");
-const MONTH_USAGE: &str = include_str!("../../../queries/steps/month_usage.sql");
-const OWNED_USAGE: &str = include_str!("../../../queries/steps/owned_usage.sql");
 const CELLS: &str = include_str!("../../../queries/steps/cells.sql");
 const CELL_HOURS: &str = include_str!("../../../queries/steps/cell_hours.sql");
 const LINE_DETAIL: &str = include_str!("../../../queries/steps/line_detail.sql");
@@ -23,74 +19,60 @@ pub(super) const NODE_COVERAGE: &str = include_str!("../../../queries/steps/node
 pub(super) struct Depth {
     /// Keep workloads and devices apart in `owned_usage`, which takes far longer than cohorts.
     pub workloads: bool,
-    /// Also find what each line is made of, day by day.
-    pub detail: bool,
+    /// Also find what each line is made of, day by day, and put that in this table.
+    pub detail: Option<&'static str>,
     /// Leave out the reassignments that no closed month has billed.
     pub billed_orders_only: bool,
 }
 
 impl Depth {
-    pub const LINES: Depth = Depth { workloads: false, detail: false, billed_orders_only: false };
+    pub const LINES: Depth = Depth { workloads: false, detail: None, billed_orders_only: false };
     pub const WORKLOADS: Depth = Depth { workloads: true, ..Depth::LINES };
-    pub const DETAIL: Depth = Depth { detail: true, ..Depth::WORKLOADS };
+    pub const DETAIL: Depth = Depth { detail: Some("open_detail"), ..Depth::WORKLOADS };
+    /// For a close, whose rows are too many to pass through a temporary table.
+    pub const CLOSED: Depth = Depth { detail: Some("closed_detail"), ..Depth::WORKLOADS };
 }
 
-/// Makes the view `unmetered` of the imported rows that `condition` picks. A row that has no id goes by its tenant and name.
-pub(super) fn stage_unmetered(connection: &Connection, condition: &str) -> Result<(), StoreError> {
-    connection.execute_batch(&format!(
-        "CREATE OR REPLACE TEMP VIEW job AS
-         SELECT *, coalesce(id, CASE kind WHEN 'imported' THEN tenant || '/' ELSE '' END || workload) AS job_id,
-                coalesce(nullif(workload, ''), id, 'unnamed jobs') AS job_name
-         FROM imported_usage WHERE {condition};
-         CREATE OR REPLACE TEMP VIEW unmetered AS {UNMETERED}"
-    ))?;
+pub(super) fn price(connection: &Connection, month: &mut Gathering) -> Result<Priced, StoreError> {
+    let (terms, mut cells, mut hours) = (month.terms, Vec::new(), Vec::new());
+    month.each_part(connection, month.by_cohort, || {
+        let first = cells.len();
+        cells.extend(rows(connection, CELLS, cell)?);
+        if terms.has_fees() {
+            let wanted = (first..cells.len()).filter(|&index| terms.any_reservation_concerns(&cells[index]));
+            stage(connection, "reserved_cell (cell BIGINT)", wanted.map(|index| [index]))?;
+            hours.extend(rows(connection, CELL_HOURS, |row| {
+                Ok(HourlyUse { hour: row.get(0)?, cell: row.get(1)?, held: row.get(2)? })
+            })?);
+        }
+        Ok(())
+    })?;
+    Ok(billing::price(terms, &month.periods, cells, &hours))
+}
+
+/// Runs `sql` for each part of the month, with that part's rows in `worked_detail`, named as in `closed_detail`.
+pub(super) fn with_detail(
+    connection: &Connection,
+    month: &mut Gathering,
+    priced: &Priced,
+    sql: &str,
+) -> Result<(), StoreError> {
+    stage_pieces(connection, month.terms, priced)?;
+    let name = month.terms.month;
+    let sql = format!(
+        "CREATE OR REPLACE TEMP VIEW worked_detail AS
+             SELECT *, '{name}' AS month, '{name}' AS usage_month, line AS usage_line FROM ({LINE_DETAIL});
+         {sql}"
+    );
+    if month.each_part(connection, false, || Ok(connection.execute_batch(&sql)?))? != priced.cells.len() {
+        return Err(StoreError::Database(format!(
+            "the cohorts of {name} differ from its workloads; run `gpuledger verify`"
+        )));
+    }
     Ok(())
 }
 
-/// As a condition on a table of intervals.
-pub(super) fn overlaps(range: &Range<Timestamp>) -> String {
-    format!("start_ms < {} AND end_ms > {}", range.end.0, range.start.0)
-}
-
-/// Makes `owned_usage`.
-pub(super) fn gather(connection: &Connection, terms: &Terms, depth: Depth) -> Result<Vec<Period>, StoreError> {
-    let periods = terms.periods(depth.detail);
-    stage(
-        connection,
-        "billing_period (start_ms BIGINT, end_ms BIGINT, whole_days_start_ms BIGINT, whole_days_end_ms BIGINT,
-                         rules_from_ms BIGINT, day DATE)",
-        periods.iter().map(|Period { all, whole_days, rules_from, day }| {
-            (all.start.0, all.end.0, whole_days.start.0, whole_days.end.0, rules_from.0, day.to_string())
-        }),
-    )?;
-    stage_unmetered(connection, &overlaps(&terms.range))?;
-    cohorts::choose(connection, terms, depth.workloads)?;
-    temporary_table(connection, "month_usage", MONTH_USAGE)?;
-    payers::stage_all(connection, terms, depth.billed_orders_only)?;
-    temporary_table(connection, "owned_usage", OWNED_USAGE)?;
-    connection.execute_batch("DROP TABLE month_usage")?;
-    Ok(periods)
-}
-
-/// With `depth.detail` it also makes `worked_detail`, in the shape of `closed_detail`.
-pub(super) fn price(connection: &Connection, terms: &Terms, depth: Depth) -> Result<Priced, StoreError> {
-    let periods = gather(connection, terms, depth)?;
-    let (cells, mut hours) = (rows(connection, CELLS, cell)?, Vec::new());
-    if terms.has_fees() {
-        let wanted = (0..cells.len()).filter(|&index| terms.any_reservation_concerns(&cells[index]));
-        stage(connection, "reserved_cell (cell BIGINT)", wanted.map(|index| [index]))?;
-        hours = rows(connection, CELL_HOURS, |row| {
-            Ok(HourlyUse { hour: row.get(0)?, cell: row.get(1)?, held: row.get(2)? })
-        })?;
-    }
-    let priced = billing::price(terms, &periods, cells, &hours);
-    if depth.detail {
-        stage_detail(connection, terms, &priced)?;
-    }
-    Ok(priced)
-}
-
-fn stage_detail(connection: &Connection, terms: &Terms, priced: &Priced) -> Result<(), StoreError> {
+fn stage_pieces(connection: &Connection, terms: &Terms, priced: &Priced) -> Result<(), StoreError> {
     let pieces = priced.charges.iter().flat_map(|charge| {
         let (id, costs) = (charge.id(terms.month), charge.piece_costs(&priced.cells));
         charge.pieces.iter().zip(costs).map(move |(piece, cost)| (charge, id.clone(), piece, cost))
@@ -105,16 +87,10 @@ fn stage_detail(connection: &Connection, terms: &Terms, priced: &Priced) -> Resu
             let profile = Some(&key.profile).filter(|own| !own.is_empty());
             (number, id, &key.tenant, kind, &key.model, profile, sharing, measure, piece.period.0, piece.cell, cost)
         }),
-    )?;
-    temporary_table(connection, "worked_detail", "FROM closed_detail LIMIT 0")?;
-    let sql = format!(
-        "INSERT INTO worked_detail BY NAME SELECT *, $1 AS month, $1 AS usage_month, line AS usage_line FROM ({LINE_DETAIL})"
-    );
-    connection.execute(&sql, [terms.month.to_string()])?;
-    Ok(())
+    )
 }
 
-/// Makes `device_service`, which the balances read beside `owned_usage`.
+/// Makes `device_service`, which the balances read beside `place_usage`.
 pub(super) fn stage_service(connection: &Connection, terms: &Terms) -> Result<(), StoreError> {
     let clock = (terms.now.0, terms.config.meter.overdue_after_ms());
     stage(connection, "clock (now_ms BIGINT, overdue_after_ms BIGINT)", [clock])?;

@@ -10,6 +10,7 @@ use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;
+use super::gather::Gathering;
 use super::month::{self, Depth, NODE_COVERAGE};
 use super::{Store, StoreError, rows, unreadable};
 use crate::fleet::{self, Coverage, Heard, NodeLine, NodeState};
@@ -89,7 +90,7 @@ impl Store {
     pub fn nodes(&self, month: Month, config: &Config, now: Timestamp) -> Result<Vec<NodeLine>, StoreError> {
         self.transaction(|connection| {
             let terms = Chain::load(connection)?.terms(month, config, now);
-            month::gather(connection, &terms, Depth::WORKLOADS)?;
+            Gathering::new(connection, &terms, Depth::WORKLOADS)?.each_part(connection, false, || Ok(()))?;
             month::stage_service(connection, &terms)?;
             let coverage = rows(connection, NODE_COVERAGE, |row| {
                 let coverage = Coverage {

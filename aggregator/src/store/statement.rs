@@ -5,14 +5,15 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::chain::Chain;
+use super::gather::Gathering;
 use super::month::{self, Depth};
 use super::staging::temporary_table;
 use super::{Store, StoreError, control, corrections, rows};
 use crate::billing::explanation::DayCost;
 use crate::billing::{self, Statement, gpu_hours};
 
-/// With `depth.detail` it makes `detail`, in the shape of `closed_detail`. An open month leaves `owned_usage` and
-/// `device_service` too.
+/// With `depth.detail` it makes the view `detail`, in the shape of `closed_detail`. An open month leaves `place_usage`
+/// and `device_service` too.
 pub(super) fn build(
     connection: &Connection,
     chain: &Chain,
@@ -21,17 +22,26 @@ pub(super) fn build(
     now: Timestamp,
     depth: Depth,
 ) -> Result<Statement, StoreError> {
-    if depth.detail {
-        temporary_table(connection, "detail", &format!("FROM closed_detail WHERE month = '{month}'"))?;
+    if depth.detail.is_some() {
+        temporary_table(connection, "open_detail", "FROM closed_detail LIMIT 0")?;
+        let rows =
+            chain.get(month).map_or("open_detail".to_owned(), |_| format!("closed_detail WHERE month = '{month}'"));
+        connection.execute_batch(&format!("CREATE OR REPLACE TEMP VIEW detail AS FROM {rows}"))?;
     }
     if let Some(link) = chain.get(month) {
         return link.statement(connection);
     }
-    let (corrections, simulated) = corrections::carried(connection, chain, month, config, now, depth.detail)?;
+    let (corrections, simulated) = corrections::carried(connection, chain, month, config, now, depth.detail.is_some())?;
     let terms = chain.terms(month, config, now);
-    let priced = month::price(connection, &terms, depth)?;
-    if depth.detail {
-        connection.execute_batch("INSERT INTO detail FROM worked_detail; DROP TABLE worked_detail")?;
+    let mut usage = Gathering::new(connection, &terms, depth)?;
+    let priced = month::price(connection, &mut usage)?;
+    if let Some(table) = depth.detail {
+        month::with_detail(
+            connection,
+            &mut usage,
+            &priced,
+            &format!("INSERT INTO {table} BY NAME FROM worked_detail"),
+        )?;
     }
     month::stage_service(connection, &terms)?;
     let mut statement = billing::assemble(&terms, &priced, corrections, &month::balances(connection)?);

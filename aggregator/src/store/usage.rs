@@ -10,7 +10,8 @@ use gpuledger_model::time::{DAY_MS, Month, Timestamp};
 use gpuledger_model::units::PART_MS_PER_GPU_HOUR;
 
 use super::chain::Chain;
-use super::month::{Depth, overlaps, stage_unmetered};
+use super::gather::{overlaps, stage_unmetered};
+use super::month::Depth;
 use super::staging::{stage, temporary_table};
 use super::{Store, StoreError, rows, statement, unreadable, word};
 use crate::billing::{Statement, gpu_hours, quotient};

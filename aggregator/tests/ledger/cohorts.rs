@@ -1,8 +1,8 @@
-//! A statement from cohorts is the one that single workloads give.
+//! A statement from cohorts is the one that single workloads give, whether those are taken at once or day by day.
 
 use std::sync::Arc;
 
-use gpuledger::store::{DATABASE_FILE, Store};
+use gpuledger::store::{CloseOrder, Closing, DATABASE_FILE, ReassignOrder, Store};
 use gpuledger_model::config::Config;
 use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::span::Span;
@@ -61,4 +61,48 @@ fn jobs_that_are_alike_are_one_cohort_which_gives_way_to_a_rule_that_tells_them_
         (lines(&store, "2026-11", &usual), store.verify().unwrap().faults),
         (vec!["even 6 6.00".to_owned()], vec![])
     );
+}
+
+#[test]
+fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
+    let reserved = "[[reservation]]\ntenant = 'even'\ngpus = 0.5\nper_gpu_hour = 1\nfrom = 2026-11-02\n";
+    let tenants = rule("odd", "namespace = 'ns-1', from = 2026-11-03T01:15:00Z") + &rule("even", "namespace = 'ns-0'");
+    let text = format!("timezone = 'Asia/Kolkata'\n{LENIENT}{tenants}{}{reserved}", flat_rate("1.01"));
+    let books = |memory: u64| {
+        let mut config = Config::parse(&text).unwrap();
+        config.ledger.memory = memory;
+        let (mut early, store) = (pods(), Store::in_memory().unwrap());
+        let late = early.split_off(7);
+        let close = |month: &str, dry_run| {
+            let order = CloseOrder { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };
+            match store.close(&order, &config, &text, LATER).unwrap() {
+                Closing::Closed { statement, .. } => statement,
+                other => panic!("{other:?}"),
+            }
+        };
+        deliver_late(&store, early);
+        let (tried, november) = (close("2026-11", true), close("2026-11", false));
+        assert_eq!(tried.tenants, november.tenants);
+
+        deliver_late(&store, late);
+        deliver_late(
+            &store,
+            pods().into_iter().map(|own| Span {
+                start: own.start + 43_200 * MINUTE,
+                end: own.end + 43_200 * MINUTE,
+                ..own
+            }),
+        );
+        for month in ["2026-11", "2026-12"].map(|own| own.parse().unwrap()) {
+            let [workload, to, reason] = ["ns-0/pod-4", "odd", "a test"].map(String::from);
+            let order = ReassignOrder { month, workload, cluster: None, from: None, to, reason };
+            store.reassign(&order, &config, LATER).unwrap().unwrap();
+        }
+        let open = store.statement("2026-12".parse().unwrap(), &config, LATER).unwrap();
+        let december = close("2026-12", false);
+        assert!(december.tenants.iter().any(|own| own.corrections.len() > 1));
+        assert_eq!(store.verify().unwrap().faults, [""; 0]);
+        (november, open, december)
+    };
+    assert_eq!(books(1), books(1 << 30));
 }

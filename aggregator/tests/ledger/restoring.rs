@@ -75,7 +75,10 @@ fn a_ledger_comes_back_from_its_archive_row_for_row() {
     assert_eq!(contents(&restored, ""), contents(&books, ""));
     assert!(fs::read_to_string(restored.path("restored-terms.toml")).unwrap().contains("per_gpu_hour = \"2\""));
 
-    // DuckDB can keep no database under a path with a question mark.
+    let mut asking = std::process::Command::new(env!("CARGO_BIN_EXE_gpuledger"));
+    let refusal =
+        asking.args(["token", "create", "--role", "admin", "--data"]).arg(top.path().join("a?b")).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("a question mark") && !top.path().join("a?b").exists());
     let odd_data = top.path().join(ODD_FOLDER.replace('?', ""));
     let mut into_odd = std::process::Command::new(env!("CARGO_BIN_EXE_gpuledger"));
     into_odd.arg("restore").arg(books.path(ODD_FOLDER)).arg("--config").arg(books.path("c.toml"));

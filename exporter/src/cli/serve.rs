@@ -66,14 +66,6 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `:PORT` is every address. Where IPv6's take in IPv4's, as is usual, that is both kinds, as for dcgm-exporter.
 async fn listen(address: &str) -> std::io::Result<tokio::net::TcpListener> {
-    if !address.starts_with(':') {
-        return tokio::net::TcpListener::bind(address).await;
-    }
-    let takes_in_ipv4 = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|own| own.trim() == "0");
-    if takes_in_ipv4 && let Ok(listener) = tokio::net::TcpListener::bind(format!("[::]{address}")).await {
-        return Ok(listener);
-    }
-    tokio::net::TcpListener::bind(format!("0.0.0.0{address}")).await
+    tokio::net::TcpListener::bind(&server::addresses(address)?[..]).await
 }

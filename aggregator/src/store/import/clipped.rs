@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apply::count;
 use crate::billing::gpu_hours;
-use crate::store::month::stage_unmetered;
+use crate::store::gather::stage_unmetered;
 use crate::store::{StoreError, rows};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Each device's booked time. No moment is booked twice, whoever sends it under whatever name.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use duckdb::Connection;
@@ -41,20 +42,24 @@ impl Bookings {
         Ok(Bookings { devices, stored })
     }
 
-    /// Books as much of `spans` as is free. Returns that, and what was not, in words.
-    pub fn book(&mut self, spans: &[Span]) -> (Vec<Span>, Option<String>) {
-        let (mut booked, mut overlap_ms, mut first_overlap) = (Vec::new(), 0, None);
-        for span in spans {
+    /// Books as much of each span as is free. Returns that with the span's position, and what was not, in words.
+    pub fn book<'a>(&mut self, spans: &'a [Span]) -> (Vec<(usize, Cow<'a, Span>)>, Option<String>) {
+        let (mut booked, mut overlap_ms, mut first_overlap) = (Vec::with_capacity(spans.len()), 0, None);
+        for (position, span) in spans.iter().enumerate() {
             let stretches = self.devices.entry(span.device.uuid.clone()).or_default();
-            let mut pieces = free_pieces(stretches, span);
-            let taken_ms = span.duration_ms() - pieces.iter().map(Span::duration_ms).sum::<u64>();
-            if taken_ms > 0 {
-                overlap_ms += taken_ms;
-                first_overlap.get_or_insert(span);
-                pieces.iter_mut().for_each(mark_estimated);
+            if stretches.range(..span.end).next_back().is_none_or(|(_, (end, _))| *end <= span.start) {
+                add(stretches, span);
+                booked.push((position, Cow::Borrowed(span)));
+                continue;
             }
-            pieces.iter().for_each(|piece| add(stretches, piece));
-            booked.append(&mut pieces);
+            let pieces = free_pieces(stretches, span);
+            overlap_ms += span.duration_ms() - pieces.iter().map(Span::duration_ms).sum::<u64>();
+            first_overlap.get_or_insert(span);
+            for mut piece in pieces {
+                mark_estimated(&mut piece);
+                add(stretches, &piece);
+                booked.push((position, Cow::Owned(piece)));
+            }
         }
         let overlap = first_overlap.map(|span| {
             format!(

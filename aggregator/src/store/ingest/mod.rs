@@ -3,12 +3,15 @@
 mod apart;
 mod booked;
 mod goodput;
+mod keys;
 mod names;
 mod records;
 mod reports;
 mod series;
 mod watched;
 
+use std::borrow::Cow;
+use std::slice;
 use std::sync::PoisonError;
 
 use duckdb::{Connection, params};
@@ -19,9 +22,29 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::Origin;
 
 use self::booked::Bookings;
+pub use self::keys::Keys;
 use self::names::Names;
 use super::{Store, StoreError, control};
 use crate::ingest::Arrival;
+
+/// A span, or the piece of one that was free.
+struct Booked<'a> {
+    origin: &'a Origin,
+    span: Cow<'a, Span>,
+    /// Of its records.
+    series_keys: Cow<'a, [i128]>,
+}
+
+impl<'a> Booked<'a> {
+    fn new(origin: &'a Origin, keys: &'a Keys, (position, span): (usize, Cow<'a, Span>)) -> Self {
+        let series_keys = match &span {
+            Cow::Borrowed(_) => Cow::from(&keys.series[position]),
+            // A piece's figures have other bases, and so it has other series.
+            Cow::Owned(piece) => keys::of_series(origin, slice::from_ref(piece)).concat().into(),
+        };
+        Booked { origin, span, series_keys }
+    }
+}
 
 impl Store {
     /// One receipt for each arrival. When this returns, all of them survive a power cut; when it
@@ -33,7 +56,7 @@ impl Store {
             let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
             let mut bookings = Bookings::load(connection, all_spans)?;
             let pause = control::pause(connection)?;
-            let mut booked: Vec<(&Origin, Span)> = Vec::new();
+            let mut booked: Vec<Booked> = Vec::new();
             let (mut stored, mut whole, mut receipts) = (Vec::new(), Vec::new(), Vec::with_capacity(arrivals.len()));
 
             for arrival in arrivals {
@@ -45,10 +68,10 @@ impl Store {
                     (Outcome::Duplicate, Ok(_)) => (Outcome::Duplicate, None),
                     (_, Err(cause)) => (Outcome::Invalid, Some(("invalid", cause.clone()))),
                     (_, Ok(batch)) => {
-                        stored.push(batch);
+                        stored.push((batch, &arrival.keys));
                         let (free, overlap) = bookings.book(&batch.spans);
                         whole.extend(overlap.is_none().then_some(batch));
-                        booked.extend(free.into_iter().map(|span| (&batch.origin, span)));
+                        booked.extend(free.into_iter().map(|own| Booked::new(&batch.origin, &arrival.keys, own)));
                         (Outcome::Stored, overlap.map(|detail| ("overlap", detail)))
                     }
                 };

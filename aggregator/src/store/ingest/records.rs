@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
+use arrow_array::builder::Int64Builder;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use duckdb::Connection;
-use gpuledger_model::record::{Measure, Record};
-use gpuledger_model::span::Span;
+use gpuledger_model::record::Measure;
 use gpuledger_model::time::{DAY_MS, QUARTER_MS};
-use gpuledger_model::wire::Origin;
 use strum::VariantArray;
 
-use super::series::{self, Placed};
+use super::{Booked, series};
 use crate::store::StoreError;
 use crate::store::staging::{expect_rows, stage_tables};
 
-pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
-    let records: Vec<Placed> =
-        spans.iter().flat_map(|(origin, span)| span.records.iter().map(move |own| (*origin, span, own))).collect();
-    stage_records(connection, series::number(connection, &records)?, &records)?;
+pub(super) fn insert(connection: &Connection, spans: &[Booked]) -> Result<(), StoreError> {
+    let numbers = series::number(connection, spans)?;
+    let count = numbers.len();
+    stage_records(connection, numbers, spans)?;
     connection.execute_batch(
         "CREATE TEMP TABLE placed_usage AS
              SELECT series_id, arrived_usage.* EXCLUDE (number), cohort_id
@@ -26,8 +25,8 @@ pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
          CREATE TEMP VIEW new_usage AS SELECT * EXCLUDE (cohort_id) FROM placed_usage;
          CREATE TEMP VIEW new_cohort AS SELECT * EXCLUDE (cohort_id) REPLACE (cohort_id AS series_id) FROM placed_usage",
     )?;
-    expect_rows("usage", records.len(), connection.execute("INSERT INTO usage FROM new_usage", [])?)?;
-    let from_ms = spans.iter().map(|(_, span)| span.start.0).min().unwrap_or_default();
+    expect_rows("usage", count, connection.execute("INSERT INTO usage FROM new_usage", [])?)?;
+    let from_ms = spans.iter().map(|own| own.span.start.0).min().unwrap_or_default();
     for of in ["usage", "cohort"] {
         roll_up(connection, of, "quarter", QUARTER_MS, from_ms)?;
         roll_up(connection, of, "day", DAY_MS, from_ms)?;
@@ -35,20 +34,22 @@ pub(super) fn insert(connection: &Connection, spans: &[(&Origin, Span)]) -> Resu
     Ok(())
 }
 
-fn stage_records(connection: &Connection, series: Vec<i64>, records: &[Placed]) -> Result<(), StoreError> {
-    // `Span::check` has bounded every amount well below 2^63.
-    let amounts = |of: &dyn Fn(&Record) -> Option<u64>| -> ArrayRef {
-        Arc::new(records.iter().map(|(_, _, record)| of(record).map(|amount| amount as i64)).collect::<Int64Array>())
-    };
-    let numbers = |of: fn(&Placed) -> i64| -> ArrayRef { Arc::new(records.iter().map(of).collect::<Int64Array>()) };
-    let mut columns = vec![
-        ("number", Arc::new(Int64Array::from(series)) as ArrayRef),
-        ("start_ms", numbers(|row| row.1.start.0)),
-        ("end_ms", numbers(|row| row.1.end.0)),
-        ("held_part_ms", amounts(&|record| Some(record.held.amount))),
-    ];
-    columns.extend(Measure::VARIANTS.iter().map(|&m| (m.columns().0, amounts(&|record| record.figures.amount(m)))));
-    columns.push(("memory_peak_bytes", amounts(&|record| record.memory_peak_bytes)));
+fn stage_records(connection: &Connection, series: Vec<i64>, spans: &[Booked]) -> Result<(), StoreError> {
+    let measures = Measure::VARIANTS.iter().map(|measure| measure.columns().0);
+    let names =
+        Vec::from_iter(["start_ms", "end_ms", "held_part_ms"].into_iter().chain(measures).chain(["memory_peak_bytes"]));
+    let mut builders = Vec::from_iter(names.iter().map(|_| Int64Builder::with_capacity(series.len())));
+    for Booked { span, .. } in spans {
+        for record in &span.records {
+            let figures = Measure::VARIANTS.iter().map(|&measure| record.figures.amount(measure));
+            let amounts = [Some(record.held.amount)].into_iter().chain(figures).chain([record.memory_peak_bytes]);
+            // `Span::check` has bounded every amount well below 2^63.
+            let cells = [Some(span.start.0), Some(span.end.0)].into_iter().chain(amounts.map(|own| Some(own? as i64)));
+            builders.iter_mut().zip(cells).for_each(|(column, cell)| column.append_option(cell));
+        }
+    }
+    let arrays = [Int64Array::from(series)].into_iter().chain(builders.iter_mut().map(Int64Builder::finish));
+    let columns = ["number"].into_iter().chain(names).zip(arrays.map(|own| Arc::new(own) as ArrayRef));
     let table = RecordBatch::try_from_iter(columns).map_err(|error| StoreError::Database(error.to_string()))?;
 
     stage_tables(connection, "arrived_usage AS SELECT * RENAME (series_id AS number) FROM usage LIMIT 0", &[table])

@@ -1,51 +1,47 @@
 //! Keeps what batches say of their nodes: when each was heard, its latest report, and its findings.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use duckdb::Connection;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::ids::{Digest, GpuUuid};
+use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::node::NodeReport;
 use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire::{Batch, Origin};
 
-use super::key;
+use super::Keys;
 use crate::store::findings::merge_episodes;
 use crate::store::staging::stage;
-use crate::store::{StoreError, rows, unreadable};
+use crate::store::{StoreError, rows};
 
 fn report(batch: &Batch) -> Option<&NodeReport> {
     batch.report.as_ref().ok()?.as_ref()
 }
 
-/// As JSON, without what has a table or a column of its own. What is left seldom changes.
-fn kept_part(report: &NodeReport) -> Result<String, StoreError> {
-    let kept = NodeReport { at: Timestamp(0), findings: Vec::new(), goodput: Vec::new(), ..report.clone() };
-    serde_json::to_string(&kept).map_err(unreadable)
-}
-
-pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp) -> Result<(), StoreError> {
-    let mut by_node: HashMap<(&str, &str), Vec<&Batch>> = HashMap::new();
-    for &batch in batches {
-        by_node.entry((&batch.origin.cluster, &batch.origin.node)).or_default().push(batch);
+pub(super) fn store(connection: &Connection, batches: &[(&Batch, &Keys)], now: Timestamp) -> Result<(), StoreError> {
+    let mut by_node: HashMap<(&str, &str), Vec<(&Batch, &Keys)>> = HashMap::new();
+    for &(batch, keys) in batches {
+        by_node.entry((&batch.origin.cluster, &batch.origin.node)).or_default().push((batch, keys));
     }
-    let mut texts = Vec::new();
+    let mut texts = HashMap::new();
     let nodes = by_node.iter().map(|(&(cluster, node), batches)| {
-        let last_record = batches.iter().flat_map(|batch| &batch.spans).map(|span| span.end.0).max();
-        let latest = batches.iter().filter_map(|batch| report(batch)).max_by_key(|report| report.at);
-        let text = latest.map(kept_part).transpose()?;
-        let report_key = text.as_ref().map(|own| key(Digest::of(own.as_bytes())));
-        texts.extend(report_key.zip(text));
-        let simulated = batches.iter().any(|batch| batch.origin.simulated);
-        Ok((cluster, node, simulated, now.0, last_record.unwrap_or(0), latest.map(|report| report.at.0), report_key))
+        let last_record = batches.iter().flat_map(|(batch, _)| &batch.spans).map(|span| span.end.0).max();
+        let reports = batches.iter().filter_map(|(batch, keys)| Some((report(batch)?.at.0, keys.report.as_ref()?)));
+        let (report_ms, kept) = reports.max_by_key(|own| own.0).unzip();
+        texts.extend(kept.map(|(key, text)| (*key, text)));
+        let simulated = batches.iter().any(|(batch, _)| batch.origin.simulated);
+        (cluster, node, simulated, now.0, last_record.unwrap_or(0), report_ms, kept.map(|own| own.0))
     });
-    let nodes: Vec<_> = nodes.collect::<Result<_, StoreError>>()?;
     stage(connection, "arrived_node AS SELECT * EXCLUDE (report) FROM node LIMIT 0", nodes)?;
-    let sql = "SELECT DISTINCT report_key FROM arrived_node ANTI JOIN node USING (cluster, node, report_key)";
-    let changed: HashSet<Option<i128>> = rows(connection, sql, |row| Ok(row.get(0)?))?.into_iter().collect();
-    let texts: HashMap<i128, String> = texts.into_iter().filter(|own| changed.contains(&Some(own.0))).collect();
-    stage(connection, "changed_report (report_key HUGEINT, report VARCHAR)", texts)?;
+    let sql = "SELECT DISTINCT report_key FROM arrived_node ANTI JOIN node USING (cluster, node, report_key)
+               WHERE report_key IS NOT NULL";
+    let changed = rows(connection, sql, |row| Ok(row.get::<_, i128>(0)?))?;
+    stage(
+        connection,
+        "changed_report (report_key HUGEINT, report VARCHAR)",
+        changed.iter().map(|key| (key, texts[key])),
+    )?;
     // A batch that is sent again after a restore is older than the report in hand. One that is dated far
     // ahead came from a wrong clock, and must not hold its place against later ones. Newer usage with no
     // report, as from an exporter that was rolled back, leaves the old one saying nothing of the present.
@@ -64,7 +60,8 @@ pub(super) fn store(connection: &Connection, batches: &[&Batch], now: Timestamp)
          WHEN NOT MATCHED THEN INSERT BY NAME"
     );
     connection.execute(&sql, [now.0 + DAY_MS])?;
-    store_devices(connection, batches, now)?;
+    let batches = Vec::from_iter(batches.iter().map(|own| own.0));
+    store_devices(connection, &batches, now)?;
 
     let reports = batches.iter().filter_map(|batch| Some((&batch.origin, report(batch)?)));
     let episodes = reports.flat_map(|(origin, report)| {
@@ -113,21 +110,29 @@ fn store_devices(connection: &Connection, batches: &[&Batch], now: Timestamp) ->
          WHEN MATCHED AND fresh.last_record_ms > stored.last_record_ms THEN UPDATE SET last_record_ms = fresh.last_record_ms
          WHEN NOT MATCHED THEN INSERT",
     )?;
-    // One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.
+    retire_displaced(connection, now)
+}
+
+/// One address has one GPU. The last one there was replaced, or is the same under another id, as with vfio.
+fn retire_displaced(connection: &Connection, now: Timestamp) -> Result<(), StoreError> {
+    let sql = "CREATE TEMP TABLE displaced AS
+               SELECT old.*, new.gpu_uuid AS successor
+               FROM device_in_service AS old JOIN moved_device AS new USING (cluster, node, pci_address)
+               WHERE new.gpu_uuid <> old.gpu_uuid AND new.last_record_ms > old.last_record_ms";
+    if connection.query_row(sql, [], |row| row.get::<_, i64>(0))? == 0 {
+        return Ok(());
+    }
     // But two boards that were watched at the same time are in two nodes of one name.
     connection.execute(
         "INSERT INTO retirement
-         SELECT old.cluster, old.node, old.gpu_uuid, min(booked.start_ms), greatest(?, old.last_record_ms),
-                'another GPU has its address'
-         FROM device_in_service AS old
-         JOIN moved_device AS new USING (cluster, node, pci_address)
-         JOIN booked ON booked.gpu_uuid = new.gpu_uuid AND booked.end_ms > old.last_record_ms
-         WHERE new.gpu_uuid <> old.gpu_uuid AND new.last_record_ms > old.last_record_ms
-           AND NOT (new.gpu_uuid LIKE 'GPU-%' AND old.gpu_uuid LIKE 'GPU-%' AND EXISTS (
+         SELECT cluster, node, old.gpu_uuid, min(booked.start_ms), greatest(?, last_record_ms), 'another GPU has its address'
+         FROM displaced AS old
+         JOIN booked ON booked.gpu_uuid = successor AND booked.end_ms > last_record_ms
+         WHERE NOT (successor LIKE 'GPU-%' AND old.gpu_uuid LIKE 'GPU-%' AND EXISTS (
                FROM watched AS one JOIN watched AS other USING (cluster, node)
-               WHERE one.gpu_uuid = old.gpu_uuid AND other.gpu_uuid = new.gpu_uuid
+               WHERE one.gpu_uuid = old.gpu_uuid AND other.gpu_uuid = successor
                  AND one.start_ms < other.end_ms AND other.start_ms < one.end_ms))
-         GROUP BY old.cluster, old.node, old.gpu_uuid, old.last_record_ms",
+         GROUP BY cluster, node, old.gpu_uuid, last_record_ms",
         [now.0],
     )?;
     Ok(())

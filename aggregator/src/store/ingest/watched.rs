@@ -4,19 +4,17 @@ use std::collections::HashMap;
 
 use duckdb::Connection;
 use gpuledger_model::record::Holder;
-use gpuledger_model::span::Span;
-use gpuledger_model::wire::Origin;
 
+use super::Booked;
 use crate::store::StoreError;
 use crate::store::staging::stage;
 
-pub(super) fn extend(connection: &Connection, spans: &[(&Origin, Span)]) -> Result<(), StoreError> {
-    let mut seen = Vec::from_iter(
-        spans.iter().filter(|(_, span)| span.records.iter().any(|own| own.holder != Holder::Unobserved)),
-    );
-    seen.sort_by_key(|(_, span)| span.start);
+pub(super) fn extend(connection: &Connection, spans: &[Booked]) -> Result<(), StoreError> {
+    let mut seen =
+        Vec::from_iter(spans.iter().filter(|own| own.span.records.iter().any(|own| own.holder != Holder::Unobserved)));
+    seen.sort_by_cached_key(|own| own.span.start);
     let mut devices: HashMap<[&str; 3], Vec<(i64, i64)>> = HashMap::with_capacity(seen.len());
-    for (origin, span) in seen {
+    for Booked { origin, span, .. } in seen {
         let own = devices.entry([&origin.cluster, &origin.node, span.device.uuid.as_str()]).or_default();
         match own.last_mut().filter(|last| last.1 == span.start.0) {
             Some(last) => last.1 = span.end.0,
