@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use gpuledger_model::delivery::{Parcel, Receipt};
 use gpuledger_model::ids::Digest;
@@ -19,6 +19,9 @@ use crate::store::{Keys, Store};
 const LARGEST_GROUP: usize = 4_096;
 /// Opened batches take several times their bytes, so only a group and the next have a place. The others wait in line.
 const PLACES: usize = 2 * LARGEST_GROUP;
+const CROWD: usize = 32;
+const CLOSELY: Duration = Duration::from_millis(20);
+const LONGEST_GATHERING: Duration = Duration::from_secs(1);
 const FURTHEST_AHEAD_MS: i64 = 366 * DAY_MS;
 
 /// A parcel, opened.
@@ -114,11 +117,22 @@ impl Place<'_> {
     }
 }
 
-/// A group is whatever arrived during the last commit, so a lone batch waits for nothing.
+/// Whatever arrived during the last commit, so a lone batch waits for nothing. In a crowd it also takes those that
+/// follow closely, since each commit reads every device's row.
+fn next_group(waiting: &Receiver<Waiting>) -> Option<Vec<Waiting>> {
+    let mut group =
+        Vec::from_iter([waiting.recv().ok()?].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP - 1)));
+    let began = Instant::now();
+    while (CROWD..LARGEST_GROUP).contains(&group.len()) && began.elapsed() < LONGEST_GATHERING {
+        let Ok(next) = waiting.recv_timeout(CLOSELY) else { break };
+        group.push(next);
+    }
+    Some(group)
+}
+
 fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Receiver<Waiting>) {
-    while let Ok(first) = waiting.recv() {
-        let (mut arrivals, replies): (Vec<_>, Vec<_>) =
-            [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP - 1)).unzip();
+    while let Some(group) = next_group(waiting) {
+        let (mut arrivals, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
         let result = store.ingest_despite_reports(&mut arrivals, SystemTime::now().into());
         metrics.count_commit(result.as_deref().ok());
         let mut reports = arrivals.iter().filter_map(|own| own.content.as_ref().ok()?.report.as_ref().ok()?.as_ref());

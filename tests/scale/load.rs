@@ -124,7 +124,7 @@ fn present_report(node: u64, minute: u64, with_finding: bool) -> Vec<u8> {
     let (origin, _, mut report) = batch(node, minute);
     report.at = SystemTime::now().into();
     let finding = serde_json::json!({
-        "id": origin.node, "kind": "load", "severity": "warning", "tenants": [], "summary": "", "advice": "",
+        "id": origin.node, "kind": "load", "severity": "high", "tenants": [], "summary": "", "advice": "",
         "details": {}, "start": "2025-09-30T00:00:00Z", "end": null, "page": false, "simulated": true,
     });
     report.findings.extend(with_finding.then(|| serde_json::from_value(finding).unwrap()));
