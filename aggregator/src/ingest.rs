@@ -155,3 +155,24 @@ fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Re
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_place_that_comes_free_goes_to_whoever_has_waited_longest() {
+        let (committer, _thread) = Committer::start(Store::in_memory().unwrap().into(), Arc::default(), || ()).unwrap();
+        let mut taken = Vec::new();
+        for _ in 0..PLACES {
+            taken.push(committer.place().await.unwrap());
+        }
+        let (mut first, mut second) = (Box::pin(committer.place()), Box::pin(committer.place()));
+        assert!(futures_util::future::poll_immediate(&mut first).await.is_none());
+        drop(taken.pop());
+        assert!((&mut second).now_or_never().is_none());
+        first.await.unwrap();
+    }
+}

@@ -137,6 +137,7 @@ impl Limits {
                 }
                 bytes.extend_from_slice(&chunk);
             }
+            bytes.shrink_to_fit();
             Ok((bytes.into(), room))
         };
         let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIME:?} to arrive"));

@@ -83,3 +83,23 @@ impl DerefMut for Lease {
         &mut self.connection
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use gpuledger_model::config::Config;
+
+    use crate::store::Store;
+
+    #[test]
+    fn the_database_keeps_to_the_configured_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let limit = || {
+            let sql = "SELECT current_setting('memory_limit')";
+            store.transaction(|connection| Ok(connection.query_row(sql, [], |row| row.get::<_, String>(0))?)).unwrap()
+        };
+        assert_eq!(limit(), "1.0 GiB");
+        store.limit_memory(&Config::parse("ledger.memory = '3GiB'").unwrap()).unwrap();
+        assert_eq!(limit(), "3.0 GiB");
+    }
+}

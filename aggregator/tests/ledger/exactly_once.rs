@@ -201,3 +201,14 @@ fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
         (32 * 1_024).into()
     );
 }
+
+#[test]
+fn a_repeat_is_known_however_long_ago_its_batch_came() {
+    let (store, sent) = (Store::in_memory().unwrap(), parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]));
+    let outcomes = |parcels: &[Parcel], minutes: i64| {
+        let arrivals = Vec::from_iter(parcels.iter().map(|own| Arrival::open(own.clone(), LATER).unwrap()));
+        Vec::from_iter(store.ingest(&arrivals, LATER + minutes * MINUTE).unwrap().iter().map(|own| own.outcome))
+    };
+    assert_eq!([outcomes(&sent[..1], 0), outcomes(&sent[1..], 600)], [[Outcome::Stored]; 2]);
+    assert_eq!(outcomes(&sent, 601), [Outcome::Duplicate; 2]);
+}

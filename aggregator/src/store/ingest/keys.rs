@@ -20,7 +20,7 @@ pub struct Keys {
     /// Of each record of each span.
     pub(super) series: Vec<Vec<i128>>,
     /// With its JSON, which lacks what has a table or a column of its own, and so seldom changes.
-    pub(super) report: Option<(i128, String)>,
+    pub(super) report: Option<(i128, Box<str>)>,
 }
 
 impl Keys {
@@ -35,7 +35,7 @@ impl Keys {
                 holdings,
                 ..own.clone()
             });
-            (key(Digest::of(json.as_bytes())), json)
+            (key(Digest::of(json.as_bytes())), json.as_str().into())
         });
         Keys { series: of_series(&batch.origin, &batch.spans), report }
     }
@@ -107,4 +107,25 @@ pub(super) fn with_series<T>(
         energy,
         memory,
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuledger_model::ids::GpuUuid;
+    use gpuledger_model::record::{Basis, Figure, Sharing, Slice};
+    use gpuledger_model::span::Device;
+    use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+
+    use super::*;
+
+    #[test]
+    fn a_series_has_the_key_that_stored_ledgers_know_it_by() {
+        let workload = Workload::new(WorkloadKind::Pod, "p").with(Attribute::Namespace, "é");
+        let holder = Holder::Workload(Owner { workload, tenant: None }.into(), Sharing::Exclusive);
+        let records = vec![Record::new(holder, Slice::whole(), Figure { amount: 0, basis: Basis::Measured })];
+        let device = Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() };
+        let span = Span { device, start: Timestamp(0), end: Timestamp(1), board_energy_mj: None, records };
+        let origin = Origin { cluster: "c".into(), node: "n".into(), simulated: false };
+        assert_eq!(of_series(&origin, &[span]), [[-149742152129349270062627555716501314919]]);
+    }
 }

@@ -52,7 +52,7 @@ impl Store {
     pub fn ingest(&self, arrivals: &[Arrival], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
         let _one_writer = self.ingesting.lock().unwrap_or_else(PoisonError::into_inner);
         self.transaction(|connection| {
-            let mut names = Names::load(connection, arrivals)?;
+            let mut names = Names::load(connection, arrivals, now)?;
             let all_spans = arrivals.iter().flat_map(|arrival| &arrival.content).flat_map(|batch| &batch.spans);
             let mut bookings = Bookings::load(connection, all_spans)?;
             let pause = control::pause(connection)?;

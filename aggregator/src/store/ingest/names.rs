@@ -14,6 +14,8 @@ use crate::ingest::Arrival;
 use crate::store::staging::{append, stage};
 use crate::store::{StoreError, rows};
 
+const RECENT_MS: i64 = 3_600_000;
+
 #[derive(Clone, Copy, Default)]
 struct Marks {
     high_water: u64,
@@ -31,7 +33,7 @@ fn spool_id(row: &duckdb::Row) -> Result<Uuid, StoreError> {
 }
 
 impl Names {
-    pub fn load(connection: &Connection, arrivals: &[Arrival]) -> Result<Names, StoreError> {
+    pub fn load(connection: &Connection, arrivals: &[Arrival], now: Timestamp) -> Result<Names, StoreError> {
         let names = || arrivals.iter().map(|arrival| arrival.parcel.name);
         let staged = names().map(|name| (name.spool.to_string(), name.sequence));
         stage(connection, "arrived (spool_id UUID, sequence BIGINT)", staged)?;
@@ -40,15 +42,22 @@ impl Names {
             rows(connection, sql, |row| Ok((spool_id(row)?, Marks { high_water: row.get(1)?, newest: row.get(2)? })))?;
         let spools: HashMap<Uuid, Marks> = spools.into_iter().collect();
 
-        // The table of all batches is long, and only a repeat or a latecomer needs it.
-        let mut taken = Vec::new();
-        if names().any(|name| spools.get(&name.spool).is_some_and(|marks| name.sequence <= marks.newest)) {
-            let sql = "SELECT spool_id::VARCHAR, sequence, content_key FROM batch SEMI JOIN arrived USING (spool_id, sequence)";
-            taken = rows(connection, sql, |row| {
-                Ok((BatchName { spool: spool_id(row)?, sequence: row.get(1)? }, row.get(2)?))
-            })?;
+        // The table of all batches is long. Only a repeat or a latecomer needs it, and a repeat mostly just its end.
+        let mut taken = HashMap::new();
+        for since in [now.0 - RECENT_MS, i64::MIN] {
+            let is_old = |name: &BatchName| spools.get(&name.spool).is_some_and(|marks| name.sequence <= marks.newest);
+            if names().filter(is_old).all(|name| taken.contains_key(&name)) {
+                break;
+            }
+            let sql = format!(
+                "SELECT spool_id::VARCHAR, sequence, content_key FROM batch SEMI JOIN arrived USING (spool_id, sequence)
+                 WHERE received_ms > {since}"
+            );
+            taken.extend(rows(connection, &sql, |row| {
+                Ok((BatchName { spool: spool_id(row)?, sequence: row.get(1)? }, row.get::<_, i128>(2)?))
+            })?);
         }
-        Ok(Names { spools, taken: taken.into_iter().collect(), fresh: Vec::new() })
+        Ok(Names { spools, taken, fresh: Vec::new() })
     }
 
     /// Takes the arrival's name if it is free, which gives [`Outcome::Stored`].

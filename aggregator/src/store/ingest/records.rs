@@ -17,11 +17,12 @@ pub(super) fn insert(connection: &Connection, spans: &[Booked]) -> Result<(), St
     let numbers = series::number(connection, spans)?;
     let count = numbers.len();
     stage_records(connection, numbers, spans)?;
+    // The order is the one that compresses best: held time has few values.
     connection.execute_batch(
         "CREATE TEMP TABLE placed_usage AS
              SELECT series_id, arrived_usage.* EXCLUDE (number), cohort_id
              FROM arrived_usage JOIN numbered_series USING (number)
-             ORDER BY series_id, start_ms;
+             ORDER BY held_part_ms, series_id, start_ms;
          CREATE TEMP VIEW new_usage AS SELECT * EXCLUDE (cohort_id) FROM placed_usage;
          CREATE TEMP VIEW new_cohort AS SELECT * EXCLUDE (cohort_id) REPLACE (cohort_id AS series_id) FROM placed_usage",
     )?;

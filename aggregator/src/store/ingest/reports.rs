@@ -29,7 +29,7 @@ pub(super) fn store(connection: &Connection, batches: &[(&Batch, &Keys)], now: T
         let last_record = batches.iter().flat_map(|(batch, _)| &batch.spans).map(|span| span.end.0).max();
         let reports = batches.iter().filter_map(|(batch, keys)| Some((report(batch)?.at.0, keys.report.as_ref()?)));
         let (report_ms, kept) = reports.max_by_key(|own| own.0).unzip();
-        texts.extend(kept.map(|(key, text)| (*key, text)));
+        texts.extend(kept.map(|(key, text)| (*key, &**text)));
         let simulated = batches.iter().any(|(batch, _)| batch.origin.simulated);
         (cluster, node, simulated, now.0, last_record.unwrap_or(0), report_ms, kept.map(|own| own.0))
     });
