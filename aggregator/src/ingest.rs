@@ -18,7 +18,7 @@ use crate::store::{Keys, Store};
 
 const LARGEST_GROUP: usize = 4_096;
 /// Opened batches take several times their bytes, so only a group and the next have a place. The others wait in line.
-const PLACES: usize = 2 * LARGEST_GROUP;
+pub const PLACES: usize = 2 * LARGEST_GROUP;
 const CROWD: usize = 32;
 const CLOSELY: Duration = Duration::from_millis(20);
 const LONGEST_GATHERING: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use duckdb::Connection;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 
 use super::month::Depth;
-use super::staging::{stage, temporary_table};
+use super::staging::{discard, stage, temporary_table};
 use super::{StoreError, cohorts, payers};
 use crate::billing::{Period, Terms};
 
@@ -82,10 +82,13 @@ impl<'a> Gathering<'a> {
         mut work: impl FnMut() -> Result<(), StoreError>,
     ) -> Result<usize, StoreError> {
         let parts = if by_cohort { std::slice::from_ref(&self.terms.range) } else { &self.parts };
+        let spent =
+            |names: &[&str]| names.iter().filter(|_| parts.len() > 1).try_for_each(|own| discard(connection, own));
         let mut cells = 0;
         for (number, part) in parts.iter().enumerate() {
             if by_cohort || !self.in_hand {
                 self.gather(connection, part, by_cohort, cells)?;
+                spent(&["month_usage", "named_workload", "payer"])?;
                 match number {
                     0 => temporary_table(connection, "place_usage", PLACE_USAGE)?,
                     _ => connection.execute_batch(&format!("INSERT INTO place_usage {PLACE_USAGE}"))?,
@@ -94,6 +97,7 @@ impl<'a> Gathering<'a> {
             work()?;
             cells = connection
                 .query_row("SELECT coalesce(max(cell) + 1, ?) FROM owned_usage", [cells], |row| row.get(0))?;
+            spent(&["owned_usage"])?;
         }
         self.in_hand = !by_cohort && parts.len() == 1;
         Ok(cells)
@@ -107,8 +111,7 @@ impl<'a> Gathering<'a> {
         first_cell: usize,
     ) -> Result<(), StoreError> {
         connection.execute_batch(&format!(
-            "DROP TABLE IF EXISTS owned_usage;
-             SET VARIABLE first_cell = {first_cell};
+            "SET VARIABLE first_cell = {first_cell};
              CREATE OR REPLACE TEMP VIEW period_in_hand AS FROM billing_period WHERE {}",
             overlaps(part)
         ))?;
@@ -116,8 +119,7 @@ impl<'a> Gathering<'a> {
         cohorts::choose(connection, by_cohort)?;
         temporary_table(connection, "month_usage", MONTH_USAGE)?;
         payers::stage_all(connection, self.terms, self.billed_orders_only)?;
-        temporary_table(connection, "owned_usage", OWNED_USAGE)?;
-        Ok(connection.execute_batch("DROP TABLE month_usage")?)
+        temporary_table(connection, "owned_usage", OWNED_USAGE)
     }
 }
 

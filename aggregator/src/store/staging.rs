@@ -3,7 +3,8 @@
 use arrow_array::RecordBatch;
 use duckdb::{Appender, AppenderParams, Connection};
 
-use super::StoreError;
+use super::catalogue::quoted_name;
+use super::{StoreError, rows};
 
 /// DuckDB 2.0.0 loses rows without an error if an appender flushes a whole row group (122,880) into a
 /// table that its transaction made with `AS SELECT ... LIMIT 0`: `count(*)` still has them, but no scan
@@ -22,6 +23,14 @@ pub(super) fn stage<P: AppenderParams>(
 /// Makes a temporary table of a query's answer.
 pub(super) fn temporary_table(connection: &Connection, name: &str, query: &str) -> Result<(), StoreError> {
     Ok(connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {name} AS {query}"))?)
+}
+
+/// Drops a large temporary table. DuckDB keeps a dropped table's rows until the commit, but not a dropped column's.
+pub(super) fn discard(connection: &Connection, name: &str) -> Result<(), StoreError> {
+    let columns = rows(connection, &format!("DESCRIBE {name}"), |row| Ok(quoted_name(&row.get::<_, String>(0)?)))?;
+    let drops: String = columns.iter().map(|column| format!("ALTER TABLE {name} DROP COLUMN {column};")).collect();
+    Ok(connection
+        .execute_batch(&format!("ALTER TABLE {name} ADD COLUMN discarded BOOLEAN; {drops} DROP TABLE {name}"))?)
 }
 
 pub(super) fn stage_tables(
@@ -88,6 +97,23 @@ fn fill<P: AppenderParams>(appender: &mut Appender, rows: impl IntoIterator<Item
 mod tests {
     use super::*;
     use crate::store::Store;
+
+    #[test]
+    fn a_discarded_table_gives_its_memory_back_before_the_commit() {
+        let held = Store::in_memory().unwrap().transaction(|connection| {
+            let bytes = || {
+                connection
+                    .query_row("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", [], |row| row.get::<_, i128>(0))
+            };
+            let before = bytes()?;
+            temporary_table(connection, "wide", "SELECT range, md5(range::VARCHAR) FROM range(200000)")?;
+            let with = bytes()?;
+            discard(connection, "wide")?;
+            Ok([with - before, bytes()? - before])
+        });
+        let [with, without] = held.unwrap();
+        assert!(without < with / 5, "{without} of {with}");
+    }
 
     #[test]
     fn more_rows_than_a_row_group_all_arrive() {

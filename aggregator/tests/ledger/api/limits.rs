@@ -60,6 +60,7 @@ fn the_manual_states_the_limits() {
         format!("| {} MiB | 503", MOST_BATCH_BYTES_IN_HAND >> 20),
         format!("| {} a second, and {} at once | 429", RATE.0, RATE.1),
         format!("| {} a second, and {} at once | 429", BATCH_RATE.0, BATCH_RATE.1),
+        format!("| {}; the next waits {} s | 503", gpuledger::ingest::PLACES, WAIT_TIME.as_secs()),
         format!("| {} s | 408", BODY_TIME.as_secs()),
         format!("| {} s | 504", REPORT_TIME.as_secs()),
         format!(
