@@ -98,7 +98,7 @@ mod tests {
             let sql = "SELECT current_setting('memory_limit')";
             store.transaction(|connection| Ok(connection.query_row(sql, [], |row| row.get::<_, String>(0))?)).unwrap()
         };
-        assert_eq!(limit(), "1.0 GiB");
+        assert_eq!(limit(), "768.0 MiB");
         store.limit_memory(&Config::parse("ledger.memory = '3GiB'").unwrap()).unwrap();
         assert_eq!(limit(), "3.0 GiB");
     }

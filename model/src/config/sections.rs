@@ -113,7 +113,7 @@ pub struct Ledger {
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { keep_detail: Duration::from_millis(92 * DAY), memory: 1 << 30 }
+        Self { keep_detail: Duration::from_millis(92 * DAY), memory: 768 << 20 }
     }
 }
 
