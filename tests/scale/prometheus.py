@@ -4,6 +4,7 @@ import re
 import subprocess
 import time
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -21,13 +22,21 @@ SAMPLES = """
 
 def backfill(ledger: Ledger, folder: Path) -> None:
     """A file for each block, since promtool reads the whole file again for each one."""
-    text = folder / "block.txt"
-    with duckdb.connect(ledger.file, read_only=True) as database:
-        for start in range(START_MS, END_MS, BLOCK_MS):
-            rows = database.execute(SAMPLES.format(start, BLOCK_MS)).fetchall()
-            text.write_text("\n".join([*(row[0] for row in rows), "# EOF\n"]))
-            command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--quiet", text, folder / "tsdb"]
-            subprocess.run([str(own) for own in command], check=True)
+
+    def block(start: int) -> None:
+        text = folder / f"{start}.txt"
+        database.cursor().execute(f"COPY ({SAMPLES.format(start, BLOCK_MS)}) TO '{text}' (HEADER false, QUOTE '')")
+        with text.open("a") as out:
+            out.write("# EOF\n")
+        command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--quiet", text, folder / str(start)]
+        subprocess.run([str(own) for own in command], check=True)
+        text.unlink()
+        for made in (folder / str(start)).iterdir():
+            made.rename(folder / "tsdb" / made.name)
+
+    (folder / "tsdb").mkdir()
+    with duckdb.connect(ledger.file, read_only=True) as database, ThreadPoolExecutor(2) as pool:
+        list(pool.map(block, range(START_MS, END_MS, BLOCK_MS)))
 
 
 def compare(folder: Path, gpus: int = 1_000) -> None:

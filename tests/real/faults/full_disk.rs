@@ -100,7 +100,7 @@ fn noise(bytes: u64) -> Vec<u8> {
 #[test]
 fn an_aggregator_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_goes_on_once_there_is_room() {
     let rig = busy_node();
-    let disk = SmallDisk::mount(&rig.path("data"), 256 * MIB);
+    let disk = SmallDisk::mount(&rig.path("data"), 1_024 * MIB);
     let serve = || Daemon::start(&mut disk.inside(&rig.gpuledger(&["serve", "--listen", "127.0.0.1:0"])));
     let (mut aggregator, mut minutes, mut fillers) = (serve(), 0, 0);
     let mut send_minute = |aggregator: &Daemon| {
@@ -110,14 +110,14 @@ fn an_aggregator_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_goes_on
         status
     };
 
-    // With no room the log cannot be written. With some, the log can, and then its checkpoint cannot.
-    for (room, kill) in [(0, false), (20 * MIB, false), (0, true), (20 * MIB, true)] {
+    // With no room the log cannot be written. With some, the log can, and then its checkpoint, at 128 MiB, cannot.
+    for (room, kill) in [(0, false), (140 * MIB, false), (0, true), (140 * MIB, true)] {
         assert_eq!(send_minute(&aggregator), 200);
         disk.fill_but_for(room);
         eventually("the disk to be full", || {
             fillers += 1;
             // An invalid batch is kept whole, which fills a disk fast.
-            let filler = deliver(&aggregator.url(), 2, fillers, noise(2 * MIB)).unwrap().0;
+            let filler = deliver(&aggregator.url(), 2, fillers, noise(12 * MIB)).unwrap().0;
             assert!([200, 503].contains(&send_minute(&aggregator)) && [422, 503].contains(&filler));
             (filler == 503).then_some(())
         });

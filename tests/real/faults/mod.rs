@@ -23,6 +23,8 @@ fn busy_node() -> Rig {
     let device = |serial| Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, serial) };
     let node = node_of((0..2).map(device).collect());
     rig.simulate(&node);
+    // The tests read back records that are dated 2025.
+    rig.set("ledger", "keep_detail = '99years'");
     rig
 }
 
