@@ -43,7 +43,8 @@ fn later(cause: NotStored) -> Refusal {
 
 pub(super) async fn batch(call: Call) -> Reply {
     let (name, previous, sha256) = envelope(&call)?;
-    let Call { api, caller, body, now, .. } = call;
+    let Call { api, caller, body, now, headers, .. } = call;
+    drop(headers);
     let place = timeout(WAIT_TIME, api.parts.committer.place()).await.unwrap_or(Err(NotStored::Busy)).map_err(later)?;
     let turn = api.limits.turn_to_open().await?;
     let parcel = Parcel { name, previous, body: body.into() };

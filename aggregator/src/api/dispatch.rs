@@ -98,7 +98,10 @@ async fn handle(api: Arc<Api>, door: Door, target: Target, config: &WebConfig, r
     };
     let parameters = in_path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(query).collect();
     let (file, with_tls) = (api.parts.config.get(), config.has_tls());
-    let call = Call { api, caller, address, with_tls, headers: head.headers, parameters, body, file, now };
+    let headers = std::mem::take(&mut head.headers);
+    // Any piece of the head keeps the whole buffer that it was read into, and thousands of batches may be waiting.
+    drop(head);
+    let call = Call { api, caller, address, with_tls, headers, parameters, body, file, now };
     work(route.work, call, room).await
 }
 
