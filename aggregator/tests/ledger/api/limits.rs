@@ -71,3 +71,19 @@ fn the_manual_states_the_limits() {
         assert!(page.contains(&words), "{words}");
     }
 }
+
+#[tokio::test]
+async fn a_batch_that_finds_no_place_is_told_to_come_back_and_is_then_taken() {
+    let (served, mut places) = (Served::start(Store::in_memory().unwrap(), ""), Vec::new());
+    let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
+    let headers = [("content-type", gpuledger_model::delivery::CONTENT_TYPE)];
+    let deliver = || served.send("POST", &batch.path_and_query(), &headers, &batch.body);
+    for _ in 0..gpuledger::ingest::PLACES {
+        places.push(served.committer.place().await.unwrap());
+    }
+    let answer = deliver();
+    assert!(answer.headers.contains_key("retry-after"));
+    answer.refused(503, "busy");
+    places.pop();
+    assert_eq!(deliver().json()["outcome"], "stored");
+}

@@ -27,6 +27,7 @@ use crate::support::*;
 pub struct Served {
     store: Arc<Store>,
     address: String,
+    committer: Committer,
     _running: tokio::sync::oneshot::Sender<()>,
 }
 
@@ -55,6 +56,7 @@ impl Served {
         let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
         let config = LiveConfig::fixed(ConfigFile { config: Config::parse(config).unwrap(), text: config.to_owned() });
         let committer = Committer::start(store.clone(), metrics.clone(), || ()).unwrap().0;
+        let kept = committer.clone();
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(metrics.clone()));
         let api =
@@ -65,7 +67,7 @@ impl Served {
         let (running, stopped) = tokio::sync::oneshot::channel();
         let server = gpuledger_http::server::serve(listener, api.router(), web, async { drop(stopped.await) });
         std::thread::spawn(move || runtime.block_on(server));
-        Served { store, address, _running: running }
+        Served { store, address, committer: kept, _running: running }
     }
 
     fn token(&self, grant: Grant) -> String {
