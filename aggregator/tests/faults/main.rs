@@ -17,6 +17,13 @@ fn no_gpu_second_is_lost_or_doubled_under_any_fault() {
 }
 
 #[test]
+fn a_clock_step_doubles_nothing_after_a_stale_checkpoint_and_a_damaged_last_batch() {
+    for seed in [9_414, 9_739] {
+        assert_eq!(simulation::run(seed..seed + 1)[0].objections(), [""; 0], "seed {seed}");
+    }
+}
+
+#[test]
 fn a_seed_replays_alone_as_it_ran_among_others_and_the_auditor_sees_what_is_planted_in_it() {
     let (among, alone) = (simulation::run(50..54), simulation::run(52..53));
     let [Finished { story, books, .. }, again] = [&among[2], &alone[0]];

@@ -40,6 +40,9 @@ pub struct Checkpoint {
     boot_id: Option<String>,
     timeline: Timeline,
     devices: BTreeMap<GpuUuid, LastSeen>,
+    /// The last batch is damaged, and may have booked time beyond this checkpoint.
+    #[serde(skip)]
+    pub(crate) may_lag: bool,
 }
 
 impl Checkpoint {
@@ -73,7 +76,12 @@ impl Meter {
         Self {
             settings,
             new_holder: false,
-            checkpoint: Checkpoint { boot_id, timeline: Timeline::new(now, None), devices: BTreeMap::new() },
+            checkpoint: Checkpoint {
+                boot_id,
+                timeline: Timeline::new(now, None),
+                devices: BTreeMap::new(),
+                may_lag: false,
+            },
         }
     }
 
@@ -99,9 +107,15 @@ impl Meter {
                 (last.uptime_ms, last.energy_mj) = (end_ms, None);
             }
         }
+        // Time that may be booked already is bridged only under the same dates, by which the ledger knows it again.
+        if saved.may_lag && saved.timeline.after_large_step(now).is_some() {
+            saved.boot_id = None;
+        }
         let latest_ms = saved.devices.values().map(|last| last.uptime_ms).max();
         if saved.boot_id.is_some() && saved.boot_id == self.checkpoint.boot_id && latest_ms <= Some(now.uptime_ms) {
-            saved.timeline = saved.timeline.caught_up(now);
+            if !std::mem::take(&mut saved.may_lag) {
+                saved.timeline = saved.timeline.caught_up(now);
+            }
             self.checkpoint = saved;
         } else if let Some(latest_ms) = latest_ms {
             self.checkpoint.timeline = saved.timeline.after_reboot(latest_ms, now);

@@ -187,13 +187,18 @@ impl Spool {
     /// The last run's checkpoint, and the spans of the last batch that it wrote.
     pub fn load_checkpoint(&mut self) -> Result<Option<(Checkpoint, Vec<Span>)>, SpoolError> {
         let json = self.read(&self.folder.join(CHECKPOINT_FILE))?;
-        let Some(checkpoint) = json.and_then(|json| serde_json::from_slice(&json).ok()) else { return Ok(None) };
+        let Some(mut checkpoint) = json.and_then(|json| serde_json::from_slice::<Checkpoint>(&json).ok()) else {
+            return Ok(None);
+        };
+        let last_is_gone =
+            self.queued.is_empty() && self.next_sequence > 1 && !self.sent.contains_key(&(self.next_sequence - 1));
         let newest = match self.queued.back() {
             Some(queued) => Some(queued.path(&self.folder)),
             None => self.sent.last_key_value().map(|(&sequence, _)| Sent::path(&self.folder, sequence)),
         };
-        let batch = newest.map(|path| self.read_batch(&path)).transpose()?.flatten();
-        Ok(Some((checkpoint, batch.map(|batch| batch.spans).unwrap_or_default())))
+        let batch = newest.map(|path| self.read_batch(&path)).transpose()?;
+        checkpoint.may_lag = last_is_gone || matches!(batch, Some(None));
+        Ok(Some((checkpoint, batch.flatten().map(|batch| batch.spans).unwrap_or_default())))
     }
 
     /// Counts usage that could not be written, and that memory can hold no longer.
