@@ -77,8 +77,8 @@ impl Store {
             });
             let left_open = last_open_before(connection, &chain, month, config, now)?;
             if order.dry_run {
- take_back(connection)?;
- } else {
+                take_back(connection)?;
+            } else {
                 let hash = freeze(connection, &chain, &statement, &Config::billing_keys(config_text).map_err(unreadable)?)?;
                 statement.closed.iter_mut().for_each(|closed| closed.hash = hash.clone());
                 settle(connection, &statement)?;
