@@ -72,14 +72,15 @@ fn the_manual_states_the_limits() {
     }
 }
 
-#[tokio::test]
-async fn a_batch_that_finds_no_place_is_told_to_come_back_and_is_then_taken() {
+#[test]
+fn a_batch_that_finds_no_place_is_told_to_come_back_and_is_then_taken() {
     let (served, mut places) = (Served::start(Store::in_memory().unwrap(), ""), Vec::new());
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let headers = [("content-type", gpuledger_model::delivery::CONTENT_TYPE)];
     let deliver = || served.send("POST", &batch.path_and_query(), &headers, &batch.body);
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     for _ in 0..gpuledger::ingest::PLACES {
-        places.push(served.committer.place().await.unwrap());
+        places.push(runtime.block_on(served.committer.place()).unwrap());
     }
     let answer = deliver();
     assert!(answer.headers.contains_key("retry-after"));
