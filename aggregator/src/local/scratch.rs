@@ -15,9 +15,7 @@ const LONGEST_USE: Duration = Duration::from_secs(6 * 3_600);
 
 /// Gives the name of the file that `fill` has written. Removing it is the asker's job.
 pub(super) fn write(folder: &Path, fill: impl FnOnce(&Path) -> Result<(), StoreError>) -> Result<String, LedgerError> {
-    remove_stale(folder)?;
-    let name = format!("{PREFIX}{}.duckdb", uuid::Uuid::new_v4().simple());
-    let path = std::path::absolute(folder.join(&name)).map_err(|cause| unusable(folder, cause))?;
+    let (name, path) = unused_name(folder, ".duckdb")?;
     let private =
         || fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map_err(|cause| unusable(folder, cause));
     fill(&path).map_err(LedgerError::from).and_then(|()| private()).map(|()| name).inspect_err(|_| {
@@ -30,9 +28,7 @@ pub(crate) fn write_folder<T>(
     folder: &Path,
     fill: impl FnOnce(&Path) -> Result<T, StoreError>,
 ) -> Result<(String, T), LedgerError> {
-    remove_stale(folder)?;
-    let name = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
-    let path = std::path::absolute(folder.join(&name)).map_err(|cause| unusable(folder, cause))?;
+    let (name, path) = unused_name(folder, "")?;
     fs::DirBuilder::new().mode(0o700).create(&path).map_err(|cause| unusable(folder, cause))?;
     let filled = fill(&path).inspect_err(|_| drop(fs::remove_dir_all(&path)))?;
     Ok((name, filled))
@@ -56,6 +52,14 @@ impl Drop for ScratchFolder {
         // What stays is stale in time.
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// With its absolute path. What is stale goes first.
+fn unused_name(folder: &Path, ending: &str) -> Result<(String, PathBuf), LedgerError> {
+    remove_stale(folder)?;
+    let name = format!("{PREFIX}{}{ending}", uuid::Uuid::new_v4().simple());
+    let path = std::path::absolute(folder.join(&name)).map_err(|cause| unusable(folder, cause))?;
+    Ok((name, path))
 }
 
 fn remove_stale(folder: &Path) -> Result<(), LedgerError> {

@@ -16,7 +16,7 @@ const MONTH_USAGE: &str = include_str!("../../../queries/steps/month_usage.sql")
 const OWNED_USAGE: &str = include_str!("../../../queries/steps/owned_usage.sql");
 const PLACE_USAGE: &str =
     "SELECT cluster, node, model, simulated, state, sum(held_part_ms) AS part_ms, sum(energy_mj) AS energy_mj
-                           FROM owned_usage WHERE series_id IS NOT NULL GROUP BY ALL";
+     FROM owned_usage WHERE series_id IS NOT NULL GROUP BY ALL";
 
 /// What the steps hold of one workload's day, over all their tables and sorts.
 const BYTES_PER_ROW: u64 = 3_500;
@@ -57,10 +57,7 @@ impl<'a> Gathering<'a> {
         let periods = terms.periods(depth.detail.is_some() || count > 1);
         let days = Vec::from_iter(periods.chunk_by(|one, next| one.day == next.day));
         let range = |days: &[&[Period]]| Some(days.first()?.first()?.all.start..days.last()?.last()?.all.end);
-        let mut parts = Vec::from_iter(days.chunks((days.len() / count).max(1)).filter_map(range));
-        if count == 1 {
-            parts = vec![terms.range.clone()];
-        }
+        let parts = Vec::from_iter(days.chunks((days.len() / count).max(1)).filter_map(range));
         stage(
             connection,
             "billing_period (start_ms BIGINT, end_ms BIGINT, whole_days_start_ms BIGINT, whole_days_end_ms BIGINT,

@@ -8,10 +8,10 @@ use duckdb::{Connection, params};
 use super::catalogue::{self, Column, quoted_name};
 use super::migrate::{self, MIGRATIONS};
 use super::staging::expect_rows;
-use super::{DATABASE_FILE, LedgerFacts, Store, StoreError, quoted_path, settings};
+use super::{DATABASE_FILE, LedgerFacts, Store, StoreError, database, quoted_path};
 
 /// Beyond it, DuckDB writes out what it has loaded.
-const MEMORY: &str = "1GiB";
+const MEMORY: u64 = 1 << 30;
 
 /// A ledger that is being filled. It has the schema of its source, which [`Store::open`] then brings up to date.
 pub struct Rebuild {
@@ -20,9 +20,7 @@ pub struct Rebuild {
 }
 
 fn open(folder: &Path) -> Result<Connection, StoreError> {
-    let path = folder.join(DATABASE_FILE);
-    let opened = Connection::open_with_flags(&path, settings()?.max_memory(MEMORY)?);
-    opened.map_err(|error| StoreError::Open { path, cause: error.to_string() })
+    database::open(folder.join(DATABASE_FILE), MEMORY)
 }
 
 /// Counts by reading every value, which also checks the checksum of each block.

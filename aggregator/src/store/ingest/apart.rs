@@ -12,7 +12,8 @@ const OF_VALUES: [&str; 4] = ["Conversion Error", "Out of Range Error", "Invalid
 
 impl Store {
     /// [`Store::ingest`], but a group whose values fail the commit is halved until the report at fault is found, and that
-    /// is left out. One that is too large for `ledger.memory` is halved too. After an error some of the batches may be stored, and are then duplicates when they come again.
+    /// is left out. One that is too large for `ledger.memory` is halved too. After an error some of the batches may be
+    /// stored, and are then duplicates when they come again.
     pub fn ingest_despite_reports(&self, arrivals: &mut [Arrival], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
         let cause = match self.ingest(arrivals, now) {
             Err(StoreError::Database(cause)) if OF_VALUES.iter().any(|own| cause.contains(own)) => cause,
