@@ -9,21 +9,16 @@
 
 pub mod access;
 pub mod alert;
-pub mod api;
 pub mod archive;
-pub mod billing;
 pub mod cli;
 pub mod demo;
 pub mod fleet;
-pub mod form;
 pub mod import;
 pub mod ingest;
-pub mod local;
+pub mod ipc;
+pub mod ledger;
 pub mod metrics;
 mod private;
-pub mod render;
 mod review;
+pub mod server;
 pub mod store;
-mod terminal;
-pub mod usage;
-mod web;

@@ -5,21 +5,21 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
-use gpuledger_exporter::metrics::{Metric, encode_findings};
+use gpuledger_billing::Standing;
 use gpuledger_model::config::Receiver;
-use gpuledger_model::delivery::Receipt;
 use gpuledger_model::finding::Finding;
+use gpuledger_model::wire::delivery::Receipt;
+use gpuledger_service::metrics::{Metric, encode_findings};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use rust_decimal::Decimal;
 use strum::VariantArray;
 
 use crate::access::{Token, Tokens};
-use crate::billing::Standing;
 use crate::fleet::{Presence, TenantHolding};
 use crate::store::Review;
 
-gpuledger_exporter::declare_metrics! {
+gpuledger_service::declare_metrics! {
     BATCHES = "gpuledger_ingest_batches_total" [outcome]
         "Batches answered: stored, duplicate, conflict or invalid.";
     SET_ASIDE = "gpuledger_ingest_set_aside_batches_total" []

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gpuledger_exporter::reload::LiveConfig;
+use gpuledger_service::config::LiveConfig;
 
 use crate::alert::Dispatcher;
 use crate::metrics::Metrics;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::record::{Measure, Owner};
-use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::{MIB, PART_MS_PER_GPU_SECOND};
+use gpuledger_model::usage::record::{Measure, Owner};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::Origin;
+use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::Workload;
 
 use crate::fixtures::{self, GIB};

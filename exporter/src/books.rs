@@ -3,18 +3,17 @@
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
-use gpuledger_model::span::{SpanSet, record_count};
 use gpuledger_model::text::printable;
+use gpuledger_model::usage::span::{SpanSet, record_count};
+use gpuledger_service::config::{ConfigFile, LiveConfig};
+use gpuledger_service::threads::lock;
 
 use crate::enforce::Enforcer;
 use crate::pipeline::Pipeline;
 use crate::progress::Inbox;
 use crate::progress::scrape::{self, Scraper};
-use crate::reload::LiveConfig;
 use crate::sampling::Feed;
-use crate::signal::lock;
 use crate::spool::Spool;
-use crate::startup::ConfigFile;
 use crate::{allocator, clock, meter};
 
 /// While the disk takes nothing, usage waits in memory up to this many records.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::record::Owner;
-use gpuledger_model::span::Device;
 use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::usage::record::Owner;
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
 use crate::bench::START;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
+use gpuledger_service::config::LiveConfig;
 
 use crate::dcgm::relay::DcgmUrl;
 use crate::gpu::{Driver, NoDriver, WantedExtras};
 use crate::passthrough;
-use crate::reload::LiveConfig;
 use crate::sampling::Devices;
 use crate::workload::sources::Context;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::{DeviceFacts, DeviceReport, Holding, LOCAL_FABRIC};
-use gpuledger_model::record::{Measure, Owner};
-use gpuledger_model::span::Device;
+use gpuledger_model::usage::record::{Measure, Owner};
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, Holding, LOCAL_FABRIC};
 use gpuledger_model::workload::WorkloadKind;
 
 use crate::attribute::{Share, is_mps_server};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Finding};
-use gpuledger_model::goodput::Entry;
-use gpuledger_model::node::NodeReport;
-use gpuledger_model::record::Owner;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::goodput::Entry;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::wire::Origin;
+use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::attribute::{self, Share};

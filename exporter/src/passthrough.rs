@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::{Digest, GpuUuid};
-use gpuledger_model::node::{DeviceFacts, VFIO};
-use gpuledger_model::record::Owner;
-use gpuledger_model::span::Device;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::{DeviceFacts, VFIO};
 
 use crate::memo::Memo;
 use crate::pci::{self, PciDevice};

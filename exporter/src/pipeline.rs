@@ -6,9 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::span::Span;
 use gpuledger_model::text::printable;
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::Origin;
+use gpuledger_service::config::{ConfigFile, LiveConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::doubt::Doubts;
@@ -20,8 +21,6 @@ use crate::oversight::Oversight;
 use crate::progress::host::{Host, HostUse};
 use crate::progress::{Said, Source};
 use crate::reading::Reading;
-use crate::reload::LiveConfig;
-use crate::startup::ConfigFile;
 use crate::telemetry::{Xid, xid_meaning};
 use crate::workload::sources::Snapshot;
 

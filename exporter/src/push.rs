@@ -4,14 +4,15 @@ use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gpuledger_model::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt, SENDER_HEADER};
 use gpuledger_model::text::printable;
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt, SENDER_HEADER};
+use gpuledger_service::backoff::Backoff;
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::threads::{Signal, lock};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::enforce::Link;
 use crate::metrics::Metrics;
-use crate::reload::LiveConfig;
-use crate::signal::{Signal, lock};
 use crate::spool::{FileError, Spool, SpoolError};
 use crate::upstream::Upstream;
 use crate::workload::sources::Context;
@@ -53,7 +54,9 @@ impl Pusher {
 
     /// Delivers after each message on `flushed`. Once `closing` is raised it makes one last attempt.
     pub fn run(&self, flush: Duration, flushed: &Receiver<()>, closing: &Signal) {
-        let (mut retry, mut failing) = (FIRST_RETRY, None);
+        let backoff = Backoff { first: FIRST_RETRY, max: flush.min(LONGEST_RETRY), jitter: 0.5 };
+        let mut failures = 0u32;
+        let mut failing = None;
         loop {
             let last_attempt = closing.wait(Duration::ZERO);
             let result = self.deliver_all();
@@ -72,12 +75,10 @@ impl Pusher {
                 return;
             }
             if failing.is_some() {
-                // Jitter keeps a fleet from returning all at once.
-                let jitter = uuid::Uuid::new_v4().as_bytes()[0];
-                closing.wait(retry.mul_f64(0.5 + f64::from(jitter) / 512.0));
-                retry = (retry * 2).min(flush.clamp(FIRST_RETRY, LONGEST_RETRY));
+                closing.wait(backoff.delay(failures));
+                failures = failures.saturating_add(1);
             } else {
-                retry = FIRST_RETRY;
+                failures = 0;
                 if flushed.recv().is_err() {
                     closing.raise();
                 }

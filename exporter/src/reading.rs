@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::record::Owner;
-use gpuledger_model::span::Device;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::DeviceFacts;
 use serde::{Deserialize, Serialize};
 
 use crate::telemetry::{Sensor, Sensors, Telemetry};

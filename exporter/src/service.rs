@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::threads::{self, Signal};
 
 use crate::books::Books;
 use crate::clock;
@@ -20,9 +22,7 @@ use crate::progress::Inbox;
 use crate::progress::host::Host;
 use crate::progress::socket::Listener;
 use crate::push::Pusher;
-use crate::reload::LiveConfig;
 use crate::sampling::{Devices, Sampling};
-use crate::signal::{self, Signal};
 use crate::spool::{Spool, SpoolError};
 use crate::upstream::Upstream;
 use crate::workload::Proc;
@@ -81,19 +81,19 @@ impl Service {
         let pusher = aggregator.map(|upstream| {
             let pusher = Pusher::new(upstream, spool.clone(), metrics.clone(), enforcer.link.clone(), &context);
             let (flush, closing) = (config.meter.flush, closing.clone());
-            signal::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
+            threads::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
         });
         let pusher = pusher.transpose().map_err(StartError::Thread)?;
 
         let (inbox, stopping) = (Arc::new(Inbox::default()), closing.clone());
         let listener = Listener::new(&context, inbox.clone(), metrics.clone());
-        signal::spawn("progress", move || listener.run(&stopping)).map_err(StartError::Thread)?;
+        threads::spawn("progress", move || listener.run(&stopping)).map_err(StartError::Thread)?;
 
         let mut pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
         pipeline.host = Some(Host::new(&context));
         let books = Books::new(pipeline, spool, flushed, context.config.clone(), inbox, enforcer);
         let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
-        let books = signal::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
+        let books = threads::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
         Ok(Service { metrics, sampling, closing, books, pusher, otlp })
     }
 
@@ -109,8 +109,8 @@ impl Service {
             tracing::error!("the meter had failed, so the usage since its last flush is not in the spool");
         }
         self.closing.raise();
-        let last_push = self.otlp.and_then(|otlp| signal::spawn("otlp-stop", || otlp.stop()).ok());
-        signal::wait_until(LAST_DELIVERY, || self.pusher.iter().chain(&last_push).all(JoinHandle::is_finished));
+        let last_push = self.otlp.and_then(|otlp| threads::spawn("otlp-stop", || otlp.stop()).ok());
+        threads::wait_until(LAST_DELIVERY, || self.pusher.iter().chain(&last_push).all(JoinHandle::is_finished));
         match self.metrics.pending_batches() {
             0 => tracing::info!("stopped; nothing waits in the spool"),
             pending => tracing::info!("stopped; {pending} batches wait in the spool for the next start"),

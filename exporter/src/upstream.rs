@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use gpuledger_http::client::{Client, Credentials};
+use gpuledger_service::http::client::{Client, Credentials};
 use ureq::http::Uri;
 
 const REQUEST_TIME: Duration = Duration::from_secs(20);

@@ -11,8 +11,9 @@ use gpuledger_exporter::spool::Spool;
 use gpuledger_exporter::workload::cgroup::{Placement, locate};
 use gpuledger_model::config;
 use gpuledger_model::ids::{Digest, GpuUuid};
-use gpuledger_model::span::{Device, MAX_TEXT_BYTES, SpanSet};
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::span::{Device, SpanSet};
 use gpuledger_model::wire::Origin;
 use gpuledger_simulator::fuzz::fuzz;
 

@@ -3,7 +3,7 @@
 use gpuledger_exporter::control::{Client, Controller, Restarted, Scene};
 use gpuledger_exporter::detect::contention::Detector;
 use gpuledger_model::config::Config;
-use gpuledger_model::control::{Step, Way};
+use gpuledger_model::finding::control::{Step, Way};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_simulator::contention::duel::{DAY_SECONDS, Duel};

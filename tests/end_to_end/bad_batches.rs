@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow_ipc as ipc;
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
-use gpuledger_model::delivery::CONTENT_TYPE;
 use gpuledger_model::ids::Digest;
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Sharing};
-use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Sharing};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::MAX_BATCH_BYTES;
+use gpuledger_model::wire::delivery::CONTENT_TYPE;
 use gpuledger_tests::batches::{body, deliver, minute, origin};
 use gpuledger_tests::{Identity, Rig, number, run};
 

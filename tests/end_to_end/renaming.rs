@@ -104,10 +104,10 @@ fn a_batch_that_is_set_aside_is_under_its_tokens_name_and_a_refused_one_moves_no
     assert!(status == 200 && receipt.contains("\"high_water\":1"), "{receipt}");
     assert_eq!(send(&other, 2, 1, b"no batch".to_vec()).0, 422);
 
-    let agent = gpuledger_http::client::agent(false, std::time::Duration::from_secs(60));
+    let agent = gpuledger_service::http::client::agent(false, std::time::Duration::from_secs(60));
     let renamed = parcel(2, 2, misdated);
     let request = agent.post(format!("{}{}", aggregator.url(), renamed.path_and_query()));
-    let request = request.content_type(gpuledger_model::delivery::CONTENT_TYPE);
+    let request = request.content_type(gpuledger_model::wire::delivery::CONTENT_TYPE);
     let request = request.header("authorization", format!("Bearer {other}")).header("gpuledger-sender", "node=n2");
     assert_eq!(request.send(&renamed.body[..]).unwrap().status(), 422);
 

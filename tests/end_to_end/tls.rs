@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gpuledger_http::client::{Client, Credentials};
+use gpuledger_service::http::client::{Client, Credentials};
 use gpuledger_tests::{Daemon, Rig, number, run};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use gpuledger_model::contention::Evidence;
+use gpuledger_model::finding::contention::Evidence;
 use gpuledger_simulator::contention::measured::Measured;
 use gpuledger_simulator::contention::script::{Innocent, Mode, Script};
 use gpuledger_simulator::contention::{Frame, Play, WINDOW_SECONDS};

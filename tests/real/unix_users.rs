@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use gpuledger_model::delivery::CONTENT_TYPE;
+use gpuledger_model::wire::delivery::CONTENT_TYPE;
 use gpuledger_tests::{Daemon, Identity, Rig, batches, program, run, tree};
 
 const ROOT: u32 = 0;

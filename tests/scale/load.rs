@@ -11,13 +11,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gpuledger_model::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::ids::{BatchName, GpuUuid};
-use gpuledger_model::node::{DeviceFacts, DeviceReport, Holding, NodeReport};
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
-use gpuledger_model::span::{Device, Span};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
+use gpuledger_model::usage::span::{Device, Span};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
+use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, Holding, NodeReport};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};

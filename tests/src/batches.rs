@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::ids::{BatchName, GpuUuid};
-use gpuledger_model::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
-use gpuledger_model::span::{Device, Span};
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
+use gpuledger_model::usage::span::{Device, Span};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
@@ -52,7 +52,7 @@ pub fn parcel(spool: u8, sequence: u64, body: Vec<u8>) -> Parcel {
 
 /// The status and the answer.
 pub fn deliver_with_token(url: &str, token: &str, parcel: &Parcel) -> (u16, String) {
-    let agent = gpuledger_http::client::agent(false, crate::PATIENCE);
+    let agent = gpuledger_service::http::client::agent(false, crate::PATIENCE);
     let request = agent.post(format!("{url}{}", parcel.path_and_query())).content_type(CONTENT_TYPE);
     let mut response = request.header("authorization", format!("Bearer {token}")).send(&parcel.body[..]).unwrap();
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpuledger_model::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::ids::{BatchName, GpuUuid};
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
-use gpuledger_model::span::{Device, Span, SpanSet};
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::{HOUR_MS, Timestamp};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
+use gpuledger_model::usage::span::{Device, Span, SpanSet};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 

@@ -1,7 +1,7 @@
 //! What a tenant may know of a finding. It is built up from what is the tenant's own, so a new key
 //! of a finding reaches no tenant until it is named here.
 
-use gpuledger_model::contention::{Evidence, Harm};
+use gpuledger_model::finding::contention::{Evidence, Harm};
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::ids::Digest;
 use gpuledger_model::tenant::TenantRules;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use gpuledger_model::ids::Digest;
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::{Timestamp, rfc3339};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -4,11 +4,12 @@ use std::sync::mpsc::{Receiver as Orders, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::{Config, Protocol, Receiver};
 use gpuledger_model::finding::Finding;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::backoff::Backoff;
+use gpuledger_service::config::ConfigFile;
 
 use super::Message;
 use super::send::{Failure, Sender};
@@ -91,14 +92,11 @@ impl Courier {
                 Ok(()) => Attempt::Delivered,
                 Err(failure) if failure.is_final => Attempt::GivenUp(failure.cause),
                 Err(failure) => {
-                    let doubled = config
-                        .alerts
-                        .retry
-                        .saturating_mul(1 << due.attempts.min(20))
-                        .min(LONGEST_RETRY.max(config.alerts.retry));
-                    let jitter = 0.75 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 1_024.0;
-                    let wait =
-                        doubled.mul_f64(jitter).max(failure.retry_after.unwrap_or_default()).min(LONGEST_ASKED_WAIT);
+                    let backoff = Backoff { first: config.alerts.retry, max: LONGEST_RETRY, jitter: 0.25 };
+                    let wait = backoff
+                        .delay(due.attempts)
+                        .max(failure.retry_after.unwrap_or_default())
+                        .min(LONGEST_ASKED_WAIT);
                     Attempt::Failed(failure.cause, now() + wait.as_millis() as i64)
                 }
             };

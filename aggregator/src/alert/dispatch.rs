@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
-use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_model::config::Receiver;
+use gpuledger_service::config::LiveConfig;
 
 use super::courier::{Courier, Order};
 use crate::metrics::Metrics;

@@ -81,7 +81,7 @@ pub(super) fn slack(finding: &Finding) -> Value {
     let place = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten().map(|own| format!(" {own}"));
     let simulated = if finding.simulated { " (simulated)" } else { "" };
     let head = format!("[{state}] {} ({}){}{simulated}", finding.kind, finding.severity, String::from_iter(place));
-    let loss = finding.harm.as_ref().and_then(gpuledger_model::contention::Harm::loss_in_words);
+    let loss = finding.harm.as_ref().and_then(gpuledger_model::finding::contention::Harm::loss_in_words);
     let lines = [head, finding.summary.clone()]
         .into_iter()
         .chain(loss)

@@ -6,9 +6,9 @@ use gpuledger_model::config::{Config, Protocol, Receiver, Secret, is_url};
 use gpuledger_model::finding::{Finding, Kind, Place, Severity};
 use gpuledger_model::text::{self, printable};
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::http::client;
 
 use super::{Message, format};
-use gpuledger_http::client;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const ALERTS_PATH: &str = "/api/v2/alerts";

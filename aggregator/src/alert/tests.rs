@@ -1,7 +1,7 @@
 use gpuledger_model::config::Config;
-use gpuledger_model::contention::{Evidence, Harm, Resource, Seat};
+use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
 use gpuledger_model::finding::{Accepted, Kind, Place, Severity};
-use gpuledger_model::record::{Sharing, Slice};
+use gpuledger_model::usage::record::{Sharing, Slice};
 use strum::VariantArray;
 
 use super::plan::{Told, plan};

@@ -22,7 +22,7 @@ pub use self::restore::{restore_backup, restore_snapshot};
 pub use self::schedule::Schedule;
 pub use self::shelf::Shelf;
 pub use self::write::{Written, write};
-use crate::local::LedgerError;
+use crate::ipc::LedgerError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::{ArchiveError, Manifest, Shelf, failed};
-use crate::local::{DataFolder, Lock, RESTORE_FOLDER, ScratchFolder};
+use crate::ipc::{DataFolder, Lock, RESTORE_FOLDER, ScratchFolder};
 use crate::store::{DATABASE_FILE, Rebuild, Store, StoreError, check_backup};
 
 pub async fn restore_snapshot(

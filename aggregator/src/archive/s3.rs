@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuledger_http::client::{Client, Credentials};
 use gpuledger_model::config::{Archive, Endpoint};
+use gpuledger_service::http::client::{Client, Credentials};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AwsCredentialProvider, Checksum};
 use object_store::{RetryConfig, StaticCredentialProvider};
 

@@ -7,15 +7,14 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
-use gpuledger_exporter::reload::LiveConfig;
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::Location;
+use gpuledger_service::config::{ConfigFile, LiveConfig};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::sync::watch;
 
 use super::{ArchiveError, Place, Shelf, Written, write};
-use crate::local::{ScratchFolder, scratch};
+use crate::ipc::{ScratchFolder, scratch};
 use crate::metrics::{ARCHIVE_FAILURES, ARCHIVED};
 use crate::store::Store;
 

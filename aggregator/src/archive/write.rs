@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::Config;
+use gpuledger_service::config::ConfigFile;
 
 use super::manifest::{File, Table};
 use super::prune::prune;
 use super::shelf::{manifest_path, new_file_path};
 use super::{ArchiveError, Manifest, Shelf};
-use crate::local::{LedgerError, ScratchFolder};
+use crate::ipc::{LedgerError, ScratchFolder};
 use crate::store::{Export, ExportOrder};
 
 pub struct Written {

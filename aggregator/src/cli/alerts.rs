@@ -1,13 +1,13 @@
 //! `gpuledger alerts`
 
 use anyhow::ensure;
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
+use gpuledger_service::config::ConfigFile;
 
 use super::{Common, Listing, say};
 use crate::alert;
 use crate::store::Sent;
-use crate::terminal::layout;
 
 #[derive(clap::Args)]
 pub struct AlertsArgs {

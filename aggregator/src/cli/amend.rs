@@ -1,12 +1,12 @@
 //! `gpuledger credit`, `reassign` and `amendments`
 
+use gpuledger_billing::{Credit, Moved};
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Month;
 
 use super::{Common, Listing, reason, say};
-use crate::billing::{Credit, Moved};
 use crate::store::{Amendments, CreditOrder, Entered, ReassignOrder};
-use crate::terminal::layout;
 
 #[derive(clap::Args)]
 pub struct CreditArgs {

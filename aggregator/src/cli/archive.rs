@@ -1,16 +1,15 @@
 //! `gpuledger archive`
 
 use anyhow::{Context, ensure};
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::{AggregatorName, Config, Location};
-use gpuledger_model::finding::in_words;
-use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
+use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::config::ConfigFile;
 use serde::Serialize;
 
 use super::{Common, Listing, say};
 use crate::archive::{self, Manifest, Place, Shelf, Written};
-use crate::terminal::layout;
 
 #[derive(clap::Subcommand)]
 pub enum ArchiveCommand {

@@ -3,10 +3,10 @@
 use anyhow::anyhow;
 use gpuledger_model::config::Moment;
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
 
 use super::{Common, Listing};
 use crate::store::AuditEntry;
-use crate::terminal::layout;
 
 #[derive(clap::Args)]
 pub struct AuditArgs {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::bail;
-use gpuledger_exporter::startup::{ConfigFile, DEFAULT_CONFIG};
-use gpuledger_http::web_config::{LiveWebConfig, WebConfigArg};
+use gpuledger_service::config::{ConfigFile, DEFAULT_CONFIG};
+use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 
 use super::{Common, say};
 

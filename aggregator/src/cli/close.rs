@@ -1,14 +1,15 @@
 //! `gpuledger close`
 
 use anyhow::bail;
+use gpuledger_billing::render::numbers::number;
+use gpuledger_billing::{Preview, Statement, TenantChange, UnusedRate};
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::{SIMULATED, layout};
 use gpuledger_model::time::Month;
 use rust_decimal::Decimal;
 
 use super::{Common, reason, say};
-use crate::billing::{Preview, Statement, TenantChange, UnusedRate};
 use crate::store::{CloseOrder, Closing};
-use crate::terminal::{SIMULATED, layout, number};
 
 const GAPS_SHOWN: usize = 20;
 
@@ -30,7 +31,7 @@ pub struct CloseArgs {
 pub fn run(common: &Common, CloseArgs { month, override_reason, dry_run }: CloseArgs) -> anyhow::Result<()> {
     let closing = common.existing_ledger()?.close(CloseOrder { month, override_reason, dry_run })?;
     if !dry_run && matches!(closing, Closing::Closed { .. }) {
-        crate::local::known_configs::remember(&common.data_dir(), common.config.as_deref());
+        crate::ipc::known_configs::remember(&common.data_dir(), common.config.as_deref());
     }
     match closing {
         Closing::Refused { objections, gaps, can_override, preview } => {

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use gpuledger_model::finding::{Finding, in_words};
-use gpuledger_model::text::printable;
+use gpuledger_billing::Throttle;
+use gpuledger_model::finding::Finding;
+use gpuledger_model::text::table::{SIMULATED, layout};
+use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::Timestamp;
 
 use super::{Common, Listing, reason, say};
-use crate::billing::Throttle;
 use crate::store::FleetControl;
-use crate::terminal::{SIMULATED, layout};
 
 #[derive(clap::Args)]
 pub struct ControlArgs {

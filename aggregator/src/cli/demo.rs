@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use anyhow::ensure;
-use gpuledger_exporter::reload::LiveConfig;
-use gpuledger_exporter::startup::{self, ConfigFile};
 use gpuledger_model::config::Config;
-use gpuledger_model::contention::Evidence;
+use gpuledger_model::finding::contention::Evidence;
 use gpuledger_model::time::Month;
+use gpuledger_service::config::{ConfigFile, LiveConfig};
+use gpuledger_service::program::shutdown;
 use gpuledger_simulator::generate::mixed_fleet;
 
 use super::report::{self, Form, Format};
@@ -97,7 +97,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
 /// once that has happened.
 fn stoppable<T: Send>(work: impl FnOnce(&AtomicBool) -> T + Send) -> anyhow::Result<Option<T>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (signal, stop) = (runtime.block_on(async { startup::stop_requested() })?, AtomicBool::new(false));
+    let (signal, stop) = (runtime.block_on(async { shutdown::stop_requested() })?, AtomicBool::new(false));
     let (working, done) = tokio::sync::oneshot::channel::<()>();
     let result = std::thread::scope(|scope| {
         let worker = scope.spawn(|| (work(&stop), drop(working)).0);

@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
+use gpuledger_billing::Status;
+use gpuledger_billing::explanation::{Explanation, LaterCorrection};
+use gpuledger_billing::render::{explanation, words};
 use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, Listing};
-use crate::billing::Status;
-use crate::billing::explanation::{Explanation, LaterCorrection};
-use crate::render::{explanation, words};
 use crate::store::Question;
 
 #[derive(clap::Args)]

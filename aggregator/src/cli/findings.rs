@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::{anyhow, ensure};
 use gpuledger_model::config::{Glob, Moment};
 use gpuledger_model::finding::{Accepted, Finding, Kind, Severity};
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use strum::VariantArray;
 

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow, bail};
 use encoding_rs::Encoding;
 use gpuledger_model::text::printable;
-use gpuledger_model::zone::Zone;
+use gpuledger_model::time::zone::Zone;
 
 use super::import_summary::{Provenance, Storing};
 use super::{Common, say};

@@ -1,15 +1,15 @@
 //! The flags that `import` and `backfill` share, and what both say afterwards.
 
 use anyhow::anyhow;
-use gpuledger_model::finding::in_words;
-use gpuledger_model::text::printable;
+use gpuledger_billing::render::numbers::number;
+use gpuledger_model::text::table::layout;
+use gpuledger_model::text::{in_words, printable};
 use rust_decimal::Decimal;
 
 use crate::import::Parsed;
 use crate::import::identity::Resolution;
-use crate::local::Ledger;
+use crate::ipc::Ledger;
 use crate::store::{Gain, ImportOrder, Imported, MonthGain};
-use crate::terminal::{layout, number};
 
 /// A summary lists no more of a month's tenants. A dry run lists them all.
 const MAX_TENANTS: usize = 10;

@@ -1,12 +1,13 @@
 //! `gpuledger imports`
 
+use gpuledger_billing::render::numbers::number;
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Timestamp;
 
 use super::import_summary::{describe, rows};
 use super::{Common, Listing, say};
 use crate::store::{PastImport, UndoOrder, Undone};
-use crate::terminal::{layout, number};
 
 #[derive(clap::Args)]
 pub struct ImportsArgs {

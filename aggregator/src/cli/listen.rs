@@ -3,8 +3,8 @@
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context, ensure};
-use gpuledger_http::server;
-use gpuledger_http::web_config::{LiveWebConfig, WebConfigArg};
+use gpuledger_service::http::server;
+use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 
 #[derive(clap::Args)]
 pub struct Listen {

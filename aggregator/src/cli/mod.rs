@@ -31,12 +31,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use gpuledger_exporter::completions::CompletionsArgs;
-use gpuledger_exporter::logging::Logging;
-use gpuledger_exporter::startup::{self, ConfigFile};
-use gpuledger_http::web_config::WebConfigArg;
+use gpuledger_service::config::ConfigFile;
+use gpuledger_service::http::web_config::WebConfigArg;
+use gpuledger_service::program::completions::CompletionsArgs;
+use gpuledger_service::program::folders;
+use gpuledger_service::program::logging::Logging;
 
-use crate::local::{DataFolder, Ledger, reason};
+use crate::ipc::{DataFolder, Ledger, reason};
 
 /// Keeps the ledger of GPU usage, and prices it per tenant.
 #[derive(Parser)]
@@ -118,7 +119,7 @@ struct Common {
 
 impl Common {
     fn data_dir(&self) -> PathBuf {
-        self.data.clone().unwrap_or_else(|| startup::default_folder("gpuledger"))
+        self.data.clone().unwrap_or_else(|| folders::default_folder("gpuledger"))
     }
 
     fn named_config(&self) -> anyhow::Result<Option<ConfigFile>> {

@@ -3,16 +3,16 @@
 use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, bail};
+use gpuledger_billing::render::sheet::as_text;
+use gpuledger_billing::render::words::WHAT_IF;
+use gpuledger_model::text::table::layout;
 use gpuledger_model::text::{self, printable};
 use gpuledger_model::time::Month;
 use serde_json::Value;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, assignment, say};
-use crate::render::sheet::as_text;
-use crate::render::words::WHAT_IF;
 use crate::store::{Contents, Pricing, Sandbox};
-use crate::terminal::layout;
 
 macro_rules! reports {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
+use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::render::focus;
+use gpuledger_billing::{Statement, Status};
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, say, stale_statements};
-use crate::billing::explanation::DayCost;
-use crate::billing::{Statement, Status};
-pub use crate::form::{Form, Format};
-use crate::form::{file_name, is_statement_file};
+pub use crate::ledger::form::{Form, Format};
+use crate::ledger::form::{file_name, is_statement_file};
 use crate::private;
-use crate::render::focus;
 use crate::store::Pricing;
 
 #[derive(clap::Args)]

@@ -4,16 +4,15 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::{AggregatorName, Location};
-use gpuledger_model::finding::in_words;
-use gpuledger_model::text::printable;
+use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::config::ConfigFile;
 
 use super::{Common, archive, say, serve};
 use crate::access::TokenState;
 use crate::archive::{restore_backup, restore_snapshot};
-use crate::local::RESTORED_TERMS_FILE;
+use crate::ipc::RESTORED_TERMS_FILE;
 use crate::store::Store;
 
 #[derive(clap::Args)]

@@ -7,28 +7,28 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, bail};
 use gpuledger_exporter::host::{Host, Roots};
-use gpuledger_exporter::reload::LiveConfig;
 use gpuledger_exporter::sampling::Devices;
 use gpuledger_exporter::service::{Options, Service};
-use gpuledger_exporter::startup;
 use gpuledger_exporter::upstream::Upstream;
-use gpuledger_http::client::Credentials;
-use gpuledger_http::server;
-use gpuledger_http::web_config::LiveWebConfig;
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::http::client::Credentials;
+use gpuledger_service::http::server;
+use gpuledger_service::http::web_config::LiveWebConfig;
+use gpuledger_service::program::shutdown;
 use prometheus_client::registry::Registry;
 
 use super::Common;
 use super::listen::{Listen, Listener};
 use crate::access::{Secret, ServiceAccount};
 use crate::alert::Dispatcher;
-use crate::api::{Api, Parts, PodTokens};
 use crate::archive::Schedule;
 use crate::demo::LiveFleet;
 use crate::ingest::Committer;
-use crate::local::server::SocketServer;
-use crate::local::{Access, DataFolder, EXPORTER_FOLDER, Lock};
+use crate::ipc::server::SocketServer;
+use crate::ipc::{Access, DataFolder, EXPORTER_FOLDER, Lock};
 use crate::metrics::Metrics;
 use crate::review;
+use crate::server::api::{Api, Parts, PodTokens};
 use crate::store::{DATABASE_FILE, Store};
 
 /// How long a stop waits for the requests in hand.
@@ -79,7 +79,7 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let (folder, lock) = take_folder(&common.data_dir())?;
     let store = Store::open(folder.path())?;
     let listener = plan.bind(pod_tokens.is_some() || !store.tokens().0.is_empty())?;
-    crate::local::known_configs::remember(folder.path(), common.config.as_deref());
+    crate::ipc::known_configs::remember(folder.path(), common.config.as_deref());
     let local = devices.map(|devices| (devices, args.host.roots));
     serve(store, folder, &lock, config, listener, Extras { local, pod_tokens, ..Extras::default() })
 }
@@ -102,7 +102,7 @@ pub fn serve(
     Extras { local, simulated, pod_tokens, is_public_demo }: Extras,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| startup::stop_requested()) })?;
+    let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| shutdown::stop_requested()) })?;
     store.start_listening(SystemTime::now().into());
     let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
     let (url, data_dir) = (listener.url()?, folder.path().to_owned());

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
 use gpuledger_model::time::parse_duration;
 
 use super::{Common, Listing, reason, say};
 use crate::store::{Dismissal, RebookOrder, Rebooked, SetAside};
-use crate::terminal::layout;
 
 #[derive(clap::Args)]
 pub struct SetAsideArgs {

@@ -11,7 +11,7 @@ use anyhow::Context;
 use gpuledger_model::time::Month;
 use serde_json::Value;
 
-use crate::form::{Format, file_name};
+use crate::ledger::form::{Format, file_name};
 use crate::store::parquet_column;
 
 /// The columns that name the tenant, in a statement's rows and in FOCUS.

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
-use gpuledger_http::client::read_secret;
 use gpuledger_model::config::Moment;
 use gpuledger_model::tenant::TenantRules;
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::http::client::read_secret;
 
 use super::{Common, Listing, say};
 use crate::access::{Grant, Issued, Secret, Token, TokenOrder};
-use crate::terminal::layout;
 
 const MAX_NAMES_SHOWN: usize = 10;
 

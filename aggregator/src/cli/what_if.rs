@@ -5,12 +5,12 @@
 
 use std::path::Path;
 
-use gpuledger_exporter::startup::ConfigFile;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
+use gpuledger_service::config::ConfigFile;
 
 use super::Common;
-use crate::local::{Ledger, known_configs};
+use crate::ipc::{Ledger, known_configs};
 use crate::store::Pricing;
 
 #[derive(clap::Args)]

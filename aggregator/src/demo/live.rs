@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use gpuledger_exporter::spool::{Spool, SpoolError};
 use gpuledger_model::config::Config;
-use gpuledger_model::delivery::Receipt;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::delivery::Receipt;
 use gpuledger_simulator::fleet::Node;
 use gpuledger_simulator::showcase::{QUICK_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, quickened_fleet};
 use prometheus_client::registry::Registry;
@@ -164,7 +164,7 @@ fn deliver(
 
 #[cfg(test)]
 mod tests {
-    use gpuledger_model::contention::Evidence;
+    use gpuledger_model::finding::contention::Evidence;
 
     use super::*;
 

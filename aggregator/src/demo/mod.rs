@@ -13,10 +13,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpuledger_exporter::spool::SpoolError;
 use gpuledger_model::config::Config;
-use gpuledger_model::delivery::{Parcel, Receipt};
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire;
+use gpuledger_model::wire::delivery::{Parcel, Receipt};
 use gpuledger_simulator::fleet::Node;
 use tracing::dispatcher::{Dispatch, with_default};
 use uuid::Uuid;

@@ -6,9 +6,9 @@ use gpuledger_exporter::enforce::Rehearsal;
 use gpuledger_exporter::meter::{Meter, Now};
 use gpuledger_exporter::pipeline::{DriverState, Input, Pipeline};
 use gpuledger_model::config::Config;
-use gpuledger_model::node::{DeviceFacts, NodeReport};
-use gpuledger_model::span::{Span, SpanSet};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::span::{Span, SpanSet};
+use gpuledger_model::wire::report::{DeviceFacts, NodeReport};
 use gpuledger_simulator::fleet::Node;
 
 use super::readings::SimulatedDevice;

@@ -9,14 +9,15 @@ use gpuledger_exporter::reading::{
     Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
 };
 use gpuledger_exporter::telemetry::{Telemetry, Xid};
-use gpuledger_exporter::workload::{self, cgroup::Placement};
+use gpuledger_exporter::workload;
+use gpuledger_exporter::workload::cgroup::Placement;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::record::Owner;
-use gpuledger_model::span::Device;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::MIB;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::Workload;
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};

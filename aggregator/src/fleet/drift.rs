@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place, in_words};
-use gpuledger_model::node::{DeviceReport, NodeReport};
+use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::report::{DeviceReport, NodeReport};
 
 use super::Reporting;
 

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_exporter::detect::isolation::trust::Neighbours;
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place, in_words};
-use gpuledger_model::node::LOCAL_FABRIC;
+use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::wire::report::LOCAL_FABRIC;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use super::{Heard, Reporting};

@@ -1,13 +1,13 @@
 //! A node as `gpuledger nodes` lists it, which is also its JSON form.
 
-use gpuledger_model::node::DeviceReport;
+use gpuledger_billing::gpu_hours;
 use gpuledger_model::time::{Timestamp, rfc3339};
+use gpuledger_model::wire::report::DeviceReport;
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeState, Presence, drift};
-use crate::billing::gpu_hours;
 
 /// A row of `queries/steps/node_coverage.sql`, in part-milliseconds.
 #[derive(Clone, Copy, Default)]

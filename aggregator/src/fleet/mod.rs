@@ -9,8 +9,8 @@ pub mod table;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::report::NodeReport;
 
 pub use self::holdings::TenantHolding;
 pub use self::line::{Coverage, NodeLine};

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::report::NodeReport;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger_model::contention::Harm;
-use gpuledger_model::finding::{Finding, in_words};
-use gpuledger_model::text::printable;
+use gpuledger_billing::render::numbers::number;
+use gpuledger_model::finding::Finding;
+use gpuledger_model::finding::contention::Harm;
+use gpuledger_model::text::table::{SIMULATED, layout};
+use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
 use super::{NodeLine, Presence};
-use crate::terminal::{SIMULATED, layout, number};
 
 fn to_second(time: Timestamp) -> Timestamp {
     time.floor(1_000)

@@ -24,8 +24,8 @@ use arrow_array::RecordBatch;
 use csv::StringRecord;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::{self, DecodeError, line_at};
+use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, Timestamp};
-use gpuledger_model::zone::Zone;
 
 pub use self::duration::DurationUnit;
 pub use self::field::{Field, Source};

@@ -1,7 +1,7 @@
 //! A cell that lists several nodes: `n1,n2`, `n[1-2]`, `n1;n2`, `n1+n2`, `n1 n2` or `['n1', 'n2']`.
 
 use gpuledger_model::config::host_list;
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 
 use super::name;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
 use csv::StringRecord;
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;

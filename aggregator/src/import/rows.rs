@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow_array::builder::{Int64Builder, StringBuilder};
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::ArrowError;
-use gpuledger_model::record::Sharing;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::usage::record::Sharing;
 use gpuledger_model::workload::WorkloadKind;
 
 const ROWS_PER_TABLE: usize = 65_536;

@@ -2,7 +2,7 @@
 
 use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::zone::Zone;
+use gpuledger_model::time::zone::Zone;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 

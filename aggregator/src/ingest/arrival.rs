@@ -1,10 +1,10 @@
 //! A batch on its way from its bytes to a commit.
 
 use arrow_schema::ArrowError;
-use gpuledger_model::delivery::Parcel;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::{DAY_MS, Timestamp};
+use gpuledger_model::wire::delivery::Parcel;
 use gpuledger_model::wire::{self, Batch, DecodeError, Origin};
 
 use crate::store::Keys;

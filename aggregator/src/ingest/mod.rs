@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use gpuledger_model::delivery::Receipt;
 use gpuledger_model::text::printable;
+use gpuledger_model::wire::delivery::Receipt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub(crate) use self::arrival::FURTHEST_AHEAD_MS;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use duckdb::{Connection, params};
+use gpuledger_billing::{Cause, Credit, Line, Moved, Statement, short_id};
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::in_words;
 use gpuledger_model::money::{Amount, Currency};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
@@ -15,7 +16,6 @@ use super::chain::Chain;
 use super::gather::Gathering;
 use super::month::Depth;
 use super::{Store, StoreError, rows, statement, unreadable, word};
-use crate::billing::{Cause, Credit, Line, Moved, Statement, short_id};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

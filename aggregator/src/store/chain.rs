@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use duckdb::Connection;
+use gpuledger_billing::{Statement, Terms, link_hash};
 use gpuledger_model::config::{BillingVersion, Config};
 use gpuledger_model::ids::Digest;
 use gpuledger_model::time::{Month, Timestamp};
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use super::staging::temporary_table;
 use super::{StoreError, rows, unreadable, word};
-use crate::billing::{Statement, Terms, link_hash};
 
 pub(super) struct Link {
     pub month: Month,

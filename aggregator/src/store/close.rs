@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use duckdb::{Connection, params};
+use gpuledger_billing;
+use gpuledger_billing::{Cause, Closed, NodeGap, Preview, Statement, Status};
 use gpuledger_model::config::{Config, IdleCost};
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,6 @@ use super::gather::{Gathering, overlaps};
 use super::month::{self, Depth, NODE_COVERAGE};
 use super::staging::temporary_table;
 use super::{Store, StoreError, corrections, import, rows, set_aside, statement, take_back, unreadable};
-use crate::billing::{self, Cause, Closed, NodeGap, Preview, Statement, Status};
 
 #[derive(Serialize, Deserialize)]
 pub struct CloseOrder {
@@ -67,11 +68,11 @@ impl Store {
             let nodes = rows(connection, sql, |row| {
                 Ok(NodeGap { name: row.get(0)?, capacity: row.get(1)?, unattributed: row.get(2)?, unobserved: row.get(3)? })
             })?;
-            let billing::Review { mut objections, gaps } = billing::review(&statement, config, nodes);
+            let gpuledger_billing::Review { mut objections, gaps } = gpuledger_billing::review(&statement, config, nodes);
             objections.extend(set_aside::objection_to_close(connection)?);
             objections.extend(objections_to_imports(connection, &chain, &statement)?);
             // An override would list these sums as billed, although they are in no total.
-            let unsettled = billing::unsettled_currencies(&statement);
+            let unsettled = gpuledger_billing::unsettled_currencies(&statement);
             let can_override = unsettled.is_empty();
             objections.extend(unsettled);
             let is_refused = !(objections.is_empty() || (can_override && order.override_reason.is_some()));
@@ -133,7 +134,7 @@ fn preview(
     // A statement does not say which rates priced idle time.
     let terms = chain.terms(statement.month, config, now);
     let priced = month::price(connection, &mut Gathering::new(connection, &terms, Depth::LINES)?)?;
-    Ok(billing::preview(&terms, &priced, statement, &before))
+    Ok(gpuledger_billing::preview(&terms, &priced, statement, &before))
 }
 
 fn last_open_before(
@@ -160,7 +161,7 @@ fn freeze(connection: &Connection, chain: &Chain, sealed: &Sealed, config: &str)
     connection.execute("INSERT INTO closed_node BY NAME SELECT ? AS month, * FROM node_month", [&month])?;
     let (text, detail) =
         (serde_json::to_string(sealed).map_err(unreadable)?, detail_sha256(connection, statement.month)?);
-    let hash = billing::link_hash(config, &text, &detail);
+    let hash = gpuledger_billing::link_hash(config, &text, &detail);
     connection.execute(
         "INSERT INTO closed_month VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         params![chain.0.len() + 1, month, statement.start.0, statement.end.0, config, text, detail, hash],

@@ -2,13 +2,13 @@
 //! a million jobs than for a thousand.
 
 use duckdb::Connection;
+use gpuledger_billing::Terms;
 use gpuledger_model::config::BillBy;
 use gpuledger_model::time::{DAY_MS, QUARTER_MS};
 use gpuledger_model::workload::Attribute::{self, *};
 
 use super::staging::stage;
 use super::{StoreError, rows};
-use crate::billing::Terms;
 
 const JOIN_COHORTS: &str = include_str!("../../../queries/steps/join_cohorts.sql");
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use duckdb::{Connection, params};
+use gpuledger_billing::{Statement, Throttle};
 use gpuledger_model::config::Config;
-use gpuledger_model::control::Pause;
+use gpuledger_model::finding::control::Pause;
 use gpuledger_model::finding::{Finding, Kind};
 use gpuledger_model::time::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError, findings, nodes, rows, unreadable};
-use crate::billing::{Statement, Throttle};
 use crate::fleet::Presence;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,8 @@
 //! Finds the corrections and credits that an open month carries.
 
 use duckdb::{Connection, OptionalExt, params};
+use gpuledger_billing;
+use gpuledger_billing::{Billed, Correction, Credit, Statement};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -9,7 +11,6 @@ use super::gather::{Gathering, overlaps};
 use super::month::{self, Depth};
 use super::staging::stage;
 use super::{StoreError, amendments};
-use crate::billing::{self, Billed, Correction, Credit, Statement};
 
 const CORRECTED_DETAIL: &str = include_str!("../../../queries/steps/corrected_detail.sql");
 
@@ -57,7 +58,12 @@ pub(super) fn carried(
                 let mut usage =
                     Gathering::new(connection, &terms, Depth { billed_orders_only: moved.is_empty(), ..depth })?;
                 let priced = month::price(connection, &mut usage)?;
-                let found = billing::corrections(month, &mut billed, billing::tenant_lines(&terms, &priced), moved);
+                let found = gpuledger_billing::corrections(
+                    month,
+                    &mut billed,
+                    gpuledger_billing::tenant_lines(&terms, &priced),
+                    moved,
+                );
                 if detail && !found.is_empty() {
                     stage_corrected(connection, month, &found)?;
                     let sql = format!("INSERT INTO open_detail BY NAME {CORRECTED_DETAIL}");
@@ -72,7 +78,7 @@ pub(super) fn carried(
     all.extend(
         credits.filter(|own| own.billed_in.is_none() && chain.next_open(own.month) == month).map(Credit::correction),
     );
-    all.extend(billing::exchanges(month, config, &all));
+    all.extend(gpuledger_billing::exchanges(month, config, &all));
     if detail {
         add_cost_rows(connection, month, config, &all)?;
     }

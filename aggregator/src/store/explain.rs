@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use duckdb::{Connection, OptionalExt};
+use gpuledger_billing::explanation::{Explanation, Holding, Interval, Omitted};
+use gpuledger_billing::{Correction, Kind, Line, Origin, Statement, gpu_hours};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -13,8 +15,6 @@ use super::month::Depth;
 use super::staging::temporary_table;
 use super::workload_costs::round_by_workload;
 use super::{Pricing, Store, StoreError, rows, statement, what_if};
-use crate::billing::explanation::{Explanation, Holding, Interval, Omitted};
-use crate::billing::{Correction, Kind, Line, Origin, Statement, gpu_hours};
 
 const LINE_INTERVALS: &str = include_str!("../../../queries/steps/line_intervals.sql");
 

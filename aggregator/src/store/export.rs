@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use duckdb::{Connection, OptionalExt};
 use gpuledger_model::config::{BillingVersion, Config};
-use gpuledger_model::finding::in_words;
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use duckdb::{Connection, params};
+use gpuledger_billing;
+use gpuledger_billing::Standing;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
@@ -11,7 +13,6 @@ use super::chain::Chain;
 use super::month::Depth;
 use super::staging::stage;
 use super::{Store, StoreError, control, nodes, rows, statement, unreadable};
-use crate::billing::{self, Standing};
 use crate::fleet::{self, NodeState, TenantHolding};
 
 /// Adds or updates episodes, each with the time at which it was reported.
@@ -59,8 +60,8 @@ fn month_to_date(
     let sql =
         "SELECT coalesce(least((SELECT min(start_ms) FROM booked), (SELECT min(start_ms) FROM imported_usage)), 0)";
     let since = Timestamp(connection.query_row(sql, [], |row| row.get(0))?);
-    let standings = billing::standings(&statement, config, since, now);
-    let findings = billing::standing_findings(&statement, &standings, config, now);
+    let standings = gpuledger_billing::standings(&statement, config, since, now);
+    let findings = gpuledger_billing::standing_findings(&statement, &standings, config, now);
     Ok((standings, findings))
 }
 

@@ -4,12 +4,12 @@
 use std::ops::Range;
 
 use duckdb::Connection;
+use gpuledger_billing::{Period, Terms};
 use gpuledger_model::time::{DAY_MS, Timestamp};
 
 use super::month::Depth;
 use super::staging::{discard, stage, temporary_table};
 use super::{StoreError, cohorts, payers};
-use crate::billing::{Period, Terms};
 
 const UNMETERED: &str = include_str!("../../../queries/steps/unmetered.sql");
 const MONTH_USAGE: &str = include_str!("../../../queries/steps/month_usage.sql");

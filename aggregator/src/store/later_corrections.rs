@@ -1,12 +1,12 @@
 //! Finds the corrections that later statements carry for a closed month.
 
+use gpuledger_billing::explanation::LaterCorrection;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::chain::Chain;
 use super::month::Depth;
 use super::{Store, StoreError, statement};
-use crate::billing::explanation::LaterCorrection;
 
 impl Store {
     /// Only those of tenants that are each of `under`, or a descendant of it. The earliest statement's come first.

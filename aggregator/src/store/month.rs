@@ -1,12 +1,13 @@
 //! Works a month out: runs the steps in `queries/steps/`, and hands their rows to the pricing.
 
 use duckdb::{Connection, Row};
+use gpuledger_billing;
+use gpuledger_billing::{BalanceRow, Cell, HourlyUse, Priced, Terms};
 use gpuledger_model::time::Timestamp;
 
 use super::gather::Gathering;
 use super::staging::{stage, temporary_table};
 use super::{StoreError, rows, word};
-use crate::billing::{self, BalanceRow, Cell, HourlyUse, Priced, Terms};
 
 const CELLS: &str = include_str!("../../../queries/steps/cells.sql");
 const CELL_HOURS: &str = include_str!("../../../queries/steps/cell_hours.sql");
@@ -47,7 +48,7 @@ pub(super) fn price(connection: &Connection, month: &mut Gathering) -> Result<Pr
         }
         Ok(())
     })?;
-    Ok(billing::price(terms, &month.periods, cells, &hours))
+    Ok(gpuledger_billing::price(terms, &month.periods, cells, &hours))
 }
 
 /// Runs `sql` for each part of the month, with that part's rows in `worked_detail`, named as in `closed_detail`.
@@ -99,8 +100,8 @@ pub(super) fn stage_service(connection: &Connection, terms: &Terms) -> Result<()
 
 pub(super) fn balances(connection: &Connection) -> Result<Vec<BalanceRow>, StoreError> {
     rows(connection, FLEET_BALANCE, |row| {
-        let mut part_ms = [0; billing::STATES.len()];
-        for (part_ms, state) in part_ms.iter_mut().zip(billing::STATES) {
+        let mut part_ms = [0; gpuledger_billing::STATES.len()];
+        for (part_ms, state) in part_ms.iter_mut().zip(gpuledger_billing::STATES) {
             *part_ms = row.get(format!("{state}_part_ms").as_str())?;
         }
         Ok(BalanceRow {

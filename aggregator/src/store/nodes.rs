@@ -5,8 +5,8 @@ use std::sync::PoisonError;
 
 use duckdb::{Connection, params};
 use gpuledger_model::config::Config;
-use gpuledger_model::node::NodeReport;
 use gpuledger_model::time::{Month, Timestamp};
+use gpuledger_model::wire::report::NodeReport;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Chain;

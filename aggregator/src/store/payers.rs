@@ -1,13 +1,13 @@
 //! Applies the tenant rules to a month's workloads, and stages what `owned_usage.sql` needs of them.
 
 use duckdb::{Connection, params};
+use gpuledger_billing::Terms;
 use gpuledger_model::tenant::{Tenant, TenantRules, TenantSource};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use super::staging::stage;
 use super::{StoreError, rows, unreadable, word};
-use crate::billing::Terms;
 
 const NAMED_WORKLOAD: &str = "CREATE OR REPLACE TEMP TABLE named_workload AS
     SELECT workload_id, kind, id,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use duckdb::{Connection, appender_params_from_iter};
+use gpuledger_billing::render::sheet::{Sheet, Type};
 
 use super::catalogue::quoted_name;
 use super::staging::stage;
 use super::{StoreError, quoted_path, rows, settings};
-use crate::render::sheet::{Sheet, Type};
 
 /// Stages the sheet as text, and gives the query that reads it with its types.
 pub(super) fn typed(connection: &Connection, sheet: &Sheet) -> Result<String, StoreError> {

@@ -1,6 +1,9 @@
 //! A month's statement: as it was closed, or worked out now with the corrections that it carries.
 
 use duckdb::Connection;
+use gpuledger_billing;
+use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::{Correction, Statement, Terms, gpu_hours};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -9,8 +12,6 @@ use super::gather::Gathering;
 use super::month::{self, Depth};
 use super::staging::column_definitions;
 use super::{Store, StoreError, control, corrections, rows};
-use crate::billing::explanation::DayCost;
-use crate::billing::{self, Correction, Statement, Terms, gpu_hours};
 
 /// With `depth.detail` it makes the view `detail`, in the shape of `closed_detail`. An open month leaves `place_usage`
 /// and `device_service` too.
@@ -57,7 +58,7 @@ pub(super) fn work_out(
         )?;
     }
     month::stage_service(connection, terms)?;
-    let mut statement = billing::assemble(terms, &priced, corrections, &month::balances(connection)?);
+    let mut statement = gpuledger_billing::assemble(terms, &priced, corrections, &month::balances(connection)?);
     control::add_throttles(connection, &mut statement)?;
     Ok(statement)
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use duckdb::Connection;
+use gpuledger_billing::{Statement, gpu_hours, quotient};
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Basis;
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
 use gpuledger_model::units::PART_MS_PER_GPU_HOUR;
+use gpuledger_model::usage::record::Basis;
 
 use super::chain::Chain;
 use super::gather::{overlaps, stage_unmetered};
@@ -15,8 +16,7 @@ use super::month::Depth;
 use super::staging::{stage, temporary_table};
 use super::workload_costs::round_by_workload;
 use super::{Store, StoreError, rows, statement, unreadable, word};
-use crate::billing::{Statement, gpu_hours, quotient};
-use crate::usage::{COLUMNS, Dimension, Idle, MOST_ROWS, Usage, UsageQuestion, UsageRow};
+use crate::ledger::usage::{COLUMNS, Dimension, Idle, MOST_ROWS, Usage, UsageQuestion, UsageRow};
 
 const USAGE_WINDOW: &str = include_str!("../../../queries/steps/usage_window.sql");
 

@@ -3,6 +3,10 @@
 use std::collections::BTreeSet;
 
 use duckdb::{Connection, params};
+use gpuledger_billing;
+use gpuledger_billing::render::sheet::Sheet;
+use gpuledger_billing::render::{statement_sheet, view_sheets};
+use gpuledger_billing::{Statement, mig};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::{Month, Timestamp};
@@ -11,9 +15,6 @@ use super::chain::Chain;
 use super::month::{Depth, NODE_COVERAGE};
 use super::staging::{column_definitions, temporary_table};
 use super::{Pricing, Store, StoreError, rows, sheets, what_if, word};
-use crate::billing::{self, Statement, mig};
-use crate::render::sheet::Sheet;
-use crate::render::{statement_sheet, view_sheets};
 
 /// Those that are too long to pass through memory, as queries on one month's `detail` and `node_month`.
 pub(super) const LONG: [(&str, &str); 4] = [
@@ -115,7 +116,7 @@ pub(super) fn write(
             let own = mig::offers(&terms, &statement.pools, &place[0], &place[1], &place[2]);
             offers.extend(own.into_iter().map(|offer| (month, place.clone(), offer)));
         }
-        for standing in billing::standings(&statement, terms.config, statement.start, now) {
+        for standing in gpuledger_billing::standings(&statement, terms.config, statement.start, now) {
             standings.push((month, terms.config.tenants.policy(&standing.tenant).cloned(), standing));
         }
         statements.push(statement);

@@ -1,6 +1,8 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
 use duckdb::Connection;
+use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::{Statement, Status, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -8,8 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::chain::Chain;
 use super::month::Depth;
 use super::{Store, StoreError, statement, unreadable};
-use crate::billing::explanation::DayCost;
-use crate::billing::{Statement, Status, Terms};
 
 /// Which terms a closed month is shown under. An open month always follows the configuration.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

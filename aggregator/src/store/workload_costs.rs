@@ -4,11 +4,11 @@
 //! more or less than its hours times the price. Whatever shows a workload's month takes that out first.
 
 use duckdb::Connection;
+use gpuledger_billing::{Kind, Line, Statement};
 use rust_decimal::Decimal;
 
 use super::StoreError;
 use super::staging::stage;
-use crate::billing::{Kind, Line, Statement};
 
 const ROUND_BY_WORKLOAD: &str = include_str!("../../../queries/steps/round_by_workload.sql");
 

@@ -2,7 +2,7 @@
 
 use gpuledger::store::{Question, Store};
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Measure;
+use gpuledger_model::usage::record::Measure;
 
 use crate::support::*;
 

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpuledger::archive::{Place, Shelf, write};
-use gpuledger::local::{DataFolder, Ledger};
-use gpuledger_exporter::startup::ConfigFile;
+use gpuledger::ipc::{DataFolder, Ledger};
 use gpuledger_model::config::{Config, Location};
+use gpuledger_service::config::ConfigFile;
 use serde_json::Value;
 
 use crate::commands::Books;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use gpuledger::store::{CloseOrder, Closing, DATABASE_FILE, ReassignOrder, Store};
 use gpuledger_model::config::Config;
-use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
-use gpuledger_model::span::Span;
+use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::support::*;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use gpuledger::store::Store;
-use gpuledger_model::span::Span;
+use gpuledger_model::usage::span::Span;
 use serde_json::Value;
 use tempfile::TempDir;
 

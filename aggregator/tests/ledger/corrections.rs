@@ -196,7 +196,7 @@ fn late_usage_beyond_a_reservation_is_unpriced_and_not_free() {
 fn a_price_that_comes_for_idle_time_or_for_a_reassigned_workload_is_billed_at_once() {
     let store = ledger([
         exclusive("H100#1", "a", NOON, 60),
-        unheld("H100#2", gpuledger_model::record::Holder::Idle, NOON, 120),
+        unheld("H100#2", gpuledger_model::usage::record::Holder::Idle, NOON, 120),
     ]);
     let only_for_a = format!(
         "{LENIENT}idle = 'even'\n{}[[rate]]\npriority = 'protected'\nper_gpu_hour = 1\n",

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Kind;
-use gpuledger_model::record::{Basis, Figure, Record, Sharing, Slice};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Record, Sharing, Slice};
 use strum::VariantArray;
 
 use crate::support::*;
@@ -16,7 +16,10 @@ fn page(path: &str) -> String {
 
 #[test]
 fn the_metrics_page_lists_exactly_the_declared_metrics() {
-    let declared = gpuledger_exporter::metrics::catalogue::ALL.iter().chain(gpuledger::metrics::ALL);
+    let declared = gpuledger_exporter::metrics::catalogue::ALL
+        .iter()
+        .chain([&gpuledger_service::config::CONFIG_RELOAD])
+        .chain(gpuledger::metrics::ALL);
     let expected: Vec<String> = declared.map(|metric| metric.documentation()).collect();
     let page = page("docs/metrics.md");
     let listed: Vec<&str> = page.lines().filter(|line| line.starts_with("| `gpuledger_")).collect();

@@ -7,9 +7,9 @@ use gpuledger::ingest::{Arrival, Committer};
 use gpuledger::metrics::Metrics;
 use gpuledger::store::{DATABASE_FILE, Store};
 use gpuledger_exporter::spool::Spool;
-use gpuledger_model::delivery::{Outcome, Parcel};
-use gpuledger_model::record::{Basis, Figure, Measure, Sharing, Slice};
-use gpuledger_model::span::Span;
+use gpuledger_model::usage::record::{Basis, Figure, Measure, Sharing, Slice};
+use gpuledger_model::usage::span::Span;
+use gpuledger_model::wire::delivery::{Outcome, Parcel};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -53,7 +53,7 @@ fn parcels(uses: &[Use]) -> Vec<Parcel> {
     (1..).zip(uses).map(|(sequence, one)| parcel(1, sequence, [span(one)])).collect()
 }
 
-fn both_months(store: &Store) -> [gpuledger::billing::Statement; 2] {
+fn both_months(store: &Store) -> [gpuledger_billing::Statement; 2] {
     assert_eq!(store.verify().unwrap().faults, [""; 0]);
     ["2026-11", "2026-12"].map(|month| statement(store, month, ZONE))
 }

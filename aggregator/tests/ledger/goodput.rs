@@ -1,11 +1,11 @@
 //! Goodput, from nodes' tallies to the reports.
 
-use gpuledger_model::goodput::Count::*;
-use gpuledger_model::goodput::Outcome::*;
-use gpuledger_model::goodput::{Count, Entry, Outcome, Tally};
-use gpuledger_model::node::NodeReport;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::goodput::Count::{self, *};
+use gpuledger_model::usage::goodput::Outcome::{self, *};
+use gpuledger_model::usage::goodput::{Entry, Tally};
 use gpuledger_model::wire;
+use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::workload::WorkloadKind;
 
 use crate::commands::Books;

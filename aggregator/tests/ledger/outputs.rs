@@ -1,6 +1,6 @@
 //! A statement's forms.
 
-use gpuledger_model::record::Holder;
+use gpuledger_model::usage::record::Holder;
 use rust_decimal::Decimal;
 
 use crate::commands::Books;

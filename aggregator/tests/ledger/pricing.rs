@@ -1,8 +1,8 @@
 //! Rate cards, reservations, discounts, idle cost and cost recovery. Every expected figure is worked out by hand.
 
 use gpuledger_model::config::Config;
-use gpuledger_model::record::{Holder, Measure, Sharing, Slice};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Holder, Measure, Sharing, Slice};
 use proptest::prelude::*;
 use rust_decimal::Decimal;
 
@@ -178,7 +178,7 @@ fn statements_roll_up_by_parent_and_cost_centre() {
         "2026-11",
         &(config + &tenant("b", "parent = 'research'\ncost_centre = '2'") + &flat_rate("1")),
     );
-    let shown = |groups: &[gpuledger::billing::Group]| {
+    let shown = |groups: &[gpuledger_billing::Group]| {
         groups
             .iter()
             .map(|own| format!("{} {}", own.name.as_deref().unwrap_or("-"), own.cost.unwrap()))

@@ -2,8 +2,8 @@
 
 use std::process::Stdio;
 
-use gpuledger_model::record::{Holder, Measure, Sharing, Slice};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Holder, Measure, Sharing, Slice};
 
 use crate::commands::Books;
 use crate::support::*;

@@ -4,8 +4,8 @@ use std::fs;
 
 use duckdb::Connection;
 use gpuledger::store::Store;
-use gpuledger_model::delivery::{Outcome, Parcel};
 use gpuledger_model::ids::Digest;
+use gpuledger_model::wire::delivery::{Outcome, Parcel};
 use serde_json::Value;
 
 use crate::archive::{files, two_months};

@@ -2,9 +2,9 @@
 
 use gpuledger::ingest::Arrival;
 use gpuledger::store::{DATABASE_FILE, RebookOrder, Store};
-use gpuledger_model::delivery::{Outcome, Parcel};
-use gpuledger_model::record::Measure;
 use gpuledger_model::time::{DAY_MS, Timestamp};
+use gpuledger_model::usage::record::Measure;
+use gpuledger_model::wire::delivery::{Outcome, Parcel};
 
 use crate::commands::Books;
 use crate::support::*;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use gpuledger::render;
+use gpuledger_billing::render;
 use gpuledger_model::config::Config;
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Sharing, Slice};
-use gpuledger_model::span::Span;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Sharing, Slice};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::support::*;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use gpuledger::billing::Statement;
 use gpuledger::ingest::Arrival;
 use gpuledger::store::{CloseOrder, Closing, Store};
+use gpuledger_billing::Statement;
 use gpuledger_model::config::Config;
-use gpuledger_model::delivery::{Parcel, Receipt};
 use gpuledger_model::ids::{BatchName, GpuUuid};
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
-use gpuledger_model::span::{Device, Span, SpanSet};
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
+use gpuledger_model::usage::span::{Device, Span, SpanSet};
+use gpuledger_model::wire::delivery::{Parcel, Receipt};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use uuid::Uuid;
@@ -90,7 +90,7 @@ pub fn flat_rate(price: &str) -> String {
 }
 
 pub fn csv_of(statement: &Statement) -> Vec<u8> {
-    gpuledger::render::statement_sheet::lines(std::slice::from_ref(statement), false).csv().unwrap()
+    gpuledger_billing::render::statement_sheet::lines(std::slice::from_ref(statement), false).csv().unwrap()
 }
 
 /// A device that is idle, down or unobserved.

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use gpuledger::demo;
 use gpuledger::store::Store;
 use gpuledger_model::config::Config;
-use gpuledger_model::record::{Holder, Sharing, Slice};
+use gpuledger_model::usage::record::{Holder, Sharing, Slice};
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
 

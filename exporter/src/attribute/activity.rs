@@ -1,7 +1,7 @@
 //! Spreads a slice's activity over its shares, so that theirs adds up to the slice's.
 
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Sharing};
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Sharing};
 
 use super::{Share, fixed_point};
 use crate::reading::Activity;

@@ -1,8 +1,8 @@
 //! Divides a MIG device into its compute instances.
 
 use gpuledger_model::config::{Meter, MigWeight};
-use gpuledger_model::record::Slice;
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::usage::record::Slice;
 
 use super::{MemoryEvidence, Share, activity, fixed_point, slice};
 use crate::reading::GpuInstance;

@@ -11,8 +11,8 @@ mod slice;
 mod tests;
 
 use gpuledger_model::config::Meter;
-use gpuledger_model::record::{Basis, Figures, Holder, Slice};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figures, Holder, Slice};
 
 use self::memory::MemoryEvidence;
 pub(crate) use self::occupant::{OVERHEAD_BYTES, is_mps_server};

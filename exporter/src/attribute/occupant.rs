@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::record::Owner;
 use gpuledger_model::units::MIB;
+use gpuledger_model::usage::record::Owner;
 
 use super::MemoryEvidence;
 use crate::reading::{Process, ProcessId, Users};

@@ -1,8 +1,8 @@
 //! Divides one slice among the workloads on it, by their weights.
 
 use gpuledger_model::config::SharedWeight;
-use gpuledger_model::record::{Basis, Holder, Sharing, Slice};
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::usage::record::{Basis, Holder, Sharing, Slice};
 use gpuledger_model::workload::{Attribute, WorkloadKind};
 
 use super::occupant::{self, Occupant};

@@ -1,6 +1,6 @@
 use gpuledger_model::config::{MigWeight, SharedWeight};
-use gpuledger_model::record::Measure;
 use gpuledger_model::units::MIB;
+use gpuledger_model::usage::record::Measure;
 
 use super::*;
 use crate::fixtures::*;

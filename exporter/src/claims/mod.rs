@@ -11,9 +11,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::MIB;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use self::bind::{Bindings, Doubted};

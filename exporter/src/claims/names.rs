@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::Workload;
 
 use crate::workload::sources::Snapshot;

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use gpuledger_model::text::printable;
+use gpuledger_model::text::{printable, table};
+use gpuledger_service::config::LiveConfig;
 
 use super::ConfigArg;
 use crate::control::{ManualCap, Record};
 use crate::enforce::orders::{self, Order};
 use crate::enforce::{ClientStatus, Status};
 use crate::host::Roots;
-use crate::reload::LiveConfig;
-use crate::{startup, terminal};
 
 const LONGEST: Duration = Duration::from_secs(30 * 86_400);
 const LONGEST_REASON: usize = 200;
@@ -95,7 +94,7 @@ fn reason(text: &str) -> Result<String, String> {
 }
 
 pub fn run(args: ControlArgs) -> anyhow::Result<()> {
-    let state_dir = args.state_dir.unwrap_or_else(startup::used_state_folder);
+    let state_dir = args.state_dir.unwrap_or_else(super::used_state_folder);
     let (mut host, mut is_restore) =
         ((None, Roots { proc_root: "/proc".into(), sys_root: "/sys".into(), node: None }), false);
     let order = match args.command.unwrap_or(Command::Status) {
@@ -113,7 +112,7 @@ pub fn run(args: ControlArgs) -> anyhow::Result<()> {
     };
     let context = || {
         // A price that can never apply must not keep caps from being taken back.
-        let file = crate::startup::ConfigFile::load(host.0.as_deref()).map_err(|error| error.to_string())?;
+        let file = gpuledger_service::config::ConfigFile::load(host.0.as_deref()).map_err(|error| error.to_string())?;
         host.1.context(LiveConfig::fixed(file), None).map_err(|error| error.to_string())
     };
     let status = orders::give(&state_dir, order, context).map_err(|cause| anyhow!(printable(&cause)))?;
@@ -135,7 +134,7 @@ fn table<const N: usize>(
     if rows.is_empty() {
         Ok(())
     } else {
-        writeln!(text, "\n{}", terminal::layout(header.map(str::to_owned).into(), rows, []))
+        writeln!(text, "\n{}", table::layout(header.map(str::to_owned).into(), rows, []))
     }
 }
 

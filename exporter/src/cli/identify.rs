@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::ArgGroup;
 use gpuledger_model::text;
+use gpuledger_service::config::LiveConfig;
 
 use super::ConfigArg;
 use crate::host::Roots;
 use crate::identify::{self, Ids};
-use crate::reload::LiveConfig;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["process", "pid", "cgroup_file"]))]

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use gpuledger_service::config::{LiveConfig, Overrides};
+use gpuledger_service::program::shutdown;
+use gpuledger_service::threads;
+
 use super::ConfigArg;
+use crate::clock;
 use crate::host::Host;
 use crate::meter::Meter;
 use crate::metrics::Metrics;
 use crate::pipeline::{Input, Pipeline};
-use crate::reload::{LiveConfig, Overrides};
 use crate::sampling::{Feed, Sampling};
 use crate::workload::sources::Context;
-use crate::{clock, signal, startup};
 
 /// How soon a stop is noticed.
 const BETWEEN_LOOKS_MS: i64 = 100;
@@ -42,7 +45,7 @@ impl LiveArgs {
 /// A driver that is hung would keep the command from ever answering.
 fn within<T: Send + 'static>(limit: Duration, work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
     let (answer, answered) = std::sync::mpsc::channel();
-    signal::spawn("open", move || _ = answer.send(work()))?;
+    threads::spawn("open", move || _ = answer.send(work()))?;
     answered.recv_timeout(limit).map_err(|_| anyhow::anyhow!("the driver has not answered in {} s", limit.as_secs()))
 }
 
@@ -52,8 +55,8 @@ impl Live {
         let devices = within(Duration::from_secs(60), move || host.devices())??;
         let (has_driver, interrupted) = (devices.driver.is_some(), Arc::new(AtomicBool::new(false)));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (stop, flag) = (runtime.block_on(async { startup::stop_requested() })?, interrupted.clone());
-        signal::spawn("signals", move || {
+        let (stop, flag) = (runtime.block_on(async { shutdown::stop_requested() })?, interrupted.clone());
+        threads::spawn("signals", move || {
             runtime.block_on(stop);
             flag.store(true, Ordering::Relaxed);
         })?;
@@ -84,7 +87,7 @@ impl Live {
     /// Hands on what is still queued, and a last reading of each device.
     pub fn finish(mut self, take: impl FnMut(Input) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let sampling = self.sampling.take();
-        signal::spawn("stop", || sampling.into_iter().for_each(Sampling::stop))?;
+        threads::spawn("stop", || sampling.into_iter().for_each(Sampling::stop))?;
         std::iter::from_fn(|| self.feed.next(clock::uptime_ms() + BETWEEN_LOOKS_MS)).flatten().try_for_each(take)
     }
 }

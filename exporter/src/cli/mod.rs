@@ -19,10 +19,11 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use gpuledger_model::config::Slurm;
+use gpuledger_service::program::completions::CompletionsArgs;
+use gpuledger_service::program::folders;
+use gpuledger_service::program::logging::Logging;
 use tracing::Level;
 
-use crate::completions::CompletionsArgs;
-use crate::logging::Logging;
 use crate::workload::slurm;
 
 /// Meters this node's GPUs per tenant, serves the figures to Prometheus, and delivers them to the ledger.
@@ -120,4 +121,11 @@ pub fn run() -> ExitCode {
         None => serve::run(serve),
     };
     logging.exit_code(result)
+}
+
+/// The first of an exporter's usual folders that one has used, or else the default.
+fn used_state_folder() -> PathBuf {
+    let used =
+        folders::usual_folders("gpuledger-exporter").into_iter().find(|folder| crate::spool::folder(folder).exists());
+    used.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"))
 }

@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use gpuledger_model::config::Config;
-use gpuledger_model::record::{Measure, Record};
+use gpuledger_model::text::table::{self, SIMULATED};
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::usage::record::{Measure, Record};
+use gpuledger_service::config::{ConfigFile, Overrides};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
@@ -20,9 +22,6 @@ use crate::meter::{Meter, Now};
 use crate::metrics::Metrics;
 use crate::pipeline::Pipeline;
 use crate::recording::Player;
-use crate::reload::Overrides;
-use crate::startup::ConfigFile;
-use crate::terminal::{self, SIMULATED};
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {
@@ -164,5 +163,5 @@ fn table(lines: Vec<Line>) -> String {
         names.into_iter().chain([Some(gpu_seconds), active_gpu_seconds, energy_joules].map(figure)).collect()
     };
     let header = ["GPU", "Profile", "Tenant", "Sharing", "Basis", "GPU-seconds", "Active", "Joules"];
-    terminal::layout(header.map(str::to_owned).into(), lines.into_iter().map(row).collect(), 5..8)
+    table::layout(header.map(str::to_owned).into(), lines.into_iter().map(row).collect(), 5..8)
 }

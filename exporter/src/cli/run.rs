@@ -8,9 +8,11 @@ use std::process::{Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use gpuledger_service::program::folders;
+use gpuledger_service::threads;
+
 use crate::enforce::launch::{self, Answer, MARK_VARIABLE, Question};
 use crate::enforce::{self, LAUNCH_SOCKET};
-use crate::{signal, startup};
 
 /// Longer than the exporter waits to hear of a new pod or job.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -39,7 +41,7 @@ fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
     let visible = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"].into_iter().find_map(variable).unwrap_or_default();
     let visible = visible.split(',').map(str::trim).filter(|own| !own.is_empty()).map(str::to_owned).collect();
     let question = Question { visible, for_another: args.task_prolog };
-    let folders = args.state_dir.clone().map_or_else(|| startup::usual_folders("gpuledger-exporter"), |own| vec![own]);
+    let folders = args.state_dir.clone().map_or_else(|| folders::usual_folders("gpuledger-exporter"), |own| vec![own]);
     // A folder that cannot be entered must not pass for one that no exporter has used.
     let Some(socket) = folders.iter().map(|own| own.join(LAUNCH_SOCKET)).find(|own| own.try_exists().unwrap_or(true))
     else {
@@ -48,7 +50,7 @@ fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
     let (is_there, shown) = (socket.exists(), socket.display().to_string());
     // Even to connect can hang, where the exporter is stopped and its queue is full.
     let (said, heard) = mpsc::channel();
-    let _ = signal::spawn("ask", move || _ = said.send(ask(&socket, &question)));
+    let _ = threads::spawn("ask", move || _ = said.send(ask(&socket, &question)));
     let answer = heard.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
     let answer = answer.unwrap_or_else(|cause| {
         let _ = writeln!(

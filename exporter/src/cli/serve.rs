@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use gpuledger_http::server;
-use gpuledger_http::web_config::{LiveWebConfig, WebConfigArg, guard};
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::http::server;
+use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg, guard};
+use gpuledger_service::program::{folders, shutdown};
 
 use super::ConfigArg;
 use crate::dcgm::Dcgm;
 use crate::dcgm::flags::{DcgmFlags, Unhonoured};
 use crate::host::Host;
-use crate::reload::LiveConfig;
+use crate::http;
 use crate::sampling::DriverLocks;
 use crate::service::{Options, Service};
 use crate::upstream::UpstreamArgs;
-use crate::{http, startup};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -64,7 +65,7 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     }
     let address = args.address().to_owned();
     let (web, aggregator) = (LiveWebConfig::load(args.web_config_file())?, args.upstream.open()?);
-    let state_dir = args.state_dir.unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
+    let state_dir = args.state_dir.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
     let starting = DriverLocks::new(&state_dir).wait_for_turn();
     let mut devices = args.host.devices()?;
     if let Some(dcgm) = &dcgm {
@@ -72,7 +73,7 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     }
     let listener = listen(&address).await.with_context(|| format!("cannot listen on {address}"))?;
 
-    let stop = startup::stop_requested()?;
+    let stop = shutdown::stop_requested()?;
     let service = Service::start(devices, Options { config, roots: args.host.roots, state_dir, aggregator })?;
     // From here on the service holds the lock itself, and lets go of it on request.
     drop(starting);
@@ -81,7 +82,7 @@ pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
     tracing::info!("listening on {}://{}", web.scheme(), listener.local_addr()?);
     let mut router = http::router(service.metrics.clone(), dcgm).layer(axum::middleware::from_fn(guard));
     if listener.local_addr()?.ip().to_canonical().is_loopback() {
-        router = router.layer(axum::middleware::from_fn(gpuledger_http::host::guard));
+        router = router.layer(axum::middleware::from_fn(gpuledger_service::http::host::guard));
     }
     let outcome = tokio::select! {
         () = server::serve(listener, router, web, std::future::pending()) => Ok(()),

@@ -4,9 +4,10 @@ use std::fmt::Write;
 use std::io::IsTerminal;
 use std::num::NonZeroU32;
 
-use gpuledger_model::record::{Basis, Holder, Measure};
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::{self, SIMULATED};
 use gpuledger_model::units::MIB;
+use gpuledger_model::usage::record::{Basis, Holder, Measure};
 
 use super::live::{Live, LiveArgs};
 use crate::attribute::Share;
@@ -14,7 +15,6 @@ use crate::clock;
 use crate::metrics::DeviceView;
 use crate::pipeline::Pipeline;
 use crate::telemetry::Sensor;
-use crate::terminal::{self, SIMULATED};
 
 const OWN_SCREEN: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const USUAL_SCREEN: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
@@ -79,7 +79,7 @@ fn view(pipeline: &Pipeline, now_ms: i64) -> String {
     });
     // One table, so that the columns line up from device to device.
     let header = ["Slice", "Tenant", "Sharing", "Held", "Active", "Memory", "Basis", "Workload"].map(str::to_owned);
-    let table = terminal::layout(header.into(), rows.concat(), 3..6);
+    let table = table::layout(header.into(), rows.concat(), 3..6);
     let mut lines = table.lines();
     let _ = writeln!(text, "\n  {}", lines.next().unwrap_or_default());
     for (title, rows) in titles.iter().zip(&rows) {

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::sampling::DriverLocks;
-use crate::startup;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -24,7 +23,7 @@ pub struct WithoutDriverArgs {
 
 /// Returns the command's own status, as a shell would give it.
 pub fn run(args: WithoutDriverArgs) -> anyhow::Result<ExitCode> {
-    let state_dir = args.state_dir.unwrap_or_else(startup::used_state_folder);
+    let state_dir = args.state_dir.unwrap_or_else(super::used_state_folder);
     let (program, arguments) = args.command.split_first().context("no command is given")?;
     let _request = DriverLocks::new(&state_dir).request(RELEASE_TIMEOUT)?;
     let status =

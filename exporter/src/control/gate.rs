@@ -1,9 +1,9 @@
 //! Whether a harm is one to act on, and what its finding says either way.
 
 use gpuledger_model::config::Config;
-use gpuledger_model::contention::Resource;
-use gpuledger_model::control::{Outcome, Stage};
 use gpuledger_model::finding::Finding;
+use gpuledger_model::finding::contention::Resource;
+use gpuledger_model::finding::control::{Outcome, Stage};
 use gpuledger_model::mig;
 use gpuledger_model::units::{MIB, Parts};
 

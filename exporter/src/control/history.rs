@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::{Control, Waits};
-use gpuledger_model::control::Outcome;
+use gpuledger_model::finding::control::Outcome;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -16,7 +16,7 @@ mod verify;
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::{Config, Waits};
-use gpuledger_model::control::{Outcome, Step, UNCAPPED, Way};
+use gpuledger_model::finding::control::{Outcome, Step, UNCAPPED, Way};
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 

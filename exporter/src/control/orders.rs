@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::control::{Outcome, Step, UNCAPPED};
+use gpuledger_model::finding::control::{Outcome, Step, UNCAPPED};
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! An action with its place and its times, and the finding that carries it to metrics, alerts and the ledger.
 
-use gpuledger_model::control::{Action, Outcome, Stage, Step, UNCAPPED};
+use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED};
 use gpuledger_model::finding::{Finding, Kind, Place, Severity};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::{Timestamp, rfc3339};

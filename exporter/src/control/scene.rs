@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use gpuledger_model::contention::{Evidence, Resource};
-use gpuledger_model::control::UNCAPPED;
 use gpuledger_model::finding::Kind;
+use gpuledger_model::finding::contention::{Evidence, Resource};
+use gpuledger_model::finding::control::UNCAPPED;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::Owner;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 use serde::{Deserialize, Serialize};
 
 use crate::detect::contention::{Counters, Detector, Episode, Resident};

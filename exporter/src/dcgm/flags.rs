@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, Command, ValueEnum, value_parser};
 use gpuledger_model::config::{Config, Expression, Switch};
+use gpuledger_service::config::Overrides;
+use gpuledger_service::program::logging::{LogFormat, Logging};
 
 use super::selection::Selection;
 pub use super::unhonoured::Unhonoured;
-use crate::logging::{LogFormat, Logging};
-use crate::reload::Overrides;
 
 const HEADING: &str = "In place of dcgm-exporter";
 const DAY_MS: i64 = gpuledger_model::time::DAY_MS;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::record::Measure;
+use gpuledger_model::usage::record::Measure;
 
 use super::flags::is_on;
 use super::series::Scrape;

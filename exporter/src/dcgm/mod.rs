@@ -20,13 +20,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gpuledger_service::threads::lock;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::counters::Counters;
 use self::flags::{DcgmFlags, Release};
 use crate::gpu::WantedExtras;
 use crate::metrics::Metrics;
-use crate::signal::lock;
 use crate::workload::health::Health;
 
 const SOURCE: &str = "counters_file";

@@ -5,12 +5,12 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gpuledger_service::threads::{self, Signal, lock};
 use ureq::http::Uri;
 
 use super::exposition::Sample;
 use super::fields::{self, Source};
 use crate::reading::{Activity, Layout, Reading};
-use crate::signal::{self, Signal, lock};
 use crate::telemetry::{Sensor, Sensors};
 use crate::workload::sources::Context;
 use crate::{clock, meter};
@@ -84,7 +84,7 @@ impl Relay {
     pub(crate) fn start(url: DcgmUrl, context: &Context, stopping: Arc<Signal>) -> std::io::Result<Arc<Relay>> {
         let relay = Arc::new(Relay::new(Counters::new(), 0));
         let (shared, context) = (relay.clone(), context.clone());
-        signal::spawn("dcgm", move || shared.follow(&url, &context, &stopping)).map(|_| relay)
+        threads::spawn("dcgm", move || shared.follow(&url, &context, &stopping)).map(|_| relay)
     }
 
     fn follow(&self, DcgmUrl(url): &DcgmUrl, context: &Context, stopping: &Signal) {

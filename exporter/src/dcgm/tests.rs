@@ -2,8 +2,9 @@ use std::sync::Arc;
 
 use clap::{Args, FromArgMatches};
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use gpuledger_service::config::Overrides;
 
 use super::counters::Counters;
 use super::exposition::Sample;
@@ -14,7 +15,6 @@ use crate::bench::{sliced, with};
 use crate::fixtures::{self, Live};
 use crate::pipeline::Input;
 use crate::reading::{Layout, Process, Reading};
-use crate::reload::Overrides;
 use crate::telemetry::{Sensor, Sensors, Xid};
 
 const CLEAN: &str = "# Heat\nDCGM_FI_DEV_GPU_TEMP, gauge, Heat, in C.\nDCGM_FI_DRIVER_VERSION, label, Driver\n";
@@ -139,7 +139,7 @@ fn a_pods_labels_stay_text_and_never_take_a_name_that_the_series_has() {
     let mut config = Config::default();
     flags(some).apply(&mut config);
     let all = labels.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let kept = gpuledger_model::tags::AllowList::new(&config)
+    let kept = gpuledger_model::config::tags::AllowList::new(&config)
         .keep(gpuledger_model::workload::Tag::Label, all.iter().map(|own| (&own.0, &own.1)));
     assert_eq!(kept, [("label:team".into(), "cv".into())]);
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::finding::{Finding, MOST_STANDING};
-use gpuledger_model::node::MOST_ENDED_FINDINGS;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::report::MOST_ENDED_FINDINGS;
 use serde::{Deserialize, Serialize};
 
 /// Something that holds now.
@@ -102,7 +102,8 @@ mod tests {
     fn a_restart_ends_an_episode_of_harm_and_no_other() {
         let harm = r#"{"victim": "a", "resource": "sm", "evidence": "measured",
                        "seat": {"model": "H100", "slice": SLICE, "sharing": "mps"}}"#;
-        let harm = harm.replace("SLICE", &serde_json::json!(gpuledger_model::record::Slice::whole()).to_string());
+        let harm =
+            harm.replace("SLICE", &serde_json::json!(gpuledger_model::usage::record::Slice::whole()).to_string());
         let finding = |kind| Finding::new(kind, Place::default(), "", String::new(), Timestamp(0));
         let slowed = Finding { harm: Some(serde_json::from_str(&harm).unwrap()), ..finding(Kind::Contention) };
         let mut episodes = Episodes::default();

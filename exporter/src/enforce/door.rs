@@ -12,13 +12,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpuledger_service::threads;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::launch::Clerk;
 use super::link::{Event, Link};
-use crate::signal;
 use crate::workload::sources::Context;
 
 /// It has a folder of its own, since a mounted socket would not outlast the exporter's restart.
@@ -109,5 +109,5 @@ pub(super) fn open(context: &Context, state_dir: &Path, link: &Arc<Link>) -> io:
         }));
         tasks.block_on(&runtime, link.closing.notified());
     };
-    signal::spawn("door", attend).map(drop)
+    threads::spawn("door", attend).map(drop)
 }

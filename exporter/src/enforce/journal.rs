@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gpuledger_model::control::Pause;
+use gpuledger_model::finding::control::Pause;
 use gpuledger_model::ids::Digest;
 use serde::{Deserialize, Serialize};
 

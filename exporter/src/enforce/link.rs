@@ -3,8 +3,9 @@
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, mpsc};
 
-use gpuledger_model::control::Pause;
+use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
 use super::Stance;
@@ -13,7 +14,6 @@ use super::orders::Order;
 use super::picture::{Lodging, Picture};
 use crate::clock;
 use crate::control::{Key, Note, Record};
-use crate::signal::lock;
 
 pub(super) enum Event {
     /// Something in [`Shared`] has changed.

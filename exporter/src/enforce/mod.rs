@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
+use gpuledger_service::threads::{self, lock};
 
 pub use self::door::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
 use self::keeper::Keeper;
@@ -36,7 +37,6 @@ pub use self::rehearsal::Rehearsal;
 pub use self::status::{ClientStatus, Stance, Status};
 use crate::metrics::Metrics;
 use crate::pipeline::Pipeline;
-use crate::signal::{self, lock};
 use crate::workload::sources::Context;
 
 const AFTER_PANIC: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ impl Enforcer {
                 keeper = open();
             }
         };
-        Ok(Enforcer { link, keeper: Some(signal::spawn("control", keep)?) })
+        Ok(Enforcer { link, keeper: Some(threads::spawn("control", keep)?) })
     }
 
     /// After each review of the node.

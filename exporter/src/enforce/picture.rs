@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::record::{Holder, Owner, Sharing};
+use gpuledger_model::usage::record::{Holder, Owner, Sharing};
 use gpuledger_model::workload::Workload;
 
 use crate::attribute::Share;

@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::control::{Pause, UNCAPPED, Way};
+use gpuledger_model::finding::control::{Pause, UNCAPPED, Way};
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 
 use super::picture::Picture;
 use super::{ClientStatus, News, Stance, Status};

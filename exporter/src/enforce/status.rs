@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gpuledger_model::control::Pause;
+use gpuledger_model::finding::control::Pause;
 use serde::{Deserialize, Serialize};
 
 use crate::control::{Outline, Record, Spot};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use gpuledger_model::goodput::{Count, Outcome};
+use gpuledger_model::usage::goodput::{Count, Outcome};
 
 use crate::progress::{Phase, Report};
 

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::contention::Seat;
-use gpuledger_model::goodput::{Entries, Entry, Tally};
-use gpuledger_model::record::{Basis, Holder, Owner};
-use gpuledger_model::span::Span;
+use gpuledger_model::finding::contention::Seat;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::{PART_MS_PER_GPU_HOUR, apportion};
+use gpuledger_model::usage::goodput::{Entries, Entry, Tally};
+use gpuledger_model::usage::record::{Basis, Holder, Owner};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use self::judge::{Judge, Setting};

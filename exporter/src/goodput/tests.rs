@@ -1,5 +1,5 @@
-use gpuledger_model::goodput::{Count, Outcome};
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::usage::goodput::{Count, Outcome};
 
 use super::*;
 use crate::bench::{START, of_user, with};

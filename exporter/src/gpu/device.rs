@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use gpuledger_model::config;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::span::Device;
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::DeviceFacts;
 
 use super::Driver;
 use super::calls::{Abort, Calls, Fault, FaultKind, is_unsupported};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
+use gpuledger_service::threads::lock;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureThreshold};
 use nvml_wrapper::enums::device::SampleValue;
@@ -18,7 +19,6 @@ use super::gpm::GpmWindow;
 use super::links;
 use super::raw::health;
 use super::sensors::is_blank;
-use crate::signal::lock;
 use crate::telemetry::Extra;
 
 const READING: &str = "counters_file_field";

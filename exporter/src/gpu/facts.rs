@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger_model::node::DeviceFacts;
+use gpuledger_model::wire::report::DeviceFacts;
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::GpuVirtualizationMode as Mode;
 

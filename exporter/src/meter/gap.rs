@@ -1,7 +1,7 @@
 //! Time that nobody watched: bridged where the same evidence stands on both sides, else unobserved.
 
-use gpuledger_model::record::{Basis, Holder, Slice};
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Holder, Slice};
 use gpuledger_model::workload::WorkloadKind;
 use serde::{Deserialize, Serialize};
 

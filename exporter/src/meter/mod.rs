@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::config;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::{Basis, Figure, Measure, Record};
-use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::{Parts, apportion};
+use gpuledger_model::usage::record::{Basis, Figure, Measure, Record};
+use gpuledger_model::usage::span::Span;
 use serde::{Deserialize, Serialize};
 
 use self::gap::Holding;

@@ -1,6 +1,6 @@
-use gpuledger_model::record::Holder;
 use gpuledger_model::time::DAY_MS;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::usage::record::Holder;
 
 use super::*;
 use crate::fixtures::*;

@@ -1,6 +1,6 @@
 //! Every metric that the exporter serves.
 
-crate::declare_metrics! {
+gpuledger_service::declare_metrics! {
     TENANT_HELD = "gpuledger_tenant_held_gpu_seconds_total" [tenant, gpu_uuid, sharing, profile, basis]
         "GPU time that the tenant kept from others, in whole devices.";
     TENANT_ACTIVE = "gpuledger_tenant_active_gpu_seconds_total" [tenant, gpu_uuid, sharing, profile, basis]
@@ -159,8 +159,6 @@ crate::declare_metrics! {
         "Claims on a GPU that cannot be found on this node. Their workloads are billed only for what they use.";
     HOST_PID_NAMESPACE = "gpuledger_host_pid_namespace" []
         "1 if the exporter runs in the host's PID namespace, and 0 if the driver hides processes from it.";
-    CONFIG_RELOAD = "gpuledger_config_last_reload_successful" []
-        "0 while the configuration in force is older than a file that was refused. The aggregator has this too.";
     EXPORTER_INFO = "gpuledger_exporter_info" [version, driver_version, simulated]
         "Always 1. With simulated set to true, every figure comes from the simulator.";
     CLOCK_SKEW = "gpuledger_clock_skew_seconds" []

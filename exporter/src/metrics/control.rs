@@ -5,14 +5,14 @@ use std::fmt;
 use std::sync::Mutex;
 
 use gpuledger_model::units::MIB;
+use gpuledger_service::metrics::Sink;
+use gpuledger_service::threads::lock;
 use strum::VariantArray;
 
-use super::Sink;
 use super::catalogue::*;
 use crate::control::{Key, Record};
 use crate::enforce::{Stance, Status};
 use crate::mps::Limits;
-use crate::signal::lock;
 
 #[derive(Debug, Default)]
 pub struct Control(Mutex<State>);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuledger_model::config;
-use gpuledger_model::record::{Basis, Figure, Holder, Measure, Record, Sharing};
-use gpuledger_model::span::{Device, Span};
+use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Record, Sharing};
+use gpuledger_model::usage::span::{Device, Span};
 use strum::VariantArray;
 
 use super::Latest;

@@ -5,9 +5,10 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpuledger_model::ids::GpuUuid;
+use gpuledger_service::metrics::{Metric, Sink};
 
 use super::catalogue::*;
-use super::{Latest, Metric, Sink, XidLog};
+use super::{Latest, XidLog};
 use crate::telemetry::CLOCK_EVENTS;
 use crate::telemetry::Sensor::{self, *};
 

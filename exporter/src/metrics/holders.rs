@@ -1,17 +1,15 @@
 //! Writes out the series on who holds what: workloads, the sources of owners, topology and findings.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use gpuledger_model::finding::Finding;
-use gpuledger_model::node::DeviceReport;
-use gpuledger_model::record::Measure;
+use gpuledger_model::usage::record::Measure;
+use gpuledger_model::wire::report::DeviceReport;
 use gpuledger_model::workload::Attribute;
+use gpuledger_service::metrics::Sink;
 
 use super::catalogue::*;
 use super::device::DeviceTotals;
 use super::scrape::in_base_unit;
-use super::{Metric, Sink};
 use crate::workload::health::Health;
 
 /// `fresh` says whether a device's reading still says how things are.
@@ -76,23 +74,4 @@ pub(super) fn encode_topology(sink: &mut impl Sink, devices: &[DeviceReport]) ->
     };
     let rows: Vec<_> = devices.iter().map(labels).collect();
     DEVICE_TOPOLOGY.encode(sink, rows.iter().map(|row| (row.each_ref().map(String::as_str), 1.0)))
-}
-
-/// Counts `findings` by kind, severity, whatever `more` gives, and whether they are accepted and page.
-pub fn encode_findings(
-    metric: &Metric,
-    sink: &mut impl Sink,
-    findings: &[Finding],
-    more: fn(&Finding) -> Vec<String>,
-) -> fmt::Result {
-    let mut counts: BTreeMap<Vec<String>, f64> = BTreeMap::new();
-    for finding in findings {
-        let verdict = vec![finding.accepted.is_some().to_string(), finding.page.to_string()];
-        let labels = [vec![finding.kind.clone(), finding.severity.to_string()], more(finding), verdict].concat();
-        *counts.entry(labels).or_default() += 1.0;
-    }
-    metric.encode(
-        sink,
-        counts.iter().map(|(labels, &count)| (labels.iter().map(String::as_str).collect::<Vec<_>>(), count)),
-    )
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use gpuledger_model::node::DeviceFacts;
-use gpuledger_model::record::{Figures, Owner};
-use gpuledger_model::span::Device;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::{Figures, Owner};
+use gpuledger_model::usage::span::Device;
+use gpuledger_model::wire::report::DeviceFacts;
 
 use crate::inventory::DeviceState;
 use crate::reading::Reading;

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use gpuledger_service::threads::lock;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 
 use super::{Metrics, hardware};
 use crate::clock;
-use crate::signal::lock;
 
 pub struct Page {
     changing: Registry,

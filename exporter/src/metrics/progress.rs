@@ -5,14 +5,14 @@ use std::fmt;
 use std::sync::Mutex;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::goodput::{Count, Outcome};
+use gpuledger_model::usage::goodput::{Count, Outcome};
+use gpuledger_service::metrics::{Metric, Sink};
+use gpuledger_service::threads::lock;
 
 use super::catalogue::*;
 use super::scrape::in_base_unit;
 use super::workload::{self, Labels};
-use super::{Metric, Sink};
 use crate::goodput::Gain;
-use crate::signal::lock;
 
 /// Tenants and workloads each have this part of `meter.max_series`, beside the devices' series.
 const PART_OF_BOUND: usize = 8;

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use gpuledger_model::record::Measure;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::usage::record::Measure;
+use gpuledger_service::metrics::{Sink, encode_findings};
+use gpuledger_service::threads::lock;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use strum::VariantArray;
@@ -11,9 +13,8 @@ use strum::VariantArray;
 use super::catalogue::*;
 use super::device::{DeviceTotals, Quantity, TenantTotals};
 use super::status::Condition;
-use super::{Latest, Metrics, Sink, State, hardware, holders};
+use super::{Latest, Metrics, State, hardware, holders};
 use crate::clock;
-use crate::signal::lock;
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
@@ -46,7 +47,7 @@ impl Metrics {
         self.control.write(sink)?;
         holders::encode_topology(sink, &state.topology)?;
         holders::encode_sources(sink, &self.health)?;
-        holders::encode_findings(&FINDINGS, sink, &state.findings, |finding| {
+        encode_findings(&FINDINGS, sink, &state.findings, |finding| {
             vec![
                 finding.gpu_uuid.clone().unwrap_or_default(),
                 Vec::from_iter(finding.tenants.iter().cloned()).join(","),

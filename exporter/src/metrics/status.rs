@@ -1,9 +1,9 @@
 //! Whether the devices are being read, and what is wrong, in words.
 
 use gpuledger_model::text::printable;
+use gpuledger_service::threads::lock;
 
 use super::{Latest, Metrics, State};
-use crate::signal::lock;
 use crate::{host, meter};
 
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr, strum::VariantArray)]

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Metric, Sink};
+use gpuledger_service::metrics::{Metric, Sink};
+
 use crate::bench::{of_user, with};
 use crate::fixtures::{Live, reading_of};
 use crate::pipeline::Input;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpuledger_model::record::{Basis, Measure, Owner, Record};
+use gpuledger_model::usage::record::{Basis, Measure, Owner, Record};
 use gpuledger_model::workload::Attribute;
 
 use super::device::Quantity;

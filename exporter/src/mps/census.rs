@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuledger_model::config::Mps;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::WorkloadKind;
 
 use super::{Daemon, Fault, Limits, Listing, Pipe, Protocol, Scope, find, pids};

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::metrics::{DeviceView, Metric, Sink};
+use gpuledger_service::metrics::{Metric, Sink};
+
+use crate::metrics::DeviceView;
 use crate::telemetry::{Inscription, Sensor};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -10,6 +10,7 @@ mod transport;
 
 use std::sync::{Arc, Mutex};
 
+use gpuledger_service::threads::lock;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, MeterProvider};
 use opentelemetry_sdk::Resource;
@@ -21,7 +22,6 @@ use self::settings::Settings;
 use self::snapshot::Snapshot;
 use self::transport::Transport;
 use crate::metrics::{Metrics, catalogue};
-use crate::signal::lock;
 
 /// `meter.max_series` is the bound. The SDK's own would merge series without a word, and it reserves room up to it.
 const LEAST_POINTS: usize = 2_000;

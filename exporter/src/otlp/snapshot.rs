@@ -5,11 +5,12 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use gpuledger_service::metrics::{Metric, Sink};
 use opentelemetry::KeyValue;
 
 use super::conventions;
 use crate::clock;
-use crate::metrics::{Metric, Metrics, Sink};
+use crate::metrics::Metrics;
 
 type Points = Vec<(Vec<KeyValue>, f64)>;
 

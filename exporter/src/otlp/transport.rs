@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gpuledger_service::errors::with_causes;
+use gpuledger_service::threads::lock;
 use opentelemetry_http::hyper::HyperClient;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{MetricExporter, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig};
@@ -19,8 +21,6 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::settings::Settings;
 use crate::metrics::Metrics;
-use crate::signal::lock;
-use crate::workload::health::with_causes;
 
 const SOURCE: &str = "otlp_collector";
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_service::threads::lock;
 
 use super::Message;
 use crate::reading::ProcessId;
-use crate::signal::lock;
 
 /// Of one workload between two beats, after those that continue each other have been joined.
 const MOST_WAITING: usize = 256;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gpuledger_model::config::check_word;
-use gpuledger_model::goodput::MOST_WORK;
+use gpuledger_model::usage::goodput::MOST_WORK;
 use serde::Deserialize;
 
 use super::Latencies;

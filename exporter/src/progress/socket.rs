@@ -12,14 +12,14 @@ use std::time::Duration;
 
 use gpuledger_model::text::printable;
 use gpuledger_model::workload::WorkloadKind;
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::threads::Signal;
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg, setsockopt, sockopt};
 
 use super::{Inbox, Message, Said, Source};
 use crate::clock;
 use crate::metrics::Metrics;
-use crate::reload::LiveConfig;
-use crate::signal::Signal;
 use crate::workload::Resolver;
 use crate::workload::sources::Context;
 

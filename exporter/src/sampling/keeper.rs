@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use gpuledger_service::threads::{self, Signal};
 use tokio::sync::Notify;
 
 use super::release::DriverLocks;
@@ -13,7 +14,6 @@ use super::sampler::Sampler;
 use super::session::{Crew, Session, Status};
 use crate::gpu::Driver;
 use crate::pipeline::{DriverState, Input};
-use crate::signal::{self, Signal};
 use crate::{clock, meter, passthrough};
 
 const LONGEST_PAUSE_MS: i64 = 30_000;
@@ -156,7 +156,7 @@ impl Keeper {
         let hung = (0..).zip(&self.statuses).filter(|(_, own)| !own.failing && self.is_unread(own, now_ms));
         let hung: Vec<u32> = hung.map(|(index, _)| index).collect();
         let (session, sampler) = (self.session.clone().filter(|_| !hung.is_empty())?, self.sampler.clone());
-        signal::spawn("xids", move || hung.into_iter().for_each(|index| sampler.send_xids(&session, index))).ok()
+        threads::spawn("xids", move || hung.into_iter().for_each(|index| sampler.send_xids(&session, index))).ok()
     }
 
     /// Not for one GPU's sake: a driver that still serves the others may refuse to be opened again.
@@ -179,7 +179,7 @@ impl Keeper {
     fn close(&mut self) {
         if let Some(session) = self.session.take() {
             self.crew.dismiss();
-            signal::wait_until(LAST_CALLS, || Arc::strong_count(&session) == 1);
+            threads::wait_until(LAST_CALLS, || Arc::strong_count(&session) == 1);
         }
     }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
+use gpuledger_service::threads::{self, Signal};
 use tokio::sync::Notify;
 
 use self::feed::Event;
@@ -23,7 +24,6 @@ use self::session::Crew;
 use crate::dcgm::relay::{DcgmUrl, Relay};
 use crate::gpu::{Driver, WantedExtras};
 use crate::pipeline::{DriverState, Input};
-use crate::signal::{self, Signal};
 use crate::workload::sources::{Context, Sources};
 use crate::{host, passthrough};
 
@@ -69,14 +69,14 @@ impl Sampling {
         let keeper = Keeper::new(sampler.clone(), crew.clone(), library, driver);
         let unreachable = keeper.unreachable.clone();
         let signal = stopping.clone();
-        let mut others = vec![signal::spawn("driver", move || keeper.run(&signal))?];
+        let mut others = vec![threads::spawn("driver", move || keeper.run(&signal))?];
         let addresses = passthrough::gpu_addresses(&context.sys_root);
         if let bound @ 1.. = passthrough::bound(&context.sys_root, &addresses).len() {
             tracing::info!("metering {bound} GPUs that are bound to vfio, by their claims alone");
         }
         if !addresses.is_empty() {
             let (signal, crew) = (stopping.clone(), crew.clone());
-            others.push(signal::spawn("vfio", move || sampler.sample_passthrough(&addresses, &crew, &signal))?);
+            others.push(threads::spawn("vfio", move || sampler.sample_passthrough(&addresses, &crew, &signal))?);
         }
         Ok((Sampling { unreachable, stopping, crew, events, others }, feed))
     }
@@ -85,7 +85,7 @@ impl Sampling {
     pub fn stop(self) {
         self.stopping.raise();
         self.crew.dismiss();
-        signal::wait_until(LAST_READING, || self.crew.has_left() && self.others.iter().all(|own| own.is_finished()));
+        threads::wait_until(LAST_READING, || self.crew.has_left() && self.others.iter().all(|own| own.is_finished()));
         // A feed that has been dropped has ended already.
         let _ = self.events.send(Event::Close);
     }

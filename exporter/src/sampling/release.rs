@@ -9,7 +9,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{signal, spool};
+use gpuledger_service::threads;
+
+use crate::spool;
 
 /// Locked exclusively by whoever wants the driver released.
 const REQUEST_FILE: &str = "driver-request.lock";
@@ -48,7 +50,7 @@ impl DriverLocks {
         let request = self.open(REQUEST_FILE).map_err(failed)?;
         request.lock().map_err(failed)?;
         let in_use = self.open(IN_USE_FILE).map_err(failed)?;
-        match signal::wait_until(limit, || in_use.try_lock().is_ok()) {
+        match threads::wait_until(limit, || in_use.try_lock().is_ok()) {
             true => Ok(request),
             false => Err(ReleaseError::StillOpen(limit)),
         }

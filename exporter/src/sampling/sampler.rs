@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
+use gpuledger_service::threads::{Signal, lock};
 
 use super::feed::Event;
 use super::session::{Crew, Session};
@@ -13,7 +14,6 @@ use crate::dcgm::relay::Relay;
 use crate::gpu::{DeviceReader, WantedExtras};
 use crate::pipeline::Input;
 use crate::reading::Reading;
-use crate::signal::{Signal, lock};
 use crate::telemetry::Telemetry;
 use crate::workload::Resolver;
 use crate::workload::sources::Context;

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use gpuledger_service::threads::{self, Signal, lock};
+
 use super::sampler::Sampler;
 use crate::gpu::{DeviceReader, Driver, Identity};
 use crate::reading::Reading;
-use crate::signal::{self, Signal, lock};
 
 /// A thread that is stuck in the driver cannot be ended. One more may try that device, and no third.
 const MOST_THREADS_A_DEVICE: usize = 2;
@@ -86,7 +87,7 @@ impl Crew {
                 continue;
             }
             let (closing, session, sampler) = (session.closing.clone(), session.clone(), sampler.clone());
-            match signal::spawn(&format!("gpu-{index}"), move || sampler.sample_gpu(&session, index)) {
+            match threads::spawn(&format!("gpu-{index}"), move || sampler.sample_gpu(&session, index)) {
                 Ok(thread) => own.push(Member { thread, closing }),
                 Err(error) => tracing::error!("GPU {index} is not metered: cannot start a thread: {error}"),
             }

@@ -20,9 +20,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use gpuledger_model::config;
-use gpuledger_model::node::NodeReport;
-use gpuledger_model::span::Span;
 use gpuledger_model::time::DAY_MS;
+use gpuledger_model::usage::span::Span;
+use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, MAX_BATCH_BYTES, Origin};
 use uuid::Uuid;
 
@@ -225,7 +225,7 @@ impl Spool {
     /// Counts usage that could not be written, and that memory can hold no longer.
     pub fn count_lost(&mut self, spans: &[Span]) {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
-        let records = gpuledger_model::span::record_count(spans);
+        let records = gpuledger_model::usage::span::record_count(spans);
         tracing::error!(
             "the spool cannot keep {records} records from {} to {}, so they are lost",
             first.start,

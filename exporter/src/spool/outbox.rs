@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::time::SystemTime;
 
-use gpuledger_model::delivery::{Outcome, Parcel, Receipt};
 use gpuledger_model::ids::BatchName;
-use gpuledger_model::node::NodeReport;
 use gpuledger_model::wire::Batch;
+use gpuledger_model::wire::delivery::{Outcome, Parcel, Receipt};
+use gpuledger_model::wire::report::NodeReport;
 
 use super::listing::Sent;
 use super::{FileError, Spool, encode, file};

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use gpuledger_model::span::{SpanSet, record_count};
 use gpuledger_model::time::QUARTER_MS;
+use gpuledger_model::usage::span::{SpanSet, record_count};
 use gpuledger_model::wire::{Batch, FULL_BATCH_RECORDS, MAX_BATCH_BYTES};
 
 use super::listing::{Queued, Sent};
@@ -60,7 +60,7 @@ impl Spool {
         let (mut end, mut full, mut latest, mut bytes) = (start, false, None, 0);
         while end < self.queued.len() && end - start < MOST_FILES_PER_MERGE {
             if let Some(Batch { origin: own, spans, report }) = self.read_batch(&self.queued[end].path(&self.folder))? {
-                let quarter = |span: &gpuledger_model::span::Span| span.start.floor(QUARTER_MS);
+                let quarter = |span: &gpuledger_model::usage::span::Span| span.start.floor(QUARTER_MS);
                 let new_quarter = spans.first().map(quarter) > merged.spans().last().map(quarter);
                 let records = record_count(merged.spans());
                 let most = (record_count(&spans) * 3 / 2).clamp(MERGED_RECORDS, FULL_BATCH_RECORDS);

@@ -1,6 +1,6 @@
 //! Replaces a batch that a proxy finds too large, which would otherwise hold up all later ones for good.
 
-use gpuledger_model::delivery::Parcel;
+use gpuledger_model::wire::delivery::Parcel;
 use gpuledger_model::wire::{self, Batch};
 
 use super::listing::{DAMAGED_EXTENSION, Sent};

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use gpuledger_model::delivery::{Outcome, Parcel, Receipt};
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::wire::delivery::{Outcome, Parcel, Receipt};
 use tempfile::TempDir;
 
 use super::*;
@@ -111,7 +111,10 @@ fn a_full_spool_coarsens_before_it_loses_anything() {
     assert_eq!((status.bytes, status.losses.lost_records), (node.bytes_on_disk(), 0));
     let parcels = node.deliver_all();
     assert_eq!(minutes(&parcels), 300);
-    assert_eq!(gpuledger_model::span::record_count(&spans(&parcels)) as u64 + status.losses.coarsened_records, 4 * 300);
+    assert_eq!(
+        gpuledger_model::usage::span::record_count(&spans(&parcels)) as u64 + status.losses.coarsened_records,
+        4 * 300
+    );
     assert!(status.losses.coarsened_records > 1_000);
 }
 

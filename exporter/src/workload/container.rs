@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::tags::AllowList;
+use gpuledger_model::config::tags::AllowList;
 use gpuledger_model::workload::{Attribute, Tag, Workload};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

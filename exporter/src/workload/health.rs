@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use gpuledger_model::text::printable;
-
-use crate::signal::lock;
+use gpuledger_service::threads::lock;
 
 #[derive(Debug, Default)]
 pub struct Health(Mutex<BTreeMap<&'static str, Status>>);
@@ -54,15 +53,4 @@ impl Health {
         let problem = |(source, status): (_, Status)| Some(format!("the source {source} fails: {}", status.failure?));
         self.statuses().into_iter().filter_map(problem).collect()
     }
-}
-
-/// An error with its causes, less those that repeat what has been said.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }

@@ -18,6 +18,5 @@ mod tests;
 pub mod view;
 
 pub(crate) use self::kubernetes::Eviction;
-pub use self::kubernetes::{TokenReviewer, TokenStatus};
 pub use self::proc::Proc;
 pub use self::resolver::{Resolver, describe};

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use gpuledger_service::config::LiveConfig;
 
 use super::cgroup::{self, Placement};
 use super::container;
 use super::proc::{self, Proc};
 use crate::reading::{Process, ProcessId};
-use crate::reload::LiveConfig;
 
 /// A process can change its user or cgroup, mostly soon after it starts. So each is looked up again
 /// at doubling intervals, up to this one.

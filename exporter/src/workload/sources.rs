@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::threads::{self, lock};
 
 use super::health::Health;
 use super::view::{NEVER_MS, View};
 use super::{kubernetes, slurm};
 use crate::clock;
-use crate::reload::LiveConfig;
-use crate::signal::{self, lock};
 
 /// A thread that has not come round for this long is stuck, in a file system most likely.
 const STUCK_MS: i64 = 30_000;
@@ -79,14 +79,14 @@ impl Sources {
         let start = |name: &str, follow: fn(&Context, &Arc<Slot>)| {
             let (slot, context) = (Arc::new(Slot::default()), context.clone());
             let shared = slot.clone();
-            signal::spawn(name, move || follow(&context, &slot)).map(|_| shared)
+            threads::spawn(name, move || follow(&context, &slot)).map(|_| shared)
         };
         Ok(Sources([start("kubernetes", kubernetes::follow)?, start("slurm", slurm::follow)?]))
     }
 
     /// Returns whether every source answered or failed within `limit`.
     pub fn wait_until_settled(&self, limit: Duration) -> bool {
-        signal::wait_until(limit, || self.0.iter().all(|slot| lock(&slot.0).settled))
+        threads::wait_until(limit, || self.0.iter().all(|slot| lock(&slot.0).settled))
     }
 
     pub fn snapshots(&self, now_ms: i64) -> [Snapshot; 2] {

@@ -3,13 +3,12 @@ use std::path::Path;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
+use gpuledger_service::config::{ConfigFile, LiveConfig};
 
 use super::cgroup::Placement;
 use super::*;
 use crate::bench::START;
 use crate::reading::Process;
-use crate::reload::LiveConfig;
-use crate::startup::ConfigFile;
 
 const POD: &str = "0f3c9a52-7b1e-4d08-9c66-51aa20e4b7d3";
 

@@ -9,9 +9,9 @@ use serde::{Deserialize, Deserializer};
 use super::values::duration;
 use super::{Glob, Moment, host_list};
 use crate::finding::{Accepted, Finding, Kind};
-use crate::span::MAX_TEXT_BYTES;
+use crate::text::MAX_TEXT_BYTES;
+use crate::time::zone::Zone;
 use crate::time::{DAY_MS, Timestamp};
-use crate::zone::Zone;
 
 const MOST_EXPECTED_NODES: usize = 200_000;
 

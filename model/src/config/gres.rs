@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::host_list;
 use crate::mig;
-use crate::span::MAX_TEXT_BYTES;
+use crate::text::MAX_TEXT_BYTES;
 
 const MAX_NODES: usize = 100_000;
 

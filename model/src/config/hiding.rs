@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Glob;
 use super::text_search::{Budget, Texts, Undecided};
-use crate::finding::in_words;
+use crate::text::in_words;
 use crate::time::Timestamp;
 
 /// For one entry. One that needs more is taken to be able to win.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::hiding::{Dates, Example, Rival, Scope, Verdict, hidden_by};
 use super::{Config, Glob, Rate, Reservation};
-use crate::record::Sharing;
 use crate::tenant::Priority;
+use crate::usage::record::Sharing;
 
 const MODEL: &str = "model";
 const CLUSTER: &str = "cluster";

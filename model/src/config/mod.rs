@@ -18,6 +18,7 @@ mod receiver;
 mod reservation;
 mod schedulers;
 mod sections;
+pub mod tags;
 #[cfg(test)]
 mod tests;
 mod text_search;
@@ -42,10 +43,9 @@ pub use self::sections::{Detect, Ledger, Meter, MigWeight, SharedWeight, Spool};
 pub(crate) use self::values::some_duration;
 pub use self::values::{Expression, Glob, is_url};
 use crate::money::Currency;
-use crate::span::MAX_TEXT_BYTES;
 use crate::tenant::{self, TenantRules};
-use crate::text::with_lf;
-use crate::zone::Zone;
+use crate::text::{MAX_TEXT_BYTES, with_lf};
+use crate::time::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub struct Config {

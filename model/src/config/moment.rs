@@ -3,8 +3,8 @@
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use serde::Deserialize;
 
+use crate::time::zone::Zone;
 use crate::time::{QUARTER_MS, Timestamp};
-use crate::zone::Zone;
 
 /// A TOML date or time, with or without quotes.
 #[derive(Clone, Copy, Debug, Deserialize)]

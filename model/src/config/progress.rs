@@ -9,8 +9,8 @@ use super::Moment;
 use super::values::some_duration;
 use crate::tenant::Match;
 use crate::time::Timestamp;
+use crate::time::zone::Zone;
 use crate::workload::Workload;
-use crate::zone::Zone;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]

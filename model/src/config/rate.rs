@@ -4,13 +4,13 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::{BillBy, Config, Glob, Moment, in_force};
-use crate::contention::Seat;
+use crate::finding::contention::Seat;
 use crate::money::{Amount, Currency, Price};
-use crate::record::Sharing;
 use crate::tenant::Priority;
 use crate::time::Timestamp;
+use crate::time::zone::Zone;
 use crate::units::Parts;
-use crate::zone::Zone;
+use crate::usage::record::Sharing;
 
 #[derive(Clone, Debug)]
 pub struct Rate {

@@ -6,8 +6,8 @@ use super::{Glob, Moment, in_force};
 use crate::money::Price;
 use crate::tenant::TenantRules;
 use crate::time::Timestamp;
+use crate::time::zone::Zone;
 use crate::units::Parts;
-use crate::zone::Zone;
 
 const MOST_GPUS: f64 = 1e6;
 

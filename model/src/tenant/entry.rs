@@ -10,9 +10,9 @@ use super::matching::Match;
 use super::{Consent, Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
 use crate::config::{Moment, Targets, in_force, some_duration};
 use crate::money::{Amount, Currency, Percent};
-use crate::span::MAX_TEXT_BYTES;
+use crate::text::MAX_TEXT_BYTES;
+use crate::time::zone::Zone;
 use crate::units::Parts;
-use crate::zone::Zone;
 
 const MAX_NAME_BYTES: usize = MAX_TEXT_BYTES / 2;
 

@@ -9,8 +9,8 @@ use strum::{VariantArray, VariantNames};
 
 use crate::config::{Glob, Moment, in_force};
 use crate::time::Timestamp;
+use crate::time::zone::Zone;
 use crate::workload::{Attribute, Tag, Workload, WorkloadKind};
-use crate::zone::Zone;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Match<Time = Timestamp> {

@@ -12,18 +12,19 @@ use arrow_schema::{ArrowError, SchemaRef};
 use strum::VariantArray;
 
 use super::inspect::inspect;
+use super::report::NodeReport;
 use super::{
     Batch, MAX_ATTRIBUTES, MAX_REPORT_BYTES, MAX_REPORT_OBJECTS, MAX_REPORT_VALUES, ORIGIN_KEY, Origin, REPORT_KEY,
     VERSION,
 };
-use crate::attributes::Attributes;
 use crate::ids::GpuUuid;
-use crate::node::NodeReport;
-use crate::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
-use crate::span::{Device, MAX_TEXT_BYTES, Span, SpanFault};
 use crate::tenant::{Tenant, TenantSource};
+use crate::text::MAX_TEXT_BYTES;
 use crate::time::Timestamp;
 use crate::units::Parts;
+use crate::usage::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
+use crate::usage::span::{Device, Span, SpanFault};
+use crate::workload::attributes::Attributes;
 use crate::workload::{Workload, WorkloadKind};
 
 const MAX_ATTRIBUTES_BYTES: usize = 16 * MAX_TEXT_BYTES;
@@ -98,7 +99,7 @@ fn report(json: &str) -> Result<NodeReport, String> {
     if !Timestamp::PLAUSIBLE.contains(&report.at) || held.any(|(_, parts)| *parts > Parts::DEVICE) {
         return Err("its time or a holding is out of range".to_owned());
     }
-    if !report.goodput.iter().all(crate::goodput::Entry::is_sound) {
+    if !report.goodput.iter().all(crate::usage::goodput::Entry::is_sound) {
         return Err("its goodput is out of range".to_owned());
     }
     Ok(report)

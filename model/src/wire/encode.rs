@@ -9,10 +9,10 @@ use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema};
 use strum::VariantArray;
 
+use super::report::NodeReport;
 use super::{ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
-use crate::node::NodeReport;
-use crate::record::{Measure, Record};
-use crate::span::Span;
+use crate::usage::record::{Measure, Record};
+use crate::usage::span::Span;
 
 /// Arrow copies a table several times on its way out, so a large batch goes as several small ones.
 const ROWS_A_TABLE: usize = 256;

@@ -1,8 +1,10 @@
 //! The wire format: a batch of spans as an Arrow IPC stream, one row for each record.
 
 mod decode;
+pub mod delivery;
 mod encode;
 mod inspect;
+pub mod report;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decode::{DecodeError, decode, decode_owned};
 pub use self::encode::encode;
-use crate::node::NodeReport;
-use crate::span::Span;
+use self::report::NodeReport;
+use crate::usage::span::Span;
 
 /// Raised whenever an aggregator that knows only the earlier versions would misread or refuse a batch.
 pub const VERSION: u32 = 1;

@@ -3,11 +3,11 @@ use std::sync::Arc;
 use super::*;
 use crate::finding::{Finding, Kind, Place};
 use crate::ids::GpuUuid;
-use crate::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
-use crate::span::{Device, SpanFault};
 use crate::tenant::{Tenant, TenantSource};
 use crate::time::{QUARTER_MS, Timestamp};
 use crate::units::Parts;
+use crate::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
+use crate::usage::span::{Device, SpanFault};
 use crate::workload::{Attribute, Workload, WorkloadKind};
 
 fn batch() -> Batch {

@@ -2,8 +2,8 @@
 
 use gpuledger_exporter::spool::Spool;
 use gpuledger_model::config;
-use gpuledger_model::span::{Span, SpanSet};
 use gpuledger_model::time::DAY_MS;
+use gpuledger_model::usage::span::{Span, SpanSet};
 use gpuledger_tests::batches::{minute, origin};
 use gpuledger_tests::number;
 

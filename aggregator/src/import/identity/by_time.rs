@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
+use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, HOUR_MS, QUARTER_MS, Timestamp};
-use gpuledger_model::zone::Zone;
 
 use super::pairing::{Likeness, Pairing, Verdict, any_time, around, by_age, one_to_one};
 use super::{Comparison, Job, Origin};

@@ -16,7 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::zone::Zone;
+use gpuledger_model::time::zone::Zone;
 use serde::{Deserialize, Serialize};
 
 pub use self::job::{Job, JobNumber, Origin, node_names};

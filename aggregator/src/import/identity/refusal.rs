@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::time::Duration;
 
-use gpuledger_model::finding::in_words;
+use gpuledger_model::text::in_words;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
 

@@ -100,7 +100,7 @@ impl Server {
         let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let name = format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/'));
 
-        let agent = gpuledger_http::client::agent(uri.scheme_str() == Some("https"), timeout);
+        let agent = gpuledger_service::http::client::agent(uri.scheme_str() == Some("https"), timeout);
         let url = format!("{}/api/v1/query", url.trim_end_matches('/'));
         Ok(Server { agent, url, name, headers, has_answered: Cell::new(false) })
     }

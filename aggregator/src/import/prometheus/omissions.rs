@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use gpuledger_billing::gpu_hours;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
@@ -10,7 +11,6 @@ use rust_decimal::Decimal;
 
 use super::BackfillError;
 use super::gpu_key::GpuKey;
-use crate::billing::gpu_hours;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]

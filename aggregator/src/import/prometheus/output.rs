@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gpuledger_model::finding::in_words;
-use gpuledger_model::record::Sharing;
-use gpuledger_model::text::printable;
+use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Sharing;
 use gpuledger_model::workload::Attribute;
 
 use super::gpu_key::GpuKey;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpuledger_model::time::{HOUR_MS, Timestamp};
+use gpuledger_service::backoff::Backoff;
 
 use super::client::{Failure, FailureKind, Series, Server};
 use super::{BackfillError, Progress};
@@ -18,8 +19,7 @@ const MAX_PAGE_MS: i64 = 6 * HOUR_MS;
 const MIN_PAGE_MS: i64 = 10_000;
 /// For one page. Halving a page that passed a stated limit does not count.
 const MAX_ATTEMPTS: u32 = 10;
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-const MAX_WAIT: Duration = Duration::from_secs(8);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(8), jitter: 0.0 };
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 const MAX_PAGES_BEFORE_GROWTH: u32 = 256;
 
@@ -143,7 +143,7 @@ impl<'a> Pager<'a> {
         if failure.kind == FailureKind::Permanent {
             return Err(failure);
         }
-        let wait = failure.retry_after.unwrap_or(MAX_WAIT.min(FIRST_WAIT * (1 << self.failed_attempts)));
+        let wait = failure.retry_after.unwrap_or_else(|| BACKOFF.delay(self.failed_attempts));
         self.failed_attempts += 1;
         let (cause, from) = (&failure.cause, self.unread.start);
         let cause = if wait > MAX_RETRY_AFTER {

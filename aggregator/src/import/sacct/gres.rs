@@ -6,9 +6,9 @@ use std::num::NonZeroU32;
 
 use gpuledger_model::config::{Config, Glob, GresType, GresTypes};
 use gpuledger_model::mig;
-use gpuledger_model::record::Sharing;
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::Sharing;
 
 use super::tres::{Allocation, Resource};
 use super::type_name::{hints_at_mig, model_and_profile};

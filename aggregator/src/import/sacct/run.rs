@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use gpuledger_model::config::host_list;
-use gpuledger_model::span::MAX_TEXT_BYTES;
+use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use duckdb::Connection;
+use gpuledger_billing::gpu_hours;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::counted::{self, CHANGED};
-use crate::billing::gpu_hours;
 use crate::store::chain::Chain;
 use crate::store::gather::stage_unmetered;
 use crate::store::payers::imported_payer;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use duckdb::Connection;
-use gpuledger_model::finding::in_words;
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
 
 use crate::store::gather::overlaps;

@@ -1,13 +1,13 @@
 //! Lists imports, and leaves the ledger as if one had never been made.
 
 use duckdb::Connection;
+use gpuledger_billing::gpu_hours;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Timestamp, rfc3339};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::{Gain, counted, gain};
-use crate::billing::gpu_hours;
 use crate::store::{Store, StoreError, rows, take_back};
 
 /// Removes the jobs that no import gives any more from `job_replacement`. What such a job had replaced passes to whatever

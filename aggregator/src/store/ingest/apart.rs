@@ -1,8 +1,8 @@
 //! Keeps a report or usage that the ledger cannot hold from holding up any other usage.
 
-use gpuledger_model::delivery::Receipt;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::delivery::Receipt;
 
 use crate::ingest::Arrival;
 use crate::store::{Store, StoreError};

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use duckdb::Connection;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::{Basis, Measure};
-use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::{Basis, Measure};
+use gpuledger_model::usage::span::Span;
 use strum::VariantArray;
 
 use crate::store::staging::stage;

@@ -2,7 +2,7 @@
 
 use duckdb::types::Value;
 use duckdb::{Connection, appender_params_from_iter};
-use gpuledger_model::goodput::{Count, Entry, Outcome};
+use gpuledger_model::usage::goodput::{Count, Entry, Outcome};
 use gpuledger_model::wire::{Batch, Origin};
 use strum::VariantArray;
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuledger_model::ids::Digest;
-use gpuledger_model::node::NodeReport;
-use gpuledger_model::record::{Holder, Owner, Record};
-use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::{Holder, Owner, Record};
+use gpuledger_model::usage::span::Span;
+use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::wire::{Batch, Origin};
 
 use super::key;
@@ -112,8 +112,8 @@ pub(super) fn with_series<T>(
 #[cfg(test)]
 mod tests {
     use gpuledger_model::ids::GpuUuid;
-    use gpuledger_model::record::{Basis, Figure, Sharing, Slice};
-    use gpuledger_model::span::Device;
+    use gpuledger_model::usage::record::{Basis, Figure, Sharing, Slice};
+    use gpuledger_model::usage::span::Device;
     use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
     use super::*;

@@ -17,11 +17,11 @@ use std::slice;
 use std::sync::PoisonError;
 
 use duckdb::{Connection, params};
-use gpuledger_model::delivery::{Outcome, Receipt};
 use gpuledger_model::ids::Digest;
-use gpuledger_model::span::Span;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::Origin;
+use gpuledger_model::wire::delivery::{Outcome, Receipt};
 
 use self::group::Group;
 pub use self::keys::Keys;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use duckdb::Connection;
-use gpuledger_model::delivery::Outcome;
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::delivery::Outcome;
 use uuid::Uuid;
 
 use super::key;

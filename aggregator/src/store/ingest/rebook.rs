@@ -4,9 +4,9 @@ use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use duckdb::Connection;
-use gpuledger_model::span::{Span, SpanSet};
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::span::{Span, SpanSet};
 use gpuledger_model::wire::Batch;
 use serde::{Deserialize, Serialize};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_array::builder::Int64Builder;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use duckdb::Connection;
-use gpuledger_model::record::Measure;
 use gpuledger_model::time::{DAY_MS, QUARTER_MS};
+use gpuledger_model::usage::record::Measure;
 use strum::VariantArray;
 
 use super::{Booked, series};

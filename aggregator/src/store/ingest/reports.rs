@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use duckdb::Connection;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::NodeReport;
-use gpuledger_model::span::Span;
 use gpuledger_model::time::{DAY_MS, Timestamp};
+use gpuledger_model::usage::span::Span;
+use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::wire::{Batch, Origin};
 
 use super::Keys;

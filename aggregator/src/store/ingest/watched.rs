@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use duckdb::Connection;
-use gpuledger_model::record::Holder;
+use gpuledger_model::usage::record::Holder;
 
 use super::Booked;
 use crate::store::StoreError;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use gpuledger_exporter::meter::Meter;
 use gpuledger_exporter::spool::Spool;
 use gpuledger_model::config;
-use gpuledger_model::delivery::{Parcel, Receipt};
-use gpuledger_model::span::SpanSet;
+use gpuledger_model::usage::span::SpanSet;
+use gpuledger_model::wire::delivery::{Parcel, Receipt};
 
 use super::TICK_MS;
 use super::auditor::{Journal, Watch};

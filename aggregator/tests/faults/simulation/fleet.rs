@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use gpuledger_model::delivery::{Outcome, Receipt};
 use gpuledger_model::wire::Origin;
+use gpuledger_model::wire::delivery::{Outcome, Receipt};
 
 use super::auditor::{Answer, Books, Job, Journal, Truth};
 use super::dice::{Dice, Fault};

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use gpuledger_exporter::meter::Now;
 use gpuledger_exporter::reading::{Activity, Board, Claim, Layout, Memory, Reading, Users};
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::{DeviceFacts, DeviceReport, NodeReport};
-use gpuledger_model::record::Owner;
-use gpuledger_model::span::Device;
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::Origin;
+use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, NodeReport};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
 use super::TICK_MS;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use gpuledger::ingest::Arrival;
 use gpuledger::store::{CloseOrder, Closing, Contents, DATABASE_FILE, Store};
 use gpuledger_model::config::Config;
-use gpuledger_model::delivery::{Parcel, Receipt};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::wire::delivery::{Parcel, Receipt};
 use serde_json::{Value, json};
 
 use super::MONTH_END_MS;

@@ -1,6 +1,6 @@
 //! Loses, repeats and delays batches.
 
-use gpuledger_model::delivery::Parcel;
+use gpuledger_model::wire::delivery::Parcel;
 
 use super::dice::{Dice, Fault};
 

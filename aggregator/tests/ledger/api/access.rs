@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger::api::table::ROUTES;
 use gpuledger::ingest::Arrival;
+use gpuledger::server::api::table::ROUTES;
 use gpuledger::store::CreditOrder;
-use gpuledger_model::contention::{Evidence, Harm, Resource, Seat};
-use gpuledger_model::control::Action;
-use gpuledger_model::delivery::CONTENT_TYPE;
+use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
+use gpuledger_model::finding::control::Action;
 use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::node::NodeReport;
-use gpuledger_model::record::{Holder, Sharing, Slice};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::{Holder, Sharing, Slice};
 use gpuledger_model::wire;
+use gpuledger_model::wire::delivery::CONTENT_TYPE;
+use gpuledger_model::wire::report::NodeReport;
 
 use super::*;
 use crate::fleet::control::throttle;
@@ -298,7 +298,7 @@ fn a_tenant_counts_the_measured_episodes_that_it_caused_as_well_as_those_that_sl
 fn a_statement_that_is_narrowed_to_a_tenant_holds_nothing_else_for_a_page_to_draw() {
     let served = neighbours();
     let mut statement = statement(&served.store, "2025-10", &config());
-    let secrets_of = |statement: &gpuledger::billing::Statement| {
+    let secrets_of = |statement: &gpuledger_billing::Statement| {
         let text = json!(statement).to_string();
         ["zebra", "5.55", "14.95"].map(|secret| text.contains(secret))
     };

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use gpuledger::api::limits::*;
+use gpuledger::server::api::limits::*;
 
 use super::*;
 
@@ -55,7 +55,7 @@ fn the_manual_states_the_limits() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/api.md")).unwrap();
     for words in [
         format!("| {} KiB | 414", MOST_URL_BYTES >> 10),
-        format!("| {} KiB | 431", gpuledger_http::server::MOST_HEAD_BYTES >> 10),
+        format!("| {} KiB | 431", gpuledger_service::http::server::MOST_HEAD_BYTES >> 10),
         format!("| {} KiB; a batch {} MiB | 413", MOST_BODY_BYTES >> 10, gpuledger_model::wire::MAX_BATCH_BYTES >> 20),
         format!("| {} MiB | 503", MOST_BATCH_BYTES_IN_HAND >> 20),
         format!("| {} a second, and {} at once | 429", RATE.0, RATE.1),
@@ -76,7 +76,7 @@ fn the_manual_states_the_limits() {
 fn a_batch_that_finds_no_place_is_told_to_come_back_and_is_then_taken() {
     let (served, mut places) = (Served::start(Store::in_memory().unwrap(), ""), Vec::new());
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
-    let headers = [("content-type", gpuledger_model::delivery::CONTENT_TYPE)];
+    let headers = [("content-type", gpuledger_model::wire::delivery::CONTENT_TYPE)];
     let deliver = || served.send("POST", &batch.path_and_query(), &headers, &batch.body);
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     for _ in 0..gpuledger::ingest::PLACES {

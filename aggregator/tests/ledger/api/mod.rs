@@ -11,14 +11,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gpuledger::access::{Grant, Role, Secret, TokenOrder};
-use gpuledger::api::{Api, Parts};
 use gpuledger::ingest::Committer;
 use gpuledger::metrics::Metrics;
+use gpuledger::server::api::{Api, Parts};
 use gpuledger::store::Store;
-use gpuledger_exporter::reload::LiveConfig;
-use gpuledger_exporter::startup::ConfigFile;
-use gpuledger_http::web_config::LiveWebConfig;
 use gpuledger_model::config::Config;
+use gpuledger_service::config::{ConfigFile, LiveConfig};
+use gpuledger_service::http::web_config::LiveWebConfig;
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
 
@@ -73,7 +72,7 @@ impl Served {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, web) = (listener.local_addr().unwrap().to_string(), LiveWebConfig::load(None).unwrap());
         let (running, stopped) = tokio::sync::oneshot::channel();
-        let server = gpuledger_http::server::serve(listener, api.router(), web, async { drop(stopped.await) });
+        let server = gpuledger_service::http::server::serve(listener, api.router(), web, async { drop(stopped.await) });
         std::thread::spawn(move || runtime.block_on(server));
         Served { store, address, committer: kept, _running: running }
     }
@@ -92,7 +91,7 @@ impl Served {
     fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = headers.iter().fold(request, |request, own| request.header(own.0, own.1));
-        let agent = gpuledger_http::client::agent(false, Duration::from_secs(120));
+        let agent = gpuledger_service::http::client::agent(false, Duration::from_secs(120));
         let response = match body {
             [] if method != "POST" && method != "PUT" => agent.run(request.body(()).unwrap()),
             _ => agent.run(request.body(body).unwrap()),
@@ -121,7 +120,7 @@ impl Served {
 #[test]
 fn the_openapi_file_is_what_the_routes_declare_and_refers_only_to_what_it_has() {
     let (document, path) =
-        (gpuledger::api::openapi::document(), concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json"));
+        (gpuledger::server::api::openapi::document(), concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json"));
     let text = serde_json::to_string_pretty(&document).unwrap() + "\n";
     if std::env::var_os("GPULEDGER_REWRITE").is_some() {
         std::fs::write(path, &text).unwrap();

@@ -1,6 +1,6 @@
 //! What a script that was written for OpenCost gets.
 
-use gpuledger_model::record::{Holder, Owner};
+use gpuledger_model::usage::record::{Holder, Owner};
 
 use super::usage::{CONFIG, pod, pods};
 use super::*;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gpuledger::usage::{Step, UsageQuestion};
-use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
-use gpuledger_model::span::Span;
+use gpuledger::ledger::usage::{Step, UsageQuestion};
+use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
+use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::{Attribute, Tag, Workload, WorkloadKind};
 
 use super::*;

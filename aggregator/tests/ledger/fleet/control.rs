@@ -1,6 +1,6 @@
 //! Actions of nodes' control loops, and the order to pause them.
 
-use gpuledger_model::control::{Action, Outcome, Stage, Step};
+use gpuledger_model::finding::control::{Action, Outcome, Stage, Step};
 
 use super::*;
 

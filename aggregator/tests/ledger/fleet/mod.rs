@@ -12,10 +12,10 @@ use gpuledger::store::{DATABASE_FILE, Retirement, Store};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Accepted, Finding, Kind, Place};
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::node::{DeviceFacts, DeviceReport, Holding, NodeReport};
-use gpuledger_model::record::{Owner, Sharing, Slice};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Owner, Sharing, Slice};
+use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, Holding, NodeReport};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 

@@ -9,7 +9,7 @@ fn file(node: &str, cluster: &str) -> String {
     format!("tenant,start,duration,gpus,model,node,cluster\nb,2025-10-11 23:00,2h,2,H100,{node},{cluster}\n")
 }
 
-fn metered() -> [gpuledger_model::span::Span; 1] {
+fn metered() -> [gpuledger_model::usage::span::Span; 1] {
     [exclusive("H100", "a", "2025-10-12 00:00", 60)]
 }
 

@@ -1,6 +1,6 @@
 //! Last month's bill from Slurm's history, beside what was metered.
 
-use gpuledger_model::record::Holder;
+use gpuledger_model::usage::record::Holder;
 
 use crate::commands::Books;
 use crate::support::*;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use super::*;

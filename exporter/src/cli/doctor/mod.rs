@@ -8,14 +8,15 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use gpuledger_model::text::printable;
+use gpuledger_model::text::table::SIMULATED;
+use gpuledger_service::program::folders;
 use serde::Serialize;
 
 use super::live::{Live, LiveArgs};
+use crate::clock;
 use crate::gpu::Fault;
 use crate::pipeline::Input;
 use crate::reading::{ProcessId, Reading};
-use crate::terminal::SIMULATED;
-use crate::{clock, startup};
 
 /// Three readings give every rate.
 const READINGS: usize = 3;
@@ -77,14 +78,14 @@ struct Seen {
 #[derive(Debug)]
 struct Hurry;
 
-impl crate::reload::Overrides for Hurry {
+impl gpuledger_service::config::Overrides for Hurry {
     fn apply(&self, config: &mut gpuledger_model::config::Config) {
         (config.meter.interval, config.meter.health_interval) = (INTERVAL, Some(INTERVAL));
     }
 }
 
 pub fn run(args: DoctorArgs) -> anyhow::Result<()> {
-    let state_dir = args.state_dir.clone().unwrap_or_else(|| startup::default_folder("gpuledger-exporter"));
+    let state_dir = args.state_dir.clone().unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
     let (mut checks, mut sections, mut simulated) = (Vec::new(), Vec::new(), false);
     let started = args.live.context(Some(Box::new(Hurry))).map_err(|error| ("set-up", error));
     match started.and_then(|context| Live::start(&args.live, context).map_err(|error| ("driver", error))) {

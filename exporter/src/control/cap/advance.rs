@@ -1,6 +1,6 @@
 //! Moves a cap on by one window: pending to applied to verified, and from there to looser or to gone.
 
-use gpuledger_model::control::{Outcome, Stage, Step, UNCAPPED};
+use gpuledger_model::finding::control::{Outcome, Stage, Step, UNCAPPED};
 
 use super::{Cap, Purpose};
 use crate::control::scene::{Site, tenant};

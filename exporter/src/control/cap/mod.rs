@@ -6,9 +6,9 @@ mod restart;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::control::{Action, Outcome, Stage, Step, UNCAPPED, Way};
-use gpuledger_model::record::Owner;
+use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED, Way};
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 
 pub use self::restart::{Restart, Restarted};
 use super::gate::{self, Hold};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::control::{Stage, Step};
-use gpuledger_model::finding::in_words;
-use gpuledger_model::record::Owner;
+use gpuledger_model::finding::control::{Stage, Step};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 
 use super::Cap;
 use crate::control::scene::{Client, Site};

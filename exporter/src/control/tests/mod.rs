@@ -5,10 +5,10 @@ mod properties;
 
 use std::sync::Arc;
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::Owner;
 use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
 use super::*;

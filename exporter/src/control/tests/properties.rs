@@ -1,6 +1,6 @@
 //! What holds whatever the settings are and whatever tenants do.
 
-use gpuledger_model::control::Stage;
+use gpuledger_model::finding::control::Stage;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

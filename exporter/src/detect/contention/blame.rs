@@ -1,6 +1,6 @@
 //! The part of a workload's slowdown that each neighbour's moves have brought.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::level::Level;
 use super::neighbours::{Id, Neighbour, sole};

@@ -1,6 +1,6 @@
 //! What the counters say of a change in a workload's pace: how much of it can be its own, and how much a neighbour's.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::level::Level;
 use super::neighbours::Neighbour;

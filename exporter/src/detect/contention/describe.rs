@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_model::contention::{Evidence, Harm, Resource};
-use gpuledger_model::finding::{Finding, Kind, Place, in_words};
-use gpuledger_model::record::Owner;
+use gpuledger_model::finding::contention::{Evidence, Harm, Resource};
+use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::{HOUR_MS, Timestamp};
+use gpuledger_model::usage::record::Owner;
 
 use super::episode::{Episode, Verdict};
 use super::window::{Counters, Resident};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gpuledger_model::contention::Evidence;
+use gpuledger_model::finding::contention::Evidence;
 
 use super::episode::Episode;
 use super::neighbours::{Event, Id, Neighbour};

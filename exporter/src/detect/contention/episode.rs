@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::contention::{Evidence, Resource};
 use gpuledger_model::finding::Kind;
-use gpuledger_model::record::Owner;
+use gpuledger_model::finding::contention::{Evidence, Resource};
+use gpuledger_model::usage::record::Owner;
 
 use super::window::Counters;
 

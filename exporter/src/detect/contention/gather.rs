@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use gpuledger_model::contention::Seat;
-use gpuledger_model::record::{Basis, Holder, Measure};
+use gpuledger_model::finding::contention::Seat;
 use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Holder, Measure};
 
 use super::resource::{nvlink_achievable, pcie_achievable};
 use super::window::{Counters, Resident, Window};

@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, HashMap};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::ids::GpuUuid;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::wire::Origin;
 use gpuledger_model::workload::Workload;
 

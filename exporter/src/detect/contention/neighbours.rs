@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 
 use super::window::Reach;
 

@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpuledger_model::contention::Resource;
-use gpuledger_model::record::Owner;
+use gpuledger_model::finding::contention::Resource;
+use gpuledger_model::usage::record::Owner;
 
 use super::blame::{Blame, Part};
 use super::causes::{attribute, by_share, is_explained, is_stirred, own_causes, withheld};

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use gpuledger_model::contention::{Evidence, Seat};
-use gpuledger_model::record::{Sharing, Slice};
+use gpuledger_model::finding::contention::{Evidence, Seat};
 use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::usage::record::{Sharing, Slice};
 use gpuledger_model::workload::WorkloadKind;
 
 use super::*;
@@ -314,8 +314,12 @@ fn a_neighbour_that_comes_before_there_is_a_baseline_stays_suspected() {
 fn stronger_evidence_is_an_episode_with_a_start_of_its_own() {
     let mut track = episode::Track::default();
     let mut note = |evidence, window: i64| {
-        let verdict =
-            Verdict::new(Kind::Contention, evidence, gpuledger_model::contention::Resource::Sm, Counters::default());
+        let verdict = Verdict::new(
+            Kind::Contention,
+            evidence,
+            gpuledger_model::finding::contention::Resource::Sm,
+            Counters::default(),
+        );
         track.note(Some(Verdict { onset_ms: Some(5), ..verdict }), 1, &(10 * window..10 * window + 10))
     };
     note(Evidence::Suspected, 1);

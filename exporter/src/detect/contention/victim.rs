@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use gpuledger_model::contention::{Evidence, Resource};
 use gpuledger_model::finding::Kind;
+use gpuledger_model::finding::contention::{Evidence, Resource};
 
 use super::episode::{Episode, Track, Verdict};
 use super::level::median;
@@ -78,7 +78,7 @@ pub(super) struct Surroundings<'a> {
     pub speaks_for_slice: bool,
 }
 
-fn owners(all: &[Neighbour]) -> Vec<std::sync::Arc<gpuledger_model::record::Owner>> {
+fn owners(all: &[Neighbour]) -> Vec<std::sync::Arc<gpuledger_model::usage::record::Owner>> {
     all.iter().map(|own| own.owner.clone()).collect()
 }
 

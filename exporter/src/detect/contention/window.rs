@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gpuledger_model::config::Targets;
-use gpuledger_model::contention::Seat;
-use gpuledger_model::record::{Owner, Sharing};
+use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::usage::record::{Owner, Sharing};
 
 use crate::progress::Pace;
 use crate::reading::ProcessId;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpuledger_model::finding::{Finding, Kind, in_words};
-use gpuledger_model::record::{Owner, Sharing};
+use gpuledger_model::finding::{Finding, Kind};
 use gpuledger_model::tenant::Guarantee;
+use gpuledger_model::text::in_words;
 use gpuledger_model::units::{MIB, Parts};
+use gpuledger_model::usage::record::{Owner, Sharing};
 use gpuledger_model::workload::Workload;
 
 use super::Look;

@@ -10,8 +10,8 @@ pub mod trust;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::record::Owner;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::wire::Origin;
 
 use super::Condition;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_model::finding::{Finding, Kind, in_words};
+use gpuledger_model::finding::{Finding, Kind};
+use gpuledger_model::text::in_words;
 
 use super::Look;
 

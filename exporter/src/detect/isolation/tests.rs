@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuledger_model::finding::Severity;
-use gpuledger_model::node::VFIO;
+use gpuledger_model::wire::report::VFIO;
 
 use crate::bench::*;
 use crate::reading::{Layout, Process};

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place, in_words};
+use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
 
 use super::Look;

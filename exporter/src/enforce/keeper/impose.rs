@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::control::Way;
+use gpuledger_model::finding::control::Way;
+use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::clock;
@@ -12,7 +13,6 @@ use crate::enforce::launch::Offer;
 use crate::enforce::settings::{Failure, Hand, Place, Setting};
 use crate::enforce::ways;
 use crate::mps::{Daemon, Fault, Knob, Limits};
-use crate::signal::lock;
 
 /// The last time that a place was worked on.
 pub(super) struct Attempt {

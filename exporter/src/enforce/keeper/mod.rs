@@ -14,7 +14,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use gpuledger_model::config::{Config, ControlMode};
-use gpuledger_model::control::Outcome;
+use gpuledger_model::finding::control::Outcome;
+use gpuledger_service::threads::lock;
 
 use self::impose::Attempt;
 use self::survey::Sight;
@@ -25,7 +26,6 @@ use super::picture::Picture;
 use super::settings::Place;
 use crate::control::{Controller, Note};
 use crate::metrics::Metrics;
-use crate::signal::lock;
 use crate::workload::Proc;
 use crate::workload::sources::Context;
 

@@ -5,13 +5,13 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::in_words;
+use gpuledger_model::text::in_words;
+use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::control::{Key, ManualCap, Spot};
 use crate::enforce::Stance;
 use crate::enforce::orders::{Order, Reply};
-use crate::signal::lock;
 
 const TO_LISTEN: Duration = Duration::from_secs(2);
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use super::terminate::goes_with;
 use crate::control::{Restart, Restarted};
 use crate::enforce::Stance;
 use crate::enforce::restart::{Intent, Plan};
-use crate::signal::lock;
 
 /// Of a restart whose clients have been terminated, before it is left to an operator.
 const MOST_TRIES: u32 = 4;

@@ -2,13 +2,13 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::text::printable;
+use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::control::Record;
 use crate::enforce::status::DaemonStatus;
 use crate::enforce::{ClientStatus, News, Status};
 use crate::mps::{Fault, Known, Post};
-use crate::signal::lock;
 
 const MOST_RECENT: usize = 32;
 const RECENT_MS: i64 = 86_400_000;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
+use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::clock;
@@ -14,7 +15,6 @@ use crate::enforce::settings::Place;
 use crate::enforce::ways;
 use crate::mps::{Attachment, Census, Fault, Known, Limits};
 use crate::reading::ProcessId;
-use crate::signal::lock;
 
 /// Each question adds lines to a daemon's log. With nothing under way it is asked once in this many windows.
 const WINDOWS_BETWEEN: i64 = 30;

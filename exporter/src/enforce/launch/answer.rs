@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_service::config::LiveConfig;
+use gpuledger_service::threads::lock;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -16,8 +18,6 @@ use crate::enforce::link::{Event, Link};
 use crate::enforce::picture::Lodging;
 use crate::mps::{self, Limits};
 use crate::reading::ProcessId;
-use crate::reload::LiveConfig;
-use crate::signal::lock;
 use crate::workload::sources::Context;
 use crate::workload::{Proc, Resolver};
 use crate::{claims, clock};

@@ -7,7 +7,7 @@ mod variables;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gpuledger_model::record::Owner;
+use gpuledger_model::usage::record::Owner;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::answer::Clerk;

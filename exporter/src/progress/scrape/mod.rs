@@ -11,6 +11,8 @@ use axum::body::Body;
 use axum::http::{Request, Uri, header};
 use gpuledger_model::config::Wanted;
 use gpuledger_model::text::printable;
+use gpuledger_service::errors::with_causes;
+use gpuledger_service::threads;
 use hyper_util::rt::TokioIo;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -19,9 +21,8 @@ use tokio::time::{MissedTickBehavior, timeout};
 use self::engines::Totals;
 pub use self::targets::{Endpoint, Request as PodRequest, Target, targets};
 use super::{Inbox, Said, Source};
+use crate::clock;
 use crate::metrics::Metrics;
-use crate::workload::health::with_causes;
-use crate::{clock, signal};
 
 const LARGEST_PAGE_BYTES: usize = 2 << 20;
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -49,7 +50,7 @@ impl Scraper {
         } else if !new.0.is_empty() {
             let ((orders, given), inbox, metrics) = (watch::channel(new), self.inbox.clone(), self.metrics.clone());
             let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-                signal::spawn("scrape", move || runtime.block_on(keep_tasks(given, inbox, metrics)))
+                threads::spawn("scrape", move || runtime.block_on(keep_tasks(given, inbox, metrics)))
             });
             self.orders =
                 started.inspect_err(|error| tracing::error!("cannot scrape workloads: {error}")).ok().map(|_| orders);

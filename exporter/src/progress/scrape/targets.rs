@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use gpuledger_model::config::{Address, Config, Wanted};
-use gpuledger_model::record::Owner;
 use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::Attribute;
 use serde::{Deserialize, Serialize};
 

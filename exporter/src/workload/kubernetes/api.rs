@@ -5,20 +5,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use gpuledger_service::backoff::Backoff;
+use gpuledger_service::kubernetes::{Failure, connect, within};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::lookup::Lookup;
-use crate::workload::health::{Health, with_causes};
+use crate::workload::health::Health;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A watch is silent while nothing changes. Renewing it this often shows a dead connection up.
 const WATCH_SECONDS: u32 = 60;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const BACKOFF: Backoff = Backoff { first: FIRST_RETRY, max: Duration::from_secs(15), jitter: 0.5 };
 
 pub(super) enum Change<T> {
     All(Vec<T>),
@@ -38,51 +39,6 @@ impl<T> Change<T> {
     }
 }
 
-/// Never a user's own kubeconfig, which may be for another cluster.
-pub(super) async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
-    let mut config = match kubeconfig {
-        Some(path) => async {
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-        }
-        .await
-        // Its causes would quote the file, which has credentials in it.
-        .map_err(|error| match error {
-            kube::config::KubeconfigError::ReadConfig(cause, _) => format!("{}: {cause}", path.display()),
-            _ => format!("{} is not a kubeconfig with a usable current context", path.display()),
-        })?,
-        None => kube::Config::incluster()
-            .map_err(|_| "there is no service account; run in a pod, or set kubernetes.kubeconfig".to_owned())?,
-    };
-    config.connect_timeout = Some(Duration::from_secs(5));
-    // Each caller tries again in its own way, and to an eviction 429 is an answer.
-    config.default_retry = false;
-    Client::try_from(config).map_err(|error| with_causes(&error))
-}
-
-pub(super) struct Failure {
-    pub status: Option<u16>,
-    pub cause: String,
-}
-
-impl From<String> for Failure {
-    fn from(cause: String) -> Self {
-        Failure { status: None, cause }
-    }
-}
-
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Failure { status: Some(status.code), cause: status.message },
-            error => with_causes(&error).into(),
-        }
-    }
-}
-
-pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    Ok(timeout(limit, call).await.map_err(|_| "the API server does not answer".to_owned())??)
-}
-
 /// Some objects of one kind, across all namespaces.
 pub(super) struct Subject {
     /// For [`Health`].
@@ -99,7 +55,7 @@ impl Subject {
     where
         K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let mut retry = FIRST_RETRY;
+        let mut failures = 0u32;
         loop {
             let began = Instant::now();
             let Err(failure) = self.list_and_watch(kubeconfig, health, &tell).await;
@@ -108,10 +64,11 @@ impl Subject {
                 health.failed(self.source, &failure.cause);
                 tell(Change::Failed);
             }
-            retry = if began.elapsed() > 2 * PATIENCE { FIRST_RETRY } else { retry };
-            // Jitter keeps a fleet from returning all at once.
-            sleep(retry.mul_f64(0.5 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0)).await;
-            retry = (retry * 2).min(LONGEST_RETRY);
+            if began.elapsed() > 2 * PATIENCE {
+                failures = 0;
+            }
+            sleep(BACKOFF.delay(failures)).await;
+            failures = failures.saturating_add(1);
         }
     }
 

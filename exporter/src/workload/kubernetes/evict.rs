@@ -2,13 +2,13 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
+use gpuledger_service::kubernetes::{Failure, connect, within};
 use kube::api::{ApiResource, GroupVersionKind, ListParams, PostParams};
 use kube::core::Object;
 use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::{Failure, connect, within};
 use super::vcluster;
 
 /// Labels and annotations whose value names a group of pods that work as one.

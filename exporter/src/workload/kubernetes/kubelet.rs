@@ -3,12 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
+use gpuledger_service::errors::with_causes;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
-
-use crate::workload::health::with_causes;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// An answer lists every device of every plugin, which can pass gRPC's usual 4 MiB.

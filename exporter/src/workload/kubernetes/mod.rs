@@ -23,14 +23,13 @@ mod state;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod token_review;
 mod vcluster;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpuledger_model::config::tags::AllowList;
 use gpuledger_model::config::{Config, Switch};
-use gpuledger_model::tags::AllowList;
 use gpuledger_model::workload::Tag;
 use tokio::task::JoinSet;
 
@@ -39,7 +38,6 @@ use self::known::Known;
 use self::lookup::{Lookup, Schedule};
 use self::state::{Event, Link, State};
 use self::tasks::Tasks;
-pub use self::token_review::{TokenReviewer, TokenStatus};
 use super::sources::{Context, Slot, poll_interval};
 use super::view::{NEVER_MS, View};
 use crate::clock;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_model::tags::AllowList;
+use gpuledger_model::config::tags::AllowList;
 use gpuledger_model::workload::{Attribute, Tag, Workload, WorkloadKind};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuledger_model::tags::AllowList;
+use gpuledger_model::config::tags::AllowList;
 use gpuledger_model::workload::Tag;
 use kube::ResourceExt;
 use kube::api::DynamicObject;

@@ -1,6 +1,6 @@
 //! Time-sliced workloads take turns, so each waits for the others' kernels.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::{Case, Reach};
 

@@ -1,6 +1,6 @@
 //! Kernels that run at once share the memory bandwidth of their GPU instance. No MPS limit divides it.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::{Case, Reach};
 

@@ -9,7 +9,7 @@ mod sm;
 pub(super) mod starved_input;
 pub(super) mod throttling;
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 pub(super) use self::nvlink::achievable as nvlink_achievable;
 pub(super) use self::pcie::achievable as pcie_achievable;

@@ -1,6 +1,6 @@
 //! All of a board's workloads share its NVLinks.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::Case;
 

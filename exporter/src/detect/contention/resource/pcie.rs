@@ -1,6 +1,6 @@
 //! All of a board's workloads share its PCIe link, whatever their MIG instances.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::Case;
 

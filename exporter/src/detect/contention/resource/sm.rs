@@ -1,6 +1,6 @@
 //! MPS clients compete for the SMs of their slice.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::{Case, Reach};
 

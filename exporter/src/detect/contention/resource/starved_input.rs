@@ -1,6 +1,6 @@
 //! A workload that waits for its own CPU or storage is slow whatever its GPU's neighbours do.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::Counters;
 

@@ -1,6 +1,6 @@
 //! A board has one clock, so a neighbour that takes it to its power or heat limit slows every MIG instance.
 
-use gpuledger_model::contention::Resource;
+use gpuledger_model::finding::contention::Resource;
 
 use super::{Case, Counters, Reach};
 

@@ -6,7 +6,7 @@ mod outages;
 mod owners;
 mod plugins;
 
-use gpuledger_model::tags::AllowList;
+use gpuledger_model::config::tags::AllowList;
 use gpuledger_model::workload::Attribute;
 use serde_json::{Value, json};
 

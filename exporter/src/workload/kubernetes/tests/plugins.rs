@@ -1,7 +1,7 @@
 //! Device plugins.
 
-use gpuledger_model::record::Measure;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
+use gpuledger_model::usage::record::Measure;
 
 use super::*;
 use crate::reading::Process;

@@ -1,0 +1,48 @@
+//! Notes in the data folder which configuration files are the ledger's own: those that `serve` or `close` was run with.
+//!
+//! Each path has a small file to itself, which is written once. So commands of several users need no lock.
+
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use gpuledger_model::ids::Digest;
+use gpuledger_service::config::DEFAULT_CONFIG;
+
+pub(super) const PREFIX: &str = "config-path.";
+
+/// Without `config`, it notes the default file if there is one. A failure is logged, since no bill depends on the note.
+pub fn remember(data_folder: &Path, config: Option<&Path>) {
+    let Some(config) = config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists())) else { return };
+    match write_note(data_folder, config) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+            tracing::warn!(
+                "cannot note in {} that {} is its configuration: {error}",
+                data_folder.display(),
+                config.display()
+            );
+        }
+        _ => {}
+    }
+}
+
+fn write_note(data_folder: &Path, config: &Path) -> io::Result<()> {
+    let config = std::path::absolute(config)?;
+    let bytes = config.as_os_str().as_bytes();
+    let name = format!("{PREFIX}{}", &Digest::of(bytes).to_string()[..12]);
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(data_folder.join(name))?.write_all(bytes)
+}
+
+pub fn list(data_folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(data_folder)? {
+        let entry = entry?;
+        if entry.file_name().as_bytes().starts_with(PREFIX.as_bytes()) {
+            paths.push(OsString::from_vec(fs::read(entry.path())?).into());
+        }
+    }
+    Ok(paths)
+}

@@ -1,0 +1,254 @@
+//! How a command reaches the ledger. DuckDB admits one process, so a command opens the database
+//! itself when it is free, and otherwise asks the server that has it, through a Unix socket.
+
+mod audit;
+mod folder;
+pub mod known_configs;
+mod protocol;
+mod request;
+pub(crate) mod scratch;
+pub mod server;
+
+use arrow_array::RecordBatch;
+use gpuledger_billing::explanation::{DayCost, Explanation, LaterCorrection};
+use gpuledger_billing::{Credit, Moved, Statement};
+use gpuledger_model::config::{Config, ConfigError};
+use gpuledger_model::finding::{Accepted, Finding};
+use gpuledger_model::time::{Month, Timestamp};
+use gpuledger_service::config::{ConfigFile, ConfigFileError};
+use serde::de::DeserializeOwned;
+use tempfile::TempPath;
+
+pub use self::folder::{Access, DataFolder, EXPORTER_FOLDER, Lock, RESTORE_FOLDER, RESTORED_TERMS_FILE};
+pub(crate) use self::request::{Request, execute, reason};
+pub use self::scratch::ScratchFolder;
+use crate::access::{Issued, Token, TokenOrder};
+use crate::fleet::NodeLine;
+use crate::store::{
+    Amendments, AuditEntry, CloseOrder, Closing, Contents, CreditOrder, Dismissal, Entered, Export, ExportOrder,
+    FleetControl, ImportOrder, Imported, PastImport, Question, ReassignOrder, RebookOrder, Rebooked, Retirement, Sent,
+    SetAside, Store, StoreError, UndoOrder, Undone, Verdict,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    #[error("cannot use the data folder {folder}: {cause}")]
+    Folder { folder: String, cause: std::io::Error },
+    #[error(
+        "there is no data folder {0}; name it with --data, or start one with `gpuledger serve` or `gpuledger import`"
+    )]
+    NoFolder(String),
+    #[error("another gpuledger has been using {0} for too long; try again when it has finished")]
+    Busy(String),
+    #[error(
+        "the connection to `gpuledger serve` broke ({0}); a change is stored whole or not at all, and is safe to repeat"
+    )]
+    Connection(String),
+    #[error("{0}")]
+    Server(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    ConfigFile(#[from] ConfigFileError),
+    #[error("the configuration does not suit this version of gpuledger: {0}")]
+    Config(#[from] ConfigError),
+    #[error("this command and `gpuledger serve` do not understand each other; use one version for both: {0}")]
+    Protocol(#[from] serde_json::Error),
+}
+
+enum Route {
+    /// The store is listed first, so that it closes before the lock is let go.
+    Direct {
+        store: Box<Store>,
+        _lock: Lock,
+    },
+    Served,
+}
+
+pub struct Ledger {
+    route: Route,
+    folder: DataFolder,
+    pub config: ConfigFile,
+}
+
+impl Ledger {
+    /// Without `config`, a running server's configuration applies. Without `create`, a folder that
+    /// has no ledger reads as an empty one and is left as it is.
+    pub fn open(folder: DataFolder, config: Option<ConfigFile>, create: bool) -> Result<Ledger, LedgerError> {
+        if folder.has_ledger() {
+            folder::restrict(folder.path());
+        }
+        let route = match folder.acquire()? {
+            Access::Served => Route::Served,
+            Access::Locked(_lock) if create || folder.has_ledger() => {
+                Route::Direct { store: Store::open(folder.path())?.into(), _lock }
+            }
+            Access::Locked(_lock) => {
+                eprintln!("note: {} holds no ledger yet", folder.path().display());
+                Route::Direct { store: Store::in_memory()?.into(), _lock }
+            }
+        };
+        let mut ledger = Ledger { route, folder, config: ConfigFile::default() };
+        ledger.config = match (config, &ledger.route) {
+            (Some(config), _) => config,
+            (None, Route::Direct { .. }) => ConfigFile::load(None)?,
+            (None, Route::Served) => {
+                let text: String = ledger.call_with(None, Request::Config, &[])?;
+                ConfigFile { config: Config::parse(&text)?, text }
+            }
+        };
+        if let Route::Direct { store, .. } = &ledger.route {
+            store.limit_memory(&ledger.config.config)?;
+        }
+        Ok(ledger)
+    }
+
+    pub fn statement(&self, month: Month) -> Result<Statement, LedgerError> {
+        self.call(Request::Statement(month))
+    }
+
+    pub fn statement_by_day(&self, month: Month) -> Result<(Statement, Vec<DayCost>), LedgerError> {
+        self.call(Request::StatementByDay(month))
+    }
+
+    pub fn what_if(&self, month: Month, by_day: bool) -> Result<(Statement, Vec<DayCost>), LedgerError> {
+        self.call(Request::WhatIf { month, by_day })
+    }
+
+    /// Each closed month, and whether its terms differ from the configuration's.
+    pub fn compare_closed_terms(&self) -> Result<Vec<(Month, bool)>, LedgerError> {
+        self.call(Request::CompareClosedTerms)
+    }
+
+    pub fn later_corrections(&self, month: Month) -> Result<Vec<LaterCorrection>, LedgerError> {
+        self.call(Request::LaterCorrections(month))
+    }
+
+    pub fn explain(&self, question: Question) -> Result<Vec<Explanation>, LedgerError> {
+        self.call(Request::Explain(question))
+    }
+
+    pub fn close(&self, order: CloseOrder) -> Result<Closing, LedgerError> {
+        self.call(Request::Close(order))
+    }
+
+    pub fn credit(&self, order: CreditOrder) -> Result<Entered<Credit>, LedgerError> {
+        self.call(Request::Credit(order))
+    }
+
+    pub fn reassign(&self, order: ReassignOrder) -> Result<Option<Entered<Moved>>, LedgerError> {
+        self.call(Request::Reassign(order))
+    }
+
+    pub fn amendments(&self) -> Result<Amendments, LedgerError> {
+        self.call(Request::Amendments)
+    }
+
+    pub fn withdraw_amendment(&self, id: &str) -> Result<(), LedgerError> {
+        self.call(Request::WithdrawAmendment(id.to_owned()))
+    }
+
+    pub fn import(&self, order: ImportOrder, tables: &[RecordBatch]) -> Result<Imported, LedgerError> {
+        self.call_with(Some(&self.config.text), Request::Import(order), tables)
+    }
+
+    pub fn imports(&self) -> Result<Vec<PastImport>, LedgerError> {
+        self.call(Request::Imports)
+    }
+
+    pub fn undo_import(&self, order: UndoOrder) -> Result<Undone, LedgerError> {
+        self.call(Request::UndoImport(order))
+    }
+
+    /// A database file, which is removed when its path is dropped.
+    pub fn copy(&self, contents: Contents) -> Result<TempPath, LedgerError> {
+        let path = self.folder.path().join(self.call::<String>(Request::Copy(contents))?);
+        TempPath::try_from_path(path).map_err(|cause| folder::unusable(self.folder.path(), cause))
+    }
+
+    /// The ledger as Parquet files, in a folder that is removed when it is dropped.
+    pub fn export(&self, order: ExportOrder) -> Result<(ScratchFolder, Export), LedgerError> {
+        let (name, export): (String, _) = self.call(Request::Export(order))?;
+        Ok((ScratchFolder::new(self.folder.path(), &name), export))
+    }
+
+    pub fn verify(&self) -> Result<Verdict, LedgerError> {
+        self.call(Request::Verify)
+    }
+
+    pub fn set_aside(&self) -> Result<Vec<SetAside>, LedgerError> {
+        self.call(Request::SetAside)
+    }
+
+    pub fn rebook(&self, order: RebookOrder) -> Result<Rebooked, LedgerError> {
+        self.call(Request::Rebook(order))
+    }
+
+    pub fn dismiss(&self, order: Dismissal) -> Result<usize, LedgerError> {
+        self.call(Request::Dismiss(order))
+    }
+
+    pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, LedgerError> {
+        self.call(Request::Findings(since))
+    }
+
+    pub fn accept(&self, id: &str, accepted: Option<Accepted>) -> Result<Finding, LedgerError> {
+        self.call(Request::Accept(id.to_owned(), accepted))
+    }
+
+    pub fn alerts(&self, most: usize) -> Result<Vec<Sent>, LedgerError> {
+        self.call(Request::Alerts(most))
+    }
+
+    pub fn control(&self, since: Timestamp) -> Result<FleetControl, LedgerError> {
+        self.call(Request::Control(since))
+    }
+
+    pub fn set_pause(&self, reason: Option<String>) -> Result<bool, LedgerError> {
+        self.call(Request::SetPause(reason))
+    }
+
+    pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {
+        self.call(Request::Nodes(month))
+    }
+
+    pub fn retire(&self, order: Retirement) -> Result<Vec<String>, LedgerError> {
+        self.call(Request::Retire(order))
+    }
+
+    pub fn issue_token(&self, order: TokenOrder) -> Result<Issued, LedgerError> {
+        self.call(Request::IssueToken(order))
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>, LedgerError> {
+        self.call(Request::Tokens)
+    }
+
+    pub fn revoke_token(&self, id: &str) -> Result<Token, LedgerError> {
+        self.call(Request::RevokeToken(id.to_owned()))
+    }
+
+    pub fn audit(&self, since: Timestamp) -> Result<Vec<AuditEntry>, LedgerError> {
+        self.call(Request::Audit(since))
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, LedgerError> {
+        self.call_with(Some(&self.config.text), request, &[])
+    }
+
+    /// Without `config`, the server's applies.
+    fn call_with<T: DeserializeOwned>(
+        &self,
+        config: Option<&str>,
+        request: Request,
+        tables: &[RecordBatch],
+    ) -> Result<T, LedgerError> {
+        let answer = match &self.route {
+            Route::Direct { store, .. } => {
+                execute(store, self.folder.path(), &self.config.text, &audit::this_user(), request, tables)?
+            }
+            Route::Served => protocol::ask(&self.folder.connect().map_err(protocol::broken)?, config, request, tables)?,
+        };
+        Ok(serde_json::from_value(answer)?)
+    }
+}

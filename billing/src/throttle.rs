@@ -1,0 +1,64 @@
+//! A change of a tenant's MPS cap, as its statement shows it. It has nothing of a neighbour, and changes no charge.
+
+use gpuledger_model::finding::Finding;
+use gpuledger_model::finding::control::Action;
+use gpuledger_model::time::{Timestamp, rfc3339};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Throttle {
+    #[serde(with = "rfc3339")]
+    #[schemars(with = "rfc3339::Text")]
+    pub start: Timestamp,
+    #[serde(with = "rfc3339::optional")]
+    #[schemars(with = "Option<rfc3339::Text>")]
+    pub end: Option<Timestamp>,
+    pub cluster: Option<String>,
+    pub node: Option<String>,
+    pub gpu_uuid: Option<String>,
+    pub slice: String,
+    pub step: String,
+    pub from_percent: u32,
+    pub to_percent: u32,
+    pub memory_mib: Option<u64>,
+    pub restarts: u32,
+    pub reason: String,
+    /// Its stage, where it has none yet.
+    pub outcome: String,
+}
+
+impl Throttle {
+    pub fn new(finding: &Finding, action: &Action) -> Throttle {
+        Throttle {
+            start: finding.start,
+            end: finding.end,
+            cluster: finding.cluster.clone(),
+            node: finding.node.clone(),
+            gpu_uuid: finding.gpu_uuid.clone(),
+            slice: action.slice.clone(),
+            step: action.step.to_string(),
+            from_percent: action.from_percent,
+            to_percent: action.to_percent,
+            memory_mib: action.memory_mib,
+            restarts: action.restarts,
+            reason: action.reason.clone(),
+            outcome: action.state().to_owned(),
+        }
+    }
+
+    /// When, where, the change, the restarts, the outcome and the reason.
+    pub fn in_words(&self) -> [String; 6] {
+        let gpu = self.gpu_uuid.as_ref().map(|uuid| String::from_iter(uuid.chars().take(12)));
+        let place =
+            [self.node.clone(), gpu, Some(self.slice.clone())].into_iter().flatten().filter(|own| !own.is_empty());
+        [
+            self.start.floor(1_000).to_string(),
+            Vec::from_iter(place).join(" "),
+            format!("{}% to {}%", self.from_percent, self.to_percent),
+            self.restarts.to_string(),
+            self.outcome.replace('_', " "),
+            self.reason.clone(),
+        ]
+    }
+}

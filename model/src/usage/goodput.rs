@@ -1,0 +1,125 @@
+//! What came of a workload's held time. None of it is billed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::text::MAX_TEXT_BYTES;
+use crate::time::{QUARTER_MS, Timestamp};
+use crate::units::Parts;
+use crate::workload::WorkloadKind;
+
+/// No counter that a workload reports is higher, so that sums of them stay whole numbers.
+pub const MOST_WORK: f64 = 1e15;
+
+/// Held time that has none of these is of unknown outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Productive,
+    Startup,
+    Checkpoint,
+    /// Work that had been done before, and was lost.
+    Redone,
+    Stall,
+    Fault,
+    Contention,
+    /// It had nothing to do.
+    Idle,
+    /// Serving requests that missed the tenant's latency target.
+    Late,
+}
+
+/// What a workload counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Count {
+    /// A training run's new work, in its own unit.
+    Steps,
+    Requests,
+    Tokens,
+    /// The requests whose latency could be held against a target.
+    JudgedRequests,
+    GoodRequests,
+    JudgedTokens,
+    GoodTokens,
+}
+
+/// Times are in parts × milliseconds. What is absent is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    /// The held time in which it is known whether the workload had a process on the device.
+    pub watched: u64,
+    /// The part of that in which it had one.
+    pub resident: u64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outcomes: BTreeMap<Outcome, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<Count, f64>,
+    /// Of [`Count::Steps`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Arc<str>>,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Tally) {
+        self.watched += other.watched;
+        self.resident += other.resident;
+        other.outcomes.iter().for_each(|(&outcome, amount)| *self.outcomes.entry(outcome).or_default() += amount);
+        other.counts.iter().for_each(|(&count, amount)| *self.counts.entry(count).or_default() += amount);
+        self.unit = other.unit.clone().or(self.unit.take());
+    }
+}
+
+/// An addition to one workload's tally on one node, for one quarter of an hour.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub quarter: Timestamp,
+    pub kind: WorkloadKind,
+    pub id: String,
+    pub tally: Tally,
+}
+
+impl Entry {
+    /// Whether it is within the bounds that the ledger relies on.
+    pub fn is_sound(&self) -> bool {
+        let (tally, most) = (&self.tally, 1_024 * Parts::DEVICE.0 * QUARTER_MS as u64);
+        Timestamp::PLAUSIBLE.contains(&self.quarter)
+            && self.quarter == self.quarter.floor(QUARTER_MS)
+            && self.id.len().max(tally.unit.as_ref().map_or(0, |unit| unit.len())) <= MAX_TEXT_BYTES
+            && tally.resident <= tally.watched
+            && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= most)
+            && tally.counts.values().all(|amount| (0.0..=MOST_WORK * MOST_WORK).contains(amount))
+    }
+}
+
+/// Entries, with one for each quarter and workload.
+#[derive(Debug, Default)]
+pub struct Entries(BTreeMap<(Timestamp, WorkloadKind, String), Tally>);
+
+impl Entries {
+    pub fn take(&mut self) -> Vec<Entry> {
+        let entry = |((quarter, kind, id), tally)| Entry { quarter, kind, id, tally };
+        std::mem::take(&mut self.0).into_iter().map(entry).collect()
+    }
+
+    /// The oldest go first.
+    pub fn keep_at_most(&mut self, most: usize) {
+        while self.0.len() > most {
+            self.0.pop_first();
+        }
+    }
+}
+
+impl Extend<Entry> for Entries {
+    fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
+        for Entry { quarter, kind, id, tally } in entries {
+            self.0.entry((quarter, kind, id)).or_default().add(&tally);
+        }
+    }
+}

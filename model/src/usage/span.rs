@@ -1,0 +1,193 @@
+//! A span: one device over one interval, divided among its holders so that the books balance.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use super::record::{Basis, Measure, Record};
+use crate::ids::GpuUuid;
+use crate::time::{QUARTER_MS, Timestamp};
+use crate::units::{Parts, apportion};
+
+/// Far above any device, and low enough that a day's sums fit 64 bits.
+pub const MAX_MEMORY_KIB: u64 = 1 << 34;
+const MAX_ENERGY_MJ: u64 = 1 << 36;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Device {
+    pub uuid: GpuUuid,
+    pub model: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub device: Device,
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// What the board used, over as much of the span as that is known.
+    pub board_energy_mj: Option<u64>,
+    pub records: Vec<Record>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SpanFault {
+    #[error("its times are not in order, or not between the years 2000 and 2099")]
+    Time,
+    #[error("it crosses a quarter of an hour")]
+    CrossesQuarter,
+    #[error("its records hold {held} part-ms, where one device has {capacity}")]
+    Unbalanced { held: u128, capacity: u64 },
+    #[error("its records' energy does not add up to the board's")]
+    Energy,
+    #[error("its {0} is more than a device can have")]
+    TooLarge(&'static str),
+    #[error("a slice weighs nothing, or more than a device")]
+    SliceWeight,
+    #[error("its held time rests on a basis that no meter has")]
+    Basis,
+}
+
+impl Span {
+    pub fn duration_ms(&self) -> u64 {
+        (self.end - self.start) as u64
+    }
+
+    /// One device × the interval, in parts × milliseconds.
+    pub fn capacity(&self) -> u64 {
+        Parts::DEVICE.0 * self.duration_ms()
+    }
+
+    /// Checks the balance and the bounds that the ledger relies on.
+    pub fn check(&self) -> Result<(), SpanFault> {
+        if self.start >= self.end || ![self.start, self.end].iter().all(|time| Timestamp::PLAUSIBLE.contains(time)) {
+            return Err(SpanFault::Time);
+        }
+        if self.end > self.quarter() + QUARTER_MS {
+            return Err(SpanFault::CrossesQuarter);
+        }
+        if self.records.iter().any(|record| !(1..=Parts::DEVICE.0).contains(&record.slice.weight.0)) {
+            return Err(SpanFault::SliceWeight);
+        }
+        if self.records.iter().any(|record| matches!(record.held.basis, Basis::Reported | Basis::Imported)) {
+            return Err(SpanFault::Basis);
+        }
+        let held = self.records.iter().map(|record| u128::from(record.held.amount)).sum();
+        if held != u128::from(self.capacity()) {
+            return Err(SpanFault::Unbalanced { held, capacity: self.capacity() });
+        }
+        for &measure in Measure::VARIANTS {
+            let total: u128 = self.records.iter().filter_map(|r| r.figures.amount(measure)).map(u128::from).sum();
+            let limit = match measure {
+                Measure::Energy if total != self.board_energy_mj.unwrap_or(0).into() => return Err(SpanFault::Energy),
+                Measure::Energy => MAX_ENERGY_MJ,
+                Measure::Memory => MAX_MEMORY_KIB * self.duration_ms(),
+                _ => self.capacity(),
+            };
+            if total > limit.into() {
+                return Err(SpanFault::TooLarge(measure.columns().0));
+            }
+        }
+        if self.records.iter().any(|record| record.memory_peak_bytes > Some(MAX_MEMORY_KIB * 1_024)) {
+            return Err(SpanFault::TooLarge("memory_peak_bytes"));
+        }
+        Ok(())
+    }
+
+    /// Cuts the span at `at`, which lies strictly inside it, and returns the later piece. Figures are
+    /// divided by time. Both pieces balance, and together they equal the span.
+    #[must_use]
+    pub fn split_off(&mut self, at: Timestamp) -> Span {
+        let (head_ms, whole_ms) = ((at - self.start) as u128, u128::from(self.duration_ms()));
+        let head_of = |amount: u64| (u128::from(amount) * head_ms / whole_ms) as u64;
+        let mut tail = Span { start: at, ..self.clone() };
+        self.end = at;
+        self.board_energy_mj = self.board_energy_mj.map(head_of);
+        tail.board_energy_mj = tail.board_energy_mj.map(|energy| energy - head_of(energy));
+
+        let weights = |of: fn(&Record) -> u64| self.records.iter().map(of).collect::<Vec<_>>();
+        let held = apportion(self.capacity(), &weights(|record| record.held.amount));
+        let energy = apportion(
+            self.board_energy_mj.unwrap_or(0),
+            &weights(|record| record.figures.amount(Measure::Energy).unwrap_or(0)),
+        );
+        for (index, (head, tail)) in self.records.iter_mut().zip(&mut tail.records).enumerate() {
+            head.held.amount = held[index];
+            tail.held.amount -= held[index];
+            for &measure in Measure::VARIANTS {
+                if let (Some(head), Some(tail)) = (&mut head.figures[measure], &mut tail.figures[measure]) {
+                    head.amount = if measure == Measure::Energy { energy[index] } else { head_of(head.amount) };
+                    tail.amount -= head.amount;
+                }
+            }
+        }
+        tail
+    }
+
+    fn quarter(&self) -> Timestamp {
+        self.start.floor(QUARTER_MS)
+    }
+
+    fn continues_with(&self, next: &Span) -> bool {
+        self.end == next.start && self.quarter() == next.quarter() && self.device == next.device
+    }
+
+    fn absorb(&mut self, next: Span) {
+        self.end = next.end;
+        if let Some(energy) = next.board_energy_mj {
+            *self.board_energy_mj.get_or_insert(0) += energy;
+        }
+        for record in next.records {
+            match self.records.iter_mut().find(|own| own.same_series(&record)) {
+                Some(own) => own.add(&record),
+                None => self.records.push(record),
+            }
+        }
+    }
+}
+
+/// Gathers spans into as few as can be: one for each device and unbroken part of a quarter-hour.
+#[derive(Debug, Default)]
+pub struct SpanSet {
+    spans: Vec<Span>,
+    latest: HashMap<GpuUuid, usize>,
+}
+
+impl SpanSet {
+    pub fn add(&mut self, mut span: Span) {
+        while span.end > span.quarter() + QUARTER_MS {
+            let rest = span.split_off(span.quarter() + QUARTER_MS);
+            self.add_within_quarter(std::mem::replace(&mut span, rest));
+        }
+        self.add_within_quarter(span);
+    }
+
+    fn add_within_quarter(&mut self, span: Span) {
+        match self.latest.get(&span.device.uuid).map(|&index| &mut self.spans[index]) {
+            Some(latest) if latest.continues_with(&span) => latest.absorb(span),
+            _ => {
+                self.latest.insert(span.device.uuid.clone(), self.spans.len());
+                self.spans.push(span);
+            }
+        }
+    }
+
+    pub fn spans(&self) -> &[Span] {
+        &self.spans
+    }
+
+    pub fn take(&mut self) -> Vec<Span> {
+        std::mem::take(self).spans
+    }
+}
+
+impl Extend<Span> for SpanSet {
+    fn extend<I: IntoIterator<Item = Span>>(&mut self, spans: I) {
+        spans.into_iter().for_each(|span| self.add(span));
+    }
+}
+
+pub fn record_count(spans: &[Span]) -> usize {
+    spans.iter().map(|span| span.records.len()).sum()
+}

@@ -1,0 +1,59 @@
+//! How a batch is handed over: the request's route, and the aggregator's answer.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::finding::control::Pause;
+use crate::ids::{BatchName, Digest};
+
+pub const ROUTE: &str = "/api/v1/batches/{spool}/{sequence}";
+pub const CONTENT_TYPE: &str = "application/vnd.apache.arrow.stream";
+/// What the sender is called now, as `cluster=NAME&node=NAME`. A batch from before a renaming has other names in it.
+pub const SENDER_HEADER: &str = "gpuledger-sender";
+
+/// A named batch on its way.
+#[derive(Clone, Debug)]
+pub struct Parcel {
+    pub name: BatchName,
+    /// The closest earlier batch that the node could still send; 0 if there is none. It lets the
+    /// high-water mark pass over batches that no longer exist.
+    pub previous: u64,
+    /// The batch in the wire format.
+    pub body: Vec<u8>,
+}
+
+impl Parcel {
+    pub fn path_and_query(&self) -> String {
+        let path = ROUTE.replace("{spool}/{sequence}", &self.name.to_string());
+        format!("{path}?previous={}&sha256={}", self.previous, Digest::of(&self.body))
+    }
+}
+
+/// The aggregator's final word on a batch. Any other answer means: try again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub name: BatchName,
+    pub outcome: Outcome,
+    /// The ledger lacks none of this spool's batches up to here that the node could still send.
+    pub high_water: u64,
+    /// Why the batch, or part of it, was set aside.
+    pub detail: Option<String>,
+    /// The order that stands for the fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[schemars(rename = "BatchOutcome")]
+pub enum Outcome {
+    Stored,
+    /// The ledger already has this very batch.
+    Duplicate,
+    /// The ledger has another batch of this name.
+    Conflict,
+    /// The batch breaks the format or the accounting rules.
+    Invalid,
+}

@@ -1,0 +1,172 @@
+//! Who uses a GPU: a workload, and the facts about it that tenant rules match.
+
+pub mod attributes;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
+
+use self::attributes::Attributes;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WorkloadKind {
+    /// One container of a Kubernetes pod.
+    Pod,
+    SlurmJob,
+    PbsJob,
+    NomadTask,
+    Container,
+    /// A systemd service.
+    Unit,
+    User,
+    /// Something uses the GPU, but its process cannot be seen.
+    Unknown,
+    /// The jobs that imported files list for one tenant.
+    Imported,
+}
+
+/// A fact that a tenant rule can match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Attribute {
+    Cluster,
+    /// `HOST_NAMESPACE/NAME`, since any pod can carry the name.
+    Vcluster,
+    VclusterNamespace,
+    VclusterPod,
+    Namespace,
+    Pod,
+    PodUid,
+    /// `KIND/NAME`, such as `Deployment/web`.
+    Controller,
+    Queue,
+    Container,
+    ContainerId,
+    Image,
+    SlurmJob,
+    SlurmAccount,
+    SlurmPartition,
+    SlurmQos,
+    PbsJob,
+    NomadAllocation,
+    NomadTask,
+    Unit,
+    /// The path of the cgroup of a process that is in no pod and no Slurm job.
+    Cgroup,
+    Uid,
+    User,
+    ImportedTenant,
+}
+
+impl Attribute {
+    pub fn key(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// Facts that users name themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tag {
+    Label,
+    Annotation,
+    NamespaceLabel,
+}
+
+impl Tag {
+    /// Among a workload's attributes.
+    pub fn key(self, name: &str) -> String {
+        format!("{}:{name}", <&str>::from(self))
+    }
+
+    /// In a tenant's `match`.
+    pub fn table(self) -> &'static str {
+        match self {
+            Tag::Label => "labels",
+            Tag::Annotation => "annotations",
+            Tag::NamespaceLabel => "namespace_labels",
+        }
+    }
+}
+
+/// No name that a scheduler gives is longer. A value that is comes from a user, and is left out.
+const MAX_VALUE_BYTES: usize = 512;
+
+/// A workload's identity. Its id is unique within one kind and one cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Workload {
+    pub kind: WorkloadKind,
+    pub id: String,
+    /// Keyed by text, so that an aggregator keeps the attributes that only a newer exporter knows.
+    pub attributes: Attributes,
+}
+
+impl Workload {
+    pub fn new(kind: WorkloadKind, id: impl Into<String>) -> Self {
+        Self { kind, id: id.into(), attributes: Attributes::default() }
+    }
+
+    /// Whatever uses a GPU unseen. It is one workload however many processes it has.
+    pub fn unknown() -> Self {
+        Self::new(WorkloadKind::Unknown, "unknown")
+    }
+
+    #[must_use]
+    pub fn with(mut self, attribute: Attribute, value: impl Into<String>) -> Self {
+        let value = value.into();
+        // Measured as JSON, so that no value can make its batch too long to be booked.
+        // No byte takes more than six there.
+        let fits =
+            6 * value.len() + 2 <= MAX_VALUE_BYTES || serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES;
+        if !value.is_empty() && fits {
+            self.attributes.extend([(attribute.key(), value)]);
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn with_known(self, attribute: Attribute, value: Option<impl Into<String>>) -> Self {
+        value.into_iter().fold(self, |workload, value| workload.with(attribute, value))
+    }
+
+    pub fn get(&self, attribute: Attribute) -> Option<&str> {
+        self.attributes.get(attribute.key())
+    }
+
+    /// Whether the two are one workload, however much is known of each.
+    pub fn is(&self, other: &Workload) -> bool {
+        (self.kind, &self.id) == (other.kind, &other.id)
+    }
+
+    /// What its owner calls it.
+    pub fn name(&self) -> &str {
+        let attribute = match self.kind {
+            WorkloadKind::Pod => Attribute::Pod,
+            WorkloadKind::SlurmJob => Attribute::SlurmJob,
+            WorkloadKind::PbsJob => Attribute::PbsJob,
+            WorkloadKind::NomadTask => Attribute::NomadTask,
+            WorkloadKind::Container => Attribute::Container,
+            WorkloadKind::Unit => Attribute::Unit,
+            _ => Attribute::User,
+        };
+        self.get(attribute).unwrap_or(&self.id)
+    }
+}
+
+/// As a sentence names it: `pod vision/train-0`, `Slurm job 77`.
+impl std::fmt::Display for Workload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = self.name();
+        match (self.kind, self.get(Attribute::Namespace)) {
+            (WorkloadKind::Pod, Some(namespace)) => write!(f, "pod {namespace}/{name}"),
+            (WorkloadKind::SlurmJob, _) => write!(f, "Slurm job {name}"),
+            (WorkloadKind::PbsJob, _) => write!(f, "PBS job {name}"),
+            (WorkloadKind::NomadTask, _) => write!(f, "Nomad task {name}"),
+            (WorkloadKind::Unknown, _) => f.write_str("a process that cannot be seen"),
+            (kind, _) => write!(f, "{} {name}", <&str>::from(kind)),
+        }
+    }
+}

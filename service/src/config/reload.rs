@@ -1,0 +1,116 @@
+//! The configuration in force, which SIGHUP replaces.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io};
+
+use gpuledger_model::config::Config;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{ConfigFile, ConfigFileError, DEFAULT_CONFIG};
+use crate::metrics::{Metric, Sink};
+use crate::threads::lock;
+
+/// The one metric that both programs serve.
+pub const CONFIG_RELOAD: Metric = Metric {
+    name: "gpuledger_config_last_reload_successful",
+    labels: &[],
+    help: "0 while the configuration in force is older than a file that was refused. The aggregator has this too.",
+};
+
+/// What the command line changes in every file that is loaded.
+pub trait Overrides: fmt::Debug + Send + Sync {
+    fn apply(&self, config: &mut Config);
+}
+
+#[derive(Debug)]
+pub struct LiveConfig {
+    path: Option<PathBuf>,
+    overrides: Option<Box<dyn Overrides>>,
+    current: Mutex<Arc<ConfigFile>>,
+    refused: AtomicBool,
+}
+
+impl LiveConfig {
+    /// As [`ConfigFile::load_checked`] finds it.
+    pub fn load(path: Option<&Path>) -> Result<Arc<LiveConfig>, ConfigFileError> {
+        Self::load_with(path, None)
+    }
+
+    pub fn load_with(
+        path: Option<&Path>,
+        overrides: Option<Box<dyn Overrides>>,
+    ) -> Result<Arc<LiveConfig>, ConfigFileError> {
+        let mut file = ConfigFile::load_checked(path)?;
+        overrides.iter().for_each(|own| own.apply(&mut file.config));
+        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), overrides, file))
+    }
+
+    /// One that has no file to be read again.
+    pub fn fixed(file: ConfigFile) -> Arc<LiveConfig> {
+        Self::new(None, None, file)
+    }
+
+    fn new(path: Option<PathBuf>, overrides: Option<Box<dyn Overrides>>, file: ConfigFile) -> Arc<LiveConfig> {
+        Arc::new(Self { path, overrides, current: Mutex::new(Arc::new(file)), refused: AtomicBool::new(false) })
+    }
+
+    pub fn get(&self) -> Arc<ConfigFile> {
+        lock(&self.current).clone()
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    pub fn write(&self, sink: &mut impl Sink) -> fmt::Result {
+        CONFIG_RELOAD.encode_one(sink, f64::from(!self.was_refused()))
+    }
+
+    /// Reloads at each SIGHUP, for as long as the runtime that it is called in lasts.
+    pub fn reload_on_sighup(self: &Arc<Self>) -> io::Result<()> {
+        let (mut hangups, config) = (signal(SignalKind::hangup())?, self.clone());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                let config = config.clone();
+                let _ = tokio::task::spawn_blocking(move || config.reload()).await;
+            }
+        });
+        Ok(())
+    }
+
+    fn reload(&self) {
+        // A SIGHUP may be meant for the counters file, on a node that has never had a configuration.
+        let is_absent = |path: &Path| path == Path::new(DEFAULT_CONFIG) && !path.exists() && self.get().text.is_empty();
+        let Some(path) = self.path.as_deref().filter(|path| !is_absent(path)) else {
+            return tracing::info!("there is no configuration file to reload");
+        };
+        let loaded = ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
+            // Most likely it is being written, and to take it would empty every open month's bill.
+            match Config::loss_between(&self.get().text, &file.text) {
+                Some(loss) => Err(format!("{} {loss}", path.display())),
+                None => Ok(file),
+            }
+        });
+        self.refused.store(loaded.is_err(), Ordering::Relaxed);
+        match loaded {
+            Ok(mut file) => {
+                self.overrides.iter().for_each(|own| own.apply(&mut file.config));
+                *lock(&self.current) = Arc::new(file);
+                tracing::info!("reloaded {}", path.display());
+            }
+            Err(cause) => {
+                tracing::error!("keeping the configuration in force, because the new one is refused: {cause}")
+            }
+        }
+    }
+}
+
+impl Collector for LiveConfig {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        self.write(&mut encoder)
+    }
+}

@@ -1,0 +1,10 @@
+//! What both of gpuledger's programs need in order to be a service. Nothing here knows of GPUs or prices.
+
+pub mod backoff;
+pub mod config;
+pub mod errors;
+pub mod http;
+pub mod kubernetes;
+pub mod metrics;
+pub mod program;
+pub mod threads;

@@ -1,0 +1,6 @@
+//! What a program does at its start and its end: logging, its folders, shell completions, and the order to stop.
+
+pub mod completions;
+pub mod folders;
+pub mod logging;
+pub mod shutdown;
