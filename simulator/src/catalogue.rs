@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A GPU model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Model {
     H100,
@@ -18,15 +19,17 @@ pub enum Model {
     A100Vgpu,
 }
 
+/// Where a model's memory is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MemoryKind {
     Dedicated,
-    /// It is a NUMA node of the host, so the amount in use is the operating system's figure.
+    /// The GPU's memory is a NUMA node of the host, so the amount in use is the operating system's figure.
     NumaNode,
-    /// It is the host's own, and the driver gives no figure for the device.
+    /// The GPU uses the host's memory, and the driver gives no figure for the device.
     Unified,
 }
 
+/// The sizes and features of a model.
 pub struct Spec {
     pub name: &'static str,
     pub memory_mib: u64,
@@ -35,12 +38,13 @@ pub struct Spec {
     pub peak_watts: f64,
     pub has_gpm: bool,
     pub memory_kind: MemoryKind,
-    /// A guest has no power or energy readings.
+    /// The GPU is a vGPU as its guest sees it, which has no power or energy readings.
     pub is_vgpu: bool,
-    /// Smallest first; empty for a model without MIG.
+    /// The MIG profiles, smallest first. A model without MIG has none.
     pub profiles: &'static [Profile],
 }
 
+/// A size of MIG GPU instance, such as `3g.40gb`.
 pub struct Profile {
     pub name: &'static str,
     pub compute_slices: u32,
@@ -137,7 +141,7 @@ impl Model {
 }
 
 impl Spec {
-    /// 0 for a model without MIG.
+    /// Returns how many MIG compute slices the model has, which is 0 for a model without MIG.
     pub fn compute_slices(&self) -> u32 {
         self.profiles.last().map_or(0, |largest| largest.compute_slices)
     }

@@ -7,16 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::catalogue::{Model, Profile, Spec};
 use crate::health::Health;
 
+/// The period of a job or a fault that never ends.
 pub const ALWAYS: Range<i64> = 0..i64::MAX;
 
+/// A machine with its driver and its GPUs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
     pub driver_version: String,
     /// When the driver was loaded, and the energy counters stood at zero. A change of it is a reload.
     pub booted_ms: i64,
+    #[serde(rename = "habits")]
+    // rename: quirks
     pub habits: Habits,
-    /// Confidential compute is on.
+    /// Whether confidential computing is on.
     #[serde(default)]
     pub confidential: bool,
     pub devices: Vec<Device>,
@@ -25,6 +29,7 @@ pub struct Node {
 /// The ways in which real drivers differ, or misbehave.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+// rename: DriverQuirks
 pub struct Habits {
     pub mps_listing: MpsListing,
     /// Utilisation samples include stale entries, unknown ids and impossible values.
@@ -39,7 +44,7 @@ pub struct Habits {
     pub devices_revoked: bool,
     /// A MIG-backed vGPU gives its own number of instances as the most that it can have, and not its board's.
     pub vgpu_counts_own_instances: bool,
-    /// Waiting for a hung device's events hangs too.
+    /// A wait for a hung device's events hangs too.
     pub events_hang: bool,
     /// How long the energy counter takes to answer.
     pub energy_delay_ms: u64,
@@ -47,6 +52,7 @@ pub struct Habits {
 
 /// What the open kernel module reports of a process that began to use CUDA on a thread other than its first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// rename: ThreadQuirks
 pub struct ThreadHabit {
     pub lists_thread: bool,
     pub lists_no_memory: bool,
@@ -57,28 +63,29 @@ pub struct ThreadHabit {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MpsListing {
     /// In the MPS list alone.
-    #[default]
+    /// Clients are in the MPS list alone.
     Disjoint,
-    /// In the compute list too.
+    /// Clients are in both the MPS list and the compute list.
     Overlapping,
-    /// In the compute list alone.
+    /// Clients are in the compute list alone.
     ComputeOnly,
-    /// In the compute list, and the MPS list is refused.
+    /// Clients are in the compute list, and the MPS list is refused.
     Refused,
-    /// Nowhere.
+    /// Clients are in neither list.
     ServerOnly,
 }
 
+/// A GPU, with all that runs on it and happens to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub uuid: String,
     pub model: Model,
-    /// `None` with MIG off. A gap in the driver's indexes is a `None` inside.
+    /// The MIG layout by the driver's index, or `None` with MIG off. A gap in the indexes is a `None` inside.
     pub mig: Option<Vec<Option<MigSlice>>>,
     pub jobs: Vec<Job>,
     pub faults: Vec<(Fault, Range<i64>)>,
     pub links: Option<Links>,
-    /// How many links it has, if not Hopper's 18.
+    /// How many NVLinks the device has, if not Hopper's 18.
     #[serde(default)]
     pub link_count: Option<u32>,
     pub vbios_version: Option<String>,
@@ -95,11 +102,11 @@ pub struct Device {
 /// Where a device's NVLinks lead.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Links {
-    /// To the device with this index.
+    /// They lead to the device with this index.
     Bridge { peer: usize },
-    /// To the node's own switches.
+    /// They lead to the node's own switches.
     Switch,
-    /// To switches that join several nodes.
+    /// They lead to switches that join several nodes.
     Fabric { cluster: u64, clique: u32 },
 }
 
@@ -113,11 +120,12 @@ pub fn pci_bus(index: usize) -> u32 {
 pub struct MigSlice {
     pub gpu_instance: u32,
     pub compute_instance: u32,
-    /// The GPU instance's.
+    /// The profile of the GPU instance that it is in.
     pub profile: String,
     pub compute_slices: u32,
 }
 
+/// A way in which a device fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     /// Every call answers that the GPU is lost.
@@ -157,10 +165,11 @@ pub struct Job {
     pub hidden: bool,
 }
 
+/// How a process uses the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Plain,
-    /// It only draws, so it is in the graphics list alone.
+    /// The process only draws, so it is in the graphics list alone.
     Graphics,
     MpsClient,
     MpsServer,
@@ -178,7 +187,8 @@ impl Node {
         }
     }
 
-    /// As the module's source has it at each tag.
+    /// Follows the source of the open kernel module at each release's tag.
+    // rename: thread_quirks
     pub fn thread_habit(&self) -> ThreadHabit {
         let numbers: Vec<u32> = self.driver_version.split('.').filter_map(|number| number.parse().ok()).collect();
         let (lists_thread, lists_no_memory, samples_thread) = match numbers[..] {
@@ -216,7 +226,7 @@ impl Device {
             let (count, profile) = name.split_once("c.").unwrap_or(("", name));
             Some(MigSlice {
                 gpu_instance,
-                compute_instance: layout[..index].iter().filter(|earlier| earlier.0 == gpu_instance).count() as u32,
+                compute_instance: layout[..index].iter().filter(|(earlier, _)| *earlier == gpu_instance).count() as u32,
                 profile: profile.to_owned(),
                 compute_slices: count.parse().unwrap_or(self.spec().profile(profile).compute_slices),
             })
@@ -269,7 +279,7 @@ impl Device {
     }
 
     pub fn has_fault(&self, fault: Fault, at_ms: i64) -> bool {
-        self.faults.iter().any(|(own, during)| *own == fault && during.contains(&at_ms))
+        self.faults.iter().any(|(kind, during)| *kind == fault && during.contains(&at_ms))
     }
 }
 

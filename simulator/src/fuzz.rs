@@ -1,4 +1,4 @@
-//! Seeded fuzzing: sound inputs, damaged in the ways that break parsers.
+//! Seeded fuzzing: valid inputs, damaged in the ways that break parsers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -36,9 +36,10 @@ fn damage(bytes: &mut Vec<u8>, samples: &[&[u8]], random: &mut ChaCha8Rng) {
             (at..end, other[from..].iter().copied().take(random.random_range(1..40)).collect())
         }
         6..=8 => {
-            let first = (at..bytes.len()).find(|&own| bytes[own].is_ascii_digit()).unwrap_or(at);
-            let digits = bytes[first..].iter().take_while(|own| own.is_ascii_digit()).count();
-            (first..first + digits, pick(random, &Vec::from_iter(NUMBERS.split(' '))).into())
+            let first = (at..bytes.len()).find(|&index| bytes[index].is_ascii_digit()).unwrap_or(at);
+            let digits = bytes[first..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let numbers: Vec<&str> = NUMBERS.split(' ').collect();
+            (first..first + digits, pick(random, &numbers).into())
         }
         // These two keep the length, so that a binary format's offsets stay right.
         9 => {
@@ -49,30 +50,36 @@ fn damage(bytes: &mut Vec<u8>, samples: &[&[u8]], random: &mut ChaCha8Rng) {
         }
         _ => {
             let range = at..(at + 1).min(bytes.len());
-            (range.clone(), bytes[range].iter().map(|own| own ^ (1 << random.random_range(0..8))).collect())
+            (range.clone(), bytes[range].iter().map(|byte| byte ^ (1 << random.random_range(0..8))).collect())
         }
     };
     bytes.splice(range, new);
 }
 
-/// Gives `takes` so many damaged forms of `samples`. It says whether the parser took one, and asserts what must
-/// then hold. The samples must be taken, and of the others some must be and some not.
-pub fn fuzz(samples: &[impl AsRef<[u8]>], cases: u64, mut takes: impl FnMut(&[u8]) -> bool) {
-    let samples = Vec::from_iter(samples.iter().map(AsRef::as_ref));
-    samples.iter().for_each(|sample| assert!(takes(sample), "refused: {}", sample.escape_ascii()));
-    let scale = std::env::var(SCALE_VARIABLE).map_or(1, |own| own.parse().expect("the scale is a whole number"));
-    let (cases, mut taken) = (cases * scale, 0);
+/// Calls `accepts` with `cases` damaged forms of `samples`.
+///
+/// `accepts` runs the parser, asserts whatever must hold of its result, and returns whether the parser accepted the
+/// input. The samples themselves must be accepted. Of the damaged forms, some must be accepted and some refused.
+pub fn fuzz(samples: &[impl AsRef<[u8]>], cases: u64, mut accepts: impl FnMut(&[u8]) -> bool) {
+    let samples: Vec<&[u8]> = samples.iter().map(AsRef::as_ref).collect();
+    for sample in &samples {
+        assert!(accepts(sample), "refused: {}", sample.escape_ascii());
+    }
+
+    let scale = std::env::var(SCALE_VARIABLE).map_or(1, |text| text.parse().expect("the scale is a whole number"));
+    let cases = cases * scale;
+    let mut accepted = 0;
     for case in 0..cases {
         let mut random = ChaCha8Rng::seed_from_u64(case);
         let mut input = pick(&mut random, &samples).to_vec();
         for _ in 0..pick(&mut random, &[1, 1, 1, 2, 2, 3, 6]) {
             damage(&mut input, &samples, &mut random);
         }
-        match catch_unwind(AssertUnwindSafe(|| takes(&input))) {
-            Ok(took) => taken += u64::from(took),
+        match catch_unwind(AssertUnwindSafe(|| accepts(&input))) {
+            Ok(was_accepted) => accepted += u64::from(was_accepted),
             Err(_) => panic!("case {case} fails: {}", input[..input.len().min(2_000)].escape_ascii()),
         }
     }
-    println!("{taken} of {cases} cases were taken");
-    assert!((1..cases).contains(&taken), "{taken} of {cases} cases were taken, so they show nothing");
+    println!("{accepted} of {cases} cases were accepted");
+    assert!((1..cases).contains(&accepted), "{accepted} of {cases} cases were accepted, so they show nothing");
 }

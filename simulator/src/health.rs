@@ -4,32 +4,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::physics::Moment;
 
-/// Bytes a second of a device that is fully busy: from it and to it.
+/// The bytes a second that a fully busy device sends and receives.
 pub const PCIE_AT_FULL_LOAD: [f64; 2] = [2e9, 6e9];
 pub const NVLINK_AT_FULL_LOAD: [f64; 2] = [4e10, 5e10];
 
-/// Each pair is of corrected and of uncorrected errors.
+/// A device's error counters and events. Each pair counts the corrected errors and then the uncorrected ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Health {
     pub ecc_errors: [u64; 2],
-    /// Before the driver was loaded.
+    /// The errors from before the driver was loaded.
     pub earlier_ecc_errors: [u64; 2],
     pub remapped_rows: [u32; 2],
     pub remap_failed: bool,
     pub pcie_replays: u32,
     pub links_down: Vec<u32>,
-    /// Of each link.
+    /// The replays of each link.
     pub link_replays: u64,
-    /// NVML's mask.
+    /// The reasons for which the clock is held down, as NVML's bit mask.
     pub clock_events: u64,
     pub power_capped_ms: u64,
     pub encoder_percent: u32,
     pub decoder_percent: u32,
-    /// In the order of their times.
+    /// The XIDs, in the order of their times.
     pub xids: Vec<Xid>,
 }
 
+/// An error that the driver reports as an event.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Xid {
     pub at_ms: i64,

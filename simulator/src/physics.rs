@@ -16,6 +16,7 @@ pub const FP_PER_BUSY: [f64; 3] = [0.02, 0.3, 0.1];
 const INSTANCE_OVERHEAD_MIB: u64 = 9;
 
 /// A device at one instant.
+// rename: DeviceInstant
 pub struct Moment<'a> {
     pub device: &'a Device,
     pub lost: bool,
@@ -30,7 +31,7 @@ impl Device {
         Moment { device: self, lost, at_ms, running }
     }
 
-    /// `during`, cut wherever something starts or ends: each piece's state, and its seconds.
+    /// Cuts `during` wherever something starts or ends, and returns each piece's state and its seconds.
     pub fn pieces(&self, during: Range<i64>) -> Vec<(Moment<'_>, f64)> {
         let periods = self.jobs.iter().map(|job| &job.during).chain(self.faults.iter().map(|(_, during)| during));
         let mut cuts = vec![during.start, during.end.max(during.start)];
@@ -44,7 +45,7 @@ impl Device {
         cuts.windows(2).map(|piece| (self.at(piece[0]), (piece[1] - piece[0]) as f64 / 1e3)).collect()
     }
 
-    /// `rate` × seconds, summed over `during`.
+    /// Sums `rate` × seconds over `during`.
     pub fn integral(&self, during: Range<i64>, rate: impl Fn(&Moment) -> f64) -> f64 {
         self.pieces(during).iter().map(|(moment, seconds)| rate(moment) * seconds).sum()
     }
@@ -68,7 +69,7 @@ impl<'a> Moment<'a> {
         self.demand(slice).min(1.0)
     }
 
-    /// Of the whole GPU instance that holds `slice`.
+    /// Returns the busy fraction of the whole GPU instance that holds `slice`.
     pub fn instance_busy(&self, slice: usize) -> f64 {
         let device = self.device;
         let slices = |index| device.mig_slice(index).map_or(1.0, |slice| f64::from(slice.compute_slices));
@@ -91,7 +92,7 @@ impl<'a> Moment<'a> {
         }
     }
 
-    /// Of the whole GPU instance that holds `slice`, as every sibling reports it.
+    /// Returns the memory in use in the whole GPU instance that holds `slice`, which is what every sibling reports.
     pub fn used_memory_mib(&self, slice: usize) -> u64 {
         let overhead = self.device.profile(slice).map_or(0, |profile| u64::from(profile.compute_slices));
         let jobs = self.device.siblings(slice).into_iter().flat_map(|index| self.jobs(index));

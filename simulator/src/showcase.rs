@@ -1,4 +1,4 @@
-//! The mixed fleet with a node on which neighbours keep getting in each other's way, at its own pace or quickened.
+//! The demo's fleet: the mixed fleet, plus a node with noisy neighbours. It runs at its own pace or sped up.
 
 use std::ops::Range;
 
@@ -11,20 +11,21 @@ use crate::generate::{STEP_MS, mixed_fleet};
 use crate::health::Xid;
 
 const HOUR_MS: i64 = 4 * STEP_MS;
-/// What [`STEP_MS`] becomes in a quickened fleet.
+/// What [`STEP_MS`] becomes in a sped-up fleet.
+// rename: FAST_STEP_MS
 pub const QUICK_STEP_MS: i64 = 10_000;
-const QUICKENING: i64 = STEP_MS / QUICK_STEP_MS;
-/// How long a quickened fleet lasts: thirty days' jobs.
-pub const ROUND_MS: i64 = 720 * HOUR_MS / QUICKENING;
-/// By then a quickened fleet has had an XID, and both its neighbours have been at work for a while, and will stay so.
-pub const UNDER_WAY_MS: i64 = 45 * HOUR_MS / QUICKENING;
+const SPEED_UP: i64 = STEP_MS / QUICK_STEP_MS;
+/// How long a sped-up fleet takes for thirty days' jobs.
+pub const ROUND_MS: i64 = 720 * HOUR_MS / SPEED_UP;
+/// By this time a sped-up fleet has had an XID. Both its noisy neighbours have been at work for a while, and go on.
+pub const UNDER_WAY_MS: i64 = 45 * HOUR_MS / SPEED_UP;
 const FIRST_STAY_HOURS: Range<i64> = 18..90;
-/// At the end, so that no finding or cap is left open.
+/// No neighbour runs in this many last hours, so that no finding or cap is left open.
 const CALM_HOURS: i64 = 6;
 const XID_HOUR: i64 = 30;
 const MEMORY_PAGE_FAULT: u64 = 31;
-/// More than a month's jobs.
-const PIDS_A_ROUND: u32 = 10_000;
+/// Each round has this many process ids, which is more than a month has jobs.
+const PIDS_PER_ROUND: u32 = 10_000;
 
 /// Each `round` has the same devices, other jobs, and process ids of its own.
 pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
@@ -33,9 +34,12 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
     let mut random = ChaCha8Rng::seed_from_u64(!seed);
     let last_ms = during.end - CALM_HOURS * HOUR_MS;
     let mut contested = |model, serial: u32, [victim, aggressor]: [&str; 2], role| {
-        let (first_pid, at) = (serial * 100, |hours: i64| during.start + hours * HOUR_MS);
+        let first_pid = serial * 100;
+        let at = |hours: i64| during.start + hours * HOUR_MS;
         let mut jobs = vec![Job { role, during: during.clone(), ..Job::new(first_pid, victim, 30_000, 0.5) }];
-        jobs.extend((role == Role::MpsClient).then(|| Job::mps_server(first_pid + 1)));
+        if role == Role::MpsClient {
+            jobs.push(Job::mps_server(first_pid + 1));
+        }
         let mut stay = FIRST_STAY_HOURS;
         while at(stay.start) < last_ms {
             let job = Job::new(first_pid + jobs.len() as u32, aggressor, 20_000, 1.0);
@@ -45,30 +49,37 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
         }
         Device { jobs, ..Device::new(model, serial) }
     };
-    // A cap can mend the first, and not the second.
+    // A cap can end the slowdown on the first device, which has MPS, but not on the second.
     let devices = vec![
         contested(Model::H200, 80, ["vision", "sweeps"], Role::MpsClient),
         contested(Model::A100, 90, ["speech", "notebooks"], Role::Plain),
     ];
     fleet.push(Node::new("lab-1", during.start, devices));
-    let jobs = fleet.iter_mut().flat_map(|node| &mut node.devices).flat_map(|device| &mut device.jobs);
-    jobs.for_each(|job| job.pid += round % PIDS_A_ROUND * PIDS_A_ROUND);
+    for job in fleet.iter_mut().flat_map(|node| &mut node.devices).flat_map(|device| &mut device.jobs) {
+        job.pid += round % PIDS_PER_ROUND * PIDS_PER_ROUND;
+    }
     fleet
 }
 
-/// For watching live: [`ROUND_MS`] from `start_ms`, in which jobs last minutes and not days.
+/// A fleet to watch live. It lasts [`ROUND_MS`] from `start_ms`, and its jobs last minutes instead of days.
+// rename: sped_up_fleet
 pub fn quickened_fleet(seed: u64, round: u32, start_ms: i64) -> Vec<Node> {
-    let mut fleet = contested_fleet(seed, round, 0..ROUND_MS * QUICKENING);
-    let quicken = |at_ms: i64| start_ms + at_ms / QUICKENING;
+    let mut fleet = contested_fleet(seed, round, 0..ROUND_MS * SPEED_UP);
+    let speed_up = |at_ms: i64| start_ms + at_ms / SPEED_UP;
     for node in &mut fleet {
         node.booted_ms = start_ms;
         for Device { jobs, faults, .. } in &mut node.devices {
-            let periods = jobs.iter_mut().map(|job| &mut job.during).chain(faults.iter_mut().map(|own| &mut own.1));
-            periods.filter(|own| **own != ALWAYS).for_each(|own| *own = quicken(own.start)..quicken(own.end));
+            let job_periods = jobs.iter_mut().map(|job| &mut job.during);
+            let fault_periods = faults.iter_mut().map(|(_, during)| during);
+            for period in job_periods.chain(fault_periods).filter(|period| **period != ALWAYS) {
+                *period = speed_up(period.start)..speed_up(period.end);
+            }
         }
     }
-    let xid = Xid { at_ms: quicken(XID_HOUR * HOUR_MS), code: MEMORY_PAGE_FAULT, gpu_instance: None };
-    fleet.last_mut().and_then(|node| node.devices.last_mut()).into_iter().for_each(|own| own.health.xids.push(xid));
+    if let Some(device) = fleet.last_mut().and_then(|node| node.devices.last_mut()) {
+        let xid = Xid { at_ms: speed_up(XID_HOUR * HOUR_MS), code: MEMORY_PAGE_FAULT, gpu_instance: None };
+        device.health.xids.push(xid);
+    }
     fleet
 }
 
@@ -81,14 +92,16 @@ mod tests {
     #[test]
     fn no_process_id_comes_twice_in_any_round() {
         let rounds = (0..3).flat_map(|round| contested_fleet(7, round, 0..31 * 24 * HOUR_MS));
-        let pids = Vec::from_iter(rounds.flat_map(|node| node.devices).flat_map(|own| own.jobs).map(|job| job.pid));
+        let jobs = rounds.flat_map(|node| node.devices).flat_map(|device| device.jobs);
+        let pids: Vec<u32> = jobs.map(|job| job.pid).collect();
         assert_eq!(BTreeSet::from_iter(&pids).len(), pids.len());
     }
 
     #[test]
     fn every_round_has_the_same_devices() {
-        let uuids =
-            |fleet: Vec<Node>| Vec::from_iter(fleet.into_iter().flat_map(|own| own.devices).map(|own| own.uuid));
+        let uuids = |fleet: Vec<Node>| -> Vec<String> {
+            fleet.into_iter().flat_map(|node| node.devices).map(|device| device.uuid).collect()
+        };
         let live = uuids(quickened_fleet(7, 2, 0));
         assert_eq!(live, uuids(contested_fleet(7, 1, 0..50 * HOUR_MS)));
         assert!(live.starts_with(&uuids(mixed_fleet(7, 0..720 * HOUR_MS))));

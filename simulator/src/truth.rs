@@ -11,14 +11,16 @@ use crate::physics::Moment;
 /// A tenant's name, a sharing mode, and a MIG profile or nothing.
 pub type Line = (String, &'static str, String);
 
+/// The true figures of one statement line.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
     pub held_gpu_seconds: f64,
-    /// Under MPS this follows the held shares, as the rules have it.
+    /// Under MPS this follows the held shares, as the accounting rules say.
     pub active_gpu_seconds: f64,
     pub joules: f64,
 }
 
+/// The true usage of all the devices and periods that have been added.
 #[derive(Clone, Debug, Default)]
 pub struct Truth {
     pub lines: BTreeMap<Line, Usage>,
@@ -37,7 +39,9 @@ impl Truth {
             }
             let covered: f64 = device.slices().into_iter().map(|slice| device.fraction(slice)).sum();
             self.add_unheld("stranded", (1.0 - covered) * seconds);
-            device.slices().into_iter().for_each(|slice| self.add_slice(&moment, slice, seconds));
+            for slice in device.slices() {
+                self.add_slice(&moment, slice, seconds);
+            }
         }
     }
 
@@ -50,11 +54,12 @@ impl Truth {
         let gpu_seconds = device.fraction(slice) * seconds;
         let jobs: Vec<&Job> = moment.jobs(slice).filter(|job| job.role != Role::MpsServer).collect();
         if jobs.is_empty() {
-            return self.add_unheld("idle", gpu_seconds);
+            self.add_unheld("idle", gpu_seconds);
+            return;
         }
         // Per-process activity exists only outside both MIG and MPS.
         let visible = |job: &Job| device.mig.is_none() && job.role != Role::MpsClient;
-        // Memory is no weight where over a quarter of what is in use is no process's.
+        // Memory does not count as a weight where over a quarter of what is in use belongs to no process.
         let memory_counts = 4 * moment.listed_memory_mib(slice) >= 3 * moment.used_memory_mib(slice);
         let weight = |job: &Job| {
             let memory = job.memory_mib as f64 / device.memory_mib(slice) as f64;
@@ -93,7 +98,8 @@ impl Truth {
     }
 
     pub fn held_gpu_seconds(&self, tenant: &str) -> f64 {
-        self.lines.iter().filter(|(line, _)| line.0 == tenant).map(|(_, usage)| usage.held_gpu_seconds).sum()
+        let tenants_lines = self.lines.iter().filter(|((name, _, _), _)| name == tenant);
+        tenants_lines.map(|(_, usage)| usage.held_gpu_seconds).sum()
     }
 }
 

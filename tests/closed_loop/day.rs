@@ -6,85 +6,110 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::{Step, Way};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
-use gpuledger_simulator::contention::duel::{DAY_SECONDS, Duel};
+use gpuledger_simulator::contention::WINDOW_SECONDS;
+use gpuledger_simulator::contention::mps_day::{DAY_SECONDS, MpsDay};
 use gpuledger_simulator::contention::script::Mode;
 
-use super::sight::Sight;
+use super::observer::Observer;
 
-pub const TARGET: f64 = 1.15;
-/// The victim counts as mended once it has been within the target for this many contended windows on end.
-const HOLDS_FOR: u32 = 90;
+/// The slowdown that the control loop aims for.
+pub const TARGET_SLOWDOWN: f64 = 1.15;
+/// The victim has recovered once it has been within the target for this many contended windows in a row.
+const RECOVERY_WINDOWS: u32 = 90;
 const CONFIG: &str = "[control]\nmode = 'enforce'\n[[tenant]]\nname = '0'\npriority = 'protected'\n\
                       [[tenant]]\nname = '1'\npriority = 'best-effort'\nrestartable = true\n";
 
-/// What came of one of the neighbour's stays.
+/// When the victim recovered, and after how many steps of the controller.
+#[derive(Clone, Copy, Debug)]
+pub struct Recovery {
+    pub steps: u32,
+    pub at_seconds: f64,
+}
+
+/// What happened during one of the neighbour's jobs.
 #[derive(Clone, Debug, Default)]
-pub struct Course {
-    /// The steps that had been taken when the victim was mended, and the second at which it was.
-    pub mended: Option<(u32, f64)>,
+pub struct JobOutcome {
+    pub recovery: Option<Recovery>,
     pub steps: u32,
     pub restarts: u32,
-    /// The controller was told of a harm.
+    /// Whether the detectors told the controller of any harm.
     pub was_measured: bool,
-    well_for: u32,
+    windows_within_target: u32,
+}
+
+impl JobOutcome {
+    fn add_contended_window(&mut self, victim_slowdown: f64, end_seconds: f64) {
+        self.windows_within_target =
+            if victim_slowdown <= TARGET_SLOWDOWN { self.windows_within_target + 1 } else { 0 };
+        if self.windows_within_target == RECOVERY_WINDOWS && self.recovery.is_none() {
+            let at_seconds = end_seconds - f64::from(RECOVERY_WINDOWS) * WINDOW_SECONDS;
+            self.recovery = Some(Recovery { steps: self.steps, at_seconds });
+        }
+    }
 }
 
 pub fn config() -> Config {
     Config::parse(CONFIG).expect("the configuration is valid")
 }
 
-/// With caps that never change.
-pub fn fixed(mut duel: Duel, caps: [f64; 2]) -> [f64; 2] {
-    while duel.at < DAY_SECONDS {
-        duel.advance(caps);
+/// Runs the day with caps that never change, and returns the work that each tenant did.
+pub fn run_with_fixed_caps(mut day: MpsDay, caps: [f64; 2]) -> [f64; 2] {
+    while day.at < DAY_SECONDS {
+        day.advance(caps);
     }
-    duel.work
+    day.work
 }
 
-/// One course for each stay.
-pub fn controlled(duel: &mut Duel) -> Vec<Course> {
-    let (config, gpu, mut sight) = (config(), GpuUuid::new("GPU-0"), Sight::new(Mode::Mps, duel.has_gpm, 2));
-    let (mut detector, mut controller, mut courses) =
-        (Detector::default(), Controller::default(), vec![Course::default(); duel.stays.len()]);
-    let mut counted = None;
-    for window in 0.. {
-        if duel.at >= DAY_SECONDS {
+/// Runs the day under the control loop, and returns an outcome for each of the neighbour's jobs.
+pub fn run_with_controller(day: &mut MpsDay) -> Vec<JobOutcome> {
+    let config = config();
+    let gpu = GpuUuid::new("GPU-0");
+    let mut observer = Observer::new(Mode::Mps, day.has_gpm, 2);
+    let mut detector = Detector::default();
+    let mut controller = Controller::default();
+    let mut outcomes = vec![JobOutcome::default(); day.neighbour_jobs.len()];
+    let mut last_step_start = None;
+
+    for number in 0.. {
+        if day.at >= DAY_SECONDS {
             break;
         }
-        let offered = controller.wanted().next().map_or(100, |own| own.share(0));
-        let round = duel.advance([100.0, offered.into()]);
-        detector.observe(sight.window(window, &round.seen, true));
-        let now = Timestamp((duel.at * 1e3) as i64);
-        let mut scene = Scene { at: now, ..Scene::default() };
-        scene.add(&gpu, &detector, Timestamp, |resident| {
-            let percent = if resident.tenant() == Some("1") { round.percent } else { 100.0 };
+        let offered = controller.wanted().next().map_or(100, |cap| cap.share(0));
+        let window = day.advance([100.0, offered.into()]);
+        detector.observe(observer.window(number, &window.observations, true));
+
+        let now = Timestamp((day.at * 1e3) as i64);
+        let mut input = Scene { at: now, ..Scene::default() };
+        input.add(&gpu, &detector, Timestamp, |resident| {
+            let percent = if resident.tenant() == Some("1") { window.percent } else { 100.0 };
             vec![Client { process: resident.process, threads_percent: Some(percent), reachable: true }]
         });
-        let decision = controller.step(Some(scene), now, &config, false);
-        Vec::from_iter(controller.wanted()).iter().for_each(|own| controller.placed(&own.key, Way::Launcher, None));
+        let decision = controller.step(Some(input), now, &config, false);
+        let caps: Vec<_> = controller.wanted().collect();
+        for cap in caps {
+            controller.placed(&cap.key, Way::Launcher, None);
+        }
         controller.ended.clear();
 
-        let course = &mut courses[duel.stays.iter().rposition(|own| own.during.start <= duel.at).unwrap_or(0)];
+        let outcome = &mut outcomes[day.neighbour_jobs.iter().rposition(|job| job.during.start <= day.at).unwrap_or(0)];
         for restart in &decision.restarts {
-            duel.restart();
+            day.restart();
             controller.restarted(restart, Restarted { workloads: 1, ..Restarted::default() }, now);
-            course.restarts += 1;
+            outcome.restarts += 1;
         }
-        let open =
-            controller.outlines().into_iter().find_map(|own| own.open).filter(|own| own.action.step == Step::Tighten);
-        if let Some(start) = open.map(|own| own.start).filter(|&start| counted != Some(start)) {
-            (course.steps, counted) = (course.steps + 1, Some(start));
+        if let Some(record) = controller.outlines().into_iter().find_map(|summary| summary.open)
+            && record.action.step == Step::Tighten
+            && last_step_start != Some(record.start)
+        {
+            outcome.steps += 1;
+            last_step_start = Some(record.start);
         }
-        course.was_measured |= !decision.notes.is_empty();
-        if let (Some(_), Some(victim)) = (round.contended, &round.seen[0]) {
-            course.well_for = if victim.slowdown <= TARGET { course.well_for + 1 } else { 0 };
-            if course.well_for == HOLDS_FOR && course.mended.is_none() {
-                course.mended = Some((
-                    course.steps,
-                    duel.at - f64::from(HOLDS_FOR) * gpuledger_simulator::contention::WINDOW_SECONDS,
-                ));
-            }
+        outcome.was_measured |= !decision.notes.is_empty();
+        if window.is_contended
+            && let Some(victim) = &window.observations[0]
+        {
+            outcome.add_contended_window(victim.slowdown, day.at);
         }
     }
-    courses
+    outcomes
 }

@@ -3,14 +3,15 @@
 #[path = "../judge/command.rs"]
 mod command;
 mod day;
+#[path = "../judge/observer.rs"]
+mod observer;
 mod score;
-#[path = "../judge/sight.rs"]
-mod sight;
 
 fn main() -> std::process::ExitCode {
-    command::run("closed_loop", 1_000, |measured, first_seed, days| {
-        let scores = score::Scores::over(measured, first_seed, days);
+    command::run("closed_loop", 1_000, |data, first_seed, days| {
+        let scores = score::Scores::simulate(data, first_seed, days);
         print!("{}", scores.markdown());
-        scores.mended_shares()[0] >= 0.9 && scores.victim_does_best()
+        let [share_of_fixable, _] = scores.resolved_shares();
+        share_of_fixable >= 0.9 && scores.victim_does_best()
     })
 }

@@ -1,123 +1,148 @@
-//! Sums days up against the simulator's truth, and against the targets.
+//! Adds up simulated days, and holds them against the simulator's truth and the targets.
 
 use std::fmt::Write;
 
 use gpuledger_exporter::detect::contention::median;
-use gpuledger_simulator::contention::duel::{DAY_SECONDS, Duel};
-use gpuledger_simulator::contention::measured::Measured;
+use gpuledger_simulator::contention::mps_day::{DAY_SECONDS, MpsDay, NeighbourJob};
+use gpuledger_simulator::contention::reference::ReferenceData;
 
-use super::day::{self, TARGET};
+use super::day::{self, JobOutcome, Recovery, TARGET_SLOWDOWN};
 
-/// A slowdown above this is an episode, as for the detectors.
-const HARM: f64 = 1.2;
-const MOST_STEPS: u32 = 3;
+/// A slowdown above this is an episode, as it is for the detectors.
+const HARMFUL_SLOWDOWN: f64 = 1.2;
+const MAX_STEPS: u32 = 3;
 const POLICIES: [&str; 3] = ["The control loop", "No control", "A fixed 50/50 split"];
 
+/// The totals of a run.
 #[derive(Default)]
 pub struct Scores {
     days: u32,
     contended_seconds: f64,
     episodes: u32,
-    pub mendable: u32,
-    /// Of those, the ones in which the detectors measured no harm, of a steady and of an erratic victim.
+    /// The episodes that some allowed cap could resolve.
+    pub fixable: u32,
+    /// The fixable episodes in which the detectors measured no harm: first with a steady victim, then with an erratic one.
     unmeasured: [u32; 2],
-    /// By the steps that it took.
-    mended: [u32; MOST_STEPS as usize + 1],
-    minutes_to_mend: Vec<f64>,
+    /// The episodes that were resolved, by the number of steps that it took.
+    resolved: [u32; MAX_STEPS as usize + 1],
+    minutes_to_resolve: Vec<f64>,
     restarts: u32,
     harmless: u32,
     harmless_capped: u32,
-    /// By policy and tenant, in seconds of running alone.
+    /// The work done, by policy and tenant, in seconds of running alone.
     work: [[f64; 2]; 3],
-    /// On which the victim did better than under each of the other two.
+    /// The days on which the victim did better under the control loop than under each of the other two policies.
     better_days: [u32; 2],
 }
 
+fn contended_seconds(day: &MpsDay) -> f64 {
+    day.neighbour_jobs.iter().map(|job| job.during.end - job.during.start).sum()
+}
+
 impl Scores {
-    /// Of the days in which the neighbour is there for at least half the time.
-    pub fn over(measured: &Measured, first_seed: u64, days: u32) -> Scores {
-        let contended = |duel: &Duel| duel.stays.iter().map(|own| own.during.end - own.during.start).sum::<f64>();
-        let (mut scores, floor) = (Scores { days, ..Scores::default() }, f64::from(day::config().control.floor));
-        let seeds = (first_seed..).filter(|&seed| contended(&Duel::new(measured, seed)) >= DAY_SECONDS / 2.0);
+    /// Simulates `days` days, taking only those in which the neighbour is there for at least half the time.
+    pub fn simulate(data: &ReferenceData, first_seed: u64, days: u32) -> Scores {
+        let mut scores = Scores { days, ..Scores::default() };
+        let seeds = (first_seed..).filter(|&seed| contended_seconds(&MpsDay::new(data, seed)) >= DAY_SECONDS / 2.0);
         for seed in seeds.take(days as usize) {
-            let mut duel = Duel::new(measured, seed);
-            scores.contended_seconds += contended(&duel);
-            for (course, stay) in day::controlled(&mut duel).into_iter().zip(&duel.stays) {
-                scores.restarts += course.restarts;
-                if stay.pair.uncapped[0] <= TARGET {
-                    scores.harmless += 1;
-                    scores.harmless_capped += u32::from(course.steps > 0);
-                }
-                scores.episodes += u32::from(stay.pair.uncapped[0] > HARM);
-                if stay.pair.uncapped[0] <= HARM || stay.pair.slowdowns([100.0, floor])[0] > TARGET {
-                    continue;
-                }
-                scores.mendable += 1;
-                match course.mended {
-                    Some((steps @ ..=MOST_STEPS, at)) => {
-                        scores.mended[steps as usize] += 1;
-                        scores.minutes_to_mend.push((at - stay.during.start) / 60.0);
-                    }
-                    _ => scores.unmeasured[usize::from(duel.is_erratic)] += u32::from(!course.was_measured),
-                }
-            }
-            let others = [[100.0; 2], [50.0; 2]].map(|caps| day::fixed(Duel::new(measured, seed), caps));
-            scores
-                .better_days
-                .iter_mut()
-                .zip(others)
-                .for_each(|(days, other)| *days += u32::from(duel.work[0] > other[0]));
-            let all = scores.work.iter_mut().flatten().zip([duel.work, others[0], others[1]].into_iter().flatten());
-            all.for_each(|(sum, own)| *sum += own);
+            scores.add_day(data, seed);
         }
         scores
     }
 
-    fn measured(&self) -> u32 {
-        self.mendable - self.unmeasured.iter().sum::<u32>()
+    fn add_day(&mut self, data: &ReferenceData, seed: u64) {
+        let lowest_cap = f64::from(day::config().control.floor);
+        let mut controlled = MpsDay::new(data, seed);
+        self.contended_seconds += contended_seconds(&controlled);
+        let outcomes = day::run_with_controller(&mut controlled);
+        for (outcome, job) in outcomes.iter().zip(&controlled.neighbour_jobs) {
+            self.add_job(job, outcome, lowest_cap, controlled.is_erratic);
+        }
+
+        let uncapped = day::run_with_fixed_caps(MpsDay::new(data, seed), [100.0; 2]);
+        let split = day::run_with_fixed_caps(MpsDay::new(data, seed), [50.0; 2]);
+        for (days, [victims_work, _]) in self.better_days.iter_mut().zip([uncapped, split]) {
+            *days += u32::from(controlled.work[0] > victims_work);
+        }
+        let days_work = [controlled.work, uncapped, split].into_iter().flatten();
+        for (total, work) in self.work.iter_mut().flatten().zip(days_work) {
+            *total += work;
+        }
     }
 
-    /// Of the mendable episodes, and of those of them that the detectors measured.
-    pub fn mended_shares(&self) -> [f64; 2] {
-        [self.mendable, self.measured()].map(|whole| f64::from(self.mended.iter().sum::<u32>()) / f64::from(whole))
+    fn add_job(&mut self, job: &NeighbourJob, outcome: &JobOutcome, lowest_cap: f64, is_erratic: bool) {
+        let [uncapped_slowdown, _] = job.pair.uncapped;
+        let [best_slowdown, _] = job.pair.slowdowns([100.0, lowest_cap]);
+        self.restarts += outcome.restarts;
+        if uncapped_slowdown <= TARGET_SLOWDOWN {
+            self.harmless += 1;
+            self.harmless_capped += u32::from(outcome.steps > 0);
+        }
+        if uncapped_slowdown <= HARMFUL_SLOWDOWN {
+            return;
+        }
+        self.episodes += 1;
+        if best_slowdown > TARGET_SLOWDOWN {
+            return;
+        }
+        self.fixable += 1;
+        match outcome.recovery {
+            Some(Recovery { steps, at_seconds }) if steps <= MAX_STEPS => {
+                self.resolved[steps as usize] += 1;
+                self.minutes_to_resolve.push((at_seconds - job.during.start) / 60.0);
+            }
+            _ => self.unmeasured[usize::from(is_erratic)] += u32::from(!outcome.was_measured),
+        }
+    }
+
+    fn measured(&self) -> u32 {
+        self.fixable - self.unmeasured.iter().sum::<u32>()
+    }
+
+    /// Returns the resolved episodes as a share of the fixable ones, and of the fixable ones that the detectors measured.
+    pub fn resolved_shares(&self) -> [f64; 2] {
+        [self.fixable, self.measured()].map(|whole| f64::from(self.resolved.iter().sum::<u32>()) / f64::from(whole))
     }
 
     pub fn victim_does_best(&self) -> bool {
-        self.work[0][0] > self.work[1][0].max(self.work[2][0])
+        let [controlled, uncapped, split] = self.work.map(|[victims_work, _]| victims_work);
+        controlled > uncapped.max(split)
     }
 
     pub fn markdown(&self) -> String {
-        let of = |part: u32, whole: u32| format!("{part} ({:.1}%)", 100.0 * f64::from(part) / f64::from(whole));
-        let (seconds, mendable) = (f64::from(self.days) * DAY_SECONDS, self.mendable);
+        let share = |part: u32, whole: u32| format!("{part} ({:.1}%)", 100.0 * f64::from(part) / f64::from(whole));
+        let seconds = f64::from(self.days) * DAY_SECONDS;
         let contended = 100.0 * self.contended_seconds / seconds;
         let mut text =
             format!("{} simulated days, with the neighbour there for {contended:.0}% of the time.\n\n", self.days);
-        let (mended, minutes) =
-            (self.mended.iter().sum(), median(self.minutes_to_mend.iter().copied()).unwrap_or(f64::NAN));
+
+        let fixable = self.fixable;
+        let resolved = self.resolved.iter().sum();
+        let minutes = median(self.minutes_to_resolve.iter().copied()).unwrap_or(f64::NAN);
         let rows = [
             ("Episodes", self.episodes.to_string()),
-            ("No allowed cap could mend", of(self.episodes - mendable, self.episodes)),
-            ("Some allowed cap could mend", of(mendable, self.episodes)),
-            ("Of those, mended within three steps (the target is 90%)", of(mended, mendable)),
-            ("Of those, mended by the first step", of(self.mended[0] + self.mended[1], mendable)),
-            ("Of those, never measured, with a steady victim", of(self.unmeasured[0], mendable)),
-            ("Of those, never measured, with an erratic victim", of(self.unmeasured[1], mendable)),
-            ("Of those that were measured, mended within three steps", of(mended, self.measured())),
-            ("Median minutes from the neighbour's start to being mended", format!("{minutes:.0}")),
-            ("Harmless stays that were capped", format!("{} of {}", self.harmless_capped, self.harmless)),
+            ("No allowed cap could resolve", share(self.episodes - fixable, self.episodes)),
+            ("Some allowed cap could resolve", share(fixable, self.episodes)),
+            ("Of those, resolved within three steps (the target is 90%)", share(resolved, fixable)),
+            ("Of those, resolved by the first step", share(self.resolved[0] + self.resolved[1], fixable)),
+            ("Of those, never measured, with a steady victim", share(self.unmeasured[0], fixable)),
+            ("Of those, never measured, with an erratic victim", share(self.unmeasured[1], fixable)),
+            ("Of those that were measured, resolved within three steps", share(resolved, self.measured())),
+            ("Median minutes from the neighbour's start to the victim's recovery", format!("{minutes:.0}")),
+            ("Harmless jobs that were capped", format!("{} of {}", self.harmless_capped, self.harmless)),
             ("Restarts a day", format!("{:.1}", f64::from(self.restarts) / f64::from(self.days))),
         ];
         text += "| | |\n|---|---:|\n";
-        rows.iter().for_each(|(name, value)| _ = writeln!(text, "| {name} | {value} |"));
-        text += "\n| Throughput, of running alone | Victim | Neighbour | Days on which the loop served the victim better |\n|---|---:|---:|---:|\n";
+        for (name, value) in rows {
+            let _ = writeln!(text, "| {name} | {value} |");
+        }
+
+        text += "\n| Throughput, relative to running alone | Victim | Neighbour | Days on which the loop served the victim better |\n|---|---:|---:|---:|\n";
         for (index, (name, [victim, neighbour])) in POLICIES.iter().zip(self.work).enumerate() {
-            let days = index.checked_sub(1).map(|other| of(self.better_days[other], self.days)).unwrap_or_default();
-            let _ = writeln!(
-                text,
-                "| {name} | {:.3} | {:.3} | {days} |",
-                victim / seconds,
-                neighbour / self.contended_seconds
-            );
+            let days = index.checked_sub(1).map(|other| share(self.better_days[other], self.days)).unwrap_or_default();
+            let victim = victim / seconds;
+            let neighbour = neighbour / self.contended_seconds;
+            let _ = writeln!(text, "| {name} | {victim:.3} | {neighbour:.3} | {days} |");
         }
         text
     }

@@ -1,25 +1,30 @@
-//! The command line that the two judges share.
+//! The command line that the two scorers share.
 
 use std::process::ExitCode;
 
-use gpuledger_simulator::contention::measured::{Half, Measured};
+use gpuledger_simulator::contention::reference::{DataSplit, ReferenceData};
 
-/// Tuning has the seeds below this.
+/// The seeds below this one are for tuning.
 const FIRST_SCORING_SEED: u64 = 1 << 33;
 
-/// `judge` gets the data, the first seed and the days, and says whether the targets are met.
-pub fn run(name: &str, usual_days: u32, judge: fn(&Measured, u64, u32) -> bool) -> ExitCode {
+/// `score` gets the data, the first seed and the number of days, and returns whether the targets are met.
+pub fn run(name: &str, default_days: u32, score: fn(&ReferenceData, u64, u32) -> bool) -> ExitCode {
     let mut arguments: Vec<String> = std::env::args().skip(1).collect();
-    let tuning = arguments.extract_if(.., |own| own == "--tuning").count() > 0;
-    let (half, first_seed) = if tuning { (Half::Tuning, 0) } else { (Half::Scoring, FIRST_SCORING_SEED) };
-    let wanted = match &arguments[..] {
-        [folder] if !folder.starts_with('-') => Some((folder, usual_days)),
+    let is_tuning = arguments.extract_if(.., |argument| argument == "--tuning").count() > 0;
+    let (split, first_seed) = if is_tuning { (DataSplit::Tuning, 0) } else { (DataSplit::Scoring, FIRST_SCORING_SEED) };
+    let parsed = match &arguments[..] {
+        [folder] if !folder.starts_with('-') => Some((folder, default_days)),
         [folder, days] => days.parse().ok().map(|days| (folder, days)),
         _ => None,
     };
-    let wanted = wanted.ok_or_else(|| format!("usage: {name} DATA_FOLDER [--tuning] [DAYS]"));
-    match wanted.and_then(|(folder, days)| Ok(judge(&Measured::load(folder.as_ref(), half)?, first_seed, days))) {
-        Ok(met) => ExitCode::from(u8::from(!met)),
+    let Some((folder, days)) = parsed else {
+        eprintln!("usage: {name} DATA_FOLDER [--tuning] [DAYS]");
+        return ExitCode::from(2);
+    };
+
+    match ReferenceData::load(folder.as_ref(), split) {
+        Ok(data) if score(&data, first_seed, days) => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::FAILURE,
         Err(cause) => {
             eprintln!("{cause}");
             ExitCode::from(2)

@@ -1,15 +1,16 @@
 //! Scores the contention detectors against the simulator's truth. `docs/detector-scores.md` has the method.
 
 mod command;
+mod observer;
 mod score;
-mod sight;
 mod table;
-mod watch;
+mod truth;
+mod verdicts;
 
 fn main() -> std::process::ExitCode {
-    command::run("judge", 2_000, |measured, first_seed, days| {
-        let scores = score::Scores::over(measured, first_seed, days.into());
+    command::run("judge", 2_000, |data, first_seed, days| {
+        let scores = score::Scores::simulate(data, first_seed, days.into());
         print!("{}", table::markdown(&scores));
-        table::targets(&scores).iter().all(|own| own.met)
+        table::targets(&scores).iter().all(|target| target.met)
     })
 }

@@ -1,20 +1,18 @@
-//! A short run of the control loop's judge.
+//! A short run of the control loop's scorer.
 
 #[path = "../closed_loop/day.rs"]
 mod day;
 #[path = "../closed_loop/score.rs"]
 mod score;
 
-use gpuledger_simulator::contention::measured::{Half, Measured};
+use gpuledger_simulator::contention::reference::{DataSplit, ReferenceData};
 
-use crate::detectors::sight;
+use crate::detectors::observer;
 
 #[test]
-fn on_measured_pairs_the_loop_mends_the_measured_harm_that_a_cap_can_and_serves_the_victim_best() {
-    let scores = score::Scores::over(&Measured::load(&crate::reference(""), Half::Tuning).unwrap(), 0, 30);
-    assert!(
-        scores.mendable >= 10 && scores.mended_shares()[1] >= 0.9 && scores.victim_does_best(),
-        "{}",
-        scores.markdown()
-    );
+fn on_measured_pairs_the_loop_resolves_the_measured_harm_that_a_cap_can_and_serves_the_victim_best() {
+    let data = ReferenceData::load(&crate::reference(""), DataSplit::Tuning).unwrap();
+    let scores = score::Scores::simulate(&data, 0, 30);
+    let [_, share_of_measured] = scores.resolved_shares();
+    assert!(scores.fixable >= 10 && share_of_measured >= 0.9 && scores.victim_does_best(), "{}", scores.markdown());
 }

@@ -1,31 +1,44 @@
-//! A server with a queue in front, and its twin that has the same requests and no neighbours.
+//! A server with a queue in front, and a twin of it that gets the same requests and has no neighbours.
+//!
+//! The twin gives the true baseline. In each array of two, the real server comes first.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 
-use super::measured::Run;
+use super::ProgressReport;
+use super::reference::Run;
 use super::script::Service;
 
 /// A request that would wait for this many usual service times is turned away.
-const LONGEST_WAIT: f64 = 60.0;
+const MAX_WAIT_IN_SERVICE_TIMES: f64 = 60.0;
 
+/// A request that the real server has accepted and not yet reported.
+struct Request {
+    done_at: f64,
+    latency: f64,
+}
+
+/// The state of the server and of its twin.
 pub(super) struct Queue<'a> {
     service: &'a Service,
+    /// Service times vary as the steps of this run do.
     run: &'a Run,
     step: usize,
-    /// When each of the two will be free.
+    /// When each server will have finished all that it has accepted.
     free_at: [f64; 2],
-    /// When each request will be done, and its latency.
-    waiting: VecDeque<(f64, f64)>,
-    /// Of the requests that have come to each since they were last taken.
+    waiting: VecDeque<Request>,
+    /// The latencies of the requests that each server has accepted since this was last emptied.
     pub latencies: [Vec<f64>; 2],
 }
 
-pub(super) fn tail(latencies: &mut [f64]) -> Option<f64> {
+/// Returns the 95th percentile.
+pub(super) fn tail_latency(latencies: &mut [f64]) -> Option<f64> {
     let rank = latencies.len().checked_sub(1)? * 95 / 100;
-    Some(*latencies.select_nth_unstable_by(rank, f64::total_cmp).1)
+    let (_, latency, _) = latencies.select_nth_unstable_by(rank, f64::total_cmp);
+    Some(*latency)
 }
 
 impl<'a> Queue<'a> {
@@ -33,32 +46,39 @@ impl<'a> Queue<'a> {
         Self { service, run, step: 0, free_at: [0.0; 2], waiting: VecDeque::new(), latencies: Default::default() }
     }
 
-    /// Requests come at random during `during`. `stretches` are the two's service times over the usual.
-    pub fn advance(&mut self, during: std::ops::Range<f64>, load: f64, stretches: [f64; 2], random: &mut ChaCha8Rng) {
-        let Service { requests_a_second, utilisation, .. } = self.service;
-        let (ends, usual, mut at) = (&self.run.ends, utilisation / requests_a_second, during.start);
+    /// Lets requests arrive at random throughout `during`. `slowdowns` multiply each server's service times.
+    pub fn advance(&mut self, during: Range<f64>, load: f64, slowdowns: [f64; 2], random: &mut ChaCha8Rng) {
+        let Service { requests_per_second, utilisation, .. } = self.service;
+        let ends = &self.run.ends;
+        let usual_seconds = utilisation / requests_per_second;
+        let mut at = during.start;
         loop {
-            at -= (1.0 - random.random::<f64>()).ln() / (requests_a_second * load);
+            at -= (1.0 - random.random::<f64>()).ln() / (requests_per_second * load);
             if at >= during.end {
                 return;
             }
             self.step = self.step % (ends.len() - 1) + 1;
             let noise = (ends[self.step] - ends[self.step - 1]) * ends.len() as f64 / ends[ends.len() - 1];
-            let seconds = usual * noise * random.random_range(0.5..1.5);
-            for (which, stretch) in stretches.into_iter().enumerate() {
-                if self.free_at[which] - at < LONGEST_WAIT * usual {
-                    self.free_at[which] = self.free_at[which].max(at) + seconds * stretch;
-                    let latency = self.free_at[which] - at;
-                    self.latencies[which].push(latency);
-                    self.waiting.extend((which == 0).then_some((self.free_at[0], latency)));
+            let seconds = usual_seconds * noise * random.random_range(0.5..1.5);
+
+            for (server, slowdown) in slowdowns.into_iter().enumerate() {
+                if self.free_at[server] - at < MAX_WAIT_IN_SERVICE_TIMES * usual_seconds {
+                    let done_at = self.free_at[server].max(at) + seconds * slowdown;
+                    let latency = done_at - at;
+                    self.free_at[server] = done_at;
+                    self.latencies[server].push(latency);
+                    if server == 0 {
+                        self.waiting.push_back(Request { done_at, latency });
+                    }
                 }
             }
         }
     }
 
-    /// The latencies of the requests that are done by then, and how many are not.
-    pub fn finish(&mut self, until: f64) -> (Vec<f64>, usize) {
-        let done = self.waiting.partition_point(|own| own.0 <= until);
-        (self.waiting.drain(..done).map(|own| own.1).collect(), self.waiting.len())
+    /// Reports the requests that are done by `at`, and how many are not.
+    pub fn report(&mut self, at: f64) -> ProgressReport {
+        let done = self.waiting.partition_point(|request| request.done_at <= at);
+        let latencies = self.waiting.drain(..done).map(|request| request.latency).collect();
+        ProgressReport::Served { at, latencies, queue_length: self.waiting.len() }
     }
 }

@@ -1,22 +1,24 @@
 //! A training run, whose steps take the times of a measured one.
 
-use super::measured::Run;
+use super::ProgressReport;
+use super::reference::Run;
 
+/// How far a training job has got.
 pub(super) struct Steps<'a> {
     run: &'a Run,
-    /// The measured run's seconds that have been done, with its first step before zero.
+    /// How many of the measured run's seconds have been done. It is negative during the first step.
     done: f64,
-    /// Where in the run it goes on after that step.
+    /// Where in the measured run the job goes on after its first step.
     offset: f64,
     count: f64,
-    /// When the last one ended.
-    pub last: Option<(f64, f64)>,
+    /// The report of the latest step, until the caller takes it.
+    pub unreported: Option<ProgressReport>,
 }
 
 impl<'a> Steps<'a> {
-    /// `phase` is from 0 to 1.
+    /// `phase`, from 0 to 1, says where in the measured run to begin.
     pub fn new(run: &'a Run, phase: f64) -> Self {
-        Self { run, done: -run.first, offset: phase * run.ends[run.ends.len() - 1], count: 0.0, last: None }
+        Self { run, done: -run.first, offset: phase * run.ends[run.ends.len() - 1], count: 0.0, unreported: None }
     }
 
     /// Runs at `speed` for the `seconds` that end at `until`.
@@ -25,13 +27,18 @@ impl<'a> Steps<'a> {
         if self.done <= 0.0 || speed == 0.0 {
             return;
         }
-        let (ends, at) = (&self.run.ends, self.done + self.offset);
-        let (rounds, within) = ((at / ends[ends.len() - 1]).floor(), at % ends[ends.len() - 1]);
-        let steps = ends.partition_point(|&end| end <= within);
-        let count = rounds * ends.len() as f64 + steps as f64;
+        let ends = &self.run.ends;
+        let run_seconds = ends[ends.len() - 1];
+        let position = self.done + self.offset;
+        let within_run = position % run_seconds;
+        let steps = ends.partition_point(|&end| end <= within_run);
+        let count = (position / run_seconds).floor() * ends.len() as f64 + steps as f64;
+
         if count > self.count {
-            let since = within - steps.checked_sub(1).map_or(0.0, |last| ends[last]);
-            (self.count, self.last) = (count, Some(((until - since / speed).max(until - seconds), count)));
+            let since_step = within_run - steps.checked_sub(1).map_or(0.0, |last| ends[last]);
+            let at = (until - since_step / speed).max(until - seconds);
+            self.count = count;
+            self.unreported = Some(ProgressReport::Steps { at, count });
         }
     }
 }

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub const DEFAULT: &str = "default";
 
+/// The limits of a namespace or of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub percent: f64,
@@ -27,7 +28,7 @@ pub struct Limits {
     pub low_priority: bool,
 }
 
-/// The release whose habits the daemon has.
+/// The driver release whose behaviour the daemon imitates.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Driver {
     /// It has no `get_server_status`, and ignores the tool's arguments.
@@ -36,6 +37,7 @@ pub enum Driver {
     Recent,
 }
 
+/// The state of the daemon's MPS server.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Status {
     Absent,
@@ -45,6 +47,7 @@ pub enum Status {
     Fault,
 }
 
+/// The daemon's one MPS server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub pid: u32,
@@ -53,6 +56,7 @@ pub struct Server {
     pub namespaces: BTreeMap<String, Limits>,
 }
 
+/// A CUDA process that is attached to the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Client {
     pub pid: u32,
@@ -60,16 +64,19 @@ pub struct Client {
     pub device: String,
     pub linux_namespace: u64,
     pub command: String,
-    /// Fixed at its start.
+    /// A client's limits are fixed when it starts.
     pub limits: Limits,
 }
 
+/// A way in which the daemon mishandles a command.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+// rename: Misbehaviour
 pub enum Habit {
-    /// It does the thing, and answers only once the habit is gone.
+    /// The daemon carries the command out, but answers only once this entry has been removed.
     Hang,
+    /// The daemon answers with an error.
     Fail,
-    /// It answers as if it had done the thing.
+    /// The daemon answers as if it had carried the command out.
     Ignore,
 }
 
@@ -79,22 +86,24 @@ pub struct State {
     pub v3: bool,
     pub driver: Driver,
     pub server: Server,
-    /// For the next server.
+    /// The thread limit that the next server starts with.
     pub default_percent: f64,
-    /// Likewise, by device.
+    /// The memory limits that the next server starts with, by device.
     pub default_memory_mib: BTreeMap<String, Option<u64>>,
-    /// The UUIDs of those that the server has served.
+    /// The UUIDs of the devices that the server has served.
     pub devices: BTreeSet<String>,
     pub clients: Vec<Client>,
     pub terminated: Vec<u32>,
-    /// Each is for the commands that contain its text, with a space after their last word.
+    /// Each entry applies to the commands that contain its text. A command is matched with a space at its end.
+    // rename: misbehaviours
     pub habits: Vec<(String, Habit)>,
     pub log: Vec<String>,
 }
 
-/// `Err` goes with the exit status 1.
+/// What the tool prints. With `Err`, it exits with the status 1.
 pub type Reply = Result<String, String>;
 
+/// A handle to the daemon with this pipe directory.
 #[derive(Clone)]
 pub struct Daemon(pub PathBuf);
 
@@ -109,17 +118,17 @@ impl Limits {
 }
 
 fn mib(text: &str) -> Option<u64> {
-    let gib = text.strip_suffix('G').and_then(|own| Some(own.parse::<u64>().ok()? * 1_024));
+    let gib = text.strip_suffix('G').and_then(|digits| Some(digits.parse::<u64>().ok()? * 1_024));
     gib.or_else(|| text.strip_suffix('M')?.parse().ok())
 }
 
-/// From 1 GiB up, it is rounded down to whole GiB.
+/// Formats a size as the real tool does: from 1 GiB up, it is rounded down to whole GiB.
 fn size(mib: u64) -> String {
     if mib >= 1_024 { format!("{}G", mib / 1_024) } else { format!("{mib}M") }
 }
 
 fn percent(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|own| (1.0..=100.0).contains(own))
+    text.parse().ok().filter(|percent| (1.0..=100.0).contains(percent))
 }
 
 impl State {
@@ -139,14 +148,17 @@ impl State {
         }
     }
 
+    // rename: misbehaviour_for
     pub fn habit(&self, command: &str) -> Option<Habit> {
-        self.habits.iter().find(|own| format!("{command} ").contains(&own.0)).map(|own| own.1)
+        let command = format!("{command} ");
+        self.habits.iter().find(|(text, _)| command.contains(text)).map(|&(_, misbehaviour)| misbehaviour)
     }
 
-    /// v2 takes a `line` of standard input, and v3 arguments.
+    /// `is_line` says that the command came on standard input, as v2 wants it. v3 wants it as arguments.
     pub fn answer(&mut self, command: &str, is_line: bool) -> Reply {
         self.log.push(command.to_owned());
-        let (words, mut scratch) = (Vec::from_iter(command.split_whitespace()), self.clone());
+        let words: Vec<&str> = command.split_whitespace().collect();
+        let mut scratch = self.clone();
         let state = match self.habit(command) {
             Some(Habit::Fail) => return Err("Failed to execute the command\n".into()),
             Some(Habit::Ignore) => &mut scratch,
@@ -160,14 +172,15 @@ impl State {
     }
 
     fn terminate(&mut self, pid: &str) -> Option<()> {
-        let client = self.clients.remove(self.clients.iter().position(|own| own.pid.to_string() == pid)?);
+        let client = self.clients.remove(self.clients.iter().position(|client| client.pid.to_string() == pid)?);
         self.terminated.push(client.pid);
         Some(())
     }
 
-    /// The commands that were to change something.
+    /// Returns the commands that were meant to change something.
     pub fn changes(&self) -> Vec<&str> {
-        let changes = |own: &&str| ["set", "create", "delete", "terminate"].iter().any(|verb| own.contains(verb));
+        let changes =
+            |command: &&str| ["set", "create", "delete", "terminate"].iter().any(|verb| command.contains(verb));
         self.log.iter().map(String::as_str).filter(changes).collect()
     }
 }
@@ -181,48 +194,63 @@ impl Daemon {
         daemon
     }
 
-    /// Each v3 namespace has a folder, which follows the state.
+    /// Runs `work` on the state under the file's lock, and saves it. The folders of v3 namespaces follow the state.
     pub fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        let (mut file, mut json) =
-            (File::options().read(true).write(true).open(self.0.join("control")).unwrap(), Vec::new());
-        file.lock().and_then(|()| file.read_to_end(&mut json)).unwrap();
+        let mut file = File::options().read(true).write(true).open(self.0.join("control")).unwrap();
+        file.lock().unwrap();
+        let mut json = Vec::new();
+        file.read_to_end(&mut json).unwrap();
         let mut state: State = serde_json::from_slice(&json).unwrap();
-        let (before, result) = (state.server.namespaces.clone(), work(&mut state));
-        let (folder, names) = (self.0.join(DEFAULT), &state.server.namespaces);
-        before.keys().filter(|own| !names.contains_key(*own)).for_each(|own| _ = fs::remove_dir(folder.join(own)));
-        names.keys().filter(|_| state.v3).for_each(|own| fs::create_dir_all(folder.join(own)).unwrap());
-        // In one write that never shortens the file, so that a tool that is killed leaves it whole.
+        let namespaces_before = state.server.namespaces.clone();
+        let result = work(&mut state);
+
+        let folder = self.0.join(DEFAULT);
+        for name in namespaces_before.keys().filter(|name| !state.server.namespaces.contains_key(*name)) {
+            let _ = fs::remove_dir(folder.join(name));
+        }
+        if state.v3 {
+            for name in state.server.namespaces.keys() {
+                fs::create_dir_all(folder.join(name)).unwrap();
+            }
+        }
+
+        // One write that never shortens the file, so that a tool that is killed leaves it whole.
         let mut new = serde_json::to_vec(&state).unwrap();
         new.resize(new.len().max(json.len()), b' ');
         file.rewind().and_then(|()| file.write_all(&new)).unwrap();
         result
     }
 
-    /// A client starts, with these variables. It gets its namespace's present limits, or the lower ones that it asks for.
+    /// Starts a client with these environment variables. It gets its namespace's present limits, or lower ones that it asks for.
     pub fn attach(&self, pid: u32, device: &str, variable: impl Fn(&str) -> Option<String>) -> Limits {
         let pipe = variable("CUDA_MPS_PIPE_DIRECTORY").map(PathBuf::from);
-        let named = pipe.as_ref().and_then(|own| own.strip_prefix(self.0.join(DEFAULT)).ok()?.to_str());
-        let namespace = named.filter(|own| !own.is_empty()).unwrap_or(DEFAULT).to_owned();
+        let named = pipe.as_ref().and_then(|path| path.strip_prefix(self.0.join(DEFAULT)).ok()?.to_str());
+        let namespace = named.filter(|name| !name.is_empty()).unwrap_or(DEFAULT).to_owned();
         let memory = variable("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT");
-        let memory =
-            memory.and_then(|all| all.split(',').find_map(|own| mib(own.strip_prefix(device)?.strip_prefix('=')?)));
+        let memory = memory
+            .and_then(|all| all.split(',').find_map(|limit| mib(limit.strip_prefix(device)?.strip_prefix('=')?)));
+        let asked_percent = variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").and_then(|text| percent(&text));
         self.with(|state| {
             let given = state.server.namespaces[&namespace];
             let limits = Limits {
-                percent: given
-                    .percent
-                    .min(variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").and_then(|own| percent(&own)).unwrap_or(100.0)),
+                percent: given.percent.min(asked_percent.unwrap_or(100.0)),
                 memory_mib: given.memory_mib.into_iter().chain(memory).min(),
                 low_priority: given.low_priority || variable("CUDA_MPS_CLIENT_PRIORITY").as_deref() == Some("1"),
             };
             state.devices.insert(device.to_owned());
-            let (device, command) = (device.to_owned(), "python".to_owned());
-            state.clients.push(Client { pid, namespace, device, linux_namespace: 4_026_531_836, command, limits });
+            state.clients.push(Client {
+                pid,
+                namespace,
+                device: device.to_owned(),
+                linux_namespace: 4_026_531_836,
+                command: "python".to_owned(),
+                limits,
+            });
             limits
         })
     }
 
     pub fn detach(&self, pid: u32) {
-        self.with(|state| state.clients.retain(|own| own.pid != pid));
+        self.with(|state| state.clients.retain(|client| client.pid != pid));
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gpuledger_mps_stand_in::{Daemon, Driver, Habit, Status};
 
-const LONGEST_SOCKET_PATH: usize = 107;
+const MAX_SOCKET_PATH_BYTES: usize = 107;
 /// What `start_server` calls the server of a daemon that was started with `-d`.
 const SERVER_PID: u32 = 4_242;
 
@@ -22,12 +22,12 @@ fn start(daemon: &Daemon, v3: bool) -> ExitCode {
 
 fn main() -> ExitCode {
     let daemon = Daemon(PathBuf::from(std::env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or_default()));
-    let mut arguments = Vec::from_iter(std::env::args().skip(1)).join(" ");
+    let mut arguments = std::env::args().skip(1).collect::<Vec<_>>().join(" ");
     if arguments == "-d" || arguments == "-d -p 3" {
         return start(&daemon, arguments != "-d");
     }
     let socket = daemon.0.join("control");
-    if !socket.is_file() || socket.as_os_str().len() > LONGEST_SOCKET_PATH {
+    if !socket.is_file() || socket.as_os_str().len() > MAX_SOCKET_PATH_BYTES {
         eprintln!("Cannot find MPS control daemon process");
         return ExitCode::FAILURE;
     }

@@ -1,3 +1,5 @@
+//! Holds the stand-in to what users have reported of the real daemon.
+
 use super::*;
 
 const A40: &str = "GPU-29ffee3e-bee4-e341-917a-fe7e43e977af";
@@ -8,8 +10,14 @@ fn it_answers_byte_for_byte_as_a_real_daemon_did() {
     let mut state = State::new(false, 248_675);
     state.devices.insert(A40.into());
     for (pid, linux_namespace) in [(248_633, 4_026_533_424), (248_725, 4_026_533_492)] {
-        let (namespace, device, command) = (DEFAULT.into(), A40.into(), "python".into());
-        state.clients.push(Client { pid, namespace, device, linux_namespace, command, limits: Limits::NONE });
+        state.clients.push(Client {
+            pid,
+            namespace: DEFAULT.into(),
+            device: A40.into(),
+            linux_namespace,
+            command: "python".into(),
+            limits: Limits::NONE,
+        });
     }
     let ps = "PID       ID        SERVER         DEVICE                    NAMESPACE      COMMAND        ATTRIBUTES     \n\
               248633    1         248675         GPU-29ffee3e-bee4-e341    4026533424     python                        \n\
@@ -30,7 +38,7 @@ fn it_answers_byte_for_byte_as_a_real_daemon_did() {
 }
 
 #[test]
-fn a_limit_reaches_only_the_clients_that_start_afterwards_and_a_default_none() {
+fn a_servers_limit_reaches_only_later_clients_and_a_default_limit_reaches_none() {
     let pipe = std::env::temp_dir().join(format!("gpuledger-mps-stand-in-{}", std::process::id()));
     let daemon = Daemon::start(&pipe, false, 7);
     for (pid, command) in
@@ -40,7 +48,7 @@ fn a_limit_reaches_only_the_clients_that_start_afterwards_and_a_default_none() {
         daemon.with(|state| state.answer(command, true)).unwrap();
     }
     daemon.attach(4, A40, |name| name.ends_with("PERCENTAGE").then(|| "80".into()));
-    let percents = daemon.with(|state| Vec::from_iter(state.clients.iter().map(|own| own.limits.percent)));
+    let percents: Vec<f64> = daemon.with(|state| state.clients.iter().map(|client| client.limits.percent).collect());
     fs::remove_dir_all(pipe).unwrap();
     assert_eq!(percents, [100.0, 100.0, 25.0, 25.0]);
 }

@@ -1,7 +1,7 @@
 //! The commands of MPS v2.
 //!
 //! The real tool of driver 535 has been seen to give the replies about the daemon, about a server that is not there and
-//! about one that is initializing. A ready server's replies follow a user's transcript, or else the daemon's habits.
+//! about one that is initializing. A ready server's replies follow a user's transcript, or else the daemon's own replies.
 
 use crate::{DEFAULT, Driver, Reply, State, Status, mib, size};
 
@@ -20,9 +20,9 @@ fn table(state: &State) -> String {
     let line = |cells: [&str; 7]| {
         String::from_iter(cells.iter().zip(WIDTHS).map(|(cell, width)| format!("{cell:width$}"))) + "\n"
     };
-    let rows = state.clients.iter().zip(1..).map(|(own, id): (_, u32)| {
-        let [pid, id, server] = [own.pid, id, state.server.pid].map(|own| own.to_string());
-        line([&pid, &id, &server, &own.device[..22], &own.linux_namespace.to_string(), &own.command, ""])
+    let rows = state.clients.iter().zip(1..).map(|(client, id): (_, u32)| {
+        let [pid, id, server] = [client.pid, id, state.server.pid].map(|number| number.to_string());
+        line([&pid, &id, &server, &client.device[..22], &client.linux_namespace.to_string(), &client.command, ""])
     });
     line(["PID", "ID", "SERVER", "DEVICE", "NAMESPACE", "COMMAND", "ATTRIBUTES"]) + &String::from_iter(rows)
 }
@@ -91,7 +91,7 @@ fn ask_server(state: &mut State, command: &str, arguments: &[&str]) -> Option<St
     })
 }
 
-fn known(state: &mut State, command: &str, arguments: &[&str]) -> Option<String> {
+fn run_command(state: &mut State, command: &str, arguments: &[&str]) -> Option<String> {
     let status = state.server.status;
     Some(match (command, arguments) {
         ("get_server_status", _) if state.driver == Driver::R535 => return None,
@@ -129,5 +129,5 @@ fn known(state: &mut State, command: &str, arguments: &[&str]) -> Option<String>
 
 pub fn answer(state: &mut State, words: &[&str]) -> Reply {
     let Some((command, arguments)) = words.split_first() else { return Ok(String::new()) };
-    Ok(known(state, command, arguments).unwrap_or_else(|| format!("Unknown command \"{command}\"\n")))
+    Ok(run_command(state, command, arguments).unwrap_or_else(|| format!("Unknown command \"{command}\"\n")))
 }

@@ -7,7 +7,7 @@ const FIELDS: [&str; 3] = ["pinned-memory-limit", "active-thread-percentage", "c
 fn show(limits: &Limits, field: &str) -> Option<String> {
     let memory = limits.memory_mib.map_or("unlimited".into(), size);
     let all = [memory, format!("{:.2}", limits.percent), u8::from(limits.low_priority).to_string()];
-    FIELDS.into_iter().zip(all).find(|own| own.0 == field).map(|own| own.1)
+    FIELDS.into_iter().zip(all).find(|&(name, _)| name == field).map(|(_, value)| value)
 }
 
 fn set(limits: &mut Limits, option: &str) -> Option<()> {
@@ -23,12 +23,14 @@ fn set(limits: &mut Limits, option: &str) -> Option<()> {
 }
 
 fn list(header: &str, rows: impl Iterator<Item = String>, options: &[&str]) -> Option<String> {
-    let format = options.iter().find_map(|own| own.strip_prefix("--format=csv"))?;
-    Some((format != ",noheader").then(|| header.to_owned()).into_iter().chain(rows).map(|own| own + "\n").collect())
+    let format = options.iter().find_map(|option| option.strip_prefix("--format=csv"))?;
+    let rows: String = rows.map(|row| row + "\n").collect();
+    Some(if format == ",noheader" { rows } else { format!("{header}\n{rows}") })
 }
 
-fn known(state: &mut State, words: &[&str]) -> Option<String> {
-    let is_empty = |name: &str| state.clients.iter().all(|own| own.namespace != name);
+/// Returns `None` for a command that is unknown or refused.
+fn run_command(state: &mut State, words: &[&str]) -> Option<String> {
+    let is_empty = |name: &str| state.clients.iter().all(|client| client.namespace != name);
     let namespaces = &mut state.server.namespaces;
     match words {
         ["server", "list", options @ ..] => {
@@ -41,27 +43,30 @@ fn known(state: &mut State, words: &[&str]) -> Option<String> {
             list("name,uid,pid,status,pipe-directory", [row].into_iter(), options)
         }
         ["client", "list", options @ ..] => {
-            let listed = state.clients.iter().filter(|_| state.server.status != Status::Initializing);
-            let rows = listed.map(|own| format!("{},{DEFAULT},0,{},{}", own.pid, own.namespace, own.command));
+            let listed = if state.server.status == Status::Initializing { &[][..] } else { &state.clients };
+            let rows = listed
+                .iter()
+                .map(|client| format!("{},{DEFAULT},0,{},{}", client.pid, client.namespace, client.command));
             list("pid,server,device,maws-ns,cmd", rows, options)
         }
         ["client", "get", pid, field] => {
-            let own = state.clients.iter().find(|own| own.pid.to_string() == *pid)?;
-            [("server", DEFAULT), ("maws-ns", &own.namespace)]
-                .iter()
-                .find(|own| own.0 == *field)
-                .map(|own| format!("{}\n", own.1))
+            let client = state.clients.iter().find(|client| client.pid.to_string() == *pid)?;
+            match *field {
+                "server" => Some(format!("{DEFAULT}\n")),
+                "maws-ns" => Some(format!("{}\n", client.namespace)),
+                _ => None,
+            }
         }
         ["client", "terminate", pid] => state.terminate(pid).map(|()| String::new()),
         ["namespace", "list", options @ ..] => {
-            let rows = namespaces.iter().map(|(name, own)| {
-                format!("{name},{DEFAULT},Ready,{}", FIELDS.map(|field| show(own, field).unwrap()).join(","))
+            let rows = namespaces.iter().map(|(name, limits)| {
+                format!("{name},{DEFAULT},Ready,{}", FIELDS.map(|field| show(limits, field).unwrap()).join(","))
             });
             list(&format!("name,server,server-status,{}", FIELDS.join(",")), rows, options)
         }
-        ["namespace", "get", name, DEFAULT, field] => show(namespaces.get(*name)?, field).map(|own| own + "\n"),
+        ["namespace", "get", name, DEFAULT, field] => show(namespaces.get(*name)?, field).map(|value| value + "\n"),
         ["namespace", "create", name, "--server=default"] if !namespaces.contains_key(*name) => {
-            let is_name = name.len() <= 64 && name.bytes().all(|own| matches!(own, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+            let is_name = name.len() <= 64 && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
             is_name.then(|| namespaces.insert((*name).to_owned(), Limits::NONE)).map(|_| String::new())
         }
         ["namespace", "delete", name, "--server=default"] if is_empty(name) && *name != DEFAULT => {
@@ -69,13 +74,16 @@ fn known(state: &mut State, words: &[&str]) -> Option<String> {
         }
         ["namespace", "set", name, options @ ..] if is_empty(name) => {
             let limits = namespaces.get_mut(*name)?;
-            options.iter().try_for_each(|option| set(limits, option)).map(|()| String::new())
+            for option in options {
+                set(limits, option)?;
+            }
+            Some(String::new())
         }
         _ => None,
     }
 }
 
 pub fn answer(state: &mut State, words: &[&str]) -> Reply {
-    known(state, words)
+    run_command(state, words)
         .ok_or_else(|| format!("Failed to execute {}\n", words[..words.len().min(2)].join(" ").to_uppercase()))
 }

@@ -24,54 +24,79 @@ pub const GPU_IS_LOST: nvmlReturn_t = sys::nvmlReturn_enum_NVML_ERROR_GPU_IS_LOS
 pub const VERSION_MISMATCH: nvmlReturn_t = sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
 pub const UNKNOWN: nvmlReturn_t = sys::nvmlReturn_enum_NVML_ERROR_UNKNOWN;
 
+/// A call's result, or NVML's error code.
 pub type Answer<T = ()> = Result<T, nvmlReturn_t>;
 
-/// A look at the file costs more than most calls of a real driver do.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(5);
+/// The scenario's file is checked only this often, since a check costs more than most calls of a real driver do.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
+/// The simulated node, as it was last read from its file.
+struct Scenario {
+    /// The file's inode and modification time, which show when it has been replaced.
+    stamp: (u64, i64, i64),
+    node: Arc<Node>,
+}
+
+/// The library's state in this process.
 struct Library {
-    /// With the inode and modification time of its file.
-    scenario: Option<((u64, i64, i64), Arc<Node>)>,
-    looked: Option<Instant>,
-    /// How many have opened it, and which load of the driver the first of them found.
-    users: (u32, i64),
+    scenario: Option<Scenario>,
+    last_file_check: Option<Instant>,
+    /// How many callers have initialised the library and not shut it down.
+    open_count: u32,
+    /// When the driver that the first of those callers found was loaded.
+    driver_loaded_ms: i64,
     /// The real library keeps the device files open until its last user has shut it down. This is the scenario's file.
     device_file: Option<File>,
 }
 
-static LIBRARY: Mutex<Library> = Mutex::new(Library { scenario: None, looked: None, users: (0, 0), device_file: None });
+static LIBRARY: Mutex<Library> = Mutex::new(Library {
+    scenario: None,
+    last_file_check: None,
+    open_count: 0,
+    driver_loaded_ms: 0,
+    device_file: None,
+});
+
+fn read_scenario(known: Option<Scenario>) -> Option<Scenario> {
+    let path = std::env::var_os(crate::SCENARIO_VARIABLE)?;
+    let metadata = std::fs::metadata(&path).ok()?;
+    let stamp = (metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
+    if known.as_ref().is_some_and(|scenario| scenario.stamp == stamp) {
+        return known;
+    }
+    let node = serde_json::from_slice(&std::fs::read(path).ok()?).ok()?;
+    Some(Scenario { stamp, node: Arc::new(node) })
+}
 
 impl Library {
     fn node(&mut self) -> Option<Arc<Node>> {
-        if self.looked.is_none_or(|looked| looked.elapsed() > BETWEEN_LOOKS) {
-            let known = self.scenario.take();
-            self.scenario = std::env::var_os(crate::SCENARIO_VARIABLE).and_then(|path| {
-                let stamp = std::fs::metadata(&path).map(|own| (own.ino(), own.mtime(), own.mtime_nsec())).ok()?;
-                let read = || Some((stamp, Arc::new(serde_json::from_slice(&std::fs::read(path).ok()?).ok()?)));
-                known.filter(|known| known.0 == stamp).or_else(read)
-            });
-            self.looked = Some(Instant::now());
+        if self.last_file_check.is_none_or(|checked| checked.elapsed() > FILE_CHECK_INTERVAL) {
+            self.scenario = read_scenario(self.scenario.take());
+            self.last_file_check = Some(Instant::now());
         }
-        self.scenario.as_ref().map(|(_, node)| node.clone())
+        self.scenario.as_ref().map(|scenario| scenario.node.clone())
     }
 }
 
-/// As with the real library, only the first to open it finds a driver that has been reloaded.
+/// As with the real library, only the first caller to open it finds a driver that has been reloaded.
 pub fn open() -> Answer {
     let mut library = LIBRARY.lock().or(Err(UNINITIALIZED))?;
-    let (node, (count, loaded_ms)) = (library.node().ok_or(DRIVER_NOT_LOADED)?, library.users);
+    let node = library.node().ok_or(DRIVER_NOT_LOADED)?;
     if node.habits.devices_revoked {
         return Err(UNKNOWN);
     }
     library.device_file = std::env::var_os(crate::SCENARIO_VARIABLE).and_then(|path| File::open(path).ok());
-    library.users = (count + 1, if count == 0 { node.booted_ms } else { loaded_ms });
+    if library.open_count == 0 {
+        library.driver_loaded_ms = node.booted_ms;
+    }
+    library.open_count += 1;
     Ok(())
 }
 
 pub fn shut_down() -> Answer {
     let mut library = LIBRARY.lock().or(Err(UNINITIALIZED))?;
-    library.users.0 = library.users.0.checked_sub(1).ok_or(UNINITIALIZED)?;
-    if library.users.0 == 0 {
+    library.open_count = library.open_count.checked_sub(1).ok_or(UNINITIALIZED)?;
+    if library.open_count == 0 {
         library.device_file = None;
     }
     Ok(())
@@ -79,14 +104,18 @@ pub fn shut_down() -> Answer {
 
 pub fn node() -> Answer<Arc<Node>> {
     let mut library = LIBRARY.lock().or(Err(UNINITIALIZED))?;
-    library.node().filter(|node| library.users.0 > 0 && library.users.1 == node.booted_ms).ok_or(UNINITIALIZED)
+    let node = library.node().ok_or(UNINITIALIZED)?;
+    if library.open_count == 0 || library.driver_loaded_ms != node.booted_ms {
+        return Err(UNINITIALIZED);
+    }
+    Ok(node)
 }
 
 pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 
-/// A handle is no address: it holds a device's index, and a MIG index or none.
+/// Makes a handle. It is not an address: it holds a device's index, and a MIG index or none.
 pub fn handle(device: usize, slice: Option<usize>) -> nvmlDevice_t {
     std::ptr::without_provenance_mut((device + 1) << 16 | slice.map_or(0, |slice| slice + 1))
 }
@@ -106,7 +135,7 @@ impl Call<'_> {
         self.device.at(self.now_ms)
     }
 
-    /// What the activity counters show of `busy`.
+    /// Returns what the activity counters show when the true figure is `busy`.
     pub fn shown(&self, busy: f64) -> f64 {
         if self.device.has_fault(Fault::StuckAtZero, self.now_ms) { 0.0 } else { busy }
     }
@@ -138,16 +167,18 @@ pub fn on_device<Body: FnOnce(&Call) -> Answer>(handle: nvmlDevice_t, body: Body
     code(answer(handle, body))
 }
 
-/// For what only the board has, and no MIG handle.
+/// Answers a call that only a whole board supports, and no MIG handle.
 pub fn on_board<Body: FnOnce(&Call) -> Answer>(handle: nvmlDevice_t, body: Body) -> nvmlReturn_t {
     tally::note_call::<Body>();
     code(answer(handle, |call| if call.slice.is_some() { Err(NOT_SUPPORTED) } else { body(call) }))
 }
 
 fn answer(handle: nvmlDevice_t, body: impl FnOnce(&Call) -> Answer) -> Answer {
-    let (index, slice) = ((handle.addr() >> 16).wrapping_sub(1), (handle.addr() & 0xffff).checked_sub(1));
+    let index = (handle.addr() >> 16).wrapping_sub(1);
+    let slice = (handle.addr() & 0xffff).checked_sub(1);
     loop {
-        let (node, now_ms) = (node()?, now_ms());
+        let node = node()?;
+        let now_ms = now_ms();
         let device = node.devices.get(index).ok_or(INVALID_ARGUMENT)?;
         if node.habits.devices_revoked {
             return Err(UNKNOWN);
@@ -182,22 +213,22 @@ impl<T: Copy> Out<T> {
         self.put_all(&[value], 1)
     }
 
-    /// Fills an array that the caller says has `room` entries.
-    pub fn put_all(&self, values: &[T], room: c_uint) -> Answer {
-        if values.len() > room as usize {
+    /// Fills an array that the caller says has `capacity` entries.
+    pub fn put_all(&self, values: &[T], capacity: c_uint) -> Answer {
+        if values.len() > capacity as usize {
             return Err(INSUFFICIENT_SIZE);
         }
         if self.is_null() {
             return Err(INVALID_ARGUMENT);
         }
-        // SAFETY: the caller's array has `room` entries, and is none of ours.
+        // SAFETY: the caller's array has `capacity` entries, and does not overlap `values`.
         unsafe { self.0.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
         Ok(())
     }
 }
 
 impl Out<c_char> {
-    pub fn put_text(&self, text: &str, room: c_uint) -> Answer {
-        self.put_all(&text.bytes().chain([0]).map(|byte| byte as c_char).collect::<Vec<_>>(), room)
+    pub fn put_text(&self, text: &str, capacity: c_uint) -> Answer {
+        self.put_all(&text.bytes().chain([0]).map(|byte| byte as c_char).collect::<Vec<_>>(), capacity)
     }
 }

@@ -16,23 +16,24 @@ const ENERGY_STEP_MS: i64 = 10;
 const UTILIZATION_WINDOW_MS: i64 = 167;
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetName(device: nvmlDevice_t, name: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+pub unsafe extern "C" fn nvmlDeviceGetName(device: nvmlDevice_t, name: Out<c_char>, capacity: c_uint) -> nvmlReturn_t {
     on_device(device, |call| match call.slice.and_then(|slice| call.device.slice_name(slice)) {
-        Some(profile) => name.put_text(&format!("{} MIG {profile}", call.device.spec().name), room),
-        None => name.put_text(call.device.spec().name, room),
+        Some(profile) => name.put_text(&format!("{} MIG {profile}", call.device.spec().name), capacity),
+        None => name.put_text(call.device.spec().name, capacity),
     })
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: Out<c_char>, room: c_uint) -> nvmlReturn_t {
+pub unsafe extern "C" fn nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: Out<c_char>, capacity: c_uint) -> nvmlReturn_t {
     on_device(device, |call| match call.slice {
-        Some(slice) => uuid.put_text(&format!("MIG-{:08x}-5111-4000-8000-{slice:012x}", call.index), room),
-        None => uuid.put_text(&call.device.uuid, room),
+        Some(slice) => uuid.put_text(&format!("MIG-{:08x}-5111-4000-8000-{slice:012x}", call.index), capacity),
+        None => uuid.put_text(&call.device.uuid, capacity),
     })
 }
 
 fn memory(call: &Call) -> Answer<nvmlMemory_v2_t> {
-    let (device, moment) = (call.device, call.device.at(call.now_ms));
+    let device = call.device;
+    let moment = call.moment();
     if device.spec().memory_kind == MemoryKind::Unified {
         return Err(NOT_SUPPORTED);
     }

@@ -10,7 +10,7 @@ use crate::call::{INVALID_ARGUMENT, NOT_SUPPORTED, Out, TIMEOUT, code, handle, n
 
 const XID: c_ulonglong = nvmlEventTypeXidCriticalError as c_ulonglong;
 
-/// Each device's index, and how many of its XIDs are past.
+/// For each registered device, its index and how many of its XIDs have been delivered or came before it was registered.
 #[derive(Default)]
 pub struct EventSet(Vec<(usize, usize)>);
 
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn nvmlDeviceRegisterEvents(
     })
 }
 
-/// It answers for a device that is lost, too. It waits only where that is a habit.
+/// This call answers for a lost device too. It waits only in a scenario that has `events_hang`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlEventSetWait_v2(
     set: Option<&mut EventSet>,

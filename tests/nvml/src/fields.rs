@@ -11,9 +11,10 @@ use crate::tally;
 use crate::topology::{is_link_up, link_count};
 
 fn value(call: &Call, field: u32, scope: u32) -> Answer<u64> {
-    let (device, linked) = (call.device, call.device.links.is_some());
+    let device = call.device;
+    let linked = device.links.is_some();
     let carried =
-        |at_full_load: f64| device.integral(call.node.booted_ms..call.now_ms, |own| own.load()) * at_full_load;
+        |at_full_load: f64| device.integral(call.node.booted_ms..call.now_ms, |moment| moment.load()) * at_full_load;
     let over_links = |direction: usize| match scope {
         _ if device.mig.is_some() => 0,
         u32::MAX => (carried(NVLINK_AT_FULL_LOAD[direction]) / 1_024.0) as u64,
@@ -62,11 +63,12 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
     on_board(device, |call| {
         for field in fields {
             tally::note(format_args!("field {}", field.fieldId));
-            let (answer, garbage) =
-                (value(call, field.fieldId, field.scopeId), call.device.has_fault(Fault::Garbage, call.now_ms));
+            let answer = value(call, field.fieldId, field.scopeId);
+            let garbage = call.device.has_fault(Fault::Garbage, call.now_ms);
             field.valueType = sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
             field.value.ullVal = if garbage { 0x7fff_ffff_ffff_fff0 } else { answer.unwrap_or(0) };
-            (field.timestamp, field.nvmlReturn) = (call.now_ms * 1_000, code(answer.map(drop)));
+            field.timestamp = call.now_ms * 1_000;
+            field.nvmlReturn = code(answer.map(drop));
         }
         Ok(())
     })

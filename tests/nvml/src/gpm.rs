@@ -12,7 +12,7 @@ use nvml_wrapper_sys::bindings::{
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, code, on_device, on_node};
 use crate::device::MIB;
 
-const SHORTEST_WINDOW_MS: i64 = 100;
+const MIN_WINDOW_MS: i64 = 100;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Subject {
@@ -21,6 +21,7 @@ struct Subject {
     whole_instance: bool,
 }
 
+/// What a GPM sample holds here: what was sampled, and when.
 #[derive(Clone, Copy, Default)]
 pub struct Sample {
     subject: Subject,
@@ -68,8 +69,9 @@ pub unsafe extern "C" fn nvmlGpmMigSampleGet(
     sample: Out<Sample>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        let in_instance =
-            |&slice: &usize| call.device.mig_slice(slice).is_some_and(|own| own.gpu_instance == gpu_instance);
+        let in_instance = |&slice: &usize| {
+            call.device.mig_slice(slice).is_some_and(|mig_slice| mig_slice.gpu_instance == gpu_instance)
+        };
         let slice = call.device.slices().into_iter().find(in_instance).filter(|_| call.is_mig_parent());
         take(call, &sample, slice.ok_or(INVALID_ARGUMENT)?, true)
     })
@@ -92,7 +94,7 @@ pub unsafe extern "C" fn nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t) ->
     };
     on_node(|node| {
         let (earlier, later) = earlier.zip(later).ok_or(INVALID_ARGUMENT)?;
-        if earlier.subject != later.subject || later.at_ms - earlier.at_ms <= SHORTEST_WINDOW_MS {
+        if earlier.subject != later.subject || later.at_ms - earlier.at_ms <= MIN_WINDOW_MS {
             return Err(INVALID_ARGUMENT);
         }
         let Subject { device, slice, whole_instance } = later.subject;
@@ -102,7 +104,8 @@ pub unsafe extern "C" fn nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t) ->
         });
         // The mean of ones can come out a hair above one.
         let busy = if device.has_fault(Fault::StuckAtZero, later.at_ms) { 0.0 } else { busy.min(1.0) };
-        let (percent, mib) = (|share: f64| Ok(100.0 * share), |bytes: f64| Ok(bytes / MIB as f64));
+        let percent = |share: f64| Ok(100.0 * share);
+        let mib = |bytes: f64| Ok(bytes / MIB as f64);
         for metric in metrics {
             if metric.metricId == sys::nvmlGpmMetricId_t_NVML_GPM_METRIC_NVDEC_0_UTIL {
                 metric.value = device.health.decoder_percent.into();

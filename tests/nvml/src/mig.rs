@@ -70,7 +70,8 @@ pub unsafe extern "C" fn nvmlDeviceGetAttributes_v2(
     attributes: Out<nvmlDeviceAttributes_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        let (slice, spec) = (mig_slice(call)?, call.device.spec());
+        let slice = mig_slice(call)?;
+        let spec = call.device.spec();
         let profile = spec.profile(&slice.profile);
         // A GPU instance has SMs to spare that none of its smaller compute instances gets.
         let fills = slice.compute_slices == profile.compute_slices;
@@ -103,7 +104,8 @@ pub unsafe extern "C" fn nvmlDeviceGetGpuInstanceProfileInfo(
         if !call.is_mig_parent() || profile != NVML_GPU_INSTANCE_PROFILE_1_SLICE {
             return Err(NOT_SUPPORTED);
         }
-        let (spec, unchanged) = (call.device.spec(), info.get()?);
+        let spec = call.device.spec();
+        let unchanged = info.get()?;
         info.put(nvmlGpuInstanceProfileInfo_t {
             sliceCount: 1,
             instanceCount: spec.compute_slices(),

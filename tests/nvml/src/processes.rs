@@ -43,12 +43,12 @@ fn scrambled(records: &[nvmlProcessInfo_t]) -> Vec<nvmlProcessInfo_t> {
 fn list(call: &Call, count: &Out<c_uint>, infos: &Out<nvmlProcessInfo_t>, listed: impl Fn(Role) -> bool) -> Answer {
     let moment = call.device.at(call.now_ms);
     let jobs = call.visible_slices()?.into_iter().flat_map(|slice| moment.jobs(slice));
-    let habit = call.node.thread_habit();
+    let quirks = call.node.thread_habit();
     let mut found: Vec<nvmlProcessInfo_t> = jobs
         .filter(|job| listed(job.role) && !job.hidden)
         .map(|job| nvmlProcessInfo_t {
-            pid: reported_id(job, habit.lists_thread),
-            usedGpuMemory: if job.thread.is_some() && habit.lists_no_memory { 0 } else { job.memory_mib * MIB },
+            pid: reported_id(job, quirks.lists_thread),
+            usedGpuMemory: if job.thread.is_some() && quirks.lists_no_memory { 0 } else { job.memory_mib * MIB },
             gpuInstanceId: call.device.mig_slice(job.slice).map_or(NO_INSTANCE, |slice| slice.gpu_instance),
             computeInstanceId: call.device.mig_slice(job.slice).map_or(NO_INSTANCE, |slice| slice.compute_instance),
         })
@@ -56,13 +56,13 @@ fn list(call: &Call, count: &Out<c_uint>, infos: &Out<nvmlProcessInfo_t>, listed
     if call.node.habits.scrambled_lists {
         found = scrambled(&found);
     }
-    let room = count.get()?;
+    let capacity = count.get()?;
     count.put(found.len() as c_uint)?;
-    if room > 0 && call.node.habits.growing_lists && FETCHES.replace(FETCHES.get() + 1).is_multiple_of(3) {
+    if capacity > 0 && call.node.habits.growing_lists && FETCHES.replace(FETCHES.get() + 1).is_multiple_of(3) {
         // As if a process had come between the caller's two calls.
-        return count.put(room + 1).and(Err(INSUFFICIENT_SIZE));
+        return count.put(capacity + 1).and(Err(INSUFFICIENT_SIZE));
     }
-    if found.is_empty() { Ok(()) } else { infos.put_all(&found, room) }
+    if found.is_empty() { Ok(()) } else { infos.put_all(&found, capacity) }
 }
 
 #[unsafe(no_mangle)]
@@ -149,9 +149,13 @@ fn ring(call: &Call, last_seen_ms: i64) -> Vec<nvmlProcessUtilizationSample_t> {
         });
         let percent = (100.0 * call.shown(mean)).round() as c_uint;
         let pid = reported_id(job, call.node.thread_habit().samples_thread);
-        entries.extend((percent > 0).then(|| entry(pid, newest_ms, percent)));
+        if percent > 0 {
+            entries.push(entry(pid, newest_ms, percent));
+        }
     }
-    if let Some(pid) = entries.first().map(|first| first.pid).filter(|_| call.node.habits.garbage_samples) {
+    if call.node.habits.garbage_samples
+        && let Some(pid) = entries.first().map(|first| first.pid)
+    {
         entries.extend([
             entry(pid, last_seen_ms, 100),
             entry(pid, newest_ms + 86_400_000, 100),

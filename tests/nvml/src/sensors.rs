@@ -22,7 +22,7 @@ macro_rules! readings {
     )*};
 }
 
-fn of_two<T: Copy>(pair: [T; 2], which: c_uint) -> Answer<T> {
+fn select<T: Copy>(pair: [T; 2], which: c_uint) -> Answer<T> {
     pair.get(which as usize).copied().ok_or(INVALID_ARGUMENT)
 }
 
@@ -38,7 +38,7 @@ readings! {
     });
     nvmlDeviceGetMaxClockInfo(clock) -> c_uint = |_| Ok(if clock == sys::nvmlClockType_enum_NVML_CLOCK_MEM { 2_619 } else { 1_980 });
     nvmlDeviceGetTemperature(_sensor) -> c_uint = |call| Ok(call.moment().celsius());
-    nvmlDeviceGetTemperatureThreshold(which) -> c_uint = |_| of_two([92, 89], which).or(Err(NOT_SUPPORTED));
+    nvmlDeviceGetTemperatureThreshold(which) -> c_uint = |_| select([92, 89], which).or(Err(NOT_SUPPORTED));
     nvmlDeviceGetFanSpeed() -> c_uint = |_| Err(NOT_SUPPORTED);
     nvmlDeviceGetFanSpeed_v2(_fan) -> c_uint = |_| Err(NOT_SUPPORTED);
     nvmlDeviceGetEnforcedPowerLimit() -> c_uint = |call| limit_mw(call);
@@ -48,14 +48,15 @@ readings! {
     nvmlDeviceGetCurrPcieLinkWidth() -> c_uint = |_| Ok(16);
     nvmlDeviceGetPcieReplayCounter() -> c_uint = |call| Ok(call.device.health.pcie_replays);
     nvmlDeviceGetPcieThroughput(direction) -> c_uint = |call| {
-        of_two(PCIE_AT_FULL_LOAD, direction).map(|bytes| (bytes * call.moment().load() / 1_024.0) as c_uint)
+        select(PCIE_AT_FULL_LOAD, direction).map(|bytes| (bytes * call.moment().load() / 1_024.0) as c_uint)
     };
     nvmlDeviceGetCurrentClocksEventReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
     nvmlDeviceGetCurrentClocksThrottleReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
     nvmlDeviceGetTotalEccErrors(kind, since) -> c_ulonglong = |call| {
         let health = &call.device.health;
-        let (volatile, earlier) = (of_two(health.ecc_errors, kind), of_two(health.earlier_ecc_errors, kind));
-        volatile.and_then(|volatile| of_two([volatile, volatile + earlier?], since))
+        let volatile = select(health.ecc_errors, kind);
+        let earlier = select(health.earlier_ecc_errors, kind);
+        volatile.and_then(|volatile| select([volatile, volatile + earlier?], since))
     };
     nvmlDeviceGetPowerManagementDefaultLimit() -> c_uint = |call| limit_mw(call);
     nvmlDeviceGetMaxPcieLinkGeneration() -> c_uint = |_| Ok(5);
@@ -95,7 +96,7 @@ pub unsafe extern "C" fn nvmlDeviceGetViolationStatus(
 ) -> nvmlReturn_t {
     on_board(device, |call| {
         let violationTime =
-            of_two([call.device.health.power_capped_ms * 1_000_000, 0], policy).or(Err(NOT_SUPPORTED))?;
+            select([call.device.health.power_capped_ms * 1_000_000, 0], policy).or(Err(NOT_SUPPORTED))?;
         out.put(nvmlViolationTime_t { referenceTime: call.now_ms as u64 * 1_000, violationTime })
     })
 }
@@ -120,8 +121,12 @@ pub unsafe extern "C" fn nvmlDeviceGetRemappedRows(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlDeviceGetSerial(device: nvmlDevice_t, text: Out<c_char>, room: c_uint) -> nvmlReturn_t {
-    on_board(device, |call| text.put_text(&format!("165492{:07}", call.index), room))
+pub unsafe extern "C" fn nvmlDeviceGetSerial(
+    device: nvmlDevice_t,
+    text: Out<c_char>,
+    capacity: c_uint,
+) -> nvmlReturn_t {
+    on_board(device, |call| text.put_text(&format!("165492{:07}", call.index), capacity))
 }
 
 #[unsafe(no_mangle)]

@@ -22,14 +22,14 @@ pub unsafe extern "C" fn nvmlShutdown() -> nvmlReturn_t {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlSystemGetDriverVersion(version: Out<c_char>, room: c_uint) -> nvmlReturn_t {
-    on_node(|node| version.put_text(&node.driver_version, room))
+pub unsafe extern "C" fn nvmlSystemGetDriverVersion(version: Out<c_char>, capacity: c_uint) -> nvmlReturn_t {
+    on_node(|node| version.put_text(&node.driver_version, capacity))
 }
 
 /// The suffix is how the exporter knows to mark its figures.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvmlSystemGetNVMLVersion(version: Out<c_char>, room: c_uint) -> nvmlReturn_t {
-    on_node(|node| version.put_text(&format!("13.{}+simulated", node.driver_version), room))
+pub unsafe extern "C" fn nvmlSystemGetNVMLVersion(version: Out<c_char>, capacity: c_uint) -> nvmlReturn_t {
+    on_node(|node| version.put_text(&format!("13.{}+simulated", node.driver_version), capacity))
 }
 
 #[unsafe(no_mangle)]

@@ -10,10 +10,12 @@ static FILE: LazyLock<Option<File>> =
 
 pub fn note(what: Arguments) {
     // One write, so that threads' lines do not mix.
-    FILE.iter().for_each(|mut file| _ = file.write_all(format!("{what}\n").as_bytes()));
+    if let Some(mut file) = FILE.as_ref() {
+        let _ = file.write_all(format!("{what}\n").as_bytes());
+    }
 }
 
-/// The type of a closure is named after the function that it is in.
+/// Records a call by the name of `Body`, since a closure's type is named after the function that it is in.
 pub fn note_call<Body>() {
     if FILE.is_some() {
         let name = std::any::type_name::<Body>().split("::").find(|part| part.starts_with("nvml"));

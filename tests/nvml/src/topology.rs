@@ -21,8 +21,8 @@ fn c_text<const N: usize>(text: &str) -> [c_char; N] {
 }
 
 fn pci_info(domain: u32, bus: u32) -> nvmlPciInfo_t {
-    let (busIdLegacy, busId) =
-        (c_text(&format!("{domain:04X}:{bus:02X}:00.0")), c_text(&format!("{domain:08X}:{bus:02X}:00.0")));
+    let busIdLegacy = c_text(&format!("{domain:04X}:{bus:02X}:00.0"));
+    let busId = c_text(&format!("{domain:08X}:{bus:02X}:00.0"));
     nvmlPciInfo_t { busIdLegacy, domain, bus, device: 0, pciDeviceId: 0x2330_10de, pciSubSystemId: 0, busId }
 }
 
@@ -41,9 +41,9 @@ pub unsafe extern "C" fn nvmlDeviceGetMinorNumber(device: nvmlDevice_t, minor: O
 pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
     device: nvmlDevice_t,
     text: Out<c_char>,
-    room: c_uint,
+    capacity: c_uint,
 ) -> nvmlReturn_t {
-    on_device(device, |call| text.put_text(call.device.vbios_version.as_deref().unwrap_or("96.00.74.00.01"), room))
+    on_device(device, |call| text.put_text(call.device.vbios_version.as_deref().unwrap_or("96.00.74.00.01"), capacity))
 }
 
 #[unsafe(no_mangle)]
@@ -76,7 +76,7 @@ fn links<'a>(call: &Call<'a>, link: c_uint) -> Answer<&'a Links> {
 /// MIG switches the links off.
 pub fn is_link_up(call: &Call, link: c_uint) -> Answer<bool> {
     if let Links::Bridge { peer } = *links(call, link)?
-        && call.node.devices.get(peer).is_some_and(|own| own.has_fault(Fault::Lost, call.now_ms))
+        && call.node.devices.get(peer).is_some_and(|device| device.has_fault(Fault::Lost, call.now_ms))
     {
         return Err(GPU_IS_LOST);
     }
