@@ -1,4 +1,4 @@
-# One image with both programs. See docs/building.md.
+# One image with both programs. See docs/development/building.md.
 ARG BUILDER=docker.io/library/rust:1.95-bookworm
 ARG BASE=docker.io/library/debian:bookworm-slim
 

@@ -1,4 +1,7 @@
-"""Prices a gpuledger archive with Spark, and makes one statement for all its aggregators. See docs/archive.md."""
+"""Prices a gpuledger archive with Spark, and makes one statement for all its aggregators.
+
+See docs/reference/archive.md.
+"""
 
 import sys
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# slurmd's Epilog: tells gpuledger-exporter that a job has released its GPUs. See docs/slurm.md.
+# slurmd's Epilog: tells gpuledger-exporter that a job has released its GPUs. See docs/guides/slurm.md.
 
 # slurmd sets no path.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

@@ -1,5 +1,5 @@
 #!/bin/sh
-# slurmd's Prolog: tells gpuledger-exporter which account has which GPUs. See docs/slurm.md.
+# slurmd's Prolog: tells gpuledger-exporter which account has which GPUs. See docs/guides/slurm.md.
 
 # slurmd sets no path. A Slurm that was built with a prefix has its scontrol in PREFIX/bin, and slurm.conf in PREFIX/etc.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

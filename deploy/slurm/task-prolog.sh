@@ -1,5 +1,5 @@
 #!/bin/sh
-# slurmd's TaskProlog: starts each task under its tenant's present MPS limits. See docs/control.md.
+# slurmd's TaskProlog: starts each task under its tenant's present MPS limits. See docs/concepts/throttling.md.
 
 # It runs as the job's user, with the job's environment.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

@@ -1,4 +1,4 @@
-//! Scores the control loop in closed-loop simulation. `docs/control-scores.md` has the method.
+//! Scores the control loop in closed-loop simulation. `docs/reference/noisy-neighbour-scores.md` has the method.
 
 #[path = "../judge/command.rs"]
 mod command;

@@ -1,4 +1,5 @@
-//! The footprint benchmark. `tests/footprint/run` builds and starts it, and `docs/footprint.md` has its method.
+//! The footprint benchmark. `tests/footprint/run` builds and starts it, and `docs/reference/performance.md` has its
+//! method.
 
 #![allow(clippy::unwrap_used)]
 

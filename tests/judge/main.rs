@@ -1,4 +1,5 @@
-//! Scores the contention detectors against the simulator's truth. `docs/detector-scores.md` has the method.
+//! Scores the contention detectors against the simulator's truth. `docs/reference/noisy-neighbour-scores.md` has the
+//! method.
 
 mod command;
 mod score;

@@ -1,4 +1,4 @@
-"""The tarball and the Debian packages, installed on a new machine as docs/install.md says."""
+"""The tarball and the Debian packages, installed on a new machine as docs/guides/install.md says."""
 
 import json
 import re

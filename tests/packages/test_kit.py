@@ -1,4 +1,4 @@
-"""The hardware check, from the kit and from the tarball, on simulated nodes. See docs/hardware-check.md."""
+"""The hardware check, from the kit and from the tarball, on simulated nodes. See docs/guides/hardware-check.md."""
 
 import json
 import platform

@@ -1,6 +1,6 @@
 //! Tests against real components and real data. A missing part is a failure, not a skip.
 //!
-//! `docs/testing.md` lists what they need, and `.ci/run` sets all of it up.
+//! `docs/development/testing.md` lists what they need, and `.ci/run` sets all of it up.
 
 #![allow(clippy::unwrap_used)]
 
@@ -34,7 +34,8 @@ use gpuledger_tests::{Daemon, Identity, Rig, mixed_node, program};
 use tempfile::TempDir;
 
 fn reference(path: &str) -> PathBuf {
-    let root = std::env::var_os("GPULEDGER_REFERENCE_DATA").expect("set GPULEDGER_REFERENCE_DATA; see docs/testing.md");
+    let root = std::env::var_os("GPULEDGER_REFERENCE_DATA")
+        .expect("set GPULEDGER_REFERENCE_DATA; see docs/development/testing.md");
     let path = PathBuf::from(root).join(path);
     assert!(path.exists(), "{} is missing", path.display());
     path

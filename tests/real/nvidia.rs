@@ -67,7 +67,7 @@ const ABOUT_A_SERVER: &str = "\
 
 /// A file of Debian's packages `nvidia-cuda-mps` and `libnvidia-ml1`, by a glob that the shell expands.
 fn unpacked(pattern: &str) -> PathBuf {
-    let root = std::env::var_os("GPULEDGER_NVIDIA").expect("set GPULEDGER_NVIDIA; see docs/testing.md");
+    let root = std::env::var_os("GPULEDGER_NVIDIA").expect("set GPULEDGER_NVIDIA; see docs/development/testing.md");
     let found = run(Command::new("sh").args(["-c", &format!("realpath -e {pattern}")]).current_dir(root));
     found.succeeded().trim().into()
 }

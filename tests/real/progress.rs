@@ -17,7 +17,13 @@ fn the_manuals_lines_report_for_their_own_user_while_a_neighbour_floods() {
     rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
     std::fs::set_permissions(rig.path(""), PermissionsExt::from_mode(0o755)).unwrap();
     let exporter = rig.exporter("state", None);
-    let lines = include_str!("../../docs/goodput.md").split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let lines = include_str!("../../docs/guides/report-progress.md")
+        .split("```python\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
     let lines = lines.replace("/run/gpuledger/progress.sock", rig.path("progress.sock").to_str().unwrap());
     // Each ends with its input, however the test ends.
     let start = |uid, pause| {

@@ -1,4 +1,4 @@
-"""The benchmarks of a large fleet. docs/scale.md has the method."""
+"""The benchmarks of a large fleet. docs/reference/performance.md has the method."""
 
 import sys
 import tempfile

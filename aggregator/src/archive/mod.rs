@@ -1,4 +1,4 @@
-//! The ledger as partitioned Parquet, in a folder or in S3. `docs/archive.md` has the format.
+//! The ledger as partitioned Parquet, in a folder or in S3. `docs/reference/formats.md` has the format.
 //!
 //! A snapshot is a [`Manifest`] and the files that it names. No file is ever changed, and the manifest is written last,
 //! so a reader sees a whole snapshot or none.

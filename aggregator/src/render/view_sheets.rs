@@ -1,4 +1,4 @@
-//! The rows of the short SQL views. `docs/sql.md` describes them, and a column is never removed or renamed.
+//! The rows of the short SQL views. `docs/reference/sql.md` describes them, and a column is never removed or renamed.
 
 use gpuledger_model::contention::Harm;
 use gpuledger_model::control::Action;

@@ -1,4 +1,4 @@
-//! The first seeds of the fault simulation, and proof that its auditor can fail. See `docs/faults.md`.
+//! The first seeds of the fault simulation, and proof that its auditor can fail. See `docs/development/testing.md`.
 
 #![allow(clippy::unwrap_used)]
 

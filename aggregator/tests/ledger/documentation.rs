@@ -1,6 +1,7 @@
 //! The manual agrees with the code.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Kind;
@@ -10,28 +11,48 @@ use strum::VariantArray;
 
 use crate::support::*;
 
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
 fn page(path: &str) -> String {
-    std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!("{ROOT}/{path}")).unwrap()
 }
 
 #[test]
 fn the_metrics_page_lists_exactly_the_declared_metrics() {
     let declared = gpuledger_exporter::metrics::catalogue::ALL.iter().chain(gpuledger::metrics::ALL);
     let expected: Vec<String> = declared.map(|metric| metric.documentation()).collect();
-    let page = page("docs/metrics.md");
+    let page = page("docs/reference/metrics.md");
     let listed: Vec<&str> = page.lines().filter(|line| line.starts_with("| `gpuledger_")).collect();
-    assert!(listed == expected, "docs/metrics.md should have these rows:\n{}", expected.join("\n"));
+    assert!(listed == expected, "docs/reference/metrics.md should have these rows:\n{}", expected.join("\n"));
 }
 
-/// Each with its path from the root.
+/// The Markdown files in a folder and its sub-folders. Like `folder`, their paths start at the repository's root.
+fn pages_under(folder: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for file in std::fs::read_dir(format!("{ROOT}/{folder}")).unwrap() {
+        let file = file.unwrap();
+        let path = format!("{folder}/{}", file.file_name().display());
+        if file.path().is_dir() {
+            paths.extend(pages_under(&path));
+        } else if path.ends_with(".md") {
+            paths.push(path);
+        }
+    }
+    paths
+}
+
+/// The path and the text of every page of the manual, and of the README.
 fn all_pages() -> Vec<(String, String)> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
-    let paths = files.map(|own| format!("docs/{}", own.unwrap().file_name().display())).chain(["README.md".into()]);
-    paths.filter(|own| own.ends_with(".md")).map(|own| (own.clone(), page(&own))).collect()
+    let mut paths = pages_under("docs");
+    paths.push("README.md".to_owned());
+    paths.into_iter().map(|path| (path.clone(), page(&path))).collect()
 }
 
+/// The configurations that a page shows in `toml` blocks, and those that its commands write in here-documents.
 fn examples(page: &str) -> impl Iterator<Item = &str> {
-    page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next())
+    let blocks = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let here_documents = page.split("<<'TOML'\n").skip(1).filter_map(|rest| rest.split("\nTOML\n").next());
+    blocks.chain(here_documents)
 }
 
 #[test]
@@ -75,17 +96,16 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let slug = |heading: &str| {
         heading.to_lowercase().replace(|own: char| !own.is_alphanumeric() && !" -_".contains(own), "").replace(' ', "-")
     };
-    for (path, text) in all_pages() {
+    let mut pages = all_pages();
+    pages.push(("CHANGELOG.md".to_owned(), page("CHANGELOG.md")));
+    for (path, text) in pages {
         for link in
             text.split("](").skip(1).map(|own| own.split(')').next().unwrap()).filter(|own| !own.contains("://"))
         {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let file = if file.is_empty() {
-                path.clone()
-            } else {
-                format!("{}{file}", if path == "README.md" { "" } else { "docs/" })
-            };
-            assert!(std::fs::exists(format!("{}/../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap(), "{path}: {link}");
+            let folder = Path::new(&path).parent().unwrap();
+            let file = if file.is_empty() { path.clone() } else { folder.join(file).display().to_string() };
+            assert!(std::fs::exists(format!("{ROOT}/{file}")).unwrap(), "{path}: {link}");
             let is_it = |line: &str| line.starts_with('#') && slug(line.trim_start_matches(['#', ' '])) == heading;
             assert!(heading.is_empty() || page(&file).lines().any(is_it), "{path}: {link}");
         }
@@ -94,7 +114,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn the_bill_by_hand_is_what_the_product_makes_of_it() {
-    let (text, start) = (page("docs/example-bill.md"), at("2025-10-01 00:00"));
+    let (text, start) = (page("docs/concepts/pricing.md"), at("2025-10-01 00:00"));
     let hour = |number: i64| start + number * 60 * MINUTE;
     let mut shared = span_on("H100#0", Slice::whole(), user("vision", Sharing::TimeSlice), hour(6), hour(9));
     let tenths = |count: u64| Figure { amount: shared.records[0].held.amount / 10 * count, basis: Basis::Sampled };
@@ -120,7 +140,7 @@ fn the_bill_by_hand_is_what_the_product_makes_of_it() {
 
 #[test]
 fn the_findings_page_has_every_kind_with_its_severity() {
-    let page = page("docs/findings.md");
+    let page = page("docs/reference/findings.md");
     for kind in Kind::VARIANTS {
         let (name, severity) = (kind.name(), kind.grade().0);
         assert!([" |", ","].iter().any(|between| page.contains(&format!("`{name}`{between} {severity}"))), "{name}");

@@ -79,7 +79,7 @@ fn each_report_gives_what_is_worked_out_by_hand_both_before_and_after_the_close(
 #[test]
 fn every_report_has_a_header_is_listed_and_runs_on_an_empty_ledger() {
     let books = Books::new("", []);
-    let (listed, manual) = (books.run("query"), include_str!("../../../docs/sql.md"));
+    let (listed, manual) = (books.run("query"), include_str!("../../../docs/reference/sql.md"));
     for file in
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../queries")).unwrap().map(|own| own.unwrap().path())
     {

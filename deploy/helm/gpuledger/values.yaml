@@ -45,8 +45,8 @@ exporter:
   aggregatorCaSecret: ""
   # A Secret with tls.crt, tls.key and ca.crt, for the name gpuledger-exporter.NAMESPACE.svc.
   tlsSecret: ""
-  # 500 pods on 56 simulated MIG slices took 30m of CPU and up to 33 MiB: see docs/footprint.md. The rest is room for
-  # a real driver's library and its calls, and for MPS's control tool, none of which is measured.
+  # 500 pods on 56 simulated MIG slices took 30m of CPU and up to 33 MiB: see docs/reference/performance.md. The rest is
+  # room for a real driver's library and its calls, and for MPS's control tool, none of which is measured.
   resources:
     requests: { cpu: 50m, memory: 64Mi }
     limits: { cpu: 500m, memory: 256Mi }

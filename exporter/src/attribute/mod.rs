@@ -1,6 +1,6 @@
 //! Divides a device among its holders. Everything here is a pure function of one reading.
 //!
-//! `docs/accounting.md` states the rules in words.
+//! `docs/concepts/accounting.md` states the rules in words.
 
 mod activity;
 mod memory;

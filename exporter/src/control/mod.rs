@@ -1,4 +1,5 @@
-//! Decides who is capped, by how much, and who is restarted for it. `docs/control.md` states the law in words.
+//! Decides who is capped, by how much, and who is restarted for it.
+//! `docs/concepts/throttling.md` states the law in words.
 //!
 //! It is pure: [`Controller::step`] takes a [`Scene`] and a time, and [`crate::enforce`] carries out what it returns.
 

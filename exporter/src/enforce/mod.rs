@@ -1,5 +1,5 @@
 //! Carries out what the [`crate::control`] loop decides, on a thread of its own, so that no call to a daemon or a
-//! scheduler ever holds up the meter. `docs/control.md` describes it for users.
+//! scheduler ever holds up the meter. `docs/concepts/throttling.md` describes it for users.
 //!
 //! The books hand it a [`picture`] each window, and take back its findings. Its [`keeper`] writes the [`journal`],
 //! changes daemons' [`settings`] where one of the [`ways`] is open, and has workloads [`restart`]ed. The [`door`]

@@ -75,7 +75,7 @@ impl Metric {
         self.encode(sink, [([""; 0], value)])
     }
 
-    /// The metric's row in `docs/metrics.md`.
+    /// The metric's row in `docs/reference/metrics.md`.
     pub fn documentation(&self) -> String {
         format!("| `{}` | {} | {} |", self.name, self.labels.join(", "), self.help)
     }

@@ -49,7 +49,7 @@ fn each_rule_is_tested_and_each_alert_says_what_to_do() {
 #[test]
 fn rules_name_only_metrics_and_labels_that_the_programs_declare() {
     // Both programs' tests hold this page to their declarations.
-    let reference = include_str!("../../../docs/metrics.md");
+    let reference = include_str!("../../../docs/reference/metrics.md");
     let labels_of = |metric: &str| {
         let row = reference.lines().find_map(|line| line.strip_prefix(&format!("| `{metric}` |")))?;
         Some(Vec::from_iter(row.split('|').next()?.split(',').map(str::trim)))

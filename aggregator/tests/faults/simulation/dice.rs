@@ -57,7 +57,7 @@ impl Dice {
         // The ledger's clock is its cohort's. A draw for it would change what each seed stands for.
         let drawn = Fault::VARIANTS.iter().copied().filter(|&fault| fault != Fault::AggregatorClock);
         let mut possible = BTreeSet::from_iter(drawn.filter(|_| random.random_bool(share)));
-        // Two exporters that date one moment differently cannot be told from one: see docs/faults.md.
+        // Two exporters that date one moment differently cannot be told from one: see docs/concepts/failures.md.
         if [Fault::StepForward, Fault::StepBack, Fault::Leap].iter().any(|own| possible.contains(own)) {
             match random.random_bool(0.7) {
                 true => drop(possible.remove(&Fault::SecondExporter)),

@@ -52,7 +52,7 @@ fn one_caller_that_asks_too_often_is_refused_and_no_other() {
 
 #[test]
 fn the_manual_states_the_limits() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/api.md")).unwrap();
+    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/api.md")).unwrap();
     for words in [
         format!("| {} KiB | 414", MOST_URL_BYTES >> 10),
         format!("| {} KiB | 431", gpuledger_http::server::MOST_HEAD_BYTES >> 10),
@@ -64,7 +64,8 @@ fn the_manual_states_the_limits() {
         format!("| {} s | 408", BODY_TIME.as_secs()),
         format!("| {} s | 504", REPORT_TIME.as_secs()),
         format!(
-            "| {REPORTS}, of which tenants have {TENANTS_REPORTS}, and each one; the next waits {} s | 503",
+            "| {REPORTS} in all, {TENANTS_REPORTS} for all tenants together, and 1 for each tenant; \
+             the next waits {} s | 503",
             WAIT_TIME.as_secs()
         ),
     ] {

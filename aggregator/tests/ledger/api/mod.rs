@@ -121,7 +121,7 @@ impl Served {
 #[test]
 fn the_openapi_file_is_what_the_routes_declare_and_refers_only_to_what_it_has() {
     let (document, path) =
-        (gpuledger::api::openapi::document(), concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json"));
+        (gpuledger::api::openapi::document(), concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/openapi.json"));
     let text = serde_json::to_string_pretty(&document).unwrap() + "\n";
     if std::env::var_os("GPULEDGER_REWRITE").is_some() {
         std::fs::write(path, &text).unwrap();

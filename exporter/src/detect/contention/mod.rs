@@ -1,4 +1,5 @@
-//! Finds workloads that are slowed, by whom and through what. `docs/contention.md` states the rules in words.
+//! Finds workloads that are slowed, by whom and through what.
+//! `docs/concepts/noisy-neighbours.md` states the rules in words.
 
 mod blame;
 mod causes;

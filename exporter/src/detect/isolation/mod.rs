@@ -1,6 +1,6 @@
 //! Checks the isolation that tenants have declared against who holds what.
 //!
-//! `docs/findings.md` states the rules in words.
+//! `docs/reference/findings.md` states the rules in words.
 
 mod claims;
 mod placement;
