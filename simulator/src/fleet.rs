@@ -62,8 +62,8 @@ pub struct ThreadHabit {
 /// Where MPS clients show up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MpsListing {
-    /// In the MPS list alone.
     /// Clients are in the MPS list alone.
+    #[default]
     Disjoint,
     /// Clients are in both the MPS list and the compute list.
     Overlapping,
