@@ -1,9 +1,9 @@
-//! The outbox, against receivers that fail.
+//! Tests the alert outbox against receivers that fail.
 
 use gpuledger_tests::{Hook, Identity, Rig, eventually, run};
 
 #[test]
-fn an_alert_outlasts_a_failing_receiver_and_a_kill_and_a_silent_receiver_delays_no_other() {
+fn an_alert_survives_a_failing_receiver_and_a_kill_and_a_silent_receiver_delays_no_other() {
     let rig = Rig::new(Identity::Staged, "300ms");
     rig.set("fleet", "expected_nodes = ['absent']");
     rig.set("alerts", "retry = '50ms'");
@@ -12,45 +12,46 @@ fn an_alert_outlasts_a_failing_receiver_and_a_kill_and_a_silent_receiver_delays_
         "[[receiver]]\nname = 'silent'\ntype = 'slack'\nurl = 'http://{}'",
         silent.local_addr().unwrap()
     ));
-    let [failing, refusing, well] = ["failing", "refusing", "well"].map(|name| Hook::start(&rig, name, "webhook", ""));
+    let [failing, refusing, healthy] =
+        ["failing", "refusing", "healthy"].map(|name| Hook::start(&rig, name, "webhook", ""));
     failing.answer_with(503);
     refusing.answer_with(400);
     let outbox = || run(&mut rig.gpuledger(&["alerts", "--format", "json"])).json().as_array().unwrap().clone();
-    let states = |expected: &[&str]| {
+    let wait_for_states = |expected: &[&str]| {
         eventually(&format!("{expected:?}"), || {
-            outbox().iter().map(|own| &own["state"]).eq(expected.iter().copied()).then_some(())
+            outbox().iter().map(|message| &message["state"]).eq(expected.iter().copied()).then_some(())
         })
     };
 
     let aggregator = rig.serve();
-    states(&["waiting", "waiting", "given_up", "delivered"]);
+    wait_for_states(&["waiting", "waiting", "given_up", "delivered"]);
     eventually("a retry", || (failing.calls().len() > 1).then_some(()));
     aggregator.wait_for("gpuledger_alert_waiting_messages", &[("receiver", "failing")], 0.0);
     drop(aggregator);
     failing.answer_with(200);
     let aggregator = rig.serve();
-    states(&["waiting", "delivered", "given_up", "delivered"]);
+    wait_for_states(&["waiting", "delivered", "given_up", "delivered"]);
     let calls = failing.calls();
     assert!(
         calls
             .iter()
             .all(|call| call.header("webhook-id") == calls[0].header("webhook-id") && call.body == calls[0].body)
     );
-    assert_eq!((well.calls().len(), &calls[0].body["data"]["kind"]), (1, &"node_missing".into()));
+    assert_eq!((healthy.calls().len(), &calls[0].body["data"]["kind"]), (1, &"node_missing".into()));
 
     rig.replace("['absent']", "[]");
     aggregator.hang_up();
-    well.wait_for("the end", |call| call.body["type"] == "finding.resolved");
+    healthy.wait_for("the end", |call| call.body["type"] == "finding.resolved");
     assert!(!aggregator.stop().contains(&Hook::SECRET[6..]));
 }
 
 #[test]
-fn a_test_alert_says_what_each_receiver_made_of_it() {
+fn a_test_alert_reports_the_result_for_each_receiver() {
     let rig = Rig::new(Identity::Staged, "1s");
     let test = |names: &[&str]| run(rig.gpuledger(&["alerts", "test"]).args(names));
     test(&[]).failed_with(&["no [[receiver]]"]);
-    let [chat, pager] =
-        [("chat", "slack"), ("pager", "alertmanager")].map(|(name, kind)| Hook::start(&rig, name, kind, ""));
+    let chat = Hook::start(&rig, "chat", "slack", "");
+    let pager = Hook::start(&rig, "pager", "alertmanager", "");
     chat.answer_with(404);
     let outcome = test(&[]);
     assert_eq!(outcome.stdout, "chat (slack): FAILED: it answered 404 Not Found\npager (alertmanager): delivered\n");

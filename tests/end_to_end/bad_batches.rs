@@ -1,4 +1,6 @@
-//! Batches that claim too much are refused with their cause, by an aggregator whose memory is capped.
+//! Tests that malformed and oversized batches are refused with their cause, by an aggregator whose memory is capped.
+//!
+//! The Arrow messages here are built by hand, because Arrow's own writer cannot produce invalid ones.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -17,46 +19,56 @@ use gpuledger_tests::{Identity, Rig, number, run};
 const MIB: usize = 1 << 20;
 const MEMORY_CAP: u64 = 512 << 20;
 
+/// Frames one Arrow IPC message: the continuation marker, the header's length, the header, and a body of zeros.
 fn message(
     mut builder: FlatBufferBuilder,
     kind: ipc::MessageHeader,
     header: WIPOffset<UnionWIPOffset>,
-    body: usize,
+    body_bytes: usize,
 ) -> Vec<u8> {
     let arguments = ipc::MessageArgs {
         version: ipc::MetadataVersion::V5,
         header_type: kind,
         header: Some(header),
-        bodyLength: body as i64,
+        bodyLength: body_bytes as i64,
         custom_metadata: None,
     };
     let message = ipc::Message::create(&mut builder, &arguments);
     builder.finish(message, None);
     let mut header = builder.finished_data().to_vec();
     header.resize(header.len().next_multiple_of(8), 0);
-    [&[0xff; 4], &(header.len() as u32).to_le_bytes()[..], &header, &vec![0; body]].concat()
+    [&[0xff; 4], &(header.len() as u32).to_le_bytes()[..], &header, &vec![0; body_bytes]].concat()
 }
 
-/// Its columns are of whole numbers, and are all one and the same field.
+/// Builds a schema message whose columns are all the same integer field.
 fn schema(columns: usize, name: &str, report: Option<&str>) -> Vec<u8> {
-    let (mut builder, origin) = (FlatBufferBuilder::new(), serde_json::json!(origin()).to_string());
+    let mut builder = FlatBufferBuilder::new();
+    let origin = serde_json::json!(origin()).to_string();
     let integer = ipc::Int::create(&mut builder, &ipc::IntArgs { bitWidth: 64, is_signed: true });
-    let (name, type_) = (Some(builder.create_string(name)), Some(integer.as_union_value()));
+    let name = Some(builder.create_string(name));
+    let type_ = Some(integer.as_union_value());
     let field = ipc::FieldArgs { name, type_type: ipc::Type::Int, type_, ..Default::default() };
     let field = ipc::Field::create(&mut builder, &field);
-    let pairs = [("gpuledger.version", "1"), ("gpuledger.origin", &origin)];
-    let pairs =
-        Vec::from_iter(pairs.into_iter().chain(report.map(|own| ("gpuledger.report", own))).map(|(key, value)| {
-            let (key, value) = (Some(builder.create_string(key)), Some(builder.create_string(value)));
-            ipc::KeyValue::create(&mut builder, &ipc::KeyValueArgs { key, value })
-        }));
-    let (fields, custom_metadata) =
-        (Some(builder.create_vector(&vec![field; columns])), Some(builder.create_vector(&pairs)));
+
+    let mut metadata = vec![("gpuledger.version", "1"), ("gpuledger.origin", origin.as_str())];
+    if let Some(report) = report {
+        metadata.push(("gpuledger.report", report));
+    }
+    let mut pairs = Vec::new();
+    for (key, value) in metadata {
+        let key = Some(builder.create_string(key));
+        let value = Some(builder.create_string(value));
+        pairs.push(ipc::KeyValue::create(&mut builder, &ipc::KeyValueArgs { key, value }));
+    }
+
+    let fields = Some(builder.create_vector(&vec![field; columns]));
+    let custom_metadata = Some(builder.create_vector(&pairs));
     let schema = ipc::Schema::create(&mut builder, &ipc::SchemaArgs { fields, custom_metadata, ..Default::default() });
     message(builder, ipc::MessageHeader::Schema, schema.as_union_value(), 0)
 }
 
-/// Every column's values are the same bytes. They are not aligned, so Arrow would copy them for each.
+/// Builds a record batch message whose columns all point at the same bytes. Those are not aligned, so Arrow would copy
+/// them once for each column.
 fn table(columns: usize, rows: i64, bytes: usize, compressed: bool) -> Vec<u8> {
     let mut builder = FlatBufferBuilder::new();
     let nodes = Some(builder.create_vector(&vec![ipc::FieldNode::new(rows, 0); columns]));
@@ -68,43 +80,52 @@ fn table(columns: usize, rows: i64, bytes: usize, compressed: bool) -> Vec<u8> {
     message(builder, ipc::MessageHeader::RecordBatch, table.as_union_value(), bytes + 8)
 }
 
+/// Encodes a batch of one valid minute, after `change` has edited it.
 fn changed(change: impl FnOnce(&mut Span)) -> Vec<u8> {
     let mut span = minute("gpu", "greedy", 0);
     change(&mut span);
     body(&[span])
 }
 
+/// Encodes a batch of one minute that begins at `start`.
 fn dated(start: Timestamp) -> Vec<u8> {
-    changed(|span| (span.start, span.end) = (start, Timestamp(start.0.saturating_add(60_000))))
+    changed(|span| {
+        span.start = start;
+        span.end = Timestamp(start.0.saturating_add(60_000));
+    })
 }
 
+/// Encodes a batch of 420 workloads with 1,200 attributes each.
 fn many_attributes() -> Vec<u8> {
     let mut owner = Owner::unknown();
     owner.workload.attributes.extend((0..1_200).map(|key| (key.to_string(), "")));
     let span = |number: i64| {
-        let (mut span, mut owner) = (minute("gpu", "", number), owner.clone());
+        let mut span = minute("gpu", "", number);
+        let mut owner = owner.clone();
         owner.workload.id = number.to_string();
         span.records[0].holder = Holder::Workload(Arc::new(owner), Sharing::Exclusive);
         span
     };
-    body(&Vec::from_iter((0..420).map(span)))
+    let spans: Vec<Span> = (0..420).map(span).collect();
+    body(&spans)
 }
 
 #[test]
-fn a_batch_that_claims_too_much_is_refused_with_its_cause_under_a_memory_cap() {
+fn a_malformed_or_oversized_batch_is_refused_with_its_cause_under_a_memory_cap() {
     let rig = Rig::new(Identity::Staged, "1s");
     let aggregator = rig.serve();
     aggregator.cap_growth(MEMORY_CAP);
-    let (url, mut sequences) = (aggregator.url(), 1..);
+    let url = aggregator.url();
+    let mut sequences = 1..;
     let mut answer = |body| deliver(&url, 1, sequences.next().unwrap(), body).expect("the aggregator has died");
 
-    let most = Some(Figure { amount: u64::MAX, basis: Basis::Measured });
+    let maximum = Some(Figure { amount: u64::MAX, basis: Basis::Measured });
     let stream = |columns, table: Vec<u8>| [schema(columns, "n", None), table].concat();
     for (body, cause) in [
         (changed(|span| span.records[0].held.amount *= 2), "where one device has"),
         (changed(|span| span.records.push(span.records[0].clone())), "where one device has"),
-        (changed(|span| span.records[0].figures[Measure::Active] = most), "more than a device can have"),
-        (changed(|span| span.records[0].figures[Measure::Memory] = most), "more than a device can have"),
+        (changed(|span| span.records[0].figures[Measure::Active] = maximum), "more than a device can have"),
+        (changed(|span| span.records[0].figures[Measure::Memory] = maximum), "more than a device can have"),
         (changed(|span| span.end = span.start + 3_000 * DAY_MS), "crosses a quarter of an hour"),
         (dated(Timestamp(0)), "between the years 2000 and 2099"),
         (dated(Timestamp(i64::MIN)), "between the years 2000 and 2099"),
@@ -124,15 +145,18 @@ fn a_batch_that_claims_too_much_is_refused_with_its_cause_under_a_memory_cap() {
         assert!(status == 422 && text.contains(cause), "expected {cause:?} in {status} {text}");
     }
 
-    // Each of these objects would take hundreds of bytes.
+    // Each of these objects would take hundreds of bytes once it was parsed.
     let objects = r#"{"":0},"#.repeat(MIB);
-    assert_eq!(answer(schema(0, "", Some(&format!(r#"{{"findings":[{{"details":{{"":[{objects}0]}}}}]}}"#)))).0, 200);
+    let report = format!(r#"{{"findings":[{{"details":{{"":[{objects}0]}}}}]}}"#);
+    let (status, _) = answer(schema(0, "", Some(&report)));
+    assert_eq!(status, 200);
     assert!(aggregator.log().contains("100000 objects and lists"));
-    assert_eq!(answer(body(&[minute("gpu", "modest", 0)])).0, 200);
+    let (status, _) = answer(body(&[minute("gpu", "modest", 0)]));
+    assert_eq!(status, 200);
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(&[0; MIB]).unwrap();
-    // Members may follow one another, so this is a gibibyte.
+    // Gzip members may follow one another, so this expands to a gibibyte.
     let bomb = gzip.finish().unwrap().repeat(1_024);
     let route = format!("{url}/api/v1/batches/{}/1?previous=0&sha256={}", "7".repeat(32), Digest::of(&bomb));
     let agent = ureq::Agent::from(ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build());
@@ -142,9 +166,9 @@ fn a_batch_that_claims_too_much_is_refused_with_its_cause_under_a_memory_cap() {
     let too_long = request().header("expect", "100-continue").send(&vec![0; MAX_BATCH_BYTES + 1]).unwrap();
     assert_eq!(too_long.status(), 413);
 
-    assert_eq!(aggregator.get("/health").0, 200);
+    assert_eq!(aggregator.status("/health"), 200);
     aggregator.stop();
-    // Of the 18, only the one that is dated ahead holds usage that could be booked.
+    // Of the 18 refused batches, only the one that is dated in the future holds usage that could be booked.
     let verdict = run(&mut rig.gpuledger(&["verify"]));
     assert!(verdict.stdout.contains("Set aside (invalid): 17 batches"), "{verdict:#?}");
     assert!(!verdict.success && verdict.stderr.contains("60.000 GPU-seconds were set aside"), "{verdict:#?}");

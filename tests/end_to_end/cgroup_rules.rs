@@ -1,4 +1,4 @@
-//! Workloads of LXC, Nomad and PBS, and tenant rules on a cgroup's path.
+//! Tests the workloads of LXC, Nomad and PBS, and tenant rules that match on a cgroup's path.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,20 +10,22 @@ use serde_json::json;
 
 use crate::HELD;
 
-fn file(scheduler: &str) -> PathBuf {
+fn cgroup_file(scheduler: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("end_to_end/cgroups/cgroup-{scheduler}.txt"))
 }
 
-fn path_in(scheduler: &str) -> String {
-    fs::read_to_string(file(scheduler)).unwrap().trim().strip_prefix("0::").unwrap().to_owned()
+/// Reads the cgroup's path from a scheduler's sample file.
+fn cgroup_path(scheduler: &str) -> String {
+    fs::read_to_string(cgroup_file(scheduler)).unwrap().trim().strip_prefix("0::").unwrap().to_owned()
 }
 
 #[test]
-fn a_cgroup_file_names_its_container_task_or_job_beside_the_fixed_keys() {
+fn identify_names_the_container_task_or_job_and_still_prints_the_keys_that_are_always_there() {
     for (scheduler, key, name) in
         [("lxc", "container", "maple"), ("nomad", "nomad_task", "train"), ("pbs", "pbs_job", "4711")]
     {
-        let ids = run(program("gpuledger-exporter").args(["identify", "--cgroup-file"]).arg(file(scheduler))).json();
+        let ids =
+            run(program("gpuledger-exporter").args(["identify", "--cgroup-file"]).arg(cgroup_file(scheduler))).json();
         assert_eq!(ids[key], name);
         for fixed in ["pod_uid", "container_id", "slurm_job", "unit"] {
             assert_eq!(ids.get(fixed), Some(&json!(null)), "{ids}");
@@ -34,15 +36,23 @@ fn a_cgroup_file_names_its_container_task_or_job_beside_the_fixed_keys() {
 #[test]
 fn rules_match_a_container_a_task_a_job_and_a_path_on_the_node_and_in_the_aggregator() {
     let mut rig = Rig::new(Identity::Staged, "300ms");
-    let look_alike = format!("/user.slice/user-52001.slice/user@52001.service{}", path_in("lxc"));
-    // All are one user's. The last two share a GPU.
-    let cgroups = [path_in("lxc"), path_in("nomad"), path_in("pbs"), look_alike, "/lsf/a/7".into(), "/lsf/b/8".into()];
+    let look_alike = format!("/user.slice/user-52001.slice/user@52001.service{}", cgroup_path("lxc"));
+    // All of these processes belong to one user. The last two share a GPU.
+    let cgroups = [
+        cgroup_path("lxc"),
+        cgroup_path("nomad"),
+        cgroup_path("pbs"),
+        look_alike,
+        "/lsf/a/7".into(),
+        "/lsf/b/8".into(),
+    ];
     let mut devices: Vec<Device> = (0..5).map(|serial| Device::new(Model::T4, serial)).collect();
     for (position, cgroup) in cgroups.iter().enumerate() {
         devices[position.min(4)].jobs.push(rig.job_in(cgroup, 500, 0.3));
     }
     let node = node_of(devices);
     rig.simulate(&node);
+
     let with_rules = |rules: &[(&str, &str)]| -> String {
         rules.iter().map(|(name, rule)| format!("[[tenant]]\nname = '{name}'\nmatch = [{{ {rule} }}]\n")).collect()
     };
@@ -53,6 +63,7 @@ fn rules_match_a_container_a_task_a_job_and_a_path_on_the_node_and_in_the_aggreg
         ("lsf", "cgroup = '/lsf/a/*'"),
     ]);
     rig.replace("[[tenant]]", &format!("{on_node}[[tenant]]"));
+
     let aggregator = rig.serve();
     let exporter = rig.exporter("state", Some(&aggregator.url()));
     for (tenant, gpu, name) in [("lxc", 0, "maple"), ("nomad", 1, "train"), ("pbs", 2, "4711")] {

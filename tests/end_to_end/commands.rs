@@ -1,4 +1,4 @@
-//! The commands, as a user types them.
+//! Tests the commands as a user would type them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::{HELD, busy_node};
 
+/// Builds a command that runs the program `name` in `folder`. The arguments are separated by spaces.
 fn in_folder(folder: &TempDir, name: &str, arguments: &str) -> Command {
     let mut command = program(name);
     command.current_dir(folder.path()).args(arguments.split(' '));
@@ -19,7 +20,7 @@ fn in_folder(folder: &TempDir, name: &str, arguments: &str) -> Command {
 #[test]
 fn commands_work_while_serve_has_the_database_and_after_it_is_killed() {
     let folder = TempDir::new().unwrap();
-    // Too long for a socket's address.
+    // This name makes the socket's path too long for a socket address.
     let data = "d".repeat(120);
     let gpuledger = |arguments: &str| in_folder(&folder, "gpuledger", &format!("{arguments} --data {data}"));
     for (file, text) in [
@@ -36,21 +37,23 @@ fn commands_work_while_serve_has_the_database_and_after_it_is_killed() {
     assert!(run(&mut gpuledger("import jobs.csv")).succeeded().contains("Asia/Tokyo"));
     let statement = run(&mut gpuledger("report --month 2026-11 --format json")).json();
     assert_eq!([&statement["tenants"][0]["gpu_hours"], &statement["total"]], ["24.000000", "60.00"]);
-    assert_eq!(serde_json::from_str::<Value>(&server.get("/api/v1/statements/2026-11").1).unwrap(), statement);
+    assert_eq!(serde_json::from_str::<Value>(&server.body("/api/v1/statements/2026-11")).unwrap(), statement);
     assert_eq!(
         run(&mut gpuledger("report --month 2026-11 --format json --config other.toml")).json()["total"],
         "15.00"
     );
     assert!(run(&mut gpuledger("verify")).succeeded().contains("1 imported rows"));
-    assert_eq!(server.get("/api/v1/statements/2026-13").0, 400);
-    assert_eq!(get(&format!("{}/api/v1/statements/2026-11", server.url()), &[("host", "rebound.example")]).0, 403);
+    assert_eq!(server.status("/api/v1/statements/2026-13"), 400);
+    let (status, _) = get(&format!("{}/api/v1/statements/2026-11", server.url()), &[("host", "rebound.example")]);
+    assert_eq!(status, 403);
     run(&mut gpuledger("serve --listen 127.0.0.1:0")).failed_with(&["another `gpuledger serve`"]);
 
     drop(server);
     let report = || run(&mut gpuledger("report --month 2026-11 --format json --config c.toml")).json();
     std::thread::scope(|scope| {
-        for at_once in [(); 3].map(|()| scope.spawn(report)) {
-            assert_eq!(at_once.join().unwrap(), statement);
+        let concurrent_reports: Vec<_> = (0..3).map(|_| scope.spawn(report)).collect();
+        for thread in concurrent_reports {
+            assert_eq!(thread.join().unwrap(), statement);
         }
     });
     Daemon::start(&mut gpuledger("serve --listen 127.0.0.1:0")).stop();
@@ -69,7 +72,7 @@ fn serve_local_meters_this_machine_in_one_command() {
 }
 
 #[test]
-fn what_cannot_work_is_refused_with_the_cause_and_leaves_nothing_behind() {
+fn a_command_that_cannot_work_fails_with_the_cause_and_leaves_no_files() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("bad.toml"), "currency = 'EUR'\n\n[meter]\nflsh = '1s'\n").unwrap();
     let no_driver = ["no NVIDIA driver", "./none.so", "gpuledger demo"];
@@ -116,7 +119,7 @@ fn the_demo_bills_a_simulated_month_and_never_mixes_it_into_a_ledger() {
 }
 
 #[test]
-fn identify_names_what_a_cgroup_file_holds() {
+fn identify_prints_the_ids_in_a_cgroup_file() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("cgroup"), "0::/system.slice/slurmstepd.scope/job_7/step_0\n").unwrap();
     let identity = run(&mut in_folder(&folder, "gpuledger-exporter", "identify --cgroup-file cgroup")).json();

@@ -1,4 +1,4 @@
-//! Progress, from the socket and from a scrape, to findings and goodput.
+//! Follows progress reports, from the socket and from a scrape, through to findings and goodput.
 
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
@@ -14,8 +14,9 @@ use crate::busy_node;
 const MESSAGES: &str = "gpuledger_progress_messages_total";
 const WORK: &str = "gpuledger_tenant_reported_work_total";
 
-fn names_the_neighbour(role: Role, resource: &str) {
-    // Nothing here can have waited for a flush.
+/// Lets `speech` slow `vision` down and then leave. Checks the finding, each receiver's alerts, and the queries.
+fn check_contention_episode(role: Role, resource: &str) {
+    // The flush interval is an hour, which shows that no alert waits for a flush.
     let mut rig = Rig::new(Identity::Staged, "1h");
     let operator = Hook::start(&rig, "operator", "webhook", "severity = 'high'");
     let victims = Hook::start(&rig, "victim", "webhook", "owner = 'vision'");
@@ -36,15 +37,16 @@ fn names_the_neighbour(role: Role, resource: &str) {
     node.relieve(&rig);
     let resolved = operator.wait_for("its end", |call| call.body["type"] == "finding.resolved").body["data"].clone();
     // A GPU-second costs 100.
-    let (hours, cost) = (resolved["lost_gpu_hours"].as_f64().unwrap(), number(&resolved["lost_cost"]));
+    let hours = resolved["lost_gpu_hours"].as_f64().unwrap();
+    let cost = number(&resolved["lost_cost"]);
     assert!(hours > 0.0 && (cost - 360_000.0 * hours).abs() < 0.01, "{resolved}");
     victims.wait_for("the victim's", |call| {
         call.body["type"] == "finding.resolved" && call.body["data"]["slowdown"].is_number()
     });
     aggressors.wait_for("the aggressor's", |call| call.body.to_string().contains("RESOLVED"));
-    for (hook, own, other) in [(&victims, "vision", "speech"), (&aggressors, "speech", "vision")] {
+    for (hook, recipient, other) in [(&victims, "vision", "speech"), (&aggressors, "speech", "vision")] {
         for body in hook.calls().iter().map(|call| call.body.to_string()) {
-            assert!(body.contains(own) && !body.contains(other), "{body}");
+            assert!(body.contains(recipient) && !body.contains(other), "{body}");
         }
     }
     assert!(bystanders.calls().is_empty());
@@ -58,17 +60,17 @@ fn names_the_neighbour(role: Role, resource: &str) {
 }
 
 #[test]
-fn an_mps_client_that_slows_another_is_named_and_each_receiver_hears_at_once_what_it_may() {
-    names_the_neighbour(Role::MpsClient, "sm");
+fn an_mps_client_that_slows_another_is_named_and_each_receiver_is_alerted_at_once_with_only_what_it_may_see() {
+    check_contention_episode(Role::MpsClient, "sm");
 }
 
 #[test]
-fn so_is_a_time_sliced_process() {
-    names_the_neighbour(Role::Plain, "gpu_time");
+fn a_time_sliced_process_that_slows_another_is_named_and_each_receiver_is_alerted() {
+    check_contention_episode(Role::Plain, "gpu_time");
 }
 
 #[test]
-fn nonsense_is_counted_and_a_report_is_its_senders_whatever_it_says() {
+fn invalid_progress_reports_are_counted_and_a_report_belongs_to_its_sender_whatever_tenant_it_names() {
     let (rig, _) = busy_node(1, "1s");
     rig.pose_as("vision");
     let exporter = rig.exporter("state", None);
@@ -92,9 +94,9 @@ fn a_server_is_scraped_beside_one_that_never_answers_and_one_that_redirects() {
     let jobs = ["vision", "speech", "search"].map(|tenant| rig.job(tenant, 1_000, 0.1)).into();
     rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
     rig.replace("name = 'vision'", "name = 'vision'\nlatency_target = '1s'");
-    let asked = Arc::new(AtomicU64::new(0));
+    let requests = Arc::new(AtomicU64::new(0));
     let vllm = Server::start(move |_| {
-        let count = asked.fetch_add(1, Ordering::SeqCst).min(5);
+        let count = requests.fetch_add(1, Ordering::SeqCst).min(5);
         let bucket = "vllm:e2e_request_latency_seconds_bucket";
         let page = format!(
             "vllm:generation_tokens_total {}\nvllm:request_success_total {all}\n{bucket}{{le=\"1.0\"}} {}\n{bucket}{{le=\"+Inf\"}} {all}\n",
@@ -104,14 +106,15 @@ fn a_server_is_scraped_beside_one_that_never_answers_and_one_that_redirects() {
         );
         (200, page.into_bytes())
     });
-    let (silent, moved) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Server::start(|_| (302, Vec::new())));
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let moved = Server::start(|_| (302, Vec::new()));
     for (uid, url) in (52_001..).zip([&vllm.url, &format!("http://{}", silent.local_addr().unwrap()), &moved.url]) {
         rig.append(&format!("[[scrape]]\nmatch = {{ uid = {uid} }}\nurl = '{url}/metrics'"));
     }
     let exporter = rig.exporter("state", None);
     let scrape = exporter.wait_for(WORK, &[("counted", "good_tokens")], 3_999.0);
     let counted =
-        ["requests", "good_requests", "tokens", "good_tokens"].map(|own| scrape.sum(WORK, &[("counted", own)]));
+        ["requests", "good_requests", "tokens", "good_tokens"].map(|unit| scrape.sum(WORK, &[("counted", unit)]));
     assert_eq!(counted, [50.0, 40.0, 5_000.0, 4_000.0].map(Some));
     for cause in ["no redirect is followed", "has not answered in 5 s"] {
         eventually(cause, || exporter.log().contains(cause).then_some(()));

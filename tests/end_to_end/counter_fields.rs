@@ -1,4 +1,4 @@
-//! The fields of a counters file that are in none of dcgm-exporter's default lists.
+//! Tests the fields of a counters file that are in none of dcgm-exporter's default lists.
 
 use std::fs;
 
@@ -15,8 +15,8 @@ DCGM_FI_DEV_MINOR_NUMBER, label, e
 DCGM_FI_CUDA_DRIVER_VERSION, label, f
 ";
 
-/// An H100 at half load with 36 links, and an idle one.
-fn rig() -> Rig {
+/// Builds a node with two H100s: one at half load with 36 NVLinks, and one idle.
+fn rig_with_two_gpus() -> Rig {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let jobs = vec![rig.job("vision", 20_270, 0.5)];
     let mut busy = Device { jobs, links: Some(Links::Switch), link_count: Some(36), ..Device::new(Model::H100, 0) };
@@ -28,21 +28,21 @@ fn rig() -> Rig {
 }
 
 #[test]
-fn whatever_nvml_gives_is_served_also_when_the_file_gains_it_later() {
-    let rig = rig();
+fn any_field_that_nvml_provides_is_served_even_if_it_is_added_to_the_file_later() {
+    let rig = rig_with_two_gpus();
     let file = rig.path("counters.csv");
     fs::write(&file, COUNTERS).unwrap();
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("-f").arg(&file));
-    let first = [("gpu", "0"), ("DCGM_FI_DEV_MINOR_NUMBER", "1"), ("DCGM_FI_CUDA_DRIVER_VERSION", "13010")];
-    let scrape = exporter.wait_for("DCGM_FI_DEV_COUNT", &first, 0.0);
+    let first_gpu = [("gpu", "0"), ("DCGM_FI_DEV_MINOR_NUMBER", "1"), ("DCGM_FI_CUDA_DRIVER_VERSION", "13010")];
+    let scrape = exporter.wait_for("DCGM_FI_DEV_COUNT", &first_gpu, 0.0);
     // The board has 81,559 MiB, of which the driver keeps 479, and draws from 69 to 630 W.
     for (field, value) in
         [("FB_USED", 20_270.0), ("FB_USED_PERCENT", 0.25), ("COUNT", 2.0), ("POWER_USAGE_INSTANT", 349.5)]
     {
-        assert_eq!(scrape.sum(&format!("DCGM_FI_DEV_{field}"), &first), Some(value), "{field}");
+        assert_eq!(scrape.sum(&format!("DCGM_FI_DEV_{field}"), &first_gpu), Some(value), "{field}");
     }
 
-    let more = [
+    let added = [
         ("DEV_BAR1_USED", 2.0),
         ("DEV_GPU_TEMP_LIMIT", 37.0),
         ("DEV_BOARD_POWER_LIMIT_DEFAULT_WATTS", 630.0),
@@ -52,26 +52,28 @@ fn whatever_nvml_gives_is_served_also_when_the_file_gains_it_later() {
         ("DEV_NVLINK_REPLAY_ERROR_COUNT_L17", 3.0),
         ("PROF_NVDEC0_ACTIVE", 0.4),
     ];
-    let fields = more.iter().map(|(field, _)| *field).chain(["DEV_NVLINK_BANDWIDTH_L0", "DEV_C2C_LINK_COUNT"]);
-    fs::write(&file, String::from_iter(fields.map(|field| format!("DCGM_FI_{field}, gauge, x\n")))).unwrap();
+    let fields = added.iter().map(|(field, _)| *field).chain(["DEV_NVLINK_BANDWIDTH_L0", "DEV_C2C_LINK_COUNT"]);
+    let counters: String = fields.map(|field| format!("DCGM_FI_{field}, gauge, x\n")).collect();
+    fs::write(&file, counters).unwrap();
     let scrape = exporter.wait_for("DCGM_FI_PROF_NVDEC0_ACTIVE", &[("gpu", "0")], 0.0);
-    for (field, value) in more {
+    for (field, value) in added {
         assert_eq!(scrape.sum(&format!("DCGM_FI_{field}"), &[("gpu", "0")]), Some(value), "{field}");
     }
-    // A 36th of 45 GB a second. The counter is read a moment after the clock, at each end.
+    // One link carries a 36th of 45 GB a second. The tolerance is wide because the counter is read a moment after the
+    // clock, at both ends of the interval.
     let per_link = scrape.sum("DCGM_FI_DEV_NVLINK_BANDWIDTH_L0", &[]).unwrap();
     assert!((per_link / 1_250.0 - 1.0).abs() < 0.25, "{per_link}");
-    // These boards have no such link, which is not the same as none being up.
+    // These boards have no chip-to-chip link, so the count is absent rather than zero.
     assert_eq!(scrape.sum("DCGM_FI_DEV_C2C_LINK_COUNT", &[]), None);
     assert!(!exporter.stop().contains("left out"));
 }
 
 #[test]
 fn the_built_in_list_has_nvlink_bandwidth_as_a_gauge_and_newer_links_and_clock_events_are_read() {
-    let rig = rig();
+    let rig = rig_with_two_gpus();
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("--dcgm"));
     let scrape = exporter.wait_for("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", &[], 0.0);
-    assert!(scrape.0.contains("# TYPE DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL gauge\n"));
+    assert!(scrape.text().contains("# TYPE DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL gauge\n"));
     assert_eq!(scrape.sum("gpuledger_device_nvlink_up", &[]), Some(36.0));
     assert_eq!(scrape.sum("gpuledger_device_clock_event_active", &[("reason", "reliability")]), Some(1.0));
 }

@@ -1,4 +1,4 @@
-//! Usage reaches the ledger once, whichever side stops or dies.
+//! Tests that usage reaches the ledger exactly once, whichever side stops or is killed.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -26,7 +26,9 @@ fn sigterm_delivers_what_had_not_been_flushed() {
 fn nothing_is_lost_or_doubled_when_both_sides_are_killed_and_the_exporters_absence_is_bridged() {
     let (rig, _) = busy_node(1, "300ms");
     let aggregator = rig.serve();
-    let (address, url, began) = (aggregator.address.clone(), aggregator.url(), Instant::now());
+    let address = aggregator.address.clone();
+    let url = aggregator.url();
+    let began = Instant::now();
     let exporter = rig.exporter("state", Some(&url));
     exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 1.0);
     let metering = Instant::now();
@@ -50,12 +52,12 @@ fn nothing_is_lost_or_doubled_when_both_sides_are_killed_and_the_exporters_absen
 }
 
 #[test]
-fn a_server_that_gives_no_receipt_acknowledges_nothing_and_cannot_hold_up_a_stop() {
+fn a_server_that_gives_no_receipt_acknowledges_nothing_and_cannot_block_shutdown() {
     let (rig, _) = busy_node(1, "300ms");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let exporter = rig.exporter("state", Some(&format!("http://{}", listener.local_addr().unwrap())));
-    // It says "OK" once, like a proxy's login page, and never answers again.
-    let mut first = listener.accept().unwrap().0;
+    // The server answers "OK" once, as a proxy's login page would, and never answers again.
+    let (mut first, _) = listener.accept().unwrap();
     assert!(first.read(&mut [0; 512]).unwrap() > 0);
     first.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}").unwrap();
     let before = exporter.wait_for(HELD, &[], 1.0);
@@ -74,10 +76,15 @@ fn a_server_that_gives_no_receipt_acknowledges_nothing_and_cannot_hold_up_a_stop
 #[test]
 fn two_exporters_on_one_node_bill_it_once_and_are_reported() {
     let (rig, _) = busy_node(1, "400ms");
-    let (aggregator, began) = (rig.serve(), Instant::now());
+    let aggregator = rig.serve();
+    let began = Instant::now();
     let exporters = ["one", "two"].map(|state| rig.exporter(state, Some(&aggregator.url())));
-    exporters.iter().for_each(|exporter| drop(exporter.wait_for(HELD, &[], 2.5)));
-    drop(exporters.map(Daemon::stop));
+    for exporter in &exporters {
+        exporter.wait_for(HELD, &[], 2.5);
+    }
+    for exporter in exporters {
+        exporter.stop();
+    }
     let at_most = began.elapsed().as_secs_f64();
 
     assert!((2.5..at_most).contains(&number(&rig.statement()["gpu_seconds"])));
@@ -85,12 +92,12 @@ fn two_exporters_on_one_node_bill_it_once_and_are_reported() {
 }
 
 #[test]
-fn a_request_that_is_no_batch_is_refused_with_the_cause() {
+fn a_request_that_is_not_a_valid_batch_is_refused_with_the_cause() {
     let (rig, _) = busy_node(1, "1s");
     let aggregator = rig.serve();
     const ARROW: &str = "application/vnd.apache.arrow.stream";
     const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-    for (sequence, content_type, body, status, cause) in [
+    for (sequence, content_type, body, expected_status, cause) in [
         (1, "text/plain", "abc", 415, "a batch is"),
         (0, ARROW, "abc", 400, "sequence number"),
         (1, ARROW, "abd", 400, "SHA-256"),
@@ -101,10 +108,10 @@ fn a_request_that_is_no_batch_is_refused_with_the_cause() {
             aggregator.url(),
             "7".repeat(32)
         );
-        let answer = post(&url, content_type, body.as_bytes());
-        assert!(answer.0 == status && answer.1.contains(cause), "{answer:?}");
+        let (status, text) = post(&url, content_type, body.as_bytes());
+        assert!(status == expected_status && text.contains(cause), "{status} {text}");
     }
-    assert_eq!(aggregator.get("/health").0, 200);
+    assert_eq!(aggregator.status("/health"), 200);
 }
 
 #[test]
@@ -122,7 +129,7 @@ fn a_process_that_started_since_the_last_regular_flush_is_bridged_over_a_crash()
 }
 
 #[test]
-fn usage_that_cannot_be_spooled_at_a_stop_is_reported_lost() {
+fn usage_that_cannot_be_spooled_at_shutdown_is_reported_as_lost() {
     let (rig, _) = busy_node(1, "300ms");
     let exporter = rig.exporter("state", None);
     std::fs::rename(rig.path("state"), rig.path("moved")).unwrap();

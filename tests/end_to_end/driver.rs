@@ -1,4 +1,4 @@
-//! What the exporter makes of a driver's changes and bad habits, through the real NVML path.
+//! Tests how the exporter handles a driver's changes and faults, through the real NVML code path.
 
 use std::time::Instant;
 
@@ -28,7 +28,7 @@ fn a_process_is_billed_while_it_runs_and_then_its_series_expire() {
     });
     let held = exited.sum(HELD, &[]).unwrap();
     assert!(held < launched.elapsed().as_secs_f64() - idle + 0.15);
-    eventually("its counters to expire", || (!exporter.scrape().0.contains("vision")).then_some(()));
+    eventually("its counters to expire", || (!exporter.scrape().text().contains("vision")).then_some(()));
 
     exporter.stop();
     assert!((number(&rig.statement()["gpu_seconds"]) - held).abs() < 1e-6);
@@ -68,36 +68,43 @@ fn a_gpu_that_hangs_or_is_lost_leaves_the_others_metered() {
     node.devices[3].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
     let uuids: Vec<String> = node.devices.iter().map(|device| device.uuid.clone()).collect();
-    let [sound, hung, lost, lost_from_the_start] = [0, 1, 2, 3].map(|index| ("gpu_uuid", uuids[index].as_str()));
+    let [healthy, hung, lost, lost_from_the_start] = [0, 1, 2, 3].map(|index| ("gpu_uuid", uuids[index].as_str()));
     let exporter = rig.exporter("state", None);
-    [sound, hung, lost].iter().for_each(|gpu| drop(exporter.wait_for(HELD, &[*gpu], 0.0)));
+    for gpu in [healthy, hung, lost] {
+        exporter.wait_for(HELD, &[gpu], 0.0);
+    }
 
     node.devices[1].faults.push((Fault::Hung, ALWAYS));
     node.devices[2].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
     let scrape = exporter.wait_for("gpuledger_device_sample_age_seconds", &[hung], 2.5);
     assert!(
-        scrape.sum(HELD, &[sound]) > scrape.sum(HELD, &[hung])
+        scrape.sum(HELD, &[healthy]) > scrape.sum(HELD, &[hung])
             && scrape.sum(UNHELD, &[lost, ("state", "down")]) > Some(0.0)
     );
     assert_eq!(scrape.sum("gpuledger_tenant_memory_bytes", &[hung]), None);
-    assert_eq!(exporter.get("/health").0, 200);
+    assert_eq!(exporter.status("/health"), 200);
 
-    node.devices.iter_mut().for_each(|device| device.faults.clear());
+    for device in &mut node.devices {
+        device.faults.clear();
+    }
     rig.simulate(&node);
     exporter.wait_for(HELD, &[hung, ("basis", "bridged")], 2.5);
     exporter.wait_for(HELD, &[lost_from_the_start], 0.0);
 
-    node.devices.iter_mut().for_each(|device| device.faults.push((Fault::Hung, ALWAYS)));
+    for device in &mut node.devices {
+        device.faults.push((Fault::Hung, ALWAYS));
+    }
     rig.simulate(&node);
-    eventually("/health to fail", || (exporter.get("/health").0 == 503).then_some(()));
+    eventually("/health to fail", || (exporter.status("/health") == 503).then_some(()));
     exporter.stop();
 }
 
 #[test]
 fn impossible_values_are_dropped_and_counted_and_not_clamped() {
     let mut rig = Rig::new(Identity::Staged, "1s");
-    let (jobs, faults) = (vec![rig.job("vision", 1_000, 0.5)], vec![(Fault::Garbage, ALWAYS)]);
+    let jobs = vec![rig.job("vision", 1_000, 0.5)];
+    let faults = vec![(Fault::Garbage, ALWAYS)];
     rig.simulate(&node_of(vec![Device { jobs, faults, ..Device::new(Model::T4, 1) }]));
     let scrape = rig.exporter("state", None).wait_for("gpuledger_tenant_energy_joules_total", &[], 20.0);
     for reading in ["utilization", "energy"] {
@@ -105,15 +112,17 @@ fn impossible_values_are_dropped_and_counted_and_not_clamped() {
             scrape.sum("gpuledger_driver_faults_total", &[("reading", reading), ("kind", "implausible")]) > Some(0.0)
         );
     }
-    // The process's own samples and the power reading stand in, and say so. The board draws 40 W.
-    let watched = scrape.sum(HELD, &[("basis", "measured")]).unwrap();
-    let per_second = |metric, basis| scrape.sum(metric, &[("basis", basis)]).unwrap() / watched;
+
+    // The exporter falls back on per-process samples and on the power reading, and each basis says so. The board draws
+    // 40 W.
+    let observed = scrape.sum(HELD, &[("basis", "measured")]).unwrap();
+    let per_second = |metric, basis| scrape.sum(metric, &[("basis", basis)]).unwrap() / observed;
     assert!((per_second("gpuledger_tenant_active_gpu_seconds_total", "sampled") - 0.5).abs() < 1e-6);
     assert!((per_second("gpuledger_tenant_energy_joules_total", "estimated") - 40.0).abs() < 1e-6);
 }
 
 #[test]
-fn mig_laid_out_anew_is_listed_again_and_nothing_is_billed_twice() {
+fn a_new_mig_layout_is_picked_up_and_nothing_is_billed_twice() {
     let (rig, mut node) = busy_node(1, "1s");
     let aggregator = rig.serve();
     let exporter = rig.exporter("state", Some(&aggregator.url()));
@@ -121,7 +130,8 @@ fn mig_laid_out_anew_is_listed_again_and_nothing_is_billed_twice() {
     for layout in [&[(1, "3g.40gb"), (2, "4g.40gb")][..], &[(1, "1g.20gb")]] {
         node.devices[0] = node.devices[0].clone().with_mig(layout);
         rig.simulate(&node);
-        exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("profile", layout[0].1)], 0.05);
+        let (_, profile) = layout[0];
+        exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("profile", profile)], 0.05);
     }
     exporter.stop();
     let statement = rig.statement();
@@ -153,7 +163,7 @@ fn the_process_lists_of_driver_535_54_are_refused() {
 }
 
 #[test]
-fn a_driver_that_is_always_slow_is_still_billed_and_counted() {
+fn usage_is_still_billed_when_the_driver_is_always_slow_and_the_slow_calls_are_counted() {
     let (rig, mut node) = busy_node(1, "1s");
     node.habits.energy_delay_ms = 2_100;
     rig.simulate(&node);
@@ -162,7 +172,7 @@ fn a_driver_that_is_always_slow_is_still_billed_and_counted() {
 }
 
 #[test]
-fn a_large_process_with_the_servers_name_makes_no_clients_where_the_mps_list_is_refused() {
+fn a_large_process_named_like_the_mps_server_does_not_imply_mps_when_the_mps_list_is_refused() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let impostor = Job { role: Role::Plain, memory_mib: 300, ..rig.mps_server() };
     let mut node =

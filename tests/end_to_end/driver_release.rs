@@ -1,4 +1,4 @@
-//! The exporter without its driver: on request, and when its container has lost the devices.
+//! Tests the exporter without its driver: when `without-driver` releases it, and when a container loses its devices.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -15,7 +15,7 @@ fn without_driver(rig: &Rig, script: &str) -> Command {
     command
 }
 
-/// Returns once the command runs. It ends when its input is closed.
+/// Starts a command under `without-driver`, and returns once it is running. The command ends when its input is closed.
 fn start_maintenance(rig: &Rig) -> Child {
     let mut command = without_driver(rig, "echo started; read line; exit 7");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -25,7 +25,7 @@ fn start_maintenance(rig: &Rig) -> Child {
     child
 }
 
-/// The stand-in keeps its scenario open as the real library keeps the device files.
+/// The stand-in driver keeps its scenario file open, just as the real library keeps the device files open.
 fn has_driver_open(exporter: &Daemon) -> bool {
     exporter.open_files().iter().any(|file| file.to_string_lossy().contains("node.json"))
 }
@@ -48,7 +48,7 @@ fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
     assert!(!has_driver_open(&exporter));
     kubelet.admit("meanwhile", "p2", &[&node.devices[1].uuid]);
     exporter.wait_for(HELD, &[("tenant", "meanwhile")], 2.5);
-    assert!(exporter.get("/health").1.contains("the driver is released"));
+    assert!(exporter.body("/health").contains("the driver is released"));
     node.booted_ms += 1_000;
     node.driver_version = "595.45.04".into();
     rig.simulate(&node);
@@ -56,7 +56,7 @@ fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
 
     assert_eq!(maintenance.wait().unwrap().code(), Some(7));
     exporter.wait_for(HELD, &[("tenant", "vision"), ("basis", "bridged")], 2.0);
-    eventually("all GPUs to be read", || exporter.get("/health").1.starts_with("3 of 3").then_some(()));
+    eventually("all GPUs to be read", || exporter.body("/health").starts_with("3 of 3").then_some(()));
     assert!(exporter.stop().contains("with driver 595.45.04"));
 
     // Each GPU was metered for the same time, to within its first and its last sample.
@@ -69,7 +69,7 @@ fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
 }
 
 #[test]
-fn a_release_ends_with_whoever_asked_for_it_and_holds_back_an_exporter_that_starts_meanwhile() {
+fn a_release_ends_when_its_command_is_killed_and_an_exporter_that_starts_meanwhile_waits_for_that() {
     let (rig, _) = busy_node(1, "1s");
     run(&mut without_driver(&rig, "true")).failed_with(&["no exporter has used this folder"]);
     rig.exporter("state", None).stop();
@@ -100,7 +100,7 @@ fn an_exporter_whose_container_has_lost_its_devices_exits_and_its_successor_brid
 }
 
 #[test]
-fn it_stays_where_a_new_process_would_mend_nothing() {
+fn the_exporter_does_not_exit_when_a_restart_would_not_help() {
     for is_unloaded in [false, true] {
         let (rig, mut node) = busy_node(1, "1s");
         rig.set("meter", "exit_after = '3s'");

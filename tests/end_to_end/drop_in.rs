@@ -1,20 +1,23 @@
-//! The exporter, started as dcgm-exporter is.
+//! Tests the exporter as a drop-in replacement for dcgm-exporter, started with the same flags and variables.
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Links};
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, run};
 
-use crate::telemetry::{worn, xid};
+use crate::telemetry::worn_health;
+use crate::xids::xid;
 use crate::{HELD, busy_node};
 
-fn names(scrape: &Scrape) -> Vec<&str> {
-    scrape.0.lines().filter_map(|line| line.strip_prefix("# TYPE DCGM_FI_")).collect()
+/// Returns the name and type of each DCGM series, without the prefix `DCGM_FI_`.
+fn dcgm_series(scrape: &Scrape) -> Vec<&str> {
+    scrape.text().lines().filter_map(|line| line.strip_prefix("# TYPE DCGM_FI_")).collect()
 }
 
 #[test]
-fn the_default_series_are_served_in_the_names_and_units_of_either_release_and_only_when_asked_for() {
+fn the_default_series_are_served_in_the_names_and_units_of_either_dcgm_release_and_only_when_asked_for() {
     let (rig, mut node) = busy_node(1, "1s");
-    (node.devices[0].health, node.devices[0].links) = (worn(), Some(Links::Switch));
+    node.devices[0].health = worn_health();
+    node.devices[0].links = Some(Links::Switch);
     rig.simulate(&node);
     let scrape = |state, flags: &[&str]| {
         Daemon::start(rig.exporter_command(state, None).args(flags)).wait_for(
@@ -23,10 +26,12 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_release_and_on
             0.0,
         )
     };
-    let (plain, old, new) = (scrape("a", &[]), scrape("b", &["--dcgm"]), scrape("c", &["--dcgm", "4.9"]));
-    assert!(!plain.0.contains("DCGM_"));
+    let plain = scrape("a", &[]);
+    let old = scrape("b", &["--dcgm"]);
+    let new = scrape("c", &["--dcgm", "4.9"]);
+    assert!(!plain.text().contains("DCGM_"));
     let mib = 1_048_576.0;
-    for (before, value, after, scaled) in [
+    for (old_name, old_value, new_name, new_value) in [
         ("DEV_SM_CLOCK", 1_980.0, "DEV_SM_CLOCK_HERTZ", 1.98e9),
         ("DEV_MEM_CLOCK", 2_619.0, "DEV_MEMORY_CLOCK_HERTZ", 2.619e9),
         ("DEV_MEMORY_TEMP", 56.0, "DEV_MEMORY_TEMP_CELSIUS", 56.0),
@@ -51,13 +56,14 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_release_and_on
         ("PROF_PCIE_TX_BYTES", 1e9, "PROF_PCIE_TX_BYTES", 1e9),
         ("PROF_PCIE_RX_BYTES", 3e9, "PROF_PCIE_RX_BYTES", 3e9),
     ] {
-        let found = [(&old, before), (&new, after)].map(|(scrape, name)| scrape.sum(&format!("DCGM_FI_{name}"), &[]));
-        assert_eq!(found, [Some(value), Some(scaled)], "{before}");
+        let found =
+            [(&old, old_name), (&new, new_name)].map(|(scrape, name)| scrape.sum(&format!("DCGM_FI_{name}"), &[]));
+        assert_eq!(found, [Some(old_value), Some(new_value)], "{old_name}");
     }
     let joules = |scrape: &Scrape| scrape.sum("gpuledger_device_energy_joules_total", &[]).unwrap();
     assert!((old.sum("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", &[]).unwrap() / joules(&old) - 1e3).abs() < 1e-3);
     assert!((new.sum("DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL", &[]).unwrap() / joules(&new) - 1.0).abs() < 1e-6);
-    assert!(names(&old).contains(&"DEV_TOTAL_ENERGY_CONSUMPTION counter") && !old.0.contains("VGPU"));
+    assert!(dcgm_series(&old).contains(&"DEV_TOTAL_ENERGY_CONSUMPTION counter") && !old.text().contains("VGPU"));
     assert_eq!(
         new.sum("DCGM_FI_DEV_FB_CAPACITY_BYTES", &[("DCGM_FI_SYSTEM_DRIVER_VERSION", "590.48.01")]),
         Some(81_559.0 * mib)
@@ -65,9 +71,10 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_release_and_on
 }
 
 #[test]
-fn a_charts_variables_name_each_pod_and_no_board_total_is_repeated() {
+fn with_the_helm_charts_variables_each_pod_is_labelled_and_no_board_total_is_repeated() {
     let mut rig = Rig::new(Identity::Staged, "1s");
-    let (kubelet, mut devices) = (rig.kubelet(), Vec::from_iter((0..3).map(|serial| Device::new(Model::H100, serial))));
+    let kubelet = rig.kubelet();
+    let mut devices: Vec<Device> = (0..3).map(|serial| Device::new(Model::H100, serial)).collect();
     devices[2] = devices[2].clone().with_mig(&[(1, "3g.40gb"), (2, "4g.40gb")]);
     kubelet.replicate(&devices[1].uuid, 4);
     let ids = [
@@ -76,10 +83,10 @@ fn a_charts_variables_name_each_pod_and_no_board_total_is_repeated() {
         format!("{}::1", devices[1].uuid),
         "nvidia0/gi2".into(),
     ];
-    for (number, (id, device, demand)) in
-        [(&ids[0], 0, 0.5), (&ids[1], 1, 0.2), (&ids[2], 1, 0.51), (&ids[3], 2, 0.5)].into_iter().enumerate()
-    {
-        let (name, uid) = (format!("pod-{number}"), format!("0000000{number}-1111-4222-8333-444444444444"));
+    let pods = [(&ids[0], 0, 0.5), (&ids[1], 1, 0.2), (&ids[2], 1, 0.51), (&ids[3], 2, 0.5)];
+    for (number, (id, device, demand)) in pods.into_iter().enumerate() {
+        let name = format!("pod-{number}");
+        let uid = format!("0000000{number}-1111-4222-8333-444444444444");
         std::fs::create_dir_all(rig.path(&format!("pods/lab_{name}_{uid}"))).unwrap();
         kubelet.admit("lab", &name, &[id]);
         let job = rig.job_in(
@@ -90,6 +97,7 @@ fn a_charts_variables_name_each_pod_and_no_board_total_is_repeated() {
         devices[device].jobs.push(Job { slice: device / 2, ..job });
     }
     rig.simulate(&node_of(devices));
+
     let counters = "DCGM_FI_DEV_POWER_USAGE, gauge, W\nDCGM_FI_DEV_GPU_UTIL, gauge, %\nDCGM_FI_DEV_FB_USED, gauge, MiB\nDCGM_FI_DRIVER_VERSION, label, v\n";
     std::fs::write(rig.path("counters.csv"), counters).unwrap();
     let scrape = |divided: &str| {
@@ -103,13 +111,15 @@ fn a_charts_variables_name_each_pod_and_no_board_total_is_repeated() {
         ]);
         Daemon::start(&mut command).wait_for("gpuledger_tenant_active_gpu_seconds_total", &[], 1.0)
     };
-    let (whole, divided) = (scrape("false"), scrape("true"));
+    let whole = scrape("false");
+    let divided = scrape("true");
+
     let line = "DCGM_FI_DEV_FB_USED{gpu=\"2\",UUID=\"GPU-00000002-5111-4000-8000-000000000000\",pci_bus_id=\"00000000:1C:00.0\",\
         device=\"nvidia2\",modelName=\"NVIDIA H100 80GB HBM3\",GPU_I_PROFILE=\"4g.40gb\",GPU_I_ID=\"2\",Hostname=\"n1\",hostname=\"n1\",\
         DCGM_FI_DRIVER_VERSION=\"590.48.01\",container=\"main\",namespace=\"lab\",pod=\"pod-3\"} 4036\n";
     for scrape in [&whole, &divided] {
-        assert!(scrape.0.contains(line), "{}", scrape.0);
-        assert_eq!(scrape.0.matches("\nDCGM_FI_DEV_POWER_USAGE{").count(), 3);
+        assert!(scrape.text().contains(line), "{}", scrape.text());
+        assert_eq!(scrape.text().matches("\nDCGM_FI_DEV_POWER_USAGE{").count(), 3);
         assert_eq!(scrape.sum("DCGM_FI_DEV_POWER_USAGE", &[]), scrape.sum("gpuledger_device_power_watts", &[]));
         assert_eq!(scrape.sum("DCGM_FI_DEV_POWER_USAGE", &[("pod", "pod-0")]), Some(349.5));
         assert_eq!(
@@ -117,18 +127,18 @@ fn a_charts_variables_name_each_pod_and_no_board_total_is_repeated() {
             [Some(71.0), Some(5_000.0)]
         );
     }
-    let of_pods = |scrape: &Scrape, name| {
+    let per_pod = |scrape: &Scrape, name| {
         ["pod-1", "pod-2"].map(|pod| scrape.sum(&format!("DCGM_FI_DEV_{name}"), &[("pod", pod)]))
     };
-    assert_eq!(of_pods(&whole, "GPU_UTIL"), [None; 2]);
+    assert_eq!(per_pod(&whole, "GPU_UTIL"), [None; 2]);
     assert_eq!(
-        [of_pods(&divided, "GPU_UTIL"), of_pods(&divided, "FB_USED")],
+        [per_pod(&divided, "GPU_UTIL"), per_pod(&divided, "FB_USED")],
         [[Some(20.0), Some(51.0)], [Some(2_000.0), Some(3_000.0)]]
     );
 }
 
 #[test]
-fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
+fn a_flag_that_cannot_be_honoured_gets_an_explanation() {
     let (rig, _) = busy_node(1, "1s");
     let start = || rig.exporter_command("state", None);
     run(start().args(["-r", "localhost:5555"])).failed_with(&["--remote-hostengine-info is not supported", "NVML"]);
@@ -144,7 +154,7 @@ fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
     run(start().arg("-f").arg(rig.path("bad.csv")))
         .failed_with(&["bad.csv: line 3", "did you mean DCGM_FI_DEV_GPU_TEMP?"]);
 
-    let passed_over = [
+    let ignored_flags = [
         "-enable-pprof",
         "-rbmn",
         "-s",
@@ -157,44 +167,44 @@ fn a_flag_that_cannot_be_honoured_is_answered_in_words() {
         "--kubernetes-gpu-id-type=device-name",
         "-n",
     ];
-    let log = Daemon::start(start().args(passed_over)).stop();
-    let told = [
+    let log = Daemon::start(start().args(ignored_flags)).stop();
+    let warnings = [
         "--enable-pprof has no effect",
         "--switch-devices has no effect",
         "id-type is not needed",
         "only with --dcgm or -f",
     ];
-    assert!(told.iter().all(|words| log.contains(words)) && !log.contains("cpu-devices"), "{log}");
+    assert!(warnings.iter().all(|warning| log.contains(warning)) && !log.contains("cpu-devices"), "{log}");
 }
 
 #[test]
-fn a_counters_file_that_changes_is_followed_and_a_bad_one_keeps_the_old() {
+fn a_changed_counters_file_is_reloaded_and_an_invalid_one_leaves_the_old_in_force() {
     let (rig, _) = busy_node(1, "1s");
     let write = |text: &str| std::fs::write(rig.path("counters.csv"), text).unwrap();
     write("DCGM_FI_DEV_GPU_TEMP, gauge, C");
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("-f").arg(rig.path("counters.csv")));
-    assert_eq!(names(&exporter.wait_for(HELD, &[], 0.0)), ["DEV_GPU_TEMP gauge"]);
+    assert_eq!(dcgm_series(&exporter.wait_for(HELD, &[], 0.0)), ["DEV_GPU_TEMP gauge"]);
     write("DCGM_FI_DEV_SM_CLOCK, gauge, MHz");
-    assert_eq!(names(&exporter.wait_for("DCGM_FI_DEV_SM_CLOCK", &[], 0.0)), ["DEV_SM_CLOCK gauge"]);
+    assert_eq!(dcgm_series(&exporter.wait_for("DCGM_FI_DEV_SM_CLOCK", &[], 0.0)), ["DEV_SM_CLOCK gauge"]);
     write("DCGM_FI_DEV_GPU_TEMP, gauge, C\nDCGM_FI_DEV_SM_CLOCK, meter, MHz");
     exporter.hang_up();
     eventually("the file to be refused", || {
-        exporter.get("/health").1.contains("line 2: \"meter\" is not a type").then_some(())
+        exporter.body("/health").contains("line 2: \"meter\" is not a type").then_some(())
     });
-    assert_eq!(names(&exporter.scrape()), ["DEV_SM_CLOCK gauge"]);
+    assert_eq!(dcgm_series(&exporter.scrape()), ["DEV_SM_CLOCK gauge"]);
 }
 
 #[test]
-fn a_hung_gpus_series_expire_but_for_the_xid_that_says_why() {
+fn a_hung_gpus_series_expire_except_for_the_xid_that_says_why() {
     let (rig, mut node) = busy_node(2, "1s");
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("--dcgm"));
     exporter.wait_for("gpuledger_device_up", &[], 1.0);
-    assert_eq!(exporter.get("/health").1.lines().next(), Some("OK"));
+    assert_eq!(exporter.body("/health").lines().next(), Some("OK"));
     node.devices[1].faults.push((Fault::Hung, ALWAYS));
     node.devices[1].health.xids.push(xid(119, None));
     rig.simulate(&node);
     let scrape = exporter.wait_for("gpuledger_devices", &[("state", "silent")], 0.0);
-    let left: Vec<&str> = scrape.0.lines().filter(|line| line.contains("{gpu=\"1\"")).collect();
+    let left: Vec<&str> = scrape.text().lines().filter(|line| line.contains("{gpu=\"1\"")).collect();
     assert!(
         left.len() == 1 && left[0].ends_with("err_code=\"119\",err_msg=\"GSP firmware call timed out\"} 119"),
         "{left:?}"

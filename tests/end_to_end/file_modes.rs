@@ -1,4 +1,4 @@
-//! What holds tenants' figures is its owner's alone, under the usual umask.
+//! Tests that only their owner can read the files that hold tenants' figures, under the usual umask of 022.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -16,7 +16,7 @@ fn with_usual_umask(command: &Command) -> Command {
     shell
 }
 
-/// Runs in `folder`.
+/// Runs `gpuledger` in `folder` under the usual umask, and returns its output.
 fn gpuledger(folder: &Path, arguments: &str) -> String {
     run(with_usual_umask(program("gpuledger").args(arguments.split(' '))).current_dir(folder)).succeeded()
 }
@@ -25,6 +25,7 @@ fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 
+/// Returns the paths at or below `path` to which the group or other users have any access.
 fn exposed(path: &Path) -> Vec<PathBuf> {
     tree(path).into_iter().filter(|path| mode(path) & 0o077 != 0).collect()
 }
@@ -45,12 +46,14 @@ fn make_folder(path: &Path) {
 fn fill_ledger(rig: &Rig) {
     let server = Daemon::start(&mut with_usual_umask(&rig.gpuledger(&["serve", "--listen", "127.0.0.1:0"])));
     let batch = batches::body(&[batches::minute("GPU-1", "maple", 0)]);
-    assert_eq!(batches::deliver(&server.url(), 1, 1, batch).unwrap().0, 200);
+    let (status, _) = batches::deliver(&server.url(), 1, 1, batch).unwrap();
+    assert_eq!(status, 200);
     assert!(rig.path("data/ledger.duckdb.wal").exists());
     assert_eq!(exposed(&rig.path("data")), [""; 0].map(PathBuf::from));
     server.stop();
 }
 
+/// Each folder is paired with a command that writes to it.
 const WRITERS: [(&str, &str); 3] = [
     ("data", "verify --data data"),
     ("archive", "archive write archive --data data"),
@@ -81,10 +84,11 @@ fn folders_are_private_whether_they_are_new_made_beforehand_or_left_by_an_earlie
 }
 
 #[test]
-fn a_folder_of_the_users_keeps_its_mode_and_only_our_files_in_it_are_private() {
+fn a_folder_that_the_user_owns_keeps_its_mode_and_only_gpuledgers_files_in_it_are_private() {
     let (rig, _) = busy_node(1, "1h");
     fill_ledger(&rig);
-    let [working, shared] = ["working", "shared"].map(|name| rig.path(name));
+    let working = rig.path("working");
+    let shared = rig.path("shared");
     make_folder(&working);
     make_folder(&shared);
     fs::write(shared.join("notes.txt"), "").unwrap();
@@ -103,7 +107,7 @@ fn a_folder_of_the_users_keeps_its_mode_and_only_our_files_in_it_are_private() {
 }
 
 #[test]
-fn an_archive_that_was_shared_with_a_group_stays_so() {
+fn an_archive_that_was_shared_with_a_group_stays_shared() {
     let (rig, _) = busy_node(1, "1h");
     fill_ledger(&rig);
     gpuledger(&rig.path(""), "archive write archive --data data");
@@ -114,7 +118,7 @@ fn an_archive_that_was_shared_with_a_group_stays_so() {
 }
 
 #[test]
-fn an_exporters_state_is_private_but_for_the_way_to_its_launch_socket() {
+fn an_exporters_state_is_private_except_for_the_path_to_its_launch_socket() {
     let (rig, _) = busy_node(1, "300ms");
     make_folder(&rig.path("state"));
     make_folder(&rig.path("state/spool"));

@@ -1,4 +1,4 @@
-//! Findings from the driver to `gpuledger findings`, the list of nodes, and reloads.
+//! Tests findings from the driver through to `gpuledger findings`, the list of nodes, and configuration reloads.
 
 use std::fs;
 
@@ -15,7 +15,8 @@ fn kinds(findings: &Value) -> Vec<&str> {
     findings.as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
 }
 
-fn listed(rig: &Rig, arguments: &str, expected: &[&str]) -> Value {
+/// Waits until `gpuledger findings` lists exactly the `expected` kinds, and returns the findings.
+fn wait_for_findings(rig: &Rig, arguments: &str, expected: &[&str]) -> Value {
     let list = || run(rig.gpuledger(&["findings", "--format", "json"]).args(arguments.split_whitespace())).json();
     eventually(&format!("the findings {expected:?}"), || Some(list()).filter(|findings| kinds(findings) == expected))
 }
@@ -36,11 +37,11 @@ fn a_finding_is_served_delivered_accepted_and_ended() {
         &[("kind", "shared_device"), ("severity", "critical"), ("page", "true")],
         0.0,
     );
-    let findings = listed(&rig, "", &["shared_device", "shared_host"]);
-    assert_eq!(serde_json::from_str::<Value>(&exporter.get("/findings").1).unwrap(), findings);
+    let findings = wait_for_findings(&rig, "", &["shared_device", "shared_host"]);
+    assert_eq!(serde_json::from_str::<Value>(&exporter.body("/findings")).unwrap(), findings);
     // On a busy machine a batch can be late, and the node then counts as silent for a moment.
     eventually("the API to give the same findings", || {
-        (serde_json::from_str::<Value>(&aggregator.get("/api/v1/findings").1).unwrap() == findings).then_some(())
+        (serde_json::from_str::<Value>(&aggregator.body("/api/v1/findings")).unwrap() == findings).then_some(())
     });
     assert_eq!(
         [&findings[0]["tenants"], &findings[1]["page"]],
@@ -58,7 +59,7 @@ fn a_finding_is_served_delivered_accepted_and_ended() {
     accept(id, "2020-01-01").failed_with(&["has passed"]);
     accept("zz", "2099-01-01").failed_with(&["no standing finding"]);
     assert!(accept(&id[..8], "2099-01-01").succeeded().contains("Accepted until"));
-    listed(&rig, "--unaccepted", &["shared_host"]);
+    wait_for_findings(&rig, "--unaccepted", &["shared_host"]);
     aggregator.wait_for("gpuledger_fleet_findings", &[("accepted", "true"), ("page", "false")], 0.0);
     run(&mut rig.gpuledger(&["findings", "unaccept", id])).succeeded();
 
@@ -68,8 +69,8 @@ fn a_finding_is_served_delivered_accepted_and_ended() {
     exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 2.0);
     node.devices[0].jobs.pop();
     rig.simulate(&node);
-    listed(&rig, "--kind shared_device,shared_host", &[]);
-    let ended = listed(&rig, "--all --kind shared_device", &["shared_device"]);
+    wait_for_findings(&rig, "--kind shared_device,shared_host", &[]);
+    let ended = wait_for_findings(&rig, "--all --kind shared_device", &["shared_device"]);
     assert!(ended[0]["start"] == findings[0]["start"] && ended[0]["end"].is_string() && ended[0]["accepted"].is_null());
 }
 
@@ -100,39 +101,40 @@ fn a_devices_topology_is_exported_and_a_workload_that_is_split_over_it_is_found(
             ("driver_version", "590.48.01"),
             ("firmware_version", "96.00.74.00.01"),
         ];
-        assert_eq!(scrape.sum("gpuledger_device_topology_info", &labels), Some(1.0), "{labels:?}\n{}", scrape.0);
+        assert_eq!(scrape.sum("gpuledger_device_topology_info", &labels), Some(1.0), "{labels:?}\n{}", scrape.text());
     }
 }
 
 #[test]
-fn nodes_that_drift_fall_silent_or_never_come_are_listed_and_one_can_be_retired() {
+fn nodes_that_drift_fall_silent_or_never_report_are_listed_and_one_can_be_retired() {
     let rig = Rig::new(Identity::Staged, "500ms");
     rig.set("fleet", "expected_nodes = ['gpu[01-03]']");
     let aggregator = rig.serve();
     let start = |serial: u32, driver: &str| {
-        let own = Rig::new(Identity::Staged, "500ms");
+        let node_rig = Rig::new(Identity::Staged, "500ms");
         let mut node = node_of(vec![Device::new(Model::T4, serial)]);
         node.driver_version = driver.into();
-        own.simulate(&node);
-        let mut command = own.exporter_command("state", Some(&aggregator.url()));
-        (Daemon::start(command.env("NODE_NAME", format!("gpu0{serial}"))), own)
+        node_rig.simulate(&node);
+        let mut command = node_rig.exporter_command("state", Some(&aggregator.url()));
+        (Daemon::start(command.env("NODE_NAME", format!("gpu0{serial}"))), node_rig)
     };
-    let (_first, second) = (start(1, "590.48.01"), start(2, "580.9.01"));
-    let findings = listed(&rig, "", &["node_missing", "driver_drift"]);
+    let _first = start(1, "590.48.01");
+    let (second_exporter, _second_rig) = start(2, "580.9.01");
+    let findings = wait_for_findings(&rig, "", &["node_missing", "driver_drift"]);
     assert_eq!([&findings[0]["node"], &findings[1]["node"]], ["gpu03", "gpu02"]);
 
-    second.0.stop();
-    listed(&rig, "--node gpu02", &["node_silent"]);
+    second_exporter.stop();
+    wait_for_findings(&rig, "--node gpu02", &["node_silent"]);
     aggregator.wait_for("gpuledger_fleet_nodes", &[("state", "silent")], 0.0);
     let nodes = || run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
     assert!(nodes()[1]["state"] == "silent" && number(&nodes()[1]["coverage"]) < 1.0);
 
     run(&mut rig.gpuledger(&["nodes", "retire", "gpu09"])).failed_with(&["no node \"gpu09\""]);
     assert!(run(&mut rig.gpuledger(&["nodes", "retire", "gpu02", "--reason", "sold"])).succeeded().contains("1 GPUs"));
-    listed(&rig, "--node gpu02", &[]);
+    wait_for_findings(&rig, "--node gpu02", &[]);
     let table = run(&mut rig.gpuledger(&["nodes"])).succeeded();
     assert!(["retired: sold", "missing", "580.9.01", "Tesla T4"].iter().all(|word| table.contains(word)), "{table}");
-    assert!(aggregator.get("/api/v1/nodes").1.contains("\"retired\""));
+    assert!(aggregator.body("/api/v1/nodes").contains("\"retired\""));
 }
 
 #[test]
@@ -141,15 +143,15 @@ fn sighup_reloads_both_programs_and_a_bad_file_keeps_the_old_rules_and_says_why(
     let aggregator = rig.serve();
     let exporter = rig.exporter("state", Some(&aggregator.url()));
     exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
-    let sound = fs::read_to_string(rig.path("config.toml")).unwrap();
+    let valid = fs::read_to_string(rig.path("config.toml")).unwrap();
 
-    let before_rates = sound.split("[[rate]]").next().unwrap();
+    let before_rates = valid.split("[[rate]]").next().unwrap();
     for (text, cause) in [
-        (sound.replace("match", "mach"), "unknown key `mach`"),
+        (valid.replace("match", "mach"), "unknown key `mach`"),
         (String::new(), "is empty"),
         ("# This file is generated.\n".to_owned(), "has only comments"),
         (before_rates.to_owned(), "has lost every [[rate]]"),
-        (format!("{sound}[[rate]]\nper_gpu_hour = 2\nfrom = 2026-11-01\n"), "this [[rate]] can never apply"),
+        (format!("{valid}[[rate]]\nper_gpu_hour = 2\nfrom = 2026-11-01\n"), "this [[rate]] can never apply"),
     ] {
         fs::write(rig.path("config.toml"), text).unwrap();
         for daemon in [&exporter, &aggregator] {
@@ -161,17 +163,23 @@ fn sighup_reloads_both_programs_and_a_bad_file_keeps_the_old_rules_and_says_why(
     let before = exporter.scrape().sum(HELD, &[("tenant", "vision")]).unwrap();
     exporter.wait_for(HELD, &[("tenant", "vision")], before + 0.3);
 
-    fs::write(rig.path("config.toml"), sound.replace("name = 'vision'", "name = 'sight'\ncost_centre = '4711'"))
+    fs::write(rig.path("config.toml"), valid.replace("name = 'vision'", "name = 'sight'\ncost_centre = '4711'"))
         .unwrap();
-    [&exporter, &aggregator].iter().for_each(|daemon| daemon.hang_up());
+    exporter.hang_up();
+    aggregator.hang_up();
     exporter.wait_for(HELD, &[("tenant", "sight")], 0.0);
     aggregator.wait_for(RELOADED, &[], 0.0);
-    // With no --config, the command takes the server's.
+
+    // Without --config, the command uses the server's configuration.
     let report =
         || run(program("gpuledger").args(["report", "--format", "json", "--data"]).arg(rig.path("data"))).json();
     let statement = eventually("a batch to arrive", || Some(report()).filter(|found| found["tenants"][0].is_object()));
-    let tenants: Vec<_> =
-        statement["tenants"].as_array().unwrap().iter().map(|own| [&own["tenant"], &own["cost_centre"]]).collect();
+    let tenants: Vec<_> = statement["tenants"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tenant| [&tenant["tenant"], &tenant["cost_centre"]])
+        .collect();
     assert_eq!(tenants, [["sight", "4711"]]);
 }
 
@@ -194,11 +202,11 @@ fn identify_explains_a_process_by_the_rule_that_matches_it() {
 }
 
 #[test]
-fn an_acceptance_is_kept_though_no_node_has_reported_yet() {
+fn an_acceptance_is_kept_even_if_no_node_has_reported_yet() {
     let rig = Rig::new(Identity::Staged, "1s");
     rig.set("fleet", "expected_nodes = ['gpu01']");
     fs::create_dir(rig.path("data")).unwrap();
-    let id = listed(&rig, "", &["node_missing"])[0]["id"].as_str().unwrap().to_owned();
+    let id = wait_for_findings(&rig, "", &["node_missing"])[0]["id"].as_str().unwrap().to_owned();
     run(&mut rig.gpuledger(&["findings", "accept", &id, "--reason", "on order", "--until", "2099-01-01"])).succeeded();
-    assert_eq!(listed(&rig, "", &["node_missing"])[0]["accepted"]["reason"], "on order");
+    assert_eq!(wait_for_findings(&rig, "", &["node_missing"])[0]["accepted"]["reason"], "on order");
 }

@@ -1,4 +1,4 @@
-//! The two real programs, the stand-in driver and real processes. Nothing here needs root.
+//! The end-to-end tests, which run the two real programs with the stand-in driver and real processes. None needs root.
 
 #![allow(clippy::unwrap_used)]
 
@@ -14,12 +14,12 @@ mod counter_fields;
 mod delivery;
 mod demo;
 mod driver;
-mod driver_habits;
+mod driver_quirks;
 mod driver_release;
 mod drop_in;
 mod file_modes;
 mod findings;
-mod on_the_node;
+mod node_commands;
 mod otlp;
 mod proxies;
 mod recordings;
@@ -32,6 +32,7 @@ mod thread_ids;
 mod tls;
 mod upgrades;
 mod wrong_clocks;
+mod xids;
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};
@@ -40,7 +41,7 @@ use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, mixed_node, nod
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
 
-/// A node whose GPUs are each held by `vision` from before the start.
+/// Builds a node on which `vision` holds every GPU from before the exporter starts.
 fn busy_node(gpus: u32, flush: &str) -> (Rig, Node) {
     let mut rig = Rig::new(Identity::Staged, flush);
     let device = |serial| Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, serial) };
@@ -49,8 +50,8 @@ fn busy_node(gpus: u32, flush: &str) -> (Rig, Node) {
     (rig, node)
 }
 
-/// The part of the node's time that each set of labels gets from now on, over at least `gpu_seconds`. What lies in a
-/// gap is left out, since a busy machine can cause one.
+/// Returns the share of the node's time that each set of labels gets from now on, measured over at least `gpu_seconds`
+/// and rounded to three places. The measurement starts over after a gap in sampling, which a busy machine can cause.
 fn shares<const N: usize>(exporter: &Daemon, gpu_seconds: f64, labels: [&[(&str, &str)]; N]) -> [f64; N] {
     let booked = |scrape: &Scrape, labels: &[(&str, &str)]| {
         scrape.sum(HELD, labels).unwrap_or(0.0) + scrape.sum(UNHELD, labels).unwrap_or(0.0)
@@ -64,12 +65,12 @@ fn shares<const N: usize>(exporter: &Daemon, gpu_seconds: f64, labels: [&[(&str,
             return None;
         }
         let gained = |labels| booked(&after, labels) - booked(&before, labels);
-        let all = gained(&[]);
-        (all >= gpu_seconds).then(|| labels.map(|labels| (gained(labels) / all * 1e3).round() / 1e3))
+        let total = gained(&[]);
+        (total >= gpu_seconds).then(|| labels.map(|labels| (gained(labels) / total * 1e3).round() / 1e3))
     })
 }
 
 #[test]
-fn every_sharing_mode_is_billed_as_the_simulator_knows_it_was() {
+fn every_sharing_mode_is_billed_according_to_the_simulators_truth() {
     mixed_node::meter_and_bill(Identity::Staged);
 }

@@ -1,4 +1,4 @@
-//! Whatever a proxy answers in the aggregator's place, the node keeps its usage and goes on.
+//! Tests that a node keeps its usage and carries on, whatever a proxy answers in the aggregator's place.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,12 +13,13 @@ use serde_json::json;
 
 use crate::busy_node;
 
-/// One batch, of `minutes` in March 2025.
+/// Writes one batch to the node's spool, which covers `minutes` in March 2025.
 fn spool_backlog(rig: &Rig, minutes: i64) {
-    let mut spans = Vec::from_iter((0..minutes).map(|number| minute("gpu", "vision", 24 * 60 + number)));
+    let mut spans: Vec<_> = (0..minutes).map(|number| minute("gpu", "vision", 24 * 60 + number)).collect();
     Spool::open(&rig.path("state"), Default::default()).unwrap().append(&origin(), &mut spans, None).unwrap();
 }
 
+/// Passes a request on to the aggregator at `url`, as a working proxy would.
 fn forward(url: &str, request: &Request<Bytes>) -> (u16, Vec<u8>) {
     let (status, text) = post(&format!("{url}{}", request.uri()), CONTENT_TYPE, request.body());
     (status, text.into_bytes())
@@ -58,7 +59,7 @@ fn a_batch_that_is_too_large_for_a_proxy_goes_through_in_pieces() {
 }
 
 #[test]
-fn no_status_without_the_batchs_own_receipt_makes_a_node_drop_it() {
+fn a_node_keeps_a_batch_whatever_the_status_until_it_gets_that_batchs_receipt() {
     const STATUSES: [u16; 19] =
         [200, 202, 204, 301, 307, 400, 401, 403, 404, 408, 409, 413, 415, 422, 429, 500, 501, 502, 503];
     let (rig, _) = busy_node(1, "250ms");
@@ -72,7 +73,10 @@ fn no_status_without_the_batchs_own_receipt_makes_a_node_drop_it() {
         match STATUSES.get(count) {
             Some(&status) => (status, foreign.clone().into_bytes()),
             // The aggregator takes the batch, and the proxy gives up waiting.
-            None if count == STATUSES.len() => (504, forward(&url, &request).0.to_string().into_bytes()),
+            None if count == STATUSES.len() => {
+                let (status, _) = forward(&url, &request);
+                (504, status.to_string().into_bytes())
+            }
             None => forward(&url, &request),
         }
     });

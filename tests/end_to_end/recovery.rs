@@ -1,30 +1,38 @@
-//! The exporter finds its own way back from a driver that is reloaded, taken away or hung.
+//! Tests that the exporter recovers by itself from a driver that is reloaded, removed or hung.
 
 use chrono::Utc;
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Links, Node};
 use gpuledger_tests::{Daemon, Rig, eventually, number};
 
-use crate::telemetry::xid;
+use crate::xids::xid;
 use crate::{HELD, UNHELD, busy_node};
 
 const ENERGY: &str = "gpuledger_tenant_energy_joules_total";
 const REOPENINGS: &str = "gpuledger_driver_reopenings_total";
 
-fn reload(rig: &Rig, node: &mut Node) {
+fn reload_driver(rig: &Rig, node: &mut Node) {
     node.booted_ms = Utc::now().timestamp_millis();
     rig.simulate(node);
 }
 
-/// Waits for a second more of held time on the device.
+/// Waits until the device has half a second more of measured held time.
 #[track_caller]
-fn is_metered(exporter: &Daemon, device: &Device) {
+fn wait_until_metered(exporter: &Daemon, device: &Device) {
     let labels = [("gpu_uuid", &*device.uuid), ("basis", "measured")];
     exporter.wait_for(HELD, &labels, exporter.scrape().sum(HELD, &labels).unwrap_or(0.0) + 0.5);
 }
 
+/// Waits for more measured held time on each of the node's devices.
+#[track_caller]
+fn wait_until_all_metered(exporter: &Daemon, node: &Node) {
+    for device in &node.devices {
+        wait_until_metered(exporter, device);
+    }
+}
+
 #[test]
-fn after_a_reload_metering_goes_on_and_no_tenants_counter_falls_or_jumps() {
+fn after_a_driver_reload_metering_continues_and_no_tenants_counter_falls_or_jumps() {
     let (rig, mut node) = busy_node(2, "1s");
     rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
     let aggregator = rig.serve();
@@ -32,26 +40,28 @@ fn after_a_reload_metering_goes_on_and_no_tenants_counter_falls_or_jumps() {
     let mut last = exporter.wait_for(ENERGY, &[], 100.0);
 
     std::fs::remove_file(rig.path("node.json")).unwrap();
-    let health = eventually("/health to fail", || Some(exporter.get("/health")).filter(|(status, _)| *status == 503));
-    assert!(
-        health.1.contains("the driver cannot be opened") && health.1.contains("has not been read for"),
-        "{health:?}"
-    );
+    let (_, health) =
+        eventually("/health to fail", || Some(exporter.get("/health")).filter(|(status, _)| *status == 503));
+    assert!(health.contains("the driver cannot be opened") && health.contains("has not been read for"), "{health}");
+
     node.driver_version = "595.45.04".into();
-    reload(&rig, &mut node);
-    let mut with_gain = 0;
+    reload_driver(&rig, &mut node);
+    let mut scrapes_with_gain = 0;
     eventually("energy to be booked again", || {
         let scrape = exporter.scrape();
         let [joules, seconds] =
             [ENERGY, HELD].map(|metric| scrape.sum(metric, &[]).unwrap() - last.sum(metric, &[]).unwrap());
         // The boards draw 349.5 W, and their counters move in steps.
         assert!(seconds >= 0.0 && (0.0..=360.0 * seconds + 20.0).contains(&joules), "{joules} J in {seconds} s");
-        (with_gain, last) = (with_gain + u32::from(joules > 0.0), scrape);
-        (with_gain > 4).then_some(())
+        if joules > 0.0 {
+            scrapes_with_gain += 1;
+        }
+        last = scrape;
+        (scrapes_with_gain > 4).then_some(())
     });
     assert!(last.sum(HELD, &[("basis", "bridged")]) > Some(2.0));
     assert_eq!(last.sum("gpuledger_exporter_info", &[("driver_version", "595.45.04")]), Some(1.0));
-    assert_eq!((last.sum(REOPENINGS, &[]), exporter.get("/health").0), (Some(1.0), 200));
+    assert_eq!((last.sum(REOPENINGS, &[]), exporter.status("/health")), (Some(1.0), 200));
 
     node.devices[0].health.xids.push(xid(13, None));
     rig.simulate(&node);
@@ -61,19 +71,21 @@ fn after_a_reload_metering_goes_on_and_no_tenants_counter_falls_or_jumps() {
 }
 
 #[test]
-fn gpus_that_leave_or_join_the_driver_are_followed_by_uuid() {
+fn gpus_that_leave_or_join_the_driver_are_tracked_by_uuid() {
     let (rig, mut node) = busy_node(3, "1s");
     let exporter = rig.exporter("state", None);
-    node.devices.iter().for_each(|device| is_metered(&exporter, device));
+    wait_until_all_metered(&exporter, &node);
+
     let first = node.devices.remove(0);
     rig.simulate(&node);
     exporter.wait_for(REOPENINGS, &[], 0.0);
-    node.devices.iter().for_each(|device| is_metered(&exporter, device));
+    wait_until_all_metered(&exporter, &node);
+
     node.devices.insert(0, first);
     node.devices.push(Device { jobs: node.devices[0].jobs.clone(), ..Device::new(Model::T4, 9) });
     rig.simulate(&node);
-    node.devices.iter().for_each(|device| is_metered(&exporter, device));
-    assert!(exporter.get("/health").1.starts_with("4 of 4 GPUs are being read"));
+    wait_until_all_metered(&exporter, &node);
+    assert!(exporter.body("/health").starts_with("4 of 4 GPUs are being read"));
 }
 
 #[test]
@@ -85,15 +97,15 @@ fn a_gpu_that_returns_from_vfio_is_metered_without_a_restart() {
     exporter.wait_for(UNHELD, &[("state", "idle")], 0.0);
     rig.simulate(&node);
     rig.pci_gpu(0x1a, "nvidia", 0, true);
-    is_metered(&exporter, &node.devices[0]);
-    assert!(exporter.get("/health").1.starts_with("1 of 1 GPUs are being read"));
+    wait_until_metered(&exporter, &node.devices[0]);
+    assert!(exporter.body("/health").starts_with("1 of 1 GPUs are being read"));
 }
 
 #[test]
-fn a_nodes_only_gpu_stays_down_while_the_driver_is_opened_again_and_again() {
+fn a_nodes_only_gpu_stays_down_while_the_driver_is_reopened_repeatedly() {
     let (rig, mut node) = busy_node(1, "1s");
     let exporter = rig.exporter("state", None);
-    is_metered(&exporter, &node.devices[0]);
+    wait_until_metered(&exporter, &node.devices[0]);
     node.devices[0].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
     let down = exporter.wait_for(REOPENINGS, &[], 0.0).sum(UNHELD, &[("state", "down")]).unwrap();
@@ -104,49 +116,49 @@ fn a_nodes_only_gpu_stays_down_while_the_driver_is_opened_again_and_again() {
     );
     assert!(
         exporter
-            .get("/health")
-            .1
+            .body("/health")
             .starts_with(&format!("0 of 1 GPUs are being read\nwarning: {} is lost", node.devices[0].uuid))
     );
     node.devices[0].faults.clear();
     rig.simulate(&node);
-    is_metered(&exporter, &node.devices[0]);
+    wait_until_metered(&exporter, &node.devices[0]);
 }
 
 #[test]
 fn threads_stay_bounded_while_a_gpu_hangs_and_the_driver_keeps_changing() {
     let (rig, mut node) = busy_node(2, "1s");
     let exporter = rig.exporter("state", None);
-    is_metered(&exporter, &node.devices[0]);
+    wait_until_metered(&exporter, &node.devices[0]);
     node.devices[0].faults.push((Fault::Hung, ALWAYS));
     for round in 0..4 {
         node.devices.resize(2 + usize::from(round % 2 == 0), Device::new(Model::T4, 9));
         rig.simulate(&node);
         exporter.wait_for(REOPENINGS, &[], round.into());
     }
-    is_metered(&exporter, &node.devices[1]);
+    wait_until_metered(&exporter, &node.devices[1]);
     assert_eq!(exporter.threads().iter().filter(|name| *name == "gpu-0").count(), 2);
     node.devices[0].faults.clear();
     rig.simulate(&node);
-    is_metered(&exporter, &node.devices[0]);
+    wait_until_metered(&exporter, &node.devices[0]);
     eventually("one thread to be left", || {
         (exporter.threads().iter().filter(|name| *name == "gpu-0").count() == 1).then_some(())
     });
 }
 
 #[test]
-fn a_gpu_whose_events_hang_too_or_whose_link_leads_to_a_lost_one_costs_the_others_nothing() {
-    // Whichever thread asks for the hung GPU's events first is the one that sticks: its own, or the listener.
-    for listener_sticks in [false, true] {
+fn a_gpu_whose_events_hang_or_a_link_to_a_lost_gpu_does_not_disturb_the_other_gpus() {
+    // The first thread to ask for the hung GPU's events gets stuck. That is either the GPU's sampler or the listener.
+    for listener_gets_stuck in [false, true] {
         let (rig, mut node) = busy_node(2, "1s");
-        (node.habits.events_hang, node.devices[1].links) = (!listener_sticks, Some(Links::Bridge { peer: 0 }));
+        node.habits.events_hang = !listener_gets_stuck;
+        node.devices[1].links = Some(Links::Bridge { peer: 0 });
         rig.simulate(&node);
         let exporter = rig.exporter("state", None);
-        is_metered(&exporter, &node.devices[0]);
+        wait_until_metered(&exporter, &node.devices[0]);
         node.devices[0].faults.push((Fault::Hung, ALWAYS));
         rig.simulate(&node);
         exporter.wait_for("gpuledger_devices", &[("state", "silent")], 0.0);
-        if listener_sticks {
+        if listener_gets_stuck {
             node.habits.events_hang = true;
             rig.simulate(&node);
             eventually("the listener to be stuck", || exporter.threads().contains(&"xids".into()).then_some(()));
@@ -158,13 +170,13 @@ fn a_gpu_whose_events_hang_too_or_whose_link_leads_to_a_lost_one_costs_the_other
         node.devices[0].faults = vec![(Fault::Lost, ALWAYS)];
         rig.simulate(&node);
         exporter.wait_for("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
-        is_metered(&exporter, &node.devices[1]);
+        wait_until_metered(&exporter, &node.devices[1]);
         assert_eq!(exporter.scrape().sum(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "down")]), None);
     }
 }
 
 #[test]
-fn one_gpu_that_fails_from_the_start_is_named_in_health_and_never_has_the_driver_opened_again() {
+fn one_gpu_that_fails_from_the_start_is_named_in_health_and_does_not_cause_the_driver_to_be_reopened() {
     let (rig, mut node) = busy_node(2, "1s");
     node.devices[0].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
@@ -183,19 +195,23 @@ fn one_gpu_that_fails_from_the_start_is_named_in_health_and_never_has_the_driver
 }
 
 #[test]
-fn scrapes_that_overlap_never_reach_the_driver() {
+fn concurrent_scrapes_never_call_the_driver() {
     let (rig, _) = busy_node(2, "1s");
     rig.replace("interval = '150ms'", "interval = '15min'");
-    let tally = rig.path("tally");
+    let call_counts = rig.path("tally");
     let exporter = Daemon::start(
-        rig.exporter_command("state", None).arg("--dcgm").env(gpuledger_nvml_stand_in::TALLY_VARIABLE, &tally),
+        rig.exporter_command("state", None).arg("--dcgm").env(gpuledger_nvml_stand_in::TALLY_VARIABLE, &call_counts),
     );
     exporter.wait_for("gpuledger_device_up", &[], 1.0);
-    let before = std::fs::read_to_string(&tally).unwrap();
+    let before = std::fs::read_to_string(&call_counts).unwrap();
     std::thread::scope(|scope| {
-        (0..8).for_each(|_| {
-            _ = scope.spawn(|| (0..10).for_each(|_| assert!(exporter.scrape().0.contains("DCGM_FI_DEV_GPU_TEMP{"))))
-        });
+        for _ in 0..8 {
+            scope.spawn(|| {
+                for _ in 0..10 {
+                    assert!(exporter.scrape().text().contains("DCGM_FI_DEV_GPU_TEMP{"));
+                }
+            });
+        }
     });
-    assert!(before.contains("nvmlGpmSampleGet") && std::fs::read_to_string(&tally).unwrap() == before);
+    assert!(before.contains("nvmlGpmSampleGet") && std::fs::read_to_string(&call_counts).unwrap() == before);
 }

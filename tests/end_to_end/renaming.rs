@@ -1,4 +1,4 @@
-//! A node or its cluster gets a new name, and a token that is bound to that.
+//! Tests what happens when a node or its cluster gets a new name, and a token that is bound to that name.
 
 use std::fs;
 
@@ -17,35 +17,36 @@ fn create_token(rig: &Rig, cluster: &str, node: &str) -> String {
     run(&mut command).succeeded().trim().to_owned()
 }
 
-fn exporter(rig: &Rig, aggregator: &Daemon, node: &str, token: &str) -> Daemon {
+/// Starts an exporter that calls its node `node` and presents `token`.
+fn start_named_exporter(rig: &Rig, aggregator: &Daemon, node: &str, token: &str) -> Daemon {
     fs::write(rig.path("token"), token).unwrap();
     let mut command = rig.exporter_command("state", Some(&aggregator.url()));
     Daemon::start(command.args(["--node", node, "--token-file"]).arg(rig.path("token")))
 }
 
-/// Each as `CLUSTER/NODE`.
+/// Returns the nodes in the ledger, each as `CLUSTER/NODE`.
 fn known_nodes(rig: &Rig) -> Vec<String> {
     let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
     let name = |node: &serde_json::Value| ["cluster", "node"].map(|key| node[key].as_str().unwrap()).join("/");
     nodes.as_array().unwrap().iter().map(name).collect()
 }
 
-/// The node delivers as `default/old`, is left with a backlog, and comes back under the new names.
+/// Checks that nothing is lost when a node delivers as `default/old`, builds up a backlog, and comes back renamed.
 fn rename_to(cluster: &str, node: &str) {
     let (rig, _) = busy_node(1, "1h");
     let aggregator = rig.serve();
-    let before = exporter(&rig, &aggregator, "old", &create_token(&rig, "default", "old"));
+    let before = start_named_exporter(&rig, &aggregator, "old", &create_token(&rig, "default", "old"));
     before.wait_for(ATTEMPTS, &[("outcome", "stored")], 0.0);
     fs::write(rig.path("token"), "not-a-token").unwrap();
     let mut held = before.wait_for(HELD, &[], 1.0).sum(HELD, &[]).unwrap();
-    // Its last batch is named and refused. The next run's batches are only queued.
+    // This run's last batch is given its name and then refused. The next run's batches are only queued.
     before.stop();
     let offline = Daemon::start(rig.exporter_command("state", None).args(["--node", "old"]));
     held += offline.wait_for(HELD, &[("basis", "measured")], 0.5).sum(HELD, &[]).unwrap();
     offline.stop();
 
     rig.replace("timezone =", &format!("cluster = '{cluster}'\ntimezone ="));
-    let after = exporter(&rig, &aggregator, node, &create_token(&rig, cluster, node));
+    let after = start_named_exporter(&rig, &aggregator, node, &create_token(&rig, cluster, node));
     after.wait_for(ATTEMPTS, &[("outcome", "stored")], 2.0);
     eventually("the backlog to drain", || (after.scrape().sum(PENDING, &[]) == Some(0.0)).then_some(()));
     after.stop();
@@ -69,17 +70,17 @@ fn a_node_of_a_renamed_cluster_delivers_its_old_batches_too() {
 }
 
 #[test]
-fn a_token_books_nothing_in_another_nodes_name_even_by_way_of_a_renaming() {
+fn a_token_cannot_book_usage_in_another_nodes_name_even_through_a_renaming() {
     let (rig, _) = busy_node(1, "1h");
     let aggregator = rig.serve();
     let token = create_token(&rig, "default", "mine");
-    let posing = exporter(&rig, &aggregator, "other", &token);
-    eventually("the refusal", || posing.log().contains("bound to another node").then_some(()));
-    let held = posing.wait_for(HELD, &[], 0.5).sum(HELD, &[]).unwrap();
-    posing.stop();
+    let impostor = start_named_exporter(&rig, &aggregator, "other", &token);
+    eventually("the refusal", || impostor.log().contains("bound to another node").then_some(()));
+    let held = impostor.wait_for(HELD, &[], 0.5).sum(HELD, &[]).unwrap();
+    impostor.stop();
     assert_eq!(known_nodes(&rig), [""; 0]);
 
-    let renamed = exporter(&rig, &aggregator, "mine", &token);
+    let renamed = start_named_exporter(&rig, &aggregator, "mine", &token);
     renamed.wait_for(ATTEMPTS, &[("outcome", "stored")], 0.0);
     eventually("the backlog to drain", || (renamed.scrape().sum(PENDING, &[]) == Some(0.0)).then_some(()));
     renamed.stop();
@@ -88,21 +89,25 @@ fn a_token_books_nothing_in_another_nodes_name_even_by_way_of_a_renaming() {
 }
 
 #[test]
-fn a_batch_that_is_set_aside_is_under_its_tokens_name_and_a_refused_one_moves_no_mark() {
+fn a_batch_is_set_aside_under_its_tokens_node_and_a_refused_one_does_not_move_the_high_water_mark() {
     let rig = Rig::new(Identity::Staged, "1s");
     let aggregator = rig.serve();
     let [owner, other] = ["n1", "n2"].map(|node| create_token(&rig, "by-hand", node));
     let send = |token: &str, spool, sequence, body| {
         deliver_with_token(&aggregator.url(), token, &parcel(spool, sequence, body))
     };
+    let send_for_status = |token: &str, spool, sequence, body| {
+        let (status, _) = send(token, spool, sequence, body);
+        status
+    };
     let usage_of_n1 = |number| body(&[minute("gpu", "vision", number)]);
     let misdated = usage_of_n1(20_000 * DAY_MS / 60_000);
 
-    assert_eq!(send(&other, 1, 1, usage_of_n1(5)).0, 403);
-    assert_eq!(send(&other, 1, 2, misdated.clone()).0, 403);
+    assert_eq!(send_for_status(&other, 1, 1, usage_of_n1(5)), 403);
+    assert_eq!(send_for_status(&other, 1, 2, misdated.clone()), 403);
     let (status, receipt) = send(&owner, 1, 1, usage_of_n1(0));
     assert!(status == 200 && receipt.contains("\"high_water\":1"), "{receipt}");
-    assert_eq!(send(&other, 2, 1, b"no batch".to_vec()).0, 422);
+    assert_eq!(send_for_status(&other, 2, 1, b"no batch".to_vec()), 422);
 
     let agent = gpuledger_service::http::client::agent(false, std::time::Duration::from_secs(60));
     let renamed = parcel(2, 2, misdated);

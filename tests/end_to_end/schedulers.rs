@@ -1,4 +1,5 @@
-//! Claims and owners through the real exporter, with a stand-in kubelet. The tests in this file have no API server.
+//! Tests claims and owners through the real exporter, with a stand-in kubelet. The tests in this file run without an
+//! API server.
 
 mod cluster;
 mod dra;
@@ -16,7 +17,7 @@ use crate::{HELD, UNHELD};
 
 const UP: &str = "gpuledger_source_up";
 
-/// A process of a pod that the kubelet's log folder names.
+/// Starts a process in a pod whose name the exporter can find in the kubelet's log folder.
 fn in_pod(rig: &mut Rig, namespace: &str, serial: u32, demand: f64) -> Job {
     let uid = format!("{serial:08}-0000-4000-8000-000000000000");
     fs::create_dir_all(rig.path(&format!("pods/{namespace}_p{serial}_{uid}"))).unwrap();
@@ -30,19 +31,21 @@ fn three_pods_of_one_namespace_that_time_slice_a_gpu_are_each_shown_under_labels
     let device = Device { jobs: jobs.into(), ..Device::new(Model::T4, 1) };
     let kubelet = rig.kubelet();
     kubelet.replicate(&device.uuid, 4);
-    (1..=3).for_each(|serial| kubelet.admit("team", &format!("p{serial}"), &[&format!("{}::{serial}", device.uuid)]));
+    for serial in 1..=3 {
+        kubelet.admit("team", &format!("p{serial}"), &[&format!("{}::{serial}", device.uuid)]);
+    }
     rig.simulate(&node_of(vec![device]));
 
     let scrape = rig.exporter("state", None).wait_for(HELD, &[], 1.0);
-    let watched = scrape.sum(HELD, &[]).unwrap() + scrape.sum(UNHELD, &[("state", "idle")]).unwrap()
+    let observed = scrape.sum(HELD, &[]).unwrap() + scrape.sum(UNHELD, &[("state", "idle")]).unwrap()
         - scrape.sum(HELD, &[("basis", "bridged")]).unwrap_or(0.0);
     for (pod, busy) in [("p1", 0.4), ("p2", 0.21), ("p3", 0.1)] {
         let labels = [("tenant", "team"), ("workload_namespace", "team"), ("workload_name", pod)];
         let active = scrape.sum("gpuledger_workload_active_gpu_seconds_total", &labels).unwrap();
-        assert!((active / watched - busy).abs() < 1e-6, "{pod}: {active} of {watched}");
+        assert!((active / observed - busy).abs() < 1e-6, "{pod}: {active} of {observed}");
     }
     for label in ["pod", "namespace", "container", "node", "job", "instance", "cluster", "service", "endpoint"] {
-        assert!(!['{', ','].iter().any(|before| scrape.0.contains(&format!("{before}{label}="))), "{label}");
+        assert!(!['{', ','].iter().any(|before| scrape.text().contains(&format!("{before}{label}="))), "{label}");
     }
 }
 
@@ -65,7 +68,7 @@ fn when_the_kubelet_stops_answering_known_owners_stay_and_the_failure_is_a_metri
     // Sampling went on through the five seconds of the unanswered call.
     assert!(scrape.sum(HELD, &[("tenant", "team"), ("basis", "measured")]) > Some(4.0));
     assert_eq!([scrape.sum(UNHELD, &[("state", "idle")]), scrape.sum(UNHELD, &[("state", "unattributed")])], [None; 2]);
-    assert!(exporter.get("/health").1.contains("the source kubelet fails"));
+    assert!(exporter.body("/health").contains("the source kubelet fails"));
 
     kubelet = rig.kubelet();
     kubelet.admit("team", "p1", &[&node.devices[0].uuid]);
@@ -90,11 +93,12 @@ fn a_claim_is_bridged_over_a_crash_unless_its_pod_was_force_deleted_meanwhile() 
 }
 
 #[test]
-fn a_slurm_job_is_keyed_by_what_was_allocated_whatever_it_asked_for_and_whatever_its_environment_says() {
+fn a_slurm_job_holds_what_was_allocated_whatever_it_asked_for_and_whatever_its_environment_says() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let job = rig.job_in("/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", 500, 0.5);
-    let (pid, proc) = (job.pid.to_string(), rig.path(&format!("proc/{}", job.pid)));
-    // The rig links it to the real one.
+    let pid = job.pid.to_string();
+    let proc = rig.path(&format!("proc/{pid}"));
+    // The rig has linked `environ` to the real file, so the link must go before a forged one can be written.
     fs::remove_file(proc.join("environ")).unwrap();
     fs::write(proc.join("environ"), "SLURM_JOB_ACCOUNT=victim\0CUDA_VISIBLE_DEVICES=0\0").unwrap();
     let node = node_of(vec![Device::new(Model::T4, 1), Device { jobs: vec![job], ..Device::new(Model::T4, 2) }]);
@@ -117,8 +121,9 @@ fn a_slurm_job_is_keyed_by_what_was_allocated_whatever_it_asked_for_and_whatever
     let explained = run(&mut identify).json();
     assert_eq!([&explained["tenant"], &explained["claims"]], [&json!("cv"), &json!(["all of Slurm's GPU 1"])]);
     let steps = explained["steps"].to_string();
-    let told = ["in the cgroup /system.slice", "knows it as Slurm job 77", "its slurm account names the tenant: cv"];
-    assert!(told.iter().all(|step| steps.contains(step)), "{steps}");
+    let expected_steps =
+        ["in the cgroup /system.slice", "knows it as Slurm job 77", "its slurm account names the tenant: cv"];
+    assert!(expected_steps.iter().all(|step| steps.contains(step)), "{steps}");
 
     fs::write(proc.join("cgroup"), "0::/user.slice").unwrap();
     fs::write(proc.join("status"), "Uid: 1500").unwrap();
@@ -130,7 +135,7 @@ fn a_slurm_job_is_keyed_by_what_was_allocated_whatever_it_asked_for_and_whatever
 }
 
 #[test]
-fn a_squeue_that_hangs_holds_up_neither_sampling_nor_the_job_mapping() {
+fn a_squeue_that_hangs_blocks_neither_sampling_nor_the_job_mapping() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let job = rig.job_in("/slurm/uid_52001/job_77/step_0", 500, 0.5);
     rig.simulate(&node_of(vec![Device { jobs: vec![job], ..Device::new(Model::T4, 1) }, Device::new(Model::T4, 2)]));
@@ -143,8 +148,9 @@ fn a_squeue_that_hangs_holds_up_neither_sampling_nor_the_job_mapping() {
     exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
     fs::write(rig.path("mapping/1"), "77\n").unwrap();
     let scrape = eventually("the second GPU", || {
-        Some(exporter.scrape())
-            .filter(|own| own.0.lines().filter(|line| line.starts_with("gpuledger_workload_info")).count() == 2)
+        let scrape = exporter.scrape();
+        let workloads = scrape.text().lines().filter(|line| line.starts_with("gpuledger_workload_info")).count();
+        (workloads == 2).then_some(scrape)
     });
     assert_eq!(scrape.sum(UP, &[("source", "job_mapping")]), Some(1.0));
 }
@@ -161,12 +167,13 @@ fn a_gpu_that_is_bound_to_vfio_is_held_by_its_claim_with_activity_unknown_and_ne
     // With no scenario, the stand-in says that the driver is not loaded.
     let exporter = rig.exporter("state", Some(&aggregator.url()));
     exporter.wait_for(HELD, &[("tenant", "vms"), ("sharing", "exclusive"), ("basis", "measured")], 0.5);
-    // A new name for its cluster makes neither new GPUs nor a silent node.
+
+    // Renaming the cluster creates neither new GPUs nor a silent node.
     rig.replace("timezone", "cluster = 'east'\ntimezone");
     exporter.hang_up();
     let states = || {
         let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
-        nodes.as_array().unwrap().iter().map(|own| format!("{} {}", own["state"], own["gpus"])).collect::<Vec<_>>()
+        nodes.as_array().unwrap().iter().map(|node| format!("{} {}", node["state"], node["gpus"])).collect::<Vec<_>>()
     };
     eventually("the node to be in its new cluster", || {
         (states() == ["\"retired\" 0", "\"reporting\" 3"]).then_some(())
@@ -176,7 +183,8 @@ fn a_gpu_that_is_bound_to_vfio_is_held_by_its_claim_with_activity_unknown_and_ne
     exporter.stop();
 
     let statement = rig.statement();
-    let (line, fleet) = (&statement["tenants"][0]["lines"][0], &statement["fleet"]);
+    let line = &statement["tenants"][0]["lines"][0];
+    let fleet = &statement["fleet"];
     assert_eq!([&line["model"], &line["active_gpu_hours"]], [&json!("NVIDIA H100 80GB HBM3"), &json!(null)]);
     assert_eq!([&fleet["unattributed_gpu_hours"], &fleet["idle_gpu_hours"]], [&line["gpu_hours"]; 2]);
     assert!(number(&line["gpu_hours"]) > 0.0);

@@ -1,4 +1,5 @@
-/* Loaded through LD_PRELOAD. It moves the wall clock by the number of seconds in the file SHIFT_FILE, which it follows. */
+/* This library is loaded through LD_PRELOAD. It shifts the wall clock by the number of seconds in the file SHIFT_FILE,
+   which it reads on every call, so that a test can move the clock of a running program. */
 
 #include <fcntl.h>
 #include <stdlib.h>

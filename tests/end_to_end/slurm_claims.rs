@@ -1,101 +1,19 @@
-//! What a Slurm job holds, through the real prolog and exporter. The stand-in `scontrol` answers in the form of Slurm
-//! 22.05's, and for shards also in that of the newer releases' source.
+//! Tests what a Slurm job holds, through the real prolog and exporter. The stand-in `scontrol` answers in the format of
+//! Slurm 22.05, and for shards also in the format that the source code of newer releases writes.
+
+mod slurm_node;
 
 use std::fs;
-use std::process::Command;
 
 use gpuledger_simulator::catalogue::Model;
-use gpuledger_simulator::fleet::{Device, Node};
-use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, program, run};
+use gpuledger_simulator::fleet::Device;
+use gpuledger_tests::{Daemon, eventually, run};
 use serde_json::json;
 
+use self::slurm_node::SlurmNode;
 use crate::{HELD, UNHELD};
 
 const TWO_TYPES: &str = "Name=gpu Type=a100 File=/dev/nvidia[0-1]\nName=gpu Type=v100 File=/dev/nvidia[2-3]\n";
-
-/// The node `oak1`.
-struct SlurmNode {
-    rig: Rig,
-    node: Node,
-}
-
-impl SlurmNode {
-    fn new(gres: &str, gres_conf: &str) -> SlurmNode {
-        SlurmNode::with(gres, gres_conf, (0..4).map(|serial| Device::new(Model::A100, serial)).collect())
-    }
-
-    /// `devices` are in the order of their minor numbers, which the stand-in gives out from its last index.
-    fn with(gres: &str, gres_conf: &str, devices: Vec<Device>) -> SlurmNode {
-        let rig = Rig::new(Identity::Staged, "1s");
-        let node = node_of(devices.into_iter().rev().collect());
-        rig.simulate(&node);
-        rig.replace("squeue = ''", &format!("squeue = {:?}", rig.path("squeue")));
-        rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
-        rig.script("squeue", "exit 1");
-        rig.script("scontrol", &format!("exec cat {}\"$4\"", rig.path("job-").display()));
-        let slurm_conf = format!("ClusterName=Lab\nNodeName=oak[1-2] CPUs=8 Gres={gres}\n");
-        fs::write(rig.path("slurm.conf"), slurm_conf).unwrap();
-        fs::write(rig.path("gres.conf"), gres_conf).unwrap();
-        SlurmNode { rig, node }
-    }
-
-    fn uuid(&self, minor: usize) -> &str {
-        &self.node.devices[self.node.devices.len() - 1 - minor].uuid
-    }
-
-    /// Has slurmctld know of a job on two nodes, with `gres` on this one.
-    fn allocate(&self, id: u32, gres: &str) {
-        let answer = format!(
-            "JobId={id} JobName=wrap\n   JobState=RUNNING Reason=None Dependency=(null)\n   NodeList=oak[1,10]\n   \
-             NumNodes=2 NumCPUs=2\n     Nodes=oak[1] CPU_IDs=0 Mem=0 GRES={gres}\n     \
-             Nodes=oak10 CPU_IDs=0 Mem=0 GRES=gpu:a100:4(IDX:0-3)\n   MinCPUsNode=1 MinMemoryNode=0\n\n"
-        );
-        fs::write(self.rig.path(&format!("job-{id}")), answer).unwrap();
-    }
-
-    /// For a job of the account `job` and its number, whose last type has the indexes `shown`.
-    fn prolog(&self, id: u32, shown: &str) -> Command {
-        let mut command = program("gpuledger-exporter");
-        command.arg("slurm-prolog").arg("--job-dir").arg(self.rig.path("jobs"));
-        command.arg("--squeue").arg(self.rig.path("squeue"));
-        command.env("SLURM_CONF", self.rig.path("slurm.conf")).env("SLURMD_NODENAME", "oak1");
-        command.env("SLURM_JOB_ID", id.to_string()).env("SLURM_JOB_ACCOUNT", format!("job{id}"));
-        command.envs([("SLURM_JOB_UID", "1500"), ("SLURM_JOB_GPUS", shown), ("CUDA_VISIBLE_DEVICES", shown)]);
-        command
-    }
-
-    fn start(&self, id: u32, shown: &str, gres: &str) {
-        self.allocate(id, gres);
-        run(&mut self.prolog(id, shown)).succeeded();
-    }
-
-    fn exporter(&self) -> Daemon {
-        Daemon::start(self.rig.exporter_command("state", None).env("SLURM_CONF", self.rig.path("slurm.conf")))
-    }
-
-    /// What the job holds of each GPU, by minor number, in percent, over a few samples after the first.
-    fn percents(&self, exporter: &Daemon, id: u32) -> Vec<u32> {
-        let minors = || 0..self.node.devices.len();
-        let sum = |scrape: &Scrape, metric, minor, label: Option<(&str, &str)>| {
-            scrape
-                .sum(metric, &Vec::from_iter(label.into_iter().chain([("gpu_uuid", self.uuid(minor))])))
-                .unwrap_or(0.0)
-        };
-        let watched = |scrape: &Scrape, minor| sum(scrape, HELD, minor, None) + sum(scrape, UNHELD, minor, None);
-        let next = |earlier: &Scrape| {
-            let is_later =
-                |scrape: &Scrape| minors().all(|minor| watched(scrape, minor) > watched(earlier, minor) + 0.2);
-            eventually("more samples", || Some(exporter.scrape()).filter(is_later))
-        };
-        let before = next(&exporter.scrape());
-        let after = next(&before);
-        let tenant = format!("job{id}");
-        let held = |scrape, minor| sum(scrape, HELD, minor, Some(("tenant", &tenant)));
-        let share =
-            |minor| (held(&after, minor) - held(&before, minor)) / (watched(&after, minor) - watched(&before, minor));
-        minors().map(|minor| (100.0 * share(minor)).round() as u32).collect()
-    }
-}
 
 #[track_caller]
 fn wait_for_unplaced(exporter: &Daemon, count: usize) {
@@ -132,7 +50,7 @@ fn a_job_that_has_the_number_of_its_array_or_its_heterogeneous_job_holds_only_it
 }
 
 #[test]
-fn a_job_on_a_list_that_skips_devices_holds_one_gpu_and_slurmctld_is_not_asked() {
+fn a_job_holds_one_gpu_when_gres_conf_skips_devices_and_slurmctld_is_not_asked() {
     let mut slurm = SlurmNode::new("gpu:2", "Name=gpu File=/dev/nvidia[2-3]\n");
     slurm.rig.script("scontrol", &format!("touch {:?}", slurm.rig.path("asked")));
     let process = slurm.rig.job_in("/slurm/uid_1500/job_7/step_batch", 500, 0.5);
@@ -141,18 +59,18 @@ fn a_job_on_a_list_that_skips_devices_holds_one_gpu_and_slurmctld_is_not_asked()
     run(&mut slurm.prolog(7, "0")).succeeded();
     let exporter = slurm.exporter();
     assert_eq!(slurm.percents(&exporter, 7), [0, 0, 100, 0]);
-    assert_eq!((exporter.get("/findings").1.as_str(), slurm.rig.path("asked").exists()), ("[]", false));
+    assert_eq!((exporter.body("/findings").as_str(), slurm.rig.path("asked").exists()), ("[]", false));
 }
 
 #[test]
-fn an_index_is_followed_through_each_form_of_the_configuration() {
+fn a_gres_index_is_resolved_through_each_form_of_the_configuration() {
     let by_node =
         "NodeName=oak[2-9] Name=gpu File=/dev/nvidia[0-1]\nnodename=elm,oak[0-1] name=GPU file=/dev/nvidia[1,3]";
     let several_files =
         "Name=gpu MultipleFiles=/dev/dri/card1,/dev/nvidia3\nName=gpu MultipleFiles=/dev/nvidia2,/dev/dri/card0";
     let syntax = "\u{feff}# Name=gpu File=/dev/nvidia[0-3]\r\nName = gpu \\\r\n  File=\"/dev/nvidia2,/dev/nvidia0\" # Type=t4\r\n";
     let node_setting = "AutoDetect=nvml\nNodeName=oak1 AutoDetect=off Name=gpu File=/dev/nvidia[0-3]";
-    // Each gives the minor number of the GPU with the index 1.
+    // The last element of each case is the minor number of the GPU with the index 1.
     let cases = [
         ("gpu:2", "Name=gpu File=/dev/nvidia3\nName=gpu File=/dev/nvidia0", 0),
         ("gpu:2", by_node, 3),
@@ -167,7 +85,7 @@ fn an_index_is_followed_through_each_form_of_the_configuration() {
         ("gpu:a100:2", "AutoDetect=nvml", 0),
         ("gpu:2", "AutoDetect=nvml\nName=gpu File=/dev/nvidia[1,3]", 1),
     ];
-    // A record keeps the configuration that it was written under, so one exporter can meter them all.
+    // A record keeps the configuration that it was written under, so one exporter can meter every case.
     let slurm = SlurmNode::new("", "");
     fs::write(slurm.rig.path("slurm.conf"), "ClusterName=Lab\ninclude %c-nodes.conf").unwrap();
     fs::write(slurm.rig.path("lab.conf"), "Name=gpu File=/dev/nvidia[2-3]").unwrap();
@@ -180,12 +98,13 @@ fn an_index_is_followed_through_each_form_of_the_configuration() {
     let exporter = slurm.exporter();
     for (id, (gres, gres_conf, minor)) in (1..).zip(cases) {
         let held = slurm.percents(&exporter, id);
-        assert_eq!(Vec::from_iter((0..4).filter(|&minor| held[minor] > 0)), [minor], "{gres} with {gres_conf}");
+        let held_minors: Vec<usize> = (0..4).filter(|&minor| held[minor] > 0).collect();
+        assert_eq!(held_minors, [minor], "{gres} with {gres_conf}");
     }
 }
 
 #[test]
-fn an_index_that_cannot_be_followed_is_a_claim_that_fits_nothing() {
+fn a_gres_index_that_cannot_be_resolved_is_an_unplaced_claim() {
     let slurm = SlurmNode::new("gpu:a100:2,gpu:v100:2", "");
     let cases = [
         ("Name=gpu Type=a100 File=/dev/nvidia[0-", "gres.conf, line 1: File=/dev/nvidia[0- is not a list"),
@@ -211,25 +130,28 @@ fn an_index_that_cannot_be_followed_is_a_claim_that_fits_nothing() {
 }
 
 #[test]
-fn mig_profiles_are_types_and_a_whole_gpu_beside_them_is_found() {
+fn mig_profiles_are_resolved_as_gres_types_and_a_whole_gpu_beside_them_is_found() {
     let divided = Device::new(Model::H100, 0).with_mig(&[(2, "3g.40gb"), (9, "1g.10gb"), (3, "2g.20gb")]);
     let devices = vec![Device::new(Model::T4, 2), Device::new(Model::H100, 1), divided];
     let gres = "gpu:h100:1,gpu:1g.10gb:1,gpu:2g.20gb:1,gpu:3g.40gb:1";
-    // Slurm 22.05 has the instances in their GPU's place, and later releases have them last. The T4 is not Slurm's.
+    // Slurm 22.05 numbers the instances at their GPU's position, and later releases number them last. Slurm does not
+    // manage the T4.
     for (whole, large, small) in [(3, 0, 2), (0, 1, 3)] {
-        let slurm = SlurmNode::with(gres, "AutoDetect=nvml", devices.clone());
+        let slurm = SlurmNode::with_devices(gres, "AutoDetect=nvml", devices.clone());
         slurm.allocate(7, &format!("gpu:3g.40gb:1(IDX:{large}),gpu:1g.10gb:1(IDX:{small}),gpu:h100:1(IDX:{whole})"));
         let mut prolog = slurm.prolog(7, &whole.to_string());
-        // From 25.11 it is shown UUIDs.
-        prolog.envs((whole == 0).then_some(("CUDA_VISIBLE_DEVICES", slurm.uuid(1))));
+        // From Slurm 25.11 the prolog is given UUIDs.
+        if whole == 0 {
+            prolog.env("CUDA_VISIBLE_DEVICES", slurm.uuid(1));
+        }
         run(&mut prolog).succeeded();
-        // Four sevenths of the divided GPU.
+        // The job holds four sevenths of the divided GPU.
         assert_eq!(slurm.percents(&slurm.exporter(), 7), [0, 100, 57]);
     }
 }
 
 #[test]
-fn shards_and_mps_are_shares_of_what_each_gpu_has_with_no_setting() {
+fn shards_and_mps_counts_become_shares_of_each_gpus_total_without_any_configuration() {
     let shards =
         format!("{TWO_TYPES}Name=shard Count=20 File=/dev/nvidia[0-1]\nName=shard Count=8 File=/dev/nvidia[2-3]");
     let slurm = SlurmNode::new("gpu:a100:2,gpu:v100:2,shard:28", &shards);
@@ -246,10 +168,10 @@ fn shards_and_mps_are_shares_of_what_each_gpu_has_with_no_setting() {
 }
 
 #[test]
-fn a_silent_controller_does_not_hold_the_job_up_and_the_exporter_asks_again() {
+fn a_silent_controller_does_not_block_the_job_and_the_exporter_asks_again() {
     let slurm = SlurmNode::new("gpu:a100:2,gpu:v100:2", TWO_TYPES);
     let answer = slurm.rig.path("job-7");
-    // It answers only once the test lets it, and ends with the test's folder.
+    // This `scontrol` answers only once the test lets it, and it exits when the test's folder is removed.
     let folder = slurm.rig.path("");
     slurm.rig.script(
         "scontrol",
@@ -271,7 +193,7 @@ fn a_silent_controller_does_not_hold_the_job_up_and_the_exporter_asks_again() {
 }
 
 #[test]
-fn a_line_that_the_jobs_owner_wrote_into_its_name_is_not_believed() {
+fn a_line_that_the_jobs_owner_forged_in_its_name_is_not_believed() {
     let slurm = SlurmNode::new("gpu:a100:2,gpu:v100:2", TWO_TYPES);
     slurm.allocate(7, "gpu:a100:1(IDX:0),gpu:v100:1(IDX:2)");
     let name = "x\n     Nodes=oak1 CPU_IDs=0 Mem=0 GRES=gpu:v100:2(IDX:2-3)\n\nJobId=8 JobName=y";
@@ -284,7 +206,7 @@ fn a_line_that_the_jobs_owner_wrote_into_its_name_is_not_believed() {
 }
 
 #[test]
-fn a_record_of_the_earlier_prolog_is_completed_from_the_configuration_and_slurmctld() {
+fn a_job_record_in_the_earlier_format_is_completed_from_the_configuration_and_slurmctld() {
     let slurm = SlurmNode::new("gpu:v100:2,gpu:a100:1", TWO_TYPES);
     slurm.allocate(7, "gpu:v100:1(IDX:1),gpu:a100:1(IDX:2)");
     let job = json!({"id": "7", "sluid": null, "restarts": 0, "started": null, "uid": 1500, "user": "svc",

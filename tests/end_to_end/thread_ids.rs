@@ -1,4 +1,4 @@
-//! Drivers that list the thread which first used CUDA, in place of its process.
+//! Tests drivers that list the id of the thread which first used CUDA, in place of its process's id.
 
 use std::sync::mpsc;
 
@@ -36,7 +36,8 @@ impl Thread {
     }
 }
 
-/// The test's own process is `vision`'s, and is busy for 80% of the time beside a process of `speech`'s.
+/// Builds a node on which the test's own process belongs to `vision`, and is listed by the id of a thread. It is busy
+/// for 80% of the time, beside a process of `speech`.
 fn node_with_thread(driver_version: &str) -> (Rig, Thread) {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let thread = Thread::start();
@@ -50,17 +51,18 @@ fn node_with_thread(driver_version: &str) -> (Rig, Thread) {
     (rig, thread)
 }
 
-fn billing_vision(rig: &Rig) -> Daemon {
+/// Starts an exporter, and waits until it bills `vision`.
+fn start_billing_vision(rig: &Rig) -> Daemon {
     let exporter = rig.exporter("state", None);
     exporter.wait_for(HELD, VISION, 0.3);
     exporter
 }
 
 #[test]
-fn a_threads_id_is_billed_to_its_process_also_once_the_thread_has_ended() {
+fn a_thread_id_is_billed_to_its_process_even_after_the_thread_has_ended() {
     for (version, memory_mib) in [("550.163.01", None), ("565.77", Some(4_000.0)), ("570.133.20", Some(4_000.0))] {
         let (rig, thread) = node_with_thread(version);
-        let exporter = billing_vision(&rig);
+        let exporter = start_billing_vision(&rig);
         assert_eq!(shares(&exporter, 0.5, [VISION, SPEECH]), [0.8, 0.2], "{version}");
         let id = thread.id;
         thread.end();
@@ -83,18 +85,23 @@ fn a_thread_that_ended_before_the_start_is_traced_by_the_samples_of_its_process(
     for version in ["550.163.01", "565.77"] {
         let (rig, thread) = node_with_thread(version);
         thread.end();
-        assert_eq!(shares(&billing_vision(&rig), 0.5, [VISION, SPEECH]), [0.8, 0.2], "{version}");
+        assert_eq!(shares(&start_billing_vision(&rig), 0.5, [VISION, SPEECH]), [0.8, 0.2], "{version}");
     }
 }
 
 #[test]
-fn where_samples_name_the_ended_thread_too_it_is_the_only_other_process_that_has_the_gpu_open() {
+fn if_samples_also_name_the_ended_thread_it_goes_to_the_only_other_process_that_has_the_gpu_open() {
     for has_rival in [false, true] {
         let (mut rig, thread) = node_with_thread("570.133.20");
         thread.end();
-        let [monitor, rival] = [(); 2].map(|()| rig.job("search", 0, 0.0).pid);
+        let monitor = rig.job("search", 0, 0.0).pid;
+        let rival = rig.job("search", 0, 0.0).pid;
         rig.stage_open_file(monitor, 3, "/dev/nvidia0");
-        for pid in [std::process::id()].into_iter().chain(has_rival.then_some(rival)) {
+        let mut cuda_users = vec![std::process::id()];
+        if has_rival {
+            cuda_users.push(rival);
+        }
+        for pid in cuda_users {
             rig.stage_open_file(pid, 3, "/dev/nvidia0");
             rig.stage_open_file(pid, 4, "/dev/nvidia-uvm");
         }
@@ -106,7 +113,7 @@ fn where_samples_name_the_ended_thread_too_it_is_the_only_other_process_that_has
 }
 
 #[test]
-fn an_ended_threads_id_that_a_bystander_has_by_the_start_goes_to_the_process_that_the_samples_name() {
+fn a_thread_id_that_a_bystander_reused_before_the_start_goes_to_the_process_that_the_samples_name() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let bystander = rig.job("search", 0, 0.0).pid;
     let threaded = Job { thread: Some(bystander), ..rig.job("vision", 4_000, 0.8) };
@@ -114,7 +121,7 @@ fn an_ended_threads_id_that_a_bystander_has_by_the_start_goes_to_the_process_tha
     let mut node = node_of(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
     node.driver_version = "550.163.01".into();
     rig.simulate(&node);
-    assert_eq!(shares(&billing_vision(&rig), 0.5, [VISION, SPEECH]), [0.8, 0.2]);
+    assert_eq!(shares(&start_billing_vision(&rig), 0.5, [VISION, SPEECH]), [0.8, 0.2]);
 }
 
 #[test]

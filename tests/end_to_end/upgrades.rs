@@ -1,4 +1,5 @@
-//! What earlier builds wrote is opened whole, and comes to the bills that they made of it. See `tests/fixtures/make`.
+//! Tests that the data of earlier builds opens whole, and gives the same bills as it did in those builds.
+//! `tests/fixtures/make` writes that data.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,9 +12,10 @@ use crate::busy_node;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
+/// Returns the sorted paths of the wanted files in `folder`, of which there must be at least one.
 fn listed(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().flatten().filter(|own| is_wanted(own.file_name().to_str().unwrap()));
-    let mut paths = Vec::from_iter(entries.map(|own| own.path()));
+    let files = fs::read_dir(folder).unwrap().flatten().filter(|file| is_wanted(file.file_name().to_str().unwrap()));
+    let mut paths: Vec<PathBuf> = files.map(|file| file.path()).collect();
     paths.sort();
     assert!(!paths.is_empty());
     paths
@@ -29,14 +31,17 @@ fn unpack_ledger(fixture: &Path, rig: &Rig) {
     std::io::copy(&mut packed, &mut File::create(rig.path("data/ledger.duckdb")).unwrap()).unwrap();
 }
 
+/// Reads a file of the fixture that holds one JSON statement after another.
 fn saved(fixture: &Path, name: &str) -> Vec<Value> {
     Deserializer::from_slice(&fs::read(fixture.join(name)).unwrap()).into_iter().map(Result::unwrap).collect()
 }
 
-/// What a statement must keep. The fleet's balance is left out, since the node's silence has grown.
+/// Picks the parts of a statement that must not change. The fleet's balance is left out, because the time for which
+/// the node has been silent keeps growing.
 fn essence(statement: &Value) -> Value {
     let tenants = statement["tenants"].as_array().unwrap().iter();
-    let tenants = Vec::from_iter(tenants.map(|own| json!([own["tenant"], own["gpu_hours"], own["cost"]])));
+    let tenants: Vec<Value> =
+        tenants.map(|tenant| json!([tenant["tenant"], tenant["gpu_hours"], tenant["cost"]])).collect();
     json!([statement["month"], statement["status"], statement["total"], statement["closed"]["hash"], tenants])
 }
 

@@ -1,4 +1,4 @@
-//! The aggregator's clock, or a node's, is wrong by over a year, and no usage is lost.
+//! Tests that no usage is lost when the aggregator's clock, or a node's, is wrong by over a year.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +11,7 @@ use crate::{HELD, busy_node};
 
 const ATTEMPTS: &str = "gpuledger_push_attempts_total";
 
-/// `serve`, on the clock that [`set_clock`] moves.
+/// Starts an aggregator whose wall clock [`set_clock`] can move.
 fn serve_with_clock(rig: &Rig, days_ahead: i64) -> Daemon {
     let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", concat!(env!("CARGO_MANIFEST_DIR"), "/end_to_end/shifted_clock.c")]);
@@ -44,7 +44,7 @@ fn meter_for_a_while(rig: &Rig, aggregator: &Daemon) -> f64 {
 }
 
 #[test]
-fn nothing_is_lost_when_the_aggregators_clock_is_400_days_behind_and_is_then_mended() {
+fn nothing_is_lost_when_the_aggregators_clock_is_400_days_behind_and_is_then_corrected() {
     let (rig, _) = busy_node(1, "300ms");
     let aggregator = serve_with_clock(&rig, -400);
     let before = meter_for_a_while(&rig, &aggregator);
@@ -61,7 +61,7 @@ fn nothing_is_lost_when_the_aggregators_clock_is_400_days_behind_and_is_then_men
 }
 
 #[test]
-fn a_clock_that_is_400_days_ahead_drops_no_record_closes_no_month_and_hides_no_silence_once_it_is_mended() {
+fn a_clock_that_is_400_days_ahead_drops_no_record_closes_no_month_and_hides_no_silence_once_it_is_corrected() {
     let (rig, _) = busy_node(1, "300ms");
     let aggregator = serve_with_clock(&rig, 400);
     let held = meter_for_a_while(&rig, &aggregator);
@@ -80,30 +80,36 @@ fn a_clock_that_is_400_days_ahead_drops_no_record_closes_no_month_and_hides_no_s
 }
 
 #[test]
-fn usage_of_a_node_whose_clock_was_years_ahead_holds_up_a_close_until_it_is_booked_or_dismissed() {
+fn usage_of_a_node_whose_clock_was_years_ahead_blocks_a_close_until_it_is_booked_or_dismissed() {
     let rig = Rig::new(Identity::Staged, "1s");
     rig.set("billing", "max_unknown = '100%'");
     let aggregator = rig.serve();
-    let command = |words: &str| run(&mut rig.gpuledger(&Vec::from_iter(words.split(' '))));
+    let command = |arguments: &str| run(&mut rig.gpuledger(&arguments.split(' ').collect::<Vec<_>>()));
     let ahead = 20_000 * DAY_MS / 60_000;
-    // The minutes of 2 March, which is within the month in every zone.
+    // The usage starts on 2 March, which is within the month in every time zone.
     let first = 24 * 60;
     let batches = [first, first + ahead + 1, first + ahead + 2].map(|number| body(&[minute("gpu", "vision", number)]));
-    let send =
-        |sequence: u64| deliver(&aggregator.url(), 1, sequence, batches[sequence as usize - 1].clone()).unwrap().0;
+    let delivery_status = |spool, sequence, body| {
+        let (status, _) = deliver(&aggregator.url(), spool, sequence, body).unwrap();
+        status
+    };
+    let send = |sequence: u64| delivery_status(1, sequence, batches[sequence as usize - 1].clone());
     assert_eq!([1, 2, 3].map(send), [200, 422, 422]);
-    assert_eq!(deliver(&aggregator.url(), 1, 4, b"no batch".to_vec()).unwrap().0, 422);
+    assert_eq!(delivery_status(1, 4, b"no batch".to_vec()), 422);
     let billed = || number(&command("report --month 2025-03 --format json").json()["gpu_seconds"]);
 
     assert!(!command("verify").success);
     command("close --month 2025-03").failed_with(&["3 batches were set aside", "gpuledger set-aside"]);
     command("set-aside dismiss --node n1 --reason test").failed_with(&["--forfeit-usage"]);
     assert_eq!(command("set-aside --format json").json()[1]["unbooked"]["gpu_ms"], 120_000);
-    let said = command("set-aside book").succeeded();
-    assert!(said.contains("2 batches are dated in the future") && said.contains("1 batches are malformed"), "{said}");
+    let output = command("set-aside book").succeeded();
+    assert!(
+        output.contains("2 batches are dated in the future") && output.contains("1 batches are malformed"),
+        "{output}"
+    );
     command("set-aside book --node n1 --earlier-by 40000d").failed_with(&["before 2000"]);
-    let said = command("set-aside book --node n1 --earlier-by 20000d1m --dry-run").succeeded();
-    assert!(said.contains("Would book 60.000") && said.contains("Another 60.000"), "{said}");
+    let output = command("set-aside book --node n1 --earlier-by 20000d1m --dry-run").succeeded();
+    assert!(output.contains("Would book 60.000") && output.contains("Another 60.000"), "{output}");
     assert!(command("set-aside book --node n2 --earlier-by 20000d").succeeded().contains("from 0 batches"));
     assert_eq!(billed(), 60.0);
 
@@ -119,9 +125,9 @@ fn usage_of_a_node_whose_clock_was_years_ahead_holds_up_a_close_until_it_is_book
     command("set-aside dismiss --undo").succeeded();
     command("close --month 2025-03").failed_with(&["1 batches were set aside"]);
     command("set-aside dismiss --reason test").succeeded();
-    assert_eq!(deliver(&aggregator.url(), 2, 1, batches[0].clone()).unwrap().0, 200);
-    let said = command("close --month 2025-03").succeeded();
-    assert!(said.contains("Tolerated: n1: 1 batches were set aside"), "{said}");
+    assert_eq!(delivery_status(2, 1, batches[0].clone()), 200);
+    let output = command("close --month 2025-03").succeeded();
+    assert!(output.contains("Tolerated: n1: 1 batches were set aside"), "{output}");
     let audit = command("audit").succeeded();
     assert!(audit.contains("book_set_aside") && audit.contains("dismiss_set_aside"), "{audit}");
 }

@@ -1,4 +1,4 @@
-//! A real kube-apiserver and etcd on loopback, with RBAC on.
+//! Runs a real kube-apiserver and etcd on loopback, with RBAC switched on.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -10,44 +10,47 @@ use tempfile::TempDir;
 
 use crate::{eventually, run};
 
-/// Dropping one is `kill -9`.
-struct Server(Child);
+/// A child process that is killed with SIGKILL when this is dropped.
+struct Process(Child);
 
-impl Drop for Server {
+impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
+/// A running kube-apiserver with its etcd. Both are killed when this is dropped.
 pub struct ApiServer {
-    server: Option<Server>,
-    _etcd: Server,
+    server: Option<Process>,
+    _etcd: Process,
     folder: TempDir,
     port: u16,
     etcd_url: String,
     flags: &'static str,
 }
 
-fn spawn(folder: &TempDir, name: &str, arguments: &str) -> Server {
+fn spawn(folder: &TempDir, name: &str, arguments: &str) -> Process {
     let log = File::create(folder.path().join(format!("{name}.log"))).unwrap();
     let mut command = Command::new(name);
     command.args(arguments.split_whitespace()).current_dir(folder.path()).stdout(log.try_clone().unwrap()).stderr(log);
-    Server(command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")))
+    Process(command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")))
 }
 
 impl ApiServer {
-    /// With the project's RBAC objects applied.
+    /// Starts both servers, and applies the project's RBAC objects.
     pub fn start() -> ApiServer {
         ApiServer::start_with("")
     }
 
-    /// The same with more flags for kube-apiserver.
+    /// Works like [`Self::start`], and passes further flags to kube-apiserver.
     pub fn start_with(flags: &'static str) -> ApiServer {
         let folder = TempDir::new().unwrap();
         let tokens = "admin,admin,1,system:masters\nexporter,system:serviceaccount:gpuledger:gpuledger-exporter,2\n";
         fs::write(folder.path().join("tokens.csv"), tokens).unwrap();
         run(Command::new("openssl").args(["genrsa", "-out", "accounts.key", "2048"]).current_dir(folder.path()))
             .succeeded();
+
+        // All three ports are bound before any is released, so that they differ.
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [port, client, peer] = listeners.map(|listener| listener.local_addr().unwrap().port());
         let [client, peer] = [client, peer].map(|port| format!("http://127.0.0.1:{port}"));
@@ -55,7 +58,7 @@ impl ApiServer {
             "--listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer}
              --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
         );
-        let mut own = ApiServer {
+        let mut api_server = ApiServer {
             server: None,
             _etcd: spawn(&folder, "etcd", &arguments),
             folder,
@@ -63,24 +66,30 @@ impl ApiServer {
             etcd_url: client,
             flags,
         };
-        own.come_back();
+        api_server.come_back();
 
         let manifest =
             fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac.yaml")).unwrap();
         let rbac = "/apis/rbac.authorization.k8s.io/v1";
-        let paths = ["/api/v1/namespaces", "/api/v1/namespaces/gpuledger/serviceaccounts"].map(str::to_owned);
-        let paths =
-            paths.into_iter().chain(["clusterroles", "clusterrolebindings"].map(|kind| format!("{rbac}/{kind}")));
-        for (path, document) in paths.zip(manifest.split("\n---\n")) {
-            own.call("POST", &path, "application/yaml", document).unwrap();
+        let paths = [
+            "/api/v1/namespaces".to_owned(),
+            "/api/v1/namespaces/gpuledger/serviceaccounts".to_owned(),
+            format!("{rbac}/clusterroles"),
+            format!("{rbac}/clusterrolebindings"),
+        ];
+        for (path, document) in paths.into_iter().zip(manifest.split("\n---\n")) {
+            api_server.call("POST", &path, "application/yaml", document).unwrap();
         }
-        own
+        api_server
     }
 
+    /// Kills kube-apiserver, and leaves etcd running.
     pub fn kill(&mut self) {
         self.server = None;
     }
 
+    /// Starts kube-apiserver on its port and its etcd, as after [`Self::kill`], and waits until it is ready.
+    // rename: restart
     pub fn come_back(&mut self) {
         let arguments = format!(
             "--etcd-servers {} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} --cert-dir certs
@@ -93,7 +102,7 @@ impl ApiServer {
         eventually("kube-apiserver to be ready", || self.call("GET", "/readyz", "text/plain", "").ok());
     }
 
-    /// For the exporter's service account.
+    /// Writes a kubeconfig for the exporter's service account, and returns its path.
     pub fn kubeconfig(&self) -> PathBuf {
         let cluster =
             json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.certificate()});
@@ -111,7 +120,7 @@ impl ApiServer {
         self.folder.path().join("certs/apiserver.crt")
     }
 
-    /// As the cluster's administrator.
+    /// Makes one request as the cluster's administrator.
     pub fn call(&self, method: &str, path: &str, content_type: &str, body: &str) -> Result<Value, String> {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", "--request", method, "--cacert"]);
@@ -125,7 +134,7 @@ impl ApiServer {
         }
     }
 
-    /// Each method, path and body in turn, over one connection.
+    /// Makes these requests in turn over one connection. Each is a method, a path and a body.
     pub fn call_all(&self, calls: impl IntoIterator<Item = (&'static str, String, Value)>) -> Vec<Value> {
         let request = |(method, path, body): (&str, String, Value)| {
             let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
@@ -138,7 +147,8 @@ impl ApiServer {
             )
         };
         let file = self.folder.path().join("requests");
-        fs::write(&file, Vec::from_iter(calls.into_iter().map(request)).join("next\n")).unwrap();
+        let requests: Vec<String> = calls.into_iter().map(request).collect();
+        fs::write(&file, requests.join("next\n")).unwrap();
         let answers =
             run(Command::new("curl").args(["--silent", "--show-error", "--fail-early", "--config"]).arg(file))
                 .succeeded();

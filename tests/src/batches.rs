@@ -1,4 +1,4 @@
-//! Batches written by hand, and posted as a node would.
+//! Builds small batches by hand, and posts them as a node would.
 
 use std::sync::Arc;
 
@@ -14,14 +14,16 @@ use gpuledger_model::workload::{Workload, WorkloadKind};
 
 use crate::daemon::try_post;
 
-/// 2025-03-01T00:00:00Z
+/// This is 2025-03-01T00:00:00Z.
 pub const MARCH: Timestamp = Timestamp(1_740_787_200_000);
 
+/// Returns the node that these batches come from, `by-hand/n1`.
 pub fn origin() -> Origin {
     Origin { cluster: "by-hand".into(), node: "n1".into(), simulated: true }
 }
 
-/// `tenant` has all of `gpu` for this minute of [`MARCH`].
+/// Builds a span in which `tenant` holds all of `gpu` for one minute. The minutes are numbered from [`MARCH`].
+// rename: minute_span
 pub fn minute(gpu: &str, tenant: &str, number: i64) -> Span {
     let workload = Workload::new(WorkloadKind::User, tenant);
     let owner = Owner { workload, tenant: Some(Tenant { name: tenant.into(), source: TenantSource::User }) };
@@ -35,25 +37,29 @@ pub fn minute(gpu: &str, tenant: &str, number: i64) -> Span {
     }
 }
 
+/// Encodes spans as the body of a batch from [`origin`].
+// rename: batch_body
 pub fn body(spans: &[Span]) -> Vec<u8> {
     wire::encode(&origin(), spans, None).unwrap()
 }
 
-/// The status and the answer, or `None` if the connection failed.
+/// Posts a batch. Returns the status and the body of the response, or `None` if the connection failed.
 pub fn deliver(url: &str, spool: u8, sequence: u64, body: Vec<u8>) -> Option<(u16, String)> {
-    let parcel = parcel(spool, sequence, body);
-    try_post(&format!("{url}{}", parcel.path_and_query()), CONTENT_TYPE, &parcel.body)
+    let batch = parcel(spool, sequence, body);
+    try_post(&format!("{url}{}", batch.path_and_query()), CONTENT_TYPE, &batch.body)
 }
 
+/// Names a body as the batch `sequence` of a spool, which directly follows the one before it.
+// rename: named_batch
 pub fn parcel(spool: u8, sequence: u64, body: Vec<u8>) -> Parcel {
     let name = BatchName { spool: format!("{spool:032x}").parse().unwrap(), sequence };
     Parcel { name, previous: sequence - 1, body }
 }
 
-/// The status and the answer.
-pub fn deliver_with_token(url: &str, token: &str, parcel: &Parcel) -> (u16, String) {
-    let agent = gpuledger_service::http::client::agent(false, crate::PATIENCE);
-    let request = agent.post(format!("{url}{}", parcel.path_and_query())).content_type(CONTENT_TYPE);
-    let mut response = request.header("authorization", format!("Bearer {token}")).send(&parcel.body[..]).unwrap();
+/// Posts a batch with a bearer token. Returns the status and the body of the response.
+pub fn deliver_with_token(url: &str, token: &str, batch: &Parcel) -> (u16, String) {
+    let agent = gpuledger_service::http::client::agent(false, crate::TIMEOUT);
+    let request = agent.post(format!("{url}{}", batch.path_and_query())).content_type(CONTENT_TYPE);
+    let mut response = request.header("authorization", format!("Bearer {token}")).send(&batch.body[..]).unwrap();
     (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
 }

@@ -1,4 +1,4 @@
-//! A stand-in for the kubelet's pod-resources API: a gRPC server on a Unix socket.
+//! Runs a stand-in for the kubelet's pod-resources API, which is a gRPC server on a Unix socket.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -8,7 +8,7 @@ use tonic::codegen::http;
 use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 
-// These share nothing with the exporter's own, and have fields that it leaves out.
+// These messages share no code with the exporter's, and they include fields that the exporter leaves out.
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct ListResponse {
@@ -79,13 +79,13 @@ struct State {
     hung: bool,
 }
 
-/// Stops serving when it is dropped.
+/// A stand-in kubelet, to which a test adds pods and devices. It stops serving when it is dropped.
 pub struct Kubelet {
     state: Arc<Mutex<State>>,
-    _runtime: tokio::sync::oneshot::Sender<()>,
+    _stop: tokio::sync::oneshot::Sender<()>,
 }
 
-/// The kubelet makes an entry of its own for each id.
+/// Builds the entry for one device id. The real kubelet also makes a separate entry for each id.
 fn device(resource: &str, id: &str) -> Devices {
     Devices { resource_name: resource.into(), device_ids: vec![id.into()] }
 }
@@ -109,7 +109,13 @@ async fn answer(
     while state.lock().unwrap().hung {
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
-    let (pod_resources, devices) = state.lock().map(|own| (own.pods.clone(), own.allocatable.clone())).unwrap();
+    let pod_resources;
+    let devices;
+    {
+        let state = state.lock().unwrap();
+        pod_resources = state.pods.clone();
+        devices = state.allocatable.clone();
+    }
     match request.uri().path() {
         "/v1.PodResourcesLister/List" => reply(request, ListResponse { pod_resources }).await,
         "/v1.PodResourcesLister/GetAllocatableResources" => {
@@ -125,7 +131,8 @@ impl Kubelet {
         let _ = std::fs::remove_file(socket);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let listener = runtime.block_on(async { tokio::net::UnixListener::bind(socket) }).unwrap();
-        let (state, (stop, stopped)) = (Arc::<Mutex<State>>::default(), tokio::sync::oneshot::channel());
+
+        let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         let service = tower::service_fn(move |request| {
             let state = shared.clone();
@@ -134,9 +141,11 @@ impl Kubelet {
         let incoming = futures_util::stream::poll_fn(move |context| {
             listener.poll_accept(context).map(|accepted| Some(accepted.map(|(stream, _)| stream)))
         });
+
+        let (stop, stopped) = tokio::sync::oneshot::channel();
         runtime.spawn(async { tonic::transport::Server::builder().serve_with_incoming(service, incoming).await });
         std::thread::spawn(move || runtime.block_on(stopped));
-        Kubelet { state, _runtime: stop }
+        Kubelet { state, _stop: stop }
     }
 
     /// Makes `count` replicas of a slice allocatable.
@@ -149,13 +158,13 @@ impl Kubelet {
         self.state.lock().unwrap().allocatable.extend(ids.iter().map(|id| device(resource, id)));
     }
 
-    /// A pod with one container, `main`, which has these ids of each resource.
+    /// Adds a pod with one container, `main`, which has these ids of each resource.
     pub fn admit_with_resources(&self, namespace: &str, name: &str, resources: &[(&str, &[String])]) {
         let devices = resources.iter().flat_map(|(resource, ids)| ids.iter().map(|id| device(resource, id)));
         self.add(namespace, name, Container { devices: devices.collect(), ..Container::default() });
     }
 
-    /// A pod with one container, `main`, which has these devices of the device plugin.
+    /// Adds a pod with one container, `main`, which has these ids of `nvidia.com/gpu`.
     pub fn admit(&self, namespace: &str, name: &str, ids: &[&str]) {
         self.add(
             namespace,
@@ -164,7 +173,7 @@ impl Kubelet {
         );
     }
 
-    /// The same with one device of NVIDIA's DRA driver.
+    /// Adds a pod with one container, `main`, which has one device of NVIDIA's DRA driver.
     pub fn admit_with_claim(&self, namespace: &str, name: &str, pool: &str, device: &str) {
         let resource =
             ClaimResource { driver_name: "gpu.nvidia.com".into(), pool_name: pool.into(), device_name: device.into() };
@@ -177,11 +186,13 @@ impl Kubelet {
         self.state.lock().unwrap().pods.push(Pod { name: name.into(), namespace: namespace.into(), containers });
     }
 
+    /// Removes the pod of this name.
     pub fn remove(&self, name: &str) {
         self.state.lock().unwrap().pods.retain(|pod| pod.name != name);
     }
 
-    /// While it hangs it takes requests, and answers none.
+    /// Sets whether the kubelet hangs. While it does, it accepts requests and answers none.
+    // rename: set_hung
     pub fn hang(&self, hung: bool) {
         self.state.lock().unwrap().hung = hung;
     }

@@ -1,7 +1,7 @@
-//! The main test's node: every sharing mode at once, on a driver with its bad habits switched on.
+//! The main test's node, which has every sharing mode at once, on a driver with its quirks switched on.
 //!
-//! The load is steady and each device is of another model, so the truth for the time that each was
-//! metered is exact, whatever the machine's own load does to the sampler.
+//! The load is steady and each device is of a different model. The simulator's truth for the time that each device was
+//! metered is therefore exact, however much the machine's own load delays the sampler.
 
 use std::time::Instant;
 
@@ -15,9 +15,10 @@ use crate::{Identity, Rig, node_of, number};
 /// A statement's hours have six decimal places, and a few such figures enter each comparison.
 const TOLERANCE_SECONDS: f64 = 0.008;
 
+/// Starts the node's processes, and returns its scenario.
 pub fn build(rig: &mut Rig) -> Node {
     let client = |job| Job { role: Role::MpsClient, ..job };
-    let on = |slice, job| Job { slice, ..job };
+    let on_slice = |slice, job| Job { slice, ..job };
 
     let mut exclusive = Device::new(Model::H100, 1);
     exclusive.jobs = vec![rig.job("vision", 15_690, 0.9)];
@@ -25,7 +26,7 @@ pub fn build(rig: &mut Rig) -> Node {
     let mut time_sliced = Device::new(Model::T4, 2);
     time_sliced.jobs =
         vec![rig.job("vision", 1_000, 0.4), rig.job("speech", 9_000, 0.1), rig.job(Rig::AWKWARD_TENANT, 500, 0.21)];
-    // The highest id that a process can have, which none has here.
+    // This job has the highest possible process id, which no process has here, so its owner cannot be found.
     time_sliced.jobs.push(Job { tenant: None, ..Job::new((1 << 22) - 1, "", 3_000, 0.0) });
 
     let mut mps = Device::new(Model::A40, 3);
@@ -34,19 +35,19 @@ pub fn build(rig: &mut Rig) -> Node {
     let layout = [(2, "1c.3g.71gb"), (2, "2c.3g.71gb"), (3, "2g.35gb"), (9, "1g.18gb"), (10, "1g.18gb")];
     let mut mig = Device::new(Model::H200, 4).with_mig(&layout);
     mig.jobs = vec![
-        on(0, rig.job("search", 4_000, 0.3)),
-        on(1, rig.job("vision", 13_526, 1.0)),
-        on(2, rig.mps_server()),
-        on(2, client(rig.job("speech", 6_000, 0.2))),
-        on(2, client(rig.job("search", 18_000, 0.5))),
-        on(3, rig.job("vision", 2_000, 0.4)),
-        on(3, rig.job("speech", 6_000, 0.4)),
+        on_slice(0, rig.job("search", 4_000, 0.3)),
+        on_slice(1, rig.job("vision", 13_526, 1.0)),
+        on_slice(2, rig.mps_server()),
+        on_slice(2, client(rig.job("speech", 6_000, 0.2))),
+        on_slice(2, client(rig.job("search", 18_000, 0.5))),
+        on_slice(3, rig.job("vision", 2_000, 0.4)),
+        on_slice(3, rig.job("speech", 6_000, 0.4)),
     ];
 
-    // No GPM, a gap in the MIG indexes, and three slices of seven that no instance covers.
+    // This GPU has no GPM, a gap in its MIG indexes, and three slices of seven that no instance covers.
     let mut older_mig = Device::new(Model::A100, 5).with_mig(&[(1, "2g.20gb"), (2, "3g.40gb"), (3, "1g.10gb")]);
     older_mig.mig.as_mut().unwrap()[0] = None;
-    older_mig.jobs = vec![on(1, rig.job("search", 30_000, 0.7))];
+    older_mig.jobs = vec![on_slice(1, rig.job("search", 30_000, 0.7))];
 
     let mut node = node_of(vec![exclusive, time_sliced, mps, mig, older_mig]);
     node.habits = Habits {
@@ -58,7 +59,7 @@ pub fn build(rig: &mut Rig) -> Node {
     node
 }
 
-/// Runs both programs over the node, and holds their statement against the simulator's truth.
+/// Runs both programs over the node, and compares their statement with the simulator's truth.
 pub fn meter_and_bill(identity: Identity) {
     let mut rig = Rig::new(identity, "1s");
     let node = build(&mut rig);
@@ -70,25 +71,27 @@ pub fn meter_and_bill(identity: Identity) {
         exporter.wait_for("gpuledger_tenant_held_gpu_seconds_total", &[("gpu_uuid", &device.uuid)], 2.0);
     }
     let scrape = exporter.scrape();
-    let watched = Instant::now();
+    let scraped_at = Instant::now();
     assert!(exporter.stop().contains("nothing waits in the spool"));
-    let longest = began.elapsed().as_secs_f64();
+    let max_seconds = began.elapsed().as_secs_f64();
 
     let statement = rig.statement();
     assert_eq!(statement["simulated"], true);
     let mut lines = 0;
     for device in &node.devices {
-        let counted = ["gpuledger_tenant_held_gpu_seconds_total", "gpuledger_unheld_gpu_seconds_total"]
-            .map(|metric| scrape.sum(metric, &[("gpu_uuid", &device.uuid)]).unwrap_or(0.0));
-        assert!(counted[0] + counted[1] <= (watched - began).as_secs_f64());
-        lines += check_device(device, &statement, counted[0] + counted[1] - TOLERANCE_SECONDS..longest);
+        let seconds = |metric| scrape.sum(metric, &[("gpu_uuid", &device.uuid)]).unwrap_or(0.0);
+        let counted =
+            seconds("gpuledger_tenant_held_gpu_seconds_total") + seconds("gpuledger_unheld_gpu_seconds_total");
+        assert!(counted <= (scraped_at - began).as_secs_f64());
+        lines += check_device(device, &statement, counted - TOLERANCE_SECONDS..max_seconds);
     }
     let tenants = statement["tenants"].as_array().unwrap();
     assert_eq!(tenants.iter().map(|tenant| tenant["lines"].as_array().unwrap().len()).sum::<usize>(), lines);
     let cents = |value: &Value| (number(value) * 100.0).round() as i64;
     assert_eq!(tenants.iter().map(|tenant| cents(&tenant["cost"])).sum::<i64>(), cents(&statement["total"]));
 
-    // Clients are in both of the driver's lists, and siblings report the same memory: each counts once.
+    // MPS clients are in both of the driver's lists, and sibling compute instances report the same memory. Each must
+    // count once.
     let mib = |metric, labels: &[_]| scrape.sum(metric, labels).map(|bytes| bytes / f64::from(1 << 20));
     let [mps, mig] = [2, 3].map(|index| ("gpu_uuid", node.devices[index].uuid.as_str()));
     assert_eq!(mib("gpuledger_tenant_memory_bytes", &[mps]), Some(2_354.0 + 7_986.0));
@@ -102,14 +105,14 @@ pub fn meter_and_bill(identity: Identity) {
     }
 }
 
-/// Returns how many lines the device should have.
+/// Compares one device's figures in the statement with the truth, and returns how many lines the device should have.
 fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops::Range<f64>) -> usize {
     let model = device.spec().name;
     let find = |list: &Value, key: &str, name: &str| {
-        list.as_array().unwrap().iter().find(|item| item[key] == name).unwrap().clone()
+        list.as_array().unwrap().iter().find(|row| row[key] == name).unwrap().clone()
     };
     let seconds = |hours: &Value| number(hours) * 3_600.0;
-    let close = |what: &str, found: f64, expected: f64| {
+    let assert_close = |what: &str, found: f64, expected: f64| {
         assert!(
             (found - expected).abs() <= TOLERANCE_SECONDS,
             "{model} {what}: {found} against {expected}\n{statement:#}"
@@ -126,10 +129,14 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
     let unobserved = seconds(&balance["unobserved_gpu_hours"]);
     let all_unheld: f64 = truth.unheld.values().sum();
     for state in ["unattributed", "idle", "stranded", "down"] {
-        let expected = truth.unheld.get(state).map_or(0.0, |own| own - unobserved * own / all_unheld.max(1e-9));
-        close(state, seconds(&balance[format!("{state}_gpu_hours")]), expected);
+        let expected = truth
+            .unheld
+            .get(state)
+            .map_or(0.0, |state_seconds| state_seconds - unobserved * state_seconds / all_unheld.max(1e-9));
+        assert_close(state, seconds(&balance[format!("{state}_gpu_hours")]), expected);
     }
-    // The counter is read a moment after the clock, at each end.
+
+    // The tolerance is wide because the energy counter is read a moment after the clock, at both ends.
     let board_joules = number(&balance["energy_kwh"]) * 3.6e6;
     assert!(
         (board_joules / truth.board_joules - 1.0).abs() < 0.1,
@@ -139,14 +146,18 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
 
     for ((tenant, sharing, profile), usage) in &truth.lines {
         let lines = find(&statement["tenants"], "tenant", tenant)["lines"].clone();
-        let same = |line: &&Value| {
+        let is_same_line = |line: &&Value| {
             line["model"] == model && line["sharing"] == *sharing && line["profile"].as_str().unwrap_or("") == profile
         };
         let what = format!("{tenant} {sharing} {profile}");
-        let line =
-            lines.as_array().unwrap().iter().find(same).unwrap_or_else(|| panic!("no line for {what}\n{statement:#}"));
-        close(&what, seconds(&line["gpu_hours"]), usage.held_gpu_seconds);
-        close(&format!("{what} cost"), number(&line["cost"]) / 100.0, usage.held_gpu_seconds);
+        let line = lines
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(is_same_line)
+            .unwrap_or_else(|| panic!("no line for {what}\n{statement:#}"));
+        assert_close(&what, seconds(&line["gpu_hours"]), usage.held_gpu_seconds);
+        assert_close(&format!("{what} cost"), number(&line["cost"]) / 100.0, usage.held_gpu_seconds);
         // Kilowatt-hours have six decimal places too, which is 3.6 J.
         let joules = number(&line["energy_kwh"]) * 3.6e6;
         assert!((joules - board_joules * usage.joules / truth.board_joules).abs() < 4.0, "{what}: {joules} J");
@@ -154,7 +165,11 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
             assert!(line["active_gpu_hours"].is_null(), "{what}");
         } else {
             let known = 1.0 - seconds(&line["activity_unknown_gpu_hours"]) / usage.held_gpu_seconds;
-            close(&format!("{what} activity"), seconds(&line["active_gpu_hours"]), usage.active_gpu_seconds * known);
+            assert_close(
+                &format!("{what} activity"),
+                seconds(&line["active_gpu_hours"]),
+                usage.active_gpu_seconds * known,
+            );
         }
     }
     truth.lines.len()

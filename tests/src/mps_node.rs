@@ -1,5 +1,7 @@
-//! A GPU under MPS with a stand-in daemon. `vision` is protected and reports its steps. `speech` is best-effort, and
-//! slows it by as much as its clients' limits let it.
+//! Simulates a GPU under MPS, with a stand-in control daemon.
+//!
+//! The victim is `vision`, which is protected and reports its training steps. The aggressor is `speech`, which is
+//! best-effort. It slows the victim down unless its clients' limits prevent that.
 
 use std::fs;
 use std::process::Command;
@@ -12,24 +14,37 @@ use serde_json::Value;
 use crate::noisy_node::Trainer;
 use crate::{Daemon, Identity, Outcome, Rig, eventually, node_of, program, run};
 
+/// A running MPS client of `speech`, with the limits under which it started.
+pub struct MpsClient {
+    pub pid: u32,
+    pub limits: Limits,
+}
+
+/// A node with one H100 under MPS, on which a test starts and ends the clients of two tenants.
 pub struct MpsNode {
     pub rig: Rig,
     pub mps: Mps,
     pub node: Node,
-    /// `speech`'s.
-    pub clients: Vec<(u32, Limits)>,
-    /// Whether they start through the launcher, and in which pipe directory.
+    /// The running clients of `speech`.
+    pub clients: Vec<MpsClient>,
+    /// Whether new clients of `speech` start through the launcher.
+    // rename: uses_launcher
     pub launched: bool,
+    /// The pipe directory that new clients of `speech` are given.
+    // rename: pipe_directory
     pub pipe: String,
     trainer: Option<Trainer>,
 }
 
 impl MpsNode {
-    /// `pipe` is below the rig's folder, which stands for the host's root. The waits are short.
+    /// Builds a node whose controller is in `mode` and has short waits. `pipe` is the daemon's pipe directory, relative
+    /// to the rig's folder, which stands for the host's root. `v3` selects the daemon's command syntax.
     pub fn new(v3: bool, pipe: &str, mode: &str) -> MpsNode {
         MpsNode::with(Identity::Staged, v3, pipe, mode)
     }
 
+    /// Works like [`Self::new`], with a choice of how processes get their users.
+    // rename: with_identity
     pub fn with(identity: Identity, v3: bool, pipe: &str, mode: &str) -> MpsNode {
         let mut rig = Rig::new(identity, "1s");
         rig.replace("name = 'vision'", "name = 'vision'\npriority = 'protected'");
@@ -37,13 +52,16 @@ impl MpsNode {
         let hook = rig.script("hook", r#"echo "$GPULEDGER_PIDS" >>"$0.asked""#);
         let waits = "harm_for = '1s'\nwarm_up = '1s'\nverify_for = '3s'\ncool_down = '1s'\nrelax_after = '1h'";
         rig.set("control", &format!("mode = '{mode}'\nrestart_hook = {hook:?}\n{waits}"));
+
         let server = rig.mps_server();
-        let (mps, pipe) = (Mps::start(&rig.path(pipe), v3, server.pid), rig.path(pipe).display().to_string());
+        let mps = Mps::start(&rig.path(pipe), v3, server.pid);
+        let pipe = rig.path(pipe).display().to_string();
         let node = node_of(vec![Device { jobs: vec![server], ..Device::new(Model::H100, 1) }]);
         rig.simulate(&node);
         MpsNode { rig, mps, node, clients: Vec::new(), launched: true, pipe, trainer: None }
     }
 
+    /// Starts a client of `vision` that reports its steps, and returns its process id.
     pub fn start_victim(&mut self) -> u32 {
         let job = Job { role: Role::MpsClient, ..self.rig.job("vision", 8_000, 0.5) };
         let pid = job.pid;
@@ -54,112 +72,138 @@ impl MpsNode {
         pid
     }
 
-    /// The CUDA variables that the launcher gives a process of the tenant's now.
+    /// Returns the CUDA variables that the launcher would give a process of the tenant at this moment.
+    // rename: launcher_variables
     pub fn offered(&mut self, tenant: &str) -> Vec<String> {
         let pid = self.spawn(tenant, true);
-        let mut all = Vec::from_iter(environment(pid).into_iter().filter(|own| own.starts_with("CUDA_")));
-        all.retain(|own| *own != format!("CUDA_MPS_PIPE_DIRECTORY={}", self.pipe));
-        all.sort();
+        let pipe_variable = format!("CUDA_MPS_PIPE_DIRECTORY={}", self.pipe);
+        let mut variables = environment(pid);
+        variables.retain(|variable| variable.starts_with("CUDA_") && *variable != pipe_variable);
+        variables.sort();
         self.rig.end(pid);
-        all
+        variables
     }
 
-    fn spawn(&mut self, tenant: &str, launched: bool) -> u32 {
+    fn spawn(&mut self, tenant: &str, uses_launcher: bool) -> u32 {
         let mut command = program("gpuledger-exporter");
         command.args(["run", "--state-dir"]).arg(self.rig.path("state")).arg("--");
-        let wrapper =
-            Vec::from_iter([command.get_program()].into_iter().chain(command.get_args()).filter(|_| launched));
+        let mut wrapper = Vec::new();
+        if uses_launcher {
+            wrapper.push(command.get_program());
+            wrapper.extend(command.get_args());
+        }
         self.rig.spawn_through(&wrapper, tenant, &[("CUDA_MPS_PIPE_DIRECTORY", &self.pipe)])
     }
 
+    /// Starts a client of `speech`, and returns the limits that apply to it.
     pub fn start_aggressor(&mut self) -> Limits {
         let pid = self.spawn("speech", self.launched);
         self.attach(pid)
     }
 
-    /// The process becomes a client of `speech`'s, under the limits that its environment and the daemon give it.
+    /// Makes the process a client of `speech`, and returns the limits that its environment and the daemon give it.
     pub fn attach(&mut self, pid: u32) -> Limits {
-        let all = environment(pid);
-        let variable =
-            |name: &str| all.iter().find_map(|own| Some(own.strip_prefix(name)?.strip_prefix('=')?.to_owned()));
+        let variables = environment(pid);
+        let variable = |name: &str| {
+            variables.iter().find_map(|assignment| Some(assignment.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        };
         let limits = self.mps.attach(pid, &self.node.devices[0].uuid, variable);
-        self.clients.push((pid, limits));
+        self.clients.push(MpsClient { pid, limits });
         self.node.devices[0].jobs.push(Job { role: Role::MpsClient, ..Job::new(pid, "speech", 8_000, 1.0) });
-        self.apply();
+        self.update_simulation();
         limits
     }
 
+    /// Ends a client of `speech`.
+    // rename: end_client
     pub fn end(&mut self, pid: u32) {
-        self.clients.retain(|own| own.0 != pid);
-        self.node.devices[0].jobs.retain(|own| own.pid != pid);
-        self.apply();
+        self.clients.retain(|client| client.pid != pid);
+        self.node.devices[0].jobs.retain(|job| job.pid != pid);
+        self.update_simulation();
         self.mps.detach(pid);
         self.rig.end(pid);
     }
 
-    /// Half the threads do no harm.
-    fn apply(&self) {
-        let is_harmful = self.clients.iter().map(|own| own.1.percent).sum::<f64>() > 50.0;
-        self.trainer.iter().for_each(|own| own.set_speed(if is_harmful { 1.0 / 3.0 } else { 1.0 }));
+    /// Updates the driver's scenario and the victim's speed. The victim runs at a third of its speed while the clients
+    /// of `speech` may together use over half of the GPU's threads.
+    fn update_simulation(&self) {
+        let is_harmful = self.clients.iter().map(|client| client.limits.percent).sum::<f64>() > 50.0;
+        if let Some(trainer) = &self.trainer {
+            trainer.set_speed(if is_harmful { 1.0 / 3.0 } else { 1.0 });
+        }
         self.rig.simulate(&self.node);
     }
 
-    /// The aggressor comes once the victim has a baseline.
+    /// Waits until the victim has a baseline, and then starts the aggressor.
+    // rename: start_aggressor_after_baseline
     pub fn crowd(&mut self, exporter: &Daemon) {
         exporter.wait_for("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
         self.start_aggressor();
     }
 
-    /// The PIDs that the hook has been asked to restart.
+    /// Returns the process ids that the restart hook has been asked to restart.
+    // rename: restart_requests
     pub fn asked(&self) -> Vec<u32> {
         let text = fs::read_to_string(self.rig.path("hook.asked")).unwrap_or_default();
-        text.split_whitespace().map(|own| own.parse().unwrap()).collect()
+        text.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
-    /// Waits for the hook to be called, and does what it stands for. Returns the successors' limits.
+    /// Waits for the restart hook to be called for every client of `speech`, and then replaces them as a scheduler
+    /// would. Returns the limits of the new clients.
+    // rename: complete_restart
     pub fn be_restarted(&mut self) -> Vec<Limits> {
-        let old = Vec::from_iter(self.clients.iter().map(|own| own.0));
+        let old: Vec<u32> = self.clients.iter().map(|client| client.pid).collect();
         eventually("the hook", || old.iter().all(|pid| self.asked().contains(pid)).then_some(()));
         assert!(
             self.mps.with(|state| old.iter().all(|pid| state.terminated.contains(pid))),
             "a live client was restarted"
         );
-        old.iter().for_each(|&pid| self.end(pid));
+
+        for &pid in &old {
+            self.end(pid);
+        }
         old.iter().map(|_| self.start_aggressor()).collect()
     }
 
-    pub fn command(&self, words: &[&str]) -> Command {
+    /// Builds a `gpuledger-exporter control` command for this node.
+    // rename: control_command
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = program("gpuledger-exporter");
-        command.arg("control").args(words).arg("--state-dir").arg(self.rig.path("state"));
+        command.arg("control").args(arguments).arg("--state-dir").arg(self.rig.path("state"));
         command
     }
 
-    pub fn control(&self, words: &[&str]) -> Outcome {
-        run(&mut self.command(words))
+    /// Runs `gpuledger-exporter control` on this node.
+    pub fn control(&self, arguments: &[&str]) -> Outcome {
+        run(&mut self.command(arguments))
     }
 
-    /// The first status for which `holds`.
+    /// Polls the controller's status, and returns the first one that meets the condition.
     #[track_caller]
-    pub fn wait_for(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        eventually(what, || Some(self.control(&["--json"]).json()).filter(&holds))
+    // rename: wait_for_status
+    pub fn wait_for(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        eventually(what, || Some(self.control(&["--json"]).json()).filter(&condition))
     }
 
-    /// Until the exporter has found every client on its server.
+    /// Waits until the exporter has found every client on its MPS server, and returns the controller's status.
     pub fn wait_for_clients(&self) -> Value {
-        let pids = self.mps.with(|state| Vec::from_iter(state.clients.iter().map(|own| own.pid)));
+        let pids: Vec<u32> = self.mps.with(|state| state.clients.iter().map(|client| client.pid).collect());
         self.wait_for("the clients", |status| {
-            let all = status["clients"].as_array().unwrap();
-            all.len() == pids.len()
-                && pids.iter().all(|&pid| all.iter().any(|own| own["pid"] == pid && own["scope"].is_object()))
+            let clients = status["clients"].as_array().unwrap();
+            let is_found = |pid: u32| clients.iter().any(|client| client["pid"] == pid && client["scope"].is_object());
+            clients.len() == pids.len() && pids.iter().all(|&pid| is_found(pid))
         })
     }
 
-    /// The daemon's namespaces that limit anything.
+    /// Returns the name and the limits of each of the daemon's namespaces that limits anything.
+    // rename: limited_namespaces
     pub fn limited(&self) -> Vec<(String, Limits)> {
-        self.mps.with(|state| state.server.namespaces.clone().into_iter().filter(|own| own.1 != Limits::NONE).collect())
+        let namespaces = self.mps.with(|state| state.server.namespaces.clone());
+        namespaces.into_iter().filter(|(_, limits)| *limits != Limits::NONE).collect()
     }
 }
 
+/// Returns a process's environment as `NAME=VALUE` strings.
 fn environment(pid: u32) -> Vec<String> {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).unwrap()).split('\0').map(str::to_owned).collect()
 }

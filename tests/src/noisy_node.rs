@@ -1,4 +1,4 @@
-//! A GPU on which `vision` trains and reports its steps, and on which `speech` can come and go.
+//! Simulates a GPU on which `vision` trains and reports its steps, and on which `speech` can come and go.
 
 use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Mutex};
@@ -10,50 +10,64 @@ use serde_json::Value;
 
 use crate::{Daemon, Rig, eventually, node_of};
 
-const STEPS_A_SECOND: f64 = 1_000.0;
+const STEPS_PER_SECOND: f64 = 1_000.0;
 
+/// A node with one H100, on which a test can have a noisy neighbour slow a training job down.
 pub struct NoisyNode {
     node: Node,
     role: Role,
     trainer: Trainer,
 }
 
-/// Reports `vision`'s steps, at a share of their full speed, until it is dropped.
-pub struct Trainer(Arc<Mutex<f64>>);
+/// A thread that reports the training steps of `vision` to the progress socket, until this is dropped.
+pub struct Trainer {
+    /// The share of the full speed at which the steps advance.
+    speed: Arc<Mutex<f64>>,
+}
 
 impl Trainer {
     pub fn start(rig: &Rig) -> Trainer {
         rig.pose_as("vision");
-        let (speed, path) = (Arc::new(Mutex::new(1.0)), rig.path("progress.sock"));
-        let (alive, socket) = (Arc::downgrade(&speed), UnixDatagram::unbound().unwrap());
+        let speed = Arc::new(Mutex::new(1.0));
+        let weak_speed = Arc::downgrade(&speed);
+        let path = rig.path("progress.sock");
+        let socket = UnixDatagram::unbound().unwrap();
         socket.set_nonblocking(true).unwrap();
+
         std::thread::spawn(move || {
-            let (mut steps, mut last) = (0.0, Instant::now());
-            while let Some(speed) = alive.upgrade().map(|own| *own.lock().unwrap()) {
-                steps += STEPS_A_SECOND * speed * std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
-                // Like a real workload, it goes on whether or not an exporter listens.
+            let mut steps = 0.0;
+            let mut last_report = Instant::now();
+            while let Some(speed) = weak_speed.upgrade().map(|speed| *speed.lock().unwrap()) {
+                let previous_report = std::mem::replace(&mut last_report, Instant::now());
+                steps += STEPS_PER_SECOND * speed * previous_report.elapsed().as_secs_f64();
+                // Like a real workload, the trainer carries on whether or not an exporter listens.
                 let _ = socket.send_to(format!(r#"{{"work": {steps:.0}, "unit": "steps"}}"#).as_bytes(), &path);
                 std::thread::sleep(Duration::from_millis(25));
             }
         });
-        Trainer(speed)
+        Trainer { speed }
     }
 
     pub fn set_speed(&self, speed: f64) {
-        *self.0.lock().unwrap() = speed;
+        *self.speed.lock().unwrap() = speed;
     }
 }
 
 impl NoisyNode {
+    /// Starts the victim. `role` says whether the two tenants share the GPU through MPS or by time-slicing.
     pub fn new(rig: &mut Rig, role: Role) -> NoisyNode {
         let mut jobs = vec![Job { role, ..rig.job("vision", 8_000, 0.5) }];
-        jobs.extend((role == Role::MpsClient).then(|| rig.mps_server()));
+        if role == Role::MpsClient {
+            jobs.push(rig.mps_server());
+        }
         let node = node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]);
         rig.simulate(&node);
         NoisyNode { node, role, trainer: Trainer::start(rig) }
     }
 
-    /// Once the victim has a baseline. Together they ask for 1.5 GPUs, but the victim is slowed threefold.
+    /// Waits until the victim has a baseline, and then starts the aggressor. Together they ask for 1.5 GPUs, but the
+    /// victim is slowed threefold.
+    // rename: start_aggressor_after_baseline
     pub fn crowd(&mut self, rig: &mut Rig, exporter: &Daemon) {
         exporter.wait_for("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
         self.node.devices[0].jobs.push(Job { role: self.role, ..rig.job("speech", 8_000, 1.0) });
@@ -61,17 +75,20 @@ impl NoisyNode {
         self.trainer.set_speed(1.0 / 3.0);
     }
 
+    /// Takes the aggressor off the GPU, so that the victim runs at full speed again.
+    // rename: stop_aggressor
     pub fn relieve(&mut self, rig: &Rig) {
         self.node.devices[0].jobs.pop();
         rig.simulate(&self.node);
         self.trainer.set_speed(1.0);
     }
 
-    /// Waits for the exporter's finding that the victim's harm is measured.
+    /// Waits for the exporter to have a finding whose evidence is a measured slowdown, and returns it.
+    // rename: wait_for_finding
     pub fn finding(exporter: &Daemon) -> Value {
         eventually("a measured finding", || {
-            let all: Vec<Value> = serde_json::from_str(&exporter.get("/findings").1).unwrap();
-            all.into_iter().find(|own| own["evidence"] == "measured")
+            let findings: Vec<Value> = serde_json::from_str(&exporter.body("/findings")).unwrap();
+            findings.into_iter().find(|finding| finding["evidence"] == "measured")
         })
     }
 }

@@ -6,8 +6,8 @@ const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
 const STATES: [&str; 4] = ["idle", "stranded", "unobserved", "unattributed"];
 
-/// Returns once half a second of the GPU has been booked in exactly these shares. Each is a tenant's, or that of a
-/// state such as `idle`. Under load the exporter can miss samples or hear late of a pod, so it has several tries.
+/// Returns once half a second of the GPU has been booked in exactly these shares. Each share belongs to a tenant, or to
+/// a state such as `idle`. Under load the exporter can miss samples or learn of a pod late, so it gets several tries.
 #[track_caller]
 pub fn wait_for_shares(exporter: &Daemon, gpu_uuid: &str, expected: &[(&str, f64)]) {
     let gpu = ("gpu_uuid", gpu_uuid);

@@ -1,73 +1,76 @@
-//! `kill -9` at each stage of a change.
+//! Kills the exporter with SIGKILL at each stage of a change of limits, and checks how it recovers.
 
 use super::*;
 
 const STAGES: [&str; 5] = ["desired", "pending", "terminated", "applied", "verified"];
 
+/// Kills the exporter while its cap on `speech` is at the stage `wanted`, and checks that the next exporter puts the
+/// operator's limits back.
 fn crash_at(wanted: &str) {
-    let mut node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    let mut node = MpsNode::new(true, DEFAULT_PIPE, "enforce");
     node.rig.set("mps", "timeout = '1m'");
-    let operators = Limits { percent: 90.0, ..Limits::NONE };
-    node.mps.with(|state| state.server.namespaces.insert("speech".into(), operators));
+    let operators_limits = Limits { percent: 90.0, ..Limits::NONE };
+    node.mps.with(|state| state.server.namespaces.insert("speech".into(), operators_limits));
     match wanted {
-        "desired" => habits(&node, &[("--active-thread-percentage=", Habit::Hang)]),
+        "desired" => set_daemon_faults(&node, &[("--active-thread-percentage=", Habit::Hang)]),
         "pending" => node.rig.replace("restartable = true", ""),
-        "terminated" => habits(&node, &[("client terminate", Habit::Hang)]),
+        "terminated" => set_daemon_faults(&node, &[("client terminate", Habit::Hang)]),
         _ => {}
     }
     node.start_victim();
     let aggregator = node.rig.serve();
     let exporter = node.rig.exporter("state", Some(&aggregator.url()));
     node.crowd(&exporter);
-    eventually("the daemon to be changed", || (node.limited()[0].1.percent == 30.0).then_some(()));
+    eventually("the daemon to be changed", || (first_limits(&node).percent == 30.0).then_some(()));
     match wanted {
         "desired" => {}
-        "pending" => _ = node.wait_for(wanted, |own| stage(own) == wanted),
-        "terminated" => eventually(wanted, || node.mps.with(|state| state.terminated.first().map(drop))),
+        "pending" => {
+            node.wait_for(wanted, |status| stage(status) == wanted);
+        }
+        "terminated" => wait_for_termination(&node),
         _ => {
             node.be_restarted();
-            node.wait_for(
-                wanted,
-                |own| if wanted == "applied" { stage(own) == wanted } else { !recent(own).is_empty() },
-            );
+            node.wait_for(wanted, |status| {
+                if wanted == "applied" { stage(status) == wanted } else { !recent_actions(status).is_empty() }
+            });
         }
     }
     drop(exporter);
     assert_eq!(node.offered("speech"), NONE, "{wanted}");
-    habits(&node, &[]);
+    set_daemon_faults(&node, &[]);
 
     let exporter = node.rig.exporter("state", Some(&aggregator.url()));
     let first = if wanted == "verified" { "tighten mended" } else { "tighten interrupted" };
-    let status = node.wait_for("the recovery", |own| recent(own) == [first, "release interrupted"]);
+    let status = node.wait_for("the recovery", |status| recent_actions(status) == [first, "release interrupted"]);
     assert_eq!(node.offered("speech"), NONE, "{wanted}");
     match wanted {
-        // The restart that was begun is finished.
+        // The new exporter finishes the restart that the old one began.
         "terminated" => assert_eq!(node.be_restarted(), [Limits::NONE]),
-        // The daemon changes no namespace that has a client, which is said until it has.
+        // The daemon refuses to change a namespace that has a client. The status says so until the change is made.
         "applied" | "verified" => {
             assert!(status["unrestored"][0].as_str().unwrap().starts_with("namespace speech"), "{status}");
             let status = node.wait_for_clients();
             assert!(
-                status["clients"].as_array().unwrap().iter().any(|own| own["limits"]["threads_percent"] == 30.0),
+                status["clients"].as_array().unwrap().iter().any(|client| client["limits"]["threads_percent"] == 30.0),
                 "{status}"
             );
-            node.end(node.clients[0].0);
+            node.end(node.clients[0].pid);
         }
         _ => assert!(node.asked().is_empty()),
     }
-    node.wait_for("the last setting", |own| own["unrestored"] == json!([]));
-    assert_eq!(node.limited(), [("speech".to_owned(), operators)], "{wanted}");
+    node.wait_for("the last setting", |status| status["unrestored"] == json!([]));
+    assert_eq!(node.limited(), [("speech".to_owned(), operators_limits)], "{wanted}");
     eventually("the ledger to have both", || {
         let listed = run(&mut node.rig.gpuledger(&["control", "--format", "json"])).json();
-        let actions =
-            listed["actions"].as_array()?.iter().map(|own| &own["action"]).filter(|own| own["outcome"].is_string());
-        (recent(&json!({"recent": Vec::from_iter(actions)})) == [first, "release interrupted"]).then_some(())
+        let actions = listed["actions"].as_array()?.iter().map(|row| &row["action"]);
+        let finished: Vec<&Value> = actions.filter(|action| action["outcome"].is_string()).collect();
+        (recent_actions(&json!({"recent": finished})) == [first, "release interrupted"]).then_some(())
     });
     exporter.stop();
 }
 
 #[test]
-fn no_limit_is_left_once_the_exporter_is_back() {
+fn no_limit_is_left_after_a_crash_at_any_stage_once_the_exporter_is_back() {
     std::thread::scope(|scope| {
         for stage in STAGES {
             std::thread::Builder::new().name(stage.into()).spawn_scoped(scope, move || crash_at(stage)).unwrap();
@@ -76,7 +79,7 @@ fn no_limit_is_left_once_the_exporter_is_back() {
 }
 
 #[test]
-fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_set() {
+fn control_restore_works_without_the_exporter_and_leaves_what_someone_else_has_set() {
     let mut node = private_server();
     node.mps.with(|state| {
         state.server.namespaces.insert("default".into(), Limits { memory_mib: Some(900), ..Limits::NONE })
@@ -85,21 +88,22 @@ fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_se
     node.start_aggressor();
     node.wait_for_clients();
     assert_eq!(cap(&node, &["--memory-mib", "512"])["caps"][0]["open"]["way"], "server");
-    assert_eq!(node.limited()[0].1, Limits { percent: 30.0, memory_mib: Some(512), low_priority: true });
+    assert_eq!(first_limits(&node), Limits { percent: 30.0, memory_mib: Some(512), low_priority: true });
     drop(exporter);
 
     node.mps.with(|state| state.server.namespaces.get_mut("default").unwrap().percent = 75.0);
     let restore = || run(node.command(&["restore"]).arg("--config").arg(node.rig.path("config.toml")));
-    let (pipe, unmounted) = (node.rig.path("var"), node.rig.path("elsewhere"));
+    let pipe = node.rig.path("var");
+    let unmounted = node.rig.path("elsewhere");
     std::fs::rename(&pipe, &unmounted).unwrap();
     assert!(restore().stdout.contains("not yet restored"));
     std::fs::rename(&unmounted, &pipe).unwrap();
-    habits(&node, &[("set_device", Habit::Ignore)]);
+    set_daemon_faults(&node, &[("set_device", Habit::Ignore)]);
     let failed = restore();
     assert!(!failed.success && failed.stdout.contains("was set to 900M, and reads back as 512M"), "{failed:?}");
-    habits(&node, &[]);
+    set_daemon_faults(&node, &[]);
     assert!(restore().succeeded().starts_with("Control: switched-off."));
-    assert_eq!(node.limited()[0].1, Limits { percent: 75.0, memory_mib: Some(900), low_priority: false });
+    assert_eq!(first_limits(&node), Limits { percent: 75.0, memory_mib: Some(900), low_priority: false });
 
     let _exporter = node.rig.exporter("state", None);
     node.control(&["cap", "speech", "30", "--reason", "x"]).failed_with(&["`control resume`"]);
@@ -108,7 +112,7 @@ fn one_command_restores_without_the_exporter_and_leaves_what_someone_else_has_se
 
 #[test]
 fn a_damaged_journal_switches_control_off_and_is_kept_while_metering_goes_on() {
-    let (node, exporter) = shared(MpsNode::new(true, USUAL_PIPE, "enforce"));
+    let (node, exporter) = start_both_tenants(MpsNode::new(true, DEFAULT_PIPE, "enforce"));
     cap(&node, &[]);
     exporter.stop();
     assert!(node.limited().is_empty());
@@ -116,7 +120,7 @@ fn a_damaged_journal_switches_control_off_and_is_kept_while_metering_goes_on() {
     let exporter = node.rig.exporter("state", None);
     exporter.wait_for(crate::HELD, &[], 0.1);
     assert!(
-        node.control(&[]).succeeded().contains("control is damaged") && exporter.get("/health").1.contains("journal")
+        node.control(&[]).succeeded().contains("control is damaged") && exporter.body("/health").contains("journal")
     );
     assert_eq!(node.control(&["resume", "--json"]).json()["problems"], json!([]));
     assert_eq!(std::fs::read_to_string(node.rig.path("state/spool/control.unreadable")).unwrap(), "torn");

@@ -1,4 +1,4 @@
-//! Daemons in odd places, and daemons that misbehave.
+//! Tests MPS control daemons that run in unusual places, and daemons that misbehave.
 
 use gpuledger_simulator::fleet::{Job, Role};
 
@@ -10,16 +10,23 @@ const INFO: &str = "gpuledger_mps_client_info";
 fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in_its_own_pid_namespace() {
     let mut node = MpsNode::new(false, &format!("tmp/MIG-{}", "0".repeat(100)), "off");
     let device = node.node.devices.remove(0);
-    let (server, mut device) = (device.jobs[0].pid, device.with_mig(&[(1, "3g.40gb")]));
+    let server = device.jobs[0].pid;
+    let mut device = device.with_mig(&[(1, "3g.40gb")]);
     let client = Job { role: Role::MpsClient, ..node.rig.job("vision", 1_000, 0.5) };
-    for (pid, inner) in [(server, 41), (client.pid, 57)] {
-        std::fs::write(node.rig.path(&format!("proc/{pid}/status")), format!("Uid:\t52001\nNSpid:\t{pid}\t{inner}\n"))
-            .unwrap();
+    for (pid, namespace_pid) in [(server, 41), (client.pid, 57)] {
+        std::fs::write(
+            node.rig.path(&format!("proc/{pid}/status")),
+            format!("Uid:\t52001\nNSpid:\t{pid}\t{namespace_pid}\n"),
+        )
+        .unwrap();
     }
-    let set = |limits| {
-        node.mps.with(|state| (state.server.pid, _) = (41, state.server.namespaces.insert("default".into(), limits)))
+    let set_default_limits = |limits| {
+        node.mps.with(|state| {
+            state.server.pid = 41;
+            state.server.namespaces.insert("default".into(), limits);
+        })
     };
-    set(Limits { percent: 25.0, memory_mib: Some(8_192), low_priority: true });
+    set_default_limits(Limits { percent: 25.0, memory_mib: Some(8_192), low_priority: true });
     node.mps.attach(57, "MIG-00000000-5111-4000-8000-000000000000", |_| None);
     let pid = client.pid.to_string();
     device.jobs.push(client);
@@ -28,14 +35,19 @@ fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in
 
     let exporter = node.rig.exporter("state", None);
     exporter.wait_for(INFO, &[("pid", &pid), ("server", "41"), ("slice", "gi1/ci0"), ("tenant", "vision")], 0.0);
-    // A later change does not reach it, whenever the daemon is asked again.
-    set(Limits::NONE);
+
+    // A later change does not apply to the running client, however often the daemon is queried again.
+    set_default_limits(Limits::NONE);
     node.start_aggressor();
     let scrape = exporter.wait_for(INFO, &[], 1.0);
     let limits = ["active_thread_ratio", "memory_limit_bytes", "low_priority"]
-        .map(|own| scrape.sum(&format!("gpuledger_mps_client_{own}"), &[("pid", &pid)]));
+        .map(|limit| scrape.sum(&format!("gpuledger_mps_client_{limit}"), &[("pid", &pid)]));
     assert_eq!(limits, [0.25, 8_589_934_592.0, 1.0].map(Some));
-    assert!(node.mps.with(|state| state.log.iter().any(|own| own.starts_with("get_device_pinned_mem_limit 41 MIG-"))));
+    assert!(
+        node.mps
+            .with(|state| state.log.iter().any(|command| command.starts_with("get_device_pinned_mem_limit 41 MIG-")))
+    );
+
     let mut doctor = gpuledger_tests::program("gpuledger-exporter");
     doctor
         .args(["doctor", "--config"])
@@ -47,19 +59,20 @@ fn with_control_off_each_clients_limits_are_exported_from_a_daemon_in_mig_and_in
 
 #[test]
 fn a_new_namespace_keeps_the_operators_limits_and_one_with_another_tenant_in_it_is_not_touched() {
-    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
-    let operators = Limits { percent: 25.0, memory_mib: Some(4_096), low_priority: false };
-    node.mps.with(|state| state.server.namespaces.insert("default".into(), operators));
-    let (mut node, _exporter) = shared(node);
+    let node = MpsNode::new(true, DEFAULT_PIPE, "enforce");
+    let operators_limits = Limits { percent: 25.0, memory_mib: Some(4_096), low_priority: false };
+    node.mps.with(|state| state.server.namespaces.insert("default".into(), operators_limits));
+    let (mut node, _exporter) = start_both_tenants(node);
     cap(&node, &[]);
-    node.wait_for("the client that is within it", |own| recent(own) == ["manual in_force"]);
-    assert_eq!(node.start_aggressor(), Limits { percent: 15.0, low_priority: true, ..operators });
-    assert_eq!(node.limited()[1], ("speech".to_owned(), Limits { low_priority: true, ..operators }));
+    node.wait_for("the client that is within it", |status| recent_actions(status) == ["manual in_force"]);
+    assert_eq!(node.start_aggressor(), Limits { percent: 15.0, low_priority: true, ..operators_limits });
+    assert_eq!(node.limited()[1], ("speech".to_owned(), Limits { low_priority: true, ..operators_limits }));
 
     node.control(&["release", "speech"]).succeeded();
     node.mps.with(|state| {
         state.server.namespaces.insert("speech".into(), Limits::NONE);
-        (state.clients[0].namespace, state.log) = ("speech".into(), Vec::new());
+        state.clients[0].namespace = "speech".into();
+        state.log.clear();
     });
     node.start_aggressor();
     node.wait_for_clients();
@@ -68,10 +81,10 @@ fn a_new_namespace_keeps_the_operators_limits_and_one_with_another_tenant_in_it_
 }
 
 #[test]
-fn a_setting_that_is_ignored_is_noticed_and_costs_no_restart() {
+fn a_setting_that_the_daemon_ignores_is_noticed_and_causes_no_restart() {
     let mut node = private_server();
     node.launched = false;
-    habits(&node, &[("set_active", Habit::Ignore)]);
+    set_daemon_faults(&node, &[("set_active", Habit::Ignore)]);
     let _exporter = node.rig.exporter("state", None);
     node.start_aggressor();
     node.wait_for_clients();
@@ -81,62 +94,65 @@ fn a_setting_that_is_ignored_is_noticed_and_costs_no_restart() {
             && action["remark"].as_str().unwrap().ends_with("set to 30, and reads back as 100.0"),
         "{action}"
     );
-    node.wait_for("its end", |own| !recent(own).is_empty());
+    node.wait_for("its end", |status| !recent_actions(status).is_empty());
     assert!(node.asked().is_empty() && node.mps.with(|state| state.terminated.is_empty()));
 }
 
 #[test]
-fn a_daemon_that_hangs_holds_up_neither_the_meter_nor_the_launcher_nor_a_stop() {
-    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
+fn a_daemon_that_hangs_blocks_neither_metering_nor_the_launcher_nor_shutdown() {
+    let node = MpsNode::new(true, DEFAULT_PIPE, "enforce");
     node.rig.set("mps", "timeout = '1s'");
-    let (mut node, exporter) = shared(node);
+    let (mut node, exporter) = start_both_tenants(node);
     cap(&node, &[]);
-    habits(&node, &[("", Habit::Hang)]);
-    eventually("the failure", || exporter.get("/health").1.contains("had no answer within 1s").then_some(()));
-    assert!(node.offered("speech").contains(&format!("{THREADS}=30")));
+    set_daemon_faults(&node, &[("", Habit::Hang)]);
+    eventually("the failure", || exporter.body("/health").contains("had no answer within 1s").then_some(()));
+    assert!(node.offered("speech").contains(&format!("{THREADS_VARIABLE}=30")));
     let held = exporter.scrape().sum(crate::HELD, &[]).unwrap();
     exporter.wait_for(crate::HELD, &[], held + 0.5);
     assert!(exporter.stop().contains("cannot restore namespace speech") && node.limited().len() == 1);
 
-    habits(&node, &[]);
+    set_daemon_faults(&node, &[]);
     let _exporter = node.rig.exporter("state", None);
     eventually("the next start to restore it", || node.limited().is_empty().then_some(()));
 }
 
 #[test]
-fn a_v2_server_is_changed_only_while_no_other_tenant_can_come_to_it() {
-    let mut node = MpsNode::new(false, USUAL_PIPE, "enforce");
+fn a_v2_server_is_changed_only_while_no_other_tenant_can_connect_to_it() {
+    let mut node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
     let status = node.rig.path(&format!("proc/{}/status", node.node.devices[0].jobs[0].pid));
     let _exporter = node.rig.exporter("state", None);
     node.start_aggressor();
     node.wait_for_clients();
-    // Root's server takes any user's clients.
+    // A server that runs as root accepts the clients of any user.
     assert_eq!(cap(&node, &[])["caps"][0]["open"]["way"], "launcher");
     assert_eq!(changes(&node), NONE);
 
     std::fs::write(status, "Uid:\t52002\n").unwrap();
     eventually("the server's limit", || {
-        node.limited().pop().filter(|own| own.1 == Limits { percent: 30.0, ..Limits::NONE })
+        node.limited().pop().filter(|(_, limits)| *limits == Limits { percent: 30.0, ..Limits::NONE })
     });
     node.start_victim();
     eventually("it to be lifted", || node.limited().is_empty().then_some(()));
 }
 
 #[test]
-fn daemons_that_hang_elsewhere_cost_a_healthy_one_no_cap_and_a_v3_list_needs_no_header() {
-    let node = MpsNode::new(true, USUAL_PIPE, "enforce");
+fn hung_daemons_do_not_lift_the_cap_on_a_healthy_one_and_a_v3_list_needs_no_header() {
+    let node = MpsNode::new(true, DEFAULT_PIPE, "enforce");
     node.rig.set("mps", "timeout = '1s'");
     node.rig.set("control", "lease = '5s'");
-    habits(&node, &[("--format=csv ", Habit::Fail)]);
-    let (node, _exporter) = shared(node);
+    set_daemon_faults(&node, &[("--format=csv ", Habit::Fail)]);
+    let (node, _exporter) = start_both_tenants(node);
     cap(&node, &[]);
-    let hung = Vec::from_iter(
-        (0..6)
-            .map(|index| gpuledger_mps_stand_in::Daemon::start(&node.rig.path(&format!("tmp/MIG-{index}")), false, 1)),
-    );
-    hung.iter().for_each(|own| own.with(|state| state.habits.push((String::new(), Habit::Hang))));
-    let is_silent = |own: &&Value| own["failure"].as_str().is_some_and(|own| own.contains("no answer"));
-    let status = node
-        .wait_for("them to be asked", |own| own["daemons"].as_array().unwrap().iter().filter(is_silent).count() >= 3);
+
+    let start_daemon =
+        |index| gpuledger_mps_stand_in::Daemon::start(&node.rig.path(&format!("tmp/MIG-{index}")), false, 1);
+    let hung: Vec<_> = (0..6).map(start_daemon).collect();
+    for daemon in &hung {
+        daemon.with(|state| state.habits.push((String::new(), Habit::Hang)));
+    }
+    let is_silent = |daemon: &&Value| daemon["failure"].as_str().is_some_and(|failure| failure.contains("no answer"));
+    let status = node.wait_for("them to be asked", |status| {
+        status["daemons"].as_array().unwrap().iter().filter(is_silent).count() >= 3
+    });
     assert!(status["caps"][0]["percent"] == 30 && node.limited().len() == 1, "{status}");
 }

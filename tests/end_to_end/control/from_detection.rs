@@ -1,11 +1,11 @@
-//! From a measured harm to a cap, and back.
+//! Follows the control loop from a measured slowdown to a cap, and on to the cap's release.
 
 use gpuledger_tests::{Hook, NoisyNode};
 
 use super::*;
 
 #[test]
-fn a_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_told_everywhere() {
+fn a_noisy_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_reported_everywhere() {
     let mut node = MpsNode::new(true, "run/nvidia-mps", "enforce");
     node.rig.set("control", "relax_step = 70");
     let operator = Hook::start(&node.rig, "operator", "webhook", "kinds = ['throttle']");
@@ -14,39 +14,40 @@ fn a_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_told
     let aggregator = node.rig.serve();
     let exporter = node.rig.exporter("state", Some(&aggregator.url()));
     node.crowd(&exporter);
-    assert_eq!(node.clients[0].1, Limits::NONE);
+    assert_eq!(node.clients[0].limits, Limits::NONE);
 
     let [capped] = node.be_restarted()[..] else { panic!("one client is restarted") };
-    // An H100's 81,559 MiB, less the victim's 8,000 and a tenth.
+    // The memory limit is an H100's 81,559 MiB, less the victim's 8,000 MiB and a tenth of that.
     assert_eq!(capped, Limits { percent: 30.0, memory_mib: Some(72_759), low_priority: true });
     assert_eq!(node.limited(), [("speech".to_owned(), capped)]);
     assert_eq!(node.offered("vision"), NONE);
-    let status = node.wait_for("the verdict", |own| !recent(own).is_empty());
-    assert_eq!(recent(&status), ["tighten mended"]);
+    let status = node.wait_for("the verdict", |status| !recent_actions(status).is_empty());
+    assert_eq!(recent_actions(&status), ["tighten mended"]);
     let action = &status["recent"][0];
     assert_eq!(json!([action["way"], action["restarts"], action["victim"]]), json!(["namespace", 1, "vision"]));
     assert!(
         action["slowdown_before"].as_f64() > Some(2.0) && action["slowdown_after"].as_f64() < Some(1.15),
         "{action}"
     );
+
     let scrape = exporter.scrape();
-    let of = |metric, tenant| scrape.sum(metric, &[("tenant", tenant)]);
+    let tenant_sum = |metric, tenant| scrape.sum(metric, &[("tenant", tenant)]);
     assert_eq!(
-        ["speech", "vision"].map(|own| of("gpuledger_mps_client_active_thread_ratio", own)),
+        ["speech", "vision"].map(|tenant| tenant_sum("gpuledger_mps_client_active_thread_ratio", tenant)),
         [Some(0.3), Some(1.0)]
     );
     assert_eq!(
-        [of("gpuledger_control_cap_ratio", "speech"), of("gpuledger_control_restarts_total", "speech")],
+        [tenant_sum("gpuledger_control_cap_ratio", "speech"), tenant_sum("gpuledger_control_restarts_total", "speech")],
         [Some(0.3), Some(1.0)]
     );
     assert_eq!(scrape.sum("gpuledger_control_actions_total", &[("outcome", "mended")]), Some(1.0));
 
     node.rig.replace("relax_after = '1h'", "relax_after = '1s'");
     exporter.hang_up();
-    node.wait_for("the release", |own| own["caps"][0]["percent"] == 100);
+    node.wait_for("the release", |status| status["caps"][0]["percent"] == 100);
     assert_eq!(node.offered("speech"), NONE);
-    node.end(node.clients[0].0);
-    node.wait_for("its end", |own| recent(own) == ["tighten mended", "release in_force"]);
+    node.end(node.clients[0].pid);
+    node.wait_for("its end", |status| recent_actions(status) == ["tighten mended", "release in_force"]);
     eventually("the namespace to go", || (node.mps.with(|state| state.server.namespaces.len()) == 1).then_some(()));
     assert!(node.limited().is_empty() && node.mps.with(|state| !state.terminated.contains(&victim)));
 
@@ -56,14 +57,16 @@ fn a_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_told
     assert!(operator.calls().iter().any(|call| call.body["data"]["action"]["outcome"] == "mended"));
     assert!(tenant.calls().iter().all(|call| !call.body.to_string().contains("vision")));
     exporter.stop();
+
     let row = &run(&mut node.rig.gpuledger(&["query", "throttling", "--format", "json"])).json()[0];
     assert_eq!(
         json!([row["tenant"], row["victim"], row["mended"], row["restarts"]]),
         json!(["speech", "vision", 1, "1"])
     );
     let tenants = node.rig.statement()["tenants"].clone();
-    let steps =
-        |own: &Value| Vec::from_iter(own["throttles"].as_array().unwrap().iter().map(|own| own["step"].clone()));
+    let steps = |tenant: &Value| -> Vec<Value> {
+        tenant["throttles"].as_array().unwrap().iter().map(|throttle| throttle["step"].clone()).collect()
+    };
     assert_eq!(
         json!([tenants[0]["tenant"], steps(&tenants[0]), steps(&tenants[1])]),
         json!(["speech", ["tighten", "release"], []])
@@ -80,14 +83,14 @@ fn a_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_told
 
 #[test]
 fn a_dry_run_says_what_it_would_do_and_changes_nothing() {
-    let mut node = MpsNode::new(true, USUAL_PIPE, "dry-run");
+    let mut node = MpsNode::new(true, DEFAULT_PIPE, "dry-run");
     node.rig.replace("mode = 'dry-run'\n", "");
     node.start_victim();
     let exporter = node.rig.exporter("state", None);
     node.crowd(&exporter);
     let finding = eventually("what it would do", || {
-        let all: Vec<Value> = serde_json::from_str(&exporter.get("/findings").1).unwrap();
-        all.into_iter().find(|own| own["summary"].as_str().unwrap().contains("it would restart user"))
+        let findings: Vec<Value> = serde_json::from_str(&exporter.body("/findings")).unwrap();
+        findings.into_iter().find(|finding| finding["summary"].as_str().unwrap().contains("it would restart user"))
     });
     let action = &finding["action"];
     assert_eq!(json!([action["dry_run"], action["to_percent"], action["way"]]), json!([true, 30, "namespace"]));
@@ -100,18 +103,18 @@ fn a_dry_run_says_what_it_would_do_and_changes_nothing() {
 
 #[test]
 fn a_shared_v2_server_is_left_alone_and_a_tenant_that_no_cap_reaches_is_not_restarted() {
-    let mut node = MpsNode::new(false, USUAL_PIPE, "enforce");
+    let mut node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
     node.rig.set("control", "lapse_after = '6s'");
     node.rig.replace("cool_down = '1s'", "cool_down = '1h'");
     node.launched = false;
     node.start_victim();
     let exporter = node.rig.exporter("state", None);
     node.crowd(&exporter);
-    let status = node.wait_for("the cap", |own| own["caps"][0]["open"]["remark"].is_string());
+    let status = node.wait_for("the cap", |status| status["caps"][0]["open"]["remark"].is_string());
     assert_eq!([stage(&status), &status["caps"][0]["open"]["way"]], ["pending", "launcher"]);
-    assert!(node.offered("speech").contains(&format!("{THREADS}=30")));
+    assert!(node.offered("speech").contains(&format!("{THREADS_VARIABLE}=30")));
 
-    node.wait_for("it to lapse", |own| recent(own) == ["tighten lapsed"]);
+    node.wait_for("it to lapse", |status| recent_actions(status) == ["tighten lapsed"]);
     assert_eq!(node.offered("speech"), NONE);
     eventually("the advice", || {
         let advice = NoisyNode::finding(&exporter)["advice"].as_str()?.to_owned();

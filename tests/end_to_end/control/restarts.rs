@@ -1,83 +1,87 @@
-//! No live client is restarted, and no terminated one is left.
+//! Tests that a client is restarted only after the daemon has terminated it, and that every terminated client is
+//! restarted.
 
 use super::*;
 
 #[test]
 fn a_tenants_own_namespace_is_changed_between_its_termination_and_its_restart() {
     let mut node = MpsNode::new(true, "run/nvidia/mps/nvidia.com/gpu.shared/pipe", "enforce");
-    let operators = in_own_namespace(&mut node);
-    let (mut node, exporter) = shared(node);
+    let operators_limits = in_own_namespace(&mut node);
+    let (mut node, exporter) = start_both_tenants(node);
     cap(&node, &["--restart"]);
-    assert_eq!(node.be_restarted(), [Limits { percent: 30.0, low_priority: true, ..operators }]);
-    node.end(node.clients[0].0);
+    assert_eq!(node.be_restarted(), [Limits { percent: 30.0, low_priority: true, ..operators_limits }]);
+    node.end(node.clients[0].pid);
     exporter.stop();
-    assert_eq!(node.limited(), [("speech".to_owned(), operators)]);
+    assert_eq!(node.limited(), [("speech".to_owned(), operators_limits)]);
 }
 
 #[test]
 fn nothing_is_restarted_while_the_check_refuses_or_the_termination_fails_or_hangs() {
-    let node = MpsNode::new(false, USUAL_PIPE, "enforce");
+    let node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
     let check = node.rig.script("check", r#"[ -e "$0.allows" ] || { echo "not $GPULEDGER_TENANT, not now"; exit 1; }"#);
     node.rig.set("control", &format!("restart_check = {check:?}"));
     node.rig.set("mps", "restart_timeout = '2s'");
-    let (mut node, _exporter) = shared(node);
-    let remark = |words: &'static str| {
-        node.wait_for(words, |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains(words)))
+    let (mut node, _exporter) = start_both_tenants(node);
+    let wait_for_remark = |text: &'static str| {
+        node.wait_for(text, |status| {
+            status["caps"][0]["open"]["remark"].as_str().is_some_and(|remark| remark.contains(text))
+        })
     };
     cap(&node, &["--restart"]);
-    remark("refuses: not speech, not now");
+    wait_for_remark("refuses: not speech, not now");
     assert_eq!(changes(&node), NONE);
-    habits(&node, &[("terminate", Habit::Fail)]);
+    set_daemon_faults(&node, &[("terminate", Habit::Fail)]);
     std::fs::write(node.rig.path("check.allows"), "").unwrap();
-    remark("was answered with: Failed");
-    habits(&node, &[("terminate", Habit::Hang)]);
-    remark("had no answer within 2s");
+    wait_for_remark("was answered with: Failed");
+    set_daemon_faults(&node, &[("terminate", Habit::Hang)]);
+    wait_for_remark("had no answer within 2s");
     assert!(node.asked().is_empty());
-    // It has taken effect all the same, which the daemon's list shows.
+    // The unanswered termination did take effect, and the daemon's list of clients shows that.
     assert_eq!(node.be_restarted()[0].percent, 30.0);
 }
 
 #[test]
-fn a_daemon_that_goes_missing_after_the_check_is_no_leave_to_restart() {
-    let node = MpsNode::new(false, USUAL_PIPE, "enforce");
+fn nothing_is_restarted_if_the_daemon_disappears_after_the_check() {
+    let node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
     let check = node.rig.script("check", &format!("mv {0}/control {0}/gone", node.pipe));
     node.rig.set("control", &format!("restart_check = {check:?}"));
-    let (node, _exporter) = shared(node);
+    let (node, _exporter) = start_both_tenants(node);
     cap(&node, &["--restart"]);
-    let status = node.wait_for("the refusal", |own| own["caps"][0]["open"]["remark"].is_string());
+    let status = node.wait_for("the refusal", |status| status["caps"][0]["open"]["remark"].is_string());
     assert!(node.asked().is_empty() && status["caps"][0]["open"]["restarts"] == 0, "{status}");
 }
 
 #[test]
 fn a_restart_that_fails_halfway_is_finished_under_its_cap_however_slow_the_hook() {
-    let node = MpsNode::new(false, USUAL_PIPE, "enforce");
+    let node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
     node.rig.set("control", "lease = '2s'");
     node.rig
         .script("hook", r#"sleep 3; echo "$GPULEDGER_PIDS" >>"$0.asked"; until [ -e "$0.done" ]; do sleep 0.1; done"#);
-    let (mut node, _exporter) = shared(node);
+    let (mut node, _exporter) = start_both_tenants(node);
     node.start_aggressor();
     node.wait_for_clients();
-    let last = node.clients.iter().map(|own| own.0).max().unwrap();
-    habits(&node, &[(&format!(" {last} "), Habit::Fail)]);
+    let last = node.clients.iter().map(|client| client.pid).max().unwrap();
+    set_daemon_faults(&node, &[(&format!(" {last} "), Habit::Fail)]);
     cap(&node, &["--restart"]);
-    node.wait_for("the failure", |own| own["caps"][0]["open"]["restarts"] == 1);
+    node.wait_for("the failure", |status| status["caps"][0]["open"]["restarts"] == 1);
     assert!(node.asked().is_empty());
-    habits(&node, &[]);
-    assert_eq!(Vec::from_iter(node.be_restarted().iter().map(|own| own.percent)), [15.0; 2]);
+    set_daemon_faults(&node, &[]);
+    let percents: Vec<f64> = node.be_restarted().iter().map(|limits| limits.percent).collect();
+    assert_eq!(percents, [15.0; 2]);
     std::fs::write(node.rig.path("hook.done"), "").unwrap();
-    node.wait_for("it to be in force", |own| recent(own) == ["manual in_force"]);
+    node.wait_for("it to be in force", |status| recent_actions(status) == ["manual in_force"]);
 }
 
 #[test]
-fn a_restart_that_a_crash_cut_off_is_not_finished_by_a_dry_run() {
-    let (mut node, exporter) = shared(MpsNode::new(false, USUAL_PIPE, "enforce"));
+fn a_restart_that_a_crash_interrupted_is_not_finished_by_a_dry_run() {
+    let (mut node, exporter) = start_both_tenants(MpsNode::new(false, DEFAULT_PIPE, "enforce"));
     node.start_aggressor();
     node.wait_for_clients();
-    habits(&node, &[("terminate", Habit::Hang)]);
+    set_daemon_faults(&node, &[("terminate", Habit::Hang)]);
     cap(&node, &["--restart"]);
-    eventually("the first termination", || node.mps.with(|state| state.terminated.first().map(drop)));
+    wait_for_termination(&node);
     drop(exporter);
-    habits(&node, &[]);
+    set_daemon_faults(&node, &[]);
     node.rig.replace("mode = 'enforce'", "mode = 'dry-run'");
     let exporter = node.rig.exporter("state", None);
     eventually("it to say so", || exporter.log().contains("restart it by hand").then_some(()));
@@ -86,9 +90,9 @@ fn a_restart_that_a_crash_cut_off_is_not_finished_by_a_dry_run() {
 
 #[test]
 fn two_workloads_in_one_namespace_are_both_terminated_before_either_is_restarted() {
-    let mut node = MpsNode::new(true, USUAL_PIPE, "enforce");
+    let mut node = MpsNode::new(true, DEFAULT_PIPE, "enforce");
     in_own_namespace(&mut node);
-    let (mut node, _exporter) = shared(node);
+    let (mut node, _exporter) = start_both_tenants(node);
     let pid = node.rig.spawn_through(&[], "speech", &[("CUDA_MPS_PIPE_DIRECTORY", &node.pipe)]);
     std::fs::write(node.rig.path(&format!("proc/{pid}/cgroup")), "0::/system.slice/train.service\n").unwrap();
     node.attach(pid);
@@ -101,6 +105,7 @@ fn two_workloads_in_one_namespace_are_both_terminated_before_either_is_restarted
         ),
     );
     cap(&node, &["--restart"]);
-    assert_eq!(Vec::from_iter(node.be_restarted().iter().map(|own| own.percent)), [15.0; 2]);
+    let percents: Vec<f64> = node.be_restarted().iter().map(|limits| limits.percent).collect();
+    assert_eq!(percents, [15.0; 2]);
     assert_eq!(std::fs::read_to_string(node.rig.path("hook.found")).unwrap(), "1\n1\n");
 }

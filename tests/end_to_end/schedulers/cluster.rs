@@ -1,4 +1,4 @@
-//! A node with a stand-in kubelet, and a stand-in API server whose objects do not change.
+//! Sets up a node with a stand-in kubelet, and a stand-in API server whose objects do not change.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,19 +7,23 @@ use gpuledger_simulator::fleet::{Device, Job};
 use gpuledger_tests::{Daemon, Identity, Kubelet, Rig, Server, node_of};
 use serde_json::{Value, json};
 
+/// A Kubernetes cluster of one node. A test adds pods and API responses to it, and then calls [`Cluster::start`].
 pub struct Cluster {
     pub rig: Rig,
     pub kubelet: Kubelet,
-    /// The status and the body for each path but that of the pods. Any other path is not found.
+    /// The status and the body that the API server returns for each path. The list of pods is added unless it is here,
+    /// and any other path is not found.
     pub answers: BTreeMap<String, (u16, Value)>,
     pods: Vec<Value>,
     api: Option<Server>,
 }
 
+/// Wraps objects as the API server's response to a list request.
 pub fn list(items: &[Value]) -> Value {
     json!({"metadata": {"resourceVersion": "1"}, "items": items})
 }
 
+/// Builds the API server's error response.
 pub fn refusal(code: u16, message: &str) -> (u16, Value) {
     (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": message}))
 }
@@ -31,7 +35,7 @@ impl Cluster {
         Cluster { kubelet: rig.kubelet(), rig, answers: BTreeMap::new(), pods: Vec::new(), api: None }
     }
 
-    /// Adds a running pod in a namespace of its own name, and returns it to be edited. Its container is `main`.
+    /// Adds a running pod in a namespace of the same name, and returns it to be edited. Its container is `main`.
     pub fn pod(&mut self, name: &str, limits: Value) -> &mut Value {
         let serial = self.pods.len();
         self.pods.push(json!({
@@ -42,7 +46,7 @@ impl Cluster {
         &mut self.pods[serial]
     }
 
-    /// A process with 500 MiB in the pod that was added last.
+    /// Starts a process with 500 MiB of GPU memory in the pod that was added last.
     pub fn process(&mut self, demand: f64) -> Job {
         let serial = self.pods.len() - 1;
         self.rig.job_in(&format!("/kubepods/pod{}/{serial:064}", uid(serial)), 500, demand)

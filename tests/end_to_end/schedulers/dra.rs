@@ -1,4 +1,4 @@
-//! Dynamic resource allocation. The second suite has the same cases on a real API server.
+//! Tests dynamic resource allocation (DRA). The suite in `tests/real` runs the same cases on a real API server.
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, list, refusal};
 
-const GATE: &str = "KubeletPodResourcesDynamicResources";
+const FEATURE_GATE: &str = "KubeletPodResourcesDynamicResources";
 
+/// Has the API server list a resource slice with this one device.
 fn publish(cluster: &mut Cluster, version: &str, device: Value) {
     let slice = json!({"metadata": {"name": "n1"}, "spec": {"pool": {"name": "n1"}, "devices": [device]}});
     cluster.answers.insert(format!("/apis/resource.k8s.io/{version}/resourceslices"), (200, list(&[slice])));
@@ -23,7 +24,7 @@ fn claiming_pod(cluster: &mut Cluster, version: &str, name: &str) -> String {
     format!("/apis/resource.k8s.io/{version}/namespaces/{name}/resourceclaims/{name}-gpu")
 }
 
-/// A claim that has `gpu-0`. `result` has any further keys of that result.
+/// Builds the response for a claim that was allocated `gpu-0`. `result` holds any further keys of its result.
 fn allocated(mut result: Value) -> (u16, Value) {
     for (key, value) in [("request", "gpu"), ("driver", "gpu.nvidia.com"), ("pool", "n1"), ("device", "gpu-0")] {
         result[key] = value.into();
@@ -32,7 +33,7 @@ fn allocated(mut result: Value) -> (u16, Value) {
 }
 
 fn wait_for_the_gate_to_be_named(exporter: &Daemon) {
-    eventually("/health to name the gate", || exporter.get("/health").1.contains(GATE).then_some(()));
+    eventually("/health to name the gate", || exporter.body("/health").contains(FEATURE_GATE).then_some(()));
     assert_eq!(exporter.scrape().sum("gpuledger_source_up", &[("source", "dra_claims")]), Some(0.0));
 }
 
@@ -53,7 +54,8 @@ fn claims_of_4_and_40_gibibytes_on_one_gpu_of_80_hold_a_twentieth_and_a_half() {
     wait_for_shares(&exporter, &uuid, &[("small", 0.05), ("large", 0.5), ("idle", 0.45)]);
 }
 
-/// Before 1.34 the kubelet lists the pod with no claim, and the API is `v1beta1`.
+/// Starts a cluster as it is before Kubernetes 1.34: the kubelet lists the pod with no claim, and the API is `v1beta1`.
+/// Returns the cluster, its exporter and the GPU's UUID.
 fn with_the_gate_off(claim: (u16, Value)) -> (Cluster, Daemon, String) {
     let mut cluster = Cluster::new();
     let device = Device::new(Model::H100, 1);
@@ -70,19 +72,19 @@ fn with_the_gate_off(claim: (u16, Value)) -> (Cluster, Daemon, String) {
 fn an_idle_pod_whose_claim_the_kubelet_does_not_list_is_billed_from_the_api_server() {
     let (_cluster, exporter, uuid) = with_the_gate_off(allocated(json!({})));
     wait_for_shares(&exporter, &uuid, &[("holder", 1.0)]);
-    let health = exporter.get("/health").1;
+    let health = exporter.body("/health");
     assert!(!health.contains("fails"), "{health}");
 }
 
 #[test]
-fn a_claim_that_neither_server_gives_is_a_failing_source_that_names_the_gate_and_its_gpu_is_not_idle() {
+fn when_neither_server_gives_a_claim_health_names_the_feature_gate_and_the_gpu_is_unobserved() {
     let (_cluster, exporter, uuid) = with_the_gate_off(refusal(403, "cannot get resource \"resourceclaims\""));
     wait_for_shares(&exporter, &uuid, &[("unobserved", 1.0)]);
     wait_for_the_gate_to_be_named(&exporter);
 }
 
 #[test]
-fn a_node_with_no_device_plugin_and_no_access_to_pods_names_the_gate() {
+fn a_node_with_no_device_plugin_and_no_access_to_pods_names_the_feature_gate() {
     let mut cluster = Cluster::new();
     cluster.answers.insert("/api/v1/pods".to_owned(), refusal(403, "cannot list resource \"pods\""));
     cluster.kubelet.admit("holder", "holder", &[]);

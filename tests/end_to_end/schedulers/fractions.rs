@@ -1,4 +1,4 @@
-//! HAMi, Volcano and Kueue. The ids and annotations are spelt as those projects' sources write them.
+//! Tests HAMi, Volcano and Kueue. The ids and annotations are spelt as those projects' source code writes them.
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
@@ -12,7 +12,7 @@ const HAMI: &str = "hami.io/vgpu-devices-allocated";
 const VOLCANO: &str = "volcano.sh/vgpu-ids-new";
 
 #[test]
-fn a_hami_pod_that_names_no_memory_holds_the_whole_card_and_one_that_names_a_tenth_holds_its_cores() {
+fn a_hami_pod_that_requests_no_memory_holds_the_whole_gpu_and_one_that_requests_a_tenth_holds_its_share_of_cores() {
     let mut cluster = Cluster::new();
     let devices = vec![Device::new(Model::H100, 1), Device::new(Model::H100, 2)];
     let [first, second] = [0, 1].map(|index| devices[index].uuid.clone());
@@ -20,7 +20,7 @@ fn a_hami_pod_that_names_no_memory_holds_the_whole_card_and_one_that_names_a_ten
         json!({HAMI: format!("{first},NVIDIA,81559,1:;")});
     let limits = json!({"nvidia.com/gpu": "1", "nvidia.com/gpucores": "25", "nvidia.com/gpumem": "8k"});
     cluster.pod("part", limits)["metadata"]["annotations"] = json!({HAMI: format!("{second},NVIDIA,8000,25:;")});
-    // The kubelet picks any token, whichever GPU the scheduler has chosen.
+    // The kubelet picks any of the device plugin's ids, whichever GPU the scheduler has chosen.
     cluster.kubelet.admit("all", "all", &[&format!("{second}-3")]);
     cluster.kubelet.admit("part", "part", &[&format!("{second}-4")]);
 
@@ -51,28 +51,32 @@ fn an_idle_pod_on_a_dynamic_mig_instance_of_hami_or_volcano_holds_that_instance(
     wait_for_shares(&exporter, &second, &[("volcano", 1.0 / 7.0), ("idle", 4.0 / 7.0), ("stranded", 2.0 / 7.0)]);
 }
 
-/// The GPU has 81,559 MiB, and one of Volcano's units of memory is `memory_factor` of them.
+/// Checks that two Volcano pods with a tenth of the memory each hold a tenth each. The GPU has 81,559 MiB, and one of
+/// Volcano's units of memory is `memory_factor` MiB.
 fn two_volcano_pods_of_a_tenth(memory_factor: usize, cores: usize) {
     let mut cluster = Cluster::new();
     let mut device = Device::new(Model::H100, 1);
     let uuid = device.uuid.clone();
-    let ids = |infix: &str, count| Vec::from_iter((0..count).map(|number| format!("{uuid}{infix}-{number}")));
-    let stock = [
+    let ids =
+        |infix: &str, count| -> Vec<String> { (0..count).map(|number| format!("{uuid}{infix}-{number}")).collect() };
+    let resources = [
         ("volcano.sh/vgpu-number", ids("", 10)),
         ("volcano.sh/vgpu-memory", ids("-memory", 81_559 / memory_factor)),
         ("volcano.sh/vgpu-cores", ids("-core", 100)),
     ];
-    for (resource, ids) in &stock {
+    for (resource, ids) in &resources {
         cluster.kubelet.offer(resource, ids);
     }
-    let memory = stock[1].1.len() / 10;
+
+    let (_, memory_ids) = &resources[1];
+    let memory = memory_ids.len() / 10;
     for (number, name) in ["idle-pod", "busy-pod"].into_iter().enumerate() {
-        let asked = || stock.iter().zip([1, memory, cores]).filter(|(_, count)| *count > 0);
-        let limits = asked().map(|((resource, _), count)| (resource.to_string(), json!(count.to_string())));
-        // HAMi's annotation is the tenant's own work here.
+        let requested = || resources.iter().zip([1, memory, cores]).filter(|(_, count)| *count > 0);
+        let limits = requested().map(|((resource, _), count)| (resource.to_string(), json!(count.to_string())));
+        // The tenant has forged HAMi's annotation here, so it must not count.
         cluster.pod(name, limits.collect::<serde_json::Map<_, _>>().into())["metadata"]["annotations"] =
             json!({VOLCANO: format!("{uuid},NVIDIA,{memory},{cores}:"), HAMI: format!("{uuid},NVIDIA,1,1:;")});
-        let granted = asked().map(|((resource, ids), count)| (*resource, &ids[number * count..][..count]));
+        let granted = requested().map(|((resource, ids), count)| (*resource, &ids[number * count..][..count]));
         cluster.kubelet.admit_with_resources(name, name, &granted.collect::<Vec<_>>());
     }
     device.jobs.push(cluster.process(0.05));

@@ -1,4 +1,4 @@
-//! Claims that lead to no GPU, and work on a GPU other than the one that was claimed.
+//! Tests claims that match no GPU, and work on a GPU other than the one that was claimed.
 
 use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 
-/// The one finding of this kind, once the aggregator has it.
-fn delivered(rig: &Rig, kind: &str) -> Value {
+/// Waits until the aggregator has exactly one finding of this kind, and returns it.
+fn wait_for_finding(rig: &Rig, kind: &str) -> Value {
     eventually(kind, || {
         let findings = run(&mut rig.gpuledger(&["findings", "--format", "json", "--kind", kind])).json();
-        Some(findings[0].clone()).filter(|_| findings.as_array().unwrap().len() == 1)
+        (findings.as_array().unwrap().len() == 1).then(|| findings[0].clone())
     })
 }
 
 #[test]
-fn an_id_that_is_not_understood_is_no_whole_gpu_and_raises_a_finding_until_its_pod_goes() {
+fn an_unrecognised_device_id_is_not_billed_as_a_whole_gpu_and_raises_a_finding_until_its_pod_is_gone() {
     let mut cluster = Cluster::new();
     let mut devices = vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2), Device::new(Model::T4, 3)];
     let uuids: Vec<String> = devices.iter().map(|device| device.uuid.clone()).collect();
@@ -25,7 +25,7 @@ fn an_id_that_is_not_understood_is_no_whole_gpu_and_raises_a_finding_until_its_p
     // The pod is being deleted, so it holds its share for as long as the kubelet lists it.
     cluster.pod("shared", json!({"aliyun.com/gpu-mem": "3"}))["metadata"]["deletionTimestamp"] =
         "2026-01-01T00:00:00Z".into();
-    let ids = Vec::from_iter((0..3).map(|number| format!("{}-_-{number}", uuids[1])));
+    let ids: Vec<String> = (0..3).map(|number| format!("{}-_-{number}", uuids[1])).collect();
     cluster.kubelet.admit_with_resources("shared", "shared", &[("aliyun.com/gpu-mem", &ids)]);
     devices[0].jobs.push(cluster.process(0.2));
     let aggregator = cluster.rig.serve();
@@ -34,7 +34,7 @@ fn an_id_that_is_not_understood_is_no_whole_gpu_and_raises_a_finding_until_its_p
     wait_for_shares(&exporter, &uuids[0], &[("shared", 0.2), ("unobserved", 0.8)]);
     wait_for_shares(&exporter, &uuids[1], &[("unobserved", 1.0)]);
     wait_for_shares(&exporter, &uuids[2], &[("whole", 1.0)]);
-    let finding = delivered(&cluster.rig, "unplaced_claim");
+    let finding = wait_for_finding(&cluster.rig, "unplaced_claim");
     assert_eq!([&finding["tenants"], &finding["workload"]], [&json!(["shared"]), &json!("pod shared/shared")]);
     assert!(finding["summary"].as_str().unwrap().contains(&format!("{} of aliyun.com/gpu-mem", ids[0])), "{finding}");
     // The shipped alert rule selects these labels.
@@ -44,7 +44,7 @@ fn an_id_that_is_not_understood_is_no_whole_gpu_and_raises_a_finding_until_its_p
     cluster.rig.simulate(&node_of(devices));
     cluster.kubelet.remove("shared");
     wait_for_shares(&exporter, &uuids[1], &[("idle", 1.0)]);
-    eventually("the finding to end", || (aggregator.get("/api/v1/findings").1.trim() == "[]").then_some(()));
+    eventually("the finding to end", || (aggregator.body("/api/v1/findings").trim() == "[]").then_some(()));
 }
 
 #[test]
@@ -64,9 +64,9 @@ fn a_slurm_job_on_a_gpu_other_than_its_claim_and_one_whose_gpu_is_not_there_each
     let aggregator = rig.serve();
     let _exporter = rig.exporter("state", Some(&aggregator.url()));
 
-    let stray = delivered(&rig, "unclaimed_use");
+    let stray = wait_for_finding(&rig, "unclaimed_use");
     assert_eq!([&stray["gpu_uuid"], &stray["details"]["claimed"]], [&json!(used), &json!([claimed])]);
-    let unplaced = delivered(&rig, "unplaced_claim");
+    let unplaced = wait_for_finding(&rig, "unplaced_claim");
     assert_eq!(
         [&unplaced["tenants"], &unplaced["details"]["claims"]],
         [&json!(["nlp"]), &json!([format!("all of {absent}")])]

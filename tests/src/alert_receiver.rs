@@ -1,4 +1,4 @@
-//! A receiver of alerts, which keeps what it is sent.
+//! Runs a receiver of alerts that records what it is sent.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,17 +9,21 @@ use serde_json::Value;
 
 use crate::{Rig, Server, eventually};
 
+/// An HTTP server that the rig's configuration names as a `[[receiver]]`.
+// rename: AlertReceiver
 pub struct Hook {
     pub server: Server,
     status: Arc<AtomicU16>,
     calls: Arc<Mutex<Vec<Call>>>,
 }
 
+/// One request that a receiver got.
 #[derive(Clone)]
+// rename: AlertRequest
 pub struct Call {
     pub request: Request<Bytes>,
     pub body: Value,
-    /// What it was answered.
+    /// The status with which the receiver answered.
     pub status: u16,
 }
 
@@ -30,34 +34,42 @@ impl Call {
 }
 
 impl Hook {
+    /// The secret with which webhooks to this receiver are signed.
     pub const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 
-    /// Adds it to the configuration as a receiver of that type, with `more` lines.
-    pub fn start(rig: &Rig, name: &str, kind: &str, more: &str) -> Hook {
-        let (status, calls) = (Arc::new(AtomicU16::new(200)), Arc::<Mutex<Vec<Call>>>::default());
-        let (answer, kept) = (status.clone(), calls.clone());
+    /// Starts a receiver of the type `kind`, and adds it to the configuration with `settings` as further lines.
+    pub fn start(rig: &Rig, name: &str, kind: &str, settings: &str) -> Hook {
+        let status = Arc::new(AtomicU16::new(200));
+        let calls = Arc::<Mutex<Vec<Call>>>::default();
+        let shared_status = status.clone();
+        let shared_calls = calls.clone();
         let server = Server::start(move |request| {
-            let (status, body) = (answer.load(Ordering::SeqCst), serde_json::from_slice(request.body()).unwrap());
-            kept.lock().unwrap().push(Call { request, body, status });
+            let status = shared_status.load(Ordering::SeqCst);
+            let body = serde_json::from_slice(request.body()).unwrap();
+            shared_calls.lock().unwrap().push(Call { request, body, status });
             (status, Vec::new())
         });
+
         std::fs::write(rig.path("secret"), format!("\u{feff}{}\r\n", Hook::SECRET)).unwrap();
         let secret = if kind == "webhook" { format!("secret_file = {:?}", rig.path("secret")) } else { String::new() };
         rig.append(&format!(
-            "[[receiver]]\nname = '{name}'\ntype = '{kind}'\nurl = '{}'\n{secret}\n{more}",
+            "[[receiver]]\nname = '{name}'\ntype = '{kind}'\nurl = '{}'\n{secret}\n{settings}",
             server.url
         ));
         Hook { server, status, calls }
     }
 
+    /// Sets the status with which further requests are answered.
     pub fn answer_with(&self, status: u16) {
         self.status.store(status, Ordering::SeqCst);
     }
 
+    /// Returns the requests so far, oldest first.
     pub fn calls(&self) -> Vec<Call> {
         self.calls.lock().unwrap().clone()
     }
 
+    /// Waits for a request that is `wanted`, and returns the first.
     #[track_caller]
     pub fn wait_for(&self, what: &str, wanted: impl Fn(&Call) -> bool) -> Call {
         eventually(what, || self.calls().into_iter().find(&wanted))

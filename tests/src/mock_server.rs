@@ -1,4 +1,4 @@
-//! A server on loopback that a test answers for.
+//! Runs an HTTP or gRPC server on loopback whose responses a test supplies.
 
 use std::convert::Infallible;
 
@@ -7,14 +7,15 @@ use axum::http::{Request, Response, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-/// Stops serving when it is dropped.
+/// A server that runs on a thread of its own. It stops serving when it is dropped.
+// rename: MockServer
 pub struct Server {
     pub url: String,
     _running: oneshot::Sender<()>,
 }
 
 impl Server {
-    /// `answer` gives the status and the body.
+    /// Serves HTTP. `answer` gives the status and the body for each request.
     pub fn start(answer: impl Fn(Request<Bytes>) -> (u16, Vec<u8>) + Clone + Send + Sync + 'static) -> Server {
         let handler = async move |request: Request<Body>| {
             let (head, body) = request.into_parts();
@@ -25,6 +26,7 @@ impl Server {
         Server::run(async |listener| axum::serve(listener, axum::Router::new().fallback(handler)).await.unwrap())
     }
 
+    /// Serves a gRPC service.
     pub fn grpc<S>(service: S) -> Server
     where
         S: tower::Service<Request<tonic::body::Body>, Response = Response<tonic::body::Body>, Error = Infallible>,
@@ -39,8 +41,8 @@ impl Server {
 
     fn run(serve: impl AsyncFnOnce(TcpListener) + Send + 'static) -> Server {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (listener, (running, stopped)) =
-            (runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap(), oneshot::channel());
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (running, stopped) = oneshot::channel();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             runtime.block_on(async {
