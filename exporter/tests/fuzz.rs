@@ -4,17 +4,19 @@
 
 use std::fs;
 
-use gpuledger_exporter::meter::{Meter, Now};
-use gpuledger_exporter::progress::Message;
-use gpuledger_exporter::reading::Reading;
-use gpuledger_exporter::spool::Spool;
-use gpuledger_exporter::workload::cgroup::{Placement, locate};
+use gpuledger_exporter::collect::process::cgroup::locate;
+use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::config;
 use gpuledger_model::ids::{Digest, GpuUuid};
 use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::span::{Device, SpanSet};
 use gpuledger_model::wire::Origin;
+use gpuledger_node::input::placement::Placement;
+use gpuledger_node::input::progress::Message;
+use gpuledger_node::input::reading::Reading;
+use gpuledger_node::input::time::Now;
+use gpuledger_node::meter::Meter;
 use gpuledger_simulator::fuzz::fuzz;
 
 #[test]
@@ -72,7 +74,9 @@ fn run_node(folder: &std::path::Path, second: i64) -> Option<Spool> {
     let now = Now { wall: NOON + second * 1_000, uptime_ms: second * 1_000 };
     let mut meter = Meter::new(config::Meter::default(), Some("boot".into()), now);
     let mut spool = Spool::open(folder, config::Spool::default()).ok()?;
-    spool.resume(&mut meter, now).ok()?;
+    if let Some((checkpoint, spooled)) = spool.load_checkpoint().ok()? {
+        meter.resume(checkpoint, &spooled, now);
+    }
     let (device, mut spans) = (Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() }, SpanSet::default());
     for uptime_ms in [now.uptime_ms, now.uptime_ms + 1_000] {
         let board = serde_json::json!({"energy_mj": uptime_ms, "layout": {"whole": {

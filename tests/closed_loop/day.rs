@@ -1,11 +1,11 @@
 //! Runs one day through the production detectors and controller, with the default settings.
 
-use gpuledger_exporter::control::{Client, Controller, Restarted, Scene};
-use gpuledger_exporter::detect::contention::Detector;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::{Step, Way};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
+use gpuledger_node::control::{Client, Controller, Restarted, Scene};
+use gpuledger_node::detect::contention::Detector;
 use gpuledger_simulator::contention::duel::{DAY_SECONDS, Duel};
 use gpuledger_simulator::contention::script::Mode;
 

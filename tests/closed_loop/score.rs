@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use gpuledger_exporter::detect::contention::median;
+use gpuledger_node::statistics::median;
 use gpuledger_simulator::contention::duel::{DAY_SECONDS, Duel};
 use gpuledger_simulator::contention::measured::Measured;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::Bytes;
 use axum::http::Request;
-use gpuledger_exporter::spool::Spool;
+use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::wire::delivery::CONTENT_TYPE;
 use gpuledger_tests::batches::{minute, origin};
 use gpuledger_tests::{Rig, Server, eventually, number, post, run};

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use gpuledger_exporter::detect::contention::{Counters, Resident, Window};
-use gpuledger_exporter::progress::{Latencies, Message, Pacer, Phase, Source, Stream};
-use gpuledger_exporter::reading::ProcessId;
 use gpuledger_model::config::Targets;
 use gpuledger_model::finding::contention::Seat;
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::usage::record::{Owner, Sharing, Slice};
 use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_node::detect::contention::pace::Pacer;
+use gpuledger_node::detect::contention::{Counters, Resident, Window};
+use gpuledger_node::goodput::stream::Stream;
+use gpuledger_node::input::progress::{Latencies, Message, Phase, Source};
+use gpuledger_node::input::reading::ProcessId;
 use gpuledger_simulator::contention::script::Mode;
 use gpuledger_simulator::contention::{Said, Seen, WINDOW_SECONDS};
 

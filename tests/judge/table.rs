@@ -1,6 +1,6 @@
 //! The scores as Markdown, and against their targets.
 
-use gpuledger_exporter::detect::contention::median;
+use gpuledger_node::statistics::median;
 use gpuledger_simulator::contention::script::{Innocent, Mode};
 
 use super::score::{Method, Row, Score, Scores};

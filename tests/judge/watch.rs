@@ -1,9 +1,9 @@
 //! Runs a script through the production code, from a workload's messages to the detectors' episodes.
 
-use gpuledger_exporter::detect::contention::Detector;
 use gpuledger_model::finding::Kind;
 use gpuledger_model::finding::contention::{Evidence, Resource};
 use gpuledger_model::usage::record::Owner;
+use gpuledger_node::detect::contention::Detector;
 use gpuledger_simulator::contention::Frame;
 use gpuledger_simulator::contention::script::Script;
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, bail};
-use gpuledger_exporter::host::{Host, Roots};
-use gpuledger_exporter::sampling::Devices;
-use gpuledger_exporter::service::{Options, Service};
-use gpuledger_exporter::upstream::Upstream;
+use gpuledger_exporter::collect::host::{Host, Roots};
+use gpuledger_exporter::collect::nvml::sampling::Devices;
+use gpuledger_exporter::daemon::service::{Options, Service};
+use gpuledger_exporter::delivery::upstream::Upstream;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::http::client::Credentials;
 use gpuledger_service::http::server;

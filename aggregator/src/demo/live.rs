@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
-use gpuledger_exporter::spool::{Spool, SpoolError};
+use gpuledger_exporter::delivery::spool::{Spool, SpoolError};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Receipt;

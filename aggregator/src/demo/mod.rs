@@ -11,7 +11,7 @@ mod sensors;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use gpuledger_exporter::spool::SpoolError;
+use gpuledger_exporter::delivery::spool::SpoolError;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::time::Timestamp;

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use gpuledger_exporter::daemon::pipeline::Pipeline;
 use gpuledger_exporter::enforce::Rehearsal;
-use gpuledger_exporter::meter::{Meter, Now};
-use gpuledger_exporter::pipeline::{DriverState, Input, Pipeline};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::span::{Span, SpanSet};
 use gpuledger_model::wire::report::{DeviceFacts, NodeReport};
+use gpuledger_node::Input;
+use gpuledger_node::input::driver::DriverState;
+use gpuledger_node::input::time::Now;
+use gpuledger_node::meter::Meter;
 use gpuledger_simulator::fleet::Node;
 
 use super::readings::SimulatedDevice;

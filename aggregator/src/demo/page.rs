@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
-use gpuledger_exporter::metrics::{Metrics, catalogue};
+use gpuledger_exporter::export::prometheus::{Metrics, catalogue};
 use gpuledger_model::time::Timestamp;
 use gpuledger_service::metrics::{Metric, Sink};
 use prometheus_client::collector::Collector;

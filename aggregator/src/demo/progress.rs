@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpuledger_exporter::progress::Message;
+use gpuledger_node::input::progress::Message;
 use gpuledger_simulator::fleet::Job;
 
 /// For each second in which a job's kernels run.

@@ -4,13 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuledger_exporter::enforce::Rehearsal;
-use gpuledger_exporter::progress::{Said, Source};
-use gpuledger_exporter::reading::{
-    Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
-};
-use gpuledger_exporter::telemetry::{Telemetry, Xid};
-use gpuledger_exporter::workload;
-use gpuledger_exporter::workload::cgroup::Placement;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
@@ -19,6 +12,12 @@ use gpuledger_model::usage::record::Owner;
 use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::Workload;
+use gpuledger_node::input::placement::{Placement, describe};
+use gpuledger_node::input::progress::{ProgressMessage, Source};
+use gpuledger_node::input::reading::{
+    Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
+};
+use gpuledger_node::input::telemetry::{Telemetry, Xid};
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
 
@@ -35,7 +34,7 @@ fn id(job: &Job) -> ProcessId {
 /// Each job is a Slurm job of its tenant's service account.
 fn owner(job: &Job, config: &Config, booted: Timestamp) -> Arc<Owner> {
     let workload = job.tenant.as_ref().map_or_else(Workload::unknown, |tenant| {
-        workload::describe(&Placement::SlurmJob(job.pid.to_string()), 2_000, &format!("svc-{tenant}"))
+        describe(&Placement::SlurmJob(job.pid.to_string()), 2_000, &format!("svc-{tenant}"))
     });
     Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload, booted), workload })
 }
@@ -117,14 +116,19 @@ impl SimulatedDevice {
 
     /// The reading, which is `None` while the driver hangs, and what the jobs report. Both show the interval that
     /// they end, in which the generated fleet does not change.
-    pub fn read(&mut self, uptime_ms: i64, with_sensors: bool) -> (Option<Reading>, Vec<Said>) {
+    pub fn read(&mut self, uptime_ms: i64, with_sensors: bool) -> (Option<Reading>, Vec<ProgressMessage>) {
         let now_ms = self.booted.0 + uptime_ms;
         let moment = self.simulated.at(now_ms - 1);
         let seconds = (now_ms - std::mem::replace(&mut self.read_at_ms, now_ms)) as f64 / 1e3;
         self.joules += moment.watts() * seconds;
         let report = |job: &Job| {
             let message = self.reporter.report(job, moment.activity(job), seconds)?;
-            Some(Said { source: Source::Process(id(job)), sender: self.owners[&job.pid].clone(), uptime_ms, message })
+            Some(ProgressMessage {
+                source: Source::Process(id(job)),
+                sender: self.owners[&job.pid].clone(),
+                uptime_ms,
+                message,
+            })
         };
         let reports =
             self.simulated.slices().into_iter().flat_map(|slice| moment.jobs(slice)).filter_map(report).collect();

@@ -1,8 +1,8 @@
 //! What a simulated device's sensors read.
 
-use gpuledger_exporter::telemetry::Sensor::*;
-use gpuledger_exporter::telemetry::{Sensors, Telemetry};
 use gpuledger_model::units::MIB;
+use gpuledger_node::input::telemetry::Sensor::*;
+use gpuledger_node::input::telemetry::{Sensors, Telemetry};
 use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
 

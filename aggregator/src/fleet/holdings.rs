@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_exporter::detect::isolation::trust::Neighbours;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::text::in_words;
@@ -10,6 +9,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_model::wire::report::LOCAL_FABRIC;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use gpuledger_node::detect::isolation::trust::Neighbours;
 
 use super::{Heard, Reporting};
 

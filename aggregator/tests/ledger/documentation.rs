@@ -16,7 +16,7 @@ fn page(path: &str) -> String {
 
 #[test]
 fn the_metrics_page_lists_exactly_the_declared_metrics() {
-    let declared = gpuledger_exporter::metrics::catalogue::ALL
+    let declared = gpuledger_exporter::export::prometheus::catalogue::ALL
         .iter()
         .chain([&gpuledger_service::config::CONFIG_RELOAD])
         .chain(gpuledger::metrics::ALL);

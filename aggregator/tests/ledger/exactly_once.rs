@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpuledger::ingest::{Arrival, Committer};
 use gpuledger::metrics::Metrics;
 use gpuledger::store::{DATABASE_FILE, Store};
-use gpuledger_exporter::spool::Spool;
+use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::usage::record::{Basis, Figure, Measure, Sharing, Slice};
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::delivery::{Outcome, Parcel};

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use gpuledger_model::text::{printable, table};
+use gpuledger_node::control::{ManualCap, Record};
 use gpuledger_service::config::LiveConfig;
 
 use super::ConfigArg;
-use crate::control::{ManualCap, Record};
+use crate::collect::host::Roots;
 use crate::enforce::orders::{self, Order};
 use crate::enforce::{ClientStatus, Status};
-use crate::host::Roots;
 
 const LONGEST: Duration = Duration::from_secs(30 * 86_400);
 const LONGEST_REASON: usize = 200;

@@ -8,8 +8,8 @@ use gpuledger_model::text;
 use gpuledger_service::config::LiveConfig;
 
 use super::ConfigArg;
-use crate::host::Roots;
-use crate::identify::{self, Ids};
+use crate::collect::host::Roots;
+use crate::collect::identify::{self, Ids};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["process", "pid", "cgroup_file"]))]

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use gpuledger_node::Input;
+use gpuledger_node::meter::Meter;
 use gpuledger_service::config::{LiveConfig, Overrides};
 use gpuledger_service::program::shutdown;
 use gpuledger_service::threads;
 
 use super::ConfigArg;
-use crate::clock;
-use crate::host::Host;
-use crate::meter::Meter;
-use crate::metrics::Metrics;
-use crate::pipeline::{Input, Pipeline};
-use crate::sampling::{Feed, Sampling};
-use crate::workload::sources::Context;
+use crate::collect::context::Context;
+use crate::collect::feed::Feed;
+use crate::collect::host::Host;
+use crate::collect::nvml::sampling::Sampling;
+use crate::daemon::pipeline::Pipeline;
+use crate::export::prometheus::Metrics;
+use crate::system::clock;
 
 /// How soon a stop is noticed.
 const BETWEEN_LOOKS_MS: i64 = 100;

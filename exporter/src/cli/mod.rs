@@ -24,7 +24,7 @@ use gpuledger_service::program::folders;
 use gpuledger_service::program::logging::Logging;
 use tracing::Level;
 
-use crate::workload::slurm;
+use crate::collect::slurm;
 
 /// Meters this node's GPUs per tenant, serves the figures to Prometheus, and delivers them to the ledger.
 #[derive(Parser)]
@@ -93,7 +93,7 @@ fn print(text: &str) -> anyhow::Result<()> {
 }
 
 pub fn run() -> ExitCode {
-    crate::allocator::keep_little();
+    crate::system::allocator::keep_little();
     let mut matches = parse::matches(Cli::command());
     let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     drop(matches);
@@ -125,7 +125,8 @@ pub fn run() -> ExitCode {
 
 /// The first of an exporter's usual folders that one has used, or else the default.
 fn used_state_folder() -> PathBuf {
-    let used =
-        folders::usual_folders("gpuledger-exporter").into_iter().find(|folder| crate::spool::folder(folder).exists());
+    let used = folders::usual_folders("gpuledger-exporter")
+        .into_iter()
+        .find(|folder| crate::system::file::spool_folder(folder).exists());
     used.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"))
 }

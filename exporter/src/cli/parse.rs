@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::error::ContextKind;
 use clap::{ArgMatches, Command};
 
-use crate::dcgm::flags;
+use crate::formats::dcgm::flags;
 
 /// Go takes one dash before a long flag, which would here be a run of short ones.
 fn with_two_dashes(command: &Command, word: OsString) -> OsString {

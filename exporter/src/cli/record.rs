@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use gpuledger_node::Input;
+
 use super::live::{Live, LiveArgs};
-use crate::clock;
-use crate::pipeline::Input;
-use crate::recording::{Header, Recorder};
+use crate::formats::recording::{Header, Recorder};
+use crate::system::clock;
 
 #[derive(clap::Args)]
 pub struct RecordArgs {

@@ -10,18 +10,19 @@ use gpuledger_model::config::Config;
 use gpuledger_model::text::table::{self, SIMULATED};
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 use gpuledger_model::usage::record::{Measure, Record};
+use gpuledger_node::input::time::Now;
+use gpuledger_node::meter::Meter;
 use gpuledger_service::config::{ConfigFile, Overrides};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 
-use crate::dcgm::Dcgm;
-use crate::dcgm::flags::DcgmFlags;
-use crate::meter::{Meter, Now};
-use crate::metrics::Metrics;
-use crate::pipeline::Pipeline;
-use crate::recording::Player;
+use crate::daemon::pipeline::Pipeline;
+use crate::export::dcgm::Dcgm;
+use crate::export::prometheus::Metrics;
+use crate::formats::dcgm::flags::DcgmFlags;
+use crate::formats::recording::Player;
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {

@@ -9,13 +9,13 @@ use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg, guard};
 use gpuledger_service::program::{folders, shutdown};
 
 use super::ConfigArg;
-use crate::dcgm::Dcgm;
-use crate::dcgm::flags::{DcgmFlags, Unhonoured};
-use crate::host::Host;
-use crate::http;
-use crate::sampling::DriverLocks;
-use crate::service::{Options, Service};
-use crate::upstream::UpstreamArgs;
+use crate::collect::host::Host;
+use crate::collect::nvml::sampling::DriverLocks;
+use crate::daemon::service::{Options, Service};
+use crate::delivery::upstream::UpstreamArgs;
+use crate::export::dcgm::Dcgm;
+use crate::export::http;
+use crate::formats::dcgm::flags::{DcgmFlags, Unhonoured};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -107,7 +107,7 @@ mod tests {
     use crate::cli::Cli;
 
     fn address(flags: &str) -> String {
-        let command = crate::dcgm::flags::tidy(Cli::command()).mut_args(|arg| arg.env(None));
+        let command = crate::formats::dcgm::flags::tidy(Cli::command()).mut_args(|arg| arg.env(None));
         let matches = command.get_matches_from(["gpuledger-exporter"].into_iter().chain(flags.split_whitespace()));
         Cli::from_arg_matches(&matches).unwrap().serve.address().to_owned()
     }

@@ -8,13 +8,13 @@ use gpuledger_model::text::printable;
 use gpuledger_model::text::table::{self, SIMULATED};
 use gpuledger_model::units::MIB;
 use gpuledger_model::usage::record::{Basis, Holder, Measure};
+use gpuledger_node::attribute::Share;
+use gpuledger_node::input::telemetry::Sensor;
 
 use super::live::{Live, LiveArgs};
-use crate::attribute::Share;
-use crate::clock;
-use crate::metrics::DeviceView;
-use crate::pipeline::Pipeline;
-use crate::telemetry::Sensor;
+use crate::daemon::pipeline::Pipeline;
+use crate::export::prometheus::DeviceView;
+use crate::system::clock;
 
 const OWN_SCREEN: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const USUAL_SCREEN: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::sampling::DriverLocks;
+use crate::collect::nvml::sampling::DriverLocks;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -19,7 +19,7 @@ use tokio::task::{JoinSet, LocalSet};
 
 use super::launch::Clerk;
 use super::link::{Event, Link};
-use crate::workload::sources::Context;
+use crate::collect::context::Context;
 
 /// It has a folder of its own, since a mounted socket would not outlast the exporter's restart.
 pub const LAUNCH_SOCKET: &str = "launch/launch.sock";

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::ids::Digest;
+use gpuledger_node::control::{History, Outline, Record};
+use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
+use super::mps::Limits;
 use super::restart::Intent;
 use super::settings::Held;
-use crate::control::{History, Outline, Record};
-use crate::mps::Limits;
-use crate::reading::ProcessId;
-use crate::spool::{self, FileError, file};
+use crate::system::file::{self, FileError};
 
 const VERSION: u32 = 1;
 
@@ -67,7 +67,7 @@ fn read(path: &Path) -> Result<Option<Entries>, FileError> {
 
 impl Journal {
     pub fn open(state_dir: &Path, boot_id: Option<String>) -> Journal {
-        let path = spool::folder(state_dir).join("control");
+        let path = file::spool_folder(state_dir).join("control");
         let (mut entries, unreadable) = match read(&path) {
             Ok(entries) => (entries.unwrap_or_default(), None),
             Err(error) => (Entries::default(), Some(error.to_string())),

@@ -5,15 +5,13 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
+use gpuledger_node::control::{ControlUpdate, Key, NodeSnapshot, SliceAssignments};
 use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
-use super::Stance;
 use super::launch::{Launch, Offer};
 use super::orders::Order;
-use super::picture::{Lodging, Picture};
-use crate::clock;
-use crate::control::{Key, Note, Record};
+use crate::system::clock;
 
 pub(super) enum Event {
     /// Something in [`Shared`] has changed.
@@ -23,29 +21,20 @@ pub(super) enum Event {
     Order(Order, UnixStream),
 }
 
-/// For the node's findings and its report.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct News {
-    pub stance: Option<Stance>,
-    pub open: Vec<Record>,
-    pub ended: Vec<Record>,
-    pub notes: Vec<Note>,
-}
-
 #[derive(Default)]
 pub(super) struct Shared {
     /// From an uptime to the date that records have.
     pub offset_ms: i64,
-    pub picture: Option<Picture>,
+    pub picture: Option<NodeSnapshot>,
     /// `None` while the launcher has no use for it.
-    pub lodging: Option<Arc<Lodging>>,
+    pub lodging: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,
     pub stopping: bool,
     /// The keeper waits for a restart, and no lease runs out meanwhile.
     pub restarting: bool,
     pub offers: Vec<Offer>,
     pub launches: Vec<Launch>,
-    pub news: Option<News>,
+    pub news: Option<ControlUpdate>,
 }
 
 pub struct Link {
@@ -76,14 +65,13 @@ impl Link {
         }
     }
 
-    pub fn take_news(&self) -> Option<News> {
+    pub fn take_news(&self) -> Option<ControlUpdate> {
         lock(&self.shared).news.take()
     }
 
     /// Keeps the ended actions of any news that has not been taken.
-    pub(super) fn tell(&self, mut news: News) {
+    pub(super) fn tell(&self, news: ControlUpdate) {
         let mut shared = lock(&self.shared);
-        news.ended.splice(..0, shared.news.take().into_iter().flat_map(|own| own.ended));
-        shared.news = Some(news);
+        shared.news = Some(news.supersede(shared.news.take()));
     }
 }

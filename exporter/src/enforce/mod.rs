@@ -1,4 +1,4 @@
-//! Carries out what the [`crate::control`] loop decides, on a thread of its own, so that no call to a daemon or a
+//! Carries out what the [`gpuledger_node::control`] loop decides, on a thread of its own, so that no call to a daemon or a
 //! scheduler ever holds up the meter. `docs/control.md` describes it for users.
 //!
 //! The books hand it a [`picture`] each window, and take back its findings. Its [`keeper`] writes the [`journal`],
@@ -10,8 +10,8 @@ mod journal;
 mod keeper;
 pub mod launch;
 mod link;
+pub mod mps;
 pub mod orders;
-mod picture;
 mod rehearsal;
 mod restart;
 mod settings;
@@ -27,17 +27,18 @@ use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
+use gpuledger_node::control::{NodeSnapshot, SliceAssignments};
 use gpuledger_service::threads::{self, lock};
 
 pub use self::door::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
 use self::keeper::Keeper;
 use self::link::Event;
-pub use self::link::{Link, News};
+pub use self::link::Link;
 pub use self::rehearsal::Rehearsal;
-pub use self::status::{ClientStatus, Stance, Status};
-use crate::metrics::Metrics;
-use crate::pipeline::Pipeline;
-use crate::workload::sources::Context;
+pub use self::status::{ClientStatus, ControlStatus, Status};
+use crate::collect::context::Context;
+use crate::daemon::pipeline::Pipeline;
+use crate::system::published::Published;
 
 const AFTER_PANIC: Duration = Duration::from_secs(1);
 
@@ -49,11 +50,16 @@ pub struct Enforcer {
 
 impl Enforcer {
     /// The caller has the spool's lock. `now` is the date that records have.
-    pub fn start(context: &Context, state_dir: &Path, metrics: Arc<Metrics>, now: Timestamp) -> io::Result<Enforcer> {
+    pub fn start(
+        context: &Context,
+        state_dir: &Path,
+        status: Published<ControlStatus>,
+        now: Timestamp,
+    ) -> io::Result<Enforcer> {
         let (events, inbox) = mpsc::channel();
         let link = Arc::new(Link::new(events, now));
         let (own, folder, shared) = (context.clone(), state_dir.to_owned(), link.clone());
-        let open = move || Keeper::open(own.clone(), &folder, shared.clone(), metrics.clone());
+        let open = move || Keeper::open(own.clone(), &folder, shared.clone(), status.clone());
         let (mut keeper, health, shared) = (open(), context.health.clone(), link.clone());
         door::open(context, state_dir, &link)?;
         // A panic is a crash like any other, which the journal puts right.
@@ -74,11 +80,14 @@ impl Enforcer {
     pub fn show(&self, pipeline: &mut Pipeline, config: &Config, uptime_ms: i64) {
         let now = pipeline.now(uptime_ms);
         let closed = std::mem::take(&mut pipeline.oversight.window_closed);
-        let picture = closed.then(|| picture::Picture::of(pipeline, now));
+        let picture = closed.then(|| {
+            NodeSnapshot::new(&pipeline.oversight.inventory, &pipeline.oversight.contention, &pipeline.views, now)
+        });
         let mut shared = lock(&self.link.shared);
         shared.offset_ms = now.wall.0 - uptime_ms;
         let is_needed = config.control.admission || !shared.offers.is_empty();
-        shared.lodging = is_needed.then(|| picture::Lodging::of(pipeline).into());
+        shared.lodging =
+            is_needed.then(|| SliceAssignments::new(&pipeline.oversight.inventory, &pipeline.views).into());
         // A keeper that is busy finds only the last.
         if picture.is_some() && std::mem::replace(&mut shared.picture, picture).is_none() {
             self.link.send(Event::Look);

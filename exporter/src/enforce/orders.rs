@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use gpuledger_node::control::ManualCap;
 use serde::{Deserialize, Serialize};
 
 use super::keeper::Keeper;
 use super::{Link, ORDER_SOCKET, Status, connect};
-use crate::control::ManualCap;
-use crate::metrics::Metrics;
-use crate::workload::sources::Context;
-use crate::{clock, spool};
+use crate::collect::context::Context;
+use crate::system::published::Published;
+use crate::system::{clock, file};
 
 /// A restart that is under way comes first.
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -55,7 +55,7 @@ pub fn give(state_dir: &Path, order: Order, context: impl FnOnce() -> Result<Con
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
         reply => return reply.map_err(|error| failed(&error))?,
     }
-    let lock = File::open(spool::folder(state_dir)).map_err(|error| match error.kind() {
+    let lock = File::open(file::spool_folder(state_dir)).map_err(|error| match error.kind() {
         ErrorKind::NotFound => failed(&"no exporter has used this folder; name its own with --state-dir"),
         _ => failed(&error),
     })?;
@@ -69,6 +69,5 @@ pub fn give(state_dir: &Path, order: Order, context: impl FnOnce() -> Result<Con
         ));
     }
     let (context, link) = (context()?, Arc::new(Link::new(mpsc::channel().0, clock::now().wall)));
-    let metrics = Arc::new(Metrics::new(context.config.clone()));
-    Keeper::open(context, state_dir, link, metrics).obey_alone(order)
+    Keeper::open(context, state_dir, link, Published::default()).obey_alone(order)
 }

@@ -7,12 +7,11 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::{Pause, UNCAPPED, Way};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::usage::record::Owner;
+use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, NodeSnapshot, Restarted, Seen};
 
-use super::picture::Picture;
-use super::{ClientStatus, News, Stance, Status};
-use crate::control::{Controller, Restarted};
-use crate::mps::{Limits, Seen};
-use crate::pipeline::Pipeline;
+use super::mps::Limits;
+use super::{ClientStatus, Status};
+use crate::daemon::pipeline::Pipeline;
 
 /// It enforces, whatever `control.mode` says, unless it is paused.
 #[derive(Default)]
@@ -47,7 +46,8 @@ impl Rehearsal {
             return;
         }
         let now = pipeline.now(uptime_ms);
-        let Picture { mut scene, clients, .. } = Picture::of(pipeline, now);
+        let NodeSnapshot { mut scene, clients, .. } =
+            NodeSnapshot::new(&pipeline.oversight.inventory, &pipeline.oversight.contention, &pipeline.views, now);
         self.launched.retain(|&pid, _| clients.iter().any(|own| own.process.pid == pid));
         for client in scene.sites.iter_mut().flat_map(|site| &mut site.members).flat_map(|own| &mut own.clients) {
             (client.threads_percent, client.reachable) = (self.limits(client.process.pid).threads_percent, true);
@@ -60,14 +60,16 @@ impl Rehearsal {
         for order in &decision.restarts {
             order.workloads.iter().for_each(|owner| restart(owner));
             let workloads = order.workloads.len() as u32;
-            pipeline.metrics.control.count_restarts(&order.key, workloads);
+            pipeline.metrics.control.0.lock().count_restarts(&order.key, workloads);
             self.controller.restarted(order, Restarted { workloads, ..Restarted::default() }, now.wall);
         }
 
         let (status, ended) = (self.status(&clients), std::mem::take(&mut self.controller.ended));
         let (stance, open) = (Some(status.state), status.caps.iter().flat_map(|own| own.open.clone()).collect());
-        pipeline.metrics.control.set(status, &ended);
-        pipeline.oversight.note_control(News { stance, open, ended, notes: decision.notes }, &pipeline.origin);
+        pipeline.metrics.control.0.lock().set(status, &ended);
+        pipeline
+            .oversight
+            .note_control(ControlUpdate { mode: stance, open, ended, notes: decision.notes }, &pipeline.origin);
     }
 
     fn status(&self, clients: &[Seen]) -> Status {
@@ -81,7 +83,7 @@ impl Rehearsal {
             reachable: true,
         };
         Status {
-            state: if self.pause.is_some() { Stance::Paused } else { Stance::Enforce },
+            state: if self.pause.is_some() { EffectiveMode::Paused } else { EffectiveMode::Enforce },
             pause: self.pause.clone(),
             caps: self.controller.outlines(),
             clients: clients.iter().map(client).collect(),

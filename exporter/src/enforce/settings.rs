@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
-use crate::mps::{DEFAULT, Daemon, Fault, Knob, Limits, Scope};
-use crate::reading::ProcessId;
-use crate::workload::Proc;
+use super::mps::{DEFAULT, Daemon, Fault, Knob, Limits, Scope};
+use crate::collect::process::Proc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Place {

@@ -1,32 +1,45 @@
 //! The control loop as an operator and a scrape see it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gpuledger_model::finding::control::Pause;
+use gpuledger_node::control::{EffectiveMode, Key, Outline, Record, Spot};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{Outline, Record, Spot};
-use crate::mps::{Limits, Scope};
+use super::mps::{Limits, Scope};
 
-/// What the loop does now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Stance {
-    Enforce,
-    DryRun,
-    /// A dry run, on the aggregator's order.
-    Paused,
-    /// By `control restore`, or for want of a journal.
-    SwitchedOff,
-    #[default]
-    Off,
+/// All that the enforcement thread publishes: its present state, and what it has done since the exporter started.
+#[derive(Debug, Default)]
+pub struct ControlStatus {
+    /// This is `None` until control has taken its first step.
+    pub current: Option<Status>,
+    /// The actions that have ended, by tenant, GPU, step and outcome. Only a configured tenant, or one that an
+    /// operator names, has any.
+    pub actions: BTreeMap<[String; 4], u64>,
+    /// The workloads that were restarted, by tenant and GPU.
+    pub restarts: BTreeMap<[String; 2], u32>,
+}
+
+impl ControlStatus {
+    pub(super) fn set(&mut self, status: Status, ended: &[Record]) {
+        for Record { gpu_uuid, action, .. } in ended {
+            let labels =
+                [action.tenant.clone(), gpu_uuid.to_string(), action.step.to_string(), action.state().to_owned()];
+            *self.actions.entry(labels).or_default() += 1;
+        }
+        self.current = Some(status);
+    }
+
+    pub(super) fn count_restarts(&mut self, key: &Key, workloads: u32) {
+        *self.restarts.entry([key.tenant.clone(), key.spot.gpu.to_string()]).or_default() += workloads;
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
-    pub state: Stance,
+    pub state: EffectiveMode,
     pub pause: Option<Pause>,
     pub caps: Vec<Outline>,
     pub recent: Vec<Record>,

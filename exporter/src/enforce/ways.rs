@@ -3,10 +3,10 @@
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::workload::{Attribute, Tag};
+use gpuledger_node::control::Key;
 
+use super::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope, ServerRecord};
 use super::settings::Place;
-use crate::control::Key;
-use crate::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope, ServerRecord};
 
 const LONGEST_NAME: usize = 32;
 

@@ -1,6 +1,6 @@
 //! A real exporter delivers what the production spool has gathered on a simulated clock.
 
-use gpuledger_exporter::spool::Spool;
+use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::config;
 use gpuledger_model::time::DAY_MS;
 use gpuledger_model::usage::span::{Span, SpanSet};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fs, io};
 
-use gpuledger_exporter::spool::watch::{Change, set_watcher};
+use gpuledger_exporter::system::watch::{Change, set_watcher};
 
 use super::dice::Dice;
 

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpuledger_exporter::meter::Meter;
-use gpuledger_exporter::spool::Spool;
+use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::config;
 use gpuledger_model::usage::span::SpanSet;
 use gpuledger_model::wire::delivery::{Parcel, Receipt};
+use gpuledger_node::meter::Meter;
 
 use super::TICK_MS;
 use super::auditor::{Journal, Watch};
@@ -78,7 +78,12 @@ impl Exporter {
         let started = self.on_disk(dice, journal, |process| {
             let mut meter = Meter::new(settings, Some(host.booted.to_string()), now);
             let mut spool = Spool::open(&state_dir, limits)?;
-            spool.resume(&mut meter, now).map(|()| *process = Some(Process { spool, meter, spans: SpanSet::default() }))
+            spool.load_checkpoint().map(|saved| {
+                if let Some((checkpoint, spooled)) = saved {
+                    meter.resume(checkpoint, &spooled, now);
+                }
+                *process = Some(Process { spool, meter, spans: SpanSet::default() });
+            })
         });
         if let Some(Err(error)) = started {
             assert!(self.disk.is_filling(), "{} cannot start: {error}", self.name);
@@ -92,7 +97,7 @@ impl Exporter {
             self.flush(host, tick, dice, journal);
         }
         let Some(Process { meter, spans, .. }) = &mut self.process else { return };
-        moved.into_iter().for_each(|moved| *meter.timeline() = moved);
+        moved.into_iter().for_each(|moved| meter.set_timeline(moved));
         for &(gpu, _) in &host.gpus {
             spans.extend(meter.observe(&host.read(&journal.truth, gpu, tick)));
             self.watch.read(gpu, tick);

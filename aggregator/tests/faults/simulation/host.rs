@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use gpuledger_exporter::meter::Now;
-use gpuledger_exporter::reading::{Activity, Board, Claim, Layout, Memory, Reading, Users};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::time::Timestamp;
@@ -12,6 +10,8 @@ use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::Origin;
 use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, NodeReport};
 use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_node::input::reading::{Activity, Board, Claim, Layout, Memory, Reading, Users};
+use gpuledger_node::input::time::Now;
 
 use super::TICK_MS;
 use super::auditor::{Truth, WATTS};

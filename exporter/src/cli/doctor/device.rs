@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use gpuledger_model::workload::WorkloadKind;
+use gpuledger_node::attribute::is_mps_server;
+use gpuledger_node::input::fault::FaultKind;
+use gpuledger_node::input::reading::{Layout, Reading, Users};
+use gpuledger_node::input::telemetry::Sensor::{self, *};
 
 use super::Verdict::{Fail, No, Ok, Warn};
 use super::{Check, Section, Seen, check};
-use crate::attribute::is_mps_server;
-use crate::gpu::FaultKind;
-use crate::reading::{Layout, Reading, Users};
-use crate::telemetry::Sensor::{self, *};
 
 const PRIVILEGE: &str = "run as root on the host, or in a privileged container";
 

@@ -9,14 +9,14 @@ use std::path::PathBuf;
 
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::SIMULATED;
+use gpuledger_node::Input;
+use gpuledger_node::input::fault::Fault;
+use gpuledger_node::input::reading::{ProcessId, Reading};
 use gpuledger_service::program::folders;
 use serde::Serialize;
 
 use super::live::{Live, LiveArgs};
-use crate::clock;
-use crate::gpu::Fault;
-use crate::pipeline::Input;
-use crate::reading::{ProcessId, Reading};
+use crate::system::clock;
 
 /// Three readings give every rate.
 const READINGS: usize = 3;

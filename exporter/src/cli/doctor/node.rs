@@ -8,11 +8,12 @@ use nix::unistd::{AccessFlags, access};
 
 use super::Verdict::{Fail, No, Ok, Warn};
 use super::{Check, check};
-use crate::mps::Census;
-use crate::pipeline::Pipeline;
-use crate::workload::Proc;
-use crate::workload::sources::Context;
-use crate::{clock, gpu, host};
+use crate::collect::context::Context;
+use crate::collect::process::Proc;
+use crate::collect::{host, nvml};
+use crate::daemon::pipeline::Pipeline;
+use crate::enforce::mps::Census;
+use crate::system::clock;
 
 pub(super) fn checks(context: &Context, pipeline: &Pipeline, config: &Config) -> Vec<Check> {
     let driver = pipeline.metrics.driver();
@@ -20,7 +21,7 @@ pub(super) fn checks(context: &Context, pipeline: &Pipeline, config: &Config) ->
     let mut checks = vec![match (&driver.failure, driver.device_count) {
         (Some(cause), _) => check(Fail, "driver", cause),
         (None, 0) => check(No, "driver", "there is none; only GPUs that are bound to vfio are metered"),
-        _ if gpu::garbles_processes(version) => check(
+        _ if nvml::garbles_processes(version) => check(
             Fail,
             "driver",
             format!("{version} scrambles process lists, so all time is unobserved; upgrade past 535.86"),

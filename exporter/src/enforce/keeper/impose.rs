@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::Way;
+use gpuledger_node::control::Wanted;
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use crate::clock;
-use crate::control::Wanted;
 use crate::enforce::launch::Offer;
+use crate::enforce::mps::{Daemon, Fault, Knob, Limits};
 use crate::enforce::settings::{Failure, Hand, Place, Setting};
 use crate::enforce::ways;
-use crate::mps::{Daemon, Fault, Knob, Limits};
+use crate::system::clock;
 
 /// The last time that a place was worked on.
 pub(super) struct Attempt {
     /// `None` where it was to be put back.
     setting: Option<Setting>,
-    keys: Vec<crate::control::Key>,
+    keys: Vec<gpuledger_node::control::Key>,
     at_ms: i64,
     /// How many clients it had then.
     clients: usize,

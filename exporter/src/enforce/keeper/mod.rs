@@ -15,24 +15,23 @@ use std::time::Duration;
 
 use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::finding::control::Outcome;
+use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, NodeSnapshot, Note};
 use gpuledger_service::threads::lock;
 
 use self::impose::Attempt;
 use self::survey::Sight;
-use super::Stance;
+use super::ControlStatus;
 use super::journal::Journal;
 use super::link::{Event, Link};
-use super::picture::Picture;
 use super::settings::Place;
-use crate::control::{Controller, Note};
-use crate::metrics::Metrics;
-use crate::workload::Proc;
-use crate::workload::sources::Context;
+use crate::collect::context::Context;
+use crate::collect::process::Proc;
+use crate::system::published::Published;
 
 pub(super) struct Keeper {
     context: Context,
     link: Arc<Link>,
-    metrics: Arc<Metrics>,
+    published: Published<ControlStatus>,
     proc: Proc,
     journal: Journal,
     /// Why the last write of it failed.
@@ -44,22 +43,22 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    pub fn open(context: Context, state_dir: &Path, link: Arc<Link>, metrics: Arc<Metrics>) -> Keeper {
+    pub fn open(context: Context, state_dir: &Path, link: Arc<Link>, published: Published<ControlStatus>) -> Keeper {
         let proc = Proc::new(context.proc_root.clone());
         let journal = Journal::open(state_dir, proc.boot_id());
         lock(&link.shared).pause.clone_from(&journal.entries.pause);
         let controller = Controller::new(journal.entries.history.clone());
         let (unwritable, sight, attempts, notes) = Default::default();
-        Keeper { context, link, metrics, proc, journal, unwritable, controller, sight, attempts, notes }
+        Keeper { context, link, published, proc, journal, unwritable, controller, sight, attempts, notes }
     }
 
-    fn stance(&self, config: &Config) -> Stance {
+    fn stance(&self, config: &Config) -> EffectiveMode {
         match config.control.mode {
-            _ if self.journal.entries.switched_off || self.journal.unreadable.is_some() => Stance::SwitchedOff,
-            ControlMode::Off => Stance::Off,
-            ControlMode::DryRun => Stance::DryRun,
-            ControlMode::Enforce if lock(&self.link.shared).pause.is_some() => Stance::Paused,
-            ControlMode::Enforce => Stance::Enforce,
+            _ if self.journal.entries.switched_off || self.journal.unreadable.is_some() => EffectiveMode::SwitchedOff,
+            ControlMode::Off => EffectiveMode::Off,
+            ControlMode::DryRun => EffectiveMode::DryRun,
+            ControlMode::Enforce if lock(&self.link.shared).pause.is_some() => EffectiveMode::Paused,
+            ControlMode::Enforce => EffectiveMode::Enforce,
         }
     }
 
@@ -75,7 +74,7 @@ impl Keeper {
                 "the exporter had stopped without warning",
             ));
         }
-        self.link.tell(super::News { ended: entries.recent.clone(), ..Default::default() });
+        self.link.tell(ControlUpdate { ended: entries.recent.clone(), ..Default::default() });
         self.sight.remembered = std::mem::take(&mut entries.clients);
     }
 
@@ -102,20 +101,22 @@ impl Keeper {
         }
     }
 
-    fn turn(&mut self, picture: Option<Picture>, config: &Config) {
+    fn turn(&mut self, picture: Option<NodeSnapshot>, config: &Config) {
         let (scene, stance) = (picture.map(|picture| self.survey(picture, config)), self.stance(config));
         let (now, has_scene, mut restarts) = (self.link.now(), scene.is_some(), Vec::new());
         match stance {
-            Stance::Paused => _ = self.controller.withdraw_enforced("enforcement was paused on the whole fleet", now),
-            Stance::Off | Stance::SwitchedOff => {
+            EffectiveMode::Paused => {
+                _ = self.controller.withdraw_enforced("enforcement was paused on the whole fleet", now)
+            }
+            EffectiveMode::Off | EffectiveMode::SwitchedOff => {
                 _ = self.controller.withdraw(|_| true, "control was switched off", now)
             }
             _ => {}
         }
-        if matches!(stance, Stance::Off | Stance::SwitchedOff) {
+        if matches!(stance, EffectiveMode::Off | EffectiveMode::SwitchedOff) {
             self.notes.clear();
         } else {
-            let decision = self.controller.step(scene, now, config, stance != Stance::Enforce);
+            let decision = self.controller.step(scene, now, config, stance != EffectiveMode::Enforce);
             restarts = decision.restarts;
             self.notes = if has_scene { decision.notes } else { std::mem::take(&mut self.notes) };
         }
@@ -125,16 +126,16 @@ impl Keeper {
         }
         for restart in restarts {
             let result = self.restart(&restart, config);
-            self.metrics.control.count_restarts(&restart.key, result.workloads);
+            self.published.lock().count_restarts(&restart.key, result.workloads);
             self.controller.restarted(&restart, result, self.link.now());
             self.settle(config);
         }
     }
 
-    fn admit(&mut self, keys: Vec<crate::control::Key>, config: &Config) {
+    fn admit(&mut self, keys: Vec<gpuledger_node::control::Key>, config: &Config) {
         let (stance, now) = (self.stance(config), self.link.now());
-        if !matches!(stance, Stance::Off | Stance::SwitchedOff) {
-            keys.into_iter().for_each(|key| self.controller.admit(key, now, config, stance != Stance::Enforce));
+        if !matches!(stance, EffectiveMode::Off | EffectiveMode::SwitchedOff) {
+            keys.into_iter().for_each(|key| self.controller.admit(key, now, config, stance != EffectiveMode::Enforce));
             self.settle(config);
         }
     }

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::text::in_words;
+use gpuledger_node::control::{EffectiveMode, Key, ManualCap, Spot};
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use crate::control::{Key, ManualCap, Spot};
-use crate::enforce::Stance;
 use crate::enforce::orders::{Order, Reply};
 
 const TO_LISTEN: Duration = Duration::from_secs(2);
@@ -68,12 +67,16 @@ impl Keeper {
 
     fn cap(&mut self, tenant: &str, slice: Option<&str>, cap: &ManualCap, config: &Config) -> Result<(), String> {
         match self.stance(config) {
-            Stance::Enforce => self.unwritable.clone().map_or(Ok(()), Err)?,
-            Stance::Paused => return Err("enforcement is paused on the fleet; see `gpuledger control`".to_owned()),
-            Stance::SwitchedOff => {
+            EffectiveMode::Enforce => self.unwritable.clone().map_or(Ok(()), Err)?,
+            EffectiveMode::Paused => {
+                return Err("enforcement is paused on the fleet; see `gpuledger control`".to_owned());
+            }
+            EffectiveMode::SwitchedOff => {
                 return Err("control is switched off here; `control resume` switches it on".to_owned());
             }
-            Stance::DryRun | Stance::Off => return Err("a cap takes control.mode = \"enforce\"".to_owned()),
+            EffectiveMode::DryRun | EffectiveMode::Off => {
+                return Err("a cap takes control.mode = \"enforce\"".to_owned());
+            }
         }
         let is_configured = config.tenants.policy(tenant).is_some();
         let fitting = self.controller.spots().filter(|(spot, tenants)| {

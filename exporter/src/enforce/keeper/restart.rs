@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Owner;
+use gpuledger_node::control::{EffectiveMode, Restart, Restarted};
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use super::terminate::goes_with;
-use crate::control::{Restart, Restarted};
-use crate::enforce::Stance;
 use crate::enforce::restart::{Intent, Plan};
 
 /// Of a restart whose clients have been terminated, before it is left to an operator.
@@ -17,7 +16,8 @@ const MOST_TRIES: u32 = 4;
 
 impl Keeper {
     fn may_restart(&self, tenant: &str, config: &Config) -> bool {
-        self.stance(config) == Stance::Enforce && config.tenants.consent(tenant).is_some_and(|own| own.restartable)
+        self.stance(config) == EffectiveMode::Enforce
+            && config.tenants.consent(tenant).is_some_and(|own| own.restartable)
     }
 
     /// A wait for a restart is no want of data, and its successor must find the cap.
@@ -62,7 +62,7 @@ impl Keeper {
     fn check(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<Intent, String> {
         let (clients, key) = (self.clients_of(&owner.workload), restart.key.clone());
         let processes = Vec::from_iter(clients.iter().map(|own| own.seen.process));
-        let pid_of = |own: &crate::mps::Known| own.seen.process.pid;
+        let pid_of = |own: &crate::enforce::mps::Known| own.seen.process.pid;
         let plan = if lock(&self.link.shared).stopping || !self.may_restart(&key.tenant, config) {
             Err("control has stopped".to_owned())
         } else if self.journal.entries.restarts.iter().any(|own| goes_with(&own.workload, &owner.workload)) {

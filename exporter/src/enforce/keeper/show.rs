@@ -2,13 +2,13 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::text::printable;
+use gpuledger_node::control::{ControlUpdate, EffectiveMode, Record};
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use crate::control::Record;
+use crate::enforce::mps::{Fault, Known, Post};
 use crate::enforce::status::DaemonStatus;
-use crate::enforce::{ClientStatus, News, Status};
-use crate::mps::{Fault, Known, Post};
+use crate::enforce::{ClientStatus, Status};
 
 const MOST_RECENT: usize = 32;
 const RECENT_MS: i64 = 86_400_000;
@@ -90,7 +90,7 @@ impl Keeper {
     pub(super) fn show(&mut self, ended: Vec<Record>, config: &Config) {
         let (status, health) = (self.status(config), &self.context.health);
         // Without control, a daemon that cannot be asked costs only a few series.
-        let is_needed = status.state == crate::enforce::Stance::Enforce;
+        let is_needed = status.state == EffectiveMode::Enforce;
         let failing = self.sight.census.posts.iter().find(|own| is_needed && own.is_failing() && own.pipe.is_trusted());
         let failing = failing.and_then(|own| Some(format!("{}: {}", own.pipe.path.display(), own.fault.as_ref()?)));
         let unrestored = status.unrestored.first().map(|own| format!("a limit is not yet restored: {own}"));
@@ -100,8 +100,8 @@ impl Keeper {
             failure.map_or_else(|| health.forget(&[source]), |cause| health.failed(source, &cause));
         }
         let open = status.caps.iter().flat_map(|own| own.open.clone()).collect();
-        let stance = Some(status.state);
-        self.metrics.control.set(status, &ended);
-        self.link.tell(News { stance, open, ended, notes: self.notes.clone() });
+        let mode = Some(status.state);
+        self.published.lock().set(status, &ended);
+        self.link.tell(ControlUpdate { mode, open, ended, notes: self.notes.clone() });
     }
 }

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
+use gpuledger_node::control::{Key, NodeSnapshot, Scene};
+use gpuledger_node::input::reading::ProcessId;
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use crate::clock;
-use crate::control::{Key, Scene};
 use crate::enforce::launch::MARK_VARIABLE;
-use crate::enforce::picture::Picture;
+use crate::enforce::mps::{Attachment, Census, Fault, Known, Limits};
 use crate::enforce::restart::Intent;
 use crate::enforce::settings::Place;
 use crate::enforce::ways;
-use crate::mps::{Attachment, Census, Fault, Known, Limits};
-use crate::reading::ProcessId;
+use crate::system::clock;
 
 /// Each question adds lines to a daemon's log. With nothing under way it is asked once in this many windows.
 const WINDOWS_BETWEEN: i64 = 30;
@@ -37,7 +36,7 @@ pub(super) struct Sight {
 impl Keeper {
     pub(super) fn survey(
         &mut self,
-        Picture { mut scene, clients, server_pids, is_scheduled }: Picture,
+        NodeSnapshot { mut scene, clients, server_pids, is_scheduled }: NodeSnapshot,
         config: &Config,
     ) -> Scene {
         let (sight, now_ms) = (&mut self.sight, clock::uptime_ms());
@@ -96,7 +95,9 @@ impl Keeper {
         }
         let launches = &lock(&self.link.shared).launches;
         let earlier = || launches.iter().rev().filter(|own| own.process.start_ticks <= seen.process.start_ticks);
-        let of_workload = || earlier().find(|own| crate::claims::covers(&own.owner.workload, &seen.owner.workload));
+        let of_workload = || {
+            earlier().find(|own| gpuledger_node::attribute::claims::covers(&own.owner.workload, &seen.owner.workload))
+        };
         let launch = earlier().find(|own| own.process == seen.process).or_else(of_workload);
         launch.map(|own| (own.limits, true)).unwrap_or_default()
     }

@@ -4,9 +4,9 @@ use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
 
 use super::Keeper;
+use crate::collect::process::Resolver;
+use crate::enforce::mps::{Attachment, Daemon, Fault, Known};
 use crate::enforce::restart::Intent;
-use crate::mps::{Attachment, Daemon, Fault, Known};
-use crate::workload::Resolver;
 
 /// Of terminating all that are there, and looking again.
 const ROUNDS: usize = 4;

@@ -7,20 +7,20 @@ use std::time::Duration;
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_node::attribute::claims;
+use gpuledger_node::control::{Key, SliceAssignments};
+use gpuledger_node::input::reading::ProcessId;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::lock;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Answer, Launch, Namespace, Offer, Question};
-use crate::control::Key;
+use crate::collect::context::Context;
+use crate::collect::process::{Proc, Resolver};
 use crate::enforce::link::{Event, Link};
-use crate::enforce::picture::Lodging;
-use crate::mps::{self, Limits};
-use crate::reading::ProcessId;
-use crate::workload::sources::Context;
-use crate::workload::{Proc, Resolver};
-use crate::{claims, clock};
+use crate::enforce::mps::{self, Limits};
+use crate::system::clock;
 
 /// A pod or a job can start before its scheduler has told of it.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -41,7 +41,7 @@ impl Clerk {
         Clerk { link, config: context.config.clone(), proc: Proc::new(context.proc_root.clone()), resolver }
     }
 
-    fn name(&self, seen: &Workload, lodging: Option<&Lodging>, config: &Config) -> (Owner, bool) {
+    fn name(&self, seen: &Workload, lodging: Option<&SliceAssignments>, config: &Config) -> (Owner, bool) {
         let described = lodging.and_then(|own| claims::describe(seen, &own.views));
         let workload = described.map_or(seen, |own| own.0).clone();
         let tenant = config.tenants.name_on_node(&config.cluster, &workload, self.link.now());
@@ -91,7 +91,7 @@ impl Clerk {
         &self,
         process: ProcessId,
         owner: Arc<Owner>,
-        lodging: Option<&Lodging>,
+        lodging: Option<&SliceAssignments>,
         question: &Question,
         config: &Config,
     ) -> Answer {

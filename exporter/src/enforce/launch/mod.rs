@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuledger_model::usage::record::Owner;
+use gpuledger_node::control::Wanted;
+use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::answer::Clerk;
 pub use self::variables::variables;
+use super::mps::Limits;
 use super::settings::Place;
-use crate::control::Wanted;
-use crate::mps::Limits;
-use crate::reading::ProcessId;
 
 /// Marks a process that the launcher started, and so one whose restart would put it under a cap.
 pub const MARK_VARIABLE: &str = "GPULEDGER_LAUNCHED";

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Answer, Namespace};
-use crate::mps::{
+use crate::enforce::mps::{
     self, DEFAULT, DEFAULT_PIPES, Knob, MEMORY_VARIABLE, PIPE_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE,
 };
 

@@ -5,11 +5,11 @@ use std::process::Command;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::Workload;
+use gpuledger_node::control::Key;
+use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
-use crate::child;
-use crate::control::Key;
-use crate::reading::ProcessId;
+use crate::system::child;
 
 /// The variables that tell a program what to restart. A tenant's text is never part of a command line.
 #[derive(Clone, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
 use serde::{Deserialize, Serialize};
 
-use crate::child;
+use crate::system::child;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Requeue {

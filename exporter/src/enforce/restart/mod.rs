@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Workload, WorkloadKind};
+use gpuledger_node::control::Key;
+use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
 use self::hook::Hook;
 use self::job::Requeue;
-use crate::control::Key;
-use crate::reading::ProcessId;
-use crate::workload::Eviction;
+use crate::collect::kubernetes::Eviction;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Intent {

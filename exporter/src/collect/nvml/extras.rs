@@ -1,0 +1,146 @@
+//! Reads the figures that only a counters file asks for. A node without one spends no driver time on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use gpuledger_node::input::telemetry::Extra;
+use gpuledger_service::threads::lock;
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureThreshold};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::enums::gpm::GpmMetricId;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper_sys::bindings::field_id::{
+    NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+};
+
+use super::calls::{Abort, Calls};
+use super::gpm::GpmWindow;
+use super::links;
+use super::raw::health;
+use super::sensors::is_blank;
+
+const READING: &str = "counters_file_field";
+/// A temperature margin can be negative, and 64-bit blanks are above this range.
+const PLAUSIBLE: std::ops::RangeInclusive<f64> = -250.0..=4e18;
+
+/// The extras that the samplers are to read. The counters file sets them, and can change at any time.
+#[derive(Clone, Default)]
+pub struct WantedExtras(Arc<Mutex<BTreeSet<Extra>>>);
+
+impl WantedExtras {
+    pub fn set(&self, extras: BTreeSet<Extra>) {
+        *lock(&self.0) = extras;
+    }
+}
+
+pub(super) struct ExtraReader<'driver> {
+    wanted: WantedExtras,
+    /// The bytes that each link had carried at the last reading, and the uptime of that.
+    carried: BTreeMap<Extra, (f64, i64)>,
+    gpm: GpmWindow<'driver>,
+}
+
+impl<'driver> ExtraReader<'driver> {
+    pub fn new(wanted: WantedExtras) -> Self {
+        Self { wanted, carried: BTreeMap::new(), gpm: GpmWindow::default() }
+    }
+
+    /// Forgets the earlier readings that rates start from.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.wanted.clone());
+    }
+
+    pub fn read(
+        &mut self,
+        calls: &mut Calls,
+        handle: &Device<'driver>,
+        now_ms: i64,
+    ) -> Result<BTreeMap<Extra, f64>, Abort> {
+        let wanted = lock(&self.wanted.0).clone();
+        let mut values = BTreeMap::new();
+        let mut gpm_ids = Vec::new();
+        for extra in wanted {
+            if let Extra::Gpm(id) = extra {
+                gpm_ids.extend(GpmMetricId::try_from(id));
+                continue;
+            }
+            let value = calls.optional(READING, read_one(handle, extra))?.filter(|&value| !is_blank(value));
+            let Some(value) = value.and_then(|value| calls.within(READING, value, PLAUSIBLE)) else { continue };
+            let value = match extra {
+                Extra::LinkTransmit(_) | Extra::LinkReceive(_) | Extra::LinkTraffic(_) => {
+                    self.rate(extra, value, now_ms)
+                }
+                _ => Some(value),
+            };
+            values.extend(value.map(|value| (extra, value)));
+        }
+        if !gpm_ids.is_empty() {
+            let percentages = self.gpm.read_percentages(calls, handle, &gpm_ids)?;
+            values.extend(percentages.into_iter().map(|(id, percent)| (Extra::Gpm(id.as_c()), percent)));
+        }
+        Ok(values)
+    }
+
+    fn rate(&mut self, extra: Extra, bytes: f64, now_ms: i64) -> Option<f64> {
+        let (earlier_bytes, earlier_ms) = self.carried.insert(extra, (bytes, now_ms))?;
+        (earlier_bytes <= bytes && earlier_ms < now_ms)
+            .then(|| (bytes - earlier_bytes) * 1e3 / (now_ms - earlier_ms) as f64)
+    }
+}
+
+/// For a link's traffic, this is the bytes so far.
+fn read_one(handle: &Device, extra: Extra) -> Result<f64, NvmlError> {
+    let link_bytes = |field, link| health::field(handle, field, link).map(|kib| kib.value * 1_024.0);
+    let transmitted = |link| link_bytes(NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, link);
+    let received = |link| link_bytes(NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, link);
+    Ok(match extra {
+        Extra::Field(id, scope) => health::field(handle, id, scope)?.value,
+        Extra::RenumberedField(id) => match handle.field_values_for(&[FieldId(id)])?.remove(0)?.value? {
+            SampleValue::F64(value) => value,
+            SampleValue::U32(value) => value.into(),
+            SampleValue::U64(value) => value as f64,
+            SampleValue::I64(value) => value as f64,
+        },
+        // These take two samples, and are read together.
+        Extra::Gpm(_) => return Err(NvmlError::NotSupported),
+        Extra::LinkErrors(kind, link) => links::read_link_errors(handle, kind, link).ok_or(NvmlError::NotSupported)?,
+        Extra::LinkTransmit(link) => transmitted(link)?,
+        Extra::LinkReceive(link) => received(link)?,
+        Extra::LinkTraffic(link) => transmitted(link)? + received(link)?,
+        Extra::SpareRowBanks(class) => health::spare_row_histogram(handle)?[class].into(),
+        Extra::DeviceCount => handle.nvml().device_count()?.into(),
+        Extra::CudaVersion => handle.nvml().sys_cuda_driver_version()?.into(),
+        Extra::ComputeCapability => {
+            let capability = handle.cuda_compute_capability()?;
+            f64::from(capability.major) * 65_536.0 + f64::from(capability.minor)
+        }
+        Extra::Index => handle.index()?.into(),
+        Extra::MinorNumber => handle.minor_number()?.into(),
+        Extra::PciDeviceId => handle.pci_info()?.pci_device_id.into(),
+        Extra::PciSubsystemId => handle.pci_info()?.pci_sub_system_id.ok_or(NvmlError::NotSupported)?.into(),
+        Extra::ComputeMode => handle.compute_mode()?.as_c().into(),
+        Extra::PersistenceMode => handle.is_in_persistent_mode()?.into(),
+        Extra::VirtualizationMode => handle.virtualization_mode()?.as_c().into(),
+        Extra::GpmSupport => handle.gpm_support()?.into(),
+        Extra::MigSlices if handle.mig_mode()?.current == 1 => handle.mig_device_count()?.into(),
+        Extra::MigSlices => 0.0,
+        Extra::InforomChecksum => handle.config_checksum()?.into(),
+        Extra::Bar1Total => handle.bar1_memory_info()?.total as f64,
+        Extra::Bar1Used => handle.bar1_memory_info()?.used as f64,
+        Extra::Bar1Free => handle.bar1_memory_info()?.free as f64,
+        Extra::ApplicationSmClock => handle.applications_clock(Clock::SM)?.into(),
+        Extra::ApplicationMemoryClock => handle.applications_clock(Clock::Memory)?.into(),
+        Extra::MaxVideoClock => handle.max_clock_info(Clock::Video)?.into(),
+        Extra::AutoBoost => handle.auto_boosted_clocks_enabled()?.is_enabled.into(),
+        Extra::MaxTemperature => handle.temperature_threshold(TemperatureThreshold::GpuMax)?.into(),
+        Extra::MaxMemoryTemperature => handle.temperature_threshold(TemperatureThreshold::MemoryMax)?.into(),
+        Extra::TemperatureMargin => health::temperature_margin(handle)?.into(),
+        Extra::MinPowerLimit => handle.power_management_limit_constraints()?.min_limit.into(),
+        Extra::MaxPowerLimit => handle.power_management_limit_constraints()?.max_limit.into(),
+        Extra::DefaultPowerLimit => handle.power_management_limit_default()?.into(),
+        Extra::MaxPcieGeneration => handle.max_pcie_link_gen()?.into(),
+        Extra::MaxPcieWidth => handle.max_pcie_link_width()?.into(),
+    })
+}

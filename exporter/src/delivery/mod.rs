@@ -1,0 +1,5 @@
+//! Takes usage to the aggregator.
+
+pub mod push;
+pub mod spool;
+pub mod upstream;

@@ -1,9 +1,0 @@
-//! System services in cgroup paths.
-
-use super::cgroup::Placement;
-
-pub(super) fn service(names: &[&str]) -> Option<Placement> {
-    let unit = names.iter().find(|name| !name.ends_with(".slice"))?;
-    // A unit's name has at most 255 bytes; a cgroup's may have more.
-    (unit.ends_with(".service") && unit.len() <= 255).then(|| Placement::Unit((*unit).to_owned()))
-}

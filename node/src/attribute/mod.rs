@@ -1,0 +1,119 @@
+//! Divides a device among its holders. Everything here is a pure function of one reading.
+//!
+//! `docs/accounting.md` states the rules in words.
+
+mod activity;
+pub mod claims;
+pub mod inventory;
+mod memory;
+mod mig;
+mod occupant;
+mod slice;
+pub mod stuck_counters;
+#[cfg(test)]
+mod tests;
+
+use gpuledger_model::config::Meter;
+use gpuledger_model::units::Parts;
+use gpuledger_model::usage::record::{Basis, Figures, Holder, Slice};
+
+use self::memory::MemoryEvidence;
+pub use self::occupant::{OVERHEAD_BYTES, is_mps_server};
+use crate::input::reading::{Layout, ProcessId, Reading};
+
+/// One holder's part of a device. The shares of a device add up to [`Parts::DEVICE`].
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub holder: Holder,
+    pub slice: Slice,
+    pub parts: Parts,
+    pub basis: Basis,
+    /// The activity measures, in parts.
+    pub activity: Figures,
+    pub memory_bytes: Option<u64>,
+    /// With `claimed`, the evidence that may later bridge a gap.
+    pub processes: Vec<ProcessId>,
+    pub claimed: bool,
+    /// The compute and memory that its claims declare, as ratios of the slice.
+    pub declared: Option<(f64, f64)>,
+    /// It runs where it should have a claim, and has none.
+    pub unclaimed: bool,
+    /// The slice's memory.
+    pub capacity_bytes: Option<u64>,
+    sampled_activity: Option<f64>,
+}
+
+impl Share {
+    /// A share of which only the size is known.
+    pub fn new(holder: Holder, slice: Slice, parts: Parts, basis: Basis) -> Self {
+        Self {
+            holder,
+            slice,
+            parts,
+            basis,
+            activity: Figures::default(),
+            memory_bytes: None,
+            processes: Vec::new(),
+            claimed: false,
+            declared: None,
+            unclaimed: false,
+            capacity_bytes: None,
+            sampled_activity: None,
+        }
+    }
+
+    /// The ids of its GPU instance and its compute instance, under MIG.
+    pub fn instance_ids(&self) -> Option<(u32, u32)> {
+        let (id, compute_id) = self.slice.id.strip_prefix("gi")?.split_once("/ci")?;
+        id.parse().ok().zip(compute_id.parse().ok())
+    }
+
+    /// Capacity outside any slice.
+    pub fn of_device(holder: Holder, parts: Parts) -> Self {
+        Self::unheld(holder, Slice::whole(), parts)
+    }
+
+    /// Capacity that no workload is known to hold. Nothing was measured of what nobody could see.
+    fn unheld(holder: Holder, slice: Slice, parts: Parts) -> Self {
+        let basis = if holder == Holder::Unobserved { Basis::Estimated } else { Basis::Measured };
+        Self::new(holder, slice, parts, basis)
+    }
+}
+
+pub fn divide_reading(reading: &Reading, settings: &Meter) -> Vec<Share> {
+    match &reading.board {
+        Some(board) => divide(&board.layout, settings),
+        None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
+    }
+}
+
+pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
+    match layout {
+        Layout::Whole { memory, activity, users } => {
+            let context = slice::Context {
+                slice: Slice::whole(),
+                capacity_bytes: memory.map(|memory| memory.total_bytes),
+                busy: activity.busy_now(),
+                memory: MemoryEvidence::new(*memory, [users]),
+                shared_weight: settings.shared_weight,
+            };
+            let mut shares = slice::divide(&context, users);
+            activity::spread(activity, Parts::DEVICE, &mut shares);
+            shares
+        }
+        Layout::Mig { compute_slices, memory_slices, instances, hides_instances } => {
+            let mut shares = mig::divide(*compute_slices, *memory_slices, instances, settings);
+            let uncovered = Parts::DEVICE.0 - shares.iter().map(|share| share.parts.0).sum::<u64>();
+            if uncovered > 0 {
+                let holder = if *hides_instances { Holder::Unobserved } else { Holder::Stranded };
+                shares.push(Share::of_device(holder, Parts(uncovered)));
+            }
+            shares
+        }
+    }
+}
+
+/// Ratios as whole numbers for `apportion`, fine enough that only its own rounding counts.
+fn fixed_point(ratio: f64) -> u64 {
+    (ratio * (Parts::DEVICE.0 << 16) as f64).round() as u64
+}

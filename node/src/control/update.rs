@@ -1,0 +1,42 @@
+//! What the enforcement thread tells the node, for its findings and its report.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Note, Record};
+
+/// What the loop does now.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum EffectiveMode {
+    Enforce,
+    DryRun,
+    /// A dry run, on the aggregator's order.
+    Paused,
+    /// By `control restore`, or for want of a journal.
+    SwitchedOff,
+    #[default]
+    Off,
+}
+
+/// The state of control after a step of the [`Controller`](super::Controller) has been carried out.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ControlUpdate {
+    pub mode: Option<EffectiveMode>,
+    /// The actions that are under way.
+    pub open: Vec<Record>,
+    /// The actions that have ended since the last update.
+    pub ended: Vec<Record>,
+    /// Why slowdowns were not acted on.
+    pub notes: Vec<Note>,
+}
+
+impl ControlUpdate {
+    /// Replaces an update that nobody has read, and keeps the actions that had ended in it.
+    pub fn supersede(mut self, unread: Option<ControlUpdate>) -> ControlUpdate {
+        if let Some(unread) = unread {
+            self.ended.splice(..0, unread.ended);
+        }
+        self
+    }
+}

@@ -1,0 +1,10 @@
+//! The bounds that collectors hold readings to, and that the rest of this crate relies on.
+
+/// Each device takes a thread, and no node has more than this.
+pub const MAX_DEVICES: u32 = 256;
+/// No device has this much memory. The driver's blank values read as far more.
+pub const MAX_MEMORY_BYTES: u64 = 1 << 41;
+/// The driver's blank 64-bit values begin just below 2^63.
+pub const MAX_ENERGY_MJ: u64 = 1 << 62;
+/// No MIG device has more compute or memory slices than this.
+pub const MAX_SLICES: u32 = 64;

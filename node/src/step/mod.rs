@@ -1,0 +1,6 @@
+//! The step.
+
+mod input;
+pub mod oversight;
+
+pub use self::input::Input;
