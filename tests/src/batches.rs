@@ -12,7 +12,7 @@ use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
-use crate::daemon::try_post;
+use crate::programs::daemon::try_post;
 
 /// This is 2025-03-01T00:00:00Z.
 pub const MARCH: Timestamp = Timestamp(1_740_787_200_000);

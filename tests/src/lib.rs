@@ -6,37 +6,29 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod alert_receiver;
-mod api_server;
 pub mod batches;
-mod daemon;
-mod demo;
-mod kubelet;
 pub mod mixed_node;
-mod mock_server;
-mod mps_node;
-mod noisy_node;
+mod nodes;
 mod programs;
 mod rig;
-mod scrape;
 pub mod seeded;
-mod shares;
+mod servers;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use self::alert_receiver::{Call, Hook};
-pub use self::api_server::ApiServer;
-pub use self::daemon::{Daemon, get, post};
-pub use self::demo::live_demo;
-pub use self::kubelet::Kubelet;
-pub use self::mock_server::Server;
-pub use self::mps_node::{MpsClient, MpsNode};
-pub use self::noisy_node::NoisyNode;
-pub use self::programs::{Outcome, program, run, stand_in};
+pub use self::nodes::mps_node::{MpsClient, MpsNode};
+pub use self::nodes::noisy_node::NoisyNode;
+pub use self::programs::commands::{Outcome, program, run, stand_in};
+pub use self::programs::daemon::{Daemon, get, post};
+pub use self::programs::demo::live_demo;
+pub use self::programs::scrape::Scrape;
+pub use self::programs::shares::wait_for_shares;
 pub use self::rig::{Identity, Rig, node_of, number};
-pub use self::scrape::Scrape;
-pub use self::shares::wait_for_shares;
+pub use self::servers::alert_receiver::{Call, Hook};
+pub use self::servers::api_server::ApiServer;
+pub use self::servers::kubelet::Kubelet;
+pub use self::servers::mock_server::Server;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(40);

@@ -10,14 +10,8 @@
 mod call;
 mod device;
 mod events;
-mod fields;
-mod gpm;
-mod mig;
-mod processes;
-mod sensors;
 mod system;
 mod tally;
-mod topology;
 
 pub const SCENARIO_VARIABLE: &str = "GPULEDGER_STAND_IN";
 pub const TALLY_VARIABLE: &str = "GPULEDGER_STAND_IN_TALLY";

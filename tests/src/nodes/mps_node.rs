@@ -11,7 +11,7 @@ use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node, Role};
 use serde_json::Value;
 
-use crate::noisy_node::Trainer;
+use super::noisy_node::Trainer;
 use crate::{Daemon, Identity, Outcome, Rig, eventually, node_of, program, run};
 
 /// A running MPS client of `speech`, with the limits under which it started.

@@ -1,5 +1,12 @@
 //! A device's identity and its board-wide readings.
 
+mod fields;
+mod gpm;
+mod mig;
+mod processes;
+mod sensors;
+mod topology;
+
 use std::ffi::{c_char, c_uint, c_ulonglong};
 
 use gpuledger_simulator::catalogue::MemoryKind;

@@ -7,7 +7,7 @@ use chrono::{Datelike, TimeDelta, Utc};
 
 use crate::{Daemon, program};
 
-const CONFIG: &str = include_str!("../../aggregator/src/demo/config.toml");
+const CONFIG: &str = include_str!("../../../aggregator/src/demo/config.toml");
 /// The demo first simulates up to two months, in an unoptimised build and beside other tests.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 

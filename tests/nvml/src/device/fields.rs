@@ -7,8 +7,8 @@ use gpuledger_simulator::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
 use nvml_wrapper_sys::bindings::{self as sys, field_id as id, nvmlDevice_t, nvmlFieldValue_t, nvmlReturn_t};
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, code, on_board};
+use crate::device::topology::{is_link_up, link_count};
 use crate::tally;
-use crate::topology::{is_link_up, link_count};
 
 fn value(call: &Call, field: u32, scope: u32) -> Answer<u64> {
     let device = call.device;

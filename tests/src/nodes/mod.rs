@@ -1,0 +1,4 @@
+//! Simulated nodes that a test changes while an exporter meters them.
+
+pub mod mps_node;
+pub mod noisy_node;
