@@ -5,7 +5,7 @@
 
 mod calls;
 mod cluster;
-mod gauge;
+mod measure;
 mod peers;
 
 use std::process::ExitCode;

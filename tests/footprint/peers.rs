@@ -1,4 +1,4 @@
-//! Ours beside nvitop-exporter and all-smi, on 8 GPUs with 32 processes.
+//! Compares our exporter with nvitop-exporter and all-smi, on 8 GPUs with 32 processes.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,14 +9,14 @@ use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links, Node};
 use gpuledger_tests::{Identity, Rig, node_of, stand_in};
 
-use crate::gauge::{self, Subject, WINDOW_S};
+use crate::measure::{Exporter, WINDOW_S, measure};
 use crate::{Targets, calls};
 
-/// It would otherwise connect a socket to a private address, to learn its own.
+/// Starts nvitop-exporter with a fixed address. It would otherwise connect a socket to a private address to learn its own.
 const NVITOP: &str = "import nvitop_exporter.cli as c, nvitop_exporter.exporter as e; \
     c.get_ip_address = e.get_ip_address = lambda: '127.0.0.1'; c.main()";
 
-fn start_all(rig: &Rig, node: &Node, tally: bool) -> Vec<Subject> {
+fn start_all(rig: &Rig, node: &Node, tally: bool) -> Vec<Exporter> {
     let peers = PathBuf::from(std::env::var_os("GPULEDGER_PEERS").unwrap());
     let ours = |port: u16, more: &[&str]| {
         let mut command = rig.exporter_command(&format!("state-{port}-{tally}"), None);
@@ -29,22 +29,25 @@ fn start_all(rig: &Rig, node: &Node, tally: bool) -> Vec<Subject> {
     all_smi.args(["api", "--port", "9004", "--interval", "1", "--processes"]).env("AWS_METADATA_CHECK_ENABLED", "0");
     all_smi.env("HOME", rig.path("")).env("PATH", format!("{}:/usr/bin:/bin", rig.path("").display()));
     let last = &node.devices[7];
-    let (pid, uuid) =
-        (format!("pid=\"{}\"", last.jobs[3].pid), format!("tenant=\"vision\",gpu_uuid=\"{}\"", last.uuid));
+    let pid = format!("pid=\"{}\"", last.jobs[3].pid);
+    let uuid = format!("tenant=\"vision\",gpu_uuid=\"{}\"", last.uuid);
     let all = [
         ("gpuledger-exporter", ours(9001, &[]), &uuid),
         ("gpuledger-exporter --dcgm", ours(9002, &["--dcgm"]), &uuid),
         ("nvitop-exporter 1.7.2", nvitop, &pid),
         ("all-smi 0.22 --processes", all_smi, &pid),
     ];
-    let start = |(port, (name, mut command, sign)): (u16, (_, Command, &String))| {
+    let start = |(port, (name, mut command, marker)): (u16, (_, Command, &String))| {
         command.env(SCENARIO_VARIABLE, rig.path("node.json")).env("LD_LIBRARY_PATH", rig.path(""));
-        command.envs(tally.then(|| (TALLY_VARIABLE, rig.path(name))));
-        Subject::start(name, &mut command, port, sign)
+        if tally {
+            command.env(TALLY_VARIABLE, rig.path(name));
+        }
+        Exporter::start(name, &mut command, port, marker)
     };
     (9001..).zip(all).map(start).collect()
 }
 
+/// Measures all the exporters, prints a table of them, and checks ours against the targets.
 pub fn compare(targets: &mut Targets) {
     let mut rig = Rig::new(Identity::Real, "60s");
     rig.use_default_timing();
@@ -60,21 +63,23 @@ pub fn compare(targets: &mut Targets) {
     // all-smi looks for GPUs with this before it loads the driver.
     rig.script("nvidia-smi", "[ \"$1\" = -L ] && echo 'GPU 0: simulated'");
 
-    let figures = gauge::measure(&start_all(&rig, &node, false));
+    let figures = measure(&start_all(&rig, &node, false));
     // The tally slows the stand-in down, so it is kept in a run of its own.
-    let subjects = start_all(&rig, &node, true);
+    let exporters = start_all(&rig, &node, true);
     std::thread::sleep(Duration::from_secs(5));
-    subjects.iter().for_each(|own| std::fs::write(rig.path(own.name), "").unwrap());
+    for exporter in &exporters {
+        std::fs::write(rig.path(exporter.name), "").unwrap();
+    }
     std::thread::sleep(Duration::from_secs(WINDOW_S.into()));
     let tallies: Vec<String> =
-        subjects.iter().map(|own| std::fs::read_to_string(rig.path(own.name)).unwrap()).collect();
+        exporters.iter().map(|exporter| std::fs::read_to_string(rig.path(exporter.name)).unwrap()).collect();
 
     println!("\n8 GPUs and 32 processes     CPU s/min  Resident MiB  Scrape ms  Series  Calls/s  untimed  Driver ms/s");
-    for ((subject, own), tally) in subjects.iter().zip(&figures).zip(tallies) {
-        let calls = calls::weigh(&tally, WINDOW_S.into());
+    for ((exporter, figures), tally) in exporters.iter().zip(&figures).zip(tallies) {
+        let calls = calls::rates(&tally, WINDOW_S.into());
         print!(
             "{:<26} {:>10.3} {:>13.1} {:>10.2} {:>7}",
-            subject.name, own.cpu_s_a_minute, own.resident_mib, own.scrape_ms, own.series
+            exporter.name, figures.cpu_s_per_minute, figures.resident_mib, figures.scrape_ms, figures.series
         );
         println!(" {:>8.0} {:>8.0} {:>12.1}", calls.count, calls.untimed, calls.driver_ms);
     }
@@ -82,7 +87,7 @@ pub fn compare(targets: &mut Targets) {
     for (name, peer, [cpu, memory, scrape]) in
         [("nvitop-exporter", nvitop, [20.0, 2.0, 10.0]), ("all-smi", all_smi, [10.0, 1.0, 3.0])]
     {
-        targets.at_most(&format!("CPU s/min, 1/{cpu} of {name}"), ours.cpu_s_a_minute, peer.cpu_s_a_minute / cpu);
+        targets.at_most(&format!("CPU s/min, 1/{cpu} of {name}"), ours.cpu_s_per_minute, peer.cpu_s_per_minute / cpu);
         targets.at_most(&format!("resident MiB, 1/{memory} of {name}"), ours.resident_mib, peer.resident_mib / memory);
         targets.at_most(&format!("scrape ms, 1/{scrape} of {name}"), ours.scrape_ms, peer.scrape_ms / scrape);
     }

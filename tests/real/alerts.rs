@@ -1,4 +1,4 @@
-//! A real Alertmanager, and the reference library of Standard Webhooks.
+//! Sends alerts to a real Alertmanager, and verifies a webhook with the reference library of Standard Webhooks.
 
 use std::process::Command;
 
@@ -29,20 +29,21 @@ fn a_noisy_neighbour_fires_and_resolves_in_alertmanager_and_its_webhook_verifies
     let exporter = rig.exporter("state", Some(&aggregator.url()));
     node.crowd(&mut rig, &exporter);
     let notice = |status: &str| {
-        let is_it = |call: &gpuledger_tests::Call| {
+        let has_status = |call: &gpuledger_tests::Call| {
             call.body["status"] == status && call.body["commonLabels"]["severity"] == "high"
         };
-        notified.wait_for(status, is_it).body["alerts"][0].clone()
+        notified.wait_for(status, has_status).body["alerts"][0].clone()
     };
     let firing = notice("firing");
-    let (labels, notes) = (&firing["labels"], &firing["annotations"]);
+    let labels = &firing["labels"];
+    let notes = &firing["annotations"];
     assert_eq!(
         [&labels["alertname"], &labels["tenant"], &notes["aggressor"], &notes["evidence"]],
         ["gpuledger_contention", "vision", "speech", "measured"]
     );
     node.relieve(&rig);
     assert_eq!(notice("resolved")["fingerprint"], firing["fingerprint"]);
-    // It was told, and has not just lapsed.
+    // gpuledger sent the resolution. The alert did not merely expire.
     assert!(
         run(&mut rig.gpuledger(&["alerts"]))
             .succeeded()
@@ -55,8 +56,8 @@ fn a_noisy_neighbour_fires_and_resolves_in_alertmanager_and_its_webhook_verifies
     let call = signed.wait_for("a webhook", |_| true);
     let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]
         .map(|name| (name.to_owned(), json!(call.header(name))));
-    let (headers, body) =
-        (json!(serde_json::Map::from_iter(headers)).to_string(), str::from_utf8(call.request.body()).unwrap());
+    let headers = json!(serde_json::Map::from_iter(headers)).to_string();
+    let body = str::from_utf8(call.request.body()).unwrap();
     let script = "import json, sys, standardwebhooks as s; print(s.Webhook(sys.argv[1]).verify(sys.argv[2], json.loads(sys.argv[3]))['type'])";
     let verify = |body: &str| run(Command::new("python3").args(["-c", script, Hook::SECRET, body, &headers]));
     assert_eq!(verify(body).succeeded(), "finding.firing\n");

@@ -1,4 +1,4 @@
-//! A real Prometheus holds dcgm-exporter's history, written here in each of its dialects.
+//! Backfills from a real Prometheus that holds dcgm-exporter's history, with the names and labels of each version.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +15,7 @@ use crate::{gpuledger, reference};
 const START_S: i64 = 1_761_944_400;
 const HOUR: i64 = 3_600;
 
-/// Each series' metric, labels and seconds from the start. It is scraped every 30 s.
+/// Returns each series' metric, its labels, and the seconds from the start in which it exists. It is scraped every 30 s.
 fn history() -> Vec<(&'static str, String, Range<i64>)> {
     let gpu = |number: u32, host: &str| {
         format!("gpu=\"{number}\",UUID=\"GPU-{number}\",modelName=\"NVIDIA H100\",{host}=\"n{number}\"")
@@ -25,7 +25,8 @@ fn history() -> Vec<(&'static str, String, Range<i64>)> {
     };
     let target =
         "job=\"gpu\",instance=\"10.0.0.1:9400\",namespace=\"monitoring\",pod=\"metrics-x2x9z\",container=\"exporter\"";
-    let (used, renamed) = ("DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_USED_BYTES");
+    let used = "DCGM_FI_DEV_FB_USED";
+    let renamed = "DCGM_FI_DEV_FB_USED_BYTES";
     let instance =
         |id: u32, profile: &str| format!("{},GPU_I_ID=\"{id}\",GPU_I_PROFILE=\"{profile}\"", gpu(3, "hostname"));
     let replica = |number: u32, namespace: &str| {
@@ -50,7 +51,7 @@ fn history() -> Vec<(&'static str, String, Range<i64>)> {
         (used, format!("{},{}", gpu(1, "hostname"), pod("", "guest", "c")), HOUR..2 * HOUR),
         (used, format!("{},{}", gpu(1, "hostname"), pod("", "brief", "d")), 2 * HOUR..2 * HOUR + 30),
         (used, gpu(1, "hostname"), 2 * HOUR + 30..4 * HOUR),
-        // An upgrade to 4.9 in mid-job costs two minutes of scrapes, and later Prometheus is away for an hour.
+        // An upgrade to 4.9 in mid-job costs two minutes of scrapes, and later Prometheus is down for an hour.
         (used, format!("{},{}", gpu(2, "Hostname"), pod("", "upgraded", "e")), 0..HOUR),
         (renamed, format!("{},{}", gpu(2, "hostname"), pod("", "upgraded", "e")), HOUR + 120..2 * HOUR),
         (renamed, format!("{},{}", gpu(2, "hostname"), pod("", "upgraded", "e")), 3 * HOUR..4 * HOUR),
@@ -58,7 +59,8 @@ fn history() -> Vec<(&'static str, String, Range<i64>)> {
         ("DCGM_FI_DEV_GPU_UTIL_RATIO", gpu(3, "hostname"), 0..4 * HOUR),
         (renamed, format!("{},{}", instance(1, "3g.40gb"), pod("", "mig", "f")), 0..4 * HOUR),
         (renamed, instance(2, "4g.40gb"), 0..4 * HOUR),
-        // Three replicas against one, in a pod with a telling name. A second exporter shows no pods.
+        // One pod has three replicas and another has one. Their name resembles dcgm-exporter's. A second exporter shows
+        // no pods.
         ("up", "job=\"plain\",instance=\"n5\"".to_owned(), 0..HOUR),
         (used, replica(0, "three"), 0..HOUR),
         (used, replica(1, "three"), 0..HOUR),
@@ -108,25 +110,25 @@ fn serve_open_metrics(folder: &TempDir, text: &str, flags: &[&str]) -> Daemon {
     server
 }
 
-fn books() -> TempDir {
+fn ledger_folder() -> TempDir {
     let folder = TempDir::new().unwrap();
     let config = "timezone = 'Europe/Berlin'\n[[tenant]]\nname = 'vision'\nmatch = [{ namespace = 'old' }]";
     fs::write(folder.path().join("c.toml"), config).unwrap();
     folder
 }
 
-/// As "tenant GPU-seconds".
+/// Returns "TENANT GPU-SECONDS" for each tenant of the month's statement.
 fn seconds(folder: &TempDir, month: &str) -> Vec<String> {
     let statement = run(&mut gpuledger(folder, &format!("report --month {month} --format json"))).json();
     let tenants = statement["tenants"].as_array().unwrap().iter();
     tenants
-        .map(|own| format!("{} {}", own["tenant"], own["gpu_seconds"]).replace('"', "").replace(".000", ""))
+        .map(|tenant| format!("{} {}", tenant["tenant"], tenant["gpu_seconds"]).replace('"', "").replace(".000", ""))
         .collect()
 }
 
 #[test]
-fn every_dialect_is_billed_to_the_second_in_pages_that_prometheus_can_bear() {
-    let folder = books();
+fn every_version_of_dcgm_exporter_is_billed_to_the_second_within_the_sample_limit_of_prometheus() {
+    let folder = ledger_folder();
     // An hour has over a thousand samples.
     let server = serve(&folder, &history(), &["--query.max-samples=600"]);
     let backfill = |window: &str| run(&mut gpuledger(&folder, &format!("backfill {} {window}", server.url())));
@@ -136,10 +138,11 @@ fn every_dialect_is_billed_to_the_second_in_pages_that_prometheus_can_bear() {
         seconds(&folder, "2025-10"),
         ["legacy 76", "mig 32.571", "one 19", "shared 76", "three 57", "upgraded 76", "vision 76"]
     );
-    let said = backfill("--from 2025-10-31T20:00:00Z --until 2025-11-01T01:00:00Z").succeeded();
+    let output = backfill("--from 2025-10-31T20:00:00Z --until 2025-11-01T01:00:00Z").succeeded();
     assert!(
-        said.contains("begins only at 2025-10-31T21:00:00Z") && said.contains("Gaps between scrapes come to 1.000000"),
-        "{said}"
+        output.contains("begins only at 2025-10-31T21:00:00Z")
+            && output.contains("Gaps between scrapes come to 1.000000"),
+        "{output}"
     );
     assert!(
         backfill("--from 2025-10-31T22:00:00Z --until 2025-11-01T00:00:00Z").succeeded().contains("gained 0.000000")
@@ -176,21 +179,21 @@ fn the_labels_of_real_scrapes_are_read() {
         false => labels.to_owned(),
     };
     let history: Vec<_> = series.map(|(labels, _)| ("DCGM_FI_DEV_FB_USED", held(labels), 0..7 * 360)).collect();
-    let folder = books();
+    let folder = ledger_folder();
     let server = serve(&folder, &history, &[]);
     let backfill = format!("backfill {} --month 2025-10", server.url());
     run(&mut gpuledger(&folder, &backfill)).failed_with(&["add --leave-out fractions"]);
-    let said = run(&mut gpuledger(&folder, &format!("{backfill} --leave-out fractions"))).succeeded();
-    assert!(said.contains("0.700000 GPU-hours of KAI's or Run:ai's fractions name no tenant"), "{said}");
+    let output = run(&mut gpuledger(&folder, &format!("{backfill} --leave-out fractions"))).succeeded();
+    assert!(output.contains("0.700000 GPU-hours of KAI's or Run:ai's fractions name no tenant"), "{output}");
     assert_eq!(seconds(&folder, "2025-10"), ["lab 720"]);
 }
 
 #[test]
 fn old_names_a_renamed_uuid_and_a_pod_for_a_host_are_one_gpu_on_its_node() {
     let histories = concat!(env!("CARGO_MANIFEST_DIR"), "/../aggregator/tests/ledger/imports/backfill/histories");
-    let together = books();
+    let together = ledger_folder();
     for name in ["old-names", "no-uuid", "pod-as-host"] {
-        let folder = books();
+        let folder = ledger_folder();
         let server = serve_open_metrics(&folder, &fs::read_to_string(format!("{histories}/{name}.om")).unwrap(), &[]);
         for folder in [&folder, &together] {
             let backfill = format!("backfill {} --from 2026-11-02 --until 2026-11-03", server.url());
@@ -222,8 +225,8 @@ fn what_a_live_prometheus_scraped_of_a_metered_node_is_clipped() {
     prometheus.query("count_over_time(DCGM_FI_DEV_FB_USED[1m]) > 3");
 
     let from = (chrono::Utc::now() - chrono::TimeDelta::minutes(5)).to_rfc3339();
-    let said = run(&mut rig.gpuledger(&["backfill", &prometheus.url(), "--from", &from])).succeeded();
-    assert!(said.contains("1 added") && said.contains("Clipped 0.00"), "{said}");
+    let output = run(&mut rig.gpuledger(&["backfill", &prometheus.url(), "--from", &from])).succeeded();
+    assert!(output.contains("1 added") && output.contains("Clipped 0.00"), "{output}");
     exporter.stop();
     assert_eq!(rig.statement()["imported_gpu_hours"], "0.000000");
 }

@@ -1,6 +1,6 @@
-"""Goes through the web page in Chromium, on a desk and on a phone: browser.py SCENE URL.
+"""Visits every view of the web page in Chromium, at the sizes of a desktop and a phone: browser.py SCENARIO URL.
 
-With GPULEDGER_SCREENSHOTS it keeps a picture of each view in that folder.
+If GPULEDGER_SCREENSHOTS names a folder, a screenshot of each view is saved there.
 """
 
 import os
@@ -14,38 +14,42 @@ VIEWS = ["Overview", "Tenants", "Goodput", "Contention", "Findings", "Nodes", "D
 SCREENS = {"desk": (1280, 800), "phone": (360, 740)}
 HOSTILE = "</h1><img src=x>&amp; #?/%"
 TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll('section, .tile, .wide')]
-    .filter(own => own.scrollWidth > own.clientWidth).map(own => own.outerHTML.slice(0, 200))"""
+    .filter(element => element.scrollWidth > element.clientWidth).map(element => element.outerHTML.slice(0, 200))"""
 
 
 class Visit:
-    def __init__(self, page: Page, url: str, name: str) -> None:
-        self.page, self.url, self.name = page, url, name
-        self.requests: list[str] = []
-        self.complaints: list[str] = []
-        page.on("request", lambda request: self.requests.append(request.url))
-        page.on("console", lambda message: self.complaints.append(message.text))
+    """One browser tab, with the requests and console messages that it has produced."""
 
-    def look(self, view: str, *words: str) -> None:
-        """The view has the words, fits the screen, and has asked for nothing but itself."""
+    def __init__(self, page: Page, url: str, name: str) -> None:
+        self.page = page
+        self.url = url
+        self.name = name
+        self.requests: list[str] = []
+        self.console_messages: list[str] = []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("console", lambda message: self.console_messages.append(message.text))
+
+    def check(self, view: str, *words: str) -> None:
+        """Checks that the view has the words, fits the screen, and has loaded nothing but itself."""
         self.page.wait_for_load_state()
         if folder := os.environ.get("GPULEDGER_SCREENSHOTS"):
             self.page.screenshot(path=Path(folder, f"{self.name}-{view}.png"), full_page=True)
-        for own in words:
-            expect(self.page.locator("main")).to_contain_text(own)
+        for text in words:
+            expect(self.page.locator("main")).to_contain_text(text)
         assert self.page.evaluate(TOO_WIDE) == [], (self.name, view, self.page.evaluate(TOO_WIDE))
         assert self.page.locator("script, img, iframe").count() == 0, view
         assert self.page.evaluate("performance.getEntriesByType('resource').length") == 0, view
-        assert all(own.startswith(self.url) for own in self.requests), self.requests
-        assert all("401" in own for own in self.complaints), self.complaints
+        assert all(url.startswith(self.url) for url in self.requests), self.requests
+        assert all("401" in message for message in self.console_messages), self.console_messages
 
     def follow(self, name: str, within: str = "main") -> None:
         self.page.locator(within).get_by_role("link", name=name, exact=True).first.click()
 
     def tour(self, words: dict[str, str]) -> None:
         assert self.page.locator(".bar nav a").all_inner_texts() == list(words)
-        for view, own in words.items():
+        for view, text in words.items():
             self.follow(view, ".bar")
-            self.look(view.lower(), own)
+            self.check(view.lower(), text)
 
     def sign_in(self, token: str) -> None:
         self.page.get_by_label("Your token").fill(token)
@@ -70,21 +74,22 @@ def demo(visit: Visit) -> None:
     visit.follow("Contention", ".bar")
     page.locator(".lane a.high").last.click()
     expect(page.locator(".finding:target")).to_contain_text("slowed")
-    visit.look("day", "The whole month")
+    visit.check("day", "The whole month")
     visit.follow("Tenants", ".bar")
     visit.follow("language")
-    visit.look("tenant", "Simulated", "Charges", "Workloads")
+    visit.check("tenant", "Simulated", "Charges", "Workloads")
     page.locator("a[href^='line?']").first.click()
-    visit.look("line", "Rate", "GPU-")
+    visit.check("line", "Rate", "GPU-")
     page.go_back()
     visit.follow("Goodput")
-    visit.look("workloads", "Goodput of language")
+    visit.check("workloads", "Goodput of language")
 
 
 def crowd(visit: Visit) -> None:
-    page, (viewer, tenant) = visit.page, os.environ["TOKENS"].split()
+    page = visit.page
+    viewer, tenant = os.environ["TOKENS"].split()
     visit.sign_in("wrong")
-    visit.look("sign-in", "no such token")
+    visit.check("sign-in", "no such token")
     visit.sign_in(viewer)
     words = ["All 500 tenants", "1–50 of 500", "1–50 of 500", "Nothing was found", "No finding", "No node", "FOCUS"]
     visit.tour(dict(zip(VIEWS, words, strict=True)))
@@ -101,24 +106,24 @@ def crowd(visit: Visit) -> None:
     page.keyboard.press("Enter")
     expect(page.locator("tbody a")).to_have_text([HOSTILE])
     visit.follow(HOSTILE)
-    visit.look("odd-tenant", HOSTILE, "480,000.00 USD")
+    visit.check("odd-tenant", HOSTILE, "480,000.00 USD")
 
     page.get_by_role("button", name="Sign out").click()
     visit.sign_in(tenant)
-    visit.look("own", "team-060", "job-60", "16,000.00 USD")
+    visit.check("own", "team-060", "job-60", "16,000.00 USD")
     assert "Nodes" not in page.locator(".bar").inner_text()
     visit.follow("Tenants", ".bar")
     expect(page.locator("tbody a")).to_have_text(["team-060"])
 
 
-def main(scene: str, url: str) -> None:
+def main(scenario: str, url: str) -> None:
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
         for screen, (width, height) in SCREENS.items():
-            visit = Visit(browser.new_page(viewport={"width": width, "height": height}), url, f"{scene}-{screen}")
+            visit = Visit(browser.new_page(viewport={"width": width, "height": height}), url, f"{scenario}-{screen}")
             visit.page.goto(url)
-            {"empty": empty, "demo": demo, "crowd": crowd}[scene](visit)
+            {"empty": empty, "demo": demo, "crowd": crowd}[scenario](visit)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::reference;
 
+/// The output of several nvidia-smi commands on one real GPU.
 struct Capture(String);
 
 impl Capture {
@@ -20,9 +21,9 @@ impl Capture {
         Capture(fs::read_to_string(reference(&format!("nvidia-smi/{name}__590.48.01.txt"))).unwrap())
     }
 
-    /// The lines between a heading's rule of `#` and the next one.
+    /// Returns the lines between a heading's rule of `#` and the next rule.
     fn section(&self, heading: &str) -> Vec<&str> {
-        let after = self.0.split_once(&format!("# {heading}")).unwrap().1;
+        let (_, after) = self.0.split_once(&format!("# {heading}")).unwrap();
         after
             .lines()
             .skip_while(|line| !line.starts_with("####"))
@@ -31,7 +32,7 @@ impl Capture {
             .collect()
     }
 
-    /// The words of each row of the loaded GPU's table, with `MiB` and the rules taken out.
+    /// Returns the words of each row of the loaded GPU's table, without `MiB` and the rules.
     fn table(&self) -> Vec<Vec<&str>> {
         let rows = self.section("load :: nvidia-smi (default table)").into_iter().filter(|line| line.starts_with('|'));
         rows.map(|line| {
@@ -43,18 +44,19 @@ impl Capture {
         .collect()
     }
 
-    /// GPU instance, compute instance, process id and MiB.
+    /// Returns each process's GPU instance, compute instance, id and MiB.
     fn processes(&self) -> Vec<[&str; 4]> {
         self.table().iter().filter(|row| row.get(4) == Some(&"C")).map(|row| [row[1], row[2], row[3], row[6]]).collect()
     }
 
-    /// GPU, GPU instance, compute instance, index, used and total MiB, SMs, ECC errors, copy engines and more.
+    /// Returns each MIG device's GPU, GPU instance, compute instance, index, used and total MiB, SMs, ECC errors, copy
+    /// engines and further columns.
     fn mig_rows(&self) -> Vec<Vec<u64>> {
         let numbers = |row: &Vec<&str>| row.iter().map(|word| word.parse().ok()).collect::<Option<Vec<u64>>>();
         self.table().iter().filter_map(numbers).filter(|row| row.len() == 13).collect()
     }
 
-    /// The same layout and processes on a simulated device. Only the last process computes.
+    /// Builds a simulated device with the same layout and processes. Only the last process computes.
     fn simulate(&self, model: Model) -> Device {
         let listing = self.section("capabilities :: list");
         let names = listing.iter().filter_map(|line| line.trim().strip_prefix("MIG ")?.split(' ').next());
@@ -94,7 +96,7 @@ fn compare(name: &str, model: Model) -> (Capture, Value) {
     );
     assert_eq!(seen["processes"], json!(capture.processes()));
 
-    // Fan, temperature, state, power, cap, used and total memory, utilisation.
+    // The columns are fan, temperature, state, power, cap, used and total memory, and utilisation.
     let table = capture.table();
     let board = table.iter().find(|row| row.get(2) == Some(&"P0")).unwrap();
     assert_eq!(seen["memory"]["total"].to_string(), board[6]);
@@ -178,7 +180,7 @@ fn the_stand_in_has_no_call_that_the_real_library_lacks() {
     let capture = Capture::load("h100-mig");
     let real = capture.section("capabilities :: nvml-symbols");
     let symbols = run(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(stand_in())).succeeded();
-    let own: Vec<&str> = symbols.split_whitespace().filter(|word| word.starts_with("nvml")).collect();
-    assert!(own.len() > 25);
-    assert_eq!(own.iter().filter(|symbol| !real.contains(symbol)).collect::<Vec<_>>(), [&""; 0]);
+    let simulated: Vec<&str> = symbols.split_whitespace().filter(|word| word.starts_with("nvml")).collect();
+    assert!(simulated.len() > 25);
+    assert_eq!(simulated.iter().filter(|symbol| !real.contains(symbol)).collect::<Vec<_>>(), [&""; 0]);
 }

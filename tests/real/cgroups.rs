@@ -1,4 +1,4 @@
-//! Cgroup files from SPIRE's tests and from users' reports.
+//! Identifies workloads from real cgroup files, which come from SPIRE's tests and from users' reports.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use gpuledger_tests::{program, run};
 
 use crate::reference;
 
-/// The first eight characters of the pod, the container and the job, or `-`.
+/// Returns the first eight characters of the ids of the pod, the container and the job, with `-` for each that is absent.
 fn identify(file: &Path) -> String {
     let identity = run(program("gpuledger-exporter").args(["identify", "--cgroup-file"]).arg(file)).json();
     let short = |key| identity[key].as_str().map_or("-".to_owned(), |id| id.chars().take(8).collect());
@@ -31,8 +31,8 @@ fn every_file_resolves() {
 
 #[test]
 fn every_line_resolves_and_the_look_alikes_to_no_job() {
-    let (table, file) =
-        (fs::read_to_string(reference("cgroup/lines.tsv")).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let table = fs::read_to_string(reference("cgroup/lines.tsv")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let found = table.lines().skip(1).map(|row| {
         fs::write(&file, row.rsplit('\t').next().unwrap()).unwrap();
         identify(file.path())

@@ -1,4 +1,4 @@
-//! What is in `dashboards/`, held against Grafana's Foundation SDK, promtool and a Prometheus that scrapes the demo.
+//! Checks `dashboards/` with Grafana's Foundation SDK, promtool and a Prometheus that scrapes the demo.
 
 mod grafana;
 mod rules;
@@ -23,10 +23,10 @@ fn yaml(path: &str) -> Value {
     serde_saphyr::from_str(&fs::read_to_string(shipped(path)).unwrap()).unwrap()
 }
 
-/// Each one's text, by its name.
+/// Returns the text of each file in a folder, by its name.
 fn files(folder: &Path) -> BTreeMap<String, String> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.map(|own| (own.file_name().into_string().unwrap(), fs::read_to_string(own.path()).unwrap())).collect()
+    entries.map(|file| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap())).collect()
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -40,16 +40,18 @@ fn text(value: &Value) -> &str {
 fn dashboards() -> Vec<Dashboard> {
     let all = files(&shipped("grafana"));
     let names = ["chargeback", "contention", "device", "fleet", "pipeline", "tenant"];
-    assert_eq!(Vec::from_iter(all.keys().cloned()), names.map(|name| format!("{name}.json")));
-    all.values().map(|own| Dashboard(serde_json::from_str(own).unwrap())).collect()
+    assert_eq!(all.keys().cloned().collect::<Vec<_>>(), names.map(|name| format!("{name}.json")));
+    all.values().map(|json| Dashboard(serde_json::from_str(json).unwrap())).collect()
 }
 
 #[test]
 fn the_dashboards_are_what_the_foundation_sdk_builds() {
     let folder = TempDir::new().unwrap();
     run(Command::new("python3").arg("-B").arg(shipped("generator/generate.py")).arg(folder.path())).succeeded();
-    let (built, kept) = (files(folder.path()), files(&shipped("grafana")));
-    let stale = BTreeSet::from_iter(built.keys().chain(kept.keys()).filter(|&name| built.get(name) != kept.get(name)));
+    let built = files(folder.path());
+    let kept = files(&shipped("grafana"));
+    let stale: BTreeSet<_> =
+        built.keys().chain(kept.keys()).filter(|&name| built.get(name) != kept.get(name)).collect();
     assert!(stale.is_empty(), "run dashboards/generator/generate.py for {stale:?}");
 }
 
@@ -83,17 +85,17 @@ fn every_query_has_data_in_a_prometheus_that_scrapes_the_demo() {
     config["scrape_configs"][0]["static_configs"][0]["targets"] = json!([demo.address]);
     fs::write(folder.path().join("prometheus.yaml"), config.to_string()).unwrap();
     let prometheus = Prometheus::start(&folder.path().join("prometheus.yaml"), &folder.path().join("tsdb"));
-    // What is counted once a flush has a rate only after two of them.
+    // A counter that rises once per flush has a rate only after two flushes.
     prometheus.query("sum(increase(gpuledger_ingest_batches_total[5m])) > 0");
     prometheus.query("min(count_over_time(gpuledger_fleet_nodes[5m])) > 4");
 
     let dashboards = dashboards();
-    let empty = Vec::from_iter(dashboards.iter().flat_map(|own| own.panels_without_data(&prometheus)));
+    let empty: Vec<_> = dashboards.iter().flat_map(|dashboard| dashboard.panels_without_data(&prometheus)).collect();
     assert!(empty.is_empty(), "{empty:#?}");
 
-    let figure = |dashboard: &str, title: &str| {
-        let own = dashboards.iter().find(|own| own.0["uid"] == format!("gpuledger-{dashboard}")).unwrap();
-        own.sum(title, &prometheus)
+    let figure = |name: &str, title: &str| {
+        let dashboard = dashboards.iter().find(|dashboard| dashboard.0["uid"] == format!("gpuledger-{name}")).unwrap();
+        dashboard.sum(title, &prometheus)
     };
     assert_eq!([figure("fleet", "Data"), figure("fleet", "GPUs")], [1.0, 12.0]);
     assert_eq!([figure("pipeline", "Nodes silent or missing"), figure("pipeline", "Batches set aside")], [0.0; 2]);
@@ -106,7 +108,9 @@ fn every_query_has_data_in_a_prometheus_that_scrapes_the_demo() {
         prometheus.query(record);
     }
     let loaded = prometheus.ask("rules", &[]);
-    let loaded = Vec::from_iter(list(&loaded["data"]["groups"]).iter().flat_map(|group| list(&group["rules"])));
+    let loaded: Vec<_> = list(&loaded["data"]["groups"]).iter().flat_map(|group| list(&group["rules"])).collect();
     assert_eq!(loaded.len(), rules::all().len());
-    loaded.iter().for_each(|rule| assert_eq!(rule["health"], "ok", "{rule}"));
+    for rule in loaded {
+        assert_eq!(rule["health"], "ok", "{rule}");
+    }
 }

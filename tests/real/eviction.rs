@@ -1,4 +1,4 @@
-//! A pod's restart through a real API server, under the project's own RBAC roles.
+//! Restarts a pod through a real API server, under the project's own RBAC roles.
 
 use gpuledger_simulator::fleet::{Job, Role};
 use gpuledger_tests::{ApiServer, Daemon, MpsNode, eventually};
@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 const PODS: &str = "/api/v1/namespaces/batch/pods";
 const BUDGETS: &str = "/apis/policy/v1/namespaces/batch/poddisruptionbudgets";
 
+/// Creates a running pod and returns its UID.
 fn create(api: &ApiServer, name: &str, node: &str, owners: &Value) -> String {
     let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "trainer:1"}]});
     let pod = api.create(PODS, &json!({"metadata": {"name": name, "ownerReferences": owners}, "spec": spec}));
@@ -17,12 +18,14 @@ fn create(api: &ApiServer, name: &str, node: &str, owners: &Value) -> String {
 
 #[test]
 fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_terminated() {
-    let (api, mut node) = (ApiServer::start(), MpsNode::new(false, "tmp/nvidia-mps", "enforce"));
+    let api = ApiServer::start();
+    let mut node = MpsNode::new(false, "tmp/nvidia-mps", "enforce");
     let kubelet = node.rig.kubelet();
     node.rig.set("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
     node.rig.replace("{ uid = 52002 }", "{ namespace = 'batch' }");
     api.create("/api/v1/namespaces", &json!({"metadata": {"name": "batch"}}));
-    let (uid, gpu) = (create(&api, "train-0", "n1", &json!([])), node.node.devices[0].uuid.clone());
+    let uid = create(&api, "train-0", "n1", &json!([]));
+    let gpu = node.node.devices[0].uuid.clone();
     kubelet.replicate(&gpu, 2);
     kubelet.admit("batch", "train-0", &[&format!("{gpu}::0")]);
     let cgroup =
@@ -35,14 +38,18 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
     node.node.devices[0].jobs.push(job);
     node.rig.simulate(&node.node);
     let _exporter = Daemon::start(node.rig.exporter_command("state", None).args(["--node", "n1"]));
-    node.wait_for("the pod", |own| own["clients"][0]["tenant"] == "speech" && own["clients"][0]["scope"].is_object());
+    node.wait_for("the pod", |status| {
+        status["clients"][0]["tenant"] == "speech" && status["clients"][0]["scope"].is_object()
+    });
 
     let is_deleted = || {
         api.call("GET", &format!("{PODS}/train-0"), "text/plain", "").unwrap()["metadata"]["deletionTimestamp"]
             .is_string()
     };
     let is_refused = |words: &str| {
-        node.wait_for(words, |own| own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains(words)));
+        node.wait_for(words, |status| {
+            status["caps"][0]["open"]["remark"].as_str().is_some_and(|note| note.contains(words))
+        });
         assert!(!is_deleted() && node.mps.with(|state| state.terminated.is_empty()), "{words}");
     };
     node.control(&["cap", "speech", "30", "--restart", "--reason", "a test"]).succeeded();

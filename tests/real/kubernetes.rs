@@ -1,4 +1,4 @@
-//! Pods from their creation on a real API server to the statement, under the project's own RBAC role.
+//! Follows pods from their creation on a real API server to the statement, under the project's own RBAC role.
 
 mod dra;
 
@@ -28,6 +28,7 @@ const SHARES: [(&str, usize, f64); 7] = [
     ("hami", 6, 0.25),
 ];
 
+/// A real API server, with a mock kubelet and a simulated node of seven GPUs.
 struct Cluster {
     api: ApiServer,
     kubelet: Kubelet,
@@ -37,10 +38,10 @@ struct Cluster {
 
 impl Cluster {
     fn start() -> Cluster {
-        Cluster::on(ApiServer::start())
+        Cluster::with_api_server(ApiServer::start())
     }
 
-    fn on(api: ApiServer) -> Cluster {
+    fn with_api_server(api: ApiServer) -> Cluster {
         let rig = Rig::new(Identity::Staged, "1s");
         rig.set("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
         rig.set("metadata", "annotations = ['*']");
@@ -87,10 +88,12 @@ impl Cluster {
         self.rig.job_in(&format!("/kubepods.slice/{slice}/cri-containerd-{id}.scope"), 2_000, 0.1)
     }
 
-    /// One pod of each kind, for the tenants of [`SHARES`]. Returns their processes, which are not yet on their GPUs.
+    /// Creates one pod of each kind, for the tenants of [`SHARES`]. Returns their processes, which are not yet on their
+    /// GPUs.
     fn create_all(&mut self) -> Vec<Job> {
         let uuids: Vec<String> = self.node.devices.iter().map(|device| device.uuid.clone()).collect();
-        let (none, one) = (|| json!({}), || json!({"nvidia.com/gpu": 1}));
+        let none = || json!({});
+        let one = || json!({"nvidia.com/gpu": 1});
         let owner = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d9c7", "uid": "u", "controller": true}]);
         let mut jobs = vec![self.create(
             "whole",
@@ -124,9 +127,10 @@ impl Cluster {
         ));
         self.kubelet.admit("vc-lab", "vc-lab", &[&uuids[4]]);
 
-        let (group, keeper) = (json!({"runai-gpu-group": "g1"}), "kai-resource-reservation");
-        self.create(keeper, json!({"labels": group}), one());
-        self.kubelet.admit(keeper, keeper, &[&uuids[5]]);
+        let group = json!({"runai-gpu-group": "g1"});
+        let reservation = "kai-resource-reservation";
+        self.create(reservation, json!({"labels": group}), one());
+        self.kubelet.admit(reservation, reservation, &[&uuids[5]]);
         jobs.push(self.create("kai", json!({"labels": group, "annotations": {"gpu-fraction": "0.5"}}), none()));
         let pod_group = json!({"apiVersion": "scheduling.run.ai/v2alpha2", "kind": "PodGroup", "metadata": {"name": "pg"}, "spec": {"queue": "research"}});
         let path = "/apis/scheduling.run.ai/v2alpha2/namespaces/kai/podgroups";
@@ -147,7 +151,7 @@ impl Cluster {
         jobs
     }
 
-    /// A pod with admin access to the DRA pod's GPU.
+    /// Creates a pod with admin access to the DRA pod's GPU.
     fn create_monitor(&mut self) {
         self.create("monitor", json!({}), json!({}));
         self.api.patch(
@@ -169,19 +173,14 @@ impl Cluster {
         self.kubelet.admit_with_claim("monitor", "monitor", "n1", "gpu-9");
     }
 
-    /// Over the next second, each tenant holds exactly its share.
+    /// Asserts that each tenant holds exactly its share over the next second.
     #[track_caller]
     fn assert_shares(&self, exporter: &Daemon) {
         let before = exporter.scrape();
         let after =
             exporter.wait_for(HELD, &[("tenant", "dra")], before.sum(HELD, &[("tenant", "dra")]).unwrap() + 1.0);
-        let grown = |metric, labels: &[_]| {
-            [&before, &after]
-                .map(|own| own.sum(metric, labels).unwrap_or(0.0))
-                .into_iter()
-                .reduce(|a, b| b - a)
-                .unwrap()
-        };
+        let grown =
+            |metric, labels: &[_]| after.sum(metric, labels).unwrap_or(0.0) - before.sum(metric, labels).unwrap_or(0.0);
         for (tenant, index, share) in SHARES {
             let gpu = ("gpu_uuid", self.node.devices[index].uuid.as_str());
             let found = grown(HELD, &[gpu, ("tenant", tenant)]) / (grown(HELD, &[gpu]) + grown(UNHELD, &[gpu]));
@@ -190,9 +189,9 @@ impl Cluster {
     }
 }
 
-fn source(exporter: &Daemon, name: &str, up: f64) -> Scrape {
-    let is_so = |scrape: &Scrape| scrape.sum(UP, &[("source", name)]) == Some(up);
-    eventually(&format!("the source {name} to be at {up}"), || Some(exporter.scrape()).filter(is_so))
+fn wait_for_source(exporter: &Daemon, name: &str, up: f64) -> Scrape {
+    let has_state = |scrape: &Scrape| scrape.sum(UP, &[("source", name)]) == Some(up);
+    eventually(&format!("the source {name} to be at {up}"), || Some(exporter.scrape()).filter(has_state))
 }
 
 #[test]
@@ -200,15 +199,19 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
     let mut cluster = Cluster::start();
     let aggregator = cluster.rig.serve();
     let exporter = cluster.exporter("state", Some(&aggregator.url()));
-    source(&exporter, "pods", 1.0);
+    wait_for_source(&exporter, "pods", 1.0);
     let began = Instant::now();
     let jobs = cluster.create_all();
-    SHARES.iter().for_each(|(tenant, ..)| drop(exporter.wait_for(HELD, &[("tenant", tenant)], 0.0)));
+    for (tenant, ..) in SHARES {
+        exporter.wait_for(HELD, &[("tenant", tenant)], 0.0);
+    }
     let all_held = Instant::now();
     cluster.assert_shares(&exporter);
 
     let in_vcluster = jobs[4].pid.to_string();
-    cluster.node.devices.iter_mut().zip(jobs).for_each(|(device, job)| device.jobs.push(job));
+    for (device, job) in cluster.node.devices.iter_mut().zip(jobs) {
+        device.jobs.push(job);
+    }
     cluster.rig.simulate(&cluster.node);
     let scrape = exporter.wait_for("gpuledger_tenant_memory_bytes", &[], 7.0 * 2_000.0 * 1_048_576.0 - 1.0);
     for labels in [
@@ -223,22 +226,26 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
     let explained = run(identify.arg("--proc-root").arg(cluster.rig.path("proc"))).json();
     assert_eq!([&explained["tenant"], &explained["workload"]["attributes"]["vcluster_pod"]], ["vc-lab/lab", "train"]);
 
-    // The owners outlast the API server, and a restart of the exporter while that is away.
+    // The workloads keep their tenants while the API server is down, even when the exporter restarts meanwhile.
     cluster.api.kill();
-    source(&exporter, "pods", 0.0);
+    wait_for_source(&exporter, "pods", 0.0);
     cluster.assert_shares(&exporter);
     let mut logs = exporter.stop();
     let exporter = cluster.exporter("state", Some(&aggregator.url()));
     exporter.wait_for(HELD, &[("tenant", "hami"), ("basis", "measured")], 0.0);
     cluster.assert_shares(&exporter);
     cluster.api.come_back();
-    ["pods", "namespaces", "resource_slices"].iter().for_each(|name| drop(source(&exporter, name, 1.0)));
+    for name in ["pods", "namespaces", "resource_slices"] {
+        wait_for_source(&exporter, name, 1.0);
+    }
     cluster.assert_shares(&exporter);
     assert_eq!(exporter.get("/findings").1, "[]");
     let at_least = all_held.elapsed().as_secs_f64();
 
     // The new watch works: one pod finishes, which only the API server says, and another is force-deleted.
-    cluster.node.devices.iter_mut().for_each(|device| device.jobs.clear());
+    for device in &mut cluster.node.devices {
+        device.jobs.clear();
+    }
     cluster.rig.simulate(&cluster.node);
     cluster.api.patch("/api/v1/namespaces/whole/pods/whole/status", &json!({"status": {"phase": "Succeeded"}}));
     cluster
@@ -255,7 +262,7 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
     let statement = cluster.rig.statement();
     let tenants = statement["tenants"].as_array().unwrap();
     for (tenant, _, share) in SHARES {
-        let seconds = number(&tenants.iter().find(|own| own["tenant"] == tenant).unwrap()["gpu_seconds"]) / share;
+        let seconds = number(&tenants.iter().find(|billed| billed["tenant"] == tenant).unwrap()["gpu_seconds"]) / share;
         assert!((at_least..at_most).contains(&seconds), "{tenant}: {seconds} s, outside {at_least}..{at_most}");
     }
     assert!(!statement.to_string().contains("reservation"));
@@ -273,16 +280,17 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
     let sources = ["pods", "namespaces", "resource_slices", "resource_claims", "pod_groups"];
     assert_eq!(rules.as_array().unwrap().len(), sources.len());
     for (index, name) in sources.into_iter().enumerate() {
-        let (verbs, resource) =
-            (rules[index]["verbs"].as_array().unwrap(), rules[index]["resources"][0].as_str().unwrap());
+        let verbs = rules[index]["verbs"].as_array().unwrap();
+        let resource = rules[index]["resources"][0].as_str().unwrap();
         for verb in verbs {
             let mut fewer = rules.clone();
-            fewer[index]["verbs"] = verbs.iter().filter(|own| *own != verb).cloned().chain([json!("unused")]).collect();
+            fewer[index]["verbs"] =
+                verbs.iter().filter(|other| *other != verb).cloned().chain([json!("unused")]).collect();
             cluster.api.patch(path, &json!({"rules": fewer}));
             let refusal = format!("cannot {} resource \"{resource}\"", verb.as_str().unwrap());
             let exporter = cluster.exporter(&format!("state-{name}-{verb}"), None);
             eventually(&refusal, || exporter.log().contains(&refusal).then_some(()));
-            source(&exporter, name, 0.0);
+            wait_for_source(&exporter, name, 0.0);
             exporter.wait_for(HELD, &[("tenant", "mig")], 0.1);
         }
     }
@@ -290,14 +298,15 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
 
 #[test]
 fn a_pod_that_asks_is_scraped_at_the_address_that_the_api_server_gives_it() {
-    let (mut cluster, count) = (Cluster::start(), std::sync::Arc::new(AtomicU64::new(0)));
+    let mut cluster = Cluster::start();
+    let count = std::sync::Arc::new(AtomicU64::new(0));
     let server = Server::start(move |request| {
         let page = format!("frames_total {}", count.fetch_add(10, Ordering::SeqCst));
         (if request.uri() == "/own" { 200 } else { 404 }, page.into_bytes())
     });
-    let wishes = [("port", server.url.rsplit(':').next().unwrap()), ("path", "/own"), ("counter", "frames")];
+    let settings = [("port", server.url.rsplit(':').next().unwrap()), ("path", "/own"), ("counter", "frames")];
     let annotations =
-        serde_json::Map::from_iter(wishes.map(|(key, own)| (format!("gpuledger/progress-{key}"), own.into())));
+        serde_json::Map::from_iter(settings.map(|(key, value)| (format!("gpuledger/progress-{key}"), value.into())));
     cluster.create("render", json!({"annotations": annotations}), json!({"nvidia.com/gpu": 1}));
     cluster.kubelet.admit("render", "render", &[&cluster.node.devices[0].uuid]);
     let exporter = cluster.exporter("state", None);

@@ -33,6 +33,7 @@ use std::process::Command;
 use gpuledger_tests::{Daemon, Identity, Rig, mixed_node, program};
 use tempfile::TempDir;
 
+/// Returns the path of a file of the reference data, which must exist.
 fn reference(path: &str) -> PathBuf {
     let root = std::env::var_os("GPULEDGER_REFERENCE_DATA")
         .expect("set GPULEDGER_REFERENCE_DATA; see docs/development/testing.md");
@@ -41,7 +42,7 @@ fn reference(path: &str) -> PathBuf {
     path
 }
 
-/// Runs in `folder`, on the ledger and the `c.toml` there.
+/// Builds a command that runs in `folder`, on the ledger and the `c.toml` there.
 fn gpuledger(folder: &TempDir, arguments: &str) -> Command {
     let mut command = program("gpuledger");
     command.current_dir(folder.path()).args(arguments.split(' ')).args(["--data", ".", "--config", "c.toml"]);
@@ -59,17 +60,17 @@ fn an_exporter_outside_the_hosts_pid_namespace_says_so_plainly() {
     let node = mixed_node::build(&mut rig);
     rig.simulate(&node);
     let exporter = rig.exporter_command("state", None);
-    let mut apart = std::process::Command::new("unshare");
-    apart
+    let mut isolated = std::process::Command::new("unshare");
+    isolated
         .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
         .arg(exporter.get_program())
         .args(exporter.get_args());
-    let apart = Daemon::start(apart.envs(exporter.get_envs().filter_map(|(name, value)| Some((name, value?)))));
-    let told = |daemon: &Daemon| {
+    let isolated = Daemon::start(isolated.envs(exporter.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+    let warnings = |daemon: &Daemon| {
         let words =
             [daemon.log(), daemon.get("/health").1].map(|text| text.contains("outside the host's PID namespace"));
         (words, daemon.scrape().sum("gpuledger_host_pid_namespace", &[]))
     };
-    assert_eq!(told(&apart), ([true; 2], Some(0.0)));
-    assert_eq!(told(&rig.exporter("other", None)), ([false; 2], Some(1.0)));
+    assert_eq!(warnings(&isolated), ([true; 2], Some(0.0)));
+    assert_eq!(warnings(&rig.exporter("other", None)), ([false; 2], Some(1.0)));
 }

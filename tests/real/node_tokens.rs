@@ -20,7 +20,7 @@ fn create_pod(api: &ApiServer, name: &str, account: &str, node: &str) {
     api.create(&format!("{NAMESPACE}/pods"), &json!({"metadata": {"name": name}, "spec": spec}));
 }
 
-/// The request that a kubelet makes for a projected volume.
+/// Requests a token as a kubelet does for a projected volume.
 fn issue(api: &ApiServer, account: &str, pod: Option<&str>, audience: &str) -> String {
     let bound = pod.map(|name| json!({"apiVersion": "v1", "kind": "Pod", "name": name}));
     let request = json!({"spec": {"audiences": [audience], "boundObjectRef": bound}});
@@ -28,7 +28,7 @@ fn issue(api: &ApiServer, account: &str, pod: Option<&str>, audience: &str) -> S
     answer["status"]["token"].as_str().unwrap().to_owned()
 }
 
-/// For the user of [`ApiServer::kubeconfig`].
+/// Lets the user of [`ApiServer::kubeconfig`] review tokens.
 fn allow_reviews(api: &ApiServer) {
     let rbac = "/apis/rbac.authorization.k8s.io/v1";
     let metadata = json!({"name": "reviews"});
@@ -123,6 +123,6 @@ fn a_pods_token_delivers_for_its_own_node_and_does_nothing_else() {
     assert!(!logs.contains(&token) && !logs.contains(&second));
     assert!(number(&rig.statement()["gpu_seconds"]) > 0.0);
     let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
-    let names = Vec::from_iter(nodes.as_array().unwrap().iter().map(|node| node["node"].clone()));
+    let names: Vec<Value> = nodes.as_array().unwrap().iter().map(|node| node["node"].clone()).collect();
     assert_eq!(Value::from(names), json!(["n1", "n2"]));
 }

@@ -1,4 +1,4 @@
-//! NVIDIA's own MPS control tool and NVML library, of driver 535, on a machine with no GPU.
+//! Runs NVIDIA's own MPS control tool and NVML library, of driver 535, on a machine with no GPU.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 const TOOL: &str = "nvidia-cuda-mps-control";
 const UUID: &str = "GPU-29ffee3e-bee4-e341-917a-fe7e43e977af";
 
-/// `UUID` stands for a GPU's.
+/// The commands that need no server. `UUID` is replaced by a GPU's UUID.
 const WITH_NO_SERVER: &str = "\
     get_server_list
     ps
@@ -53,7 +53,7 @@ const WITH_NO_SERVER: &str = "\
     get_client_list
     no_such_command a b";
 
-/// `PID` stands for a server's.
+/// The commands that name a server. `PID` is replaced by its process id.
 const ABOUT_A_SERVER: &str = "\
     get_server_status PID
     get_client_list PID
@@ -65,7 +65,7 @@ const ABOUT_A_SERVER: &str = "\
     terminate_client PID 5
     ps";
 
-/// A file of Debian's packages `nvidia-cuda-mps` and `libnvidia-ml1`, by a glob that the shell expands.
+/// Finds a file of Debian's packages `nvidia-cuda-mps` and `libnvidia-ml1`, by a glob that the shell expands.
 fn unpacked(pattern: &str) -> PathBuf {
     let root = std::env::var_os("GPULEDGER_NVIDIA").expect("set GPULEDGER_NVIDIA; see docs/development/testing.md");
     let found = run(Command::new("sh").args(["-c", &format!("realpath -e {pattern}")]).current_dir(root));
@@ -128,14 +128,14 @@ impl Tool {
         self.call(&[], &format!("{line}\n"))
     }
 
-    /// Returns its PID.
+    /// Starts a server and returns its process id.
     fn start_server(&self) -> String {
         self.ask(&format!("start_server -uid {}", nix::unistd::geteuid()));
         let listed = || self.ask("get_server_list").stdout.trim().parse::<u32>().ok();
         eventually("the server to be listed", listed).to_string()
     }
 
-    /// `start` starts its daemon.
+    /// Sends every command and returns the replies, each with a description. `start` starts the daemon.
     fn transcript(&self, start: impl FnOnce() -> Reply) -> Vec<(String, Reply)> {
         let mut replies = vec![("with no daemon".to_owned(), self.ask("get_server_list"))];
         replies.push(("-d".to_owned(), start()));
@@ -172,8 +172,9 @@ fn the_real_mps_tool_and_the_stand_in_answer_the_same_commands_alike() {
         StandIn(stand_in.rig.path("pipe")).with(|state| state.driver = Driver::R535);
         reply
     });
-    assert_eq!(expected[1].1.status, Some(0), "the real daemon has not started");
-    let differences = Vec::from_iter(expected.iter().zip(&found).filter(|(real, stand_in)| real != stand_in));
+    let (_, start_reply) = &expected[1];
+    assert_eq!(start_reply.status, Some(0), "the real daemon has not started");
+    let differences: Vec<_> = expected.iter().zip(&found).filter(|(real, stand_in)| real != stand_in).collect();
     assert!(differences.is_empty(), "each pair has the real reply first: {differences:#?}");
 }
 
@@ -206,7 +207,7 @@ fn with_the_real_library_and_no_gpu_the_exporter_and_the_doctor_name_the_cause()
     let start = |words: &[&str]| -> Outcome {
         let mut command = program("gpuledger-exporter");
         command.args(words).arg("--config").arg(rig.path("config.toml")).arg("--state-dir").arg(rig.path("state"));
-        // It is found as on a node, and a simulated node that is at hand is no fallback.
+        // The library is found as on a node. The exporter must not fall back to the simulated node, though one is named.
         command.env("LD_LIBRARY_PATH", real_library().parent().unwrap()).env(SCENARIO_VARIABLE, rig.path("node.json"));
         run(command.arg("--sys-root").arg(rig.path("sys")))
     };
@@ -230,7 +231,7 @@ fn exported_functions(library: &Path) -> BTreeSet<String> {
 #[test]
 fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lacks() {
     let real = exported_functions(&real_library());
-    let lacking = Vec::from_iter(exported_functions(&stand_in()).into_iter().filter(|name| !real.contains(name)));
+    let lacking: Vec<_> = exported_functions(&stand_in()).into_iter().filter(|name| !real.contains(name)).collect();
     // NVIDIA's own client names each call of a newer driver, so a name that it lacks too is misspelt.
     let client = run(Command::new("python3").args(["-c", "import pynvml; print(open(pynvml.__file__).read())"]));
     let client = client.succeeded();
@@ -243,8 +244,8 @@ fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lac
     rig.simulate(&node);
     let mut image = fs::read(stand_in()).unwrap();
     for name in &lacking {
-        let entry = format!("{name}\0");
-        let start = image.windows(entry.len()).position(|bytes| bytes == entry.as_bytes()).unwrap();
+        let symbol = format!("{name}\0");
+        let start = image.windows(symbol.len()).position(|bytes| bytes == symbol.as_bytes()).unwrap();
         image[start] = b'_';
     }
     fs::write(rig.path("older.so"), image).unwrap();
@@ -262,7 +263,7 @@ fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lac
         let checks = sections.iter().flat_map(|section| section["checks"].as_array().unwrap());
         // Whether a reading is slow depends on the machine's load.
         let checks = checks.filter(|check| check["what"] != "speed");
-        let verdicts = Vec::from_iter(checks.map(|check| format!("{} {}", check["what"], check["verdict"])));
+        let verdicts: Vec<_> = checks.map(|check| format!("{} {}", check["what"], check["verdict"])).collect();
         let calls = fs::read_to_string(rig.path(tally)).unwrap();
         (verdicts, lacking.iter().filter(|name| calls.lines().any(|call| call == *name)).count())
     };

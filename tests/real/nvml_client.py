@@ -13,7 +13,7 @@ NO_INSTANCE = 0xFFFFFFFF
 
 
 def or_error(read: Callable[[], Any]) -> Any:
-    """The reading, or NVML's name for its error."""
+    """Returns the reading, or NVML's name for its error."""
     try:
         return read()
     except nvml.NVMLError as error:
@@ -26,19 +26,19 @@ def memory(handle: Any) -> dict[str, int]:
 
 
 def processes(infos: list[Any]) -> list[list[str]]:
-    """Rows as nvidia-smi prints them: the two instance ids, the process id, and its MiB."""
+    """Returns rows as nvidia-smi prints them: the two instance ids, the process id, and its MiB."""
 
     def instance(number: int) -> str:
         return "N/A" if number == NO_INSTANCE else str(number)
 
     return [
-        [instance(p.gpuInstanceId), instance(p.computeInstanceId), str(p.pid), str(p.usedGpuMemory // MIB)]
-        for p in infos
+        [instance(info.gpuInstanceId), instance(info.computeInstanceId), str(info.pid), str(info.usedGpuMemory // MIB)]
+        for info in infos
     ]
 
 
 def gpm(take_sample: Callable[[Any], Any]) -> list[float]:
-    """The graphics, SM, tensor and DRAM percentages."""
+    """Returns the graphics, SM, tensor and DRAM percentages."""
     request = nvml.c_nvmlGpmMetricsGet_t()
     request.version = nvml.NVML_GPM_METRICS_GET_VERSION
     request.sample1 = take_sample(nvml.nvmlGpmSampleAlloc())
@@ -67,7 +67,7 @@ def common(handle: Any) -> dict[str, Any]:
         "processes": processes(nvml.nvmlDeviceGetComputeRunningProcesses(handle)),
         "mps_processes": processes(nvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)),
         "utilization": or_error(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-        "samples": or_error(lambda: [[s.pid, s.smUtil] for s in nvml.nvmlDeviceGetProcessUtilization(handle, 0)]),
+        "samples": or_error(lambda: [[sample.pid, sample.smUtil] for sample in nvml.nvmlDeviceGetProcessUtilization(handle, 0)]),
         "milliwatts": or_error(lambda: nvml.nvmlDeviceGetPowerUsage(handle)),
         "millijoules": or_error(lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(handle)),
         "gpm": or_error(lambda: gpm(lambda sample: nvml.nvmlGpmSampleGet(handle, sample))),

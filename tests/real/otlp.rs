@@ -7,7 +7,7 @@ use gpuledger_simulator::fleet::Device;
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, run};
 
 #[test]
-fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_a_stranger_gets_nothing() {
+fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_gets_nothing_while_it_is_not_trusted() {
     let mut rig = Rig::new(Identity::Real, "1s");
     let jobs = vec![rig.job(Rig::AWKWARD_TENANT, 1_000, 0.5)];
     rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 0) }]));
@@ -39,9 +39,9 @@ fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_a_stranger_gets_noth
             command.envs(settings.map(|(name, value)| (format!("OTEL_EXPORTER_OTLP_{name}"), value)));
             Daemon::start(command.env("OTEL_METRIC_EXPORT_INTERVAL", "200").current_dir(rig.path("")))
         };
-        let doubting = exporter("stranger.pem");
-        doubting.wait_for("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
-        assert!(doubting.stop().contains("certificate"), "{protocol}");
+        let distrusting = exporter("stranger.pem");
+        distrusting.wait_for("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
+        assert!(distrusting.stop().contains("certificate"), "{protocol}");
         assert!(!receiver.log().contains("gpuledger"), "{protocol}");
         let _trusting = exporter("ca.pem");
         let lines = [

@@ -1,4 +1,4 @@
-"""An OTLP receiver on loopback that demands a client certificate, and logs each gauge's points."""
+"""Receives OTLP on loopback, demands a client certificate, and logs each gauge's points."""
 
 import ssl
 import sys
@@ -17,11 +17,13 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 def log(push: ExportMetricsServiceRequest) -> None:
     for metric in push.resource_metrics[0].scope_metrics[0].metrics:
         for point in metric.gauge.data_points:
-            tenant = "".join(own.value.string_value for own in point.attributes if own.key == "tenant")
+            tenant = "".join(attribute.value.string_value for attribute in point.attributes if attribute.key == "tenant")
             print(metric.name, tenant, point.as_double, file=sys.stderr, flush=True)
 
 
-class OverHttp(BaseHTTPRequestHandler):
+class HttpReceiver(BaseHTTPRequestHandler):
+    """Receives metrics as protobuf over HTTP."""
+
     def do_POST(self) -> None:
         log(ExportMetricsServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"]))))
         self.send_response(200)
@@ -29,7 +31,9 @@ class OverHttp(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-class OverGrpc(service.MetricsServiceServicer):
+class GrpcReceiver(service.MetricsServiceServicer):
+    """Receives metrics over gRPC."""
+
     def Export(self, request: ExportMetricsServiceRequest, context: object) -> ExportMetricsServiceResponse:
         log(request)
         return ExportMetricsServiceResponse()
@@ -43,7 +47,7 @@ def serve_http() -> None:
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="ca.pem")
     tls.load_cert_chain("server.pem", "server.key")
     tls.verify_mode = ssl.CERT_REQUIRED
-    server = HTTPServer(("127.0.0.1", 0), OverHttp)
+    server = HTTPServer(("127.0.0.1", 0), HttpReceiver)
     server.socket = tls.wrap_socket(server.socket, server_side=True)
     announce(server.server_port)
     server.serve_forever()
@@ -52,7 +56,7 @@ def serve_http() -> None:
 def serve_grpc() -> None:
     key, certificate, authority = (Path(name).read_bytes() for name in ("server.key", "server.pem", "ca.pem"))
     server = grpc.server(ThreadPoolExecutor(1))
-    service.add_MetricsServiceServicer_to_server(OverGrpc(), server)  # type: ignore[no-untyped-call]
+    service.add_MetricsServiceServicer_to_server(GrpcReceiver(), server)  # type: ignore[no-untyped-call]
     port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([(key, certificate)], authority, True))
     server.start()
     announce(port)
@@ -60,4 +64,7 @@ def serve_grpc() -> None:
 
 
 if __name__ == "__main__":
-    serve_grpc() if sys.argv[1] == "grpc" else serve_http()
+    if sys.argv[1] == "grpc":
+        serve_grpc()
+    else:
+        serve_http()

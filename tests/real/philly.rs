@@ -1,4 +1,4 @@
-//! Microsoft's Philly trace (Jeon et al., ATC 2019; CC BY 4.0): 82,247 real jobs.
+//! Imports and bills Microsoft's Philly trace (Jeon et al., ATC 2019; CC BY 4.0), which has 82,247 real jobs.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{gpuledger, reference};
 
-/// Worked out apart from this project, with plain integer arithmetic.
+/// Each month's GPU-seconds in two time zones. They were worked out apart from this project, with integer arithmetic.
 const GPU_SECONDS: [(&str, [u64; 4]); 2] = [
     ("UTC", [488_105_285, 1_591_443_406, 1_065_166_823, 376_366_988]),
     ("America/Los_Angeles", [505_878_805, 1_590_738_572, 1_062_113_886, 362_351_239]),
@@ -37,7 +37,7 @@ fn all_four_months_match_to_the_second_in_both_zones() {
     run(&mut gpuledger("verify")).succeeded();
 }
 
-/// Each tenant's cents in the statement, corrections included.
+/// Adds each tenant's cents in the statement, corrections included, to `all`.
 fn add_cents(all: &mut BTreeMap<String, i64>, statement: &Value) {
     for tenant in statement["tenants"].as_array().unwrap() {
         let cents: i64 = tenant["cost"].as_str().unwrap().replace('.', "").parse().unwrap();
@@ -61,10 +61,11 @@ fn closed_months_stay_and_with_their_corrections_come_to_the_full_bill() {
          [[rate]]\nrecover_per_month = '333333.33'\nuntil = 2017-12-01
          [[rate]]\nper_gpu_hour = '1.111'"
     );
-    let [whole, late] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let whole = tempfile::tempdir().unwrap();
+    let late = tempfile::tempdir().unwrap();
     let report =
         |folder, month: &str| run(&mut gpuledger(folder, &format!("report --format json --month {month}"))).json();
-    // A file is the first rows of the trace by their place in a cycle, so each has all of the one before.
+    // A file has the first `of_twenty` of every twenty rows, so each file contains the one before.
     let import = |folder: &tempfile::TempDir, of_twenty: usize| {
         let kept = rows.lines().enumerate().filter(|(index, _)| index % 20 < of_twenty).map(|(_, row)| row);
         std::fs::write(folder.path().join("jobs.csv"), [header].into_iter().chain(kept).collect::<Vec<_>>().join("\n"))
@@ -83,14 +84,17 @@ fn closed_months_stay_and_with_their_corrections_come_to_the_full_bill() {
     import(&late, 20);
     std::fs::write(late.path().join("c.toml"), "timezone = 'America/Los_Angeles'\n[[rate]]\nper_gpu_hour = 99")
         .unwrap();
-    let (mut billed, mut full) = Default::default();
-    for (month, then) in months.iter().zip(&closed) {
-        assert_eq!((&report(&late, month), &then["status"]), (then, &"closed".into()));
-        assert_eq!(then["corrections_total"] == "0.00", *month == months[0]);
-        add_cents(&mut billed, then);
+    let mut billed = BTreeMap::new();
+    let mut full = BTreeMap::new();
+    for (month, at_close) in months.iter().zip(&closed) {
+        assert_eq!((&report(&late, month), &at_close["status"]), (at_close, &"closed".into()));
+        assert_eq!(at_close["corrections_total"] == "0.00", *month == months[0]);
+        add_cents(&mut billed, at_close);
     }
     import(&whole, 20);
-    months.iter().for_each(|month| add_cents(&mut full, &report(&whole, month)));
+    for month in months {
+        add_cents(&mut full, &report(&whole, month));
+    }
     assert_ne!(billed, full);
     add_cents(&mut billed, &report(&late, "2018-01"));
     assert_eq!(billed, full);
@@ -123,6 +127,7 @@ fn the_next_months_file_and_another_teams_need_no_flag_and_one_in_another_zone_i
         let in_another_zone = IMPORT.replace("UTC", "Asia/Kolkata");
         run(gpuledger(&folder, &in_another_zone).arg(reference("philly/philly.csv"))).failed_with(&["5h 30m earlier"]);
         let statement = run(&mut gpuledger(&folder, "report --format json --month 2017-10")).json();
-        assert_eq!(statement["gpu_seconds"], format!("{}.000", GPU_SECONDS[0].1[1]));
+        let (_, [_, october, ..]) = GPU_SECONDS[0];
+        assert_eq!(statement["gpu_seconds"], format!("{october}.000"));
     }
 }

@@ -1,4 +1,4 @@
-//! The manual's training loop, as a real user's process, beside a neighbour that floods the socket.
+//! Runs the manual's training loop as a real user's process, beside a neighbour that floods the progress socket.
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -25,7 +25,7 @@ fn the_manuals_lines_report_for_their_own_user_while_a_neighbour_floods() {
         .next()
         .unwrap();
     let lines = lines.replace("/run/gpuledger/progress.sock", rig.path("progress.sock").to_str().unwrap());
-    // Each ends with its input, however the test ends.
+    // Each process exits when its input closes, however the test ends.
     let start = |uid, pause| {
         let surroundings = format!(
             "import itertools, os, threading, time\nthreading.Thread(target=lambda: (os.read(0, 1), os._exit(0))).start()\n\

@@ -7,11 +7,13 @@ use std::process::Command;
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, mixed_node, run};
 use serde_json::Value;
 
+/// A running Prometheus server.
 pub struct Prometheus(Daemon);
 
 impl Prometheus {
     pub fn scraping(rig: &Rig, targets: &[&Daemon]) -> Prometheus {
-        Prometheus::scraping_addresses(rig, &Vec::from_iter(targets.iter().map(|daemon| daemon.address.as_str())))
+        let addresses: Vec<&str> = targets.iter().map(|daemon| daemon.address.as_str()).collect();
+        Prometheus::scraping_addresses(rig, &addresses)
     }
 
     pub fn url(&self) -> String {
@@ -41,14 +43,15 @@ impl Prometheus {
         ))
     }
 
-    /// What a route of its API answers, or null while it is starting.
+    /// Returns what a route of its API answers, or null while it is starting.
     pub fn ask(&self, route: &str, parameters: &[(&str, &str)]) -> Value {
         let escape = |text: &str| text.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>();
-        let form = Vec::from_iter(parameters.iter().map(|(name, value)| format!("{name}={}", escape(value))));
-        serde_json::from_str(&self.0.get(&format!("/api/v1/{route}?{}", form.join("&"))).1).unwrap_or_default()
+        let form: Vec<String> = parameters.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect();
+        let (_, body) = self.0.get(&format!("/api/v1/{route}?{}", form.join("&")));
+        serde_json::from_str(&body).unwrap_or_default()
     }
 
-    /// Waits until it gives any series.
+    /// Waits until the expression gives at least one series, and returns them all.
     pub fn query(&self, expression: &str) -> Vec<Value> {
         eventually(expression, || {
             let answer = self.ask("query", &[("query", expression)]);
@@ -79,7 +82,8 @@ fn prometheus_scrapes_both_programs_and_promtool_finds_nothing() {
     }
 
     let prometheus = Prometheus::scraping(&rig, &[&exporter, &aggregator]);
-    let (query, value) = (|text: &str| prometheus.query(text), |text: &str| prometheus.value(text));
+    let query = |text: &str| prometheus.query(text);
+    let value = |text: &str| prometheus.value(text);
 
     query("sum(up) == 2");
     assert!(value("sum(gpuledger_ingest_batches_total)") >= 2.0);

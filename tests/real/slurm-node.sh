@@ -27,7 +27,7 @@ cp -a /dev/{null,zero,random,urandom,fd,stdin,stdout,stderr} dev
 for minor in {0..7}; do mknod -m 666 "dev/nvidia$minor" c 60 "$minor"; done
 mount --bind dev /dev
 
-# Slurm's daemons tell what they are by their own names, which Debian's have a suffix to.
+# Slurm's daemons recognise themselves by their program names, to which Debian adds a suffix.
 for program in slurmctld slurmd slurmstepd; do cp "$tools/sbin/$program-wlm" "/usr/local/bin/$program"; done
 for program in sacct sacctmgr sbatch scancel scontrol sinfo squeue; do
     printf '#!/bin/sh\nLD_LIBRARY_PATH=%s SLURM_CONF=%s exec %s "$@"\n' \

@@ -1,4 +1,4 @@
-//! Jobs on a real slurmctld and slurmd, with the project's prolog and epilog, under cgroup v1.
+//! Runs jobs on a real slurmctld and slurmd, with the project's prolog and epilog, under cgroup v1.
 
 mod billing;
 
@@ -20,26 +20,28 @@ const NOBODY: u32 = 65_534;
 /// The cgroups are the host's, so each node needs a name of its own.
 static STARTED: AtomicU32 = AtomicU32::new(0);
 
+/// A Slurm cluster of one node, which runs in namespaces of its own until it is dropped.
 struct Slurm {
     namespaces: Child,
     folder: TempDir,
     node: String,
-    /// Of the first process inside.
+    /// The host's id of the first process inside the namespaces.
     pid: u32,
 }
 
 impl Slurm {
-    /// Three GPUs of four shards each. The stand-in's minor numbers run the other way from its indexes.
+    /// Starts a node with three GPUs of four shards each. The stand-in's minor numbers run opposite to its indexes.
     fn start() -> Slurm {
         Slurm::with("gpu:3,shard:12", "Name=gpu File=/dev/nvidia[2,1,0]\nName=shard Count=12\n", false)
     }
 
     /// `gres` is the node's setting in `slurm.conf`.
     fn with(gres: &str, gres_conf: &str, accounting: bool) -> Slurm {
-        let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|own| own.join("sbatch").exists());
+        let on_path =
+            std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|folder| folder.join("sbatch").exists());
         let tools = on_path.expect("Debian's Slurm must be on the path").parent().unwrap().to_owned();
-        let (folder, node) =
-            (TempDir::new().unwrap(), format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)));
+        let folder = TempDir::new().unwrap();
+        let node = format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fs::write(folder.path().join("gres.conf"), gres_conf).unwrap();
         let source = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -52,8 +54,10 @@ impl Slurm {
             .arg(tools)
             .arg(program("gpuledger-exporter").get_program())
             .arg(source.join("../deploy/slurm"))
-            .arg(gres)
-            .args(accounting.then_some("accounting"));
+            .arg(gres);
+        if accounting {
+            command.arg("accounting");
+        }
         command
             .current_dir(folder.path())
             .stdin(Stdio::piped())
@@ -68,13 +72,13 @@ impl Slurm {
         slurm
     }
 
-    /// What starts one of Slurm's programs inside, once its name is added.
-    fn entry(&self) -> String {
+    /// Returns the start of a command line that runs one of Slurm's programs inside. The program's name follows it.
+    fn command_prefix(&self) -> String {
         format!("nsenter --all --target {} /usr/local/bin/", self.pid)
     }
 
     fn command(&self, line: &str) -> Command {
-        let line = self.entry() + line;
+        let line = self.command_prefix() + line;
         let mut words = line.split(' ');
         let mut command = Command::new(words.next().unwrap());
         command.args(words);
@@ -87,8 +91,8 @@ impl Slurm {
 
     /// Has the rig's exporter read this node's records and cgroups, and ask this slurmctld.
     fn connect(&self, rig: &Rig) {
-        rig.script("scontrol", &format!("exec {}scontrol \"$@\"", self.entry()));
-        let squeue = rig.script("squeue", &format!("exec {}squeue \"$@\"", self.entry()));
+        rig.script("scontrol", &format!("exec {}scontrol \"$@\"", self.command_prefix()));
+        let squeue = rig.script("squeue", &format!("exec {}squeue \"$@\"", self.command_prefix()));
         rig.replace("squeue = ''", &format!("squeue = {squeue:?}"));
         rig.replace(&format!("{:?}", rig.path("jobs")), &format!("{:?}", self.inside("/run/gpuledger/slurm")));
         rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
@@ -138,7 +142,8 @@ fn stop_once_delivered(exporter: Daemon, rig: &Rig) {
 
 #[test]
 fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked() {
-    let (slurm, rig) = (Slurm::start(), Rig::new(Identity::Real, "1s"));
+    let slurm = Slurm::start();
+    let rig = Rig::new(Identity::Real, "1s");
     let mut node = node_of((0..3).map(|serial| Device::new(Model::H100, serial)).collect());
     rig.simulate(&node);
     slurm.connect(&rig);
@@ -179,14 +184,16 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     let record = slurm.inside(&format!("/run/gpuledger/slurm/{second}.json"));
     let mut stale: serde_json::Value = serde_json::from_slice(&fs::read(&record).unwrap()).unwrap();
     fs::remove_file(&record).unwrap();
-    (stale["job"]["id"], stale["allocation"][0]["index"], stale["written_at_ms"]) =
-        (first.clone().into(), 0.into(), (-60_000).into());
+    stale["job"]["id"] = first.clone().into();
+    stale["allocation"][0]["index"] = 0.into();
+    stale["written_at_ms"] = (-60_000).into();
     fs::write(record.with_file_name(format!("{first}.json")), stale.to_string()).unwrap();
     // Nor does one for a job that now runs on another node.
     fs::remove_file(rig.path("sys/fs")).unwrap();
     fs::create_dir_all(rig.path(&format!("sys/fs/cgroup/freezer/slurm/uid_{NOBODY}/job_{second}"))).unwrap();
-    (stale["job"]["id"], stale["allocation"][0]["index"], stale["node"]) =
-        (third.clone().into(), 2.into(), "elsewhere".into());
+    stale["job"]["id"] = third.clone().into();
+    stale["allocation"][0]["index"] = 2.into();
+    stale["node"] = "elsewhere".into();
     fs::write(record.with_file_name(format!("{third}.json")), stale.to_string()).unwrap();
     let exporter = start("fresh");
     let scrape = exporter.wait_for(HELD, &[("tenant", "nlp"), gpu(1)], 0.5);
@@ -202,15 +209,19 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
 
     let statement = rig.statement();
     let tenants = statement["tenants"].as_array().unwrap();
-    assert_eq!(tenants.iter().map(|own| own["tenant"].as_str().unwrap()).collect::<Vec<_>>(), ["cv", "nlp", "small"]);
+    assert_eq!(
+        tenants.iter().map(|tenant| tenant["tenant"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["cv", "nlp", "small"]
+    );
     assert!(number(&tenants[0]["gpu_seconds"]) >= after.sum(HELD, &[("tenant", "cv")]).unwrap());
     assert_eq!(tenants[0]["lines"][0]["active_gpu_hours"], "0.000000");
 }
 
 #[test]
 fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its_next_run() {
-    let (slurm, mut node) = (Slurm::start(), MpsNode::with(Identity::Real, false, "tmp/nvidia-mps", "enforce"));
-    let scontrol = node.rig.script("scontrol", &format!("exec {}scontrol \"$@\"", slurm.entry()));
+    let slurm = Slurm::start();
+    let mut node = MpsNode::with(Identity::Real, false, "tmp/nvidia-mps", "enforce");
+    let scontrol = node.rig.script("scontrol", &format!("exec {}scontrol \"$@\"", slurm.command_prefix()));
     node.rig.set("control", &format!("scontrol = {scontrol:?}"));
     node.rig.replace("{ uid = 52002 }", "{ slurm_account = 'nlp' }");
     node.rig.replace(&format!("{:?}", node.rig.path("jobs")), &format!("{:?}", slurm.inside("/run/gpuledger/slurm")));
@@ -230,8 +241,8 @@ fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its
     let (id, pid) = slurm.submit("--account nlp --gres shard:1 --no-requeue");
     assert_eq!(attach(&mut node, pid), 100.0);
     node.control(&cap).succeeded();
-    node.wait_for("the refusal", |own| {
-        own["caps"][0]["open"]["remark"].as_str().is_some_and(|own| own.contains("--no-requeue"))
+    node.wait_for("the refusal", |status| {
+        status["caps"][0]["open"]["remark"].as_str().is_some_and(|note| note.contains("--no-requeue"))
     });
     assert!(node.mps.with(|state| state.terminated.is_empty()));
 
@@ -240,9 +251,10 @@ fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its
         |words| run(&mut slurm.command(&format!("scontrol show job {id}"))).stdout.contains(words).then_some(());
     eventually("the requeue", || shows("Restarts=1").and(shows("JobState=PENDING")));
     assert_eq!(node.mps.with(|state| state.terminated.clone()), [pid]);
-    // Slurm holds a requeued job back for two minutes, so another of the tenant's stands in for its next run.
-    assert_eq!(attach(&mut node, slurm.submit("--account nlp --gres shard:1").1), 30.0);
-    node.wait_for("the cap to be in force", |own| own["recent"][0]["outcome"] == "in_force");
-    let other = slurm.submit("--account cv --gres shard:1").1;
+    // Slurm holds a requeued job back for two minutes, so another job of the tenant is used instead of its next run.
+    let (_, next_run) = slurm.submit("--account nlp --gres shard:1");
+    assert_eq!(attach(&mut node, next_run), 30.0);
+    node.wait_for("the cap to be in force", |status| status["recent"][0]["outcome"] == "in_force");
+    let (_, other) = slurm.submit("--account cv --gres shard:1");
     assert_eq!(attach(&mut node, other), 100.0);
 }

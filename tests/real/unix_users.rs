@@ -1,4 +1,4 @@
-//! A shared machine before the first token, with real Unix users.
+//! Checks who may use the aggregator on a shared machine before it has a token, with real Unix users.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -22,7 +22,7 @@ fn wrapped(wrapper: &str, command: &Command) -> Command {
     wrapped
 }
 
-/// It keeps the right to read any file, since the build may be in root's home.
+/// Wraps a command to run as `uid`. It keeps the right to read any file, since the build may be in root's home.
 fn as_user(uid: u32, command: &Command) -> Command {
     let capability = "--inh-caps=+dac_read_search --ambient-caps=+dac_read_search";
     wrapped(&format!("setpriv --reuid={uid} --regid={uid} --clear-groups {capability}"), command)
@@ -47,7 +47,7 @@ fn curl(uid: u32, server: &Daemon, path: &str) -> Command {
     curl
 }
 
-/// The status and the body.
+/// Runs curl and returns the status and the body.
 fn answer(curl: &mut Command) -> (u16, String) {
     let mut body = run(curl).succeeded();
     let status = body.split_off(body.len() - 3);
@@ -77,7 +77,7 @@ fn until_there_is_a_token_only_the_servers_user_and_root_read_and_deliver() {
             assert!(status == 403 && refusal.contains("gpuledger token create"), "{path}: {status} {refusal}");
         }
         assert_eq!(status(OTHER, &server, "/health"), 200);
-        let statement = answer(&mut curl(owner, &server, STATEMENT)).1;
+        let (_, statement) = answer(&mut curl(owner, &server, STATEMENT));
         assert!(statement.contains("maple") && !statement.contains("forged"), "{statement}");
 
         // What the refusal says to do lets the other user in.
@@ -132,7 +132,7 @@ fn what_root_writes_for_the_service_stays_the_services() {
     }
 }
 
-/// As Kubernetes gives a volume with `fsGroup`.
+/// Kubernetes sets up a volume with `fsGroup` in this way.
 #[test]
 fn a_folder_that_the_service_reaches_through_its_group_stays_open_to_it() {
     let rig = Rig::new(Identity::Real, "1h");

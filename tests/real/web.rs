@@ -10,9 +10,9 @@ use crate::gpuledger;
 
 const SERVE: &str = "serve --listen 127.0.0.1:0";
 
-fn browse(server: &Daemon, scene: &str, tokens: &[String]) {
+fn browse(server: &Daemon, scenario: &str, tokens: &[String]) {
     let mut python = Command::new("python3");
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/real/browser.py")).args([scene, &server.url()]);
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/real/browser.py")).args([scenario, &server.url()]);
     run(python.env("TOKENS", tokens.concat())).succeeded();
 }
 
@@ -38,8 +38,9 @@ fn the_demo_fills_every_view() {
 #[test]
 fn five_hundred_tenants_are_paged_searched_and_kept_apart_and_names_stay_text() {
     let folder = folder_with("[[rate]]\nmodel = 'H100'\nper_gpu_hour = 2000");
-    let mut rows: Vec<String> =
-        (1..=497).map(|own| format!("team-{own:03},2025-10-{:02},{own}m,8,H100,job-{own}", own % 28 + 1)).collect();
+    let mut rows: Vec<String> = (1..=497)
+        .map(|number| format!("team-{number:03},2025-10-{:02},{number}m,8,H100,job-{number}", number % 28 + 1))
+        .collect();
     let odd = ["</h1><img src=x>&amp; #?/%", &"Überlang".repeat(20)]
         .map(|name| format!("{name},2025-10-01,30h,8,H100,{name}"));
     rows.extend(odd.into_iter().chain(["unpriced,2025-10-01,1h,1,T4,x".into()]));

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the programs, a month's ledger, timing and the table of results."""
+"""Has what the benchmarks share: the programs, a month's ledger, timing and the table of results."""
 
 import json
 import os
@@ -15,7 +15,9 @@ from typing import Any
 import duckdb
 
 PROGRAMS = Path(os.environ["GPULEDGER_PROGRAMS"])
-MONTH, START_MS, END_MS = "2025-09", 1_756_684_800_000, 1_759_276_800_000
+MONTH = "2025-09"
+START_MS = 1_756_684_800_000
+END_MS = 1_759_276_800_000
 RATES = {"H100": "2.50", "H200": "3.50", "A100": "1.60", "L40S": "0.90"}
 missed: list[str] = []
 
@@ -27,7 +29,7 @@ def result(work: str, ours: str, baseline: str, target: str, met: bool) -> None:
 
 
 def median_seconds(work: Callable[[], object], runs: int = 5) -> float:
-    """After one run that warms the caches."""
+    """Returns the median time of the work, after one run that warms the caches."""
     times = []
     for _ in range(runs + 1):
         began = time.perf_counter()
@@ -42,11 +44,12 @@ def get(url: str) -> Any:
 
 
 class Ledger:
-    """An empty one, with 500 tenants."""
+    """A data folder whose ledger starts empty, with a configuration of 500 tenants."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
-        self.folder, self.file = folder, folder / "ledger.duckdb"
+        self.folder = folder
+        self.file = folder / "ledger.duckdb"
         tenants = (
             f"[[tenant]]\nname = 'team-{n:03}'\nmatch = [{{ namespace = 'team-{n:03}-*' }}]\n" for n in range(500)
         )
@@ -60,8 +63,9 @@ class Ledger:
         return [str(PROGRAMS / "gpuledger"), *arguments, *place]
 
     def run(self, *arguments: str) -> tuple[float, float]:
-        """Its seconds, and its largest resident size in GiB."""
-        began, figure = time.perf_counter(), self.folder / "peak"
+        """Runs a command, and returns its seconds and its largest resident size in GiB."""
+        began = time.perf_counter()
+        figure = self.folder / "peak"
         # A child of this process would start with this one's size as its largest.
         measured = ["time", "--format=%M", f"--output={figure}", *self.command(*arguments)]
         subprocess.run(measured, stdout=subprocess.DEVNULL, check=True)
@@ -69,7 +73,7 @@ class Ledger:
 
     @contextmanager
     def serving(self) -> Iterator[tuple[str, int]]:
-        """Its address and its process id."""
+        """Runs the aggregator, and yields its address and its process id."""
         log = self.folder / "log"
         with log.open("w") as out:
             server = subprocess.Popen(self.command("serve", "--listen", "127.0.0.1:0"), stderr=out)

@@ -1,4 +1,4 @@
-"""Ingest over HTTP, and the disk that it takes."""
+"""Measures ingest over HTTP, and the disk space that it needs."""
 
 import json
 import math
@@ -14,7 +14,7 @@ NODES = 12_500
 
 def load(address: str, nodes: int, first_ms: int, minutes: int, *seconds: int) -> subprocess.Popen[bytes]:
     arguments = [PROGRAMS / "examples/load", address, nodes, first_ms, minutes, *seconds]
-    return subprocess.Popen([str(own) for own in arguments], stdout=subprocess.PIPE)
+    return subprocess.Popen([str(argument) for argument in arguments], stdout=subprocess.PIPE)
 
 
 def peak_gib(pid: int) -> float:
@@ -26,7 +26,8 @@ def ingest(folder: Path) -> None:
     with ledger.serving() as (address, pid):
         # The first minute brings every series at once, as no later one does.
         assert load(address, NODES, END_MS, 1).wait() == 0
-        sender, reports = load(address, NODES, END_MS + 60_000, 5), 0
+        sender = load(address, NODES, END_MS + 60_000, 5)
+        reports = 0
         while sender.poll() is None:
             get(f"http://{address}/api/v1/statements/{MONTH}")
             reports += 1
@@ -36,7 +37,8 @@ def ingest(folder: Path) -> None:
                 continue
         done = json.loads(sender.communicate()[0])
         gib = peak_gib(pid)
-    rate, needed = done["batches"] / done["seconds"], NODES / 60
+    rate = done["batches"] / done["seconds"]
+    needed = NODES / 60
     result(
         "Durable ingest from 12,500 nodes",
         f"{rate:.0f} batches a second in {gib:.2f} GiB, beside {reports} statements",
@@ -50,14 +52,17 @@ def backlog(folder: Path, seconds: int = 180) -> None:
     with Ledger(folder / "ledger").serving() as (address, pid):
         sender = load(address, NODES, END_MS, 1_440, seconds)
         time.sleep(seconds / 3)
-        raised, early_gib, took = time.perf_counter(), peak_gib(pid), math.inf
+        raised = time.perf_counter()
+        early_gib = peak_gib(pid)
+        took = math.inf
         while sender.poll() is None:
             time.sleep(5)
             if took == math.inf:
                 findings = get(f"http://{address}/api/v1/findings")
-                if sum(own["kind"] == "load" for own in findings) == NODES // 10:
+                if sum(finding["kind"] == "load" for finding in findings) == NODES // 10:
                     took = time.perf_counter() - raised
-        done, gib = json.loads(sender.communicate()[0]), peak_gib(pid)
+        done = json.loads(sender.communicate()[0])
+        gib = peak_gib(pid)
     result(
         f"A day's backlog on 12,500 nodes, its first {seconds} s",
         f"{done['batches'] / done['seconds']:.0f} batches a second in {gib:.2f} GiB, {done['waits']:,} told to wait; "
@@ -69,7 +74,9 @@ def backlog(folder: Path, seconds: int = 180) -> None:
 
 
 def disk(folder: Path) -> None:
-    ledger, nodes, minutes = Ledger(folder / "ledger"), 250, 360
+    ledger = Ledger(folder / "ledger")
+    nodes = 250
+    minutes = 360
     empty = ledger.file.stat().st_size
     with ledger.serving() as (address, _):
         assert load(address, nodes, END_MS, minutes).wait() == 0

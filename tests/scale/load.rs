@@ -28,20 +28,26 @@ use tokio::net::{TcpSocket, TcpStream};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const MINUTE_MS: u64 = 60_000;
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const MODELS: [&str; 4] = ["NVIDIA H100 80GB HBM3", "NVIDIA H200", "NVIDIA A100-SXM4-80GB", "NVIDIA L40S"];
 
-/// SplitMix64's finaliser.
-fn scatter(of: u64) -> u64 {
-    let own = (of ^ (of >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let own = (own ^ (own >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    own ^ (own >> 31)
+/// Hashes a number with SplitMix64's finaliser.
+fn hash(seed: u64) -> u64 {
+    let mixed = (seed ^ (seed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ (mixed >> 31)
 }
 
-/// The job that has the slot in this minute. Jobs last as long as those in `month.sql`.
+/// Returns the id and owner of the job that has the slot in this minute. Jobs last as long as those in `month.sql`.
 fn job(slot: u64, minute: u64) -> (u64, Arc<Owner>) {
-    let hours = [(3, 1), (15, 4), (40, 12), (75, 48), (100, 168)].into_iter().find(|own| scatter(slot) % 100 < own.0);
-    let id = scatter(slot << 32 | ((minute + scatter(!slot) % 10_080) / (hours.unwrap().1 * 60)));
+    let hours = match hash(slot) % 100 {
+        0..3 => 1,
+        3..15 => 4,
+        15..40 => 12,
+        40..75 => 48,
+        _ => 168,
+    };
+    let id = hash(slot << 32 | ((minute + hash(!slot) % 10_080) / (hours * 60)));
     let workload = Workload::new(WorkloadKind::Pod, format!("{id:032x}/main"))
         .with(Attribute::Namespace, format!("team-{:03}-{}", id % 500, id / 500 % 2))
         .with(Attribute::Pod, format!("train-{:x}", id >> 16))
@@ -60,7 +66,7 @@ fn record(slot: u64, minute: u64, sharers: u64) -> Record {
     let noisy = |most: u64, salt: u64| {
         (most as f64
             * (0.3 + (id % 60) as f64 / 100.0)
-            * (1.0 - (scatter(id ^ minute << 8 ^ salt) % 1_000_003) as f64 / 1e7)) as u64
+            * (1.0 - (hash(id ^ minute << 8 ^ salt) % 1_000_003) as f64 / 1e7)) as u64
     };
     let memory_kib = (id % 30 + 4) << 20;
     for (measure, amount) in [
@@ -77,19 +83,22 @@ fn record(slot: u64, minute: u64, sharers: u64) -> Record {
 }
 
 fn batch(node: u64, minute: u64) -> (Origin, Vec<Span>, NodeReport) {
-    let (start, model) = (Timestamp((minute * MINUTE_MS) as i64), MODELS[node as usize % 4]);
+    let start = Timestamp((minute * MINUTE_MS) as i64);
+    let model = MODELS[node as usize % 4];
     let span = |gpu: u64| {
-        let records = Vec::from_iter((0..=gpu % 2).map(|own| record(gpu * 2 + own, minute, gpu % 2 + 1)));
-        let board_energy_mj = records.iter().map(|own| own.figures.amount(Measure::Energy)).sum();
+        let sharers = gpu % 2 + 1;
+        let records: Vec<Record> = (0..sharers).map(|sharer| record(gpu * 2 + sharer, minute, sharers)).collect();
+        let board_energy_mj = records.iter().map(|record| record.figures.amount(Measure::Energy)).sum();
         let device = Device { uuid: GpuUuid::new(&format!("GPU-{gpu:036}")), model: model.into() };
         Span { device, start, end: start + MINUTE_MS as i64, board_energy_mj, records }
     };
-    let spans = Vec::from_iter((node * 8..node * 8 + 8).map(span));
-    let device = |(index, own): (usize, &Span)| {
-        let (pci_address, driver_version) = (Some(format!("0000:{index:02}:00.0")), Some("590.48.01".into()));
+    let spans: Vec<Span> = (node * 8..node * 8 + 8).map(span).collect();
+    let device = |(index, span): (usize, &Span)| {
+        let pci_address = Some(format!("0000:{index:02}:00.0"));
+        let driver_version = Some("590.48.01".into());
         let facts = DeviceFacts { pci_address, driver_version, ..DeviceFacts::default() };
         DeviceReport {
-            uuid: own.device.uuid.clone(),
+            uuid: span.device.uuid.clone(),
             model: model.into(),
             mig: false,
             lost: false,
@@ -101,7 +110,7 @@ fn batch(node: u64, minute: u64) -> (Origin, Vec<Span>, NodeReport) {
         let gpus = vec![(span.device.uuid.clone(), Parts(Parts::DEVICE.0 / span.records.len() as u64))];
         span.records
             .iter()
-            .map(move |own| Holding { owner: Owner::clone(own.holder.owner().unwrap()), gpus: gpus.clone() })
+            .map(move |record| Holding { owner: Owner::clone(record.holder.owner().unwrap()), gpus: gpus.clone() })
     });
     let report = NodeReport {
         at: spans[0].end,
@@ -127,12 +136,15 @@ fn present_report(node: u64, minute: u64, with_finding: bool) -> Vec<u8> {
         "id": origin.node, "kind": "load", "severity": "high", "tenants": [], "summary": "", "advice": "",
         "details": {}, "start": "2025-09-30T00:00:00Z", "end": null, "page": false, "simulated": true,
     });
-    report.findings.extend(with_finding.then(|| serde_json::from_value(finding).unwrap()));
+    if with_finding {
+        report.findings.push(serde_json::from_value(finding).unwrap());
+    }
     wire::encode(&origin, &[], Some(&report)).unwrap()
 }
 
 async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Result<u16> {
-    let (path, length) = (parcel.path_and_query(), parcel.body.len());
+    let path = parcel.path_and_query();
+    let length = parcel.body.len();
     let head = format!(
         "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: {CONTENT_TYPE}\r\ncontent-length: {length}\r\n\r\n"
     );
@@ -143,21 +155,24 @@ async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Re
             return Err(std::io::ErrorKind::UnexpectedEof.into());
         }
     }
-    let length = head.lines().find_map(|own| own.strip_prefix("content-length: ")).unwrap().parse().unwrap();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
     stream.read_exact(&mut vec![0; length]).await?;
     Ok(head[9..12].parse().unwrap())
 }
 
-/// From a loopback address of the node's own: with one for all, the search for a free port takes a whole core.
+/// Connects from a loopback address of the node's own. With one address for all, the search for a free port would take
+/// a whole core.
 async fn connect(address: &str, node: u64) -> std::io::Result<BufReader<TcpStream>> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((Ipv4Addr::from_bits(0x7f01_0001 + node as u32), 0).into())?;
     Ok(BufReader::with_capacity(1_024, socket.connect(address.parse().unwrap()).await?))
 }
 
-/// Returns how often it was told to wait.
+/// Sends a batch until it is accepted, and returns how often the aggregator told it to wait.
 async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, parcel: &Parcel) -> u64 {
-    let (mut waits, mut retry, began) = (0, Duration::from_millis(250), Instant::now());
+    let mut waits = 0;
+    let mut retry = Duration::from_millis(250);
+    let began = Instant::now();
     loop {
         if stream.is_none() {
             *stream = connect(address, node).await.ok();
@@ -170,20 +185,33 @@ async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStre
                 Err(_) => *stream = None,
             }
         }
-        assert!(began.elapsed() < 10 * LONGEST_RETRY, "{address} has not taken a batch in five minutes");
+        assert!(began.elapsed() < 10 * MAX_RETRY_INTERVAL, "{address} has not taken a batch in five minutes");
         tokio::time::sleep(retry).await;
-        retry = LONGEST_RETRY.min(retry * 2);
+        retry = MAX_RETRY_INTERVAL.min(retry * 2);
     }
 }
 
-/// Returns its batches of usage, and its waits.
-async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instant, time: Option<Duration>) -> [u64; 2] {
-    let (mut stream, [mut batches, mut waits], spool) = (None, [0; 2], uuid::Uuid::new_v4());
+/// How many batches of usage a node delivered, and how often it was told to wait.
+struct Sent {
+    batches: u64,
+    waits: u64,
+}
+
+async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instant, limit: Option<Duration>) -> Sent {
+    let mut stream = None;
+    let mut batches = 0;
+    let mut waits = 0;
+    let spool = uuid::Uuid::new_v4();
     let mut names = (0..).map(|previous| (BatchName { spool, sequence: previous + 1 }, previous));
     let mut parcel = |body| names.next().map(|(name, previous)| Parcel { name, previous, body }).unwrap();
-    for minute in minutes.clone().take_while(|_| time.is_none_or(|own| began.elapsed() < own)) {
-        if let Some(time) = time.filter(|_| batches % 10 == 0) {
-            let body = present_report(node, minutes.end, node.is_multiple_of(10) && began.elapsed() > time / 3);
+    for minute in minutes.clone() {
+        if limit.is_some_and(|limit| began.elapsed() >= limit) {
+            break;
+        }
+        if let Some(limit) = limit
+            && batches % 10 == 0
+        {
+            let body = present_report(node, minutes.end, node.is_multiple_of(10) && began.elapsed() > limit / 3);
             waits += deliver(&address, node, &mut stream, &parcel(body)).await;
         }
         let body = {
@@ -193,18 +221,21 @@ async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instan
         waits += deliver(&address, node, &mut stream, &parcel(body)).await;
         batches += 1;
     }
-    [batches, waits]
+    Sent { batches, waits }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let arguments: Vec<String> = std::env::args().collect();
-    let number = |at: usize| arguments.get(at).map(|own| own.parse::<u64>().unwrap());
-    let [nodes, first_ms, minutes] = [2, 3, 4].map(|at| number(at).unwrap());
-    let (first, time, began) = (first_ms / MINUTE_MS, number(5).map(Duration::from_secs), Instant::now());
+    let number = |index: usize| arguments.get(index).map(|argument| argument.parse::<u64>().unwrap());
+    let [nodes, first_ms, minutes] = [2, 3, 4].map(|index| number(index).unwrap());
+    let first = first_ms / MINUTE_MS;
+    let limit = number(5).map(Duration::from_secs);
+    let began = Instant::now();
     let all: tokio::task::JoinSet<_> =
-        (0..nodes).map(|node| run_node(arguments[1].clone(), node, first..first + minutes, began, time)).collect();
+        (0..nodes).map(|node| run_node(arguments[1].clone(), node, first..first + minutes, began, limit)).collect();
     let done = all.join_all().await;
-    let [batches, waits] = [0, 1].map(|at| done.iter().map(|own| own[at]).sum::<u64>());
+    let batches: u64 = done.iter().map(|sent| sent.batches).sum();
+    let waits: u64 = done.iter().map(|sent| sent.waits).sum();
     println!("{}", serde_json::json!({"batches": batches, "seconds": began.elapsed().as_secs_f64(), "waits": waits}));
 }

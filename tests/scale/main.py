@@ -1,4 +1,4 @@
-"""The benchmarks of a large fleet. docs/reference/performance.md has the method."""
+"""Runs the benchmarks of a large fleet. docs/reference/performance.md has the method."""
 
 import sys
 import tempfile

@@ -1,4 +1,4 @@
--- Fills an empty ledger with a simulated September 2025 whose records have been aged out.
+-- Fills an empty ledger with a simulated September 2025 whose detailed records have been dropped.
 --
 -- Parameters
 --   gpus       how many, in nodes of 8. Every second one is time-sliced between two jobs

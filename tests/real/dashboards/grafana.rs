@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::{list, text};
 use crate::prometheus::Prometheus;
 
+/// The JSON of a Grafana dashboard.
 pub struct Dashboard(pub Value);
 
-/// What stands for each variable in a query.
+/// One setting of a dashboard's variables: each way to write a variable in a query, with the value that replaces it.
 #[derive(Clone)]
 struct Choice(Vec<(String, String)>);
 
@@ -26,12 +27,15 @@ impl Choice {
     }
 
     fn fill(&self, query: &str) -> String {
-        let filled = self.0.iter().fold(query.to_owned(), |query, (form, value)| query.replace(form, value));
+        let mut filled = query.to_owned();
+        for (form, value) in &self.0 {
+            filled = filled.replace(form, value);
+        }
         assert!(!filled.contains('$'), "{filled} has a variable that its dashboard does not");
         filled
     }
 
-    /// Those that a `label_values(SERIES, LABEL)` variable offers.
+    /// Returns the values that a `label_values(SERIES, LABEL)` variable offers.
     fn values(&self, variable: &Value, prometheus: &Prometheus) -> Vec<String> {
         let query = self.fill(text(&variable["query"]));
         let arguments = query.strip_prefix("label_values(").and_then(|rest| rest.strip_suffix(')')).unwrap();
@@ -41,10 +45,11 @@ impl Choice {
         list(&answer["data"]).iter().map(|value| text(value).to_owned()).collect()
     }
 
-    /// The last value of each series. No query may fail, or give NaN.
+    /// Runs a panel's query and returns the last value of each series. No query may fail or give NaN.
     fn run(&self, target: &Value, prometheus: &Prometheus) -> Vec<f64> {
-        let (query, now) = (self.fill(text(&target["expr"])), Utc::now().timestamp());
-        let [start, end] = [now - 60, now].map(|own| own.to_string());
+        let query = self.fill(text(&target["expr"]));
+        let now = Utc::now().timestamp();
+        let [start, end] = [now - 60, now].map(|seconds| seconds.to_string());
         let answer = if target["instant"] == true {
             prometheus.ask("query", &[("query", &query)])
         } else {
@@ -52,7 +57,7 @@ impl Choice {
         };
         assert_eq!(answer["status"], "success", "{query}: {answer}");
         let last = |series: &Value| number(&list(&series["values"]).last().unwrap_or(&series["value"])[1]);
-        let values = Vec::from_iter(list(&answer["data"]["result"]).iter().map(last));
+        let values: Vec<f64> = list(&answer["data"]["result"]).iter().map(last).collect();
         assert!(values.iter().all(|value| value.is_finite()), "{query}: {answer}");
         values
     }
@@ -63,31 +68,32 @@ impl Dashboard {
         list(&self.0["panels"]).iter().filter(|panel| panel["type"] != "row")
     }
 
-    /// Each way to set the variables, beginning with the one that the dashboard opens with.
+    /// Returns every setting of the variables, beginning with the one that the dashboard opens with.
     fn choices(&self, prometheus: &Prometheus) -> Vec<Choice> {
-        let variables = list(&self.0["templating"]["list"]).iter().filter(|own| own["type"] == "query");
-        variables.fold(vec![Choice::built_in()], |choices, variable| {
-            let widen = |choice: &Choice| {
-                let all = variable["allValue"].as_str().map(str::to_owned);
-                let values = choice.values(variable, prometheus);
-                Vec::from_iter(
-                    all.map_or(values, |all| vec![all]).iter().map(|own| choice.and(text(&variable["name"]), own)),
-                )
-            };
-            choices.iter().flat_map(widen).collect()
-        })
+        let mut choices = vec![Choice::built_in()];
+        for variable in list(&self.0["templating"]["list"]).iter().filter(|variable| variable["type"] == "query") {
+            let mut extended = Vec::new();
+            for choice in &choices {
+                let offered = choice.values(variable, prometheus);
+                let values = variable["allValue"].as_str().map_or(offered, |all| vec![all.to_owned()]);
+                extended.extend(values.iter().map(|value| choice.and(text(&variable["name"]), value)));
+            }
+            choices = extended;
+        }
+        choices
     }
 
-    /// A panel has data if, for some one tenant or GPU, all of its queries do: no GPU has all that a GPU can have.
-    /// Every query is run for every choice.
+    /// Describes each panel that has no data. Every query is run for every setting of the variables.
+    ///
+    /// A panel has data if all its queries do for at least one tenant or GPU, since no GPU has every feature.
     pub fn panels_without_data(&self, prometheus: &Prometheus) -> Vec<String> {
         let choices = self.choices(prometheus);
-        let complaint = |panel: &Value| {
+        let missing_data = |panel: &Value| {
             let targets = list(&panel["targets"]);
             assert!(!targets.is_empty(), "{panel}");
             let empty = |choice: &Choice| {
                 let empty = targets.iter().filter(|target| choice.run(target, prometheus).is_empty());
-                BTreeSet::from_iter(empty.map(|target| text(&target["expr"])))
+                empty.map(|target| text(&target["expr"])).collect::<BTreeSet<_>>()
             };
             let fewest = choices.iter().map(empty).min_by_key(BTreeSet::len).unwrap();
             (!fewest.is_empty()).then(|| format!("{}, {}: {fewest:?}", self.0["title"], panel["title"]))
@@ -95,14 +101,15 @@ impl Dashboard {
         // On a busy machine a scrape can time out, and an instant query then has nothing until the next.
         let again = |panel| {
             std::thread::sleep(std::time::Duration::from_secs(5));
-            complaint(panel)
+            missing_data(panel)
         };
-        self.panels().filter_map(|panel| complaint(panel).and_then(|_| again(panel))).collect()
+        self.panels().filter_map(|panel| missing_data(panel).and_then(|_| again(panel))).collect()
     }
 
-    /// Of all the series of a panel, as the dashboard opens.
+    /// Adds up all the series of a panel, with the variables that the dashboard opens with.
     pub fn sum(&self, title: &str, prometheus: &Prometheus) -> f64 {
-        let (panel, choices) = (self.panels().find(|own| own["title"] == title).unwrap(), self.choices(prometheus));
+        let panel = self.panels().find(|panel| panel["title"] == title).unwrap();
+        let choices = self.choices(prometheus);
         list(&panel["targets"]).iter().flat_map(|target| choices[0].run(target, prometheus)).sum()
     }
 }

@@ -1,4 +1,4 @@
-//! The Prometheus rules and configurations.
+//! Checks the Prometheus rules and configurations.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::{files, list, shipped, text, yaml};
 
+/// Returns every recording rule and alert rule.
 pub fn all() -> Vec<Value> {
     list(&yaml("prometheus/rules.yaml")["groups"]).iter().flat_map(|group| list(&group["rules"])).cloned().collect()
 }
@@ -34,8 +35,8 @@ fn each_rule_is_tested_and_each_alert_says_what_to_do() {
     let cases = |kind| list(&tests["tests"]).iter().flat_map(move |test| list(&test[kind]));
     for rule in all() {
         if let Some(name) = rule["alert"].as_str() {
-            let own = cases("alert_rule_test").filter(|case| case["alertname"] == name);
-            let outcomes = BTreeSet::from_iter(own.map(|case| list(&case["exp_alerts"]).is_empty()));
+            let alert_cases = cases("alert_rule_test").filter(|case| case["alertname"] == name);
+            let outcomes: BTreeSet<_> = alert_cases.map(|case| list(&case["exp_alerts"]).is_empty()).collect();
             assert_eq!(outcomes.len(), 2, "{name} needs a test in which it fires, and one in which it does not");
             assert!(rule["annotations"]["action"].is_string(), "{name} has no action");
         } else {
@@ -48,14 +49,15 @@ fn each_rule_is_tested_and_each_alert_says_what_to_do() {
 /// The rules' tests make their own series up, and so cannot notice that a metric or a label has been renamed.
 #[test]
 fn rules_name_only_metrics_and_labels_that_the_programs_declare() {
-    // Both programs' tests hold this page to their declarations.
+    // Both programs' tests check that this page matches their declarations.
     let reference = include_str!("../../../docs/reference/metrics.md");
     let labels_of = |metric: &str| {
         let row = reference.lines().find_map(|line| line.strip_prefix(&format!("| `{metric}` |")))?;
-        Some(Vec::from_iter(row.split('|').next()?.split(',').map(str::trim)))
+        Some(row.split('|').next()?.split(',').map(str::trim).collect::<Vec<_>>())
     };
     let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
-    let (rules, mut unknown) = (all(), BTreeSet::new());
+    let rules = all();
+    let mut unknown = BTreeSet::new();
     for expression in rules.iter().map(|rule| text(&rule["expr"])) {
         for (start, _) in expression.match_indices("gpuledger_") {
             let rest = expression[start..].trim_start_matches(is_in_name);
@@ -64,10 +66,14 @@ fn rules_name_only_metrics_and_labels_that_the_programs_declare() {
                 unknown.insert(metric.to_owned());
                 continue;
             };
-            let matchers = rest.strip_prefix('{').and_then(|own| own.split('}').next());
-            let labels =
-                matchers.into_iter().flat_map(|own| own.split(", ")).flat_map(|own| own.split(['=', '!']).next());
-            unknown.extend(labels.filter(|own| !declared.contains(own)).map(|label| format!("{label} of {metric}")));
+            let Some(selector) = rest.strip_prefix('{') else { continue };
+            let (matchers, _) = selector.split_once('}').unwrap();
+            for matcher in matchers.split(", ") {
+                let label = matcher.split(['=', '!']).next().unwrap();
+                if !declared.contains(&label) {
+                    unknown.insert(format!("{label} of {metric}"));
+                }
+            }
         }
     }
     assert!(unknown.is_empty(), "{unknown:?}");

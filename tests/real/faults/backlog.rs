@@ -12,14 +12,17 @@ use super::*;
 #[test]
 fn a_week_without_the_aggregator_in_a_spool_too_small_for_its_detail_is_billed_in_full() {
     const WEEK_MINUTES: i64 = 7 * 24 * 60;
-    let (rig, max_size) = (busy_node(), 1 << 20);
+    let rig = busy_node();
+    let max_size = 1 << 20;
     rig.set("spool", "max_size = '1MiB'");
     let mut spool = Spool::open(&rig.path("state"), config::Spool { max_size, ..Default::default() }).unwrap();
-    // One GPU changes hands every 100 minutes, and a flush has five.
+    // One GPU changes its tenant every 100 minutes. A flush has five minutes.
     let turn = |number: i64| ["even", "odd"][number as usize / 100 % 2];
     for first in (0..WEEK_MINUTES).step_by(5) {
         let mut spans = SpanSet::default();
-        spans.extend((first..first + 5).flat_map(|own| [minute("a", "steady", own), minute("b", turn(own), own)]));
+        spans.extend(
+            (first..first + 5).flat_map(|number| [minute("a", "steady", number), minute("b", turn(number), number)]),
+        );
         spool.append(&origin(), &mut spans.take(), None).unwrap();
     }
     let status = spool.status();
@@ -27,7 +30,8 @@ fn a_week_without_the_aggregator_in_a_spool_too_small_for_its_detail_is_billed_i
     drop(spool);
 
     let aggregator = rig.serve();
-    let (address, url) = (aggregator.address.clone(), aggregator.url());
+    let address = aggregator.address.clone();
+    let url = aggregator.url();
     aggregator.stop();
     let exporter = rig.exporter("state", Some(&url));
     exporter.wait_for(ATTEMPTS, &[("outcome", "failed")], 2.0);
@@ -41,8 +45,8 @@ fn a_week_without_the_aggregator_in_a_spool_too_small_for_its_detail_is_billed_i
     assert_unbroken(&booked(&rig.path("data")));
     let statement = run(&mut rig.gpuledger(&["report", "--month", "2025-03", "--format", "json"])).json();
     let tenants = statement["tenants"].as_array().unwrap().iter();
-    let minutes = tenants.map(|own| (own["tenant"].as_str().unwrap(), number(&own["gpu_seconds"]) / 60.0));
-    assert_eq!(BTreeMap::from_iter(minutes), [("even", 5_080.0), ("odd", 5_000.0), ("steady", 10_080.0)].into());
+    let minutes = tenants.map(|tenant| (tenant["tenant"].as_str().unwrap(), number(&tenant["gpu_seconds"]) / 60.0));
+    assert_eq!(minutes.collect::<BTreeMap<_, _>>(), [("even", 5_080.0), ("odd", 5_000.0), ("steady", 10_080.0)].into());
 }
 
 #[test]
@@ -53,7 +57,9 @@ fn a_bad_batch_is_set_aside_and_reported_and_the_nodes_later_ones_go_on() {
     greedy.records[0].held.amount *= 2;
     let far = minute("a", "early", 70 * 365 * DAY_MS / 60_000);
     let batches: [Span; 4] = [minute("a", "steady", 0), greedy, far, minute("a", "steady", 2)];
-    batches.into_iter().for_each(|span| spool.append(&origin(), &mut vec![span], None).unwrap());
+    for span in batches {
+        spool.append(&origin(), &mut vec![span], None).unwrap();
+    }
     drop(spool);
 
     let aggregator = rig.serve();

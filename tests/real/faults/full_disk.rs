@@ -1,4 +1,4 @@
-//! A small tmpfs, in a mount namespace of its own, that fills up under either program.
+//! Runs each program on a small tmpfs that fills up.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -11,10 +11,11 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
+/// A tmpfs in a mount namespace of its own.
 struct SmallDisk {
-    /// Keeps the namespace until its input is closed.
-    keeper: Child,
-    /// As seen from outside.
+    /// This process keeps the namespace alive until its input is closed.
+    shell: Child,
+    /// The path by which processes outside the namespace reach the disk.
     path: PathBuf,
 }
 
@@ -24,14 +25,15 @@ impl SmallDisk {
         let script = format!(r#"mount -t tmpfs -o size={bytes} tmpfs "$0" && echo && read line"#);
         let mut unshare = Command::new("unshare");
         unshare.args(["--mount", "sh", "-c", &script]).arg(at).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut keeper = unshare.spawn().unwrap();
-        keeper.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("this test needs root, to mount a tmpfs");
-        SmallDisk { path: format!("/proc/{}/root{}", keeper.id(), at.display()).into(), keeper }
+        let mut shell = unshare.spawn().unwrap();
+        shell.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("this test needs root, to mount a tmpfs");
+        SmallDisk { path: format!("/proc/{}/root{}", shell.id(), at.display()).into(), shell }
     }
 
+    /// Wraps a command so that it runs in the disk's namespace.
     fn inside(&self, command: &Command) -> Command {
         let mut inside = Command::new("nsenter");
-        inside.arg(format!("--mount=/proc/{}/ns/mnt", self.keeper.id()));
+        inside.arg(format!("--mount=/proc/{}/ns/mnt", self.shell.id()));
         inside.arg(command.get_program()).args(command.get_args());
         for (name, value) in command.get_envs() {
             match value {
@@ -55,28 +57,30 @@ impl SmallDisk {
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
-        let _ = self.keeper.wait();
+        let _ = self.shell.wait();
     }
 }
 
 #[test]
 fn a_node_with_a_full_disk_keeps_its_usage_and_bridges_a_kill_meanwhile() {
     let rig = busy_node();
-    let (disk, aggregator) = (SmallDisk::mount(&rig.path("state"), MIB), rig.serve());
-    let (address, url) = (aggregator.address.clone(), aggregator.url());
+    let disk = SmallDisk::mount(&rig.path("state"), MIB);
+    let aggregator = rig.serve();
+    let address = aggregator.address.clone();
+    let url = aggregator.url();
     let start = || Daemon::start(&mut disk.inside(&rig.exporter_command("state", Some(&url))));
-    let suffer = |exporter: &Daemon| exporter.wait_for("gpuledger_spool_write_errors_total", &[], 3.0);
+    let wait_for_write_errors = |exporter: &Daemon| exporter.wait_for("gpuledger_spool_write_errors_total", &[], 3.0);
 
     let exporter = start();
     exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 3.0);
-    // While batches are acknowledged, those make room.
+    // Acknowledged batches would free space, so the aggregator is stopped first.
     drop(aggregator);
     disk.fill_but_for(0);
-    suffer(&exporter);
+    wait_for_write_errors(&exporter);
     assert!(exporter.log().contains("No space left on device"));
     drop(exporter);
     let exporter = start();
-    let counted = suffer(&exporter).sum(HELD, &[]).unwrap();
+    let counted = wait_for_write_errors(&exporter).sum(HELD, &[]).unwrap();
 
     disk.free();
     let aggregator = Daemon::start(&mut rig.gpuledger(&["serve", "--listen", &address]));
@@ -87,10 +91,10 @@ fn a_node_with_a_full_disk_keeps_its_usage_and_bridges_a_kill_meanwhile() {
     assert!(!verify(&rig).contains("Set aside"));
     let booked = booked(&rig.path("data"));
     assert_unbroken(&booked);
-    assert!(booked.values().map(|own| own.held_ms).sum::<f64>() > counted * 1e3);
+    assert!(booked.values().map(|device| device.held_ms).sum::<f64>() > counted * 1e3);
 }
 
-/// No database can compress it.
+/// Returns random bytes, which no database can compress.
 fn noise(bytes: u64) -> Vec<u8> {
     let mut noise = Vec::new();
     File::open("/dev/urandom").unwrap().take(bytes).read_to_end(&mut noise).unwrap();
@@ -102,10 +106,12 @@ fn an_aggregator_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_goes_on
     let rig = busy_node();
     let disk = SmallDisk::mount(&rig.path("data"), 1_024 * MIB);
     let serve = || Daemon::start(&mut disk.inside(&rig.gpuledger(&["serve", "--listen", "127.0.0.1:0"])));
-    let (mut aggregator, mut minutes, mut fillers) = (serve(), 0, 0);
+    let mut aggregator = serve();
+    let mut minutes = 0;
+    let mut fillers = 0;
     let mut send_minute = |aggregator: &Daemon| {
         let body = body(&[minute("by-hand", "load", minutes as i64)]);
-        let status = deliver(&aggregator.url(), 1, minutes + 1, body).unwrap().0;
+        let (status, _) = deliver(&aggregator.url(), 1, minutes + 1, body).unwrap();
         minutes += u64::from(status == 200);
         status
     };
@@ -117,7 +123,7 @@ fn an_aggregator_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_goes_on
         eventually("the disk to be full", || {
             fillers += 1;
             // An invalid batch is kept whole, which fills a disk fast.
-            let filler = deliver(&aggregator.url(), 2, fillers, noise(12 * MIB)).unwrap().0;
+            let (filler, _) = deliver(&aggregator.url(), 2, fillers, noise(12 * MIB)).unwrap();
             assert!([200, 503].contains(&send_minute(&aggregator)) && [422, 503].contains(&filler));
             (filler == 503).then_some(())
         });

@@ -1,4 +1,4 @@
-//! `kill -9`, again and again, under load.
+//! Kills both programs with SIGKILL again and again, under load.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{scope, sleep};
@@ -11,23 +11,27 @@ use super::*;
 
 const ROUNDS: u64 = 200;
 const SENDERS: u8 = 4;
-const GPUS_A_SENDER: usize = 8;
+const GPUS_PER_SENDER: usize = 8;
 
-struct RaisedAtEnd<'a>(&'a AtomicBool);
+/// Sets a flag when it is dropped, so that the senders also stop when the test panics.
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for RaisedAtEnd<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-/// Unlike an exporter, it never sends again what was acknowledged, so nothing would make up for a loss.
-/// Returns how many minutes were.
+/// Sends one minute after another until `done`, and returns how many were acknowledged.
+///
+/// Unlike an exporter, it never sends an acknowledged batch again, so nothing would hide a loss.
 fn send_minutes(url: &str, sender: u8, done: &AtomicBool, receipts: &AtomicU64) -> u64 {
     let mut acknowledged = 0;
     loop {
-        let spans = (0..GPUS_A_SENDER).map(|gpu| minute(&format!("load-{sender}-{gpu}"), "load", acknowledged as i64));
-        let (body, mut attempts_since_done) = (body(&Vec::from_iter(spans)), 0);
+        let spans =
+            (0..GPUS_PER_SENDER).map(|gpu| minute(&format!("load-{sender}-{gpu}"), "load", acknowledged as i64));
+        let body = body(&spans.collect::<Vec<_>>());
+        let mut attempts_since_done = 0;
         while deliver(url, sender, acknowledged + 1, body.clone()).is_none_or(|(status, _)| status != 200) {
             attempts_since_done += u32::from(done.load(Ordering::Relaxed));
             assert!(attempts_since_done < 100, "the last batch is not taken");
@@ -43,19 +47,24 @@ fn send_minutes(url: &str, sender: u8, done: &AtomicBool, receipts: &AtomicU64) 
 
 #[test]
 fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
-    let (rig, done, receipts) = (busy_node(), AtomicBool::new(false), &AtomicU64::new(0));
+    let rig = busy_node();
+    let done = &AtomicBool::new(false);
+    let receipts = &AtomicU64::new(0);
     rig.replace("interval = '150ms'", "interval = '40ms'");
-    let (first, began) = (rig.serve(), Instant::now());
-    let (address, url) = (first.address.clone(), first.url());
+    let first = rig.serve();
+    let began = Instant::now();
+    let address = first.address.clone();
+    let url = first.url();
     let serve = || Daemon::start(&mut rig.gpuledger(&["serve", "--listen", &address]));
     let exporter = rig.exporter("state", Some(&url));
     exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 1.0);
     let metering = Instant::now();
 
     let (minutes, at_least, aggregator) = scope(|scope| {
-        let (url, done, raise) = (&url, &done, RaisedAtEnd(&done));
-        let senders =
-            Vec::from_iter((0..SENDERS).map(|sender| scope.spawn(move || send_minutes(url, sender, done, receipts))));
+        let url = &url;
+        let set_done = SetOnDrop(done);
+        let senders: Vec<_> =
+            (0..SENDERS).map(|sender| scope.spawn(move || send_minutes(url, sender, done, receipts))).collect();
         let mut running = [first, exporter];
         for round in 0..ROUNDS {
             // However slow the machine, every other kill falls among commits that follow an acknowledged one.
@@ -69,9 +78,10 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
             }
             running = [serve(), rig.exporter("state", Some(url))];
         }
-        drop(raise);
-        let minutes = Vec::from_iter(senders.into_iter().map(|sender| sender.join().unwrap()));
-        let ([aggregator, exporter], at_least) = (running, metering.elapsed());
+        drop(set_done);
+        let minutes: Vec<u64> = senders.into_iter().map(|sender| sender.join().unwrap()).collect();
+        let [aggregator, exporter] = running;
+        let at_least = metering.elapsed();
         exporter.wait_for(HELD, &[("basis", "measured")], 1.0);
         drain(&rig, &exporter);
         exporter.stop();
@@ -80,15 +90,18 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
     let at_most = began.elapsed();
     drop(aggregator);
 
-    let (verdict, booked) = (verify(&rig), booked(&rig.path("data")));
+    let verdict = verify(&rig);
+    let booked = booked(&rig.path("data"));
     assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
     assert_unbroken(&booked);
     for Booked { gpu, held_ms, .. } in booked.values() {
         match gpu.strip_prefix("load-") {
-            Some(own) => assert_eq!(*held_ms, 60_000.0 * minutes[own[..1].parse::<usize>().unwrap()] as f64, "{gpu}"),
+            Some(suffix) => {
+                assert_eq!(*held_ms, 60_000.0 * minutes[suffix[..1].parse::<usize>().unwrap()] as f64, "{gpu}")
+            }
             None => assert!((at_least..at_most).contains(&Duration::from_millis(*held_ms as u64)), "{gpu}: {held_ms}"),
         }
     }
-    assert_eq!(booked.len(), 2 + usize::from(SENDERS) * GPUS_A_SENDER);
+    assert_eq!(booked.len(), 2 + usize::from(SENDERS) * GPUS_PER_SENDER);
     println!("{minutes:?} batches were acknowledged beside the exporter's. {verdict}");
 }

@@ -1,4 +1,4 @@
-//! The real programs under kills, full disks and long absences. The ledger is read with DuckDB's own client.
+//! Runs the real programs through kills, full disks and long outages. The ledger is read with DuckDB's own client.
 
 mod backlog;
 mod full_disk;
@@ -17,7 +17,7 @@ const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const FLUSH: &str = "400ms";
 const PENDING: &str = "gpuledger_spool_pending_batches";
 
-/// `vision` holds both its GPUs throughout.
+/// Simulates a node on which `vision` holds both GPUs throughout.
 fn busy_node() -> Rig {
     let mut rig = Rig::new(Identity::Staged, FLUSH);
     let device = |serial| Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, serial) };
@@ -32,19 +32,20 @@ fn busy_node() -> Rig {
 fn drain(rig: &Rig, exporter: &Daemon) {
     rig.replace(&format!("flush = '{FLUSH}'"), "flush = '1h'");
     exporter.hang_up();
-    let (pending, mut least) = (|| exporter.scrape().sum(PENDING, &[]).unwrap(), f64::MAX);
+    let pending = || exporter.scrape().sum(PENDING, &[]).unwrap();
+    let mut least = f64::MAX;
     exporter.wait_for(HELD, &[], exporter.scrape().sum(HELD, &[]).unwrap_or(0.0) + 2.0);
     while least > 0.0 {
         least = eventually("the backlog to shrink", || Some(pending()).filter(|&now| now < least));
     }
 }
 
-/// Of one GPU, in milliseconds.
+/// What the ledger has booked for one GPU.
 #[derive(Debug, PartialEq, serde::Deserialize)]
 struct Booked {
     gpu: String,
     held_ms: f64,
-    /// From its first record's start to its last one's end.
+    /// The time from its first record's start to its last record's end.
     extent_ms: f64,
 }
 
@@ -54,17 +55,17 @@ fn booked(data_dir: &Path) -> BTreeMap<String, Booked> {
                FROM usage JOIN series USING (series_id) GROUP BY ALL";
     let rows = run(Command::new("duckdb").args(["-readonly", "-json"]).arg(data_dir.join("ledger.duckdb")).arg(sql));
     let rows: Vec<Booked> = serde_json::from_value(rows.json()).unwrap();
-    rows.into_iter().map(|own| (own.gpu.clone(), own)).collect()
+    rows.into_iter().map(|row| (row.gpu.clone(), row)).collect()
 }
 
-/// All the time of the node's two GPUs is held, with no hole.
+/// Asserts that all the time of the node's two GPUs is held, with no gap.
 #[track_caller]
 fn assert_unbroken(booked: &BTreeMap<String, Booked>) {
-    let metered = Vec::from_iter(booked.values().filter(|own| own.gpu.starts_with("GPU-")));
-    assert!(metered.len() == 2 && metered.iter().all(|own| own.held_ms == own.extent_ms), "{metered:?}");
+    let metered: Vec<_> = booked.values().filter(|device| device.gpu.starts_with("GPU-")).collect();
+    assert!(metered.len() == 2 && metered.iter().all(|device| device.held_ms == device.extent_ms), "{metered:?}");
 }
 
-/// What `verify` says of books that pass.
+/// Runs `gpuledger verify`, which must pass, and returns its output.
 fn verify(rig: &Rig) -> String {
     run(&mut rig.gpuledger(&["verify"])).succeeded()
 }

@@ -1,11 +1,11 @@
-//! DRA claims that a real API server has validated. No scheduler runs, so the tests write the allocations.
+//! Bills DRA claims that a real API server has validated. No scheduler runs, so the tests write the allocations.
 
 use gpuledger_tests::{ApiServer, number, wait_for_shares};
 use serde_json::{Value, json};
 
-use super::{Cluster, source};
+use super::{Cluster, wait_for_source};
 
-/// `device` is in the form of this version of the API.
+/// Creates the node's ResourceSlice. `device` must be in the form of this version of the API.
 fn publish(cluster: &Cluster, version: &str, device: Value) {
     let pool = json!({"name": "n1", "generation": 1, "resourceSliceCount": 1});
     let spec = json!({"driver": "gpu.nvidia.com", "nodeName": "n1", "pool": pool, "devices": [device]});
@@ -42,7 +42,7 @@ fn claim_gpu(cluster: &Cluster, version: &str, name: &str, mut request: Value, m
 
 #[test]
 fn claims_on_parts_of_one_gpu_are_billed_by_the_capacity_that_each_consumes() {
-    let mut cluster = Cluster::on(ApiServer::start_with("--feature-gates DRAConsumableCapacity=true"));
+    let mut cluster = Cluster::with_api_server(ApiServer::start_with("--feature-gates DRAConsumableCapacity=true"));
     let uuid = &cluster.node.devices[0].uuid;
     let policy = json!({"default": "80Gi", "validRange": {"min": "1Mi", "max": "80Gi", "step": "1Mi"}});
     let device = json!({"name": "gpu-0", "attributes": {"uuid": {"string": uuid}}, "allowMultipleAllocations": true,
@@ -59,19 +59,19 @@ fn claims_on_parts_of_one_gpu_are_billed_by_the_capacity_that_each_consumes() {
     let exporter = cluster.exporter("state", None);
     wait_for_shares(&exporter, uuid, &shares);
 
-    // The amounts outlast a restart of the exporter while the API server is away.
+    // The amounts outlast a restart of the exporter while the API server is down.
     cluster.api.kill();
     exporter.stop();
     let exporter = cluster.exporter("state", None);
-    source(&exporter, "pods", 0.0);
+    wait_for_source(&exporter, "pods", 0.0);
     wait_for_shares(&exporter, uuid, &shares);
 }
 
 #[test]
-fn on_kubernetes_1_33_an_idle_holder_is_billed_from_its_claim_until_it_finishes() {
+fn on_kubernetes_1_33_an_inactive_holder_is_billed_from_its_claim_until_it_finishes() {
     let flags = "--emulated-version 1.33 --feature-gates DynamicResourceAllocation=true \
         --runtime-config resource.k8s.io/v1beta1=true";
-    let cluster = Cluster::on(ApiServer::start_with(flags));
+    let cluster = Cluster::with_api_server(ApiServer::start_with(flags));
     assert!(cluster.api.call("GET", "/apis/resource.k8s.io/v1/resourceslices", "application/json", "").is_err());
     let uuid = &cluster.node.devices[0].uuid;
     publish(&cluster, "v1beta1", json!({"name": "gpu-0", "basic": {"attributes": {"uuid": {"string": uuid}}}}));

@@ -1,4 +1,4 @@
-//! Jobs from `sbatch` to the statement, on a node with two types of GPU and a `gres.conf` that skips devices.
+//! Follows jobs from `sbatch` to the statement, on a node with two types of GPU and a `gres.conf` that skips devices.
 //!
 //! The truth comes from Slurm alone. A job reports the device files that its cgroup lets it open, and the site's hooks
 //! note when it got them and when it gave them back.
@@ -42,7 +42,8 @@ const JOBS: [(&str, &str, usize, f64); 5] = [
 /// One job's hold on one GPU.
 struct Hold {
     minor: usize,
-    /// From the prolog's end to the epilog's start, up to from the prolog's start to the epilog's end.
+    /// The shortest time is from the prolog's end to the epilog's start. The longest is from the prolog's start to the
+    /// epilog's end.
     seconds: RangeInclusive<f64>,
 }
 
@@ -53,7 +54,8 @@ fn holds(slurm: &Slurm, account: &str) -> Vec<Hold> {
             let path = slurm.folder.path().join(format!("{hook}-{}", output.file_name().display()));
             fs::read_to_string(path).unwrap().lines().map(|line| line.parse().unwrap()).collect()
         };
-        let (prolog, epilog) = (times("prolog"), times("epilog"));
+        let prolog = times("prolog");
+        let epilog = times("epilog");
         let seconds = epilog[0] - prolog[1]..=epilog[1] - prolog[0];
         let minors = fs::read_to_string(output.path()).unwrap();
         holds.extend(minors.lines().map(|minor| Hold { minor: minor.parse().unwrap(), seconds: seconds.clone() }));
@@ -77,7 +79,7 @@ fn run_jobs(slurm: &Slurm) {
         sbatch.arg("--output").arg(outputs.join("%j")).args(["--wrap", JOB]).env("LC_ALL", "C");
         eventually("slurmctld to know the account", || run(&mut sbatch).success.then_some(()));
     }
-    // Each part of the wait is bounded by itself.
+    // Each account has a timeout of its own.
     for (account, ..) in JOBS {
         let mut squeue = slurm.command(&format!("squeue --noheader --account {account}"));
         eventually("the account's jobs to end", || run(&mut squeue).succeeded().is_empty().then_some(()));
@@ -135,7 +137,8 @@ fn jobs_on_two_types_are_billed_to_within_a_sample_and_sacct_agrees_and_is_not_c
             on_gpus += billed;
         }
         let truth: f64 = holds.iter().map(|hold| (hold.seconds.start() + hold.seconds.end()) / 2.0 * share).sum();
-        let (metered, imported) = (metered[account], imported[account]);
+        let metered = metered[account];
+        let imported = imported[account];
         println!("{account}: {truth:.2} GPU-seconds were held, {metered:.2} metered and {imported:.2} imported");
         assert!((metered - on_gpus).abs() < 0.01, "{account}: {on_gpus} s in the metrics");
         let slack = gpu_count as f64 * share * (SAMPLE_SECONDS + SACCT_SLACK_SECONDS);
