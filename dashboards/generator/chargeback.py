@@ -1,4 +1,7 @@
-"""What tenants owe, against their budgets, quotas and fair shares. All of it is the aggregator's."""
+"""Builds the dashboard of what tenants owe, and of their budgets, quotas and fair shares.
+
+All its metrics come from the aggregator.
+"""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 from layout import board, choices
@@ -17,39 +20,45 @@ def _amount(name: str) -> str:
 
 
 def build() -> Dashboard:
-    owed, budget, spend, forecast = map(
-        _money, ["tenant_month_spend", "budget_limit", "budget_spend", "budget_forecast"]
-    )
-    held, quota = _amount("quota_held_gpus"), _amount("quota_limit_gpus")
-    # A budget covers a tenant's descendants too, so only what each owes itself is ever added up.
+    owed = _money("tenant_month_spend")
+    budget = _money("budget_limit")
+    spend = _money("budget_spend")
+    forecast = _money("budget_forecast")
+    held = _amount("quota_held_gpus")
+    quota = _amount("quota_limit_gpus")
+    # A budget also covers a tenant's descendants, so only what each tenant owes itself may be added up.
     figures = [
         figure(
             "Owed this month",
-            "With corrections, and without unpriced usage. The statement is the bill.",
+            "This includes corrections and leaves out unpriced usage. Only the statement is the bill.",
             total(owed, "currency"),
             legend="{{currency}}",
         ),
         figure(
             "Over budget",
-            "Tenants that have spent more than their budget.",
+            "This counts the tenants that have spent more than their budget.",
             total(f"{spend} > bool {budget}"),
             alarm=True,
         ),
         figure(
             "Forecast over budget",
-            "At their pace so far. There is none on a month's first day.",
+            "This counts the tenants that will exceed their budget if they keep spending at this month's rate. "
+            "There is no forecast on a month's first day.",
             total(f"{forecast} > bool {budget}"),
         ),
         figure(
-            "Over quota", "Tenants that hold more GPUs than their quota.", total(f"{held} > bool {quota}"), alarm=True
+            "Over quota",
+            "This counts the tenants that hold more GPUs than their quota.",
+            total(f"{held} > bool {quota}"),
+            alarm=True,
         ),
     ]
-    family = "Of the tenant and its descendants together."
+    with_descendants = "Each figure covers the tenant and its descendants together."
     budgets = [
         Column("Budget", budget),
         Column("Spent", spend),
         Column("Forecast", forecast),
-        Column("Forecast, of budget", ratio(forecast, budget), SHARE),
+        Column("Share of budget forecast", ratio(forecast, budget), SHARE),
     ]
     shares = [
         Column("Target", _amount("fair_share_target_ratio"), SHARE),
@@ -61,33 +70,38 @@ def build() -> Dashboard:
     sections = {
         "Spend": [
             [
-                graph("Owed so far", "It starts again each month.", {in_currency: owed}, stacked=True),
-                bars("Who owes most", "This month so far.", in_currency, owed),
+                graph(
+                    "Owed so far", "The amount starts again from zero each month.", {in_currency: owed}, stacked=True
+                ),
+                bars("Who owes most", "These tenants owe the most so far this month.", in_currency, owed),
             ]
         ],
         "Budgets": [
             [
-                bars("Budget spent", family, "{{tenant}}", ratio(spend, budget), SHARE, of_limit=True),
-                table("Budgets", family, {"tenant": "Tenant", "currency": "Currency"}, budgets),
+                bars("Budget spent", with_descendants, "{{tenant}}", ratio(spend, budget), SHARE, of_limit=True),
+                table("Budgets", with_descendants, {"tenant": "Tenant", "currency": "Currency"}, budgets),
             ]
         ],
         "Quotas and fair shares": [
             [
                 graph(
                     "GPUs held",
-                    "By the aggregator's rules.",
+                    "Workloads are assigned to tenants by the aggregator's tenant rules.",
                     {"{{tenant}}": _amount("tenant_holding_gpus")},
                     stacked=True,
                 ),
-                bars("Quota held", family, "{{tenant}}", ratio(held, quota), SHARE, of_limit=True),
+                bars("Quota held", with_descendants, "{{tenant}}", ratio(held, quota), SHARE, of_limit=True),
             ],
             [
                 table(
-                    "Fair shares", "Of this month's GPU time among tenants that have one.", {"tenant": "Tenant"}, shares
+                    "Fair shares",
+                    "The shares are of this month's GPU time among the tenants that have a fair share.",
+                    {"tenant": "Tenant"},
+                    shares,
                 )
             ],
         ],
     }
     tenants = choices("tenant", "Tenant", '{__name__=~"gpuledger_tenant_month_spend|gpuledger_budget_limit"}')
-    about = "What tenants owe this month. The ledger's statement is the bill."
+    about = "This dashboard shows what tenants owe this month. Only the ledger's statement is the bill."
     return board("chargeback", "Chargeback and budgets", about, [tenants], figures, sections, since="now/M")

@@ -1,4 +1,4 @@
-"""Who slows whom, and what the control loop does about it."""
+"""Builds the dashboard that shows which workloads are slowed by neighbours, and what the control loop does about it."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 from layout import board, nodes
@@ -6,11 +6,11 @@ from panels import SHARE, Column, figure, graph, states, table, word
 from promql import NODE, REPORTED, mps_clients, once, rate, series, total
 
 CONTENTION = 'kind="contention"'
-PLACE = {"instance": "Node", "gpu_uuid": "GPU"}
+LOCATION_LABELS = {"instance": "Node", "gpu_uuid": "GPU"}
 
 
 def _count(things: str) -> str:
-    """Zero only while some exporter is there to say so."""
+    """Counts the series of `things`. The count is zero only while an exporter reports, and is absent otherwise."""
     return total(f"{things} or 0 * {series('exporter_info', NODE)}")
 
 
@@ -20,21 +20,21 @@ def build() -> Dashboard:
     lost = total(rate(REPORTED, NODE, 'outcome="contention"'), "tenant")
     figures = [
         figure(
-            "Measured harms",
-            "Workloads whose own progress shows that neighbours slow them.",
+            "Measured slowdowns",
+            "This counts the workloads whose progress reports show that neighbours slow them.",
             _count(measured),
             alarm=True,
         ),
-        figure("Caps", "Those that are enforced.", _count(f"({enforced} < bool 1)")),
+        figure("Caps", "This counts the caps that are enforced.", _count(f"({enforced} < bool 1)")),
         figure(
             "Limits not restored",
-            "MPS settings that should have been put back.",
+            "This counts the MPS settings that should have been restored and have not been.",
             total(series("control_unrestored_settings", NODE)),
             alarm=True,
         ),
         word(
-            "Fleet's control",
-            "`gpuledger control pause` and `resume` set it.",
+            "Fleet-wide control",
+            "`gpuledger control pause` pauses control on all nodes, and `gpuledger control resume` resumes it.",
             f"max({series('fleet_control_paused')})",
             {0: ("Not paused", "text"), 1: ("Paused", "orange")},
         ),
@@ -46,15 +46,16 @@ def build() -> Dashboard:
     ]
     timeline = states(
         "Contention",
-        "The strongest evidence on each GPU. Without reports of progress it is never more than suspected.",
+        "Each band shows the strongest evidence of contention on a GPU. "
+        "Without progress reports, contention can be suspected but not measured.",
         {"{{tenants}} on {{instance}}, {{gpu_uuid}}": " or ".join(grades)},
         {1: ("pressure", "yellow"), 2: ("suspected", "orange"), 3: ("measured", "red")},
     )
-    labels = {"severity": "Severity", "kind": "Kind", "tenants": "Tenants", **PLACE}
+    labels = {"severity": "Severity", "kind": "Kind", "tenants": "Tenants", **LOCATION_LABELS}
     slowed = series("findings", NODE, 'kind=~"contention|starved_input|cooling_fault"')
-    standing = table(
+    open_findings = table(
         "Slowed workloads",
-        "`gpuledger findings` says who is the victim, by how much, and what would help.",
+        "`gpuledger findings` says which workload is slowed, by how much, and what would help.",
         labels,
         [Column("Findings", total(slowed, ", ".join(labels)))],
     )
@@ -63,21 +64,22 @@ def build() -> Dashboard:
             series("control_cap_ratio", NODE), "tenant, instance, gpu_uuid, slice, dry_run"
         )
     }
-    client = {"tenant": "Tenant", "workload": "Workload", "pid": "PID", **PLACE, "slice": "Slice"}
+    client = {"tenant": "Tenant", "workload": "Workload", "pid": "PID", **LOCATION_LABELS, "slice": "Slice"}
     limited = [Column("Threads", f"{mps_clients('mps_client_active_thread_ratio', NODE)} < 1", SHARE)]
-    # As they stand, since increase() would miss the first of each, and most have only one.
+    # The counters are shown as they are, since increase() would miss the first action of a series, and most
+    # series have only one.
     actions = [Column("Actions", total(series("control_actions_total", NODE), "tenant, step, outcome"))]
     restarts = [Column("Restarts", total(series("control_restarts_total", NODE), "tenant"))]
-    since = "Since each exporter started. `gpuledger control` has them all."
-    stances = {"{{state}}": f"{total(series('control_state', NODE), 'state')} > 0"}
+    since = "The counts begin when each exporter started. `gpuledger control` lists all actions."
+    control_states = {"{{state}}": f"{total(series('control_state', NODE), 'state')} > 0"}
     sections = {
         "Contention": [
             [timeline],
             [
-                standing,
+                open_findings,
                 graph(
                     "Time lost to neighbours",
-                    "In GPUs, of training that reports its progress.",
+                    "This is the GPU time that neighbours cost, in GPUs. It covers training that reports its progress.",
                     {"{{tenant}}": lost},
                     stacked=True,
                 ),
@@ -85,8 +87,13 @@ def build() -> Dashboard:
         ],
         "Control": [
             [
-                graph("Caps", "The share of a slice's threads that a tenant may use.", caps, SHARE),
-                table("Limited clients", "A cap reaches only clients that start after it.", client, limited),
+                graph("Caps", "A cap is the share of a slice's threads that a tenant may use.", caps, SHARE),
+                table(
+                    "Limited clients",
+                    "A cap applies only to the MPS clients that start after it is set.",
+                    client,
+                    limited,
+                ),
             ],
             [
                 table(
@@ -96,9 +103,14 @@ def build() -> Dashboard:
                     actions,
                 ),
                 table("Workloads restarted", since, {"tenant": "Tenant"}, restarts),
-                graph("Nodes by control state", "What each node's loop does.", stances, stacked=True),
+                graph(
+                    "Nodes by control state",
+                    "This counts the nodes by the state of their control loop.",
+                    control_states,
+                    stacked=True,
+                ),
             ],
         ],
     }
-    about = "Noisy neighbours, and the caps that are set on them."
+    about = "This dashboard shows noisy neighbours, and the caps that are set on them."
     return board("contention", "Contention and control", about, [nodes()], figures, sections)

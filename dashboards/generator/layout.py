@@ -13,7 +13,7 @@ PANEL_HEIGHT = 9
 
 
 def choice(name: str, label: str, series: str) -> dashboard.QueryVariable:
-    """One value of the label `name` among `series`."""
+    """Builds a variable that selects one value of the label `name` among `series`."""
     return (
         dashboard.QueryVariable(name)
         .label(label)
@@ -25,7 +25,7 @@ def choice(name: str, label: str, series: str) -> dashboard.QueryVariable:
 
 
 def choices(name: str, label: str, series: str) -> dashboard.QueryVariable:
-    """Any of them, and at first all."""
+    """Builds a variable that selects any number of the label's values, and all of them at first."""
     everything = model.VariableOption(selected=True, text=["All"], value=["$__all"])
     return choice(name, label, series).multi(True).include_all(True).all_value(".*").current(everything)
 
@@ -34,9 +34,9 @@ def nodes() -> dashboard.QueryVariable:
     return choices("instance", "Node", "gpuledger_exporter_info")
 
 
-def _provenance() -> Panel:
+def _simulation_notice() -> Panel:
     query = 'max(gpuledger_exporter_info{simulated="true"} or 0 * gpuledger_exporter_info)'
-    about = "Whether any exporter in this data source runs on the simulator."
+    about = "This shows whether any exporter in this data source runs on the simulator."
     return word("Data", about, query, {0: ("Real GPUs", "text"), 1: ("SIMULATED", "orange")})
 
 
@@ -49,7 +49,10 @@ def board(
     sections: Mapping[str, Sequence[Sequence[Panel]]],
     since: str = "now-1h",
 ) -> model.Dashboard:
-    """`sections` has the lines of panels under each heading. The panels of a line share its width equally."""
+    """Builds a dashboard, with `figures` in its first line.
+
+    `sections` has the lines of panels under each heading. The panels of a line share its width equally.
+    """
     others = dashboard.DashboardLink("gpuledger").type(model.DashboardLinkType.DASHBOARDS).tags([TAG]).keep_time(True)
     builder = (
         dashboard.Dashboard(f"gpuledger / {title}")
@@ -67,18 +70,19 @@ def board(
 
     def add_line(line: Sequence[Panel], height: int) -> None:
         nonlocal top
-        edges = [GRID_WIDTH * place // len(line) for place in range(len(line) + 1)]
-        for own, left, right in zip(line, edges, edges[1:], strict=False):
-            panel = own.build()
-            panel.id_val, panel.datasource = len(placed) + 1, SOURCE
+        edges = [GRID_WIDTH * index // len(line) for index in range(len(line) + 1)]
+        for panel_builder, left, right in zip(line, edges, edges[1:], strict=False):
+            panel = panel_builder.build()
+            panel.id_val = len(placed) + 1
+            panel.datasource = SOURCE
             panel.grid_pos = model.GridPos(h=height, w=right - left, x=left, y=top)
             placed.append(panel)
         top += height
 
-    add_line([_provenance(), *figures], FIGURE_HEIGHT)
+    add_line([_simulation_notice(), *figures], FIGURE_HEIGHT)
     for heading, lines in sections.items():
-        place = model.GridPos(h=1, w=GRID_WIDTH, x=0, y=top)
-        placed.append(dashboard.Row(heading).id(len(placed) + 1).grid_pos(place).build())
+        position = model.GridPos(h=1, w=GRID_WIDTH, x=0, y=top)
+        placed.append(dashboard.Row(heading).id(len(placed) + 1).grid_pos(position).build())
         top += 1
         for line in lines:
             add_line(line, PANEL_HEIGHT)

@@ -1,4 +1,4 @@
-"""The kinds of panel that the dashboards are made of. Each has one look, and none shows a missing figure as zero."""
+"""Builds the kinds of panel that the dashboards are made of. None of them shows a missing figure as zero."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -13,7 +13,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 Panel = Builder[model.Panel]
-# Each series' query, by its legend.
+# This maps each series' legend to its query.
 Queries = Mapping[str, str]
 
 SOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
@@ -24,6 +24,8 @@ PLAIN = "locale"
 
 
 class Column(NamedTuple):
+    """One column of a table, with the query that fills it."""
+
     title: str
     query: str
     unit: str = PLAIN
@@ -53,7 +55,7 @@ def _latest() -> common.ReduceDataOptions:
 def figure(
     title: str, about: str, query: str, unit: str = PLAIN, *, legend: str = "", alarm: bool = False
 ) -> stat.Panel:
-    """One number as of now. With `alarm`, any amount of it is trouble."""
+    """Shows the latest value of one number. With `alarm`, any value above zero is red."""
     return (
         stat.Panel()
         .title(title)
@@ -69,12 +71,12 @@ def figure(
 
 
 def word(title: str, about: str, query: str, words: Mapping[int, tuple[str, str]]) -> Panel:
-    """A state as of now: `words` has the text and the colour of each value."""
+    """Shows the latest state as a word. `words` has the text and the colour of each value."""
     return figure(title, about, query).mappings(_words(words))
 
 
 def graph(title: str, about: str, queries: Queries, unit: str = PLAIN, *, stacked: bool = False) -> Panel:
-    """Stack only parts of one whole."""
+    """Shows series over time. Use `stacked` only for the parts of one whole."""
     stacking = look.StackingMode.NORMAL if stacked else look.StackingMode.NONE
     legend = common.VizLegendOptions().show_legend(True).display_mode(look.LegendDisplayMode.LIST)
     return (
@@ -95,7 +97,7 @@ def graph(title: str, about: str, queries: Queries, unit: str = PLAIN, *, stacke
 
 
 def bars(title: str, about: str, legend: str, query: str, unit: str = PLAIN, *, of_limit: bool = False) -> Panel:
-    """The twenty largest as of now. With `of_limit`, 1 is the limit."""
+    """Shows the twenty largest current values. With `of_limit`, they are shares of a limit, and turn red at 1."""
     panel = (
         bargauge.Panel()
         .title(title)
@@ -116,7 +118,7 @@ def bars(title: str, about: str, legend: str, query: str, unit: str = PLAIN, *, 
 
 
 def states(title: str, about: str, queries: Queries, words: Mapping[int, tuple[str, str]]) -> Panel:
-    """A band for each series, with a gap wherever it is absent."""
+    """Shows a band of states for each series, with a gap wherever the series is absent."""
     return (
         statetimeline.Panel()
         .title(title)
@@ -131,9 +133,13 @@ def states(title: str, about: str, queries: Queries, words: Mapping[int, tuple[s
 
 
 def table(title: str, about: str, labels: Mapping[str, str], columns: Sequence[Column]) -> Panel:
-    """A row for each set of `labels`, which are given with their headings. A column with no title only brings rows."""
+    """Shows a row for each combination of `labels`, which maps each label to its heading.
+
+    A column with no title is hidden, and only adds rows.
+    """
     panel = tables.Panel().title(title).description(about).no_value(NO_DATA).filterable(True)
-    names, hidden = dict(labels), {"Time": True}
+    names = dict(labels)
+    hidden = {"Time": True}
     for ref, column in zip(ascii_uppercase, columns, strict=False):
         target = prometheus.Dataquery().datasource(SOURCE).ref_id(ref).expr(column.query)
         panel.with_target(target.instant().format(PromQueryFormat.TABLE))
@@ -143,7 +149,7 @@ def table(title: str, about: str, labels: Mapping[str, str], columns: Sequence[C
             panel.override_by_name(column.title, [model.DynamicConfigValue("unit", column.unit)])
         else:
             hidden[field] = True
-    order = {name: place for place, name in enumerate(names)}
+    order = {name: index for index, name in enumerate(names)}
     organize = {"renameByName": names, "indexByName": order, "excludeByName": hidden}
     steps = [("merge", {}), ("organize", organize)]
-    return panel.transformations([model.DataTransformerConfig(id_val=name, options=own) for name, own in steps])
+    return panel.transformations([model.DataTransformerConfig(id_val=name, options=options) for name, options in steps])

@@ -1,11 +1,11 @@
-"""Whether usage is getting from the GPUs into the ledger."""
+"""Builds the dashboard that shows whether usage is getting from the GPUs into the ledger."""
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 from layout import board, nodes
 from panels import Column, figure, graph, states, table
 from promql import NODE, UNHELD, once, rate, series, total
 
-# Each is 1 while all is well. A node has only those that it uses.
+# Each metric is 1 while its check passes. A node has only the metrics of the parts that it uses.
 CHECKS = {
     "device_up": "GPUs",
     "source_up": "source",
@@ -29,34 +29,34 @@ def build() -> Dashboard:
     presence = once(series("fleet_nodes"), "state")
     unheard = once(series("fleet_nodes", 'state=~"silent|missing"'), "state")
     pending = series("spool_pending_batches", NODE)
-    in_range = "In the dashboard's time range."
+    in_range = "The figure covers the dashboard's time range."
     figures = [
         figure("Nodes silent or missing", "`gpuledger nodes` names them.", total(unheard), alarm=True),
-        figure("Batches waiting", "In the nodes' spools.", total(pending)),
+        figure("Batches waiting", "This counts the batches that wait in the nodes' spools.", total(pending)),
         figure(
             "GPU time lost",
-            f"Dropped by full spools, and never billed. {in_range}",
+            f"Full spools dropped this time, so it is never billed. {in_range}",
             total(_increase("spool_lost_gpu_seconds", NODE)),
             "s",
             alarm=True,
         ),
         figure(
             "Batches set aside",
-            f"As booked already, or invalid. {in_range}",
+            f"These batches were invalid, or their time was already booked. {in_range}",
             total(_increase("ingest_set_aside_batches")),
             alarm=True,
         ),
         figure(
             "Failed commits",
-            f"Their nodes send them again. {in_range}",
+            f"The nodes send the batches of a failed commit again. {in_range}",
             total(_increase("ingest_failed_commits")),
             alarm=True,
         ),
     ]
     unbilled = rate(UNHELD, NODE, 'state=~"unattributed|unobserved"')
-    blind = {"unattributed or unobserved": total(f"{unbilled} or 0 * {series('exporter_info', NODE)}")}
+    without_tenant = {"unattributed or unobserved": total(f"{unbilled} or 0 * {series('exporter_info', NODE)}")}
     age = {"oldest": f"max({series('device_sample_age_seconds', NODE)})"}
-    words = {0: ("failing", "red"), 1: ("well", "green")}
+    words = {0: ("failing", "red"), 1: ("passing", "green")}
     versions = {"instance": "Node", "version": "Version", "driver_version": "Driver"}
     exporters = once(series("exporter_info", NODE), ", ".join(versions))
 
@@ -78,27 +78,42 @@ def build() -> Dashboard:
             [
                 states(
                     "Checks",
-                    "Failing if it fails on any node. That node's /health says why.",
+                    "A check is failing if it fails on any node. That node's /health says why.",
                     {"{{check}} {{source}}": _checks()},
                     words,
                 ),
-                graph("Time with no owner", "In GPUs. Nobody is billed for it.", blind),
-                graph("Age of readings", "Since the last whole reading of any GPU.", age, "s"),
+                graph("Time with no known tenant", "The unit is GPUs. Nobody is billed for this time.", without_tenant),
+                graph("Age of readings", "This is the longest time since any GPU was last read completely.", age, "s"),
             ],
-            [table("Exporters", "The counts are of the dashboard's time range.", versions, columns)],
+            [table("Exporters", "The counts cover the dashboard's time range.", versions, columns)],
         ],
         "Delivery": [
             [
-                graph("Attempts to deliver", "By the nodes.", deliveries, "ops", stacked=True),
-                graph("Longest queue", "Batches that wait in any one spool.", {"batches": f"max({pending})"}),
+                graph(
+                    "Attempts to deliver",
+                    "These are the nodes' attempts to deliver batches, by outcome.",
+                    deliveries,
+                    "ops",
+                    stacked=True,
+                ),
+                graph(
+                    "Longest queue",
+                    "This is the largest number of batches that wait in one spool.",
+                    {"batches": f"max({pending})"},
+                ),
             ]
         ],
         "Aggregator": [
             [
-                graph("Nodes", "As the ledger has heard from them.", {"{{state}}": presence}, stacked=True),
-                graph("Batches and commits", "One commit takes a group of batches.", batches, "ops"),
+                graph(
+                    "Nodes",
+                    "This counts the nodes by whether they report to the aggregator.",
+                    {"{{state}}": presence},
+                    stacked=True,
+                ),
+                graph("Batches and commits", "One commit stores a group of batches.", batches, "ops"),
             ]
         ],
     }
-    about = "Whether usage is getting from the GPUs into the ledger."
+    about = "This dashboard shows whether usage is getting from the GPUs into the ledger."
     return board("pipeline", "Pipeline health", about, [nodes()], figures, sections)

@@ -1,4 +1,4 @@
-"""The expressions that several dashboards share. `where` is a list of label matchers."""
+"""Builds the PromQL expressions that several dashboards share. `where` is always a list of label matchers."""
 
 NODE = 'instance=~"$instance"'
 HELD = "tenant_held_gpu_seconds"
@@ -20,17 +20,17 @@ def total(expression: str, by: str = "") -> str:
 
 
 def once(expression: str, by: str) -> str:
-    """For a gauge of which each thing has one, though two targets may show it, as just after a pod has moved."""
+    """Counts a gauge once per `by`, even if two targets show it, as they do just after a pod has moved."""
     return f"max by ({by}) ({expression})"
 
 
 def ratio(part: str, whole: str) -> str:
-    """Absent, and not NaN, where the whole is zero."""
+    """Divides, so that the result is absent and not NaN where the whole is zero."""
     return f"{part} / ({whole} > 0)"
 
 
 def held_where_known(counter: str, *where: str, held: str = HELD) -> str:
-    """The held time for which `counter` is known, so that what cannot be measured does not count as idle."""
+    """Selects the held time for which `counter` is known, so that unmeasured time does not count as inactive."""
     watched = rate(held, *where, 'basis!="bridged"')
     return f"{watched} and ignoring (basis) {rate(counter, *where)}"
 
@@ -40,8 +40,9 @@ def share_of_held(counter: str, *where: str, by: str = "", held: str = HELD) -> 
 
 
 def productive_share(*where: str, by: str = "") -> str:
-    """Of the time that workloads report on. It is zero only where they report, and nothing of it was productive."""
-    reported, productive = rate(REPORTED, *where), rate(REPORTED, *where, 'outcome="productive"')
+    """Gives the productive share of the time that workloads report on. It is absent where they do not report."""
+    reported = rate(REPORTED, *where)
+    productive = rate(REPORTED, *where, 'outcome="productive"')
     return ratio(total(f"{productive} or 0 * {reported}", by), total(reported, by))
 
 
@@ -50,7 +51,7 @@ def fleet_findings(by: str) -> str:
 
 
 def mps_clients(metric: str, *where: str) -> str:
-    """With each client's workload, so that all of a table's columns have the same labels."""
+    """Adds each MPS client's workload to the metric, so that all of a table's columns have the same labels."""
     client = "instance, gpu_uuid, slice, tenant, pid"
     workloads = once(series("mps_client_info", *where), f"{client}, workload")
     return f"{once(series(metric, *where), client)} * on ({client}) group_right () {workloads}"

@@ -1,4 +1,4 @@
-# A Prometheus for a fleet. Put in your own hosts. For `gpuledger demo --serve`, use demo.yaml.
+# This configures Prometheus for a fleet. Put in your own hosts. For `gpuledger demo --serve`, use demo.yaml.
 global:
   scrape_interval: 15s
   evaluation_interval: 30s
@@ -7,7 +7,8 @@ rule_files: [rules.yaml]
 
 scrape_configs:
   - job_name: gpuledger
-    # From `gpuledger token create --role viewer`. Without one, only the aggregator's Unix user and root get in.
+    # Make the token with `gpuledger token create --role viewer`. Until the ledger has a token, only the aggregator's
+    # Unix user and root may read.
     authorization:
       credentials_file: gpuledger.token
     # With TLS:

@@ -1,4 +1,4 @@
-# Run with `promtool test rules`. Beside the series that fires each alert is one that must not.
+# Run these tests with `promtool test rules`. Each alert has a series that fires it, and one that must not.
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 
@@ -94,7 +94,7 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: "Nodes deliver to an aggregator that Prometheus cannot scrape."
-              action: "Check that `gpuledger serve` runs, and that Prometheus has a valid viewer token. Nodes spool meanwhile."
+              action: "Check that `gpuledger serve` runs, and that Prometheus has a valid viewer token. Nodes keep their usage in their spools meanwhile."
 
   - name: exporters alone need no aggregator
     interval: 1m
@@ -117,10 +117,10 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, state: silent }
             exp_annotations:
-              summary: "Nodes that are silent: 2."
-              action: "Find them with `gpuledger nodes`. Mend their exporters, or run `gpuledger nodes retire` for those that are gone."
+              summary: "The number of silent nodes is 2."
+              action: "Find them with `gpuledger nodes`. Fix their exporters, or run `gpuledger nodes retire` for those that are gone."
 
-  - name: batches wait on a node that delivers, and on one that never does
+  - name: batches are waiting for delivery on a node that delivers, and on one that never does
     interval: 1m
     input_series:
       - { series: 'gpuledger_spool_pending_batches{instance="n1"}', values: 0+1x30 }
@@ -135,7 +135,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1 }
             exp_annotations:
-              summary: "21 batches wait on n1."
+              summary: "21 batches are waiting for delivery on n1."
               action: "The exporter's log says why: check the aggregator's URL, its certificate and the node's token."
 
   - name: a spool fails now, and another did long ago
@@ -151,7 +151,7 @@ tests:
           - exp_labels: { severity: critical, instance: n1 }
             exp_annotations:
               summary: "The exporter on n1 cannot write its spool."
-              action: "Free or mend the disk of its state folder. Do not restart it first: the usage waits in its memory."
+              action: "Free or repair the disk of its state folder. Do not restart it first: the usage waits in its memory."
 
   - name: one loss of usage fires for an hour
     interval: 1m
@@ -212,7 +212,7 @@ tests:
           - exp_labels: { severity: warning, instance: n1, source: kubelet }
             exp_annotations:
               summary: "The source kubelet fails on n1."
-              action: "The exporter's /health gives the error, and `gpuledger-exporter doctor` what is missing."
+              action: "The exporter's /health gives the error, and `gpuledger-exporter doctor` says what is missing."
 
   - name: half a GPU has no owner; a sliver and idle time do not matter
     interval: 1m
@@ -227,7 +227,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1 }
             exp_annotations:
-              summary: "GPUs on n1 are used by workloads that have no owner, and nobody is billed."
+              summary: "GPUs on n1 are used by workloads that cannot be identified, so nobody is billed."
               action: "Run `gpuledger-exporter doctor` there. The exporter needs the host's PID namespace."
 
   - name: a configuration is refused, and another is mended at once
@@ -243,7 +243,7 @@ tests:
           - exp_labels: { severity: warning, instance: n1 }
             exp_annotations:
               summary: "n1 refused its new configuration, and runs on the old one."
-              action: "Mend the line that its log names, and send SIGHUP. It would not start with this file."
+              action: "Fix the line that its log names, and send SIGHUP. It would not start with this file."
 
   - name: one receiver's messages wait, and another's get through
     interval: 1m
@@ -273,7 +273,7 @@ tests:
           - exp_labels: { severity: warning, token: prometheus, role: viewer }
             exp_annotations:
               summary: "The viewer token prometheus has expired, or will within a week."
-              action: "Make another with `gpuledger token create`, hand it over, and revoke this one."
+              action: "Make another with `gpuledger token create`, give it to the client, and revoke this one."
 
   - name: requests are refused all the time, or now and then
     interval: 1m
@@ -289,7 +289,7 @@ tests:
           - exp_labels: { severity: warning, reason: unauthenticated }
             exp_annotations:
               summary: "The aggregator keeps refusing requests (reason: unauthenticated)."
-              action: "For unauthenticated or forbidden, look for a client with an old token or the wrong role; otherwise for one that asks too much."
+              action: "For unauthenticated or forbidden, look for a client with an old token or the wrong role; otherwise look for one that makes too many requests."
 
   - name: a GPU is lost, and another hangs for a minute
     interval: 1m
@@ -304,7 +304,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: n1, state: lost }
             exp_annotations:
-              summary: "GPUs that are lost on n1: 1."
+              summary: "The number of lost GPUs on n1 is 1."
               action: "The exporter's /health names them. Drain the node and look for an XID. A restart of the exporter will not help."
 
   - name: the first hardware XID fires for a quarter of an hour, and a workload's own does not
@@ -352,8 +352,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, kind: contention }
             exp_annotations:
-              summary: "Findings of the kind contention, which is set to page: 3."
-              action: "`gpuledger findings` gives each with its advice. Mend it, or run `gpuledger findings accept`."
+              summary: "The number of open contention findings is 3, and that kind is set to page."
+              action: "`gpuledger findings` gives each with its advice. Fix the cause, or run `gpuledger findings accept`."
 
   - name: harm is measured, only suspected, or accepted
     interval: 1m
@@ -383,7 +383,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1 }
             exp_annotations:
-              summary: "An MPS limit on n1 should have been put back, and still holds new clients."
+              summary: "An MPS limit on n1 should have been restored, and still applies to new clients."
               action: "`gpuledger-exporter control` there names the setting and why it cannot be changed."
 
   - name: a budget is reached, and then passed
@@ -401,7 +401,7 @@ tests:
           - exp_labels: { severity: warning, tenant: vision, currency: USD }
             exp_annotations:
               summary: "vision has spent more than its budget for the month."
-              action: "Tell its owner, or raise its `budget`. No job is stopped."
+              action: "Tell the tenant, or raise its `budget`. No job is stopped."
 
   - name: a forecast fires only while the budget is not yet passed
     interval: 5m
@@ -422,8 +422,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: info, tenant: vision, currency: USD }
             exp_annotations:
-              summary: "At its pace so far, vision will pass its budget this month."
-              action: "Tell its owner. `gpuledger query idle_but_held` shows what it pays for and does not use."
+              summary: "At its rate of spending so far, vision will exceed its budget this month."
+              action: "Tell the tenant. `gpuledger query idle_but_held` shows what it pays for and does not use."
 
   - name: a claim has no GPU, or a workload no claim, unless that is brief or accepted
     interval: 1m

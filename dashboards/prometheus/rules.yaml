@@ -7,7 +7,7 @@ groups:
         expr: sum by (tenant) (rate(gpuledger_tenant_held_gpu_seconds_total[5m]))
       - record: state:gpuledger_unheld_gpus:rate5m
         expr: sum by (state) (rate(gpuledger_unheld_gpu_seconds_total[5m]))
-      # Over the time whose activity is known: MIG on an A100 and bridged gaps do not count as idleness.
+      # Only time whose activity is known is counted, so MIG on an A100 and bridged gaps do not look inactive.
       - record: tenant:gpuledger_active_per_held:ratio_rate5m
         expr: |
           sum by (tenant) (rate(gpuledger_tenant_active_gpu_seconds_total[5m]))
@@ -15,7 +15,7 @@ groups:
               rate(gpuledger_tenant_held_gpu_seconds_total{basis!="bridged"}[5m])
               and ignoring (basis) rate(gpuledger_tenant_active_gpu_seconds_total[5m])
             ) > 0)
-      # Zero for a tenant that reports and gets nothing done, and absent for one that does not report.
+      # This is zero for a tenant that reports and gets nothing done, and absent for one that does not report.
       - record: tenant:gpuledger_productive_per_reported:ratio_rate5m
         expr: |
           sum by (tenant) (
@@ -42,20 +42,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Nodes deliver to an aggregator that Prometheus cannot scrape."
-          action: "Check that `gpuledger serve` runs, and that Prometheus has a valid viewer token. Nodes spool meanwhile."
+          action: "Check that `gpuledger serve` runs, and that Prometheus has a valid viewer token. Nodes keep their usage in their spools meanwhile."
       - alert: GpuledgerNodesNotReporting
         expr: max by (state) (gpuledger_fleet_nodes{state=~"silent|missing"}) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Nodes that are {{ $labels.state }}: {{ $value }}."
-          action: "Find them with `gpuledger nodes`. Mend their exporters, or run `gpuledger nodes retire` for those that are gone."
+          summary: "The number of {{ $labels.state }} nodes is {{ $value }}."
+          action: "Find them with `gpuledger nodes`. Fix their exporters, or run `gpuledger nodes retire` for those that are gone."
       - alert: GpuledgerDeliveryBacklog
         expr: gpuledger_spool_pending_batches > 5 and ignoring (outcome) gpuledger_push_attempts_total
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} batches wait on {{ $labels.instance }}."
+          summary: "{{ $value }} batches are waiting for delivery on {{ $labels.instance }}."
           action: "The exporter's log says why: check the aggregator's URL, its certificate and the node's token."
       - alert: GpuledgerSpoolUnwritable
         expr: increase(gpuledger_spool_write_errors_total[10m]) > 0
@@ -63,7 +63,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The exporter on {{ $labels.instance }} cannot write its spool."
-          action: "Free or mend the disk of its state folder. Do not restart it first: the usage waits in its memory."
+          action: "Free or repair the disk of its state folder. Do not restart it first: the usage waits in its memory."
       - alert: GpuledgerUsageLost
         expr: increase(gpuledger_spool_lost_gpu_seconds_total[1h]) > 0
         labels: { severity: critical }
@@ -89,13 +89,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The source {{ $labels.source }} fails on {{ $labels.instance }}."
-          action: "The exporter's /health gives the error, and `gpuledger-exporter doctor` what is missing."
+          action: "The exporter's /health gives the error, and `gpuledger-exporter doctor` says what is missing."
       - alert: GpuledgerUnattributedUsage
         expr: sum by (instance) (rate(gpuledger_unheld_gpu_seconds_total{state="unattributed"}[10m])) > 0.1
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "GPUs on {{ $labels.instance }} are used by workloads that have no owner, and nobody is billed."
+          summary: "GPUs on {{ $labels.instance }} are used by workloads that cannot be identified, so nobody is billed."
           action: "Run `gpuledger-exporter doctor` there. The exporter needs the host's PID namespace."
       - alert: GpuledgerUnplacedClaim
         expr: max by (instance, tenants) (gpuledger_findings{kind="unplaced_claim", accepted="false"}) > 0
@@ -117,7 +117,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} refused its new configuration, and runs on the old one."
-          action: "Mend the line that its log names, and send SIGHUP. It would not start with this file."
+          action: "Fix the line that its log names, and send SIGHUP. It would not start with this file."
       - alert: GpuledgerAlertsUndelivered
         expr: gpuledger_alert_waiting_messages > 0
         for: 30m
@@ -133,14 +133,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The {{ $labels.role }} token {{ $labels.token }} has expired, or will within a week."
-          action: "Make another with `gpuledger token create`, hand it over, and revoke this one."
+          action: "Make another with `gpuledger token create`, give it to the client, and revoke this one."
       - alert: GpuledgerRequestsRefused
         expr: sum by (reason) (rate(gpuledger_http_refused_requests_total[10m])) > 0.1
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "The aggregator keeps refusing requests (reason: {{ $labels.reason }})."
-          action: "For unauthenticated or forbidden, look for a client with an old token or the wrong role; otherwise for one that asks too much."
+          action: "For unauthenticated or forbidden, look for a client with an old token or the wrong role; otherwise look for one that makes too many requests."
 
   - name: gpuledger.devices
     rules:
@@ -149,9 +149,10 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "GPUs that are {{ $labels.state }} on {{ $labels.instance }}: {{ $value }}."
+          summary: "The number of {{ $labels.state }} GPUs on {{ $labels.instance }} is {{ $value }}."
           action: "The exporter's /health names them. Drain the node and look for an XID. A restart of the exporter will not help."
-      # By its time, since increase() would miss the first of each code. The others are mostly a workload's own fault.
+      # This uses the time of the last XID, since increase() would miss the first of each code. The codes that are not
+      # listed are mostly caused by the workload itself.
       - alert: GpuledgerHardwareXid
         expr: time() - gpuledger_device_last_xid_timestamp_seconds{xid=~"48|64|74|79|95|119|120|140"} < 900
         labels: { severity: critical }
@@ -171,8 +172,8 @@ groups:
         expr: max by (kind) (sum by (job, instance, kind) (gpuledger_fleet_findings{page="true"})) > 0
         labels: { severity: critical }
         annotations:
-          summary: "Findings of the kind {{ $labels.kind }}, which is set to page: {{ $value }}."
-          action: "`gpuledger findings` gives each with its advice. Mend it, or run `gpuledger findings accept`."
+          summary: "The number of open {{ $labels.kind }} findings is {{ $value }}, and that kind is set to page."
+          action: "`gpuledger findings` gives each with its advice. Fix the cause, or run `gpuledger findings accept`."
       - alert: GpuledgerNoisyNeighbour
         expr: max by (instance, gpu_uuid, tenants) (gpuledger_findings{kind="contention", severity="high", accepted="false"}) > 0
         for: 15m
@@ -185,14 +186,14 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "An MPS limit on {{ $labels.instance }} should have been put back, and still holds new clients."
+          summary: "An MPS limit on {{ $labels.instance }} should have been restored, and still applies to new clients."
           action: "`gpuledger-exporter control` there names the setting and why it cannot be changed."
       - alert: GpuledgerOverBudget
         expr: max by (tenant, currency) (gpuledger_budget_spend > gpuledger_budget_limit)
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.tenant }} has spent more than its budget for the month."
-          action: "Tell its owner, or raise its `budget`. No job is stopped."
+          action: "Tell the tenant, or raise its `budget`. No job is stopped."
       - alert: GpuledgerBudgetForecast
         expr: |
           max by (tenant, currency) (
@@ -201,8 +202,8 @@ groups:
         for: 6h
         labels: { severity: info }
         annotations:
-          summary: "At its pace so far, {{ $labels.tenant }} will pass its budget this month."
-          action: "Tell its owner. `gpuledger query idle_but_held` shows what it pays for and does not use."
+          summary: "At its rate of spending so far, {{ $labels.tenant }} will exceed its budget this month."
+          action: "Tell the tenant. `gpuledger query idle_but_held` shows what it pays for and does not use."
       - alert: GpuledgerOverQuota
         expr: max by (tenant) (gpuledger_quota_held_gpus > gpuledger_quota_limit_gpus)
         for: 30m
