@@ -1,5 +1,5 @@
-# A tenant's pod that starts through the launcher, and can report to /run/gpuledger/progress.sock. Its namespace is
-# one of the chart's tenants.namespaces, and may enforce Pod Security's baseline.
+# This tenant's pod starts through the launcher, and can report its progress to /run/gpuledger/progress.sock. Its
+# namespace must be in the chart's tenants.namespaces, and may enforce Pod Security's baseline.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,7 +1,7 @@
 # Values for OpenShift with the GPU Operator and monitoring for user-defined projects.
 
-# The exporter may use the constraint `privileged`, and the aggregator takes its user from the project's range. Helm
-# finds this out by itself, except in `helm template`.
+# The exporter may use the constraint `privileged`, and the aggregator gets its user from the project's range. Helm
+# detects OpenShift by itself, except in `helm template`.
 openshift: true
 
 prometheus:

@@ -2,6 +2,6 @@
 # so the exporter is not privileged unless `mig` is set.
 exporter:
   driverRoots: []
-  # "" where NVIDIA's runtime is the nodes' default.
+  # Set this to "" where NVIDIA's runtime is the nodes' default.
   runtimeClassName: nvidia
-  # Without Node Feature Discovery: kubectl label node NAME nvidia.com/gpu.present=true
+  # Without Node Feature Discovery, label each GPU node: kubectl label node NAME nvidia.com/gpu.present=true

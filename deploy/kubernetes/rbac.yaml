@@ -1,4 +1,5 @@
-# The least that gpuledger-exporter needs. Each rule after the first can be left out where its comment does not apply.
+# These are the fewest rights that gpuledger-exporter needs. Each rule after the first can be left out where its comment
+# does not apply.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -18,18 +19,18 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # For namespace labels, in tenant rules or in metadata.namespace_labels.
+  # This is needed if tenant rules or metadata.namespace_labels use the labels of namespaces.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  # For nodes whose pods have DRA claims, since any of those may be for a GPU.
+  # These two are needed on nodes whose pods have DRA claims, since any claim may be for a GPU.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  # For the queues of KAI Scheduler and Run:ai.
+  # This is needed for the queues of KAI Scheduler and Run:ai.
   - apiGroups: [scheduling.run.ai]
     resources: [podgroups]
     verbs: [get]

@@ -4,7 +4,7 @@
 # slurmd sets no path. A Slurm that was built with a prefix has its scontrol in PREFIX/bin, and slurm.conf in PREFIX/etc.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 case ${SLURM_CONF-} in /*/etc/slurm.conf) PATH=$PATH:${SLURM_CONF%/etc/slurm.conf}/bin ;; esac
-# May set PATH, JOB_DIR and SHARDS_PER_GPU.
+# This file may set PATH, JOB_DIR and SHARDS_PER_GPU.
 # shellcheck source=/dev/null
 [ -r /etc/default/gpuledger-slurm ] && . /etc/default/gpuledger-slurm
 

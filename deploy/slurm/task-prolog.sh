@@ -3,7 +3,7 @@
 
 # It runs as the job's user, with the job's environment.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
-# May set PATH and GPULEDGER_STATE_DIR.
+# This file may set PATH and GPULEDGER_STATE_DIR.
 set -a
 # shellcheck source=/dev/null
 [ -r /etc/default/gpuledger-slurm ] && . /etc/default/gpuledger-slurm

@@ -1,4 +1,4 @@
-"""What the chart renders, and what a real API server and its controllers make of that."""
+"""Tests what the chart renders, and what a real API server and its controllers make of that."""
 
 import copy
 import json
@@ -19,6 +19,8 @@ def kinds(*values: str) -> set[str]:
 
 
 class Rendered(unittest.TestCase):
+    """These tests only render the chart, and need no cluster."""
+
     def test_it_passes_helm_lint(self) -> None:
         for chart in (CHART, CHECKOUT / "deploy/helm/gpuledger"):
             run("helm", "lint", "--strict", chart)
@@ -39,7 +41,7 @@ class Rendered(unittest.TestCase):
             ("exporter.driverRoots={/opt/a:b}", "/exporter/driverRoots"),
             ("exporter.tokenHostPath=/etc/gpuledger", "is for the aggregator at exporter.aggregatorUrl"),
             ("aggregator.enabled=false,exporter.aggregatorUrl=https://ledger.example.com", "exporter.tokenHostPath"),
-            ("exporter.aggregatorUrl=https://ledger.example.com", "takes aggregator.enabled=false"),
+            ("exporter.aggregatorUrl=https://ledger.example.com", "needs aggregator.enabled=false"),
         ]:
             with self.subTest(value):
                 outcome = attempt("helm", "template", CHART, "--set", value)
@@ -57,6 +59,8 @@ class Rendered(unittest.TestCase):
 
 
 class Accepted(unittest.TestCase):
+    """These tests share one cluster, on which the chart is installed."""
+
     cluster: Cluster
 
     @classmethod
@@ -92,7 +96,8 @@ class Accepted(unittest.TestCase):
         self.assertEqual(self.cluster.get("pvc", "ledger-gpuledger-0")["spec"]["accessModes"], ["ReadWriteOnce"])
 
     def test_a_tenant_under_baseline_gets_the_nodes_folder_but_only_to_read(self) -> None:
-        cluster, pod = self.cluster, self.cluster.read(f"--filename={EXAMPLES}/tenant-pod.yaml")
+        cluster = self.cluster
+        pod = cluster.read(f"--filename={EXAMPLES}/tenant-pod.yaml")
         claim = ("pvc", "gpuledger-node")
         eventually("the claim", lambda: cluster.get(*claim, namespace=TENANT_NAMESPACE)["status"]["phase"] == "Bound")
 
@@ -103,21 +108,22 @@ class Accepted(unittest.TestCase):
 
         writable = {"claimName": "gpuledger-node"}
         refusal = eventually("the policy", lambda: with_volume(persistentVolumeClaim=writable).stderr)
-        self.assertIn("takes readOnly: true", refusal)
+        self.assertIn("needs readOnly: true", refusal)
         self.assertIn("violates PodSecurity", with_volume(hostPath={"path": "/var/lib/gpuledger-node"}).stderr)
         succeeded(self.admit(pod))
         succeeded(with_volume(persistentVolumeClaim={"claimName": "data"}))
         succeeded(with_volume(emptyDir={}))
 
     def test_only_prometheuss_namespace_may_connect_to_the_exporters(self) -> None:
-        policy, pod = self.cluster.get("networkpolicy", "gpuledger-exporter")["spec"], self.cluster.pod("exporter")
+        policy = self.cluster.get("networkpolicy", "gpuledger-exporter")["spec"]
+        pod = self.cluster.pod("exporter")
         self.assertLessEqual(policy["podSelector"]["matchLabels"].items(), pod["metadata"]["labels"].items())
         monitoring = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
         self.assertEqual([rule["from"] for rule in policy["ingress"]], [[monitoring]])
 
     def test_its_role_is_the_one_whose_verbs_are_shown_to_be_needed(self) -> None:
         documents = (CHECKOUT / "deploy/kubernetes/rbac.yaml").read_text().split("\n---\n")
-        [role] = [own for own in documents if "\nkind: ClusterRole\n" in own]
+        [role] = [document for document in documents if "\nkind: ClusterRole\n" in document]
         rules = self.cluster.read("--filename=-", text=role)["rules"]
         self.assertEqual(self.cluster.get("clusterrole", "gpuledger-exporter")["rules"], rules)
 

@@ -4,5 +4,5 @@ description: Per-tenant GPU metering and chargeback for NVIDIA fleets
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For ValidatingAdmissionPolicy and appArmorProfile.
+# ValidatingAdmissionPolicy and appArmorProfile need this version.
 kubeVersion: ">=1.30.0-0"

@@ -1,4 +1,4 @@
-# A cluster takes one release, since the exporter's folders on a node have one owner.
+# Install only one release in a cluster, since only one exporter can use the folders on a node.
 
 image:
   # Build it from the project's Dockerfile, and push it where the nodes can pull it.
@@ -8,49 +8,51 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The TOML of both programs, as with --set-file config=gpuledger.toml. A change restarts them.
+# This is the TOML configuration of both programs. Pass a file with --set-file config=gpuledger.toml. A change restarts
+# the pods.
 config: ""
 
-# A Secret with the keys viewer-token, exporter-password and exporter-web.yaml. With none, the chart makes
-# one, and keeps its contents over upgrades. That takes a look at the cluster, so `helm template` needs this.
+# This names a Secret with the keys viewer-token, exporter-password and exporter-web.yaml. If it is empty, the chart
+# makes one and keeps its contents over upgrades. To do that it must read the cluster, so set this for `helm template`.
 existingSecret: ""
 
-# Whether the pods are fitted to OpenShift's security context constraints: true, false, or auto for where it has those.
+# Set this to true to fit the pods to OpenShift's security context constraints. With auto, the chart detects OpenShift.
 openshift: auto
 
 exporter:
   enabled: true
-  # The folders of a node under which NVIDIA's driver may be installed: the GPU Operator's, and the node's own. The
-  # exporter is then privileged, and needs nothing of the container runtime. With none, NVIDIA's runtime must bring the
-  # driver and the devices.
+  # These are the folders of a node under which NVIDIA's driver may be installed: the GPU Operator's, and the node's own.
+  # The exporter is then privileged, and needs nothing from the container runtime. If the list is empty, NVIDIA's runtime
+  # must provide the driver and the devices.
   driverRoots: [/run/nvidia/driver, /]
-  # With no driverRoots: the class of NVIDIA's container runtime, unless that is the nodes' default.
+  # If driverRoots is empty, name the RuntimeClass of NVIDIA's container runtime here, unless that is the nodes' default.
   runtimeClassName: ""
-  # With no driverRoots, for nodes with MIG. It makes the exporter privileged, since NVIDIA's runtime gives a container
-  # only the instances that there are when it starts.
+  # If driverRoots is empty, set this for nodes with MIG. It makes the exporter privileged, since NVIDIA's runtime gives
+  # a container only the instances that exist when it starts.
   mig: false
-  # For nodes with MPS. It lets the exporter read clients' environments and reach the control daemons.
+  # Set this for nodes with MPS. It lets the exporter read clients' environments and reach the control daemons.
   mps: false
   mpsHostPaths: [/run/nvidia/mps, /var/lib/kubelet/plugins/gpu.nvidia.com, /tmp/nvidia-mps]
-  # The namespaces of restartable tenants, in which it may evict pods.
+  # The exporter may evict pods in these namespaces. List those of the restartable tenants.
   restartNamespaces: []
   kubeletDir: /var/lib/kubelet
   stateDir: /var/lib/gpuledger-exporter
-  # An aggregator outside this release, with aggregator.enabled false.
+  # To deliver to an aggregator outside this release, give its URL here and set aggregator.enabled to false.
   aggregatorUrl: ""
-  # For that aggregator: a folder that each node has, whose file `token` is that node's own token. With none, all the
+  # For that aggregator, name a folder on each node whose file `token` has that node's own token. If this is empty, all
   # nodes share the node-token of existingSecret, and any of them can deliver in another's name.
   tokenHostPath: ""
-  # A Secret whose ca.crt signs the aggregator's certificate. The default is aggregator.tlsSecret, or else the system's.
+  # This names a Secret whose ca.crt signs the aggregator's certificate. The default is aggregator.tlsSecret, or else
+  # the system's authorities.
   aggregatorCaSecret: ""
-  # A Secret with tls.crt, tls.key and ca.crt, for the name gpuledger-exporter.NAMESPACE.svc.
+  # To serve TLS, name a Secret with tls.crt, tls.key and ca.crt for the name gpuledger-exporter.NAMESPACE.svc.
   tlsSecret: ""
   # 500 pods on 56 simulated MIG slices took 30m of CPU and up to 33 MiB: see docs/reference/performance.md. The rest is
   # room for a real driver's library and its calls, and for MPS's control tool, none of which is measured.
   resources:
     requests: { cpu: 50m, memory: 64Mi }
     limits: { cpu: 500m, memory: 256Mi }
-  # The chart adds to this and to nodeSelector what makes the exporter leave a node while the GPU Operator asks for that.
+  # The chart adds conditions to this and to nodeSelector, so that the exporter leaves a node when the GPU Operator asks.
   affinity:
     nodeAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:
@@ -71,9 +73,9 @@ exporter:
 
 aggregator:
   enabled: true
-  # A Secret with tls.crt, tls.key and ca.crt, for the name gpuledger.NAMESPACE.svc.
+  # To serve TLS, name a Secret with tls.crt, tls.key and ca.crt for the name gpuledger.NAMESPACE.svc.
   tlsSecret: ""
-  # The volume outlives the release. The default class is the cluster's.
+  # The volume is kept when the release is removed. An empty className means the cluster's default class.
   storage: { size: 20Gi, className: "" }
   serviceType: ClusterIP
   # A debug build took 214 MiB to serve and query the demo's month of ten GPUs. A large fleet is not measured.
@@ -86,30 +88,32 @@ aggregator:
   priorityClassName: ""
   podAnnotations: {}
   extraArgs: []
-  # As for a receiver's secret_env or secret_file.
+  # Use these to provide a receiver's secret_env or secret_file, for example.
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
 
-# How tenants' pods reach the progress socket and the launcher: through a claim on a folder of their own node.
+# Tenants' pods reach the progress socket and the launcher through a PersistentVolumeClaim on a folder of their node.
 tenants:
-  # Each gets the claim gpuledger-node.
+  # Each of these namespaces gets the PersistentVolumeClaim gpuledger-node.
   namespaces: []
-  # NAMESPACE/NAME of claims that something else makes, as a virtual cluster does. NAME begins with gpuledger-node.
+  # List as NAMESPACE/NAME the PersistentVolumeClaims that something else makes, such as a virtual cluster. NAME must
+  # begin with gpuledger-node.
   claims: []
-  # It must be on a file system that lets programs run.
+  # This folder must be on a file system that lets programs run.
   hostPath: /var/lib/gpuledger-node
 
 prometheus:
   # Only pods in this namespace can connect to the exporters.
   namespace: monitoring
-  # The ServiceMonitors and the PrometheusRule: true, false, or auto for where the Prometheus Operator is installed.
+  # Set this to true to create the ServiceMonitors and the PrometheusRule. With auto, they are created if the Prometheus
+  # Operator is installed.
   operator: auto
-  # What its Prometheus selects them by, such as release: kube-prometheus-stack.
+  # Give the labels by which your Prometheus selects those objects, such as release: kube-prometheus-stack.
   labels: {}
   interval: 15s
 
 networkPolicy:
   enabled: true
-  # More NetworkPolicy peers that may connect to the exporters.
+  # These further NetworkPolicy peers may also connect to the exporters.
   extraPeers: []

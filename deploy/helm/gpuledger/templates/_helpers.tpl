@@ -1,10 +1,10 @@
-{{/* Takes the component's name. */}}
+{{/* Renders the labels that select a component's pods. Its argument is the component's name. */}}
 {{- define "gpuledger.selector" -}}
 app.kubernetes.io/name: gpuledger
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* Takes a list of the root and the component's name. */}}
+{{/* Renders an object's labels. Its argument is a list with the root first and the component's name last. */}}
 {{- define "gpuledger.labels" -}}
 {{- $root := first . -}}
 {{ include "gpuledger.selector" (last .) }}
@@ -13,7 +13,7 @@ app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
-{{/* Takes a list of the root, the object's name and the component's. */}}
+{{/* Renders an object's metadata. Its argument is a list of the root, the object's name and the component's name. */}}
 {{- define "gpuledger.metadata" -}}
 name: {{ index . 1 }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -30,7 +30,7 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* Takes the list of capabilities to keep. */}}
+{{/* Renders a container's security context. Its argument is the list of capabilities to keep. */}}
 {{- define "gpuledger.securityContext" -}}
 securityContext:
   readOnlyRootFilesystem: true
@@ -43,12 +43,13 @@ securityContext:
 {{- end }}
 
 {{/*
-The start of a pod's template, into its spec. Takes a list of the root, a placement, and the component's name. The
-placement may have more `labels`, and an `affinity` and a `nodeSelector` that replace the component's.
+Renders the start of a pod's template, up to the first keys of its spec. Its argument is a list of the root, a placement,
+and the component's name. The placement may have more `labels`, and an `affinity` and a `nodeSelector` that replace the
+component's.
 */}}
 {{- define "gpuledger.pod" -}}
 {{- $root := first . }}
-{{- $own := get $root.Values (last .) }}
+{{- $component := get $root.Values (last .) }}
 {{- $placement := index . 1 -}}
 metadata:
   labels:
@@ -57,8 +58,8 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
   annotations:
-    checksum/config: {{ list $root.Values.config $own.tlsSecret | toJson | sha256sum | quote }}
-    {{- with $own.podAnnotations }}
+    checksum/config: {{ list $root.Values.config $component.tlsSecret | toJson | sha256sum | quote }}
+    {{- with $component.podAnnotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
@@ -71,26 +72,26 @@ spec:
     {{- end }}
   {{- end }}
   {{- range $key := list "affinity" "nodeSelector" "tolerations" "priorityClassName" "runtimeClassName" }}
-  {{- with get $placement $key | default (get $own $key) }}
+  {{- with get $placement $key | default (get $component $key) }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
   {{- end }}
 {{- end }}
 
-{{/* The part of a web config for a mounted tlsSecret. */}}
+{{/* Renders the part of a web config that uses a mounted tlsSecret. */}}
 {{- define "gpuledger.tls" -}}
 tls_server_config:
   cert_file: /etc/gpuledger-tls/tls.crt
   key_file: /etc/gpuledger-tls/tls.key
 {{- end }}
 
-{{/* Where nodes deliver to, if anywhere. */}}
+{{/* Renders the URL that nodes deliver to, or nothing if they do not deliver. */}}
 {{- define "gpuledger.aggregatorUrl" -}}
 {{- $hasToken := or .Values.exporter.tokenHostPath .Values.existingSecret }}
 {{- if and .Values.exporter.aggregatorUrl (or .Values.aggregator.enabled (not $hasToken)) }}
-{{- fail "exporter.aggregatorUrl takes aggregator.enabled=false, and that aggregator's tokens in exporter.tokenHostPath or in an existingSecret" }}
+{{- fail "exporter.aggregatorUrl needs aggregator.enabled=false, and that aggregator's tokens in exporter.tokenHostPath or in an existingSecret" }}
 {{- else if and .Values.exporter.tokenHostPath (not .Values.exporter.aggregatorUrl) }}
-{{- fail "exporter.tokenHostPath is for the aggregator at exporter.aggregatorUrl; the chart's own takes each pod's service account token" }}
+{{- fail "exporter.tokenHostPath is for the aggregator at exporter.aggregatorUrl; the chart's own aggregator accepts each pod's service account token" }}
 {{- else if .Values.aggregator.enabled -}}
 http{{ if .Values.aggregator.tlsSecret }}s{{ end }}://gpuledger.{{ .Release.Namespace }}.svc:9410
 {{- else }}
@@ -98,7 +99,7 @@ http{{ if .Values.aggregator.tlsSecret }}s{{ end }}://gpuledger.{{ .Release.Name
 {{- end }}
 {{- end }}
 
-{{/* Not empty where the Prometheus Operator's objects are wanted. */}}
+{{/* Renders "yes" if the Prometheus Operator's objects are wanted, and otherwise nothing. */}}
 {{- define "gpuledger.hasOperator" -}}
 {{- $wanted := toString .Values.prometheus.operator }}
 {{- if or (eq $wanted "true") (and (eq $wanted "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1")) -}}
@@ -106,7 +107,7 @@ yes
 {{- end }}
 {{- end }}
 
-{{/* Not empty where the pods must fit OpenShift's security context constraints. */}}
+{{/* Renders "yes" if the pods must fit OpenShift's security context constraints, and otherwise nothing. */}}
 {{- define "gpuledger.isOpenShift" -}}
 {{- $wanted := toString .Values.openshift }}
 {{- if or (eq $wanted "true") (and (ne $wanted "false") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) -}}

@@ -1,10 +1,10 @@
 {{/*
-The exporter's two DaemonSets by name, each with the nodes that it takes. No node is in both.
+Renders the exporter's two DaemonSets by name, each with the nodes that it runs on. No node is in both.
 
-Whoever has NVML open keeps the GPU Operator from upgrading the driver or changing MIG's mode. The Operator first gives
-its nvidia.com/gpu.deploy.* labels another value, so that the pods which depend on them go. From 26.7 it has a label for
-other people's pods, and waits for those that have it in their nodeSelector. A nodeSelector cannot say "where there is
-such a label", so all other nodes have a DaemonSet of their own, which follows the labels of the Operator's own pods.
+A process that has NVML open keeps the GPU Operator from upgrading the driver or changing MIG's mode. The Operator first
+changes its nvidia.com/gpu.deploy.* labels, so that the pods which depend on them leave. From 26.7 it has a label for
+third-party pods, and waits for the pods that have it in their nodeSelector. A nodeSelector cannot be limited to the
+nodes that have that label, so all other nodes get a second DaemonSet, which follows the labels of the Operator's pods.
 */}}
 {{- define "gpuledger.placements" -}}
 {{- $exporter := .Values.exporter }}
@@ -13,7 +13,7 @@ such a label", so all other nodes have a DaemonSet of their own, which follows t
 {{- $paused := list "paused-for-driver-upgrade" "paused-for-mig-change" "paused-for-mig-change_paused-for-driver-upgrade" }}
 {{- $paused = append $paused "paused-for-vgpu-change" }}
 {{- $conditions := list (dict "key" $client "operator" "DoesNotExist") }}
-{{- /* Several, since a node may have any one switched off, and passthrough and DRA nodes have their own. */}}
+{{- /* Several labels are checked, since any one may be switched off, and passthrough and DRA nodes have their own. */}}
 {{- range list "dcgm-exporter" "gpu-feature-discovery" "operator-validator" "sandbox-validator" "dra-validator" }}
 {{- $conditions = append $conditions (dict "key" (print "nvidia.com/gpu.deploy." .) "operator" "NotIn" "values" $paused) }}
 {{- end }}

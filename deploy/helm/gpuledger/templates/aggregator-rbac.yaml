@@ -6,7 +6,7 @@ metadata:
   {{- include "gpuledger.metadata" (list . "gpuledger" "aggregator") | nindent 2 }}
 {{- if .Values.exporter.enabled }}
 ---
-# The aggregator asks the API server which node an exporter's token is of.
+# The aggregator asks the API server which node an exporter's token belongs to.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

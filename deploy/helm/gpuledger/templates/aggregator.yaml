@@ -1,14 +1,14 @@
 {{- if .Values.aggregator.enabled }}
-{{- $own := .Values.aggregator }}
+{{- $aggregator := .Values.aggregator }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   {{- include "gpuledger.metadata" (list . "gpuledger" "aggregator") | nindent 2 }}
 spec:
-  # The ledger has one writer. Nodes spool while it is away.
+  # The ledger has one writer. Nodes spool while it is down.
   replicas: 1
   serviceName: gpuledger
-  # With OrderedReady, a pod that a bad configuration keeps from starting is not replaced when that is mended.
+  # With OrderedReady, a pod that cannot start on a bad configuration would not be replaced once that is fixed.
   podManagementPolicy: Parallel
   selector:
     matchLabels:
@@ -19,7 +19,7 @@ spec:
       automountServiceAccountToken: {{ .Values.exporter.enabled }}
       securityContext:
         runAsNonRoot: true
-        {{- /* OpenShift gives these from the project's range, and refuses others. */}}
+        {{- /* OpenShift assigns these ids from the project's range, and refuses others. */}}
         {{- if not (include "gpuledger.isOpenShift" .) }}
         runAsUser: 65532
         runAsGroup: 65532
@@ -32,7 +32,7 @@ spec:
           {{- include "gpuledger.image" . | nindent 10 }}
           command: [/usr/local/lib/gpuledger/set-tokens, /etc/gpuledger-secret/viewer-token]
           {{- include "gpuledger.securityContext" list | nindent 10 }}
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson $aggregator.resources }}
           volumeMounts:
             - { name: secret, mountPath: /etc/gpuledger-secret, readOnly: true }
             - { name: ledger, mountPath: /var/lib/gpuledger }
@@ -46,30 +46,30 @@ spec:
             {{- if .Values.exporter.enabled }}
             - --node-service-account={{ .Release.Namespace }}/gpuledger-exporter
             {{- end }}
-            {{- if $own.tlsSecret }}
+            {{- if $aggregator.tlsSecret }}
             - --web-config-file=/etc/gpuledger/aggregator-web.yaml
             {{- end }}
-            {{- range $own.extraArgs }}
+            {{- range $aggregator.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with $own.extraEnv }}
+          {{- with $aggregator.extraEnv }}
           env: {{ toJson . }}
           {{- end }}
           ports:
             - { name: http, containerPort: 9410 }
           readinessProbe:
-            httpGet: { path: /health, port: http, scheme: HTTP{{ if $own.tlsSecret }}S{{ end }} }
+            httpGet: { path: /health, port: http, scheme: HTTP{{ if $aggregator.tlsSecret }}S{{ end }} }
             timeoutSeconds: 5
           {{- include "gpuledger.securityContext" list | nindent 10 }}
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson $aggregator.resources }}
           volumeMounts:
             - { name: config, mountPath: /etc/gpuledger, readOnly: true }
             - { name: ledger, mountPath: /var/lib/gpuledger }
             - { name: tmp, mountPath: /tmp }
-            {{- if $own.tlsSecret }}
+            {{- if $aggregator.tlsSecret }}
             - { name: tls, mountPath: /etc/gpuledger-tls, readOnly: true }
             {{- end }}
-            {{- range $own.extraVolumeMounts }}
+            {{- range $aggregator.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
@@ -83,11 +83,11 @@ spec:
               - { key: viewer-token, path: viewer-token }
         - name: tmp
           emptyDir: {}
-        {{- with $own.tlsSecret }}
+        {{- with $aggregator.tlsSecret }}
         - name: tls
           secret: { secretName: {{ quote . }}, defaultMode: 0440 }
         {{- end }}
-        {{- range $own.extraVolumes }}
+        {{- range $aggregator.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
   volumeClaimTemplates:
@@ -97,8 +97,8 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: { storage: {{ quote $own.storage.size }} }
-        {{- with $own.storage.className }}
+          requests: { storage: {{ quote $aggregator.storage.size }} }
+        {{- with $aggregator.storage.className }}
         storageClassName: {{ quote . }}
         {{- end }}
 ---
@@ -107,7 +107,7 @@ kind: Service
 metadata:
   {{- include "gpuledger.metadata" (list . "gpuledger" "aggregator") | nindent 2 }}
 spec:
-  type: {{ $own.serviceType }}
+  type: {{ $aggregator.serviceType }}
   selector:
     {{- include "gpuledger.selector" "aggregator" | nindent 4 }}
   ports:

@@ -1,12 +1,12 @@
 {{- if .Values.exporter.enabled }}
-{{- $own := .Values.exporter }}
+{{- $exporter := .Values.exporter }}
 {{- $url := include "gpuledger.aggregatorUrl" . }}
-{{- $caSecret := $own.aggregatorCaSecret | default (ternary .Values.aggregator.tlsSecret "" .Values.aggregator.enabled) }}
-{{- $capabilities := ternary (list "DAC_OVERRIDE" "SYS_PTRACE") list $own.mps }}
-{{- $mpsPaths := ternary $own.mpsHostPaths list $own.mps }}
+{{- $caSecret := $exporter.aggregatorCaSecret | default (ternary .Values.aggregator.tlsSecret "" .Values.aggregator.enabled) }}
+{{- $capabilities := ternary (list "DAC_OVERRIDE" "SYS_PTRACE") list $exporter.mps }}
+{{- $mpsPaths := ternary $exporter.mpsHostPaths list $exporter.mps }}
 {{- $libraryFolders := list }}
 {{- $programFolders := list }}
-{{- range $root := $own.driverRoots }}
+{{- range $root := $exporter.driverRoots }}
 {{- range list "usr/lib64" "usr/lib/x86_64-linux-gnu" "usr/lib/aarch64-linux-gnu" "usr/lib/x86_64-linux-gnu/nvidia/current" "usr/lib" "lib64" }}
 {{- $libraryFolders = append $libraryFolders (printf "/driver/%s/%s" $root . | clean) }}
 {{- end }}
@@ -28,7 +28,7 @@ spec:
       {{- with $placement.labels }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
-  # No surge: a node's spool has one owner at a time.
+  # An update starts no extra pod, since only one exporter can use a node's spool at a time.
   updateStrategy:
     rollingUpdate: { maxUnavailable: 10%, maxSurge: 0 }
   template:
@@ -37,7 +37,7 @@ spec:
       # The driver hides the processes of other PID namespaces.
       hostPID: true
       securityContext:
-        # The kubelet's socket and the node's folders are root's.
+        # The kubelet's socket and the node's folders belong to root.
         runAsUser: 0
         runAsGroup: 0
         seccompProfile: { type: RuntimeDefault }
@@ -45,7 +45,7 @@ spec:
         # SELinux keeps an ordinary container from the node's folders.
         seLinuxOptions: { type: spc_t }
         {{- end }}
-        {{- if $own.mps }}
+        {{- if $exporter.mps }}
         # The runtime's profile lets a process read the environment only of those that have the same profile.
         appArmorProfile: { type: Unconfined }
         {{- end }}
@@ -54,13 +54,13 @@ spec:
           {{- include "gpuledger.image" . | nindent 10 }}
           command: [/usr/local/lib/gpuledger/share-launcher]
           {{- include "gpuledger.securityContext" list | nindent 10 }}
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson $exporter.resources }}
           volumeMounts:
             - { name: tenants, mountPath: /run/gpuledger }
       containers:
         - name: exporter
           {{- include "gpuledger.image" . | nindent 10 }}
-          command: [{{ if $own.driverRoots }}/usr/local/lib/gpuledger/with-driver, {{ end }}gpuledger-exporter]
+          command: [{{ if $exporter.driverRoots }}/usr/local/lib/gpuledger/with-driver, {{ end }}gpuledger-exporter]
           args:
             - --address=:9400
             - --web-config-file=/etc/gpuledger-secret/exporter-web.yaml
@@ -71,50 +71,51 @@ spec:
             {{- if $caSecret }}
             - --aggregator-ca-file=/etc/gpuledger-ca/ca.crt
             {{- end }}
-            {{- range $own.extraArgs }}
+            {{- range $exporter.extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
-            {{- if $own.driverRoots }}
-            # Where NVIDIA's runtime is the default, it is to leave this container alone.
+            {{- if $exporter.driverRoots }}
+            # Where NVIDIA's runtime is the default, this tells it to leave the container alone.
             - { name: NVIDIA_VISIBLE_DEVICES, value: void }
             - { name: LD_LIBRARY_PATH, value: {{ join ":" $libraryFolders | quote }} }
-            # For MPS's control tool. The image's own programs come first.
+            # The exporter finds MPS's control tool on this path. The image's own programs come first.
             - { name: PATH, value: {{ join ":" (prepend $programFolders "/usr/local/bin:/usr/bin") | quote }} }
             {{- else }}
-            # It sees every GPU, and is granted none.
+            # The container sees every GPU, without being granted any.
             - { name: NVIDIA_VISIBLE_DEVICES, value: all }
-            - { name: NVIDIA_DRIVER_CAPABILITIES, value: "utility{{ if $own.mps }},compute{{ end }}" }
-            {{- if $own.mig }}
+            - { name: NVIDIA_DRIVER_CAPABILITIES, value: "utility{{ if $exporter.mps }},compute{{ end }}" }
+            {{- if $exporter.mig }}
             - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
             {{- end }}
             {{- end }}
-            {{- range $own.extraEnv }}
+            {{- range $exporter.extraEnv }}
             - {{ toJson . }}
             {{- end }}
           ports:
             - { name: http, containerPort: 9400 }
-          # /health takes the password. There is no liveness probe, as a restart mends no GPU.
+          # The probe only connects, since /health needs the password. There is no liveness probe, since a restart does
+          # not fix a GPU.
           readinessProbe:
             tcpSocket: { port: http }
-          {{- if or $own.driverRoots $own.mig }}
+          {{- if or $exporter.driverRoots $exporter.mig }}
           securityContext: { privileged: true, readOnlyRootFilesystem: true }
           {{- else }}
           {{- include "gpuledger.securityContext" $capabilities | nindent 10 }}
           {{- end }}
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson $exporter.resources }}
           volumeMounts:
             - { name: config, mountPath: /etc/gpuledger, readOnly: true }
             - { name: secret, mountPath: /etc/gpuledger-secret, readOnly: true }
             - { name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true }
             - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
             - { name: state, mountPath: /var/lib/gpuledger-exporter }
-            # Tenants have both sockets in one folder, and nothing else of the state folder.
+            # Tenants get both sockets in one folder, and see nothing else of the state folder.
             - { name: tenants, mountPath: /run/gpuledger }
             - { name: launch, mountPath: /var/lib/gpuledger-exporter/launch }
-            {{- if $own.driverRoots }}
+            {{- if $exporter.driverRoots }}
             # The Operator mounts its driver later, and unmounts it for an upgrade.
             - { name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer }
             - { name: driver-links, mountPath: /driver }
@@ -122,7 +123,7 @@ spec:
             {{- if $url }}
             - { name: token, mountPath: /etc/gpuledger-token, readOnly: true }
             {{- end }}
-            {{- if $own.tlsSecret }}
+            {{- if $exporter.tlsSecret }}
             - { name: tls, mountPath: /etc/gpuledger-tls, readOnly: true }
             {{- end }}
             {{- if $caSecret }}
@@ -131,7 +132,7 @@ spec:
             {{- range $index, $path := $mpsPaths }}
             - { name: mps-{{ $index }}, mountPath: {{ quote $path }}, mountPropagation: HostToContainer }
             {{- end }}
-            {{- range $own.extraVolumeMounts }}
+            {{- range $exporter.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
@@ -146,14 +147,14 @@ spec:
         {{- if $url }}
         - name: token
           {{- if .Values.aggregator.enabled }}
-          # It names the pod's node, and is of no use at the API server. The kubelet renews it.
+          # This token names the pod's node, and the API server does not accept it. The kubelet renews it.
           projected:
             defaultMode: 0400
             sources:
               - serviceAccountToken: { audience: gpuledger, expirationSeconds: 3600, path: token }
-          {{- else if $own.tokenHostPath }}
+          {{- else if $exporter.tokenHostPath }}
           # With no token yet, a node still meters, and keeps its batches.
-          hostPath: { path: {{ quote $own.tokenHostPath }}, type: DirectoryOrCreate }
+          hostPath: { path: {{ quote $exporter.tokenHostPath }}, type: DirectoryOrCreate }
           {{- else }}
           secret:
             secretName: {{ quote .Values.existingSecret }}
@@ -161,23 +162,23 @@ spec:
             items: [{ key: node-token, path: token }]
           {{- end }}
         {{- end }}
-        {{- if $own.driverRoots }}
+        {{- if $exporter.driverRoots }}
         - name: host
           hostPath: { path: /, type: Directory }
         - name: driver-links
           emptyDir: {}
         {{- end }}
         - name: pod-resources
-          hostPath: { path: {{ print $own.kubeletDir "/pod-resources" | quote }}, type: Directory }
+          hostPath: { path: {{ print $exporter.kubeletDir "/pod-resources" | quote }}, type: Directory }
         - name: pod-logs
           hostPath: { path: /var/log/pods, type: Directory }
         - name: state
-          hostPath: { path: {{ quote $own.stateDir }}, type: DirectoryOrCreate }
+          hostPath: { path: {{ quote $exporter.stateDir }}, type: DirectoryOrCreate }
         - name: tenants
           hostPath: { path: {{ quote .Values.tenants.hostPath }}, type: DirectoryOrCreate }
         - name: launch
           hostPath: { path: {{ print .Values.tenants.hostPath "/launch" | quote }}, type: DirectoryOrCreate }
-        {{- with $own.tlsSecret }}
+        {{- with $exporter.tlsSecret }}
         - name: tls
           secret: { secretName: {{ quote . }}, defaultMode: 0400 }
         {{- end }}
@@ -191,7 +192,7 @@ spec:
         - name: mps-{{ $index }}
           hostPath: { path: {{ quote $path }}, type: DirectoryOrCreate }
         {{- end }}
-        {{- range $own.extraVolumes }}
+        {{- range $exporter.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
 {{- end }}

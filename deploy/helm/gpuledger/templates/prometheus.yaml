@@ -1,8 +1,8 @@
 {{- if include "gpuledger.hasOperator" . }}
 {{- $secret := include "gpuledger.secret" . }}
 {{- range $component, $service := dict "exporter" "gpuledger-exporter" "aggregator" "gpuledger" }}
-{{- $own := get $.Values $component }}
-{{- if $own.enabled }}
+{{- $settings := get $.Values $component }}
+{{- if $settings.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -18,9 +18,9 @@ spec:
   endpoints:
     - port: http
       interval: {{ $.Values.prometheus.interval }}
-      # A series' namespace, pod and container are its workload's.
+      # The namespace, pod and container labels of a series name its workload, and must not be replaced.
       honorLabels: true
-      {{- with $own.tlsSecret }}
+      {{- with $settings.tlsSecret }}
       scheme: https
       tlsConfig:
         serverName: {{ $service }}.{{ $.Release.Namespace }}.svc
@@ -40,7 +40,7 @@ spec:
 {{- end }}
 {{- if .Values.exporter.enabled }}
 ---
-# A ServiceMonitor takes a user's name only from a Secret.
+# A ServiceMonitor can read a user name only from a Secret.
 apiVersion: v1
 kind: Secret
 metadata:

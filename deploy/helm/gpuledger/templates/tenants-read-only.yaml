@@ -1,6 +1,7 @@
 {{- /*
-An access mode restrains no pod. One that could write to the node's folder could replace its neighbours' launcher.
-Both objects are kept when the claims or the release go, since a volume stays for as long as a claim is bound to it.
+An access mode does not stop a pod from writing, and a pod that could write to the node's folder could replace its
+neighbours' launcher. Both objects are kept when the PersistentVolumeClaims or the release are removed, since a volume
+stays for as long as a PersistentVolumeClaim is bound to it.
 */}}
 {{- if or .Values.tenants.namespaces .Values.tenants.claims }}
 {{- $labels := include "gpuledger.labels" (list . "tenants") | nindent 4 }}
@@ -17,10 +18,10 @@ spec:
       - { apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE] }
   validations:
     - expression: >-
-        !has(object.spec.volumes) || object.spec.volumes.all(own,
-          !has(own.persistentVolumeClaim) || !own.persistentVolumeClaim.claimName.startsWith('gpuledger-node')
-          || (has(own.persistentVolumeClaim.readOnly) && own.persistentVolumeClaim.readOnly))
-      message: "the claim gpuledger-node takes readOnly: true in its persistentVolumeClaim"
+        !has(object.spec.volumes) || object.spec.volumes.all(volume,
+          !has(volume.persistentVolumeClaim) || !volume.persistentVolumeClaim.claimName.startsWith('gpuledger-node')
+          || (has(volume.persistentVolumeClaim.readOnly) && volume.persistentVolumeClaim.readOnly))
+      message: "the PersistentVolumeClaim gpuledger-node needs readOnly: true in the pod's persistentVolumeClaim"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,6 +1,6 @@
 {{- /*
-Pod Security forbids a hostPath in a pod, and allows a claim. Such a volume has no node affinity, so each pod gets the
-folder of the node that it runs on.
+Pod Security forbids a hostPath in a pod, but allows a PersistentVolumeClaim. These volumes have no node affinity, so
+each pod gets the folder of the node that it runs on.
 */}}
 {{- $labels := include "gpuledger.labels" (list . "tenants") | nindent 4 }}
 {{- $claims := .Values.tenants.claims }}
