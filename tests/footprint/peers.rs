@@ -12,7 +12,8 @@ use gpuledger_tests::{Identity, Rig, node_of, stand_in};
 use crate::measure::{Exporter, WINDOW_S, measure};
 use crate::{Targets, calls};
 
-/// Starts nvitop-exporter with a fixed address. It would otherwise connect a socket to a private address to learn its own.
+/// Starts nvitop-exporter with a fixed address. It would otherwise
+/// connect a socket to a private address to learn its own.
 const NVITOP: &str = "import nvitop_exporter.cli as c, nvitop_exporter.exporter as e; \
     c.get_ip_address = e.get_ip_address = lambda: '127.0.0.1'; c.main()";
 

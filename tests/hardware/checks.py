@@ -1,4 +1,4 @@
-"""The exporter's figures against known loads and against nvidia-smi. Each function's docstring says what must hold."""
+"""Compares the exporter's figures with known loads and with nvidia-smi. Each check's docstring says what must hold."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from node import Missing, Session, attempt, in_host_pid_namespace
 from recording import Recording
 from results import Result
 
-# The most that a CUDA context adds to a process's own memory.
+# A CUDA context adds at most this much to a process's own memory.
 CONTEXT_MIB = 1_536
-# Each DCGM field, with nvidia-smi's name for it and how far two looks at it may differ.
+# Each DCGM field is listed with nvidia-smi's name for it, and with how far two readings of it may differ.
 SENSORS = {
     "DEV_POWER_USAGE": ("power.draw", 25),
     "DEV_GPU_TEMP": ("temperature.gpu", 4),
@@ -33,14 +33,14 @@ SENSORS_WITHOUT_MIG = {
 
 
 def run_doctor(session: Session, mps_settings: str = "") -> tuple[dict[str, Any], list[dict[str, str]]]:
-    """Its report, and all the checks in that."""
+    """Returns the doctor's report, and a list of all the checks in it."""
     flags = ["--json", "--config", session.config(mps_settings), "--state-dir", str(session.scratch)]
     done = attempt(session.exporter, "doctor", *flags)
     if not done.stdout:
         raise RuntimeError(f"the doctor made no report: {done.stderr.strip()[-500:]}")
     report = privacy.shorten_paths(json.loads(done.stdout))
     for section in report["sections"]:
-        # These name workloads.
+        # The checks of owners name workloads, so they stay out of the archive.
         section["checks"] = [check for check in section["checks"] if check["what"] != "owners"]
     return report, [check for section in report["sections"] for check in section["checks"]]
 
@@ -69,7 +69,7 @@ def doctor(session: Session, result: Result) -> None:
     if not in_host_pid_namespace():
         result.missing.append("the host's PID namespace")
         failures = [check for check in failures if check["what"] != "PID namespace"]
-    result.equal("its failures", [f"{check['what']}: {check['detail']}" for check in failures], [])
+    result.equal("the doctor's failures", [f"{check['what']}: {check['detail']}" for check in failures], [])
 
 
 def as_found(session: Session, result: Result) -> None:
@@ -136,7 +136,7 @@ def managed(session: Session, result: Result) -> None:
     with Loads(session) as loads:
         loads.start("managed", Pattern(mib=managed_mib(session), managed=True, duty=0.2, period_s=0.83))
         recording = loads.record_tenants("managed")
-    result.between("its share", recording.share(tenant="managed"), 0.999, 1)
+    result.between("the managed load's share", recording.share(tenant="managed"), 0.999, 1)
 
 
 def periodic(session: Session, result: Result) -> None:
@@ -155,7 +155,7 @@ def pytorch(session: Session, result: Result) -> None:
         load = loads.start_program("training", "train.py")
         recording = loads.record_tenants("pytorch")
     result.answers["PyTorch"] = load.facts["version"]
-    result.between("its share", recording.share(tenant="training"), 0.999, 1)
+    result.between("the training's share", recording.share(tenant="training"), 0.999, 1)
     result.between("MiB", recording.memory_mib(load.pid), load.facts["mib"], load.facts["mib"] + CONTEXT_MIB)
     expect_active_share(result, recording, "training", 0.6, 1.001)
 
@@ -166,7 +166,7 @@ def sensors(session: Session, result: Result) -> None:
     shown = []
     with Loads(session) as loads:
         loads.start("full", Pattern(mib=1_024, duty=1.0))
-        # For the clocks and the power to level off.
+        # The clocks and the power need time to level off.
         time.sleep(session.seconds / 3)
         recording = loads.record("full")
         with result.unless_missing():
@@ -185,23 +185,23 @@ def sensors(session: Session, result: Result) -> None:
 
 
 def one_sm(session: Session, result: Result) -> None:
-    """A kernel on one SM keeps the GPU busy, and only GPM tells it from one on all."""
+    """A kernel on one SM keeps the GPU busy, and only GPM tells it apart from a kernel on all SMs."""
     with Loads(session) as loads:
         load = loads.start("one", Pattern(duty=1.0, one_sm=True))
-        one = loads.record("one-sm")
+        on_one_sm = loads.record("one-sm")
     if not session.gpu.has_mig:
-        result.near("busy time on one SM", one.mean("utilization"), 1.0, 0.1)
-    if not one.has_gpm:
-        result.equal("SM activity without GPM", one.mean("sm"), None)
+        result.near("busy time on one SM", on_one_sm.mean("utilization"), 1.0, 0.1)
+    if not on_one_sm.has_gpm:
+        result.equal("SM activity without GPM", on_one_sm.mean("sm"), None)
         raise Missing("GPM, which came with Hopper")
     with Loads(session) as loads:
         loads.start("all", Pattern(duty=1.0))
-        every = loads.record("all-sms")
+        on_all_sms = loads.record("all-sms")
     sm_count = load.facts["sm_count"]
-    result.near("SM activity on one SM", one.mean("sm"), 1 / sm_count, 0.5 / sm_count)
-    result.near("SM activity on all", every.mean("sm"), 1.0, 0.15)
-    result.between("tensor activity", every.mean("tensor"), 0, 0.01)
-    result.between("FP32 activity", every.mean("fp32"), 0.02, 1)
+    result.near("SM activity on one SM", on_one_sm.mean("sm"), 1 / sm_count, 0.5 / sm_count)
+    result.near("SM activity on all SMs", on_all_sms.mean("sm"), 1.0, 0.15)
+    result.between("tensor activity", on_all_sms.mean("tensor"), 0, 0.01)
+    result.between("FP32 activity", on_all_sms.mean("fp32"), 0.02, 1)
 
 
 def mps_clients(session: Session, result: Result) -> None:

@@ -1,7 +1,7 @@
 """Checks gpuledger's figures against known loads on one unused GPU of this machine, and leaves one archive.
 
-It changes no setting of the GPU, and goes on past any part that is missing. The exit status is 1 if a step has failed,
-broken or run out of time.
+It changes no setting of the GPU, and skips any step for which a part is missing. The exit status is 1 if a step has
+failed, ended in an error or run out of time.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ LAST_STEP = "settings"
 # Of the time limit, this much is kept for the last step, for stopping an MPS daemon and for the archive.
 RESERVE_S = 30
 # A process that is stuck in the driver outlasts even SIGKILL.
-TIME_TO_DIE_S = 1
-# Where Debian, GKE and the GPU Operator put the driver's programs.
+KILL_TIMEOUT_S = 1
+# Debian, GKE and the GPU Operator put the driver's programs in these folders.
 DRIVER_FOLDERS = ["/usr/sbin", "/usr/local/nvidia/bin", "/run/nvidia/driver/usr/bin"]
 
 
@@ -46,27 +46,40 @@ def positive(text: str) -> int:
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(prog="gpuledger-hardware-check", description=__doc__)
-    flags.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="where the archive goes [default: .]")
+    flags.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="Write the archive to this folder [default: .]"
+    )
     flags.add_argument(
         "--gpu",
         default=os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0] or None,
-        help="an index, or the start of a GPU's or a MIG instance's UUID "
+        help="Test this GPU, named by its index or by the start of its UUID or a MIG instance's UUID "
         "[default: the first in CUDA_VISIBLE_DEVICES, or else the first that is unused]",
     )
     steps = [name for name in STEPS if name not in (FIRST_STEP, LAST_STEP)]
-    flags.add_argument("--only", nargs="+", choices=steps, default=steps, metavar="STEP", help=", ".join(steps))
-    flags.add_argument("--seconds", type=positive, default=12, help="the length of each recording [default: 12]")
     flags.add_argument(
-        "--limit", type=positive, default=465, metavar="SECONDS", help="for the whole run [default: 465]"
+        "--only",
+        nargs="+",
+        choices=steps,
+        default=steps,
+        metavar="STEP",
+        help=f"Run only these steps: {', '.join(steps)}",
+    )
+    flags.add_argument("--seconds", type=positive, default=12, help="Make each recording this long [default: 12]")
+    flags.add_argument(
+        "--limit",
+        type=positive,
+        default=465,
+        metavar="SECONDS",
+        help="End the whole run within this time [default: 465]",
     )
     flags.add_argument(
-        "--stop-client", action="store_true", help="also stop an MPS client of the check's own for 2 s with SIGSTOP"
+        "--stop-client", action="store_true", help="Also stop one of the check's own MPS clients for 2 s with SIGSTOP"
     )
     return flags
 
 
 def isolate_environment() -> None:
-    """The node's own settings for the exporter and for MPS have no part in the check."""
+    """Removes the node's own settings for the exporter and for MPS from the environment."""
     for name in list(os.environ):
         is_exporters = name.startswith(("GPULEDGER_", "DCGM_", "OTEL_")) and not name.startswith("GPULEDGER_STAND_IN")
         if is_exporters or name.startswith("CUDA_MPS_"):
@@ -83,7 +96,7 @@ def run_step(name: str, session: Session, deadline: float) -> dict[str, Any]:
     result_file = session.scratch / f"{name}.result"
     session_file.write_bytes(pickle.dumps(session))
     command = [sys.executable, "-B", str(HERE / "step.py"), name, str(session_file), str(result_file)]
-    # What outlives the step must not hold the check's own output open.
+    # A process that outlives the step must not hold the check's own output open.
     quiet = subprocess.DEVNULL
     process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
@@ -97,13 +110,13 @@ def run_step(name: str, session: Session, deadline: float) -> dict[str, Any]:
         # MPS clients are not in this group. They end by themselves, since their input closes.
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signal.SIGKILL)
-            process.wait(TIME_TO_DIE_S)
+            process.wait(KILL_TIMEOUT_S)
         mps.stop_leftovers(session.scratch)
     return {**outcome, "seconds": round(time.monotonic() - began, 1)}
 
 
-def say(text: str) -> None:
-    """A terminal that has gone must not cost the archive."""
+def show(text: str) -> None:
+    """Prints the text. Errors are ignored, so that the archive is still written if the terminal has closed."""
     with suppress(OSError):
         print(text, flush=True)
 
@@ -119,7 +132,7 @@ def run_steps(
         outcomes[name] = outcome
         found = run_step(name, session, end - (reserve_s / 3 if name == LAST_STEP else reserve_s))
         outcomes[name] = {"about": outcome["about"], **privacy.shorten_paths(found)}
-        say(report.describe(name, outcomes[name]))
+        show(report.describe(name, outcomes[name]))
         if name == FIRST_STEP and found.get("answers"):
             machine.update(found["answers"])
             session = replace(session, found_gpu=Gpu(**machine.pop("gpu")))
@@ -137,14 +150,14 @@ def main() -> int:
         scratch = Path(tempfile.mkdtemp(prefix="gpuledger-"))
         file = path.open("xb")
     except OSError as error:
-        print(f"cannot write {error.filename}: {error.strerror}; --out names another folder", file=sys.stderr)
+        print(f"cannot write {error.filename}: {error.strerror}; choose another folder with --out", file=sys.stderr)
         return 2
     session = Session(exporter, scratch / "results", scratch, flags.seconds, flags.gpu, flags.stop_client)
     session.results.mkdir()
     outcomes: dict[str, dict[str, Any]] = {}
     stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     for number in stops:
-        # As under nohup, a signal that is ignored stays so.
+        # A signal that is already ignored, as under nohup, stays ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
@@ -157,7 +170,7 @@ def main() -> int:
         with file:
             report.write_archive(file, name, session.results, machine, outcomes)
         shutil.rmtree(scratch, ignore_errors=True)
-        say(f"\n{report.conclusion(machine, outcomes)}\nThe archive is {path}")
+        show(f"\n{report.conclusion(machine, outcomes)}\nThe archive is {path}")
     return int(any(outcome["verdict"] in BAD_VERDICTS for outcome in outcomes.values()))
 
 

@@ -1,4 +1,4 @@
-"""A known load, which needs only the driver's libcuda. Its one argument is a `Pattern` as JSON.
+"""Runs a known load, which needs only the driver's libcuda. Its one argument is a `Pattern` as JSON.
 
 It prints a line of JSON once it runs, or once it is clear that it cannot. It answers each line of its input with the
 number of kernels that it has run, and ends when its input does.
@@ -29,12 +29,14 @@ MAX_CATCH_UP_S = 1.0
 
 @dataclass(frozen=True)
 class Pattern:
+    """How much memory a load uses, and when its kernels run."""
+
     mib: int = 64
-    # The share of each period in which a kernel runs.
+    # A kernel runs for this share of each period.
     duty: float = 0.0
-    # Where in the period it starts, as a share. Loads keep one clock, so two can take turns.
+    # The kernel starts after this share of the period. All loads use one clock, so two can take turns.
     offset: float = 0.0
-    # The default is no divisor of the time between a driver's samples.
+    # The default does not divide the time between a driver's samples.
     period_s: float = 0.037
     one_sm: bool = False
     managed: bool = False
@@ -47,6 +49,8 @@ class Unavailable(Exception):
 
 
 class Cuda:
+    """A CUDA context with the pattern's memory, and a kernel that spins for a given time."""
+
     def __init__(self, pattern: Pattern) -> None:
         try:
             self.library = ctypes.CDLL("libcuda.so.1")

@@ -16,14 +16,16 @@ from mps import Daemon
 from node import HERE, Missing, Session, in_host_pid_namespace
 from recording import Recording
 
-# For the driver's own averages to cover only the time of the loads.
+# This wait lets the driver's own averages cover only the time of the loads.
 SETTLE_S = 1.0
 
 
 @dataclass(frozen=True)
 class Load:
+    """A load's running process."""
+
     process: subprocess.Popen[bytes]
-    # What it said of itself once it ran.
+    # This is the JSON that the load printed once it ran.
     facts: dict[str, Any]
 
     @property
@@ -37,7 +39,7 @@ class Load:
 
 
 class Loads(ExitStack):
-    """Loads on the session's slice, by name. In a recording each is a tenant of that name.
+    """The loads that run on the session's slice, by name. In a recording, each is a tenant of that name.
 
     A load is ended through its input. An MPS client must get no signal, so it also has a session of its own.
     """
@@ -47,7 +49,7 @@ class Loads(ExitStack):
         self.session = session
         self.daemon = daemon
         self.running: dict[str, Load] = {}
-        # With a pipe folder in which no daemon is, a load cannot join one of the node's own.
+        # If the pipe folder has no daemon, a load cannot join one of the node's own daemons.
         pipe = daemon.client_pipe if daemon else session.scratch / "no-mps"
         slice_uuid = daemon.slice_uuid if daemon else session.unused_slice()
         self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": slice_uuid, "CUDA_MPS_PIPE_DIRECTORY": str(pipe)}
@@ -95,7 +97,10 @@ class Loads(ExitStack):
         return recording
 
     def record_tenants(self, name: str, interval_s: float | None = None) -> Recording:
-        """For a check of who is billed. In a container the driver may list the loads by the host's ids, or not at all."""
+        """Makes a recording for a check of who is billed.
+
+        In a container the driver may list the loads by the host's ids, or not at all.
+        """
         recording = self.record(name, interval_s)
         if not in_host_pid_namespace() and not any(recording.process(pid) for pid in self.names()):
             raise Missing("the host's PID namespace, outside which this driver does not list the loads")

@@ -1,4 +1,4 @@
-"""An MPS daemon of the check's own. It has its own folders, so no other process on the machine joins it."""
+"""Runs an MPS daemon for the check alone. It has its own folders, so no other process on the machine joins it."""
 
 from __future__ import annotations
 
@@ -21,12 +21,16 @@ FOLDER_PREFIX = "daemon-"
 
 @dataclass(frozen=True)
 class Reply:
-    # None if the tool has not ended in time.
+    """The exit status and the output of the control tool."""
+
+    # The status is None if the tool has not ended in time.
     status: int | None
     text: str
 
 
 class Daemon:
+    """An MPS control daemon, which is reached through its pipe folder."""
+
     def __init__(self, folder: Path, slice_uuid: str = "", protocol: int = 2) -> None:
         self.folder = folder
         self.slice_uuid = slice_uuid
@@ -71,7 +75,7 @@ class Daemon:
             raise Missing("an MPS server that starts")
 
     def stop(self) -> None:
-        """Each protocol has its own words for this. The daemon ends once its clients have."""
+        """Tells the daemon to quit, in the words of both protocols. It ends once its clients have."""
         self.run(command="quit\n", timeout_s=QUIT_TIMEOUT_S)
         self.run("-q", timeout_s=QUIT_TIMEOUT_S)
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -94,6 +98,6 @@ def daemon(session: Session, protocol: int = 2) -> Iterator[Daemon]:
 
 
 def stop_leftovers(scratch: Path) -> None:
-    """Those of a step that was cut off."""
+    """Stops the daemons of a step that was cut off."""
     for folder in scratch.glob(f"{FOLDER_PREFIX}*"):
         Daemon(folder).stop()

@@ -1,4 +1,4 @@
-"""The machine under test: which GPU is used, what the machine has, and how its programs are run."""
+"""Describes the machine under test, chooses the GPU to use, and runs the machine's programs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 HOST_PID_NAMESPACE = "pid:[4026531836]"
 # More memory than this is a sign of work that the driver does not list, as from another container.
 UNUSED_MIB = 1_024
-# How long the driver may take to forget the loads of the step before.
+# The driver may take this long to forget the loads of the step before.
 RELEASE_S = 10
 
 
@@ -27,9 +27,12 @@ class Missing(Exception):
 
 @dataclass(frozen=True)
 class Gpu:
+    """The GPU under test, as it was found before the first step."""
+
     index: int
     uuid: str
-    # What CUDA calls the slice that the loads run on: the GPU, or one MIG instance. None if MIG shows no instance.
+    # This is CUDA's name for the slice that the loads run on: the GPU or one MIG instance. It is None if MIG is on and
+    # has no instance.
     slice_uuid: str | None
     was_in_use: bool
     settings: dict[str, list[int]]
@@ -54,7 +57,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Session:
-    """What each step is told."""
+    """The settings and folders that each step is given."""
 
     exporter: str
     # What is written here goes into the archive.
@@ -72,14 +75,14 @@ class Session:
         return self.found_gpu
 
     def unused_slice(self) -> str:
-        """No load is ever started beside somebody's work."""
+        """Returns the slice's UUID once the GPU is unused, so that no load is ever started beside somebody's work."""
         deadline = time.monotonic() + RELEASE_S
         while self.gpu.was_in_use or is_in_use(self.gpu.device()):
             if self.gpu.was_in_use or time.monotonic() > deadline:
                 raise Missing("a GPU that nothing else is using")
             time.sleep(0.2)
         if self.gpu.slice_uuid is None:
-            raise Missing("a MIG instance: MIG is on and shows none")
+            raise Missing("a MIG instance (MIG is on, but has none)")
         return self.gpu.slice_uuid
 
     def config(self, more: str) -> str:
@@ -130,7 +133,7 @@ def describe_gpu(index: int, wanted: str | None) -> Gpu:
 
 
 def choose_gpu(wanted: str | None) -> Gpu:
-    """The one that `wanted` names by its index or the start of a UUID, or else the first that is unused."""
+    """Returns the GPU that `wanted` names by its index or the start of a UUID, or else the first that is unused."""
     gpus = []
     for index in range(nvml.device_count()):
         try:
@@ -148,7 +151,7 @@ def choose_gpu(wanted: str | None) -> Gpu:
 
 
 def machine_facts(exporter: str) -> dict[str, Any]:
-    """It asks no driver, so it cannot hang."""
+    """Describes the machine. It does not call the driver, so it cannot hang."""
     return {
         "exporter": output(exporter, "--version").strip(),
         "on the kit's C library": Path(exporter).name == "with-own-libc",

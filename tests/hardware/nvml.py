@@ -1,4 +1,4 @@
-"""The few NVML calls that the check makes itself, so that it needs no Python package. All of them only read."""
+"""Makes the few NVML calls that the check needs, without any Python package. All of them only read."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ERROR_NAMES = {
 NO_MEMORY_FIGURE = (1 << 64) - 1
 GPU_UTILIZATION_SAMPLES = 1
 MAX_ENTRIES = 1_024
-# With the number of values that each call gives.
+# Each setting is listed with the number of values that its call gives.
 SETTINGS = {
     "ComputeMode": 1,
     "PersistenceMode": 1,
@@ -31,28 +31,40 @@ SETTINGS = {
 
 
 class NvmlError(Exception):
+    """An NVML call has failed. `code` is its return value, if the call could be made."""
+
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
 
 
 class Memory(ctypes.Structure):
+    """This is NVML's nvmlMemory_v2_t."""
+
     _fields_ = [("version", c_uint)] + [(name, c_ulonglong) for name in ("total", "reserved", "free", "used")]
 
 
 class ProcessInfo(ctypes.Structure):
+    """This is NVML's nvmlProcessInfo_t."""
+
     _fields_ = [("pid", c_uint), ("bytes", c_ulonglong), ("instance_ids", c_uint * 2)]
 
 
 class ProcessSample(ctypes.Structure):
+    """This is NVML's nvmlProcessUtilizationSample_t."""
+
     _fields_ = [("pid", c_uint), ("time_us", c_ulonglong), ("sm_percent", c_uint), ("other_percents", c_uint * 3)]
 
 
 class Sample(ctypes.Structure):
+    """This is NVML's nvmlSample_t."""
+
     _fields_ = [("time_us", c_ulonglong), ("value", c_ulonglong)]
 
 
 class ProfileInfo(ctypes.Structure):
+    """This is NVML's nvmlGpuInstanceProfileInfo_t."""
+
     _fields_ = [
         ("id", c_uint),
         ("has_p2p", c_uint),
@@ -102,7 +114,7 @@ def device_count() -> int:
 
 
 class Device:
-    """A GPU, or a MIG instance."""
+    """This is NVML's handle for a GPU or a MIG instance."""
 
     def __init__(self, getter: str, *arguments: object) -> None:
         self.handle = c_void_p()
@@ -119,7 +131,7 @@ class Device:
         return text("nvmlDeviceGetName", self.handle)
 
     def settings(self) -> dict[str, list[int]]:
-        """Those that the driver gives."""
+        """Returns the settings that the driver can report."""
         found = {}
         for name, count in SETTINGS.items():
             try:
@@ -132,7 +144,7 @@ class Device:
         return self.settings().get("MigMode", [0])[0] == 1
 
     def is_numa_node(self) -> bool:
-        """Its used memory is then the operating system's figure, with the page cache in it."""
+        """Returns whether the GPU is a NUMA node. Its used memory then includes the operating system's page cache."""
         try:
             numbers("nvmlDeviceGetNumaNodeId", 1, self.handle)
         except NvmlError:
@@ -149,7 +161,7 @@ class Device:
         return found
 
     def memory_mib(self) -> tuple[int, int] | None:
-        """How much is used, and of how much. Some devices have no such figure."""
+        """Returns the used and the total memory, or None on a device that reports neither."""
         memory = Memory(version=ctypes.sizeof(Memory) | 2 << 24)
         try:
             call("nvmlDeviceGetMemoryInfo_v2", self.handle, byref(memory))
@@ -158,7 +170,7 @@ class Device:
         return memory.used // MIB, memory.total // MIB
 
     def processes(self, kind: str = "Compute") -> dict[int, int | None]:
-        """MiB by listed id. `kind` is Compute or MPSCompute."""
+        """Returns the MiB of each process id that the driver lists. `kind` is Compute or MPSCompute."""
         count = c_uint(MAX_ENTRIES)
         # Early drivers of the 535 series write longer records than they should.
         infos = (ProcessInfo * (2 * MAX_ENTRIES))()
@@ -168,7 +180,7 @@ class Device:
         }
 
     def process_samples(self, since_us: int) -> list[tuple[int, int]]:
-        """Each id with its smUtil."""
+        """Returns the process id and the smUtil of each sample."""
         count = c_uint(MAX_ENTRIES)
         samples = (ProcessSample * MAX_ENTRIES)()
         try:
@@ -180,7 +192,7 @@ class Device:
         return [(sample.pid, sample.sm_percent) for sample in samples[: count.value]]
 
     def sample_times_us(self) -> list[int]:
-        """Of the ring of utilisation samples."""
+        """Returns the times in the driver's ring of utilisation samples."""
         count = c_uint(MAX_ENTRIES)
         samples = (Sample * MAX_ENTRIES)()
         since = c_ulonglong(0)

@@ -12,12 +12,12 @@ from node import Gpu
 
 FIRST_UID = 60_001
 SALT = os.urandom(16)
-# The kinds of line that a replay needs, but for the header. What schedulers say is not among them.
+# A replay needs the header and these kinds of line. What schedulers say is not among them.
 KEPT_LINES = ("driver", "reading", "faults", "xid", "tick")
 
 
 def processes(value: Any) -> Iterator[dict[str, Any]]:
-    """Those of a reading, on any slice."""
+    """Yields the processes of a reading, on any slice."""
     if isinstance(value, dict) and "owner" in value:
         yield value
     elif isinstance(value, (dict, list)):
@@ -57,7 +57,7 @@ def anonymise(lines: list[dict[str, Any]], gpu: Gpu, tenants: dict[int, str]) ->
 
 
 def replace_uuids(text: str) -> str:
-    """Within one run a UUID always becomes the same other one, and a start of it the start of that."""
+    """Replaces UUIDs. Within one run, a UUID always gets the same replacement, and its start gets the start of that."""
 
     def replacement(match: re.Match[str]) -> str:
         uuid = match[0]

@@ -30,7 +30,7 @@ def or_error(ask: Callable[[], object]) -> object:
 
 
 def listing(session: Session, names: dict[int, str]) -> dict[str, object]:
-    """What the driver shows now, with a name in place of each id that is known."""
+    """Returns what the driver lists at present, with a name in place of each id that is known."""
     time.sleep(SETTLE_S + session.seconds / 6)
     device = session.gpu.slice()
 
@@ -123,10 +123,12 @@ def mps_replies(session: Session, result: Result) -> None:
         result.answers["replies"] = replies
         server = daemon.servers()[0]
         ask("ps", "get_device_client_list", "device_query", f"get_server_status {server}", f"get_client_list {server}")
-        looks = [f"get_device_pinned_mem_limit {server} {name}" for name in (0, daemon.slice_uuid, NO_SUCH_UUID)]
-        ask(*looks)
+        limit_queries = [
+            f"get_device_pinned_mem_limit {server} {name}" for name in (0, daemon.slice_uuid, NO_SUCH_UUID)
+        ]
+        ask(*limit_queries)
         for setting in ("0 1500M", f"{daemon.slice_uuid} 900M", "0 8G", "0 0M", "0 8G"):
-            ask(f"set_device_pinned_mem_limit {server} {setting}", *looks)
+            ask(f"set_device_pinned_mem_limit {server} {setting}", *limit_queries)
         ask(*(f"set_active_thread_percentage {server} {percent}" for percent in (33.37, 250, 25)))
         ask(f"get_active_thread_percentage {server}", "set_active_thread_percentage 1 25", "no_such_command")
         result.answers["SM activity of the running client under 25%"] = loads.record("mps-limited").mean("sm")
@@ -162,7 +164,8 @@ def mps_stop(session: Session, result: Result) -> None:
         raise Missing("--stop-client, since NVIDIA does not say that stopping an MPS client is safe")
 
     def kernels_a_second(load: Load) -> float:
-        before, began = load.kernels_run(), time.monotonic()
+        before = load.kernels_run()
+        began = time.monotonic()
         time.sleep(STOP_S / 2)
         return round((load.kernels_run() - before) / (time.monotonic() - began), 1)
 
@@ -170,7 +173,7 @@ def mps_stop(session: Session, result: Result) -> None:
         stopped = loads.start("stopped", Pattern(duty=0.9))
         neighbour = loads.start("neighbour", Pattern(duty=0.9))
         result.answers["the neighbour's kernels a second before"] = kernels_a_second(neighbour)
-        # A process apart resumes it, even if this step is cut off.
+        # A separate process resumes the client, even if this step is cut off.
         script = f"kill -STOP {stopped.pid}; sleep {STOP_S}; kill -CONT {stopped.pid}"
         with subprocess.Popen(["/bin/sh", "-c", script], start_new_session=True):
             result.answers["the neighbour's meanwhile"] = kernels_a_second(neighbour)

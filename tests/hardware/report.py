@@ -1,4 +1,4 @@
-"""The summary that is printed, and the archive."""
+"""Writes the printed summary and the archive."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ def describe(name: str, outcome: dict[str, Any]) -> str:
     notes = [outcome["cause"]] if "cause" in outcome else []
     for comparison in outcome.get("comparisons", []):
         if not comparison["holds"]:
-            found, expected = json.dumps(comparison["found"]), comparison["expected"]
+            found = json.dumps(comparison["found"])
+            expected = comparison["expected"]
             notes.append(f"{comparison['what']}: found {found}, expected {expected}")
     notes += [f"missing: {part}" for part in outcome.get("missing", [])]
     return "\n".join([f"{outcome['verdict']:<9}  {name}", *(f"{'':<11}  {note}" for note in notes)])
@@ -37,7 +38,7 @@ def conclusion(machine: dict[str, Any], outcomes: dict[str, dict[str, Any]]) -> 
 def write_archive(
     file: IO[bytes], name: str, folder: Path, machine: dict[str, Any], outcomes: dict[str, dict[str, Any]]
 ) -> None:
-    """It has the files that the steps have left in `folder`, and the outcomes."""
+    """Writes an archive of the outcomes, and of the files that the steps have left in `folder`."""
     verdicts = {step: outcome for step, outcome in outcomes.items() if STEPS[step] not in QUESTIONS}
     answers = {step: outcome for step, outcome in outcomes.items() if STEPS[step] in QUESTIONS}
     summary = [*(describe(step, outcome) for step, outcome in outcomes.items()), "", conclusion(machine, outcomes), ""]

@@ -1,4 +1,4 @@
-"""What a step has found."""
+"""Collects what a step has found, and turns it into a verdict."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Result:
         self.comparisons.append({"what": what, "found": found, "expected": expected, "holds": found == expected})
 
     def between(self, what: str, found: float | None, least: float, most: float) -> None:
-        """An unknown figure lies in no range."""
+        """Checks that a figure is in a range. An unknown figure fails."""
         holds = found is not None and least <= found <= most
         shown = None if found is None else round(found, 4)
         self.comparisons.append({"what": what, "found": shown, "expected": f"{least:g} to {most:g}", "holds": holds})

@@ -1,4 +1,4 @@
-"""A PyTorch training loop that keeps the GPU busy. Like load.py, it prints a line of JSON and ends with its input."""
+"""Runs a PyTorch training loop that keeps the GPU busy. Like load.py, it prints JSON once and ends with its input."""
 
 from __future__ import annotations
 

@@ -20,7 +20,8 @@ WHOLE, SHARED = (f"GPU-0000000{index}-5111-4000-8000-000000000000" for index in 
 RESOURCES = {"nvidia.com/gpu": [WHOLE], "nvidia.com/gpu.shared": [f"{SHARED}::0", f"{SHARED}::1"]}
 PLUGINS = Path("/var/lib/kubelet/device-plugins")
 POD_RESOURCES = "/var/lib/kubelet/pod-resources/kubelet.sock"
-SCENARIO, TRUTH = Path("/run/nvidia/node.json"), Path("/run/truth.jsonl")
+SCENARIO = Path("/run/nvidia/node.json")
+TRUTH = Path("/run/truth.jsonl")
 POLL_SECONDS = 0.25
 
 
@@ -28,12 +29,13 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def note(event: str, device: str, **details: object) -> None:
+def record_event(event: str, device: str, **details: object) -> None:
     with TRUTH.open("a") as file:
         file.write(json.dumps({"event": event, "device": device, "at_ms": now_ms(), **details}) + "\n")
 
 
 def field(number: int, value: str | bytes) -> bytes:
+    """Encodes one protobuf field that is a string or a message."""
     data = value.encode() if isinstance(value, str) else value
     length = [len(data)] if len(data) < 128 else [len(data) % 128 + 128, len(data) // 128]
     return bytes([number << 3 | 2, *length]) + data
@@ -45,6 +47,7 @@ def varint(data: Iterator[int]) -> int:
 
 
 def fields(message: bytes, number: int) -> Iterator[bytes]:
+    """Yields the values of a protobuf message's field that is a string or a message."""
     data = iter(message)
     for tag in data:
         size = varint(data)
@@ -63,7 +66,8 @@ class Driver:
     """Keeps the stand-in driver's file in step with the processes that have a GPU open."""
 
     def __init__(self) -> None:
-        self.lock, self.booted_ms = threading.Lock(), now_ms()
+        self.lock = threading.Lock()
+        self.booted_ms = now_ms()
         self.jobs: dict[str, list[dict[str, Any]]] = {WHOLE: [], SHARED: []}
         self.write()
 
@@ -86,11 +90,11 @@ class Driver:
                 job = {"pid": pid, "role": "Plain", "slice": 0, "memory_mib": 4000, "demand": 0.2, "during": during}
                 self.jobs[device.partition("::")[0]].append(job)
                 self.write()
-                note("opened", device)
+                record_event("opened", device)
                 connection.recv(1)
             during["end"] = now_ms()
             self.write()
-            note("closed", device)
+            record_event("closed", device)
 
 
 def device_path(device: str) -> str:
@@ -107,7 +111,7 @@ def start_plugin(resource: str, endpoint: Path) -> Any:
     def allocate(request: bytes, _context: Any) -> bytes:
         [container] = fields(request, 1)
         [device] = map(bytes.decode, fields(container, 1))
-        note("granted", device)
+        record_event("granted", device)
         mount = field(1, "/dev/gpu") + field(2, device_path(device))
         return field(1, field(2, mount))
 
@@ -123,7 +127,7 @@ def start_plugin(resource: str, endpoint: Path) -> Any:
 
 
 def register(resource: str) -> None:
-    """A kubelet that starts deletes the plugins' sockets, and they register again."""
+    """Keeps the plugin registered. A kubelet that starts deletes the plugins' sockets, and they must register again."""
     endpoint = PLUGINS / resource.replace("/", "-")
     while True:
         server = start_plugin(resource, endpoint)
@@ -138,7 +142,7 @@ def register(resource: str) -> None:
 
 
 def holders(listing: bytes) -> set[tuple[str, str]]:
-    """Pairs of a device and its pod's name."""
+    """Returns each device in the kubelet's list, with its pod's name."""
     return {
         (device.decode(), next(fields(pod, 1)).decode())
         for pod in fields(listing, 1)
@@ -149,7 +153,7 @@ def holders(listing: bytes) -> set[tuple[str, str]]:
 
 
 def watch_releases() -> None:
-    """The kubelet tells a plugin of no release, so its list is read far more often than the exporter reads it."""
+    """Records grants and releases. A plugin is told of no release, so this polls far more often than the exporter."""
     held: set[tuple[str, str]] = set()
     held_at_ms = 0
     channel = grpc.insecure_channel(f"unix://{POD_RESOURCES}", [("grpc.max_reconnect_backoff_ms", 500)])
@@ -163,7 +167,7 @@ def watch_releases() -> None:
             continue
         for event, changed in (("listed", listed - held), ("released", held - listed)):
             for device, pod in changed:
-                note(event, device, pod=pod, after_ms=held_at_ms)
+                record_event(event, device, pod=pod, after_ms=held_at_ms)
         held = listed
         held_at_ms = asked_ms
 

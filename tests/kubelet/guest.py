@@ -1,4 +1,4 @@
-"""A QEMU guest that joins the test's cluster as the node gpu-1. It can reach the API server, and nothing else."""
+"""Runs a QEMU guest that joins the test's cluster as the node gpu-1. It can reach only the API server."""
 
 import os
 import shlex
@@ -13,7 +13,8 @@ from images import add_images
 
 HERE = Path(__file__).parent
 FILES = Path(os.environ["GPULEDGER_GUEST"])
-SHELL_PORT, KUBELET_PORT = 2222, 10250
+SHELL_PORT = 2222
+KUBELET_PORT = 10250
 
 
 def make_disk(cluster: Cluster, disk: Path) -> None:
@@ -23,7 +24,7 @@ def make_disk(cluster: Cluster, disk: Path) -> None:
         for program in (FILES / "kubernetes/bin/kubelet", HERE / "device_plugin.py"):
             shutil.copy(program, root / "usr/local/bin")
         shutil.copy(cluster.ca, root / "etc/kubernetes")
-        # It stands for the root of the GPU Operator's driver container.
+        # /opt/driver is used as the root of the GPU Operator's driver container.
         library = root / "opt/driver/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.590.48.01"
         library.parent.mkdir(parents=True)
         run("strip", "-o", library, PROGRAMS / "deps/libgpuledger_nvml_stand_in.so")
@@ -34,12 +35,17 @@ def make_disk(cluster: Cluster, disk: Path) -> None:
 
 
 def accelerators() -> list[str]:
-    """QEMU takes the first that opens. A KVM without hardware support may open, and yet not boot an ordinary kernel."""
+    """Lists accelerators, of which QEMU uses the first that opens.
+
+    A KVM without hardware support may open, and yet not boot an ordinary kernel.
+    """
     has_hardware = {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())
     return (["-accel", "kvm"] if has_hardware else []) + ["-accel", "tcg"]
 
 
 class Guest:
+    """A running guest, in which the test can run shell commands."""
+
     def __init__(self, stack: ExitStack, cluster: Cluster) -> None:
         folder = scratch(stack)
         self.console = folder / "console"
@@ -68,7 +74,7 @@ class Guest:
         )
 
     def attempt(self, command: str) -> str | None:
-        """The output of a shell command, or `None` if it failed or the guest is not up."""
+        """Returns the output of a shell command, or `None` if it failed or the guest is not up."""
         if self.qemu.poll() is not None:
             raise AssertionError(f"QEMU has ended:\n{self.console.read_text()}")
         try:

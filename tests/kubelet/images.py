@@ -17,6 +17,8 @@ OCI = "application/vnd.oci.image."
 
 
 class Layout:
+    """A folder in the OCI image layout, to which blobs are added."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / "blobs/sha256").mkdir(parents=True)
@@ -43,13 +45,14 @@ class Layout:
 
 
 def add_images(root: Path, debian: Path, scratch: Path) -> None:
-    """The project's image has the Dockerfile's files, user and environment."""
+    """Adds the images to the guest's root. The project's image has the Dockerfile's files, user and environment."""
     (root / "layers").mkdir()
     run("cp", "-a", programs_layer(), root / "layers/programs")
     run("cp", "-a", debian, root / "layers/base")
 
     layout = Layout(scratch)
-    base, programs = layout.layer("base"), layout.layer("programs")
+    base = layout.layer("base")
+    programs = layout.layer("programs")
     path = f"PATH={SYSTEM_PATH}"
     environment = [path, "XDG_STATE_HOME=/var/lib", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64"]
     images = [

@@ -1,4 +1,4 @@
-"""The chart with its default values on a real kubelet and containerd, from tenants' pods to their statement."""
+"""Tests the chart's default values on a real kubelet and containerd, from tenants' pods to their statement."""
 
 import json
 import sys
@@ -27,6 +27,8 @@ rate = [{{ model = "*", per_gpu_hour = "3600" }}]
 
 
 class Pod(NamedTuple):
+    """A tenant's pod, with the GPU share that it asks for and should be billed for."""
+
     namespace: str
     tenant: str
     resource: str
@@ -40,11 +42,13 @@ PODS = {
     "serve": Pod("speech", "speech", "nvidia.com/gpu.shared", "time_slice", 0.5),
     "idle": Pod("speech", "speech", "nvidia.com/gpu", "exclusive", 1.0),
 }
-STAY = "$SIG{TERM} = sub { exit }; sleep"
+RUN_UNTIL_STOPPED = "$SIG{TERM} = sub { exit }; sleep"
 OPEN_GPU = 'use Socket; socket(GPU, AF_UNIX, SOCK_STREAM, 0); connect(GPU, pack_sockaddr_un("/dev/gpu")) or die $!;'
 
 
 class RealNode(unittest.TestCase):
+    """The one test goes through the life of a node, since a guest takes minutes to boot."""
+
     def setUp(self) -> None:
         self.started = time.monotonic()
         stack = self.enterContext(ExitStack())
@@ -52,10 +56,10 @@ class RealNode(unittest.TestCase):
         start(stack, "kube-scheduler", self.cluster.kubeconfig, "--secure-port=0", "--leader-elect=false")
         self.guest = Guest(stack, self.cluster)
 
-    def wait(self, what: str, look: Callable[[], T | None]) -> T:
+    def wait(self, what: str, poll: Callable[[], T | None]) -> T:
         def slowly() -> T | None:
             time.sleep(1)
-            return look()
+            return poll()
 
         def state() -> str:
             return self.guest.log() + self.cluster.kubectl("get", "pods", "--all-namespaces")
@@ -65,7 +69,7 @@ class RealNode(unittest.TestCase):
         return found
 
     def exec(self, component: str, *words: str) -> str:
-        """As the docs have it."""
+        """Runs a command in the component's container, in the way that the manual shows."""
         where = "gpuledger-0" if component == "aggregator" else "daemonset/gpuledger-exporter"
         return self.cluster.kubectl("exec", "-n", NAMESPACE, where, "-c", component, "--", *words)
 
@@ -115,7 +119,7 @@ class RealNode(unittest.TestCase):
         self.guest.run(f"echo {record} >/etc/cluster-hosts && systemctl restart dns")
 
     def start_driver(self) -> None:
-        """As the Operator's driver container does, some time after the exporter's pod has started."""
+        """Mounts the driver as the Operator's driver container does, some time after the exporter's pod has started."""
         waiting = "grep -s 'Waiting for NVIDIA' /var/log/pods/*/exporter/*.log"
         self.wait("the exporter's wait for a driver", lambda: self.guest.attempt(waiting))
         self.guest.run("mount --bind /opt/driver /run/nvidia/driver")
@@ -149,9 +153,12 @@ class RealNode(unittest.TestCase):
         self.cluster.kubectl("delete", "pod", name, f"--namespace={PODS[name].namespace}")
 
     def run_pods(self) -> None:
-        """Three live through a restart of the kubelet. The fourth takes over a GPU, never opens it, and ends by itself."""
+        """Runs four pods, of which three live through a restart of the kubelet.
+
+        The fourth takes over a GPU, never opens it, and ends by itself.
+        """
         for name in ("train", "serve", "notebook"):
-            self.start_pod(name, OPEN_GPU + STAY)
+            self.start_pod(name, OPEN_GPU + RUN_UNTIL_STOPPED)
         self.wait("three processes", lambda: sum(line["event"] == "opened" for line in self.truth()) == 3)
         self.guest.run("systemctl stop kubelet && sleep 10 && systemctl start kubelet")
         registered = (
@@ -165,8 +172,11 @@ class RealNode(unittest.TestCase):
         self.delete_pod("notebook")
 
     def held_seconds(self) -> dict[str, tuple[float, float]]:
-        """The least and the most time for which each pod that is over can have had its device. The grant lies between
-        the kubelet's call of the device plugin and its first list with the pod, and the release between two lists."""
+        """Returns the least and the most time for which each finished pod can have had its device.
+
+        The grant lies between the kubelet's call of the device plugin and its first list with the pod. The release lies
+        between two lists.
+        """
         allocated_ms: dict[str, int] = {}
         grants: dict[str, tuple[int, int]] = {}
         held: dict[str, tuple[float, float]] = {}
@@ -183,10 +193,8 @@ class RealNode(unittest.TestCase):
         return held
 
     def metrics(self) -> str:
-        password, address = (
-            self.cluster.secret("gpuledger")["exporter-password"],
-            self.cluster.pod("exporter")["status"]["podIP"],
-        )
+        password = self.cluster.secret("gpuledger")["exporter-password"]
+        address = self.cluster.pod("exporter")["status"]["podIP"]
         request = f"GET /metrics HTTP/1.0\r\nAuthorization: {basic('prometheus', password)}\r\n\r\n"
         return self.guest.attempt(f"printf '{request}' | socat -,ignoreeof TCP:{address}:9400") or ""
 
@@ -213,7 +221,10 @@ class RealNode(unittest.TestCase):
         self.assertEqual(float(statement["fleet"]["unattributed_gpu_hours"]), 0)
 
     def check_later_devices(self) -> None:
-        """NVML makes the device file of a new MIG instance itself. The kernel's log stands for such a device."""
+        """Checks that the exporter can make and open a device file, as NVML does for a new MIG instance.
+
+        The kernel's log is used in place of such a device.
+        """
         self.guest.run("systemctl daemon-reload")
         self.exec("exporter", "sh", "-c", "mknod /dev/later c 1 11 && exec 3</dev/later")
 

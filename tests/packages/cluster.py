@@ -1,4 +1,4 @@
-"""A real etcd, API server and controller manager, with the Prometheus Operator's kinds."""
+"""Runs a real etcd, API server and controller manager, with the Prometheus Operator's kinds."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from gpu_operator import operator_labels
 Object = dict[str, Any]
 NAMESPACE = "gpuledger"
 CONTROLLERS = "daemonset,statefulset,serviceaccount,persistentvolume-binder,root-ca-cert-publisher"
-# Where a pod finds the API server.
+# A pod finds the API server at this address.
 SERVICE_ADDRESS = "10.0.0.1"
 
 
@@ -22,8 +22,9 @@ def free_ports(count: int) -> list[int]:
 
 
 def operator_kind(kind: str) -> Object:
-    """Without the Operator's schema, so any field passes."""
-    group, plural = "monitoring.coreos.com", kind.lower() + "s"
+    """Defines one of the Operator's kinds without its schema, so any field passes."""
+    group = "monitoring.coreos.com"
+    plural = kind.lower() + "s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
     return {
@@ -40,12 +41,15 @@ def operator_kind(kind: str) -> Object:
 
 
 class Cluster:
+    """A control plane with the nodes gpu-1 and cpu-1, which runs until the stack closes."""
+
     def __init__(self, stack: ExitStack) -> None:
         folder = self.folder = scratch(stack)
         self.port, client, peer = free_ports(3)
         certify(folder, "kubernetes", SERVICE_ADDRESS)
         (folder / "tokens.csv").write_text("admin,admin,1,system:masters\ngpu-1,system:node:gpu-1,2,system:nodes\n")
-        self.ca, self.kubeconfig = folder / "ca.crt", f"--kubeconfig={folder}/kubeconfig"
+        self.ca = folder / "ca.crt"
+        self.kubeconfig = f"--kubeconfig={folder}/kubeconfig"
         for line in (
             f"set-cluster test --server=https://127.0.0.1:{self.port} --certificate-authority={self.ca}",
             "set-credentials test --token=admin",
@@ -55,7 +59,8 @@ class Cluster:
             run("kubectl", self.kubeconfig, "config", *line.split())
 
         log = folder / "log"
-        etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+        etcd = f"http://127.0.0.1:{client}"
+        peers = f"http://127.0.0.1:{peer}"
         for command in (
             f"""etcd --data-dir {folder}/etcd --listen-client-urls {etcd} --advertise-client-urls {etcd}
                 --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}""",
@@ -84,16 +89,16 @@ class Cluster:
     def kubectl(self, *words: Word, text: str = "") -> str:
         return succeeded(self.attempt(*words, text=text))
 
-    def create(self, thing: Object) -> None:
-        self.kubectl("create", "--filename=-", text=json.dumps(thing))
+    def create(self, manifest: Object) -> None:
+        self.kubectl("create", "--filename=-", text=json.dumps(manifest))
 
     def get(self, *words: Word, namespace: str = NAMESPACE) -> Object:
-        """Empty for what does not exist."""
+        """Returns the object, or an empty one if it does not exist."""
         found = self.kubectl("get", f"--namespace={namespace}", "--output=json", "--ignore-not-found", *words)
         return dict(json.loads(found or "{}"))
 
     def read(self, *words: Word, text: str = "") -> Object:
-        """One object of a YAML file, which is not sent."""
+        """Parses one object of a YAML file, without sending it."""
         return dict(json.loads(self.kubectl("create", "--dry-run=client", "--output=json", *words, text=text)))
 
     def secret(self, name: str) -> dict[str, str]:
@@ -112,12 +117,12 @@ class Cluster:
         eventually("its service account", lambda: self.get("serviceaccount", "default", namespace=name))
 
     def install(self, *values: Word) -> None:
-        """Or upgrades, from the chart's own values."""
+        """Installs or upgrades the release, starting from the chart's default values."""
         release = ["upgrade", "--install", "--reset-values", f"--namespace={NAMESPACE}", "gpuledger"]
         run("env", f"HELM_CACHE_HOME={self.folder}/cache", "helm", self.kubeconfig, *release, CHART, *values)
 
     def exporters(self) -> dict[str, list[Object]]:
-        """The pods that the DaemonSets have made, by the node that each is meant for."""
+        """Returns the pods that the DaemonSets have made, by the node that each is meant for."""
         found: dict[str, list[Object]] = {}
         for pod in self.get("pods", "--selector=app.kubernetes.io/component=exporter").get("items", []):
             affinity = pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
@@ -125,12 +130,12 @@ class Cluster:
         return found
 
     def bind(self, pod: Object, node: str) -> None:
-        """As the scheduler would."""
+        """Binds the pod to the node, as the scheduler would."""
         metadata = {key: pod["metadata"][key] for key in ("name", "namespace")}
         self.create({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}})
 
     def pod(self, component: str) -> Object:
-        """The one that its controller has made."""
+        """Waits for the one pod that the component's controller makes."""
         selector = f"--selector=app.kubernetes.io/component={component}"
         [pod] = eventually(f"the {component}'s pod", lambda: self.get("pods", selector).get("items"))
         return dict(pod)

@@ -1,4 +1,4 @@
-"""The packages under test, and ways to run a program, wait for it and ask it."""
+"""Finds the packages under test, and has helpers that run a program, wait for it and query it."""
 
 import base64
 import json
@@ -29,8 +29,9 @@ PACKAGES = Path(os.environ["GPULEDGER_PACKAGES"])
 TARBALL = PACKAGES / f"gpuledger-{VERSION}-linux-{platform.machine()}.tar.gz"
 CHART = PACKAGES / f"gpuledger-chart-{VERSION}.tgz"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# Both are of the tenant `vision` in the example configuration.
-TENANT_UID, TENANT_NAMESPACE = 2001, "vision-train"
+# The example configuration bills both to the tenant `vision`.
+TENANT_UID = 2001
+TENANT_NAMESPACE = "vision-train"
 
 
 def attempt(*words: Word, text: str = "") -> Outcome:
@@ -47,10 +48,10 @@ def run(*words: Word, text: str = "") -> str:
     return succeeded(attempt(*words, text=text))
 
 
-def eventually(what: str, look: Callable[[], T | None], log: Callable[[], str] = str, limit_s: int = 120) -> T:
+def eventually(what: str, poll: Callable[[], T | None], log: Callable[[], str] = str, limit_s: int = 120) -> T:
     """Waits for something that must happen. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + limit_s
-    while not (found := look()):
+    while not (found := poll()):
         if time.monotonic() > deadline:
             raise AssertionError(f"gave up waiting for {what}\n{log()[-4000:]}")
         time.sleep(0.2)
@@ -58,7 +59,7 @@ def eventually(what: str, look: Callable[[], T | None], log: Callable[[], str] =
 
 
 def start(stack: ExitStack, *words: Word, log: Path | None = None) -> subprocess.Popen[bytes]:
-    """The process is killed when the stack closes."""
+    """Starts a process, which is killed when the stack closes."""
     with open(log or os.devnull, "ab") as file:
         process = stack.enter_context(subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=file, stderr=file))
     stack.callback(process.kill)
@@ -74,8 +75,9 @@ def scratch(stack: ExitStack) -> Path:
 
 
 def debian(stack: ExitStack, *lower: Word) -> Path:
-    """The root of a minimal Debian, or of these layers, the topmost first. Its changes are thrown away."""
-    folder, root = scratch(stack), scratch(stack)
+    """Mounts a minimal Debian, or these layers with the topmost first, and returns its root. Changes are thrown away."""
+    folder = scratch(stack)
+    root = scratch(stack)
     # An overlay's upper layer cannot be on another overlay, as /tmp is in a container.
     run("mount", "-t", "tmpfs", "tmpfs", folder)
     stack.callback(run, "umount", "--lazy", folder)
@@ -89,8 +91,10 @@ def debian(stack: ExitStack, *lower: Word) -> Path:
 
 
 def install_driver(root: Path, pid: int, folder: Path | None = None) -> None:
-    """The stand-in driver, with one H100 that the process has to itself. It reads GPULEDGER_STAND_IN=/node.json.
-    Its library goes in the folder, or else in the root's /usr/lib."""
+    """Installs the stand-in driver, with one H100 that the process has to itself.
+
+    The driver needs GPULEDGER_STAND_IN=/node.json. Its library goes in the folder, or else in the root's /usr/lib.
+    """
     job = {"pid": pid, "role": "Plain", "slice": 0, "memory_mib": 4000, "demand": 0.5}
     jobs = [{**job, "during": {"start": 0, "end": 2**63 - 1}}]
     device = {"uuid": "GPU-00000001-5111-4000-8000-000000000000", "model": "H100", "jobs": jobs, "faults": []}
@@ -98,7 +102,7 @@ def install_driver(root: Path, pid: int, folder: Path | None = None) -> None:
     (root / "node.json").write_text(json.dumps({**node, "devices": [device]}))
     folder = folder or root / "usr/lib"
     folder.mkdir(parents=True, exist_ok=True)
-    # An exporter may be waiting for it.
+    # The library is renamed into place, since an exporter may be waiting for it.
     shutil.copy(PROGRAMS / "deps/libgpuledger_nvml_stand_in.so", folder / "new")
     (folder / "new").rename(folder / "libnvidia-ml.so.1")
 
@@ -106,7 +110,8 @@ def install_driver(root: Path, pid: int, folder: Path | None = None) -> None:
 def certify(folder: Path, host: str, address: str = "127.0.0.1") -> None:
     """Writes tls.crt and tls.key for the name, the address and 127.0.0.1, and the ca.crt that signs them."""
     new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "1"]
-    ca, ca_key = folder / "ca.crt", folder / "ca.key"
+    ca = folder / "ca.crt"
+    ca_key = folder / "ca.key"
     run(*new, "-subj", "/CN=ca", "-addext", "keyUsage=keyCertSign", "-out", ca, "-keyout", ca_key)
     leaf = ["-addext", f"subjectAltName=DNS:{host},IP:127.0.0.1,IP:{address}", "-addext", "basicConstraints=CA:FALSE"]
     files = ["-out", f"{folder}/tls.crt", "-keyout", f"{folder}/tls.key"]
@@ -118,7 +123,7 @@ def basic(user: str, password: str) -> str:
 
 
 def get(url: str, authorization: str = "", ca: str | None = None) -> tuple[int, str]:
-    """The status is 0 where nothing answers."""
+    """Returns the status and the body. The status is 0 if nothing answers."""
     tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=ca))
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
     request = urllib.request.Request(url, headers={"Authorization": authorization} if authorization else {})
@@ -133,5 +138,5 @@ def get(url: str, authorization: str = "", ca: str | None = None) -> tuple[int, 
 
 
 def billed(report: str) -> dict[str, str]:
-    """Each tenant's cost in the JSON of a statement."""
-    return {own["tenant"]: own["cost"] for own in json.loads(report)["tenants"]}
+    """Returns each tenant's cost in the JSON of a statement."""
+    return {tenant["tenant"]: tenant["cost"] for tenant in json.loads(report)["tenants"]}

@@ -1,5 +1,8 @@
-"""What NVIDIA's GPU Operator does to a node's labels. It follows controllers/state_manager.go of NVIDIA/gpu-operator,
-cmd/driver-manager/main.go of NVIDIA/k8s-driver-manager, and pkg/mig/reconfigure of NVIDIA/mig-parted."""
+"""Models what NVIDIA's GPU Operator does to a node's labels.
+
+It follows controllers/state_manager.go of NVIDIA/gpu-operator, cmd/driver-manager/main.go of NVIDIA/k8s-driver-manager,
+and pkg/mig/reconfigure of NVIDIA/mig-parted.
+"""
 
 DEPLOY = "nvidia.com/gpu.deploy."
 CLIENT = DEPLOY + "client"
@@ -23,6 +26,6 @@ def operator_labels(workload: str, version: str) -> dict[str, str]:
 
 
 def paused(labels: dict[str, str], reason: str) -> dict[str, str]:
-    """The labels that it changes before an upgrade of the driver or a change of MIG's layout."""
+    """Returns the labels that the Operator changes before an upgrade of the driver or a change of MIG's layout."""
     keys = [DEPLOY + component for component in PAUSED[reason].split()]
     return {key: f"paused-for-{reason}" for key in keys if labels.get(key) == "true"}

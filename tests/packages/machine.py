@@ -1,5 +1,7 @@
-"""A minimal Debian with systemd as its first process, in namespaces of its own. It sees neither the checkout nor the
-cache folder that the build has its DuckDB in."""
+"""Boots a minimal Debian with systemd as its first process, in namespaces of its own.
+
+It sees neither the checkout nor the cache folder that the build has its DuckDB in.
+"""
 
 import os
 import shutil
@@ -9,14 +11,14 @@ from pathlib import Path
 
 from common import PACKAGES, SYSTEM_PATH, Outcome, Word, attempt, debian, eventually, first_child, run, start, succeeded
 
-# What would reach the kernel that the tests share with their host.
+# These capabilities would reach the kernel that the tests share with their host.
 DENIED = ["SYS_MODULE", "SYS_TIME", "SYS_BOOT", "SYS_RAWIO", "SYSLOG", "AUDIT_CONTROL", "AUDIT_READ"]
 
 
 def new_cgroup(stack: ExitStack) -> Path:
     mount = run("findmnt", "--first-only", "--noheadings", "--types", "cgroup2", "--output", "TARGET").strip()
-    own = next(line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line.startswith("0::"))
-    cgroup = Path(f"{mount}{own}/gpuledger-test-{os.getpid()}")
+    parent = next(line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line.startswith("0::"))
+    cgroup = Path(f"{mount}{parent}/gpuledger-test-{os.getpid()}")
     cgroup.mkdir()
 
     def remove() -> None:
@@ -29,6 +31,8 @@ def new_cgroup(stack: ExitStack) -> Path:
 
 
 class Machine:
+    """A booted machine that has the packages in /packages, and runs until the stack closes."""
+
     def __init__(self, stack: ExitStack) -> None:
         self.root = debian(stack)
         shutil.copytree(PACKAGES, self.root / "packages")
@@ -48,7 +52,7 @@ class Machine:
         eventually("the boot", lambda: self.is_systemd() and self.state("multi-user.target") == "active")
 
     def is_systemd(self) -> bool:
-        """Until then the process may still have the host's root."""
+        """Returns whether systemd has started. Until then, the process may still have the host's root."""
         return Path(f"/proc/{self.pid}/comm").read_text() == "systemd\n"
 
     def attempt(self, *words: Word, text: str = "") -> Outcome:

@@ -17,7 +17,7 @@ IMAGE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "XDG_STATE_HOME": "/var/lib", "GPULEDG
 
 @functools.cache
 def programs_layer() -> Path:
-    """What the Dockerfile adds to Debian."""
+    """Builds the layer that the Dockerfile adds to Debian."""
     layer = Path(tempfile.mkdtemp())
     (layer / "usr/local").mkdir(parents=True)
     run("tar", "-xzf", TARBALL, "-C", layer / "usr/local", "--strip-components=1")
@@ -26,10 +26,12 @@ def programs_layer() -> Path:
 
 
 class Container:
+    """A container's running process, which is killed when the stack closes."""
+
     def __init__(self, stack: ExitStack, words: list[Word], log: Path) -> None:
         self.bwrap = start(stack, *words, log=log)
         self.pid = first_child(self.bwrap.pid)
-        # It would outlive bwrap.
+        # The process would outlive bwrap.
         stack.callback(self.end, signal.SIGKILL)
 
     def end(self, how: signal.Signals) -> int:
@@ -39,10 +41,13 @@ class Container:
 
 
 class Node:
+    """A node that runs the cluster's pods. The folder `host` is used as its root."""
+
     def __init__(self, stack: ExitStack, cluster: Cluster) -> None:
-        self.stack, self.cluster = stack, cluster
-        # `host` stands for the node's root.
-        self.host, self.image = scratch(stack), debian(stack, programs_layer(), os.environ["GPULEDGER_DEBIAN"])
+        self.stack = stack
+        self.cluster = cluster
+        self.host = scratch(stack)
+        self.image = debian(stack, programs_layer(), os.environ["GPULEDGER_DEBIAN"])
         for folder in ("var/lib/kubelet/pod-resources", "var/log/pods"):
             (self.host / folder).mkdir(parents=True)
         (self.image / "etc/hosts").write_text(f"127.0.0.1 localhost gpuledger.{NAMESPACE}.svc\n")
@@ -57,10 +62,12 @@ class Node:
         if "configMap" in volume:
             return dict(self.cluster.get("configmap", volume["configMap"]["name"])["data"])
         if "secret" in volume:
-            data, items = self.cluster.secret(volume["secret"]["secretName"]), volume["secret"].get("items")
-            return {own["path"]: data[own["key"]] for own in items} if items else data
+            data = self.cluster.secret(volume["secret"]["secretName"])
+            mappings = volume["secret"].get("items")
+            return {mapping["path"]: data[mapping["key"]] for mapping in mappings} if mappings else data
         if "projected" in volume:
-            namespace, account = pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]
+            namespace = pod["metadata"]["namespace"]
+            account = pod["spec"]["serviceAccountName"]
             wanted = volume["projected"]["sources"][0]["serviceAccountToken"]
             words = [
                 f"--namespace={namespace}",
@@ -91,13 +98,14 @@ class Node:
         return folder
 
     def enter(self, pod: Object, container: Object, image: Path | None = None) -> list[Word]:
-        """What goes before a command that is to run as that container."""
-        spec, image = pod["spec"], image or self.image
+        """Returns the words that go before a command to run it as that container."""
+        spec = pod["spec"]
+        image = image or self.image
         rights = {**spec["securityContext"], **container.get("securityContext", {})}
         words: list[Word] = ["bwrap", "--bind", image, "/", "--proc", "/proc", "--dev", "/dev"]
         words += [] if spec.get("hostPID") else ["--unshare-pid", "--as-pid-1"]
         for mount in container["volumeMounts"]:
-            [volume] = [own for own in spec["volumes"] if own["name"] == mount["name"]]
+            [volume] = [volume for volume in spec["volumes"] if volume["name"] == mount["name"]]
             is_read_only = mount.get("readOnly") or volume.get("persistentVolumeClaim", {}).get("readOnly")
             # The image's /var/run is an absolute link, which bwrap would follow outside the image.
             path = mount["mountPath"].replace("/var/run/", "/run/")
@@ -106,9 +114,9 @@ class Node:
         words += ["--remount-ro", "/"] if rights.get("readOnlyRootFilesystem") else []
 
         api = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.cluster.port)}
-        own = {entry["name"]: entry.get("value", "gpu-1") for entry in container.get("env", [])}
+        variables = {variable["name"]: variable.get("value", "gpu-1") for variable in container.get("env", [])}
         words += ["--clearenv"]
-        for name, value in {**IMAGE_ENVIRONMENT, **api, **own}.items():
+        for name, value in {**IMAGE_ENVIRONMENT, **api, **variables}.items():
             words += ["--setenv", name, value]
 
         kept = "".join(f",+{name.lower()}" for name in rights.get("capabilities", {}).get("add", []))

@@ -1,4 +1,7 @@
-"""A GPU node for the hardware check. What its loads do on the stand-in libcuda shows in the stand-in NVML and MPS."""
+"""Simulates a GPU node for the hardware check.
+
+What the loads do on the stand-in libcuda shows in the stand-in NVML and MPS.
+"""
 
 import fcntl
 import json
@@ -19,7 +22,7 @@ from common import PROGRAMS, run, scratch, start
 STAND_INS = Path(__file__).with_name("stand_ins")
 PARTS = ("NVML", "CUDA", "nvidia-smi", "MPS", "PyTorch")
 UUID = "GPU-00000001-5111-4000-8000-000000000000"
-# The stand-in NVML's name for the first MIG instance of the first GPU.
+# The stand-in NVML gives this UUID to the first MIG instance of the first GPU.
 MIG_UUID = "MIG-00000000-5111-4000-8000-000000000000"
 FOREVER = 2**63 - 1
 CONTEXT_MIB = 400
@@ -60,7 +63,7 @@ class SimulatedGpu:
         self.loads_started = 0
         self.loads_running = 0
         self.lock = threading.Lock()
-        # The job of each MPS daemon's server, by its pipe folder.
+        # This has the job of each MPS daemon's server, by its pipe folder.
         self.servers: dict[Path, Json] = {}
         self.install(parts)
         self.publish()
@@ -88,7 +91,7 @@ class SimulatedGpu:
             shutil.copy(STAND_INS / "torch_stand_in.py", folder / "torch.py")
 
     def environment(self) -> list[str]:
-        """The start of a command that runs on this node."""
+        """Returns the words that go before a command to run it on this node."""
         variables = {
             "PATH": f"{self.folder}:/usr/bin:/bin",
             "LD_LIBRARY_PATH": self.folder,
@@ -104,7 +107,7 @@ class SimulatedGpu:
         (self.folder / "node.new").rename(self.folder / "node.json")
 
     def replace_job(self, old: Json | None, new: Json | None) -> Json | None:
-        """The past stays as it was, since the energy counter is worked out from it."""
+        """Ends one job and starts another. The past stays as it was, since the energy counter is worked out from it."""
         with self.lock:
             at_ms = now_ms()
             if old:
@@ -125,7 +128,7 @@ class SimulatedGpu:
             file.truncate()
 
     def attach(self, pipe: Path, pid: int) -> None:
-        """The first client starts the daemon's server."""
+        """Adds a client to an MPS daemon. The first client starts the daemon's server."""
         if pipe not in self.servers:
             process = start(self.stack, self.folder / "server/nvidia-cuda-mps-server", "infinity")
             self.servers[pipe] = self.replace_job(None, job(process.pid, role="MpsServer", memory_mib=30)) or {}
@@ -140,13 +143,13 @@ class SimulatedGpu:
         self.change_daemon(pipe, add_client)
 
     def end_server(self, pipe: Path) -> None:
-        """A real one ends with its daemon, which the check stops right after the last client."""
+        """Ends the server after its last client. A real one ends with its daemon, which the check stops just then."""
         if all(job["role"] != "MpsClient" or job["during"]["end"] < FOREVER for job in self.device["jobs"]):
             self.replace_job(self.servers[pipe], None)
 
 
 class Client(socketserver.StreamRequestHandler):
-    """One process on the stand-in libcuda, for as long as it lives."""
+    """Serves one process on the stand-in libcuda, for as long as that process lives."""
 
     def __init__(self, gpu: SimulatedGpu, *arguments: Any) -> None:
         self.gpu = gpu
@@ -158,7 +161,10 @@ class Client(socketserver.StreamRequestHandler):
         self.job = self.gpu.replace_job(self.job, {**self.job, **changes}) or {}
 
     def launched(self, at_s: float, kernel_s: float) -> None:
-        """The median over all pairs of kernels hardly moves when a busy machine starts some of them late."""
+        """Updates the job's demand from the times at which its kernels were launched.
+
+        The period is a median over all pairs of kernels, which hardly moves when a busy machine starts some late.
+        """
         self.launches = [*self.launches[-KERNELS_KEPT:], at_s]
         pairs = list(combinations(enumerate(self.launches), 2))
         if not pairs:

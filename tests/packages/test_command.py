@@ -1,4 +1,4 @@
-"""deploy/package itself."""
+"""Tests the command deploy/package itself."""
 
 import tarfile
 import unittest
@@ -10,6 +10,8 @@ PACKAGE = CHECKOUT / "deploy/package"
 
 
 class Command(unittest.TestCase):
+    """These tests run the command, and install nothing."""
+
     def test_bad_input_is_named_and_leaves_nothing(self) -> None:
         folder = scratch(self.enterContext(ExitStack()))
         (folder / "other").mkdir()

@@ -1,4 +1,4 @@
-"""The tarball and the Debian packages, installed on a new machine as docs/guides/install.md says."""
+"""Tests the tarball and the Debian packages, installed on a new machine as docs/guides/install.md says."""
 
 import json
 import re
@@ -41,9 +41,9 @@ class Installed(unittest.TestCase):
         self.assertEqual(billed(report), {"speech": "15.00", "search": "0.50"})
 
     def test_duckdb_is_looked_for_only_in_the_installation(self) -> None:
-        said = self.machine.attempt("env", "LD_DEBUG=libs", "gpuledger", "--version").stderr
-        paths = set(re.findall(r"search path=(\S+)\s+\(RUNPATH", said))
-        self.assertTrue(paths, said)
+        output = self.machine.attempt("env", "LD_DEBUG=libs", "gpuledger", "--version").stderr
+        paths = set(re.findall(r"search path=(\S+)\s+\(RUNPATH", output))
+        self.assertTrue(paths, output)
         for folder in ":".join(paths).split(":"):
             self.assertTrue(folder.startswith(f"{self.prefix}/bin/../lib/gpuledger"), folder)
 
@@ -53,9 +53,9 @@ class Installed(unittest.TestCase):
             self.machine.run("cp", "-rT", f"{self.prefix}/share/{name}/examples", "/root/examples")
             certify(folder, "localhost")
             flags = ["--config=/root/examples/config.toml", "--web-config-file=/root/examples/web.yaml"]
-            said = self.machine.run("gpuledger", "check-config", *flags)
-            self.assertIn("tenants: 2, rates: 2", said)
-            self.assertIn("TLS: on", said)
+            output = self.machine.run("gpuledger", "check-config", *flags)
+            self.assertIn("tenants: 2, rates: 2", output)
+            self.assertIn("TLS: on", output)
 
             usage = self.machine.run(name, *(["serve"] if name == "gpuledger" else []), "--help")
             for key, value in re.findall(r"^#(\w+)=(\S+)", (folder / "default").read_text(), re.MULTILINE):
@@ -63,19 +63,19 @@ class Installed(unittest.TestCase):
 
     def test_bash_completes_a_command_of_each_program(self) -> None:
         for name, start, whole in (("gpuledger", "rep", "report"), ("gpuledger-exporter", "doc", "doctor")):
-            said = self.machine.shell(f"""
+            output = self.machine.shell(f"""
                 set +eu; source {self.prefix}/share/bash-completion/completions/{name}
                 COMP_WORDS=({name} {start}) COMP_CWORD=1
                 $(complete -p {name} | sed 's/.*-F //; s/ .*//') {name} {start} {name}; echo "${{COMPREPLY[@]}}"
             """)
-            self.assertEqual(said.split(), [whole])
+            self.assertEqual(output.split(), [whole])
             self.machine.shell(f"grep -q {whole} {self.prefix}/share/zsh/*/_{name}")
             self.machine.shell(f"grep -q {whole} {self.prefix}/share/fish/vendor_completions.d/{name}.fish")
 
     def test_the_dashboards_and_slurms_scripts_are_there(self) -> None:
         share = self.machine.root / self.prefix[1:] / "share"
-        shipped = {own.name: own.read_bytes() for own in share.glob("gpuledger/dashboards/grafana/*")}
-        self.assertEqual(shipped, {own.name: own.read_bytes() for own in CHECKOUT.glob("dashboards/grafana/*")})
+        shipped = {file.name: file.read_bytes() for file in share.glob("gpuledger/dashboards/grafana/*")}
+        self.assertEqual(shipped, {file.name: file.read_bytes() for file in CHECKOUT.glob("dashboards/grafana/*")})
         self.assertIn("fleet.json", shipped)
         self.machine.run("test", "-x", f"{self.prefix}/share/gpuledger-exporter/slurm/prolog.sh")
 
@@ -88,7 +88,7 @@ class Installed(unittest.TestCase):
         self.assertIn("Missing: Python 3.8", summary)
 
     def test_systemd_finds_the_units_sound_and_hardened(self) -> None:
-        # In tenths, of a scale on which a service with no hardening has 9.6.
+        # The limits are in tenths, on a scale on which a service with no hardening has 9.6.
         for unit, exposure in zip(UNITS, (20, 40), strict=True):
             verdict = self.machine.attempt("systemd-analyze", "verify", f"{unit}.service")
             self.assertEqual((verdict.returncode, verdict.stderr), (0, ""))
@@ -131,7 +131,7 @@ class Installed(unittest.TestCase):
         # A container has these folders mounted, so they must be the same ones afterwards.
         folders = ["stat", "--format=%i", "/run/gpuledger", "/var/lib/gpuledger-exporter/launch"]
         before = machine.run(*folders)
-        # As on a node without MPS.
+        # A node without MPS can drop the capabilities in this way.
         drop_in = machine.root / "etc/systemd/system/gpuledger-exporter.service.d/override.conf"
         drop_in.parent.mkdir()
         drop_in.write_text("[Service]\nCapabilityBoundingSet=\n")
@@ -154,6 +154,8 @@ class Installed(unittest.TestCase):
 
 
 class Tarball(Installed):
+    """Runs the tests on an installation from the tarball."""
+
     prefix = "/usr/local"
     install = """
         cd /packages && sha256sum --check SHA256SUMS
@@ -163,13 +165,17 @@ class Tarball(Installed):
 
 
 class Debian(Installed):
+    """Runs the tests on an installation from the Debian packages."""
+
     prefix = "/usr"
     install = (
         "apt-get install --yes --no-install-recommends /packages/*.deb && dpkg --verify gpuledger gpuledger-exporter"
     )
 
 
-class Upkeep(unittest.TestCase):
+class PackageLifecycle(unittest.TestCase):
+    """These tests install, upgrade and purge the Debian packages, each on a new machine."""
+
     def test_the_exporter_installs_alone_and_without_duckdb(self) -> None:
         machine = Machine(self.enterContext(ExitStack()))
         machine.shell("dpkg --install /packages/gpuledger-exporter_*.deb")
@@ -177,7 +183,8 @@ class Upkeep(unittest.TestCase):
         self.assertIn("vision", machine.shell("gpuledger-exporter run echo vision"))
 
     def test_a_service_waits_to_be_enabled_is_restarted_by_an_upgrade_and_leaves_its_ledger(self) -> None:
-        machine, install = Machine(self.enterContext(ExitStack())), "dpkg --install /packages/gpuledger_*.deb"
+        machine = Machine(self.enterContext(ExitStack()))
+        install = "dpkg --install /packages/gpuledger_*.deb"
         machine.shell(install)
         self.assertEqual(machine.state("gpuledger"), "inactive")
         machine.shell("echo 'ARGS=--listen 127.0.0.1:9411' >>/etc/default/gpuledger; systemctl enable --now gpuledger")

@@ -1,4 +1,4 @@
-"""The hardware check, from the kit and from the tarball, on simulated nodes. See docs/guides/hardware-check.md."""
+"""Tests the hardware check, from the kit and the tarball, on simulated nodes. See docs/guides/hardware-check.md."""
 
 import json
 import platform
@@ -16,7 +16,7 @@ from common import PACKAGES, TARBALL, VERSION, Word, attempt, eventually, run, s
 from simulated_gpu import UUID, SimulatedGpu, device, fault, job
 
 KIT = PACKAGES / f"gpuledger-hardware-check-{VERSION}-{platform.machine()}.tar.gz"
-# It lists a process under the thread that started CUDA, with no memory.
+# This driver lists a process under the thread that started CUDA, with no memory.
 THREAD_DRIVER = "550.163.01"
 DRIVER = "590.48.01"
 OTHER_UUID = "GPU-00000002-5111-4000-8000-000000000000"
@@ -29,11 +29,13 @@ HANG_LIMIT_S = 40
 
 @dataclass(frozen=True)
 class Report:
+    """What one run of the hardware check printed and archived."""
+
     gpu: SimulatedGpu
     status: int
     printed: str
     seconds: float
-    # The archive's, by their paths within its one folder.
+    # These are the archive's files, by their paths within its one folder.
     files: dict[str, str]
 
     @property
@@ -63,17 +65,17 @@ def check(gpu: SimulatedGpu, *command: Word) -> Report:
     return Report(gpu, outcome.returncode, outcome.stdout, seconds, files)
 
 
-def sound(stack: ExitStack, kit: Path) -> Report:
+def healthy(stack: ExitStack, kit: Path) -> Report:
     gpu = SimulatedGpu(stack, [device()], THREAD_DRIVER)
     return check(gpu, kit / "run", "--only", "doctor", "as-found", *TENANT_CHECKS, "sensors")
 
 
-def asked(stack: ExitStack, _: Path) -> Report:
+def questions_from_tarball(stack: ExitStack, _: Path) -> Report:
     program = unpack(TARBALL, scratch(stack)) / "bin/gpuledger-hardware-check"
     return check(SimulatedGpu(stack, [device()], THREAD_DRIVER), program, "--stop-client", "--only", *QUESTIONS)
 
 
-def bare(stack: ExitStack, _: Path) -> Report:
+def with_only_nvml(stack: ExitStack, _: Path) -> Report:
     kit = unpack(KIT, scratch(stack))
     run("patchelf", "--set-interpreter", "/no/such/libc", kit / "bin/gpuledger-exporter")
     return check(SimulatedGpu(stack, [device()], DRIVER, parts=("NVML",)), kit / "run")
@@ -140,8 +142,8 @@ def in_use(stack: ExitStack, _: Path) -> Report:
 
 Scenario = Callable[[ExitStack, Path], Report]
 SCENARIOS: list[Scenario] = [
-    sound,
-    asked,
+    healthy,
+    questions_from_tarball,
     with_wrong_ids,
     hanging,
     broken,
@@ -150,7 +152,7 @@ SCENARIOS: list[Scenario] = [
     with_changed_limit,
     interrupted,
     in_use,
-    bare,
+    with_only_nvml,
     without_driver,
 ]
 
@@ -176,8 +178,8 @@ class Kit(unittest.TestCase):
         self.assertEqual(report.status, status, report.printed)
         return report
 
-    def test_every_check_of_a_bill_passes_on_a_sound_node_and_its_recording_replays(self) -> None:
-        report = self.report(sound, 0)
+    def test_every_check_of_a_bill_passes_on_a_healthy_node_and_its_recording_replays(self) -> None:
+        report = self.report(healthy, 0)
         self.assertEqual(report.with_verdict("passed"), {"doctor", "as-found", *TENANT_CHECKS, "sensors", "settings"})
         self.assertNotIn("Missing", report.printed)
         self.assertIn("SIMULATED", report.files["summary.txt"])
@@ -189,7 +191,7 @@ class Kit(unittest.TestCase):
         self.assertEqual({line["tenant"] for line in usage}, {"threaded", "plain"})
 
     def test_the_tarballs_command_answers_the_questions(self) -> None:
-        report = self.report(asked, 0)
+        report = self.report(questions_from_tarball, 0)
         self.assertEqual(report.with_verdict("answered"), {"find-gpu", *QUESTIONS}, report.printed)
         answers = {name: step["answers"] for name, step in report.steps.items()}
         listed = answers["ids-and-memory"]["compute list, with MiB"]
@@ -207,7 +209,7 @@ class Kit(unittest.TestCase):
         self.assertEqual(self.report(with_changed_limit, 1).with_verdict("failed"), {"settings"})
 
     def test_it_goes_on_past_each_missing_part_and_names_it_on_its_own_c_library(self) -> None:
-        report = self.report(bare, 0)
+        report = self.report(with_only_nvml, 0)
         self.assertEqual(report.with_verdict("passed"), {"doctor", "as-found", "settings"})
         for part in ("libcuda.so.1", "nvidia-smi", "nvidia-cuda-mps-control", "PyTorch", "MIG"):
             self.assertRegex(report.files["summary.txt"], f"\nMissing: .*{part}")

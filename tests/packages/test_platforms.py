@@ -1,5 +1,8 @@
-"""The chart on each kind of cluster: which nodes the real DaemonSet controller gives an exporter, and whether that finds
-the driver where such nodes have it. No cluster has a RuntimeClass unless its test makes one."""
+"""Tests the chart on each kind of cluster.
+
+The tests check which nodes the real DaemonSet controller gives an exporter, and whether the exporter finds the driver
+where such nodes have it. No cluster has a RuntimeClass unless its test makes one.
+"""
 
 import itertools
 import json
@@ -34,10 +37,12 @@ def example(platform: str) -> str:
 
 
 def environment(pod: Object) -> dict[str, str | None]:
-    return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+    return {variable["name"]: variable.get("value") for variable in pod["spec"]["containers"][0]["env"]}
 
 
 class Platforms(unittest.TestCase):
+    """These tests share one cluster, which has a node of each kind."""
+
     cluster: Cluster
 
     @classmethod
@@ -48,12 +53,15 @@ class Platforms(unittest.TestCase):
                 cls.cluster.add_node(name, labels)
 
     def install(self, nodes: set[str], *values: str) -> dict[str, Object]:
-        """Each node's new exporter."""
+        """Installs the chart, and returns the new exporter of each node."""
         self.cluster.install(*values)
 
         def is_observed() -> bool:
-            sets = self.cluster.get("daemonsets,statefulsets")["items"]
-            return all(one["status"].get("observedGeneration") == one["metadata"]["generation"] for one in sets)
+            controllers = self.cluster.get("daemonsets,statefulsets")["items"]
+            return all(
+                controller["status"].get("observedGeneration") == controller["metadata"]["generation"]
+                for controller in controllers
+            )
 
         eventually("the controllers", is_observed)
         # No pod becomes ready here, so a rollout would not end.
@@ -62,10 +70,12 @@ class Platforms(unittest.TestCase):
 
     def expect(self, nodes: set[str]) -> dict[str, Object]:
         def settled() -> dict[str, list[Object]] | None:
-            wanted = sum(one["status"]["desiredNumberScheduled"] for one in self.cluster.get("daemonsets")["items"])
+            wanted = sum(
+                daemon_set["status"]["desiredNumberScheduled"] for daemon_set in self.cluster.get("daemonsets")["items"]
+            )
             pods = self.cluster.exporters()
             for pod in itertools.chain(*pods.values()):
-                # As its kubelet would.
+                # The test removes a deleted pod, as its kubelet would.
                 if "deletionTimestamp" in pod["metadata"]:
                     self.cluster.attempt("delete", "pod", pod["metadata"]["name"], "--force", "-n", NAMESPACE)
             counts = {node: len(found) for node, found in pods.items()}
@@ -90,7 +100,7 @@ class Platforms(unittest.TestCase):
         )
 
     def check_finds_driver(self, pod: Object, folder: str) -> None:
-        """The driver comes after the pod, in a folder whose C library would not do."""
+        """Installs the driver after the pod has started, in a folder whose C library the exporter must not load."""
         node = self.start(pod)
         eventually("the wait", lambda: "Waiting for NVIDIA's driver" in node.log(), node.log)
         (node.host / folder).mkdir(parents=True)
@@ -176,7 +186,7 @@ class Platforms(unittest.TestCase):
         aggregator = self.cluster.pod("aggregator")
         rights = aggregator["spec"]["securityContext"]
         self.assertFalse(rights.keys() & {"runAsUser", "runAsGroup", "fsGroup"})
-        # As the constraint restricted-v2 fills them in.
+        # The constraint restricted-v2 fills the ids in like this.
         rights |= {"runAsUser": 1000680000, "fsGroup": 1000680000}
         node = self.start(aggregator)
         token = self.cluster.secret("gpuledger")["viewer-token"]
@@ -187,7 +197,8 @@ class Platforms(unittest.TestCase):
         values = [f"--set={outside},exporter.tokenHostPath=/etc/gpuledger-token", '--set=config=meter.flush="1s"']
         pod = self.install(BY_DEFAULT, *values)["gpu-1"]
         stack = self.enterContext(ExitStack())
-        node, data = Node(stack, self.cluster), f"--data={scratch(stack)}/ledger"
+        node = Node(stack, self.cluster)
+        data = f"--data={scratch(stack)}/ledger"
         token = run(PROGRAMS / "gpuledger", "token", "create", data, "--role=node", "--node=gpu-1")
         (node.host / "etc/gpuledger-token").mkdir(parents=True)
         (node.host / "etc/gpuledger-token/token").write_text(token)

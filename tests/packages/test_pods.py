@@ -1,4 +1,4 @@
-"""The chart's pods at work, with the real programs on the stand-in driver."""
+"""Runs the chart's pods, with the real programs on the stand-in driver."""
 
 import copy
 import json
@@ -29,7 +29,7 @@ from common import (
 )
 from runtime import Container, Node
 
-# It stays, and each time that it is told to, it reports a step and starts a command through the launcher.
+# This tenant keeps running. On each SIGUSR1 it reports a step and starts a command through the launcher.
 TENANT = r"""
 use Socket;
 $| = 1;
@@ -45,6 +45,8 @@ sleep 1 while 1;
 
 
 class Pods(unittest.TestCase):
+    """Each test installs the chart on a new cluster, and runs its pods beside a tenant's."""
+
     def install(self, *values: str, tls: bool = False) -> None:
         stack = self.stack = self.enterContext(ExitStack())
         cluster = self.cluster = Cluster(stack)
@@ -60,7 +62,8 @@ class Pods(unittest.TestCase):
         cluster.install(f"--set-file=config={config}", *values)
 
         self.node = Node(stack, cluster)
-        self.aggregator, self.exporter = cluster.pod("aggregator"), cluster.pod("exporter")
+        self.aggregator = cluster.pod("aggregator")
+        self.exporter = cluster.pod("exporter")
         cluster.bind(self.exporter, "gpu-1")
 
     def start(self, driver_folder: Path) -> None:
@@ -78,24 +81,26 @@ class Pods(unittest.TestCase):
         pod = self.tenant = cluster.get("pod", "train", namespace=TENANT_NAMESPACE)
         # Without a kubelet it has no pod's cgroup, and is known by its user.
         pod["spec"]["securityContext"]["runAsUser"] = TENANT_UID
-        [container], self.tenant_log = pod["spec"]["containers"], self.node.host / "tenant.log"
+        [container] = pod["spec"]["containers"]
+        self.tenant_log = self.node.host / "tenant.log"
         words = [*self.node.enter(pod, container, debian(self.stack)), "perl", "-e", TENANT, *container["command"]]
         self.tenant_pid = Container(self.stack, words, self.tenant_log).pid
         self.wait("the tenant", lambda: self.tenant_log.read_text() == "ready\n")
 
-    def wait(self, what: str, look: Callable[[], object]) -> None:
-        eventually(what, look, lambda: self.node.log() + self.tenant_log.read_text())
+    def wait(self, what: str, poll: Callable[[], object]) -> None:
+        eventually(what, poll, lambda: self.node.log() + self.tenant_log.read_text())
 
     def scrape(self, monitor: str, path: str = "metrics", anonymous: bool = False) -> tuple[int, str]:
-        """With what the ServiceMonitor gives Prometheus."""
+        """Scrapes with the settings that the ServiceMonitor gives Prometheus."""
 
         def value(reference: Object) -> str:
             return self.cluster.secret(reference["name"])[reference["key"]]
 
         spec = self.cluster.get("servicemonitor", monitor)["spec"]
         selector = ",".join(map("=".join, spec["selector"]["matchLabels"].items()))
-        [service], [endpoint] = self.cluster.get("services", f"--selector={selector}")["items"], spec["endpoints"]
-        [port] = [own["port"] for own in service["spec"]["ports"] if own["name"] == endpoint["port"]]
+        [service] = self.cluster.get("services", f"--selector={selector}")["items"]
+        [endpoint] = spec["endpoints"]
+        [port] = [exposed["port"] for exposed in service["spec"]["ports"] if exposed["name"] == endpoint["port"]]
         if pair := endpoint.get("basicAuth"):
             authorization = basic(value(pair["username"]), value(pair["password"]))
         else:
@@ -126,7 +131,7 @@ class Pods(unittest.TestCase):
     def test_by_default_a_tenant_is_billed_and_heard_across_restarts_and_cannot_read_the_endpoints(self) -> None:
         self.install(f"--set=tenants.namespaces={{{TENANT_NAMESPACE}}}")
         node = self.node
-        # What an earlier chart left in the ledger, and the token of another cluster.
+        # The ledger has the shared token that an earlier chart left, and the token of another cluster.
         create = ["gpuledger", "token", "create", "--role=node"]
         shared, other = (node.exec(self.aggregator, *create, f"--name={name}") for name in ("chart-node", "west"))
         self.start(node.host / "run/nvidia/driver/usr/lib/x86_64-linux-gnu")
@@ -152,11 +157,12 @@ class Pods(unittest.TestCase):
         self.assertIn("vision", node.exec(self.aggregator, "gpuledger", "query", "SELECT tenant FROM daily_usage"))
 
         seen = node.exec(self.tenant, "ls", "/run/gpuledger").split()
-        self.assertEqual([own for own in seen if not own.startswith("lib-")], ["bin", "launch", "progress.sock"])
+        self.assertEqual([name for name in seen if not name.startswith("lib-")], ["bin", "launch", "progress.sock"])
         self.check_launcher_needs_nothing_of_the_image()
 
     def check_token_delivers_as_no_other_node(self) -> None:
-        [container], log = self.exporter["spec"]["containers"], self.node.host / "other.log"
+        [container] = self.exporter["spec"]["containers"]
+        log = self.node.host / "other.log"
         delivery = [word for word in container["args"] if word.startswith(("--aggregator=", "--token-file="))]
         other = ["--node=gpu-2", "--state-dir=/dev/shm/state", "--address=127.0.0.1:0", *delivery]
         with ExitStack() as stack:
@@ -166,11 +172,12 @@ class Pods(unittest.TestCase):
         self.assertEqual([line["node"] for line in nodes], ["gpu-1"])
 
     def check_launcher_needs_nothing_of_the_image(self) -> None:
-        folder, launcher = self.node.host / "var/lib/gpuledger-node", self.tenant["spec"]["containers"][0]["command"]
+        folder = self.node.host / "var/lib/gpuledger-node"
+        launcher = self.tenant["spec"]["containers"][0]["command"]
         # The image has one file, in the place of a C library.
         wrong = ["--ro-bind", "/dev/null", "/lib/libc.so.6", "--setenv", "LD_LIBRARY_PATH", "/lib"]
-        said = run("bwrap", "--ro-bind", folder, "/run/gpuledger", *wrong, *launcher, launcher[0], "--version")
-        self.assertEqual(said, f"gpuledger-exporter {VERSION}\n")
+        output = run("bwrap", "--ro-bind", folder, "/run/gpuledger", *wrong, *launcher, launcher[0], "--version")
+        self.assertEqual(output, f"gpuledger-exporter {VERSION}\n")
 
     def reads_tenants_environment(self, without: str = "") -> bool:
         container = copy.deepcopy(self.exporter["spec"]["containers"][0])

@@ -15,7 +15,7 @@ use crate::{gpuledger, reference};
 const START_S: i64 = 1_761_944_400;
 const HOUR: i64 = 3_600;
 
-/// Returns each series' metric, its labels, and the seconds from the start in which it exists. It is scraped every 30 s.
+/// Returns each series' metric, its labels, and the seconds from the start in which it is scraped every 30 s.
 fn history() -> Vec<(&'static str, String, Range<i64>)> {
     let gpu = |number: u32, host: &str| {
         format!("gpu=\"{number}\",UUID=\"GPU-{number}\",modelName=\"NVIDIA H100\",{host}=\"n{number}\"")

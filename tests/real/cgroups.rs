@@ -7,7 +7,7 @@ use gpuledger_tests::{program, run};
 
 use crate::reference;
 
-/// Returns the first eight characters of the ids of the pod, the container and the job, with `-` for each that is absent.
+/// Returns the first eight characters of the pod's, container's and job's ids, with `-` for each that is absent.
 fn identify(file: &Path) -> String {
     let identity = run(program("gpuledger-exporter").args(["identify", "--cgroup-file"]).arg(file)).json();
     let short = |key| identity[key].as_str().map_or("-".to_owned(), |id| id.chars().take(8).collect());

@@ -207,7 +207,7 @@ fn with_the_real_library_and_no_gpu_the_exporter_and_the_doctor_name_the_cause()
     let start = |words: &[&str]| -> Outcome {
         let mut command = program("gpuledger-exporter");
         command.args(words).arg("--config").arg(rig.path("config.toml")).arg("--state-dir").arg(rig.path("state"));
-        // The library is found as on a node. The exporter must not fall back to the simulated node, though one is named.
+        // The library is found as on a node. The exporter must not fall back to the simulated node that is named.
         command.env("LD_LIBRARY_PATH", real_library().parent().unwrap()).env(SCENARIO_VARIABLE, rig.path("node.json"));
         run(command.arg("--sys-root").arg(rig.path("sys")))
     };

@@ -67,7 +67,9 @@ def common(handle: Any) -> dict[str, Any]:
         "processes": processes(nvml.nvmlDeviceGetComputeRunningProcesses(handle)),
         "mps_processes": processes(nvml.nvmlDeviceGetMPSComputeRunningProcesses(handle)),
         "utilization": or_error(lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu),
-        "samples": or_error(lambda: [[sample.pid, sample.smUtil] for sample in nvml.nvmlDeviceGetProcessUtilization(handle, 0)]),
+        "samples": or_error(
+            lambda: [[sample.pid, sample.smUtil] for sample in nvml.nvmlDeviceGetProcessUtilization(handle, 0)]
+        ),
         "milliwatts": or_error(lambda: nvml.nvmlDeviceGetPowerUsage(handle)),
         "millijoules": or_error(lambda: nvml.nvmlDeviceGetTotalEnergyConsumption(handle)),
         "gpm": or_error(lambda: gpm(lambda sample: nvml.nvmlGpmSampleGet(handle, sample))),

@@ -17,7 +17,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 def log(push: ExportMetricsServiceRequest) -> None:
     for metric in push.resource_metrics[0].scope_metrics[0].metrics:
         for point in metric.gauge.data_points:
-            tenant = "".join(attribute.value.string_value for attribute in point.attributes if attribute.key == "tenant")
+            tenant = "".join(
+                attribute.value.string_value for attribute in point.attributes if attribute.key == "tenant"
+            )
             print(metric.name, tenant, point.as_double, file=sys.stderr, flush=True)
 
 

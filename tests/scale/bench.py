@@ -1,4 +1,4 @@
-"""Has what the benchmarks share: the programs, a month's ledger, timing and the table of results."""
+"""Provides what the benchmarks share: the programs, a month's ledger, timing and the table of results."""
 
 import json
 import os

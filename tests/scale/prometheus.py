@@ -1,4 +1,4 @@
-"""The same month from a real Prometheus."""
+"""Compares the time of a month's statement with that of the same query in a real Prometheus."""
 
 import re
 import subprocess
@@ -11,17 +11,17 @@ import duckdb
 from bench import END_MS, MONTH, START_MS, Ledger, get, median_seconds, result
 
 BLOCK_MS = 7_200_000
-# A sample each minute of each pod's share of its GPU, which is all that a bill from Prometheus has to go on.
+# This gives one sample a minute of each pod's share of its GPU, which is all that a bill from Prometheus can use.
 SAMPLES = """
     SELECT printf('gpus_held{{namespace="%s",pod="%s",gpu="%s"}} %s %d', attributes->>'namespace', attributes->>'pod',
                   gpu_uuid, (held_part_ms / 4536000000000)::VARCHAR, start_ms // 1000 + minute * 60 + 30)
-    FROM usage_quarter JOIN series USING (series_id) JOIN workload USING (workload_id), range(15) AS own(minute)
+    FROM usage_quarter JOIN series USING (series_id) JOIN workload USING (workload_id), range(15) AS minutes(minute)
     WHERE start_ms >= {0} AND start_ms < {0} + {1}
     ORDER BY series_id, start_ms, minute"""
 
 
 def backfill(ledger: Ledger, folder: Path) -> None:
-    """A file for each block, since promtool reads the whole file again for each one."""
+    """Writes the month as blocks. Each has its own input file, since promtool reads a whole file for each block."""
 
     def block(start: int) -> None:
         text = folder / f"{start}.txt"
@@ -29,7 +29,7 @@ def backfill(ledger: Ledger, folder: Path) -> None:
         with text.open("a") as out:
             out.write("# EOF\n")
         command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--quiet", text, folder / str(start)]
-        subprocess.run([str(own) for own in command], check=True)
+        subprocess.run([str(word) for word in command], check=True)
         text.unlink()
         for made in (folder / str(start)).iterdir():
             made.rename(folder / "tsdb" / made.name)
@@ -40,7 +40,8 @@ def backfill(ledger: Ledger, folder: Path) -> None:
 
 
 def compare(folder: Path, gpus: int = 1_000) -> None:
-    ledger, log = Ledger(folder / "ledger").fill(gpus), folder / "log"
+    ledger = Ledger(folder / "ledger").fill(gpus)
+    log = folder / "log"
     backfill(ledger, folder)
     (folder / "empty.yaml").touch()
     flags = {
@@ -52,7 +53,7 @@ def compare(folder: Path, gpus: int = 1_000) -> None:
         "query.timeout": "10m",
     }
     with log.open("w") as out:
-        server = subprocess.Popen(["prometheus", *(f"--{name}={own}" for name, own in flags.items())], stderr=out)
+        server = subprocess.Popen(["prometheus", *(f"--{name}={value}" for name, value in flags.items())], stderr=out)
     try:
         # It is timed as it would be in use: once it has compacted the blocks, and has been quiet for a while.
         while "ready to receive" not in log.read_text() or time.time() - log.stat().st_mtime < 90:
@@ -61,7 +62,7 @@ def compare(folder: Path, gpus: int = 1_000) -> None:
         address = re.findall(r'msg="Listening on" address=(\S+)', log.read_text())[0]
         question = {"query": "sum by (namespace) (sum_over_time(gpus_held[30d])) / 60", "time": END_MS // 1_000}
         url = f"http://{address}/api/v1/query?{urllib.parse.urlencode(question)}"
-        hours = sum(float(own["value"][1]) for own in get(url)["data"]["result"])
+        hours = sum(float(series["value"][1]) for series in get(url)["data"]["result"])
         theirs = median_seconds(lambda: get(url))
     finally:
         server.terminate()

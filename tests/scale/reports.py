@@ -1,4 +1,4 @@
-"""Statements, a close and an import."""
+"""Measures a statement, the close of a month and an import."""
 
 import time
 from pathlib import Path
@@ -37,7 +37,7 @@ def close(folder: Path) -> None:
         ledger = Ledger(folder / str(gpus)).fill(gpus, quarters=False)
         steps = [["report", "--format", "json"], ["close"], ["report", "--format", "focus"]]
         runs = [ledger.run(*step, "--month", MONTH) for step in steps]
-        figures.append((sum(own[0] for own in runs), max(own[1] for own in runs)))
+        figures.append((sum(seconds for seconds, _ in runs), max(gib for _, gib in runs)))
     (small, small_gib), (large, gib) = figures
     result(
         "Statement, close and FOCUS for 100,000 GPUs",
@@ -56,12 +56,20 @@ def csv_import(folder: Path) -> None:
                      start + to_seconds(60 + hash(range, 2) % 40000) AS "end", 1 << (hash(range, 3) % 4)::INT AS gpus,
                      'NVIDIA H100 80GB HBM3' AS model
               FROM range(1000000)) TO '{file}'""")
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     for run in range(3):
         ours.append(Ledger(folder / str(run)).run("import", str(file))[0])
         began = time.perf_counter()
         with duckdb.connect(folder / f"{run}.duckdb") as bare:
             bare.execute(f"CREATE TABLE job AS FROM read_csv('{file}')")
         theirs.append(time.perf_counter() - began)
-    our, their = sorted(ours)[1], sorted(theirs)[1]
-    result("Importing a million rows", f"{our:.2f} s", f"{their:.2f} s", "within 5×", our <= 5 * their)
+    our_median = sorted(ours)[1]
+    their_median = sorted(theirs)[1]
+    result(
+        "Importing a million rows",
+        f"{our_median:.2f} s",
+        f"{their_median:.2f} s",
+        "within 5×",
+        our_median <= 5 * their_median,
+    )

@@ -1,4 +1,4 @@
-"""A stand-in for `nvidia-smi -i UUID --query-gpu=FIELDS --format=csv,noheader,nounits`, through NVIDIA's client."""
+"""Stands in for `nvidia-smi -i UUID --query-gpu=FIELDS --format=csv,noheader,nounits`, through NVIDIA's client."""
 
 import sys
 from collections.abc import Callable

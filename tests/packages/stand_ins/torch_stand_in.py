@@ -1,4 +1,4 @@
-"""A stand-in for PyTorch, whose CUDA runtime does not run on a stand-in driver. A backward pass is one kernel."""
+"""Stands in for PyTorch, whose CUDA runtime does not run on a stand-in driver. A backward pass is one kernel."""
 
 import time
 from unittest.mock import MagicMock
@@ -11,7 +11,10 @@ STEP_S = 0.05
 __version__ = "stand-in"
 gpu = Cuda(Pattern(mib=MIB))
 began = time.monotonic()
-cuda, nn, optim, randn = MagicMock(), MagicMock(), MagicMock(), MagicMock()
+cuda = MagicMock()
+nn = MagicMock()
+optim = MagicMock()
+randn = MagicMock()
 cuda.memory_reserved.return_value = MIB << 20
 
 
