@@ -29,7 +29,7 @@ impl fmt::Display for GpuUuid {
     }
 }
 
-/// A batch's name: its spool's random id, and its place in that spool counting from 1.
+/// A batch's name: its spool's random id, and its position in that spool, counting from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct BatchName {
     pub spool: Uuid,
@@ -47,14 +47,20 @@ impl fmt::Display for BatchName {
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
+    // rename: sha256
     pub fn of(content: &[u8]) -> Self {
         Self::of_parts(&[content])
     }
 
-    /// Of `parts`, one after the other.
+    /// Hashes the concatenation of `parts`.
+    // rename: sha256_of_parts
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         use sha2::Digest as _;
-        Self(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into())
+        let mut hasher = Sha256::new();
+        for part in parts {
+            hasher.update(part);
+        }
+        Self(hasher.finalize().into())
     }
 }
 

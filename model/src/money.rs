@@ -1,9 +1,27 @@
-//! Currencies, prices, sums and percentages. Money is decimal throughout.
+//! Currencies, prices, sums, percentages, and the versions of the billing arithmetic. Money is decimal throughout.
 
 use std::fmt;
 
 use rust_decimal::Decimal;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+/// A version of the arithmetic that turns terms and usage into a bill. A closed month keeps its version and is always
+/// recomputed by it, so that a change to the arithmetic causes no corrections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BillingVersion {
+    /// The version of the months and archives that do not name one.
+    #[default]
+    V1,
+    /// A reservation counts towards the pool of the GPUs that it covers, however its patterns are written. A pool
+    /// costs nothing while an earlier one takes its place. The aggregator's rules override a node's rule for any
+    /// tenant that both have.
+    V2,
+}
+
+impl BillingVersion {
+    pub const LATEST: BillingVersion = BillingVersion::V2;
+}
 
 /// An ISO 4217 currency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -15,11 +33,13 @@ impl Currency {
         self.0.code()
     }
 
-    /// Decimal places of the minor unit: 2 for USD, 0 for JPY.
+    /// Returns the decimal places of the minor unit: 2 for USD, 0 for JPY.
     pub fn decimals(self) -> u32 {
         self.0.exponent().map_or(2, u32::from)
     }
 
+    /// Converts a number of minor units, such as cents, to a sum of this currency.
+    // rename: to_decimal
     pub fn sum(self, minor_units: i128) -> Decimal {
         Decimal::from_i128_with_scale(minor_units, self.decimals())
     }
@@ -50,7 +70,7 @@ impl Price {
     const DECIMALS: u32 = 9;
     const LIMIT: u32 = 1_000_000_000;
 
-    /// The price in billionths of the currency's unit, which is exact.
+    /// Returns the price in billionths of the currency's unit, which is exact.
     pub fn billionths(self) -> i128 {
         self.0.mantissa() * 10_i128.pow(Self::DECIMALS - self.0.scale())
     }
@@ -91,13 +111,14 @@ pub struct Amount(Decimal);
 impl Amount {
     const LIMIT: u64 = 1_000_000_000_000_000;
 
-    /// It is never rounded: half a cent is a slip.
+    /// Converts the sum to minor units. It is never rounded, since half a cent is most likely a typing mistake.
     pub fn minor_units(self, currency: Currency) -> Result<i128, String> {
-        let (amount, places) = (self.0.normalize(), currency.decimals());
-        let more = places.checked_sub(amount.scale());
-        let more = more
-            .ok_or_else(|| format!("{amount} is no sum of {}, which has {places} decimal places", currency.code()))?;
-        Ok(amount.mantissa() * 10_i128.pow(more))
+        let amount = self.0.normalize();
+        let places = currency.decimals();
+        let Some(missing_places) = places.checked_sub(amount.scale()) else {
+            return Err(format!("{amount} is not a sum of {}, which has {places} decimal places", currency.code()));
+        };
+        Ok(amount.mantissa() * 10_i128.pow(missing_places))
     }
 }
 
@@ -122,13 +143,13 @@ impl TryFrom<toml::Value> for Amount {
     }
 }
 
-/// From 0 to 100%. It is written with its sign, since 0.5 could be half of all or half a percent.
+/// A percentage from 0 to 100%. It must be written with its sign, since 0.5 could mean a half or half a percent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Percent(u32);
 
 impl Percent {
-    /// In millionths.
+    /// 100%, in millionths.
     pub const WHOLE: i128 = 1_000_000;
 
     pub const fn from_millionths(millionths: u32) -> Self {
@@ -139,7 +160,7 @@ impl Percent {
         self.0.into()
     }
 
-    /// 12.5 for 12.5%.
+    /// Returns the number before the sign: 12.5 for 12.5%.
     pub fn decimal(self) -> Decimal {
         Decimal::new(self.0.into(), 4).normalize()
     }
@@ -151,10 +172,14 @@ impl TryFrom<toml::Value> for Percent {
     fn try_from(value: toml::Value) -> Result<Self, String> {
         let text = unquoted(value);
         let number = text.trim().strip_suffix('%').and_then(|number| Decimal::from_str_exact(number.trim()).ok());
-        let number = number.filter(|own| (Decimal::ZERO..=Decimal::ONE_HUNDRED).contains(own) && own.scale() <= 4);
-        number.map(|own| Percent(own.mantissa() as u32 * 10_u32.pow(4 - own.scale()))).ok_or_else(|| {
-            format!("{text:?} is not a percentage from \"0%\" to \"100%\", in quotes, with up to four decimal places")
-        })
+        match number {
+            Some(number) if (Decimal::ZERO..=Decimal::ONE_HUNDRED).contains(&number) && number.scale() <= 4 => {
+                Ok(Percent(number.mantissa() as u32 * 10_u32.pow(4 - number.scale())))
+            }
+            _ => Err(format!(
+                "{text:?} is not a percentage from \"0%\" to \"100%\", in quotes, with up to four decimal places"
+            )),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Shares of a device, and the one way that a whole is divided.
+//! Shares of a device, and the one method by which a total is divided.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ pub struct Parts(pub u64);
 impl Parts {
     pub const DEVICE: Parts = Parts(5_040_000);
 
-    /// `ratio` of this share, to the nearest part.
+    /// Returns `ratio` of this share, to the nearest part.
     pub fn scaled(self, ratio: f64) -> Parts {
         Parts((self.0 as f64 * ratio).round() as u64)
     }
@@ -32,11 +32,11 @@ pub fn apportion(total: u64, weights: &[u64]) -> Vec<u64> {
     }
     let exact = |index: usize| u128::from(total) * u128::from(weights[index]);
     let mut pieces: Vec<u64> = (0..weights.len()).map(|index| (exact(index) / sum) as u64).collect();
-    let left = total - pieces.iter().sum::<u64>();
-    if left > 0 {
+    let remainder = total - pieces.iter().sum::<u64>();
+    if remainder > 0 {
         let mut order: Vec<usize> = (0..weights.len()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(exact(index) % sum));
-        for &index in &order[..left as usize] {
+        for &index in &order[..remainder as usize] {
             pieces[index] += 1;
         }
     }

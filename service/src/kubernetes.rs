@@ -4,33 +4,39 @@ use std::path::Path;
 use std::time::Duration;
 
 use kube::Client;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use tokio::time::timeout;
 
 use crate::errors::with_causes;
 
-/// Never a user's own kubeconfig, which may be for another cluster.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+async fn read_kubeconfig(path: &Path) -> Result<kube::Config, KubeconfigError> {
+    kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+}
+
+/// Connects with the given kubeconfig, or else with the pod's service account. It never falls back on the user's own
+/// kubeconfig, which may be for another cluster.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
     let mut config = match kubeconfig {
-        Some(path) => async {
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-        }
-        .await
-        // Its causes would quote the file, which has credentials in it.
-        .map_err(|error| match error {
-            kube::config::KubeconfigError::ReadConfig(cause, _) => format!("{}: {cause}", path.display()),
+        // Most of these errors would quote the file, which has credentials in it.
+        Some(path) => read_kubeconfig(path).await.map_err(|error| match error {
+            KubeconfigError::ReadConfig(cause, _) => format!("{}: {cause}", path.display()),
             _ => format!("{} is not a kubeconfig with a usable current context", path.display()),
         })?,
         None => kube::Config::incluster()
             .map_err(|_| "there is no service account; run in a pod, or set kubernetes.kubeconfig".to_owned())?,
     };
-    config.connect_timeout = Some(Duration::from_secs(5));
-    // Each caller tries again in its own way, and to an eviction 429 is an answer.
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    // Each caller has its own policy for retries, and for an eviction the status 429 is a final answer.
     config.default_retry = false;
     Client::try_from(config).map_err(|error| with_causes(&error))
 }
 
+/// Why a call to the API server failed.
+// rename: KubernetesError
 pub struct Failure {
+    /// The HTTP status, if the server answered.
     pub status: Option<u16>,
     pub cause: String,
 }
@@ -50,6 +56,8 @@ impl From<kube::Error> for Failure {
     }
 }
 
+/// Awaits a call to the API server for no longer than `limit`.
+// rename: with_timeout
 pub async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
     Ok(timeout(limit, call).await.map_err(|_| "the API server does not answer".to_owned())??)
 }

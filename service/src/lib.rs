@@ -1,4 +1,4 @@
-//! What both of gpuledger's programs need in order to be a service. Nothing here knows of GPUs or prices.
+//! What both of gpuledger's programs need in order to run as a service. Nothing here knows about GPUs or prices.
 
 pub mod backoff;
 pub mod config;

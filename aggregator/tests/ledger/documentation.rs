@@ -125,7 +125,7 @@ fn the_bill_by_hand_is_what_the_product_makes_of_it() {
 fn the_findings_page_has_every_kind_with_its_severity() {
     let page = page("docs/findings.md");
     for kind in Kind::VARIANTS {
-        let (name, severity) = (kind.name(), kind.grade().0);
+        let (name, severity) = (kind.name(), kind.max_severity());
         assert!([" |", ","].iter().any(|between| page.contains(&format!("`{name}`{between} {severity}"))), "{name}");
     }
 }

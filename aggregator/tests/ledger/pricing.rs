@@ -198,7 +198,10 @@ fn a_mistake_in_the_terms_is_an_error_with_its_line() {
         (tenant("a", "") + &reservation("a", 0.0, ""), "gpus is a number above 0"),
         (tenant("a", "") + "[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1", "needs `from`"),
         ("[billing]\nidle = 'fixed'".to_owned(), "needs idle_shares"),
-        ("[billing]\nidle = 'fixed'\nidle_shares = { b = 1 }".to_owned(), "\"b\", which is no [[tenant]]"),
+        (
+            "[billing]\nidle = 'fixed'\nidle_shares = { b = 1 }".to_owned(),
+            "\"b\", which is not a configured [[tenant]]",
+        ),
         (flat_rate("1") + "recover_per_month = 5", "or else recover_per_month"),
     ] {
         let error = Config::parse(&config).unwrap_err().to_string();

@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::values::{duration, is_url};
 use crate::time::DAY_MS;
+use crate::values::{duration, is_url};
 
 const DAY: u64 = DAY_MS as u64;
 
+/// The settings of the `[archive]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Archive {
-    /// With it, `serve` archives by itself.
+    /// Where the archive is. When this is set, `serve` writes snapshots there on its own.
     pub location: Option<Location>,
-    /// This aggregator's, among those that share the archive. Without it, the `cluster`.
+    /// This aggregator's name among those that share the archive. It defaults to the `cluster`.
     pub name: Option<AggregatorName>,
-    /// Between the snapshots that `serve` takes: 1 s to 30 days.
+    /// The time between the snapshots that `serve` takes: 1 s to 30 days.
     #[serde(deserialize_with = "duration::<1_000, { 30 * DAY }, _>")]
     pub every: Duration,
     /// How long a snapshot stays once there is a later one: up to 100 years.
@@ -28,7 +29,7 @@ pub struct Archive {
     pub endpoint: Option<Endpoint>,
     pub region: Option<String>,
     pub credentials_file: Option<PathBuf>,
-    /// In place of the system's certificates.
+    /// Certificate authorities to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
 }
 
@@ -47,6 +48,7 @@ impl Default for Archive {
     }
 }
 
+/// Where an archive is stored: a local folder or an S3 bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Location {
@@ -58,7 +60,8 @@ pub enum Location {
     },
 }
 
-fn is_plain(text: &str) -> bool {
+/// Whether `text` begins with a letter or a digit, and otherwise has only those, `.`, `_` and `-`.
+fn is_safe_name(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
@@ -72,10 +75,10 @@ impl FromStr for Location {
             Some(("s3", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 let prefix = prefix.trim_end_matches('/');
-                let is_odd = |part: &str| ["", ".", ".."].contains(&part) || part.contains(char::is_control);
-                if !is_plain(bucket) {
+                let is_invalid = |part: &str| ["", ".", ".."].contains(&part) || part.contains(char::is_control);
+                if !is_safe_name(bucket) {
                     Err("expected s3://BUCKET/PREFIX, where a bucket has letters, digits, `.`, `_` and `-`".to_owned())
-                } else if !prefix.is_empty() && prefix.split('/').any(is_odd) {
+                } else if !prefix.is_empty() && prefix.split('/').any(is_invalid) {
                     Err(format!("the prefix {prefix:?} has a part that is empty, `.`, `..` or unprintable"))
                 } else {
                     Ok(Location::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
@@ -95,7 +98,8 @@ impl fmt::Display for Location {
     }
 }
 
-/// It is part of a path, so it has nothing that a file system or a URL would read otherwise.
+/// An aggregator's name in a shared archive. It becomes part of a path, so it has no character that is special to a
+/// file system or a URL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct AggregatorName(String);
@@ -104,12 +108,13 @@ impl FromStr for AggregatorName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        (is_plain(text) && text.len() <= 64).then(|| AggregatorName(text.to_owned())).ok_or_else(|| {
-            format!(
+        if !is_safe_name(text) || text.len() > 64 {
+            return Err(format!(
                 "{text:?} cannot name an aggregator; use up to 64 letters, digits, `.`, `_` and `-`, \
                  with a letter or a digit first"
-            )
-        })
+            ));
+        }
+        Ok(AggregatorName(text.to_owned()))
     }
 }
 
@@ -128,9 +133,10 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let fits = is_url(text, &["http", "https"]) && !text.contains(['@', '?', '#']);
-        fits.then(|| Endpoint(text.trim_end_matches('/').to_owned()))
-            .ok_or_else(|| "an endpoint is a URL such as https://s3.example.com:9000, with no password".to_owned())
+        if !is_url(text, &["http", "https"]) || text.contains(['@', '?', '#']) {
+            return Err("an endpoint is a URL such as https://s3.example.com:9000, with no password".to_owned());
+        }
+        Ok(Endpoint(text.trim_end_matches('/').to_owned()))
     }
 }
 

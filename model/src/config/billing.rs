@@ -6,36 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::money::{Currency, Percent, Price};
 
-/// The arithmetic that makes a bill of terms and usage. A closed month keeps its version and is always worked out by
-/// it, so that a change here brings no corrections. The Spark job knows each of them too.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum BillingVersion {
-    /// Of the months and archives that name none.
-    #[default]
-    V1,
-    /// A reservation counts towards the pool of the GPUs that it covers, however its patterns are written. A pool
-    /// costs nothing while an earlier one takes its place. A node's rule no longer decides for a tenant that the aggregator has too.
-    V2,
-}
-
-impl BillingVersion {
-    pub const LATEST: BillingVersion = BillingVersion::V2;
-}
-
+/// The settings of the `[billing]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Billing {
-    /// Whose name is on the statements.
+    /// The name that appears on statements as their issuer.
     pub issuer: String,
-    /// For the rates that do not say.
+    /// What is billed under a rate that has no `bill_by` of its own.
     pub bill_by: BillBy,
     pub idle: IdleCost,
-    /// Each tenant's weight, with `idle = "fixed"`.
+    /// Each tenant's weight in the cost of idle capacity, with `idle = "fixed"`.
     pub idle_shares: BTreeMap<String, u32>,
-    /// The share of capacity that may be unattributed or unobserved in a month that closes.
+    /// The largest share of capacity that may be unattributed or unobserved in a month that is closed.
     pub max_unknown: Percent,
-    /// How far above its fair share a tenant may be, as a part of that share, before it is a finding.
+    /// How far a tenant may exceed its fair share, as a percentage of that share, before a finding is raised.
     pub fair_share_tolerance: Percent,
     /// By currency code, what one unit of an earlier currency is worth in the present one.
     pub exchange_rates: BTreeMap<String, Price>,
@@ -55,6 +39,7 @@ impl Default for Billing {
     }
 }
 
+/// Which GPU time a rate bills: held time, active time, or the larger of the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -80,18 +65,19 @@ impl Billing {
             return Err("billing.issuer is empty".to_owned());
         }
         if let Some(name) = self.idle_shares.keys().find(|name| !is_tenant(name)) {
-            return Err(format!("billing.idle_shares names {name:?}, which is no [[tenant]]"));
+            return Err(format!("billing.idle_shares names {name:?}, which is not a configured [[tenant]]"));
         }
         for (code, rate) in &self.exchange_rates {
-            let fault = match Currency::try_from(code.clone())? {
+            let problem = match Currency::try_from(code.clone())? {
                 other if other.code() != code => "must be written in capitals",
                 other if other == currency => "has no effect, since that is the `currency`",
                 _ if rate.billionths() == 0 => "must be above 0",
                 _ => continue,
             };
-            return Err(format!("billing.exchange_rates.{code} {fault}"));
+            return Err(format!("billing.exchange_rates.{code} {problem}"));
         }
-        match (self.idle == IdleCost::Fixed, self.idle_shares.values().any(|&share| share > 0)) {
+        let has_shares = self.idle_shares.values().any(|&share| share > 0);
+        match (self.idle == IdleCost::Fixed, has_shares) {
             (true, false) => Err("idle = \"fixed\" needs idle_shares, such as { vision = 2, speech = 1 }".to_owned()),
             (false, true) => Err("billing.idle_shares has no effect without idle = \"fixed\"".to_owned()),
             _ => Ok(()),

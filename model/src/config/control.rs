@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::values::{duration, some_duration, whole};
-use super::{Config, Detect};
+use super::Config;
+use crate::values::{duration, integer, optional_duration};
 
+/// Whether the control loop is off, only reports what it would do, or applies its caps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ControlMode {
@@ -18,57 +19,63 @@ pub enum ControlMode {
     Enforce,
 }
 
-/// Each wait is from 10 ms to a day, and [`Config::waits`] has the defaults.
+/// The settings of the `[control]` table. Each wait is from 10 ms to a day, and [`Config::timings`] has the defaults.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Control {
     pub mode: ControlMode,
-    /// The slowdown that a victim is to be brought within: 1.05 to 10.
-    #[serde(deserialize_with = "target")]
+    /// The slowdown that the control loop tries to bring a victim back within: 1.05 to 10.
+    #[serde(deserialize_with = "target_slowdown")]
     pub target_slowdown: f64,
-    /// In percent of a slice's threads, like the next three.
-    #[serde(deserialize_with = "whole::<1, 100, _>")]
+    /// The lowest cap, in percent of a slice's threads.
+    #[serde(deserialize_with = "integer::<1, 100, _>")]
     pub floor: u32,
-    #[serde(deserialize_with = "whole::<5, 100, _>")]
+    /// The most that one step tightens a cap by, in percent of a slice's threads.
+    #[serde(deserialize_with = "integer::<5, 100, _>")]
     pub largest_step: u32,
-    #[serde(deserialize_with = "whole::<5, 100, _>")]
+    /// How much one step relaxes a cap by, in percent of a slice's threads.
+    #[serde(deserialize_with = "integer::<5, 100, _>")]
     pub relax_step: u32,
-    /// What caps leave to tenants of a higher priority.
-    #[serde(deserialize_with = "whole::<0, 99, _>")]
+    /// The percentage of a slice's threads that caps leave to tenants of a higher priority.
+    #[serde(deserialize_with = "integer::<0, 99, _>")]
     pub reserve: u32,
-    /// Cap a newcomer beside a tenant of a higher priority before it has done any harm.
+    /// Whether a tenant that arrives beside one of a higher priority is capped before it has slowed anyone.
     pub admission: bool,
-    /// In one `restart_period`, like the next.
-    #[serde(deserialize_with = "whole::<0, 1_000, _>")]
+    /// The most restarts of one aggressor in one `restart_period`.
+    #[serde(deserialize_with = "integer::<0, 1_000, _>")]
     pub restarts_per_aggressor: u32,
-    #[serde(deserialize_with = "whole::<0, 1_000, _>")]
+    /// The most restarts for the sake of one victim in one `restart_period`.
+    #[serde(deserialize_with = "integer::<0, 1_000, _>")]
     pub restarts_per_victim: u32,
-    /// Restarts what is neither a pod nor a Slurm job.
+    /// A program that restarts a workload that is neither a pod nor a Slurm job.
     pub restart_hook: Option<PathBuf>,
-    /// Says by its exit status whether that may be done now.
+    /// A program whose exit status says whether such a workload may be restarted now.
     pub restart_check: Option<PathBuf>,
     pub scontrol: PathBuf,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     harm_for: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     warm_up: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     verify_for: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     cool_down: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     lapse_after: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     relax_after: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     lease: Option<Duration>,
-    #[serde(deserialize_with = "some_duration")]
+    #[serde(deserialize_with = "optional_duration")]
     restart_period: Option<Duration>,
 }
 
-fn target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-    let ratio = Some(f64::deserialize(deserializer)?).filter(|ratio| (1.05..=10.0).contains(ratio));
-    ratio.ok_or_else(|| D::Error::custom("a target_slowdown is a ratio from 1.05 to 10"))
+fn target_slowdown<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let ratio = f64::deserialize(deserializer)?;
+    if !(1.05..=10.0).contains(&ratio) {
+        return Err(D::Error::custom("target_slowdown must be a ratio from 1.05 to 10"));
+    }
+    Ok(ratio)
 }
 
 impl Default for Control {
@@ -98,59 +105,83 @@ impl Default for Control {
     }
 }
 
-/// In milliseconds.
+/// The control loop's waits in milliseconds, with the defaults filled in. All but the last are keys of `[control]`.
 #[derive(Clone, Copy, Debug)]
+// rename: ControlTimings
 pub struct Waits {
+    /// How long a slowdown must last before a cap is decided.
+    // rename: harm_for_ms
     pub harm_for: i64,
+    /// How long after a cap is applied the measurement of the victim begins.
+    // rename: warm_up_ms
     pub warm_up: i64,
+    /// How long a victim is measured under a new cap.
+    // rename: verify_for_ms
     pub verify_for: i64,
+    /// The least time between the starts of two changes on one GPU.
+    // rename: cool_down_ms
     pub cool_down: i64,
+    /// How long a cap may wait for a client to start under it.
+    // rename: lapse_after_ms
     pub lapse_after: i64,
+    /// How long a victim must be well before a cap is relaxed.
+    // rename: relax_after_ms
     pub relax_after: i64,
+    /// How long a cap lasts unless it is renewed.
+    // rename: lease_ms
     pub lease: i64,
+    /// The period over which restarts are counted against their limits.
+    // rename: restart_period_ms
     pub restart_period: i64,
-    /// What is older than this says nothing of the present.
+    /// An observation that is older than this says nothing about the present.
+    // rename: stale_after_ms
     pub stale_after: i64,
 }
 
 impl Config {
+    /// Returns the control loop's waits. One that is not set is a multiple of the detection window.
+    // rename: timings
     pub fn waits(&self) -> Waits {
-        let (Detect { window }, own) = (self.detect.clone(), &self.control);
+        let control = &self.control;
         // A window ends only with a sample.
-        let window = window.max(self.meter.interval);
-        let wait = |set: Option<Duration>, windows: u32| set.unwrap_or(windows * window).as_millis() as i64;
-        let stale_after = wait(None, 3).max(1_000);
+        let window = self.detect.window.max(self.meter.interval);
+        let wait_ms = |configured: Option<Duration>, default_windows: u32| {
+            configured.unwrap_or(default_windows * window).as_millis() as i64
+        };
+        let stale_after_ms = wait_ms(None, 3).max(1_000);
         Waits {
-            harm_for: wait(own.harm_for, 6),
-            warm_up: wait(own.warm_up, 6),
-            verify_for: wait(own.verify_for, 12),
-            cool_down: wait(own.cool_down, 60),
-            lapse_after: wait(own.lapse_after, 90),
-            relax_after: wait(own.relax_after, 90),
-            lease: wait(own.lease, 30).max(stale_after),
-            restart_period: wait(own.restart_period, 360),
-            stale_after,
+            harm_for: wait_ms(control.harm_for, 6),
+            warm_up: wait_ms(control.warm_up, 6),
+            verify_for: wait_ms(control.verify_for, 12),
+            cool_down: wait_ms(control.cool_down, 60),
+            lapse_after: wait_ms(control.lapse_after, 90),
+            relax_after: wait_ms(control.relax_after, 90),
+            lease: wait_ms(control.lease, 30).max(stale_after_ms),
+            restart_period: wait_ms(control.restart_period, 360),
+            stale_after: stale_after_ms,
         }
     }
 
-    /// The least that the tenant is ever capped to.
+    /// Returns the lowest cap that the tenant can be given, in percent of a slice's threads.
+    // rename: cap_floor
     pub fn floor(&self, tenant: &str) -> u32 {
-        self.tenants.consent(tenant).and_then(|own| own.floor).unwrap_or(self.control.floor)
+        self.tenants.consent(tenant).and_then(|consent| consent.floor).unwrap_or(self.control.floor)
     }
 }
 
+/// The settings of the `[mps]` table: how the exporter finds and calls NVIDIA's Multi-Process Service.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mps {
     pub command: PathBuf,
-    /// Beside those that are discovered.
+    /// Pipe directories to use in addition to those that are discovered.
     pub pipe_directories: Vec<PathBuf>,
-    /// Where the usual places are looked for. Empty for nowhere.
+    /// The root under which the usual pipe directories are looked for. An empty path turns that search off.
     pub host_root: PathBuf,
-    /// For one call: 10 ms to a minute.
+    /// The time limit of one call: 10 ms to a minute.
     #[serde(deserialize_with = "duration::<10, 60_000, _>")]
     pub timeout: Duration,
-    /// For a client to be terminated, and for each call that restarts its workload: 10 ms to 10 minutes.
+    /// The time limit for terminating a client, and for each call that restarts its workload: 10 ms to 10 minutes.
     #[serde(deserialize_with = "duration::<10, 600_000, _>")]
     pub restart_timeout: Duration,
 }

@@ -6,19 +6,20 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::values::duration;
-use super::{Glob, Moment, host_list};
+use super::host_list;
 use crate::finding::{Accepted, Finding, Kind};
 use crate::text::MAX_TEXT_BYTES;
 use crate::time::zone::Zone;
 use crate::time::{DAY_MS, Timestamp};
+use crate::values::{Glob, Moment, duration};
 
-const MOST_EXPECTED_NODES: usize = 200_000;
+const MAX_EXPECTED_NODES: usize = 200_000;
 
+/// The settings of the `[findings]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Findings {
-    /// How long a claim may sit idle: 10 ms to 30 days.
+    /// How long a claim may go unused before a finding is raised: 10 ms to 30 days.
     #[serde(deserialize_with = "duration::<10, { 30 * DAY_MS as u64 }, _>")]
     pub idle_after: Duration,
     /// The kinds that are marked to page someone, unless they are accepted.
@@ -31,10 +32,11 @@ impl Default for Findings {
     }
 }
 
+/// The settings of the `[fleet]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fleet {
-    /// Each is `NODE`, in any cluster, or `CLUSTER/NODE`.
+    /// The nodes that should report, each as its cluster and its name. `NODE` is in any cluster, and `CLUSTER/NODE` in one.
     #[serde(deserialize_with = "node_lists")]
     pub expected_nodes: BTreeSet<(Option<String>, String)>,
 }
@@ -42,13 +44,19 @@ pub struct Fleet {
 fn node_lists<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<(Option<String>, String)>, D::Error> {
     let mut nodes = BTreeSet::new();
     for text in Vec::<String>::deserialize(deserializer)? {
-        let (cluster, list) = text.rsplit_once('/').map_or((None, &*text), |(cluster, list)| (Some(cluster), list));
-        let names = host_list::expand(list.trim(), MOST_EXPECTED_NODES.saturating_sub(nodes.len()));
-        let names = names.filter(|_| !list.trim().is_empty()).ok_or_else(|| {
-            D::Error::custom(format!(
-                "{text:?} is not a list of nodes, or makes more than {MOST_EXPECTED_NODES}; write \"gpu07\", or \"east/gpu[01-16]\""
-            ))
-        })?;
+        let (cluster, list) = match text.rsplit_once('/') {
+            Some((cluster, list)) => (Some(cluster), list.trim()),
+            None => (None, text.trim()),
+        };
+        let names = match host_list::expand(list, MAX_EXPECTED_NODES.saturating_sub(nodes.len())) {
+            Some(names) if !list.is_empty() => names,
+            _ => {
+                return Err(D::Error::custom(format!(
+                    "{text:?} is not a list of nodes, or brings the total to more than {MAX_EXPECTED_NODES}; \
+                     write \"gpu07\", or \"east/gpu[01-16]\""
+                )));
+            }
+        };
         nodes.extend(names.into_iter().map(|name| (cluster.map(str::to_owned), name)));
     }
     Ok(nodes)
@@ -79,20 +87,21 @@ impl Acceptance<Moment> {
 }
 
 impl Acceptance {
-    pub fn of(&self, finding: &Finding, at: Timestamp) -> Option<Accepted> {
-        let fits = |glob: &Option<Glob>, value: &Option<String>| {
+    /// Returns what to record in `finding`, if this entry covers it at the time `at`.
+    pub(super) fn accept(&self, finding: &Finding, at: Timestamp) -> Option<Accepted> {
+        let matches = |glob: &Option<Glob>, value: &Option<String>| {
             glob.as_ref().is_none_or(|glob| value.as_ref().is_some_and(|value| glob.matches(value)))
         };
-        let tenants_fit = self.tenants.as_ref().is_none_or(|globs| {
+        let tenants_match = self.tenants.as_ref().is_none_or(|globs| {
             !finding.tenants.is_empty()
                 && finding.tenants.iter().all(|name| globs.iter().any(|glob| glob.matches(name)))
         });
         let covers = at < self.until
             && finding.kind == self.kind.name()
-            && fits(&self.cluster, &finding.cluster)
-            && fits(&self.node, &finding.node)
-            && fits(&self.gpu_uuid, &finding.gpu_uuid)
-            && tenants_fit;
+            && matches(&self.cluster, &finding.cluster)
+            && matches(&self.node, &finding.node)
+            && matches(&self.gpu_uuid, &finding.gpu_uuid)
+            && tenants_match;
         covers.then(|| Accepted { reason: self.reason.clone(), until: self.until })
     }
 }

@@ -11,13 +11,13 @@ use crate::text::MAX_TEXT_BYTES;
 
 const MAX_NODES: usize = 100_000;
 
-/// The facts about one type, on all nodes or on some.
+/// The facts about one type of generic resource (GRES), on all nodes or on some.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Entry")]
 pub struct GresType {
-    /// In lower case. It is empty for the GRES that Slurm records without a type.
+    /// The type, in lower case. It is empty for the GRES that Slurm records without a type.
     pub name: String,
-    /// In lower case. It is empty where the entry is for all nodes.
+    /// The nodes' names, in lower case. The set is empty if the entry is for all nodes.
     pub nodes: BTreeSet<String>,
     pub model: Option<String>,
     /// A MIG profile. It is empty for a whole GPU.
@@ -26,6 +26,7 @@ pub struct GresType {
     pub mps_per_gpu: Option<NonZeroU32>,
 }
 
+/// A `[[slurm.gres]]` entry as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
@@ -69,7 +70,8 @@ impl TryFrom<Entry> for GresType {
     }
 }
 
-/// No two entries are for one type on one node, except that an entry with nodes stands over one without.
+/// All the `[[slurm.gres]]` entries. No two are for the same type on the same node, except that an entry with nodes
+/// overrides one without.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<GresType>")]
 pub struct GresTypes(Vec<GresType>);
@@ -83,7 +85,8 @@ impl TryFrom<Vec<GresType>> for GresTypes {
                 earlier.name == entry.name && (earlier.nodes == entry.nodes || !earlier.nodes.is_disjoint(&entry.nodes))
             };
             if let Some(earlier) = entries[..index].iter().position(clashes) {
-                let (first, second) = (earlier + 1, index + 1);
+                let first = earlier + 1;
+                let second = index + 1;
                 return Err(format!(
                     "entries {first} and {second} of [[slurm.gres]] are for one type on the same nodes"
                 ));
@@ -94,7 +97,7 @@ impl TryFrom<Vec<GresType>> for GresTypes {
 }
 
 impl GresTypes {
-    /// One fact about a type on a node, from the entry for that node or else from the one for all nodes.
+    /// Looks up one fact about a type on a node, in the entry for that node or else in the one for all nodes.
     pub fn fact<'a, T>(&'a self, name: &str, node: &str, fact: impl Fn(&'a GresType) -> Option<T>) -> Option<T> {
         let entries = || self.0.iter().filter(|entry| entry.name.eq_ignore_ascii_case(name));
         let for_node = entries().filter(|entry| entry.nodes.contains(&node.to_lowercase()));
@@ -107,7 +110,7 @@ mod tests {
     use crate::config::Config;
 
     #[test]
-    fn an_entry_with_nodes_stands_over_one_without() {
+    fn an_entry_with_nodes_overrides_one_without() {
         let text =
             "[[slurm.gres]]\nmodel = 'T4'\nshards_per_gpu = 4\n[[slurm.gres]]\nnodes = 'Oak[1-2]'\nmodel = 'A40'";
         let types = Config::parse(text).unwrap().slurm.gres;

@@ -1,18 +1,34 @@
-//! Host lists such as `gpu[01-16,20]`. The crates for these either drop the zeros or expand any size at once.
+//! Expands host lists such as `gpu[01-16,20]`. The existing crates either drop leading zeros or have no size limit.
 
-/// The names that `list` stands for; `None` if it is malformed or has more than `most`.
-pub fn expand(list: &str, most: usize) -> Option<Vec<String>> {
-    let plain = |text: &str| !text.contains(|c: char| c.is_whitespace() || "],*?".contains(c));
-    let Some((prefix, rest)) = list.split_once('[') else { return plain(list).then(|| vec![list.to_owned()]) };
-    let (ranges, rest) = rest.split_once(']').filter(|_| plain(prefix) && list.len() <= 1_024)?;
-    let (endings, mut names) = (expand(rest, most)?, Vec::new());
+const MAX_LIST_BYTES: usize = 1_024;
+
+fn is_literal(text: &str) -> bool {
+    !text.contains(|character: char| character.is_whitespace() || "],*?".contains(character))
+}
+
+/// Returns the names that `list` stands for, or `None` if it is malformed or has more than `max_names`.
+pub fn expand(list: &str, max_names: usize) -> Option<Vec<String>> {
+    let Some((prefix, rest)) = list.split_once('[') else {
+        return is_literal(list).then(|| vec![list.to_owned()]);
+    };
+    if !is_literal(prefix) || list.len() > MAX_LIST_BYTES {
+        return None;
+    }
+    let (ranges, rest) = rest.split_once(']')?;
+    let suffixes = expand(rest, max_names)?;
+
+    let mut names = Vec::new();
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (width, [first, last]) =
-            (first.trim().len(), [first, last].map(|number| number.trim().parse::<u64>().ok()));
-        for number in Some(first?..=last?).filter(|range| !range.is_empty())? {
-            names.extend(endings.iter().map(|ending| format!("{prefix}{number:0width$}{ending}")));
-            if names.len() > most {
+        let width = first.trim().len();
+        let first: u64 = first.trim().parse().ok()?;
+        let last: u64 = last.trim().parse().ok()?;
+        if first > last {
+            return None;
+        }
+        for number in first..=last {
+            names.extend(suffixes.iter().map(|suffix| format!("{prefix}{number:0width$}{suffix}")));
+            if names.len() > max_names {
                 return None;
             }
         }
@@ -21,15 +37,15 @@ pub fn expand(list: &str, most: usize) -> Option<Vec<String>> {
 }
 
 /// Like [`expand`], for several lists with commas between them: `gpu[01-04,07],big1`.
-pub fn expand_all(lists: &str, most: usize) -> Option<Vec<String>> {
+pub fn expand_all(lists: &str, max_names: usize) -> Option<Vec<String>> {
     let mut depth = 0;
-    let between_lists = |c: char| {
-        depth += i32::from(c == '[') - i32::from(c == ']');
-        c == ',' && depth == 0
+    let is_separator = |character: char| {
+        depth += i32::from(character == '[') - i32::from(character == ']');
+        character == ',' && depth == 0
     };
     let mut names = Vec::new();
-    for list in lists.split(between_lists) {
-        names.extend(expand(list, most.saturating_sub(names.len()))?);
+    for list in lists.split(is_separator) {
+        names.extend(expand(list, max_names.saturating_sub(names.len()))?);
     }
     Some(names)
 }

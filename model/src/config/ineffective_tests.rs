@@ -2,17 +2,17 @@
 
 use super::Config;
 
-/// Each fault as its line and the lines that its message names, such as "4 by 2 3".
+/// Describes each ineffective term by its line and the lines that its message names, such as "4 by 2 3".
 fn faults(text: &str) -> String {
-    let describe = |fault: &super::ConfigError| {
+    let describe = |error: &super::ConfigError| {
         let number = |rest: &str| rest.chars().take_while(char::is_ascii_digit).collect::<String>();
-        let named: Vec<String> = fault.message.split("line ").skip(1).map(number).collect();
-        if named.is_empty() { fault.line.to_string() } else { format!("{} by {}", fault.line, named.join(" ")) }
+        let named: Vec<String> = error.message.split("line ").skip(1).map(number).collect();
+        if named.is_empty() { error.line.to_string() } else { format!("{} by {}", error.line, named.join(" ")) }
     };
     Config::parse(text).unwrap().ineffective.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
-/// `entries` are set apart by `|`.
+/// Builds the TOML list `key` from `entries`, which are separated by `|`.
 fn list(key: &str, entries: &str, entry: impl Fn(usize, &str) -> String) -> String {
     let lines = entries.split('|').enumerate().map(|(number, keys)| format!("{{ {} }},\n", entry(number, keys.trim())));
     format!("{key} = [\n{}]\n", lines.collect::<String>())
@@ -89,7 +89,7 @@ fn a_match_is_refused_exactly_when_its_tenant_can_never_get_its_workloads() {
 }
 
 #[test]
-fn reservations_add_up_but_a_burst_price_can_be_hidden() {
+fn reservations_add_up_but_a_burst_price_can_be_shadowed() {
     let tenants = "tenant = [{ name = 'lab' }, { name = 'a', parent = 'lab' }]";
     for (reservations, expected) in [
         ("tenant = 'a' | tenant = 'a'", ""),
@@ -109,7 +109,7 @@ fn reservations_add_up_but_a_burst_price_can_be_hidden() {
 }
 
 #[test]
-fn a_long_history_of_prices_hides_a_rate_below_it() {
+fn a_long_history_of_prices_shadows_a_rate_below_it() {
     let years = (2000..2100).map(|year| format!("from = {year}-01-01, until = {}-01-01 |", year + 1));
     let rates = years.collect::<String>() + "model = '*H100*', from = 2000-06-01, until = 2099-06-01";
     let text = list("rate", &rates, |_, keys| format!("per_gpu_hour = 1, {keys}"));
@@ -117,7 +117,7 @@ fn a_long_history_of_prices_hides_a_rate_below_it() {
 }
 
 #[test]
-fn a_file_that_has_lost_its_terms_is_cut_short() {
+fn a_file_that_has_lost_its_terms_counts_as_truncated() {
     let whole = "currency = 'EUR'\n[[tenant]]\nname = 'a'\n[[rate]]\nper_gpu_hour = 1\n";
     let only_tenants = "[[tenant]]\nname = 'a'\n";
     for (before, after, expected) in [

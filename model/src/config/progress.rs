@@ -1,24 +1,24 @@
-//! Where workloads' progress comes from, and what a tenant expects of it.
+//! The `[progress]` table and `[[scrape]]` entries: where the exporter learns how fast workloads progress.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Moment;
-use super::values::some_duration;
 use crate::tenant::Match;
 use crate::time::Timestamp;
 use crate::time::zone::Zone;
+use crate::values::{Moment, Period, is_url, optional_duration};
 use crate::workload::Workload;
 
+/// The settings of the `[progress]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Progress {
-    /// Empty for none.
+    /// The socket that workloads report their progress to. An empty path means no socket.
     pub socket: PathBuf,
-    /// Between scrapes of one workload: 10 ms to a day. Half of `detect.window` unless it is set.
-    #[serde(deserialize_with = "some_duration")]
+    /// The time between scrapes of one workload: 10 ms to a day. It defaults to half of `detect.window`.
+    #[serde(deserialize_with = "optional_duration")]
     pub scrape_interval: Option<Duration>,
     /// Whether a pod may ask to be scraped.
     pub pod_annotations: bool,
@@ -30,29 +30,11 @@ impl Default for Progress {
     }
 }
 
-/// What a tenant expects of each of its workloads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Targets {
-    pub latency_seconds: Option<f64>,
-    pub percentile: Option<f64>,
-    pub work_per_second: Option<f64>,
-}
-
-impl Targets {
-    pub fn is_empty(&self) -> bool {
-        *self == Targets::default()
-    }
-
-    /// The quantile that "tail latency" means for the tenant.
-    pub fn quantile(&self) -> f64 {
-        self.percentile.unwrap_or(95.0) / 100.0
-    }
-}
-
 /// Which of a serving engine's latencies counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+// rename: LatencyKind
 pub enum LatencyOf {
     #[default]
     Request,
@@ -60,19 +42,22 @@ pub enum LatencyOf {
     Token,
 }
 
-/// What to take from a workload's metrics.
+/// Which figures to take from a workload's metrics page.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+// rename: MetricSelection
 pub struct Wanted {
-    /// Without one, the page must be a known engine's.
+    /// The counter that measures work. Without one, the page must be that of a known serving engine.
     pub counter: Option<String>,
     pub unit: Option<String>,
     pub latency: LatencyOf,
 }
 
+/// Where a workload's metrics page is.
 #[derive(Clone, Debug, PartialEq, Eq)]
+// rename: ScrapeAddress
 pub enum Address {
     Url(String),
-    /// At the pod's own address.
+    /// A port and a path at the pod's own IP address.
     Pod {
         port: u16,
         path: String,
@@ -80,14 +65,17 @@ pub enum Address {
 }
 
 impl Address {
+    /// Checks a pod's port and path. The path defaults to `/metrics`.
+    // rename: for_pod
     pub fn of_pod(port: u16, path: Option<&str>) -> Result<Address, String> {
         let path = path.unwrap_or("/metrics");
-        let plain = path.starts_with('/') && path.len() <= 256 && path.bytes().all(|byte| byte.is_ascii_graphic());
-        match (port, plain) {
-            (0, _) => Err("a port is from 1 to 65535".to_owned()),
-            (_, false) => Err("a path begins with / and has up to 256 characters, none of them a space".to_owned()),
-            _ => Ok(Address::Pod { port, path: path.to_owned() }),
+        if port == 0 {
+            return Err("a port is from 1 to 65535".to_owned());
         }
+        if !path.starts_with('/') || path.len() > 256 || !path.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err("a path begins with / and has up to 256 characters, none of them a space".to_owned());
+        }
+        Ok(Address::Pod { port, path: path.to_owned() })
     }
 }
 
@@ -96,15 +84,18 @@ impl Address {
 pub struct Scrape {
     rule: Match,
     pub address: Address,
+    // rename: selection
     pub wanted: Wanted,
 }
 
 impl Scrape {
+    // rename: applies_to
     pub fn is_for(&self, cluster: &str, workload: &Workload, at: Timestamp) -> bool {
-        self.rule.in_force(at) && self.rule.fits(cluster, workload)
+        self.rule.in_force(at) && self.rule.matches(cluster, workload)
     }
 }
 
+/// A `[[scrape]]` entry as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
@@ -119,35 +110,45 @@ pub(super) struct Entry {
     latency: LatencyOf,
 }
 
-/// Units are labels and cells, so they are plain.
+/// Checks the name of a unit or a phase. These become metric labels and table cells, so few characters are allowed.
+// rename: check_unit_or_phase
 pub fn check_word(word: &str) -> Result<(), String> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-    let fits = (1..=32).contains(&word.len()) && word.bytes().all(plain);
-    fits.then_some(()).ok_or_else(|| "a unit or a phase is 1 to 32 letters, digits, _ or -".to_owned())
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if !(1..=32).contains(&word.len()) || !word.bytes().all(is_allowed) {
+        return Err("a unit or a phase is 1 to 32 letters, digits, _ or -".to_owned());
+    }
+    Ok(())
 }
 
 impl Wanted {
+    /// Returns the selection if its counter and unit are valid.
     pub fn checked(self) -> Result<Wanted, String> {
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_:".contains(&byte);
-        if self.counter.as_ref().is_some_and(|name| !(1..=256).contains(&name.len()) || !name.bytes().all(plain)) {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_:".contains(&byte);
+        let is_metric_name = |name: &str| (1..=256).contains(&name.len()) && name.bytes().all(is_allowed);
+        if self.counter.as_deref().is_some_and(|name| !is_metric_name(name)) {
             return Err("a counter is the name of a metric, with no labels".to_owned());
         }
-        if self.unit.is_some() && self.counter.is_none() {
-            return Err("a unit needs a counter".to_owned());
+        if let Some(unit) = &self.unit {
+            if self.counter.is_none() {
+                return Err("a unit needs a counter".to_owned());
+            }
+            check_word(unit)?;
         }
-        self.unit.as_deref().map_or(Ok(()), check_word).map(|()| self)
+        Ok(self)
     }
 }
 
 impl Entry {
     pub(super) fn resolve(&self, zone: &Zone) -> Result<Scrape, String> {
         let address = match (&self.url, self.port, &self.path) {
-            (Some(url), None, None) if super::is_url(url, &["http"]) => Address::Url(url.clone()),
-            (Some(_), None, None) => return Err("this url is not one such as http://127.0.0.1:8000/metrics".into()),
+            (Some(url), None, None) if is_url(url, &["http"]) => Address::Url(url.clone()),
+            (Some(_), None, None) => {
+                return Err("this url is not an HTTP URL such as http://127.0.0.1:8000/metrics".into());
+            }
             (None, Some(port), path) => Address::of_pod(port, path.as_deref())?,
-            _ => return Err("this scrape needs either a url, or a pod's port and perhaps a path".into()),
+            _ => return Err("this scrape needs either a url, or a pod's port with an optional path".into()),
         };
-        let wanted = Wanted { counter: self.counter.clone(), unit: self.unit.clone(), latency: self.latency };
-        Ok(Scrape { rule: self.rule.resolve([None; 2], zone)?, address, wanted: wanted.checked()? })
+        let selection = Wanted { counter: self.counter.clone(), unit: self.unit.clone(), latency: self.latency };
+        Ok(Scrape { rule: self.rule.resolve(Period::default(), zone)?, address, wanted: selection.checked()? })
     }
 }

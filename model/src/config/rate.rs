@@ -3,7 +3,7 @@
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::{BillBy, Config, Glob, Moment, in_force};
+use super::{BillBy, Config};
 use crate::finding::contention::Seat;
 use crate::money::{Amount, Currency, Price};
 use crate::tenant::Priority;
@@ -11,16 +11,18 @@ use crate::time::Timestamp;
 use crate::time::zone::Zone;
 use crate::units::Parts;
 use crate::usage::record::Sharing;
+use crate::values::{Glob, Moment, Period};
 
+/// A price and the usage that it applies to. The first rate that matches and is in force wins.
 #[derive(Clone, Debug)]
 pub struct Rate {
-    /// Where the configuration has it.
+    /// The line of the configuration that the entry begins on.
     pub line: usize,
     pub model: Option<Glob>,
     pub profile: Option<Glob>,
     pub sharing: Option<Sharing>,
     pub cluster: Option<Glob>,
-    /// The tenant's.
+    /// The priority that the tenant must have.
     pub priority: Option<Priority>,
     pub price: RatePrice,
     pub unit: RateUnit,
@@ -28,45 +30,48 @@ pub struct Rate {
     pub per_gib_hour: Option<Price>,
     pub per_kwh: Option<Price>,
     pub from: Option<Timestamp>,
-    /// Exclusive.
+    /// The end of the rate, which is exclusive.
     pub until: Option<Timestamp>,
 }
 
 impl Rate {
-    /// Whether it is for such usage, whatever the model, the cluster and the date.
+    /// Whether the rate applies to such usage, leaving aside the model, the cluster and the date.
+    // rename: matches_usage
     pub fn suits(&self, priority: Priority, sharing: Option<Sharing>, profile: &str) -> bool {
-        self.priority.is_none_or(|own| own == priority)
-            && self.sharing.is_none_or(|own| Some(own) == sharing)
+        self.priority.is_none_or(|required| required == priority)
+            && self.sharing.is_none_or(|required| Some(required) == sharing)
             && self.profile.as_ref().is_none_or(|glob| !profile.is_empty() && glob.matches(profile))
     }
 }
 
 impl Config {
-    /// What a GPU-hour in `seat` costs the tenant by its rate and its discount, with no regard to reservations.
-    /// `None` without a rate, or where the price is known only at the month's end.
-    pub fn hourly_price(&self, tenant: &str, cluster: &str, seat: &Seat, at: Timestamp) -> Option<Decimal> {
-        let fits = |glob: &Option<Glob>, text: &str| glob.as_ref().is_none_or(|glob| glob.matches(text));
+    /// Returns what a GPU-hour at `placement` costs the tenant by its rate and its discount, ignoring reservations.
+    /// It is `None` if no rate applies, or if the price is known only at the month's end.
+    pub fn hourly_price(&self, tenant: &str, cluster: &str, placement: &Seat, at: Timestamp) -> Option<Decimal> {
+        let matches = |glob: &Option<Glob>, text: &str| glob.as_ref().is_none_or(|glob| glob.matches(text));
         let rate = self.rates.iter().find(|rate| {
-            rate.suits(self.tenants.priority(tenant), Some(seat.sharing), &seat.slice.profile)
+            rate.suits(self.tenants.priority(tenant), Some(placement.sharing), &placement.slice.profile)
                 && at.is_within(rate.from, rate.until)
-                && fits(&rate.model, &seat.model)
-                && fits(&rate.cluster, cluster)
+                && matches(&rate.model, &placement.model)
+                && matches(&rate.cluster, cluster)
         })?;
         let RatePrice::Fixed(price) = rate.price else { return None };
-        let parts = if rate.unit == RateUnit::InstanceHour { seat.slice.weight } else { Parts::DEVICE };
-        let percent = Decimal::ONE_HUNDRED - self.tenants.terms(tenant).discount.decimal();
-        let whole = price.decimal().checked_mul(percent * Decimal::from(Parts::DEVICE.0))?;
-        whole.checked_div(Decimal::ONE_HUNDRED * Decimal::from(parts.0))
+        let parts = if rate.unit == RateUnit::InstanceHour { placement.slice.weight } else { Parts::DEVICE };
+        let percent_paid = Decimal::ONE_HUNDRED - self.tenants.terms(tenant).discount.decimal();
+        let numerator = price.decimal().checked_mul(percent_paid * Decimal::from(Parts::DEVICE.0))?;
+        numerator.checked_div(Decimal::ONE_HUNDRED * Decimal::from(parts.0))
     }
 }
 
+/// How a rate's price is determined.
 #[derive(Clone, Copy, Debug)]
 pub enum RatePrice {
     Fixed(Price),
-    /// Whatever price brings in this many minor units a month.
+    /// The price is whatever brings in this many minor units a month.
     Recover(i128),
 }
 
+/// What a price is for one of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -80,6 +85,7 @@ pub enum RateUnit {
     Kwh,
 }
 
+/// A `[[rate]]` entry as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
@@ -117,7 +123,7 @@ impl Entry {
                 );
             }
         };
-        let [from, until] = in_force("rate", [self.from, self.until], zone)?;
+        let Period { from, until } = Period::resolve("rate", self.from, self.until, zone)?;
         Ok(Rate {
             line,
             model: self.model.clone(),

@@ -2,32 +2,34 @@
 
 use serde::Deserialize;
 
-use super::{Glob, Moment, in_force};
 use crate::money::Price;
 use crate::tenant::TenantRules;
 use crate::time::Timestamp;
 use crate::time::zone::Zone;
 use crate::units::Parts;
+use crate::values::{Glob, Moment, Period};
 
-const MOST_GPUS: f64 = 1e6;
+const MAX_GPUS: f64 = 1e6;
 
+/// A number of GPUs that a tenant pays for every hour, used or not.
 #[derive(Clone, Debug)]
 pub struct Reservation {
-    /// Where the configuration has it.
+    /// The line of the configuration that the entry begins on.
     pub line: usize,
-    /// It pays the fee. Its descendants' usage is covered too.
+    /// The tenant that pays the fee. Its descendants' usage is covered too.
     pub tenant: String,
     pub model: Option<Glob>,
     pub cluster: Option<Glob>,
     pub parts: Parts,
     pub price: Price,
-    /// For held time above the reservation. Without it, the rates apply.
+    /// The price of held time above the reservation. Without it, the rates apply.
     pub burst_price: Option<Price>,
     pub from: Timestamp,
-    /// Exclusive.
+    /// The end of the reservation, which is exclusive.
     pub until: Option<Timestamp>,
 }
 
+/// A `[[reservation]]` entry as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
@@ -44,13 +46,13 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn resolve(&self, line: usize, tenants: &TenantRules, zone: &Zone) -> Result<Reservation, String> {
         if tenants.policy(&self.tenant).is_none() {
-            return Err(format!("this reservation is for {:?}, which is no [[tenant]]", self.tenant));
+            return Err(format!("this reservation is for {:?}, which is not a configured [[tenant]]", self.tenant));
         }
         let parts = Parts::DEVICE.scaled(self.gpus);
-        if parts.0 == 0 || self.gpus > MOST_GPUS {
-            return Err(format!("a reservation's gpus is a number above 0, up to {MOST_GPUS}"));
+        if parts.0 == 0 || self.gpus > MAX_GPUS {
+            return Err(format!("a reservation's gpus is a number above 0, up to {MAX_GPUS}"));
         }
-        let [from, until] = in_force("reservation", [self.from, self.until], zone)?;
+        let Period { from, until } = Period::resolve("reservation", self.from, self.until, zone)?;
         Ok(Reservation {
             line,
             tenant: self.tenant.clone(),

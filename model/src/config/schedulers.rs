@@ -5,30 +5,34 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{Expression, Glob, GresTypes};
+use super::GresTypes;
+use crate::values::{Expression, Glob};
 
+/// Whether the exporter reads claims from Kubernetes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// rename: KubernetesMode
 pub enum Switch {
-    /// On where the kubelet's folder exists.
+    /// It does if the kubelet's folder exists.
     #[default]
     Auto,
     On,
     Off,
 }
 
+/// The settings of the `[kubernetes]` table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
     pub mode: Switch,
     pub pod_resources_socket: PathBuf,
-    /// Without one, the pod's own service account.
+    /// Without a kubeconfig, the exporter uses its pod's service account.
     pub kubeconfig: Option<PathBuf>,
-    /// Its folders' names tie a pod's UID to its name when the API server cannot.
+    /// The names of the folders in here give a pod's name for its UID when the API server cannot.
     pub pod_log_dir: PathBuf,
-    /// Where KAI and Run:ai keep the pods that hold GPUs for fractions.
+    /// The namespaces in which KAI and Run:ai keep the pods that hold GPUs for fractional claims.
     pub reservation_namespaces: Vec<String>,
-    /// Where a pod may say that it is a virtual cluster's.
+    /// The namespaces whose pods are believed when they say that they belong to a virtual cluster.
     pub vcluster_namespaces: Vec<Glob>,
 }
 
@@ -45,6 +49,7 @@ impl Default for Kubernetes {
     }
 }
 
+/// The settings of the `[slurm]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slurm {
@@ -52,10 +57,10 @@ pub struct Slurm {
     pub job_dir: PathBuf,
     /// dcgm-exporter's folder, with a file of job ids for each GPU.
     pub job_mapping_dir: Option<PathBuf>,
-    /// Empty for never. `scontrol` is taken from the same folder.
+    /// The `squeue` program, or an empty path to never run it. `scontrol` is taken from the same folder.
     pub squeue: PathBuf,
     pub gpu_numbering: GpuNumbering,
-    /// For imports of `sacct`'s output.
+    /// What an import of `sacct`'s output needs to know about each type of GPU.
     pub gres: GresTypes,
 }
 
@@ -75,7 +80,7 @@ impl Default for Slurm {
     }
 }
 
-/// The order of the GPUs in `gres.conf`, for a job that Slurm's configuration was not found for.
+/// The order of the GPUs in `gres.conf`. It is used for a job when Slurm's own configuration cannot be found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuNumbering {
@@ -85,6 +90,7 @@ pub enum GpuNumbering {
     Minor,
 }
 
+/// The settings of the `[containers]` table: where Docker and Podman keep their state.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Containers {
@@ -98,6 +104,7 @@ impl Default for Containers {
     }
 }
 
+/// The settings of the `[passthrough]` table, for GPUs that are handed to virtual machines.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Passthrough {
@@ -114,12 +121,12 @@ impl Default for Passthrough {
     }
 }
 
-/// The labels and annotations that are kept, beside those that tenant rules name.
+/// The settings of the `[metadata]` table: the labels and annotations to keep, besides those that tenant rules name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metadata {
     pub labels: Vec<Glob>,
-    /// More labels, as dcgm-exporter's flags name them.
+    /// Further labels to keep, which come from the flags that the exporter shares with dcgm-exporter.
     #[serde(skip)]
     pub label_expressions: Vec<Expression>,
     pub annotations: Vec<Glob>,

@@ -1,33 +1,34 @@
-//! The configuration's tables, with their defaults.
+//! The `[meter]`, `[spool]`, `[ledger]` and `[detect]` tables, with their defaults.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::values::{count, duration, size, some_duration};
 use crate::time::DAY_MS;
+use crate::values::{count, duration, optional_duration, size};
 
 const DAY: u64 = DAY_MS as u64;
 
+/// The settings of the `[meter]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Meter {
-    /// Between samples: 10 ms to 15 minutes.
+    /// The time between samples: 10 ms to 15 minutes.
     #[serde(deserialize_with = "duration::<10, 900_000, _>")]
     pub interval: Duration,
-    /// Between readings of error counters and of other sensors that are slow to change or to read: 10 ms to a day.
-    #[serde(deserialize_with = "some_duration")]
+    /// The time between readings of error counters and of sensors that are slow to change or to read: 10 ms to a day.
+    #[serde(deserialize_with = "optional_duration")]
     pub health_interval: Option<Duration>,
-    /// Between batches: 10 ms to a day.
+    /// The time between batches: 10 ms to a day.
     #[serde(deserialize_with = "duration::<10, DAY, _>")]
     pub flush: Duration,
     /// How long a tenant's counters for a device outlive its last use of it: up to 30 days.
     #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
     pub series_expiry: Duration,
-    /// How long a claim is billed after the last sign that it still stands: up to 30 days.
+    /// How long a claim is still billed after it was last seen: up to 30 days.
     #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
     pub claim_expiry: Duration,
-    /// How long no GPU may be within reach before the exporter exits: up to 30 days, or 0 for never.
+    /// How long the exporter runs on without reaching any GPU before it exits: up to 30 days, or 0 to never exit.
     #[serde(deserialize_with = "duration::<0, { 30 * DAY }, _>")]
     pub exit_after: Duration,
     /// Whether `/metrics` has series for each workload.
@@ -40,7 +41,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Ten samples, unless it is set.
+    /// Returns the time between health readings, which defaults to ten samples.
     pub fn health_interval(&self) -> Duration {
         self.health_interval.unwrap_or(10 * self.interval)
     }
@@ -87,10 +88,11 @@ pub enum SharedWeight {
     Declared,
 }
 
+/// The settings of the `[spool]` table, for the batches that a node keeps on disk.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Spool {
-    /// Bytes of batches on disk: at least 64 KiB.
+    /// The most bytes of batches to keep on disk: at least 64 KiB.
     #[serde(deserialize_with = "size::<65_536, _>")]
     pub max_size: u64,
     /// How long acknowledged batches are kept, space allowing: up to a year.
@@ -104,13 +106,14 @@ impl Default for Spool {
     }
 }
 
+/// The settings of the `[ledger]` table, for the aggregator's database.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ledger {
     /// How long records are kept beside their rollups: a day to a hundred years.
     #[serde(deserialize_with = "duration::<DAY, { 36_525 * DAY }, _>")]
     pub keep_detail: Duration,
-    /// Bytes that the database may hold before it works on disk: at least 512 MiB.
+    /// The bytes of memory that the database may use before it spills to disk: at least 512 MiB.
     #[serde(deserialize_with = "size::<{ 512 << 20 }, _>")]
     pub memory: u64,
 }
@@ -121,10 +124,11 @@ impl Default for Ledger {
     }
 }
 
+/// The settings of the `[detect]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Detect {
-    /// 10 ms to a day.
+    /// The length of the windows in which the detectors compare progress: 10 ms to a day.
     #[serde(deserialize_with = "duration::<10, DAY, _>")]
     pub window: Duration,
 }

@@ -1,3 +1,5 @@
+//! Tests of parsing: defaults, dates, and the errors that mistakes give.
+
 use std::time::Duration;
 
 use super::*;
@@ -36,12 +38,12 @@ fn a_mistake_is_named_with_its_line() {
         ("[control]\ntarget_slowdown = 15", 2, "1.05 to 10"),
         ("[[tenant]]\nname = 'a'\nrestartable = true", 3, "set cappable = true"),
         ("[[tenant]]\nname = 'a'\nmps_namespace = 'default'", 3, "which all tenants share"),
-        ("[[tenant]]\nname = 'a'\nmps_namespace = 'x'\n[[tenant]]\nname = 'b'\nmps_namespace = 'x'", 6, "hit both"),
+        ("[[tenant]]\nname = 'a'\nmps_namespace = 'x'\n[[tenant]]\nname = 'b'\nmps_namespace = 'x'", 6, "affect both"),
         ("[[tenant]]\nname = 'a'\nmatch = [\n{ namspace = 'x' }]", 4, "`namspace`"),
         ("[[tenant]]\nname = 'a'\nrate_target = 0", 3, "above 0"),
         ("[[tenant]]\nname = 'a'\nlatency_percentile = 0.95", 3, "from 50 to 99.9"),
         ("\n[[scrape]]\nmatch = { uid = 1 }", 2, "either a url"),
-        ("\n[[scrape]]\nmatch = { uid = 1 }\nurl = 'file:///etc/passwd'", 2, "not one such as"),
+        ("\n[[scrape]]\nmatch = { uid = 1 }\nurl = 'file:///etc/passwd'", 2, "not an HTTP URL such as"),
         ("\n[[scrape]]\nmatch = { uid = 1 }\nport = 80\ncounter = 'a{b}'", 2, "no labels"),
         ("\n[[receiver]]\nname = 'a'\ntype = 'slack'", 2, "one of url, url_file and url_env"),
         ("\n[[receiver]]\nname = 'a'\ntype = 'webhook'\nurl_env = 'U'", 2, "needs secret_file"),
@@ -58,11 +60,11 @@ fn a_mistake_is_named_with_its_line() {
         ("[[tenant]]\nname = 'a'\nmatch = [{ labels = 'team' }]", 3, "expected a map"),
         ("[[tenant]]\nname = 'a'\nuntil = 2026-01-01\nmatch = [\n{ uid = 1, from = 2026-02-01 }]", 5, "never in force"),
         ("[[tenant]]\nname = 'a'\nmatch = [{ uid = 1, from = 2026-02-01T10:07:00Z }]", 3, "quarter of an hour"),
-        ("[[tenant]]\nname = 'a'\nparent = 'b'\n[[tenant]]\nname = 'b'\nparent = 'a'", 3, "circle"),
-        ("[[tenant]]\nname = 'a'\nparent = 'a'", 3, "circle"),
+        ("[[tenant]]\nname = 'a'\nparent = 'b'\n[[tenant]]\nname = 'b'\nparent = 'a'", 3, "cycle"),
+        ("[[tenant]]\nname = 'a'\nparent = 'a'", 3, "cycle"),
         ("[[tenant]]\nname = 'a'\ngpu_quota = nan", 3, "number of GPUs"),
         ("[[tenant]]\nname = 'a'\nguarantee = 'firm'", 3, "`hard`"),
-        ("[[tenant]]\nname = 'a'\ntrust_domain = ' '", 3, "trust domain has 1 to"),
+        ("[[tenant]]\nname = 'a'\ntrust_domain = ' '", 3, "trust domain must have 1 to"),
         ("[[accept]]\nkind = 'shared_host'\nreason = 'x'", 1, "`until`"),
         ("[[accept]]\nkind = 'shared_host'\nreason = ' '\nuntil = 2027-01-01", 1, "needs a reason"),
         ("[findings]\npage = ['shared']", 2, "`shared_device`"),
@@ -102,6 +104,15 @@ fn expected_nodes_are_host_lists_in_any_cluster_or_in_one() {
         Config::parse("[fleet]\nexpected_nodes = ['east/gpu[09-10]', 'ip-10-0-1-7.ec2.internal']").unwrap().fleet;
     let nodes: Vec<_> = fleet.expected_nodes.iter().map(|(cluster, node)| (cluster.as_deref(), &**node)).collect();
     assert_eq!(nodes, [(None, "ip-10-0-1-7.ec2.internal"), (Some("east"), "gpu09"), (Some("east"), "gpu10")]);
+}
+
+#[test]
+fn the_rules_digest_follows_the_rules_and_not_their_layout() {
+    let digest = |rest: &str| Config::parse(&format!("[[tenant]]\nname = 'a'\n{rest}")).unwrap().tenants.digest();
+    let plain = digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]");
+    assert_eq!(plain, digest("# note\nmatch = [\n{ uid = '2' },\n{ user = \"x\", uid = 1 }]\n[meter]\nflush = '5s'"));
+    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 3 }]"));
+    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]\ntrust_domain = 't'"));
 }
 
 #[test]

@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use rust_decimal::Decimal;
-use rust_decimal::prelude::FromPrimitive;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use crate::config::Config;
 use crate::finding::Severity;
-use crate::time::Timestamp;
 use crate::usage::record::{Sharing, Slice};
 
-/// What a claim rests on, in rising order.
+/// How strong the evidence for a slowdown is, from the weakest to the strongest.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
 )]
@@ -22,9 +19,9 @@ use crate::usage::record::{Sharing, Slice};
 pub enum Evidence {
     /// The device's counters show a loaded resource.
     Pressure,
-    /// A change points at harm, which nothing has measured.
+    /// A change suggests a slowdown, but nothing has measured one.
     Suspected,
-    /// The victim's own progress shows it.
+    /// The victim's own progress shows the slowdown.
     Measured,
     /// The victim also recovered when the cause went away.
     Confirmed,
@@ -40,6 +37,7 @@ impl Evidence {
     }
 }
 
+/// The resource that a slowed workload is short of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -54,53 +52,50 @@ pub enum Resource {
     Thermal,
     Cpu,
     Io,
-    /// Also one that only a newer exporter knows.
+    /// No counter shows the cause, or it is a resource that only a newer exporter knows.
     #[serde(other)]
     Unknown,
 }
 
-/// A place on a device, with all that a rate can tell it by.
+/// Where on a GPU a workload runs, described by everything that a rate can match on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// rename: GpuPlacement
 pub struct Seat {
     pub model: Arc<str>,
     pub slice: Slice,
     pub sharing: Sharing,
 }
 
+/// The impact of a slowdown: who was slowed, by whom, how much, and what that cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+// rename: Impact
 pub struct Harm {
-    /// A tenant, like the aggressor.
+    /// The tenant that was slowed.
     pub victim: String,
+    /// The tenant that caused the slowdown, if one is known to have.
     pub aggressor: Option<String>,
     pub aggressor_workload: Option<String>,
     pub resource: Resource,
     pub evidence: Evidence,
-    /// The time that work takes, or its tail latency, over the baseline's.
+    /// The time that work takes, or its tail latency, divided by that of the baseline.
     pub slowdown: Option<f64>,
     pub lost_gpu_hours: Option<f64>,
     pub lost_cost: Option<Decimal>,
     pub currency: Option<String>,
+    #[serde(rename = "seat")]
+    // rename: placement
     pub seat: Seat,
 }
 
 impl Harm {
+    /// Describes the evidence and the loss in two sentences, if the loss is known.
+    // rename: describe_loss
     pub fn loss_in_words(&self) -> Option<String> {
-        let cost =
-            self.lost_cost.zip(self.currency.as_ref()).map(|(cost, currency)| format!(", worth {cost} {currency}"));
-        let (hours, cost) = (self.lost_gpu_hours?, cost.unwrap_or_else(|| ", unpriced".to_owned()));
-        Some(format!("Evidence: {}. The victim lost an estimated {hours} GPU-hours{cost}.", self.evidence))
-    }
-
-    /// Prices the lost time by `config`.
-    pub fn price(&mut self, config: &Config, cluster: &str, at: Timestamp) {
-        let price = config.hourly_price(&self.victim, cluster, &self.seat, at);
-        // Two more places than money has, since a short episode costs less than a cent.
-        let places = config.currency.decimals() + 2;
-        let cost = |(price, hours): (Decimal, f64)| price.checked_mul(Decimal::from_f64(hours)?);
-        self.lost_cost = price.zip(self.lost_gpu_hours).and_then(cost).map(|mut cost| {
-            cost.rescale(places);
-            cost
-        });
-        self.currency = self.lost_cost.map(|_| config.currency.code().to_owned());
+        let hours = self.lost_gpu_hours?;
+        let cost = match (self.lost_cost, &self.currency) {
+            (Some(cost), Some(currency)) => format!("worth {cost} {currency}"),
+            _ => "unpriced".to_owned(),
+        };
+        Some(format!("Evidence: {}. The victim lost an estimated {hours} GPU-hours, {cost}.", self.evidence))
     }
 }

@@ -6,74 +6,99 @@ use strum::{Display, IntoStaticStr};
 
 use crate::time::{Timestamp, rfc3339};
 
-/// A cap of this many percent is none.
+/// A cap of this many percent limits nothing.
 pub const UNCAPPED: u32 = 100;
 
-macro_rules! words {
-    ($($(#[$doc:meta])* $name:ident { $($variants:tt)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema)]
-        #[serde(rename_all = "snake_case")]
-        #[strum(serialize_all = "snake_case")]
-        pub enum $name {
-            $($variants)*
-            /// One that only a newer exporter knows.
-            #[serde(other)]
-            Other,
-        }
-    )*};
+/// The kind of change that is made to a cap.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Step {
+    Tighten,
+    Relax,
+    /// The cap returns to what it was before a step that did not work.
+    Undo,
+    Release,
+    /// A tenant that has just arrived is capped before it has slowed anyone.
+    Admit,
+    Manual,
+    /// A step that only a newer exporter knows.
+    #[serde(other)]
+    Other,
 }
 
-words! {
-    Step {
-        Tighten,
-        Relax,
-        /// Back to what held before a step that did not work out.
-        Undo,
-        Release,
-        /// A cap for a newcomer, before any harm.
-        Admit,
-        Manual,
-    }
+/// How far a change to a cap has got.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    Desired,
+    /// A client that starts now gets the cap, but those that are already running do not have it.
+    Pending,
+    /// The tenant's clients run under the cap.
+    Applied,
+    /// The victim has been measured under the cap.
+    Verified,
+    /// A stage that only a newer exporter knows.
+    #[serde(other)]
+    Other,
+}
 
-    Stage {
-        Desired,
-        /// A client that starts now gets it, and those that run do not have it.
-        Pending,
-        /// The tenant's clients run under it.
-        Applied,
-        /// The victim has been measured under it.
-        Verified,
-    }
+/// How a change to a cap ended.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    /// The victim is back within the target slowdown.
+    #[serde(rename = "mended")]
+    #[strum(serialize = "mended")]
+    // rename: Recovered
+    Mended,
+    Helped,
+    DidNotHelp,
+    /// The cap took effect, and there was nothing to measure.
+    InForce,
+    /// The cap took effect, but the victim reported too little to be measured.
+    Unverified,
+    /// No client started under the cap in time.
+    #[serde(rename = "lapsed")]
+    #[strum(serialize = "lapsed")]
+    // rename: NeverApplied
+    Lapsed,
+    /// The tenant or the victim left the slice.
+    MovedAway,
+    /// The cap's lease was not renewed.
+    Expired,
+    /// An operator, a new configuration or a shutdown withdrew the cap.
+    Withdrawn,
+    /// The exporter crashed before the change was over.
+    Interrupted,
+    DryRun,
+    /// An outcome that only a newer exporter knows.
+    #[serde(other)]
+    Other,
+}
 
-    Outcome {
-        /// The victim is back within the target.
-        Mended,
-        Helped,
-        DidNotHelp,
-        /// It took effect, and there was nothing to measure.
-        InForce,
-        /// It took effect, and the victim gave too little to measure.
-        Unverified,
-        /// No client started under it in time.
-        Lapsed,
-        /// The tenant or the victim left the slice.
-        MovedAway,
-        /// Nothing renewed it.
-        Expired,
-        /// By an operator, a new configuration or a stop.
-        Withdrawn,
-        /// By a crash.
-        Interrupted,
-        DryRun,
-    }
-
-    /// How a cap reaches a client.
-    Way {
-        Namespace,
-        Server,
-        Launcher,
-    }
+/// How a cap reaches a client: through an MPS namespace, an MPS server, or the launcher that starts the client.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+// rename: CapMechanism
+pub enum Way {
+    Namespace,
+    Server,
+    Launcher,
+    /// A mechanism that only a newer exporter knows.
+    #[serde(other)]
+    Other,
 }
 
 /// One change of one tenant's cap on one slice.
@@ -81,22 +106,24 @@ words! {
 pub struct Action {
     pub step: Step,
     pub tenant: String,
-    /// Empty for a whole device.
+    /// The slice's id, which is empty for a whole device.
     pub slice: String,
-    /// Of the slice's threads, for all the tenant's clients together.
+    /// The cap before the change, in percent of the slice's threads, for all the tenant's clients together.
     pub from_percent: u32,
     pub to_percent: u32,
-    /// For each client.
+    /// The limit on each client's GPU memory.
     pub memory_mib: Option<u64>,
+    #[serde(rename = "way")]
+    // rename: mechanism
     pub way: Option<Way>,
     pub stage: Stage,
-    /// `None` until it is over.
+    /// How the change ended. It is absent until then.
     pub outcome: Option<Outcome>,
-    /// The tenant is shown this, so it holds nothing of a neighbour.
+    /// Why the change was made. The tenant is shown this, so it says nothing about a neighbour.
     pub reason: String,
-    /// Of the tenant's workloads.
+    /// How many of the tenant's workloads were restarted for it.
     pub restarts: u32,
-    /// What stood in its way, or what a dry run would do next. For operators, like the next three.
+    /// What blocked the change, or what a dry run would do next. Only operators see this, the victim and the slowdowns.
     pub remark: Option<String>,
     pub victim: Option<String>,
     pub slowdown_before: Option<f64>,
@@ -105,30 +132,37 @@ pub struct Action {
 }
 
 impl Action {
+    /// Returns a copy that the capped tenant may see.
     pub fn without_neighbours(&self) -> Action {
         Action { remark: None, victim: None, slowdown_before: None, slowdown_after: None, ..self.clone() }
     }
 
-    /// "100% to 50%"
+    /// Returns the change as text, such as "100% to 50%".
+    // rename: describe_change
     pub fn change_in_words(&self) -> String {
         format!("{}% to {}%", self.from_percent, self.to_percent)
     }
 
-    /// Its outcome, or else its stage.
+    /// Returns the name of the outcome, or of the stage while there is no outcome yet.
     pub fn state(&self) -> &'static str {
         self.outcome.map_or(self.stage.into(), Into::into)
     }
 
+    /// Describes the action to an operator in a few sentences.
     pub fn summary(&self) -> String {
         let Action { tenant, step, reason, .. } = self;
-        let (would, change) = (if self.dry_run { "would change" } else { "changes" }, self.change_in_words());
-        let mut text = format!("Tenant {tenant}: its MPS cap {would} from {change} ({step}), because {reason}.");
+        let verb = if self.dry_run { "would change" } else { "changes" };
+        let change = self.change_in_words();
+        let mut text = format!("Tenant {tenant}: its MPS cap {verb} from {change} ({step}), because {reason}.");
         if let Some((victim, before)) = self.victim.as_ref().zip(self.slowdown_before) {
             let after = self.slowdown_after.map(|after| format!(", and {after:.2}× after")).unwrap_or_default();
             text += &format!(" Tenant {victim} was slowed {before:.2}× before{after}.");
         }
         text += &format!(" State: {}.", self.state().replace('_', " "));
-        self.remark.iter().fold(text, |text, remark| format!("{text} Note: {remark}."))
+        if let Some(remark) = &self.remark {
+            text += &format!(" Note: {remark}.");
+        }
+        text
     }
 }
 

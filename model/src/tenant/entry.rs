@@ -1,21 +1,23 @@
-//! A `[[tenant]]` entry as it is written, and the checks that need all of them.
+//! A `[[tenant]]` entry as it is written, and the checks that need all the entries.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::matching::Match;
-use super::{Consent, Guarantee, Policy, Priority, TenantRule, TenantRules, Terms};
-use crate::config::{Moment, Targets, in_force, some_duration};
+use super::{Consent, Guarantee, Policy, Priority, Targets, TenantRule, TenantRules, Terms};
 use crate::money::{Amount, Currency, Percent};
 use crate::text::MAX_TEXT_BYTES;
 use crate::time::zone::Zone;
 use crate::units::Parts;
+use crate::values::{Moment, Period, optional_duration};
 
 const MAX_NAME_BYTES: usize = MAX_TEXT_BYTES / 2;
 
+/// A `[[tenant]]` entry as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
@@ -35,7 +37,7 @@ pub(crate) struct Entry {
     discount: Option<Percent>,
     budget: Option<Spanned<Amount>>,
     fair_share: Option<u32>,
-    #[serde(default, deserialize_with = "some_duration")]
+    #[serde(default, deserialize_with = "optional_duration")]
     latency_target: Option<Duration>,
     latency_percentile: Option<Spanned<f64>>,
     rate_target: Option<Spanned<f64>>,
@@ -47,144 +49,182 @@ pub(crate) struct Entry {
     mps_namespace: Option<Spanned<String>>,
 }
 
-/// A message, and its byte offset in the configuration.
-type Fault = (usize, String);
+/// What is wrong with an entry, and where.
+pub(crate) struct EntryError {
+    /// The byte offset of the faulty value in the configuration.
+    pub offset: usize,
+    pub message: String,
+}
+
+impl EntryError {
+    fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
+        EntryError { offset: value.span().start, message: message.into() }
+    }
+}
+
 /// Gives the line of a byte offset.
 type LineOf<'a> = &'a dyn Fn(usize) -> usize;
 
-fn text(value: &Spanned<String>, what: &str) -> Result<String, Fault> {
+fn checked_name(value: &Spanned<String>, description: &str) -> Result<String, EntryError> {
     if value.get_ref().trim().is_empty() || value.get_ref().len() > MAX_NAME_BYTES {
-        return Err((value.span().start, format!("a tenant's {what} has 1 to {MAX_NAME_BYTES} bytes")));
+        return Err(EntryError::at(value, format!("a tenant's {description} must have 1 to {MAX_NAME_BYTES} bytes")));
     }
     Ok(value.get_ref().clone())
 }
 
+fn checked_number<T: Copy + PartialOrd>(
+    value: Option<&Spanned<T>>,
+    range: RangeInclusive<T>,
+    message: &str,
+) -> Result<Option<T>, EntryError> {
+    match value {
+        Some(number) if range.contains(number.get_ref()) => Ok(Some(*number.get_ref())),
+        Some(number) => Err(EntryError::at(number, message)),
+        None => Ok(None),
+    }
+}
+
+fn is_private_mps_namespace(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    (1..=64).contains(&name.len()) && name.bytes().all(is_allowed) && name != "default"
+}
+
 impl Entry {
-    fn targets(&self) -> Result<Targets, Fault> {
-        let within = |value: &Option<Spanned<f64>>, range: std::ops::RangeInclusive<f64>, fault: &str| match value {
-            Some(own) if !range.contains(own.get_ref()) => Err((own.span().start, fault.to_owned())),
-            _ => Ok(value.as_ref().map(|own| *own.get_ref())),
-        };
+    fn targets(&self) -> Result<Targets, EntryError> {
         Ok(Targets {
             latency_seconds: self.latency_target.map(|target| target.as_secs_f64()),
-            percentile: within(&self.latency_percentile, 50.0..=99.9, "a latency_percentile is from 50 to 99.9")?,
-            work_per_second: within(&self.rate_target, 1e-9..=1e15, "a rate_target is work a second, above 0")?,
+            percentile: checked_number(
+                self.latency_percentile.as_ref(),
+                50.0..=99.9,
+                "latency_percentile must be from 50 to 99.9",
+            )?,
+            work_per_second: checked_number(
+                self.rate_target.as_ref(),
+                1e-9..=1e15,
+                "rate_target is the work done in a second, and must be above 0",
+            )?,
         })
     }
 
-    fn consent(&self) -> Result<Consent, Fault> {
+    fn consent(&self) -> Result<Consent, EntryError> {
         let cappable = self.cappable.unwrap_or(self.priority == Priority::BestEffort);
-        let restartable = self.restartable.as_ref().filter(|own| *own.get_ref());
-        if let Some(own) = restartable.filter(|_| !cappable) {
-            let fault = "a restart serves a cap, so set cappable = true or priority = \"best-effort\" as well";
-            return Err((own.span().start, fault.to_owned()));
+        let restartable = self.restartable.as_ref().filter(|flag| *flag.get_ref());
+        if let Some(flag) = restartable
+            && !cappable
+        {
+            let message = "a workload is restarted only to apply a cap, \
+                           so set cappable = true or priority = \"best-effort\" as well";
+            return Err(EntryError::at(flag, message));
         }
-        if let Some(own) = self.cap_floor.as_ref().filter(|own| !(1..=100).contains(own.get_ref())) {
-            return Err((own.span().start, "a cap_floor is a percentage from 1 to 100".to_owned()));
-        }
-        let is_name = |name: &str| {
-            let is_letter = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
-            (1..=64).contains(&name.len()) && name.bytes().all(is_letter) && name != "default"
-        };
-        if let Some(own) = self.mps_namespace.as_ref().filter(|own| !is_name(own.get_ref())) {
-            let fault = "an mps_namespace has 1 to 64 of a-z, 0-9 and _, and is not `default`, which all tenants share";
-            return Err((own.span().start, fault.to_owned()));
+        let floor = checked_number(self.cap_floor.as_ref(), 1..=100, "cap_floor must be a percentage from 1 to 100")?;
+        if let Some(namespace) = &self.mps_namespace
+            && !is_private_mps_namespace(namespace.get_ref())
+        {
+            let message = "mps_namespace must have 1 to 64 of the characters a-z, 0-9 and _, \
+                           and must not be `default`, which all tenants share";
+            return Err(EntryError::at(namespace, message));
         }
         Ok(Consent {
             cappable,
             restartable: restartable.is_some(),
             restart_across_nodes: self.restart_across_nodes,
-            floor: self.cap_floor.as_ref().map(|own| *own.get_ref()),
-            mps_namespace: self.mps_namespace.as_ref().map(|own| own.get_ref().clone()),
+            floor,
+            mps_namespace: self.mps_namespace.clone().map(Spanned::into_inner),
         })
     }
 
-    /// `ancestors` are the configured ones, nearest first. What an entry leaves out it takes from them.
-    fn resolve(
-        &self,
-        ancestors: &[&Entry],
-        currency: Currency,
-        zone: &Zone,
-        line_of: LineOf,
-    ) -> Result<TenantRule, Fault> {
-        let line = || std::iter::once(self).chain(ancestors.iter().copied());
-        let inherited = |what, of: fn(&Entry) -> &Option<Spanned<String>>| {
-            line().find_map(|entry| of(entry).as_ref()).map(|value| text(value, what)).transpose()
-        };
-        let dates = in_force("rule", [self.from, self.until], zone).map_err(|fault| (self.name.span().start, fault))?;
-        let matches = self.matches.iter().map(|entry| -> Result<Match, Fault> {
-            let offset = entry.span().start;
-            let resolved = entry.get_ref().resolve(dates, zone).map_err(|fault| (offset, fault))?;
-            Ok(Match { line: line_of(offset), ..resolved })
-        });
-        if let Some(quota) = self.gpu_quota.as_ref().filter(|quota| !(0.0..=1e9).contains(quota.get_ref())) {
-            return Err((quota.span().start, "a gpu_quota is a number of GPUs, from 0 up".to_owned()));
-        }
-        let policy = Policy {
-            ancestors: line()
-                .flat_map(|entry| &entry.parent)
-                .map(|name| text(name, "parent"))
-                .collect::<Result<_, _>>()?,
-            cost_centre: inherited("cost centre", |entry| &entry.cost_centre)?,
-            trust_domain: inherited("trust domain", |entry| &entry.trust_domain)?,
-            guarantee: line().find_map(|entry| entry.guarantee).unwrap_or_default(),
-            gpu_quota: self.gpu_quota.as_ref().map(|quota| Parts::DEVICE.scaled(*quota.get_ref())),
+    /// `lineage` is this entry and then its configured ancestors, from which it inherits what it leaves out.
+    fn policy(&self, lineage: &[&Entry]) -> Result<Policy, EntryError> {
+        let gpu_quota =
+            checked_number(self.gpu_quota.as_ref(), 0.0..=1e9, "gpu_quota must be a number of GPUs, 0 or more")?;
+        let parents = lineage.iter().filter_map(|entry| entry.parent.as_ref());
+        let cost_centre = lineage.iter().find_map(|entry| entry.cost_centre.as_ref());
+        let trust_domain = lineage.iter().find_map(|entry| entry.trust_domain.as_ref());
+        Ok(Policy {
+            ancestors: parents.map(|name| checked_name(name, "parent")).collect::<Result<_, _>>()?,
+            cost_centre: cost_centre.map(|name| checked_name(name, "cost centre")).transpose()?,
+            trust_domain: trust_domain.map(|name| checked_name(name, "trust domain")).transpose()?,
+            guarantee: lineage.iter().find_map(|entry| entry.guarantee).unwrap_or_default(),
+            gpu_quota: gpu_quota.map(|gpus| Parts::DEVICE.scaled(gpus)),
             priority: self.priority,
             targets: self.targets()?,
             consent: self.consent()?,
-        };
-        let budget = self.budget.as_ref();
-        let budget = budget.map(|own| own.get_ref().minor_units(currency).map_err(|fault| (own.span().start, fault)));
-        let terms = Terms {
-            discount: line().find_map(|entry| entry.discount).unwrap_or_default(),
-            budget_minor_units: budget.transpose()?,
-            fair_share: self.fair_share,
-        };
-        let dated_on_line = self.from.or(self.until).map(|_| line_of(self.name.span().start));
-        Ok(TenantRule {
-            name: text(&self.name, "name")?,
-            dated_on_line,
-            matches: matches.collect::<Result<_, _>>()?,
-            policy,
-            terms,
         })
+    }
+
+    fn terms(&self, lineage: &[&Entry], currency: Currency) -> Result<Terms, EntryError> {
+        let in_minor_units = |budget: &Spanned<Amount>| {
+            budget.get_ref().minor_units(currency).map_err(|message| EntryError::at(budget, message))
+        };
+        Ok(Terms {
+            discount: lineage.iter().find_map(|entry| entry.discount).unwrap_or_default(),
+            budget_minor_units: self.budget.as_ref().map(in_minor_units).transpose()?,
+            fair_share: self.fair_share,
+        })
+    }
+
+    fn resolve(
+        &self,
+        lineage: &[&Entry],
+        currency: Currency,
+        zone: &Zone,
+        line_of: LineOf,
+    ) -> Result<TenantRule, EntryError> {
+        let period = Period::resolve("rule", self.from, self.until, zone)
+            .map_err(|message| EntryError::at(&self.name, message))?;
+        let policy = self.policy(lineage)?;
+        let terms = self.terms(lineage, currency)?;
+        let name = checked_name(&self.name, "name")?;
+
+        let mut matches = Vec::new();
+        for written in &self.matches {
+            let resolved =
+                written.get_ref().resolve(period, zone).map_err(|message| EntryError::at(written, message))?;
+            matches.push(Match { line: line_of(written.span().start), ..resolved });
+        }
+        let has_dates = self.from.is_some() || self.until.is_some();
+        let dated_on_line = has_dates.then(|| line_of(self.name.span().start));
+        Ok(TenantRule { name, dated_on_line, matches, policy, terms })
     }
 }
 
 impl TenantRules {
+    /// Checks the entries against one another, and fills in what each inherits.
     pub(crate) fn resolve(
         entries: &[Entry],
         currency: Currency,
         zone: &Zone,
         line_of: LineOf,
-    ) -> Result<TenantRules, Fault> {
+    ) -> Result<TenantRules, EntryError> {
         let mut by_name = HashMap::new();
         for (position, Entry { name, .. }) in entries.iter().enumerate() {
             if by_name.insert(name.get_ref().clone(), position).is_some() {
-                let fault =
+                let message =
                     format!("the tenant {:?} is defined twice; list all its matches in one entry", name.get_ref());
-                return Err((name.span().start, fault));
+                return Err(EntryError::at(name, message));
             }
         }
+
         let mut namespaces = HashSet::new();
-        if let Some(name) =
-            entries.iter().flat_map(|own| &own.mps_namespace).find(|own| !namespaces.insert(own.get_ref()))
-        {
-            return Err((
-                name.span().start,
-                "two tenants have this mps_namespace, so a cap on it would hit both".into(),
-            ));
-        }
-        let parent = |entry: &&Entry| Some(&entries[*by_name.get(entry.parent.as_ref()?.get_ref())?]);
-        let rule = |entry: &Entry| {
-            let ancestors: Vec<&Entry> = std::iter::successors(parent(&entry), parent).take(entries.len()).collect();
-            match &entry.parent {
-                Some(name) if ancestors.len() == entries.len() => {
-                    Err((name.span().start, format!("the parents of {:?} run in a circle", entry.name.get_ref())))
-                }
-                _ => entry.resolve(&ancestors, currency, zone, line_of),
+        for namespace in entries.iter().filter_map(|entry| entry.mps_namespace.as_ref()) {
+            if !namespaces.insert(namespace.get_ref()) {
+                let message = "two tenants have this mps_namespace, so a cap on it would affect both";
+                return Err(EntryError::at(namespace, message));
             }
-        };
-        Ok(TenantRules::of(entries.iter().map(rule).collect::<Result<_, _>>()?, by_name))
+        }
+
+        let parent_of = |entry: &&Entry| Some(&entries[*by_name.get(entry.parent.as_ref()?.get_ref())?]);
+        let mut rules = Vec::new();
+        for entry in entries {
+            // A lineage that is longer than the list of entries must repeat one.
+            let lineage: Vec<&Entry> = std::iter::successors(Some(entry), parent_of).take(entries.len() + 1).collect();
+            if let Some(parent) = &entry.parent
+                && lineage.len() > entries.len()
+            {
+                return Err(EntryError::at(parent, format!("the parents of {:?} form a cycle", entry.name.get_ref())));
+            }
+            rules.push(entry.resolve(&lineage, currency, zone, line_of)?);
+        }
+        Ok(TenantRules::new(rules, by_name))
     }
 }

@@ -7,49 +7,54 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use strum::{VariantArray, VariantNames};
 
-use crate::config::{Glob, Moment, in_force};
 use crate::time::Timestamp;
 use crate::time::zone::Zone;
+use crate::values::{Glob, Moment, Period};
 use crate::workload::{Attribute, Tag, Workload, WorkloadKind};
 
+/// Patterns that a workload's attributes must all match, between two dates. `Time` is [`Moment`] until the dates have
+/// been resolved in the configured zone.
 #[derive(Clone, Debug)]
 pub(crate) struct Match<Time = Timestamp> {
-    /// By the attribute's key in a workload. All must match.
+    /// The patterns, by the key of the attribute that each must match.
     pub globs: BTreeMap<String, Glob>,
     pub from: Option<Time>,
     pub until: Option<Time>,
-    /// Where the configuration has it, for a tenant's entry.
+    /// The line of the configuration that a tenant's entry is on.
     pub line: usize,
 }
 
 impl Match<Moment> {
-    /// `outer` is the tenant's own `from` and `until`, which bound those of each entry.
-    pub fn resolve(&self, outer: [Option<Timestamp>; 2], zone: &Zone) -> Result<Match, String> {
-        let [from, until] = in_force("rule", [self.from, self.until], zone)?;
-        let both = [from.max(outer[0]), until.into_iter().chain(outer[1]).min()];
-        let [from, until] = in_force("rule", both.map(|time| time.map(Moment::Instant)), zone)?;
+    /// Resolves the dates. `outer` is the tenant's own `from` and `until`, which bound those of each entry.
+    pub fn resolve(&self, outer: Period, zone: &Zone) -> Result<Match, String> {
+        let Period { from, until } = Period::resolve("rule", self.from, self.until, zone)?.intersect(outer, "rule")?;
         Ok(Match { globs: self.globs.clone(), from, until, line: 0 })
     }
 }
 
 impl Match {
-    pub fn in_force(&self, at: Timestamp) -> bool {
-        at.is_within(self.from, self.until)
+    pub fn period(&self) -> Period {
+        Period { from: self.from, until: self.until }
     }
 
-    /// Whatever the date.
-    pub fn fits(&self, cluster: &str, workload: &Workload) -> bool {
-        // A file has already said who pays: only a rule about that very name overrides it.
+    pub fn in_force(&self, at: Timestamp) -> bool {
+        self.period().contains(at)
+    }
+
+    /// Whether every pattern matches the workload, regardless of the dates.
+    pub fn matches(&self, cluster: &str, workload: &Workload) -> bool {
+        // An imported file has already said who pays, and only a rule about that name overrides it.
         if workload.kind == WorkloadKind::Imported && !self.globs.contains_key(Attribute::ImportedTenant.key()) {
             return false;
         }
-        self.globs.iter().all(|(key, glob)| match workload.attributes.get(key) {
-            _ if key == Attribute::Cluster.key() => glob.matches(cluster),
-            value => value.is_some_and(|value| glob.matches(value)),
+        self.globs.iter().all(|(key, glob)| {
+            let value = if key == Attribute::Cluster.key() { Some(cluster) } else { workload.attributes.get(key) };
+            value.is_some_and(|value| glob.matches(value))
         })
     }
 }
 
+/// This text is part of [`TenantRules::digest`](super::TenantRules::digest), which releases compare with one another.
 impl fmt::Display for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let globs = self.globs.iter().map(|(key, glob)| format!("{key} = {:?}", glob.as_str()));
@@ -59,6 +64,7 @@ impl fmt::Display for Match {
     }
 }
 
+/// A key that an entry of `match` may have.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 enum Key {
@@ -103,7 +109,9 @@ impl<'de> Visitor<'de> for Match<Moment> {
             match key {
                 Key::From => self.from = Some(map.next_value()?),
                 Key::Until => self.until = Some(map.next_value()?),
-                Key::Attribute(attribute) => drop(self.globs.insert(attribute.to_string(), map.next_value()?)),
+                Key::Attribute(attribute) => {
+                    self.globs.insert(attribute.to_string(), map.next_value()?);
+                }
                 Key::Tags(tag) => {
                     let table: BTreeMap<String, Glob> = map.next_value()?;
                     self.globs.extend(table.into_iter().map(|(name, glob)| (tag.key(&name), glob)));

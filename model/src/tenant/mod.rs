@@ -1,9 +1,14 @@
 //! Who pays: the rules that map a workload to a tenant, and what each tenant has declared.
+//!
+//! The first rule that matches a workload names its tenant. If none does, the tenant is named after the workload's
+//! virtual cluster, namespace, Slurm account or user. A node applies the rules when it meters, and the aggregator
+//! applies its own again when it bills, so that correcting a rule also corrects the open month.
 
 mod entry;
 mod index;
 mod ineffective;
 mod matching;
+mod policy;
 #[cfg(test)]
 mod tests;
 
@@ -13,25 +18,26 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 pub(crate) use self::entry::Entry;
-use self::index::Index;
+use self::index::{Index, Position};
 pub(crate) use self::matching::Match;
-use crate::config::{BillingVersion, Glob, Targets};
+pub use self::policy::{Consent, Guarantee, Policy, Priority, Targets, Terms};
 use crate::ids::Digest;
-use crate::money::Percent;
+use crate::money::BillingVersion;
 use crate::time::Timestamp;
-use crate::units::Parts;
+use crate::values::Glob;
 use crate::workload::{Attribute, Workload, WorkloadKind};
 
 /// The trust domain of every tenant that declares none.
 pub const DEFAULT_TRUST_DOMAIN: &str = "default";
 
-/// A tenant's name for a workload, and where that name came from.
+/// The name of a workload's tenant, and where that name came from.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tenant {
     pub name: String,
     pub source: TenantSource,
 }
 
+/// Where a tenant's name came from: a rule, an imported file, or one of the workload's attributes.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
 )]
@@ -46,69 +52,7 @@ pub enum TenantSource {
     User,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Priority {
-    BestEffort,
-    #[default]
-    Normal,
-    Protected,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Guarantee {
-    /// Whole GPUs or MIG instances only.
-    Hard,
-    #[default]
-    Soft,
-}
-
-/// What a tenant has declared, or taken over from its ancestors.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Policy {
-    /// Its parent first.
-    pub ancestors: Vec<String>,
-    pub cost_centre: Option<String>,
-    pub trust_domain: Option<String>,
-    pub guarantee: Guarantee,
-    /// For it and its descendants together.
-    pub gpu_quota: Option<Parts>,
-    pub priority: Priority,
-    #[serde(skip_serializing_if = "Targets::is_empty")]
-    pub targets: Targets,
-    #[serde(skip_serializing_if = "Consent::is_none")]
-    pub consent: Consent,
-}
-
-/// What a tenant lets the control loop do. No descendant inherits it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Consent {
-    pub cappable: bool,
-    pub restartable: bool,
-    pub restart_across_nodes: bool,
-    /// In percent of a slice's threads.
-    pub floor: Option<u32>,
-    /// An MPS v3 namespace that is its alone.
-    pub mps_namespace: Option<String>,
-}
-
-impl Consent {
-    fn is_none(&self) -> bool {
-        *self == Consent::default()
-    }
-}
-
-/// What only the aggregator needs, and so is no part of the rules' digest.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    pub discount: Percent,
-    /// A month's, for it and its descendants together.
-    pub budget_minor_units: Option<i128>,
-    /// Its weight among the tenants that have one.
-    pub fair_share: Option<u32>,
-}
-
+/// One resolved `[[tenant]]` entry.
 #[derive(Clone, Debug)]
 struct TenantRule {
     name: String,
@@ -128,6 +72,7 @@ pub struct TenantRules {
     index: Index,
 }
 
+/// Names a tenant after the workload itself, for when no rule matches.
 fn fallback(workload: &Workload) -> Option<Tenant> {
     const FALLBACKS: [(Attribute, TenantSource); 4] = [
         (Attribute::Vcluster, TenantSource::Vcluster),
@@ -139,23 +84,31 @@ fn fallback(workload: &Workload) -> Option<Tenant> {
 }
 
 impl TenantRules {
-    fn of(rules: Vec<TenantRule>, by_name: HashMap<String, usize>) -> TenantRules {
+    fn new(rules: Vec<TenantRule>, by_name: HashMap<String, usize>) -> TenantRules {
         let mut index = Index::default();
-        for (position, rule) in rules.iter().enumerate() {
-            rule.matches.iter().enumerate().for_each(|(own, entry)| index.add((position, own), entry));
+        for (rule_position, rule) in rules.iter().enumerate() {
+            for (entry_position, entry) in rule.matches.iter().enumerate() {
+                index.add(Position { rule: rule_position, entry: entry_position }, entry);
+            }
         }
         TenantRules { rules, by_name, index }
     }
 
-    /// The node's name for a workload's tenant. `None` leaves it unattributed.
+    /// Returns the tenant that a node records for a workload. `None` leaves the workload unattributed.
     pub fn name_on_node(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<Tenant> {
         self.decide(cluster, workload, fallback(workload), at)
     }
 
-    /// The first matching rule's tenant, or else `named`. A name that only describes the workload,
-    /// such as its user's, is kept apart from a configured tenant of that name by a prefix.
-    pub fn decide(&self, cluster: &str, workload: &Workload, named: Option<Tenant>, at: Timestamp) -> Option<Tenant> {
-        self.decide_by(BillingVersion::LATEST, cluster, workload, named, at)
+    /// Returns the first matching rule's tenant, or else the one that was `recorded`. A name that only describes the
+    /// workload, such as its user's, gets a prefix if a configured tenant has the same name.
+    pub fn decide(
+        &self,
+        cluster: &str,
+        workload: &Workload,
+        recorded: Option<Tenant>,
+        at: Timestamp,
+    ) -> Option<Tenant> {
+        self.decide_by(BillingVersion::LATEST, cluster, workload, recorded, at)
     }
 
     /// Like [`TenantRules::decide`], for a month that may have been closed under an earlier version.
@@ -164,7 +117,7 @@ impl TenantRules {
         version: BillingVersion,
         cluster: &str,
         workload: &Workload,
-        named: Option<Tenant>,
+        recorded: Option<Tenant>,
         at: Timestamp,
     ) -> Option<Tenant> {
         // Nothing is known of an unseen process, so not even a rule for its whole cluster owns it.
@@ -174,10 +127,10 @@ impl TenantRules {
         if let Some((rule, _)) = self.first_match(cluster, workload, at) {
             return Some(Tenant { name: rule.name.clone(), source: TenantSource::Rule });
         }
-        let mut tenant = named?;
-        // These rules have the last word on their own tenants, so a corrected rule corrects the past.
+        let mut tenant = recorded?;
+        // These rules override a node's for the tenants that they configure, so a corrected rule corrects the past.
         let overrules_node = |rule: &TenantRule| match version {
-            BillingVersion::V1 => rule.matches.iter().any(|entry| entry.fits(cluster, workload)),
+            BillingVersion::V1 => rule.matches.iter().any(|entry| entry.matches(cluster, workload)),
             BillingVersion::V2 => true,
         };
         if tenant.source == TenantSource::Rule && self.rule(&tenant.name).is_some_and(overrules_node) {
@@ -191,24 +144,25 @@ impl TenantRules {
         Some(tenant)
     }
 
-    /// Whether any rule matches on the attribute of this key.
+    /// Whether any rule matches on the attribute with this key.
+    // rename: uses_attribute
     pub fn look_at(&self, key: &str) -> bool {
-        self.rules.iter().flat_map(|rule| &rule.matches).any(|own| own.globs.contains_key(key))
+        self.matches().any(|(_, entry)| entry.globs.contains_key(key))
     }
 
-    /// The entry of `match` that decides for the workload, as text.
+    /// Returns the entry of `match` that decides the workload's tenant, as text.
     pub fn explain(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<String> {
         self.first_match(cluster, workload, at).map(|(_, entry)| entry.to_string())
     }
 
-    /// `None` for a tenant that is not configured.
+    /// Returns `None` for a tenant that is not configured.
     pub fn policy(&self, name: &str) -> Option<&Policy> {
         self.rule(name).map(|rule| &rule.policy)
     }
 
     /// Whether `name` is `ancestor`, or a descendant of it.
     pub fn is_under(&self, name: &str, ancestor: &str) -> bool {
-        self.lineage(name).any(|own| own == ancestor)
+        self.lineage(name).any(|tenant| tenant == ancestor)
     }
 
     pub fn priority(&self, name: &str) -> Priority {
@@ -231,27 +185,28 @@ impl TenantRules {
         self.rules.iter().map(|rule| rule.name.as_str())
     }
 
-    /// The tenant itself, and then its ancestors.
+    /// Returns the tenant itself, and then its ancestors.
     pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        let ancestors = self.policy(name).into_iter().flat_map(|policy| &policy.ancestors);
-        std::iter::once(name).chain(ancestors.map(String::as_str))
+        let ancestors = self.policy(name).map(|policy| policy.ancestors.as_slice()).unwrap_or_default();
+        std::iter::once(name).chain(ancestors.iter().map(String::as_str))
     }
 
     pub fn trust_domain(&self, name: &str) -> &str {
         self.policy(name).and_then(|policy| policy.trust_domain.as_deref()).unwrap_or(DEFAULT_TRUST_DOMAIN)
     }
 
-    /// Every pattern of every rule, with the key of the attribute that it looks at.
+    /// Returns every pattern of every rule, with the key of the attribute that it matches.
     pub fn patterns(&self) -> impl Iterator<Item = (&str, &Glob)> {
         self.matches().flat_map(|(_, entry)| &entry.globs).map(|(key, glob)| (key.as_str(), glob))
     }
 
-    /// The times at which some rule starts or ends.
+    /// Returns the times at which some rule starts or ends.
     pub fn changes(&self) -> impl Iterator<Item = Timestamp> {
         self.matches().flat_map(|(_, entry)| [entry.from, entry.until]).flatten()
     }
 
-    /// The same for the same rules, however their file is laid out.
+    /// Returns a hash that is the same for the same rules, however their file is laid out. Nodes report it, and the
+    /// aggregator compares it with its own, so it must not change between releases.
     pub fn digest(&self) -> String {
         let rule = |rule: &TenantRule| {
             let mut matches: Vec<String> = rule.matches.iter().map(Match::to_string).collect();
@@ -270,9 +225,16 @@ impl TenantRules {
         self.rules.iter().flat_map(|rule| rule.matches.iter().map(move |entry| (rule, entry)))
     }
 
+    fn entry_at(&self, position: Position) -> (&TenantRule, &Match) {
+        let rule = &self.rules[position.rule];
+        (rule, &rule.matches[position.entry])
+    }
+
     fn first_match(&self, cluster: &str, workload: &Workload, at: Timestamp) -> Option<(&TenantRule, &Match)> {
-        let entry = |(rule, entry): index::Position| (&self.rules[rule], &self.rules[rule].matches[entry]);
-        let fits = |(_, own): (_, &Match)| own.in_force(at) && own.fits(cluster, workload);
-        self.index.first(cluster, workload, |position| fits(entry(position))).map(entry)
+        let applies = |position| {
+            let (_, entry) = self.entry_at(position);
+            entry.in_force(at) && entry.matches(cluster, workload)
+        };
+        self.index.first(cluster, workload, applies).map(|position| self.entry_at(position))
     }
 }

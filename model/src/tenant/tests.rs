@@ -1,8 +1,27 @@
+//! Tests of which tenant a workload gets, and of what tenants inherit.
+
 use super::*;
-use crate::config::Config;
+use crate::money::Currency;
+use crate::text::line_at;
+use crate::time::zone::Zone;
+use crate::units::Parts;
 
 /// 2026-11-01 in UTC.
 const NOW: Timestamp = Timestamp(1_793_491_200_000);
+
+/// Resolves the `[[tenant]]` entries of `text`, in its `timezone`.
+fn parse(text: &str) -> TenantRules {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct File {
+        #[serde(default)]
+        timezone: Zone,
+        tenant: Vec<Entry>,
+    }
+    let file: File = toml::from_str(text).unwrap();
+    TenantRules::resolve(&file.tenant, Currency::default(), &file.timezone, &|offset| line_at(text, offset))
+        .unwrap_or_else(|error| panic!("{}", error.message))
+}
 
 fn rules() -> TenantRules {
     let text = r#"
@@ -13,7 +32,7 @@ fn rules() -> TenantRules {
             name = "east"
             match = [{ cluster = "east", user = "svc-*" }, { cluster = "edge" }]
         "#;
-    Config::parse(text).unwrap().tenants
+    parse(text)
 }
 
 fn user(uid: &str, name: &str) -> Workload {
@@ -40,7 +59,7 @@ fn the_first_matching_rule_wins_and_the_workload_names_the_rest() {
 }
 
 #[test]
-fn the_nodes_name_stands_where_no_rule_matches_unless_its_rule_was_for_a_tenant_that_is_configured_here() {
+fn the_nodes_name_is_kept_where_no_rule_matches_unless_it_came_from_a_rule_for_a_configured_tenant() {
     let decide = |name: &str, source| {
         rules().decide("west", &user("7", "x"), Some(Tenant { name: name.into(), source }), NOW).unwrap().name
     };
@@ -64,7 +83,8 @@ fn a_rule_holds_between_its_dates_and_a_corrected_date_overrides_the_nodes_name(
     let text = "timezone = 'Europe/Berlin'\n\
         [[tenant]]\nname = 'old'\nmatch = [{ user = 'svc', until = 2026-11-01 }]\n\
         [[tenant]]\nname = 'new'\nfrom = 2026-11-02\nmatch = [{ user = 'svc' }]";
-    let (rules, midnight) = (Config::parse(text).unwrap().tenants, NOW + -3_600_000);
+    let rules = parse(text);
+    let midnight = NOW + -3_600_000;
     let named = || Some(Tenant { name: "old".into(), source: TenantSource::Rule });
     let names = [-1, 0, 86_399_999, 86_400_000].map(|ms| rules.decide("c", &user("7", "svc"), named(), midnight + ms));
     assert_eq!(names.map(|tenant| tenant.unwrap().name), ["old", "svc", "svc", "new"]);
@@ -75,7 +95,7 @@ fn a_rule_holds_between_its_dates_and_a_corrected_date_overrides_the_nodes_name(
 #[test]
 fn labels_annotations_and_namespace_labels_are_matched_apart() {
     let text = "[[tenant]]\nname = 'a'\nmatch = [{ namespace = 'n', namespace_labels = { 'x.io/team' = 'v*' } }]";
-    let rules = Config::parse(text).unwrap().tenants;
+    let rules = parse(text);
     let name = |key: &str| {
         let mut pod = Workload::new(WorkloadKind::Pod, "p").with(Attribute::Namespace, "n");
         pod.attributes.extend([(key, "vision")]);
@@ -85,25 +105,16 @@ fn labels_annotations_and_namespace_labels_are_matched_apart() {
 }
 
 #[test]
-fn a_tenant_takes_what_it_leaves_out_from_its_ancestors_but_not_their_quota() {
+fn a_tenant_inherits_what_it_leaves_out_but_not_a_quota() {
     let text = "[[tenant]]\nname = 'team'\nparent = 'department'\ncost_center = '4711'\n\
         [[tenant]]\nname = 'department'\nparent = 'company'\ncost_centre = '1'\n\
         trust_domain = 'restricted'\nguarantee = 'hard'\ngpu_quota = 8";
-    let rules = Config::parse(text).unwrap().tenants;
+    let rules = parse(text);
     let team = rules.policy("team").unwrap();
     assert_eq!(team.ancestors, ["department", "company"]);
     assert_eq!((team.cost_centre.as_deref(), team.guarantee, team.gpu_quota), (Some("4711"), Guarantee::Hard, None));
     assert_eq!(["team", "stranger"].map(|name| rules.trust_domain(name)), ["restricted", "default"]);
     assert_eq!(rules.policy("department").unwrap().gpu_quota, Some(Parts(40_320_000)));
-}
-
-#[test]
-fn the_digest_follows_the_rules_and_not_their_layout() {
-    let digest = |rest: &str| Config::parse(&format!("[[tenant]]\nname = 'a'\n{rest}")).unwrap().tenants.digest();
-    let plain = digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]");
-    assert_eq!(plain, digest("# note\nmatch = [\n{ uid = '2' },\n{ user = \"x\", uid = 1 }]\n[meter]\nflush = '5s'"));
-    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 3 }]"));
-    assert_ne!(plain, digest("match = [{ uid = 1, user = 'x' }, { uid = 2 }]\ntrust_domain = 't'"));
 }
 
 proptest::proptest! {
@@ -114,12 +125,12 @@ proptest::proptest! {
         values in proptest::array::uniform3("[aé]{1,3}"),
     ) {
         let entry = |(number, globs): (usize, &std::collections::BTreeMap<String, String>)| {
-            let globs = Vec::from_iter(globs.iter().map(|(key, glob)| format!("{key} = '{glob}'"))).join(", ");
-            format!("[[tenant]]\nname = 't{number}'\nmatch = [{{ {globs} }}]\n")
+            let globs: Vec<String> = globs.iter().map(|(key, glob)| format!("{key} = '{glob}'")).collect();
+            format!("[[tenant]]\nname = 't{number}'\nmatch = [{{ {} }}]\n", globs.join(", "))
         };
-        let rules = Config::parse(&entries.iter().enumerate().map(entry).collect::<String>()).unwrap().tenants;
+        let rules = parse(&entries.iter().enumerate().map(entry).collect::<String>());
         let workload = user("1", &values[0]).with(Attribute::Namespace, &values[1]);
-        let expected = rules.matches().find(|(_, own)| own.fits(&values[2], &workload)).map(|(rule, _)| &rule.name);
+        let expected = rules.matches().find(|(_, entry)| entry.matches(&values[2], &workload)).map(|(rule, _)| &rule.name);
         assert_eq!(rules.first_match(&values[2], &workload, NOW).map(|(rule, _)| &rule.name), expected);
     }
 }

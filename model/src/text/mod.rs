@@ -1,4 +1,4 @@
-//! Text as editors save it, and text made safe to print.
+//! Decodes text files in the encodings that editors save them in, and makes text safe to print.
 
 pub mod table;
 
@@ -15,6 +15,7 @@ pub struct Decoded<'a> {
     pub encoding: &'static str,
 }
 
+/// Why a file cannot be read as text.
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
     #[error("line {line}: the text is not valid {encoding}; save the file as UTF-8")]
@@ -44,39 +45,42 @@ pub fn decode_as<'a>(bytes: &'a [u8], encoding: &'static Encoding) -> Result<Dec
     }
 }
 
-/// For the files of a program that accepts any bytes, as Slurm does in a comment. Those that are not UTF-8 become U+FFFD.
+/// Reads a file of a program that accepts any bytes, as Slurm does in a comment. Bytes that are not UTF-8 become U+FFFD.
 pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
-    UTF_8.decode(bytes).0
+    let (text, _, _) = UTF_8.decode(bytes);
+    text
 }
 
-/// `text` with LF in place of CRLF and of a lone CR.
+/// Returns `text` with LF in place of CRLF and of a lone CR.
+// rename: normalize_newlines
 pub fn with_lf(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
 }
 
-/// The line, from 1, that holds byte `offset`. LF, CRLF and a lone CR each end a line.
+/// Returns the line, counting from 1, that holds byte `offset`. LF, CRLF and a lone CR each end a line.
 pub fn line_at(text: &str, offset: usize) -> usize {
     let bytes = text.as_bytes();
     let ends_line = |&at: &usize| bytes[at] == b'\n' || (bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n'));
     1 + (0..offset.min(bytes.len())).filter(ends_line).count()
 }
 
-/// `text` with its control and direction characters spelled out, so that a terminal only shows it.
+/// Returns `text` with its control and direction characters escaped, so that a terminal shows them and does not obey them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.extend(c.escape_default());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(character.escape_default());
         } else {
-            shown.push(c);
+            shown.push(character);
         }
     }
     shown
 }
 
-/// "a", "a and b", or "a, b, c, d and 9 more".
-pub fn in_words<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    let mut words: Vec<String> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
+/// Joins names as a sentence does: "a", "a and b", or "a, b, c, d and 9 more".
+// rename: join_with_and
+pub fn in_words<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    let mut words: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
     if words.len() > 5 {
         let more = words.split_off(4).len();
         words.push(format!("{more} more"));

@@ -13,18 +13,20 @@ use serde::{Deserialize, Serialize};
 
 use self::zone::Zone;
 
-/// Every zone's midnight falls on a quarter of a UTC hour. No record crosses one, so months and
-/// rates in any zone cut the ledger exactly.
-/// Such as `90s` or `1h 30m`. The parser panics on a sum of just 2^64 seconds, which no text that passes here can reach.
+/// Parses a duration such as `90s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, humantime::DurationError> {
-    let numbers = text.split(|own: char| !own.is_ascii_digit() && own != '.' && !own.is_whitespace());
-    let digits = numbers.map(|own| own.chars().take_while(|&own| own != '.').filter(char::is_ascii_digit).count());
-    if text.len() > 200 || digits.max() > Some(10) {
+    // humantime panics on a sum of just 2^64 seconds, which no text within these limits can reach.
+    let is_unit = |character: char| !character.is_ascii_digit() && character != '.' && !character.is_whitespace();
+    let whole_digits =
+        |number: &str| number.chars().take_while(|&character| character != '.').filter(char::is_ascii_digit).count();
+    if text.len() > 200 || text.split(is_unit).any(|number| whole_digits(number) > 10) {
         return Err(humantime::DurationError::NumberOverflow);
     }
     humantime::parse_duration(text)
 }
 
+/// A quarter of an hour. Every zone's midnight falls on a quarter of a UTC hour. No record crosses one, so months and
+/// rates in any zone cut the ledger exactly.
 pub const QUARTER_MS: i64 = 15 * 60 * 1_000;
 pub const HOUR_MS: i64 = 4 * QUARTER_MS;
 pub const DAY_MS: i64 = 96 * QUARTER_MS;
@@ -38,15 +40,17 @@ impl Timestamp {
     /// The years 2000 to 2099. A time outside them comes from an unset clock or a misread column.
     pub const PLAUSIBLE: Range<Timestamp> = Timestamp(946_684_800_000)..Timestamp(4_102_444_800_000);
 
+    /// Rounds down to a multiple of `step_ms`.
     pub fn floor(self, step_ms: i64) -> Timestamp {
         Timestamp(self.0 - self.0.rem_euclid(step_ms))
     }
 
-    /// `until` is exclusive, and a bound that is `None` is open.
+    /// Whether this is from `from` and before `until`. A bound that is `None` is open.
     pub fn is_within(self, from: Option<Timestamp>, until: Option<Timestamp>) -> bool {
         from.is_none_or(|from| from <= self) && until.is_none_or(|until| self < until)
     }
 
+    /// Rounds up to a multiple of `step_ms`.
     pub fn ceil(self, step_ms: i64) -> Timestamp {
         (self + (step_ms - 1)).floor(step_ms)
     }
@@ -95,7 +99,7 @@ impl fmt::Display for Timestamp {
     }
 }
 
-/// For `#[serde(with)]`, where people read the JSON.
+/// Writes and reads a [`Timestamp`] as RFC 3339 text. It is for `#[serde(with)]`, in JSON that people read.
 pub mod rfc3339 {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -115,6 +119,7 @@ pub mod rfc3339 {
         time.map(|time| Timestamp(time.timestamp_millis())).map_err(serde::de::Error::custom)
     }
 
+    /// The same for an optional [`Timestamp`].
     pub mod optional {
         use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -128,7 +133,7 @@ pub mod rfc3339 {
         }
 
         pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
-            Ok(Option::<Text>::deserialize(deserializer)?.map(|text| text.0))
+            Ok(Option::<Text>::deserialize(deserializer)?.map(|Text(time)| time))
         }
     }
 }
@@ -139,7 +144,8 @@ pub mod rfc3339 {
 pub struct Month(NaiveDate);
 
 impl Month {
-    /// The month that holds `instant` in `zone`.
+    /// Returns the month that holds `instant` in `zone`.
+    // rename: containing
     pub fn of(instant: Timestamp, zone: &Zone) -> Month {
         let date = zone.date_at(instant);
         Month(date - TimeDelta::days(date.day0().into()))
@@ -157,11 +163,13 @@ impl Month {
         self.0
     }
 
+    /// Returns the instants at which the month begins and ends in `zone`.
     pub fn range(self, zone: &Zone) -> Range<Timestamp> {
         Timestamp::start_of_day(self.0, zone)..Timestamp::start_of_day(self.0 + Months::new(1), zone)
     }
 }
 
+/// A text that is not a month.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a month; write it as YYYY-MM, such as 2026-11")]
 pub struct MonthError(String);
@@ -213,7 +221,8 @@ mod tests {
             ("2020-11", "America/Havana", "2020-11-01T04:00:00Z", "2020-12-01T05:00:00Z"),
             ("9999-12", "Asia/Tokyo", "9999-11-30T15:00:00Z", "9999-12-31T15:00:00Z"),
         ] {
-            let (month, zone) = (month.parse::<Month>().unwrap(), &zone.parse().unwrap());
+            let month: Month = month.parse().unwrap();
+            let zone = &zone.parse().unwrap();
             let range = month.range(zone);
             assert_eq!([range.start.to_string(), range.end.to_string()], [start, end]);
             assert_eq!(Month::of(range.start, zone), month);

@@ -1,4 +1,7 @@
-//! What came of a workload's held time. None of it is billed.
+//! Goodput: what came of a workload's held time. None of it is billed.
+//!
+//! A busy GPU is not always doing useful work. A node therefore divides each workload's held time by outcome, from
+//! the progress that the workload reports, and sends these tallies to the aggregator beside the usage.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,10 +14,11 @@ use crate::time::{QUARTER_MS, Timestamp};
 use crate::units::Parts;
 use crate::workload::WorkloadKind;
 
-/// No counter that a workload reports is higher, so that sums of them stay whole numbers.
+/// The highest value that a workload's counter may have, so that sums of counters stay whole numbers in an `f64`.
+// rename: MAX_WORK
 pub const MOST_WORK: f64 = 1e15;
 
-/// Held time that has none of these is of unknown outcome.
+/// What a stretch of held time was spent on. Held time that has none of these is of unknown outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -27,7 +31,7 @@ pub enum Outcome {
     Stall,
     Fault,
     Contention,
-    /// It had nothing to do.
+    /// The workload had nothing to do.
     Idle,
     /// Serving requests that missed the tenant's latency target.
     Late,
@@ -42,14 +46,14 @@ pub enum Count {
     Steps,
     Requests,
     Tokens,
-    /// The requests whose latency could be held against a target.
+    /// The requests whose latency could be compared with a target.
     JudgedRequests,
     GoodRequests,
     JudgedTokens,
     GoodTokens,
 }
 
-/// Times are in parts × milliseconds. What is absent is unknown.
+/// A workload's goodput figures. Times are in parts × milliseconds, and what is absent is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tally {
@@ -61,7 +65,7 @@ pub struct Tally {
     pub outcomes: BTreeMap<Outcome, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<Count, f64>,
-    /// Of [`Count::Steps`].
+    /// The unit of [`Count::Steps`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<Arc<str>>,
 }
@@ -70,14 +74,19 @@ impl Tally {
     pub fn add(&mut self, other: &Tally) {
         self.watched += other.watched;
         self.resident += other.resident;
-        other.outcomes.iter().for_each(|(&outcome, amount)| *self.outcomes.entry(outcome).or_default() += amount);
-        other.counts.iter().for_each(|(&count, amount)| *self.counts.entry(count).or_default() += amount);
+        for (&outcome, amount) in &other.outcomes {
+            *self.outcomes.entry(outcome).or_default() += amount;
+        }
+        for (&count, amount) in &other.counts {
+            *self.counts.entry(count).or_default() += amount;
+        }
         self.unit = other.unit.clone().or(self.unit.take());
     }
 }
 
 /// An addition to one workload's tally on one node, for one quarter of an hour.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// rename: GoodputEntry
 pub struct Entry {
     pub quarter: Timestamp,
     pub kind: WorkloadKind,
@@ -86,31 +95,35 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Whether it is within the bounds that the ledger relies on.
+    /// Whether the entry is within the bounds that the ledger relies on.
+    // rename: is_valid
     pub fn is_sound(&self) -> bool {
-        let (tally, most) = (&self.tally, 1_024 * Parts::DEVICE.0 * QUARTER_MS as u64);
+        let tally = &self.tally;
+        let max_part_ms = 1_024 * Parts::DEVICE.0 * QUARTER_MS as u64;
         Timestamp::PLAUSIBLE.contains(&self.quarter)
             && self.quarter == self.quarter.floor(QUARTER_MS)
             && self.id.len().max(tally.unit.as_ref().map_or(0, |unit| unit.len())) <= MAX_TEXT_BYTES
             && tally.resident <= tally.watched
-            && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= most)
+            && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= max_part_ms)
             && tally.counts.values().all(|amount| (0.0..=MOST_WORK * MOST_WORK).contains(amount))
     }
 }
 
-/// Entries, with one for each quarter and workload.
+/// Merges entries, so that there is one for each quarter of an hour and workload.
 #[derive(Debug, Default)]
+// rename: GoodputEntries
 pub struct Entries(BTreeMap<(Timestamp, WorkloadKind, String), Tally>);
 
 impl Entries {
+    /// Removes and returns all the entries, the oldest first.
     pub fn take(&mut self) -> Vec<Entry> {
         let entry = |((quarter, kind, id), tally)| Entry { quarter, kind, id, tally };
         std::mem::take(&mut self.0).into_iter().map(entry).collect()
     }
 
-    /// The oldest go first.
-    pub fn keep_at_most(&mut self, most: usize) {
-        while self.0.len() > most {
+    /// Drops the oldest entries until at most `max_entries` are left.
+    pub fn keep_at_most(&mut self, max_entries: usize) {
+        while self.0.len() > max_entries {
             self.0.pop_first();
         }
     }

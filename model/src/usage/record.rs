@@ -39,11 +39,13 @@ pub enum Basis {
 }
 
 impl Basis {
-    /// What an application reports is never billed.
+    /// The bases that held time can have. What an application reports is never billed, so it is not among them.
+    // rename: FOR_HELD_TIME
     pub const OF_HELD_TIME: [Basis; 5] =
         [Self::Measured, Self::Sampled, Self::Estimated, Self::Bridged, Self::Imported];
 }
 
+/// How a workload shares its device with others.
 #[derive(
     Clone,
     Copy,
@@ -71,9 +73,9 @@ pub enum Sharing {
 /// What can be held: a whole device, or a MIG compute instance.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Slice {
-    /// Such as `gi2/ci0`; empty for the whole device.
+    /// An id such as `gi2/ci0`. It is empty for the whole device.
     pub id: Arc<str>,
-    /// The driver's name for the MIG profile; empty for the whole device.
+    /// The driver's name for the MIG profile. It is empty for the whole device.
     pub profile: Arc<str>,
     pub weight: Parts,
 }
@@ -92,7 +94,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// Of whatever uses a GPU unseen.
+    /// Returns the owner of GPU use whose process cannot be seen.
     pub fn unknown() -> Self {
         Self { workload: Workload::unknown(), tenant: None }
     }
@@ -107,12 +109,12 @@ pub enum Holder {
     Stranded,
     /// The driver reports the device lost.
     Down,
-    /// Nobody watched.
+    /// No exporter was watching the device.
     Unobserved,
 }
 
 impl Holder {
-    /// The column of the balance that this share counts in.
+    /// Returns the name of the column of the balance that this share counts in.
     pub fn state(&self) -> &'static str {
         match self {
             Holder::Workload(owner, _) if owner.tenant.is_some() => "held",
@@ -139,6 +141,7 @@ impl Holder {
     }
 }
 
+/// An amount, and how it was obtained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Figure {
     pub amount: u64,
@@ -160,15 +163,27 @@ impl Measure {
     /// The measures that are shares of device time, in parts × milliseconds.
     pub const ACTIVITY: [Measure; 4] = [Self::Active, Self::SmActive, Self::TensorActive, Self::DramActive];
 
-    /// The columns of the amount and of its basis, on the wire and in the ledger alike.
-    pub fn columns(self) -> (&'static str, &'static str) {
+    /// Returns the name of the amount's column, on the wire and in the ledger alike.
+    pub fn amount_column(self) -> &'static str {
         match self {
-            Measure::Active => ("active_part_ms", "active_basis"),
-            Measure::SmActive => ("sm_active_part_ms", "sm_active_basis"),
-            Measure::TensorActive => ("tensor_active_part_ms", "tensor_active_basis"),
-            Measure::DramActive => ("dram_active_part_ms", "dram_active_basis"),
-            Measure::Energy => ("energy_mj", "energy_basis"),
-            Measure::Memory => ("memory_kib_ms", "memory_basis"),
+            Measure::Active => "active_part_ms",
+            Measure::SmActive => "sm_active_part_ms",
+            Measure::TensorActive => "tensor_active_part_ms",
+            Measure::DramActive => "dram_active_part_ms",
+            Measure::Energy => "energy_mj",
+            Measure::Memory => "memory_kib_ms",
+        }
+    }
+
+    /// Returns the name of the column that has the amount's basis.
+    pub fn basis_column(self) -> &'static str {
+        match self {
+            Measure::Active => "active_basis",
+            Measure::SmActive => "sm_active_basis",
+            Measure::TensorActive => "tensor_active_basis",
+            Measure::DramActive => "dram_active_basis",
+            Measure::Energy => "energy_basis",
+            Measure::Memory => "memory_basis",
         }
     }
 }
@@ -206,7 +221,7 @@ impl IndexMut<Measure> for Figures {
 pub struct Record {
     pub holder: Holder,
     pub slice: Slice,
-    /// Parts × milliseconds.
+    /// The held time, in parts × milliseconds.
     pub held: Figure,
     pub figures: Figures,
     pub memory_peak_bytes: Option<u64>,
@@ -226,10 +241,11 @@ impl Record {
             && self.figures.bases() == other.figures.bases()
     }
 
+    /// Adds a record of the [same series](Record::same_series) to this one.
     pub(crate) fn add(&mut self, other: &Record) {
         self.held.amount += other.held.amount;
-        for (own, other) in self.figures.0.iter_mut().flatten().zip(other.figures.0.iter().flatten()) {
-            own.amount += other.amount;
+        for (figure, other) in self.figures.0.iter_mut().flatten().zip(other.figures.0.iter().flatten()) {
+            figure.amount += other.amount;
         }
         self.memory_peak_bytes = self.memory_peak_bytes.max(other.memory_peak_bytes);
     }

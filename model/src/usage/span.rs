@@ -1,4 +1,7 @@
 //! A span: one device over one interval, divided among its holders so that the books balance.
+//!
+//! The held time of a span's records adds up to exactly one device for the whole interval, and their energy to what
+//! the board used. Splitting and merging spans preserves both sums, so every GPU-second is counted exactly once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,27 +14,31 @@ use crate::ids::GpuUuid;
 use crate::time::{QUARTER_MS, Timestamp};
 use crate::units::{Parts, apportion};
 
-/// Far above any device, and low enough that a day's sums fit 64 bits.
+/// This is far above any device's memory, and low enough that a day's sums fit in 64 bits.
 pub const MAX_MEMORY_KIB: u64 = 1 << 34;
 const MAX_ENERGY_MJ: u64 = 1 << 36;
 
+/// A physical GPU and its model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Device {
     pub uuid: GpuUuid,
     pub model: Arc<str>,
 }
 
+/// The records of one device from `start` until `end`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Span {
     pub device: Device,
     pub start: Timestamp,
     pub end: Timestamp,
-    /// What the board used, over as much of the span as that is known.
+    /// The energy that the board used, over as much of the span as that is known for.
     pub board_energy_mj: Option<u64>,
     pub records: Vec<Record>,
 }
 
+/// The accounting rule that a span breaks.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+// rename: SpanError
 pub enum SpanFault {
     #[error("its times are not in order, or not between the years 2000 and 2099")]
     Time,
@@ -45,7 +52,7 @@ pub enum SpanFault {
     TooLarge(&'static str),
     #[error("a slice weighs nothing, or more than a device")]
     SliceWeight,
-    #[error("its held time rests on a basis that no meter has")]
+    #[error("its held time has the basis `reported` or `imported`, which a meter never gives")]
     Basis,
 }
 
@@ -54,7 +61,7 @@ impl Span {
         (self.end - self.start) as u64
     }
 
-    /// One device × the interval, in parts × milliseconds.
+    /// Returns one device × the interval, in parts × milliseconds.
     pub fn capacity(&self) -> u64 {
         Parts::DEVICE.0 * self.duration_ms()
     }
@@ -78,7 +85,8 @@ impl Span {
             return Err(SpanFault::Unbalanced { held, capacity: self.capacity() });
         }
         for &measure in Measure::VARIANTS {
-            let total: u128 = self.records.iter().filter_map(|r| r.figures.amount(measure)).map(u128::from).sum();
+            let amounts = self.records.iter().filter_map(|record| record.figures.amount(measure));
+            let total: u128 = amounts.map(u128::from).sum();
             let limit = match measure {
                 Measure::Energy if total != self.board_energy_mj.unwrap_or(0).into() => return Err(SpanFault::Energy),
                 Measure::Energy => MAX_ENERGY_MJ,
@@ -86,7 +94,7 @@ impl Span {
                 _ => self.capacity(),
             };
             if total > limit.into() {
-                return Err(SpanFault::TooLarge(measure.columns().0));
+                return Err(SpanFault::TooLarge(measure.amount_column()));
             }
         }
         if self.records.iter().any(|record| record.memory_peak_bytes > Some(MAX_MEMORY_KIB * 1_024)) {
@@ -99,14 +107,15 @@ impl Span {
     /// divided by time. Both pieces balance, and together they equal the span.
     #[must_use]
     pub fn split_off(&mut self, at: Timestamp) -> Span {
-        let (head_ms, whole_ms) = ((at - self.start) as u128, u128::from(self.duration_ms()));
+        let head_ms = (at - self.start) as u128;
+        let whole_ms = u128::from(self.duration_ms());
         let head_of = |amount: u64| (u128::from(amount) * head_ms / whole_ms) as u64;
         let mut tail = Span { start: at, ..self.clone() };
         self.end = at;
         self.board_energy_mj = self.board_energy_mj.map(head_of);
         tail.board_energy_mj = tail.board_energy_mj.map(|energy| energy - head_of(energy));
 
-        let weights = |of: fn(&Record) -> u64| self.records.iter().map(of).collect::<Vec<_>>();
+        let weights = |amount_of: fn(&Record) -> u64| self.records.iter().map(amount_of).collect::<Vec<_>>();
         let held = apportion(self.capacity(), &weights(|record| record.held.amount));
         let energy = apportion(
             self.board_energy_mj.unwrap_or(0),
@@ -139,15 +148,15 @@ impl Span {
             *self.board_energy_mj.get_or_insert(0) += energy;
         }
         for record in next.records {
-            match self.records.iter_mut().find(|own| own.same_series(&record)) {
-                Some(own) => own.add(&record),
+            match self.records.iter_mut().find(|existing| existing.same_series(&record)) {
+                Some(existing) => existing.add(&record),
                 None => self.records.push(record),
             }
         }
     }
 }
 
-/// Gathers spans into as few as can be: one for each device and unbroken part of a quarter-hour.
+/// Merges spans into as few as possible: one for each device and unbroken part of a quarter of an hour.
 #[derive(Debug, Default)]
 pub struct SpanSet {
     spans: Vec<Span>,
@@ -184,7 +193,9 @@ impl SpanSet {
 
 impl Extend<Span> for SpanSet {
     fn extend<I: IntoIterator<Item = Span>>(&mut self, spans: I) {
-        spans.into_iter().for_each(|span| self.add(span));
+        for span in spans {
+            self.add(span);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads and checks a batch that may have come from anywhere.
+//! Decodes and checks a batch, which is untrusted input.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -29,6 +29,7 @@ use crate::workload::{Workload, WorkloadKind};
 
 const MAX_ATTRIBUTES_BYTES: usize = 16 * MAX_TEXT_BYTES;
 
+/// Why a batch is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
     #[error("the batch has wire format {0}, and this program reads up to {VERSION}; upgrade it")]
@@ -36,7 +37,7 @@ pub enum DecodeError {
     #[error("the batch is not an Arrow IPC stream: {0}")]
     Arrow(#[from] ArrowError),
     #[error("the batch {0}")]
-    Excess(String),
+    OverLimit(String),
     #[error("the batch's schema has no valid {0:?} in its metadata")]
     Metadata(&'static str),
     #[error("the column {0:?} is missing or has another type")]
@@ -47,14 +48,15 @@ pub enum DecodeError {
     Span { device: String, start: Timestamp, fault: SpanFault },
 }
 
+/// Decodes a batch, and checks that each of its spans balances.
 pub fn decode(body: &[u8]) -> Result<Batch, DecodeError> {
     decode_owned(body.to_vec())
 }
 
-/// Without a copy.
+/// Like [`decode`], without copying the body.
 pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
     inspect(&body)?;
-    // Arrow's reader panics on some inconsistent headers, and this input is not ours.
+    // Arrow's reader panics on some inconsistent headers, and anyone may have written these.
     let (schema, tables) = std::panic::catch_unwind(|| read_stream(body))
         .unwrap_or_else(|_| Err(ArrowError::IpcError("its headers contradict its content".to_owned())))?;
     let metadata = |key| schema.metadata().get(key).map_or("", String::as_str);
@@ -63,7 +65,8 @@ pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
         .filter(|origin| origin.cluster.len().max(origin.node.len()) <= MAX_TEXT_BYTES)
         .ok_or(DecodeError::Metadata(ORIGIN_KEY))?;
 
-    let (mut spans, mut owners): (Vec<Span>, _) = Default::default();
+    let mut spans: Vec<Span> = Vec::new();
+    let mut owners = Owners::default();
     let rows = tables.iter().flat_map(|table| (0..table.num_rows()).map(move |index| (table, index)));
     for ((table, index), number) in rows.zip(1..) {
         let mut span = Row { table, index, number }.span(&mut owners)?;
@@ -80,12 +83,13 @@ pub fn decode_owned(body: Vec<u8>) -> Result<Batch, DecodeError> {
         let refuse = |fault| DecodeError::Span { device: span.device.uuid.to_string(), start: span.start, fault };
         span.check().map_err(refuse)?;
     }
-    Ok(Batch { origin, spans, report: schema.metadata().get(REPORT_KEY).map(|json| report(json)).transpose() })
+    let report = schema.metadata().get(REPORT_KEY).map(|json| decode_report(json)).transpose();
+    Ok(Batch { origin, spans, report })
 }
 
-fn report(json: &str) -> Result<NodeReport, String> {
-    let count = |marks: &[u8]| json.bytes().filter(|own| marks.contains(own)).count();
-    // No shorter text can have too many.
+fn decode_report(json: &str) -> Result<NodeReport, String> {
+    let count = |punctuation: &[u8]| json.bytes().filter(|byte| punctuation.contains(byte)).count();
+    // A shorter text cannot have too many objects or values, so it need not be counted.
     let is_long = json.len() > MAX_REPORT_OBJECTS;
     if json.len() > MAX_REPORT_BYTES
         || is_long && (count(b"{[") > MAX_REPORT_OBJECTS || count(b",") > MAX_REPORT_VALUES)
@@ -106,7 +110,9 @@ fn report(json: &str) -> Result<NodeReport, String> {
 }
 
 fn read_stream(body: Vec<u8>) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
-    let (mut decoder, mut buffer, mut tables) = (StreamDecoder::new(), Buffer::from_vec(body), Vec::new());
+    let mut decoder = StreamDecoder::new();
+    let mut buffer = Buffer::from_vec(body);
+    let mut tables = Vec::new();
     while !buffer.is_empty() {
         tables.extend(decoder.decode(&mut buffer)?);
     }
@@ -114,19 +120,21 @@ fn read_stream(body: Vec<u8>) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowErro
     Ok((decoder.schema().ok_or_else(|| ArrowError::IpcError("it is empty".to_owned()))?, tables))
 }
 
-/// A workload has several records, which share it. The key is all that it is read from.
+/// The cells that an [`Owner`] is read from: the workload's kind, id and attributes, and the tenant.
 type OwnerKey<'a> = (WorkloadKind, &'a str, &'a str, Option<(&'a str, TenantSource)>);
 
+/// The owners that have been decoded, so that the records of one workload share one copy.
 #[derive(Default)]
 struct Owners<'a> {
     known: HashMap<OwnerKey<'a>, Arc<Owner>>,
-    attributes: usize,
+    attribute_count: usize,
 }
 
+/// One row of a table, which holds one record.
 struct Row<'a> {
     table: &'a RecordBatch,
     index: usize,
-    /// In the whole batch, from 1.
+    /// The row's number in the whole batch, counting from 1.
     number: usize,
 }
 
@@ -144,9 +152,8 @@ impl<'a> Row<'a> {
     fn record(&self, owners: &mut Owners<'a>) -> Result<Record, DecodeError> {
         let mut figures = Figures::default();
         for &measure in Measure::VARIANTS {
-            let (amount, basis) = measure.columns();
-            if let Some(amount) = self.optional_amount(amount)? {
-                figures[measure] = Some(Figure { amount, basis: self.word(basis)? });
+            if let Some(amount) = self.optional_amount(measure.amount_column())? {
+                figures[measure] = Some(Figure { amount, basis: self.parsed(measure.basis_column())? });
             }
         }
         Ok(Record {
@@ -156,7 +163,7 @@ impl<'a> Row<'a> {
                 profile: self.text("profile")?.into(),
                 weight: Parts(self.amount("slice_parts")?),
             },
-            held: Figure { amount: self.amount("held_part_ms")?, basis: self.word("held_basis")? },
+            held: Figure { amount: self.amount("held_part_ms")?, basis: self.parsed("held_basis")? },
             figures,
             memory_peak_bytes: self.optional_amount("memory_peak_bytes")?,
         })
@@ -164,33 +171,34 @@ impl<'a> Row<'a> {
 
     fn holder(&self, owners: &mut Owners<'a>) -> Result<Holder, DecodeError> {
         let tenant = match self.text("state")? {
-            "held" => Some((self.text("tenant")?, self.word("tenant_source")?)),
+            "held" => Some((self.text("tenant")?, self.parsed("tenant_source")?)),
             "unattributed" => None,
             state => {
                 let holders = [Holder::Idle, Holder::Stranded, Holder::Down, Holder::Unobserved];
                 let holder = holders.into_iter().find(|holder| holder.state() == state);
-                return holder.ok_or_else(|| self.fault("state", "is unknown"));
+                return holder.ok_or_else(|| self.cell_error("state", "is unknown"));
             }
         };
-        let (kind, id) = (self.word("workload_kind")?, self.text("workload_id")?);
+        let kind = self.parsed("workload_kind")?;
+        let id = self.text("workload_id")?;
         let attributes = self.text_up_to("attributes", MAX_ATTRIBUTES_BYTES)?;
         let owner = match owners.known.entry((kind, id, attributes, tenant)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let attributes: Attributes = serde_json::from_str(attributes)
-                    .map_err(|_| self.fault("attributes", "is not a JSON object of strings"))?;
-                owners.attributes += attributes.iter().count();
-                if owners.attributes > MAX_ATTRIBUTES {
-                    return Err(DecodeError::Excess(format!("has over {MAX_ATTRIBUTES} attributes of workloads")));
+                    .map_err(|_| self.cell_error("attributes", "is not a JSON object of strings"))?;
+                owners.attribute_count += attributes.iter().count();
+                if owners.attribute_count > MAX_ATTRIBUTES {
+                    return Err(DecodeError::OverLimit(format!("has over {MAX_ATTRIBUTES} attributes of workloads")));
                 }
                 let tenant = tenant.map(|(name, source)| Tenant { name: name.to_owned(), source });
                 new.insert(Arc::new(Owner { workload: Workload { kind, id: id.to_owned(), attributes }, tenant }))
             }
         };
-        Ok(Holder::Workload(owner.clone(), self.word("sharing")?))
+        Ok(Holder::Workload(owner.clone(), self.parsed("sharing")?))
     }
 
-    fn fault(&self, column: &'static str, problem: &'static str) -> DecodeError {
+    fn cell_error(&self, column: &'static str, problem: &'static str) -> DecodeError {
         DecodeError::Cell { row: self.number, column, problem }
     }
 
@@ -199,30 +207,30 @@ impl<'a> Row<'a> {
         array.ok_or(DecodeError::Column(name))
     }
 
-    fn filled<A: Array + 'static>(&self, name: &'static str) -> Result<&'a A, DecodeError> {
+    fn non_null<A: Array + 'static>(&self, name: &'static str) -> Result<&'a A, DecodeError> {
         let array = self.column::<A>(name)?;
-        if array.is_null(self.index) { Err(self.fault(name, "is null")) } else { Ok(array) }
+        if array.is_null(self.index) { Err(self.cell_error(name, "is null")) } else { Ok(array) }
     }
 
     fn text_up_to(&self, name: &'static str, limit: usize) -> Result<&'a str, DecodeError> {
-        let text = self.filled::<StringArray>(name)?.value(self.index);
-        if text.len() > limit { Err(self.fault(name, "is too long")) } else { Ok(text) }
+        let text = self.non_null::<StringArray>(name)?.value(self.index);
+        if text.len() > limit { Err(self.cell_error(name, "is too long")) } else { Ok(text) }
     }
 
     fn text(&self, name: &'static str) -> Result<&'a str, DecodeError> {
         self.text_up_to(name, MAX_TEXT_BYTES)
     }
 
-    fn word<T: FromStr>(&self, name: &'static str) -> Result<T, DecodeError> {
-        self.text(name)?.parse().map_err(|_| self.fault(name, "is unknown"))
+    fn parsed<T: FromStr>(&self, name: &'static str) -> Result<T, DecodeError> {
+        self.text(name)?.parse().map_err(|_| self.cell_error(name, "is unknown"))
     }
 
     fn time(&self, name: &'static str) -> Result<Timestamp, DecodeError> {
-        Ok(Timestamp(self.filled::<Int64Array>(name)?.value(self.index)))
+        Ok(Timestamp(self.non_null::<Int64Array>(name)?.value(self.index)))
     }
 
     fn amount(&self, name: &'static str) -> Result<u64, DecodeError> {
-        Ok(self.filled::<UInt64Array>(name)?.value(self.index))
+        Ok(self.non_null::<UInt64Array>(name)?.value(self.index))
     }
 
     fn optional_amount(&self, name: &'static str) -> Result<Option<u64>, DecodeError> {

@@ -1,4 +1,4 @@
-//! How a batch is handed over: the request's route, and the aggregator's answer.
+//! How a batch is delivered: the request's route, and the aggregator's answer.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,11 +8,13 @@ use crate::ids::{BatchName, Digest};
 
 pub const ROUTE: &str = "/api/v1/batches/{spool}/{sequence}";
 pub const CONTENT_TYPE: &str = "application/vnd.apache.arrow.stream";
-/// What the sender is called now, as `cluster=NAME&node=NAME`. A batch from before a renaming has other names in it.
+/// This header has the sender's present names, as `cluster=NAME&node=NAME`. A batch that was written before the node
+/// was renamed has the old names in it.
 pub const SENDER_HEADER: &str = "gpuledger-sender";
 
-/// A named batch on its way.
+/// A batch in the wire format with its name, ready to be sent.
 #[derive(Clone, Debug)]
+// rename: EncodedBatch
 pub struct Parcel {
     pub name: BatchName,
     /// The closest earlier batch that the node could still send; 0 if there is none. It lets the
@@ -23,34 +25,36 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// Returns the path and query of the request that delivers the batch.
     pub fn path_and_query(&self) -> String {
         let path = ROUTE.replace("{spool}/{sequence}", &self.name.to_string());
         format!("{path}?previous={}&sha256={}", self.previous, Digest::of(&self.body))
     }
 }
 
-/// The aggregator's final word on a batch. Any other answer means: try again.
+/// The aggregator's final answer about a batch. After any other response, the node sends the batch again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     #[serde(flatten)]
     pub name: BatchName,
     pub outcome: Outcome,
-    /// The ledger lacks none of this spool's batches up to here that the node could still send.
+    /// Up to this sequence number, the ledger has every batch of this spool that the node could still send.
     pub high_water: u64,
     /// Why the batch, or part of it, was set aside.
     pub detail: Option<String>,
-    /// The order that stands for the fleet.
+    /// The order to pause control, while one is in force for the fleet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
 }
 
+/// What the aggregator did with a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[schemars(rename = "BatchOutcome")]
 pub enum Outcome {
     Stored,
-    /// The ledger already has this very batch.
+    /// The ledger already has exactly this batch.
     Duplicate,
     /// The ledger has another batch of this name.
     Conflict,

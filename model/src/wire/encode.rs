@@ -15,8 +15,9 @@ use crate::usage::record::{Measure, Record};
 use crate::usage::span::Span;
 
 /// Arrow copies a table several times on its way out, so a large batch goes as several small ones.
-const ROWS_A_TABLE: usize = 256;
+const ROWS_PER_TABLE: usize = 256;
 
+/// The rows of one table, from which its columns are built.
 struct Rows<'a>(&'a [(&'a Span, &'a Record)]);
 
 impl<'a> Rows<'a> {
@@ -40,44 +41,49 @@ fn columns(rows: &Rows) -> Vec<(&'static str, ArrayRef)> {
         ("start_ms", rows.times(|span| span.start.0)),
         ("end_ms", rows.times(|span| span.end.0)),
         ("board_energy_mj", rows.amounts(|span, _| span.board_energy_mj)),
-        ("slice", rows.text(|_, r| Some(&r.slice.id))),
-        ("profile", rows.text(|_, r| Some(&r.slice.profile))),
-        ("slice_parts", rows.amounts(|_, r| Some(r.slice.weight.0))),
-        ("state", rows.text(|_, r| Some(r.holder.state()))),
-        ("sharing", rows.text(|_, r| r.holder.sharing().map(<&str>::from))),
-        ("workload_kind", rows.text(|_, r| Some(<&str>::from(r.holder.owner()?.workload.kind)))),
-        ("workload_id", rows.text(|_, r| Some(&r.holder.owner()?.workload.id))),
-        ("attributes", rows.text(|_, r| Some(serde_json::json!(r.holder.owner()?.workload.attributes).to_string()))),
-        ("tenant", rows.text(|_, r| Some(&r.holder.owner()?.tenant.as_ref()?.name))),
-        ("tenant_source", rows.text(|_, r| Some(<&str>::from(r.holder.owner()?.tenant.as_ref()?.source)))),
-        ("held_part_ms", rows.amounts(|_, r| Some(r.held.amount))),
-        ("held_basis", rows.text(|_, r| Some(<&str>::from(r.held.basis)))),
-        ("memory_peak_bytes", rows.amounts(|_, r| r.memory_peak_bytes)),
+        ("slice", rows.text(|_, record| Some(&record.slice.id))),
+        ("profile", rows.text(|_, record| Some(&record.slice.profile))),
+        ("slice_parts", rows.amounts(|_, record| Some(record.slice.weight.0))),
+        ("state", rows.text(|_, record| Some(record.holder.state()))),
+        ("sharing", rows.text(|_, record| record.holder.sharing().map(<&str>::from))),
+        ("workload_kind", rows.text(|_, record| Some(<&str>::from(record.holder.owner()?.workload.kind)))),
+        ("workload_id", rows.text(|_, record| Some(&record.holder.owner()?.workload.id))),
+        (
+            "attributes",
+            rows.text(|_, record| Some(serde_json::json!(record.holder.owner()?.workload.attributes).to_string())),
+        ),
+        ("tenant", rows.text(|_, record| Some(&record.holder.owner()?.tenant.as_ref()?.name))),
+        ("tenant_source", rows.text(|_, record| Some(<&str>::from(record.holder.owner()?.tenant.as_ref()?.source)))),
+        ("held_part_ms", rows.amounts(|_, record| Some(record.held.amount))),
+        ("held_basis", rows.text(|_, record| Some(<&str>::from(record.held.basis)))),
+        ("memory_peak_bytes", rows.amounts(|_, record| record.memory_peak_bytes)),
     ];
     for &measure in Measure::VARIANTS {
-        let (amount, basis) = measure.columns();
-        columns.push((amount, rows.amounts(|_, r| r.figures.amount(measure))));
-        columns.push((basis, rows.text(|_, r| Some(<&str>::from(r.figures[measure]?.basis)))));
+        columns.push((measure.amount_column(), rows.amounts(|_, record| record.figures.amount(measure))));
+        columns
+            .push((measure.basis_column(), rows.text(|_, record| Some(<&str>::from(record.figures[measure]?.basis)))));
     }
     columns
 }
 
+/// Encodes spans as one batch. The origin and the report travel as JSON in the schema's metadata.
 pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, ArrowError> {
-    let rows = Vec::from_iter(spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))));
+    let rows: Vec<_> = spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))).collect();
     let fields = columns(&Rows(&[])).into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
     let mut metadata = HashMap::from([
         (VERSION_KEY.to_owned(), VERSION.to_string()),
         (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
     ]);
-    let report =
-        report.map(serde_json::to_string).transpose().map_err(|error| ArrowError::JsonError(error.to_string()))?;
-    metadata.extend(report.map(|json| (REPORT_KEY.to_owned(), json)));
+    if let Some(report) = report {
+        let json = serde_json::to_string(report).map_err(|error| ArrowError::JsonError(error.to_string()))?;
+        metadata.insert(REPORT_KEY.to_owned(), json);
+    }
     let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata));
 
-    // Batches are small, so the default padding of each buffer to 64 bytes would be much of one.
+    // Batches are small, so the default padding of each buffer to 64 bytes would be a large part of one.
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), &schema, options)?;
-    for rows in rows.chunks(ROWS_A_TABLE) {
+    for rows in rows.chunks(ROWS_PER_TABLE) {
         let arrays = columns(&Rows(rows)).into_iter().map(|(_, array)| array).collect();
         writer.write(&RecordBatch::try_new(schema.clone(), arrays)?)?;
     }

@@ -15,7 +15,8 @@ pub use self::encode::encode;
 use self::report::NodeReport;
 use crate::usage::span::Span;
 
-/// Raised whenever an aggregator that knows only the earlier versions would misread or refuse a batch.
+/// The version of the format. Raise it whenever an aggregator that knows only earlier versions would misread or refuse
+/// a batch.
 pub const VERSION: u32 = 1;
 /// The largest batch that an aggregator takes.
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
@@ -23,9 +24,9 @@ pub const MAX_BATCH_BYTES: usize = 32 << 20;
 pub const FULL_BATCH_RECORDS: usize = 4_096;
 const MAX_TABLES: usize = 4_096;
 const MAX_COLUMNS: usize = 128;
-/// Of all the workloads in a batch together.
+/// The limit on the attributes of all the workloads in a batch together.
 const MAX_ATTRIBUTES: usize = 500_000;
-/// A value takes up to a hundred times more memory than its JSON, so a report is bounded by its count of them.
+/// A value takes up to a hundred times more memory than its JSON, so a report's values are limited as well as its bytes.
 const MAX_REPORT_BYTES: usize = 8 << 20;
 const MAX_REPORT_VALUES: usize = 500_000;
 const MAX_REPORT_OBJECTS: usize = 100_000;
@@ -39,14 +40,15 @@ const REPORT_KEY: &str = "gpuledger.report";
 pub struct Origin {
     pub cluster: String,
     pub node: String,
-    /// The readings come from the simulator.
+    /// Whether the readings come from the simulator.
     pub simulated: bool,
 }
 
+/// The content of a decoded batch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
     pub origin: Origin,
     pub spans: Vec<Span>,
-    /// Or why it cannot be read, which is no reason to refuse the usage.
+    /// The node's report, or why it cannot be read. An unreadable report is no reason to refuse the usage.
     pub report: Result<Option<NodeReport>, String>,
 }

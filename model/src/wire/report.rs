@@ -1,4 +1,4 @@
-//! What a node says of itself beside its usage: its devices, who holds them now, and its findings.
+//! What a node reports about itself beside its usage: its devices, who holds them now, and its findings.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,11 @@ use crate::units::Parts;
 use crate::usage::goodput::{Entries, Entry};
 use crate::usage::record::Owner;
 
-/// A report keeps at most this many ended findings, the newest.
+/// A report keeps at most this many ended findings, and drops the oldest.
+// rename: MAX_ENDED_FINDINGS
 pub const MOST_ENDED_FINDINGS: usize = 1_000;
 
+/// The state of a node at the time of one flush.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub at: Timestamp,
@@ -28,7 +30,7 @@ pub struct NodeReport {
     pub problems: Vec<String>,
     pub devices: Vec<DeviceReport>,
     pub holdings: Vec<Holding>,
-    /// All that stand, and those that ended since the last report.
+    /// The standing findings, and those that ended since the last report.
     pub findings: Vec<Finding>,
     /// What has been tallied since the last report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -39,7 +41,7 @@ pub struct NodeReport {
 }
 
 impl NodeReport {
-    /// Takes over what only an `earlier` report says, so that it can stand for both.
+    /// Takes over the ended findings and the goodput of an `earlier` report, so that this one can replace both.
     pub fn absorb(&mut self, earlier: NodeReport) {
         let mut ended: Vec<Finding> = earlier.findings.into_iter().filter(|finding| finding.end.is_some()).collect();
         let room = MOST_ENDED_FINDINGS.saturating_sub(self.findings.len());
@@ -50,33 +52,35 @@ impl NodeReport {
     }
 }
 
+/// One GPU of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceReport {
     pub uuid: GpuUuid,
     pub model: String,
     pub mig: bool,
     pub lost: bool,
-    /// The NVLink domain. One that ends at the node begins with [`LOCAL_FABRIC`].
+    /// The NVLink domain. The name of one that does not reach beyond the node begins with `local:`.
     pub fabric_domain: Option<String>,
     #[serde(flatten)]
     pub facts: DeviceFacts,
 }
 
+/// The prefix of the name of an NVLink domain that does not reach beyond its node.
 pub const LOCAL_FABRIC: &str = "local:";
 /// The [`DeviceFacts::virtualization`] of a GPU that the host has given over to VMs.
 pub const VFIO: &str = "vfio";
 
-/// What seldom changes about a device. Unknown is `None`.
+/// The facts about a device that seldom change. A fact that is unknown is absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeviceFacts {
-    /// As sysfs writes it: `0000:3b:00.0`.
+    /// The address as sysfs writes it, such as `0000:3b:00.0`.
     pub pci_address: Option<String>,
     pub numa_node: Option<u32>,
     pub virtualization: Option<String>,
     pub confidential_compute: Option<String>,
     pub driver_version: Option<String>,
-    /// The VBIOS.
+    /// The version of the VBIOS.
     pub firmware_version: Option<String>,
     pub gsp_firmware_version: Option<String>,
     /// NVML's index, which only dcgm-exporter's job mapping and Slurm name devices by.

@@ -1,3 +1,5 @@
+//! Tests that batches survive encoding, and that damaged or unbalanced ones are refused.
+
 use std::sync::Arc;
 
 use super::*;
@@ -42,7 +44,7 @@ fn bytes(batch: &Batch) -> Vec<u8> {
 }
 
 #[test]
-fn a_batch_comes_back_as_it_was_with_zero_apart_from_unknown() {
+fn a_batch_round_trips_and_keeps_zero_apart_from_unknown() {
     assert_eq!(decode(&bytes(&batch())).unwrap(), batch());
 }
 
@@ -50,13 +52,16 @@ fn a_batch_comes_back_as_it_was_with_zero_apart_from_unknown() {
 fn a_span_that_breaks_the_rules_is_refused() {
     type Change = fn(&mut Span);
     let cases: [(Change, SpanFault); 6] = [
-        (|s| s.records[0].held.amount += 1, SpanFault::Unbalanced { held: 5_040_000_001, capacity: 5_040_000_000 }),
-        (|s| s.board_energy_mj = Some(71), SpanFault::Energy),
-        (|s| s.end = s.start, SpanFault::Time),
-        (|s| s.start = Timestamp(i64::MIN), SpanFault::Time),
-        (|s| s.end = s.start + QUARTER_MS + 1, SpanFault::CrossesQuarter),
         (
-            |s| s.records[0].figures[Measure::Active] = Some(Figure { amount: u64::MAX, basis: Basis::Sampled }),
+            |span| span.records[0].held.amount += 1,
+            SpanFault::Unbalanced { held: 5_040_000_001, capacity: 5_040_000_000 },
+        ),
+        (|span| span.board_energy_mj = Some(71), SpanFault::Energy),
+        (|span| span.end = span.start, SpanFault::Time),
+        (|span| span.start = Timestamp(i64::MIN), SpanFault::Time),
+        (|span| span.end = span.start + QUARTER_MS + 1, SpanFault::CrossesQuarter),
+        (
+            |span| span.records[0].figures[Measure::Active] = Some(Figure { amount: u64::MAX, basis: Basis::Sampled }),
             SpanFault::TooLarge("active_part_ms"),
         ),
     ];
@@ -69,7 +74,7 @@ fn a_span_that_breaks_the_rules_is_refused() {
 }
 
 #[test]
-fn a_newer_version_is_told_apart_from_damage() {
+fn a_newer_version_is_distinguished_from_damage() {
     let mut body = bytes(&batch());
     // A FlatBuffers string: its length, its bytes and a NUL.
     let at = body.windows(6).position(|window| window == b"\x01\0\0\x001\0").unwrap();
@@ -110,14 +115,14 @@ fn a_report_travels_with_the_usage_and_a_bad_one_loses_none_of_it() {
         holdings: Vec::new(),
         findings: vec![finding.clone()],
     };
-    let sound = Batch { report: Ok(Some(report(finding.start))), ..batch() };
-    assert_eq!(decode(&bytes(&sound)).unwrap(), sound);
+    let valid = Batch { report: Ok(Some(report(finding.start))), ..batch() };
+    assert_eq!(decode(&bytes(&valid)).unwrap(), valid);
     let undated = decode(&bytes(&Batch { report: Ok(Some(report(Timestamp(0)))), ..batch() })).unwrap();
     assert!(undated.report.is_err() && undated.spans == batch().spans);
 }
 
 #[test]
-fn a_large_batch_comes_back_whole_and_a_fault_names_its_row_in_the_whole() {
+fn a_large_batch_round_trips_and_an_error_names_its_row_in_the_whole_batch() {
     let mut large = batch();
     let mut span = large.spans[0].clone();
     // With three records each, some spans are cut between two tables.

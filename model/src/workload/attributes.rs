@@ -11,7 +11,7 @@ pub struct Attributes(Arc<[(Arc<str>, Arc<str>)]>);
 
 impl Attributes {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|own| own.0 == key).map(|own| own.1)
+        self.iter().find_map(|(name, value)| (name == key).then_some(value))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -26,15 +26,22 @@ impl Attributes {
 /// A later value of a key replaces an earlier one.
 impl<K: AsRef<str>, V: AsRef<str>> Extend<(K, V)> for Attributes {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, more: I) {
+        // The shared list is copied only if there is something to add.
         let mut changed: Option<Vec<_>> = None;
         for (key, value) in more {
-            let (all, value) = (changed.get_or_insert_with(|| self.0.to_vec()), value.as_ref().into());
-            match all.binary_search_by(|(own, _)| (**own).cmp(key.as_ref())) {
-                Ok(at) => all[at].1 = value,
-                Err(at) => all.insert(at, (key.as_ref().into(), value)),
+            let pairs = changed.get_or_insert_with(|| self.0.to_vec());
+            let value: Arc<str> = value.as_ref().into();
+            match pairs.binary_search_by(|(name, _)| (**name).cmp(key.as_ref())) {
+                Ok(index) => {
+                    let (_, old_value) = &mut pairs[index];
+                    *old_value = value;
+                }
+                Err(index) => pairs.insert(index, (key.as_ref().into(), value)),
             }
         }
-        changed.into_iter().for_each(|all| self.0 = all.into());
+        if let Some(pairs) = changed {
+            self.0 = pairs.into();
+        }
     }
 }
 
@@ -46,7 +53,8 @@ impl Serialize for Attributes {
 
 impl<'de> Deserialize<'de> for Attributes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        BTreeMap::deserialize(deserializer).map(|all: BTreeMap<Arc<str>, Arc<str>>| Self(all.into_iter().collect()))
+        let pairs = BTreeMap::<Arc<str>, Arc<str>>::deserialize(deserializer)?;
+        Ok(Self(pairs.into_iter().collect()))
     }
 }
 
@@ -55,7 +63,7 @@ mod tests {
     use super::Attributes;
 
     #[test]
-    fn the_order_of_insertion_makes_no_difference_and_a_copy_keeps_its_own() {
+    fn the_order_of_insertion_makes_no_difference_and_a_copy_is_independent() {
         let mut first = Attributes::default();
         first.extend([("b", "1"), ("c", "2"), ("a", "3"), ("b", "4")]);
         let mut copy = first.clone();

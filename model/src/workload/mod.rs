@@ -7,6 +7,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 use self::attributes::Attributes;
 
+/// What kind of thing a workload is.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, IntoStaticStr,
 )]
@@ -33,14 +34,14 @@ pub enum WorkloadKind {
 #[strum(serialize_all = "snake_case")]
 pub enum Attribute {
     Cluster,
-    /// `HOST_NAMESPACE/NAME`, since any pod can carry the name.
+    /// A virtual cluster as `HOST_NAMESPACE/NAME`, since any pod could claim the name alone.
     Vcluster,
     VclusterNamespace,
     VclusterPod,
     Namespace,
     Pod,
     PodUid,
-    /// `KIND/NAME`, such as `Deployment/web`.
+    /// The pod's controller as `KIND/NAME`, such as `Deployment/web`.
     Controller,
     Queue,
     Container,
@@ -67,7 +68,7 @@ impl Attribute {
     }
 }
 
-/// Facts that users name themselves.
+/// The kinds of attribute whose names users choose themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Tag {
@@ -77,12 +78,12 @@ pub enum Tag {
 }
 
 impl Tag {
-    /// Among a workload's attributes.
+    /// Returns the key that the tag `name` has among a workload's attributes.
     pub fn key(self, name: &str) -> String {
         format!("{}:{name}", <&str>::from(self))
     }
 
-    /// In a tenant's `match`.
+    /// Returns the name of the table that holds such tags in a tenant's `match`.
     pub fn table(self) -> &'static str {
         match self {
             Tag::Label => "labels",
@@ -92,7 +93,7 @@ impl Tag {
     }
 }
 
-/// No name that a scheduler gives is longer. A value that is comes from a user, and is left out.
+/// No scheduler gives a longer name. A longer value must come from a user, and is left out.
 const MAX_VALUE_BYTES: usize = 512;
 
 /// A workload's identity. Its id is unique within one kind and one cluster.
@@ -100,7 +101,7 @@ const MAX_VALUE_BYTES: usize = 512;
 pub struct Workload {
     pub kind: WorkloadKind,
     pub id: String,
-    /// Keyed by text, so that an aggregator keeps the attributes that only a newer exporter knows.
+    /// The keys are text, so that an aggregator keeps the attributes that only a newer exporter knows.
     pub attributes: Attributes,
 }
 
@@ -109,16 +110,17 @@ impl Workload {
         Self { kind, id: id.into(), attributes: Attributes::default() }
     }
 
-    /// Whatever uses a GPU unseen. It is one workload however many processes it has.
+    /// Returns the workload that stands for all GPU use whose processes cannot be seen.
     pub fn unknown() -> Self {
         Self::new(WorkloadKind::Unknown, "unknown")
     }
 
+    /// Adds an attribute, unless its value is empty or too long.
     #[must_use]
     pub fn with(mut self, attribute: Attribute, value: impl Into<String>) -> Self {
         let value = value.into();
-        // Measured as JSON, so that no value can make its batch too long to be booked.
-        // No byte takes more than six there.
+        // The value is measured as JSON, so that it cannot make its batch too long to be accepted. No byte takes more
+        // than six bytes in JSON, so a short value need not be encoded.
         let fits =
             6 * value.len() + 2 <= MAX_VALUE_BYTES || serde_json::json!(value).to_string().len() <= MAX_VALUE_BYTES;
         if !value.is_empty() && fits {
@@ -127,21 +129,26 @@ impl Workload {
         self
     }
 
+    /// Like [`Workload::with`], for a value that may be unknown.
     #[must_use]
     pub fn with_known(self, attribute: Attribute, value: Option<impl Into<String>>) -> Self {
-        value.into_iter().fold(self, |workload, value| workload.with(attribute, value))
+        match value {
+            Some(value) => self.with(attribute, value),
+            None => self,
+        }
     }
 
     pub fn get(&self, attribute: Attribute) -> Option<&str> {
         self.attributes.get(attribute.key())
     }
 
-    /// Whether the two are one workload, however much is known of each.
+    /// Whether the two are the same workload, even if different attributes are known for each.
+    // rename: is_same
     pub fn is(&self, other: &Workload) -> bool {
-        (self.kind, &self.id) == (other.kind, &other.id)
+        self.kind == other.kind && self.id == other.id
     }
 
-    /// What its owner calls it.
+    /// Returns the name that the workload's owner knows it by.
     pub fn name(&self) -> &str {
         let attribute = match self.kind {
             WorkloadKind::Pod => Attribute::Pod,
@@ -156,7 +163,7 @@ impl Workload {
     }
 }
 
-/// As a sentence names it: `pod vision/train-0`, `Slurm job 77`.
+/// Names the workload as a sentence would: `pod vision/train-0`, `Slurm job 77`.
 impl std::fmt::Display for Workload {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let name = self.name();

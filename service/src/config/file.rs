@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use gpuledger_model::config::{Config, ConfigError, IneffectiveTerms};
 use gpuledger_model::text;
 
+/// The file that is read when no `--config` is given, if it exists.
 pub const DEFAULT_CONFIG: &str = "/etc/gpuledger/config.toml";
 
+/// Why a configuration file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigFileError {
     #[error("cannot read the configuration {}: {cause}", path.display())]
@@ -30,8 +32,11 @@ pub struct ConfigFile {
 impl ConfigFile {
     /// Reads `path`, or else [`DEFAULT_CONFIG`] if that exists, or else takes the defaults.
     pub fn load(path: Option<&Path>) -> Result<ConfigFile, ConfigFileError> {
-        let Some(path) = path.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists())) else {
-            return Ok(ConfigFile::default());
+        let default_path = Path::new(DEFAULT_CONFIG);
+        let path = match path {
+            Some(path) => path,
+            None if default_path.exists() => default_path,
+            None => return Ok(ConfigFile::default()),
         };
         let bytes = std::fs::read(path).map_err(|cause| ConfigFileError::Read { path: path.into(), cause })?;
         let text = text::decode(&bytes).map_err(|cause| ConfigFileError::Text { path: path.into(), cause })?.text;

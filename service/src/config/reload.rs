@@ -18,14 +18,15 @@ use crate::threads::lock;
 pub const CONFIG_RELOAD: Metric = Metric {
     name: "gpuledger_config_last_reload_successful",
     labels: &[],
-    help: "0 while the configuration in force is older than a file that was refused. The aggregator has this too.",
+    help: "0 if the last attempt to reload the configuration failed, so that an older one is in force, and otherwise 1. Both programs export this.",
 };
 
-/// What the command line changes in every file that is loaded.
+/// Changes that the command line makes to every configuration that is loaded.
 pub trait Overrides: fmt::Debug + Send + Sync {
     fn apply(&self, config: &mut Config);
 }
 
+/// The configuration in force. Readers take a snapshot of it, and a reload replaces it as a whole.
 #[derive(Debug)]
 pub struct LiveConfig {
     path: Option<PathBuf>,
@@ -35,21 +36,24 @@ pub struct LiveConfig {
 }
 
 impl LiveConfig {
-    /// As [`ConfigFile::load_checked`] finds it.
+    /// Loads the configuration as [`ConfigFile::load_checked`] does.
     pub fn load(path: Option<&Path>) -> Result<Arc<LiveConfig>, ConfigFileError> {
         Self::load_with(path, None)
     }
 
+    /// Like [`LiveConfig::load`], and applies `overrides` now and after each reload.
     pub fn load_with(
         path: Option<&Path>,
         overrides: Option<Box<dyn Overrides>>,
     ) -> Result<Arc<LiveConfig>, ConfigFileError> {
         let mut file = ConfigFile::load_checked(path)?;
-        overrides.iter().for_each(|own| own.apply(&mut file.config));
+        if let Some(overrides) = &overrides {
+            overrides.apply(&mut file.config);
+        }
         Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), overrides, file))
     }
 
-    /// One that has no file to be read again.
+    /// Wraps a configuration that has no file to reload.
     pub fn fixed(file: ConfigFile) -> Arc<LiveConfig> {
         Self::new(None, None, file)
     }
@@ -62,17 +66,20 @@ impl LiveConfig {
         lock(&self.current).clone()
     }
 
+    /// Whether the last reload failed.
     pub fn was_refused(&self) -> bool {
         self.refused.load(Ordering::Relaxed)
     }
 
+    /// Writes the [`CONFIG_RELOAD`] metric.
     pub fn write(&self, sink: &mut impl Sink) -> fmt::Result {
         CONFIG_RELOAD.encode_one(sink, f64::from(!self.was_refused()))
     }
 
     /// Reloads at each SIGHUP, for as long as the runtime that it is called in lasts.
     pub fn reload_on_sighup(self: &Arc<Self>) -> io::Result<()> {
-        let (mut hangups, config) = (signal(SignalKind::hangup())?, self.clone());
+        let mut hangups = signal(SignalKind::hangup())?;
+        let config = self.clone();
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
                 let config = config.clone();
@@ -86,10 +93,11 @@ impl LiveConfig {
         // A SIGHUP may be meant for the counters file, on a node that has never had a configuration.
         let is_absent = |path: &Path| path == Path::new(DEFAULT_CONFIG) && !path.exists() && self.get().text.is_empty();
         let Some(path) = self.path.as_deref().filter(|path| !is_absent(path)) else {
-            return tracing::info!("there is no configuration file to reload");
+            tracing::info!("there is no configuration file to reload");
+            return;
         };
         let loaded = ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
-            // Most likely it is being written, and to take it would empty every open month's bill.
+            // A truncated file is most likely still being written, and accepting it would empty every open month's bill.
             match Config::loss_between(&self.get().text, &file.text) {
                 Some(loss) => Err(format!("{} {loss}", path.display())),
                 None => Ok(file),
@@ -98,7 +106,9 @@ impl LiveConfig {
         self.refused.store(loaded.is_err(), Ordering::Relaxed);
         match loaded {
             Ok(mut file) => {
-                self.overrides.iter().for_each(|own| own.apply(&mut file.config));
+                if let Some(overrides) = &self.overrides {
+                    overrides.apply(&mut file.config);
+                }
                 *lock(&self.current) = Arc::new(file);
                 tracing::info!("reloaded {}", path.display());
             }

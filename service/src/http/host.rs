@@ -1,6 +1,7 @@
-//! The check of the `Host` header, for a server that only its loopback address guards.
+//! Protects a server that has no password, and relies on its loopback address, against DNS rebinding.
 //!
-//! A web page can reach such a server by pointing a name of its own at 127.0.0.1. Its requests then carry that name.
+//! A web page can reach such a server by pointing a name of its own at 127.0.0.1. Its requests then carry that name in
+//! their `Host` header, and are refused for it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -26,10 +27,10 @@ fn is_local_name(host: &HeaderValue) -> bool {
     name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
 }
 
-/// A layer that refuses any other name, unless the web config asks for a password.
+/// A middleware that refuses requests for any other host name, unless the web config requires a password.
 pub async fn guard(Extension(config): Extension<Arc<WebConfig>>, request: Request, next: Next) -> Response {
     if config.users.is_empty() && !is_local(request.headers()) {
-        let cause = "on loopback and with no password, ask for this as localhost or by IP address";
+        let cause = "this server listens on loopback with no password, so address it as localhost or by IP address";
         return Refusal::new(StatusCode::FORBIDDEN, cause).into_response();
     }
     next.run(request).await

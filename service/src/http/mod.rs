@@ -1,14 +1,14 @@
-//! HTTP as both programs speak it.
+//! The HTTP server and client that both programs use.
 //!
 //! The [`server`] takes TLS, users and headers from a [`web_config`], and the [`client`] has certificates and a token.
-//! Both follow their files as those are renewed.
+//! Both read their files again when those are renewed.
 
+mod api_error;
 pub mod client;
 pub mod host;
 mod peer_user;
 mod pem;
 pub mod rate;
-mod refusal;
 pub mod server;
 mod tls;
 pub mod users;
@@ -16,5 +16,5 @@ mod verifier;
 mod watched;
 pub mod web_config;
 
-pub use self::refusal::Refusal;
+pub use self::api_error::Refusal;
 pub use self::watched::FileError;

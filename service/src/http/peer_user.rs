@@ -29,9 +29,10 @@ static UNMAPPED_UID: LazyLock<Option<u32>> = LazyLock::new(|| {
     Some(configured.trim().parse().unwrap_or(65_534))
 });
 
-/// The user who made the client's socket. An error means that this is unknown.
+/// Returns the user who created the client's socket. An error says why that is unknown.
 pub(crate) fn peer_user(stream: &TcpStream) -> io::Result<Uid> {
-    let (client, server) = (stream.peer_addr()?, stream.local_addr()?);
+    let client = stream.peer_addr()?;
+    let server = stream.local_addr()?;
     if !client.ip().to_canonical().is_loopback() {
         return Err(io::Error::other("it does not come from a loopback address"));
     }
@@ -93,7 +94,7 @@ mod tests {
 
     use super::*;
 
-    /// The client's end and the server's.
+    /// Returns the client's end and the server's end of a new connection.
     async fn connection(listen_on: &str, connect_to: &str) -> (TcpStream, TcpStream) {
         let listener = TcpListener::bind((listen_on, 0)).await.unwrap();
         let client = TcpStream::connect((connect_to, listener.local_addr().unwrap().port())).await.unwrap();
@@ -102,7 +103,8 @@ mod tests {
 
     #[tokio::test]
     async fn an_open_connection_has_its_user_also_with_ipv4_mapped_addresses() {
-        let (plain, mapped) = ("127.0.0.1", "::ffff:127.0.0.1");
+        let plain = "127.0.0.1";
+        let mapped = "::ffff:127.0.0.1";
         for (listen_on, connect_to) in [(plain, plain), ("127.0.0.2", "127.0.0.2"), (plain, mapped), (mapped, plain)] {
             let (_client, server) = connection(listen_on, connect_to).await;
             assert_eq!(peer_user(&server).unwrap(), Uid::effective(), "{connect_to} to {listen_on}");

@@ -7,6 +7,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::watched::{FileError, Files};
 
+/// The text of a PEM file, with the path that errors name.
 pub(crate) struct Pem {
     pub path: PathBuf,
     pub text: String,
@@ -18,8 +19,11 @@ impl Pem {
     }
 
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, FileError> {
-        let all = CertificateDer::pem_slice_iter(self.text.as_bytes()).collect::<Result<Vec<_>, _>>();
-        all.ok().filter(|all| !all.is_empty()).ok_or_else(|| FileError::new(&self.path, "expected certificates in PEM"))
+        let parsed = CertificateDer::pem_slice_iter(self.text.as_bytes()).collect::<Result<Vec<_>, _>>();
+        match parsed {
+            Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+            _ => Err(FileError::new(&self.path, "expected certificates in PEM")),
+        }
     }
 
     pub fn key(&self) -> Result<PrivateKeyDer<'static>, FileError> {
@@ -27,8 +31,8 @@ impl Pem {
             .map_err(|_| FileError::new(&self.path, "expected a private key in PEM, with no passphrase"))
     }
 
-    /// For what rustls says of this key with its certificate.
-    pub fn unfit(&self, cause: rustls::Error) -> FileError {
+    /// Explains why rustls refused this key together with its certificate.
+    pub fn key_error(&self, cause: rustls::Error) -> FileError {
         match cause {
             rustls::Error::InconsistentKeys(_) => FileError::new(&self.path, "the key is not that of the certificate"),
             cause => FileError::new(&self.path, format!("the key and its certificate cannot be used: {cause}")),

@@ -1,39 +1,50 @@
 //! A limit on the rate of requests, for each of any number of callers.
+//!
+//! This is the generic cell rate algorithm. Each admitted request puts its caller one interval into debt, and the debt
+//! runs down with time. A request is refused if it would make the debt longer than a whole burst.
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// Beyond this many callers who are all in debt, a new one is refused.
-const MOST_CALLERS: usize = 65_536;
+use crate::threads::lock;
 
+/// While this many callers are in debt, a new caller is refused.
+const MAX_CALLERS: usize = 65_536;
+
+/// A rate limit that is kept separately for each caller `K`.
+// rename: RateLimiter
 pub struct Limiter<K> {
     interval: Duration,
     burst: u32,
     /// When each caller will have paid off the requests that it has made.
-    clear_at: Mutex<HashMap<K, Instant>>,
+    paid_off_at: Mutex<HashMap<K, Instant>>,
 }
 
 impl<K: Eq + Hash> Limiter<K> {
-    /// One request in each `interval`, and `burst` at once.
+    /// Allows one request in each `interval` on average, and `burst` requests at once.
     pub fn new(interval: Duration, burst: u32) -> Self {
-        Limiter { interval, burst, clear_at: Mutex::default() }
+        Limiter { interval, burst, paid_off_at: Mutex::default() }
     }
 
+    /// Returns whether the request is allowed, and counts it if so.
     pub fn admits(&self, caller: K, now: Instant) -> bool {
-        let mut all = self.clear_at.lock().unwrap_or_else(PoisonError::into_inner);
-        if !all.contains_key(&caller) && all.len() >= all.capacity().min(MOST_CALLERS) {
-            all.retain(|_, at| *at > now);
-            if all.len() >= MOST_CALLERS {
+        let mut callers = lock(&self.paid_off_at);
+        if !callers.contains_key(&caller) && callers.len() >= callers.capacity().min(MAX_CALLERS) {
+            callers.retain(|_, paid_off_at| *paid_off_at > now);
+            if callers.len() >= MAX_CALLERS {
                 return false;
             }
         }
-        let at = all.entry(caller).or_insert(now);
-        let next = (*at).max(now) + self.interval;
-        let fits = next - now <= self.interval.saturating_mul(self.burst);
-        *at = if fits { next } else { *at };
-        fits
+
+        let paid_off_at = callers.entry(caller).or_insert(now);
+        let with_this_request = (*paid_off_at).max(now) + self.interval;
+        if with_this_request - now > self.interval.saturating_mul(self.burst) {
+            return false;
+        }
+        *paid_off_at = with_this_request;
+        true
     }
 }
 
@@ -43,7 +54,8 @@ mod tests {
 
     #[test]
     fn each_caller_has_its_burst_and_then_its_rate_and_a_refusal_costs_nothing() {
-        let (limiter, start) = (Limiter::new(Duration::from_millis(100), 3), Instant::now());
+        let limiter = Limiter::new(Duration::from_millis(100), 3);
+        let start = Instant::now();
         let admitted =
             |caller, ms| (0..10).filter(|_| limiter.admits(caller, start + Duration::from_millis(ms))).count();
         assert_eq!([admitted(1, 0), admitted(2, 0), admitted(1, 99), admitted(1, 250)], [3, 3, 0, 2]);
@@ -52,9 +64,10 @@ mod tests {
 
     #[test]
     fn callers_who_have_paid_off_make_room() {
-        let (limiter, start) = (Limiter::new(Duration::from_secs(1), 1), Instant::now());
-        assert!((0..MOST_CALLERS).all(|caller| limiter.admits(caller, start)));
-        assert!(!limiter.admits(MOST_CALLERS, start));
-        assert!(limiter.admits(MOST_CALLERS, start + Duration::from_secs(1)));
+        let limiter = Limiter::new(Duration::from_secs(1), 1);
+        let start = Instant::now();
+        assert!((0..MAX_CALLERS).all(|caller| limiter.admits(caller, start)));
+        assert!(!limiter.admits(MAX_CALLERS, start));
+        assert!(limiter.admits(MAX_CALLERS, start + Duration::from_secs(1)));
     }
 }

@@ -1,4 +1,4 @@
-//! Takes connections, with or without TLS, and bounds what each can hold on to.
+//! Accepts connections, with or without TLS, and limits the time and the resources that each can take.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -20,18 +20,21 @@ use tower::ServiceExt;
 use super::peer_user::peer_user;
 use super::web_config::LiveWebConfig;
 
-/// For a handshake, and for a request's head. It is also how long a connection may lie idle.
-pub const HEAD_TIME: Duration = Duration::from_secs(20);
+/// The time limit for a TLS handshake, and for a request's headers. It is also how long a connection may be idle.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
+/// The limit on the size of a request's headers.
+// rename: MAX_HEADER_BYTES
 pub const MOST_HEAD_BYTES: usize = 32 << 10;
-/// Then a client connects again, and so meets renewed certificates.
-const CONNECTION_TIME: Duration = Duration::from_secs(300);
-/// After that, for the request in hand. It ends a client that never reads its answer.
-const LAST_REQUEST_TIME: Duration = Duration::from_secs(120);
-const LINGER: Duration = Duration::from_secs(1);
-const NOT_TLS: &[u8] =
+/// After this long a client has to connect again, and so meets renewed certificates.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
+/// The further time for the request that is in progress then. It disconnects a client that never reads its response.
+const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long unread input is discarded for before a connection is closed.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
+const PLAIN_HTTP_RESPONSE: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: 33\r\n\r\nthis port speaks HTTPS, not HTTP\n";
 
-/// Every request has this as an extension, beside the `Arc<WebConfig>` that is in force.
+/// The client of a connection. Every request has this as an extension, beside the `Arc<WebConfig>` that is in force.
 #[derive(Clone)]
 pub struct Peer {
     pub address: SocketAddr,
@@ -42,42 +45,50 @@ pub struct Peer {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// Those to try in turn for `HOST:PORT`. `:PORT` is every address: of both kinds where IPv6's take in IPv4's, as is usual.
+/// Returns the addresses to try to listen on, in order, for `HOST:PORT`. `:PORT` means every address. That includes
+/// IPv6 if an IPv6 socket also accepts IPv4, as it usually does.
 pub fn addresses(given: &str) -> std::io::Result<Vec<SocketAddr>> {
-    let Some(port) = given.strip_prefix(':').and_then(|own| own.parse::<u16>().ok()) else {
+    let Some(port) = given.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) else {
         return Ok(given.to_socket_addrs()?.collect());
     };
-    let takes_in_ipv4 = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|own| own.trim() == "0");
-    let both = takes_in_ipv4.then_some((Ipv6Addr::UNSPECIFIED, port).into());
-    Ok(both.into_iter().chain([(Ipv4Addr::UNSPECIFIED, port).into()]).collect())
+    let ipv4 = SocketAddr::from((Ipv4Addr::UNSPECIFIED, port));
+    let ipv6 = SocketAddr::from((Ipv6Addr::UNSPECIFIED, port));
+    let is_dual_stack = std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|flag| flag.trim() == "0");
+    Ok(if is_dual_stack { vec![ipv6, ipv4] } else { vec![ipv4] })
 }
 
-/// Serves until `stop`, and then until the requests in hand have been answered.
+/// Serves until `stop` resolves, and then until the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, router: Router, config: LiveWebConfig, stop: impl Future<Output = ()>) {
-    let (config, (close, closing), mut stop) = (Arc::new(config), watch::channel(()), pin!(stop));
+    let config = Arc::new(config);
+    // Each connection holds a receiver. It learns of the shutdown through that, and drops it when it has finished.
+    let (close, closing) = watch::channel(());
+    let mut stop = pin!(stop);
     loop {
         let (mut stream, address) = tokio::select! {
             accepted = accept(&listener) => accepted,
             () = &mut stop => break,
         };
-        let (router, config, mut closing) = (router.clone(), config.clone(), closing.clone());
+        let router = router.clone();
+        let config = config.clone();
+        let mut closing = closing.clone();
         tokio::spawn(async move {
             let peer = Peer { address, user: peer_user(&stream).map_err(Arc::new) };
-            let talk = converse(&mut stream, peer, router, &config, &mut closing);
-            let _ = timeout(CONNECTION_TIME + LAST_REQUEST_TIME, talk).await;
+            let connection = serve_connection(&mut stream, peer, router, &config, &mut closing);
+            let _ = timeout(MAX_CONNECTION_AGE + LAST_REQUEST_TIMEOUT, connection).await;
             drop(closing);
-            // Closing with a body unread would reset the connection, and take the refusal with it.
+            // Closing with a body unread would reset the connection, and the client would lose the error response.
             let _ = stream.shutdown().await;
-            let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            let _ = timeout(LINGER_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
         });
     }
-    drop((listener, closing));
+    drop(listener);
+    drop(closing);
     close.send_replace(());
     close.closed().await;
 }
 
-/// Clients must not use up the descriptors that metering and the ledger need. The kernel hands out the lowest free
-/// one, so a high one means that few are left.
+/// Accepts the next connection, and drops any that arrive while few file descriptors are left, since metering and the
+/// ledger need those. The kernel hands out the lowest free descriptor, so a high one means that few are left.
 async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -97,26 +108,30 @@ async fn handshake<'a>(stream: &'a mut TcpStream, config: &LiveWebConfig) -> std
     let Some(tls) = config.get().tls.clone() else { return Ok(Box::new(stream)) };
     let mut first = [0];
     if stream.peek(&mut first).await? == 1 && first != [HANDSHAKE_RECORD] {
-        stream.write_all(NOT_TLS).await?;
+        stream.write_all(PLAIN_HTTP_RESPONSE).await?;
         return Err(std::io::Error::other("it speaks plain HTTP"));
     }
     Ok(Box::new(Box::pin(tokio_rustls::TlsAcceptor::from(tls).accept(stream)).await?))
 }
 
-async fn converse(
+async fn serve_connection(
     stream: &mut TcpStream,
     peer: Peer,
     router: Router,
     config: &Arc<LiveWebConfig>,
     closing: &mut watch::Receiver<()>,
 ) {
-    let stream = match timeout(HEAD_TIME, handshake(stream, config)).await {
+    let stream = match timeout(HEADER_TIMEOUT, handshake(stream, config)).await {
         Ok(Ok(stream)) => stream,
-        Ok(Err(cause)) => return tracing::debug!("no TLS with {}: {cause}", peer.address),
+        Ok(Err(cause)) => {
+            tracing::debug!("the TLS handshake with {} failed: {cause}", peer.address);
+            return;
+        }
         Err(_) => return,
     };
-    let answer = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-        let (router, config) = (router.clone(), config.get());
+    let service = hyper::service::service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        let router = router.clone();
+        let config = config.get();
         request.extensions_mut().insert(peer.clone());
         request.extensions_mut().insert(config.clone());
         async move {
@@ -126,11 +141,11 @@ async fn converse(
         }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_header_size(MOST_HEAD_BYTES);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(MOST_HEAD_BYTES);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => return,
-        _ = timeout(CONNECTION_TIME, closing.changed()) => connection.as_mut().graceful_shutdown(),
+        _ = timeout(MAX_CONNECTION_AGE, closing.changed()) => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }

@@ -1,7 +1,7 @@
 //! The `Authorization` header, and basic authentication against bcrypt hashes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,22 +9,28 @@ use gpuledger_model::ids::Digest;
 use tokio::sync::Semaphore;
 
 use super::Refusal;
+use crate::threads::lock;
 
+/// The `WWW-Authenticate` header that asks for a user name and a password.
 pub const BASIC_CHALLENGE: HeaderValue = HeaderValue::from_static("Basic realm=\"gpuledger\", charset=\"UTF-8\"");
 
-/// A check takes a core for a good part of a second, so guesses get one core and a short queue.
-static CHECKING: Semaphore = Semaphore::const_new(1);
-static WAITING: Semaphore = Semaphore::const_new(32);
-const MOST_REMEMBERED_FAILURES: usize = 256;
+/// Checking a password takes a core for much of a second, so only one is checked at a time.
+static CHECK_PERMITS: Semaphore = Semaphore::const_new(1);
+/// Only this many checks may be running or waiting.
+static QUEUE_PERMITS: Semaphore = Semaphore::const_new(32);
+const MAX_CACHED_FAILURES: usize = 256;
 
+/// The content of an `Authorization` header.
 pub enum Credential {
     Bearer(String),
-    /// `USER:PASSWORD`
+    /// The bytes of `USER:PASSWORD`.
     Basic(Vec<u8>),
     Unreadable,
 }
 
 impl Credential {
+    /// Returns `None` if there is no `Authorization` header.
+    // rename: from_headers
     pub fn of(headers: &HeaderMap) -> Option<Credential> {
         let text = headers.get(header::AUTHORIZATION)?.to_str().unwrap_or_default();
         let (scheme, value) = text.split_once(' ').unwrap_or_default();
@@ -36,20 +42,25 @@ impl Credential {
     }
 }
 
+/// The users of a web config, with their password hashes.
 #[derive(Default)]
 pub struct Users {
     hashes: BTreeMap<String, String>,
-    checked: Mutex<HashMap<Digest, bool>>,
+    /// The results of earlier checks, by the digest of `USER:PASSWORD`.
+    cache: Mutex<HashMap<Digest, bool>>,
+}
+
+fn is_bcrypt_hash(text: &str) -> bool {
+    text.parse::<bcrypt::HashParts>().is_ok_and(|parts| (4..=31).contains(&parts.get_cost()))
 }
 
 impl Users {
     pub(crate) fn new(hashes: BTreeMap<String, String>) -> Result<Users, String> {
-        let is_hash = |own: &str| own.parse::<bcrypt::HashParts>().is_ok_and(|own| (4..=31).contains(&own.get_cost()));
-        match hashes.iter().find(|own| !is_hash(own.1)) {
+        match hashes.iter().find(|(_, hash)| !is_bcrypt_hash(hash)) {
             Some((name, _)) => Err(format!(
                 "basic_auth_users: the value for {name:?} is not a bcrypt hash; `htpasswd -nBC 10 NAME` makes one"
             )),
-            None => Ok(Users { hashes, checked: Mutex::default() }),
+            None => Ok(Users { hashes, cache: Mutex::default() }),
         }
     }
 
@@ -57,32 +68,42 @@ impl Users {
         self.hashes.is_empty()
     }
 
-    /// The user's name, if `pair` has its password.
+    /// Returns the user's name if `pair`, which is `USER:PASSWORD`, has the right password. It fails if too many
+    /// checks are waiting.
     pub async fn check(&self, pair: &[u8]) -> Result<Option<&str>, Refusal> {
-        let Some(colon) = pair.iter().position(|&own| own == b':') else { return Ok(None) };
+        let Some(colon) = pair.iter().position(|&byte| byte == b':') else { return Ok(None) };
         let user = str::from_utf8(&pair[..colon]).ok().and_then(|name| self.hashes.get_key_value(name));
         // An unknown name costs as much as a known one, so that the time taken does not tell them apart.
         let Some((name, hash)) = user.or(self.hashes.first_key_value()) else { return Ok(None) };
-        let (key, checked) = (Digest::of(pair), || self.checked.lock().unwrap_or_else(PoisonError::into_inner));
-        let remembered = || checked().get(&key).map(|fits| fits.then_some(name.as_str()));
-        if let Some(answer) = remembered() {
+
+        let key = Digest::of(pair);
+        let cached = || lock(&self.cache).get(&key).map(|is_valid| is_valid.then_some(name.as_str()));
+        if let Some(answer) = cached() {
             return Ok(answer);
         }
-        let busy = || Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many passwords wait to be checked");
-        let _place = WAITING.try_acquire().map_err(|_| busy())?;
-        let turn = CHECKING.acquire().await.map_err(|_| busy())?;
-        if let Some(answer) = remembered() {
+        let busy = || Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many passwords are waiting to be checked");
+        let _queue_permit = QUEUE_PERMITS.try_acquire().map_err(|_| busy())?;
+        let check_permit = CHECK_PERMITS.acquire().await.map_err(|_| busy())?;
+        // Another request may have checked the same password during the wait.
+        if let Some(answer) = cached() {
             return Ok(answer);
         }
-        let (password, hash) = (pair[colon + 1..].to_vec(), hash.clone());
-        // The turn goes along, or a client that hangs up would give it back while the core is still taken.
-        let matches = tokio::task::spawn_blocking(move || (bcrypt::verify(password, &hash), drop(turn)).0).await;
-        let fits = user.is_some() && matches!(matches, Ok(Ok(true)));
-        let mut checked = checked();
-        if checked.len() >= self.hashes.len() + MOST_REMEMBERED_FAILURES {
-            checked.retain(|_, fits| *fits);
+
+        let password = pair[colon + 1..].to_vec();
+        let hash = hash.clone();
+        let verified = tokio::task::spawn_blocking(move || {
+            // Hold the permit until the check ends, even if the client disconnects.
+            let _permit = check_permit;
+            bcrypt::verify(password, &hash)
+        })
+        .await;
+        let is_valid = user.is_some() && matches!(verified, Ok(Ok(true)));
+
+        let mut cache = lock(&self.cache);
+        if cache.len() >= self.hashes.len() + MAX_CACHED_FAILURES {
+            cache.retain(|_, is_valid| *is_valid);
         }
-        checked.insert(key, fits);
-        Ok(fits.then_some(name))
+        cache.insert(key, is_valid);
+        Ok(is_valid.then_some(name))
     }
 }

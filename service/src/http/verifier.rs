@@ -1,4 +1,4 @@
-//! Judges clients' certificates by `client_auth_type` and `client_allowed_sans`.
+//! Checks clients' certificates according to `client_auth_type` and `client_allowed_sans`.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,12 +9,13 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
+/// The check that a client's certificate must pass.
 #[derive(Debug)]
 pub(crate) struct Verifier {
     pub mandatory: bool,
-    /// Without one, any certificate will do.
+    /// The check of who issued the certificate. Without one, any issuer is accepted.
     pub authority: Option<Arc<dyn ClientCertVerifier>>,
-    /// If there are any, the certificate needs one of them.
+    /// If this is not empty, the certificate must have one of these names.
     pub names: Vec<String>,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
@@ -22,8 +23,8 @@ pub(crate) struct Verifier {
 fn has_name(certificate: &webpki::EndEntityCert, name: &str) -> bool {
     match name.parse::<IpAddr>() {
         Ok(address) => certificate.verify_is_valid_for_subject_name(&ServerName::from(address)).is_ok(),
-        // Compared as text, so that a wildcard in a certificate does not stand for an allowed name.
-        Err(_) => certificate.valid_dns_names().chain(certificate.valid_uri_names()).any(|own| own == name),
+        // Names are compared as text, so that a wildcard in a certificate does not stand for an allowed name.
+        Err(_) => certificate.valid_dns_names().chain(certificate.valid_uri_names()).any(|listed| listed == name),
     }
 }
 
@@ -33,17 +34,20 @@ impl ClientCertVerifier for Verifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.authority.as_ref().map_or(&[], |own| own.root_hint_subjects())
+        self.authority.as_ref().map_or(&[], |authority| authority.root_hint_subjects())
     }
 
     fn verify_client_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         chain: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.authority.as_ref().map(|authority| authority.verify_client_cert(own, chain, now)).transpose()?;
-        let is_named = |name: &String| webpki::EndEntityCert::try_from(own).is_ok_and(|own| has_name(&own, name));
+        if let Some(authority) = &self.authority {
+            authority.verify_client_cert(certificate, chain, now)?;
+        }
+        let is_named =
+            |name: &String| webpki::EndEntityCert::try_from(certificate).is_ok_and(|parsed| has_name(&parsed, name));
         if self.names.is_empty() || self.names.iter().any(is_named) {
             Ok(ClientCertVerified::assertion())
         } else {

@@ -1,12 +1,14 @@
-//! A value that is made from files, and made again when one of them has changed.
+//! A value that is built from files, and built again when one of them has changed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use gpuledger_model::text;
 
-/// It never quotes a value, since these files hold secrets.
+use crate::threads::lock;
+
+/// Why a file cannot be used. The message never quotes a value, since these files hold secrets.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
 pub struct FileError {
@@ -20,50 +22,69 @@ impl FileError {
     }
 }
 
-/// The inode, the size and the time of the last change. Links are followed, which is how Kubernetes renews a secret.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(path: &Path) -> Stamp {
-    std::fs::metadata(path).ok().map(|own| (own.ino(), own.len(), own.ctime(), own.ctime_nsec()))
+/// What is compared to tell whether a file has changed.
+#[derive(PartialEq)]
+struct Fingerprint {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
 }
 
-/// Remembers what it has read.
+/// Symbolic links are followed, because Kubernetes renews a secret by replacing a link.
+fn fingerprint(path: &Path) -> Option<Fingerprint> {
+    let metadata = std::fs::metadata(path).ok()?;
+    Some(Fingerprint {
+        inode: metadata.ino(),
+        size: metadata.len(),
+        changed_seconds: metadata.ctime(),
+        changed_nanoseconds: metadata.ctime_nsec(),
+    })
+}
+
+/// Reads files, and remembers the state that each was in.
 #[derive(Default)]
-pub(crate) struct Files(Vec<(PathBuf, Stamp)>);
+pub(crate) struct Files(Vec<(PathBuf, Option<Fingerprint>)>);
 
 impl Files {
     pub fn text(&mut self, path: &Path) -> Result<String, FileError> {
-        self.0.push((path.to_owned(), stamp(path)));
+        self.0.push((path.to_owned(), fingerprint(path)));
         let bytes = std::fs::read(path).map_err(|cause| FileError::new(path, format!("cannot read it: {cause}")))?;
         let decoded = text::decode(&bytes).map_err(|cause| FileError::new(path, cause))?;
         Ok(text::with_lf(&decoded.text).into_owned())
     }
+
+    fn first_changed(&self) -> Option<PathBuf> {
+        let (path, _) = self.0.iter().find(|(path, when_read)| fingerprint(path) != *when_read)?;
+        Some(path.clone())
+    }
 }
 
-/// It is given the value that it would replace.
-type Make<T> = Box<dyn Fn(&mut Files, Option<&T>) -> Result<T, FileError> + Send + Sync>;
+/// Builds the value. Its second argument is the value that the new one would replace.
+type Build<T> = Box<dyn Fn(&mut Files, Option<&T>) -> Result<T, FileError> + Send + Sync>;
 
+/// A value, with the files that it was built from and the function that builds it.
 pub(crate) struct Watched<T> {
-    make: Make<T>,
+    build: Build<T>,
     last: Mutex<(Files, Arc<T>)>,
 }
 
 impl<T> Watched<T> {
     pub fn new(
-        make: impl Fn(&mut Files, Option<&T>) -> Result<T, FileError> + Send + Sync + 'static,
+        build: impl Fn(&mut Files, Option<&T>) -> Result<T, FileError> + Send + Sync + 'static,
     ) -> Result<Self, FileError> {
         let mut files = Files::default();
-        let value = Arc::new(make(&mut files, None)?);
-        Ok(Watched { make: Box::new(make), last: Mutex::new((files, value)) })
+        let value = Arc::new(build(&mut files, None)?);
+        Ok(Watched { build: Box::new(build), last: Mutex::new((files, value)) })
     }
 
-    /// A certificate and its key are not renewed at one instant, so the last good value stands until there is another.
+    /// Returns the value, and first builds it again if a file has changed. If that fails, the last good value is kept,
+    /// since a certificate and its key are not renewed at the same instant.
     pub fn get(&self) -> Arc<T> {
-        let (files, value) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let changed = files.0.iter().find(|(path, then)| stamp(path) != *then).map(|own| own.0.clone());
-        if let Some(path) = changed {
+        let (files, value) = &mut *lock(&self.last);
+        if let Some(path) = files.first_changed() {
             *files = Files::default();
-            match (self.make)(files, Some(value)) {
+            match (self.build)(files, Some(value)) {
                 Ok(fresh) => {
                     tracing::info!("{} has changed, and is in force", path.display());
                     *value = Arc::new(fresh);

@@ -5,9 +5,10 @@ use std::fmt;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+/// The declaration of a metric.
 #[derive(Debug)]
 pub struct Metric {
-    /// As Prometheus shows it. A counter's ends in `_total`.
+    /// The name as Prometheus shows it. A name that ends in `_total` makes the metric a counter, and any other a gauge.
     pub name: &'static str,
     pub labels: &'static [&'static str],
     pub help: &'static str,
@@ -15,7 +16,7 @@ pub struct Metric {
 
 /// Where series go: to a scrape, or to an OTLP collector.
 pub trait Sink {
-    /// Each series is the values of the metric's labels, and its own. There is at least one.
+    /// Writes a metric's series, of which there is at least one. Each is its label values and its value.
     fn write<'a, V: AsRef<[&'a str]>>(
         &mut self,
         metric: &Metric,
@@ -23,14 +24,18 @@ pub trait Sink {
     ) -> fmt::Result;
 }
 
-struct Labels<'a>(&'a [&'static str], &'a [&'a str]);
+/// The labels of one series.
+struct Labels<'a> {
+    names: &'a [&'static str],
+    values: &'a [&'a str],
+}
 
 impl EncodeLabelSet for Labels<'_> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        self.0
-            .iter()
-            .zip(self.1)
-            .try_for_each(|(&name, &value)| EncodeLabel::encode(&(name, value), encoder.encode_label()))
+        for (&name, &value) in self.names.iter().zip(self.values) {
+            EncodeLabel::encode(&(name, value), encoder.encode_label())?;
+        }
+        Ok(())
     }
 }
 
@@ -45,10 +50,12 @@ impl Sink for DescriptorEncoder<'_> {
         let mut family = self.encode_descriptor(counter.unwrap_or(metric.name), metric.help, None, kind)?;
         for (values, value) in series {
             debug_assert_eq!(values.as_ref().len(), metric.labels.len(), "{}", metric.name);
-            let labels = Labels(metric.labels, values.as_ref());
+            let labels = Labels { names: metric.labels, values: values.as_ref() };
             let mut series = family.encode_family(&labels)?;
             // A whole number is quicker to write, and shorter.
-            match (counter, Some(value as u64).filter(|&whole| whole as f64 == value && whole < 1 << 53)) {
+            let truncated = value as u64;
+            let whole = (truncated as f64 == value && truncated < 1 << 53).then_some(truncated);
+            match (counter, whole) {
                 (Some(_), Some(whole)) => series.encode_counter::<NoLabelSet, _, f64>(&whole, None)?,
                 (Some(_), None) => series.encode_counter::<NoLabelSet, _, f64>(&value, None)?,
                 (None, Some(whole)) => series.encode_gauge(&whole)?,
@@ -75,13 +82,13 @@ impl Metric {
         self.encode(sink, [([""; 0], value)])
     }
 
-    /// The metric's row in `docs/metrics.md`.
+    /// Returns the metric's row in the manual's table of metrics.
     pub fn documentation(&self) -> String {
         format!("| `{}` | {} | {} |", self.name, self.labels.join(", "), self.help)
     }
 }
 
-/// Declares a constant for each metric, and `ALL` with the lot.
+/// Declares a constant for each metric, and `ALL`, which lists them.
 #[macro_export]
 macro_rules! declare_metrics {
     ($($constant:ident = $name:literal [$($label:ident),*] $help:literal;)*) => {

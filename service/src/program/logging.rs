@@ -1,4 +1,4 @@
-//! Logs, on standard error.
+//! Sets up logging to standard error.
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -9,15 +9,17 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
+/// The values of `--log-format`.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
+// The logging flags of both programs. A doc comment here would become the help of the commands that have them.
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Logging {
-    /// The form of the log [default: text]
+    /// Write the log as plain text or as one JSON object per line [default: text]
     #[arg(
         long,
         global = true,
@@ -36,8 +38,8 @@ pub struct Logging {
 }
 
 impl Logging {
-    /// Only our own messages, and the OTLP exporter's warnings: the kube crate logs a whole object that it cannot
-    /// read, tokens and all.
+    /// Starts logging at `level`, or not at all if that is `None`. Only gpuledger's messages and the OTLP exporter's
+    /// warnings are logged, because the kube crate would log any object that it cannot read, including its tokens.
     pub fn start(self, level: Option<Level>) {
         let level = if self.debug == Some(true) { Some(Level::DEBUG) } else { level };
         let targets = Targets::new()
@@ -48,12 +50,13 @@ impl Logging {
         tracing_subscriber::registry().with(log).with(targets).init();
     }
 
-    /// Tells of the error that ends the program, if one does.
+    /// Reports the error that ends the program, if there is one, and returns the exit code.
     pub fn exit_code(self, result: anyhow::Result<()>) -> ExitCode {
         match result {
             Ok(()) => return ExitCode::SUCCESS,
-            // The reader has seen enough, as with `| head`.
-            Err(error) if error.downcast_ref::<io::Error>().is_some_and(|own| own.kind() == ErrorKind::BrokenPipe) => {}
+            // The reader has closed the pipe, as `| head` does, which needs no message.
+            Err(error)
+                if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) => {}
             Err(error) if self.is_json() && tracing::enabled!(Level::ERROR) => tracing::error!("{error:#}"),
             Err(error) => eprintln!("error: {error:#}"),
         }

@@ -1,4 +1,4 @@
-//! What a program does at its start and its end: logging, its folders, shell completions, and the order to stop.
+//! What a program does at its start and its end: logging, its folders, shell completions, and stop signals.
 
 pub mod completions;
 pub mod folders;

@@ -6,7 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Resolves at SIGTERM or SIGINT. They are caught from this call on, not from the first poll.
 pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

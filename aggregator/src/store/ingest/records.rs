@@ -36,7 +36,7 @@ pub(super) fn insert(connection: &Connection, spans: &[Booked]) -> Result<(), St
 }
 
 fn stage_records(connection: &Connection, series: Vec<i64>, spans: &[Booked]) -> Result<(), StoreError> {
-    let measures = Measure::VARIANTS.iter().map(|measure| measure.columns().0);
+    let measures = Measure::VARIANTS.iter().map(|measure| measure.amount_column());
     let names =
         Vec::from_iter(["start_ms", "end_ms", "held_part_ms"].into_iter().chain(measures).chain(["memory_peak_bytes"]));
     let mut builders = Vec::from_iter(names.iter().map(|_| Int64Builder::with_capacity(series.len())));
@@ -58,7 +58,7 @@ fn stage_records(connection: &Connection, series: Vec<i64>, spans: &[Booked]) ->
 
 /// Within a series a figure is either always known or never, so adding nulls keeps them null.
 fn roll_up(connection: &Connection, of: &str, step: &str, step_ms: i64, from_ms: i64) -> Result<(), StoreError> {
-    let columns = ["held_part_ms"].into_iter().chain(Measure::VARIANTS.iter().map(|measure| measure.columns().0));
+    let columns = ["held_part_ms"].into_iter().chain(Measure::VARIANTS.iter().map(|measure| measure.amount_column()));
     let sums: String = columns.map(|column| format!("{column} = stored.{column} + fresh.{column}, ")).collect();
     let sql = format!(
         "MERGE INTO {of}_{step} AS stored USING summed('new_{of}', {step_ms}) AS fresh

@@ -36,7 +36,7 @@ fn words(resource: Resource) -> (&'static str, &'static str) {
         }
         Resource::Cpu => ("CPU", ""),
         Resource::Io => ("storage", ""),
-        Resource::Unknown => ("something that no counter shows", Kind::Contention.grade().1),
+        Resource::Unknown => ("something that no counter shows", Kind::Contention.advice()),
     }
 }
 

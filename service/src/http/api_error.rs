@@ -1,10 +1,12 @@
-//! An answer that says no, and why.
+//! The response to a request that has failed.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
+/// An HTTP error status, with a JSON body whose `error` says what was wrong.
 #[derive(Clone, Debug, serde::Serialize)]
+// rename: ApiError
 pub struct Refusal {
     #[serde(skip)]
     pub status: StatusCode,
@@ -16,6 +18,7 @@ impl Refusal {
         Refusal { status, error: cause.to_string() }
     }
 
+    // rename: bad_request
     pub fn bad(cause: impl ToString) -> Self {
         Refusal::new(StatusCode::BAD_REQUEST, cause)
     }
@@ -27,7 +30,7 @@ impl IntoResponse for Refusal {
         if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
         }
-        // So that a layer further out can put it in another form.
+        // An outer middleware uses this copy to present the error in another form.
         response.extensions_mut().insert(self);
         response
     }

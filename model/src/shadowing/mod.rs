@@ -1,31 +1,34 @@
-//! Decides whether an entry of a list in which the first match wins can ever win.
+//! Decides whether an entry is shadowed: whether, in a list where the first match wins, it can never be first.
 //!
-//! The search takes an example of what the entry is for, and asks which earlier entry wins it. The next example must
-//! then escape that entry, by its time or by one of its texts, and each way is tried. If an example is left to the
-//! entry, it can win. If none can be found, the earlier entries that were met hide it between them.
+//! Rates and tenant rules are such lists, and an entry that can never win is almost certainly a mistake in a bill.
+//! Several earlier entries may shadow one between them, so comparing entries in pairs is not enough.
+//!
+//! The search takes an example of what the entry matches, and asks which earlier entry wins that example. The next
+//! example must escape that rival, either by its time or by one of its texts, and each possibility is tried. If the
+//! search reaches an example that no earlier entry wins, the entry can win. If it runs out of examples, the rivals
+//! that it met shadow the entry together.
+
+mod text_search;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Glob;
-use super::text_search::{Budget, Texts, Undecided};
+use self::text_search::{Budget, TextSet, Undecided};
 use crate::text::in_words;
 use crate::time::Timestamp;
+use crate::values::{Glob, Period};
 
-/// For one entry. One that needs more is taken to be able to win.
+/// The most search steps for one entry. An entry that needs more is assumed to be able to win.
 const MAX_STEPS: usize = 10_000;
-/// The search recurses once for each of them.
+/// The most rivals on one path of the search, which recurses once for each.
 const MAX_RIVALS: usize = 256;
 
-/// An entry's `from` and `until`.
-pub(crate) type Dates = [Option<Timestamp>; 2];
-
-/// What an entry is for, less what the search has ruled out.
+/// Everything that an entry matches, less what the search has ruled out.
 #[derive(Clone)]
 pub(crate) struct Scope<'a> {
-    /// By key. An example lacks every other key.
-    pub texts: BTreeMap<&'a str, Texts>,
-    dates: Dates,
-    avoided_dates: Vec<Dates>,
+    /// The values that each key can have. An example has no other key.
+    pub texts: BTreeMap<&'a str, TextSet>,
+    period: Period,
+    avoided_periods: Vec<Period>,
 }
 
 /// One workload, or one kind of usage, at one time.
@@ -39,28 +42,29 @@ pub(crate) struct Example<'a> {
 pub(crate) struct Rival<'a> {
     pub line: usize,
     pub patterns: Vec<(&'a str, &'a Glob)>,
-    pub dates: Dates,
+    pub period: Period,
 }
 
+/// The answer of the search for one entry.
 pub(crate) enum Verdict<'a> {
     CanWin,
-    /// Its pattern for this key matches no value that the key can have.
+    /// The entry's pattern for this key matches no value that the key can have.
     MatchesNothing(&'a str),
-    /// By the entries on these lines.
-    Hidden(BTreeSet<usize>),
+    /// The entries on these lines shadow it.
+    Shadowed(BTreeSet<usize>),
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(dates: Dates) -> Self {
-        Scope { texts: BTreeMap::new(), dates, avoided_dates: Vec::new() }
+    pub fn new(period: Period) -> Self {
+        Scope { texts: BTreeMap::new(), period, avoided_periods: Vec::new() }
     }
 
-    /// The key has a value, and `pattern` matches it.
+    /// Requires that the key has a value, and that `pattern` matches it.
     pub fn require(&mut self, key: &'a str, pattern: &str) {
         self.texts.entry(key).or_default().matching.extend(pattern.parse());
     }
 
-    /// `first_match` gives the earlier entry that wins an example, if there is one.
+    /// Decides whether the entry can win. `first_match` gives the earlier entry that wins an example, if there is one.
     pub fn verdict(&self, first_match: impl Fn(&Example) -> Option<Rival<'a>>) -> Verdict<'a> {
         let mut search = Search { first_match, budget: Budget(MAX_STEPS), rivals: BTreeSet::new() };
         let mut example = Example { texts: BTreeMap::new(), at: self.start() };
@@ -72,20 +76,21 @@ impl<'a> Scope<'a> {
             };
         }
         match search.can_win(self, &example, 0) {
-            Ok(false) => Verdict::Hidden(search.rivals),
+            Ok(false) => Verdict::Shadowed(search.rivals),
             Ok(true) | Err(Undecided) => Verdict::CanWin,
         }
     }
 
     fn start(&self) -> Timestamp {
-        self.dates[0].unwrap_or(Timestamp(i64::MIN))
+        self.period.from.unwrap_or(Timestamp(i64::MIN))
     }
 
-    /// Time that is free begins where the scope does, or where an avoided interval ends.
+    /// Returns a time in the scope that is in no avoided period. If there is any such time, one is at the start of the
+    /// scope or at the end of an avoided period.
     fn free_time(&self) -> Option<Timestamp> {
-        let is_in = |time: Timestamp, dates: &Dates| time.is_within(dates[0], dates[1]);
-        let mut candidates = self.avoided_dates.iter().filter_map(|dates| dates[1]).chain([self.start()]);
-        candidates.find(|&time| is_in(time, &self.dates) && !self.avoided_dates.iter().any(|dates| is_in(time, dates)))
+        let is_avoided = |time: Timestamp| self.avoided_periods.iter().any(|period| period.contains(time));
+        let mut candidates = self.avoided_periods.iter().filter_map(|period| period.until).chain([self.start()]);
+        candidates.find(|&time| self.period.contains(time) && !is_avoided(time))
     }
 }
 
@@ -96,7 +101,7 @@ struct Search<F> {
 }
 
 impl<'a, F: Fn(&Example) -> Option<Rival<'a>>> Search<F> {
-    /// `example` is in `scope`.
+    /// Returns whether anything in `scope` is left to the entry. `example` must be in `scope`.
     fn can_win(&mut self, scope: &Scope<'a>, example: &Example<'a>, depth: usize) -> Result<bool, Undecided> {
         let Some(rival) = (self.first_match)(example) else { return Ok(true) };
         self.budget.spend()?;
@@ -106,7 +111,7 @@ impl<'a, F: Fn(&Example) -> Option<Rival<'a>>> Search<F> {
         self.rivals.insert(rival.line);
 
         let mut at_other_times = scope.clone();
-        at_other_times.avoided_dates.push(rival.dates);
+        at_other_times.avoided_periods.push(rival.period);
         if let Some(at) = at_other_times.free_time()
             && self.can_win(&at_other_times, &Example { at, ..example.clone() }, depth + 1)?
         {
@@ -128,11 +133,11 @@ impl<'a, F: Fn(&Example) -> Option<Rival<'a>>> Search<F> {
     }
 }
 
-/// Says which entries hide one, as a clause. `what` is their kind.
-pub(crate) fn hidden_by(what: &str, lines: &BTreeSet<usize>) -> String {
+/// Returns a clause that says which entries shadow one. `kind` is what such an entry is called.
+pub(crate) fn shadowed_by(kind: &str, lines: &BTreeSet<usize>) -> String {
     let places = in_words(lines.iter().map(|line| format!("line {line}")));
     match lines.len() {
-        1 => format!("the {what} on {places} comes first and covers all that it matches, on all its dates"),
+        1 => format!("the {kind} on {places} comes first and covers all that it matches, on all its dates"),
         _ => format!("the entries on {places} come first and together cover all that it matches, on all its dates"),
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 
-use super::Glob;
+use crate::values::Glob;
 
 /// The search has used up its steps, so the answer is unknown.
 #[derive(Debug)]
@@ -21,14 +21,15 @@ impl Budget {
     }
 }
 
-/// A set of texts.
+/// The texts that match every pattern in `matching` and none in `avoiding`.
 #[derive(Clone, Default)]
-pub(crate) struct Texts {
+pub(crate) struct TextSet {
     pub matching: Vec<Glob>,
     pub avoiding: Vec<Glob>,
     pub any_case: bool,
 }
 
+/// One step of a pattern's automaton.
 enum Token {
     /// Any one character that this pattern matches.
     Character(Glob),
@@ -60,7 +61,11 @@ fn tokens(glob: &Glob) -> Result<Vec<Token>, Undecided> {
         // The first member of a class may be `]`.
         let first_member = if rest.starts_with("[!") { 2 } else { 1 };
         let class_end = rest.char_indices().skip(first_member + 1).find(|&(_, letter)| letter == ']');
-        let length = if first == '[' { class_end.ok_or(Undecided)?.0 + 1 } else { first.len_utf8() };
+        let length = match (first, class_end) {
+            ('[', Some((end, _))) => end + 1,
+            ('[', None) => return Err(Undecided),
+            _ => first.len_utf8(),
+        };
         tokens.push(if first == '*' { Token::Star } else { character(&rest[..length])? });
         rest = &rest[length..];
     }
@@ -81,8 +86,8 @@ fn reach(tokens: &[Token], position: usize, reached: &mut BTreeSet<usize>) {
     }
 }
 
-impl Texts {
-    /// Any one of them, or `None` if there is none.
+impl TextSet {
+    /// Returns any one text of the set, or `None` if the set is empty.
     pub fn example(&self, budget: &mut Budget) -> Result<Option<String>, Undecided> {
         if self.matching.iter().any(|glob| self.avoiding.contains(glob)) {
             return Ok(None);
@@ -94,16 +99,16 @@ impl Texts {
         }
     }
 
-    fn fits(&self, glob: &Glob, text: &str) -> bool {
+    fn matches(&self, glob: &Glob, text: &str) -> bool {
         if self.any_case { glob.matches_in_any_case(text) } else { glob.matches(text) }
     }
 
     fn contains(&self, text: &str) -> bool {
-        self.matching.iter().all(|glob| self.fits(glob, text))
-            && !self.avoiding.iter().any(|glob| self.fits(glob, text))
+        self.matching.iter().all(|glob| self.matches(glob, text))
+            && !self.avoiding.iter().any(|glob| self.matches(glob, text))
     }
 
-    /// A character for each range of characters that the patterns treat alike.
+    /// Returns one character for each range of characters that the patterns treat alike.
     fn alphabet(&self) -> BTreeSet<char> {
         let written = self.matching.iter().chain(&self.avoiding).flat_map(|glob| glob.as_str().chars());
         let in_both_cases = written.flat_map(|letter| [letter.to_ascii_lowercase(), letter.to_ascii_uppercase()]);
@@ -116,7 +121,7 @@ impl Texts {
         for &position in positions {
             match &tokens[position] {
                 Token::Star => reach(tokens, position, &mut reached),
-                Token::Character(glob) if self.fits(glob, letter) => reach(tokens, position + 1, &mut reached),
+                Token::Character(glob) if self.matches(glob, letter) => reach(tokens, position + 1, &mut reached),
                 _ => {}
             }
         }
@@ -152,8 +157,11 @@ impl Texts {
             }
             budget.spend()?;
             for letter in &alphabet {
-                let next: State =
-                    patterns.iter().zip(&state).map(|(tokens, at)| self.step(tokens, at, letter)).collect();
+                let next: State = patterns
+                    .iter()
+                    .zip(&state)
+                    .map(|(tokens, positions)| self.step(tokens, positions, letter))
+                    .collect();
                 if !is_hopeless(&next) && seen.insert(next.clone()) {
                     queue.push_back((next, format!("{text}{letter}")));
                 }
@@ -175,13 +183,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn an_example_is_one_and_is_found_whenever_a_short_text_is_one(
+        fn the_search_returns_a_member_of_the_set_and_finds_one_whenever_a_short_one_exists(
             matching in PATTERN,
             avoiding in prop::collection::vec(PATTERN, 1..4),
             any_case in any::<bool>(),
         ) {
             let avoiding = avoiding.iter().map(|pattern| pattern.parse().unwrap()).collect();
-            let texts = Texts { matching: vec![matching.parse().unwrap()], avoiding, any_case };
+            let texts = TextSet { matching: vec![matching.parse().unwrap()], avoiding, any_case };
             if let Some(text) = texts.search(&mut Budget(100_000)).unwrap() {
                 prop_assert!(texts.contains(&text), "{text:?}");
             } else {
