@@ -4,7 +4,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// Locks a mutex even if it is poisoned, since a panic in one thread must not stop the others from metering and serving.
+/// Locks a mutex even if it is poisoned, since a panic in one thread must not stop the others from metering and
+/// serving.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

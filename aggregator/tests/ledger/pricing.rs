@@ -193,7 +193,7 @@ fn a_mistake_in_the_terms_is_an_error_with_its_line() {
     for (config, expected) in [
         (tenant("a", "discount = 10"), "line 4: \"10\" is not a percentage"),
         (tenant("a", "discount = '101%'"), "line 4"),
-        (format!("currency = 'JPY'\n{}", tenant("a", "budget = '10.50'")), "line 5: 10.5 is no sum of JPY"),
+        (format!("currency = 'JPY'\n{}", tenant("a", "budget = '10.50'")), "line 5: 10.5 is not a sum of JPY"),
         (reservation("nobody", 1.0, ""), "line 1: this reservation is for \"nobody\""),
         (tenant("a", "") + &reservation("a", 0.0, ""), "gpus is a number above 0"),
         (tenant("a", "") + "[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1", "needs `from`"),

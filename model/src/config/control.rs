@@ -124,7 +124,7 @@ pub struct Waits {
     /// How long a cap may wait for a client to start under it.
     // rename: lapse_after_ms
     pub lapse_after: i64,
-    /// How long a victim must be well before a cap is relaxed.
+    /// How long a victim must be within the target before a cap is relaxed.
     // rename: relax_after_ms
     pub relax_after: i64,
     /// How long a cap lasts unless it is renewed.

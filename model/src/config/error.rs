@@ -20,7 +20,8 @@ impl ConfigError {
     }
 }
 
-/// Cuts a line off after a key that names a secret, or after a URL's scheme. Errors are logged, and a URL can be a secret.
+/// Cuts a line off after a key that names a secret, or after a URL's scheme. Errors are logged, and a URL can be a
+/// secret.
 fn without_secret(line: &str) -> String {
     let secret_start = match line.split_once('=') {
         Some((key, _)) if key.contains("secret") => Some(key.len() + 1),

@@ -19,7 +19,7 @@ const MAX_EXPECTED_NODES: usize = 200_000;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Findings {
-    /// How long a claim may go unused before a finding is raised: 10 ms to 30 days.
+    /// How long a claim may be inactive before a finding is raised: 10 ms to 30 days.
     #[serde(deserialize_with = "duration::<10, { 30 * DAY_MS as u64 }, _>")]
     pub idle_after: Duration,
     /// The kinds that are marked to page someone, unless they are accepted.
@@ -36,7 +36,8 @@ impl Default for Findings {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fleet {
-    /// The nodes that should report, each as its cluster and its name. `NODE` is in any cluster, and `CLUSTER/NODE` in one.
+    /// The nodes that should report, each as its cluster and its name. `NODE` is in any cluster, and `CLUSTER/NODE` in
+    /// one.
     #[serde(deserialize_with = "node_lists")]
     pub expected_nodes: BTreeSet<(Option<String>, String)>,
 }

@@ -88,7 +88,8 @@ pub struct Config {
     pub alerts: Alerts,
     pub receivers: Vec<Receiver>,
     pub archive: Archive,
-    /// The version of the billing arithmetic. It is the latest, except for a month that was closed under an earlier one.
+    /// The version of the billing arithmetic. It is the latest, except for a month that was closed under an earlier
+    /// one.
     pub billing_version: BillingVersion,
     /// The terms that can never apply. See [`Config::check_effect`].
     pub ineffective: Vec<ConfigError>,

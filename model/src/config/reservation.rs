@@ -50,7 +50,7 @@ impl Entry {
         }
         let parts = Parts::DEVICE.scaled(self.gpus);
         if parts.0 == 0 || self.gpus > MAX_GPUS {
-            return Err(format!("a reservation's gpus is a number above 0, up to {MAX_GPUS}"));
+            return Err(format!("a reservation's gpus is a number above 0 and at most {MAX_GPUS}"));
         }
         let Period { from, until } = Period::resolve("reservation", self.from, self.until, zone)?;
         Ok(Reservation {

@@ -69,7 +69,7 @@ pub enum Outcome {
     /// No client started under the cap in time.
     #[serde(rename = "lapsed")]
     #[strum(serialize = "lapsed")]
-    // rename: NeverApplied
+    // rename: TimedOut
     Lapsed,
     /// The tenant or the victim left the slice.
     MovedAway,

@@ -107,7 +107,7 @@ impl Kind {
             Kind::StarvedInput => "Give the workload more CPU or faster storage: its GPU is waiting for its input.",
             Kind::CoolingFault => "Check the node's fans, airflow and inlet temperature.",
             Kind::SharedDevice => {
-                "Move one tenant to a GPU of its own: nothing isolates these workloads from each other's load or faults."
+                "Move one tenant to a GPU of its own: nothing protects these workloads from each other's load or faults."
             }
             Kind::SharedMigDevice => {
                 "Give each trust domain its own GPUs: MIG isolates performance, but does not guarantee confidentiality."

@@ -1,6 +1,6 @@
 //! A finding: one episode of something that an operator should know about, with advice on what to do.
 //!
-//! A finding is *standing* from its start until it gets an end. Its id is a hash of what it is about, so when the same
+//! A finding is *open* from its start until it gets an end. Its id is a hash of what it is about, so when the same
 //! condition comes back it has the same id and a new start. Nodes raise findings about their own GPUs, and the
 //! aggregator raises those that need the whole fleet.
 
@@ -21,8 +21,8 @@ pub use self::kind::{Kind, Severity};
 use crate::ids::Digest;
 use crate::time::{Timestamp, rfc3339};
 
-/// A node has at most this many standing findings. Any more wait until others have ended.
-// rename: MAX_STANDING_FINDINGS
+/// A node has at most this many open findings. Any more wait until others have ended.
+// rename: MAX_OPEN_FINDINGS
 pub const MOST_STANDING: usize = 2_000;
 
 /// One episode of contention, or one breach of policy, with its evidence.
@@ -52,7 +52,7 @@ pub struct Finding {
     #[serde(with = "rfc3339")]
     #[schemars(with = "rfc3339::Text")]
     pub start: Timestamp,
-    /// The end is absent while the finding is standing.
+    /// The end is absent while the finding is open.
     #[serde(with = "rfc3339::optional")]
     #[schemars(with = "Option<rfc3339::Text>")]
     pub end: Option<Timestamp>,
@@ -114,7 +114,7 @@ impl Finding {
     }
 }
 
-/// Sorts standing findings before ended ones, and within each the most severe and then the oldest first.
+/// Sorts open findings before ended ones, and within each the most severe and then the oldest first.
 pub fn sort(findings: &mut [Finding]) {
     findings.sort_by_cached_key(|finding| {
         (finding.end.is_some(), Reverse(finding.severity), finding.start, finding.id.clone())

@@ -130,7 +130,8 @@ proptest::proptest! {
         };
         let rules = parse(&entries.iter().enumerate().map(entry).collect::<String>());
         let workload = user("1", &values[0]).with(Attribute::Namespace, &values[1]);
-        let expected = rules.matches().find(|(_, entry)| entry.matches(&values[2], &workload)).map(|(rule, _)| &rule.name);
+        let first_in_order = rules.matches().find(|(_, entry)| entry.matches(&values[2], &workload));
+        let expected = first_in_order.map(|(rule, _)| &rule.name);
         assert_eq!(rules.first_match(&values[2], &workload, NOW).map(|(rule, _)| &rule.name), expected);
     }
 }

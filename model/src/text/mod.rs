@@ -45,7 +45,8 @@ pub fn decode_as<'a>(bytes: &'a [u8], encoding: &'static Encoding) -> Result<Dec
     }
 }
 
-/// Reads a file of a program that accepts any bytes, as Slurm does in a comment. Bytes that are not UTF-8 become U+FFFD.
+/// Reads a file of a program that accepts any bytes, as Slurm does in a comment. Bytes that are not UTF-8 become
+/// U+FFFD.
 pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
     let (text, _, _) = UTF_8.decode(bytes);
     text
@@ -64,7 +65,8 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     1 + (0..offset.min(bytes.len())).filter(ends_line).count()
 }
 
-/// Returns `text` with its control and direction characters escaped, so that a terminal shows them and does not obey them.
+/// Returns `text` with its control and direction characters escaped, so that a terminal shows them and does not obey
+/// them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -26,7 +26,8 @@ const MAX_TABLES: usize = 4_096;
 const MAX_COLUMNS: usize = 128;
 /// The limit on the attributes of all the workloads in a batch together.
 const MAX_ATTRIBUTES: usize = 500_000;
-/// A value takes up to a hundred times more memory than its JSON, so a report's values are limited as well as its bytes.
+/// A value takes up to a hundred times more memory than its JSON, so a report's values are limited as well as its
+/// bytes.
 const MAX_REPORT_BYTES: usize = 8 << 20;
 const MAX_REPORT_VALUES: usize = 500_000;
 const MAX_REPORT_OBJECTS: usize = 100_000;

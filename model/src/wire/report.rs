@@ -30,7 +30,7 @@ pub struct NodeReport {
     pub problems: Vec<String>,
     pub devices: Vec<DeviceReport>,
     pub holdings: Vec<Holding>,
-    /// The standing findings, and those that ended since the last report.
+    /// The open findings, and those that ended since the last report.
     pub findings: Vec<Finding>,
     /// What has been tallied since the last report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -18,7 +18,8 @@ use crate::threads::lock;
 pub const CONFIG_RELOAD: Metric = Metric {
     name: "gpuledger_config_last_reload_successful",
     labels: &[],
-    help: "0 if the last attempt to reload the configuration failed, so that an older one is in force, and otherwise 1. Both programs export this.",
+    help: "0 if the last attempt to reload the configuration failed, so that an older one is in force, \
+           and otherwise 1. Both programs export this.",
 };
 
 /// Changes that the command line makes to every configuration that is loaded.
@@ -97,7 +98,8 @@ impl LiveConfig {
             return;
         };
         let loaded = ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
-            // A truncated file is most likely still being written, and accepting it would empty every open month's bill.
+            // A truncated file is most likely still being written, and accepting it would empty every open month's
+            // bill.
             match Config::loss_between(&self.get().text, &file.text) {
                 Some(loss) => Err(format!("{} {loss}", path.display())),
                 None => Ok(file),
