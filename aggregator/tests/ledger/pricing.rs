@@ -193,12 +193,15 @@ fn a_mistake_in_the_terms_is_an_error_with_its_line() {
     for (config, expected) in [
         (tenant("a", "discount = 10"), "line 4: \"10\" is not a percentage"),
         (tenant("a", "discount = '101%'"), "line 4"),
-        (format!("currency = 'JPY'\n{}", tenant("a", "budget = '10.50'")), "line 5: 10.5 is no sum of JPY"),
+        (format!("currency = 'JPY'\n{}", tenant("a", "budget = '10.50'")), "line 5: 10.5 is not a sum of JPY"),
         (reservation("nobody", 1.0, ""), "line 1: this reservation is for \"nobody\""),
         (tenant("a", "") + &reservation("a", 0.0, ""), "gpus is a number above 0"),
         (tenant("a", "") + "[[reservation]]\ntenant = 'a'\ngpus = 1\nper_gpu_hour = 1", "needs `from`"),
         ("[billing]\nidle = 'fixed'".to_owned(), "needs idle_shares"),
-        ("[billing]\nidle = 'fixed'\nidle_shares = { b = 1 }".to_owned(), "\"b\", which is no [[tenant]]"),
+        (
+            "[billing]\nidle = 'fixed'\nidle_shares = { b = 1 }".to_owned(),
+            "\"b\", which is not a configured [[tenant]]",
+        ),
         (flat_rate("1") + "recover_per_month = 5", "or else recover_per_month"),
     ] {
         let error = Config::parse(&config).unwrap_err().to_string();
