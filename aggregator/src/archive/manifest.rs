@@ -1,5 +1,7 @@
-//! What a snapshot consists of. Archives keep this JSON, so a change that an older reader would misread needs a new
-//! version, here and in the Spark job.
+//! The manifest, which lists the files of a snapshot.
+//!
+//! Archives keep this JSON, so a change that an older reader would misread needs a new format version, here and in the
+//! Spark job.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::ArchiveError;
 use crate::store::{Column, LedgerFacts, Partition};
 
+/// The version of the format that this program writes, and the newest that it reads.
 pub const FORMAT_VERSION: u64 = 1;
 
+/// The description of one snapshot of one aggregator's ledger.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub aggregator: String,
-    /// From 1, for each aggregator.
+    /// Each aggregator numbers its snapshots from 1.
     pub snapshot: u64,
     pub taken_ms: i64,
     /// The keys of the configuration that decide a bill, as TOML.
@@ -23,15 +27,17 @@ pub struct Manifest {
     pub tables: BTreeMap<String, Table>,
 }
 
+/// One table of the ledger in a snapshot.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Table {
     pub columns: Vec<Column>,
-    pub files: Vec<File>,
+    pub files: Vec<PartitionFile>,
 }
 
+/// The Parquet file that holds one partition of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct File {
-    /// Within the aggregator's folder.
+pub struct PartitionFile {
+    /// The path is relative to the aggregator's prefix.
     pub path: String,
     pub bytes: u64,
     pub sha256: String,
@@ -39,37 +45,41 @@ pub struct File {
     pub partition: Partition,
 }
 
-/// The first line of the stored form. The rest is the manifest.
+/// The first line of a stored manifest. The body follows it.
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct Header {
+    /// The version of the format.
     gpuledger_archive: u64,
-    /// Of the rest.
+    /// The hash of the body.
     #[serde(default)]
     sha256: String,
 }
 
 impl Manifest {
-    pub fn files(&self) -> impl Iterator<Item = &File> {
+    /// Returns the files of all tables.
+    pub fn files(&self) -> impl Iterator<Item = &PartitionFile> {
         self.tables.values().flat_map(|table| &table.files)
     }
 
     pub(super) fn encode(&self) -> serde_json::Result<Vec<u8>> {
-        let rest = serde_json::to_string(self)? + "\n";
-        let head = Head { gpuledger_archive: FORMAT_VERSION, sha256: Digest::of(rest.as_bytes()).to_string() };
-        Ok(format!("{}\n{rest}", serde_json::to_string(&head)?).into_bytes())
+        let body = serde_json::to_string(self)? + "\n";
+        let header = Header { gpuledger_archive: FORMAT_VERSION, sha256: Digest::of(body.as_bytes()).to_string() };
+        Ok(format!("{}\n{body}", serde_json::to_string(&header)?).into_bytes())
     }
 
-    pub(super) fn decode(bytes: &[u8], place: &str) -> Result<Manifest, ArchiveError> {
-        let damaged = |cause: String| ArchiveError::Damaged { place: place.to_owned(), cause };
-        let (head, rest) =
-            bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |at| at + 1));
-        let head: Head = serde_json::from_slice(head).map_err(|error| damaged(error.to_string()))?;
-        if head.gpuledger_archive > FORMAT_VERSION {
-            return Err(ArchiveError::Newer { place: place.to_owned(), found: head.gpuledger_archive });
+    /// Checks the version and the hash, and parses the body. `path` names the file in an error.
+    pub(super) fn decode(bytes: &[u8], path: &str) -> Result<Manifest, ArchiveError> {
+        let damaged = |cause: String| ArchiveError::Damaged { path: path.to_owned(), cause };
+        let body_start = bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |newline| newline + 1);
+        let (header, body) = bytes.split_at(body_start);
+
+        let header: Header = serde_json::from_slice(header).map_err(|error| damaged(error.to_string()))?;
+        if header.gpuledger_archive > FORMAT_VERSION {
+            return Err(ArchiveError::NewerFormat { path: path.to_owned(), found: header.gpuledger_archive });
         }
-        if Digest::of(rest).to_string() != head.sha256 {
+        if Digest::of(body).to_string() != header.sha256 {
             return Err(damaged("it does not match its SHA-256".to_owned()));
         }
-        serde_json::from_slice(rest).map_err(|error| damaged(error.to_string()))
+        serde_json::from_slice(body).map_err(|error| damaged(error.to_string()))
     }
 }

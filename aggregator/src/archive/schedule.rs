@@ -13,110 +13,136 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::sync::watch;
 
-use super::{ArchiveError, Place, Shelf, Written, write};
+use super::{ArchiveError, ArchivePrefix, Storage, WrittenSnapshot, write};
 use crate::ipc::{ScratchFolder, scratch};
 use crate::metrics::{ARCHIVE_FAILURES, ARCHIVED};
 use crate::store::Store;
 
-/// After a failure, unless `archive.every` is shorter.
-const RETRY: Duration = Duration::from_secs(300);
-/// How often the configuration is looked at, since it may be reloaded.
-const TICK: Duration = Duration::from_millis(500);
+/// The wait after a failure, unless `archive.every` is shorter.
+const RETRY_INTERVAL: Duration = Duration::from_secs(300);
+/// The configuration is looked at this often, since it may be reloaded.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Stops when it is dropped. A snapshot in hand is given up, and the one before it stands.
+/// The thread that takes the snapshots. Dropping this stops it. A snapshot in progress is then abandoned, and the one
+/// before it remains the last.
 pub struct Schedule {
-    pub outcomes: Arc<Outcomes>,
+    // rename: metrics
+    pub outcomes: Arc<ArchiveMetrics>,
     stop: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
 }
 
+/// The results of the scheduled snapshots, for `/metrics`.
 #[derive(Debug)]
-pub struct Outcomes {
+pub struct ArchiveMetrics {
     config: Arc<LiveConfig>,
-    /// 0 until there is a snapshot.
+    /// The time of the last snapshot, which is 0 until there is one.
     taken_ms: AtomicI64,
     failures: AtomicU64,
 }
 
 impl Schedule {
+    /// Starts the thread. It takes its first snapshot at once, and stays idle while no archive is configured.
     pub fn start(store: Arc<Store>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcomes = Arc::new(Outcomes { config, taken_ms: 0.into(), failures: 0.into() });
-        let ((stop, stopped), own) = (watch::channel(false), outcomes.clone());
+        let metrics = Arc::new(ArchiveMetrics { config, taken_ms: 0.into(), failures: 0.into() });
+        let (stop, stopped) = watch::channel(false);
+
+        let thread_metrics = metrics.clone();
         let thread = thread::Builder::new().name("archive".to_owned()).spawn(move || {
             runtime.block_on(async {
-                let mut signal = stopped.clone();
+                let mut stop_signal = stopped.clone();
                 tokio::select! {
-                    () = keep_archiving(&store, &data_dir, &own, &stopped) => {}
-                    _ = signal.changed() => {}
+                    () = run(&store, &data_dir, &thread_metrics, &stopped) => {}
+                    _ = stop_signal.changed() => {}
                 }
             });
-            // A request to a server that hangs must not hold up the stop.
+            // A name lookup or a file system that hangs must not hold up the stop.
             runtime.shutdown_background();
         })?;
-        Ok(Schedule { outcomes, stop, thread: Some(thread) })
+        Ok(Schedule { outcomes: metrics, stop, thread: Some(thread) })
     }
 }
 
 impl Drop for Schedule {
     fn drop(&mut self) {
         self.stop.send_replace(true);
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("the thread that archives had failed");
+        if let Some(thread) = self.thread.take()
+            && thread.join().is_err()
+        {
+            tracing::error!("the thread that writes the archive had panicked");
         }
     }
 }
 
-async fn keep_archiving(store: &Store, data_dir: &Path, outcomes: &Outcomes, stopped: &watch::Receiver<bool>) {
-    // When the last attempt ended, and the most that may pass until the next.
-    let mut last: Option<(Instant, Duration)> = None;
+/// The last attempt at a snapshot.
+struct Attempt {
+    ended: Instant,
+    has_failed: bool,
+}
+
+impl Attempt {
+    fn is_next_due(&self, every: Duration) -> bool {
+        let wait = if self.has_failed { every.min(RETRY_INTERVAL) } else { every };
+        self.ended.elapsed() >= wait
+    }
+}
+
+async fn run(store: &Store, data_dir: &Path, metrics: &ArchiveMetrics, stopped: &watch::Receiver<bool>) {
+    let mut last_attempt: Option<Attempt> = None;
     loop {
-        let file = outcomes.config.get();
-        let is_due = last.is_none_or(|(ended, most)| ended.elapsed() >= most.min(file.config.archive.every));
-        if let Some(location) = file.config.archive.location.as_ref().filter(|_| is_due) {
-            let most = match snapshot(store, data_dir, location, &file, &|| *stopped.borrow()).await {
-                Ok(Written { manifest, new_files, not_pruned, .. }) => {
-                    outcomes.taken_ms.store(manifest.taken_ms, Ordering::Relaxed);
+        let file = metrics.config.get();
+        if let Some(location) = &file.config.archive.location
+            && last_attempt.as_ref().is_none_or(|attempt| attempt.is_next_due(file.config.archive.every))
+        {
+            let result = take_snapshot(store, data_dir, location, &file, &|| *stopped.borrow()).await;
+            match &result {
+                Ok(WrittenSnapshot { manifest, new_files, prune_error, .. }) => {
+                    metrics.taken_ms.store(manifest.taken_ms, Ordering::Relaxed);
                     tracing::info!("archived snapshot {} in {location}, with {new_files} new files", manifest.snapshot);
-                    not_pruned.into_iter().for_each(|error| tracing::warn!("older snapshots stay for now: {error}"));
-                    Duration::MAX
+                    if let Some(error) = prune_error {
+                        tracing::warn!("older snapshots stay for now: {error}");
+                    }
                 }
                 Err(_) if *stopped.borrow() => return,
                 Err(error) => {
-                    outcomes.failures.fetch_add(1, Ordering::Relaxed);
+                    metrics.failures.fetch_add(1, Ordering::Relaxed);
                     tracing::error!("the ledger was not archived in {location}: {error}");
-                    RETRY
                 }
-            };
-            last = Some((Instant::now(), most));
+            }
+            last_attempt = Some(Attempt { ended: Instant::now(), has_failed: result.is_err() });
         }
-        tokio::time::sleep(TICK).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn snapshot(
+async fn take_snapshot(
     store: &Store,
     data_dir: &Path,
     location: &Location,
     file: &ConfigFile,
     is_stopped: &dyn Fn() -> bool,
-) -> Result<Written, ArchiveError> {
+) -> Result<WrittenSnapshot, ArchiveError> {
     let config = &file.config;
-    let shelf = Shelf { name: Shelf::name_in(config)?, place: Place::open(location, &config.archive, true)? };
+    let name = ArchivePrefix::configured_name(config)?;
+    let prefix = ArchivePrefix { name, storage: Storage::open(location, &config.archive, true).await? };
     let export = |order| {
         let fill = |path: &Path| store.export(path, &order, config, SystemTime::now().into(), is_stopped);
         let (name, export) = scratch::write_folder(data_dir, fill)?;
         Ok((ScratchFolder::new(data_dir, &name), export))
     };
-    write(&shelf, file, false, export).await
+    write(&prefix, file, false, export).await
 }
 
-impl Collector for Outcomes {
+impl Collector for ArchiveMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let taken_ms = Some(self.taken_ms.load(Ordering::Relaxed)).filter(|&own| own > 0);
-        ARCHIVED.encode(&mut encoder, taken_ms.map(|own| ([""; 0], own as f64 / 1e3)))?;
-        let failures =
-            self.config.get().config.archive.location.is_some().then(|| self.failures.load(Ordering::Relaxed));
-        ARCHIVE_FAILURES.encode(&mut encoder, failures.map(|own| ([""; 0], own as f64)))
+        const NO_LABELS: [&str; 0] = [];
+
+        let taken_ms = self.taken_ms.load(Ordering::Relaxed);
+        ARCHIVED.encode(&mut encoder, (taken_ms > 0).then_some((NO_LABELS, taken_ms as f64 / 1e3)))?;
+
+        let has_archive = self.config.get().config.archive.location.is_some();
+        let failures = self.failures.load(Ordering::Relaxed);
+        ARCHIVE_FAILURES.encode(&mut encoder, has_archive.then_some((NO_LABELS, failures as f64)))
     }
 }

@@ -1,81 +1,102 @@
-//! Takes a snapshot. Only the partitions that have changed since the last one are written.
+//! Takes a snapshot. Only the partitions that have changed since the last snapshot are written.
 
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
 use gpuledger_service::config::ConfigFile;
 
-use super::manifest::{File, Table};
+use super::manifest::{PartitionFile, Table};
+use super::prefix::{manifest_path, new_file_path};
 use super::prune::prune;
-use super::shelf::{manifest_path, new_file_path};
-use super::{ArchiveError, Manifest, Shelf};
+use super::storage::Checksum;
+use super::{ArchiveError, ArchivePrefix, Manifest};
 use crate::ipc::{LedgerError, ScratchFolder};
 use crate::store::{Export, ExportOrder};
 
-pub struct Written {
+/// A snapshot that has been written, with the amount that it added to the archive.
+pub struct WrittenSnapshot {
     pub manifest: Manifest,
     pub new_files: usize,
     pub new_bytes: u64,
-    /// The snapshot stands even if older ones could not be removed.
-    pub not_pruned: Option<ArchiveError>,
+    /// The reason why older snapshots could not be removed. The new snapshot is valid all the same.
+    pub prune_error: Option<ArchiveError>,
 }
 
-/// With `replace` it relies on nothing that is there: every file is written, and any ledger may follow any other.
+/// Writes the next snapshot under `prefix`, and prunes the old ones. `export` writes the changed partitions locally.
+///
+/// With `replace`, nothing in the archive is relied on: every file is written, and the ledger need not continue the
+/// one in the last snapshot.
 pub async fn write(
-    shelf: &Shelf,
+    prefix: &ArchivePrefix,
     config: &ConfigFile,
     replace: bool,
     export: impl FnOnce(ExportOrder) -> Result<(ScratchFolder, Export), LedgerError>,
-) -> Result<Written, ArchiveError> {
+) -> Result<WrittenSnapshot, ArchiveError> {
     let terms = Config::billing_keys(&config.text).map_err(|error| ArchiveError::Refused(error.to_string()))?;
-    let last = shelf.snapshots().await?.last().copied();
-    let previous = match last {
+    let last_snapshot = prefix.snapshots().await?.last().copied();
+    let previous = match last_snapshot {
         None => None,
-        Some(last) => match shelf.manifest(last).await {
+        Some(snapshot) => match prefix.manifest(snapshot).await {
             Ok(_) | Err(ArchiveError::Damaged { .. }) if replace => None,
-            read => Some(read?),
+            manifest => Some(manifest?),
         },
     };
-    // A file that has gone missing or been cut short is written again.
-    let sizes = shelf.place.list(&shelf.path("")).await?;
-    let intact = previous.iter().flat_map(Manifest::files).filter(|own| sizes.get(&own.path) == Some(&own.bytes));
-    let intact: BTreeMap<String, &File> = intact.map(|own| (own.partition.digest.clone(), own)).collect();
-    let follows = previous.as_ref().map(|own| own.ledger.marks.clone());
-    let (scratch, export) = export(ExportOrder { follows, archived: intact.keys().cloned().collect() })?;
 
-    let (snapshot, mut new_files, mut new_bytes) = (last.unwrap_or(0).saturating_add(1), 0, 0);
+    let reusable = reusable_files(prefix, previous.as_ref()).await?;
+    let follows = previous.as_ref().map(|manifest| manifest.ledger.marks.clone());
+    let (scratch, export) = export(ExportOrder { follows, archived: reusable.keys().cloned().collect() })?;
+
+    let snapshot = last_snapshot.unwrap_or(0).saturating_add(1);
+    let mut new_files = 0;
+    let mut new_bytes = 0;
     let mut tables = BTreeMap::new();
     for (name, table) in export.tables {
         let mut files = Vec::new();
         for partition in table.partitions {
-            if let Some(&file) = intact.get(&partition.digest) {
+            if let Some(&file) = reusable.get(&partition.digest) {
                 files.push(file.clone());
                 continue;
             }
-            let (from, path) = (partition.file_in(scratch.path()), new_file_path(&name, &partition, snapshot));
-            let (bytes, sha256) = shelf.place.upload(&from, &shelf.path(&path)).await?;
-            // This frees the room early, and shows that the folder is still in use.
-            let _ = std::fs::remove_file(from);
-            (new_files, new_bytes) = (new_files + 1, new_bytes + bytes);
-            files.push(File { path, bytes, sha256, partition });
+            let source = partition.file_in(scratch.path());
+            let path = new_file_path(&name, &partition, snapshot);
+            let Checksum { bytes, sha256 } = prefix.storage.upload(&source, &prefix.path(&path)).await?;
+            // Removing the file frees its space early, and keeps the scratch folder from looking stale.
+            let _ = std::fs::remove_file(source);
+            new_files += 1;
+            new_bytes += bytes;
+            files.push(PartitionFile { path, bytes, sha256, partition });
         }
         tables.insert(name, Table { columns: table.columns, files });
     }
-    let aggregator = shelf.name.to_string();
+
+    let aggregator = prefix.name.to_string();
     let manifest = Manifest { aggregator, snapshot, taken_ms: export.taken.0, terms, ledger: export.facts, tables };
-    commit(shelf, &manifest).await?;
-    let not_pruned = prune(shelf, &manifest, config.config.archive.keep).await.err();
-    Ok(Written { manifest, new_files, new_bytes, not_pruned })
+    commit(prefix, &manifest).await?;
+    let prune_error = prune(prefix, &manifest, config.config.archive.keep).await.err();
+    Ok(WrittenSnapshot { manifest, new_files, new_bytes, prune_error })
 }
 
-async fn commit(shelf: &Shelf, manifest: &Manifest) -> Result<(), ArchiveError> {
+/// Returns the files of the previous snapshot by the digest of their partition. A file that is missing or has the
+/// wrong size is left out, so that it is written again.
+async fn reusable_files<'a>(
+    prefix: &ArchivePrefix,
+    previous: Option<&'a Manifest>,
+) -> Result<BTreeMap<String, &'a PartitionFile>, ArchiveError> {
+    let sizes = prefix.storage.list(&prefix.path("")).await?;
+    let Some(previous) = previous else { return Ok(BTreeMap::new()) };
+    let intact = previous.files().filter(|file| sizes.get(&file.path) == Some(&file.bytes));
+    Ok(intact.map(|file| (file.partition.digest.clone(), file)).collect())
+}
+
+/// Writes the manifest, which makes the snapshot visible, unless another writer has taken its number.
+async fn commit(prefix: &ArchivePrefix, manifest: &Manifest) -> Result<(), ArchiveError> {
     let content = manifest.encode().map_err(|error| ArchiveError::Refused(error.to_string()))?;
-    // The number would be free again if another writer's snapshot had come and been pruned.
-    let overtaken = shelf.snapshots().await?.last() >= Some(&manifest.snapshot);
-    if overtaken || !shelf.place.create(&shelf.path(&manifest_path(manifest.snapshot)), content).await? {
+    // The number would be free again if another writer's snapshot had been written and pruned in the meantime.
+    let is_overtaken = prefix.snapshots().await?.last() >= Some(&manifest.snapshot);
+    if is_overtaken || !prefix.storage.create(&prefix.path(&manifest_path(manifest.snapshot)), content).await? {
         return Err(ArchiveError::Refused(format!(
-            "another writer has made snapshot {} of {} meanwhile, and that one stands; try again",
-            manifest.snapshot, shelf.name
+            "another writer has made snapshot {} of {} in the meantime, and that one is kept; try again",
+            manifest.snapshot, prefix.name
         )));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `gpuledger archive`
+//! `gpuledger archive`, which writes, lists and checks snapshots of the ledger.
 
 use anyhow::{Context, ensure};
 use gpuledger_model::config::{AggregatorName, Config, Location};
@@ -9,40 +9,44 @@ use gpuledger_service::config::ConfigFile;
 use serde::Serialize;
 
 use super::{Common, Listing, say};
-use crate::archive::{self, Manifest, Place, Shelf, Written};
+use crate::archive::{self, ArchivePrefix, Manifest, Storage, WrittenSnapshot};
 
+/// The subcommands of `gpuledger archive`.
 #[derive(clap::Subcommand)]
 pub enum ArchiveCommand {
-    /// Take a snapshot; only what has changed since the last one is written
+    /// Take a snapshot of the ledger; only what has changed since the last snapshot is written
     Write {
         #[command(flatten)]
         target: Target,
-        /// Write every file anew, even if the archive is damaged or has what this ledger lacks
+        /// Write every file again, even if the archive is damaged or has data that this ledger lacks
         #[arg(long)]
         replace: bool,
     },
-    /// List the snapshots of every aggregator, or of one
+    /// List the snapshots of every aggregator, or of the one that --name gives
     List {
         #[command(flatten)]
         target: Target,
+        /// Print the list in this format
         #[arg(long, value_enum, default_value_t)]
         format: Listing,
     },
-    /// Read all of each aggregator's last snapshot; fails if a file is missing or damaged
+    /// Read every file of each aggregator's last snapshot, and fail if one is missing or damaged
     Check(Target),
 }
 
+/// The archive that a subcommand works on, and the aggregator within it.
 #[derive(clap::Args)]
 pub struct Target {
-    /// A folder, or s3://BUCKET/PREFIX [default: archive.location]
+    /// The archive, which is a folder or s3://BUCKET/PREFIX [default: archive.location]
     location: Option<Location>,
-    /// The aggregator's name in the archive [default for writing: archive.name, else the cluster]
+    /// The aggregator's name in the archive [default for writing: archive.name, or else the cluster's name]
     #[arg(long)]
     name: Option<AggregatorName>,
 }
 
+/// One row of `gpuledger archive list`, which is also its JSON form.
 #[derive(Serialize)]
-struct Listed {
+struct SnapshotSummary {
     aggregator: String,
     snapshot: u64,
     taken: String,
@@ -51,16 +55,27 @@ struct Listed {
     bytes: u64,
 }
 
-impl Listed {
-    fn of(shelf: &Shelf, manifest: &Manifest) -> Listed {
-        Listed {
-            aggregator: shelf.name.to_string(),
+impl SnapshotSummary {
+    fn new(prefix: &ArchivePrefix, manifest: &Manifest) -> SnapshotSummary {
+        SnapshotSummary {
+            aggregator: prefix.name.to_string(),
             snapshot: manifest.snapshot,
             taken: Timestamp(manifest.taken_ms).floor(1_000).to_string(),
             files: manifest.files().count(),
-            rows: manifest.files().map(|own| own.partition.rows).sum(),
-            bytes: manifest.files().map(|own| own.bytes).sum(),
+            rows: manifest.files().map(|file| file.partition.rows).sum(),
+            bytes: manifest.files().map(|file| file.bytes).sum(),
         }
+    }
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.aggregator.clone(),
+            self.snapshot.to_string(),
+            self.taken.clone(),
+            self.files.to_string(),
+            self.rows.to_string(),
+            mib(self.bytes),
+        ]
     }
 }
 
@@ -68,107 +83,118 @@ fn mib(bytes: u64) -> String {
     format!("{:.1}", bytes as f64 / f64::from(1 << 20))
 }
 
-pub(super) fn open(location: Option<&Location>, config: &Config, create: bool) -> anyhow::Result<Place> {
-    let location = location.or(config.archive.location.as_ref());
-    let location =
-        location.context("name the archive, here or as archive.location: a folder, or s3://BUCKET/PREFIX")?;
-    Ok(Place::open(location, &config.archive, create)?)
+/// Opens the archive at `location`, or else the one that the configuration names.
+pub(super) async fn open(location: Option<&Location>, config: &Config, create: bool) -> anyhow::Result<Storage> {
+    let location = location
+        .or(config.archive.location.as_ref())
+        .context("name the archive, here or as archive.location: a folder, or s3://BUCKET/PREFIX")?;
+    Ok(Storage::open(location, &config.archive, create).await?)
 }
 
-/// All of them, or the one of that name. There is at least one.
-pub(super) async fn shelves(place: &Place, name: Option<&AggregatorName>) -> anyhow::Result<Vec<Shelf>> {
-    let mut all = Shelf::all(place).await?;
-    ensure!(!all.is_empty(), "{} holds no snapshot; `gpuledger archive write` makes one", place.location);
+/// Returns the prefixes of all aggregators, or the one called `name`. It fails if that leaves none.
+pub(super) async fn prefixes(storage: &Storage, name: Option<&AggregatorName>) -> anyhow::Result<Vec<ArchivePrefix>> {
+    let location = &storage.location;
+    let mut prefixes = ArchivePrefix::list(storage).await?;
+    ensure!(!prefixes.is_empty(), "{location} holds no snapshot; `gpuledger archive write` makes one");
     if let Some(name) = name {
-        let others = in_words(all.iter().map(|own| own.name.to_string()));
-        all.retain(|own| own.name == *name);
-        ensure!(!all.is_empty(), "{} has no aggregator {name}, but {others}; choose with --name", place.location);
+        let others = in_words(prefixes.iter().map(|prefix| prefix.name.to_string()));
+        prefixes.retain(|prefix| prefix.name == *name);
+        ensure!(!prefixes.is_empty(), "{location} has no aggregator {name}, but {others}; choose with --name");
     }
-    Ok(all)
+    Ok(prefixes)
 }
 
-pub(super) fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+/// Runs a command's asynchronous part on this thread.
+pub(super) fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }
 
+/// Runs one subcommand of `gpuledger archive`.
 pub fn run(common: &Common, command: ArchiveCommand) -> anyhow::Result<()> {
-    let to_read = async |target: &Target| {
-        let config = ConfigFile::load(common.config.as_deref())?.config;
-        shelves(&open(target.location.as_ref(), &config, false)?, target.name.as_ref()).await
-    };
     block_on(async {
         match command {
             ArchiveCommand::Write { target, replace } => write(common, target, replace).await,
-            ArchiveCommand::List { target, format } => list(&to_read(&target).await?, format).await,
-            ArchiveCommand::Check(target) => check(&to_read(&target).await?).await,
+            ArchiveCommand::List { target, format } => list(&open_to_read(common, &target).await?, format).await,
+            ArchiveCommand::Check(target) => check(&open_to_read(common, &target).await?).await,
         }
     })
+}
+
+async fn open_to_read(common: &Common, target: &Target) -> anyhow::Result<Vec<ArchivePrefix>> {
+    let config = ConfigFile::load(common.config.as_deref())?.config;
+    let storage = open(target.location.as_ref(), &config, false).await?;
+    prefixes(&storage, target.name.as_ref()).await
 }
 
 async fn write(common: &Common, target: Target, replace: bool) -> anyhow::Result<()> {
     let ledger = common.existing_ledger()?;
     let config = ledger.config.clone();
-    let name = target.name.map_or_else(|| Shelf::name_in(&config.config), Ok)?;
-    let shelf = Shelf { place: open(target.location.as_ref(), &config.config, true)?, name };
-    // The ledger is let go before the upload begins.
-    let written = archive::write(&shelf, &config, replace, move |order| ledger.export(order)).await;
-    archive::modes::hand_over(&shelf, &common.data_dir())?;
-    let Written { manifest, new_files, new_bytes, not_pruned } = written?;
-    not_pruned.into_iter().for_each(|error| eprintln!("warning: older snapshots stay for now: {error}"));
-    let Listed { aggregator, snapshot, files, rows, bytes, .. } = Listed::of(&shelf, &manifest);
+    let name = match target.name {
+        Some(name) => name,
+        None => ArchivePrefix::configured_name(&config.config)?,
+    };
+    let prefix = ArchivePrefix { storage: open(target.location.as_ref(), &config.config, true).await?, name };
+
+    // The closure owns the ledger, so the ledger is closed before the upload begins.
+    let written = archive::write(&prefix, &config, replace, move |order| ledger.export(order)).await;
+    archive::give_to_ledger_owner(&prefix, &common.data_dir())?;
+    let WrittenSnapshot { manifest, new_files, new_bytes, prune_error } = written?;
+    if let Some(error) = prune_error {
+        eprintln!("warning: older snapshots stay for now: {error}");
+    }
+
+    let SnapshotSummary { aggregator, snapshot, files, rows, bytes, .. } = SnapshotSummary::new(&prefix, &manifest);
     say(&format!(
-        "Wrote snapshot {snapshot} of {aggregator} to {}: {rows} rows in {files} files of {} MiB. New: {new_files} files of {} MiB.",
-        shelf.place.location,
+        "Wrote snapshot {snapshot} of {aggregator} to {}: {rows} rows in {files} files of {} MiB. \
+         New: {new_files} files of {} MiB.",
+        prefix.storage.location,
         mib(bytes),
         mib(new_bytes)
     ))
 }
 
-async fn list(shelves: &[Shelf], format: Listing) -> anyhow::Result<()> {
-    let (mut all, mut unread) = (Vec::new(), 0);
-    for shelf in shelves {
-        for snapshot in shelf.snapshots().await? {
-            match shelf.manifest(snapshot).await {
-                Ok(manifest) => all.push(Listed::of(shelf, &manifest)),
+async fn list(prefixes: &[ArchivePrefix], format: Listing) -> anyhow::Result<()> {
+    let mut summaries = Vec::new();
+    let mut unreadable = 0;
+    for prefix in prefixes {
+        for snapshot in prefix.snapshots().await? {
+            match prefix.manifest(snapshot).await {
+                Ok(manifest) => summaries.push(SnapshotSummary::new(prefix, &manifest)),
                 Err(error) => {
                     eprintln!("{}", printable(&error.to_string()));
-                    unread += 1;
+                    unreadable += 1;
                 }
             }
         }
     }
-    format.print(&all, || {
+
+    format.print(&summaries, || {
         let header = ["Aggregator", "Snapshot", "Taken", "Files", "Rows", "MiB"].map(String::from).into();
-        let row = |Listed { aggregator, snapshot, taken, files, rows, bytes }: &Listed| {
-            vec![
-                aggregator.clone(),
-                snapshot.to_string(),
-                taken.clone(),
-                files.to_string(),
-                rows.to_string(),
-                mib(*bytes),
-            ]
-        };
-        layout(header, all.iter().map(row).collect(), [1, 3, 4, 5])
+        layout(header, summaries.iter().map(SnapshotSummary::cells).collect(), [1, 3, 4, 5])
     })?;
-    ensure!(unread == 0, "{unread} snapshots cannot be read");
+    ensure!(unreadable == 0, "{unreadable} snapshots cannot be read");
     Ok(())
 }
 
-async fn check(shelves: &[Shelf]) -> anyhow::Result<()> {
-    let mut count = 0;
-    for shelf in shelves {
-        let Some(&snapshot) = shelf.snapshots().await?.last() else { continue };
-        let faults = match shelf.manifest(snapshot).await {
-            Ok(manifest) => shelf.faults(&manifest).await,
+async fn check(prefixes: &[ArchivePrefix]) -> anyhow::Result<()> {
+    let mut fault_count = 0;
+    for prefix in prefixes {
+        let Some(&snapshot) = prefix.snapshots().await?.last() else { continue };
+        let faults = match prefix.manifest(snapshot).await {
+            Ok(manifest) => prefix.check_files(&manifest).await,
             Err(error) => vec![error],
         };
-        faults.iter().try_for_each(|fault| say(&format!("Fault: {}", printable(&fault.to_string()))))?;
-        if faults.is_empty() {
-            say(&format!("Snapshot {snapshot} of {} is whole.", shelf.name))?;
+        for fault in &faults {
+            say(&format!("Fault: {}", printable(&fault.to_string())))?;
         }
-        count += faults.len();
+        if faults.is_empty() {
+            say(&format!("Snapshot {snapshot} of {} is intact.", prefix.name))?;
+        }
+        fault_count += faults.len();
     }
-    ensure!(count == 0, "the archive has {count} faults; `gpuledger archive write --replace` writes a ledger anew");
+    ensure!(
+        fault_count == 0,
+        "the archive has {fault_count} faults; `gpuledger archive write --replace` writes every file again"
+    );
     Ok(())
 }

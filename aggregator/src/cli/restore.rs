@@ -67,8 +67,8 @@ pub fn run(common: &Common, RestoreArgs { source, name, snapshot, revoke_tokens 
     }
     let config = ConfigFile::load(common.config.as_deref())?.config;
     archive::block_on(async {
-        let place = archive::open(source.as_ref(), &config, false)?;
-        let shelves = archive::shelves(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
+        let place = archive::open(source.as_ref(), &config, false).await?;
+        let shelves = archive::prefixes(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
         let names = in_words(shelves.iter().map(|own| own.name.to_string()));
         ensure!(shelves.len() == 1, "{} has the aggregators {names}; choose with --name", place.location);
         let (shelf, kept) = (&shelves[0], shelves[0].snapshots().await?);

@@ -1,10 +1,10 @@
-//! Snapshots in a folder: whole or absent, written only where they differ, and never in the place of another ledger's.
+//! Snapshots in a folder are complete or absent, are written only where they differ, and never replace another ledger's.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuledger::archive::{Place, Shelf, write};
+use gpuledger::archive::{ArchivePrefix, Storage, write};
 use gpuledger::ipc::{DataFolder, Ledger};
 use gpuledger_model::config::{Config, Location};
 use gpuledger_service::config::ConfigFile;
@@ -13,24 +13,26 @@ use serde_json::Value;
 use crate::commands::Books;
 use crate::support::*;
 
-pub fn two_months(more: &str) -> Books {
+/// Makes a ledger with usage in October and November 2025. `settings` has further lines for its configuration.
+pub fn two_months(settings: &str) -> Books {
     let spans = [exclusive("H100#1", "a", "2025-10-10 12:00", 90), exclusive("H100#1", "b", "2025-11-03 00:00", 60)];
-    Books::new(&format!("{LENIENT}{}{more}", flat_rate("2")), spans)
+    Books::new(&format!("{LENIENT}{}{settings}", flat_rate("2")), spans)
 }
 
 fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|own| own.unwrap().path());
-    entries.flat_map(|own| if own.is_dir() { files_under(&own) } else { [own].into() }).collect()
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { [path].into() }).collect()
 }
 
-/// Those in the archive `a` whose path has `part` in it.
+/// Returns the files in the archive `a` whose path contains `part`.
 pub fn files(books: &Books, part: &str) -> BTreeSet<PathBuf> {
-    files_under(&books.path("a")).into_iter().filter(|own| own.to_string_lossy().contains(part)).collect()
+    files_under(&books.path("a")).into_iter().filter(|path| path.to_string_lossy().contains(part)).collect()
 }
 
+/// Returns the aggregator and the number of each snapshot in the archive `a`.
 fn snapshots(books: &Books) -> Vec<String> {
-    let shown = |own: &Value| format!("{} {}", own["aggregator"].as_str().unwrap(), own["snapshot"]);
-    books.json("archive list a").as_array().unwrap().iter().map(shown).collect()
+    let describe = |row: &Value| format!("{} {}", row["aggregator"].as_str().unwrap(), row["snapshot"]);
+    books.json("archive list a").as_array().unwrap().iter().map(describe).collect()
 }
 
 #[test]
@@ -46,9 +48,9 @@ fn only_what_has_changed_is_written_again() {
     let count = |period: &str| files(&books, &format!("/tables/usage_quarter/period={period}/")).len();
     assert_eq!([count("2025-10"), count("2025-11")], [1, 2]);
     assert_eq!(snapshots(&books), ["default 1", "default 2", "default 3"]);
-    books.says("archive check a", "Snapshot 3 of default is whole");
+    books.says("archive check a", "Snapshot 3 of default is intact");
     assert!(
-        !fs::read_dir(books.path("")).unwrap().any(|own| own.unwrap().path().to_string_lossy().contains("scratch"))
+        !fs::read_dir(books.path("")).unwrap().any(|entry| entry.unwrap().path().to_string_lossy().contains("scratch"))
     );
 }
 
@@ -57,18 +59,16 @@ fn a_write_that_fails_halfway_shows_nothing_and_the_next_clears_up_after_it() {
     let books = two_months("[archive]\nkeep = '0s'");
     books.run("archive write a");
     deliver_late(&books.store(), [exclusive("H100#1", "b", "2025-12-04 00:00", 60)]);
-    let [obstacle, foreign] = ["usage_quarter/period=2025-12", "usage/1-mine.parquet"]
-        .map(|own| books.path(&format!("a/aggregator=default/tables/{own}")));
-    [&obstacle, &foreign].iter().for_each(|own| fs::write(own, "").unwrap());
+    let obstacle = books.path("a/aggregator=default/tables/usage_quarter/period=2025-12");
+    let foreign = books.path("a/aggregator=default/tables/usage/1-mine.parquet");
+    fs::write(&obstacle, "").unwrap();
+    fs::write(&foreign, "").unwrap();
     books.refuses("archive write a", "cannot write a/aggregator=default/tables/usage_quarter/period=2025-12/");
-    // As a writer that is killed leaves one.
-    fs::write(
-        format!("{}#1", files(&books, "/0000000002-").pop_first().unwrap().display())
-            .replace("/0000000002-", "/0000000001-"),
-        "",
-    )
-    .unwrap();
-    let strays = &files(&books, "/0000000002-") | &files(&books, "#1");
+
+    // A writer that is killed leaves an unfinished file like this one.
+    let written = files(&books, "/0000000002-").pop_first().unwrap();
+    fs::write(format!("{}#1", written.display()).replace("/0000000002-", "/0000000001-"), "").unwrap();
+    let orphans = &files(&books, "/0000000002-") | &files(&books, "#1");
     assert_eq!(snapshots(&books), ["default 1"]);
     books.run("archive check a");
 
@@ -76,34 +76,38 @@ fn a_write_that_fails_halfway_shows_nothing_and_the_next_clears_up_after_it() {
     books.run("archive write a");
     books.run("archive check a");
     assert_eq!(snapshots(&books), ["default 2"]);
-    assert!(strays.iter().all(|own| !own.exists()) && foreign.exists());
+    assert!(orphans.iter().all(|path| !path.exists()) && foreign.exists());
     assert_eq!(books.json("archive list a")[0]["files"], files(&books, ".parquet").len() - 1);
 }
 
 #[test]
-fn of_two_writers_at_once_the_first_to_finish_stands() {
+fn of_two_writers_at_once_the_first_to_finish_wins() {
     let books = two_months("");
-    let (config, location) = (ConfigFile::default(), Location::Folder(books.path("a")));
-    let place = Place::open(&location, &config.config.archive, true).unwrap();
-    let shelf = Shelf { place, name: "default".parse().unwrap() };
-    let overtaken = write(&shelf, &config, false, |order| {
+    let config = ConfigFile::default();
+    let location = Location::Folder(books.path("a"));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let storage = runtime.block_on(Storage::open(&location, &config.config.archive, true)).unwrap();
+    let prefix = ArchivePrefix { storage, name: "default".parse().unwrap() };
+
+    let overtaken = write(&prefix, &config, false, |order| {
         books.run("archive write a");
         Ledger::open(DataFolder::existing(&books.path(""))?, Some(config.clone()), false)?.export(order)
     });
-    let refusal = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(overtaken).err().unwrap();
-    assert!(refusal.to_string().contains("another writer has made snapshot 1 of default"), "{refusal}");
-    books.says("archive check a", "Snapshot 1 of default is whole");
+    let error = runtime.block_on(overtaken).err().unwrap();
+    assert!(error.to_string().contains("another writer has made snapshot 1 of default"), "{error}");
+    books.says("archive check a", "Snapshot 1 of default is intact");
 }
 
 #[test]
-fn another_ledger_or_an_older_one_does_not_take_an_archives_place_unasked() {
+fn another_ledger_or_an_older_one_continues_an_archive_only_with_replace() {
     let books = two_months("");
     books.run("backup early.duckdb");
     books.run("close --month 2025-10");
     books.run("archive write a");
     let write = |flags: &str| format!("archive write{flags} :: {}", books.path("a").display());
 
-    let (empty, busier) = (Books::new("", []), Books::new("", [exclusive("A100", "c", "2025-10-01 00:00", 600)]));
+    let empty = Books::new("", []);
+    let busier = Books::new("", [exclusive("A100", "c", "2025-10-01 00:00", 600)]);
     empty.refuses(&write(""), "it lacks 2.500 metered GPU-hours");
     busier.refuses(&write(""), "it lacks some of the metered usage");
     fs::remove_file(empty.path("ledger.duckdb")).unwrap();
@@ -118,7 +122,7 @@ fn another_ledger_or_an_older_one_does_not_take_an_archives_place_unasked() {
 }
 
 #[test]
-fn damage_is_found_and_mended() {
+fn damage_is_found_and_repaired() {
     let books = two_months("");
     books.run("archive write a");
     let file = |table: &str| files(&books, &format!("/tables/{table}/")).pop_first().unwrap();
@@ -141,7 +145,7 @@ fn damage_is_found_and_mended() {
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("per_gpu_hour", "per_gpu_year")).unwrap();
     books.refuses("archive write a", "0000000002.jsonl is damaged");
     books.run("archive write a --replace");
-    books.says("archive check a", "Snapshot 3 of default is whole");
+    books.says("archive check a", "Snapshot 3 of default is intact");
 }
 
 #[test]
@@ -157,7 +161,7 @@ fn a_newer_format_is_refused_untouched() {
 }
 
 #[test]
-fn a_wrong_place_or_name_is_refused_with_its_cause() {
+fn a_wrong_location_or_name_is_refused_with_its_cause() {
     let books = two_months("");
     books.refuses("archive write", "name the archive");
     books.refuses("archive write a --name ../b", "cannot name an aggregator");
@@ -167,6 +171,6 @@ fn a_wrong_place_or_name_is_refused_with_its_cause() {
     books.refuses("archive check .", "holds no snapshot");
     books.write("c.toml", "cluster = 'eu west'");
     books.refuses("archive write a", "set archive.name");
-    let refusal = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
-    assert!(refusal.starts_with("line 2") && !refusal.contains("word@"), "{refusal}");
+    let error = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
+    assert!(error.starts_with("line 2") && !error.contains("word@"), "{error}");
 }

@@ -17,4 +17,5 @@ mod watched;
 pub mod web_config;
 
 pub use self::refusal::Refusal;
+pub use self::tls::provider;
 pub use self::watched::FileError;

@@ -64,8 +64,9 @@ enum Curve {
     Hybrid,
 }
 
+/// Returns the cryptography that every TLS connection uses, which is ring's.
 #[allow(deprecated, reason = "the other provider would be a second one in the program, and needs a C build")]
-pub(crate) fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

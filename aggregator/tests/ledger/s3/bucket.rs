@@ -1,6 +1,6 @@
-//! A stand-in for an S3 bucket that has Object Lock with a default retention, after Amazon's API reference.
+//! A stand-in for an S3 bucket that has Object Lock with a default retention. It follows Amazon's API reference.
 //!
-//! A write needs a checksum that fits. A delete without a version only hides the object behind a marker.
+//! A write needs a matching checksum. A delete without a version only hides the object behind a marker.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -14,21 +14,24 @@ use ring::digest::{SHA256, digest};
 
 use crate::loopback::{Loopback, fields, response};
 
+/// The contents and the settings of a bucket, which a test may read and change.
 #[derive(Default)]
 pub struct State {
     /// The current version of each key that has no delete marker.
     pub objects: BTreeMap<String, Bytes>,
     /// The key's id and the session token of each request.
     pub callers: BTreeSet<String>,
-    /// As a bucket's policy can, and as servers do that keep no versions.
+    /// Deletes fail, as they do under some bucket policies and on servers that keep no versions.
     pub refuses_deletes: bool,
 }
 
+/// A running stand-in for a bucket.
 pub struct Bucket {
     pub state: Arc<Mutex<State>>,
     pub server: Loopback,
 }
 
+/// Returns the value of a header, or an empty text if the request lacks it.
 pub fn header<'a>(request: &'a Request<Bytes>, name: &str) -> &'a str {
     request.headers().get(name).map_or("", |value| value.to_str().unwrap())
 }
@@ -38,16 +41,16 @@ fn error(status: u16, code: &str, message: &str) -> Response {
 }
 
 impl Bucket {
-    /// Its name is `books`.
+    /// Starts an empty bucket with the name `books`.
     pub fn start() -> Bucket {
         let state = Arc::new(Mutex::new(State::default()));
         let shared = state.clone();
-        Bucket { state, server: Loopback::start(move |request| shared.lock().unwrap().answer(&request)) }
+        Bucket { state, server: Loopback::start(move |request| shared.lock().unwrap().respond(&request)) }
     }
 }
 
 impl State {
-    fn answer(&mut self, request: &Request<Bytes>) -> Response {
+    fn respond(&mut self, request: &Request<Bytes>) -> Response {
         let scope = header(request, "authorization").strip_prefix("AWS4-HMAC-SHA256 Credential=").unwrap();
         let key_id = scope.split('/').next().unwrap();
         self.callers.insert(format!("{key_id} {}", header(request, "x-amz-security-token")));
@@ -88,18 +91,21 @@ impl State {
     fn list(&self, request: &Request<Bytes>) -> Response {
         let query = fields(request.uri().query().unwrap().as_bytes());
         let prefix = query.get("prefix").map_or("", String::as_str);
-        let entry = |(key, content): (&String, &Bytes)| {
-            let folder = key.strip_prefix(prefix)?.split_once('/').filter(|_| query.contains_key("delimiter"));
-            Some(match folder {
-                Some((name, _)) => format!("<CommonPrefixes><Prefix>{prefix}{name}/</Prefix></CommonPrefixes>"),
-                None => format!(
+        let mut elements = BTreeSet::new();
+        for (key, content) in &self.objects {
+            let Some(relative) = key.strip_prefix(prefix) else { continue };
+            elements.insert(match relative.split_once('/') {
+                Some((folder, _)) if query.contains_key("delimiter") => {
+                    format!("<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>")
+                }
+                _ => format!(
                     "<Contents><Key>{key}</Key><LastModified>2025-11-01T00:00:00.000Z</LastModified>\
                      <Size>{}</Size></Contents>",
                     content.len()
                 ),
-            })
-        };
-        let entries = String::from_iter(BTreeSet::from_iter(self.objects.iter().filter_map(entry)));
-        response(200, &[], format!("<ListBucketResult>{entries}</ListBucketResult>"))
+            });
+        }
+        let elements: String = elements.into_iter().collect();
+        response(200, &[], format!("<ListBucketResult>{elements}</ListBucketResult>"))
     }
 }

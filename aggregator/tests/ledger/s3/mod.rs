@@ -38,8 +38,8 @@ fn run(books: &Books, bucket: &Bucket, arguments: &str, variables: &[(&str, &str
     command.env("AWS_EC2_METADATA_DISABLED", (!has_stand_in).to_string());
     command.env("HOME", books.path("")).env("AWS_ENDPOINT_URL_S3", &bucket.server.url);
     let Output { status, stderr, .. } = command.envs(variables.iter().copied()).output().unwrap();
-    let said = String::from_utf8(stderr).unwrap();
-    if status.success() { Ok(said) } else { Err(said) }
+    let stderr = String::from_utf8(stderr).unwrap();
+    if status.success() { Ok(stderr) } else { Err(stderr) }
 }
 
 fn snapshots(bucket: &Bucket) -> Vec<u64> {
@@ -49,7 +49,8 @@ fn snapshots(bucket: &Bucket) -> Vec<u64> {
 
 #[test]
 fn a_bucket_with_object_lock_takes_snapshots_whether_or_not_old_ones_can_go() {
-    let (books, bucket) = (books(), Bucket::start());
+    let books = books();
+    let bucket = Bucket::start();
     let without_checksums = [KEY[0], KEY[1], ("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")];
     assert!(run(&books, &bucket, "archive write", &without_checksums).unwrap_err().contains("Object Lock"));
     for _ in 0..2 {
@@ -65,7 +66,34 @@ fn a_bucket_with_object_lock_takes_snapshots_whether_or_not_old_ones_can_go() {
     assert_eq!(snapshots(&bucket), [4]);
 }
 
-/// STS's `AssumeRoleWithWebIdentity`, a container's credentials agent, and version 2 of the instance metadata service.
+#[test]
+fn requests_go_through_no_proxy_and_follow_no_redirect() {
+    let books = books();
+    let bucket = Bucket::start();
+    let elsewhere = Bucket::start();
+    let proxy = [KEY[0], KEY[1], ("HTTP_PROXY", &elsewhere.server.url), ("NO_PROXY", ""), ("no_proxy", "")];
+    run(&books, &bucket, "archive write", &proxy).unwrap();
+    assert_eq!(snapshots(&bucket), [1]);
+    assert!(elsewhere.state.lock().unwrap().callers.is_empty());
+
+    let target = elsewhere.server.url.clone();
+    let redirecting =
+        Loopback::start(move |request| response(307, &[("Location", &format!("{target}{}", request.uri()))], ""));
+    let variables = [KEY[0], KEY[1], ("AWS_ENDPOINT_URL_S3", &redirecting.url)];
+    let stderr = run(&books, &bucket, "archive list", &variables).unwrap_err();
+    assert!(stderr.contains("307"), "{stderr}");
+    assert!(elsewhere.state.lock().unwrap().callers.is_empty());
+}
+
+#[test]
+fn a_ca_file_without_certificates_is_named() {
+    let variables = [KEY[0], KEY[1], ("AWS_CA_BUNDLE", "token")];
+    let stderr = run(&books(), &Bucket::start(), "archive list", &variables).unwrap_err();
+    assert!(stderr.contains("token: expected certificates in PEM"), "{stderr}");
+}
+
+/// Responds as STS's `AssumeRoleWithWebIdentity`, as a container's credentials agent, and as version 2 of the instance
+/// metadata service.
 fn role_services(request: Request<Bytes>) -> Response {
     let credentials = |key_id: &str| {
         let body =
@@ -101,9 +129,12 @@ fn role_services(request: Request<Bytes>) -> Response {
 
 #[test]
 fn each_sort_of_role_signs_the_requests_and_comes_before_the_instances() {
-    let (books, bucket, services) = (books(), Bucket::start(), Loopback::start(role_services));
-    let [root, agent, open_agent] =
-        ["/", "/v1/credentials", "/open/credentials"].map(|path| services.url.clone() + path);
+    let books = books();
+    let bucket = Bucket::start();
+    let services = Loopback::start(role_services);
+    let root = format!("{}/", services.url);
+    let agent = format!("{}/v1/credentials", services.url);
+    let open_agent = format!("{}/open/credentials", services.url);
     let web_identity =
         [("AWS_WEB_IDENTITY_TOKEN_FILE", "token"), ("AWS_ROLE_ARN", ROLE_ARN), ("AWS_ENDPOINT_URL_STS", &root)];
     let container = ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*agent);
@@ -112,20 +143,24 @@ fn each_sort_of_role_signs_the_requests_and_comes_before_the_instances() {
         (&web_identity, "WEB session"),
         (&[container, ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "token")], "POD session"),
         (&[container, ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "pods-token")], "POD session"),
-        (&[(container.0, &*open_agent)], "OPEN session"),
+        (&[("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*open_agent)], "OPEN session"),
         (&[&web_identity[..], &KEY].concat(), "FIXED "),
     ] {
         let variables = [variables, &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", &root)]].concat();
         run(&books, &bucket, "archive write", &variables).unwrap();
-        assert_eq!(Vec::from_iter(std::mem::take(&mut bucket.state.lock().unwrap().callers)), [caller]);
+        let callers: Vec<String> = std::mem::take(&mut bucket.state.lock().unwrap().callers).into_iter().collect();
+        assert_eq!(callers, [caller]);
     }
 }
 
 #[test]
 fn a_role_that_gives_nothing_is_named_without_its_token_and_no_other_is_tried() {
-    let (books, bucket, services) = (books(), Bucket::start(), Loopback::start(role_services));
+    let books = books();
+    let bucket = Bucket::start();
+    let services = Loopback::start(role_services);
     books.write("token", "expired-token");
-    let [agent, no_role] = ["/v1/credentials", "/elsewhere"].map(|path| services.url.clone() + path);
+    let agent = format!("{}/v1/credentials", services.url);
+    let no_role = format!("{}/elsewhere", services.url);
     let instance = ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*services.url);
     let web_identity = [
         ("AWS_WEB_IDENTITY_TOKEN_FILE", "token"),
@@ -141,11 +176,11 @@ fn a_role_that_gives_nothing_is_named_without_its_token_and_no_other_is_tried() 
     for (variables, cause) in [
         (&web_identity[..], "role/ledger cannot be assumed"),
         (&container, "the container's role gave no credentials"),
-        (&[(instance.0, &*no_role)], "The metadata service gave none"),
+        (&[("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*no_role)], "The metadata service gave none"),
         (&[instance, ("AWS_EC2_METADATA_DISABLED", "true")], "there are no credentials"),
     ] {
-        let said = run(&books, &bucket, "archive list", variables).unwrap_err();
-        assert!(said.contains(cause) && !said.contains("expired-token"), "{said}");
+        let stderr = run(&books, &bucket, "archive list", variables).unwrap_err();
+        assert!(stderr.contains(cause) && !stderr.contains("expired-token"), "{stderr}");
     }
     assert!(bucket.state.lock().unwrap().callers.is_empty());
 }
