@@ -17,6 +17,8 @@ mod fleet;
 mod fuzz;
 mod goodput;
 mod imports;
+#[cfg(not(feature = "bundled"))]
+mod linking;
 mod loopback;
 mod outputs;
 mod pricing;
