@@ -1,80 +1,99 @@
-//! The thread that fills the outbox whenever the findings may have changed, and keeps a courier for each receiver.
+//! The thread that fills the outbox whenever the findings may have changed, and keeps a worker for each receiver.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
 use gpuledger_model::config::Receiver;
 use gpuledger_service::config::LiveConfig;
 
-use super::courier::{Courier, Order};
+use super::worker::{ReceiverWorker, Update};
 use crate::metrics::Metrics;
 use crate::store::Store;
 
-/// Acceptances, and a new configuration, are noticed within this time.
-const BETWEEN_LOOKS: Duration = Duration::from_secs(5);
-const LEAST_PAUSE: Duration = Duration::from_millis(100);
+/// Accepted findings and a new configuration wake nobody, and are noticed within this time.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// The shortest pause between two rounds.
+const MIN_PAUSE: Duration = Duration::from_millis(100);
 
-/// The way to wake the thread. That ends, with its couriers, when the last of these is dropped.
+/// A handle that wakes the thread. The thread and its workers end when the last handle is dropped.
 #[derive(Clone)]
 pub struct Dispatcher(SyncSender<()>);
 
-type Couriers = HashMap<String, (Receiver, Sender<Order>)>;
+/// The dispatcher's end of a running [`ReceiverWorker`]. Dropping it stops the worker.
+struct WorkerHandle {
+    /// The receiver's settings as they were when the worker started.
+    receiver: Receiver,
+    updates: mpsc::Sender<Update>,
+}
 
 impl Dispatcher {
+    /// Starts the thread, which makes its first round at once.
     pub fn start(
         store: &Arc<Store>,
         config: Arc<LiveConfig>,
         metrics: Arc<Metrics>,
     ) -> io::Result<(Dispatcher, thread::JoinHandle<()>)> {
-        let ((wake, woken), store) = (mpsc::sync_channel(1), store.clone());
-        let run = move || {
-            let (mut couriers, mut logged) = (Couriers::new(), None);
-            loop {
-                let began = Instant::now();
-                let failure = dispatch(&store, &config, &metrics, &mut couriers).err().map(|cause| cause.to_string());
-                if let Some(cause) = failure.as_ref().filter(|_| failure != logged) {
-                    tracing::error!("cannot queue alerts: {cause}");
-                }
-                logged = failure;
-                // In a large fleet some batch always has findings, and ingest must have most of the time.
-                thread::sleep(LEAST_PAUSE.max(2 * began.elapsed()).min(BETWEEN_LOOKS));
-                if woken.recv_timeout(BETWEEN_LOOKS) == Err(RecvTimeoutError::Disconnected) {
-                    return;
-                }
-            }
-        };
-        Ok((Dispatcher(wake), thread::Builder::new().name("alerts".into()).spawn(run)?))
+        let (wake, wakeups) = mpsc::sync_channel(1);
+        let store = store.clone();
+        let thread =
+            thread::Builder::new().name("alerts".into()).spawn(move || run(&store, &config, &metrics, &wakeups))?;
+        Ok((Dispatcher(wake), thread))
     }
 
+    /// Tells the thread that the findings may have changed. It never blocks.
     pub fn wake(&self) {
         // A full channel holds a wake-up already.
         let _ = self.0.try_send(());
     }
 }
 
+fn run(store: &Arc<Store>, config: &LiveConfig, metrics: &Arc<Metrics>, wakeups: &mpsc::Receiver<()>) {
+    let mut workers = HashMap::new();
+    let mut last_error = None;
+    loop {
+        let started = Instant::now();
+        let error = dispatch(store, config, metrics, &mut workers).err().map(|error| error.to_string());
+        if error != last_error
+            && let Some(error) = &error
+        {
+            tracing::error!("cannot queue alerts: {error}");
+        }
+        last_error = error;
+
+        // In a large fleet some batch always has findings. The pause leaves most of the time to ingest.
+        thread::sleep(MIN_PAUSE.max(2 * started.elapsed()).min(POLL_INTERVAL));
+        if wakeups.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}
+
+/// Queues the messages that are due, and updates each receiver's worker. `workers` has them by the receiver's name.
 fn dispatch(
     store: &Arc<Store>,
     config: &LiveConfig,
     metrics: &Arc<Metrics>,
-    couriers: &mut Couriers,
+    workers: &mut HashMap<String, WorkerHandle>,
 ) -> anyhow::Result<()> {
     let file = config.get();
-    couriers.retain(|_, (receiver, _)| file.config.receivers.contains(receiver));
-    metrics.keep_receivers(&file.config.receivers);
-    for (receiver, firing) in
-        file.config.receivers.iter().zip(store.queue_alerts(&file.config, SystemTime::now().into())?)
-    {
-        if !couriers.contains_key(&receiver.name) {
-            let (orders, given) = mpsc::channel();
-            let courier = Courier::new(receiver.clone(), Arc::downgrade(store), metrics.clone());
-            thread::Builder::new().name("courier".into()).spawn(move || courier.run(&given))?;
-            couriers.insert(receiver.name.clone(), (receiver.clone(), orders));
+    let receivers = &file.config.receivers;
+    workers.retain(|_, worker| receivers.contains(&worker.receiver));
+    metrics.keep_receivers(receivers);
+
+    let firing_by_receiver = store.queue_alerts(&file.config, SystemTime::now().into())?;
+    for (receiver, firing) in receivers.iter().zip(firing_by_receiver) {
+        if !workers.contains_key(&receiver.name) {
+            let (sender, updates) = mpsc::channel();
+            let worker = ReceiverWorker::new(receiver.clone(), Arc::downgrade(store), metrics.clone());
+            thread::Builder::new().name("alert-receiver".into()).spawn(move || worker.run(&updates))?;
+            workers.insert(receiver.name.clone(), WorkerHandle { receiver: receiver.clone(), updates: sender });
         }
-        if couriers[&receiver.name].1.send(Order { file: file.clone(), firing }).is_err() {
-            couriers.remove(&receiver.name);
+        // A worker that has died is started again in the next round.
+        if workers[&receiver.name].updates.send(Update { file: file.clone(), firing }).is_err() {
+            workers.remove(&receiver.name);
         }
     }
     Ok(())

@@ -1,10 +1,11 @@
-//! A message as each kind of receiver takes it.
+//! Formats a message for each kind of receiver: Alertmanager, a signed webhook and Slack.
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use gpuledger_model::finding::Finding;
+use gpuledger_model::finding::contention::Harm;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
 use ring::hmac;
@@ -12,11 +13,12 @@ use serde_json::{Value, json};
 
 use super::Message;
 
-/// They name an alert, so nothing that moves during an episode is among them but its severity and its tenants.
+/// Returns a finding's labels, which identify its alert in Alertmanager. For that reason they hold nothing that
+/// changes during an episode, except its severity and its tenants.
 pub(super) fn labels(finding: &Finding) -> BTreeMap<&'static str, String> {
     let victim = finding.harm.as_ref().map(|harm| &harm.victim);
-    let only = finding.tenants.first().filter(|_| finding.tenants.len() == 1);
-    let all = [
+    let only_tenant = if finding.tenants.len() == 1 { finding.tenants.first() } else { None };
+    let labels = [
         ("alertname", Some(format!("gpuledger_{}", finding.kind))),
         ("kind", Some(finding.kind.clone())),
         ("severity", Some(finding.severity.to_string())),
@@ -24,71 +26,101 @@ pub(super) fn labels(finding: &Finding) -> BTreeMap<&'static str, String> {
         ("cluster", finding.cluster.clone()),
         ("node", finding.node.clone()),
         ("gpu_uuid", finding.gpu_uuid.clone()),
-        ("tenant", victim.or(only).cloned()),
+        ("tenant", victim.or(only_tenant).cloned()),
         ("simulated", finding.simulated.then(|| "true".to_owned())),
     ];
-    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    labels.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-/// One that stands lapses at `lapses`, unless it is sent again.
+/// Returns a finding's annotations for Alertmanager, with the simple fields of its slowdown and of its action.
+fn annotations(finding: &Finding) -> BTreeMap<String, String> {
+    let mut annotations = BTreeMap::from([
+        ("summary".to_owned(), finding.summary.clone()),
+        ("description".to_owned(), finding.advice.clone()),
+    ]);
+    if !finding.tenants.is_empty() {
+        let tenants: Vec<&str> = finding.tenants.iter().map(String::as_str).collect();
+        annotations.insert("tenants".to_owned(), tenants.join(", "));
+    }
+    if let Some(workload) = &finding.workload {
+        annotations.insert("workload".to_owned(), workload.clone());
+    }
+
+    for part in [json!(finding.harm), json!(finding.action)] {
+        let Value::Object(fields) = part else { continue };
+        for (name, value) in fields {
+            let text = match value {
+                Value::Null | Value::Object(_) => continue,
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            annotations.insert(name, text);
+        }
+    }
+    annotations
+}
+
+/// Returns the body for Alertmanager. The alert of an open finding ends at `expires` unless it is sent again.
 pub(super) fn alertmanager<'a>(
     findings: impl IntoIterator<Item = &'a Finding>,
     now: Timestamp,
-    lapses: Timestamp,
+    expires: Timestamp,
 ) -> Value {
     let alert = |finding: &Finding| {
-        let mut notes = BTreeMap::from([
-            ("summary".to_owned(), finding.summary.clone()),
-            ("description".to_owned(), finding.advice.clone()),
-        ]);
-        notes.extend(
-            (!finding.tenants.is_empty())
-                .then(|| ("tenants".to_owned(), Vec::from_iter(finding.tenants.clone()).join(", "))),
-        );
-        notes.extend(finding.workload.clone().map(|own| ("workload".to_owned(), own)));
-        let parts = [json!(finding.harm), json!(finding.action)];
-        for (name, value) in
-            parts.iter().flat_map(Value::as_object).flatten().filter(|own| !own.1.is_null() && !own.1.is_object())
-        {
-            notes.insert(name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        }
-        // A node's clock may be ahead. Alertmanager takes a resolution only if it is not before the end that it has.
-        let (start, end) = (finding.start.min(now), finding.end.map_or(lapses, |_| now));
-        json!({"labels": labels(finding), "annotations": notes, "startsAt": start.to_string(), "endsAt": end.to_string()})
+        // A node's clock may be ahead, and Alertmanager ignores a resolution that is earlier than the end that it has.
+        let start = finding.start.min(now);
+        let end = if finding.end.is_some() { now } else { expires };
+        json!({
+            "labels": labels(finding),
+            "annotations": annotations(finding),
+            "startsAt": start.to_string(),
+            "endsAt": end.to_string(),
+        })
     };
     findings.into_iter().map(alert).collect()
 }
 
+/// Returns the body for a webhook, in the form of the Standard Webhooks specification.
 pub(super) fn webhook(message: &Message) -> Value {
     let state = if message.finding.end.is_some() { "finding.resolved" } else { "finding.firing" };
     json!({"type": state, "timestamp": message.created.to_string(), "data": message.finding})
 }
 
-/// Standard Webhooks' header. Several secrets, apart by white space, each give a signature.
+/// Returns the value of the header `webhook-signature`. `secrets` may have several secrets with white space between
+/// them, and each gives one signature.
 pub(super) fn signature(secrets: &str, id: &str, seconds: i64, body: &str) -> Result<String, String> {
-    let sign = |secret: &str| {
-        let key = STANDARD_NO_PAD.decode(secret.trim_start_matches("whsec_").trim_end_matches('=')).ok();
-        let key = key.filter(|key| (24..=64).contains(&key.len()));
-        let key = key.ok_or("a secret is whsec_ and the base64 of 24 to 64 random bytes")?;
+    let mut signatures = Vec::new();
+    for secret in secrets.split_whitespace() {
+        let key = match STANDARD_NO_PAD.decode(secret.trim_start_matches("whsec_").trim_end_matches('=')) {
+            Ok(key) if (24..=64).contains(&key.len()) => key,
+            _ => return Err("a secret is whsec_ and the base64 of 24 to 64 random bytes".to_owned()),
+        };
         let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{seconds}.{body}").as_bytes());
-        Ok(format!("v1,{}", STANDARD.encode(tag)))
-    };
-    Ok(secrets.split_whitespace().map(sign).collect::<Result<Vec<_>, String>>()?.join(" "))
+        signatures.push(format!("v1,{}", STANDARD.encode(tag)));
+    }
+    Ok(signatures.join(" "))
 }
 
+/// Returns the body for one of Slack's incoming webhooks.
 pub(super) fn slack(finding: &Finding) -> Value {
     let state = if finding.end.is_some() { "RESOLVED" } else { "FIRING" };
-    let place = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten().map(|own| format!(" {own}"));
+    let place_names = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten();
+    let place: String = place_names.map(|name| format!(" {name}")).collect();
     let simulated = if finding.simulated { " (simulated)" } else { "" };
-    let head = format!("[{state}] {} ({}){}{simulated}", finding.kind, finding.severity, String::from_iter(place));
-    let loss = finding.harm.as_ref().and_then(gpuledger_model::finding::contention::Harm::loss_in_words);
-    let lines = [head, finding.summary.clone()]
-        .into_iter()
-        .chain(loss)
-        .chain(finding.end.is_none().then(|| finding.advice.clone()));
+    let heading = format!("[{state}] {} ({}){place}{simulated}", finding.kind, finding.severity);
+
+    let mut lines = vec![heading, finding.summary.clone()];
+    if let Some(loss) = finding.harm.as_ref().and_then(Harm::loss_in_words) {
+        lines.push(loss);
+    }
+    if finding.end.is_none() {
+        lines.push(finding.advice.clone());
+    }
+
     // A name must not become a link, a mention or markup.
-    let escaped = |line: String| printable(&line).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    json!({"text": lines.map(escaped).collect::<Vec<_>>().join("\n"), "mrkdwn": false, "unfurl_links": false, "parse": "none"})
+    let escape = |line: &String| printable(line).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text = lines.iter().map(escape).collect::<Vec<_>>().join("\n");
+    json!({"text": text, "mrkdwn": false, "unfurl_links": false, "parse": "none"})
 }
 
 #[cfg(test)]
@@ -111,7 +143,8 @@ mod tests {
     #[test]
     fn a_name_stays_text_in_slack() {
         let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "<!channel> a&b\n*x*".into(), Timestamp(0));
-        let (body, text) = (slack(&finding), slack(&finding)["text"].as_str().unwrap().to_owned());
+        let body = slack(&finding);
+        let text = body["text"].as_str().unwrap();
         assert!(
             text.contains("&lt;!channel&gt; a&amp;b") && text.lines().count() == 3 && body["mrkdwn"] == false,
             "{text}"

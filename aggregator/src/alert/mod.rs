@@ -1,13 +1,16 @@
-//! Tells receivers of findings. [`plan`] decides what is due, the store's outbox keeps it, and a [`courier`] for each
-//! receiver sends it.
+//! Notifies receivers of findings: Alertmanager, signed webhooks and Slack.
+//!
+//! Alerts pass through an outbox in the ledger, so none is lost to a restart or to a receiver that is down. The
+//! [`Dispatcher`] has [`plan`] compare the findings with what each receiver has been notified of, and the difference
+//! goes into the outbox. One worker thread for each receiver then sends those messages in order, and retries them.
 
-mod courier;
 mod dispatch;
 mod format;
 pub mod plan;
 mod send;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::Timestamp;
@@ -15,16 +18,17 @@ use gpuledger_model::time::Timestamp;
 pub use self::dispatch::Dispatcher;
 pub use self::send::send_test;
 
-/// One thing to tell one receiver. The finding is as that receiver may see it, and has an end if it is resolved.
+/// One notification for one receiver. The finding is as that receiver may see it, and has an end if it is resolved.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    /// The same at each attempt.
+    /// The id stays the same at each attempt, so that a receiver can recognise a duplicate.
     pub id: String,
     pub created: Timestamp,
     pub finding: Finding,
 }
 
 impl Message {
+    /// Makes a message with a new id.
     pub fn new(finding: Finding, created: Timestamp) -> Message {
         Message { id: format!("msg_{}", uuid::Uuid::new_v4().simple()), created, finding }
     }

@@ -1,4 +1,4 @@
-//! Decides what a receiver has yet to be told. It is pure.
+//! Decides which messages a receiver is still owed, from the findings and from what it was sent before. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -10,54 +10,78 @@ use gpuledger_model::time::Timestamp;
 use super::format::labels;
 use crate::access::as_seen_by;
 
-/// What the outbox knows of a receiver.
+/// What one receiver has been notified of, as the outbox records it.
 #[derive(Default)]
+// rename: Notified
 pub struct Told {
-    /// It is told of no episode that was over before it was configured.
+    /// The time when the receiver was configured. It is notified of no episode that ended earlier.
     pub since: Timestamp,
+    /// The salt of the ids that a tenant's receiver sees, which keeps those ids from revealing a neighbour.
     pub salt: String,
-    /// The last that it was told of each episode, by the id that it knows it by and its start.
+    /// The last message about each episode, by the id that the receiver knows and the episode's start.
     pub episodes: BTreeMap<(String, Timestamp), Finding>,
 }
 
-/// A change of this is news. The figures are not.
-fn claim(finding: &Finding) -> impl PartialEq {
-    (finding.severity, &finding.tenants, finding.harm.as_ref().map(|own| (own.evidence, own.resource)))
+/// Returns the parts of a finding whose change is worth a new message. Its figures are not among them.
+fn notable_parts(finding: &Finding) -> impl PartialEq {
+    (finding.severity, &finding.tenants, finding.harm.as_ref().map(|harm| (harm.evidence, harm.resource)))
 }
 
+/// The outcome of [`plan`] for one receiver.
 pub struct Plan {
-    /// In the order in which they are to be sent.
+    /// The new messages, in the order in which they are to be sent.
     pub messages: Vec<Finding>,
-    /// All that stand for the receiver, with their latest figures.
+    /// All findings that are open for the receiver, with their latest figures.
     pub firing: Vec<Finding>,
 }
 
-/// `findings` are all that stand, and those that have ended lately.
-pub fn plan(receiver: &Receiver, told: &Told, findings: &[Finding], rules: &TenantRules, now: Timestamp) -> Plan {
-    let (mut messages, mut firing, mut unseen) = (Vec::new(), Vec::new(), told.episodes.clone());
-    let mut wanted = Vec::from_iter(findings.iter().filter(|own| own.accepted.is_none() && receiver.wants(own, rules)));
-    wanted.sort_by_key(|own| (own.end.is_none(), own.start));
-    for finding in wanted {
-        let seen = as_seen_by(receiver.owner.as_deref(), &told.salt, finding, rules);
-        let standing = Finding { end: None, ..seen.clone() };
-        match (unseen.remove(&(seen.id.clone(), seen.start)), seen.end) {
-            (None, Some(end)) if end < told.since => {}
-            (None, Some(_)) => messages.extend([standing, seen]),
-            (Some(last), Some(_)) if last.end.is_some() => {}
-            (Some(last), None) if last.end.is_none() && claim(&last) == claim(&seen) => firing.push(seen),
-            (last, end) => {
-                // To Alertmanager, other labels are another alert.
-                let replaced =
-                    |last: &Finding| receiver.protocol == Protocol::Alertmanager && labels(last) != labels(&seen);
-                let over = last.filter(|last| last.end.is_none() && replaced(last));
-                messages.extend(over.map(|last| Finding { end: Some(end.unwrap_or(now).max(last.start)), ..last }));
-                firing.extend(end.is_none().then_some(standing));
-                messages.push(seen);
+/// Plans one receiver's messages. `findings` has all open findings, and those that have ended lately.
+pub fn plan(receiver: &Receiver, notified: &Told, findings: &[Finding], rules: &TenantRules, now: Timestamp) -> Plan {
+    let mut routed: Vec<&Finding> =
+        findings.iter().filter(|finding| finding.accepted.is_none() && receiver.wants(finding, rules)).collect();
+    routed.sort_by_key(|finding| (finding.end.is_none(), finding.start));
+
+    let mut messages = Vec::new();
+    let mut firing = Vec::new();
+    let mut unmatched = notified.episodes.clone();
+    for finding in routed {
+        let current = as_seen_by(receiver.owner.as_deref(), &notified.salt, finding, rules);
+        let previous = unmatched.remove(&(current.id.clone(), current.start));
+        match (previous, current.end) {
+            // The episode ended before the receiver was configured.
+            (None, Some(end)) if end < notified.since => {}
+            // The episode began and ended unnoticed, so the receiver gets both messages.
+            (None, Some(_)) => messages.extend([Finding { end: None, ..current.clone() }, current]),
+            // The receiver knows that the episode has ended.
+            (Some(previous), Some(_)) if previous.end.is_some() => {}
+            // The episode goes on with no notable change.
+            (Some(previous), None) if previous.end.is_none() && notable_parts(&previous) == notable_parts(&current) => {
+                firing.push(current)
+            }
+            (previous, end) => {
+                // To Alertmanager, other labels are another alert, so the one with the old labels is resolved first.
+                if let Some(previous) = previous
+                    && previous.end.is_none()
+                    && receiver.protocol == Protocol::Alertmanager
+                    && labels(&previous) != labels(&current)
+                {
+                    messages.push(resolved(previous, end.unwrap_or(now)));
+                }
+                if end.is_none() {
+                    firing.push(current.clone());
+                }
+                messages.push(current);
             }
         }
     }
-    // It has been accepted, or is no longer routed here, or ended long ago.
-    let dropped = unseen.into_values().filter(|last| last.end.is_none());
-    messages.splice(..0, dropped.map(|last| Finding { end: Some(now.max(last.start)), ..last }));
+
+    // An alert that is left has been accepted, is no longer routed here, or ended long ago. It is resolved first.
+    let dropped = unmatched.into_values().filter(|previous| previous.end.is_none());
+    messages.splice(..0, dropped.map(|previous| resolved(previous, now)));
     Plan { messages, firing }
+}
+
+/// Gives a finding an end, which is never before its start.
+fn resolved(finding: Finding, end: Timestamp) -> Finding {
+    Finding { end: Some(end.max(finding.start)), ..finding }
 }

@@ -1,5 +1,6 @@
-//! One request to one receiver. A URL can be a secret, so no error names it.
+//! Makes one request to one receiver. A URL can be a secret, so no error names it.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use gpuledger_model::config::{Config, Protocol, Receiver, Secret, is_url};
@@ -10,70 +11,82 @@ use gpuledger_service::http::client;
 
 use super::{Message, format};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 const ALERTS_PATH: &str = "/api/v2/alerts";
-/// A firing alert outlasts this many repeats that fail.
-const REPEATS_TO_LAPSE: i64 = 4;
+/// A firing alert expires in Alertmanager after this many repeats have failed.
+const REPEATS_UNTIL_EXPIRY: i64 = 4;
+const MIN_EXPIRY_MS: i64 = 60_000;
 
+/// The reason why a request failed, and what that means for further attempts.
 #[derive(Debug)]
-pub struct Failure {
+pub struct SendError {
     pub cause: String,
-    /// The receiver will never take this message.
-    pub is_final: bool,
-    /// It has asked to be sent nothing more.
+    /// The receiver will never accept this message.
+    pub is_permanent: bool,
+    /// The receiver has asked to be sent nothing more.
     pub is_gone: bool,
     pub retry_after: Option<Duration>,
 }
 
-impl From<String> for Failure {
+impl From<String> for SendError {
     fn from(cause: String) -> Self {
-        Failure { cause, is_final: false, is_gone: false, retry_after: None }
+        SendError { cause, is_permanent: false, is_gone: false, retry_after: None }
     }
 }
 
-/// Read at each use, so that a renewed one needs no reload.
-fn reveal(secret: &Secret) -> Result<String, String> {
-    let (value, place) = match secret {
+/// Reads a secret. That is done at each use, so that a renewed secret needs no reload.
+fn read_secret(secret: &Secret) -> Result<String, String> {
+    let (value, source) = match secret {
         Secret::Written(text) => return Ok(text.clone()),
         Secret::Variable(name) => (std::env::var(name).map_err(|_| "it is not set".to_owned()), format!("${name}")),
-        Secret::File(path) => {
-            let bytes = std::fs::read(path).map_err(|error| error.to_string());
-            let text =
-                bytes.and_then(|bytes| Ok(text::decode(&bytes).map_err(|error| error.to_string())?.text.into_owned()));
-            (text, path.display().to_string())
-        }
+        Secret::File(path) => (read_text(path), path.display().to_string()),
     };
-    let value =
-        value.and_then(|own| Some(own.trim().to_owned()).filter(|own| !own.is_empty()).ok_or("it is empty".into()));
-    value.map_err(|cause| format!("cannot read {place}: {cause}"))
+    match value.as_deref().map(str::trim) {
+        Ok("") => Err(format!("cannot read {source}: it is empty")),
+        Ok(text) => Ok(text.to_owned()),
+        Err(cause) => Err(format!("cannot read {source}: {cause}")),
+    }
 }
 
+fn read_text(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+    Ok(text::decode(&bytes).map_err(|error| error.to_string())?.text.into_owned())
+}
+
+/// The HTTP client that alerts are sent with.
 pub(super) struct Sender {
     agent: ureq::Agent,
 }
 
 impl Sender {
     pub fn new() -> Sender {
-        Sender { agent: client::agent(true, PATIENCE) }
+        Sender { agent: client::agent(true, TIMEOUT) }
     }
 
-    /// Only an Alertmanager takes several at once.
-    pub fn send(&self, receiver: &Receiver, messages: &[Message], config: &Config) -> Result<(), Failure> {
-        let (mut url, secret) = (reveal(&receiver.url)?, receiver.secret.as_ref().map(reveal).transpose()?);
-        let (now, mut headers) = (Timestamp::from(SystemTime::now()), Vec::new());
+    /// Sends messages in one request. Only Alertmanager takes several at once, and other receivers get the first.
+    pub fn send(&self, receiver: &Receiver, messages: &[Message], config: &Config) -> Result<(), SendError> {
+        let mut url = read_secret(&receiver.url)?;
+        let secret = receiver.secret.as_ref().map(read_secret).transpose()?;
         let Some(first) = messages.first() else { return Ok(()) };
         if !is_url(&url, &["http", "https"]) {
             return Err("its URL is not one such as https://example.com/hook".to_owned().into());
         }
+
+        let now = Timestamp::from(SystemTime::now());
+        let mut headers = Vec::new();
         let body = match receiver.protocol {
             Protocol::Alertmanager => {
                 url = format!("{}{ALERTS_PATH}", url.trim_end_matches('/').trim_end_matches(ALERTS_PATH));
-                headers.extend(secret.map(|token| ("authorization", format!("Bearer {token}"))));
-                let lapses = now + (REPEATS_TO_LAPSE * config.alerts.repeat.as_millis() as i64).max(60_000);
-                format::alertmanager(messages.iter().map(|own| &own.finding), now, lapses).to_string()
+                if let Some(token) = secret {
+                    headers.push(("authorization", format!("Bearer {token}")));
+                }
+                let expires = now + (REPEATS_UNTIL_EXPIRY * config.alerts.repeat.as_millis() as i64).max(MIN_EXPIRY_MS);
+                format::alertmanager(messages.iter().map(|message| &message.finding), now, expires).to_string()
             }
             Protocol::Webhook => {
-                let (body, seconds) = (format::webhook(first).to_string(), now.0 / 1_000);
+                let body = format::webhook(first).to_string();
+                let seconds = now.0 / 1_000;
                 let signature = format::signature(&secret.unwrap_or_default(), &first.id, seconds, &body)?;
                 headers.extend([
                     ("webhook-id", first.id.clone()),
@@ -84,30 +97,40 @@ impl Sender {
             }
             Protocol::Slack => format::slack(&first.finding).to_string(),
         };
-        let request = self.agent.post(&url).content_type("application/json");
-        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        self.post(&url, headers, body)
+    }
+
+    fn post(&self, url: &str, headers: Vec<(&str, String)>, body: String) -> Result<(), SendError> {
+        let mut request = self.agent.post(url).content_type("application/json");
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
         let mut response = request.send(body).map_err(|error| match error {
+            // These errors could quote the URL or the token.
             ureq::Error::BadUri(_) | ureq::Error::Http(_) => "its URL or its token cannot be sent".to_owned(),
             other => printable(&other.to_string()),
         })?;
-        // Read, so that the connection can be used again.
-        let _ = response.body_mut().with_config().limit(64 << 10).read_to_vec();
-        let (status, wait) = (response.status(), response.headers().get("retry-after"));
+        // The body is read only so that the connection can be used again.
+        let _ = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
+
+        let status = response.status();
         if status.is_success() {
             return Ok(());
         }
-        Err(Failure {
+        let retry_after_seconds =
+            response.headers().get("retry-after").and_then(|header| header.to_str().ok()?.parse().ok());
+        Err(SendError {
             cause: format!("it answered {status}"),
-            is_final: [400, 410, 413, 422].contains(&status.as_u16()),
+            is_permanent: [400, 410, 413, 422].contains(&status.as_u16()),
             is_gone: status == 410,
-            retry_after: wait.and_then(|own| own.to_str().ok()?.parse().ok()).map(Duration::from_secs),
+            retry_after: retry_after_seconds.map(Duration::from_secs),
         })
     }
 }
 
-/// Sends a made-up finding, firing and then resolved, whatever the receiver's routes.
+/// Sends a made-up finding as firing and then as resolved, whatever the receiver's routes are.
 pub fn send_test(receiver: &Receiver, config: &Config) -> Result<(), String> {
-    let (now, sender) = (SystemTime::now().into(), Sender::new());
+    let now = SystemTime::now().into();
     let summary = "This is a test alert from gpuledger.".to_owned();
     let finding = Finding {
         kind: "test".to_owned(),
@@ -116,8 +139,13 @@ pub fn send_test(receiver: &Receiver, config: &Config) -> Result<(), String> {
         tenants: receiver.owner.iter().cloned().collect(),
         ..Finding::new(Kind::Contention, Place::default(), &uuid::Uuid::new_v4().to_string(), summary, now)
     };
-    // Alertmanager tells nobody of an alert that ends within its `group_wait`, so there it is left to lapse.
-    let resolved = (receiver.protocol != Protocol::Alertmanager).then(|| Finding { end: Some(now), ..finding.clone() });
-    let mut all = [finding].into_iter().chain(resolved);
-    all.try_for_each(|own| sender.send(receiver, &[Message::new(own, now)], config)).map_err(|failure| failure.cause)
+
+    let sender = Sender::new();
+    let send = |finding| sender.send(receiver, &[Message::new(finding, now)], config).map_err(|error| error.cause);
+    send(finding.clone())?;
+    // Alertmanager tells nobody of an alert that ends within its `group_wait`, so there the alert is left to expire.
+    if receiver.protocol != Protocol::Alertmanager {
+        send(Finding { end: Some(now), ..finding })?;
+    }
+    Ok(())
 }

@@ -1,3 +1,5 @@
+//! Tests of what each receiver is notified of.
+
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
 use gpuledger_model::finding::{Accepted, Kind, Place, Severity};
@@ -9,33 +11,41 @@ use super::*;
 
 const NONE: [&str; 0] = [];
 
-struct Listener {
+/// A receiver that remembers its messages, as the outbox does.
+struct TestReceiver {
     config: Config,
-    told: Told,
+    notified: Told,
 }
 
-impl Listener {
-    fn new(kind: &str, more: &str) -> Listener {
+impl TestReceiver {
+    /// `settings` has further lines of TOML for the receiver.
+    fn new(protocol: &str, settings: &str) -> TestReceiver {
         let tenants = "[[tenant]]\nname = 'vision'\nparent = 'research'\n";
-        let config =
-            Config::parse(&format!("{tenants}[[receiver]]\nname = 'r'\ntype = '{kind}'\nurl_env = 'U'\n{more}"));
-        Listener { config: config.unwrap(), told: Told { since: Timestamp(100), salt: "s".into(), ..Told::default() } }
+        let text = format!("{tenants}[[receiver]]\nname = 'r'\ntype = '{protocol}'\nurl_env = 'U'\n{settings}");
+        let notified = Told { since: Timestamp(100), salt: "s".into(), ..Told::default() };
+        TestReceiver { config: Config::parse(&text).unwrap(), notified }
     }
 
     fn messages(&mut self, findings: &[Finding]) -> Vec<Finding> {
-        let all = plan(&self.config.receivers[0], &self.told, findings, &self.config.tenants, Timestamp(900)).messages;
-        self.told.episodes.extend(all.iter().map(|own| ((own.id.clone(), own.start), own.clone())));
-        all
+        let receiver = &self.config.receivers[0];
+        let messages = plan(receiver, &self.notified, findings, &self.config.tenants, Timestamp(900)).messages;
+        for message in &messages {
+            self.notified.episodes.insert((message.id.clone(), message.start), message.clone());
+        }
+        messages
     }
 
-    fn hears(&mut self, findings: &[Finding]) -> Vec<String> {
-        let words =
-            |own: Finding| format!("{} {}", if own.end.is_some() { "resolved" } else { "firing" }, own.severity);
-        self.messages(findings).into_iter().map(words).collect()
+    /// Returns the state and the severity of each new message.
+    fn notify(&mut self, findings: &[Finding]) -> Vec<String> {
+        let describe = |message: Finding| {
+            let state = if message.end.is_some() { "resolved" } else { "firing" };
+            format!("{state} {}", message.severity)
+        };
+        self.messages(findings).into_iter().map(describe).collect()
     }
 }
 
-/// `speech` is in every place that can hold a name.
+/// Makes a finding that has the neighbour `speech` in every field that can hold a name.
 fn finding(kind: Kind) -> Finding {
     let harm = Harm {
         victim: "vision".into(),
@@ -63,29 +73,29 @@ fn ended(at: i64) -> Finding {
 }
 
 #[test]
-fn an_episode_is_told_once_as_firing_and_once_as_resolved_however_late_it_is_heard_of() {
-    let mut listener = Listener::new("slack", "");
-    assert_eq!(listener.hears(&[finding(Kind::Contention)]), ["firing high"]);
-    assert_eq!(listener.hears(&[finding(Kind::Contention).with("more", 1)]), NONE);
-    assert_eq!(listener.hears(&[ended(500)]), ["resolved high"]);
-    assert_eq!(listener.hears(&[ended(500)]), NONE);
-    assert_eq!(Listener::new("slack", "").hears(&[ended(500)]), ["firing high", "resolved high"]);
-    assert_eq!(Listener::new("slack", "").hears(&[ended(99)]), NONE);
+fn an_episode_is_sent_once_as_firing_and_once_as_resolved_however_late_it_is_noticed() {
+    let mut receiver = TestReceiver::new("slack", "");
+    assert_eq!(receiver.notify(&[finding(Kind::Contention)]), ["firing high"]);
+    assert_eq!(receiver.notify(&[finding(Kind::Contention).with("more", 1)]), NONE);
+    assert_eq!(receiver.notify(&[ended(500)]), ["resolved high"]);
+    assert_eq!(receiver.notify(&[ended(500)]), NONE);
+    assert_eq!(TestReceiver::new("slack", "").notify(&[ended(500)]), ["firing high", "resolved high"]);
+    assert_eq!(TestReceiver::new("slack", "").notify(&[ended(99)]), NONE);
 }
 
 #[test]
-fn an_acceptance_resolves_an_alert_and_alertmanager_is_rid_of_one_whose_labels_change() {
-    let mut listener = Listener::new("alertmanager", "");
-    listener.hears(&[Finding { severity: Severity::Medium, ..finding(Kind::Contention) }]);
-    assert_eq!(listener.hears(&[finding(Kind::Contention)]), ["resolved medium", "firing high"]);
+fn an_acceptance_resolves_an_alert_and_so_does_a_change_of_its_labels_in_alertmanager() {
+    let mut receiver = TestReceiver::new("alertmanager", "");
+    receiver.notify(&[Finding { severity: Severity::Medium, ..finding(Kind::Contention) }]);
+    assert_eq!(receiver.notify(&[finding(Kind::Contention)]), ["resolved medium", "firing high"]);
     let accepted = Some(Accepted { reason: "known".into(), until: Timestamp(1_000) });
-    assert_eq!(listener.hears(&[Finding { accepted, ..finding(Kind::Contention) }]), ["resolved high"]);
-    assert_eq!(listener.hears(&[finding(Kind::Contention)]), ["firing high"]);
+    assert_eq!(receiver.notify(&[Finding { accepted, ..finding(Kind::Contention) }]), ["resolved high"]);
+    assert_eq!(receiver.notify(&[finding(Kind::Contention)]), ["firing high"]);
 }
 
 #[test]
 fn routes_go_by_tenant_kind_and_severity() {
-    for (route, heard) in [
+    for (route, expected_messages) in [
         ("tenants = ['res*']", 1),
         ("tenants = ['search']", 0),
         ("kinds = ['idle_claim', 'contention']", 1),
@@ -96,17 +106,21 @@ fn routes_go_by_tenant_kind_and_severity() {
         ("owner = 'search'", 0),
         ("owner = 'vision'\ntenants = ['speech']", 0),
     ] {
-        assert_eq!(Listener::new("slack", route).hears(&[finding(Kind::Contention)]).len(), heard, "{route}");
+        assert_eq!(
+            TestReceiver::new("slack", route).notify(&[finding(Kind::Contention)]).len(),
+            expected_messages,
+            "{route}"
+        );
     }
 }
 
 #[test]
 fn a_tenants_own_receiver_learns_of_no_neighbour_in_a_finding_of_any_kind() {
-    for whole in Kind::VARIANTS.iter().map(|&kind| finding(kind)) {
-        let seen = Listener::new("slack", "owner = 'vision'").messages(std::slice::from_ref(&whole));
+    for original in Kind::VARIANTS.iter().map(|&kind| finding(kind)) {
+        let seen = TestReceiver::new("slack", "owner = 'vision'").messages(std::slice::from_ref(&original));
         let text = serde_json::json!(seen).to_string();
-        assert!(text.contains("vision") && !text.contains("speech") && !text.contains(&whole.id), "{text}");
+        assert!(text.contains("vision") && !text.contains("speech") && !text.contains(&original.id), "{text}");
     }
-    let seen = Listener::new("slack", "owner = 'speech'").messages(&[finding(Kind::Contention)]);
+    let seen = TestReceiver::new("slack", "owner = 'speech'").messages(&[finding(Kind::Contention)]);
     assert!(seen[0].harm.is_none() && !serde_json::json!(seen).to_string().contains("vision"), "{seen:?}");
 }

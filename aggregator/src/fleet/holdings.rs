@@ -1,4 +1,4 @@
-//! What tenants hold across nodes: NVLink domains that reach beyond one, and quotas.
+//! Adds up what tenants hold across nodes, to check their quotas and the NVLink domains that span several nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,140 +11,174 @@ use gpuledger_model::units::Parts;
 use gpuledger_model::wire::report::LOCAL_FABRIC;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
-use super::{Heard, Reporting};
+use super::{Heard, ReportingNode};
 
-/// One workload's part of one GPU.
-struct Held<'a> {
+/// The part of one GPU that one workload holds.
+struct GpuHolding<'a> {
     node: &'a Heard,
     workload: &'a Workload,
-    /// By the aggregator's rules.
+    /// The tenant according to the aggregator's rules.
     tenant: Option<String>,
     parts: Parts,
-    /// If it can reach beyond the node.
+    /// The GPU's NVLink domain, if that can reach beyond the node.
     fabric: Option<&'a str>,
 }
 
-/// What a tenant holds now, in GPUs, on the nodes that are reporting.
+/// The number of GPUs that a tenant holds at present, on the nodes that are reporting.
 #[derive(Clone, Debug)]
 pub struct TenantHolding {
     pub tenant: String,
+    /// The GPUs that the tenant holds itself.
+    // rename: direct
     pub own: f64,
+    /// The GPUs that it and its descendants hold, which is what its quota limits.
     pub with_descendants: f64,
     pub quota: Option<f64>,
     simulated: bool,
 }
 
-fn held<'a>(nodes: &[Reporting<'a>], config: &Config, now: Timestamp) -> Vec<Held<'a>> {
-    let mut held = Vec::new();
-    for &Reporting { heard: node, report } in nodes {
+fn gpu_holdings<'a>(nodes: &[ReportingNode<'a>], config: &Config, now: Timestamp) -> Vec<GpuHolding<'a>> {
+    let mut holdings = Vec::new();
+    for &ReportingNode { known: node, report } in nodes {
         for holding in &report.holdings {
-            let (workload, named) = (&holding.owner.workload, holding.owner.tenant.clone());
-            let tenant = config.tenants.decide(&node.cluster, workload, named, now).map(|tenant| tenant.name);
+            let workload = &holding.owner.workload;
+            let nodes_tenant = holding.owner.tenant.clone();
+            let tenant = config.tenants.decide(&node.cluster, workload, nodes_tenant, now).map(|tenant| tenant.name);
             for (uuid, parts) in &holding.gpus {
                 let device = report.devices.iter().find(|device| device.uuid == *uuid);
-                let fabric =
-                    device.and_then(|own| own.fabric_domain.as_deref()).filter(|own| !own.starts_with(LOCAL_FABRIC));
-                held.push(Held { node, workload, tenant: tenant.clone(), parts: *parts, fabric });
+                let domain = device.and_then(|device| device.fabric_domain.as_deref());
+                let fabric = domain.filter(|domain| !domain.starts_with(LOCAL_FABRIC));
+                holdings.push(GpuHolding { node, workload, tenant: tenant.clone(), parts: *parts, fabric });
             }
         }
     }
-    held
+    holdings
 }
 
-pub(super) fn findings(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let held = held(nodes, config, now);
-    [shared_fabrics(&held, config, now), split_jobs(&held, now), over_quota(&held, config, now)].concat()
+/// Finds NVLink domains that tenants share, jobs that are split over several domains, and tenants over their quota.
+pub(super) fn findings(nodes: &[ReportingNode], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let holdings = gpu_holdings(nodes, config, now);
+    [shared_fabrics(&holdings, config, now), split_jobs(&holdings, now), over_quota(&holdings, config, now)].concat()
 }
 
-pub(super) fn by_tenant(nodes: &[Reporting], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
-    tenant_holdings(&held(nodes, config, now), config)
+/// Adds up the GPUs of each tenant.
+pub(super) fn by_tenant(nodes: &[ReportingNode], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
+    tenant_holdings(&gpu_holdings(nodes, config, now), config)
 }
 
-fn grouped<'a, K: Ord, I: IntoIterator<Item = K>>(
-    held: &'a [Held<'a>],
-    keys: impl Fn(&'a Held<'a>) -> I,
-) -> BTreeMap<K, Vec<&'a Held<'a>>> {
-    let mut groups: BTreeMap<K, Vec<&Held>> = BTreeMap::new();
-    for own in held {
-        keys(own).into_iter().for_each(|key| groups.entry(key).or_default().push(own));
+/// Puts each holding into the group of every key that `keys` returns for it.
+fn group_by<'a, K: Ord, I: IntoIterator<Item = K>>(
+    holdings: &'a [GpuHolding<'a>],
+    keys: impl Fn(&'a GpuHolding<'a>) -> I,
+) -> BTreeMap<K, Vec<&'a GpuHolding<'a>>> {
+    let mut groups: BTreeMap<K, Vec<&GpuHolding>> = BTreeMap::new();
+    for holding in holdings {
+        for key in keys(holding) {
+            groups.entry(key).or_default().push(holding);
+        }
     }
     groups
 }
 
-fn with_nodes(finding: Finding, held: &[&Held]) -> Finding {
-    let nodes: BTreeSet<&String> = held.iter().map(|own| &own.node.node).collect();
-    Finding { simulated: held.iter().any(|own| own.node.simulated), ..finding.with("nodes", nodes) }
+/// Names the nodes of the holdings in a finding, and marks it as simulated if one of those is.
+fn with_nodes(finding: Finding, holdings: &[&GpuHolding]) -> Finding {
+    let nodes: BTreeSet<&String> = holdings.iter().map(|holding| &holding.node.node).collect();
+    Finding { simulated: holdings.iter().any(|holding| holding.node.simulated), ..finding.with("nodes", nodes) }
 }
 
-/// What lies within one node is that node's to report.
-fn shared_fabrics(held: &[Held], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let finding = |(domain, held): (&str, Vec<&Held>)| {
-        let tenants = held.iter().filter_map(|own| Some(((&own.node.cluster, &own.node.node), own.tenant.as_deref()?)));
-        let (tenants, shared) = (Neighbours(tenants.collect()), format!("the NVLink domain {domain} across nodes"));
-        let finding = tenants.clash(Kind::SharedFabric, Place::default(), &shared, config, now)?;
-        tenants.are_apart().then(|| with_nodes(finding.with("fabric_domain", domain), &held))
-    };
-    grouped(held, |own| own.fabric).into_iter().filter_map(finding).collect()
+/// Finds the domains that tenants share across nodes. A node itself reports the sharing that lies within it.
+fn shared_fabrics(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (domain, holdings) in group_by(holdings, |holding| holding.fabric) {
+        let tenants_by_node = holdings
+            .iter()
+            .filter_map(|holding| Some(((&holding.node.cluster, &holding.node.node), holding.tenant.as_deref()?)));
+        let tenants = Neighbours(tenants_by_node.collect());
+        let shared = format!("the NVLink domain {domain} across nodes");
+        if let Some(finding) = tenants.clash(Kind::SharedFabric, Place::default(), &shared, config, now)
+            && tenants.are_apart()
+        {
+            findings.push(with_nodes(finding.with("fabric_domain", domain), &holdings));
+        }
+    }
+    findings
 }
 
-/// What runs as one across nodes. The replicas of a Deployment have nothing to say to each other.
+/// Names the job that a workload is part of, if its parts work together across nodes. The replicas of a Deployment,
+/// for example, do not communicate, and so form no job.
 fn job_of(workload: &Workload) -> Option<String> {
-    let independent = |controller: &&str| {
-        ["Deployment/", "ReplicaSet/", "DaemonSet/", "Node/"].iter().any(|kind| controller.starts_with(kind))
-    };
     if workload.kind == WorkloadKind::SlurmJob {
         return Some(workload.to_string());
     }
-    let (kind, name) = workload.get(Attribute::Controller).filter(|own| !independent(own))?.split_once('/')?;
-    let scope = [Attribute::Namespace, Attribute::VclusterNamespace].into_iter().filter_map(|own| workload.get(own));
-    Some(format!("{kind} {}/{name}", scope.collect::<Vec<_>>().join("/")))
+    let (kind, name) = workload.get(Attribute::Controller)?.split_once('/')?;
+    if ["Deployment", "ReplicaSet", "DaemonSet", "Node"].contains(&kind) {
+        return None;
+    }
+    let scope = [Attribute::Namespace, Attribute::VclusterNamespace];
+    let namespaces: Vec<&str> = scope.into_iter().filter_map(|attribute| workload.get(attribute)).collect();
+    Some(format!("{kind} {}/{name}", namespaces.join("/")))
 }
 
-fn split_jobs(held: &[Held], now: Timestamp) -> Vec<Finding> {
-    let finding = |((cluster, job), held): ((&String, String), Vec<&Held>)| {
-        let domains: BTreeSet<&str> = held.iter().filter_map(|own| own.fabric).collect();
-        if domains.len() < 2 || held.iter().all(|own| own.node.node == held[0].node.node) {
-            return None;
+/// Finds the jobs that run on several nodes and in several NVLink domains.
+fn split_jobs(holdings: &[GpuHolding], now: Timestamp) -> Vec<Finding> {
+    let jobs = group_by(holdings, |holding| {
+        holding.fabric?;
+        Some((&holding.node.cluster, job_of(holding.workload)?))
+    });
+
+    let mut findings = Vec::new();
+    for ((cluster, job), holdings) in jobs {
+        let domains: BTreeSet<&str> = holdings.iter().filter_map(|holding| holding.fabric).collect();
+        let is_on_one_node = holdings.iter().all(|holding| holding.node.node == holdings[0].node.node);
+        if domains.len() < 2 || is_on_one_node {
+            continue;
         }
         let summary = format!("{job} has GPUs in the NVLink domains {}.", in_words(&domains));
-        let finding =
-            Finding::new(Kind::SplitFabric, Place { cluster: Some(cluster), ..Place::default() }, &job, summary, now);
-        let tenants = held.iter().filter_map(|own| own.tenant.clone()).collect();
-        Some(Finding { tenants, workload: Some(job), ..with_nodes(finding.with("fabric_domains", domains), &held) })
-    };
-    grouped(held, |own| own.fabric.and(job_of(own.workload)).map(|job| (&own.node.cluster, job)))
-        .into_iter()
-        .filter_map(finding)
-        .collect()
+        let place = Place { cluster: Some(cluster), ..Place::default() };
+        let finding = Finding::new(Kind::SplitFabric, place, &job, summary, now).with("fabric_domains", domains);
+        let tenants = holdings.iter().filter_map(|holding| holding.tenant.clone()).collect();
+        findings.push(Finding { tenants, workload: Some(job), ..with_nodes(finding, &holdings) });
+    }
+    findings
 }
 
-/// For each tenant that is configured or holds anything.
-fn tenant_holdings(held: &[Held], config: &Config) -> Vec<TenantHolding> {
-    let mut groups = grouped(held, |own| own.tenant.iter().flat_map(|name| config.tenants.lineage(name)));
+/// Returns the total of each tenant that is configured or that holds anything.
+fn tenant_holdings(holdings: &[GpuHolding], config: &Config) -> Vec<TenantHolding> {
+    let mut groups = group_by(holdings, |holding| holding.tenant.iter().flat_map(|name| config.tenants.lineage(name)));
     for name in config.tenants.names() {
         groups.entry(name).or_default();
     }
-    let gpus = |parts: u64| (parts as f64 * 1e3 / Parts::DEVICE.0 as f64).round() / 1e3;
-    let holding = |(tenant, held): (&str, Vec<&Held>)| TenantHolding {
-        tenant: tenant.to_owned(),
-        own: gpus(held.iter().filter(|own| own.tenant.as_deref() == Some(tenant)).map(|own| own.parts.0).sum()),
-        with_descendants: gpus(held.iter().map(|own| own.parts.0).sum()),
-        quota: config.tenants.policy(tenant).and_then(|policy| policy.gpu_quota).map(|quota| gpus(quota.0)),
-        simulated: held.iter().any(|own| own.node.simulated),
+
+    let total = |(tenant, holdings): (&str, Vec<&GpuHolding>)| {
+        let direct = holdings.iter().filter(|holding| holding.tenant.as_deref() == Some(tenant));
+        TenantHolding {
+            tenant: tenant.to_owned(),
+            own: to_gpus(direct.map(|holding| holding.parts.0).sum()),
+            with_descendants: to_gpus(holdings.iter().map(|holding| holding.parts.0).sum()),
+            quota: config.tenants.policy(tenant).and_then(|policy| policy.gpu_quota).map(|quota| to_gpus(quota.0)),
+            simulated: holdings.iter().any(|holding| holding.node.simulated),
+        }
     };
-    groups.into_iter().map(holding).collect()
+    groups.into_iter().map(total).collect()
 }
 
-fn over_quota(held: &[Held], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let finding = |TenantHolding { tenant, with_descendants: gpus, quota, simulated, .. }| {
-        let quota = quota.filter(|&quota| gpus > quota)?;
-        let summary = format!("Tenant {tenant} holds {gpus} GPUs, and its quota is {quota}.");
-        let finding = Finding::new(Kind::OverQuota, Place::default(), &tenant, summary, now);
-        Some(Finding {
-            tenants: [tenant].into(),
-            simulated,
-            ..finding.with("held_gpus", gpus).with("gpu_quota", quota)
-        })
-    };
-    tenant_holdings(held, config).into_iter().filter_map(finding).collect()
+/// Converts parts of a device to GPUs, rounded to a thousandth.
+fn to_gpus(parts: u64) -> f64 {
+    (parts as f64 * 1e3 / Parts::DEVICE.0 as f64).round() / 1e3
+}
+
+fn over_quota(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for TenantHolding { tenant, with_descendants: gpus, quota, simulated, .. } in tenant_holdings(holdings, config) {
+        if let Some(quota) = quota
+            && gpus > quota
+        {
+            let summary = format!("Tenant {tenant} holds {gpus} GPUs, and its quota is {quota}.");
+            let finding = Finding::new(Kind::OverQuota, Place::default(), &tenant, summary, now)
+                .with("held_gpus", gpus)
+                .with("gpu_quota", quota);
+            findings.push(Finding { tenants: [tenant].into(), simulated, ..finding });
+        }
+    }
+    findings
 }

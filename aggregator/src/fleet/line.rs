@@ -1,4 +1,4 @@
-//! A node as `gpuledger nodes` lists it, which is also its JSON form.
+//! One node as `gpuledger nodes` and the API list it.
 
 use gpuledger_billing::gpu_hours;
 use gpuledger_model::time::{Timestamp, rfc3339};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{NodeState, Presence, drift};
 
-/// A row of `queries/steps/node_coverage.sql`, in part-milliseconds.
+/// How much of a node's time was observed: a row of `queries/steps/node_coverage.sql`, in part-milliseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
     pub capacity: i128,
@@ -17,6 +17,7 @@ pub struct Coverage {
     pub unattributed: i128,
 }
 
+/// One node, with its latest status report and its coverage in a month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeLine {
     pub cluster: Option<String>,
@@ -27,31 +28,33 @@ pub struct NodeLine {
     pub last_heard: Option<Timestamp>,
     pub retired_because: Option<String>,
     pub simulated: bool,
-    /// Those in service.
+    /// The number of its GPUs that are in service.
     pub gpus: Option<u64>,
     pub capacity_gpu_hours: Decimal,
     pub unobserved_gpu_hours: Decimal,
     pub unattributed_gpu_hours: Decimal,
-    /// The share of its time in the month that was watched, rounded down.
+    /// The share of its GPU time in the month that was observed, rounded down.
     pub coverage: Option<Decimal>,
     pub node_kind: Option<String>,
     pub exporter_version: Option<String>,
     pub rules_digest: Option<String>,
-    /// What its control loop does.
+    /// The mode of its control loop.
     pub control: Option<String>,
     pub problems: Vec<String>,
     pub devices: Vec<DeviceReport>,
 }
 
 impl NodeLine {
+    /// Combines a node's state with its coverage in a month.
     pub fn new(state: NodeState, Coverage { capacity, unobserved, unattributed }: Coverage) -> NodeLine {
-        let (heard, report) = (state.heard.as_ref(), state.heard.as_ref().and_then(|heard| heard.report.as_ref()));
+        let known = state.heard.as_ref();
+        let report = known.and_then(|node| node.report.as_ref());
         let millionths = ((capacity - unobserved) * 1_000_000).checked_div(capacity);
         NodeLine {
-            last_heard: heard.map(|heard| heard.at),
-            retired_because: heard.and_then(|heard| heard.retired_because.clone()),
-            simulated: heard.is_some_and(|heard| heard.simulated),
-            gpus: heard.map(|heard| heard.gpus.len() as u64),
+            last_heard: known.map(|node| node.at),
+            retired_because: known.and_then(|node| node.retired_because.clone()),
+            simulated: known.is_some_and(|node| node.simulated),
+            gpus: known.map(|node| node.gpus.len() as u64),
             capacity_gpu_hours: gpu_hours(capacity),
             unobserved_gpu_hours: gpu_hours(unobserved),
             unattributed_gpu_hours: gpu_hours(unattributed),

@@ -1,5 +1,7 @@
 //! The fleet as a whole: which nodes are there, and the findings that no single node can make.
-//! Everything here is pure.
+//!
+//! Each node sends a status report with its batches. This module compares the latest reports, to find nodes that are
+//! silent or missing, nodes that differ from their peers, and tenants that hold too much across nodes. It does no I/O.
 
 mod drift;
 mod holdings;
@@ -16,23 +18,33 @@ pub use self::holdings::TenantHolding;
 pub use self::line::{Coverage, NodeLine};
 pub use self::presence::{Heard, NodeState, Presence, states};
 
-/// A node that is reporting, with its latest report.
+/// A node that is reporting, with its latest status report.
 #[derive(Clone, Copy)]
-struct Reporting<'a> {
-    heard: &'a Heard,
+struct ReportingNode<'a> {
+    known: &'a Heard,
     report: &'a NodeReport,
 }
 
-fn reporting(nodes: &[NodeState]) -> Vec<Reporting<'_>> {
-    let heard = nodes.iter().filter(|node| node.presence == Presence::Reporting).filter_map(|node| node.heard.as_ref());
-    heard.filter_map(|heard| Some(Reporting { heard, report: heard.report.as_ref()? })).collect()
+fn reporting(nodes: &[NodeState]) -> Vec<ReportingNode<'_>> {
+    let mut reporting = Vec::new();
+    for node in nodes {
+        if node.presence == Presence::Reporting
+            && let Some(known) = &node.heard
+            && let Some(report) = &known.report
+        {
+            reporting.push(ReportingNode { known, report });
+        }
+    }
+    reporting
 }
 
+/// Returns the GPUs that each tenant holds at present.
+// rename: holdings_by_tenant
 pub fn by_tenant(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
     holdings::by_tenant(&reporting(nodes), config, now)
 }
 
-/// All that holds now.
+/// Returns all findings about the fleet that apply at present.
 pub fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
     let reporting = reporting(nodes);
     [

@@ -1,4 +1,4 @@
-//! Which nodes report, which have fallen silent, and which were expected and never came.
+//! Decides which nodes are reporting, which have gone silent, and which were expected and have never reported.
 
 use std::collections::HashSet;
 
@@ -9,30 +9,35 @@ use gpuledger_model::wire::report::NodeReport;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What the ledger has of a node.
+/// What the ledger knows of a node that has sent at least one batch.
 #[derive(Clone, Debug)]
+// rename: KnownNode
 pub struct Heard {
     pub cluster: String,
     pub node: String,
     pub simulated: bool,
-    /// When its last batch arrived.
+    /// The time when its last batch arrived, by the aggregator's clock.
+    // rename: last_heard
     pub at: Timestamp,
     pub report: Option<NodeReport>,
+    /// The end of its last record, by the node's clock.
     pub last_record: Timestamp,
-    /// Those in service, each with the end of its last record.
+    /// The UUID of each GPU in service, with the end of that GPU's last record.
     pub gpus: Vec<(String, Timestamp)>,
-    /// A finding on its silence stands.
+    /// A finding about its silence is open.
     pub was_silent: bool,
     pub retired: bool,
     pub retired_because: Option<String>,
 }
 
 impl Heard {
-    fn patience_ms(&self, config: &Config) -> i64 {
+    /// Returns how long the node may send nothing before it counts as silent.
+    fn overdue_after_ms(&self, config: &Config) -> i64 {
         self.report.as_ref().map_or(config.meter.overdue_after_ms(), |report| report.overdue_after_ms.into())
     }
 }
 
+/// Whether a node is sending its usage.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray, JsonSchema,
 )]
@@ -41,82 +46,118 @@ impl Heard {
 pub enum Presence {
     Reporting,
     Silent,
-    /// Expected, and never heard from.
+    /// The node is expected, and has never reported.
     Missing,
     Retired,
 }
 
+/// A node that is known or expected, with its presence at one time.
 #[derive(Clone, Debug)]
 pub struct NodeState {
-    /// A missing node may be expected in any cluster.
+    /// This is `None` for a missing node that may be in any cluster.
     pub cluster: Option<String>,
     pub node: String,
     pub presence: Presence,
+    /// This is `None` for a missing node.
+    // rename: known
     pub heard: Option<Heard>,
 }
 
-/// Silence counts from `listening_since`, so that an aggregator's own absence is not held against a node
-/// that was reporting.
+/// Returns the state of each known node, and then of each expected node that is missing.
+///
+/// Silence counts from `listening_since`, so that a node that was reporting is not blamed for the time during which the
+/// aggregator was down.
+// rename: node_states
 pub fn states(
-    heard: Vec<Heard>,
+    known: Vec<Heard>,
     config: &Config,
     now: Timestamp,
     listening_since: Option<Timestamp>,
 ) -> Vec<NodeState> {
-    let known: HashSet<(Option<&String>, &String)> =
-        heard.iter().flat_map(|own| [(Some(&own.cluster), &own.node), (None, &own.node)]).collect();
-    let unseen =
-        config.fleet.expected_nodes.iter().filter(|(cluster, node)| !known.contains(&(cluster.as_ref(), node)));
-    let missing: Vec<NodeState> = unseen
-        .cloned()
-        .map(|(cluster, node)| NodeState { cluster, node, presence: Presence::Missing, heard: None })
-        .collect();
-    let state = |mut own: Heard| {
-        let patience_ms = own.patience_ms(config);
-        // A time that is still to come was noted while the aggregator's clock was ahead. The node's own date stands in.
-        if own.at - now > patience_ms {
-            own.at = own.at.min(own.last_record);
-        }
-        let since = listening_since.filter(|&since| since > own.at && since - now <= patience_ms).unwrap_or(own.at);
-        let presence = match own.retired {
-            true => Presence::Retired,
-            false if now - since > patience_ms || (own.was_silent && now - own.at > patience_ms) => Presence::Silent,
-            false => Presence::Reporting,
-        };
-        NodeState { cluster: Some(own.cluster.clone()), node: own.node.clone(), presence, heard: Some(own) }
-    };
-    heard.into_iter().map(state).chain(missing).collect()
+    let missing = missing_nodes(&known, config);
+    known.into_iter().map(|node| known_state(node, config, now, listening_since)).chain(missing).collect()
 }
 
-pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
-    let finding = |state: &NodeState| {
-        let (node, place) =
-            (&state.node, Place { cluster: state.cluster.as_deref(), node: Some(&state.node), gpu_uuid: None });
-        match (state.presence, &state.heard) {
-            (Presence::Silent, Some(Heard { at, gpus, simulated, .. })) => {
-                let summary = format!(
-                    "The node {node} has sent nothing since {at}, so the time of its {} GPUs is unobserved.",
-                    gpus.len()
-                );
-                Some(Finding { simulated: *simulated, ..Finding::new(Kind::NodeSilent, place, "", summary, *at) })
-            }
-            (Presence::Missing, _) => {
-                let summary =
-                    format!("The node {node} is expected and has never reported, so its GPUs are in no statement.");
-                Some(Finding::new(Kind::NodeMissing, place, "", summary, now))
-            }
-            _ => None,
-        }
+fn missing_nodes(known: &[Heard], config: &Config) -> Vec<NodeState> {
+    // An expected node is named with its cluster or without.
+    let names: HashSet<(Option<&String>, &String)> =
+        known.iter().flat_map(|node| [(Some(&node.cluster), &node.node), (None, &node.node)]).collect();
+    let expected = config.fleet.expected_nodes.iter();
+    expected
+        .filter(|(cluster, node)| !names.contains(&(cluster.as_ref(), node)))
+        .cloned()
+        .map(|(cluster, node)| NodeState { cluster, node, presence: Presence::Missing, heard: None })
+        .collect()
+}
+
+fn known_state(mut node: Heard, config: &Config, now: Timestamp, listening_since: Option<Timestamp>) -> NodeState {
+    let overdue_after_ms = node.overdue_after_ms(config);
+    // A time in the future was recorded while the aggregator's clock was ahead, so the node's own time is used instead.
+    if node.at - now > overdue_after_ms {
+        node.at = node.at.min(node.last_record);
+    }
+
+    let silent_since = match listening_since {
+        Some(start) if start > node.at && start - now <= overdue_after_ms => start,
+        _ => node.at,
     };
-    let reporting = nodes.iter().filter(|node| node.presence == Presence::Reporting).flat_map(|node| &node.heard);
-    nodes.iter().filter_map(finding).chain(reporting.flat_map(|node| silent_gpus(node, config))).collect()
+    let is_overdue = now - silent_since > overdue_after_ms;
+    // A restart of the aggregator does not end a silence that it had found before.
+    let is_still_silent = node.was_silent && now - node.at > overdue_after_ms;
+    let presence = if node.retired {
+        Presence::Retired
+    } else if is_overdue || is_still_silent {
+        Presence::Silent
+    } else {
+        Presence::Reporting
+    };
+    NodeState { cluster: Some(node.cluster.clone()), node: node.node.clone(), presence, heard: Some(node) }
+}
+
+/// Returns the findings about silent and missing nodes, and then those about silent GPUs on nodes that report.
+pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = nodes.iter().filter_map(|state| absent_node(state, now)).collect();
+    for state in nodes {
+        if state.presence == Presence::Reporting
+            && let Some(node) = &state.heard
+        {
+            findings.extend(silent_gpus(node, config));
+        }
+    }
+    findings
+}
+
+fn absent_node(state: &NodeState, now: Timestamp) -> Option<Finding> {
+    let name = &state.node;
+    let place = Place { cluster: state.cluster.as_deref(), node: Some(name), gpu_uuid: None };
+    match (state.presence, &state.heard) {
+        (Presence::Silent, Some(node)) => {
+            let summary = format!(
+                "The node {name} has sent nothing since {}, so the time of its {} GPUs is unobserved.",
+                node.at,
+                node.gpus.len()
+            );
+            Some(Finding { simulated: node.simulated, ..Finding::new(Kind::NodeSilent, place, "", summary, node.at) })
+        }
+        (Presence::Missing, _) => {
+            let summary =
+                format!("The node {name} is expected and has never reported, so its GPUs are in no statement.");
+            Some(Finding::new(Kind::NodeMissing, place, "", summary, now))
+        }
+        _ => None,
+    }
 }
 
 fn silent_gpus(node: &Heard, config: &Config) -> Vec<Finding> {
-    let finding = |(uuid, last): &(String, Timestamp)| {
-        let place = Place { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
-        let summary = format!("The node {} reports, but has had no reading of this GPU since {last}.", node.node);
-        Finding { simulated: node.simulated, ..Finding::new(Kind::GpuSilent, place, "", summary, *last) }
-    };
-    node.gpus.iter().filter(|(_, last)| node.last_record - *last > node.patience_ms(config)).map(finding).collect()
+    let mut findings = Vec::new();
+    for (uuid, last_record) in &node.gpus {
+        if node.last_record - *last_record > node.overdue_after_ms(config) {
+            let place = Place { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
+            let summary =
+                format!("The node {} reports, but has had no reading of this GPU since {last_record}.", node.node);
+            let finding = Finding::new(Kind::GpuSilent, place, "", summary, *last_record);
+            findings.push(Finding { simulated: node.simulated, ..finding });
+        }
+    }
+    findings
 }

@@ -1,4 +1,4 @@
-//! What the audit log says of a request.
+//! Describes a request and its outcome for the audit log.
 
 use gpuledger_model::time::Timestamp;
 use nix::unistd::{User, geteuid};
@@ -8,16 +8,23 @@ use super::{LedgerError, Request};
 use crate::access::TokenOrder;
 use crate::store::{Contents, ImportOrder, Retirement, Store};
 
-/// Who runs this command.
-pub(super) fn this_user() -> String {
-    let name = User::from_uid(geteuid()).ok().flatten().map_or_else(|| geteuid().to_string(), |own| own.name);
-    let behind = std::env::var("SUDO_USER").map(|own| format!(", by sudo from {own}")).unwrap_or_default();
-    format!("user {name}{behind}")
+/// Names the user who runs this process, and the one who called `sudo`, if any.
+pub(super) fn current_user() -> String {
+    let name = match User::from_uid(geteuid()) {
+        Ok(Some(user)) => user.name,
+        _ => geteuid().to_string(),
+    };
+    match std::env::var("SUDO_USER") {
+        Ok(caller) => format!("user {name}, by sudo from {caller}"),
+        Err(_) => format!("user {name}"),
+    }
 }
 
-/// The action and its detail, or `None` for one that only reads. A new request has to be sorted here to compile.
-pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, Value)> {
-    let time = |own: &Option<Timestamp>| own.map(|own| own.to_string());
+/// Returns the name and the details of a request's action, or `None` if the request only reads.
+///
+/// The match has no wildcard, so that a new request does not compile until it is listed here.
+pub(super) fn describe(store: &Store, request: &Request) -> Option<(&'static str, Value)> {
+    let time = |time: &Option<Timestamp>| time.map(|time| time.to_string());
     Some(match request {
         Request::Close(order) if order.dry_run => return None,
         Request::Close(order) => ("close", json!({"month": order.month, "override_reason": order.override_reason})),
@@ -38,8 +45,8 @@ pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, V
         Request::Dismiss(order) if order.reason.is_some() => ("dismiss_set_aside", json!(order)),
         Request::Dismiss(order) => ("undo_dismissal", json!({"node": order.node})),
         Request::Copy(Contents::Backup) => ("backup", json!({})),
-        Request::Accept(id, Some(own)) => {
-            ("accept", json!({"id": id, "reason": own.reason, "until": time(&Some(own.until))}))
+        Request::Accept(id, Some(accepted)) => {
+            ("accept", json!({"id": id, "reason": accepted.reason, "until": accepted.until.to_string()}))
         }
         Request::Accept(id, None) => ("unaccept", json!({"id": id})),
         Request::SetPause(Some(reason)) => ("pause", json!({"reason": reason})),
@@ -53,8 +60,8 @@ pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, V
             detail["expires"] = json!(time(expires));
             ("create_token", detail)
         }
-        // What is no id may be a secret that was given in its place.
-        Request::RevokeToken(id) => ("revoke_token", json!({"id": store.tokens().with_id(id).map(|own| &own.id)})),
+        // Only a known id is logged, since any other text may be a secret that was given by mistake.
+        Request::RevokeToken(id) => ("revoke_token", json!({"id": store.tokens().with_id(id).map(|token| &token.id)})),
         Request::Config
         | Request::Statement(_)
         | Request::StatementByDay(_)
@@ -77,14 +84,18 @@ pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, V
     })
 }
 
-pub(super) fn outcome(answer: &Result<Value, LedgerError>) -> String {
-    match answer {
-        Err(error) => format!("failed: {error}"),
-        Ok(closing) if closing.get("Refused").is_some() => "failed: the month is not ready to close".to_owned(),
-        Ok(made) => {
-            let id = ["/token/id", "/entry/id", "/import_id"].into_iter().find_map(|own| made.pointer(own));
-            let id = id.filter(|own| !own.is_null()).map(|own| own.as_str().map_or(own.to_string(), str::to_owned));
-            id.map_or("done".to_owned(), |id| format!("done: {id}"))
-        }
+/// Says whether a request succeeded, with the id of any token, amendment or import that it made.
+pub(super) fn outcome(response: &Result<Value, LedgerError>) -> String {
+    let value = match response {
+        Ok(value) => value,
+        Err(error) => return format!("failed: {error}"),
+    };
+    if value.get("Refused").is_some() {
+        return "failed: the month is not ready to close".to_owned();
+    }
+    match ["/token/id", "/entry/id", "/import_id"].into_iter().find_map(|pointer| value.pointer(pointer)) {
+        None | Some(Value::Null) => "done".to_owned(),
+        Some(Value::String(id)) => format!("done: {id}"),
+        Some(id) => format!("done: {id}"),
     }
 }

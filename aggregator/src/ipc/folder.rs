@@ -1,4 +1,4 @@
-//! The data folder: who has it, and its socket.
+//! The data folder, with the lock that admits one process to its database and the socket that other processes use.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -13,15 +13,20 @@ use super::scratch;
 use crate::private;
 use crate::store::{DATABASE_FILE, REVOCATIONS_FILE};
 
-/// The state folder of the exporter within `serve --local`. That exporter sets the modes in it.
+/// The state folder of the exporter that runs within `serve --local`. That exporter sets the permissions in it.
 pub const EXPORTER_FOLDER: &str = "local";
-/// Where a restore makes the new ledger.
+/// The folder in which a restore builds the new ledger.
 pub const RESTORE_FOLDER: &str = "restoring";
+/// The file in which a restore from an archive leaves the snapshot's terms.
 pub const RESTORED_TERMS_FILE: &str = "restored-terms.toml";
 const SOCKET_FILE: &str = "gpuledger.sock";
-const LONGEST_SOCKET_PATH: usize = 107;
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A command that has waited this long for the lock says so.
+const LOCK_NOTICE_DELAY: Duration = Duration::from_secs(2);
 
+/// The open folder that `--data` names, which holds the ledger.
 pub struct DataFolder {
     path: PathBuf,
     handle: File,
@@ -29,16 +34,19 @@ pub struct DataFolder {
 
 /// The right to open the database. The kernel takes it back from a process that dies.
 pub struct Lock {
-    _held: File,
+    _file: File,
 }
 
+/// The way in which this process can reach the database.
 pub enum Access {
+    /// This process has the lock, and may open the database.
     Locked(Lock),
     /// A server has the database, and answers on the socket.
     Served,
 }
 
 impl DataFolder {
+    /// Opens the folder, after making it if necessary, and restricts it to its owner.
     pub fn create(path: &Path) -> Result<DataFolder, LedgerError> {
         refuse_question_mark(path)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|cause| unusable(path, cause))?;
@@ -46,6 +54,7 @@ impl DataFolder {
         DataFolder::existing(path)
     }
 
+    /// Opens a folder that must exist already.
     pub fn existing(path: &Path) -> Result<DataFolder, LedgerError> {
         refuse_question_mark(path)?;
         match File::open(path.join(".")) {
@@ -59,18 +68,21 @@ impl DataFolder {
         &self.path
     }
 
+    /// Returns whether the folder has a database file.
     pub fn has_ledger(&self) -> bool {
-        // A folder that cannot be searched must not pass for an empty one.
+        // A folder that cannot be searched must not be mistaken for an empty one.
         self.path.join(DATABASE_FILE).try_exists().unwrap_or(true)
     }
 
-    /// Waits while another command has the database, or a server is starting or stopping.
+    /// Takes the lock, or finds that a server has it. It waits while another command has the database, or while a
+    /// server is starting or stopping.
     pub fn acquire(&self) -> Result<Access, LedgerError> {
-        let (began, mut told) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut has_printed_notice = false;
         loop {
-            let held = File::open(&self.path).map_err(|cause| unusable(&self.path, cause))?;
-            match held.try_lock() {
-                Ok(()) => return Ok(Access::Locked(Lock { _held: held })),
+            let file = File::open(&self.path).map_err(|cause| unusable(&self.path, cause))?;
+            match file.try_lock() {
+                Ok(()) => return Ok(Access::Locked(Lock { _file: file })),
                 Err(TryLockError::Error(cause)) => return Err(unusable(&self.path, cause)),
                 Err(TryLockError::WouldBlock) => {}
             }
@@ -79,13 +91,15 @@ impl DataFolder {
                 Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
                 Err(cause) => return Err(unusable(&self.path, cause)),
             }
-            if began.elapsed() > LONGEST_WAIT {
+
+            if started.elapsed() > LOCK_TIMEOUT {
                 return Err(LedgerError::Busy(self.path.display().to_string()));
             }
-            if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
+            if started.elapsed() > LOCK_NOTICE_DELAY && !has_printed_notice {
                 eprintln!("waiting for another gpuledger command to finish with {}", self.path.display());
+                has_printed_notice = true;
             }
-            std::thread::sleep(Duration::from_millis(25));
+            std::thread::sleep(LOCK_POLL_INTERVAL);
         }
     }
 
@@ -93,7 +107,7 @@ impl DataFolder {
         UnixStream::connect(self.socket())
     }
 
-    /// Whoever can open the socket can do anything to the ledger, so it is its owner's alone.
+    /// Makes the socket. Whoever can open it can do anything to the ledger, so only its owner may.
     pub(super) fn listen(&self, _lock: &Lock) -> Result<UnixListener, LedgerError> {
         self.remove_socket();
         let listener = UnixListener::bind(self.socket()).map_err(|cause| unusable(&self.path, cause))?;
@@ -103,21 +117,22 @@ impl DataFolder {
     }
 
     pub(super) fn remove_socket(&self) {
-        // Usually there is none, and one that stays is found dead by the next command.
+        // Usually there is no socket. If one cannot be removed, the next command finds that nobody listens on it.
         let _ = fs::remove_file(self.socket());
     }
 
-    /// A socket's path is short, so a deep folder is reached through its open descriptor.
+    /// Returns the socket's path. That must be short, so a deep folder is reached through its open descriptor.
     fn socket(&self) -> PathBuf {
         let path = self.path.join(SOCKET_FILE);
-        if path.as_os_str().len() <= LONGEST_SOCKET_PATH {
+        if path.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
             return path;
         }
         format!("/proc/self/fd/{}/{SOCKET_FILE}", self.handle.as_raw_fd()).into()
     }
 }
 
-/// Keeps a folder that was made beforehand, and the files of an earlier version, to their owner.
+/// Restricts the folder and gpuledger's files to their owner. Someone else may have made the folder, and an earlier
+/// version may have left files that others can read.
 pub(super) fn restrict(path: &Path) {
     let is_private = |name: &str| {
         [DATABASE_FILE, REVOCATIONS_FILE, scratch::PREFIX, super::known_configs::PREFIX]
@@ -133,14 +148,18 @@ pub(super) fn restrict(path: &Path) {
     });
 }
 
-/// DuckDB takes what follows one for a URL's query, and would write its log outside the folder.
+/// DuckDB takes what follows a question mark for a URL's query, and would write its log outside the folder.
 fn refuse_question_mark(path: &Path) -> Result<(), LedgerError> {
-    if std::path::absolute(path).is_ok_and(|own| own.as_os_str().as_encoded_bytes().contains(&b'?')) {
-        return Err(unusable(path, io::Error::other("DuckDB can keep no database under a path with a question mark")));
+    if std::path::absolute(path).is_ok_and(|absolute| absolute.as_os_str().as_encoded_bytes().contains(&b'?')) {
+        return Err(unusable(
+            path,
+            io::Error::other("DuckDB cannot keep a database under a path with a question mark"),
+        ));
     }
     Ok(())
 }
 
+/// Returns the error for a data folder that cannot be used.
 pub(super) fn unusable(path: &Path, cause: io::Error) -> LedgerError {
     LedgerError::Folder { folder: path.display().to_string(), cause }
 }

@@ -1,5 +1,7 @@
-//! How a command reaches the ledger. DuckDB admits one process, so a command opens the database
-//! itself when it is free, and otherwise asks the server that has it, through a Unix socket.
+//! Lets a command reach the ledger, whether or not a server is running.
+//!
+//! DuckDB admits one process to a database. So a command opens the database itself when that is free, and otherwise
+//! sends its request through a Unix socket to the server that has it. Either way the same function carries it out.
 
 mod audit;
 mod folder;
@@ -30,6 +32,7 @@ use crate::store::{
     SetAside, Store, StoreError, UndoOrder, Undone, Verdict,
 };
 
+/// The reason why a command could not reach the ledger, or why its request failed.
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
     #[error("cannot use the data folder {folder}: {cause}")]
@@ -44,6 +47,7 @@ pub enum LedgerError {
         "the connection to `gpuledger serve` broke ({0}); a change is stored whole or not at all, and is safe to repeat"
     )]
     Connection(String),
+    /// The server's message about a request that failed there.
     #[error("{0}")]
     Server(String),
     #[error(transparent)]
@@ -56,15 +60,16 @@ pub enum LedgerError {
     Protocol(#[from] serde_json::Error),
 }
 
+/// The way by which requests reach the database.
 enum Route {
-    /// The store is listed first, so that it closes before the lock is let go.
-    Direct {
-        store: Box<Store>,
-        _lock: Lock,
-    },
+    /// This process has the database. The store is listed first, so that it closes before the lock is released.
+    Direct { store: Box<Store>, _lock: Lock },
+    /// A server has the database, and requests go through its socket.
     Served,
 }
 
+/// A command's handle on the ledger. Each method sends one `Request`, whose variants say what they do.
+// rename: LedgerClient
 pub struct Ledger {
     route: Route,
     folder: DataFolder,
@@ -72,12 +77,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Without `config`, a running server's configuration applies. Without `create`, a folder that
-    /// has no ledger reads as an empty one and is left as it is.
+    /// Opens the database, or finds the server that has it.
+    ///
+    /// Without `config`, a running server's configuration applies. Without `create`, a folder that has no ledger reads
+    /// as an empty one and is left as it is.
     pub fn open(folder: DataFolder, config: Option<ConfigFile>, create: bool) -> Result<Ledger, LedgerError> {
         if folder.has_ledger() {
             folder::restrict(folder.path());
         }
+
         let route = match folder.acquire()? {
             Access::Served => Route::Served,
             Access::Locked(_lock) if create || folder.has_ledger() => {
@@ -88,6 +96,7 @@ impl Ledger {
                 Route::Direct { store: Store::in_memory()?.into(), _lock }
             }
         };
+
         let mut ledger = Ledger { route, folder, config: ConfigFile::default() };
         ledger.config = match (config, &ledger.route) {
             (Some(config), _) => config,
@@ -115,7 +124,7 @@ impl Ledger {
         self.call(Request::WhatIf { month, by_day })
     }
 
-    /// Each closed month, and whether its terms differ from the configuration's.
+    /// Returns each closed month, and whether its terms differ from the configuration's.
     pub fn compare_closed_terms(&self) -> Result<Vec<(Month, bool)>, LedgerError> {
         self.call(Request::CompareClosedTerms)
     }
@@ -160,13 +169,13 @@ impl Ledger {
         self.call(Request::UndoImport(order))
     }
 
-    /// A database file, which is removed when its path is dropped.
+    /// Copies the ledger into a database file, which is removed when its path is dropped.
     pub fn copy(&self, contents: Contents) -> Result<TempPath, LedgerError> {
         let path = self.folder.path().join(self.call::<String>(Request::Copy(contents))?);
         TempPath::try_from_path(path).map_err(|cause| folder::unusable(self.folder.path(), cause))
     }
 
-    /// The ledger as Parquet files, in a folder that is removed when it is dropped.
+    /// Writes the ledger as Parquet files, in a folder that is removed when it is dropped.
     pub fn export(&self, order: ExportOrder) -> Result<(ScratchFolder, Export), LedgerError> {
         let (name, export): (String, _) = self.call(Request::Export(order))?;
         Ok((ScratchFolder::new(self.folder.path(), &name), export))
@@ -196,8 +205,8 @@ impl Ledger {
         self.call(Request::Accept(id.to_owned(), accepted))
     }
 
-    pub fn alerts(&self, most: usize) -> Result<Vec<Sent>, LedgerError> {
-        self.call(Request::Alerts(most))
+    pub fn alerts(&self, limit: usize) -> Result<Vec<Sent>, LedgerError> {
+        self.call(Request::Alerts(limit))
     }
 
     pub fn control(&self, since: Timestamp) -> Result<FleetControl, LedgerError> {
@@ -236,19 +245,24 @@ impl Ledger {
         self.call_with(Some(&self.config.text), request, &[])
     }
 
-    /// Without `config`, the server's applies.
+    /// Carries out a request with the text of a configuration, or with the server's configuration if that is `None`.
     fn call_with<T: DeserializeOwned>(
         &self,
         config: Option<&str>,
         request: Request,
         tables: &[RecordBatch],
     ) -> Result<T, LedgerError> {
-        let answer = match &self.route {
+        let response = match &self.route {
             Route::Direct { store, .. } => {
-                execute(store, self.folder.path(), &self.config.text, &audit::this_user(), request, tables)?
+                execute(store, self.folder.path(), &self.config.text, &audit::current_user(), request, tables)?
             }
-            Route::Served => protocol::ask(&self.folder.connect().map_err(protocol::broken)?, config, request, tables)?,
+            Route::Served => protocol::send_request(
+                &self.folder.connect().map_err(protocol::connection_error)?,
+                config,
+                request,
+                tables,
+            )?,
         };
-        Ok(serde_json::from_value(answer)?)
+        Ok(serde_json::from_value(response)?)
     }
 }

@@ -1,4 +1,4 @@
-//! What a command can ask of the ledger, and the one place where that is carried out, whichever process has the store.
+//! The requests that a command can make of the ledger, and the one function that carries them out in either process.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -18,88 +18,112 @@ use crate::store::{
     Retirement, Store, UndoOrder,
 };
 
+/// One operation on the ledger. Its serialised form is part of the socket's protocol.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
-    /// The text of the configuration.
+    /// Returns the text of the configuration.
     Config,
     Statement(Month),
+    /// Returns a month's statement with its cost by day.
     StatementByDay(Month),
+    /// Prices a month under the request's configuration, even if the month is closed.
     WhatIf {
         month: Month,
         by_day: bool,
     },
+    /// Returns each closed month, and whether its terms differ from the configuration's.
     CompareClosedTerms,
+    /// Returns the corrections that later months make to this one.
     LaterCorrections(Month),
     Explain(Question),
     Close(CloseOrder),
     Credit(CreditOrder),
     Reassign(ReassignOrder),
+    /// Lists the credits and the reassignments.
     Amendments,
+    /// Takes back the amendment that has this id.
     WithdrawAmendment(String),
+    /// Imports the tables that come with the request.
     Import(ImportOrder),
     Imports,
     UndoImport(UndoOrder),
-    /// Writes a file in the data folder, and gives its name.
+    /// Writes a database file in the data folder, and returns its name.
     Copy(Contents),
-    /// Writes Parquet files in a new folder in the data folder, and gives its name and what is in it.
+    /// Writes Parquet files in a new folder in the data folder, and returns that folder's name and contents.
     Export(ExportOrder),
     Verify,
+    /// Lists the batches that were set aside.
     SetAside,
+    /// Books batches that were set aside.
     Rebook(RebookOrder),
+    /// Leaves batches that were set aside unbooked for good, or takes that decision back.
     Dismiss(Dismissal),
+    /// Lists the open findings, and with a time also those that have ended since then.
     Findings(Option<Timestamp>),
+    /// Accepts the finding that has this id, or takes its acceptance back.
     Accept(String, Option<Accepted>),
+    /// Lists at most this many of the latest alerts.
     Alerts(usize),
+    /// Returns the state of the fleet's control loops, with their actions since this time.
     Control(Timestamp),
-    /// With no reason, it resumes.
+    /// Pauses control for this reason, or resumes it if there is none.
     SetPause(Option<String>),
+    /// Lists the nodes, with their coverage in this month.
     Nodes(Month),
     Retire(Retirement),
     IssueToken(TokenOrder),
     Tokens,
+    /// Revokes the token that has this id.
     RevokeToken(String),
+    /// Lists the entries of the audit log since this time.
     Audit(Timestamp),
 }
 
-/// `text` is the configuration, and `actor` is who asks, for the audit log.
+/// Carries out a request. If it changes anything, it is entered in the audit log under the name `actor`.
 pub(crate) fn execute(
     store: &Store,
     folder: &Path,
-    text: &str,
+    config_text: &str,
     actor: &str,
     request: Request,
     tables: &[RecordBatch],
 ) -> Result<Value, LedgerError> {
     let now = SystemTime::now().into();
-    let order = audit::order(store, &request);
-    let entry = order.map(|(action, detail)| store.begin_audit(actor, action, &detail, now)).transpose()?;
-    let answer = carry_out(store, folder, text, request, tables, now);
-    // The action has happened either way, so its caller must hear of that.
-    if let Some(Err(error)) = entry.map(|position| store.end_audit(position, &audit::outcome(&answer))) {
+    let audit_position = match audit::describe(store, &request) {
+        Some((action, detail)) => Some(store.begin_audit(actor, action, &detail, now)?),
+        None => None,
+    };
+
+    let response = dispatch(store, folder, config_text, request, tables, now);
+
+    // The action has happened even if its outcome cannot be logged, so the caller must still get the response.
+    if let Some(position) = audit_position
+        && let Err(error) = store.end_audit(position, &audit::outcome(&response))
+    {
         tracing::error!("the audit log lacks the outcome of its last entry: {error}");
     }
-    answer
+    response
 }
 
-fn carry_out(
+fn dispatch(
     store: &Store,
     folder: &Path,
-    text: &str,
+    config_text: &str,
     request: Request,
     tables: &[RecordBatch],
     now: Timestamp,
 ) -> Result<Value, LedgerError> {
-    let config = &Config::parse(text)?;
+    let config = &Config::parse(config_text)?;
     Ok(match request {
-        Request::Config => text.into(),
+        Request::Config => config_text.into(),
         Request::Statement(month) => to_value(store.statement(month, config, now)?)?,
         Request::StatementByDay(month) => to_value(store.statement_by_day(month, config, now)?)?,
         Request::WhatIf { month, by_day } => to_value(store.what_if(month, by_day, config, now)?)?,
-        Request::CompareClosedTerms => to_value(store.compare_closed_terms(text)?)?,
+        Request::CompareClosedTerms => to_value(store.compare_closed_terms(config_text)?)?,
         Request::LaterCorrections(month) => to_value(store.later_corrections(month, &[], config, now)?)?,
         Request::Explain(question) => to_value(store.explain(&question, config, now)?)?,
-        Request::Close(order) => to_value(store.close(&order, config, text, now)?)?,
+        Request::Close(order) => to_value(store.close(&order, config, config_text, now)?)?,
         Request::Credit(order) => to_value(store.credit(&order, config, now)?)?,
         Request::Reassign(order) => to_value(store.reassign(&order, config, now)?)?,
         Request::Amendments => to_value(store.amendments()?)?,
@@ -117,7 +141,7 @@ fn carry_out(
         Request::Dismiss(order) => store.dismiss(&order)?.into(),
         Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
         Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,
-        Request::Alerts(most) => to_value(store.alerts(most)?)?,
+        Request::Alerts(limit) => to_value(store.alerts(limit)?)?,
         Request::Control(since) => to_value(store.control(since, config, now)?)?,
         Request::SetPause(reason) => store.set_pause(reason.as_deref(), now)?.into(),
         Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
@@ -129,8 +153,12 @@ fn carry_out(
     })
 }
 
-/// An operator's reason for an order, which is kept with it.
+/// Trims and checks the reason that an operator gives for a change, which is stored with that change.
+// rename: parse_reason
 pub(crate) fn reason(text: &str) -> Result<String, String> {
-    let fits = (1..=MAX_TEXT_BYTES).contains(&text.trim().len());
-    fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"))
+    let text = text.trim();
+    if !(1..=MAX_TEXT_BYTES).contains(&text.len()) {
+        return Err(format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"));
+    }
+    Ok(text.to_owned())
 }

@@ -1,4 +1,4 @@
-//! Answers commands on the data folder's socket while `serve` has the database.
+//! Responds to commands on the data folder's socket while `serve` has the database.
 
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -16,10 +16,11 @@ use super::{DataFolder, LedgerError, Lock, execute, protocol};
 use crate::private::is_owner_or_root;
 use crate::store::Store;
 
-/// A command that stalls for this long is dropped, so that it cannot hold up a stop.
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+/// A command that stalls for this long is disconnected, so that it cannot hold up a stop.
+const IO_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Stops when it is dropped, after the commands in hand have finished.
+/// The thread that listens on the socket. Dropping this stops it, after the commands in progress have finished.
 pub struct SocketServer {
     folder: DataFolder,
     stopping: Arc<AtomicBool>,
@@ -27,6 +28,7 @@ pub struct SocketServer {
 }
 
 impl SocketServer {
+    /// Starts listening. Each connection gets a thread of its own.
     pub fn start(
         folder: DataFolder,
         lock: &Lock,
@@ -35,15 +37,20 @@ impl SocketServer {
     ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
         let stopping = Arc::new(AtomicBool::new(false));
-        let (stop, path) = (stopping.clone(), folder.path().to_owned());
+        let stop = stopping.clone();
+        let path = folder.path().to_owned();
         let thread = thread::spawn(move || {
-            let (store, config, path) = (&*store, &*config, &*path);
             thread::scope(|scope| {
                 for stream in listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst)) {
                     match stream {
-                        Ok(stream) => drop(scope.spawn(move || serve(&stream, store, path, &config.get().text))),
-                        // Out of descriptors, most likely: let some close.
-                        Err(_) => thread::sleep(Duration::from_millis(100)),
+                        Ok(stream) => {
+                            let store = &store;
+                            let config = &config;
+                            let path = &path;
+                            scope.spawn(move || serve(&stream, store, path, &config.get().text));
+                        }
+                        // The process is most likely out of descriptors, so this waits for some to be closed.
+                        Err(_) => thread::sleep(ACCEPT_RETRY_INTERVAL),
                     }
                 }
             });
@@ -55,27 +62,41 @@ impl SocketServer {
 impl Drop for SocketServer {
     fn drop(&mut self) {
         self.stopping.store(true, Ordering::SeqCst);
-        // The listener notices only when it is woken. If its socket was deleted, it cannot be.
-        let woken = self.folder.connect().is_ok();
+        // The listener notices the flag only when a connection wakes it, which is impossible if its socket was deleted.
+        let is_woken = self.folder.connect().is_ok();
         self.folder.remove_socket();
-        if self.thread.take().filter(|_| woken).is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("a command on the socket had failed");
+        if is_woken
+            && let Some(thread) = self.thread.take()
+            && thread.join().is_err()
+        {
+            tracing::error!("a thread that served a command on the socket had panicked");
         }
     }
 }
 
-fn serve(stream: &UnixStream, store: &Store, folder: &Path, config: &str) {
-    // The socket's mode says the same, but a volume's fsGroup or a stray chmod can change that.
+/// Responds to the one request of a connection. `server_config` applies unless the request brings a configuration.
+fn serve(stream: &UnixStream, store: &Store, folder: &Path, server_config: &str) {
+    // The socket's mode has the same effect, but a volume's fsGroup or a careless chmod can change the mode.
     let peer = getsockopt(stream, PeerCredentials).map(|credentials| Uid::from_raw(credentials.uid()));
     if !peer.is_ok_and(is_owner_or_root) {
-        return tracing::warn!("refused a command from another Unix user than the server's, or root");
+        tracing::warn!("refused a command from another Unix user than the server's, or root");
+        return;
     }
-    let patient = stream.set_read_timeout(PATIENCE).and(stream.set_write_timeout(PATIENCE)).map_err(protocol::broken);
-    let Some(received) = patient.and_then(|()| protocol::receive(stream)).transpose() else { return };
-    let answer = received.and_then(|(head, tables)| {
-        execute(store, folder, head.config.as_deref().unwrap_or(config), &head.actor, head.request, &tables)
-    });
-    if let Err(error) = protocol::answer(stream, answer) {
+
+    let response = match set_timeouts(stream).and_then(|()| protocol::read_request(stream)) {
+        Ok(None) => return,
+        Ok(Some((header, tables))) => {
+            let config = header.config.as_deref().unwrap_or(server_config);
+            execute(store, folder, config, &header.actor, header.request, &tables)
+        }
+        Err(error) => Err(error),
+    };
+    if let Err(error) = protocol::send_response(stream, response) {
         tracing::warn!("cannot answer a command: {error}");
     }
+}
+
+fn set_timeouts(stream: &UnixStream) -> Result<(), LedgerError> {
+    stream.set_read_timeout(Some(IO_TIMEOUT)).map_err(protocol::connection_error)?;
+    stream.set_write_timeout(Some(IO_TIMEOUT)).map_err(protocol::connection_error)
 }
