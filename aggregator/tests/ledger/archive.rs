@@ -1,4 +1,4 @@
-//! Snapshots in a folder are complete or absent, are written only where they differ, and never replace another ledger's.
+//! Snapshots in a folder are complete or absent, are written only where they differ, and belong to one ledger.
 
 use std::collections::BTreeSet;
 use std::fs;
