@@ -66,9 +66,10 @@ enum Curve {
     Hybrid,
 }
 
+/// Returns the cryptography that every TLS connection uses, which is ring's.
 #[allow(deprecated, reason = "the other provider would be a second one in the program, and needs a C build")]
 /// Returns the cryptography that both the server and the client use.
-pub(crate) fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
