@@ -1,4 +1,4 @@
-//! `gpuledger alerts`
+//! `gpuledger alerts` lists the outbox of alerts, or sends a test alert.
 
 use anyhow::ensure;
 use gpuledger_model::text::printable;
@@ -9,48 +9,51 @@ use super::{Common, Listing, say};
 use crate::alert;
 use crate::store::Sent;
 
+/// The arguments of `gpuledger alerts`.
 #[derive(clap::Args)]
 pub struct AlertsArgs {
     #[command(subcommand)]
     command: Option<Command>,
-    /// How many of the newest messages to list
+    /// List this many of the newest messages
     #[arg(long, value_name = "N", default_value_t = 50)]
     last: u32,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Send a test alert now, from this process and whatever the routes; fails if any receiver does not take it
+    /// Send a test alert from this process, ignoring the routes, and fail if any receiver does not accept it
     Test {
-        /// The receivers' names [default: all]
+        /// Send it only to the receivers with these names [default: all]
         receivers: Vec<String>,
     },
 }
 
-fn table(all: &[Sent]) -> String {
-    if all.is_empty() {
+fn table(messages: &[Sent]) -> String {
+    if messages.is_empty() {
         return "The outbox is empty.\n".to_owned();
     }
     let row = |Sent { receiver, created, state, attempts, failure, finding }: &Sent| {
-        let says = if finding.end.is_some() { "resolved" } else { "firing" };
-        let (created, attempts) = (created.floor(1_000).to_string(), attempts.to_string());
-        [&created, receiver, &finding.kind, &finding.id, says, state, &attempts, failure.as_deref().unwrap_or_default()]
-            .map(printable)
-            .into()
+        let status = if finding.end.is_some() { "resolved" } else { "firing" };
+        let created = created.floor(1_000).to_string();
+        let attempts = attempts.to_string();
+        let failure = failure.as_deref().unwrap_or_default();
+        [&created, receiver, &finding.kind, &finding.id, status, state, &attempts, failure].map(printable).into()
     };
-    let header = ["Queued", "Receiver", "Kind", "Finding", "Says", "State", "Attempts", "Last failure"];
-    layout(header.map(str::to_owned).into(), all.iter().map(row).collect(), 6..7) + "\n"
+    let header = ["Queued", "Receiver", "Kind", "Finding", "Status", "State", "Attempts", "Last failure"];
+    layout(header.map(str::to_owned).into(), messages.iter().map(row).collect(), 6..7) + "\n"
 }
 
-fn test(common: &Common, names: &[String]) -> anyhow::Result<()> {
+/// Sends a test alert to the named receivers at the same time, or to all of them if `names` is empty.
+fn send_test_alerts(common: &Common, names: &[String]) -> anyhow::Result<()> {
     let ConfigFile { config, .. } = match common.named_config()? {
         Some(file) => file,
         None if common.data_dir().exists() => common.ledger_to_read()?.config.clone(),
         None => ConfigFile::load(None)?,
     };
-    let known = Vec::from_iter(config.receivers.iter().map(|own| own.name.as_str()));
+    let known: Vec<&str> = config.receivers.iter().map(|receiver| receiver.name.as_str()).collect();
     ensure!(!known.is_empty(), "the configuration has no [[receiver]]; name the file with --config");
     for name in names {
         ensure!(
@@ -59,16 +62,23 @@ fn test(common: &Common, names: &[String]) -> anyhow::Result<()> {
             printable(&known.join(", "))
         );
     }
-    let wanted = config.receivers.iter().filter(|own| names.is_empty() || names.contains(&own.name));
+
+    let wanted = config.receivers.iter().filter(|receiver| names.is_empty() || names.contains(&receiver.name));
     let mut failures = 0;
     std::thread::scope(|scope| {
-        let sending = Vec::from_iter(wanted.map(|own| (own, scope.spawn(|| alert::send_test(own, &config)))));
-        sending.into_iter().try_for_each(|(receiver, thread)| {
-            let outcome = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            failures += usize::from(outcome.is_err());
-            let outcome = outcome.map_or_else(|cause| format!("FAILED: {cause}"), |()| "delivered".to_owned());
-            say(&printable(&format!("{} ({}): {outcome}", receiver.name, receiver.protocol)))
-        })
+        let threads: Vec<_> =
+            wanted.map(|receiver| (receiver, scope.spawn(|| alert::send_test(receiver, &config)))).collect();
+        for (receiver, thread) in threads {
+            let outcome = match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+                Ok(()) => "delivered".to_owned(),
+                Err(cause) => {
+                    failures += 1;
+                    format!("FAILED: {cause}")
+                }
+            };
+            say(&printable(&format!("{} ({}): {outcome}", receiver.name, receiver.protocol)))?;
+        }
+        anyhow::Ok(())
     })?;
     ensure!(failures == 0, "{failures} of the receivers did not take the test alert");
     Ok(())
@@ -76,8 +86,8 @@ fn test(common: &Common, names: &[String]) -> anyhow::Result<()> {
 
 pub fn run(common: &Common, args: &AlertsArgs) -> anyhow::Result<()> {
     if let Some(Command::Test { receivers }) = &args.command {
-        return test(common, receivers);
+        return send_test_alerts(common, receivers);
     }
-    let all = common.ledger_to_read()?.alerts(args.last as usize)?;
-    args.format.print(&all, || table(&all))
+    let messages = common.ledger_to_read()?.alerts(args.last as usize)?;
+    args.format.print(&messages, || table(&messages))
 }

@@ -1,4 +1,4 @@
-//! `gpuledger credit`, `reassign` and `amendments`
+//! `gpuledger credit`, `reassign` and `amendments` enter, list and undo the changes that are made to a bill by hand.
 
 use gpuledger_billing::{Credit, Moved};
 use gpuledger_model::text::printable;
@@ -8,76 +8,85 @@ use gpuledger_model::time::Month;
 use super::{Common, Listing, reason, say};
 use crate::store::{Amendments, CreditOrder, Entered, ReassignOrder};
 
+/// The arguments of `gpuledger credit`.
 #[derive(clap::Args)]
 pub struct CreditArgs {
-    /// The month that it is for; if that is closed, the month after the latest closed one shows it
+    /// Apply the credit to this month. If the month is closed, the credit appears in the month after the latest closed one
     #[arg(long, value_name = "YYYY-MM")]
     month: Month,
+    /// Credit this tenant
     #[arg(long, value_name = "NAME")]
     tenant: String,
-    /// In that month's currency; a negative one is a charge
+    /// Credit this amount, in that month's currency. A negative amount is a charge
     #[arg(long, value_name = "SUM", allow_negative_numbers = true)]
     amount: String,
-    /// The line that it is for
+    /// Tie the credit to the statement line with this id
     #[arg(long, value_name = "ID")]
     line: Option<String>,
-    /// The tenant's statement shows it
+    /// Show this reason on the tenant's statement
     #[arg(long, value_parser = reason)]
     reason: String,
 }
 
+/// The arguments of `gpuledger reassign`.
 #[derive(clap::Args)]
 pub struct ReassignArgs {
-    /// Its name as `explain` shows it, or its id
+    /// Reassign this workload. Give its name as `explain` shows it, or its id
     workload: String,
-    /// If that is closed, the month after the latest closed one shows the corrections
+    /// Reassign the usage of this month. If the month is closed, the corrections appear in the month after the latest
+    /// closed one
     #[arg(long, value_name = "YYYY-MM")]
     month: Month,
+    /// Bill the workload to this tenant
     #[arg(long, value_name = "TENANT")]
     to: String,
-    /// Its present tenant, where several have a workload of this name; empty for nobody
+    /// Choose the workload of this tenant, if several have one of that name. An empty value means no tenant
     #[arg(long, value_name = "TENANT")]
     from: Option<String>,
-    /// Its cluster, where several have a workload of this name
+    /// Choose the workload in this cluster, if several have one of that name
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
-    /// Both tenants' corrections show it
+    /// Show this reason with the corrections of both tenants
     #[arg(long, value_parser = reason)]
     reason: String,
 }
 
+/// The arguments of `gpuledger amendments`.
 #[derive(clap::Args)]
 pub struct AmendmentsArgs {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Take back a credit or a reassignment, unless a closed month has billed it
-    Undo { id: String },
+    /// Undo a credit or a reassignment, unless a closed month has billed it
+    Undo {
+        /// Undo the entry with this id, which `gpuledger amendments` lists
+        id: String,
+    },
 }
 
-fn credited(Credit { tenant, amount, currency, .. }: &Credit) -> String {
-    printable(&format!(
-        "{} {tenant} {} {currency}",
-        if amount.is_sign_negative() { "charges" } else { "credits" },
-        amount.abs()
-    ))
+fn describe_credit(Credit { tenant, amount, currency, .. }: &Credit) -> String {
+    let verb = if amount.is_sign_negative() { "charges" } else { "credits" };
+    printable(&format!("{verb} {tenant} {} {currency}", amount.abs()))
 }
 
-fn moved(Moved { workload, from, to, .. }: &Moved) -> String {
+fn describe_reassignment(Moved { workload, from, to, .. }: &Moved) -> String {
     printable(&format!("moves {workload} from {} to {to}", from.as_deref().unwrap_or("nobody")))
 }
 
 pub fn credit(common: &Common, CreditArgs { month, tenant, amount, line, reason }: CreditArgs) -> anyhow::Result<()> {
     let Entered { entry, shown_in, repeat, warning } =
         common.existing_ledger()?.credit(CreditOrder { month, tenant, line, amount, reason })?;
-    warning.into_iter().for_each(|warning| eprintln!("warning: {warning}"));
+    if let Some(warning) = warning {
+        eprintln!("warning: {warning}");
+    }
     let repeat = if repeat { " The ledger had it already; for a second one, give another reason." } else { "" };
-    say(&format!("{} {} for {month}, in the statement of {shown_in}.{repeat}", entry.id, credited(&entry)))
+    say(&format!("{} {} for {month}, in the statement of {shown_in}.{repeat}", entry.id, describe_credit(&entry)))
 }
 
 pub fn reassign(
@@ -87,7 +96,7 @@ pub fn reassign(
     match common.existing_ledger()?.reassign(ReassignOrder { month, workload, cluster, from, to, reason })? {
         None => say("That tenant has the workload already."),
         Some(Entered { entry, shown_in, .. }) => {
-            say(&format!("{} {} for {month}, in the statement of {shown_in}.", entry.id, moved(&entry)))
+            say(&format!("{} {} for {month}, in the statement of {shown_in}.", entry.id, describe_reassignment(&entry)))
         }
     }
 }
@@ -97,25 +106,44 @@ pub fn list(common: &Common, args: &AmendmentsArgs) -> anyhow::Result<()> {
         common.existing_ledger()?.withdraw_amendment(id)?;
         return say(&format!("{id} is undone."));
     }
-    let all = common.ledger_to_read()?.amendments()?;
-    args.format.print(&all, || table(&all))
+    let amendments = common.ledger_to_read()?.amendments()?;
+    args.format.print(&amendments, || table(&amendments))
 }
 
 fn table(Amendments { credits, reassignments }: &Amendments) -> String {
-    let credits = credits.iter().map(|own| (own.made, &own.id, own.month, own.billed_in, credited(own), &own.reason));
-    let moves = reassignments.iter().map(|own| (own.made, &own.id, own.month, own.billed_in, moved(own), &own.reason));
-    let mut all: Vec<_> = credits.chain(moves).collect();
-    if all.is_empty() {
+    let mut entries = Vec::new();
+    for credit in credits {
+        entries.push((
+            credit.made,
+            &credit.id,
+            credit.month,
+            credit.billed_in,
+            describe_credit(credit),
+            &credit.reason,
+        ));
+    }
+    for moved in reassignments {
+        entries.push((
+            moved.made,
+            &moved.id,
+            moved.month,
+            moved.billed_in,
+            describe_reassignment(moved),
+            &moved.reason,
+        ));
+    }
+    if entries.is_empty() {
         return "There are no credits or reassignments.\n".to_owned();
     }
-    all.sort();
-    let rows = all.into_iter().map(|(made, id, month, billed_in, what, reason)| {
+    entries.sort();
+
+    let rows = entries.into_iter().map(|(made, id, month, billed_in, description, reason)| {
         vec![
             id.clone(),
             made.floor(1_000).to_string(),
             month.into(),
             billed_in.map_or("-".to_owned(), String::from),
-            what,
+            description,
             printable(reason),
         ]
     });

@@ -1,4 +1,4 @@
-//! `gpuledger audit`
+//! `gpuledger audit` lists what administrators have changed.
 
 use anyhow::anyhow;
 use gpuledger_model::config::Moment;
@@ -8,18 +8,24 @@ use gpuledger_model::text::table::layout;
 use super::{Common, Listing};
 use crate::store::AuditEntry;
 
+/// The arguments of `gpuledger audit`.
 #[derive(clap::Args)]
 pub struct AuditArgs {
-    /// Only since this date or time
+    /// List only the entries since this date or time
     #[arg(long, value_name = "WHEN")]
     since: Option<Moment>,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 fn row(AuditEntry { at, actor, action, detail, outcome }: &AuditEntry) -> Vec<String> {
-    let given = detail.as_object().into_iter().flatten().filter(|own| !own.1.is_null());
-    let detail = given.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ");
+    let mut assignments = Vec::new();
+    if let Some(fields) = detail.as_object() {
+        let given = fields.iter().filter(|(_, value)| !value.is_null());
+        assignments.extend(given.map(|(key, value)| format!("{key}={value}")));
+    }
+    let detail = assignments.join(" ");
     [&at.floor(1_000).to_string(), actor, action, &detail, outcome.as_deref().unwrap_or("unknown")]
         .map(printable)
         .into()
@@ -27,14 +33,16 @@ fn row(AuditEntry { at, actor, action, detail, outcome }: &AuditEntry) -> Vec<St
 
 pub fn run(common: &Common, args: &AuditArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
-    let since = args.since.map(|own| own.in_zone(&ledger.config.config.timezone)).transpose();
-    let all = ledger.audit(since.map_err(|cause| anyhow!(cause))?.unwrap_or_default())?;
+    let since = args.since.map(|moment| moment.in_zone(&ledger.config.config.timezone)).transpose();
+    let entries = ledger.audit(since.map_err(|cause| anyhow!(cause))?.unwrap_or_default())?;
     drop(ledger);
-    args.format.print(&all, || match &all[..] {
-        [] => "The audit log has no entry.\n".to_owned(),
-        all => {
-            let header = ["When", "Who", "Action", "Detail", "Outcome"].map(str::to_owned);
-            layout(header.into(), all.iter().map(row).collect(), 0..0) + "\n"
-        }
-    })
+    args.format.print(&entries, || table(&entries))
+}
+
+fn table(entries: &[AuditEntry]) -> String {
+    if entries.is_empty() {
+        return "The audit log has no entry.\n".to_owned();
+    }
+    let header = ["When", "Who", "Action", "Detail", "Outcome"].map(str::to_owned);
+    layout(header.into(), entries.iter().map(row).collect(), 0..0) + "\n"
 }

@@ -1,51 +1,57 @@
-//! `gpuledger backfill`
+//! `gpuledger backfill` imports past usage from the samples of dcgm-exporter that a Prometheus has kept.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use gpuledger_model::config::Moment;
+use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{Month, Timestamp};
 
-use super::import_summary::{Provenance, Storing};
+use super::import_summary::{Provenance, StoreArgs};
 use super::{Common, assignment, say};
 use crate::import::prometheus::{self, Omission, Progress, Request, Server};
 
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The arguments of `gpuledger backfill`.
 #[derive(clap::Args)]
 pub struct BackfillArgs {
-    /// Such as http://localhost:9090
+    /// Read from the Prometheus at this URL, such as http://localhost:9090
     url: String,
+    /// Read the usage of this month
     #[arg(long, value_name = "YYYY-MM", required_unless_present = "from", conflicts_with_all = ["from", "until"])]
     month: Option<Month>,
-    /// A date or a time
+    /// Read the usage from this date or time on
     #[arg(long, value_name = "WHEN")]
     from: Option<Moment>,
-    /// Exclusive [default: now]
+    /// Read the usage up to this date or time, which is not included [default: now]
     #[arg(long, value_name = "WHEN")]
     until: Option<Moment>,
-    /// Only series with these labels, such as cluster="east"
+    /// Read only the series with these labels, such as cluster="east"
     #[arg(long = "match", value_name = "MATCHERS")]
     matchers: Option<String>,
-    /// For rules and rates to match [default: the series' cluster label]
+    /// Give the usage this cluster name, which tenant rules and rates can match [default: the series' cluster label]
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
-    /// The longest gap between scrapes through which a pod seen on both sides is billed
+    /// Bill a pod through a gap between scrapes of up to this length, if the pod is seen on both sides of the gap
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = gpuledger_model::time::parse_duration)]
     longest_gap: Duration,
-    /// Import the rest, although this usage cannot be billed from the samples
+    /// Leave out these kinds of usage, which cannot be billed from the samples, and import the rest
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     leave_out: Vec<Omission>,
-    /// How long to wait for one answer before asking for a shorter page
+    /// Wait this long for a response before asking for a shorter period
     #[arg(long, value_name = "TIME", default_value = "150s", value_parser = gpuledger_model::time::parse_duration)]
     timeout: Duration,
-    /// A file that holds a bearer token
+    /// Send the bearer token that is in this file
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Send this header, such as X-Scope-OrgID=platform
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     header: Vec<(String, String)>,
     #[command(flatten)]
-    storing: Storing,
+    storing: StoreArgs,
 }
 
 pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
@@ -53,28 +59,22 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
     ensure!((1..=86_400).contains(&longest_gap.as_secs()), "--longest-gap is from 1s to 1day");
     ensure!((1..=3_600).contains(&timeout.as_secs()), "--timeout is from 1s to 1h");
     if let Some(path) = &args.token_file {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let token = gpuledger_model::text::decode(&bytes).with_context(|| path.display().to_string())?.text;
-        header.push(("Authorization".to_owned(), format!("Bearer {}", token.trim())));
+        header.push(authorization_header(path)?);
     }
     let server = Server::new(&args.url, header, timeout).map_err(|cause| anyhow!(cause))?;
-    // The ledger is left to others while the history is read.
-    let config = common.ledger_to_write()?.config.config;
-    let (zone, now) = (config.timezone, Timestamp::from(SystemTime::now()));
-    let [from, until] = [args.from, args.until]
-        .map(|moment| moment.map(|moment| moment.in_zone(&zone)).transpose().map_err(|cause| anyhow!(cause)));
-    let asked = month.map_or(from?.unwrap_or(now)..until?.unwrap_or(now), |month| month.range(&zone));
-    let during = asked.start..asked.end.min(now);
-    ensure!(
-        !during.is_empty() && Timestamp::PLAUSIBLE.contains(&during.start),
-        "there is no past time from {} to {}",
-        asked.start,
-        asked.end
-    );
 
-    let reading = format!("--longest-gap {}", humantime::format_duration(longest_gap));
-    let reading = cluster.iter().fold(reading, |flags, name| format!("{flags} --cluster {name}"));
-    let reading = leave_out.iter().fold(reading, |flags, kind| format!("{flags} --leave-out {kind}"));
+    // The ledger is closed again at once, so that other commands can use it while the history is read.
+    let config = common.ledger_to_write()?.config.config;
+    let during = past_period(month, args.from, args.until, &config.timezone)?;
+
+    let mut reading = format!("--longest-gap {}", humantime::format_duration(longest_gap));
+    if let Some(name) = &cluster {
+        reading += &format!(" --cluster {name}");
+    }
+    for kind in &leave_out {
+        reading += &format!(" --leave-out {kind}");
+    }
+
     let request = Request {
         during,
         matchers,
@@ -85,7 +85,7 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
     };
     let mut last_report = Instant::now();
     let parsed = prometheus::read(&server, &request, |progress| match progress {
-        Progress::Reached(time) if last_report.elapsed() > Duration::from_secs(3) => {
+        Progress::Reached(time) if last_report.elapsed() > PROGRESS_INTERVAL => {
             eprintln!("reading: up to {time}");
             last_report = Instant::now();
         }
@@ -95,7 +95,40 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
         }
     });
     let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {}: {error}", server.name()))?;
+
     let source = Provenance { name: server.name().to_owned(), bytes_sha256: None, reading, zone: None };
     let summary = args.storing.store(&common.ledger_to_write()?, source, &parsed)?;
     say(&summary)
+}
+
+fn authorization_header(token_file: &Path) -> anyhow::Result<(String, String)> {
+    let bytes = std::fs::read(token_file).with_context(|| format!("cannot read {}", token_file.display()))?;
+    let token = gpuledger_model::text::decode(&bytes).with_context(|| token_file.display().to_string())?.text;
+    Ok(("Authorization".to_owned(), format!("Bearer {}", token.trim())))
+}
+
+/// Returns the part of the requested period that has already passed.
+fn past_period(
+    month: Option<Month>,
+    from: Option<Moment>,
+    until: Option<Moment>,
+    zone: &Zone,
+) -> anyhow::Result<Range<Timestamp>> {
+    let now = Timestamp::from(SystemTime::now());
+    let instant_or_now = |moment: Option<Moment>| match moment {
+        Some(moment) => moment.in_zone(zone).map_err(|cause| anyhow!(cause)),
+        None => Ok(now),
+    };
+    let requested = match month {
+        Some(month) => month.range(zone),
+        None => instant_or_now(from)?..instant_or_now(until)?,
+    };
+    let during = requested.start..requested.end.min(now);
+    ensure!(
+        !during.is_empty() && Timestamp::PLAUSIBLE.contains(&during.start),
+        "there is no past time from {} to {}",
+        requested.start,
+        requested.end
+    );
+    Ok(during)
 }

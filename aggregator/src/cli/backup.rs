@@ -1,4 +1,4 @@
-//! `gpuledger backup`
+//! `gpuledger backup` writes a consistent copy of the ledger to one file.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -9,19 +9,21 @@ use tempfile::NamedTempFile;
 use super::{Common, say};
 use crate::store::Contents;
 
+/// The arguments of `gpuledger backup`.
 #[derive(clap::Args)]
 #[command(after_help = "The copy is a DuckDB database with the views that queries/ reads.\n\
     `gpuledger restore FILE` rebuilds an empty data folder from it.")]
 pub struct BackupArgs {
-    /// A file that does not exist yet
+    /// Write the copy to this file, which must not exist yet
     file: PathBuf,
 }
 
 pub fn run(common: &Common, BackupArgs { file }: &BackupArgs) -> anyhow::Result<()> {
     ensure!(!file.exists(), "{} exists already; name a new file", file.display());
-    let folder = file.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let failed = || format!("cannot write {}", file.display());
-    // It gets its name only once it is whole.
+
+    // The copy gets its final name only once it is complete.
     let mut partial = NamedTempFile::with_prefix_in(".gpuledger-backup-", folder).with_context(failed)?;
     let copy = common.existing_ledger()?.copy(Contents::Backup)?;
     let bytes =

@@ -1,4 +1,4 @@
-//! `gpuledger check-config`
+//! `gpuledger check-config` checks a configuration, a web config, or both.
 
 use std::path::Path;
 
@@ -9,18 +9,20 @@ use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 use super::{Common, say};
 
 pub fn run(common: &Common, web: WebConfigArg) -> anyhow::Result<()> {
-    let path = common.config.as_deref().or(Some(Path::new(DEFAULT_CONFIG)).filter(|own| own.exists()));
+    let path = common.config.as_deref().or(Some(Path::new(DEFAULT_CONFIG)).filter(|default| default.exists()));
     if path.is_none() && web.web_config_file.is_none() {
         bail!("there is no {DEFAULT_CONFIG}; name a file with --config or --web-config-file");
     }
     if let Some(path) = path {
         let config = ConfigFile::load_checked(Some(path))?.config;
-        let (tenants, rates) = (config.tenants.names().count(), config.rates.len());
+        let tenants = config.tenants.names().count();
+        let rates = config.rates.len();
         say(&format!("{} is valid (tenants: {tenants}, rates: {rates})", path.display()))?;
     }
     if let Some(path) = web.web_config_file {
         let config = LiveWebConfig::load(Some(path.clone()))?.get();
-        let [tls, users] = [config.has_tls(), !config.users.is_empty()].map(|own| if own { "on" } else { "off" });
+        let tls = if config.has_tls() { "on" } else { "off" };
+        let users = if config.users.is_empty() { "off" } else { "on" };
         say(&format!("{} is valid (TLS: {tls}, basic authentication: {users})", path.display()))?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `gpuledger close`
+//! `gpuledger close` freezes the statement of a month that has ended, or previews it.
 
 use anyhow::bail;
 use gpuledger_billing::render::numbers::number;
@@ -11,19 +11,21 @@ use rust_decimal::Decimal;
 use super::{Common, reason, say};
 use crate::store::{CloseOrder, Closing};
 
-const GAPS_SHOWN: usize = 20;
+const MAX_GAPS_SHOWN: usize = 20;
 
+/// The arguments of `gpuledger close`.
 #[derive(clap::Args)]
-#[command(
-    after_help = "A closed month never changes. What comes later is a correction in the month after the latest closed one."
-)]
+#[command(after_help = "A closed month never changes. Later changes to it appear as corrections in the month after \
+    the latest closed one.")]
 pub struct CloseArgs {
+    /// Close this month
     #[arg(long, value_name = "YYYY-MM")]
     month: Month,
-    /// Close it despite usage that is unpriced or set aside, a missing cost centre, or too much unknown time; the reason is recorded
+    /// Close the month despite usage that is unpriced or set aside, a missing cost centre, or too much unknown time.
+    /// The reason is recorded
     #[arg(long = "override", value_name = "REASON", value_parser = reason)]
     override_reason: Option<String>,
-    /// Only say what would happen, what changed most against the month before, and which rates priced nothing
+    /// Only show what would happen, what changed most since the month before, and which rates priced nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -36,29 +38,32 @@ pub fn run(common: &Common, CloseArgs { month, override_reason, dry_run }: Close
     match closing {
         Closing::Refused { objections, gaps, can_override, preview } => {
             if let Some(preview) = preview {
-                say(&previewed(&preview))?;
+                say(&describe_preview(&preview))?;
             }
             bail!(
-                "{month} was not closed:{}{}\nMend that{}.",
-                list("  ", &objections, usize::MAX),
-                list("  Unknown time on ", &gaps, GAPS_SHOWN),
+                "{month} was not closed:{}{}\nFix that{}.",
+                prefixed_lines("  ", &objections, usize::MAX),
+                prefixed_lines("  Unknown time on ", &gaps, MAX_GAPS_SHOWN),
                 if can_override { ", or close it as it is with --override REASON" } else { "" }
             )
         }
-        Closing::Already(statement) => say(&described(&statement, "was closed already")),
+        Closing::Already(statement) => say(&describe_statement(&statement, "was closed already")),
         Closing::Closed { statement, left_open, preview } => {
             if let Some(earlier) = left_open {
                 eprintln!("note: {earlier} has usage, and is still open");
             }
             match preview {
-                Some(preview) => say(&format!("{}\n\n{}", described(&statement, "would close"), previewed(&preview))),
-                None => say(&described(&statement, "is closed")),
+                Some(preview) => {
+                    say(&format!("{}\n\n{}", describe_statement(&statement, "would close"), describe_preview(&preview)))
+                }
+                None => say(&describe_statement(&statement, "is closed")),
             }
         }
     }
 }
 
-fn previewed(preview: &Preview) -> String {
+/// Compares the month with the one before it, and lists the rates that priced nothing.
+fn describe_preview(preview: &Preview) -> String {
     let Preview { previous_month, previous_currency, previous_total, .. } = preview;
     let mut text = format!("{previous_month} came to {} {previous_currency}. ", money(Some(*previous_total)));
     if preview.changes.is_empty() {
@@ -69,20 +74,20 @@ fn previewed(preview: &Preview) -> String {
         text += &layout(header.map(str::to_owned).into(), preview.changes.iter().map(change_row).collect(), 1..6);
     }
     if !preview.unused_rates.is_empty() {
-        let rates: Vec<String> = preview.unused_rates.iter().map(unused_rate).collect();
-        text += &format!("\n\nRates that priced nothing:{}", list("  ", &rates, usize::MAX));
+        let rates: Vec<String> = preview.unused_rates.iter().map(describe_unused_rate).collect();
+        text += &format!("\n\nRates that priced nothing:{}", prefixed_lines("  ", &rates, usize::MAX));
     }
     text
 }
 
-fn money(sum: Option<Decimal>) -> String {
-    sum.map_or("unpriced".to_owned(), |sum| number(sum, sum.scale()))
+fn money(amount: Option<Decimal>) -> String {
+    amount.map_or("unpriced".to_owned(), |amount| number(amount, amount.scale()))
 }
 
 fn change_row(change: &TenantChange) -> Vec<String> {
     let difference = match change.cost_change {
-        Some(sum) if sum > Decimal::ZERO => format!("+{}", money(Some(sum))),
-        Some(sum) => money(Some(sum)),
+        Some(amount) if amount > Decimal::ZERO => format!("+{}", money(Some(amount))),
+        Some(amount) => money(Some(amount)),
         None => "-".to_owned(),
     };
     vec![
@@ -95,25 +100,32 @@ fn change_row(change: &TenantChange) -> Vec<String> {
     ]
 }
 
-fn unused_rate(rate: &UnusedRate) -> String {
+fn describe_unused_rate(rate: &UnusedRate) -> String {
     let when = if rate.in_force { "" } else { ", which is not in force in this month" };
     format!("line {}: [[rate]] number {} ({}){when}", rate.line, rate.entry, rate.terms)
 }
 
-/// Each item on a line of its own, after a line end.
-fn list(prefix: &str, items: &[String], most: usize) -> String {
-    let more = (items.len() > most).then(|| format!("\n{prefix}{} more nodes", items.len() - most));
-    items.iter().take(most).map(|item| format!("\n{prefix}{}", printable(item))).chain(more).collect()
+/// Puts each of the first `max_lines` texts on a new line, after `prefix`. Only lists of nodes are given a limit, so
+/// the last line counts the rest as nodes.
+fn prefixed_lines(prefix: &str, texts: &[String], max_lines: usize) -> String {
+    let mut lines: String = texts.iter().take(max_lines).map(|text| format!("\n{prefix}{}", printable(text))).collect();
+    if texts.len() > max_lines {
+        lines += &format!("\n{prefix}{} more nodes", texts.len() - max_lines);
+    }
+    lines
 }
 
-fn described(statement: &Statement, what: &str) -> String {
+/// Summarises the statement. `outcome` follows the month's name, and is a phrase such as "is closed".
+fn describe_statement(statement: &Statement, outcome: &str) -> String {
     let Statement { month, currency, total, corrections_total, .. } = statement;
-    let [total, corrections] = [total, corrections_total].map(|sum| number(*sum, sum.scale()));
-    let mut text = format!("{}{month} {what}: {total} {currency}", if statement.simulated { SIMULATED } else { "" });
+    let total = money(Some(*total));
+    let corrections = money(Some(*corrections_total));
+    let notice = if statement.simulated { SIMULATED } else { "" };
+    let mut text = format!("{notice}{month} {outcome}: {total} {currency}");
     text += &format!(" for {} tenants, with {corrections} of corrections.", statement.tenants.len());
     if let Some(closed) = &statement.closed {
-        text += &(list("Overridden: ", &closed.overridden, usize::MAX)
-            + &list("Tolerated: ", &closed.tolerated, GAPS_SHOWN));
+        text += &prefixed_lines("Overridden: ", &closed.overridden, usize::MAX);
+        text += &prefixed_lines("Tolerated: ", &closed.tolerated, MAX_GAPS_SHOWN);
         if !closed.hash.is_empty() {
             text += &format!(
                 "\nIts hash is {}. Keep that elsewhere: it vouches for every month closed so far.",

@@ -1,4 +1,4 @@
-//! `gpuledger control`
+//! `gpuledger control` lists the fleet's throttling actions, and pauses or resumes enforcement on every node.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,33 +11,37 @@ use gpuledger_model::time::Timestamp;
 use super::{Common, Listing, reason, say};
 use crate::store::FleetControl;
 
+/// The arguments of `gpuledger control`.
 #[derive(clap::Args)]
 pub struct ControlArgs {
     #[command(subcommand)]
     command: Option<Command>,
-    /// List the actions that ended within this time, beside those that are under way
+    /// List the actions that ended within this time, as well as those that are under way
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = gpuledger_model::time::parse_duration)]
     last: Duration,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Have every node take its caps back and go on as a dry run, from its next delivery
+    /// Make every node remove its caps at its next delivery, and carry on as a dry run
     Pause {
-        /// Shown here and on the nodes
+        /// Show this reason in `gpuledger control` and on the nodes
         #[arg(long, value_parser = reason, default_value = "no reason was given")]
         reason: String,
     },
-    /// End the pause
+    /// End the pause, so that each node follows its control.mode again
     Resume,
 }
 
 fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
-    let mut text = String::from(if actions.iter().any(|own| own.simulated) { SIMULATED } else { "" });
+    let mut text = String::from(if actions.iter().any(|finding| finding.simulated) { SIMULATED } else { "" });
     text += &match pause {
-        Some(own) => format!("Enforcement is paused since {}: {}\n", own.since.floor(1_000), printable(&own.reason)),
+        Some(pause) => {
+            format!("Enforcement is paused since {}: {}\n", pause.since.floor(1_000), printable(&pause.reason))
+        }
         None => "Enforcement is not paused.\n".to_owned(),
     };
     for (state, names) in nodes {
@@ -47,7 +51,8 @@ fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
         let action = finding.action.as_ref()?;
         let [began, place, change, restarts, state, reason] = Throttle::new(finding, action).in_words();
         let state = if action.dry_run { "dry run".to_owned() } else { state };
-        let (tenant, victim) = (action.tenant.clone(), action.victim.clone().unwrap_or_default());
+        let tenant = action.tenant.clone();
+        let victim = action.victim.clone().unwrap_or_default();
         Some([began, place, tenant, victim, change, restarts, state, reason].map(|cell| printable(&cell)).into())
     };
     if actions.is_empty() {
@@ -67,7 +72,9 @@ pub fn run(common: &Common, args: ControlArgs) -> anyhow::Result<()> {
             return args.format.print(&fleet, || table(&fleet));
         }
     };
-    say(match (reason.is_some(), common.existing_ledger()?.set_pause(reason)?) {
+    let is_pause = reason.is_some();
+    let has_changed = common.existing_ledger()?.set_pause(reason)?;
+    say(match (is_pause, has_changed) {
         (true, true) => "Paused. Each node obeys at its next delivery, and `gpuledger control` shows which have.",
         (true, false) => "Enforcement was paused already.",
         (false, true) => "Resumed. Each node follows its control.mode again from its next delivery.",

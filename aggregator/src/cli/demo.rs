@@ -1,4 +1,4 @@
-//! `gpuledger demo`
+//! `gpuledger demo` bills a simulated month of a small fleet, and can go on to serve it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -17,30 +17,33 @@ use crate::demo::{self, LiveFleet};
 use crate::fleet::table;
 use crate::store::Store;
 
+/// The arguments of `gpuledger demo`.
 #[derive(clap::Args)]
 #[command(
     after_help = "The ledger is temporary unless --data names a new folder for it. --config replaces the demo's rates."
 )]
 pub struct DemoArgs {
-    /// Go on to serve it, with this month so far and nodes that keep running; any other --month is served alone
+    /// Then serve the ledger, with this month so far and with nodes that keep running. If --month names a month other
+    /// than last month, only that month is served
     #[arg(long)]
     serve: bool,
     #[command(flatten)]
     listen: super::listen::Listen,
-    /// [default: last month]
+    /// Simulate this month [default: last month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
-    /// Another seed gives other jobs
+    /// Generate the jobs from this seed. Another seed gives other jobs
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Print the statement in this format
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
 pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
-    let own = ConfigFile { config: Config::parse(demo::CONFIG)?, text: demo::CONFIG.to_owned() };
-    let mut billing = common.named_config()?.unwrap_or_else(|| own.clone());
-    // Simulated usage must not get into a fleet's archive by way of its configuration.
+    let built_in = ConfigFile { config: Config::parse(demo::CONFIG)?, text: demo::CONFIG.to_owned() };
+    let mut billing = common.named_config()?.unwrap_or_else(|| built_in.clone());
+    // Simulated usage must not reach a real fleet's archive through that fleet's configuration.
     billing.config.archive.location = None;
     let listener = args.serve.then(|| args.listen.bind()).transpose()?;
     let scratch = tempfile::Builder::new().prefix("gpuledger-demo-").tempdir()?;
@@ -52,7 +55,8 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     );
     let store = Store::open(folder.path())?;
 
-    let (now, zone) = (SystemTime::now().into(), &billing.config.timezone);
+    let now = SystemTime::now().into();
+    let zone = &billing.config.timezone;
     let last_month = Month::of(now, zone).previous();
     let month = args.month.unwrap_or(last_month);
     let during = month.range(zone);
@@ -62,15 +66,16 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let mut live = None;
     if args.serve && month == last_month {
         let spools = scratch.path().join("nodes");
-        let prepared = stoppable(|stop| {
+        let prepared = run_until_signal(|stop| {
             eprintln!("simulating {} so far, with one more node and the control loop", month.next());
-            LiveFleet::prepare(&store, (&fleet, during), args.seed, &own.config, &spools, stop)
+            LiveFleet::prepare(&store, (&fleet, during), args.seed, &built_in.config, &spools, stop)
         })?;
         let Some(prepared) = prepared else { return Ok(()) };
         live = Some(prepared?);
     } else {
-        demo::run(&store, &fleet, during, &own.config, now)?;
+        demo::run(&store, &fleet, during, &built_in.config, now)?;
     }
+
     let (statement, days) = match args.format {
         Format::Html => store.statement_by_day(month, &billing.config, now)?,
         _ => (store.statement(month, &billing.config, now)?, Vec::new()),
@@ -78,8 +83,8 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     report::print(&Form::of(args.format).render(statement, &days, None)?, args.format)?;
     if matches!(args.format, Format::Table) {
         let mut episodes = store.findings(Some(month.range(zone).start), &billing.config, now)?;
-        episodes.retain(|own| own.start < month.range(zone).end);
-        episodes.retain(|own| own.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+        episodes.retain(|episode| episode.start < month.range(zone).end);
+        episodes.retain(|episode| episode.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
         say(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
     }
 
@@ -87,20 +92,26 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     let url = listener.url()?;
     eprintln!("the statement is at {url}/api/v1/statements/{month}");
     eprintln!("open {url}/ in a browser, or scrape {url}/metrics; all of it is simulated, and Ctrl-C stops it");
-    // A configuration may have real rates, and real usage could be imported into a folder that is named.
+    // A named configuration may have real rates, and real usage could be imported into a named folder.
     let is_public_demo = common.config.is_none() && common.data.is_none();
     let extras = serve::Extras { simulated: live, is_public_demo, ..serve::Extras::default() };
     serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, extras)
 }
 
-/// Runs `work`, whose flag is raised at SIGINT or SIGTERM, so that the temporary folder is not left behind. Gives `None`
-/// once that has happened.
-fn stoppable<T: Send>(work: impl FnOnce(&AtomicBool) -> T + Send) -> anyhow::Result<Option<T>> {
+/// Runs `work` with a flag that SIGINT or SIGTERM sets. The work can then stop in good order, so that the temporary
+/// folder is not left behind. Returns `None` if a signal came.
+fn run_until_signal<T: Send>(work: impl FnOnce(&AtomicBool) -> T + Send) -> anyhow::Result<Option<T>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (signal, stop) = (runtime.block_on(async { shutdown::stop_requested() })?, AtomicBool::new(false));
+    let signal = runtime.block_on(async { shutdown::stop_requested() })?;
+    let stop = AtomicBool::new(false);
     let (working, done) = tokio::sync::oneshot::channel::<()>();
     let result = std::thread::scope(|scope| {
-        let worker = scope.spawn(|| (work(&stop), drop(working)).0);
+        let worker = scope.spawn(|| {
+            let result = work(&stop);
+            // Dropping the sender wakes the thread that waits for a signal.
+            drop(working);
+            result
+        });
         runtime.block_on(async {
             tokio::select! {
                 () = signal => stop.store(true, Ordering::Relaxed),

@@ -1,4 +1,4 @@
-//! `gpuledger explain`
+//! `gpuledger explain` shows the workloads, devices, intervals and rate behind the lines of a statement.
 
 use std::time::SystemTime;
 
@@ -11,23 +11,29 @@ use super::what_if::WhatIfArgs;
 use super::{Common, Listing};
 use crate::store::Question;
 
+/// Without `--all`, a table shows this many holdings of each line, and this many intervals of each holding.
+const MAX_HOLDINGS_SHOWN: u32 = 25;
+const MAX_INTERVALS_SHOWN: usize = 5;
+
+/// The arguments of `gpuledger explain`.
 #[derive(clap::Args)]
 pub struct ExplainArgs {
-    /// A line's id as the statement shows it, or its beginning
+    /// Explain the line with this id, as the statement shows it. The beginning of the id is enough
     #[arg(required_unless_present = "tenant")]
     line: Option<String>,
-    /// [default: this month]
+    /// Look in the statement of this month [default: this month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
-    /// Every line of this tenant
+    /// Explain every line of this tenant
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
-    /// Only this workload, by its name or its id
+    /// Show only the workload with this name or id
     #[arg(long, value_name = "NAME")]
     workload: Option<String>,
-    /// Every workload and interval, and not only the first few
+    /// Show every workload and interval, and not only the first few
     #[arg(long)]
     all: bool,
+    /// Print the explanation in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
     #[command(flatten)]
@@ -40,11 +46,19 @@ pub fn run(
 ) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
     let month = month.unwrap_or(Month::of(SystemTime::now().into(), &ledger.config.config.timezone));
-    let (most_holdings, most_intervals) =
-        if all || matches!(format, Listing::Json) { (u32::MAX, usize::MAX) } else { (25, 5) };
+    let shows_all = all || matches!(format, Listing::Json);
+    let max_holdings = if shows_all { u32::MAX } else { MAX_HOLDINGS_SHOWN };
+    let max_intervals = if shows_all { usize::MAX } else { MAX_INTERVALS_SHOWN };
     let pricing = terms.pricing(common, &ledger, month)?;
-    let lines =
-        ledger.explain(Question { month, pricing, line, tenant, workload, most_holdings, under: Vec::new() })?;
+    let lines = ledger.explain(Question {
+        month,
+        pricing,
+        line,
+        tenant,
+        workload,
+        most_holdings: max_holdings,
+        under: Vec::new(),
+    })?;
     if lines.iter().any(|explained| explained.status == Status::Closed) {
         // The closed lines are explained even if the open month cannot be priced.
         match ledger.later_corrections(month) {
@@ -54,11 +68,12 @@ pub fn run(
     }
     drop(ledger);
     format.print(&lines, || {
-        lines.iter().map(|own| explanation::render(own, most_intervals)).collect::<Vec<_>>().join("\n")
+        lines.iter().map(|line| explanation::render(line, max_intervals)).collect::<Vec<_>>().join("\n")
     })
 }
 
-/// This goes to standard error, so that the explanation of a closed line never changes.
+/// Points out the later corrections of `lines`. The notes go to standard error, so that the explanation of a closed
+/// line never changes.
 fn note_corrections(lines: &[Explanation], later: Vec<LaterCorrection>) {
     for LaterCorrection { billed_in, correction, .. } in later {
         let is_explained = |id: &&String| lines.iter().any(|explained| explained.line.id == **id);

@@ -1,4 +1,4 @@
-//! `gpuledger findings`
+//! `gpuledger findings` lists findings, and accepts one or withdraws its acceptance.
 
 use std::time::SystemTime;
 
@@ -12,59 +12,69 @@ use strum::VariantArray;
 use super::{Common, Listing};
 use crate::fleet::table;
 
+/// The arguments of `gpuledger findings`.
 #[derive(clap::Args)]
 pub struct FindingsArgs {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Also those that have ended since this date or time
+    /// Also list the findings that have ended since this date or time
     #[arg(long, value_name = "WHEN")]
     since: Option<Moment>,
-    /// Also all that have ended
+    /// Also list all findings that have ended
     #[arg(long, conflicts_with = "since")]
     all: bool,
-    /// Only these kinds
-    #[arg(long, value_delimiter = ',', value_parser = kind)]
+    /// List only findings of these kinds
+    #[arg(long, value_delimiter = ',', value_parser = parse_kind)]
     kind: Vec<Kind>,
-    /// Only this grave or graver: low, medium, high or critical
-    #[arg(long, value_parser = |text: &str| text.parse::<Severity>().map_err(|_| "expected low, medium, high or critical"))]
+    /// List only findings that are at least this severe: low, medium, high or critical
+    #[arg(long, value_parser = parse_severity)]
     severity: Option<Severity>,
-    /// Only those of the tenants that match
+    /// List only the findings of the tenants that match this pattern
     #[arg(long, value_name = "PATTERN")]
     tenant: Option<Glob>,
-    /// Only those on the nodes that match
+    /// List only the findings on the nodes that match this pattern
     #[arg(long, value_name = "PATTERN")]
     node: Option<Glob>,
-    /// Leave out those that are accepted
+    /// Leave out the findings that are accepted
     #[arg(long)]
     unaccepted: bool,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Accept a standing finding, so that it pages nobody until a date
+    /// Accept an open finding, so that it pages nobody until a date
     Accept {
-        /// Its id, or the start of that
+        /// Accept the finding with this id. The beginning of the id is enough
         id: String,
-        /// Why it may stand
+        /// Record this reason why the finding may stay open
         #[arg(long)]
         reason: String,
-        /// A date, meaning its midnight in the configured zone, or a time
+        /// Accept the finding until this date or time. A date means its midnight in the configured time zone
         #[arg(long, value_name = "WHEN")]
         until: Moment,
     },
     /// Withdraw an acceptance that `accept` made
-    Unaccept { id: String },
+    Unaccept {
+        /// Withdraw the acceptance of the finding with this id
+        id: String,
+    },
 }
 
-fn kind(text: &str) -> Result<Kind, String> {
+fn parse_severity(text: &str) -> Result<Severity, &'static str> {
+    text.parse().map_err(|_| "expected low, medium, high or critical")
+}
+
+fn parse_kind(text: &str) -> Result<Kind, String> {
     let names = || Kind::VARIANTS.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
     text.parse().map_err(|_| format!("expected one of {}", names()))
 }
 
 impl FindingsArgs {
-    fn wants(&self, finding: &Finding) -> bool {
+    /// Returns whether the finding passes every filter.
+    fn matches(&self, finding: &Finding) -> bool {
         (self.kind.is_empty() || self.kind.iter().any(|kind| kind.name() == finding.kind))
             && self.severity <= Some(finding.severity)
             && self.tenant.as_ref().is_none_or(|glob| finding.tenants.iter().any(|name| glob.matches(name)))
@@ -79,7 +89,7 @@ pub fn run(common: &Common, args: &FindingsArgs) -> anyhow::Result<()> {
     let findings = match &args.command {
         None => {
             let since = if args.all { Some(Timestamp(0)) } else { args.since.map(instant).transpose()? };
-            ledger.findings(since)?.into_iter().filter(|finding| args.wants(finding)).collect()
+            ledger.findings(since)?.into_iter().filter(|finding| args.matches(finding)).collect()
         }
         Some(Command::Accept { id, reason, until }) => {
             let until = instant(*until)?;

@@ -1,7 +1,7 @@
-//! `gpuledger import`
+//! `gpuledger import` imports past usage from a CSV file, a workbook or the output of `sacct`.
 
 use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, bail};
@@ -9,66 +9,70 @@ use encoding_rs::Encoding;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::zone::Zone;
 
-use super::import_summary::{Provenance, Storing};
+use super::import_summary::{Provenance, StoreArgs};
 use super::{Common, say};
 use crate::import::input::Input;
 use crate::import::sacct::{self, Gres};
 use crate::import::{self, DateOrder, DecimalMark, DurationUnit, Field, Options, Parsed, RepeatedHour, Source};
 
-/// A shorter file is done before progress could be read.
-const LONG_FILE_BYTES: usize = 1 << 20;
+/// No progress is shown for a shorter file, since it is read before anyone could look.
+const MIN_BYTES_FOR_PROGRESS: usize = 1 << 20;
 
+/// The arguments of `gpuledger import`.
 #[derive(clap::Args)]
-#[command(after_help = "Fields: tenant, start, end or duration, gpus, model; optional: id, workload, node, cluster.\n\
+#[command(after_help = "A job needs the fields tenant, start, end or duration, gpus and model. \
+    The fields id, workload, node and cluster are optional.\n\
     A field that is neither mapped nor set comes from the column of its own name.")]
 pub struct ImportArgs {
-    /// A CSV or .xlsx file with one job in each row, or the output of sacct. It may be gzipped, and - is standard input
+    /// Import this CSV or .xlsx file with one job in each row, or this output of sacct. The file may be gzipped, and -
+    /// means standard input
     file: PathBuf,
-    /// csv, sacct, or the list that sacct's own --format was given, if its output has no header [default: sacct if
-    /// the file has its header and nothing is mapped]
+    /// Read the file as csv or as sacct. If sacct's output has no header, give the list that sacct's own --format had
+    /// [default: sacct if the file has its header and nothing is mapped]
     #[arg(long, value_parser = Format::parse)]
     format: Option<Format>,
-    /// The encoding of a file that is not UTF-8 and has no byte-order mark, such as windows-1252
-    #[arg(long, value_name = "LABEL", value_parser = encoding)]
+    /// Decode the file with this encoding, such as windows-1252, if it is not UTF-8 and has no byte-order mark
+    #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
-    /// The sheet to read, of a workbook that has several
+    /// Read this sheet of a workbook that has several
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
-    /// When the file was exported. Jobs that have no end count until then
+    /// Count jobs that have no end until this time, at which the file was exported
     #[arg(long, value_name = "TIME")]
     as_of: Option<String>,
     /// Take a field from this column
-    #[arg(long, value_name = "FIELD=COLUMN", value_parser = Field::assignment)]
+    #[arg(long, value_name = "FIELD=COLUMN", value_parser = Field::parse_assignment)]
     map: Vec<(Field, String)>,
-    /// Give a field this value in every row; an empty value leaves an optional field out
-    #[arg(long, value_name = "FIELD=VALUE", value_parser = Field::assignment)]
+    /// Give a field this value in every row. An empty value leaves an optional field out
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = Field::parse_assignment)]
     set: Vec<(Field, String)>,
-    /// The IANA zone of times that name none [default: the configuration's]
+    /// Read times that name no zone in this IANA time zone [default: the configuration's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<Zone>,
-    /// How to read a date such as 03/04/2026
+    /// Read a date such as 03/04/2026 in this order
     #[arg(long, value_name = "ORDER")]
     date_order: Option<DateOrder>,
-    /// The decimal mark in a number such as 1,234
+    /// Read a number such as 1,234 with this decimal mark
     #[arg(long, value_name = "MARK")]
     decimal: Option<DecimalMark>,
-    /// The unit of a duration that is a plain number [default: as its column's name says, else seconds]
+    /// Read a duration that is a plain number in this unit [default: the unit in its column's name, else seconds]
     #[arg(long, value_name = "UNIT")]
     duration_unit: Option<DurationUnit>,
-    /// Which is meant by a local time that occurs twice as the clocks go back
+    /// Choose the earlier or the later instant for a local time that occurs twice as the clocks go back
     #[arg(long, value_name = "WHICH")]
     repeated_hour: Option<RepeatedHour>,
     #[command(flatten)]
     gres: Gres,
     #[command(flatten)]
-    storing: Storing,
+    storing: StoreArgs,
 }
 
+/// The value of `--format`.
 #[derive(Clone, PartialEq)]
 enum Format {
     Csv,
     Sacct,
-    /// The list of fields that `sacct --noheader` was given.
+    /// The output of `sacct --noheader`, with the list of fields that the command was given.
     SacctFields(String),
 }
 
@@ -84,110 +88,132 @@ impl Format {
     }
 }
 
-fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(label.as_bytes())
         .ok_or("expected a label of the WHATWG Encoding Standard, such as windows-1252, shift_jis or utf-16le")
 }
 
+impl ImportArgs {
+    /// Collects the flags that say how to read the file's values.
+    fn options(&self, configured_zone: &Zone, input: &Input) -> anyhow::Result<Options> {
+        let columns = self.map.iter().map(|(field, column)| (*field, Source::Column(column.clone())));
+        let values = self.set.iter().map(|(field, value)| (*field, Source::Value(value.clone())));
+        let mut options = Options {
+            sources: columns.chain(values).collect(),
+            zone: self.timezone.as_ref().unwrap_or(configured_zone).clone(),
+            date_order: self.date_order,
+            decimal: self.decimal,
+            duration_unit: self.duration_unit,
+            repeated_hour: self.repeated_hour,
+            as_of: None,
+            now: Some(SystemTime::now().into()),
+            from_workbook: input.sheet.is_some(),
+            sacct_fields: if let Some(Format::SacctFields(list)) = &self.format { Some(list.clone()) } else { None },
+        };
+        if let Some(text) = &self.as_of {
+            options.as_of = Some(options.parse_time(text).map_err(|problem| anyhow!("--as-of {text:?} {problem}"))?);
+        }
+        Ok(options)
+    }
+
+    /// Returns the flags that decided what the file's values mean, as they would be typed. The ledger stores them.
+    fn reading_flags(&self, options: &Options, input: &Input, used_zone: bool, is_sacct: bool) -> String {
+        fn choice(flag: &str, value: Option<impl clap::ValueEnum>) -> Option<String> {
+            Some(format!("--{flag} {}", value?.to_possible_value()?.get_name()))
+        }
+        let possible = [
+            used_zone.then(|| format!("--timezone {}", options.zone)),
+            choice("date-order", options.date_order),
+            choice("decimal", options.decimal),
+            choice("duration-unit", options.duration_unit),
+            choice("repeated-hour", options.repeated_hour),
+            options.as_of.map(|time| format!("--as-of {time}")),
+            options.sacct_fields.as_ref().map(|list| format!("--format {list}")),
+            self.encoding.map(|encoding| format!("--encoding {}", encoding.name())),
+            input.sheet.as_ref().map(|sheet| format!("--sheet {sheet}")),
+        ];
+        let mut flags: Vec<String> = possible.into_iter().flatten().collect();
+        if is_sacct {
+            flags.extend(self.set.iter().map(|(field, value)| format!("--set {field}={value}")));
+            flags.extend(self.gres.flags());
+        }
+        flags.join(" ")
+    }
+
+    /// Returns the summary's sentence on the zone in which local times were read.
+    fn zone_note(&self, zone: &Zone, parsed: &Parsed) -> String {
+        let source = if self.timezone.is_some() { "from --timezone" } else { "the configuration's zone" };
+        if parsed.used_zone {
+            format!("Times without a zone were read in {zone} ({source}).")
+        } else {
+            format!("Every time has its own zone, so {zone} ({source}) was not needed.")
+        }
+    }
+}
+
 pub fn run(common: &Common, mut args: ImportArgs) -> anyhow::Result<()> {
     let file = printable(&args.file.display().to_string());
-    let refusal = |error| anyhow!("nothing was imported from {file}:\n{error}");
-    let bytes = read(&args.file).with_context(|| format!("cannot read {file}"))?;
-    let input = Input::new(bytes, args.encoding, args.sheet.as_deref()).map_err(refusal)?;
+    let nothing_imported = |error| anyhow!("nothing was imported from {file}:\n{error}");
+    let bytes = read_file_or_stdin(&args.file).with_context(|| format!("cannot read {file}"))?;
+    let input = Input::new(bytes, args.encoding, args.sheet.as_deref()).map_err(nothing_imported)?;
     let bytes = input.text.as_bytes();
+
     let ledger = common.ledger_to_write()?;
-    let billing_zone = &ledger.config.config.timezone.clone();
-    args.gres.configure(&ledger.config.config);
+    let config = &ledger.config.config;
+    args.gres.configure(config);
     let is_sacct = match &args.format {
         None => args.map.is_empty() && sacct::recognise(bytes),
         Some(format) => *format != Format::Csv,
     };
-    if let Some(flag) = args.gres.flags().first().filter(|_| !is_sacct) {
+    if !is_sacct && let Some(flag) = args.gres.flags().first() {
         bail!("{flag} is for sacct's output, and {file} is being read as CSV");
     }
-    let columns = args.map.into_iter().map(|(field, column)| (field, Source::Column(column)));
-    let mut options = Options {
-        sources: columns.chain(args.set.into_iter().map(|(field, value)| (field, Source::Value(value)))).collect(),
-        zone: args.timezone.as_ref().unwrap_or(billing_zone).clone(),
-        date_order: args.date_order,
-        decimal: args.decimal,
-        duration_unit: args.duration_unit,
-        repeated_hour: args.repeated_hour,
-        as_of: None,
-        now: Some(SystemTime::now().into()),
-        from_workbook: input.sheet.is_some(),
-        sacct_fields: if let Some(Format::SacctFields(list)) = args.format { Some(list) } else { None },
+    let options = args.options(&config.timezone, &input)?;
+
+    let mut progress = Progress { enabled: bytes.len() > MIN_BYTES_FOR_PROGRESS, tenths_shown: 0 };
+    let parsed = if is_sacct {
+        sacct::parse(bytes, &options, &args.gres)
+    } else {
+        import::parse(bytes, &options, |rows, share| progress.show(rows, share))
     };
-    if let Some(text) = &args.as_of {
-        options.as_of = Some(options.time(text).map_err(|problem| anyhow!("--as-of {text:?} {problem}"))?);
+    progress.clear_line();
+    let mut parsed = parsed.map_err(nothing_imported)?;
+    if let Some(sheet) = &input.sheet {
+        parsed.notes.insert(format!("Sheet: {sheet:?}."));
     }
 
-    let mut progress = Progress { enabled: bytes.len() > LONG_FILE_BYTES, tenths_shown: 0 };
-    let parsed = match is_sacct {
-        true => sacct::parse(bytes, &options, &args.gres),
-        false => import::parse(bytes, &options, |rows, share| progress.reading(rows, share)),
-    };
-    progress.end_line();
-    let mut parsed = parsed.map_err(refusal)?;
-    parsed.notes.extend(input.sheet.iter().map(|sheet| format!("Sheet: {sheet:?}.")));
     if progress.enabled {
         eprintln!("storing {} rows", parsed.rows.count);
     }
-    let mut choices = reading(&options, &parsed);
-    choices.extend(args.encoding.map(|encoding| format!("--encoding {}", encoding.name())));
-    choices.extend(input.sheet.map(|sheet| format!("--sheet {sheet}")));
-    if is_sacct {
-        let set = options.sources.iter().filter_map(|(field, source)| match source {
-            Source::Value(value) => Some(format!("--set {field}={value}")),
-            Source::Column(_) => None,
-        });
-        choices.extend(set.chain(args.gres.flags()));
-    }
-    let zone_source = if args.timezone.is_some() { "from --timezone" } else { "the configuration's zone" };
-    let zone = match parsed.used_zone {
-        true => format!("Times without a zone were read in {} ({zone_source}).", options.zone),
-        false => format!("Every time has its own zone, so {} ({zone_source}) was not needed.", options.zone),
+    let source = Provenance {
+        name: file,
+        bytes_sha256: Some(input.digest.to_string()),
+        reading: args.reading_flags(&options, &input, parsed.used_zone, is_sacct),
+        zone: Some(args.zone_note(&options.zone, &parsed)),
     };
-    let bytes_sha256 = Some(input.digest.to_string());
-    let source = Provenance { name: file, bytes_sha256, reading: choices.join(" "), zone: Some(zone) };
     let summary = args.storing.store(&ledger, source, &parsed)?;
     drop(ledger);
     say(&summary)
 }
 
-fn read(path: &std::path::Path) -> std::io::Result<Vec<u8>> {
+fn read_file_or_stdin(path: &Path) -> std::io::Result<Vec<u8>> {
     if path.as_os_str() != "-" {
         return std::fs::read(path);
     }
     let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    std::io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
-/// The choices that decide what the file's values mean.
-fn reading(options: &Options, parsed: &Parsed) -> Vec<String> {
-    fn choice(flag: &str, value: Option<impl clap::ValueEnum>) -> Option<String> {
-        Some(format!("--{flag} {}", value?.to_possible_value()?.get_name()))
-    }
-    let choices = [
-        parsed.used_zone.then(|| format!("--timezone {}", options.zone)),
-        choice("date-order", options.date_order),
-        choice("decimal", options.decimal),
-        choice("duration-unit", options.duration_unit),
-        choice("repeated-hour", options.repeated_hour),
-        options.as_of.map(|time| format!("--as-of {time}")),
-        options.sacct_fields.as_ref().map(|list| format!("--format {list}")),
-    ];
-    choices.into_iter().flatten().collect()
-}
-
-/// Rewrites one line on a terminal, and elsewhere writes a line for each tenth of the file.
+/// Shows how much of the file has been read. On a terminal it rewrites one line, and elsewhere it writes a line for
+/// each tenth of the file.
 struct Progress {
     enabled: bool,
     tenths_shown: u32,
 }
 
 impl Progress {
-    fn reading(&mut self, rows: usize, share: f64) {
+    fn show(&mut self, rows: usize, share: f64) {
         let tenths = (share * 10.0) as u32;
         if self.enabled && std::io::stderr().is_terminal() {
             eprint!("\rreading: {:.0}%, {rows} rows", share * 100.0);
@@ -197,7 +223,7 @@ impl Progress {
         self.tenths_shown = tenths;
     }
 
-    fn end_line(&self) {
+    fn clear_line(&self) {
         if self.enabled && std::io::stderr().is_terminal() {
             eprint!("\r\x1b[K");
         }

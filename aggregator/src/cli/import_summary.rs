@@ -1,4 +1,4 @@
-//! The flags that `import` and `backfill` share, and what both say afterwards.
+//! Stores the rows of `import` and `backfill`, and summarises what that changed. Both commands share these flags.
 
 use anyhow::anyhow;
 use gpuledger_billing::render::numbers::number;
@@ -11,51 +11,65 @@ use crate::import::identity::Resolution;
 use crate::ipc::Ledger;
 use crate::store::{Gain, ImportOrder, Imported, MonthGain};
 
-/// A summary lists no more of a month's tenants. A dry run lists them all.
+/// A summary has at most this many rows for each month. A dry run lists every tenant.
 const MAX_TENANTS: usize = 10;
 
+/// The flags that decide what is stored of the rows that were read.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to store")]
-pub struct Storing {
+pub struct StoreArgs {
     /// Show what would change, by month and tenant, and store nothing
     #[arg(long)]
     dry_run: bool,
-    /// Where a job may be a stored one, let it take that one's place
+    /// If a job may be the same as a stored job, replace the stored job with it
     #[arg(long, conflicts_with_all = ["keep", "add"])]
     replace: bool,
-    /// Where a job may be a stored one, keep the stored one
+    /// If a job may be the same as a stored job, keep only the stored job
     #[arg(long, conflicts_with = "add")]
     keep: bool,
-    /// Where a job may be a stored one, bill both
+    /// If a job may be the same as a stored job, bill both
     #[arg(long)]
     add: bool,
-    /// Bill jobs in full that cannot be clipped, because no exporter meters their GPUs
+    /// Bill in full the jobs that cannot be clipped to unmetered time. Use this only if no exporter meters their GPUs
     #[arg(long)]
     unmetered: bool,
 }
 
-/// Where the rows came from.
+/// Where the rows came from, and how they were read.
 pub struct Provenance {
+    /// The file's path, or the server's URL.
     pub name: String,
+    /// The digest of the file before it was decoded. A backfill has none.
     pub bytes_sha256: Option<String>,
-    /// The flags that decided what its values mean.
+    /// The flags that decided what the source's values mean.
     pub reading: String,
-    /// A sentence on the zone of its times.
+    /// The summary's sentence on the zone in which local times were read.
     pub zone: Option<String>,
 }
 
-impl Storing {
+impl StoreArgs {
+    fn resolution(&self) -> Option<Resolution> {
+        if self.replace {
+            Some(Resolution::Replace)
+        } else if self.keep {
+            Some(Resolution::Keep)
+        } else if self.add {
+            Some(Resolution::Add)
+        } else {
+            None
+        }
+    }
+
     /// Stores the rows, and returns the summary.
     pub fn store(&self, ledger: &Ledger, source: Provenance, parsed: &Parsed) -> anyhow::Result<String> {
         let Provenance { name, bytes_sha256, reading, zone } = source;
-        let answers = [(self.replace, Resolution::Replace), (self.keep, Resolution::Keep), (self.add, Resolution::Add)];
         let order = ImportOrder {
             file: name.clone(),
             sha256: parsed.digest.to_string(),
             bytes_sha256,
             mapping: parsed.mapping.clone(),
             reading,
-            resolution: answers.into_iter().find_map(|(given, answer)| given.then_some(answer)),
+            resolution: self.resolution(),
             unmetered: self.unmetered,
             dry_run: self.dry_run,
         };
@@ -67,40 +81,47 @@ impl Storing {
         let jobs = added + replaced + known + superseded;
         let mut lines = vec![format!(
             "Read {} from {name}: {added} added, {replaced} replaced, {known} already known.",
-            rows(jobs)
+            row_count(jobs)
         )];
         if superseded > 0 {
-            lines.push(format!("{} gave way to another row of the file with the same id.", rows(superseded)));
+            lines.push(format!("Another row of the file with the same id superseded {}.", row_count(superseded)));
         }
         if still_replaced > 0 {
-            lines.push(format!(
-                "Another import stands over {still_replaced} of the known ones; see `gpuledger imports`."
-            ));
+            lines
+                .push(format!("Another import overrides {still_replaced} of the known ones; see `gpuledger imports`."));
         }
-        lines.extend(
-            reread.map(|id| format!("This reading replaces that of import {id}, which was of the same source.")),
-        );
-        lines.extend(zone.filter(|_| jobs > 0));
+        if let Some(id) = reread {
+            lines.push(format!("This reading replaces that of import {id}, which was of the same source."));
+        }
+        if jobs > 0
+            && let Some(zone) = zone
+        {
+            lines.push(zone);
+        }
         lines.push(format!("Fields: {}.", parsed.mapping));
         lines.extend(parsed.notes.iter().cloned());
+
         let mut lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
-        lines.push(describe(&gain, self.dry_run));
-        lines.extend(import_id.map(|id| format!("This is import {id}. `gpuledger imports undo {id}` takes it back.")));
+        lines.push(describe_gain(&gain, self.dry_run));
+        if let Some(id) = import_id {
+            lines.push(format!("This is import {id}. `gpuledger imports undo {id}` takes it back."));
+        }
         Ok(lines.join("\n"))
     }
 }
 
-pub fn rows(count: usize) -> String {
+/// Writes a count with its noun, as in "1 row" or "2 rows".
+pub fn row_count(count: usize) -> String {
     format!("{count} {}", if count == 1 { "row" } else { "rows" })
 }
 
-/// What the ledger has gained or lost, in all and by month and tenant.
-pub fn describe(gain: &Gain, dry_run: bool) -> String {
+/// Describes what the ledger has gained or lost, in total and by month and tenant.
+pub fn describe_gain(gain: &Gain, dry_run: bool) -> String {
     let mut lines = Vec::new();
     if !gain.clipped.is_empty() {
-        let all: Decimal = gain.clipped.iter().map(|(_, hours)| hours).sum();
-        let each = in_words(gain.clipped.iter().map(|(node, hours)| format!("{} {hours}", printable(node))));
-        lines.push(format!("Clipped {all} GPU-hours that were metered already ({each})."));
+        let total: Decimal = gain.clipped.iter().map(|(_, hours)| hours).sum();
+        let by_node = in_words(gain.clipped.iter().map(|(node, hours)| format!("{} {hours}", printable(node))));
+        lines.push(format!("Clipped {total} GPU-hours that were metered already ({by_node})."));
     }
     let verb = match (gain.gpu_hours < Decimal::ZERO, dry_run) {
         (false, false) => "gained",
@@ -110,12 +131,14 @@ pub fn describe(gain: &Gain, dry_run: bool) -> String {
     };
     lines.push(format!("The ledger {verb} {} GPU-hours.", gain.gpu_hours.abs()));
     if !gain.months.is_empty() {
-        let rows =
-            gain.months.iter().flat_map(|month| tenant_rows(month, if dry_run { usize::MAX } else { MAX_TENANTS }));
+        let max_tenants = if dry_run { usize::MAX } else { MAX_TENANTS };
+        let rows = gain.months.iter().flat_map(|month| tenant_rows(month, max_tenants));
         lines.push(layout(["Month", "Tenant", "GPU-hours"].map(str::to_owned).into(), rows.collect(), 2..3));
     }
     for MonthGain { month, corrected_in, .. } in &gain.months {
-        lines.extend(corrected_in.map(|open| format!("{month} is closed, so its change is a correction in {open}.")));
+        if let Some(open) = corrected_in {
+            lines.push(format!("{month} is closed, so its change is a correction in {open}."));
+        }
     }
     if dry_run {
         lines.push("This was a dry run, and nothing has changed.".to_owned());
@@ -123,7 +146,7 @@ pub fn describe(gain: &Gain, dry_run: bool) -> String {
     lines.join("\n")
 }
 
-/// The largest changes first.
+/// Returns a month's rows, with the largest changes first. The last row sums up the tenants that do not fit.
 fn tenant_rows(gain: &MonthGain, max_tenants: usize) -> Vec<Vec<String>> {
     let mut tenants = gain.tenants.clone();
     tenants.sort_by_key(|(_, hours)| -hours.abs());

@@ -1,26 +1,29 @@
-//! `gpuledger imports`
+//! `gpuledger imports` lists imports and backfills, or undoes one.
 
 use gpuledger_billing::render::numbers::number;
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Timestamp;
 
-use super::import_summary::{describe, rows};
+use super::import_summary::{describe_gain, row_count};
 use super::{Common, Listing, say};
 use crate::store::{PastImport, UndoOrder, Undone};
 
+/// The arguments of `gpuledger imports`.
 #[derive(clap::Args)]
 pub struct ImportsArgs {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Leave the ledger as if an import had never been made; a closed month gets a correction
+    /// Leave the ledger as if an import had never been made. A closed month gets a correction
     Undo {
+        /// Undo the import with this number, which `gpuledger imports` lists
         id: i64,
         /// Show what would change, by month and tenant, and change nothing
         #[arg(long)]
@@ -35,11 +38,18 @@ pub fn run(common: &Common, args: &ImportsArgs) -> anyhow::Result<()> {
         let source = printable(&import.source);
         return say(&format!(
             "Import {id} {verb} undone: {} from {source}.\n{}",
-            rows(import.rows),
-            describe(&gain, dry_run)
+            row_count(import.rows),
+            describe_gain(&gain, dry_run)
         ));
     }
     let imports = common.ledger_to_read()?.imports()?;
+    args.format.print(&imports, || table(&imports))
+}
+
+fn table(imports: &[PastImport]) -> String {
+    if imports.is_empty() {
+        return "Nothing has been imported.\n".to_owned();
+    }
     let row = |import: &PastImport| {
         let time = |time: Option<Timestamp>| time.map_or("-".to_owned(), |time| time.floor(1_000).to_string());
         vec![
@@ -55,8 +65,5 @@ pub fn run(common: &Common, args: &ImportsArgs) -> anyhow::Result<()> {
     };
     let header =
         ["Import", "Made", "Rows", "Replaced", "GPU-hours", "From", "Until", "Source"].map(str::to_owned).into();
-    args.format.print(&imports, || match imports.len() {
-        0 => "Nothing has been imported.\n".to_owned(),
-        _ => layout(header, imports.iter().map(row).collect(), 2..5) + "\n",
-    })
+    layout(header, imports.iter().map(row).collect(), 2..5) + "\n"
 }

@@ -1,4 +1,7 @@
-//! Where and how `serve` listens.
+//! Opens the socket that `serve` and `demo --serve` listen on.
+//!
+//! The flags are first resolved to a plan, which can be checked before the ledger is opened. The socket is bound
+//! afterwards, since only a ledger that has tokens may be served beyond loopback.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -6,44 +9,51 @@ use anyhow::{Context, ensure};
 use gpuledger_service::http::server;
 use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 
+/// The flags that say where and how to listen.
 #[derive(clap::Args)]
+// rename: ListenArgs
 pub struct Listen {
-    /// Where to serve; loopback only until there is a token
+    /// Listen on this address. It must be a loopback address until a token has been created
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9410")]
     listen: String,
     #[command(flatten)]
     web: WebConfigArg,
 }
 
-pub struct Plan {
+/// The resolved addresses and the web config of a socket that is not bound yet.
+pub struct ListenPlan {
+    /// The address as it was typed, for messages.
     given: String,
     addresses: Vec<SocketAddr>,
     web: LiveWebConfig,
 }
 
+/// A bound socket, with its settings for TLS and basic authentication.
 pub struct Listener {
     pub socket: TcpListener,
     pub web: LiveWebConfig,
 }
 
 impl Listen {
-    pub fn plan(&self) -> anyhow::Result<Plan> {
+    /// Resolves the address and loads the web config.
+    pub fn plan(&self) -> anyhow::Result<ListenPlan> {
         let given = self.listen.clone();
         let addresses = server::addresses(&given).ok().with_context(|| format!("{given:?} is not HOST:PORT"))?;
-        Ok(Plan { given, addresses, web: LiveWebConfig::load(self.web.web_config_file.clone())? })
+        Ok(ListenPlan { given, addresses, web: LiveWebConfig::load(self.web.web_config_file.clone())? })
     }
 
-    /// For a ledger that has no token.
+    /// Binds the socket for a ledger that has no token.
     pub fn bind(&self) -> anyhow::Result<Listener> {
         self.plan()?.bind(false)
     }
 }
 
-impl Plan {
+impl ListenPlan {
     fn is_loopback(&self) -> bool {
-        self.addresses.iter().all(|own| own.ip().is_loopback())
+        self.addresses.iter().all(|address| address.ip().is_loopback())
     }
 
+    /// Fails unless every address is a loopback address.
     pub fn check_loopback(&self) -> anyhow::Result<()> {
         ensure!(
             self.is_loopback(),
@@ -54,6 +64,7 @@ impl Plan {
         Ok(())
     }
 
+    /// Binds the socket. Without tokens, only loopback addresses are allowed.
     pub fn bind(self, has_tokens: bool) -> anyhow::Result<Listener> {
         if !has_tokens {
             self.check_loopback()?;

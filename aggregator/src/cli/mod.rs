@@ -1,4 +1,6 @@
-//! The command line. Results go to standard output, and all else to standard error.
+//! The command line of `gpuledger`, with a module for each command.
+//!
+//! Results go to standard output, and everything else goes to standard error.
 
 mod alerts;
 mod amend;
@@ -53,9 +55,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Bill a simulated month of a small fleet; needs no GPU
+    /// Bill a simulated month of a small fleet. This needs no GPU
     Demo(demo::DemoArgs),
-    /// Take usage from exporters, and serve the API and the web page
+    /// Receive usage from exporters, and serve the API and the web page
     Serve(serve::ServeArgs),
     /// Read past usage from a CSV or .xlsx file, or from the output of Slurm's sacct
     Import(import::ImportArgs),
@@ -65,54 +67,56 @@ enum Command {
     Imports(imports::ImportsArgs),
     /// Print a month's statement
     Report(report::ReportArgs),
-    /// Take a statement's line down to its workloads, devices, intervals and rate
+    /// Show the workloads, devices, intervals and rate behind a line of a statement
     Explain(explain::ExplainArgs),
-    /// Freeze a month that has ended, for good
+    /// Freeze the statement of a month that has ended. This cannot be undone
     Close(close::CloseArgs),
     /// Credit a tenant by hand
     Credit(amend::CreditArgs),
-    /// Bill a month of a workload to another tenant
+    /// Bill one month of a workload to another tenant
     Reassign(amend::ReassignArgs),
     /// List credits and reassignments, or undo one
     Amendments(amend::AmendmentsArgs),
-    /// Run a report by its name, or any read-only SQL
+    /// Run a SQL report by its name, or any read-only SQL
     Query(query::QueryArgs),
-    /// Write a consistent copy of the ledger, also while serving
+    /// Write a consistent copy of the ledger. This also works while serving
     Backup(backup::BackupArgs),
-    /// Write the ledger as Parquet to a folder or to S3, also while serving; list or check an archive
+    /// Write the ledger as Parquet to a folder or to S3, also while serving, or list or check an archive
     #[command(subcommand)]
     Archive(archive::ArchiveCommand),
     /// Rebuild the ledger in an empty data folder, from an archive or from a backup
     Restore(restore::RestoreArgs),
-    /// List noisy neighbours, breaches of isolation, drift and silent nodes, or accept one
+    /// List findings, such as noisy neighbours, breaches of isolation, drift and silent nodes, or accept one
     Findings(findings::FindingsArgs),
     /// List the alerts that were sent or are waiting, or send a test alert
     Alerts(alerts::AlertsArgs),
-    /// List what nodes' control loops have done, or pause them all
+    /// List what the nodes' control loops have done, or pause them all
     Control(control::ControlArgs),
     /// List the nodes with their coverage, or retire one
     Nodes(nodes::NodesArgs),
-    /// Check that the books balance, that no usage waits outside them, and that the closed months are intact; fails if not
+    /// Fail unless every GPU-second is counted once, no usage waits to be booked, and the closed months are intact
     Verify,
     /// List the batches that were not booked, and book or dismiss them
     SetAside(set_aside::SetAsideArgs),
-    /// Make, list and revoke the tokens that the API and the web page take
+    /// Create, list and revoke the tokens for the API and the web page
     #[command(subcommand)]
     Token(token::TokenCommand),
     /// List what administrators have changed
     Audit(audit::AuditArgs),
-    /// Check a configuration, and a web config; fails if one is wrong
+    /// Check a configuration and a web config, and fail if either is invalid
     CheckConfig(WebConfigArg),
     /// Print the completions for a shell
     Completions(CompletionsArgs),
 }
 
+/// The flags that apply to every command.
 #[derive(Args)]
+// rename: CommonArgs
 struct Common {
-    /// The ledger's folder [default: /var/lib/gpuledger for root, else ~/.local/state/gpuledger]
+    /// Use the ledger in this folder [default: /var/lib/gpuledger for root, else ~/.local/state/gpuledger]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     data: Option<PathBuf>,
-    /// The configuration [default: that of a running `serve`, else /etc/gpuledger/config.toml if it exists]
+    /// Read this configuration [default: that of a running `serve`, else /etc/gpuledger/config.toml if it exists]
     #[arg(long, global = true, value_name = "FILE", env = "GPULEDGER_CONFIG", display_order = 101)]
     config: Option<PathBuf>,
 }
@@ -122,15 +126,18 @@ impl Common {
         self.data.clone().unwrap_or_else(|| folders::default_folder("gpuledger"))
     }
 
+    /// Loads the file that `--config` or its environment variable names, if there is one.
     fn named_config(&self) -> anyhow::Result<Option<ConfigFile>> {
         Ok(self.config.as_deref().map(|path| ConfigFile::load(Some(path))).transpose()?)
     }
 
+    /// Opens the ledger for reading. The data folder must exist.
     fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
         self.ledger_in_existing_folder(false)
     }
 
-    /// For what would be lost in, or say nothing of, a ledger that does not exist.
+    /// Opens the ledger for writing, and fails if there is none. It serves the commands whose change would be lost in
+    /// a new ledger, or whose result would mislead.
     fn existing_ledger(&self) -> anyhow::Result<Ledger> {
         let folder = DataFolder::existing(&self.data_dir())?;
         anyhow::ensure!(
@@ -146,13 +153,16 @@ impl Common {
         Ok(Ledger::open(DataFolder::existing(&self.data_dir())?, config, to_write)?)
     }
 
+    /// Opens the ledger for writing, and creates it if there is none.
     fn ledger_to_write(&self) -> anyhow::Result<Ledger> {
         let config = self.named_config()?;
         Ok(Ledger::open(DataFolder::create(&self.data_dir())?, config, true)?)
     }
 }
 
+/// The output formats of a command that prints a list.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
+// rename: ListFormat
 enum Listing {
     #[default]
     Table,
@@ -160,6 +170,7 @@ enum Listing {
 }
 
 impl Listing {
+    /// Prints `list` as JSON, or else the text that `table` returns.
     fn print(self, list: &impl serde::Serialize, table: impl FnOnce() -> String) -> anyhow::Result<()> {
         let text = match self {
             Listing::Table => table(),
@@ -169,16 +180,20 @@ impl Listing {
     }
 }
 
-/// For clap.
+/// Parses the `NAME=VALUE` of a flag.
+// rename: parse_assignment
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, `=`, and its value")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
+/// Writes a line to standard output. Unlike `println!`, it returns an error if the reader has closed the pipe.
+// rename: print_line
 fn say(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
+/// Parses the command line, runs the command, and returns the process's exit code.
 pub fn run() -> std::process::ExitCode {
     crate::private::set_umask();
     let Cli { command, common, logging } = Cli::parse();

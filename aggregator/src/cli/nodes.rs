@@ -1,6 +1,5 @@
-//! `gpuledger nodes`
+//! `gpuledger nodes` lists the nodes with their coverage, or retires one.
 
-use std::io::Write;
 use std::time::SystemTime;
 
 use anyhow::anyhow;
@@ -8,40 +7,42 @@ use gpuledger_model::config::Moment;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
-use super::{Common, Listing};
+use super::{Common, Listing, say};
 use crate::fleet::table;
 use crate::store::Retirement;
 
+/// The arguments of `gpuledger nodes`.
 #[derive(clap::Args)]
 pub struct NodesArgs {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The month to give the coverage of [default: this month]
+    /// Show the coverage of this month [default: this month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Take a node that has stopped out of service, so that its silence is no longer unobserved time
+    /// Take a stopped node out of service, so that its silence does not count as unobserved time
     Retire {
-        /// NODE or CLUSTER/NODE
+        /// Retire this node, given as NODE or CLUSTER/NODE
         node: String,
-        /// Its cluster, where several have a node of this name
+        /// Choose the node in this cluster, if several have one of that name
         #[arg(long, value_name = "NAME")]
         cluster: Option<String>,
-        /// Only this GPU of it, such as one that was replaced
+        /// Retire only this GPU of the node, such as one that was replaced
         #[arg(long, value_name = "UUID")]
         gpu: Option<String>,
-        /// The date or time at which it left service [default: that of its last record]
+        /// Count it as out of service from this date or time [default: the time of its last record]
         #[arg(long, value_name = "WHEN")]
         from: Option<Moment>,
-        /// Kept with it, and shown in the list
+        /// Record this reason, and show it in the list of nodes
         #[arg(long)]
         reason: Option<String>,
-        /// Put it back in service instead
+        /// Put the node or the GPU back in service instead
         #[arg(long, conflicts_with_all = ["from", "reason"])]
         undo: bool,
     },
@@ -57,17 +58,16 @@ pub fn run(common: &Common, args: NodesArgs) -> anyhow::Result<()> {
         return args.format.print(&nodes, || table::nodes(&nodes, month));
     };
     let from = from.map(|from| from.in_zone(zone)).transpose().map_err(|cause| anyhow!(cause))?;
-    let what = printable(&gpu.as_ref().map_or(node.clone(), |gpu| format!("{gpu} of {node}")));
-    let (cluster, node) = match node.rsplit_once('/').filter(|_| cluster.is_none()) {
-        Some((cluster, node)) => (Some(cluster.to_owned()), node.to_owned()),
-        None => (cluster, node),
+    let subject = printable(&gpu.as_ref().map_or(node.clone(), |gpu| format!("{gpu} of {node}")));
+    let (cluster, node) = match node.rsplit_once('/') {
+        Some((prefix, name)) if cluster.is_none() => (Some(prefix.to_owned()), name.to_owned()),
+        _ => (cluster, node),
     };
     let count = ledger.retire(Retirement { node, cluster, gpu_uuid: gpu, from, reason, undo })?.len();
+    if undo {
+        return say(&format!("{subject} is back in service, and its silence is unobserved time again."));
+    }
     let since =
         from.map_or("the last record".to_owned(), |from| format!("{from}, or the last record if that is later"));
-    let said = match undo {
-        true => format!("{what} is back in service, and its silence is unobserved time again."),
-        false => format!("Retired {what}: {count} GPUs are out of service from {since}. New usage puts them back."),
-    };
-    Ok(writeln!(std::io::stdout(), "{said}")?)
+    say(&format!("Retired {subject}: {count} GPUs are out of service from {since}. New usage puts them back."))
 }

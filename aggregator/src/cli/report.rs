@@ -1,11 +1,11 @@
-//! `gpuledger report`
+//! `gpuledger report` prints a month's statement, or writes a file for each of its tenants.
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use gpuledger_billing::explanation::DayCost;
 use gpuledger_billing::render::focus;
 use gpuledger_billing::{Statement, Status};
@@ -19,22 +19,24 @@ use crate::ledger::form::{file_name, is_statement_file};
 use crate::private;
 use crate::store::Pricing;
 
+/// The arguments of `gpuledger report`.
 #[derive(clap::Args)]
 #[command(
-    after_help = "--config with another file is a what-if: it changes nothing. That of a closed month is marked as one."
+    after_help = "If --config names another file than the ledger's own, the statement is a what-if, and changes \
+    nothing. A what-if of a closed month is marked as one."
 )]
 pub struct ReportArgs {
-    /// [default: this month]
+    /// Print the statement of this month [default: this month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
     #[command(flatten)]
     form: Form,
-    /// Only this tenant and its descendants, with nothing of the others
+    /// Show only this tenant and its descendants, and nothing about other tenants
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
     terms: WhatIfArgs,
-    /// Write a file for each tenant into this folder, and remove those of tenants that have left the statement
+    /// Write a file for each tenant into this folder, and remove the files of tenants that have left the statement
     #[arg(long, value_name = "DIR", conflicts_with = "by")]
     split: Option<PathBuf>,
 }
@@ -47,7 +49,8 @@ pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
         !is_focus || form.by.is_none(),
         "FOCUS has a row for each line; its Tags hold the parent and the cost centre"
     );
-    // With no ledger, --split would take every file of the month for a stale one.
+
+    // Without a ledger, --split would treat every file of the month as stale and remove it.
     let ledger = if args.split.is_some() { common.existing_ledger()? } else { common.ledger_to_read()? };
     let month = args.month.unwrap_or(Month::of(SystemTime::now().into(), &ledger.config.config.timezone));
     let pricing = args.terms.pricing(common, &ledger, month)?;
@@ -61,16 +64,17 @@ pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
         Format::Html => ledger.statement_by_day(month)?,
         _ => (ledger.statement(month)?, Vec::new()),
     };
+
     let config = &ledger.config.config;
     if config.rates.is_empty() && statement.status != Status::Closed && !statement.unpriced_gpu_hours.is_zero() {
         eprintln!("note: there are no rates; pass --config with a [[rate]] entry to price this usage");
     }
-    let known = |name: &&String| {
-        config.tenants.policy(name).is_some() || statement.tenants.iter().any(|own| own.is_under(name))
-    };
-    if let Some(name) = tenant.as_ref().filter(|name| !known(name)) {
-        bail!("the statement of {month} has no tenant {name:?}");
+    if let Some(name) = tenant {
+        let is_known =
+            config.tenants.policy(name).is_some() || statement.tenants.iter().any(|billed| billed.is_under(name));
+        ensure!(is_known, "the statement of {month} has no tenant {name:?}");
     }
+
     // With --tenant, the files of other tenants are left alone.
     let family_files = tenant.as_ref().map(|name| {
         let descendants = config.tenants.names().filter(|other| config.tenants.is_under(other, name));
@@ -79,15 +83,19 @@ pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
     let billed_files: BTreeSet<String> = statement.tenants.iter().map(|billed| file_name(&billed.tenant)).collect();
     // A slow reader of the output should not keep the database from other commands.
     drop(ledger);
-    tenant.iter().for_each(|name| statement.narrow_to(name));
-    if let (true, left_out @ 1..) = (is_focus, focus::left_out(&statement)) {
+
+    if let Some(name) = tenant {
+        statement.narrow_to(name);
+    }
+    let left_out = focus::left_out(&statement);
+    if is_focus && left_out > 0 {
         eprintln!(
             "warning: {left_out} unpriced lines are left out, as FOCUS has no unknown cost; --format table lists them"
         );
     }
     match &args.split {
         Some(folder) => {
-            split(&statement, &days, args, folder)?;
+            write_tenant_files(&statement, &days, args, folder)?;
             stale_statements::remove(folder, month, form.format, |name| {
                 !billed_files.contains(name) && family_files.as_ref().is_none_or(|family| family.contains(name))
             })
@@ -96,20 +104,24 @@ pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
     }
 }
 
+/// Writes a rendered statement to standard output. A terminal gets neither binary data nor control characters.
 pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
-    let binary = matches!(format, Format::Parquet | Format::FocusParquet);
+    let is_binary = matches!(format, Format::Parquet | Format::FocusParquet);
     ensure!(
-        !binary || !std::io::stdout().is_terminal(),
+        !is_binary || !std::io::stdout().is_terminal(),
         "Parquet is not text; send it to a file with > statement.parquet"
     );
     if std::io::stdout().is_terminal() {
-        // CSV keeps a name as it is, control characters and all.
-        return String::from_utf8_lossy(bytes).lines().try_for_each(|line| say(&printable(line)));
+        // CSV keeps a name as it is, including any control characters.
+        for line in String::from_utf8_lossy(bytes).lines() {
+            say(&printable(line))?;
+        }
+        return Ok(());
     }
     Ok(std::io::stdout().write_all(bytes)?)
 }
 
-fn split(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
+fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     private::restrict_folder(folder, is_statement_file);
     let ending = args.form.format.ending();

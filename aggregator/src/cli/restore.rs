@@ -1,4 +1,4 @@
-//! `gpuledger restore`
+//! `gpuledger restore` rebuilds the ledger in an empty data folder, from a backup or from an archive's snapshot.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -15,27 +15,29 @@ use crate::archive::{restore_backup, restore_snapshot};
 use crate::ipc::RESTORED_TERMS_FILE;
 use crate::store::Store;
 
+/// The arguments of `gpuledger restore`.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Nodes then resend what the ledger lacks. Imports, closes and amendments that came later must be made again."
-)]
+#[command(after_help = "Nodes then resend what the ledger lacks. Imports, closes and amendments that came later \
+    must be made again.")]
 pub struct RestoreArgs {
-    /// A backup file, an archive's folder, or s3://BUCKET/PREFIX [default: archive.location]
+    /// Restore from this backup file, archive folder or s3://BUCKET/PREFIX [default: archive.location]
     source: Option<Location>,
-    /// The aggregator's name in the archive [default: archive.name, else the only one there]
+    /// Restore the aggregator that has this name in the archive [default: archive.name, else the only one there]
     #[arg(long)]
     name: Option<AggregatorName>,
-    /// Its number in `gpuledger archive list` [default: the last]
+    /// Restore the snapshot that has this number in `gpuledger archive list` [default: the last]
     #[arg(long, value_name = "N")]
     snapshot: Option<u64>,
-    /// Revoke every token that the restored ledger has, for when it is not known which were revoked since
+    /// Revoke every token in the restored ledger. Use this if you do not know which were revoked after the copy was made
     #[arg(long)]
     revoke_tokens: bool,
 }
 
-/// Opening the ledger revokes again what its folder knows to have been revoked. Says what is valid after that.
+/// Lists or revokes the tokens that are valid in the restored ledger. Opening the ledger has already revoked again
+/// the tokens that its folder knows to have been revoked.
 fn review_tokens(data_dir: &Path, revoke_all: bool) -> anyhow::Result<()> {
-    let (store, now) = (Store::open(data_dir)?, SystemTime::now().into());
+    let store = Store::open(data_dir)?;
+    let now = SystemTime::now().into();
     let mut valid = store.tokens().list();
     valid.retain(|token| token.state(now) == TokenState::Valid);
     for token in &valid {
@@ -69,10 +71,11 @@ pub fn run(common: &Common, RestoreArgs { source, name, snapshot, revoke_tokens 
     archive::block_on(async {
         let place = archive::open(source.as_ref(), &config, false)?;
         let shelves = archive::shelves(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
-        let names = in_words(shelves.iter().map(|own| own.name.to_string()));
+        let names = in_words(shelves.iter().map(|aggregator| aggregator.name.to_string()));
         ensure!(shelves.len() == 1, "{} has the aggregators {names}; choose with --name", place.location);
-        let (shelf, kept) = (&shelves[0], shelves[0].snapshots().await?);
-        let snapshot = kept.into_iter().rfind(|&own| snapshot.is_none_or(|wanted| own == wanted));
+        let shelf = &shelves[0];
+        let kept = shelf.snapshots().await?;
+        let snapshot = kept.into_iter().rfind(|&number| snapshot.is_none_or(|wanted| number == wanted));
         let snapshot =
             snapshot.with_context(|| format!("{names} has no such snapshot; see `gpuledger archive list`"))?;
         let manifest = shelf.manifest(snapshot).await?;

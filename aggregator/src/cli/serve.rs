@@ -1,4 +1,4 @@
-//! `gpuledger serve`
+//! `gpuledger serve` starts the aggregator's threads and servers, and stops them in order at SIGTERM or SIGINT.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
@@ -31,15 +31,17 @@ use crate::review;
 use crate::server::api::{Api, Parts, PodTokens};
 use crate::store::{DATABASE_FILE, Store};
 
-/// How long a stop waits for the requests in hand.
-const LAST_REQUESTS: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for the requests that are in progress.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The arguments of `gpuledger serve`.
 #[derive(clap::Args)]
 #[command(mut_arg("nvml_library", |arg| arg.requires("local")))]
 pub struct ServeArgs {
     #[command(flatten)]
     listen: Listen,
-    /// Take usage from the Kubernetes pods of this service account, each for its own node. Every request then needs a token
+    /// Accept usage from the Kubernetes pods of this service account, each for its own node. Every request then needs
+    /// a token
     #[arg(long, value_name = "NAMESPACE/NAME")]
     node_service_account: Option<ServiceAccount>,
     /// Also meter this machine's GPUs
@@ -49,14 +51,17 @@ pub struct ServeArgs {
     host: Host,
 }
 
-/// What a server may do beside serving its ledger.
+/// The optional parts of a server, which it runs as well as serving its ledger.
 #[derive(Default)]
 pub struct Extras {
-    /// An exporter in this process. It delivers over HTTP like any other, on a loopback port of its own, so that it
-    /// needs no token or certificate from the operator.
+    /// The devices of an exporter that runs in this process. It delivers over HTTP like any other, but to a private
+    /// loopback port, so that it needs no token or certificate from the operator.
     pub local: Option<(Devices, Roots)>,
+    /// The demo's simulated nodes, which keep delivering usage.
     pub simulated: Option<LiveFleet>,
+    /// Checks the service account tokens with which Kubernetes pods deliver usage.
     pub pod_tokens: Option<PodTokens>,
+    /// Whether the ledger and the rates are certain to be the demo's, and so hold nothing private.
     pub is_public_demo: bool,
 }
 
@@ -72,7 +77,7 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     let devices = args.local.then(|| args.host.devices()).transpose()?;
     let plan = args.listen.plan()?;
     let pod_tokens = args.node_service_account.map(|account| pod_tokens(account, &config)).transpose()?;
-    // A refusal should leave no new ledger behind.
+    // This is checked before the ledger is opened, so that a refusal leaves no new ledger behind.
     if pod_tokens.is_none() && !common.data_dir().join(DATABASE_FILE).exists() {
         plan.check_loopback()?;
     }
@@ -84,6 +89,8 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     serve(store, folder, &lock, config, listener, Extras { local, pod_tokens, ..Extras::default() })
 }
 
+/// Creates and locks the data folder. It fails if a server is using the folder.
+// rename: lock_data_folder
 pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
     let folder = DataFolder::create(path)?;
     match folder.acquire()? {
@@ -104,8 +111,11 @@ pub fn serve(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| shutdown::stop_requested()) })?;
     store.start_listening(SystemTime::now().into());
-    let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
-    let (url, data_dir) = (listener.url()?, folder.path().to_owned());
+    let store = Arc::new(store);
+    let metrics = Arc::new(Metrics::default());
+    let url = listener.url()?;
+    let data_dir = folder.path().to_owned();
+
     let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
     let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.clone())?;
     let waker = alerts.clone();
@@ -116,10 +126,12 @@ pub fn serve(
     registry.register_collector(Box::new(config.clone()));
     let schedule = Schedule::start(store.clone(), data_dir.clone(), config.clone())?;
     registry.register_collector(Box::new(schedule.outcomes.clone()));
-    let (mut exporter, mut private) = (None, None);
+
+    let mut exporter = None;
+    let mut private = None;
     if let Some((devices, roots)) = local {
-        let (socket, secret) =
-            (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, Secret::random().map_err(|own| anyhow!(own))?);
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let secret = Secret::random().map_err(|cause| anyhow!(cause))?;
         let url = format!("http://{}", socket.local_addr()?);
         private = Some((Listener { socket, web: LiveWebConfig::load(None)? }, secret.sha256()));
         let credentials = Credentials { token: Some(secret.reveal()), ..Credentials::default() };
@@ -127,7 +139,9 @@ pub fn serve(
         let options = Options { config: config.clone(), roots, state_dir: data_dir.join(EXPORTER_FOLDER), aggregator };
         registry.register_collector(Box::new(exporter.insert(Service::start(devices, options)?).metrics.clone()));
     }
-    simulated.into_iter().for_each(|fleet| fleet.start(&mut registry, &runtime, committer.clone()));
+    if let Some(fleet) = simulated {
+        fleet.start(&mut registry, &runtime, committer.clone());
+    }
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
     let api = Api::new(Parts {
         store,
@@ -140,27 +154,33 @@ pub fn serve(
         is_public_demo,
     });
     let private = private.map(|(listener, sha256)| (listener, api.private_router(sha256)));
-    let doors: Vec<_> = [(listener, api.router())].into_iter().chain(private).collect();
+    let mut endpoints = vec![(listener, api.router())];
+    endpoints.extend(private);
     drop(api);
 
     tracing::info!("the ledger is in {}", data_dir.display());
     tracing::info!("listening on {url}");
     runtime.block_on(async {
-        let ((close, closed), mut servers) = (tokio::sync::watch::channel(()), tokio::task::JoinSet::new());
-        for (Listener { socket, web }, router) in doors {
+        let (close, closed) = tokio::sync::watch::channel(());
+        let mut servers = tokio::task::JoinSet::new();
+        for (Listener { socket, web }, router) in endpoints {
             socket.set_nonblocking(true)?;
-            let (socket, mut closed) = (tokio::net::TcpListener::from_std(socket)?, closed.clone());
+            let socket = tokio::net::TcpListener::from_std(socket)?;
+            let mut closed = closed.clone();
             servers.spawn(server::serve(socket, router, web, async move { drop(closed.changed().await) }));
         }
         stop.await;
-        // The exporter's last delivery needs the server, so that closes second.
+
+        // The exporter stops first, because its last delivery needs the server.
         tokio::task::spawn_blocking(|| exporter.map(Service::stop)).await?;
         drop(close);
-        // A request that is still open after this was never acknowledged, and will come again.
-        let _ = tokio::time::timeout(LAST_REQUESTS, servers.join_all()).await;
+        // A request that is still open after this was never acknowledged, so its node will send it again.
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, servers.join_all()).await;
         anyhow::Ok(())
     })?;
-    drop((runtime, schedule));
+
+    drop(runtime);
+    drop(schedule);
     commit_thread.join().map_err(|_| anyhow!("the thread that commits batches had failed"))?;
     alert_thread.join().map_err(|_| anyhow!("the thread that queues alerts had failed"))
 }

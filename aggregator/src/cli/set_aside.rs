@@ -1,4 +1,4 @@
-//! `gpuledger set-aside`
+//! `gpuledger set-aside` lists the batches that were not booked, and books or dismisses them.
 
 use std::time::Duration;
 
@@ -10,10 +10,12 @@ use gpuledger_model::time::parse_duration;
 use super::{Common, Listing, reason, say};
 use crate::store::{Dismissal, RebookOrder, Rebooked, SetAside};
 
+/// The arguments of `gpuledger set-aside`.
 #[derive(clap::Args)]
 pub struct SetAsideArgs {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
     format: Listing,
 }
@@ -22,28 +24,28 @@ pub struct SetAsideArgs {
 enum Command {
     /// Book the usage whose dates have passed. This cannot be undone, so try --dry-run first
     Book {
-        /// Only this node's batches
+        /// Book only this node's batches
         #[arg(long, value_name = "NAME")]
         node: Option<String>,
-        /// For a node whose clock was ahead: date its usage earlier by this much, such as "400d 3h"
+        /// Date the usage earlier by this much, such as "400d 3h". Use this for a node whose clock was ahead
         #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "node")]
         earlier_by: Option<Duration>,
-        /// Only say what would happen
+        /// Only show what would happen
         #[arg(long)]
         dry_run: bool,
     },
-    /// Leave the batches unbooked, so that they no longer fail `verify` or refuse a close. The ledger keeps them
+    /// Leave the batches unbooked, so that they neither fail `verify` nor block a close. The ledger keeps them
     Dismiss {
-        /// Only this node's batches
+        /// Dismiss only this node's batches
         #[arg(long, value_name = "NAME")]
         node: Option<String>,
-        /// For the audit log
+        /// Record this reason in the audit log
         #[arg(long, value_parser = reason, required_unless_present = "undo")]
         reason: Option<String>,
-        /// Also dismiss usage that could be booked, which nobody is then billed for
+        /// Also dismiss usage that could be booked. Nobody is then billed for it
         #[arg(long, conflicts_with = "undo")]
         forfeit_usage: bool,
-        /// Take earlier dismissals back instead
+        /// Undo earlier dismissals instead
         #[arg(long, conflicts_with = "reason")]
         undo: bool,
     },
@@ -63,14 +65,15 @@ pub fn run(common: &Common, args: SetAsideArgs) -> anyhow::Result<()> {
             let count = common.existing_ledger()?.dismiss(Dismissal { node, reason, forfeit_usage })?;
             ensure!(
                 count > 0,
-                "there are no such batches; `gpuledger set-aside` lists them, and usage that could be booked takes --forfeit-usage"
+                "there are no such batches; `gpuledger set-aside` lists them, and usage that could be booked needs --forfeit-usage"
             );
             say(&format!("{count} batches are {}dismissed.", if undo { "no longer " } else { "" }))
         }
     }
 }
 
-pub(super) fn seconds(ms: u64) -> String {
+/// Writes milliseconds as seconds with three decimals.
+pub(super) fn format_seconds(ms: u64) -> String {
     format!("{}.{:03}", ms / 1_000, ms % 1_000)
 }
 
@@ -83,7 +86,7 @@ fn table(groups: &[SetAside]) -> String {
             vec![printable(group.node.as_deref().unwrap_or("-")), group.reason.clone(), group.batches.to_string()];
         match &group.unbooked {
             Some(usage) => cells.extend([
-                seconds(usage.gpu_ms),
+                format_seconds(usage.gpu_ms),
                 usage.start.floor(1_000).to_string(),
                 usage.end.floor(1_000).to_string(),
                 days_and_time(usage.ahead_ms),
@@ -97,7 +100,7 @@ fn table(groups: &[SetAside]) -> String {
     layout(header.map(str::to_owned).into(), groups.iter().map(row).collect(), 2..4) + "\n"
 }
 
-/// In the form that `--earlier-by` takes.
+/// Writes a duration in the form that `--earlier-by` accepts.
 fn days_and_time(ms: i64) -> String {
     let seconds = ms.max(0) / 1_000;
     format!("{}d {}h {}m {}s", seconds / 86_400, seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60)
@@ -106,9 +109,10 @@ fn days_and_time(ms: i64) -> String {
 fn summary(rebooked: &Rebooked, dry_run: bool) -> String {
     let Rebooked { batches, gpu_ms, overlap_gpu_ms, still_ahead, malformed, failed } = *rebooked;
     let verb = if dry_run { "Would book" } else { "Booked" };
-    let mut text = format!("{verb} {} GPU-seconds from {batches} batches.", seconds(gpu_ms));
+    let mut text = format!("{verb} {} GPU-seconds from {batches} batches.", format_seconds(gpu_ms));
     if overlap_gpu_ms > 0 {
-        text += &format!("\nAnother {} GPU-seconds of them fall on time that is booked.", seconds(overlap_gpu_ms));
+        let overlap = format_seconds(overlap_gpu_ms);
+        text += &format!("\nAnother {overlap} GPU-seconds of them fall on time that is booked.");
     }
     if still_ahead > 0 {
         text += &format!(

@@ -1,6 +1,6 @@
 //! Removes what an earlier `report --split` wrote for tenants that are no longer on the month's statement.
 //!
-//! A file is taken for ours only if it has the name that `--split` gives a tenant's statement of that month, and also
+//! A file counts as ours only if it has the name that `--split` gives a tenant's statement of that month, and also
 //! holds such a statement. Any other file stays.
 
 use std::collections::BTreeSet;
@@ -14,12 +14,24 @@ use serde_json::Value;
 use crate::ledger::form::{Format, file_name};
 use crate::store::parquet_column;
 
-/// The columns that name the tenant, in a statement's rows and in FOCUS.
-const TENANT_COLUMNS: [&str; 2] = ["tenant", "SubAccountId"];
+/// The columns by which a table of lines is recognised.
+struct KeyColumns {
+    /// A column that only gpuledger writes.
+    marker: &'static str,
+    tenant: &'static str,
+}
 
-/// `is_stale` is asked about a tenant's name as [`file_name`] writes it.
+/// The key columns of a statement's rows, and those of FOCUS.
+const KEY_COLUMNS: [KeyColumns; 2] = [
+    KeyColumns { marker: "corrects_line", tenant: "tenant" },
+    KeyColumns { marker: "x_LineId", tenant: "SubAccountId" },
+];
+
+/// Removes the month's statements in `format` for which `is_stale` holds. It is given a tenant's name as [`file_name`]
+/// writes it.
 pub fn remove(folder: &Path, month: Month, format: Format, is_stale: impl Fn(&str) -> bool) -> anyhow::Result<()> {
-    let (prefix, suffix) = (format!("{month}-"), format!(".{}", format.ending()));
+    let prefix = format!("{month}-");
+    let suffix = format!(".{}", format.ending());
     let cannot_list = || format!("cannot list {}", folder.display());
     for entry in fs::read_dir(folder).with_context(cannot_list)? {
         let entry = entry.with_context(cannot_list)?;
@@ -40,11 +52,13 @@ pub fn remove(folder: &Path, month: Month, format: Format, is_stale: impl Fn(&st
     Ok(())
 }
 
-/// Whether `bytes` are the statement of the one tenant whose file has this `stem`.
+/// Returns whether `bytes` are the statement of the one tenant whose file has this `stem`.
 fn holds_statement(bytes: &[u8], month: Month, format: Format, stem: &str) -> bool {
-    // A name that is not plain is escaped in the text, but then its file's name ends in a hash that nobody would type.
-    let is_hashed =
-        stem.rsplit_once('.').is_some_and(|(_, hash)| hash.len() == 12 && hash.bytes().all(|c| c.is_ascii_hexdigit()));
+    // A name with special characters is escaped in the text, so it cannot be searched for. But the name of its file
+    // ends in a hash that nobody would type, which is proof enough.
+    let is_hashed = stem
+        .rsplit_once('.')
+        .is_some_and(|(_, hash)| hash.len() == 12 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
     let text = String::from_utf8_lossy(bytes);
     let tenants = match format {
         Format::Table => {
@@ -60,10 +74,8 @@ fn holds_statement(bytes: &[u8], month: Month, format: Format, stem: &str) -> bo
         Format::Json => tenants_in_json(bytes, month),
         Format::Csv | Format::Focus => tenants_in_csv(bytes),
         Format::Parquet | Format::FocusParquet => {
-            let column = [("corrects_line", TENANT_COLUMNS[0]), ("x_LineId", TENANT_COLUMNS[1])]
-                .into_iter()
-                .find(|(ours, _)| parquet_column(bytes, ours).is_ok());
-            column.and_then(|(_, name)| parquet_column(bytes, name).ok())
+            let columns = KEY_COLUMNS.iter().find(|columns| parquet_column(bytes, columns.marker).is_ok());
+            columns.and_then(|columns| parquet_column(bytes, columns.tenant).ok())
         }
     };
     tenants.is_some_and(|tenants| {
@@ -75,14 +87,19 @@ fn holds_statement(bytes: &[u8], month: Month, format: Format, stem: &str) -> bo
 fn tenants_in_json(bytes: &[u8], month: Month) -> Option<BTreeSet<String>> {
     let json: Value = serde_json::from_slice(bytes).ok()?;
     let is_statement = json["month"] == month.to_string() && json.get("corrections_total").is_some();
-    let tenants = json["tenants"].as_array().filter(|_| is_statement)?;
+    if !is_statement {
+        return None;
+    }
+    let tenants = json["tenants"].as_array()?;
     tenants.iter().map(|tenant| tenant["tenant"].as_str().map(str::to_owned)).collect()
 }
 
 fn tenants_in_csv(bytes: &[u8]) -> Option<BTreeSet<String>> {
     let mut reader = csv::Reader::from_reader(bytes);
     let header = reader.headers().ok()?;
-    header.iter().find(|name| ["corrects_line", "x_LineId"].contains(name))?;
-    let column = header.iter().position(|name| TENANT_COLUMNS.contains(&name))?;
+    if !header.iter().any(|name| KEY_COLUMNS.iter().any(|columns| columns.marker == name)) {
+        return None;
+    }
+    let column = header.iter().position(|name| KEY_COLUMNS.iter().any(|columns| columns.tenant == name))?;
     reader.records().map(|row| Some(row.ok()?.get(column)?.to_owned())).collect()
 }

@@ -1,4 +1,4 @@
-//! `gpuledger token`
+//! `gpuledger token` creates, lists and revokes the tokens for the API and the web page.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -16,65 +16,71 @@ use crate::access::{Grant, Issued, Secret, Token, TokenOrder};
 
 const MAX_NAMES_SHOWN: usize = 10;
 
+/// The subcommands of `gpuledger token`.
 #[derive(clap::Subcommand)]
 pub enum TokenCommand {
-    /// Make a token and print it, once. From the first on, every request but /health needs one
+    /// Create a token and print it once. As soon as there is a token, every request except /health needs one
     Create {
         #[command(flatten)]
         grant: Grant,
-        /// After a time such as 90d, or at a date or time [default: never]
-        #[arg(long, value_name = "WHEN", value_parser = expiry)]
+        /// Let the token expire after a time such as 90d, or at a date or time [default: never]
+        #[arg(long, value_name = "WHEN", value_parser = parse_expiry)]
         expires: Option<Expiry>,
-        /// Take the secret from this file. It is safe to repeat, and revokes other tokens of the same --name
+        /// Take the secret from this file. This is safe to repeat, and revokes other tokens with the same --name
         #[arg(long, value_name = "FILE")]
         from_file: Option<PathBuf>,
     },
     /// List the tokens, without their secrets
     List {
+        /// Print the list in this format
         #[arg(long, value_enum, default_value_t)]
         format: Listing,
     },
-    /// End a token at once
-    Revoke { id: String },
+    /// Revoke a token, with immediate effect
+    Revoke {
+        /// Revoke the token with this id, which `gpuledger token list` shows
+        id: String,
+    },
 }
 
+/// The value of `--expires`.
 #[derive(Clone, Copy)]
 pub enum Expiry {
     After(Duration),
     At(Moment),
 }
 
-fn expiry(text: &str) -> Result<Expiry, &'static str> {
+fn parse_expiry(text: &str) -> Result<Expiry, &'static str> {
     let after = gpuledger_model::time::parse_duration(text).ok().map(Expiry::After);
     after.or(text.parse().ok().map(Expiry::At)).ok_or("expected a time such as 90d, or a date such as 2030-01-01")
 }
 
-fn table(all: &[Token]) -> String {
-    if all.is_empty() {
-        return "There are no tokens, so `serve` lets in only its own Unix user and root, unless it has --node-service-account.\n"
+fn table(tokens: &[Token]) -> String {
+    if tokens.is_empty() {
+        return "There are no tokens, so `serve` lets in only its instant Unix user and root, unless it has --node-service-account.\n"
             .to_owned();
     }
-    let time = |own: Timestamp| own.floor(1_000).to_string();
+    let time = |instant: Timestamp| instant.floor(1_000).to_string();
     let row = |token: &Token| {
         let Grant { role, tenant, node, cluster, name } = &token.grant;
-        let bound: Vec<&str> = [tenant, cluster, node].into_iter().flatten().map(String::as_str).collect();
+        let scope: Vec<&str> = [tenant, cluster, node].into_iter().flatten().map(String::as_str).collect();
         vec![
             token.id.clone(),
             printable(name.as_deref().unwrap_or_default()),
             <&str>::from(role).to_owned(),
-            printable(&bound.join("/")),
+            printable(&scope.join("/")),
             time(token.created),
             token.expires.map_or("never".to_owned(), time),
             token.state(SystemTime::now().into()).to_string(),
         ]
     };
     let header = ["Id", "Name", "Role", "For", "Made", "Expires", "State"].map(str::to_owned);
-    layout(header.into(), all.iter().map(row).collect(), 0..0) + "\n"
+    layout(header.into(), tokens.iter().map(row).collect(), 0..0) + "\n"
 }
 
-/// Says what a token for `tenant` sees.
-fn scope_of(tenant: &str, rules: &TenantRules) -> String {
-    let descendants = Vec::from_iter(rules.names().filter(|name| *name != tenant && rules.is_under(name, tenant)));
+/// Describes what a token for `tenant` can see.
+fn describe_scope(tenant: &str, rules: &TenantRules) -> String {
+    let descendants: Vec<&str> = rules.names().filter(|name| *name != tenant && rules.is_under(name, tenant)).collect();
     if !descendants.is_empty() {
         let mut names = descendants[..descendants.len().min(MAX_NAMES_SHOWN)].join(", ");
         if descendants.len() > MAX_NAMES_SHOWN {
@@ -100,7 +106,7 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
     let ledger = common.ledger_to_write()?;
     let config = &ledger.config.config;
     let expires_given = expires.is_some();
-    let expires = expires.map(|own| match own {
+    let expires = expires.map(|expiry| match expiry {
         Expiry::After(time) => {
             SystemTime::now().checked_add(time).map(Timestamp::from).context("--expires is too far off")
         }
@@ -108,14 +114,18 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
     });
     let order = TokenOrder { grant, sha256: secret.sha256(), expires: expires.transpose()?, replace: file.is_some() };
     let Issued { token, repeat, replaced, first } = ledger.issue_token(order)?;
-    let (label, folder) = (printable(&token.label()), common.data_dir());
+
+    let label = printable(&token.label());
+    let folder = common.data_dir();
     eprintln!("{} token {label} in {}", if repeat { "there already is" } else { "made" }, folder.display());
     if repeat && expires_given {
         eprintln!("note: it keeps the expiry that it had");
     }
-    replaced.iter().for_each(|id| eprintln!("revoked token {id}, which had that name"));
+    for id in &replaced {
+        eprintln!("revoked token {id}, which had that name");
+    }
     if let Some(tenant) = &token.grant.tenant {
-        eprintln!("note: {}", printable(&scope_of(tenant, &config.tenants)));
+        eprintln!("note: {}", printable(&describe_scope(tenant, &config.tenants)));
     }
     if first {
         eprintln!("note: it is the first, so from now on nodes, Prometheus and browsers each need one");
@@ -127,8 +137,8 @@ pub fn run(common: &Common, command: TokenCommand) -> anyhow::Result<()> {
     match command {
         TokenCommand::Create { grant, expires, from_file } => create(common, grant, expires, from_file),
         TokenCommand::List { format } => {
-            let all = common.ledger_to_read()?.tokens()?;
-            format.print(&all, || table(&all))
+            let tokens = common.ledger_to_read()?.tokens()?;
+            format.print(&tokens, || table(&tokens))
         }
         TokenCommand::Revoke { id } => {
             say(&printable(&format!("Token {} is revoked.", common.existing_ledger()?.revoke_token(&id)?.label())))

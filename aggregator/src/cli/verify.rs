@@ -1,11 +1,11 @@
-//! `gpuledger verify`
+//! `gpuledger verify` checks that the ledger counts every GPU-second once, and that its closed months are intact.
 
 use std::io::Write;
 
 use gpuledger_model::text::printable;
 
 use super::Common;
-use super::set_aside::seconds;
+use super::set_aside::format_seconds;
 use crate::store::{SetAside, Verdict};
 
 pub fn run(common: &Common) -> anyhow::Result<()> {
@@ -16,19 +16,23 @@ pub fn run(common: &Common) -> anyhow::Result<()> {
         writeln!(out, "Fault: {}", printable(fault))?;
     }
     for SetAside { node, reason, batches, latest_detail, .. } in &verdict.set_aside {
-        let (node, detail) = (printable(node.as_deref().unwrap_or("an unknown node")), printable(latest_detail));
+        let node = printable(node.as_deref().unwrap_or("an unknown node"));
+        let detail = printable(latest_detail);
         writeln!(out, "Set aside ({reason}): {batches} batches from {node}. The latest: {detail}")?;
     }
     if spools_behind > 0 {
         writeln!(out, "Awaited: {spools_behind} nodes have yet to resend batches that the ledger lacks.")?;
     }
+
     anyhow::ensure!(fault_count == 0, "the books do not balance: {fault_count} faults");
-    let unbooked_ms: u64 = verdict.set_aside.iter().flat_map(|group| &group.unbooked).map(|usage| usage.gpu_ms).sum();
+    let unbooked = verdict.set_aside.iter().filter_map(|group| group.unbooked.as_ref());
+    let unbooked_ms: u64 = unbooked.map(|usage| usage.gpu_ms).sum();
     anyhow::ensure!(
         unbooked_ms == 0,
         "{} GPU-seconds were set aside, and are in no statement; book or dismiss them with `gpuledger set-aside`",
-        seconds(unbooked_ms)
+        format_seconds(unbooked_ms)
     );
+
     if let Some((month, hash)) = verdict.closed.last() {
         writeln!(
             out,

@@ -1,7 +1,7 @@
 //! Decides whether `report`, `explain` or `query` shows a closed month as it was closed, or under the terms of `--config`.
 //!
-//! The ledger's own file is passed with every command and changes over time, and it must keep giving the closed
-//! statement. So a what-if is chosen unasked only where the file is certainly another.
+//! Operators pass the ledger's own configuration with every command, and that file changes over time. It must keep
+//! giving the closed statement. So without `--what-if`, a what-if is chosen only if the file is certainly another one.
 
 use std::path::Path;
 
@@ -13,9 +13,10 @@ use super::Common;
 use crate::ipc::{Ledger, known_configs};
 use crate::store::Pricing;
 
+/// The flags that choose how a closed month is priced.
 #[derive(clap::Args)]
 pub struct WhatIfArgs {
-    /// Work a closed month out again under this configuration; it is marked, and changes nothing
+    /// Price a closed month again under this configuration. The result is marked as a what-if, and changes nothing
     #[arg(long, conflicts_with = "as_closed")]
     pub what_if: bool,
     /// Show a closed month as it was closed, whatever --config says
@@ -24,7 +25,8 @@ pub struct WhatIfArgs {
 }
 
 impl WhatIfArgs {
-    /// It says on standard error what it has chosen, wherever a named file's terms are not those of the close.
+    /// Chooses how to price `month`. If the terms of the named file differ from those of the close, a note on standard
+    /// error says what was chosen.
     pub fn pricing(&self, common: &Common, ledger: &Ledger, month: Month) -> anyhow::Result<Pricing> {
         if self.as_closed || (common.config.is_none() && !self.what_if) {
             return Ok(Pricing::AsClosed);
@@ -33,7 +35,7 @@ impl WhatIfArgs {
         let Some(&(_, terms_differ)) = closed.iter().find(|(closed_month, _)| *closed_month == month) else {
             return Ok(Pricing::AsClosed);
         };
-        let other_terms = common.config.as_deref().filter(|_| terms_differ);
+        let other_terms = if terms_differ { common.config.as_deref() } else { None };
         if self.what_if || other_terms.is_some_and(|path| is_another_file(common, path, &ledger.config)) {
             eprintln!("note: {month} is closed, and this is a what-if under other terms; --as-closed gives the bill");
             return Ok(Pricing::WhatIf);
@@ -47,9 +49,13 @@ impl WhatIfArgs {
         Ok(Pricing::AsClosed)
     }
 
-    /// For a query of every month, which shows the closed ones as they were closed.
+    /// Notes if the named file's terms differ from those of a close. This is for a query of all months, which always
+    /// shows the closed ones as they were closed.
     pub fn note_other_terms(&self, common: &Common, ledger: &Ledger) -> anyhow::Result<()> {
-        let Some(path) = common.config.as_deref().filter(|_| !self.as_closed) else { return Ok(()) };
+        if self.as_closed {
+            return Ok(());
+        }
+        let Some(path) = &common.config else { return Ok(()) };
         if let Some((month, _)) = ledger.compare_closed_terms()?.iter().rfind(|(_, terms_differ)| *terms_differ) {
             eprintln!(
                 "note: closed months are shown as they were closed. The terms in {} differ; \
@@ -61,8 +67,11 @@ impl WhatIfArgs {
     }
 }
 
-/// Whether the ledger's own files are known, can all be read, and all have other terms now than `file`. A copy of one of
-/// them is no other file, and nor is the one that the environment names for every command.
+/// Returns whether `file` is certainly not the ledger's own configuration.
+///
+/// That is so if the ledger's own files are known, can all be read, and all have terms that differ from those of
+/// `file`. A copy of one of them does not count as another file, and nor does the file that the environment names for
+/// every command.
 fn is_another_file(common: &Common, path: &Path, file: &ConfigFile) -> bool {
     if std::env::var_os("GPULEDGER_CONFIG").is_some_and(|usual| usual == path) {
         return false;

@@ -1,4 +1,4 @@
-//! Finds the header, the delimiter and each field's column.
+//! Finds the header of a CSV file, its delimiter and each field's column.
 
 use std::fmt;
 
@@ -8,33 +8,50 @@ use strum::{EnumCount, VariantArray};
 use super::name::fold;
 use super::{Field, ImportError, Source};
 
-/// With an end or a duration.
+/// A job needs these fields, and also an end or a duration.
 const REQUIRED: [Field; 4] = [Field::Tenant, Field::Start, Field::Gpus, Field::Model];
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the header may be, below titles and blank lines.
-const MOST_TITLE_LINES: usize = 100;
-const LONGEST_HEADER_BYTES: usize = 1 << 20;
+const MAX_TITLE_LINES: usize = 100;
+const MAX_HEADER_BYTES: usize = 1 << 20;
+const MAX_COLUMNS_SHOWN: usize = 40;
 
-enum Place {
+/// A field's [`Source`], with the name of a column resolved to its index.
+enum Binding {
     Column(usize),
     Value(String),
 }
 
+/// The header line of a CSV file, and where each field is found under it.
 pub(super) struct Header {
     pub delimiter: u8,
     /// The byte at which the rows begin.
     pub body_start: usize,
     pub names: Vec<String>,
-    places: [Option<Place>; Field::COUNT],
+    bindings: [Option<Binding>; Field::COUNT],
 }
 
-/// A cell without the padding, invisible marks and late quotes that editors leave.
+/// Trims what editors leave around a cell: spaces, invisible marks, and quotes that the CSV reader has kept because a
+/// space came before them.
 pub(super) fn clean(cell: &str) -> &str {
-    let padding =
-        |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\x1a');
-    let trimmed = cell.trim_matches(padding);
-    let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|_| !cell.starts_with('"'));
-    quoted.map_or(trimmed, |inner| inner.trim_matches(padding))
+    let is_padding = |character: char| {
+        character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\x1a')
+    };
+    let trimmed = cell.trim_matches(is_padding);
+    match trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) if !cell.starts_with('"') => inner.trim_matches(is_padding),
+        _ => trimmed,
+    }
+}
+
+/// Returns the byte at which each line that is not blank begins.
+fn line_starts(text: &str) -> impl Iterator<Item = usize> {
+    let mut next_start = 0;
+    text.split_inclusive(['\n', '\r']).filter_map(move |line| {
+        let start = next_start;
+        next_start += line.len();
+        (!line.trim().is_empty()).then_some(start)
+    })
 }
 
 fn reader(text: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
@@ -42,90 +59,98 @@ fn reader(text: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
 }
 
 impl Header {
-    /// The header is the first line that, under some delimiter, has a column for every field that needs one.
+    /// Finds the first line that, under some delimiter, has a column for every field that needs one. If there is none,
+    /// the error is about the line that came closest.
     pub fn find(text: &str, sources: &[(Field, Source)]) -> Result<Header, ImportError> {
-        check(sources).map_err(ImportError::Mapping)?;
-        let mut closest: Option<((usize, usize), String)> = None;
-        let mut start = 0;
-        let lines = text.split_inclusive(['\n', '\r']).filter_map(|line| {
-            start += line.len();
-            (!line.trim().is_empty()).then_some(start - line.len())
-        });
-        for start in lines.take(MOST_TITLE_LINES) {
+        check_sources(sources).map_err(ImportError::Mapping)?;
+        let mut best_closeness = None;
+        let mut best_problem = "the file is empty".to_owned();
+        for start in line_starts(text).take(MAX_TITLE_LINES) {
             for delimiter in DELIMITERS {
-                let rest = &text.as_bytes()[start..text.len().min(start + LONGEST_HEADER_BYTES)];
-                let (mut reader, mut record) = (reader(rest, delimiter), StringRecord::new());
-                if !reader.read_record(&mut record).unwrap_or(false) {
-                    continue;
-                }
-                let names = record.iter().map(|name| clean(name).to_owned()).collect();
-                let body_start = start + reader.position().byte() as usize;
-                let mut header = Header { delimiter, body_start, names, places: Default::default() };
-                let Err(problem) = header.place_fields(sources) else { return Ok(header) };
-                let closeness = (header.columns().count(), header.names.len());
-                if closest.as_ref().is_none_or(|(best, _)| closeness > *best) {
-                    let (line, names) = (gpuledger_model::text::line_at(text, start), &header.names);
-                    let shown = &names[..names.len().min(40)];
-                    closest = Some((closeness, format!("line {line}: {problem}. The columns there are {shown:?}")));
+                let Some(mut header) = Header::read_at(text, start, delimiter) else { continue };
+                let Err(problem) = header.bind_fields(sources) else { return Ok(header) };
+
+                let closeness = Some((header.bound_columns().count(), header.names.len()));
+                if closeness > best_closeness {
+                    let line = gpuledger_model::text::line_at(text, start);
+                    let shown = &header.names[..header.names.len().min(MAX_COLUMNS_SHOWN)];
+                    best_closeness = closeness;
+                    best_problem = format!("line {line}: {problem}. The columns there are {shown:?}");
                 }
             }
         }
-        Err(ImportError::Mapping(closest.map_or_else(|| "the file is empty".to_owned(), |(_, problem)| problem)))
+        Err(ImportError::Mapping(best_problem))
     }
 
-    fn place_fields(&mut self, sources: &[(Field, Source)]) -> Result<(), String> {
+    /// Reads the record at the byte `start` as a header to which no field is bound yet.
+    fn read_at(text: &str, start: usize, delimiter: u8) -> Option<Header> {
+        let rest = &text.as_bytes()[start..text.len().min(start + MAX_HEADER_BYTES)];
+        let mut reader = reader(rest, delimiter);
+        let mut record = StringRecord::new();
+        if !reader.read_record(&mut record).unwrap_or(false) {
+            return None;
+        }
+        let names = record.iter().map(|name| clean(name).to_owned()).collect();
+        let body_start = start + reader.position().byte() as usize;
+        Some(Header { delimiter, body_start, names, bindings: Default::default() })
+    }
+
+    /// Binds the fields in `sources` as given, and each other field to the column of its own name.
+    fn bind_fields(&mut self, sources: &[(Field, Source)]) -> Result<(), String> {
         let mut problems = Vec::new();
         for (field, source) in sources {
-            self.places[*field as usize] = match source {
-                Source::Value(value) => Some(Place::Value(value.clone())),
+            match source {
+                Source::Value(value) => self.bindings[*field as usize] = Some(Binding::Value(value.clone())),
                 Source::Column(name) => match self.column_named(name) {
-                    Ok(Some(index)) => Some(Place::Column(index)),
-                    other => {
-                        problems
-                            .push(other.err().unwrap_or_else(|| format!("there is no column {name:?} for {field}")));
-                        None
-                    }
+                    Ok(Some(index)) => self.bindings[*field as usize] = Some(Binding::Column(index)),
+                    Ok(None) => problems.push(format!("there is no column {name:?} for {field}")),
+                    Err(problem) => problems.push(problem),
                 },
-            };
+            }
         }
-        let given = |field| sources.iter().any(|(own, _)| *own == field);
-        let length_given = given(Field::End) || given(Field::Duration);
+
+        let is_given = |field| sources.iter().any(|(given, _)| *given == field);
+        let is_length_given = is_given(Field::End) || is_given(Field::Duration);
         for &field in Field::VARIANTS {
-            if given(field) || (length_given && matches!(field, Field::End | Field::Duration)) {
+            if is_given(field) || (is_length_given && matches!(field, Field::End | Field::Duration)) {
                 continue;
             }
             match self.column_named(&field.to_string()) {
                 Ok(found) => {
                     // A column that was mapped to one field does not also fill an optional field of its own name.
-                    let free = |index: &usize| REQUIRED.contains(&field) || !self.columns().any(|own| own == *index);
-                    self.places[field as usize] = found.filter(free).map(Place::Column);
+                    let is_free =
+                        |index: &usize| REQUIRED.contains(&field) || !self.bound_columns().any(|bound| bound == *index);
+                    self.bindings[field as usize] = found.filter(is_free).map(Binding::Column);
                 }
                 Err(problem) => problems.push(problem),
             }
         }
 
-        let lacks = |field: Field| !given(field) && !self.has(field);
-
+        let lacks = |field: Field| !is_given(field) && !self.has(field);
         let mut missing: Vec<String> =
             REQUIRED.into_iter().filter(|&field| lacks(field)).map(|field| field.to_string()).collect();
-        missing.extend((lacks(Field::End) && lacks(Field::Duration)).then(|| "end or duration".to_owned()));
+        if lacks(Field::End) && lacks(Field::Duration) {
+            missing.push("end or duration".to_owned());
+        }
         if !missing.is_empty() {
             problems.push(format!(
                 "there is no column for {}; name one with --map FIELD=COLUMN, or give a value with --set FIELD=VALUE",
                 missing.join(", ")
             ));
-        } else if problems.is_empty() && self.columns().next().is_none() {
+        } else if problems.is_empty() && self.bound_columns().next().is_none() {
             problems.push("no field comes from the file".to_owned());
         }
         if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
     }
 
+    /// Finds the column with exactly this name, or else the one that differs only in case and punctuation.
     fn column_named(&self, name: &str) -> Result<Option<usize>, String> {
-        let find =
-            |same: &dyn Fn(&str) -> bool| (0..self.names.len()).filter(|&at| same(&self.names[at])).collect::<Vec<_>>();
-        let mut found = find(&|own| own == clean(name));
+        let find = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
+            (0..self.names.len()).filter(|&index| matches(&self.names[index])).collect()
+        };
+        let mut found = find(&|column| column == clean(name));
         if found.is_empty() && !fold(name).is_empty() {
-            found = find(&|own| fold(own) == fold(name));
+            found = find(&|column| fold(column) == fold(name));
         }
         match found[..] {
             [first, second, ..] => {
@@ -135,47 +160,49 @@ impl Header {
         }
     }
 
-    fn columns(&self) -> impl Iterator<Item = usize> {
+    fn bound_columns(&self) -> impl Iterator<Item = usize> {
         Field::VARIANTS.iter().filter_map(|&field| self.column(field))
     }
 
     pub fn column(&self, field: Field) -> Option<usize> {
-        if let Some(Place::Column(index)) = self.places[field as usize] { Some(index) } else { None }
+        if let Some(Binding::Column(index)) = self.bindings[field as usize] { Some(index) } else { None }
     }
 
     pub fn has(&self, field: Field) -> bool {
-        self.places[field as usize].is_some()
+        self.bindings[field as usize].is_some()
     }
 
-    /// Empty where the field or its cell is absent.
+    /// Returns the field's value in a row. It is empty if the field or its cell is absent.
     pub fn value<'a>(&'a self, field: Field, record: &'a StringRecord) -> &'a str {
-        match &self.places[field as usize] {
-            Some(Place::Column(index)) => clean(record.get(*index).unwrap_or_default()),
-            Some(Place::Value(value)) => clean(value),
+        match &self.bindings[field as usize] {
+            Some(Binding::Column(index)) => clean(record.get(*index).unwrap_or_default()),
+            Some(Binding::Value(value)) => clean(value),
             None => "",
         }
     }
 
+    /// Returns a reader of the rows below the header.
     pub fn records<'a>(&self, text: &'a str) -> csv::Reader<&'a [u8]> {
         reader(&text.as_bytes()[self.body_start..], self.delimiter)
     }
 
-    /// Whether a row that does not read as a job is plainly something else: the header again, where
-    /// files were joined; a comment with nothing else on its line; or a total that has no start.
-    pub fn is_no_job(&self, record: &StringRecord, raw: &str) -> bool {
+    /// Returns whether a row that cannot be read as a job is plainly something else: the header again, where files
+    /// were joined; a comment with nothing else on its line; or a total that has no start.
+    pub fn can_skip(&self, record: &StringRecord, raw: &str) -> bool {
         let cell = |index| clean(record.get(index).unwrap_or_default());
-        if self.columns().all(|index| fold(cell(index)) == fold(&self.names[index])) {
+        if self.bound_columns().all(|index| fold(cell(index)) == fold(&self.names[index])) {
             return true;
         }
         let mut filled = record.iter().map(clean).filter(|cell| !cell.is_empty());
-        let (first, start) = (filled.next().unwrap_or_default(), self.value(Field::Start, record));
-        let comment = first.starts_with('#') && filled.next().is_none();
-        let total = is_total(first) && (start == first || start.is_empty());
-        (comment || total) && !raw.trim_end().contains(['\n', '\r'])
+        let first = filled.next().unwrap_or_default();
+        let start = self.value(Field::Start, record);
+        let is_comment = first.starts_with('#') && filled.next().is_none();
+        let is_total_row = is_total(first) && (start == first || start.is_empty());
+        (is_comment || is_total_row) && !raw.trim_end().contains(['\n', '\r'])
     }
 
-    /// Why a row that may well read as a job cannot be taken for one.
-    pub fn doubt(&self, record: &StringRecord) -> Option<String> {
+    /// Returns why a row is refused even if it can be read as a job: it could also be a comment or a total.
+    pub fn ambiguity(&self, record: &StringRecord) -> Option<String> {
         let first = record.iter().map(clean).find(|cell| !cell.is_empty())?;
         if first.starts_with("# ") {
             Some(format!("{first:?} begins a row that could be a comment or a job; remove the row, or its #"))
@@ -191,7 +218,7 @@ fn is_total(cell: &str) -> bool {
     ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
 }
 
-fn check(sources: &[(Field, Source)]) -> Result<(), String> {
+fn check_sources(sources: &[(Field, Source)]) -> Result<(), String> {
     for (index, (field, source)) in sources.iter().enumerate() {
         if sources[..index].iter().any(|(earlier, _)| earlier == field) {
             return Err(format!("{field} is given twice by --map and --set"));
@@ -205,9 +232,9 @@ fn check(sources: &[(Field, Source)]) -> Result<(), String> {
 
 impl fmt::Display for Header {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |&field: &Field| match self.places[field as usize].as_ref()? {
-            Place::Column(index) => Some(format!("{field} from {:?}", self.names[*index])),
-            Place::Value(value) => Some(format!("{field} set to {value:?}")),
+        let describe = |&field: &Field| match self.bindings[field as usize].as_ref()? {
+            Binding::Column(index) => Some(format!("{field} from {:?}", self.names[*index])),
+            Binding::Value(value) => Some(format!("{field} set to {value:?}")),
         };
         f.write_str(&Field::VARIANTS.iter().filter_map(describe).collect::<Vec<_>>().join(", "))
     }

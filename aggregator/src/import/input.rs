@@ -9,12 +9,12 @@ use gpuledger_model::text;
 
 use super::{ImportError, workbook};
 
-/// What a gzipped file or a workbook may unpack to.
+/// The limit on what a gzipped file or a workbook may unpack to.
 pub(super) const MAX_UNPACKED_BYTES: u64 = 512 << 20;
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 const ZIP_SIGNATURE: &[u8] = b"PK\x03\x04";
-/// Files that are not read, by their first bytes.
+/// The first bytes of formats that cannot be read, each with its description and what to do.
 const OTHER_FORMATS: [(&[u8], &str); 6] = [
     (b"\xd0\xcf\x11\xe0", "an .xls workbook, or one with a password; save it as .xlsx with no password"),
     (b"PAR1\x15", "a Parquet file; export it as CSV"),
@@ -24,16 +24,18 @@ const OTHER_FORMATS: [(&[u8], &str); 6] = [
     (GZIP_SIGNATURE, "gzipped twice; unpack it first"),
 ];
 
+/// A file's content as text.
 pub struct Input {
     pub text: String,
-    /// What the file is known again by, in whatever encoding it is read. A gzipped file has that of its content, and
-    /// each sheet of a workbook has another.
+    /// The digest by which the file is recognised, whatever encoding it is read in. A gzipped file has the digest of
+    /// its content, and each sheet of a workbook has a different one.
     pub digest: Digest,
     /// The sheet that was read, if the file is a workbook.
     pub sheet: Option<String>,
 }
 
 impl Input {
+    /// Unpacks and decodes a file. `encoding` and `sheet` are the values of the flags of those names.
     pub fn new(bytes: Vec<u8>, encoding: Option<&'static Encoding>, sheet: Option<&str>) -> Result<Input, ImportError> {
         let bytes = if bytes.starts_with(GZIP_SIGNATURE) { gunzip(&bytes)? } else { bytes };
         if bytes.starts_with(ZIP_SIGNATURE) {
@@ -56,11 +58,12 @@ impl Input {
     }
 }
 
-pub(super) fn too_large(way_on: &str) -> ImportError {
-    ImportError::Unreadable(format!("it unpacks to over the limit of {} MiB; {way_on}", MAX_UNPACKED_BYTES >> 20))
+/// Returns the error for a file that unpacks to too much. `advice` says what to do instead.
+pub(super) fn too_large(advice: &str) -> ImportError {
+    ImportError::Unreadable(format!("it unpacks to over the limit of {} MiB; {advice}", MAX_UNPACKED_BYTES >> 20))
 }
 
-/// Reads every member, since gzipped files may be joined.
+/// Unpacks every member, since several gzipped files may have been joined into one.
 fn gunzip(bytes: &[u8]) -> Result<Vec<u8>, ImportError> {
     let mut content = Vec::new();
     match MultiGzDecoder::new(bytes).take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut content) {

@@ -1,6 +1,12 @@
-//! Reads past usage: a CSV file or a workbook as people save it, [`sacct`]'s output, or the history in a [`prometheus`].
-//! It stores nothing: it gives all the rows or an error.
+//! Reads past usage: a CSV file or a workbook as people save it, the output of [`sacct`], or the history in a
+//! [`prometheus`].
+//!
+//! Every source becomes the same [`Parsed`] rows. This module stores nothing, and returns either all the rows or an
+//! error. A value that could mean two things is an error unless a flag settles it, and whatever was assumed is noted for
+//! the summary. [`identity`] then decides which of the jobs the ledger already has.
 
+mod csv_file;
+mod csv_row;
 mod duration;
 mod field;
 mod header;
@@ -10,9 +16,8 @@ mod name;
 mod nodes;
 mod number;
 pub mod prometheus;
-mod row;
-mod rows;
 pub mod sacct;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -21,42 +26,42 @@ mod workbook;
 use std::collections::BTreeSet;
 
 use arrow_array::RecordBatch;
-use csv::StringRecord;
 use gpuledger_model::ids::Digest;
-use gpuledger_model::text::{self, DecodeError, line_at};
+use gpuledger_model::text::DecodeError;
 use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 
+pub use self::csv_file::parse;
 pub use self::duration::DurationUnit;
 pub use self::field::{Field, Source};
-use self::header::Header;
-use self::name::Spellings;
 pub use self::number::DecimalMark;
-use self::row::RowReader;
-pub use self::rows::Rows;
+pub use self::tables::RowTotals;
 pub use self::time::{DateOrder, RepeatedHour};
 
-/// How many bad rows one error lists.
-const MOST_FAULTS: usize = 10;
-/// A longer job is taken for a slip, such as 2062 for 2026.
+const MINUTE_MS: i64 = 60_000;
+/// One error lists at most this many bad rows.
+const MAX_FAULTS: usize = 10;
+/// A longer job is treated as a typing mistake, such as 2062 for 2026.
 const MAX_JOB_DAYS: i64 = 366;
-const ROWS_PER_REPORT: usize = 4_096;
+/// A job's list of nodes is not expanded beyond this many names.
+const MAX_JOB_NODES: usize = 100_000;
 
+/// The operator's choices about how to read a file.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// From `--map` and `--set`. Any other field comes from the column of its own name.
+    /// The fields that `--map` and `--set` name. Any other field comes from the column of its own name.
     pub sources: Vec<(Field, Source)>,
-    /// For times that name no zone.
+    /// The zone of the times that name none.
     pub zone: Zone,
     pub date_order: Option<DateOrder>,
     pub decimal: Option<DecimalMark>,
     pub duration_unit: Option<DurationUnit>,
     pub repeated_hour: Option<RepeatedHour>,
-    /// When the file was exported. A job that had not ended counts until then.
+    /// The time at which the file was exported. A job that had not ended counts until then.
     pub as_of: Option<Timestamp>,
-    /// No job may end over a day after it.
+    /// The present time. No job may end more than a day after it.
     pub now: Option<Timestamp>,
-    /// The text is that of a workbook, whose numeric cells say nothing about the decimal mark of its other cells.
+    /// Whether the text is from a workbook, whose numeric cells say nothing about the decimal mark of its other cells.
     pub from_workbook: bool,
     /// The `--format` list of an output of `sacct` that has no header.
     pub sacct_fields: Option<String>,
@@ -64,14 +69,14 @@ pub struct Options {
 
 impl Options {
     /// Reads a time as it would be read in a CSV file.
-    pub fn time(&self, text: &str) -> Result<Timestamp, String> {
+    pub fn parse_time(&self, text: &str) -> Result<Timestamp, String> {
         match text.parse::<u64>() {
             Ok(number) if !time::is_compact(text) => time::from_epoch(number.into()),
             _ => time::TimeReader::new(self).read(text),
         }
     }
 
-    /// Refuses the times that no job can have had. The error goes on from "the job".
+    /// Refuses times that no job can have had. The error's text continues a sentence that begins with "the job".
     fn check_times(&self, start: Timestamp, end: Timestamp) -> Result<(), String> {
         if self.now.is_some_and(|now| end - now > DAY_MS) || !Timestamp::PLAUSIBLE.contains(&end) {
             Err(format!("ends at {end}, which is in the future"))
@@ -83,28 +88,34 @@ impl Options {
     }
 }
 
+/// The usage that was read from a source, ready to be stored.
 #[derive(Debug)]
 pub struct Parsed {
     pub tables: Vec<RecordBatch>,
-    pub rows: Rows,
-    /// Of the text, whatever its encoding and line ends.
+    pub rows: RowTotals,
+    /// The digest of the source. For a file it is that of the text, whatever its encoding and line ends.
     pub digest: Digest,
-    /// Which column or value gave each field.
+    /// Says which column or value gave each field.
     pub mapping: String,
     /// Whether any time needed [`Options::zone`].
     pub used_zone: bool,
-    /// What was assumed or passed over, for the summary.
+    /// Sentences for the summary, on what was assumed or skipped.
     pub notes: BTreeSet<String>,
 }
 
+/// The reason why a file cannot be imported.
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
+    /// The file is not valid text in the encoding that was used.
     #[error("{0}, or name its encoding with --encoding, such as windows-1252 or utf-16le")]
     Text(#[from] DecodeError),
+    /// The file as a whole, or the flags, do not give the fields that a job needs.
     #[error("{0}")]
     Mapping(String),
+    /// Some rows are bad. `more` says that reading stopped before all of them were found.
     #[error("{}{}", faults.join("\n"), if *more { "\n... and more" } else { "" })]
     Rows { faults: Vec<String>, more: bool },
+    /// The file is damaged, too large, or in a format that is not supported.
     #[error("cannot read it: {0}")]
     Unreadable(String),
 }
@@ -113,62 +124,4 @@ impl From<arrow_schema::ArrowError> for ImportError {
     fn from(error: arrow_schema::ArrowError) -> Self {
         ImportError::Unreadable(error.to_string())
     }
-}
-
-/// Reads a CSV file in UTF-8, as [`input`] gives it. `progress` is told the rows so far, and the share of the file that they are.
-pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f64)) -> Result<Parsed, ImportError> {
-    let decoded = text::decode(bytes)?;
-    let text = &*decoded.text;
-    let header = Header::find(text, &options.sources)?;
-    let (mut reader, mut rows, mut faults) =
-        (RowReader::new(text, &header, options), rows::Builder::default(), Vec::new());
-    let mut notes = BTreeSet::new();
-
-    let (mut records, mut record) = (header.records(text), StringRecord::new());
-    let (mut passed_over, mut tenants, mut models) = (Vec::new(), Spellings::default(), Spellings::default());
-    let (mut line, mut line_start) = (1, 0);
-    let mut previous_cells = header.names.len();
-    while records.read_record(&mut record).map_err(|error| ImportError::Unreadable(error.to_string()))? {
-        let end = header.body_start + records.position().byte() as usize;
-        // A record's position is that of the blank lines before it.
-        let raw = text[header.body_start + record.position().map_or(0, |at| at.byte() as usize)..end]
-            .trim_start_matches(['\r', '\n']);
-        line += line_at(&text[line_start..], end - raw.len() - line_start) - 1;
-        line_start = end - raw.len();
-        if record.iter().all(|cell| header::clean(cell).is_empty()) {
-            continue;
-        }
-        let is_cut_off = !raw.ends_with(['\n', '\r']) && record.len() < previous_cells.min(header.names.len());
-        previous_cells = record.len();
-        let read = match is_cut_off {
-            true => Err(": the file ends in the middle of this row, so it was cut off; export it again".to_owned()),
-            false => reader.read(&record, raw, line),
-        };
-        match read {
-            Ok((job, nodes)) => {
-                tenants.add(&job.tenant);
-                models.add(&job.model);
-                rows.push_on_nodes(job, &nodes)?;
-            }
-            Err(_) if header.is_no_job(&record, raw) => passed_over.push(end - raw.len()),
-            Err(_) if faults.len() == MOST_FAULTS => return Err(ImportError::Rows { faults, more: true }),
-            Err(fault) => faults.push(format!("line {line}{fault}")),
-        }
-        if rows.summary.count.is_multiple_of(ROWS_PER_REPORT) {
-            progress(rows.summary.count, end as f64 / text.len() as f64);
-        }
-    }
-    if !faults.is_empty() {
-        return Err(ImportError::Rows { faults, more: false });
-    }
-    if let Some(&first) = passed_over.first() {
-        let (count, line) = (passed_over.len(), line_at(text, first));
-        notes
-            .insert(format!("Lines passed over as a comment, a total or the header again: {count}, from line {line}."));
-    }
-    notes.extend(tenants.warning("tenants").into_iter().chain(models.warning("models")));
-    notes.extend(reader.notes());
-    let digest = Digest::of(text::with_lf(text).as_bytes());
-    let (tables, rows) = rows.finish()?;
-    Ok(Parsed { tables, rows, digest, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
 }

@@ -1,4 +1,4 @@
-//! Names of tenants, models and the like.
+//! Cleans and compares the names of tenants, models and columns.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -11,45 +11,62 @@ pub(super) fn normalise(name: &str) -> Cow<'_, str> {
     if name.is_ascii() {
         return name.into();
     }
-    name.nfc().map(|c| if c.is_whitespace() && !c.is_ascii() { ' ' } else { c }).collect::<String>().into()
+    name.nfc()
+        .map(|character| if character.is_whitespace() && !character.is_ascii() { ' ' } else { character })
+        .collect::<String>()
+        .into()
 }
 
-/// `Num GPUs`, `num_gpus` and `NUM-GPUS` fold to one text.
+/// Reduces a name to its letters and digits in lower case, so that `Num GPUs`, `num_gpus` and `NUM-GPUS` are equal.
 pub(super) fn fold(name: &str) -> String {
-    name.nfkc().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.nfkc().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// Whether a cell is empty, or has what databases and data frames write for no value.
+/// Returns whether a cell is empty, or has what databases and data frames write for a missing value.
 pub(super) fn is_absent(cell: &str) -> bool {
     const WORDS: [&str; 12] =
         ["", "-", "\\N", "N/A", "NA", "NaN", "NaT", "None", "None assigned", "NULL", "(null)", "Unknown"];
     WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell))
 }
 
-/// Whether a cell has what a spreadsheet shows for a formula without a value, such as `#N/A` or `#REF!`.
+/// Returns whether a cell has what a spreadsheet shows for a formula without a value, such as `#N/A` or `#REF!`.
 pub(super) fn is_formula_error(cell: &str) -> bool {
     let Some(word) = cell.strip_prefix('#') else { return false };
-    word == "N/A" || (word.ends_with(['!', '?']) && !word.contains(|c: char| c.is_lowercase() || c == ' '))
+    word == "N/A"
+        || (word.ends_with(['!', '?'])
+            && !word.contains(|character: char| character.is_lowercase() || character == ' '))
 }
 
-/// The distinct names in one field. Those that fold alike may be slips, or may really be two, so
+/// The distinct names in one field. Names that fold to the same text may be typing mistakes, or may really differ, so
 /// they are kept apart and pointed out.
 #[derive(Default)]
-pub(super) struct Spellings(HashSet<String>);
+pub(super) struct Spellings {
+    names: HashSet<String>,
+}
 
 impl Spellings {
     pub fn add(&mut self, name: &str) {
-        if !self.0.contains(name) {
-            self.0.insert(name.to_owned());
+        // Most rows repeat a name, and this check saves an allocation for each of them.
+        if !self.names.contains(name) {
+            self.names.insert(name.to_owned());
         }
     }
 
-    /// `what` is the field's name in the plural.
-    pub fn warning(&self, what: &str) -> Option<String> {
-        let mut seen = HashMap::new();
-        let pair = |name| Some(format!("{:?} and {name:?}", seen.insert(fold(String::as_str(name)), name)?));
-        let pairs: Vec<String> = BTreeSet::from_iter(&self.0).into_iter().filter_map(pair).take(5).collect();
-        (!pairs.is_empty())
-            .then(|| format!("Warning: these look alike, but count as different {what}: {}.", pairs.join("; ")))
+    /// Returns a warning about the names that look alike, if there are any. `plural` is a word such as "tenants".
+    pub fn warning(&self, plural: &str) -> Option<String> {
+        const MAX_PAIRS_SHOWN: usize = 5;
+        let sorted: BTreeSet<&String> = self.names.iter().collect();
+        let mut by_folded_name = HashMap::new();
+        let mut pairs = Vec::new();
+        for name in sorted {
+            if let Some(similar) = by_folded_name.insert(fold(name), name) {
+                pairs.push(format!("{similar:?} and {name:?}"));
+            }
+        }
+        if pairs.is_empty() {
+            return None;
+        }
+        pairs.truncate(MAX_PAIRS_SHOWN);
+        Some(format!("Warning: these look alike, but count as different {plural}: {}.", pairs.join("; ")))
     }
 }

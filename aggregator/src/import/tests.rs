@@ -1,3 +1,5 @@
+//! Tests of reading CSV files, in the many forms in which people save them.
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use gpuledger_model::time::Timestamp;
@@ -8,14 +10,15 @@ const CLEAN: &str = "tenant,start,end,gpus,model\n\
     Zürich lab,2026-03-14T10:00:00Z,2026-03-14T12:30:00Z,0.5,H100\n\
     b,2026-03-15T00:00:00Z,2026-03-16T00:00:00Z,1200,A100\n";
 
-/// Each job as "tenant start seconds gpus model".
+/// Parses a file, and returns each job as "tenant start seconds gpus model".
 fn jobs_with(file: impl AsRef<[u8]>, options: &Options) -> Result<Vec<String>, String> {
     let parsed = parse(file.as_ref(), options, |_, _| {}).map_err(|error| error.to_string())?;
     let table = &parsed.tables[0];
     let job = |row| {
         let text = |name| table[name].as_string::<i32>().value(row);
         let number = |name| table[name].as_primitive::<Int64Type>().value(row);
-        let (seconds, gpus) = ((number("end_ms") - number("start_ms")) as f64 / 1e3, number("parts") as f64 / 5.04e6);
+        let seconds = (number("end_ms") - number("start_ms")) as f64 / 1e3;
+        let gpus = number("parts") as f64 / 5.04e6;
         format!("{} {} {seconds} {gpus} {}", text("tenant"), Timestamp(number("start_ms")), text("model"))
     };
     Ok((0..table.num_rows()).map(job).collect())
@@ -25,8 +28,8 @@ fn jobs(file: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
     jobs_with(file, &Options::default())
 }
 
-/// One word of the only job in a file that has these cells.
-fn word(index: usize, [start, duration, gpus]: [&str; 3], options: &Options) -> Result<String, String> {
+/// Parses a file whose only job has these cells, and returns the word at `index` of what [`jobs_with`] gives for it.
+fn job_word(index: usize, [start, duration, gpus]: [&str; 3], options: &Options) -> Result<String, String> {
     let file = format!("tenant,start,duration,gpus,model\na,\"{start}\",\"{duration}\",\"{gpus}\",m");
     Ok(jobs_with(file, options)?[0].split(' ').nth(index).unwrap().to_owned())
 }
@@ -101,10 +104,14 @@ fn one_instant_has_many_spellings() {
         "1773493200000",
         "1773493200000000000",
     ] {
-        assert_eq!(word(1, [start, "1", "1"], &in_berlin()).as_deref(), Ok("2026-03-14T13:00:00Z"), "{start}");
+        assert_eq!(job_word(1, [start, "1", "1"], &in_berlin()).as_deref(), Ok("2026-03-14T13:00:00Z"), "{start}");
     }
     for midnight in ["2026-03-15", "20260315", "2026-03-14T24:00:00", "15-Mar-2026 12:00 AM"] {
-        assert_eq!(word(1, [midnight, "1", "1"], &in_berlin()).as_deref(), Ok("2026-03-14T23:00:00Z"), "{midnight}");
+        assert_eq!(
+            job_word(1, [midnight, "1", "1"], &in_berlin()).as_deref(),
+            Ok("2026-03-14T23:00:00Z"),
+            "{midnight}"
+        );
     }
 }
 
@@ -113,7 +120,11 @@ fn a_duration_has_many_spellings_and_its_column_may_name_the_unit() {
     for duration in
         ["95400", "95400.0", "9.54e4", "26:30:00", "1-02:30:00", "1.02:30:00", "P1DT2H30M", "26h 30m", "26.5h"]
     {
-        assert_eq!(word(2, ["2026-03-14", duration, "1"], &Options::default()).as_deref(), Ok("95400"), "{duration}");
+        assert_eq!(
+            job_word(2, ["2026-03-14", duration, "1"], &Options::default()).as_deref(),
+            Ok("95400"),
+            "{duration}"
+        );
     }
     for (column, seconds) in [
         ("Runtime (hours)", 5_400.0),
@@ -156,8 +167,8 @@ fn a_bad_value_is_named_with_its_line_and_column() {
         ("gpus", "1e9", "more than"),
     ] {
         let cells = [("start", "2026-03-14"), ("duration", "1"), ("gpus", "1")]
-            .map(|(own, good)| if own == column { value } else { good });
-        assert_error(word(0, cells, &in_berlin()), &[&format!("line 2, column {column:?}: {value:?}"), cause]);
+            .map(|(name, good)| if name == column { value } else { good });
+        assert_error(job_word(0, cells, &in_berlin()), &[&format!("line 2, column {column:?}: {value:?}"), cause]);
     }
 }
 
@@ -173,15 +184,16 @@ fn lines_are_counted_as_an_editor_shows_them() {
 
 #[test]
 fn an_option_settles_what_is_ambiguous() {
-    let start = |text, options| word(1, [text, "1", "1"], &options).unwrap();
+    let start = |text, options| job_word(1, [text, "1", "1"], &options).unwrap();
     let ordered = |order| Options { date_order: Some(order), ..Options::default() };
     assert_eq!(start("03/04/26", ordered(DateOrder::Dmy)), "2026-04-03T00:00:00Z");
     assert_eq!(start("03/04/2026", ordered(DateOrder::Mdy)), "2026-03-04T00:00:00Z");
     let repeated = |which| Options { repeated_hour: Some(which), ..in_berlin() };
     assert_eq!(start("2026-10-25 02:30", repeated(RepeatedHour::Earlier)), "2026-10-25T00:30:00Z");
     assert_eq!(start("2026-10-25 02:30", repeated(RepeatedHour::Later)), "2026-10-25T01:30:00Z");
-    let gpus =
-        |mark| word(3, ["2026-03-14", "1", "1,250"], &Options { decimal: Some(mark), ..Options::default() }).unwrap();
+    let gpus = |mark| {
+        job_word(3, ["2026-03-14", "1", "1,250"], &Options { decimal: Some(mark), ..Options::default() }).unwrap()
+    };
     assert_eq!([gpus(DecimalMark::Point), gpus(DecimalMark::Comma)], ["1250", "1.25"]);
 }
 
@@ -200,7 +212,7 @@ fn a_file_whose_shape_is_wrong_is_refused_with_the_cause() {
 }
 
 #[test]
-fn a_tenant_called_total_is_a_job_and_never_passed_over() {
+fn a_tenant_called_total_is_a_job_and_is_never_skipped() {
     assert_eq!(jobs(CLEAN.replace("\nb,", "\nTotal,")).unwrap().len(), 2);
     assert_error(jobs(CLEAN.replace("\nb,", "\nTotal,").replace("1200", "-1")), &["line 3", "negative"]);
 }
@@ -215,7 +227,7 @@ fn names_that_look_alike_stay_apart_and_are_pointed_out() {
 }
 
 #[test]
-fn no_job_is_passed_over_as_a_comment_and_no_comment_or_total_is_billed() {
+fn no_job_is_skipped_as_a_comment_and_no_comment_or_total_is_billed() {
     let header = "start,tenant,duration,gpus,model\n";
     for row in ["########,a,1,1,m", "#N/A,a,1,1,m", "# a, b,\"see ticket\n2026-03-14,a,1,1,m"] {
         assert_error(jobs(format!("{header}{row}\n")), &["line 2"]);
@@ -231,7 +243,7 @@ fn no_job_is_passed_over_as_a_comment_and_no_comment_or_total_is_billed() {
 #[test]
 fn a_date_alone_is_the_days_first_instant_even_where_midnight_is_skipped() {
     let options = Options { zone: "America/Santiago".parse().unwrap(), ..Options::default() };
-    assert_eq!(word(1, ["2026-09-06", "1", "1"], &options).unwrap(), "2026-09-06T04:00:00Z");
+    assert_eq!(job_word(1, ["2026-09-06", "1", "1"], &options).unwrap(), "2026-09-06T04:00:00Z");
 }
 
 #[test]

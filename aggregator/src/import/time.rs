@@ -1,4 +1,4 @@
-//! Dates and times. One that could mean two instants is an error unless an option settles it.
+//! Reads dates and times. A text that could mean two instants is an error, unless an option settles it.
 
 use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use gpuledger_model::time::Timestamp;
@@ -8,38 +8,52 @@ use rust_decimal::prelude::ToPrimitive;
 
 use super::Options;
 
+/// The order of the numbers in a date that ends with its year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum DateOrder {
-    /// Day, month, year
+    /// The day comes first, then the month and the year
     Dmy,
-    /// Month, day, year
+    /// The month comes first, then the day and the year
     Mdy,
 }
 
+/// Which instant is meant by a local time that occurs twice as the clocks go back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RepeatedHour {
     Earlier,
     Later,
 }
 
+/// When a job held its GPUs.
+pub(super) struct Times {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// Whether the job had not ended, so that `end` is the time of the export.
+    pub running: bool,
+}
+
 const NOT_A_TIME: &str = "is not a time; write ISO 8601, such as 2026-01-31T14:00:00Z, or seconds since 1970";
 const NO_SUCH_DATE: &str = "is a date that does not exist";
 
+/// Reads the times of one file, and remembers what they have shown and what was assumed about them.
 pub(super) struct TimeReader<'a> {
     options: &'a Options,
     /// The order that earlier dates such as 31/01/2026 have shown.
     shown_order: Option<DateOrder>,
     pub repeated_hour: Option<RepeatedHour>,
+    /// Whether any time named no zone, and so was read in that of the options.
     pub used_zone: bool,
     pub assumed_day_first: bool,
 }
 
-/// No epoch time of this century has 8, 12 or 14 digits and begins with 20, but 20260131 does.
+/// Returns whether the digits are a date such as 20260131, with or without a time. No epoch time of this century has 8,
+/// 12 or 14 digits and begins with 20.
 pub(super) fn is_compact(text: &str) -> bool {
     matches!(text.len(), 8 | 12 | 14) && text.starts_with("20") && text.parse::<u64>().is_ok()
 }
 
-/// Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a plausible year.
+/// Reads a time since 1970 in seconds, milliseconds, microseconds or nanoseconds. Only one of those units gives a
+/// plausible year.
 pub(super) fn from_epoch(number: Decimal) -> Result<Timestamp, String> {
     let as_unit = |ms_per_unit: Decimal| number.checked_mul(ms_per_unit)?.round().to_i64().map(Timestamp);
     let units = [Decimal::ONE_THOUSAND, Decimal::ONE, Decimal::new(1, 3), Decimal::new(1, 6)];
@@ -61,15 +75,16 @@ impl<'a> TimeReader<'a> {
         }
     }
 
+    /// Reads a date, which a time of day and a zone may follow. An error continues a text that quotes `text`.
     pub fn read(&mut self, text: &str) -> Result<Timestamp, String> {
-        let (date, rest) = split(text);
+        let (date, rest) = split_date(text);
         let date = self.date(date)?;
-        let (since_midnight, zone) = clock(rest).ok_or(NOT_A_TIME)?;
+        let (since_midnight, zone) = parse_clock(rest).ok_or(NOT_A_TIME)?;
         let time = if rest.is_empty() {
             self.used_zone = true;
             Timestamp::start_of_day(date, &self.options.zone)
         } else {
-            self.place(date.and_time(NaiveTime::MIN) + since_midnight, zone)?
+            self.resolve_local_time(date.and_time(NaiveTime::MIN) + since_midnight, zone)?
         };
         if Timestamp::PLAUSIBLE.contains(&time) {
             Ok(time)
@@ -79,6 +94,7 @@ impl<'a> TimeReader<'a> {
     }
 
     fn date(&mut self, text: &str) -> Result<NaiveDate, String> {
+        // Each piece is a number with its count of digits. A fourth piece is taken only to see that there is none.
         let mut pieces =
             text.split(['-', '/', '.']).map(str::trim).map(|piece| Some((piece.parse::<u32>().ok()?, piece.len())));
         let numbers = [pieces.next(), pieces.next(), pieces.next(), pieces.next()];
@@ -96,6 +112,7 @@ impl<'a> TimeReader<'a> {
         NaiveDate::from_ymd_opt(year as i32, month, day).ok_or_else(|| NO_SUCH_DATE.to_owned())
     }
 
+    /// Decides whether a date's `first` or `second` number is its day. All dates of a file must have the same order.
     fn order(&mut self, first: u32, second: u32, full_year: bool, dotted: bool) -> Result<DateOrder, String> {
         const FIX: &str = "pass --date-order dmy or mdy, or write YYYY-MM-DD";
         if let Some(order) = self.options.date_order {
@@ -119,16 +136,17 @@ impl<'a> TimeReader<'a> {
         Ok(order)
     }
 
-    fn place(&mut self, local: NaiveDateTime, zone: &str) -> Result<Timestamp, String> {
+    /// Converts a local time to an instant. `zone` is the text after the time, and may be empty.
+    fn resolve_local_time(&mut self, local: NaiveDateTime, zone: &str) -> Result<Timestamp, String> {
         let named: Option<Zone>;
         let zone = if zone.is_empty() {
             self.used_zone = true;
             &self.options.zone
-        } else if let Some(offset) = offset(zone) {
+        } else if let Some(offset) = parse_offset(zone) {
             return Ok(Timestamp((local - offset).and_utc().timestamp_millis()));
         } else {
-            // An abbreviation such as IST or CST names several zones.
-            named = zone.trim_matches(['[', ']']).parse().ok().filter(|_| zone.contains('/'));
+            // Only a name with a slash is accepted, because an abbreviation such as IST or CST names several zones.
+            named = if zone.contains('/') { zone.trim_matches(['[', ']']).parse().ok() } else { None };
             named
                 .as_ref()
                 .ok_or_else(|| format!("ends in {zone:?}, which is no offset such as +01:00 and no IANA zone"))?
@@ -151,22 +169,23 @@ impl<'a> TimeReader<'a> {
     }
 }
 
-/// The date, and what follows it.
-fn split(text: &str) -> (&str, &str) {
+/// Splits a text into its date and what follows the date.
+fn split_date(text: &str) -> (&str, &str) {
     let bytes = text.as_bytes();
-    let between_digits = |w: &[u8]| w[0].is_ascii_digit() && w[1].eq_ignore_ascii_case(&b'T') && w[2].is_ascii_digit();
-    if let Some(at) = bytes.windows(3).position(between_digits) {
-        return (&text[..=at], &text[at + 2..]);
+    let is_t_between_digits = |window: &[u8]| matches!(window, [b'0'..=b'9', b'T' | b't', b'0'..=b'9']);
+    if let Some(last_digit) = bytes.windows(3).position(is_t_between_digits) {
+        return (&text[..=last_digit], &text[last_digit + 2..]);
     }
     if bytes.len() > 8 && bytes.iter().all(u8::is_ascii_digit) {
         return text.split_at(8);
     }
     let Some(colon) = text.find(':') else { return (text, "") };
-    let (date, rest) = text.split_at(text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len());
-    (date.trim_end_matches(|c: char| c.is_whitespace() || c == ',' || c == '_'), rest)
+    let (date, rest) =
+        text.split_at(text[..colon].trim_end_matches(|character: char| character.is_ascii_digit()).len());
+    (date.trim_end_matches(|character: char| character.is_whitespace() || character == ',' || character == '_'), rest)
 }
 
-/// ISO 8601's other forms, and dates that name their month.
+/// Reads ISO 8601's compact dates and week dates, and dates that name their month.
 fn named_date(text: &str) -> Option<NaiveDate> {
     const FORMATS: [&str; 9] = [
         "%Y%m%d",
@@ -180,56 +199,72 @@ fn named_date(text: &str) -> Option<NaiveDate> {
         "%A %B %d %Y",
     ];
     let text = text.replace(',', "");
-    // Chrono takes "26" for a year, and "2026011" for a date.
-    let whole = text.len() == 8 || text.contains(char::is_alphabetic);
-    let plausible = |date: &NaiveDate| (1000..10_000).contains(&chrono::Datelike::year(date));
-    FORMATS.iter().filter_map(|format| NaiveDate::parse_from_str(&text, format).ok()).find(plausible).filter(|_| whole)
-}
-
-/// The time since midnight, and the zone that follows it.
-fn clock(text: &str) -> Option<(TimeDelta, &str)> {
-    let end = text.find(|c: char| !c.is_ascii_digit() && !matches!(c, ':' | '.' | ',')).unwrap_or(text.len());
-    let (digits, mut rest) = (&text[..end], text[end..].trim_start());
-    let (digits, fraction) = digits.split_once(['.', ',']).unwrap_or((digits, ""));
-    let fields = pairs(digits)?;
-    if fields.len() > 3 || (!fraction.is_empty() && fields.len() < 3) || !fraction.bytes().all(|b| b.is_ascii_digit()) {
+    // Chrono would accept "2026011" as a date, and "26" as a year.
+    if text.len() != 8 && !text.contains(char::is_alphabetic) {
         return None;
     }
-    let [mut hours, minutes, seconds] = std::array::from_fn(|index| fields.get(index).copied().unwrap_or(0));
+    let has_full_year = |date: &NaiveDate| (1000..10_000).contains(&chrono::Datelike::year(date));
+    FORMATS.iter().filter_map(|format| NaiveDate::parse_from_str(&text, format).ok()).find(has_full_year)
+}
+
+/// Reads a time of day. Returns the time since midnight, and the text of the zone that follows it.
+fn parse_clock(text: &str) -> Option<(TimeDelta, &str)> {
+    let end = text
+        .find(|character: char| !character.is_ascii_digit() && !matches!(character, ':' | '.' | ','))
+        .unwrap_or(text.len());
+    let (digits, fraction) = text[..end].split_once(['.', ',']).unwrap_or((&text[..end], ""));
+    let fields = clock_fields(digits)?;
+    let is_fraction_valid =
+        fraction.is_empty() || (fields.len() == 3 && fraction.bytes().all(|byte| byte.is_ascii_digit()));
+    if fields.len() > 3 || !is_fraction_valid {
+        return None;
+    }
+    let field = |index: usize| fields.get(index).copied().unwrap_or(0);
+    let mut hours = field(0);
+    let minutes = field(1);
+    let seconds = field(2);
     let millis = fraction.bytes().chain([b'0'; 3]).take(3).fold(0, |sum, digit| 10 * sum + i64::from(digit - b'0'));
 
+    let mut rest = text[end..].trim_start();
     let (word, after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-    if let Some(half) = ["am", "pm"].iter().position(|half| word.eq_ignore_ascii_case(half)) {
-        hours = Some(hours).filter(|hours| (1..=12).contains(hours))? % 12 + 12 * half as i64;
+    let is_pm = word.eq_ignore_ascii_case("pm");
+    if is_pm || word.eq_ignore_ascii_case("am") {
+        if !(1..=12).contains(&hours) {
+            return None;
+        }
+        hours = hours % 12 + if is_pm { 12 } else { 0 };
         rest = after.trim_start();
     }
+
     let since_midnight = TimeDelta::milliseconds(((hours * 60 + minutes) * 60 + seconds) * 1_000 + millis);
     (minutes < 60 && seconds <= 60 && since_midnight <= TimeDelta::days(1)).then_some((since_midnight, rest))
 }
 
-/// The numbers of `14:30:00`, `9:05` or `143000`.
-fn pairs(digits: &str) -> Option<Vec<i64>> {
+/// Returns the numbers of `14:30:00`, `9:05` or `143000`.
+fn clock_fields(digits: &str) -> Option<Vec<i64>> {
     let number = |text: &str| text.parse::<u8>().ok().map(i64::from);
     if digits.contains(':') || digits.len() == 1 {
         return digits.split(':').map(number).collect();
     }
-    (0..digits.len()).step_by(2).map(|at| number(digits.get(at..at + 2)?)).collect()
+    (0..digits.len()).step_by(2).map(|start| number(digits.get(start..start + 2)?)).collect()
 }
 
-/// `Z`, `UTC`, `+01:00`, `-0800` or `GMT +1`. A zone's name may follow the digits, and adds nothing.
-fn offset(text: &str) -> Option<TimeDelta> {
+/// Reads `Z`, `UTC`, `+01:00`, `-0800` or `GMT +1`. A zone's name may follow the digits, and is ignored.
+fn parse_offset(text: &str) -> Option<TimeDelta> {
     let text = text.split('[').next()?.to_ascii_uppercase().replace('−', "-");
     let signed = ["UTC", "GMT", "Z"].iter().find_map(|name| text.strip_prefix(name)).unwrap_or(&text).trim();
     if signed.is_empty() {
         return (!text.is_empty()).then(TimeDelta::zero);
     }
     let (signed, name) = signed.split_once(' ').unwrap_or((signed, ""));
-    if !name.is_empty() && !name.starts_with(|c: char| c.is_alphabetic() || c == '(') {
+    if !name.is_empty() && !name.starts_with(|character: char| character.is_alphabetic() || character == '(') {
         return None;
     }
-    let (sign, digits) =
-        signed.strip_prefix('+').map(|rest| (1, rest)).or_else(|| Some((-1, signed.strip_prefix('-')?)))?;
-    match pairs(digits)?[..] {
+    let (sign, digits) = match signed.strip_prefix('+') {
+        Some(digits) => (1, digits),
+        None => (-1, signed.strip_prefix('-')?),
+    };
+    match clock_fields(digits)?[..] {
         [hours @ ..=14] => Some(TimeDelta::hours(sign * hours)),
         [hours @ ..=14, minutes @ ..60] => Some(TimeDelta::minutes(sign * (60 * hours + minutes))),
         _ => None,

@@ -10,7 +10,7 @@ use zip::ZipArchive;
 use super::ImportError;
 use super::input::{MAX_UNPACKED_BYTES, too_large};
 
-/// Stands for a formula that no spreadsheet has worked out, as in a workbook that a script wrote.
+/// This text replaces a formula that no spreadsheet has calculated, as in a workbook that a script wrote.
 pub(super) const UNCALCULATED: &str = "#UNCALCULATED!";
 
 const WORKBOOK_PART: &str = "xl/workbook.xml";
@@ -21,6 +21,7 @@ const MAX_DURATION_DAYS: f64 = 10_000.0;
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
+/// One sheet of a workbook, converted to CSV.
 pub(super) struct Sheet {
     pub name: String,
     pub csv: String,
@@ -50,7 +51,8 @@ pub(super) fn read(bytes: &[u8], wanted: Option<&str>) -> Result<Sheet, ImportEr
     Ok(Sheet { name, csv })
 }
 
-/// The declared sizes refuse most large files at once. They may be untrue, so the parts are also unpacked and counted.
+/// Refuses a workbook that unpacks to too much. The declared sizes catch most such files at once, but they may be
+/// false, so the parts are also unpacked and counted.
 fn check_size(archive: &mut ZipArchive<Cursor<&[u8]>>) -> Result<(), ImportError> {
     if archive.decompressed_size().is_some_and(|size| size > MAX_UNPACKED_BYTES.into()) {
         return Err(workbook_too_large());
@@ -64,7 +66,8 @@ fn check_size(archive: &mut ZipArchive<Cursor<&[u8]>>) -> Result<(), ImportError
     Ok(())
 }
 
-/// Whether the workbook asks to be worked out when it is opened. Libraries that write one give each formula the value 0.
+/// Returns whether the workbook asks to be calculated when it is opened. Libraries that write such a workbook give each
+/// formula the value 0.
 fn awaits_calculation(archive: &mut ZipArchive<Cursor<&[u8]>>) -> Result<bool, ImportError> {
     let xml = io::read_to_string(archive.by_name(WORKBOOK_PART).map_err(damaged)?).map_err(damaged)?;
     Ok(xml.contains("fullCalcOnLoad=\"1\"") || xml.contains("fullCalcOnLoad=\"true\""))
@@ -94,7 +97,8 @@ fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<String,
     }
 }
 
-/// Whether a sheet has more than notes in one column: cells side by side, or a line that was never divided into cells.
+/// Returns whether a sheet has more than notes in one column: either cells side by side, or a line that was never
+/// divided into cells.
 fn may_hold_jobs(workbook: &mut Workbook, name: &str) -> Result<bool, ImportError> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     let mut previous_row = None;
@@ -111,7 +115,7 @@ fn may_hold_jobs(workbook: &mut Workbook, name: &str) -> Result<bool, ImportErro
     Ok(false)
 }
 
-/// The cells are streamed, so a stray one in a far corner costs no memory for the empty ones before it.
+/// Converts a sheet. The cells are streamed, so a stray cell in a far corner costs no memory for the empty ones before it.
 fn to_csv(workbook: &mut Workbook, name: &str, awaits_calculation: bool) -> Result<String, ImportError> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     let mut csv = String::new();
@@ -137,11 +141,12 @@ fn to_csv(workbook: &mut Workbook, name: &str, awaits_calculation: bool) -> Resu
             csv.push_str(&",".repeat(column as usize));
         }
         last_column = last_column.max(column);
-        match text.contains([',', '"']) {
-            true => csv.push_str(&format!("\"{}\"", text.replace('"', "\"\""))),
-            false => csv.push_str(&text),
+        if text.contains([',', '"']) {
+            csv.push_str(&format!("\"{}\"", text.replace('"', "\"\"")));
+        } else {
+            csv.push_str(&text);
         }
-        // Many cells may share one long string.
+        // Many cells may share one long string, so the CSV can be far larger than the workbook's parts.
         if csv.len() as u64 > MAX_UNPACKED_BYTES {
             return Err(workbook_too_large());
         }
@@ -165,14 +170,14 @@ fn text_of(value: DataRef) -> String {
     }
 }
 
-/// A fourth decimal keeps the point of `1.125` from being taken for a mark of thousands.
+/// Writes a number. A fourth decimal keeps the point of `1.125` from being read as a separator of thousands.
 fn number_text(number: f64) -> String {
     let text = number.to_string();
     let has_three_decimals = text.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 3);
     if has_three_decimals { text + "0" } else { text }
 }
 
-/// A date is written in ISO 8601 with no zone, and a length of time as `H:MM:SS`.
+/// Writes a date in ISO 8601 with no zone, or a length of time as `H:MM:SS`.
 fn time_text(time: ExcelDateTime) -> String {
     let days = time.as_f64();
     if days.abs() < MAX_DURATION_DAYS {
@@ -182,7 +187,8 @@ fn time_text(time: ExcelDateTime) -> String {
         return format!("{sign}{}:{:02}:{:02}{fraction}", ms / 3_600_000, ms / 60_000 % 60, ms / 1_000 % 60);
     }
     // A spreadsheet's last date is day 2,958,465.
-    match (0.0..3e6).contains(&days).then(|| time.as_datetime()).flatten() {
+    let date = if (0.0..3e6).contains(&days) { time.as_datetime() } else { None };
+    match date {
         Some(date) if date.nanosecond() == 0 => date.format("%FT%T").to_string(),
         Some(date) => date.format("%FT%T%.3f").to_string(),
         None => days.to_string(),

@@ -1,52 +1,55 @@
-//! What is compared of a job: one line of a file, with all the nodes and sorts of GPU that it has.
+//! The values by which jobs are compared, and the tests of whether two jobs can be one.
 
 use gpuledger_model::config::host_list;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::WorkloadKind;
 
-const MAX_NODES: usize = 100_000;
+use crate::import::MAX_JOB_NODES;
 
-/// No two jobs in a ledger ever have the same.
+/// Identifies a job. No two jobs in a ledger ever have the same number.
 pub type JobNumber = i64;
 
+/// Where a job comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
-    /// A line of the file that is being imported.
+    /// The job is on this line of the file that is being imported.
     Line(i64),
-    /// The first import that gave the job, and how many jobs that has in all.
+    /// The job is stored. `id` is the first import that gave it, and `jobs` is how many jobs that import has.
     Import { id: i64, jobs: usize },
 }
 
+/// One line of a file, with all the nodes and kinds of GPU that it has.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub number: JobNumber,
     pub origin: Origin,
-    /// It is a job of the file, and equals a stored one.
+    /// Whether this is a job of the file that equals a stored job.
     pub known: bool,
     pub kind: WorkloadKind,
-    /// A file's `id`, or Slurm's `JobID`. Like the next two, it is empty where the source has none.
+    /// A file's `id`, or Slurm's `JobID`. Like `name` and `cluster`, it is empty if the source has none.
     pub id: String,
     /// A file's `workload`, Slurm's `JobIDRaw`, or a pod.
     pub name: String,
     pub cluster: String,
     pub tenant: String,
-    /// As [`node_names`] gives them.
+    /// The job's nodes, in the form that [`node_names`] returns.
     pub nodes: Vec<String>,
-    /// Of the attributes that tenant rules match.
+    /// A hash of the attributes that tenant rules match.
     pub attributes_hash: u64,
     pub start: Timestamp,
     pub end: Timestamp,
+    /// The job's GPUs on all its nodes, in parts of a device.
     pub parts: u64,
-    /// Its end is only the time of the export.
+    /// Whether the job was still running, so that `end` is only the time of the export.
     pub running: bool,
-    /// This and the next are empty unless the job is backfilled.
+    /// The GPU and the MIG instance of a backfilled job. Like `gpu_uuid`, it is empty for other jobs.
     pub track: String,
     pub gpu_uuid: String,
 }
 
-/// The sorted names in a list of nodes, in lower case and without their domains.
+/// Returns the names in a list of nodes, sorted, in lower case and without their domains.
 pub fn node_names(list: &str) -> Vec<String> {
-    let names = host_list::expand_all(list, MAX_NODES).unwrap_or_else(|| vec![list.to_owned()]);
+    let names = host_list::expand_all(list, MAX_JOB_NODES).unwrap_or_else(|| vec![list.to_owned()]);
     let without_domain = |name: &String| match name.split_once('.') {
         Some((host, _)) if name.parse::<std::net::Ipv4Addr>().is_err() => host.to_lowercase(),
         _ => name.to_lowercase(),
@@ -78,11 +81,12 @@ impl Job {
         self.start == other.start || (self.start < other.end && other.start < self.end)
     }
 
-    /// A cluster that is not named may be any.
+    /// Returns whether the jobs may be in one cluster. A job that names no cluster may be in any.
     pub(super) fn may_share_cluster(&self, other: &Job) -> bool {
         self.cluster.is_empty() || other.cluster.is_empty() || self.cluster.eq_ignore_ascii_case(&other.cluster)
     }
 
+    /// Returns whether the jobs may have a node in common. A job that names no node may be on any.
     pub(super) fn may_share_node(&self, other: &Job) -> bool {
         self.nodes.is_empty() || other.nodes.is_empty() || self.shares_node(other)
     }
@@ -91,15 +95,15 @@ impl Job {
         self.nodes.iter().any(|node| other.nodes.binary_search(node).is_ok())
     }
 
-    /// Whether sources of one sort call the two by different ids or names.
-    pub(super) fn is_named_apart(&self, other: &Job) -> bool {
-        let differ = |one: &str, other: &str| !one.is_empty() && !other.is_empty() && one != other;
+    /// Returns whether two sources of the same kind give the jobs different ids or names.
+    pub(super) fn has_other_name_than(&self, other: &Job) -> bool {
+        let differ = |left: &str, right: &str| !left.is_empty() && !right.is_empty() && left != right;
         self.kind == other.kind && (differ(&self.id, &other.id) || differ(&self.name, &other.name))
     }
 
-    /// Whether nothing proves them to be two jobs. Slurm's ids do, unless one file has only `JobID`, such as `5_1`, and
-    /// the other only `JobIDRaw`.
-    pub(super) fn may_be(&self, other: &Job) -> bool {
+    /// Returns whether nothing proves them to be two jobs. Different Slurm ids are such proof, unless one file has only
+    /// `JobID`, such as `5_1`, and the other has only `JobIDRaw`.
+    pub(super) fn may_be_same(&self, other: &Job) -> bool {
         let lacks_raw_id = |job: &Job| job.name.contains(['_', '+']);
         let has_plain_id = |job: &Job| !job.id.contains(['_', '+']);
         let incomparable = (lacks_raw_id(self) && has_plain_id(other)) || (lacks_raw_id(other) && has_plain_id(self));

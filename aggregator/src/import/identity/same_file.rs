@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::pairing::{Likeness, Pairing, Verdict};
+use super::pairing::{Pairing, Similarity, Verdict};
 use super::{Comparison, Job, JobNumber, by_id, by_node, by_time};
 
-/// For each job that has been replaced, the stored jobs that count in its place.
+/// Returns, for each job that has been replaced, the stored jobs that count in its place.
 fn successors(comparison: &Comparison) -> HashMap<JobNumber, Vec<&Job>> {
     let stored: HashMap<JobNumber, &Job> = comparison.stored.iter().map(|job| (job.number, job)).collect();
     let mut successors: HashMap<JobNumber, Vec<&Job>> = HashMap::new();
@@ -15,8 +15,9 @@ fn successors(comparison: &Comparison) -> HashMap<JobNumber, Vec<&Job>> {
     successors
 }
 
-/// A stored job that counts beside its likeness in the earlier reading has been found to be another job.
-pub(super) fn leave_out_settled<'a>(comparison: &'a Comparison, pairing: &mut Pairing<'a>) {
+/// Excludes the stored jobs that an earlier import of this file has already settled. If a stored job resembles a job of
+/// the earlier reading and both still count, the two have been found to be different jobs.
+pub(super) fn exclude_settled<'a>(comparison: &'a Comparison, pairing: &mut Pairing<'a>) {
     if comparison.earlier_reading.is_empty() {
         return;
     }
@@ -26,20 +27,24 @@ pub(super) fn leave_out_settled<'a>(comparison: &'a Comparison, pairing: &mut Pa
     by_id::pair_with_stored(comparison, &mut earlier);
     by_time::pair(comparison, &mut earlier);
     by_node::pair(&mut earlier);
-    earlier.finish().iter().for_each(|pair| pairing.leave_out(pair.other));
+    for pair in earlier.finish() {
+        pairing.exclude(pair.other);
+    }
 }
 
+/// Pairs each job that the ledger once had, and has since replaced, with the jobs that replaced it.
 pub(super) fn pair_replaced<'a>(comparison: &'a Comparison, pairing: &mut Pairing<'a>) {
     let successors = successors(comparison);
     for job in pairing.unpaired_file() {
-        for successor in successors.get(&job.number).into_iter().flatten() {
-            pairing.add(job, successor, Verdict::Doubt(Likeness::ReplacedSince));
+        let Some(successors) = successors.get(&job.number) else { continue };
+        for successor in successors {
+            pairing.add(job, successor, Verdict::Doubt(Similarity::ReplacedSince));
         }
     }
 }
 
-/// Other options can change any value, so the two readings' jobs are paired in their order. Every job of the earlier
-/// reading is replaced, even where this one has fewer.
+/// Pairs this reading of a file with the earlier reading of the same file. Other options can change any value, so the
+/// jobs are paired by their order. Every job of the earlier reading is replaced, even if this reading has fewer.
 pub(super) fn pair_readings<'a>(comparison: &'a Comparison, pairing: &mut Pairing<'a>) {
     let in_order = |mut jobs: Vec<&'a Job>| {
         jobs.sort_by_key(|job| (job.start, job.end, job.parts, job.number));
@@ -50,10 +55,11 @@ pub(super) fn pair_readings<'a>(comparison: &'a Comparison, pairing: &mut Pairin
     let successors = successors(comparison);
     for (index, earlier) in in_order(comparison.earlier_reading.iter().collect()).into_iter().enumerate() {
         let job = file.get(index).copied().unwrap_or(last);
-        pairing.add_and_go_on(job, earlier, Verdict::Newer);
-        for successor in successors.get(&earlier.number).into_iter().flatten() {
+        pairing.add_without_excluding(job, earlier, Verdict::Newer);
+        let Some(successors) = successors.get(&earlier.number) else { continue };
+        for successor in successors {
             if !pairing.is_paired(successor) {
-                let verdict = if job.running { Verdict::Older } else { Verdict::Doubt(Likeness::ReplacedSince) };
+                let verdict = if job.running { Verdict::Older } else { Verdict::Doubt(Similarity::ReplacedSince) };
                 pairing.add(job, successor, verdict);
             }
         }

@@ -1,4 +1,4 @@
-//! Asks a Prometheus, or whatever has its query API, for one bounded answer at a time.
+//! Sends one query at a time to a Prometheus, or to any server with its query API, and classifies each failure.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,48 +10,56 @@ use gpuledger_model::time::Timestamp;
 use serde::Deserialize;
 use ureq::http::{HeaderMap, StatusCode, Uri, header};
 
-const MAX_ANSWER_BYTES: u64 = 32 << 20;
+const MAX_RESPONSE_BYTES: u64 = 32 << 20;
 const MAX_QUOTED_CHARS: usize = 300;
-/// Prometheus, Thanos, Mimir and VictoriaMetrics use these words for a query that passes one of their limits.
+/// Prometheus, Thanos, Mimir and VictoriaMetrics use these words for a query that exceeds one of their limits.
 const LIMIT_WORDS: [&str; 5] = ["too many samples", "timed out", "timeout", "exceed", "limit"];
 
+/// A client of one Prometheus.
 pub struct Server {
     agent: ureq::Agent,
+    /// The URL of the query endpoint.
     url: String,
+    /// The server's URL without its credentials, for messages and for the ledger.
     name: String,
     headers: Vec<(String, String)>,
-    /// Until it has, a server that cannot be reached is taken for a wrong address.
+    /// Until the server has answered once, a failure to reach it is treated as a wrong address and is not retried.
     has_answered: Cell<bool>,
 }
 
+/// One time series of a response.
 #[derive(Deserialize)]
 pub(super) struct Series {
+    /// The series' labels, which include its name.
     pub metric: BTreeMap<String, String>,
+    /// Each sample's time in seconds, and its value.
     #[serde(default)]
-    values: Vec<(f64, Value)>,
+    values: Vec<(f64, SampleValue)>,
 }
 
+/// A sample's value, which the API writes as a string. It is NaN if it is missing or cannot be read.
 #[derive(Deserialize)]
 #[serde(from = "Option<String>")]
-struct Value(f64);
+struct SampleValue(f64);
 
-impl From<Option<String>> for Value {
+impl From<Option<String>> for SampleValue {
     fn from(text: Option<String>) -> Self {
-        Value(text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN))
+        SampleValue(text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN))
     }
 }
 
 impl Series {
-    /// VictoriaMetrics also returns the marker that ends a series, as NaN. That is no sample.
+    /// Returns each sample's time and value. VictoriaMetrics also sends the marker that ends a series, as NaN, and that
+    /// is left out.
     pub fn samples(&self) -> impl Iterator<Item = (Timestamp, f64)> {
-        let samples = self.values.iter().filter(|(_, value)| !value.0.is_nan());
-        samples.map(|(seconds, value)| (Timestamp((seconds * 1e3).round() as i64), value.0))
+        let samples = self.values.iter().filter(|(_, SampleValue(value))| !value.is_nan());
+        samples.map(|(seconds, SampleValue(value))| (Timestamp((seconds * 1e3).round() as i64), *value))
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Answer {
+struct ResponseBody {
     status: String,
     error: String,
     /// Thanos, Mimir and Prometheus list here the stores that did not answer.
@@ -66,20 +74,24 @@ struct Data {
     result: Option<Vec<Series>>,
 }
 
+/// A query that failed.
 pub(super) struct Failure {
     pub kind: FailureKind,
     pub cause: String,
+    /// The wait that the server asked for with `Retry-After`.
     pub retry_after: Option<Duration>,
 }
 
+/// The class of a failure, which decides whether and how the query is tried again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FailureKind {
-    /// The query passed a stated limit, and one for a shorter time may not.
+    /// The query exceeded a stated limit, so one for a shorter period may succeed.
     TooLarge,
-    /// We or a proxy gave up waiting.
+    /// This client or a proxy gave up waiting.
     Timeout,
-    /// The server is away, overloaded or short of a store.
+    /// The server is down or overloaded, or one of its stores did not answer.
     Unavailable,
+    /// Another attempt would not help.
     Permanent,
 }
 
@@ -90,13 +102,14 @@ impl FailureKind {
 }
 
 impl Server {
+    /// Creates a client that sends `headers` with every query. It does not connect yet.
     pub fn new(url: &str, headers: Vec<(String, String)>, timeout: Duration) -> Result<Server, String> {
         let uri = url
             .parse::<Uri>()
             .ok()
             .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none());
         let uri = uri.ok_or("give the Prometheus as a URL, such as http://localhost:9090")?;
-        // A password in the URL reaches neither a message nor the ledger.
+        // A password in the URL must reach neither a message nor the ledger.
         let host = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         let name = format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/'));
 
@@ -105,17 +118,21 @@ impl Server {
         Ok(Server { agent, url, name, headers, has_answered: Cell::new(false) })
     }
 
+    /// Returns the server's URL without its credentials.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// Runs an instant query at the time `at`.
     pub(super) fn query(&self, query: &str, at: Timestamp) -> Result<Vec<Series>, Failure> {
-        let request =
-            self.headers.iter().fold(self.agent.post(&self.url), |request, (name, value)| request.header(name, value));
+        let mut request = self.agent.post(&self.url);
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
         let response = request.send_form([("query", query), ("time", &at.to_string())]);
         let (head, mut body) = response.map_err(|error| self.transport_failure(error))?.into_parts();
         self.has_answered.set(true);
-        let body = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+        let body = body.with_config().limit(MAX_RESPONSE_BYTES).read_to_vec();
         let body = body.map_err(|error| self.transport_failure(error))?;
         decode(head.status, &body).map_err(|failure| Failure { retry_after: retry_after(&head.headers), ..failure })
     }
@@ -126,7 +143,7 @@ impl Server {
             |kind| matches!(kind, ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe);
         let kind = match &error {
             BodyExceedsLimit(_) => {
-                return FailureKind::TooLarge.because(format!("the answer is over {} MiB", MAX_ANSWER_BYTES >> 20));
+                return FailureKind::TooLarge.because(format!("the answer is over {} MiB", MAX_RESPONSE_BYTES >> 20));
             }
             Timeout(ureq::Timeout::Connect | ureq::Timeout::Resolve) if !self.has_answered.get() => {
                 FailureKind::Permanent
@@ -142,18 +159,23 @@ impl Server {
     }
 }
 
+/// Returns the series of a complete and successful response. A partial response is a failure, since it would bill too
+/// little.
 fn decode(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Failure> {
     let quoted = |text: &str| printable(&text.chars().take(MAX_QUOTED_CHARS).collect::<String>());
     let incomplete = |why: &str| Err(FailureKind::Unavailable.because(format!("its answer is incomplete: {why}")));
-    let answer = match serde_json::from_slice::<Answer>(body) {
+    let answer = match serde_json::from_slice::<ResponseBody>(body) {
         Ok(answer) => answer,
         // A server that streams its answer has sent the status before it fails.
         Err(_) if status.is_success() && (body.is_empty() || body.starts_with(b"{")) => {
             return incomplete("the JSON breaks off");
         }
-        Err(_) => Answer::default(),
+        Err(_) => ResponseBody::default(),
     };
-    if let (true, "success", Some(data)) = (status.is_success(), answer.status.as_str(), answer.data) {
+    if status.is_success()
+        && answer.status == "success"
+        && let Some(data) = answer.data
+    {
         return match answer.warnings.unwrap_or_default().as_slice() {
             [] if answer.is_partial => incomplete("it is marked isPartial"),
             [] => Ok(data.result.unwrap_or_default()),
@@ -164,7 +186,7 @@ fn decode(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Failure> {
     let kind = match status.as_u16() {
         429 => FailureKind::Unavailable,
         413 => FailureKind::TooLarge,
-        // 524 is Cloudflare's.
+        // Cloudflare answers 524 when the server behind it times out.
         408 | 504 | 524 => FailureKind::Timeout,
         _ if status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED => FailureKind::Unavailable,
         _ if LIMIT_WORDS.iter().any(|word| answer.error.contains(word)) => FailureKind::TooLarge,
@@ -178,7 +200,7 @@ fn decode(status: StatusCode, body: &[u8]) -> Result<Vec<Series>, Failure> {
     }))
 }
 
-/// The header has either seconds or a date.
+/// Reads `Retry-After`, which has either a number of seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
     text.parse().ok().map(Duration::from_secs).or_else(|| {

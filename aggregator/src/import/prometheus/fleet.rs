@@ -22,17 +22,21 @@ use super::{BackfillError, Request};
 #[derive(Default)]
 struct Samples {
     scrapes: BTreeMap<Timestamp, Scrape>,
-    /// Between two samples of one series.
+    /// The times between consecutive samples of one series.
     gaps_ms: Vec<i64>,
 }
 
+/// Every GPU that the samples have shown so far.
 pub(super) struct Fleet<'a> {
     keys: GpuKeys<'a>,
     tracks: BTreeMap<GpuKey, Track>,
-    /// By the hash of each series' labels. A short page has too few samples to show the interval by itself.
+    /// The time of each series' last sample, by the hash of its labels. It is kept from page to page, because a short
+    /// page has too few samples to show the scrape interval.
     last_samples: HashMap<u64, Timestamp>,
+    /// The period from the first sample to the last.
     seen: Option<Range<Timestamp>>,
-    /// Of the labels and times of the samples in [`Request::compared`], however they were divided into pages.
+    /// A hash of the labels and times of the samples in [`Request::fingerprint_period`]. It does not depend on how they
+    /// were divided into pages.
     pub fingerprint: u128,
     output: Output<'a>,
 }
@@ -54,7 +58,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Pages come in order.
+    /// Processes a page. Pages must be added in the order of their times.
     pub fn add(&mut self, page: &Page) -> Result<(), BackfillError> {
         for series in &page.series {
             self.learn_uuid(&Labels { all: &series.metric, targets: &page.targets });
@@ -73,6 +77,7 @@ impl<'a> Fleet<'a> {
             gaps_ms.extend(track.interval_ms);
             track.interval_ms = lower_median(gaps_ms);
         }
+
         self.output.fleet_interval_ms =
             lower_median(self.tracks.values().filter_map(|track| track.interval_ms).collect());
         for (gpu, samples) in gpus {
@@ -84,7 +89,7 @@ impl<'a> Fleet<'a> {
         Ok(())
     }
 
-    /// A GPU that was known only by its position goes on under its UUID.
+    /// Moves the track of a GPU that was known only by its position to its UUID, once a series gives that.
     fn learn_uuid(&mut self, labels: &Labels) {
         for (position, uuid) in self.keys.learn(labels) {
             if !self.tracks.contains_key(&uuid)
@@ -95,13 +100,14 @@ impl<'a> Fleet<'a> {
         }
     }
 
+    /// Adds the samples of one series to the scrapes of its GPU in `gpus`.
     fn sort_samples(
         &mut self,
         series: &Series,
         page: &Page,
         gpus: &mut BTreeMap<GpuKey, Samples>,
     ) -> Result<(), BackfillError> {
-        // A page has its end and not its start, whatever the server's own habit.
+        // A page includes its end and not its start, whichever the server includes.
         let is_in_page = |(at, _): &(Timestamp, f64)| page.during.start < *at && *at <= page.during.end;
         let mut samples = series.samples().filter(is_in_page).peekable();
         if samples.peek().is_none() {
@@ -109,7 +115,7 @@ impl<'a> Fleet<'a> {
         }
         let labels = Labels { all: &series.metric, targets: &page.targets };
         let labels_json = serde_json::json!(series.metric).to_string();
-        let gpu = self.keys.of(&labels).ok_or_else(|| {
+        let gpu = self.keys.resolve(&labels).ok_or_else(|| {
             BackfillError::Refused(format!(
                 "a series does not say which GPU it is of: {}.\nIt needs the label UUID, or gpu with a node's name. \
                  If other series show the same GPUs, leave it out with --match, such as --match 'UUID!=\"\"'.",
@@ -124,32 +130,45 @@ impl<'a> Fleet<'a> {
         let has_slurm_job = matches!(owner, Owner::SlurmJob);
         let has_pod_without_namespace = matches!(owner, Owner::PodWithoutNamespace);
         let holding = if let Owner::Pod(holding) = owner { Some(Rc::new(holding)) } else { None };
-        let (is_instance, is_activity) = (labels.is_instance(), labels.is_activity());
+        let is_instance = labels.is_instance();
+        let is_activity = labels.is_activity();
         let digest = Digest::of(labels_json.as_bytes()).0;
         let labels_hash = u64::from_le_bytes(std::array::from_fn(|index| digest[index]));
-        let compared = self.output.request.compared();
+        let fingerprint_period = self.output.request.fingerprint_period();
 
         let Samples { scrapes, gaps_ms } = gpus.entry(gpu).or_default();
         let mut previous = self.last_samples.get(&labels_hash).copied();
         for (at, value) in samples {
-            gaps_ms.extend(previous.replace(at).map(|previous| at - previous).filter(|&gap_ms| gap_ms > 0));
+            if let Some(previous) = previous
+                && at > previous
+            {
+                gaps_ms.push(at - previous);
+            }
+            previous = Some(at);
+
             let scrape = scrapes.entry(at).or_default();
-            scrape.holdings.extend(holding.clone());
+            if let Some(holding) = &holding {
+                scrape.holdings.insert(Rc::clone(holding));
+            }
             scrape.has_instances |= is_instance;
             scrape.has_slurm_job |= has_slurm_job;
             scrape.has_pod_without_namespace |= has_pod_without_namespace;
             scrape.is_busy |= is_activity && value > 0.0;
+
             let seen = self.seen.get_or_insert(at..at);
             *seen = seen.start.min(at)..seen.end.max(at);
-            if compared.start < at && at <= compared.end {
+            if fingerprint_period.start < at && at <= fingerprint_period.end {
                 let sample_hash = u128::from(labels_hash) * u128::from(at.0.unsigned_abs());
                 self.fingerprint = self.fingerprint.wrapping_add(sample_hash);
             }
         }
-        self.last_samples.extend(previous.map(|last| (labels_hash, last)));
+        if let Some(last) = previous {
+            self.last_samples.insert(labels_hash, last);
+        }
         Ok(())
     }
 
+    /// Ends every track, and notes what the history did not cover.
     pub fn finish(mut self) -> Result<Output<'a>, BackfillError> {
         for (gpu, track) in &mut self.tracks {
             track.step(gpu, None, &mut self.output)?;
@@ -169,7 +188,7 @@ impl<'a> Fleet<'a> {
             notes.insert(format!("Its history ends at {}. Import any later usage from elsewhere.", seen.end));
         }
 
-        // An exporter that never names an owner on a busy machine cannot see the owners.
+        // If an exporter never names an owner on a busy machine, it cannot see the owners, and usage would be lost.
         let with_owners: HashSet<&String> = self
             .tracks
             .values()

@@ -1,15 +1,15 @@
-//! Decides which GPU a series is of, so that one GPU under two dialects is one.
+//! Decides which GPU a series belongs to, so that a GPU counts once even if two exporters label it differently.
 
 use std::collections::HashMap;
 use std::fmt;
 
 use super::labels::Labels;
 
-/// The text of a key begins the `track` of each row, which ledgers store, so it must not change.
+/// Identifies a GPU. The key's text begins the `track` of each row, which ledgers store, so it must not change.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum GpuKey {
     Uuid(String),
-    /// For a GPU whose UUID no series gives.
+    /// The place of a GPU whose UUID no series gives.
     Position {
         cluster: String,
         machine: String,
@@ -45,10 +45,11 @@ impl fmt::Display for GpuKey {
     }
 }
 
-/// The UUID that was last seen at each position.
+/// Gives each series its [`GpuKey`].
 pub(super) struct GpuKeys<'a> {
-    /// In place of the series' own.
+    /// The name that overrides the series' cluster label.
     cluster: Option<&'a str>,
+    /// The UUID that was last seen at each position.
     uuid_at: HashMap<GpuKey, GpuKey>,
 }
 
@@ -57,6 +58,7 @@ impl<'a> GpuKeys<'a> {
         GpuKeys { cluster, uuid_at: HashMap::new() }
     }
 
+    /// Returns the GPU's position under each name of its machine.
     fn positions(&self, labels: &Labels) -> Vec<GpuKey> {
         let Some(index) = labels.gpu_index() else { return Vec::new() };
         let position = |machine: &str| GpuKey::Position {
@@ -67,7 +69,7 @@ impl<'a> GpuKeys<'a> {
         labels.machine_names().map(position).collect()
     }
 
-    /// Returns each position of the series with its UUID, if it has both.
+    /// Remembers the series' UUID for each of its positions, and returns each position with that UUID.
     pub fn learn(&mut self, labels: &Labels) -> Vec<(GpuKey, GpuKey)> {
         let Some(uuid) = labels.gpu_uuid() else { return Vec::new() };
         let with_uuid = |position| (position, GpuKey::Uuid(uuid.to_owned()));
@@ -76,8 +78,8 @@ impl<'a> GpuKeys<'a> {
         pairs
     }
 
-    /// `None` if the labels do not tell its GPU from the others.
-    pub fn of(&self, labels: &Labels) -> Option<GpuKey> {
+    /// Returns the series' GPU, or `None` if the labels do not tell it from other GPUs.
+    pub fn resolve(&self, labels: &Labels) -> Option<GpuKey> {
         if let Some(uuid) = labels.gpu_uuid() {
             return Some(GpuKey::Uuid(uuid.to_owned()));
         }

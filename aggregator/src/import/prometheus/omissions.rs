@@ -1,4 +1,6 @@
-//! Usage that the samples show and that cannot be billed from them. It refuses a backfill unless the operator leaves it out.
+//! Tracks usage that the samples show, but that cannot be billed from them.
+//!
+//! A backfill with such usage is refused, unless the operator agrees to leave that usage out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,16 +14,17 @@ use rust_decimal::Decimal;
 use super::BackfillError;
 use super::gpu_key::GpuKey;
 
+/// A kind of usage that cannot be billed from the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Omission {
-    /// GPUs that KAI or Run:ai had divided, which show only a reservation pod
+    /// Leave out GPUs that KAI or Run:ai had divided, which show only a reservation pod
     Fractions,
-    /// Series with hpc_job, which name no account
+    /// Leave out series with the label hpc_job, which name no account
     SlurmJobs,
-    /// GPUs whose exporter does not name the pod and its namespace
+    /// Leave out GPUs whose exporter does not name the pod and its namespace
     Unowned,
-    /// The time between scrapes that are further apart than --longest-gap
+    /// Leave out the time between scrapes that are further apart than --longest-gap
     Sparse,
 }
 
@@ -38,14 +41,23 @@ impl Omission {
     }
 }
 
+/// How much there is of one kind of omission.
+struct Measured {
+    /// The time, summed over GPUs.
+    total_ms: i64,
+    /// The first GPU that had it, which the message gives as an example.
+    first_gpu: String,
+}
+
+/// The usage that a backfill could not bill.
 #[derive(Default)]
 pub(super) struct Omissions {
-    /// The time of each kind, summed over GPUs, with the first GPU that had it.
-    measured: BTreeMap<Omission, (i64, String)>,
+    measured: BTreeMap<Omission, Measured>,
     /// A sentence on each kind whose time is unknown.
     unmeasured: BTreeMap<Omission, String>,
 }
 
+/// Converts milliseconds of whole GPUs to GPU-hours.
 pub(super) fn whole_gpu_hours(ms: i64) -> Decimal {
     gpu_hours(i128::from(ms) * i128::from(Parts::DEVICE.0))
 }
@@ -53,11 +65,13 @@ pub(super) fn whole_gpu_hours(ms: i64) -> Decimal {
 impl Omissions {
     pub fn add(&mut self, kind: Omission, gpu: &GpuKey, ms: i64) {
         if ms > 0 {
-            self.measured.entry(kind).or_insert_with(|| (0, gpu.to_string())).0 += ms;
+            let measured =
+                self.measured.entry(kind).or_insert_with(|| Measured { total_ms: 0, first_gpu: gpu.to_string() });
+            measured.total_ms += ms;
         }
     }
 
-    /// `gap_ms` is the time until the GPU's next scrape, if it has one.
+    /// Records that a GPU was scraped too seldom. `gap_ms` is the time until its next scrape, if it has one.
     pub fn add_sparse(&mut self, gpu: &GpuKey, at: Timestamp, gap_ms: Option<i64>) {
         self.unmeasured.entry(Omission::Sparse).or_insert_with(|| {
             let next = gap_ms.map_or("never again".to_owned(), |ms| {
@@ -68,33 +82,34 @@ impl Omissions {
         });
     }
 
-    /// For a backfill that has no rows, where nothing else explains that.
+    /// Explains why a backfill has no rows, unless another omission does.
     pub fn add_no_pods(&mut self) {
         if self.measured.is_empty() && self.unmeasured.is_empty() {
             self.unmeasured.insert(Omission::Unowned, "No series names a pod and its namespace".to_owned());
         }
     }
 
-    /// Returns a note on each kind that was left out.
-    pub fn settle(self, leave_out: &BTreeSet<Omission>) -> Result<Vec<String>, BackfillError> {
+    /// Returns a note on each kind that was left out, or refuses the backfill if a kind is not in `leave_out`.
+    pub fn into_notes(self, leave_out: &BTreeSet<Omission>) -> Result<Vec<String>, BackfillError> {
         let mut found = self.unmeasured;
-        for (kind, (ms, gpu)) in self.measured {
-            let what = match kind {
+        for (kind, Measured { total_ms, first_gpu }) in self.measured {
+            let problem = match kind {
                 Omission::Fractions => "of KAI's or Run:ai's fractions name no tenant",
                 Omission::SlurmJobs => "of Slurm jobs name no account",
                 Omission::Unowned | Omission::Sparse => "of work name no pod with its namespace",
             };
-            found.insert(kind, format!("{} GPU-hours {what}, as on {gpu}", whole_gpu_hours(ms)));
+            found.insert(kind, format!("{} GPU-hours {problem}, as on {first_gpu}", whole_gpu_hours(total_ms)));
         }
         if found.keys().all(|kind| leave_out.contains(kind)) {
             return Ok(found.values().map(|sentence| format!("Left out: {sentence}.")).collect());
         }
+
         let faults =
             found.iter().map(|(kind, sentence)| format!("  {}.\n    {}.\n", printable(sentence), kind.remedy()));
         let kinds: Vec<String> = found.keys().map(Omission::to_string).collect();
         Err(BackfillError::Refused(format!(
             "some of its usage cannot be billed from these samples.\n\n{}\nTo import the rest without it, add --leave-out {}",
-            String::from_iter(faults),
+            faults.collect::<String>(),
             kinds.join(",")
         )))
     }

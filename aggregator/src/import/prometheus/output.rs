@@ -1,4 +1,4 @@
-//! Makes rows of the intervals, and refuses those that would bill wrongly.
+//! Turns the intervals into rows, and refuses a backfill whose rows would give a wrong bill.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::gpu_key::GpuKey;
 use super::omissions::{Omission, Omissions, whole_gpu_hours};
 use super::scrape::{GpuFacts, Share};
 use super::{BackfillError, Request};
-use crate::import::rows::{Builder, History, Job};
+use crate::import::tables::{Details, JobRow, TableBuilder};
 
 /// Where and when one of a pod's rows is.
 struct Placement {
@@ -21,18 +21,20 @@ struct Placement {
     during: Range<Timestamp>,
 }
 
+/// The rows of a backfill so far, with the totals and the notes for its summary.
 pub(super) struct Output<'a> {
     pub request: &'a Request,
     /// The usual time between scrapes, for a GPU that has too few to show its own.
     pub fleet_interval_ms: Option<i64>,
     pub omissions: Omissions,
-    /// This and the next are summed over GPUs.
+    /// The time in long gaps between scrapes, summed over GPUs.
     pub unwatched_ms: i64,
+    /// The time in which a GPU was busy and no pod held it, summed over GPUs.
     pub busy_without_owner_ms: i64,
     pub notes: BTreeSet<String>,
-    rows: Builder,
+    rows: TableBuilder,
     cluster_labels: BTreeSet<String>,
-    /// By namespace and name.
+    /// The placements of each pod, by `namespace/name`.
     pods: BTreeMap<String, Vec<Placement>>,
 }
 
@@ -45,17 +47,19 @@ impl<'a> Output<'a> {
             unwatched_ms: 0,
             busy_without_owner_ms: 0,
             notes: BTreeSet::new(),
-            rows: Builder::default(),
+            rows: TableBuilder::default(),
             cluster_labels: BTreeSet::new(),
             pods: BTreeMap::new(),
         }
     }
 
+    /// Returns how much of `during` lies in the requested period.
     pub fn within_period_ms(&self, during: Range<Timestamp>) -> i64 {
         shared_ms(&during, &self.request.during)
     }
 
-    /// `known` fills in what the share's own series do not say of the GPU.
+    /// Adds a row for the part of `during` that lies in the requested period. `known` supplies the facts about the GPU
+    /// that the share's own series lack.
     pub fn push(
         &mut self,
         gpu: &GpuKey,
@@ -90,8 +94,8 @@ impl<'a> Output<'a> {
         let placement = Placement { gpu: gpu.clone(), cluster: cluster.clone(), during: start..end };
         self.pods.entry(format!("{namespace}/{}", holding.attribute(Attribute::Pod))).or_default().push(placement);
 
-        Ok(self.rows.push(&Job {
-            line: self.rows.summary.count + 1,
+        Ok(self.rows.push(&JobRow {
+            line: self.rows.totals.count + 1,
             id: None,
             cluster: cluster.into(),
             tenant: namespace.into(),
@@ -101,7 +105,7 @@ impl<'a> Output<'a> {
             start,
             end,
             parts: share.parts,
-            history: History {
+            details: Details {
                 kind: holding.workload.kind,
                 attributes: &serde_json::json!(holding.workload.attributes).to_string(),
                 gpu_uuid: gpu.uuid().unwrap_or_default(),
@@ -115,13 +119,13 @@ impl<'a> Output<'a> {
     }
 
     /// Returns the rows and the summary's notes.
-    pub fn finish(mut self) -> Result<(Builder, BTreeSet<String>), BackfillError> {
+    pub fn finish(mut self) -> Result<(TableBuilder, BTreeSet<String>), BackfillError> {
         self.refuse_merged_clusters()?;
         self.refuse_repeated_pods()?;
-        if self.rows.summary.count == 0 {
+        if self.rows.totals.count == 0 {
             self.omissions.add_no_pods();
         }
-        self.notes.extend(self.omissions.settle(&self.request.leave_out)?);
+        self.notes.extend(self.omissions.into_notes(&self.request.leave_out)?);
         if self.unwatched_ms > 0 {
             let hours = whole_gpu_hours(self.unwatched_ms);
             self.notes.insert(format!("Gaps between scrapes come to {hours} GPU-hours, which are billed to nobody."));
@@ -135,7 +139,10 @@ impl<'a> Output<'a> {
     }
 
     fn refuse_merged_clusters(&self) -> Result<(), BackfillError> {
-        let Some(name) = self.request.cluster.as_ref().filter(|_| self.cluster_labels.len() > 1) else { return Ok(()) };
+        let Some(name) = &self.request.cluster else { return Ok(()) };
+        if self.cluster_labels.len() <= 1 {
+            return Ok(());
+        }
         Err(BackfillError::Refused(format!(
             "--cluster {name} would give one name to the clusters {}. Leave it out to keep their names, or backfill each \
              by itself with --match 'cluster=\"NAME\"'.",
@@ -143,26 +150,28 @@ impl<'a> Output<'a> {
         )))
     }
 
-    /// A pod is on one machine. If it seems to be on two, and a UUID is missing, one GPU may have two names.
+    /// Refuses a pod that seems to be on two machines at once. If a UUID is missing, that may be one GPU under two names.
     fn refuse_repeated_pods(&self) -> Result<(), BackfillError> {
         for (pod, placements) in &self.pods {
-            for one in placements.iter().filter(|placement| placement.gpu.uuid().is_none()) {
+            for without_uuid in placements.iter().filter(|placement| placement.gpu.uuid().is_none()) {
                 let repeats = |other: &&Placement| {
-                    let is_elsewhere = one.gpu.machine() != other.gpu.machine() || one.cluster != other.cluster;
-                    let may_share_cluster =
-                        one.cluster == other.cluster || one.cluster.is_empty() || other.cluster.is_empty();
+                    let is_elsewhere =
+                        without_uuid.gpu.machine() != other.gpu.machine() || without_uuid.cluster != other.cluster;
+                    let may_share_cluster = without_uuid.cluster == other.cluster
+                        || without_uuid.cluster.is_empty()
+                        || other.cluster.is_empty();
                     // When its exporter is replaced, a GPU's old name lasts one scrape into its new one.
-                    let overlaps = shared_ms(&one.during, &other.during) > self.fleet_interval_ms.unwrap_or(0);
+                    let overlaps = shared_ms(&without_uuid.during, &other.during) > self.fleet_interval_ms.unwrap_or(0);
                     is_elsewhere && may_share_cluster && overlaps
                 };
                 if let Some(other) = placements.iter().find(repeats) {
                     return Err(BackfillError::Refused(printable(&format!(
-                        "the pod {pod} is on both {} and {} at {}, and the labels do not say whether those are one GPU. \
-                         Choose one exporter's series with --match, such as --match 'job=\"NAME\"'. If they are of two \
+                        "the pod {pod} is on both {} and {} at {}, and the labels do not say whether those are without_uuid GPU. \
+                         Choose without_uuid exporter's series with --match, such as --match 'job=\"NAME\"'. If they are of two \
                          clusters, backfill each by itself, with --match and --cluster.",
-                        one.gpu,
+                        without_uuid.gpu,
                         other.gpu,
-                        one.during.start.max(other.during.start)
+                        without_uuid.during.start.max(other.during.start)
                     ))));
                 }
             }
@@ -171,6 +180,6 @@ impl<'a> Output<'a> {
     }
 }
 
-fn shared_ms(one: &Range<Timestamp>, other: &Range<Timestamp>) -> i64 {
-    (one.end.min(other.end) - one.start.max(other.start)).max(0)
+fn shared_ms(period: &Range<Timestamp>, other: &Range<Timestamp>) -> i64 {
+    (period.end.min(other.end) - period.start.max(other.start)).max(0)
 }

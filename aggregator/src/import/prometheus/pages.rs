@@ -1,4 +1,4 @@
-//! Reads a period in pages as long as the server can bear, and tries a page again when it fails.
+//! Reads a period in pages that are as long as the server can handle, and tries a page again when it fails.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -10,14 +10,14 @@ use gpuledger_service::backoff::Backoff;
 use super::client::{Failure, FailureKind, Series, Server};
 use super::{BackfillError, Progress};
 
-/// Any of these shows a GPU or an instance with its pod, in the names of 4.8, of 4.9 and of 1.x.
+/// Any of these metrics shows a GPU or an instance with its pod. They are the names in dcgm-exporter 4.8, 4.9 and 1.x.
 const METRICS: &str = "DCGM_FI_DEV_FB_USED(_BYTES)?|DCGM_FI_DEV_GPU_UTIL(_RATIO)?|\
                        DCGM_FI_PROF_GR_ENGINE_(ACTIVE|UTIL_RATIO)|\
                        dcgm_fb_used|dcgm_gpu_utilization|dcgm_fi_prof_gr_engine_active";
 const FIRST_PAGE_MS: i64 = HOUR_MS;
 const MAX_PAGE_MS: i64 = 6 * HOUR_MS;
 const MIN_PAGE_MS: i64 = 10_000;
-/// For one page. Halving a page that passed a stated limit does not count.
+/// The limit on attempts at one page. Halving a page that exceeded a stated limit does not count as an attempt.
 const MAX_ATTEMPTS: u32 = 10;
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(8), jitter: 0.0 };
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -26,13 +26,15 @@ const MAX_PAGES_BEFORE_GROWTH: u32 = 256;
 /// The names of the pods that were scraped, by their `instance`.
 pub(super) type Targets = HashMap<String, HashSet<String>>;
 
+/// The samples of one stretch of time.
 pub(super) struct Page {
     pub during: Range<Timestamp>,
     pub series: Vec<Series>,
     pub targets: Targets,
 }
 
-/// Halves after a failure and doubles after a success. Each time that a doubled page fails, the next doubling waits longer.
+/// The length of the next page, which halves after a failure and doubles after a success. Each time that a doubled page
+/// fails, the next doubling waits for more pages.
 struct PageLength {
     ms: i64,
     has_just_grown: bool,
@@ -62,12 +64,13 @@ impl PageLength {
     }
 }
 
+/// Reads the pages of a period in order.
 pub(super) struct Pager<'a> {
     server: &'a Server,
     matchers: &'a str,
     unread: Range<Timestamp>,
     length: PageLength,
-    /// Of the page that is being read.
+    /// The failed attempts at the page that is being read.
     failed_attempts: u32,
     progress: &'a mut dyn FnMut(Progress),
 }
@@ -83,6 +86,7 @@ impl<'a> Pager<'a> {
         Pager { server, matchers, unread: during, length, failed_attempts: 0, progress }
     }
 
+    /// Returns the next page, or `None` once the whole period has been read.
     pub fn next_page(&mut self) -> Result<Option<Page>, BackfillError> {
         self.failed_attempts = 0;
         while !self.unread.is_empty() {
@@ -111,6 +115,8 @@ impl<'a> Pager<'a> {
         let length = format!("[{}ms]", during.end - during.start);
         let selector = [&format!("__name__=~\"{METRICS}\""), self.matchers].join(",");
         let series = self.query(&format!("{{{selector}}}{length}"), during.end)?;
+
+        // The series `up` has the labels of the target alone, which tell the exporter's own pod from a tenant's.
         let has_pod = |series: &&Series| ["pod", "pod_name"].iter().any(|name| series.metric.contains_key(*name));
         let jobs: BTreeSet<&String> =
             series.iter().filter(has_pod).filter_map(|series| series.metric.get("job")).collect();
@@ -127,7 +133,8 @@ impl<'a> Pager<'a> {
         Ok(Page { during, series, targets })
     }
 
-    /// A server that is unavailable once says nothing about the page's length, so it gets the same query again.
+    /// Sends a query, and repeats it once if the server is unavailable. One such failure says nothing about the page's
+    /// length.
     fn query(&mut self, query: &str, at: Timestamp) -> Result<Vec<Series>, Failure> {
         match self.server.query(query, at) {
             Err(failure) if failure.kind == FailureKind::Unavailable => {
@@ -138,20 +145,21 @@ impl<'a> Pager<'a> {
         }
     }
 
-    /// Returns a permanent failure if there is to be no further attempt.
+    /// Waits before the next attempt, or returns a permanent failure if there is to be none.
     fn wait_after(&mut self, failure: Failure) -> Result<(), Failure> {
         if failure.kind == FailureKind::Permanent {
             return Err(failure);
         }
         let wait = failure.retry_after.unwrap_or_else(|| BACKOFF.delay(self.failed_attempts));
         self.failed_attempts += 1;
-        let (cause, from) = (&failure.cause, self.unread.start);
+        let cause = &failure.cause;
+        let from = self.unread.start;
         let cause = if wait > MAX_RETRY_AFTER {
             format!("{cause}, and asks for a wait of {} s; try again after that", wait.as_secs())
         } else if self.failed_attempts >= MAX_ATTEMPTS {
             format!(
                 "{MAX_ATTEMPTS} attempts at the page from {from} failed. The last time, {cause}. \
-                 Try again when the server is well, or narrow it with --match"
+                 Try again when the server is healthy, or narrow it with --match"
             )
         } else {
             (self.progress)(Progress::Retrying { cause, wait });

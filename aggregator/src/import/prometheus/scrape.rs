@@ -1,4 +1,4 @@
-//! What the series of one GPU show at one instant, and the part of it that each pod has.
+//! Collects what the series of one GPU show at one instant, and works out the part of the GPU that each pod has.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use gpuledger_model::workload::{Attribute, Workload};
 
 use super::BackfillError;
 
-/// Each is empty where the labels do not give it.
+/// What the labels say about a GPU. A fact is empty if they do not give it.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct GpuFacts {
     pub node: String,
@@ -19,7 +19,7 @@ pub(super) struct GpuFacts {
 }
 
 impl GpuFacts {
-    /// These facts, with those of `other` where one is missing.
+    /// Returns these facts, with those of `other` where one is missing.
     pub fn or(&self, other: &GpuFacts) -> GpuFacts {
         let either = |first: &str, second: &str| if first.is_empty() { second } else { first }.to_owned();
         GpuFacts {
@@ -33,10 +33,11 @@ impl GpuFacts {
 /// A pod on a GPU or on one of its instances.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Holding {
+    /// The id of the MIG instance. Like `profile`, it is empty for a whole GPU.
     pub instance: String,
     pub profile: String,
     pub workload: Workload,
-    /// Which of a shared slice's replicas it has.
+    /// The replica of a shared slice that the pod has.
     pub replica: String,
     pub gpu: GpuFacts,
 }
@@ -46,19 +47,21 @@ impl Holding {
         self.workload.get(attribute).unwrap_or_default()
     }
 
-    /// What one dialect has and another lacks.
+    /// Returns the values that one dialect has and another lacks.
     fn details(&self) -> [&str; 3] {
         [self.attribute(Attribute::Container), self.attribute(Attribute::PodUid), &self.replica]
     }
 
-    /// Two exporters, or two Prometheus jobs, may label one pod differently.
+    /// Returns whether both are the same holding. Two exporters, or two Prometheus jobs, may label one pod differently.
     pub fn is_same(&self, other: &Holding) -> bool {
-        let agree = |(one, other): (&str, &str)| one.is_empty() || other.is_empty() || one == other;
-        (&self.instance, &self.profile) == (&other.instance, &other.profile)
+        let agree = |(ours, theirs): (&str, &str)| ours.is_empty() || theirs.is_empty() || ours == theirs;
+        self.instance == other.instance
+            && self.profile == other.profile
             && [Attribute::Namespace, Attribute::Pod].iter().all(|&name| self.attribute(name) == other.attribute(name))
             && self.details().into_iter().zip(other.details()).all(agree)
     }
 
+    /// Returns the size of the slice, which is the whole device or a MIG instance.
     pub fn slice_parts(&self) -> Result<Parts, BackfillError> {
         let Holding { instance, profile, gpu: GpuFacts { model, .. }, .. } = self;
         let weight = if instance.is_empty() { Some(Parts::DEVICE) } else { mig::weight(model, profile) };
@@ -68,15 +71,17 @@ impl Holding {
     }
 }
 
+/// A holding with the amount of the GPU that it is billed for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Share {
     pub holding: Rc<Holding>,
-    /// Of the device.
+    /// The holding's part of the whole device.
     pub parts: Parts,
     /// Whether others have the rest of its slice.
     pub is_shared: bool,
 }
 
+/// What all the series of one GPU show at one instant.
 #[derive(Default)]
 pub(super) struct Scrape {
     pub holdings: BTreeSet<Rc<Holding>>,
@@ -87,10 +92,12 @@ pub(super) struct Scrape {
 }
 
 impl Scrape {
-    /// Containers that share a slice get a part for each replica. On a GPU in MIG mode, the board's own series hold nothing.
+    /// Divides the GPU among its holdings. Containers that share a slice get an equal part for each replica. On a GPU in
+    /// MIG mode, the series of the board itself hold nothing.
     pub fn shares(&self) -> Result<Vec<Share>, BackfillError> {
         let mut candidates: Vec<&Rc<Holding>> =
             self.holdings.iter().filter(|holding| holding.instance.is_empty() != self.has_instances).collect();
+        // Of the holdings that are the same, the one with the most details is kept.
         candidates.sort_by_key(|holding| Reverse(holding.details().iter().filter(|text| !text.is_empty()).count()));
         let mut holdings: Vec<&Rc<Holding>> = Vec::new();
         for candidate in candidates {
@@ -101,7 +108,7 @@ impl Scrape {
         holdings.sort();
 
         let mut shares = Vec::new();
-        for slice in holdings.chunk_by(|a, b| a.instance == b.instance) {
+        for slice in holdings.chunk_by(|left, right| left.instance == right.instance) {
             let parts = apportion(slice[0].slice_parts()?.0, &vec![1; slice.len()]);
             shares.extend(slice.iter().zip(parts).map(|(&holding, parts)| Share {
                 holding: holding.clone(),

@@ -1,4 +1,4 @@
-//! Turns one GPU's scrapes into intervals: what a scrape shows holds until the next one.
+//! Turns one GPU's scrapes into intervals. What a scrape shows is taken to hold until the next scrape.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,32 +11,36 @@ use super::omissions::Omission;
 use super::output::Output;
 use super::scrape::{GpuFacts, Scrape, Share};
 
-/// This many long gaps in a row are the scrape interval, and no outages.
-const GAPS_THAT_MAKE_AN_INTERVAL: u32 = 3;
+/// This many long gaps in a row show that the scrape interval is long, and are not outages.
+const MIN_GAPS_FOR_SPARSE: u32 = 3;
 
+/// A scrape whose time has not been accounted for, because its end depends on the next scrape.
 struct Observation {
     at: Timestamp,
     scrape: Scrape,
     shares: Vec<Share>,
 }
 
+/// The history of one GPU, as far as it has been read.
 #[derive(Default)]
 pub(super) struct Track {
-    /// The latest that any of its series gave.
+    /// The latest facts that any of the GPU's series gave.
     pub facts: GpuFacts,
     pub machine: Option<String>,
     /// The usual time between two samples of one series.
     pub interval_ms: Option<i64>,
     pub has_had_owner: bool,
-    /// The time in which it ran kernels and nobody held it.
+    /// The time in which the GPU ran kernels and nobody held it.
     pub busy_without_owner_ms: i64,
     last: Option<Observation>,
     long_gaps_in_a_row: u32,
+    /// The shares whose intervals may still grow.
     open: BTreeMap<Share, Range<Timestamp>>,
 }
 
 impl Track {
-    /// Books the last scrape's time, now that the next is known, or that there is none.
+    /// Accounts for the time of the previous scrape, and writes out the intervals that have ended. `next` is `None` at
+    /// the end of the history.
     pub fn step(
         &mut self,
         gpu: &GpuKey,
@@ -44,39 +48,47 @@ impl Track {
         output: &mut Output,
     ) -> Result<(), BackfillError> {
         if let Some(last) = self.last.take() {
-            self.book(gpu, last, next.as_ref().map(|(at, _)| *at), output);
+            self.account_for(gpu, last, next.as_ref().map(|(at, _)| *at), output);
         }
         if let Some((at, scrape)) = next {
             let shares = scrape.shares()?.into_iter().map(|share| self.continued(share)).collect();
             self.last = Some(Observation { at, scrape, shares });
         }
+
         // A scrape can lack its pods, so a holding stays open for a while unless another takes the slice.
         let longest_gap_ms = output.request.longest_gap_ms;
-        let goes_on = |share: &Share, during: &Range<Timestamp>| {
+        let continues = |share: &Share, during: &Range<Timestamp>| {
             self.last.as_ref().is_some_and(|next| {
                 let is_free = || next.shares.iter().all(|other| other.holding.instance != share.holding.instance);
                 next.at - during.end <= longest_gap_ms && (next.shares.contains(share) || is_free())
             })
         };
-        self.open
-            .extract_if(.., |share, during| !goes_on(share, during))
-            .try_for_each(|(share, during)| output.push(gpu, &self.facts, &share, during))
+        for (share, during) in self.open.extract_if(.., |share, during| !continues(share, during)) {
+            output.push(gpu, &self.facts, &share, during)?;
+        }
+        Ok(())
     }
 
-    /// The open share that `share` is in another dialect, or else `share` itself.
+    /// Returns the open share that equals `share` apart from its dialect, or else `share` itself.
     fn continued(&self, share: Share) -> Share {
+        // A shared slice is never merged, because the replicas of one pod must stay apart.
+        if share.is_shared || self.open.contains_key(&share) {
+            return share;
+        }
+        let cluster = &share.holding.gpu.cluster;
         let is_same = |open: &&Share| {
-            let clusters = [&open.holding.gpu.cluster, &share.holding.gpu.cluster];
-            (open.parts, open.is_shared) == (share.parts, share.is_shared)
+            let open_cluster = &open.holding.gpu.cluster;
+            open.parts == share.parts
+                && !open.is_shared
                 && open.holding.is_same(&share.holding)
-                && (clusters[0] == clusters[1] || clusters.iter().any(|name| name.is_empty()))
+                && (open_cluster == cluster || open_cluster.is_empty() || cluster.is_empty())
         };
-        // The replicas of one pod must stay apart.
-        let may_continue = !share.is_shared && !self.open.contains_key(&share);
-        self.open.keys().find(is_same).filter(|_| may_continue).cloned().unwrap_or(share)
+        self.open.keys().find(is_same).cloned().unwrap_or(share)
     }
 
-    fn book(&mut self, gpu: &GpuKey, last: Observation, next: Option<Timestamp>, output: &mut Output) {
+    /// Extends the shares of the `last` scrape until the next one if that came on time, and otherwise by one interval.
+    /// Time that cannot be billed is counted in `output`.
+    fn account_for(&mut self, gpu: &GpuKey, last: Observation, next: Option<Timestamp>, output: &mut Output) {
         let Observation { at, scrape, shares } = last;
         let longest_gap_ms = output.request.longest_gap_ms;
         let gap_ms = next.map(|next| next - at);
@@ -89,7 +101,7 @@ impl Track {
         if let Some(next) = after_long_gap {
             output.unwatched_ms += output.within_period_ms(end..next);
         }
-        let is_sparse = interval_ms.is_none() || self.long_gaps_in_a_row >= GAPS_THAT_MAKE_AN_INTERVAL;
+        let is_sparse = interval_ms.is_none() || self.long_gaps_in_a_row >= MIN_GAPS_FOR_SPARSE;
         let uncertain_ms = output.within_period_ms(at..next.unwrap_or(at + 1));
         if is_sparse && !shares.is_empty() && uncertain_ms > 0 {
             output.omissions.add_sparse(gpu, at, gap_ms);

@@ -1,5 +1,7 @@
-//! What a job's GRES are worth. `sacct` gives only their types and counts, so the rest comes from the configuration,
-//! the flags and the types' names.
+//! Works out how much of which GPU a job's generic resources (GRES) are.
+//!
+//! `sacct` gives only their types and counts. The model, the MIG profile and the number of shards in a GPU come from
+//! the configuration, the flags and the types' names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -13,25 +15,27 @@ use gpuledger_model::usage::record::Sharing;
 use super::tres::{Allocation, Resource};
 use super::type_name::{hints_at_mig, model_and_profile};
 
-/// The model of a GPU that nothing names.
+/// The model that is given to a GPU whose model nothing names.
 const UNTYPED: &str = "gpu";
-/// The count of Slurm's examples, with which a job's `gres/mps` is a percentage.
+/// Slurm's examples use this count, which makes a job's `gres/mps` a percentage.
 const DEFAULT_MPS_PER_GPU: u32 = 100;
 
-/// What `sacct` does not say.
+/// The facts about GRES types that `sacct` does not give, from the flags and the configuration.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "For sacct's output")]
+// rename: GresOptions
 pub struct Gres {
-    /// The GPU model of a GRES type, such as a100="NVIDIA A100-SXM4-80GB" [default: that of [[slurm.gres]], or the
-    /// type's own name]
-    #[arg(long, value_name = "TYPE=MODEL", value_parser = type_and_model)]
+    /// Give a GRES type this GPU model, as in a100="NVIDIA A100-SXM4-80GB" [default: the model in [[slurm.gres]], or
+    /// the type's own name]
+    #[arg(long, value_name = "TYPE=MODEL", value_parser = parse_type_and_model)]
     pub gres_model: Vec<(String, String)>,
-    /// How many shards make a GPU, for the one type that has no figure in [[slurm.gres]]
+    /// Count this many shards as one GPU, for the one type that has no figure in [[slurm.gres]]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub shards_per_gpu: Option<u32>,
-    /// How many of gres/mps make a GPU, for the one type that has no figure in [[slurm.gres]] [default: 100]
+    /// Count this many of gres/mps as one GPU, for the one type that has no figure in [[slurm.gres]] [default: 100]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub mps_per_gpu: Option<u32>,
+    /// The configuration's `[[slurm.gres]]` entries.
     #[arg(skip)]
     pub types: GresTypes,
     /// Whether a GPU of no known model would get a price that may be the wrong one.
@@ -39,7 +43,7 @@ pub struct Gres {
     pub needs_models: bool,
 }
 
-fn type_and_model(text: &str) -> Result<(String, String), &'static str> {
+fn parse_type_and_model(text: &str) -> Result<(String, String), &'static str> {
     let (name, model) = text
         .split_once('=')
         .filter(|(_, model)| !model.trim().is_empty())
@@ -48,27 +52,33 @@ fn type_and_model(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Gres {
-    /// Takes what the configuration knows.
+    /// Fills in the fields that come from the configuration.
     pub fn configure(&mut self, config: &Config) {
         self.types = config.slurm.gres.clone();
-        let takes_untyped = |model: &Option<Glob>| model.as_ref().is_none_or(|glob| glob.matches_in_any_case(UNTYPED));
-        let rates = || config.rates.iter().map(|rate| &rate.model);
-        let mut all = rates().chain(config.reservations.iter().map(|reservation| &reservation.model));
-        // Where no rate matches it, the usage is shown as unpriced, and its month does not close.
-        self.needs_models = rates().any(takes_untyped) && !all.all(takes_untyped);
+        let matches_untyped =
+            |model: &Option<Glob>| model.as_ref().is_none_or(|glob| glob.matches_in_any_case(UNTYPED));
+        let is_priced = config.rates.iter().any(|rate| matches_untyped(&rate.model));
+        let model_is_irrelevant = config.rates.iter().all(|rate| matches_untyped(&rate.model))
+            && config.reservations.iter().all(|reservation| matches_untyped(&reservation.model));
+        // If no rate matches such a GPU, there is no danger: its usage is shown as unpriced, and its month does not close.
+        self.needs_models = is_priced && !model_is_irrelevant;
     }
 
-    /// As they would be typed.
+    /// Returns the flags that were given, as they would be typed.
     pub fn flags(&self) -> Vec<String> {
-        let models = self.gres_model.iter().map(|(name, model)| format!("--gres-model {name}={model}"));
-        let counts = [("shards", self.shards_per_gpu), ("mps", self.mps_per_gpu)];
-        models
-            .chain(counts.into_iter().filter_map(|(name, count)| Some(format!("--{name}-per-gpu {}", count?))))
-            .collect()
+        let mut flags: Vec<String> =
+            self.gres_model.iter().map(|(name, model)| format!("--gres-model {name}={model}")).collect();
+        if let Some(count) = self.shards_per_gpu {
+            flags.push(format!("--shards-per-gpu {count}"));
+        }
+        if let Some(count) = self.mps_per_gpu {
+            flags.push(format!("--mps-per-gpu {count}"));
+        }
+        flags
     }
 }
 
-/// A job's GPUs of one sort, on all its nodes.
+/// A job's GPUs of one kind, summed over all its nodes.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Grant {
     pub model: String,
@@ -78,18 +88,18 @@ pub(super) struct Grant {
     pub slice_parts: Parts,
 }
 
-/// Weighs the allocations of one file.
+/// Turns the allocations of one file into grants.
 pub(super) struct GrantReader<'a> {
     gres: &'a Gres,
-    /// From `--set model`.
+    /// The value of `--set model`.
     default_model: Option<&'a str>,
-    /// For shards and for MPS, the type that has taken the flag's figure, or the default one.
+    /// For shards and for MPS, the one type that uses the flag's figure or the default figure.
     served_by_flag: BTreeMap<Resource, String>,
     models: BTreeSet<String>,
 }
 
-/// The entry to add to the configuration, for an error's end.
-fn entry(type_name: &str, nodes: &str, setting: &str) -> String {
+/// Writes the entry that the operator should add to the configuration, to end an error with.
+fn suggested_entry(type_name: &str, nodes: &str, setting: &str) -> String {
     let selector = if type_name.is_empty() { format!("nodes = {nodes:?}") } else { format!("type = {type_name:?}") };
     format!("\n    [[slurm.gres]]\n    {selector}\n    {setting}")
 }
@@ -100,6 +110,7 @@ impl<'a> GrantReader<'a> {
         Self { gres, default_model, served_by_flag: BTreeMap::new(), models: BTreeSet::new() }
     }
 
+    /// Returns the summary's notes on the models that were found.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.models.is_empty() {
@@ -114,7 +125,7 @@ impl<'a> GrantReader<'a> {
         notes
     }
 
-    /// A configured fact about a type, which must be the same on all of a job's nodes.
+    /// Looks up a configured fact about a type, which must be the same on all of a job's nodes.
     fn fact<T: PartialEq>(
         &self,
         name: &str,
@@ -123,31 +134,33 @@ impl<'a> GrantReader<'a> {
     ) -> Result<Option<T>, String> {
         let mut facts = nodes.iter().map(|node| self.gres.types.fact(name, node, fact));
         let first = facts.next().flatten();
-        match facts.all(|other| other == first) {
-            true => Ok(first),
-            false => {
-                Err("lies on nodes that [[slurm.gres]] describes differently, and sacct does not say how much each \
-                          had; give those nodes one entry for this import"
-                    .to_owned())
-            }
+        if facts.any(|other| other != first) {
+            return Err(
+                "lies on nodes that [[slurm.gres]] describes differently, and sacct does not say how much each \
+                        had; give those nodes one entry for this import"
+                    .to_owned(),
+            );
         }
+        Ok(first)
     }
 
-    /// `list` is the job's `NodeList`, which stands for `nodes`. An error's text goes on from the job's `AllocTRES`.
-    pub fn grant(&mut self, allocation: &Allocation, list: &str, nodes: &[String]) -> Result<Grant, String> {
+    /// Works out the grant of one allocation. `node_list` is the job's `NodeList`, which expands to `nodes`. An error
+    /// continues a text that quotes the job's `AllocTRES`.
+    pub fn grant(&mut self, allocation: &Allocation, node_list: &str, nodes: &[String]) -> Result<Grant, String> {
         let Allocation { resource, type_name, count } = *allocation;
         let (named_model, named_profile) = model_and_profile(type_name);
-        let profile = match self.fact(type_name, nodes, |entry| entry.profile.clone())? {
+        let profile = match self.fact(type_name, nodes, |gres_type| gres_type.profile.clone())? {
             Some(profile) => profile,
             None if named_profile.is_empty() && hints_at_mig(type_name) => {
-                let entry = entry(type_name, list, "profile = \"2g.20gb\"  # its MIG profile, or \"whole\"");
+                let entry =
+                    suggested_entry(type_name, node_list, "profile = \"2g.20gb\"  # its MIG profile, or \"whole\"");
                 return Err(format!(
                     "has the type {type_name:?}, which may be a MIG instance; say so in the configuration:{entry}"
                 ));
             }
             None => named_profile,
         };
-        let model = self.model([type_name, named_model], list, nodes)?;
+        let model = self.model([type_name, named_model], node_list, nodes)?;
         let slice_parts = match profile.as_str() {
             "" => Parts::DEVICE,
             profile => mig::weight(model, profile)
@@ -155,8 +168,8 @@ impl<'a> GrantReader<'a> {
         };
         let model = model.to_owned();
         let (sharing, per_slice) = match resource {
-            Resource::Shard => (Sharing::TimeSlice, self.count_per_gpu(allocation, list, nodes)?),
-            Resource::Mps => (Sharing::Mps, self.count_per_gpu(allocation, list, nodes)?),
+            Resource::Shard => (Sharing::TimeSlice, self.count_per_gpu(allocation, node_list, nodes)?),
+            Resource::Mps => (Sharing::Mps, self.count_per_gpu(allocation, node_list, nodes)?),
             Resource::Gpu if profile.is_empty() => (Sharing::Exclusive, 1),
             Resource::Gpu => (Sharing::Mig, 1),
         };
@@ -165,8 +178,9 @@ impl<'a> GrantReader<'a> {
         Ok(Grant { model, profile, sharing, parts, slice_parts })
     }
 
-    /// `names` are the whole type, and the part of it before a MIG profile.
-    fn model<'n>(&self, names: [&'n str; 2], list: &str, nodes: &[String]) -> Result<&'n str, String>
+    /// Finds the model in the flags, else in the configuration, else in the type's name. `names` are the whole type, and
+    /// the part of it before a MIG profile.
+    fn model<'n>(&self, names: [&'n str; 2], node_list: &str, nodes: &[String]) -> Result<&'n str, String>
     where
         'a: 'n,
     {
@@ -175,7 +189,7 @@ impl<'a> GrantReader<'a> {
         let mut model = names.iter().find_map(flagged).map(|(_, model)| model.as_str());
         for name in names {
             if model.is_none() {
-                model = self.fact(name, nodes, |entry| entry.model.as_deref())?;
+                model = self.fact(name, nodes, |gres_type| gres_type.model.as_deref())?;
             }
         }
         match model.or(Some(named_model).filter(|name| !name.is_empty())).or(self.default_model) {
@@ -183,31 +197,32 @@ impl<'a> GrantReader<'a> {
             Some(model) => Ok(model),
             None if self.gres.needs_models => Err(format!(
                 "names no model, and the price depends on it; pass --set model=NAME, or add to the configuration:{}",
-                entry(type_name, list, "model = \"NVIDIA A100\"  # its model")
+                suggested_entry(type_name, node_list, "model = \"NVIDIA A100\"  # its model")
             )),
             None => Ok(UNTYPED),
         }
     }
 
-    /// How many shards, or how many of `gres/mps`, make a GPU.
-    fn count_per_gpu(&mut self, allocation: &Allocation, list: &str, nodes: &[String]) -> Result<u64, String> {
+    /// Returns how many shards, or how many of `gres/mps`, make one GPU.
+    fn count_per_gpu(&mut self, allocation: &Allocation, node_list: &str, nodes: &[String]) -> Result<u64, String> {
         let Allocation { resource, type_name, count } = *allocation;
         let (key, configured, flag) = match resource {
             Resource::Shard => {
-                ("shards", self.fact(type_name, nodes, |entry| entry.shards_per_gpu)?, self.gres.shards_per_gpu)
+                ("shards", self.fact(type_name, nodes, |gres_type| gres_type.shards_per_gpu)?, self.gres.shards_per_gpu)
             }
             _ => (
                 "mps",
-                self.fact(type_name, nodes, |entry| entry.mps_per_gpu)?,
+                self.fact(type_name, nodes, |gres_type| gres_type.mps_per_gpu)?,
                 self.gres.mps_per_gpu.or(Some(DEFAULT_MPS_PER_GPU)),
             ),
         };
-        let entry = |name| entry(name, list, &format!("{key}_per_gpu = 100  # its Count in gres.conf, for one GPU"));
-        let ways_on =
+        let setting = format!("{key}_per_gpu = 100  # its Count in gres.conf, for one GPU");
+        let entry = |name: &str| suggested_entry(name, node_list, &setting);
+        let advice =
             || format!("say how many make a GPU with --{key}-per-gpu, or in the configuration:{}", entry(type_name));
         let per_gpu = match (configured.map(NonZeroU32::get), flag) {
             (Some(per_gpu), _) => per_gpu,
-            (None, None) => return Err(format!("has {key}; {}", ways_on())),
+            (None, None) => return Err(format!("has {key}; {}", advice())),
             (None, Some(per_gpu)) => {
                 let served = self.served_by_flag.entry(resource).or_insert_with(|| type_name.to_owned());
                 if !served.eq_ignore_ascii_case(type_name) {
@@ -222,8 +237,8 @@ impl<'a> GrantReader<'a> {
             }
         };
         // Slurm takes a job's gres/mps from one GPU of each node.
-        if resource == Resource::Mps && !list.is_empty() && count > u64::from(per_gpu) * nodes.len() as u64 {
-            return Err(format!("has more than the {per_gpu} of gres/mps that make a GPU; {}", ways_on()));
+        if resource == Resource::Mps && !node_list.is_empty() && count > u64::from(per_gpu) * nodes.len() as u64 {
+            return Err(format!("has more than the {per_gpu} of gres/mps that make a GPU; {}", advice()));
         }
         Ok(per_gpu.into())
     }

@@ -1,30 +1,35 @@
-//! How a line of `sacct`'s output divides into cells: at a delimiter, or at the fixed widths of its header.
+//! Divides a line of `sacct`'s output into cells, either at a delimiter or at the fixed widths of its header.
+//!
+//! `sacct` quotes nothing, so a job's name may contain the delimiter or a line break. The output may also have been
+//! through a spreadsheet. A row is accepted only if every possible way of dividing it gives the same values for the bill.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::columns::{self, COMMAND, Columns, READ, Row, is_job_id};
+use super::columns::{self, COMMAND_HINT, Columns, Row, USED_COLUMNS, is_job_id};
 use super::tres;
+use crate::import::csv_row::shorten;
 use crate::import::header::clean;
-use crate::import::row::shorten;
 
-/// `sacct`'s own, and those that a spreadsheet saves with.
+/// The delimiter of `sacct` itself, and those that a spreadsheet saves with.
 const DELIMITERS: [&str; 4] = ["|", "\t", ";", ","];
 const TRES_COLUMNS: [&str; 4] = ["AllocTRES", "AllocGRES", "ReqTRES", "ReqGRES"];
 const MAX_HEADER_BYTES: usize = 1 << 16;
 
+/// How the cells of a line are separated.
 pub(super) enum Division {
     Delimiter(String),
-    /// The bytes of each column.
+    /// Each column is at these bytes of the line.
     Widths(Vec<Range<usize>>),
 }
 
+/// The columns of an output, and how its lines divide into them.
 pub(super) struct Layout {
     pub columns: Columns,
     pub division: Division,
-    /// Every line ends in a delimiter, as with `--parsable`.
+    /// Whether every line ends in a delimiter, as with `--parsable`.
     pub has_final_delimiter: bool,
-    /// A spreadsheet took the lines for CSV with this delimiter, and has saved them so.
+    /// The delimiter with which a spreadsheet has saved the lines, after it mistook them for CSV.
     outer_delimiter: Option<u8>,
 }
 
@@ -33,12 +38,13 @@ fn csv_cells(line: &str, delimiter: u8) -> Option<Vec<String>> {
     Some(reader.records().next()?.ok()?.iter().map(str::to_owned).collect())
 }
 
-/// Whether the line is the dashes below a header of fixed widths.
+/// Returns whether the line is the row of dashes below a header of fixed widths.
 pub(super) fn is_rule(line: &str) -> bool {
     line.starts_with('-') && line.bytes().all(|byte| matches!(byte, b'-' | b' '))
 }
 
-/// Whether these are `sacct`'s names, even if too few to bill by. A plain file may have a job id and nodes too.
+/// Returns whether these are `sacct`'s columns, even if they are too few for a bill. A plain file may also have a job
+/// id and nodes.
 fn are_sacct_names(columns: &Columns, delimiter: &str) -> bool {
     let has_id = columns.id_index().is_some();
     let is_plain = columns.has_any(&["gpus"]);
@@ -48,36 +54,41 @@ fn are_sacct_names(columns: &Columns, delimiter: &str) -> bool {
         "|" => columns.has_any(&["AllocCPUS", "Elapsed", "ExitCode", "NodeList"]),
         _ => columns.has_any(&["AllocCPUS"]),
     };
-    match is_plain {
-        true => delimiter == "|" && has_id && columns.has_any(&["AllocTRES", "AllocGRES"]),
-        false => has_tres || (has_id && has_other_names),
+    if is_plain {
+        delimiter == "|" && has_id && columns.has_any(&["AllocTRES", "AllocGRES"])
+    } else {
+        has_tres || (has_id && has_other_names)
     }
 }
 
 impl Layout {
-    /// The layout that `line` announces, if it is a header. `next` is the line below it.
-    pub fn of_header(line: &str, next: &str) -> Option<Layout> {
-        // A row has an id or a time, whatever its job is named. The command may have been saved with its output.
+    /// Returns the layout that `line` announces, if it is a header. `next` is the line below it.
+    pub fn from_header(line: &str, next: &str) -> Option<Layout> {
+        // A row has an id or a time, whatever its job is named.
         if line.len() > MAX_HEADER_BYTES || has_numeric_word(line) {
             return None;
         }
+        // The command itself may have been saved with its output.
         if line.split_whitespace().any(|word| word.ends_with("sacct") || word.starts_with("--") || word == "#") {
             return None;
         }
-        if let Some(layout) = Layout::of_fixed_header(line, next) {
+        if let Some(layout) = Layout::from_fixed_header(line, next) {
             return Some(layout);
         }
-        // Whatever stands between the first two names is the value of --delimiter.
-        let gaps = clean(line).split(|c: char| c.is_alphanumeric());
+        // The text between the first two names is the value of --delimiter.
+        let gaps = clean(line).split(|character: char| character.is_alphanumeric());
         let custom = gaps.skip(1).find(|gap| !gap.is_empty());
         let custom = custom.map(|gap| if gap.trim_matches(' ').is_empty() { " " } else { gap });
-        DELIMITERS.into_iter().chain(custom).find_map(|delimiter| Layout::of_delimited_header(line, delimiter))
+        DELIMITERS.into_iter().chain(custom).find_map(|delimiter| Layout::from_delimited_header(line, delimiter))
     }
 
-    fn of_fixed_header(line: &str, rule: &str) -> Option<Layout> {
+    fn from_fixed_header(line: &str, rule: &str) -> Option<Layout> {
+        if !is_rule(rule) {
+            return None;
+        }
         let mut start = 0;
         let mut widths = Vec::new();
-        for dashes in Some(rule).filter(|rule| is_rule(rule))?.trim_end().split(' ') {
+        for dashes in rule.trim_end().split(' ') {
             widths.push(start..start + dashes.len());
             start += dashes.len() + 1;
         }
@@ -88,36 +99,33 @@ impl Layout {
         };
         let names: Vec<String> = widths.iter().map(name).collect::<Option<_>>()?;
         let columns = Columns::new(names.iter().map(String::as_str));
-        let division = Division::Widths(widths);
-        are_sacct_names(&columns, "|").then_some(Layout {
-            columns,
-            division,
-            has_final_delimiter: false,
-            outer_delimiter: None,
-        })
+        if !are_sacct_names(&columns, "|") {
+            return None;
+        }
+        Some(Layout { columns, division: Division::Widths(widths), has_final_delimiter: false, outer_delimiter: None })
     }
 
-    fn of_delimited_header(line: &str, delimiter: &str) -> Option<Layout> {
+    fn from_delimited_header(line: &str, delimiter: &str) -> Option<Layout> {
         let has_final_delimiter = line.ends_with(delimiter);
-        let outer_delimiter = line.trim_end_matches(' ').bytes().last().filter(|byte| b",;\t".contains(byte));
-        let outer_delimiter = outer_delimiter.filter(|_| delimiter == "|");
+        let last_byte = line.trim_end_matches(' ').bytes().last();
+        let outer_delimiter = last_byte.filter(|byte| delimiter == "|" && b",;\t".contains(byte));
         let mut names: Vec<&str> = line.split(delimiter).collect();
         while names.last().is_some_and(|name| !name.contains(char::is_alphanumeric)) {
             names.pop();
         }
         let columns = Columns::new(names);
+        if !are_sacct_names(&columns, delimiter) {
+            return None;
+        }
         let division = Division::Delimiter(delimiter.to_owned());
-        are_sacct_names(&columns, delimiter).then_some(Layout {
-            columns,
-            division,
-            has_final_delimiter,
-            outer_delimiter,
-        })
+        Some(Layout { columns, division, has_final_delimiter, outer_delimiter })
     }
 
-    /// The layout of an output with no header, if `line` is one of its rows.
-    pub fn of_row(format: &str, line: &str) -> Option<Layout> {
-        let custom = line.split(|c: char| c.is_alphanumeric() || "_.+-:[]".contains(c)).find(|gap| !gap.is_empty());
+    /// Returns the layout of an output that has no header, if `line` is a row with the fields of `format`.
+    pub fn from_row(format: &str, line: &str) -> Option<Layout> {
+        let custom = line
+            .split(|character: char| character.is_alphanumeric() || "_.+-:[]".contains(character))
+            .find(|gap| !gap.is_empty());
         DELIMITERS.into_iter().chain(custom.filter(|gap| !gap.contains(' '))).find_map(|delimiter| {
             let layout = Layout {
                 columns: Columns::from_format(format),
@@ -135,13 +143,13 @@ impl Layout {
         self.columns.check()?;
         match &self.division {
             Division::Delimiter(delimiter) if delimiter == " " => {
-                Err(format!("only spaces divide the columns, and no line of dashes gives their widths; {COMMAND}"))
+                Err(format!("only spaces divide the columns, and no line of dashes gives their widths; {COMMAND_HINT}"))
             }
             _ => Ok(()),
         }
     }
 
-    /// The line as `sacct` wrote it, before a spreadsheet put all of it into one cell or divided it at its commas.
+    /// Returns the line as `sacct` wrote it, before a spreadsheet put it all into one cell or divided it at its commas.
     fn unwrapped<'a>(&self, line: &'a str, delimiter: &str) -> Cow<'a, str> {
         let is_one_cell = || csv_cells(line, b'|').is_some_and(|cells| cells.len() == 1);
         let is_quoted = delimiter == "|" && line.starts_with('"') && is_one_cell();
@@ -150,7 +158,7 @@ impl Layout {
         cells.join(",").into()
     }
 
-    /// What lies between the delimiters, which may be more or fewer than the columns.
+    /// Splits the line at its delimiters. There may be more or fewer pieces than columns.
     fn pieces(&self, line: &str, delimiter: &str) -> Vec<String> {
         let unwrapped = self.unwrapped(line, delimiter);
         // A sheet that was divided at the commas pads its shorter rows.
@@ -172,7 +180,7 @@ impl Layout {
         if delimiter == "," && pieces.len() > count { join_lists(pieces) } else { pieces }
     }
 
-    /// Whether `line` has too few cells and stops in free text, which may go on after a line break.
+    /// Returns whether `line` has too few cells and stops in free text, which may continue after a line break.
     pub fn is_unfinished(&self, line: &str) -> bool {
         let Division::Delimiter(delimiter) = &self.division else { return false };
         if !(0..self.columns.count()).any(|index| self.columns.is_free_text(index)) {
@@ -186,7 +194,7 @@ impl Layout {
         self.is_unfinished(line) && self.begins_row(line)
     }
 
-    /// Whether `line` begins a row, as opposed to going on with the free text of the row above.
+    /// Returns whether `line` begins a row, and does not continue the free text of the row above.
     pub fn begins_row(&self, line: &str) -> bool {
         let (Division::Delimiter(delimiter), Some(id)) = (&self.division, self.columns.id_index()) else { return true };
         let pieces = self.pieces(line, delimiter);
@@ -195,7 +203,7 @@ impl Layout {
             || self.row(line).is_ok_and(|row| row.is_plausible() || row.get("AllocTRES").is_some_and(tres::names_gpus))
     }
 
-    /// An error's text goes on from "line N".
+    /// Divides a line into its cells. An error continues a text that begins with "line N".
     pub fn row(&self, line: &str) -> Result<Row<'_>, String> {
         match &self.division {
             Division::Delimiter(delimiter) => self.delimited_row(line, delimiter),
@@ -203,7 +211,7 @@ impl Layout {
         }
     }
 
-    fn row_of(&self, cells: &[String]) -> Row<'_> {
+    fn row_from_cells(&self, cells: &[String]) -> Row<'_> {
         let cells = cells.iter().map(|cell| clean(cell).to_owned()).collect();
         Row { columns: &self.columns, cells, truncated: Vec::new() }
     }
@@ -212,47 +220,51 @@ impl Layout {
         let mut pieces = self.pieces(line, delimiter);
         let count = self.columns.count();
         if pieces.len() == count {
-            return Ok(self.row_of(&pieces));
+            return Ok(self.row_from_cells(&pieces));
         }
-        let holders = self.columns.that_may_hold(delimiter);
         let miscount =
-            |pieces: usize| format!(": it has {pieces} cells, and the header has {count}: {:?}", shorten(line));
+            |found: usize| format!(": it has {found} cells, and the header has {count}: {:?}", shorten(line));
         let Some(extra) = pieces.len().checked_sub(count) else { return Err(miscount(pieces.len())) };
+        let suspects = self.columns.that_may_contain(delimiter);
 
-        // Each column that may hold the delimiter is given all the extra pieces in turn, and so is the end of the line.
+        // The extra pieces may belong to any column that can contain the delimiter, or be empty ones at the line's end.
         let mut readings = Vec::new();
-        for &(index, _) in &holders {
+        for &(index, _) in &suspects {
             let joined = pieces[index..=index + extra].join(delimiter);
-            readings.push(self.row_of(&[&pieces[..index], &[joined], &pieces[index + extra + 1..]].concat()));
+            readings.push(self.row_from_cells(&[&pieces[..index], &[joined], &pieces[index + extra + 1..]].concat()));
         }
         if pieces.drain(count..).all(|piece| clean(&piece).is_empty()) {
-            readings.push(self.row_of(&pieces));
+            readings.push(self.row_from_cells(&pieces));
         }
         if readings.len() > 1 {
             readings.retain(Row::is_plausible);
         }
-        let values =
-            |row: &Row| READ.map(|name| row.get(name).map(|value| value.trim_end_matches(delimiter).to_owned()));
+
+        let values = |row: &Row| {
+            USED_COLUMNS.map(|name| row.get(name).map(|value| value.trim_end_matches(delimiter).to_owned()))
+        };
         let agree = readings.windows(2).all(|pair| values(&pair[0]) == values(&pair[1]));
-        readings.pop().filter(|_| agree).ok_or_else(|| {
-            let names: Vec<&str> = holders.iter().map(|(_, name)| *name).collect();
-            match names.is_empty() {
-                true => miscount(count + extra),
-                false => format!(
-                    "{}; {delimiter:?} may be part of {}; {COMMAND}",
-                    miscount(count + extra),
-                    names.join(" or ")
-                ),
-            }
-        })
+        if agree && let Some(row) = readings.pop() {
+            return Ok(row);
+        }
+        let miscount = miscount(count + extra);
+        if suspects.is_empty() {
+            return Err(miscount);
+        }
+        let names: Vec<&str> = suspects.iter().map(|(_, name)| *name).collect();
+        Err(format!("{miscount}; {delimiter:?} may be part of {}; {COMMAND_HINT}", names.join(" or ")))
     }
 
     fn fixed_row(&self, line: &str, widths: &[Range<usize>]) -> Result<Row<'_>, String> {
-        let misaligned = || format!(": its cells are not below the header's dashes: {:?}; {COMMAND}", shorten(line));
-        let mut row = self.row_of(&[]);
+        let misaligned =
+            || format!(": its cells are not below the header's dashes: {:?}; {COMMAND_HINT}", shorten(line));
+        let mut row = self.row_from_cells(&[]);
         for (index, width) in widths.iter().enumerate() {
             let is_set_apart = line.as_bytes().get(width.end).is_none_or(|&byte| byte == b' ');
-            let cell = slice(line, width).filter(|_| is_set_apart).ok_or_else(misaligned)?;
+            if !is_set_apart {
+                return Err(misaligned());
+            }
+            let cell = slice(line, width).ok_or_else(misaligned)?;
             if cell.len() == width.len() && cell.ends_with('+') {
                 row.truncated.push(index);
             }
@@ -262,12 +274,13 @@ impl Layout {
     }
 }
 
-/// Whether a word begins with a digit.
+/// Returns whether any word of the line begins with a digit.
 fn has_numeric_word(line: &str) -> bool {
-    line.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+    line.split(|character: char| !character.is_alphanumeric() && character != '_')
+        .any(|word| word.starts_with(|character: char| character.is_ascii_digit()))
 }
 
-/// The part of `line` in a column. An editor may have removed the spaces at the line's end.
+/// Returns the part of `line` that is in a column. An editor may have removed the spaces at the line's end.
 fn slice<'a>(line: &'a str, width: &Range<usize>) -> Option<&'a str> {
     line.get(width.start.min(line.len())..width.end.min(line.len()))
 }

@@ -1,6 +1,7 @@
-//! Reads the output of Slurm's `sacct`: a row for each run of a job, node and sort of GPU.
+//! Reads the output of Slurm's `sacct`, and gives a row for each run of a job, node and kind of GPU.
 //!
-//! [`table`] and [`document`] find the records in its tabular output and in its JSON or YAML, and [`run`] reads each.
+//! [`table`] finds the records in tabular output, and [`document`] finds them in JSON or YAML. [`run`] then reads each
+//! record.
 
 mod columns;
 mod document;
@@ -22,34 +23,35 @@ use gpuledger_model::workload::WorkloadKind;
 
 pub use self::gres::Gres;
 use self::run::{Run, RunReader, Runs};
-use super::rows::{Builder, History, Job};
+use super::tables::{Details, JobRow, TableBuilder};
 use super::{Field, ImportError, Options, Parsed, Source};
 
-/// Whether the file looks like `sacct`'s output, even in a form that [`parse`] will refuse.
+/// Returns whether the file looks like `sacct`'s output, even in a form that [`parse`] will refuse.
 pub fn recognise(bytes: &[u8]) -> bool {
     text::decode(bytes)
         .is_ok_and(|decoded| document::syntax(&decoded.text).is_some() || table::recognise(&decoded.text))
 }
 
-/// Reads an output in UTF-8, as [`super::input`] gives it.
+/// Reads an output in UTF-8, as [`super::input`] returns it.
 pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, ImportError> {
     let decoded = text::decode(bytes)?;
     let text = text::with_lf(&decoded.text);
-    let set = |wanted: Field| {
+    let set_value = |wanted: Field| {
         options.sources.iter().find_map(|(field, source)| match source {
             Source::Value(value) if *field == wanted => Some(value.trim()),
             _ => None,
         })
     };
-    let usable = |(field, source): &(Field, Source)| {
+    let is_allowed = |(field, source): &(Field, Source)| {
         matches!((field, source), (Field::Model | Field::Cluster, Source::Value(_)))
     };
-    if !options.sources.iter().all(usable) {
+    if !options.sources.iter().all(is_allowed) {
         return Err(ImportError::Mapping(
             "sacct's columns need no --map, and only model and cluster can be --set".to_owned(),
         ));
     }
-    let mut reader = RunReader::new(options, gres, set(Field::Model), set(Field::Cluster));
+
+    let mut reader = RunReader::new(options, gres, set_value(Field::Model), set_value(Field::Cluster));
     match document::syntax(&text) {
         Some(syntax) => document::read(&text, syntax, &mut reader)?,
         None => table::read(&text, options.sacct_fields.as_deref(), &mut reader)?,
@@ -60,14 +62,14 @@ pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, Imp
     Ok(Parsed { tables, rows, digest, mapping: "those of sacct".to_owned(), used_zone, notes })
 }
 
-/// A run that is listed twice with equal values, as in two outputs that were joined, counts once. One that has no length
-/// stays, since it may be the finished record of a stored job.
-fn to_rows(runs: Vec<(usize, Run)>) -> Result<Builder, ImportError> {
+/// Turns runs into rows. A run that is listed twice with equal values, as in two outputs that were joined, counts once.
+/// A run of zero length is kept, since it may be the finished record of a stored job.
+fn to_rows(runs: Vec<(usize, Run)>) -> Result<TableBuilder, ImportError> {
     let mut seen = HashSet::new();
-    let mut rows = Builder::default();
+    let mut rows = TableBuilder::default();
     for (line, run) in runs.iter().filter(|(_, run)| seen.insert(run)) {
         for grant in &run.grants {
-            let job = Job {
+            let job = JobRow {
                 line: *line,
                 id: None,
                 cluster: run.cluster.as_str().into(),
@@ -78,7 +80,7 @@ fn to_rows(runs: Vec<(usize, Run)>) -> Result<Builder, ImportError> {
                 start: run.start,
                 end: run.end,
                 parts: grant.parts,
-                history: History {
+                details: Details {
                     kind: WorkloadKind::SlurmJob,
                     attributes: &run.attributes,
                     gpu_uuid: "",

@@ -1,4 +1,4 @@
-//! Reads the rows of `sacct` as runs of jobs, and accounts for each row that is none.
+//! Reads the rows of `sacct` as runs of jobs, and counts each row that is not such a run.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -7,26 +7,30 @@ use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
-use super::columns::{READ, Row, fault, is_job_id};
+use super::columns::{Row, USED_COLUMNS, fault, is_job_id};
 use super::gres::{Grant, GrantReader, Gres};
-use super::times::{self, Times, TimesReader};
+use super::times::{self, TimesReader};
 use super::tres::{self, Allocation};
-use crate::import::row::shorten;
-use crate::import::{ImportError, MOST_FAULTS, Options, name};
+use crate::import::csv_row::shorten;
+use crate::import::time::Times;
+use crate::import::{ImportError, MAX_FAULTS, MAX_JOB_NODES, Options, name};
 
-const MAX_NODES: usize = 100_000;
-
+// The summary counts the skipped rows under these three headings.
 const STEPS: &str = "Job steps, which are counted in their jobs";
 const NOT_STARTED: &str = "Jobs that have not started";
 const NO_GPU: &str = "Jobs without a GPU";
-const UNRECORDED: &str = "Slurm records GPUs only if AccountingStorageTRES names gres/gpu";
 
+const TRES_HINT: &str = "Slurm records GPUs only if AccountingStorageTRES names gres/gpu";
+
+/// One run of a job that had GPUs. A requeued job has several.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Run {
+    /// The job's `JobIDRaw`, or its `JobID` if the output has none.
     pub id: String,
     pub track: String,
     pub cluster: String,
     pub tenant: String,
+    /// The workload's attributes, as JSON.
     pub attributes: String,
     pub nodes: Vec<String>,
     pub start: Timestamp,
@@ -35,36 +39,38 @@ pub(super) struct Run {
     pub grants: Vec<Grant>,
 }
 
-enum Read {
+/// What a valid row turns out to be.
+enum RowOutcome {
     Run(Run),
-    /// With what such rows are called in the summary.
-    PassedOver(&'static str),
+    /// The row is not billed. The text is its heading in the summary.
+    Skipped(&'static str),
 }
 
-/// What a file's rows come to.
+/// The result of reading all the rows of a file.
 pub(super) struct Runs {
-    /// Each with its line.
+    /// The runs, each with its line.
     pub runs: Vec<(usize, Run)>,
     pub notes: BTreeSet<String>,
     pub used_zone: bool,
 }
 
+/// Collects the runs and the faults of one file, row by row.
 pub(super) struct RunReader<'a> {
     times: TimesReader<'a>,
     grants: GrantReader<'a>,
-    /// From `--set cluster`.
+    /// The value of `--set cluster`.
     cluster: Option<&'a str>,
     runs: Vec<(usize, Run)>,
     faults: Vec<String>,
-    passed_over: BTreeMap<&'static str, usize>,
+    skipped: BTreeMap<&'static str, usize>,
     job_ids: HashSet<String>,
     /// The id of the last job, if its row had values that no step has.
     last_job: Option<String>,
-    /// For each job that has a step with GPUs, the line of the first.
+    /// For each job that has a step with GPUs, the line of the first such step.
     step_lines: BTreeMap<String, usize>,
 }
 
-/// Whether the row has a value that `sacct` leaves out for a step.
+/// Returns whether the row has a value that `sacct` leaves out for a step.
 fn has_values_of_a_job(row: &Row) -> bool {
     ["User", "UID", "Partition", "QOS"].iter().any(|column| row.get(column).is_some())
         || row.get("AllocTRES").is_some_and(|tres| tres.contains("billing="))
@@ -72,15 +78,16 @@ fn has_values_of_a_job(row: &Row) -> bool {
 
 /// A job's GPUs.
 struct Allocated<'r> {
-    /// The column that has them, and its value.
+    /// The column that lists the GPUs. Its value is `list`.
     column: &'static str,
     list: &'r str,
     allocations: Vec<Allocation<'r>>,
 }
 
+/// Returns the GPUs that a row's job was allocated, or `None` if it had none.
 fn allocated<'r>(row: &'r Row) -> Result<Option<Allocated<'r>>, String> {
-    row.check_whole(&["AllocTRES", "AllocGRES"])?;
-    if let Some(list) = row.get("AllocTRES").filter(|list| !list.split(',').all(|item| item.contains('='))) {
+    row.check_not_truncated(&["AllocTRES", "AllocGRES"])?;
+    if let Some(list) = row.get("AllocTRES").filter(|list| !list.split(',').all(|resource| resource.contains('='))) {
         return Err(fault("AllocTRES", list, "is not a list such as cpu=8,gres/gpu=2"));
     }
     // Before Slurm 20.11, AllocGRES has the GPUs even where AllocTRES does not.
@@ -102,19 +109,19 @@ impl<'a> RunReader<'a> {
             cluster,
             runs: Vec::new(),
             faults: Vec::new(),
-            passed_over: BTreeMap::new(),
+            skipped: BTreeMap::new(),
             job_ids: HashSet::new(),
             last_job: None,
             step_lines: BTreeMap::new(),
         }
     }
 
-    /// Takes a line's row, or the reason why it has none. It fails once there are more faults than one error lists.
+    /// Adds a line's row, or the reason why it has none. It fails once there are more faults than one error lists.
     pub fn add(&mut self, line: usize, row: Result<Row, String>) -> Result<(), ImportError> {
         self.add_as(line, || format!("line {line}"), row)
     }
 
-    /// Like [`Self::add`], where an error calls the row `place`.
+    /// Works like [`Self::add`], but an error names the row by what `place` returns.
     pub fn add_as(
         &mut self,
         line: usize,
@@ -122,9 +129,9 @@ impl<'a> RunReader<'a> {
         row: Result<Row, String>,
     ) -> Result<(), ImportError> {
         match row.and_then(|row| self.read(line, &row)) {
-            Ok(Read::Run(run)) => self.runs.push((line, run)),
-            Ok(Read::PassedOver(reason)) => *self.passed_over.entry(reason).or_default() += 1,
-            Err(_) if self.faults.len() == MOST_FAULTS => {
+            Ok(RowOutcome::Run(run)) => self.runs.push((line, run)),
+            Ok(RowOutcome::Skipped(reason)) => *self.skipped.entry(reason).or_default() += 1,
+            Err(_) if self.faults.len() == MAX_FAULTS => {
                 return Err(ImportError::Rows { faults: std::mem::take(&mut self.faults), more: true });
             }
             Err(fault) => self.faults.push(format!("{}{fault}", place())),
@@ -132,6 +139,7 @@ impl<'a> RunReader<'a> {
         Ok(())
     }
 
+    /// Returns the runs, or an error if any row was bad or the file cannot be complete.
     pub fn finish(self) -> Result<Runs, ImportError> {
         if !self.faults.is_empty() {
             return Err(ImportError::Rows { faults: self.faults, more: false });
@@ -143,13 +151,16 @@ impl<'a> RunReader<'a> {
                 shorten(id)
             )));
         }
-        if let Some(count) = self.passed_over.get(NO_GPU).filter(|_| self.runs.is_empty()) {
+        if self.runs.is_empty()
+            && let Some(count) = self.skipped.get(NO_GPU)
+        {
             return Err(ImportError::Mapping(format!(
-                "none of the {count} jobs that ran has a GPU, so there is nothing to bill. {UNRECORDED}"
+                "none of the {count} jobs that ran has a GPU, so there is nothing to bill. {TRES_HINT}"
             )));
         }
+
         let mut notes: BTreeSet<String> =
-            self.passed_over.iter().map(|(reason, count)| format!("{reason}: {count}.")).collect();
+            self.skipped.iter().map(|(reason, count)| format!("{reason}: {count}.")).collect();
         notes.extend(self.grants.notes());
         let running = self.runs.iter().filter(|(_, run)| run.running).count();
         if running > 0 {
@@ -160,14 +171,15 @@ impl<'a> RunReader<'a> {
         Ok(Runs { runs: self.runs, notes, used_zone: self.times.used_zone() })
     }
 
-    /// The job that a row is a step of. A spreadsheet saves the step `7.0` as `7`, and may save `7.1` as `7,1`.
+    /// Returns the id of the row's job, if the row is a step. A spreadsheet saves the step `7.0` as `7`, and may save
+    /// `7.1` as `7,1`.
     fn job_of_step<'r>(&self, id: &'r str, row: &Row) -> Option<&'r str> {
         let job = id.split_once(['.', ',']).map(|(job, _)| job).filter(|job| !job.contains('['));
         job.or_else(|| (self.last_job.as_deref() == Some(id) && !has_values_of_a_job(row)).then_some(id))
     }
 
-    /// An error's text goes on from "line N".
-    fn read(&mut self, line: usize, row: &Row) -> Result<Read, String> {
+    /// Reads one row. An error continues a text that begins with "line N".
+    fn read(&mut self, line: usize, row: &Row) -> Result<RowOutcome, String> {
         let id = row.id().ok_or(": it has no job id")?;
         if !is_job_id(id) || id.contains("E+") {
             return Err(fault("JobID", id, "is not a job's id"));
@@ -176,28 +188,30 @@ impl<'a> RunReader<'a> {
             if ["AllocTRES", "AllocGRES"].iter().filter_map(|column| row.get(column)).any(tres::names_gpus) {
                 self.step_lines.entry(job.to_owned()).or_insert(line);
             }
-            return Ok(Read::PassedOver(STEPS));
+            return Ok(RowOutcome::Skipped(STEPS));
         }
         self.job_ids.insert(id.to_owned());
         self.last_job = has_values_of_a_job(row).then(|| id.to_owned());
 
         let allocated = allocated(row)?;
         let Some(started) = times::time_in(row, "Start") else {
+            // Without an elapsed time, only a word such as "Unknown" shows that the job has not started.
             let has_word = row.columns.index("Start").is_some_and(|index| !row.cells[index].is_empty());
-            return match allocated.is_some() && times::held_ms(row)?.map_or(!has_word, |held_ms| held_ms > 0) {
-                true => Err(": the job has GPUs and may have run, but it has no Start".to_owned()),
-                false => Ok(Read::PassedOver(NOT_STARTED)),
-            };
+            if allocated.is_some() && times::held_ms(row)?.map_or(!has_word, |held_ms| held_ms > 0) {
+                return Err(": the job has GPUs and may have run, but it has no Start".to_owned());
+            }
+            return Ok(RowOutcome::Skipped(NOT_STARTED));
         };
         let Some(Allocated { column, list, allocations }) = allocated else { return without_gpus(row, started) };
-        row.check_whole(&READ.into_iter().filter(|name| *name != "State").collect::<Vec<_>>())?;
+
+        row.check_not_truncated(&USED_COLUMNS.into_iter().filter(|name| *name != "State").collect::<Vec<_>>())?;
         let times = self.times.read(row, started)?;
         let node_list = row.get("NodeList").unwrap_or_default();
-        let nodes = host_list::expand_all(node_list, MAX_NODES)
+        let nodes = host_list::expand_all(node_list, MAX_JOB_NODES)
             .ok_or_else(|| fault("NodeList", node_list, "is not a list of nodes"))?;
         let grants = allocations.iter().map(|allocation| self.grants.grant(allocation, node_list, &nodes));
         let grants = grants.collect::<Result<_, _>>().map_err(|problem| fault(column, list, &problem))?;
-        self.run(id, row, times, nodes, grants).map(Read::Run)
+        self.run(id, row, times, nodes, grants).map(RowOutcome::Run)
     }
 
     fn run(&self, id: &str, row: &Row, times: Times, nodes: Vec<String>, grants: Vec<Grant>) -> Result<Run, String> {
@@ -232,17 +246,17 @@ impl<'a> RunReader<'a> {
     }
 }
 
-/// Passes over a job whose allocation has no GPU, unless it ran with GPUs that Slurm did not record.
-fn without_gpus(row: &Row, started: &str) -> Result<Read, String> {
+/// Skips a job whose allocation has no GPU, unless it ran with GPUs that Slurm did not record.
+fn without_gpus(row: &Row, started: &str) -> Result<RowOutcome, String> {
     // A job that is cancelled while it waits, or is pending under --truncate, has its end as its start.
     if row.get("End") == Some(started) || matches!(times::held_ms(row), Ok(Some(0))) {
-        return Ok(Read::PassedOver(NOT_STARTED));
+        return Ok(RowOutcome::Skipped(NOT_STARTED));
     }
     for column in ["ReqTRES", "ReqGRES"] {
         if let Some(request) = row.get(column).filter(|request| tres::names_gpus(request)) {
-            let problem = format!("asks for GPUs, but the job's allocation has none. {UNRECORDED}");
+            let problem = format!("asks for GPUs, but the job's allocation has none. {TRES_HINT}");
             return Err(fault(column, request, &problem));
         }
     }
-    Ok(Read::PassedOver(NO_GPU))
+    Ok(RowOutcome::Skipped(NO_GPU))
 }

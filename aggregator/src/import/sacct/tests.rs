@@ -1,3 +1,5 @@
+//! Tests of reading `sacct`'s tabular output.
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 
@@ -11,13 +13,13 @@ fn options() -> Options {
     Options { zone: "America/Los_Angeles".parse().unwrap(), ..Options::default() }
 }
 
-/// Each row as "node model profile sharing GPUs minutes".
+/// Parses `body` below [`HEADER`], and returns each row as "node model profile sharing GPUs minutes".
 fn rows_with(body: &str, options: &Options, gres: &Gres) -> Result<Vec<String>, String> {
     let parsed = parse(format!("{HEADER}{body}\n").as_bytes(), options, gres).map_err(|error| error.to_string())?;
     let table = &parsed.tables[0];
-    let row = |at: usize| {
-        let text = |name: &str| table[name].as_string::<i32>().value(at);
-        let number = |name: &str| table[name].as_primitive::<Int64Type>().value(at) as f64;
+    let row = |index: usize| {
+        let text = |name: &str| table[name].as_string::<i32>().value(index);
+        let number = |name: &str| table[name].as_primitive::<Int64Type>().value(index) as f64;
         let words = ["node", "model", "profile", "sharing"].map(text).join(" ").replace("  ", " ");
         format!("{words} {:.3} {}", number("parts") / 5_040_000.0, (number("end_ms") - number("start_ms")) / 6e4)
     };
@@ -29,7 +31,7 @@ fn rows(body: &str) -> Vec<String> {
 }
 
 #[test]
-fn every_sort_of_gres_weighs_what_it_held() {
+fn each_kind_of_gres_counts_as_the_share_of_a_gpu_that_it_held() {
     for (tres, expected) in [
         ("billing=8,cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G,node=1", vec!["n1 a100 exclusive 2.000 60"]),
         ("gres/gpu=3,gres/gpu:v100=1", vec!["n1 gpu exclusive 2.000 60", "n1 v100 exclusive 1.000 60"]),
@@ -104,13 +106,10 @@ fn what_cannot_be_read_is_an_error_with_its_line_and_column() {
         assert!(error.contains(expected), "{error}");
     }
     let default_format = b"JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n";
-    assert!(recognise(default_format) && !recognise(b"job_id|tenant|start|elapsed|gpus|model\n"));
-    assert!(
-        parse(default_format, &options(), &Gres::default())
-            .unwrap_err()
-            .to_string()
-            .contains("lacks Start, End, AllocTRES")
-    );
+    assert!(recognise(default_format));
+    assert!(!recognise(b"job_id|tenant|start|elapsed|gpus|model\n"));
+    let error = parse(default_format, &options(), &Gres::default()).unwrap_err();
+    assert!(error.to_string().contains("lacks Start, End, AllocTRES"));
 }
 
 #[test]
@@ -122,8 +121,7 @@ fn no_name_hides_a_job_and_clusters_keep_their_ids_apart() {
     );
     assert_eq!(parse(text.as_bytes(), &options(), &Gres::default()).unwrap().rows.count, 2);
     let fixed_width = b"JobID           JobName  Partition    Account  AllocCPUS      State\n";
-    assert!(
-        recognise(fixed_width)
-            && parse(fixed_width, &options(), &Gres::default()).unwrap_err().to_string().contains("--parsable2")
-    );
+    assert!(recognise(fixed_width));
+    let error = parse(fixed_width, &options(), &Gres::default()).unwrap_err();
+    assert!(error.to_string().contains("--parsable2"));
 }

@@ -1,7 +1,7 @@
-//! What the name of a GRES type says about its GPUs. A site chooses these names freely.
+//! Infers a GPU's model and MIG profile from the name of its GRES type. Each site chooses these names freely.
 
 const MIG_MODELS: [&str; 5] = ["a100", "a30", "h100", "h200", "b200"];
-/// The gigabytes that a MIG instance may have, and no whole GPU of those models.
+/// The memory sizes that a MIG instance can have, and that no whole GPU of those models has.
 const INSTANCE_GIGABYTES: [&str; 11] = ["5", "6", "10", "12", "18", "20", "23", "35", "45", "47", "71"];
 
 fn can_have_mig(model: &str) -> bool {
@@ -9,7 +9,7 @@ fn can_have_mig(model: &str) -> bool {
     MIG_MODELS.iter().any(|name| model.contains(name))
 }
 
-/// `1g.10gb`, `1c.3g.40gb`, `1g10gb` or just `3g`, as the driver would name it.
+/// Returns the profile as the driver would name it, if the text is one such as `1g.10gb`, `1c.3g.40gb`, `1g10gb` or `3g`.
 fn as_profile(text: &str) -> Option<String> {
     let text = text.to_ascii_lowercase();
     match text.as_bytes() {
@@ -22,23 +22,26 @@ fn as_profile(text: &str) -> Option<String> {
     }
 }
 
-/// A type is a model, a MIG profile, or both: `a100`, `1g.10gb`, `nvidia_a100_80gb_pcie_1g.10gb`.
+/// Splits a type into a model and a MIG profile, either of which may be empty: `a100`, `1g.10gb` or
+/// `nvidia_a100_80gb_pcie_1g.10gb`.
 pub(super) fn model_and_profile(name: &str) -> (&str, String) {
-    let mut starts = [0].into_iter().chain(name.match_indices(['_', '-', '.']).map(|(at, _)| at + 1));
-    let split = |at: usize| Some((&name[..at.saturating_sub(1)], as_profile(&name[at..])?));
-    // After any other model, `4g` is its memory.
-    starts
-        .find_map(|at| {
-            split(at).filter(|(model, profile)| profile.len() > 2 || model.is_empty() || can_have_mig(model))
-        })
-        .unwrap_or((name, String::new()))
+    let word_starts = std::iter::once(0).chain(name.match_indices(['_', '-', '.']).map(|(index, _)| index + 1));
+    for start in word_starts {
+        let Some(profile) = as_profile(&name[start..]) else { continue };
+        let model = &name[..start.saturating_sub(1)];
+        // After a model that has no MIG, a short word such as `4g` is its memory.
+        if profile.len() > 2 || model.is_empty() || can_have_mig(model) {
+            return (model, profile);
+        }
+    }
+    (name, String::new())
 }
 
-/// Whether a name that has no profile may still be that of a MIG instance: `big.2`, `a100_mig`, `big_2g`, `a100_10gb`.
+/// Returns whether a name without a profile may still mean a MIG instance: `big.2`, `a100_mig`, `big_2g` or `a100_10gb`.
 pub(super) fn hints_at_mig(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
-    let names_a_model = words[0].contains(|c: char| c.is_ascii_digit()) || words.len() > 2;
+    let names_a_model = words[0].contains(|character: char| character.is_ascii_digit()) || words.len() > 2;
     let is_hint = |word: &&str| {
         let gigabytes = word.trim_end_matches("gb").trim_end_matches('g');
         let is_instance_memory =
@@ -49,7 +52,8 @@ pub(super) fn hints_at_mig(name: &str) -> bool {
             _ => word.contains("mig") || word.starts_with("slice") || (is_instance_memory && can_have_mig(&name)),
         }
     };
-    let has_numbered_part = name.split('.').skip(1).any(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+    let has_numbered_part =
+        name.split('.').skip(1).any(|part| part.starts_with(|character: char| character.is_ascii_digit()));
     has_numbered_part || words.iter().any(is_hint)
 }
 

@@ -63,7 +63,7 @@ fn a_row_with_a_known_id_replaces_the_earlier_one() {
     assert_eq!(folder.lines("2026-11", ""), ["a 7 unpriced"]);
 
     let longest = JOB.replace("13:00", "18:00");
-    folder.import("3.csv", &format!("id,{HEADER}1,{longer}1,{longest}"), &["--replace"], "1 row gave way");
+    folder.import("3.csv", &format!("id,{HEADER}1,{longer}1,{longest}"), &["--replace"], "superseded 1 row");
     assert_eq!(folder.lines("2026-11", ""), ["a 12 unpriced"]);
 }
 

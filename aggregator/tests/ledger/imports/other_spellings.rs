@@ -119,7 +119,7 @@ fn an_answer_lasts_through_other_options_and_a_grown_file_and_only_an_undo_chang
     books.write("second", &longer);
     books.run("import second --keep");
     books.write("grown", &format!("{longer}b,2025-11-20T00:00,2025-11-20T01:00,1,A10"));
-    books.says("import grown", "Another import stands over 1 of the known ones");
+    books.says("import grown", "Another import overrides 1 of the known ones");
     assert_eq!(hours(&books, MONTH), "a 10, b 1");
 }
 
