@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use gpuledger_exporter::detect::contention::median;
+use gpuledger_node::statistics::median;
 use gpuledger_simulator::contention::mps_day::{DAY_SECONDS, MpsDay, NeighbourJob};
 use gpuledger_simulator::contention::reference::ReferenceData;
 
