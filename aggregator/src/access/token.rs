@@ -39,7 +39,7 @@ pub enum Role {
 /// What a token is good for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 pub struct Grant {
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, help = "Give the token this role")]
     pub role: Role,
     /// For a tenant token: whose figures it sees
     #[arg(long, value_name = "NAME")]

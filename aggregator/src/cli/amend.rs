@@ -11,7 +11,8 @@ use crate::store::{Amendments, CreditOrder, Entered, ReassignOrder};
 /// The arguments of `gpuledger credit`.
 #[derive(clap::Args)]
 pub struct CreditArgs {
-    /// Apply the credit to this month. If the month is closed, the credit appears in the month after the latest closed one
+    /// Apply the credit to this month. If the month is closed, the credit appears in the month after the latest closed
+    /// one
     #[arg(long, value_name = "YYYY-MM")]
     month: Month,
     /// Credit this tenant

@@ -11,7 +11,8 @@ use super::what_if::WhatIfArgs;
 use super::{Common, Listing};
 use crate::store::Question;
 
-/// Without `--all`, a table shows this many holdings of each line, and this many intervals of each holding.
+/// Without `--all`, a table shows this many pairs of workload and device for each line, and this many intervals of
+/// each.
 const MAX_HOLDINGS_SHOWN: u32 = 25;
 const MAX_INTERVALS_SHOWN: usize = 5;
 

@@ -28,7 +28,8 @@ pub struct RestoreArgs {
     /// Restore the snapshot that has this number in `gpuledger archive list` [default: the last]
     #[arg(long, value_name = "N")]
     snapshot: Option<u64>,
-    /// Revoke every token in the restored ledger. Use this if you do not know which were revoked after the copy was made
+    /// Revoke every token in the restored ledger. Use this if you do not know which were revoked after the copy was
+    /// made
     #[arg(long)]
     revoke_tokens: bool,
 }

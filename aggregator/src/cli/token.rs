@@ -57,7 +57,7 @@ fn parse_expiry(text: &str) -> Result<Expiry, &'static str> {
 
 fn table(tokens: &[Token]) -> String {
     if tokens.is_empty() {
-        return "There are no tokens, so `serve` lets in only its instant Unix user and root, unless it has --node-service-account.\n"
+        return "There are no tokens, so `serve` lets in only its own Unix user and root, unless it has --node-service-account.\n"
             .to_owned();
     }
     let time = |instant: Timestamp| instant.floor(1_000).to_string();

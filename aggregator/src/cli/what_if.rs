@@ -1,4 +1,5 @@
-//! Decides whether `report`, `explain` or `query` shows a closed month as it was closed, or under the terms of `--config`.
+//! Decides whether `report`, `explain` or `query` shows a closed month as it was closed, or under the terms of
+//! `--config`.
 //!
 //! Operators pass the ledger's own configuration with every command, and that file changes over time. It must keep
 //! giving the closed statement. So without `--what-if`, a what-if is chosen only if the file is certainly another one.

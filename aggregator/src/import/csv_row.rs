@@ -4,20 +4,19 @@ use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
 use csv::StringRecord;
-use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
+use super::cells::{Cells, check_shape};
 use super::header::{Header, clean};
 use super::number::{self, DecimalMark, NumberError};
 use super::tables::{Details, JobRow};
 use super::time::{self, TimeReader, Times};
-use super::{DurationUnit, Field, Options, duration, name, nodes, workbook};
+use super::{DurationUnit, Field, Options, duration, name, nodes};
 
 const MAX_GPUS: u32 = 1_000_000;
-const MAX_QUOTED_CHARS: usize = 80;
 
 /// Reads the rows of one file, and remembers what it had to assume about them.
 pub(super) struct RowReader<'a> {
@@ -33,53 +32,6 @@ pub(super) struct RowReader<'a> {
     running: usize,
     /// The decimal marks that the file's numbers prove. They are looked for when they are first needed.
     proven_marks: OnceCell<Vec<DecimalMark>>,
-}
-
-/// The cells of one row, by field. Its errors continue a text that begins with "line N".
-#[derive(Clone, Copy)]
-struct Cells<'r> {
-    header: &'r Header,
-    record: &'r StringRecord,
-}
-
-impl<'r> Cells<'r> {
-    fn value(self, field: Field) -> &'r str {
-        self.header.value(field, self.record)
-    }
-
-    /// Names the column or the flag that gave the field.
-    fn source(self, field: Field) -> String {
-        match self.header.column(field) {
-            Some(index) => format!("column {:?}", self.header.names[index]),
-            None => format!("--set {field}"),
-        }
-    }
-
-    fn fault(self, field: Field, problem: &str) -> String {
-        let source = self.source(field);
-        match self.value(field) {
-            "" => format!(", {source}: it is empty, and every job needs its {field}"),
-            workbook::UNCALCULATED => {
-                format!(", {source}: its formula has no saved value; open the workbook in a spreadsheet, and save it")
-            }
-            text => format!(", {source}: {:?} {problem}", shorten(text)),
-        }
-    }
-
-    fn name(self, field: Field) -> Result<Cow<'r, str>, String> {
-        let text = self.value(field);
-        if text.len() > MAX_TEXT_BYTES {
-            return Err(self.fault(field, &format!("is longer than {MAX_TEXT_BYTES} bytes")));
-        }
-        if field != Field::Workload && name::is_formula_error(text) {
-            return Err(self.fault(field, "is a spreadsheet's error, not a name; fix the formula"));
-        }
-        Ok(name::normalise(text))
-    }
-
-    fn required_name(self, field: Field) -> Result<Cow<'r, str>, String> {
-        if self.value(field).is_empty() { Err(self.fault(field, "")) } else { self.name(field) }
-    }
 }
 
 impl<'a> RowReader<'a> {
@@ -119,8 +71,8 @@ impl<'a> RowReader<'a> {
         notes
     }
 
-    /// Returns the job, and its nodes if it has a list of them. `raw` is the row as it was written. An error continues a
-    /// text that begins with "line N".
+    /// Returns the job, and its nodes if it has a list of them. `raw` is the row as it was written. An error continues
+    /// a text that begins with "line N".
     pub fn read<'r>(
         &mut self,
         record: &'r StringRecord,
@@ -277,52 +229,5 @@ impl<'a> RowReader<'a> {
             }
         }
         marks
-    }
-}
-
-/// Refuses a row whose cells may not be under their columns, or that may not be a job at all.
-fn check_shape(header: &Header, record: &StringRecord, raw: &str) -> Result<(), String> {
-    if let Some(extra) = record.iter().skip(header.names.len()).map(clean).find(|cell| !cell.is_empty()) {
-        return Err(format!(
-            ": {:?} is beyond the header's {} columns; a value that holds {:?} needs quotes",
-            shorten(extra),
-            header.names.len(),
-            char::from(header.delimiter)
-        ));
-    }
-    // An unclosed quote swallows the rows after it, even in a column that no field reads.
-    if record.iter().any(|cell| cell.contains(['\n', '\r'])) && !quotes_pair_up(raw, header.delimiter) {
-        return Err(": a quote opens here and is not closed at the end of its cell".to_owned());
-    }
-    match header.ambiguity(record) {
-        Some(ambiguity) => Err(format!(": {ambiguity}")),
-        None => Ok(()),
-    }
-}
-
-/// Returns whether every quoted cell ends at a delimiter or at the end of the row.
-fn quotes_pair_up(raw: &str, delimiter: u8) -> bool {
-    let mut bytes = raw.bytes().peekable();
-    let mut quoted = false;
-    let mut at_start = true;
-    while let Some(byte) = bytes.next() {
-        if byte == b'"' && quoted && bytes.next_if_eq(&b'"').is_none() {
-            if bytes.peek().is_some_and(|next| ![delimiter, b'\r', b'\n'].contains(next)) {
-                return false;
-            }
-            quoted = false;
-        } else if byte == b'"' && at_start {
-            quoted = true;
-        }
-        at_start = byte == delimiter && !quoted;
-    }
-    !quoted
-}
-
-/// Cuts a text to a length that can be quoted in an error.
-pub(super) fn shorten(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(MAX_QUOTED_CHARS) {
-        Some((end, _)) => format!("{}...", &text[..end]).into(),
-        None => text.into(),
     }
 }

@@ -2,9 +2,10 @@
 //! [`prometheus`].
 //!
 //! Every source becomes the same [`Parsed`] rows. This module stores nothing, and returns either all the rows or an
-//! error. A value that could mean two things is an error unless a flag settles it, and whatever was assumed is noted for
-//! the summary. [`identity`] then decides which of the jobs the ledger already has.
+//! error. A value that could mean two things is an error unless a flag settles it, and whatever was assumed is noted
+//! for the summary. [`identity`] then decides which of the jobs the ledger already has.
 
+mod cells;
 mod csv_file;
 mod csv_row;
 mod duration;

@@ -23,8 +23,8 @@ pub(super) fn parse_list(cell: &str) -> Result<Vec<String>, String> {
     // A comma inside brackets belongs to a range, as in n[1,2].
     let mut depth = 0;
     let is_separator = |character: char| {
-        depth += i32::from(c == '[') - i32::from(c == ']');
-        depth == 0 && (SEPARATORS.contains(&c) || c.is_whitespace())
+        depth += i32::from(character == '[') - i32::from(character == ']');
+        depth == 0 && (SEPARATORS.contains(&character) || character.is_whitespace())
     };
     let mut nodes = Vec::new();
     for pattern in patterns

@@ -155,7 +155,8 @@ pub(super) struct TableBuilder {
 }
 
 impl TableBuilder {
-    /// Adds a row for each of `nodes`, with an equal part of the job's GPUs. If there are none, it adds the job as it is.
+    /// Adds a row for each of `nodes`, with an equal part of the job's GPUs. If there are none, it adds the job as it
+    /// is.
     pub fn push_on_nodes<'a>(&mut self, mut job: JobRow<'a>, nodes: &'a [String]) -> Result<(), ArrowError> {
         if nodes.is_empty() {
             return self.push(&job);

@@ -115,7 +115,8 @@ fn may_hold_jobs(workbook: &mut Workbook, name: &str) -> Result<bool, ImportErro
     Ok(false)
 }
 
-/// Converts a sheet. The cells are streamed, so a stray cell in a far corner costs no memory for the empty ones before it.
+/// Converts a sheet. The cells are streamed, so a stray cell in a far corner costs no memory for the empty ones before
+/// it.
 fn to_csv(workbook: &mut Workbook, name: &str, awaits_calculation: bool) -> Result<String, ImportError> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     let mut csv = String::new();

@@ -11,12 +11,13 @@ use crate::store::parquet;
 
 #[derive(clap::Args, Default)]
 pub struct Form {
+    /// Write the statement in this format
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-    /// Add the tenants up, in a table, CSV or Parquet; JSON and HTML always do
+    /// Add up the tenants by this, in a table, CSV or Parquet. JSON and HTML always have these totals
     #[arg(long, value_enum)]
     pub by: Option<By>,
-    /// [default: 1.2]
+    /// Write this version of FOCUS [default: 1.2]
     #[arg(long, value_enum, value_name = "VERSION")]
     pub focus_version: Option<focus::Version>,
 }

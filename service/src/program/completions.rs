@@ -4,6 +4,7 @@ use std::io::Write;
 
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
+    /// Print the completions for this shell
     shell: clap_complete::Shell,
 }
 

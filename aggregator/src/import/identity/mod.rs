@@ -62,7 +62,8 @@ pub struct Comparison {
     pub earlier_reading: Vec<Job>,
     /// The jobs that both readings give.
     pub unchanged: HashSet<JobNumber>,
-    /// Jobs of `file` and of `earlier_reading` that have been replaced, each with a stored job that counts in its place.
+    /// Jobs of `file` and of `earlier_reading` that have been replaced, each with a stored job that counts in its
+    /// place.
     pub successors: Vec<(JobNumber, JobNumber)>,
     /// The period from the first start to the last start of all the file's jobs.
     pub starts: RangeInclusive<Timestamp>,

@@ -39,8 +39,8 @@ pub fn refusal(pairs: &[Pair]) -> Option<String> {
              --keep     Each pair is one job, and the ledger has it right. Within the file, the earlier line wins.\n  \
              --add      Each pair is two jobs, and both are billed.";
     if pairs.iter().any(|pair| pair.file.is_backfilled()) {
-        text += "\nA job is replaced or dropped as a whole, so where the two cover different times, narrow the backfill \
-                 with --from and --until.";
+        text += "\nA job is replaced or dropped as a whole, so where the two cover different times, narrow the \
+                 backfill with --from and --until.";
     } else {
         text += "\nIf the file is another cluster's, give it --set cluster=NAME, and name the cluster of both.";
     }

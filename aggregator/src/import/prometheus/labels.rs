@@ -1,4 +1,5 @@
-//! Interprets the labels of a series, in the dialect of any release of dcgm-exporter and however Prometheus renamed them.
+//! Interprets the labels of a series, in the dialect of any release of dcgm-exporter and however Prometheus renamed
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -126,8 +127,8 @@ impl<'a> Labels<'a> {
         }
     }
 
-    /// Returns whether the label names the exporter's own pod, which Prometheus attaches to a GPU that no pod holds. The
-    /// pod's name decides only if `up` cannot, as behind federation.
+    /// Returns whether the label names the exporter's own pod, which Prometheus attaches to a GPU that no pod holds.
+    /// The pod's name decides only if `up` cannot, as behind federation.
     fn is_exporter_pod(&self, NestedLabel { depth, value: pod }: NestedLabel) -> bool {
         match self.targets.get(self.first(&["instance"]).unwrap_or_default()) {
             Some(pods) if depth == 0 => pods.contains(pod),

@@ -150,7 +150,8 @@ impl<'a> Output<'a> {
         )))
     }
 
-    /// Refuses a pod that seems to be on two machines at once. If a UUID is missing, that may be one GPU under two names.
+    /// Refuses a pod that seems to be on two machines at once. If a UUID is missing, that may be one GPU under two
+    /// names.
     fn refuse_repeated_pods(&self) -> Result<(), BackfillError> {
         for (pod, placements) in &self.pods {
             for without_uuid in placements.iter().filter(|placement| placement.gpu.uuid().is_none()) {
@@ -166,8 +167,8 @@ impl<'a> Output<'a> {
                 };
                 if let Some(other) = placements.iter().find(repeats) {
                     return Err(BackfillError::Refused(printable(&format!(
-                        "the pod {pod} is on both {} and {} at {}, and the labels do not say whether those are without_uuid GPU. \
-                         Choose without_uuid exporter's series with --match, such as --match 'job=\"NAME\"'. If they are of two \
+                        "the pod {pod} is on both {} and {} at {}, and the labels do not say whether those are one GPU. \
+                         Choose one exporter's series with --match, such as --match 'job=\"NAME\"'. If they are of two \
                          clusters, backfill each by itself, with --match and --cluster.",
                         without_uuid.gpu,
                         other.gpu,

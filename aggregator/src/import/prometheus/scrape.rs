@@ -92,8 +92,8 @@ pub(super) struct Scrape {
 }
 
 impl Scrape {
-    /// Divides the GPU among its holdings. Containers that share a slice get an equal part for each replica. On a GPU in
-    /// MIG mode, the series of the board itself hold nothing.
+    /// Divides the GPU among its holdings. Containers that share a slice get an equal part for each replica. On a GPU
+    /// in MIG mode, the series of the board itself hold nothing.
     pub fn shares(&self) -> Result<Vec<Share>, BackfillError> {
         let mut candidates: Vec<&Rc<Holding>> =
             self.holdings.iter().filter(|holding| holding.instance.is_empty() != self.has_instances).collect();

@@ -1,6 +1,6 @@
 //! Names the columns of `sacct`'s output, and looks up a row's cells by those names.
 
-use crate::import::csv_row::shorten;
+use crate::import::cells::shorten;
 use crate::import::name::fold;
 
 /// The advice that ends an error about an output's form.
@@ -155,7 +155,8 @@ impl Row<'_> {
         self.columns.index(name).is_some()
     }
 
-    /// Returns the cell of the column that `sacct` calls `name`, or `None` if it has one of `sacct`'s words for no value.
+    /// Returns the cell of the column that `sacct` calls `name`, or `None` if it has one of `sacct`'s words for no
+    /// value.
     pub fn get(&self, name: &str) -> Option<&str> {
         let cell = self.cells.get(self.columns.index(name)?)?.as_str();
         Some(cell).filter(|cell| !["", "Unknown", "None", "None assigned", "(null)", "N/A", "INVALID"].contains(cell))

@@ -60,7 +60,8 @@ impl Gres {
         let is_priced = config.rates.iter().any(|rate| matches_untyped(&rate.model));
         let model_is_irrelevant = config.rates.iter().all(|rate| matches_untyped(&rate.model))
             && config.reservations.iter().all(|reservation| matches_untyped(&reservation.model));
-        // If no rate matches such a GPU, there is no danger: its usage is shown as unpriced, and its month does not close.
+        // If no rate matches such a GPU, there is no danger: its usage is shown as unpriced, and its month does not
+        // close.
         self.needs_models = is_priced && !model_is_irrelevant;
     }
 
@@ -178,8 +179,8 @@ impl<'a> GrantReader<'a> {
         Ok(Grant { model, profile, sharing, parts, slice_parts })
     }
 
-    /// Finds the model in the flags, else in the configuration, else in the type's name. `names` are the whole type, and
-    /// the part of it before a MIG profile.
+    /// Finds the model in the flags, else in the configuration, else in the type's name. `names` are the whole type,
+    /// and the part of it before a MIG profile.
     fn model<'n>(&self, names: [&'n str; 2], node_list: &str, nodes: &[String]) -> Result<&'n str, String>
     where
         'a: 'n,

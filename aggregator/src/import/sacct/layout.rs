@@ -1,14 +1,15 @@
 //! Divides a line of `sacct`'s output into cells, either at a delimiter or at the fixed widths of its header.
 //!
 //! `sacct` quotes nothing, so a job's name may contain the delimiter or a line break. The output may also have been
-//! through a spreadsheet. A row is accepted only if every possible way of dividing it gives the same values for the bill.
+//! through a spreadsheet. A row is accepted only if every possible way of dividing it gives the same values for the
+//! bill.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use super::columns::{self, COMMAND_HINT, Columns, Row, USED_COLUMNS, is_job_id};
 use super::tres;
-use crate::import::csv_row::shorten;
+use crate::import::cells::shorten;
 use crate::import::header::clean;
 
 /// The delimiter of `sacct` itself, and those that a spreadsheet saves with.

@@ -11,7 +11,7 @@ use super::columns::{Row, USED_COLUMNS, fault, is_job_id};
 use super::gres::{Grant, GrantReader, Gres};
 use super::times::{self, TimesReader};
 use super::tres::{self, Allocation};
-use crate::import::csv_row::shorten;
+use crate::import::cells::shorten;
 use crate::import::time::Times;
 use crate::import::{ImportError, MAX_FAULTS, MAX_JOB_NODES, Options, name};
 

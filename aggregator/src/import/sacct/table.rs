@@ -7,7 +7,7 @@ use super::layout::{Division, Layout, is_rule};
 use super::run::RunReader;
 use super::tres;
 use crate::import::ImportError;
-use crate::import::csv_row::shorten;
+use crate::import::cells::shorten;
 use crate::import::header::clean;
 
 /// How far down the header may be, below a login's messages or those of `--verbose`.
@@ -175,7 +175,8 @@ fn is_complete(layout: &Layout, line: &str, row: Option<&Row>, has_tres_after_no
     let value = row.cells[last].as_str();
     match layout.columns.name_among(last, &USED_COLUMNS) {
         None | Some("State") => true,
-        // A list begins with billing or cpu, unless a person has shortened it. A list that Slurm has sorted ends with node.
+        // A list begins with billing or cpu, unless a person has shortened it. A list that Slurm has sorted ends with
+        // node.
         Some("AllocTRES") if value.starts_with("gres/") => value.contains('='),
         Some("AllocTRES") => (ends_with_node(value) && !has_tres_after_node) || row.get("Start").is_none(),
         Some("Start" | "End") => value == "Unknown" || value.len() >= "2026-01-31T14:00:00".len(),

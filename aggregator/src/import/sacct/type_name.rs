@@ -9,7 +9,8 @@ fn can_have_mig(model: &str) -> bool {
     MIG_MODELS.iter().any(|name| model.contains(name))
 }
 
-/// Returns the profile as the driver would name it, if the text is one such as `1g.10gb`, `1c.3g.40gb`, `1g10gb` or `3g`.
+/// Returns the profile as the driver would name it, if the text is one such as `1g.10gb`, `1c.3g.40gb`, `1g10gb` or
+/// `3g`.
 fn as_profile(text: &str) -> Option<String> {
     let text = text.to_ascii_lowercase();
     match text.as_bytes() {
@@ -37,7 +38,8 @@ pub(super) fn model_and_profile(name: &str) -> (&str, String) {
     (name, String::new())
 }
 
-/// Returns whether a name without a profile may still mean a MIG instance: `big.2`, `a100_mig`, `big_2g` or `a100_10gb`.
+/// Returns whether a name without a profile may still mean a MIG instance: `big.2`, `a100_mig`, `big_2g` or
+/// `a100_10gb`.
 pub(super) fn hints_at_mig(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let words: Vec<&str> = name.split(['_', '-', '.']).collect();
