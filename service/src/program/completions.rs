@@ -5,7 +5,7 @@ use std::io::Write;
 /// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
-    /// The shell to print the script for
+    /// Print the completions for this shell
     shell: clap_complete::Shell,
 }
 
