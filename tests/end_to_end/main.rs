@@ -22,6 +22,7 @@ mod findings;
 mod on_the_node;
 mod otlp;
 mod proxies;
+mod recorded_slowdown;
 mod recordings;
 mod recovery;
 mod renaming;

@@ -27,7 +27,7 @@ pub use self::demo::live_demo;
 pub use self::hook::{Call, Hook};
 pub use self::kubelet::Kubelet;
 pub use self::mps_node::MpsNode;
-pub use self::noisy_node::NoisyNode;
+pub use self::noisy_node::{NoisyNode, Trainer};
 pub use self::programs::{Outcome, program, run, stand_in};
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::scrape::Scrape;

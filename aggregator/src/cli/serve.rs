@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{anyhow, bail};
 use gpuledger_exporter::collect::host::{Host, Roots};
 use gpuledger_exporter::collect::nvml::sampling::Devices;
-use gpuledger_exporter::daemon::service::{Options, Service};
+use gpuledger_exporter::daemon::{Options, Service};
 use gpuledger_exporter::delivery::upstream::Upstream;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::http::client::Credentials;

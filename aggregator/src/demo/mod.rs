@@ -18,16 +18,17 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire;
 use gpuledger_model::wire::delivery::{Parcel, Receipt};
 use gpuledger_simulator::fleet::Node;
-use tracing::dispatcher::{Dispatch, with_default};
 use uuid::Uuid;
 
 pub use self::live::LiveFleet;
-use self::node::{Extent, SimulatedNode};
+use self::node::{Mode, SimulatedNode};
 use crate::ingest::Arrival;
 use crate::store::{Store, StoreError};
 
+/// The demo's tenants and rates.
 pub const CONFIG: &str = include_str!("config.toml");
 
+/// Why the simulated usage did not reach the ledger.
 #[derive(Debug, thiserror::Error)]
 pub enum DemoError {
     #[error(transparent)]
@@ -45,10 +46,10 @@ fn refused(cause: impl ToString) -> DemoError {
 }
 
 /// One run of each of a fleet's exporters.
-struct Stretch<'a> {
+struct FleetRun<'a> {
     fleet: &'a [Node],
     during: Range<Timestamp>,
-    extent: Extent,
+    has_control: bool,
 }
 
 /// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
@@ -59,57 +60,73 @@ pub fn run(
     config: &Config,
     now: Timestamp,
 ) -> Result<(), DemoError> {
-    book(store, &[Stretch { fleet, during, extent: Extent::Meter }], config, now, &AtomicBool::new(false))
+    book(store, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
 }
 
-fn book(
-    store: &Store,
-    stretches: &[Stretch],
-    config: &Config,
-    now: Timestamp,
-    stop: &AtomicBool,
-) -> Result<(), DemoError> {
-    // One thread for each node, as in a real fleet, and without its log.
+fn book(store: &Store, runs: &[FleetRun], config: &Config, now: Timestamp, stop: &AtomicBool) -> Result<(), DemoError> {
+    // Each node has a thread, as in a real fleet it has a machine.
     std::thread::scope(|scope| {
-        let meter = |node, stretch| with_default(&Dispatch::none(), || meter_node(node, stretch, config, now, stop));
-        let nodes = stretches.iter().flat_map(|stretch| stretch.fleet.iter().map(move |node| (node, stretch)));
-        for thread in Vec::from_iter(nodes.map(|(node, stretch)| scope.spawn(move || meter(node, stretch)))) {
-            let arrivals = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            go_on(stop)?;
-            store.ingest(&arrivals, now)?.into_iter().try_for_each(|receipt| accepted(receipt).map(drop))?;
+        let mut threads = Vec::new();
+        for run in runs {
+            for node in run.fleet {
+                threads.push(scope.spawn(move || meter_node(node, run, config, now, stop)));
+            }
+        }
+        for thread in threads {
+            let batches = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            check_not_stopped(stop)?;
+            for receipt in store.ingest(&batches, now)? {
+                accepted(receipt)?;
+            }
         }
         Ok(())
     })
 }
 
-fn go_on(stop: &AtomicBool) -> Result<(), DemoError> {
+fn check_not_stopped(stop: &AtomicBool) -> Result<(), DemoError> {
     if stop.load(Ordering::Relaxed) { Err(DemoError::Stopped) } else { Ok(()) }
 }
 
+/// Returns the receipt, unless the ledger has set any of the batch aside.
 fn accepted(mut receipt: Receipt) -> Result<Receipt, DemoError> {
-    receipt.detail.take().map_or(Ok(receipt), |detail| Err(DemoError::Refused(detail)))
+    match receipt.detail.take() {
+        Some(detail) => Err(DemoError::Refused(detail)),
+        None => Ok(receipt),
+    }
 }
 
+/// Runs one node from the start of the run to its end, and returns the batches that it would have sent.
 fn meter_node(
-    node: &Node,
-    Stretch { during, extent, .. }: &Stretch,
+    simulated: &Node,
+    run: &FleetRun,
     config: &Config,
     now: Timestamp,
     stop: &AtomicBool,
 ) -> Result<Vec<Arrival>, DemoError> {
-    let mut node = SimulatedNode::new(node, during.start, config, *extent);
-    let (spool, mut arrivals) = (Uuid::new_v4(), Vec::new());
-    let (length_ms, flush_ms) = (during.end - during.start, config.meter.flush.as_millis() as i64);
+    let mode = if run.has_control { Mode::Control } else { Mode::Meter };
+    let mut node = SimulatedNode::new(simulated, run.during.start, config, mode);
+    let spool = Uuid::new_v4();
+    let length_ms = run.during.end - run.during.start;
+    let flush_ms = config.meter.flush.as_millis() as i64;
+
+    let mut batches = Vec::new();
     for uptime_ms in (0..length_ms).step_by(config.meter.interval.as_millis() as usize).chain([length_ms]) {
-        go_on(stop)?;
-        node.sample(uptime_ms, config);
-        if uptime_ms > 0 && (uptime_ms % flush_ms == 0 || uptime_ms == length_ms) {
-            let (spans, report) = node.flush(config);
-            let body = wire::encode(&node.pipeline.origin, &spans, Some(&report)).map_err(refused)?;
-            let previous = arrivals.len() as u64;
-            let parcel = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body };
-            arrivals.push(Arrival::open(parcel, now).map_err(refused)?);
+        check_not_stopped(stop)?;
+        node.sample(uptime_ms);
+        let is_flush_due = uptime_ms > 0 && (uptime_ms % flush_ms == 0 || uptime_ms == length_ms);
+        if !is_flush_due {
+            continue;
         }
+        node.flush(|flush| {
+            let spans = std::mem::take(&mut flush.spans);
+            if !spans.is_empty() {
+                let body = wire::encode(&flush.origin, &spans, flush.report.as_ref()).map_err(refused)?;
+                let previous = batches.len() as u64;
+                let encoded = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body };
+                batches.push(Arrival::open(encoded, now).map_err(refused)?);
+            }
+            Ok::<(), DemoError>(())
+        })?;
     }
-    Ok(arrivals)
+    Ok(batches)
 }

@@ -1,85 +1,132 @@
-//! A simulated node's exporter: the production pipeline and control loop, on simulated devices.
+//! A simulated node's exporter: the production node and controller, on simulated devices.
 
 use std::sync::Arc;
 
-use gpuledger_exporter::daemon::pipeline::Pipeline;
-use gpuledger_exporter::enforce::Rehearsal;
+use gpuledger_exporter::enforce::SimulatedEnforcer;
+use gpuledger_exporter::export::prometheus::{Metrics, Statuses};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::usage::span::{Span, SpanSet};
-use gpuledger_model::wire::report::{DeviceFacts, NodeReport};
-use gpuledger_node::Input;
+use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_node::input::driver::DriverState;
 use gpuledger_node::input::time::Now;
-use gpuledger_node::meter::Meter;
-use gpuledger_simulator::fleet::Node;
+use gpuledger_node::step::{Flush, Review, Setup};
+use gpuledger_node::{Input, Node, Output};
+use gpuledger_service::config::{ConfigFile, LiveConfig};
+use gpuledger_simulator::fleet;
 
 use super::readings::SimulatedDevice;
 
-/// How much of an exporter runs. Each has what those before it have.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Extent {
+/// How much of an exporter runs.
+pub(super) enum Mode {
+    /// The node meters and detects.
     Meter,
+    /// The controller runs too.
     Control,
-    /// Only a scrape shows them, so the past does without.
-    Sensors,
+    /// The devices have sensors too, and the node has metrics. Only a scrape shows those, so the past does without.
+    Live(Box<Statuses>),
 }
 
+/// A node, its devices, and whatever its [`Mode`] adds.
 pub(super) struct SimulatedNode {
-    pub pipeline: Pipeline,
-    pub control: Rehearsal,
-    /// Of the last sample.
-    pub uptime_ms: i64,
-    extent: Extent,
+    node: Node,
     devices: Vec<SimulatedDevice>,
-    open: SpanSet,
+    pub enforcer: Option<SimulatedEnforcer>,
+    pub metrics: Option<Arc<Metrics>>,
+    /// The uptime of the last sample.
+    uptime_ms: i64,
 }
 
 impl SimulatedNode {
-    pub fn new(node: &Node, booted: Timestamp, config: &Config, extent: Extent) -> Self {
-        let meter = Meter::new(config.meter.clone(), None, Now { wall: booted, uptime_ms: 0 });
-        let mut pipeline = Pipeline::detached(meter, &node.name, config);
-        let (version, device_count) = (Some(node.driver_version.clone()), node.devices.len() as u32);
+    pub fn new(simulated: &fleet::Node, booted: Timestamp, config: &Config, mode: Mode) -> Self {
+        let version = Some(simulated.driver_version.clone());
         let facts = Arc::new(DeviceFacts { driver_version: version.clone(), ..DeviceFacts::default() });
-        let driver = DriverState { version, device_count, simulated: true, ..DriverState::default() };
-        pipeline.take(Input::Driver(driver), config);
-        let devices =
-            node.devices.iter().map(|own| SimulatedDevice::new(own.clone(), facts.clone(), booted, config)).collect();
-        Self { pipeline, control: Rehearsal::default(), uptime_ms: 0, extent, devices, open: SpanSet::default() }
+        let new_device = |device: &fleet::Device| SimulatedDevice::new(device.clone(), facts.clone(), booted, config);
+
+        let enforcer = SimulatedEnforcer::default();
+        let has_control = !matches!(mode, Mode::Meter);
+        let metrics = match mode {
+            Mode::Live(statuses) => {
+                let config = LiveConfig::fixed(ConfigFile { config: config.clone(), text: String::new() });
+                Some(Arc::new(Metrics::new(config, Statuses { control: enforcer.status.clone(), ..*statuses })))
+            }
+            Mode::Meter | Mode::Control => None,
+        };
+
+        let mut node = Self {
+            node: Node::new(Setup::new(&simulated.name, config.clone(), Now { wall: booted, uptime_ms: 0 })),
+            devices: simulated.devices.iter().map(new_device).collect(),
+            enforcer: has_control.then_some(enforcer),
+            metrics,
+            uptime_ms: 0,
+        };
+        let device_count = simulated.devices.len() as u32;
+        node.step(Input::Driver(DriverState { version, device_count, simulated: true, ..DriverState::default() }));
+        node
     }
 
-    /// Goes on with the jobs and faults of `node`, which has the same devices.
-    pub fn follow(&mut self, node: Node, config: &Config) {
-        self.devices.iter_mut().zip(node.devices).for_each(|(own, device)| own.follow(device, config));
+    pub fn name(&self) -> &str {
+        &self.node.origin().node
     }
 
-    pub fn sample(&mut self, uptime_ms: i64, config: &Config) {
-        let Self { pipeline, control, devices, open, extent, .. } = self;
-        for device in devices.iter_mut() {
-            if *extent >= Extent::Control {
-                device.launch_until(uptime_ms, control);
-            }
-            for xid in device.xids_until(uptime_ms) {
-                pipeline.take(Input::Xid(xid), config);
-            }
-            let (reading, reports) = device.read(uptime_ms, *extent >= Extent::Sensors);
-            open.extend(reading.and_then(|reading| pipeline.take(Input::Reading(reading.into()), config)));
-            reports.into_iter().for_each(|said| pipeline.take_progress(said, config));
+    /// Steps the node. Its events are not logged, since they would drown the aggregator's.
+    fn step(&mut self, input: Input) -> Output {
+        let mut output = self.node.step(input);
+        if let Some(metrics) = &self.metrics
+            && let Some(observation) = output.observation.take()
+        {
+            metrics.record(observation, self.node.config());
         }
-        if pipeline.review_if_due(config, uptime_ms) && *extent >= Extent::Control {
-            let away_ms = config.detect.window.as_millis() as i64;
-            control.turn(pipeline, config, uptime_ms, |owner| {
-                devices.iter_mut().for_each(|device| device.requeue(owner, away_ms, config));
-            });
+        output
+    }
+
+    /// Changes the sampling interval. The cluster must stay the same, or the node would flush.
+    pub fn reconfigure(&mut self, config: &Config) {
+        self.step(Input::Config { config: Box::new(config.clone()), uptime_ms: self.uptime_ms });
+    }
+
+    /// Goes on with the jobs and faults of `next`, which has the same devices.
+    pub fn continue_with(&mut self, next: fleet::Node) {
+        for (device, simulated) in self.devices.iter_mut().zip(next.devices) {
+            device.continue_with(simulated, self.node.config());
         }
+    }
+
+    /// Reads every device at this uptime, and ticks.
+    pub fn sample(&mut self, uptime_ms: i64) {
         self.uptime_ms = uptime_ms;
+        for index in 0..self.devices.len() {
+            let device = &mut self.devices[index];
+            if let Some(enforcer) = &mut self.enforcer {
+                device.launch_until(uptime_ms, enforcer);
+            }
+            for input in device.inputs_until(uptime_ms, self.metrics.is_some()) {
+                self.step(input);
+            }
+        }
+        if let Some(review) = self.step(Input::Tick(uptime_ms)).review {
+            self.enforce(review);
+        }
     }
 
-    /// What has been booked and found since the last flush.
-    pub fn flush(&mut self, config: &Config) -> (Vec<Span>, NodeReport) {
-        let (at, goodput) = (self.pipeline.now(self.uptime_ms), self.pipeline.goodput.take_entries());
-        let report = self.pipeline.oversight.report(config, Vec::new(), goodput, at);
-        self.pipeline.oversight.reported();
-        (self.open.take(), report)
+    fn enforce(&mut self, review: Review) {
+        let Some(enforcer) = &mut self.enforcer else { return };
+        let Some(snapshot) = review.snapshot else { return };
+        let config = self.node.config();
+        let queued_ms = config.detect.window.as_millis() as i64;
+        let update = enforcer.step(snapshot, review.now.wall, config, |owner| {
+            for device in &mut self.devices {
+                device.requeue(owner, queued_ms, config);
+            }
+        });
+        self.step(Input::Control(update));
+    }
+
+    /// Has `write` store what has been booked and found since the last flush. The spans that it leaves in the flush
+    /// are those that it could not store, and they go with the next.
+    pub fn flush<E>(&mut self, write: impl FnOnce(&mut Flush) -> Result<(), E>) -> Result<(), E> {
+        let Some(mut flush) = self.step(Input::Flush { uptime_ms: self.uptime_ms }).flush else { return Ok(()) };
+        let written = write(&mut flush);
+        self.step(Input::Spooled { unwritten: flush.spans });
+        written
     }
 }

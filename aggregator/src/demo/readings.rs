@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use gpuledger_exporter::enforce::Rehearsal;
+use gpuledger_exporter::enforce::SimulatedEnforcer;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
@@ -12,6 +12,7 @@ use gpuledger_model::usage::record::Owner;
 use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::Workload;
+use gpuledger_node::Input;
 use gpuledger_node::input::placement::{Placement, describe};
 use gpuledger_node::input::progress::{ProgressMessage, Source};
 use gpuledger_node::input::reading::{
@@ -24,10 +25,10 @@ use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PE
 use super::progress::Reporter;
 use super::sensors;
 
-/// Clear of the ids that the simulator gives out.
+/// A requeued job's PID is this much higher, which is clear of those that the simulator gives out.
 const REQUEUED_PID_STEP: u32 = 100_000_000;
 
-fn id(job: &Job) -> ProcessId {
+fn process_id(job: &Job) -> ProcessId {
     ProcessId { start_ticks: Some(job.during.start as u64), pid: job.pid }
 }
 
@@ -39,6 +40,7 @@ fn owner(job: &Job, config: &Config, booted: Timestamp) -> Arc<Owner> {
     Arc::new(Owner { tenant: config.tenants.name_on_node(&config.cluster, &workload, booted), workload })
 }
 
+/// One of the simulator's devices, with what a collector would remember of it.
 pub(super) struct SimulatedDevice {
     simulated: fleet::Device,
     device: Device,
@@ -68,18 +70,18 @@ impl SimulatedDevice {
     }
 
     /// Goes on with other jobs and faults.
-    pub fn follow(&mut self, simulated: fleet::Device, config: &Config) {
+    pub fn continue_with(&mut self, simulated: fleet::Device, config: &Config) {
         let next = Self::new(simulated, self.facts.clone(), self.booted, config);
         *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, ..next };
     }
 
     /// Gives the MPS clients that start before the next reading their tenants' caps.
-    pub fn launch_until(&mut self, uptime_ms: i64, control: &mut Rehearsal) {
+    pub fn launch_until(&mut self, uptime_ms: i64, enforcer: &mut SimulatedEnforcer) {
         let interval = self.read_at_ms..self.booted.0 + uptime_ms;
         let starts = |job: &&mut Job| job.role == Role::MpsClient && interval.contains(&job.during.start);
         for job in self.simulated.jobs.iter_mut().filter(starts) {
             let tenant = self.owners[&job.pid].tenant.as_ref();
-            if let Some(percent) = tenant.and_then(|own| control.launch(&self.device.uuid, &own.name, job.pid)) {
+            if let Some(percent) = tenant.and_then(|tenant| enforcer.launch(&self.device.uuid, &tenant.name, job.pid)) {
                 self.uncapped_demands.insert(job.pid, job.demand);
                 job.demand = job.demand.min(percent / 100.0);
             }
@@ -87,59 +89,63 @@ impl SimulatedDevice {
     }
 
     /// Ends the workload's job here, and queues the rest of it as a new one.
-    pub fn requeue(&mut self, workload: &Owner, away_ms: i64, config: &Config) {
-        let (jobs, now_ms) = (&mut self.simulated.jobs, self.read_at_ms);
-        let is_its = |job: &&mut Job| self.owners[&job.pid].workload.is(&workload.workload);
-        let Some(job) = jobs.iter_mut().filter(|job| job.during.contains(&now_ms)).find(is_its) else { return };
+    pub fn requeue(&mut self, workload: &Owner, queued_ms: i64, config: &Config) {
+        let now_ms = self.read_at_ms;
+        let jobs = &mut self.simulated.jobs;
+        let is_of_workload = |job: &&mut Job| self.owners[&job.pid].workload.is(&workload.workload);
+        let Some(job) = jobs.iter_mut().filter(|job| job.during.contains(&now_ms)).find(is_of_workload) else { return };
         let demand = self.uncapped_demands.remove(&job.pid).unwrap_or(job.demand);
-        let during = now_ms + away_ms..std::mem::replace(&mut job.during.end, now_ms);
+        let during = now_ms + queued_ms..job.during.end;
+        job.during.end = now_ms;
         let rest = Job { pid: job.pid.wrapping_add(REQUEUED_PID_STEP), demand, during, ..job.clone() };
         self.owners.insert(rest.pid, owner(&rest, config, self.booted));
         jobs.push(rest);
     }
 
-    /// Those that come before the next reading.
-    pub fn xids_until(&self, uptime_ms: i64) -> Vec<Xid> {
-        let since_ms = self.read_at_ms - self.booted.0;
-        let all = self.simulated.health.xids.iter();
-        all.filter(|own| (since_ms..uptime_ms).contains(&(own.at_ms - self.booted.0)))
-            .map(|own| Xid {
-                gpu: self.device.uuid.clone(),
-                code: own.code as u32,
-                gpu_instance: own.gpu_instance,
-                compute_instance: None,
-                since_ms,
-                uptime_ms,
-            })
-            .collect()
-    }
+    /// Returns what the collectors would give for the interval that ends at this uptime: the XIDs, a reading unless
+    /// the driver hangs, and the jobs' reports. The generated fleet does not change within an interval.
+    pub fn inputs_until(&mut self, uptime_ms: i64, with_sensors: bool) -> Vec<Input> {
+        let mut inputs: Vec<Input> = self.xids_until(uptime_ms).map(Input::Xid).collect();
 
-    /// The reading, which is `None` while the driver hangs, and what the jobs report. Both show the interval that
-    /// they end, in which the generated fleet does not change.
-    pub fn read(&mut self, uptime_ms: i64, with_sensors: bool) -> (Option<Reading>, Vec<ProgressMessage>) {
         let now_ms = self.booted.0 + uptime_ms;
         let moment = self.simulated.at(now_ms - 1);
-        let seconds = (now_ms - std::mem::replace(&mut self.read_at_ms, now_ms)) as f64 / 1e3;
+        let seconds = (now_ms - self.read_at_ms) as f64 / 1e3;
+        self.read_at_ms = now_ms;
         self.joules += moment.watts() * seconds;
-        let report = |job: &Job| {
-            let message = self.reporter.report(job, moment.activity(job), seconds)?;
-            Some(ProgressMessage {
-                source: Source::Process(id(job)),
-                sender: self.owners[&job.pid].clone(),
+
+        if !self.simulated.has_fault(Fault::Hung, now_ms - 1) {
+            let energy_mj = Some((self.joules * 1e3).round() as u64);
+            inputs.push(Input::Reading(Box::new(Reading {
+                device: self.device.clone(),
+                facts: self.facts.clone(),
                 uptime_ms,
-                message,
-            })
-        };
-        let reports =
-            self.simulated.slices().into_iter().flat_map(|slice| moment.jobs(slice)).filter_map(report).collect();
-        if self.simulated.has_fault(Fault::Hung, now_ms - 1) {
-            return (None, reports);
+                board: (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) }),
+                telemetry: if with_sensors { sensors::telemetry(&moment, self.joules) } else { Telemetry::default() },
+            })));
         }
-        let energy_mj = Some((self.joules * 1e3).round() as u64);
-        let board = (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) });
-        let telemetry = if with_sensors { sensors::telemetry(&moment, self.joules) } else { Telemetry::default() };
-        let (device, facts) = (self.device.clone(), self.facts.clone());
-        (Some(Reading { device, facts, uptime_ms, board, telemetry }), reports)
+
+        for job in self.simulated.slices().into_iter().flat_map(|slice| moment.jobs(slice)) {
+            if let Some(message) = self.reporter.report(job, moment.activity(job), seconds) {
+                let source = Source::Process(process_id(job));
+                let sender = self.owners[&job.pid].clone();
+                inputs.push(Input::Progress(ProgressMessage { source, sender, uptime_ms, message }));
+            }
+        }
+        inputs
+    }
+
+    fn xids_until(&self, uptime_ms: i64) -> impl Iterator<Item = Xid> {
+        let since_ms = self.read_at_ms - self.booted.0;
+        let interval = self.read_at_ms..self.booted.0 + uptime_ms;
+        let xids = self.simulated.health.xids.iter().filter(move |xid| interval.contains(&xid.at_ms));
+        xids.map(move |xid| Xid {
+            gpu: self.device.uuid.clone(),
+            code: xid.code as u32,
+            gpu_instance: xid.gpu_instance,
+            compute_instance: None,
+            since_ms,
+            uptime_ms,
+        })
     }
 
     fn layout(&self, moment: &Moment) -> Layout {
@@ -193,7 +199,7 @@ impl SimulatedDevice {
 
     fn users(&self, moment: &Moment, slice: usize) -> Users {
         let process = |job: &Job| Process {
-            id: id(job),
+            id: process_id(job),
             owner: self.owners[&job.pid].clone(),
             memory_bytes: Some(job.memory_mib * MIB),
             sampled_activity: self.simulated.mig.is_none().then(|| moment.sampled_activity(job)),

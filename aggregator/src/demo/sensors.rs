@@ -6,8 +6,9 @@ use gpuledger_node::input::telemetry::{Sensors, Telemetry};
 use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
 use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
 
-fn of_slice(moment: &Moment, slice: usize) -> Sensors {
-    let [total, used] = [moment.device.memory_mib(slice), moment.used_memory_mib(slice)].map(|mib| (mib * MIB) as f64);
+fn slice_sensors(moment: &Moment, slice: usize) -> Sensors {
+    let total = (moment.device.memory_mib(slice) * MIB) as f64;
+    let used = (moment.used_memory_mib(slice) * MIB) as f64;
     let mut sensors = Sensors::from([(MemoryTotal, total), (MemoryUsed, used), (MemoryFree, total - used)]);
     if moment.device.spec().has_gpm {
         let per_busy = [
@@ -27,7 +28,8 @@ pub(super) fn telemetry(moment: &Moment, joules: f64) -> Telemetry {
     if moment.lost {
         return Telemetry::default();
     }
-    let (device, health) = (moment.device, &moment.device.health);
+    let device = moment.device;
+    let health = &device.health;
     let mut board = Sensors::from([
         (Power, moment.watts()),
         (PowerLimit, device.spec().peak_watts),
@@ -41,12 +43,14 @@ pub(super) fn telemetry(moment: &Moment, joules: f64) -> Telemetry {
         (EccCorrected, health.ecc_errors[0] as f64),
         (EccUncorrected, health.ecc_errors[1] as f64),
     ]);
-    board.extend(moment.memory_celsius().map(|celsius| (MemoryTemperature, celsius.into())));
+    if let Some(celsius) = moment.memory_celsius() {
+        board.insert(MemoryTemperature, celsius.into());
+    }
     if device.mig.is_none() {
-        board.extend(of_slice(moment, 0));
+        board.extend(slice_sensors(moment, 0));
         board.insert(Utilization, moment.busy(0));
     }
-    let instance = |slice| Some((device.mig_slice(slice)?.gpu_instance, of_slice(moment, slice)));
+    let instance = |slice| Some((device.mig_slice(slice)?.gpu_instance, slice_sensors(moment, slice)));
     let instances = device.slices().into_iter().filter_map(instance).collect();
     Telemetry { board, instances, has_gpm: device.spec().has_gpm, xids_watched: true, ..Telemetry::default() }
 }

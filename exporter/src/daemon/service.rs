@@ -1,35 +1,36 @@
 //! Starts and stops the exporter's threads.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
-use gpuledger_node::meter::Meter;
+use gpuledger_node::Input;
+use gpuledger_node::step::Setup;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::{self, Signal};
 
-use super::books::Books;
-use super::pipeline::Pipeline;
+use super::meter_loop::MeterLoop;
+use super::{ProgressSources, Runner};
 use crate::collect::host::{NoRoot, Roots};
 use crate::collect::nvml::sampling::{Devices, Sampling};
 use crate::collect::process::Proc;
-use crate::collect::progress::Inbox;
-use crate::collect::progress::host::Host;
-use crate::collect::progress::socket::Listener;
+use crate::delivery::SharedSpool;
 use crate::delivery::push::Pusher;
 use crate::delivery::spool::{Spool, SpoolError};
 use crate::delivery::upstream::Upstream;
 use crate::enforce::Enforcer;
 use crate::export::otlp::{Otlp, OtlpError};
-use crate::export::prometheus::Metrics;
+use crate::export::prometheus::{Metrics, Statuses};
 use crate::system::clock;
+use crate::system::state_file::StateFile;
 
 /// How long a stop waits for the last delivery.
-const LAST_DELIVERY: Duration = Duration::from_secs(3);
+const LAST_DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Why the service could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("cannot use the state folder: {0}")]
@@ -42,65 +43,93 @@ pub enum StartError {
     Otlp(#[from] OtlpError),
 }
 
+/// What the service is started with, besides its devices.
 pub struct Options {
     pub config: Arc<LiveConfig>,
     pub roots: Roots,
     pub state_dir: PathBuf,
+    /// Without an aggregator, usage stays in the spool.
     pub aggregator: Option<Upstream>,
 }
 
-/// A running exporter.
+/// A running exporter, without its HTTP server.
 pub struct Service {
     pub metrics: Arc<Metrics>,
     sampling: Sampling,
+    /// Raised once the last usage is in the spool.
     closing: Arc<Signal>,
-    books: JoinHandle<()>,
-    pusher: Option<JoinHandle<()>>,
+    meter_thread: JoinHandle<()>,
+    push_thread: Option<JoinHandle<()>>,
     otlp: Option<Otlp>,
 }
 
 impl Service {
     pub fn start(devices: Devices, options: Options) -> Result<Service, StartError> {
         let Options { config, roots, state_dir, aggregator } = options;
-        let (file, context) = (config.get(), roots.context(config, Some(state_dir.clone()))?);
-        let config = &file.config;
-        let mut spool = Spool::open(&state_dir, config.spool.clone()).map_err(StartError::Spool)?;
-        let mut meter = Meter::new(config.meter.clone(), Proc::new(roots.proc_root).boot_id(), clock::now());
-        if let Some((checkpoint, spooled)) = spool.load_checkpoint().map_err(StartError::Spool)? {
-            meter.resume(checkpoint, &spooled, clock::now());
-        }
-        let metrics = Arc::new(Metrics::of_host(&context, devices.driver.is_some()));
-        devices.driver.iter().for_each(|driver| metrics.set_driver(driver.state()));
-        metrics.set_spool(spool.status());
-        let spool = Arc::new(Mutex::new(spool));
-        let otlp = Otlp::from_environment(&metrics, &context.node)?;
-        state_limits(config, aggregator.is_some());
+        let file = config.get();
+        let context = roots.context(config.clone(), Some(state_dir.clone()))?;
 
-        let date = meter.timeline().time(clock::uptime_ms());
+        // The spool's lock keeps a second exporter out of every other file in the state folder too.
+        let mut spool = Spool::open(&state_dir, file.config.spool.clone()).map_err(StartError::Spool)?;
+        let (findings_file, findings) = StateFile::open(Some(&state_dir), "findings");
+        let setup = Setup {
+            boot_id: Proc::new(roots.proc_root).boot_id(),
+            checkpoint: spool.load_checkpoint().map_err(StartError::Spool)?,
+            findings,
+            has_host_figures: true,
+            schedules_flushes: true,
+            ..Setup::new(&context.node, file.config.clone(), clock::now())
+        };
+        let spool = Arc::new(SharedSpool::new(spool));
+
+        let progress = ProgressSources::new(&context);
+        let statuses = Statuses {
+            spool: spool.status.clone(),
+            progress: progress.status.clone(),
+            ..Statuses::for_this_machine(&context, devices.driver.is_some())
+        };
+        let metrics = Arc::new(Metrics::new(config.clone(), statuses));
+        let statuses = &metrics.statuses;
+        let mut runner = Runner::new(setup, metrics.clone());
+        if let Some(driver) = &devices.driver {
+            // OTLP fixes its resource attributes at the start, and one of them says whether the driver is simulated.
+            runner.step(Input::Driver(driver.state()));
+        }
+        let otlp = Otlp::from_environment(&metrics, &context.node)?;
+        warn_of_limits(&file.config, aggregator.is_some());
+
+        let date = runner.node().time_at(clock::uptime_ms()).wall;
         let enforcer =
-            Enforcer::start(&context, &state_dir, metrics.control.0.clone(), date).map_err(StartError::Thread)?;
+            Enforcer::start(&context, &state_dir, statuses.control.clone(), statuses.control_health.clone(), date)
+                .map_err(StartError::Thread)?;
+
         let closing = Arc::new(Signal::default());
         let (flushed, wake_ups) = mpsc::sync_channel(1);
-        let pusher = aggregator.map(|upstream| {
-            let pusher = Pusher::new(upstream, spool.clone(), metrics.clone(), enforcer.link.clone(), &context);
-            let (flush, closing) = (config.meter.flush, closing.clone());
-            threads::spawn("push", move || pusher.run(flush, &wake_ups, &closing))
+        let push_thread = aggregator.map(|upstream| {
+            let link = enforcer.link.clone();
+            let pusher = Pusher {
+                upstream,
+                spool: spool.clone(),
+                status: statuses.push.clone(),
+                config: config.clone(),
+                node_name: context.node.clone(),
+                on_pause: Box::new(move |pause| link.set_pause(pause)),
+            };
+            let flush_interval = file.config.meter.flush;
+            let closing = closing.clone();
+            threads::spawn("push", move || pusher.run(flush_interval, &wake_ups, &closing))
         });
-        let pusher = pusher.transpose().map_err(StartError::Thread)?;
+        let push_thread = push_thread.transpose().map_err(StartError::Thread)?;
 
-        let (inbox, stopping) = (Arc::new(Inbox::default()), closing.clone());
-        let listener = Listener::new(&context, inbox.clone(), metrics.progress.status.clone());
-        threads::spawn("progress", move || listener.run(&stopping)).map_err(StartError::Thread)?;
-
-        let mut pipeline = Pipeline::new(meter, metrics.clone(), &context.node, config, Some(&state_dir));
-        pipeline.host = Some(Host::new(&context));
-        let books = Books::new(pipeline, spool, flushed, context.config.clone(), inbox, enforcer);
+        progress.listen(&context, closing.clone()).map_err(StartError::Thread)?;
         let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
-        let books = threads::spawn("books", move || books.run(feed)).map_err(StartError::Thread)?;
-        Ok(Service { metrics, sampling, closing, books, pusher, otlp })
+        let meter_loop =
+            MeterLoop { runner, config, config_in_force: file, progress, enforcer, spool, findings_file, flushed };
+        let meter_thread = threads::spawn("meter", move || meter_loop.run(feed)).map_err(StartError::Thread)?;
+        Ok(Service { metrics, sampling, closing, meter_thread, push_thread, otlp })
     }
 
-    /// Resolves once every GPU has been out of reach for `meter.exit_after`, in a way that a new process may mend.
+    /// Resolves once every GPU has been out of reach for `meter.exit_after`, in a way that a new process may fix.
     pub async fn devices_unreachable(&self) {
         self.sampling.unreachable.notified().await;
     }
@@ -108,13 +137,17 @@ impl Service {
     /// Takes a last reading, spools everything, and makes one short attempt to deliver it.
     pub fn stop(self) {
         self.sampling.stop();
-        if self.books.join().is_err() {
+        if self.meter_thread.join().is_err() {
             tracing::error!("the meter had failed, so the usage since its last flush is not in the spool");
         }
+
         self.closing.raise();
-        let last_push = self.otlp.and_then(|otlp| threads::spawn("otlp-stop", || otlp.stop()).ok());
-        threads::wait_until(LAST_DELIVERY, || self.pusher.iter().chain(&last_push).all(JoinHandle::is_finished));
-        match self.metrics.pending_batches() {
+        let otlp_thread = self.otlp.and_then(|otlp| threads::spawn("otlp-stop", || otlp.stop()).ok());
+        let have_finished = || self.push_thread.iter().chain(&otlp_thread).all(JoinHandle::is_finished);
+        threads::wait_until(LAST_DELIVERY_TIMEOUT, have_finished);
+
+        let pending_batches = self.metrics.statuses.spool.lock().pending_batches;
+        match pending_batches {
             0 => tracing::info!("stopped; nothing waits in the spool"),
             pending => tracing::info!("stopped; {pending} batches wait in the spool for the next start"),
         }
@@ -122,7 +155,7 @@ impl Service {
 }
 
 /// Says at the start what this run will not do.
-fn state_limits(config: &Config, has_aggregator: bool) {
+fn warn_of_limits(config: &Config, has_aggregator: bool) {
     if !Timestamp::PLAUSIBLE.contains(&clock::now().wall) {
         tracing::warn!("the clock is not set, so usage will be booked only once it is");
     }

@@ -1,9 +1,12 @@
-//! Carries out what the [`gpuledger_node::control`] loop decides, on a thread of its own, so that no call to a daemon or a
-//! scheduler ever holds up the meter. `docs/control.md` describes it for users.
+//! Steps the node's [`Controller`](gpuledger_node::control::Controller), and carries out what it decides.
 //!
-//! The books hand it a [`picture`] each window, and take back its findings. Its [`keeper`] writes the [`journal`],
-//! changes daemons' [`settings`] where one of the [`ways`] is open, and has workloads [`restart`]ed. The [`door`]
-//! answers the [`launch`]er and the operator's [`orders`].
+//! Enforcement has a thread and timers of its own. So no call to an MPS daemon or a scheduler ever holds up the meter,
+//! and a cap expires even while the meter is stuck. The meter loop hands that thread a snapshot of the node at the end
+//! of each window, and takes back an update for the node's findings.
+//!
+//! The thread writes each decision to a journal before it acts. It then changes the settings of [`mps`] daemons, offers
+//! limits to clients that start through the [`launch`]er, and has workloads restarted. A second thread answers the
+//! launcher and the operator's [`orders`] on two sockets.
 
 mod door;
 mod journal;
@@ -12,9 +15,9 @@ pub mod launch;
 mod link;
 pub mod mps;
 pub mod orders;
-mod rehearsal;
 mod restart;
 mod settings;
+mod simulated;
 mod status;
 mod ways;
 
@@ -25,80 +28,93 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
-use gpuledger_node::control::{NodeSnapshot, SliceAssignments};
+use gpuledger_node::Node;
+use gpuledger_node::step::Review;
 use gpuledger_service::threads::{self, lock};
 
 pub use self::door::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
 use self::keeper::Keeper;
 use self::link::Event;
 pub use self::link::Link;
-pub use self::rehearsal::Rehearsal;
+pub use self::simulated::SimulatedEnforcer;
 pub use self::status::{ClientStatus, ControlStatus, Status};
 use crate::collect::context::Context;
-use crate::daemon::pipeline::Pipeline;
+use crate::system::health::Health;
 use crate::system::published::Published;
 
-const AFTER_PANIC: Duration = Duration::from_secs(1);
+/// After a panic, the thread waits this long before it starts afresh.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
 
-/// Dropping it takes every limit back.
+/// The handle of the enforcement thread. Dropping it removes every limit.
 pub struct Enforcer {
     pub link: Arc<Link>,
-    keeper: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Enforcer {
-    /// The caller has the spool's lock. `now` is the date that records have.
+    /// Starts the thread, which keeps `status` and `health` up to date. The caller holds the spool's lock. `now` is
+    /// the date that records have.
     pub fn start(
         context: &Context,
         state_dir: &Path,
         status: Published<ControlStatus>,
+        health: Arc<Health>,
         now: Timestamp,
     ) -> io::Result<Enforcer> {
+        let context = Context { health: health.clone(), ..context.clone() };
         let (events, inbox) = mpsc::channel();
         let link = Arc::new(Link::new(events, now));
-        let (own, folder, shared) = (context.clone(), state_dir.to_owned(), link.clone());
-        let open = move || Keeper::open(own.clone(), &folder, shared.clone(), status.clone());
-        let (mut keeper, health, shared) = (open(), context.health.clone(), link.clone());
-        door::open(context, state_dir, &link)?;
-        // A panic is a crash like any other, which the journal puts right.
-        let keep = move || {
-            while catch_unwind(AssertUnwindSafe(|| keeper.run(&inbox))).is_err() && !lock(&shared.shared).stopping {
-                health.failed("control_loop", "it has crashed, taken its caps back and begun afresh; see the log");
-                let mut state = lock(&shared.shared);
-                (state.offers, state.restarting) = Default::default();
-                drop(state);
-                std::thread::sleep(AFTER_PANIC);
-                keeper = open();
-            }
+        let open_loop = {
+            let context = context.clone();
+            let state_dir = state_dir.to_owned();
+            let link = link.clone();
+            move || Keeper::open(context.clone(), &state_dir, link.clone(), status.clone())
         };
-        Ok(Enforcer { link, keeper: Some(threads::spawn("control", keep)?) })
+        let mut enforcement_loop = open_loop();
+        door::open(&context, state_dir, &link)?;
+
+        let thread_link = link.clone();
+        let thread = threads::spawn("control", move || {
+            // A panic is a crash like any other, which the journal puts right.
+            while catch_unwind(AssertUnwindSafe(|| enforcement_loop.run(&inbox))).is_err() {
+                if lock(&thread_link.shared).stopping {
+                    return;
+                }
+                health.failed("control_loop", "it has crashed, taken its caps back and begun afresh; see the log");
+                let mut shared = lock(&thread_link.shared);
+                shared.offers.clear();
+                shared.restarting = false;
+                drop(shared);
+                std::thread::sleep(RESTART_DELAY);
+                enforcement_loop = open_loop();
+            }
+        })?;
+        Ok(Enforcer { link, thread: Some(thread) })
     }
 
-    /// After each review of the node.
-    pub fn show(&self, pipeline: &mut Pipeline, config: &Config, uptime_ms: i64) {
-        let now = pipeline.now(uptime_ms);
-        let closed = std::mem::take(&mut pipeline.oversight.window_closed);
-        let picture = closed.then(|| {
-            NodeSnapshot::new(&pipeline.oversight.inventory, &pipeline.oversight.contention, &pipeline.views, now)
-        });
+    /// Gives the thread what a review of the node has found.
+    pub fn hand_over(&self, review: Review, node: &Node) {
         let mut shared = lock(&self.link.shared);
-        shared.offset_ms = now.wall.0 - uptime_ms;
-        let is_needed = config.control.admission || !shared.offers.is_empty();
-        shared.lodging =
-            is_needed.then(|| SliceAssignments::new(&pipeline.oversight.inventory, &pipeline.views).into());
-        // A keeper that is busy finds only the last.
-        if picture.is_some() && std::mem::replace(&mut shared.picture, picture).is_none() {
+        let Timestamp(date_ms) = review.now.wall;
+        shared.offset_ms = date_ms - review.now.uptime_ms;
+        let has_use_for_assignments = node.config().control.admission || !shared.offers.is_empty();
+        shared.lodging = has_use_for_assignments.then(|| node.slice_assignments().into());
+
+        // A thread that is busy has been woken already, and will find only the last snapshot.
+        if let Some(snapshot) = review.snapshot
+            && shared.picture.replace(snapshot).is_none()
+        {
             self.link.send(Event::Look);
         }
     }
 
+    /// Returns once the thread has removed its limits and ended.
     pub fn stop(&mut self) {
         lock(&self.link.shared).stopping = true;
         self.link.send(Event::Look);
         self.link.closing.notify_one();
-        if self.keeper.take().is_some_and(|keeper| keeper.join().is_err()) {
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
             tracing::error!("the control loop had failed; `gpuledger-exporter control restore` takes its limits back");
         }
     }

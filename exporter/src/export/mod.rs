@@ -1,4 +1,8 @@
-//! Shows the node.
+//! Shows the node to monitoring systems. Nothing here is the source of a bill, and nothing here reaches the driver.
+//!
+//! [`prometheus`] adds up what the node's steps have returned, and reads the statuses that the other layers publish.
+//! [`http`] serves that, [`dcgm`] adds dcgm-exporter's series, and `otlp` pushes it to a collector. Only
+//! [`crate::daemon`] imports this module.
 
 pub mod dcgm;
 pub mod http;

@@ -1,40 +1,49 @@
-//! `gpuledger-exporter doctor`: samples for a moment, and says what came of it.
+//! `gpuledger-exporter doctor` samples the node for a moment, and says what can be measured and what is missing.
 
 mod device;
 mod node;
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
+use gpuledger_model::config::Config;
+use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::SIMULATED;
 use gpuledger_node::Input;
 use gpuledger_node::input::fault::Fault;
 use gpuledger_node::input::reading::{ProcessId, Reading};
+use gpuledger_service::config::Overrides;
 use gpuledger_service::program::folders;
 use serde::Serialize;
 
 use super::live::{Live, LiveArgs};
+use crate::daemon::Runner;
 use crate::system::clock;
 
 /// Three readings give every rate.
 const READINGS: usize = 3;
-const INTERVAL: std::time::Duration = std::time::Duration::from_millis(300);
-const PATIENCE_MS: i64 = 8_000;
+const SAMPLING_INTERVAL: Duration = Duration::from_millis(300);
+/// A device that has not given its readings by then is reported as it is.
+const SAMPLING_TIMEOUT_MS: i64 = 8_000;
 
+/// The arguments of `doctor`.
 #[derive(clap::Args)]
 pub struct DoctorArgs {
-    /// Print JSON
+    /// Print the checks as JSON
     #[arg(long)]
     json: bool,
-    /// The exporter's folder for the spool, which is only looked at
+    /// Check that the exporter could keep its state in this folder. Nothing is written to it
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
     live: LiveArgs,
 }
 
+/// How one check came out.
 #[derive(Clone, Copy, PartialEq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -48,6 +57,7 @@ enum Verdict {
     Fail,
 }
 
+/// One line of the output.
 #[derive(Serialize)]
 struct Check {
     verdict: Verdict,
@@ -59,6 +69,7 @@ fn check(verdict: Verdict, what: &'static str, detail: impl Into<String>) -> Che
     Check { verdict, what, detail: printable(&detail.into().replace('\n', " ")) }
 }
 
+/// The checks of the node, or of one device.
 #[derive(Serialize)]
 struct Section {
     subject: String,
@@ -75,80 +86,135 @@ struct Seen {
     has_unlisted_work: bool,
 }
 
+/// Makes the samplers read everything at a short interval, whatever the configuration says.
 #[derive(Debug)]
-struct Hurry;
+struct FastSampling;
 
-impl gpuledger_service::config::Overrides for Hurry {
-    fn apply(&self, config: &mut gpuledger_model::config::Config) {
-        (config.meter.interval, config.meter.health_interval) = (INTERVAL, Some(INTERVAL));
+impl Overrides for FastSampling {
+    fn apply(&self, config: &mut Config) {
+        config.meter.interval = SAMPLING_INTERVAL;
+        config.meter.health_interval = Some(SAMPLING_INTERVAL);
+    }
+}
+
+/// What came of sampling the node.
+#[derive(Default)]
+struct Examination {
+    is_simulated: bool,
+    node_checks: Vec<Check>,
+    device_sections: Vec<Section>,
+}
+
+/// What the collectors have said of each device.
+#[derive(Default)]
+struct Samples {
+    by_index: BTreeMap<u32, Seen>,
+    /// The models of the GPUs that are bound to vfio, which have no index.
+    passed_through: BTreeMap<GpuUuid, Arc<str>>,
+}
+
+impl Samples {
+    fn note(&mut self, input: &Input) {
+        match input {
+            Input::Faults { index, faults } => {
+                self.by_index.entry(*index).or_default().faults.extend(faults.iter().cloned());
+            }
+            Input::Reading(reading) => {
+                let Some(index) = reading.facts.index else {
+                    self.passed_through.insert(reading.device.uuid.clone(), reading.device.model.clone());
+                    return;
+                };
+                let seen = self.by_index.entry(index).or_default();
+                seen.readings += 1;
+                seen.last = Some(Reading::clone(reading));
+            }
+            _ => {}
+        }
+    }
+
+    fn has_enough_of(&self, index: u32) -> bool {
+        self.by_index.get(&index).is_some_and(|seen| seen.readings >= READINGS)
     }
 }
 
 pub fn run(args: DoctorArgs) -> anyhow::Result<()> {
-    let state_dir = args.state_dir.clone().unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
-    let (mut checks, mut sections, mut simulated) = (Vec::new(), Vec::new(), false);
-    let started = args.live.context(Some(Box::new(Hurry))).map_err(|error| ("set-up", error));
-    match started.and_then(|context| Live::start(&args.live, context).map_err(|error| ("driver", error))) {
-        Ok(live) => simulated = examine(live, &mut checks, &mut sections)?,
-        Err((what, error)) => checks.push(check(Verdict::Fail, what, format!("{error:#}"))),
-    }
-    checks.extend([node::clock(), node::state_folder(&state_dir)]);
-    sections.insert(0, Section { subject: "This node".to_owned(), checks });
+    let Examination { is_simulated, mut node_checks, device_sections } = match start(&args.live) {
+        Ok(live) => examine(live),
+        Err(failed) => Examination { node_checks: vec![failed], ..Examination::default() },
+    };
+    let state_dir = args.state_dir.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
+    node_checks.extend([node::clock(), node::state_folder(&state_dir)]);
+    let mut sections = vec![Section { subject: "This node".to_owned(), checks: node_checks }];
+    sections.extend(device_sections);
 
-    let mut text = String::from(if simulated { SIMULATED } else { "" });
-    for Section { subject, checks } in &sections {
-        writeln!(text, "{}", printable(subject))?;
-        checks.iter().try_for_each(|own| {
-            writeln!(text, "  {:<4}  {:<18}  {}", <&str>::from(own.verdict), own.what, own.detail)
-        })?;
-    }
-    if args.json {
-        text = serde_json::to_string_pretty(&serde_json::json!({"simulated": simulated, "sections": sections}))? + "\n";
-    }
+    let text = if args.json {
+        serde_json::to_string_pretty(&serde_json::json!({"simulated": is_simulated, "sections": sections}))? + "\n"
+    } else {
+        as_text(&sections, is_simulated)?
+    };
     super::print(&text)?;
-    let failed = sections.iter().flat_map(|own| &own.checks).filter(|own| own.verdict == Verdict::Fail).count();
+
+    let checks = sections.iter().flat_map(|section| &section.checks);
+    let failed = checks.filter(|check| check.verdict == Verdict::Fail).count();
     anyhow::ensure!(failed == 0, "this node cannot be metered in full: {failed} of the checks failed");
     Ok(())
 }
 
-/// Returns whether the driver is a stand-in.
-fn examine(mut live: Live, checks: &mut Vec<Check>, sections: &mut Vec<Section>) -> anyhow::Result<bool> {
-    let (mut pipeline, file, mut seen) = (live.pipeline(), live.context.config.get(), BTreeMap::<u32, Seen>::new());
-    let (mut passed_through, until_ms) = (BTreeMap::new(), clock::uptime_ms() + PATIENCE_MS);
-    loop {
-        let goes_on = live.follow(clock::uptime_ms() + INTERVAL.as_millis() as i64, |input| {
-            match &input {
-                Input::Faults { index, faults } => {
-                    seen.entry(*index).or_default().faults.extend(faults.iter().cloned())
-                }
-                Input::Reading(reading) => match reading.facts.index {
-                    Some(index) => {
-                        let own = seen.entry(index).or_default();
-                        (own.readings, own.last) = (own.readings + 1, Some(Reading::clone(reading)));
-                    }
-                    None => _ = passed_through.insert(reading.device.uuid.clone(), reading.device.model.clone()),
-                },
-                _ => {}
-            }
-            Ok(_ = pipeline.take(input, &file.config))
-        })?;
-        let is_done = |index| seen.get(&index).is_some_and(|own| own.readings >= READINGS);
-        if !goes_on || (0..pipeline.metrics.driver().device_count).all(is_done) || clock::uptime_ms() > until_ms {
-            break;
+/// Starts sampling, or returns the failed check that says why it cannot.
+fn start(args: &LiveArgs) -> Result<Live, Check> {
+    let failed = |what, error: anyhow::Error| check(Verdict::Fail, what, format!("{error:#}"));
+    let context = args.context(Some(Box::new(FastSampling))).map_err(|error| failed("set-up", error))?;
+    Live::start(args, context).map_err(|error| failed("driver", error))
+}
+
+fn as_text(sections: &[Section], is_simulated: bool) -> Result<String, fmt::Error> {
+    let mut text = String::from(if is_simulated { SIMULATED } else { "" });
+    for Section { subject, checks } in sections {
+        writeln!(text, "{}", printable(subject))?;
+        for Check { verdict, what, detail } in checks {
+            writeln!(text, "  {:<4}  {what:<18}  {detail}", <&str>::from(verdict))?;
         }
     }
-    for state in pipeline.oversight.inventory.devices.values() {
-        let unlisted =
-            state.holders().any(|(share, owner)| owner.tenant.is_none() && share.processes == [ProcessId::UNSEEN]);
-        state.facts.index.into_iter().for_each(|index| seen.entry(index).or_default().has_unlisted_work = unlisted);
+    Ok(text)
+}
+
+/// Steps the node until every device has given enough readings, or the time is up.
+fn sample(live: &mut Live, runner: &mut Runner) -> Samples {
+    let mut samples = Samples::default();
+    let deadline_ms = clock::uptime_ms() + SAMPLING_TIMEOUT_MS;
+    loop {
+        let is_running = live.follow(clock::uptime_ms() + SAMPLING_INTERVAL.as_millis() as i64, |inputs| {
+            for input in inputs {
+                samples.note(&input);
+                runner.step_without_spool(input);
+            }
+        });
+        let has_enough = (0..runner.driver().device_count).all(|index| samples.has_enough_of(index));
+        if !is_running || has_enough || clock::uptime_ms() > deadline_ms {
+            return samples;
+        }
     }
-    let driver = pipeline.metrics.driver();
-    checks.extend(node::checks(&live.context, &pipeline, &file.config));
-    sections
-        .extend((0..driver.device_count).map(|index| device::section(index, &seen.remove(&index).unwrap_or_default())));
-    sections.extend(passed_through.into_iter().map(|(uuid, model)| Section {
-        subject: format!("{model}, {uuid}"),
-        checks: vec![check(Verdict::No, "activity", "it is bound to vfio for a VM, so only claims on it are metered")],
-    }));
-    Ok(driver.simulated)
+}
+
+fn examine(mut live: Live) -> Examination {
+    let mut runner = live.runner(clock::now(), false);
+    let Samples { mut by_index, passed_through } = sample(&mut live, &mut runner);
+    for device in runner.node().inventory().devices.values() {
+        if let Some(index) = device.facts.index {
+            by_index.entry(index).or_default().has_unlisted_work =
+                device.holders().any(|(share, owner)| owner.tenant.is_none() && share.processes == [ProcessId::UNSEEN]);
+        }
+    }
+
+    let driver = runner.driver();
+    let node_checks = node::checks(&live.context, &driver, runner.node());
+    let mut device_sections = Vec::new();
+    for index in 0..driver.device_count {
+        device_sections.push(device::section(index, &by_index.remove(&index).unwrap_or_default()));
+    }
+    for (uuid, model) in passed_through {
+        let activity = check(Verdict::No, "activity", "it is bound to vfio for a VM, so only claims on it are metered");
+        device_sections.push(Section { subject: format!("{model}, {uuid}"), checks: vec![activity] });
+    }
+    Examination { is_simulated: driver.simulated, node_checks, device_sections }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::usage::record::Measure;
 use gpuledger_node::input::telemetry::Sensor;
+use gpuledger_node::step::Tenancy;
 
 use super::series::Scrape;
-use crate::export::prometheus::Tenancy;
 use crate::formats::dcgm::flags::is_on;
 
 /// Those beyond this are part of the slice's own series.

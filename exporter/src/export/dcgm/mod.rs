@@ -7,6 +7,8 @@ mod series;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -21,9 +23,10 @@ use crate::formats::dcgm::flags::{DcgmFlags, Release};
 use crate::system::health::Health;
 
 const SOURCE: &str = "counters_file";
-const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
-const LARGEST_FILE_BYTES: u64 = 1 << 20;
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Why a counters file cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("the counters file {}: {cause}", path.display())]
 pub struct CountersError {
@@ -31,33 +34,36 @@ pub struct CountersError {
     cause: String,
 }
 
+/// Writes the `DCGM_*` series that a counters file asks for.
 pub struct Dcgm {
     flags: DcgmFlags,
     hostname: String,
-    /// With the bytes that they were read from.
+    /// The counters in force, after the bytes that they were read from.
     counters: Mutex<(Vec<u8>, Arc<Counters>)>,
-    /// What the samplers are to read for them.
+    /// What the samplers must read only for these series.
     pub extras: WantedExtras,
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
-    use std::io::Read;
+    let file = File::open(path).map_err(|error| error.to_string())?;
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes));
-    match read.map_err(|error| error.to_string())? as u64 {
-        0..=LARGEST_FILE_BYTES => Ok(bytes),
-        _ => Err("it is over 1 MiB".to_owned()),
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is over 1 MiB".to_owned());
     }
+    Ok(bytes)
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Arc<Counters>, String> {
     let counters = Counters::parse(bytes)?;
-    counters.warnings.iter().for_each(|warning| tracing::warn!("{}: {warning}", path.display()));
+    for warning in &counters.warnings {
+        tracing::warn!("{}: {warning}", path.display());
+    }
     Ok(Arc::new(counters))
 }
 
 impl Dcgm {
-    /// `None` unless a counters file or `--dcgm` asks for the series.
+    /// Returns `None` unless a counters file or `--dcgm` asks for the series.
     pub fn new(flags: &DcgmFlags, hostname: &str) -> Result<Option<Arc<Dcgm>>, CountersError> {
         let (path, bytes) = match flags.counters() {
             Ok(path) => (path, read(path)),
@@ -73,14 +79,17 @@ impl Dcgm {
         Ok(Some(Arc::new(Dcgm { flags: flags.clone(), hostname: hostname.to_owned(), counters, extras })))
     }
 
-    /// Follows the counters file, for as long as the runtime that it is called in lasts. A bad one keeps the old.
+    /// Reads the counters file again whenever it changes, for as long as the caller's runtime lasts. While the file
+    /// is bad, the last good one stays in force.
     pub fn follow_file(self: &Arc<Self>, health: Arc<Health>) -> std::io::Result<()> {
         let Ok(path) = self.flags.counters().map(Path::to_owned) else { return Ok(()) };
-        let (mut hangups, dcgm) = (signal(SignalKind::hangup())?, self.clone());
+        let mut hangups = signal(SignalKind::hangup())?;
+        let dcgm = self.clone();
         tokio::spawn(async move {
             loop {
-                let _ = tokio::time::timeout(BETWEEN_LOOKS, hangups.recv()).await;
-                let (dcgm, path) = (dcgm.clone(), path.clone());
+                let _ = tokio::time::timeout(RELOAD_INTERVAL, hangups.recv()).await;
+                let dcgm = dcgm.clone();
+                let path = path.clone();
                 let reload = move || dcgm.reload(&path).map_err(|cause| CountersError { path, cause });
                 match tokio::task::spawn_blocking(reload).await {
                     Ok(Err(error)) => health.failed(SOURCE, &format!("{error}; the last good one stays in force")),
@@ -93,7 +102,8 @@ impl Dcgm {
 
     fn reload(&self, path: &Path) -> Result<(), String> {
         let bytes = read(path)?;
-        if bytes != lock(&self.counters).0 {
+        let is_unchanged = matches!(&*lock(&self.counters), (loaded, _) if *loaded == bytes);
+        if !is_unchanged {
             let counters = parse(path, &bytes)?;
             self.extras.set(counters.extras());
             *lock(&self.counters) = (bytes, counters);
@@ -104,7 +114,11 @@ impl Dcgm {
 
     /// Appends the series, in Prometheus's text format.
     pub fn write(&self, text: &mut String, metrics: &Metrics, now_ms: i64) {
-        let (counters, file) = (lock(&self.counters).1.clone(), metrics.config.get());
+        let counters = {
+            let (_, counters) = &*lock(&self.counters);
+            counters.clone()
+        };
+        let file = metrics.config.get();
         let scrape = series::Scrape {
             flags: &self.flags,
             hostname: &self.hostname,

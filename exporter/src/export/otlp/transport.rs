@@ -1,4 +1,4 @@
-//! The way to the collector: gRPC or HTTP, with or without TLS, and an account of each push.
+//! Sends each push to the collector, by gRPC or HTTP and with or without TLS, and publishes what came of it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,22 +20,28 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::settings::Settings;
-use crate::export::prometheus::Metrics;
+use crate::export::prometheus::OtlpStatus;
+use crate::system::health::Health;
+use crate::system::published::Published;
 
 const SOURCE: &str = "otlp_collector";
 
 /// Why the last HTTP request had no answer. The OTLP crate only says "network error".
 type Cause = Arc<Mutex<Option<String>>>;
 
+/// The OTLP crate's exporter, with a time limit on each push and a count of the outcomes.
 pub(super) struct Transport {
     exporter: MetricExporter,
-    /// The SDK's thread has none, and both clients need one. It is taken only to be dropped.
+    /// Both clients need a runtime, and the SDK's thread has none. This is `None` only while it is dropped.
     runtime: Option<Runtime>,
-    patience: Duration,
+    /// The time limit of one push, with its retries.
+    push_timeout: Duration,
     cause: Cause,
-    metrics: Arc<Metrics>,
+    status: Published<OtlpStatus>,
+    health: Arc<Health>,
 }
 
+/// An HTTP client that adds the configured headers, and remembers why a request failed.
 #[derive(Debug)]
 struct Client<C> {
     inner: C,
@@ -58,10 +64,10 @@ fn grpc_tls(settings: &Settings) -> ClientTlsConfig {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
-    settings
-        .identity
-        .iter()
-        .fold(config, |config, (certificate, key)| config.identity(Identity::from_pem(certificate, key)))
+    match &settings.identity {
+        Some((certificate, key)) => config.identity(Identity::from_pem(certificate, key)),
+        None => config,
+    }
 }
 
 fn http_tls(settings: &Settings, secure: bool) -> Result<rustls::ClientConfig, Box<dyn std::error::Error>> {
@@ -104,7 +110,7 @@ fn exporter(settings: &Settings, cause: Cause) -> Result<MetricExporter, String>
 }
 
 impl Transport {
-    pub fn new(settings: &Settings, metrics: Arc<Metrics>) -> Result<Transport, String> {
+    pub fn new(settings: &Settings, status: Published<OtlpStatus>, health: Arc<Health>) -> Result<Transport, String> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
         let cause = Cause::default();
@@ -113,12 +119,17 @@ impl Transport {
             exporter(settings, cause.clone())
         };
         match built {
-            Ok(exporter) => {
-                Ok(Transport { exporter, runtime: Some(runtime), patience: settings.patience, cause, metrics })
-            }
-            Err(why) => {
+            Ok(exporter) => Ok(Transport {
+                exporter,
+                runtime: Some(runtime),
+                push_timeout: settings.patience,
+                cause,
+                status,
+                health,
+            }),
+            Err(error) => {
                 runtime.shutdown_background();
-                Err(why)
+                Err(error)
             }
         }
     }
@@ -127,7 +138,9 @@ impl Transport {
 /// It may be dropped inside another runtime, where waiting is forbidden.
 impl Drop for Transport {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -135,15 +148,14 @@ impl PushMetricExporter for Transport {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
         let runtime = self.runtime.as_ref().ok_or(OTelSdkError::AlreadyShutdown)?;
         let pushed =
-            runtime.block_on(async { tokio::time::timeout(self.patience, self.exporter.export(metrics)).await });
-        let outcome = pushed.unwrap_or(Err(OTelSdkError::Timeout(self.patience)));
+            runtime.block_on(async { tokio::time::timeout(self.push_timeout, self.exporter.export(metrics)).await });
+        let outcome = pushed.unwrap_or(Err(OTelSdkError::Timeout(self.push_timeout)));
         match &outcome {
-            Ok(()) => self.metrics.health.answered(SOURCE),
-            Err(error) => {
-                self.metrics.health.failed(SOURCE, &lock(&self.cause).take().unwrap_or_else(|| error.to_string()))
-            }
+            Ok(()) => self.health.answered(SOURCE),
+            Err(error) => self.health.failed(SOURCE, &lock(&self.cause).take().unwrap_or_else(|| error.to_string())),
         }
-        self.metrics.count_otlp_export(if outcome.is_ok() { "sent" } else { "failed" });
+        let label = if outcome.is_ok() { "sent" } else { "failed" };
+        *self.status.lock().exports.entry(label).or_default() += 1;
         outcome
     }
 

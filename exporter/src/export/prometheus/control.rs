@@ -1,4 +1,4 @@
-//! The series of MPS daemons and clients, and of the control loop.
+//! Writes the series of the control loop, and of the MPS daemons and clients that it knows.
 
 use std::fmt;
 
@@ -8,61 +8,62 @@ use gpuledger_service::metrics::Sink;
 use strum::VariantArray;
 
 use super::catalogue::*;
-use crate::enforce::ControlStatus;
-use crate::enforce::mps::Limits;
+use crate::enforce::{ClientStatus, ControlStatus, Status};
 
-#[derive(Debug, Default)]
-pub struct Control(pub crate::system::published::Published<ControlStatus>);
+pub(super) fn encode(sink: &mut impl Sink, control: &ControlStatus) -> fmt::Result {
+    let ControlStatus { current: Some(status), actions, restarts } = control else { return Ok(()) };
+    let modes = EffectiveMode::VARIANTS.iter().map(|&mode| ([mode.into()], f64::from(mode == status.state)));
+    CONTROL_STATE.encode(sink, modes)?;
+    CONTROL_UNRESTORED.encode_one(sink, status.unrestored.len() as f64)?;
 
-type Gauge = fn(Limits) -> Option<f64>;
+    let caps = status.caps.iter().map(|cap| {
+        let Key { spot: slice, tenant } = &cap.key;
+        let stage = cap.open.as_ref().map_or("settled", |record| record.action.stage.into());
+        let dry_run = if cap.dry_run { "true" } else { "false" };
+        ([tenant, slice.gpu.as_str(), &slice.slice, stage, dry_run], f64::from(cap.percent) / 100.0)
+    });
+    CONTROL_CAP.encode(sink, caps)?;
+    CONTROL_ACTIONS.encode(sink, actions.iter().map(|(labels, &count)| (borrowed(labels), count as f64)))?;
+    CONTROL_RESTARTS.encode(sink, restarts.iter().map(|(labels, &count)| (borrowed(labels), count.into())))?;
 
-fn texts<const N: usize>(labels: &[String; N]) -> [&str; N] {
+    encode_daemons(sink, status)?;
+    encode_clients(sink, &status.clients)
+}
+
+fn borrowed<const N: usize>(labels: &[String; N]) -> [&str; N] {
     labels.each_ref().map(String::as_str)
 }
 
-impl Control {
-    pub(super) fn write(&self, sink: &mut impl Sink) -> fmt::Result {
-        let ControlStatus { current: Some(status), actions, restarts } = &*self.0.lock() else { return Ok(()) };
-        CONTROL_STATE
-            .encode(sink, EffectiveMode::VARIANTS.iter().map(|&own| ([own.into()], f64::from(own == status.state))))?;
-        CONTROL_UNRESTORED.encode_one(sink, status.unrestored.len() as f64)?;
-        let caps = status.caps.iter().map(|cap| {
-            let stage = cap.open.as_ref().map_or("settled", |own| own.action.stage.into());
-            let (Key { spot, tenant }, dry_run) = (&cap.key, if cap.dry_run { "true" } else { "false" });
-            ([tenant, spot.gpu.as_str(), &spot.slice, stage, dry_run], f64::from(cap.percent) / 100.0)
-        });
-        CONTROL_CAP.encode(sink, caps)?;
-        CONTROL_ACTIONS.encode(sink, actions.iter().map(|(labels, &count)| (texts(labels), count as f64)))?;
-        CONTROL_RESTARTS.encode(sink, restarts.iter().map(|(labels, &count)| (texts(labels), count.into())))?;
+fn encode_daemons(sink: &mut impl Sink, status: &Status) -> fmt::Result {
+    let daemons = status.daemons.iter().filter_map(|daemon| {
+        let labels = [daemon.pipe_directory.to_str()?, daemon.protocol.as_deref().unwrap_or_default()];
+        Some((labels, f64::from(daemon.failure.is_none())))
+    });
+    MPS_DAEMON_UP.encode(sink, daemons)
+}
 
-        let daemons = status.daemons.iter().filter_map(|own| {
-            Some((
-                [own.pipe_directory.to_str()?, own.protocol.as_deref().unwrap_or_default()],
-                own.failure.is_none().into(),
-            ))
-        });
-        MPS_DAEMON_UP.encode(sink, daemons)?;
-        let pids = Vec::from_iter(status.clients.iter().map(|own| own.pid.to_string()));
-        let clients = || {
-            status
-                .clients
-                .iter()
-                .zip(&pids)
-                .map(|(own, pid)| (own, [&own.tenant, own.spot.gpu.as_str(), &own.spot.slice, pid]))
-        };
-        let info = clients().map(|(own, [tenant, uuid, slice, pid])| {
-            let (server, namespace) =
-                own.scope.as_ref().map_or(("", None), |own| (&own.server, own.namespace.as_deref()));
-            ([tenant, uuid, slice, pid, &own.workload, server, namespace.unwrap_or_default()], 1.0)
-        });
-        MPS_CLIENT_INFO.encode(sink, info)?;
-        let gauges: [(_, Gauge); 3] = [
-            (MPS_CLIENT_THREADS, |own| Some(own.threads_percent? / 100.0)),
-            (MPS_CLIENT_MEMORY, |own| Some(own.memory_mib? as f64 * MIB as f64)),
-            (MPS_CLIENT_PRIORITY, |own| own.low_priority.map(f64::from)),
-        ];
-        gauges.iter().try_for_each(|(metric, of)| {
-            metric.encode(sink, clients().filter_map(|(own, labels)| Some((labels, of(own.limits)?))))
-        })
-    }
+fn encode_clients(sink: &mut impl Sink, clients: &[ClientStatus]) -> fmt::Result {
+    let pids: Vec<String> = clients.iter().map(|client| client.pid.to_string()).collect();
+    let labelled = || {
+        clients
+            .iter()
+            .zip(&pids)
+            .map(|(client, pid)| ([&client.tenant, client.spot.gpu.as_str(), &client.spot.slice, pid], client))
+    };
+
+    let info = labelled().map(|([tenant, uuid, slice, pid], client)| {
+        let scope = client.scope.as_ref();
+        let server = scope.map_or("", |scope| &scope.server);
+        let namespace = scope.and_then(|scope| scope.namespace.as_deref()).unwrap_or_default();
+        ([tenant, uuid, slice, pid, &client.workload, server, namespace], 1.0)
+    });
+    MPS_CLIENT_INFO.encode(sink, info)?;
+
+    let limits = || labelled().map(|(labels, client)| (labels, client.limits));
+    let threads = limits().filter_map(|(labels, limits)| Some((labels, limits.threads_percent? / 100.0)));
+    MPS_CLIENT_THREADS.encode(sink, threads)?;
+    let memory = limits().filter_map(|(labels, limits)| Some((labels, limits.memory_mib? as f64 * MIB as f64)));
+    MPS_CLIENT_MEMORY.encode(sink, memory)?;
+    let priority = limits().filter_map(|(labels, limits)| Some((labels, f64::from(limits.low_priority?))));
+    MPS_CLIENT_PRIORITY.encode(sink, priority)
 }

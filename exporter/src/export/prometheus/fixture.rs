@@ -1,35 +1,36 @@
-//! A node with its metrics, for the unit tests.
-
-use std::sync::Arc;
+//! A node with its metrics, for the unit tests of `export`.
 
 use gpuledger_model::config::Config;
-use gpuledger_node::Input;
 use gpuledger_node::bench::START;
 use gpuledger_node::input::reading::Reading;
 use gpuledger_node::input::time::Now;
-use gpuledger_node::meter::Meter;
+use gpuledger_node::step::Setup;
+use gpuledger_node::{Input, Node};
+use gpuledger_service::config::{ConfigFile, LiveConfig};
 
-use super::Metrics;
-use crate::daemon::pipeline::Pipeline;
+use super::{Metrics, Statuses};
 
-/// The pipeline with its metrics, and the time of its latest input.
+/// A node whose observations go straight to its metrics.
 pub struct MeteredNode {
-    pub pipeline: Pipeline,
-    pub metrics: Arc<Metrics>,
+    node: Node,
+    pub metrics: Metrics,
+    /// The uptime of the latest input.
     pub now_ms: i64,
 }
 
 impl MeteredNode {
     pub fn new(config: &str) -> MeteredNode {
         let config = Config::parse(config).unwrap();
-        let meter = Meter::new(config.meter.clone(), None, Now { wall: START, uptime_ms: 0 });
-        let pipeline = Pipeline::detached(meter, "n1", &config);
-        MeteredNode { metrics: pipeline.metrics.clone(), pipeline, now_ms: 0 }
+        let node = Node::new(Setup::new("n1", config.clone(), Now { wall: START, uptime_ms: 0 }));
+        let metrics = Metrics::new(LiveConfig::fixed(ConfigFile { config, text: String::new() }), Statuses::default());
+        MeteredNode { node, metrics, now_ms: 0 }
     }
 
     pub fn take(&mut self, input: Input) {
         self.now_ms = self.now_ms.max(input.uptime_ms().unwrap_or(0));
-        self.pipeline.take(input, &self.pipeline.metrics.config.get().config);
+        if let Some(observation) = self.node.step(input).observation {
+            self.metrics.record(observation, self.node.config());
+        }
     }
 
     pub fn read(&mut self, reading: Reading) {

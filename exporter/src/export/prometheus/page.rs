@@ -1,4 +1,7 @@
-//! The text of a scrape. Links, limits and error counters are over a third of it, and are encoded only when they change.
+//! The text of a scrape.
+//!
+//! Links, limits and error counters are over a third of that text, and seldom change. So their text is kept, and is
+//! encoded again only when a hash of their values differs.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -11,34 +14,38 @@ use prometheus_client::registry::Registry;
 use super::{Metrics, hardware};
 use crate::system::clock;
 
+/// Writes the exporter's `/metrics`.
 pub struct Page {
-    changing: Registry,
-    steady: Registry,
-    keyed: Arc<Steady>,
+    changing_registry: Registry,
+    steady_registry: Registry,
+    steady: Arc<SteadySeries>,
     steady_text: Mutex<String>,
 }
 
+/// The series that are encoded at every scrape.
 #[derive(Debug)]
-struct Changing(Arc<Metrics>);
+struct ChangingSeries(Arc<Metrics>);
 
+/// The series that seldom change.
 #[derive(Debug)]
-struct Steady {
+struct SteadySeries {
     metrics: Arc<Metrics>,
-    /// That of what was last encoded.
-    key: Mutex<Option<u64>>,
+    /// The hash of the values that were last encoded.
+    encoded_hash: Mutex<Option<u64>>,
 }
 
-impl Collector for Changing {
+impl Collector for ChangingSeries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        self.0.write_changing(&mut encoder, clock::uptime_ms())
+        let ChangingSeries(metrics) = self;
+        metrics.write_changing(&mut encoder, clock::uptime_ms())
     }
 }
 
-impl Collector for Steady {
+impl Collector for SteadySeries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        self.metrics.with_fresh(clock::uptime_ms(), |devices| {
+        self.metrics.with_fresh_devices(clock::uptime_ms(), |devices| {
             let written = hardware::encode_steady(&mut encoder, devices);
-            *lock(&self.key) = written.ok().map(|()| hardware::steady_key(devices));
+            *lock(&self.encoded_hash) = written.is_ok().then(|| hardware::steady_hash(devices));
             written
         })
     }
@@ -46,23 +53,27 @@ impl Collector for Steady {
 
 impl Page {
     pub fn new(metrics: Arc<Metrics>) -> Page {
-        let (mut changing, mut steady) = (Registry::default(), Registry::default());
-        changing.register_collector(Box::new(Changing(metrics.clone())));
-        changing.register_collector(Box::new(metrics.config.clone()));
-        let keyed = Arc::new(Steady { metrics, key: Mutex::default() });
-        steady.register_collector(Box::new(keyed.clone()));
-        Page { changing, steady, keyed, steady_text: Mutex::default() }
+        let mut changing_registry = Registry::default();
+        changing_registry.register_collector(Box::new(ChangingSeries(metrics.clone())));
+        changing_registry.register_collector(Box::new(metrics.config.clone()));
+
+        let steady = Arc::new(SteadySeries { metrics, encoded_hash: Mutex::default() });
+        let mut steady_registry = Registry::default();
+        steady_registry.register_collector(Box::new(steady.clone()));
+        Page { changing_registry, steady_registry, steady, steady_text: Mutex::default() }
     }
 
+    /// Appends the series, in Prometheus's text format.
     pub fn write(&self, text: &mut String) -> fmt::Result {
-        prometheus_text::encode(text, &self.changing)?;
-        let (mut steady, key) =
-            (lock(&self.steady_text), self.keyed.metrics.with_fresh(clock::uptime_ms(), hardware::steady_key));
-        if *lock(&self.keyed.key) != Some(key) {
-            steady.clear();
-            prometheus_text::encode(&mut *steady, &self.steady)?;
+        prometheus_text::encode(text, &self.changing_registry)?;
+
+        let mut steady_text = lock(&self.steady_text);
+        let hash = self.steady.metrics.with_fresh_devices(clock::uptime_ms(), hardware::steady_hash);
+        if *lock(&self.steady.encoded_hash) != Some(hash) {
+            steady_text.clear();
+            prometheus_text::encode(&mut *steady_text, &self.steady_registry)?;
         }
-        text.push_str(&steady);
+        text.push_str(&steady_text);
         Ok(())
     }
 }

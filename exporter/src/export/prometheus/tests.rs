@@ -1,3 +1,5 @@
+//! The limit on series, and what a late reading or a lost device does to the metrics.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -10,81 +12,76 @@ use gpuledger_service::metrics::{Metric, Sink};
 
 use super::fixture::MeteredNode;
 
-/// Each series' value, by its metric and its first label.
+/// What a scrape has found.
 #[derive(Default)]
-struct Seen(BTreeMap<&'static str, Vec<(String, f64)>>);
+struct Scraped {
+    /// By metric, the first label and the value of each series.
+    series: BTreeMap<&'static str, Vec<(String, f64)>>,
+}
 
-impl Sink for Seen {
+impl Sink for Scraped {
     fn write<'a, V: AsRef<[&'a str]>>(
         &mut self,
         metric: &Metric,
         series: impl Iterator<Item = (V, f64)>,
     ) -> fmt::Result {
         let first = |labels: V| labels.as_ref().first().copied().unwrap_or_default().to_owned();
-        self.0.insert(metric.name, series.map(|(labels, value)| (first(labels), value)).collect());
+        self.series.insert(metric.name, series.map(|(labels, value)| (first(labels), value)).collect());
         Ok(())
     }
 }
 
-impl Seen {
-    fn of(node: &MeteredNode) -> Seen {
-        let mut seen = Seen::default();
-        node.metrics.write(&mut seen, node.now_ms).unwrap();
-        seen
+impl Scraped {
+    fn new(node: &MeteredNode) -> Scraped {
+        let mut scraped = Scraped::default();
+        node.metrics.write(&mut scraped, node.now_ms).unwrap();
+        scraped
     }
 
-    fn sum(&self, name: &str, tenant: Option<&str>) -> f64 {
-        self.0
-            .get(name)
-            .into_iter()
-            .flatten()
-            .filter(|own| tenant.is_none_or(|name| own.0 == name))
-            .map(|own| own.1)
-            .sum()
+    fn sum(&self, metric: &str, tenant: Option<&str>) -> f64 {
+        let Some(series) = self.series.get(metric) else { return 0.0 };
+        series.iter().filter(|(label, _)| tenant.is_none_or(|tenant| label == tenant)).map(|(_, value)| value).sum()
     }
 
-    fn bounded(&self) -> usize {
-        let is_bounded = |name: &str| name.starts_with("gpuledger_tenant_") || name.starts_with("gpuledger_workload_");
-        self.0
-            .iter()
-            .filter(|(name, _)| is_bounded(name))
-            .flat_map(|(_, all)| all)
-            .filter(|own| own.0 != "(other)")
-            .count()
+    /// Returns how many series count towards `meter.max_series`.
+    fn limited_series(&self) -> usize {
+        let is_limited = |name: &str| name.starts_with("gpuledger_tenant_") || name.starts_with("gpuledger_workload_");
+        let series = self.series.iter().filter(|(name, _)| is_limited(name)).flat_map(|(_, series)| series);
+        series.filter(|(tenant, _)| tenant != "(other)").count()
     }
 }
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const DROPPED: &str = "gpuledger_series_dropped_total";
 
-fn read(node: &mut MeteredNode, second: i64, users: std::ops::Range<u32>) -> Seen {
+fn read(node: &mut MeteredNode, second: i64, users: std::ops::Range<u32>) -> Scraped {
     let processes = users.map(|user| of_user(user + 1, &"u".repeat(user as usize % 400 + 1), 100, 0.001)).collect();
     node.read(reading_of(0, second * 1_000, with(processes)));
-    Seen::of(node)
+    Scraped::new(node)
 }
 
 #[test]
-fn beyond_the_bound_workloads_go_first_and_new_tenants_are_summed_under_one_name() {
+fn beyond_the_limit_workloads_go_first_and_new_tenants_are_summed_under_one_name() {
     let mut node = MeteredNode::new("[meter]\nmax_series = 100");
     read(&mut node, 0, 0..5);
     let roomy = read(&mut node, 1, 0..5);
-    assert_eq!((roomy.bounded(), roomy.sum(DROPPED, None)), (35, 0.0));
+    assert_eq!((roomy.limited_series(), roomy.sum(DROPPED, None)), (35, 0.0));
     let tight = read(&mut node, 2, 0..30);
     assert_eq!(
-        (tight.0[HELD].len(), tight.0["gpuledger_workload_info"].len(), tight.sum(DROPPED, None)),
+        (tight.series[HELD].len(), tight.series["gpuledger_workload_info"].len(), tight.sum(DROPPED, None)),
         (30, 2, 112.0)
     );
 
     let mut last = tight;
     for second in 3..20 {
-        let seen = read(&mut node, second, 0..200);
-        assert!(seen.bounded() <= 100 && seen.sum(DROPPED, None) > last.sum(DROPPED, None));
+        let scraped = read(&mut node, second, 0..200);
+        assert!(scraped.limited_series() <= 100 && scraped.sum(DROPPED, None) > last.sum(DROPPED, None));
         assert!(
-            (seen.sum(HELD, None) - second as f64).abs() < 1e-9
-                && seen.sum(HELD, Some("u")) > last.sum(HELD, Some("u"))
+            (scraped.sum(HELD, None) - second as f64).abs() < 1e-9
+                && scraped.sum(HELD, Some("u")) > last.sum(HELD, Some("u"))
         );
-        assert_eq!(seen.sum("gpuledger_tenant_memory_bytes", None), 200.0 * 100.0 * 1_048_576.0);
-        last = seen;
+        assert_eq!(scraped.sum("gpuledger_tenant_memory_bytes", None), 200.0 * 100.0 * 1_048_576.0);
+        last = scraped;
     }
     assert!(last.sum(HELD, Some("(other)")) > 13.0);
 }
@@ -93,9 +90,9 @@ fn beyond_the_bound_workloads_go_first_and_new_tenants_are_summed_under_one_name
 fn under_churn_those_that_have_left_make_room_for_those_that_are_there() {
     let mut node = MeteredNode::new("[meter]\nmax_series = 100");
     for second in 0..300 {
-        let seen = read(&mut node, second, second as u32..second as u32 + 3);
-        assert!(seen.bounded() <= 100 && seen.sum(HELD, Some("(other)")) == 0.0);
-        assert!(second == 0 || seen.0["gpuledger_workload_memory_bytes"].len() == 3);
+        let scraped = read(&mut node, second, second as u32..second as u32 + 3);
+        assert!(scraped.limited_series() <= 100 && scraped.sum(HELD, Some("(other)")) == 0.0);
+        assert!(second == 0 || scraped.series["gpuledger_workload_memory_bytes"].len() == 3);
     }
 }
 
@@ -104,11 +101,11 @@ fn a_reading_that_was_stuck_while_later_ones_came_changes_nothing() {
     let mut node = MeteredNode::new("");
     read(&mut node, 10, 0..1);
     let before = read(&mut node, 11, 0..1);
-    assert_eq!(read(&mut node, 5, 1..2).0, before.0);
+    assert_eq!(read(&mut node, 5, 1..2).series, before.series);
 }
 
 #[test]
-fn at_the_bound_a_gap_or_an_xid_takes_nothing_from_the_tenants_that_are_there() {
+fn at_the_limit_a_gap_or_an_xid_takes_nothing_from_the_tenants_that_are_there() {
     let mut node = MeteredNode::new("[meter]\nmax_series = 100");
     let before = [0, 1, 2].map(|second| read(&mut node, second, 0..33));
     let gpu = gpuledger_model::ids::GpuUuid::new("GPU-0");
@@ -120,17 +117,19 @@ fn at_the_bound_a_gap_or_an_xid_takes_nothing_from_the_tenants_that_are_there() 
         since_ms: 2_000,
         uptime_ms: 2_500,
     }));
-    for seen in [Seen::of(&node), read(&mut node, 9, 0..33), read(&mut node, 10, 0..33)] {
-        assert!(seen.bounded() <= 100 && seen.sum("gpuledger_tenant_xid_errors_total", None) == 33.0);
-        assert!(before[2].0[HELD].iter().all(|(name, held)| seen.sum(HELD, Some(name)) >= *held));
+    for scraped in [Scraped::new(&node), read(&mut node, 9, 0..33), read(&mut node, 10, 0..33)] {
+        assert!(scraped.limited_series() <= 100 && scraped.sum("gpuledger_tenant_xid_errors_total", None) == 33.0);
+        assert!(before[2].series[HELD].iter().all(|(name, held)| scraped.sum(HELD, Some(name)) >= *held));
     }
-    assert!((Seen::of(&node).sum(HELD, None) - 10.0).abs() < 1e-9);
+    assert!((Scraped::new(&node).sum(HELD, None) - 10.0).abs() < 1e-9);
 }
 
 #[test]
 fn a_lost_gpus_sample_grows_old() {
     let mut node = MeteredNode::new("");
     read(&mut node, 1, 0..1);
-    (2..10).for_each(|second| node.read(Reading { board: None, ..reading_of(0, second * 1_000, with(vec![])) }));
-    assert_eq!(Seen::of(&node).sum("gpuledger_device_sample_age_seconds", None), 8.0);
+    for second in 2..10 {
+        node.read(Reading { board: None, ..reading_of(0, second * 1_000, with(vec![])) });
+    }
+    assert_eq!(Scraped::new(&node).sum("gpuledger_device_sample_age_seconds", None), 8.0);
 }

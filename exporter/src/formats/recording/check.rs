@@ -1,95 +1,146 @@
-//! The pipeline relies on bounds that the samplers keep. A recording may have been edited, so it is held to them.
+//! The node relies on bounds that the collectors keep. A recording may have been edited, so it is checked against them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_node::Input;
 use gpuledger_node::input::limits::{MAX_DEVICES, MAX_ENERGY_MJ, MAX_MEMORY_BYTES, MAX_SLICES};
-use gpuledger_node::input::reading::{Activity, GpuInstance, Layout, Memory, Reading, Users};
+use gpuledger_node::input::reading::{Activity, GpuInstance, Layout, Memory, Process, Reading};
 use gpuledger_node::input::view::{MemoryAmount, NEVER_MS, Snapshot};
 
 use super::Header;
 
-const UPTIMES_MS: std::ops::Range<i64> = 0..10 * 365 * DAY_MS;
+const UPTIMES_MS: Range<i64> = 0..10 * 365 * DAY_MS;
 
-type Verdict = Result<(), &'static str>;
+/// The error says what is wrong with the line.
+type Checked = Result<(), &'static str>;
 
-fn require(holds: bool, otherwise: &'static str) -> Verdict {
-    holds.then_some(()).ok_or(otherwise)
+fn require(holds: bool, otherwise: &'static str) -> Checked {
+    if holds { Ok(()) } else { Err(otherwise) }
 }
 
-fn ratios(all: impl IntoIterator<Item = Option<f64>>) -> Verdict {
-    require(all.into_iter().flatten().all(|own| (0.0..=1.0).contains(&own)), "a ratio is not between 0 and 1")
+fn ratio(value: Option<f64>) -> Checked {
+    require(value.is_none_or(|ratio| (0.0..=1.0).contains(&ratio)), "a ratio is not between 0 and 1")
 }
 
-fn uptimes(all: impl IntoIterator<Item = i64>) -> Verdict {
-    require(all.into_iter().all(|own| UPTIMES_MS.contains(&own)), "an uptime is not between 0 and ten years")
+fn uptime(uptime_ms: i64) -> Checked {
+    require(UPTIMES_MS.contains(&uptime_ms), "an uptime is not between 0 and ten years")
 }
 
-fn each_once(ids: impl ExactSizeIterator<Item = u32>) -> Verdict {
-    require(ids.len() == std::collections::BTreeSet::from_iter(ids).len(), "two MIG instances have one id")
-}
-
-pub(super) fn header(header: Header) -> Result<Header, String> {
-    uptimes([header.uptime_ms])?;
-    require(Timestamp::PLAUSIBLE.contains(&header.wall_ms), "its date is not between the years 2000 and 2099")?;
-    Ok(header)
-}
-
-pub(super) fn input(input: &Input) -> Verdict {
-    match input {
-        Input::Reading(own) => reading(own),
-        Input::Xid(xid) => uptimes([xid.since_ms, xid.uptime_ms]),
-        Input::Views(views) => views.iter().try_for_each(view),
-        Input::Tick(uptime_ms) => uptimes([*uptime_ms]),
-        Input::Driver(driver) => require(driver.device_count <= MAX_DEVICES, "no node has that many GPUs"),
-        Input::Faults { .. } => Ok(()),
+/// Checks the uptime since which something has been so, which may be "since before the exporter started".
+fn since(since_ms: Option<i64>) -> Checked {
+    match since_ms {
+        None | Some(NEVER_MS) => Ok(()),
+        Some(since_ms) => uptime(since_ms),
     }
 }
 
-fn view(Snapshot { view, stuck_since_ms }: &Snapshot) -> Verdict {
-    let since = view.grants.iter().map(|grant| grant.doubted_since_ms).chain([*stuck_since_ms, view.blind_since_ms]);
-    uptimes(since.flatten().filter(|&own| own != NEVER_MS))?;
-    view.grants.iter().try_for_each(|grant| match grant.amount.memory {
-        MemoryAmount::Ratio(memory) => ratios([Some(grant.amount.compute), Some(memory)]),
-        _ => ratios([Some(grant.amount.compute)]),
-    })
+fn distinct_ids(ids: impl ExactSizeIterator<Item = u32>) -> Checked {
+    let count = ids.len();
+    let distinct: BTreeSet<u32> = ids.collect();
+    require(distinct.len() == count, "two MIG instances have one id")
 }
 
-fn reading(reading: &Reading) -> Verdict {
-    uptimes([reading.uptime_ms])?;
+pub(super) fn header(header: &Header) -> Checked {
+    uptime(header.uptime_ms)?;
+    require(Timestamp::PLAUSIBLE.contains(&header.wall_ms), "its date is not between the years 2000 and 2099")
+}
+
+pub(super) fn input(input: &Input) -> Checked {
+    if let Some(uptime_ms) = input.uptime_ms() {
+        uptime(uptime_ms)?;
+    }
+    match input {
+        Input::Driver(driver) => require(driver.device_count <= MAX_DEVICES, "no node has that many GPUs")?,
+        Input::Views(snapshots) => {
+            for snapshot in snapshots {
+                scheduler_view(snapshot)?;
+            }
+        }
+        Input::Reading(reading) => device_reading(reading)?,
+        Input::Xid(xid) => uptime(xid.since_ms)?,
+        Input::Progress(progress) => {
+            require(progress.message.is_plausible(), "its progress report has a figure that is out of range")?;
+        }
+        Input::Host(processes) => {
+            for (_, figures) in processes {
+                uptime(figures.read_at_ms)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn scheduler_view(Snapshot { view, stuck_since_ms }: &Snapshot) -> Checked {
+    since(*stuck_since_ms)?;
+    since(view.blind_since_ms)?;
+    for grant in &view.grants {
+        since(grant.doubted_since_ms)?;
+        ratio(Some(grant.amount.compute))?;
+        if let MemoryAmount::Ratio(memory) = grant.amount.memory {
+            ratio(Some(memory))?;
+        }
+    }
+    Ok(())
+}
+
+fn device_reading(reading: &Reading) -> Checked {
     let Some(board) = &reading.board else { return Ok(()) };
     require(board.energy_mj <= Some(MAX_ENERGY_MJ), "its energy is more than a board can count")?;
     match &board.layout {
-        Layout::Whole { memory, activity, users } => slice(*memory, activity, users),
+        Layout::Whole { memory, activity, users } => slice(*memory, activity, users.processes.as_deref()),
         Layout::Mig { compute_slices, memory_slices, instances, .. } => {
-            let counts = instances.iter().flat_map(|own| {
-                let computes = own.compute_instances.iter().map(|compute| compute.compute_slices);
-                computes.chain([own.compute_slices]).chain(own.memory_slices)
-            });
-            let sound = counts.chain([*compute_slices, *memory_slices]).all(|count| (1..=MAX_SLICES).contains(&count));
-            let fits = || instances.iter().map(|own| own.compute_slices).sum::<u32>() <= *compute_slices;
-            require(sound && fits(), "its MIG instances do not fit the device")?;
-            each_once(instances.iter().map(|own| own.id))?;
-            instances.iter().try_for_each(
-                |GpuInstance { memory, activity, compute_instances, compute_slices, .. }| {
-                    let used: u32 = compute_instances.iter().map(|own| own.compute_slices).sum();
-                    require((1..=*compute_slices).contains(&used), "a GPU instance's compute instances do not fit it")?;
-                    each_once(compute_instances.iter().map(|own| own.id))?;
-                    slice(*memory, activity, &Users::default())?;
-                    compute_instances.iter().try_for_each(|own| slice(*memory, &own.activity, &own.users))
-                },
-            )
+            require(fit_device(instances, *compute_slices, *memory_slices), "its MIG instances do not fit the device")?;
+            distinct_ids(instances.iter().map(|instance| instance.id))?;
+            for instance in instances {
+                gpu_instance(instance)?;
+            }
+            Ok(())
         }
     }
 }
 
-fn slice(memory: Option<Memory>, activity: &Activity, users: &Users) -> Verdict {
-    let (processes, total) =
-        (|| users.processes.iter().flatten(), memory.map_or(MAX_MEMORY_BYTES, |own| own.total_bytes));
-    let mut used = processes().filter_map(|own| own.memory_bytes).chain(memory.map(|own| own.used_bytes));
-    require(
-        (1..=MAX_MEMORY_BYTES).contains(&total) && used.all(|bytes| bytes <= total),
-        "more memory is used than there is",
-    )?;
-    ratios([activity.busy, activity.sm, activity.tensor, activity.dram])?;
-    ratios(processes().flat_map(|own| [own.sampled_activity, own.recent_activity]))
+fn fit_device(instances: &[GpuInstance], compute_slices: u32, memory_slices: u32) -> bool {
+    let is_count = |slices: u32| (1..=MAX_SLICES).contains(&slices);
+    let has_sound_counts = |instance: &GpuInstance| {
+        is_count(instance.compute_slices)
+            && instance.memory_slices.is_none_or(is_count)
+            && instance.compute_instances.iter().all(|compute| is_count(compute.compute_slices))
+    };
+    // The counts are checked first, so that their sum cannot overflow.
+    is_count(compute_slices)
+        && is_count(memory_slices)
+        && instances.iter().all(has_sound_counts)
+        && instances.iter().map(|instance| instance.compute_slices).sum::<u32>() <= compute_slices
+}
+
+fn gpu_instance(instance: &GpuInstance) -> Checked {
+    let used_slices: u32 = instance.compute_instances.iter().map(|compute| compute.compute_slices).sum();
+    require((1..=instance.compute_slices).contains(&used_slices), "a GPU instance's compute instances do not fit it")?;
+    distinct_ids(instance.compute_instances.iter().map(|compute| compute.id))?;
+    slice(instance.memory, &instance.activity, None)?;
+    for compute in &instance.compute_instances {
+        slice(instance.memory, &compute.activity, compute.users.processes.as_deref())?;
+    }
+    Ok(())
+}
+
+fn slice(memory: Option<Memory>, activity: &Activity, processes: Option<&[Process]>) -> Checked {
+    let processes = processes.unwrap_or_default();
+    let total_bytes = memory.map_or(MAX_MEMORY_BYTES, |memory| memory.total_bytes);
+    let fits = (1..=MAX_MEMORY_BYTES).contains(&total_bytes)
+        && memory.is_none_or(|memory| memory.used_bytes <= total_bytes)
+        && processes.iter().all(|process| process.memory_bytes <= Some(total_bytes));
+    require(fits, "more memory is used than there is")?;
+
+    for counter in [activity.busy, activity.sm, activity.tensor, activity.dram] {
+        ratio(counter)?;
+    }
+    for process in processes {
+        ratio(process.sampled_activity)?;
+        ratio(process.recent_activity)?;
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ const MOST_BUCKETS: usize = 5_400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Bucket {
+    #[serde(deserialize_with = "null_as_infinity")]
     above: f64,
     #[serde(deserialize_with = "null_as_infinity")]
     up_to: f64,

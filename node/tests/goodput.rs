@@ -1,21 +1,20 @@
+//! What a node makes of a workload's progress reports, from the readings to the goodput in its report.
+
+#![allow(clippy::unwrap_used)]
+
 use gpuledger_model::config::Config;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
-use gpuledger_model::usage::goodput::Tally;
-use gpuledger_model::usage::goodput::{Count, Outcome};
+use gpuledger_model::usage::goodput::{Count, Outcome, Tally};
 use gpuledger_node::bench::{START, of_user, with};
-use gpuledger_node::input::progress::ProgressMessage;
-use gpuledger_node::input::progress::{Message, Source};
+use gpuledger_node::input::progress::{Message, ProgressMessage, Source};
 use gpuledger_node::input::reading::Process;
 use gpuledger_node::input::time::Now;
-use gpuledger_node::meter::Meter;
-use gpuledger_node::{Input, fixtures};
-
-use super::pipeline::Pipeline;
+use gpuledger_node::step::Setup;
+use gpuledger_node::{Input, Node, fixtures};
 
 /// A node on which user `a` takes the GPU after a minute. Each second is a reading, then its reports, then a review.
 struct Run {
-    pipeline: Pipeline,
-    config: Config,
+    node: Node,
     process: Process,
     second: i64,
     step: u32,
@@ -24,22 +23,31 @@ struct Run {
 impl Run {
     fn new(tenant: &str) -> Run {
         let config = Config::parse(&format!("[[tenant]]\nname = 'a'\nmatch = [{{ user = 'a' }}]\n{tenant}")).unwrap();
-        let meter = Meter::new(config.meter.clone(), None, Now { wall: START, uptime_ms: 0 });
-        let pipeline = Pipeline::detached(meter, "n1", &config);
-        let mut run = Run { pipeline, config, process: of_user(1, "a", 1_000, 0.9), second: 0, step: 0 };
-        (0..60).for_each(|_| run.tick(Vec::new(), None));
+        let node = Node::new(Setup::new("n1", config, Now { wall: START, uptime_ms: 0 }));
+        let mut run = Run { node, process: of_user(1, "a", 1_000, 0.9), second: 0, step: 0 };
+        run.leave_idle_for_a_minute();
         run
+    }
+
+    fn leave_idle_for_a_minute(&mut self) {
+        for _ in 0..60 {
+            self.tick(Vec::new(), None);
+        }
     }
 
     fn tick(&mut self, processes: Vec<Process>, text: Option<String>) {
         self.second += 1;
         let uptime_ms = self.second * 1_000;
-        self.pipeline.take(Input::Reading(fixtures::reading(uptime_ms, None, with(processes)).into()), &self.config);
-        if let Some(message) = text.map(|text| Message::parse(text.as_bytes()).unwrap()) {
-            let (source, sender) = (Source::Process(self.process.id), self.process.owner.clone());
-            self.pipeline.take_progress(ProgressMessage { source, sender, uptime_ms, message }, &self.config);
+        self.node.step(Input::Reading(fixtures::reading(uptime_ms, None, with(processes)).into()));
+        if let Some(text) = text {
+            self.node.step(Input::Progress(ProgressMessage {
+                source: Source::Process(self.process.id),
+                sender: self.process.owner.clone(),
+                uptime_ms,
+                message: Message::parse(text.as_bytes()).unwrap(),
+            }));
         }
-        self.pipeline.review_if_due(&self.config, uptime_ms);
+        self.node.step(Input::Tick(uptime_ms));
     }
 
     /// Holds the GPU for `seconds`, and sends `text` at the end of them.
@@ -58,9 +66,10 @@ impl Run {
 
     /// The workload leaves. Returns its GPU-seconds by outcome, and all of its tally.
     fn finish(mut self) -> (Vec<(Outcome, u64)>, Tally) {
-        (0..60).for_each(|_| self.tick(Vec::new(), None));
+        self.leave_idle_for_a_minute();
+        let flush = self.node.step(Input::Flush { uptime_ms: self.second * 1_000 }).flush.unwrap();
         let mut sum = Tally::default();
-        for entry in self.pipeline.goodput.take_entries() {
+        for entry in flush.report.unwrap().goodput {
             assert!(entry.is_sound());
             sum.add(&entry.tally);
         }
@@ -105,7 +114,8 @@ fn the_time_that_a_neighbour_is_measured_to_take_is_contention() {
         run.tick(processes, (second % 2 == 0).then(|| format!(r#"{{"work": {}}}"#, 200 + second / 2)));
     }
     // Half of the 0.45 that it held, but for the half minute that it takes to measure.
-    let lost = run.finish().0.into_iter().find(|own| own.0 == Outcome::Contention).unwrap().1;
+    let (outcomes, _) = run.finish();
+    let (_, lost) = outcomes.into_iter().find(|&(outcome, _)| outcome == Outcome::Contention).unwrap();
     assert!((124..=135).contains(&lost), "{lost}");
 }
 
@@ -118,7 +128,7 @@ fn a_workload_that_says_nothing_has_no_outcome() {
 }
 
 #[test]
-fn a_servers_requests_and_tokens_are_held_against_its_target_and_a_rest_is_no_stall() {
+fn a_servers_requests_and_tokens_are_compared_with_its_target_and_a_rest_is_no_stall() {
     for (target, good) in [("latency_target = '200ms'", Some(300.0)), ("", None)] {
         let mut run = Run::new(target);
         run.after(10, r#"{"work": 0, "unit": "tokens", "queue": 0}"#);
@@ -134,8 +144,8 @@ fn a_servers_requests_and_tokens_are_held_against_its_target_and_a_rest_is_no_st
         assert_eq!(outcomes, expected);
         let counts = [Count::Requests, Count::Tokens, Count::GoodRequests, Count::GoodTokens];
         assert_eq!(
-            counts.map(|own| tally.counts.get(&own).copied()),
-            [Some(400.0), Some(4_000.0), good, good.map(|own| 10.0 * own)]
+            counts.map(|count| tally.counts.get(&count).copied()),
+            [Some(400.0), Some(4_000.0), good, good.map(|requests| 10.0 * requests)]
         );
     }
 }

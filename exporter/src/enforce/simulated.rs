@@ -1,0 +1,106 @@
+//! Enforcement for a simulated node, which has no MPS daemons, journal or threads. The simulation plays the part of the
+//! launcher and of the scheduler.
+
+use std::collections::HashMap;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::control::{Pause, UNCAPPED, Way};
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
+use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, NodeSnapshot, Restarted, Seen};
+
+use super::mps::Limits;
+use super::{ClientStatus, ControlStatus, Status};
+use crate::system::published::Published;
+
+/// Steps the controller and remembers which clients started under a cap. It enforces whatever `control.mode` says,
+/// unless it is paused.
+#[derive(Default)]
+pub struct SimulatedEnforcer {
+    /// What the aggregator's last receipt said.
+    pub pause: Option<Pause>,
+    pub status: Published<ControlStatus>,
+    controller: Controller,
+    /// The limits of the clients that started under a cap, by PID.
+    launched: HashMap<u32, Limits>,
+}
+
+impl SimulatedEnforcer {
+    /// Returns the percentage of the threads that a client which starts now gets, if its tenant is capped there.
+    pub fn launch(&mut self, gpu: &GpuUuid, tenant: &str, pid: u32) -> Option<f64> {
+        let cap = self
+            .controller
+            .wanted()
+            .find(|cap| !cap.dry_run && cap.key.spot.gpu == *gpu && cap.key.tenant == tenant)?;
+        let threads_percent = Some(cap.share(cap.holders.len()).into());
+        self.launched.insert(pid, Limits { threads_percent, memory_mib: cap.memory_mib, low_priority: Some(true) });
+        threads_percent
+    }
+
+    fn limits(&self, pid: u32) -> Limits {
+        let uncapped = Limits { threads_percent: Some(UNCAPPED.into()), memory_mib: None, low_priority: Some(false) };
+        self.launched.get(&pid).copied().unwrap_or(uncapped)
+    }
+
+    /// Steps the controller at the end of a window, and returns the update for the node. `restart` is called for each
+    /// workload that must start again.
+    pub fn step(
+        &mut self,
+        snapshot: NodeSnapshot,
+        now: Timestamp,
+        config: &Config,
+        mut restart: impl FnMut(&Owner),
+    ) -> ControlUpdate {
+        let NodeSnapshot { scene: mut input, clients, .. } = snapshot;
+        self.launched.retain(|&pid, _| clients.iter().any(|client| client.process.pid == pid));
+        let members = input.sites.iter_mut().flat_map(|site| &mut site.members);
+        for client in members.flat_map(|member| &mut member.clients) {
+            client.threads_percent = self.limits(client.process.pid).threads_percent;
+            client.reachable = true;
+        }
+
+        let decision = self.controller.step(Some(input), now, config, self.pause.is_some());
+        let wanted_caps: Vec<_> = self.controller.wanted().collect();
+        for cap in wanted_caps {
+            self.controller.placed(&cap.key, Way::Launcher, None);
+        }
+        for order in &decision.restarts {
+            for owner in &order.workloads {
+                restart(owner);
+            }
+            let workloads = order.workloads.len() as u32;
+            self.status.lock().count_restarts(&order.key, workloads);
+            self.controller.restarted(order, Restarted { workloads, ..Restarted::default() }, now);
+        }
+
+        let status = self.describe(&clients);
+        let update = ControlUpdate {
+            mode: Some(status.state),
+            open: status.caps.iter().filter_map(|cap| cap.open.clone()).collect(),
+            ended: std::mem::take(&mut self.controller.ended),
+            notes: decision.notes,
+        };
+        self.status.lock().set(status, &update.ended);
+        update
+    }
+
+    fn describe(&self, clients: &[Seen]) -> Status {
+        let describe_client = |client: &Seen| ClientStatus {
+            pid: client.process.pid,
+            tenant: client.tenant().to_owned(),
+            workload: client.owner.workload.to_string(),
+            spot: client.spot.clone(),
+            scope: None,
+            limits: self.limits(client.process.pid),
+            reachable: true,
+        };
+        Status {
+            state: if self.pause.is_some() { EffectiveMode::Paused } else { EffectiveMode::Enforce },
+            pause: self.pause.clone(),
+            caps: self.controller.outlines(),
+            clients: clients.iter().map(describe_client).collect(),
+            ..Status::default()
+        }
+    }
+}
