@@ -2,7 +2,7 @@
 //!
 //! [`prometheus`] adds up what the node's steps have returned, and reads the statuses that the other layers publish.
 //! [`http`] serves that, [`dcgm`] adds dcgm-exporter's series, and `otlp` pushes it to a collector. Only
-//! [`crate::daemon`] imports this module.
+//! `daemon` imports this module.
 
 pub mod dcgm;
 pub mod http;

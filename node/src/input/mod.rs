@@ -1,5 +1,5 @@
 //! The values that collectors make: what the driver, the kernel, the schedulers and the workloads said, before
-//! anything is derived from it. Each can be written to a recording, and reaches the node inside an [`Input`](crate::Input).
+//! anything is derived from it. Each can be written to a recording, and reaches the node inside an `Input`.
 
 mod all_facts;
 pub mod driver;
