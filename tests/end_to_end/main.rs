@@ -22,6 +22,7 @@ mod findings;
 mod node_commands;
 mod otlp;
 mod proxies;
+mod recorded_slowdown;
 mod recordings;
 mod recovery;
 mod renaming;

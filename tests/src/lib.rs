@@ -24,6 +24,7 @@ pub use self::programs::daemon::{Daemon, get, post};
 pub use self::programs::demo::live_demo;
 pub use self::programs::scrape::Scrape;
 pub use self::programs::shares::wait_for_shares;
+pub use self::noisy_node::Trainer;
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::servers::alert_receiver::{Call, Hook};
 pub use self::servers::api_server::ApiServer;
