@@ -1,4 +1,4 @@
-//! Readings written by hand, for the unit tests.
+//! Builds readings for the unit tests.
 
 use std::sync::Arc;
 
@@ -49,9 +49,9 @@ pub fn reading(uptime_ms: i64, energy_mj: Option<u64>, layout: Layout) -> Readin
     }
 }
 
-/// Of the device `GPU-INDEX`, which has no energy counter.
+/// Makes a reading of the device `GPU-INDEX`, which has no energy counter.
 pub fn reading_of(index: u32, uptime_ms: i64, layout: Layout) -> Reading {
-    let (device, facts) =
-        (Device { uuid: GpuUuid::new(&format!("GPU-{index}")), model: "H100".into() }, DeviceFacts::default());
-    Reading { device, facts: DeviceFacts { index: Some(index), ..facts }.into(), ..reading(uptime_ms, None, layout) }
+    let device = Device { uuid: GpuUuid::new(&format!("GPU-{index}")), model: "H100".into() };
+    let facts = DeviceFacts { index: Some(index), ..DeviceFacts::default() };
+    Reading { device, facts: facts.into(), ..reading(uptime_ms, None, layout) }
 }

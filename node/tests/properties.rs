@@ -27,9 +27,9 @@ const PARTS: u64 = 5_040_000;
 const START: Timestamp = Timestamp(1_793_491_200_000);
 
 fn owner() -> impl Strategy<Value = Arc<Owner>> {
-    (0..7_u32).prop_map(|n| {
-        let tenant = (n > 0).then(|| Tenant { name: format!("t{}", n % 3), source: TenantSource::Rule });
-        Arc::new(Owner { workload: Workload::new(WorkloadKind::User, n.to_string()), tenant })
+    (0..7_u32).prop_map(|number| {
+        let tenant = (number > 0).then(|| Tenant { name: format!("t{}", number % 3), source: TenantSource::Rule });
+        Arc::new(Owner { workload: Workload::new(WorkloadKind::User, number.to_string()), tenant })
     })
 }
 
@@ -67,11 +67,11 @@ fn users() -> impl Strategy<Value = Users> {
 }
 
 fn activity() -> impl Strategy<Value = Activity> {
-    vec(weighted(0.7, ratio()), 4).prop_map(|r| Activity {
-        busy: r[0],
-        sm: r[1],
-        tensor: r[2],
-        dram: r[3],
+    vec(weighted(0.7, ratio()), 4).prop_map(|ratios| Activity {
+        busy: ratios[0],
+        sm: ratios[1],
+        tensor: ratios[2],
+        dram: ratios[3],
         ..Activity::default()
     })
 }
@@ -87,22 +87,28 @@ fn memory() -> impl Strategy<Value = Option<Memory>> {
     )
 }
 
-/// Keeps the leading items whose slices fit.
-fn fitting<T>(mut items: Vec<T>, mut room: u32, slices: fn(&T) -> u32) -> Vec<T> {
-    items.retain(|item| room.checked_sub(slices(item)).map(|left| room = left).is_some());
-    items
+/// Keeps each item whose slices still fit in `room`.
+fn fitting<T>(items: Vec<T>, mut room: u32, slices: fn(&T) -> u32) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if let Some(left) = room.checked_sub(slices(&item)) {
+            room = left;
+            kept.push(item);
+        }
+    }
+    kept
 }
 
 prop_compose! {
     fn instance()(
         compute_slices in select(vec![1_u32, 2, 3, 4, 7]), memory_slices in weighted(0.8, select(vec![1, 2, 4, 8])),
-        memory in memory(), own in activity(), computes in vec((1..4_u32, activity(), users()), 1..4),
+        memory in memory(), instance_activity in activity(), computes in vec((1..4_u32, activity(), users()), 1..4),
     ) -> GpuInstance {
         let compute = |(id, (slices, activity, users))| {
             ComputeInstance { id, index: None, uuid: None, profile: "p".into(), compute_slices: compute_slices.min(slices), activity, users }
         };
-        let compute_instances = fitting((0..).zip(computes).map(compute).collect(), compute_slices, |c| c.compute_slices);
-        GpuInstance { id: 0, compute_slices, memory_slices, memory, activity: own, compute_instances }
+        let compute_instances = fitting((0..).zip(computes).map(compute).collect(), compute_slices, |compute| compute.compute_slices);
+        GpuInstance { id: 0, compute_slices, memory_slices, memory, activity: instance_activity, compute_instances }
     }
 }
 
@@ -113,7 +119,7 @@ fn layout() -> impl Strategy<Value = Layout> {
             Layout::Mig {
                 compute_slices,
                 memory_slices,
-                instances: fitting(numbered, compute_slices, |i| i.compute_slices),
+                instances: fitting(numbered, compute_slices, |instance| instance.compute_slices),
                 hides_instances,
             }
         },
@@ -136,7 +142,8 @@ prop_compose! {
 /// Meters readings of `(uptime, energy counter, layout or lost)`, and gathers the spans as a flush does.
 fn meter(settings: &config::Meter, readings: Vec<(i64, u64, Option<Layout>)>) -> Vec<Span> {
     let mut meter = Meter::new(settings.clone(), None, Now { wall: START, uptime_ms: 0 });
-    let (device, mut set) = (Device { uuid: GpuUuid::new("GPU-1"), model: "M".into() }, SpanSet::default());
+    let device = Device { uuid: GpuUuid::new("GPU-1"), model: "M".into() };
+    let mut set = SpanSet::default();
     for (uptime_ms, energy_mj, layout) in readings {
         let board = layout.map(|layout| Board { energy_mj: Some(energy_mj), power_mw: None, layout });
         set.extend(meter.observe(&Reading {
@@ -168,20 +175,23 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_books_balance_under_any_mix_of_workloads_gaps_and_losses(
+    fn every_gpu_second_is_counted_once_under_any_mix_of_workloads_gaps_and_losses(
         settings in settings(),
         steps in vec((prop_oneof![4 => 1..900_000_i64, 1 => 900_001..4_000_000_i64], 0..700_u64, weighted(0.9, layout())), 2..7),
     ) {
-        let (mut uptime_ms, mut counter, mut board_mj, mut readings) = (0, 0, 0, Vec::<(i64, u64, Option<Layout>)>::new());
+        let mut uptime_ms = 0;
+        let mut counter = 0;
+        let mut board_mj = 0;
+        let mut readings: Vec<(i64, u64, Option<Layout>)> = Vec::new();
         for (step_ms, watts, layout) in steps {
             uptime_ms += step_ms;
             counter += watts * step_ms as u64;
-            if layout.is_some() && readings.last().is_some_and(|last| last.2.is_some()) {
+            if layout.is_some() && readings.last().is_some_and(|(_, _, last_layout)| last_layout.is_some()) {
                 board_mj += watts * step_ms as u64;
             }
             readings.push((uptime_ms, counter, layout));
         }
-        let first_ms = readings[0].0;
+        let (first_ms, _, _) = readings[0];
         let spans = meter(&settings, readings);
 
         let mut booked_until = START + first_ms;
@@ -235,7 +245,7 @@ proptest! {
         }
         for (piece, ms) in pieces.iter().zip([cut_ms, 60_000 - cut_ms]) {
             prop_assert_eq!(piece.records.iter().map(|record| record.held.amount).sum::<u64>(), PARTS * ms as u64);
-            prop_assert_eq!(piece.records.iter().filter_map(|r| r.figures.amount(Measure::Energy)).sum::<u64>(), piece.board_energy_mj.unwrap());
+            prop_assert_eq!(piece.records.iter().filter_map(|record| record.figures.amount(Measure::Energy)).sum::<u64>(), piece.board_energy_mj.unwrap());
         }
     }
 }

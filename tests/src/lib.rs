@@ -19,12 +19,12 @@ use std::time::{Duration, Instant};
 
 pub use self::nodes::mps_node::{MpsClient, MpsNode};
 pub use self::nodes::noisy_node::NoisyNode;
+pub use self::noisy_node::Trainer;
 pub use self::programs::commands::{Outcome, program, run, stand_in};
 pub use self::programs::daemon::{Daemon, get, post};
 pub use self::programs::demo::live_demo;
 pub use self::programs::scrape::Scrape;
 pub use self::programs::shares::wait_for_shares;
-pub use self::noisy_node::Trainer;
 pub use self::rig::{Identity, Rig, node_of, number};
 pub use self::servers::alert_receiver::{Call, Hook};
 pub use self::servers::api_server::ApiServer;

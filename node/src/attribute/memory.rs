@@ -1,13 +1,14 @@
-//! What a slice's memory in use says of its processes' own figures, and of work that the driver does not list.
+//! Compares a slice's memory in use with its processes' figures, to see whether the driver's list explains it.
 
 use crate::input::reading::{Memory, Users};
 
+/// What that comparison shows.
 #[derive(Clone, Copy)]
 pub(super) struct MemoryEvidence {
-    /// The memory in use that must be some GPU work's and is no listed process's, where that can be told.
+    /// The memory that some GPU work uses and that no listed process accounts for, where that can be told.
     pub unlisted_bytes: Option<u64>,
-    /// Whether the processes' figures can weigh them. They cannot where over a quarter of the memory in use is
-    /// no listed process's, since a figure leaves out managed memory.
+    /// Whether the processes' memory figures can serve as weights. They cannot where over a quarter of the memory in
+    /// use belongs to no listed process, since a process's figure leaves out managed memory.
     pub weighs_processes: bool,
 }
 

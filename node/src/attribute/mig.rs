@@ -7,6 +7,7 @@ use gpuledger_model::usage::record::Slice;
 use super::{MemoryEvidence, Share, activity, fixed_point, slice};
 use crate::input::reading::GpuInstance;
 
+/// Returns the shares of all the compute instances. Capacity that none of them covers gets no share here.
 pub(super) fn divide(
     compute_slices: u32,
     memory_slices: u32,
@@ -48,22 +49,20 @@ fn divide_instance(instance: &GpuInstance, parts: &[u64], settings: &Meter) -> V
     let mut shares = Vec::new();
     for (compute, &parts) in computes.iter().zip(parts) {
         let id = format!("gi{}/ci{}", instance.id, compute.id).into();
+        // A sibling's activity says nothing of this compute instance.
+        let instance_busy = instance.activity.busy_now().filter(|&busy| computes.len() == 1 || busy == 0.0);
         let context = slice::Context {
             slice: Slice { id, profile: compute.profile.clone(), weight: Parts(parts) },
             capacity_bytes: instance.memory.map(|memory| memory.total_bytes),
-            // A sibling's activity says nothing of this compute instance.
-            busy: compute
-                .activity
-                .busy
-                .or(instance.activity.busy_now().filter(|&busy| computes.len() == 1 || busy == 0.0)),
+            busy: compute.activity.busy.or(instance_busy),
             memory,
             shared_weight: settings.shared_weight,
         };
-        let mut own = slice::divide(&context, &compute.users);
+        let mut slice_shares = slice::divide(&context, &compute.users);
         if each_measured {
-            activity::spread(&compute.activity, Parts(parts), &mut own);
+            activity::spread(&compute.activity, Parts(parts), &mut slice_shares);
         }
-        shares.append(&mut own);
+        shares.append(&mut slice_shares);
     }
     if !each_measured {
         activity::spread(&instance.activity, Parts(parts.iter().sum()), &mut shares);

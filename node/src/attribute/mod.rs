@@ -1,6 +1,9 @@
-//! Divides a device among its holders. Everything here is a pure function of one reading.
+//! Divides a device among its holders.
 //!
-//! `docs/concepts/accounting.md` states the rules in words.
+//! [`claims`] first fills in a reading's owners and claims from what the schedulers know. [`divide`] then splits the
+//! device into slices, and each slice among the workloads on it by their weights. The result is a list of [`Share`]s
+//! that add up to exactly one device, and it depends on that one reading alone. [`inventory`] keeps the latest result
+//! for each device. `docs/concepts/accounting.md` states the rules in words.
 
 mod activity;
 pub mod claims;
@@ -31,20 +34,21 @@ pub struct Share {
     /// The activity measures, in parts.
     pub activity: Figures,
     pub memory_bytes: Option<u64>,
-    /// With `claimed`, the evidence that may later bridge a gap.
+    /// The holder's processes. Seeing one of them again after a gap lets the gap be bridged.
     pub processes: Vec<ProcessId>,
+    /// Whether the holder has a confirmed claim, which can also bridge a gap.
     pub claimed: bool,
-    /// The compute and memory that its claims declare, as ratios of the slice.
+    /// The compute and the memory that the holder's claims declare, as fractions of the slice.
     pub declared: Option<(f64, f64)>,
-    /// It runs where it should have a claim, and has none.
+    /// Whether the holder runs where it should have a claim, and has none.
     pub unclaimed: bool,
-    /// The slice's memory.
+    /// The size of the slice's memory.
     pub capacity_bytes: Option<u64>,
     sampled_activity: Option<f64>,
 }
 
 impl Share {
-    /// A share of which only the size is known.
+    /// Makes a share of which only the size is known.
     pub fn new(holder: Holder, slice: Slice, parts: Parts, basis: Basis) -> Self {
         Self {
             holder,
@@ -62,24 +66,26 @@ impl Share {
         }
     }
 
-    /// The ids of its GPU instance and its compute instance, under MIG.
+    /// Returns the ids of the share's GPU instance and compute instance, under MIG.
     pub fn instance_ids(&self) -> Option<(u32, u32)> {
         let (id, compute_id) = self.slice.id.strip_prefix("gi")?.split_once("/ci")?;
         id.parse().ok().zip(compute_id.parse().ok())
     }
 
-    /// Capacity outside any slice.
+    /// Makes a share of capacity that is outside any slice.
+    // rename: outside_slices
     pub fn of_device(holder: Holder, parts: Parts) -> Self {
         Self::unheld(holder, Slice::whole(), parts)
     }
 
-    /// Capacity that no workload is known to hold. Nothing was measured of what nobody could see.
+    /// Makes a share that no workload is known to hold. An unobserved one cannot be called measured.
     fn unheld(holder: Holder, slice: Slice, parts: Parts) -> Self {
         let basis = if holder == Holder::Unobserved { Basis::Estimated } else { Basis::Measured };
         Self::new(holder, slice, parts, basis)
     }
 }
 
+/// Returns the shares of the reading's device. A lost device is down as a whole.
 pub fn divide_reading(reading: &Reading, settings: &Meter) -> Vec<Share> {
     match &reading.board {
         Some(board) => divide(&board.layout, settings),
@@ -87,6 +93,7 @@ pub fn divide_reading(reading: &Reading, settings: &Meter) -> Vec<Share> {
     }
 }
 
+/// Returns the shares of a device that has this layout.
 pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
     match layout {
         Layout::Whole { memory, activity, users } => {
@@ -113,7 +120,7 @@ pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
     }
 }
 
-/// Ratios as whole numbers for `apportion`, fine enough that only its own rounding counts.
+/// Turns a ratio into a whole number for `apportion`, finely enough that only that function's rounding counts.
 fn fixed_point(ratio: f64) -> u64 {
     (ratio * (Parts::DEVICE.0 << 16) as f64).round() as u64
 }

@@ -8,9 +8,10 @@ use gpuledger_model::usage::record::Owner;
 use super::MemoryEvidence;
 use crate::input::reading::{Process, ProcessId, Users};
 
-/// More memory than the MPS server or the driver itself holds, so a sign of real work.
+/// Neither the MPS server nor the driver itself holds more memory than this, so more is a sign of real work.
 pub const OVERHEAD_BYTES: u64 = 256 * MIB;
 
+/// One workload on a slice, with the sum of its processes and claims.
 pub(super) struct Occupant {
     pub owner: Arc<Owner>,
     pub processes: Vec<ProcessId>,
@@ -18,12 +19,12 @@ pub(super) struct Occupant {
     pub sampled_activity: Option<f64>,
     pub recent_activity: Option<f64>,
     pub under_mps: bool,
-    /// Declared compute and memory, over all its claims.
+    /// The compute and the memory that its claims declare together.
     pub declared: Option<(f64, f64)>,
-    /// Its scheduler shows a claim of its now.
+    /// Whether its scheduler confirms one of its claims now.
     pub confirmed: bool,
     pub unclaimed: bool,
-    /// The driver does not list it, and only signs show that it is there.
+    /// The driver does not list the workload, and it is only inferred from the slice's memory and activity.
     pub inferred: bool,
 }
 
@@ -44,6 +45,7 @@ impl Occupant {
     }
 }
 
+/// Returns whether a process is the MPS server. One that only bears its name, and holds much memory, is a workload.
 pub fn is_mps_server(process: &Process) -> bool {
     process.named_mps_server && process.memory_bytes <= Some(OVERHEAD_BYTES)
 }
@@ -60,21 +62,21 @@ fn workload_processes(users: &Users) -> impl Iterator<Item = &Process> {
     users.processes.iter().flatten().filter(|process| !is_mps_server(process))
 }
 
-/// Whether more memory is in use than the listed processes and the driver explain. `None` where that cannot be told.
+/// Returns whether more memory is in use than the listed processes and the driver explain, if that can be told.
 fn has_unlisted_memory(users: &Users, memory: MemoryEvidence) -> Option<bool> {
     let allowance_bytes = OVERHEAD_BYTES * (workload_processes(users).count() as u64 + 1);
     memory.unlisted_bytes.map(|bytes| bytes > allowance_bytes)
 }
 
-/// Whether the list may lack a process, and the memory in use does not rule that out.
+/// Returns whether the list may lack a process, and the memory in use does not rule that out.
 pub(super) fn may_lack_processes(users: &Users, memory: MemoryEvidence) -> bool {
     users.processes.is_none() || users.list_may_be_partial && has_unlisted_memory(users, memory) != Some(false)
 }
 
-/// Stands for work that the driver does not list, as when it shows only the MPS server or hides another
-/// PID namespace. One sign of that is not enough: activity lingers for a sample after an exit, a
-/// server outlives its clients, and memory can be managed, or slow to be released.
-fn unseen(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Option<Occupant> {
+/// Returns an occupant for work that the driver does not list, as when it shows only the MPS server or hides another
+/// PID namespace. One sign of such work is not enough: activity lingers for a sample after an exit, a server outlives
+/// its clients, and memory can be managed, or slow to be released.
+fn infer_unlisted(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Option<Occupant> {
     users.processes.as_ref()?;
     let has_server = has_mps_server(users);
     let has_memory = has_unlisted_memory(users, memory);
@@ -101,37 +103,39 @@ fn unseen(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Option<Oc
     })
 }
 
-/// The slice's workloads, in an order that does not depend on the driver's.
+/// Returns the slice's workloads, in an order that does not depend on the driver's.
 pub(super) fn gather(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Vec<Occupant> {
     let mut occupants = listed(users);
-    match unseen(users, busy, memory) {
-        // With no process listed at all, the slice's work is taken for that of whoever claimed it.
+    match infer_unlisted(users, busy, memory) {
+        // With no process listed at all, the slice's work is taken to be that of whoever claimed it.
         Some(_) if !occupants.is_empty() && occupants.iter().all(|occupant| occupant.processes.is_empty()) => {
             for occupant in &mut occupants {
-                (occupant.processes, occupant.memory_bytes) = (vec![ProcessId::UNSEEN], None);
+                occupant.processes = vec![ProcessId::UNSEEN];
+                occupant.memory_bytes = None;
             }
         }
-        unseen => occupants.extend(unseen),
+        inferred => occupants.extend(inferred),
     }
     occupants
 }
 
+/// Returns whether the slice's processes are all MPS clients, although the driver marks none of them as one.
+///
+/// A driver may show clients in the compute list alone, with their load on the server, on one of them or nowhere. Load
+/// on several processes means time-slicing, beside an idle server or a process that bears its name.
+fn are_unmarked_clients(users: &Users) -> bool {
+    let ran = |process: &Process| recent_activity(process) > Some(0.0);
+    let server_ran = users.processes.iter().flatten().any(|process| is_mps_server(process) && ran(process));
+    has_mps_server(users)
+        && !workload_processes(users).any(|process| process.mps_client)
+        && (server_ran || workload_processes(users).filter(|process| ran(process)).count() < 2)
+}
+
+/// Returns the workloads that have a claim or a listed process.
 fn listed(users: &Users) -> Vec<Occupant> {
     let mut processes: Vec<&Process> = workload_processes(users).collect();
     processes.sort_by_key(|process| process.id);
-    // A driver may show clients in the compute list alone, with their load on the server, on one of them
-    // or nowhere. Load on several is time-slicing, beside an idle server or a process with its name.
-    let ran = |server| {
-        users
-            .processes
-            .iter()
-            .flatten()
-            .filter(|p| is_mps_server(p) == server && recent_activity(p) > Some(0.0))
-            .count()
-    };
-    let all_are_clients = has_mps_server(users)
-        && !processes.iter().any(|process| process.mps_client)
-        && (ran(true) > 0 || ran(false) < 2);
+    let all_are_clients = are_unmarked_clients(users);
 
     let mut occupants = Vec::new();
     for claim in &users.claims {
@@ -155,7 +159,9 @@ fn listed(users: &Users) -> Vec<Occupant> {
             occupant.memory_bytes = users.processes.as_ref().map(|_| 0);
         }
         if occupant.under_mps {
-            (occupant.sampled_activity, occupant.recent_activity) = (None, None);
+            // The driver's samples say nothing about a single MPS client.
+            occupant.sampled_activity = None;
+            occupant.recent_activity = None;
         }
     }
     occupants
@@ -170,6 +176,9 @@ fn find_or_add<'a>(occupants: &'a mut Vec<Occupant>, owner: &Arc<Owner>) -> &'a 
     &mut occupants[index]
 }
 
-fn sum_known<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
-    a.into_iter().chain(b).reduce(|a, b| a + b)
+fn sum_known<T: std::ops::Add<Output = T>>(first: Option<T>, second: Option<T>) -> Option<T> {
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first + second),
+        (first, second) => first.or(second),
+    }
 }

@@ -9,6 +9,7 @@ use super::occupant::{self, Occupant};
 use super::{MemoryEvidence, Share, fixed_point};
 use crate::input::reading::Users;
 
+/// What is known about a slice apart from its users.
 pub(super) struct Context {
     pub slice: Slice,
     pub capacity_bytes: Option<u64>,
@@ -17,40 +18,36 @@ pub(super) struct Context {
     pub shared_weight: SharedWeight,
 }
 
+/// Returns a share for each workload, and one for whatever part of the slice they leave.
 pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     let occupants = occupant::gather(users, context.busy, context.memory);
     let may_lack_processes = occupant::may_lack_processes(users, context.memory);
     let mut weights = weigh(context, &occupants);
     let claimed = occupants.iter().any(|occupant| occupant.declared.is_some());
+    // Where a scheduler hands out fractions, the part that nobody holds has a weight too. Otherwise the workloads fill the slice.
     if claimed || users.in_fractions || occupants.is_empty() {
         weights.push(fixed_point(1.0).saturating_sub(weights.iter().sum()));
     }
     let parts = apportion(context.slice.weight.0, &weights);
 
     // A fraction stays one, and keeps its price, while it has the slice to itself.
-    let fraction = users.in_fractions && !claimed
-        || occupants.iter().filter_map(declared).any(|ratio| context.slice.weight.scaled(ratio) < context.slice.weight);
-    let alone = occupants.len() == 1 && !fraction;
+    let declares_fraction =
+        occupants.iter().filter_map(declared).any(|ratio| context.slice.weight.scaled(ratio) < context.slice.weight);
+    let is_fraction = (users.in_fractions && !claimed) || declares_fraction;
+    let alone = occupants.len() == 1 && !is_fraction;
     let all_sampled = occupants.iter().all(|occupant| occupant.recent_activity.is_some());
     let mut shares = Vec::with_capacity(parts.len());
     for (occupant, &parts) in occupants.into_iter().zip(&parts) {
-        // What a workload does within a whole slice of its own does not change its price.
-        let own_slice = alone && occupant.declared.is_some();
-        let sharing = match (occupant.under_mps && !own_slice, alone, context.slice.id.is_empty()) {
-            (true, ..) => Sharing::Mps,
-            (false, false, _) => Sharing::TimeSlice,
-            (false, true, true) => Sharing::Exclusive,
-            (false, true, false) => Sharing::Mig,
-        };
+        let sharing = sharing_mode(&occupant, &context.slice, alone);
         let as_declared = declared(&occupant).is_some_and(|ratio| context.slice.weight.scaled(ratio).0 == parts);
-        let basis = match (alone || as_declared, all_sampled) {
-            _ if occupant.declared.is_some() && !occupant.confirmed && occupant.processes.is_empty() => {
-                Basis::Estimated
-            }
-            _ if occupant.inferred || may_lack_processes && occupant.declared.is_none() => Basis::Estimated,
-            (true, _) => Basis::Measured,
-            (false, true) => Basis::Sampled,
-            (false, false) => Basis::Estimated,
+        let basis = if is_uncertain(&occupant, may_lack_processes) {
+            Basis::Estimated
+        } else if alone || as_declared {
+            Basis::Measured
+        } else if all_sampled {
+            Basis::Sampled
+        } else {
+            Basis::Estimated
         };
         // A pod that is known only by its name cannot be told from a later one of that name.
         let workload = &occupant.owner.workload;
@@ -74,16 +71,39 @@ pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
     shares
 }
 
+fn sharing_mode(occupant: &Occupant, slice: &Slice, alone: bool) -> Sharing {
+    // What a workload does within a whole slice that it was granted does not change its price.
+    let was_granted_all = alone && occupant.declared.is_some();
+    if occupant.under_mps && !was_granted_all {
+        Sharing::Mps
+    } else if !alone {
+        Sharing::TimeSlice
+    } else if slice.id.is_empty() {
+        Sharing::Exclusive
+    } else {
+        Sharing::Mig
+    }
+}
+
+/// Returns whether the occupant may not be there at all, or may have neighbours that nobody can see.
+fn is_uncertain(occupant: &Occupant, may_lack_processes: bool) -> bool {
+    let is_unconfirmed_claim = occupant.declared.is_some() && !occupant.confirmed && occupant.processes.is_empty();
+    is_unconfirmed_claim || occupant.inferred || (may_lack_processes && occupant.declared.is_none())
+}
+
+/// Returns the larger of the occupant's declared compute and memory.
 fn declared(occupant: &Occupant) -> Option<f64> {
     occupant.declared.map(|(compute, memory)| compute.max(memory))
 }
 
+/// Returns each occupant's weight: the largest of what it declared, its share of the memory, and its recent activity.
 fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
     // Where the capacity is unknown, memory can still rank the workloads if nothing else does.
-    let only_memory = occupants.iter().all(|o| o.declared.is_none() && o.recent_activity.is_none());
+    let only_memory =
+        occupants.iter().all(|occupant| occupant.declared.is_none() && occupant.recent_activity.is_none());
     let capacity = context
         .capacity_bytes
-        .or_else(|| only_memory.then(|| occupants.iter().filter_map(|o| o.memory_bytes).sum()))
+        .or_else(|| only_memory.then(|| occupants.iter().filter_map(|occupant| occupant.memory_bytes).sum()))
         .filter(|&bytes| bytes > 0 && context.memory.weighs_processes);
     let weight = |occupant: &Occupant| {
         if context.shared_weight == SharedWeight::Declared && declared(occupant) > Some(0.0) {
@@ -92,7 +112,7 @@ fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
         let memory = occupant.memory_bytes.zip(capacity).map(|(bytes, capacity)| bytes as f64 / capacity as f64);
         [declared(occupant), memory, occupant.recent_activity].into_iter().flatten().reduce(f64::max)
     };
-    // Unknown is not zero: a workload of which nothing is known weighs its neighbours' mean.
+    // Unknown is not zero: a workload of which nothing is known weighs the mean of its neighbours.
     let known: Vec<f64> = occupants.iter().filter_map(weight).collect();
     let mean = known.iter().sum::<f64>() / known.len().max(1) as f64;
     occupants.iter().map(|occupant| fixed_point(weight(occupant).unwrap_or(mean))).collect()

@@ -1,3 +1,5 @@
+//! Tests how single readings are divided.
+
 use gpuledger_model::config::{MigWeight, SharedWeight};
 use gpuledger_model::units::MIB;
 use gpuledger_model::usage::record::Measure;
@@ -43,8 +45,9 @@ fn server(mib: u64, sampled_activity: f64) -> Process {
     Process { named_mps_server: true, memory_bytes: Some(mib * MIB), ..process(9, "root", 0, Some(sampled_activity)) }
 }
 
-/// A GPU instance with one compute instance for each entry of `computes`.
+/// Makes a GPU instance with these compute and memory slices, and one compute instance for each entry of `computes`.
 fn instance(id: u32, slices: (u32, u32), busy: Option<f64>, computes: Vec<(u32, Vec<Process>)>) -> GpuInstance {
+    let (compute_slices, memory_slices) = slices;
     let compute = |(id, (compute_slices, processes))| ComputeInstance {
         id,
         index: None,
@@ -56,9 +59,9 @@ fn instance(id: u32, slices: (u32, u32), busy: Option<f64>, computes: Vec<(u32, 
     };
     GpuInstance {
         id,
-        compute_slices: slices.0,
-        memory_slices: Some(slices.1),
-        memory: Some(Memory::dedicated(u64::from(slices.1) * 10 * GIB, 0)),
+        compute_slices,
+        memory_slices: Some(memory_slices),
+        memory: Some(Memory::dedicated(u64::from(memory_slices) * 10 * GIB, 0)),
         activity: Activity { busy, ..Activity::default() },
         compute_instances: (0..).zip(computes).map(compute).collect(),
     }
@@ -203,7 +206,7 @@ fn mps_inside_mig_divides_only_its_slice() {
 
 #[test]
 fn mig_weight_may_follow_memory_or_the_larger_of_the_two() {
-    let empty = |id, slices: (u32, u32)| instance(id, slices, None, vec![(slices.0, vec![])]);
+    let empty = |id, (compute, memory)| instance(id, (compute, memory), None, vec![(compute, vec![])]);
     let weighed = |mig_weight, layout: &Layout| held_with(layout, &Meter { mig_weight, ..Meter::default() });
     let four_small = mig((0..4).map(|id| empty(id, (1, 2))).collect());
     assert_eq!(weighed(MigWeight::Compute, &four_small)[3..], ["idle 0.1429", "stranded 0.4286"]);
@@ -251,7 +254,7 @@ fn a_weight_takes_recent_activity_and_active_time_the_intervals_own() {
 }
 
 #[test]
-fn work_that_the_driver_hides_is_its_claimants_and_their_memory_is_unknown() {
+fn work_that_the_driver_hides_belongs_to_the_claimants_and_their_memory_is_unknown() {
     let layout = Layout::Whole {
         memory: Some(Memory::dedicated(80 * GIB, 9 * GIB)),
         activity: Activity { busy: Some(0.6), ..Activity::default() },
@@ -263,7 +266,7 @@ fn work_that_the_driver_hides_is_its_claimants_and_their_memory_is_unknown() {
 }
 
 #[test]
-fn memory_is_no_weight_once_over_a_quarter_of_what_is_in_use_is_no_listed_processs() {
+fn memory_is_not_a_weight_once_over_a_quarter_of_what_is_in_use_belongs_to_no_listed_process() {
     let using = |used_bytes| Layout::Whole {
         memory: Some(Memory::dedicated(80 * GIB, used_bytes)),
         activity: Activity::default(),
@@ -274,7 +277,7 @@ fn memory_is_no_weight_once_over_a_quarter_of_what_is_in_use_is_no_listed_proces
 }
 
 #[test]
-fn outside_the_hosts_pid_namespace_a_list_is_believed_only_if_the_memory_bears_it_out() {
+fn outside_the_hosts_pid_namespace_a_list_is_believed_only_if_the_memory_supports_it() {
     let seen = |used_gib: Option<u64>, processes| Layout::Whole {
         memory: used_gib.map(|gib| Memory::dedicated(80 * GIB, gib * GIB)),
         activity: Activity { busy: Some(0.0), ..Activity::default() },
@@ -289,12 +292,12 @@ fn outside_the_hosts_pid_namespace_a_list_is_believed_only_if_the_memory_bears_i
 }
 
 #[test]
-fn a_momentary_utilisation_gives_way_to_samples_that_contradict_it() {
-    let glimpsed = |busy| Layout::Whole {
+fn a_momentary_utilisation_is_overridden_by_samples_that_contradict_it() {
+    let momentary = |busy| Layout::Whole {
         memory: None,
         activity: Activity { busy: Some(busy), busy_momentary: true, ..Activity::default() },
         users: users(vec![process(1, "a", 1, Some(0.1))], vec![]),
     };
-    assert_eq!([0.0, 1.0].map(|busy| active(&glimpsed(busy))), [["0.1000 Sampled"]; 2]);
-    assert_eq!(active(&glimpsed(0.12)), ["0.1200 Measured"]);
+    assert_eq!([0.0, 1.0].map(|busy| active(&momentary(busy))), [["0.1000 Sampled"]; 2]);
+    assert_eq!(active(&momentary(0.12)), ["0.1200 Measured"]);
 }

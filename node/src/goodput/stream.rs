@@ -1,16 +1,21 @@
-//! Makes one workload's messages, from however many processes and through restarts, into one account of its work.
+//! Merges one workload's messages, from any number of processes and across restarts, into one series of reports.
+//!
+//! A server's workers each count their own requests, so their increases are added up. The ranks of a training run all
+//! count the same steps, so only one of them counts at a time: the *leader*, which is the one that is furthest ahead.
+//! When the count falls back, the run has restarted from a checkpoint, and the steps up to its old position are redone.
 
 use std::sync::Arc;
 
 use crate::input::progress::{Latencies, Message, Phase, Source};
 
-/// The least recently heard makes room for one more.
-const MOST_SOURCES: usize = 256;
-/// The least that a leader must have been silent for another process to take over from behind.
-const LEAST_SILENCE_MS: i64 = 1_000;
-/// The ranks of one run are no further apart than this many reports' work.
-const FARTHEST_STRIDES: f64 = 100.0;
-const RIVAL_MEMORY_MS: i64 = 60_000;
+/// When a workload has more senders than this, the one that has been silent for longest is forgotten.
+const MAX_SENDERS: usize = 256;
+/// A leader must have been silent for at least this long before a process that is behind it can take over.
+const MIN_SILENCE_MS: i64 = 1_000;
+/// The ranks of one run are no further apart than the work of this many reports.
+const MAX_RANK_SPREAD_STRIDES: f64 = 100.0;
+/// A process that counts another run is remembered for at least this long.
+const OTHER_RUN_MEMORY_MS: i64 = 60_000;
 
 /// What a workload has done since its last report.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,48 +23,50 @@ pub struct Report {
     pub at_ms: i64,
     pub unit: Arc<str>,
     pub serving: bool,
-    /// It was scraped, so silence says nothing of it.
+    /// The report was scraped, so a silence says nothing about the workload.
     pub polled: bool,
-    /// From now on.
+    /// The workload's phase from this report on.
     pub phase: Phase,
     pub work: f64,
-    /// The part of `work` that it had done before.
+    /// The part of `work` that the workload had done before, and lost.
     pub redone: f64,
-    /// Its count begins here, so what it did since the last report is not known.
+    /// The count begins with this report, so the work since the last one is not known.
     pub fresh: bool,
-    /// It has fallen back to an earlier step.
+    /// The workload has fallen back to an earlier step.
     pub rolled_back: bool,
     pub requests: Option<f64>,
     pub tokens: Option<f64>,
     pub latencies: Latencies,
     pub queue: Option<f64>,
-    /// Others of the workload's processes count another run, so this is the pace of that one alone.
+    /// Other processes of the workload count another run, so this report gives the pace of this process alone.
     pub only_of: Option<Source>,
 }
 
 /// How far a training run has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Mark {
+pub struct RunPosition {
     furthest: f64,
-    /// The work in its last report.
+    /// The work in the run's last report.
     stride: f64,
 }
 
 struct Sender {
     source: Source,
     heard_ms: i64,
-    /// Work, requests and tokens.
+    /// Its last counts of work, requests and tokens.
     counters: [Option<f64>; 3],
 }
 
-/// The process whose count stands for a training run's, since its ranks all count the same steps.
+/// The process whose count is used for a training run.
 struct Leader {
     source: Source,
     position: f64,
     moved_ms: i64,
+    /// The time between the last two advances of the count.
     gap_ms: i64,
 }
 
+/// What is remembered of one workload's messages.
 #[derive(Default)]
 pub struct Stream {
     unit: Option<Arc<str>>,
@@ -67,22 +74,25 @@ pub struct Stream {
     phase: Phase,
     senders: Vec<Sender>,
     leader: Option<Leader>,
-    /// When a process last spoke that is too far behind to be a rank of the leader's run.
-    rival_ms: Option<i64>,
-    pub mark: Mark,
+    /// When a message last came from a process that is too far behind to be a rank of the leader's run.
+    other_run_heard_ms: Option<i64>,
+    pub position: RunPosition,
 }
 
 impl Stream {
-    /// For a workload that may go on where an earlier one of its name left off.
-    pub fn after(mark: Mark) -> Stream {
-        Stream { mark, ..Stream::default() }
+    /// Makes the stream of a workload that may go on where an earlier one of its name left off.
+    pub fn continuing(position: RunPosition) -> Stream {
+        Stream { position, ..Stream::default() }
     }
 
-    /// `None` for a message in a second unit, or from a process that only follows.
+    /// Takes in a message, and returns its report. There is none for a message in a second unit, or from a rank that is
+    /// only following the leader.
+    // rename: add_message
     pub fn take(&mut self, source: Source, at_ms: i64, message: Message) -> Option<Report> {
-        let known = self.senders.iter().position(|own| own.source == source);
+        let is_new_sender = !self.senders.iter().any(|sender| sender.source == source);
         if message.unit.is_some() && self.unit.is_some() && message.unit != self.unit {
-            if known.is_some() || !self.is_silent(at_ms) {
+            // Only a new process may change the unit, and only once all the others have gone silent.
+            if !is_new_sender || !self.senders.iter().all(|sender| self.is_silence(at_ms - sender.heard_ms)) {
                 return None;
             }
             *self = Stream::default();
@@ -90,82 +100,99 @@ impl Stream {
         self.unit = message.unit.clone().or(self.unit.take());
         let unit = self.unit.clone().unwrap_or_else(|| "steps".into());
         self.serving |= &*unit == "requests" || message.queue.is_some() || message.latencies.count() > 0.0;
-        let [work, requests, tokens] = self.increases(source, at_ms, &message);
+
+        let [work, requests, tokens] = self.count_increases(source, at_ms, &message);
         let mut report = Report { at_ms, serving: self.serving, polled: source == Source::Scrape, ..Report::default() };
-        match message.work {
-            _ if self.serving => {
-                report.fresh = known.is_none() && self.senders.len() == 1;
-                report.work = work.unwrap_or(message.latencies.count());
-            }
-            Some(position) => self.follow(source, known.is_none(), position, &message, &mut report)?,
-            None => {}
+        if self.serving {
+            report.fresh = is_new_sender && self.senders.len() == 1;
+            report.work = work.unwrap_or(message.latencies.count());
+        } else if let Some(position) = message.work
+            && !self.advance_run(source, is_new_sender, position, message.phase, &mut report)
+        {
+            return None;
         }
         self.phase =
             message.phase.unwrap_or(if report.work > 0.0 || report.fresh { Phase::Running } else { self.phase });
-        let own = |name: &str| (&*unit == name && message.work.is_some()).then_some(report.work);
-        let timed = Some(message.latencies.count()).filter(|&count| count > 0.0);
-        (report.requests, report.tokens) = (requests.or(own("requests")).or(timed), tokens.or(own("tokens")));
-        Some(Report { unit, phase: self.phase, latencies: message.latencies, queue: message.queue, ..report })
+
+        let work_in = |name: &str| (&*unit == name && message.work.is_some()).then_some(report.work);
+        let timed_requests = Some(message.latencies.count()).filter(|&count| count > 0.0);
+        let requests = requests.or(work_in("requests")).or(timed_requests);
+        let tokens = tokens.or(work_in("tokens"));
+        let Message { latencies, queue, .. } = message;
+        Some(Report { unit, phase: self.phase, requests, tokens, latencies, queue, ..report })
     }
 
-    fn is_silent(&self, at_ms: i64) -> bool {
-        let patience_ms = self.leader.as_ref().map_or(0, |leader| 3 * leader.gap_ms).max(LEAST_SILENCE_MS);
-        self.senders.iter().all(|own| at_ms - own.heard_ms > patience_ms)
+    /// Returns whether so long a time without news means that a process has stopped.
+    fn is_silence(&self, elapsed_ms: i64) -> bool {
+        elapsed_ms > self.leader.as_ref().map_or(0, |leader| 3 * leader.gap_ms).max(MIN_SILENCE_MS)
     }
 
-    /// A counter's first value, and one that has fallen, only start the count.
-    fn increases(&mut self, source: Source, heard_ms: i64, message: &Message) -> [Option<f64>; 3] {
-        let known = self.senders.iter().position(|own| own.source == source);
-        let mut sender = known.map_or(Sender { source, heard_ms, counters: [None; 3] }, |at| self.senders.remove(at));
-        let now = [message.work, message.requests, message.tokens];
-        let increases = std::array::from_fn(|at| {
-            let now = now[at]?;
-            Some(sender.counters[at].replace(now).map_or(0.0, |before| (now - before).max(0.0)))
+    /// Returns how much the sender's work, requests and tokens have risen. A counter's first value, and one that has
+    /// fallen, only start the count.
+    fn count_increases(&mut self, source: Source, heard_ms: i64, message: &Message) -> [Option<f64>; 3] {
+        let mut counters = match self.senders.iter().position(|sender| sender.source == source) {
+            Some(index) => self.senders.remove(index).counters,
+            None => [None; 3],
+        };
+        let values = [message.work, message.requests, message.tokens];
+        let increases = std::array::from_fn(|index| {
+            let value = values[index]?;
+            Some(counters[index].replace(value).map_or(0.0, |before| (value - before).max(0.0)))
         });
-        self.senders.drain(..self.senders.len().saturating_sub(MOST_SOURCES - 1));
-        self.senders.push(Sender { heard_ms, ..sender });
+        self.senders.drain(..self.senders.len().saturating_sub(MAX_SENDERS - 1));
+        self.senders.push(Sender { source, heard_ms, counters });
         increases
     }
 
-    fn follow(
+    /// Moves a training run to the `position` that a process has sent, and fills in the report's work. Returns whether
+    /// the message is worth a report.
+    fn advance_run(
         &mut self,
         source: Source,
-        new: bool,
+        is_new_sender: bool,
         position: f64,
-        message: &Message,
+        phase: Option<Phase>,
         report: &mut Report,
-    ) -> Option<()> {
-        let (at_ms, Mark { furthest, stride }) = (report.at_ms, self.mark);
-        let (before, leads) = match &self.leader {
-            Some(leader) => (Some(leader.position), leader.source == source),
-            None => (None, false),
-        };
-        let silent = |leader: &Leader| at_ms - leader.moved_ms > (3 * leader.gap_ms).max(LEAST_SILENCE_MS);
-        let mut gap_ms = self.leader.as_ref().map_or(0, |leader| leader.gap_ms);
-        match before.map(|before| position - before) {
-            Some(0.0) => return (leads || message.phase.is_some()).then_some(()),
-            // A leap by another process is another run's count.
-            Some(work) if work > 0.0 && (leads || stride == 0.0 || work <= FARTHEST_STRIDES * stride) => {
-                (report.work, report.redone) = (work, (furthest - (position - work)).clamp(0.0, work));
-                gap_ms = self.leader.as_ref().map_or(0, |leader| at_ms - leader.moved_ms);
-                self.mark = Mark { furthest: furthest.max(position), stride: work };
+    ) -> bool {
+        let at_ms = report.at_ms;
+        let RunPosition { furthest, stride } = self.position;
+        let max_spread = MAX_RANK_SPREAD_STRIDES * stride;
+        let leader = self.leader.as_ref();
+        let is_leader = leader.is_some_and(|leader| leader.source == source);
+        let leader_is_silent = leader.is_some_and(|leader| self.is_silence(at_ms - leader.moved_ms));
+        let mut gap_ms = leader.map_or(0, |leader| leader.gap_ms);
+
+        match leader.map(|leader| position - leader.position) {
+            Some(0.0) => return is_leader || phase.is_some(),
+            // The run has advanced. A long leap by another process is not an advance, but another run's count.
+            Some(work) if work > 0.0 && (is_leader || stride == 0.0 || work <= max_spread) => {
+                report.work = work;
+                report.redone = (furthest - (position - work)).clamp(0.0, work);
+                gap_ms = leader.map_or(0, |leader| at_ms - leader.moved_ms);
+                self.position = RunPosition { furthest: furthest.max(position), stride: work };
             }
-            Some(work) if work < 0.0 && !leads && !self.leader.as_ref().is_some_and(silent) => {
-                self.rival_ms = (-work > FARTHEST_STRIDES * stride).then_some(at_ms).or(self.rival_ms);
-                return None;
+            // The sender is behind a leader that is still at work.
+            Some(work) if work < 0.0 && !is_leader && !leader_is_silent => {
+                if -work > max_spread {
+                    self.other_run_heard_ms = Some(at_ms);
+                }
+                return false;
             }
+            // The count begins anew. One that begins near zero is a new run, unless the workload says that it is recovering.
             _ => {
-                // A count from the start is a new run, unless the workload says that it is recovering.
-                let recovers = [Some(self.phase), message.phase].contains(&Some(Phase::Recovery));
-                report.rolled_back = position < furthest && (new || leads) && (recovers || position > 2.0 * stride);
-                self.mark.furthest = if report.rolled_back { furthest } else { position };
+                let recovers = self.phase == Phase::Recovery || phase == Some(Phase::Recovery);
+                report.rolled_back =
+                    position < furthest && (is_new_sender || is_leader) && (recovers || position > 2.0 * stride);
+                self.position.furthest = if report.rolled_back { furthest } else { position };
                 report.fresh = true;
             }
         }
-        let has_rival = self.rival_ms.is_some_and(|rival_ms| at_ms - rival_ms <= (3 * gap_ms).max(RIVAL_MEMORY_MS));
-        report.only_of = has_rival.then_some(source);
+
+        let memory_ms = (3 * gap_ms).max(OTHER_RUN_MEMORY_MS);
+        let has_other_run = self.other_run_heard_ms.is_some_and(|heard_ms| at_ms - heard_ms <= memory_ms);
+        report.only_of = has_other_run.then_some(source);
         self.leader = Some(Leader { source, position, moved_ms: at_ms, gap_ms });
-        Some(())
+        true
     }
 }
 
@@ -186,7 +213,8 @@ mod tests {
     }
 
     fn work_and_redone(messages: &[(u32, i64, &str)]) -> (f64, f64) {
-        reports(messages).iter().fold((0.0, 0.0), |sum, own| (sum.0 + own.work, sum.1 + own.redone))
+        let reports = reports(messages);
+        (reports.iter().map(|report| report.work).sum(), reports.iter().map(|report| report.redone).sum())
     }
 
     #[test]
@@ -217,18 +245,21 @@ mod tests {
 
     #[test]
     fn a_servers_workers_are_summed_and_a_counter_that_falls_adds_nothing() {
-        let [a, b, c] = [5, 9, 1].map(|work| format!(r#"{{"work": {work}, "unit": "requests"}}"#));
-        let all = reports(&[(1, 0, &a), (2, 0, &a), (1, 1, &b), (2, 1, &b), (2, 2, &c), (2, 3, &a)]);
-        assert_eq!(all.iter().filter_map(|own| own.requests).sum::<f64>(), 12.0);
+        let [five, nine, one] = [5, 9, 1].map(|work| format!(r#"{{"work": {work}, "unit": "requests"}}"#));
+        let all = reports(&[(1, 0, &five), (2, 0, &five), (1, 1, &nine), (2, 1, &nine), (2, 2, &one), (2, 3, &five)]);
+        assert_eq!(all.iter().filter_map(|report| report.requests).sum::<f64>(), 12.0);
     }
 
     #[test]
-    fn a_second_unit_is_passed_over_and_work_ends_a_phase() {
-        let (steps, tokens) = (r#"{"work": 1, "unit": "steps"}"#, r#"{"work": 9000, "unit": "tokens"}"#);
+    fn a_second_unit_is_ignored_and_work_ends_a_phase() {
+        let steps = r#"{"work": 1, "unit": "steps"}"#;
+        let tokens = r#"{"work": 9000, "unit": "tokens"}"#;
         let all =
             reports(&[(1, 0, steps), (1, 1, tokens), (1, 2, r#"{"phase": "checkpoint"}"#), (1, 3, "1"), (1, 4, "2")]);
-        let (running, checkpoint) = (Phase::Running, Phase::Checkpoint);
-        let seen: Vec<_> = all.iter().map(|own| (own.work, own.phase)).collect();
-        assert_eq!(seen, [(0.0, running), (0.0, checkpoint), (0.0, checkpoint), (1.0, running)]);
+        let seen: Vec<_> = all.iter().map(|report| (report.work, report.phase)).collect();
+        assert_eq!(
+            seen,
+            [(0.0, Phase::Running), (0.0, Phase::Checkpoint), (0.0, Phase::Checkpoint), (1.0, Phase::Running)]
+        );
     }
 }

@@ -1,6 +1,7 @@
-//! Which workloads are scraped, and where: at a URL of the operator's, or at a pod's own address.
+//! Decides which workloads have their metrics scraped, and where: at a URL that the operator gives, or at the pod's address.
 
 use core::net::{IpAddr, SocketAddr};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use gpuledger_model::config::{Address, Config, Wanted};
@@ -11,17 +12,19 @@ use gpuledger_model::workload::Attribute;
 use crate::input::endpoint::Endpoint;
 use crate::input::view::Snapshot;
 
+/// A workload whose metrics page is to be scraped.
 #[derive(Clone, Debug, PartialEq)]
+// rename: ScrapeTarget
 pub struct Target {
     pub owner: Arc<Owner>,
-    /// A URL and what to take from it, or why there is none.
+    /// The page's URL and what to take from it, or why there is no URL.
     pub page: Result<(String, Wanted), String>,
 }
 
 fn url(address: &Address, pod: Option<&Endpoint>) -> Result<String, String> {
     let is_ordinary = |address: &IpAddr| match address.to_canonical() {
-        IpAddr::V4(own) => !own.is_link_local() && !own.is_unspecified(),
-        IpAddr::V6(own) => !own.is_unicast_link_local() && !own.is_unspecified(),
+        IpAddr::V4(ip) => !ip.is_link_local() && !ip.is_unspecified(),
+        IpAddr::V6(ip) => !ip.is_unicast_link_local() && !ip.is_unspecified(),
     };
     match (address, pod.and_then(|pod| pod.address).filter(is_ordinary)) {
         (Address::Url(url), _) => Ok(url.clone()),
@@ -30,30 +33,49 @@ fn url(address: &Address, pod: Option<&Endpoint>) -> Result<String, String> {
     }
 }
 
-/// `holders` are the workloads that hold GPUs here. The first entry that matches comes before a pod's own request.
+/// Returns the page that a pod's annotations ask to have scraped, if they ask for one.
+fn requested_page(pod: Option<&Endpoint>) -> Option<Result<(String, Wanted), String>> {
+    let request = Result::clone(pod?.request.as_ref()?);
+    Some(request.and_then(|request| {
+        let address = Address::of_pod(request.port, request.path.as_deref())?;
+        Ok((url(&address, pod)?, request.wanted))
+    }))
+}
+
+/// Returns the targets among `holders`, which are the workloads that hold GPUs here. The first `[[scrape]]` entry that
+/// matches a workload overrides its pod's annotations.
 pub fn targets(holders: &[Arc<Owner>], views: &[Snapshot], config: &Config, at: Timestamp) -> Vec<Target> {
-    let entry = |owner: &Owner| config.scrapes.iter().position(|own| own.is_for(&config.cluster, &owner.workload, at));
-    let mut pods = std::collections::HashSet::new();
-    let target = |owner: &Arc<Owner>| {
+    let entry_index =
+        |owner: &Owner| config.scrapes.iter().position(|scrape| scrape.is_for(&config.cluster, &owner.workload, at));
+    let mut pod_urls = HashSet::new();
+    let mut targets = Vec::new();
+    for owner in holders {
         let uid = owner.workload.get(Attribute::PodUid);
-        let pod = uid.and_then(|uid| views.iter().find_map(|own| own.view.endpoints.get(uid)));
-        let page = match entry(owner).map(|at| (at, &config.scrapes[at])) {
-            // One page cannot be the progress of several.
-            Some((at, scrape))
-                if matches!(scrape.address, Address::Url(_))
-                    && holders.iter().filter(|own| entry(own) == Some(at)).count() > 1 =>
-            {
+        let pod = uid.and_then(|uid| views.iter().find_map(|snapshot| snapshot.view.endpoints.get(uid)));
+        let page = if let Some(index) = entry_index(owner) {
+            let scrape = &config.scrapes[index];
+            let matches_several = || holders.iter().filter(|holder| entry_index(holder) == Some(index)).count() > 1;
+            // One page cannot be the progress of several workloads.
+            if matches!(scrape.address, Address::Url(_)) && matches_several() {
                 Err("its [[scrape]] entry has one url, and matches other workloads too".to_owned())
+            } else {
+                url(&scrape.address, pod).map(|url| (url, scrape.wanted.clone()))
             }
-            Some((_, scrape)) => url(&scrape.address, pod).map(|url| (url, scrape.wanted.clone())),
-            None => Result::clone(pod?.request.as_ref().filter(|_| config.progress.pod_annotations)?)
-                .and_then(|own| Ok((url(&Address::of_pod(own.port, own.path.as_deref())?, pod)?, own.wanted))),
+        } else if config.progress.pod_annotations
+            && let Some(page) = requested_page(pod)
+        {
+            page
+        } else {
+            continue;
         };
+
         // A pod's containers have one address, and its figures count once.
-        let repeated = uid.is_some() && page.as_ref().is_ok_and(|(url, _)| !pods.insert(url.clone()));
-        (!repeated).then(|| Target { owner: owner.clone(), page })
-    };
-    holders.iter().filter_map(target).collect()
+        let is_repeat = uid.is_some() && page.as_ref().is_ok_and(|(url, _)| !pod_urls.insert(url.clone()));
+        if !is_repeat {
+            targets.push(Target { owner: owner.clone(), page });
+        }
+    }
+    targets
 }
 
 #[cfg(test)]
@@ -64,14 +86,16 @@ mod tests {
     use crate::input::endpoint::{PREFIX, PodRequest};
     use crate::input::view::View;
 
-    /// Of two pods, `a` at `address` with `annotations`, and `b` with neither.
+    /// Returns the URLs, or the errors, for two pods: `a` at `address` with `annotations`, and `b` with neither.
     fn urls(config: &str, address: Option<&str>, annotations: &[(&str, &str)]) -> Vec<String> {
         let pod = |uid: &str| Workload::new(WorkloadKind::Pod, uid).with(Attribute::PodUid, uid);
         let holders = ["a", "b"].map(|uid| Arc::new(Owner { workload: pod(uid), tenant: None }));
         let annotations =
             annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value.to_string())).collect();
-        let endpoint =
-            Endpoint { address: address.map(|own| own.parse().unwrap()), request: PodRequest::of(&annotations) };
+        let endpoint = Endpoint {
+            address: address.map(|address| address.parse().unwrap()),
+            request: PodRequest::of(&annotations),
+        };
         let view = Arc::new(View { endpoints: [("a".to_owned(), endpoint)].into(), ..View::default() });
         let all = targets(
             &holders,
@@ -79,19 +103,22 @@ mod tests {
             &Config::parse(config).unwrap(),
             Timestamp(0),
         );
-        all.into_iter().map(|own| own.page.map_or_else(|why| why, |page| page.0)).collect()
+        all.into_iter().map(|target| target.page.map_or_else(|error| error, |(url, _)| url)).collect()
     }
 
     #[test]
     fn a_pod_is_scraped_only_at_its_own_address() {
-        let (own, port) = (Some("10.1.2.3"), ("port", "8000"));
-        assert_eq!(urls("", own, &[port]), ["http://10.1.2.3:8000/metrics"]);
+        let pod_ip = Some("10.1.2.3");
+        let port = ("port", "8000");
+        assert_eq!(urls("", pod_ip, &[port]), ["http://10.1.2.3:8000/metrics"]);
         assert_eq!(urls("", Some("fd00::7"), &[port, ("path", "/m?x=1")]), ["http://[fd00::7]:8000/m?x=1"]);
-        assert!(urls("", own, &[]).is_empty() && urls("[progress]\npod_annotations = false", own, &[port]).is_empty());
+        assert!(
+            urls("", pod_ip, &[]).is_empty() && urls("[progress]\npod_annotations = false", pod_ip, &[port]).is_empty()
+        );
         for (address, annotations, cause) in [
-            (own, [port, ("path", "@other.example/")], "a path begins with /"),
-            (own, [port, ("path", "/ HTTP/1.1\r\nX:")], "a path begins with /"),
-            (own, [("port", "80@other.example"), ("path", "/")], "a port is"),
+            (pod_ip, [port, ("path", "@other.example/")], "a path begins with /"),
+            (pod_ip, [port, ("path", "/ HTTP/1.1\r\nX:")], "a path begins with /"),
+            (pod_ip, [("port", "80@other.example"), ("path", "/")], "a port is"),
             (None, [port, port], "no pod address"),
             (Some("fe80::1"), [port, port], "no pod address"),
         ] {

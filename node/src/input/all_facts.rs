@@ -1,4 +1,4 @@
-//! A device's facts, together with those that the node's report leaves out.
+//! Writes a device's facts to a recording, including those that the node's report leaves out.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct All {
+struct AllFacts {
     #[serde(flatten)]
     reported: DeviceFacts,
     index: Option<u32>,
@@ -20,10 +20,11 @@ struct All {
 
 pub fn serialize<S: Serializer>(facts: &Arc<DeviceFacts>, serializer: S) -> Result<S::Ok, S::Error> {
     let DeviceFacts { index, minor, iommu_group, fabric, link_peers, .. } = DeviceFacts::clone(facts);
-    All { reported: DeviceFacts::clone(facts), index, minor, iommu_group, fabric, link_peers }.serialize(serializer)
+    AllFacts { reported: DeviceFacts::clone(facts), index, minor, iommu_group, fabric, link_peers }
+        .serialize(serializer)
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<DeviceFacts>, D::Error> {
-    let All { reported, index, minor, iommu_group, fabric, link_peers } = All::deserialize(deserializer)?;
+    let AllFacts { reported, index, minor, iommu_group, fabric, link_peers } = AllFacts::deserialize(deserializer)?;
     Ok(Arc::new(DeviceFacts { index, minor, iommu_group, fabric, link_peers, ..reported }))
 }

@@ -10,10 +10,10 @@ pub struct DriverState {
     pub device_count: u32,
     /// The library is the simulator's stand-in.
     pub simulated: bool,
-    /// How often it has been opened again.
+    /// How often the driver has been opened again.
     pub reopenings: u64,
-    /// Why it cannot be opened now.
+    /// Why the driver cannot be opened now.
     pub failure: Option<String>,
-    /// The exporter has let go of it on request.
+    /// The exporter has let go of the driver on request.
     pub released: bool,
 }

@@ -19,12 +19,15 @@ pub struct PodRequest {
 /// Where a pod can be reached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
-    /// `None` until it has one, and for a pod whose address is the node's.
+    /// This is `None` until the pod has an address, and for a pod whose address is the node's.
     pub address: Option<IpAddr>,
+    /// What the pod's annotations ask for, or what is wrong with them.
     pub request: Option<Box<Result<PodRequest, String>>>,
 }
 
 impl PodRequest {
+    /// Reads the annotations. A pod that names no port asks for nothing.
+    // rename: from_annotations
     pub fn of(annotations: &BTreeMap<String, String>) -> Option<Box<Result<PodRequest, String>>> {
         let get = |name: &str| annotations.get(&format!("{PREFIX}{name}")).map(|value| value.trim());
         let read = |port: &str| {

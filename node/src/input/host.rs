@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 pub struct HostUse {
     /// The uptime at which these figures were read.
     pub read_at_ms: i64,
-    /// The process's own.
+    /// The CPU time of the process itself.
     pub cpu: Option<f64>,
-    /// Tells its cgroup from others.
+    /// A number that tells the process's cgroup from others.
     pub cgroup: Option<u64>,
     /// Time in which some task of the cgroup waited for a CPU, or was held back by its quota.
     pub cpu_wait: Option<f64>,

@@ -18,7 +18,7 @@ pub enum Placement {
     /// A container of LXC, LXD or Incus, by its name.
     Lxc(String),
     Container(String),
-    /// With the user whose slice it is in.
+    /// A container that a user runs without root. `uid` is the user whose systemd slice it is in.
     RootlessContainer {
         id: String,
         uid: Option<u32>,
@@ -27,7 +27,7 @@ pub enum Placement {
     Host,
 }
 
-/// The workload of a process that `uid` runs in `placement`.
+/// Returns the workload of a process that `uid` runs in `placement`.
 pub fn describe(placement: &Placement, uid: u32, user: &str) -> Workload {
     let workload = match placement {
         // A pod's author picks its uid, so that says nothing of who pays.

@@ -9,27 +9,30 @@ use serde::{Deserialize, Serialize};
 
 use super::telemetry::{Sensor, Sensors, Telemetry};
 
+/// Everything that was read of one device at one time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reading {
     pub device: Device,
     #[serde(with = "super::all_facts")]
     pub facts: Arc<DeviceFacts>,
-    /// On the clock that counts from boot and never steps.
+    /// The time of the reading, on the clock that counts from boot and never steps.
     pub uptime_ms: i64,
-    /// `None` when the driver reports the device lost.
+    /// This is `None` when the driver reports the device lost.
     pub board: Option<Board>,
     pub telemetry: Telemetry,
 }
 
+/// The figures of a working device that usage is booked from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Board {
-    /// Since the driver was loaded.
+    /// The energy used since the driver was loaded.
     pub energy_mj: Option<u64>,
-    /// Stands in where the energy counter fails.
+    /// The present power, which is used where the energy counter fails.
     pub power_mw: Option<u32>,
     pub layout: Layout,
 }
 
+/// How a device is divided, with who is on each slice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layout {
@@ -72,62 +75,66 @@ impl Layout {
         }
     }
 
-    /// Of each slice.
+    /// Returns the users of each slice.
     pub fn users(&self) -> Vec<&Users> {
         match self {
             Layout::Whole { users, .. } => vec![users],
             Layout::Mig { instances, .. } => {
-                instances.iter().flat_map(|own| &own.compute_instances).map(|own| &own.users).collect()
+                let computes = instances.iter().flat_map(|instance| &instance.compute_instances);
+                computes.map(|compute| &compute.users).collect()
             }
         }
     }
 
-    /// The users of each slice, with its memory in bytes.
+    /// Returns the users of each slice, with the size of its memory in bytes.
     pub fn slices_mut(&mut self) -> Vec<(&mut Users, Option<u64>)> {
         let capacity = |memory: Option<Memory>| memory.map(|memory| memory.total_bytes);
         match self {
             Layout::Whole { memory, users, .. } => vec![(users, capacity(*memory))],
             Layout::Mig { instances, .. } => instances
                 .iter_mut()
-                .flat_map(|own| {
-                    let bytes = capacity(own.memory);
-                    own.compute_instances.iter_mut().map(move |compute| (&mut compute.users, bytes))
+                .flat_map(|instance| {
+                    let bytes = capacity(instance.memory);
+                    instance.compute_instances.iter_mut().map(move |compute| (&mut compute.users, bytes))
                 })
                 .collect(),
         }
     }
 }
 
+/// A MIG GPU instance.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuInstance {
     pub id: u32,
     pub compute_slices: u32,
     pub memory_slices: Option<u32>,
-    /// Shared by all its compute instances.
+    /// The memory, which all its compute instances share.
     pub memory: Option<Memory>,
     pub activity: Activity,
     pub compute_instances: Vec<ComputeInstance>,
 }
 
+/// A MIG compute instance, which is a slice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ComputeInstance {
     pub id: u32,
-    /// Its place among the driver's MIG devices, which can have gaps.
+    /// Its index among the driver's MIG devices. The indexes can have gaps.
     #[serde(default)]
     pub index: Option<u32>,
     pub uuid: Option<String>,
     pub profile: Arc<str>,
     pub compute_slices: u32,
-    /// Read only where it does not fill its GPU instance.
+    /// This is read only for a compute instance that does not fill its GPU instance.
     pub activity: Activity,
     pub users: Users,
 }
 
+/// The memory of a device or of a GPU instance.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Memory {
     pub total_bytes: u64,
     pub used_bytes: u64,
-    /// The host's operating system manages it, so what is in use may be no GPU process's, such as the page cache.
+    /// The host's operating system manages this memory, so what is in use may belong to no GPU process, as with the page cache.
     #[serde(default)]
     pub host_managed: bool,
 }
@@ -139,7 +146,7 @@ impl Memory {
     }
 }
 
-/// Ratios from 0 to 1 of the slice's own capacity, since the last reading.
+/// How busy a slice has been since the last reading, in ratios from 0 to 1 of its own capacity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub busy: Option<f64>,
@@ -148,7 +155,7 @@ pub struct Activity {
     pub dram: Option<f64>,
     /// The counters are a dcgm-exporter's last, and so only a sample of the interval.
     pub relayed: bool,
-    /// So is `busy`.
+    /// `busy` comes from a dcgm-exporter too.
     pub busy_relayed: bool,
     /// `busy` is the driver's utilisation, which may cover only the last sixth of a second.
     #[serde(default)]
@@ -156,16 +163,17 @@ pub struct Activity {
 }
 
 impl Activity {
+    // rename: from_sensors
     pub fn of(sensors: &Sensors) -> Self {
         let [utilization, graphics, sm, tensor, dram] =
             [Sensor::Utilization, Sensor::Graphics, Sensor::Sm, Sensor::Tensor, Sensor::Dram]
-                .map(|own| sensors.get(&own).copied());
+                .map(|sensor| sensors.get(&sensor).copied());
         // Only GPM covers the whole interval.
         let busy_momentary = graphics.is_none() && utilization.is_some();
         Self { busy: graphics.or(utilization), sm, tensor, dram, relayed: false, busy_relayed: false, busy_momentary }
     }
 
-    /// Where the counters are `relayed`, the utilisation is still the driver's own.
+    /// Reads the sensors. Where GPM's counters are `relayed` from a dcgm-exporter, the driver's own utilisation is preferred.
     pub fn from_telemetry(sensors: &Sensors, relayed: bool) -> Self {
         match sensors.get(&Sensor::Utilization) {
             _ if !relayed => Self::of(sensors),
@@ -174,16 +182,17 @@ impl Activity {
         }
     }
 
-    /// `busy`, where it is fresh enough to be a sign of work that the driver does not list.
+    /// Returns `busy`, if it is fresh enough to be a sign of work that the driver does not list.
     pub fn busy_now(&self) -> Option<f64> {
-        self.busy.filter(|_| !self.busy_relayed)
+        if self.busy_relayed { None } else { self.busy }
     }
 }
 
 /// Who is on a slice.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+// rename: SliceUsers
 pub struct Users {
-    /// `None` when the driver would not list them.
+    /// This is `None` when the driver would not list the processes.
     pub processes: Option<Vec<Process>>,
     /// The driver leaves out the processes of other PID namespaces, and the exporter is not in the host's.
     #[serde(default)]
@@ -193,10 +202,10 @@ pub struct Users {
     pub has_unlisted_activity: bool,
     #[serde(skip)]
     pub claims: Vec<Claim>,
-    /// There may be more, which the scheduler is not saying.
+    /// There may be more claims than the scheduler shows.
     #[serde(skip)]
     pub claims_unknown: bool,
-    /// Those would be fractions, so a workload that is alone here has not been given all of it.
+    /// Those claims would be fractions, so a workload that is alone here has not been given all of the slice.
     #[serde(skip)]
     pub in_fractions: bool,
 }
@@ -204,16 +213,17 @@ pub struct Users {
 /// Process ids are reused, so a process is its id and its start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
-    /// Clock ticks from boot; `None` for a process that /proc does not show.
+    /// The start time in clock ticks from boot, or `None` for a process that /proc does not show.
     pub start_ticks: Option<u64>,
     pub pid: u32,
 }
 
 impl ProcessId {
-    /// Stands for processes that cannot be listed.
+    /// A placeholder for processes that cannot be listed.
     pub const UNSEEN: ProcessId = ProcessId { start_ticks: None, pid: 0 };
 }
 
+/// A process that the driver lists on a slice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Process {
     pub id: ProcessId,
@@ -221,18 +231,18 @@ pub struct Process {
     pub memory_bytes: Option<u64>,
     /// The share of the driver's samples, since the last reading, in which it ran.
     pub sampled_activity: Option<f64>,
-    /// The same over the last few seconds, which is steadier.
+    /// That share over the last few seconds, which is steadier.
     pub recent_activity: Option<f64>,
     pub mps_client: bool,
-    /// Any process can take this name.
+    /// The process has the MPS server's name, which any process can take.
     pub named_mps_server: bool,
-    /// A scheduler hands out this node's GPUs, and has not given it this slice.
+    /// A scheduler hands out this node's GPUs, and has not given the process this slice.
     #[serde(skip)]
     pub unclaimed: bool,
 }
 
 impl Process {
-    /// One that /proc does not show.
+    /// Makes a process that /proc does not show.
     pub fn unseen(pid: u32) -> Self {
         Self::new(ProcessId { start_ticks: None, pid }, Arc::new(Owner::unknown()))
     }
@@ -255,9 +265,9 @@ impl Process {
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub owner: Arc<Owner>,
-    /// Declared ratios of the slice: both are 1 for a whole grant, and 0 where nothing was declared.
+    /// The declared fractions of the slice. Both are 1 for a whole grant, and 0 where nothing was declared.
     pub compute: f64,
     pub memory: f64,
-    /// Its scheduler shows it now. Otherwise it is the last that was known.
+    /// Whether the scheduler shows the claim now. If not, this is the last that was known.
     pub confirmed: bool,
 }

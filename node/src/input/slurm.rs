@@ -11,20 +11,22 @@ pub struct DetectedGpu {
     /// The type that slurmctld gave for it, in lower case.
     pub gres_type: Option<String>,
     pub plugin: AutoDetect,
-    /// Empty if the configuration does not say, which stands for all GPUs.
+    /// The GPUs in Slurm's configuration. If it lists none, Slurm has all of them.
     pub configured: Vec<ConfiguredGpu>,
     /// Other indexes of the node whose UUIDs are known.
     pub known: Vec<(u32, String)>,
 }
 
+/// One GPU as Slurm's configuration describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConfiguredGpu {
-    /// In lower case.
+    /// Its type, in lower case.
     pub gres_type: Option<String>,
-    /// What its files stand for. `None` leaves it to `AutoDetect`.
+    /// The slice that its device files name. `None` leaves that to `AutoDetect`.
     pub device: Option<Target>,
 }
 
+/// The plugin with which Slurm finds GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AutoDetect {

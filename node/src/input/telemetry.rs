@@ -6,7 +6,8 @@ use std::sync::Arc;
 use gpuledger_model::ids::GpuUuid;
 use serde::{Deserialize, Serialize};
 
-/// Values are in base units: hertz, degrees Celsius, watts, joules, bytes, seconds, and ratios from 0 to 1.
+/// A figure that a device reports. Values are in base units: hertz, degrees Celsius, watts, joules, bytes, seconds,
+/// and ratios from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -53,7 +54,7 @@ pub enum Sensor {
     Hmma,
     Dfma,
 
-    /// Bytes a second, like the next three.
+    /// This and the next three are in bytes a second.
     PcieTransmit,
     PcieReceive,
     NvlinkTransmit,
@@ -62,7 +63,7 @@ pub enum Sensor {
     PcieWidth,
     PcieReplays,
 
-    /// Since the driver was loaded.
+    /// This and the next count from when the driver was loaded.
     EccCorrected,
     EccUncorrected,
     LifetimeEccCorrected,
@@ -75,7 +76,7 @@ pub enum Sensor {
     PagesUncorrected,
     RetirementPending,
 
-    /// Seconds for which clocks were held down, like the next five.
+    /// This and the next five are the seconds for which the clocks were held down.
     LimitedByPower,
     LimitedByHeat,
     LimitedBySyncBoost,
@@ -99,10 +100,10 @@ impl Sensor {
     };
 }
 
-/// What a GPU cannot give is absent.
+/// The values of a device's sensors. A sensor that the device lacks is absent.
 pub type Sensors = BTreeMap<Sensor, f64>;
 
-/// The reasons for which clocks are below their most, by bit. The first nine names are dcgm-exporter's.
+/// The reasons for which clocks are below their maximum, by bit. The first nine names are dcgm-exporter's.
 pub const CLOCK_EVENTS: [&str; 11] = [
     "gpu_idle",
     "clocks_setting",
@@ -119,6 +120,7 @@ pub const CLOCK_EVENTS: [&str; 11] = [
 
 /// A figure of the board that is read only when a counters file asks for it. Its value is in the driver's own unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// rename: ExtraField
 pub enum Extra {
     /// One of NVML's field values, by its id and its scope.
     Field(u32, u32),
@@ -128,7 +130,7 @@ pub enum Extra {
     Gpm(u32),
     /// One link's part of what the sensor sums over all links.
     LinkErrors(Sensor, u32),
-    /// Bytes a second from the device over one link, like the next two.
+    /// The bytes a second that the device sends over one link. The next two are those received, and both together.
     LinkTransmit(u32),
     LinkReceive(u32),
     LinkTraffic(u32),
@@ -146,7 +148,7 @@ pub enum Extra {
     PersistenceMode,
     VirtualizationMode,
     GpmSupport,
-    /// 0 with MIG off.
+    /// The number of MIG slices, which is 0 with MIG off.
     MigSlices,
     InforomChecksum,
     Bar1Total,
@@ -166,9 +168,10 @@ pub enum Extra {
     MaxPcieWidth,
 }
 
-/// What a board is labelled with.
+/// A text that identifies a board or its firmware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// rename: BoardLabel
 pub enum Inscription {
     NvmlVersion,
     Brand,
@@ -179,18 +182,21 @@ pub enum Inscription {
     InforomImage,
 }
 
+/// A device's sensors and labels at one reading.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Telemetry {
-    /// With MIG off, this has the memory and the activity too.
+    /// The board's sensors. With MIG off, these include the memory and the activity.
     pub board: Sensors,
-    /// By GPU instance id.
+    /// The sensors of each GPU instance, by its id.
     pub instances: BTreeMap<u32, Sensors>,
     pub has_gpm: bool,
     /// The activity counters are a dcgm-exporter's last, and not of this interval.
     pub relayed: bool,
     /// Whether each NVLink is up.
     pub links: BTreeMap<u32, bool>,
+    #[serde(rename = "inscriptions")]
+    // rename: labels
     pub inscriptions: Arc<BTreeMap<Inscription, String>>,
     /// The driver will report this device's XIDs.
     pub xids_watched: bool,
@@ -202,7 +208,7 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// The board's sensors, under `None`, and each GPU instance's.
+    /// Returns the board's sensors, under `None`, and then each GPU instance's.
     pub fn scopes(&self) -> impl Iterator<Item = (Option<u32>, &Sensors)> + Clone {
         [(None, &self.board)].into_iter().chain(self.instances.iter().map(|(&id, sensors)| (Some(id), sensors)))
     }
@@ -215,7 +221,7 @@ pub struct Xid {
     pub code: u32,
     pub gpu_instance: Option<u32>,
     pub compute_instance: Option<u32>,
-    /// It happened between these two uptimes.
+    /// The error happened between `since_ms` and `uptime_ms`.
     pub since_ms: i64,
     pub uptime_ms: i64,
 }
@@ -225,7 +231,7 @@ impl Xid {
     pub const UNKNOWN: u32 = 999;
 }
 
-/// What the common codes mean.
+/// Returns what a common XID code means.
 pub fn xid_meaning(code: u32) -> &'static str {
     match code {
         0 => "No Error",

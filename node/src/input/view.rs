@@ -10,37 +10,43 @@ use serde::{Deserialize, Serialize};
 use super::endpoint::Endpoint;
 use super::slurm::DetectedGpu;
 
-/// Stands for "since before the exporter started".
+/// An uptime that means "since before the exporter started".
 pub const NEVER_MS: i64 = i64::MIN / 2;
 /// The length of a UUID with its dashes.
 const UUID_LENGTH: usize = 36;
 
+/// All that one scheduler says about this node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+// rename: SchedulerView
 pub struct View {
-    /// This scheduler hands out the node's GPUs.
+    /// Whether this scheduler hands out the node's GPUs.
     pub active: bool,
     /// The uptime since which new grants cannot be seen.
     pub blind_since_ms: Option<i64>,
     pub grants: Vec<Grant>,
-    /// These are handed out in fractions, and it cannot be seen to whom.
+    /// The slices that are handed out in fractions, to holders that cannot be seen.
     pub withheld: Vec<Target>,
+    /// The workloads, by each name that a process's cgroup may give them.
     pub workloads: HashMap<Alias, Workload>,
-    /// Pods of which no more than the name is known.
+    /// The pods of which no more than the name is known.
+    #[serde(rename = "sketches")]
+    // rename: name_only_pods
     pub sketches: HashMap<Alias, Workload>,
     /// The ids of the workloads whose grants cannot be known.
     pub excused: HashSet<String>,
     /// The UIDs of the pods that hold GPUs on behalf of others.
     pub reservations: HashSet<String>,
-    /// By the pod's UID.
+    /// Where each pod can be reached, by its UID.
     pub endpoints: HashMap<String, Endpoint>,
 }
 
 /// The last view that a scheduler's thread has published.
 #[derive(Clone, Serialize, Deserialize)]
+// rename: ViewSnapshot
 pub struct Snapshot {
     pub view: Arc<View>,
-    /// The uptime since which the view has not been kept up.
+    /// The uptime since which the view has not been updated.
     pub stuck_since_ms: Option<i64>,
 }
 
@@ -53,7 +59,7 @@ pub enum Alias {
     Job(String),
 }
 
-/// As a key in JSON.
+/// An alias is written as one string, so that it can be a key in JSON.
 impl From<Alias> for String {
     fn from(alias: Alias) -> String {
         match alias {
@@ -78,7 +84,8 @@ impl TryFrom<String> for Alias {
 }
 
 impl Alias {
-    /// Of a workload as /proc shows it, the most telling first.
+    /// Returns the aliases of a workload as /proc shows it, the most specific first.
+    // rename: for_workload
     pub fn all_of(workload: &Workload) -> impl Iterator<Item = Alias> {
         let alias = |attribute, make: fn(String) -> Alias| workload.get(attribute).map(str::to_owned).map(make);
         let pod = [alias(Attribute::ContainerId, Alias::Container), alias(Attribute::PodUid, Alias::Pod)];
@@ -86,12 +93,15 @@ impl Alias {
     }
 }
 
+/// A scheduler's assignment of a GPU, or of a part of one, to a workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub workload: Workload,
     pub target: Target,
     pub amount: Amount,
-    /// The uptime of the last sign that it stands, unless there is one now.
+    /// The uptime of the last sign that the grant is valid, or `None` if there is such a sign now.
+    #[serde(rename = "doubted_since_ms")]
+    // rename: unconfirmed_since_ms
     pub doubted_since_ms: Option<i64>,
 }
 
@@ -100,9 +110,9 @@ pub struct Grant {
 pub enum DeviceName {
     Uuid(String),
     Minor(u32),
-    /// NVML's.
+    /// NVML's index.
     Index(u32),
-    /// Its place in `gres.conf`, where MIG instances count as well.
+    /// The GPU's position in `gres.conf`, where MIG instances count as well.
     SlurmIndex(u32),
     Pci(String),
     IommuGroup(u32),
@@ -114,7 +124,7 @@ pub enum Target {
     Device(DeviceName),
     /// A compute instance, by its UUID.
     Mig(String),
-    /// Without a compute instance, all that the GPU instance has.
+    /// A compute instance by its ids or, without `compute_instance`, all that the GPU instance has.
     Instance {
         device: DeviceName,
         gpu_instance: u32,
@@ -140,12 +150,12 @@ pub enum Target {
     Detected(DetectedGpu),
     /// Whichever slice the grantee is seen on. The number tells one such grant from the grantee's others.
     WhereItRuns(u64),
-    /// Some GPU, but which cannot be told. This says why.
+    /// Some GPU that cannot be identified. The text says why.
     Unknown(String),
 }
 
 impl Target {
-    /// From `GPU-<uuid>`, `MIG-<uuid>` or the older `MIG-GPU-<uuid>/<gi>/<ci>`. Device plugins add suffixes to these
+    /// Reads `GPU-<uuid>`, `MIG-<uuid>` or the older `MIG-GPU-<uuid>/<gi>/<ci>`. Device plugins add suffixes to these
     /// for parts of a GPU, so an id with anything after its UUID is `None`.
     pub fn from_uuid(id: &str) -> Option<Target> {
         let Some(rest) = id.strip_prefix("MIG-") else {
@@ -163,7 +173,7 @@ impl Target {
 }
 
 impl DeviceName {
-    /// From `GPU-<uuid>`.
+    /// Reads `GPU-<uuid>`.
     pub fn from_uuid(id: &str) -> Option<DeviceName> {
         id.strip_prefix("GPU-").is_some_and(is_bare_uuid).then(|| DeviceName::Uuid(id.to_owned()))
     }
@@ -173,13 +183,14 @@ fn is_bare_uuid(text: &str) -> bool {
     (1..=UUID_LENGTH).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
-/// How much of its target a grant is for. Zero is "not declared".
+/// How much of its target a grant is for. Zero means that nothing was declared.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Amount {
     pub compute: f64,
     pub memory: MemoryAmount,
 }
 
+/// How much memory a grant is for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MemoryAmount {
     Ratio(f64),

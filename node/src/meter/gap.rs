@@ -1,4 +1,5 @@
-//! Time that nobody watched: bridged where the same evidence stands on both sides, else unobserved.
+//! Books time that nobody watched. It is bridged for a workload that is seen on both sides of the gap, by the same
+//! process or claim, and is otherwise unobserved.
 
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Holder, Slice};
@@ -35,21 +36,24 @@ pub(super) fn holdings(shares: &[Share]) -> Vec<Holding> {
     shares.iter().filter_map(holding).collect()
 }
 
+/// Returns whether `after` has a process or a claim that `before` does not.
 pub(super) fn has_new_holder(before: &[Holding], after: &[Holding]) -> bool {
-    let known = |id: &ProcessId| before.iter().any(|holding| holding.processes.contains(id));
-    let claimed =
-        |own: &Holding| before.iter().any(|old| old.claimed && (&old.id, &old.slice) == (&own.id, &own.slice));
-    after.iter().any(|own| !own.processes.iter().all(known) || (own.claimed && !claimed(own)))
+    let is_known = |process: &ProcessId| before.iter().any(|earlier| earlier.processes.contains(process));
+    let was_claimed = |holding: &Holding| {
+        before.iter().any(|earlier| earlier.claimed && earlier.id == holding.id && earlier.slice == holding.slice)
+    };
+    after.iter().any(|holding| !holding.processes.iter().all(is_known) || (holding.claimed && !was_claimed(holding)))
 }
 
-/// A workload is billed the smaller of its shares before and after the gap.
+/// Returns the shares to book for a gap. A workload is billed the smaller of its shares before and after it.
 pub(super) fn bridge(before: &[Holding], after: &[Share]) -> Vec<Share> {
     let bridged = |share: &Share| {
         let workload = &share.holder.owner()?.workload;
         let earlier = before.iter().find(|earlier| {
-            (earlier.kind, &earlier.id) == (workload.kind, &workload.id)
-                && (&earlier.slice.id, &earlier.slice.profile) == (&share.slice.id, &share.slice.profile)
-                && (earlier.claimed && share.claimed || earlier.processes.iter().any(|id| share.processes.contains(id)))
+            let same_workload = earlier.kind == workload.kind && earlier.id == workload.id;
+            let same_slice = earlier.slice.id == share.slice.id && earlier.slice.profile == share.slice.profile;
+            let same_process = earlier.processes.iter().any(|id| share.processes.contains(id));
+            same_workload && same_slice && (same_process || (earlier.claimed && share.claimed))
         })?;
         Some(Share::new(share.holder.clone(), share.slice.clone(), earlier.parts.min(share.parts), Basis::Bridged))
     };

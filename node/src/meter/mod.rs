@@ -1,4 +1,8 @@
-//! Turns successive readings into spans. It is pure: every time comes in as an argument.
+//! Turns successive readings of a device into spans of booked time.
+//!
+//! Each reading books the time since the one before it, divided as the newer reading shows. If the two are far apart,
+//! or the exporter restarted between them, that time is a gap, and is booked only for those who were there on both
+//! sides. The [`Timeline`] gives each span its dates, and the [`Checkpoint`] carries all of this over a restart.
 
 mod gap;
 #[cfg(test)]
@@ -21,9 +25,10 @@ use crate::attribute::{self, Share};
 use crate::input::reading::{Board, Reading};
 use crate::input::time::{Now, gap_ms};
 
-/// No board draws this much. A counter that seems to have is garbage.
+/// No board draws this much power. A counter that implies more has given garbage.
 const MAX_POWER_W: u64 = 10_000;
 
+/// Books the time of all the devices of a node.
 pub struct Meter {
     settings: config::Meter,
     checkpoint: Checkpoint,
@@ -42,27 +47,53 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Whether its numbers are such as clocks and counters give, and so can be added.
-    fn is_sound(&self) -> bool {
-        let is_sound = |last: &LastSeen| {
+    /// Returns whether its numbers are in the range that clocks and counters give, so that no sum of them overflows.
+    fn is_plausible(&self) -> bool {
+        let is_plausible = |last: &LastSeen| {
             (0..Timestamp::PLAUSIBLE.end.0).contains(&last.uptime_ms)
                 && last.energy_mj.is_none_or(|(counter, _)| counter < u64::MAX / 2)
         };
-        self.timeline.is_sound() && self.devices.values().all(is_sound)
+        self.timeline.is_plausible() && self.devices.values().all(is_plausible)
+    }
+
+    fn latest_uptime_ms(&self) -> Option<i64> {
+        self.devices.values().map(|last| last.uptime_ms).max()
+    }
+
+    /// Moves the checkpoint past a batch that was spooled after it, so that the batch's time is not booked again.
+    fn advance_past(&mut self, spooled: &[Span]) {
+        if let Some(first) = spooled.first()
+            && let Some(saved_ms) = self.latest_uptime_ms()
+        {
+            let reached = self.timeline.time(saved_ms);
+            // If the dates went back after the checkpoint, it cannot be told how much of the time since is booked.
+            if spooled.last().is_some_and(|last| self.timeline.could_go_back(reached, last.end)) {
+                self.boot_id = None;
+            }
+            self.timeline = self.timeline.having_booked(reached, first.start);
+        }
+        for span in spooled {
+            let end_ms = self.timeline.uptime_ms(span.end);
+            if let Some(last) = self.devices.get_mut(&span.device.uuid).filter(|last| last.uptime_ms < end_ms) {
+                last.uptime_ms = end_ms;
+                last.energy_mj = None;
+            }
+        }
     }
 }
 
+/// What the meter remembers of a device's last reading.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct LastSeen {
     uptime_ms: i64,
     lost: bool,
-    /// The board's counter; estimated while the driver does not give it.
+    /// The board's energy counter. It is estimated while the driver does not give it.
     energy_mj: Option<(u64, Basis)>,
-    /// What the counter stood at before it fell. If its next move is back there, the fall was no reset.
+    /// The counter's value before it fell. If its next move is back there, the fall was not a reset.
     #[serde(skip)]
     fell_from_mj: Option<u64>,
     holdings: Vec<Holding>,
-    /// False once loaded from disk: however short a restart was, nobody watched it.
+    /// This is false once loaded from disk: however short a restart was, nobody watched it.
     #[serde(skip)]
     watched_since: bool,
 }
@@ -81,33 +112,19 @@ impl Meter {
         }
     }
 
-    /// Goes on from an earlier run. `spooled` is its last batch, which is ahead of `saved` if that
-    /// run died between writing the two.
+    /// Goes on from an earlier run. `spooled` is that run's last batch, which is ahead of `saved` if the run died
+    /// between writing the two. Time is bridged only within one boot, so clearing `boot_id` rules bridging out.
     pub fn resume(&mut self, mut saved: Checkpoint, spooled: &[Span], now: Now) {
-        if !saved.is_sound() {
+        if !saved.is_plausible() {
             return;
         }
-        if let (Some(first), Some(saved_ms)) =
-            (spooled.first(), saved.devices.values().map(|last| last.uptime_ms).max())
-        {
-            let reached = saved.timeline.time(saved_ms);
-            // The dates went back after the checkpoint, so it cannot be told how much of the time since is booked.
-            if spooled.last().is_some_and(|last| saved.timeline.could_go_back(reached, last.end)) {
-                saved.boot_id = None;
-            }
-            saved.timeline = saved.timeline.having_booked(reached, first.start);
-        }
-        for span in spooled {
-            let end_ms = saved.timeline.uptime_ms(span.end);
-            if let Some(last) = saved.devices.get_mut(&span.device.uuid).filter(|last| last.uptime_ms < end_ms) {
-                (last.uptime_ms, last.energy_mj) = (end_ms, None);
-            }
-        }
-        // Time that may be booked already is bridged only under the same dates, by which the ledger knows it again.
+        saved.advance_past(spooled);
+        // Time that may be booked already is bridged only under the same dates, by which the ledger recognises it.
         if saved.may_lag && saved.timeline.after_large_step(now).is_some() {
             saved.boot_id = None;
         }
-        let latest_ms = saved.devices.values().map(|last| last.uptime_ms).max();
+
+        let latest_ms = saved.latest_uptime_ms();
         if saved.boot_id.is_some() && saved.boot_id == self.checkpoint.boot_id && latest_ms <= Some(now.uptime_ms) {
             if !std::mem::take(&mut saved.may_lag) {
                 saved.timeline = saved.timeline.caught_up(now);
@@ -126,7 +143,7 @@ impl Meter {
         &self.checkpoint
     }
 
-    /// Whether a process or a claim has appeared since the last call. Only a saved checkpoint lets it be bridged.
+    /// Returns whether a process or a claim has appeared since the last call. Only a saved checkpoint lets it be bridged.
     pub fn take_new_holder(&mut self) -> bool {
         std::mem::take(&mut self.new_holder)
     }
@@ -144,9 +161,10 @@ impl Meter {
         self.observe_divided(reading, attribute::divide_reading(reading, &self.settings))
     }
 
-    /// [`Meter::observe`], for a reading that has been divided into `shares` already.
+    /// Does what [`Meter::observe`] does, for a reading that has been divided into `shares` already.
     pub fn observe_divided(&mut self, reading: &Reading, mut shares: Vec<Share>) -> Option<Span> {
-        let (devices, end) = (&mut self.checkpoint.devices, self.checkpoint.timeline.time(reading.uptime_ms));
+        let devices = &mut self.checkpoint.devices;
+        let end = self.checkpoint.timeline.time(reading.uptime_ms);
         // While the clock is unset nothing can be dated. That time becomes a gap, and is bridged later.
         let too_soon = |last: &LastSeen| last.uptime_ms >= reading.uptime_ms || !Timestamp::PLAUSIBLE.contains(&end);
         if devices.get(&reading.device.uuid).is_some_and(too_soon) {
@@ -167,13 +185,14 @@ impl Meter {
 
         let elapsed_ms = reading.uptime_ms - last.uptime_ms;
         let watched = last.watched_since && elapsed_ms <= gap_ms(&self.settings);
-        if !(watched || last.lost && board.is_none()) {
+        let stayed_lost = last.lost && board.is_none();
+        if !watched && !stayed_lost {
             shares = gap::bridge(&last.holdings, &shares);
         }
         let energy = board.and_then(|board| energy_since(&last, board, elapsed_ms as u64, watched));
         seen.fell_from_mj = match (last.energy_mj, seen.energy_mj) {
             (Some((earlier, Basis::Measured)), Some((counter, _))) if counter < earlier => Some(earlier),
-            // It counts on from where it fell to, so that was a reset.
+            // The counter goes on from where it fell to, so the fall was a reset.
             (Some((earlier, _)), Some((counter, _))) if counter > earlier => None,
             (_, counter) => last.fell_from_mj.filter(|&mark| counter.is_none_or(|(counter, _)| counter < mark)),
         };
@@ -186,12 +205,13 @@ impl Meter {
     }
 }
 
-/// What the board used. That is unknown where its counter falls, which is a reset, or leaps back from a fall.
+/// Returns the energy that the board used. That is unknown if its counter falls, which is a reset, or leaps back from a fall.
 fn energy_since(last: &LastSeen, board: &Board, elapsed_ms: u64, watched: bool) -> Option<Figure> {
     let figure = match board.energy_mj {
         Some(counter) if last.fell_from_mj.is_some_and(|mark| counter >= mark) => return None,
         Some(counter) => {
-            last.energy_mj.and_then(|(earlier, basis)| Some(Figure { amount: counter.checked_sub(earlier)?, basis }))?
+            let (earlier, basis) = last.energy_mj?;
+            Figure { amount: counter.checked_sub(earlier)?, basis }
         }
         None if watched => Figure { amount: u64::from(board.power_mw?) * elapsed_ms / 1_000, basis: Basis::Estimated },
         None => return None,

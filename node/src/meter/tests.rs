@@ -1,3 +1,5 @@
+//! Tests the booking of time across gaps, restarts and steps of the clock.
+
 use gpuledger_model::time::DAY_MS;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 use gpuledger_model::usage::record::Holder;
@@ -28,9 +30,13 @@ fn seconds(span: Option<Span>) -> Vec<String> {
     span.iter().flat_map(|span| &span.records).map(show).collect()
 }
 
+/// Shows the meter the wall clock, and returns whether its dates moved to it.
 fn follow(meter: &mut Meter, wall: Timestamp, uptime_ms: i64) -> bool {
     let moved = meter.timeline().after_large_step(Now { wall, uptime_ms });
-    moved.map(|moved| meter.set_timeline(moved)).is_some()
+    if let Some(moved) = moved {
+        meter.set_timeline(moved);
+    }
+    moved.is_some()
 }
 
 fn across(gap_ms: i64, before: Layout, after: Layout) -> Vec<String> {
@@ -53,8 +59,9 @@ fn restarted(boot: &str, now: Now, spooled: &[Span]) -> Meter {
 fn a_workload_of_30_seconds_is_billed_30_seconds() {
     let mut meter = meter_at("boot", NOON, 0);
     let layout = |ms| if (10_400..40_400).contains(&ms) { alone() } else { running(vec![]) };
-    let booked: Vec<String> =
-        (0..60).flat_map(|s| seconds(meter.observe(&reading(s * 1_000, None, layout(s * 1_000))))).collect();
+    let booked: Vec<String> = (0..60)
+        .flat_map(|second| seconds(meter.observe(&reading(second * 1_000, None, layout(second * 1_000)))))
+        .collect();
     assert_eq!(booked.iter().filter(|line| *line == "a 1 Measured").count(), 30);
     assert_eq!(booked.iter().filter(|line| *line == "idle 1 Measured").count(), 29);
 }
@@ -86,7 +93,8 @@ fn energy_is_unknown_across_a_reset_or_a_jump_and_estimated_from_power_without_a
     assert_eq!(energy(5, Some((1 << 50) + 600_000)), Some((350_000, Basis::Estimated)));
     // Soon after a reset, a leap back from a false zero is small enough to pass for a second's energy.
     let after_reset = [9_000_000, 0, 0, 9_900_000, 10_200_000, 0, 6_000_000, 12_000_000];
-    let booked: Vec<_> = (6..).zip(after_reset).map(|(second, mj)| energy(second, Some(mj)).map(|own| own.0)).collect();
+    let booked: Vec<_> =
+        (6..).zip(after_reset).map(|(second, mj)| energy(second, Some(mj)).map(|(amount, _)| amount)).collect();
     assert_eq!(booked, [None, None, Some(0), None, Some(300_000), None, Some(6_000_000), Some(6_000_000)]);
 }
 
@@ -168,7 +176,8 @@ fn a_step_of_the_wall_clock_neither_creates_nor_destroys_gpu_time() {
 
 #[test]
 fn the_dates_go_back_only_to_where_nothing_is_booked() {
-    let (mut meter, week_ms) = (meter_at("boot", NOON, 0), 7 * DAY_MS);
+    let mut meter = meter_at("boot", NOON, 0);
+    let week_ms = 7 * DAY_MS;
     assert!(!follow(&mut meter, NOON + week_ms + -2 * DAY_MS, week_ms));
     assert!(!follow(&mut meter, Timestamp(0), week_ms));
     // A clock that runs a month ahead for a minute, and is then set right.

@@ -1,142 +1,201 @@
-//! Ties each grant to its slices, and remembers the ties that its name alone does not settle.
+//! Ties each grant to its slices, and remembers the ties that the grant's name alone does not settle.
+//!
+//! Most grants name one slice. Two cases need a memory. A MIG instance can be destroyed and made again under the same
+//! name, and the new one is not the one that was granted. And a *floating* grant names only a kind of slice, such as
+//! "a 1g.10gb instance", so it must stay on the instance that it was first given.
 
 use std::collections::HashMap;
 
 use gpuledger_model::ids::GpuUuid;
 
+use super::locate::Locator;
 use super::pair;
-use super::place::Places;
 use crate::attribute::inventory::DeviceState;
 use crate::input::reading::Users;
 use crate::input::view::{Amount, DeviceName, Grant, Target};
 
-/// A grant, with the uptime since which it has been in doubt.
-pub(super) type Doubted<'a> = (&'a Grant, Option<i64>);
+/// A grant, and whether its scheduler still confirms it.
+#[derive(Clone, Copy)]
+pub(super) struct KnownGrant<'a> {
+    pub grant: &'a Grant,
+    /// The uptime of the last confirmation, or `None` if the scheduler confirms the grant now.
+    pub unconfirmed_since_ms: Option<i64>,
+}
 
-/// By workload id and target: the device, and the serials of the instances there.
+/// A grant on one slice of the device that is being read.
+pub(super) struct PlacedGrant<'a> {
+    pub known: KnownGrant<'a>,
+    pub slice_index: usize,
+}
+
+/// A floating grant, with the indexes of the slices that its name fits.
+struct FloatingGrant<'a> {
+    known: KnownGrant<'a>,
+    candidates: Vec<usize>,
+}
+
+/// The slices that a grant has been tied to.
+struct Binding {
+    device: GpuUuid,
+    /// The serial numbers of the MIG instances, or the one number 0 for a device without MIG.
+    serials: Vec<u64>,
+}
+
+/// The rules by which a floating grant chooses its slice, in the order in which they are tried.
+#[derive(Clone, Copy)]
+enum Preference {
+    /// The grantee has a process on the slice.
+    WhereItRuns,
+    /// The grant was tied to the slice before.
+    WhereItWas,
+    /// Nothing runs on the instance. All instances of one profile cost the same, so any will do.
+    AnyVacant,
+}
+
+/// The remembered ties, by workload id and target.
 #[derive(Default)]
-pub(super) struct Bindings(HashMap<(String, Target), (GpuUuid, Vec<u64>)>);
+pub(super) struct Bindings {
+    by_grant: HashMap<(String, Target), Binding>,
+}
 
 fn key(grant: &Grant) -> (String, Target) {
     (grant.workload.id.clone(), grant.target.clone())
 }
 
-/// Its name fits several slices, and it is for one of them.
-fn floats(grant: &Grant) -> bool {
+/// Returns whether the grant is for one slice, although its name fits several.
+fn is_floating(grant: &Grant) -> bool {
     matches!(grant.target, Target::Profile { .. } | Target::WhereItRuns(_))
 }
 
-fn serial(state: &DeviceState, place: usize) -> u64 {
-    state.instances.as_ref().map_or(0, |instances| instances[place].serial)
+/// Pods that share one DRA claim have the same target.
+fn shares_claim(first: &Grant, second: &Grant) -> bool {
+    matches!(first.target, Target::Profile { .. }) && first.target == second.target
+}
+
+fn serial(state: &DeviceState, slice_index: usize) -> u64 {
+    state.instances.as_ref().map_or(0, |instances| instances[slice_index].serial)
 }
 
 impl Bindings {
     pub fn keep_only<'a>(&mut self, grants: impl Iterator<Item = &'a Grant>) {
-        let mut earlier = std::mem::take(&mut self.0);
-        self.0.extend(grants.filter_map(|grant| earlier.remove_entry(&key(grant))));
+        let mut earlier = std::mem::take(&mut self.by_grant);
+        self.by_grant.extend(grants.filter_map(|grant| earlier.remove_entry(&key(grant))));
     }
 
-    /// Whether the grant is for a GPU that none of the node's is known to be.
-    pub fn lack(&self, grant: &Grant, places: Places) -> bool {
+    /// Returns whether the grant is for a GPU that cannot be found on this node.
+    pub fn is_unplaced(&self, grant: &Grant, locator: Locator) -> bool {
         match grant.target {
             // An address may be a network card's.
             Target::Device(DeviceName::Pci(_) | DeviceName::IommuGroup(_)) => false,
-            _ if self.has_lost_its_instance(grant, places) => true,
-            _ if floats(grant) => !self.0.contains_key(&key(grant)),
+            _ if self.has_lost_its_instance(grant, locator) => true,
+            _ if is_floating(grant) => !self.by_grant.contains_key(&key(grant)),
             _ => {
-                places.inventory.devices.values().all(|state| places.of(&grant.target, grant.amount, state).is_empty())
+                let mut devices = locator.inventory.devices.values();
+                devices.all(|state| locator.find_slices(&grant.target, grant.amount, state).is_empty())
             }
         }
     }
 
-    /// Whether the MIG instances that the grant was tied to have all been destroyed since.
-    fn has_lost_its_instance(&self, grant: &Grant, places: Places) -> bool {
-        let Some((device, serials)) = self.0.get(&key(grant)) else { return false };
-        let instances = places.inventory.devices.get(device).and_then(|state| state.instances.as_ref());
-        instances.is_some_and(|instances| !instances.iter().any(|instance| serials.contains(&instance.serial)))
+    /// Returns whether the MIG instances that the grant was tied to have all been destroyed since.
+    fn has_lost_its_instance(&self, grant: &Grant, locator: Locator) -> bool {
+        let Some(binding) = self.by_grant.get(&key(grant)) else { return false };
+        let instances = locator.inventory.devices.get(&binding.device).and_then(|state| state.instances.as_ref());
+        instances.is_some_and(|instances| !instances.iter().any(|instance| binding.serials.contains(&instance.serial)))
     }
 
-    /// Each of `grants` that is on this device, with its place among the `slices`.
+    fn bind(&mut self, grant: &Grant, state: &DeviceState, slice_indexes: &[usize]) {
+        let serials = slice_indexes.iter().map(|&index| serial(state, index)).collect();
+        self.by_grant.insert(key(grant), Binding { device: state.device.uuid.clone(), serials });
+    }
+
+    /// Returns those of `grants` that are on this device, each with its index in `slices`.
     pub fn place<'a>(
         &mut self,
-        grants: impl Iterator<Item = Doubted<'a>>,
-        places: Places,
+        grants: impl Iterator<Item = KnownGrant<'a>>,
+        locator: Locator,
         state: &DeviceState,
         slices: &[&Users],
-    ) -> Vec<(Doubted<'a>, usize)> {
-        let (mut placed, mut floating) = (Vec::new(), Vec::new());
-        for (grant, doubt) in grants {
-            let mut found = places.of(&grant.target, grant.amount, state);
-            if found.is_empty() {
+    ) -> Vec<PlacedGrant<'a>> {
+        let mut placed = Vec::new();
+        let mut floating = Vec::new();
+        for known in grants {
+            let grant = known.grant;
+            let mut candidates = locator.find_slices(&grant.target, grant.amount, state);
+            if candidates.is_empty() {
                 continue;
-            } else if floats(grant) {
-                floating.push(((grant, doubt), found));
+            }
+            if is_floating(grant) {
+                floating.push(FloatingGrant { known, candidates });
                 continue;
-            } else if state.instances.is_some() && !matches!(grant.target, Target::Device(_) | Target::MigIndex { .. })
-            {
-                // An instance that was made anew is not the one that was granted, unless the grantee runs on it.
-                let bound = self.0.get(&key(grant)).map(|(_, serials)| serials);
-                let same = |place| bound.is_none_or(|serials| serials.contains(&serial(state, place)));
-                found.retain(|&place| same(place) || pair::runs(&grant.workload, slices[place]));
-                if !found.is_empty() {
-                    let serials = found.iter().map(|&place| serial(state, place)).collect();
-                    self.0.insert(key(grant), (state.device.uuid.clone(), serials));
+            }
+            if state.instances.is_some() && !matches!(grant.target, Target::Device(_) | Target::MigIndex { .. }) {
+                // An instance that was made again is not the one that was granted, unless the grantee runs on it.
+                let binding = self.by_grant.get(&key(grant));
+                let is_same = |index| binding.is_none_or(|binding| binding.serials.contains(&serial(state, index)));
+                candidates.retain(|&index| is_same(index) || pair::runs_on(&grant.workload, slices[index]));
+                if !candidates.is_empty() {
+                    self.bind(grant, state, &candidates);
                 }
             }
-            placed.extend(found.into_iter().map(|place| ((grant, doubt), place)));
+            placed.extend(candidates.into_iter().map(|slice_index| PlacedGrant { known, slice_index }));
         }
         self.place_floating(floating, state, slices, &mut placed);
         placed
     }
 
-    /// One slice each: where the grantee runs, else where it was, else any unused instance of its profile, all of
-    /// which cost the same.
+    /// Gives each floating grant one slice. Every grant tries one preference before any grant tries the next.
     fn place_floating<'a>(
         &mut self,
-        mut floating: Vec<(Doubted<'a>, Vec<usize>)>,
+        mut waiting: Vec<FloatingGrant<'a>>,
         state: &DeviceState,
         slices: &[&Users],
-        placed: &mut Vec<(Doubted<'a>, usize)>,
+        placed: &mut Vec<PlacedGrant<'a>>,
     ) {
-        enum By {
-            Process,
-            Memory,
-            Vacancy,
-        }
-        floating
-            .retain(|((grant, _), _)| self.0.get(&key(grant)).is_none_or(|(device, _)| *device == state.device.uuid));
-        for by in [By::Process, By::Memory, By::Vacancy] {
-            floating.retain(|&((grant, doubt), ref found)| {
-                let bound = self.0.get(&key(grant)).map(|(_, serials)| serials[0]);
-                let processes = |place: usize| slices[place].processes.iter().flatten();
-                let fits = |place: usize| match (&by, &grant.target) {
-                    (By::Process, Target::Profile { .. }) => pair::runs(&grant.workload, slices[place]),
-                    (By::Process, _) => processes(place).any(|process| process.owner.workload.is(&grant.workload)),
-                    (By::Memory, _) => bound == Some(serial(state, place)),
-                    (By::Vacancy, Target::Profile { .. }) => {
-                        let destroyed = bound.is_some_and(|own| found.iter().all(|&place| serial(state, place) != own));
-                        !destroyed && processes(place).next().is_none()
-                    }
-                    (By::Vacancy, _) => false,
-                };
-                // Pods that share one DRA claim have the same target.
-                let excludes = |other: &Grant| {
-                    pair::covers(&other.workload, &grant.workload)
-                        || (other.amount == Amount::WHOLE || floats(other)) && !shares_claim(other, grant)
-                };
-                let free = |place: usize| !placed.iter().any(|((other, _), own)| *own == place && excludes(other));
-                let beside = placed.iter().find(|((other, _), _)| shares_claim(other, grant)).map(|(_, place)| *place);
-                let Some(place) = beside.or(found.iter().copied().find(|&place| free(place) && fits(place))) else {
-                    return true;
-                };
-                self.0.insert(key(grant), (state.device.uuid.clone(), vec![serial(state, place)]));
-                placed.push(((grant, doubt), place));
+        waiting.retain(|floating| {
+            self.by_grant.get(&key(floating.known.grant)).is_none_or(|binding| binding.device == state.device.uuid)
+        });
+        for preference in [Preference::WhereItRuns, Preference::WhereItWas, Preference::AnyVacant] {
+            waiting.retain(|floating| {
+                let Some(slice_index) = self.choose(floating, preference, state, slices, placed) else { return true };
+                self.bind(floating.known.grant, state, &[slice_index]);
+                placed.push(PlacedGrant { known: floating.known, slice_index });
                 false
             });
         }
     }
-}
 
-fn shares_claim(a: &Grant, b: &Grant) -> bool {
-    matches!(a.target, Target::Profile { .. }) && a.target == b.target
+    fn choose(
+        &self,
+        floating: &FloatingGrant,
+        preference: Preference,
+        state: &DeviceState,
+        slices: &[&Users],
+        placed: &[PlacedGrant],
+    ) -> Option<usize> {
+        let grant = floating.known.grant;
+        if let Some(partner) = placed.iter().find(|other| shares_claim(other.known.grant, grant)) {
+            return Some(partner.slice_index);
+        }
+
+        let bound_serial = self.by_grant.get(&key(grant)).map(|binding| binding.serials[0]);
+        let was_bound_to = |index: usize| bound_serial == Some(serial(state, index));
+        let processes = |index: usize| slices[index].processes.iter().flatten();
+        let is_preferred = |index: usize| match (preference, &grant.target) {
+            (Preference::WhereItRuns, Target::Profile { .. }) => pair::runs_on(&grant.workload, slices[index]),
+            (Preference::WhereItRuns, _) => processes(index).any(|process| process.owner.workload.is(&grant.workload)),
+            (Preference::WhereItWas, _) => was_bound_to(index),
+            (Preference::AnyVacant, Target::Profile { .. }) => {
+                let was_destroyed = bound_serial.is_some() && !floating.candidates.iter().copied().any(was_bound_to);
+                !was_destroyed && processes(index).next().is_none()
+            }
+            (Preference::AnyVacant, _) => false,
+        };
+
+        let excludes = |other: &Grant| {
+            pair::covers(&other.workload, &grant.workload) || other.amount == Amount::WHOLE || is_floating(other)
+        };
+        let is_taken =
+            |index: usize| placed.iter().any(|other| other.slice_index == index && excludes(other.known.grant));
+        floating.candidates.iter().copied().find(|&index| !is_taken(index) && is_preferred(index))
+    }
 }

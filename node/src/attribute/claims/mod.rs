@@ -1,13 +1,17 @@
-//! Joins a reading with the schedulers' views: who each process is, and who has a claim on each slice.
-//! It is pure: every time comes in as an argument.
+//! Joins a reading with the schedulers' views, to learn whose each process is and who has a claim on each slice.
+//!
+//! A scheduler's *grant* names a workload and a GPU in the scheduler's own terms. It becomes a *claim* once it has been
+//! placed on one of this node's slices. A grant that cannot be placed makes the slices that it could be for uncertain,
+//! so that they are not booked as idle.
 
 mod bind;
-mod names;
+mod locate;
+mod owners;
 mod pair;
-mod place;
 mod slurm_autodetect;
 mod unplaced;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -17,55 +21,66 @@ use gpuledger_model::units::MIB;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
-use self::bind::{Bindings, Doubted};
-pub use self::names::describe;
-use self::names::{Moment, Names};
+use self::bind::{Bindings, KnownGrant};
+use self::locate::Locator;
+pub use self::owners::describe;
+use self::owners::{JoinContext, OwnerCache};
 pub use self::pair::covers;
-use self::place::Places;
 use super::inventory::Inventory;
 use crate::attribute::{OVERHEAD_BYTES, is_mps_server};
 use crate::input::reading::{Claim, Reading, Users};
 use crate::input::view::{Amount, Grant, MemoryAmount, Snapshot, Target, View};
 
-/// A scheduler's figure for all of a device's memory may leave out what the driver reserves.
-const ALL_MEMORY_FROM: f64 = 0.95;
+/// A scheduler's figure for all of a device's memory may leave out what the driver reserves. So a figure of at least
+/// this fraction is taken to mean all of it.
+const MIN_WHOLE_MEMORY_FRACTION: f64 = 0.95;
 
+/// Fills in the owners and the claims of each reading, and remembers what it needs from one reading to the next.
 #[derive(Default)]
+// rename: ClaimJoiner
 pub struct Joiner {
-    names: Names,
-    /// What the names were worked out from.
-    inputs: (Vec<Arc<View>>, Option<Timestamp>),
+    owners: OwnerCache,
+    /// The views that the last reading was joined with.
+    last_views: Vec<Arc<View>>,
+    /// The quarter-hour of the last reading. Tenant rules start and end on quarter-hours.
+    last_quarter: Option<Timestamp>,
     bindings: Bindings,
-    /// Mapped jobs by id, with the user that their processes showed.
-    witnessed: HashMap<String, Workload>,
+    /// The Slurm jobs whose user was learnt from their processes, by job id.
+    jobs_with_users: HashMap<String, Workload>,
 }
 
-fn grants(views: &[Snapshot]) -> impl Iterator<Item = Doubted<'_>> {
-    views
-        .iter()
-        .flat_map(|own| own.view.grants.iter().map(|grant| (grant, grant.doubted_since_ms.or(own.stuck_since_ms))))
+fn known_grants(views: &[Snapshot]) -> impl Iterator<Item = KnownGrant<'_>> {
+    views.iter().flat_map(|snapshot| {
+        snapshot
+            .view
+            .grants
+            .iter()
+            .map(|grant| KnownGrant { grant, unconfirmed_since_ms: grant.doubted_since_ms.or(snapshot.stuck_since_ms) })
+    })
+}
+
+fn grants(views: &[Snapshot]) -> impl Iterator<Item = &Grant> {
+    views.iter().flat_map(|snapshot| &snapshot.view.grants)
 }
 
 impl Joiner {
-    /// The grants for which the node has no slice.
+    /// Returns the grants for which the node has no slice.
     pub fn unplaced<'a>(&self, views: &'a [Snapshot], inventory: &Inventory, config: &Config) -> Vec<&'a Grant> {
-        grants(views)
-            .map(|(grant, _)| grant)
-            .filter(|grant| self.bindings.lack(grant, Places { inventory, config }))
-            .collect()
+        grants(views).filter(|grant| self.bindings.is_unplaced(grant, Locator { inventory, config })).collect()
     }
 
-    /// The same, by the views that the last reading was joined with.
+    /// Returns the grants for which the node has no slice, among the views that the last reading was joined with.
     pub fn last_unplaced(&self, inventory: &Inventory, config: &Config) -> Vec<&Grant> {
-        let grants = self.inputs.0.iter().flat_map(|view| &view.grants);
-        grants.filter(|grant| self.bindings.lack(grant, Places { inventory, config })).collect()
+        let grants = self.last_views.iter().flat_map(|view| &view.grants);
+        grants.filter(|grant| self.bindings.is_unplaced(grant, Locator { inventory, config })).collect()
     }
 
     pub fn config_changed(&mut self) {
-        self.names.look_again();
+        self.owners.invalidate();
     }
 
-    /// `inventory` has noted the reading's layout, and `at` is a time in the interval that the reading ends.
+    /// Fills in the reading's owners and claims. `inventory` must have noted the reading's layout already, and `at` is
+    /// a time in the interval that the reading ends.
     pub fn join(
         &mut self,
         reading: &mut Reading,
@@ -74,108 +89,138 @@ impl Joiner {
         config: &Config,
         at: Timestamp,
     ) {
-        let (Some(board), Some(state)) = (&mut reading.board, inventory.devices.get(&reading.device.uuid)) else {
-            return;
-        };
-        let (moment, places) =
-            (Moment { views, config, at, uptime_ms: reading.uptime_ms }, Places { inventory, config });
-        self.notice_changes(moment);
+        let Some(board) = &mut reading.board else { return };
+        let Some(state) = inventory.devices.get(&reading.device.uuid) else { return };
+        let context = JoinContext { views, config, at, uptime_ms: reading.uptime_ms };
+        let locator = Locator { inventory, config };
+        self.notice_changes(context);
+
         let mut slices = board.layout.slices_mut();
-        slices.iter_mut().for_each(|(users, _)| self.name_processes(users, moment));
+        for (users, _) in &mut slices {
+            self.identify_processes(users, context);
+        }
 
-        let expired = |since_ms: i64| moment.uptime_ms - since_ms > config.meter.claim_expiry.as_millis() as i64;
-        let active = || views.iter().filter(|own| own.view.active);
-        let blind_since_ms = active().filter_map(|own| own.view.blind_since_ms.or(own.stuck_since_ms)).min();
-        let withheld = active().flat_map(|own| &own.view.withheld);
-        let withheld: Vec<usize> = withheld.flat_map(|target| places.of(target, Amount::WHOLE, state)).collect();
+        let active_views = || views.iter().filter(|snapshot| snapshot.view.active);
+        let blind_since_ms =
+            active_views().filter_map(|snapshot| snapshot.view.blind_since_ms.or(snapshot.stuck_since_ms)).min();
+        let sees_all_grants = active_views().next().is_some() && blind_since_ms.is_none();
+        let withheld_slices: Vec<usize> = active_views()
+            .flat_map(|snapshot| &snapshot.view.withheld)
+            .flat_map(|target| locator.find_slices(target, Amount::WHOLE, state))
+            .collect();
         let users: Vec<&Users> = slices.iter().map(|(users, _)| &**users).collect();
-        let granted = self.bindings.place(grants(views), places, state, &users);
+        let placed = self.bindings.place(known_grants(views), locator, state, &users);
 
-        for (place, (users, capacity_bytes)) in slices.iter_mut().enumerate() {
-            users.in_fractions = withheld.contains(&place);
-            users.claims_unknown = blind_since_ms.is_some_and(expired) || users.in_fractions;
-            let here: Vec<Doubted> = granted.iter().filter(|(_, own)| *own == place).map(|(grant, _)| *grant).collect();
-            let mut has_unsized_claim = false;
-            for &(grant, doubted_since_ms) in &here {
-                let workload = self.with_user(&grant.workload, users, here.len() == 1);
-                // A claim stops where the evidence for it stops.
-                if doubted_since_ms.is_some_and(expired) && !pair::runs(&workload, users) {
-                    users.claims_unknown = true;
-                    continue;
-                }
-                let instance = state.instances.is_some() && matches!(grant.target, Target::DeviceOrMig { .. });
-                let amount = if instance { Amount::WHOLE } else { grant.amount };
-                let memory = memory_ratio(amount, *capacity_bytes);
-                has_unsized_claim |= memory.is_none() || amount == Amount::UNKNOWN;
-                users.claims.push(Claim {
-                    owner: self.names.of_grant(&workload, moment),
-                    compute: amount.compute,
-                    memory: memory.unwrap_or(0.0),
-                    confirmed: doubted_since_ms.is_none(),
-                });
-            }
-            let unplaced: Vec<&Grant> = grants(views)
-                .map(|(grant, _)| grant)
-                .filter(|grant| unplaced::may_be(&grant.target, state, place) && self.bindings.lack(grant, places))
-                .collect();
+        for (index, (users, capacity_bytes)) in slices.iter_mut().enumerate() {
+            users.in_fractions = withheld_slices.contains(&index);
+            users.claims_unknown = context.has_expired(blind_since_ms) || users.in_fractions;
+            let granted: Vec<KnownGrant> =
+                placed.iter().filter(|placed| placed.slice_index == index).map(|placed| placed.known).collect();
+            let has_unsized_claim =
+                self.add_claims(users, &granted, *capacity_bytes, state.instances.is_some(), context);
             if let Some(processes) = &mut users.processes {
-                pair::pair(processes, &users.claims);
+                pair::assign_owners(processes, &users.claims);
             }
-            if active().next().is_some() && blind_since_ms.is_none() && !users.claims_unknown {
+
+            let unplaced: Vec<&Grant> = grants(views)
+                .filter(|grant| {
+                    unplaced::may_be(&grant.target, state, index) && self.bindings.is_unplaced(grant, locator)
+                })
+                .collect();
+            if sees_all_grants && !users.claims_unknown {
                 mark_unclaimed(users, &unplaced, views);
             }
             for grant in unplaced {
                 let is_whole = grant.amount == Amount::WHOLE;
-                // A scheduler gives nobody all of a slice on which another has a claim.
+                // A scheduler gives nobody all of a slice on which another workload has a claim.
                 users.claims_unknown |= !is_whole || users.claims.is_empty();
-                // Its holder may be alone here without having been given all of the slice.
-                users.in_fractions |= !is_whole && pair::runs(&grant.workload, users);
+                // The grantee may be alone here without having been given all of the slice.
+                users.in_fractions |= !is_whole && pair::runs_on(&grant.workload, users);
             }
             users.claims_unknown |= has_unsized_claim;
         }
     }
 
-    fn notice_changes(&mut self, moment: Moment) {
-        // Rules start and end on quarter-hours.
-        let (views, quarter) = (moment.views.iter().map(|own| &own.view), Some(moment.at.floor(QUARTER_MS)));
-        if quarter != self.inputs.1 || !views.clone().map(Arc::as_ptr).eq(self.inputs.0.iter().map(Arc::as_ptr)) {
-            self.inputs = (views.cloned().collect(), quarter);
-            self.names.look_again();
-            self.bindings.keep_only(grants(moment.views).map(|(grant, _)| grant));
-            self.witnessed.retain(|id, _| grants(moment.views).any(|(grant, _)| grant.workload.id == *id));
+    /// Adds a claim for each grant on the slice that has not expired. Returns whether any claim's size is unknown.
+    fn add_claims(
+        &mut self,
+        users: &mut Users,
+        granted: &[KnownGrant],
+        capacity_bytes: Option<u64>,
+        is_mig: bool,
+        context: JoinContext,
+    ) -> bool {
+        let mut has_unsized_claim = false;
+        for &KnownGrant { grant, unconfirmed_since_ms } in granted {
+            let workload = self.with_user(&grant.workload, users, granted.len() == 1);
+            // A claim ends where the evidence for it ends.
+            if context.has_expired(unconfirmed_since_ms) && !pair::runs_on(&workload, users) {
+                users.claims_unknown = true;
+                continue;
+            }
+            let is_for_instance = is_mig && matches!(grant.target, Target::DeviceOrMig { .. });
+            let amount = if is_for_instance { Amount::WHOLE } else { grant.amount };
+            let memory = memory_ratio(amount, capacity_bytes);
+            has_unsized_claim |= memory.is_none() || amount == Amount::UNKNOWN;
+            users.claims.push(Claim {
+                owner: self.owners.for_grant(&workload, context),
+                compute: amount.compute,
+                memory: memory.unwrap_or(0.0),
+                confirmed: unconfirmed_since_ms.is_none(),
+            });
         }
+        has_unsized_claim
     }
 
-    fn name_processes(&mut self, users: &mut Users, moment: Moment) {
+    /// Forgets what depends on the views or on the tenant rules in force, if either may have changed.
+    fn notice_changes(&mut self, context: JoinContext) {
+        let views = context.views.iter().map(|snapshot| &snapshot.view);
+        let quarter = Some(context.at.floor(QUARTER_MS));
+        if quarter == self.last_quarter && views.clone().map(Arc::as_ptr).eq(self.last_views.iter().map(Arc::as_ptr)) {
+            return;
+        }
+        self.last_views = views.cloned().collect();
+        self.last_quarter = quarter;
+        self.owners.invalidate();
+        self.bindings.keep_only(grants(context.views));
+        self.jobs_with_users.retain(|id, _| grants(context.views).any(|grant| grant.workload.id == *id));
+    }
+
+    fn identify_processes(&mut self, users: &mut Users, context: JoinContext) {
         let Some(processes) = &mut users.processes else { return };
+        let is_reservation = |uid: &str| context.views.iter().any(|snapshot| snapshot.view.reservations.contains(uid));
         processes.retain_mut(|process| {
-            process.owner = self.names.of_process(&process.owner.workload, moment);
-            let pod = process.owner.workload.get(Attribute::PodUid);
-            if !pod.is_some_and(|uid| moment.views.iter().any(|own| own.view.reservations.contains(uid))) {
+            process.owner = self.owners.for_process(&process.owner.workload, context);
+            if !process.owner.workload.get(Attribute::PodUid).is_some_and(is_reservation) {
                 return true;
             }
-            // A reservation pod is no tenant. Real work in one is shown as nobody's.
+            // A reservation pod is not a tenant. Real work in one is shown as unattributed.
             process.owner = Arc::new(Owner::unknown());
             process.memory_bytes > Some(OVERHEAD_BYTES)
         });
     }
 
-    /// dcgm-exporter's mapping gives only a job's id. Without `squeue`, its processes give its user.
-    fn with_user<'a>(&mut self, workload: &'a Workload, users: &Users, alone: bool) -> std::borrow::Cow<'a, Workload> {
+    /// Adds the user to a Slurm job that has none. dcgm-exporter's job mapping gives only a job's id, so without
+    /// `squeue` the user is learnt from the job's processes.
+    fn with_user<'a>(&mut self, workload: &'a Workload, users: &Users, is_only_grant: bool) -> Cow<'a, Workload> {
         if workload.kind != WorkloadKind::SlurmJob || workload.get(Attribute::Uid).is_some() {
-            return std::borrow::Cow::Borrowed(workload);
+            return Cow::Borrowed(workload);
         }
-        if !self.witnessed.contains_key(&workload.id)
-            && let Some(runner) = pair::witness(workload, users.processes.as_deref().unwrap_or_default(), alone)
+        let processes = users.processes.as_deref().unwrap_or_default();
+        if !self.jobs_with_users.contains_key(&workload.id)
+            && let Some(runner) = pair::find_runner(workload, processes, is_only_grant)
         {
-            let job = workload.clone().with_known(Attribute::Uid, runner.get(Attribute::Uid));
-            self.witnessed.insert(workload.id.clone(), job.with_known(Attribute::User, runner.get(Attribute::User)));
+            let job = workload
+                .clone()
+                .with_known(Attribute::Uid, runner.get(Attribute::Uid))
+                .with_known(Attribute::User, runner.get(Attribute::User));
+            self.jobs_with_users.insert(workload.id.clone(), job);
         }
-        std::borrow::Cow::Owned(self.witnessed.get(&workload.id).unwrap_or(workload).clone())
+        Cow::Owned(self.jobs_with_users.get(&workload.id).unwrap_or(workload).clone())
     }
 }
 
-/// Marks the processes that have no claim on the slice, and no `unplaced` one that could be for it.
+/// Marks the processes that have no claim on the slice, and no `unplaced` grant that could be for it.
 fn mark_unclaimed(users: &mut Users, unplaced: &[&Grant], views: &[Snapshot]) {
     for process in users.processes.iter_mut().flatten().filter(|process| !is_mps_server(process)) {
         let runner = &process.owner.workload;
@@ -187,7 +232,7 @@ fn mark_unclaimed(users: &mut Users, unplaced: &[&Grant], views: &[Snapshot]) {
     }
 }
 
-/// `None` for an amount in MiB on a slice whose size is unknown.
+/// Returns the fraction of the slice's memory that `amount` is. That is unknown for MiB of a slice of unknown size.
 fn memory_ratio(amount: Amount, capacity_bytes: Option<u64>) -> Option<f64> {
     let of_capacity = |mib: u64| capacity_bytes.map(|bytes| (mib as f64 * MIB as f64 / bytes as f64).min(1.0));
     match amount.memory {
@@ -196,7 +241,7 @@ fn memory_ratio(amount: Amount, capacity_bytes: Option<u64>) -> Option<f64> {
         MemoryAmount::Mib(mib) => of_capacity(mib),
         // Unless its operator has set a default, the scheduler books all of the memory.
         MemoryAmount::FilledInMib(mib) => {
-            Some(of_capacity(mib).filter(|&ratio| ratio < ALL_MEMORY_FROM).unwrap_or(1.0))
+            Some(of_capacity(mib).filter(|&ratio| ratio < MIN_WHOLE_MEMORY_FRACTION).unwrap_or(1.0))
         }
     }
 }

@@ -3,12 +3,12 @@
 use crate::attribute::inventory::DeviceState;
 use crate::input::view::{DeviceName, Target};
 
-/// Whether the target's name leaves it open that it means the slice at `place` on this device.
-pub(super) fn may_be(target: &Target, state: &DeviceState, place: usize) -> bool {
+/// Returns whether the target's name could mean the slice at `slice_index` on this device.
+pub(super) fn may_be(target: &Target, state: &DeviceState, slice_index: usize) -> bool {
     match target {
         // An instance that was made anew has the UUID of the one that was granted.
         Target::Mig(uuid) => state.instances.as_ref().is_some_and(|instances| {
-            instances[place].uuid.as_ref().is_none_or(|known| known.eq_ignore_ascii_case(uuid))
+            instances[slice_index].uuid.as_ref().is_none_or(|known| known.eq_ignore_ascii_case(uuid))
         }),
         Target::Device(device)
         | Target::Instance { device, .. }

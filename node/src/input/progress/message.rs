@@ -1,4 +1,4 @@
-//! One datagram, or one scrape.
+//! A progress message, which is the content of one datagram or one scrape.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Latencies;
 
-const LONGEST_LATENCY_SECONDS: f64 = 86_400.0;
+const MAX_LATENCY_SECONDS: f64 = 86_400.0;
 
 /// What a workload is doing from now on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +20,12 @@ pub enum Phase {
     Checkpoint,
     Recovery,
     Idle,
-    /// One of its own, such as an evaluation.
+    /// A phase that the workload has named itself, such as an evaluation.
     Other,
 }
 
 impl Phase {
-    fn named(name: &str) -> Phase {
+    fn from_name(name: &str) -> Phase {
         match &*name.to_ascii_lowercase().replace(['-', '_'], "") {
             "running" | "run" | "training" | "train" | "serving" => Phase::Running,
             "startup" | "warmup" => Phase::Startup,
@@ -37,20 +37,21 @@ impl Phase {
     }
 }
 
+/// What a workload says about its progress. Every part is optional.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Message {
-    /// Cumulative, like the requests and the tokens.
+    /// The work done so far. This is cumulative, as are the requests and the tokens.
     pub work: Option<f64>,
     pub unit: Option<Arc<str>>,
     pub requests: Option<f64>,
     pub tokens: Option<f64>,
     pub phase: Option<Phase>,
-    /// Of what has finished since the last message.
+    /// The latencies of the requests that have finished since the last message.
     pub latencies: Latencies,
     pub queue: Option<f64>,
 }
 
-/// Unknown keys are passed over, so that a workload can be newer than its node.
+/// A datagram's JSON. Unknown keys are ignored, so that a workload can be newer than its node.
 #[derive(Deserialize)]
 struct Datagram {
     work: Option<f64>,
@@ -69,6 +70,7 @@ enum Seconds {
     Many(Vec<f64>),
 }
 
+/// Returns whether a number can be a count of work.
 pub fn is_amount(value: f64) -> bool {
     (0.0..=MOST_WORK).contains(&value)
 }
@@ -86,7 +88,9 @@ impl Message {
                 return Err(format!("{key} is not between 0 and {MOST_WORK:e}"));
             }
         }
-        unit.iter().chain(&phase).try_for_each(|word| check_word(word))?;
+        for word in [&unit, &phase].into_iter().flatten() {
+            check_word(word)?;
+        }
         if work.is_none() && phase.is_none() && latency.is_none() && queue.is_none() {
             return Err("it has none of work, phase, latency and queue".to_owned());
         }
@@ -97,12 +101,13 @@ impl Message {
             None => &[],
         };
         for &seconds in all {
-            if !(0.0..=LONGEST_LATENCY_SECONDS).contains(&seconds) {
-                return Err(format!("a latency is not between 0 and {LONGEST_LATENCY_SECONDS} seconds"));
+            if !(0.0..=MAX_LATENCY_SECONDS).contains(&seconds) {
+                return Err(format!("a latency is not between 0 and {MAX_LATENCY_SECONDS} seconds"));
             }
             latencies.add(seconds);
         }
-        let (unit, phase) = (unit.map(Arc::from), phase.as_deref().map(Phase::named));
+        let unit = unit.map(Arc::from);
+        let phase = phase.as_deref().map(Phase::from_name);
         Ok(Message { work, unit, requests, tokens, phase, latencies, queue })
     }
 
@@ -112,7 +117,7 @@ impl Message {
         amounts.into_iter().flatten().all(is_amount) && self.latencies.is_plausible()
     }
 
-    /// Whether the two together say no more than one would.
+    /// Returns whether `next` can be merged into this message without losing anything.
     pub fn is_continued_by(&self, next: &Message) -> bool {
         let rises = |before: Option<f64>, after: Option<f64>| after.is_none() || (before.is_some() && after >= before);
         (self.phase, &self.unit) == (next.phase, &next.unit)
@@ -121,6 +126,7 @@ impl Message {
             && rises(self.tokens, next.tokens)
     }
 
+    /// Merges a message that continues this one into it.
     pub fn absorb(&mut self, next: Message) {
         self.work = next.work.or(self.work);
         self.requests = next.requests.or(self.requests);
@@ -135,7 +141,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_datagram_reads_with_a_newline_a_mark_or_a_key_of_its_own() {
+    fn a_datagram_may_have_a_newline_a_byte_order_mark_or_an_unknown_key() {
         let plain = Message { work: Some(1_200.0), unit: Some("steps".into()), ..Message::default() };
         for text in [
             r#"{"work": 1200, "unit": "steps"}"#,
@@ -162,8 +168,8 @@ mod tests {
             (r#"{"latency": [1, -2]}"#, "a latency is not"),
             (r#"{"latency": "1s"}"#, "latency is a number"),
         ] {
-            let refusal = Message::parse(text.as_bytes()).unwrap_err();
-            assert!(refusal.contains(cause), "{text}: {refusal}");
+            let error = Message::parse(text.as_bytes()).unwrap_err();
+            assert!(error.contains(cause), "{text}: {error}");
         }
     }
 }
