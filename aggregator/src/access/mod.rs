@@ -1,13 +1,10 @@
-//! Who may see and do what. Everything here is pure.
+//! Tokens, and what a tenant may know of a finding.
+//!
+//! These are pure values and rules that the store, the alerts and the command socket share with the HTTP server.
+//! Checking the credentials of a request is the job of `server::auth`.
 
-mod audience;
-mod binding;
-mod caller;
-mod service_account;
+mod finding_view;
 mod token;
 
-pub use self::audience::{as_seen_by, evidence_of};
-pub use self::binding::Binding;
-pub use self::caller::{Caller, Need};
-pub use self::service_account::{AUDIENCE, ServiceAccount};
+pub use self::finding_view::{as_seen_by, evidence_of};
 pub use self::token::{Grant, Issued, Role, Secret, Token, TokenOrder, TokenState, Tokens};

@@ -1,4 +1,4 @@
-//! Bearer tokens. The ledger keeps only a hash of each.
+//! Bearer tokens and their roles. The ledger stores only a hash of each token's secret.
 
 use std::collections::HashMap;
 
@@ -9,6 +9,7 @@ use gpuledger_model::time::{Timestamp, rfc3339};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// What a token may do.
 #[derive(
     Clone,
     Copy,
@@ -26,47 +27,51 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
-    /// Delivers usage, and reads nothing
+    /// The token may deliver usage, and may read nothing
     Node,
-    /// Reads one tenant and its descendants
+    /// The token may read the data of one tenant and its descendants
     Tenant,
-    /// Reads everything, and changes nothing; the one for Prometheus
+    /// The token may read everything and change nothing. Give this role to Prometheus
     Viewer,
-    /// Does everything
+    /// The token may do everything
     Admin,
 }
 
-/// What a token is good for.
+/// The access that a token grants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 pub struct Grant {
+    /// What the token may do
     #[arg(long, value_enum)]
     pub role: Role,
-    /// For a tenant token: whose figures it sees
+    /// The tenant whose figures a tenant token may see
     #[arg(long, value_name = "NAME")]
     pub tenant: Option<String>,
-    /// For a node token: the only node that it may deliver for
+    /// The only node that a node token may deliver usage for
     #[arg(long, value_name = "NAME")]
     pub node: Option<String>,
-    /// For a node token: the only cluster that it may deliver for
+    /// The only cluster that a node token may deliver usage for
     #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// What it is for; the audit log and metrics show it
+    /// A name that says what the token is for. The audit log and the metrics show it
     #[arg(long)]
     pub name: Option<String>,
 }
 
 impl Grant {
+    // rename: new
     pub fn of(role: Role) -> Grant {
         Grant { role, tenant: None, node: None, cluster: None, name: None }
     }
 
+    /// Checks that each name has a sensible length and suits the role.
     pub fn check(&self) -> Result<(), String> {
         let Grant { role, tenant, node, cluster, name } = self;
         for (key, text) in [("tenant", tenant), ("node", node), ("cluster", cluster), ("name", name)] {
-            if text.as_ref().is_some_and(|own| own.trim().is_empty() || own.len() > MAX_TEXT_BYTES) {
+            if text.as_ref().is_some_and(|text| text.trim().is_empty() || text.len() > MAX_TEXT_BYTES) {
                 return Err(format!("a token's {key} has 1 to {MAX_TEXT_BYTES} bytes"));
             }
         }
+
         match (role, tenant, node.as_ref().or(cluster.as_ref())) {
             (Role::Tenant, None, _) => Err("a tenant token needs its tenant: give --tenant NAME".to_owned()),
             (Role::Node | Role::Viewer | Role::Admin, Some(_), _) => Err("only a tenant token has a tenant".to_owned()),
@@ -78,7 +83,7 @@ impl Grant {
     }
 }
 
-/// It has no `Debug` or `Display`, so that it cannot slip into a log.
+/// A token's secret. It implements neither `Debug` nor `Display`, so that it cannot slip into a log.
 pub struct Secret(String);
 
 impl Secret {
@@ -88,9 +93,13 @@ impl Secret {
         Ok(Secret(format!("gpl_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))))
     }
 
-    /// A quick hash protects only a secret that is too long to guess.
+    /// Takes a secret that was made elsewhere. It must be long, because a fast hash protects only what cannot be guessed.
+    // rename: from_text
     pub fn adopt(text: String) -> Result<Secret, &'static str> {
-        (32..=256).contains(&text.len()).then_some(Secret(text)).ok_or("a token has 32 to 256 characters")
+        if !(32..=256).contains(&text.len()) {
+            return Err("a token has 32 to 256 characters");
+        }
+        Ok(Secret(text))
     }
 
     pub fn sha256(&self) -> String {
@@ -102,26 +111,32 @@ impl Secret {
     }
 }
 
+/// A command to store a new token.
 #[derive(Serialize, Deserialize)]
+// rename: IssueTokenCommand
 pub struct TokenOrder {
     pub grant: Grant,
+    /// The hash of the secret, which itself never reaches the ledger.
     pub sha256: String,
     pub expires: Option<Timestamp>,
-    /// Revoke the tokens of the same name.
+    /// Whether to revoke the other tokens that have the same name.
     pub replace: bool,
 }
 
+/// The outcome of a command to store a token.
 #[derive(Serialize, Deserialize)]
+// rename: IssuedToken
 pub struct Issued {
     pub token: Token,
-    /// The ledger had it already.
+    /// Whether the ledger already had this token.
     pub repeat: bool,
-    /// The ids of those that it took the place of.
+    /// The ids of the tokens that were revoked in its favour.
     pub replaced: Vec<String>,
-    /// It is the ledger's first.
+    /// Whether this is the ledger's first token, from which on every request needs one.
     pub first: bool,
 }
 
+/// The ledger's record of a token, without its secret.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Token {
     pub id: String,
@@ -136,11 +151,12 @@ pub struct Token {
     #[serde(with = "rfc3339::optional")]
     #[schemars(with = "Option<rfc3339::Text>")]
     pub revoked: Option<Timestamp>,
-    /// For the ids of the findings that its tenant sees.
+    /// The salt for the ids of the findings that this token's tenant sees.
     #[serde(skip)]
     pub salt: String,
 }
 
+/// Whether a token can be used at a given time.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum TokenState {
@@ -158,30 +174,37 @@ impl Token {
         }
     }
 
-    /// Its id, and its name if it has one.
+    /// Returns the token's id, followed by its name if it has one.
     pub fn label(&self) -> String {
-        self.grant.name.as_ref().map_or(self.id.clone(), |name| format!("{} ({name})", self.id))
+        match &self.grant.name {
+            Some(name) => format!("{} ({name})", self.id),
+            None => self.id.clone(),
+        }
     }
 }
 
-/// All that were ever made, by their hashes. Revoking the last one must not open the ledger to everyone.
+/// Every token that was ever issued, under the hash of its secret.
+///
+/// Revoked tokens are kept, because revoking the last one must not open the ledger to everyone.
 #[derive(Default)]
 pub struct Tokens(pub HashMap<String, Token>);
 
 impl Tokens {
-    /// A lookup's time depends only on the hash, which tells nothing of a secret.
+    /// Finds a token by its secret. The time that this takes depends only on the hash, so it reveals nothing of a secret.
+    // rename: find_by_secret
     pub fn find(&self, secret: &str) -> Option<&Token> {
         self.0.get(&Digest::of(secret.as_bytes()).to_string())
     }
 
+    // rename: find_by_id
     pub fn with_id(&self, id: &str) -> Option<&Token> {
-        self.0.values().find(|own| own.id == id)
+        self.0.values().find(|token| token.id == id)
     }
 
-    /// The oldest first.
+    /// Lists the tokens, the oldest first.
     pub fn list(&self) -> Vec<Token> {
-        let mut all: Vec<Token> = self.0.values().cloned().collect();
-        all.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
-        all
+        let mut tokens: Vec<Token> = self.0.values().cloned().collect();
+        tokens.sort_by(|left, right| (left.created, &left.id).cmp(&(right.created, &right.id)));
+        tokens
     }
 }

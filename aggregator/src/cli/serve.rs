@@ -19,7 +19,7 @@ use prometheus_client::registry::Registry;
 
 use super::Common;
 use super::listen::{Listen, Listener};
-use crate::access::{Secret, ServiceAccount};
+use crate::access::Secret;
 use crate::alert::Dispatcher;
 use crate::archive::Schedule;
 use crate::demo::LiveFleet;
@@ -28,7 +28,8 @@ use crate::ipc::server::SocketServer;
 use crate::ipc::{Access, DataFolder, EXPORTER_FOLDER, Lock};
 use crate::metrics::Metrics;
 use crate::review;
-use crate::server::api::{Api, Parts, PodTokens};
+use crate::server::auth::{PodTokens, ServiceAccount};
+use crate::server::{ServerParts, ServerState};
 use crate::store::{DATABASE_FILE, Store};
 
 /// How long a stop waits for the requests in hand.
@@ -129,7 +130,7 @@ pub fn serve(
     }
     simulated.into_iter().for_each(|fleet| fleet.start(&mut registry, &runtime, committer.clone()));
     runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
-    let api = Api::new(Parts {
+    let api = ServerState::new(ServerParts {
         store,
         folder: data_dir.clone(),
         config,

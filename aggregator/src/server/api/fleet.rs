@@ -1,73 +1,137 @@
-//! Routes for findings, control, nodes, and the aggregator itself.
+//! The routes that report on findings, control, nodes and the aggregator itself.
+//!
+//! The handlers that need no query take no report permit, so they answer however busy the ledger is.
 
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::Json;
+use axum::http::StatusCode;
+use gpuledger_model::config::Moment;
 use gpuledger_model::finding::{Finding, Severity};
-use gpuledger_model::time::{DAY_MS, Timestamp};
-use gpuledger_service::http::Refusal;
+use gpuledger_model::time::{DAY_MS, Month, Timestamp};
 use prometheus_client::encoding::prometheus_text;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::call::{Call, failure, json};
-use super::route::Reply;
-use crate::store::FleetControl;
+use crate::access::Token;
+use crate::fleet::NodeLine;
+use crate::server::request::{
+    CommaList, FindingFilter, Param, PlainText, Query, Reply, RequestContext, internal_error,
+};
+use crate::store::{Amendments, AuditEntry, FleetControl};
 
-impl Call {
-    /// Those that the caller may know of and asks for.
-    pub fn own_findings(&self, all: Vec<Finding>) -> Result<Vec<Finding>, Refusal> {
-        let (rules, under, node) = (&self.config().tenants, self.under()?, self.text("node")?);
-        let severity = self.parsed::<Severity>("severity", "low, medium, high or critical")?;
-        let kinds: Vec<&str> = self.list("kind").collect();
-        // They are cut down first, or a filter could be used to probe for what has been cut.
-        let mut all = self.caller.findings(all, rules);
-        all.retain(|own| {
-            under.iter().all(|name| own.tenants.iter().any(|own| rules.is_under(own, name)))
-                && node.is_none_or(|name| own.node.as_deref() == Some(name))
-                && (kinds.is_empty() || kinds.contains(&own.kind.as_str()))
-                && severity <= Some(own.severity)
-        });
-        // A tenant is not told that a neighbour was capped for its sake.
-        all.retain(|own| own.kind != "throttle" || own.action.is_some());
-        Ok(all)
-    }
+/// The parameters that select findings.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct FindingsParams {
+    /// Also include the findings that have ended since this date or time.
+    since: Param<Moment>,
+    /// Include only findings of these kinds, separated by commas.
+    kind: CommaList<String>,
+    /// Include only findings of at least this severity: low, medium, high or critical.
+    severity: Param<Severity>,
+    /// Include only the findings on this node.
+    node: Param<String>,
+    /// Include only this tenant and its descendants.
+    tenant: Param<String>,
 }
 
-pub(super) fn findings(call: &Call) -> Reply {
-    json(call.own_findings(call.store().findings(call.time("since")?, call.config(), call.now)?)?)
+pub(crate) async fn findings(
+    context: RequestContext,
+    Query(params): Query<FindingsParams>,
+) -> Reply<Json<Vec<Finding>>> {
+    let report = move |context: &RequestContext| {
+        let since = context.resolve_time("since", &params.since)?;
+        let findings = context.store().findings(since, context.config(), context.now)?;
+        let filter = FindingFilter {
+            tenant: params.tenant.text(),
+            node: params.node.text(),
+            kinds: &params.kind.items,
+            min_severity: params.severity.value(),
+        };
+        Ok(Json(context.visible_findings(findings, &filter)?))
+    };
+    context.run_report(report).await
 }
 
-pub(super) fn control(call: &Call) -> Reply {
-    let since = call.time("since")?.unwrap_or(call.now + -DAY_MS);
-    let FleetControl { pause, nodes, actions } = call.store().control(since, call.config(), call.now)?;
-    let (pause, nodes) = if call.caller.tenant().is_some() { Default::default() } else { (pause, nodes) };
-    json(FleetControl { pause, nodes, actions: call.own_findings(actions)? })
+/// The parameters that select control actions.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct ControlParams {
+    /// Include the actions that have ended since this date or time. The default is one day ago.
+    since: Param<Moment>,
+    /// Include only the actions on this node.
+    node: Param<String>,
+    /// Include only this tenant and its descendants.
+    tenant: Param<String>,
 }
 
-pub(super) fn nodes(call: &Call) -> Reply {
-    json(call.store().nodes(call.month()?, call.config(), call.now)?)
+pub(crate) async fn control(context: RequestContext, Query(params): Query<ControlParams>) -> Reply<Json<FleetControl>> {
+    let report = move |context: &RequestContext| {
+        let since = context.resolve_time("since", &params.since)?.unwrap_or(context.now + -DAY_MS);
+        let FleetControl { pause, nodes, actions } = context.store().control(since, context.config(), context.now)?;
+
+        let filter = FindingFilter { tenant: params.tenant.text(), node: params.node.text(), ..Default::default() };
+        let actions = context.visible_findings(actions, &filter)?;
+        if context.caller.tenant().is_some() {
+            return Ok(Json(FleetControl { pause: None, nodes: Default::default(), actions }));
+        }
+        Ok(Json(FleetControl { pause, nodes, actions }))
+    };
+    context.run_report(report).await
 }
 
-pub(super) fn amendments(call: &Call) -> Reply {
-    json(call.store().amendments()?)
+/// The parameters of the list of nodes.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct NodesParams {
+    /// The month whose coverage is reported, as YYYY-MM. The default is the current month.
+    month: Param<Month>,
 }
 
-pub(super) fn tokens(call: &Call) -> Reply {
-    json(call.store().tokens().list())
+pub(crate) async fn nodes(context: RequestContext, Query(params): Query<NodesParams>) -> Reply<Json<Vec<NodeLine>>> {
+    let month = params.month.value().unwrap_or(context.current_month());
+    context.run_report(move |context| Ok(Json(context.store().nodes(month, context.config(), context.now)?))).await
 }
 
-pub(super) fn audit(call: &Call) -> Reply {
-    json(call.store().audit(call.time("since")?.unwrap_or(Timestamp(0)))?)
+pub(crate) async fn amendments(context: RequestContext) -> Reply<Json<Amendments>> {
+    context.run_report(|context| Ok(Json(context.store().amendments()?))).await
 }
 
-pub(super) fn health(call: &Call) -> Reply {
-    Ok(match call.api.parts.metrics.last_commit_failed() {
-        true => (StatusCode::SERVICE_UNAVAILABLE, "the last commit failed; see the log\n").into_response(),
-        false => "ok\n".into_response(),
-    })
+/// The parameters of the audit log.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct AuditParams {
+    /// Include only the changes that were made since this date or time.
+    since: Param<Moment>,
 }
 
-pub(super) fn metrics(call: &Call) -> Reply {
+pub(crate) async fn audit(context: RequestContext, Query(params): Query<AuditParams>) -> Reply<Json<Vec<AuditEntry>>> {
+    let report = move |context: &RequestContext| {
+        let since = context.resolve_time("since", &params.since)?.unwrap_or(Timestamp(0));
+        Ok(Json(context.store().audit(since)?))
+    };
+    context.run_report(report).await
+}
+
+pub(crate) async fn tokens(context: RequestContext) -> Reply<Json<Vec<Token>>> {
+    Reply::new(Ok(Json(context.store().tokens().list())))
+}
+
+pub(crate) async fn health(context: RequestContext) -> Reply<PlainText> {
+    let (status, text) = if context.server.parts.metrics.last_commit_failed() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the last commit failed; see the log\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    };
+    Reply::new(Ok(PlainText { status, content_type: "text/plain; charset=utf-8", text: text.to_owned() }))
+}
+
+pub(crate) async fn metrics(context: RequestContext) -> Reply<PlainText> {
+    let parts = &context.server.parts;
+    parts.metrics.set_tokens(&context.store().tokens());
+
     let mut text = String::new();
-    call.api.parts.metrics.set_tokens(&call.store().tokens());
-    prometheus_text::encode(&mut text, &call.api.parts.registry).map_err(failure)?;
-    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response())
+    Reply::new(match prometheus_text::encode(&mut text, &parts.registry) {
+        Ok(()) => Ok(PlainText { status: StatusCode::OK, content_type: prometheus_text::CONTENT_TYPE, text }),
+        Err(error) => Err(internal_error(error)),
+    })
 }

@@ -1,4 +1,4 @@
-//! Asks the API server whose token this is. The aggregator checks its nodes' tokens with it.
+//! A client of the Kubernetes TokenReview API, which says whether a service-account token is valid and whose it is.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -10,23 +10,22 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenRe
 use kube::api::PostParams;
 use kube::{Api, Client};
 
-/// Well within the time that a node waits for its receipt.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// This is well within the time that a node waits for its receipt.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 const NODE_NAME_KEY: &str = "authentication.kubernetes.io/node-name";
 
-/// What the API server says of a token.
-pub enum TokenStatus {
-    /// `node` is the node of the pod that the token is bound to.
-    Authenticated {
-        user: String,
-        node: Option<String>,
-    },
+/// What the API server says about a token.
+pub(super) enum TokenStatus {
+    /// The token is valid. `node` is the node of the pod that it is bound to.
+    Authenticated { user: String, node: Option<String> },
+    /// The token is not valid, for this reason.
     Rejected(String),
 }
 
-pub struct TokenReviewer {
+/// Sends tokens to the API server for review.
+pub(super) struct TokenReviewer {
     kubeconfig: Option<PathBuf>,
-    /// It is dropped after a failure, so that renewed credentials are read.
+    /// The client is dropped after a failure, so that the next review reads any renewed credentials.
     client: Mutex<Option<Client>>,
 }
 
@@ -37,32 +36,35 @@ impl TokenReviewer {
         Ok(TokenReviewer { kubeconfig, client: Mutex::default() })
     }
 
-    /// An error says nothing about the token.
+    /// Reviews a token. An error means that the review could not be made, and says nothing about the token.
     pub async fn review(&self, token: &str, audience: &str) -> Result<TokenStatus, String> {
         let cached = lock(&self.client).clone();
         let client = match cached {
             Some(client) => client,
             None => connect(self.kubeconfig.as_deref()).await?,
         };
+
         let audiences = Some(vec![audience.to_owned()]);
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences };
         let request = TokenReview { spec, ..TokenReview::default() };
         let reviews = Api::<TokenReview>::all(client.clone());
-        let answer = within(TIMEOUT, reviews.create(&PostParams::default(), &request)).await;
+        let answer = within(REVIEW_TIMEOUT, reviews.create(&PostParams::default(), &request)).await;
         *lock(&self.client) = answer.is_ok().then_some(client);
+
         let review = answer.map_err(|failure| failure.cause)?;
-        Ok(status(review.status.unwrap_or_default(), audience))
+        Ok(interpret(review.status.unwrap_or_default(), audience))
     }
 }
 
-fn status(review: TokenReviewStatus, audience: &str) -> TokenStatus {
+fn interpret(review: TokenReviewStatus, audience: &str) -> TokenStatus {
     if review.authenticated != Some(true) {
         return TokenStatus::Rejected(review.error.unwrap_or_else(|| "it gives no cause".to_owned()));
     }
     // An authenticator that knows nothing of audiences leaves them out.
-    if !review.audiences.iter().flatten().any(|name| name == audience) {
+    if !review.audiences.unwrap_or_default().iter().any(|name| name == audience) {
         return TokenStatus::Rejected(format!("it does not confirm the audience {audience}"));
     }
+
     let user = review.user.unwrap_or_default();
     let nodes = user.extra.unwrap_or_default().remove(NODE_NAME_KEY).unwrap_or_default();
     let node = nodes.into_iter().find(|name| !name.is_empty());

@@ -1,52 +1,89 @@
-//! Who was slowed, when, and what the control loop did about it.
+//! The view of contention: which workloads were slowed, when, and what the control loop did about it.
 
 use std::cmp::Reverse;
 
+use chrono::{Datelike, Days, NaiveDate};
+use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::contention::Evidence;
 use gpuledger_model::time::Timestamp;
-use maud::html;
+use gpuledger_service::http::Refusal;
+use maud::{Markup, html};
 
+use super::ViewResult;
+use super::components::{UNKNOWN, empty_state, tile};
 use super::page::Page;
-use super::parts::{empty, tile};
 use super::timeline::timeline;
 use crate::access::evidence_of;
-use crate::server::api::call::Call;
-use crate::server::api::route::Reply;
 
-pub(crate) fn contention(call: &Call) -> Reply {
-    let (page, zone) = (Page::new(call)?, &call.config().timezone);
-    let day = call.read("day", "a day of the month", |own| {
-        chrono::Datelike::with_day(&page.month.first_day(), own.parse().ok()?)
-    })?;
-    let midnight = |own| Timestamp::start_of_day(own, zone);
-    let window = day.map_or(page.range(), |own| midnight(own)..midnight(own + chrono::Days::new(1)));
-    let mut all = call.own_findings(call.store().findings(Some(window.start), call.config(), call.now)?)?;
-    all.retain(|own| {
-        let within = own.start < window.end && own.end.unwrap_or(call.now) >= window.start;
-        within && (own.kind == "contention" || own.harm.is_some() || own.action.is_some())
+const NOTHING_FOUND: &str =
+    "Nothing was found in this period. Harm is measured only for workloads that report their progress.";
+
+pub(crate) fn view(page: &Page) -> ViewResult {
+    let zone = &page.context.config().timezone;
+    let day = requested_day(page)?;
+    let window = match day {
+        Some(day) => Timestamp::start_of_day(day, zone)..Timestamp::start_of_day(day + Days::new(1), zone),
+        None => page.month_range(),
+    };
+
+    let mut findings = page.findings(Some(window.start))?;
+    findings.retain(|finding| {
+        let overlaps_window = finding.start < window.end && finding.end.unwrap_or(page.context.now) >= window.start;
+        overlaps_window && (finding.kind == "contention" || finding.harm.is_some() || finding.action.is_some())
     });
-    all.sort_by_key(|own| Reverse(own.start));
+    findings.sort_by_key(|finding| Reverse(finding.start));
+    let (shown, pager) = page.paginate(&findings);
 
-    let harms = || all.iter().filter_map(|own| own.harm.as_ref());
-    let measured = all.iter().filter(|finding| evidence_of(finding) >= Some(Evidence::Measured)).count();
-    let lost = harms().filter_map(|own| own.lost_gpu_hours).reduce(|a, b| a + b);
-    let (dry, real): (Vec<_>, Vec<_>) = all.iter().filter_map(|own| own.action.as_ref()).partition(|own| own.dry_run);
-    let episodes = all.len() - dry.len() - real.len();
-    let (shown, pager) = page.paged(&all);
     let content = html! {
-        @if let Some(day) = day { p.links { b { (day.format("%A, %-d %B")) } a href=(page.with("day", "")) { "The whole month" } } }
-        @if all.is_empty() {
-            section { (empty("Nothing was found in this time. Harm is measured only for workloads that report their progress.")) }
+        @if let Some(day) = day {
+            p.links { b { (day.format("%A, %-d %B")) } a href=(page.link_with("day", "")) { "The whole month" } }
+        }
+        @if findings.is_empty() {
+            section { (empty_state(NOTHING_FOUND)) }
         } @else {
-            div.tiles {
-                (tile("Episodes", &episodes.to_string(), &format!("{measured} with harm that was measured")))
-                (tile("GPU-hours lost", &lost.map_or("unknown".to_owned(), |own| format!("{own:.2}")), "Estimated, over each episode's whole length"))
-                (tile("Changes of a cap", &real.len().to_string(), &format!("And {} in dry runs", dry.len())))
-            }
-            section { h2 { "Timeline, by the clocks of " (zone) } (timeline(&page, &window, day.is_some(), &all)) }
+            (summary_tiles(&findings))
+            section { h2 { "Timeline, in the time zone " (zone) } (timeline(page, &window, day.is_some(), &findings)) }
             section { h2 { "Episodes and control actions, the latest first" } (page.finding_list(shown)) (pager) }
         }
     };
-    let title = call.text("tenant")?.map_or("Contention".to_owned(), |own| format!("Contention of {own}"));
-    page.show("contention", &title, all.iter().any(|own| own.simulated), content)
+    let title = match page.params.tenant.text() {
+        Some(tenant) => format!("Contention of {tenant}"),
+        None => "Contention".to_owned(),
+    };
+    let is_simulated = findings.iter().any(|finding| finding.simulated);
+    Ok(page.layout("contention", &title, is_simulated, content))
+}
+
+fn requested_day(page: &Page) -> Result<Option<NaiveDate>, Refusal> {
+    let Some(text) = page.params.day.text() else {
+        return Ok(None);
+    };
+    match text.parse().ok().and_then(|number| page.month.first_day().with_day(number)) {
+        Some(day) => Ok(Some(day)),
+        None => Err(Refusal::bad("`day`: expected a day of the month")),
+    }
+}
+
+/// Counts the episodes, the GPU time that they cost, and the control actions.
+fn summary_tiles(findings: &[Finding]) -> Markup {
+    let actions = || findings.iter().filter_map(|finding| finding.action.as_ref());
+    let dry_runs = actions().filter(|action| action.dry_run).count();
+    let cap_changes = actions().count() - dry_runs;
+
+    let episodes = findings.len() - actions().count();
+    let measured = findings.iter().filter(|finding| evidence_of(finding) >= Some(Evidence::Measured)).count();
+
+    let losses = findings.iter().filter_map(|finding| finding.harm.as_ref()?.lost_gpu_hours);
+    let lost_hours = match losses.reduce(|sum, hours| sum + hours) {
+        Some(hours) => format!("{hours:.2}"),
+        None => UNKNOWN.to_owned(),
+    };
+
+    html! {
+        div.tiles {
+            (tile("Episodes", &episodes.to_string(), &format!("{measured} with harm that was measured")))
+            (tile("GPU-hours lost", &lost_hours, "Estimated over each episode's whole length"))
+            (tile("Cap changes", &cap_changes.to_string(), &format!("{dry_runs} more in dry runs")))
+        }
+    }
 }

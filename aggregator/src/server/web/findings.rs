@@ -1,27 +1,35 @@
-//! The findings that stand.
+//! The view of the findings that are open.
 
+use gpuledger_model::finding::Finding;
 use maud::html;
 
+use super::ViewResult;
+use super::components::empty_state;
 use super::page::Page;
-use super::parts::empty;
-use crate::server::api::call::Call;
-use crate::server::api::route::Reply;
 
-pub(crate) fn findings(call: &Call) -> Reply {
-    let page = Page::new(call)?;
-    let mut all = call.own_findings(call.store().findings(None, call.config(), call.now)?)?;
-    let (simulated, any) = (all.iter().any(|own| own.simulated), !all.is_empty());
-    all.retain(|own| {
-        [&own.summary, &own.kind.replace('_', " ")].into_iter().chain(&own.node).any(|own| page.finds(own))
-    });
-    let (shown, pager) = page.paged(&all);
+pub(crate) fn view(page: &Page) -> ViewResult {
+    let mut findings = page.findings(None)?;
+    let is_simulated = findings.iter().any(|finding| finding.simulated);
+    let has_findings = !findings.is_empty();
+
+    findings.retain(|finding| matches_search(page, finding));
+    let (shown, pager) = page.paginate(&findings);
+
     let content = html! {
         section {
-            @if !any { (empty("No finding stands now.")) } @else {
-                (page.search("Kind, tenant or node"))
-                @if shown.is_empty() { (empty("No finding matches.")) } @else { (page.finding_list(shown)) (pager) }
+            @if has_findings {
+                (page.search_box("Kind, tenant or node"))
+                @if shown.is_empty() { (empty_state("No finding matches.")) } @else { (page.finding_list(shown)) (pager) }
+            } @else {
+                (empty_state("No finding is open."))
             }
         }
     };
-    page.show("findings", "Findings that stand now", simulated, content)
+    Ok(page.layout("findings", "Open findings", is_simulated, content))
+}
+
+fn matches_search(page: &Page, finding: &Finding) -> bool {
+    page.matches_search(&finding.summary)
+        || page.matches_search(&finding.kind.replace('_', " "))
+        || finding.node.as_ref().is_some_and(|node| page.matches_search(node))
 }

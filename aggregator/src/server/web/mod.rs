@@ -1,33 +1,43 @@
-//! The web page. Each view is one document with no script and no outside asset, and its links are relative, so it
-//! works under any prefix.
+//! The web page.
+//!
+//! Each view is a function from a [`Page`] to one HTML document. A document has no script and loads no outside asset,
+//! and its links are relative, so it works under any prefix that a proxy gives it.
 
-mod contention;
+mod components;
+pub(super) mod contention;
 mod corrections;
-mod downloads;
-mod findings;
-mod frame;
-mod goodput;
-mod line;
-mod nodes;
-mod overview;
+pub(super) mod downloads;
+pub(super) mod findings;
+pub(super) mod goodput;
+mod layout;
+pub(super) mod line;
+pub(super) mod nodes;
+pub(super) mod overview;
 mod page;
-mod parts;
-mod session;
-mod tenant;
-mod tenants;
+pub(super) mod sign_in;
+pub(super) mod tenant;
+pub(super) mod tenants;
 mod timeline;
 
-pub(crate) use self::contention::contention;
-pub(crate) use self::downloads::downloads;
-pub(crate) use self::findings::findings;
-pub(crate) use self::frame::refusal;
-pub(crate) use self::goodput::goodput;
-pub(crate) use self::line::line;
-pub(crate) use self::nodes::nodes;
-pub(crate) use self::overview::overview;
-pub(crate) use self::session::{Sessions, sign_in, sign_out};
-pub(crate) use self::tenant::tenant;
-pub(crate) use self::tenants::tenants;
+use axum::response::Html;
+use gpuledger_service::http::Refusal;
 
-pub(crate) const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; \
-    base-uri 'none'; frame-ancestors 'none'";
+pub(super) use self::layout::error_page;
+use self::page::Page;
+pub(super) use self::page::PageParams;
+use super::request::{Reply, RequestContext};
+
+/// The policy that every response carries. It allows inline styles and the inline icon, and nothing else.
+pub(super) const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// A finished HTML document, or the error to show in its place.
+type ViewResult = Result<Html<String>, Refusal>;
+
+/// A function that draws one view.
+pub(super) type View = fn(&Page) -> ViewResult;
+
+/// Draws a view. That takes queries of the ledger, so it runs as a report.
+pub(super) async fn render(context: RequestContext, params: PageParams, view: View) -> Reply<Html<String>> {
+    context.run_report(move |context| view(&Page::new(context, &params)?)).await
+}

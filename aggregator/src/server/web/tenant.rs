@@ -1,4 +1,4 @@
-//! A tenant's statement, with its workloads.
+//! The view of one tenant's statement, with its workloads.
 
 use std::cmp::Reverse;
 
@@ -12,118 +12,158 @@ use gpuledger_model::text::printable;
 use gpuledger_service::http::Refusal;
 use maud::{Markup, html};
 
+use super::components::{empty_state, percent, spend_tiles, tile, workload_label};
 use super::page::Page;
-use super::parts::{empty, percent, spend, tile, workload};
-use super::{corrections, tenants};
-use crate::ledger::usage::{Dimension, UsageQuestion};
-use crate::server::api::call::Call;
-use crate::server::api::money::own_statement;
-use crate::server::api::route::Reply;
+use super::tenants::TableDetail;
+use super::{ViewResult, corrections, tenants};
+use crate::ledger::usage::{Dimension, UsageQuestion, UsageRow};
+use crate::store::StoreError;
 
-/// The rows under the workloads: what belongs to none of them, and the bill that it all comes to.
-fn rest_of_bill(tenant: &TenantTotal, statement: &Statement) -> Markup {
-    let fees = tenant.lines.iter().filter(|line| matches!(line.kind, Kind::Reservation | Kind::Idle));
-    let corrections = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
-    let parts = [
-        ("Reservations and shares of idle capacity", fees.filter_map(|line| line.cost).reduce(|a, b| a + b)),
-        ("Corrections and credits", corrections.filter_map(|correction| correction.line.cost).reduce(|a, b| a + b)),
-    ];
-    html! {
-        @for (what, cost) in parts {
-            @if let Some(cost) = cost { tr { td { (what) } td {} td {} td.n { (words::money(cost)) } } }
-        }
-        tr.sum {
-            td { "Total" } td.n { (number(tenant.gpu_hours, words::places(statement))) } td {}
-            td.n { (words::total(tenant.cost)) }
-        }
-    }
+/// The path and the label of each view that a tenant's statement links to.
+const RELATED_VIEWS: [(&str, &str); 3] =
+    [("goodput", "Goodput"), ("contention", "Contention"), ("downloads", "Downloads")];
+
+pub(crate) fn view(page: &Page) -> ViewResult {
+    let name = page.scope.last().ok_or_else(|| Refusal::bad("`tenant` is missing"))?;
+    let (statement, days) = page.context.visible_statement(page.month, &page.scope, true)?;
+    statement_page(page, "tenants", name, &statement, &days)
 }
 
-fn workloads(page: &Page, tenant: &TenantTotal, statement: &Statement) -> Result<Markup, Refusal> {
-    let (call, places) = (page.call, words::places(statement));
-    let question = UsageQuestion {
-        steps: Vec::from_iter([statement.start..statement.end]),
+/// Draws a `statement` that has been narrowed to the tenant `name` and its descendants.
+pub(super) fn statement_page(
+    page: &Page,
+    tab: &str,
+    name: &str,
+    statement: &Statement,
+    days: &[DayCost],
+) -> ViewResult {
+    // A parent that has no usage of its own is not among the totals.
+    let tenant = statement.tenants.iter().find(|total| total.tenant == name);
+    let family: Vec<&TenantTotal> = statement.tenants.iter().collect();
+    let has_descendants = family.iter().any(|total| total.tenant != name);
+    let days: Vec<&DayCost> = days.iter().collect();
+    let line_link = |line: &Line| Some(page.link("line", &[("tenant", name), ("line", &line.id)]));
+
+    let content = html! {
+        p.links {
+            @if let Some(tenant) = tenant {
+                @for fact in words::about(tenant) { span.soft { (printable(&fact)) } }
+            }
+            @for (path, label) in RELATED_VIEWS { a href=(page.link(path, &[("tenant", name)])) { (label) } }
+        }
+        div.tiles { (spend_tiles(statement)) (budget_tile(page, name, statement)) }
+        @if family.is_empty() { section { (empty_state("This tenant has no usage in this month.")) } }
+        @if has_descendants {
+            section {
+                h2 { "With its descendants" }
+                (tenants::table(page, statement, &family, TableDetail::Brief))
+            }
+        }
+        @if let Some(tenant) = tenant { section { (charges(statement, tenant, &line_link)) } }
+        @if statement.closed.is_some() { (corrections::section(page, |_| true)?) }
+        section { (charts::by_day(statement, &days)) }
+        @if let Some(tenant) = tenant {
+            section { (workloads_table(page, tenant, statement)?) }
+            section { (caps(tenant)) }
+            section { (basis(statement, tenant)) (foot(statement)) }
+        }
+    };
+    Ok(page.layout(tab, name, statement.simulated, content))
+}
+
+fn budget_tile(page: &Page, name: &str, statement: &Statement) -> Markup {
+    // The configuration has only the present budget, and a closed month may have had another.
+    if statement.closed.is_some() {
+        return html! {};
+    }
+    let config = page.context.config();
+    let Some(minor_units) = config.tenants.terms(name).budget_minor_units else {
+        return html! {};
+    };
+
+    let budget = config.currency.sum(minor_units);
+    let used = percent(statement.priced_total().and_then(|total| total.checked_div(budget)));
+    tile("Budget used", &used, &format!("The budget is {} {} a month", words::money(budget), statement.currency))
+}
+
+fn workloads_table(page: &Page, tenant: &TenantTotal, statement: &Statement) -> Result<Markup, Refusal> {
+    let context = page.context;
+    let whole_month = statement.start..statement.end;
+    let query = UsageQuestion {
+        steps: vec![whole_month],
         by: ["workload", "workload_kind", "cluster"].map(Dimension::column).into(),
         only: vec![(Dimension::column("tenant"), vec![tenant.tenant.clone()])],
-        under: call.under()?,
+        under: page.scope.clone(),
     };
-    let mut rows = match call.store().usage(&question, call.config(), call.now) {
+    let mut rows = match context.store().usage(&query, context.config(), context.now) {
         Ok(usage) => usage.rows,
-        Err(crate::store::StoreError::Refused(_)) => {
-            return Ok(empty("There are too many workloads to list. Each line has its largest."));
+        Err(StoreError::Refused(_)) => {
+            return Ok(empty_state("There are too many workloads to list. Open a line to see its largest ones."));
         }
         Err(error) => return Err(error.into()),
     };
-    // A workload that came only after the close has no basis, and is in the corrections.
+
+    // A workload whose usage arrived only after the close has no basis, and is shown among the corrections.
     rows.retain(|row| row.by["workload"].is_some() && !row.basis.is_empty());
-    rows.sort_by_key(|own| Reverse((own.cost, own.gpu_hours)));
-    let (shown, pager) = page.paged(&rows);
+    rows.sort_by_key(|row| Reverse((row.cost, row.gpu_hours)));
+    let (shown, pager) = page.paginate(&rows);
+
+    let places = words::places(statement);
     Ok(html! {
         @if !rows.is_empty() {
             h2 { "Workloads" }
-            div.wide { table {
-                thead { tr { th { "Workload" } th.n { "GPU-hours" } th.n { "Active" } th.n { "Cost" } } }
-                tbody { @for own in shown { tr {
-                    td {
-                        @let [kind, name] = ["workload_kind", "workload"].map(|key| own.by[key].as_deref().unwrap_or_default());
-                        (workload(kind, name))
-                        small { @if let Some(cluster) = &own.by["cluster"] { (printable(cluster)) " · " } (words::basis(&own.basis)) }
-                    }
-                    td.n { (number(own.gpu_hours, places)) }
-                    td.n { (percent(own.active_gpu_hours.and_then(|active| active.checked_div(own.gpu_hours - own.activity_unknown_gpu_hours)))) }
-                    td.n { (words::total(own.cost)) }
-                } } }
-                tfoot { (rest_of_bill(tenant, statement)) }
-            } }
+            div.wide {
+                table {
+                    thead { tr { th { "Workload" } th.n { "GPU-hours" } th.n { "Active" } th.n { "Cost" } } }
+                    tbody { @for row in shown { (workload_row(row, places)) } }
+                    tfoot { (footer_rows(tenant, statement)) }
+                }
+            }
             (pager)
         }
     })
 }
 
-fn budget(page: &Page, name: &str, statement: &Statement) -> Markup {
-    let config = page.call.config();
-    // A closed month's budget may have been another.
-    let budget = config.tenants.terms(name).budget_minor_units.filter(|_| statement.closed.is_none());
-    html! { @if let Some(budget) = budget.map(|own| config.currency.sum(own)) {
-        @let used = percent(statement.priced_total().and_then(|total| total.checked_div(budget)));
-        (tile("Of the budget", &used, &format!("{} {} a month", words::money(budget), statement.currency)))
-    } }
-}
-
-/// `statement` is narrowed to `name`.
-pub(super) fn show(page: &Page, view: &str, name: &str, statement: &Statement, days: &[DayCost]) -> Reply {
-    let own = statement.tenants.iter().find(|own| own.tenant == name);
-    let family = Vec::from_iter(&statement.tenants);
-    let of_tenant = [("tenant", name)];
-    let to_line = |line: &Line| Some(page.link("line", &[("tenant", name), ("line", &line.id)]));
-    let content = html! {
-        p.links {
-            @for about in own.into_iter().flat_map(words::about) { span.soft { (printable(&about)) } }
-            @for (path, text) in [("goodput", "Goodput"), ("contention", "Contention"), ("downloads", "Downloads")] {
-                a href=(page.link(path, &of_tenant)) { (text) }
+fn workload_row(row: &UsageRow, places: u32) -> Markup {
+    let kind = row.by["workload_kind"].as_deref().unwrap_or_default();
+    let name = row.by["workload"].as_deref().unwrap_or_default();
+    let known_hours = row.gpu_hours - row.activity_unknown_gpu_hours;
+    let active_share = row.active_gpu_hours.and_then(|active_hours| active_hours.checked_div(known_hours));
+    html! {
+        tr {
+            td {
+                (workload_label(kind, name))
+                small {
+                    @if let Some(cluster) = &row.by["cluster"] { (printable(cluster)) " · " }
+                    (words::basis(&row.basis))
+                }
             }
+            td.n { (number(row.gpu_hours, places)) }
+            td.n { (percent(active_share)) }
+            td.n { (words::total(row.cost)) }
         }
-        div.tiles { (spend(statement)) (budget(page, name, statement)) }
-        @if family.is_empty() { section { (empty("This tenant has no usage in this month.")) } }
-        @if family.iter().any(|own| own.tenant != name) { section {
-            h2 { "With its descendants" }
-            (tenants::table(page, statement, &family, false))
-        } }
-        @if let Some(own) = own { section { (charges(statement, own, &to_line)) } }
-        @if statement.closed.is_some() { (corrections::later(page, |_| true)?) }
-        section { (charts::by_day(statement, &Vec::from_iter(days))) }
-        @if let Some(own) = own {
-            section { (workloads(page, own, statement)?) }
-            section { (caps(own)) }
-            section { (basis(statement, own)) (foot(statement)) }
-        }
-    };
-    page.show(view, name, statement.simulated, content)
+    }
 }
 
-pub(crate) fn tenant(call: &Call) -> Reply {
-    let page = Page::new(call)?;
-    let name = call.under()?.pop().ok_or_else(|| Refusal::bad("`tenant` is missing"))?;
-    let (statement, days) = own_statement(call, page.month, true)?;
-    show(&page, "tenants", &name, &statement, &days)
+/// Draws the charges that belong to no workload, and then the total of the bill.
+fn footer_rows(tenant: &TenantTotal, statement: &Statement) -> Markup {
+    let fees = tenant.lines.iter().filter(|line| matches!(line.kind, Kind::Reservation | Kind::Idle));
+    let fee_total = fees.filter_map(|line| line.cost).reduce(|sum, cost| sum + cost);
+
+    let corrections = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
+    let correction_total = corrections.filter_map(|correction| correction.line.cost).reduce(|sum, cost| sum + cost);
+
+    let other_charges =
+        [("Reservations and shares of idle capacity", fee_total), ("Corrections and credits", correction_total)];
+    html! {
+        @for (label, cost) in other_charges {
+            @if let Some(cost) = cost { tr { td { (label) } td {} td {} td.n { (words::money(cost)) } } }
+        }
+        tr.sum {
+            td { "Total" }
+            td.n { (number(tenant.gpu_hours, words::places(statement))) }
+            td {}
+            td.n { (words::total(tenant.cost)) }
+        }
+    }
 }

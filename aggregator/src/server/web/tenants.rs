@@ -1,4 +1,4 @@
-//! The list of a month's tenants.
+//! The view that lists a month's tenants.
 
 use std::cmp::Reverse;
 
@@ -9,62 +9,97 @@ use gpuledger_billing::{Statement, TenantTotal};
 use gpuledger_model::text::printable;
 use maud::{Markup, html};
 
+use super::ViewResult;
+use super::components::empty_state;
 use super::page::Page;
-use super::parts::empty;
-use crate::server::api::call::Call;
-use crate::server::api::money::own_statement;
-use crate::server::api::route::Reply;
 
-/// With `in_full` its heads sort it, and it says more of each tenant.
-pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal], in_full: bool) -> Markup {
-    let places = words::places(statement);
-    let most = statement.tenants.iter().filter_map(|own| own.cost).max().unwrap_or_default();
-    let head = |name: &str, sort: &str| match in_full && page.given("sort") != sort {
-        true => html! { a href=(page.with("sort", sort)) { (name) } },
-        false => html! { (name) },
+/// How much a table of tenants shows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TableDetail {
+    /// The table has only names, hours and costs.
+    Brief,
+    /// The table also describes each tenant, and its headings are links that sort it.
+    Full,
+}
+
+pub(crate) fn view(page: &Page) -> ViewResult {
+    let (statement, _) = page.context.visible_statement(page.month, &page.scope, false)?;
+
+    let mut tenants: Vec<&TenantTotal> = statement.tenants.iter().filter(|total| matches_search(page, total)).collect();
+    match page.params.sort.first_or_empty() {
+        "name" => tenants.sort_by_cached_key(|total| total.tenant.to_lowercase()),
+        "hours" => tenants.sort_by_key(|total| Reverse(total.gpu_hours)),
+        _ => tenants.sort_by_key(|total| Reverse((total.cost, total.gpu_hours))),
+    }
+    let (shown, pager) = page.paginate(&tenants);
+
+    let content = html! {
+        section {
+            @if statement.tenants.is_empty() {
+                (empty_state("No tenant has usage in this month."))
+            } @else {
+                (page.search_box("Tenant, parent or cost centre"))
+                @if shown.is_empty() {
+                    (empty_state("No tenant matches."))
+                } @else {
+                    (table(page, &statement, shown, TableDetail::Full))
+                    (pager)
+                }
+            }
+        }
     };
+    Ok(page.layout("tenants", "Tenants", statement.simulated, content))
+}
+
+fn matches_search(page: &Page, total: &TenantTotal) -> bool {
+    page.matches_search(&total.tenant)
+        || total.ancestors.iter().any(|ancestor| page.matches_search(ancestor))
+        || total.cost_centre.as_ref().is_some_and(|cost_centre| page.matches_search(cost_centre))
+}
+
+/// Draws a table of `tenants`, with bars that compare each one's cost with the highest in `statement`.
+pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal], detail: TableDetail) -> Markup {
+    let places = words::places(statement);
+    let highest_cost = statement.tenants.iter().filter_map(|total| total.cost).max().unwrap_or_default();
+    let heading = |label: &str, sort: &str| {
+        let is_link = detail == TableDetail::Full && page.params.sort.first_or_empty() != sort;
+        html! { @if is_link { a href=(page.link_with("sort", sort)) { (label) } } @else { (label) } }
+    };
+
     html! {
         table {
-            thead { tr {
-                th { (head("Tenant", "name")) } th.bars {}
-                th.n { (head("GPU-hours", "hours")) } th.n { (head(&format!("Cost, {}", statement.currency), "")) }
-            } }
-            tbody { @for own in tenants { tr {
-                td {
-                    (page.tenant_link(&own.tenant))
-                    @if in_full { small { (printable(&words::about(own).chain([words::basis(&own.basis)]).collect::<Vec<_>>().join(" · "))) } }
+            thead {
+                tr {
+                    th { (heading("Tenant", "name")) }
+                    th.bars {}
+                    th.n { (heading("GPU-hours", "hours")) }
+                    th.n { (heading(&format!("Cost, {}", statement.currency), "")) }
                 }
-                td.bars { (charts::bar(own.cost, most)) }
-                td.n { (number(own.gpu_hours, places)) }
-                td.n {
-                    (words::total(own.cost))
-                    @if own.cost.is_some() && !own.unpriced_gpu_hours.is_zero() { small { "partly unpriced" } }
+            }
+            tbody {
+                @for total in tenants {
+                    tr {
+                        td {
+                            (page.tenant_link(&total.tenant))
+                            @if detail == TableDetail::Full { small { (description(total)) } }
+                        }
+                        td.bars { (charts::bar(total.cost, highest_cost)) }
+                        td.n { (number(total.gpu_hours, places)) }
+                        td.n {
+                            (words::total(total.cost))
+                            @if total.cost.is_some() && !total.unpriced_gpu_hours.is_zero() {
+                                small { "partly unpriced" }
+                            }
+                        }
+                    }
                 }
-            } } }
+            }
         }
     }
 }
 
-pub(crate) fn tenants(call: &Call) -> Reply {
-    let page = Page::new(call)?;
-    let (statement, _) = own_statement(call, page.month, false)?;
-    let fits = |own: &&TenantTotal| {
-        [&own.tenant].into_iter().chain(&own.ancestors).chain(&own.cost_centre).any(|own| page.finds(own))
-    };
-    let mut found: Vec<&TenantTotal> = statement.tenants.iter().filter(fits).collect();
-    match page.given("sort") {
-        "name" => found.sort_by_cached_key(|own| own.tenant.to_lowercase()),
-        "hours" => found.sort_by_key(|own| Reverse(own.gpu_hours)),
-        _ => found.sort_by_key(|own| Reverse((own.cost, own.gpu_hours))),
-    }
-    let (shown, pager) = page.paged(&found);
-    let content = html! {
-        section {
-            @if statement.tenants.is_empty() { (empty("No tenant has usage in this month.")) } @else {
-                (page.search("Tenant, parent or cost centre"))
-                @if shown.is_empty() { (empty("No tenant matches.")) } @else { (table(&page, &statement, shown, true)) (pager) }
-            }
-        }
-    };
-    page.show("tenants", "Tenants", statement.simulated, content)
+fn description(total: &TenantTotal) -> String {
+    let mut facts: Vec<String> = words::about(total).collect();
+    facts.push(words::basis(&total.basis));
+    printable(&facts.join(" · "))
 }

@@ -1,5 +1,10 @@
-//! OpenCost's `/allocation` with the costs of GPUs alone, for scripts that were written against that.
+//! OpenCost's `/allocation` API, for scripts that were written against it. It reports the costs of GPUs only.
+//!
+//! A request names a window, the properties to aggregate by, and filters. It becomes one usage query that is grouped
+//! by every dimension that those properties read. The rows of each step are then filtered and added up into named
+//! allocations, and idle capacity is either listed beside them or shared among them.
 
+mod aggregation;
 mod allocation;
 mod filter;
 mod parameters;
@@ -16,27 +21,29 @@ use gpuledger_service::http::Refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use self::allocation::{Set, Window};
-use self::filter::Filter;
-pub(super) use self::parameters::PARAMETERS;
+use self::aggregation::Aggregation;
+use self::allocation::{AllocationSet, Window};
+use self::parameters::AllocationParams;
+pub(crate) use self::parameters::may_ignore;
 use self::property::{Property, inherit_namespace_labels};
-use super::call::{Call, json};
-use super::route::Reply;
-use crate::ledger::usage::{Dimension, MOST_DIMENSIONS, UsageQuestion};
+use crate::ledger::usage::{MOST_DIMENSIONS, UsageQuestion};
+use crate::server::request::{Query, Reply, RequestContext};
 
+const NANOSECONDS_PER_MS: i64 = 1_000_000;
+
+/// The response of `/allocation`.
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "AllocationSets")]
-pub(super) struct Sets {
+pub(crate) struct AllocationSets {
     code: u16,
     status: &'static str,
-    /// One set for each step.
-    data: Vec<Set>,
+    /// There is one set of allocations for each step.
+    data: Vec<AllocationSet>,
     simulated: bool,
 }
 
+/// The response of `/allocation/summary`.
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "AllocationSummary")]
-pub(super) struct Summary {
+pub(crate) struct AllocationSummary {
     code: u16,
     status: &'static str,
     data: SummaryRange,
@@ -45,7 +52,7 @@ pub(super) struct Summary {
 
 #[derive(Serialize, JsonSchema)]
 struct SummaryRange {
-    /// In nanoseconds.
+    /// The length of the first step, in nanoseconds.
     step: i64,
     sets: Vec<SummarySet>,
     window: Window,
@@ -53,98 +60,115 @@ struct SummaryRange {
 
 #[derive(Serialize, JsonSchema)]
 struct SummarySet {
-    allocations: Set,
+    allocations: AllocationSet,
     window: Window,
 }
 
-fn flag(call: &Call, name: &str) -> Result<bool, Refusal> {
-    let read = |own: &str| match own.to_lowercase().as_str() {
-        "true" | "t" | "1" => Some(true),
-        "false" | "f" | "0" => Some(false),
-        _ => None,
+/// The allocations of every step, from which either form of response is made.
+struct Allocations {
+    sets: Vec<SummarySet>,
+    simulated: bool,
+}
+
+pub(crate) async fn allocation_sets(
+    context: RequestContext,
+    Query(params): Query<AllocationParams>,
+) -> Reply<Json<AllocationSets>> {
+    let report = move |context: &RequestContext| {
+        let Allocations { sets, simulated } = compute(context, &params)?;
+        let data = sets.into_iter().map(|set| set.allocations).collect();
+        Ok(Json(AllocationSets { code: 200, status: "success", data, simulated }))
     };
-    Ok(call.read(name, "true or false", read)? == Some(true))
+    context.run_report(report).await
 }
 
-/// Those of `all`, which is in order, that begin at `start`.
-fn at<T>(all: &[T], start: Timestamp, start_of: fn(&T) -> Timestamp) -> &[T] {
-    &all[all.partition_point(|own| start_of(own) < start)..all.partition_point(|own| start_of(own) <= start)]
+pub(crate) async fn allocation_summary(
+    context: RequestContext,
+    Query(params): Query<AllocationParams>,
+) -> Reply<Json<AllocationSummary>> {
+    let report = move |context: &RequestContext| {
+        let Allocations { sets, simulated } = compute(context, &params)?;
+        let first = sets.first().map(|set| set.window).unwrap_or_default();
+        let last = sets.last().map(|set| set.window).unwrap_or_default();
+        let data = SummaryRange {
+            step: (first.end - first.start) * NANOSECONDS_PER_MS,
+            sets,
+            window: Window { start: first.start, end: last.end },
+        };
+        Ok(Json(AllocationSummary { code: 200, status: "success", data, simulated }))
+    };
+    context.run_report(report).await
 }
 
-fn compute(call: &Call) -> Result<(Vec<SummarySet>, bool), Refusal> {
-    parameters::refuse_unknown(call)?;
-    let steps = window::steps(call)?;
-    let asked =
-        call.list("aggregate").map(|own| own.parse().map_err(|own| Refusal::bad(format!("`aggregate`: {own}"))));
-    let asked = Some(asked.collect::<Result<Vec<Property>, _>>()?).filter(|own| !own.is_empty());
-    let mut aggregate = asked.unwrap_or_else(Property::usual);
-    let mut filter = Filter::parse(call.text("filter")?.unwrap_or_default())
-        .map_err(|own| Refusal::bad(format!("`filter`: {own}")))?;
-    for (parameter, property) in filter::LISTS {
-        filter
-            .add_list(property, call.list(parameter))
-            .map_err(|cause| Refusal::bad(format!("`{parameter}`: {cause}")))?;
-    }
-    let named: BTreeSet<_> = aggregate.iter().chain(filter.properties()).map(Property::dimension).collect();
-    if named.len() > MOST_DIMENSIONS {
-        return Err(Refusal::bad("`aggregate` and the filters name too many properties"));
-    }
-    if aggregate.iter().chain(filter.properties()).any(Property::may_be_sanitized) {
-        let attribute_names = call.store().attribute_names()?;
-        for property in aggregate.iter_mut().chain(filter.properties_mut()) {
-            property.add_real_names(&attribute_names);
-        }
-    }
+/// Writes an error with OpenCost's keys, `code` and `message`, as well as this API's own `error`.
+pub(crate) fn error_response(error: Refusal) -> Response {
+    let body = serde_json::json!({"code": error.status.as_u16(), "message": error.error, "error": error.error});
+    let (head, _) = error.into_response().into_parts();
+    Response::from_parts(head, Json(body).into_response().into_body())
+}
 
-    let include = flag(call, "includeIdle")? | flag(call, "idle")?;
-    let (share, by_node) = (flag(call, "shareIdle")?, flag(call, "idleByNode")?);
-    let split_idle = flag(call, "splitIdle")? || by_node;
+fn compute(context: &RequestContext, params: &AllocationParams) -> Result<Allocations, Refusal> {
+    let steps = window::steps(params, context.now, &context.config().timezone)?;
+    let aggregation = plan_aggregation(context, params)?;
 
-    // An allocation's properties include what its pod or its controller lies in, which makes no more rows.
-    let mut by: Vec<Dimension> =
-        aggregate.iter().chain(filter.properties()).flat_map(Property::sources).cloned().collect();
-    let has = |names: &[&str]| by.iter().any(|own| names.contains(&own.name()));
-    let around = [
-        ("cluster", true),
-        ("node", by_node || has(&["pod"])),
-        ("namespace", has(&["pod", "container", "controller"])),
-    ];
-    by.extend(around.into_iter().filter(|own| own.1).map(|own| Dimension::column(own.0)));
-    let by: Vec<Dimension> = BTreeSet::from_iter(by).into_iter().collect();
-    let question = UsageQuestion { steps, by, only: Vec::new(), under: call.under()? };
-    let mut usage = call.store().usage(&question, call.config(), call.now)?;
+    let scope = context.tenant_scope(params.tenant.text())?;
+    let query = UsageQuestion { steps, by: aggregation.dimensions(), only: Vec::new(), under: scope };
+    let mut usage = context.store().usage(&query, context.config(), context.now)?;
     for row in &mut usage.rows {
         inherit_namespace_labels(&mut row.by);
     }
     if usage.rows.windows(2).any(|pair| pair[0].currency != pair[1].currency) {
-        return Err(Refusal::bad("the currency changes within this window; ask for each month apart"));
+        return Err(Refusal::bad("the currency changes within this window; ask for each month separately"));
     }
-    let with_idle = (include || share) && question.under.is_empty();
-    let idle =
-        if with_idle { call.store().idle(&question.steps, by_node, call.config(), call.now)? } else { Vec::new() };
-    let how = allocation::Recipe { aggregate, filter, share, by_node, split_idle, now: call.now };
-    let sets = question.steps.iter().map(|step| {
-        let allocations =
-            how.set(step, at(&usage.rows, step.start, |own| own.start), at(&idle, step.start, |own| own.start));
-        SummarySet { allocations, window: Window { start: step.start, end: step.end } }
-    });
-    Ok((sets.collect(), usage.simulated))
+
+    // Idle capacity belongs to the operator, so an answer that is narrowed to a tenant has none.
+    let wants_idle = params.include_idle.is_true() || params.idle.is_true() || aggregation.share_idle;
+    let idle = if wants_idle && query.under.is_empty() {
+        context.store().idle(&query.steps, aggregation.idle_by_node, context.config(), context.now)?
+    } else {
+        Vec::new()
+    };
+
+    let mut sets = Vec::new();
+    for step in &query.steps {
+        let usage_rows = rows_starting_at(&usage.rows, step.start, |row| row.start);
+        let idle_rows = rows_starting_at(&idle, step.start, |row| row.start);
+        let window = Window { start: step.start, end: step.end };
+        sets.push(SummarySet { allocations: aggregation.allocate(window, usage_rows, idle_rows, context.now), window });
+    }
+    Ok(Allocations { sets, simulated: usage.simulated })
 }
 
-pub(super) fn sets(call: &Call) -> Reply {
-    let (sets, simulated) = compute(call)?;
-    json(Sets { code: 200, status: "success", data: sets.into_iter().map(|own| own.allocations).collect(), simulated })
+fn plan_aggregation(context: &RequestContext, params: &AllocationParams) -> Result<Aggregation, Refusal> {
+    let requested = &params.aggregate.items;
+    let mut properties = if requested.is_empty() { Property::defaults() } else { requested.clone() };
+    let mut filter = params.combined_filter()?;
+
+    let dimensions: BTreeSet<_> = properties.iter().chain(filter.properties()).map(Property::dimension).collect();
+    if dimensions.len() > MOST_DIMENSIONS {
+        return Err(Refusal::bad("`aggregate` and the filters name too many properties"));
+    }
+
+    if properties.iter().chain(filter.properties()).any(Property::may_be_sanitized) {
+        let attribute_names = context.store().attribute_names()?;
+        for property in properties.iter_mut().chain(filter.properties_mut()) {
+            property.add_real_names(&attribute_names);
+        }
+    }
+
+    let idle_by_node = params.idle_by_node.is_true();
+    Ok(Aggregation {
+        properties,
+        filter,
+        share_idle: params.share_idle.is_true(),
+        idle_by_node,
+        split_idle: params.split_idle.is_true() || idle_by_node,
+    })
 }
 
-pub(super) fn summary(call: &Call) -> Reply {
-    let (sets, simulated) = compute(call)?;
-    let [first, last] = [sets.first(), sets.last()].map(|own| own.map(|own| own.window).unwrap_or_default());
-    let (step, window) = ((first.end - first.start) * 1_000_000, Window { start: first.start, end: last.end });
-    json(Summary { code: 200, status: "success", data: SummaryRange { step, sets, window }, simulated })
-}
-
-pub(super) fn refusal(refusal: Refusal) -> Response {
-    let body = serde_json::json!({"code": refusal.status.as_u16(), "message": refusal.error, "error": refusal.error});
-    let (head, _) = refusal.into_response().into_parts();
-    Response::from_parts(head, Json(body).into_response().into_body())
+/// Returns the rows of the step that begins at `start`. The rows must be sorted by their start.
+fn rows_starting_at<Row>(rows: &[Row], start: Timestamp, start_of: fn(&Row) -> Timestamp) -> &[Row] {
+    let first = rows.partition_point(|row| start_of(row) < start);
+    let end = rows.partition_point(|row| start_of(row) <= start);
+    &rows[first..end]
 }

@@ -1,4 +1,6 @@
-//! The figures of OpenCost's allocation that are not about GPUs. gpuledger bills none of these, and clients add them up.
+//! The figures of OpenCost's allocation that are not about GPUs.
+//!
+//! gpuledger bills none of these. They are present all the same, as zeros, because clients add them up.
 
 use std::borrow::Cow;
 
@@ -6,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-/// The numbers of OpenCost's `AllocationJSON` and `SummaryAllocationResponse`, less those of the GPU and the total.
+/// The numeric fields of OpenCost's `AllocationJSON` and `SummaryAllocationResponse`, except the GPU's and the total.
 const FIELDS: [&str; 32] = [
     "cpuCores",
     "cpuCoreRequestAverage",
@@ -42,7 +44,7 @@ const FIELDS: [&str; 32] = [
     "totalEfficiency",
 ];
 
-/// Written as a 0 for each field.
+/// Serialises as a 0 for each of the [`FIELDS`].
 pub(super) struct Unmetered;
 
 impl Serialize for Unmetered {
@@ -57,7 +59,7 @@ impl JsonSchema for Unmetered {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let zero = json!({"type": "number", "description": "Always 0."});
+        let zero = json!({"type": "number", "description": "This is always 0."});
         let properties: Map<String, Value> = FIELDS.iter().map(|&name| (name.to_owned(), zero.clone())).collect();
         json_schema!({"type": "object", "properties": properties})
     }

@@ -1,4 +1,4 @@
-//! OpenCost's `window`, `step` and `accumulate`. Days are those of the configured zone.
+//! OpenCost's parameters `window`, `step` and `accumulate`. Days and weeks are those of the configured time zone.
 
 use std::ops::Range;
 
@@ -8,74 +8,132 @@ use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, HOUR_MS, Month, QUARTER_MS, Timestamp};
 use gpuledger_service::http::Refusal;
 
+use super::parameters::AllocationParams;
 use crate::ledger::usage::{Step, boundary};
-use crate::server::api::call::Call;
+use crate::server::request::{FromParam, Param};
 
-const WINDOWS: &str = "today, yesterday, week, lastweek, month, lastmonth, a length such as 7d, or START,END";
+const WINDOW_FORMS: &str = "today, yesterday, week, lastweek, month, lastmonth, a length such as 7d, or START,END";
 
-/// Its milliseconds, and those of its unit.
-fn length(text: &str) -> Option<(i64, i64)> {
-    let units = [('s', 1_000), ('m', 60_000), ('h', HOUR_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)];
-    let (count, unit) = units.into_iter().find_map(|(sign, ms)| Some((text.strip_suffix(sign)?, ms)))?;
-    Some((i64::from(count.parse::<u32>().ok()?) * unit, unit)).filter(|own| own.0 < 36_500 * DAY_MS)
+/// A length is shorter than about a century, which keeps the arithmetic on dates in range.
+const MAX_LENGTH_MS: i64 = 36_500 * DAY_MS;
+
+/// The value of `accumulate` or `accumulateBy`.
+#[derive(Clone, Copy)]
+pub(super) enum Accumulation {
+    /// The parameter `step` decides.
+    Off,
+    By(Step),
 }
 
-fn instant(text: &str, zone: &Zone) -> Option<Timestamp> {
-    let seconds = text.parse::<u32>().ok().map(|own| Timestamp(i64::from(own) * 1_000));
-    seconds.or_else(|| text.replace(' ', "+").parse::<Moment>().ok()?.in_zone(zone).ok())
+impl FromParam for Accumulation {
+    fn from_param(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "true" | "t" | "1" | "all" => Ok(Accumulation::By(Step::Whole)),
+            "false" | "f" | "0" | "none" => Ok(Accumulation::Off),
+            "week" => Ok(Accumulation::By(Step::Week)),
+            step => {
+                step.parse().map(Accumulation::By).map_err(|_| "expected true, false, hour, day, week or month".into())
+            }
+        }
+    }
 }
 
-fn parse(text: &str, now: Timestamp, zone: &Zone) -> Option<Range<Timestamp>> {
-    let (today, month) = (zone.date_at(now), Month::of(now, zone));
-    let tomorrow = today.succ_opt()?;
+/// Returns the periods that each get a set of allocations.
+pub(super) fn steps(params: &AllocationParams, now: Timestamp, zone: &Zone) -> Result<Vec<Range<Timestamp>>, Refusal> {
+    let text = params.window.text().ok_or_else(|| Refusal::bad(format!("`window` is missing; give {WINDOW_FORMS}")))?;
+    let window = parse_window(text.trim(), now, zone)
+        .ok_or_else(|| Refusal::bad(format!("`window`: expected {WINDOW_FORMS}")))?;
+
+    let start = boundary(window.start, zone);
+    let starts_at_midnight = start == Timestamp::start_of_day(zone.date_at(start), zone);
+    let requested_step = match params.step.value() {
+        // From a midnight, `1d` means calendar days, which are not always 24 hours long.
+        Some(Step::Every(DAY_MS)) if starts_at_midnight => Step::Day,
+        step => step.unwrap_or(Step::Whole),
+    };
+
+    let accumulation = accumulation_step(&params.accumulate_by).or(accumulation_step(&params.accumulate));
+    accumulation.unwrap_or(requested_step).divide(window, zone).map_err(Refusal::bad)
+}
+
+fn accumulation_step(param: &Param<Accumulation>) -> Option<Step> {
+    match param.value()? {
+        Accumulation::By(step) => Some(step),
+        Accumulation::Off => None,
+    }
+}
+
+fn parse_window(text: &str, now: Timestamp, zone: &Zone) -> Option<Range<Timestamp>> {
+    let today = zone.date_at(now);
     let sunday = today - Days::new(today.weekday().num_days_from_sunday().into());
-    let days =
-        |from: NaiveDate, until: NaiveDate| Timestamp::start_of_day(from, zone)..Timestamp::start_of_day(until, zone);
-    let own = match text {
-        "today" => days(today, tomorrow),
-        "yesterday" => days(today.pred_opt()?, today),
+    let month = Month::of(now, zone);
+
+    let mut window = match text {
+        "today" => whole_days(today..today.succ_opt()?, zone),
+        "yesterday" => whole_days(today.pred_opt()?..today, zone),
         "week" => Timestamp::start_of_day(sunday, zone)..now,
-        "lastweek" => days(sunday - Days::new(7), sunday),
+        "lastweek" => whole_days(sunday - Days::new(7)..sunday, zone),
         "month" => month.range(zone).start..now,
         "lastmonth" => month.previous().range(zone),
-        _ => match (text.split_once(','), text.split_once(" offset ")) {
-            (Some((start, end)), _) => instant(start.trim(), zone)?..instant(end.trim(), zone)?,
-            (_, Some((own, offset))) => {
-                let end = now + -length(offset)?.0;
-                end + -length(own)?.0..end
-            }
-            _ => match length(text)? {
-                (ms, unit) if unit >= DAY_MS => days(tomorrow - Days::new((ms / DAY_MS) as u64), tomorrow),
-                (ms, unit) => {
-                    let end = (now + 1).ceil(unit.max(QUARTER_MS));
-                    end + -ms..end
-                }
-            },
-        },
+        _ => parse_custom_window(text, now, zone)?,
     };
+
     // A script that asks for usage until now expects the quarter of an hour that is under way.
-    Some(own.start..if own.end > now.floor(QUARTER_MS) { own.end.ceil(QUARTER_MS) } else { own.end })
+    if window.end > now.floor(QUARTER_MS) {
+        window.end = window.end.ceil(QUARTER_MS);
+    }
+    Some(window)
 }
 
-pub(super) fn steps(call: &Call) -> Result<Vec<Range<Timestamp>>, Refusal> {
-    let zone = &call.config().timezone;
-    let window = call.read("window", WINDOWS, |own| parse(own.trim(), call.now, zone))?;
-    let window = window.ok_or_else(|| Refusal::bad(format!("`window` is missing; give {WINDOWS}")))?;
-    let start = boundary(window.start, zone);
-    let from_midnight = start == Timestamp::start_of_day(zone.date_at(start), zone);
-    let step = call.read("step", "a multiple of 15m, such as 1h or 1d", |own| match own.parse().ok()? {
-        Step::Every(DAY_MS) if from_midnight => Some(Step::Day),
-        own => Some(own),
-    })?;
-    let accumulate = |own: &str| match own.to_lowercase().as_str() {
-        "true" | "t" | "1" | "all" => Some(Some(Step::Whole)),
-        "false" | "f" | "0" | "none" => Some(None),
-        "week" => Some(Some(Step::Week)),
-        own => own.parse().ok().map(Some),
-    };
-    let read = |name| call.read(name, "true, false, hour, day, week or month", accumulate).map(Option::flatten);
-    let step = read("accumulateBy")?.or(read("accumulate")?).or(step).unwrap_or(Step::Whole);
-    step.divide(window, zone).map_err(Refusal::bad)
+/// Parses `START,END`, `LENGTH offset LENGTH`, or a length that reaches up to the present.
+fn parse_custom_window(text: &str, now: Timestamp, zone: &Zone) -> Option<Range<Timestamp>> {
+    if let Some((start, end)) = text.split_once(',') {
+        return Some(parse_time(start.trim(), zone)?..parse_time(end.trim(), zone)?);
+    }
+    if let Some((length, offset)) = text.split_once(" offset ") {
+        let end = now + -Length::parse(offset)?.total_ms;
+        return Some(end + -Length::parse(length)?.total_ms..end);
+    }
+
+    // As in OpenCost, a length includes the whole of the day or the hour that is under way.
+    let Length { total_ms, unit_ms } = Length::parse(text)?;
+    if unit_ms >= DAY_MS {
+        let tomorrow = zone.date_at(now).succ_opt()?;
+        let days = Days::new((total_ms / DAY_MS) as u64);
+        Some(whole_days(tomorrow - days..tomorrow, zone))
+    } else {
+        let end = (now + 1).ceil(unit_ms.max(QUARTER_MS));
+        Some(end + -total_ms..end)
+    }
+}
+
+fn whole_days(days: Range<NaiveDate>, zone: &Zone) -> Range<Timestamp> {
+    Timestamp::start_of_day(days.start, zone)..Timestamp::start_of_day(days.end, zone)
+}
+
+/// Parses Unix seconds, a date or a time.
+fn parse_time(text: &str, zone: &Zone) -> Option<Timestamp> {
+    if let Ok(seconds) = text.parse::<u32>() {
+        return Some(Timestamp(i64::from(seconds) * 1_000));
+    }
+    // The `+` of an offset arrives as a space unless the client has escaped it.
+    text.replace(' ', "+").parse::<Moment>().ok()?.in_zone(zone).ok()
+}
+
+/// A length such as `7d`. Its unit matters too, because the window ends on a multiple of it.
+struct Length {
+    total_ms: i64,
+    unit_ms: i64,
+}
+
+impl Length {
+    fn parse(text: &str) -> Option<Length> {
+        let units = [('s', 1_000), ('m', 60_000), ('h', HOUR_MS), ('d', DAY_MS), ('w', 7 * DAY_MS)];
+        let (count, unit_ms) =
+            units.into_iter().find_map(|(suffix, unit_ms)| Some((text.strip_suffix(suffix)?, unit_ms)))?;
+        let total_ms = i64::from(count.parse::<u32>().ok()?) * unit_ms;
+        (total_ms < MAX_LENGTH_MS).then_some(Length { total_ms, unit_ms })
+    }
 }
 
 #[cfg(test)]
@@ -85,8 +143,8 @@ mod tests {
     #[test]
     fn windows_are_read_as_opencost_reads_them() {
         let zone = &gpuledger_model::config::Config::default().timezone;
-        let at = |text: &str| instant(&format!("2026-{text}:00Z"), zone).unwrap();
-        // A Wednesday.
+        let at = |text: &str| parse_time(&format!("2026-{text}:00Z"), zone).unwrap();
+        // This is a Wednesday.
         let now = at("03-11T10:20");
         for (text, start, end) in [
             ("today", "03-11T00:00", "03-12T00:00"),
@@ -102,10 +160,10 @@ mod tests {
             ("1772323200,1772326800", "03-01T00:00", "03-01T01:00"),
             ("2026-03-01T02:00:00 02:00,2026-03-02T00:00:00Z", "03-01T00:00", "03-02T00:00"),
         ] {
-            assert_eq!(parse(text, now, zone), Some(at(start)..at(end)), "{text}");
+            assert_eq!(parse_window(text, now, zone), Some(at(start)..at(end)), "{text}");
         }
         for text in ["soon", "7", "-1d", "4294967295w", "1,", "1h offset"] {
-            assert_eq!(parse(text, now, zone), None, "{text}");
+            assert_eq!(parse_window(text, now, zone), None, "{text}");
         }
     }
 }

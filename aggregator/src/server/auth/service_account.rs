@@ -6,9 +6,10 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
-/// A token for any other audience, such as the API server, is refused.
-pub const AUDIENCE: &str = "gpuledger";
+/// The audience that a token must be for. A token for any other, such as the API server itself, is refused.
+pub(super) const AUDIENCE: &str = "gpuledger";
 
+/// A service account, written `NAMESPACE/NAME`.
 #[derive(Clone, Debug)]
 pub struct ServiceAccount {
     namespace: String,
@@ -16,18 +17,23 @@ pub struct ServiceAccount {
 }
 
 impl ServiceAccount {
-    /// What the API server calls it.
-    pub fn user(&self) -> String {
+    /// Returns the name under which the API server knows the account.
+    pub(super) fn user_name(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace, self.name)
     }
 
-    /// Says why a token cannot be this account's, going by its claims alone. Anyone can write claims, so passing proves
-    /// nothing. It keeps other secrets from being sent to the API server.
-    pub fn check_claims(&self, token: &str) -> Result<(), String> {
-        let claims = claims(token).ok_or("this ledger has no such token, and it is not a service account's")?;
-        if claims["sub"] != self.user() {
+    /// Refuses a token whose claims show that it cannot be this account's.
+    ///
+    /// Anyone can write claims, so passing proves nothing. The check keeps other secrets from being sent to the
+    /// API server.
+    pub(super) fn check_claims(&self, token: &str) -> Result<(), String> {
+        let claims =
+            unverified_claims(token).ok_or("this ledger has no such token, and it is not a service account's")?;
+        if claims["sub"] != self.user_name() {
             return Err("this token is not of the service account that --node-service-account names".to_owned());
         }
+
+        // The claim is either one audience or a list of them.
         let audiences = claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
         if !audiences.iter().any(|audience| audience == AUDIENCE) {
             return Err(format!("this token is for another audience; project one with `audience: {AUDIENCE}`"));
@@ -36,8 +42,8 @@ impl ServiceAccount {
     }
 }
 
-/// The payload of a JSON Web Token.
-fn claims(token: &str) -> Option<Value> {
+/// Decodes the payload of a JSON Web Token, without checking its signature.
+fn unverified_claims(token: &str) -> Option<Value> {
     let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
     serde_json::from_slice(&payload).ok()
 }
@@ -58,7 +64,7 @@ impl FromStr for ServiceAccount {
 }
 
 impl fmt::Display for ServiceAccount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
     }
 }

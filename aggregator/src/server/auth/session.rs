@@ -1,0 +1,97 @@
+//! The sessions of browsers that have signed in.
+//!
+//! A session's cookie is a random value that stands for a token, and holds nothing of that token's secret. The token's
+//! state is checked at every request. Sessions are kept only in memory, so a restart signs everyone out.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use axum::http::{HeaderMap, header};
+use gpuledger_model::ids::Digest;
+use gpuledger_model::time::{HOUR_MS, Timestamp};
+
+pub(crate) const COOKIE_NAME: &str = "gpuledger_session";
+pub(crate) const SESSION_LIFETIME_MS: i64 = 12 * HOUR_MS;
+/// When a token has this many sessions, a new one ends the oldest.
+const MAX_SESSIONS_PER_TOKEN: usize = 1_000;
+
+struct Session {
+    token_id: String,
+    expires: Timestamp,
+}
+
+/// All sessions, each under the hash of its cookie.
+#[derive(Default)]
+pub(crate) struct Sessions {
+    by_cookie_hash: Mutex<HashMap<Digest, Session>>,
+}
+
+impl Sessions {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Digest, Session>> {
+        self.by_cookie_hash.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn start(&self, cookie: &str, token_id: &str, now: Timestamp) {
+        let mut sessions = self.lock();
+        sessions.retain(|_, session| session.expires > now);
+
+        let of_token = || sessions.iter().filter(|(_, session)| session.token_id == token_id);
+        if of_token().count() >= MAX_SESSIONS_PER_TOKEN {
+            let oldest = of_token().min_by_key(|(_, session)| session.expires).map(|(&hash, _)| hash);
+            if let Some(hash) = oldest {
+                sessions.remove(&hash);
+            }
+        }
+
+        let session = Session { token_id: token_id.to_owned(), expires: now + SESSION_LIFETIME_MS };
+        sessions.insert(Digest::of(cookie.as_bytes()), session);
+    }
+
+    /// Ends every session whose cookie is in `headers`.
+    pub fn end(&self, headers: &HeaderMap) {
+        for hash in cookie_hashes(headers) {
+            self.lock().remove(&hash);
+        }
+    }
+
+    /// Returns the id of the token that the browser signed in with, if its session has not expired.
+    pub fn token_id(&self, headers: &HeaderMap, now: Timestamp) -> Option<String> {
+        cookie_hashes(headers).find_map(|hash| {
+            let sessions = self.lock();
+            let session = sessions.get(&hash)?;
+            (session.expires > now).then(|| session.token_id.clone())
+        })
+    }
+}
+
+fn cookie_hashes(headers: &HeaderMap) -> impl Iterator<Item = Digest> {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    let cookies = lines.flat_map(|line| line.split(';'));
+    let values = cookies.filter_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('='));
+    values.map(|value| Digest::of(value.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_ends_when_it_expires_or_when_its_token_has_too_many() {
+        let sessions = Sessions::default();
+        let token_id = |cookie: &str, now_ms| {
+            let line = format!("a=b; {COOKIE_NAME}={cookie}");
+            let headers = HeaderMap::from_iter([(header::COOKIE, line.parse().unwrap())]);
+            sessions.token_id(&headers, Timestamp(now_ms))
+        };
+
+        sessions.start("first", "a", Timestamp(0));
+        for number in 0..=MAX_SESSIONS_PER_TOKEN {
+            sessions.start(&number.to_string(), "b", Timestamp(number as i64 + 1));
+        }
+
+        assert_eq!(token_id("first", SESSION_LIFETIME_MS - 1), Some("a".into()));
+        assert_eq!(token_id("first", SESSION_LIFETIME_MS), None);
+        assert_eq!(token_id("0", 2_000), None);
+        assert_eq!(token_id("1", 2_000), Some("b".into()));
+    }
+}

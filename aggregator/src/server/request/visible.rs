@@ -1,0 +1,115 @@
+//! Reads statements and findings on a caller's behalf, and removes from them what the caller may not see.
+//!
+//! The API and the web page both read through here, so a tenant sees the same in each.
+
+use std::collections::BTreeSet;
+
+use axum::http::StatusCode;
+use gpuledger_billing::Statement;
+use gpuledger_billing::explanation::{DayCost, Explanation};
+use gpuledger_model::finding::{Finding, Severity};
+use gpuledger_model::time::Month;
+use gpuledger_service::http::Refusal;
+
+use super::RequestContext;
+use crate::store::{Pricing, Question, StoreError};
+
+/// The explanation of a line lists at most this many of its workloads, those that held the longest.
+const MAX_HOLDINGS: u32 = 10_000;
+
+/// The conditions that a request puts on findings. The default accepts every finding.
+#[derive(Default)]
+pub(crate) struct FindingFilter<'a> {
+    pub tenant: Option<&'a str>,
+    pub node: Option<&'a str>,
+    pub kinds: &'a [String],
+    pub min_severity: Option<Severity>,
+}
+
+impl RequestContext {
+    /// Returns the tenants that an answer is narrowed to: first the caller's own, and then the one that it asks for.
+    ///
+    /// A row belongs in the answer if its tenant is, or descends from, every one of them.
+    pub fn tenant_scope(&self, requested: Option<&str>) -> Result<Vec<String>, Refusal> {
+        // The error is the same whether or not the requested tenant exists.
+        if requested.is_some_and(|tenant| !self.caller.may_see(tenant, &self.config().tenants)) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "this token sees only its own tenant and its descendants"));
+        }
+        Ok([self.caller.tenant(), requested].into_iter().flatten().map(str::to_owned).collect())
+    }
+
+    /// Returns a month's statement, narrowed to `scope`. The daily costs are empty unless `with_days` is set.
+    pub fn visible_statement(
+        &self,
+        month: Month,
+        scope: &[String],
+        with_days: bool,
+    ) -> Result<(Statement, Vec<DayCost>), Refusal> {
+        let (mut statement, mut days) = if with_days {
+            self.store().statement_by_day(month, self.config(), self.now)?
+        } else {
+            (self.store().statement(month, self.config(), self.now)?, Vec::new())
+        };
+        for tenant in scope {
+            statement.narrow_to(tenant);
+        }
+
+        let is_unknown =
+            |tenant: &String| self.caller.tenant() != Some(tenant) && self.config().tenants.policy(tenant).is_none();
+        if statement.tenants.is_empty() && scope.last().is_some_and(is_unknown) {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the statement of {month} has no such tenant")));
+        }
+
+        let visible_tenants: BTreeSet<&String> = statement.tenants.iter().map(|total| &total.tenant).collect();
+        days.retain(|day| visible_tenants.contains(&day.tenant));
+        Ok((statement, days))
+    }
+
+    /// Explains one line of a statement. A line outside `scope` gives the same error as one that does not exist.
+    pub fn visible_line(
+        &self,
+        month: Month,
+        line_id: &str,
+        workload: Option<&str>,
+        scope: &[String],
+    ) -> Result<Explanation, Refusal> {
+        let query = Question {
+            month,
+            pricing: Pricing::AsClosed,
+            line: Some(line_id.to_owned()),
+            tenant: None,
+            workload: workload.map(str::to_owned),
+            most_holdings: MAX_HOLDINGS,
+            under: scope.to_vec(),
+        };
+        let explanation = match self.store().explain(&query, self.config(), self.now) {
+            Ok(mut explanations) => explanations.pop(),
+            Err(StoreError::Refused(_)) => None,
+            Err(error) => return Err(error.into()),
+        };
+        let Some(explanation) = explanation else {
+            let message = format!("that id does not name exactly one line in the statement of {month}");
+            return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+        };
+        Ok(if self.caller.tenant().is_some() { explanation.for_tenant() } else { explanation })
+    }
+
+    /// Returns the findings that concern the caller and match `filter`, in the form in which the caller may see them.
+    pub fn visible_findings(&self, findings: Vec<Finding>, filter: &FindingFilter) -> Result<Vec<Finding>, Refusal> {
+        let rules = &self.config().tenants;
+        let scope = self.tenant_scope(filter.tenant)?;
+
+        // Findings are redacted before they are filtered. Otherwise a filter could probe for what has been removed.
+        let mut findings = self.caller.redact_findings(findings, rules);
+        findings.retain(|finding| {
+            scope.iter().all(|ancestor| finding.tenants.iter().any(|tenant| rules.is_under(tenant, ancestor)))
+                && filter.node.is_none_or(|node| finding.node.as_deref() == Some(node))
+                && (filter.kinds.is_empty() || filter.kinds.contains(&finding.kind))
+                && filter.min_severity.is_none_or(|severity| finding.severity >= severity)
+        });
+
+        // A tenant is not told that a neighbour was capped for its sake.
+        findings.retain(|finding| finding.kind != "throttle" || finding.action.is_some());
+        Ok(findings)
+    }
+}
