@@ -37,10 +37,8 @@ impl Permission {
         self.roles().contains(&role)
     }
 
-    /// Names the roles for a message, as in "viewer or admin".
-    pub fn role_names(self) -> String {
-        let names: Vec<&str> = self.roles().iter().map(<&str>::from).collect();
-        names.join(" or ")
+    pub fn role_names(self) -> Vec<&'static str> {
+        self.roles().iter().map(<&str>::from).collect()
     }
 }
 

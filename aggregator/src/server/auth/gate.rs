@@ -149,7 +149,7 @@ pub(crate) fn authorise(caller: &Caller, permission: Permission) -> Result<(), R
         Caller::Browser(token) if permission.is_granted_to(token.grant.role) => {
             "a browser only reads; send `Authorization: Bearer TOKEN`".to_owned()
         }
-        _ => format!("this needs a token of the role {}", permission.role_names()),
+        _ => format!("this needs a token of the role {}", permission.role_names().join(" or ")),
     };
     Err(Refusal::new(StatusCode::FORBIDDEN, message))
 }

@@ -77,7 +77,7 @@ pub(super) fn describe_route<'a>(
         operation.inner_mut().security.push(SecurityRequirement::default());
         "This route needs no token.".to_owned()
     } else {
-        format!("This route needs a token of the role {}.", route.permission.role_names())
+        format!("These roles may call this route: {}.", route.permission.role_names().join(", "))
     };
     operation.id(&operation_id(route)).summary(summary).description(&description)
 }
