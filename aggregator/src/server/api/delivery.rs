@@ -61,7 +61,7 @@ impl FromRequestParts<()> for BatchUpload {
     async fn from_request_parts(head: &mut Parts, state: &()) -> Result<Self, Refusal> {
         // A web page cannot send this content type to another origin, so it cannot make a browser post usage here.
         if head.headers.get(header::CONTENT_TYPE).is_none_or(|content_type| content_type != delivery::CONTENT_TYPE) {
-            let message = format!("a batch must have the content type {}", delivery::CONTENT_TYPE);
+            let message = format!("a batch is sent with the content type {}", delivery::CONTENT_TYPE);
             return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
