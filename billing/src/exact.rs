@@ -1,76 +1,104 @@
-//! Arithmetic on whole numbers, which rounds once.
+//! Exact arithmetic for money and GPU time.
+//!
+//! The ledger keeps quantities as whole numbers of very small units, such as part-milliseconds for GPU time, of which
+//! one device has 5,040,000 in each millisecond. Products are taken in 256 bits and divided last, so that each figure
+//! of a statement is rounded only once.
+
+use std::cmp::Reverse;
+use std::ops::Add;
 
 use arrow_buffer::i256;
 use gpuledger_model::config::RateUnit;
-use gpuledger_model::ids::Digest;
 use gpuledger_model::time::HOUR_MS;
 use gpuledger_model::units::{PART_MS_PER_GPU_HOUR, PART_MS_PER_GPU_SECOND};
 use rust_decimal::Decimal;
+
+/// The decimal places of GPU-hours and of other billed quantities.
+pub const QUANTITY_PLACES: u32 = 6;
+/// The decimal places of GPU-seconds.
+pub const SECOND_PLACES: u32 = 3;
+/// The decimal places of a price, which is kept in billionths.
+pub const PRICE_PLACES: u32 = 9;
+
+const KIB_PER_GIB: i128 = 1 << 20;
+const MILLIJOULES_PER_KWH: i128 = 3_600_000_000;
 
 fn product(factors: &[i128]) -> i256 {
     factors.iter().fold(i256::ONE, |product, &factor| product * i256::from_i128(factor))
 }
 
-/// The product of `factors` over that of `divisors`, with a half rounded up. None of them is negative.
+/// Divides the product of `factors` by the product of `divisors`, and rounds a half up.
+///
+/// None of the numbers may be negative. A division by zero gives zero.
 pub fn ratio(factors: &[i128], divisors: &[i128]) -> i128 {
     let divisor = product(divisors);
-    let rounded = (product(factors) + (divisor >> 1_u8)).checked_div(divisor).unwrap_or_default();
+    let half = divisor >> 1_u8;
+    let rounded = (product(factors) + half).checked_div(divisor).unwrap_or_default();
     rounded.to_i128().unwrap_or(i128::MAX)
 }
 
-/// Divides `total` by largest remainder. Ties go to the earlier weight, and where all are zero so are the pieces.
+/// Splits `total` in proportion to `weights`, by the largest remainder method, so that the shares add up to it.
+///
+/// A tie goes to the earlier weight. If all the weights are zero, so are all the shares.
 pub fn apportion(total: i128, weights: &[i128]) -> Vec<i128> {
-    let sum = i256::from_i128(weights.iter().sum());
-    if sum == i256::ZERO {
+    let total_weight = i256::from_i128(weights.iter().sum());
+    if total_weight == i256::ZERO {
         return vec![0; weights.len()];
     }
-    let exact = |weight: i128| product(&[total, weight]);
-    let mut pieces: Vec<i128> = weights.iter().map(|&weight| (exact(weight) / sum).as_i128()).collect();
-    let left = total - pieces.iter().sum::<i128>();
-    if left > 0 {
-        let mut order: Vec<usize> = (0..weights.len()).collect();
-        order.sort_by_cached_key(|&index| std::cmp::Reverse(exact(weights[index]) % sum));
-        order.iter().take(left as usize).for_each(|&index| pieces[index] += 1);
+    let weighted = |weight: i128| product(&[total, weight]);
+    let mut shares: Vec<i128> = weights.iter().map(|&weight| (weighted(weight) / total_weight).as_i128()).collect();
+
+    let left_over = total - shares.iter().sum::<i128>();
+    if left_over > 0 {
+        let mut by_remainder: Vec<usize> = (0..weights.len()).collect();
+        by_remainder.sort_by_cached_key(|&index| Reverse(weighted(weights[index]) % total_weight));
+        for &index in by_remainder.iter().take(left_over as usize) {
+            shares[index] += 1;
+        }
     }
-    pieces
+    shares
 }
 
-/// How many of the ledger's own units make one of `unit`.
-pub fn size_of(unit: RateUnit) -> i128 {
+/// Returns how many of the ledger's units (part-milliseconds, KiB-milliseconds or millijoules) make one of `unit`.
+pub fn ledger_units_per(unit: RateUnit) -> i128 {
     match unit {
         RateUnit::GpuHour | RateUnit::InstanceHour => PART_MS_PER_GPU_HOUR.into(),
-        RateUnit::GibHour => i128::from(HOUR_MS) << 20,
-        RateUnit::Kwh => 3_600_000_000,
+        RateUnit::GibHour => i128::from(HOUR_MS) * KIB_PER_GIB,
+        RateUnit::Kwh => MILLIJOULES_PER_KWH,
     }
 }
 
-pub fn quotient(amount: i128, unit: i128, places: u32) -> Decimal {
-    let rounded = ratio(&[amount.abs(), 10_i128.pow(places)], &[unit]) * amount.signum();
+/// Divides `amount` by `divisor` to `places` decimal places, and rounds a half away from zero.
+pub fn quotient(amount: i128, divisor: i128, places: u32) -> Decimal {
+    let rounded = ratio(&[amount.abs(), 10_i128.pow(places)], &[divisor]) * amount.signum();
     Decimal::try_from_i128_with_scale(rounded, places).unwrap_or(Decimal::MAX)
 }
 
-/// To six decimal places.
+/// Converts an amount in the ledger's units to `unit`, with six decimal places.
 pub fn quantity(amount: i128, unit: RateUnit) -> Decimal {
-    quotient(amount, size_of(unit), 6)
+    quotient(amount, ledger_units_per(unit), QUANTITY_PLACES)
 }
 
-/// To six decimal places.
+/// Converts part-milliseconds to GPU-hours, with six decimal places.
 pub fn gpu_hours(part_ms: i128) -> Decimal {
     quantity(part_ms, RateUnit::GpuHour)
 }
 
+/// Converts part-milliseconds to GPU-seconds, with three decimal places.
 pub fn gpu_seconds(part_ms: i128) -> Decimal {
-    quotient(part_ms, PART_MS_PER_GPU_SECOND.into(), 3)
+    quotient(part_ms, PART_MS_PER_GPU_SECOND.into(), SECOND_PLACES)
 }
 
-/// The sum of those that are known; `None` if none is.
-pub fn known_sum<T: std::ops::Add<Output = T>>(values: impl IntoIterator<Item = Option<T>>) -> Option<T> {
-    values.into_iter().flatten().reduce(|a, b| a + b)
+/// Adds up the values that are known, and returns `None` if none is.
+pub fn known_sum<T: Add<Output = T>>(values: impl IntoIterator<Item = Option<T>>) -> Option<T> {
+    values.into_iter().flatten().reduce(Add::add)
 }
 
-/// Ledgers keep these, so the recipe is fixed. The letter keeps a spreadsheet from reading one as a number.
-pub fn short_id(letter: char, identity: &serde_json::Value) -> String {
-    format!("{letter}{}", &Digest::of(identity.to_string().as_bytes()).to_string()[..11])
+/// Gives a sum exactly `places` decimal places. A `Decimal` sum that comes to zero can lose its places or be negative.
+pub fn with_places(sum: Decimal, places: u32) -> Decimal {
+    let mut sum = if sum.is_zero() { Decimal::ZERO } else { sum };
+    sum.rescale(places);
+    sum
 }
 
 #[cfg(test)]

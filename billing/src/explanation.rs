@@ -1,12 +1,13 @@
-//! A line taken down to its workloads, devices and intervals, which is also its JSON form.
+//! The breakdown of a statement's line into workloads, devices and intervals. These types are also its JSON form.
 
 use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Correction, Line, OperatorLine, Pool, Status};
+use crate::statement::{Correction, Line, OperatorLine, Pool, Status};
 
+/// One line of a statement, with the usage and the prices that it is made of.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub month: Month,
@@ -15,28 +16,30 @@ pub struct Explanation {
     pub simulated: bool,
     pub tenant: String,
     pub line: Line,
-    /// If the line is one.
+    /// The correction, if the line is one.
     pub correction: Option<Correction>,
-    /// Where the price of a share of idle time, or a derived one, comes from.
+    /// The idle capacity that the line pays a share of, if it is such a line.
     pub idle: Option<OperatorLine>,
+    /// The pool that the line's price is derived from, if it has one.
     pub pool: Option<Pool>,
     pub days: Vec<DayCost>,
-    /// How many there are in all.
+    /// The number of holdings in all, including any that are left out.
     pub holding_count: u64,
-    /// The longest first.
+    /// The holdings, the longest first.
     pub holdings: Vec<Holding>,
-    /// What the rest come to, if `holdings` does not have them all.
+    /// The total of the holdings that are left out, if any are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub omitted: Option<Omitted>,
 }
 
+/// The total of the holdings that an explanation does not list.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Omitted {
     pub gpu_hours: Decimal,
     pub cost: Option<Decimal>,
 }
 
-/// A correction of a closed month, with the statement that carries it.
+/// A correction of a closed month, and the month whose statement carries it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LaterCorrection {
     pub billed_in: Month,
@@ -44,33 +47,35 @@ pub struct LaterCorrection {
     pub correction: Correction,
 }
 
+/// One tenant's usage and cost on one day.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct DayCost {
     pub tenant: String,
-    /// `YYYY-MM-DD` in the statement's zone.
+    /// The date as `YYYY-MM-DD`, in the statement's time zone.
     pub day: String,
     pub gpu_hours: Decimal,
     pub cost: Option<Decimal>,
 }
 
-/// One workload on one device.
+/// One workload's time on one device.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Holding {
     pub workload: String,
     pub workload_kind: String,
     pub workload_id: String,
     pub cluster: String,
-    /// An import may name neither.
+    /// The node. Imported usage may name neither a node nor a GPU.
     pub node: Option<String>,
     pub gpu_uuid: Option<String>,
     pub gpu_hours: Decimal,
     pub basis: Vec<String>,
-    /// Its part of the line. A correction's cost is not divided.
+    /// Its share of the line's cost. The cost of a correction is not divided.
     pub cost: Option<Decimal>,
-    /// On the days that the line covers, as the records stand now.
+    /// When the workload held the device on the days that the line covers, according to the ledger's present records.
     pub intervals: Vec<Interval>,
 }
 
+/// A stretch of time, which does not include its end.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     #[serde(with = "rfc3339")]
@@ -79,4 +84,25 @@ pub struct Interval {
     #[serde(with = "rfc3339")]
     #[schemars(with = "rfc3339::Text")]
     pub end: Timestamp,
+}
+
+impl Explanation {
+    /// Keeps what the line's tenant may see. Every field is named, so that a new one does not compile until it is listed.
+    pub fn for_tenant(self) -> Explanation {
+        Explanation {
+            month: self.month,
+            status: self.status,
+            currency: self.currency,
+            simulated: self.simulated,
+            tenant: self.tenant,
+            line: self.line,
+            correction: self.correction,
+            days: self.days,
+            holding_count: self.holding_count,
+            holdings: self.holdings,
+            omitted: self.omitted,
+            idle: None,
+            pool: None,
+        }
+    }
 }

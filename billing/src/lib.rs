@@ -1,46 +1,42 @@
-//! From a month's usage to its statement. Everything here is pure.
+//! Turns a month's usage into its statement. Everything here is pure: it reads no file, clock or database.
 //!
-//! The store sums usage into [`Cell`]s. [`price`] applies reservations, rates, discounts and spread costs to them, in
-//! that order, and [`assemble`] makes the [`Statement`]. A closed month that is worked out again gives [`corrections`].
+//! The caller, which is the aggregator's store or the Spark job, sums usage into [`Cell`]s. [`price`] applies
+//! reservations, rates, discounts and shared costs to them, in that order, and [`assemble`] makes the [`Statement`].
+//! When a closed month is priced again, the differences become [`Correction`]s in the next open month.
+//!
+//! | Module | Subject |
+//! |---|---|
+//! | `terms` | Which tenant, rate and reservation apply to some usage, and when |
+//! | `pricing` | What the usage costs |
+//! | `corrections` | Changes to closed months, credits, and changes of currency |
+//! | `statement`, [`explanation`] | The results, whose types are also their JSON form |
+//! | `closing` | Whether a month may close, and the chain of closed months |
+//! | `budgets`, [`mig`] | Budgets, fair shares, and the prices of MIG profiles |
+//! | [`render`] | Tables, HTML, CSV and FOCUS |
+//! | [`price_command`] | The requests of `gpuledger price`, through which the Spark job uses this crate |
+//! | `exact` | Integer arithmetic that rounds once |
 
-mod assemble;
-mod cell;
-mod charge;
-mod close;
-mod correct;
+mod budgets;
+mod closing;
+mod corrections;
 mod exact;
-mod exchange;
 pub mod explanation;
-mod line;
 pub mod mig;
-mod pool_income;
-mod preview;
-mod price;
-mod recover;
+pub mod price_command;
+mod pricing;
 pub mod render;
-mod reserve;
-mod spread;
-mod standing;
 mod statement;
-mod tenant_statement;
 mod terms;
-mod throttle;
 
-pub use self::assemble::{BalanceRow, assemble, tenant_lines};
-pub use self::cell::{Cell, HourlyUse};
-pub use self::charge::Charge;
-pub use self::close::{NodeGap, Review, link_hash, review};
-pub use self::correct::{Billed, Credit, Moved, corrections};
-pub use self::exact::{gpu_hours, quotient, short_id};
-pub use self::exchange::{exchanges, unsettled_currencies};
-pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin};
-pub use self::preview::{Preview, TenantChange, UnusedRate, preview};
-pub use self::price::{Priced, price};
-pub use self::standing::{Standing, standing_findings, standings};
-pub use self::statement::{
-    Balance, Closed, Coverage, Fleet, Group, ModelBalance, Operator, OperatorLine, Pool, STATES, Statement, Status,
-    TenantTotal,
+pub use self::budgets::{Standing, standing_findings, standings};
+pub use self::closing::{
+    ClosedMonth, ClosedMonths, NodeGap, Preview, Review, TenantChange, UnusedRate, link_hash, preview, review,
 };
-pub use self::tenant_statement::TenantStatement;
-pub use self::terms::{Period, Terms};
-pub use self::throttle::Throttle;
+pub use self::corrections::{Billed, Credit, Moved, corrections, exchanges, unsettled_currencies};
+pub use self::exact::{gpu_hours, quotient};
+pub use self::pricing::{BalanceRow, Charge, Priced, assemble, price, tenant_lines};
+pub use self::statement::{
+    Balance, Cause, Closed, Corrected, Correction, Coverage, Fleet, Group, Kind, Line, LineRate, ModelBalance,
+    Operator, OperatorLine, Origin, Pool, STATES, Statement, Status, TenantStatement, TenantTotal, Throttle, short_id,
+};
+pub use self::terms::{Cell, HourlyUse, Period, Terms, imported_job_tenant};

@@ -1,4 +1,4 @@
-//! What the MIG profiles of a model would cost a tenant, for right-sizing.
+//! Prices the MIG profiles of a GPU model for a tenant, so that a report can suggest a smaller slice.
 
 use gpuledger_model::config::RateUnit;
 use gpuledger_model::mig;
@@ -7,24 +7,31 @@ use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Sharing};
 use rust_decimal::Decimal;
 
-use super::price::rate_tariff;
-use super::{Cell, Pool, Terms};
+use crate::exact::PRICE_PLACES;
+use crate::pricing::Tariff;
+use crate::statement::Pool;
+use crate::terms::{Cell, Terms};
 
-/// A profile that a tenant could have had.
+/// A MIG profile that a tenant could have used, and its price.
 pub struct Offer {
     pub profile: &'static str,
     pub memory_mib: u32,
     pub weight: Parts,
-    /// For one held instance, after the tenant's discount. `None` if no rate matches.
+    /// The cost of holding one instance for an hour, after the tenant's discount. It is `None` if no rate matches.
     pub per_hour: Option<Decimal>,
 }
 
-/// By the rates in force at the month's end, or now.
+/// Prices each profile of `model` at the rates in force at the month's end, or now if the month is still running.
 pub fn offers(terms: &Terms, pools: &[Pool], tenant: &str, cluster: &str, model: &str) -> Vec<Offer> {
-    let offer = |&(profile, memory_mib): &(&'static str, u32)| {
-        let weight = mig::weight(model, profile)?;
+    let last_instant = (terms.range.end + -1).min(terms.now).max(terms.range.start);
+    let discount = terms.config.tenants.terms(tenant).discount;
+
+    let mut offers = Vec::new();
+    for &(profile, memory_mib) in mig::profiles(model) {
+        let Some(weight) = mig::weight(model, profile) else { continue };
+        // Rates are matched against cells, so this is the cell that such usage would be in.
         let cell = Cell {
-            period: (terms.range.end + -1).min(terms.now).max(terms.range.start),
+            period: last_instant,
             state: "held".to_owned(),
             tenant: Some(tenant.to_owned()),
             cluster: cluster.to_owned(),
@@ -42,15 +49,21 @@ pub fn offers(terms: &Terms, pools: &[Pool], tenant: &str, cluster: &str, model:
             energy_mj: None,
             memory_kib_ms: None,
         };
-        let per_hour = terms.rate_for(&cell).and_then(|position| {
-            let tariff = rate_tariff(terms, position, terms.config.tenants.terms(tenant).discount);
-            let derived = || pools.iter().find(|pool| pool.entry == position + 1)?.per_gpu_hour;
-            let parts = if tariff.unit == RateUnit::InstanceHour { Parts::DEVICE } else { weight };
-            let share = Decimal::from(i128::from(parts.0) * (Percent::WHOLE - tariff.discount.millionths()))
-                / Decimal::from(i128::from(Parts::DEVICE.0) * Percent::WHOLE);
-            Some((tariff.price.map(|own| own.decimal()).or_else(derived)? * share).round_dp(9))
-        });
-        Some(Offer { profile, memory_mib, weight, per_hour })
+        let per_hour = instance_price(terms, pools, &cell, weight, discount);
+        offers.push(Offer { profile, memory_mib, weight, per_hour });
+    }
+    offers
+}
+
+fn instance_price(terms: &Terms, pools: &[Pool], cell: &Cell, weight: Parts, discount: Percent) -> Option<Decimal> {
+    let index = terms.rate_for(cell)?;
+    let tariff = Tariff::from_rate(terms, index, discount);
+    let unit_price = match tariff.fixed_price {
+        Some(price) => price.decimal(),
+        None => pools.iter().find(|pool| pool.entry == index + 1)?.per_gpu_hour?,
     };
-    mig::profiles(model).iter().filter_map(offer).collect()
+    let billed_parts = if tariff.unit == RateUnit::InstanceHour { Parts::DEVICE } else { weight };
+    let share = Decimal::from(i128::from(billed_parts.0) * (Percent::WHOLE - discount.millionths()))
+        / Decimal::from(i128::from(Parts::DEVICE.0) * Percent::WHOLE);
+    Some((unit_price * share).round_dp(PRICE_PLACES))
 }

@@ -17,6 +17,7 @@ mod import_summary;
 mod imports;
 mod listen;
 mod nodes;
+mod price;
 mod query;
 mod report;
 mod restore;
@@ -84,6 +85,8 @@ enum Command {
     Archive(archive::ArchiveCommand),
     /// Rebuild the ledger in an empty data folder, from an archive or from a backup
     Restore(restore::RestoreArgs),
+    /// Price usage that the Spark job has grouped, from a JSON request on standard input; needs no ledger
+    Price(price::PriceArgs),
     /// List noisy neighbours, breaches of isolation, drift and silent nodes, or accept one
     Findings(findings::FindingsArgs),
     /// List the alerts that were sent or are waiting, or send a test alert
@@ -199,6 +202,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Backup(args) => backup::run(&common, &args),
         Command::Archive(command) => archive::run(&common, command),
         Command::Restore(args) => restore::run(&common, args),
+        Command::Price(args) => price::run(&args),
         Command::Findings(args) => findings::run(&common, &args),
         Command::Alerts(args) => alerts::run(&common, &args),
         Command::Control(args) => control::run(&common, args),

@@ -1,91 +1,115 @@
-//! An explanation as text for a terminal.
+//! Writes the explanation of a line as text for a terminal.
 
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::{SIMULATED, layout};
 
 use super::numbers::number;
+use super::table::cells;
 use super::words;
 use crate::explanation::{Explanation, Holding};
-use crate::{Kind, Origin};
+use crate::statement::{Kind, LineRate, Origin};
 
-const PLACES: u32 = 6;
+const HOUR_PLACES: u32 = 6;
 
-/// It shows up to `most_intervals` of each workload and device.
-pub fn render(own: &Explanation, most_intervals: usize) -> String {
-    let Explanation { month, status, currency, line, .. } = own;
-    let mut text = format!("Line {} of {month} ({status})\n{}\n", line.id, if own.simulated { SIMULATED } else { "" });
-    text.insert_str(0, &words::what_if_line(*status));
-    let mut facts = vec![("Tenant", printable(&own.tenant)), ("For", words::subject(line))];
-    facts.extend(line.sharing.map(|sharing| ("Sharing", <&str>::from(sharing).to_owned())));
-    if let Some(correction) = &own.correction {
-        facts.extend([("Corrects", words::corrects(correction)), ("Cause", words::cause(correction))]);
+/// Writes an explanation, with up to `max_intervals` for each pair of workload and device.
+pub fn render(explanation: &Explanation, max_intervals: usize) -> String {
+    let Explanation { month, status, line, holdings, days, .. } = explanation;
+    let simulated = if explanation.simulated { SIMULATED } else { "" };
+    let mut text = format!("{}Line {} of {month} ({status})\n{simulated}\n", words::what_if_line(*status), line.id);
+    for (label, value) in facts(explanation) {
+        if !value.is_empty() {
+            text += &format!("{label:<11}{value}\n");
+        }
     }
-    facts.extend([("GPU-hours", words::hours(line, PLACES)), ("Basis", words::remarks(line, PLACES))]);
-    if let Some(rate) = &line.rate {
-        let entry = match rate.origin {
-            Origin::Rate | Origin::Recovery => format!("[[rate]] number {}", rate.entry),
-            Origin::LaterRate => "a [[rate]] that was added after the close".to_owned(),
-            Origin::Reservation | Origin::Burst => format!("[[reservation]] number {}", rate.entry),
-        };
-        let bounds = [("from", &rate.from), ("until", &rate.until)]
-            .map(|(word, time)| time.as_ref().map(|time| format!(", {word} {time}")));
-        facts.extend([
-            ("Rate", words::rate(line, PLACES)),
-            ("Set by", entry + &bounds.into_iter().flatten().collect::<String>()),
-        ]);
-    }
-    if let Some(pool) = &own.pool {
-        let [cost, reserved] = [pool.cost, pool.from_reservations].map(words::money);
-        facts.push((
-            "Pool",
-            format!("{cost}, less {reserved} from reservations, over {} GPU-hours", number(pool.gpu_hours, PLACES)),
-        ));
-    }
-    if let Some(idle) = &own.idle {
-        let hours = number(idle.gpu_hours - idle.reserved_gpu_hours, PLACES);
-        facts.push((
-            "Part of",
-            format!("{}, for {hours} idle and stranded GPU-hours at the rates", words::money(idle.spread)),
-        ));
-    }
-    facts.push(("Cost", format!("{} {currency}", words::cost(line))));
-    facts.iter().filter(|fact| !fact.1.is_empty()).for_each(|(name, value)| text += &format!("{name:<11}{value}\n"));
 
-    if !own.holdings.is_empty() {
-        let names =
-            ["Workload", "Node", "Device", "GPU-hours", "Cost", "Basis", "From", "Until"].map(str::to_owned).into();
-        let rows = own.holdings.iter().flat_map(|holding| rows(holding, most_intervals)).collect();
-        text += &format!("\n{}\n", layout(names, rows, 3..5));
-    } else if matches!(line.kind, Kind::Reservation | Kind::Idle) && !own.days.is_empty() {
-        let rows = own.days.iter().map(|day| vec![day.day.clone(), words::total(day.cost)]).collect();
-        text += &format!("\n{}\n", layout(vec!["Day".to_owned(), "Cost".to_owned()], rows, 1..2));
+    if !holdings.is_empty() {
+        let header = cells(["Workload", "Node", "Device", "GPU-hours", "Cost", "Basis", "From", "Until"]);
+        let rows = holdings.iter().flat_map(|holding| holding_rows(holding, max_intervals)).collect();
+        text += &format!("\n{}\n", layout(header, rows, 3..5));
+    } else if matches!(line.kind, Kind::Reservation | Kind::Idle) && !days.is_empty() {
+        let rows = days.iter().map(|day| vec![day.day.clone(), words::total(day.cost)]).collect();
+        text += &format!("\n{}\n", layout(cells(["Day", "Cost"]), rows, 1..2));
     }
-    if let Some(omitted) = &own.omitted {
-        let more = own.holding_count - own.holdings.len() as u64;
-        text += &format!(
-            "\n{more} more pairs of workload and device come to {}; --all shows them.\n",
-            words::omitted(omitted)
-        );
+    if let Some(omitted) = &explanation.omitted {
+        let count = explanation.holding_count - holdings.len() as u64;
+        let total = words::omitted(omitted);
+        text += &format!("\n{count} more pairs of workload and device come to {total}; --all shows them.\n");
     }
     text
 }
 
-fn rows(holding: &Holding, most_intervals: usize) -> Vec<Vec<String>> {
-    let name = |name: &Option<String>| name.as_deref().map_or("-".to_owned(), printable);
-    let mut front = [
+/// Returns the labels and values that are listed above the table.
+fn facts(explanation: &Explanation) -> Vec<(&'static str, String)> {
+    let line = &explanation.line;
+    let mut facts = vec![("Tenant", printable(&explanation.tenant)), ("For", words::subject(line))];
+    if let Some(sharing) = line.sharing {
+        facts.push(("Sharing", <&str>::from(sharing).to_owned()));
+    }
+    if let Some(correction) = &explanation.correction {
+        facts.push(("Corrects", words::corrects(correction)));
+        facts.push(("Cause", words::cause(correction)));
+    }
+    facts.push(("GPU-hours", words::hours(line, HOUR_PLACES)));
+    facts.push(("Basis", words::remarks(line, HOUR_PLACES)));
+    if let Some(rate) = &line.rate {
+        facts.push(("Rate", words::rate(line, HOUR_PLACES)));
+        facts.push(("Set by", price_source(rate)));
+    }
+    if let Some(pool) = &explanation.pool {
+        let cost = words::money(pool.cost);
+        let reserved = words::money(pool.from_reservations);
+        let hours = number(pool.gpu_hours, HOUR_PLACES);
+        facts.push(("Pool", format!("{cost}, less {reserved} from reservations, over {hours} GPU-hours")));
+    }
+    if let Some(idle) = &explanation.idle {
+        let spread = words::money(idle.spread);
+        let hours = number(idle.gpu_hours - idle.reserved_gpu_hours, HOUR_PLACES);
+        facts.push(("Part of", format!("{spread}, for {hours} idle and stranded GPU-hours at the rates")));
+    }
+    facts.push(("Cost", format!("{} {}", words::cost(line), explanation.currency)));
+    facts
+}
+
+/// Names the entry of the configuration that set a price, with its dates.
+fn price_source(rate: &LineRate) -> String {
+    let mut text = match rate.origin {
+        Origin::Rate | Origin::Recovery => format!("[[rate]] number {}", rate.entry),
+        Origin::LaterRate => "a [[rate]] that was added after the close".to_owned(),
+        Origin::Reservation | Origin::Burst => format!("[[reservation]] number {}", rate.entry),
+    };
+    if let Some(from) = &rate.from {
+        text += &format!(", from {from}");
+    }
+    if let Some(until) = &rate.until {
+        text += &format!(", until {until}");
+    }
+    text
+}
+
+/// Returns a row for each interval of a holding. Only the first of them has the holding's own figures.
+fn holding_rows(holding: &Holding, max_intervals: usize) -> Vec<Vec<String>> {
+    let shown = holding.intervals.iter().take(max_intervals);
+    let mut times: Vec<[String; 2]> =
+        shown.map(|interval| [interval.start.to_string(), interval.end.to_string()]).collect();
+    let left_out = holding.intervals.len() - times.len();
+    if left_out > 0 {
+        times.push([format!("and {left_out} more (--all)"), String::new()]);
+    } else if times.is_empty() {
+        times.push(["no longer in the ledger".to_owned(), String::new()]);
+    }
+
+    let name_or_dash = |name: &Option<String>| name.as_deref().map_or("-".to_owned(), printable);
+    let mut figures = [
         printable(&holding.workload),
-        name(&holding.node),
-        name(&holding.gpu_uuid),
-        number(holding.gpu_hours, PLACES),
+        name_or_dash(&holding.node),
+        name_or_dash(&holding.gpu_uuid),
+        number(holding.gpu_hours, HOUR_PLACES),
         holding.cost.map_or("-".to_owned(), words::money),
         holding.basis.join(", "),
     ];
-    let mut times: Vec<_> =
-        holding.intervals.iter().take(most_intervals).map(|own| [own.start.to_string(), own.end.to_string()]).collect();
-    match holding.intervals.len() - times.len() {
-        0 if times.is_empty() => times.push(["no longer in the ledger".to_owned(), String::new()]),
-        0 => {}
-        more => times.push([format!("and {more} more (--all)"), String::new()]),
+    let mut rows = Vec::new();
+    for from_and_until in times {
+        rows.push(std::mem::take(&mut figures).into_iter().chain(from_and_until).collect());
     }
-    times.into_iter().map(|own| front.iter_mut().map(std::mem::take).chain(own).collect()).collect()
+    rows
 }

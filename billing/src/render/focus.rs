@@ -1,17 +1,19 @@
-//! The statement as a FOCUS cost and usage dataset: a row for each line and correction that has a cost.
+//! Writes a statement in FOCUS, the FinOps Open Cost and Usage Specification. Each line and correction that has a cost
+//! is one row.
 
 use std::ops::Range;
 
 use gpuledger_model::config::RateUnit;
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::Decimal;
 use serde_json::json;
 
 use super::sheet::Type::{Flag, Number, Text, Time};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
 use super::words;
-use crate::{Cause, Correction, Kind, Line, Origin, Statement, TenantTotal};
+use crate::statement::{Cause, Correction, Kind, Line, Origin, Statement, TenantTotal};
 
+/// The version of FOCUS, which decides the columns.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Version {
     #[default]
@@ -21,33 +23,38 @@ pub enum Version {
     V1_4,
 }
 
+/// One line or correction that has a cost.
 struct Row<'a> {
     statement: &'a Statement,
     tenant: &'a TenantTotal,
     line: &'a Line,
     correction: Option<&'a Correction>,
     cost: Decimal,
-    /// Of the whole file, so that whoever gets only the file knows that usage is missing from it.
+    /// The unpriced hours of the whole file, so that whoever gets only the file knows that usage is missing from it.
     hours_left_out: Decimal,
 }
 
 impl Row<'_> {
-    /// Whoever is at the top of the tenant's tree gets the invoice.
+    /// Returns the tenant at the top of this tenant's tree, which gets the invoice.
     fn account(&self) -> &String {
         self.tenant.ancestors.last().unwrap_or(&self.tenant.tenant)
     }
 
-    fn corrected_month(&self) -> Option<&Correction> {
-        self.correction.filter(|own| own.corrects.month != self.statement.month)
+    /// Returns the month that the row corrects, if that is an earlier one.
+    fn corrected_month(&self) -> Option<Month> {
+        let month = self.correction?.corrects.month;
+        (month != self.statement.month).then_some(month)
     }
 
-    /// A correction keeps the dates of what it corrects.
+    /// Returns the dates of the charge. A correction keeps those of the month that it corrects.
     fn period(&self) -> Range<Timestamp> {
-        let zone = || self.statement.timezone.parse().unwrap_or_default();
-        self.corrected_month().map_or(self.statement.start..self.statement.end, |own| own.corrects.month.range(&zone()))
+        match self.corrected_month() {
+            Some(month) => month.range(&self.statement.timezone.parse().unwrap_or_default()),
+            None => self.statement.start..self.statement.end,
+        }
     }
 
-    /// A reservation is paid for by the hour as it runs, so it is no purchase to be spread over later use.
+    /// Returns the charge category. A reservation is usage and not a purchase, since it is paid by the hour as it runs.
     fn category(&self) -> &'static str {
         match self.line.kind {
             Kind::Credit if self.cost.is_sign_negative() => "Credit",
@@ -56,12 +63,12 @@ impl Row<'_> {
         }
     }
 
-    /// `value`, unless the row is a credit, which is for no product.
-    fn of_product(&self, value: impl Into<Value>) -> Value {
-        if self.line.kind == Kind::Credit { Value(None) } else { value.into() }
+    /// Returns `value`, or null for a credit, which is not for any product.
+    fn unless_credit(&self, value: impl Into<Value>) -> Value {
+        if self.line.kind == Kind::Credit { NULL } else { value.into() }
     }
 
-    /// A share of idle cost is one unit at that price.
+    /// Returns the quantity that is priced. A share of idle cost counts as one unit.
     fn quantity(&self) -> Decimal {
         match self.line.kind {
             Kind::Idle if self.cost.is_sign_negative() => Decimal::NEGATIVE_ONE,
@@ -80,25 +87,33 @@ impl Row<'_> {
         }
     }
 
-    /// The list price, and that after the discount.
-    fn prices(&self) -> [Decimal; 2] {
-        let Some(rate) = &self.line.rate else { return [self.cost.abs(); 2] };
-        [rate.price, (rate.price * (Decimal::ONE - rate.discount_percent / Decimal::ONE_HUNDRED)).normalize()]
+    /// Returns the unit price before the discount. A line without a rate is one unit at its cost.
+    fn list_price(&self) -> Decimal {
+        self.line.rate.as_ref().map_or(self.cost.abs(), |rate| rate.price)
     }
 
-    /// Unrounded, as FOCUS wants it to be the exact product.
+    /// Returns the unit price after the discount.
+    fn contracted_price(&self) -> Decimal {
+        let Some(rate) = &self.line.rate else { return self.list_price() };
+        (rate.price * (Decimal::ONE - rate.discount_percent / Decimal::ONE_HUNDRED)).normalize()
+    }
+
+    /// Returns the cost of the row's quantity at a price. It is not rounded, since FOCUS wants the exact product.
     fn cost_at(&self, price: Decimal) -> Value {
-        let product = price.checked_mul(self.quantity()).filter(|_| self.line.kind != Kind::Credit);
-        decimal(product.map_or(self.cost, |own| own.normalize()))
+        if self.line.kind == Kind::Credit {
+            return decimal(self.cost);
+        }
+        decimal(price.checked_mul(self.quantity()).map_or(self.cost, |product| product.normalize()))
     }
 
+    /// Returns the quantity that was consumed and its unit. A credit has neither.
     fn consumed(&self) -> Option<(Decimal, &'static str)> {
-        let own = match self.line.kind {
-            Kind::Usage => (self.line.gpu_hours, "GPU-Hours"),
-            Kind::Reservation => (self.quantity(), "Reservation-Hours"),
-            _ => (self.quantity(), self.unit()),
-        };
-        (self.category() == "Usage").then_some(own)
+        match self.line.kind {
+            Kind::Credit => None,
+            Kind::Usage => Some((self.line.gpu_hours, "GPU-Hours")),
+            Kind::Reservation => Some((self.quantity(), "Reservation-Hours")),
+            _ => Some((self.quantity(), self.unit())),
+        }
     }
 
     fn sku(&self) -> String {
@@ -108,14 +123,21 @@ impl Row<'_> {
     }
 
     fn description(&self) -> String {
-        let cause = self.correction.map(|own| format!(" ({}, {})", own.corrects.month, words::cause(own)));
-        words::subject(self.line) + &cause.unwrap_or_default()
+        let subject = words::subject(self.line);
+        match self.correction {
+            Some(correction) => format!("{subject} ({}, {})", correction.corrects.month, words::cause(correction)),
+            None => subject,
+        }
     }
 
     fn tags(&self) -> String {
         let mut tags = json!({"gpuledger/tenant": self.tenant.tenant});
-        self.tenant.parent.iter().for_each(|own| tags["gpuledger/parent"] = json!(own));
-        self.tenant.cost_centre.iter().for_each(|own| tags["gpuledger/cost_centre"] = json!(own));
+        if let Some(parent) = &self.tenant.parent {
+            tags["gpuledger/parent"] = json!(parent);
+        }
+        if let Some(cost_centre) = &self.tenant.cost_centre {
+            tags["gpuledger/cost_centre"] = json!(cost_centre);
+        }
         tags.to_string()
     }
 
@@ -128,7 +150,7 @@ impl Row<'_> {
     }
 }
 
-/// With a decimal point even in yen, or readers take the column for integers.
+/// Writes a number with a decimal point, even in yen. Readers would otherwise take the column for integers.
 fn decimal(mut value: Decimal) -> Value {
     value.rescale(value.scale().max(1));
     value.into()
@@ -155,10 +177,10 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("ChargePeriodEnd", Time, |row| row.period().end.into()),
         ("ChargePeriodStart", Time, |row| row.period().start.into()),
         ("CommitmentDiscountStatus", Text, |_| NULL),
-        ("ConsumedQuantity", HOURS, |row| row.consumed().map(|own| decimal(own.0)).into()),
-        ("ConsumedUnit", Text, |row| row.consumed().map(|own| own.1).into()),
-        ("ContractedCost", MONEY, |row| row.cost_at(row.prices()[1])),
-        ("ContractedUnitPrice", Number(2), |row| row.of_product(decimal(row.prices()[1]))),
+        ("ConsumedQuantity", HOURS, |row| row.consumed().map(|(quantity, _)| decimal(quantity)).into()),
+        ("ConsumedUnit", Text, |row| row.consumed().map(|(_, unit)| unit).into()),
+        ("ContractedCost", MONEY, |row| row.cost_at(row.contracted_price())),
+        ("ContractedUnitPrice", Number(2), |row| row.unless_credit(decimal(row.contracted_price()))),
         ("EffectiveCost", MONEY, |row| decimal(row.cost)),
         ("HostProviderName", Text, |row| (&row.statement.issuer).into()),
         ("InvoiceDetailId", Text, |row| row.statement.closed.as_ref().map(|_| &row.line.id).into()),
@@ -166,15 +188,15 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
             row.statement.closed.as_ref().map(|_| format!("{}/{}", row.statement.month, row.account())).into()
         }),
         ("InvoiceIssuerName", Text, |row| (&row.statement.issuer).into()),
-        ("ListCost", MONEY, |row| row.cost_at(row.prices()[0])),
-        ("ListUnitPrice", Number(2), |row| row.of_product(decimal(row.prices()[0]))),
-        ("PricingCategory", Text, |row| row.of_product(row.pricing_category())),
+        ("ListCost", MONEY, |row| row.cost_at(row.list_price())),
+        ("ListUnitPrice", Number(2), |row| row.unless_credit(decimal(row.list_price()))),
+        ("PricingCategory", Text, |row| row.unless_credit(row.pricing_category())),
         ("PricingCurrency", Text, |row| (&row.statement.currency).into()),
-        ("PricingCurrencyContractedUnitPrice", Number(2), |row| row.of_product(decimal(row.prices()[1]))),
+        ("PricingCurrencyContractedUnitPrice", Number(2), |row| row.unless_credit(decimal(row.contracted_price()))),
         ("PricingCurrencyEffectiveCost", MONEY, |row| decimal(row.cost)),
-        ("PricingCurrencyListUnitPrice", Number(2), |row| row.of_product(decimal(row.prices()[0]))),
-        ("PricingQuantity", HOURS, |row| row.of_product(decimal(row.quantity()))),
-        ("PricingUnit", Text, |row| row.of_product(row.unit())),
+        ("PricingCurrencyListUnitPrice", Number(2), |row| row.unless_credit(decimal(row.list_price()))),
+        ("PricingQuantity", HOURS, |row| row.unless_credit(decimal(row.quantity()))),
+        ("PricingUnit", Text, |row| row.unless_credit(row.unit())),
         ("ProviderName", Text, |row| (&row.statement.issuer).into()),
         ("PublisherName", Text, |row| (&row.statement.issuer).into()),
         ("ResourceId", Text, |_| NULL),
@@ -184,59 +206,78 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("ServiceName", Text, |_| "GPU".into()),
         ("ServiceProviderName", Text, |row| (&row.statement.issuer).into()),
         ("ServiceSubcategory", Text, |_| "Other (Compute)".into()),
-        ("SkuId", Text, |row| row.of_product(row.sku())),
-        ("SkuMeter", Text, |row| row.of_product(<&str>::from(row.line.kind))),
+        ("SkuId", Text, |row| row.unless_credit(row.sku())),
+        ("SkuMeter", Text, |row| row.unless_credit(<&str>::from(row.line.kind))),
         ("SkuPriceDetails", Text, |_| NULL),
-        ("SkuPriceId", Text, |row| row.of_product(format!("{}@{}/{}", row.sku(), row.prices()[0], row.unit()))),
+        ("SkuPriceId", Text, |row| row.unless_credit(format!("{}@{}/{}", row.sku(), row.list_price(), row.unit()))),
         ("SubAccountId", Text, |row| (&row.tenant.tenant).into()),
         ("SubAccountName", Text, |row| (&row.tenant.tenant).into()),
         ("Tags", Text, |row| row.tags().into()),
         ("x_LineId", Text, |row| (&row.line.id).into()),
-        ("x_CorrectedLineId", Text, |row| row.correction.and_then(|own| own.corrects.line.as_ref()).into()),
-        ("x_Basis", Text, |row| {
-            Some(&row.line.basis).filter(|own| !own.is_empty()).map(|own| json!(own).to_string()).into()
+        ("x_CorrectedLineId", Text, |row| {
+            row.correction.and_then(|correction| correction.corrects.line.as_ref()).into()
         }),
+        (
+            "x_Basis",
+            Text,
+            |row| {
+                if row.line.basis.is_empty() { NULL } else { json!(row.line.basis).to_string().into() }
+            },
+        ),
         ("x_Coverage", HOURS, |row| row.statement.coverage.share.into()),
         ("x_Simulated", Flag, |row| row.statement.simulated.into()),
         ("x_UnpricedGpuHoursLeftOut", HOURS, |row| row.hours_left_out.into()),
     ]
 }
 
-/// FOCUS has no unknown cost, so unpriced usage is left out.
+/// Makes the dataset. FOCUS cannot express an unknown cost, so unpriced usage is left out.
 pub fn sheet(statement: &Statement, version: Version) -> Sheet {
     let absent: &[&str] = match version {
         Version::V1_2 => &["HostProviderName", "InvoiceDetailId", "ServiceProviderName"],
         Version::V1_4 => &["CommitmentDiscountStatus", "ProviderName", "PublisherName"],
     };
     let mut columns = columns();
-    columns.retain(|column| !absent.contains(&column.0));
+    columns.retain(|(name, ..)| !absent.contains(name));
+
     let corrections = statement.tenants.iter().flat_map(|tenant| &tenant.corrections);
     let late_hours: Decimal = corrections.map(|correction| correction.line.unpriced_gpu_hours()).sum();
     let mut hours_left_out = statement.unpriced_gpu_hours + late_hours;
     hours_left_out.rescale(6);
-    let rows = statement.tenants.iter().flat_map(|tenant| {
-        let corrections = tenant.corrections.iter().filter(|own| own.currency == statement.currency);
-        let lines = tenant.lines.iter().map(|line| (line, None)).chain(corrections.map(|own| (&own.line, Some(own))));
-        lines.filter_map(move |(line, correction)| {
-            Some(Row { statement, tenant, line, correction, cost: line.cost?, hours_left_out })
-        })
-    });
-    Sheet::of(&columns, rows)
+
+    let mut rows = Vec::new();
+    for tenant in &statement.tenants {
+        let lines = tenant.lines.iter().map(|line| (line, None));
+        let in_currency = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
+        let corrections = in_currency.map(|correction| (&correction.line, Some(correction)));
+        for (line, correction) in lines.chain(corrections) {
+            if let Some(cost) = line.cost {
+                rows.push(Row { statement, tenant, line, correction, cost, hours_left_out });
+            }
+        }
+    }
+    Sheet::new(&columns, rows)
 }
 
-/// How many lines and corrections [`sheet`] leaves out for want of a price in the statement's currency.
+/// Counts the lines and corrections that [`sheet`] leaves out because they have no price in the statement's currency.
 pub fn left_out(statement: &Statement) -> usize {
-    let count = |tenant: &TenantTotal| {
-        let is_exchanged = |correction: &Correction| {
-            tenant.corrections.iter().any(|other| {
-                other.cause == Cause::Exchange
-                    && (other.corrects.month, &other.currency) == (correction.corrects.month, &correction.currency)
-            })
-        };
-        let corrections = tenant.corrections.iter().filter(|correction| {
-            correction.line.is_unpriced() || (correction.currency != statement.currency && !is_exchanged(correction))
-        });
-        tenant.lines.iter().filter(|line| line.is_unpriced()).count() + corrections.count()
-    };
-    statement.tenants.iter().map(count).sum()
+    let mut count = 0;
+    for tenant in &statement.tenants {
+        count += tenant.lines.iter().filter(|line| line.is_unpriced()).count();
+        for correction in &tenant.corrections {
+            let is_unsettled = correction.currency != statement.currency && !is_exchanged(tenant, correction);
+            if correction.line.is_unpriced() || is_unsettled {
+                count += 1;
+            }
+        }
+    }
+    count
+}
+
+/// Whether the tenant has an exchange for the correction's month and currency, which stands for it in the sheet.
+fn is_exchanged(tenant: &TenantTotal, correction: &Correction) -> bool {
+    tenant.corrections.iter().any(|other| {
+        other.cause == Cause::Exchange
+            && other.corrects.month == correction.corrects.month
+            && other.currency == correction.currency
+    })
 }

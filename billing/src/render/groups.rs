@@ -1,51 +1,55 @@
-//! Tenants added up by parent or by cost centre. Each tenant is in one row, so the rows add up to the total.
+//! Adds tenants up by parent or by cost centre. Each tenant is in one row, so the rows add up to the total.
 
 use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 
-use crate::{Group, TenantTotal};
+use crate::exact::with_places;
+use crate::statement::{Group, TenantTotal};
 
-/// What some tenants come to.
+/// The total of some tenants.
 #[derive(Clone, Copy, Default)]
 pub struct Subtotal {
     pub tenants: u32,
     pub gpu_hours: Decimal,
-    /// `None` if nothing of theirs has a price.
+    /// It is `None` if nothing of theirs has a price.
     pub cost: Option<Decimal>,
 }
 
+/// The row of one parent or one cost centre.
 pub struct GroupRow<'a> {
-    /// `None` for the tenants that have no parent, or no cost centre.
+    /// It is `None` for the tenants that have no parent, or no cost centre.
     pub name: Option<&'a String>,
     /// The parent's own parent.
     pub within: Option<&'a String>,
-    /// The tenants that have this very parent or cost centre.
+    /// The tenants that have this parent or cost centre directly.
     pub members: Subtotal,
-    /// A parent itself with all its descendants. These overlap, and so do not add up.
+    /// The total of a parent itself and all its descendants. These totals overlap, and so do not add up.
     pub family: Option<Subtotal>,
 }
 
-/// A plain sum that comes to nothing loses its decimal places, and may have a sign.
-fn sum(one: Decimal, other: Decimal) -> Decimal {
-    let mut sum = if one == -other { Decimal::ZERO } else { one + other };
-    sum.rescale(one.scale().max(other.scale()));
-    sum
+/// Adds two figures, and keeps their decimal places even if the sum is zero.
+fn sum(left: Decimal, right: Decimal) -> Decimal {
+    with_places(left + right, left.scale().max(right.scale()))
 }
 
 impl Subtotal {
     fn add(&mut self, tenant: &TenantTotal) {
         self.tenants += 1;
         self.gpu_hours = sum(self.gpu_hours, tenant.gpu_hours);
-        self.cost = self.cost.into_iter().chain(tenant.cost).reduce(sum);
+        if let Some(cost) = tenant.cost {
+            self.cost = Some(self.cost.map_or(cost, |so_far| sum(so_far, cost)));
+        }
     }
 
-    fn of(group: &Group) -> Subtotal {
+    fn from_group(group: &Group) -> Subtotal {
         Subtotal { tenants: group.tenants.len() as u32, gpu_hours: group.gpu_hours, cost: group.cost }
     }
 }
 
-/// `families` are the statement's `parents`. A parent that has only grandchildren with usage has no members.
+/// Returns a row for each parent. `families` are the statement's `parents`.
+///
+/// A parent has no members if only its grandchildren have usage.
 pub fn by_parent<'a>(tenants: &[TenantTotal], families: &'a [Group]) -> Vec<GroupRow<'a>> {
     let mut members: BTreeMap<Option<&String>, Subtotal> = BTreeMap::new();
     for tenant in tenants {
@@ -55,17 +59,21 @@ pub fn by_parent<'a>(tenants: &[TenantTotal], families: &'a [Group]) -> Vec<Grou
         name: family.name.as_ref(),
         within: family.within.as_ref(),
         members: members.get(&family.name.as_ref()).copied().unwrap_or_default(),
-        family: Some(Subtotal::of(family)),
+        family: Some(Subtotal::from_group(family)),
     });
-    let rest = members.get(&None).map(|&members| GroupRow { name: None, within: None, members, family: None });
-    parents.chain(rest).collect()
+    let mut rows: Vec<GroupRow> = parents.collect();
+    if let Some(&members) = members.get(&None) {
+        rows.push(GroupRow { name: None, within: None, members, family: None });
+    }
+    rows
 }
 
+/// Returns a row for each of a statement's `cost_centres`.
 pub fn by_cost_centre(centres: &[Group]) -> Vec<GroupRow<'_>> {
     let rows = centres.iter().map(|centre| GroupRow {
         name: centre.name.as_ref(),
         within: None,
-        members: Subtotal::of(centre),
+        members: Subtotal::from_group(centre),
         family: None,
     });
     rows.collect()

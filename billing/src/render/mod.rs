@@ -1,5 +1,8 @@
-//! A statement's forms. Everything here is pure, and keeps a name as text in whatever it writes.
+//! Writes statements as tables, HTML, CSV, FOCUS and JSON.
+//!
+//! The names of tenants and workloads come from users, so each format escapes them in its own way.
 
+pub(crate) mod combined_sheet;
 pub mod explanation;
 pub mod focus;
 pub mod groups;
@@ -11,9 +14,9 @@ pub mod table;
 pub mod view_sheets;
 pub mod words;
 
-use crate::{Statement, TenantStatement};
+use crate::statement::{Statement, TenantStatement};
 
-/// The whole statement, or what `tenant` may see of it.
+/// Writes the whole statement as JSON, or only what `tenant` may see of it.
 pub fn json(statement: &Statement, tenant: Option<&str>) -> serde_json::Result<String> {
     let text = match tenant {
         Some(tenant) => serde_json::to_string_pretty(&TenantStatement::new(statement.clone(), tenant))?,

@@ -1,4 +1,4 @@
-//! The statement as tables for a terminal.
+//! Writes a statement as tables for a terminal.
 
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::{SIMULATED, layout};
@@ -6,10 +6,12 @@ use gpuledger_model::text::table::{SIMULATED, layout};
 use super::groups::GroupRow;
 use super::numbers::number;
 use super::words;
-use crate::{Balance, STATES, Statement};
+use crate::exact::known_sum;
+use crate::statement::{Balance, Closed, STATES, Statement};
 
-fn header<const N: usize>(names: [&str; N]) -> Vec<String> {
-    names.map(str::to_owned).into()
+/// Makes a row of a table.
+pub(super) fn cells<const N: usize>(texts: [&str; N]) -> Vec<String> {
+    texts.map(str::to_owned).into()
 }
 
 fn title(statement: &Statement) -> String {
@@ -19,83 +21,100 @@ fn title(statement: &Statement) -> String {
     format!("{what_if}Statement for {month} ({status}), in {currency}, by the calendar of {timezone}\n{simulated}")
 }
 
-/// With `narrowed`, it leaves out what is the whole fleet's.
+/// Writes a statement. If it has been `narrowed` to one tenant, the figures of the whole fleet are left out.
 pub fn render(statement: &Statement, narrowed: bool) -> String {
-    let (mut text, places) = (title(statement), words::places(statement));
+    let places = words::places(statement);
+    let mut text = title(statement);
+
     if statement.tenants.is_empty() {
         text += "\nNo tenant has usage in this month.\n";
     } else {
-        text += &format!("\n{}\n", tenants(statement, places));
+        text += &format!("\n{}\n", tenants_table(statement, places));
     }
     if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
-        text += &format!("\nCorrections\n\n{}\n", corrections(statement, places));
+        text += &format!("\nCorrections\n\n{}\n", corrections_table(statement, places));
     }
     if statement.tenants.iter().any(|tenant| !tenant.throttles.is_empty()) {
-        text += &format!("\nMPS caps, which change no charge\n\n{}\n", throttles(statement));
+        text += &format!("\nMPS caps, which change no charge\n\n{}\n", throttles_table(statement));
     }
     if statement.tenants.iter().flat_map(|tenant| &tenant.lines).any(|line| line.is_unpriced()) {
         let hours = number(statement.unpriced_gpu_hours, places);
         text += &format!("\n{hours} GPU-hours are unpriced and not in the total: no [[rate]] matches them.\n");
     }
     if !narrowed {
-        text += &whole_fleet(statement, places);
+        text += &fleet_sections(statement, places);
     }
     if !statement.imported_gpu_hours.is_zero() {
         let hours = number(statement.imported_gpu_hours, places);
-        text += &format!("\n{hours} GPU-hours were imported, and stand outside the balance of metered devices.\n");
+        text += &format!("\n{hours} GPU-hours were imported, and are not part of the balance of metered devices.\n");
     }
+
     text += &format!("\nCoverage: {}\n", words::coverage(statement));
     if !statement.coverage.basis.is_empty() {
         text += &format!("Basis of the GPU-hours: {}.\n", words::basis(&statement.coverage.basis));
     }
     if let Some(closed) = &statement.closed {
-        text += &format!("Closed at {}, with the hash {}.\n", closed.at.floor(1_000), closed.hash);
-        closed
-            .override_reason
-            .iter()
-            .for_each(|reason| text += &format!("It was closed by override: {}\n", printable(reason)));
-        let noted = closed
-            .overridden
-            .iter()
-            .map(|own| ("Overridden", own))
-            .chain(closed.tolerated.iter().map(|own| ("Tolerated", own)));
-        noted.filter(|_| !narrowed).for_each(|(what, own)| text += &format!("{what}: {}\n", printable(own)));
+        text += &closing_notes(closed, narrowed);
     }
     text
 }
 
-/// `what` heads the column of names.
-pub fn groups(statement: &Statement, what: &str, groups: &[GroupRow]) -> String {
+fn closing_notes(closed: &Closed, narrowed: bool) -> String {
+    let mut text = format!("Closed at {}, with the hash {}.\n", closed.at.floor(1_000), closed.hash);
+    if let Some(reason) = &closed.override_reason {
+        text += &format!("It was closed by override: {}\n", printable(reason));
+    }
+    if !narrowed {
+        for objection in &closed.overridden {
+            text += &format!("Overridden: {}\n", printable(objection));
+        }
+        for gap in &closed.tolerated {
+            text += &format!("Tolerated: {}\n", printable(gap));
+        }
+    }
+    text
+}
+
+/// Writes the totals by parent or by cost centre. `heading` is that of the column of names.
+pub fn groups(statement: &Statement, heading: &str, groups: &[GroupRow]) -> String {
     let places = words::places(statement);
-    let has_families = groups.iter().any(|group| group.family.is_some());
-    let mut rows: Vec<Vec<String>> = Vec::new();
+    let mut header = cells([heading, "Tenants", "GPU-hours", "Cost", "With descendants"]);
+    let mut rows = Vec::new();
     for GroupRow { name, within, members, family } in groups {
-        let name = name.map_or("(none)".to_owned(), |name| printable(name));
+        let mut label = name.map_or("(none)".to_owned(), |name| printable(name));
+        if let Some(within) = within {
+            label += &format!(" (part of {})", printable(within));
+        }
         rows.push(vec![
-            within.map_or(name.clone(), |within| format!("{name} (part of {})", printable(within))),
+            label,
             members.tenants.to_string(),
             number(members.gpu_hours, places),
             if members.tenants == 0 { "-".to_owned() } else { words::total(members.cost) },
             family.map(|family| words::total(family.cost)).unwrap_or_default(),
         ]);
     }
-    let (count, hours) = (statement.tenants.len().to_string(), number(statement.gpu_hours, places));
-    rows.push(header(["Total", &count, &hours, &words::total(statement.priced_total()), ""]));
-    let mut names = header([what, "Tenants", "GPU-hours", "Cost", "With descendants"]);
-    if !has_families {
-        for row in rows.iter_mut().chain([&mut names]) {
+    let tenant_count = statement.tenants.len().to_string();
+    let hours = number(statement.gpu_hours, places);
+    rows.push(cells(["Total", &tenant_count, &hours, &words::total(statement.priced_total()), ""]));
+
+    // Only parents have descendants, so other groups need no last column.
+    if groups.iter().all(|group| group.family.is_none()) {
+        header.pop();
+        for row in &mut rows {
             row.pop();
         }
     }
-    let numbers = 1..names.len();
-    format!("{}\n{}\n", title(statement), layout(names, rows, numbers))
+    let number_columns = 1..header.len();
+    format!("{}\n{}\n", title(statement), layout(header, rows, number_columns))
 }
 
-fn tenants(statement: &Statement, places: u32) -> String {
-    let total =
-        |name: &str, label: &str, hours: &str, cost| header([name, label, "", hours, "", &words::total(cost), "", ""]);
+fn tenants_table(statement: &Statement, places: u32) -> String {
+    let total_row =
+        |name: &str, label: &str, hours: &str, cost| cells([name, label, "", hours, "", &words::total(cost), "", ""]);
+
     let mut rows = Vec::new();
     for tenant in &statement.tenants {
+        // Only the tenant's first row has its name.
         let mut name = printable(&tenant.tenant);
         for line in &tenant.lines {
             rows.push(vec![
@@ -109,87 +128,110 @@ fn tenants(statement: &Statement, places: u32) -> String {
                 words::remarks(line, places),
             ]);
         }
-        let carried = tenant.corrections.iter().filter(|own| own.currency == statement.currency);
-        if !tenant.corrections.is_empty() {
-            let cost = carried.filter_map(|own| own.line.cost).reduce(|a, b| a + b);
-            rows.push(total(&std::mem::take(&mut name), "corrections", "", cost));
+        let has_corrections = !tenant.corrections.is_empty();
+        if has_corrections {
+            let in_currency = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
+            let cost = known_sum(in_currency.map(|correction| correction.line.cost));
+            rows.push(total_row(&name, "corrections", "", cost));
         }
-        if tenant.lines.len() + usize::from(!tenant.corrections.is_empty()) > 1 {
-            rows.push(total("", "subtotal", &number(tenant.gpu_hours, places), tenant.cost));
+        if tenant.lines.len() + usize::from(has_corrections) > 1 {
+            rows.push(total_row("", "subtotal", &number(tenant.gpu_hours, places), tenant.cost));
         }
     }
-    let priced = statement.tenants.iter().any(|tenant| tenant.cost.is_some());
-    rows.push(total("Total", "", &number(statement.gpu_hours, places), priced.then_some(statement.total)));
-    layout(header(["Tenant", "GPU", "Sharing", "GPU-hours", "Rate", "Cost", "Line", "Basis"]), rows, 3..6)
+    rows.push(total_row("Total", "", &number(statement.gpu_hours, places), statement.priced_total()));
+    layout(cells(["Tenant", "GPU", "Sharing", "GPU-hours", "Rate", "Cost", "Line", "Basis"]), rows, 3..6)
 }
 
-fn corrections(statement: &Statement, places: u32) -> String {
+fn corrections_table(statement: &Statement, places: u32) -> String {
     let mut rows = Vec::new();
     for tenant in &statement.tenants {
-        rows.extend(tenant.corrections.iter().map(|own| {
-            vec![
+        for correction in &tenant.corrections {
+            rows.push(vec![
                 printable(&tenant.tenant),
-                words::corrects(own),
-                words::subject(&own.line),
-                words::hours(&own.line, places),
-                words::rate(&own.line, places),
-                words::corrected_cost(own, &statement.currency),
-                own.line.id.clone(),
-                words::cause(own),
-            ]
-        }));
+                words::corrects(correction),
+                words::subject(&correction.line),
+                words::hours(&correction.line, places),
+                words::rate(&correction.line, places),
+                words::corrected_cost(correction, &statement.currency),
+                correction.line.id.clone(),
+                words::cause(correction),
+            ]);
+        }
     }
-    layout(header(["Tenant", "Corrects", "GPU", "GPU-hours", "Rate", "Cost", "Line", "Cause"]), rows, 3..6)
+    layout(cells(["Tenant", "Corrects", "GPU", "GPU-hours", "Rate", "Cost", "Line", "Cause"]), rows, 3..6)
 }
 
-fn throttles(statement: &Statement) -> String {
-    let rows = statement.tenants.iter().flat_map(|tenant| {
-        let cells = tenant.throttles.iter().map(|own| [tenant.tenant.clone()].into_iter().chain(own.in_words()));
-        cells.map(|row| row.map(|cell| printable(&cell)).collect())
-    });
-    layout(header(["Tenant", "Began", "Where", "Cap", "Restarts", "Outcome", "Reason"]), rows.collect(), 4..5)
+fn throttles_table(statement: &Statement) -> String {
+    let mut rows = Vec::new();
+    for tenant in &statement.tenants {
+        for throttle in &tenant.throttles {
+            let mut row = vec![printable(&tenant.tenant)];
+            row.extend(throttle.in_words().map(|cell| printable(&cell)));
+            rows.push(row);
+        }
+    }
+    layout(cells(["Tenant", "Began", "Where", "Cap", "Restarts", "Outcome", "Reason"]), rows, 4..5)
 }
 
-fn whole_fleet(statement: &Statement, places: u32) -> String {
+/// Writes the sections that are about the whole fleet, which a tenant does not see.
+fn fleet_sections(statement: &Statement, places: u32) -> String {
     let mut text = String::new();
     if !statement.operator.lines.is_empty() {
-        let rows = statement.operator.lines.iter().map(|own| {
-            let [hours, reserved] = [own.gpu_hours, own.reserved_gpu_hours].map(|hours| number(hours, places));
-            vec![printable(&own.model), hours, reserved, words::money(own.spread), words::total(own.cost)]
-        });
-        let names = header(["Model", "GPU-hours", "Reserved", "Spread over tenants", "The operator's"]);
-        text += &format!("\nIdle and stranded capacity\n\n{}\n", layout(names, rows.collect(), 1..5));
+        text += &format!("\nIdle and stranded capacity\n\n{}\n", idle_table(statement, places));
     }
     if !statement.pools.is_empty() {
-        let rows = statement.pools.iter().map(|own| {
-            let [cost, reserved, unrecovered] = [own.cost, own.from_reservations, own.unrecovered].map(words::money);
-            let price = own.per_gpu_hour.map_or("-".to_owned(), |price| price.to_string());
-            vec![printable(&own.model), cost, reserved, number(own.gpu_hours, places), price, unrecovered]
-        });
-        let names = header(["Pool", "Cost", "From reservations", "GPU-hours", "Derived rate", "Unrecovered"]);
-        text += &format!("\nCost recovery\n\n{}\n", layout(names, rows.collect(), 1..6));
+        text += &format!("\nCost recovery\n\n{}\n", pools_table(statement, places));
     }
     if statement.fleet.all.gpus > 0 {
-        text += &format!("\nFleet balance, in GPU-hours\n\n{}\n", fleet(statement, places));
+        text += &format!("\nFleet balance, in GPU-hours\n\n{}\n", balance_table(statement, places));
     }
     text
 }
 
-fn fleet(statement: &Statement, places: u32) -> String {
+fn idle_table(statement: &Statement, places: u32) -> String {
+    let rows = statement.operator.lines.iter().map(|line| {
+        vec![
+            printable(&line.model),
+            number(line.gpu_hours, places),
+            number(line.reserved_gpu_hours, places),
+            words::money(line.spread),
+            words::total(line.cost),
+        ]
+    });
+    layout(cells(["Model", "GPU-hours", "Reserved", "Spread over tenants", "Operator's cost"]), rows.collect(), 1..5)
+}
+
+fn pools_table(statement: &Statement, places: u32) -> String {
+    let rows = statement.pools.iter().map(|pool| {
+        vec![
+            printable(&pool.model),
+            words::money(pool.cost),
+            words::money(pool.from_reservations),
+            number(pool.gpu_hours, places),
+            words::derived_price(pool),
+            words::money(pool.unrecovered),
+        ]
+    });
+    let header = cells(["Pool", "Cost", "From reservations", "GPU-hours", "Derived rate", "Unrecovered"]);
+    layout(header, rows.collect(), 1..6)
+}
+
+fn balance_table(statement: &Statement, places: u32) -> String {
     let row = |name: &str, balance: &Balance| {
-        let hours = balance.gpu_hours().into_iter().chain([balance.capacity_gpu_hours]);
-        [printable(name), balance.gpus.to_string()]
-            .into_iter()
-            .chain(hours.map(|hours| number(hours, places)))
-            .collect()
+        let mut row = vec![printable(name), balance.gpus.to_string()];
+        row.extend(balance.gpu_hours().map(|hours| number(hours, places)));
+        row.push(number(balance.capacity_gpu_hours, places));
+        row
     };
-    let mut rows: Vec<Vec<String>> = statement.fleet.models.iter().map(|own| row(&own.model, &own.balance)).collect();
+    let fleet = &statement.fleet;
+    let mut rows: Vec<Vec<String>> = fleet.models.iter().map(|model| row(&model.model, &model.balance)).collect();
     if rows.len() > 1 {
-        rows.push(row("All", &statement.fleet.all));
+        rows.push(row("All", &fleet.all));
     }
-    let states = STATES.map(|state| state[..1].to_uppercase() + &state[1..]);
-    let header: Vec<String> =
-        ["Model".into(), "GPUs".into()].into_iter().chain(states).chain(["Capacity".into()]).collect();
-    let numbers = 1..header.len();
-    layout(header, rows, numbers)
+
+    let mut header = cells(["Model", "GPUs"]);
+    header.extend(STATES.map(words::state_heading));
+    header.push("Capacity".to_owned());
+    let number_columns = 1..header.len();
+    layout(header, rows, number_columns)
 }

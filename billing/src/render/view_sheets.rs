@@ -1,4 +1,5 @@
-//! The rows of the short SQL views. `docs/sql.md` describes them, and a column is never removed or renamed.
+//! Makes the rows of the SQL views that are computed in Rust. Users' queries read them, so a column is never removed
+//! or renamed.
 
 use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::contention::Harm;
@@ -11,133 +12,154 @@ use serde_json::json;
 
 use super::sheet::Type::{Flag, Number, Text, Time};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
+use crate::budgets::Standing;
 use crate::mig::Offer;
-use crate::{Standing, Statement};
+use crate::statement::Statement;
+
+/// A larger figure is shown as unknown, so that it cannot overflow its SQL column.
+const MAX_MAGNITUDE: f64 = 1e15;
+
+fn hours_passed(statement: &Statement, now: Timestamp) -> Decimal {
+    let passed_ms = (now.min(statement.end) - statement.start).max(0);
+    (Decimal::from(passed_ms) / Decimal::from(HOUR_MS)).round_dp(6)
+}
 
 fn gpus(parts: Parts) -> Decimal {
     (Decimal::from(parts.0) / Decimal::from(Parts::DEVICE.0)).round_dp(6)
 }
 
+/// Makes the view that has one row for each statement.
 pub fn statements(statements: &[Statement], now: Timestamp) -> Sheet {
     let columns: [Column<(&Statement, Timestamp)>; 15] = [
-        ("month", Text, |row| row.0.month.into()),
-        ("status", Text, |row| row.0.status.to_string().into()),
-        ("currency", Text, |row| (&row.0.currency).into()),
-        ("timezone", Text, |row| (&row.0.timezone).into()),
-        ("start_utc", Time, |row| row.0.start.into()),
-        ("end_utc", Time, |row| row.0.end.into()),
-        ("hours_passed", HOURS, |(own, now)| {
-            (Decimal::from((*now.min(&own.end) - own.start).max(0)) / Decimal::from(HOUR_MS)).round_dp(6).into()
-        }),
-        ("total", MONEY, |row| row.0.total.into()),
-        ("corrections_total", MONEY, |row| row.0.corrections_total.into()),
-        ("operator_cost", MONEY, |row| row.0.operator.cost.into()),
-        ("gpu_hours", HOURS, |row| row.0.gpu_hours.into()),
-        ("unpriced_gpu_hours", HOURS, |row| row.0.unpriced_gpu_hours.into()),
-        ("coverage", HOURS, |row| row.0.coverage.share.into()),
-        ("hash", Text, |row| row.0.closed.as_ref().map(|own| &own.hash).into()),
-        ("simulated", Flag, |row| row.0.simulated.into()),
+        ("month", Text, |(statement, _)| statement.month.into()),
+        ("status", Text, |(statement, _)| statement.status.to_string().into()),
+        ("currency", Text, |(statement, _)| (&statement.currency).into()),
+        ("timezone", Text, |(statement, _)| (&statement.timezone).into()),
+        ("start_utc", Time, |(statement, _)| statement.start.into()),
+        ("end_utc", Time, |(statement, _)| statement.end.into()),
+        ("hours_passed", HOURS, |(statement, now)| hours_passed(statement, *now).into()),
+        ("total", MONEY, |(statement, _)| statement.total.into()),
+        ("corrections_total", MONEY, |(statement, _)| statement.corrections_total.into()),
+        ("operator_cost", MONEY, |(statement, _)| statement.operator.cost.into()),
+        ("gpu_hours", HOURS, |(statement, _)| statement.gpu_hours.into()),
+        ("unpriced_gpu_hours", HOURS, |(statement, _)| statement.unpriced_gpu_hours.into()),
+        ("coverage", HOURS, |(statement, _)| statement.coverage.share.into()),
+        ("hash", Text, |(statement, _)| statement.closed.as_ref().map(|closed| &closed.hash).into()),
+        ("simulated", Flag, |(statement, _)| statement.simulated.into()),
     ];
-    Sheet::of(&columns, statements.iter().map(|statement| (statement, now)))
+    Sheet::new(&columns, statements.iter().map(|statement| (statement, now)))
 }
 
+/// Makes the view that has one row for each tenant and month. A tenant that is not configured has no policy.
 pub fn tenant_months(rows: Vec<(Month, Option<Policy>, Standing)>) -> Sheet {
     let columns: [Column<(Month, Option<Policy>, Standing)>; 14] = [
-        ("month", Text, |row| row.0.into()),
-        ("tenant", Text, |row| (&row.2.tenant).into()),
-        ("parent", Text, |row| row.1.as_ref().and_then(|own| own.ancestors.first()).into()),
-        ("cost_centre", Text, |row| row.1.as_ref().and_then(|own| own.cost_centre.as_ref()).into()),
-        ("gpu_hours", HOURS, |row| row.2.gpu_hours.into()),
-        ("cost", MONEY, |row| row.2.cost.into()),
-        ("group_gpu_hours", HOURS, |row| row.2.group_gpu_hours.into()),
-        ("group_cost", MONEY, |row| row.2.spend.into()),
-        ("budget", MONEY, |row| row.2.budget.into()),
-        ("gpu_quota", HOURS, |row| row.1.as_ref().and_then(|own| own.gpu_quota).map(gpus).into()),
-        ("fair_share_target", HOURS, |row| row.2.fair.as_ref().map(|own| own.target).into()),
-        ("fair_share_held", HOURS, |row| row.2.fair.as_ref().and_then(|own| own.actual).into()),
-        ("borrowed_gpu_hours", HOURS, |row| row.2.fair.as_ref().map(|own| own.borrowed_gpu_hours).into()),
-        ("lent_gpu_hours", HOURS, |row| row.2.fair.as_ref().map(|own| own.lent_gpu_hours).into()),
+        ("month", Text, |(month, _, _)| (*month).into()),
+        ("tenant", Text, |(_, _, status)| (&status.tenant).into()),
+        ("parent", Text, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.ancestors.first()).into()),
+        ("cost_centre", Text, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.cost_centre.as_ref()).into()),
+        ("gpu_hours", HOURS, |(_, _, status)| status.gpu_hours.into()),
+        ("cost", MONEY, |(_, _, status)| status.cost.into()),
+        ("group_gpu_hours", HOURS, |(_, _, status)| status.group_gpu_hours.into()),
+        ("group_cost", MONEY, |(_, _, status)| status.spend.into()),
+        ("budget", MONEY, |(_, _, status)| status.budget.into()),
+        ("gpu_quota", HOURS, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.gpu_quota).map(gpus).into()),
+        ("fair_share_target", HOURS, |(_, _, status)| status.fair.as_ref().map(|share| share.target).into()),
+        ("fair_share_held", HOURS, |(_, _, status)| status.fair.as_ref().and_then(|share| share.actual).into()),
+        ("borrowed_gpu_hours", HOURS, |(_, _, status)| {
+            status.fair.as_ref().map(|share| share.borrowed_gpu_hours).into()
+        }),
+        ("lent_gpu_hours", HOURS, |(_, _, status)| status.fair.as_ref().map(|share| share.lent_gpu_hours).into()),
     ];
-    Sheet::of(&columns, rows)
+    Sheet::new(&columns, rows)
 }
 
-/// Each with its tenant, cluster and model.
+/// Makes the view of MIG prices. Each offer comes with its month, and with its tenant, cluster and model.
 pub fn mig_offers(rows: Vec<(Month, [String; 3], Offer)>) -> Sheet {
     let columns: [Column<(Month, [String; 3], Offer)>; 8] = [
-        ("month", Text, |row| row.0.into()),
-        ("tenant", Text, |row| (&row.1[0]).into()),
-        ("cluster", Text, |row| (&row.1[1]).into()),
-        ("model", Text, |row| (&row.1[2]).into()),
-        ("profile", Text, |row| row.2.profile.into()),
-        ("memory_mib", Number(0), |row| row.2.memory_mib.into()),
-        ("gpus", HOURS, |row| gpus(row.2.weight).into()),
-        ("price_per_hour", Number(9), |row| row.2.per_hour.into()),
+        ("month", Text, |(month, _, _)| (*month).into()),
+        ("tenant", Text, |(_, [tenant, _, _], _)| tenant.into()),
+        ("cluster", Text, |(_, [_, cluster, _], _)| cluster.into()),
+        ("model", Text, |(_, [_, _, model], _)| model.into()),
+        ("profile", Text, |(_, _, offer)| offer.profile.into()),
+        ("memory_mib", Number(0), |(_, _, offer)| offer.memory_mib.into()),
+        ("gpus", HOURS, |(_, _, offer)| gpus(offer.weight).into()),
+        ("price_per_hour", Number(9), |(_, _, offer)| offer.per_hour.into()),
     ];
-    Sheet::of(&columns, rows)
+    Sheet::new(&columns, rows)
 }
 
-fn of_harm<'a, T: Into<Value>>(finding: &'a Finding, cell: impl FnOnce(&'a Harm) -> Option<T>) -> Value {
-    finding.harm.as_ref().and_then(cell).into()
+/// Returns a field of a contention finding's evidence. Other findings have none.
+fn harm_value<'a, T: Into<Value>>(finding: &'a Finding, field: impl FnOnce(&'a Harm) -> Option<T>) -> Value {
+    finding.harm.as_ref().and_then(field).into()
 }
 
 fn decimal(value: f64, places: u32) -> Option<Decimal> {
-    Decimal::try_from(value).ok().filter(|_| value.abs() < 1e15).map(|own| own.round_dp(places))
+    if value.abs() >= MAX_MAGNITUDE {
+        return None;
+    }
+    Decimal::try_from(value).ok().map(|number| number.round_dp(places))
 }
 
+/// Makes the view that has one row for each finding.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
     let columns: [Column<&Finding>; 23] = [
-        ("id", Text, |own| (&own.id).into()),
-        ("kind", Text, |own| (&own.kind).into()),
-        ("severity", Text, |own| own.severity.to_string().into()),
-        ("start_utc", Time, |own| own.start.into()),
-        ("end_utc", Time, |own| own.end.into()),
-        ("cluster", Text, |own| own.cluster.as_ref().into()),
-        ("node", Text, |own| own.node.as_ref().into()),
-        ("gpu_uuid", Text, |own| own.gpu_uuid.as_ref().into()),
-        ("tenants", Text, |own| json!(own.tenants).to_string().into()),
-        ("workload", Text, |own| own.workload.as_ref().into()),
-        ("summary", Text, |own| (&own.summary).into()),
-        ("details", Text, |own| json!(own.details).to_string().into()),
-        ("accepted", Flag, |own| own.accepted.is_some().into()),
-        ("simulated", Flag, |own| own.simulated.into()),
-        ("victim", Text, |own| of_harm(own, |harm| Some(&harm.victim))),
-        ("aggressor", Text, |own| of_harm(own, |harm| harm.aggressor.as_ref())),
-        ("aggressor_workload", Text, |own| of_harm(own, |harm| harm.aggressor_workload.as_ref())),
-        ("resource", Text, |own| of_harm(own, |harm| Some(harm.resource.to_string()))),
-        ("evidence", Text, |own| of_harm(own, |harm| Some(harm.evidence.to_string()))),
-        ("slowdown", Number(3), |own| of_harm(own, |harm| decimal(harm.slowdown?, 3))),
-        ("lost_gpu_hours", HOURS, |own| of_harm(own, |harm| decimal(harm.lost_gpu_hours?, 6))),
-        ("lost_cost", Number(6), |own| of_harm(own, |harm| harm.lost_cost)),
-        ("currency", Text, |own| of_harm(own, |harm| harm.currency.as_ref())),
+        ("id", Text, |finding| (&finding.id).into()),
+        ("kind", Text, |finding| (&finding.kind).into()),
+        ("severity", Text, |finding| finding.severity.to_string().into()),
+        ("start_utc", Time, |finding| finding.start.into()),
+        ("end_utc", Time, |finding| finding.end.into()),
+        ("cluster", Text, |finding| finding.cluster.as_ref().into()),
+        ("node", Text, |finding| finding.node.as_ref().into()),
+        ("gpu_uuid", Text, |finding| finding.gpu_uuid.as_ref().into()),
+        ("tenants", Text, |finding| json!(finding.tenants).to_string().into()),
+        ("workload", Text, |finding| finding.workload.as_ref().into()),
+        ("summary", Text, |finding| (&finding.summary).into()),
+        ("details", Text, |finding| json!(finding.details).to_string().into()),
+        ("accepted", Flag, |finding| finding.accepted.is_some().into()),
+        ("simulated", Flag, |finding| finding.simulated.into()),
+        ("victim", Text, |finding| harm_value(finding, |harm| Some(&harm.victim))),
+        ("aggressor", Text, |finding| harm_value(finding, |harm| harm.aggressor.as_ref())),
+        ("aggressor_workload", Text, |finding| harm_value(finding, |harm| harm.aggressor_workload.as_ref())),
+        ("resource", Text, |finding| harm_value(finding, |harm| Some(harm.resource.to_string()))),
+        ("evidence", Text, |finding| harm_value(finding, |harm| Some(harm.evidence.to_string()))),
+        ("slowdown", Number(3), |finding| harm_value(finding, |harm| decimal(harm.slowdown?, 3))),
+        ("lost_gpu_hours", HOURS, |finding| harm_value(finding, |harm| decimal(harm.lost_gpu_hours?, 6))),
+        ("lost_cost", Number(6), |finding| harm_value(finding, |harm| harm.lost_cost)),
+        ("currency", Text, |finding| harm_value(finding, |harm| harm.currency.as_ref())),
     ];
-    Sheet::of(&columns, findings)
+    Sheet::new(&columns, findings)
 }
 
+/// Makes the view that has one row for each action of a node's control loop.
 pub fn control_actions<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
     let columns: [Column<(&Finding, &Action)>; 23] = [
-        ("id", Text, |row| (&row.0.id).into()),
-        ("start_utc", Time, |row| row.0.start.into()),
-        ("end_utc", Time, |row| row.0.end.into()),
-        ("cluster", Text, |row| row.0.cluster.as_ref().into()),
-        ("node", Text, |row| row.0.node.as_ref().into()),
-        ("gpu_uuid", Text, |row| row.0.gpu_uuid.as_ref().into()),
-        ("slice", Text, |row| Some(&row.1.slice).filter(|own| !own.is_empty()).into()),
-        ("tenant", Text, |row| (&row.1.tenant).into()),
-        ("step", Text, |row| row.1.step.to_string().into()),
-        ("from_percent", Number(0), |row| row.1.from_percent.into()),
-        ("to_percent", Number(0), |row| row.1.to_percent.into()),
-        ("memory_mib", Number(0), |row| row.1.memory_mib.map(Decimal::from).into()),
-        ("way", Text, |row| row.1.way.map(|own| own.to_string()).into()),
-        ("stage", Text, |row| row.1.stage.to_string().into()),
-        ("outcome", Text, |row| row.1.outcome.map(|own| own.to_string()).into()),
-        ("reason", Text, |row| (&row.1.reason).into()),
-        ("remark", Text, |row| row.1.remark.as_ref().into()),
-        ("restarts", Number(0), |row| row.1.restarts.into()),
-        ("victim", Text, |row| row.1.victim.as_ref().into()),
-        ("slowdown_before", Number(3), |row| row.1.slowdown_before.and_then(|own| decimal(own, 3)).into()),
-        ("slowdown_after", Number(3), |row| row.1.slowdown_after.and_then(|own| decimal(own, 3)).into()),
-        ("dry_run", Flag, |row| row.1.dry_run.into()),
-        ("simulated", Flag, |row| row.0.simulated.into()),
+        ("id", Text, |(finding, _)| (&finding.id).into()),
+        ("start_utc", Time, |(finding, _)| finding.start.into()),
+        ("end_utc", Time, |(finding, _)| finding.end.into()),
+        ("cluster", Text, |(finding, _)| finding.cluster.as_ref().into()),
+        ("node", Text, |(finding, _)| finding.node.as_ref().into()),
+        ("gpu_uuid", Text, |(finding, _)| finding.gpu_uuid.as_ref().into()),
+        ("slice", Text, |(_, action)| Value::unless_empty(&action.slice)),
+        ("tenant", Text, |(_, action)| (&action.tenant).into()),
+        ("step", Text, |(_, action)| action.step.to_string().into()),
+        ("from_percent", Number(0), |(_, action)| action.from_percent.into()),
+        ("to_percent", Number(0), |(_, action)| action.to_percent.into()),
+        ("memory_mib", Number(0), |(_, action)| action.memory_mib.map(Decimal::from).into()),
+        ("way", Text, |(_, action)| action.way.map(|mechanism| mechanism.to_string()).into()),
+        ("stage", Text, |(_, action)| action.stage.to_string().into()),
+        ("outcome", Text, |(_, action)| action.outcome.map(|outcome| outcome.to_string()).into()),
+        ("reason", Text, |(_, action)| (&action.reason).into()),
+        ("remark", Text, |(_, action)| action.remark.as_ref().into()),
+        ("restarts", Number(0), |(_, action)| action.restarts.into()),
+        ("victim", Text, |(_, action)| action.victim.as_ref().into()),
+        ("slowdown_before", Number(3), |(_, action)| {
+            action.slowdown_before.and_then(|slowdown| decimal(slowdown, 3)).into()
+        }),
+        ("slowdown_after", Number(3), |(_, action)| {
+            action.slowdown_after.and_then(|slowdown| decimal(slowdown, 3)).into()
+        }),
+        ("dry_run", Flag, |(_, action)| action.dry_run.into()),
+        ("simulated", Flag, |(finding, _)| finding.simulated.into()),
     ];
-    Sheet::of(&columns, findings.filter_map(|own| Some((own, own.action.as_deref()?))))
+    Sheet::new(&columns, findings.filter_map(|finding| Some((finding, finding.action.as_deref()?))))
 }

@@ -1,4 +1,4 @@
-//! How lines, rates and coverage are put to a reader, in a terminal and on a page alike.
+//! The wording of lines, rates and coverage, which the terminal, the HTML statement and the web page share.
 
 use std::collections::BTreeMap;
 
@@ -9,45 +9,67 @@ use rust_decimal::{Decimal, RoundingStrategy};
 
 use super::numbers::number;
 use crate::explanation::Omitted;
-use crate::{Cause, Correction, Kind, Line, Origin, Statement, Status, TenantTotal};
+use crate::statement::{Cause, Correction, Kind, Line, Origin, Pool, Statement, Status, TenantTotal};
 
-pub const WHAT_IF: &str = "WHAT-IF: this is no bill. A closed month was worked out again under other terms.";
+/// The warning that every form of a what-if statement starts with.
+pub const WHAT_IF: &str = "WHAT-IF: this is not a bill. A closed month was priced again under other terms.";
 
-/// The line under a title that marks a what-if, with its line end; nothing for any other status.
+/// Returns the warning with a line end for a what-if statement, and an empty text for any other.
 pub fn what_if_line(status: Status) -> String {
     if status == Status::WhatIf { format!("{WHAT_IF}\n") } else { String::new() }
 }
 
+/// Writes a sum of money with the decimal places that it has.
 pub fn money(cost: Decimal) -> String {
     number(cost, cost.scale())
 }
 
+/// Writes a sum of money, or "unpriced" if there is none.
 pub fn total(cost: Option<Decimal>) -> String {
     cost.map_or_else(|| "unpriced".to_owned(), money)
 }
 
+/// Writes the cost of a line. A line of memory or energy that has none is "unknown", since it does have a price.
 pub fn cost(line: &Line) -> String {
     if line.cost.is_none() && !line.is_unpriced() { "unknown".to_owned() } else { total(line.cost) }
 }
 
-/// A first try lasts seconds, which two decimal places of an hour would show as nothing.
+/// Returns how many decimal places the statement's hours are shown with.
+///
+/// It is usually two. A first trial of the product lasts only seconds, which two places would show as zero.
+// rename: hour_places
 pub fn places(statement: &Statement) -> u32 {
-    let shortest = statement.tenants.iter().map(|tenant| tenant.gpu_hours).filter(|hours| !hours.is_zero()).min();
-    let shortest = shortest.or(Some(statement.fleet.all.capacity_gpu_hours).filter(|hours| !hours.is_zero()));
-    if shortest.is_some_and(|hours| hours < Decimal::new(1, 1)) { 6 } else { 2 }
+    let tenant_hours = statement.tenants.iter().map(|tenant| tenant.gpu_hours);
+    let smallest = tenant_hours.filter(|hours| !hours.is_zero()).min();
+    let smallest = smallest.unwrap_or(statement.fleet.all.capacity_gpu_hours);
+    let a_tenth = Decimal::new(1, 1);
+    if !smallest.is_zero() && smallest < a_tenth { 6 } else { 2 }
 }
 
+/// Writes the GPU-hours of a usage line. Other lines have none.
 pub fn hours(line: &Line, places: u32) -> String {
     if line.kind == Kind::Usage { number(line.gpu_hours, places) } else { String::new() }
 }
 
-/// Its parent and its cost centre, as far as it has them.
+/// Describes the tenant's parent and its cost centre, as far as it has them.
+// rename: affiliations
 pub fn about(tenant: &TenantTotal) -> impl Iterator<Item = String> {
-    let parent = tenant.parent.iter().map(|own| format!("Part of {own}"));
-    parent.chain(tenant.cost_centre.iter().map(|own| format!("Cost centre {own}")))
+    let parent = tenant.parent.as_ref().map(|parent| format!("Part of {parent}"));
+    let cost_centre = tenant.cost_centre.as_ref().map(|centre| format!("Cost centre {centre}"));
+    [parent, cost_centre].into_iter().flatten()
 }
 
-/// What the line is for.
+/// Returns the heading of a state's column in the fleet's balance.
+pub(super) fn state_heading(state: &str) -> String {
+    state[..1].to_uppercase() + &state[1..]
+}
+
+/// Writes the price that a pool's cost comes to, or a dash if nobody used the pool.
+pub(super) fn derived_price(pool: &Pool) -> String {
+    pool.per_gpu_hour.map_or("-".to_owned(), |price| price.to_string())
+}
+
+/// Says what the line is for.
 pub fn subject(line: &Line) -> String {
     let gpu = printable(format!("{} {}", line.model, line.profile.as_deref().unwrap_or_default()).trim_end());
     match line.kind {
@@ -62,7 +84,7 @@ pub fn subject(line: &Line) -> String {
     }
 }
 
-/// The price alone where it is simply for each of the line's GPU-hours, and otherwise what it is for.
+/// Writes the price of a line. It adds the billed quantity, unless that is simply the line's GPU-hours.
 pub fn rate(line: &Line, places: u32) -> String {
     let Some(rate) = &line.rate else { return "-".to_owned() };
     let unit = match (rate.unit, rate.origin, rate.bill_by) {
@@ -76,6 +98,7 @@ pub fn rate(line: &Line, places: u32) -> String {
         _ => "hours",
     };
     let mut text = match rate.quantity {
+        // This is a correction of a pool's line, in which only the derived price has changed.
         Some(quantity) if quantity.is_zero() && line.gpu_hours.is_zero() && rate.origin == Origin::Recovery => {
             format!("now {}", rate.price)
         }
@@ -89,43 +112,69 @@ pub fn rate(line: &Line, places: u32) -> String {
     text
 }
 
-pub fn basis(hours: &BTreeMap<Basis, Decimal>) -> String {
-    let (mut bases, all): (Vec<_>, Decimal) = (hours.iter().collect(), hours.values().map(Decimal::abs).sum());
-    bases.sort_by_key(|(_, hours)| std::cmp::Reverse(hours.abs()));
-    let share = |(basis, own): (_, &Decimal)| {
-        let percent = (own.abs() * Decimal::ONE_HUNDRED).checked_div(all).unwrap_or_default().round();
-        match <&str>::from(basis) {
-            word if hours.len() == 1 => word.to_owned(),
-            word if percent.is_zero() => format!("<1% {word}"),
-            word => format!("{}% {word}", percent.min(99.into())),
-        }
-    };
-    bases.into_iter().map(share).collect::<Vec<_>>().join(", ")
+/// Says how some hours were obtained, such as "80% measured, 20% sampled", with the largest share first.
+pub fn basis(hours_by_basis: &BTreeMap<Basis, Decimal>) -> String {
+    let total: Decimal = hours_by_basis.values().map(Decimal::abs).sum();
+    let mut largest_first: Vec<(&Basis, &Decimal)> = hours_by_basis.iter().collect();
+    largest_first.sort_by_key(|(_, hours)| std::cmp::Reverse(hours.abs()));
+
+    let mut shares = Vec::new();
+    for (basis, hours) in largest_first {
+        let name = <&str>::from(basis);
+        let percent = (hours.abs() * Decimal::ONE_HUNDRED).checked_div(total).unwrap_or_default().round();
+        shares.push(if hours_by_basis.len() == 1 {
+            name.to_owned()
+        } else if percent.is_zero() {
+            format!("<1% {name}")
+        } else {
+            format!("{}% {name}", percent.min(99.into()))
+        });
+    }
+    shares.join(", ")
 }
 
-/// How the line's figures were obtained, and whatever else a reader needs to check it.
+/// Lists the names of some bases.
+pub(super) fn basis_names(bases: &[Basis], separator: &str) -> String {
+    bases.iter().map(<&str>::from).collect::<Vec<_>>().join(separator)
+}
+
+/// Says how the line's figures were obtained, and whatever else a reader needs to check it.
 pub fn remarks(line: &Line, places: u32) -> String {
-    let some =
-        |hours: Decimal, what: &str| (!hours.is_zero()).then(|| format!("{} hours {what}", number(hours, places)));
-    let rate = line.rate.as_ref();
-    let by_activity = rate.is_some_and(|rate| rate.bill_by != BillBy::Held);
-    let bases = |what: &str, bases: &[Basis]| {
-        (!bases.is_empty()).then(|| format!("{what}{}", bases.iter().map(<&str>::from).collect::<Vec<_>>().join(", ")))
-    };
-    let remarks = [
-        Some(basis(&line.basis)).filter(|own| !own.is_empty()),
-        bases("", &line.energy_basis).filter(|_| line.kind == Kind::Energy),
-        bases("activity ", &line.active_basis).filter(|_| by_activity),
-        some(line.activity_unknown_gpu_hours, "of unknown activity billed as held").filter(|_| by_activity),
-        some(line.reserved_gpu_hours, if line.kind == Kind::Reservation { "used" } else { "reserved" }),
-        some(line.waived_gpu_hours, "waived while GPUs were down"),
-        some(line.unknown_gpu_hours, "unknown and not charged"),
-        rate.filter(|rate| rate.origin == Origin::Recovery).map(|_| "price derived from the pool's cost".to_owned()),
-        rate.filter(|rate| rate.origin == Origin::LaterRate).map(|_| "at a rate added after the close".to_owned()),
-    ];
-    remarks.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let is_billed_by_activity = line.rate.as_ref().is_some_and(|rate| rate.bill_by != BillBy::Held);
+    let hours_remark = |hours: Decimal, what: &str| format!("{} hours {what}", number(hours, places));
+
+    let mut remarks = Vec::new();
+    if !line.basis.is_empty() {
+        remarks.push(basis(&line.basis));
+    }
+    if line.kind == Kind::Energy && !line.energy_basis.is_empty() {
+        remarks.push(basis_names(&line.energy_basis, ", "));
+    }
+    if is_billed_by_activity && !line.active_basis.is_empty() {
+        remarks.push(format!("activity {}", basis_names(&line.active_basis, ", ")));
+    }
+    if is_billed_by_activity && !line.activity_unknown_gpu_hours.is_zero() {
+        remarks.push(hours_remark(line.activity_unknown_gpu_hours, "of unknown activity billed as held"));
+    }
+    for (hours, what) in [
+        (line.reserved_gpu_hours, if line.kind == Kind::Reservation { "used" } else { "reserved" }),
+        (line.waived_gpu_hours, "waived while GPUs were down"),
+        (line.unknown_gpu_hours, "unknown and not charged"),
+    ] {
+        if !hours.is_zero() {
+            remarks.push(hours_remark(hours, what));
+        }
+    }
+    match line.rate.as_ref().map(|rate| rate.origin) {
+        Some(Origin::Recovery) => remarks.push("price derived from the pool's cost".to_owned()),
+        Some(Origin::LaterRate) => remarks.push("at a rate added after the close".to_owned()),
+        _ => {}
+    }
+    remarks.join("; ")
 }
 
+/// Names the cause of a correction.
+// rename: cause_name
 pub fn cause_alone(cause: Cause) -> &'static str {
     match cause {
         Cause::LateUsage => "late usage",
@@ -137,31 +186,38 @@ pub fn cause_alone(cause: Cause) -> &'static str {
     }
 }
 
-/// With the operator's reason, if there is one.
+/// Names the cause of a correction, with the operator's reason if there is one.
 pub fn cause(correction: &Correction) -> String {
     let cause = cause_alone(correction.cause);
     correction.reason.as_ref().map_or(cause.to_owned(), |reason| format!("{cause}: {}", printable(reason)))
 }
 
+/// Writes the total of the holdings that an explanation leaves out.
 pub fn omitted(omitted: &Omitted) -> String {
     let cost = omitted.cost.map(|cost| format!(" and a cost of {}", money(cost)));
     format!("{} GPU-hours{}", number(omitted.gpu_hours, 6), cost.unwrap_or_default())
 }
 
+/// Names the month that a correction is for, and the line if it has one.
 pub fn corrects(correction: &Correction) -> String {
-    format!("{} {}", correction.corrects.month, correction.corrects.line.as_deref().unwrap_or_default())
-        .trim_end()
-        .to_owned()
-}
-
-/// A correction in a currency that has been given up says so.
-pub fn corrected_cost(correction: &Correction, statement_currency: &str) -> String {
-    match cost(&correction.line) {
-        cost if correction.currency == statement_currency => cost,
-        cost => format!("{cost} {} (not in the total)", correction.currency),
+    let month = correction.corrects.month;
+    match &correction.corrects.line {
+        Some(line) => format!("{month} {line}"),
+        None => month.to_string(),
     }
 }
 
+/// Writes the cost of a correction. One in an earlier currency says that it is not in the total.
+pub fn corrected_cost(correction: &Correction, statement_currency: &str) -> String {
+    let cost = cost(&correction.line);
+    if correction.currency == statement_currency {
+        cost
+    } else {
+        format!("{cost} {} (not in the total)", correction.currency)
+    }
+}
+
+/// Says in a sentence how much of the capacity the statement accounts for.
 pub fn coverage(statement: &Statement) -> String {
     match statement.coverage.share {
         None => "No GPU was metered in this month.".to_owned(),

@@ -1,4 +1,4 @@
-//! Charts that need no script.
+//! Draws charts in SVG and CSS, so that they need no script.
 
 use std::collections::BTreeMap;
 
@@ -6,83 +6,112 @@ use gpuledger_model::usage::record::Basis;
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 
-use crate::Statement;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
 use crate::render::words;
+use crate::statement::Statement;
 
-/// The next of 1, 2 and 5 times a power of ten.
+// The layout of the chart by day, in the units of its `viewBox`.
+const PLOT_LEFT: f64 = 64.0;
+const PLOT_WIDTH: f64 = 756.0;
+const PLOT_BOTTOM: f64 = 150.0;
+const PLOT_HEIGHT: f64 = 140.0;
+
+/// Rounds up to the next value that is 1, 2 or 5 times a power of ten.
 fn round_up(value: f64) -> f64 {
     let power = 10_f64.powf(value.log10().floor());
-    [1.0, 2.0, 5.0].into_iter().map(|own| own * power).find(|&own| own >= value).unwrap_or(10.0 * power)
+    let mut candidates = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power);
+    candidates.find(|&candidate| candidate >= value).unwrap_or(10.0 * power)
 }
 
-/// A bar for each day: its cost, or its GPU-hours if nothing has a price.
-pub fn by_day(statement: &Statement, days: &[&DayCost]) -> Markup {
-    let priced = days.iter().any(|day| day.cost.is_some_and(|cost| !cost.is_zero()));
+/// Sums the cost, or else the GPU-hours, of each date of the month.
+fn daily_sums(statement: &Statement, days: &[&DayCost], of_cost: bool) -> BTreeMap<String, Decimal> {
     let month = statement.month;
-    let dates = month.first_day().iter_days().take_while(|&day| day < month.next().first_day());
-    let mut values: BTreeMap<String, Decimal> = dates.map(|day| (day.to_string(), Decimal::ZERO)).collect();
+    let dates = month.first_day().iter_days().take_while(|&date| date < month.next().first_day());
+    let mut sums: BTreeMap<String, Decimal> = dates.map(|date| (date.to_string(), Decimal::ZERO)).collect();
     for day in days {
-        *values.entry(day.day.clone()).or_default() +=
-            if priced { day.cost.unwrap_or_default() } else { day.gpu_hours };
+        let value = if of_cost { day.cost.unwrap_or_default() } else { day.gpu_hours };
+        *sums.entry(day.day.clone()).or_default() += value;
     }
-    let most = values.values().max().map_or(0.0, |own| own.as_f64());
-    if most <= 0.0 {
+    sums
+}
+
+/// Draws a bar for each day: its cost, or its GPU-hours if nothing has a price.
+pub fn by_day(statement: &Statement, days: &[&DayCost]) -> Markup {
+    let is_priced = days.iter().any(|day| day.cost.is_some_and(|cost| !cost.is_zero()));
+    let sums = daily_sums(statement, days, is_priced);
+    let largest = sums.values().max().map_or(0.0, |sum| sum.as_f64());
+    if largest <= 0.0 {
         return html! {};
     }
-    let step = round_up(most / 4.0);
-    let (steps, places) = ((most / step).ceil() as u32, (-step.log10().floor()).max(0.0) as u32);
-    let (left, floor, width) = (64.0, 150.0, 756.0 / values.len() as f64);
-    let y = |value: f64| floor - 140.0 * value / (step * f64::from(steps));
-    let at = |value: f64| format!("{value:.1}");
-    let title = if priced { format!("Cost by day, in {}", statement.currency) } else { "GPU-hours by day".to_owned() };
+
+    let tick_step = round_up(largest / 4.0);
+    let tick_count = (largest / tick_step).ceil() as u32;
+    let tick_places = (-tick_step.log10().floor()).max(0.0) as u32;
+    let day_width = PLOT_WIDTH / sums.len() as f64;
+    let y_of = |value: f64| PLOT_BOTTOM - PLOT_HEIGHT * value / (tick_step * f64::from(tick_count));
+    let rounded = |coordinate: f64| format!("{coordinate:.1}");
+    let title =
+        if is_priced { format!("Cost by day, in {}", statement.currency) } else { "GPU-hours by day".to_owned() };
+
     html! {
         h2 { (title) }
         figure.wide {
             svg viewBox="0 0 820 170" role="img" aria-label=(title) {
-                @for value in (0..=steps).map(|own| f64::from(own) * step) {
-                    line x1=(left) x2="820" y1=(at(y(value))) y2=(at(y(value))) {}
-                    text x=(left - 8.0) y=(at(y(value) + 4.0)) text-anchor="end" {
-                        (number(Decimal::try_from(value).unwrap_or_default(), places))
+                @for tick in 0..=tick_count {
+                    @let value = f64::from(tick) * tick_step;
+                    line x1=(PLOT_LEFT) x2="820" y1=(rounded(y_of(value))) y2=(rounded(y_of(value))) {}
+                    text x=(PLOT_LEFT - 8.0) y=(rounded(y_of(value) + 4.0)) text-anchor="end" {
+                        (number(Decimal::try_from(value).unwrap_or_default(), tick_places))
                     }
                 }
-                @for (index, (day, value)) in values.iter().enumerate() {
-                    @let (x, top) = (left + width * index as f64, y(value.as_f64()));
-                    rect x=(at(x + 3.0)) y=(at(top)) width=(at(width - 6.0)) height=(at(floor - top)) {
-                        title { (day) ": " (words::money(*value)) }
+                @for (index, (date, sum)) in sums.iter().enumerate() {
+                    @let left = PLOT_LEFT + day_width * index as f64;
+                    @let top = y_of(sum.as_f64());
+                    @let day_of_month = date[date.len() - 2..].trim_start_matches('0');
+                    rect x=(rounded(left + 3.0)) y=(rounded(top))
+                        width=(rounded(day_width - 6.0)) height=(rounded(PLOT_BOTTOM - top)) {
+                        title { (date) ": " (words::money(*sum)) }
                     }
-                    text x=(at(x + width / 2.0)) y="165" text-anchor="middle" { (day[day.len() - 2..].trim_start_matches('0')) }
+                    text x=(rounded(left + day_width / 2.0)) y="165" text-anchor="middle" { (day_of_month) }
                 }
             }
         }
     }
 }
 
-pub fn by_basis(hours: &BTreeMap<Basis, Decimal>, places: u32) -> Markup {
-    let all: Decimal = hours.values().sum();
+/// Draws one bar that is divided by how the hours were obtained, with its legend.
+pub fn by_basis(hours_by_basis: &BTreeMap<Basis, Decimal>, places: u32) -> Markup {
+    let total: Decimal = hours_by_basis.values().sum();
     html! {
         figure {
-            div.track role="img" aria-label=(words::basis(hours)) {
-                @for (basis, own) in hours {
-                    span class=(<&str>::from(basis)) style=(share(*own, all)) {}
+            div.track role="img" aria-label=(words::basis(hours_by_basis)) {
+                @for (basis, &hours) in hours_by_basis {
+                    span class=(<&str>::from(basis)) style=(share(hours, total)) {}
                 }
             }
             div.key {
-                @for (basis, own) in hours {
-                    div { i class=(<&str>::from(basis)) {} (number(*own, places)) " GPU-hours " (<&str>::from(basis)) }
+                @for (basis, &hours) in hours_by_basis {
+                    @let name = <&str>::from(basis);
+                    div { i class=(name) {} (number(hours, places)) " GPU-hours " (name) }
                 }
             }
         }
     }
 }
 
-/// A bar as long as `own` is of `most`.
-pub fn bar(own: Option<Decimal>, most: Decimal) -> Markup {
-    html! { div.track { @if let Some(own) = own.filter(|own| *own > Decimal::ZERO) { span style=(share(own, most)) {} } } }
+/// Draws a horizontal bar, which has its full width when `value` is `largest`.
+pub fn bar(value: Option<Decimal>, largest: Decimal) -> Markup {
+    let value = value.unwrap_or_default();
+    html! {
+        div.track {
+            @if value > Decimal::ZERO { span style=(share(value, largest)) {} }
+        }
+    }
 }
 
-/// A style for a width.
-pub fn share(own: Decimal, all: Decimal) -> String {
-    format!("width:{}%", (own * Decimal::ONE_HUNDRED).checked_div(all).unwrap_or_default().round_dp(2))
+/// Returns the CSS that makes an element as wide as `part` is of `whole`.
+// rename: width_style
+pub fn share(part: Decimal, whole: Decimal) -> String {
+    format!("width:{}%", (part * Decimal::ONE_HUNDRED).checked_div(whole).unwrap_or_default().round_dp(2))
 }

@@ -1,15 +1,17 @@
-//! One tenant's sheet. It shows nothing of any other tenant.
+//! One tenant's page, which shows nothing about any other tenant. The web page uses its sections too.
 
 use gpuledger_model::usage::record::Basis;
 use maud::{Markup, html};
 
-use super::{charts, foot, head};
+use super::{charts, foot, header};
+use crate::exact::known_sum;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
 use crate::render::words;
-use crate::{Line, Statement, TenantTotal, Throttle};
+use crate::statement::{Line, Statement, TenantTotal};
 
-fn meaning(basis: Basis) -> &'static str {
+/// Explains a basis to a tenant.
+fn basis_meaning(basis: Basis) -> &'static str {
     match basis {
         Basis::Measured => {
             "Measured: the workload had the GPU or MIG instance alone, or exactly the fraction that it declared."
@@ -22,11 +24,12 @@ fn meaning(basis: Basis) -> &'static str {
     }
 }
 
-pub fn sheet(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[&DayCost]) -> Markup {
-    let about: Vec<String> = words::about(tenant).collect();
+/// Writes a tenant's page. `index` is its position in the statement, which the summary links to.
+pub(super) fn page(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[&DayCost]) -> Markup {
+    let subtitles: Vec<String> = words::about(tenant).collect();
     html! {
         article id={ "tenant-" (index) } {
-            (head(statement, &tenant.tenant, &about, tenant.cost, tenant.unpriced_gpu_hours))
+            (header(statement, &tenant.tenant, &subtitles, tenant.cost, tenant.unpriced_gpu_hours))
             (charges(statement, tenant, &|_| None))
             (charts::by_day(statement, days))
             (caps(tenant))
@@ -36,7 +39,7 @@ pub fn sheet(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[
     }
 }
 
-/// Its lines and corrections, each of which `link` may give an address.
+/// Writes the tables of a tenant's lines and corrections. `link` may give each line a URL to link to.
 pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line) -> Option<String>) -> Markup {
     let places = words::places(statement);
     let subject = |line: &Line| match link(line) {
@@ -52,7 +55,9 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
                     @for line in &tenant.lines { tr {
                         td {
                             (subject(line))
-                            @if let Some(sharing) = line.sharing { span.soft { " · " (<&str>::from(sharing).replace('_', "-")) } }
+                            @if let Some(sharing) = line.sharing {
+                                span.soft { " · " (<&str>::from(sharing).replace('_', "-")) }
+                            }
                             small { code { (line.id) } " " (words::remarks(line, places)) }
                         }
                         td.n { (words::hours(line, places)) }
@@ -61,7 +66,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
                     } }
                     tr.sum {
                         td { "This month" } td.n { (number(tenant.gpu_hours, places)) } td {}
-                        td.n { (words::total(tenant.lines.iter().filter_map(|line| line.cost).reduce(|a, b| a + b))) }
+                        td.n { (words::total(known_sum(tenant.lines.iter().map(|line| line.cost)))) }
                     }
                 }
             } }
@@ -71,14 +76,14 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
             div.wide { table {
                 thead { tr { th { "For" } th.n { "GPU-hours" } th.n { "Rate" } th.n { "Cost" } } }
                 tbody {
-                    @for own in &tenant.corrections { tr {
+                    @for correction in &tenant.corrections { tr {
                         td {
-                            (subject(&own.line)) span.soft { " · " (words::cause(own)) }
-                            small { code { (own.line.id) } " corrects " code { (words::corrects(own)) } }
+                            (subject(&correction.line)) span.soft { " · " (words::cause(correction)) }
+                            small { code { (correction.line.id) } " corrects " code { (words::corrects(correction)) } }
                         }
-                        td.n { (words::hours(&own.line, places)) }
-                        td.n { (words::rate(&own.line, places)) }
-                        td.n { (words::corrected_cost(own, &statement.currency)) }
+                        td.n { (words::hours(&correction.line, places)) }
+                        td.n { (words::rate(&correction.line, places)) }
+                        td.n { (words::corrected_cost(correction, &statement.currency)) }
                     } }
                     tr.sum { td { "Total with corrections" } td {} td {} td.n { (words::total(tenant.cost)) } }
                 }
@@ -87,6 +92,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
     }
 }
 
+/// Writes the table of the changes to a tenant's MPS cap, if there were any.
 pub fn caps(tenant: &TenantTotal) -> Markup {
     html! {
         @if !tenant.throttles.is_empty() {
@@ -95,7 +101,8 @@ pub fn caps(tenant: &TenantTotal) -> Markup {
             div.wide { table {
                 thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
                 tbody {
-                    @for [began, place, change, restarts, outcome, reason] in tenant.throttles.iter().map(Throttle::in_words) { tr {
+                    @for throttle in &tenant.throttles { tr {
+                        @let [began, place, change, restarts, outcome, reason] = throttle.in_words();
                         td { (began) span.soft { " · " (place) } small { "Because " (reason) "." } }
                         td.n { (change) } td.n { (restarts) } td.n { (outcome) }
                     } }
@@ -105,12 +112,13 @@ pub fn caps(tenant: &TenantTotal) -> Markup {
     }
 }
 
+/// Writes the section that says how the tenant's hours were obtained.
 pub fn basis(statement: &Statement, tenant: &TenantTotal) -> Markup {
     let places = words::places(statement);
     html! {
-        h2 { "What the figures rest on" }
+        h2 { "How the figures were obtained" }
         @if !tenant.basis.is_empty() { (charts::by_basis(&tenant.basis, places)) }
-        p { (words::coverage(statement)) " Time that nobody watched is not billed." }
-        @for &basis in tenant.basis.keys() { small { (meaning(basis)) } }
+        p { (words::coverage(statement)) " Time that was not observed is not billed." }
+        @for &basis in tenant.basis.keys() { small { (basis_meaning(basis)) } }
     }
 }

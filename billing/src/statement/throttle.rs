@@ -1,4 +1,4 @@
-//! A change of a tenant's MPS cap, as its statement shows it. It has nothing of a neighbour, and changes no charge.
+//! The changes of a tenant's MPS cap that its statement lists.
 
 use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::control::Action;
@@ -6,6 +6,7 @@ use gpuledger_model::time::{Timestamp, rfc3339};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// One change of a tenant's MPS cap. It says nothing about other tenants, and does not affect any charge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Throttle {
     #[serde(with = "rfc3339")]
@@ -24,11 +25,12 @@ pub struct Throttle {
     pub memory_mib: Option<u64>,
     pub restarts: u32,
     pub reason: String,
-    /// Its stage, where it has none yet.
+    /// The outcome of the change, or its present stage if it has no outcome yet.
     pub outcome: String,
 }
 
 impl Throttle {
+    /// Takes from a control action only what its tenant may see.
     pub fn new(finding: &Finding, action: &Action) -> Throttle {
         Throttle {
             start: finding.start,
@@ -47,14 +49,15 @@ impl Throttle {
         }
     }
 
-    /// When, where, the change, the restarts, the outcome and the reason.
+    /// Returns the cells of a table's row: the start, the place, the change, the restarts, the outcome and the reason.
+    // rename: table_cells
     pub fn in_words(&self) -> [String; 6] {
-        let gpu = self.gpu_uuid.as_ref().map(|uuid| String::from_iter(uuid.chars().take(12)));
-        let place =
-            [self.node.clone(), gpu, Some(self.slice.clone())].into_iter().flatten().filter(|own| !own.is_empty());
+        let short_uuid: String = self.gpu_uuid.as_deref().unwrap_or_default().chars().take(12).collect();
+        let mut place = vec![self.node.as_deref().unwrap_or_default(), &short_uuid, &self.slice];
+        place.retain(|part| !part.is_empty());
         [
             self.start.floor(1_000).to_string(),
-            Vec::from_iter(place).join(" "),
+            place.join(" "),
             format!("{}% to {}%", self.from_percent, self.to_percent),
             self.restarts.to_string(),
             self.outcome.replace('_', " "),

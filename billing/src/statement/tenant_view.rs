@@ -11,13 +11,12 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::explanation::Explanation;
 use super::{Closed, Correction, Coverage, Group, Line, Statement, Status, TenantTotal, Throttle};
 
-/// In place of an operator's reason for an override, which may be about a neighbour.
+/// What a tenant sees in place of the operator's reason for an override, which may be about another tenant.
 const WITHHELD_REASON: &str = "the reason is in the operator's statement";
 
-/// One tenant and its descendants. Every total is of those alone.
+/// The statement of one tenant and its descendants. Every total covers only those tenants.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TenantStatement {
     month: Month,
@@ -47,7 +46,7 @@ pub struct TenantStatement {
 
 #[derive(Debug, Serialize, JsonSchema)]
 struct VisibleCoverage {
-    /// The one figure that is the whole fleet's.
+    /// This is the only figure that is about the whole fleet.
     share: Option<Decimal>,
     basis: BTreeMap<Basis, Decimal>,
 }
@@ -80,6 +79,7 @@ struct VisibleTotal {
 }
 
 impl TenantStatement {
+    /// Takes what `tenant` may see from the whole statement.
     pub fn new(mut statement: Statement, tenant: &str) -> TenantStatement {
         statement.retain_under(tenant);
         TenantStatement {
@@ -106,7 +106,7 @@ impl TenantStatement {
     }
 }
 
-/// For drawing. What the view lacks is empty.
+/// Makes a statement for rendering, in which everything that the tenant may not see is empty.
 impl From<TenantStatement> for Statement {
     fn from(view: TenantStatement) -> Statement {
         Statement {
@@ -201,29 +201,8 @@ impl From<VisibleTotal> for TenantTotal {
 }
 
 impl Statement {
-    /// Leaves only what the [`TenantStatement`] of `tenant` has.
+    /// Removes everything that is not in the [`TenantStatement`] of `tenant`.
     pub fn narrow_to(&mut self, tenant: &str) {
         *self = TenantStatement::new(self.clone(), tenant).into();
-    }
-}
-
-impl Explanation {
-    /// What the line's tenant may see of it. A new field has to be sorted here to compile.
-    pub fn for_tenant(self) -> Explanation {
-        Explanation {
-            month: self.month,
-            status: self.status,
-            currency: self.currency,
-            simulated: self.simulated,
-            tenant: self.tenant,
-            line: self.line,
-            correction: self.correction,
-            days: self.days,
-            holding_count: self.holding_count,
-            holdings: self.holdings,
-            omitted: self.omitted,
-            idle: None,
-            pool: None,
-        }
     }
 }

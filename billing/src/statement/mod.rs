@@ -1,6 +1,12 @@
-//! The statement, which is also its JSON form. Decimals are strings there, and unknown is null.
+//! The statement and its parts. These types are also its JSON form, in which decimals are strings and unknown is null.
 //!
-//! A closed month keeps it as that JSON, so a field that is added later needs a default.
+//! A closed month keeps its statement as that JSON, so a field that is added later needs a default.
+
+mod combined;
+mod line;
+mod tenant_view;
+mod throttle;
+mod totals;
 
 use std::collections::BTreeMap;
 
@@ -10,11 +16,15 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Correction, Line, Throttle};
+pub(crate) use self::combined::{AggregatorStatement, CombinedStatement};
+pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin, short_id};
+pub use self::tenant_view::TenantStatement;
+pub use self::throttle::Throttle;
 
-/// The columns of the balance, which add up to the capacity.
+/// The states that GPU time can be in. They are the columns of the balance, and add up to the capacity.
 pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down", "unobserved"];
 
+/// The bill of all tenants for one month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statement {
     pub month: Month,
@@ -28,13 +38,14 @@ pub struct Statement {
     #[schemars(with = "rfc3339::Text")]
     pub end: Timestamp,
     pub issuer: String,
-    /// Some of the figures come from the simulator.
+    /// Whether some of the figures come from the simulator.
     pub simulated: bool,
     /// The sum of the tenants' priced lines and corrections.
     pub total: Decimal,
     pub corrections_total: Decimal,
     pub gpu_hours: Decimal,
     pub gpu_seconds: Decimal,
+    /// The held time that no rate matches, and that is not in the total.
     pub unpriced_gpu_hours: Decimal,
     pub imported_gpu_hours: Decimal,
     pub coverage: Coverage,
@@ -48,60 +59,73 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// `None` if it has tenants, and nothing of theirs has a price.
+    /// Returns the total, or `None` if there are tenants and nothing of theirs has a price.
     pub fn priced_total(&self) -> Option<Decimal> {
-        (self.tenants.is_empty() || self.tenants.iter().any(|own| own.cost.is_some())).then_some(self.total)
+        let has_price = self.tenants.is_empty() || self.tenants.iter().any(|tenant| tenant.cost.is_some());
+        has_price.then_some(self.total)
+    }
+
+    /// Converts minor units to a sum of money in the statement's currency.
+    // rename: money
+    pub fn sum(&self, minor_units: i128) -> Decimal {
+        Decimal::from_i128_with_scale(minor_units, self.total.scale())
     }
 }
 
+/// Whether a statement's figures can still change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
     Open,
     Closed,
-    /// A closed month that a command has worked out again under other terms. It is no bill, and no route gives one.
+    /// A closed month that a command has priced again under other terms. It is not a bill, and the API never returns one.
     #[serde(rename = "what-if")]
     #[strum(serialize = "what-if")]
     WhatIf,
 }
 
+/// How much of the month the figures account for, and how they were obtained.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
-    /// Of metered capacity, what is neither unobserved nor unattributed, rounded down. `None` if nothing was metered.
+    /// The share of metered capacity that is neither unobserved nor unattributed, rounded down. It is null if nothing
+    /// was metered.
     pub share: Option<Decimal>,
     /// The tenants' GPU-hours by how they were obtained.
     pub basis: BTreeMap<Basis, Decimal>,
 }
 
+/// The record of a month's close.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Closed {
     #[serde(with = "rfc3339")]
     #[schemars(with = "rfc3339::Text")]
     pub at: Timestamp,
-    /// Empty in the stored form, which is what it is a hash of.
+    /// The hash that seals the month. It is empty in the stored statement, because that is the text which is hashed.
     pub hash: String,
+    /// The month that was closed before this one.
     pub previous_month: Option<Month>,
     pub previous_hash: Option<String>,
-    /// Unattributed and unobserved time, by node.
+    /// The unattributed and unobserved time of each node that had any.
     pub tolerated: Vec<String>,
-    /// What would have refused the close.
+    /// The objections that would have blocked the close without an override.
     pub overridden: Vec<String>,
     pub override_reason: Option<String>,
 }
 
+/// One tenant's part of a statement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TenantTotal {
     pub tenant: String,
     pub parent: Option<String>,
-    /// The parent first.
+    /// The tenant's ancestors, starting with its parent.
     pub ancestors: Vec<String>,
     pub cost_centre: Option<String>,
-    /// Of this month, without the corrections.
+    /// The time that it held in this month, without the corrections.
     pub gpu_hours: Decimal,
     pub gpu_seconds: Decimal,
     pub basis: BTreeMap<Basis, Decimal>,
-    /// The sum of its priced lines and corrections; `None` if it has none.
+    /// The sum of its priced lines and corrections. It is null if it has none.
     pub cost: Option<Decimal>,
     pub unpriced_gpu_hours: Decimal,
     pub lines: Vec<Line>,
@@ -111,25 +135,25 @@ pub struct TenantTotal {
 }
 
 impl TenantTotal {
-    /// Whether it is `name`, or a descendant of it.
+    /// Whether this is the tenant `name`, or a descendant of it.
     pub fn is_under(&self, name: &str) -> bool {
-        self.tenant == name || self.ancestors.iter().any(|own| own == name)
+        self.tenant == name || self.ancestors.iter().any(|ancestor| ancestor == name)
     }
 }
 
-/// A parent with all that is under it, or a cost centre.
+/// The total of a parent and all its descendants, or of a cost centre.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
-    /// `None` for the tenants that have none.
+    /// The parent or the cost centre. It is null for the group of tenants that have none.
     pub name: Option<String>,
-    /// The parent that this one is counted in again.
+    /// The parent's own parent, in whose group these tenants are counted again.
     pub within: Option<String>,
     pub tenants: Vec<String>,
     pub gpu_hours: Decimal,
     pub cost: Option<Decimal>,
 }
 
-/// What no tenant pays for. It is not in the total.
+/// The costs that no tenant pays. They are not in the statement's total.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Operator {
     pub cost: Decimal,
@@ -141,30 +165,33 @@ pub struct Operator {
 pub struct OperatorLine {
     pub model: String,
     pub gpu_hours: Decimal,
-    /// What reservations have paid for.
+    /// The part of the time that reservations have paid for.
     pub reserved_gpu_hours: Decimal,
     pub unpriced_gpu_hours: Decimal,
-    /// What stays with the operator.
+    /// The cost that stays with the operator.
     pub cost: Option<Decimal>,
+    /// The cost that was spread over the tenants.
     pub spread: Decimal,
 }
 
-/// A rate that recovers a cost.
+/// A rate with `recover_per_month`, whose price is derived so that its users pay that cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
-    /// Which `[[rate]]` it is, from 1.
+    /// The number of the `[[rate]]` in the configuration, counted from 1.
     pub entry: usize,
     pub model: String,
-    /// For as much of the month as has passed with the rate in force.
+    /// The cost for the part of the month that has passed with the rate in force.
     pub cost: Decimal,
+    /// What reservations have paid for the pool's GPUs.
     pub from_reservations: Decimal,
     pub gpu_hours: Decimal,
-    /// `None` if nobody used it.
+    /// The derived price. It is null if nobody used the pool.
     pub per_gpu_hour: Option<Decimal>,
+    /// The cost that stays with the operator because nobody used the pool.
     pub unrecovered: Decimal,
 }
 
-/// The metered devices. Imported usage stands outside it.
+/// The balance of the metered devices. Imported usage is not part of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     #[serde(flatten)]
@@ -172,6 +199,7 @@ pub struct Fleet {
     pub models: Vec<ModelBalance>,
 }
 
+/// The balance of the devices of one model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelBalance {
     pub model: String,
@@ -179,6 +207,7 @@ pub struct ModelBalance {
     pub balance: Balance,
 }
 
+/// Some devices' capacity, and the states that it was in. The states add up to the capacity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Balance {
     pub gpus: u64,
@@ -189,12 +218,12 @@ pub struct Balance {
     pub stranded_gpu_hours: Decimal,
     pub down_gpu_hours: Decimal,
     pub unobserved_gpu_hours: Decimal,
-    /// What the boards used, over as much of the time as that is known.
+    /// The energy that the boards used, over as much of the time as it is known for.
     pub energy_kwh: Option<Decimal>,
 }
 
 impl Balance {
-    /// In the order of [`STATES`].
+    /// Returns the hours in each state, in the order of [`STATES`].
     pub fn gpu_hours(&self) -> [Decimal; STATES.len()] {
         [
             self.held_gpu_hours,

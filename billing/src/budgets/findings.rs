@@ -1,0 +1,81 @@
+//! Raises findings for tenants that are over their budget or their fair share.
+
+use std::collections::BTreeSet;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::time::{DAY_MS, Timestamp};
+use rust_decimal::Decimal;
+
+use super::Standing;
+use crate::statement::Statement;
+
+/// Returns a finding for each tenant that is over its budget or on course to be, and for each that is over its share.
+// rename: budget_findings
+pub fn standing_findings(
+    statement: &Statement,
+    statuses: &[Standing],
+    config: &Config,
+    now: Timestamp,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for status in statuses {
+        if let Some(finding) = over_budget(statement, status, now) {
+            findings.push(finding);
+        }
+        if let Some(finding) = over_fair_share(statement, status, config, now) {
+            findings.push(finding);
+        }
+    }
+    findings
+}
+
+fn over_budget(statement: &Statement, status: &Standing, now: Timestamp) -> Option<Finding> {
+    let Statement { month, currency, .. } = statement;
+    let Standing { tenant, forecast, .. } = status;
+    let spend = status.spend?;
+    let budget = status.budget?;
+
+    let spent = format!("Tenant {tenant} has spent {spend} {currency} of its budget of {budget} in {month}");
+    let (kind, summary) = if spend > budget {
+        (Kind::OverBudget, format!("{spent}."))
+    } else {
+        let forecast = forecast.filter(|&forecast| forecast > budget)?;
+        (Kind::BudgetForecast, format!("{spent}, and at this pace will spend {forecast}."))
+    };
+    let finding = new_finding(statement, tenant, kind, summary, now);
+    Some(finding.with("spend", spend).with("forecast", forecast).with("budget", budget))
+}
+
+fn over_fair_share(statement: &Statement, status: &Standing, config: &Config, now: Timestamp) -> Option<Finding> {
+    let fair_share = status.fair.as_ref()?;
+    let actual = fair_share.actual?;
+    let tolerance = Decimal::ONE + config.billing.fair_share_tolerance.decimal() / Decimal::ONE_HUNDRED;
+    // Shares swing too much on a month's first day to mean anything.
+    if actual <= fair_share.target * tolerance || now - statement.start < DAY_MS {
+        return None;
+    }
+
+    let percent = |share: Decimal| (share * Decimal::ONE_HUNDRED).round_dp(1).normalize();
+    let summary = format!(
+        "Tenant {} has held {}% of the shared GPU time in {}, and its share is {}%.",
+        status.tenant,
+        percent(actual),
+        statement.month,
+        percent(fair_share.target)
+    );
+    let finding = new_finding(statement, &status.tenant, Kind::OverFairShare, summary, now)
+        .with("share", actual)
+        .with("target", fair_share.target)
+        .with("borrowed_gpu_hours", fair_share.borrowed_gpu_hours);
+    Some(finding)
+}
+
+fn new_finding(statement: &Statement, tenant: &str, kind: Kind, summary: String, now: Timestamp) -> Finding {
+    let month = statement.month;
+    Finding {
+        tenants: BTreeSet::from([tenant.to_owned()]),
+        simulated: statement.simulated,
+        ..Finding::new(kind, Place::default(), &format!("{month} {tenant}"), summary, now).with("month", month)
+    }
+}
