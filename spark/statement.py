@@ -1,4 +1,4 @@
-"""Prices a gpuledger archive with Spark, and makes one statement for all its aggregators. See docs/archive.md."""
+"""The script for spark-submit, which makes one statement for all the aggregators of a gpuledger archive."""
 
 import sys
 

@@ -1,6 +1,9 @@
-"""An archive's tables as DataFrames. Executors read the files with pyarrow, so Spark needs no connector for S3."""
+"""Makes DataFrames of an archive's tables, and runs the SQL in steps/ on them.
 
-from collections.abc import Iterable, Iterator, Sequence
+Executors read the files with pyarrow, so Spark needs no connector for S3.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -12,36 +15,41 @@ from .snapshot import Snapshot
 _ARROW_TYPES = {"BIGINT": pyarrow.int64(), "STRING": pyarrow.string()}
 
 
-def table(
-    spark: SparkSession, snapshot: Snapshot, name: str, columns: str, starts: Sequence[range] | None = None
+def archived_table(
+    spark: SparkSession, snapshot: Snapshot, table: str, columns: str, starts: Sequence[range] | None = None
 ) -> DataFrame:
-    """With one task for each file. `starts` leaves out whole files only."""
+    """Reads some columns of a table, with one task for each file. `columns` has their names with spaces between.
+
+    With `starts`, it skips the files in which no row starts in one of those ranges. It does not filter rows.
+    """
     names = columns.split()
-    types = [own.replace("VARCHAR", "STRING") for own in snapshot.types(name, names)]
-    schema = ", ".join(f"{column} {kind}" for column, kind in zip(names, types, strict=True))
-    files = snapshot.files(name, starts)
-
-    def read(positions: Iterable[Any]) -> Iterator[Any]:
-        for batch in positions:
-            for position in batch.column(0).to_pylist():
-                yield from (own.select(names) for own in files[position].batches(names))
-
+    spark_types = [duckdb_type.replace("VARCHAR", "STRING") for duckdb_type in snapshot.column_types(table, names)]
+    typed_columns = list(zip(names, spark_types, strict=True))
+    files = snapshot.files(table, starts)
     if not files:
-        return spark.range(0).selectExpr(
-            *(f"CAST(NULL AS {own}) AS {it}" for it, own in zip(names, types, strict=True))
-        )
-    return spark.range(len(files), numPartitions=len(files)).mapInArrow(read, schema)
+        return spark.range(0).selectExpr(*(f"CAST(NULL AS {kind}) AS {name}" for name, kind in typed_columns))
+
+    def read_files(index_batches: Iterable[Any]) -> Iterator[Any]:
+        for indices in index_batches:
+            for index in indices.column(0).to_pylist():
+                for batch in files[index].batches(names):
+                    yield batch.select(names)
+
+    schema = ", ".join(f"{name} {kind}" for name, kind in typed_columns)
+    return spark.range(len(files), numPartitions=len(files)).mapInArrow(read_files, schema)
 
 
-def values(spark: SparkSession, schema: str, rows: Sequence[Sequence[object]]) -> DataFrame:
-    """Hands values to SQL as a table. No value is ever written into SQL text."""
-    columns = enumerate(own.split() for own in schema.split(","))
-    arrays = {name: pyarrow.array([row[at] for row in rows], _ARROW_TYPES[kind]) for at, (name, kind) in columns}
+def literal_table(spark: SparkSession, schema: str, rows: Sequence[Mapping[str, Any]]) -> DataFrame:
+    """Hands values from the driver to SQL as a table, so that no value is ever written into the text of a query."""
+    arrays = {}
+    for column in schema.split(","):
+        name, kind = column.split()
+        arrays[name] = pyarrow.array([row[name] for row in rows], _ARROW_TYPES[kind])
     return spark.createDataFrame(pyarrow.table(arrays))
 
 
-def step(spark: SparkSession, name: str, **tables: DataFrame) -> DataFrame:
-    """Runs a file in steps/ on `tables`."""
-    for own, frame in tables.items():
-        frame.createOrReplaceTempView(own)
-    return spark.sql(resources.files(__package__).joinpath(f"steps/{name}.sql").read_text())
+def run_step(spark: SparkSession, step: str, **tables: DataFrame) -> DataFrame:
+    """Runs a file in steps/, which reads `tables` by their names."""
+    for name, frame in tables.items():
+        frame.createOrReplaceTempView(name)
+    return spark.sql(resources.files(__package__).joinpath(f"steps/{step}.sql").read_text())

@@ -1,4 +1,4 @@
-"""The command line. Results go to standard output or to --out, and all else to standard error."""
+"""The job's command line. The statement goes to standard output or to --out, and all else to standard error."""
 
 import argparse
 import re
@@ -12,54 +12,71 @@ from pathlib import Path
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from . import Refusal, render, snapshot, together
-from .ledger import Ledger
+from . import Refusal
+from .overlap import check_no_overlap
+from .pricing import Pricing, describe_bill
+from .snapshot import Choice, find_snapshots
 from .storage import Storage
-from .times import rfc3339
+from .usage import sum_ledger
 
 
-def _month(text: str) -> str:
+def _parse_month(text: str) -> str:
     if not re.fullmatch(r"[1-8][0-9]{3}-(0[1-9]|1[0-2])", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a month; write it as YYYY-MM, such as 2026-11")
     return text
 
 
-def _aggregator(text: str) -> tuple[str, int | None]:
+def _parse_aggregator(text: str) -> Choice:
     if not (found := re.fullmatch(r"([^:]+)(?::([0-9]+))?", text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME or NAME:SNAPSHOT")
-    return found[1], None if found[2] is None else int(found[2])
+    name, number = found.groups()
+    return Choice(name, None if number is None else int(number))
 
 
-def _arguments(words: Sequence[str]) -> argparse.Namespace:
+def _parse_arguments(command_line: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Makes one statement for all the aggregators of a gpuledger archive.")
-    parser.add_argument("location", help="a folder that every executor has, or s3://BUCKET/PREFIX")
-    parser.add_argument("--month", required=True, type=_month, metavar="YYYY-MM")
+    parser.add_argument("location", help="the archive: a folder that every executor has, or s3://BUCKET/PREFIX")
+    parser.add_argument("--month", required=True, type=_parse_month, metavar="YYYY-MM", help="the month to bill")
     parser.add_argument(
         "--aggregator",
         action="append",
         default=[],
-        type=_aggregator,
+        type=_parse_aggregator,
         metavar="NAME[:SNAPSHOT]",
-        help="only this one; may be repeated [default: the last snapshot of each]",
+        help="bill only this aggregator, from this snapshot; may be repeated [default: the last snapshot of each]",
     )
-    parser.add_argument("--format", choices=("json", "csv"), default="json")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="spark-submit mixes messages into standard output")
+    parser.add_argument(
+        "--format", choices=("json", "csv"), default="json", help="the format of the statement [default: json]"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write the statement to this file on the driver, since spark-submit mixes messages into standard output",
+    )
+    parser.add_argument(
+        "--gpuledger",
+        default="gpuledger",
+        metavar="PATH",
+        help="the gpuledger program on the driver, which prices the usage [default: the one on the PATH]",
+    )
     parser.add_argument(
         "--allow-repeated-terms",
         action="store_true",
         help="charge a reservation or a pool in each aggregator that has it",
     )
     parser.add_argument("--allow-overlap", action="store_true", help="bill usage in each aggregator that has it")
-    return parser.parse_args(words)
+    return parser.parse_args(command_line)
 
 
 @contextmanager
-def _session() -> Iterator[SparkSession]:
+def _spark_session() -> Iterator[SparkSession]:
+    """Starts Spark, and raises an executor's refusal again on the driver."""
     # In ANSI mode a sum that overflows is an error, and not a null.
     spark = SparkSession.builder.appName("gpuledger statement").config("spark.sql.ansi.enabled", "true").getOrCreate()
     try:
         with tempfile.TemporaryDirectory() as folder:
-            # Executors need this package. It is no folder if it has come by --py-files.
+            # Executors need this package. If it is not a folder, it came as a zip by --py-files and they have it.
             if (package := Path(__file__).parent).is_dir():
                 spark.sparkContext.addPyFile(shutil.make_archive(f"{folder}/job", "zip", package.parent, package.name))
             yield spark
@@ -72,8 +89,8 @@ def _session() -> Iterator[SparkSession]:
         spark.stop()
 
 
-def _write(text: str, out: Path) -> None:
-    """It is its owner's alone, and gets its name only once it is whole."""
+def _write_private_file(out: Path, text: str) -> None:
+    """Writes a file that only its owner can read, and gives it its name only once it is complete."""
     partial = out.with_name(f".{out.name}.partial")
     try:
         partial.unlink(missing_ok=True)
@@ -87,33 +104,34 @@ def _write(text: str, out: Path) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.out and (arguments.out.is_dir() or not arguments.out.parent.is_dir()):
         raise Refusal(f"cannot write {arguments.out}: name a file in a folder that exists")
-    snapshots = snapshot.find(Storage.at(arguments.location), arguments.aggregator)
-    ledgers = [Ledger(own, arguments.month) for own in snapshots]
-    together.check_terms(ledgers, arguments.allow_repeated_terms)
-    with _session() as spark:
+
+    # The plan checks all the terms, so most refusals come before Spark starts.
+    snapshots = find_snapshots(Storage.from_location(arguments.location), arguments.aggregator)
+    pricing = Pricing(arguments.gpuledger)
+    bill = describe_bill(arguments.month, snapshots, arguments.allow_repeated_terms)
+    plan = pricing.plan(bill)
+
+    with _spark_session() as spark:
         if not arguments.allow_overlap:
-            together.check_usage(spark, ledgers)
-        whole = render.statement([own.part(spark) for own in ledgers])
-    text = render.as_csv(whole) if arguments.format == "csv" else render.as_json(whole)
+            check_no_overlap(spark, snapshots, plan["start_ms"], plan["end_ms"])
+        usage = {
+            snapshot.name: sum_ledger(spark, pricing, snapshot, arguments.month, plan["months"][snapshot.name])
+            for snapshot in snapshots
+        }
+
+    answer = pricing.statement(bill, usage, arguments.format)
     if arguments.out:
-        _write(text, arguments.out)
+        _write_private_file(arguments.out, answer["statement"])
     else:
-        sys.stdout.buffer.write(text.encode())
-    for own in ledgers:
-        if own.snapshot.taken_ms < own.terms.span.stop:
-            print(
-                f"note: {own.snapshot.name} is billed up to its snapshot of {rfc3339(own.snapshot.taken_ms)}",
-                file=sys.stderr,
-            )
-    if whole["unpriced_gpu_hours"]:
-        print(
-            f"warning: {whole['unpriced_gpu_hours']} GPU-hours have no price, and are not in the total", file=sys.stderr
-        )
+        sys.stdout.buffer.write(answer["statement"].encode())
+    for note in answer["notes"]:
+        print(note, file=sys.stderr)
 
 
-def main(words: Sequence[str]) -> int:
+def main(command_line: Sequence[str]) -> int:
+    """Runs the job, and returns its exit status."""
     try:
-        _run(_arguments(words))
+        _run(_parse_arguments(command_line))
     except Refusal as refusal:
         print(f"error: {refusal}", file=sys.stderr)
         return 1

@@ -1,158 +1,197 @@
-"""Sums one aggregator's month into cells, on Spark. It reads the rollups, and never the records."""
+"""Sums one aggregator's month into cells, on Spark. It reads the rollups, and never the records.
+
+A cell is all the usage that no price can tell apart, so a month has few of them however many workloads it has. The
+plan from `gpuledger price` says how to cut the month into periods, and which reassignments apply.
+"""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow
 from pyspark.sql import DataFrame, Row, SparkSession
-from pyspark.sql.types import StringType, StructType
+from pyspark.sql.functions import monotonically_increasing_id
 
-from . import Refusal
-from .config import SHARING
-from .exact import DAY_MS, DEVICE_PARTS, QUARTER_MS, decimal
-from .frames import step, table, values
-from .reserve import Hours
+from .frames import archived_table, literal_table, run_step
+from .pricing import Json, Pricing
 from .snapshot import Snapshot
-from .tenants import Tenants, Workload
-from .terms import Cell, Terms
 
-_ROLLUP = "series_id start_ms held_part_ms active_part_ms energy_mj memory_kib_ms"
-_SERIES = """series_id workload_id cluster model profile slice_parts sharing state held_basis active_basis energy_basis
-    memory_basis"""
-_IMPORTED = (
-    "id cluster tenant workload node model start_ms end_ms parts kind attributes gpu_uuid profile sharing slice_parts"
-)
-_HOLDER = ("rules_from_ms", "cluster", "workload_kind", "attributes", "named", "named_by")
-_SLOT = "start_ms BIGINT, period_start_ms BIGINT, rules_from_ms BIGINT"
-# Ties in rounding go to the earlier cell, so this is the aggregator's order.
-_ORDER = """period tenant has_no_workload state cluster model profile slice_parts sharing slurm_type basis active_basis
+_QUARTER_MS = 900_000
+_DAY_MS = 86_400_000
+_EARLIEST_MS = -(1 << 62)
+# This bounds the memory that one request for payers takes on the driver.
+_MAX_WORKLOADS_PER_REQUEST = 100_000
+
+_ROLLUP_COLUMNS = "series_id start_ms held_part_ms active_part_ms energy_mj memory_kib_ms"
+_SERIES_COLUMNS = """series_id workload_id cluster model profile slice_parts sharing state held_basis active_basis
     energy_basis memory_basis"""
-_STATES = ("held", "unattributed", "idle", "stranded", "down", "unobserved")
+_WORKLOAD_COLUMNS = "workload_id kind id attributes node_tenant node_tenant_source"
+_IMPORTED_COLUMNS = """id cluster tenant workload node model start_ms end_ms parts kind attributes gpu_uuid profile
+    sharing slice_parts"""
+
+_PERIOD_SCHEMA = "start_ms BIGINT, end_ms BIGINT, rules_from_ms BIGINT"
+_SLOT_SCHEMA = "start_ms BIGINT, period_start_ms BIGINT, rules_from_ms BIGINT"
+_REASSIGNED_SCHEMA = (
+    "cluster STRING, workload_kind STRING, workload_id STRING, only_of STRING, position BIGINT, tenant STRING"
+)
+_CLOCK_SCHEMA = "first_ms BIGINT, last_ms BIGINT, now_ms BIGINT, overdue_after_ms BIGINT"
+_PAYER_SCHEMA = pyarrow.schema({"facts_id": pyarrow.int64(), "tenant": pyarrow.string()})
+
+# A tie in rounding goes to the earlier cell, so cells must be in the order that an aggregator gives them.
+_CELL_ORDER = """period tenant has_no_workload state cluster model profile slice_parts sharing slurm_type basis
+    active_basis energy_basis memory_basis"""
+_CELL_LABELS = """period state tenant cluster model profile slice_parts sharing slurm_type basis active_basis
+    energy_basis"""
+_CELL_SUMS = "held active larger energy_mj memory_kib_ms"
 
 
-def _payer(
-    tenants: Tenants, at: int, cluster: str, kind: str, attributes: str, named: str | None, by: str
-) -> str | None:
-    if kind == "imported" and named is not None:
-        return tenants.decide(Workload(cluster, kind, {"imported_tenant": named}), (named, "import"), at)
-    workload = Workload(cluster, kind, json.loads(attributes))
-    if by == "history":
-        # A scheduler's history is billed as it would have been if it were metered.
-        return tenants.decide(workload, workload.fallback(), at) or named
-    return tenants.decide(workload, None if named is None else (named, by), at)
+def sum_ledger(spark: SparkSession, pricing: Pricing, snapshot: Snapshot, month: str, plans: Sequence[Json]) -> Json:
+    """Returns all that `gpuledger price` needs of one aggregator's usage for the statement of `month`."""
+    months = {}
+    service = None
+    for plan in plans:
+        usage = _MonthUsage(spark, pricing, snapshot, plan)
+        months[plan["month"]] = [usage.sum_pass(pass_plan["reassigned"]) for pass_plan in plan["passes"]]
+        if plan["month"] == month:
+            service = _service_time(spark, snapshot, plan)
+    return {"months": months, "service": service}
 
 
-def _payers(usage: DataFrame, tenants: Tenants) -> DataFrame:
-    def decide(batches: Iterable[Any]) -> Iterator[Any]:
-        for batch in batches:
-            names = [_payer(tenants, *row.values()) for row in batch.to_pylist()]
-            yield batch.append_column("tenant", pyarrow.array(names, pyarrow.string()))
+class _MonthUsage:
+    """A month's usage by workload, and who pays for it by the rules. Both are found once for all the passes."""
 
-    holders = usage.where("workload_kind IS NOT NULL").select(*_HOLDER).distinct()
-    return holders.mapInArrow(decide, StructType(list(holders.schema)).add("tenant", StringType()))
+    def __init__(self, spark: SparkSession, pricing: Pricing, snapshot: Snapshot, plan: Json) -> None:
+        self._spark = spark
+        self._pricing = pricing
+        self._snapshot = snapshot
+        self._plan = plan
+        self._periods = literal_table(spark, _PERIOD_SCHEMA, plan["periods"])
+        # The checkpoints also keep Spark's later query plans short.
+        self._usage = self._sum_by_workload().localCheckpoint()
+        self._payers = self._find_payers().localCheckpoint()
 
+    def sum_pass(self, reassigned: Sequence[Json]) -> Json:
+        """Returns the cells with these reassignments applied, and the hours of those that reservations need."""
+        owned_usage = run_step(
+            self._spark,
+            "owned_usage",
+            month_usage=self._usage,
+            payer=self._payers,
+            reassigned=literal_table(self._spark, _REASSIGNED_SCHEMA, reassigned),
+        )
+        rows = sorted(run_step(self._spark, "cells", owned_usage=owned_usage).collect(), key=_cell_sort_key)
+        cells = [_cell(row) for row in rows]
 
-def _cell(row: Row) -> Cell:
-    sums = ("held", "active", "larger", "energy_mj", "memory_kib_ms")
-    figures: dict[str, Any] = {own: None if row[own] is None else int(row[own]) for own in sums}
-    words = (
-        "period",
-        "tenant",
-        "state",
-        "cluster",
-        "model",
-        "profile",
-        "slice_parts",
-        "sharing",
-        "slurm_type",
-        "basis",
-    )
-    return Cell(**{own: row[own] for own in words}, **figures)
+        reserved = self._pricing.reserved_cells(self._plan["terms"], cells) if self._plan["has_reservations"] else []
+        reserved_cells = [{"cell_key": rows[index]["cell_key"], "cell": index} for index in reserved]
+        return {"cells": cells, "hours": self._sum_by_hour(owned_usage, reserved_cells) if reserved_cells else []}
 
+    def _sum_by_workload(self) -> DataFrame:
+        # The whole UTC days of a period are read from the daily rollup, and its edges from the quarter-hourly one.
+        days: list[tuple[Json, range]] = []
+        edges: list[tuple[Json, range]] = []
+        for period in self._plan["periods"]:
+            whole_days = range(period["whole_days_start_ms"], period["whole_days_end_ms"])
+            days.append((period, whole_days))
+            edges.append((period, range(period["start_ms"], whole_days.start)))
+            edges.append((period, range(whole_days.stop, period["end_ms"])))
 
-class MonthUsage:
-    """It is summed once, however many sets of reassignments it is asked about."""
-
-    def __init__(self, spark: SparkSession, snapshot: Snapshot, terms: Terms) -> None:
-        self._spark, self._snapshot, self._terms = spark, snapshot, terms
-        periods = terms.periods()
-        rows = [(own.all.start, own.all.stop, own.rules_from) for own in periods]
-        self._periods = values(spark, "start_ms BIGINT, end_ms BIGINT, rules_from_ms BIGINT", rows)
-        days = [(own, own.whole_days) for own in periods]
-        edges = [(own, range(own.all.start, whole.start)) for own, whole in days]
-        edges += [(own, range(whole.stop, own.all.stop)) for own, whole in days]
-        tables = {}
-        for name, parts, step_ms in (("day", days, DAY_MS), ("quarter", edges, QUARTER_MS)):
-            slots = [(at, own.all.start, own.rules_from) for own, part in parts for at in part[::step_ms]]
-            tables[f"{name}_slot"] = values(spark, _SLOT, slots)
-            tables[f"usage_{name}"] = table(spark, snapshot, f"usage_{name}", _ROLLUP, [part for _, part in parts])
-        until_end = [range(-(1 << 62), terms.span.stop)]
-        unmetered = step(
-            spark,
+        until_end = [range(_EARLIEST_MS, self._plan["end_ms"])]
+        unmetered = run_step(
+            self._spark,
             "unmetered",
             billing_period=self._periods,
-            imported_usage=table(spark, snapshot, "imported_usage", _IMPORTED, until_end),
-            watched=table(spark, snapshot, "watched", "cluster node gpu_uuid start_ms end_ms", until_end),
+            imported_usage=self._table("imported_usage", _IMPORTED_COLUMNS, until_end),
+            watched=self._table("watched", "cluster node gpu_uuid start_ms end_ms", until_end),
         )
-        series = table(spark, snapshot, "series", _SERIES)
-        workload = table(spark, snapshot, "workload", "workload_id kind id attributes node_tenant node_tenant_source")
-        # The checkpoint also keeps later plans short.
-        usage = step(spark, "month_usage", unmetered=unmetered, series=series, workload=workload, **tables)
-        self._usage = usage.localCheckpoint()
-        self._payers = _payers(self._usage, terms.config.tenants).localCheckpoint()
-
-    def cells(self, orders: Sequence[Mapping[str, Any]]) -> tuple[list[Cell], Hours]:
-        """`orders` are the month's rows of the table `reassignment`. The hours are those that reservations concern."""
-        spark, terms = self._spark, self._terms
-        latest = {
-            (own["cluster"], own["workload_kind"], own["workload_id"], own["only_of"]): (own["position"], own["tenant"])
-            for own in sorted(orders, key=lambda own: own["position"])
-        }
-        schema = (
-            "cluster STRING, workload_kind STRING, workload_id STRING, only_of STRING, position BIGINT, tenant STRING"
+        attributes = [{"name": name} for name in self._plan["attributes"]]
+        return run_step(
+            self._spark,
+            "month_usage",
+            billing_period=self._periods,
+            day_slot=self._slots(days, _DAY_MS),
+            quarter_slot=self._slots(edges, _QUARTER_MS),
+            unmetered=unmetered,
+            deciding_attribute=literal_table(self._spark, "name STRING", attributes),
+            usage_day=self._table("usage_day", _ROLLUP_COLUMNS, [times for _, times in days]),
+            usage_quarter=self._table("usage_quarter", _ROLLUP_COLUMNS, [times for _, times in edges]),
+            series=self._table("series", _SERIES_COLUMNS),
+            workload=self._table("workload", _WORKLOAD_COLUMNS),
         )
-        reassigned = values(spark, schema, [key + order for key, order in latest.items()])
-        owned = step(spark, "owned_usage", month_usage=self._usage, payer=self._payers, reassigned=reassigned)
-        rows = step(spark, "cells", owned_usage=owned).collect()
-        rows.sort(key=lambda row: [(row[own] is None, row[own]) for own in _ORDER.split()])
-        cells = [_cell(row) for row in rows]
-        for cell in cells:
-            if cell.state not in _STATES or cell.sharing not in (None, *SHARING):
-                raise Refusal(f"{self._snapshot.name} has usage that this job cannot price: {cell}")
 
-        hours: defaultdict[int, dict[int, int]] = defaultdict(dict)
-        wanted = [(rows[at]["cell_key"], at) for at, cell in enumerate(cells) if terms.reservations_for(cell)]
-        if wanted and terms.has_fees():
-            slots = [(at, own.all.start, own.rules_from) for own in terms.periods() for at in own.all[::QUARTER_MS]]
-            hourly = step(
-                spark,
-                "cell_hours",
-                billing_period=self._periods,
-                quarter_slot=values(spark, _SLOT, slots),
-                reserved_cell=values(spark, "cell_key STRING, cell BIGINT", wanted),
-                usage_quarter=table(
-                    spark, self._snapshot, "usage_quarter", "series_id start_ms held_part_ms", [terms.span]
-                ),
-            )
-            for hour, index, held in hourly.collect():
-                hours[hour][index] = int(held)
-        return cells, hours
+    def _find_payers(self) -> DataFrame:
+        """Returns the `tenant` for each distinct `payer_facts`.
 
-    def coverage(self, cells: Sequence[Cell]) -> tuple[Decimal | None, bool]:
-        """The share of capacity that is neither unobserved nor unattributed, and whether any of it is simulated."""
-        spark, snapshot, span = self._spark, self._snapshot, self._terms.span
-        clock = [(span.start, span.stop, snapshot.taken_ms, snapshot.ledger["overdue_after_ms"])]
-        ((booked_ms, silent_ms, simulated),) = step(
-            spark,
-            "service",
-            clock=values(spark, "first_ms BIGINT, last_ms BIGINT, now_ms BIGINT, overdue_after_ms BIGINT", clock),
-            booked=table(spark, snapshot, "booked", "gpu_uuid start_ms end_ms"),
-            retirement=table(spark, snapshot, "retirement", "gpu_uuid from_ms decided_ms"),
-            series=table(spark, snapshot, "series", "gpu_uuid simulated"),
-        ).collect()
-        capacity = (booked_ms + silent_ms) * DEVICE_PARTS
-        known = booked_ms * DEVICE_PARTS - sum(own.held for own in cells if own.state in ("unattributed", "unobserved"))
-        return decimal(known * 10**6 // capacity, 6) if capacity else None, simulated
+        Those hold only what the rules look at, so there are usually about as many as there are namespaces or users.
+        Rules on pods or jobs can make them millions, so they pass through the driver in batches, and it keeps only a
+        number and a tenant for each.
+        """
+        distinct = self._usage.select("payer_facts").dropna().distinct()
+        # Without the checkpoint, the numbers could differ between the two times that they are read.
+        numbered = distinct.withColumn("facts_id", monotonically_increasing_id()).localCheckpoint()
+
+        rows = iter(numbered.toLocalIterator())
+        answers = []
+        while batch := list(islice(rows, _MAX_WORKLOADS_PER_REQUEST)):
+            tenants = self._pricing.payers(self._plan["terms"], [json.loads(facts) for facts, _ in batch])
+            answers.append(pyarrow.table([[facts_id for _, facts_id in batch], tenants], schema=_PAYER_SCHEMA))
+        payers = self._spark.createDataFrame(pyarrow.concat_tables(answers) if answers else _PAYER_SCHEMA.empty_table())
+        return numbered.join(payers, "facts_id").drop("facts_id")
+
+    def _sum_by_hour(self, owned_usage: DataFrame, reserved_cells: Sequence[Json]) -> list[Json]:
+        periods = [(period, range(period["start_ms"], period["end_ms"])) for period in self._plan["periods"]]
+        month = range(self._plan["start_ms"], self._plan["end_ms"])
+        hours = run_step(
+            self._spark,
+            "cell_hours",
+            owned_usage=owned_usage,
+            billing_period=self._periods,
+            quarter_slot=self._slots(periods, _QUARTER_MS),
+            reserved_cell=literal_table(self._spark, "cell_key STRING, cell BIGINT", reserved_cells),
+            usage_quarter=self._table("usage_quarter", "series_id start_ms held_part_ms", [month]),
+        )
+        return [{"hour": hour, "cell": cell, "held": int(held)} for hour, cell, held in hours.collect()]
+
+    def _slots(self, parts: Sequence[tuple[Json, range]], step_ms: int) -> DataFrame:
+        """Returns a row for each day or quarter of an hour in these parts of periods, for joining with a rollup."""
+        slots = [
+            {"start_ms": start_ms, "period_start_ms": period["start_ms"], "rules_from_ms": period["rules_from_ms"]}
+            for period, times in parts
+            for start_ms in times[::step_ms]
+        ]
+        return literal_table(self._spark, _SLOT_SCHEMA, slots)
+
+    def _table(self, name: str, columns: str, starts: Sequence[range] | None = None) -> DataFrame:
+        return archived_table(self._spark, self._snapshot, name, columns, starts)
+
+
+def _cell_sort_key(row: Row) -> list[tuple[bool, Any]]:
+    """Nulls sort last, as they do in the aggregator's DuckDB."""
+    return [(row[column] is None, row[column]) for column in _CELL_ORDER.split()]
+
+
+def _cell(row: Row) -> Json:
+    labels = {column: row[column] for column in _CELL_LABELS.split()}
+    # The sums can exceed 64 bits, so Spark gives them as decimals.
+    sums = {column: None if row[column] is None else int(row[column]) for column in _CELL_SUMS.split()}
+    return labels | sums
+
+
+def _service_time(spark: SparkSession, snapshot: Snapshot, plan: Json) -> Json:
+    """Returns for how long the devices were in service in the month, with records and without."""
+    clock = {
+        "first_ms": plan["start_ms"],
+        "last_ms": plan["end_ms"],
+        "now_ms": snapshot.taken_ms,
+        "overdue_after_ms": snapshot.ledger["overdue_after_ms"],
+    }
+    (row,) = run_step(
+        spark,
+        "service",
+        clock=literal_table(spark, _CLOCK_SCHEMA, [clock]),
+        booked=archived_table(spark, snapshot, "booked", "gpu_uuid start_ms end_ms"),
+        retirement=archived_table(spark, snapshot, "retirement", "gpu_uuid from_ms decided_ms"),
+        series=archived_table(spark, snapshot, "series", "gpu_uuid simulated"),
+    ).collect()
+    return row.asDict()

@@ -1,10 +1,10 @@
--- How much was held in each hour, in the cells that reservations concern? Hours count from the month's start.
+-- How much was held in each hour, in the cells that a reservation applies to? Hours count from the month's start.
 --
 -- Parameters
 --   owned_usage      the answer of owned_usage.sql
 --   billing_period   the month
 --   quarter_slot     all its quarters of an hour
---   reserved_cell    the cells that are wanted, with their positions
+--   reserved_cell    the cells that are wanted, with their indices
 --   usage_quarter    the ledger's table
 
 WITH

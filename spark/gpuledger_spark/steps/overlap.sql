@@ -1,4 +1,4 @@
--- Do two aggregators have the same GPU at the same time, or the same imported job? One example, if so.
+-- Do two aggregators have the same GPU at the same time, or the same imported job? If so, this gives one example.
 --
 -- Parameters
 --   booked, imported_usage   the tables of all the ledgers, in the months that are billed, with the aggregator's name

@@ -2,19 +2,16 @@
 --
 -- Parameters
 --   month_usage   the answer of month_usage.sql
---   payer         the tenant of each workload, by the month's rules
+--   payer         the tenant for each payer_facts, by the month's rules
 --   reassigned    the workloads that an operator has given to another tenant
 
 WITH
 by_rule AS (
     SELECT usage.*, payer.tenant
-    FROM month_usage AS usage LEFT JOIN payer
-      ON payer.rules_from_ms = usage.rules_from_ms AND payer.cluster = usage.cluster
-     AND payer.workload_kind = usage.workload_kind AND payer.attributes <=> usage.attributes
-     AND payer.named <=> usage.named AND payer.named_by <=> usage.named_by
+    FROM month_usage AS usage LEFT JOIN payer ON payer.payer_facts = usage.payer_facts
 ),
--- An order is for all of a workload, or for the part that the rules give one tenant. The later one stands.
-by_order AS (
+-- A reassignment moves all of a workload, or the part that the rules give to one tenant. The later one wins.
+by_reassignment AS (
     SELECT by_rule.* EXCEPT (tenant),
            CASE WHEN part.position > coalesce(whole.position, 0) THEN part.tenant
                 ELSE coalesce(whole.tenant, by_rule.tenant) END AS tenant
@@ -33,4 +30,4 @@ SELECT *,
               cluster, model, profile, slice_parts, sharing,
               held_basis = 'imported' AND workload_kind <=> 'slurm_job' AS slurm_type,
               held_basis AS basis, active_basis, energy_basis, memory_basis) AS cell
-FROM by_order
+FROM by_reassignment

@@ -1,4 +1,4 @@
--- For how much of the devices' time in service are there records, and for how much none? One row.
+-- For how much of the devices' time in service are there records, and for how much are there none? This gives one row.
 --
 -- Parameters
 --   clock                        one row: the month, the snapshot's time, and how long a node may take to report

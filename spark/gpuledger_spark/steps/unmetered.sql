@@ -16,13 +16,13 @@ place AS (
 metered AS (
     SELECT place.*, start_ms, end_ms FROM place JOIN watched ON place.gpu_uuid = watched.gpu_uuid
     UNION ALL
-    -- gpu07 is gpu07.example.com. A cluster counts only if both sides were given one.
+    -- A short name, such as gpu07, matches gpu07.example.com. Clusters are compared only if both sides were given one.
     SELECT place.*, start_ms, end_ms
     FROM place JOIN watched ON lower(split_part(place.node, '.', 1)) = lower(split_part(watched.node, '.', 1))
     WHERE (lower(place.node) = lower(watched.node) OR NOT contains(place.node, '.') OR NOT contains(watched.node, '.'))
       AND (place.cluster IN ('', watched.cluster) OR watched.cluster = 'default')
 ),
--- The time before each metered interval, and after the last.
+-- A gap is the time before each metered interval, or after the last one.
 gap AS (
     SELECT cluster, node, gpu_uuid, start_ms AS until_ms,
            coalesce(max(end_ms) OVER (PARTITION BY cluster, node, gpu_uuid ORDER BY start_ms, end_ms

@@ -15,59 +15,80 @@ use gpuledger_tests::{Daemon, program, run};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use self::statement::{assert_matches, submit};
-use self::storage::{ENDPOINT, KEY, TLS_ENDPOINT};
+use self::statement::{assert_matches, spark_submit};
+use self::storage::{ACCESS_KEY, ENDPOINT, SECRET_KEY, TLS_ENDPOINT};
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/real/archive");
 const LOCATION: &str = "s3://books/gpu/[fleet]*%41+é";
 
-/// With the aggregator's own folder and configuration, which are named after it.
+/// Returns a command for the aggregator `name`, whose data folder and configuration are named after it.
 fn gpuledger(folder: &Path, name: &str, arguments: &str) -> Command {
     let mut command = program("gpuledger");
     command.current_dir(folder).args(arguments.split(' ')).args(["--data", name, "--config", &format!("{name}.toml")]);
     command
 }
 
+/// Several aggregators, whose files are all in one temporary folder.
 struct Fleet(TempDir);
 
 impl Fleet {
+    fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
     fn with_key(&self, mut command: Command) -> Command {
-        command.envs(KEY).env("AWS_ENDPOINT_URL", ENDPOINT).env("HOME", self.0.path());
+        command.env("AWS_ACCESS_KEY_ID", ACCESS_KEY).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+        command.env("AWS_ENDPOINT_URL", ENDPOINT).env("HOME", self.folder());
         command
     }
 
-    /// `$` stands for the archive.
+    /// Runs commands for the aggregator `name`, and returns their output. `$` stands for the archive's location.
     #[track_caller]
     fn run(&self, name: &str, commands: &[&str]) -> String {
-        let command = |own: &&str| self.with_key(gpuledger(self.0.path(), name, &own.replace('$', LOCATION)));
-        commands.iter().map(|own| run(&mut command(own)).succeeded()).collect()
+        let mut output = String::new();
+        for arguments in commands {
+            let command = gpuledger(self.folder(), name, &arguments.replace('$', LOCATION));
+            output += &run(&mut self.with_key(command)).succeeded();
+        }
+        output
     }
 
     fn statement(&self, name: &str, month: &str) -> Value {
         serde_json::from_str(&self.run(name, &[&format!("report --month {month} --format json")])).unwrap()
     }
 
-    /// Gives the lines and corrections.
+    /// Archives both aggregators, asserts that Spark's statement is their sum, and returns its lines and corrections.
     fn archive_and_compare(&self, month: &str) -> Vec<Value> {
         self.run("east", &["archive write $ --name east"]);
         self.run("west", &["archive write $"]);
-        run(&mut self.with_key(submit(self.0.path(), &format!("{LOCATION} --month {month}")))).succeeded();
-        let spark = serde_json::from_slice(&fs::read(self.0.path().join("out.json")).unwrap()).unwrap();
+        run(&mut self.with_key(spark_submit(self.folder(), &format!("{LOCATION} --month {month}")))).succeeded();
+        let spark = serde_json::from_slice(&fs::read(self.folder().join("out.json")).unwrap()).unwrap();
         assert_matches(&spark, &["east", "west"].map(|name| (name, self.statement(name, month))))
     }
 }
 
-fn words(lines: &[Value], key: &str) -> String {
-    Vec::from_iter(BTreeSet::from_iter(lines.iter().filter_map(|own| own[key].as_str()))).join(" ")
+/// Lists the different values that the lines have for `key`, in alphabetical order.
+fn distinct_values(lines: &[Value], key: &str) -> String {
+    let values: BTreeSet<&str> = lines.iter().filter_map(|line| line[key].as_str()).collect();
+    values.into_iter().collect::<Vec<_>>().join(" ")
+}
+
+/// Sends a large batch of random bytes. The ledger sets it aside and keeps it, so the archive gets a file that is
+/// uploaded in several parts.
+fn send_large_invalid_batch(aggregator: &Daemon) {
+    let noise = (0..400_000_u32).flat_map(|number| Digest::of(&number.to_le_bytes()).0).collect();
+    let (status, _) = send(aggregator, noise);
+    assert_eq!(status, 422);
 }
 
 #[test]
 fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
-    if !storage::is_apart("archive::spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent") {
+    if !storage::run_isolated("archive::spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent") {
         return;
     }
     let fleet = Fleet(TempDir::new().unwrap());
-    let (folder, _storage) = (fleet.0.path(), storage::start(fleet.0.path()));
+    let folder = fleet.folder();
+    let _storage = storage::start(folder);
     for name in ["east.toml", "west.toml", "jobs.sacct"] {
         fs::copy(Path::new(FILES).join(name), folder.join(name)).unwrap();
     }
@@ -99,7 +120,7 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
         ],
     );
     let october = fleet.archive_and_compare("2025-10");
-    assert_eq!(words(&october, "kind"), "credit energy idle memory reservation usage");
+    assert_eq!(distinct_values(&october, "kind"), "credit energy idle memory reservation usage");
 
     // November is open in both, and carries every sort of correction.
     fleet.run(
@@ -112,9 +133,10 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
         ],
     );
     deliver(&west, "west", "n2", usage(12..16, "2025-10-25T00:00:00Z", 200));
-    let priced = fs::read_to_string(folder.join("west.toml")).unwrap() + "[[rate]]\nmodel = '*B300'\nper_gpu_hour = 7";
-    let priced = priced.replace("\"fixed\"\nidle_shares", "\"even\"\n# idle_shares");
-    fs::write(folder.join("west.toml"), priced.replace("2.75", "3.10").replace("\"7%\"", "\"9%\"")).unwrap();
+    // The B300 gets a price, and other terms change, which must not affect the closed months.
+    let terms = fs::read_to_string(folder.join("west.toml")).unwrap() + "[[rate]]\nmodel = '*B300'\nper_gpu_hour = 7";
+    let terms = terms.replace("\"fixed\"\nidle_shares", "\"even\"\n# idle_shares");
+    fs::write(folder.join("west.toml"), terms.replace("2.75", "3.10").replace("\"7%\"", "\"9%\"")).unwrap();
     fleet.run(
         "west",
         &[
@@ -124,55 +146,55 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
             "nodes retire n3 --reason sold",
         ],
     );
-    // A batch that is set aside is kept whole, which makes a file of several parts.
-    let noise = (0..400_000_u32).flat_map(|own| Digest::of(&own.to_le_bytes()).0).collect();
-    assert_eq!(send(&west, noise).0, 422);
+    send_large_invalid_batch(&west);
     let november = fleet.archive_and_compare("2025-11");
-    assert_eq!(words(&november, "cause"), "credit late_usage reassignment repriced withdrawn_usage");
-    assert_eq!(words(&november, "rate/origin"), "burst later_rate rate recovery reservation");
-    assert!(november.iter().any(|own| own["corrects"]["month"] == "2025-09"));
+    assert_eq!(distinct_values(&november, "cause"), "credit late_usage reassignment repriced withdrawn_usage");
+    assert_eq!(distinct_values(&november, "rate/origin"), "burst later_rate rate recovery reservation");
+    assert!(november.iter().any(|line| line["corrects"]["month"] == "2025-09"));
 
     rebuild_over_tls(&fleet);
 
     // The rebuilt ledger under a second name would bill the same GPUs twice.
     fleet.run("rebuilt", &["archive write $ --name twin"]);
     let arguments = format!("{LOCATION} --month 2025-11 --aggregator west --aggregator twin --allow-repeated-terms");
-    let twice = run(&mut fleet.with_key(submit(folder, &arguments)));
+    let twice = run(&mut fleet.with_key(spark_submit(folder, &arguments)));
     assert!(!twice.success && twice.stdout.contains("twin and west both have the GPU"), "{twice:#?}");
 }
 
+/// Restores the west from the archive as the aggregator `rebuilt`, and checks that it takes the place of the west.
 fn rebuild_over_tls(fleet: &Fleet) {
-    let folder = fleet.0.path();
-    let configure = |secret: &str, more: &str| {
-        fs::write(folder.join("key"), format!("aws_access_key_id={}\naws_secret_access_key={secret}", KEY[0].1))
+    let folder = fleet.folder();
+    let configure = |secret: &str, extra_keys: &str| {
+        fs::write(folder.join("key"), format!("aws_access_key_id={ACCESS_KEY}\naws_secret_access_key={secret}"))
             .unwrap();
         let archive =
             format!("location = '{LOCATION}'\nname = 'west'\nendpoint = '{TLS_ENDPOINT}'\ncredentials_file = 'key'");
         let terms = fs::read_to_string(folder.join("west.toml")).unwrap();
-        fs::write(folder.join("rebuilt.toml"), format!("{terms}\n[archive]\n{archive}\nkeep = '0s'\n{more}")).unwrap();
+        fs::write(folder.join("rebuilt.toml"), format!("{terms}\n[archive]\n{archive}\nkeep = '0s'\n{extra_keys}"))
+            .unwrap();
     };
-    configure(KEY[1].1, "");
+    configure(SECRET_KEY, "");
     run(&mut gpuledger(folder, "rebuilt", "restore")).failed_with(&["cannot list s3://books/gpu/", "certificate"]);
     configure("wrong", "ca_file = 's3.crt'");
     run(&mut gpuledger(folder, "rebuilt", "restore")).failed_with(&["cannot list s3://books/gpu/", "403"]);
-    configure(KEY[1].1, "ca_file = 's3.crt'");
+    configure(SECRET_KEY, "ca_file = 's3.crt'");
     fleet.run("rebuilt", &["restore"]);
     for month in ["2025-09", "2025-10", "2025-11"] {
         assert_eq!(fleet.statement("rebuilt", month), fleet.statement("west", month));
     }
     assert_eq!(fleet.run("rebuilt", &["verify"]), fleet.run("west", &["verify"]));
 
-    // It goes on where the lost one left off, and prunes its own snapshots alone.
+    // The rebuilt aggregator continues the west's snapshots, and prunes only those.
     assert!(fleet.run("rebuilt", &["archive write"]).contains("New: 0 files"));
     let listed: Value = serde_json::from_str(&fleet.run("rebuilt", &["archive list --format json"])).unwrap();
-    let listed = listed.as_array().unwrap().iter().map(|own| format!("{} {}", own["aggregator"], own["snapshot"]));
-    assert_eq!(Vec::from_iter(listed), ["\"east\" 1", "\"east\" 2", "\"west\" 3"]);
+    let listed = listed.as_array().unwrap().iter().map(|row| format!("{} {}", row["aggregator"], row["snapshot"]));
+    assert_eq!(listed.collect::<Vec<_>>(), ["\"east\" 1", "\"east\" 2", "\"west\" 3"]);
     fleet.run("rebuilt", &["archive check"]);
 }
 
 #[test]
 fn the_spark_job_refuses_what_it_cannot_price() {
-    if !storage::is_apart("archive::the_spark_job_refuses_what_it_cannot_price") {
+    if !storage::run_isolated("archive::the_spark_job_refuses_what_it_cannot_price") {
         return;
     }
     let mut python = Command::new("python3");

@@ -1,15 +1,14 @@
-//! A bucket whose objects nobody may destroy for a day.
+//! Archives to a bucket with Object Lock, in which nobody may destroy an object for a day.
 
 use std::fs;
 
-use gpuledger_model::ids::Digest;
 use gpuledger_tests::Daemon;
-use gpuledger_tests::seeded::{deliver, send, usage};
+use gpuledger_tests::seeded::{deliver, usage};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::storage::{self, request};
-use super::{Fleet, gpuledger};
+use super::{Fleet, gpuledger, send_large_invalid_batch};
 
 const RETENTION: &str = "<ObjectLockConfiguration xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">\
                          <ObjectLockEnabled>Enabled</ObjectLockEnabled>\
@@ -18,11 +17,11 @@ const RETENTION: &str = "<ObjectLockConfiguration xmlns=\"http://s3.amazonaws.co
 
 #[test]
 fn snapshots_are_written_pruned_and_restored_under_retention() {
-    if !storage::is_apart("archive::object_lock::snapshots_are_written_pruned_and_restored_under_retention") {
+    if !storage::run_isolated("archive::object_lock::snapshots_are_written_pruned_and_restored_under_retention") {
         return;
     }
     let fleet = Fleet(TempDir::new().unwrap());
-    let folder = fleet.0.path();
+    let folder = fleet.folder();
     let _storage = storage::start(folder);
     request("PUT", "locked", &["--data", "", "--header", "x-amz-bucket-object-lock-enabled: true"]).succeeded();
     request("PUT", "locked?object-lock=", &["--data", RETENTION, "--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
@@ -38,14 +37,12 @@ fn snapshots_are_written_pruned_and_restored_under_retention() {
         request("GET", "locked/gpu/aggregator%3Deast/snapshots/0000000001.jsonl", &["--include"]).succeeded();
     assert!(manifest.contains("COMPLIANCE"), "{manifest}");
     deliver(&east, "east", "n2", usage(2..4, "2025-10-01T00:00:00Z", 8));
-    // A batch that is set aside is kept whole, which makes a file of several parts.
-    let noise = (0..400_000_u32).flat_map(|number| Digest::of(&number.to_le_bytes()).0).collect();
-    assert_eq!(send(&east, noise).0, 422);
+    send_large_invalid_batch(&east);
     fleet.run("east", &["archive write s3://locked/gpu", "archive check s3://locked/gpu"]);
 
     let listed: Vec<Value> =
         serde_json::from_str(&fleet.run("east", &["archive list s3://locked/gpu --format json"])).unwrap();
-    assert_eq!(Vec::from_iter(listed.iter().map(|snapshot| &snapshot["snapshot"])), [2]);
+    assert_eq!(listed.iter().map(|row| &row["snapshot"]).collect::<Vec<_>>(), [2]);
     assert!(request("GET", "locked?versions=", &[]).succeeded().contains("<DeleteMarker>"));
     fleet.run("rebuilt", &["restore s3://locked/gpu"]);
     assert_eq!(fleet.statement("rebuilt", "2025-10"), fleet.statement("east", "2025-10"));

@@ -1,78 +1,95 @@
-//! Runs the Spark job, and holds its statement against the aggregators' own.
+//! Runs the Spark job, and compares its statement with those that the aggregators make themselves.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use gpuledger_tests::program;
+use serde_json::Value;
 
 const JOB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../spark/statement.py");
-const OF_A_LINE: &str = "id kind model profile sharing gpu_hours gpu_seconds basis reserved_gpu_hours waived_gpu_hours \
+const LINE_PATHS: &str = "id kind model profile sharing gpu_hours gpu_seconds basis reserved_gpu_hours waived_gpu_hours \
     unknown_gpu_hours cost rate/price rate/unit rate/quantity rate/discount_percent rate/bill_by rate/origin rate/entry \
+    rate/from rate/until active_gpu_hours active_basis activity_unknown_gpu_hours energy_kwh energy_basis \
     corrects cause reason currency";
+const TOTAL_PATHS: &str =
+    "status total corrections_total gpu_hours unpriced_gpu_hours operator/cost coverage/share simulated closed/hash";
 
-/// As a cluster's user would start it. It writes `out.json`.
-pub fn submit(folder: &Path, arguments: &str) -> Command {
+/// Returns the command that starts the job as a cluster's user would. The job writes `out.json` in `folder`.
+pub fn spark_submit(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new("spark-submit");
     command.current_dir(folder).env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
-    command.args([
-        "--master",
-        "local[2]",
-        "--conf",
-        "spark.ui.enabled=false",
-        "--conf",
-        "spark.sql.shuffle.partitions=2",
-    ]);
+    command.args(["--master", "local[2]"]);
+    command.args(["--conf", "spark.ui.enabled=false", "--conf", "spark.sql.shuffle.partitions=2"]);
     command.args(["--driver-java-options", "-XX:TieredStopAtLevel=1"]);
     command.arg(JOB).args(arguments.split(' ')).args(["--out", "out.json"]);
+    command.arg("--gpuledger").arg(program("gpuledger").get_program());
     command
 }
 
-fn list<'a>(value: &'a Value, key: &str) -> &'a [Value] {
+fn array<'a>(value: &'a Value, key: &str) -> &'a [Value] {
     value[key].as_array().unwrap()
 }
 
+/// Returns an object with the values at these paths, which are separated by spaces.
 fn pick(value: &Value, paths: &str) -> Value {
-    paths.split_whitespace().map(|own| (own, value.pointer(&format!("/{own}")).cloned().unwrap_or_default())).collect()
+    let at = |path: &str| value.pointer(&format!("/{path}")).cloned().unwrap_or_default();
+    paths.split_whitespace().map(|path| (path, at(path))).collect()
 }
 
-/// In its last decimal place.
-fn units(value: &Value) -> Option<i128> {
-    value.as_str().map(|own| own.replace('.', "").parse().unwrap())
+/// Reads a decimal as a whole number of its last decimal place, so that sums of it are exact.
+fn last_place_units(value: &Value) -> Option<i128> {
+    value.as_str().map(|decimal| decimal.replace('.', "").parse().unwrap())
 }
 
-/// Gives all its lines and corrections.
-pub fn assert_matches(spark: &Value, own: &[(&str, Value)]) -> Vec<Value> {
-    let mut all = Vec::new();
-    for (name, statement) in own {
-        for part in ["lines", "corrections"] {
-            let rows = |statement: &Value| -> Vec<Value> {
-                let tenants = list(statement, "tenants").iter();
-                let rows = tenants.flat_map(|tenant| list(tenant, part).iter().map(move |line| (tenant, line)));
-                let rows = rows.filter(|(_, line)| line.get("aggregator").is_none_or(|own| own == name));
-                rows.map(|(tenant, line)| json!([tenant["tenant"], pick(line, OF_A_LINE)])).collect()
-            };
-            let (found, expected) = (rows(spark), rows(statement));
-            found.iter().zip(&expected).for_each(|(found, expected)| assert_eq!(found, expected, "{part} of {name}"));
-            assert_eq!(found.len(), expected.len(), "{part} of {name}");
-            all.extend(found.into_iter().map(|own| own[1].clone()));
+/// Returns one aggregator's `lines` or `corrections` in a statement, each with the name of its tenant.
+fn rows(statement: &Value, list: &str, aggregator: &str) -> Vec<(Value, Value)> {
+    let mut rows = Vec::new();
+    for tenant in array(statement, "tenants") {
+        for line in array(tenant, list) {
+            if line.get("aggregator").is_none_or(|name| name == aggregator) {
+                rows.push((tenant["tenant"].clone(), pick(line, LINE_PATHS)));
+            }
         }
-        let part = list(spark, "aggregators").iter().find(|own| own["aggregator"] == *name).unwrap();
-        let keys = "status total corrections_total gpu_hours unpriced_gpu_hours operator/cost coverage/share simulated closed/hash";
-        assert_eq!(pick(part, keys), pick(statement, keys), "{name}");
     }
+    rows
+}
+
+/// Adds up each tenant's cost over the statements. It is `None` for a tenant that has no price in any.
+fn cost_by_tenant<'a>(statements: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, Option<i128>> {
+    let mut costs: BTreeMap<String, Option<i128>> = BTreeMap::new();
+    for tenant in statements.into_iter().flat_map(|statement| array(statement, "tenants")) {
+        let sum = costs.entry(tenant["tenant"].to_string()).or_default();
+        if let Some(cost) = last_place_units(&tenant["cost"]) {
+            *sum.get_or_insert(0) += cost;
+        }
+    }
+    costs
+}
+
+/// Asserts that Spark's statement is the sum of the named aggregators' own, and returns its lines and corrections.
+pub fn assert_matches(spark: &Value, aggregators: &[(&str, Value)]) -> Vec<Value> {
+    let mut all_lines = Vec::new();
+    for (name, statement) in aggregators {
+        for list in ["lines", "corrections"] {
+            let found = rows(spark, list, name);
+            let expected = rows(statement, list, name);
+            for (found, expected) in found.iter().zip(&expected) {
+                assert_eq!(found, expected, "{list} of {name}");
+            }
+            assert_eq!(found.len(), expected.len(), "{list} of {name}");
+            all_lines.extend(found.into_iter().map(|(_, line)| line));
+        }
+        let totals = array(spark, "aggregators").iter().find(|totals| totals["aggregator"] == *name).unwrap();
+        assert_eq!(pick(totals, TOTAL_PATHS), pick(statement, TOTAL_PATHS), "{name}");
+    }
+
+    let statements: Vec<&Value> = aggregators.iter().map(|(_, statement)| statement).collect();
     for key in ["total", "corrections_total", "gpu_hours", "unpriced_gpu_hours"] {
-        assert_eq!(units(&spark[key]), own.iter().map(|own| units(&own.1[key])).sum(), "{key}");
+        let expected: Option<i128> = statements.iter().map(|statement| last_place_units(&statement[key])).sum();
+        assert_eq!(last_place_units(&spark[key]), expected, "{key}");
     }
-    let costs = |statements: &[&Value]| {
-        let mut costs = BTreeMap::<String, Option<i128>>::new();
-        for tenant in statements.iter().flat_map(|own| list(own, "tenants")) {
-            let sum = costs.entry(tenant["tenant"].to_string()).or_default();
-            *sum = units(&tenant["cost"]).map(|cost| cost + sum.unwrap_or(0)).or(*sum);
-        }
-        costs
-    };
-    assert_eq!(list(spark, "tenants").len(), costs(&[spark]).len());
-    assert_eq!(costs(&[spark]), costs(&Vec::from_iter(own.iter().map(|own| &own.1))));
-    all
+    assert_eq!(array(spark, "tenants").len(), cost_by_tenant([spark]).len());
+    assert_eq!(cost_by_tenant([spark]), cost_by_tenant(statements));
+    all_lines
 }
