@@ -1,4 +1,7 @@
-"""The script for spark-submit, which makes one statement for all the aggregators of a gpuledger archive."""
+"""The script for spark-submit, which makes one statement for all the aggregators of a gpuledger archive.
+
+See docs/reference/archive.md.
+"""
 
 import sys
 

@@ -6,7 +6,6 @@ plan from `gpuledger price` says how to cut the month into periods, and which re
 
 import json
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 import pyarrow
@@ -130,12 +129,13 @@ class _MonthUsage:
         distinct = self._usage.select("payer_facts").dropna().distinct()
         # Without the checkpoint, the numbers could differ between the two times that they are read.
         numbered = distinct.withColumn("facts_id", monotonically_increasing_id()).localCheckpoint()
+        batch_size = literal_table(self._spark, "size BIGINT", [{"size": _MAX_WORKLOADS_PER_REQUEST}])
+        batches = run_step(self._spark, "payer_batches", numbered_facts=numbered, batch_size=batch_size)
 
-        rows = iter(numbered.toLocalIterator())
         answers = []
-        while batch := list(islice(rows, _MAX_WORKLOADS_PER_REQUEST)):
-            tenants = self._pricing.payers(self._plan["terms"], [json.loads(facts) for facts, _ in batch])
-            answers.append(pyarrow.table([[facts_id for _, facts_id in batch], tenants], schema=_PAYER_SCHEMA))
+        for facts_ids, workloads in batches.toLocalIterator():
+            tenants = self._pricing.payers(self._plan["terms"], json.loads(workloads))
+            answers.append(pyarrow.table([facts_ids, tenants], schema=_PAYER_SCHEMA))
         payers = self._spark.createDataFrame(pyarrow.concat_tables(answers) if answers else _PAYER_SCHEMA.empty_table())
         return numbered.join(payers, "facts_id").drop("facts_id")
 

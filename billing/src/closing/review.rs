@@ -31,7 +31,6 @@ impl NodeGap {
 }
 
 /// What the checks before a close have found.
-// rename: CloseReview
 pub struct Review {
     /// The reasons that block the close, unless an operator overrides them.
     pub objections: Vec<String>,

@@ -20,7 +20,7 @@ pub use self::exchange::{exchanges, unsettled_currencies};
 use crate::statement::{Cause, Corrected, Correction, Kind, Line, Statement, short_id};
 
 /// What has been billed for a closed month so far: its own lines, plus all the corrections of them.
-// rename: BilledMonth
+// rename: BilledLines
 pub struct Billed {
     month: Month,
     currency: String,

@@ -1,5 +1,5 @@
-//! Makes the rows of the SQL views that are computed in Rust. Users' queries read them, so a column is never removed
-//! or renamed.
+//! Makes the rows of the SQL views that are computed in Rust, which `docs/reference/sql.md` describes. Users' queries
+//! read them, so a column is never removed or renamed.
 
 use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::contention::Harm;
