@@ -1,9 +1,9 @@
--- Where could tenants have slowed each other down? One row for each month and GPU that several shared through MPS or
--- time-slicing on the same day, the busiest first.
+-- Where could tenants have slowed each other down? There is one row for each month and GPU that several tenants shared
+-- through MPS or time-slicing on the same day. The busiest GPUs come first.
 --
 -- Parameters: none.
 --
--- It shows pressure, which is not proof of harm. noisy_neighbours.sql has the harm that was measured.
+-- A busy shared GPU is no proof that anyone was harmed. noisy_neighbours.sql lists the harm that was measured.
 
 WITH
 shared_days AS (

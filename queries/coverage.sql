@@ -1,8 +1,8 @@
--- How much of each node's GPU time was watched and has an owner? The worst come first.
+-- How much of each node's GPU time was watched and has an owner? The nodes with the lowest coverage come first.
 --
 -- Parameters: none.
 --
--- Imported usage has no part in this.
+-- Only metered time counts here. Imported usage is left out.
 
 SELECT month, cluster, node,
        (floor(1e4 * (1 - (unattributed_gpu_hours + unobserved_gpu_hours) / capacity_gpu_hours) + 1e-9) / 100)::DECIMAL(5, 2)

@@ -2,7 +2,7 @@
 --
 -- Parameters: none.
 --
--- Days are those of the billing zone. Corrections belong to no day, and are in the row that has none.
+-- Days follow the billing time zone. Corrections belong to no day, so they are in a row whose day is empty.
 
 WITH
 costs AS (

@@ -1,4 +1,5 @@
--- How much energy did each tenant's GPUs use? The row without a tenant is the rest of what the boards used.
+-- How much energy did each tenant's GPUs use? The row without a tenant has the energy that the boards used
+-- beyond that, for example while they were idle.
 --
 -- Parameters: none.
 

@@ -1,15 +1,17 @@
--- How much of the time that each tenant held did it get something for? The rungs are held, resident (it had a
--- process), active (a kernel ran), SM-active, tensor-active, and productive (it reported progress that was kept).
+-- How much of the time that each tenant held did it get something for? The report measures use at six levels:
+-- held (the GPU was kept from others), resident (the tenant had a process on it), active (a kernel ran), SM-active (its
+-- multiprocessors were busy), tensor-active (its tensor cores were busy), and productive (the workload reported
+-- progress that was kept).
 --
 -- Parameters
 --   by   'tenant' (the default), or 'workload' for a row for each workload
 --
--- A percentage is of the held time for which its rung is known, and is empty where that is none. Older GPUs give no
--- SM activity and few workloads report, so compare two rungs only where their unknown hours are the same.
+-- Each percentage is of the held time for which its level is known, and is empty if there is no such time. Older GPUs
+-- give no SM activity and few workloads report progress, so compare two levels only if their unknown hours are equal.
 -- The cost is that of GPU time alone, without reservation fees.
 
 WITH
-ladder AS (
+levels AS (
     SELECT month, tenant, CASE WHEN getvariable('by') = 'workload' THEN workload END AS workload, currency, simulated,
            sum(gpu_hours) AS held,
            sum(resident_gpu_hours) AS resident, sum(resident_known_gpu_hours) AS resident_known,
@@ -26,14 +28,14 @@ ladder AS (
     GROUP BY ALL
 ),
 bases AS (
-    SELECT month, tenant, CASE WHEN getvariable('by') = 'workload' THEN workload END AS own,
+    SELECT month, tenant, CASE WHEN getvariable('by') = 'workload' THEN workload END AS basis_workload,
            string_agg(DISTINCT active_basis, ' ' ORDER BY active_basis) AS active_basis
     FROM daily_usage
     WHERE usage_month = month
     GROUP BY ALL
 )
 
-SELECT ladder.month, ladder.tenant, workload,
+SELECT levels.month, levels.tenant, workload,
        held::DECIMAL(24, 6) AS held_gpu_hours,
        (held - resident_known)::DECIMAL(24, 6) AS resident_unknown_gpu_hours,
        (100 * resident / nullif(resident_known, 0))::DECIMAL(24, 1) AS resident_percent,
@@ -49,5 +51,5 @@ SELECT ladder.month, ladder.tenant, workload,
        (cost_of_active_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,
        (cost_of_reported / nullif(priced_productive, 0))::DECIMAL(24, 4) AS cost_per_productive_gpu_hour,
        currency, active_basis, simulated
-FROM ladder LEFT JOIN bases ON bases.month = ladder.month AND bases.tenant = ladder.tenant AND own IS NOT DISTINCT FROM workload
-ORDER BY ladder.month, ladder.tenant, workload
+FROM levels LEFT JOIN bases ON bases.month = levels.month AND bases.tenant = levels.tenant AND basis_workload IS NOT DISTINCT FROM workload
+ORDER BY levels.month, levels.tenant, workload

@@ -1,9 +1,10 @@
 -- Which workloads held GPUs and hardly used them, and what did the unused time cost?
 --
 -- Parameters
---   below_percent   list a workload that was active for less than this part of its held time; 10 by default
+--   below_percent   a workload is listed if it was active for less than this percentage of its held time; 10 by default
 --
--- Only time whose activity is known counts, so imported and bridged time is never called idle.
+-- Only time whose activity is known counts, so imported time and time that was filled in across a gap in the metering
+-- (bridged time) are never called idle.
 -- Time that a reservation covered has no cost here.
 
 WITH

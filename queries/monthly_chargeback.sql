@@ -2,10 +2,10 @@
 --
 -- Parameters: none.
 --
--- `total` is the statement's figure. It is empty for a tenant whose usage is all unpriced.
+-- `total` is the tenant's cost on the statement. It is empty for a tenant whose usage is all unpriced.
 
 WITH
-own_lines AS (
+tenant_lines AS (
     FROM statement_lines WHERE tenant IS NOT NULL
 )
 
@@ -16,6 +16,6 @@ SELECT month, status, tenant, parent, cost_centre,
        sum(cost) FILTER (state = 'correction') AS corrections,
        sum(cost) AS total,
        currency, simulated
-FROM own_lines
+FROM tenant_lines
 GROUP BY ALL
 ORDER BY month, tenant, currency

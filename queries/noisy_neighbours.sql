@@ -1,9 +1,9 @@
--- Who slowed whom, through what, and what did it cost the victim? One row for each victim, aggressor and resource,
--- of the episodes whose harm was measured, by the month in which they began.
+-- Who slowed whom, through what, and what did it cost the victim? There is one row for each month, victim,
+-- aggressor and resource. Only episodes whose harm was measured count, each in the month in which it began.
 --
 -- Parameters: none.
 --
--- The aggressor is empty where none could be named. The cost is an estimate by the rates, and changes no bill.
+-- The aggressor is empty where none could be named. The cost is estimated from the rates, and changes no bill.
 
 SELECT month, victim, aggressor, resource,
        count(*) AS episodes,

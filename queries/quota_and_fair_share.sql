@@ -2,7 +2,7 @@
 --
 -- Parameters: none.
 --
--- Spend and GPUs include a tenant's descendants. A closed month has the limits that it was closed with.
+-- A tenant's spend and GPUs include those of its descendants. A closed month has the limits that it was closed with.
 
 SELECT month, tenant,
        group_cost AS spend, budget,

@@ -1,11 +1,12 @@
 -- Which workloads would have fitted a smaller MIG profile, and what would that have saved?
 --
 -- Parameters
---   headroom_percent   what a profile must have above the workload's needs; 10 by default
+--   headroom_percent   how much a profile must have above the workload's needs; 10 by default
 --
--- A workload needs its peak memory, and the compute of its busiest day: SM activity, or else the time that kernels ran.
--- One whose activity is unknown, as in MIG on an A100, is left out.
--- One that holds several GPUs is given a profile on each. It is an estimate: a job can be slower on a smaller instance.
+-- A workload needs its peak memory, and the compute that it used on its busiest day. Compute is measured as SM activity,
+-- or else as the time in which kernels ran. A workload whose activity is unknown, as under MIG on an A100, is left out.
+-- A workload that holds several GPUs is given a profile on each. The saving is an estimate, since a job can be slower on
+-- a smaller instance.
 
 WITH
 days AS (
@@ -25,9 +26,9 @@ needs AS (
     GROUP BY ALL
 ),
 sized AS (
-    SELECT needs.*, coalesce(own.gpus, 1) AS gpus, 1 + coalesce(getvariable('headroom_percent')::DOUBLE, 10) / 100 AS headroom
-    FROM needs LEFT JOIN mig_offers AS own USING (month, tenant, cluster, model, profile)
-    WHERE profile IS NULL OR own.gpus IS NOT NULL
+    SELECT needs.*, coalesce(held_profile.gpus, 1) AS gpus, 1 + coalesce(getvariable('headroom_percent')::DOUBLE, 10) / 100 AS headroom
+    FROM needs LEFT JOIN mig_offers AS held_profile USING (month, tenant, cluster, model, profile)
+    WHERE profile IS NULL OR held_profile.gpus IS NOT NULL
 )
 
 SELECT month, tenant, workload, model, sized.profile, offer.profile AS would_fit,

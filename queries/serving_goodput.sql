@@ -1,10 +1,11 @@
--- How many of each server's requests and tokens met its tenant's latency target, and what did they cost? All of it
--- is as the workload reported it.
+-- How many of each server's requests and tokens met its tenant's latency target, and what did they cost? All figures
+-- but the hours held and the cost are as the workload reported them.
 --
 -- Parameters: none.
 --
--- The share within the target is of those that could be held against one, and is empty without a target or
--- latencies. Tokens are taken to have met it as often as the requests of their time did.
+-- The percentage within the target counts only requests that could be compared with a target. It is empty if the tenant
+-- has no target or the workload reports no latencies. Tokens are assumed to have met the target as often as the
+-- requests of the same time did.
 
 WITH
 servers AS (
@@ -12,7 +13,7 @@ servers AS (
            sum(gpu_hours) AS held, sum(reported_gpu_hours) AS reported,
            sum(productive_gpu_hours) AS productive, sum(late_gpu_hours) AS late, sum(idle_gpu_hours) AS idle,
            sum(COLUMNS('.*(steps|requests|tokens)$')),
-           -- Nothing is known of what was served in the rest of its time.
+           -- Only the cost of the reported time counts, since nobody knows what was served in the rest.
            sum(cost * reported_gpu_hours / nullif(gpu_hours, 0)) AS cost
     FROM daily_goodput
     GROUP BY ALL

@@ -1,9 +1,10 @@
--- Who was capped, for whose sake, and did it help? One row for each tenant, victim and month in which a cap was
--- tightened or set, with dry runs apart.
+-- Who was capped, for whose sake, and did it help? There is one row for each tenant, victim and month in which a cap
+-- was set or tightened. Dry runs have rows of their own.
 --
 -- Parameters: none.
 --
--- The victim is empty for an operator's cap and for one at admission. A cap changes no bill.
+-- The victim is empty for a cap that an operator set, and for one that was set when a workload started.
+-- A cap changes no bill.
 
 SELECT month, tenant, victim, dry_run,
        count(*) AS caps,

@@ -1,9 +1,10 @@
 -- Which workloads held the most GPU time in each month, and what did they cost?
 --
 -- Parameters
---   top   how many to list for each month; 20 by default
+--   top   how many workloads to list for each month; 20 by default
 --
--- The cost is that of their time, memory and energy, without reservation fees, idle shares and corrections.
+-- The cost covers a workload's time, memory and energy. It leaves out reservation fees, shares of idle cost, and
+-- corrections.
 
 WITH
 used AS (

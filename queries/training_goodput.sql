@@ -1,9 +1,10 @@
--- Where did each training run's GPU time go, and what did a step cost? All of it is as the workload reported it.
+-- Where did each training run's GPU time go, and what did a step cost? The outcomes and steps are as the workload
+-- reported them.
 --
 -- Parameters: none.
 --
--- The percentages are of the time that has an outcome, and add up to 100. Steps are those that were new. The nodes of
--- one Slurm job count the same steps and tokens, so the job has the most that any of them did.
+-- The percentages are of the time that has an outcome, and add up to 100. A step that was done again after a restart
+-- counts once. All nodes of one Slurm job count the same steps and tokens, so the job is given the highest count.
 
 WITH
 by_node AS (
@@ -13,7 +14,7 @@ by_node AS (
            sum(redone_gpu_hours) AS redone, sum(stall_gpu_hours) AS stall, sum(fault_gpu_hours) AS fault,
            sum(contention_gpu_hours) AS contention, sum(idle_gpu_hours) AS idle,
            sum(steps) AS steps, sum(tokens) AS tokens,
-           -- Nothing is known of what was done in the rest of its time.
+           -- Only the cost of the reported time counts, since nobody knows what was done in the rest.
            sum(cost * reported_gpu_hours / nullif(gpu_hours, 0)) AS cost
     FROM daily_goodput
     GROUP BY ALL

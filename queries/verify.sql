@@ -1,9 +1,9 @@
--- Do the books balance? One row for each fault, so none is the good answer.
+-- Do the books balance? There is one row for each fault, so sound books give no rows.
 --
 -- Parameters: none.
 
 WITH
--- Before this, only the rollups are complete.
+-- Older records have been dropped, and for their time only the rollups are complete.
 kept AS (
     FROM usage WHERE start_ms >= (FROM aged)
 ),
@@ -27,7 +27,7 @@ overlapping AS (
     QUALIFY start_ms < max(end_ms) OVER (PARTITION BY gpu_uuid ORDER BY start_ms, end_ms
                                          ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ),
--- Ingest notes each device's booked time and board energy apart from the records. The two must agree.
+-- Each device's booked time and board energy are stored apart from its records. The two must agree.
 placed AS (
     SELECT span.*, booked.start_ms AS booked_start_ms, booked.end_ms AS booked_end_ms
     FROM span ASOF LEFT JOIN booked ON span.gpu_uuid = booked.gpu_uuid AND span.start_ms >= booked.start_ms
@@ -87,7 +87,8 @@ rollup_differences AS (
 ),
 wrong_rollups AS (
     SELECT DISTINCT gpu_uuid, start_ms, 'a rollup differs from its records' AS fault
-    FROM rollup_differences AS own LEFT JOIN series ON series.series_id = own.series_id AND pair IN ('quarter', 'day')
+    FROM rollup_differences AS difference
+    LEFT JOIN series ON series.series_id = difference.series_id AND pair IN ('quarter', 'day')
 ),
 -- A workload that is missing would drop out of every statement.
 ownerless AS (
@@ -97,10 +98,11 @@ ownerless AS (
     UNION ALL
     SELECT gpu_uuid, NULL, 'its records name a cohort that the ledger lacks'
     FROM series
-    ANTI JOIN (FROM cohort_series WHERE workload_id IS NULL OR workload_id IN (SELECT workload_id FROM cohort_workload)) AS own
-      ON own.series_id = cohort_id
+    ANTI JOIN (FROM cohort_series WHERE workload_id IS NULL OR workload_id IN (SELECT workload_id FROM cohort_workload)) AS cohort
+      ON cohort.series_id = cohort_id
 ),
--- A file's jobs count whole, and a scheduler's or a backfill's for no more than they were given.
+-- A job from a plain file counts in full. One from a scheduler's history or a backfill may overlap another import, and
+-- so counts for no more than it was given.
 wrong_imports AS (
     SELECT NULL::VARCHAR AS gpu_uuid, NULL::BIGINT AS start_ms, 'the imported usage differs from the jobs that count' AS fault
     FROM (

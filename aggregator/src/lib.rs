@@ -1,11 +1,12 @@
-//! The fleet's half of gpuledger.
+//! The aggregator: the half of gpuledger that keeps the books for a whole fleet.
 //!
-//! Usage comes in through [`api`] and [`ingest`], or from files through [`import`]. [`store`] keeps
-//! it in DuckDB and runs the files in `queries/`, [`billing`] prices their rows into a statement, and [`render`] gives that its forms.
-//! [`fleet`] compares what the nodes say of themselves, and [`alert`] tells receivers of the findings.
-//! [`access`] says who may see what of it, through the API and on the web page.
-//! [`archive`] keeps the ledger as Parquet, in a folder or in S3.
-//! A command of the [`cli`] reaches the store through [`local`], whether or not a server has it open.
+//! Usage comes in from nodes through [`server`] and [`ingest`], or from files through [`import`]. [`ledger`] makes
+//! every decision about it: what is booked, what a statement says, and when a month closes. [`store`] is the ledger's
+//! SQL and rows in DuckDB, and prices come from the crate `gpuledger_billing`.
+//!
+//! [`fleet`] compares what the nodes report about themselves, and [`alert`] sends findings to receivers. [`access`]
+//! says who may see what, in the API and on the web page. [`archive`] keeps the ledger as Parquet, in a folder or in
+//! S3. A command of the [`cli`] reaches the ledger through [`ipc`], whether or not a server has it open.
 
 pub mod access;
 pub mod alert;

@@ -1,6 +1,6 @@
 //! The gpuledger program.
 
-/// Batches are decoded on one thread and dropped on another, which costs glibc's allocator a sixth of ingest's time.
+/// Batches are decoded on one thread and dropped on another. With glibc's allocator, that takes a sixth of ingest's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -1,14 +1,14 @@
-//! The aggregator's own metrics.
+//! The aggregator's metrics.
+//!
+//! Ingest and the alerts each keep their own status, which a scrape only reads. The fleet's figures are those of the
+//! last review.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
 use gpuledger_billing::Standing;
-use gpuledger_model::config::Receiver;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::wire::delivery::Receipt;
 use gpuledger_service::metrics::{Metric, encode_findings};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -16,61 +16,64 @@ use rust_decimal::Decimal;
 use strum::VariantArray;
 
 use crate::access::{Token, Tokens};
+use crate::alert::AlertStatus;
 use crate::fleet::{Presence, TenantHolding};
-use crate::store::Review;
+use crate::ingest::IngestStatus;
+use crate::ledger::Review;
 
 gpuledger_service::declare_metrics! {
     BATCHES = "gpuledger_ingest_batches_total" [outcome]
-        "Batches answered: stored, duplicate, conflict or invalid.";
+        "The batches that were answered, by outcome: stored, duplicate, conflict or invalid.";
     SET_ASIDE = "gpuledger_ingest_set_aside_batches_total" []
-        "Batches of which some or all usage was set aside.";
+        "The batches of which some or all usage was set aside.";
     COMMITS = "gpuledger_ingest_commits_total" []
-        "Groups of batches committed.";
+        "The groups of batches that were committed.";
     FAILURES = "gpuledger_ingest_failed_commits_total" []
-        "Groups that could not be committed, and that their nodes will send again.";
+        "The groups of batches that could not be committed. Their nodes will send them again.";
     REFUSED = "gpuledger_http_refused_requests_total" [reason]
-        "Requests turned away: unauthenticated, forbidden, busy, or for their rate, size or time.";
+        "The requests that were refused, by reason: unauthenticated, forbidden, busy, rate, size or time.";
     TOKEN_EXPIRY = "gpuledger_token_expiry_timestamp_seconds" [token, role]
-        "When a token that is not revoked expires, or did.";
+        "When a token expires or has expired. Revoked tokens are left out.";
     NODES = "gpuledger_fleet_nodes" [state]
-        "Nodes that are reporting, silent, missing or retired.";
+        "The number of nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
-        "Findings that stand anywhere in the fleet, the nodes' own among them.";
+        "The findings that stand anywhere in the fleet, including those that nodes have raised.";
     PAUSED = "gpuledger_fleet_control_paused" []
-        "1 while an operator has paused the control loop on the whole fleet.";
+        "This is 1 while an operator has paused the control loop on the whole fleet.";
     ALERTS = "gpuledger_alert_messages_total" [receiver, outcome]
-        "Attempts to send a message: delivered, failed, or given_up for good.";
+        "The attempts to send a message, by outcome: delivered, failed, or given_up if no other attempt will be made.";
     ALERTS_WAITING = "gpuledger_alert_waiting_messages" [receiver]
-        "Messages in the outbox that have yet to be delivered.";
+        "The messages in the outbox that have yet to be delivered.";
     ARCHIVED = "gpuledger_archive_snapshot_timestamp_seconds" []
-        "When the last snapshot that this server has archived was taken. Absent until there is one.";
+        "When the last snapshot that this server has archived was taken. It is absent until there is one.";
     ARCHIVE_FAILURES = "gpuledger_archive_failures_total" []
-        "Snapshots that this server could not archive. Absent without an `archive.location`.";
+        "The snapshots that this server could not archive. It is absent without an `archive.location`.";
     SPEND = "gpuledger_tenant_month_spend" [tenant, currency]
-        "What the tenant itself owes so far this month, with corrections. Absent if all of it is unpriced.";
+        "What the tenant itself owes so far this month, with corrections. It is absent if all of that is unpriced.";
     BUDGET = "gpuledger_budget_limit" [tenant, currency]
         "The monthly budget of a tenant and its descendants.";
     BUDGET_SPEND = "gpuledger_budget_spend" [tenant, currency]
-        "What they owe so far this month.";
+        "What a tenant with a budget and its descendants owe so far this month.";
     BUDGET_FORECAST = "gpuledger_budget_forecast" [tenant, currency]
-        "What they will owe for the month at the pace so far. Absent on the first day.";
+        "What a tenant with a budget and its descendants will owe for the month at the pace so far. It is absent on the first day.";
     HELD = "gpuledger_tenant_holding_gpus" [tenant]
-        "GPUs that the tenant itself holds now, on the nodes that are reporting.";
+        "The GPUs that the tenant itself holds now, on the nodes that are reporting.";
     QUOTA = "gpuledger_quota_limit_gpus" [tenant]
         "The quota of a tenant and its descendants.";
     QUOTA_HELD = "gpuledger_quota_held_gpus" [tenant]
-        "GPUs that they hold now.";
+        "The GPUs that a tenant with a quota and its descendants hold now.";
     FAIR_TARGET = "gpuledger_fair_share_target_ratio" [tenant]
-        "The tenant's fair_share over the sum of all.";
+        "The tenant's fair_share divided by the sum of all tenants' fair_share.";
     FAIR_ACTUAL = "gpuledger_fair_share_held_ratio" [tenant]
-        "Its part of the GPU time that tenants with a fair_share have held this month.";
+        "The tenant's part of the GPU time that tenants with a fair_share have held this month.";
     BORROWED = "gpuledger_fair_share_borrowed_gpu_seconds" [tenant]
-        "What it has held this month above its target.";
+        "The GPU time that the tenant has held this month above its fair share.";
     LENT = "gpuledger_fair_share_lent_gpu_seconds" [tenant]
-        "What it has held this month below its target.";
+        "The GPU time by which the tenant has stayed below its fair share this month.";
 }
 
-const REFUSALS: [(&str, &[u16]); 6] = [
+/// Each value of the label `reason`, with the HTTP statuses that it stands for.
+const REFUSAL_REASONS: [(&str, &[u16]); 6] = [
     ("unauthenticated", &[401]),
     ("forbidden", &[403]),
     ("rate", &[429]),
@@ -79,133 +82,135 @@ const REFUSALS: [(&str, &[u16]); 6] = [
     ("busy", &[503]),
 ];
 
+/// The collector of all the aggregator's metrics but the archive's.
 #[derive(Debug, Default)]
-pub struct Metrics(Mutex<Counts>);
+pub struct Metrics {
+    pub ingest: Arc<IngestStatus>,
+    pub alerts: Arc<AlertStatus>,
+    server: Mutex<ServerStatus>,
+    fleet: Mutex<FleetStatus>,
+}
 
 #[derive(Debug, Default)]
-struct Counts {
-    batches: BTreeMap<&'static str, u64>,
-    set_aside: u64,
-    commits: u64,
-    failures: u64,
-    last_commit_failed: bool,
-    refused: [u64; REFUSALS.len()],
-    expiring: Vec<Token>,
+struct ServerStatus {
+    /// The number of refused requests, in the order of [`REFUSAL_REASONS`].
+    refused: [u64; REFUSAL_REASONS.len()],
+    expiring_tokens: Vec<Token>,
+}
+
+/// What the metrics keep of a review. They leave out the nodes' reports, which are large.
+#[derive(Debug, Default)]
+struct FleetStatus {
     findings: Vec<Finding>,
-    nodes: Vec<(Presence, usize)>,
+    node_counts: Vec<(Presence, usize)>,
     standings: Vec<Standing>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
+    /// This is `None` until the first review has ended.
     paused: Option<bool>,
-    receivers: BTreeMap<String, Alerts>,
-}
-
-#[derive(Debug, Default)]
-struct Alerts {
-    outcomes: BTreeMap<&'static str, usize>,
-    waiting: usize,
 }
 
 impl Metrics {
-    /// `None` for a commit that failed.
-    pub fn count_commit(&self, receipts: Option<&[Receipt]>) {
-        let mut counts = self.counts();
-        counts.last_commit_failed = receipts.is_none();
-        counts.failures += u64::from(receipts.is_none());
-        counts.commits += u64::from(receipts.is_some());
-        for receipt in receipts.unwrap_or_default() {
-            *counts.batches.entry(receipt.outcome.into()).or_default() += 1;
-            counts.set_aside += u64::from(receipt.detail.is_some());
-        }
-    }
-
+    /// Counts a response if its status is that of a refusal.
     pub fn count_refusal(&self, status: StatusCode) {
-        if let Some(reason) = REFUSALS.iter().position(|own| own.1.contains(&status.as_u16())) {
-            self.counts().refused[reason] += 1;
+        if let Some(reason) = REFUSAL_REASONS.iter().position(|(_, statuses)| statuses.contains(&status.as_u16())) {
+            lock(&self.server).refused[reason] += 1;
         }
     }
 
     pub fn set_tokens(&self, tokens: &Tokens) {
-        self.counts().expiring =
-            tokens.0.values().filter(|own| own.revoked.is_none() && own.expires.is_some()).cloned().collect();
+        let expiring = tokens.0.values().filter(|token| token.revoked.is_none() && token.expires.is_some());
+        lock(&self.server).expiring_tokens = expiring.cloned().collect();
     }
 
     pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency, paused }: Review) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
-        let mut counts = self.counts();
-        (counts.findings, counts.nodes) = (findings, Presence::VARIANTS.iter().map(count).collect());
-        counts.paused = Some(paused);
-        (counts.standings, counts.holdings, counts.currency) = (standings, holdings, currency);
-    }
-
-    pub fn count_alerts(&self, receiver: &str, outcome: &'static str, count: usize) {
-        *self.counts().receivers.entry(receiver.to_owned()).or_default().outcomes.entry(outcome).or_default() += count;
-    }
-
-    pub fn set_waiting_alerts(&self, receiver: &str, count: usize) {
-        self.counts().receivers.entry(receiver.to_owned()).or_default().waiting = count;
-    }
-
-    pub fn keep_receivers(&self, configured: &[Receiver]) {
-        self.counts().receivers.retain(|name, _| configured.iter().any(|own| own.name == *name));
+        let node_counts = Presence::VARIANTS.iter().map(count).collect();
+        *lock(&self.fleet) = FleetStatus { findings, node_counts, standings, holdings, currency, paused: Some(paused) };
     }
 
     pub fn last_commit_failed(&self) -> bool {
-        self.counts().last_commit_failed
+        self.ingest.snapshot().last_commit_failed
     }
+}
 
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let counts = self.counts();
-        BATCHES.encode(&mut encoder, counts.batches.iter().map(|(&outcome, &count)| ([outcome], count as f64)))?;
-        SET_ASIDE.encode_one(&mut encoder, counts.set_aside as f64)?;
-        COMMITS.encode_one(&mut encoder, counts.commits as f64)?;
-        FAILURES.encode_one(&mut encoder, counts.failures as f64)?;
-        REFUSED
-            .encode(&mut encoder, REFUSALS.iter().zip(counts.refused).map(|(own, count)| ([own.0], count as f64)))?;
-        let labels: Vec<String> = counts.expiring.iter().map(Token::label).collect();
-        let expiring =
-            counts.expiring.iter().zip(&labels).filter_map(|(own, label)| {
-                Some(([label.as_str(), own.grant.role.into()], own.expires?.0 as f64 / 1e3))
-            });
-        TOKEN_EXPIRY.encode(&mut encoder, expiring)?;
-        NODES.encode(&mut encoder, counts.nodes.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
-        PAUSED.encode(&mut encoder, counts.paused.map(|paused| ([""; 0], paused.into())))?;
-        encode_findings(&FINDINGS, &mut encoder, &counts.findings, |_| Vec::new())?;
-        let receivers = || counts.receivers.iter().map(|(name, own)| (name.as_str(), own));
-        let outcomes = receivers()
-            .flat_map(|(name, own)| own.outcomes.iter().map(move |(&how, &count)| ([name, how], count as f64)));
-        ALERTS.encode(&mut encoder, outcomes)?;
-        ALERTS_WAITING.encode(&mut encoder, receivers().map(|(name, own)| ([name], own.waiting as f64)))?;
-        encode_tenants(&counts, &mut encoder)
+        encode_ingest(&self.ingest, &mut encoder)?;
+        encode_server(&lock(&self.server), &mut encoder)?;
+        let fleet = lock(&self.fleet);
+        encode_fleet(&fleet, &mut encoder)?;
+        encode_alerts(&self.alerts, &mut encoder)?;
+        encode_standings(&fleet, &mut encoder)?;
+        encode_holdings(&fleet.holdings, &mut encoder)
     }
 }
 
-fn encode_tenants(counts: &Counts, encoder: &mut DescriptorEncoder) -> fmt::Result {
+fn encode_ingest(status: &IngestStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let counts = status.snapshot();
+    BATCHES.encode(encoder, counts.batches.iter().map(|(&outcome, &count)| ([outcome], count as f64)))?;
+    SET_ASIDE.encode_one(encoder, counts.set_aside_batches as f64)?;
+    COMMITS.encode_one(encoder, counts.commits as f64)?;
+    FAILURES.encode_one(encoder, counts.failed_commits as f64)
+}
+
+fn encode_server(status: &ServerStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let refused = REFUSAL_REASONS.iter().zip(status.refused).map(|(&(reason, _), count)| ([reason], count as f64));
+    REFUSED.encode(encoder, refused)?;
+
+    let labels: Vec<String> = status.expiring_tokens.iter().map(Token::label).collect();
+    let expiring =
+        status.expiring_tokens.iter().zip(&labels).filter_map(|(token, label)| {
+            Some(([label.as_str(), token.grant.role.into()], token.expires?.0 as f64 / 1e3))
+        });
+    TOKEN_EXPIRY.encode(encoder, expiring)
+}
+
+fn encode_fleet(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    NODES.encode(encoder, fleet.node_counts.iter().map(|&(presence, count)| ([presence.into()], count as f64)))?;
+    PAUSED.encode(encoder, fleet.paused.map(|paused| ([""; 0], paused.into())))?;
+    encode_findings(&FINDINGS, encoder, &fleet.findings, |_| Vec::new())
+}
+
+fn encode_alerts(status: &AlertStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let receivers = status.snapshot();
+    let outcomes = receivers.iter().flat_map(|(name, counts)| {
+        counts.outcomes.iter().map(move |(&outcome, &count)| ([name.as_str(), outcome], count as f64))
+    });
+    ALERTS.encode(encoder, outcomes)?;
+    ALERTS_WAITING.encode(encoder, receivers.iter().map(|(name, counts)| ([name.as_str()], counts.waiting as f64)))
+}
+
+fn encode_standings(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
     type Figure = fn(&Standing) -> Option<Decimal>;
     let figures: [(Metric, Figure); 8] = [
-        (SPEND, |own| own.cost),
-        (BUDGET, |own| own.budget),
-        (BUDGET_SPEND, |own| own.budget.and(own.spend)),
-        (BUDGET_FORECAST, |own| own.budget.and(own.forecast)),
-        (FAIR_TARGET, |own| Some(own.fair.as_ref()?.target)),
-        (FAIR_ACTUAL, |own| own.fair.as_ref()?.actual),
-        (BORROWED, |own| Some(own.fair.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
-        (LENT, |own| Some(own.fair.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
+        (SPEND, |standing| standing.cost),
+        (BUDGET, |standing| standing.budget),
+        (BUDGET_SPEND, |standing| standing.budget.and(standing.spend)),
+        (BUDGET_FORECAST, |standing| standing.budget.and(standing.forecast)),
+        (FAIR_TARGET, |standing| Some(standing.fair.as_ref()?.target)),
+        (FAIR_ACTUAL, |standing| standing.fair.as_ref()?.actual),
+        (BORROWED, |standing| Some(standing.fair.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
+        (LENT, |standing| Some(standing.fair.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
     ];
     for (metric, figure) in figures {
-        let series = counts.standings.iter().filter_map(|own| {
-            Some(([own.tenant.as_str(), counts.currency][..metric.labels.len()].to_vec(), figure(own)?.as_f64()))
+        let series = fleet.standings.iter().filter_map(|standing| {
+            // Only the metrics of money have the second label.
+            let labels = [standing.tenant.as_str(), fleet.currency];
+            Some((labels[..metric.labels.len()].to_vec(), figure(standing)?.as_f64()))
         });
         metric.encode(encoder, series)?;
     }
-    let holdings = || counts.holdings.iter().map(|own| ([own.tenant.as_str()], own));
-    HELD.encode(encoder, holdings().map(|(labels, own)| (labels, own.own)))?;
-    QUOTA.encode(encoder, holdings().filter_map(|(labels, own)| Some((labels, own.quota?))))?;
-    QUOTA_HELD.encode(encoder, holdings().filter_map(|(labels, own)| own.quota.map(|_| (labels, own.with_descendants))))
+    Ok(())
+}
+
+fn encode_holdings(holdings: &[TenantHolding], encoder: &mut DescriptorEncoder) -> fmt::Result {
+    HELD.encode(encoder, holdings.iter().map(|holding| ([holding.tenant.as_str()], holding.own)))?;
+    QUOTA.encode(encoder, holdings.iter().filter_map(|holding| Some(([holding.tenant.as_str()], holding.quota?))))?;
+    let with_quota = holdings.iter().filter(|holding| holding.quota.is_some());
+    QUOTA_HELD.encode(encoder, with_quota.map(|holding| ([holding.tenant.as_str()], holding.with_descendants)))
 }

@@ -1,8 +1,8 @@
-//! Keeps the files that hold tenants' figures to their owner.
+//! Makes the files that hold tenants' figures readable only by their owner.
 //!
-//! The program's umask does that for all that it makes, DuckDB's files included. The rest of this module is for what is
-//! there already: a folder from `mkdir`, or files of an earlier version. A folder that holds anything else is the
-//! user's, and its mode is never changed.
+//! The program's umask does that for every file that it makes, DuckDB's included. The rest of this module is for what
+//! exists already: a folder from `mkdir`, or files of an earlier version. A folder that holds anything else belongs to
+//! the user, and its mode is never changed.
 //!
 //! Root may run this in another user's folder, so each file is changed through a descriptor and no link is followed.
 
@@ -10,7 +10,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, umask};
@@ -19,32 +19,35 @@ use nix::unistd::{Uid, getegid, geteuid};
 const GROUP_AND_OTHERS: u32 = 0o077;
 const OTHERS: u32 = 0o007;
 const GROUP_WRITES: u32 = 0o020;
-/// A folder that others may only pass through shows them nothing.
+/// Execute permission is not included, since a folder that others may only pass through shows them nothing.
 const READ_OR_WRITE: u32 = 0o066;
 const STICKY: u32 = 0o1000;
 
+/// Makes every file that this process creates from now on private.
 pub fn set_umask() {
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
 }
 
-/// Whether `user` is the one that this program runs as, or root.
+/// Returns whether `user` is the one that this program runs as, or root.
 pub fn is_owner_or_root(user: Uid) -> bool {
     user == geteuid() || user.is_root()
 }
 
-/// Restricts a file, or a folder with all that is below it.
+/// Takes other users' access away from a file, or from a folder and all that is below it.
 pub fn restrict_tree(path: &Path) {
     log_failure(path, walk(path, &restrict));
 }
 
-/// Restricts `folder` itself, if `is_ours` accepts each of its entries and it is no working, home or sticky folder.
+/// Takes other users' access away from `folder` itself. It does so only if `is_ours` accepts the name of each entry,
+/// and the folder is not the working folder, the home folder or a sticky one.
 pub fn restrict_folder(folder: &Path, is_ours: impl Fn(&str) -> bool) {
     let restricted = File::open(folder).and_then(|handle| {
         let metadata = handle.metadata()?;
-        let is_this_folder = |path: PathBuf| {
+        let is_this_folder = |path: &Path| {
             path.metadata().is_ok_and(|other| (other.dev(), other.ino()) == (metadata.dev(), metadata.ino()))
         };
-        let is_the_users = [Some(PathBuf::from(".")), std::env::home_dir()].into_iter().flatten().any(is_this_folder)
+        let is_the_users = is_this_folder(Path::new("."))
+            || std::env::home_dir().is_some_and(|home| is_this_folder(&home))
             || metadata.mode() & STICKY != 0
             || !names_in(folder).iter().all(|name| is_ours(name));
         if is_the_users { Ok(()) } else { restrict(&handle, &metadata) }
@@ -52,15 +55,16 @@ pub fn restrict_folder(folder: &Path, is_ours: impl Fn(&str) -> bool) {
     log_failure(folder, restricted);
 }
 
-/// Whether every user may read it, as after a umask of 022.
+/// Returns whether every user may read or write `path`, as after a umask of 022.
 pub fn is_world_readable(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.mode() & READ_OR_WRITE & OTHERS != 0)
 }
 
 /// Gives all that root owns at or below `path` to the user and the group of `owner`.
+// rename: chown_tree
 pub fn hand_over(path: &Path, owner: &Metadata) -> io::Result<()> {
     walk(path, &|file, metadata| {
-        // A file with a second name may be any of root's, linked in here.
+        // A file with a second name could be any file of root's that someone has linked in here.
         if metadata.uid() == 0 && (metadata.is_dir() || metadata.nlink() == 1) {
             fchown(file, Some(owner.uid()), Some(owner.gid()))?;
         }
@@ -68,16 +72,17 @@ pub fn hand_over(path: &Path, owner: &Metadata) -> io::Result<()> {
     })
 }
 
+/// Returns the names in a folder, or none if it cannot be read.
 pub fn names_in(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    entries.filter_map(Result::ok).map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
 }
 
 fn restrict(file: &File, metadata: &Metadata) -> io::Result<()> {
-    // Another group that may write was given that on purpose, and may be the service's only way in.
+    // If another group may write, it was given that right on purpose, and the service may have access only through it.
     let is_shared = metadata.mode() & GROUP_WRITES != 0 && metadata.gid() != getegid().as_raw();
     let unwanted = if is_shared { OTHERS } else { GROUP_AND_OTHERS };
-    // Root owns the top of a Kubernetes volume, for one.
+    // The file may belong to someone else. For example, root owns the top folder of a Kubernetes volume.
     let may_change = geteuid().is_root() || geteuid().as_raw() == metadata.uid();
     if may_change && metadata.mode() & unwanted & READ_OR_WRITE != 0 {
         file.set_permissions(Permissions::from_mode(metadata.mode() & 0o7777 & !unwanted))?;
@@ -92,7 +97,7 @@ fn walk(path: &Path, visit: &dyn Fn(&File, &Metadata) -> io::Result<()>) -> io::
     }
     let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
     let file = match File::options().read(true).custom_flags(flags.bits()).open(path) {
-        // It has gone since it was listed, or it is another user's and private already.
+        // The file has gone since it was listed, or it is another user's and private already.
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
             return Ok(());
         }
@@ -108,7 +113,7 @@ fn walk(path: &Path, visit: &dyn Fn(&File, &Metadata) -> io::Result<()>) -> io::
     Ok(())
 }
 
-/// Some file systems are read-only or have no modes, and the ledger must still open there.
+/// A failure is only logged. Some file systems are read-only or have no modes, and the ledger must still open there.
 fn log_failure(path: &Path, result: io::Result<()>) {
     if let Err(cause) = result {
         tracing::warn!("other users may be able to read {}, whose mode cannot be changed: {cause}", path.display());

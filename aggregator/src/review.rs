@@ -1,46 +1,59 @@
-//! Looks the fleet over while `serve` runs, for the findings that the aggregator raises itself. It also ages the ledger, and books
-//! what was set aside for dates that have now passed.
+//! The periodic work of `serve`. It reviews the fleet for the findings that the aggregator raises itself, drops old
+//! records, and books the batches that were set aside for dates that have since passed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use gpuledger_model::config::Config;
 use gpuledger_service::config::LiveConfig;
 
 use crate::alert::Dispatcher;
+use crate::ledger::{Ledger, Rebooked, Review};
 use crate::metrics::Metrics;
-use crate::store::{Rebooked, Store};
+use crate::store::StoreError;
 
-/// Nodes report once a flush, so looking more often would show nothing new.
-pub async fn keep_reviewing(store: Arc<Store>, config: Arc<LiveConfig>, metrics: Arc<Metrics>, alerts: Dispatcher) {
+const MIN_REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_REVIEW_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Reviews the fleet again and again, until the task is dropped.
+// rename: review_periodically
+pub async fn keep_reviewing(ledger: Arc<Ledger>, config: Arc<LiveConfig>, metrics: Arc<Metrics>, alerts: Dispatcher) {
     loop {
-        let (store, file) = (store.clone(), config.get());
-        let pause = file.config.meter.flush.clamp(Duration::from_millis(500), Duration::from_secs(60));
+        let file = config.get();
+        // Nodes report once a flush, so looking more often would show nothing new.
+        let interval = file.config.meter.flush.clamp(MIN_REVIEW_INTERVAL, MAX_REVIEW_INTERVAL);
         let began = Instant::now();
-        let review = tokio::task::spawn_blocking(move || {
-            if let Err(cause) = store.limit_memory(&file.config) {
-                tracing::error!("cannot put ledger.memory in force: {cause}");
-            }
-            match store.rebook_due(SystemTime::now().into()) {
-                Ok(Rebooked { batches: 0, .. }) => {}
-                Ok(Rebooked { batches, .. }) => {
-                    tracing::info!("booked {batches} batches that were set aside for their dates")
-                }
-                Err(cause) => tracing::error!("cannot book the batches that were set aside for their dates: {cause}"),
-            }
-            if let Err(cause) = store.age(&file.config, SystemTime::now().into()) {
-                tracing::error!("cannot drop the records that are older than ledger.keep_detail: {cause}");
-            }
-            store.review(&file.config, SystemTime::now().into())
-        });
-        let review = review.await;
-        match review.map_err(|error| error.to_string()).and_then(|review| review.map_err(|error| error.to_string())) {
-            Ok(review) => metrics.set_review(review),
-            Err(cause) => {
-                tracing::error!("cannot review the fleet, so its metrics are those of the last review: {cause}")
-            }
+
+        let ledger = ledger.clone();
+        match tokio::task::spawn_blocking(move || maintain_and_review(&ledger, &file.config)).await {
+            Ok(Ok(review)) => metrics.set_review(review),
+            Ok(Err(cause)) => log_failure(cause),
+            Err(cause) => log_failure(cause),
         }
         alerts.wake();
-        // It prices the month so far, which must leave most of the time to ingest.
-        tokio::time::sleep(pause.max(began.elapsed() * 2)).await;
+
+        // A review prices the month so far, and must leave most of the time to ingest.
+        tokio::time::sleep(interval.max(began.elapsed() * 2)).await;
     }
+}
+
+fn maintain_and_review(ledger: &Ledger, config: &Config) -> Result<Review, StoreError> {
+    if let Err(cause) = ledger.limit_memory(config) {
+        tracing::error!("cannot put ledger.memory in force: {cause}");
+    }
+    match ledger.rebook_due(SystemTime::now().into()) {
+        Ok(Rebooked { batches: 0, .. }) => {}
+        Ok(Rebooked { batches, .. }) => {
+            tracing::info!("booked {batches} batches that were set aside for their dates")
+        }
+        Err(cause) => tracing::error!("cannot book the batches that were set aside for their dates: {cause}"),
+    }
+    if let Err(cause) = ledger.age(config, SystemTime::now().into()) {
+        tracing::error!("cannot drop the records that are older than ledger.keep_detail: {cause}");
+    }
+    ledger.review(config, SystemTime::now().into())
+}
+
+fn log_failure(cause: impl std::fmt::Display) {
+    tracing::error!("cannot review the fleet, so its metrics are those of the last review: {cause}");
 }

@@ -1,10 +1,10 @@
--- How much was held in each hour, in the cells that reservations concern? Hours count from the month's start.
+-- How much was held in each hour, in the cells that a reservation may cover? Hours are counted from the month's start.
 --
 -- Parameters
 --   owned_usage      the answer of owned_usage.sql
---   billing_period   the month
---   period_in_hand   the part of it that owned_usage is of
---   chosen_quarter   the rollup that it was made from
+--   billing_period   the periods of the whole month
+--   current_period   the periods that owned_usage covers
+--   chosen_quarter   the quarter-hourly rollup that owned_usage was made from
 --   reserved_cell    the cells that are wanted
 
 WITH
@@ -15,13 +15,13 @@ wanted AS (
     FROM owned_usage SEMI JOIN reserved_cell USING (cell)
 ),
 quarters AS (
-    SELECT start_ms AS period_start_ms, unnest(range(start_ms, end_ms, 900000)) AS start_ms FROM period_in_hand
+    SELECT start_ms AS period_start_ms, unnest(range(start_ms, end_ms, 900000)) AS start_ms FROM current_period
 ),
 metered AS (
-    SELECT cell, (quarters.start_ms - first_ms) // 3600000 AS hour, own.held_part_ms
+    SELECT cell, (quarters.start_ms - first_ms) // 3600000 AS hour, quarter_usage.held_part_ms
     FROM quarters
-    JOIN chosen_quarter AS own ON own.start_ms = quarters.start_ms
-    JOIN wanted ON wanted.period_start_ms = quarters.period_start_ms AND wanted.series_id = own.series_id
+    JOIN chosen_quarter AS quarter_usage ON quarter_usage.start_ms = quarters.start_ms
+    JOIN wanted ON wanted.period_start_ms = quarters.period_start_ms AND wanted.series_id = quarter_usage.series_id
     CROSS JOIN month
 ),
 job_hours AS (

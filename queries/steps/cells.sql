@@ -1,4 +1,5 @@
--- What is there to price? One row for each cell, in order.
+-- What is there to price? There is one row for each cell, in the order of their numbers. A cell is all the usage of one
+-- period that no price can tell apart.
 --
 -- Parameters
 --   owned_usage   the answer of owned_usage.sql

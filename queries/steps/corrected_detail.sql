@@ -1,15 +1,15 @@
--- Which usage of a closed month has changed since it was billed? It is the detail of that month's corrections.
+-- Which usage of a closed month has changed since it was billed? The answer is the detail of that month's corrections.
 --
 -- Parameters
---   worked_detail   the detail of the days in period_in_hand, worked out again
---   open_detail     that of the statement in hand, with any corrections so far
+--   worked_detail   the detail of the days in current_period, worked out again
+--   open_detail     the detail of the statement that is being made, with its corrections so far
 --   corrected       for each line that differs: its month, and the id of its correction
 
 WITH
 both_sides AS (
     SELECT 1 AS side, * FROM worked_detail
     UNION ALL BY NAME
-    SELECT -1 AS side, * FROM (FROM closed_detail UNION ALL FROM open_detail) WHERE day IN (SELECT day FROM period_in_hand)
+    SELECT -1 AS side, * FROM (FROM closed_detail UNION ALL FROM open_detail) WHERE day IN (SELECT day FROM current_period)
 ),
 difference AS (
     SELECT corrected.month, corrected.line, usage_month, usage_line, tenant, kind, day,

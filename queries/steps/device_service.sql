@@ -2,11 +2,11 @@
 -- The other steps read the answer as `device_service`.
 --
 -- Parameters
---   billing_period   the month
+--   billing_period   the periods of the month
 --   clock            one row: the time now, and how long a node may take to report
 --
--- A device is in service from its first record on, until it is retired. Once its report is overdue that
--- runs until now, so a dead node shows as unobserved time and not as a smaller fleet.
+-- A device is in service from its first record on, until it is retired. If its report is overdue, its silence
+-- counts until now. A dead node so shows as unobserved time, and not as a smaller fleet.
 
 WITH
 month AS (
@@ -29,9 +29,9 @@ with_silence AS (
 ),
 in_month AS (
     SELECT gpu_uuid,
-           sum(greatest(0, least(own.end_ms, month.end_ms) - greatest(own.start_ms, month.start_ms))) AS booked_ms,
-           sum(greatest(0, least(silent_until_ms, month.end_ms) - greatest(own.end_ms, month.start_ms))) AS silent_ms
-    FROM with_silence AS own, month
+           sum(greatest(0, least(service.end_ms, month.end_ms) - greatest(service.start_ms, month.start_ms))) AS booked_ms,
+           sum(greatest(0, least(silent_until_ms, month.end_ms) - greatest(service.end_ms, month.start_ms))) AS silent_ms
+    FROM with_silence AS service, month
     GROUP BY gpu_uuid
 )
 

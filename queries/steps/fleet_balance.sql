@@ -1,4 +1,4 @@
--- Where did the metered fleet's time go in the month? One row for each model. In every row,
+-- Where did the metered fleet's time go in the month? There is one row for each model. In every row,
 --   held + unattributed + idle + stranded + down + unobserved = capacity.
 --
 -- Parameters

@@ -1,8 +1,8 @@
--- What is each line made of? One row for each line, period, workload, device and basis.
+-- What is each line made of? There is one row for each line, period, workload, device and basis.
 --
 -- Parameters
 --   owned_usage      the answer of owned_usage.sql
---   period_in_hand   the month or some of its days, cut at every midnight
+--   current_period   the month or some of its days, cut at every midnight
 --   piece            each line's cost by period and cell; a fee has no cell
 --
 -- A piece's cost is divided by rounding its running total, so the rows add up to it exactly.
@@ -28,7 +28,7 @@ weighed AS (
     SELECT *, coalesce(CASE measure WHEN 'active' THEN active_part_ms WHEN 'larger' THEN larger_part_ms
                                     WHEN 'energy' THEN energy_mj WHEN 'memory' THEN memory_kib_ms END,
                        held_part_ms, 1) AS weight
-    FROM (FROM piece WHERE period_start_ms IN (SELECT start_ms FROM period_in_hand)) LEFT JOIN used USING (cell)
+    FROM (FROM piece WHERE period_start_ms IN (SELECT start_ms FROM current_period)) LEFT JOIN used USING (cell)
 ),
 running AS (
     SELECT *, greatest(1, sum(weight) OVER (PARTITION BY number)) AS whole,
@@ -40,4 +40,4 @@ running AS (
 SELECT running.* EXCLUDE (number, cell, period_start_ms, measure, weight, whole, so_far, larger_part_ms, cost),
        day, period.start_ms AS from_ms, period.end_ms AS until_ms,
        (so_far * cost + whole // 2) // whole - ((so_far - weight) * cost + whole // 2) // whole AS cost_minor_units
-FROM running JOIN period_in_hand AS period ON period.start_ms = period_start_ms
+FROM running JOIN current_period AS period ON period.start_ms = period_start_ms

@@ -1,11 +1,11 @@
--- When did the workloads of a line hold their devices? It reads the records as they stand now.
+-- When did the workloads of a line hold their devices? This step reads the records as they stand now.
 --
 -- Parameters
 --   wanted      rows of a line's detail, numbered by workload and device as `place`
 --   unmetered   the answer of unmetered.sql
 
 WITH
--- Where the records have been aged out, it is each quarter of an hour in which anything was held.
+-- Where old records have been dropped, each quarter of an hour in which anything was held counts as held in full.
 record AS (
     SELECT series_id, start_ms, end_ms FROM usage WHERE start_ms >= (FROM aged)
     UNION ALL

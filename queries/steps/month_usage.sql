@@ -1,30 +1,30 @@
 -- What was used in a month, and by which workload? The other steps read the answer as `month_usage`.
 --
 -- Parameters
---   period_in_hand   the month or some of its days, cut wherever a rate, a reservation or a tenant rule starts or ends;
---                    whole_days_start_ms and whole_days_end_ms bound the whole UTC days that may be read as such
---   chosen_...       the rollups and their series: of single workloads, or of cohorts where those will do
+--   current_period   the month or some of its days, cut wherever a rate, a reservation or a tenant rule starts or ends;
+--                    whole_days_start_ms and whole_days_end_ms bound the whole UTC days that may be read from the daily rollup
+--   chosen_...       the rollups and their series: those of single workloads, or of cohorts if those are enough
 --   unmetered        the answer of unmetered.sql
 --
 -- GPU time is in part-milliseconds: a device has 5,040,000 parts.
 
 WITH
--- Whole days come from the daily rollup, and a period's ragged edges from the quarter-hourly one.
+-- Whole days come from the daily rollup, and the rest of a period from the quarter-hourly one.
 whole_days AS (
     SELECT start_ms AS period_start_ms, rules_from_ms,
            unnest(range(whole_days_start_ms, whole_days_end_ms, 86400000)) AS start_ms
-    FROM period_in_hand
+    FROM current_period
 ),
 edge_quarters AS (
     SELECT start_ms AS period_start_ms, rules_from_ms,
            unnest(range(start_ms, whole_days_start_ms, 900000) || range(whole_days_end_ms, end_ms, 900000)) AS start_ms
-    FROM period_in_hand
+    FROM current_period
 ),
 metered AS (
     SELECT period_start_ms, rules_from_ms, series_id,
            sum(held_part_ms) AS held_part_ms,
            sum(active_part_ms) AS active_part_ms,
-           -- Where a rate bills this, no whole days are read, so it is the larger in each quarter of an hour.
+           -- If a rate bills this figure, no whole days are read, so the larger is taken in each quarter of an hour.
            sum(greatest(held_part_ms, active_part_ms)) AS larger_part_ms,
            sum(sm_active_part_ms) AS sm_active_part_ms,
            sum(tensor_active_part_ms) AS tensor_active_part_ms,
@@ -43,7 +43,7 @@ imported AS (
     SELECT period.start_ms AS period_start_ms, rules_from_ms,
            job.* REPLACE (greatest(job.start_ms, period.start_ms) AS start_ms, least(job.end_ms, period.end_ms) AS end_ms)
     FROM unmetered AS job
-    JOIN period_in_hand AS period ON job.start_ms < period.end_ms AND job.end_ms > period.start_ms
+    JOIN current_period AS period ON job.start_ms < period.end_ms AND job.end_ms > period.start_ms
 )
 
 SELECT metered.*, cluster, node, workload_id, gpu_uuid, simulated, model, profile, slice_parts, sharing, state,

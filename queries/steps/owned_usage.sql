@@ -4,7 +4,7 @@
 --   month_usage      the answer of month_usage.sql
 --   named_workload   each metered workload with the name that people know it by
 --   payer            the tenant of each metered workload, by the month's rules
---   job_payer        the same for imported jobs
+--   job_payer        the tenant of each imported job
 --   reassigned       the workloads that an operator has given to another tenant
 --   first_cell       a variable: how many cells the month's earlier days have
 
@@ -22,8 +22,8 @@ by_rule AS (
       ON job_payer.rules_from_ms = usage.rules_from_ms AND job_payer.cluster = usage.cluster
      AND job_payer.imported_tenant = usage.imported_tenant AND job_payer.attributes = usage.job_attributes
 ),
--- An order is for all of a workload, or for the part that the rules give one tenant. The later one stands.
-by_order AS (
+-- A reassignment is for all of a workload, or for the part that the rules give one tenant. The later one stands.
+by_reassignment AS (
     SELECT by_rule.* EXCLUDE (imported_tenant, tenant), coalesce(by_rule.tenant, '') AS rule_tenant,
            CASE WHEN part.position > coalesce(whole.position, 0) THEN part.tenant
                 ELSE coalesce(whole.tenant, by_rule.tenant) END AS tenant
@@ -38,8 +38,8 @@ SELECT * REPLACE (CASE WHEN workload_kind IS NULL THEN state WHEN tenant IS NULL
        held_basis = 'imported' AND workload_kind IS NOT DISTINCT FROM 'slurm_job' AS slurm_type,
        -- A cell is all the usage that no price can tell apart.
        dense_rank() OVER (ORDER BY period_start_ms, tenant, workload_kind IS NULL,
-                                   CASE WHEN workload_kind IS NULL THEN by_order.state END,
+                                   CASE WHEN workload_kind IS NULL THEN by_reassignment.state END,
                                    cluster, model, profile, slice_parts, sharing, slurm_type,
                                    held_basis, active_basis, energy_basis, memory_basis)
            - 1 + getvariable('first_cell') AS cell
-FROM by_order
+FROM by_reassignment

@@ -1,21 +1,23 @@
--- Divides each line's cost among its workloads for the whole month, so that no workload gathers its days' rounding.
+-- Divides each line's cost among its workloads for the whole month, so that the rounding of a workload's days does
+-- not add up.
 --
 -- Parameters
---   own_detail   all the rows of some lines. It is changed: a workload's difference goes to its largest row on each device
---   line_price   each line's cost and its quantity times its price, both in minor units, and which figure it bills
+--   selected_detail   all the rows of some lines. This step changes them: it adds a workload's difference to its largest
+--                     row on each device
+--   line_price        each line's cost and its quantity times its price, both in minor units, and which figure it bills
 --
--- Workloads are rounded by largest remainder, so one whose quantity times the price is a round sum gets just that.
+-- Costs are rounded by largest remainder, so a workload whose quantity times the price is a round sum gets exactly that.
 
-UPDATE own_detail SET cost_minor_units = cost_minor_units + difference
+UPDATE selected_detail SET cost_minor_units = cost_minor_units + difference
 FROM (
     WITH
     by_device AS (
         SELECT line, line_cost, exact_line_cost, cluster, workload_kind, workload_id, workload, node, gpu_uuid,
                count(*) AS row_count, sum(cost_minor_units) AS cost_by_day,
-               arg_max(own_detail.rowid, (cost_minor_units, from_ms, basis)) AS largest_row,
+               arg_max(selected_detail.rowid, (cost_minor_units, from_ms, basis)) AS largest_row,
                sum(coalesce(CASE measure WHEN 'active' THEN active_part_ms WHEN 'energy' THEN energy_mj
                                          WHEN 'memory' THEN memory_kib_ms END, held_part_ms)) AS device_weight
-        FROM own_detail JOIN line_price USING (line)
+        FROM selected_detail JOIN line_price USING (line)
         WHERE workload IS NOT NULL AND cost_minor_units IS NOT NULL
         GROUP BY ALL
     ),
@@ -56,4 +58,4 @@ FROM (
     QUALIFY bool_and(abs(difference) <= 2 * row_count + 2) OVER (PARTITION BY line)
         AND sum(difference) OVER (PARTITION BY line) = 0
 )
-WHERE own_detail.rowid = largest_row AND difference <> 0
+WHERE selected_detail.rowid = largest_row AND difference <> 0

@@ -3,7 +3,7 @@
 -- Parameters
 --   job   rows of imported_usage
 --
--- It is asked anew for each statement, so a node that delivers late displaces an import just the same.
+-- This step runs again for each statement, so metered time displaces an import even if it arrives later.
 
 WITH
 -- A job that names neither its node nor its GPU cannot be checked.
@@ -14,7 +14,7 @@ metered AS (
     SELECT [place.cluster, place.node, place.gpu_uuid] AS place, start_ms, end_ms
     FROM place JOIN watched USING (gpu_uuid)
     UNION ALL
-    -- gpu07 is gpu07.example.com. A cluster counts only if both sides were given one.
+    -- The names gpu07 and gpu07.example.com mean one node. Clusters are compared only if both sides name one.
     SELECT [place.cluster, place.node, place.gpu_uuid], start_ms, end_ms
     FROM place
     JOIN watched ON lower(split_part(place.node, '.', 1)) = lower(split_part(watched.node, '.', 1))

@@ -1,13 +1,13 @@
 -- How much of each row of a month's detail lies in each step of a window?
 --
 -- Parameters
---   own_detail   the rows of `detail` that are asked about
---   step         the window's steps
---   present      one row: the time now
---   unmetered    the answer of unmetered.sql
+--   selected_detail   the rows of `detail` that are asked about
+--   step              the window's steps
+--   present           one row: the time now
+--   unmetered         the answer of unmetered.sql
 --
 -- A row covers a day at most. Where a step has only a part of it, the quarter-hourly rollup says how much of each
--- figure belongs there. Cost goes by held time, and a fee by the time that has passed.
+-- figure belongs there. A cost is divided by held time, and a fee by the time that has passed.
 -- Costs are in millionths of the minor unit.
 
 WITH
@@ -16,16 +16,16 @@ period AS (
            greatest(from_ms, step.start_ms) AS part_from_ms, least(until_ms, step.end_ms) AS part_until_ms,
            step.start_ms > from_ms OR step.end_ms < until_ms AS prorated,
            CASE WHEN now_ms > from_ms THEN least(until_ms, now_ms) ELSE until_ms END AS passed_ms
-    FROM (SELECT DISTINCT from_ms, until_ms FROM own_detail)
+    FROM (SELECT DISTINCT from_ms, until_ms FROM selected_detail)
     CROSS JOIN present
     JOIN step ON step.start_ms < until_ms AND step.end_ms > from_ms
 ),
--- The quarters of the periods that are cut, each with its step if it lies in one.
+-- These are the quarters of the periods that a step cuts, each with its step if it lies in one.
 quarter AS (
-    SELECT own.*, step_ms
+    SELECT cut.*, step_ms
     FROM (SELECT from_ms, until_ms, unnest(range(from_ms, until_ms, 900000)) AS start_ms
-          FROM (SELECT DISTINCT from_ms, until_ms FROM period WHERE prorated)) AS own
-    LEFT JOIN period ON (period.from_ms, period.until_ms) = (own.from_ms, own.until_ms)
+          FROM (SELECT DISTINCT from_ms, until_ms FROM period WHERE prorated)) AS cut
+    LEFT JOIN period ON (period.from_ms, period.until_ms) = (cut.from_ms, cut.until_ms)
                     AND start_ms >= part_from_ms AND start_ms < part_until_ms
 ),
 recorded AS (
@@ -53,7 +53,7 @@ in_period AS (
 placed AS (
     SELECT *, concat_ws(chr(31), cluster, node, gpu_uuid, workload_kind, workload_id, model, coalesce(profile, ''),
                         coalesce(sharing, ''), basis) AS place
-    FROM own_detail
+    FROM selected_detail
 ),
 weighed AS (
     SELECT *, CASE WHEN all_held IS NULL THEN least(part_until_ms, passed_ms) - part_from_ms ELSE held END AS part,

@@ -1,8 +1,8 @@
--- One month's rows of the view `daily_goodput`.
+-- Gives one month's rows of the view `daily_goodput`.
 --
 -- Parameters
---   detail      what the month's lines are made of
---   own_month   one row: its currency and that currency's minor unit
+--   detail            what the month's lines are made of
+--   statement_month   one row: its currency and that currency's minor unit
 --
 -- A workload whose time on one day is billed to several tenants has its tallies divided by their held time.
 
@@ -55,4 +55,4 @@ SELECT joined.month, day, tenant, nullif(cluster, '') AS cluster, nullif(node, '
        judged_requests * share AS judged_requests, good_requests * share AS good_requests,
        judged_tokens * share AS judged_tokens, good_tokens * share AS good_tokens,
        cost_minor_units::DECIMAL(28, 0) * minor_unit AS cost, currency, simulated
-FROM joined, own_month
+FROM joined, statement_month

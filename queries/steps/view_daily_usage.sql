@@ -1,8 +1,8 @@
--- One month's rows of the view `daily_usage`.
+-- Gives one month's rows of the view `daily_usage`.
 --
 -- Parameters
---   detail      what the month's lines and corrections are made of
---   own_month   one row: its currency and that currency's minor unit
+--   detail            what the month's lines and corrections are made of
+--   statement_month   one row: its currency and that currency's minor unit
 
 SELECT detail.month, usage_month, day, line, tenant, nullif(cluster, '') AS cluster, nullif(node, '') AS node,
        nullif(gpu_uuid, '') AS gpu_uuid, workload_kind, workload_id, workload, model, profile, sharing,
@@ -14,5 +14,5 @@ SELECT detail.month, usage_month, day, line, tenant, nullif(cluster, '') AS clus
        memory_kib_ms / (1048576 * 36e5) AS memory_gib_hours,
        memory_peak_bytes,
        cost_minor_units::DECIMAL(28, 0) * minor_unit AS cost, currency, simulated
-FROM detail, own_month
+FROM detail, statement_month
 WHERE kind = 'usage' AND workload IS NOT NULL

@@ -1,8 +1,8 @@
--- One month's rows of the view `node_months`.
+-- Gives one month's rows of the view `node_months`.
 --
 -- Parameters
---   node_month   the answer of node_coverage.sql
---   own_month    one row: the month
+--   node_month        the answer of node_coverage.sql
+--   statement_month   one row: the month
 
 SELECT month, cluster, node, COLUMNS('(.*)_part_ms') / 18144e9 AS "\1_gpu_hours", energy_mj / 36e8 AS energy_kwh, simulated
-FROM node_month, own_month
+FROM node_month, statement_month

@@ -120,7 +120,9 @@ fn batches_that_an_earlier_build_set_aside_under_a_wrong_clock_are_booked_by_the
 
 #[test]
 fn the_fixtures_are_at_most_one_schema_behind() {
-    let migrations = listed(format!("{FIXTURES}/../../aggregator/src/store/migrations"), |_| true).len();
+    // A migration's name begins with its schema version.
+    let migrations = listed(format!("{FIXTURES}/../../aggregator/src/store/migrations"), |_| true);
+    let newest: usize = migrations.last().unwrap().file_name().unwrap().to_str().unwrap()[..4].parse().unwrap();
     let has = |version: usize| Path::new(&format!("{FIXTURES}/schema-{version}")).exists();
-    assert!(has(migrations) || has(migrations - 1), "run tests/fixtures/make with the last build of each schema");
+    assert!(has(newest) || has(newest - 1), "run tests/fixtures/make with the last build of each schema");
 }

@@ -11,10 +11,11 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_service::backoff::Backoff;
 use gpuledger_service::config::ConfigFile;
 
+use super::AlertStatus;
 use super::Message;
 use super::send::{Failure, Sender};
-use crate::metrics::Metrics;
-use crate::store::{Attempt, Store, StoreError};
+use crate::ledger::Ledger;
+use crate::store::{Attempt, StoreError};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(3_600);
@@ -31,8 +32,8 @@ pub(super) struct Order {
 pub(super) struct Courier {
     receiver: Receiver,
     /// A request in hand must not keep the ledger open after a stop.
-    store: Weak<Store>,
-    metrics: Arc<Metrics>,
+    store: Weak<Ledger>,
+    metrics: Arc<AlertStatus>,
     sender: Sender,
     /// Those that have been delivered lately, and when.
     resolved: Vec<(Timestamp, Finding)>,
@@ -46,7 +47,7 @@ fn now() -> Timestamp {
 }
 
 impl Courier {
-    pub fn new(receiver: Receiver, store: Weak<Store>, metrics: Arc<Metrics>) -> Courier {
+    pub fn new(receiver: Receiver, store: Weak<Ledger>, metrics: Arc<AlertStatus>) -> Courier {
         let (resolved, repeated, failure) = Default::default();
         Courier { receiver, store, metrics, sender: Sender::new(), resolved, repeated, failure, is_gone: false }
     }
@@ -67,7 +68,7 @@ impl Courier {
         }
     }
 
-    fn with_store<T: Default>(&self, work: impl FnOnce(&Store) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    fn with_store<T: Default>(&self, work: impl FnOnce(&Ledger) -> Result<T, StoreError>) -> Result<T, StoreError> {
         self.store.upgrade().map_or_else(|| Ok(T::default()), |store| work(&store))
     }
 

@@ -9,9 +9,9 @@ use std::{io, thread};
 use gpuledger_model::config::Receiver;
 use gpuledger_service::config::LiveConfig;
 
+use super::AlertStatus;
 use super::courier::{Courier, Order};
-use crate::metrics::Metrics;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 /// Acceptances, and a new configuration, are noticed within this time.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(5);
@@ -25,9 +25,9 @@ type Couriers = HashMap<String, (Receiver, Sender<Order>)>;
 
 impl Dispatcher {
     pub fn start(
-        store: &Arc<Store>,
+        store: &Arc<Ledger>,
         config: Arc<LiveConfig>,
-        metrics: Arc<Metrics>,
+        metrics: Arc<AlertStatus>,
     ) -> io::Result<(Dispatcher, thread::JoinHandle<()>)> {
         let ((wake, woken), store) = (mpsc::sync_channel(1), store.clone());
         let run = move || {
@@ -56,9 +56,9 @@ impl Dispatcher {
 }
 
 fn dispatch(
-    store: &Arc<Store>,
+    store: &Arc<Ledger>,
     config: &LiveConfig,
-    metrics: &Arc<Metrics>,
+    metrics: &Arc<AlertStatus>,
     couriers: &mut Couriers,
 ) -> anyhow::Result<()> {
     let file = config.get();

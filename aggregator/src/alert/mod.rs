@@ -4,8 +4,10 @@
 mod courier;
 mod dispatch;
 mod format;
+mod outbox;
 pub mod plan;
 mod send;
+mod status;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +15,9 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::time::Timestamp;
 
 pub use self::dispatch::Dispatcher;
+pub use self::outbox::Due;
 pub use self::send::send_test;
+pub use self::status::{AlertStatus, ReceiverCounts};
 
 /// One thing to tell one receiver. The finding is as that receiver may see it, and has an end if it is resolved.
 #[derive(Clone, Debug, PartialEq)]

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::{ArchiveError, Manifest, Shelf, failed};
 use crate::ipc::{DataFolder, Lock, RESTORE_FOLDER, ScratchFolder};
-use crate::store::{DATABASE_FILE, Rebuild, Store, StoreError, check_backup};
+use crate::ledger::Ledger;
+use crate::store::{DATABASE_FILE, Rebuild, StoreError, check_backup};
 
 pub async fn restore_snapshot(
     shelf: &Shelf,
@@ -55,7 +56,7 @@ fn log_of(database: &Path) -> PathBuf {
 }
 
 fn prepare(folder: &DataFolder) -> Result<ScratchFolder, ArchiveError> {
-    if folder.has_ledger() && !Store::open(folder.path())?.is_empty()? {
+    if folder.has_ledger() && !Ledger::open(folder.path())?.is_empty()? {
         return Err(ArchiveError::Refused(format!(
             "{} has a ledger that is not empty; move {DATABASE_FILE} away, or name a new folder with --data",
             folder.path().display()
@@ -70,7 +71,7 @@ fn prepare(folder: &DataFolder) -> Result<ScratchFolder, ArchiveError> {
 }
 
 fn upgrade(work: &ScratchFolder) -> Result<(), StoreError> {
-    Store::open(work.path())?.checkpoint()
+    Ledger::open(work.path())?.checkpoint()
 }
 
 fn install(work: &ScratchFolder, folder: &DataFolder) -> Result<(), ArchiveError> {

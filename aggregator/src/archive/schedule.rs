@@ -15,8 +15,8 @@ use tokio::sync::watch;
 
 use super::{ArchiveError, Place, Shelf, Written, write};
 use crate::ipc::{ScratchFolder, scratch};
+use crate::ledger::Ledger;
 use crate::metrics::{ARCHIVE_FAILURES, ARCHIVED};
-use crate::store::Store;
 
 /// After a failure, unless `archive.every` is shorter.
 const RETRY: Duration = Duration::from_secs(300);
@@ -39,7 +39,7 @@ pub struct Outcomes {
 }
 
 impl Schedule {
-    pub fn start(store: Arc<Store>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
+    pub fn start(store: Arc<Ledger>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcomes = Arc::new(Outcomes { config, taken_ms: 0.into(), failures: 0.into() });
         let ((stop, stopped), own) = (watch::channel(false), outcomes.clone());
@@ -67,7 +67,7 @@ impl Drop for Schedule {
     }
 }
 
-async fn keep_archiving(store: &Store, data_dir: &Path, outcomes: &Outcomes, stopped: &watch::Receiver<bool>) {
+async fn keep_archiving(store: &Ledger, data_dir: &Path, outcomes: &Outcomes, stopped: &watch::Receiver<bool>) {
     // When the last attempt ended, and the most that may pass until the next.
     let mut last: Option<(Instant, Duration)> = None;
     loop {
@@ -95,7 +95,7 @@ async fn keep_archiving(store: &Store, data_dir: &Path, outcomes: &Outcomes, sto
 }
 
 async fn snapshot(
-    store: &Store,
+    store: &Ledger,
     data_dir: &Path,
     location: &Location,
     file: &ConfigFile,

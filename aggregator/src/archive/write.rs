@@ -10,7 +10,7 @@ use super::prune::prune;
 use super::shelf::{manifest_path, new_file_path};
 use super::{ArchiveError, Manifest, Shelf};
 use crate::ipc::{LedgerError, ScratchFolder};
-use crate::store::{Export, ExportOrder};
+use crate::ledger::{Export, ExportOrder};
 
 pub struct Written {
     pub manifest: Manifest,

@@ -6,7 +6,7 @@ use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Month;
 
 use super::{Common, Listing, reason, say};
-use crate::store::{Amendments, CreditOrder, Entered, ReassignOrder};
+use crate::ledger::{Amendments, CreditOrder, Entered, ReassignOrder};
 
 #[derive(clap::Args)]
 pub struct CreditArgs {

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use tempfile::NamedTempFile;
 
 use super::{Common, say};
-use crate::store::Contents;
+use crate::ledger::Contents;
 
 #[derive(clap::Args)]
 #[command(after_help = "The copy is a DuckDB database with the views that queries/ reads.\n\

@@ -9,7 +9,7 @@ use gpuledger_model::time::Month;
 use rust_decimal::Decimal;
 
 use super::{Common, reason, say};
-use crate::store::{CloseOrder, Closing};
+use crate::ledger::{CloseOrder, Closing};
 
 const GAPS_SHOWN: usize = 20;
 

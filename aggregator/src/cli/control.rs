@@ -9,7 +9,7 @@ use gpuledger_model::text::{in_words, printable};
 use gpuledger_model::time::Timestamp;
 
 use super::{Common, Listing, reason, say};
-use crate::store::FleetControl;
+use crate::ledger::FleetControl;
 
 #[derive(clap::Args)]
 pub struct ControlArgs {

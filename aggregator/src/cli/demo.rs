@@ -15,7 +15,7 @@ use super::report::{self, Form, Format};
 use super::{Common, say, serve};
 use crate::demo::{self, LiveFleet};
 use crate::fleet::table;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,7 +50,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
         "{} has a ledger already; simulated usage needs a new folder",
         folder.path().display()
     );
-    let store = Store::open(folder.path())?;
+    let store = Ledger::open(folder.path())?;
 
     let (now, zone) = (SystemTime::now().into(), &billing.config.timezone);
     let last_month = Month::of(now, zone).previous();

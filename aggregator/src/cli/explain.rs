@@ -9,7 +9,7 @@ use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, Listing};
-use crate::store::Question;
+use crate::ledger::Question;
 
 #[derive(clap::Args)]
 pub struct ExplainArgs {

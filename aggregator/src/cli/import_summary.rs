@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use crate::import::Parsed;
 use crate::import::identity::Resolution;
 use crate::ipc::Ledger;
-use crate::store::{Gain, ImportOrder, Imported, MonthGain};
+use crate::ledger::{Gain, ImportOrder, Imported, MonthGain};
 
 /// A summary lists no more of a month's tenants. A dry run lists them all.
 const MAX_TENANTS: usize = 10;

@@ -7,7 +7,7 @@ use gpuledger_model::time::Timestamp;
 
 use super::import_summary::{describe, rows};
 use super::{Common, Listing, say};
-use crate::store::{PastImport, UndoOrder, Undone};
+use crate::ledger::{PastImport, UndoOrder, Undone};
 
 #[derive(clap::Args)]
 pub struct ImportsArgs {

@@ -10,7 +10,7 @@ use gpuledger_model::time::Month;
 
 use super::{Common, Listing};
 use crate::fleet::table;
-use crate::store::Retirement;
+use crate::ledger::Retirement;
 
 #[derive(clap::Args)]
 pub struct NodesArgs {

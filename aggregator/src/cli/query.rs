@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, assignment, say};
-use crate::store::{Contents, Pricing, Sandbox};
+use crate::ledger::{Contents, Pricing};
+use crate::store::Sandbox;
 
 macro_rules! reports {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };

@@ -14,10 +14,10 @@ use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, say, stale_statements};
+use crate::ledger::Pricing;
 pub use crate::ledger::form::{Form, Format};
 use crate::ledger::form::{file_name, is_statement_file};
 use crate::private;
-use crate::store::Pricing;
 
 #[derive(clap::Args)]
 #[command(

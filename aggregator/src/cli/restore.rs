@@ -13,7 +13,7 @@ use super::{Common, archive, say, serve};
 use crate::access::TokenState;
 use crate::archive::{restore_backup, restore_snapshot};
 use crate::ipc::RESTORED_TERMS_FILE;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 #[derive(clap::Args)]
 #[command(
@@ -35,7 +35,7 @@ pub struct RestoreArgs {
 
 /// Opening the ledger revokes again what its folder knows to have been revoked. Says what is valid after that.
 fn review_tokens(data_dir: &Path, revoke_all: bool) -> anyhow::Result<()> {
-    let (store, now) = (Store::open(data_dir)?, SystemTime::now().into());
+    let (store, now) = (Ledger::open(data_dir)?, SystemTime::now().into());
     let mut valid = store.tokens().list();
     valid.retain(|token| token.state(now) == TokenState::Valid);
     for token in &valid {

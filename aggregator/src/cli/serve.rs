@@ -26,10 +26,11 @@ use crate::demo::LiveFleet;
 use crate::ingest::Committer;
 use crate::ipc::server::SocketServer;
 use crate::ipc::{Access, DataFolder, EXPORTER_FOLDER, Lock};
+use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::review;
 use crate::server::api::{Api, Parts, PodTokens};
-use crate::store::{DATABASE_FILE, Store};
+use crate::store::DATABASE_FILE;
 
 /// How long a stop waits for the requests in hand.
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
@@ -77,7 +78,7 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
         plan.check_loopback()?;
     }
     let (folder, lock) = take_folder(&common.data_dir())?;
-    let store = Store::open(folder.path())?;
+    let store = Ledger::open(folder.path())?;
     let listener = plan.bind(pod_tokens.is_some() || !store.tokens().0.is_empty())?;
     crate::ipc::known_configs::remember(folder.path(), common.config.as_deref());
     let local = devices.map(|devices| (devices, args.host.roots));
@@ -94,7 +95,7 @@ pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(
-    store: Store,
+    store: Ledger,
     folder: DataFolder,
     lock: &Lock,
     config: Arc<LiveConfig>,
@@ -107,9 +108,9 @@ pub fn serve(
     let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
     let (url, data_dir) = (listener.url()?, folder.path().to_owned());
     let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
-    let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.clone())?;
+    let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.alerts.clone())?;
     let waker = alerts.clone();
-    let (committer, commit_thread) = Committer::start(store.clone(), metrics.clone(), move || waker.wake())?;
+    let (committer, commit_thread) = Committer::start(store.clone(), metrics.ingest.clone(), move || waker.wake())?;
 
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));

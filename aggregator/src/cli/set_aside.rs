@@ -8,7 +8,7 @@ use gpuledger_model::text::table::layout;
 use gpuledger_model::time::parse_duration;
 
 use super::{Common, Listing, reason, say};
-use crate::store::{Dismissal, RebookOrder, Rebooked, SetAside};
+use crate::ledger::{Dismissal, RebookOrder, Rebooked, SetAside};
 
 #[derive(clap::Args)]
 pub struct SetAsideArgs {

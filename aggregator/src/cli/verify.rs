@@ -6,7 +6,7 @@ use gpuledger_model::text::printable;
 
 use super::Common;
 use super::set_aside::seconds;
-use crate::store::{SetAside, Verdict};
+use crate::ledger::{SetAside, Verdict};
 
 pub fn run(common: &Common) -> anyhow::Result<()> {
     let verdict = common.ledger_to_read()?.verify()?;

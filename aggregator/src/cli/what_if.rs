@@ -11,7 +11,7 @@ use gpuledger_service::config::ConfigFile;
 
 use super::Common;
 use crate::ipc::{Ledger, known_configs};
-use crate::store::Pricing;
+use crate::ledger::Pricing;
 
 #[derive(clap::Args)]
 pub struct WhatIfArgs {

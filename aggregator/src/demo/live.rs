@@ -17,8 +17,8 @@ use tracing::dispatcher::{Dispatch, with_default};
 use super::node::{Extent, SimulatedNode};
 use super::page::Page;
 use super::{DemoError, Stretch, accepted, book, refused};
-use crate::ingest::{Arrival, Committer};
-use crate::store::Store;
+use crate::ingest::Committer;
+use crate::ledger::{Arrival, Ledger};
 
 const INTERVAL_MS: i64 = 1_000;
 const FLUSH_MS: i64 = 15_000;
@@ -46,7 +46,7 @@ fn paced(config: &Config, interval_ms: i64) -> Config {
 impl LiveFleet {
     /// Books all until now. `last_month` is its fleet and its time, and the nodes' spools go in `state_dir`.
     pub fn prepare(
-        store: &Store,
+        store: &Ledger,
         last_month: (&[Node], std::ops::Range<Timestamp>),
         seed: u64,
         config: &Config,
@@ -138,7 +138,7 @@ impl LiveFleet {
     }
 }
 
-fn book_now(store: &Store, arrival: Arrival) -> Result<Receipt, DemoError> {
+fn book_now(store: &Ledger, arrival: Arrival) -> Result<Receipt, DemoError> {
     store.ingest(&[arrival], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
 }
 
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn after_a_long_sleep_the_nodes_catch_up_and_go_on_into_the_next_round() {
         let (folder, config) = (tempfile::tempdir().unwrap(), Config::parse(crate::demo::CONFIG).unwrap());
-        let (store, now) = (Store::open(folder.path()).unwrap(), Timestamp::from(SystemTime::now()));
+        let (store, now) = (Ledger::open(folder.path()).unwrap(), Timestamp::from(SystemTime::now()));
         let booted = (now + -(ROUND_MS + UNDER_WAY_MS)).floor(QUICK_STEP_MS);
         let mut live = LiveFleet::boot(1, booted, &config, &folder.path().join("nodes")).unwrap();
 

@@ -23,8 +23,8 @@ use uuid::Uuid;
 
 pub use self::live::LiveFleet;
 use self::node::{Extent, SimulatedNode};
-use crate::ingest::Arrival;
-use crate::store::{Store, StoreError};
+use crate::ledger::{Arrival, Ledger};
+use crate::store::StoreError;
 
 pub const CONFIG: &str = include_str!("config.toml");
 
@@ -53,7 +53,7 @@ struct Stretch<'a> {
 
 /// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
 pub fn run(
-    store: &Store,
+    store: &Ledger,
     fleet: &[Node],
     during: Range<Timestamp>,
     config: &Config,
@@ -63,7 +63,7 @@ pub fn run(
 }
 
 fn book(
-    store: &Store,
+    store: &Ledger,
     stretches: &[Stretch],
     config: &Config,
     now: Timestamp,

@@ -1,7 +1,9 @@
-//! Takes batches from many nodes at once and commits them in groups, since a commit costs about the
-//! same for one batch as for hundreds.
+//! Takes batches from many nodes at once and commits them in groups.
+//!
+//! A commit costs about the same for one batch as for hundreds. So one thread commits, and each of its transactions
+//! takes all the batches that arrived during the previous one.
 
-mod arrival;
+mod status;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -9,22 +11,27 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use gpuledger_model::text::printable;
+use gpuledger_model::wire::Batch;
 use gpuledger_model::wire::delivery::Receipt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-pub(crate) use self::arrival::FURTHEST_AHEAD_MS;
-pub use self::arrival::{Arrival, DecodedBatch};
-use crate::metrics::Metrics;
-use crate::store::Store;
+pub use self::status::{IngestCounts, IngestStatus};
+use crate::ledger::{Arrival, Ledger};
 
-const LARGEST_GROUP: usize = 4_096;
-/// Opened batches take several times their bytes, so only a group and the next have a place. The others wait in line.
-pub const PLACES: usize = 2 * LARGEST_GROUP;
-const CROWD: usize = 32;
-const CLOSELY: Duration = Duration::from_millis(20);
-const LONGEST_GATHERING: Duration = Duration::from_secs(1);
+const MAX_GROUP_SIZE: usize = 4_096;
+/// Decoded batches take several times their bytes, so there are permits for only one group and the next.
+// rename: MAX_PENDING_BATCHES
+pub const PLACES: usize = 2 * MAX_GROUP_SIZE;
+/// A group of at least this size waits for batches that follow closely.
+const MIN_BUSY_GROUP_SIZE: usize = 32;
+/// How long a busy group waits for one more batch.
+const NEXT_BATCH_TIMEOUT: Duration = Duration::from_millis(20);
+/// How long a busy group waits in all.
+const GROUP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Why a batch was not stored. Its node will send it again.
 #[derive(Clone, Debug, thiserror::Error)]
+// rename: CommitError
 pub enum NotStored {
     #[error("the aggregator is busy; try again")]
     Busy,
@@ -33,90 +40,108 @@ pub enum NotStored {
 }
 
 type Answer = Result<Receipt, NotStored>;
-type Waiting = (Arrival, (oneshot::Sender<Answer>, OwnedSemaphorePermit));
 
-/// The way in to the thread that commits. That thread ends when the last of these is dropped.
-#[derive(Clone)]
-pub struct Committer {
-    queue: Sender<Waiting>,
-    places: Arc<Semaphore>,
+/// Where the answer to one batch goes.
+struct Reply {
+    sender: oneshot::Sender<Answer>,
+    /// The permit is held until the commit, even if the client disconnects.
+    _permit: OwnedSemaphorePermit,
 }
 
-/// Room for one batch in a coming commit.
+type Pending = (Arrival, Reply);
+
+/// A handle to the thread that commits. That thread ends when the last handle is dropped.
+#[derive(Clone)]
+pub struct Committer {
+    queue: Sender<Pending>,
+    permits: Arc<Semaphore>,
+}
+
+/// The right to add one batch to a coming commit.
+// rename: Permit
 pub struct Place<'a> {
-    queue: &'a Sender<Waiting>,
-    held: OwnedSemaphorePermit,
+    queue: &'a Sender<Pending>,
+    permit: OwnedSemaphorePermit,
 }
 
 impl Committer {
+    /// Starts the thread. It calls `on_findings` after each commit whose batches report findings.
     pub fn start(
-        store: Arc<Store>,
-        metrics: Arc<Metrics>,
+        ledger: Arc<Ledger>,
+        status: Arc<IngestStatus>,
         on_findings: impl Fn() + Send + 'static,
     ) -> std::io::Result<(Committer, JoinHandle<()>)> {
-        let (queue, waiting) = mpsc::channel();
+        let (queue, pending) = mpsc::channel();
         let thread = thread::Builder::new()
-            .name("commit".into())
-            .spawn(move || commit(&store, &metrics, on_findings, &waiting))?;
-        Ok((Committer { queue, places: Semaphore::new(PLACES).into() }, thread))
+            .name("commit_groups".into())
+            .spawn(move || commit_groups(&ledger, &status, on_findings, &pending))?;
+        Ok((Committer { queue, permits: Semaphore::new(PLACES).into() }, thread))
     }
 
-    /// Places are given in the order of asking, so no node's backlog can keep another node out.
+    /// Waits for a permit. Permits are given in the order of asking, so no node's backlog can keep another node out.
+    // rename: acquire_permit
     pub async fn place(&self) -> Result<Place<'_>, NotStored> {
-        let held = self.places.clone().acquire_owned().await.map_err(|_| NotStored::Busy)?;
-        Ok(Place { queue: &self.queue, held })
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| NotStored::Busy)?;
+        Ok(Place { queue: &self.queue, permit })
     }
 
-    /// Waits for a place, for however long.
-    pub async fn submit(&self, arrival: Arrival) -> Answer {
-        self.place().await?.submit(arrival).await
+    /// Waits for a permit, however long that takes, and then for the commit.
+    pub async fn submit(&self, batch: Arrival) -> Answer {
+        self.place().await?.submit(batch).await
     }
 }
 
 impl Place<'_> {
     /// Resolves once the batch is durable.
-    pub async fn submit(self, arrival: Arrival) -> Answer {
-        let (reply, receipt) = oneshot::channel();
-        self.queue.send((arrival, (reply, self.held))).map_err(|_| NotStored::Busy)?;
+    pub async fn submit(self, batch: Arrival) -> Answer {
+        let (sender, receipt) = oneshot::channel();
+        self.queue.send((batch, Reply { sender, _permit: self.permit })).map_err(|_| NotStored::Busy)?;
         receipt.await.unwrap_or(Err(NotStored::Busy))
     }
 }
 
-/// Whatever arrived during the last commit, so a lone batch waits for nothing. In a crowd it also takes those that
-/// follow closely, since each commit reads every device's row.
-fn next_group(waiting: &Receiver<Waiting>) -> Option<Vec<Waiting>> {
-    let mut group =
-        Vec::from_iter([waiting.recv().ok()?].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP - 1)));
+/// Returns the batches that arrived during the last commit, so a lone batch waits for nothing. A busy group also takes
+/// those that follow closely, since each commit has to read every device's row.
+fn next_group(pending: &Receiver<Pending>) -> Option<Vec<Pending>> {
+    let mut group = vec![pending.recv().ok()?];
+    group.extend(pending.try_iter().take(MAX_GROUP_SIZE - 1));
+
     let began = Instant::now();
-    while (CROWD..LARGEST_GROUP).contains(&group.len()) && began.elapsed() < LONGEST_GATHERING {
-        let Ok(next) = waiting.recv_timeout(CLOSELY) else { break };
+    while (MIN_BUSY_GROUP_SIZE..MAX_GROUP_SIZE).contains(&group.len()) && began.elapsed() < GROUP_TIMEOUT {
+        let Ok(next) = pending.recv_timeout(NEXT_BATCH_TIMEOUT) else { break };
         group.push(next);
     }
     Some(group)
 }
 
-fn commit(store: &Store, metrics: &Metrics, on_findings: impl Fn(), waiting: &Receiver<Waiting>) {
-    while let Some(group) = next_group(waiting) {
-        let (mut arrivals, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let result = store.ingest_despite_reports(&mut arrivals, SystemTime::now().into());
-        metrics.count_commit(result.as_deref().ok());
-        let mut reports = arrivals.iter().filter_map(|own| own.content.as_ref().ok()?.report.as_ref().ok()?.as_ref());
-        if reports.any(|report| !report.findings.is_empty()) {
-            on_findings();
-        }
-        let answers: Vec<_> = match result {
-            Ok(receipts) => receipts.into_iter().map(Ok).collect(),
+fn has_findings(batch: &Arrival) -> bool {
+    matches!(&batch.content, Ok(Batch { report: Ok(Some(report)), .. }) if !report.findings.is_empty())
+}
+
+fn commit_groups(ledger: &Ledger, status: &IngestStatus, on_findings: impl Fn(), pending: &Receiver<Pending>) {
+    while let Some(group) = next_group(pending) {
+        let (mut batches, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+        let answers: Vec<Answer> = match ledger.ingest_despite_reports(&mut batches, SystemTime::now().into()) {
+            Ok(receipts) => {
+                status.count_commit(&receipts);
+                receipts.into_iter().map(Ok).collect()
+            }
             Err(error) => {
-                tracing::error!("cannot store {} batches, which their nodes will send again: {error}", arrivals.len());
-                vec![Err(NotStored::Failed(error.to_string())); arrivals.len()]
+                status.count_failed_commit();
+                tracing::error!("cannot store {} batches, which their nodes will send again: {error}", batches.len());
+                vec![Err(NotStored::Failed(error.to_string())); batches.len()]
             }
         };
-        for ((reply, _place), answer) in replies.into_iter().zip(answers) {
+        if batches.iter().any(has_findings) {
+            on_findings();
+        }
+
+        for (reply, answer) in replies.into_iter().zip(answers) {
             if let Ok(Receipt { name, detail: Some(detail), .. }) = &answer {
                 tracing::warn!("set aside usage of batch {name}: {}", printable(detail));
             }
-            // A node that has hung up will send the batch again.
-            let _ = reply.send(answer);
+            // A node that has disconnected will send the batch again.
+            let _ = reply.sender.send(answer);
         }
     }
 }
@@ -128,13 +153,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_place_that_comes_free_goes_to_whoever_has_waited_longest() {
-        let (committer, _thread) = Committer::start(Store::in_memory().unwrap().into(), Arc::default(), || ()).unwrap();
+    async fn a_permit_that_comes_free_goes_to_whoever_has_waited_longest() {
+        let (committer, _thread) =
+            Committer::start(Ledger::in_memory().unwrap().into(), Arc::default(), || ()).unwrap();
         let mut taken = Vec::new();
         for _ in 0..PLACES {
             taken.push(committer.place().await.unwrap());
         }
-        let (mut first, mut second) = (Box::pin(committer.place()), Box::pin(committer.place()));
+        let mut first = Box::pin(committer.place());
+        let mut second = Box::pin(committer.place());
         assert!(futures_util::future::poll_immediate(&mut first).await.is_none());
         drop(taken.pop());
         assert!((&mut second).now_or_never().is_none());

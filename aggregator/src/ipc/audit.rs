@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{LedgerError, Request};
 use crate::access::TokenOrder;
-use crate::store::{Contents, ImportOrder, Retirement, Store};
+use crate::ledger::{Contents, ImportOrder, Ledger, Retirement};
 
 /// Who runs this command.
 pub(super) fn this_user() -> String {
@@ -16,7 +16,7 @@ pub(super) fn this_user() -> String {
 }
 
 /// The action and its detail, or `None` for one that only reads. A new request has to be sorted here to compile.
-pub(super) fn order(store: &Store, request: &Request) -> Option<(&'static str, Value)> {
+pub(super) fn order(store: &Ledger, request: &Request) -> Option<(&'static str, Value)> {
     let time = |own: &Option<Timestamp>| own.map(|own| own.to_string());
     Some(match request {
         Request::Close(order) if order.dry_run => return None,

@@ -8,10 +8,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::LedgerError;
-use super::scratch;
+use super::{LedgerError, scratch};
+use crate::ledger::REVOCATIONS_FILE;
 use crate::private;
-use crate::store::{DATABASE_FILE, REVOCATIONS_FILE};
+use crate::store::DATABASE_FILE;
 
 /// The state folder of the exporter within `serve --local`. That exporter sets the modes in it.
 pub const EXPORTER_FOLDER: &str = "local";

@@ -24,11 +24,12 @@ pub(crate) use self::request::{Request, execute, reason};
 pub use self::scratch::ScratchFolder;
 use crate::access::{Issued, Token, TokenOrder};
 use crate::fleet::NodeLine;
-use crate::store::{
-    Amendments, AuditEntry, CloseOrder, Closing, Contents, CreditOrder, Dismissal, Entered, Export, ExportOrder,
-    FleetControl, ImportOrder, Imported, PastImport, Question, ReassignOrder, RebookOrder, Rebooked, Retirement, Sent,
-    SetAside, Store, StoreError, UndoOrder, Undone, Verdict,
+use crate::ledger::{
+    Amendments, CloseOrder, Closing, Contents, CreditOrder, Dismissal, Entered, Export, ExportOrder, FleetControl,
+    ImportOrder, Imported, PastImport, Question, ReassignOrder, RebookOrder, Rebooked, Retirement, SetAside, UndoOrder,
+    Undone, Verdict,
 };
+use crate::store::{AuditEntry, Sent, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -59,7 +60,7 @@ pub enum LedgerError {
 enum Route {
     /// The store is listed first, so that it closes before the lock is let go.
     Direct {
-        store: Box<Store>,
+        store: Box<crate::ledger::Ledger>,
         _lock: Lock,
     },
     Served,
@@ -81,11 +82,11 @@ impl Ledger {
         let route = match folder.acquire()? {
             Access::Served => Route::Served,
             Access::Locked(_lock) if create || folder.has_ledger() => {
-                Route::Direct { store: Store::open(folder.path())?.into(), _lock }
+                Route::Direct { store: crate::ledger::Ledger::open(folder.path())?.into(), _lock }
             }
             Access::Locked(_lock) => {
                 eprintln!("note: {} holds no ledger yet", folder.path().display());
-                Route::Direct { store: Store::in_memory()?.into(), _lock }
+                Route::Direct { store: crate::ledger::Ledger::in_memory()?.into(), _lock }
             }
         };
         let mut ledger = Ledger { route, folder, config: ConfigFile::default() };

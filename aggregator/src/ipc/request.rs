@@ -13,9 +13,9 @@ use serde_json::{Value, to_value};
 
 use super::{LedgerError, audit, scratch};
 use crate::access::TokenOrder;
-use crate::store::{
-    CloseOrder, Contents, CreditOrder, Dismissal, ExportOrder, ImportOrder, Question, ReassignOrder, RebookOrder,
-    Retirement, Store, UndoOrder,
+use crate::ledger::{
+    CloseOrder, Contents, CreditOrder, Dismissal, ExportOrder, ImportOrder, Ledger, Question, ReassignOrder,
+    RebookOrder, Retirement, UndoOrder,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub(crate) enum Request {
 
 /// `text` is the configuration, and `actor` is who asks, for the audit log.
 pub(crate) fn execute(
-    store: &Store,
+    store: &Ledger,
     folder: &Path,
     text: &str,
     actor: &str,
@@ -83,7 +83,7 @@ pub(crate) fn execute(
 }
 
 fn carry_out(
-    store: &Store,
+    store: &Ledger,
     folder: &Path,
     text: &str,
     request: Request,

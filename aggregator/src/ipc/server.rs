@@ -13,8 +13,8 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Uid;
 
 use super::{DataFolder, LedgerError, Lock, execute, protocol};
+use crate::ledger::Ledger;
 use crate::private::is_owner_or_root;
-use crate::store::Store;
 
 /// A command that stalls for this long is dropped, so that it cannot hold up a stop.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
@@ -30,7 +30,7 @@ impl SocketServer {
     pub fn start(
         folder: DataFolder,
         lock: &Lock,
-        store: Arc<Store>,
+        store: Arc<Ledger>,
         config: Arc<LiveConfig>,
     ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
@@ -64,7 +64,7 @@ impl Drop for SocketServer {
     }
 }
 
-fn serve(stream: &UnixStream, store: &Store, folder: &Path, config: &str) {
+fn serve(stream: &UnixStream, store: &Ledger, folder: &Path, config: &str) {
     // The socket's mode says the same, but a volume's fsGroup or a stray chmod can change that.
     let peer = getsockopt(stream, PeerCredentials).map(|credentials| Uid::from_raw(credentials.uid()));
     if !peer.is_ok_and(is_owner_or_root) {

@@ -1,4 +1,4 @@
-//! A statement as a file, in the form that a command or a download asks for.
+//! Renders a statement as a file, in the format that a command or a download asks for.
 
 use clap::ValueEnum;
 use gpuledger_billing::Statement;
@@ -9,18 +9,22 @@ use gpuledger_model::time::Month;
 
 use crate::store::parquet;
 
+/// How a statement is rendered.
 #[derive(clap::Args, Default)]
+// rename: RenderOptions
 pub struct Form {
+    /// The format of the output
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
-    /// Add the tenants up, in a table, CSV or Parquet; JSON and HTML always do
+    /// Add the tenants up by their parent or their cost centre, in a table, CSV or Parquet; JSON and HTML always have both
     #[arg(long, value_enum)]
     pub by: Option<By>,
-    /// [default: 1.2]
+    /// The version of the FOCUS specification to follow [default: 1.2]
     #[arg(long, value_enum, value_name = "VERSION")]
     pub focus_version: Option<focus::Version>,
 }
 
+/// The file formats of a statement.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -33,7 +37,9 @@ pub enum Format {
     FocusParquet,
 }
 
+/// What tenants can be added up by.
 #[derive(Clone, Copy, ValueEnum)]
+// rename: GroupBy
 pub enum By {
     Parent,
     #[value(alias = "cost-center")]
@@ -45,6 +51,7 @@ impl Format {
         matches!(self, Format::Focus | Format::FocusParquet)
     }
 
+    // rename: extension
     pub fn ending(self) -> &'static str {
         match self {
             Format::Table => "txt",
@@ -66,42 +73,50 @@ impl Format {
     }
 }
 
-/// A name that is not plain gets a hash, so that no two tenants have one file even where case does not count.
+/// Returns the part of a file's name that stands for `tenant`. A name that is not plain gets a hash, so that no two
+/// tenants share a file, even on a file system that ignores case.
 pub fn file_name(tenant: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c.to_ascii_lowercase() } else { '_' };
+    let plain =
+        |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter.to_ascii_lowercase() } else { '_' };
     match tenant.chars().take(80).map(plain).collect::<String>() {
         name if name == tenant => name,
         name => format!("{name}.{}", &Digest::of(tenant.as_bytes()).to_string()[..12]),
     }
 }
 
-/// Whether `report --split` could have written a file of this name.
+/// Returns whether `report --split` could have written a file of this name.
 pub fn is_statement_file(name: &str) -> bool {
     let Some((month, rest)) = name.split_at_checked("YYYY-MM".len()) else { return false };
-    let has_ending = |format: &Format| rest.ends_with(&format!(".{}", format.ending()));
-    month.parse::<Month>().is_ok() && rest.starts_with('-') && Format::value_variants().iter().any(has_ending)
+    let has_extension = |format: &Format| rest.ends_with(&format!(".{}", format.ending()));
+    month.parse::<Month>().is_ok() && rest.starts_with('-') && Format::value_variants().iter().any(has_extension)
 }
 
 impl Form {
+    // rename: new
     pub fn of(format: Format) -> Form {
         Form { format, ..Form::default() }
     }
 
+    /// Renders `statement`, narrowed to `tenant` and its descendants if one is given. Only HTML shows `days`.
     pub fn render(&self, mut statement: Statement, days: &[DayCost], tenant: Option<&str>) -> anyhow::Result<Vec<u8>> {
-        tenant.into_iter().for_each(|name| statement.narrow_to(name));
-        let (statement, narrowed) = (&statement, tenant.is_some());
+        if let Some(name) = tenant {
+            statement.narrow_to(name);
+        }
+        let statement = &statement;
+        let narrowed = tenant.is_some();
         let groups = self.by.map(|by| match by {
             By::Parent => ("Parent", "parent", groups::by_parent(&statement.tenants, &statement.parents)),
             By::CostCentre => ("Cost centre", "cost_centre", groups::by_cost_centre(&statement.cost_centres)),
         });
+
         let sheet = match (self.format, &groups) {
             (Format::Table, None) => return Ok(table::render(statement, narrowed).into()),
-            (Format::Table, Some((what, _, groups))) => return Ok(table::groups(statement, what, groups).into()),
+            (Format::Table, Some((heading, _, groups))) => return Ok(table::groups(statement, heading, groups).into()),
             (Format::Json, _) => return Ok(render::json(statement, tenant)?.into()),
             (Format::Html, _) => return Ok(html::render(statement, days, tenant).into()),
             (Format::Csv | Format::Parquet, None) => statement_sheet::lines(std::slice::from_ref(statement), narrowed),
-            (Format::Csv | Format::Parquet, Some((_, what, groups))) => {
-                statement_sheet::groups(statement, what, groups)
+            (Format::Csv | Format::Parquet, Some((_, column, groups))) => {
+                statement_sheet::groups(statement, column, groups)
             }
             (Format::Focus | Format::FocusParquet, _) => {
                 focus::sheet(statement, self.focus_version.unwrap_or_default())

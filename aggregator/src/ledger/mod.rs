@@ -1,4 +1,134 @@
-//! The decisions about the books: statements, closes, amendments and usage.
+//! The decisions about the books: what is booked, who pays for it, and what a statement says.
+//!
+//! [`Ledger`] is the one handle that the rest of the aggregator holds. Each module here gives it the methods of one
+//! subject. A method opens a transaction, reads rows through [`crate::store`], decides with the help of the billing
+//! crate, and writes rows back. No module here contains SQL.
 
+mod ageing;
+mod amendments;
+mod audit;
+mod booking;
+mod closing;
+mod copy;
+mod export;
+pub(crate) mod fleet;
 pub mod form;
+mod imports;
+mod statement;
+mod tokens;
 pub mod usage;
+mod verify;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+
+use gpuledger_model::config::Config;
+use gpuledger_model::time::Timestamp;
+
+pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
+pub use self::booking::{Arrival, DecodedBatch, Dismissal, RebookOrder, Rebooked, SetAside, Unbooked};
+pub use self::closing::{CloseOrder, Closing};
+pub use self::copy::Contents;
+pub use self::export::{Export, ExportOrder};
+pub use self::fleet::{FleetControl, Retirement, Review};
+pub use self::imports::{Gain, ImportOrder, Imported, MonthGain, PastImport, UndoOrder, Undone};
+pub use self::statement::{Pricing, Question};
+pub use self::tokens::REVOCATIONS_FILE;
+use self::tokens::Revocations;
+pub use self::verify::Verdict;
+use crate::access::Tokens;
+use crate::store::{Store, StoreError, Transaction};
+
+/// The books of one fleet. It may be shared between threads, and a report never waits for a writer.
+pub struct Ledger {
+    store: Store,
+    writers: Writers,
+    /// Every request needs the tokens, so they are also held in memory.
+    tokens: RwLock<Arc<Tokens>>,
+    /// This is `None` for a ledger in memory.
+    revocations: Option<Revocations>,
+    listening_since: OnceLock<Timestamp>,
+}
+
+/// One lock for each kind of change. The kinds write different tables, and each admits one writer at a time.
+#[derive(Default)]
+struct Writers {
+    /// Batches, set-aside usage and retirements.
+    usage: Mutex<()>,
+    /// Imports, closes, amendments, pauses and ageing.
+    commands: Mutex<()>,
+    outbox: Mutex<()>,
+    tokens: Mutex<()>,
+}
+
+impl Ledger {
+    /// Opens the ledger in `data_dir`, creating it or bringing its schema up to date.
+    pub fn open(data_dir: &Path) -> Result<Ledger, StoreError> {
+        Ledger::new(Store::open(data_dir)?, Some(Revocations::in_folder(data_dir)))
+    }
+
+    /// Makes an empty ledger that is never written to disk.
+    pub fn in_memory() -> Result<Ledger, StoreError> {
+        Ledger::new(Store::in_memory()?, None)
+    }
+
+    fn new(store: Store, revocations: Option<Revocations>) -> Result<Ledger, StoreError> {
+        let tokens = RwLock::new(tokens::load_at_start(&store, revocations.as_ref())?.into());
+        Ok(Ledger { store, writers: Writers::default(), tokens, revocations, listening_since: OnceLock::new() })
+    }
+
+    /// Puts the configuration's `ledger.memory` in force.
+    pub fn limit_memory(&self, config: &Config) -> Result<(), StoreError> {
+        self.store.limit_memory(config.ledger.memory)
+    }
+
+    /// Records that nodes have been able to deliver since `now`. Their silence before that is not held against them.
+    pub fn start_listening(&self, now: Timestamp) {
+        self.listening_since.get_or_init(|| now);
+    }
+
+    /// Returns whether no node and no administrator has put anything in the ledger.
+    pub fn is_empty(&self) -> Result<bool, StoreError> {
+        self.store.is_empty()
+    }
+
+    /// Empties the write-ahead log, so that the database file can be moved by itself.
+    pub fn checkpoint(&self) -> Result<(), StoreError> {
+        self.store.checkpoint()
+    }
+
+    /// Returns the store, for reading the alert outbox.
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Runs `work` in a transaction that may write the alert outbox.
+    pub(crate) fn write_outbox<T>(
+        &self,
+        work: impl FnOnce(Transaction) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.write(&self.writers.outbox, work)
+    }
+
+    /// Runs `work` in a transaction while holding `writer`, which is one of [`Writers`].
+    fn write<T>(
+        &self,
+        writer: &Mutex<()>,
+        work: impl FnOnce(Transaction) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let _one_writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
+        self.store.transaction(work)
+    }
+}
+
+/// Refuses a command, with a message for the user.
+fn refuse<T>(message: impl Into<String>) -> Result<T, StoreError> {
+    Err(StoreError::Refused(message.into()))
+}
+
+/// Refuses a configuration that has terms without effect, since a bill under it would silently ignore them.
+fn check_terms(config: &Config) -> Result<(), StoreError> {
+    config
+        .check_effect()
+        .or_else(|faults| refuse(format!("no open month can be billed under this configuration:\n{faults}")))
+}

@@ -5,48 +5,48 @@ use std::collections::BTreeMap;
 use duckdb::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::{StoreError, rows};
+use super::StoreError;
+use super::sql::{quoted_name, rows, visit_rows};
 
+/// A column of one of the ledger's tables.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    /// DuckDB's name for it.
+    /// The column's type, as DuckDB names it.
     #[serde(rename = "type")]
     pub kind: String,
 }
 
 impl Column {
-    /// As SQL. Parquet would round a 128-bit number to a double, and not every reader knows its UUID, so both are text.
+    /// Returns the SQL expression that gives the column as it is written to Parquet. Parquet would round a 128-bit
+    /// number to a double, and not every reader knows its UUID type, so both become text.
     pub(super) fn portable(&self) -> String {
-        let kind = ["UHUGEINT", "HUGEINT", "UUID"].iter().fold(self.kind.clone(), |own, it| own.replace(it, "VARCHAR"));
+        let kind = self.kind.replace("UHUGEINT", "VARCHAR").replace("HUGEINT", "VARCHAR").replace("UUID", "VARCHAR");
         format!("{}::{kind}", quoted_name(&self.name))
     }
 }
 
-pub(super) fn quoted_name(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
+/// Returns each table's columns, in order.
 pub(super) fn tables(connection: &Connection) -> Result<BTreeMap<String, Vec<Column>>, StoreError> {
     let sql = "SELECT table_name, column_name, data_type
                FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (database_name, schema_name, table_name)
                WHERE database_name = current_database() ORDER BY column_index";
     let mut tables: BTreeMap<String, Vec<Column>> = BTreeMap::new();
-    for (table, column) in
-        rows(connection, sql, |row| Ok((row.get(0)?, Column { name: row.get(1)?, kind: row.get(2)? })))?
-    {
-        tables.entry(table).or_default().push(column);
-    }
+    visit_rows(connection, sql, |row| {
+        tables.entry(row.get(0)?).or_default().push(Column { name: row.get(1)?, kind: row.get(2)? });
+        Ok(())
+    })?;
     Ok(tables)
 }
 
-/// The value that each will give next.
+/// Returns the value that each sequence will give next.
 pub(super) fn sequences(connection: &Connection) -> Result<BTreeMap<String, i64>, StoreError> {
     let sql = "SELECT sequence_name, greatest(start_value, last_value + increment_by)
                FROM duckdb_sequences() WHERE database_name = current_database()";
     Ok(rows(connection, sql, |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
 }
 
+/// Returns the ledger's schema version, which is 0 before the first migration.
 pub(super) fn schema_version(connection: &Connection) -> Result<usize, StoreError> {
     Ok(connection.query_row("SELECT coalesce(max(version), 0) FROM migration", [], |row| row.get(0))?)
 }

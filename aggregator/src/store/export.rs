@@ -1,137 +1,92 @@
-//! Writes the ledger at one instant as Parquet files, while ingest goes on.
+//! Writes the ledger's tables as Parquet files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use duckdb::{Connection, OptionalExt};
-use gpuledger_model::config::{BillingVersion, Config};
-use gpuledger_model::text::in_words;
-use gpuledger_model::time::{Month, Timestamp};
+use gpuledger_model::config::BillingVersion;
+use gpuledger_model::time::Month;
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{self, Column, quoted_name};
-use super::chain::Chain;
+use super::catalogue::{self, Column};
 use super::partition::partitions;
+use super::sql::{quoted_name, quoted_path};
 use super::staging::expect_rows;
-use super::{Marks, Partition, Store, StoreError, corrections, quoted_path};
+use super::{Marks, Partition, StoreError, Transaction};
 
-/// How many months, up to the next, have their start noted.
-const MONTHS_NOTED: usize = 60;
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct ExportOrder {
-    /// The ledger must be a later state of the one that had these.
-    pub follows: Option<Marks>,
-    /// The digests of the partitions that need no file.
-    pub archived: BTreeSet<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Export {
-    pub taken: Timestamp,
-    pub facts: LedgerFacts,
-    pub tables: BTreeMap<String, ExportedTable>,
-}
-
+/// One table of an export.
 #[derive(Serialize, Deserialize)]
 pub struct ExportedTable {
     pub columns: Vec<Column>,
     pub partitions: Vec<Partition>,
 }
 
-/// What a rebuild and a statement need beside the tables.
+/// The facts that a rebuild and a statement need beside the tables.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LedgerFacts {
     pub schema_version: usize,
-    /// The next value of each.
+    /// The next value of each sequence.
     pub sequences: BTreeMap<String, i64>,
     pub marks: Marks,
-    /// The closed months whose usage is what was last billed, so that only an operator's order corrects them.
+    /// The closed months whose usage is what was last billed, so that only an amendment can correct them.
     pub settled: BTreeSet<Month>,
     pub currency_decimals: u32,
     pub timezone: String,
-    /// For a reader to check its own rules of the zone against.
+    /// When recent months began. A reader checks its own rules for the time zone against these.
     pub month_starts_ms: BTreeMap<Month, i64>,
     pub overdue_after_ms: i64,
-    /// Of the open months.
+    /// The billing version that applies to the open months.
     #[serde(default)]
     pub billing_version: BillingVersion,
 }
 
 impl Partition {
-    /// Where an export puts it.
+    /// Returns the path that an export to `folder` gives this partition.
     pub fn file_in(&self, folder: &Path) -> PathBuf {
         folder.join(format!("{}.parquet", self.digest))
     }
 }
 
-impl Store {
-    /// `is_stopped` is asked between files.
-    pub fn export(
-        &self,
+impl Transaction<'_> {
+    /// Writes a file for each partition whose digest is not in `archived`. `check_running` is called between files, and
+    /// its error ends the export.
+    pub fn export_tables(
+        self,
         folder: &Path,
-        order: &ExportOrder,
-        config: &Config,
-        now: Timestamp,
-        is_stopped: &dyn Fn() -> bool,
-    ) -> Result<Export, StoreError> {
-        // The Spark job bills open months under the terms that are archived.
-        config.check_effect()?;
-        let go_on =
-            || if is_stopped() { Err(StoreError::Refused("the server is stopping".to_owned())) } else { Ok(()) };
-        self.transaction(|connection| {
-            let marks = Marks::of(connection)?;
-            let lacks = order.follows.as_ref().map(|own| marks.lacks(connection, own)).transpose()?.unwrap_or_default();
-            if !lacks.is_empty() {
-                return Err(StoreError::Refused(format!(
-                    "this ledger is not the one that was archived under this name, or is an older state of it: it lacks \
-                     {}. Give each aggregator its own name, restore the archive, or take its place with \
-                     `gpuledger archive write --replace`",
-                    in_words(lacks.into_iter())
-                )));
-            }
-            let mut tables = BTreeMap::new();
-            for (table, columns) in catalogue::tables(connection)? {
-                go_on()?;
-                let list = columns.iter().map(|own| format!("{} AS {}", own.portable(), quoted_name(&own.name)));
-                let select = format!("SELECT {} FROM {}", Vec::from_iter(list).join(", "), quoted_name(&table));
-                let all = partitions(connection, &table, &columns)?;
-                for (partition, condition) in all.iter().filter(|own| !order.archived.contains(&own.0.digest)) {
-                    go_on()?;
+        archived: &BTreeSet<String>,
+        check_running: impl Fn() -> Result<(), StoreError>,
+    ) -> Result<BTreeMap<String, ExportedTable>, StoreError> {
+        let mut tables = BTreeMap::new();
+        for (table, columns) in catalogue::tables(self.connection)? {
+            check_running()?;
+            let values: Vec<String> = columns
+                .iter()
+                .map(|column| format!("{} AS {}", column.portable(), quoted_name(&column.name)))
+                .collect();
+            let select = format!("SELECT {} FROM {}", values.join(", "), quoted_name(&table));
+
+            let mut listed = Vec::new();
+            for (partition, condition) in partitions(self.connection, &table, &columns)? {
+                if !archived.contains(&partition.digest) {
+                    check_running()?;
                     let file = quoted_path(&partition.file_in(folder))?;
                     let sql = format!("COPY ({select} WHERE {condition}) TO {file} (FORMAT parquet, COMPRESSION zstd)");
-                    let written = connection.query_row(&sql, [], |row| row.get(0))?;
+                    let written = self.connection.query_row(&sql, [], |row| row.get(0))?;
                     expect_rows(&format!("a file of {table}"), partition.rows as usize, written)?;
                 }
-                tables.insert(table, ExportedTable { columns, partitions: all.into_iter().map(|own| own.0).collect() });
+                listed.push(partition);
             }
-            Ok(Export { taken: now, facts: facts(connection, marks, config, now)?, tables })
-        })
-    }
-}
-
-fn facts(connection: &Connection, marks: Marks, config: &Config, now: Timestamp) -> Result<LedgerFacts, StoreError> {
-    let mut settled = BTreeSet::new();
-    for link in &Chain::load(connection)?.0 {
-        let sql = "SELECT fingerprint FROM settled WHERE month = ?";
-        let billed: Option<String> =
-            connection.query_row(sql, [link.month.to_string()], |row| row.get(0)).optional()?;
-        if billed == Some(corrections::fingerprint(connection, link)?) {
-            settled.insert(link.month);
+            tables.insert(table, ExportedTable { columns, partitions: listed });
         }
+        Ok(tables)
     }
-    let zone = &config.timezone;
-    let months = std::iter::successors(Some(Month::of(now, zone).next()), |own| Some(own.previous()));
-    Ok(LedgerFacts {
-        schema_version: catalogue::schema_version(connection)?,
-        // They stand outside the transaction and only rise, so no row of it has a later value.
-        sequences: catalogue::sequences(connection)?,
-        marks,
-        settled,
-        currency_decimals: config.currency.decimals(),
-        timezone: zone.name().to_owned(),
-        month_starts_ms: months.take(MONTHS_NOTED).map(|own| (own, own.range(zone).start.0)).collect(),
-        overdue_after_ms: config.meter.overdue_after_ms(),
-        billing_version: config.billing_version,
-    })
+
+    pub fn schema_version(self) -> Result<usize, StoreError> {
+        catalogue::schema_version(self.connection)
+    }
+
+    /// Returns each sequence's next value. Sequences stand outside the transaction and only rise, so no row that the
+    /// transaction sees has a later value.
+    pub fn sequences(self) -> Result<BTreeMap<String, i64>, StoreError> {
+        catalogue::sequences(self.connection)
+    }
 }

@@ -1,94 +1,100 @@
-//! The ledger in DuckDB. No other module talks to the database.
+//! The ledger's tables in DuckDB: SQL and rows, and no decisions. No other module talks to the database.
+//!
+//! All work happens in a [`Transaction`], and each file here gives that type the queries of one subject. Some results
+//! are too large for memory and stay in temporary tables. Each such table has a Rust type that borrows the transaction.
+//! Only the step that makes the table returns that type, and the steps that read the table take it, so the compiler
+//! checks their order. `month` and `imports` have the longest chains of such steps.
 
 mod ageing;
-mod amendments;
+pub(crate) mod amendments;
 mod audit;
+pub(crate) mod batches;
 mod catalogue;
-mod chain;
-mod close;
-mod cohorts;
+pub(crate) mod closed_months;
+pub(crate) mod cohorts;
 mod control;
-mod copy;
-mod corrections;
 mod database;
-mod explain;
 mod export;
-mod findings;
-mod gather;
-mod goodput;
-mod import;
-mod ingest;
-mod later_corrections;
-mod marks;
+pub(crate) mod findings;
+pub(crate) mod imports;
 mod migrate;
-mod month;
-mod nodes;
-mod outbox;
+pub(crate) mod month;
+pub(crate) mod nodes;
+pub(crate) mod outbox;
 mod partition;
-mod payers;
 mod rebuild;
-mod revocations;
 mod sandbox;
-mod set_aside;
+pub(crate) mod set_aside;
 mod sheets;
+mod sql;
 mod staging;
-mod statement;
 mod tokens;
-mod usage;
 mod verify;
-mod views;
-mod what_if;
-mod workload_costs;
+pub(crate) mod views;
+mod watermark;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError};
 
 use duckdb::Connection;
-use gpuledger_model::config::{Config, Ledger};
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::config;
 
-pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
 pub use self::audit::AuditEntry;
 pub use self::catalogue::Column;
-pub use self::close::{CloseOrder, Closing};
-pub use self::control::FleetControl;
-pub use self::copy::Contents;
 use self::database::{Database, Lease};
-pub use self::explain::Question;
-pub use self::export::{Export, ExportOrder, ExportedTable, LedgerFacts};
-pub use self::findings::Review;
-pub use self::goodput::Ladder;
-pub use self::import::{Gain, ImportOrder, Imported, MonthGain, PastImport, UndoOrder, Undone};
-pub use self::ingest::{Keys, RebookOrder, Rebooked};
-pub use self::marks::Marks;
-pub use self::nodes::Retirement;
-pub use self::outbox::{Attempt, Due, Sent};
+pub use self::export::{ExportedTable, LedgerFacts};
+pub use self::month::Ladder;
+pub use self::outbox::{Attempt, Sent};
 pub use self::partition::Partition;
 pub use self::rebuild::{Rebuild, check_backup};
-pub use self::revocations::REVOCATIONS_FILE;
-use self::revocations::Revocations;
 pub use self::sandbox::Sandbox;
-pub use self::set_aside::{Dismissal, SetAside, Unbooked};
 pub use self::sheets::{parquet, parquet_column};
-pub use self::verify::Verdict;
-pub use self::what_if::Pricing;
-use crate::access::Tokens;
+pub use self::watermark::Marks;
 
+/// The name of the database file in a data folder.
 pub const DATABASE_FILE: &str = "ledger.duckdb";
 
+/// DuckDB's classes of error that are caused by the values in a statement, and so would happen again.
+const VALUE_ERRORS: [&str; 4] = ["Conversion Error", "Out of Range Error", "Invalid Input Error", "Constraint Error"];
+
+/// Why the ledger could not be read or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot open the ledger {}: {cause}", path.display())]
     Open { path: PathBuf, cause: String },
     #[error("the ledger has schema version {found}, and this program knows up to {known}; upgrade gpuledger")]
     Newer { found: usize, known: usize },
+    #[error(
+        "the ledger has schema version {found}, which only development builds wrote; this program opens version \
+         {oldest} and later. Open it once with a gpuledger that has schema version {oldest}, or start a new ledger"
+    )]
+    Older { found: usize, oldest: usize },
     #[error("the ledger holds a value that this program cannot read: {0}")]
     Unreadable(String),
-    /// An order that cannot be carried out as it is.
+    /// A command cannot be carried out as it was given. The message tells the user why.
     #[error("{0}")]
     Refused(String),
     #[error("the database failed: {0}")]
     Database(String),
+}
+
+impl StoreError {
+    /// Makes the error for a stored value that cannot be parsed.
+    pub(crate) fn unreadable(cause: impl ToString) -> StoreError {
+        StoreError::Unreadable(cause.to_string())
+    }
+
+    /// Returns the database's message if it rejected the values that it was given.
+    pub(crate) fn rejected_values(&self) -> Option<&str> {
+        match self {
+            StoreError::Database(cause) if VALUE_ERRORS.iter().any(|class| cause.contains(class)) => Some(cause),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, StoreError::Database(cause) if cause.contains("Out of Memory Error"))
+    }
 }
 
 impl From<duckdb::Error> for StoreError {
@@ -97,128 +103,69 @@ impl From<duckdb::Error> for StoreError {
     }
 }
 
-/// Reports read a snapshot and wait for nobody. Ingest, operators' decisions, tokens and alerts write different tables, and each
-/// admits one writer at a time.
-pub struct Store {
+/// The open database. Each transaction reads a snapshot, so a reader waits for nobody. The tables have no unique
+/// indexes, so the caller must admit only one writer to a table at a time.
+pub(crate) struct Store {
     database: Mutex<Box<Database>>,
-    ingesting: Mutex<()>,
-    deciding: Mutex<()>,
-    alerting: Mutex<()>,
-    granting: Mutex<()>,
-    tokens: RwLock<Arc<Tokens>>,
-    /// `None` for a ledger in memory.
-    revocations: Option<Revocations>,
-    listening_since: OnceLock<Timestamp>,
+}
+
+/// An open transaction on a connection of its own. Its temporary tables end with it.
+#[derive(Clone, Copy)]
+pub(crate) struct Transaction<'t> {
+    connection: &'t Connection,
 }
 
 impl Store {
     /// Opens the ledger in `data_dir`, creating it or bringing its schema up to date.
     pub fn open(data_dir: &Path) -> Result<Store, StoreError> {
         let path = data_dir.join(DATABASE_FILE);
-        migrate::refuse_newer(&path)?;
-        Store::new(database::open(path.clone(), Ledger::default().memory)?, Some(path))
+        migrate::refuse_unsupported(&path)?;
+        Store::new(database::open(path.clone(), config::Ledger::default().memory)?, Some(path))
     }
 
-    /// An empty ledger that is never written to disk.
+    /// Makes an empty ledger that is never written to disk.
     pub fn in_memory() -> Result<Store, StoreError> {
-        Store::new(Connection::open_in_memory_with_flags(settings()?)?, None)
+        Store::new(database::open_in_memory()?, None)
     }
 
-    fn new(mut database: Connection, path: Option<PathBuf>) -> Result<Store, StoreError> {
-        migrate::run(&mut database, migrate::MIGRATIONS)?;
-        views::drop_from_restored(&database)?;
-        cohorts::make_if_lacking(&mut database)?;
-        let revocations = path.as_deref().and_then(Path::parent).map(Revocations::in_folder);
-        Ok(Store {
-            tokens: RwLock::new(tokens::load_at_start(&database, revocations.as_ref())?.into()),
-            revocations,
-            granting: Mutex::default(),
-            database: Mutex::new(Database::new(database, path).into()),
-            ingesting: Mutex::default(),
-            deciding: Mutex::default(),
-            alerting: Mutex::default(),
-            listening_since: OnceLock::new(),
-        })
+    fn new(mut connection: Connection, path: Option<PathBuf>) -> Result<Store, StoreError> {
+        migrate::run(&mut connection, migrate::MIGRATIONS)?;
+        views::drop_from_restored(&connection)?;
+        cohorts::make_if_missing(&mut connection)?;
+        Ok(Store { database: Mutex::new(Database::new(connection, path).into()) })
     }
 
-    /// Puts `ledger.memory` in the place of its default.
-    pub fn limit_memory(&self, config: &Config) -> Result<(), StoreError> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).limit_memory(config.ledger.memory)
+    /// Sets how much memory DuckDB may use before it spills to disk.
+    pub fn limit_memory(&self, bytes: u64) -> Result<(), StoreError> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).limit_memory(bytes)
     }
 
-    /// Says that nodes have been able to deliver since `now`, and perhaps not before.
-    pub fn start_listening(&self, now: Timestamp) {
-        self.listening_since.get_or_init(|| now);
-    }
-
-    fn listening_since(&self) -> Option<Timestamp> {
-        self.listening_since.get().copied()
-    }
-
-    fn connection(&self) -> Result<Lease, StoreError> {
-        self.database.lock().unwrap_or_else(PoisonError::into_inner).lease()
-    }
-
-    /// A transaction for an import, a close or an amendment, none of which may cross another.
-    fn decide<T>(&self, work: impl FnOnce(&Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        let _one_writer = self.deciding.lock().unwrap_or_else(PoisonError::into_inner);
-        self.transaction(work)
-    }
-
-    /// Runs `work` in a transaction on a connection of its own, whose temporary tables end with it.
-    fn transaction<T>(&self, work: impl FnOnce(&Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    /// Runs `work` in a transaction, and commits it if `work` succeeds.
+    pub fn transaction<T>(&self, work: impl FnOnce(Transaction) -> Result<T, StoreError>) -> Result<T, StoreError> {
         let mut connection = self.connection()?;
         let transaction = connection.transaction()?;
-        let result = work(&transaction)?;
+        let result = work(Transaction { connection: &transaction })?;
         match transaction.commit() {
-            // Only the checkpoint after it has failed. Whoever heard of a failure would give the order again.
+            // Only the checkpoint after the commit has failed. A caller who saw an error would repeat the command.
             Err(error) if error.to_string().contains("COMMIT succeeded and is durable") => tracing::error!("{error}"),
             committed => committed?,
         }
         Ok(result)
     }
-}
 
-impl From<gpuledger_model::config::IneffectiveTerms> for StoreError {
-    fn from(faults: gpuledger_model::config::IneffectiveTerms) -> Self {
-        StoreError::Refused(format!("no open month can be billed under this configuration:\n{faults}"))
+    /// Empties the write-ahead log, so that the database file can be moved by itself.
+    pub fn checkpoint(&self) -> Result<(), StoreError> {
+        Ok(self.connection()?.execute_batch("CHECKPOINT")?)
+    }
+
+    fn connection(&self) -> Result<Lease, StoreError> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner).lease()
     }
 }
 
-/// The product runs without a network, so DuckDB must never go looking for an extension.
-fn settings() -> duckdb::Result<duckdb::Config> {
-    duckdb::Config::default().enable_autoload_extension(false)
-}
-
-/// Undoes what the transaction has written, and leaves an empty one to commit.
-fn take_back(connection: &Connection) -> Result<(), StoreError> {
-    Ok(connection.execute_batch("ROLLBACK; BEGIN")?)
-}
-
-/// `rows` is what follows `FROM`.
-fn count(connection: &Connection, rows: &str) -> Result<usize, StoreError> {
-    Ok(connection.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0))?)
-}
-
-/// All rows of a query.
-fn rows<T>(
-    connection: &Connection,
-    sql: &str,
-    read: impl FnMut(&duckdb::Row) -> Result<T, StoreError>,
-) -> Result<Vec<T>, StoreError> {
-    connection.prepare(sql)?.query_and_then([], read)?.collect()
-}
-
-/// As an SQL string, for the few statements that take no parameter.
-fn quoted_path(path: &Path) -> Result<String, StoreError> {
-    let text = path.to_str().ok_or_else(|| StoreError::Refused(format!("the path {} is not UTF-8", path.display())))?;
-    Ok(format!("'{}'", text.replace('\'', "''")))
-}
-
-fn unreadable(cause: impl ToString) -> StoreError {
-    StoreError::Unreadable(cause.to_string())
-}
-
-fn word<T: std::str::FromStr>(text: &str) -> Result<T, StoreError> {
-    text.parse().map_err(|_| unreadable(text))
+impl Transaction<'_> {
+    /// Undoes all that the transaction has written, temporary tables included, and begins an empty one in its place.
+    pub fn roll_back(self) -> Result<(), StoreError> {
+        Ok(self.connection.execute_batch("ROLLBACK; BEGIN")?)
+    }
 }

@@ -1,31 +1,31 @@
-//! Hands values to SQL as tables. No value is ever written into SQL text.
+//! Hands values to SQL as temporary tables, so that no value from outside is ever written into SQL text.
 
 use arrow_array::RecordBatch;
 use duckdb::{Appender, AppenderParams, Connection};
 
-use super::catalogue::quoted_name;
-use super::{StoreError, rows};
+use super::StoreError;
+use super::sql::{quoted_name, rows};
 
 /// DuckDB 2.0.0 loses rows without an error if an appender flushes a whole row group (122,880) into a
 /// table that its transaction made with `AS SELECT ... LIMIT 0`: `count(*)` still has them, but no scan
 /// finds them. So every append goes through this file, which flushes sooner and counts by scanning.
 const ROWS_PER_FLUSH: usize = 65_536;
 
-/// Makes a temporary table from `name (column TYPE, ...)`, with `rows` in it.
+/// Makes a temporary table with `rows` in it. `definition` is `name (column TYPE, ...)` or `name AS query`.
 pub(super) fn stage<P: AppenderParams>(
     connection: &Connection,
     definition: &str,
     rows: impl IntoIterator<Item = P>,
 ) -> Result<(), StoreError> {
-    temporary(connection, definition, |appender| fill(appender, rows))
+    create_and_fill(connection, definition, |appender| fill(appender, rows))
 }
 
-/// Makes a temporary table of a query's answer.
+/// Makes a temporary table that holds the result of a query.
 pub(super) fn temporary_table(connection: &Connection, name: &str, query: &str) -> Result<(), StoreError> {
     Ok(connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {name} AS {query}"))?)
 }
 
-/// The columns of a query's answer, as they are written in `CREATE TABLE`.
+/// Returns the columns of a query's result, as they are written in `CREATE TABLE`.
 ///
 /// A table that `INSERT` will fill is made from these. One that is made with `AS` from a query that has no rows can lose
 /// a large insert in DuckDB 2.0.0, as it does an appender's flush: see [`ROWS_PER_FLUSH`].
@@ -44,12 +44,9 @@ pub(super) fn discard(connection: &Connection, name: &str) -> Result<(), StoreEr
         .execute_batch(&format!("ALTER TABLE {name} ADD COLUMN discarded BOOLEAN; {drops} DROP TABLE {name}"))?)
 }
 
-pub(super) fn stage_tables(
-    connection: &Connection,
-    definition: &str,
-    tables: &[RecordBatch],
-) -> Result<(), StoreError> {
-    temporary(connection, definition, |appender| {
+/// Makes a temporary table, as [`stage`] does, from Arrow record batches.
+pub(super) fn stage_arrow(connection: &Connection, definition: &str, tables: &[RecordBatch]) -> Result<(), StoreError> {
+    create_and_fill(connection, definition, |appender| {
         for table in tables {
             for first in (0..table.num_rows()).step_by(ROWS_PER_FLUSH) {
                 appender.append_record_batch(table.slice(first, ROWS_PER_FLUSH.min(table.num_rows() - first)))?;
@@ -70,7 +67,7 @@ pub(super) fn append<P: AppenderParams>(
     Ok(())
 }
 
-/// Fails the transaction, so that nothing is acknowledged, unless all rows got where they should.
+/// Fails the transaction, so that nothing is acknowledged, unless all rows have arrived.
 pub(super) fn expect_rows(table: &str, expected: usize, found: usize) -> Result<(), StoreError> {
     if found == expected {
         Ok(())
@@ -79,7 +76,7 @@ pub(super) fn expect_rows(table: &str, expected: usize, found: usize) -> Result<
     }
 }
 
-fn temporary(
+fn create_and_fill(
     connection: &Connection,
     definition: &str,
     fill: impl FnOnce(&mut Appender) -> duckdb::Result<usize>,
@@ -91,7 +88,7 @@ fn temporary(
     expect_rows(name, expected, connection.query_row(&scan, [], |row| row.get(0))?)
 }
 
-/// Ends with a flush, because an appender that is only dropped hides its errors.
+/// Appends `rows` and counts them. It ends with a flush, because an appender that is only dropped hides its errors.
 fn fill<P: AppenderParams>(appender: &mut Appender, rows: impl IntoIterator<Item = P>) -> duckdb::Result<usize> {
     let mut count = 0_usize;
     for row in rows {
@@ -101,7 +98,8 @@ fn fill<P: AppenderParams>(appender: &mut Appender, rows: impl IntoIterator<Item
             appender.flush()?;
         }
     }
-    appender.flush().map(|()| count)
+    appender.flush()?;
+    Ok(count)
 }
 
 #[cfg(test)]
@@ -111,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_discarded_table_gives_its_memory_back_before_the_commit() {
-        let held = Store::in_memory().unwrap().transaction(|connection| {
+        let growth = Store::in_memory().unwrap().transaction(|transaction| {
+            let connection = transaction.connection;
             let bytes = || {
                 connection
                     .query_row("SELECT sum(memory_usage_bytes) FROM duckdb_memory()", [], |row| row.get::<_, i128>(0))
@@ -122,14 +121,15 @@ mod tests {
             discard(connection, "wide")?;
             Ok([with - before, bytes()? - before])
         });
-        let [with, without] = held.unwrap();
+        let [with, without] = growth.unwrap();
         assert!(without < with / 5, "{without} of {with}");
     }
 
     #[test]
     fn more_rows_than_a_row_group_all_arrive() {
         let folder = tempfile::tempdir().unwrap();
-        let sum = Store::open(folder.path()).unwrap().transaction(|connection| {
+        let sum = Store::open(folder.path()).unwrap().transaction(|transaction| {
+            let connection = transaction.connection;
             stage(connection, "numbers AS SELECT start_ms AS n FROM usage LIMIT 0", (1..=150_000).map(|n| [n]))?;
             Ok(connection.query_row("SELECT sum(n) FROM numbers", [], |row| row.get::<_, i128>(0))?)
         });

@@ -1,6 +1,6 @@
 //! Records age out, and nothing that is billed changes.
 
-use gpuledger::store::{Question, Store};
+use gpuledger::ledger::{Ledger, Question};
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Measure;
 
@@ -19,7 +19,7 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
     close(&store, "2026-10", &text);
     assert_eq!(store.age(&config, now).unwrap(), 0, "only this clock says that the records are old");
     deliver_late(&store, [exclusive("H100", "c", "2026-11-12 04:00", 5)]);
-    let books = |store: &Store| {
+    let books = |store: &Ledger| {
         let by_day = store.statement_by_day("2026-11".parse().unwrap(), &config, LATER).unwrap();
         serde_json::json!((statement(store, "2026-10", &text), statement(store, "2026-11", &text), by_day))
     };
@@ -33,7 +33,7 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
         line: None,
         tenant: Some("b".into()),
         workload: None,
-        pricing: gpuledger::store::Pricing::AsClosed,
+        pricing: gpuledger::ledger::Pricing::AsClosed,
         most_holdings: 9,
         under: vec![],
     };

@@ -1,6 +1,7 @@
 //! What a close refuses, what it freezes, and what `verify` then notices.
 
-use gpuledger::store::{Closing, DATABASE_FILE};
+use gpuledger::ledger::Closing;
+use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::usage::record::Holder;
 
 use crate::commands::Books;

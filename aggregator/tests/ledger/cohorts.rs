@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuledger::store::{CloseOrder, Closing, DATABASE_FILE, ReassignOrder, Store};
+use gpuledger::ledger::{CloseOrder, Closing, Ledger, ReassignOrder};
+use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::usage::span::Span;
@@ -32,7 +33,7 @@ fn rule(name: &str, entry: &str) -> String {
 #[test]
 fn jobs_that_are_alike_are_one_cohort_which_gives_way_to_a_rule_that_tells_them_apart() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path()).unwrap();
+    let store = Ledger::open(folder.path()).unwrap();
     pods().into_iter().for_each(|own| deliver_late(&store, [own]));
     let usual = format!("{}{}", rule("even", "namespace = 'ns-0'"), flat_rate("1"));
     assert_eq!(lines(&store, "2026-11", &usual), ["even 6 6.00"]);
@@ -56,7 +57,7 @@ fn jobs_that_are_alike_are_one_cohort_which_gives_way_to_a_rule_that_tells_them_
         .execute_batch("UPDATE series SET cohort_id = NULL; DELETE FROM cohort_series; DELETE FROM cohort_day")
         .unwrap();
     drop(database);
-    let store = Store::open(folder.path()).unwrap();
+    let store = Ledger::open(folder.path()).unwrap();
     assert_eq!(
         (lines(&store, "2026-11", &usual), store.verify().unwrap().faults),
         (vec!["even 6 6.00".to_owned()], vec![])
@@ -71,7 +72,7 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
     let books = |memory: u64| {
         let mut config = Config::parse(&text).unwrap();
         config.ledger.memory = memory;
-        let (mut early, store) = (pods(), Store::in_memory().unwrap());
+        let (mut early, store) = (pods(), Ledger::in_memory().unwrap());
         let late = early.split_off(7);
         let close = |month: &str, dry_run| {
             let order = CloseOrder { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::usage::span::Span;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -28,8 +28,8 @@ impl Books {
         std::fs::write(self.path(name), text).unwrap();
     }
 
-    pub fn store(&self) -> Store {
-        Store::open(self.0.path()).unwrap()
+    pub fn store(&self) -> Ledger {
+        Ledger::open(self.0.path()).unwrap()
     }
 
     /// Arguments are set apart by spaces, but for the last, which may follow `::`.

@@ -1,7 +1,7 @@
 //! A simulated fleet, through the production code, against the simulator's own truth.
 
 use gpuledger::demo;
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::DAY_MS;
@@ -30,7 +30,7 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
             truth.add(device, during.start.0..during.end.0);
         }
         let crowded_from = fleet[1].devices[3].jobs.last().unwrap().during.start;
-        let store = Store::in_memory().unwrap();
+        let store = Ledger::in_memory().unwrap();
         demo::run(&store, &fleet, during.clone(), &config, LATER).unwrap();
         let statement = statement(&store, "2026-11", demo::CONFIG);
 

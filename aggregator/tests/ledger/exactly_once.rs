@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gpuledger::ingest::{Arrival, Committer};
+use gpuledger::ingest::Committer;
+use gpuledger::ledger::{Arrival, Ledger};
 use gpuledger::metrics::Metrics;
-use gpuledger::store::{DATABASE_FILE, Store};
+use gpuledger::store::DATABASE_FILE;
 use gpuledger_exporter::spool::Spool;
 use gpuledger_model::usage::record::{Basis, Figure, Measure, Sharing, Slice};
 use gpuledger_model::usage::span::Span;
@@ -53,13 +54,13 @@ fn parcels(uses: &[Use]) -> Vec<Parcel> {
     (1..).zip(uses).map(|(sequence, one)| parcel(1, sequence, [span(one)])).collect()
 }
 
-fn both_months(store: &Store) -> [gpuledger_billing::Statement; 2] {
+fn both_months(store: &Ledger) -> [gpuledger_billing::Statement; 2] {
     assert_eq!(store.verify().unwrap().faults, [""; 0]);
     ["2026-11", "2026-12"].map(|month| statement(store, month, ZONE))
 }
 
-fn booked_in_order(uses: &[Use]) -> Store {
-    let store = Store::in_memory().unwrap();
+fn booked_in_order(uses: &[Use]) -> Ledger {
+    let store = Ledger::in_memory().unwrap();
     send(&store, &parcels(uses));
     store
 }
@@ -76,7 +77,7 @@ proptest! {
         for (at, index) in order[8..].iter().enumerate().take(count) {
             sent.swap(at, index.index(count));
         }
-        let store = Store::in_memory().unwrap();
+        let store = Ledger::in_memory().unwrap();
         let receipts: Vec<_> = sent.chunks(group).flat_map(|group| send(&store, group)).collect();
         prop_assert_eq!(receipts.iter().filter(|receipt| receipt.outcome == Outcome::Duplicate).count(), 8);
 
@@ -104,7 +105,7 @@ proptest! {
 
     #[test]
     fn overlapping_batches_book_each_second_once(periods in vec((0..200_i64, 1..60_i64), 2..9), group in 1..4_usize) {
-        let store = Store::in_memory().unwrap();
+        let store = Ledger::in_memory().unwrap();
         let from_own_spool = |(spool, &(from, length)): (u128, &(i64, i64))| parcel(spool, 1, [span(&(0, 0, from * 1_000, (from + length) * 1_000))]);
         let sent: Vec<_> = (1..).zip(&periods).map(from_own_spool).collect();
         sent.chunks(group).for_each(|group| drop(send(&store, group)));
@@ -139,7 +140,7 @@ fn an_invalid_batch_is_set_aside_and_holds_up_no_other() {
     greedy.records[0].held.amount *= 2;
     let garbage = Parcel { body: b"not arrow".to_vec(), ..parcel(1, 2, []) };
     let far_ahead = parcel(1, 3, [exclusive("H100", "a", "2040-01-01 00:00", 10)]);
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let receipts =
         send(&store, &[parcel(1, 1, [greedy]), garbage, far_ahead, parcel(1, 4, [exclusive("H100", "b", NOON, 60)])]);
     let answers: Vec<_> = receipts.iter().map(|receipt| (receipt.outcome, receipt.high_water)).collect();
@@ -152,7 +153,7 @@ fn a_restored_backup_loses_nothing() {
     let [data, backup, state] = [(); 3].map(|()| tempfile::tempdir().unwrap());
     let mut spool = Spool::open(state.path(), Default::default()).unwrap();
     let mut meter_and_deliver = |folder: &std::path::Path, minutes: std::ops::Range<i64>| {
-        let store = Store::open(folder).unwrap();
+        let store = Ledger::open(folder).unwrap();
         for minute in minutes {
             spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))], None).unwrap();
             while let Some(parcel) = spool.next_parcel().unwrap() {
@@ -171,8 +172,8 @@ fn a_restored_backup_loses_nothing() {
 
 #[tokio::test]
 async fn batches_that_arrive_together_share_commits() {
-    let (store, metrics) = (Arc::new(Store::in_memory().unwrap()), Arc::new(Metrics::default()));
-    let (committer, _thread) = Committer::start(store.clone(), metrics.clone(), || ()).unwrap();
+    let (store, metrics) = (Arc::new(Ledger::in_memory().unwrap()), Arc::new(Metrics::default()));
+    let (committer, _thread) = Committer::start(store.clone(), metrics.ingest.clone(), || ()).unwrap();
     let mut submissions = tokio::task::JoinSet::new();
     for node in 1..=100 {
         let arrival =
@@ -194,7 +195,7 @@ async fn batches_that_arrive_together_share_commits() {
 fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
     // Each of 32 devices is held for 4,096 quarter-hours, which ends within December.
     let backlog = |node| parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-11-02 00:00", 4_096 * 15)]);
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     send(&store, &(1..=32).map(backlog).collect::<Vec<_>>());
     assert_eq!(
         both_months(&store).iter().map(|month| month.gpu_hours).sum::<rust_decimal::Decimal>(),
@@ -204,7 +205,7 @@ fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
 
 #[test]
 fn a_repeat_is_known_however_long_ago_its_batch_came() {
-    let (store, sent) = (Store::in_memory().unwrap(), parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]));
+    let (store, sent) = (Ledger::in_memory().unwrap(), parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]));
     let outcomes = |parcels: &[Parcel], minutes: i64| {
         let arrivals = Vec::from_iter(parcels.iter().map(|own| Arrival::open(own.clone(), LATER).unwrap()));
         Vec::from_iter(store.ingest(&arrivals, LATER + minutes * MINUTE).unwrap().iter().map(|own| own.outcome))

@@ -3,8 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use gpuledger::import::{self, Options, Parsed, sacct};
-use gpuledger::ingest::Arrival;
-use gpuledger::store::Store;
+use gpuledger::ledger::{Arrival, Ledger};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::text::MAX_TEXT_BYTES;
@@ -45,7 +44,7 @@ fn arrival(spool: usize, body: Vec<u8>) -> Option<Arrival> {
 }
 
 fn store_all(arrivals: Vec<Arrival>) {
-    let (store, config, now) = (Store::in_memory().unwrap(), flat_rate("2"), at("2026-11-10 12:02"));
+    let (store, config, now) = (Ledger::in_memory().unwrap(), flat_rate("2"), at("2026-11-10 12:02"));
     for group in arrivals.chunks(500) {
         store.ingest(group, now).unwrap();
     }
@@ -88,7 +87,7 @@ fn a_report_that_fails_the_commit_holds_up_neither_its_usage_nor_its_group() {
     let bodies =
         reports.iter().enumerate().map(|(index, own)| (index, with_report(&format!("H100#{index}"), Some(own))));
     let (store, mut group) =
-        (Store::in_memory().unwrap(), Vec::from_iter(bodies.flat_map(|own| arrival(own.0, own.1))));
+        (Ledger::in_memory().unwrap(), Vec::from_iter(bodies.flat_map(|own| arrival(own.0, own.1))));
     assert!(store.ingest(&group, LATER).is_err());
 
     let receipts = store.ingest_despite_reports(&mut group, LATER).unwrap();

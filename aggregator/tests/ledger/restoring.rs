@@ -3,7 +3,7 @@
 use std::fs;
 
 use duckdb::Connection;
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::wire::delivery::{Outcome, Parcel};
 use serde_json::Value;
@@ -83,7 +83,7 @@ fn a_ledger_comes_back_from_its_archive_row_for_row() {
     let mut into_odd = std::process::Command::new(env!("CARGO_BIN_EXE_gpuledger"));
     into_odd.arg("restore").arg(books.path(ODD_FOLDER)).arg("--config").arg(books.path("c.toml"));
     assert!(into_odd.arg("--data").arg(&odd_data).status().unwrap().success());
-    assert_eq!(Store::open(&odd_data).unwrap().verify().unwrap().closed.len(), 1);
+    assert_eq!(Ledger::open(&odd_data).unwrap().verify().unwrap().closed.len(), 1);
 
     restored.says(&format!("archive write :: {}", books.path(ODD_FOLDER).display()), "New: 0 files");
     go_on_alike(&books, &restored);
@@ -100,7 +100,7 @@ fn a_ledger_comes_back_from_its_backup_row_for_row() {
     go_on_alike(&books, &restored);
 }
 
-/// It was written at schema version 6, and is never made again.
+/// The archive has schema version 8, the first that was released.
 #[test]
 fn an_archive_of_format_version_1_is_restored_whole() {
     let (restored, folder) = (empty_like(&two_months("")), env!("CARGO_MANIFEST_DIR"));

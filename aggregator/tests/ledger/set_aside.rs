@@ -1,7 +1,7 @@
 //! Batches that were set aside are booked after all, and only once.
 
-use gpuledger::ingest::Arrival;
-use gpuledger::store::{DATABASE_FILE, RebookOrder, Store};
+use gpuledger::ledger::{Arrival, Ledger, RebookOrder};
+use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::usage::record::Measure;
 use gpuledger_model::wire::delivery::{Outcome, Parcel};
@@ -9,7 +9,7 @@ use gpuledger_model::wire::delivery::{Outcome, Parcel};
 use crate::commands::Books;
 use crate::support::*;
 
-fn send_at(store: &Store, parcels: &[Parcel], now: Timestamp) -> Vec<Outcome> {
+fn send_at(store: &Ledger, parcels: &[Parcel], now: Timestamp) -> Vec<Outcome> {
     let mut arrivals = Vec::from_iter(parcels.iter().map(|parcel| Arrival::open(parcel.clone(), now).unwrap()));
     store.ingest_despite_reports(&mut arrivals, now).unwrap().iter().map(|receipt| receipt.outcome).collect()
 }
@@ -33,7 +33,7 @@ fn misdated_usage_is_booked_when_its_dates_have_passed_and_is_a_correction_after
 
 #[test]
 fn a_shift_off_the_quarter_hour_keeps_the_balance_and_crosses_a_months_end_exactly() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let span = measured(exclusive("H100", "a", "2040-11-01 00:00", 60), Measure::Energy, 1_000_003);
     send(&store, &[parcel(1, 1, [span])]);
     let shift_ms = at("2040-11-01 00:00") - at("2026-10-31 23:54");
@@ -74,7 +74,7 @@ fn usage_that_fails_every_commit_holds_up_nobody_and_is_booked_once_the_ledger_i
 
 #[test]
 fn more_batches_than_fit_in_memory_at_once_are_all_booked() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     // Each has 8,192 quarter-hours, in about 2 MiB.
     let backlog = |node| parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-08-01 00:00", 8_192 * 15)]);
     let parcels = Vec::from_iter((1..=5).map(backlog));
@@ -87,7 +87,7 @@ fn more_batches_than_fit_in_memory_at_once_are_all_booked() {
 
 #[test]
 fn a_booked_batch_that_comes_again_under_a_wrong_clock_is_not_set_aside() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let batch = [parcel(1, 1, [exclusive("H100", "a", "2026-10-10 12:00", 60)])];
     let end = at("2026-10-10 13:00");
     assert_eq!(send_at(&store, &batch, end), [Outcome::Stored]);

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger::ingest::Arrival;
-use gpuledger::store::{CloseOrder, Closing, Store};
+use gpuledger::ledger::{Arrival, CloseOrder, Closing, Ledger};
 use gpuledger_billing::Statement;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::{BatchName, GpuUuid};
@@ -58,23 +57,23 @@ pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>)
     Parcel { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans(), None).unwrap() }
 }
 
-pub fn send(store: &Store, parcels: &[Parcel]) -> Vec<Receipt> {
+pub fn send(store: &Ledger, parcels: &[Parcel]) -> Vec<Receipt> {
     let arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), LATER).unwrap()).collect();
     store.ingest(&arrivals, LATER).unwrap()
 }
 
-pub fn ledger(spans: impl IntoIterator<Item = Span>) -> Store {
-    let store = Store::in_memory().unwrap();
+pub fn ledger(spans: impl IntoIterator<Item = Span>) -> Ledger {
+    let store = Ledger::in_memory().unwrap();
     assert_eq!(send(&store, &[parcel(1, 1, spans)])[0].detail, None);
     store
 }
 
-pub fn statement(store: &Store, month: &str, config: &str) -> Statement {
+pub fn statement(store: &Ledger, month: &str, config: &str) -> Statement {
     store.statement(month.parse().unwrap(), &Config::parse(config).unwrap(), LATER).unwrap()
 }
 
 /// Each line as "tenant GPU-hours cost".
-pub fn lines(store: &Store, month: &str, config: &str) -> Vec<String> {
+pub fn lines(store: &Ledger, month: &str, config: &str) -> Vec<String> {
     let mut shown = Vec::new();
     for tenant in statement(store, month, config).tenants {
         for line in tenant.lines {
@@ -119,14 +118,14 @@ pub fn tenant(name: &str, more: &str) -> String {
 /// Lets a month close whose devices were watched for only a few hours.
 pub const LENIENT: &str = "[billing]\nmax_unknown = '100%'\n";
 
-pub fn try_close(store: &Store, month: &str, config: &str, reason: Option<&str>) -> Closing {
+pub fn try_close(store: &Ledger, month: &str, config: &str, reason: Option<&str>) -> Closing {
     let order =
         CloseOrder { month: month.parse().unwrap(), override_reason: reason.map(str::to_owned), dry_run: false };
     store.close(&order, &Config::parse(config).unwrap(), config, LATER).unwrap()
 }
 
 #[track_caller]
-pub fn close(store: &Store, month: &str, config: &str) -> Statement {
+pub fn close(store: &Ledger, month: &str, config: &str) -> Statement {
     match try_close(store, month, config, None) {
         Closing::Closed { statement, .. } => *statement,
         other => panic!("{other:?}"),
@@ -134,7 +133,7 @@ pub fn close(store: &Store, month: &str, config: &str) -> Statement {
 }
 
 /// Each correction as "tenant month cause GPU-hours cost".
-pub fn corrections(store: &Store, month: &str, config: &str) -> Vec<String> {
+pub fn corrections(store: &Ledger, month: &str, config: &str) -> Vec<String> {
     let mut shown = Vec::new();
     for tenant in statement(store, month, config).tenants {
         for own in tenant.corrections {
@@ -151,6 +150,6 @@ pub fn corrections(store: &Store, month: &str, config: &str) -> Vec<String> {
     shown
 }
 
-pub fn deliver_late(store: &Store, spans: impl IntoIterator<Item = Span>) {
+pub fn deliver_late(store: &Ledger, spans: impl IntoIterator<Item = Span>) {
     assert_eq!(send(store, &[parcel(Uuid::new_v4().as_u128(), 1, spans)])[0].detail, None);
 }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use gpuledger::demo;
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::{Holder, Sharing, Slice};
 use gpuledger_simulator::catalogue::Model;
@@ -41,7 +41,7 @@ fn a_30_second_pod_is_30_seconds_within_one_sample() {
     let (start, config) = (at("2025-10-26 00:59"), berlin("[meter]\ninterval = '1s'\nflush = '7s'"));
     let job = Job { during: start.0 + 44_400..start.0 + 74_400, ..Job::new(1, "a", 1_000, 0.5) };
     let node = Node::new("n1", start.0 - MINUTE, vec![Device { jobs: vec![job], ..Device::new(Model::H100, 0) }]);
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     demo::run(&store, &[node], start..start + 2 * MINUTE, &Config::parse(&config).unwrap(), LATER).unwrap();
     let seconds = statement(&store, "2025-10", &config).gpu_seconds;
     assert!((seconds.as_f64() - 30.0).abs() <= 1.0, "{seconds}");

@@ -1,9 +1,10 @@
-//! A ledger of any earlier schema is brought up to date, and one of a later schema is left as it is.
+//! A ledger of a released schema is brought up to date, and one of any other schema is left as it is.
 
 use std::collections::BTreeMap;
 use std::fs;
 
-use gpuledger::store::{DATABASE_FILE, Store};
+use gpuledger::ledger::Ledger;
+use gpuledger::store::DATABASE_FILE;
 
 use crate::commands::Books;
 use crate::support::*;
@@ -32,36 +33,49 @@ fn a_newer_ledger_is_refused_with_its_bytes_untouched() {
     }
 }
 
-/// There is no fixture from the builds before schema 6, so each of their schemas is given what it can hold of that one's rows.
 #[test]
-fn every_earlier_schema_is_migrated_with_its_usage() {
-    let (root, folder) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
-    let (fixture, source) = (root.join("../tests/fixtures/schema-6"), folder.path().join("source"));
-    let mut packed = flate2::read::GzDecoder::new(fs::File::open(fixture.join("ledger.duckdb.gz")).unwrap());
-    std::io::copy(&mut packed, &mut fs::File::create(&source).unwrap()).unwrap();
-    let saved = fs::read(fixture.join("statements.json")).unwrap();
-    let expected: serde_json::Value = serde_json::Deserializer::from_slice(&saved).into_iter().last().unwrap().unwrap();
-    let mut migrations =
-        Vec::from_iter(fs::read_dir(root.join("src/store/migrations")).unwrap().map(|own| own.unwrap().path()));
-    migrations.sort();
+fn a_ledger_from_before_the_first_release_is_refused() {
+    for version in 1..8 {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(DATABASE_FILE);
+        let create = format!("CREATE TABLE migration AS SELECT range + 1 AS version FROM range({version})");
+        duckdb::Connection::open(&path).unwrap().execute_batch(&create).unwrap();
+        let before = fs::read(&path).unwrap();
 
-    for version in 1..6 {
-        let data_dir = folder.path().join(version.to_string());
-        fs::create_dir(&data_dir).unwrap();
-        let old = duckdb::Connection::open(data_dir.join(DATABASE_FILE)).unwrap();
-        migrations[..version].iter().for_each(|path| old.execute_batch(&fs::read_to_string(path).unwrap()).unwrap());
-        let copies = "SELECT string_agg(copy, ';') FROM (
-             SELECT format('INSERT INTO {0} BY NAME SELECT {1} FROM source.{0}', table_name, string_agg('\"' || column_name || '\"')) AS copy
-             FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid) WHERE database_name = 'ledger' GROUP BY table_name)";
-        let (copies, source): (String, _) = (old.query_row(copies, [], |row| row.get(0)).unwrap(), source.display());
-        let numbered = format!("CREATE TABLE migration AS SELECT {version}::BIGINT AS version");
-        old.execute_batch(&format!("ATTACH '{source}' AS source (READ_ONLY); {copies}; {numbered}")).unwrap();
-        drop(old);
-
-        let store = Store::open(&data_dir).unwrap();
-        let verdict = store.verify().unwrap();
-        assert_eq!((verdict.faults, verdict.imported_rows), (Vec::new(), 2), "schema {version}");
-        let statement = statement(&store, expected["month"].as_str().unwrap(), &flat_rate("3600"));
-        assert_eq!(statement.total.to_string(), expected["total"], "schema {version}");
+        let message = Ledger::open(folder.path()).err().unwrap().to_string();
+        assert!(
+            message.contains(&format!("schema version {version},")) && message.contains("version 8 and later"),
+            "{message}"
+        );
+        assert!(fs::read(&path).unwrap() == before, "opening schema {version} has changed the file");
     }
+}
+
+/// Opens the ledger in `data_dir`, and then describes all that its database defines.
+fn catalogue(data_dir: &std::path::Path) -> Vec<String> {
+    drop(Ledger::open(data_dir).unwrap());
+    let sql = "SELECT sql FROM duckdb_tables()
+               UNION ALL SELECT sql FROM duckdb_views() WHERE NOT internal
+               UNION ALL SELECT sql FROM duckdb_indexes()
+               UNION ALL SELECT concat_ws(' ', table_name, column_index, column_name, data_type, is_nullable, column_default)
+                         FROM duckdb_columns() WHERE NOT internal
+               UNION ALL SELECT concat_ws(' ', function_name, parameters, macro_definition) FROM duckdb_functions() WHERE NOT internal
+               UNION ALL SELECT concat_ws(' ', sequence_name, increment_by, min_value, max_value) FROM duckdb_sequences()
+               UNION ALL SELECT 'migration ' || version FROM migration
+               UNION ALL SELECT 'aged ' || until_ms FROM aged
+               ORDER BY ALL";
+    let database = duckdb::Connection::open(data_dir.join(DATABASE_FILE)).unwrap();
+    database.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_new_ledger_has_the_same_catalogue_as_one_that_the_first_release_made() {
+    let released = tempfile::tempdir().unwrap();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/schema-8/ledger.duckdb.gz");
+    let mut packed = flate2::read::GzDecoder::new(fs::File::open(fixture).unwrap());
+    std::io::copy(&mut packed, &mut fs::File::create(released.path().join(DATABASE_FILE)).unwrap()).unwrap();
+
+    let new = catalogue(tempfile::tempdir().unwrap().path());
+    assert!(new.contains(&"migration 9".to_owned()));
+    assert_eq!(new, catalogue(released.path()));
 }

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use gpuledger::store::{DATABASE_FILE, Store};
+use gpuledger::ledger::Ledger;
+use gpuledger::store::DATABASE_FILE;
 
 use crate::support::*;
 
@@ -10,7 +11,7 @@ const AGED: &str = "DELETE FROM usage; UPDATE aged SET until_ms = 1800057600000;
 
 fn verify_after(damage: &str) -> (bool, String) {
     let data = tempfile::tempdir().unwrap();
-    send(&Store::open(data.path()).unwrap(), &[parcel(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
+    send(&Ledger::open(data.path()).unwrap(), &[parcel(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
     duckdb::Connection::open(data.path().join(DATABASE_FILE)).unwrap().execute_batch(damage).unwrap();
     let output =
         Command::new(env!("CARGO_BIN_EXE_gpuledger")).args(["verify", "--data"]).arg(data.path()).output().unwrap();

@@ -20,7 +20,8 @@ use serde::Serialize;
 use super::Api;
 use super::route::Reply;
 use crate::access::Caller;
-use crate::store::{Store, StoreError};
+use crate::ledger::Ledger;
+use crate::store::StoreError;
 
 pub(crate) struct Call {
     pub api: Arc<Api>,
@@ -55,7 +56,7 @@ impl From<StoreError> for Refusal {
 }
 
 impl Call {
-    pub fn store(&self) -> &Store {
+    pub fn store(&self) -> &Ledger {
         &self.api.parts.store
     }
 

@@ -16,7 +16,7 @@ use super::call::{Call, failure, json};
 use super::route::Reply;
 use crate::access::{Grant, Issued, Role, Secret, Token, TokenOrder};
 use crate::ipc::{self, LedgerError, Request};
-use crate::store::{CloseOrder, Closing, CreditOrder, ReassignOrder, Retirement};
+use crate::ledger::{CloseOrder, Closing, CreditOrder, ReassignOrder, Retirement};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -13,7 +13,8 @@ use super::call::{Call, failure};
 use super::limits::WAIT_TIME;
 use super::route::Reply;
 use crate::access::Binding;
-use crate::ingest::{Arrival, DecodedBatch, NotStored};
+use crate::ingest::NotStored;
+use crate::ledger::{Arrival, DecodedBatch};
 
 fn envelope(call: &Call) -> Result<(BatchName, u64, String), Refusal> {
     // No web page can send this type to another origin, so none can post usage from a browser here.

@@ -9,7 +9,7 @@ use prometheus_client::encoding::prometheus_text;
 
 use super::call::{Call, failure, json};
 use super::route::Reply;
-use crate::store::FleetControl;
+use crate::ledger::FleetControl;
 
 impl Call {
     /// Those that the caller may know of and asks for.

@@ -31,11 +31,11 @@ pub use self::pod_tokens::PodTokens;
 use super::web::Sessions;
 use crate::access::Need;
 use crate::ingest::Committer;
+use crate::ledger::Ledger;
 use crate::metrics::Metrics;
-use crate::store::Store;
 
 pub struct Parts {
-    pub store: Arc<Store>,
+    pub store: Arc<Ledger>,
     pub folder: PathBuf,
     pub config: Arc<LiveConfig>,
     pub committer: Committer,

@@ -14,7 +14,8 @@ use super::call::{Call, failure, json};
 use super::route::Reply;
 use crate::ledger::form::{Form, Format, file_name};
 use crate::ledger::usage::{Dimension, MOST_DIMENSIONS, Step, UsageQuestion};
-use crate::store::{Pricing, Question, StoreError};
+use crate::ledger::{Pricing, Question};
+use crate::store::StoreError;
 
 /// The longest of a line's workloads that an answer holds.
 const MOST_HOLDINGS: u32 = 10_000;

@@ -17,8 +17,9 @@ use crate::access::Need::{self, Nothing, ReadFleet, ReadOwn};
 use crate::access::Token;
 use crate::fleet::NodeLine;
 use crate::ledger::usage::Usage;
+use crate::ledger::{Amendments, CreditOrder, Entered, FleetControl, ReassignOrder};
 use crate::server::web;
-use crate::store::{Amendments, AuditEntry, CreditOrder, Entered, FleetControl, Ladder, ReassignOrder};
+use crate::store::{AuditEntry, Ladder};
 
 type Parameter = (&'static str, &'static str);
 type Handler = fn(&Call) -> Reply;

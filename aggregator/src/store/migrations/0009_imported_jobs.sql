@@ -1,8 +1,8 @@
--- Imports give jobs, and a job can replace another. imported_usage stays as it is.
+-- Schema 9 numbers the jobs of imports, so that one job can replace another. imported_usage stays as it is.
 
 ALTER TABLE import_run DROP COLUMN shared_rows;
 ALTER TABLE import_run DROP COLUMN billed_in;
--- Of the file as it is saved. With sha256, it tells a file again when that is read in another encoding.
+-- The hash of the file's bytes. It identifies a file that is read again in another encoding, which sha256 does not.
 ALTER TABLE import_run ADD COLUMN bytes_sha256 VARCHAR;
 -- What the operator said of its jobs that were in doubt: replace, keep or add.
 ALTER TABLE import_run ADD COLUMN resolution VARCHAR;

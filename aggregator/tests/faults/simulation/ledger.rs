@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuledger::ingest::Arrival;
-use gpuledger::store::{CloseOrder, Closing, Contents, DATABASE_FILE, Store};
+use gpuledger::ledger::{Arrival, CloseOrder, Closing, Contents};
+use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::{Parcel, Receipt};
@@ -31,7 +31,7 @@ pub struct Ledger {
     root: PathBuf,
     /// Each start has a new data folder, so that the last store's clean end changes nothing.
     starts: u32,
-    store: Store,
+    store: gpuledger::ledger::Ledger,
     config: (Config, String),
     closed: Option<Value>,
     closed_in_backup: Option<Value>,
@@ -47,7 +47,8 @@ impl Ledger {
     pub fn new(root: &Path) -> Ledger {
         let text =
             format!("[billing]\nmax_unknown = '100%'\n[[rate]]\nper_gpu_hour = '{}'", PRICE_A_GPU_SECOND * 3_600.0);
-        let (store, config) = (Store::open(&data_dir(root, 0)).unwrap(), (Config::parse(&text).unwrap(), text));
+        let (store, config) =
+            (gpuledger::ledger::Ledger::open(&data_dir(root, 0)).unwrap(), (Config::parse(&text).unwrap(), text));
         Ledger {
             now_ms: 0,
             clock_error_ms: 0,
@@ -78,15 +79,16 @@ impl Ledger {
         self.starts += 1;
         fs::copy(database, self.file(DATABASE_FILE)).unwrap();
         log.into_iter().for_each(|log| fs::write(self.file(LOG_FILE), log).unwrap());
-        self.store = Store::open(&data_dir(&self.root, self.starts)).unwrap();
+        self.store = gpuledger::ledger::Ledger::open(&data_dir(&self.root, self.starts)).unwrap();
     }
 
     /// No receipts if the commit is torn.
     pub fn commit(&mut self, parcels: Vec<Parcel>, mishap: Option<Mishap>) -> Vec<Receipt> {
         let now = self.clock();
         let arrivals = Vec::from_iter(parcels.into_iter().map(|parcel| Arrival::open(parcel, now).unwrap()));
-        let ingest =
-            |store: &Store| if arrivals.is_empty() { Vec::new() } else { store.ingest(&arrivals, now).unwrap() };
+        let ingest = |store: &gpuledger::ledger::Ledger| {
+            if arrivals.is_empty() { Vec::new() } else { store.ingest(&arrivals, now).unwrap() }
+        };
         let Some(mishap) = mishap else { return ingest(&self.store) };
         let read_log = |own: &Ledger| fs::read(own.file(LOG_FILE)).unwrap_or_default();
         let (database, log_before) = (self.root.join("before"), read_log(self));

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger::ingest::Arrival;
+use gpuledger::ledger::{Arrival, CreditOrder};
 use gpuledger::server::api::table::ROUTES;
-use gpuledger::store::CreditOrder;
 use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
 use gpuledger_model::finding::control::Action;
 use gpuledger_model::finding::{Finding, Kind, Place};
@@ -261,7 +260,7 @@ fn a_tenant_sees_its_own_and_its_descendants_but_not_its_parent_and_cannot_tell_
 #[test]
 fn a_bound_token_delivers_only_for_its_node_and_cluster() {
     let (served, batch) =
-        (Served::start(Store::in_memory().unwrap(), ""), parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]));
+        (Served::start(Ledger::in_memory().unwrap(), ""), parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]));
     let deliver = |cluster: &str, node: &str| {
         let token =
             served.token(Grant { cluster: Some(cluster.into()), node: Some(node.into()), ..Grant::of(Role::Node) });

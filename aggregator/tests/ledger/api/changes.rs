@@ -62,7 +62,7 @@ fn orders_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
 
 #[test]
 fn an_expired_secret_is_not_taken_again() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let order = |end: &str| TokenOrder {
         grant: Grant::of(Role::Node),
         sha256: "a".into(),
@@ -76,7 +76,7 @@ fn an_expired_secret_is_not_taken_again() {
 
 #[test]
 fn a_faulty_order_is_refused_with_its_cause() {
-    let served = Served::start(Store::in_memory().unwrap(), "");
+    let served = Served::start(Ledger::in_memory().unwrap(), "");
     let admin = served.token(Grant::of(Role::Admin));
     for (method, path, body, words) in [
         ("POST", "tokens", json!({"role": "tenant"}), "needs its tenant"),

@@ -17,7 +17,7 @@ fn answer_to(served: &Served, head: &str) -> String {
 
 #[test]
 fn what_is_too_large_is_refused_before_it_is_read() {
-    let served = Served::start(Store::in_memory().unwrap(), "");
+    let served = Served::start(Ledger::in_memory().unwrap(), "");
     let admin = served.token(Grant::of(Role::Admin));
     let post = |path: &str, token: &str, bytes: usize| {
         answer_to(&served, &format!("POST {path} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {bytes}"))
@@ -37,7 +37,7 @@ fn what_is_too_large_is_refused_before_it_is_read() {
 
 #[test]
 fn one_caller_that_asks_too_often_is_refused_and_no_other() {
-    let served = Served::start(Store::in_memory().unwrap(), "");
+    let served = Served::start(Ledger::in_memory().unwrap(), "");
     let [eager, patient] = [(); 2].map(|()| served.token(Grant::of(Role::Viewer)));
     for token in [eager.as_str(), "wrong"] {
         // They are sent at once, so that however slow the machine is, they come faster than the limit.
@@ -74,7 +74,7 @@ fn the_manual_states_the_limits() {
 
 #[test]
 fn a_batch_that_finds_no_place_is_told_to_come_back_and_is_then_taken() {
-    let (served, mut places) = (Served::start(Store::in_memory().unwrap(), ""), Vec::new());
+    let (served, mut places) = (Served::start(Ledger::in_memory().unwrap(), ""), Vec::new());
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let headers = [("content-type", gpuledger_model::wire::delivery::CONTENT_TYPE)];
     let deliver = || served.send("POST", &batch.path_and_query(), &headers, &batch.body);

@@ -12,9 +12,9 @@ use std::time::{Duration, SystemTime};
 
 use gpuledger::access::{Grant, Role, Secret, TokenOrder};
 use gpuledger::ingest::Committer;
+use gpuledger::ledger::Ledger;
 use gpuledger::metrics::Metrics;
 use gpuledger::server::api::{Api, Parts};
-use gpuledger::store::Store;
 use gpuledger_model::config::Config;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::http::web_config::LiveWebConfig;
@@ -24,7 +24,7 @@ use ureq::http::{HeaderMap, Request};
 use crate::support::*;
 
 pub struct Served {
-    store: Arc<Store>,
+    store: Arc<Ledger>,
     address: String,
     committer: Committer,
     _running: tokio::sync::oneshot::Sender<()>,
@@ -51,10 +51,10 @@ impl Answer {
 }
 
 impl Served {
-    fn start(store: Store, config: &str) -> Served {
+    fn start(store: Ledger, config: &str) -> Served {
         let (store, metrics) = (Arc::new(store), Arc::new(Metrics::default()));
         let config = LiveConfig::fixed(ConfigFile { config: Config::parse(config).unwrap(), text: config.to_owned() });
-        let committer = Committer::start(store.clone(), metrics.clone(), || ()).unwrap().0;
+        let committer = Committer::start(store.clone(), metrics.ingest.clone(), || ()).unwrap().0;
         let kept = committer.clone();
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(metrics.clone()));

@@ -69,7 +69,7 @@ fn a_closed_months_page_stays_as_it_was_closed_and_links_to_its_corrections() {
     deliver_late(&served.store, [pod("H100#2", "v1", "late", "2025-10-20 00:00", 30)]);
     let [workload, to, reason] = ["v2/b", "speech", "a mistake"].map(String::from);
     let month = "2025-10".parse().unwrap();
-    let order = gpuledger::store::ReassignOrder { month, workload, cluster: None, from: None, to, reason };
+    let order = gpuledger::ledger::ReassignOrder { month, workload, cluster: None, from: None, to, reason };
     served.store.reassign(&order, &Config::parse(&config).unwrap(), LATER).unwrap().unwrap();
 
     let after = ["vision", "speech"].map(page);

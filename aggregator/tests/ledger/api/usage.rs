@@ -155,7 +155,7 @@ fn todays_fee_lies_in_the_hours_that_have_passed() {
     let steps =
         Step::Every(360 * MINUTE).divide(at("2025-10-02 00:00")..at("2025-10-03 00:00"), &config.timezone).unwrap();
     let question = UsageQuestion { steps, by: vec![], only: vec![], under: vec![] };
-    let usage = Store::in_memory().unwrap().usage(&question, &config, at("2025-10-02 08:00")).unwrap();
+    let usage = Ledger::in_memory().unwrap().usage(&question, &config, at("2025-10-02 08:00")).unwrap();
     assert_eq!(Vec::from_iter(usage.rows.iter().map(|own| own.cost.unwrap().as_f64())), [6.0, 2.0]);
 }
 

@@ -4,7 +4,7 @@ use super::*;
 
 /// The findings among `n1`, `n2` and `n3`, with `change` made to each one's report.
 fn among_three(config: &str, change: impl Fn(usize, &mut NodeReport)) -> Vec<String> {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     for number in 1..=3 {
         let (node, mut own) = (format!("n{number}"), report(&format!("n{number}"), 1));
         change(number, &mut own);

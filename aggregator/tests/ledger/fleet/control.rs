@@ -28,9 +28,10 @@ pub fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
     Finding { tenants: [tenant.into()].into(), action: Some(action.into()), end: Some(minute(1)), ..finding }
 }
 
-fn with_throttles() -> Store {
+fn with_throttles() -> Ledger {
     let findings = [(minute(0), false), (minute(0), true), (at("2026-10-31 23:59"), false)];
-    let (store, mut findings) = (Store::in_memory().unwrap(), findings.map(|own| throttle("a", own.0, own.1)).to_vec());
+    let (store, mut findings) =
+        (Ledger::in_memory().unwrap(), findings.map(|own| throttle("a", own.0, own.1)).to_vec());
     findings.push(throttle("b", minute(0), false));
     store.queue_alerts(&Config::parse(RECEIVER).unwrap(), minute(0)).unwrap();
     deliver(&store, "n1", &NodeReport { findings, control: Some("enforce".into()), ..report("n1", 1) });

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_node_is_silent_once_it_is_overdue_and_missing_only_if_it_never_reported() {
-    let (store, config) = (Store::in_memory().unwrap(), "[fleet]\nexpected_nodes = ['n[1-2]', 'west/n1']");
+    let (store, config) = (Ledger::in_memory().unwrap(), "[fleet]\nexpected_nodes = ['n[1-2]', 'west/n1']");
     deliver(&store, "n1", &report("n1", 1));
     assert_eq!(standing(&store, "[fleet]\nexpected_nodes = ['n1', 'east/n1']", 3), NONE);
     let mut found = standing(&store, config, 4);
@@ -16,7 +16,7 @@ fn a_node_is_silent_once_it_is_overdue_and_missing_only_if_it_never_reported() {
 
 #[test]
 fn the_aggregators_own_absence_is_not_held_against_a_node_that_was_reporting() {
-    let (store, config) = (Store::in_memory().unwrap(), Config::default());
+    let (store, config) = (Ledger::in_memory().unwrap(), Config::default());
     deliver(&store, "dead", &report("dead", 1));
     deliver(&store, "alive", &report("alive", 10));
     store.review(&config, minute(10)).unwrap();
@@ -44,7 +44,7 @@ fn an_episode_is_one_row_with_the_right_end_in_whatever_order_its_reports_arrive
         (&[0, 1, 3], Some(2)),
         (&[3, 0], Some(1)),
     ] {
-        let store = Store::in_memory().unwrap();
+        let store = Ledger::in_memory().unwrap();
         order.iter().for_each(|&index| deliver(&store, "n1", &reports[index]));
         let found = store.findings(Some(minute(0)), &Config::default(), minute(2)).unwrap();
         assert_eq!(found.iter().map(|own| own.end).collect::<Vec<_>>(), [end.map(minute)], "{order:?}");
@@ -53,7 +53,7 @@ fn an_episode_is_one_row_with_the_right_end_in_whatever_order_its_reports_arrive
 
 #[test]
 fn an_acceptance_silences_a_finding_until_it_expires() {
-    let (store, config) = (Store::in_memory().unwrap(), Config::parse("[findings]\npage = ['idle_claim']").unwrap());
+    let (store, config) = (Ledger::in_memory().unwrap(), Config::parse("[findings]\npage = ['idle_claim']").unwrap());
     deliver(&store, "n1", &with_finding(1, None));
     let pages = |at_minute| store.findings(None, &config, minute(at_minute)).unwrap()[0].page;
     assert!(pages(1));
@@ -64,7 +64,7 @@ fn an_acceptance_silences_a_finding_until_it_expires() {
 
 #[test]
 fn an_episode_that_had_ended_is_not_accepted_by_a_later_order() {
-    let (store, config, mut again) = (Store::in_memory().unwrap(), Config::default(), with_finding(3, None));
+    let (store, config, mut again) = (Ledger::in_memory().unwrap(), Config::default(), with_finding(3, None));
     deliver(&store, "n1", &with_finding(1, Some(1)));
     again.findings[0].start = minute(2);
     deliver(&store, "n1", &again);

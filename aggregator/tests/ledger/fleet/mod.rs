@@ -7,8 +7,7 @@ mod outbox;
 mod service;
 
 use gpuledger::fleet::Presence;
-use gpuledger::ingest::Arrival;
-use gpuledger::store::{DATABASE_FILE, Retirement, Store};
+use gpuledger::ledger::{Arrival, Ledger, Retirement};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Accepted, Finding, Kind, Place};
 use gpuledger_model::ids::GpuUuid;
@@ -60,11 +59,11 @@ pub fn report(node: &str, at_minute: i64) -> NodeReport {
 }
 
 /// With the minute of usage that ends at the report, which is when it arrives.
-fn deliver(store: &Store, node: &str, report: &NodeReport) {
+fn deliver(store: &Ledger, node: &str, report: &NodeReport) {
     deliver_at(store, node, report, report.at);
 }
 
-fn deliver_at(store: &Store, node: &str, report: &NodeReport, now: Timestamp) {
+fn deliver_at(store: &Ledger, node: &str, report: &NodeReport, now: Timestamp) {
     let span = |own: &DeviceReport| {
         span_on(own.uuid.as_str(), Slice::whole(), user("a", Sharing::Exclusive), report.at + -MINUTE, report.at)
     };
@@ -75,7 +74,7 @@ fn deliver_at(store: &Store, node: &str, report: &NodeReport, now: Timestamp) {
 }
 
 /// Each standing finding as "kind node".
-fn standing(store: &Store, config: &str, at_minute: i64) -> Vec<String> {
+fn standing(store: &Ledger, config: &str, at_minute: i64) -> Vec<String> {
     let findings = store.findings(None, &Config::parse(config).unwrap(), minute(at_minute)).unwrap();
     findings.iter().map(|own| format!("{} {}", own.kind, own.node.as_deref().unwrap_or("-"))).collect()
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_receiver_that_changes_hands_gets_nothing_that_was_written_for_the_last() {
-    let (store, mut report) = (Store::in_memory().unwrap(), with_finding(1, None));
+    let (store, mut report) = (Ledger::in_memory().unwrap(), with_finding(1, None));
     report.findings[0].tenants = ["vision", "speech"].map(str::to_owned).into();
     deliver(&store, "n1", &report);
     let waiting = |owner: &str| {

@@ -1,21 +1,20 @@
 //! Which nodes and GPUs are in service.
 
 use super::*;
-use crate::commands::Books;
 
 fn order(node: &str) -> Retirement {
     Retirement { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
 }
 
 /// The fleet's capacity and unobserved time at minute 100, in GPU-minutes.
-fn minutes(store: &Store) -> [i64; 2] {
+fn minutes(store: &Ledger) -> [i64; 2] {
     let fleet = store.statement("2026-11".parse().unwrap(), &Config::default(), minute(100)).unwrap().fleet.all;
     [fleet.capacity_gpu_hours, fleet.unobserved_gpu_hours].map(|hours| (hours.as_f64() * 60.0).round() as i64)
 }
 
 #[test]
 fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     deliver(&store, "n1", &with_finding(1, None));
     assert_eq!(minutes(&store), [200, 198]);
     assert_eq!(store.retire(&Retirement { from: Some(minute(11)), ..order("n1") }, minute(50)).unwrap().len(), 2);
@@ -38,7 +37,7 @@ fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
 
 #[test]
 fn one_gpu_can_be_retired_and_one_that_has_moved_stays_in_service() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     deliver(&store, "n1", &report("n1", 1));
     let mut moved = report("n1", 100);
     moved.devices.truncate(1);
@@ -51,7 +50,7 @@ fn one_gpu_can_be_retired_and_one_that_has_moved_stays_in_service() {
 
 #[test]
 fn a_gpu_leaves_service_when_another_id_takes_its_address_and_is_named_if_it_only_falls_silent() {
-    let (store, mut later) = (Store::in_memory().unwrap(), report("n1", 11));
+    let (store, mut later) = (Ledger::in_memory().unwrap(), report("n1", 11));
     deliver(&store, "n1", &report("n1", 1));
     later.devices[0].uuid = GpuUuid::new("H100#new");
     deliver(&store, "n1", &later);
@@ -66,7 +65,7 @@ fn a_gpu_leaves_service_when_another_id_takes_its_address_and_is_named_if_it_onl
 
 #[test]
 fn two_nodes_of_one_name_do_not_retire_each_others_gpus() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     for (gpu, at_minute) in [("GPU-1", 1), ("GPU-2", 1), ("GPU-2", 2)] {
         let mut own = report("n1", at_minute);
         own.devices.truncate(1);
@@ -78,7 +77,7 @@ fn two_nodes_of_one_name_do_not_retire_each_others_gpus() {
 
 #[test]
 fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
-    let (store, mut later) = (Store::in_memory().unwrap(), report("n1", 21));
+    let (store, mut later) = (Ledger::in_memory().unwrap(), report("n1", 21));
     deliver(&store, "n1", &report("n1", 1));
     store.retire(&order("n1"), minute(2)).unwrap();
     deliver(&store, "n1", &report("n1", 11));
@@ -94,7 +93,7 @@ fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
 
 #[test]
 fn a_node_whose_exporter_sends_no_report_any_more_has_no_standing_findings() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     deliver(&store, "n1", &with_finding(1, None));
     send(&store, &[parcel(1, 1, [exclusive("H100#n1-0", "a", "2026-11-10 11:00", 1)])]);
     assert_eq!(standing(&store, "", 2), ["idle_claim n1"]);
@@ -103,38 +102,8 @@ fn a_node_whose_exporter_sends_no_report_any_more_has_no_standing_findings() {
 }
 
 #[test]
-fn a_ledger_of_the_first_schema_opens_whole_with_its_nodes_and_its_imports() {
-    let books = Books::new("", []);
-    deliver(&books.store(), "n1", &report("n1", 1));
-    books.write("jobs.csv", "tenant,start,duration,gpus,model,node\nb,2026-11-10 12:00,3m,1,H100,n1");
-    books.run("import jobs.csv");
-    let (before, billed) = (minutes(&books.store()), lines(&books.store(), "2026-11", ""));
-    assert_eq!(billed[1], "b 0.033333 unpriced");
-
-    std::fs::rename(books.path(DATABASE_FILE), books.path("new.duckdb")).unwrap();
-    let old = duckdb::Connection::open(books.path(DATABASE_FILE)).unwrap();
-    old.execute_batch(include_str!("../../../src/store/migrations/0001_ledger.sql")).unwrap();
-    old.execute_batch(&format!(
-        "CREATE TABLE migration AS SELECT 1 AS version; ATTACH '{}' AS new",
-        books.path("new.duckdb").display()
-    ))
-    .unwrap();
-    let sql = "SELECT format('INSERT INTO {0} SELECT {1} FROM new.{0}', table_name, string_agg(replace(column_name, 'shared_rows', '0'), ', ' ORDER BY column_index))
-               FROM duckdb_columns WHERE database_name = 'ledger' AND NOT internal AND table_name <> 'migration' GROUP BY table_name";
-    let copies: Vec<String> =
-        old.prepare(sql).unwrap().query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
-    old.execute_batch(&copies.join(";")).unwrap();
-    drop(old);
-
-    let store = books.store();
-    assert_eq!((minutes(&store), standing(&store, "", 100)), (before, vec!["node_silent n1".to_owned()]));
-    assert_eq!((lines(&store, "2026-11", ""), store.imports().unwrap()[0].rows), (billed, 1));
-    assert_eq!(store.retire(&order("n1"), minute(100)).unwrap().len(), 2);
-}
-
-#[test]
 fn a_clock_that_was_ahead_hides_no_silence_and_keeps_no_gpu_retired() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let ahead = minute(400 * 24 * 60);
     store.start_listening(ahead);
     deliver_at(&store, "n1", &report("n1", 1), ahead);

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use tempfile::TempDir;
 
 use super::hours;
@@ -33,7 +33,7 @@ impl Folder {
     }
 
     fn lines(&self, month: &str, config: &str) -> Vec<String> {
-        lines(&Store::open(self.0.path()).unwrap(), month, config)
+        lines(&Ledger::open(self.0.path()).unwrap(), month, config)
     }
 }
 
@@ -105,7 +105,7 @@ fn fields_are_mapped_or_set_and_imports_are_priced_by_the_same_rates_and_rules()
     let config = "[[tenant]]\nname = 'vision'\nmatch = [{ imported_tenant = '11*' }]
         [[rate]]\nper_gpu_hour = '8'\nfrom = 2026-11-11\n[[rate]]\nmodel = 'P100'\nper_gpu_hour = '4'";
     assert_eq!(folder.lines("2026-11", config), ["vision 0.25 2.00", "vision 0.25 1.00"]);
-    assert_eq!(statement(&Store::open(folder.0.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
+    assert_eq!(statement(&Ledger::open(folder.0.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
 }
 
 #[test]

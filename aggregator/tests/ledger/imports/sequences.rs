@@ -7,7 +7,8 @@ use std::ops::Range;
 use chrono::DateTime;
 use gpuledger::import::identity::Resolution;
 use gpuledger::import::{self, Field, Options, Parsed, Source, sacct};
-use gpuledger::store::{ImportOrder, Store, StoreError, UndoOrder};
+use gpuledger::ledger::{ImportOrder, Ledger, UndoOrder};
+use gpuledger::store::StoreError;
 use gpuledger_model::config::Config;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -106,7 +107,7 @@ impl File {
 }
 
 struct History {
-    store: Store,
+    store: Ledger,
     config: Config,
     jobs: Vec<Job>,
     files: Vec<File>,
@@ -178,7 +179,7 @@ fn run(seed: u64) -> usize {
     let mut jobs = Vec::from_iter(std::iter::repeat_with(&mut job).take(JOBS));
     jobs.sort_by_key(|job| job.start_s);
     let mut history = History {
-        store: Store::in_memory().unwrap(),
+        store: Ledger::in_memory().unwrap(),
         config: Config::parse(CONFIG).unwrap(),
         jobs,
         files: Vec::new(),

@@ -1,0 +1,180 @@
+//! Lists findings, reviews the fleet for new ones, and records that an operator accepts one.
+//!
+//! Nodes raise most findings and report them with their batches. The aggregator raises the rest, about silent nodes,
+//! budgets and the like. It works those out afresh for each listing, and a periodic review stores when each began and
+//! ended.
+
+use std::collections::HashSet;
+
+use gpuledger_billing::Standing;
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::{self, Accepted, Finding};
+use gpuledger_model::time::{Month, Timestamp};
+
+use crate::fleet::{self, NodeState, TenantHolding};
+use crate::ledger::statement::BillingContext;
+use crate::ledger::{Ledger, refuse};
+use crate::store::findings::{Acceptance, Episode};
+use crate::store::nodes::RetiredNodes;
+use crate::store::{StoreError, Transaction};
+
+/// The fleet as a review has found it.
+// rename: FleetReview
+pub struct Review {
+    pub findings: Vec<Finding>,
+    pub nodes: Vec<NodeState>,
+    pub standings: Vec<Standing>,
+    pub holdings: Vec<TenantHolding>,
+    pub currency: &'static str,
+    pub paused: bool,
+}
+
+/// Where tenants stand against their budgets and fair shares this month, and the findings that come of it.
+struct MonthToDate {
+    standings: Vec<Standing>,
+    findings: Vec<Finding>,
+}
+
+impl Ledger {
+    /// Returns the findings that stand, and with `since` those that ended after it. It changes nothing.
+    pub fn findings(
+        &self,
+        since: Option<Timestamp>,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Vec<Finding>, StoreError> {
+        self.store.transaction(|transaction| {
+            let retired = transaction.retired_nodes()?;
+            let nodes = self.node_states(&retired, config, now)?;
+
+            // Pricing the month takes time, and only a budget or a fair share can make a finding of it.
+            let mut tenant_terms = config.tenants.names().map(|name| config.tenants.terms(name));
+            let has_limits = tenant_terms.any(|terms| terms.budget_minor_units.is_some() || terms.fair_share.is_some());
+            let of_tenants = if has_limits { month_to_date(transaction, config, now)?.findings } else { Vec::new() };
+
+            let standing = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
+            with_stored(transaction, &retired, standing, since, config, now)
+        })
+    }
+
+    /// Reviews the fleet, and stores the starts and ends of the findings that the aggregator raises.
+    pub fn review(&self, config: &Config, now: Timestamp) -> Result<Review, StoreError> {
+        self.store.transaction(|transaction| {
+            let retired = transaction.retired_nodes()?;
+            let nodes = self.node_states(&retired, config, now)?;
+            let MonthToDate { standings, findings: of_tenants } = month_to_date(transaction, config, now)?;
+            let standing = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
+            transaction.save_fleet_findings(&standing, now)?;
+
+            Ok(Review {
+                findings: with_stored(transaction, &retired, standing, None, config, now)?,
+                holdings: fleet::by_tenant(&nodes, config, now),
+                nodes,
+                standings,
+                currency: config.currency.code(),
+                paused: transaction.pause()?.is_some(),
+            })
+        })
+    }
+
+    /// Accepts the standing finding whose id begins with `id`, or withdraws its acceptance if `accepted` is `None`.
+    /// Returns the finding as it then is.
+    pub fn accept(
+        &self,
+        id: &str,
+        accepted: Option<Accepted>,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Finding, StoreError> {
+        let finding = self.standing_finding(id, config, now)?;
+        self.store.transaction(|transaction| transaction.replace_acceptance(&finding.id, accepted.as_ref(), now))?;
+        self.standing_finding(id, config, now)
+    }
+
+    /// Returns the one standing finding whose id begins with `id`.
+    fn standing_finding(&self, id: &str, config: &Config, now: Timestamp) -> Result<Finding, StoreError> {
+        let mut found = self.findings(None, config, now)?;
+        found.retain(|finding| finding.id.starts_with(id));
+        match found.first() {
+            Some(first) if found.iter().all(|finding| finding.id == first.id) => Ok(first.clone()),
+            Some(_) => refuse(format!("several findings' ids begin with {id:?}; give more of it")),
+            None => refuse(format!("no standing finding has the id {id:?}; see `gpuledger findings`")),
+        }
+    }
+}
+
+/// Returns the findings that stand or ended after `since`. Those of the aggregator are as of the last review.
+pub(crate) fn as_last_reviewed(
+    transaction: Transaction,
+    since: Timestamp,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    with_stored(transaction, &transaction.retired_nodes()?, transaction.fleet_findings()?, Some(since), config, now)
+}
+
+fn month_to_date(transaction: Transaction, config: &Config, now: Timestamp) -> Result<MonthToDate, StoreError> {
+    let statement = BillingContext::load(transaction, config, now)?.statement(Month::of(now, &config.timezone))?;
+    let since = transaction.first_usage_start()?;
+    let standings = gpuledger_billing::standings(&statement, config, since, now);
+    let findings = gpuledger_billing::standing_findings(&statement, &standings, config, now);
+    Ok(MonthToDate { standings, findings })
+}
+
+/// Returns all findings that the aggregator raises now. One whose episode is stored keeps that episode's start.
+fn fleet_findings(
+    transaction: Transaction,
+    nodes: &[NodeState],
+    of_tenants: Vec<Finding>,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    let starts = transaction.fleet_finding_starts()?;
+    let mut findings = [fleet::findings(nodes, config, now), of_tenants].concat();
+    for finding in &mut findings {
+        if let Some(&start) = starts.get(&finding.id) {
+            finding.start = start;
+        }
+    }
+    Ok(findings)
+}
+
+/// Adds the stored findings that stand or ended after `since` to `findings`, which are those that the aggregator raises
+/// now. Then it applies acceptances and the configuration to all of them, and sorts them.
+fn with_stored(
+    transaction: Transaction,
+    retired: &RetiredNodes,
+    mut findings: Vec<Finding>,
+    since: Option<Timestamp>,
+    config: &Config,
+    now: Timestamp,
+) -> Result<Vec<Finding>, StoreError> {
+    let standing: HashSet<String> = findings.iter().map(|finding| finding.id.clone()).collect();
+    for Episode { finding, stood_at_last_review } in retired.episodes(since)? {
+        let is_listed = stood_at_last_review && standing.contains(&finding.id);
+        let is_recent = finding.end.is_none_or(|end| since.is_some_and(|since| end >= since));
+        if is_recent && !is_listed {
+            findings.push(finding);
+        }
+    }
+
+    let acceptances = transaction.acceptances()?;
+    for finding in &mut findings {
+        if let Some(acceptances) = acceptances.get(&finding.id) {
+            apply_acceptance(finding, acceptances);
+        }
+        finding.judge(config, now);
+    }
+    finding::sort(&mut findings);
+    Ok(findings)
+}
+
+/// Gives `finding` the last acceptance that was made before it ended, unless it came with one that lasts longer.
+fn apply_acceptance(finding: &mut Finding, acceptances: &[Acceptance]) {
+    let last = acceptances.iter().rfind(|acceptance| finding.end.is_none_or(|end| acceptance.made <= end));
+    if let Some(Acceptance { accepted, .. }) = last
+        && finding.accepted.as_ref().is_none_or(|existing| existing.until <= accepted.until)
+    {
+        finding.accepted = Some(accepted.clone());
+    }
+}

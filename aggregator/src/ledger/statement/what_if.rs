@@ -1,0 +1,87 @@
+//! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
+
+use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::{Statement, Status, Terms};
+use gpuledger_model::config::Config;
+use gpuledger_model::time::{Month, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{BillingContext, ComputedStatement};
+use crate::ledger::{Ledger, check_terms};
+use crate::store::StoreError;
+use crate::store::closed_months::{ClosedMonth, FrozenText};
+use crate::store::month::{DetailTarget, OpenDetail};
+
+/// Which terms a closed month is shown under. An open month always follows the configuration.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Pricing {
+    /// The terms that it was closed with.
+    AsClosed,
+    /// The terms of the configuration that is given.
+    WhatIf,
+}
+
+impl<'t> BillingContext<'t> {
+    /// Prices a closed month's usage as the ledger has it now, under the present configuration. The result keeps the
+    /// corrections that the month carried.
+    pub(super) fn what_if(
+        &self,
+        closed: &ClosedMonth,
+        detail: Option<OpenDetail>,
+    ) -> Result<ComputedStatement<'t>, StoreError> {
+        let month = closed.month;
+        let as_closed = self.chain.statement(closed)?;
+        check_terms(self.config)?;
+        if let Some(detail) = detail {
+            // A correction in another currency is in no total, so only its hours are kept.
+            detail.copy_closed_corrections(month, as_closed.currency == self.config.currency.code())?;
+        }
+
+        let corrections = as_closed
+            .tenants
+            .iter()
+            .flat_map(|tenant| tenant.corrections.iter().map(|correction| (tenant.tenant.clone(), correction.clone())));
+        let terms = Terms::new(month, month.range(&self.config.timezone), self.config, self.now);
+        let mut computed = self.compute(&terms, corrections.collect(), detail.map(DetailTarget::Open))?;
+        computed.statement.simulated |= as_closed.simulated;
+        computed.statement.status = Status::WhatIf;
+        Ok(computed)
+    }
+}
+
+impl Ledger {
+    /// Returns what [`Ledger::statement_by_day`] does, but prices even a closed month under `config`. Without `by_day`
+    /// there are no days, which is quicker.
+    pub fn what_if(
+        &self,
+        month: Month,
+        by_day: bool,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<(Statement, Vec<DayCost>), StoreError> {
+        self.store.transaction(|transaction| {
+            let context = BillingContext::load(transaction, config, now)?;
+            if by_day {
+                return context.statement_by_day(month, Pricing::WhatIf);
+            }
+            let computed = match context.chain.get(month) {
+                Some(closed) => context.what_if(closed, None)?,
+                None => context.open_statement(month, None)?,
+            };
+            Ok((computed.statement, Vec::new()))
+        })
+    }
+
+    /// Returns each closed month, and whether its keys that decide a bill differ from those in `config_text`.
+    pub fn compare_closed_terms(&self, config_text: &str) -> Result<Vec<(Month, bool)>, StoreError> {
+        let terms = Config::billing_keys(config_text).map_err(StoreError::unreadable)?;
+        self.store.transaction(|transaction| {
+            let mut compared = Vec::new();
+            for closed in transaction.closed_months()? {
+                let frozen = transaction.frozen_text(closed.month, FrozenText::Terms)?;
+                compared.push((closed.month, Config::billing_keys(&frozen).map_err(StoreError::unreadable)? != terms));
+            }
+            Ok(compared)
+        })
+    }
+}
