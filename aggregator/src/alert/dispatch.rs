@@ -10,8 +10,8 @@ use gpuledger_model::config::Receiver;
 use gpuledger_service::config::LiveConfig;
 
 use super::worker::{ReceiverWorker, Update};
-use crate::metrics::Metrics;
-use crate::store::Store;
+use super::AlertStatus;
+use crate::ledger::Ledger;
 
 /// Accepted findings and a new configuration wake nobody, and are noticed within this time.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -32,9 +32,9 @@ struct WorkerHandle {
 impl Dispatcher {
     /// Starts the thread, which makes its first round at once.
     pub fn start(
-        store: &Arc<Store>,
+        store: &Arc<Ledger>,
         config: Arc<LiveConfig>,
-        metrics: Arc<Metrics>,
+        metrics: Arc<AlertStatus>,
     ) -> io::Result<(Dispatcher, thread::JoinHandle<()>)> {
         let (wake, wakeups) = mpsc::sync_channel(1);
         let store = store.clone();
@@ -50,7 +50,7 @@ impl Dispatcher {
     }
 }
 
-fn run(store: &Arc<Store>, config: &LiveConfig, metrics: &Arc<Metrics>, wakeups: &mpsc::Receiver<()>) {
+fn run(store: &Arc<Ledger>, config: &LiveConfig, metrics: &Arc<AlertStatus>, wakeups: &mpsc::Receiver<()>) {
     let mut workers = HashMap::new();
     let mut last_error = None;
     loop {
@@ -73,9 +73,9 @@ fn run(store: &Arc<Store>, config: &LiveConfig, metrics: &Arc<Metrics>, wakeups:
 
 /// Queues the messages that are due, and updates each receiver's worker. `workers` has them by the receiver's name.
 fn dispatch(
-    store: &Arc<Store>,
+    store: &Arc<Ledger>,
     config: &LiveConfig,
-    metrics: &Arc<Metrics>,
+    metrics: &Arc<AlertStatus>,
     workers: &mut HashMap<String, WorkerHandle>,
 ) -> anyhow::Result<()> {
     let file = config.get();

@@ -14,8 +14,9 @@ use gpuledger_service::config::ConfigFile;
 use super::Message;
 use super::format::labels;
 use super::send::{SendError, Sender};
-use crate::metrics::Metrics;
-use crate::store::{Attempt, Store, StoreError};
+use super::AlertStatus;
+use crate::store::{Attempt, StoreError};
+use crate::ledger::Ledger;
 
 /// The back-off between attempts grows up to this.
 const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(300);
@@ -38,8 +39,8 @@ pub(super) struct Update {
 pub(super) struct ReceiverWorker {
     receiver: Receiver,
     /// The reference is weak, so that a request in progress does not keep the ledger open after a stop.
-    store: Weak<Store>,
-    metrics: Arc<Metrics>,
+    store: Weak<Ledger>,
+    metrics: Arc<AlertStatus>,
     sender: Sender,
     /// The resolutions that Alertmanager has received lately, each with the time of its delivery.
     resolved: Vec<(Timestamp, Finding)>,
@@ -55,7 +56,7 @@ fn now() -> Timestamp {
 }
 
 impl ReceiverWorker {
-    pub fn new(receiver: Receiver, store: Weak<Store>, metrics: Arc<Metrics>) -> ReceiverWorker {
+    pub fn new(receiver: Receiver, store: Weak<Ledger>, metrics: Arc<AlertStatus>) -> ReceiverWorker {
         ReceiverWorker {
             receiver,
             store,
@@ -85,7 +86,7 @@ impl ReceiverWorker {
     }
 
     /// Runs `work` on the store, or returns the default value if the ledger has been closed.
-    fn with_store<T: Default>(&self, work: impl FnOnce(&Store) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    fn with_store<T: Default>(&self, work: impl FnOnce(&Ledger) -> Result<T, StoreError>) -> Result<T, StoreError> {
         match self.store.upgrade() {
             Some(store) => work(&store),
             None => Ok(T::default()),

@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::{ArchiveError, ArchivePrefix, Manifest, io_error};
 use crate::ipc::{DataFolder, Lock, RESTORE_FOLDER, ScratchFolder};
-use crate::store::{DATABASE_FILE, Rebuild, Store, StoreError, check_backup};
+use crate::ledger::Ledger;
+use crate::store::{DATABASE_FILE, Rebuild, StoreError, check_backup};
 
 /// Rebuilds the ledger from the files of a snapshot, and migrates it to the current schema.
 pub async fn restore_snapshot(
@@ -70,7 +71,7 @@ fn wal_path(database: &Path) -> PathBuf {
 
 /// Checks that the data folder has no ledger worth keeping, and makes the scratch folder in it.
 fn prepare(folder: &DataFolder) -> Result<ScratchFolder, ArchiveError> {
-    if folder.has_ledger() && !Store::open(folder.path())?.is_empty()? {
+    if folder.has_ledger() && !Ledger::open(folder.path())?.is_empty()? {
         return Err(ArchiveError::Refused(format!(
             "{} has a ledger that is not empty; move {DATABASE_FILE} away, or name a new folder with --data",
             folder.path().display()
@@ -88,7 +89,7 @@ fn prepare(folder: &DataFolder) -> Result<ScratchFolder, ArchiveError> {
 
 /// Opening the ledger migrates it, and the checkpoint leaves all of it in one file.
 fn migrate(scratch: &ScratchFolder) -> Result<(), StoreError> {
-    Store::open(scratch.path())?.checkpoint()
+    Ledger::open(scratch.path())?.checkpoint()
 }
 
 /// Moves the finished ledger into the data folder, in a way that survives a power cut.

@@ -15,8 +15,8 @@ use tokio::sync::watch;
 
 use super::{ArchiveError, ArchivePrefix, Storage, WrittenSnapshot, write};
 use crate::ipc::{ScratchFolder, scratch};
+use crate::ledger::Ledger;
 use crate::metrics::{ARCHIVE_FAILURES, ARCHIVED};
-use crate::store::Store;
 
 /// The wait after a failure, unless `archive.every` is shorter.
 const RETRY_INTERVAL: Duration = Duration::from_secs(300);
@@ -43,7 +43,7 @@ pub struct ArchiveMetrics {
 
 impl Schedule {
     /// Starts the thread. It takes its first snapshot at once, and stays idle while no archive is configured.
-    pub fn start(store: Arc<Store>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
+    pub fn start(store: Arc<Ledger>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let metrics = Arc::new(ArchiveMetrics { config, taken_ms: 0.into(), failures: 0.into() });
         let (stop, stopped) = watch::channel(false);
@@ -88,7 +88,7 @@ impl Attempt {
     }
 }
 
-async fn run(store: &Store, data_dir: &Path, metrics: &ArchiveMetrics, stopped: &watch::Receiver<bool>) {
+async fn run(store: &Ledger, data_dir: &Path, metrics: &ArchiveMetrics, stopped: &watch::Receiver<bool>) {
     let mut last_attempt: Option<Attempt> = None;
     loop {
         let file = metrics.config.get();
@@ -117,7 +117,7 @@ async fn run(store: &Store, data_dir: &Path, metrics: &ArchiveMetrics, stopped: 
 }
 
 async fn take_snapshot(
-    store: &Store,
+    store: &Ledger,
     data_dir: &Path,
     location: &Location,
     file: &ConfigFile,

@@ -11,7 +11,7 @@ use super::prune::prune;
 use super::storage::Checksum;
 use super::{ArchiveError, ArchivePrefix, Manifest};
 use crate::ipc::{LedgerError, ScratchFolder};
-use crate::store::{Export, ExportOrder};
+use crate::ledger::{Export, ExportOrder};
 
 /// A snapshot that has been written, with the amount that it added to the archive.
 pub struct WrittenSnapshot {

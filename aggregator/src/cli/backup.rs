@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use tempfile::NamedTempFile;
 
 use super::{Common, say};
-use crate::store::Contents;
+use crate::ledger::Contents;
 
 /// The arguments of `gpuledger backup`.
 #[derive(clap::Args)]

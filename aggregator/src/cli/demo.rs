@@ -15,7 +15,7 @@ use super::report::{self, Form, Format};
 use super::{Common, say, serve};
 use crate::demo::{self, LiveFleet};
 use crate::fleet::table;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 /// The arguments of `gpuledger demo`.
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
         "{} has a ledger already; simulated usage needs a new folder",
         folder.path().display()
     );
-    let store = Store::open(folder.path())?;
+    let store = Ledger::open(folder.path())?;
 
     let now = SystemTime::now().into();
     let zone = &billing.config.timezone;

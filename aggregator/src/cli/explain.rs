@@ -9,7 +9,7 @@ use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{Common, Listing};
-use crate::store::Question;
+use crate::ledger::Question;
 
 /// Without `--all`, a table shows this many pairs of workload and device for each line, and this many intervals of
 /// each.

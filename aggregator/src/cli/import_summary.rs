@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use crate::import::Parsed;
 use crate::import::identity::Resolution;
 use crate::ipc::Ledger;
-use crate::store::{Gain, ImportOrder, Imported, MonthGain};
+use crate::ledger::{Gain, ImportOrder, Imported, MonthGain};
 
 /// A summary has at most this many rows for each month. A dry run lists every tenant.
 const MAX_TENANTS: usize = 10;

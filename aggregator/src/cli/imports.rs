@@ -7,7 +7,7 @@ use gpuledger_model::time::Timestamp;
 
 use super::import_summary::{describe_gain, row_count};
 use super::{Common, Listing, say};
-use crate::store::{PastImport, UndoOrder, Undone};
+use crate::ledger::{PastImport, UndoOrder, Undone};
 
 /// The arguments of `gpuledger imports`.
 #[derive(clap::Args)]

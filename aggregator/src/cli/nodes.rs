@@ -9,7 +9,7 @@ use gpuledger_model::time::Month;
 
 use super::{Common, Listing, say};
 use crate::fleet::table;
-use crate::store::Retirement;
+use crate::ledger::Retirement;
 
 /// The arguments of `gpuledger nodes`.
 #[derive(clap::Args)]

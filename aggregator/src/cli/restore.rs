@@ -13,7 +13,7 @@ use super::{Common, archive, say, serve};
 use crate::access::TokenState;
 use crate::archive::{restore_backup, restore_snapshot};
 use crate::ipc::RESTORED_TERMS_FILE;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 /// The arguments of `gpuledger restore`.
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub struct RestoreArgs {
 /// Lists or revokes the tokens that are valid in the restored ledger. Opening the ledger has already revoked again
 /// the tokens that its folder knows to have been revoked.
 fn review_tokens(data_dir: &Path, revoke_all: bool) -> anyhow::Result<()> {
-    let store = Store::open(data_dir)?;
+    let store = Ledger::open(data_dir)?;
     let now = SystemTime::now().into();
     let mut valid = store.tokens().list();
     valid.retain(|token| token.state(now) == TokenState::Valid);

@@ -12,7 +12,7 @@ use gpuledger_service::config::ConfigFile;
 
 use super::Common;
 use crate::ipc::{Ledger, known_configs};
-use crate::store::Pricing;
+use crate::ledger::Pricing;
 
 /// The flags that choose how a closed month is priced.
 #[derive(clap::Args)]

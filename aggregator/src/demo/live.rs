@@ -20,8 +20,8 @@ use tokio::runtime::{Handle, Runtime};
 use super::node::{Mode, SimulatedNode};
 use super::page::Page;
 use super::{DemoError, FleetRun, accepted, book, refused};
-use crate::ingest::{Arrival, Committer};
-use crate::store::Store;
+use crate::ingest::Committer;
+use crate::ledger::{Arrival, Ledger};
 
 const INTERVAL_MS: i64 = 1_000;
 const FLUSH_INTERVAL_MS: i64 = 15_000;
@@ -91,7 +91,7 @@ impl LiveFleet {
     /// Books all usage until now. `last_month` is that month's fleet and its time, and
     /// the nodes' spools go in `state_dir`.
     pub fn prepare(
-        store: &Store,
+        store: &Ledger,
         last_month: (&[Node], std::ops::Range<Timestamp>),
         seed: u64,
         config: &Config,
@@ -202,7 +202,7 @@ impl LiveFleet {
     }
 }
 
-fn book_now(store: &Store, batch: Arrival) -> Result<Receipt, DemoError> {
+fn book_now(store: &Ledger, batch: Arrival) -> Result<Receipt, DemoError> {
     store.ingest(&[batch], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
 }
 
@@ -216,7 +216,7 @@ mod tests {
     fn after_a_long_sleep_the_nodes_catch_up_and_go_on_into_the_next_round() {
         let folder = tempfile::tempdir().unwrap();
         let config = Config::parse(crate::demo::CONFIG).unwrap();
-        let store = Store::open(folder.path()).unwrap();
+        let store = Ledger::open(folder.path()).unwrap();
         let now = Timestamp::from(SystemTime::now());
         let booted = (now + -(ROUND_MS + UNDER_WAY_MS)).floor(QUICK_STEP_MS);
         let mut live = LiveFleet::boot(1, booted, &config, &folder.path().join("nodes")).unwrap();

@@ -22,8 +22,8 @@ use uuid::Uuid;
 
 pub use self::live::LiveFleet;
 use self::node::{Mode, SimulatedNode};
-use crate::ingest::Arrival;
-use crate::store::{Store, StoreError};
+use crate::store::StoreError;
+use crate::ledger::{Arrival, Ledger};
 
 /// The demo's tenants and rates.
 pub const CONFIG: &str = include_str!("config.toml");
@@ -54,7 +54,7 @@ struct FleetRun<'a> {
 
 /// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
 pub fn run(
-    store: &Store,
+    store: &Ledger,
     fleet: &[Node],
     during: Range<Timestamp>,
     config: &Config,
@@ -63,7 +63,7 @@ pub fn run(
     book(store, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
 }
 
-fn book(store: &Store, runs: &[FleetRun], config: &Config, now: Timestamp, stop: &AtomicBool) -> Result<(), DemoError> {
+fn book(store: &Ledger, runs: &[FleetRun], config: &Config, now: Timestamp, stop: &AtomicBool) -> Result<(), DemoError> {
     // Each node has a thread, as in a real fleet it has a machine.
     std::thread::scope(|scope| {
         let mut threads = Vec::new();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{LedgerError, Request};
 use crate::access::TokenOrder;
-use crate::store::{Contents, ImportOrder, Retirement, Store};
+use crate::ledger::{Contents, ImportOrder, Ledger, Retirement};
 
 /// Names the user who runs this process, and the one who called `sudo`, if any.
 pub(super) fn current_user() -> String {
@@ -23,7 +23,7 @@ pub(super) fn current_user() -> String {
 /// Returns the name and the details of a request's action, or `None` if the request only reads.
 ///
 /// The match has no wildcard, so that a new request does not compile until it is listed here.
-pub(super) fn describe(store: &Store, request: &Request) -> Option<(&'static str, Value)> {
+pub(super) fn describe(store: &Ledger, request: &Request) -> Option<(&'static str, Value)> {
     let time = |time: &Option<Timestamp>| time.map(|time| time.to_string());
     Some(match request {
         Request::Close(order) if order.dry_run => return None,

@@ -13,9 +13,9 @@ use serde_json::{Value, to_value};
 
 use super::{LedgerError, audit, scratch};
 use crate::access::TokenOrder;
-use crate::store::{
-    CloseOrder, Contents, CreditOrder, Dismissal, ExportOrder, ImportOrder, Question, ReassignOrder, RebookOrder,
-    Retirement, Store, UndoOrder,
+use crate::ledger::{
+    CloseOrder, Contents, CreditOrder, Dismissal, ExportOrder, ImportOrder, Ledger, Question, ReassignOrder,
+    RebookOrder, Retirement, UndoOrder,
 };
 
 /// One operation on the ledger. Its serialised form is part of the socket's protocol.
@@ -82,7 +82,7 @@ pub(crate) enum Request {
 
 /// Carries out a request. If it changes anything, it is entered in the audit log under the name `actor`.
 pub(crate) fn execute(
-    store: &Store,
+    store: &Ledger,
     folder: &Path,
     config_text: &str,
     actor: &str,
@@ -107,7 +107,7 @@ pub(crate) fn execute(
 }
 
 fn dispatch(
-    store: &Store,
+    store: &Ledger,
     folder: &Path,
     config_text: &str,
     request: Request,

@@ -13,8 +13,8 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Uid;
 
 use super::{DataFolder, LedgerError, Lock, execute, protocol};
+use crate::ledger::Ledger;
 use crate::private::is_owner_or_root;
-use crate::store::Store;
 
 /// A command that stalls for this long is disconnected, so that it cannot hold up a stop.
 const IO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ impl SocketServer {
     pub fn start(
         folder: DataFolder,
         lock: &Lock,
-        store: Arc<Store>,
+        store: Arc<Ledger>,
         config: Arc<LiveConfig>,
     ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
@@ -75,7 +75,7 @@ impl Drop for SocketServer {
 }
 
 /// Responds to the one request of a connection. `server_config` applies unless the request brings a configuration.
-fn serve(stream: &UnixStream, store: &Store, folder: &Path, server_config: &str) {
+fn serve(stream: &UnixStream, store: &Ledger, folder: &Path, server_config: &str) {
     // The socket's mode has the same effect, but a volume's fsGroup or a careless chmod can change the mode.
     let peer = getsockopt(stream, PeerCredentials).map(|credentials| Uid::from_raw(credentials.uid()));
     if !peer.is_ok_and(is_owner_or_root) {

@@ -10,11 +10,11 @@ use super::auth::{PodTokens, Sessions};
 use super::limits::Limits;
 use crate::ingest::Committer;
 use crate::metrics::Metrics;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 /// The parts of the aggregator that the server is started with.
 pub struct ServerParts {
-    pub store: Arc<Store>,
+    pub store: Arc<Ledger>,
     /// The ledger's data folder.
     pub folder: PathBuf,
     pub config: Arc<LiveConfig>,

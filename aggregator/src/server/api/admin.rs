@@ -20,7 +20,7 @@ use super::statements::MonthPath;
 use crate::access::{Grant, Issued, Role, Secret, Token, TokenOrder};
 use crate::ipc::{self, LedgerError, Request};
 use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
-use crate::store::{CloseOrder, Closing, CreditOrder, Entered, ReassignOrder, Retirement};
+use crate::ledger::{CloseOrder, Closing, CreditOrder, Entered, ReassignOrder, Retirement};
 
 /// The path of a route that concerns one amendment, finding or token.
 #[derive(Deserialize, JsonSchema)]

@@ -13,10 +13,9 @@ use serde::Deserialize;
 
 use crate::access::Token;
 use crate::fleet::NodeLine;
-use crate::server::request::{
-    CommaList, FindingFilter, Param, PlainText, Query, Reply, RequestContext, internal_error,
-};
-use crate::store::{Amendments, AuditEntry, FleetControl};
+use crate::server::request::{CommaList, FindingFilter, Param, PlainText, Query, Reply, RequestContext, internal_error};
+use crate::ledger::{Amendments, FleetControl};
+use crate::store::AuditEntry;
 
 /// The parameters that select findings.
 #[derive(Default, Deserialize, JsonSchema)]

@@ -17,7 +17,7 @@ use super::reply::{Reply, internal_error};
 use crate::server::ServerState;
 use crate::server::auth::Caller;
 use crate::server::limits::REPORT_TIMEOUT;
-use crate::store::Store;
+use crate::ledger::Ledger;
 
 /// The caller of an admitted request, with the configuration and the time that hold for the whole request.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub(crate) struct RequestContext {
 }
 
 impl RequestContext {
-    pub fn store(&self) -> &Store {
+    pub fn store(&self) -> &Ledger {
         &self.server.parts.store
     }
 

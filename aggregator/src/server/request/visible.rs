@@ -12,7 +12,8 @@ use gpuledger_model::time::Month;
 use gpuledger_service::http::Refusal;
 
 use super::RequestContext;
-use crate::store::{Pricing, Question, StoreError};
+use crate::ledger::{Pricing, Question};
+use crate::store::StoreError;
 
 /// The explanation of a line lists at most this many of its workloads, those that held the longest.
 const MAX_HOLDINGS: u32 = 10_000;

@@ -1,6 +1,7 @@
 //! Who may call each route.
 
 use gpuledger::server::routing::table::routes;
+use gpuledger::ledger::{Arrival, CreditOrder};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::CONTENT_TYPE;
 
@@ -98,7 +99,7 @@ fn every_route_admits_exactly_the_roles_that_it_is_for() {
 
 #[test]
 fn a_caller_is_authenticated_and_authorised_before_its_request_is_parsed() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let viewer = server.role_token(Role::Viewer);
     let admin = server.role_token(Role::Admin);
 
@@ -116,7 +117,7 @@ fn a_caller_is_authenticated_and_authorised_before_its_request_is_parsed() {
 
 #[test]
 fn a_bound_token_delivers_only_for_its_node_and_cluster() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let status_and_line_count = |cluster: &str, node: &str| {
         let token =

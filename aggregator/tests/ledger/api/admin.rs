@@ -69,7 +69,7 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
 
 #[test]
 fn an_expired_secret_cannot_be_issued_again() {
-    let store = Store::in_memory().unwrap();
+    let store = Ledger::in_memory().unwrap();
     let command = |end: &str| TokenOrder {
         grant: Grant::of(Role::Node),
         sha256: "a".into(),
@@ -83,7 +83,7 @@ fn an_expired_secret_cannot_be_issued_again() {
 
 #[test]
 fn an_invalid_change_is_refused_with_its_cause() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let admin = server.role_token(Role::Admin);
     for (method, path, body, words) in [
         ("POST", "tokens", json!({"role": "tenant"}), "needs its tenant"),

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger::ingest::Arrival;
-use gpuledger::store::CreditOrder;
+use gpuledger::ledger::{Arrival, CreditOrder};
 use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
 use gpuledger_model::finding::control::Action;
 use gpuledger_model::finding::{Finding, Kind, Place};

@@ -19,7 +19,7 @@ fn send_raw(server: &TestServer, head: &str) -> String {
 
 #[test]
 fn what_is_too_large_is_refused_before_it_is_read() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let admin = server.role_token(Role::Admin);
     let post = |path: &str, token: &str, bytes: usize| {
         send_raw(&server, &format!("POST {path} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {bytes}"))
@@ -39,7 +39,7 @@ fn what_is_too_large_is_refused_before_it_is_read() {
 
 #[test]
 fn one_caller_that_asks_too_often_is_refused_and_no_other() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let eager = server.role_token(Role::Viewer);
     let patient = server.role_token(Role::Viewer);
 
@@ -81,7 +81,7 @@ fn the_manual_states_the_limits() {
 
 #[test]
 fn a_batch_that_gets_no_permit_is_told_to_retry_and_is_then_stored() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let headers = [("content-type", gpuledger_model::wire::delivery::CONTENT_TYPE)];
     let deliver = || server.send("POST", &batch.path_and_query(), &headers, &batch.body);

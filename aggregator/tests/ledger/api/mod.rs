@@ -12,7 +12,7 @@ mod server;
 mod usage;
 
 use gpuledger::access::{Grant, Role, Secret, TokenOrder};
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use serde_json::{Value, json};
 

@@ -24,7 +24,7 @@ fn the_openapi_file_is_what_the_routes_declare_and_refers_only_to_what_it_has() 
 
 #[test]
 fn the_server_serves_the_same_document() {
-    let server = TestServer::start(Store::in_memory().unwrap(), "");
+    let server = TestServer::start(Ledger::in_memory().unwrap(), "");
     assert!(server.get(NO_TOKEN, "/api/v1/openapi.json").json() == document());
 }
 

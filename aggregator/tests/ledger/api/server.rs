@@ -7,7 +7,7 @@ use gpuledger::access::{Grant, Role, Secret, TokenOrder};
 use gpuledger::ingest::Committer;
 use gpuledger::metrics::Metrics;
 use gpuledger::server::{ServerParts, ServerState};
-use gpuledger::store::Store;
+use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::http::web_config::LiveWebConfig;
@@ -19,7 +19,7 @@ pub const NO_TOKEN: &str = "";
 
 /// A running server, which stops when this is dropped.
 pub struct TestServer {
-    pub store: Arc<Store>,
+    pub store: Arc<Ledger>,
     pub address: String,
     pub committer: Committer,
     _stop: tokio::sync::oneshot::Sender<()>,
@@ -48,11 +48,11 @@ impl Response {
 }
 
 impl TestServer {
-    pub fn start(store: Store, config: &str) -> TestServer {
+    pub fn start(store: Ledger, config: &str) -> TestServer {
         let store = Arc::new(store);
         let metrics = Arc::new(Metrics::default());
         let config = LiveConfig::fixed(ConfigFile { config: Config::parse(config).unwrap(), text: config.to_owned() });
-        let (committer, _thread) = Committer::start(store.clone(), metrics.clone(), || ()).unwrap();
+        let (committer, _thread) = Committer::start(store.clone(), metrics.ingest.clone(), || ()).unwrap();
 
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(metrics.clone()));
