@@ -9,8 +9,8 @@ use std::{io, thread};
 use gpuledger_model::config::Receiver;
 use gpuledger_service::config::LiveConfig;
 
-use super::worker::{ReceiverWorker, Update};
 use super::AlertStatus;
+use super::worker::{ReceiverWorker, Update};
 use crate::ledger::Ledger;
 
 /// Accepted findings and a new configuration wake nobody, and are noticed within this time.

@@ -11,12 +11,12 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_service::backoff::Backoff;
 use gpuledger_service::config::ConfigFile;
 
+use super::AlertStatus;
 use super::Message;
 use super::format::labels;
 use super::send::{SendError, Sender};
-use super::AlertStatus;
-use crate::store::{Attempt, StoreError};
 use crate::ledger::Ledger;
+use crate::store::{Attempt, StoreError};
 
 /// The back-off between attempts grows up to this.
 const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(300);

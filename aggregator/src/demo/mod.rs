@@ -22,8 +22,8 @@ use uuid::Uuid;
 
 pub use self::live::LiveFleet;
 use self::node::{Mode, SimulatedNode};
-use crate::store::StoreError;
 use crate::ledger::{Arrival, Ledger};
+use crate::store::StoreError;
 
 /// The demo's tenants and rates.
 pub const CONFIG: &str = include_str!("config.toml");
@@ -63,7 +63,13 @@ pub fn run(
     book(store, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
 }
 
-fn book(store: &Ledger, runs: &[FleetRun], config: &Config, now: Timestamp, stop: &AtomicBool) -> Result<(), DemoError> {
+fn book(
+    store: &Ledger,
+    runs: &[FleetRun],
+    config: &Config,
+    now: Timestamp,
+    stop: &AtomicBool,
+) -> Result<(), DemoError> {
     // Each node has a thread, as in a real fleet it has a machine.
     std::thread::scope(|scope| {
         let mut threads = Vec::new();

@@ -9,8 +9,8 @@ use prometheus_client::registry::Registry;
 use super::auth::{PodTokens, Sessions};
 use super::limits::Limits;
 use crate::ingest::Committer;
-use crate::metrics::Metrics;
 use crate::ledger::Ledger;
+use crate::metrics::Metrics;
 
 /// The parts of the aggregator that the server is started with.
 pub struct ServerParts {

@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use super::statements::MonthPath;
 use crate::access::{Grant, Issued, Role, Secret, Token, TokenOrder};
 use crate::ipc::{self, LedgerError, Request};
-use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
 use crate::ledger::{CloseOrder, Closing, CreditOrder, Entered, ReassignOrder, Retirement};
+use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
 
 /// The path of a route that concerns one amendment, finding or token.
 #[derive(Deserialize, JsonSchema)]

@@ -4,8 +4,8 @@
 //! was read into, so the extractors copy what they need and the handler keeps no header.
 
 use aide::generate::GenContext;
-use aide::{OperationInput, OperationOutput};
 use aide::openapi::{self, MediaType, Operation, RequestBody};
+use aide::{OperationInput, OperationOutput};
 use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -20,11 +20,13 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use crate::ledger::{Arrival, DecodedBatch};
 use crate::ingest::NotStored;
+use crate::ledger::{Arrival, DecodedBatch};
 use crate::server::auth::NodeBinding;
 use crate::server::limits::{BufferedBody, QUEUE_TIMEOUT};
-use crate::server::request::{Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment};
+use crate::server::request::{
+    Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment,
+};
 
 /// The name of a batch.
 #[derive(Deserialize, JsonSchema)]

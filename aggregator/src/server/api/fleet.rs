@@ -13,8 +13,10 @@ use serde::Deserialize;
 
 use crate::access::Token;
 use crate::fleet::NodeLine;
-use crate::server::request::{CommaList, FindingFilter, Param, PlainText, Query, Reply, RequestContext, internal_error};
 use crate::ledger::{Amendments, FleetControl};
+use crate::server::request::{
+    CommaList, FindingFilter, Param, PlainText, Query, Reply, RequestContext, internal_error,
+};
 use crate::store::AuditEntry;
 
 /// The parameters that select findings.

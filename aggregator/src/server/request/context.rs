@@ -14,10 +14,10 @@ use tokio::time::timeout;
 
 use super::param::{EXPECTED_TIME, FromParam, Param};
 use super::reply::{Reply, internal_error};
+use crate::ledger::Ledger;
 use crate::server::ServerState;
 use crate::server::auth::Caller;
 use crate::server::limits::REPORT_TIMEOUT;
-use crate::ledger::Ledger;
 
 /// The caller of an admitted request, with the configuration and the time that hold for the whole request.
 #[derive(Clone)]

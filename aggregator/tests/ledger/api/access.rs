@@ -1,7 +1,7 @@
 //! Who may call each route.
 
-use gpuledger::server::routing::table::routes;
 use gpuledger::ledger::{Arrival, CreditOrder};
+use gpuledger::server::routing::table::routes;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::CONTENT_TYPE;
 

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use gpuledger::access::{Grant, Role, Secret, TokenOrder};
 use gpuledger::ingest::Committer;
+use gpuledger::ledger::Ledger;
 use gpuledger::metrics::Metrics;
 use gpuledger::server::{ServerParts, ServerState};
-use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::http::web_config::LiveWebConfig;
