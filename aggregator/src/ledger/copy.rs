@@ -64,7 +64,7 @@ fn write_statement_views(
 
     // All months share the views' columns of money, so those get the most decimal places that any currency has.
     let mut frozen_configs = BTreeMap::new();
-    for closed in chain.months() {
+    for closed in chain.months.in_closing_order() {
         frozen_configs.insert(closed.month, chain.config(closed)?);
     }
     let places =
@@ -81,7 +81,7 @@ fn write_statement_views(
         };
         copy.add_month(&context.stage_month(&statement, places)?, &detail, &nodes)?;
 
-        let terms = chain.terms(month, month_config, now);
+        let terms = chain.months.terms(month, month_config, now);
         for used in detail.models_with_known_memory()? {
             for offer in mig::offers(&terms, &statement.pools, &used.tenant, &used.cluster, &used.model) {
                 offers.push((month, [used.tenant.clone(), used.cluster.clone(), used.model.clone()], offer));

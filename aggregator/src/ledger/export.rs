@@ -77,7 +77,7 @@ fn facts(
 ) -> Result<LedgerFacts, StoreError> {
     let chain = Chain::load(transaction)?;
     let mut settled = BTreeSet::new();
-    for closed in chain.months() {
+    for closed in chain.months.in_closing_order() {
         if chain.is_settled(closed)? {
             settled.insert(closed.month);
         }

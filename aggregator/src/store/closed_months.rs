@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use duckdb::{OptionalExt, params};
+use gpuledger_billing::ClosedMonth;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -25,13 +26,6 @@ const HASHED_COLUMNS: [(&str, &str); 2] = [
              down_part_ms, unobserved_part_ms, energy_mj",
         ),
     ];
-
-/// A closed month, without its long texts.
-pub(crate) struct ClosedMonth {
-    pub month: Month,
-    pub range: Range<Timestamp>,
-    pub hash: String,
-}
 
 /// One of the texts that are stored with a closed month.
 #[derive(Clone, Copy)]

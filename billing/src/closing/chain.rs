@@ -3,6 +3,7 @@
 //! Each closed month is sealed by a hash of its terms, its statement and its detail. The statement holds the hash of
 //! the month that was closed before it, so the months form a chain in which no change can go unnoticed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use gpuledger_model::config::Config;
@@ -26,6 +27,10 @@ impl ClosedMonths {
     pub fn new(in_closing_order: Vec<ClosedMonth>) -> ClosedMonths {
         ClosedMonths(in_closing_order)
     }
+
+    pub fn in_closing_order(&self) -> &[ClosedMonth] {
+&self.0
+}
 
     /// Returns `None` if the month is open.
     pub fn get(&self, month: Month) -> Option<&ClosedMonth> {
@@ -65,6 +70,12 @@ impl ClosedMonths {
             Some(correcting) if self.get(month).is_some() => correcting,
             _ => month,
         }
+    }
+
+    /// Returns `month` itself, and every month whose statement can have corrections of it.
+    pub fn showing(&self, month: Month) -> BTreeSet<Month> {
+        let closed_later = self.closed_after(month).map(|closed| closed.month).filter(|&later| later > month);
+        closed_later.chain([month, self.next_open(month)]).collect()
     }
 
     /// Returns the months that were closed after `month` was.

@@ -58,7 +58,7 @@ fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credi
 
     let amount = parse_amount(amount, Currency::try_from(statement.currency.clone()).map_err(StoreError::unreadable)?)?;
     let id = short_id('K', &serde_json::json!([month, tenant, line, amount, reason]));
-    let shown_in = context.chain.next_open(*month);
+    let shown_in = context.chain.months.next_open(*month);
     if let Some(entry) = context.transaction.credits()?.into_iter().find(|credit| credit.id == id) {
         return Ok(Entered { shown_in: entry.billed_in.unwrap_or(shown_in), entry, repeat: true, warning: None });
     }

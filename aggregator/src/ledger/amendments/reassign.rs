@@ -81,7 +81,7 @@ fn reassign(context: &BillingContext, order: &ReassignOrder) -> Result<Option<En
         billed_in: None,
     };
     chosen.reassign(&entry, position)?;
-    Ok(Some(Entered { entry, shown_in: context.chain.next_open(*month), repeat: false, warning: None }))
+    Ok(Some(Entered { entry, shown_in: context.chain.months.next_open(*month), repeat: false, warning: None }))
 }
 
 /// Collects the month's usage by the workloads that the command names. It refuses a new tenant that nothing knows of,
@@ -89,8 +89,8 @@ fn reassign(context: &BillingContext, order: &ReassignOrder) -> Result<Option<En
 fn find_usage<'t>(context: &BillingContext<'t>, order: &ReassignOrder) -> Result<Option<NamedUsage<'t>>, StoreError> {
     let &BillingContext { transaction, ref chain, config, now } = context;
     let ReassignOrder { month, workload, cluster, to, .. } = order;
-    let frozen = chain.get(*month).map(|closed| chain.config(closed)).transpose()?;
-    let terms = chain.terms(*month, frozen.as_ref().unwrap_or(config), now);
+    let frozen = chain.months.get(*month).map(|closed| chain.config(closed)).transpose()?;
+    let terms = chain.months.terms(*month, frozen.as_ref().unwrap_or(config), now);
 
     let mut named = None;
     let mut has_usage = false;

@@ -3,78 +3,23 @@
 //! Closing a month freezes its statement, the terms that priced it, and the detail of its lines. The month's hash
 //! covers all three, and its statement names the hash of the month that was closed before it. The closed months so
 //! form a chain in the order of their closing, which need not be the calendar's, and nobody can change or remove one
-//! of them unnoticed. The chain also decides where an open month begins and ends, and which open month carries the
-//! corrections of the closed ones.
+//! of them unnoticed. This module reads and checks what is frozen. [`ClosedMonths`] says what it means for open months.
 
-use std::collections::BTreeSet;
-
-use gpuledger_billing::{Statement, Terms, link_hash};
+use gpuledger_billing::{ClosedMonth, ClosedMonths, Statement, link_hash};
 use gpuledger_model::config::{BillingVersion, Config};
-use gpuledger_model::time::{Month, Timestamp};
 
-use crate::store::closed_months::{ClosedMonth, FrozenText};
+use crate::store::closed_months::FrozenText;
 use crate::store::{StoreError, Transaction};
 
 /// The closed months, as one transaction sees them.
 pub(in crate::ledger) struct Chain<'t> {
     transaction: Transaction<'t>,
-    months: Vec<ClosedMonth>,
+    pub months: ClosedMonths,
 }
 
 impl<'t> Chain<'t> {
     pub fn load(transaction: Transaction<'t>) -> Result<Chain<'t>, StoreError> {
-        Ok(Chain { transaction, months: transaction.closed_months()? })
-    }
-
-    /// Returns the closed months in the order of their closing.
-    pub fn months(&self) -> &[ClosedMonth] {
-        &self.months
-    }
-
-    /// Returns `None` if `month` is open.
-    pub fn get(&self, month: Month) -> Option<&ClosedMonth> {
-        self.months.iter().find(|closed| closed.month == month)
-    }
-
-    /// Returns the terms of `month` under `config`. The month meets its closed neighbours exactly, even if the time zone
-    /// has been changed since they were closed.
-    pub fn terms<'a>(&self, month: Month, config: &'a Config, now: Timestamp) -> Terms<'a> {
-        let by_zone = month.range(&config.timezone);
-        let start = self.get(month.previous()).map_or(by_zone.start, |closed| closed.range.end);
-        let end = self.get(month.next()).map_or(by_zone.end, |closed| closed.range.start);
-        Terms::new(month, self.get(month).map_or(start..end, |closed| closed.range.clone()), config, now)
-    }
-
-    /// Returns the month that carries every correction, which is the one after the latest closed month. An earlier open
-    /// month may be history that nobody will ever bill.
-    fn carrier(&self) -> Option<Month> {
-        self.months.iter().map(|closed| closed.month.next()).max()
-    }
-
-    /// Returns the closed months whose corrections `month` carries, the oldest first.
-    pub fn carried_by(&self, month: Month) -> Vec<&ClosedMonth> {
-        if self.carrier() != Some(month) {
-            return Vec::new();
-        }
-        let mut carried: Vec<&ClosedMonth> = self.months.iter().collect();
-        carried.sort_by_key(|closed| closed.month);
-        carried
-    }
-
-    /// Returns the month whose statement will show a change to `month`. That is `month` itself if it is open.
-    pub fn next_open(&self, month: Month) -> Month {
-        self.get(month).and(self.carrier()).unwrap_or(month)
-    }
-
-    /// Returns `month` itself, and every month whose statement can have corrections of it.
-    pub fn showing(&self, month: Month) -> BTreeSet<Month> {
-        let closed_later = self.closed_after(month).map(|closed| closed.month).filter(|&later| later > month);
-        closed_later.chain([month, self.next_open(month)]).collect()
-    }
-
-    /// Returns the months that were closed after `month` was, or none if it is open.
-    pub fn closed_after(&self, month: Month) -> impl Iterator<Item = &ClosedMonth> {
-        self.months.iter().skip_while(move |closed| closed.month != month).skip(1)
+        Ok(Chain { transaction, months: ClosedMonths::new(transaction.closed_months()?) })
     }
 
     /// Returns the statement that the month was closed with.
@@ -106,7 +51,7 @@ impl<'t> Chain<'t> {
     pub fn faults(&self) -> Result<Vec<String>, StoreError> {
         let mut faults = Vec::new();
         let mut previous = None;
-        for closed in &self.months {
+        for closed in self.months.in_closing_order() {
             for fault in self.faults_of(closed, previous)? {
                 faults.push(format!("the closed month {} {fault}", closed.month));
             }

@@ -1,13 +1,13 @@
 //! Stores a month as closed, and records what its statement has billed.
 
-use gpuledger_billing::{Statement, link_hash};
+use gpuledger_billing::{Statement, link_hash, ClosedMonth};
 use gpuledger_model::config::{BillingVersion, Config, IdleCost};
 use serde::Serialize;
 
 use super::Chain;
 use crate::ledger::statement::{BilledMonth, BillingContext};
 use crate::store::StoreError;
-use crate::store::closed_months::{ClosedMonth, FrozenMonth};
+use crate::store::closed_months::FrozenMonth;
 use crate::store::month::{NodeMonth, OpenDetail};
 
 /// A closed month's statement as the ledger keeps it. The month's hash so covers the billing version too.
@@ -33,7 +33,7 @@ pub(super) fn freeze(
     let hash = link_hash(&terms, &json, &detail_sha256);
 
     context.transaction.add_closed_month(&FrozenMonth {
-        position: context.chain.months().len() + 1,
+        position: context.chain.months.in_closing_order().len() + 1,
         month: statement.month,
         range: statement.start..statement.end,
         terms: &terms,
@@ -51,7 +51,7 @@ pub(super) fn freeze(
 fn settle(before_close: &BillingContext, statement: &Statement) -> Result<(), StoreError> {
     let transaction = before_close.transaction;
     let chain = Chain::load(transaction)?;
-    for closed in before_close.chain.carried_by(statement.month).into_iter().chain(chain.get(statement.month)) {
+    for closed in before_close.chain.months.carried_by(statement.month).into_iter().chain(chain.months.get(statement.month)) {
         let fingerprint = transaction.usage_fingerprint(&closed.range)?;
         let was_settled = transaction.settled_fingerprint(closed.month)?.as_ref() == Some(&fingerprint);
         let mut corrections = statement.tenants.iter().flat_map(|tenant| &tenant.corrections);

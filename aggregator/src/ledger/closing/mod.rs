@@ -75,7 +75,7 @@ impl Ledger {
 fn close(context: &BillingContext, order: &CloseOrder, config_text: &str) -> Result<Closing, StoreError> {
     let &BillingContext { transaction, ref chain, now, .. } = context;
     let month = order.month;
-    if let Some(closed) = chain.get(month) {
+    if let Some(closed) = chain.months.get(month) {
         return Ok(Closing::Already(chain.statement(closed)?.into()));
     }
     let end = context.terms(month).range.end;
@@ -104,8 +104,8 @@ fn close(context: &BillingContext, order: &CloseOrder, config_text: &str) -> Res
     statement.closed = Some(Closed {
         at: now,
         hash: String::new(),
-        previous_month: chain.months().last().map(|closed| closed.month),
-        previous_hash: chain.months().last().map(|closed| closed.hash.clone()),
+        previous_month: chain.months.in_closing_order().last().map(|closed| closed.month),
+        previous_hash: chain.months.in_closing_order().last().map(|closed| closed.hash.clone()),
         tolerated: [booking::overlaps_since(transaction, statement.start)?, gaps].concat(),
         override_reason: if is_overridden { order.override_reason.clone() } else { None },
         overridden: objections,
@@ -147,7 +147,7 @@ fn objections_to_imports(context: &BillingContext, statement: &Statement) -> Res
     let of_usage =
         corrections.filter(|correction| matches!(correction.cause, Cause::LateUsage | Cause::WithdrawnUsage));
     let changed: BTreeSet<Month> = of_usage.map(|correction| correction.corrects.month).collect();
-    for closed in changed.into_iter().filter_map(|month| context.chain.get(month)) {
+    for closed in changed.into_iter().filter_map(|month| context.chain.months.get(month)) {
         if let Some(objection) = imports::objection_to_close(context.transaction, &closed.range)? {
             objections.push(format!("This close corrects the usage of {}. {objection}", closed.month));
         }
@@ -167,7 +167,7 @@ fn preview(context: &BillingContext, statement: &Statement) -> Result<Preview, S
 /// Returns the last open month before `month`, if it has usage.
 fn last_open_before(context: &BillingContext, month: Month) -> Result<Option<Month>, StoreError> {
     let mut before = month.previous();
-    while context.chain.get(before).is_some() {
+    while context.chain.months.get(before).is_some() {
         before = before.previous();
     }
     Ok(context.transaction.has_usage(&context.terms(before).range)?.then_some(before))

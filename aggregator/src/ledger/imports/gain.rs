@@ -52,7 +52,7 @@ pub(super) fn recount(context: &BillingContext, mut changed: ChangedRows) -> Res
     };
     let months = totals.by_tenant.into_iter().map(|(month, tenants)| MonthGain {
         month,
-        corrected_in: context.chain.get(month).map(|_| context.chain.next_open(month)),
+        corrected_in: context.chain.months.get(month).map(|_| context.chain.months.next_open(month)),
         tenants: in_hours(tenants),
     });
     let mut clipped = in_hours(totals.clipped_by_node);
@@ -77,10 +77,10 @@ impl Totals {
         let mut frozen = BTreeMap::new();
         let mut periods = Vec::new();
         for month in months_between(first, last) {
-            if let Some(closed) = chain.get(month) {
+            if let Some(closed) = chain.months.get(month) {
                 frozen.insert(month, chain.config(closed)?);
             }
-            for period in chain.terms(month, frozen.get(&month).unwrap_or(config), now).periods(false) {
+            for period in chain.months.terms(month, frozen.get(&month).unwrap_or(config), now).periods(false) {
                 periods.push(MonthPeriod { month, range: period.all, rules_from: period.rules_from });
             }
         }

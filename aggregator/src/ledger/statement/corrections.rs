@@ -10,7 +10,7 @@
 //! billed. While the fingerprint holds and no reassignment waits, the month is skipped.
 
 use gpuledger_billing::explanation::LaterCorrection;
-use gpuledger_billing::{Billed, Correction, Credit, Moved, Statement, Terms};
+use gpuledger_billing::{Billed, Correction, Credit, Moved, Statement, Terms, ClosedMonth};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -18,7 +18,6 @@ use super::{BillingContext, Depth, MonthReader};
 use crate::ledger::Ledger;
 use crate::ledger::closing::Chain;
 use crate::store::StoreError;
-use crate::store::closed_months::ClosedMonth;
 use crate::store::month::{OpenDetail, Reassignments};
 
 /// The corrections and credits on one statement.
@@ -40,7 +39,7 @@ impl BilledMonth {
     pub fn load(chain: &Chain, closed: &ClosedMonth) -> Result<BilledMonth, StoreError> {
         let statement = chain.statement(closed)?;
         let later: Vec<Statement> =
-            chain.closed_after(closed.month).map(|later| chain.statement(later)).collect::<Result<_, _>>()?;
+            chain.months.closed_after(closed.month).map(|later| chain.statement(later)).collect::<Result<_, _>>()?;
         Ok(BilledMonth { billed: Billed::new(&statement, later.iter()), statement })
     }
 }
@@ -51,7 +50,7 @@ impl BillingContext<'_> {
         let mut carried = Carried::default();
         let mut unbilled = self.transaction.reassignments()?;
         unbilled.retain(|reassignment| reassignment.billed_in.is_none());
-        for closed in self.chain.carried_by(month) {
+        for closed in self.chain.months.carried_by(month) {
             let reassignments: Vec<Moved> =
                 unbilled.iter().filter(|reassignment| reassignment.month == closed.month).cloned().collect();
             let found = self.correct_month(month, closed, &reassignments, detail)?;
@@ -60,7 +59,7 @@ impl BillingContext<'_> {
         }
 
         let mut credits = self.transaction.credits()?;
-        credits.retain(|credit| credit.billed_in.is_none() && self.chain.next_open(credit.month) == month);
+        credits.retain(|credit| credit.billed_in.is_none() && self.chain.months.next_open(credit.month) == month);
         carried.corrections.extend(credits.into_iter().map(Credit::correction));
 
         let exchanges = gpuledger_billing::exchanges(month, self.config, &carried.corrections);
@@ -90,8 +89,8 @@ impl BillingContext<'_> {
         let BilledMonth { statement, mut billed } = BilledMonth::load(&self.chain, closed)?;
         let frozen = Config { ledger: self.config.ledger.clone(), ..self.chain.config(closed)? };
         let later_configs: Vec<Config> =
-            self.chain.closed_after(closed.month).map(|later| self.chain.config(later)).collect::<Result<_, _>>()?;
-        let mut terms = self.chain.terms(closed.month, &frozen, self.now.max(closed.range.end));
+            self.chain.months.closed_after(closed.month).map(|later| self.chain.config(later)).collect::<Result<_, _>>()?;
+        let mut terms = self.chain.months.terms(closed.month, &frozen, self.now.max(closed.range.end));
         // Usage that had no price at the close takes the first price that it has been given since.
         for config in later_configs.iter().chain([self.config]) {
             terms.fall_back_on(config);
@@ -148,7 +147,7 @@ impl Ledger {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let mut found = Vec::new();
-            for billed_in in context.chain.showing(month).into_iter().filter(|&later| later != month) {
+            for billed_in in context.chain.months.showing(month).into_iter().filter(|&later| later != month) {
                 let statement = context.statement(billed_in)?;
                 for tenant in statement.tenants.iter().filter(|tenant| under.iter().all(|name| tenant.is_under(name))) {
                     let corrections = tenant.corrections.iter().filter(|correction| correction.corrects.month == month);

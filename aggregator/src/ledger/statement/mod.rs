@@ -86,12 +86,12 @@ impl<'t> BillingContext<'t> {
 
     /// Returns the terms of `month` under the present configuration.
     pub fn terms(&self, month: Month) -> Terms<'t> {
-        self.chain.terms(month, self.config, self.now)
+        self.chain.months.terms(month, self.config, self.now)
     }
 
     /// Returns the statement of `month`, open or closed, without its detail.
     pub fn statement(&self, month: Month) -> Result<Statement, StoreError> {
-        match self.chain.get(month) {
+        match self.chain.months.get(month) {
             Some(closed) => self.chain.statement(closed),
             None => Ok(self.open_statement(month, None)?.statement),
         }
@@ -99,7 +99,7 @@ impl<'t> BillingContext<'t> {
 
     /// Returns the statement of `month` with its detail, which takes far longer to work out.
     pub fn detailed_statement(&self, month: Month, pricing: Pricing) -> Result<DetailedStatement<'t>, StoreError> {
-        let closed = self.chain.get(month);
+        let closed = self.chain.months.get(month);
         if let Some(closed) = closed
             && pricing == Pricing::AsClosed
         {
@@ -190,7 +190,7 @@ impl<'t> BillingContext<'t> {
     pub fn months_to_show(&self) -> Result<BTreeSet<Month>, StoreError> {
         let BillingContext { transaction, config, now, .. } = *self;
         let mut months: BTreeSet<Month> =
-            self.chain.months().iter().flat_map(|closed| [closed.month, closed.month.next()]).collect();
+            self.chain.months.in_closing_order().iter().flat_map(|closed| [closed.month, closed.month.next()]).collect();
         months.extend(transaction.credits()?.iter().map(|credit| credit.month));
 
         let mut ranges = transaction.usage_ranges(now)?;

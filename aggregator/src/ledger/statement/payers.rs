@@ -1,8 +1,10 @@
 //! Applies the tenant rules to metered workloads and to imported jobs.
 
+use gpuledger_billing::imported_job_tenant;
 use gpuledger_model::config::Config;
-use gpuledger_model::tenant::{Tenant, TenantRules, TenantSource};
-use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use gpuledger_model::tenant::TenantRules;
+use gpuledger_model::workload::WorkloadKind;
+use gpuledger_model::workload::attributes::Attributes;
 
 use crate::store::StoreError;
 use crate::store::month::{ImportedJob, MeteredWorkload};
@@ -16,22 +18,9 @@ pub(super) fn workload_payer(config: &Config, metered: MeteredWorkload) -> Optio
 
 /// Returns the tenant that pays for an imported job. If no rule matches, that is the one that the import named.
 pub(in crate::ledger) fn job_payer(rules: &TenantRules, job: &ImportedJob) -> Result<String, StoreError> {
-    let ImportedJob { rules_from, cluster, tenant: named, attributes, kind } = job;
-    let tenant = match *kind {
-        kind @ WorkloadKind::Imported => {
-            let workload = Workload::new(kind, named).with(Attribute::ImportedTenant, named);
-            rules.decide(
-                cluster,
-                &workload,
-                Some(Tenant { name: named.clone(), source: TenantSource::Import }),
-                *rules_from,
-            )
-        }
-        // A scheduler's history is billed as it would have been if it had been metered.
-        kind => {
-            let attributes = serde_json::from_str(attributes).map_err(StoreError::unreadable)?;
-            rules.name_on_node(cluster, &Workload { kind, id: String::new(), attributes }, *rules_from)
-        }
+    let attributes = match job.kind {
+        WorkloadKind::Imported => Attributes::default(),
+        _ => serde_json::from_str(&job.attributes).map_err(StoreError::unreadable)?,
     };
-    Ok(tenant.map_or_else(|| named.clone(), |tenant| tenant.name))
+    Ok(imported_job_tenant(rules, &job.cluster, job.kind, attributes, &job.tenant, job.rules_from))
 }

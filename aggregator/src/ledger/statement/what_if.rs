@@ -1,7 +1,7 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
 use gpuledger_billing::explanation::DayCost;
-use gpuledger_billing::{Statement, Status, Terms};
+use gpuledger_billing::{Statement, Status, Terms, ClosedMonth};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{BillingContext, ComputedStatement};
 use crate::ledger::{Ledger, check_terms};
 use crate::store::StoreError;
-use crate::store::closed_months::{ClosedMonth, FrozenText};
+use crate::store::closed_months::FrozenText;
 use crate::store::month::{DetailTarget, OpenDetail};
 
 /// Which terms a closed month is shown under. An open month always follows the configuration.
@@ -64,7 +64,7 @@ impl Ledger {
             if by_day {
                 return context.statement_by_day(month, Pricing::WhatIf);
             }
-            let computed = match context.chain.get(month) {
+            let computed = match context.chain.months.get(month) {
                 Some(closed) => context.what_if(closed, None)?,
                 None => context.open_statement(month, None)?,
             };

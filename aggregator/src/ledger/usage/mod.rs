@@ -29,7 +29,7 @@ impl Ledger {
             let window = window(&query.steps);
             let asked = months_in(&context, &window);
             // Usage that came late for a closed month is in the detail of the months after it.
-            let months: BTreeSet<Month> = asked.iter().flat_map(|&month| context.chain.showing(month)).collect();
+            let months: BTreeSet<Month> = asked.iter().flat_map(|&month| context.chain.months.showing(month)).collect();
             let steps = transaction.stage_steps(window.clone(), &query.steps)?;
 
             let mut sums = BTreeMap::new();

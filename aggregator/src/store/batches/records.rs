@@ -67,10 +67,7 @@ fn stage_records(connection: &Connection, series: NumberedSeries, spans: &[Booke
 }
 
 fn measure_columns() -> impl Iterator<Item = &'static str> {
-    Measure::VARIANTS.iter().map(|measure| {
-        let amount_column = measure.amount_column();
-        amount_column
-    })
+    Measure::VARIANTS.iter().map(|measure| measure.amount_column())
 }
 
 /// Adds the new records to one rollup. `family` is `usage` or `cohort`, and `step` is `quarter` or `day`.
