@@ -1,4 +1,4 @@
-//! For each finding, a case that raises it and a near miss that does not.
+//! Each isolation finding has a case that raises it, and a near miss that does not.
 
 use std::collections::BTreeSet;
 
@@ -18,6 +18,7 @@ const TENANTS: &str = "
 ";
 const NONE: [&str; 0] = [];
 
+/// Returns one process for each of these users.
 fn users(names: &[&str]) -> Vec<Process> {
     (1..).zip(names).map(|(pid, name)| of_user(pid, name, 1_000, 0.2)).collect()
 }
@@ -26,32 +27,40 @@ fn node(layouts: Vec<Layout>) -> Bench {
     Bench::new(TENANTS, layouts)
 }
 
+/// Returns a node with one GPU for each of these users. An empty name leaves its GPU free.
 fn one_each(names: &[&str]) -> Bench {
-    node(names.iter().map(|&name| with(users(&[name][..usize::from(!name.is_empty())]))).collect())
+    let layout = |&name: &&str| if name.is_empty() { with(Vec::new()) } else { with(users(&[name])) };
+    node(names.iter().map(layout).collect())
 }
 
+/// Runs the node for 20 s, and returns the kinds of its findings.
 fn raised(mut bench: Bench) -> Vec<String> {
     bench.run(20);
     bench.findings.into_iter().map(|finding| finding.kind).collect()
 }
 
+/// Has a scheduler grant the user an amount of the GPU with this index.
 fn granted(mut bench: Bench, name: &str, index: usize, amount: Amount) -> Bench {
-    let (workload, target) = (users(&[name])[0].owner.workload.clone(), Target::Device(DeviceName::Uuid(gpu(index))));
+    let workload = users(&[name])[0].owner.workload.clone();
+    let target = Target::Device(DeviceName::Uuid(gpu(index)));
     bench.view.active = true;
     bench.view.grants.push(Grant { workload, target, amount, doubted_since_ms: None });
     bench
 }
 
-/// Each GPU has an NVLink to the address that is given for it.
+/// Gives each GPU an NVLink to the address that is listed for it.
 fn linked(mut bench: Bench, peers: &[&str]) -> Bench {
-    bench.gpus.iter_mut().zip(peers).for_each(|((facts, _), &peer)| facts.link_peers = [peer.to_owned()].into());
+    for ((facts, _), &peer) in bench.gpus.iter_mut().zip(peers) {
+        facts.link_peers = [peer.to_owned()].into();
+    }
     bench
 }
 
 #[test]
-fn trust_domains_that_share_a_device_with_no_wall() {
+fn trust_domains_that_share_a_device_with_no_isolation() {
     assert_eq!(raised(node(vec![with(users(&["red", "blue"]))])), ["shared_device", "shared_host"]);
-    let clients = users(&["red", "stranger"]).into_iter().map(|own| Process { mps_client: true, ..own }).collect();
+    let clients =
+        users(&["red", "stranger"]).into_iter().map(|process| Process { mps_client: true, ..process }).collect();
     assert_eq!(raised(node(vec![with(clients)])), ["shared_device", "shared_host"]);
     let siblings = sliced(vec![(1, users(&["red"])), (1, users(&["blue"]))]);
     assert_eq!(raised(node(vec![siblings])), ["shared_device", "shared_host"]);
@@ -83,13 +92,16 @@ fn trust_domains_in_one_nvlink_domain() {
 }
 
 #[test]
-fn the_four_ways_of_sharing_are_graded_apart() {
+fn the_four_kinds_of_sharing_have_different_severities() {
     let mig = sliced(vec![(1, users(&["red"])), (2, users(&["blue"]))]);
     let mut bench = linked(node(vec![with(users(&["red", "blue"])), with(users(&["red"])), mig]), &["switch"; 2]);
     bench.run(20);
-    let grades: Vec<_> = bench.findings.iter().map(|finding| finding.severity).collect();
-    assert_eq!(grades, [Severity::Critical, Severity::High, Severity::Medium, Severity::Low]);
-    assert_eq!(bench.findings[0].summary, "The trust domains cold (blue) and warm (red) share a GPU with no wall.");
+    let severities: Vec<_> = bench.findings.iter().map(|finding| finding.severity).collect();
+    assert_eq!(severities, [Severity::Critical, Severity::High, Severity::Medium, Severity::Low]);
+    assert_eq!(
+        bench.findings[0].summary,
+        "The trust domains cold (blue) and warm (red) share a GPU with no isolation between them."
+    );
     assert!(bench.findings.iter().all(|finding| !finding.page && finding.start == START));
 }
 
@@ -115,7 +127,9 @@ fn a_workload_across_fabric_domains() {
 fn a_workload_across_numa_nodes_though_it_would_fit_in_one() {
     let on_two_nodes = |names: &[&str]| {
         let mut bench = one_each(names);
-        (0..).zip(&mut bench.gpus).for_each(|(index, (facts, _))| facts.numa_node = Some(index / 2));
+        for (index, (facts, _)) in (0..).zip(&mut bench.gpus) {
+            facts.numa_node = Some(index / 2);
+        }
         raised(bench)
     };
     assert_eq!(on_two_nodes(&["", "red", "red", ""]), ["split_numa"]);
@@ -127,7 +141,7 @@ fn a_workload_across_numa_nodes_though_it_would_fit_in_one() {
 fn use_without_a_claim() {
     assert_eq!(raised(granted(one_each(&["red", "red"]), "red", 0, Amount::WHOLE)), ["unclaimed_use"]);
     assert_eq!(raised(granted(one_each(&["red", ""]), "red", 0, Amount::WHOLE)), NONE);
-    // No scheduler, and one that cannot be asked.
+    // Nothing is raised without a scheduler, or with one that cannot be asked.
     assert_eq!(raised(one_each(&["red"])), NONE);
     let mut blind = granted(one_each(&["red", "red"]), "red", 0, Amount::WHOLE);
     blind.view.blind_since_ms = Some(0);
@@ -166,7 +180,7 @@ fn an_unplaced_claim_excuses_only_its_own_holder_and_only_where_it_may_be() {
     let with_claim = |names: &[&str], target| {
         let mut bench = granted(one_each(names), "red", 0, Amount::WHOLE);
         bench.view.grants[0].target = target;
-        BTreeSet::from_iter(raised(bench))
+        raised(bench).into_iter().collect::<BTreeSet<_>>()
     };
     let both = BTreeSet::from(["unclaimed_use", "unplaced_claim"].map(String::from));
     assert_eq!(with_claim(&["red"], Target::Unknown(String::new())), BTreeSet::from(["unplaced_claim".to_owned()]));
@@ -186,7 +200,7 @@ fn more_memory_than_the_fraction() {
 }
 
 #[test]
-fn a_claim_that_sits_idle() {
+fn a_claim_that_stays_inactive() {
     let at = |activity| with(vec![of_user(1, "red", 1_000, activity)]);
     let holding =
         |layout| granted(Bench::new("[findings]\nidle_after = '100s'", vec![layout]), "red", 0, Amount::WHOLE);
@@ -206,7 +220,7 @@ fn a_claim_that_sits_idle() {
         bench.gpus[0].1 = at(0.01);
         bench.run(1);
     }
-    // Activity that is unknown is not idleness.
+    // A workload whose activity is unknown does not count as inactive.
     let mut unknown = holding(sliced(vec![(1, users(&["red"]))]));
     unknown.run(200);
     assert_eq!(unknown.kinds(), NONE);
@@ -221,7 +235,7 @@ fn an_acceptance_covers_its_tenants_until_it_expires_and_only_chosen_kinds_page(
     let mut bench = Bench::new(&config, vec![with(users(&["red", "blue"]))]);
     let verdicts = |bench: &mut Bench, seconds| {
         bench.run(seconds);
-        bench.findings.iter().map(|own| (own.accepted.is_some(), own.page)).collect::<Vec<_>>()
+        bench.findings.iter().map(|finding| (finding.accepted.is_some(), finding.page)).collect::<Vec<_>>()
     };
     assert_eq!(verdicts(&mut bench, 20), [(true, false), (false, false)]);
     bench.gpus[0].1 = with(users(&["red", "blue", "rose"]));

@@ -1,4 +1,4 @@
-//! What holds the controller back after it has acted. It outlasts a restart, so that a crash resets no budget.
+//! The restart budgets, back-offs and cool-downs that hold the controller back after it has acted.
 
 use std::collections::BTreeMap;
 
@@ -8,97 +8,117 @@ use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::gate::Hold;
+use super::gate::SkipReason;
 use super::{Key, Restart, Scene};
 
-/// A wait doubles at most this often.
-pub(super) const MOST_DOUBLINGS: u32 = 6;
+/// A wait doubles at most this many times.
+pub(super) const MAX_DOUBLINGS: u32 = 6;
 
+/// What the controller has done lately. It is saved in the control journal, so that a crash resets no budget.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
-    restarts: Vec<Spent>,
+    restarts: Vec<PastRestart>,
     back_offs: Vec<BackOff>,
     /// When each device last had a cap tightened.
     tightened: BTreeMap<GpuUuid, Timestamp>,
 }
 
+/// A restart that counts against the budget of the capped tenant, and of the victim if it has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Spent {
+struct PastRestart {
     at: Timestamp,
     key: Key,
     victim: Option<String>,
 }
 
+/// A time in which a tenant is not capped on a slice, because the last cap there failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct BackOff {
     key: Key,
     since: Timestamp,
     until: Timestamp,
     failures: u32,
+    /// How the last cap failed.
     last: Outcome,
     /// Since when the tenant has been away from the slice.
     away_since: Option<Timestamp>,
 }
 
 impl History {
-    /// Also what is dated far ahead, by a clock that has since been set back.
-    pub(super) fn forget_old(&mut self, now: Timestamp, waits: Waits) {
-        self.restarts.retain(|own| (now - own.at).abs() < waits.restart_period);
-        self.back_offs.retain(|own| (now - own.since).abs() < waits.cool_down << (MOST_DOUBLINGS + 1));
-        self.tightened.retain(|_, at| (now - *at).abs() < waits.cool_down);
+    /// Forgets what is too old to matter, and what is dated far ahead by a clock that has since been set back.
+    pub(super) fn forget_old(&mut self, now: Timestamp, timings: Waits) {
+        self.restarts.retain(|restart| (now - restart.at).abs() < timings.restart_period);
+        self.back_offs.retain(|back_off| (now - back_off.since).abs() < timings.cool_down << (MAX_DOUBLINGS + 1));
+        self.tightened.retain(|_, at| (now - *at).abs() < timings.cool_down);
     }
 
-    /// A tenant that has been away for long comes back with other work, of which no cap has been tried.
-    pub(super) fn forget_the_departed(&mut self, scene: &Scene, waits: Waits) {
-        for own in self.back_offs.iter_mut().filter(|own| scene.devices.contains(&own.key.spot.gpu)) {
-            let is_there =
-                scene.site(&own.key.spot).is_some_and(|site| site.members_of(&own.key.tenant).next().is_some());
-            own.away_since = own.away_since.or(Some(scene.at)).filter(|_| !is_there);
+    /// Ends the back-offs of tenants that have been away for long. They come back with other work, which a cap may suit.
+    pub(super) fn forget_departed_tenants(&mut self, input: &Scene, timings: Waits) {
+        for back_off in &mut self.back_offs {
+            let key = &back_off.key;
+            if !input.devices.contains(&key.spot.gpu) {
+                continue;
+            }
+            let is_present = input.slice(&key.spot).is_some_and(|slice| slice.members_of(&key.tenant).next().is_some());
+            back_off.away_since = if is_present { None } else { back_off.away_since.or(Some(input.at)) };
         }
-        self.back_offs.retain(|own| own.away_since.is_none_or(|since| scene.at - since < waits.lapse_after));
+        self.back_offs
+            .retain(|back_off| back_off.away_since.is_none_or(|since| input.at - since < timings.lapse_after));
     }
 
     pub(super) fn note_tightening(&mut self, gpu: &GpuUuid, now: Timestamp) {
         self.tightened.insert(gpu.clone(), now);
     }
 
-    pub(super) fn is_cooling(&self, gpu: &GpuUuid, now: Timestamp, waits: Waits) -> bool {
-        self.tightened.get(gpu).is_some_and(|&at| now - at < waits.cool_down)
+    pub(super) fn is_cooling_down(&self, gpu: &GpuUuid, now: Timestamp, timings: Waits) -> bool {
+        self.tightened.get(gpu).is_some_and(|&at| now - at < timings.cool_down)
     }
 
-    pub(super) fn back_off(&mut self, key: &Key, last: Outcome, now: Timestamp, waits: Waits) {
-        let failures = self.back_offs.extract_if(.., |own| own.key == *key).map(|own| own.failures).sum::<u32>() + 1;
-        let until = now + (waits.cool_down << failures.min(MOST_DOUBLINGS));
+    /// Notes a failed cap. Each further failure doubles the wait before the next attempt.
+    pub(super) fn back_off(&mut self, key: &Key, last: Outcome, now: Timestamp, timings: Waits) {
+        let earlier = self.back_offs.extract_if(.., |back_off| back_off.key == *key);
+        let failures = earlier.map(|back_off| back_off.failures).sum::<u32>() + 1;
+        let until = now + (timings.cool_down << failures.min(MAX_DOUBLINGS));
         self.back_offs.push(BackOff { key: key.clone(), since: now, until, failures, last, away_since: None });
     }
 
-    pub(super) fn forgive(&mut self, key: &Key) {
-        self.back_offs.retain(|own| own.key != *key);
+    pub(super) fn clear_back_off(&mut self, key: &Key) {
+        self.back_offs.retain(|back_off| back_off.key != *key);
     }
 
-    pub(super) fn hold(&self, key: &Key, now: Timestamp) -> Option<Hold> {
-        self.back_offs.iter().find(|own| own.key == *key && now < own.until).map(|own| Hold::after(own.last))
+    /// Fails with the reason if the tenant is to be left alone on the slice for now.
+    pub(super) fn check_back_off(&self, key: &Key, now: Timestamp) -> Result<(), SkipReason> {
+        match self.back_offs.iter().find(|back_off| back_off.key == *key && now < back_off.until) {
+            Some(back_off) => Err(SkipReason::from_failure(back_off.last)),
+            None => Ok(()),
+        }
     }
 
-    /// Says which budget has no restart left.
-    pub(super) fn has_restart(&self, key: &Key, victim: Option<&str>, control: &Control) -> Result<(), &'static str> {
-        let count = |counts: &dyn Fn(&Spent) -> bool| self.restarts.iter().filter(|own| counts(own)).count() as u32;
-        if count(&|own| own.key.tenant == key.tenant) >= control.restarts_per_aggressor {
+    /// Fails if a restart budget is spent, and says which.
+    pub(super) fn check_restart_budgets(
+        &self,
+        key: &Key,
+        victim: Option<&str>,
+        control: &Control,
+    ) -> Result<(), &'static str> {
+        let of_aggressor = self.restarts.iter().filter(|restart| restart.key.tenant == key.tenant).count() as u32;
+        if of_aggressor >= control.restarts_per_aggressor {
             return Err("the aggressor's restart budget is spent");
         }
-        if victim.is_some() && count(&|own| own.victim.as_deref() == victim) >= control.restarts_per_victim {
+        let for_victim = self.restarts.iter().filter(|restart| restart.victim.as_deref() == victim).count() as u32;
+        if victim.is_some() && for_victim >= control.restarts_per_victim {
             return Err("the victim's restart budget is spent");
         }
         Ok(())
     }
 
-    pub(super) fn spend(&mut self, key: &Key, victim: Option<String>, now: Timestamp) {
-        self.restarts.push(Spent { at: now, key: key.clone(), victim });
+    pub(super) fn charge_restart(&mut self, key: &Key, victim: Option<String>, now: Timestamp) {
+        self.restarts.push(PastRestart { at: now, key: key.clone(), victim });
     }
 
-    /// For a restart that touched nothing.
-    pub(super) fn refund(&mut self, restart: &Restart) {
-        self.restarts.retain(|own| own.key != restart.key || own.at != restart.at);
+    /// Takes a restart that touched no workload off the budgets.
+    pub(super) fn refund_restart(&mut self, request: &Restart) {
+        self.restarts.retain(|restart| restart.key != request.key || restart.at != request.at);
     }
 }

@@ -1,20 +1,24 @@
-//! Decides who is capped, by how much, and who is restarted for it.
-//! `docs/concepts/throttling.md` states the law in words.
+//! Decides which noisy neighbour is capped, by how much, and which workloads are restarted for that.
 //!
-//! It is pure: [`Controller::step`] takes a [`Scene`] and a time, and the exporter's `enforce` carries out what it returns.
+//! The [`Controller`] is pure. Once a window, [`Controller::step`] takes a `ControlInput` and the time. It first
+//! advances each existing cap through the life cycle that `cap` describes. It then goes through the measured
+//! slowdowns: `gate` says whether one may be acted on, `history` whether it is too soon, and `law` how far to lower
+//! the cap. The exporter's `enforce` module puts the limits in place, carries out the restarts, and reports back.
+//! `docs/concepts/throttling.md` states the rules in words.
 
 mod cap;
 mod gate;
 mod history;
+mod input;
 mod law;
-mod orders;
+mod note;
 mod record;
-mod scene;
+mod requests;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 mod update;
-mod verify;
+mod victim;
 
 use std::collections::BTreeMap;
 
@@ -25,52 +29,57 @@ use serde::{Deserialize, Serialize};
 
 use self::cap::{Cap, Purpose};
 pub use self::cap::{Restart, Restarted, Wanted};
-use self::gate::Hold;
-pub use self::gate::Note;
+use self::gate::SkipReason;
 pub use self::history::History;
-pub use self::orders::ManualCap;
+pub use self::input::{Client, Member, Scene, SliceState, Slowdown, Spot};
+pub use self::note::Note;
 pub use self::record::{Outline, Record};
-pub use self::scene::{Client, Complaint, Member, Scene, Site, Spot};
+pub use self::requests::ManualCap;
 pub use self::snapshot::{NodeSnapshot, Seen, SliceAssignments};
 pub use self::update::{ControlUpdate, EffectiveMode};
-use self::verify::Case;
+use self::victim::ProtectedVictim;
 
-/// A cap is one tenant's on one slice.
+/// Identifies a cap. There is at most one for each tenant on each slice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// rename: CapKey
 pub struct Key {
+    #[serde(rename = "spot")]
+    // rename: slice_id
     pub spot: Spot,
     pub tenant: String,
 }
 
+/// The caps of one node, and what decides on them.
 #[derive(Default)]
 pub struct Controller {
     caps: BTreeMap<Key, Cap>,
     pub history: History,
-    /// The actions that have ended, until they are taken.
+    /// The actions that have ended. They stay here until the caller takes them.
     pub ended: Vec<Record>,
-    /// The last that was fresh.
-    scene: Scene,
+    /// The last input that was fresh.
+    last_input: Scene,
 }
 
+/// What one step asks of the caller, besides the limits that it should put in place.
 #[derive(Default)]
 pub struct Decision {
     pub restarts: Vec<Restart>,
-    /// What is done about each measured harm, or why nothing is.
+    /// What is done about each measured slowdown, or why nothing is.
     pub notes: Vec<Note>,
 }
 
-/// What one call works with.
-struct Turn<'a> {
+/// What a cap needs from the controller and its caller during one call.
+struct StepContext<'a> {
     now: Timestamp,
     config: &'a Config,
-    waits: Waits,
+    timings: Waits,
     history: &'a mut History,
     ended: &'a mut Vec<Record>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> StepContext<'a> {
     fn new(now: Timestamp, config: &'a Config, history: &'a mut History, ended: &'a mut Vec<Record>) -> Self {
-        Turn { now, config, waits: config.waits(), history, ended }
+        StepContext { now, config, timings: config.waits(), history, ended }
     }
 }
 
@@ -79,133 +88,175 @@ impl Controller {
         Controller { history, ..Controller::default() }
     }
 
-    /// `scene` is `None` when time has passed without one. With `dry_run`, nothing is ever wanted or restarted.
-    pub fn step(&mut self, scene: Option<Scene>, now: Timestamp, config: &Config, dry_run: bool) -> Decision {
-        self.drop_the_unfounded(now, config, dry_run);
+    /// Runs the control loop once. `input` is `None` when time has passed without new data. With `dry_run`, no limit
+    /// is to be set and nothing is restarted.
+    pub fn step(&mut self, input: Option<Scene>, now: Timestamp, config: &Config, dry_run: bool) -> Decision {
+        self.remove_invalid_caps(now, config, dry_run);
+
         let Controller { caps, history, ended, .. } = self;
-        let (mut turn, mut decision) = (Turn::new(now, config, history, ended), Decision::default());
-        turn.history.forget_old(now, turn.waits);
-        let Some(scene) = scene.filter(|scene| now - scene.at <= turn.waits.stale_after) else { return decision };
-
-        turn.history.forget_the_departed(&scene, turn.waits);
-        for cap in caps.values_mut() {
-            let empty = Site::empty(cap.key.spot.clone());
-            let site = scene.site(&cap.key.spot).or(scene.devices.contains(&cap.key.spot.gpu).then_some(&empty));
-            if let Some(site) = site.filter(|site| site.unsound.is_none()) {
-                cap.advance(site, &mut turn);
-                decision.restarts.extend(cap.ask_for_restart(site, &mut turn));
-            }
-        }
-        caps.retain(|_, cap| !cap.is_over());
-
-        for site in &scene.sites {
-            let mut complaints = Vec::from_iter(site.complaints.iter().cloned());
-            let unfinished = caps.values().filter(|cap| cap.key.spot == site.spot);
-            complaints.extend(unfinished.filter_map(|cap| cap.case()?.what_remains(site, &cap.key.tenant, config)));
-            let priority = |own: &Complaint| config.tenants.priority(scene::tenant(&own.victim));
-            complaints.sort_by(|a, b| priority(b).cmp(&priority(a)).then(b.slowdown.total_cmp(&a.slowdown)));
-            for complaint in &complaints {
-                let answer = tighten(caps, site, complaint, dry_run, &mut turn);
-                decision.notes.push(Note::new(site, complaint, answer));
-            }
-        }
-        self.scene = scene;
-        decision
-    }
-
-    /// The caps that the mode, the configuration or a lease no longer backs.
-    fn drop_the_unfounded(&mut self, now: Timestamp, config: &Config, dry_run: bool) {
-        let lease = config.waits().lease;
-        let end = |cap: &Cap| match &cap.purpose {
-            _ if cap.dry_run != dry_run => Some((Outcome::Withdrawn, "the control mode changed")),
-            _ if !cap.is_allowed(config) => Some((Outcome::Withdrawn, "the configuration no longer allows it")),
-            Purpose::Manual { until, .. } if now >= *until => Some((Outcome::Expired, "its time was up")),
-            _ if (now - cap.renewed).abs() > lease => Some((Outcome::Expired, "no fresh data renewed it")),
-            _ => None,
+        let mut context = StepContext::new(now, config, history, ended);
+        context.history.forget_old(now, context.timings);
+        let Some(input) = input.filter(|input| now - input.at <= context.timings.stale_after) else {
+            return Decision::default();
         };
-        let over = Vec::from_iter(self.caps.values().filter_map(|cap| Some((cap.outline(), end(cap)?))));
-        for (outline, (outcome, reason)) in over {
-            self.caps.remove(&outline.key);
-            self.ended.extend(outline.close(now, outcome, reason));
+        context.history.forget_departed_tenants(&input, context.timings);
+
+        let restarts = advance_caps(caps, &input, &mut context);
+        let mut notes = Vec::new();
+        for slice in &input.sites {
+            for slowdown in slowdowns_by_urgency(caps, slice, config) {
+                let result = tighten(caps, slice, &slowdown, dry_run, &mut context);
+                notes.push(Note::new(slice, &slowdown, result));
+            }
         }
+
+        self.last_input = input;
+        Decision { restarts, notes }
     }
 
-    /// The limits that a client that starts now is to get. A dry run's are only for [`Self::placed`] to be told of.
+    /// Removes the caps that have expired, or that the mode or the configuration rules out.
+    fn remove_invalid_caps(&mut self, now: Timestamp, config: &Config, dry_run: bool) {
+        let lease_ms = config.waits().lease;
+        self.caps.retain(|_, cap| {
+            let (outcome, reason) = match &cap.purpose {
+                _ if cap.dry_run != dry_run => (Outcome::Withdrawn, "the control mode changed"),
+                _ if !cap.is_allowed(config) => (Outcome::Withdrawn, "the configuration no longer allows it"),
+                Purpose::Manual { until, .. } if now >= *until => (Outcome::Expired, "its time was up"),
+                _ if (now - cap.renewed).abs() > lease_ms => (Outcome::Expired, "no fresh data renewed it"),
+                _ => return true,
+            };
+            self.ended.extend(cap.summary().close(now, outcome, reason));
+            false
+        });
+    }
+
+    /// Returns the limits for a client that starts now. Those of a dry run must not be set. They are included so that
+    /// the caller can report how it would set them.
+    // rename: desired_limits
     pub fn wanted(&self) -> impl Iterator<Item = Wanted> {
-        self.caps.values().filter(|cap| cap.budget < UNCAPPED).map(Cap::wanted)
+        self.caps.values().filter(|cap| cap.budget < UNCAPPED).map(Cap::desired_limits)
     }
 
-    /// Notes how the cap reaches a client that starts now, or would.
-    pub fn placed(&mut self, key: &Key, way: Way, trouble: Option<String>) {
-        self.caps.get_mut(key).into_iter().for_each(|cap| cap.placed(way, trouble.clone()));
+    /// Notes how the cap reaches a client that starts now, or how it would in a dry run.
+    // rename: note_placed
+    pub fn placed(&mut self, key: &Key, mechanism: Way, problem: Option<String>) {
+        if let Some(cap) = self.caps.get_mut(key) {
+            cap.note_placed(mechanism, problem);
+        }
     }
 
-    pub fn restarted(&mut self, restart: &Restart, result: Restarted, now: Timestamp) {
+    /// Notes what came of a restart that a step asked for.
+    // rename: note_restart
+    pub fn restarted(&mut self, request: &Restart, result: Restarted, now: Timestamp) {
         if result.workloads == 0 {
-            self.history.refund(restart);
+            self.history.refund_restart(request);
         }
-        if let Some(cap) = self.caps.get_mut(&restart.key) {
-            cap.restarted(result, now);
+        if let Some(cap) = self.caps.get_mut(&request.key) {
+            cap.note_restart(result, now);
         }
     }
 
-    /// After a wait of the caller's own making, which was no want of data.
+    /// Renews every cap's lease. The caller does so after it has itself caused a delay, which was no lack of data.
+    // rename: renew_leases
     pub fn renew(&mut self, now: Timestamp) {
-        self.caps.values_mut().for_each(|cap| cap.renewed = now);
+        for cap in self.caps.values_mut() {
+            cap.renewed = now;
+        }
     }
 
+    // rename: has_caps
     pub fn is_busy(&self) -> bool {
         !self.caps.is_empty()
     }
 
+    // rename: summaries
     pub fn outlines(&self) -> Vec<Outline> {
-        self.caps.values().map(Cap::outline).collect()
+        self.caps.values().map(Cap::summary).collect()
     }
 }
 
-fn others_caps(caps: &BTreeMap<Key, Cap>, key: &Key) -> u32 {
+/// Advances each cap whose slice was read and has a working MPS server, and returns the restarts that the caps need.
+fn advance_caps(caps: &mut BTreeMap<Key, Cap>, input: &Scene, context: &mut StepContext) -> Vec<Restart> {
+    let mut restarts = Vec::new();
+    for cap in caps.values_mut() {
+        let empty = SliceState::empty(cap.key.spot.clone());
+        let slice = match input.slice(&cap.key.spot) {
+            Some(slice) => slice,
+            None if input.devices.contains(&cap.key.spot.gpu) => &empty,
+            None => continue,
+        };
+        if slice.unsound.is_none() {
+            cap.advance(slice, context);
+            restarts.extend(cap.ask_for_restart(slice, context));
+        }
+    }
+    caps.retain(|_, cap| !cap.is_finished());
+    restarts
+}
+
+/// Returns the slowdowns on a slice, with those that earlier steps have left over. The victim of the highest priority
+/// comes first, and among equals the one that is slowed most.
+fn slowdowns_by_urgency(caps: &BTreeMap<Key, Cap>, slice: &SliceState, config: &Config) -> Vec<Slowdown> {
+    let mut slowdowns = slice.complaints.clone();
+    let caps_here = caps.values().filter(|cap| cap.key.spot == slice.spot);
+    slowdowns.extend(caps_here.filter_map(|cap| cap.victim()?.remaining_slowdown(slice, &cap.key.tenant, config)));
+
+    let priority = |slowdown: &Slowdown| config.tenants.priority(input::tenant(&slowdown.victim));
+    slowdowns.sort_by(|a, b| priority(b).cmp(&priority(a)).then(b.factor.total_cmp(&a.factor)));
+    slowdowns
+}
+
+/// Returns the sum of the other tenants' caps on the same slice.
+fn other_caps_percent(caps: &BTreeMap<Key, Cap>, key: &Key) -> u32 {
     let others = caps.values().filter(|cap| cap.key.spot == key.spot && cap.key.tenant != key.tenant);
     others.map(|cap| cap.budget).filter(|&budget| budget < UNCAPPED).sum()
 }
 
-/// Returns the aggressor's new cap.
+/// Tightens the cap on the tenant that causes a slowdown. Returns the new cap, or the reason why there is none.
 fn tighten(
     caps: &mut BTreeMap<Key, Cap>,
-    site: &Site,
-    complaint: &Complaint,
+    slice: &SliceState,
+    slowdown: &Slowdown,
     dry_run: bool,
-    turn: &mut Turn,
-) -> Result<u32, Hold> {
-    let key = Key { spot: site.spot.clone(), tenant: gate::aggressor(site, complaint, turn.config)?.to_owned() };
-    let (cap, floor) = (caps.get(&key), turn.config.floor(&key.tenant));
-    if let Some(cap) = cap {
-        cap.hold().map_or(Ok(()), Err)?;
+    context: &mut StepContext,
+) -> Result<u32, SkipReason> {
+    let key =
+        Key { spot: slice.spot.clone(), tenant: gate::tenant_to_cap(slice, slowdown, context.config)?.to_owned() };
+    let existing = caps.get(&key);
+    if let Some(cap) = existing {
+        cap.check_may_tighten()?;
     }
-    turn.history.hold(&key, turn.now).map_or(Ok(()), Err)?;
-    let (budget, from) = (cap.map_or(UNCAPPED, |cap| cap.budget), site.spent_by(&key.tenant));
-    let room = UNCAPPED.saturating_sub(turn.config.control.reserve + others_caps(caps, &key));
-    // A cap that its clients exceed has not been tried, so there is no cause for a tighter one.
-    let to = match from > budget {
-        true => budget,
-        false => law::tighter(from, complaint.slowdown, room, floor, &turn.config.control).ok_or(Hold::AtFloor)?,
+    context.history.check_back_off(&key, context.now)?;
+
+    let floor = context.config.floor(&key.tenant);
+    let budget = existing.map_or(UNCAPPED, |cap| cap.budget);
+    let from = slice.total_percent(&key.tenant);
+    let room = UNCAPPED.saturating_sub(context.config.control.reserve + other_caps_percent(caps, &key));
+    let to = if from > budget {
+        // A cap that its clients exceed has not been tried, so there is no cause for a tighter one.
+        budget
+    } else {
+        law::tighter(from, slowdown.factor, room, floor, &context.config.control).ok_or(SkipReason::AtFloor)?
     };
-    if turn.now - complaint.since < turn.waits.harm_for {
-        return Err(Hold::TooRecent);
+
+    if context.now - slowdown.since < context.timings.harm_for {
+        return Err(SkipReason::TooRecent);
     }
     if caps.values().any(|cap| cap.key.spot.gpu == key.spot.gpu && cap.occupies_device()) {
-        return Err(Hold::AnotherChange);
+        return Err(SkipReason::AnotherChange);
     }
-    if turn.history.is_cooling(&key.spot.gpu, turn.now, turn.waits) {
-        return Err(Hold::CoolingDown);
+    if context.history.is_cooling_down(&key.spot.gpu, context.now, context.timings) {
+        return Err(SkipReason::CoolingDown);
     }
 
-    let cap = caps.entry(key.clone()).or_insert_with(|| Cap::new(key, site, Purpose::Admission, dry_run, turn.now));
-    cap.purpose = Purpose::Relief(Case::new(complaint, cap.case(), turn.now).into());
-    let reason = format!("it slowed a tenant of a higher priority (resource: {})", complaint.resource);
-    let action = cap.begin(Step::Tighten, [from, to], reason, site, turn);
-    action.slowdown_before = Some(complaint.slowdown);
+    let cap = caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, dry_run, context.now));
+    cap.purpose = Purpose::Protect(ProtectedVictim::new(slowdown, cap.victim(), context.now).into());
+    let reason = format!("it slowed a tenant of a higher priority (resource: {})", slowdown.resource);
+    let action = cap.begin(Step::Tighten, [from, to], reason, slice, context);
+    action.slowdown_before = Some(slowdown.factor);
     if room < floor {
-        action.remark = Some("the caps on this slice and the reserve exceed it, so one tenant should move".to_owned());
+        let remark = "the caps and the reserve add up to more than the slice, so one tenant should move";
+        action.remark = Some(remark.to_owned());
     }
     Ok(to)
 }

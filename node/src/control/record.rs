@@ -1,4 +1,4 @@
-//! An action with its place and its times, and the finding that carries it to metrics, alerts and the ledger.
+//! The record of an action, and the finding that carries it to metrics, alerts and the ledger.
 
 use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED};
 use gpuledger_model::finding::{Finding, Kind, Place, Severity};
@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Key;
 
+/// One change of a cap, with its GPU and its times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// rename: ActionRecord
 pub struct Record {
     pub gpu_uuid: GpuUuid,
     #[serde(with = "rfc3339")]
@@ -20,8 +22,9 @@ pub struct Record {
     pub action: Action,
 }
 
-/// As much of a cap as it takes to show it, and to account for its end.
+/// As much of a cap as is needed to show it, and to record its end after a crash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// rename: CapSummary
 pub struct Outline {
     pub key: Key,
     pub percent: u32,
@@ -59,6 +62,7 @@ impl Record {
         self
     }
 
+    /// Returns the `throttle` finding for this action.
     pub fn finding(&self, origin: &Origin) -> Finding {
         let Record { gpu_uuid, start, end, action } = self;
         let place =
@@ -77,7 +81,7 @@ impl Record {
 }
 
 impl Outline {
-    /// The records of a cap that is taken away at once. Clients that started under it keep it.
+    /// Returns the ended records of a cap that is removed at once. The clients that started under it keep their limit.
     pub fn close(self, now: Timestamp, outcome: Outcome, reason: &str) -> impl Iterator<Item = Record> {
         let mut release = Record::new(&self.key, Step::Release, [self.percent, UNCAPPED], reason.to_owned(), now);
         release.action.stage = Stage::Pending;

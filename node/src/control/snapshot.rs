@@ -1,11 +1,13 @@
-//! What the books know and the keeper needs, copied out for it.
+//! Copies of what the meter loop knows, made for the enforcement thread.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gpuledger_model::usage::record::{Holder, Owner, Sharing};
 use gpuledger_model::workload::Workload;
 
 use crate::attribute::Share;
+use crate::attribute::claims::covers;
 use crate::attribute::inventory::{DeviceState, Inventory};
 use crate::control::{Client, Scene, Spot};
 use crate::detect::contention::{Contention, Resident};
@@ -13,10 +15,15 @@ use crate::input::reading::ProcessId;
 use crate::input::time::Now;
 use crate::input::view::Snapshot;
 
+/// The length of `GPU-` or `MIG-`. A name must be longer than that to identify a slice.
+const UUID_PREFIX_LENGTH: usize = 4;
+
 /// An MPS client on one slice, as the driver shows it.
 #[derive(Clone, Debug, PartialEq)]
+// rename: DriverClient
 pub struct Seen {
     pub process: ProcessId,
+    // rename: slice_id
     pub spot: Spot,
     /// The UUID that CUDA has for the slice.
     pub device: Arc<str>,
@@ -24,7 +31,7 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Empty where it has none.
+    /// Returns the name of the client's tenant, which is empty if it has none.
     pub fn tenant(&self) -> &str {
         self.owner.tenant.as_ref().map_or("", |tenant| &tenant.name)
     }
@@ -32,90 +39,113 @@ impl Seen {
 
 /// The node at the end of a window.
 pub struct NodeSnapshot {
-    /// As yet without its clients' limits.
+    /// The controller's input. The enforcement thread has yet to fill in the clients' limits.
+    // rename: input
     pub scene: Scene,
     pub clients: Vec<Seen>,
+    /// The process ids of the MPS servers.
     pub server_pids: Vec<u32>,
-    /// A scheduler hands out the node's GPUs.
+    /// Whether a scheduler hands out the node's GPUs.
     pub is_scheduled: bool,
 }
 
-/// Who may start where, as of the last reading.
+/// Which workload may start on which slice, as of the last reading.
 pub struct SliceAssignments {
     pub views: Vec<Snapshot>,
-    /// Each with the UUID that CUDA has for it.
+    /// The node's slices, each with the UUID that CUDA has for it.
     pub slices: Vec<(Spot, Arc<str>)>,
+    /// The slices that a scheduler has granted, each with the holder of the claim.
     pub claims: Vec<(Spot, Arc<Owner>)>,
 }
 
-fn spot(state: &DeviceState, share: &Share) -> Spot {
+fn slice_id(state: &DeviceState, share: &Share) -> Spot {
     Spot { gpu: state.device.uuid.clone(), slice: share.slice.id.clone() }
 }
 
 fn cuda_uuid(state: &DeviceState, share: &Share) -> Arc<str> {
-    let instance =
-        state.instances.iter().flatten().find(|own| Some((own.gpu_instance, own.id)) == share.instance_ids());
-    instance.and_then(|own| own.uuid.as_deref()).unwrap_or(state.device.uuid.as_str()).into()
+    let mut instances = state.instances.iter().flatten();
+    let instance = instances.find(|instance| Some((instance.gpu_instance, instance.id)) == share.instance_ids());
+    instance.and_then(|instance| instance.uuid.as_deref()).unwrap_or(state.device.uuid.as_str()).into()
 }
 
-fn clients(state: &DeviceState) -> impl Iterator<Item = Seen> {
-    state.holders().filter(|own| matches!(own.0.holder, Holder::Workload(_, Sharing::Mps))).flat_map(
-        move |(share, owner)| {
-            let processes =
-                share.processes.iter().filter(|own| own.pid != 0 && !state.mps.outsiders.contains(&own.pid));
-            let (spot, device) = (spot(state, share), cuda_uuid(state, share));
-            processes.map(move |&process| Seen {
-                process,
-                spot: spot.clone(),
-                device: device.clone(),
-                owner: owner.clone(),
-            })
-        },
-    )
+fn mps_clients(state: &DeviceState) -> Vec<Seen> {
+    let mut clients = Vec::new();
+    for (share, owner) in state.holders() {
+        if !matches!(share.holder, Holder::Workload(_, Sharing::Mps)) {
+            continue;
+        }
+        let device = cuda_uuid(state, share);
+        for &process in share.processes.iter() {
+            if process.pid != 0 && !state.mps.outsiders.contains(&process.pid) {
+                clients.push(Seen {
+                    process,
+                    spot: slice_id(state, share),
+                    device: device.clone(),
+                    owner: owner.clone(),
+                });
+            }
+        }
+    }
+    clients
 }
 
 impl NodeSnapshot {
     pub fn new(inventory: &Inventory, contention: &Contention, views: &[Snapshot], now: Now) -> NodeSnapshot {
-        let all = Vec::from_iter(inventory.devices.values().flat_map(clients));
-        let mut scene = Scene { at: now.wall, ..Scene::default() };
+        let clients: Vec<Seen> = inventory.devices.values().flat_map(mps_clients).collect();
+
+        let mut control_input = Scene { at: now.wall, ..Scene::default() };
         for (gpu, detector) in contention.detectors() {
-            let of = |resident: &Resident| {
-                let here = all.iter().filter(|own| own.spot.gpu == *gpu && own.spot.slice == resident.seat.slice.id);
-                let own = here.filter(|own| own.owner.workload.is(&resident.owner.workload));
-                own.map(|own| Client { process: own.process, threads_percent: None, reachable: false }).collect()
+            let clients_of = |resident: &Resident| {
+                clients
+                    .iter()
+                    .filter(|client| client.spot.gpu == *gpu && client.spot.slice == resident.seat.slice.id)
+                    .filter(|client| client.owner.workload.is(&resident.owner.workload))
+                    .map(|client| Client { process: client.process, threads_percent: None, reachable: false })
+                    .collect()
             };
-            scene.add(gpu, detector, |uptime_ms| now.wall + (uptime_ms - now.uptime_ms), of);
+            control_input.add(gpu, detector, |uptime_ms| now.wall + (uptime_ms - now.uptime_ms), clients_of);
         }
-        let server_pids = inventory.devices.values().flat_map(|own| &own.mps.servers).copied();
-        let server_pids = std::collections::BTreeSet::from_iter(server_pids).into_iter().collect();
-        NodeSnapshot { scene, clients: all, server_pids, is_scheduled: views.iter().any(|own| own.view.active) }
+
+        let server_pids: BTreeSet<u32> =
+            inventory.devices.values().flat_map(|state| &state.mps.servers).copied().collect();
+        NodeSnapshot {
+            scene: control_input,
+            clients,
+            server_pids: server_pids.into_iter().collect(),
+            is_scheduled: views.iter().any(|snapshot| snapshot.view.active),
+        }
     }
 }
 
 impl SliceAssignments {
     pub fn new(inventory: &Inventory, views: &[Snapshot]) -> SliceAssignments {
-        let mut lodging = SliceAssignments { views: views.to_vec(), slices: Vec::new(), claims: Vec::new() };
+        let mut assignments = SliceAssignments { views: views.to_vec(), slices: Vec::new(), claims: Vec::new() };
         for state in inventory.devices.values() {
-            for share in state.shares.iter().filter(|own| own.holder != Holder::Stranded) {
-                let spot = spot(state, share);
-                lodging.claims.extend(
-                    share.holder.owner().filter(|_| share.declared.is_some()).map(|own| (spot.clone(), own.clone())),
-                );
-                if lodging.slices.iter().all(|own| own.0 != spot) {
-                    lodging.slices.push((spot, cuda_uuid(state, share)));
+            for share in state.shares.iter().filter(|share| share.holder != Holder::Stranded) {
+                let id = slice_id(state, share);
+                if share.declared.is_some()
+                    && let Some(owner) = share.holder.owner()
+                {
+                    assignments.claims.push((id.clone(), owner.clone()));
+                }
+                if assignments.slices.iter().all(|(known, _)| *known != id) {
+                    assignments.slices.push((id, cuda_uuid(state, share)));
                 }
             }
         }
-        lodging
+        assignments
     }
 
-    /// The slices that a scheduler has granted it, or else those that `visible` names by UUID. Empty if neither says.
+    /// Returns the slices that a scheduler has granted the workload, or else those that `visible` names by UUID.
     pub fn slices_of(&self, workload: &Workload, visible: &[String]) -> Vec<&(Spot, Arc<str>)> {
-        let is_granted = |spot: &Spot| {
-            self.claims.iter().any(|own| own.0 == *spot && crate::attribute::claims::covers(&own.1.workload, workload))
-        };
-        let granted = Vec::from_iter(self.slices.iter().filter(|own| is_granted(&own.0)));
-        let is_named = |uuid: &str| visible.iter().any(|name| name.len() > 4 && uuid.starts_with(name));
-        if granted.is_empty() { self.slices.iter().filter(|own| is_named(&own.1)).collect() } else { granted }
+        let is_granted =
+            |id: &Spot| self.claims.iter().any(|(claimed, owner)| claimed == id && covers(&owner.workload, workload));
+        let granted: Vec<_> = self.slices.iter().filter(|(id, _)| is_granted(id)).collect();
+        if !granted.is_empty() {
+            return granted;
+        }
+        let is_named =
+            |uuid: &str| visible.iter().any(|name| name.len() > UUID_PREFIX_LENGTH && uuid.starts_with(name));
+        self.slices.iter().filter(|(_, uuid)| is_named(uuid)).collect()
     }
 }

@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Note, Record};
 
-/// What the loop does now.
+/// What the control loop does at present, which can be less than its configured mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum EffectiveMode {
     Enforce,
     DryRun,
-    /// A dry run, on the aggregator's order.
+    /// The aggregator has ordered a dry run.
     Paused,
-    /// By `control restore`, or for want of a journal.
+    /// `control restore` has switched the loop off, or the journal cannot be used.
     SwitchedOff,
     #[default]
     Off,

@@ -7,74 +7,94 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::report::MOST_ENDED_FINDINGS;
 use serde::{Deserialize, Serialize};
 
-/// Something that holds now.
+/// Something that holds now, and becomes a finding if it lasts.
 pub struct Condition {
-    /// Its `start` is since when, as far as that is known.
+    /// The finding's `start` is since when the condition has held, as far as that is known.
     pub finding: Finding,
-    /// How long it must hold to be a finding.
+    /// For how long the condition must hold to be a finding.
     pub wait_ms: i64,
 }
 
+/// The node's open findings, and the ended ones that have yet to be spooled. It is saved in a state file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Episodes {
-    standing: BTreeMap<String, Standing>,
-    /// Those that have yet to be spooled.
+    /// The open findings by id.
+    #[serde(rename = "standing")]
+    open: BTreeMap<String, OpenEpisode>,
     ended: Vec<Finding>,
+    /// Since when each condition that is no finding yet has held.
     #[serde(skip)]
     waiting: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Standing {
+struct OpenEpisode {
     finding: Finding,
     last_held: Timestamp,
-    /// Not saved, so that after a restart the condition has its full time to be seen again.
+    /// This is not saved, so that after a restart the condition has its full time to be seen again.
     #[serde(skip)]
     missed_since: Option<Timestamp>,
 }
 
+impl OpenEpisode {
+    fn into_ended(self) -> Finding {
+        Finding { end: Some(self.last_held), ..self.finding }
+    }
+}
+
 impl Episodes {
-    /// An episode ends, at the last time that it held, once it has not for `clear_ms`. Returns those that were raised.
+    /// Takes in all the conditions that hold now, and returns the findings that they raise. An episode that has not
+    /// held for `clear_ms` ends, as of the last time that it did.
     pub fn update(&mut self, conditions: Vec<Condition>, now: Timestamp, clear_ms: i64) -> Vec<Finding> {
-        self.standing.values_mut().for_each(|own| own.missed_since = own.missed_since.or(Some(now)));
-        let (waited, mut raised) = (std::mem::take(&mut self.waiting), Vec::new());
+        for episode in self.open.values_mut() {
+            episode.missed_since.get_or_insert(now);
+        }
+
+        let was_waiting = std::mem::take(&mut self.waiting);
+        let mut raised = Vec::new();
         for Condition { mut finding, wait_ms } in conditions {
-            let (id, standing) = (finding.id.clone(), self.standing.get(&finding.id));
-            let waiting_since = waited.get(&id).map_or(finding.start, |&since| since.min(finding.start));
-            finding.start = standing.map_or(waiting_since, |own| own.finding.start);
-            if standing.is_none() {
-                if now - finding.start < wait_ms || self.standing.len() >= MOST_STANDING {
+            let id = finding.id.clone();
+            if let Some(episode) = self.open.get(&id) {
+                finding.start = episode.finding.start;
+            } else {
+                if let Some(&since) = was_waiting.get(&id) {
+                    finding.start = since.min(finding.start);
+                }
+                if now - finding.start < wait_ms || self.open.len() >= MOST_STANDING {
                     self.waiting.insert(id, finding.start);
                     continue;
                 }
                 raised.push(finding.clone());
             }
-            self.standing.insert(id, Standing { finding, last_held: now, missed_since: None });
+            self.open.insert(id, OpenEpisode { finding, last_held: now, missed_since: None });
         }
-        let over = |_: &String, own: &mut Standing| own.missed_since.is_some_and(|since| now - since >= clear_ms);
-        let ended =
-            self.standing.extract_if(.., over).map(|(_, own)| Finding { end: Some(own.last_held), ..own.finding });
-        self.ended.extend(ended);
+
+        let cleared =
+            self.open.extract_if(.., |_, episode| episode.missed_since.is_some_and(|since| now - since >= clear_ms));
+        self.ended.extend(cleared.map(|(_, episode)| episode.into_ended()));
         self.ended.drain(..self.ended.len().saturating_sub(MOST_ENDED_FINDINGS));
         raised
     }
 
-    /// For an episode whose detector keeps its own time.
+    /// Ends an episode whose detector decides for itself when it ends.
     pub fn close(&mut self, finding: Finding) {
-        let start = self.standing.remove(&finding.id).map_or(finding.start, |own| own.finding.start);
+        let start = self.open.remove(&finding.id).map_or(finding.start, |episode| episode.finding.start);
         self.ended.push(Finding { start, ..finding });
     }
 
-    /// No baseline outlasts a restart, so what is found of a slowed workload afterwards is another episode.
+    /// Ends the episodes of slowed workloads. No baseline outlasts a restart, so what is found after one is a new episode.
+    // rename: end_slowdowns
     pub fn end_harms(&mut self) {
-        let harms = self.standing.extract_if(.., |_, own| own.finding.harm.is_some());
-        self.ended.extend(harms.map(|(_, own)| Finding { end: Some(own.last_held), ..own.finding }));
+        let slowdowns = self.open.extract_if(.., |_, episode| episode.finding.harm.is_some());
+        self.ended.extend(slowdowns.map(|(_, episode)| episode.into_ended()));
     }
 
+    // rename: open
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
-        self.standing.values().map(|own| &own.finding)
+        self.open.values().map(|episode| &episode.finding)
     }
 
+    /// Returns the findings that have ended and have yet to be spooled.
     pub fn ended(&self) -> &[Finding] {
         &self.ended
     }
@@ -90,8 +110,9 @@ mod tests {
 
     use super::*;
 
-    /// The standing episode's start after a look at second `at`, with 10 s to be raised and 30 s to clear.
-    fn look(episodes: &mut Episodes, at: i64, holds: bool) -> Option<i64> {
+    /// Updates the episodes at second `at`, and returns the start of the open one. It needs 10 s to be raised, and 30 s
+    /// to clear.
+    fn update_at(episodes: &mut Episodes, at: i64, holds: bool) -> Option<i64> {
         let finding = Finding::new(Kind::SharedHost, Place::default(), "", String::new(), Timestamp(at * 1_000));
         let conditions = holds.then_some(Condition { finding, wait_ms: 10_000 }).into_iter().collect();
         episodes.update(conditions, Timestamp(at * 1_000), 30_000);
@@ -99,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn a_restart_ends_an_episode_of_harm_and_no_other() {
+    fn a_restart_ends_an_episode_of_slowdown_and_no_other() {
         let harm = r#"{"victim": "a", "resource": "sm", "evidence": "measured",
                        "seat": {"model": "H100", "slice": SLICE, "sharing": "mps"}}"#;
         let harm =
@@ -114,7 +135,7 @@ mod tests {
         );
         episodes.end_harms();
         assert_eq!(
-            Vec::from_iter(episodes.ended().iter().map(|own| (&*own.kind, own.end))),
+            episodes.ended().iter().map(|finding| (&*finding.kind, finding.end)).collect::<Vec<_>>(),
             [("contention", Some(Timestamp(9)))]
         );
         assert_eq!(episodes.standing().count(), 1);
@@ -123,7 +144,7 @@ mod tests {
     #[test]
     fn a_blip_raises_nothing_and_a_short_break_ends_nothing() {
         let mut episodes = Episodes::default();
-        let looks = [
+        let updates = [
             (0, true),
             (9, true),
             (10, false),
@@ -134,17 +155,17 @@ mod tests {
             (51, false),
             (52, true),
         ];
-        let starts = looks.map(|(at, holds)| look(&mut episodes, at, holds));
+        let starts = updates.map(|(at, holds)| update_at(&mut episodes, at, holds));
         assert_eq!(starts, [None, None, None, None, None, Some(11), Some(11), Some(11), Some(11)]);
-        assert_eq!([53, 83].map(|at| look(&mut episodes, at, false)), [Some(11), None]);
-        assert_eq!(episodes.ended().iter().map(|own| own.end).collect::<Vec<_>>(), [Some(Timestamp(52_000))]);
+        assert_eq!([53, 83].map(|at| update_at(&mut episodes, at, false)), [Some(11), None]);
+        assert_eq!(episodes.ended().iter().map(|finding| finding.end).collect::<Vec<_>>(), [Some(Timestamp(52_000))]);
     }
 
     #[test]
     fn an_episode_outlasts_a_restart() {
         let mut episodes = Episodes::default();
-        assert_eq!([0, 10].map(|at| look(&mut episodes, at, true)), [None, Some(0)]);
+        assert_eq!([0, 10].map(|at| update_at(&mut episodes, at, true)), [None, Some(0)]);
         let mut episodes: Episodes = serde_json::from_value(serde_json::json!(episodes)).unwrap();
-        assert_eq!([(600, false), (601, true)].map(|(at, holds)| look(&mut episodes, at, holds)), [Some(0); 2]);
+        assert_eq!([(600, false), (601, true)].map(|(at, holds)| update_at(&mut episodes, at, holds)), [Some(0); 2]);
     }
 }

@@ -1,4 +1,5 @@
-//! Finds what an operator should know of. Everything here is pure: it takes values and a time.
+//! Finds slowed workloads and breaches of isolation, and follows each finding from its start to its end.
+//! Everything here is pure: it takes values and a time.
 
 pub mod contention;
 mod episodes;

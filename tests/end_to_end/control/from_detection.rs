@@ -118,7 +118,7 @@ fn a_shared_v2_server_is_left_alone_and_a_tenant_that_no_cap_reaches_is_not_rest
     assert_eq!(node.offered("speech"), NONE);
     eventually("the advice", || {
         let advice = NoisyNode::finding(&exporter)["advice"].as_str()?.to_owned();
-        (advice.starts_with("No cap can mend this") && advice.contains("a MIG instance of")).then_some(())
+        (advice.starts_with("No cap can fix this") && advice.contains("a MIG instance of")).then_some(())
     });
     assert!(changes(&node).is_empty() && node.asked().is_empty());
 }

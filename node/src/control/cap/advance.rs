@@ -1,192 +1,293 @@
-//! Moves a cap on by one window: pending to applied to verified, and from there to looser or to gone.
+//! Advances a cap by one window. The [parent module](super) describes the life cycle that this follows.
 
 use gpuledger_model::finding::control::{Outcome, Stage, Step, UNCAPPED};
+use gpuledger_model::time::Timestamp;
 
 use super::{Cap, Purpose};
-use crate::control::scene::{Site, tenant};
-use crate::control::{Turn, gate, law};
+use crate::control::input::{SliceState, tenant};
+use crate::control::victim::ProtectedVictim;
+use crate::control::{StepContext, gate, law};
 
-/// A slowdown that has grown by less than this factor has not been seen to grow.
-const WORSE: f64 = 1.03;
+/// A slowdown that has grown by less than this factor is taken to be unchanged.
+const MIN_WORSENING: f64 = 1.03;
 
 impl Cap {
-    pub fn advance(&mut self, site: &Site, turn: &mut Turn) {
-        self.look(site, turn);
-        match self.change.as_ref().map(|own| own.record.action.stage) {
-            _ if self.dry_run => self.end_dry_run(turn),
-            None => self.rest(site, turn),
-            Some(Stage::Applied) => self.verify(site, turn),
-            Some(_) => self.wait(site, turn),
+    /// Takes in one window of the cap's slice, and moves the cap to its next stage if that is due.
+    pub fn advance(&mut self, slice: &SliceState, context: &mut StepContext) {
+        self.observe(slice, context);
+
+        match self.change.as_ref().map(|change| change.record.action.stage) {
+            _ if self.dry_run => self.end_dry_run(context),
+            None => self.loosen_if_due(slice, context),
+            Some(Stage::Applied) => self.verify(slice, context),
+            Some(_) => self.wait_for_clients(slice, context),
         }
-        let (share, leaving) = (self.share(), self.change.as_ref().map_or(&[][..], |own| &own.held_back));
-        let holders = site
-            .clients_of(&self.key.tenant)
-            .filter(|own| own.percent() <= if self.change.is_some() { share } else { self.budget.into() });
-        self.holders = holders.map(|own| own.process).filter(|own| !leaving.contains(own)).collect();
+
+        self.update_holders(slice);
     }
 
-    fn look(&mut self, site: &Site, turn: &Turn) {
-        let (name, now) = (&self.key.tenant, turn.now);
-        let clients = site.clients_of(name).count() as u32;
+    /// Notes who is on the slice and how the victim is doing, and renews the cap's lease.
+    fn observe(&mut self, slice: &SliceState, context: &StepContext) {
+        let name = &self.key.tenant;
+        let clients = slice.clients_of(name).count() as u32;
         let is_needed = match &mut self.purpose {
-            Purpose::Relief(case) => {
-                case.note(site, name, now);
-                site.members_of(case.victim()).next().is_some()
+            Purpose::Protect(victim) => {
+                victim.observe(slice, name, context.now);
+                slice.members_of(victim.tenant()).next().is_some()
             }
             Purpose::Admission => {
-                site.members.iter().any(|own| gate::permits(turn.config, name, tenant(&own.owner)).is_ok())
+                slice.members.iter().any(|member| gate::permits(context.config, name, tenant(&member.owner)).is_ok())
             }
             Purpose::Manual { .. } => true,
         };
-        for (seen, is_there) in self.seen.iter_mut().zip([clients > 0, is_needed]) {
-            *seen = if is_there { now } else { *seen };
+        if clients > 0 {
+            self.tenant_seen_at = context.now;
         }
-        // While its clients restart, fewer are there than will be.
+        if is_needed {
+            self.victim_seen_at = context.now;
+        }
+
+        // The clients are not counted during a change, since some may be down for their restart.
         if clients > 0 && self.change.is_none() && clients != self.sharers {
             self.sharers = clients;
-            self.memory_mib = self.memory_for_each(site);
+            self.memory_mib = self.memory_per_client(slice);
         }
-        self.renewed = now;
+        self.renewed = context.now;
     }
 
-    fn end_dry_run(&mut self, turn: &mut Turn) {
-        if self.case().is_none_or(|case| turn.now - case.well_since >= turn.waits.verify_for) {
-            self.finish(Outcome::DryRun, turn);
+    fn update_holders(&mut self, slice: &SliceState) {
+        let (max_percent, leaving) = match &self.change {
+            Some(change) => (self.share(), &change.capped_clients[..]),
+            None => (self.budget.into(), &[][..]),
+        };
+        self.holders = slice
+            .clients_of(&self.key.tenant)
+            .filter(|client| client.percent() <= max_percent && !leaving.contains(&client.process))
+            .map(|client| client.process)
+            .collect();
+    }
+
+    /// Returns whether the capped tenant or the victim is missing from the slice in this window.
+    fn has_either_left(&self, now: Timestamp) -> bool {
+        self.tenant_seen_at < now || self.victim_seen_at < now
+    }
+
+    fn end_dry_run(&mut self, context: &mut StepContext) {
+        if self.victim().is_none_or(|victim| context.now - victim.well_since >= context.timings.verify_for) {
+            self.finish(Outcome::DryRun, context);
             self.budget = UNCAPPED;
         }
     }
 
-    fn is_in_force(&self, site: &Site) -> bool {
+    /// Returns whether the tenant's clients run under the limit that the change sets.
+    fn is_in_force(&self, slice: &SliceState) -> bool {
         let Some(change) = &self.change else { return true };
-        let clients = || site.clients_of(&self.key.tenant);
+        let clients = || slice.clients_of(&self.key.tenant);
+        let has_clients = clients().next().is_some();
         match change.record.action.step {
-            Step::Admit => clients().any(|own| !self.elders.contains(&own.process) && own.percent() <= self.share()),
-            // A cap is never less than 1% for a client.
+            Step::Admit => clients()
+                .any(|client| !self.older_clients.contains(&client.process) && client.percent() <= self.share()),
+            // Each client gets at least 1%, so many clients can exceed a small budget.
             _ if change.tightens() => {
-                clients().next().is_some()
-                    && site.spent_by(&self.key.tenant) <= self.budget.max(clients().count() as u32)
+                has_clients && slice.total_percent(&self.key.tenant) <= self.budget.max(clients().count() as u32)
             }
             step => {
-                clients().all(|own| !change.held_back.contains(&own.process))
-                    && (step != Step::Relax || clients().next().is_some())
+                clients().all(|client| !change.capped_clients.contains(&client.process))
+                    && (step != Step::Relax || has_clients)
             }
         }
     }
 
-    fn wait(&mut self, site: &Site, turn: &mut Turn) {
-        let (in_force, has_case) = (self.is_in_force(site), self.case().is_some());
-        let restartable = turn.config.tenants.consent(&self.key.tenant).is_some_and(|own| own.restartable);
+    /// Handles a change that no client runs under yet: it takes effect, is withdrawn, times out or goes on waiting.
+    fn wait_for_clients(&mut self, slice: &SliceState, context: &mut StepContext) {
+        let is_in_force = self.is_in_force(slice);
+        let has_victim = self.victim().is_some();
+        let is_restartable = gate::is_restartable(context.config, &self.key.tenant);
         let Some(change) = &mut self.change else { return };
-        let (action, tightens, previous) = (&mut change.record.action, change.previous >= self.budget, change.previous);
-        let (step, was_restarted) = (action.step, action.restarts > 0);
-        if in_force && action.stage == Stage::Pending {
-            (action.stage, change.since) = (Stage::Applied, turn.now);
-            if !has_case || !matches!(step, Step::Tighten | Step::Relax) {
-                self.finish(Outcome::InForce, turn);
+        let step = change.record.action.step;
+
+        if is_in_force && change.record.action.stage == Stage::Pending {
+            change.record.action.stage = Stage::Applied;
+            change.since = context.now;
+            if !has_victim || !matches!(step, Step::Tighten | Step::Relax) {
+                self.finish(Outcome::InForce, context);
             }
             return;
         }
-        if step == Step::Relax && site.complains_of(&self.key.tenant) {
-            self.budget = previous;
-            return self.finish(Outcome::Withdrawn, turn);
-        }
-        // A limit that serves nobody is worth lifting even when the restart budget has to fill first.
-        let patience =
-            if !tightens && restartable && change.restart_from.is_some() { turn.waits.restart_period } else { 0 };
-        if turn.now - change.since < turn.waits.lapse_after + patience || matches!(self.purpose, Purpose::Manual { .. })
-        {
+        if step == Step::Relax && slice.blames(&self.key.tenant) {
+            self.budget = change.previous_budget;
+            self.finish(Outcome::Withdrawn, context);
             return;
         }
-        let moved = tightens && self.seen.iter().any(|&seen| seen < turn.now);
-        self.finish(if moved { Outcome::MovedAway } else { Outcome::Lapsed }, turn);
-        // To have run out of restarts says nothing of the tenant.
-        let victim = self.case().map(|case| case.victim());
-        let had_restart = !restartable || turn.history.has_restart(&self.key, victim, &turn.config.control).is_ok();
-        if step == Step::Tighten && !moved && (had_restart || was_restarted) {
-            turn.history.back_off(&self.key, Outcome::Lapsed, turn.now, turn.waits);
+
+        // A limit that serves nobody is worth lifting even when the restart budget has to refill first.
+        let loosens = change.previous_budget < self.budget;
+        let awaits_restart = loosens && is_restartable && change.restart_due_at.is_some();
+        let timeout_ms = context.timings.lapse_after + if awaits_restart { context.timings.restart_period } else { 0 };
+        if context.now - change.since >= timeout_ms && !matches!(self.purpose, Purpose::Manual { .. }) {
+            self.time_out(slice, context);
         }
-        if matches!(step, Step::Tighten | Step::Admit) && previous > self.budget {
-            match self.held_back(site).is_empty() || previous < UNCAPPED {
-                true => self.budget = previous,
-                false => self.undo(previous, "only some of its clients started under the cap", site, turn),
+    }
+
+    /// Ends a change that reached no client in time. A tighter cap is removed again, and a looser one stays.
+    fn time_out(&mut self, slice: &SliceState, context: &mut StepContext) {
+        let Some(change) = &self.change else { return };
+        let step = change.record.action.step;
+        let was_restarted = change.record.action.restarts > 0;
+        let previous_budget = change.previous_budget;
+
+        let moved_away = previous_budget >= self.budget && self.has_either_left(context.now);
+        self.finish(if moved_away { Outcome::MovedAway } else { Outcome::Lapsed }, context);
+
+        // A spent restart budget says nothing about the tenant, so it is no reason to back off.
+        let victim = self.victim().map(ProtectedVictim::tenant);
+        let was_out_of_restarts = gate::is_restartable(context.config, &self.key.tenant)
+            && context.history.check_restart_budgets(&self.key, victim, &context.config.control).is_err();
+        if step == Step::Tighten && !moved_away && (!was_out_of_restarts || was_restarted) {
+            context.history.back_off(&self.key, Outcome::Lapsed, context.now, context.timings);
+        }
+
+        if matches!(step, Step::Tighten | Step::Admit) && previous_budget > self.budget {
+            if self.capped_clients(slice).is_empty() || previous_budget < UNCAPPED {
+                self.budget = previous_budget;
+            } else {
+                self.undo(previous_budget, "only some of its clients started under the cap", slice, context);
             }
         }
     }
 
-    fn verify(&mut self, site: &Site, turn: &mut Turn) {
-        let (Some(change), Purpose::Relief(case)) = (&mut self.change, &mut self.purpose) else { return };
-        let (age_ms, waits, action) = (turn.now - change.since, turn.waits, &mut change.record.action);
-        if age_ms <= waits.warm_up {
-            return case.forget_samples();
+    /// Measures the victim under a change that has taken effect, and ends the change once there is a result.
+    fn verify(&mut self, slice: &SliceState, context: &mut StepContext) {
+        let Some(change) = &mut self.change else { return };
+        let Purpose::Protect(victim) = &mut self.purpose else { return };
+        let age_ms = context.now - change.since;
+        if age_ms <= context.timings.warm_up {
+            victim.forget_samples();
+            return;
         }
-        let Some(after) = case.slowdown().filter(|_| age_ms >= waits.warm_up + waits.verify_for) else {
-            if age_ms >= waits.warm_up + waits.verify_for + waits.lapse_after {
-                let moved = self.seen.iter().any(|&seen| seen < turn.now);
-                self.finish(if moved { Outcome::MovedAway } else { Outcome::Unverified }, turn);
+        let due_ms = context.timings.warm_up + context.timings.verify_for;
+        if age_ms < due_ms {
+            return;
+        }
+        let Some(after) = victim.slowdown() else {
+            if age_ms >= due_ms + context.timings.lapse_after {
+                let outcome = if self.has_either_left(context.now) { Outcome::MovedAway } else { Outcome::Unverified };
+                self.finish(outcome, context);
             }
             return;
         };
-        (action.stage, action.slowdown_after, case.well_since) = (Stage::Verified, Some(after), turn.now);
-        let (before, previous, is_over) =
-            (action.slowdown_before.unwrap_or(1.0), change.previous, case.is_over(turn.config));
-        if action.step == Step::Relax {
-            if is_over && after > WORSE * before {
-                (case.relapses, case.relaxed) = (case.relapses + 1, false);
-                self.finish(Outcome::DidNotHelp, turn);
-                return self.undo(previous, "the harm came back when the cap was relaxed", site, turn);
-            }
-            return self.finish(Outcome::InForce, turn);
-        }
-        let (floor, percents) = (turn.config.floor(&self.key.tenant), [action.from_percent, action.to_percent]);
-        let helped = law::helped([before, after], percents, floor);
-        let outcome = match (is_over, helped) {
-            (false, _) => Outcome::Mended,
-            (true, true) => Outcome::Helped,
-            (true, false) => Outcome::DidNotHelp,
+
+        let action = &mut change.record.action;
+        action.stage = Stage::Verified;
+        action.slowdown_after = Some(after);
+        victim.well_since = context.now;
+
+        let result = Verification {
+            slowdown_before: action.slowdown_before.unwrap_or(1.0),
+            slowdown_after: after,
+            percents: [action.from_percent, action.to_percent],
+            previous_budget: change.previous_budget,
+            exceeds_target: victim.exceeds_target(context.config),
         };
-        case.unfinished = outcome != Outcome::DidNotHelp;
-        // The steps before it were kept only in the hope of this one, unless they were worth it by themselves.
-        let earlier_paid = law::helped([case.uncapped, before], [UNCAPPED, floor], floor);
-        self.finish(outcome, turn);
+        if action.step == Step::Relax {
+            self.conclude_relaxing(&result, slice, context);
+        } else {
+            self.conclude_tightening(&result, slice, context);
+        }
+    }
+
+    fn conclude_relaxing(&mut self, result: &Verification, slice: &SliceState, context: &mut StepContext) {
+        let Some(victim) = self.victim_mut() else { return };
+        if result.exceeds_target && result.slowdown_after > MIN_WORSENING * result.slowdown_before {
+            victim.relapses += 1;
+            victim.was_relaxed = false;
+            self.finish(Outcome::DidNotHelp, context);
+            self.undo(result.previous_budget, "the slowdown came back when the cap was relaxed", slice, context);
+        } else {
+            self.finish(Outcome::InForce, context);
+        }
+    }
+
+    fn conclude_tightening(&mut self, result: &Verification, slice: &SliceState, context: &mut StepContext) {
+        let floor = context.config.floor(&self.key.tenant);
+        let Some(victim) = self.victim_mut() else { return };
+        let outcome = if !result.exceeds_target {
+            Outcome::Mended
+        } else if law::helped([result.slowdown_before, result.slowdown_after], result.percents, floor) {
+            Outcome::Helped
+        } else {
+            Outcome::DidNotHelp
+        };
+        victim.last_step_helped = outcome != Outcome::DidNotHelp;
+        let uncapped_slowdown = victim.uncapped_slowdown;
+        self.finish(outcome, context);
+
         match outcome {
-            Outcome::Mended => turn.history.forgive(&self.key),
+            Outcome::Mended => context.history.clear_back_off(&self.key),
             Outcome::DidNotHelp => {
-                turn.history.back_off(&self.key, outcome, turn.now, waits);
-                let to = if earlier_paid && previous > self.budget { previous } else { UNCAPPED };
-                self.undo(to, "the cap did not help", site, turn);
+                context.history.back_off(&self.key, outcome, context.now, context.timings);
+                // The earlier steps are undone too, unless they were worthwhile by themselves.
+                let earlier_helped = law::helped([uncapped_slowdown, result.slowdown_before], [UNCAPPED, floor], floor);
+                let keeps_earlier = earlier_helped && result.previous_budget > self.budget;
+                let to = if keeps_earlier { result.previous_budget } else { UNCAPPED };
+                self.undo(to, "the cap did not help", slice, context);
             }
             _ => {}
         }
     }
 
-    fn undo(&mut self, to: u32, reason: &str, site: &Site, turn: &mut Turn) {
-        self.begin(Step::Undo, [self.budget, to], reason.to_owned(), site, turn);
+    fn undo(&mut self, to: u32, reason: &str, slice: &SliceState, context: &mut StepContext) {
+        self.begin(Step::Undo, [self.budget, to], reason.to_owned(), slice, context);
     }
 
-    fn rest(&mut self, site: &Site, turn: &mut Turn) {
-        let [tenant_left, victim_left] = self.seen.map(|seen| turn.now - seen >= turn.waits.lapse_after);
-        let release = [self.budget, UNCAPPED];
+    /// Releases or relaxes a cap that has no change under way, if either is due.
+    fn loosen_if_due(&mut self, slice: &SliceState, context: &mut StepContext) {
         if matches!(self.purpose, Purpose::Manual { .. }) {
             return;
-        } else if tenant_left {
-            self.begin(Step::Release, release, "it has left the slice".to_owned(), site, turn);
-            return self.finish(Outcome::MovedAway, turn);
-        } else if victim_left {
-            self.begin(Step::Release, release, "the tenant that it was capped for has left".to_owned(), site, turn);
+        }
+        let release = [self.budget, UNCAPPED];
+        if context.now - self.tenant_seen_at >= context.timings.lapse_after {
+            self.begin(Step::Release, release, "it has left the slice".to_owned(), slice, context);
+            self.finish(Outcome::MovedAway, context);
+        } else if context.now - self.victim_seen_at >= context.timings.lapse_after {
+            self.begin(Step::Release, release, "the tenant that it was capped for has left".to_owned(), slice, context);
+        } else {
+            self.relax_if_due(slice, context);
+        }
+    }
+
+    fn relax_if_due(&mut self, slice: &SliceState, context: &mut StepContext) {
+        // A limit that no client has started under has not been tried, so a cap stays at most one step ahead of its
+        // clients. Each client's share is rounded down, by less than 1%.
+        let clients = slice.clients_of(&self.key.tenant).count() as u32;
+        let is_in_use = slice.total_percent(&self.key.tenant) + clients > self.budget;
+        let Some(victim) = self.victim_mut() else { return };
+        if !is_in_use || !victim.may_relax(context.now, context.config, context.timings) {
             return;
         }
-        // What nobody has started under has not been tried, so a cap is never more than one step ahead of its clients.
-        let (spent, clients) = (site.spent_by(&self.key.tenant), site.clients_of(&self.key.tenant).count() as u32);
-        let (in_use, to) = (spent + clients > self.budget, self.budget + turn.config.control.relax_step);
-        let Some(case) = self.case_mut().filter(|case| in_use && case.may_relax(turn.now, turn.config, turn.waits))
-        else {
-            return;
-        };
-        let before = case.slowdown();
-        (case.well_since, case.relaxed, case.unfinished) = (turn.now, true, false);
-        let (step, to) = if to < self.ceiling { (Step::Relax, to) } else { (Step::Release, UNCAPPED) };
-        let reason = "the tenant that it was capped for has been well".to_owned();
-        self.begin(step, [self.budget, to], reason, site, turn).slowdown_before = before;
-        self.change.iter_mut().for_each(|own| own.restart_from = None);
+
+        let slowdown_before = victim.slowdown();
+        victim.well_since = context.now;
+        victim.was_relaxed = true;
+        victim.last_step_helped = false;
+
+        let relaxed = self.budget + context.config.control.relax_step;
+        let (step, to) = if relaxed < self.ceiling { (Step::Relax, relaxed) } else { (Step::Release, UNCAPPED) };
+        let reason = "the tenant that it was capped for has been running well".to_owned();
+        self.begin(step, [self.budget, to], reason, slice, context).slowdown_before = slowdown_before;
+        // Raising a cap restarts nothing, even where the rise releases it.
+        if let Some(change) = &mut self.change {
+            change.restart_due_at = None;
+        }
     }
+}
+
+/// What was measured of the victim around one change.
+struct Verification {
+    slowdown_before: f64,
+    slowdown_after: f64,
+    /// The action's percentages, from and to.
+    percents: [u32; 2],
+    previous_budget: u32,
+    exceeds_target: bool,
 }

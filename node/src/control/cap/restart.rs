@@ -1,4 +1,4 @@
-//! Asks for the restart without which a change reaches no client.
+//! Asks for the restart that makes a change of a cap reach the tenant's running workloads.
 
 use std::sync::Arc;
 
@@ -8,74 +8,100 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 
 use super::Cap;
-use crate::control::scene::{Client, Site};
-use crate::control::{Key, Turn};
+use crate::control::input::{Client, Member, SliceState};
+use crate::control::{Key, StepContext, gate};
 
-/// All of a tenant's workloads that one change needs restarted. It counts once against the budgets.
+/// All of a tenant's workloads that one change needs restarted. It counts once against the restart budgets.
 #[derive(Clone, Debug)]
+// rename: RestartRequest
 pub struct Restart {
     pub key: Key,
     pub at: Timestamp,
     pub workloads: Vec<Arc<Owner>>,
 }
 
+/// What came of a `RestartRequest`.
 #[derive(Default)]
+// rename: RestartResult
 pub struct Restarted {
-    /// How many had their clients terminated, and the others.
+    /// How many workloads had their clients terminated.
     pub workloads: u32,
+    /// The workloads that did not.
+    // rename: remaining
     pub left: Vec<Arc<Owner>>,
     pub failure: Option<String>,
 }
 
 impl Cap {
-    pub fn ask_for_restart(&mut self, site: &Site, turn: &mut Turn) -> Option<Restart> {
-        let (share, name) = (self.share(), &self.key.tenant);
-        let case = self.case().map(|case| (case.victim().to_owned(), case.is_over(turn.config)));
-        let change = self.change.as_mut().filter(|own| own.restart_from.is_some_and(|from| turn.now >= from))?;
-        let (tightens, held_back, action) = (change.tightens(), &change.held_back, &mut change.record.action);
-        let must_go = |own: &&Client| if tightens { own.percent() > share } else { held_back.contains(&own.process) };
-        let mut members =
-            Vec::from_iter(site.members_of(name).filter(|own| own.clients.iter().any(|own| must_go(&own))));
-        let owed = &change.owed;
-        members.retain(|own| owed.is_empty() || owed.iter().any(|it| it.workload.is(&own.owner.workload)));
-        let is_harmed = site.complains_of(name) || case.as_ref().is_some_and(|case| case.1);
-        let is_due = action.stage == Stage::Pending || self.dry_run;
-        if members.is_empty() || !is_due || (action.step == Step::Tighten && !is_harmed) {
+    /// Returns the restart that the change needs, if one is due and allowed. If it is not allowed, the action's note
+    /// says why.
+    pub fn ask_for_restart(&mut self, slice: &SliceState, context: &mut StepContext) -> Option<Restart> {
+        let share = self.share();
+        let name = &self.key.tenant;
+        let victim = self.victim().map(|victim| victim.tenant().to_owned());
+        let is_slowed = slice.blames(name) || self.victim().is_some_and(|victim| victim.exceeds_target(context.config));
+        let change = self.change.as_mut()?;
+        if context.now < change.restart_due_at? {
             return None;
         }
-        let victim = case.filter(|_| tightens).map(|case| case.0);
-        let obstacle = if !turn.config.tenants.consent(name).is_some_and(|own| own.restartable) {
+
+        let tightens = change.tightens();
+        let has_old_limit = |client: &Client| {
+            if tightens { client.percent() > share } else { change.capped_clients.contains(&client.process) }
+        };
+        let mut members: Vec<&Member> =
+            slice.members_of(name).filter(|member| member.clients.iter().any(has_old_limit)).collect();
+        let is_continuation = !change.unrestarted.is_empty();
+        if is_continuation {
+            members.retain(|member| change.unrestarted.iter().any(|owner| owner.workload.is(&member.owner.workload)));
+        }
+
+        let action = &mut change.record.action;
+        let is_due = action.stage == Stage::Pending || self.dry_run;
+        if members.is_empty() || !is_due || (action.step == Step::Tighten && !is_slowed) {
+            return None;
+        }
+
+        // Only a tightening counts against the victim's restart budget.
+        let victim = if tightens { victim } else { None };
+        let allowed = if !gate::is_restartable(context.config, name) {
             Err("the tenant is not restartable, so this waits for its next start")
-        } else if tightens && !site.clients_of(name).filter(must_go).all(|own| own.reachable) {
+        } else if tightens && slice.clients_of(name).any(|client| has_old_limit(client) && !client.reachable) {
             Err("a restart would not help, as its clients do not start through `gpuledger-exporter run`")
         } else if self.dry_run {
-            let names = in_words(members.iter().map(|own| own.owner.workload.to_string()));
+            let names = in_words(members.iter().map(|member| member.owner.workload.to_string()));
             action.remark = Some(format!("it would restart {names}"));
             return None;
-        } else if !owed.is_empty() {
+        } else if is_continuation {
             Ok(())
         } else {
-            turn.history.has_restart(&self.key, victim.as_deref(), &turn.config.control)
+            context.history.check_restart_budgets(&self.key, victim.as_deref(), &context.config.control)
         };
-        if let Err(obstacle) = obstacle {
+        if let Err(obstacle) = allowed {
             action.remark.get_or_insert_with(|| obstacle.to_owned());
             return None;
         }
-        if owed.is_empty() {
-            turn.history.spend(&self.key, victim, turn.now);
+
+        if !is_continuation {
+            context.history.charge_restart(&self.key, victim, context.now);
         }
-        change.restart_from = Some(turn.now + turn.waits.verify_for);
-        let workloads = members.into_iter().map(|own| own.owner.clone()).collect();
-        Some(Restart { key: self.key.clone(), at: turn.now, workloads })
+        // If this restart fails, the next attempt timings.
+        change.restart_due_at = Some(context.now + context.timings.verify_for);
+        let workloads = members.into_iter().map(|member| member.owner.clone()).collect();
+        Some(Restart { key: self.key.clone(), at: context.now, workloads })
     }
 
-    pub fn restarted(&mut self, Restarted { workloads, left, failure }: Restarted, now: Timestamp) {
+    /// Notes what came of the restart that [`Cap::ask_for_restart`] asked for.
+    pub fn note_restart(&mut self, result: Restarted, now: Timestamp) {
         let Some(change) = &mut self.change else { return };
-        change.record.action.remark = failure;
-        if workloads > 0 {
-            change.record.action.restarts += workloads;
-            change.restart_from.take_if(|_| left.is_empty());
-            (change.since, change.owed) = (now, left);
+        change.record.action.remark = result.failure;
+        if result.workloads > 0 {
+            change.record.action.restarts += result.workloads;
+            if result.left.is_empty() {
+                change.restart_due_at = None;
+            }
+            change.since = now;
+            change.unrestarted = result.left;
         }
     }
 }

@@ -1,7 +1,8 @@
-//! A slice with a victim and one aggressor, whose harm is a function of its clients' limits.
+//! Runs the controller on a slice with one victim and one aggressor. The victim's slowdown is a function of the limits
+//! of the aggressor's clients.
 
-mod courses;
 mod properties;
+mod scenarios;
 
 use std::sync::Arc;
 
@@ -16,25 +17,27 @@ use crate::detect::contention::Counters;
 use crate::input::reading::ProcessId;
 
 const WINDOW_MS: i64 = 10_000;
+/// The number of windows in an hour.
 const HOUR: usize = 360;
 const GIB: f64 = (1_u64 << 30) as f64;
 
-/// Changes each site before the controller sees it.
-type Twist = fn(&mut Site);
+/// Changes the slice before the controller sees it.
+type Tweak = fn(&mut SliceState);
 
+/// The controller, with a model of the slice that it controls. The victim is tenant `v`, and the aggressor is `a`.
 struct World {
     config: Config,
     controller: Controller,
     now: Timestamp,
     dry_run: bool,
-    /// The victim's slowdown when the aggressor's clients have so many percent together.
+    /// Gives the victim's slowdown from the percentage that the aggressor's clients have together.
     harm: Box<dyn Fn(f64) -> f64>,
     clients: Vec<Client>,
     has_victim: bool,
     harmed_since: Option<Timestamp>,
     restarts: Vec<Timestamp>,
     notes: Vec<Note>,
-    twist: Twist,
+    tweak: Tweak,
 }
 
 fn owner(name: &str) -> Arc<Owner> {
@@ -48,7 +51,7 @@ fn client(pid: u32, percent: f64) -> Client {
 
 impl World {
     /// The arguments are lines of `[control]`, and of the two tenants' entries.
-    fn of(control: &str, victim: &str, aggressor: &str, harm: impl Fn(f64) -> f64 + 'static) -> World {
+    fn with_config(control: &str, victim: &str, aggressor: &str, harm: impl Fn(f64) -> f64 + 'static) -> World {
         let config =
             format!("[control]\n{control}\n[[tenant]]\nname = 'v'\n{victim}\n[[tenant]]\nname = 'a'\n{aggressor}");
         World {
@@ -62,30 +65,36 @@ impl World {
             harmed_since: None,
             restarts: Vec::new(),
             notes: Vec::new(),
-            twist: |_| {},
+            tweak: |_| {},
         }
     }
 
     fn new(harm: impl Fn(f64) -> f64 + 'static) -> World {
-        World::of("largest_step = 50", "priority = 'protected'", "priority = 'best-effort'\nrestartable = true", harm)
+        World::with_config(
+            "largest_step = 50",
+            "priority = 'protected'",
+            "priority = 'best-effort'\nrestartable = true",
+            harm,
+        )
     }
 
     fn budget(&self) -> u32 {
-        self.controller.wanted().find(|own| !own.dry_run).map_or(UNCAPPED, |own| own.budget)
+        self.controller.wanted().find(|limits| !limits.dry_run).map_or(UNCAPPED, |limits| limits.budget)
     }
 
-    /// All of the aggressor's clients start afresh, and there are then so many.
+    /// Replaces the aggressor's clients by `count` new ones, which start under the present cap.
     fn start_anew(&mut self, count: usize) {
-        let wanted = self.controller.wanted().find(|own| !own.dry_run);
-        let percent = |index| wanted.as_ref().map_or(UNCAPPED, |own| own.share(index));
+        let wanted = self.controller.wanted().find(|limits| !limits.dry_run);
+        let percent = |index| wanted.as_ref().map_or(UNCAPPED, |limits| limits.share(index));
         let first = (self.now.0 / 1_000 % 100_000_000) as u32;
         self.clients = (0..count).map(|index| client(first + index as u32, percent(index).into())).collect();
     }
 
-    fn scene(&mut self) -> Scene {
+    fn input(&mut self) -> Scene {
         let spent = self.clients.iter().map(Client::percent).sum::<f64>().min(100.0);
         let slowdown = if self.clients.is_empty() { 1.0 } else { (self.harm)(spent) };
-        self.harmed_since = self.harmed_since.or(Some(self.now)).filter(|_| self.has_victim && slowdown > 1.2);
+        let is_slowed = self.has_victim && slowdown > 1.2;
+        self.harmed_since = if is_slowed { self.harmed_since.or(Some(self.now)) } else { None };
         let counters = |sm| Counters { sm: Some(sm), capacity_bytes: Some(80.0 * GIB), ..Counters::default() };
         let member = |name, clients: Vec<Client>, seconds| Member {
             owner: owner(name),
@@ -93,35 +102,43 @@ impl World {
             memory_bytes: Some(10.0 * GIB),
             seconds,
             load: None,
-            idle: false,
+            is_inactive: false,
         };
-        let spot = Spot { gpu: GpuUuid::new("GPU-0"), slice: "".into() };
-        let mut site = Site { model: "NVIDIA H100 80GB HBM3".into(), counters: counters(0.9), ..Site::empty(spot) };
-        site.members.extend(self.has_victim.then(|| member("v", vec![client(0, 100.0)], Some(slowdown))));
-        site.members.extend((!self.clients.is_empty()).then(|| member("a", self.clients.clone(), None)));
-        site.complaints.extend(self.harmed_since.map(|since| Complaint {
-            victim: owner("v"),
-            aggressor: Some(owner("a")),
-            resource: Resource::Sm,
-            slowdown,
-            usual_seconds: 1.0,
-            load: None,
-            since,
-            before: Some(counters(0.4)),
-            now: counters(0.9),
-        }));
-        (self.twist)(&mut site);
-        Scene { at: self.now, devices: [site.spot.gpu.clone()].into(), sites: vec![site] }
+        let id = Spot { gpu: GpuUuid::new("GPU-0"), slice: "".into() };
+        let mut slice =
+            SliceState { model: "NVIDIA H100 80GB HBM3".into(), counters: counters(0.9), ..SliceState::empty(id) };
+        if self.has_victim {
+            slice.members.push(member("v", vec![client(0, 100.0)], Some(slowdown)));
+        }
+        if !self.clients.is_empty() {
+            slice.members.push(member("a", self.clients.clone(), None));
+        }
+        if let Some(since) = self.harmed_since {
+            slice.complaints.push(Slowdown {
+                victim: owner("v"),
+                aggressor: Some(owner("a")),
+                resource: Resource::Sm,
+                factor: slowdown,
+                baseline_seconds: 1.0,
+                load: None,
+                since,
+                before: Some(counters(0.4)),
+                now: counters(0.9),
+            });
+        }
+        (self.tweak)(&mut slice);
+        Scene { at: self.now, devices: [slice.spot.gpu.clone()].into(), sites: vec![slice] }
     }
 
-    /// The scene comes `late_ms` after it was taken.
+    /// Runs one window, whose input reaches the controller `late_ms` after it was taken.
     fn window(&mut self, late_ms: i64) {
         self.now = self.now + WINDOW_MS;
-        let scene = Scene { at: self.now + -late_ms, ..self.scene() };
-        let decision = self.controller.step(Some(scene), self.now, &self.config, self.dry_run);
-        Vec::from_iter(self.controller.wanted())
-            .iter()
-            .for_each(|own| self.controller.placed(&own.key, Way::Launcher, None));
+        let input = Scene { at: self.now + -late_ms, ..self.input() };
+        let decision = self.controller.step(Some(input), self.now, &self.config, self.dry_run);
+        let desired: Vec<_> = self.controller.wanted().collect();
+        for limits in desired {
+            self.controller.placed(&limits.key, Way::Launcher, None);
+        }
         for restart in &decision.restarts {
             self.restarts.push(self.now);
             self.start_anew(self.clients.len());
@@ -131,11 +148,13 @@ impl World {
     }
 
     fn run(&mut self, windows: usize) -> &mut World {
-        (0..windows).for_each(|_| self.window(0));
+        for _ in 0..windows {
+            self.window(0);
+        }
         self
     }
 
-    /// Those that have ended since the last call.
+    /// Returns the actions that have ended since the last call.
     fn actions(&mut self) -> Vec<String> {
         let words = |Record { action, .. }| format!("{} {} {}", action.step, action.to_percent, action.state());
         self.controller.ended.drain(..).map(words).collect()

@@ -8,24 +8,29 @@ use super::*;
 
 const PRIORITIES: [&str; 3] = ["best-effort", "normal", "protected"];
 
+/// The settings and the two tenants' entries.
 #[derive(Clone, Debug)]
 struct Setup {
-    /// Places in [`PRIORITIES`], the victim's first.
+    /// Indices into [`PRIORITIES`], the victim's first.
     priorities: [usize; 2],
     cappable: bool,
     restartable: bool,
     floor: u32,
-    own_floor: Option<u32>,
+    tenant_floor: Option<u32>,
     largest_step: u32,
     admission: bool,
 }
 
+/// A change in the world, which is followed by some windows in which nothing changes.
 #[derive(Clone, Debug)]
 enum Event {
     /// The slowdown with no cap, and the percentage below which there is none.
     Harm(f64, f64),
+    /// This many clients of the aggressor start anew.
     Clients(usize),
+    /// Whether the victim is on the slice.
     Victim(bool),
+    /// The data is stale for this many windows.
     Stale(usize),
 }
 
@@ -40,12 +45,12 @@ fn setup() -> impl Strategy<Value = Setup> {
         5..=100_u32,
         any::<bool>(),
     );
-    all.prop_map(|(priorities, cappable, restartable, floor, own_floor, largest_step, admission)| Setup {
+    all.prop_map(|(priorities, cappable, restartable, floor, tenant_floor, largest_step, admission)| Setup {
         priorities,
         cappable,
         restartable: restartable && cappable,
         floor,
-        own_floor,
+        tenant_floor,
         largest_step,
         admission,
     })
@@ -67,11 +72,11 @@ fn harm(worst: f64, harmless: f64) -> impl Fn(f64) -> f64 {
 
 impl Setup {
     fn world(&self) -> World {
-        let Setup { priorities, cappable, restartable, floor, own_floor, largest_step, admission } = self;
-        let [victim, aggressor] = priorities.map(|own| format!("priority = '{}'", PRIORITIES[own]));
-        let own_floor = own_floor.map(|own| format!("cap_floor = {own}")).unwrap_or_default();
-        let aggressor = format!("{aggressor}\ncappable = {cappable}\nrestartable = {restartable}\n{own_floor}");
-        World::of(
+        let Setup { priorities, cappable, restartable, floor, tenant_floor, largest_step, admission } = self;
+        let [victim, aggressor] = priorities.map(|index| format!("priority = '{}'", PRIORITIES[index]));
+        let cap_floor = tenant_floor.map(|percent| format!("cap_floor = {percent}")).unwrap_or_default();
+        let aggressor = format!("{aggressor}\ncappable = {cappable}\nrestartable = {restartable}\n{cap_floor}");
+        World::with_config(
             &format!("floor = {floor}\nlargest_step = {largest_step}\nadmission = {admission}"),
             &victim,
             &aggressor,
@@ -84,14 +89,14 @@ impl Setup {
     }
 }
 
-/// `look` sees the world after each window, with its cap as it was before.
-fn play(world: &mut World, events: &[(Event, usize)], mut look: impl FnMut(&World, Option<Outline>)) {
+/// Plays the events. `check` sees the world after each window, with the cap as it was before that window.
+fn play(world: &mut World, events: &[(Event, usize)], mut check: impl FnMut(&World, Option<Outline>)) {
     for (event, windows) in events {
         let mut stale = 0;
         match *event {
             Event::Harm(worst, harmless) => world.harm = Box::new(harm(worst, harmless)),
             Event::Clients(count) => {
-                let key = Key { spot: world.scene().sites[0].spot.clone(), tenant: "a".into() };
+                let key = Key { spot: world.input().sites[0].spot.clone(), tenant: "a".into() };
                 world.controller.admit(key, world.now, &world.config, world.dry_run);
                 world.start_anew(count);
             }
@@ -101,15 +106,15 @@ fn play(world: &mut World, events: &[(Event, usize)], mut look: impl FnMut(&Worl
         for window in 0..*windows {
             let before = world.controller.outlines().pop();
             world.window(if window < stale { 100 * WINDOW_MS } else { 0 });
-            look(world, before);
+            check(world, before);
         }
     }
 }
 
 fn tightenings(world: &World) -> Vec<Record> {
-    let all =
-        world.controller.ended.iter().cloned().chain(world.controller.outlines().into_iter().flat_map(|own| own.open));
-    all.filter(|own| own.action.step == Step::Tighten).collect()
+    let open = world.controller.outlines().into_iter().filter_map(|summary| summary.open);
+    let records = world.controller.ended.iter().cloned().chain(open);
+    records.filter(|record| record.action.step == Step::Tighten).collect()
 }
 
 proptest! {
@@ -117,14 +122,17 @@ proptest! {
 
     #[test]
     fn no_cap_is_below_the_floor_or_a_step_too_large_and_restarts_keep_to_their_budget(setup in setup(), events in events()) {
-        let (mut world, floor) = (setup.world(), setup.own_floor.unwrap_or(setup.floor));
+        let mut world = setup.world();
+        let floor = setup.tenant_floor.unwrap_or(setup.floor);
         play(&mut world, &events, |world, _| assert!(world.budget() >= floor));
         for Record { action, .. } in tightenings(&world) {
             // Clients that exceed the cap which they have are brought back to it at once.
-            let was_set = world.controller.ended.iter().any(|own| own.action.to_percent == action.to_percent && own.action != action);
+            let was_set = world.controller.ended.iter().any(|other| {
+                other.action.to_percent == action.to_percent && other.action != action
+            });
             prop_assert!(action.from_percent - action.to_percent <= setup.largest_step || was_set, "{action:?}");
         }
-        prop_assert!(world.restarts.windows(3).all(|own| own[2] - own[0] >= 3_600_000));
+        prop_assert!(world.restarts.windows(3).all(|times| times[2] - times[0] >= 3_600_000));
         prop_assert!(setup.restartable || world.restarts.is_empty());
     }
 
@@ -133,14 +141,18 @@ proptest! {
         let mut world = setup.world();
         world.run(8);
         prop_assert_eq!(world.controller.is_busy(), setup.may_act());
-        play(&mut world, &events, |world, _| assert!(world.controller.wanted().all(|own| setup.may_act() && own.key.tenant == "a")));
+        play(&mut world, &events, |world, _| {
+            assert!(world.controller.wanted().all(|limits| setup.may_act() && limits.key.tenant == "a"));
+        });
     }
 
     #[test]
     fn a_cap_that_no_client_has_yet_is_never_followed_by_a_tighter_one(setup in setup(), events in events()) {
         play(&mut setup.world(), &events, |world, before| {
-            let pending = before.and_then(|own| own.open).map(|own| own.action).filter(|own| own.stage <= Stage::Pending);
-            if let Some(action) = pending.filter(|own| own.step == Step::Tighten) {
+            if let Some(Record { action, .. }) = before.and_then(|summary| summary.open)
+                && action.stage <= Stage::Pending
+                && action.step == Step::Tighten
+            {
                 assert!(world.budget() >= action.to_percent);
             }
         });
@@ -153,8 +165,10 @@ proptest! {
     fn a_dry_run_offers_and_restarts_nothing(setup in setup(), events in events()) {
         let mut world = World { dry_run: true, ..setup.world() };
         prop_assert_eq!(tightenings(world.run(8)).len(), usize::from(setup.may_act()));
-        play(&mut world, &events, |world, _| assert!(world.controller.wanted().all(|own| own.dry_run) && world.restarts.is_empty()));
-        prop_assert!(world.controller.ended.iter().all(|own| own.action.outcome == Some(Outcome::DryRun)));
+        play(&mut world, &events, |world, _| {
+            assert!(world.controller.wanted().all(|limits| limits.dry_run) && world.restarts.is_empty());
+        });
+        prop_assert!(world.controller.ended.iter().all(|record| record.action.outcome == Some(Outcome::DryRun)));
     }
 }
 
@@ -167,14 +181,17 @@ proptest! {
         let mut world = Setup { priorities: [2, 0], cappable: true, admission: false, ..setup }.world();
         let mut events = vec![(Event::Harm(worst, harmless), 1)];
         events.extend(vec![(Event::Clients(1), every); 48 * HOUR / every]);
-        let (second_day, mut loosened, mut turns) = (world.now + 86_400_000, false, 0);
+        let second_day = world.now + 86_400_000;
+        let mut loosened = false;
+        // This counts how often, on the second day, the cap falls after it has risen.
+        let mut turns = 0;
         play(&mut world, &events, |world, before| {
-            let before = before.map_or(UNCAPPED, |own| own.percent);
+            let before = before.map_or(UNCAPPED, |summary| summary.percent);
             turns += u32::from(world.budget() < before && loosened && world.now > second_day);
             loosened = if world.budget() == before { loosened } else { world.budget() > before };
         });
         // Each failure doubles the wait before the next try, up to 10 hours and 40 minutes.
         prop_assert!(turns <= 3, "{turns} turns: {:?}", world.actions());
-        prop_assert!(tightenings(&world).windows(2).all(|own| own[1].start - own[0].start >= 600_000));
+        prop_assert!(tightenings(&world).windows(2).all(|pair| pair[1].start - pair[0].start >= 600_000));
     }
 }

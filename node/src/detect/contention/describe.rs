@@ -11,35 +11,45 @@ use gpuledger_model::usage::record::Owner;
 use super::episode::{Episode, Verdict};
 use super::window::{Counters, Resident};
 
-fn words(resource: Resource) -> (&'static str, &'static str) {
+/// Returns what a finding's summary calls the resource.
+fn resource_name(resource: Resource) -> &'static str {
     match resource {
-        Resource::Sm => ("the SMs", "Cap the aggressor's share of the SMs, or give the victim a MIG instance."),
-        Resource::GpuTime => {
-            ("the GPU's time", "Move one workload, or give each a MIG instance: time-slicing has no limits.")
-        }
-        Resource::MemoryBandwidth => (
-            "memory bandwidth",
-            "Give each workload a MIG GPU instance of its own: MPS limits do not divide bandwidth.",
-        ),
-        Resource::MemoryCapacity => {
-            ("memory", "Cap the growing workload's memory, or move it, before an allocation fails.")
-        }
-        Resource::Pcie => {
-            ("the PCIe link", "Move one of the workloads that transfer much to another GPU: MIG shares the link.")
-        }
-        Resource::Nvlink => ("NVLink", "Move one of the workloads that transfer much to another GPU."),
-        Resource::Power => {
-            ("the board's power", "Raise the power limit, or move a workload: all MIG instances have one clock.")
-        }
-        Resource::Thermal => {
-            ("the board's cooling", "Improve the cooling, or move a workload: all MIG instances have one clock.")
-        }
-        Resource::Cpu => ("CPU", ""),
-        Resource::Io => ("storage", ""),
-        Resource::Unknown => ("something that no counter shows", Kind::Contention.advice()),
+        Resource::Sm => "the SMs",
+        Resource::GpuTime => "the GPU's time",
+        Resource::MemoryBandwidth => "memory bandwidth",
+        Resource::MemoryCapacity => "memory",
+        Resource::Pcie => "the PCIe link",
+        Resource::Nvlink => "NVLink",
+        Resource::Power => "the board's power",
+        Resource::Thermal => "the board's cooling",
+        Resource::Cpu => "CPU",
+        Resource::Io => "storage",
+        Resource::Unknown => "something that no counter shows",
     }
 }
 
+/// Returns what an operator can do about contention for the resource.
+fn advice(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Sm => "Cap the aggressor's share of the SMs, or give the victim a MIG instance.",
+        Resource::GpuTime => "Move one workload, or give each a MIG instance: time-slicing has no limits.",
+        Resource::MemoryBandwidth => {
+            "Give each workload a MIG GPU instance of its own: MPS limits do not divide bandwidth."
+        }
+        Resource::MemoryCapacity => "Cap the growing workload's memory, or move it, before an allocation fails.",
+        Resource::Pcie => {
+            "Move one of the workloads that transfer a lot of data to another GPU: MIG instances share the link."
+        }
+        Resource::Nvlink => "Move one of the workloads that transfer a lot of data to another GPU.",
+        Resource::Power => "Raise the power limit, or move a workload: all MIG instances share one clock.",
+        Resource::Thermal => "Improve the cooling, or move a workload: all MIG instances share one clock.",
+        // These belong to `starved_input` findings, which have their own advice.
+        Resource::Cpu | Resource::Io => "",
+        Resource::Unknown => Kind::Contention.advice(),
+    }
+}
+
+/// Rounds to four significant digits.
 fn rounded(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
@@ -52,12 +62,14 @@ fn tenant(owner: &Owner) -> Option<String> {
     owner.tenant.as_ref().map(|tenant| tenant.name.clone())
 }
 
+/// Returns the rest of the summary, whose subject is the victim's workload.
 fn predicate(verdict: &Verdict, slowdown: Option<f64>, suspects: &BTreeSet<String>) -> String {
-    let (what, slower) = (words(verdict.resource).0, slowdown.map(|own| format!("is slowed {own:.2}×")));
+    let what = resource_name(verdict.resource);
+    let slower = slowdown.map(|factor| format!("is slowed {factor:.2}×"));
     let who = match verdict.aggressor.as_ref().and_then(|owner| Some((tenant(owner)?, &owner.workload))) {
         Some((name, workload)) => format!("tenant {name} ({workload})"),
         None if suspects.is_empty() => "a neighbour that has no known tenant".to_owned(),
-        None => format!("a neighbour (beside it: {})", in_words(suspects)),
+        None => format!("a neighbour (it runs beside {})", in_words(suspects)),
     };
     match (verdict.kind, verdict.evidence, slower) {
         (Kind::StarvedInput, _, Some(slower)) => format!("{slower} while it waits for {what}"),
@@ -67,49 +79,61 @@ fn predicate(verdict: &Verdict, slowdown: Option<f64>, suspects: &BTreeSet<Strin
         }
         _ if verdict.resource == Resource::MemoryCapacity => format!("may run out of memory, which {who} is filling"),
         (_, Evidence::Confirmed, Some(slower)) => {
-            format!("{slower} by {who}, through {what}, and recovered when that stopped")
+            format!("{slower} by {who}, through {what}, and recovered when that neighbour stopped")
         }
         (_, _, Some(slower)) => format!("{slower} by {who}, through {what}"),
-        (_, Evidence::Suspected, _) => format!("may be slowed by {who}, through {what}; that is not measured"),
-        _ => format!("shares {what}, under heavy load, with {who}; no harm is known"),
+        (_, Evidence::Suspected, _) => {
+            format!("may be slowed by {who}, through {what}, but that has not been measured")
+        }
+        _ => format!("shares {what} with {who} under heavy load, but no slowdown is known"),
     }
 }
 
-/// `date` turns an uptime into a time. One that has `ended` gives its mean slowdown, and any other its present one.
+/// Returns the finding for an episode. One that has `ended` gives its mean slowdown, and an open one its present
+/// slowdown. `wall_time` turns an uptime into a time.
 pub fn finding(
     resident: &Resident,
     episode: &Episode,
     ended: bool,
     place: Place,
-    date: impl Fn(i64) -> Timestamp,
+    wall_time: impl Fn(i64) -> Timestamp,
 ) -> Finding {
-    let (verdict, workload) = (&episode.verdict, &resident.owner.workload);
-    let (victim, aggressor) = (tenant(&resident.owner).unwrap_or_default(), verdict.aggressor.as_deref());
+    let verdict = &episode.verdict;
+    let workload = &resident.owner.workload;
+    let victim = tenant(&resident.owner).unwrap_or_default();
+    let aggressor = verdict.aggressor.as_deref();
     let suspects: BTreeSet<String> = verdict.suspects.iter().filter_map(|owner| tenant(owner)).collect();
     let slowdown = if ended { episode.mean_slowdown() } else { verdict.slowdown }.map(rounded);
     let summary = format!("Tenant {victim}: {workload} {}.", predicate(verdict, slowdown, &suspects));
-    let (kind, of_memory) = (<&str>::from(workload.kind), verdict.resource == Resource::MemoryCapacity);
-    let subject = format!("{kind} {} {} {of_memory}", workload.id, resident.seat.slice.id);
-    let mut finding = Finding::new(verdict.kind, place, &subject, summary, date(episode.start_ms))
+
+    // A workload can be slowed and short of memory at once, so those two findings need different ids.
+    let is_about_memory = verdict.resource == Resource::MemoryCapacity;
+    let kind = <&str>::from(workload.kind);
+    let subject = format!("{kind} {} {} {is_about_memory}", workload.id, resident.seat.slice.id);
+
+    let mut finding = Finding::new(verdict.kind, place, &subject, summary, wall_time(episode.start_ms))
         .with("baseline", verdict.baseline)
         .with("suspects", suspects)
         .with("peak_slowdown", episode.peak_slowdown.map(rounded))
         .with("counters", figures(&verdict.now))
         .with("counters_before", verdict.before.as_ref().map(figures));
     finding.details.extend(verdict.figures.iter().map(|&(name, value)| (name.to_owned(), rounded(value).into())));
+
     if verdict.kind == Kind::Contention {
-        let unmeasured = verdict.evidence < Evidence::Measured && !of_memory && resident.pace.is_none();
-        let advice = if unmeasured {
-            "Have the workload report its progress, which shows whether it is harmed."
+        let needs_reports = verdict.evidence < Evidence::Measured && !is_about_memory && resident.pace.is_none();
+        let advice = if needs_reports {
+            "Have the workload report its progress, which shows whether it is slowed."
         } else {
-            words(verdict.resource).1
+            advice(verdict.resource)
         };
-        (finding.severity, finding.advice) = (verdict.evidence.severity(), advice.to_owned());
+        finding.severity = verdict.evidence.severity();
+        finding.advice = advice.to_owned();
     }
+
     Finding {
         tenants: [victim.clone()].into_iter().chain(aggressor.and_then(tenant)).collect(),
         workload: Some(workload.to_string()),
-        end: ended.then(|| date(episode.held_ms)),
+        end: ended.then(|| wall_time(episode.held_ms)),
         harm: Some(Harm {
             victim,
             aggressor: aggressor.and_then(tenant),

@@ -4,218 +4,300 @@ use std::ops::Range;
 
 use gpuledger_model::finding::contention::Evidence;
 
+use super::activity::{ActivityTracker, Change, MIN_WORKING_CORES, STARTING_WINDOWS, StepDetector, Threshold};
 use super::episode::Episode;
-use super::neighbours::{Event, Id, Neighbour};
-use super::resource::memory_capacity::Growth;
+use super::neighbours::{Event, Neighbour, NeighbourId};
+use super::resource::memory_capacity::MemoryGrowth;
 use super::resource::throttling;
-use super::signs::{LEAST_CORES, Move, NEW, Signs, Steps};
 use super::victim::{Surroundings, Victim};
-use super::window::{Reach, Resident, Window};
+use super::window::{Proximity, Resident, Window};
 
 /// How many windows a board takes to heat up.
-const HEATING: u64 = 60;
+const HEATING_WINDOWS: u64 = 60;
+/// For this many windows after a neighbour has visibly begun to do more, that explains any step in the counters.
+const COUNTER_LAG_WINDOWS: u64 = 2;
+const LOAD_STEP: Threshold = Threshold { factor: 1.0, difference: 0.2 };
+const CLOCK_STEP: Threshold = Threshold { factor: 1.05, difference: 0.0 };
 
-struct Watch {
-    id: Id,
+/// One workload on one slice, from its arrival until it leaves.
+struct TrackedWorkload {
+    id: NeighbourId,
+    /// The workload in the latest window.
     resident: Resident,
-    /// The numbers of windows.
-    arrived: u64,
-    rose: Option<u64>,
-    signs: Signs,
-    growth: Growth,
-    /// Of the counters around it.
-    steps: [Steps; 6],
+    /// The number of the window in which it arrived or last restarted.
+    arrived_in: u64,
+    /// The number of the window in which it last began to do more.
+    rose_in: Option<u64>,
+    activity: ActivityTracker,
+    memory_growth: MemoryGrowth,
+    /// These follow the busy time, the SMs, the DRAM, PCIe and NVLink around the workload.
+    load_steps: [StepDetector; 5],
+    clock_steps: StepDetector,
     victim: Victim,
 }
 
-#[derive(Default)]
-pub struct Detector {
-    watches: Vec<Watch>,
-    windows: u64,
-    last_window: Range<i64>,
-    arrivals: Id,
+/// The steps in the counters around a workload that can stand for the change of a neighbour which shows nothing.
+struct CounterSteps {
+    load_rise: Option<Change>,
+    /// A fall of the clock at the board's power or temperature limit.
+    clock_fall: Option<Change>,
 }
 
-impl Watch {
-    fn as_neighbour_of(&self, other: &Resident, window: u64) -> Neighbour {
-        let new = self.arrived > 1 && window - self.arrived < NEW;
-        Neighbour {
-            id: self.id,
-            owner: self.resident.owner.clone(),
-            reach: self.resident.reach(other),
-            activity: self.resident.activity,
-            hidden: self.signs.working.is_none()
-                || (new && self.resident.activity.is_none() && self.resident.pace.is_none()),
-            at_work: self.signs.working.unwrap_or(self.resident.cpu > Some(LEAST_CORES)),
-            new,
-            rose_lately: self.rose.is_some_and(|rose| window - rose < HEATING),
-            kin: self.resident.tenant().is_some() && self.resident.tenant() == other.tenant(),
+/// Finds the slowed workloads on one device.
+#[derive(Default)]
+// rename: DeviceDetector
+pub struct Detector {
+    workloads: Vec<TrackedWorkload>,
+    /// The number of the latest window. The first is 1.
+    window_number: u64,
+    /// The uptimes of the window before the one that is being observed.
+    last_window: Range<i64>,
+    last_id: NeighbourId,
+}
+
+impl TrackedWorkload {
+    fn new(id: NeighbourId, resident: Resident, window: u64) -> TrackedWorkload {
+        TrackedWorkload {
+            id,
+            resident,
+            arrived_in: window,
+            rose_in: None,
+            activity: ActivityTracker::default(),
+            memory_growth: MemoryGrowth::default(),
+            load_steps: Default::default(),
+            clock_steps: StepDetector::default(),
+            victim: Victim::default(),
         }
     }
 
-    /// A rise of the load around it, and a fall of the clock that load has brought.
-    fn counter_steps(&mut self, window: u64) -> [Option<Move>; 2] {
+    /// Returns how many windows ago the workload arrived. That is unknown if it was there in the first window.
+    fn age(&self, window: u64) -> Option<u64> {
+        (self.arrived_in > 1).then(|| window - self.arrived_in)
+    }
+
+    fn update(&mut self, resident: Resident, window: u64) {
+        let has_restarted = self.resident.process != resident.process;
+        if has_restarted {
+            self.arrived_in = window;
+            self.victim.forget_confounder_baselines();
+        }
+        self.activity.observe(&resident, window, self.age(window));
+        if has_restarted {
+            // A new process may have another cap, or another batch size.
+            self.activity.internal_change = Some(Change { up: true, window, gradual: false });
+        }
+        if let Some(change) = self.activity.visible_change
+            && change.up
+        {
+            self.rose_in = Some(change.window);
+        }
+        self.memory_growth.observe(resident.memory_bytes);
+        self.resident = resident;
+    }
+
+    fn as_neighbour_of(&self, other: &Resident, window: u64) -> Neighbour {
+        let is_new = self.age(window).is_some_and(|age| age < STARTING_WINDOWS);
+        Neighbour {
+            id: self.id,
+            owner: self.resident.owner.clone(),
+            proximity: self.resident.proximity(other),
+            activity: self.resident.activity,
+            is_opaque: self.activity.working.is_none()
+                || (is_new && self.resident.activity.is_none() && self.resident.pace.is_none()),
+            is_working: self.activity.working.unwrap_or(self.resident.cpu > Some(MIN_WORKING_CORES)),
+            is_new,
+            rose_lately: self.rose_in.is_some_and(|rose_in| window - rose_in < HEATING_WINDOWS),
+            same_tenant: self.resident.tenant().is_some() && self.resident.tenant() == other.tenant(),
+        }
+    }
+
+    fn counter_steps(&mut self, window: u64) -> CounterSteps {
         let now = &self.resident.counters;
-        let [loads @ .., clock] = &mut self.steps;
-        let values = [now.busy, now.sm, now.dram, now.pcie, now.nvlink];
-        let moves = loads.iter_mut().zip(values).map(|(steps, value)| steps.next(value, 1.0, 0.2, window));
-        let rise = moves.flatten().filter(|own| own.up).last();
-        let fall =
-            clock.next(now.clock_mhz, 1.05, 0.0, window).filter(|own| !own.up && throttling::limit(now).is_some());
-        [rise, fall]
+        let mut load_rise = None;
+        for (steps, value) in self.load_steps.iter_mut().zip([now.busy, now.sm, now.dram, now.pcie, now.nvlink]) {
+            if let Some(change) = steps.observe(value, LOAD_STEP, window)
+                && change.up
+            {
+                load_rise = Some(change);
+            }
+        }
+        let clock_change = self.clock_steps.observe(now.clock_mhz, CLOCK_STEP, window);
+        let clock_fall = clock_change.filter(|change| !change.up && throttling::limit(now).is_some());
+        CounterSteps { load_rise, clock_fall }
     }
 }
 
 impl Detector {
+    /// Returns the open episodes, each with its victim.
     pub fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
-        self.watches.iter().flat_map(|watch| watch.victim.episodes().map(|episode| (&watch.resident, episode)))
+        self.workloads
+            .iter()
+            .flat_map(|workload| workload.victim.episodes().map(|episode| (&workload.resident, episode)))
     }
 
-    /// Each with whether it works, where anything shows that.
+    /// Returns the workloads of the latest window, each with whether it is working, where anything shows that.
     pub fn residents(&self) -> impl Iterator<Item = (&Resident, Option<bool>)> {
-        self.watches.iter().map(|watch| (&watch.resident, watch.signs.working))
+        self.workloads.iter().map(|workload| (&workload.resident, workload.activity.working))
     }
 
-    /// Adds what has been lost since the last call. `stake` gives the GPUs that a workload's slowdown wastes.
-    pub fn weigh_losses(&mut self, stake: impl Fn(&Resident) -> f64) {
-        for watch in &mut self.watches {
-            for episode in watch.victim.tracks().into_iter().filter_map(|track| track.episode.as_mut()) {
-                episode.lost_gpu_ms += std::mem::take(&mut episode.unweighed_ms) * stake(&watch.resident);
-            }
-        }
-    }
-
-    /// Returns the episodes that have ended.
-    pub fn observe(&mut self, Window { during, residents }: Window) -> Vec<(Resident, Episode)> {
-        self.windows += 1;
-        let (window, mut gone, mut ended) = (self.windows, std::mem::take(&mut self.watches), Vec::new());
-        self.watches.reserve_exact(residents.len());
-        for mut resident in residents {
-            resident.counters.time_share = resident.activity;
-            let known = gone.iter().position(|own| own.resident.is(&resident)).map(|at| gone.remove(at));
-            let restarted = known.as_ref().is_some_and(|own| own.resident.process != resident.process);
-            let mut watch = known.unwrap_or_else(|| {
-                self.arrivals += 1;
-                let (rose, signs, growth, steps, victim) = Default::default();
-                Watch {
-                    id: self.arrivals,
-                    resident: resident.clone(),
-                    arrived: window,
-                    rose,
-                    signs,
-                    growth,
-                    steps,
-                    victim,
+    /// Turns the time that has been lost since the last call into GPU time. `gpus_at_stake` gives the number of GPUs
+    /// that a workload's slowdown wastes.
+    pub fn weigh_losses(&mut self, gpus_at_stake: impl Fn(&Resident) -> f64) {
+        for workload in &mut self.workloads {
+            for tracker in workload.victim.trackers() {
+                if let Some(episode) = &mut tracker.episode {
+                    episode.lost_gpu_ms +=
+                        std::mem::take(&mut episode.unweighed_ms) * gpus_at_stake(&workload.resident);
                 }
-            });
-            if restarted {
-                watch.arrived = window;
-                watch.victim.forget_health();
             }
-            watch.signs.note(&resident, window, (watch.arrived > 1).then(|| window - watch.arrived));
-            if restarted {
-                // A new process may have another cap, or another batch size.
-                watch.signs.changed = Some(Move { up: true, window, gradual: false });
+        }
+    }
+
+    /// Takes in one window, and returns the episodes that have ended, each with its victim.
+    pub fn observe(&mut self, Window { during, residents }: Window) -> Vec<(Resident, Episode)> {
+        self.window_number += 1;
+
+        let mut ended = Vec::new();
+        let mut departed_ids = Vec::new();
+        for mut departed in self.update_workloads(residents) {
+            departed_ids.push(departed.id);
+            for tracker in departed.victim.trackers() {
+                if let Some(episode) = tracker.end() {
+                    ended.push((departed.resident.clone(), episode));
+                }
             }
-            watch.rose = watch.signs.moved.filter(|own| own.up).map(|own| own.window).or(watch.rose);
-            watch.growth.note(resident.memory_bytes);
-            watch.resident = resident;
-            self.watches.push(watch);
         }
-        let left: Vec<Id> = gone.iter().map(|own| own.id).collect();
-        for mut watch in gone {
-            let episodes = watch.victim.tracks().map(|track| track.end());
-            ended.extend(episodes.into_iter().flatten().map(|episode| (watch.resident.clone(), episode)));
-        }
-        for at in 0..self.watches.len() {
-            let steps = self.watches[at].counter_steps(window);
-            if self.watches[at].resident.tenant().is_none() {
+
+        for index in 0..self.workloads.len() {
+            let steps = self.workloads[index].counter_steps(self.window_number);
+            let workload = &self.workloads[index];
+            // A workload without a tenant is followed only as a neighbour.
+            if workload.resident.tenant().is_none() {
                 continue;
             }
-            let active = self.neighbours(at).filter(|own| own.0.signs.is_active()).map(|own| own.1).collect::<Vec<_>>();
-            let (event, grower) = (self.event(at, &active, steps, &left, &during), self.grower(at));
-            let speaks_for_slice = self.speaks_for_slice(at);
-            let Watch { resident, signs, victim, .. } = &mut self.watches[at];
+            let active = self.active_neighbours(workload);
+            let event = self.event(workload, &active, steps, &departed_ids, &during);
+            let memory_threat = self.memory_threat(workload);
+            let reports_pressure = self.reports_pressure(workload);
+
+            let TrackedWorkload { resident, activity, victim, .. } = &mut self.workloads[index];
             let around = Surroundings {
                 during: &during,
                 resident,
-                working: signs.working,
+                working: activity.working,
                 event,
                 active: &active,
-                grower,
-                speaks_for_slice,
+                memory_threat,
+                reports_pressure,
             };
-            ended.extend(victim.note(around).map(|episode| (resident.clone(), episode)));
+            ended.extend(victim.observe(around).map(|episode| (resident.clone(), episode)));
         }
+
         self.last_window = during;
         ended
     }
 
-    fn neighbours(&self, at: usize) -> impl Iterator<Item = (&Watch, Neighbour)> {
-        let own = &self.watches[at].resident;
-        let others = self.watches.iter().filter(move |other| !other.resident.owner.workload.is(&own.owner.workload));
-        others.map(move |other| (other, other.as_neighbour_of(own, self.windows)))
+    /// Matches a window's workloads with those that are known, and returns the ones that have left.
+    fn update_workloads(&mut self, residents: Vec<Resident>) -> Vec<TrackedWorkload> {
+        let mut unmatched = std::mem::take(&mut self.workloads);
+        self.workloads.reserve_exact(residents.len());
+        for mut resident in residents {
+            resident.counters.time_share = resident.activity;
+            let mut workload = match unmatched.iter().position(|known| known.resident.is_same(&resident)) {
+                Some(index) => unmatched.remove(index),
+                None => {
+                    self.last_id += 1;
+                    TrackedWorkload::new(self.last_id, resident.clone(), self.window_number)
+                }
+            };
+            workload.update(resident, self.window_number);
+            self.workloads.push(workload);
+        }
+        unmatched
     }
 
+    /// Returns the other workloads on the device that may be working.
+    fn active_neighbours(&self, workload: &TrackedWorkload) -> Vec<Neighbour> {
+        self.workloads
+            .iter()
+            .filter(|other| !other.resident.owner.workload.is(&workload.resident.owner.workload))
+            .filter(|other| other.activity.may_be_working())
+            .map(|other| other.as_neighbour_of(&workload.resident, self.window_number))
+            .collect()
+    }
+
+    /// Gathers all that has changed around a workload in this window into one event, if anything has.
     fn event(
         &self,
-        at: usize,
+        workload: &TrackedWorkload,
         active: &[Neighbour],
-        [load, clock]: [Option<Move>; 2],
-        left: &[Id],
+        steps: CounterSteps,
+        departed: &[NeighbourId],
         during: &Range<i64>,
     ) -> Option<Event> {
-        let watch = &self.watches[at];
-        let mut event =
-            Event { fell: left.to_vec(), own: watch.signs.changed.is_some_and(|own| own.up), ..Event::default() };
-        let mut moves = Vec::from_iter(watch.signs.changed);
-        for other in self.watches.iter().filter(|other| other.signs.moved.is_some() && other.id != watch.id) {
-            let neighbour = other.as_neighbour_of(&watch.resident, self.windows);
-            moves.extend(other.signs.moved);
-            match other.signs.moved.is_some_and(|own| own.up) {
-                true if neighbour.kin => event.own |= neighbour.reach != Reach::Board,
-                true => {
-                    event.reported |= other.signs.began_by_report;
-                    event.rose.push(neighbour);
-                }
-                false => event.fell.push(other.id),
+        let mut event = Event { fell: departed.to_vec(), ..Event::default() };
+        let mut changes = Vec::new();
+        if let Some(change) = workload.activity.internal_change {
+            event.victim_changed = change.up;
+            changes.push(change);
+        }
+
+        for other in self.workloads.iter().filter(|other| other.id != workload.id) {
+            let Some(change) = other.activity.visible_change else { continue };
+            changes.push(change);
+            let neighbour = other.as_neighbour_of(&workload.resident, self.window_number);
+            if !change.up {
+                event.fell.push(other.id);
+            } else if neighbour.same_tenant {
+                event.victim_changed |= neighbour.proximity != Proximity::Board;
+            } else {
+                event.by_report |= other.activity.began_by_report;
+                event.rose.push(neighbour);
             }
         }
-        // The counters move a window after a neighbour that shows it, and that one's move explains them.
-        let explained =
-            self.watches.iter().any(|own| own.id != watch.id && own.rose.is_some_and(|rose| rose + 2 >= self.windows));
-        for (step, picks) in [(load, (|own| own.hidden) as fn(&Neighbour) -> bool), (clock, |own| own.rose_lately)] {
-            if !explained && step.is_some() && event.rose.is_empty() {
-                event.rose.extend(active.iter().filter(|own| !own.kin && picks(own)).cloned());
-                event.by_counters = !event.rose.is_empty();
-                moves.extend(step.filter(|_| event.by_counters));
-            }
+
+        if !self.has_neighbour_just_risen(workload) {
+            changes.extend(event.infer_from_counters(steps.load_rise, active, |neighbour| neighbour.is_opaque));
+            changes.extend(event.infer_from_counters(steps.clock_fall, active, |neighbour| neighbour.rose_lately));
         }
-        let began = moves.iter().map(|own| own.window).min().or((!left.is_empty()).then_some(self.windows))?;
-        event.gradual = !moves.is_empty() && moves.iter().all(|own| own.gradual);
-        event.during = if began < self.windows { self.last_window.clone() } else { during.clone() };
+
+        if changes.is_empty() && departed.is_empty() {
+            return None;
+        }
+        let began_earlier = changes.iter().any(|change| change.window < self.window_number);
+        event.during = if began_earlier { self.last_window.clone() } else { during.clone() };
+        event.gradual = !changes.is_empty() && changes.iter().all(|change| change.gradual);
         Some(event)
     }
 
-    fn grower(&self, at: usize) -> Option<(Neighbour, f64)> {
-        let Watch { resident, growth, .. } = &self.watches[at];
-        let near = self.watches.iter().filter(|other| other.resident.reach(resident) != Reach::Board);
-        let threats = near.filter_map(|other| Some((other, other.growth.threat(&resident.counters)?)));
-        let (grower, bytes) = threats.max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let neighbour = grower.as_neighbour_of(resident, self.windows);
-        // A workload that grows as much is no victim.
-        (!neighbour.kin && growth.threat(&resident.counters) < Some(bytes / 2.0)).then_some((neighbour, bytes))
+    /// The counters step a window after a neighbour that shows its change, and that change then explains them.
+    fn has_neighbour_just_risen(&self, workload: &TrackedWorkload) -> bool {
+        self.workloads.iter().any(|other| {
+            other.id != workload.id
+                && other.rose_in.is_some_and(|rose_in| rose_in + COUNTER_LAG_WINDOWS >= self.window_number)
+        })
     }
 
-    /// One finding of pressure is enough for a device's GPU instance. It is that of whoever has been there longest.
-    fn speaks_for_slice(&self, at: usize) -> bool {
-        let own = &self.watches[at];
-        !self.watches.iter().any(|other| {
-            let evidence = other.victim.pace.evidence();
-            let comes_first = other.id < own.id && other.signs.is_active() && other.resident.tenant().is_some();
-            other.id != own.id
-                && (evidence > Some(Evidence::Pressure)
-                    || comes_first && other.resident.reach(&own.resident) != Reach::Board)
+    /// Returns the neighbour whose growing memory threatens the workload most, and by how many bytes it has grown.
+    fn memory_threat(&self, workload: &TrackedWorkload) -> Option<(Neighbour, f64)> {
+        let resident = &workload.resident;
+        let near = self.workloads.iter().filter(|other| other.resident.proximity(resident) != Proximity::Board);
+        let threats = near.filter_map(|other| Some((other, other.memory_growth.threat(&resident.counters)?)));
+        let (grower, grown_bytes) = threats.max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        let neighbour = grower.as_neighbour_of(resident, self.window_number);
+        // A workload that itself grows at least half as much is no victim.
+        let is_victim = workload.memory_growth.threat(&resident.counters) < Some(grown_bytes / 2.0);
+        (!neighbour.same_tenant && is_victim).then_some((neighbour, grown_bytes))
+    }
+
+    /// Returns whether pressure is reported in this workload's name. One such finding is enough for a GPU instance, so
+    /// it goes to the workload that has been there longest, and to none while another has a stronger finding.
+    fn reports_pressure(&self, workload: &TrackedWorkload) -> bool {
+        !self.workloads.iter().filter(|other| other.id != workload.id).any(|other| {
+            let has_stronger_finding = other.victim.contention.evidence() > Some(Evidence::Pressure);
+            let comes_first =
+                other.id < workload.id && other.activity.may_be_working() && other.resident.tenant().is_some();
+            has_stronger_finding || (comes_first && other.resident.proximity(&workload.resident) != Proximity::Board)
         })
     }
 }

@@ -1,5 +1,6 @@
-//! Holds a verdict, which may come and go with each window, steady as an episode.
+//! Turns verdicts, which may come and go with each window, into steady episodes with a start and an end.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpuledger_model::finding::Kind;
@@ -11,159 +12,210 @@ use super::window::Counters;
 /// An episode ends once it has not held for this many windows.
 const WINDOWS_TO_CLEAR: u32 = 6;
 
-/// What holds in one window.
+/// What the detectors conclude about one workload in one window.
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub kind: Kind,
     pub evidence: Evidence,
     pub resource: Resource,
     pub aggressor: Option<Arc<Owner>>,
-    /// The neighbours that it may be.
+    /// The neighbours that may be the aggressor.
     pub suspects: Vec<Arc<Owner>>,
     pub slowdown: Option<f64>,
-    /// Of a measured harm: what the workload's gauge would give without neighbours, at this many requests a second.
-    pub usual_seconds: Option<f64>,
+    /// For a measured slowdown, what the workload's pace would be without neighbours at the `load` below.
+    pub baseline_seconds: Option<f64>,
+    /// For a server, its requests a second.
     pub load: Option<f64>,
-    /// The uptime at which it began, if that was before this window.
+    /// The uptime at which the slowdown began, if that was before this window.
     pub onset_ms: Option<i64>,
-    /// Where its baseline comes from.
+    /// Where the baseline comes from, as the finding's details name it.
     pub baseline: &'static str,
+    /// The counters at the baseline.
     pub before: Option<Counters>,
     pub now: Counters,
+    /// Further entries for the finding's details.
     pub figures: Vec<(&'static str, f64)>,
 }
 
 impl Verdict {
     pub(super) fn new(kind: Kind, evidence: Evidence, resource: Resource, now: Counters) -> Verdict {
-        let (aggressor, suspects, slowdown, usual_seconds, load, onset_ms, before, figures) = Default::default();
         Verdict {
             kind,
             evidence,
             resource,
-            aggressor,
-            suspects,
-            slowdown,
-            usual_seconds,
-            load,
-            onset_ms,
+            aggressor: None,
+            suspects: Vec::new(),
+            slowdown: None,
+            baseline_seconds: None,
+            load: None,
+            onset_ms: None,
             baseline: "none",
-            before,
+            before: None,
             now,
-            figures,
+            figures: Vec::new(),
         }
     }
 
-    fn blames_as(&self, other: &Verdict) -> bool {
-        self.aggressor.as_ref().map(|own| &own.tenant) == other.aggressor.as_ref().map(|own| &own.tenant)
+    /// Returns whether the two name the same tenant as the aggressor, or both name none.
+    fn blames_same_tenant(&self, other: &Verdict) -> bool {
+        self.aggressor.as_ref().map(|owner| &owner.tenant) == other.aggressor.as_ref().map(|owner| &owner.tenant)
+    }
+
+    /// Returns the evidence that tells episodes apart. A confirmed slowdown is the same episode as the measured one.
+    fn episode_evidence(&self) -> Evidence {
+        self.evidence.min(Evidence::Measured)
     }
 }
 
+/// A stretch of time over which a verdict has held, with at most short breaks.
 #[derive(Clone, Debug)]
 pub struct Episode {
-    /// The latest that held.
+    /// The latest verdict that held.
     pub verdict: Verdict,
-    /// Uptimes.
+    /// The uptime at which the episode began.
     pub start_ms: i64,
+    /// The uptime at the end of the last window in which it held.
     pub held_ms: i64,
     pub peak_slowdown: Option<f64>,
-    /// The part of its time that the workload has lost.
-    slowed_ms: f64,
+    /// How much of its time the workload has lost.
+    lost_ms: f64,
+    /// The lost time, multiplied by the GPUs that the workload held.
     pub lost_gpu_ms: f64,
-    /// What has been lost and has yet to be weighed by the GPUs that were held.
+    /// The lost time that has yet to be added to `lost_gpu_ms`.
     pub(super) unweighed_ms: f64,
-    pub(super) missed: u32,
-    /// The last verdict with each aggressor, or with none, and the time that was lost under those.
-    shares: Vec<(Verdict, f64)>,
+    /// For how many windows in a row the verdict has not held.
+    pub(super) missed_windows: u32,
+    losses: Vec<AggressorLoss>,
+}
+
+/// The time that was lost under the verdicts that named one aggressor, or that named none.
+#[derive(Clone, Debug)]
+struct AggressorLoss {
+    last_verdict: Verdict,
+    lost_ms: f64,
 }
 
 impl Episode {
-    pub fn mean_slowdown(&self) -> Option<f64> {
-        let whole_ms = (self.held_ms - self.start_ms) as f64;
-        self.peak_slowdown.map(|_| whole_ms / (whole_ms - self.slowed_ms))
+    fn new(verdict: Verdict, start_ms: i64) -> Episode {
+        Episode {
+            verdict,
+            start_ms,
+            held_ms: start_ms,
+            peak_slowdown: None,
+            lost_ms: 0.0,
+            lost_gpu_ms: 0.0,
+            unweighed_ms: 0.0,
+            missed_windows: 0,
+            losses: Vec::new(),
+        }
     }
 
-    /// The slowdown that holds now.
+    /// Returns the slowdown over the whole episode, if any was measured.
+    pub fn mean_slowdown(&self) -> Option<f64> {
+        let duration_ms = (self.held_ms - self.start_ms) as f64;
+        self.peak_slowdown.is_some().then(|| duration_ms / (duration_ms - self.lost_ms))
+    }
+
+    /// Returns the slowdown in the latest window, if the verdict held in it.
     pub fn slowdown(&self) -> Option<f64> {
-        self.verdict.slowdown.filter(|_| self.missed == 0)
+        if self.missed_windows == 0 { self.verdict.slowdown } else { None }
+    }
+
+    /// Extends the episode by a window in which `verdict` held.
+    fn extend(&mut self, mut verdict: Verdict, during: &Range<i64>) {
+        let from_ms = if self.missed_windows == 0 { self.held_ms } else { during.start };
+        let lost_ms = verdict.slowdown.map_or(0.0, |slowdown| (during.end - from_ms) as f64 * (1.0 - 1.0 / slowdown));
+        self.lost_ms += lost_ms;
+        self.unweighed_ms += lost_ms;
+        if let Some(slowdown) = verdict.slowdown {
+            self.peak_slowdown = Some(self.peak_slowdown.map_or(slowdown, |peak| peak.max(slowdown)));
+        }
+
+        // An aggressor that has been confirmed stays confirmed.
+        if verdict.blames_same_tenant(&self.verdict) {
+            verdict.evidence = verdict.evidence.max(self.verdict.evidence);
+        }
+        if lost_ms > 0.0 {
+            let earlier = self.losses.extract_if(.., |loss| loss.last_verdict.blames_same_tenant(&verdict)).next();
+            let lost_ms = lost_ms + earlier.map_or(0.0, |loss| loss.lost_ms);
+            self.losses.push(AggressorLoss { last_verdict: verdict.clone(), lost_ms });
+        }
+
+        self.verdict = verdict;
+        self.held_ms = during.end;
+        self.missed_windows = 0;
     }
 }
 
-/// At most one episode at a time.
+/// The latest run of windows whose verdicts all had the same evidence.
+#[derive(Clone, Copy)]
+struct Streak {
+    evidence: Evidence,
+    since_ms: i64,
+    windows: u32,
+}
+
+/// Follows one kind of verdict on one workload, and has at most one episode at a time.
 #[derive(Default)]
-pub(super) struct Track {
-    /// Boxed, like all that most workloads never have.
+pub(super) struct EpisodeTracker {
+    /// The open episode. It is boxed to save memory, since most workloads never have one.
     pub episode: Option<Box<Episode>>,
-    /// The evidence of the last windows' verdicts, and when and for how many it has held.
-    waiting: Option<(Evidence, i64, u32)>,
-    /// No time is lost twice.
+    streak: Option<Streak>,
+    /// When the last episode ended. The next one begins no earlier, so that no time is lost twice.
     ended_ms: i64,
 }
 
-impl Track {
+impl EpisodeTracker {
+    /// Returns the evidence of the open episode, with `Confirmed` counting as `Measured`.
     pub fn evidence(&self) -> Option<Evidence> {
-        self.episode.as_ref().map(|own| own.verdict.evidence.min(Evidence::Measured))
+        self.episode.as_ref().map(|episode| episode.verdict.episode_evidence())
     }
 
+    /// Ends the open episode. It names the aggressor that cost the victim most, which need not be the last one.
     pub fn end(&mut self) -> Option<Episode> {
         let mut episode = *self.episode.take()?;
         self.ended_ms = episode.held_ms;
-        // It goes down as the doing of whoever cost the most, who need not have been the last.
-        let main = episode.shares.drain(..).max_by(|a, b| a.1.total_cmp(&b.1));
-        episode.verdict =
-            main.map(|own| own.0).filter(|own| !own.blames_as(&episode.verdict)).unwrap_or(episode.verdict);
+        let largest = episode.losses.drain(..).max_by(|a, b| a.lost_ms.total_cmp(&b.lost_ms));
+        if let Some(loss) = largest
+            && !loss.last_verdict.blames_same_tenant(&episode.verdict)
+        {
+            episode.verdict = loss.last_verdict;
+        }
         Some(episode)
     }
 
-    /// A verdict becomes an episode once it has held for `wait` windows. Returns the episode that has ended.
-    pub fn note(&mut self, verdict: Option<Verdict>, wait: u32, during: &std::ops::Range<i64>) -> Option<Episode> {
-        let evidence = verdict.as_ref().map(|own| own.evidence.min(Evidence::Measured));
-        let waited = self.waiting.take().filter(|own| Some(own.0) == evidence);
-        self.waiting =
-            evidence.map(|evidence| waited.map_or((evidence, during.start, 1), |own| (evidence, own.1, own.2 + 1)));
-        let ripe = self.waiting.filter(|own| own.2 >= wait && Some(own.0) > self.evidence());
-        // Stronger evidence is another claim, and so another episode, which its start tells apart.
-        let mut ended = ripe.and_then(|_| self.end());
-        if let Some((verdict, (_, since_ms, _))) = verdict.clone().zip(ripe) {
+    /// Takes in one window's verdict, which begins an episode once it has held for `min_windows`. Returns the episode
+    /// that has ended, if one has.
+    pub fn observe(&mut self, verdict: Option<Verdict>, min_windows: u32, during: &Range<i64>) -> Option<Episode> {
+        self.streak = verdict.as_ref().map(Verdict::episode_evidence).map(|evidence| match self.streak {
+            Some(streak) if streak.evidence == evidence => Streak { windows: streak.windows + 1, ..streak },
+            _ => Streak { evidence, since_ms: during.start, windows: 1 },
+        });
+
+        // Stronger evidence begins a new episode. It has the same id as the weaker one, so its start must differ.
+        let mut ended = None;
+        if let Some(verdict) = &verdict
+            && let Some(streak) = self.streak
+            && streak.windows >= min_windows
+            && Some(streak.evidence) > self.evidence()
+        {
+            ended = self.end();
             let earliest_ms = ended.as_ref().map_or(self.ended_ms, |weaker| weaker.start_ms + 1);
-            let start_ms = verdict.onset_ms.unwrap_or(since_ms).max(earliest_ms).min(during.start);
-            let (peak_slowdown, slowed_ms, lost_gpu_ms, unweighed_ms, missed, shares) = Default::default();
-            self.episode = Some(Box::new(Episode {
-                verdict,
-                start_ms,
-                held_ms: start_ms,
-                peak_slowdown,
-                slowed_ms,
-                lost_gpu_ms,
-                unweighed_ms,
-                missed,
-                shares,
-            }));
+            let start_ms = verdict.onset_ms.unwrap_or(streak.since_ms).max(earliest_ms).min(during.start);
+            self.episode = Some(Box::new(Episode::new(verdict.clone(), start_ms)));
         }
-        let holds = evidence == self.evidence();
-        match (&mut self.episode, verdict.filter(|_| holds)) {
-            (Some(episode), Some(mut verdict)) => {
-                let from_ms = if episode.missed == 0 { episode.held_ms } else { during.start };
-                let lost_ms =
-                    verdict.slowdown.map_or(0.0, |slowdown| (during.end - from_ms) as f64 * (1.0 - 1.0 / slowdown));
-                (episode.slowed_ms, episode.unweighed_ms) =
-                    (episode.slowed_ms + lost_ms, episode.unweighed_ms + lost_ms);
-                episode.peak_slowdown = episode.peak_slowdown.into_iter().chain(verdict.slowdown).reduce(f64::max);
-                if verdict.blames_as(&episode.verdict) {
-                    verdict.evidence = verdict.evidence.max(episode.verdict.evidence);
-                }
-                if lost_ms > 0.0 {
-                    let earlier = episode.shares.extract_if(.., |own| own.0.blames_as(&verdict)).next();
-                    episode.shares.push((verdict.clone(), lost_ms + earlier.map_or(0.0, |own| own.1)));
-                }
-                (episode.verdict, episode.held_ms, episode.missed) = (verdict, during.end, 0);
+
+        let Some(episode) = &mut self.episode else { return ended };
+        match verdict {
+            Some(verdict) if verdict.episode_evidence() == episode.verdict.episode_evidence() => {
+                episode.extend(verdict, during);
             }
-            (Some(episode), None) => {
-                episode.missed += 1;
-                if episode.missed >= WINDOWS_TO_CLEAR {
+            _ => {
+                episode.missed_windows += 1;
+                if episode.missed_windows >= WINDOWS_TO_CLEAR {
                     ended = self.end();
                 }
             }
-            (None, _) => {}
         }
         ended
     }

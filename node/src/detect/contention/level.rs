@@ -1,83 +1,137 @@
-//! How a workload does over a stretch of windows, and how sure that is.
+//! Summarises a workload's pace over a stretch of windows as a *level*, and says how sure a difference of levels is.
+//!
+//! Paces are kept as logarithms, so the difference of two levels is the logarithm of a slowdown, which the detectors
+//! call its *excess*. Medians are used throughout, so that a checkpoint or one slow step does not move a level.
 
 use std::ops::Range;
 
 use super::window::Counters;
-
 use crate::statistics::median;
 
-/// A median's variance over a mean's.
-const MEDIAN_PENALTY: f64 = 1.57;
-const HANDFUL: usize = 5;
+/// The variance of a median is this many times that of a mean.
+const MEDIAN_VARIANCE_FACTOR: f64 = 1.57;
+/// This turns a median absolute deviation into a standard deviation.
+const MAD_TO_DEVIATION: f64 = 1.48;
+/// Among this many samples or fewer, most can be outliers.
+const FEW_SAMPLES: usize = 5;
+/// The lowest of so few is taken to lie at most this many standard deviations below the median.
+const LOWEST_DEVIATIONS: f64 = 1.5;
+/// A figure is sure to within this many standard errors.
+pub(super) const SURE_ERRORS: f64 = 2.5;
 
 pub(super) fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
     (count > 0.0).then(|| sum / count)
 }
 
-/// The median, and a standard deviation that outliers do not inflate.
-fn centre(values: impl Iterator<Item = f64> + Clone) -> Option<(f64, f64)> {
-    let middle = median(values.clone())?;
-    let spread = 1.48 * median(values.clone().map(|own| (own - middle).abs()))?;
-    // Of a handful, most can be outliers.
-    let lowest = values.clone().fold(middle, f64::min);
-    Some((middle, if values.count() <= HANDFUL { spread.max((middle - lowest) / 1.5) } else { spread }))
+/// The logarithm of a slowdown, with its standard error.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub value: f64,
+    pub error: f64,
 }
 
+impl Estimate {
+    /// Returns the least that the value surely is.
+    pub fn lower_bound(self) -> f64 {
+        self.value - SURE_ERRORS * self.error
+    }
+}
+
+/// A median, and a standard deviation that outliers do not inflate.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Distribution {
+    median: f64,
+    spread: f64,
+}
+
+impl Distribution {
+    fn from_values(values: impl Iterator<Item = f64> + Clone) -> Option<Distribution> {
+        let middle = median(values.clone())?;
+        let mut spread = MAD_TO_DEVIATION * median(values.clone().map(|value| (value - middle).abs()))?;
+        if values.clone().count() <= FEW_SAMPLES {
+            let lowest = values.fold(middle, f64::min);
+            spread = spread.max((middle - lowest) / LOWEST_DEVIATIONS);
+        }
+        Some(Distribution { median: middle, spread })
+    }
+}
+
+/// One measurement of a workload's pace. A window gives at most one.
 #[derive(Clone, Debug)]
 pub(super) struct Sample {
+    /// The uptimes that the measurement covers.
     pub during: Range<i64>,
-    /// The logarithm of the seconds that its gauge gave.
-    pub cost: f64,
-    /// The same of a server's median latency.
-    pub typical: Option<f64>,
+    /// The logarithm of the pace in seconds. Higher is slower.
+    pub log_pace: f64,
+    /// For a server, the logarithm of its median latency.
+    pub log_median_latency: Option<f64>,
+    /// For a server, its requests a second.
     pub load: Option<f64>,
+    /// Whether the workload had work waiting.
     pub demand: bool,
     pub counters: Counters,
 }
 
+impl Sample {
+    pub fn midpoint_ms(&self) -> i64 {
+        self.during.start.midpoint(self.during.end)
+    }
+}
+
+/// A summary of consecutive samples.
 #[derive(Clone, Copy, Debug)]
-pub struct Level {
-    /// The median.
-    pub cost: f64,
+pub(super) struct Level {
+    /// The median of the samples.
+    pub log_pace: f64,
+    /// How many samples there are. An exact level counts as having infinitely many.
     pub samples: usize,
-    /// The standard deviation that their spread suggests.
+    /// The standard deviation of the samples.
     pub spread: f64,
-    /// The median and the spread of those.
-    pub typical: Option<(f64, f64)>,
+    /// For a server, the distribution of the samples' median latencies.
+    pub log_median_latency: Option<Distribution>,
+    /// The mean load.
     pub load: Option<f64>,
+    /// Whether the workload had work waiting in most of the samples.
     pub demand: bool,
+    /// The means of the counters.
     pub counters: Counters,
 }
 
 impl Level {
-    pub(super) fn of(samples: &[Sample]) -> Option<Level> {
-        let (cost, spread) = centre(samples.iter().map(|own| own.cost))?;
+    pub fn from_samples(samples: &[Sample]) -> Option<Level> {
+        let pace = Distribution::from_values(samples.iter().map(|sample| sample.log_pace))?;
         Some(Level {
-            cost,
+            log_pace: pace.median,
             samples: samples.len(),
-            spread,
-            typical: centre(samples.iter().filter_map(|own| own.typical)),
-            load: mean(samples.iter().filter_map(|own| own.load)),
-            demand: 2 * samples.iter().filter(|own| own.demand).count() > samples.len(),
-            counters: Counters::mean(samples.iter().map(|own| &own.counters)),
+            spread: pace.spread,
+            log_median_latency: Distribution::from_values(
+                samples.iter().filter_map(|sample| sample.log_median_latency),
+            ),
+            load: mean(samples.iter().filter_map(|sample| sample.load)),
+            demand: 2 * samples.iter().filter(|sample| sample.demand).count() > samples.len(),
+            counters: Counters::mean(samples.iter().map(|sample| &sample.counters)),
         })
     }
 
-    /// With a cost that is not measured, but given.
-    pub(super) fn exactly(&self, cost: f64) -> Level {
-        Level { cost, samples: usize::MAX, typical: None, ..*self }
+    /// Returns this level with a pace that is given rather than measured, and so has no error.
+    pub fn with_exact_pace(&self, log_pace: f64) -> Level {
+        Level { log_pace, samples: usize::MAX, log_median_latency: None, ..*self }
     }
 
-    /// With a server's median latency as its cost.
-    pub(super) fn typical(&self) -> Option<Level> {
-        self.typical.map(|(cost, spread)| Level { cost, spread, ..*self })
+    pub fn is_exact(&self) -> bool {
+        self.samples == usize::MAX
     }
 
-    /// The standard error of the difference of the two, where one sample's is `noise`. Noise that wanders does not
-    /// average out, and `wander` times that is taken to remain.
-    pub(super) fn error(&self, other: &Level, noise: f64, wander: f64) -> f64 {
-        let samples = 1.0 / self.samples as f64 + 1.0 / other.samples as f64;
-        noise.max(self.spread) * (MEDIAN_PENALTY * samples + wander * wander).sqrt()
+    /// Returns this level with a server's median latency as its pace, in place of the tail latency.
+    pub fn by_median_latency(&self) -> Option<Level> {
+        self.log_median_latency.map(|latency| Level { log_pace: latency.median, spread: latency.spread, ..*self })
+    }
+
+    /// Returns the standard error of the difference of two levels, where that of one sample is `noise`. Noise that
+    /// drifts does not average out, so `drift` times the noise is taken to remain however many samples there are.
+    pub fn error(&self, other: &Level, noise: f64, drift: f64) -> f64 {
+        let inverse_samples = 1.0 / self.samples as f64 + 1.0 / other.samples as f64;
+        noise.max(self.spread) * (MEDIAN_VARIANCE_FACTOR * inverse_samples + drift * drift).sqrt()
     }
 }

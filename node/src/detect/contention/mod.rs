@@ -1,6 +1,17 @@
-//! Finds workloads that are slowed, by whom and through what.
+//! Finds workloads that are slowed, by whom, and through which resource.
+//!
+//! A busy GPU does not prove that anyone is slowed, so the detectors rest on the workloads' own progress reports, and
+//! use the device's counters to name the resource. They work in windows of a few seconds:
+//!
+//! 1. `gather` sums a device's readings into a [`Window`], and [`pace`] sums each workload's reports.
+//! 2. `activity` notices when a workload begins to do more or less, and `device` tells its neighbours of that.
+//! 3. `slowdown` treats each such change as an experiment on the neighbours' pace, and `blame` adds up the results.
+//! 4. `victim` comes to the window's verdicts, with `resource` to name what is short.
+//! 5. `episode` joins the verdicts of many windows, and `describe` turns an episode into a finding.
+//!
 //! `docs/concepts/noisy-neighbours.md` states the rules in words.
 
+mod activity;
 mod blame;
 mod causes;
 mod describe;
@@ -11,7 +22,6 @@ mod level;
 mod neighbours;
 pub mod pace;
 mod resource;
-mod signs;
 mod slowdown;
 #[cfg(test)]
 mod tests;
@@ -30,8 +40,9 @@ use gpuledger_model::workload::Workload;
 
 pub use self::device::Detector;
 pub use self::episode::{Episode, Verdict};
-use self::gather::Gatherer;
-use self::pace::Pacer;
+use self::gather::WindowBuilder;
+use self::pace::{Pace, Pacer};
+pub(crate) use self::resource::is_shared_by_board;
 pub use self::window::{Counters, Resident, Window};
 use crate::attribute::Share;
 use crate::goodput::stream::Report;
@@ -40,60 +51,75 @@ use crate::input::progress::Source;
 use crate::input::reading::{ProcessId, Reading};
 use crate::input::time::{Now, gap_ms};
 
+/// One GPU's open window and its detector.
 #[derive(Default)]
 struct Device {
-    gatherer: Gatherer,
+    window: WindowBuilder,
     detector: Detector,
+    /// The uptime of the last reading.
     read_at_ms: i64,
-    /// The uptime at which its open window began.
+    /// The uptime at which the device's open window began.
     since_ms: i64,
-    /// In the last window that closed.
+    /// Whether the device was read in the last window that closed.
     was_read: bool,
 }
 
 /// The detectors of one node.
 #[derive(Default)]
+// rename: ContentionDetectors
 pub struct Contention {
     devices: BTreeMap<GpuUuid, Device>,
-    pacers: HashMap<Workload, Pacer>,
+    pace_trackers: HashMap<Workload, Pacer>,
     /// The uptime at which the open window began.
     since_ms: Option<i64>,
+    /// The findings that were open when the last window closed.
+    // rename: open_findings
     pub standing: Vec<Finding>,
 }
 
-/// Without the attributes, which may be learnt later.
+/// A workload that reports its progress, over one window and all the node's devices.
+struct ReportingWorkload {
+    pace: Pace,
+    held_gpus: f64,
+}
+
+/// Returns the workload without its attributes, which may be learnt later and so cannot be part of a key.
 fn key(workload: &Workload) -> Workload {
     Workload::new(workload.kind, &workload.id)
 }
 
 impl Contention {
+    /// Adds a reading of a device, with the shares that attribution found in it, to the open window.
     pub fn note_reading(&mut self, reading: &Reading, shares: &[Share]) {
         let since_ms = *self.since_ms.get_or_insert(reading.uptime_ms);
         let device =
             self.devices.entry(reading.device.uuid.clone()).or_insert_with(|| Device { since_ms, ..Device::default() });
-        device.gatherer.add(reading, shares);
+        device.window.add(reading, shares);
         device.read_at_ms = reading.uptime_ms;
     }
 
+    /// Adds a workload's progress report to the open window.
     pub fn note_report(&mut self, owner: &Owner, report: &Report) {
-        self.pacers.entry(key(&owner.workload)).or_default().add(report);
+        self.pace_trackers.entry(key(&owner.workload)).or_default().add(report);
     }
 
-    fn slowed(&self) -> impl Iterator<Item = (&Resident, &Episode, f64)> {
-        let episodes = self.devices.values().flat_map(|own| own.detector.episodes());
-        episodes.filter_map(|(resident, episode)| Some((resident, episode, episode.slowdown()?)))
+    fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
+        self.devices.values().flat_map(|device| device.detector.episodes())
     }
 
-    /// What neighbours are measured to do to the workload now.
+    /// Returns the largest slowdown that neighbours are measured to cause the workload now.
     pub fn slowdown(&self, workload: &Workload) -> Option<f64> {
-        let own =
-            self.slowed().filter(|own| own.1.verdict.kind == Kind::Contention && own.0.owner.workload.is(workload));
-        own.map(|own| own.2).reduce(f64::max)
+        self.episodes()
+            .filter(|(resident, episode)| {
+                episode.verdict.kind == Kind::Contention && resident.owner.workload.is(workload)
+            })
+            .filter_map(|(_, episode)| episode.slowdown())
+            .reduce(f64::max)
     }
 
-    /// Of the devices that were read in the window that has just closed.
+    /// Returns the detectors of the devices that were read in the window that has just closed.
     pub fn detectors(&self) -> impl Iterator<Item = (&GpuUuid, &Detector)> {
-        self.devices.iter().filter(|own| own.1.was_read).map(|(uuid, own)| (uuid, &own.detector))
+        self.devices.iter().filter(|(_, device)| device.was_read).map(|(uuid, device)| (uuid, &device.detector))
     }
 
     /// Returns the uptimes that the open window covers, if it is long enough to be closed.
@@ -109,7 +135,7 @@ impl Contention {
         if self.due_window(config, uptime_ms).is_none() {
             return BTreeSet::new();
         }
-        self.devices.values().flat_map(|device| device.gatherer.processes()).collect()
+        self.devices.values().flat_map(|device| device.window.processes()).collect()
     }
 
     /// Closes the window if it is due, and returns the findings that have ended with it.
@@ -122,59 +148,84 @@ impl Contention {
     ) -> Option<Vec<Finding>> {
         let during = self.due_window(config, now.uptime_ms)?;
         self.since_ms = Some(now.uptime_ms);
-        let (mut paces, mut held, mut ended) = (HashMap::new(), HashMap::<Workload, f64>::new(), Vec::new());
         let describe = |uuid: &GpuUuid, resident: &Resident, episode: &Episode, ended: bool| {
             let place =
                 Place { cluster: Some(&origin.cluster), node: Some(&origin.node), gpu_uuid: Some(uuid.as_str()) };
-            let date = |uptime_ms| now.wall + (uptime_ms - now.uptime_ms);
-            Finding { simulated: origin.simulated, ..describe::finding(resident, episode, ended, place, date) }
+            let wall_time = |uptime_ms| now.wall + (uptime_ms - now.uptime_ms);
+            Finding { simulated: origin.simulated, ..describe::finding(resident, episode, ended, place, wall_time) }
         };
+
         let silent_since_ms = now.uptime_ms - gap_ms(&config.meter);
-        let mut skipped = false;
+        let mut reporting = HashMap::new();
+        let mut ended = Vec::new();
+        let mut is_any_late = false;
         for (uuid, device) in &mut self.devices {
             device.was_read = device.read_at_ms > device.since_ms;
-            // A reading that is a little late is no departure of everyone.
+            // A reading that is a little late does not mean that every workload has left, so that window stays open.
             if (silent_since_ms..=device.since_ms).contains(&device.read_at_ms) {
-                skipped = true;
+                is_any_late = true;
                 continue;
             }
-            let mut window =
-                device.gatherer.take(std::mem::replace(&mut device.since_ms, during.end)..during.end, &mut read_host);
-            for resident in &mut window.residents {
-                let name = key(&resident.owner.workload);
-                resident.targets = resident.tenant().map(|tenant| config.tenants.targets(tenant)).unwrap_or_default();
-                let is_its =
-                    |pacer: &&mut Pacer| pacer.only_of.is_none_or(|own| own == Source::Process(resident.process));
-                if let Some(pacer) = self.pacers.get_mut(&name).filter(is_its) {
-                    let pace = paces
-                        .entry(name.clone())
-                        .or_insert_with(|| pacer.take(during.clone(), resident.targets.quantile()));
-                    resident.pace = Some(pace.clone());
-                    *held.entry(name).or_default() += resident.held;
-                }
-            }
-            ended.extend(
-                device
-                    .detector
-                    .observe(window)
-                    .iter()
-                    .map(|(resident, episode)| describe(uuid, resident, episode, true)),
-            );
-        }
-        self.pacers.retain(|name, _| skipped || paces.contains_key(name));
-        self.devices.retain(|_, device| device.read_at_ms >= silent_since_ms || device.read_at_ms >= during.start);
 
-        // A slowed workload wastes all that it holds here, once, however many causes it has.
-        let mut causes: HashMap<Workload, f64> = HashMap::new();
-        self.slowed().for_each(|own| *causes.entry(key(&own.0.owner.workload)).or_default() += 1.0);
-        let stake = |resident: &Resident| {
-            let name = key(&resident.owner.workload);
-            held.get(&name).unwrap_or(&resident.held) / causes.get(&name).unwrap_or(&1.0)
-        };
-        self.devices.values_mut().for_each(|device| device.detector.weigh_losses(stake));
-        let standing =
-            self.devices.iter().flat_map(|(uuid, own)| own.detector.episodes().map(move |episode| (uuid, episode)));
-        self.standing = standing.map(|(uuid, (resident, episode))| describe(uuid, resident, episode, false)).collect();
+            let mut window = device.window.close(device.since_ms..during.end, &mut read_host);
+            device.since_ms = during.end;
+            for resident in &mut window.residents {
+                resident.targets = resident.tenant().map(|tenant| config.tenants.targets(tenant)).unwrap_or_default();
+                add_pace(resident, &during, &mut self.pace_trackers, &mut reporting);
+            }
+            for (resident, episode) in device.detector.observe(window) {
+                ended.push(describe(uuid, &resident, &episode, true));
+            }
+        }
+        self.pace_trackers.retain(|workload, _| is_any_late || reporting.contains_key(workload));
+        self.devices.retain(|_, device| device.read_at_ms >= silent_since_ms || device.read_at_ms >= during.start);
+        self.weigh_losses(&reporting);
+
+        self.standing.clear();
+        for (uuid, device) in &self.devices {
+            for (resident, episode) in device.detector.episodes() {
+                self.standing.push(describe(uuid, resident, episode, false));
+            }
+        }
         Some(ended)
     }
+
+    /// A slowed workload wastes all the GPUs that it holds on this node. It does so only once, so the GPUs are divided
+    /// among its episodes.
+    fn weigh_losses(&mut self, reporting: &HashMap<Workload, ReportingWorkload>) {
+        let mut episode_counts: HashMap<Workload, f64> = HashMap::new();
+        for (resident, episode) in self.episodes() {
+            if episode.slowdown().is_some() {
+                *episode_counts.entry(key(&resident.owner.workload)).or_default() += 1.0;
+            }
+        }
+        let gpus_at_stake = |resident: &Resident| {
+            let key = key(&resident.owner.workload);
+            let held_gpus = reporting.get(&key).map_or(resident.held, |workload| workload.held_gpus);
+            held_gpus / episode_counts.get(&key).unwrap_or(&1.0)
+        };
+        for device in self.devices.values_mut() {
+            device.detector.weigh_losses(gpus_at_stake);
+        }
+    }
+}
+
+/// Gives a resident its workload's pace. A workload on several devices has its window closed once, in `reporting`.
+fn add_pace(
+    resident: &mut Resident,
+    during: &Range<i64>,
+    trackers: &mut HashMap<Workload, Pacer>,
+    reporting: &mut HashMap<Workload, ReportingWorkload>,
+) {
+    let key = key(&resident.owner.workload);
+    let Some(tracker) = trackers.get_mut(&key) else { return };
+    if tracker.only_of.is_some_and(|source| source != Source::Process(resident.process)) {
+        return;
+    }
+    let workload = reporting.entry(key).or_insert_with(|| ReportingWorkload {
+        pace: tracker.take(during.clone(), resident.targets.quantile()),
+        held_gpus: 0.0,
+    });
+    workload.held_gpus += resident.held;
+    resident.pace = Some(workload.pace.clone());
 }

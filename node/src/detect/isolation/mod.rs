@@ -17,20 +17,21 @@ use crate::attribute::inventory::{DeviceState, Inventory};
 use crate::input::time::{Now, gap_ms};
 use crate::input::view::Grant;
 
-/// One look at the node.
-struct Look<'a> {
+/// The node at one moment, with what is needed to make findings about it.
+struct NodeContext<'a> {
     inventory: &'a Inventory,
     config: &'a Config,
     origin: &'a Origin,
     now: Now,
 }
 
-impl Look<'_> {
-    /// A reading that is older no longer says how things are.
+impl NodeContext<'_> {
+    /// Returns the uptime of the oldest reading that still says how things are.
     fn since_ms(&self) -> i64 {
         self.now.uptime_ms - gap_ms(&self.config.meter)
     }
 
+    /// Returns the devices that have been read lately.
     fn devices(&self) -> impl Iterator<Item = &DeviceState> + Clone {
         self.inventory.current(self.since_ms())
     }
@@ -40,9 +41,10 @@ impl Look<'_> {
         Place { cluster: Some(&self.origin.cluster), node: Some(&self.origin.node), gpu_uuid }
     }
 
-    /// A finding about one workload, which `predicate` completes a sentence on.
-    fn about(&self, kind: Kind, device: Option<&DeviceState>, owner: &Owner, predicate: &str) -> Finding {
-        let (workload, tenant) = (&owner.workload, owner.tenant.as_ref().map(|tenant| tenant.name.clone()));
+    /// Returns a finding about one workload. Its summary is a sentence of the workload and `predicate`.
+    fn workload_finding(&self, kind: Kind, device: Option<&DeviceState>, owner: &Owner, predicate: &str) -> Finding {
+        let workload = &owner.workload;
+        let tenant = owner.tenant.as_ref().map(|tenant| tenant.name.clone());
         let whose = tenant.as_ref().map_or("Unattributed: ".to_owned(), |name| format!("Tenant {name}: "));
         let subject = format!("{} {}", <&str>::from(workload.kind), workload.id);
         let finding =
@@ -50,13 +52,13 @@ impl Look<'_> {
         Finding { tenants: tenant.into_iter().collect(), workload: Some(workload.to_string()), ..finding }
     }
 
-    fn time(&self, uptime_ms: i64) -> Timestamp {
+    fn wall_time(&self, uptime_ms: i64) -> Timestamp {
         self.now.wall + (uptime_ms - self.now.uptime_ms)
     }
 }
 
-/// All that holds on the node now. `unplaced` are the grants that have no slice, and `now.wall` is the date that
-/// records have.
+/// Returns all the conditions that hold on the node now. `unplaced` are the grants that have no slice. `now.wall` must
+/// be the time that usage records are dated by.
 pub fn conditions(
     inventory: &Inventory,
     unplaced: &[&Grant],
@@ -64,17 +66,19 @@ pub fn conditions(
     origin: &Origin,
     now: Now,
 ) -> Vec<Condition> {
-    let look = Look { inventory, config, origin, now };
+    let context = NodeContext { inventory, config, origin, now };
     let wait_ms = config.detect.window.as_millis() as i64;
     let findings = [
-        trust::on_node(&look),
-        placement::spread_workloads(&look),
-        claims::breaches(&look),
-        claims::unplaced(&look, unplaced),
+        trust::on_node(&context),
+        placement::spread_workloads(&context),
+        claims::breaches(&context),
+        claims::unplaced(&context, unplaced),
     ];
-    let mut all: Vec<Condition> =
+    let mut conditions: Vec<Condition> =
         findings.into_iter().flatten().map(|finding| Condition { finding, wait_ms }).collect();
-    all.extend(claims::idle(&look));
-    all.iter_mut().for_each(|condition| condition.finding.simulated = origin.simulated);
-    all
+    conditions.extend(claims::inactive(&context));
+    for condition in &mut conditions {
+        condition.finding.simulated = origin.simulated;
+    }
+    conditions
 }

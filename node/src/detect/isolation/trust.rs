@@ -1,4 +1,4 @@
-//! Tenants of different trust domains that share something.
+//! Finds tenants of different trust domains that share a device, a kernel or an NVLink domain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,19 +7,23 @@ use gpuledger_model::finding::{Finding, Kind, Place};
 use gpuledger_model::text::in_words;
 use gpuledger_model::time::Timestamp;
 
-use super::Look;
+use super::NodeContext;
 use crate::attribute::inventory::DeviceState;
 
 /// The tenants on something that they share, each with its part of it.
 pub struct Neighbours<'a, Part>(pub Vec<(Part, &'a str)>);
 
 impl<Part: PartialEq> Neighbours<'_, Part> {
-    /// Whether they are in more than one part. If they are also in more than one domain, some two differ in both.
+    /// Returns whether the tenants are in more than one part. If they are also in more than one trust domain, then some
+    /// two of them differ in both.
     pub fn are_apart(&self) -> bool {
-        self.0.iter().any(|(part, _)| *part != self.0[0].0)
+        let mut parts = self.0.iter().map(|(part, _)| part);
+        parts.next().is_some_and(|first| parts.any(|part| part != first))
     }
 
-    /// A finding if they are of more than one trust domain. `shared` names what they share.
+    /// Returns a finding if the tenants are in more than one trust domain. `shared` names what they share. It is part
+    /// of the finding's id, so rewording it would end the open findings and raise new ones.
+    // rename: trust_finding
     pub fn clash(&self, kind: Kind, place: Place, shared: &str, config: &Config, now: Timestamp) -> Option<Finding> {
         let mut domains: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for &(_, tenant) in &self.0 {
@@ -29,7 +33,7 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
             return None;
         }
         let sides = in_words(domains.iter().map(|(domain, tenants)| format!("{domain} ({})", in_words(tenants))));
-        // Tenants come and go within a domain, and that is the same finding.
+        // The finding stays the same while tenants come and go within a domain.
         let subject = serde_json::json!([shared, domains.keys().collect::<Vec<_>>()]).to_string();
         let finding = Finding::new(kind, place, &subject, format!("The trust domains {sides} share {shared}."), now);
         let tenants = self.0.iter().map(|&(_, tenant)| tenant.to_owned()).collect();
@@ -37,39 +41,72 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
     }
 }
 
-/// With the GPU instance that each is on, which is empty outside MIG.
+/// Returns the tenants on a device, each after the GPU instance that it is on, which is empty outside MIG.
 fn tenants(state: &DeviceState) -> impl Iterator<Item = (&str, &str)> {
     state
         .holders()
         .filter_map(|(share, owner)| Some((share.slice.id.split('/').next()?, &*owner.tenant.as_ref()?.name)))
 }
 
-pub(super) fn on_node(look: &Look) -> Vec<Finding> {
-    let (config, now, mut findings) = (look.config, look.now.wall, Vec::new());
-    let mut fabrics: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    for state in look.devices() {
-        let (all, place) = (Neighbours(tenants(state).collect()), look.place(Some(state)));
-        // The compute instances of one GPU instance share its memory, so there is no wall between them either.
-        for instance in all.0.iter().map(|&(instance, _)| instance).collect::<BTreeSet<_>>() {
-            let shared = instance.strip_prefix("gi").map_or("a GPU".to_owned(), |id| format!("MIG GPU instance {id}"));
-            let within = Neighbours(all.0.iter().copied().filter(|&(own, _)| own == instance).collect());
-            findings.extend(within.clash(Kind::SharedDevice, place, &format!("{shared} with no wall"), config, now));
-        }
-        if all.are_apart() {
-            findings.extend(all.clash(Kind::SharedMigDevice, place, "a GPU in separate MIG instances", config, now));
-        }
-        if let Some(domain) = state.fabric_domain.clone() {
-            fabrics.entry(domain).or_default().extend(all.0.iter().map(|&(_, tenant)| (&state.device.uuid, tenant)));
+/// Returns the findings for all that trust domains share on this node.
+pub(super) fn on_node(context: &NodeContext) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = context.devices().flat_map(|state| on_device(context, state)).collect();
+    findings.extend(on_host(context));
+    findings.extend(in_fabrics(context));
+    findings
+}
+
+fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
+    let place = context.place(Some(state));
+    let mut findings = Vec::new();
+
+    // The compute instances of one GPU instance share its memory, so nothing isolates them from each other either.
+    let instances: BTreeSet<&str> = tenants(state).map(|(instance, _)| instance).collect();
+    for instance in instances {
+        let name = instance.strip_prefix("gi").map_or("a GPU".to_owned(), |id| format!("MIG GPU instance {id}"));
+        let within = Neighbours(tenants(state).filter(|&(other, _)| other == instance).collect());
+        if let Some(mut finding) =
+            within.clash(Kind::SharedDevice, place, &format!("{name} with no wall"), context.config, context.now.wall)
+        {
+            // The id keeps the short phrase, and the summary spells it out.
+            finding.summary = finding.summary.replace("with no wall", "with no isolation between them");
+            findings.push(finding);
         }
     }
+
+    let everyone = Neighbours(tenants(state).collect());
+    if everyone.are_apart() {
+        let shared = "a GPU in separate MIG instances";
+        findings.extend(everyone.clash(Kind::SharedMigDevice, place, shared, context.config, context.now.wall));
+    }
+    findings
+}
+
+fn on_host(context: &NodeContext) -> Option<Finding> {
     // A VM with a GPU of its own has a kernel and a driver of its own.
-    let on_host =
-        Neighbours(look.devices().filter(|state| !state.facts.is_passed_through()).flat_map(tenants).collect());
-    findings.extend(on_host.clash(Kind::SharedHost, look.place(None), "the host's kernel", config, now));
+    let everyone =
+        Neighbours(context.devices().filter(|state| !state.facts.is_passed_through()).flat_map(tenants).collect());
+    everyone.clash(Kind::SharedHost, context.place(None), "the host's kernel", context.config, context.now.wall)
+}
+
+fn in_fabrics(context: &NodeContext) -> Vec<Finding> {
+    let mut fabrics: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for state in context.devices() {
+        if let Some(domain) = state.fabric_domain.clone() {
+            fabrics.entry(domain).or_default().extend(tenants(state).map(|(_, tenant)| (&state.device.uuid, tenant)));
+        }
+    }
+
+    let mut findings = Vec::new();
     for (domain, members) in fabrics {
-        let (members, shared) = (Neighbours(members), format!("the NVLink domain {domain}"));
-        let finding = members.clash(Kind::SharedFabric, look.place(None), &shared, config, now);
-        findings.extend(finding.filter(|_| members.are_apart()).map(|finding| finding.with("fabric_domain", domain)));
+        let members = Neighbours(members);
+        let shared = format!("the NVLink domain {domain}");
+        if members.are_apart()
+            && let Some(finding) =
+                members.clash(Kind::SharedFabric, context.place(None), &shared, context.config, context.now.wall)
+        {
+            findings.push(finding.with("fabric_domain", domain));
+        }
     }
     findings
 }

@@ -2,10 +2,15 @@
 
 use gpuledger_model::finding::contention::Resource;
 
-use super::{Case, Reach};
+use super::{Conditions, Proximity};
 
-pub(super) fn detect(case: Case) -> Option<Resource> {
-    // A request can wait for its turn on a GPU that is far from full.
-    let least = if case.excess.is_some() { 0.5 } else { 0.9 };
-    (case.reach == Reach::Slice && !case.under_mps && case.now.busy > Some(least)).then_some(Resource::GpuTime)
+/// The slice is loaded above this busy time.
+const LOADED_BUSY: f64 = 0.9;
+/// Less is enough to explain a measured slowdown, since a request can wait for its turn on a GPU that is far from full.
+const LOADED_BUSY_IF_MEASURED: f64 = 0.5;
+
+pub(super) fn detect(conditions: Conditions) -> Option<Resource> {
+    let threshold = if conditions.excess.is_some() { LOADED_BUSY_IF_MEASURED } else { LOADED_BUSY };
+    let takes_turns = conditions.proximity == Proximity::Slice && !conditions.under_mps;
+    (takes_turns && conditions.now.busy > Some(threshold)).then_some(Resource::GpuTime)
 }

@@ -2,9 +2,13 @@
 
 use gpuledger_model::finding::contention::Resource;
 
-use super::{Case, Reach};
+use super::{Conditions, Proximity};
 
-pub(super) fn detect(case: Case) -> Option<Resource> {
-    let at_once = case.reach == Reach::GpuInstance || (case.reach == Reach::Slice && case.under_mps);
-    (at_once && case.now.dram > Some(0.75)).then_some(Resource::MemoryBandwidth)
+/// The memory is loaded above this DRAM activity.
+const LOADED_DRAM: f64 = 0.75;
+
+pub(super) fn detect(conditions: Conditions) -> Option<Resource> {
+    let run_at_once = conditions.proximity == Proximity::GpuInstance
+        || (conditions.proximity == Proximity::Slice && conditions.under_mps);
+    (run_at_once && conditions.now.dram > Some(LOADED_DRAM)).then_some(Resource::MemoryBandwidth)
 }

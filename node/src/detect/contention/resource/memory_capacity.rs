@@ -5,39 +5,49 @@ use std::collections::VecDeque;
 use super::Counters;
 
 /// Growth is measured over this many windows.
-const WINDOWS: usize = 30;
-/// Less free memory than this is as good as none.
+const GROWTH_WINDOWS: usize = 30;
+/// The present rate of growth is measured over this many.
+const TREND_WINDOWS: usize = 6;
+/// With less than this part of the memory free, it is as good as full.
 const NEARLY_FULL: f64 = 0.05;
-/// With more than this free, nothing is at risk yet.
-const ROOMY: f64 = 0.2;
-const NOTABLE_GROWTH: f64 = 0.01;
+/// With this part free or more, nothing is at risk yet.
+const AMPLE_FREE: f64 = 0.2;
+/// Growth by less than this part of the memory is ignored.
+const MIN_GROWTH: f64 = 0.01;
 
 /// One workload's memory in the last windows.
 #[derive(Default)]
-pub struct Growth(VecDeque<f64>);
+pub struct MemoryGrowth {
+    bytes: VecDeque<f64>,
+}
 
-impl Growth {
-    pub fn note(&mut self, bytes: Option<f64>) {
-        self.0.drain(..self.0.len().saturating_sub(WINDOWS));
-        self.0.extend(bytes);
+impl MemoryGrowth {
+    pub fn observe(&mut self, bytes: Option<f64>) {
+        self.bytes.drain(..self.bytes.len().saturating_sub(GROWTH_WINDOWS));
+        self.bytes.extend(bytes);
     }
 
-    fn over(&self, windows: usize) -> f64 {
-        self.0.back().map_or(0.0, |last| last - self.0[self.0.len().saturating_sub(windows + 1)])
+    fn growth_over(&self, windows: usize) -> f64 {
+        self.bytes.back().map_or(0.0, |last| last - self.bytes[self.bytes.len().saturating_sub(windows + 1)])
     }
 
-    /// How much it has grown, if that has nearly filled its GPU instance, or will have at this pace in as long again.
+    /// Returns by how many bytes the workload has grown, if that has nearly filled its GPU instance, or will fill it
+    /// within [`GROWTH_WINDOWS`] at the present rate.
     pub fn threat(&self, around: &Counters) -> Option<f64> {
         let (free, capacity) = around.free_bytes.zip(around.capacity_bytes)?;
-        let grown = Some(self.over(WINDOWS)).filter(|&bytes| bytes >= NOTABLE_GROWTH * capacity)?;
-        // One allocation at its start is no trend.
-        let still_growing = self.over(3) > 0.0 && self.over(6) > self.over(3);
-        let fills = still_growing && free < ROOMY * capacity && free <= self.over(6) / 6.0 * WINDOWS as f64;
-        (free < NEARLY_FULL * capacity || fills).then_some(grown)
+        let grown = Some(self.growth_over(GROWTH_WINDOWS)).filter(|&bytes| bytes >= MIN_GROWTH * capacity)?;
+
+        // One allocation at a workload's start is no trend, so it must have grown in both halves of the last windows.
+        let trend = self.growth_over(TREND_WINDOWS);
+        let second_half = self.growth_over(TREND_WINDOWS / 2);
+        let is_growing = second_half > 0.0 && trend > second_half;
+        let will_fill =
+            is_growing && free < AMPLE_FREE * capacity && free <= trend / TREND_WINDOWS as f64 * GROWTH_WINDOWS as f64;
+        (free < NEARLY_FULL * capacity || will_fill).then_some(grown)
     }
 }
 
-/// Once raised, a warning stands until there is room again.
+/// Returns whether memory is still short enough for a warning that has been raised to stay open.
 pub fn is_tight(around: &Counters) -> bool {
     around.free_bytes.zip(around.capacity_bytes).is_some_and(|(free, capacity)| free < 2.0 * NEARLY_FULL * capacity)
 }

@@ -2,18 +2,19 @@
 
 use gpuledger_model::finding::contention::Resource;
 
-use super::Case;
+use super::Conditions;
 
-/// Bytes a second of one lane in one direction, from the first generation on.
-const LANES: [f64; 6] = [0.25e9, 0.5e9, 0.985e9, 1.969e9, 3.938e9, 7.563e9];
-/// What packet headers leave.
+/// The bytes a second that one lane carries in one direction, for each generation from the first.
+const LANE_RATES: [f64; 6] = [0.25e9, 0.5e9, 0.985e9, 1.969e9, 3.938e9, 7.563e9];
+/// The part of that which is left after the packet headers.
 const PAYLOAD: f64 = 0.82;
 
-/// Bytes a second in one direction.
+/// Returns the bytes a second that the link can carry in one direction.
 pub fn achievable(generation: f64, width: f64) -> Option<f64> {
-    Some(LANES.get((generation as usize).checked_sub(1)?)? * width * PAYLOAD).filter(|&bytes| bytes > 0.0)
+    let lane_rate = LANE_RATES.get((generation as usize).checked_sub(1)?)?;
+    Some(lane_rate * width * PAYLOAD).filter(|&bytes| bytes > 0.0)
 }
 
-pub(super) fn detect(case: Case) -> Option<Resource> {
-    case.fills_link(|own| own.pcie).then_some(Resource::Pcie)
+pub(super) fn detect(conditions: Conditions) -> Option<Resource> {
+    conditions.fills_link(|counters| counters.pcie).then_some(Resource::Pcie)
 }

@@ -2,11 +2,21 @@
 
 use gpuledger_model::finding::contention::Resource;
 
-use super::{Case, Reach};
+use super::{Conditions, Proximity};
 
-pub(super) fn detect(case: Case) -> Option<Resource> {
-    // Measured harm needs less to explain it. One small kernel makes a GPU "busy", so that counts only without SM counters.
-    let (least_sm, least_busy) = if case.excess.is_some() { (0.5, 0.75) } else { (0.75, 0.9) };
-    let is_loaded = case.now.sm.map_or(case.now.busy > Some(least_busy), |sm| sm > least_sm);
-    (case.reach == Reach::Slice && case.under_mps && is_loaded).then_some(Resource::Sm)
+/// The values above which the SMs count as loaded.
+struct Thresholds {
+    sm: f64,
+    /// One small kernel makes a GPU busy, so this is used only where there is no SM counter.
+    busy: f64,
+}
+
+const LOADED: Thresholds = Thresholds { sm: 0.75, busy: 0.9 };
+/// Less is enough to explain a slowdown that is measured.
+const LOADED_IF_MEASURED: Thresholds = Thresholds { sm: 0.5, busy: 0.75 };
+
+pub(super) fn detect(conditions: Conditions) -> Option<Resource> {
+    let thresholds = if conditions.excess.is_some() { LOADED_IF_MEASURED } else { LOADED };
+    let is_loaded = conditions.now.sm.map_or(conditions.now.busy > Some(thresholds.busy), |sm| sm > thresholds.sm);
+    (conditions.proximity == Proximity::Slice && conditions.under_mps && is_loaded).then_some(Resource::Sm)
 }

@@ -2,36 +2,43 @@
 
 use gpuledger_model::finding::contention::Resource;
 
-use super::{Case, Counters, Reach};
+use super::{Conditions, Counters, Proximity};
 
 /// A clock that is lower by less than this has not been throttled to any effect.
-const LEAST_LOSS: f64 = 0.05;
+const MIN_CLOCK_LOSS: f64 = 0.05;
 /// A board should be able to shed the heat of this much of its power limit.
 const COOLED_POWER: f64 = 0.9;
+/// A limit counts if it holds the clock down for more than this share of the time.
+const MIN_THROTTLED_SHARE: f64 = 0.5;
 
-/// The logarithm of how far the clock has fallen.
+/// Returns the logarithm of the factor by which the clock has fallen.
 pub fn clock_loss(before: &Counters, now: &Counters) -> f64 {
-    before
-        .clock_mhz
-        .zip(now.clock_mhz)
-        .filter(|own| own.1 > 0.0)
-        .map_or(0.0, |(before, now)| (before / now).ln().max(0.0))
+    match (before.clock_mhz, now.clock_mhz) {
+        (Some(before), Some(now)) if now > 0.0 => (before / now).ln().max(0.0),
+        _ => 0.0,
+    }
 }
 
-/// It overheats at a power that it should bear, which is no neighbour's doing.
+/// Returns whether the board overheats at a power that it should bear, which is no neighbour's doing.
 pub fn is_cooling_fault(now: &Counters) -> bool {
-    now.overheated > Some(0.5) && now.power < Some(COOLED_POWER)
+    now.overheated > Some(MIN_THROTTLED_SHARE) && now.power < Some(COOLED_POWER)
 }
 
-/// The limit that its load has taken it to.
+/// Returns the limit that the board's load has taken it to, if any.
 pub fn limit(now: &Counters) -> Option<Resource> {
-    let by_heat = now.overheated > Some(0.5) && !is_cooling_fault(now);
-    by_heat.then_some(Resource::Thermal).or((now.power_capped > Some(0.5)).then_some(Resource::Power))
+    if now.overheated > Some(MIN_THROTTLED_SHARE) && !is_cooling_fault(now) {
+        Some(Resource::Thermal)
+    } else if now.power_capped > Some(MIN_THROTTLED_SHARE) {
+        Some(Resource::Power)
+    } else {
+        None
+    }
 }
 
-pub(super) fn detect(case: Case) -> Option<Resource> {
-    let loss = clock_loss(case.before?, case.now);
-    // Beside a neighbour on the same SMs, the clock is the cause only if it explains most of the harm.
-    let explains = case.reach == Reach::Board || case.excess.is_some_and(|excess| loss >= excess / 2.0);
-    limit(case.now).filter(|_| loss >= LEAST_LOSS && explains)
+pub(super) fn detect(conditions: Conditions) -> Option<Resource> {
+    let loss = clock_loss(conditions.before?, conditions.now);
+    // Beside a neighbour in the same GPU instance, the clock is the cause only if it explains most of the slowdown.
+    let explains =
+        conditions.proximity == Proximity::Board || conditions.excess.is_some_and(|excess| loss >= excess / 2.0);
+    if loss >= MIN_CLOCK_LOSS && explains { limit(conditions.now) } else { None }
 }

@@ -4,7 +4,7 @@ use super::*;
 
 const NONE: [&str; 0] = [];
 
-/// From 2× with no cap down to `least` at the floor.
+/// Returns a slowdown that falls in a straight line, from 2× with no cap to `least` at the floor.
 fn sloping(least: f64) -> impl Fn(f64) -> f64 {
     move |percent| least + (2.0 - least) * (percent - 20.0) / 80.0
 }
@@ -15,9 +15,9 @@ fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves
     assert_eq!(world.run(6).budget(), 100);
     assert_eq!(world.run(1).budget(), 50);
     assert_eq!(world.run(100).actions(), ["tighten 50 helped", "tighten 20 mended"]);
-    // 80 GiB, less the victim's 10 and a tenth.
+    // The memory limit is 80 GiB, less the victim's 10 GiB and a tenth of that.
     assert_eq!(
-        world.controller.wanted().next().map(|own| (own.share(0), own.memory_mib)),
+        world.controller.wanted().next().map(|limits| (limits.share(0), limits.memory_mib)),
         Some((20, Some(69 * 1_024)))
     );
     assert_eq!(world.run(3 * HOUR).budget(), 30);
@@ -28,8 +28,8 @@ fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves
         world.start_anew(1);
         world.run(HOUR);
     }
-    let steps = world.controller.ended.iter().map(|own| own.action.to_percent);
-    assert_eq!(Vec::from_iter(steps), [30, 40, 50, 60, 70, 80, 90, 100]);
+    let steps: Vec<_> = world.controller.ended.iter().map(|record| record.action.to_percent).collect();
+    assert_eq!(steps, [30, 40, 50, 60, 70, 80, 90, 100]);
     assert!(world.restarts.len() == 2 && !world.controller.is_busy() && world.clients[0].percent() == 100.0);
 }
 
@@ -42,9 +42,9 @@ fn a_cap_that_does_not_help_is_undone_and_its_finding_advises_a_profile() {
 }
 
 #[test]
-fn a_tenant_that_leaves_has_moved_away_and_one_that_stays_unrestarted_lets_it_lapse() {
+fn a_cap_ends_as_moved_away_if_the_tenant_leaves_and_times_out_if_it_never_restarts() {
     for (leaves, outcome) in [(true, "tighten 50 moved_away"), (false, "tighten 50 lapsed")] {
-        let mut world = World::of("largest_step = 50", "", "priority = 'best-effort'", sloping(1.0));
+        let mut world = World::with_config("largest_step = 50", "", "priority = 'best-effort'", sloping(1.0));
         world.run(7).clients.truncate(usize::from(!leaves));
         assert_eq!(world.run(89).actions(), NONE);
         assert_eq!(world.run(1).actions(), [outcome]);
@@ -65,24 +65,24 @@ fn a_cap_is_lifted_once_its_victim_has_left() {
 fn a_tenant_that_adds_clients_gains_nothing_by_it() {
     let mut world = World::new(|percent| if percent > 50.0 { 2.0 } else { 1.0 });
     world.run(40).start_anew(3);
-    assert_eq!(Vec::from_iter(world.clients.iter().map(Client::percent)), [50.0, 25.0, 16.0]);
+    assert_eq!(world.clients.iter().map(Client::percent).collect::<Vec<_>>(), [50.0, 25.0, 16.0]);
     world.run(70);
-    assert_eq!(Vec::from_iter(world.clients.iter().map(Client::percent)), [16.0; 3]);
+    assert_eq!(world.clients.iter().map(Client::percent).collect::<Vec<_>>(), [16.0; 3]);
 }
 
 #[test]
-fn it_holds_still_and_says_why() {
-    let cases: [(Twist, &str); 7] = [
-        (|site| site.complaints[0].before = Some(site.complaints[0].now), "do not bear out"),
-        (|site| site.complaints[0].now.sm = Some(0.45), "do not bear out"),
-        (|site| site.members[1].idle = true, "do not bear out"),
-        (|site| site.complaints[0].resource = Resource::MemoryBandwidth, "no MPS limit divides"),
-        (|site| site.complaints[0].aggressor = None, "no one tenant"),
-        (|site| site.members[1].clients.clear(), "not MPS clients"),
-        (|site| site.unsound = Some("a fault".into()), "a fault"),
+fn a_slowdown_that_fails_a_check_sets_no_cap_and_its_note_says_why() {
+    let cases: [(Tweak, &str); 7] = [
+        (|slice| slice.complaints[0].before = Some(slice.complaints[0].now), "do not support"),
+        (|slice| slice.complaints[0].now.sm = Some(0.45), "do not support"),
+        (|slice| slice.members[1].is_inactive = true, "do not support"),
+        (|slice| slice.complaints[0].resource = Resource::MemoryBandwidth, "no MPS limit divides"),
+        (|slice| slice.complaints[0].aggressor = None, "no one tenant"),
+        (|slice| slice.members[1].clients.clear(), "not MPS clients"),
+        (|slice| slice.unsound = Some("a fault".into()), "a fault"),
     ];
-    for (twist, words) in cases {
-        let mut world = World { twist, ..World::new(sloping(1.0)) };
+    for (tweak, words) in cases {
+        let mut world = World { tweak, ..World::new(sloping(1.0)) };
         assert!(!world.run(HOUR).controller.is_busy() && world.actions().is_empty(), "{words}");
         assert!(world.notes[0].words.contains(words), "{words}: {:?}", world.notes);
     }
@@ -91,10 +91,14 @@ fn it_holds_still_and_says_why() {
 #[test]
 fn stale_data_moves_nothing_and_renews_nothing() {
     let mut world = World::new(sloping(1.0));
-    (0..HOUR).for_each(|_| world.window(4 * WINDOW_MS));
+    for _ in 0..HOUR {
+        world.window(4 * WINDOW_MS);
+    }
     assert_eq!(world.budget(), 100);
     world.run(1);
-    (0..30).for_each(|_| world.window(4 * WINDOW_MS));
+    for _ in 0..30 {
+        world.window(4 * WINDOW_MS);
+    }
     assert!(world.budget() == 50 && world.restarts.is_empty());
     world.window(4 * WINDOW_MS);
     assert_eq!(world.actions(), ["tighten 50 expired", "release 100 expired"]);
@@ -102,7 +106,7 @@ fn stale_data_moves_nothing_and_renews_nothing() {
 
 #[test]
 fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
-    let mut world = World::of(
+    let mut world = World::with_config(
         "largest_step = 50\nrestarts_per_victim = 1",
         "",
         "priority = 'best-effort'\nrestartable = true",
@@ -119,7 +123,7 @@ fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
 #[test]
 fn a_client_with_a_fraction_of_a_percent_can_be_capped_and_loosened() {
     let mut world = World { clients: vec![client(1, 0.4)], ..World::new(|_| 1.0) };
-    let key = Key { spot: world.run(1).scene().sites[0].spot.clone(), tenant: "a".into() };
+    let key = Key { spot: world.run(1).input().sites[0].spot.clone(), tenant: "a".into() };
     for percent in [30, 40] {
         let order = ManualCap { percent, memory_mib: None, lasts_ms: 60_000, restart: false, reason: "x".into() };
         world.controller.cap(key.clone(), &order, world.now, &world.config).unwrap();

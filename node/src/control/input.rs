@@ -1,0 +1,218 @@
+//! The controller's input: the node's shared slices over one window.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use gpuledger_model::finding::Kind;
+use gpuledger_model::finding::contention::{Evidence, Resource};
+use gpuledger_model::finding::control::UNCAPPED;
+use gpuledger_model::ids::GpuUuid;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::usage::record::Owner;
+use serde::{Deserialize, Serialize};
+
+use crate::detect::contention::{Counters, Detector, Episode, Resident};
+use crate::input::reading::ProcessId;
+
+/// Identifies a slice among all GPUs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// rename: SliceId
+pub struct Spot {
+    pub gpu: GpuUuid,
+    /// The slice's id on its GPU, which is empty for the whole device.
+    pub slice: Arc<str>,
+}
+
+/// What the controller knows of the node at the end of a window.
+#[derive(Clone, Debug, Default)]
+// rename: ControlInput
+pub struct Scene {
+    pub at: Timestamp,
+    /// The devices that were read in the window. Nothing is known of any other.
+    pub devices: BTreeSet<GpuUuid>,
+    /// The slices of those devices that have an MPS client or a measured slowdown.
+    // rename: slices
+    pub sites: Vec<SliceState>,
+}
+
+/// One slice over one window.
+#[derive(Clone, Debug)]
+pub struct SliceState {
+    // rename: id
+    pub spot: Spot,
+    pub model: Arc<str>,
+    pub counters: Counters,
+    /// What is wrong with the slice's MPS server or daemon, if anything is.
+    // rename: mps_fault
+    pub unsound: Option<String>,
+    pub members: Vec<Member>,
+    // rename: slowdowns
+    pub complaints: Vec<Slowdown>,
+}
+
+/// A workload on a slice.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub owner: Arc<Owner>,
+    /// The workload's MPS clients. It has none outside MPS.
+    pub clients: Vec<Client>,
+    pub memory_bytes: Option<f64>,
+    /// The workload's pace, which is its time for a unit of work or its tail latency.
+    pub seconds: Option<f64>,
+    /// For a server, the requests a second at which that pace was measured.
+    pub load: Option<f64>,
+    /// Whether the workload is known to do no work.
+    pub is_inactive: bool,
+}
+
+/// A process that is an MPS client.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Client {
+    pub process: ProcessId,
+    /// The limit that the client started under.
+    pub threads_percent: Option<f64>,
+    /// Whether the client was started in a way that a cap reaches, so that a restart can be expected to apply one.
+    pub reachable: bool,
+}
+
+/// A measured slowdown of one workload that holds in this window.
+#[derive(Clone, Debug)]
+pub struct Slowdown {
+    pub victim: Arc<Owner>,
+    pub aggressor: Option<Arc<Owner>>,
+    pub resource: Resource,
+    /// The victim's pace divided by its baseline.
+    pub factor: f64,
+    /// What [`Member::seconds`] would be without neighbours, at the `load` below.
+    pub baseline_seconds: f64,
+    pub load: Option<f64>,
+    pub since: Timestamp,
+    /// The counters before the aggressor's change. There are none if the victim has never run without the aggressor.
+    pub before: Option<Counters>,
+    pub now: Counters,
+}
+
+/// Returns the name of a workload's tenant. It is empty if there is none, and no configured tenant has an empty name.
+pub(super) fn tenant(owner: &Owner) -> &str {
+    owner.tenant.as_ref().map_or("", |tenant| &tenant.name)
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.slice.is_empty() { self.gpu.fmt(f) } else { write!(f, "{}/{}", self.gpu, self.slice) }
+    }
+}
+
+impl Client {
+    pub(super) fn percent(&self) -> f64 {
+        self.threads_percent.unwrap_or(UNCAPPED.into())
+    }
+}
+
+impl Slowdown {
+    fn from_episode(resident: &Resident, episode: &Episode, wall_time: impl Fn(i64) -> Timestamp) -> Option<Slowdown> {
+        let verdict = &episode.verdict;
+        if verdict.kind != Kind::Contention || verdict.evidence < Evidence::Measured {
+            return None;
+        }
+        Some(Slowdown {
+            victim: resident.owner.clone(),
+            aggressor: verdict.aggressor.clone(),
+            resource: verdict.resource,
+            factor: episode.slowdown()?,
+            baseline_seconds: verdict.baseline_seconds?,
+            load: verdict.load,
+            since: wall_time(episode.start_ms),
+            before: if verdict.baseline == "target" { None } else { verdict.before },
+            now: verdict.now,
+        })
+    }
+}
+
+impl Scene {
+    /// Adds a device as of its detector's last window. `wall_time` turns an uptime into a time, and `clients` gives
+    /// the MPS clients of a workload.
+    // rename: add_device
+    pub fn add(
+        &mut self,
+        gpu: &GpuUuid,
+        detector: &Detector,
+        wall_time: impl Fn(i64) -> Timestamp,
+        clients: impl Fn(&Resident) -> Vec<Client>,
+    ) {
+        self.devices.insert(gpu.clone());
+
+        let mut slowdowns: BTreeMap<&Arc<str>, Vec<Slowdown>> = BTreeMap::new();
+        for (resident, _) in detector.residents().filter(|(resident, _)| resident.under_mps()) {
+            slowdowns.entry(&resident.seat.slice.id).or_default();
+        }
+        for (resident, episode) in detector.episodes() {
+            if let Some(slowdown) = Slowdown::from_episode(resident, episode, &wall_time) {
+                slowdowns.entry(&resident.seat.slice.id).or_default().push(slowdown);
+            }
+        }
+
+        for (id, slowdowns) in slowdowns {
+            let mut slice = SliceState::empty(Spot { gpu: gpu.clone(), slice: id.clone() });
+            slice.complaints = slowdowns;
+            for (resident, working) in detector.residents().filter(|(resident, _)| resident.seat.slice.id == *id) {
+                slice.model = resident.seat.model.clone();
+                slice.counters = resident.counters;
+                let pace = resident.pace.as_ref().filter(|pace| pace.demand);
+                slice.members.push(Member {
+                    owner: resident.owner.clone(),
+                    clients: if resident.under_mps() { clients(resident) } else { Vec::new() },
+                    memory_bytes: resident.memory_bytes,
+                    seconds: pace.and_then(|pace| pace.measured_seconds()),
+                    load: pace.and_then(|pace| pace.load),
+                    is_inactive: working == Some(false),
+                });
+            }
+            self.sites.push(slice);
+        }
+    }
+
+    pub(super) fn slice(&self, id: &Spot) -> Option<&SliceState> {
+        self.sites.iter().find(|slice| slice.spot == *id)
+    }
+}
+
+impl SliceState {
+    /// Creates a slice that has no workloads.
+    pub fn empty(slice_id: Spot) -> SliceState {
+        SliceState {
+            spot: slice_id,
+            model: Arc::default(),
+            counters: Counters::default(),
+            unsound: None,
+            members: Vec::new(),
+            complaints: Vec::new(),
+        }
+    }
+
+    pub(super) fn member(&self, owner: &Owner) -> Option<&Member> {
+        self.members.iter().find(|member| member.owner.workload.is(&owner.workload))
+    }
+
+    /// Returns the workloads of the tenant with this name.
+    pub(super) fn members_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().filter(move |member| tenant(&member.owner) == name)
+    }
+
+    /// Returns the MPS clients of the tenant with this name.
+    pub(super) fn clients_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Client> {
+        self.members_of(name).flat_map(|member| &member.clients)
+    }
+
+    /// Returns the percentage of the slice that the tenant's running clients may use together.
+    pub(super) fn total_percent(&self, name: &str) -> u32 {
+        (self.clients_of(name).map(Client::percent).sum::<f64>().round() as u32).min(UNCAPPED)
+    }
+
+    /// Returns whether the tenant is the aggressor of a slowdown on this slice.
+    pub(super) fn blames(&self, name: &str) -> bool {
+        let mut aggressors = self.complaints.iter().filter_map(|slowdown| slowdown.aggressor.as_deref());
+        aggressors.any(|aggressor| tenant(aggressor) == name)
+    }
+}

@@ -1,0 +1,108 @@
+//! Requests from outside the control loop: an operator's caps, their withdrawal, and the admission of a new client.
+
+use std::collections::BTreeSet;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::finding::control::{Outcome, Step, UNCAPPED};
+use gpuledger_model::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::cap::{Cap, Purpose};
+use super::input::{SliceState, Spot, tenant};
+use super::{Controller, Key, StepContext, gate, other_caps_percent};
+
+/// A cap that an operator orders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ManualCap {
+    pub percent: u32,
+    /// The memory limit for all the tenant's clients together.
+    pub memory_mib: Option<u64>,
+    pub lasts_ms: i64,
+    pub restart: bool,
+    pub reason: String,
+}
+
+impl Controller {
+    /// Returns the slices that have MPS clients, with the tenants of those clients.
+    // rename: mps_slices
+    pub fn spots(&self) -> impl Iterator<Item = (&Spot, BTreeSet<&str>)> {
+        let slices = self.last_input.sites.iter().map(|slice| (&slice.spot, tenants_with_clients(slice)));
+        slices.filter(|(_, tenants)| !tenants.is_empty())
+    }
+
+    /// Sets an operator's cap, in place of any cap that the tenant has on the slice.
+    // rename: set_manual_cap
+    pub fn cap(&mut self, key: Key, order: &ManualCap, now: Timestamp, config: &Config) -> Result<(), String> {
+        let name = &key.tenant;
+        let floor = config.floor(name);
+        if !(floor..UNCAPPED).contains(&order.percent) {
+            return Err(format!("a cap on {name} must be between its floor of {floor}% and 99%"));
+        }
+        if order.restart && !gate::is_restartable(config, name) {
+            return Err(format!(
+                "{name} is not restartable; leave out --restart, and the cap waits for its next start"
+            ));
+        }
+        let slice = self.last_input.slice(&key.spot).ok_or_else(|| format!("{} has no MPS client", key.spot))?;
+
+        let ManualCap { memory_mib, restart, .. } = *order;
+        let cap = self.caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, false, now));
+        cap.purpose = Purpose::Manual { until: now + order.lasts_ms, restart, memory_mib };
+        let reason = format!("an operator ordered it: {}", order.reason);
+        let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
+        cap.begin(Step::Manual, [cap.budget, order.percent], reason, slice, &mut context);
+        Ok(())
+    }
+
+    /// Removes the caps whose keys match, and returns how many there were.
+    pub fn withdraw(&mut self, matches: impl Fn(&Key) -> bool, reason: &str, now: Timestamp) -> usize {
+        self.withdraw_matching(|cap| matches(&cap.key), reason, now)
+    }
+
+    /// Removes all caps but those of a dry run, and returns how many there were.
+    pub fn withdraw_enforced(&mut self, reason: &str, now: Timestamp) -> usize {
+        self.withdraw_matching(|cap| !cap.dry_run, reason, now)
+    }
+
+    fn withdraw_matching(&mut self, matches: impl Fn(&Cap) -> bool, reason: &str, now: Timestamp) -> usize {
+        let mut count = 0;
+        for (_, cap) in self.caps.extract_if(.., |_, cap| matches(cap)) {
+            self.ended.extend(cap.summary().close(now, Outcome::Withdrawn, reason));
+            count += 1;
+        }
+        count
+    }
+
+    /// Caps a tenant whose client is about to start beside a tenant of a higher priority, if admission is on. The
+    /// tenants that may be capped share what the reserve leaves.
+    pub fn admit(&mut self, key: Key, now: Timestamp, config: &Config, dry_run: bool) {
+        if !config.control.admission || now - self.last_input.at > config.waits().stale_after {
+            return;
+        }
+        let Some(slice) = self.last_input.slice(&key.spot).filter(|slice| slice.unsound.is_none()) else { return };
+        let mut tenants = tenants_with_clients(slice);
+        let may_be_capped =
+            |name: &str, others: &BTreeSet<&str>| others.iter().any(|other| gate::permits(config, name, other).is_ok());
+        if self.caps.contains_key(&key) || !may_be_capped(&key.tenant, &tenants) {
+            return;
+        }
+
+        tenants.insert(&key.tenant);
+        let unreserved = UNCAPPED - config.control.reserve;
+        let even_share = unreserved / tenants.iter().filter(|name| may_be_capped(name, &tenants)).count() as u32;
+        let room = unreserved.saturating_sub(other_caps_percent(&self.caps, &key));
+        let to = even_share.min(room).max(config.floor(&key.tenant));
+        if to < UNCAPPED {
+            let mut cap = Cap::new(key.clone(), slice, Purpose::Admission, dry_run, now);
+            let reason = "it started beside a tenant of a higher priority".to_owned();
+            let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
+            cap.begin(Step::Admit, [UNCAPPED, to], reason, slice, &mut context);
+            self.caps.insert(key, cap);
+        }
+    }
+}
+
+fn tenants_with_clients(slice: &SliceState) -> BTreeSet<&str> {
+    let members = slice.members.iter().filter(|member| !member.clients.is_empty());
+    members.map(|member| tenant(&member.owner)).filter(|name| !name.is_empty()).collect()
+}
