@@ -53,7 +53,7 @@ impl History {
         self.tightened.retain(|_, at| (now - *at).abs() < timings.cool_down);
     }
 
-    /// Ends the back-offs of tenants that have been away for long. They come back with other work, which a cap may suit.
+    /// Ends the back-offs of tenants that have been away for long. They come back with different work.
     pub(super) fn forget_departed_tenants(&mut self, input: &Scene, timings: Waits) {
         for back_off in &mut self.back_offs {
             let key = &back_off.key;

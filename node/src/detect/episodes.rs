@@ -82,7 +82,7 @@ impl Episodes {
         self.ended.push(Finding { start, ..finding });
     }
 
-    /// Ends the episodes of slowed workloads. No baseline outlasts a restart, so what is found after one is a new episode.
+    /// Ends the episodes of slowed workloads. No baseline outlasts a restart, so a later slowdown is a new episode.
     // rename: end_slowdowns
     pub fn end_harms(&mut self) {
         let slowdowns = self.open.extract_if(.., |_, episode| episode.finding.harm.is_some());

@@ -19,7 +19,7 @@ const ENOUGH_SAMPLES: usize = 5;
 const MIN_STEP: f64 = 1.15;
 /// A single sample is within its level up to this many times the noise.
 const NOISE_DEVIATIONS: f64 = 3.0;
-/// The workload was already slower before an event if its last samples were this many times the noise above their level.
+/// The workload was already slower before an event if its last samples were this many deviations above their level.
 const ALREADY_SLOWER_DEVIATIONS: f64 = 4.0;
 /// For that test, the noise is taken to be at least this.
 const ALREADY_SLOWER_MIN_NOISE: f64 = 0.02;

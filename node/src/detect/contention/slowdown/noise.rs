@@ -56,7 +56,7 @@ impl SlowdownEstimator {
         before.error(after, self.noise.deviation(), drift)
     }
 
-    /// Returns how much slower `after` is than `before`. A noisy pace is backed up by a steadier figure, if there is one.
+    /// Returns how much slower `after` is than `before`. A steadier figure, if any, backs up a noisy pace.
     pub(super) fn difference(&self, before: &Level, after: &Level) -> Estimate {
         let direct = Estimate { value: after.log_pace - before.log_pace, error: self.error(before, after) };
         let steadier = match before.by_median_latency().zip(after.by_median_latency()) {
