@@ -19,6 +19,7 @@ mod driver_release;
 mod drop_in;
 mod file_modes;
 mod findings;
+mod golden;
 mod node_commands;
 mod otlp;
 mod proxies;
