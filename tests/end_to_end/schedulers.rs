@@ -127,7 +127,7 @@ fn a_slurm_job_holds_what_was_allocated_whatever_it_asked_for_and_whatever_its_e
 
     fs::write(proc.join("cgroup"), "0::/user.slice").unwrap();
     fs::write(proc.join("status"), "Uid: 1500").unwrap();
-    assert!(run(&mut identify).succeeded().contains("there the process is billed with that, to cv."));
+    assert!(run(&mut identify).succeeded().contains("On that GPU the process is billed under that grant, to cv."));
 
     run(&mut hook("slurm-epilog")).succeeded();
     rig.simulate(&node_of(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]));

@@ -1,4 +1,4 @@
-//! `gpuledger-exporter identify`: the way from a process to its tenant, step by step.
+//! Explains step by step how a process leads to its tenant, for `gpuledger-exporter identify`.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use gpuledger_node::attribute::claims;
 use gpuledger_node::input::placement::Placement;
+use gpuledger_node::input::view::{Grant, Snapshot};
 use serde::Serialize;
 
 use super::context::Context;
@@ -15,10 +16,12 @@ use super::process::{Resolver, cgroup};
 use super::schedulers::Sources;
 use crate::system::clock;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the command waits for the schedulers' first answers.
+const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a cgroup file names.
+/// The ids of the pod, container, job or unit that a cgroup file names.
 #[derive(Default, Serialize)]
+// rename: CgroupIds
 pub struct Ids {
     pod_uid: Option<String>,
     container_id: Option<String>,
@@ -36,6 +39,8 @@ pub struct Ids {
 }
 
 impl Ids {
+    /// Parses the text of a `/proc/PID/cgroup` file.
+    // rename: from_cgroup_file
     pub fn in_cgroup_file(text: &str) -> Ids {
         match cgroup::locate(text) {
             Placement::Pod { uid, container_id } => Ids { pod_uid: Some(uid), container_id, ..Ids::default() },
@@ -54,6 +59,7 @@ impl Ids {
     }
 }
 
+/// What the command prints about a process: its workload, claims and tenant, and the steps that led to them.
 #[derive(Serialize)]
 pub struct Explanation {
     pid: u32,
@@ -69,6 +75,7 @@ pub struct Explanation {
     steps: Vec<String>,
 }
 
+/// The reasons why a process cannot be explained.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentifyError {
     #[error("{proc_root} shows no process {pid}{hint}")]
@@ -77,75 +84,51 @@ pub enum IdentifyError {
     Thread(#[from] std::io::Error),
 }
 
-/// Asks the schedulers as a running exporter does.
+/// Follows a process to its tenant. It asks the schedulers just as a running exporter does.
+// rename: explain_process
 pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError> {
-    let outside = host::in_host_pid_namespace() == Some(false);
+    let is_outside_host = host::in_host_pid_namespace() == Some(false);
     let mut resolver = Resolver::new(context.proc_root.clone(), context.config.clone());
-    let (seen, cgroup_file) = (resolver.identify(pid, 0), resolver.cgroup_file(pid).unwrap_or_default());
-    let seen = &seen.owner.workload;
-    if seen.kind == WorkloadKind::Unknown {
-        let hint = if outside { "; this command is outside the host's PID namespace" } else { "" };
+    let process = resolver.identify(pid, 0);
+    let cgroup_file = resolver.cgroup_file(pid).unwrap_or_default();
+    let observed = &process.owner.workload;
+    if observed.kind == WorkloadKind::Unknown {
+        let hint = if is_outside_host { "; this command is outside the host's PID namespace" } else { "" };
         return Err(IdentifyError::NoProcess { proc_root: context.proc_root.display().to_string(), pid, hint });
     }
-    let mut steps: Vec<String> =
-        outside.then(|| format!("Warning: {}.", host::OUTSIDE_HOST_PID_NAMESPACE)).into_iter().collect();
-    steps.push(format!("Process {pid} is in the cgroup {}.", cgroup::telling_path(&cgroup_file).unwrap_or("/")));
-    steps.push(match (seen.kind, seen.get(Attribute::User)) {
-        (WorkloadKind::User, _) => format!("That is no pod, job, container or service, so the workload is its {seen}."),
-        (_, Some(user)) => format!("That is {seen}, of the user {user}."),
-        (_, None) => format!("That is {seen}."),
-    });
 
-    let sources = Sources::start(context)?;
-    if !sources.wait_until_settled(PATIENCE) {
-        steps.push(format!("Warning: a scheduler has not answered in {} s.", PATIENCE.as_secs()));
+    let mut steps = Vec::new();
+    if is_outside_host {
+        steps.push(format!("Warning: {}.", host::OUTSIDE_HOST_PID_NAMESPACE));
     }
-    steps.extend(context.health.problems().iter().map(|problem| format!("Warning: {problem}.")));
-    let views = sources.snapshots(clock::uptime_ms());
-    let described = claims::describe(seen, &views);
-    let workload = described.map_or(seen, |(workload, _)| workload).clone();
-    match described {
-        Some((_, true)) => steps.push(format!("Its scheduler knows it as {workload}, with {}.", facts(&workload))),
-        Some((_, false)) => steps.push(format!("The kubelet's log folders name it {workload}, and say no more.")),
-        None if matches!(seen.kind, WorkloadKind::Pod | WorkloadKind::SlurmJob) => {
-            steps.push("No scheduler says more of it.".to_owned());
-        }
-        None => {}
-    }
-    let grants =
-        views.iter().flat_map(|own| &own.view.grants).filter(|grant| claims::covers(&grant.workload, &workload));
-    let (own, others): (Vec<_>, Vec<_>) = grants.partition(|grant| grant.workload.is(&workload));
-    let claims: Vec<String> = own.iter().map(ToString::to_string).collect();
+    steps.push(format!("Process {pid} is in the cgroup {}.", cgroup::deciding_path(&cgroup_file).unwrap_or("/")));
+    steps.push(workload_step(observed));
+
+    let snapshots = ask_schedulers(context, &mut steps)?;
+    let workload = describe_workload(observed, &snapshots, &mut steps);
+    let (direct_grants, covering_grants): (Vec<&Grant>, Vec<&Grant>) = snapshots
+        .iter()
+        .flat_map(|snapshot| &snapshot.view.grants)
+        .filter(|grant| claims::covers(&grant.workload, &workload))
+        .partition(|grant| grant.workload.is(&workload));
+    let claims: Vec<String> = direct_grants.iter().map(ToString::to_string).collect();
     steps.extend(claims.iter().map(|claim| format!("It was granted {claim}.")));
 
-    let (file, now) = (context.config.get(), clock::now().wall);
-    let Config { tenants, cluster, .. } = &file.config;
-    let reservation =
-        workload.get(Attribute::PodUid).is_some_and(|uid| views.iter().any(|own| own.view.reservations.contains(uid)));
-    let tenant = tenants.name_on_node(cluster, &workload, now).filter(|_| !reservation);
-    steps.push(match (&tenant, tenants.explain(cluster, &workload, now)) {
-        _ if reservation => "It holds a GPU on behalf of fractions, and is no tenant.".to_owned(),
-        (Some(tenant), Some(rule)) => {
-            format!("The first rule that matches is {rule}, so the tenant is {}.", tenant.name)
-        }
-        (Some(Tenant { name, source }), None) => {
-            format!("No rule matches, so its {} names the tenant: {name}.", <&str>::from(source).replace('_', " "))
-        }
-        (None, _) => "No rule matches and nothing names its owner, so it is unattributed.".to_owned(),
-    });
-    for grant in others {
-        let payer =
-            tenants.name_on_node(cluster, &grant.workload, now).map_or("nobody".to_owned(), |tenant| tenant.name);
-        let container = grant
-            .workload
-            .get(Attribute::Container)
-            .map(|name| format!("the container {name} of "))
-            .unwrap_or_default();
-        steps.push(format!(
-            "But {container}{} was granted {grant}, and there the process is billed with that, to {payer}.",
-            grant.workload
-        ));
+    let config_file = context.config.get();
+    let Config { tenants, cluster, .. } = &config_file.config;
+    let now = clock::now().wall;
+    let tenant = if is_reservation_pod(&workload, &snapshots) {
+        steps.push("It holds a GPU on behalf of pods with fractions of it, and is not a tenant.".to_owned());
+        None
+    } else {
+        let tenant = tenants.name_on_node(cluster, &workload, now);
+        steps.push(tenant_step(tenant.as_ref(), tenants.explain(cluster, &workload, now)));
+        tenant
+    };
+    for grant in covering_grants {
+        steps.push(covering_grant_step(grant, tenants.name_on_node(cluster, &grant.workload, now)));
     }
+
     let policy = tenant.as_ref().and_then(|tenant| tenants.policy(&tenant.name));
     Ok(Explanation {
         pid,
@@ -161,9 +144,74 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
     })
 }
 
-/// Those that a person would write a rule on.
-fn facts(workload: &Workload) -> String {
+/// Says which workload the process's cgroup names.
+fn workload_step(observed: &Workload) -> String {
+    match (observed.kind, observed.get(Attribute::User)) {
+        (WorkloadKind::User, _) => {
+            format!("That is not a pod, job, container or service, so the workload is its {observed}.")
+        }
+        (_, Some(user)) => format!("That is {observed}, of the user {user}."),
+        (_, None) => format!("That is {observed}."),
+    }
+}
+
+/// Returns each scheduler's view, and adds a warning to `steps` for every source that failed or did not answer.
+fn ask_schedulers(context: &Context, steps: &mut Vec<String>) -> std::io::Result<[Snapshot; 2]> {
+    let schedulers = Sources::start(context)?;
+    if !schedulers.wait_until_settled(SCHEDULER_TIMEOUT) {
+        steps.push(format!("Warning: a scheduler has not answered in {} s.", SCHEDULER_TIMEOUT.as_secs()));
+    }
+    steps.extend(context.health.problems().iter().map(|problem| format!("Warning: {problem}.")));
+    Ok(schedulers.snapshots(clock::uptime_ms()))
+}
+
+/// Returns the workload as its scheduler knows it, or else as /proc shows it, and adds to `steps` which it was.
+fn describe_workload(observed: &Workload, snapshots: &[Snapshot], steps: &mut Vec<String>) -> Workload {
+    let Some((workload, is_complete)) = claims::describe(observed, snapshots) else {
+        if matches!(observed.kind, WorkloadKind::Pod | WorkloadKind::SlurmJob) {
+            steps.push("No scheduler knows more about it.".to_owned());
+        }
+        return observed.clone();
+    };
+    if is_complete {
+        steps.push(format!("Its scheduler knows it as {workload}, with {}.", attributes_for_rules(workload)));
+    } else {
+        steps.push(format!("The kubelet's log folders name it {workload}, and say no more."));
+    }
+    workload.clone()
+}
+
+fn is_reservation_pod(workload: &Workload, snapshots: &[Snapshot]) -> bool {
+    let Some(uid) = workload.get(Attribute::PodUid) else { return false };
+    snapshots.iter().any(|snapshot| snapshot.view.reservations.contains(uid))
+}
+
+/// Says who the tenant is, and whether a tenant rule or the workload itself names it.
+fn tenant_step(tenant: Option<&Tenant>, rule: Option<impl std::fmt::Display>) -> String {
+    match (tenant, rule) {
+        (Some(tenant), Some(rule)) => {
+            format!("The first rule that matches is {rule}, so the tenant is {}.", tenant.name)
+        }
+        (Some(Tenant { name, source }), None) => {
+            format!("No rule matches, so its {} names the tenant: {name}.", <&str>::from(source).replace('_', " "))
+        }
+        (None, _) => "No rule matches and nothing names its owner, so it is unattributed.".to_owned(),
+    }
+}
+
+/// Describes another workload's grant that covers the process, such as that of another container in its pod.
+fn covering_grant_step(grant: &Grant, payer: Option<Tenant>) -> String {
+    let payer = payer.map_or("nobody".to_owned(), |tenant| tenant.name);
+    let grantee = match grant.workload.get(Attribute::Container) {
+        Some(container) => format!("the container {container} of {}", grant.workload),
+        None => grant.workload.to_string(),
+    };
+    format!("But {grantee} was granted {grant}. On that GPU the process is billed under that grant, to {payer}.")
+}
+
+/// Lists the attributes that a person would write a tenant rule on, which are all but the ids.
+fn attributes_for_rules(workload: &Workload) -> String {
     let ids = [Attribute::PodUid, Attribute::ContainerId, Attribute::Pod, Attribute::SlurmJob].map(Attribute::key);
-    let telling = workload.attributes.iter().filter(|(key, _)| !ids.contains(key));
-    telling.map(|(key, value)| format!("{key} {value}")).collect::<Vec<_>>().join(", ")
+    let attributes = workload.attributes.iter().filter(|(key, _)| !ids.contains(key));
+    attributes.map(|(key, value)| format!("{key} {value}")).collect::<Vec<_>>().join(", ")
 }

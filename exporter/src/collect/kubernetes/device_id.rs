@@ -1,12 +1,16 @@
-//! The spellings of device plugins' ids.
+//! Parses the device ids that the kubelet reports. Each device plugin has its own way to spell a GPU, a MIG instance or
+//! a part of one.
 
 use gpuledger_model::config::Passthrough;
 use gpuledger_node::input::view::{DeviceName, Target};
 
+use crate::collect::pci;
+
+/// What a device plugin's id stands for.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum DeviceId {
     Whole(Target),
-    /// One of several that time-slicing or MPS makes of the target.
+    /// One of the replicas into which time-slicing or MPS divides the target.
     Replica(Target),
     /// HAMi's and Volcano's ids are tokens: the scheduler picks the GPU, and names it in an annotation.
     Token(Token),
@@ -25,28 +29,37 @@ pub(super) enum Token {
     Core,
 }
 
-/// `None` for a device that is no GPU.
+/// Parses an id of the extended resource `resource`. Returns `None` for a device that is not a GPU.
 pub(super) fn parse(resource: &str, id: &str, passthrough: &Passthrough) -> Option<DeviceId> {
-    if let Some((_, token)) = token(id) {
+    if let Some((_, token)) = parse_token(id) {
         return Some(DeviceId::Token(token));
     }
-    if let Some(target) = replicated(id).and_then(slice) {
+    if let Some(target) = replica_base(id).and_then(parse_slice) {
         return Some(DeviceId::Replica(target));
     }
-    let is_passed_through = || passthrough.resources.iter().any(|glob| glob.matches(resource));
-    // Network cards have numbers for ids too, so a number counts only in a resource that is known for GPUs.
-    let group = id.parse().ok().filter(|_| is_passed_through());
-    let bound = group.map(DeviceName::IommuGroup).or_else(|| crate::collect::pci::address(id).map(DeviceName::Pci));
-    if let Some(target) = slice(id).or(bound.map(Target::Device)) {
+    if let Some(target) = parse_slice(id) {
         return Some(DeviceId::Whole(target));
     }
+
+    // Network cards have numbers for ids too, so a number counts only in a resource that is known for GPUs.
+    let is_passed_through = || passthrough.resources.iter().any(|glob| glob.matches(resource));
+    if let Ok(group) = id.parse()
+        && is_passed_through()
+    {
+        return Some(DeviceId::Whole(Target::Device(DeviceName::IommuGroup(group))));
+    }
+    if let Some(address) = pci::address(id) {
+        return Some(DeviceId::Whole(Target::Device(DeviceName::Pci(address))));
+    }
+
     let is_gpu =
-        id.starts_with("GPU-") || id.starts_with("MIG-") || is_surely_for_gpus(resource) || is_passed_through();
+        id.starts_with("GPU-") || id.starts_with("MIG-") || is_certainly_gpu_resource(resource) || is_passed_through();
     is_gpu.then_some(DeviceId::Unknown)
 }
 
-/// Networks and RDMA devices often have "gpu" in their names too, so more is asked of a resource that is not known.
-fn is_surely_for_gpus(resource: &str) -> bool {
+/// A stricter test than [`is_gpu_resource`], for a resource whose ids are not understood. Networks and RDMA devices
+/// often have "gpu" in their names too.
+fn is_certainly_gpu_resource(resource: &str) -> bool {
     const DOMAINS: [&str; 5] = ["nvidia.com", "volcano.sh", "hami.io", "aliyun.com", "tencent.com"];
     let Some((domain, name)) = resource.split_once('/') else { return false };
     is_gpu_resource(resource) && (name == "gpu" || DOMAINS.contains(&domain) && !name.contains("rdma"))
@@ -59,8 +72,9 @@ pub(super) fn is_gpu_resource(resource: &str) -> bool {
     !is_other_vendor && (name.contains("gpu") || name.contains("cuda") || name.starts_with("mig-"))
 }
 
-/// With the UUID in it. That GPU added the token to the node's stock, and need not be the one that its holder has.
-pub(super) fn token(id: &str) -> Option<(&str, Token)> {
+/// Splits a token's id into a GPU's UUID and the kind of token. That GPU added the token to the node's capacity, and
+/// need not be the GPU that the token's holder was given.
+pub(super) fn parse_token(id: &str) -> Option<(&str, Token)> {
     let (uuid, suffix) = id.split_at_checked("GPU-".len() + uuid::fmt::Hyphenated::LENGTH)?;
     let (kind, number) = suffix.rsplit_once('-')?;
     let token = match kind {
@@ -72,14 +86,14 @@ pub(super) fn token(id: &str) -> Option<(&str, Token)> {
     (uuid.starts_with("GPU-") && number.parse::<u32>().is_ok()).then_some((uuid, token))
 }
 
-/// The id of what `id` is a replica of, if it is one.
-pub(super) fn replicated(id: &str) -> Option<&str> {
+/// Returns the id of the device that `id` is a replica of, or `None` if `id` is not a replica.
+pub(super) fn replica_base(id: &str) -> Option<&str> {
     let (base, number) = id.rsplit_once("::").or_else(|| id.rsplit_once("/vgpu"))?;
-    number.parse::<u32>().ok().map(|_| base)
+    number.parse::<u32>().is_ok().then_some(base)
 }
 
-/// A UUID, or GKE's `nvidia0` and `nvidia0/gi2`.
-fn slice(id: &str) -> Option<Target> {
+/// Parses a UUID, or GKE's `nvidia0` and `nvidia0/gi2`.
+fn parse_slice(id: &str) -> Option<Target> {
     let Some(numbers) = id.strip_prefix("nvidia") else { return Target::from_uuid(id) };
     Some(match numbers.split_once("/gi") {
         None => Target::Device(DeviceName::Minor(numbers.parse().ok()?)),
@@ -99,7 +113,8 @@ mod tests {
     #[test]
     fn every_spelling_names_its_slice_and_other_devices_name_none() {
         const UUID: &str = "GPU-0a1b2c3d-1111-4222-8333-123456789012";
-        let (gpu, mig) = (|| DeviceName::Uuid(UUID.into()), || Target::Mig("MIG-77".into()));
+        let gpu = || DeviceName::Uuid(UUID.into());
+        let mig = || Target::Mig("MIG-77".into());
         let instance = |device, compute_instance| Target::Instance { device, gpu_instance: 2, compute_instance };
         for (resource, id, expected) in [
             ("nvidia.com/gpu", UUID.to_owned(), Some(Whole(Target::Device(gpu())))),

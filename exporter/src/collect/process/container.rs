@@ -1,5 +1,6 @@
-//! Docker's and Podman's containers: their ids in cgroup names, and their names in the engines' own
-//! files. Files never hang as an engine's socket can, and reading them takes no power over the engine.
+//! Finds the ids of Docker's and Podman's containers in cgroup names, and their names in the engines' files.
+//!
+//! Files never hang as an engine's socket can, and reading them gives the exporter no power over the engine.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,9 +17,10 @@ pub(in crate::collect) fn id(name: &str) -> Option<String> {
     (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_owned())
 }
 
+/// The file `config.v2.json` of a Docker container.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Docker {
+struct DockerContainer {
     name: String,
     config: DockerConfig,
 }
@@ -30,35 +32,55 @@ struct DockerConfig {
     labels: Option<BTreeMap<String, String>>,
 }
 
+/// An element of Podman's list of containers.
 #[derive(Deserialize)]
-struct Podman {
+struct PodmanContainer {
     id: String,
     #[serde(default)]
     names: Vec<String>,
-    /// JSON within JSON.
+    /// This string is itself JSON.
     #[serde(default)]
     metadata: String,
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
-/// `container` with its name, its image and its allowed labels; `None` if no engine's files show it.
+/// Adds a container's name, image and allowed labels to its workload. Returns `None` if no engine's files show it.
 pub(in crate::collect) fn describe(container: &Workload, config: &Config) -> Option<Workload> {
-    let (id, folders) = (container.get(Attribute::ContainerId)?, &config.containers);
-    if let Some(docker) = read::<Docker>(&folders.docker_dir.join(format!("containers/{id}/config.v2.json"))) {
-        let mut container = container.clone().with(Attribute::Container, docker.name.trim_start_matches('/'));
-        container.attributes.extend(AllowList::new(config).keep(Tag::Label, docker.config.labels.iter().flatten()));
-        return Some(container.with_known(Attribute::Image, docker.config.image));
+    let id = container.get(Attribute::ContainerId)?;
+    describe_docker(container, id, config).or_else(|| describe_podman(container, id, &config.containers.podman_dir))
+}
+
+fn describe_docker(container: &Workload, id: &str, config: &Config) -> Option<Workload> {
+    let path = config.containers.docker_dir.join(format!("containers/{id}/config.v2.json"));
+    let docker: DockerContainer = read_json(&path)?;
+
+    let mut container = container.clone().with(Attribute::Container, docker.name.trim_start_matches('/'));
+    if let Some(labels) = &docker.config.labels {
+        container.attributes.extend(AllowList::new(config).keep(Tag::Label, labels));
     }
-    // Containers that were started with `--rm` have a list of their own.
-    let lists = ["overlay", "vfs", "btrfs", "zfs"].into_iter().flat_map(|driver| {
-        ["containers", "volatile-containers"].map(|list| format!("{driver}-containers/{list}.json"))
-    });
-    let mut all = lists.filter_map(|list| read::<Vec<Podman>>(&folders.podman_dir.join(list))).flatten();
-    let podman = all.find(|own| own.id == id)?;
+    Some(container.with_known(Attribute::Image, docker.config.image))
+}
+
+fn describe_podman(container: &Workload, id: &str, podman_dir: &Path) -> Option<Workload> {
+    let podman = find_podman_container(id, podman_dir)?;
     let metadata: serde_json::Value = serde_json::from_str(&podman.metadata).unwrap_or_default();
     let named = container.clone().with_known(Attribute::Container, podman.names.first());
     Some(named.with_known(Attribute::Image, metadata["image-name"].as_str()))
+}
+
+fn find_podman_container(id: &str, podman_dir: &Path) -> Option<PodmanContainer> {
+    for storage_driver in ["overlay", "vfs", "btrfs", "zfs"] {
+        // Containers that were started with `--rm` are in a separate list.
+        for list in ["containers", "volatile-containers"] {
+            let path = podman_dir.join(format!("{storage_driver}-containers/{list}.json"));
+            let containers: Vec<PodmanContainer> = read_json(&path).unwrap_or_default();
+            if let Some(container) = containers.into_iter().find(|container| container.id == id) {
+                return Some(container);
+            }
+        }
+    }
+    None
 }

@@ -1,5 +1,8 @@
-//! Follows a process to its workload. The [`Resolver`] reads /proc, and each small module here knows the cgroup names
-//! of one kind of workload.
+//! Follows a process to its workload.
+//!
+//! The driver gives only a process id. [`Proc`] reads that process's files in /proc, [`cgroup`] finds its pod, job,
+//! container or service in its cgroup path, and the [`Resolver`] caches the result. Each of the other modules knows the
+//! cgroup names of one kind of workload.
 
 pub mod cgroup;
 pub(super) mod container;

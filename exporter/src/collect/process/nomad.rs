@@ -1,13 +1,15 @@
-//! Nomad's tasks in cgroup paths. They count only at the root, where no user can make one.
+//! Recognises Nomad's tasks in cgroup paths. They count only at the root, where no user can make one.
 
 use gpuledger_node::input::placement::Placement;
 use uuid::fmt::Hyphenated;
 
-/// The cgroups by which Nomad parts the tasks that have reserved cores from the others.
+use super::cgroup::JobCgroup;
+
+/// The cgroups in which Nomad separates the tasks that have reserved cores from the others.
 const PARTITIONS: [&str; 5] = ["share.slice", "reserve.slice", "share", "reserve", "reserved"];
 
-/// The task, and how many of `names` make up its cgroup.
-pub(super) fn task(names: &[&str]) -> Option<(Placement, usize)> {
+/// Finds the task in the components of a cgroup path. Its cgroup is named `ALLOCATION.TASK`.
+pub(super) fn task(names: &[&str]) -> Option<JobCgroup> {
     let position = if PARTITIONS.contains(names.get(1)?) { 2 } else { 1 };
     let name = match (names[0], *names.get(position)?) {
         ("nomad.slice", name) => name.strip_suffix(".scope")?,
@@ -18,5 +20,6 @@ pub(super) fn task(names: &[&str]) -> Option<(Placement, usize)> {
     allocation.parse::<Hyphenated>().ok()?;
     // Before Nomad 1.7, the cpuset of a task with reserved cores has a dash here.
     let task = rest.strip_prefix(['.', '-']).filter(|task| !task.is_empty())?;
-    Some((Placement::NomadTask { allocation: allocation.to_owned(), task: task.to_owned() }, position + 1))
+    let placement = Placement::NomadTask { allocation: allocation.to_owned(), task: task.to_owned() };
+    Some(JobCgroup { placement, depth: position + 1 })
 }

@@ -1,10 +1,12 @@
-//! Jobs of PBS Professional, OpenPBS and Torque in cgroup paths. They count only at the root, where no user can make
-//! one.
+//! Recognises jobs of PBS Professional, OpenPBS and Torque in cgroup paths. They count only at the root, where no user
+//! can make one.
 
 use gpuledger_node::input::placement::Placement;
 
-/// The job, and how many of `names` make up its cgroup.
-pub(super) fn job(names: &[&str]) -> Option<(Placement, usize)> {
+use super::cgroup::JobCgroup;
+
+/// Finds the job in the components of a cgroup path.
+pub(super) fn job(names: &[&str]) -> Option<JobCgroup> {
     let (id, depth) = match names {
         // `jobid` is cgroup v1's and `jobs` is v2's. A site can rename the service, whose name once was `pbspro`.
         [service, "jobid" | "jobs", id, ..] if service.starts_with("pbs") && service.ends_with(".service") => (*id, 3),
@@ -19,5 +21,5 @@ pub(super) fn job(names: &[&str]) -> Option<(Placement, usize)> {
         Some((number, index)) => is_number(number) && index.strip_suffix(']').is_some_and(is_number),
         None => is_number(&job),
     };
-    well_formed.then_some((Placement::PbsJob(job), depth))
+    well_formed.then_some(JobCgroup { placement: Placement::PbsJob(job), depth })
 }

@@ -1,3 +1,5 @@
+//! Tests of cgroup paths, and of the resolver on a copy of /proc.
+
 use std::fs;
 use std::path::Path;
 
@@ -18,7 +20,9 @@ fn container(digit: &str) -> String {
 
 #[test]
 fn a_pod_is_found_under_every_cgroup_driver() {
-    let (id, outer, escaped) = (container("a"), container("b"), POD.replace('-', "_"));
+    let id = container("a");
+    let outer = container("b");
+    let escaped = POD.replace('-', "_");
     for file in [
         format!("4:memory:/kubepods/burstable/pod{POD}/{id}\n0::/system.slice/containerd.service\n"),
         format!("0::/kubepods.slice/kubepods-pod{escaped}.slice/cri-containerd-{id}.scope"),
@@ -36,7 +40,8 @@ fn a_pod_is_found_under_every_cgroup_driver() {
 
 #[test]
 fn jobs_containers_and_services_are_found_and_look_alikes_are_not() {
-    let (id, own) = (container("c"), "/user.slice/user-1500.slice/user@1500.service");
+    let id = container("c");
+    let user_service = "/user.slice/user-1500.slice/user@1500.service";
     let job = |id: &str| Placement::SlurmJob(id.into());
     for (path, expected) in [
         ("/slurm/uid_1500/job_77/step_0".to_owned(), job("77")),
@@ -48,10 +53,10 @@ fn jobs_containers_and_services_are_found_and_look_alikes_are_not() {
         ("/system.slice/slurmstepd.scope/system".to_owned(), Placement::Host),
         (format!("/system.slice/docker-{id}.scope"), Placement::Container(id.clone())),
         ("/system.slice/system-train.slice/train@1.service/sub".to_owned(), Placement::Unit("train@1.service".into())),
-        (format!("{own}/slurm/uid_1500/job_77"), Placement::Host),
-        (format!("{own}/system.slice/slurmstepd.scope/job_77"), Placement::Host),
-        (format!("{own}/kubepods/pod{POD}"), Placement::Host),
-        (format!("{own}/app.slice/train.service"), Placement::Host),
+        (format!("{user_service}/slurm/uid_1500/job_77"), Placement::Host),
+        (format!("{user_service}/system.slice/slurmstepd.scope/job_77"), Placement::Host),
+        (format!("{user_service}/kubepods/pod{POD}"), Placement::Host),
+        (format!("{user_service}/app.slice/train.service"), Placement::Host),
         (format!("/system.slice/notebook.service/kubepods/pod{POD}"), Placement::Unit("notebook.service".into())),
         ("/".to_owned(), Placement::Host),
     ] {
@@ -110,7 +115,7 @@ fn a_workload_has_its_cgroups_path_and_is_split_only_where_that_differs() {
     let docker = format!("/system.slice/docker-{}.scope", container("a"));
     let deep = format!("/lxc.payload.maple/{}", "\u{1}\\".repeat(2_000));
     let cut = format!("/lxc.payload.maple/{}?", "?\\".repeat(115));
-    for (pid, (cgroup, id, path)) in (10..).zip([
+    let cases: [(&str, &str, Option<&str>); 9] = [
         ("/", "7", Some("/")),
         ("/user.slice/user-7.slice/session-3.scope", "7", Some("/user.slice/user-7.slice")),
         ("/lsf/lab/job.9", "7/lsf/lab/job.9", Some("/lsf/lab/job.9")),
@@ -120,7 +125,8 @@ fn a_workload_has_its_cgroups_path_and_is_split_only_where_that_differs() {
         ("/pbs_jobs.service/jobs/4711.1/3", "4711/7", Some("/pbs_jobs.service/jobs/4711.1")),
         (&format!("{docker}/inner"), &format!("{}/7", container("a")), Some(&docker)),
         ("/slurm/uid_7/job_77/step_0", "77", None),
-    ]) {
+    ];
+    for (pid, (cgroup, id, path)) in (10..).zip(cases) {
         start(root.path(), pid, "python", 5, 7, cgroup);
         let process = resolver.identify(pid, 0);
         assert_eq!((&*process.owner.workload.id, process.owner.workload.get(Attribute::Cgroup)), (id, path));
@@ -129,6 +135,7 @@ fn a_workload_has_its_cgroups_path_and_is_split_only_where_that_differs() {
     assert_eq!(resolver.identify(9, 0).owner.workload.get(Attribute::Cgroup), Some(&*cut));
 }
 
+/// Writes the files of a process into a copy of /proc.
 fn start(root: &Path, pid: u32, name: &str, start_ticks: u64, uid: u32, cgroup: &str) {
     let folder = root.join(pid.to_string());
     fs::create_dir_all(&folder).unwrap();
@@ -138,6 +145,7 @@ fn start(root: &Path, pid: u32, name: &str, start_ticks: u64, uid: u32, cgroup: 
     fs::write(folder.join("cgroup"), format!("0::{cgroup}\n")).unwrap();
 }
 
+/// Returns a resolver, and the folder in which it looks for /proc and for the container engines' files.
 fn resolver() -> (tempfile::TempDir, Resolver) {
     let root = tempfile::tempdir().unwrap();
     let text =
@@ -157,12 +165,12 @@ fn two_users_in_one_cgroup_are_two_workloads_outside_a_scheduler() {
     let (root, mut resolver) = resolver();
     start(root.path(), 10, "a) S (b", 5, 3_000_001, "/system.slice/jupyter.service");
     start(root.path(), 11, "python", 5, 3_000_002, "/system.slice/jupyter.service");
-    let (first, second) = (resolver.identify(10, 0), resolver.identify(11, 0));
+    let first = resolver.identify(10, 0);
+    let second = resolver.identify(11, 0);
     assert_ne!(first.owner.workload.id, second.owner.workload.id);
-    assert_eq!(
-        (tenant(&first).as_deref(), tenant(&second).as_deref(), first.id.start_ticks),
-        (Some("vision"), Some("3000002"), Some(5))
-    );
+    assert_eq!(tenant(&first).as_deref(), Some("vision"));
+    assert_eq!(tenant(&second).as_deref(), Some("3000002"));
+    assert_eq!(first.id.start_ticks, Some(5));
 }
 
 #[test]
@@ -170,7 +178,8 @@ fn a_pod_cannot_bill_another_tenant_by_choosing_its_uid() {
     let (root, mut resolver) = resolver();
     start(root.path(), 10, "python", 5, 3_000_001, &format!("/kubepods/pod{POD}/{}", container("a")));
     let process = resolver.identify(10, 0);
-    assert_eq!((tenant(&process).as_deref(), process.owner.workload.get(Attribute::PodUid)), (None, Some(POD)));
+    assert_eq!(tenant(&process), None);
+    assert_eq!(process.owner.workload.get(Attribute::PodUid), Some(POD));
 }
 
 #[test]
@@ -237,7 +246,8 @@ fn a_process_whose_files_cannot_be_read_for_a_while_keeps_its_owner() {
 #[test]
 fn docker_and_podman_containers_have_their_names_images_and_allowed_labels() {
     let (root, mut resolver) = resolver();
-    let (docker, podman) = (container("a"), container("b"));
+    let docker = container("a");
+    let podman = container("b");
     let config = serde_json::json!({"Name": "/triton", "Config": {"Image": "server:2", "Env": ["KEY=x"], "Labels": {"team": "v", "other": "x"}}});
     let list = serde_json::json!([{"id": container("c")}, {"id": podman, "names": ["train"], "metadata": r#"{"image-name":"torch:3"}"#}]);
     for (path, json) in
@@ -280,10 +290,10 @@ fn a_reused_id_is_noticed_in_the_kernels_own_files_between_two_look_ups() {
         fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(stat, &link)).unwrap();
         resolver.identify(7, now_ms).owner.workload.id.clone()
     };
-    let own = || format!("/proc/{}/stat", std::process::id());
-    assert_eq!([0, 20_000].map(|now_ms| uid_with(own(), 52_001, now_ms)), ["52001"; 2]);
+    let this_process = || format!("/proc/{}/stat", std::process::id());
+    assert_eq!([0, 20_000].map(|now_ms| uid_with(this_process(), 52_001, now_ms)), ["52001"; 2]);
     // No look-up is due, so a change of user alone is not yet seen.
-    assert_eq!(uid_with(own(), 52_002, 21_000), "52001");
+    assert_eq!(uid_with(this_process(), 52_002, 21_000), "52001");
     // Start times are counted in hundredths of a second.
     std::thread::sleep(std::time::Duration::from_millis(20));
     let mut later = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();

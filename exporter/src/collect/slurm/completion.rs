@@ -1,5 +1,5 @@
-//! Adds to a record what its prolog did not find out, because slurmctld was silent or the prolog was an earlier
-//! release's.
+//! Adds to a record what its prolog did not find out, because slurmctld did not answer or because an earlier release's
+//! prolog wrote it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -9,46 +9,55 @@ use std::time::Duration;
 use super::gres::{self, GresConf};
 use super::record::Record;
 use super::scontrol::{self, Allocation};
-use super::squeue::Failure;
-use super::state::ASK_EVERY_MS;
+use super::squeue::CommandError;
+use super::state::QUERY_INTERVAL_MS;
 use crate::system::health::Health;
 
+/// The name under which `/health` reports on these requests.
 const SOURCE: &str = "scontrol";
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// This many `scontrol` commands can run at once.
 const MAX_REQUESTS: usize = 8;
-/// Where the packages have it, and where a configless slurmd puts it.
+/// These are where Slurm's packages put `slurm.conf`, and where a configless slurmd puts it.
 const SLURM_CONF_PATHS: [&str; 3] =
     ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"];
 
+/// What has been found out about one record.
 #[derive(Default)]
 struct Additions {
     gres: Option<GresConf>,
     allocation: Option<Vec<Allocation>>,
     asked_at_ms: Option<i64>,
-    request: Option<JoinHandle<Result<Vec<Allocation>, Failure>>>,
+    /// The thread that is running `scontrol`, if there is one.
+    request: Option<JoinHandle<Result<Vec<Allocation>, CommandError>>>,
 }
 
-/// By the job's id and the time of its record, since a requeued job comes back under its id.
+/// Completes the records that lack an allocation. It keeps the additions in memory, and does not change the files.
 #[derive(Default)]
-pub(super) struct Completion(HashMap<(String, i64), Additions>);
+pub(super) struct RecordCompleter {
+    /// The key is the job's id and the time of its record, since a requeued job comes back under the same id.
+    additions: HashMap<(String, i64), Additions>,
+}
 
-impl Completion {
-    /// It never waits for slurmctld. An answer is added by the first call after it has come.
+impl RecordCompleter {
+    /// Adds to `records` what is known, and starts the requests that are due. It never waits for slurmctld: an answer
+    /// is added by the first call after it has come.
     pub fn complete(&mut self, records: &mut [Record], squeue: &Path, health: &Health, now_ms: i64) {
-        let mut earlier = std::mem::take(&mut self.0);
+        let mut earlier = std::mem::take(&mut self.additions);
         let mut requests = earlier.values().filter(|additions| additions.request.is_some()).count();
         for record in records.iter_mut().filter(|record| record.lacks_allocation()) {
             let key = (record.job.id.clone(), record.written_at_ms);
-            let additions = self.0.entry(key.clone()).or_insert(earlier.remove(&key).unwrap_or_default());
+            let additions = self.additions.entry(key.clone()).or_insert(earlier.remove(&key).unwrap_or_default());
             if record.gres.is_none() {
                 record.gres = Some(additions.gres.get_or_insert_with(|| find_gres(record.node.as_deref())).clone());
             }
             additions.take_answer(health);
             record.allocation.clone_from(&additions.allocation);
 
-            let is_due = additions.asked_at_ms.is_none_or(|asked_at_ms| now_ms - asked_at_ms >= ASK_EVERY_MS);
+            let is_due = additions.asked_at_ms.is_none_or(|asked_at_ms| now_ms - asked_at_ms >= QUERY_INTERVAL_MS);
             if record.lacks_allocation() && is_due && additions.request.is_none() && requests < MAX_REQUESTS {
-                let (squeue, record) = (squeue.to_owned(), record.clone());
+                let squeue = squeue.to_owned();
+                let record = record.clone();
                 let thread = std::thread::Builder::new().name(SOURCE.into());
                 additions.request = thread.spawn(move || scontrol::ask(&squeue, &record, TIMEOUT)).ok();
                 additions.asked_at_ms = Some(now_ms);
@@ -60,9 +69,9 @@ impl Completion {
         }
     }
 
-    /// Whether no answer is on its way.
+    /// Whether no request is under way.
     pub fn is_settled(&self) -> bool {
-        self.0.values().all(|additions| additions.request.is_none())
+        self.additions.values().all(|additions| additions.request.is_none())
     }
 }
 
@@ -74,14 +83,14 @@ impl Additions {
                 health.answered(SOURCE);
                 self.allocation = Some(allocation);
             }
-            Ok(Err(Failure::Failed(cause))) => health.failed(SOURCE, &cause),
-            // It is used where it is found, and no more.
-            Ok(Err(Failure::NotInstalled)) | Err(_) => {}
+            Ok(Err(CommandError::Failed(cause))) => health.failed(SOURCE, &cause),
+            // `scontrol` is optional, so it is no problem if it is missing.
+            Ok(Err(CommandError::NotInstalled)) | Err(_) => {}
         }
     }
 }
 
-/// Looks for the configuration as Slurm's own commands do.
+/// Looks for `slurm.conf` where Slurm's commands do, and reads the node's GPUs from it.
 fn find_gres(node: Option<&str>) -> GresConf {
     let usual = || SLURM_CONF_PATHS.into_iter().map(PathBuf::from).find(|path| path.exists());
     let path = std::env::var_os("SLURM_CONF").map(PathBuf::from).or_else(usual);

@@ -1,3 +1,6 @@
+//! Tests that feed in records, mappings, cgroups and the answers of `squeue`, and check the GPU time that the node
+//! books.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -10,13 +13,17 @@ use gpuledger_node::input::view::{DeviceName, Target};
 
 use super::gres::{GresConf, NodeGres};
 use super::job::Job;
+use super::mapping::Mapping;
 use super::record::Record;
+use super::squeue::Answer;
 use super::*;
 
+/// A Slurm node whose files the test provides.
 struct Node {
     bench: Bench,
     state: State,
     evidence: Evidence,
+    /// The jobs that `squeue` was to be asked about in the last run.
     asked: Vec<String>,
 }
 
@@ -26,6 +33,10 @@ fn job(id: &str, account: &str) -> Job {
 
 fn in_job(pid: u32, name: &str, activity: f64) -> Process {
     running(pid, describe(&Placement::SlurmJob(name.into()), 1_500, "svc"), 500, activity)
+}
+
+fn mapped(target: Target, ids: &[&str]) -> Mapping {
+    Mapping { target, job_ids: ids.iter().map(|&id| id.into()).collect() }
 }
 
 impl Node {
@@ -38,6 +49,7 @@ impl Node {
         }
     }
 
+    /// Gives a job its record and its cgroup.
     fn start(&mut self, job: Job, gpus: &[&str], share: Option<f64>) {
         self.evidence.cgroups.extend(job.names().last().cloned());
         let gpus = gpus.iter().map(|&gpu| gpu.to_owned()).collect();
@@ -50,14 +62,21 @@ impl Node {
         });
     }
 
+    /// Adds a file to the job mapping.
     fn map(&mut self, index: u32, ids: &[&str]) {
-        self.evidence
-            .mappings
-            .push((Target::Device(DeviceName::Index(index)), ids.iter().map(|&id| id.into()).collect()));
+        self.evidence.mappings.push(mapped(Target::Device(DeviceName::Index(index)), ids));
     }
 
+    /// Changes what the driver shows on a GPU.
+    fn set_layout(&mut self, index: usize, layout: Layout) {
+        let (_, current) = &mut self.bench.gpus[index];
+        *current = layout;
+    }
+
+    /// Builds a view from the evidence, lets the time pass, and returns what was booked.
     fn run(&mut self, seconds: i64) -> Vec<String> {
-        self.asked = self.state.update(&self.evidence, self.bench.uptime_ms).into_iter().map(|own| own.name).collect();
+        let queries = self.state.update(&self.evidence, self.bench.uptime_ms);
+        self.asked = queries.into_iter().map(|query| query.name).collect();
         self.bench.view = View { active: true, ..self.state.view(&self.evidence, self.bench.uptime_ms) };
         self.bench.run(seconds)
     }
@@ -77,7 +96,8 @@ fn a_job_is_billed_to_its_account_on_the_gpu_that_was_allocated_by_index_or_by_u
         let mut node = Node::new(config, vec![with(vec![]); 3]);
         node.start(job("77", "cv"), &[&gpu], None);
         assert_eq!(node.run(10), ["cv 10 measured", "idle 20"]);
-        assert_eq!((node.holders(), node.asked.len()), (holders.into(), 0));
+        assert_eq!(node.holders(), holders);
+        assert_eq!(node.asked.len(), 0);
     }
 }
 
@@ -86,10 +106,11 @@ fn an_opaque_id_and_the_users_own_login_are_the_jobs_and_another_user_is_not() {
     let login = running(2, describe(&Placement::Host, 1_500, "svc"), 500, 0.1);
     let mut node = Node::new("", vec![with(vec![in_job(1, "s5K1KKYAYG5D00", 0.5), login])]);
     node.start(Job { sluid: Some("s5K1KKYAYG5D00".into()), ..job("77", "cv") }, &["0"], None);
-    assert_eq!((node.run(20), node.bench.kinds()), (vec!["cv 20 measured".to_owned()], vec![]));
+    assert_eq!(node.run(20), ["cv 20 measured"]);
+    assert_eq!(node.bench.kinds(), [""; 0]);
     assert_eq!(node.bench.workloads()[0].get(Attribute::SlurmJob), Some("77"));
 
-    node.bench.gpus[0].1 = with(vec![of_user(3, "guest", 500, 0.25)]);
+    node.set_layout(0, with(vec![of_user(3, "guest", 500, 0.25)]));
     assert_eq!(node.run(20), ["cv 16 estimated", "guest 4 estimated"]);
     assert_eq!(node.bench.kinds(), ["unclaimed_use"]);
 }
@@ -101,7 +122,8 @@ fn shards_and_mig_instances_are_shares_and_an_index_beside_mig_is_not_guessed() 
     node.start(job("78", "b"), &["MIG-0"], None);
     node.start(job("79", "c"), &["0"], None);
     assert_eq!(node.run(28), ["a 7 measured", "b 4 measured", "c 28 measured", "idle 21", "stranded 24"]);
-    assert_eq!((node.bench.unplaced(), node.bench.kinds()), (1, vec!["unplaced_claim"]));
+    assert_eq!(node.bench.unplaced(), 1);
+    assert_eq!(node.bench.kinds(), ["unplaced_claim"]);
 }
 
 #[test]
@@ -138,7 +160,8 @@ fn a_record_whose_epilog_never_ran_ends_when_squeue_says_so_or_its_gpu_is_given_
         node.run(1);
         node.evidence.cgroups.clear();
         node.run(40);
-        assert_eq!((node.run(1), &node.asked[..]), (vec!["cv 1 measured".to_owned()], &["77".to_owned()][..]));
+        assert_eq!(node.run(1), ["cv 1 measured"]);
+        assert_eq!(node.asked, ["77"]);
         node
     };
     let mut node = abandoned();
@@ -154,7 +177,7 @@ fn a_record_whose_epilog_never_ran_ends_when_squeue_says_so_or_its_gpu_is_given_
     let mut node = abandoned();
     node.run(58);
     assert_eq!(node.run(900), ["cv 500 estimated", "unobserved 400"]);
-    // It was an allocation with no step on this node.
+    // The job turns out to be an allocation with no step on this node.
     node.state.answered("77", Answer::Holding(job("77", "cv")), node.bench.uptime_ms);
     assert_eq!(node.run(10), ["cv 10 measured"]);
 }
@@ -175,11 +198,12 @@ fn a_mapped_job_has_the_user_of_its_processes_until_squeue_gives_its_account() {
     node.map(0, &["77", "78"]);
     node.map(1, &["9.pbs-server"]);
     assert_eq!(node.run(20), ["guest 20 measured", "svc 10 measured", "unattributed 10"]);
-    assert_eq!((node.bench.kinds(), &node.asked[..]), (vec![], &["77", "78"].map(String::from)[..]));
+    assert_eq!(node.bench.kinds(), [""; 0]);
+    assert_eq!(node.asked, ["77", "78"]);
 
     node.state.answered("77", Answer::Holding(job("77", "cv")), node.bench.uptime_ms);
     node.state.answered("78", Answer::Over, node.bench.uptime_ms);
-    node.bench.gpus[1].1 = with(vec![]);
+    node.set_layout(1, with(vec![]));
     assert_eq!(node.run(20), ["cv 20 measured", "guest 20 measured"]);
 }
 
@@ -193,32 +217,34 @@ fn a_mapping_file_reads_the_same_however_it_was_saved_and_a_bad_one_is_named() {
         ("3.swp", b"81"),
         ("4", b"8\x072"),
     ];
-    files.iter().for_each(|(name, content)| fs::write(folder.path().join(name), content).unwrap());
+    for (name, content) in files {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
     let listing = mapping::read(folder.path()).unwrap();
     let instance = Target::Instance { device: DeviceName::Index(2), gpu_instance: 10, compute_instance: None };
     let whole = Target::Device(DeviceName::Index(0));
-    assert_eq!(Vec::from_iter(listing.keys()), ["0", "2.10", "4"]);
-    assert_eq!(
-        [&listing["0"], &listing["2.10"]],
-        [&Ok((whole, ["77".into(), "78".into()].into())), &Ok((instance, ["79".into()].into()))]
-    );
-    assert!(listing["4"].as_ref().unwrap_err().ends_with("/4: line 1 is no job id"));
+    assert_eq!(listing.keys().collect::<Vec<_>>(), ["0", "2.10", "4"]);
+    assert_eq!(listing["0"], Ok(mapped(whole, &["77", "78"])));
+    assert_eq!(listing["2.10"], Ok(mapped(instance, &["79"])));
+    assert!(listing["4"].as_ref().unwrap_err().ends_with("/4: line 1 is not a job id"));
 }
 
 #[test]
 fn what_a_jobs_owner_could_have_written_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, open) = (folder.path().join("77.json"), fs::Permissions::from_mode(0o777));
+    let path = folder.path().join("77.json");
+    let world_writable = fs::Permissions::from_mode(0o777);
     fs::write(&path, serde_json::json!(Record { job: job("77", "cv"), ..Record::default() }).to_string()).unwrap();
     let read = || record::read(folder.path()).map(Option::unwrap);
     let mut entries = BTreeMap::new();
     assert!(folder::refresh(&mut entries, read().unwrap()));
-    fs::set_permissions(&path, open.clone()).unwrap();
+    fs::set_permissions(&path, world_writable.clone()).unwrap();
     assert!(read().unwrap()["77.json"].is_err());
-    // What was known of it stays, and without that the listing is incomplete.
-    assert_eq!((folder::refresh(&mut entries, read().unwrap()), entries.len()), (true, 1));
+    // What was known of the file stays. Without that, the listing is incomplete.
+    assert!(folder::refresh(&mut entries, read().unwrap()));
+    assert_eq!(entries.len(), 1);
     assert!(!folder::refresh(&mut BTreeMap::new(), read().unwrap()));
-    fs::set_permissions(folder.path(), open).unwrap();
+    fs::set_permissions(folder.path(), world_writable).unwrap();
     assert!(read().unwrap_err().contains("anyone can write"));
 }
 
@@ -247,11 +273,11 @@ fn jobs_are_found_among_the_cgroups_of_either_version() {
     ] {
         fs::write(mount.path().join(path), text).unwrap();
     }
-    assert_eq!(Vec::from_iter(cgroup::jobs(mount.path())), ["1", "2", "4", "s5K1KKYAYG5D00"]);
+    assert_eq!(cgroup::jobs(mount.path()).into_iter().collect::<Vec<_>>(), ["1", "2", "4", "s5K1KKYAYG5D00"]);
 }
 
 #[test]
-fn a_job_from_before_the_prolog_is_no_trespasser_and_keeps_its_account_over_a_restart_without_slurmctld() {
+fn a_job_from_before_the_prolog_raises_no_finding_and_keeps_its_account_over_a_restart_without_slurmctld() {
     let mut node = Node::new("", vec![with(vec![in_job(1, "77", 0.5)])]);
     node.evidence.cgroups.insert("77".into());
     node.run(1);
@@ -260,7 +286,8 @@ fn a_job_from_before_the_prolog_is_no_trespasser_and_keeps_its_account_over_a_re
     node.bench.restart(10);
     node.state = State::new(node.state.described());
     assert_eq!(node.run(20), ["cv 10 bridged", "cv 20 measured"]);
-    assert_eq!((node.bench.kinds(), node.asked.len()), (vec![], 0));
+    assert_eq!(node.bench.kinds(), [""; 0]);
+    assert_eq!(node.asked.len(), 0);
 }
 
 #[test]
@@ -286,5 +313,6 @@ fn squeue_is_not_asked_again_about_a_job_that_it_does_not_know() {
     assert!(node.state.awaits_answer());
     node.state.answered("77", Answer::Over, node.bench.uptime_ms);
     node.run(100);
-    assert_eq!((node.asked.len(), node.state.awaits_answer()), (0, false));
+    assert_eq!(node.asked.len(), 0);
+    assert!(!node.state.awaits_answer());
 }

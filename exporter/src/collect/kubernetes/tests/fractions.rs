@@ -1,23 +1,24 @@
-//! KAI, Run:ai, HAMi and Volcano.
+//! Tests of the fractions of GPUs that KAI, Run:ai, HAMi and Volcano hand out.
 
 use super::*;
 
-fn hami(name: &str, limits: Value, allocated: &str) -> Value {
-    let mut own = pod(name, name);
-    own["spec"]["containers"][0]["resources"] = json!({"limits": limits});
-    own["metadata"]["annotations"] = json!({"hami.io/vgpu-devices-allocated": allocated});
-    own
+fn hami_pod(name: &str, limits: Value, allocated: &str) -> Value {
+    let mut pod = pod(name, name);
+    pod["spec"]["containers"][0]["resources"] = json!({"limits": limits});
+    pod["metadata"]["annotations"] = json!({"hami.io/vgpu-devices-allocated": allocated});
+    pod
 }
 
-/// What HAMi's plugin gives the kubelet, which need not be the GPU that its scheduler picked.
+/// Returns the id that HAMi's plugin gives the kubelet, which need not name the GPU that its scheduler picked.
 fn token() -> [String; 1] {
     [format!("{}-7", gpu(0))]
 }
 
-fn kai(namespace: &str, name: &str, groups: Value, annotations: Value) -> Value {
-    let mut own = pod(namespace, name);
-    (own["metadata"]["labels"], own["metadata"]["annotations"]) = (groups, annotations);
-    own
+fn kai_pod(namespace: &str, name: &str, groups: Value, annotations: Value) -> Value {
+    let mut pod = pod(namespace, name);
+    pod["metadata"]["labels"] = groups;
+    pod["metadata"]["annotations"] = annotations;
+    pod
 }
 
 #[test]
@@ -34,7 +35,7 @@ fn a_hami_pod_with_25_cores_for_an_hour_has_a_quarter_of_a_gpu_hour_unless_all_t
         if !limit.is_empty() {
             limits["nvidia.com/gpumem"] = limit.into();
         }
-        cluster.start(&hami("a", limits, &format!("{},NVIDIA,{booked},25:;", gpu(0))), &token());
+        cluster.start(&hami_pod("a", limits, &format!("{},NVIDIA,{booked},25:;", gpu(0))), &token());
         assert_eq!(cluster.bench.run(3_600), held, "{booked}");
     }
 }
@@ -64,7 +65,7 @@ fn an_entry_goes_to_the_container_that_asked_for_it_however_those_with_no_gpu_ar
 fn a_gpu_that_was_edited_out_of_the_annotation_is_an_unplaced_claim() {
     let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
     let tokens = [0, 1].map(|number| format!("{}-{number}", gpu(0)));
-    cluster.start(&hami("a", json!({"nvidia.com/gpu": "2"}), &format!("{},NVIDIA,81920,100:;", gpu(0))), &tokens);
+    cluster.start(&hami_pod("a", json!({"nvidia.com/gpu": "2"}), &format!("{},NVIDIA,81920,100:;", gpu(0))), &tokens);
     assert_eq!(cluster.bench.run(20), ["a 20 measured", "unobserved 20"]);
     assert_eq!(cluster.bench.kinds(), ["unplaced_claim"]);
 }
@@ -72,7 +73,7 @@ fn a_gpu_that_was_edited_out_of_the_annotation_is_an_unplaced_claim() {
 #[test]
 fn a_dynamic_mig_instance_that_was_saved_as_a_gpus_name_is_read_again_from_the_pod() {
     let mut cluster = Cluster::new("", vec![sliced(vec![(1, vec![]), (2, vec![])])]);
-    let pod = hami("a", json!({}), &format!("{}[0-1],NVIDIA,10240,14:;", gpu(0)));
+    let pod = hami_pod("a", json!({}), &format!("{}[0-1],NVIDIA,10240,14:;", gpu(0)));
     cluster.start(&pod, &token());
     let mut saved = json!(cluster.state.known);
     saved["pods"]["a"]["assignments"][0]["target"] = json!({"Device": {"Uuid": format!("{}[0-1]", gpu(0))}});
@@ -86,7 +87,8 @@ fn a_dynamic_mig_instance_that_was_saved_as_a_gpus_name_is_read_again_from_the_p
 fn a_claim_in_mebibytes_on_a_gpu_of_unknown_size_leaves_the_rest_unobserved() {
     let Layout::Whole { activity, users, .. } = with(vec![]) else { unreachable!() };
     let mut cluster = Cluster::new("", vec![Layout::Whole { memory: None, activity, users }]);
-    cluster.start(&hami("a", json!({"nvidia.com/gpumem": "8k"}), &format!("{},NVIDIA,8000,25:;", gpu(0))), &token());
+    cluster
+        .start(&hami_pod("a", json!({"nvidia.com/gpumem": "8k"}), &format!("{},NVIDIA,8000,25:;", gpu(0))), &token());
     assert_eq!(cluster.bench.run(4), ["a 1 measured", "unobserved 3"]);
 }
 
@@ -101,7 +103,7 @@ fn hami_memory_counts_where_it_was_asked_for_on_the_gpu_that_the_annotation_name
         (json!({"nvidia.com/gpumem-percentage": "50"}), "1,0", "a 4 measured"),
     ] {
         let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
-        cluster.start(&hami("a", limits, &format!("{},NVIDIA,{entry}:;", gpu(1))), &token());
+        cluster.start(&hami_pod("a", limits, &format!("{},NVIDIA,{entry}:;", gpu(1))), &token());
         assert_eq!(cluster.bench.run(8)[0], held);
         assert_eq!([0, 1].map(|index| cluster.bench.spans[index].records[0].holder.state()), ["idle", "held"]);
     }
@@ -111,12 +113,13 @@ fn hami_memory_counts_where_it_was_asked_for_on_the_gpu_that_the_annotation_name
 fn hami_entries_are_counted_with_or_without_init_containers_and_name_mig_instances() {
     for (before, index) in [(";;", 2), (";", 1)] {
         let mut cluster = Cluster::new("", vec![with(vec![]), sliced(vec![(1, vec![])])]);
-        let mut own = hami("a", json!({}), &format!("{before}{},NVIDIA,40960,0:{},NVIDIA,10000,0:;", gpu(0), gpu(1)));
+        let mut pod =
+            hami_pod("a", json!({}), &format!("{before}{},NVIDIA,40960,0:{},NVIDIA,10000,0:;", gpu(0), gpu(1)));
         let instance = json!([{"containerIndex": index, "deviceIndex": 1, "gpuUUID": gpu(1), "migUUID": "MIG-0"}]);
-        own["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = instance.to_string().into();
-        own["spec"] =
+        pod["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = instance.to_string().into();
+        pod["spec"] =
             json!({"initContainers": [{"name": "init"}], "containers": [{"name": "proxy"}, {"name": "main"}]});
-        cluster.start(&own, &token());
+        cluster.start(&pod, &token());
         assert_eq!(cluster.bench.run(14), ["a 9 measured", "idle 7", "stranded 12"]);
     }
 }
@@ -124,19 +127,20 @@ fn hami_entries_are_counted_with_or_without_init_containers_and_name_mig_instanc
 #[test]
 fn an_annotation_never_shrinks_a_whole_device_and_claims_nothing_by_itself() {
     let mut cluster = Cluster::new("", vec![with(vec![]), with(vec![])]);
-    let mut forged = hami("a", json!({}), &format!("{},NVIDIA,1,1:;", gpu(0)));
+    let mut forged = hami_pod("a", json!({}), &format!("{},NVIDIA,1,1:;", gpu(0)));
     forged["metadata"]["annotations"]["gpu-fraction"] = "0.01".into();
     cluster.start(&forged, &[gpu(0)]);
-    cluster.start(&hami("b", json!({}), &format!("{},NVIDIA,81920,100:;", gpu(1))), &[]);
+    cluster.start(&hami_pod("b", json!({}), &format!("{},NVIDIA,81920,100:;", gpu(1))), &[]);
     assert_eq!(cluster.bench.run(1), ["a 1 measured", "idle 1"]);
 }
 
 #[test]
-fn a_hami_pod_whose_annotation_cannot_be_read_is_billed_for_its_use_and_is_no_trespasser() {
+fn a_hami_pod_whose_annotation_cannot_be_read_is_billed_for_its_use_and_is_not_reported_for_unclaimed_use() {
     let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "a", "main", 2_000, 0.2)])]);
-    cluster.start(&hami("a", json!({}), "garbage:;"), &token());
+    cluster.start(&hami_pod("a", json!({}), "garbage:;"), &token());
     assert_eq!(cluster.bench.run(20), ["a 4 sampled", "unobserved 16"]);
-    assert_eq!((cluster.bench.unplaced(), cluster.bench.kinds()), (1, vec!["unplaced_claim"]));
+    assert_eq!(cluster.bench.unplaced(), 1);
+    assert_eq!(cluster.bench.kinds(), ["unplaced_claim"]);
 }
 
 #[test]
@@ -145,19 +149,20 @@ fn kai_fractions_are_billed_on_their_reservation_pods_gpus_and_reservation_pods_
         [[tenant]]\nname = 'catch-all'\nmatch = [{ namespace = '*reservation' }]";
     let mut cluster = Cluster::new(config, vec![with(vec![in_pod(1, "r1", "main", 20, 0.0)]), with(vec![])]);
     let group = |name: &str| json!({"runai-gpu-group": name});
-    cluster.start(&kai("kai-resource-reservation", "r1", group("g1"), json!({})), &[gpu(0)]);
-    cluster.start(&kai("runai-reservation", "r2", group("g2"), json!({"run.ai/reserve_for_gpu_index": gpu(1)})), &[]);
+    cluster.start(&kai_pod("kai-resource-reservation", "r1", group("g1"), json!({})), &[gpu(0)]);
+    cluster
+        .start(&kai_pod("runai-reservation", "r2", group("g2"), json!({"run.ai/reserve_for_gpu_index": gpu(1)})), &[]);
     assert_eq!(cluster.bench.run(8), ["idle 16"]);
 
     let both = json!({"runai-gpu-group/g1": "g1", "runai-gpu-group/g2": "g2", "kai.scheduler/queue": "own-choice"});
-    let mut first = kai("a", "a", both, json!({"gpu-fraction": "0.25", "pod-group-name": "pg"}));
+    let mut first = kai_pod("a", "a", both, json!({"gpu-fraction": "0.25", "pod-group-name": "pg"}));
     cluster.start(&first, &[]);
-    cluster.start(&kai("b", "b", group("g2"), json!({"gpu-memory": "10240"})), &[]);
+    cluster.start(&kai_pod("b", "b", group("g2"), json!({"gpu-memory": "10240"})), &[]);
     assert_eq!(cluster.bench.run(8), ["a 4 measured", "b 1 measured", "idle 11"]);
 
     // The PodGroup has the queue that counts, and the tenant's own edit of its fraction changes nothing.
     let group = cluster.state.lookups().pop_first().unwrap();
-    cluster.tell(Event::LookedUp(group, json!({"spec": {"queue": "research"}})));
+    cluster.apply(Event::LookedUp(group, json!({"spec": {"queue": "research"}})));
     first["metadata"]["annotations"]["gpu-fraction"] = "0.01".into();
     cluster.put(&first);
     assert_eq!(cluster.bench.run(8), ["b 1 measured", "idle 11", "research 4 measured"]);
@@ -173,7 +178,7 @@ fn a_tenant_cannot_pass_its_pod_off_as_a_reservation_to_hold_a_gpu_for_nothing()
     let mut cluster = Cluster::new("", vec![with(vec![])]);
     let labels = json!({"runai-gpu-group": "g1", "app": "kai-resource-reservation"});
     cluster.start(
-        &kai("a", "a", labels, json!({"run.ai/reserve_for_gpu_index": gpu(0), "gpu-fraction": "0.1"})),
+        &kai_pod("a", "a", labels, json!({"run.ai/reserve_for_gpu_index": gpu(0), "gpu-fraction": "0.1"})),
         &[gpu(0)],
     );
     assert_eq!(cluster.bench.run(1), ["a 1 measured"]);
@@ -182,27 +187,28 @@ fn a_tenant_cannot_pass_its_pod_off_as_a_reservation_to_hold_a_gpu_for_nothing()
 #[test]
 fn a_reserved_gpu_whose_fractions_cannot_be_seen_is_unobserved_and_not_idle() {
     let mut cluster = Cluster::new("", vec![with(vec![])]);
-    cluster.tell(Event::Pods(Change::Failed));
+    cluster.apply(Event::Pods(Change::Failed));
     cluster.admit(&pod("kai-resource-reservation", "r"), vec![container("main", &[gpu(0)])]);
     assert_eq!(cluster.bench.run(1), ["unobserved 1"]);
 }
 
 #[test]
 fn a_mig_annotation_of_a_tenants_own_does_not_undo_its_hami_claim() {
-    for instance in [json!({}), json!({"migUUID": "MIG-0"})] {
+    for mut instance in [json!({}), json!({"migUUID": "MIG-0"})] {
         let mut cluster = Cluster::new("", vec![with(vec![]), sliced(vec![(1, vec![])])]);
-        let (mut own, mut entry) = (hami("a", json!({}), &format!("{},NVIDIA,40960,0:;", gpu(0))), instance);
-        (entry["containerIndex"], entry["deviceIndex"]) = (0.into(), 0.into());
-        own["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = json!([entry]).to_string().into();
-        cluster.start(&own, &token());
-        cluster.put(&hami("a", json!({}), &format!("{},NVIDIA,1,0:;", gpu(0))));
+        instance["containerIndex"] = 0.into();
+        instance["deviceIndex"] = 0.into();
+        let mut pod = hami_pod("a", json!({}), &format!("{},NVIDIA,40960,0:;", gpu(0)));
+        pod["metadata"]["annotations"]["hami.io/vgpu-mig-allocations"] = json!([instance]).to_string().into();
+        cluster.start(&pod, &token());
+        cluster.put(&hami_pod("a", json!({}), &format!("{},NVIDIA,1,0:;", gpu(0))));
         assert_eq!(cluster.bench.run(14), ["a 7 measured", "idle 9", "stranded 12"]);
     }
 }
 
 fn with_reservation(layout: Layout) -> Cluster {
     let mut cluster = Cluster::new("", vec![layout]);
-    cluster.start(&kai("runai-reservation", "r", json!({"runai-gpu-group": "g"}), json!({})), &[gpu(0)]);
+    cluster.start(&kai_pod("runai-reservation", "r", json!({"runai-gpu-group": "g"}), json!({})), &[gpu(0)]);
     cluster
 }
 
@@ -211,7 +217,7 @@ fn no_spelling_of_a_fraction_is_free() {
     for (fraction, held) in [(".5", "a 2"), ("0x1p-1", "a 2"), ("0X1P-2", "a 1"), ("0x0.80000000000000000001p0", "a 4")]
     {
         let mut cluster = with_reservation(with(vec![]));
-        cluster.start(&kai("a", "a", json!({"runai-gpu-group": "g"}), json!({"gpu-fraction": fraction})), &[]);
+        cluster.start(&kai_pod("a", "a", json!({"runai-gpu-group": "g"}), json!({"gpu-fraction": fraction})), &[]);
         assert_eq!(cluster.bench.run(4)[0], format!("{held} measured"), "{fraction}");
     }
 }
@@ -220,7 +226,7 @@ fn no_spelling_of_a_fraction_is_free() {
 fn a_fraction_of_zero_does_not_hide_a_request_for_memory() {
     let mut cluster = with_reservation(with(vec![]));
     let annotations = json!({"gpu-fraction": "0", "gpu-memory": "20480"});
-    cluster.start(&kai("a", "a", json!({"runai-gpu-group": "g"}), annotations), &[]);
+    cluster.start(&kai_pod("a", "a", json!({"runai-gpu-group": "g"}), annotations), &[]);
     assert_eq!(cluster.bench.run(4), ["a 1 measured", "idle 3"]);
 }
 
@@ -228,17 +234,18 @@ fn a_fraction_of_zero_does_not_hide_a_request_for_memory() {
 fn a_group_of_a_pods_own_making_does_not_excuse_its_use_of_a_gpu() {
     let mut cluster = Cluster::new("", vec![with(vec![in_pod(1, "a", "main", 500, 0.5)])]);
     let groups: serde_json::Map<_, _> =
-        (0..5_000).map(|n| (format!("runai-gpu-group/{n}"), json!(n.to_string()))).collect();
-    cluster.start(&kai("a", "a", groups.into(), json!({"gpu-fraction": "0.1"})), &[]);
+        (0..5_000).map(|number| (format!("runai-gpu-group/{number}"), json!(number.to_string()))).collect();
+    cluster.start(&kai_pod("a", "a", groups.into(), json!({"gpu-fraction": "0.1"})), &[]);
     cluster.bench.run(20);
-    assert_eq!((cluster.bench.kinds(), cluster.state.known.pods["a"].gpu_groups.len()), (vec!["unclaimed_use"], 64));
+    assert_eq!(cluster.bench.kinds(), ["unclaimed_use"]);
+    assert_eq!(cluster.state.known.pods["a"].gpu_groups.len(), 64);
 }
 
 #[test]
-fn a_pod_that_comes_to_a_reserved_gpu_while_the_api_server_is_away_is_billed_for_its_use_and_no_more() {
+fn a_pod_that_comes_to_a_reserved_gpu_while_the_api_server_is_down_is_billed_for_its_use_and_no_more() {
     let mut cluster = with_reservation(with(vec![in_pod(1, "a", "main", 500, 0.3)]));
-    cluster.tell(Event::Pods(Change::Failed));
-    cluster.tell(Event::Logged(vec![(PodName { namespace: "a".into(), name: "a".into() }, "a".into())]));
+    cluster.apply(Event::Pods(Change::Failed));
+    cluster.apply(Event::LogFolders(vec![(NamespacedName { namespace: "a".into(), name: "a".into() }, "a".into())]));
     cluster.admit(&pod("a", "a"), vec![container("main", &[])]);
     assert_eq!(cluster.bench.run(20), ["a 6 sampled", "unobserved 14"]);
     assert_eq!(cluster.bench.kinds(), [""; 0]);

@@ -1,13 +1,13 @@
-//! Kueue, which admits workloads through queues and leaves their GPUs to the device plugin or to DRA.
+//! Reads Kueue's labels. Kueue admits workloads through queues, and leaves their GPUs to the device plugin or to DRA.
 
 use kube::ResourceExt;
 
-use super::pod::ApiPod;
+use crate::collect::kubernetes::pod::ApiPod;
 
-/// The pod's LocalQueue.
+/// Returns the name of the pod's LocalQueue.
 ///
 /// From 0.17 Kueue puts the first of these labels on every pod that it admits. The second is the user's request, which
 /// reaches plain pods and those of Deployments, StatefulSets and LeaderWorkerSets, but not those of a Job.
-pub(super) fn queue(pod: &ApiPod) -> Option<&String> {
+pub fn queue(pod: &ApiPod) -> Option<&String> {
     ["kueue.x-k8s.io/local-queue-name", "kueue.x-k8s.io/queue-name"].into_iter().find_map(|key| pod.labels().get(key))
 }
