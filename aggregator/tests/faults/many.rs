@@ -1,4 +1,4 @@
-//! The fault simulation's share of the second suite.
+//! Runs more seeds of the fault simulation, as part of the second suite.
 
 #![allow(clippy::unwrap_used)]
 

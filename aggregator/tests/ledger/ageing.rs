@@ -1,4 +1,4 @@
-//! Records age out, and nothing that is billed changes.
+//! Dropping old records changes nothing that is billed.
 
 use gpuledger::ledger::{Ledger, Question};
 use gpuledger_model::config::Config;
@@ -12,21 +12,25 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
         "timezone = 'Asia/Kathmandu'\n[ledger]\nkeep_detail = '10days'\n{LENIENT}{}per_kwh = 1",
         flat_rate("6")
     );
-    let (config, now) = (Config::parse(&text).unwrap(), at("2026-11-12 05:00"));
+    let config = Config::parse(&text).unwrap();
+    let now = at("2026-11-12 05:00");
     let first = || exclusive("H100", "a", "2026-10-31 18:05", 20);
-    let store =
-        ledger([first(), measured(exclusive("H100", "b", "2026-11-01 23:50", 30), Measure::Energy, 7_200_000_000)]);
-    close(&store, "2026-10", &text);
-    assert_eq!(store.age(&config, now).unwrap(), 0, "only this clock says that the records are old");
-    deliver_late(&store, [exclusive("H100", "c", "2026-11-12 04:00", 5)]);
-    let books = |store: &Ledger| {
-        let by_day = store.statement_by_day("2026-11".parse().unwrap(), &config, LATER).unwrap();
-        serde_json::json!((statement(store, "2026-10", &text), statement(store, "2026-11", &text), by_day))
+    let ledger = ledger_with([
+        first(),
+        measured(exclusive("H100", "b", "2026-11-01 23:50", 30), Measure::Energy, 7_200_000_000),
+    ]);
+    close(&ledger, "2026-10", &text);
+    assert_eq!(ledger.age(&config, now).unwrap(), 0, "only this clock says that the records are old");
+    deliver_late(&ledger, [exclusive("H100", "c", "2026-11-12 04:00", 5)]);
+    let statements = |ledger: &Ledger| {
+        let by_day = ledger.statement_by_day("2026-11".parse().unwrap(), &config, LATER).unwrap();
+        serde_json::json!((statement(ledger, "2026-10", &text), statement(ledger, "2026-11", &text), by_day))
     };
-    let (before, age) = (books(&store), || store.age(&config, now).unwrap());
+    let before = statements(&ledger);
+    let age = || ledger.age(&config, now).unwrap();
     assert_eq!([age(), age(), age()], [2, 1, 0]);
-    let verdict = store.verify().unwrap();
-    assert_eq!((books(&store), verdict.records, verdict.faults), (before, 3, vec![]));
+    let verdict = ledger.verify().unwrap();
+    assert_eq!((statements(&ledger), verdict.records, verdict.faults), (before, 3, vec![]));
 
     let question = Question {
         month: "2026-11".parse().unwrap(),
@@ -37,14 +41,14 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
         most_holdings: 9,
         under: vec![],
     };
-    let held = store.explain(&question, &config, LATER).unwrap().remove(0).holdings.remove(0).intervals;
+    let held = ledger.explain(&question, &config, LATER).unwrap().remove(0).holdings.remove(0).intervals;
     assert_eq!(
-        Vec::from_iter(held.iter().map(|own| (own.start, own.end))),
+        held.iter().map(|interval| (interval.start, interval.end)).collect::<Vec<_>>(),
         [(at("2026-11-01 23:45"), at("2026-11-02 00:20"))]
     );
 
-    assert!(send(&store, &[parcel(2, 1, [first()])])[0].detail.is_some());
-    deliver_late(&store, [exclusive("H100", "a", "2026-10-31 18:00", 5)]);
-    assert_eq!((store.verify().unwrap().faults, age()), (vec![], 1));
-    assert_eq!(corrections(&store, "2026-11", &text), ["a 2026-10 late_usage 0.083333 0.50"]);
+    assert!(send(&ledger, &[parcel(2, 1, [first()])])[0].detail.is_some());
+    deliver_late(&ledger, [exclusive("H100", "a", "2026-10-31 18:00", 5)]);
+    assert_eq!((ledger.verify().unwrap().faults, age()), (vec![], 1));
+    assert_eq!(corrections(&ledger, "2026-11", &text), ["a 2026-10 late_usage 0.083333 0.50"]);
 }

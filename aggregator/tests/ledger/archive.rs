@@ -10,13 +10,13 @@ use gpuledger_model::config::{Config, Location};
 use gpuledger_service::config::ConfigFile;
 use serde_json::Value;
 
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::support::*;
 
 /// Makes a ledger with usage in October and November 2025. `settings` has further lines for its configuration.
-pub fn two_months(settings: &str) -> Books {
+pub fn two_months(settings: &str) -> TestFolder {
     let spans = [exclusive("H100#1", "a", "2025-10-10 12:00", 90), exclusive("H100#1", "b", "2025-11-03 00:00", 60)];
-    Books::new(&format!("{LENIENT}{}{settings}", flat_rate("2")), spans)
+    TestFolder::new(&format!("{LENIENT}{}{settings}", flat_rate("2")), spans)
 }
 
 fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
@@ -25,152 +25,156 @@ fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
 }
 
 /// Returns the files in the archive `a` whose path contains `part`.
-pub fn files(books: &Books, part: &str) -> BTreeSet<PathBuf> {
-    files_under(&books.path("a")).into_iter().filter(|path| path.to_string_lossy().contains(part)).collect()
+pub fn files(folder: &TestFolder, part: &str) -> BTreeSet<PathBuf> {
+    files_under(&folder.path("a")).into_iter().filter(|path| path.to_string_lossy().contains(part)).collect()
 }
 
 /// Returns the aggregator and the number of each snapshot in the archive `a`.
-fn snapshots(books: &Books) -> Vec<String> {
+fn snapshots(folder: &TestFolder) -> Vec<String> {
     let describe = |row: &Value| format!("{} {}", row["aggregator"].as_str().unwrap(), row["snapshot"]);
-    books.json("archive list a").as_array().unwrap().iter().map(describe).collect()
+    folder.json("archive list a").as_array().unwrap().iter().map(describe).collect()
 }
 
 #[test]
 fn only_what_has_changed_is_written_again() {
-    let books = two_months("");
-    books.says("archive write a", "Wrote snapshot 1 of default");
-    let first = files(&books, ".parquet");
-    books.says("archive write a", "New: 0 files");
-    assert_eq!(files(&books, ".parquet"), first);
+    let folder = two_months("");
+    folder.assert_prints("archive write a", "Wrote snapshot 1 of default");
+    let first = files(&folder, ".parquet");
+    folder.assert_prints("archive write a", "New: 0 files");
+    assert_eq!(files(&folder, ".parquet"), first);
 
-    deliver_late(&books.store(), [exclusive("H100#1", "b", "2025-11-04 00:00", 60)]);
-    books.run("archive write a");
-    let count = |period: &str| files(&books, &format!("/tables/usage_quarter/period={period}/")).len();
+    deliver_late(&folder.open_ledger(), [exclusive("H100#1", "b", "2025-11-04 00:00", 60)]);
+    folder.run("archive write a");
+    let count = |period: &str| files(&folder, &format!("/tables/usage_quarter/period={period}/")).len();
     assert_eq!([count("2025-10"), count("2025-11")], [1, 2]);
-    assert_eq!(snapshots(&books), ["default 1", "default 2", "default 3"]);
-    books.says("archive check a", "Snapshot 3 of default is intact");
+    assert_eq!(snapshots(&folder), ["default 1", "default 2", "default 3"]);
+    folder.assert_prints("archive check a", "Snapshot 3 of default is intact");
     assert!(
-        !fs::read_dir(books.path("")).unwrap().any(|entry| entry.unwrap().path().to_string_lossy().contains("scratch"))
+        !fs::read_dir(folder.path("")).unwrap().any(|entry| entry
+            .unwrap()
+            .path()
+            .to_string_lossy()
+            .contains("scratch"))
     );
 }
 
 #[test]
 fn a_write_that_fails_halfway_shows_nothing_and_the_next_clears_up_after_it() {
-    let books = two_months("[archive]\nkeep = '0s'");
-    books.run("archive write a");
-    deliver_late(&books.store(), [exclusive("H100#1", "b", "2025-12-04 00:00", 60)]);
-    let obstacle = books.path("a/aggregator=default/tables/usage_quarter/period=2025-12");
-    let foreign = books.path("a/aggregator=default/tables/usage/1-mine.parquet");
+    let folder = two_months("[archive]\nkeep = '0s'");
+    folder.run("archive write a");
+    deliver_late(&folder.open_ledger(), [exclusive("H100#1", "b", "2025-12-04 00:00", 60)]);
+    let obstacle = folder.path("a/aggregator=default/tables/usage_quarter/period=2025-12");
+    let foreign = folder.path("a/aggregator=default/tables/usage/1-mine.parquet");
     fs::write(&obstacle, "").unwrap();
     fs::write(&foreign, "").unwrap();
-    books.refuses("archive write a", "cannot write a/aggregator=default/tables/usage_quarter/period=2025-12/");
+    folder.assert_fails("archive write a", "cannot write a/aggregator=default/tables/usage_quarter/period=2025-12/");
 
     // A writer that is killed leaves an unfinished file like this one.
-    let written = files(&books, "/0000000002-").pop_first().unwrap();
+    let written = files(&folder, "/0000000002-").pop_first().unwrap();
     fs::write(format!("{}#1", written.display()).replace("/0000000002-", "/0000000001-"), "").unwrap();
-    let orphans = &files(&books, "/0000000002-") | &files(&books, "#1");
-    assert_eq!(snapshots(&books), ["default 1"]);
-    books.run("archive check a");
+    let orphans = &files(&folder, "/0000000002-") | &files(&folder, "#1");
+    assert_eq!(snapshots(&folder), ["default 1"]);
+    folder.run("archive check a");
 
     fs::remove_file(obstacle).unwrap();
-    books.run("archive write a");
-    books.run("archive check a");
-    assert_eq!(snapshots(&books), ["default 2"]);
+    folder.run("archive write a");
+    folder.run("archive check a");
+    assert_eq!(snapshots(&folder), ["default 2"]);
     assert!(orphans.iter().all(|path| !path.exists()) && foreign.exists());
-    assert_eq!(books.json("archive list a")[0]["files"], files(&books, ".parquet").len() - 1);
+    assert_eq!(folder.json("archive list a")[0]["files"], files(&folder, ".parquet").len() - 1);
 }
 
 #[test]
 fn of_two_writers_at_once_the_first_to_finish_wins() {
-    let books = two_months("");
+    let folder = two_months("");
     let config = ConfigFile::default();
-    let location = Location::Folder(books.path("a"));
+    let location = Location::Folder(folder.path("a"));
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let storage = runtime.block_on(Storage::open(&location, &config.config.archive, true)).unwrap();
     let prefix = ArchivePrefix { storage, name: "default".parse().unwrap() };
 
     let overtaken = write(&prefix, &config, false, |order| {
-        books.run("archive write a");
-        Ledger::open(DataFolder::existing(&books.path(""))?, Some(config.clone()), false)?.export(order)
+        folder.run("archive write a");
+        Ledger::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(order)
     });
     let error = runtime.block_on(overtaken).err().unwrap();
     assert!(error.to_string().contains("another writer has made snapshot 1 of default"), "{error}");
-    books.says("archive check a", "Snapshot 1 of default is intact");
+    folder.assert_prints("archive check a", "Snapshot 1 of default is intact");
 }
 
 #[test]
 fn another_ledger_or_an_older_one_continues_an_archive_only_with_replace() {
-    let books = two_months("");
-    books.run("backup early.duckdb");
-    books.run("close --month 2025-10");
-    books.run("archive write a");
-    let write = |flags: &str| format!("archive write{flags} :: {}", books.path("a").display());
+    let folder = two_months("");
+    folder.run("backup early.duckdb");
+    folder.run("close --month 2025-10");
+    folder.run("archive write a");
+    let write = |flags: &str| format!("archive write{flags} :: {}", folder.path("a").display());
 
-    let empty = Books::new("", []);
-    let busier = Books::new("", [exclusive("A100", "c", "2025-10-01 00:00", 600)]);
-    empty.refuses(&write(""), "it lacks 2.500 metered GPU-hours");
-    busier.refuses(&write(""), "it lacks some of the metered usage");
+    let empty = TestFolder::new("", []);
+    let busier = TestFolder::new("", [exclusive("A100", "c", "2025-10-01 00:00", 600)]);
+    empty.assert_fails(&write(""), "it lacks 2.500 metered GPU-hours");
+    busier.assert_fails(&write(""), "it lacks some of the metered usage");
     fs::remove_file(empty.path("ledger.duckdb")).unwrap();
-    empty.run(&format!("restore :: {}", books.path("early.duckdb").display()));
-    empty.refuses(&write(""), "it lacks the close of 2025-10 and the last change that an administrator made");
-    assert_eq!(snapshots(&books), ["default 1"]);
+    empty.run(&format!("restore :: {}", folder.path("early.duckdb").display()));
+    empty.assert_fails(&write(""), "it lacks the close of 2025-10 and the last change that an administrator made");
+    assert_eq!(snapshots(&folder), ["default 1"]);
 
     busier.run(&write(" --name west"));
     empty.run(&write(" --replace"));
     empty.run(&write(""));
-    assert_eq!(snapshots(&books), ["default 1", "default 2", "default 3", "west 1"]);
+    assert_eq!(snapshots(&folder), ["default 1", "default 2", "default 3", "west 1"]);
 }
 
 #[test]
 fn damage_is_found_and_repaired() {
-    let books = two_months("");
-    books.run("archive write a");
-    let file = |table: &str| files(&books, &format!("/tables/{table}/")).pop_first().unwrap();
+    let folder = two_months("");
+    folder.run("archive write a");
+    let file = |table: &str| files(&folder, &format!("/tables/{table}/")).pop_first().unwrap();
     let faults = || {
-        let output = books.command("archive check a").output().unwrap();
+        let output = folder.command("archive check a").output().unwrap();
         assert!(!output.status.success());
         String::from_utf8(output.stdout).unwrap()
     };
     fs::remove_file(file("series")).unwrap();
     fs::write(file("workload"), "PAR1").unwrap();
     assert!(faults().contains("it is missing") && faults().contains("is damaged: it has 4 bytes"), "{}", faults());
-    books.says("archive write a", "New: 2 files");
-    books.run("archive check a");
+    folder.assert_prints("archive write a", "New: 2 files");
+    folder.run("archive check a");
 
     let mut bytes = fs::read(file("usage_day")).unwrap();
     bytes[20] ^= 1;
     fs::write(file("usage_day"), bytes).unwrap();
     assert!(faults().contains("/usage_day/period=2025-10/") && faults().contains("does not match its SHA-256"));
-    let manifest = files(&books, ".jsonl").pop_last().unwrap();
+    let manifest = files(&folder, ".jsonl").pop_last().unwrap();
     fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace("per_gpu_hour", "per_gpu_year")).unwrap();
-    books.refuses("archive write a", "0000000002.jsonl is damaged");
-    books.run("archive write a --replace");
-    books.says("archive check a", "Snapshot 3 of default is intact");
+    folder.assert_fails("archive write a", "0000000002.jsonl is damaged");
+    folder.run("archive write a --replace");
+    folder.assert_prints("archive check a", "Snapshot 3 of default is intact");
 }
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let books = two_months("");
-    books.run("archive write a");
-    books.write("a/aggregator=default/snapshots/0000000002.jsonl", "{\"gpuledger_archive\":2}\nanything");
-    let before = files(&books, "");
+    let folder = two_months("");
+    folder.run("archive write a");
+    folder.write("a/aggregator=default/snapshots/0000000002.jsonl", "{\"gpuledger_archive\":2}\nanything");
+    let before = files(&folder, "");
     for command in ["archive write a", "archive write a --replace", "archive list a", "restore a"] {
-        books.refuses(command, "0000000002.jsonl has format version 2, and this program knows up to 1");
+        folder.assert_fails(command, "0000000002.jsonl has format version 2, and this program knows up to 1");
     }
-    assert_eq!(files(&books, ""), before);
+    assert_eq!(files(&folder, ""), before);
 }
 
 #[test]
 fn a_wrong_location_or_name_is_refused_with_its_cause() {
-    let books = two_months("");
-    books.refuses("archive write", "name the archive");
-    books.refuses("archive write a --name ../b", "cannot name an aggregator");
-    books.refuses("archive write gs://bucket", "a folder, or s3://BUCKET/PREFIX");
-    books.refuses("archive write s3://bucket/a/../b", "has a part that is empty");
-    books.refuses("archive list a", "cannot open the archive a");
-    books.refuses("archive check .", "holds no snapshot");
-    books.write("c.toml", "cluster = 'eu west'");
-    books.refuses("archive write a", "set archive.name");
+    let folder = two_months("");
+    folder.assert_fails("archive write", "name the archive");
+    folder.assert_fails("archive write a --name ../b", "cannot name an aggregator");
+    folder.assert_fails("archive write gs://bucket", "a folder, or s3://BUCKET/PREFIX");
+    folder.assert_fails("archive write s3://bucket/a/../b", "has a part that is empty");
+    folder.assert_fails("archive list a", "cannot open the archive a");
+    folder.assert_fails("archive check .", "holds no snapshot");
+    folder.write("c.toml", "cluster = 'eu west'");
+    folder.assert_fails("archive write a", "set archive.name");
     let error = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
     assert!(error.starts_with("line 2") && !error.contains("word@"), "{error}");
 }

@@ -1,4 +1,4 @@
-//! A data folder with its configuration, and the real program to run on it.
+//! Runs the real program on a temporary data folder.
 
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -10,34 +10,42 @@ use tempfile::TempDir;
 
 use crate::support::deliver_late;
 
-pub struct Books(TempDir);
+/// A temporary data folder with a ledger and the configuration file `c.toml`.
+pub struct TestFolder {
+    root: TempDir,
+}
 
-impl Books {
-    pub fn new(config: &str, spans: impl IntoIterator<Item = Span>) -> Books {
-        let books = Books(TempDir::new().unwrap());
-        books.write("c.toml", config);
-        deliver_late(&books.store(), spans);
-        books
+impl TestFolder {
+    /// Creates a folder with this configuration, and a ledger in which `spans` are booked.
+    pub fn new(config: &str, spans: impl IntoIterator<Item = Span>) -> TestFolder {
+        let folder = TestFolder { root: TempDir::new().unwrap() };
+        folder.write("c.toml", config);
+        deliver_late(&folder.open_ledger(), spans);
+        folder
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.root.path().join(name)
     }
 
     pub fn write(&self, name: &str, text: &str) {
         std::fs::write(self.path(name), text).unwrap();
     }
 
-    pub fn store(&self) -> Ledger {
-        Ledger::open(self.0.path()).unwrap()
+    /// Opens the folder's ledger. Drop it before running the program, which opens the same file.
+    pub fn open_ledger(&self) -> Ledger {
+        Ledger::open(self.root.path()).unwrap()
     }
 
-    /// Arguments are set apart by spaces, but for the last, which may follow `::`.
+    /// Builds a command for this folder. `arguments` is split at spaces, but all that follows ` :: ` is one argument.
     pub fn command(&self, arguments: &str) -> Command {
-        let (words, last) = arguments.split_once(" :: ").map_or((arguments, None), |own| (own.0, Some(own.1)));
+        let (words, last) = match arguments.split_once(" :: ") {
+            Some((words, last)) => (words, Some(last)),
+            None => (arguments, None),
+        };
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpuledger"));
         command
-            .current_dir(self.0.path())
+            .current_dir(self.root.path())
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .args(words.split(' '))
             .args(last)
@@ -45,6 +53,7 @@ impl Books {
         command
     }
 
+    /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn bytes(&self, arguments: &str) -> Vec<u8> {
         let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
@@ -52,30 +61,34 @@ impl Books {
         stdout
     }
 
+    /// Runs a command that must succeed, and returns its standard output as text.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {
         String::from_utf8(self.bytes(arguments)).unwrap()
     }
 
+    /// Asserts that a command succeeds, and that its standard output contains `expected`.
     #[track_caller]
-    pub fn says(&self, arguments: &str, expected: &str) {
-        let said = self.run(arguments);
-        assert!(said.contains(expected), "expected {expected:?} in: {said}");
+    pub fn assert_prints(&self, arguments: &str, expected: &str) {
+        let printed = self.run(arguments);
+        assert!(printed.contains(expected), "expected {expected:?} in: {printed}");
     }
 
+    /// Asserts that a command fails, and that its standard error contains `expected`.
     #[track_caller]
-    pub fn refuses(&self, arguments: &str, expected: &str) {
+    pub fn assert_fails(&self, arguments: &str, expected: &str) {
         let Output { status, stderr, .. } = self.command(arguments).output().unwrap();
-        let said = String::from_utf8(stderr).unwrap();
-        assert!(!status.success() && said.contains(expected), "expected {expected:?} in: {said}");
+        let printed = String::from_utf8(stderr).unwrap();
+        assert!(!status.success() && printed.contains(expected), "expected {expected:?} in: {printed}");
     }
 
+    /// Runs a command with `--format json`, and parses its output.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{arguments} --format json"))).unwrap()
     }
 
-    /// Each row of a query as the values of `columns`, with spaces between.
+    /// Runs a query, and returns each row as the values of `columns` with spaces between them.
     #[track_caller]
     pub fn rows(&self, query: &str, columns: &str) -> Vec<String> {
         let rows: Vec<Value> = serde_json::from_str(&self.run(&format!("query --format json {query}"))).unwrap();

@@ -1,4 +1,4 @@
-//! A simulated fleet, through the production code, against the simulator's own truth.
+//! Runs a simulated fleet through the production code, and compares the bill with what the simulator really did.
 
 use gpuledger::demo;
 use gpuledger::ledger::Ledger;
@@ -20,19 +20,20 @@ fn assert_close(hours: Decimal, true_seconds: f64) {
 
 #[test]
 fn five_simulated_days_are_billed_as_they_truly_were() {
-    let (during, config) =
-        (at("2026-11-26 00:00")..at("2026-11-26 00:00") + 5 * DAY_MS, Config::parse(demo::CONFIG).unwrap());
+    let during = at("2026-11-26 00:00")..at("2026-11-26 00:00") + 5 * DAY_MS;
+    let config = Config::parse(demo::CONFIG).unwrap();
     for seed in 1..=3 {
-        let (mut fleet, mut truth) = (mixed_fleet(seed, during.start.0..during.end.0), Truth::default());
+        let mut fleet = mixed_fleet(seed, during.start.0..during.end.0);
+        let mut truth = Truth::default();
         for device in fleet.iter_mut().flat_map(|node| &mut node.devices) {
             // What ran during a hang cannot be known.
             device.faults.retain(|(fault, _)| *fault != Fault::Hung);
             truth.add(device, during.start.0..during.end.0);
         }
         let crowded_from = fleet[1].devices[3].jobs.last().unwrap().during.start;
-        let store = Ledger::in_memory().unwrap();
-        demo::run(&store, &fleet, during.clone(), &config, LATER).unwrap();
-        let statement = statement(&store, "2026-11", demo::CONFIG);
+        let ledger = Ledger::in_memory().unwrap();
+        demo::run(&ledger, &fleet, during.clone(), &config, LATER).unwrap();
+        let statement = statement(&ledger, "2026-11", demo::CONFIG);
 
         assert!(statement.simulated && statement.tenants.len() == 5);
         for tenant in &statement.tenants {
@@ -45,11 +46,13 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
         assert_close(fleet.unattributed_gpu_hours, truth.unheld["unattributed"]);
         assert_close(fleet.gpu_hours().iter().sum(), 10.0 * 5.0 * 86_400.0);
 
-        let mut harms = store.findings(Some(during.start), &config, LATER).unwrap();
-        harms.retain(|own| own.harm.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some()));
+        let mut harms = ledger.findings(Some(during.start), &config, LATER).unwrap();
+        harms.retain(|finding| {
+            finding.harm.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some())
+        });
         let [Finding { harm: Some(harm), start, .. }] = &harms[..] else { panic!("{harms:#?}") };
         assert_eq!((harm.aggressor.as_deref(), start.0), (Some("language"), crowded_from));
         assert!(harm.slowdown >= Some(1.3) && harm.lost_cost > Some(Decimal::ZERO), "{harm:?}");
-        assert_eq!(store.verify().unwrap().faults, [""; 0]);
+        assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
     }
 }

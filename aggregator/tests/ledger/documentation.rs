@@ -125,7 +125,7 @@ fn the_bill_by_hand_is_what_the_product_makes_of_it() {
         .map(|(name, own)| Record::new(user(name, Sharing::TimeSlice), Slice::whole(), tenths(own)))
         .into();
     let slice = Slice { id: "1".into(), profile: "3g.40gb".into(), weight: Parts(Parts::DEVICE.0 / 7 * 3) };
-    let store = ledger([
+    let store = ledger_with([
         exclusive("H100#0", "vision", "2025-10-01 00:00", 360),
         shared,
         span_on("H100#1", slice, user("speech", Sharing::Mig), start, hour(9)),

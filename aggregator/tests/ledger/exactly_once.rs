@@ -21,7 +21,7 @@ use crate::support::*;
 const NOON: &str = "2026-11-10 12:00";
 const ZONE: &str = "timezone = 'Asia/Kathmandu'\n[[rate]]\nper_gpu_hour = '2.37'";
 
-/// Device, tenant, and from and until in milliseconds.
+/// One use of a GPU: the device's number, the tenant's number, and the start and end in milliseconds.
 type Use = (u8, u8, i64, i64);
 
 fn span(&(device, tenant, from_ms, until_ms): &Use) -> Span {
@@ -37,7 +37,7 @@ fn span(&(device, tenant, from_ms, until_ms): &Use) -> Span {
     span
 }
 
-/// Uses that follow one another on each device, some with a hole between them.
+/// Generates uses that follow one another on each device, some with a gap between them.
 fn uses() -> impl Strategy<Value = Vec<Use>> {
     vec((0..2_u8, 0..3_u8, prop_oneof![Just(0), 0..5 * MINUTE], 2..50 * MINUTE), 2..10).prop_map(|steps| {
         let mut clocks = [0, 0];
@@ -51,18 +51,19 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
 }
 
 fn parcels(uses: &[Use]) -> Vec<Parcel> {
-    (1..).zip(uses).map(|(sequence, one)| parcel(1, sequence, [span(one)])).collect()
+    (1..).zip(uses).map(|(sequence, usage)| parcel(1, sequence, [span(usage)])).collect()
 }
 
-fn both_months(store: &Ledger) -> [gpuledger_billing::Statement; 2] {
-    assert_eq!(store.verify().unwrap().faults, [""; 0]);
-    ["2026-11", "2026-12"].map(|month| statement(store, month, ZONE))
+/// Verifies the ledger, and returns the statements of November and December.
+fn both_months(ledger: &Ledger) -> [gpuledger_billing::Statement; 2] {
+    assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
+    ["2026-11", "2026-12"].map(|month| statement(ledger, month, ZONE))
 }
 
 fn booked_in_order(uses: &[Use]) -> Ledger {
-    let store = Ledger::in_memory().unwrap();
-    send(&store, &parcels(uses));
-    store
+    let ledger = Ledger::in_memory().unwrap();
+    send(&ledger, &parcels(uses));
+    ledger
 }
 
 proptest! {
@@ -77,12 +78,13 @@ proptest! {
         for (at, index) in order[8..].iter().enumerate().take(count) {
             sent.swap(at, index.index(count));
         }
-        let store = Ledger::in_memory().unwrap();
-        let receipts: Vec<_> = sent.chunks(group).flat_map(|group| send(&store, group)).collect();
+        let ledger = Ledger::in_memory().unwrap();
+        let receipts: Vec<_> = sent.chunks(group).flat_map(|group| send(&ledger, group)).collect();
         prop_assert_eq!(receipts.iter().filter(|receipt| receipt.outcome == Outcome::Duplicate).count(), 8);
 
-        let months = both_months(&store);
-        let (mut billed, mut used) = (BTreeMap::new(), BTreeMap::new());
+        let months = both_months(&ledger);
+        let mut billed = BTreeMap::new();
+        let mut used = BTreeMap::new();
         for tenant in months.iter().flat_map(|month| &month.tenants) {
             *billed.entry(tenant.tenant.clone()).or_insert(0) += tenant.gpu_seconds.mantissa() as i64;
         }
@@ -105,63 +107,71 @@ proptest! {
 
     #[test]
     fn overlapping_batches_book_each_second_once(periods in vec((0..200_i64, 1..60_i64), 2..9), group in 1..4_usize) {
-        let store = Ledger::in_memory().unwrap();
-        let from_own_spool = |(spool, &(from, length)): (u128, &(i64, i64))| parcel(spool, 1, [span(&(0, 0, from * 1_000, (from + length) * 1_000))]);
+        let ledger = Ledger::in_memory().unwrap();
+        let from_own_spool = |(spool, &(from, length)): (u128, &(i64, i64))| {
+            parcel(spool, 1, [span(&(0, 0, from * 1_000, (from + length) * 1_000))])
+        };
         let sent: Vec<_> = (1..).zip(&periods).map(from_own_spool).collect();
-        sent.chunks(group).for_each(|group| drop(send(&store, group)));
+        for commit in sent.chunks(group) {
+            send(&ledger, commit);
+        }
         let seconds: BTreeSet<i64> = periods.iter().flat_map(|&(from, length)| from..from + length).collect();
-        prop_assert_eq!(both_months(&store)[0].gpu_seconds, seconds.len().into());
+        prop_assert_eq!(both_months(&ledger)[0].gpu_seconds, seconds.len().into());
     }
 }
 
 #[test]
 fn the_same_name_with_other_content_is_an_error_and_is_kept() {
-    let store = ledger([exclusive("H100", "a", NOON, 60)]);
+    let ledger = ledger_with([exclusive("H100", "a", NOON, 60)]);
     let other = parcel(1, 1, [exclusive("H100", "b", "2026-11-10 13:00", 60)]);
-    assert!(send(&store, &[other.clone(), other]).iter().all(|receipt| receipt.outcome == Outcome::Conflict));
-    assert_eq!(lines(&store, "2026-11", ""), ["a 1 unpriced"]);
-    let set_aside = store.verify().unwrap().set_aside;
+    assert!(send(&ledger, &[other.clone(), other]).iter().all(|receipt| receipt.outcome == Outcome::Conflict));
+    assert_eq!(lines(&ledger, "2026-11", ""), ["a 1 unpriced"]);
+    let set_aside = ledger.verify().unwrap().set_aside;
     assert_eq!((set_aside[0].reason.as_str(), set_aside[0].batches), ("conflict", 1));
 }
 
 #[test]
 fn a_second_exporters_time_is_set_aside_and_reported_and_only_what_is_new_is_booked() {
-    let store = ledger([exclusive("H100", "a", NOON, 6)]);
-    let receipt = &send(&store, &[parcel(2, 1, [exclusive("H100", "a", "2026-11-10 12:03", 6)])])[0];
+    let ledger = ledger_with([exclusive("H100", "a", NOON, 6)]);
+    let receipt = &send(&ledger, &[parcel(2, 1, [exclusive("H100", "a", "2026-11-10 12:03", 6)])])[0];
     assert!(receipt.detail.as_ref().unwrap().starts_with("180.000 GPU-seconds were booked already, the first on H100"));
-    let basis = serde_json::json!(statement(&store, "2026-11", "").tenants[0].lines[0].basis);
+    let basis = serde_json::json!(statement(&ledger, "2026-11", "").tenants[0].lines[0].basis);
     assert_eq!(basis, serde_json::json!({"measured": "0.100000", "estimated": "0.050000"}));
-    assert_eq!(store.verify().unwrap().set_aside[0].reason, "overlap");
+    assert_eq!(ledger.verify().unwrap().set_aside[0].reason, "overlap");
 }
 
 #[test]
 fn an_invalid_batch_is_set_aside_and_holds_up_no_other() {
-    let mut greedy = exclusive("H100", "a", NOON, 10);
-    greedy.records[0].held.amount *= 2;
+    let mut overfull = exclusive("H100", "a", NOON, 10);
+    overfull.records[0].held.amount *= 2;
     let garbage = Parcel { body: b"not arrow".to_vec(), ..parcel(1, 2, []) };
     let far_ahead = parcel(1, 3, [exclusive("H100", "a", "2040-01-01 00:00", 10)]);
-    let store = Ledger::in_memory().unwrap();
-    let receipts =
-        send(&store, &[parcel(1, 1, [greedy]), garbage, far_ahead, parcel(1, 4, [exclusive("H100", "b", NOON, 60)])]);
+    let ledger = Ledger::in_memory().unwrap();
+    let receipts = send(
+        &ledger,
+        &[parcel(1, 1, [overfull]), garbage, far_ahead, parcel(1, 4, [exclusive("H100", "b", NOON, 60)])],
+    );
     let answers: Vec<_> = receipts.iter().map(|receipt| (receipt.outcome, receipt.high_water)).collect();
     assert_eq!(answers, [(Outcome::Invalid, 1), (Outcome::Invalid, 2), (Outcome::Invalid, 3), (Outcome::Stored, 4)]);
-    assert_eq!(lines(&store, "2026-11", ""), ["b 1 unpriced"]);
+    assert_eq!(lines(&ledger, "2026-11", ""), ["b 1 unpriced"]);
 }
 
 #[test]
 fn a_restored_backup_loses_nothing() {
-    let [data, backup, state] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let data = tempfile::tempdir().unwrap();
+    let backup = tempfile::tempdir().unwrap();
+    let state = tempfile::tempdir().unwrap();
     let mut spool = Spool::open(state.path(), Default::default()).unwrap();
     let mut meter_and_deliver = |folder: &std::path::Path, minutes: std::ops::Range<i64>| {
-        let store = Ledger::open(folder).unwrap();
+        let ledger = Ledger::open(folder).unwrap();
         for minute in minutes {
             spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))], None).unwrap();
             while let Some(parcel) = spool.next_parcel().unwrap() {
-                spool.settle(&parcel, &send(&store, std::slice::from_ref(&parcel))[0]).unwrap();
+                spool.settle(&parcel, &send(&ledger, std::slice::from_ref(&parcel))[0]).unwrap();
             }
         }
-        let verdict = store.verify().unwrap();
-        (both_months(&store)[0].gpu_seconds, verdict.spools_behind, verdict.set_aside.len())
+        let verdict = ledger.verify().unwrap();
+        (both_months(&ledger)[0].gpu_seconds, verdict.spools_behind, verdict.set_aside.len())
     };
     meter_and_deliver(data.path(), 0..2);
     std::fs::copy(data.path().join(DATABASE_FILE), backup.path().join(DATABASE_FILE)).unwrap();
@@ -172,8 +182,9 @@ fn a_restored_backup_loses_nothing() {
 
 #[tokio::test]
 async fn batches_that_arrive_together_share_commits() {
-    let (store, metrics) = (Arc::new(Ledger::in_memory().unwrap()), Arc::new(Metrics::default()));
-    let (committer, _thread) = Committer::start(store.clone(), metrics.ingest.clone(), || ()).unwrap();
+    let ledger = Arc::new(Ledger::in_memory().unwrap());
+    let metrics = Arc::new(Metrics::default());
+    let (committer, _thread) = Committer::start(ledger.clone(), metrics.ingest.clone(), || ()).unwrap();
     let mut submissions = tokio::task::JoinSet::new();
     for node in 1..=100 {
         let arrival =
@@ -182,9 +193,10 @@ async fn batches_that_arrive_together_share_commits() {
         submissions.spawn(async move { committer.submit(arrival).await.unwrap().outcome });
     }
     assert_eq!(submissions.join_all().await, [Outcome::Stored; 100]);
-    assert_eq!(lines(&store, "2026-11", ""), ["a 10 unpriced"]);
+    assert_eq!(lines(&ledger, "2026-11", ""), ["a 10 unpriced"]);
 
-    let (mut registry, mut text) = (prometheus_client::registry::Registry::default(), String::new());
+    let mut registry = prometheus_client::registry::Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(metrics));
     prometheus_client::encoding::prometheus_text::encode(&mut text, &registry).unwrap();
     let commits = text.lines().find_map(|line| line.strip_prefix("gpuledger_ingest_commits_total ")).unwrap();
@@ -195,20 +207,26 @@ async fn batches_that_arrive_together_share_commits() {
 fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
     // Each of 32 devices is held for 4,096 quarter-hours, which ends within December.
     let backlog = |node| parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-11-02 00:00", 4_096 * 15)]);
-    let store = Ledger::in_memory().unwrap();
-    send(&store, &(1..=32).map(backlog).collect::<Vec<_>>());
+    let ledger = Ledger::in_memory().unwrap();
+    send(&ledger, &(1..=32).map(backlog).collect::<Vec<_>>());
     assert_eq!(
-        both_months(&store).iter().map(|month| month.gpu_hours).sum::<rust_decimal::Decimal>(),
+        both_months(&ledger).iter().map(|month| month.gpu_hours).sum::<rust_decimal::Decimal>(),
         (32 * 1_024).into()
     );
 }
 
 #[test]
 fn a_repeat_is_known_however_long_ago_its_batch_came() {
-    let (store, sent) = (Ledger::in_memory().unwrap(), parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]));
+    let ledger = Ledger::in_memory().unwrap();
+    let sent = parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]);
     let outcomes = |parcels: &[Parcel], minutes: i64| {
-        let arrivals = Vec::from_iter(parcels.iter().map(|own| Arrival::open(own.clone(), LATER).unwrap()));
-        Vec::from_iter(store.ingest(&arrivals, LATER + minutes * MINUTE).unwrap().iter().map(|own| own.outcome))
+        let arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), LATER).unwrap()).collect();
+        ledger
+            .ingest(&arrivals, LATER + minutes * MINUTE)
+            .unwrap()
+            .iter()
+            .map(|receipt| receipt.outcome)
+            .collect::<Vec<_>>()
     };
     assert_eq!([outcomes(&sent[..1], 0), outcomes(&sent[1..], 600)], [[Outcome::Stored]; 2]);
     assert_eq!(outcomes(&sent, 601), [Outcome::Duplicate; 2]);

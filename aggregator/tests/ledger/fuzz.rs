@@ -1,4 +1,4 @@
-//! Seeded fuzzing of batches and imports: whatever is taken must also be stored, balance and be priced.
+//! Seeded fuzzing of batches and imports. Whatever is accepted must also be stored, balance and be priced.
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -44,20 +44,24 @@ fn arrival(spool: usize, body: Vec<u8>) -> Option<Arrival> {
 }
 
 fn store_all(arrivals: Vec<Arrival>) {
-    let (store, config, now) = (Ledger::in_memory().unwrap(), flat_rate("2"), at("2026-11-10 12:02"));
+    let ledger = Ledger::in_memory().unwrap();
+    let config = flat_rate("2");
+    let now = at("2026-11-10 12:02");
     for group in arrivals.chunks(500) {
-        store.ingest(group, now).unwrap();
+        ledger.ingest(group, now).unwrap();
     }
-    assert_eq!(store.verify().unwrap().faults, [""; 0]);
-    assert!(!statement(&store, "2026-11", &config).tenants.is_empty());
-    assert!(!store.findings(Some(Timestamp(0)), &Config::parse(&config).unwrap(), now).unwrap().is_empty());
+    assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
+    assert!(!statement(&ledger, "2026-11", &config).tenants.is_empty());
+    assert!(!ledger.findings(Some(Timestamp(0)), &Config::parse(&config).unwrap(), now).unwrap().is_empty());
 }
 
 #[test]
 fn a_fuzzed_batch_is_refused_or_can_be_booked() {
     let mut taken = Vec::new();
     fuzz(&[with_report("H100#n1-0", None), with_report("H100#n1-1", Some(&full_report()))], 4_000, |bytes| {
-        let Some(arrival) = arrival(taken.len(), bytes.into()).filter(|own| own.content.is_ok()) else { return false };
+        let Some(arrival) = arrival(taken.len(), bytes.into()).filter(|arrival| arrival.content.is_ok()) else {
+            return false;
+        };
         taken.push(arrival);
         true
     });
@@ -70,7 +74,8 @@ fn a_fuzzed_report_is_left_out_or_can_be_stored_and_shown() {
     fuzz(&[serde_json::to_vec(&full_report()).unwrap()], 2_000, |bytes| {
         let Ok(report) = serde_json::from_slice(bytes) else { return false };
         // Each is from a node of its own, so that none replaces another.
-        let (mut origin, device) = (origin(), format!("H100#{}", taken.len()));
+        let mut origin = origin();
+        let device = format!("H100#{}", taken.len());
         origin.node = taken.len().to_string();
         let body = wire::encode(&origin, &[exclusive(&device, "a", START, 1)], Some(&report)).unwrap();
         taken.extend(arrival(taken.len(), body));
@@ -84,27 +89,31 @@ fn a_report_that_fails_the_commit_holds_up_neither_its_usage_nor_its_group() {
     // Each entry is within bounds, and their sum is not.
     let goodput = vec![goodput(1_024 * Parts::DEVICE.0 * QUARTER_MS as u64); 2_000];
     let reports = [full_report(), NodeReport { goodput, ..full_report() }, full_report()];
-    let bodies =
-        reports.iter().enumerate().map(|(index, own)| (index, with_report(&format!("H100#{index}"), Some(own))));
-    let (store, mut group) =
-        (Ledger::in_memory().unwrap(), Vec::from_iter(bodies.flat_map(|own| arrival(own.0, own.1))));
-    assert!(store.ingest(&group, LATER).is_err());
+    let ledger = Ledger::in_memory().unwrap();
+    let mut group = Vec::new();
+    for (index, report) in reports.iter().enumerate() {
+        if let Some(decoded) = arrival(index, with_report(&format!("H100#{index}"), Some(report))) {
+            group.push(decoded);
+        }
+    }
+    assert!(ledger.ingest(&group, LATER).is_err());
 
-    let receipts = store.ingest_despite_reports(&mut group, LATER).unwrap();
-    assert_eq!(Vec::from_iter(receipts.iter().map(|own| own.outcome)), [Outcome::Stored; 3]);
+    let receipts = ledger.ingest_despite_reports(&mut group, LATER).unwrap();
+    assert_eq!(receipts.iter().map(|receipt| receipt.outcome).collect::<Vec<_>>(), [Outcome::Stored; 3]);
     assert_eq!(
-        Vec::from_iter(group.iter().map(|own| own.content.as_ref().unwrap().report.is_ok())),
+        group.iter().map(|arrival| arrival.content.as_ref().unwrap().report.is_ok()).collect::<Vec<_>>(),
         [true, false, true]
     );
-    assert_eq!(lines(&store, "2026-11", &flat_rate("20")), ["a 0.05 1.00"]);
+    assert_eq!(lines(&ledger, "2026-11", &flat_rate("20")), ["a 0.05 1.00"]);
 }
 
-fn has_sound_rows(parsed: Result<Parsed, import::ImportError>) -> bool {
+/// Returns whether the file was accepted, and asserts that the rows of an accepted file are valid.
+fn has_valid_rows(parsed: Result<Parsed, import::ImportError>) -> bool {
     let Ok(Parsed { tables, .. }) = parsed else { return false };
     for (table, row) in tables.iter().flat_map(|table| (0..table.num_rows()).map(move |row| (table, row))) {
         let [start, end, parts] =
-            ["start_ms", "end_ms", "parts"].map(|own| table[own].as_primitive::<Int64Type>().value(row));
-        assert!(start <= end && [start, end].iter().all(|&own| Timestamp::PLAUSIBLE.contains(&Timestamp(own))));
+            ["start_ms", "end_ms", "parts"].map(|column| table[column].as_primitive::<Int64Type>().value(row));
+        assert!(start <= end && [start, end].iter().all(|&time_ms| Timestamp::PLAUSIBLE.contains(&Timestamp(time_ms))));
         assert!(parts >= 0, "{parts}");
         assert!((1..=MAX_TEXT_BYTES).contains(&table["tenant"].as_string::<i32>().value(row).len()));
     }
@@ -112,18 +121,18 @@ fn has_sound_rows(parsed: Result<Parsed, import::ImportError>) -> bool {
 }
 
 #[test]
-fn a_fuzzed_csv_is_refused_or_has_sound_rows() {
+fn a_fuzzed_csv_is_refused_or_has_valid_rows() {
     let samples = [
         "tenant,start,end,gpus,model\nZürich lab,2026-03-14T10:00:00Z,2026-03-14T12:30:00.5+01:00,1/2,H100\n",
         "sep=;\r\nid;tenant;start;duration;gpus;model\r\n7;\"a;b\";14.03.2026 10:00;1-02:03:04;0,5;A100\r\n",
         "tenant\tstart\tduration\tgpus\tmodel\na\t1773482400\t2h 30m\t8\tT4\nb\t1773482400123\tPT1H5M\t2\tT4\n",
     ];
     let options = Options { zone: "Europe/Berlin".parse().unwrap(), ..Options::default() };
-    fuzz(&samples, 1_500, |bytes| has_sound_rows(import::parse(bytes, &options, |_, _| ())));
+    fuzz(&samples, 1_500, |bytes| has_valid_rows(import::parse(bytes, &options, |_, _| ())));
 }
 
 #[test]
-fn a_fuzzed_sacct_listing_is_refused_or_has_sound_rows() {
+fn a_fuzzed_sacct_listing_is_refused_or_has_valid_rows() {
     let rows = [
         "7|cv|2026-11-01T00:30:00|2026-11-01T01:30:00|02:00:00|n[01-04,7],big|cpu=8,gres/gpu=6,gres/gpu:a100=6",
         "8_1|cv|1793500000|Unknown|1-00:10:00|n1|gres/gpu:h100_1c.3g.40gb=1,gres/shard=2,gres/mps=1K",
@@ -132,5 +141,5 @@ fn a_fuzzed_sacct_listing_is_refused_or_has_sound_rows() {
     let samples = rows.map(|row| format!("JobID|Account|Start|End|Elapsed|NodeList|AllocTRES\n{row}\n"));
     let options = Options { zone: "America/Los_Angeles".parse().unwrap(), ..Options::default() };
     let gres = sacct::Gres { shards_per_gpu: Some(8), ..Default::default() };
-    fuzz(&samples, 4_000, |bytes| has_sound_rows(sacct::parse(bytes, &options, &gres)) && sacct::recognise(bytes));
+    fuzz(&samples, 4_000, |bytes| has_valid_rows(sacct::parse(bytes, &options, &gres)) && sacct::recognise(bytes));
 }

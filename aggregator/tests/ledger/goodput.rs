@@ -8,14 +8,14 @@ use gpuledger_model::wire;
 use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::workload::WorkloadKind;
 
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::support::*;
 
 const NOON: &str = "2025-10-10 12:00";
 
 fn entry(user: &str, minutes: &[(Outcome, u64)], counts: &[(Count, f64)]) -> Entry {
     let held = |minutes: u64| minutes * MINUTE as u64 * Parts::DEVICE.0;
-    let outcomes = minutes.iter().map(|own| (own.0, held(own.1))).collect();
+    let outcomes = minutes.iter().map(|&(outcome, length)| (outcome, held(length))).collect();
     let tally =
         Tally { watched: held(5), resident: held(4), outcomes, counts: counts.iter().copied().collect(), unit: None };
     Entry { quarter: at(NOON), kind: WorkloadKind::User, id: user.into(), tally }
@@ -23,7 +23,7 @@ fn entry(user: &str, minutes: &[(Outcome, u64)], counts: &[(Count, f64)]) -> Ent
 
 #[test]
 fn tallies_count_once_and_give_what_is_worked_out_by_hand_both_before_and_after_the_close() {
-    let books = Books::new(&format!("{LENIENT}{}", flat_rate("60")), [exclusive("T4", "mute", NOON, 10)]);
+    let folder = TestFolder::new(&format!("{LENIENT}{}", flat_rate("60")), [exclusive("T4", "mute", NOON, 10)]);
     // Two batches of five minutes, and then the second again from another exporter. A minute costs 1.
     for (spool, start) in [(1, NOON), (2, "2025-10-10 12:05"), (3, "2025-10-10 12:05")] {
         let served =
@@ -33,9 +33,10 @@ fn tallies_count_once_and_give_what_is_worked_out_by_hand_both_before_and_after_
             entry("serve", &[(Productive, 3), (Late, 1), (Idle, 1)], &served),
         ];
         let spans = ["train", "serve"].map(|name| exclusive(&format!("H100#{name}"), name, start, 5));
-        let (mut parcel, report) = (parcel(spool, 1, []), NodeReport { goodput, ..crate::fleet::report("n1", 0) });
+        let mut parcel = parcel(spool, 1, []);
+        let report = NodeReport { goodput, ..crate::fleet::report("n1", 0) };
         parcel.body = wire::encode(&origin(), &spans, Some(&report)).unwrap();
-        send(&books.store(), &[parcel.clone(), parcel]);
+        send(&folder.open_ledger(), &[parcel.clone(), parcel]);
     }
     for round in 0..2 {
         for (report, columns, expected) in [
@@ -59,10 +60,10 @@ fn tallies_count_once_and_give_what_is_worked_out_by_hand_both_before_and_after_
                 vec!["serve 200 75.00 5.0000 10.0000"],
             ),
         ] {
-            assert_eq!(books.rows(&format!("{report} --month 2025-10"), columns), expected, "{report}");
+            assert_eq!(folder.rows(&format!("{report} --month 2025-10"), columns), expected, "{report}");
         }
         if round == 0 {
-            books.run("close --month 2025-10");
+            folder.run("close --month 2025-10");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that a test answers for.
+//! An HTTP server on loopback whose responses a test supplies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use axum::response::Response;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-/// Stops serving when it is dropped.
+/// A running server, which stops when this is dropped.
 pub struct Loopback {
     pub url: String,
     _running: oneshot::Sender<()>,
@@ -36,12 +36,15 @@ impl Loopback {
     }
 }
 
-/// Of a query string or a form.
+/// Parses the fields of a query string or a form.
 pub fn fields(encoded: &[u8]) -> HashMap<String, String> {
     form_urlencoded::parse(encoded).into_owned().collect()
 }
 
 pub fn response(status: u16, headers: &[(&str, &str)], body: impl Into<Body>) -> Response {
-    let builder = headers.iter().fold(Response::builder(), |builder, (name, value)| builder.header(*name, *value));
+    let mut builder = Response::builder();
+    for &(name, value) in headers {
+        builder = builder.header(name, value);
+    }
     builder.status(status).body(body.into()).unwrap()
 }

@@ -5,14 +5,15 @@ use std::process::Stdio;
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Holder, Measure, Sharing, Slice};
 
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::support::*;
 
 const NOON: &str = "2025-10-10 12:00";
 const H100: &str = "NVIDIA H100 80GB HBM3";
 
-/// `busy` trains on a whole GPU for 24 hours, `lazy` parks on one for 10, and both share a T4 for 2.
-fn books() -> Books {
+/// Returns a folder in which `busy` trains on a whole GPU for 24 hours, `lazy` barely uses one for 10, and both share
+/// a T4 for 2.
+fn sample_folder() -> TestFolder {
     let holding = |name: &str, minutes: i64, share: f64, gib: u64| {
         let mut span = active(exclusive(&format!("{H100}#{name}"), name, NOON, minutes), share);
         span.records[0].memory_peak_bytes = Some(gib << 30);
@@ -32,12 +33,12 @@ fn books() -> Books {
         tenant("lazy", "fair_share = 1"),
         flat_rate("7")
     );
-    Books::new(&config, [holding("busy", 24 * 60, 0.9, 70), holding("lazy", 600, 0.02, 12), shared, idle])
+    TestFolder::new(&config, [holding("busy", 24 * 60, 0.9, 70), holding("lazy", 600, 0.02, 12), shared, idle])
 }
 
 #[test]
 fn each_report_gives_what_is_worked_out_by_hand_both_before_and_after_the_close() {
-    let books = books();
+    let folder = sample_folder();
     for _ in 0..2 {
         for (report, columns, expected) in [
             ("monthly_chargeback", "tenant gpu_hours total", vec!["busy 25.000000 175.00", "lazy 11.000000 77.00"]),
@@ -69,20 +70,20 @@ fn each_report_gives_what_is_worked_out_by_hand_both_before_and_after_the_close(
             // 12 GiB and headroom do not fit 1g.10gb, and a seventh of 70.00 is 10.00.
             ("right_sizing", "workload would_fit saving", vec!["lazy 1g.20gb 60.00"]),
         ] {
-            assert_eq!(books.rows(&format!("{report} --month 2025-10"), columns), expected, "{report}");
+            assert_eq!(folder.rows(&format!("{report} --month 2025-10"), columns), expected, "{report}");
         }
-        books.run("close --month 2025-10");
-        books.write("c.toml", &flat_rate("1000"));
+        folder.run("close --month 2025-10");
+        folder.write("c.toml", &flat_rate("1000"));
     }
 }
 
 #[test]
 fn every_report_has_a_header_is_listed_and_runs_on_an_empty_ledger() {
-    let books = Books::new("", []);
-    let (listed, manual) = (books.run("query"), include_str!("../../../docs/reference/sql.md"));
-    for file in
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../queries")).unwrap().map(|own| own.unwrap().path())
-    {
+    let folder = TestFolder::new("", []);
+    let listed = folder.run("query");
+    let manual = include_str!("../../../docs/reference/sql.md");
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../queries")).unwrap() {
+        let file = entry.unwrap().path();
         let name = file.file_stem().unwrap().to_str().unwrap();
         if file.is_file() && name != "verify" {
             assert!(
@@ -91,11 +92,11 @@ fn every_report_has_a_header_is_listed_and_runs_on_an_empty_ledger() {
                     && manual.contains(&format!("`{name}`")),
                 "{name}"
             );
-            assert_eq!(books.run(&format!("query {name} --format json")), "[]\n");
+            assert_eq!(folder.run(&format!("query {name} --format json")), "[]\n");
         }
     }
-    // The views are promised, so each column is in the manual.
-    for view in books.rows(
+    // The views are a stable interface, so each column must be in the manual.
+    for view in folder.rows(
         ":: SELECT table_name, list(column_name) AS names FROM duckdb_columns WHERE NOT internal GROUP BY ALL",
         "table_name names",
     ) {
@@ -110,8 +111,8 @@ fn every_report_has_a_header_is_listed_and_runs_on_an_empty_ledger() {
 
 #[test]
 fn a_query_can_only_read_and_reaches_no_file() {
-    let books = books();
-    books.write("secret.csv", "a\n1\n");
+    let folder = sample_folder();
+    folder.write("secret.csv", "a\n1\n");
     for (sql, fault) in [
         ("FROM 'secret.csv'", "no access to files"),
         ("FROM read_blob('ledger.duckdb')", "no access to files"),
@@ -124,38 +125,38 @@ fn a_query_can_only_read_and_reaches_no_file() {
         ("SELECT missing FROM statements", "missing"),
         ("SELECT CASE WHEN range = 999999 THEN error('halfway') END FROM range(1000000)", "halfway"),
     ] {
-        books.refuses(&format!("query --month 2025-10 --format csv :: {sql}"), fault);
+        folder.assert_fails(&format!("query --month 2025-10 --format csv :: {sql}"), fault);
     }
-    books.refuses("query montly", "the reports are monthly_chargeback");
-    books.refuses("query top_workloads --set most=3", "no parameter \"most\"");
-    let left: Vec<_> = std::fs::read_dir(books.path("")).unwrap().map(|own| own.unwrap().file_name()).collect();
+    folder.assert_fails("query montly", "the reports are monthly_chargeback");
+    folder.assert_fails("query top_workloads --set most=3", "no parameter \"most\"");
+    let left: Vec<_> = std::fs::read_dir(folder.path("")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left.len(), 3, "{left:?}");
 }
 
 #[test]
-fn a_backup_restores_to_the_same_books_and_goes_on_from_there() {
-    let books = books();
-    books.run("close --month 2025-10");
-    books.run("backup copy.duckdb");
-    books.refuses("backup copy.duckdb", "exists already");
-    let restored = Books::new("", []);
-    std::fs::copy(books.path("copy.duckdb"), restored.path("ledger.duckdb")).unwrap();
+fn a_backup_restores_to_the_same_ledger_and_goes_on_from_there() {
+    let folder = sample_folder();
+    folder.run("close --month 2025-10");
+    folder.run("backup copy.duckdb");
+    folder.assert_fails("backup copy.duckdb", "exists already");
+    let restored = TestFolder::new("", []);
+    std::fs::copy(folder.path("copy.duckdb"), restored.path("ledger.duckdb")).unwrap();
     assert_eq!(
         [restored.run("verify"), restored.run("report --month 2025-10")],
-        [books.run("verify"), books.run("report --month 2025-10")]
+        [folder.run("verify"), folder.run("report --month 2025-10")]
     );
 
-    deliver_late(&restored.store(), [exclusive("T4#2", "late", NOON, 60)]);
-    assert_eq!(corrections(&restored.store(), "2025-11", ""), ["late 2025-10 late_usage 1 7.00"]);
+    deliver_late(&restored.open_ledger(), [exclusive("T4#2", "late", NOON, 60)]);
+    assert_eq!(corrections(&restored.open_ledger(), "2025-11", ""), ["late 2025-10 late_usage 1 7.00"]);
     restored.run("backup again.duckdb");
     restored.run("verify");
 }
 
 #[test]
 fn a_reader_that_has_seen_enough_gets_no_error() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     for format in ["csv", "json"] {
-        let mut command = books.command(&format!("query --format {format} :: FROM range(100000)"));
+        let mut command = folder.command(&format!("query --format {format} :: FROM range(100000)"));
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         drop(child.stdout.take());
         assert_eq!(String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap(), "", "{format}");

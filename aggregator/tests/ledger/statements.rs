@@ -1,4 +1,4 @@
-//! Pricing. Every expected figure is worked out by hand.
+//! Statements: months, rates, rounding and tenant rules. Every expected figure is worked out apart from the code.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ fn hour_on(device: &str, slice: Slice, holder: Holder) -> Span {
 
 #[test]
 fn the_json_has_its_fixed_keys_with_decimals_as_strings() {
-    let statement = statement(&ledger([exclusive("H100", "a", NOON, 60)]), "2026-11", &flat_rate("1.00"));
+    let statement = statement(&ledger_with([exclusive("H100", "a", NOON, 60)]), "2026-11", &flat_rate("1.00"));
     let json = serde_json::json!(statement);
     assert_eq!(
         [&json["month"], &json["status"], &json["currency"], &json["total"]],
@@ -34,7 +34,7 @@ fn the_json_has_its_fixed_keys_with_decimals_as_strings() {
 
 #[test]
 fn months_follow_the_zone_also_where_its_offset_is_not_a_whole_hour() {
-    let store = ledger([exclusive("H100", "a", "2026-10-31 12:00", 32 * 24 * 60)]);
+    let ledger = ledger_with([exclusive("H100", "a", "2026-10-31 12:00", 32 * 24 * 60)]);
     for (zone, hours) in [
         ("UTC", ["12", "720", "36"]),
         ("Europe/Berlin", ["11", "720", "37"]),
@@ -43,7 +43,7 @@ fn months_follow_the_zone_also_where_its_offset_is_not_a_whole_hour() {
         ("America/Los_Angeles", ["19", "721", "28"]),
     ] {
         let found =
-            ["2026-10", "2026-11", "2026-12"].map(|month| lines(&store, month, &format!("timezone = '{zone}'")));
+            ["2026-10", "2026-11", "2026-12"].map(|month| lines(&ledger, month, &format!("timezone = '{zone}'")));
         assert_eq!(found, hours.map(|hours| [format!("a {hours} unpriced")]), "{zone}");
     }
 }
@@ -58,37 +58,41 @@ fn the_first_rate_in_force_wins_and_changes_at_local_midnight() {
         [[rate]]\nprofile = '*'\nper_gpu_hour = '100'
         [[rate]]\ncluster = 'e*'\nper_gpu_hour = '2'\nuntil = 2026-11-12";
     // Midnight in Kolkata is 18:30 UTC.
-    let store = ledger([exclusive("H100", "a", NOON, 36 * 60)]);
-    assert_eq!(lines(&store, "2026-11", config), ["a 2 8.00", "a 28.5 57.00", "a 5.5 unpriced"]);
+    let ledger = ledger_with([exclusive("H100", "a", NOON, 36 * 60)]);
+    assert_eq!(lines(&ledger, "2026-11", config), ["a 2 8.00", "a 28.5 57.00", "a 5.5 unpriced"]);
 }
 
 #[test]
 fn a_line_is_rounded_once_half_away_from_zero_and_totals_are_sums_of_lines() {
-    let store = ledger([exclusive("A", "a", NOON, 30), exclusive("B", "a", NOON, 30), exclusive("C", "b", NOON, 29)]);
-    assert_eq!(lines(&store, "2026-11", &flat_rate("0.05")), ["a 0.5 0.03", "a 0.5 0.03", "b 0.483333 0.02"]);
-    assert_eq!(statement(&store, "2026-11", &flat_rate("0.05")).total.to_string(), "0.08");
+    let ledger =
+        ledger_with([exclusive("A", "a", NOON, 30), exclusive("B", "a", NOON, 30), exclusive("C", "b", NOON, 29)]);
+    assert_eq!(lines(&ledger, "2026-11", &flat_rate("0.05")), ["a 0.5 0.03", "a 0.5 0.03", "b 0.483333 0.02"]);
+    assert_eq!(statement(&ledger, "2026-11", &flat_rate("0.05")).total.to_string(), "0.08");
     for (currency, total) in [("JPY", "8"), ("KWD", "7.417")] {
         let config = format!("currency = '{currency}'\n{}", flat_rate("5"));
-        assert_eq!(statement(&store, "2026-11", &config).total.to_string(), total);
+        assert_eq!(statement(&ledger, "2026-11", &config).total.to_string(), total);
     }
 }
 
 #[test]
 fn a_mig_profile_may_be_priced_by_the_instance() {
     let slice = Slice { id: "gi1/ci0".into(), profile: "1g.20gb".into(), weight: Parts(720_000) };
-    let store = ledger([hour_on("H100", slice, user("a", Sharing::Mig))]);
-    assert_eq!(lines(&store, "2026-11", &flat_rate("7")), ["a 0.142857 1.00"]);
-    assert_eq!(lines(&store, "2026-11", "[[rate]]\nprofile = '1g.*'\nper_instance_hour = '0.90'"), ["a 0.142857 0.90"]);
+    let ledger = ledger_with([hour_on("H100", slice, user("a", Sharing::Mig))]);
+    assert_eq!(lines(&ledger, "2026-11", &flat_rate("7")), ["a 0.142857 1.00"]);
+    assert_eq!(
+        lines(&ledger, "2026-11", "[[rate]]\nprofile = '1g.*'\nper_instance_hour = '0.90'"),
+        ["a 0.142857 0.90"]
+    );
 }
 
 #[test]
 fn a_new_model_without_a_price_is_unpriced_in_every_format_and_never_free() {
-    let store = ledger([
+    let ledger = ledger_with([
         exclusive("H100", "a", NOON, 60),
         exclusive("B300#1", "a", NOON, 60),
         exclusive("B300#2", "b", NOON, 120),
     ]);
-    let statement = statement(&store, "2026-11", "[[rate]]\nmodel = 'H100'\nper_gpu_hour = '2.50'");
+    let statement = statement(&ledger, "2026-11", "[[rate]]\nmodel = 'H100'\nper_gpu_hour = '2.50'");
     let json = serde_json::json!(statement);
     assert_eq!(
         [&json["total"], &json["unpriced_gpu_hours"], &json["tenants"][0]["cost"]],
@@ -104,24 +108,24 @@ fn a_new_model_without_a_price_is_unpriced_in_every_format_and_never_free() {
 fn an_open_month_follows_a_corrected_rule() {
     let pod = Workload::new(WorkloadKind::Pod, "p").with(Attribute::PodUid, "1234");
     let ownerless = Holder::Workload(Arc::new(Owner { workload: pod, tenant: None }), Sharing::Exclusive);
-    let store = ledger([
+    let ledger = ledger_with([
         exclusive("A#1", "alice", NOON, 60),
         exclusive("A#2", "lab", NOON, 120),
         hour_on("A#3", Slice::whole(), ownerless),
     ]);
-    assert_eq!(lines(&store, "2026-11", ""), ["alice 1 unpriced", "lab 2 unpriced"]);
-    assert_eq!(statement(&store, "2026-11", "").fleet.all.unattributed_gpu_hours, 1.into());
+    assert_eq!(lines(&ledger, "2026-11", ""), ["alice 1 unpriced", "lab 2 unpriced"]);
+    assert_eq!(statement(&ledger, "2026-11", "").fleet.all.unattributed_gpu_hours, 1.into());
 
     let config = "[[tenant]]\nname = 'lab'\nmatch = [{ user = 'ali*', cluster = 'east' }, { pod_uid = '1234' }]";
-    assert_eq!(lines(&store, "2026-11", config), ["lab 2 unpriced", "user:lab 2 unpriced"]);
-    assert_eq!(statement(&store, "2026-11", config).fleet.all.unattributed_gpu_hours, 0.into());
+    assert_eq!(lines(&ledger, "2026-11", config), ["lab 2 unpriced", "user:lab 2 unpriced"]);
+    assert_eq!(statement(&ledger, "2026-11", config).fleet.all.unattributed_gpu_hours, 0.into());
 }
 
 #[test]
 fn silence_is_unobserved_so_a_dead_node_cannot_look_like_full_coverage() {
-    let store = ledger([exclusive("H100", "a", NOON, 60), exclusive("H100", "a", "2026-11-10 15:00", 60)]);
+    let ledger = ledger_with([exclusive("H100", "a", NOON, 60), exclusive("H100", "a", "2026-11-10 15:00", 60)]);
     let balance = |month: &str, now| {
-        let fleet = store.statement(month.parse().unwrap(), &Config::default(), at(now)).unwrap().fleet.all;
+        let fleet = ledger.statement(month.parse().unwrap(), &Config::default(), at(now)).unwrap().fleet.all;
         [fleet.held_gpu_hours, fleet.unobserved_gpu_hours, fleet.capacity_gpu_hours]
             .map(|hours| hours.normalize().to_string())
     };
@@ -133,10 +137,12 @@ fn silence_is_unobserved_so_a_dead_node_cannot_look_like_full_coverage() {
 
 #[test]
 fn a_line_says_how_its_figures_were_obtained_and_keeps_unknown_apart_from_zero() {
-    let (mut watched, mut bridged) = (exclusive("A", "a", NOON, 60), exclusive("A", "a", "2026-11-10 13:00", 30));
+    let mut watched = exclusive("A", "a", NOON, 60);
+    let mut bridged = exclusive("A", "a", "2026-11-10 13:00", 30);
     watched.records[0].figures[Measure::Active] = Some(Figure { amount: 0, basis: Basis::Measured });
     bridged.records[0].held.basis = Basis::Bridged;
-    let json = serde_json::json!(statement(&ledger([watched, bridged, exclusive("B", "b", NOON, 60)]), "2026-11", ""));
+    let json =
+        serde_json::json!(statement(&ledger_with([watched, bridged, exclusive("B", "b", NOON, 60)]), "2026-11", ""));
     let [known, unknown] = [0, 1].map(|tenant| &json["tenants"][tenant]["lines"][0]);
     assert_eq!(known["basis"], serde_json::json!({"measured": "1.000000", "bridged": "0.500000"}));
     assert_eq!([&known["active_gpu_hours"], &known["activity_unknown_gpu_hours"]], ["0.000000", "0.500000"]);
@@ -146,7 +152,7 @@ fn a_line_says_how_its_figures_were_obtained_and_keeps_unknown_apart_from_zero()
 #[test]
 fn a_name_stays_text_in_sql_a_spreadsheet_and_a_terminal() {
     let name = "=cmd()'); DROP TABLE usage; --\x1b[2J\n\"";
-    let statement = statement(&ledger([exclusive("@model", name, NOON, 60)]), "2026-11", "");
+    let statement = statement(&ledger_with([exclusive("@model", name, NOON, 60)]), "2026-11", "");
     assert_eq!(statement.tenants[0].tenant, name);
     assert!(render::table::render(&statement, false).contains("--\\u{1b}[2J\\n\""));
     let csv = csv_of(&statement);
@@ -156,12 +162,12 @@ fn a_name_stays_text_in_sql_a_spreadsheet_and_a_terminal() {
 
 #[test]
 fn a_workload_that_changes_hands_in_mid_month_is_billed_to_each_tenant_for_its_own_time() {
-    let store = ledger([exclusive("H100", "svc", "2026-11-14 22:00", 180)]);
+    let ledger = ledger_with([exclusive("H100", "svc", "2026-11-14 22:00", 180)]);
     let config = flat_rate("1")
         + "[[tenant]]\nname = 'old'\nmatch = [{ user = 'svc', until = 2026-11-15 }]\n\
            [[tenant]]\nname = 'new'\nparent = 'research'\ncost_centre = '=4711'\nmatch = [{ user = 'svc' }]";
-    assert_eq!(lines(&store, "2026-11", &config), ["new 1 1.00", "old 2 2.00"]);
-    let statement = statement(&store, "2026-11", &config);
+    assert_eq!(lines(&ledger, "2026-11", &config), ["new 1 1.00", "old 2 2.00"]);
+    let statement = statement(&ledger, "2026-11", &config);
     assert_eq!(
         (statement.fleet.all.held_gpu_hours, statement.tenants[0].parent.as_deref()),
         (3.into(), Some("research"))

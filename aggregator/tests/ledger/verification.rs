@@ -7,8 +7,10 @@ use gpuledger::store::DATABASE_FILE;
 
 use crate::support::*;
 
+/// SQL that makes the ledger look as if its old records had been dropped.
 const AGED: &str = "DELETE FROM usage; UPDATE aged SET until_ms = 1800057600000;";
 
+/// Runs the SQL `damage` on a small ledger, and returns whether `verify` then passes, with its output.
 fn verify_after(damage: &str) -> (bool, String) {
     let data = tempfile::tempdir().unwrap();
     send(&Ledger::open(data.path()).unwrap(), &[parcel(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
@@ -19,7 +21,7 @@ fn verify_after(damage: &str) -> (bool, String) {
 }
 
 #[test]
-fn sound_books_pass() {
+fn an_intact_ledger_passes() {
     assert_eq!(
         verify_after("SELECT 1"),
         (true, "The books balance: 2 records of 1 GPUs, and 0 imported rows.\n".into())

@@ -1,4 +1,4 @@
-//! A node's clocks and GPUs, as an exporter finds them.
+//! Simulates a node's clocks and GPUs, as an exporter finds them.
 
 use std::sync::Arc;
 
@@ -14,29 +14,31 @@ use gpuledger_node::input::reading::{Activity, Board, Claim, Layout, Memory, Rea
 use gpuledger_node::input::time::Now;
 
 use super::TICK_MS;
-use super::auditor::{Truth, WATTS};
+use super::auditor::{Holder, Truth, WATTS};
 
 /// The ledger refuses dates that are so far ahead.
-pub const ABSURD_MS: i64 = 800 * 86_400_000;
+pub const FAR_FUTURE_MS: i64 = 800 * 86_400_000;
 
+/// A simulated node.
 pub struct Host {
     pub origin: Origin,
-    /// Each with its slot.
+    /// Each GPU's number, with its PCI slot.
     pub gpus: Vec<(usize, usize)>,
-    /// The tick at which it came up, or will. Its clock counts from one before.
+    /// The tick at which the node booted, or will boot. Its uptime counts from one tick earlier.
     pub booted: i64,
-    /// The wall clock is wrong by the sum of these.
+    /// The wall clock is wrong by the sum of this field and the next.
     pub step_ms: i64,
     pub leap_ms: i64,
-    pub was_absurd: bool,
-    /// An exporter here has lost its checkpoint, and with it the way back from absurd dates.
-    pub forgot: bool,
+    /// Whether the clock has ever been years ahead.
+    pub was_far_future: bool,
+    /// Whether an exporter here has lost its checkpoint, which it needs to recover from dates that are years ahead.
+    pub lost_checkpoint: bool,
 }
 
 impl Host {
-    /// Whether its dates are years ahead, or nothing has told it better since they were.
-    pub fn may_be_absurd(&self) -> bool {
-        self.leap_ms == ABSURD_MS || (self.was_absurd && (self.leap_ms < 0 || self.forgot))
+    /// Returns whether the node's dates are years ahead, or were and may not have been corrected since.
+    pub fn may_be_far_future(&self) -> bool {
+        self.leap_ms == FAR_FUTURE_MS || (self.was_far_future && (self.leap_ms < 0 || self.lost_checkpoint))
     }
 
     pub fn now(&self, truth: &Truth, tick: i64) -> Now {
@@ -50,8 +52,9 @@ impl Host {
         Device { uuid: GpuUuid::new(&format!("GPU-{cluster}-{gpu}")), model: cluster.into() }
     }
 
+    /// Returns what an exporter reads from `gpu` at `tick`.
     pub fn read(&self, truth: &Truth, gpu: usize, tick: i64) -> Reading {
-        let claim = |(id, tenant, quarters): (String, String, i64)| {
+        let claim = |Holder { workload: id, tenant, quarters }: Holder| {
             let tenant = Some(Tenant { name: tenant, source: TenantSource::SlurmAccount });
             let owner = Arc::new(Owner { workload: Workload::new(WorkloadKind::SlurmJob, &id), tenant });
             Claim { owner, compute: quarters as f64 / 4.0, memory: 0.0, confirmed: true }

@@ -1,152 +1,184 @@
-//! Runs the production meter, spool, ingest and close through seeded faults, and has the auditor judge the result.
+//! A deterministic simulation that runs the production meter, spool, ingest and close under injected faults.
 //!
-//! A seed is a small fleet with its own cluster, GPUs and tenants. A commit costs the same for one batch as for
-//! hundreds, so a cohort of seeds shares a ledger and that ledger's faults. Seeds do not affect one another.
+//! Each seed is a small fleet with its own cluster, GPUs and tenants. Time passes in ticks, which are sampling
+//! intervals, and ticks are grouped in rounds. In each round the exporters sample and flush, and then send their
+//! batches to the aggregator, while the seed decides what goes wrong with disks, clocks, processes and the network.
+//! After a last round without faults the spools drain, and the [`auditor`] checks that no GPU-second was doubled, and
+//! that none was lost without a reported cause.
+//!
+//! A commit costs the same for one batch as for hundreds, so a group of seeds shares an aggregator and its faults.
+//! Seeds do not affect one another, so a failing seed can be run again alone.
 
+mod aggregator;
 pub mod auditor;
-mod dice;
 mod disk;
 mod exporter;
+mod fault_rng;
 mod fleet;
 mod host;
-mod ledger;
 mod network;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use self::auditor::{Books, Journal};
-use self::dice::Dice;
-pub use self::dice::Fault;
+use self::aggregator::{Aggregator, CommitFault};
+use self::auditor::{Journal, LedgerContents};
+pub use self::fault_rng::Fault;
+use self::fault_rng::FaultRng;
 use self::fleet::Fleet;
-use self::ledger::{Ledger, Mishap};
 
-/// `7` or `0..10000`
+/// The environment variable that chooses the seeds, as `7` or `0..10000`.
 pub const SEEDS_VARIABLE: &str = "GPULEDGER_SEEDS";
 const TICK_MS: i64 = 300_000;
-const TICKS_A_ROUND: i64 = 3;
+const TICKS_PER_ROUND: i64 = 3;
 const ROUNDS: i64 = 10;
-/// 2026-12-01T00:00:00Z
+/// The end of November 2026, in UTC.
 const MONTH_END_MS: i64 = 1_796_083_200_000;
 /// November ends in the fourth round.
 const START_MS: i64 = MONTH_END_MS - 11 * TICK_MS;
 
-/// The seeds that share a ledger with this one. The first thousand are for a variety of ledgers, and the rest for speed.
-fn cohort(seed: u64) -> Range<u64> {
+/// Returns the seeds that share an aggregator with this one. Groups are small for the first thousand seeds, to try
+/// many of the aggregator's faults, and large after that, for speed.
+fn seed_group(seed: u64) -> Range<u64> {
     let size = if seed < 1_000 { 50 } else { 250 };
     seed / size * size..(seed / size + 1) * size
 }
 
-pub struct Finished {
+/// What one seed leaves behind for the auditor.
+pub struct SeedResult {
     seed: u64,
     /// All that happened, in order.
-    pub story: Vec<String>,
-    struck: Vec<Fault>,
+    pub events: Vec<String>,
+    injected: Vec<Fault>,
     pub journal: Journal,
-    pub books: Books,
+    pub contents: LedgerContents,
 }
 
-impl Finished {
-    pub fn objections(&self) -> Vec<String> {
-        self.journal.audit(&self.books)
+impl SeedResult {
+    /// Audits the seed, and describes each violation.
+    pub fn violations(&self) -> Vec<String> {
+        self.journal.audit(&self.contents)
     }
 }
 
-/// Runs the seeds that the environment names, or else `usual`. Returns how many of them each fault struck.
+/// Runs and audits the seeds that the environment names, or else `usual`. Returns the number of seeds
+/// in which each fault happened.
 pub fn check(usual: Range<u64>) -> BTreeMap<Fault, u64> {
     let seeds = std::env::var(SEEDS_VARIABLE).map_or(usual, |text| match text.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => text.parse().map(|seed: u64| seed..seed + 1).unwrap(),
     });
     assert!(!seeds.is_empty(), "{SEEDS_VARIABLE} names no seed");
-    let (mut struck, mut failed) = (BTreeMap::new(), Vec::new());
-    for first in seeds.clone().filter(|&seed| seed == seeds.start || seed == cohort(seed).start) {
-        let own = first..seeds.end.min(cohort(first).end);
-        for finished in run(own.clone()) {
-            finished.struck.iter().for_each(|&fault| *struck.entry(fault).or_default() += 1);
-            let objections = finished.objections();
-            if seeds.end - seeds.start == 1 {
-                println!("{}", finished.story.join("\n"));
+    let mut injected = BTreeMap::new();
+    let mut failed = Vec::new();
+    for first in seeds.clone().filter(|&seed| seed == seeds.start || seed == seed_group(seed).start) {
+        let group = first..seeds.end.min(seed_group(first).end);
+        for result in run(group.clone()) {
+            for &fault in &result.injected {
+                *injected.entry(fault).or_default() += 1;
             }
-            if !objections.is_empty() {
-                println!("seed {}: {}", finished.seed, objections[..objections.len().min(4)].join("; "));
-                failed.push(finished.seed);
+            let violations = result.violations();
+            if seeds.end - seeds.start == 1 {
+                println!("{}", result.events.join("\n"));
+            }
+            if !violations.is_empty() {
+                println!("seed {}: {}", result.seed, violations[..violations.len().min(4)].join("; "));
+                failed.push(result.seed);
             }
         }
-        println!("seeds {}..{} have run, and {} failed", seeds.start, own.end, failed.len());
+        println!("seeds {}..{} have run, and {} failed", seeds.start, group.end, failed.len());
     }
-    println!("seeds struck by each fault: {struck:?}");
+    println!("seeds struck by each fault: {injected:?}");
     assert!(failed.is_empty(), "to see one of {failed:?} again, set {SEEDS_VARIABLE} to it");
-    struck
+    injected
 }
 
-/// `seeds` are of one cohort.
-pub fn run(seeds: Range<u64>) -> Vec<Finished> {
+/// Runs `seeds`, which must all belong to one group.
+pub fn run(seeds: Range<u64>) -> Vec<SeedResult> {
     // The simulation decides what a power cut undoes, so it needs no real disk.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let mut dice = Dice::new(!(cohort(seeds.start).start / 50));
-    let backup = dice.within(1..ROUNDS - 2);
-    let (restore, close) = (dice.within(backup + 1..ROUNDS), dice.within(4..ROUNDS));
-    let (killed, torn) = (dice.within(1..ROUNDS), dice.within(1..ROUNDS));
-    let clock_errors_ms = clock_errors_ms(cohort(seeds.start).start);
+    let mut rng = FaultRng::new(!(seed_group(seeds.start).start / 50));
+    let backup_round = rng.within(1..ROUNDS - 2);
+    let restore_round = rng.within(backup_round + 1..ROUNDS);
+    let close_round = rng.within(4..ROUNDS);
+    let kill_round = rng.within(1..ROUNDS);
+    let torn_commit_round = rng.within(1..ROUNDS);
+    let clock_errors_ms = clock_errors_ms(seed_group(seeds.start).start);
 
-    let mut ledger = Ledger::new(folder.path());
-    let mut fleets = Vec::from_iter(seeds.map(|seed| Fleet::new(seed, folder.path())));
+    let mut aggregator = Aggregator::new(folder.path());
+    let mut fleets: Vec<_> = seeds.map(|seed| Fleet::new(seed, folder.path())).collect();
     // The first and the last round have no faults.
     for round in 0..=ROUNDS {
-        let calm = round % ROUNDS == 0;
-        fleets.iter_mut().for_each(|fleet| fleet.play(round * TICKS_A_ROUND..(round + 1) * TICKS_A_ROUND, calm));
-        ledger.now_ms = START_MS + (round + 1) * TICKS_A_ROUND * TICK_MS;
-        ledger.clock_error_ms = clock_errors_ms[round as usize];
-        if ledger.clock_error_ms != 0 {
-            fleets.iter_mut().for_each(|fleet| fleet.note_ledger_clock(ledger.clock_error_ms));
+        let fault_free = round % ROUNDS == 0;
+        for fleet in &mut fleets {
+            fleet.run_ticks(round * TICKS_PER_ROUND..(round + 1) * TICKS_PER_ROUND, fault_free);
         }
-        let mishaps = [(killed, Mishap::KilledAfterCommit), (torn, Mishap::KilledInCommit(dice.share()))];
-        for (_, mishap) in mishaps.into_iter().filter(|own| own.0 == round) {
-            exchange(&mut fleets, &mut ledger, Some(mishap));
+
+        aggregator.now_ms = START_MS + (round + 1) * TICKS_PER_ROUND * TICK_MS;
+        aggregator.clock_error_ms = clock_errors_ms[round as usize];
+        if aggregator.clock_error_ms != 0 {
+            for fleet in &mut fleets {
+                fleet.record_aggregator_clock(aggregator.clock_error_ms);
+            }
         }
-        for _ in 0..dice.within(1..4) {
-            exchange(&mut fleets, &mut ledger, None);
+
+        // This is drawn in every round, although only one round uses it.
+        let written_share = rng.share();
+        if round == kill_round {
+            exchange(&mut fleets, &mut aggregator, Some(CommitFault::KilledAfterCommit));
         }
-        ledger.review();
-        if round == close {
-            ledger.close();
+        if round == torn_commit_round {
+            exchange(&mut fleets, &mut aggregator, Some(CommitFault::KilledInCommit(written_share)));
         }
-        if round == backup {
-            ledger.back_up();
-            fleets.iter_mut().for_each(Fleet::note_backup);
+        for _ in 0..rng.within(1..4) {
+            exchange(&mut fleets, &mut aggregator, None);
         }
-        if round == restore {
-            ledger.restore();
-            fleets.iter_mut().for_each(Fleet::note_restore);
+
+        aggregator.review();
+        if round == close_round {
+            aggregator.close();
+        }
+        if round == backup_round {
+            aggregator.back_up();
+            for fleet in &mut fleets {
+                fleet.record_backup();
+            }
+        }
+        if round == restore_round {
+            aggregator.restore();
+            for fleet in &mut fleets {
+                fleet.record_restore();
+            }
         }
     }
-    assert!((0..200).any(|_| !exchange(&mut fleets, &mut ledger, None)), "the spools never drain");
-    let mut books = ledger.finish();
-    fleets.into_iter().map(|fleet| fleet.finish(&mut books)).collect()
+
+    assert!((0..200).any(|_| !exchange(&mut fleets, &mut aggregator, None)), "the spools never drain");
+    let mut contents = aggregator.finish();
+    fleets.into_iter().map(|fleet| fleet.finish(&mut contents)).collect()
 }
 
-/// How wrong the aggregator's clock is in each round: behind in up to three that follow each other, and ahead in another.
-fn clock_errors_ms(cohort: u64) -> Vec<i64> {
+/// Draws the error of the aggregator's clock in each round. It is behind in up to three consecutive rounds, and ahead
+/// in one other.
+fn clock_errors_ms(seed_group: u64) -> Vec<i64> {
     const ERROR_MS: i64 = 400 * 86_400_000;
-    let mut dice = Dice::new(u64::MAX / 2 + cohort);
+    let mut rng = FaultRng::new(u64::MAX / 2 + seed_group);
     let mut errors = vec![0; ROUNDS as usize + 1];
-    let first = dice.within(1..ROUNDS);
-    let end = (first + dice.within(1..4)).min(ROUNDS);
+    let first = rng.within(1..ROUNDS);
+    let end = (first + rng.within(1..4)).min(ROUNDS);
     errors[first as usize..end as usize].fill(-ERROR_MS);
-    let others = Vec::from_iter((1..ROUNDS).filter(|round| !(first..end).contains(round)));
-    errors[others[dice.index(others.len())] as usize] = ERROR_MS;
+    let others: Vec<_> = (1..ROUNDS).filter(|round| !(first..end).contains(round)).collect();
+    errors[others[rng.index(others.len())] as usize] = ERROR_MS;
     errors
 }
 
-/// Each exporter offers its next batch, and what arrives is one commit. Returns whether any had one.
-fn exchange(fleets: &mut [Fleet], ledger: &mut Ledger, mishap: Option<Mishap>) -> bool {
-    let sent = Vec::from_iter(fleets.iter_mut().map(Fleet::send));
-    let parcels = Vec::from_iter(sent.iter().flatten().map(|own| own.parcel.clone()));
-    let any = !parcels.is_empty();
-    let mut receipts = ledger.commit(parcels, mishap).into_iter();
+/// Has each exporter send its next batch, and commits those that arrive. Returns whether any arrived.
+fn exchange(fleets: &mut [Fleet], aggregator: &mut Aggregator, commit_fault: Option<CommitFault>) -> bool {
+    let sent: Vec<_> = fleets.iter_mut().map(Fleet::send).collect();
+    let parcels: Vec<_> = sent.iter().flatten().map(|in_flight| in_flight.parcel.clone()).collect();
+    let any_arrived = !parcels.is_empty();
+    let mut receipts = aggregator.commit(parcels, commit_fault).into_iter();
     for (fleet, sent) in fleets.iter_mut().zip(sent) {
-        fleet.hear(sent.into_iter().zip(receipts.by_ref()).collect(), mishap);
+        fleet.handle_receipts(sent.into_iter().zip(receipts.by_ref()).collect(), commit_fault);
     }
-    any
+    any_arrived
 }

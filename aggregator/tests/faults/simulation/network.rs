@@ -1,36 +1,39 @@
-//! Loses, repeats and delays batches.
+//! A network that loses, repeats and delays batches.
 
 use gpuledger_model::wire::delivery::Parcel;
 
-use super::dice::{Dice, Fault};
+use super::fault_rng::{Fault, FaultRng};
 
+/// A batch on its way to the aggregator.
 pub struct InFlight {
     pub parcel: Parcel,
     pub sender: usize,
-    /// The sender is waiting for the receipt.
+    /// Whether the sender is waiting for the receipt, and will get it.
     pub awaited: bool,
 }
 
+/// The network between one seed's exporters and the aggregator.
 #[derive(Default)]
 pub struct Network {
     delayed: Vec<InFlight>,
 }
 
 impl Network {
-    /// What arrives now, in its order.
-    pub fn carry(&mut self, offered: Vec<(usize, Parcel)>, dice: &mut Dice) -> Vec<InFlight> {
-        let mut arriving = Vec::from_iter(self.delayed.extract_if(.., |_| dice.calm || dice.one_in(4)));
+    /// Takes each sender's batch, and returns the batches that arrive now, in their order of arrival.
+    pub fn carry(&mut self, offered: Vec<(usize, Parcel)>, rng: &mut FaultRng) -> Vec<InFlight> {
+        let mut arriving: Vec<_> = self.delayed.extract_if(.., |_| rng.fault_free || rng.one_in(4)).collect();
         for (sender, parcel) in offered {
             let name = format!("e{sender}'s {}", parcel.name.sequence);
-            let stray = || InFlight { parcel: parcel.clone(), sender, awaited: false };
-            if dice.strikes(Fault::RepeatedBatch, 6, &name) {
-                if dice.one_in(2) { &mut arriving } else { &mut self.delayed }.push(stray());
+            let unawaited_copy = || InFlight { parcel: parcel.clone(), sender, awaited: false };
+            if rng.inject(Fault::RepeatedBatch, 6, &name) {
+                let queue = if rng.one_in(2) { &mut arriving } else { &mut self.delayed };
+                queue.push(unawaited_copy());
             }
-            if dice.strikes(Fault::DelayedBatch, 6, &name) {
-                self.delayed.push(stray());
-            } else if !dice.strikes(Fault::LostBatch, 6, &name) {
-                let awaited = !dice.strikes(Fault::LostReceipt, 6, &name);
-                arriving.insert(dice.index(arriving.len() + 1), InFlight { parcel, sender, awaited });
+            if rng.inject(Fault::DelayedBatch, 6, &name) {
+                self.delayed.push(unawaited_copy());
+            } else if !rng.inject(Fault::LostBatch, 6, &name) {
+                let awaited = !rng.inject(Fault::LostReceipt, 6, &name);
+                arriving.insert(rng.index(arriving.len() + 1), InFlight { parcel, sender, awaited });
             }
         }
         arriving

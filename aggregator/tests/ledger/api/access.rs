@@ -40,7 +40,7 @@ fn expired_admin_token(server: &TestServer) -> String {
         expires: Some(at("2025-01-02 00:00")),
         replace: false,
     };
-    server.store.issue_token(&command, at("2025-01-01 00:00")).unwrap();
+    server.ledger.issue_token(&command, at("2025-01-01 00:00")).unwrap();
     secret.reveal()
 }
 
@@ -48,7 +48,7 @@ fn expired_admin_token(server: &TestServer) -> String {
 fn every_route_admits_exactly_the_roles_that_it_is_for() {
     let server = neighbours();
     let revoked = server.role_token(Role::Admin);
-    server.store.revoke_token(&server.token_id(&revoked), LATER).unwrap();
+    server.ledger.revoke_token(&server.token_id(&revoked), LATER).unwrap();
     let tenant = server.tenant_token("vision");
     let admin = server.role_token(Role::Admin);
     let callers = [
@@ -91,7 +91,7 @@ fn every_route_admits_exactly_the_roles_that_it_is_for() {
     assert_eq!(server.get(&tenant, "/api/v1/else").status, 404);
     assert_eq!(server.send_json(&tenant, "PATCH", "/api/v1/usage", json!({})).status, 405);
 
-    let changes = server.store.audit(Timestamp(0)).unwrap();
+    let changes = server.ledger.audit(Timestamp(0)).unwrap();
     let admin_id = server.token_id(&admin);
     assert!(!changes.is_empty());
     assert!(changes.iter().all(|change| change.actor.contains(&admin_id)));
@@ -124,7 +124,7 @@ fn a_bound_token_delivers_only_for_its_node_and_cluster() {
             server.token(Grant { cluster: Some(cluster.into()), node: Some(node.into()), ..Grant::of(Role::Node) });
         let headers = [("authorization", &*format!("Bearer {token}")), ("content-type", CONTENT_TYPE)];
         let status = server.send("POST", &batch.path_and_query(), &headers, &batch.body).status;
-        (status, lines(&server.store, "2025-10", "").len())
+        (status, lines(&server.ledger, "2025-10", "").len())
     };
 
     assert_eq!(status_and_line_count("east", "n2"), (403, 0));

@@ -4,8 +4,9 @@ use super::*;
 
 #[test]
 fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
-    let store = ledger([exclusive("T4", "a", "2025-10-01 00:00", 120), exclusive("T4#2", "b", "2025-10-01 00:00", 60)]);
-    let server = TestServer::start(store, &format!("[fleet]\nexpected_nodes = ['gone']\n{}", flat_rate("3")));
+    let ledger =
+        ledger_with([exclusive("T4", "a", "2025-10-01 00:00", 120), exclusive("T4#2", "b", "2025-10-01 00:00", 60)]);
+    let server = TestServer::start(ledger, &format!("[fleet]\nexpected_nodes = ['gone']\n{}", flat_rate("3")));
     let admin = server.token(Grant { name: Some("billing".into()), ..Grant::of(Role::Admin) });
     let send = |method, path: &str, body| server.send_json(&admin, method, &format!("/api/v1/{path}"), body);
     let costs = || {
@@ -69,15 +70,15 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
 
 #[test]
 fn an_expired_secret_cannot_be_issued_again() {
-    let store = Ledger::in_memory().unwrap();
+    let ledger = Ledger::in_memory().unwrap();
     let command = |end: &str| TokenOrder {
         grant: Grant::of(Role::Node),
         sha256: "a".into(),
         expires: Some(at(end)),
         replace: true,
     };
-    store.issue_token(&command("2025-01-02 00:00"), at("2025-01-01 00:00")).unwrap();
-    let again = store.issue_token(&command("2026-01-01 00:00"), at("2025-01-03 00:00"));
+    ledger.issue_token(&command("2025-01-02 00:00"), at("2025-01-01 00:00")).unwrap();
+    let again = ledger.issue_token(&command("2026-01-01 00:00"), at("2025-01-03 00:00"));
     assert!(again.is_err_and(|error| error.to_string().contains("has expired")));
 }
 

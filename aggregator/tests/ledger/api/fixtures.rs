@@ -40,7 +40,7 @@ pub fn pods() -> TestServer {
         unheld("H100#1", Holder::Idle, "2025-10-31 11:00", 120),
         pod("T4", "s", "c", "2025-10-30 00:00", 180),
     ];
-    TestServer::start(ledger(spans), PODS_CONFIG)
+    TestServer::start(ledger_with(spans), PODS_CONFIG)
 }
 
 /// What `vision` must not learn from [`neighbours`]: its neighbour's name, hours and cost, how much that was slowed,
@@ -55,7 +55,7 @@ pub fn neighbours_config() -> String {
 /// Serves the tenants `vision` and `zebra`, with a closed October and a November that has a credit for `zebra`.
 pub fn neighbours() -> TestServer {
     let config = neighbours_config();
-    let store = ledger([
+    let ledger = ledger_with([
         active(exclusive("H100#own", "vision", "2025-10-05 10:00", 120), 0.5),
         active(exclusive("H100#other", "zebra", "2025-10-05 10:00", 777), 0.25),
         unheld("H100#spare", Holder::Idle, "2025-10-05 10:00", 333),
@@ -65,9 +65,9 @@ pub fn neighbours() -> TestServer {
         NodeReport { at: at("2025-10-06 00:00"), findings: shared_findings(), ..crate::fleet::report("n1", 0) };
     let mut batch = parcel(2, 1, []);
     batch.body = wire::encode(&origin(), &[], Some(&report)).unwrap();
-    store.ingest(&[Arrival::open(batch, LATER).unwrap()], report.at).unwrap();
+    ledger.ingest(&[Arrival::open(batch, LATER).unwrap()], report.at).unwrap();
 
-    try_close(&store, "2025-10", &config, Some("zebra disputes it"));
+    try_close(&ledger, "2025-10", &config, Some("zebra disputes it"));
     let credit = CreditOrder {
         month: "2025-10".parse().unwrap(),
         tenant: "zebra".into(),
@@ -75,10 +75,10 @@ pub fn neighbours() -> TestServer {
         amount: "1".into(),
         reason: "for zebra".into(),
     };
-    store.credit(&credit, &Config::parse(&config).unwrap(), LATER).unwrap();
-    store.set_pause(Some("zebra asked"), report.at).unwrap();
+    ledger.credit(&credit, &Config::parse(&config).unwrap(), LATER).unwrap();
+    ledger.set_pause(Some("zebra asked"), report.at).unwrap();
 
-    TestServer::start(store, &config)
+    TestServer::start(ledger, &config)
 }
 
 /// Returns findings in which each of the two tenants slows the other and is capped for it.
@@ -124,7 +124,7 @@ fn shared_findings() -> Vec<Finding> {
 
 /// Returns the ids of the lines in the October statement of [`neighbours`].
 pub fn line_ids(server: &TestServer) -> Vec<String> {
-    let statement = statement(&server.store, "2025-10", &neighbours_config());
+    let statement = statement(&server.ledger, "2025-10", &neighbours_config());
     statement.tenants.into_iter().flat_map(|total| total.lines).map(|line| line.id).collect()
 }
 

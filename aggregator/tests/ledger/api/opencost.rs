@@ -106,7 +106,7 @@ fn a_pod_has_its_namespaces_label_unless_it_has_its_own() {
         tagged("c", 240, &[("label:team", "red")]),
         tagged("d", 480, &[("annotation:team", "green")]),
     ];
-    let server = TestServer::start(ledger(spans), PODS_CONFIG);
+    let server = TestServer::start(ledger_with(spans), PODS_CONFIG);
     for (query, expected) in [
         ("aggregate=label:team", "__unallocated__ 8.0 32.0, blue 2.0 8.0, red 5.0 20.0"),
         ("aggregate=team", "blue 2.0 8.0, green 8.0 32.0, red 5.0 20.0"),

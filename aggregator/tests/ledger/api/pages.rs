@@ -29,7 +29,7 @@ fn a_browser_signs_in_with_a_token_only_reads_and_loses_access_on_signing_out_or
     assert_eq!(send(&first, "POST", "/logout").status, 303);
     assert_eq!([&first, &second].map(|cookie| send(cookie, "GET", "/downloads").status), [401, 200]);
 
-    server.store.revoke_token(&server.token_id(&admin), LATER).unwrap();
+    server.ledger.revoke_token(&server.token_id(&admin), LATER).unwrap();
     send(&second, "GET", "/").assert_error(401, "revoked");
 }
 
@@ -38,7 +38,7 @@ fn a_download_is_the_file_that_the_command_writes() {
     let server = pods();
     let response = server.get(NO_TOKEN, "/api/v1/statements/2025-10?format=csv");
     assert_eq!(response.headers["content-disposition"], "attachment; filename=\"statement-2025-10.csv\"");
-    assert_eq!(response.text.into_bytes(), csv_of(&statement(&server.store, "2025-10", PODS_CONFIG)));
+    assert_eq!(response.text.into_bytes(), csv_of(&statement(&server.ledger, "2025-10", PODS_CONFIG)));
     let focus = server.get(NO_TOKEN, "/api/v1/statements/2025-10?format=focus");
     assert_eq!(focus.headers["gpuledger-unpriced-lines-left-out"], "1");
 }
@@ -65,13 +65,13 @@ fn the_views_lead_from_a_tenant_to_its_lines_and_their_workloads() {
 fn a_closed_months_page_stays_as_it_was_closed_and_links_to_its_corrections() {
     let server = pods();
     let config = format!("{PODS_CONFIG}[[rate]]\nper_gpu_hour = 1");
-    close(&server.store, "2025-10", &config);
+    close(&server.ledger, "2025-10", &config);
     let page = |tenant: &str| server.get(NO_TOKEN, &format!("/tenant?month=2025-10&tenant={tenant}")).text;
     let workloads = |page: &str| page.split("<h2>Workloads</h2>").nth(1).unwrap().to_owned();
     let before = ["vision", "speech"].map(page);
     assert!(!before[0].contains("Corrections on later"));
 
-    deliver_late(&server.store, [pod("H100#2", "v1", "late", "2025-10-20 00:00", 30)]);
+    deliver_late(&server.ledger, [pod("H100#2", "v1", "late", "2025-10-20 00:00", 30)]);
     let reassignment = gpuledger::ledger::ReassignOrder {
         month: "2025-10".parse().unwrap(),
         workload: "v2/b".into(),
@@ -80,7 +80,7 @@ fn a_closed_months_page_stays_as_it_was_closed_and_links_to_its_corrections() {
         to: "speech".into(),
         reason: "a mistake".into(),
     };
-    server.store.reassign(&reassignment, &Config::parse(&config).unwrap(), LATER).unwrap().unwrap();
+    server.ledger.reassign(&reassignment, &Config::parse(&config).unwrap(), LATER).unwrap().unwrap();
 
     let after = ["vision", "speech"].map(page);
     assert_eq!(after.each_ref().map(|page| workloads(page)), before.each_ref().map(|page| workloads(page)));

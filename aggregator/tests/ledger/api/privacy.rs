@@ -129,7 +129,7 @@ fn a_tenant_counts_the_measured_episodes_that_it_caused_as_well_as_those_that_sl
 #[test]
 fn a_statement_that_is_narrowed_to_a_tenant_holds_nothing_else_for_a_page_to_draw() {
     let server = neighbours();
-    let mut statement = statement(&server.store, "2025-10", &neighbours_config());
+    let mut statement = statement(&server.ledger, "2025-10", &neighbours_config());
     let has_secrets = |statement: &gpuledger_billing::Statement| {
         let text = json!(statement).to_string();
         ["zebra", "5.55", "14.95"].map(|secret| text.contains(secret))
@@ -144,9 +144,10 @@ fn a_statement_that_is_narrowed_to_a_tenant_holds_nothing_else_for_a_page_to_dra
 
 #[test]
 fn a_parent_sees_a_child_only_in_the_months_in_which_it_was_billed_for_it() {
-    let store = ledger(["2025-10-05 10:00", "2025-11-05 10:00"].map(|start| exclusive("H100#1", "vision", start, 60)));
-    close(&store, "2025-10", &neighbours_config());
-    let server = TestServer::start(store, &neighbours_config().replace("parent = 'research'", "parent = 'zebra'"));
+    let ledger =
+        ledger_with(["2025-10-05 10:00", "2025-11-05 10:00"].map(|start| exclusive("H100#1", "vision", start, 60)));
+    close(&ledger, "2025-10", &neighbours_config());
+    let server = TestServer::start(ledger, &neighbours_config().replace("parent = 'research'", "parent = 'zebra'"));
 
     let months_seen_by = |parent: &str| {
         let token = server.tenant_token(parent);

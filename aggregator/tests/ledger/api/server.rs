@@ -19,7 +19,7 @@ pub const NO_TOKEN: &str = "";
 
 /// A running server, which stops when this is dropped.
 pub struct TestServer {
-    pub store: Arc<Ledger>,
+    pub ledger: Arc<Ledger>,
     pub address: String,
     pub committer: Committer,
     _stop: tokio::sync::oneshot::Sender<()>,
@@ -48,16 +48,16 @@ impl Response {
 }
 
 impl TestServer {
-    pub fn start(store: Ledger, config: &str) -> TestServer {
-        let store = Arc::new(store);
+    pub fn start(ledger: Ledger, config: &str) -> TestServer {
+        let ledger = Arc::new(ledger);
         let metrics = Arc::new(Metrics::default());
         let config = LiveConfig::fixed(ConfigFile { config: Config::parse(config).unwrap(), text: config.to_owned() });
-        let (committer, _thread) = Committer::start(store.clone(), metrics.ingest.clone(), || ()).unwrap();
+        let (committer, _thread) = Committer::start(ledger.clone(), metrics.ingest.clone(), || ()).unwrap();
 
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(metrics.clone()));
         let state = ServerState::new(ServerParts {
-            store: store.clone(),
+            store: ledger.clone(),
             folder: Default::default(),
             config,
             committer: committer.clone(),
@@ -76,14 +76,14 @@ impl TestServer {
             gpuledger_service::http::server::serve(listener, state.router(), web_config, async { drop(stopped.await) });
         std::thread::spawn(move || runtime.block_on(serving));
 
-        TestServer { store, address, committer, _stop: stop }
+        TestServer { ledger, address, committer, _stop: stop }
     }
 
     /// Issues a token, and returns its secret.
     pub fn token(&self, grant: Grant) -> String {
         let secret = Secret::random().unwrap();
         let command = TokenOrder { grant, sha256: secret.sha256(), expires: None, replace: false };
-        self.store.issue_token(&command, SystemTime::now().into()).unwrap();
+        self.ledger.issue_token(&command, SystemTime::now().into()).unwrap();
         secret.reveal()
     }
 
@@ -96,7 +96,7 @@ impl TestServer {
     }
 
     pub fn token_id(&self, secret: &str) -> String {
-        self.store.tokens().find(secret).unwrap().id.clone()
+        self.ledger.tokens().find(secret).unwrap().id.clone()
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {

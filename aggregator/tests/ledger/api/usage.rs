@@ -51,8 +51,8 @@ fn usage_is_grouped_by_any_dimension_window_and_step() {
 #[test]
 fn a_closed_month_keeps_its_figures_and_late_usage_shows_where_it_happened() {
     let server = pods();
-    close(&server.store, "2025-10", &format!("{}[[rate]]\nper_gpu_hour = 1", PODS_CONFIG.replace("= 4", "= 5")));
-    deliver_late(&server.store, [pod("H100#2", "v1", "d", "2025-10-20 00:00", 30)]);
+    close(&server.ledger, "2025-10", &format!("{}[[rate]]\nper_gpu_hour = 1", PODS_CONFIG.replace("= 4", "= 5")));
+    deliver_late(&server.ledger, [pod("H100#2", "v1", "d", "2025-10-20 00:00", 30)]);
     assert_eq!(rows(&server, "month=2025-10"), ["10-01T00:00 speech 3 3", "10-01T00:00 vision 4 20"]);
     assert_eq!(
         server.get(NO_TOKEN, "/api/v1/usage?month=2025-10").json()["rows"][1]["corrected_gpu_hours"],
@@ -64,7 +64,7 @@ fn a_closed_month_keeps_its_figures_and_late_usage_shows_where_it_happened() {
     assert_eq!(rows(&server, "month=2025-11"), ["11-01T00:00 vision 1 4"]);
 
     // November stays open, so once December is closed, January carries the correction.
-    close(&server.store, "2025-12", PODS_CONFIG);
+    close(&server.ledger, "2025-12", PODS_CONFIG);
     assert_eq!(rows(&server, "month=2025-10"), ["10-01T00:00 speech 3 3", "10-01T00:00 vision 4 20"]);
     let usage = server.get(NO_TOKEN, "/api/v1/usage?month=2025-10").json();
     assert_eq!(
@@ -114,7 +114,7 @@ fn goodput_leaves_unknown_what_was_not_measured() {
 
 #[test]
 fn an_id_that_two_tenants_have_used_gives_each_its_own_attributes_also_once_closed() {
-    let books = crate::commands::Books::new(
+    let folder = crate::commands::TestFolder::new(
         "",
         [pod("H100", "v1", "a", "2025-10-01 00:00", 60), pod("H100", "s", "a", "2025-10-01 01:00", 120)],
     );
@@ -123,17 +123,17 @@ fn an_id_that_two_tenants_have_used_gives_each_its_own_attributes_also_once_clos
             "7|{account}|{account}-user|2025-10-02T0{hour}:00:00|2025-10-02T0{hour}:30:00|n2|gres/gpu:h100=1,gres/gpu=1\n"
         )
     };
-    books
+    folder
         .write("jobs", &format!("JobID|Account|User|Start|End|NodeList|AllocTRES\n{}{}", job("aaa", 1), job("zzz", 2)));
-    books.says("import jobs", "");
-    let server = TestServer::start(books.store(), PODS_CONFIG);
+    folder.assert_prints("import jobs", "");
+    let server = TestServer::start(folder.open_ledger(), PODS_CONFIG);
     for _ in 0..2 {
         let found = rows(&server, "month=2025-10&by=namespace,tenant,user");
         assert_eq!(
             found.iter().map(|row| &row[12..]).collect::<Vec<_>>(),
             ["- aaa aaa-user 0.5 2", "- zzz zzz-user 0.5 2", "s speech - 2 8", "v1 vision - 1 4"]
         );
-        try_close(&server.store, "2025-10", PODS_CONFIG, None);
+        try_close(&server.ledger, "2025-10", PODS_CONFIG, None);
     }
 }
 
@@ -175,7 +175,7 @@ fn nested_parents_add_up_to_the_total_and_are_the_same_in_a_statement_and_in_usa
     let config = family.map(|(name, settings)| tenant(name, settings)).concat() + &flat_rate("1");
     let hours = [("uni", 1), ("lab", 2), ("team", 4), ("loner", 8)];
     let spans = hours.map(|(name, hours)| exclusive(&format!("H100#{name}"), name, "2025-10-10 00:00", hours * 60));
-    let server = TestServer::start(ledger(spans), &config);
+    let server = TestServer::start(ledger_with(spans), &config);
     let statement = |query: &str| server.get(NO_TOKEN, &format!("/api/v1/statements/2025-10?{query}")).text;
     assert_eq!(
         statement("format=csv&by=parent").lines().collect::<Vec<_>>(),
@@ -209,17 +209,17 @@ fn nested_parents_add_up_to_the_total_and_are_the_same_in_a_statement_and_in_usa
 
 #[test]
 fn a_workloads_month_costs_what_explain_says() {
-    let books = crate::adding_up::books_with_a_long_job("2.50");
-    let server = TestServer::start(books.store(), &flat_rate("2.50"));
+    let folder = crate::adding_up::folder_with_a_long_job("2.50");
+    let server = TestServer::start(folder.open_ledger(), &flat_rate("2.50"));
     assert_eq!(rows(&server, "month=2025-10&by=workload&filter=workload=whole"), ["10-01T00:00 whole 5952 14880"]);
     assert!(server.get(NO_TOKEN, "/tenant?month=2025-10&tenant=a").text.contains(">14,880.00<"));
 }
 
 #[test]
 fn a_closed_month_keeps_its_own_days_when_the_zone_changes() {
-    let store = ledger([pod("H100", "v1", "a", "2025-10-31 21:00", 240)]);
-    close(&store, "2025-10", PODS_CONFIG);
-    let server = TestServer::start(store, &format!("timezone = 'Asia/Tokyo'\n{PODS_CONFIG}"));
+    let ledger = ledger_with([pod("H100", "v1", "a", "2025-10-31 21:00", 240)]);
+    close(&ledger, "2025-10", PODS_CONFIG);
+    let server = TestServer::start(ledger, &format!("timezone = 'Asia/Tokyo'\n{PODS_CONFIG}"));
     assert_eq!(rows(&server, "month=2025-10"), ["10-01T00:00 vision 3 12"]);
     assert_eq!(rows(&server, "month=2025-11"), ["11-01T00:00 vision 1 4"]);
 }

@@ -1,4 +1,4 @@
-//! Nodes' reports, and what the aggregator makes of them together.
+//! What the aggregator concludes from the status reports of all its nodes.
 
 mod across_nodes;
 pub mod control;
@@ -26,7 +26,7 @@ fn minute(number: i64) -> Timestamp {
     at("2026-11-10 12:00") + number * MINUTE
 }
 
-/// Two linked H100s on one NUMA node, named `H100#NODE-0` and `-1`.
+/// Returns the report of a node with two linked H100s on one NUMA node, named `H100#NODE-0` and `H100#NODE-1`.
 pub fn report(node: &str, at_minute: i64) -> NodeReport {
     let device = |index| DeviceReport {
         uuid: GpuUuid::new(&format!("H100#{node}-{index}")),
@@ -58,27 +58,28 @@ pub fn report(node: &str, at_minute: i64) -> NodeReport {
     }
 }
 
-/// With the minute of usage that ends at the report, which is when it arrives.
-fn deliver(store: &Ledger, node: &str, report: &NodeReport) {
-    deliver_at(store, node, report, report.at);
+/// Delivers `report` at its own time, with a minute of usage that ends then.
+fn deliver(ledger: &Ledger, node: &str, report: &NodeReport) {
+    deliver_at(ledger, node, report, report.at);
 }
 
-fn deliver_at(store: &Ledger, node: &str, report: &NodeReport, now: Timestamp) {
-    let span = |own: &DeviceReport| {
-        span_on(own.uuid.as_str(), Slice::whole(), user("a", Sharing::Exclusive), report.at + -MINUTE, report.at)
+fn deliver_at(ledger: &Ledger, node: &str, report: &NodeReport, now: Timestamp) {
+    let span = |device: &DeviceReport| {
+        span_on(device.uuid.as_str(), Slice::whole(), user("a", Sharing::Exclusive), report.at + -MINUTE, report.at)
     };
     let spans: Vec<_> = report.devices.iter().map(span).collect();
     let mut parcel = parcel(uuid::Uuid::new_v4().as_u128(), 1, []);
     parcel.body = wire::encode(&Origin { node: node.into(), ..origin() }, &spans, Some(report)).unwrap();
-    assert_eq!(store.ingest(&[Arrival::open(parcel, LATER).unwrap()], now).unwrap()[0].detail, None);
+    assert_eq!(ledger.ingest(&[Arrival::open(parcel, LATER).unwrap()], now).unwrap()[0].detail, None);
 }
 
-/// Each standing finding as "kind node".
-fn standing(store: &Ledger, config: &str, at_minute: i64) -> Vec<String> {
-    let findings = store.findings(None, &Config::parse(config).unwrap(), minute(at_minute)).unwrap();
-    findings.iter().map(|own| format!("{} {}", own.kind, own.node.as_deref().unwrap_or("-"))).collect()
+/// Returns each open finding as "kind node".
+fn open_findings(ledger: &Ledger, config: &str, at_minute: i64) -> Vec<String> {
+    let findings = ledger.findings(None, &Config::parse(config).unwrap(), minute(at_minute)).unwrap();
+    findings.iter().map(|finding| format!("{} {}", finding.kind, finding.node.as_deref().unwrap_or("-"))).collect()
 }
 
+/// Returns a report of `n1` with one finding, which starts at minute 0 and ends at the minute `end`.
 fn with_finding(at_minute: i64, end: Option<i64>) -> NodeReport {
     let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), minute(0));
     NodeReport { findings: vec![Finding { end: end.map(minute), ..finding }], ..report("n1", at_minute) }

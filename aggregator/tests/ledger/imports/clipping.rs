@@ -1,10 +1,10 @@
-//! Imported jobs over metered time.
+//! Imported jobs that overlap metered time.
 
 use super::hours;
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::support::*;
 
-/// Two hours, of which n1 in the cluster east has metered the second.
+/// Returns a file with a job of two hours. The node n1 in the cluster east has metered the second hour.
 fn file(node: &str, cluster: &str) -> String {
     format!("tenant,start,duration,gpus,model,node,cluster\nb,2025-10-11 23:00,2h,2,H100,{node},{cluster}\n")
 }
@@ -16,10 +16,10 @@ fn metered() -> [gpuledger_model::usage::span::Span; 1] {
 #[test]
 fn a_row_is_clipped_by_its_node() {
     for (node, cluster) in [("n1", ""), ("N1.example.com", "east")] {
-        let books = Books::new("", metered());
-        books.write("jobs", &file(node, cluster));
-        books.says("import jobs", "2.000000).\nThe ledger gained 2.000000 GPU-hours.");
-        assert_eq!(hours(&books, "2025-10"), "a 1, b 2");
+        let folder = TestFolder::new("", metered());
+        folder.write("jobs", &file(node, cluster));
+        folder.assert_prints("import jobs", "2.000000).\nThe ledger gained 2.000000 GPU-hours.");
+        assert_eq!(hours(&folder, "2025-10"), "a 1, b 2");
     }
 }
 
@@ -30,35 +30,35 @@ fn a_row_that_cannot_be_clipped_is_refused_unless_its_gpus_have_no_exporter() {
         ("", "east", "line 2 names no single node"),
         ("n1", "wood", "line 2 has a node that was metered in a cluster of another name"),
     ] {
-        let books = Books::new("", metered());
-        books.write("jobs", &file(node, cluster));
-        books.refuses("import jobs", cause);
-        books.refuses("import jobs --add", "--unmetered");
-        assert_eq!(hours(&books, "2025-10"), "a 1");
-        books.run("import jobs --unmetered");
-        assert_eq!(hours(&books, "2025-10"), "a 1, b 4");
+        let folder = TestFolder::new("", metered());
+        folder.write("jobs", &file(node, cluster));
+        folder.assert_fails("import jobs", cause);
+        folder.assert_fails("import jobs --add", "--unmetered");
+        assert_eq!(hours(&folder, "2025-10"), "a 1");
+        folder.run("import jobs --unmetered");
+        assert_eq!(hours(&folder, "2025-10"), "a 1, b 4");
     }
 }
 
 #[test]
 fn a_row_of_another_node_another_cluster_or_another_time_needs_no_flag() {
     for text in [file("n2", ""), file("", "west"), file("", "").replace("-11 ", "-10 ")] {
-        let books = Books::new("", metered());
-        books.write("jobs", &text);
-        books.run("import jobs");
-        assert_eq!(hours(&books, "2025-10"), "a 1, b 4");
+        let folder = TestFolder::new("", metered());
+        folder.write("jobs", &text);
+        folder.run("import jobs");
+        assert_eq!(hours(&folder, "2025-10"), "a 1, b 4");
     }
 }
 
 #[test]
 fn time_that_is_delivered_over_such_a_row_afterwards_keeps_its_month_from_closing() {
-    for way_on in ["--unmetered", "--set node=n1"] {
-        let books = Books::new(&format!("{LENIENT}{}", flat_rate("1")), []);
-        books.write("jobs", &file("", ""));
-        books.run("import jobs");
-        deliver_late(&books.store(), metered());
-        books.refuses("close --month 2025-10", "Import 1 has jobs that may have been metered too");
-        books.run(&format!("import jobs {way_on}"));
-        books.run("close --month 2025-10");
+    for flags in ["--unmetered", "--set node=n1"] {
+        let folder = TestFolder::new(&format!("{LENIENT}{}", flat_rate("1")), []);
+        folder.write("jobs", &file("", ""));
+        folder.run("import jobs");
+        deliver_late(&folder.open_ledger(), metered());
+        folder.assert_fails("close --month 2025-10", "Import 1 has jobs that may have been metered too");
+        folder.run(&format!("import jobs {flags}"));
+        folder.run("close --month 2025-10");
     }
 }

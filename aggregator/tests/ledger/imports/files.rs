@@ -6,23 +6,26 @@ use gpuledger::ledger::Ledger;
 use tempfile::TempDir;
 
 use super::hours;
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::support::*;
 
 const HEADER: &str = "tenant,start,end,gpus,model\n";
 const JOB: &str = "a,2026-11-10 12:00,2026-11-10 13:00,1,H100\n";
 
-struct Folder(TempDir);
+/// An empty data folder, on which `import` runs with no configuration unless a test gives one.
+struct ImportFolder {
+    root: TempDir,
+}
 
-impl Folder {
+impl ImportFolder {
     fn new() -> Self {
-        Folder(TempDir::new().unwrap())
+        ImportFolder { root: TempDir::new().unwrap() }
     }
 
     fn run(&self, name: &str, content: &str, flags: &[&str]) -> Output {
-        std::fs::write(self.0.path().join(name), content).unwrap();
+        std::fs::write(self.root.path().join(name), content).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_gpuledger"));
-        command.current_dir(self.0.path()).args(["import", name, "--data", "."]).args(flags).output().unwrap()
+        command.current_dir(self.root.path()).args(["import", name, "--data", "."]).args(flags).output().unwrap()
     }
 
     #[track_caller]
@@ -33,13 +36,14 @@ impl Folder {
     }
 
     fn lines(&self, month: &str, config: &str) -> Vec<String> {
-        lines(&Ledger::open(self.0.path()).unwrap(), month, config)
+        lines(&Ledger::open(self.root.path()).unwrap(), month, config)
     }
 }
 
 #[test]
 fn equal_rows_are_separate_jobs_and_a_renamed_resaved_or_grown_file_adds_only_what_is_new() {
-    let (folder, file) = (Folder::new(), format!("{HEADER}{JOB}{JOB}"));
+    let folder = ImportFolder::new();
+    let file = format!("{HEADER}{JOB}{JOB}");
     folder.import("jobs.csv", &file, &[], "2 added, 0 replaced, 0 already known");
     folder.import("copy.csv", &file, &[], "0 added, 0 replaced, 2 already known");
     let resaved = "\u{feff}Model;GPUs;Tenant;Start;End\r\nH100;1,0;a;10.11.2026 12:00;1794315600\r\n";
@@ -57,7 +61,8 @@ fn equal_rows_are_separate_jobs_and_a_renamed_resaved_or_grown_file_adds_only_wh
 
 #[test]
 fn a_row_with_a_known_id_replaces_the_earlier_one() {
-    let (folder, longer) = (Folder::new(), JOB.replace("13:00", "17:00"));
+    let folder = ImportFolder::new();
+    let longer = JOB.replace("13:00", "17:00");
     folder.import("1.csv", &format!("id,{HEADER}1,{JOB}2,{JOB},{JOB}"), &[], "3 added");
     folder.import("2.csv", &format!("id,{HEADER}1,{JOB}2,{longer},{JOB}"), &[], "0 added, 1 replaced, 2 already known");
     assert_eq!(folder.lines("2026-11", ""), ["a 7 unpriced"]);
@@ -69,7 +74,7 @@ fn a_row_with_a_known_id_replaces_the_earlier_one() {
 
 #[test]
 fn one_bad_row_stores_nothing() {
-    let folder = Folder::new();
+    let folder = ImportFolder::new();
     let output = folder.run("jobs.csv", &format!("{HEADER}{}{}", JOB.repeat(70_000), JOB.replace(",1,", ",-1,")), &[]);
     let stderr = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
@@ -82,8 +87,9 @@ fn one_bad_row_stores_nothing() {
 
 #[test]
 fn a_time_without_a_zone_is_in_the_configurations_unless_one_is_given() {
-    let (folder, file) = (Folder::new(), format!("{HEADER}a,2026-11-30 22:00,2026-12-01 02:00,1,H100\n"));
-    std::fs::write(folder.0.path().join("c.toml"), "timezone = 'Europe/Berlin'").unwrap();
+    let folder = ImportFolder::new();
+    let file = format!("{HEADER}a,2026-11-30 22:00,2026-12-01 02:00,1,H100\n");
+    std::fs::write(folder.root.path().join("c.toml"), "timezone = 'Europe/Berlin'").unwrap();
     folder.import("jobs.csv", &file, &["--config", "c.toml"], "read in Europe/Berlin (the configuration's zone)");
     assert_eq!([folder.lines("2026-11", ""), folder.lines("2026-12", "")], [["a 3 unpriced"], ["a 1 unpriced"]]);
 
@@ -99,26 +105,27 @@ fn a_time_without_a_zone_is_in_the_configurations_unless_one_is_given() {
 
 #[test]
 fn fields_are_mapped_or_set_and_imports_are_priced_by_the_same_rates_and_rules() {
-    let (folder, file) = (Folder::new(), "Cluster,Began At,duration,N\n11cb48,2026-11-10T23:00Z,7200,0.25\n");
+    let folder = ImportFolder::new();
+    let file = "Cluster,Began At,duration,N\n11cb48,2026-11-10T23:00Z,7200,0.25\n";
     let flags = ["--map", "tenant=cluster", "--map", "start=began_at", "--map", "gpus=n", "--set", "model=P100"];
     folder.import("jobs.csv", file, &flags, "1 added");
     let config = "[[tenant]]\nname = 'vision'\nmatch = [{ imported_tenant = '11*' }]
         [[rate]]\nper_gpu_hour = '8'\nfrom = 2026-11-11\n[[rate]]\nmodel = 'P100'\nper_gpu_hour = '4'";
     assert_eq!(folder.lines("2026-11", config), ["vision 0.25 2.00", "vision 0.25 1.00"]);
-    assert_eq!(statement(&Ledger::open(folder.0.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
+    assert_eq!(statement(&Ledger::open(folder.root.path()).unwrap(), "2026-11", "").fleet.all.gpus, 0);
 }
 
 #[test]
 fn a_file_longer_than_a_row_group_is_stored_whole() {
-    let folder = Folder::new();
+    let folder = ImportFolder::new();
     folder.import("jobs.csv", &format!("{HEADER}{}", JOB.repeat(130_000)), &[], "130000 added");
     assert_eq!(folder.lines("2026-11", ""), ["a 130000 unpriced"]);
 }
 
 #[test]
 fn the_same_file_replaces_its_earlier_reading_whatever_the_options() {
-    let books = Books::new("", []);
-    books.write(
+    let folder = TestFolder::new("", []);
+    folder.write(
         "jobs",
         "user,account,submitted,start,end,gpus\nu,a,2025-11-01 08:00,2025-11-01 12:00,2025-11-01 22:00,1",
     );
@@ -130,16 +137,17 @@ fn the_same_file_replaces_its_earlier_reading_whatever_the_options() {
         ("--set tenant=b --set gpus=3 --set model=T4 --set cluster=west --set start=2025-11-01", "b 66"),
         ("--map tenant=user --set model=A10", "u 10"),
     ] {
-        books.run(&format!("import jobs {flags}"));
-        assert_eq!(hours(&books, "2025-11"), expected, "{flags}");
+        folder.run(&format!("import jobs {flags}"));
+        assert_eq!(hours(&folder, "2025-11"), expected, "{flags}");
     }
-    books.run("imports undo 6");
-    assert_eq!(hours(&books, "2025-11"), "b 66");
+    folder.run("imports undo 6");
+    assert_eq!(hours(&folder, "2025-11"), "b 66");
 }
 
 #[test]
 fn a_file_that_shares_rows_with_another_replaces_those_too_when_it_is_read_again() {
-    let (folder, first) = (Folder::new(), format!("{HEADER}{JOB}"));
+    let folder = ImportFolder::new();
+    let first = format!("{HEADER}{JOB}");
     let grown = format!("{first}{}", JOB.replace("a,", "b,").replace(",1,", ",2,"));
     folder.import("first.csv", &first, &[], "1 added");
     folder.import("grown.csv", &grown, &[], "1 added");

@@ -12,12 +12,12 @@ mod sacct_forms;
 mod sequences;
 mod undoing;
 
-use crate::commands::Books;
+use crate::commands::TestFolder;
 
-/// Each tenant's GPU-hours in a month, as "a 10, b 2.5".
+/// Returns each tenant's GPU-hours in a month, as "a 10, b 2.5".
 #[track_caller]
-fn hours(books: &Books, month: &str) -> String {
-    let statement = books.json(&format!("report --month {month}"));
+fn hours(folder: &TestFolder, month: &str) -> String {
+    let statement = folder.json(&format!("report --month {month}"));
     let tenant = |tenant: &serde_json::Value| {
         let hours: rust_decimal::Decimal = tenant["gpu_hours"].as_str().unwrap().parse().unwrap();
         format!("{} {}", tenant["tenant"].as_str().unwrap(), hours.normalize())
@@ -25,10 +25,10 @@ fn hours(books: &Books, month: &str) -> String {
     statement["tenants"].as_array().unwrap().iter().map(tenant).collect::<Vec<_>>().join(", ")
 }
 
-/// A ledger that has imported `text` as the file `first`.
-fn with_import(text: &str) -> Books {
-    let books = Books::new("", []);
-    books.write("first", text);
-    books.run("import first");
-    books
+/// Returns a folder whose ledger has imported `text` as the file `first`.
+fn with_import(text: &str) -> TestFolder {
+    let folder = TestFolder::new("", []);
+    folder.write("first", text);
+    folder.run("import first");
+    folder
 }

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{hours, with_import};
-use crate::commands::Books;
+use crate::commands::TestFolder;
 
 const FIELDS: &str = "JobID,JobIDRaw,Cluster,Account,User,UID,Partition,QOS,Start,End,Elapsed,NodeList,AllocTRES";
 const TRES: &str = "billing=4,cpu=4,gres/gpu:a100=2,gres/gpu=2,mem=8G,node=2";
 
-/// A header, a job of 14 GPU-hours, its step, and a job without GPUs.
+/// Returns an output with a header, a job of 14 GPU-hours, its step, and a job without GPUs.
 fn table() -> String {
     let times = "2025-11-20T10:00:00|2025-11-20T17:00:00|07:00:00";
     format!(
@@ -23,27 +23,27 @@ fn each_line(change: impl Fn(&str) -> String) -> String {
     table().lines().map(|line| change(line) + "\n").collect()
 }
 
-/// With the column `name` at `index`, which is `value` in each row.
+/// Inserts the column `name` at `index`, with `value` in each row.
 fn with_column(text: &str, index: usize, name: &str, value: &str) -> String {
     let line = |(number, line): (usize, &str)| {
-        let mut cells = Vec::from_iter(line.split('|'));
+        let mut cells: Vec<_> = line.split('|').collect();
         cells.insert(index, if number == 0 { name } else { value });
         cells.join("|") + "\n"
     };
     text.lines().enumerate().map(line).collect()
 }
 
-/// As without `--parsable2`, where `AllocTRES` and `Account` have these widths.
+/// Returns the table as `sacct` writes it without `--parsable2`, with these widths for `AllocTRES` and `Account`.
 fn fixed_width(tres: usize, account: usize) -> String {
     let widths = [12, 12, 10, account, 9, 6, 10, 10, 19, 19, 10, 15, tres];
-    let cell = |(cell, width): (&str, usize)| match cell.len() > width {
-        true => format!("{}+ ", &cell[..width - 1]),
-        false => format!("{cell:>width$} "),
+    let cell = |(cell, width): (&str, usize)| {
+        if cell.len() > width { format!("{}+ ", &cell[..width - 1]) } else { format!("{cell:>width$} ") }
     };
     let header: String = FIELDS.split(',').zip(widths).map(|(name, width)| format!("{name:>width$.width$} ")).collect();
     let rule: String = widths.iter().map(|&width| "-".repeat(width) + " ").collect();
     let rows = each_line(|line| line.split('|').zip(widths).map(cell).collect());
-    format!("{header}\n{rule}\n{}", rows.split_once('\n').unwrap().1)
+    let (_, below_header) = rows.split_once('\n').unwrap();
+    format!("{header}\n{rule}\n{below_header}")
 }
 
 fn as_csv(delimiter: &str) -> String {
@@ -53,8 +53,8 @@ fn as_csv(delimiter: &str) -> String {
 
 #[test]
 fn every_form_of_one_output_has_the_same_job() {
-    let books = with_import(&table());
-    assert_eq!(hours(&books, "2025-11"), "maple 14");
+    let folder = with_import(&table());
+    assert_eq!(hours(&folder, "2025-11"), "maple 14");
     let commas = |line: &str| line.matches(',').count();
     let bars = with_column(&with_column(&table(), 1, "JobName", "x"), 14, "Constraints", "a100|v100");
     for text in [
@@ -90,16 +90,16 @@ fn every_form_of_one_output_has_the_same_job() {
         each_line(|line| if commas(line) > 0 { format!("\"{line}\"") } else { line.to_owned() }),
         each_line(|line| format!("{line}{}", ",".repeat(6 - commas(line)))),
     ] {
-        books.write("again", &text);
-        let said = books.command("import again --dry-run").output().unwrap();
-        let said = String::from_utf8([said.stdout, said.stderr].concat()).unwrap();
-        assert!(said.contains("Read 1 row from again: 0 added, 0 replaced, 1 already known"), "{text}\n{said}");
+        folder.write("again", &text);
+        let output = folder.command("import again --dry-run").output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(printed.contains("Read 1 row from again: 0 added, 0 replaced, 1 already known"), "{text}\n{printed}");
     }
 }
 
 #[test]
 fn an_output_that_would_lose_or_misread_a_job_is_refused_with_its_cause() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     let table = table();
     let (header, rows) = table.split_once('\n').unwrap();
     let (job, below_job) = rows.split_once('\n').unwrap();
@@ -131,24 +131,27 @@ fn an_output_that_would_lose_or_misread_a_job_is_refused_with_its_cause() {
         (with_column(&table, 2, "ReqTRES", "cpu=1,gres/gpu=1"), "line 4, column \"ReqTRES\""),
         (with_column(&with_column(&table, 3, "JobName", "a|b"), 5, "Comment", ""), "may be part of JobName or Comment"),
     ] {
-        books.write("jobs", &text);
-        books.refuses("import jobs", cause);
+        folder.write("jobs", &text);
+        folder.assert_fails("import jobs", cause);
     }
-    assert_eq!(hours(&books, "2025-11"), "");
+    assert_eq!(hours(&folder, "2025-11"), "");
 }
 
 #[test]
 fn an_output_with_no_header_is_read_by_its_format_list() {
-    let books = Books::new("", []);
-    books.write("jobs", include_str!("samples/no-header.txt"));
-    books.refuses("import jobs", "give gpuledger the same --format list that sacct had");
-    books.refuses("import jobs --format sacct", "give gpuledger the same --format list that sacct had");
-    books.refuses("import jobs --format JobID,Account,Start,End,AllocTRES", "does not have the 5 fields of --format");
-    books.run(&format!("import jobs --format {FIELDS}"));
-    assert_eq!(hours(&books, "2026-11"), "birch 7, maple 7");
-    books.write("jobs", &include_str!("samples/no-header.txt").replace('\n', "|\n").replace('|', ";"));
+    let folder = TestFolder::new("", []);
+    folder.write("jobs", include_str!("samples/no-header.txt"));
+    folder.assert_fails("import jobs", "give gpuledger the same --format list that sacct had");
+    folder.assert_fails("import jobs --format sacct", "give gpuledger the same --format list that sacct had");
+    folder.assert_fails(
+        "import jobs --format JobID,Account,Start,End,AllocTRES",
+        "does not have the 5 fields of --format",
+    );
+    folder.run(&format!("import jobs --format {FIELDS}"));
+    assert_eq!(hours(&folder, "2026-11"), "birch 7, maple 7");
+    folder.write("jobs", &include_str!("samples/no-header.txt").replace('\n', "|\n").replace('|', ";"));
     let abbreviated = "job%20,jobidraw,clus,acc,user,uid,part,qos,start,end,elap,nodel,alloct%-60";
-    books.says(&format!("import jobs --format {abbreviated}"), "2 already known");
+    folder.assert_prints(&format!("import jobs --format {abbreviated}"), "2 already known");
 }
 
 #[test]
@@ -183,23 +186,24 @@ fn a_job_whose_times_have_lost_their_seconds_lasts_for_its_elapsed_time() {
 
 #[test]
 fn a_running_job_with_no_elapsed_time_needs_the_time_of_the_export() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     let file = |end: &str| format!("JobID|Account|Start|End|AllocTRES\n1|a|2025-11-20T10:00:00|{end}|gres/gpu=1\n");
-    books.write("running", &file("Unknown"));
-    books.refuses("import running", "--as-of");
-    books.says("import running --as-of 2025-11-20T15:00", "gained 5.000000");
-    books.write("ended", &file("2025-11-20T14:00:00"));
-    books.says("import ended", "1 replaced");
-    assert_eq!(hours(&books, "2025-11"), "a 4");
+    folder.write("running", &file("Unknown"));
+    folder.assert_fails("import running", "--as-of");
+    folder.assert_prints("import running --as-of 2025-11-20T15:00", "gained 5.000000");
+    folder.write("ended", &file("2025-11-20T14:00:00"));
+    folder.assert_prints("import ended", "1 replaced");
+    assert_eq!(hours(&folder, "2025-11"), "a 4");
 }
 
-/// The second task of an array, which waited for an hour and ran for seven, as a version of the format has it.
+/// Returns the second task of an array, which waited for an hour and ran for seven, in this version of the format.
 fn json_job(version: u32) -> Value {
     let optional = |number: Option<u32>| match version {
         ..39 => json!(number),
         _ => json!({"set": number.is_some(), "infinite": false, "number": number.unwrap_or(0)}),
     };
-    let (eligible, start) = (1_763_629_200, 1_763_632_800);
+    let eligible = 1_763_629_200;
+    let start = 1_763_632_800;
     json!({
         "job_id": 9, "array": {"job_id": 8, "task_id": optional(Some(2))}, "het": {"job_id": 0, "job_offset": optional(None)},
         "cluster": "wood", "account": "maple", "user": "u", "partition": "gpu", "qos": "normal", "nodes": "oak1",
@@ -220,7 +224,7 @@ fn json_job(version: u32) -> Value {
 #[test]
 fn json_and_yaml_of_every_version_have_the_job_that_the_table_has() {
     assert_eq!(hours(&with_import(include_str!("samples/sacct.json")), "2026-11"), "maple 7");
-    let books = with_import(
+    let folder = with_import(
         "JobID|JobIDRaw|Cluster|Account|User|Partition|QOS|Start|End|NodeList|AllocTRES\n\
          8_2|9|wood|maple|u|gpu|normal|2025-11-20T10:00:00|2025-11-20T17:00:00|oak1|gres/gpu:a100=1\n",
     );
@@ -230,19 +234,20 @@ fn json_and_yaml_of_every_version_have_the_job_that_the_table_has() {
         !!str nodes: !!str oak1\n  !!str hold: !!bool false\n  !!str het: !!null null\n  !!str time: !!map\n    \
         !!str start: !!int 1763632800\n    !!str end: !!int 1763658000\n  !!str tres: !!map\n    !!str allocated: !!seq\n    \
         - !!map {!!str type: !!str gres, !!str name: !!str 'gpu:a100', !!str count: !!int 1}\n...\n";
-    let without_tag =
-        |text: String, tag: &&str| text.replace(&format!("!!{tag} "), "").replace(&format!("!!{tag}"), "");
-    let untagged = ["str", "int", "map", "seq", "bool", "null"].iter().fold(yaml.to_owned(), without_tag);
+    let mut untagged = yaml.to_owned();
+    for tag in ["str", "int", "map", "seq", "bool", "null"] {
+        untagged = untagged.replace(&format!("!!{tag} "), "").replace(&format!("!!{tag}"), "");
+    }
     let json = [37, 38, 39, 40, 44].map(|version| json!({"jobs": [json_job(version)], "errors": []}).to_string());
     for text in json.into_iter().chain([yaml.to_owned(), untagged]) {
-        books.write("again", &text);
-        books.says("import again --dry-run", "0 added, 0 replaced, 1 already known");
+        folder.write("again", &text);
+        folder.assert_prints("import again --dry-run", "0 added, 0 replaced, 1 already known");
     }
 }
 
 #[test]
 fn json_that_may_lack_a_job_or_its_start_is_refused() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     let mut running = json_job(37);
     running["time"]["end"] = json!(0);
     let whole = json!({"jobs": [json_job(40)]}).to_string();
@@ -259,7 +264,7 @@ fn json_that_may_lack_a_job_or_its_start_is_refused() {
             "job 8_2: it is running",
         ),
     ] {
-        books.write("jobs", &text);
-        books.refuses("import jobs", cause);
+        folder.write("jobs", &text);
+        folder.assert_fails("import jobs", cause);
     }
 }

@@ -1,5 +1,5 @@
 //! Any order of imports, re-imports, re-saves, undos and closes of the same jobs ends in the true total or in a refusal.
-//! The truth is kept here, apart from the ledger: a job is owed for while any import that stands has it.
+//! The true total is kept here, apart from the ledger: a job is owed for while any import that was not undone has it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -27,7 +27,7 @@ const STEPS: usize = 8;
 struct Job {
     account: u32,
     start_s: i64,
-    /// Whole minutes, so that rounding both its times to the minute keeps its length.
+    /// The length is whole minutes, so that rounding both of the job's times to the minute keeps it.
     length_s: i64,
     gpus: i64,
 }
@@ -38,15 +38,16 @@ struct File {
     jobs: Range<usize>,
     form: Form,
     to_the_minute: bool,
-    /// The order of its rows.
+    /// The seed for the order of the file's rows.
     shuffle: u64,
 }
 
+/// The format and columns of a file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Form {
     Sacct,
     WithIds,
-    /// Its ids count from 1.
+    /// The file's ids are row numbers, which count from 1.
     WithRowNumbers,
     WithNodes,
     Bare,
@@ -65,13 +66,15 @@ impl File {
     }
 
     fn text(&self, jobs: &[Job]) -> String {
-        let mut numbers = Vec::from_iter(self.jobs.clone());
+        let mut numbers: Vec<usize> = self.jobs.clone().collect();
         numbers.shuffle(&mut ChaCha8Rng::seed_from_u64(self.shuffle));
         let pattern = if self.to_the_minute { "%Y-%m-%dT%H:%M:00" } else { "%Y-%m-%dT%H:%M:%S" };
         let time = |seconds: i64| DateTime::from_timestamp(seconds, 0).unwrap().format(pattern);
         let row = |(position, &number): (usize, &usize)| {
             let Job { account, start_s, length_s, gpus } = jobs[number];
-            let (id, start, end) = (500 + number, time(start_s), time(start_s + length_s));
+            let id = 500 + number;
+            let start = time(start_s);
+            let end = time(start_s + length_s);
             let more = match self.form {
                 Form::Sacct => return format!("{id}|a{account}|{start}|{end}|n{number}|gres/gpu:a10={gpus}\n"),
                 Form::WithIds => format!(",{id}"),
@@ -90,28 +93,31 @@ impl File {
         format!("{header}\n{}", numbers.iter().enumerate().map(row).collect::<String>())
     }
 
-    /// Now and then with the wrong column or the wrong zone. With `mind_ids`, row numbers are left out, as a refusal advises.
-    fn read(&self, jobs: &[Job], mistake: u32, mind_ids: bool) -> (Parsed, String) {
+    /// Parses the file, and returns it with the flags of this reading. Mistake 0 is the wrong zone, and mistake 1 is
+    /// the wrong column for the tenant. With `ignore_row_numbers`, row numbers are not used as ids, as a refusal advises.
+    fn read(&self, jobs: &[Job], mistake: u32, ignore_row_numbers: bool) -> (Parsed, String) {
         let zone = if mistake == 0 { "Asia/Kolkata" } else { "UTC" };
         let mut options = Options { zone: zone.parse().unwrap(), ..Options::default() };
-        let (text, reading) = (self.text(jobs), format!("--timezone {zone}"));
+        let text = self.text(jobs);
+        let reading = format!("--timezone {zone}");
         if self.form == Form::Sacct {
             return (sacct::parse(text.as_bytes(), &options, &sacct::Gres::default()).unwrap(), reading);
         }
         options.sources.push((Field::Tenant, Source::Column(if mistake == 1 { "user" } else { "account" }.into())));
-        if mind_ids && self.form == Form::WithRowNumbers {
+        if ignore_row_numbers && self.form == Form::WithRowNumbers {
             options.sources.push((Field::Id, Source::Value(String::new())));
         }
         (import::parse(text.as_bytes(), &options, |_, _| ()).unwrap(), reading)
     }
 }
 
+/// One seed's ledger, with what the test has done to it.
 struct History {
-    store: Ledger,
+    ledger: Ledger,
     config: Config,
     jobs: Vec<Job>,
     files: Vec<File>,
-    /// The jobs of each import that stands.
+    /// The jobs of each import that has not been undone.
     imports: BTreeMap<i64, Range<usize>>,
     log: Vec<String>,
     refusals: usize,
@@ -135,9 +141,11 @@ impl History {
             dry_run: false,
         };
         let before = self.owed_cents();
-        let imported = self.store.import(&order, &parsed.tables, &self.config, LATER)?;
+        let imported = self.ledger.import(&order, &parsed.tables, &self.config, LATER)?;
         self.log.push(format!("  {resolution:?}: import {:?}", imported.import_id));
-        self.imports.extend(imported.import_id.map(|id| (id, file.jobs.clone())));
+        if let Some(id) = imported.import_id {
+            self.imports.insert(id, file.jobs.clone());
+        }
         let gained_cents = (imported.gain.gpu_hours * Decimal::from(3_600)).round();
         assert_eq!(gained_cents, self.owed_cents() - before, "the summary, after {:#?}", self.log);
         Ok(())
@@ -162,12 +170,12 @@ impl History {
     }
 
     fn assert_true_total(&self) {
-        let billed: Decimal = MONTHS.iter().map(|month| statement(&self.store, month, CONFIG).total).sum();
+        let billed: Decimal = MONTHS.iter().map(|month| statement(&self.ledger, month, CONFIG).total).sum();
         assert_eq!(billed * Decimal::ONE_HUNDRED, self.owed_cents(), "{:#?}", self.log);
     }
 }
 
-/// Returns how many imports were refused.
+/// Runs one seed's steps, and returns how many imports were refused.
 fn run(seed: u64) -> usize {
     let random = &mut ChaCha8Rng::seed_from_u64(seed);
     let mut job = || Job {
@@ -176,10 +184,10 @@ fn run(seed: u64) -> usize {
         length_s: 60 * random.random_range(5..3_000),
         gpus: random.random_range(1..4),
     };
-    let mut jobs = Vec::from_iter(std::iter::repeat_with(&mut job).take(JOBS));
+    let mut jobs: Vec<Job> = std::iter::repeat_with(&mut job).take(JOBS).collect();
     jobs.sort_by_key(|job| job.start_s);
     let mut history = History {
-        store: Ledger::in_memory().unwrap(),
+        ledger: Ledger::in_memory().unwrap(),
         config: Config::parse(CONFIG).unwrap(),
         jobs,
         files: Vec::new(),
@@ -189,29 +197,30 @@ fn run(seed: u64) -> usize {
     };
     for _ in 0..STEPS {
         let earlier_file = history.files.choose(random).cloned();
-        let earlier_import = Vec::from_iter(history.imports.keys().copied()).choose(random).copied();
+        let import_ids: Vec<i64> = history.imports.keys().copied().collect();
+        let earlier_import = import_ids.choose(random).copied();
         match (random.random_range(0..8), earlier_file, earlier_import) {
             (0 | 1, Some(same), _) => history.import(same, random),
             (2, Some(same), _) => history.import(File { shuffle: random.random(), ..same }, random),
             (3, _, Some(import_id)) => {
                 history.log.push(format!("undo {import_id}"));
-                history.store.undo_import(&UndoOrder { import_id, dry_run: false }, &history.config, LATER).unwrap();
+                history.ledger.undo_import(&UndoOrder { import_id, dry_run: false }, &history.config, LATER).unwrap();
                 history.imports.remove(&import_id);
             }
             (4, ..) => {
                 let month = MONTHS[random.random_range(0..2)];
                 history.log.push(format!("close {month}"));
-                try_close(&history.store, month, CONFIG, None);
+                try_close(&history.ledger, month, CONFIG, None);
             }
             _ => history.import(File::random(random), random),
         }
         history.assert_true_total();
     }
-    assert_eq!(history.store.verify().unwrap().faults, [""; 0]);
+    assert_eq!(history.ledger.verify().unwrap().faults, [""; 0]);
     history.refusals
 }
 
-/// `GPULEDGER_SEEDS=0..500` runs others.
+/// Set `GPULEDGER_SEEDS=0..500` to run other seeds.
 #[test]
 fn any_order_of_imports_undos_and_closes_ends_in_the_true_total_or_in_a_refusal() {
     let seeds = std::env::var("GPULEDGER_SEEDS").unwrap_or_else(|_| "0..6".to_owned());

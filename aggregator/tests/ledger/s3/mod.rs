@@ -13,7 +13,7 @@ use axum::response::Response;
 use serde_json::json;
 
 use self::bucket::{Bucket, header};
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::loopback::{Loopback, fields, response};
 use crate::support::exclusive;
 
@@ -21,22 +21,22 @@ const KEY: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "FIXED"), ("AWS_SECRET_ACC
 const ROLE_ARN: &str = "arn:aws:iam::111122223333:role/ledger";
 const EXPIRATION: &str = "2100-01-01T00:00:00Z";
 
-fn books() -> Books {
+fn sample_folder() -> TestFolder {
     let config = "[archive]\nlocation = 's3://books/gpu'\nname = 'east'\nkeep = '0s'";
-    let books = Books::new(config, [exclusive("H100", "a", "2025-10-12 00:00", 60)]);
-    books.write("token", "pods-token");
-    books
+    let folder = TestFolder::new(config, [exclusive("H100", "a", "2025-10-12 00:00", 60)]);
+    folder.write("token", "pods-token");
+    folder
 }
 
 /// Returns standard error if the command succeeded, and as the error if it failed.
-fn run(books: &Books, bucket: &Bucket, arguments: &str, variables: &[(&str, &str)]) -> Result<String, String> {
-    let mut command = books.command(arguments);
+fn run(folder: &TestFolder, bucket: &Bucket, arguments: &str, variables: &[(&str, &str)]) -> Result<String, String> {
+    let mut command = folder.command(arguments);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {
         command.env_remove(name);
     }
     let has_stand_in = variables.iter().any(|(name, _)| *name == "AWS_EC2_METADATA_SERVICE_ENDPOINT");
     command.env("AWS_EC2_METADATA_DISABLED", (!has_stand_in).to_string());
-    command.env("HOME", books.path("")).env("AWS_ENDPOINT_URL_S3", &bucket.server.url);
+    command.env("HOME", folder.path("")).env("AWS_ENDPOINT_URL_S3", &bucket.server.url);
     let Output { status, stderr, .. } = command.envs(variables.iter().copied()).output().unwrap();
     let stderr = String::from_utf8(stderr).unwrap();
     if status.success() { Ok(stderr) } else { Err(stderr) }
@@ -49,30 +49,30 @@ fn snapshots(bucket: &Bucket) -> Vec<u64> {
 
 #[test]
 fn a_bucket_with_object_lock_takes_snapshots_whether_or_not_old_ones_can_go() {
-    let books = books();
+    let folder = sample_folder();
     let bucket = Bucket::start();
     let without_checksums = [KEY[0], KEY[1], ("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")];
-    assert!(run(&books, &bucket, "archive write", &without_checksums).unwrap_err().contains("Object Lock"));
+    assert!(run(&folder, &bucket, "archive write", &without_checksums).unwrap_err().contains("Object Lock"));
     for _ in 0..2 {
-        assert_eq!(run(&books, &bucket, "archive write", &KEY).unwrap(), "");
+        assert_eq!(run(&folder, &bucket, "archive write", &KEY).unwrap(), "");
     }
     assert_eq!(snapshots(&bucket), [2]);
 
     bucket.state.lock().unwrap().refuses_deletes = true;
-    assert!(run(&books, &bucket, "archive write", &KEY).unwrap().contains("older snapshots stay for now"));
+    assert!(run(&folder, &bucket, "archive write", &KEY).unwrap().contains("older snapshots stay for now"));
     assert_eq!(snapshots(&bucket), [2, 3]);
     bucket.state.lock().unwrap().refuses_deletes = false;
-    run(&books, &bucket, "archive write", &KEY).unwrap();
+    run(&folder, &bucket, "archive write", &KEY).unwrap();
     assert_eq!(snapshots(&bucket), [4]);
 }
 
 #[test]
 fn requests_go_through_no_proxy_and_follow_no_redirect() {
-    let books = books();
+    let folder = sample_folder();
     let bucket = Bucket::start();
     let elsewhere = Bucket::start();
     let proxy = [KEY[0], KEY[1], ("HTTP_PROXY", &elsewhere.server.url), ("NO_PROXY", ""), ("no_proxy", "")];
-    run(&books, &bucket, "archive write", &proxy).unwrap();
+    run(&folder, &bucket, "archive write", &proxy).unwrap();
     assert_eq!(snapshots(&bucket), [1]);
     assert!(elsewhere.state.lock().unwrap().callers.is_empty());
 
@@ -80,7 +80,7 @@ fn requests_go_through_no_proxy_and_follow_no_redirect() {
     let redirecting =
         Loopback::start(move |request| response(307, &[("Location", &format!("{target}{}", request.uri()))], ""));
     let variables = [KEY[0], KEY[1], ("AWS_ENDPOINT_URL_S3", &redirecting.url)];
-    let stderr = run(&books, &bucket, "archive list", &variables).unwrap_err();
+    let stderr = run(&folder, &bucket, "archive list", &variables).unwrap_err();
     assert!(stderr.contains("307"), "{stderr}");
     assert!(elsewhere.state.lock().unwrap().callers.is_empty());
 }
@@ -88,7 +88,7 @@ fn requests_go_through_no_proxy_and_follow_no_redirect() {
 #[test]
 fn a_ca_file_without_certificates_is_named() {
     let variables = [KEY[0], KEY[1], ("AWS_CA_BUNDLE", "token")];
-    let stderr = run(&books(), &Bucket::start(), "archive list", &variables).unwrap_err();
+    let stderr = run(&sample_folder(), &Bucket::start(), "archive list", &variables).unwrap_err();
     assert!(stderr.contains("token: expected certificates in PEM"), "{stderr}");
 }
 
@@ -129,7 +129,7 @@ fn role_services(request: Request<Bytes>) -> Response {
 
 #[test]
 fn each_sort_of_role_signs_the_requests_and_comes_before_the_instances() {
-    let books = books();
+    let folder = sample_folder();
     let bucket = Bucket::start();
     let services = Loopback::start(role_services);
     let root = format!("{}/", services.url);
@@ -147,7 +147,7 @@ fn each_sort_of_role_signs_the_requests_and_comes_before_the_instances() {
         (&[&web_identity[..], &KEY].concat(), "FIXED "),
     ] {
         let variables = [variables, &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", &root)]].concat();
-        run(&books, &bucket, "archive write", &variables).unwrap();
+        run(&folder, &bucket, "archive write", &variables).unwrap();
         let callers: Vec<String> = std::mem::take(&mut bucket.state.lock().unwrap().callers).into_iter().collect();
         assert_eq!(callers, [caller]);
     }
@@ -155,10 +155,10 @@ fn each_sort_of_role_signs_the_requests_and_comes_before_the_instances() {
 
 #[test]
 fn a_role_that_gives_nothing_is_named_without_its_token_and_no_other_is_tried() {
-    let books = books();
+    let folder = sample_folder();
     let bucket = Bucket::start();
     let services = Loopback::start(role_services);
-    books.write("token", "expired-token");
+    folder.write("token", "expired-token");
     let agent = format!("{}/v1/credentials", services.url);
     let no_role = format!("{}/elsewhere", services.url);
     let instance = ("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*services.url);
@@ -179,7 +179,7 @@ fn a_role_that_gives_nothing_is_named_without_its_token_and_no_other_is_tried() 
         (&[("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*no_role)], "The metadata service gave none"),
         (&[instance, ("AWS_EC2_METADATA_DISABLED", "true")], "there are no credentials"),
     ] {
-        let stderr = run(&books, &bucket, "archive list", variables).unwrap_err();
+        let stderr = run(&folder, &bucket, "archive list", variables).unwrap_err();
         assert!(stderr.contains(cause) && !stderr.contains("expired-token"), "{stderr}");
     }
     assert!(bucket.state.lock().unwrap().callers.is_empty());

@@ -5,22 +5,22 @@ use crate::support::{flat_rate, tenant};
 
 #[test]
 fn a_tenant_without_a_cost_centre_refuses_the_close_where_most_have_one() {
-    let books = with_jobs("", &["maple,2025-10-10,1h,T4", "birch,2025-10-11,2h,T4", "cedar,2025-10-12,3h,T4"]);
+    let folder = with_jobs("", &["maple,2025-10-10,1h,T4", "birch,2025-10-11,2h,T4", "cedar,2025-10-12,3h,T4"]);
     let configure = |with_centres: &[&str], more: &str| {
         let tenants: String = with_centres.iter().map(|name| tenant(name, "cost_centre = '4711'")).collect();
-        books.write("c.toml", &(tenants + more + &flat_rate("1")));
+        folder.write("c.toml", &(tenants + more + &flat_rate("1")));
     };
     for without_objection in [&[][..], &["maple"], &["maple", "birch", "cedar"]] {
         configure(without_objection, "");
-        books.says("close --month 2025-10 --dry-run", "would close");
+        folder.assert_prints("close --month 2025-10 --dry-run", "would close");
     }
     configure(&["maple", "birch"], &tenant("cedar", "parent = 'birch'"));
-    books.says("close --month 2025-10 --dry-run", "would close");
+    folder.assert_prints("close --month 2025-10 --dry-run", "would close");
     configure(&["maple", "elm", "oak"], "");
-    books.refuses("close --month 2025-10", "there is none for \"birch\" and \"cedar\"");
+    folder.assert_fails("close --month 2025-10", "there is none for \"birch\" and \"cedar\"");
     configure(&["maple", "birch"], "");
-    books.refuses("close --month 2025-10", "Most tenants have a cost centre, but there is none for \"cedar\"");
-    books.says("close --month 2025-10 --override guest", "Overridden: Most tenants have a cost centre");
+    folder.assert_fails("close --month 2025-10", "Most tenants have a cost centre, but there is none for \"cedar\"");
+    folder.assert_prints("close --month 2025-10 --override guest", "Overridden: Most tenants have a cost centre");
 }
 
 #[test]
@@ -30,9 +30,10 @@ fn a_dry_run_lists_the_largest_changes_and_the_rates_that_priced_nothing() {
                  [[rate]]\nmodel = '*0'\nper_gpu_hour = 1\n";
     let september = ["maple,2025-09-10,10h,H100", "birch,2025-09-11,30h,H100", "elm,2025-09-14,1h,H100"];
     let october = ["maple,2025-10-10,12h,H100", "cedar,2025-10-11,5h,H100", "elm,2025-10-14,1h,H100"];
-    let books = with_jobs(rates, &[september, october].concat());
-    let said = books.run("close --month 2025-10 --dry-run");
-    let lines: Vec<String> = said.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let folder = with_jobs(rates, &[september, october].concat());
+    let printed = folder.run("close --month 2025-10 --dry-run");
+    let lines: Vec<String> =
+        printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     let expected = [
         "2025-10 would close: 18.00 USD for 3 tenants, with 0.00 of corrections.",
         "",
@@ -47,10 +48,10 @@ fn a_dry_run_lists_the_largest_changes_and_the_rates_that_priced_nothing() {
         "line 4: [[rate]] number 2 (per_gpu_hour = 1, until = 2025-10-01T00:00:00Z), which is not in force in this month",
     ];
     assert_eq!(lines, expected);
-    assert_eq!(books.json("report --month 2025-10")["status"], "open");
+    assert_eq!(folder.json("report --month 2025-10")["status"], "open");
 
     // The list helps most when the close is refused.
-    import(&books, &["maple,2025-10-20,1h,T4"]);
-    let refused = books.command("close --month 2025-10 --dry-run").output().unwrap();
+    import(&folder, &["maple,2025-10-20,1h,T4"]);
+    let refused = folder.command("close --month 2025-10 --dry-run").output().unwrap();
     assert!(!refused.status.success() && String::from_utf8(refused.stdout).unwrap().contains("*H10O*"));
 }

@@ -14,7 +14,7 @@ const NOVEMBER: &str = "[[rate]]\nper_gpu_hour = '2.00'\nfrom = 2025-11-01\n";
 
 #[test]
 fn a_hidden_rate_is_refused_with_both_lines_by_whatever_would_bill_with_it() {
-    let books = with_jobs(&format!("{JANUARY}{NOVEMBER}"), &["maple,2025-11-10,10h,T4"]);
+    let folder = with_jobs(&format!("{JANUARY}{NOVEMBER}"), &["maple,2025-11-10,10h,T4"]);
     for command in [
         "check-config",
         "serve --listen 127.0.0.1:0",
@@ -23,12 +23,12 @@ fn a_hidden_rate_is_refused_with_both_lines_by_whatever_would_bill_with_it() {
         "query monthly_chargeback",
         "archive write archive --name east",
     ] {
-        books.refuses(command, "line 4: this [[rate]] can never apply: the [[rate]] on line 1 comes first");
+        folder.assert_fails(command, "line 4: this [[rate]] can never apply: the [[rate]] on line 1 comes first");
     }
-    books.run("verify");
-    books.write("c.toml", &format!("{NOVEMBER}{JANUARY}"));
-    books.says("check-config", "is valid");
-    assert_eq!(total(&books, "2025-11"), "20.00");
+    folder.run("verify");
+    folder.write("c.toml", &format!("{NOVEMBER}{JANUARY}"));
+    folder.assert_prints("check-config", "is valid");
+    assert_eq!(total(&folder, "2025-11"), "20.00");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_hidden_match_is_refused_with_both_lines() {
     let config = "[[tenant]]\nname = 'a'\nmatch = [{ namespace = 'v-*' }]\n\
                   [[tenant]]\nname = 'b'\nmatch = [\n{ uid = 1 },\n{ namespace = 'v-prod' },\n]";
     let expected = "line 8: the match { namespace = \"v-prod\" } of \"b\" can never apply: the match on line 3 comes";
-    Books::new(config, []).refuses("check-config", expected);
+    TestFolder::new(config, []).assert_fails("check-config", expected);
 }
 
 #[test]
@@ -45,7 +45,8 @@ fn usage_leaves_a_tenant_whose_rule_is_corrected() {
         Workload::new(WorkloadKind::User, "52001").with(Attribute::Uid, "52001").with(Attribute::User, "ann");
     let tenant = Some(Tenant { name: "maple".into(), source: TenantSource::Rule });
     let holder = Holder::Workload(Arc::new(Owner { workload, tenant }), Sharing::Exclusive);
-    let books = Books::new("", [span_on("T4", Slice::whole(), holder, at("2025-11-10 00:00"), at("2025-11-10 10:00"))]);
+    let folder =
+        TestFolder::new("", [span_on("T4", Slice::whole(), holder, at("2025-11-10 00:00"), at("2025-11-10 10:00"))]);
     for (rule, payer) in [
         ("name = 'maple'\nmatch = [{ uid = 52001 }]", "maple"),
         ("name = 'maple'\nmatch = [{ uid = 52002 }]", "ann"),
@@ -53,8 +54,8 @@ fn usage_leaves_a_tenant_whose_rule_is_corrected() {
         // Only the node has a rule for maple.
         ("name = 'birch'\nmatch = [{ uid = 52002 }]", "maple"),
     ] {
-        books.write("c.toml", &format!("[[tenant]]\n{rule}\n{JANUARY}"));
-        let tenant = &books.json("report --month 2025-11")["tenants"][0];
+        folder.write("c.toml", &format!("[[tenant]]\n{rule}\n{JANUARY}"));
+        let tenant = &folder.json("report --month 2025-11")["tenants"][0];
         assert_eq!([&tenant["tenant"], &tenant["cost"]], [payer, "10.00"], "{rule}");
     }
 }

@@ -1,40 +1,48 @@
-//! What was promised for each tick, and what has happened since that could excuse its loss.
+//! Records which ticks were flushed or acknowledged, and which later events could explain the loss of one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Tick, Truth, ticks_in};
+use super::{Gap, Tick, Truth, ticks_in};
 
+/// The ledger's answer to a batch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Answer {
-    Taken,
+    /// The batch was stored, or was a repeat of one that is stored.
+    Accepted,
     /// Some of its dates were booked already.
     Overlaps,
+    /// The batch was set aside as invalid.
     Invalid,
-    /// The node is to send it under another name.
-    Again,
+    /// The node must send the batch again under another name.
+    Conflict,
 }
 
+/// The auditor's record of what happened in one seed.
 pub struct Journal {
     pub truth: Truth,
     /// The ticks that their node was up for, from start to end.
     pub(super) powered: BTreeSet<Tick>,
     /// The ticks that may be dated years ahead.
-    pub(super) absurd: BTreeSet<Tick>,
+    pub(super) far_future: BTreeSet<Tick>,
+    /// The ticks that an exporter has written to its spool.
     pub(super) flushed: BTreeSet<Tick>,
-    /// Restarts with a checkpoint to go on from.
-    pub(super) gaps: Vec<(usize, i64, i64)>,
-    /// The first answer for each tick from the ledger as it now is, and from its backup.
+    /// The restarts that had a checkpoint to resume from.
+    pub(super) gaps: Vec<Gap>,
+    /// The first answer for each tick from the current ledger. The next field has the same for its backup.
     pub(super) answers: BTreeMap<Tick, Answer>,
     answers_in_backup: BTreeMap<Tick, Answer>,
     ever_answered: BTreeSet<Tick>,
-    /// The node's copy was destroyed, or was acknowledged and then had to make room.
+    /// The ticks whose copy on the node was destroyed, or was acknowledged and then deleted to make room.
     pub(super) gone_from_node: BTreeSet<Tick>,
-    /// What spools have counted as dropped for lack of room.
-    pub admitted_lost_part_ms: i64,
+    /// The time that spools have counted as dropped for lack of room.
+    pub reported_lost_part_ms: i64,
+    /// Whether a node's clock was ever wrong by up to an hour.
     pub stepped: bool,
+    /// Whether a node's clock was ever wrong by days or years.
     pub leapt: bool,
-    /// A GPU came under a meter that could not know which dates it had booked.
+    /// Whether a GPU came under a meter that could not know which of its dates were booked already.
     pub dated_afresh: bool,
+    /// Whether two exporters ran on one node.
     pub metered_twice: bool,
 }
 
@@ -43,14 +51,14 @@ impl Journal {
         Journal {
             truth,
             powered: BTreeSet::new(),
-            absurd: BTreeSet::new(),
+            far_future: BTreeSet::new(),
             flushed: BTreeSet::new(),
             gaps: Vec::new(),
             answers: BTreeMap::new(),
             answers_in_backup: BTreeMap::new(),
             ever_answered: BTreeSet::new(),
             gone_from_node: BTreeSet::new(),
-            admitted_lost_part_ms: 0,
+            reported_lost_part_ms: 0,
             stepped: false,
             leapt: false,
             dated_afresh: false,
@@ -58,23 +66,33 @@ impl Journal {
         }
     }
 
-    pub fn powered(&mut self, gpu: usize, tick: i64, booted: i64, absurd: bool) {
-        self.powered.extend((booted < tick).then_some((gpu, tick)));
-        self.absurd.extend(absurd.then_some((gpu, tick)));
+    /// Records that a GPU's node, which booted at the tick `booted`, is up at `tick`.
+    pub fn powered(&mut self, gpu: usize, tick: i64, booted: i64, far_future: bool) {
+        if booted < tick {
+            self.powered.insert((gpu, tick));
+        }
+        if far_future {
+            self.far_future.insert((gpu, tick));
+        }
     }
 
+    /// Records that a spool file with this content was damaged or wiped.
     pub fn destroyed(&mut self, content: &[u8]) {
         self.gone_from_node.extend(ticks_in(content));
     }
 
+    /// Records that a spool file with this content was deleted to make room.
     pub fn evicted(&mut self, content: &[u8]) {
         self.gone_from_node.extend(ticks_in(content).into_iter().filter(|tick| self.ever_answered.contains(tick)));
     }
 
-    /// Returns the batch's ticks.
+    /// Records the ledger's answer to a batch, and returns the batch's ticks.
     pub fn answered(&mut self, body: &[u8], answer: Answer) -> Vec<Tick> {
         let ticks = ticks_in(body);
-        for &tick in ticks.iter().filter(|_| answer != Answer::Again) {
+        if answer == Answer::Conflict {
+            return ticks;
+        }
+        for &tick in &ticks {
             self.answers.entry(tick).or_insert(answer);
             self.ever_answered.insert(tick);
         }

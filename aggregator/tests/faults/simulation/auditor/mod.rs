@@ -1,28 +1,49 @@
-//! Holds the ledger against what really happened. Nothing here uses the product's code.
+//! Compares the ledger with what really happened. The auditor uses none of the product's code, so that it cannot
+//! share the product's mistakes.
 //!
-//! A quarter of each GPU is held by a new workload at every tick, whose name can be found in a file's bytes and in the
-//! ledger's rows. So each tick can be followed, whatever date it is given and however it is merged.
+//! [`Truth`] says who held each GPU at each tick, which is one sampling interval. While a seed runs, its [`Journal`]
+//! records which ticks were flushed and acknowledged, and which faults could explain a loss. At the end,
+//! [`Journal::audit`] compares both with the ledger's rows and statements.
+//!
+//! At every tick, a new workload holds a quarter of each GPU. Its name can be found in a spool file's bytes and in the
+//! ledger's rows, so each tick can be followed, whatever date it is given and however it is merged.
 
-mod books;
 mod checks;
+mod contents;
+mod flush_tracker;
 mod journal;
-mod watch;
 
 use std::ops::Range;
 
-pub use self::books::{Books, Row, read_books};
+pub use self::contents::{LedgerContents, Row, read_contents};
+pub use self::flush_tracker::FlushTracker;
 pub use self::journal::{Answer, Journal};
-pub use self::watch::Watch;
 
-/// Of every board.
+/// The constant power draw of every simulated GPU.
 pub const WATTS: i64 = 100;
-pub const PRICE_A_GPU_SECOND: f64 = 2.0;
+pub const PRICE_PER_GPU_SECOND: f64 = 2.0;
+/// The number of parts in a whole GPU.
 const PARTS: i64 = 5_040_000;
 
-/// A GPU, and the tick that ends an interval.
+/// A GPU's number, and the number of the tick that ends an interval.
 pub type Tick = (usize, i64);
 
-/// It holds half of its GPU, through reboots too, as a claim may.
+/// A restart of an exporter, with a GPU's last tick before it and its first tick after it.
+struct Gap {
+    gpu: usize,
+    before: i64,
+    after: i64,
+}
+
+/// A workload that holds a part of a GPU at some tick.
+pub struct Holder {
+    pub workload: String,
+    pub tenant: String,
+    /// How many quarters of the GPU it holds.
+    pub quarters: i64,
+}
+
+/// A job that holds half of its GPU. Like a real claim, it may last through a reboot.
 #[derive(Clone)]
 pub struct Job {
     pub gpu: usize,
@@ -36,6 +57,7 @@ impl Job {
     }
 }
 
+/// What really ran in one seed's cluster.
 pub struct Truth {
     pub cluster: String,
     pub start_ms: i64,
@@ -52,10 +74,15 @@ impl Truth {
         self.jobs.iter().find(|job| job.gpu == gpu && job.ticks.contains(&tick))
     }
 
-    /// Each workload with its tenant, and its quarters of the GPU.
-    pub fn holders(&self, gpu: usize, tick: i64) -> Vec<(String, String, i64)> {
-        let job = self.job(gpu, tick).map(|job| (job.name(), format!("{}-{}", self.cluster, job.tenant), 2));
-        job.into_iter().chain([(tick_name((gpu, tick)), format!("{}-ticks", self.cluster), 1)]).collect()
+    /// Returns the job that is on `gpu` at `tick`, if there is one, and then the tick's own workload.
+    pub fn holders(&self, gpu: usize, tick: i64) -> Vec<Holder> {
+        let cluster = &self.cluster;
+        let mut holders = Vec::new();
+        if let Some(job) = self.job(gpu, tick) {
+            holders.push(Holder { workload: job.name(), tenant: format!("{cluster}-{}", job.tenant), quarters: 2 });
+        }
+        holders.push(Holder { workload: tick_name((gpu, tick)), tenant: format!("{cluster}-ticks"), quarters: 1 });
+        holders
     }
 }
 
@@ -63,14 +90,16 @@ fn tick_name((gpu, tick): Tick) -> String {
     format!("tick/{gpu}/{tick}/")
 }
 
-/// Of a workload's name less its kind: its GPU, and its first tick.
-fn place(name: &str) -> Option<Tick> {
-    let mut numbers = name.splitn(3, '/');
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?)).filter(|_| numbers.next().is_some())
+/// Parses the GPU and the first tick from what follows `job/` or `tick/` in a workload's name.
+fn parse_tick(name: &str) -> Option<Tick> {
+    let (gpu, rest) = name.split_once('/')?;
+    let (tick, _) = rest.split_once('/')?;
+    Some((gpu.parse().ok()?, tick.parse().ok()?))
 }
 
+/// Finds the ticks whose workloads are named in a batch or a spool file.
 fn ticks_in(bytes: &[u8]) -> Vec<Tick> {
-    let mut ticks = Vec::from_iter(String::from_utf8_lossy(bytes).split("tick/").skip(1).filter_map(place));
+    let mut ticks: Vec<Tick> = String::from_utf8_lossy(bytes).split("tick/").skip(1).filter_map(parse_tick).collect();
     ticks.sort();
     ticks.dedup();
     ticks

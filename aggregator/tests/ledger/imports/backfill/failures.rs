@@ -1,4 +1,4 @@
-//! Servers and proxies that fail.
+//! Backfills from servers and proxies that fail.
 
 use axum::body::{Body, Bytes};
 use axum::response::Response;
@@ -6,27 +6,31 @@ use serde_json::{Value, json};
 
 use super::prometheus::{Prometheus, Query, series};
 use super::{GPU, POD, hours, ten_hours};
-use crate::commands::Books;
+use crate::commands::TestFolder;
 use crate::loopback::response;
 
-/// It keeps a test from waiting.
-const AT_ONCE: &[(&str, &str)] = &[("Retry-After", "0")];
+/// A header that asks for an immediate retry, so that the test does not wait.
+const RETRY_AT_ONCE: &[(&str, &str)] = &[("Retry-After", "0")];
 
+/// Asserts that a backfill reads all ten hours despite `fault`. Returns the length of each query's range, in seconds.
 #[track_caller]
-fn reads_it_all(flags: &str, fault: impl Fn(&Query) -> Option<Response> + Send + Sync + 'static) -> Vec<i64> {
-    let books = Books::new("", []);
+fn assert_reads_everything(
+    flags: &str,
+    fault: impl Fn(&Query) -> Option<Response> + Send + Sync + 'static,
+) -> Vec<i64> {
+    let folder = TestFolder::new("", []);
     let prometheus = Prometheus::with_faults([ten_hours()], fault);
-    books.run(&prometheus.backfill(flags));
-    assert_eq!(hours(&books), "maple 10");
+    folder.run(&prometheus.backfill(flags));
+    assert_eq!(hours(&folder), "maple 10");
     prometheus.lengths_s()
 }
 
-/// An answer that has lost its series, and says so by `key`.
+/// Returns an answer that has lost its series, and says so under `key`.
 fn partial(query: &Query, key: &str, value: &Value) -> Response {
     let mut answer = query.answer.clone();
     answer["data"]["result"] = json!([]);
     answer[key] = value.clone();
-    response(200, AT_ONCE, answer.to_string())
+    response(200, RETRY_AT_ONCE, answer.to_string())
 }
 
 fn signs_of_a_partial_answer() -> [(&'static str, Value); 2] {
@@ -42,21 +46,25 @@ fn a_page_that_fails_once_is_asked_for_again() {
         (429, "too many outstanding requests"),
         (200, r#"{"status":"success","data":{"resultType":"matrix","result":[{"metric":"#),
     ] {
-        let lengths = reads_it_all("", move |query| (query.number == 1).then(|| response(status, &[], body)));
+        let lengths =
+            assert_reads_everything("", move |query| (query.number == 1).then(|| response(status, &[], body)));
         assert_eq!(lengths[1], lengths[2]);
     }
 }
 
 #[test]
 fn a_server_that_fails_every_other_query_is_still_read_in_long_pages() {
-    let lengths = reads_it_all("", |query| query.number.is_multiple_of(2).then(|| response(503, AT_ONCE, "")));
+    let lengths =
+        assert_reads_everything("", |query| query.number.is_multiple_of(2).then(|| response(503, RETRY_AT_ONCE, "")));
     assert!(lengths.len() < 20, "{lengths:?}");
 }
 
 #[test]
 fn pages_shrink_to_what_a_proxy_lets_through_and_seldom_try_more() {
     for status in [504, 502] {
-        let lengths = reads_it_all("", move |query| (query.length_s > 1_000).then(|| response(status, AT_ONCE, "")));
+        let lengths = assert_reads_everything("", move |query| {
+            (query.length_s > 1_000).then(|| response(status, RETRY_AT_ONCE, ""))
+        });
         let failed = lengths.iter().filter(|&&length| length > 1_000).count();
         assert!(failed <= 12 && lengths.len() < 120, "{lengths:?}");
     }
@@ -65,7 +73,9 @@ fn pages_shrink_to_what_a_proxy_lets_through_and_seldom_try_more() {
 #[test]
 fn an_answer_that_never_ends_is_given_up_for_a_shorter_page() {
     let endless = || Body::from_stream(futures_util::stream::pending::<Result<Bytes, std::io::Error>>());
-    let lengths = reads_it_all("--timeout 3s", move |query| (query.number == 1).then(|| response(200, &[], endless())));
+    let lengths = assert_reads_everything("--timeout 3s", move |query| {
+        (query.number == 1).then(|| response(200, &[], endless()))
+    });
     assert_eq!(lengths[2], lengths[1] / 2);
 }
 
@@ -74,47 +84,47 @@ fn pages_shorter_than_the_scrape_interval_bill_the_same() {
     let refusal = r#"{"status":"error","errorType":"execution","error":"query processing would load too many samples into memory in query execution"}"#;
     let fault = move |query: &Query| (query.length_s > 30).then(|| response(422, &[], refusal));
     let prometheus = Prometheus::with_faults([series(&format!("{GPU},{POD}"), 0..6)], fault);
-    let books = Books::new("", []);
-    books.run(&format!("backfill {} --from 2025-10-10 --until 2025-10-10T00:10:00", prometheus.url));
-    assert_eq!(hours(&books), "maple 0.1");
+    let folder = TestFolder::new("", []);
+    folder.run(&format!("backfill {} --from 2025-10-10 --until 2025-10-10T00:10:00", prometheus.url));
+    assert_eq!(hours(&folder), "maple 0.1");
 }
 
 #[test]
 fn retry_after_is_obeyed_up_to_five_minutes() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     let asking = |wait: &'static str| {
         let fault = move |query: &Query| (query.number == 0).then(|| response(429, &[("Retry-After", wait)], ""));
         Prometheus::with_faults([ten_hours()], fault)
     };
-    books.refuses(&asking("3600").backfill(""), "asks for a wait of 3600 s");
-    books.refuses(&asking("Fri, 31 Dec 2100 23:59:59 GMT").backfill(""), "asks for a wait of");
-    let output = books.command(&asking("1").backfill("")).output().unwrap();
+    folder.assert_fails(&asking("3600").backfill(""), "asks for a wait of 3600 s");
+    folder.assert_fails(&asking("Fri, 31 Dec 2100 23:59:59 GMT").backfill(""), "asks for a wait of");
+    let output = folder.command(&asking("1").backfill("")).output().unwrap();
     assert!(String::from_utf8(output.stderr).unwrap().contains("429 Too Many Requests; trying again in 1.0 s"));
-    assert_eq!(hours(&books), "maple 10");
+    assert_eq!(hours(&folder), "maple 10");
 }
 
 #[test]
 fn a_partial_answer_is_never_billed_from() {
     for (key, value) in signs_of_a_partial_answer() {
-        reads_it_all("", move |query| (1..3).contains(&query.number).then(|| partial(query, key, &value)));
+        assert_reads_everything("", move |query| (1..3).contains(&query.number).then(|| partial(query, key, &value)));
     }
     for (key, value) in signs_of_a_partial_answer() {
-        let books = Books::new("", []);
+        let folder = TestFolder::new("", []);
         let fault = move |query: &Query| (query.number > 0).then(|| partial(query, key, &value));
-        books.refuses(
+        folder.assert_fails(
             &Prometheus::with_faults([ten_hours()], fault).backfill(""),
             "The last time, its answer is incomplete",
         );
-        assert_eq!(hours(&books), "");
+        assert_eq!(hours(&folder), "");
     }
 }
 
 #[test]
 fn attempts_are_bounded_and_a_refusal_is_not_repeated() {
-    let books = Books::new("", []);
+    let folder = TestFolder::new("", []);
     for (status, cause, attempts) in [(503, "10 attempts", 10), (504, "10 attempts", 10), (401, "answered 401", 1)] {
-        let prometheus = Prometheus::with_faults([ten_hours()], move |_| Some(response(status, AT_ONCE, "")));
-        books.refuses(&prometheus.backfill(""), cause);
+        let prometheus = Prometheus::with_faults([ten_hours()], move |_| Some(response(status, RETRY_AT_ONCE, "")));
+        folder.assert_fails(&prometheus.backfill(""), cause);
         assert_eq!(prometheus.lengths_s().len(), attempts);
     }
 }

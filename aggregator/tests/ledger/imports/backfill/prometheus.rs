@@ -15,13 +15,15 @@ use crate::loopback::{Loopback, fields, response};
 /// 2025-10-10T00:00:00Z
 const START_S: i64 = 1_760_054_400;
 
+/// One time series. Each sample is a time in seconds and a value.
 #[derive(Clone)]
 pub struct Series {
     labels: BTreeMap<String, String>,
     samples: Vec<(i64, &'static str)>,
 }
 
-/// Framebuffer use, scraped each minute. `labels` are as `a=1,b=2`, and a later one stands over an earlier.
+/// Returns a series of framebuffer use, scraped each minute. `labels` is written as `a=1,b=2`, and a later label
+/// overrides an earlier one of the same name.
 pub fn series(labels: &str, minutes: Range<i64>) -> Series {
     let labels = format!("__name__=DCGM_FI_DEV_FB_USED,{labels}");
     let labels =
@@ -30,7 +32,7 @@ pub fn series(labels: &str, minutes: Range<i64>) -> Series {
 }
 
 impl Series {
-    /// From the lines of one series in OpenMetrics, moved to the start of the tests' day.
+    /// Parses the lines of one series in OpenMetrics, and moves it to the start of the tests' day.
     pub fn from_open_metrics(text: &str) -> Series {
         let lines: Vec<(&str, &str)> = text.lines().filter_map(|line| line.split_once('}')).collect();
         let (name, labels) = lines[0].0.split_once('{').unwrap();
@@ -40,10 +42,13 @@ impl Series {
     }
 
     pub fn later_by(mut self, seconds: i64) -> Series {
-        self.samples.iter_mut().for_each(|(time, _)| *time += seconds);
+        for (time, _) in &mut self.samples {
+            *time += seconds;
+        }
         self
     }
 
+    /// Keeps one sample in every `minutes`.
     pub fn every(mut self, minutes: usize) -> Series {
         self.samples = self.samples.into_iter().step_by(minutes).collect();
         self
@@ -51,19 +56,22 @@ impl Series {
 
     /// VictoriaMetrics stores a marker at the first scrape that lacks a series, and returns it as it would a sample.
     pub fn with_staleness_marker(mut self) -> Series {
-        self.samples.push((self.samples.last().unwrap().0 + 60, "NaN"));
+        let &(last_time, _) = self.samples.last().unwrap();
+        self.samples.push((last_time + 60, "NaN"));
         self
     }
 }
 
+/// A query that the stand-in has received.
 pub struct Query {
-    /// The first is 0.
+    /// How many queries came before this one.
     pub number: usize,
     pub length_s: i64,
-    /// What a sound server would say.
+    /// What a healthy server would answer.
     pub answer: Value,
 }
 
+/// A stand-in for Prometheus that serves a given history on loopback.
 pub struct Prometheus {
     pub url: String,
     history: Arc<Mutex<Vec<Series>>>,
@@ -71,7 +79,7 @@ pub struct Prometheus {
     _server: Loopback,
 }
 
-/// Of the patterns of names, it knows alternatives and groups, which may be optional.
+/// Matches a metric's name against a pattern. Only alternatives and groups, which may be optional, are supported.
 fn matches(pattern: &str, name: &str) -> bool {
     let Some((before, rest)) = pattern.split_once('(') else { return pattern.split('|').any(|choice| choice == name) };
     let (group, after) = rest.split_once(')').unwrap();
@@ -89,7 +97,8 @@ fn matrix(history: &[Series], names: &str, from_s: i64, until_s: i64) -> Value {
         (!values.is_empty()).then(|| json!({"metric": series.labels, "values": values}))
     };
     let chosen = history.iter().filter(|series| matches(names, &series.labels["__name__"]));
-    json!({"status": "success", "data": {"resultType": "matrix", "result": Vec::from_iter(chosen.filter_map(with_samples))}})
+    let result: Vec<_> = chosen.filter_map(with_samples).collect();
+    json!({"status": "success", "data": {"resultType": "matrix", "result": result}})
 }
 
 impl Prometheus {
@@ -104,7 +113,8 @@ impl Prometheus {
     ) -> Prometheus {
         let history = Arc::new(Mutex::new(history.into()));
         let lengths_s = Arc::new(Mutex::new(Vec::new()));
-        let (stored, asked) = (history.clone(), lengths_s.clone());
+        let stored = history.clone();
+        let asked = lengths_s.clone();
         let server = Loopback::start(move |request| {
             assert_eq!(request.uri().path(), "/api/v1/query");
             let form = fields(request.body());
@@ -121,16 +131,16 @@ impl Prometheus {
         Prometheus { url: server.url.clone(), history, lengths_s, _server: server }
     }
 
-    pub fn now_has(&self, history: impl Into<Vec<Series>>) {
+    pub fn set_history(&self, history: impl Into<Vec<Series>>) {
         *self.history.lock().unwrap() = history.into();
     }
 
-    /// Of each query so far.
+    /// Returns the length of the range of each query so far, in seconds.
     pub fn lengths_s(&self) -> Vec<i64> {
         self.lengths_s.lock().unwrap().clone()
     }
 
-    /// The command that reads the tests' day.
+    /// Returns the command that backfills the tests' day from this server.
     pub fn backfill(&self, flags: &str) -> String {
         format!("backfill {} --from 2025-10-10 --until 2025-10-11 {flags}", self.url).trim_end().to_owned()
     }

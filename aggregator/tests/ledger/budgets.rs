@@ -6,26 +6,27 @@ use prometheus_client::registry::Registry;
 
 use crate::support::*;
 
-const DAY: i64 = 24 * 60;
+const DAY_MINUTES: i64 = 24 * 60;
 
-/// After ten days of November, `a` has held three GPUs all along, and `b` one.
+/// Reviews a ledger in which `a` has held three GPUs for the first ten days of November, and `b` one.
+/// Returns the findings about tenants, and the text of the metrics.
 fn review(config: &str, now: &str) -> (Vec<String>, String) {
-    let store = ledger(
-        ["a", "a", "a", "b"]
-            .iter()
-            .enumerate()
-            .map(|(n, name)| exclusive(&format!("H100#{n}"), name, "2026-11-01 00:00", 10 * DAY)),
-    );
+    let holders = ["a", "a", "a", "b"].into_iter().enumerate();
+    let spans =
+        holders.map(|(index, name)| exclusive(&format!("H100#{index}"), name, "2026-11-01 00:00", 10 * DAY_MINUTES));
+    let ledger = ledger_with(spans);
     let config = Config::parse(&(flat_rate("1") + config)).unwrap();
-    let review = store.review(&config, at(now)).unwrap();
-    assert_eq!(review.findings, store.findings(None, &config, at(now)).unwrap());
+    let review = ledger.review(&config, at(now)).unwrap();
+    assert_eq!(review.findings, ledger.findings(None, &config, at(now)).unwrap());
     let about_tenants = review
         .findings
         .iter()
-        .filter(|own| !own.tenants.is_empty())
-        .map(|own| format!("{}: {}", own.kind, own.summary))
+        .filter(|finding| !finding.tenants.is_empty())
+        .map(|finding| format!("{}: {}", finding.kind, finding.summary))
         .collect();
-    let (metrics, mut registry, mut text) = (Metrics::default(), Registry::default(), String::new());
+    let metrics = Metrics::default();
+    let mut registry = Registry::default();
+    let mut text = String::new();
     metrics.set_review(review);
     registry.register_collector(Box::new(metrics));
     prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
@@ -73,7 +74,8 @@ fn what_one_tenant_borrows_the_others_have_lent() {
     ] {
         assert!(metrics.contains(series), "{series} in {metrics}");
     }
-    assert!(review(&(config + "[billing]\nfair_share_tolerance = '50%'"), "2026-11-11 00:00").0.is_empty());
+    let (findings, _) = review(&(config + "[billing]\nfair_share_tolerance = '50%'"), "2026-11-11 00:00");
+    assert!(findings.is_empty());
 }
 
 #[test]
@@ -81,8 +83,8 @@ fn a_fee_keeps_its_own_pace_in_the_month_in_which_metering_begins() {
     let config = tenant("a", "budget = 1000")
         + &flat_rate("1")
         + "[[reservation]]\ntenant = 'a'\nmodel = 'A100'\ngpus = 1\nper_gpu_hour = 1\nfrom = 2026-11-01";
-    let store = ledger([exclusive("H100", "a", "2026-11-21 00:00", 2 * DAY)]);
-    let review = store.review(&Config::parse(&config).unwrap(), at("2026-11-23 00:00")).unwrap();
+    let ledger = ledger_with([exclusive("H100", "a", "2026-11-21 00:00", 2 * DAY_MINUTES)]);
+    let review = ledger.review(&Config::parse(&config).unwrap(), at("2026-11-23 00:00")).unwrap();
     // 720 hours of the fee, and 240 of usage.
     assert_eq!(review.standings[0].forecast, Some(960.into()));
 }
