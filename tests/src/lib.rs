@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use self::nodes::mps_node::{MpsClient, MpsNode};
 pub use self::nodes::noisy_node::NoisyNode;
-pub use self::noisy_node::Trainer;
+pub use self::nodes::noisy_node::Trainer;
 pub use self::programs::commands::{Outcome, program, run, stand_in};
 pub use self::programs::daemon::{Daemon, get, post};
 pub use self::programs::demo::live_demo;

@@ -41,7 +41,7 @@ fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credi
     let statement = context.statement(*month)?;
     let later: Vec<Statement> = context
         .chain
-        .showing(*month)
+        .months.showing(*month)
         .into_iter()
         .skip(1)
         .map(|later| context.statement(later))
