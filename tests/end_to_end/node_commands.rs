@@ -78,10 +78,10 @@ fn doctor_says_what_each_gpu_can_measure_and_how_to_measure_more() {
         "no scheduler none is found",
         "ok state folder new can be written",
         "no activity counters it has no GPM, so SM, tensor and memory activity are unknown; give --dcgm-url",
-        "ok activity counters measured through GPM",
+        "ok activity counters they are measured through GPM",
         "ok MIG 3g.40gb",
         "no MPS NVML cannot measure",
-        "no sensors retired pages, NVLink traffic, NVLink errors",
+        "no sensors it does not report retired pages, NVLink traffic, NVLink errors",
     ];
     assert_has_lines(&text, &rows);
     // The only check that may fail is the one that does so when the test itself runs in a container.

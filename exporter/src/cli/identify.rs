@@ -1,4 +1,4 @@
-//! `gpuledger-exporter identify`
+//! `gpuledger-exporter identify` explains which workload and tenant a process belongs to.
 
 use std::path::PathBuf;
 
@@ -11,16 +11,17 @@ use super::ConfigArg;
 use crate::collect::host::Roots;
 use crate::collect::identify::{self, Ids};
 
+/// The arguments of `identify`.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["process", "pid", "cgroup_file"]))]
 pub struct IdentifyArgs {
-    /// A process id, as the host has it
+    /// Identify the process that has this id on the host
     #[arg(value_name = "PID")]
     process: Option<u32>,
-    /// The same
+    /// Identify this process; it is the same as giving PID as an argument
     #[arg(long)]
     pid: Option<u32>,
-    /// Instead: a file in the form of /proc/PID/cgroup
+    /// Show the ids in this file, which has the form of /proc/PID/cgroup, instead of identifying a process
     #[arg(long, value_name = "FILE")]
     cgroup_file: Option<PathBuf>,
     #[command(flatten)]

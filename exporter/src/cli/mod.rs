@@ -42,32 +42,32 @@ struct Cli {
 enum Command {
     /// Show the tenants on each slice, live
     Top(top::TopArgs),
-    /// Say what this node can measure, what it cannot, and what is missing; fails if it cannot be metered
+    /// Check what this node can measure and what is missing. It fails if the node cannot be metered
     Doctor(doctor::DoctorArgs),
-    /// Show this node's MPS limits, cap a tenant by hand, or take every cap back
+    /// Show this node's MPS limits, cap a tenant by hand, or remove every cap
     Control(control::ControlArgs),
     /// Start a command under its tenant's present MPS limits
     Run(run::RunArgs),
-    /// Run a command, such as a GPU reset or a driver upgrade, while the exporter has let go of the driver
+    /// Run a command, such as a GPU reset or a driver upgrade, while the exporter has released the driver
     WithoutDriver(without_driver::WithoutDriverArgs),
     /// Save this node's raw readings to a file
     Record(record::RecordArgs),
-    /// Run a recording through the meter; needs no GPU
+    /// Run a recording through the meter. This needs no GPU
     Replay(replay::ReplayArgs),
-    /// Explain whose a process is, or show what a cgroup file names, as JSON
+    /// Show the workload and tenant of a process, or the ids in a cgroup file, as JSON
     Identify(identify::IdentifyArgs),
-    /// Record a job's account and GPUs; for slurmd to run from its Prolog
+    /// Record a job's account and GPUs. Run this from Slurm's Prolog
     SlurmProlog {
         #[command(flatten)]
         folder: JobDir,
-        /// How many shards each GPU has, where Slurm's configuration does not say
+        /// Assume this many shards on each GPU, if Slurm's configuration does not say
         #[arg(long, value_name = "N")]
         shards_per_gpu: Option<NonZeroU32>,
-        /// Slurm's squeue; the scontrol in its folder is asked for the job's GPUs
+        /// Run this squeue, and ask the scontrol in the same folder for the job's GPUs
         #[arg(long, value_name = "PATH", default_value = "squeue")]
         squeue: PathBuf,
     },
-    /// Remove that record; for slurmd to run from its Epilog
+    /// Remove a job's record. Run this from Slurm's Epilog
     SlurmEpilog(JobDir),
     /// Print the completions for a shell
     Completions(CompletionsArgs),
@@ -75,32 +75,34 @@ enum Command {
 
 #[derive(Args)]
 struct JobDir {
-    /// The exporter's slurm.job_dir
+    /// Keep the jobs' records in this folder, which must be the exporter's slurm.job_dir
     #[arg(long, value_name = "DIR", default_value = Slurm::DEFAULT_JOB_DIR)]
     job_dir: PathBuf,
 }
 
 #[derive(Args)]
 struct ConfigArg {
-    /// The configuration [default: /etc/gpuledger/config.toml, if it exists]
+    /// Read the configuration from this file [default: /etc/gpuledger/config.toml, if it exists]
     #[arg(long, value_name = "FILE", env = "GPULEDGER_CONFIG")]
     config: Option<PathBuf>,
 }
 
+/// Writes a result to standard output. Unlike `print!`, it returns an error if that is closed.
 fn print(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     Ok(out.write_all(text.as_bytes()).and_then(|()| out.flush())?)
 }
 
+/// Runs the command that the process's arguments name, and returns its exit code.
 pub fn run() -> ExitCode {
-    crate::system::allocator::keep_little();
+    crate::system::allocator::configure();
     let mut matches = parse::matches(Cli::command());
     let Cli { command, logging, serve } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     drop(matches);
     let logging = serve.dcgm.logging(logging);
-    // These show what is wrong themselves.
-    let quiet = matches!(command, Some(Command::Top(_) | Command::Doctor(_) | Command::Control(_)));
-    logging.start((!quiet).then_some(Level::INFO));
+    // These commands show problems in their own output, so by default they log nothing.
+    let is_quiet = matches!(command, Some(Command::Top(_) | Command::Doctor(_) | Command::Control(_)));
+    logging.start((!is_quiet).then_some(Level::INFO));
     let result = match command {
         Some(Command::Top(args)) => top::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
@@ -123,7 +125,7 @@ pub fn run() -> ExitCode {
     logging.exit_code(result)
 }
 
-/// The first of an exporter's usual folders that one has used, or else the default.
+/// Returns the first of the usual state folders that an exporter has used, or else the default one.
 fn used_state_folder() -> PathBuf {
     let used = folders::usual_folders("gpuledger-exporter")
         .into_iter()

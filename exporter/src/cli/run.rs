@@ -1,4 +1,5 @@
-//! `gpuledger-exporter run`: starts a command under its tenant's present limits. Nothing keeps it from starting.
+//! `gpuledger-exporter run` is the launcher: it starts a command under its tenant's present limits. If it cannot learn
+//! them, the command starts without limits.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
@@ -11,67 +12,91 @@ use std::time::Duration;
 use gpuledger_service::program::folders;
 use gpuledger_service::threads;
 
-use crate::enforce::launch::{self, Answer, MARK_VARIABLE, Question};
+use crate::enforce::launch::{self, LaunchRequest, LaunchResponse, MARK_VARIABLE};
 use crate::enforce::{self, LAUNCH_SOCKET};
 
-/// Longer than the exporter waits to hear of a new pod or job.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// This is longer than the exporter waits for a scheduler to report a new pod or job.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The arguments of `run`.
 #[derive(clap::Args)]
 pub struct RunArgs {
-    /// The exporter's state folder, or one in which its `launch` folder is mounted [default: /var/lib/gpuledger-exporter]
+    /// Ask the exporter that uses this state folder. Only its `launch` folder needs to be mounted [default: /var/lib/gpuledger-exporter]
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
-    /// Instead: print the limits as Slurm's TaskProlog must
+    /// Print the limits in the form that Slurm's TaskProlog needs, instead of starting a command
     #[arg(long, conflicts_with = "command")]
     task_prolog: bool,
+    /// Start this command, with its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "task_prolog")]
     command: Vec<OsString>,
 }
 
-fn ask(socket: &Path, question: &Question) -> io::Result<Answer> {
-    let (mut stream, mut line) = (enforce::connect(socket)?, String::new());
-    stream.write_all(format!("{}\n", serde_json::json!(question)).as_bytes())?;
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn visible_devices() -> Vec<String> {
+    let list = variable("CUDA_VISIBLE_DEVICES").or_else(|| variable("NVIDIA_VISIBLE_DEVICES")).unwrap_or_default();
+    list.split(',').map(str::trim).filter(|device| !device.is_empty()).map(str::to_owned).collect()
+}
+
+fn find_socket(state_dir: Option<&Path>) -> Option<PathBuf> {
+    let folders = match state_dir {
+        Some(folder) => vec![folder.to_owned()],
+        None => folders::usual_folders("gpuledger-exporter"),
+    };
+    // A folder that cannot be entered must not be mistaken for one that no exporter has used.
+    folders.iter().map(|folder| folder.join(LAUNCH_SOCKET)).find(|socket| socket.try_exists().unwrap_or(true))
+}
+
+fn ask(socket: &Path, request: &LaunchRequest) -> io::Result<LaunchResponse> {
+    let mut stream = enforce::connect(socket)?;
+    stream.write_all(format!("{}\n", serde_json::json!(request)).as_bytes())?;
+    let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
 
-fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
-    let variable = |name: &str| std::env::var(name).ok();
-    let visible = ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"].into_iter().find_map(variable).unwrap_or_default();
-    let visible = visible.split(',').map(str::trim).filter(|own| !own.is_empty()).map(str::to_owned).collect();
-    let question = Question { visible, for_another: args.task_prolog };
-    let folders = args.state_dir.clone().map_or_else(|| folders::usual_folders("gpuledger-exporter"), |own| vec![own]);
-    // A folder that cannot be entered must not pass for one that no exporter has used.
-    let Some(socket) = folders.iter().map(|own| own.join(LAUNCH_SOCKET)).find(|own| own.try_exists().unwrap_or(true))
-    else {
-        return Vec::new();
-    };
-    let (is_there, shown) = (socket.exists(), socket.display().to_string());
-    // Even to connect can hang, where the exporter is stopped and its queue is full.
-    let (said, heard) = mpsc::channel();
-    let _ = threads::spawn("ask", move || _ = said.send(ask(&socket, &question)));
-    let answer = heard.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-    let answer = answer.unwrap_or_else(|cause| {
-        let _ = writeln!(
-            io::stderr(),
-            "gpuledger-exporter: starting without limits, as no exporter answers at {shown}: {cause}"
-        );
-        Answer::default()
-    });
-    launch::variables(&answer, variable).into_iter().chain(is_there.then(|| (MARK_VARIABLE, "1".to_owned()))).collect()
+/// Asks on another thread, since even connecting can hang if the exporter is stopped and its queue is full.
+fn ask_with_timeout(socket: PathBuf, request: LaunchRequest) -> io::Result<LaunchResponse> {
+    let (sender, receiver) = mpsc::channel();
+    let _ = threads::spawn("ask", move || _ = sender.send(ask(&socket, &request)));
+    receiver.recv_timeout(RESPONSE_TIMEOUT).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// It fails as a shell does: with 127 for a command that is not found, and 126 for one that cannot be run.
+/// Returns the environment variables to set for the command.
+fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
+    let Some(socket) = find_socket(args.state_dir.as_deref()) else { return Vec::new() };
+    let socket_exists = socket.exists();
+    let request = LaunchRequest { visible: visible_devices(), is_task_prolog: args.task_prolog };
+    let response = ask_with_timeout(socket.clone(), request).unwrap_or_else(|cause| {
+        let socket = socket.display();
+        let _ = writeln!(
+            io::stderr(),
+            "gpuledger-exporter: starting without limits, as no exporter answers at {socket}: {cause}"
+        );
+        LaunchResponse::default()
+    });
+
+    let mut variables = launch::variables(&response, variable);
+    if socket_exists {
+        variables.push((MARK_VARIABLE, "1".to_owned()));
+    }
+    variables
+}
+
+/// Replaces this process with the command. It fails as a shell does: with 127 if the command is not found, and with 126
+/// if it cannot be run.
 pub fn run(args: RunArgs) -> ExitCode {
     let variables = variables(&args);
-    let Some((program, words)) = args.command.split_first() else {
-        // A prolog that fails ends the task.
-        let _ =
-            super::print(&String::from_iter(variables.iter().map(|(name, value)| format!("export {name}={value}\n"))));
+    let Some((program, arguments)) = args.command.split_first() else {
+        // A prolog that fails would end the task, so a failed write is ignored.
+        let exports: String = variables.iter().map(|(name, value)| format!("export {name}={value}\n")).collect();
+        let _ = super::print(&exports);
         return ExitCode::SUCCESS;
     };
-    let cause = Command::new(program).args(words).envs(variables).exec();
+    let cause = Command::new(program).args(arguments).envs(variables).exec();
     eprintln!("gpuledger-exporter: cannot run {}: {cause}", program.display());
     ExitCode::from(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }

@@ -1,4 +1,4 @@
-//! `gpuledger-exporter without-driver`: runs a command while the exporter has let go of the driver.
+//! `gpuledger-exporter without-driver` runs a command while the exporter has released the driver.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -12,16 +12,18 @@ use crate::collect::nvml::sampling::DriverLocks;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The arguments of `without-driver`.
 #[derive(clap::Args)]
 pub struct WithoutDriverArgs {
-    /// The exporter's state folder [default: /var/lib/gpuledger-exporter]
+    /// Ask the exporter that uses this state folder to release the driver [default: /var/lib/gpuledger-exporter]
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
+    /// Run this command, with its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true, required = true)]
     command: Vec<OsString>,
 }
 
-/// Returns the command's own status, as a shell would give it.
+/// Runs the command, and returns its exit status as a shell would report it.
 pub fn run(args: WithoutDriverArgs) -> anyhow::Result<ExitCode> {
     let state_dir = args.state_dir.unwrap_or_else(super::used_state_folder);
     let (program, arguments) = args.command.split_first().context("no command is given")?;

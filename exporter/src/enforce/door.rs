@@ -1,6 +1,7 @@
-//! The two sockets in the state folder. Each takes one line of JSON, and answers with one.
+//! The two Unix sockets in the state folder: one for the launcher and one for an operator's commands. Each reads one
+//! line of JSON and answers with one.
 //!
-//! They are two because the launcher's is mounted into containers, where anyone can be root.
+//! They are separate because the launcher's socket is mounted into containers, where anyone can be root.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -17,97 +18,113 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinSet, LocalSet};
 
-use super::launch::Clerk;
+use super::launch::LaunchHandler;
 use super::link::{Event, Link};
 use crate::collect::context::Context;
 
-/// It has a folder of its own, since a mounted socket would not outlast the exporter's restart.
+/// The launcher's socket. It has a folder of its own for containers to mount, since a mount of the socket itself
+/// would not survive a restart of the exporter.
 pub const LAUNCH_SOCKET: &str = "launch/launch.sock";
-/// The spool's folder is its owner's alone.
+/// The socket for an operator's commands. It is in the spool's folder, which only its owner can enter.
+// rename: CONTROL_SOCKET
 pub const ORDER_SOCKET: &str = "spool/control.sock";
-const LONGEST_PATH: usize = 107;
-const LARGEST_BYTES: u64 = 16 << 10;
-const TO_SPEAK: Duration = Duration::from_secs(2);
-/// Any more wait to be accepted.
-const MOST_AT_ONCE: usize = 128;
+const MAX_PATH_BYTES: usize = 107;
+const MAX_REQUEST_BYTES: u64 = 16 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// Further connections wait to be accepted.
+const MAX_CONNECTIONS: usize = 128;
 
-/// A socket's path is short, so a deep folder is reached through a descriptor.
-fn reach<T>(path: &Path, with: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() > LONGEST_PATH) {
-        Some((folder, name)) => {
-            let folder = File::open(folder)?;
-            with(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
-        }
-        None => with(path),
+/// Calls `open` with a path that fits a socket address. A deep folder is reached through a file descriptor.
+fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if path.as_os_str().len() > MAX_PATH_BYTES
+        && let Some(folder) = path.parent()
+        && let Some(name) = path.file_name()
+    {
+        let folder = File::open(folder)?;
+        return open(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name));
     }
+    open(path)
 }
 
+/// Connects to one of the sockets, however long its path is.
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    reach(path, |path| UnixStream::connect(path))
+    with_short_path(path, |path| UnixStream::connect(path))
 }
 
 fn bind(path: &Path, mode: u32) -> io::Result<tokio::net::UnixListener> {
-    if let Some(folder) = path.parent().filter(|own| !own.exists()) {
+    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
         fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))?;
     }
-    // The spool's lock shows that any socket here is dead.
+    // This process holds the spool's lock, so nobody listens on a socket that is already there.
     let _ = fs::remove_file(path);
-    let listener = reach(path, |path| UnixListener::bind(path))?;
+    let listener = with_short_path(path, |path| UnixListener::bind(path))?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     listener.set_nonblocking(true)?;
     tokio::net::UnixListener::from_std(listener)
 }
 
-async fn hear<T: DeserializeOwned>(stream: &mut tokio::net::UnixStream) -> Option<T> {
-    let (mut line, mut reader) = (Vec::new(), BufReader::new(stream.take(LARGEST_BYTES)));
-    tokio::time::timeout(TO_SPEAK, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
+async fn read_request<T: DeserializeOwned>(stream: &mut tokio::net::UnixStream) -> Option<T> {
+    let mut line = Vec::new();
+    let mut reader = BufReader::new(stream.take(MAX_REQUEST_BYTES));
+    tokio::time::timeout(READ_TIMEOUT, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
     serde_json::from_slice(&line).ok()
 }
 
 async fn serve<F: Future<Output = Option<()>> + 'static>(
     listener: Option<tokio::net::UnixListener>,
-    attend: impl Fn(tokio::net::UnixStream) -> F,
+    handle: impl Fn(tokio::net::UnixStream) -> F,
 ) {
-    let (Some(listener), mut running) = (listener, JoinSet::new()) else { return };
+    let Some(listener) = listener else { return };
+    let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            accepted = listener.accept(), if running.len() < MOST_AT_ONCE => match accepted {
-                Ok((stream, _)) => _ = running.spawn_local(attend(stream)),
-                Err(_) => tokio::time::sleep(TO_SPEAK).await,
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn_local(handle(stream)),
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY_INTERVAL).await,
             },
-            Some(_) = running.join_next() => {}
+            Some(_) = connections.join_next() => {}
         }
     }
 }
 
-/// The sockets are there when this returns. A node that cannot have them is still metered.
+async fn handle_launch(mut stream: tokio::net::UnixStream, handler: Rc<LaunchHandler>) -> Option<()> {
+    let pid = stream.peer_cred().ok()?.pid()?.try_into().ok()?;
+    let request = read_request(&mut stream).await?;
+    let response = serde_json::json!(handler.respond(pid, &request).await);
+    stream.write_all(format!("{response}\n").as_bytes()).await.ok()
+}
+
+/// Hands the command and its connection to the enforcement thread, which writes the reply.
+async fn forward_command(mut stream: tokio::net::UnixStream, link: Arc<Link>) -> Option<()> {
+    let command = read_request(&mut stream).await?;
+    link.send(Event::Command(command, stream.into_std().ok()?));
+    Some(())
+}
+
+/// Binds both sockets and starts the thread that serves them. If one cannot be bound, that is reported as a health
+/// problem, and the node is still metered.
 pub(super) fn open(context: &Context, state_dir: &Path, link: &Arc<Link>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let [launches, orders] = [(LAUNCH_SOCKET, 0o666), (ORDER_SOCKET, 0o600)].map(|(name, mode)| {
-        let (path, _within) = (state_dir.join(name), runtime.enter());
-        let failed =
-            |error: &io::Error| context.health.failed("control_sockets", &format!("{}: {error}", path.display()));
-        bind(&path, mode).inspect_err(failed).ok()
-    });
-    let (clerk, link) = (Clerk::new(context, link.clone()), link.clone());
-    let attend = move || {
-        let (clerk, tasks, keeper) = (Rc::new(clerk), LocalSet::new(), link.clone());
-        tasks.spawn_local(serve(launches, move |mut stream| {
-            let clerk = clerk.clone();
-            async move {
-                let (pid, question) = (stream.peer_cred().ok()?.pid()?.try_into().ok()?, hear(&mut stream).await?);
-                let answer = serde_json::json!(clerk.answer(pid, &question).await);
-                stream.write_all(format!("{answer}\n").as_bytes()).await.ok()
-            }
-        }));
-        tasks.spawn_local(serve(orders, move |mut stream| {
-            let keeper = keeper.clone();
-            async move {
-                keeper.send(Event::Order(hear(&mut stream).await?, stream.into_std().ok()?));
-                Some(())
-            }
-        }));
-        tasks.block_on(&runtime, link.closing.notified());
+    let listen = |name: &str, mode: u32| {
+        let path = state_dir.join(name);
+        let _runtime_guard = runtime.enter();
+        bind(&path, mode)
+            .inspect_err(|error| context.health.failed("control_sockets", &format!("{}: {error}", path.display())))
+            .ok()
     };
-    threads::spawn("door", attend).map(drop)
+    let launch_listener = listen(LAUNCH_SOCKET, 0o666);
+    let command_listener = listen(ORDER_SOCKET, 0o600);
+
+    let handler = LaunchHandler::new(context, link.clone());
+    let link = link.clone();
+    threads::spawn("sockets", move || {
+        let handler = Rc::new(handler);
+        let command_link = link.clone();
+        let tasks = LocalSet::new();
+        tasks.spawn_local(serve(launch_listener, move |stream| handle_launch(stream, handler.clone())));
+        tasks.spawn_local(serve(command_listener, move |stream| forward_command(stream, command_link.clone())));
+        tasks.block_on(&runtime, link.closing.notified());
+    })?;
+    Ok(())
 }

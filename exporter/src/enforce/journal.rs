@@ -1,4 +1,12 @@
-//! What must outlast a crash. It is on the disk before the change that it tells of is made.
+//! The control journal, which records what must be undone or finished after a crash.
+//!
+//! Enforcement changes things that outlive the exporter: an MPS daemon keeps a limit that it was given, and a workload
+//! whose clients were terminated stays broken until it is restarted. So each such change is written here, and is on the
+//! disk, before it is made. The next start, or `control restore` without an exporter, reads the journal, puts the
+//! original settings back and finishes the restarts. While the journal cannot be read or written, no cap is enforced.
+//!
+//! The journal is one JSON document in `spool/control`. It is replaced as a whole, so a crash leaves either the old
+//! version or the new one.
 
 use std::path::{Path, PathBuf};
 
@@ -9,28 +17,30 @@ use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
 use super::mps::Limits;
-use super::restart::Intent;
-use super::settings::Held;
+use super::restart::RestartIntent;
+use super::settings::ChangedTarget;
 use crate::system::file::{self, FileError};
 
 const VERSION: u32 = 1;
 
+/// The content of the journal.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Entries {
-    /// By an operator of this node.
+    /// Whether an operator has switched control off on this node.
     pub switched_off: bool,
     pub pause: Option<Pause>,
-    pub held: Vec<Held>,
+    #[serde(rename = "held")]
+    pub changed_targets: Vec<ChangedTarget>,
     pub caps: Vec<Outline>,
-    /// Those that have begun and are not done.
-    pub restarts: Vec<Intent>,
+    /// The restarts that have begun and are not finished.
+    pub restarts: Vec<RestartIntent>,
     pub history: History,
     /// The last actions that ended. A crash may have kept them from the spool.
     pub recent: Vec<Record>,
-    /// What their daemons gave running clients, which a daemon that has been changed no longer shows.
+    /// The limits that running clients got from their daemons. A daemon does not show them once it has been changed.
     pub clients: Vec<(ProcessId, Limits)>,
-    /// The boot that all PIDs here are of.
+    /// The boot to which all PIDs in the journal belong.
     pub boot_id: Option<String>,
 }
 
@@ -41,12 +51,13 @@ struct Versioned<T> {
     entries: T,
 }
 
+/// The journal's entries in memory, and the file that they are saved to.
 pub(super) struct Journal {
     pub entries: Entries,
     /// Why the file cannot be read. It is then left as it is, and nothing is enforced.
     pub unreadable: Option<String>,
     path: PathBuf,
-    saved: Digest,
+    saved_digest: Digest,
 }
 
 fn encode(entries: &Entries) -> Vec<u8> {
@@ -62,10 +73,11 @@ fn read(path: &Path) -> Result<Option<Entries>, FileError> {
     if serde_json::from_slice::<Versioned<serde_json::Value>>(&json).map_err(damaged)?.version > VERSION {
         return Err(FileError::Newer(path.to_owned()));
     }
-    serde_json::from_slice::<Versioned<Entries>>(&json).map(|own| Some(own.entries)).map_err(damaged)
+    serde_json::from_slice::<Versioned<Entries>>(&json).map(|journal| Some(journal.entries)).map_err(damaged)
 }
 
 impl Journal {
+    /// Reads the journal. A file that is missing or cannot be read gives empty entries.
     pub fn open(state_dir: &Path, boot_id: Option<String>) -> Journal {
         let path = file::spool_folder(state_dir).join("control");
         let (mut entries, unreadable) = match read(&path) {
@@ -73,25 +85,31 @@ impl Journal {
             Err(error) => (Entries::default(), Some(error.to_string())),
         };
         if entries.boot_id != boot_id {
-            // No daemon or process has outlasted the boot.
-            entries = Entries { held: Vec::new(), restarts: Vec::new(), clients: Vec::new(), boot_id, ..entries };
+            // No daemon or process survives a reboot.
+            entries.changed_targets.clear();
+            entries.restarts.clear();
+            entries.clients.clear();
+            entries.boot_id = boot_id;
         }
-        Journal { saved: Digest::of(&encode(&entries)), entries, unreadable, path }
+        Journal { saved_digest: Digest::of(&encode(&entries)), entries, unreadable, path }
     }
 
-    /// Returns once the entries would survive a power cut.
+    /// Writes the entries if they have changed, and returns once they would survive a power cut.
     pub fn save(&mut self) -> Result<(), String> {
         let json = encode(&self.entries);
         let digest = Digest::of(&json);
-        if digest != self.saved {
-            self.unreadable.clone().map_or(Ok(()), Err)?;
-            file::write(&self.path, &json).map_err(|error| format!("cannot write the control journal: {error}"))?;
-            self.saved = digest;
+        if digest == self.saved_digest {
+            return Ok(());
         }
+        if let Some(cause) = &self.unreadable {
+            return Err(cause.clone());
+        }
+        file::write(&self.path, &json).map_err(|error| format!("cannot write the control journal: {error}"))?;
+        self.saved_digest = digest;
         Ok(())
     }
 
-    /// Starts a new one beside a file that cannot be read.
+    /// Renames a file that cannot be read, so that a new journal can be written beside it.
     pub fn set_aside(&mut self) -> Result<(), String> {
         if self.unreadable.is_some() {
             let aside = self.path.with_extension("unreadable");

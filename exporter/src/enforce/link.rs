@@ -1,4 +1,4 @@
-//! What the keeper shares with the books, the pusher and the door. Nobody waits for anything while holding it.
+//! State shared by the enforcement, meter, push and socket threads. No thread waits for anything while it holds the lock.
 
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, mpsc};
@@ -10,68 +10,82 @@ use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
 use super::launch::{Launch, Offer};
-use super::orders::Order;
+use super::orders::Command;
 use crate::system::clock;
 
+/// A message that wakes the enforcement thread.
 pub(super) enum Event {
     /// Something in [`Shared`] has changed.
+    // rename: Wake
     Look,
     /// A client is about to start. The sender is dropped once the offers are up to date.
     Admit(Vec<Key>, oneshot::Sender<()>),
-    Order(Order, UnixStream),
+    /// An operator has sent a command, and waits for the reply on this connection.
+    Command(Command, UnixStream),
 }
 
+/// The values behind the [`Link`]'s lock.
 #[derive(Default)]
 pub(super) struct Shared {
-    /// From an uptime to the date that records have.
+    /// Adding this to an uptime gives the date that records have.
     pub offset_ms: i64,
+    /// The newest snapshot that the enforcement thread has not taken yet.
+    // rename: snapshot
     pub picture: Option<NodeSnapshot>,
-    /// `None` while the launcher has no use for it.
+    /// This is `None` while the launcher has no use for it.
+    // rename: assignments
     pub lodging: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,
     pub stopping: bool,
-    /// The keeper waits for a restart, and no lease runs out meanwhile.
+    /// Whether the enforcement thread is busy with a restart. No lease expires meanwhile.
     pub restarting: bool,
     pub offers: Vec<Offer>,
     pub launches: Vec<Launch>,
-    pub news: Option<ControlUpdate>,
+    /// The update that the meter loop has not taken yet.
+    pub update: Option<ControlUpdate>,
 }
 
+/// The other threads' connection to the enforcement thread.
 pub struct Link {
     pub(super) shared: Mutex<Shared>,
+    /// Tells the socket thread to stop.
     pub(super) closing: Notify,
     events: mpsc::Sender<Event>,
 }
 
 impl Link {
     pub(super) fn new(events: mpsc::Sender<Event>, now: Timestamp) -> Link {
-        let shared = Shared { offset_ms: now.0 - clock::uptime_ms(), ..Shared::default() };
+        let Timestamp(date_ms) = now;
+        let shared = Shared { offset_ms: date_ms - clock::uptime_ms(), ..Shared::default() };
         Link { shared: Mutex::new(shared), closing: Notify::new(), events }
     }
 
+    /// Returns the present time on the clock that dates the records.
     pub(super) fn now(&self) -> Timestamp {
         Timestamp(clock::uptime_ms() + lock(&self.shared).offset_ms)
     }
 
-    /// Once the keeper has stopped, an event is dropped, and whoever waits on it sees that.
+    /// Wakes the enforcement thread. If that has stopped, the event is dropped, and whoever waits for it notices.
     pub(super) fn send(&self, event: Event) {
         let _ = self.events.send(event);
     }
 
-    /// What the aggregator's last receipt said.
+    /// Passes on whether the aggregator's last receipt says that enforcement is paused.
     pub fn set_pause(&self, pause: Option<Pause>) {
         if std::mem::replace(&mut lock(&self.shared).pause, pause.clone()) != pause {
             self.send(Event::Look);
         }
     }
 
+    /// Returns what has changed for the node's findings since the last call.
+    // rename: take_update
     pub fn take_news(&self) -> Option<ControlUpdate> {
-        lock(&self.shared).news.take()
+        lock(&self.shared).update.take()
     }
 
-    /// Keeps the ended actions of any news that has not been taken.
-    pub(super) fn tell(&self, news: ControlUpdate) {
+    /// Leaves an update for the meter loop. It keeps the ended actions of an earlier one that has not been taken.
+    pub(super) fn post_update(&self, update: ControlUpdate) {
         let mut shared = lock(&self.shared);
-        shared.news = Some(news.supersede(shared.news.take()));
+        shared.update = Some(update.supersede(shared.update.take()));
     }
 }

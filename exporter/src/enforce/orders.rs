@@ -1,4 +1,4 @@
-//! What `gpuledger-exporter control` asks for.
+//! The commands of `gpuledger-exporter control`, and how they reach the exporter.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
@@ -15,46 +15,54 @@ use crate::collect::context::Context;
 use crate::system::published::Published;
 use crate::system::{clock, file};
 
-/// A restart that is under way comes first.
-const PATIENCE: Duration = Duration::from_secs(900);
+/// This is long because a command waits for any restart that is under way.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(900);
 
+/// An operator's command, as it is sent on the control socket.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub enum Command {
     Status,
-    /// `slice` is a GPU's UUID or its beginning, with `/giN/ciN` after it for one MIG instance.
+    /// Caps a tenant by hand. `slice` is a GPU's UUID or its beginning, followed by `/giN/ciN` for one MIG instance.
     Cap {
         tenant: String,
         slice: Option<String>,
         cap: ManualCap,
     },
+    /// Removes a tenant's caps.
     Release {
         tenant: String,
         slice: Option<String>,
     },
+    /// Removes every cap and restores the daemons' settings. Unless `keep_on` is set, it also switches control off.
     Restore {
         keep_on: bool,
     },
+    /// Switches control on again.
     Resume,
 }
 
+/// The status after a command, or the reason why the command failed.
 pub type Reply = Result<Status, String>;
 
-fn ask(state_dir: &Path, order: &Order) -> io::Result<Reply> {
-    let (mut stream, mut line) = (connect(&state_dir.join(ORDER_SOCKET))?, String::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("{}\n", serde_json::json!(order)).as_bytes())?;
+fn ask_exporter(state_dir: &Path, command: &Command) -> io::Result<Reply> {
+    let mut stream = connect(&state_dir.join(ORDER_SOCKET))?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    stream.write_all(format!("{}\n", serde_json::json!(command)).as_bytes())?;
+    let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     serde_json::from_str(&line).map_err(|_| io::Error::other("the exporter is stopping, or is of another version"))
 }
 
-/// Gives the order to the exporter that has `state_dir`. With none running, it is carried out here, from the journal.
-pub fn give(state_dir: &Path, order: Order, context: impl FnOnce() -> Result<Context, String>) -> Reply {
+/// Sends the command to the exporter that uses `state_dir`. If none is running, this process carries it out from the
+/// journal.
+pub fn execute(state_dir: &Path, command: Command, context: impl FnOnce() -> Result<Context, String>) -> Reply {
     let failed = |error: &dyn std::fmt::Display| format!("{}: {error}", state_dir.display());
-    match ask(state_dir, &order) {
+    match ask_exporter(state_dir, &command) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
         reply => return reply.map_err(|error| failed(&error))?,
     }
+
     let lock = File::open(file::spool_folder(state_dir)).map_err(|error| match error.kind() {
         ErrorKind::NotFound => failed(&"no exporter has used this folder; name its own with --state-dir"),
         _ => failed(&error),
@@ -63,11 +71,13 @@ pub fn give(state_dir: &Path, order: Order, context: impl FnOnce() -> Result<Con
         TryLockError::WouldBlock => failed(&"its exporter is starting or stopping; try again"),
         TryLockError::Error(error) => failed(&error),
     })?;
-    if let Order::Cap { .. } | Order::Release { .. } = order {
+    if let Command::Cap { .. } | Command::Release { .. } = command {
         return Err(failed(
-            &"its exporter is not running, and no cap outlasts that; `control restore` puts daemons right",
+            &"its exporter is not running, and caps exist only while it runs; `control restore` puts the daemons' settings back",
         ));
     }
-    let (context, link) = (context()?, Arc::new(Link::new(mpsc::channel().0, clock::now().wall)));
-    Keeper::open(context, state_dir, link, Published::default()).obey_alone(order)
+    let context = context()?;
+    let (events, _) = mpsc::channel();
+    let link = Arc::new(Link::new(events, clock::now().wall));
+    Keeper::open(context, state_dir, link, Published::default()).execute_offline(command)
 }

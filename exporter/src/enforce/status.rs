@@ -1,4 +1,4 @@
-//! The control loop as an operator and a scrape see it.
+//! The state of enforcement, as `control status` and a scrape see it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -36,6 +36,7 @@ impl ControlStatus {
     }
 }
 
+/// The present state of enforcement. It is also the reply on the control socket, and what `control --json` prints.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -43,13 +44,14 @@ pub struct Status {
     pub pause: Option<Pause>,
     pub caps: Vec<Outline>,
     pub recent: Vec<Record>,
-    /// The daemons' settings that should have been put back and are not yet, in words.
+    /// Describes each daemon's setting that should have been restored and is not yet.
     pub unrestored: Vec<String>,
     pub problems: Vec<String>,
     pub daemons: Vec<DaemonStatus>,
     pub clients: Vec<ClientStatus>,
 }
 
+/// One MPS control daemon, and whether it answers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DaemonStatus {
     pub pipe_directory: PathBuf,
@@ -57,16 +59,19 @@ pub struct DaemonStatus {
     pub failure: Option<String>,
 }
 
+/// One MPS client and its limits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientStatus {
-    /// The host's.
+    /// The client's PID on the host.
     pub pid: u32,
     pub tenant: String,
     pub workload: String,
+    #[serde(rename = "spot")]
+    // rename: slice
     pub spot: Spot,
     pub scope: Option<Scope>,
-    /// Those that it started under.
+    /// The limits that the client started under.
     pub limits: Limits,
-    /// A cap would reach its successor.
+    /// Whether a cap would apply to the client after a restart.
     pub reachable: bool,
 }

@@ -1,87 +1,128 @@
-//! Where a daemon can hold a tenant's cap without its reaching any other tenant. It is pure.
+//! Decides where a daemon can hold a tenant's cap without limiting any other tenant. It does no I/O.
+//!
+//! MPS v3 has namespaces, so each tenant gets one of its own. MPS v2 has one set of limits for each server, so a server
+//! is used only if no other tenant can ever connect to it. Where neither works, only the launcher applies the cap.
 
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::workload::{Attribute, Tag};
 use gpuledger_node::control::Key;
 
-use super::mps::{Census, DEFAULT, Knob, Post, Protocol, Scope, ServerRecord};
-use super::settings::Place;
+use super::mps::{Census, DEFAULT, DaemonRecord, LimitKind, Protocol, Scope, ServerRecord};
+use super::settings::Target;
 
-const LONGEST_NAME: usize = 32;
+const MAX_NAMESPACE_CHARS: usize = 32;
 
-/// The tenant's `mps_namespace`, or else its name in the letters that a namespace may have.
-pub(super) fn namespace_of(tenant: &str, config: &Config) -> String {
-    let chosen = |name: &str| config.tenants.consent(name)?.mps_namespace.clone();
-    let spelt = |name: &str| {
-        let letters = name.chars().map(|own| if own.is_ascii_alphanumeric() { own.to_ascii_lowercase() } else { '_' });
-        String::from_iter(letters.take(LONGEST_NAME))
-    };
-    chosen(tenant).unwrap_or_else(|| {
-        let name = spelt(tenant);
-        let mut others = config.tenants.names().filter(|&other| other != tenant);
-        let is_taken = others.any(|other| chosen(other).unwrap_or_else(|| spelt(other)) == name);
-        match is_taken || name == DEFAULT || !name.starts_with(|own: char| own.is_ascii_lowercase()) {
-            true => format!("t{}", &Digest::of(tenant.as_bytes()).to_string()[..12]),
-            false => name,
-        }
-    })
+/// Returns the tenant's name in the characters that a namespace may have.
+fn sanitize(tenant: &str) -> String {
+    let replace = |letter: char| if letter.is_ascii_alphanumeric() { letter.to_ascii_lowercase() } else { '_' };
+    tenant.chars().map(replace).take(MAX_NAMESPACE_CHARS).collect()
 }
 
-/// Whether only one tenant can ever come to a v2 server. That no other is on it now says nothing of who starts next.
-fn is_private(server: &ServerRecord, of_claim: bool, config: &Config, is_scheduled: bool) -> bool {
-    use Attribute::*;
-    let rules_go_by = |allowed: &dyn Fn(&str) -> bool| config.tenants.patterns().all(|(key, _)| allowed(key));
-    let of_user = |key: &str| [Uid, User, Cluster, ImportedTenant].iter().any(|own| own.key() == key);
-    // Any pod of its namespace can use a claim. No pod has a user, a job or a unit.
-    let keeps_namespaces_whole = |key: &str| {
-        of_user(key)
-            || key.starts_with(&Tag::NamespaceLabel.key(""))
-            || [Namespace, SlurmAccount, SlurmJob, SlurmPartition, SlurmQos, Unit].iter().any(|own| own.key() == key)
-    };
-    let is_one_users = server.uid.is_some_and(|uid| uid != 0) && !is_scheduled && rules_go_by(&of_user);
-    is_one_users || (of_claim && !server.has_had_others_than_pods && rules_go_by(&keeps_namespaces_whole))
-}
-
-/// Each with the limits that may be set there.
-pub(super) fn places(key: &Key, census: &Census, config: &Config, is_scheduled: bool) -> Vec<(Place, Vec<Knob>)> {
-    // A client that the daemon cannot see could be anyone's. One that is merely new is known by the next window.
-    let has_others = |post: &Post, scope: &Scope| {
-        let mut others =
-            census.clients.iter().filter(|own| own.seen.tenant() != key.tenant).flat_map(|own| &own.attachment);
-        post.strangers.iter().any(|own| own.0.scope == *scope && own.0.pid == 0)
-            || others.any(|own| own.pipe == post.pipe.path && own.scope == *scope)
-    };
-    let posts = census.posts.iter().filter(|post| post.pipe.may_be_changed());
-    let mut servers = Vec::from_iter(posts.flat_map(|post| {
-        post.servers.iter().filter_map(move |(name, server)| Some((post, name, server, server.spots.get(&key.spot)?)))
-    }));
-    if servers.len() > 1 {
-        let is_on = |post: &Post, name: &str| {
-            let mut own =
-                census.clients.iter().filter(|own| own.seen.tenant() == key.tenant).flat_map(|own| &own.attachment);
-            own.any(|own| own.pipe == post.pipe.path && own.scope.server == name)
-        };
-        servers.retain(|&(post, name, server, _)| server.tenants.contains(&key.tenant) || is_on(post, name));
+/// Returns the tenant's `mps_namespace`, or else its sanitized name, or a hash if that is taken or not allowed.
+fn namespace_of(tenant: &str, config: &Config) -> String {
+    let configured = |name: &str| config.tenants.consent(name)?.mps_namespace.clone();
+    if let Some(name) = configured(tenant) {
+        return name;
     }
-    let places = servers.into_iter().filter_map(|(post, name, server, device)| {
-        let (scope, knobs) = match post.protocol? {
-            Protocol::V3 => {
-                let knobs = vec![Knob::Threads, Knob::Memory(String::new()), Knob::Priority];
-                (Scope::namespace(name, &namespace_of(&key.tenant, config)), knobs)
+    let name = sanitize(tenant);
+    let mut others = config.tenants.names().filter(|&other| other != tenant);
+    let is_taken = others.any(|other| configured(other).unwrap_or_else(|| sanitize(other)) == name);
+    if is_taken || name == DEFAULT || !name.starts_with(|first: char| first.is_ascii_lowercase()) {
+        format!("t{}", &Digest::of(tenant.as_bytes()).to_string()[..12])
+    } else {
+        name
+    }
+}
+
+/// Whether only one tenant can ever connect to a v2 server. It is not enough that no other is on it at present.
+fn is_private(server: &ServerRecord, serves_claim: bool, config: &Config, is_scheduled: bool) -> bool {
+    use Attribute::*;
+    let rules_use_only = |allowed: &dyn Fn(&str) -> bool| config.tenants.patterns().all(|(key, _)| allowed(key));
+    let is_one_of = |key: &str, attributes: &[Attribute]| attributes.iter().any(|attribute| attribute.key() == key);
+    let keeps_users_whole = |key: &str| is_one_of(key, &[Uid, User, Cluster, ImportedTenant]);
+    // Any pod in a claim's namespace can use the claim. No pod has a user, a job or a unit.
+    let keeps_namespaces_whole = |key: &str| {
+        keeps_users_whole(key)
+            || key.starts_with(&Tag::NamespaceLabel.key(""))
+            || is_one_of(key, &[Namespace, SlurmAccount, SlurmJob, SlurmPartition, SlurmQos, Unit])
+    };
+    let serves_one_user = server.uid.is_some_and(|uid| uid != 0) && !is_scheduled && rules_use_only(&keeps_users_whole);
+    serves_one_user || (serves_claim && !server.has_had_non_pod_client && rules_use_only(&keeps_namespaces_whole))
+}
+
+/// A server that has had clients on the capped slice.
+struct Candidate<'a> {
+    daemon: &'a DaemonRecord,
+    name: &'a str,
+    server: &'a ServerRecord,
+    /// The slice's UUID, as the daemon names it.
+    device: &'a str,
+}
+
+/// Returns the servers on the cap's slice. Of several, it returns only those that the tenant has used.
+fn candidates<'a>(key: &Key, inventory: &'a Census) -> Vec<Candidate<'a>> {
+    let mut candidates = Vec::new();
+    for daemon in inventory.posts.iter().filter(|daemon| daemon.pipe.may_be_changed()) {
+        for (name, server) in &daemon.servers {
+            if let Some(device) = server.slices.get(&key.spot) {
+                candidates.push(Candidate { daemon, name, server, device });
             }
-            Protocol::V2 => {
-                (server.tenants.iter().eq([&key.tenant])
-                    && is_private(server, post.pipe.of_claim, config, is_scheduled))
-                .then_some(())?;
-                let of_daemon = (post.pipe.of_claim && post.servers.len() == 1).then_some(Knob::Priority);
-                let knobs = [Knob::Threads, Knob::Memory(device.to_string())].into_iter().chain(of_daemon);
-                (Scope { server: name.clone(), namespace: None }, knobs.collect())
+        }
+    }
+    if candidates.len() > 1 {
+        candidates.retain(|Candidate { daemon, name, server, .. }| {
+            let clients = inventory.clients.iter().filter(|client| client.seen.tenant() == key.tenant);
+            let mut attachments = clients.filter_map(|client| client.attachment.as_ref());
+            server.tenants.contains(&key.tenant)
+                || attachments.any(|attachment| attachment.pipe == daemon.pipe.path && attachment.scope.server == *name)
+        });
+    }
+    candidates
+}
+
+/// A client that the daemon cannot see, and lists as PID 0, could be anyone's. One that is merely new is known by the
+/// next window.
+fn may_have_other_tenants(target: &Target, daemon: &DaemonRecord, tenant: &str, inventory: &Census) -> bool {
+    let others = inventory.clients.iter().filter(|client| client.seen.tenant() != tenant);
+    daemon.unmatched_clients.iter().any(|(attachment, _)| attachment.scope == target.scope && attachment.pid == 0)
+        || others.filter_map(|client| client.attachment.as_ref()).any(|attachment| target.contains(attachment))
+}
+
+/// Returns the targets that can hold the cap, each with the limits that may be set there.
+pub(super) fn targets(
+    key: &Key,
+    inventory: &Census,
+    config: &Config,
+    is_scheduled: bool,
+) -> Vec<(Target, Vec<LimitKind>)> {
+    let mut targets = Vec::new();
+    for Candidate { daemon, name, server, device } in candidates(key, inventory) {
+        let serves_claim = daemon.pipe.serves_claim;
+        let (scope, kinds) = match daemon.protocol {
+            Some(Protocol::V3) => {
+                let kinds = vec![LimitKind::Threads, LimitKind::Memory(String::new()), LimitKind::Priority];
+                (Scope::namespace(name, &namespace_of(&key.tenant, config)), kinds)
             }
+            Some(Protocol::V2)
+                if server.tenants.iter().eq([&key.tenant])
+                    && is_private(server, serves_claim, config, is_scheduled) =>
+            {
+                let mut kinds = vec![LimitKind::Threads, LimitKind::Memory(device.to_owned())];
+                // In v2 the priority applies to the whole daemon.
+                if serves_claim && daemon.servers.len() == 1 {
+                    kinds.push(LimitKind::Priority);
+                }
+                (Scope { server: name.to_owned(), namespace: None }, kinds)
+            }
+            _ => continue,
         };
-        (!has_others(post, &scope)).then(|| (Place { pipe: post.pipe.path.clone(), scope }, knobs))
-    });
-    places.collect()
+        let target = Target { pipe: daemon.pipe.path.clone(), scope };
+        if !may_have_other_tenants(&target, daemon, &key.tenant, inventory) {
+            targets.push((target, kinds));
+        }
+    }
+    targets
 }
 
 #[cfg(test)]
@@ -89,8 +130,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_v2_server_is_private_only_where_the_rules_leave_no_other_tenant_a_way_to_it() {
-        for (rule, uid, of_claim, is_scheduled, expected) in [
+    fn a_v2_server_is_private_only_if_the_rules_let_no_other_tenant_connect() {
+        for (rule, uid, serves_claim, is_scheduled, expected) in [
             ("uid = 7", 7, false, false, true),
             ("uid = 7", 0, false, false, false),
             ("uid = 7", 7, false, true, false),
@@ -100,7 +141,7 @@ mod tests {
         ] {
             let config = Config::parse(&format!("[[tenant]]\nname = 'a'\nmatch = [{{ {rule} }}]")).unwrap();
             let server = ServerRecord { uid: Some(uid), ..ServerRecord::default() };
-            assert_eq!(is_private(&server, of_claim, &config, is_scheduled), expected, "{rule} {uid}");
+            assert_eq!(is_private(&server, serves_claim, &config, is_scheduled), expected, "{rule} {uid}");
         }
     }
 
@@ -112,7 +153,7 @@ mod tests {
         let found = names.map(|name| namespace_of(name, &config));
         assert_eq!([&found[0], &found[6]], ["ml_batch", "own"]);
         assert!(
-            found[1..6].iter().all(|own| own.len() == 13 && found.iter().filter(|other| own == *other).count() == 1)
+            found[1..6].iter().all(|name| name.len() == 13 && found.iter().filter(|other| name == *other).count() == 1)
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Runs another program, within a time limit.
+//! Runs another program with a timeout.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,19 +10,22 @@ use std::time::{Duration, Instant};
 use gpuledger_model::text::printable;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-const MOST_BYTES: u64 = 1 << 20;
-const LONGEST_NAP: Duration = Duration::from_millis(20);
-/// A program that is stuck in the kernel outlasts even SIGKILL.
-const TIME_TO_DIE: Duration = Duration::from_millis(500);
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+const MAX_QUOTED_CHARS: usize = 200;
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The wait after a kill is bounded, since a program that is stuck in the kernel survives even SIGKILL.
+const KILL_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// Why a program gave no exit status.
 #[derive(Debug, thiserror::Error)]
 pub enum ChildError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("no answer in {}", humantime::format_duration(*.0))]
-    Silent(Duration),
+    TimedOut(Duration),
 }
 
+/// How a program ended, and what it printed.
 pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
@@ -36,47 +39,53 @@ impl ChildError {
 }
 
 impl Output {
-    /// The last thing that it said, or else how it ended.
+    /// Returns the last line that the program printed, or else its exit status, for use in an error message.
+    // rename: last_line
     pub fn last_words(&self) -> String {
-        let last = self.stdout.lines().chain(self.stderr.lines()).rfind(|line| !line.trim().is_empty());
-        last.map_or_else(
-            || self.status.to_string(),
-            |line| printable(&String::from_iter(line.trim().chars().take(200))),
-        )
+        match self.stdout.lines().chain(self.stderr.lines()).rfind(|line| !line.trim().is_empty()) {
+            Some(line) => printable(&line.trim().chars().take(MAX_QUOTED_CHARS).collect::<String>()),
+            None => self.status.to_string(),
+        }
     }
 }
 
-fn wait(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+fn wait(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
     let began = Instant::now();
     loop {
         let status = child.try_wait()?;
-        if status.is_some() || began.elapsed() >= limit {
+        if status.is_some() || began.elapsed() >= timeout {
             return Ok(status);
         }
-        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), LONGEST_NAP));
+        std::thread::sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), MAX_POLL_INTERVAL));
     }
 }
 
-/// Only the program itself is killed at the limit, and it has a process group of its own: what it has started may
-/// be an MPS client, which no signal must reach.
-pub fn status(command: &mut Command, input: &str, limit: Duration) -> Result<ExitStatus, ChildError> {
+/// Runs the program with `input` on its standard input, and returns its exit status.
+///
+/// At the timeout only the program itself is killed, and it has a process group of its own. A process that it has
+/// started may be an MPS client, which no signal must reach.
+pub fn status(command: &mut Command, input: &str, timeout: Duration) -> Result<ExitStatus, ChildError> {
     let mut child = command.stdin(Stdio::piped()).process_group(0).spawn()?;
     // A line fits any pipe, and a program need not read it.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    if let Some(status) = wait(&mut child, limit)? {
+    if let Some(mut stdin) = child.stdin.take() {
+        let _ = stdin.write_all(input.as_bytes());
+    }
+    if let Some(status) = wait(&mut child, timeout)? {
         return Ok(status);
     }
-    child.kill().and_then(|()| wait(&mut child, TIME_TO_DIE))?;
-    Err(ChildError::Silent(limit))
+    child.kill().and_then(|()| wait(&mut child, KILL_TIMEOUT))?;
+    Err(ChildError::TimedOut(timeout))
 }
 
-/// What it writes goes to files in memory. A pipe would stay open for as long as any process that it has started.
-pub fn output(command: &mut Command, input: &str, limit: Duration) -> Result<Output, ChildError> {
+/// Runs the program like [`status`], and captures its output in files in memory. A pipe would stay open for as long as
+/// any process that the program has started.
+pub fn output(command: &mut Command, input: &str, timeout: Duration) -> Result<Output, ChildError> {
     let file = || memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map(File::from).map_err(io::Error::from);
-    let (stdout, stderr) = (file()?, file()?);
-    let status = status(command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?), input, limit)?;
+    let stdout = file()?;
+    let stderr = file()?;
+    let status = status(command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?), input, timeout)?;
     let text = |file: File| {
-        let mut bytes = vec![0; file.metadata()?.len().min(MOST_BYTES) as usize];
+        let mut bytes = vec![0; file.metadata()?.len().min(MAX_OUTPUT_BYTES) as usize];
         file.read_exact_at(&mut bytes, 0).map(|()| String::from_utf8_lossy(&bytes).into_owned())
     };
     Ok(Output { status, stdout: text(stdout)?, stderr: text(stderr)? })
@@ -86,14 +95,14 @@ pub fn output(command: &mut Command, input: &str, limit: Duration) -> Result<Out
 mod tests {
     use super::*;
 
-    fn shell(script: &str, limit_ms: u64) -> Result<Output, ChildError> {
-        output(Command::new("/bin/sh").args(["-c", script]), "asked\n", Duration::from_millis(limit_ms))
+    fn shell(script: &str, timeout_ms: u64) -> Result<Output, ChildError> {
+        output(Command::new("/bin/sh").args(["-c", script]), "asked\n", Duration::from_millis(timeout_ms))
     }
 
     #[test]
-    fn a_program_is_heard_out_and_one_that_hangs_is_given_up() {
-        let said = shell("read line; echo \"$line\"; echo why >&2; exit 3", 60_000).unwrap();
-        assert_eq!((said.status.code(), &*said.stdout, &*said.last_words()), (Some(3), "asked\n", "why"));
+    fn output_is_captured_and_a_program_that_hangs_times_out() {
+        let output = shell("read line; echo \"$line\"; echo why >&2; exit 3", 60_000).unwrap();
+        assert_eq!((output.status.code(), &*output.stdout, &*output.last_words()), (Some(3), "asked\n", "why"));
         assert_eq!(shell("exec sleep 600", 30).err().unwrap().to_string(), "no answer in 30ms");
     }
 }

@@ -1,4 +1,4 @@
-//! The host's clocks.
+//! The host's clocks, and the timer that polling threads share.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -6,22 +6,25 @@ use std::time::{Duration, Instant, SystemTime};
 use gpuledger_node::input::time::Now;
 use nix::time::ClockId;
 
-/// Counts from boot, through suspends, and is the same clock for every process.
+/// Returns the time since boot, including suspends. It is the same clock for every process.
 pub fn uptime_ms() -> i64 {
     let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every supported kernel has CLOCK_BOOTTIME");
     Duration::from(uptime).as_millis() as i64
 }
 
+/// Reads the wall clock and the uptime together.
 pub fn now() -> Now {
     Now { wall: SystemTime::now().into(), uptime_ms: uptime_ms() }
 }
 
-/// The time left until `deadline_ms` of uptime.
+/// Returns the time left until `deadline_ms` of uptime.
 pub fn until(deadline_ms: i64) -> Duration {
     Duration::from_millis((deadline_ms - uptime_ms()).max(0) as u64)
 }
 
-/// Every thread that does something once in `interval` waits for the same instant, so that the machine wakes once.
+/// Returns the time until the next multiple of `interval`. All polling threads wake on this same timer, so that the
+/// machine wakes only once.
+// rename: until_next_tick
 pub fn until_beat(interval: Duration) -> Duration {
     static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
     let interval_ns = interval.as_nanos().max(1);

@@ -1,4 +1,4 @@
-//! Files that are whole or absent after a crash, and that notice damage.
+//! Files that are either complete or absent after a crash, and whose damage is detected when they are read.
 //!
 //! A file is `GLSP`, a 32-bit little-endian version, the content, and the SHA-256 of all three.
 
@@ -15,8 +15,10 @@ use super::watch::{Change, before};
 const MAGIC: &[u8; 4] = b"GLSP";
 const VERSION: u32 = 1;
 pub(crate) const TEMPORARY_EXTENSION: &str = "tmp";
+/// A file is this much larger than its content.
 pub(crate) const OVERHEAD_BYTES: u64 = 40;
 
+/// Why a file could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error("{}: {cause}", path.display())]
@@ -28,6 +30,7 @@ pub enum FileError {
 }
 
 impl FileError {
+    /// Returns a function for `map_err` that adds the path to an I/O error.
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> FileError {
         move |cause| FileError::Io { path: path.to_owned(), cause }
     }
@@ -42,33 +45,35 @@ impl FileError {
     }
 }
 
-/// Returns the folder that holds the spool, and beside it every other file that outlasts a restart.
+/// Returns the folder that holds the spool and every other file that must survive a restart.
 pub(crate) fn spool_folder(state_dir: &Path) -> PathBuf {
     state_dir.join("spool")
 }
 
-/// Returns once the file would survive a power cut.
+/// Replaces the file atomically, and returns once it would survive a power cut.
 pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
-    let head = [*MAGIC, VERSION.to_le_bytes()].concat();
-    let digest = Digest::of_parts(&[&head, content]);
     let temporary = path.with_extension(TEMPORARY_EXTENSION);
-    let written =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary).and_then(|mut file| {
-            for part in [&head, content, &digest.0] {
-                #[cfg(any(test, feature = "test-hooks"))]
-                before(Change::Write(&temporary))?;
-                file.write_all(part)?;
-            }
-            file.sync_all()
-        });
-    if let Err(cause) = written {
-        // The next start removes it otherwise.
+    if let Err(cause) = write_temporary(&temporary, content) {
+        // If this fails too, the next start removes the file.
         let _ = fs::remove_file(&temporary);
         return Err(FileError::at(path)(cause));
     }
     rename(&temporary, path)
 }
 
+fn write_temporary(path: &Path, content: &[u8]) -> io::Result<()> {
+    let header = [*MAGIC, VERSION.to_le_bytes()].concat();
+    let Digest(checksum) = Digest::of_parts(&[&header, content]);
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    for part in [&header, content, &checksum] {
+        #[cfg(any(test, feature = "test-hooks"))]
+        before(Change::Write(path))?;
+        file.write_all(part)?;
+    }
+    file.sync_all()
+}
+
+/// Renames a file, and returns once the new name would survive a power cut.
 pub(crate) fn rename(from: &Path, to: &Path) -> Result<(), FileError> {
     let folder = to.parent().unwrap_or(Path::new("."));
     #[cfg(any(test, feature = "test-hooks"))]
@@ -83,6 +88,7 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<(), FileError> {
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(FileError::at(folder))
 }
 
+/// Removes a file. It is no error if the file is missing.
 pub(crate) fn remove(path: &Path) -> Result<(), FileError> {
     #[cfg(any(test, feature = "test-hooks"))]
     before(Change::Remove(path)).map_err(FileError::at(path))?;
@@ -92,17 +98,22 @@ pub(crate) fn remove(path: &Path) -> Result<(), FileError> {
     }
 }
 
+/// Returns a file's content, after checking its checksum and version.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = fs::read(path).map_err(FileError::at(path))?;
-    let checked = bytes.split_last_chunk().filter(|(front, digest)| Digest::of(front).0 == **digest);
-    match checked.and_then(|(front, _)| front.strip_prefix(MAGIC)?.split_first_chunk()) {
-        Some((version, content)) if u32::from_le_bytes(*version) == VERSION => {
-            let (length, head) = (content.len(), MAGIC.len() + version.len());
-            bytes.drain(..head);
-            bytes.truncate(length);
-            Ok(bytes)
-        }
-        Some(_) => Err(FileError::Newer(path.to_owned())),
-        None => Err(FileError::Damaged(path.to_owned())),
+    let damaged = || FileError::Damaged(path.to_owned());
+    let (checked, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
+    if Digest::of(checked) != Digest(*checksum) {
+        return Err(damaged());
     }
+    let (version, content) = checked.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;
+    if u32::from_le_bytes(*version) != VERSION {
+        return Err(FileError::Newer(path.to_owned()));
+    }
+
+    let header_bytes = MAGIC.len() + version.len();
+    let content_bytes = content.len();
+    bytes.drain(..header_bytes);
+    bytes.truncate(content_bytes);
+    Ok(bytes)
 }

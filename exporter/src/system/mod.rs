@@ -1,5 +1,5 @@
-//! What every layer needs of the operating system: clocks, files that survive a crash, child processes, and a way to
-//! publish a status. Nothing here knows of GPUs.
+//! What every layer needs from the operating system: clocks, files that survive a crash, child processes, and a way to
+//! publish a status. Nothing here knows about GPUs.
 
 pub(crate) mod allocator;
 pub(crate) mod child;

@@ -102,7 +102,7 @@ fn control_restore_works_without_the_exporter_and_leaves_what_someone_else_has_s
     let failed = restore();
     assert!(!failed.success && failed.stdout.contains("was set to 900M, and reads back as 512M"), "{failed:?}");
     set_daemon_faults(&node, &[]);
-    assert!(restore().succeeded().starts_with("Control: switched-off."));
+    assert!(restore().succeeded().starts_with("The control mode is switched-off."));
     assert_eq!(first_limits(&node), Limits { percent: 75.0, memory_mib: Some(900), low_priority: false });
 
     let _exporter = node.rig.exporter("state", None);

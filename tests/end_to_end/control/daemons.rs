@@ -109,7 +109,7 @@ fn a_daemon_that_hangs_blocks_neither_metering_nor_the_launcher_nor_shutdown() {
     assert!(node.offered("speech").contains(&format!("{THREADS_VARIABLE}=30")));
     let held = exporter.scrape().sum(crate::HELD, &[]).unwrap();
     exporter.wait_for(crate::HELD, &[], held + 0.5);
-    assert!(exporter.stop().contains("cannot restore namespace speech") && node.limited().len() == 1);
+    assert!(exporter.stop().contains("cannot restore the limits of namespace speech") && node.limited().len() == 1);
 
     set_daemon_faults(&node, &[]);
     let _exporter = node.rig.exporter("state", None);

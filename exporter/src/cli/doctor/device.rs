@@ -11,7 +11,7 @@ use gpuledger_node::input::telemetry::Sensor::{self, *};
 use super::Verdict::{Fail, No, Ok, Warn};
 use super::{Check, Section, Seen, check};
 
-const PRIVILEGE: &str = "run as root on the host, or in a privileged container";
+const PRIVILEGE_ADVICE: &str = "run as root on the host, or in a privileged container";
 
 const SENSORS: [(&str, Sensor); 14] = [
     ("power", Power),
@@ -30,154 +30,212 @@ const SENSORS: [(&str, Sensor); 14] = [
     ("NVLink errors", NvlinkReplays),
 ];
 
+/// Returns the checks of the GPU with this index.
 pub(super) fn section(index: u32, seen: &Seen) -> Section {
-    let subject = seen
-        .last
-        .as_ref()
-        .map_or(format!("GPU {index}"), |own| format!("GPU {index}: {}, {}", own.device.model, own.device.uuid));
+    let subject = match &seen.last {
+        Some(reading) => format!("GPU {index}: {}, {}", reading.device.model, reading.device.uuid),
+        None => format!("GPU {index}"),
+    };
+    let failed = |cause| vec![check(Fail, "device", format!("{cause}; see the kernel's log for an XID"))];
     let mut checks = match &seen.last {
         Some(reading @ Reading { board: Some(board), .. }) if seen.readings > 1 => {
-            of_reading(reading, &board.layout, seen)
+            check_reading(reading, &board.layout, seen)
         }
-        Some(Reading { board: None, .. }) => {
-            vec![check(Fail, "device", "the driver reports it lost; see the kernel's log for an XID")]
-        }
-        _ if seen.faults.is_empty() => {
-            vec![check(Fail, "device", "the driver does not answer for it; see the kernel's log for an XID")]
-        }
-        _ => vec![check(Fail, "device", "it cannot be read; see the kernel's log for an XID")],
+        Some(Reading { board: None, .. }) => failed("the driver reports it lost"),
+        _ if seen.faults.is_empty() => failed("the driver does not answer for it"),
+        _ => failed("it cannot be read"),
     };
-    let named = |kind, denied| {
-        let readings =
-            seen.faults.iter().filter(|own| (own.kind, own.denied) == (kind, denied)).map(|own| &*own.reading);
-        Some(Vec::from_iter(BTreeSet::from_iter(readings)).join(", ")).filter(|names| !names.is_empty())
-    };
-    checks.extend(
-        named(FaultKind::Error, true)
-            .map(|own| check(Warn, "privileges", format!("the driver refuses {own}; {PRIVILEGE}"))),
-    );
-    checks.extend(
-        named(FaultKind::Error, false).map(|own| check(Warn, "errors", format!("the driver fails to give {own}"))),
-    );
-    checks.extend(
-        named(FaultKind::Implausible, false)
-            .map(|own| check(Warn, "garbage", format!("impossible values of {own} are dropped"))),
-    );
-    checks.extend(
-        named(FaultKind::Slow, false)
-            .map(|_| check(Warn, "speed", "one reading takes seconds; try `nvidia-smi -pm 1`")),
-    );
+    checks.extend(check_faults(seen));
     Section { subject, checks }
 }
 
-fn of_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
-    let telemetry = &reading.telemetry;
-    let anywhere = |sensor| telemetry.scopes().any(|(_, sensors)| sensors.contains_key(&sensor));
-    let faulted = |sensor: Sensor| seen.faults.iter().any(|own| own.reading == <&str>::from(sensor));
-    let (mut checks, users) = match layout {
-        Layout::Whole { users, .. } => (Vec::new(), vec![users]),
+fn check_faults(seen: &Seen) -> Vec<Check> {
+    // Lists the readings that have had this kind of fault, if any has.
+    let readings_with = |kind, denied| {
+        let faults = seen.faults.iter().filter(|fault| fault.kind == kind && fault.denied == denied);
+        let names: BTreeSet<&str> = faults.map(|fault| &*fault.reading).collect();
+        let names: Vec<&str> = names.into_iter().collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    };
+
+    let mut checks = Vec::new();
+    if let Some(names) = readings_with(FaultKind::Error, true) {
+        checks.push(check(Warn, "privileges", format!("the driver refuses {names}; {PRIVILEGE_ADVICE}")));
+    }
+    if let Some(names) = readings_with(FaultKind::Error, false) {
+        checks.push(check(Warn, "errors", format!("the driver fails to report {names}")));
+    }
+    if let Some(names) = readings_with(FaultKind::Implausible, false) {
+        checks.push(check(Warn, "garbage", format!("impossible values of {names} are dropped")));
+    }
+    if readings_with(FaultKind::Slow, false).is_some() {
+        checks.push(check(Warn, "speed", "one reading takes seconds; try `nvidia-smi -pm 1`"));
+    }
+    checks
+}
+
+/// Whether the device, or any part of it, has a value for the sensor.
+fn has(reading: &Reading, sensor: Sensor) -> bool {
+    reading.telemetry.scopes().any(|(_, sensors)| sensors.contains_key(&sensor))
+}
+
+fn has_failed(seen: &Seen, sensor: Sensor) -> bool {
+    seen.faults.iter().any(|fault| fault.reading == <&str>::from(sensor))
+}
+
+fn check_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let users: Vec<&Users> = match layout {
+        Layout::Whole { users, .. } => vec![users],
         Layout::Mig { instances, hides_instances, .. } => {
-            let computes: Vec<_> = instances.iter().flat_map(|own| &own.compute_instances).collect();
-            let profiles = Vec::from_iter(computes.iter().map(|own| &*own.profile)).join(", ");
-            let layout = if *hides_instances {
-                let shown = computes.len();
-                let detail =
-                    format!("{shown} instances show and more may be hidden, so the rest is unobserved; {PRIVILEGE}");
-                check(Fail, "MIG", detail)
-            } else if computes.is_empty() {
-                check(Warn, "MIG", "it is on and there is no instance, so all is stranded")
-            } else {
-                check(Ok, "MIG", profiles)
-            };
-            (vec![layout], computes.iter().map(|own| &own.users).collect())
+            let slices: Vec<_> = instances.iter().flat_map(|instance| &instance.compute_instances).collect();
+            let profiles: Vec<&str> = slices.iter().map(|slice| &*slice.profile).collect();
+            checks.push(check_mig(&profiles, *hides_instances));
+            slices.iter().map(|slice| &slice.users).collect()
         }
     };
     if reading.facts.virtualization.as_deref() == Some("vgpu") {
         checks.push(check(Ok, "vGPU", "it counts as one whole device, so give its model a rate of its own"));
     }
+
     if !users.is_empty() {
-        checks.extend(processes(&users, seen));
-        checks.push(match anywhere(MemoryUsed) {
-            true => check(Ok, "memory", "measured"),
-            false if seen.faults.iter().any(|fault| fault.reading == "memory") => {
-                check(Warn, "memory", "the driver does not give it")
-            }
-            false => check(No, "memory", "the device has no figure for it, so only each process's is known"),
-        });
-        let whole = matches!(layout, Layout::Whole { .. });
-        checks.extend(whole.then(|| match anywhere(Utilization) || anywhere(Graphics) {
-            true => check(Ok, "busy time", "measured for the device, and sampled for each process that shares it"),
-            false => check(Warn, "busy time", "the driver does not give it"),
-        }));
-        let (what, lacks) =
-            ("activity counters", if whole { "SM, tensor and memory activity are" } else { "all activity in MIG is" });
-        checks.push(match (anywhere(Sm) || anywhere(Tensor), telemetry.has_gpm) {
-            (true, true) => check(Ok, what, "measured through GPM"),
-            (true, false) => check(Ok, what, "sampled from dcgm-exporter"),
-            (false, true) => check(Warn, what, format!("GPM gives nothing, so {lacks} unknown; {PRIVILEGE}")),
-            (false, false) => check(
-                No,
-                what,
-                format!("it has no GPM, so {lacks} unknown; give --dcgm-url a dcgm-exporter on this node"),
-            ),
-        });
-    }
-    checks.push(match (anywhere(Energy), anywhere(Power)) {
-        (true, _) => check(Ok, "energy", "measured for the board; any split of it is estimated"),
-        (false, _) if faulted(Energy) => {
-            check(Warn, "energy", "its counter fails, so energy is at best estimated from power")
+        let is_whole = matches!(layout, Layout::Whole { .. });
+        checks.extend(check_processes(&users, seen));
+        checks.push(check_memory(reading, seen));
+        if is_whole {
+            checks.push(check_busy_time(reading));
         }
-        (false, true) => check(No, "energy", "it has no counter, so energy is estimated from power"),
-        (false, false) => check(No, "energy", "it has no counter and no power reading"),
+        checks.push(check_activity_counters(reading, is_whole));
+    }
+    checks.push(check_energy(reading, seen));
+    checks.push(if reading.telemetry.xids_watched {
+        check(Ok, "XIDs", "the driver's error events are watched")
+    } else {
+        check(Warn, "XIDs", "the driver does not report this device's error events")
     });
-    checks.push(match telemetry.xids_watched {
-        true => check(Ok, "XIDs", "watched"),
-        false => check(Warn, "XIDs", "the driver does not report this device's"),
-    });
-    let down = Vec::from_iter(telemetry.links.iter().filter(|(_, up)| !**up).map(|(link, _)| link.to_string()));
-    checks.extend((!telemetry.links.is_empty()).then(|| match down.len() {
-        0 => check(Ok, "NVLink", format!("all {} links are up", telemetry.links.len())),
-        all if all == telemetry.links.len() => check(No, "NVLink", "no link is up, as under MIG or without a bridge"),
-        _ => check(Warn, "NVLink", format!("links {} are down", down.join(", "))),
-    }));
-    for (verdict, known) in [(Ok, true), (No, false)] {
-        let names = Vec::from_iter(
-            SENSORS.iter().filter(|own| anywhere(own.1) == known && (known || !faulted(own.1))).map(|own| own.0),
+    if !reading.telemetry.links.is_empty() {
+        checks.push(check_nvlink(reading));
+    }
+    checks.extend(check_sensors(reading, seen));
+    checks
+}
+
+fn check_mig(profiles: &[&str], hides_instances: bool) -> Check {
+    if hides_instances {
+        let count = profiles.len();
+        let detail = format!(
+            "{count} instances are visible and more may be hidden, so the rest is unobserved; {PRIVILEGE_ADVICE}"
         );
-        checks.extend((!names.is_empty()).then(|| check(verdict, "sensors", names.join(", "))));
+        check(Fail, "MIG", detail)
+    } else if profiles.is_empty() {
+        check(Warn, "MIG", "it is on and has no instance, so the whole device is stranded")
+    } else {
+        check(Ok, "MIG", profiles.join(", "))
+    }
+}
+
+fn check_processes(users: &[&Users], seen: &Seen) -> Vec<Check> {
+    if users.iter().any(|users| users.processes.is_none()) {
+        let is_denied = seen.faults.iter().any(|fault| fault.denied && fault.reading == "processes");
+        let advice = if is_denied { format!("; {PRIVILEGE_ADVICE}") } else { String::new() };
+        let detail = format!("they cannot be listed, so time without a claim is unobserved{advice}");
+        return vec![check(Fail, "processes", detail)];
+    }
+
+    let processes: Vec<_> = users.iter().filter_map(|users| users.processes.as_ref()).flatten().collect();
+    let count = processes.len();
+    let hidden = processes.iter().filter(|process| process.owner.workload.kind == WorkloadKind::Unknown).count();
+    let mut checks = vec![if seen.has_unlisted_work {
+        let detail =
+            "there is work that the driver lists no process for, as when it hides MPS clients; it is unattributed";
+        check(Fail, "processes", detail)
+    } else if hidden == 0 {
+        check(Ok, "processes", format!("the driver lists {count}, and /proc shows whose they are"))
+    } else {
+        let cause = format!("/proc does not show {hidden} of {count}, which are unattributed");
+        check(Fail, "processes", format!("{cause}; under hidepid run as root, and see --proc-root"))
+    }];
+    if processes.into_iter().any(is_mps_server) {
+        checks.push(check(No, "MPS", "NVML cannot measure a client's compute, so it is estimated"));
     }
     checks
 }
 
-fn processes(users: &[&Users], seen: &Seen) -> Vec<Check> {
-    if users.iter().any(|own| own.processes.is_none()) {
-        let denied = seen.faults.iter().any(|own| own.denied && own.reading == "processes");
-        let advice = if denied { format!("; {PRIVILEGE}") } else { String::new() };
-        return vec![check(
-            Fail,
-            "processes",
-            format!("they cannot be listed, so time without a claim is unobserved{advice}"),
-        )];
+fn check_memory(reading: &Reading, seen: &Seen) -> Check {
+    if has(reading, MemoryUsed) {
+        check(Ok, "memory", "it is measured")
+    } else if seen.faults.iter().any(|fault| fault.reading == "memory") {
+        check(Warn, "memory", "the driver does not report it")
+    } else {
+        check(No, "memory", "the device has no figure for it, so only each process's memory is known")
     }
-    let all = || users.iter().flat_map(|own| own.processes.iter().flatten());
-    let hidden = all().filter(|own| own.owner.workload.kind == WorkloadKind::Unknown).count();
-    let listed = match (hidden, all().count()) {
-        _ if seen.has_unlisted_work => check(
-            Fail,
-            "processes",
-            "there is work that the driver lists no process for, as when it hides MPS clients; it is unattributed",
-        ),
-        (0, count) => check(Ok, "processes", format!("{count} listed, and /proc shows whose they are")),
-        (_, count) => check(
-            Fail,
-            "processes",
-            format!(
-                "/proc does not show {hidden} of {count}, which are unattributed; under hidepid run as root, and see --proc-root"
-            ),
-        ),
-    };
-    let mps = all()
-        .any(is_mps_server)
-        .then(|| check(No, "MPS", "NVML cannot measure a client's compute, so it is estimated"));
-    [listed].into_iter().chain(mps).collect()
+}
+
+fn check_busy_time(reading: &Reading) -> Check {
+    if has(reading, Utilization) || has(reading, Graphics) {
+        check(Ok, "busy time", "it is measured for the device, and sampled for each process that shares it")
+    } else {
+        check(Warn, "busy time", "the driver does not report it")
+    }
+}
+
+fn check_activity_counters(reading: &Reading, is_whole: bool) -> Check {
+    let what = "activity counters";
+    let unknown =
+        if is_whole { "SM, tensor and memory activity are unknown" } else { "all activity in MIG is unknown" };
+    let has_counters = has(reading, Sm) || has(reading, Tensor);
+    match (has_counters, reading.telemetry.has_gpm) {
+        (true, true) => check(Ok, what, "they are measured through GPM"),
+        (true, false) => check(Ok, what, "they are sampled from dcgm-exporter"),
+        (false, true) => check(Warn, what, format!("GPM reports nothing, so {unknown}; {PRIVILEGE_ADVICE}")),
+        (false, false) => {
+            check(No, what, format!("it has no GPM, so {unknown}; give --dcgm-url a dcgm-exporter on this node"))
+        }
+    }
+}
+
+fn check_energy(reading: &Reading, seen: &Seen) -> Check {
+    if has(reading, Energy) {
+        check(Ok, "energy", "it is measured for the board; any split of it is estimated")
+    } else if has_failed(seen, Energy) {
+        check(Warn, "energy", "its counter fails, so energy is at best estimated from power")
+    } else if has(reading, Power) {
+        check(No, "energy", "it has no counter, so energy is estimated from power")
+    } else {
+        check(No, "energy", "it has no counter and no power reading")
+    }
+}
+
+fn check_nvlink(reading: &Reading) -> Check {
+    let links = &reading.telemetry.links;
+    let down: Vec<String> = links.iter().filter(|(_, is_up)| !**is_up).map(|(link, _)| link.to_string()).collect();
+    if down.is_empty() {
+        check(Ok, "NVLink", format!("all {} links are up", links.len()))
+    } else if down.len() == links.len() {
+        check(No, "NVLink", "no link is up, which is normal under MIG or without a bridge")
+    } else {
+        check(Warn, "NVLink", format!("links {} are down", down.join(", ")))
+    }
+}
+
+/// Lists the sensors that the device has, and those that it lacks. One that fails is reported with the faults.
+fn check_sensors(reading: &Reading, seen: &Seen) -> Vec<Check> {
+    let mut present = Vec::new();
+    let mut absent = Vec::new();
+    for (name, sensor) in SENSORS {
+        if has(reading, sensor) {
+            present.push(name);
+        } else if !has_failed(seen, sensor) {
+            absent.push(name);
+        }
+    }
+
+    let mut checks = Vec::new();
+    if !present.is_empty() {
+        checks.push(check(Ok, "sensors", format!("it reports {}", present.join(", "))));
+    }
+    if !absent.is_empty() {
+        checks.push(check(No, "sensors", format!("it does not report {}", absent.join(", "))));
+    }
+    checks
 }

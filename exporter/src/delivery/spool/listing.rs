@@ -1,4 +1,4 @@
-//! The names of the spool's files, and recovery from them after a restart.
+//! The names of the spool's files, and how the spool's state is recovered from them after a restart.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -8,19 +8,19 @@ use std::time::SystemTime;
 
 use crate::system::file::{self, FileError, OVERHEAD_BYTES, TEMPORARY_EXTENSION};
 
-/// `FIRST-LAST.queued` holds the flushes with those numbers.
+/// A batch that has not been sent. Its file `FIRST-LAST.queued` holds the flushes with those numbers.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Queued {
     pub first: u64,
     pub last: u64,
     pub bytes: u64,
-    /// Coarsening can gain nothing more from it.
-    pub coarse: bool,
+    /// Whether merging it with others can save no more space.
+    pub is_compacted: bool,
 }
 
 impl Queued {
     pub fn new(first: u64, last: u64, body: &[u8]) -> Self {
-        Self { first, last, bytes: body.len() as u64 + OVERHEAD_BYTES, coarse: false }
+        Self { first, last, bytes: body.len() as u64 + OVERHEAD_BYTES, is_compacted: false }
     }
 
     pub fn path(&self, folder: &Path) -> PathBuf {
@@ -28,9 +28,10 @@ impl Queued {
     }
 }
 
-/// `SEQUENCE.sent`, whose modification time is when it was first sent.
+/// A batch that has its sequence number. Its file is `SEQUENCE.sent`.
 pub(super) struct Sent {
     pub bytes: u64,
+    /// When it was first sent, which is the file's modification time.
     pub at: SystemTime,
 }
 
@@ -43,12 +44,23 @@ impl Sent {
 /// `SEQUENCE.damaged` is what is left of a sent batch that was damaged or split. It keeps the number from being used again.
 pub(super) const DAMAGED_EXTENSION: &str = "damaged";
 
-/// With the last sequence number that was used.
-type Listing = (VecDeque<Queued>, BTreeMap<u64, Sent>, u64);
+/// The batches in a spool's folder.
+pub(super) struct Listing {
+    pub queued: VecDeque<Queued>,
+    pub sent: BTreeMap<u64, Sent>,
+    /// The last sequence number that was used, or 0.
+    pub last_sequence: u64,
+}
 
+fn parse_number(text: &str) -> Option<u64> {
+    if text.len() == 12 { text.parse().ok() } else { None }
+}
+
+/// Lists the batches, and removes the files that a crash has left over.
 pub(super) fn scan(folder: &Path) -> Result<Listing, FileError> {
-    let (mut found, mut sent, mut damaged) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-    let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() == 12);
+    let mut queued = Vec::new();
+    let mut sent = BTreeMap::new();
+    let mut damaged = BTreeMap::new();
     for entry in fs::read_dir(folder).map_err(FileError::at(folder))? {
         let entry = entry.map_err(FileError::at(folder))?;
         let path = entry.path();
@@ -58,28 +70,46 @@ pub(super) fn scan(folder: &Path) -> Result<Listing, FileError> {
             Some((_, TEMPORARY_EXTENSION)) => file::remove(&path)?,
             Some((stem, "sent")) => {
                 let at = metadata.modified().map_err(FileError::at(&path))?;
-                sent.extend(number(stem).map(|sequence| (sequence, Sent { bytes, at })));
+                if let Some(sequence) = parse_number(stem) {
+                    sent.insert(sequence, Sent { bytes, at });
+                }
             }
-            Some((stem, DAMAGED_EXTENSION)) => damaged.extend(number(stem).map(|sequence| (sequence, path))),
+            Some((stem, DAMAGED_EXTENSION)) => {
+                if let Some(sequence) = parse_number(stem) {
+                    damaged.insert(sequence, path);
+                }
+            }
             Some((stem, "queued")) => {
-                let range = stem.split_once('-').and_then(|(first, last)| number(first).zip(number(last)));
-                found.extend(range.map(|(first, last)| Queued { first, last, bytes, coarse: false }));
+                if let Some((first, last)) = stem.split_once('-')
+                    && let Some(first) = parse_number(first)
+                    && let Some(last) = parse_number(last)
+                {
+                    queued.push(Queued { first, last, bytes, is_compacted: false });
+                }
             }
             _ => {}
         }
     }
 
-    // A crash during coarsening leaves the merged file beside some of those that it replaces.
-    found.sort_by_key(|queued| (queued.first, Reverse(queued.last)));
-    let mut queued: VecDeque<Queued> = VecDeque::new();
-    for entry in found {
-        if queued.back().is_some_and(|merged| entry.last <= merged.last) {
-            file::remove(&entry.path(folder))?;
+    let queued = remove_replaced(folder, queued)?;
+    let last_sequence = sent.keys().chain(damaged.keys()).copied().max().unwrap_or(0);
+    for (_, path) in damaged.range(..last_sequence) {
+        file::remove(path)?;
+    }
+    Ok(Listing { queued, sent, last_sequence })
+}
+
+/// A crash during a merge leaves the merged file beside some of those that it replaces. This removes those, and returns
+/// the rest in order.
+fn remove_replaced(folder: &Path, mut batches: Vec<Queued>) -> Result<VecDeque<Queued>, FileError> {
+    batches.sort_by_key(|batch| (batch.first, Reverse(batch.last)));
+    let mut kept: VecDeque<Queued> = VecDeque::new();
+    for batch in batches {
+        if kept.back().is_some_and(|merged| batch.last <= merged.last) {
+            file::remove(&batch.path(folder))?;
         } else {
-            queued.push_back(entry);
+            kept.push_back(batch);
         }
     }
-    let last_sequence = sent.keys().chain(damaged.keys()).copied().max().unwrap_or(0);
-    damaged.range(..last_sequence).try_for_each(|(_, path)| file::remove(path))?;
-    Ok((queued, sent, last_sequence))
+    Ok(kept)
 }

@@ -1,10 +1,15 @@
-//! The state folder: usage on its way to the aggregator, and the meter's checkpoint.
+//! The spool: a queue on disk for usage on its way to the aggregator. It also holds the meter's checkpoint.
 //!
-//! A flush is written as a *queued* batch, which has no name yet and may still be coarsened. Just
-//! before its first delivery it is renamed to a *sent* batch, which takes the next sequence number and
-//! is never rewritten. That happens only once the aggregator has all earlier ones, so every sent batch
-//! but the newest has been acknowledged, and the folder's listing is the spool's whole state.
+//! The spool lets a node meter through an outage of the aggregator, and lets every record be booked exactly once. Each
+//! batch is one file, which is in one of two states. A flush is written as a *queued* batch, which has no name yet and
+//! may still be merged with others to save space. Just before its first delivery it is renamed to a *sent* batch, which
+//! takes the next sequence number and is never rewritten. The aggregator can therefore recognise a repeat by its name.
+//!
+//! A batch is named only once the aggregator has all earlier ones. So every sent batch but the newest has been
+//! acknowledged, and the folder's listing is the spool's whole state. Acknowledged batches are kept while there is room,
+//! and are sent again if a receipt shows that the ledger was restored from a backup.
 
+mod append;
 mod listing;
 mod outbox;
 mod shrink;
@@ -19,20 +24,19 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_model::config;
 use gpuledger_model::time::DAY_MS;
-use gpuledger_model::usage::span::Span;
+use gpuledger_model::usage::span::{Span, record_count};
 use gpuledger_model::wire::report::NodeReport;
-use gpuledger_model::wire::{self, Batch, DecodeError, FULL_BATCH_RECORDS, MAX_BATCH_BYTES, Origin};
+use gpuledger_model::wire::{self, Batch, DecodeError, Origin};
 use gpuledger_node::meter::Checkpoint;
 use uuid::Uuid;
 
-use self::listing::{DAMAGED_EXTENSION, Queued, Sent};
+use self::listing::{DAMAGED_EXTENSION, Listing, Queued, Sent};
 use crate::system::file::{self, FileError, spool_folder};
 
 const ID_FILE: &str = "id";
 const CHECKPOINT_FILE: &str = "checkpoint";
-/// On a full disk, beyond the batch in hand: enough for the checkpoint.
-const ROOM_TO_MAKE_BYTES: u64 = 256 << 10;
 
+/// Why the spool could not be opened or written.
 #[derive(Debug, thiserror::Error)]
 pub enum SpoolError {
     #[error(transparent)]
@@ -43,26 +47,28 @@ pub enum SpoolError {
     Encode(String),
 }
 
-/// What the spool gave up since it was opened.
+/// What the spool has given up since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
-    /// Records that were merged into others. No GPU time goes with them.
+    /// The records that were merged into others. No GPU time is lost with them.
     pub coarsened_records: u64,
     pub lost_records: u64,
     pub lost_part_ms: u128,
     pub damaged_files: u64,
 }
 
+/// The spool's size and backlog, as `/metrics` shows them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SpoolStatus {
     pub bytes: u64,
-    /// Batches that the aggregator is not known to have.
+    /// The batches that the aggregator is not known to have.
     pub pending_batches: usize,
     pub losses: Losses,
     /// The flushes that could not be written in full.
     pub write_errors: u64,
 }
 
+/// An open spool. It holds a lock on its folder, so only one exporter can use it.
 pub struct Spool {
     folder: PathBuf,
     limits: config::Spool,
@@ -71,16 +77,18 @@ pub struct Spool {
     sent: BTreeMap<u64, Sent>,
     next_flush: u64,
     next_sequence: u64,
-    /// The aggregator's mark, once it has answered.
+    /// The sequence number up to which the aggregator has every batch. It is `None` until the first receipt.
     high_water: Option<u64>,
-    /// The last flush whose report has gone ahead of a backlog, and the first sequence number that the next may take.
-    told: (u64, u64),
+    /// The last flush whose report was sent ahead of a backlog.
+    last_early_report_flush: u64,
+    /// The first sequence number that the next such report may take.
+    next_early_report_sequence: u64,
     losses: Losses,
     write_errors: u64,
     lock: File,
 }
 
-/// A child that is being started has a copy of the descriptor, so closing ours might not end the lock.
+/// Unlocks explicitly. A child that is being started has a copy of the descriptor, so closing ours may not be enough.
 impl Drop for Spool {
     fn drop(&mut self) {
         let _ = self.lock.unlock();
@@ -88,11 +96,12 @@ impl Drop for Spool {
 }
 
 impl Spool {
+    /// Opens the spool in `state_dir`, creating it if need be, and recovers what an earlier run left there.
     pub fn open(state_dir: &Path, limits: config::Spool) -> Result<Spool, SpoolError> {
         let folder = spool_folder(state_dir);
         fs::DirBuilder::new().recursive(true).create(state_dir).map_err(FileError::at(state_dir))?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(FileError::at(&folder))?;
-        // It may have been made beforehand. Some file systems have no modes, and the node must still be metered.
+        // The folder may have existed with another mode. Some file systems have no modes, and the node must still be metered.
         if let Err(cause) = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)) {
             tracing::warn!("cannot keep other users out of {}: {cause}", folder.display());
         }
@@ -102,15 +111,16 @@ impl Spool {
             TryLockError::Error(cause) => FileError::at(&folder)(cause).into(),
         })?;
 
-        // The last run may have died between a rename and its sync, and a power cut must not unname a batch that we send.
+        // The last run may have died between a rename and its sync. A power cut must not undo the name of a batch that is sent.
         file::sync_folder(&folder)?;
-        let (queued, sent, last_sequence) = listing::scan(&folder)?;
+        let Listing { queued, sent, last_sequence } = listing::scan(&folder)?;
         let mut spool = Spool {
             next_flush: queued.back().map_or(1, |newest| newest.last + 1),
             next_sequence: last_sequence + 1,
             id: Uuid::nil(),
             high_water: None,
-            told: (0, 0),
+            last_early_report_flush: 0,
+            next_early_report_sequence: 0,
             losses: Losses::default(),
             write_errors: 0,
             lock,
@@ -119,77 +129,12 @@ impl Spool {
             queued,
             sent,
         };
-        // Without a sent batch the numbering starts again, and so needs a name of its own.
+        // Without a sent batch the numbering starts again, so the spool needs a new id.
         match spool.read(&spool.folder.join(ID_FILE))?.and_then(|id| Uuid::from_slice(&id).ok()) {
             Some(id) if !spool.sent.is_empty() => spool.id = id,
             _ => spool.take_new_id()?,
         }
         Ok(spool)
-    }
-
-    /// Writes `spans` durably, taking each out of the vector once it is on disk. `report` goes with the last.
-    pub fn append(
-        &mut self,
-        origin: &Origin,
-        spans: &mut Vec<Span>,
-        report: Option<NodeReport>,
-    ) -> Result<(), SpoolError> {
-        self.enqueue(origin, spans, report)?;
-        self.shrink()
-    }
-
-    fn enqueue(
-        &mut self,
-        origin: &Origin,
-        spans: &mut Vec<Span>,
-        report: Option<NodeReport>,
-    ) -> Result<(), SpoolError> {
-        while !spans.is_empty() {
-            let mut records = 0;
-            let fits = |span: &&Span| {
-                let room = records < FULL_BATCH_RECORDS;
-                records += span.records.len();
-                room
-            };
-            let mut count = spans.iter().take_while(fits).count();
-            count = spans[..count].windows(2).position(|pair| leaps(&pair[0], &pair[1])).map_or(count, |at| at + 1);
-            let body = loop {
-                let body = encode(origin, &spans[..count], report.as_ref().filter(|_| count == spans.len()))?;
-                // A batch that no aggregator takes would hold up all the later ones.
-                if body.len() <= MAX_BATCH_BYTES || count == 1 {
-                    break body;
-                }
-                count /= 2;
-            };
-            let entry = Queued::new(self.next_flush, self.next_flush, &body);
-            let path = entry.path(&self.folder);
-            match file::write(&path, &body) {
-                // Copies of what the aggregator already has are the first to go.
-                Err(error) if error.is_disk_full() => {
-                    self.drop_acknowledged(self.bytes().saturating_sub(ROOM_TO_MAKE_BYTES + entry.bytes))?;
-                    file::write(&path, &body)?;
-                }
-                written => written?,
-            }
-            self.queued.push_back(entry);
-            self.next_flush += 1;
-            spans.drain(..count);
-        }
-        Ok(())
-    }
-
-    /// [`Spool::append`], and then the checkpoint. That says how far time is booked, so it must never run ahead of the spool.
-    pub fn flush(
-        &mut self,
-        origin: &Origin,
-        spans: &mut Vec<Span>,
-        report: Option<NodeReport>,
-        checkpoint: &Checkpoint,
-    ) -> Result<(), SpoolError> {
-        let appended = self.append(origin, spans, report);
-        let flushed = appended.and(if spans.is_empty() { self.save_checkpoint(checkpoint) } else { Ok(()) });
-        self.write_errors += u64::from(flushed.is_err());
-        flushed
     }
 
     pub fn set_limits(&mut self, limits: config::Spool) {
@@ -201,7 +146,7 @@ impl Spool {
         Ok(file::write(&self.folder.join(CHECKPOINT_FILE), &json)?)
     }
 
-    /// The last run's checkpoint, and the spans of the last batch that it wrote.
+    /// Returns the last run's checkpoint, and the spans of the last batch that it wrote.
     pub fn load_checkpoint(&mut self) -> Result<Option<(Checkpoint, Vec<Span>)>, SpoolError> {
         let json = self.read(&self.folder.join(CHECKPOINT_FILE))?;
         let Some(mut checkpoint) = json.and_then(|json| serde_json::from_slice::<Checkpoint>(&json).ok()) else {
@@ -218,10 +163,10 @@ impl Spool {
         Ok(Some((checkpoint, batch.flatten().map(|batch| batch.spans).unwrap_or_default())))
     }
 
-    /// Counts usage that could not be written, and that memory can hold no longer.
+    /// Counts and logs usage that is lost, because neither the disk nor memory can hold it.
     pub fn count_lost(&mut self, spans: &[Span]) {
         let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return };
-        let records = gpuledger_model::usage::span::record_count(spans);
+        let records = record_count(spans);
         tracing::error!(
             "the spool cannot keep {records} records from {} to {}, so they are lost",
             first.start,
@@ -251,11 +196,12 @@ impl Spool {
     fn take_new_id(&mut self) -> Result<(), FileError> {
         let id = Uuid::new_v4();
         file::write(&self.folder.join(ID_FILE), id.as_bytes())?;
-        (self.id, self.high_water) = (id, None);
+        self.id = id;
+        self.high_water = None;
         Ok(())
     }
 
-    /// `None` for a file that is missing, or damaged and therefore removed.
+    /// Reads a file. Returns `None` if it is missing, or damaged and therefore discarded.
     fn read(&mut self, path: &Path) -> Result<Option<Vec<u8>>, FileError> {
         match file::read(path) {
             Ok(content) => Ok(Some(content)),
@@ -273,18 +219,20 @@ impl Spool {
         }
     }
 
+    /// Removes a damaged file. A sent batch leaves a marker, so that its number is not used again.
     fn discard(&mut self, path: &Path, cause: &dyn std::fmt::Display) -> Result<(), FileError> {
         tracing::error!("{} is damaged and is dropped: {cause}", path.display());
         self.losses.damaged_files += 1;
-        match path.extension().is_some_and(|own| own == "sent") {
-            true => file::rename(path, &path.with_extension(DAMAGED_EXTENSION)),
-            false => file::remove(path),
+        if path.extension().is_some_and(|extension| extension == "sent") {
+            file::rename(path, &path.with_extension(DAMAGED_EXTENSION))
+        } else {
+            file::remove(path)
         }
     }
 }
 
-/// The ledger may refuse the dates on one side of a clock's leap, so the two sides never share a batch.
-fn leaps(earlier: &Span, later: &Span) -> bool {
+/// Whether the clock jumped between two spans. The ledger may refuse the dates on one side, so they never share a batch.
+fn is_clock_jump(earlier: &Span, later: &Span) -> bool {
     (later.start - earlier.end).abs() > 30 * DAY_MS
 }
 

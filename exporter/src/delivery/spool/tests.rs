@@ -1,3 +1,5 @@
+//! Tests the spool through restarts, full disks, damaged files and restored ledgers.
+
 use std::time::Duration;
 
 use gpuledger_model::finding::{Finding, Kind, Place};
@@ -13,7 +15,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::system::watch;
 
-const SMALL: u64 = 64 << 10;
+const SMALL_SPOOL_BYTES: u64 = 64 << 10;
 
 /// A spool, fed by a meter that flushes once a minute.
 struct Node {
@@ -26,7 +28,8 @@ struct Node {
 
 impl Node {
     fn new(max_size: u64) -> Node {
-        let (folder, limits) = (TempDir::new().unwrap(), config::Spool { max_size, ..Default::default() });
+        let folder = TempDir::new().unwrap();
+        let limits = config::Spool { max_size, ..Default::default() };
         let settings = config::Meter { interval: Duration::from_secs(60), ..Default::default() };
         let meter = Meter::new(settings, None, Now { wall: Timestamp(1_793_491_200_000), uptime_ms: 0 });
         let mut node =
@@ -51,26 +54,32 @@ impl Node {
         Node { spool: Spool::open(self.folder.path(), self.limits.clone()).unwrap(), ..self }
     }
 
+    /// Takes the next batch, gives the spool a receipt for it, and returns the batch.
     fn answer(&mut self, outcome: Outcome, high_water: Option<u64>) -> Parcel {
-        let parcel = self.spool.next_parcel().unwrap().unwrap();
+        let batch = self.spool.next_parcel().unwrap().unwrap();
         let receipt = Receipt {
-            name: parcel.name,
+            name: batch.name,
             outcome,
             pause: None,
-            high_water: high_water.unwrap_or(parcel.name.sequence),
+            high_water: high_water.unwrap_or(batch.name.sequence),
             detail: None,
         };
-        self.spool.settle(&parcel, &receipt).unwrap();
-        parcel
+        self.spool.settle(&batch, &receipt).unwrap();
+        batch
     }
 
     fn deliver_all(&mut self) -> Vec<Parcel> {
-        std::iter::from_fn(|| self.spool.next_parcel().unwrap().map(|_| self.answer(Outcome::Stored, None))).collect()
+        let mut batches = Vec::new();
+        while self.spool.next_parcel().unwrap().is_some() {
+            batches.push(self.answer(Outcome::Stored, None));
+        }
+        batches
     }
 
     fn files(&self, extension: &str) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.folder.path().join("spool")).unwrap().map(|entry| entry.unwrap().path());
-        let mut found: Vec<_> = entries.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
+        let mut found: Vec<_> =
+            entries.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
         found.sort();
         found
     }
@@ -80,21 +89,21 @@ impl Node {
     }
 }
 
-fn spans(parcels: &[Parcel]) -> Vec<Span> {
-    parcels.iter().flat_map(|parcel| wire::decode(&parcel.body).unwrap().spans).collect()
+fn spans(batches: &[Parcel]) -> Vec<Span> {
+    batches.iter().flat_map(|batch| wire::decode(&batch.body).unwrap().spans).collect()
 }
 
-fn minutes(parcels: &[Parcel]) -> u64 {
-    spans(parcels).iter().map(Span::duration_ms).sum::<u64>() / 60_000
+fn minutes(batches: &[Parcel]) -> u64 {
+    spans(batches).iter().map(Span::duration_ms).sum::<u64>() / 60_000
 }
 
-fn sequences(parcels: &[Parcel]) -> Vec<u64> {
-    parcels.iter().map(|parcel| parcel.name.sequence).collect()
+fn sequences(batches: &[Parcel]) -> Vec<u64> {
+    batches.iter().map(|batch| batch.name.sequence).collect()
 }
 
 #[test]
-fn a_batch_that_was_sent_comes_again_unchanged_through_restarts_and_coarsening() {
-    let mut node = Node::new(SMALL);
+fn a_sent_batch_stays_unchanged_through_restarts_and_merges() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(2);
     let first = node.spool.next_parcel().unwrap().unwrap();
     node.flush(60);
@@ -103,38 +112,35 @@ fn a_batch_that_was_sent_comes_again_unchanged_through_restarts_and_coarsening()
 }
 
 #[test]
-fn a_full_spool_coarsens_before_it_loses_anything() {
-    let mut node = Node::new(SMALL);
+fn a_full_spool_merges_batches_before_it_loses_anything() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     for _ in 0..300 {
         node.flush(1);
-        assert!(node.bytes_on_disk() <= SMALL);
+        assert!(node.bytes_on_disk() <= SMALL_SPOOL_BYTES);
     }
     let status = node.spool.status();
     assert_eq!((status.bytes, status.losses.lost_records), (node.bytes_on_disk(), 0));
-    let parcels = node.deliver_all();
-    assert_eq!(minutes(&parcels), 300);
-    assert_eq!(
-        gpuledger_model::usage::span::record_count(&spans(&parcels)) as u64 + status.losses.coarsened_records,
-        4 * 300
-    );
+    let batches = node.deliver_all();
+    assert_eq!(minutes(&batches), 300);
+    assert_eq!(record_count(&spans(&batches)) as u64 + status.losses.coarsened_records, 4 * 300);
     assert!(status.losses.coarsened_records > 1_000);
 }
 
 #[test]
-fn a_spool_that_coarsening_cannot_save_loses_its_oldest_usage_and_counts_it() {
-    let mut node = Node::new(SMALL);
+fn a_spool_that_merging_cannot_save_loses_its_oldest_usage_and_counts_it() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(900);
-    assert!(node.bytes_on_disk() <= SMALL);
+    assert!(node.bytes_on_disk() <= SMALL_SPOOL_BYTES);
     let lost_minutes = (node.spool.status().losses.lost_part_ms / u128::from(60 * PART_MS_PER_GPU_SECOND)) as u64;
-    let parcels = node.deliver_all();
+    let batches = node.deliver_all();
     assert!((1..450).contains(&lost_minutes), "{lost_minutes}");
-    assert_eq!(minutes(&parcels), 900 - lost_minutes);
-    assert_eq!(spans(&parcels)[0].start, Timestamp(1_793_491_200_000) + lost_minutes as i64 * 60_000);
+    assert_eq!(minutes(&batches), 900 - lost_minutes);
+    assert_eq!(spans(&batches)[0].start, Timestamp(1_793_491_200_000) + lost_minutes as i64 * 60_000);
 }
 
 #[test]
 fn acknowledged_batches_make_room_first_and_expire() {
-    let mut node = Node::new(SMALL);
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     for _ in 0..40 {
         node.flush(1);
         node.deliver_all();
@@ -153,7 +159,7 @@ fn acknowledged_batches_make_room_first_and_expire() {
 }
 
 #[test]
-fn a_lower_mark_brings_the_kept_batches_again() {
+fn a_lower_high_water_mark_sends_the_kept_batches_again() {
     let mut node = Node::new(1 << 20);
     node.flush(5);
     assert_eq!(sequences(&node.deliver_all()), [1, 2, 3, 4, 5]);
@@ -185,14 +191,14 @@ fn a_damaged_or_torn_file_is_counted_and_blocks_nothing() {
     fs::write(&queued[1], bytes).unwrap();
 
     let mut node = node.restart();
-    let parcels = node.deliver_all();
-    assert_eq!((sequences(&parcels), parcels[1].previous), (vec![1, 4], 1));
+    let batches = node.deliver_all();
+    assert_eq!((sequences(&batches), batches[1].previous), (vec![1, 4], 1));
     assert_eq!((node.spool.status().losses.damaged_files, node.files("tmp").len()), (2, 0));
 }
 
 #[test]
-fn a_crash_in_the_middle_of_coarsening_sends_nothing_twice() {
-    let mut node = Node::new(SMALL);
+fn a_crash_in_the_middle_of_a_merge_sends_nothing_twice() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(5);
     let originals: Vec<_> = node.files("queued").into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
     node.flush(25);
@@ -205,7 +211,7 @@ fn a_crash_in_the_middle_of_coarsening_sends_nothing_twice() {
 
 #[test]
 fn usage_that_could_not_be_written_stays_with_the_caller() {
-    let mut node = Node::new(SMALL);
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(1);
     let Batch { origin, mut spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
     fs::remove_dir_all(node.folder.path().join("spool")).unwrap();
@@ -215,7 +221,7 @@ fn usage_that_could_not_be_written_stays_with_the_caller() {
 
 #[test]
 fn a_second_exporter_cannot_share_the_folder() {
-    let node = Node::new(SMALL);
+    let node = Node::new(SMALL_SPOOL_BYTES);
     assert!(matches!(Spool::open(node.folder.path(), node.limits.clone()), Err(SpoolError::InUse(_))));
 }
 
@@ -236,12 +242,13 @@ fn only_a_full_disk_costs_acknowledged_batches() {
 }
 
 #[test]
-fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
-    let mut node = Node::new(SMALL);
+fn a_merge_keeps_the_latest_report_and_every_finding_that_ended() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(1);
     let Batch { origin, spans, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
     for minute in 1..=20 {
-        let (start, end) = (spans[0].start + minute * 60_000, spans[0].end + minute * 60_000);
+        let start = spans[0].start + minute * 60_000;
+        let end = spans[0].end + minute * 60_000;
         let finding =
             |end| Finding { end, ..Finding::new(Kind::IdleClaim, Place::default(), "", String::new(), start) };
         let report = NodeReport {
@@ -251,11 +258,11 @@ fn coarsening_keeps_the_latest_report_and_every_finding_that_ended() {
         node.spool.append(&origin, &mut vec![Span { start, end, ..spans[0].clone() }], Some(report)).unwrap();
     }
     let reports: Vec<NodeReport> =
-        node.deliver_all().iter().map(|parcel| wire::decode(&parcel.body).unwrap().report.unwrap().unwrap()).collect();
-    let (ended, standing): (Vec<_>, Vec<_>) =
-        reports.iter().flat_map(|own| &own.findings).partition(|own| own.end.is_some());
+        node.deliver_all().iter().map(|batch| wire::decode(&batch.body).unwrap().report.unwrap().unwrap()).collect();
+    let (ended, open): (Vec<_>, Vec<_>) =
+        reports.iter().flat_map(|report| &report.findings).partition(|finding| finding.end.is_some());
     assert!(reports.len() < 20);
-    assert_eq!((ended.len(), standing.len()), (20, reports.len()));
+    assert_eq!((ended.len(), open.len()), (20, reports.len()));
 }
 
 #[test]
@@ -270,16 +277,20 @@ fn the_newest_report_goes_once_ahead_of_a_backlog_and_all_usage_follows_in_order
         let span = Span { start: minute(number - 1), end: minute(number), ..first.spans[0].clone() };
         node.spool.append(&first.origin, &mut vec![span], Some(report)).unwrap();
     };
-    let told = |parcel: &Parcel| {
-        let batch = wire::decode(&parcel.body).unwrap();
-        ((batch.report.unwrap().unwrap().at - minute(0)) / 60_000, batch.spans.len())
+    let minute_and_span_count = |batch: &Parcel| {
+        let decoded = wire::decode(&batch.body).unwrap();
+        ((decoded.report.unwrap().unwrap().at - minute(0)) / 60_000, decoded.spans.len())
     };
-    (2..=30).for_each(|number| append(&mut node, number));
-    assert_eq!([(); 2].map(|()| told(&node.answer(Outcome::Stored, None))), [(30, 0), (2, 1)]);
+    for number in 2..=30 {
+        append(&mut node, number);
+    }
+    let first_two = [node.answer(Outcome::Stored, None), node.answer(Outcome::Stored, None)];
+    assert_eq!(first_two.each_ref().map(minute_and_span_count), [(30, 0), (2, 1)]);
+
     append(&mut node, 31);
-    let mut expected = Vec::from_iter((3..=31).map(|number| (number, 1)));
+    let mut expected: Vec<_> = (3..=31).map(|number| (number, 1)).collect();
     expected.insert(9, (31, 0));
-    assert_eq!(Vec::from_iter(node.deliver_all().iter().map(told)), expected);
+    assert_eq!(node.deliver_all().iter().map(minute_and_span_count).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -293,12 +304,12 @@ fn the_number_of_a_damaged_batch_is_never_used_again() {
     let mut node = node.restart();
     node.flush(1);
     assert_eq!(sequences(&node.deliver_all()), [2, 4]);
-    assert_eq!(node.restart().files("damaged"), [""; 0].map(PathBuf::from));
+    assert_eq!(node.restart().files("damaged"), Vec::<PathBuf>::new());
 }
 
 #[test]
 fn batches_that_a_restored_ledger_lacks_do_not_make_room() {
-    let mut node = Node::new(SMALL);
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(5);
     node.deliver_all();
     node.flush(1);
@@ -308,8 +319,8 @@ fn batches_that_a_restored_ledger_lacks_do_not_make_room() {
 }
 
 #[test]
-fn dates_from_either_side_of_a_leap_never_share_a_batch() {
-    let mut node = Node::new(SMALL);
+fn dates_from_either_side_of_a_clock_jump_never_share_a_batch() {
+    let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(1);
     let Batch { origin, spans: first, .. } = wire::decode(&node.deliver_all()[0].body).unwrap();
     let at = |minute: i64| {
@@ -320,7 +331,7 @@ fn dates_from_either_side_of_a_leap_never_share_a_batch() {
         node.spool.append(&origin, &mut vec![at(minute), at(minute + 1)], None).unwrap();
     }
     assert!(node.spool.status().losses.coarsened_records > 0);
-    assert!(node.deliver_all().chunks(1).any(|parcel| spans(parcel) == [at(4)]));
+    assert!(node.deliver_all().chunks(1).any(|batch| spans(batch) == [at(4)]));
 }
 
 #[test]
@@ -332,15 +343,15 @@ fn no_batch_is_larger_than_an_aggregator_takes() {
     spans[0].device.model = "x".repeat(16 << 10).into();
     let mut spans = vec![spans[0].clone(); 520];
     node.spool.append(&origin, &mut spans, None).unwrap();
-    let sizes = Vec::from_iter(node.files("queued").iter().map(|path| path.metadata().unwrap().len() as usize));
-    assert!(
-        sizes.iter().sum::<usize>() > wire::MAX_BATCH_BYTES && sizes.iter().all(|&own| own < wire::MAX_BATCH_BYTES)
-    );
+    let sizes: Vec<usize> = node.files("queued").iter().map(|path| path.metadata().unwrap().len() as usize).collect();
+    assert!(sizes.iter().sum::<usize>() > wire::MAX_BATCH_BYTES);
+    assert!(sizes.iter().all(|&size| size < wire::MAX_BATCH_BYTES));
 }
 
 #[test]
 fn a_start_makes_the_last_runs_renames_durable() {
-    let (node, synced) = (Node::new(SMALL), std::rc::Rc::new(std::cell::Cell::new(false)));
+    let node = Node::new(SMALL_SPOOL_BYTES);
+    let synced = std::rc::Rc::new(std::cell::Cell::new(false));
     fs::write(Sent::path(&spool_folder(node.folder.path()), 1), "").unwrap();
     let seen = synced.clone();
     watch::set_watcher(Some(Box::new(move |change| {
@@ -353,7 +364,7 @@ fn a_start_makes_the_last_runs_renames_durable() {
 
 #[test]
 fn a_spool_opens_again_while_a_child_still_has_its_descriptor() {
-    let node = Node::new(SMALL);
+    let node = Node::new(SMALL_SPOOL_BYTES);
     let _inherited = node.spool.lock.try_clone().unwrap();
     assert_eq!(node.restart().spool.status().bytes, 0);
 }

@@ -1,10 +1,15 @@
-//! The control thread. It owns the controller, the journal and all that is known of the daemons.
+//! The loop of the enforcement thread, which owns the controller, the journal and what is known of the MPS daemons.
+//!
+//! It wakes for a new snapshot of the node, a client that is about to start, an operator's command or its own timer.
+//! Each time it steps the controller and then *reconciles*: it saves the controller's caps to the journal, offers them
+//! to the launcher, writes them to the daemons and publishes the result. Reconciling compares what should be with what
+//! is, so a step that has failed is simply tried again on a later turn.
 
-mod impose;
-mod obey;
+mod apply;
+mod commands;
+mod observe;
+mod publish;
 mod restart;
-mod show;
-mod survey;
 mod terminate;
 
 use std::collections::BTreeMap;
@@ -15,44 +20,62 @@ use std::time::Duration;
 
 use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::finding::control::Outcome;
-use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, NodeSnapshot, Note};
+use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, Key, NodeSnapshot, Note};
 use gpuledger_service::threads::lock;
 
-use self::impose::Attempt;
-use self::survey::Sight;
+use self::apply::Attempt;
+use self::observe::ObservedLimits;
 use super::ControlStatus;
 use super::journal::Journal;
 use super::link::{Event, Link};
-use super::settings::Place;
+use super::settings::Target;
 use crate::collect::context::Context;
 use crate::collect::process::Proc;
 use crate::system::published::Published;
 
+/// The state of the enforcement thread.
+// rename: EnforcementLoop
 pub(super) struct Keeper {
     context: Context,
     link: Arc<Link>,
     published: Published<ControlStatus>,
     proc: Proc,
     journal: Journal,
-    /// Why the last write of it failed.
-    unwritable: Option<String>,
+    /// Why the last write of the journal failed, if it did.
+    journal_error: Option<String>,
     controller: Controller,
-    sight: Sight,
-    attempts: BTreeMap<Place, Attempt>,
+    observed: ObservedLimits,
+    attempts: BTreeMap<Target, Attempt>,
     notes: Vec<Note>,
 }
 
+/// Whether the controller does not run at all in this mode.
+fn is_off(mode: EffectiveMode) -> bool {
+    matches!(mode, EffectiveMode::Off | EffectiveMode::SwitchedOff)
+}
+
 impl Keeper {
+    /// Reads the journal. It changes nothing on the node.
     pub fn open(context: Context, state_dir: &Path, link: Arc<Link>, published: Published<ControlStatus>) -> Keeper {
         let proc = Proc::new(context.proc_root.clone());
         let journal = Journal::open(state_dir, proc.boot_id());
         lock(&link.shared).pause.clone_from(&journal.entries.pause);
         let controller = Controller::new(journal.entries.history.clone());
-        let (unwritable, sight, attempts, notes) = Default::default();
-        Keeper { context, link, published, proc, journal, unwritable, controller, sight, attempts, notes }
+        Keeper {
+            context,
+            link,
+            published,
+            proc,
+            journal,
+            journal_error: None,
+            controller,
+            observed: ObservedLimits::default(),
+            attempts: BTreeMap::new(),
+            notes: Vec::new(),
+        }
     }
 
-    fn stance(&self, config: &Config) -> EffectiveMode {
+    fn mode(&self, config: &Config) -> EffectiveMode {
         match config.control.mode {
             _ if self.journal.entries.switched_off || self.journal.unreadable.is_some() => EffectiveMode::SwitchedOff,
             ControlMode::Off => EffectiveMode::Off,
@@ -62,98 +85,111 @@ impl Keeper {
         }
     }
 
-    /// No baseline outlasts the exporter, so no cap of an earlier run could be verified or relaxed. Each is closed.
+    /// Closes every cap that an earlier run left in the journal. Baselines do not survive a restart, so such a cap
+    /// could be neither verified nor relaxed.
     fn recover(&mut self) {
-        let (now, entries) = (self.link.now(), &mut self.journal.entries);
-        for mut outline in std::mem::take(&mut entries.caps) {
-            let begun = entries.restarts.iter().filter(|own| own.key == outline.key).count() as u32;
-            outline.open.iter_mut().for_each(|own| own.action.restarts = own.action.restarts.max(begun));
-            self.controller.ended.extend(outline.close(
-                now,
-                Outcome::Interrupted,
-                "the exporter had stopped without warning",
-            ));
+        let now = self.link.now();
+        let entries = &mut self.journal.entries;
+        for mut cap in std::mem::take(&mut entries.caps) {
+            let begun_restarts = entries.restarts.iter().filter(|intent| intent.key == cap.key).count() as u32;
+            if let Some(record) = &mut cap.open {
+                record.action.restarts = record.action.restarts.max(begun_restarts);
+            }
+            let ended = cap.close(now, Outcome::Interrupted, "the exporter had stopped without warning");
+            self.controller.ended.extend(ended);
         }
-        self.link.tell(ControlUpdate { ended: entries.recent.clone(), ..Default::default() });
-        self.sight.remembered = std::mem::take(&mut entries.clients);
+        self.link.post_update(ControlUpdate { ended: entries.recent.clone(), ..Default::default() });
+        self.observed.from_journal = std::mem::take(&mut entries.clients);
     }
 
+    /// Runs until the exporter stops, and then removes every limit.
     pub fn run(&mut self, inbox: &Receiver<Event>) {
         self.recover();
         let mut event = Ok(Event::Look);
         loop {
             let file = self.context.config.get();
-            let (config, mut shared) = (&file.config, lock(&self.link.shared));
+            let config = &file.config;
+            let mut shared = lock(&self.link.shared);
             if shared.stopping || matches!(event, Err(RecvTimeoutError::Disconnected)) {
                 drop(shared);
-                return self.restore("the exporter stopped", config);
+                self.restore("the exporter stopped", config);
+                return;
             }
-            let picture = shared.picture.take();
+            let snapshot = shared.picture.take();
             drop(shared);
-            self.turn(picture, config);
+
+            self.step(snapshot, config);
             match event {
                 Ok(Event::Admit(keys, _done)) => self.admit(keys, config),
-                Ok(Event::Order(order, stream)) => self.answer(order, &stream, config),
+                Ok(Event::Command(command, stream)) => self.reply_to(command, &stream, config),
                 _ => {}
             }
-            // Leases run out whether or not pictures come.
+            // Leases must expire even if no snapshot arrives.
             event = inbox.recv_timeout(Duration::from_millis(config.waits().stale_after as u64));
         }
     }
 
-    fn turn(&mut self, picture: Option<NodeSnapshot>, config: &Config) {
-        let (scene, stance) = (picture.map(|picture| self.survey(picture, config)), self.stance(config));
-        let (now, has_scene, mut restarts) = (self.link.now(), scene.is_some(), Vec::new());
-        match stance {
-            EffectiveMode::Paused => {
-                _ = self.controller.withdraw_enforced("enforcement was paused on the whole fleet", now)
-            }
-            EffectiveMode::Off | EffectiveMode::SwitchedOff => {
-                _ = self.controller.withdraw(|_| true, "control was switched off", now)
-            }
-            _ => {}
-        }
-        if matches!(stance, EffectiveMode::Off | EffectiveMode::SwitchedOff) {
+    /// Steps the controller, and carries out what it decides.
+    fn step(&mut self, snapshot: Option<NodeSnapshot>, config: &Config) {
+        let input = snapshot.map(|snapshot| self.observe(snapshot, config));
+        let has_input = input.is_some();
+        let mode = self.mode(config);
+        let now = self.link.now();
+
+        let mut restarts = Vec::new();
+        if is_off(mode) {
+            self.controller.withdraw(|_| true, "control was switched off", now);
             self.notes.clear();
         } else {
-            let decision = self.controller.step(scene, now, config, stance != EffectiveMode::Enforce);
+            if mode == EffectiveMode::Paused {
+                self.controller.withdraw_enforced("enforcement was paused on the whole fleet", now);
+            }
+            let decision = self.controller.step(input, now, config, mode != EffectiveMode::Enforce);
             restarts = decision.restarts;
-            self.notes = if has_scene { decision.notes } else { std::mem::take(&mut self.notes) };
+            if has_input {
+                self.notes = decision.notes;
+            }
         }
-        self.settle(config);
-        if has_scene {
+        self.reconcile(config);
+
+        if has_input {
             self.finish_restarts(config);
         }
         for restart in restarts {
             let result = self.restart(&restart, config);
             self.published.lock().count_restarts(&restart.key, result.workloads);
             self.controller.restarted(&restart, result, self.link.now());
-            self.settle(config);
+            self.reconcile(config);
         }
     }
 
-    fn admit(&mut self, keys: Vec<gpuledger_node::control::Key>, config: &Config) {
-        let (stance, now) = (self.stance(config), self.link.now());
-        if !matches!(stance, EffectiveMode::Off | EffectiveMode::SwitchedOff) {
-            keys.into_iter().for_each(|key| self.controller.admit(key, now, config, stance != EffectiveMode::Enforce));
-            self.settle(config);
+    /// Lets the controller cap a tenant before its new client starts.
+    fn admit(&mut self, keys: Vec<Key>, config: &Config) {
+        let mode = self.mode(config);
+        if is_off(mode) {
+            return;
         }
+        let now = self.link.now();
+        for key in keys {
+            self.controller.admit(key, now, config, mode != EffectiveMode::Enforce);
+        }
+        self.reconcile(config);
     }
 
-    /// Takes every limit back now, whatever has failed before.
+    /// Removes every limit at once, also where an earlier attempt has failed.
     fn restore(&mut self, reason: &str, config: &Config) {
         self.controller.withdraw(|_| true, reason, self.link.now());
         self.attempts.clear();
-        self.settle(config);
+        self.reconcile(config);
     }
 
-    /// Brings the journal, the launcher, the daemons and what is shown into line with the controller, in that order.
-    fn settle(&mut self, config: &Config) {
-        let mut ended = self.write_down();
-        self.offer();
-        self.impose(config);
-        ended.extend(self.write_down());
-        self.offer();
-        self.show(ended, config);
+    /// Brings the journal, the launcher, the daemons and the status into line with the controller, in that order.
+    fn reconcile(&mut self, config: &Config) {
+        let mut ended = self.save_journal();
+        self.update_offers();
+        self.apply_caps(config);
+        ended.extend(self.save_journal());
+        self.update_offers();
+        self.publish(ended, config);
     }
 }

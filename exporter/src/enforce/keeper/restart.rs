@@ -1,4 +1,8 @@
-//! Restarts workloads in the one order that is safe: check, terminate every client, and only then restart.
+//! Restarts workloads so that they start again under a cap.
+//!
+//! A signal to a live MPS client can harm the other clients of its server. So there is one safe order: check that the
+//! restart can work, have the daemon terminate every client of the workload, and only then restart it. The journal has
+//! the restart from the first termination until it is done, so that one which is cut off is finished later.
 
 use std::sync::Arc;
 
@@ -8,79 +12,96 @@ use gpuledger_node::control::{EffectiveMode, Restart, Restarted};
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use super::terminate::goes_with;
-use crate::enforce::restart::{Intent, Plan};
+use super::terminate::restart_together;
+use crate::enforce::restart::{RestartIntent, RestartPlan};
 
-/// Of a restart whose clients have been terminated, before it is left to an operator.
-const MOST_TRIES: u32 = 4;
+/// A restart whose clients have been terminated is tried this many times before it is left to an operator.
+const MAX_TRIES: u32 = 4;
 
 impl Keeper {
     fn may_restart(&self, tenant: &str, config: &Config) -> bool {
-        self.stance(config) == EffectiveMode::Enforce
-            && config.tenants.consent(tenant).is_some_and(|own| own.restartable)
+        self.mode(config) == EffectiveMode::Enforce
+            && config.tenants.consent(tenant).is_some_and(|consent| consent.restartable)
     }
 
-    /// A wait for a restart is no want of data, and its successor must find the cap.
-    fn holding_leases<T>(&mut self, work: impl FnOnce(&mut Keeper) -> T) -> T {
+    /// Runs `work` while no lease expires. No snapshot is read during a restart, but that is no lack of data, and the
+    /// restarted workload must find its cap.
+    fn with_leases_held<T>(&mut self, work: impl FnOnce(&mut Keeper) -> T) -> T {
         lock(&self.link.shared).restarting = true;
         let result = work(self);
         self.controller.renew(self.link.now());
-        self.offer();
+        self.update_offers();
         lock(&self.link.shared).restarting = false;
         result
     }
 
     pub(super) fn restart(&mut self, restart: &Restart, config: &Config) -> Restarted {
-        let mut left: Vec<Arc<Owner>> = Vec::new();
+        let mut remaining: Vec<Arc<Owner>> = Vec::new();
         for owner in &restart.workloads {
-            left.extend(left.iter().all(|own| !goes_with(&own.workload, &owner.workload)).then(|| owner.clone()));
+            if !remaining.iter().any(|other| restart_together(&other.workload, &owner.workload)) {
+                remaining.push(owner.clone());
+            }
         }
-        let count = left.len();
-        let failure = self.holding_leases(|keeper| keeper.restart_each(restart, &mut left, config)).err();
-        Restarted { workloads: (count - left.len()) as u32, left, failure }
+        let count = remaining.len();
+        let failure =
+            self.with_leases_held(|enforcement| enforcement.restart_each(restart, &mut remaining, config)).err();
+        Restarted { workloads: (count - remaining.len()) as u32, left: remaining, failure }
     }
 
-    /// Takes those that it has touched out of `left`.
-    fn restart_each(&mut self, restart: &Restart, left: &mut Vec<Arc<Owner>>, config: &Config) -> Result<(), String> {
-        // All are checked before any is touched, since a cap that only some have is not in force.
-        let mut intents = left.iter().map(|own| self.check(own, restart, config)).collect::<Result<Vec<_>, _>>()?;
-        let needs_empty_namespace = intents.iter().any(|own| self.waits_for_namespace(own));
-        if needs_empty_namespace && intents.iter().filter(|own| matches!(own.plan, Plan::Evict(_))).count() > 1 {
+    /// Restarts the workloads in `remaining`, and removes from it each one whose restart has begun.
+    fn restart_each(
+        &mut self,
+        restart: &Restart,
+        remaining: &mut Vec<Arc<Owner>>,
+        config: &Config,
+    ) -> Result<(), String> {
+        // All are checked before any is touched, since a cap that only some of them have is not in force.
+        let mut intents =
+            remaining.iter().map(|owner| self.prepare(owner, restart, config)).collect::<Result<Vec<_>, _>>()?;
+        let needs_empty_namespace = intents.iter().any(|intent| self.waits_for_namespace(intent));
+        let evictions = intents.iter().filter(|intent| matches!(intent.plan, RestartPlan::Evict(_))).count();
+        if needs_empty_namespace && evictions > 1 {
             return Err("its pods were not restarted: all would be down at once for their namespace to change".into());
         }
-        intents.truncate(if needs_empty_namespace { usize::MAX } else { 1 });
+        if !needs_empty_namespace {
+            intents.truncate(1);
+        }
+
         loop {
-            let done = self.carry_out(&mut intents, config);
-            left.retain(|owner| !intents.iter().any(|own| own.has_begun && own.workload.is(&owner.workload)));
-            done?;
-            // A disruption budget that allowed each may not allow one after another.
-            let Some(next) = left.first() else { return Ok(()) };
-            intents = vec![self.check(next, restart, config)?];
+            let result = self.carry_out(&mut intents, config);
+            remaining
+                .retain(|owner| !intents.iter().any(|intent| intent.has_begun && intent.workload.is(&owner.workload)));
+            result?;
+            // The next is checked again, since a disruption budget that allowed each may not allow one after another.
+            let Some(next) = remaining.first() else { return Ok(()) };
+            intents = vec![self.prepare(next, restart, config)?];
         }
     }
 
-    fn check(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<Intent, String> {
-        let (clients, key) = (self.clients_of(&owner.workload), restart.key.clone());
-        let processes = Vec::from_iter(clients.iter().map(|own| own.seen.process));
-        let pid_of = |own: &crate::enforce::mps::Known| own.seen.process.pid;
+    /// Checks that the workload can be restarted, without touching it.
+    fn prepare(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<RestartIntent, String> {
+        let clients = self.clients_of(&owner.workload);
+        let key = restart.key.clone();
+        let processes: Vec<_> = clients.iter().map(|client| client.seen.process).collect();
+        let unfinished = &self.journal.entries.restarts;
         let plan = if lock(&self.link.shared).stopping || !self.may_restart(&key.tenant, config) {
             Err("control has stopped".to_owned())
-        } else if self.journal.entries.restarts.iter().any(|own| goes_with(&own.workload, &owner.workload)) {
+        } else if unfinished.iter().any(|intent| restart_together(&intent.workload, &owner.workload)) {
             Err("its last restart is unfinished".to_owned())
-        } else if let Some(pid) = clients.iter().find(|own| own.attachment.is_none()).map(pid_of) {
-            Err(format!("no MPS daemon lists its client {pid}, so that cannot be terminated"))
-        } else if let Some(pid) = clients.iter().find(|own| own.seen.tenant() != key.tenant).map(pid_of) {
-            Err(format!("its client {pid} is another tenant's"))
+        } else if let Some(client) = clients.iter().find(|client| client.attachment.is_none()) {
+            Err(format!("no MPS daemon lists its client {}, so that cannot be terminated", client.pid()))
+        } else if let Some(client) = clients.iter().find(|client| client.seen.tenant() != key.tenant) {
+            Err(format!("its client {} is another tenant's", client.pid()))
         } else if clients.is_empty() {
             Err("it has no client any more".to_owned())
         } else {
-            Plan::check(&owner.workload, &key, &processes, config)
+            RestartPlan::prepare(&owner.workload, &key, &processes, config)
         };
-        Ok(Intent {
+        Ok(RestartIntent {
             plan: plan.map_err(|cause| format!("{} was not restarted: {cause}", owner.workload))?,
             key,
             workload: owner.workload.clone(),
-            pipes: clients.into_iter().filter_map(|own| Some(own.attachment?.pipe)).collect(),
+            pipes: clients.into_iter().filter_map(|client| Some(client.attachment?.pipe)).collect(),
             processes,
             has_begun: false,
             terminated: Vec::new(),
@@ -89,61 +110,68 @@ impl Keeper {
         })
     }
 
-    /// The journal keeps one that has begun until it is done.
-    pub(super) fn note_intent(&mut self, intent: &Intent, is_open: bool) -> Result<(), String> {
-        self.journal.entries.restarts.retain(|own| !own.workload.is(&intent.workload));
-        self.journal.entries.restarts.extend((is_open && intent.has_begun).then(|| intent.clone()));
-        self.unwritable = self.journal.save().err();
-        self.unwritable.clone().map_or(Ok(()), Err)
+    /// Saves the state of a restart. The journal has it only from when it has begun until it is closed.
+    pub(super) fn save_intent(&mut self, intent: &RestartIntent, is_open: bool) -> Result<(), String> {
+        self.journal.entries.restarts.retain(|saved| !saved.workload.is(&intent.workload));
+        if is_open && intent.has_begun {
+            self.journal.entries.restarts.push(intent.clone());
+        }
+        self.journal_error = self.journal.save().err();
+        self.check_journal()
     }
 
-    /// All are terminated, and then those are restarted for which that has worked.
-    fn carry_out(&mut self, intents: &mut [Intent], config: &Config) -> Result<(), String> {
-        let failed = |intent: &Intent, cause| format!("{} was not restarted: {cause}", intent.workload);
-        let (mut ready, mut result) = (0, Ok(()));
+    /// Terminates the clients of each workload up to the first failure, and then restarts those that are off the GPU.
+    fn carry_out(&mut self, intents: &mut [RestartIntent], config: &Config) -> Result<(), String> {
+        let not_restarted = |intent: &RestartIntent, cause| format!("{} was not restarted: {cause}", intent.workload);
+        let mut ready_count = 0;
+        let mut result = Ok(());
         for intent in intents.iter_mut() {
-            (intent.tries, intent.at) = (intent.tries + 1, self.link.now());
-            result = self
-                .note_intent(intent, true)
-                .and_then(|()| self.terminate(intent, config))
-                .map_err(|own| failed(intent, own));
-            if result.is_err() {
+            intent.tries += 1;
+            intent.at = self.link.now();
+            if let Err(cause) = self.save_intent(intent, true).and_then(|()| self.terminate(intent, config)) {
+                result = Err(not_restarted(intent, cause));
                 break;
             }
-            (ready, intent.has_begun) = (ready + 1, true);
+            intent.has_begun = true;
+            ready_count += 1;
         }
-        // A namespace that has just become empty can be changed, before the successors start.
-        self.attempts.retain(|_, own| own.result.is_ok());
-        self.settle(config);
-        for intent in &intents[..ready] {
-            let done = intent.plan.carry_out(config).and_then(|()| self.note_intent(intent, false));
-            result = result.and(done.map_err(|own| failed(intent, own)));
+
+        // A namespace that has just become empty can be changed, before the workloads start again.
+        self.attempts.retain(|_, attempt| attempt.result.is_ok());
+        self.reconcile(config);
+
+        for intent in &intents[..ready_count] {
+            let restarted = intent.plan.carry_out(config).and_then(|()| self.save_intent(intent, false));
+            result = result.and(restarted.map_err(|cause| not_restarted(intent, cause)));
         }
         result
     }
 
-    /// A workload whose restart has failed halfway, or was cut off by a crash, has a dead CUDA context.
+    /// Retries the restarts that failed halfway or were cut off by a crash. Their workloads have dead CUDA contexts.
     pub(super) fn finish_restarts(&mut self, config: &Config) {
+        let timings = config.waits();
         for mut intent in self.journal.entries.restarts.clone() {
-            let (age_ms, waits, name) =
-                ((self.link.now() - intent.at).abs(), config.waits(), intent.workload.to_string());
-            let has_successor =
-                self.clients_of(&intent.workload).iter().any(|own| !intent.processes.contains(&own.seen.process));
+            let age_ms = (self.link.now() - intent.at).abs();
+            let name = intent.workload.to_string();
+            let clients = self.clients_of(&intent.workload);
+            let has_new_client = clients.iter().any(|client| !intent.processes.contains(&client.seen.process));
             if !self.may_restart(&intent.key.tenant, config)
-                || intent.tries >= MOST_TRIES
-                || age_ms > waits.restart_period
+                || intent.tries >= MAX_TRIES
+                || age_ms > timings.restart_period
             {
                 tracing::error!("{name} has had MPS clients terminated, and is not restarted; restart it by hand");
-            } else if age_ms < waits.verify_for << intent.tries.saturating_sub(1) {
+            } else if age_ms < timings.verify_for << intent.tries.saturating_sub(1) {
                 continue;
-            } else if !has_successor && intent.plan.is_outstanding(config) {
-                match self.holding_leases(|keeper| keeper.carry_out(std::slice::from_mut(&mut intent), config)) {
+            } else if !has_new_client && intent.plan.is_outstanding(config) {
+                match self
+                    .with_leases_held(|enforcement| enforcement.carry_out(std::slice::from_mut(&mut intent), config))
+                {
                     Ok(()) => tracing::info!("finished the restart of {name}"),
                     Err(cause) => tracing::warn!("{cause}"),
                 }
                 continue;
             }
-            let _ = self.note_intent(&intent, false);
+            let _ = self.save_intent(&intent, false);
         }
     }
 }

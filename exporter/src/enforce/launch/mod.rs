@@ -1,10 +1,9 @@
-//! What `gpuledger-exporter run` asks and is told. A launcher in an old image talks to a new exporter, so these
-//! messages only ever gain fields.
+//! The launcher's protocol: `gpuledger-exporter run` sends a request, and starts its command with the limits in the
+//! response. A launcher in an old image may talk to a new exporter, so these messages only ever gain fields.
 
-mod answer;
+mod handler;
 mod variables;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use gpuledger_model::usage::record::Owner;
@@ -12,61 +11,58 @@ use gpuledger_node::control::Wanted;
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::answer::Clerk;
+pub(super) use self::handler::LaunchHandler;
 pub use self::variables::variables;
 use super::mps::Limits;
-use super::settings::Place;
+use super::settings::Target;
 
 /// Marks a process that the launcher started, and so one whose restart would put it under a cap.
 pub const MARK_VARIABLE: &str = "GPULEDGER_LAUNCHED";
 
-/// It does not say who asks. The kernel does.
+/// The launcher's request for limits. It does not name its sender, since the kernel's credentials do that.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Question {
+pub struct LaunchRequest {
     /// The entries of `CUDA_VISIBLE_DEVICES`, or else of `NVIDIA_VISIBLE_DEVICES`.
     pub visible: Vec<String>,
-    /// The asker is a task prolog, which ends before the task begins.
-    pub for_another: bool,
+    /// Whether the sender is a task prolog, which ends before the task begins.
+    #[serde(rename = "for_another")]
+    pub is_task_prolog: bool,
 }
 
+/// The limits that the launcher is to start its command with. The default has none.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Answer {
+pub struct LaunchResponse {
     pub threads_percent: Option<u32>,
-    /// By a device's UUID.
+    /// The memory limit on each device, by UUID.
     pub memory_mib: Vec<(String, u64)>,
     pub namespace: Option<Namespace>,
 }
 
-/// A v3 namespace that has these limits.
+/// A v3 namespace that has the limits of the response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     pub server: String,
     pub name: String,
-    /// Its folder's device and inode, by which it is known under the asker's own mounts.
+    /// The device and inode of its folder, by which the launcher recognises it under its own mounts.
     pub inode: (u64, u64),
 }
 
-/// A cap that is in the journal.
+/// A cap that is in the journal, and that the launcher may therefore hand out.
 #[derive(Clone)]
 pub(super) struct Offer {
-    pub wanted: Wanted,
-    /// Where a daemon has been seen to hold it, and with which limits.
-    pub places: Vec<(Place, Limits)>,
+    pub cap: Wanted,
+    /// The targets on which a daemon has confirmed the cap, each with its limits.
+    pub targets: Vec<(Target, Limits)>,
 }
 
-/// A process that has asked.
+/// The record of a process that has asked for its limits.
 #[derive(Clone)]
 pub(super) struct Launch {
     pub process: ProcessId,
     pub owner: Arc<Owner>,
     pub limits: Limits,
-    pub sent_to: Option<Place>,
-}
-
-impl Place {
-    fn folder(&self) -> Option<PathBuf> {
-        Some(self.pipe.join(&self.scope.server).join(self.scope.namespace.as_ref()?))
-    }
+    /// The namespace that the process was told to join, if any.
+    pub sent_to: Option<Target>,
 }

@@ -1,99 +1,128 @@
-//! Turns the exporter's answer into a client's environment. It only ever lowers what is set there.
+//! Turns the exporter's response into a client's environment variables. It only ever lowers a limit that is set there.
 
-use std::path::{Path, PathBuf};
-
-use super::{Answer, Namespace};
+use super::{LaunchResponse, Namespace};
 use crate::enforce::mps::{
-    self, DEFAULT, DEFAULT_PIPES, Knob, MEMORY_VARIABLE, PIPE_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE,
+    self, DEFAULT, LimitKind, MEMORY_VARIABLE, PIPE_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE,
 };
 
-/// The namespace's folder, for a client that would otherwise be in the default namespace of that server.
-fn folder(namespace: &Namespace, present: Option<String>) -> Option<String> {
-    let within = |base: &Path| {
-        let of_server =
-            [Some(base), base.parent().filter(|_| base.ends_with(DEFAULT))].map(|own| own.map(Path::to_owned));
-        of_server.into_iter().chain([(namespace.server == DEFAULT).then(|| base.join(DEFAULT))]).flatten()
-    };
-    let bases = present.map_or_else(|| DEFAULT_PIPES.map(PathBuf::from).into(), |own| vec![PathBuf::from(own)]);
-    let mut all = bases.iter().flat_map(|base| within(base)).map(|server| server.join(&namespace.name));
-    all.find(|own| mps::inode(own) == Some(namespace.inode))?.into_os_string().into_string().ok()
+/// Returns the namespace's folder, if the client would otherwise join the default namespace of the same server.
+/// `current` is the client's own pipe directory.
+fn namespace_folder(namespace: &Namespace, current: Option<String>) -> Option<String> {
+    // A pipe directory may be the server's folder, that of its default namespace, or the daemon's.
+    let mut server_folders = Vec::new();
+    for base in mps::pipe_directories(current) {
+        server_folders.push(base.clone());
+        if base.ends_with(DEFAULT)
+            && let Some(parent) = base.parent()
+        {
+            server_folders.push(parent.to_owned());
+        }
+        if namespace.server == DEFAULT {
+            server_folders.push(base.join(DEFAULT));
+        }
+    }
+    let mut candidates = server_folders.iter().map(|server| server.join(&namespace.name));
+    candidates.find(|folder| mps::inode(folder) == Some(namespace.inode))?.into_os_string().into_string().ok()
 }
 
-/// An ordinal's device cannot be told, and an entry that is wrong takes away every limit. So a list that has
-/// one stays as it is.
-fn memory(limits: &[(String, u64)], present: Option<String>) -> Option<String> {
-    let entries = present.iter().flat_map(|own| own.split(',')).map(|entry| {
-        let (device, size) = entry.trim().split_once('=').filter(|own| own.0.len() > 4)?;
-        Some((device.to_owned(), size.to_owned()))
-    });
-    let mut entries: Vec<_> = entries.collect::<Option<_>>().filter(|_| !limits.is_empty())?;
+/// Adds `limits` to the client's own list of memory limits. A list that names a device by its ordinal is left alone,
+/// since that device cannot be identified, and one wrong entry cancels every limit.
+fn memory_variable(limits: &[(String, u64)], current: Option<String>) -> Option<String> {
+    if limits.is_empty() {
+        return None;
+    }
+    let mut entries = Vec::new();
+    if let Some(list) = current {
+        for entry in list.split(',') {
+            let (device, size) = entry.trim().split_once('=').filter(|(device, _)| device.len() > 4)?;
+            entries.push((device.to_owned(), size.to_owned()));
+        }
+    }
+
     for (device, mib) in limits {
-        match entries.iter_mut().find(|own| device.starts_with(&own.0)) {
-            Some(entry) if Knob::Memory(String::new()).allowance(&entry.1).is_some_and(|own| own <= *mib as f64) => {}
-            Some(entry) => entry.1 = format!("{mib}M"),
+        let is_low_enough =
+            |size: &str| LimitKind::Memory(String::new()).allowance(size).is_some_and(|allowed| allowed <= *mib as f64);
+        match entries.iter_mut().find(|(prefix, _)| device.starts_with(prefix.as_str())) {
+            Some((_, size)) if is_low_enough(size) => {}
+            Some((_, size)) => *size = format!("{mib}M"),
             None => entries.push((device.clone(), format!("{mib}M"))),
         }
     }
-    Some(Vec::from_iter(entries.iter().map(|(device, size)| format!("{device}={size}"))).join(","))
+    let entries: Vec<String> = entries.iter().map(|(device, size)| format!("{device}={size}")).collect();
+    Some(entries.join(","))
 }
 
-/// Those to set. `variable` gives the present ones.
-pub fn variables(answer: &Answer, variable: impl Fn(&str) -> Option<String>) -> Vec<(&'static str, String)> {
-    let Some(percent) = answer.threads_percent else { return Vec::new() };
-    let variable = |name| variable(name).filter(|own| !own.trim().is_empty());
-    let is_lower = variable(THREADS_VARIABLE)
-        .and_then(|own| Knob::Threads.allowance(&own))
-        .is_some_and(|own| own < percent.into());
-    let pipe = answer.namespace.as_ref().filter(|_| !is_lower).and_then(|own| folder(own, variable(PIPE_VARIABLE)));
-    let all = [
-        (THREADS_VARIABLE, (!is_lower).then(|| percent.to_string())),
-        (MEMORY_VARIABLE, memory(&answer.memory_mib, variable(MEMORY_VARIABLE))),
-        (PRIORITY_VARIABLE, Some("1".to_owned())),
-        (PIPE_VARIABLE, pipe),
-    ];
-    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+/// Returns the variables to set. `current` looks up those that are set already.
+pub fn variables(response: &LaunchResponse, current: impl Fn(&str) -> Option<String>) -> Vec<(&'static str, String)> {
+    let Some(percent) = response.threads_percent else { return Vec::new() };
+    let current = |name| current(name).filter(|value| !value.trim().is_empty());
+    let is_already_lower = current(THREADS_VARIABLE)
+        .and_then(|value| LimitKind::Threads.allowance(&value))
+        .is_some_and(|allowed| allowed < percent.into());
+
+    let mut variables = Vec::new();
+    if !is_already_lower {
+        variables.push((THREADS_VARIABLE, percent.to_string()));
+    }
+    if let Some(list) = memory_variable(&response.memory_mib, current(MEMORY_VARIABLE)) {
+        variables.push((MEMORY_VARIABLE, list));
+    }
+    variables.push((PRIORITY_VARIABLE, "1".to_owned()));
+    if !is_already_lower
+        && let Some(namespace) = &response.namespace
+        && let Some(folder) = namespace_folder(namespace, current(PIPE_VARIABLE))
+    {
+        variables.push((PIPE_VARIABLE, folder));
+    }
+    variables
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn set(answer: &Answer, present: &[(&str, &str)], name: &str) -> Option<String> {
-        let all = variables(answer, |name| present.iter().find(|own| own.0 == name).map(|own| own.1.to_owned()));
-        all.into_iter().find(|own| own.0 == name).map(|own| own.1)
+    /// Returns the value that `name` is given in an environment that has the variables `current`.
+    fn new_value(response: &LaunchResponse, current: &[(&str, &str)], name: &str) -> Option<String> {
+        let look_up = |name: &str| current.iter().find(|(key, _)| *key == name).map(|&(_, value)| value.to_owned());
+        variables(response, look_up).into_iter().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
     #[test]
     fn a_limit_that_is_set_is_lowered_and_never_raised_or_broken() {
-        let answer =
-            Answer { threads_percent: Some(40), memory_mib: vec![("GPU-aaaa-1".into(), 2_048)], namespace: None };
-        for (present, expected) in [("", Some("40")), ("75", Some("40")), ("12.5", None), ("lots", Some("40"))] {
-            assert_eq!(set(&answer, &[(THREADS_VARIABLE, present)], THREADS_VARIABLE).as_deref(), expected);
+        let response = LaunchResponse {
+            threads_percent: Some(40),
+            memory_mib: vec![("GPU-aaaa-1".into(), 2_048)],
+            namespace: None,
+        };
+        for (current, expected) in [("", Some("40")), ("75", Some("40")), ("12.5", None), ("lots", Some("40"))] {
+            assert_eq!(new_value(&response, &[(THREADS_VARIABLE, current)], THREADS_VARIABLE).as_deref(), expected);
         }
-        for (present, expected) in [
+        for (current, expected) in [
             ("", Some("GPU-aaaa-1=2048M")),
             ("GPU-aaaa=1G", Some("GPU-aaaa=1G")),
             ("GPU-bbbb=1G, GPU-aaaa=8G", Some("GPU-bbbb=1G,GPU-aaaa=2048M")),
             ("0=8G", None),
         ] {
-            assert_eq!(set(&answer, &[(MEMORY_VARIABLE, present)], MEMORY_VARIABLE).as_deref(), expected);
+            assert_eq!(new_value(&response, &[(MEMORY_VARIABLE, current)], MEMORY_VARIABLE).as_deref(), expected);
         }
-        assert_eq!(variables(&Answer::default(), |_| None), []);
+        assert_eq!(variables(&LaunchResponse::default(), |_| None), []);
     }
 
     #[test]
-    fn a_client_moves_only_from_the_default_namespace_and_only_to_the_very_folder() {
+    fn a_client_moves_only_from_the_default_namespace_and_only_to_the_same_inode() {
         let root = tempfile::tempdir().unwrap();
         let path = |name: &str| root.path().join(name).to_str().unwrap().to_owned();
-        ["a/default/batch", "b/default/batch"].iter().for_each(|own| std::fs::create_dir_all(path(own)).unwrap());
+        for folder in ["a/default/batch", "b/default/batch"] {
+            std::fs::create_dir_all(path(folder)).unwrap();
+        }
         let inode = mps::inode(path("a/default/batch").as_ref()).unwrap();
         let namespace = Some(Namespace { server: DEFAULT.into(), name: "batch".into(), inode });
-        let answer = Answer { threads_percent: Some(40), memory_mib: Vec::new(), namespace };
-        for (present, moves) in
+        let response = LaunchResponse { threads_percent: Some(40), memory_mib: Vec::new(), namespace };
+        for (current, moves) in
             [("a", true), ("a/default", true), ("a/default/default", true), ("a/default/other", false), ("b", false)]
         {
-            let found = set(&answer, &[(PIPE_VARIABLE, &path(present))], PIPE_VARIABLE);
-            assert_eq!(found, moves.then(|| path("a/default/batch")), "{present}");
+            let found = new_value(&response, &[(PIPE_VARIABLE, &path(current))], PIPE_VARIABLE);
+            assert_eq!(found, moves.then(|| path("a/default/batch")), "{current}");
         }
     }
 }

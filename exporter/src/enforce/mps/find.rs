@@ -1,4 +1,4 @@
-//! Where control daemons keep their pipes.
+//! Finds the pipe directories of MPS control daemons, and decides how far each daemon is trusted.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,27 +6,28 @@ use std::path::{Component, Path, PathBuf};
 
 use gpuledger_model::config::Mps;
 
-use super::{DEFAULT_PIPES, PIPE_VARIABLE};
+use super::{DEFAULT_PIPES, PIPE_VARIABLE, pipe_directories};
 use crate::collect::process::Proc;
 
 /// NVIDIA's DRA driver starts a daemon for each claim.
-const OF_CLAIMS: &str = "var/lib/kubelet/plugins/gpu.nvidia.com/mps/*/pipe";
-/// The device plugin's, whose resource has a slash in its name, and by convention those of MIG instances.
-const OTHERS: [&str; 3] = ["run/nvidia/mps/*/pipe", "run/nvidia/mps/*/*/pipe", "tmp/MIG-*"];
-/// Eight GPUs have 56 MIG instances. Any user can make more folders, and theirs are left out first.
-const MOST_PIPES: usize = 96;
+const CLAIM_PATTERN: &str = "var/lib/kubelet/plugins/gpu.nvidia.com/mps/*/pipe";
+/// The device plugin's folders, whose resource name may have a slash, and those that MIG instances have by convention.
+const OTHER_PATTERNS: [&str; 3] = ["run/nvidia/mps/*/pipe", "run/nvidia/mps/*/*/pipe", "tmp/MIG-*"];
+/// Eight GPUs have 56 MIG instances. Any user can make more folders, so those of users are left out first.
+const MAX_PIPES: usize = 96;
 
+/// A daemon's pipe directory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pipe {
     pub path: PathBuf,
-    /// It serves one DRA claim.
-    pub of_claim: bool,
+    /// Whether the daemon serves a single DRA claim.
+    pub serves_claim: bool,
     /// The folder's device and inode, which are the same through any mount.
     pub(super) inode: Option<(u64, u64)>,
     /// A user's own daemon is believed only about that user's processes.
-    pub(super) only_for_uid: Option<u32>,
-    /// One that only a client names is believed only about the clients that name it, and is never changed.
-    pub(super) only_for_pids: Option<Vec<u32>>,
+    only_for_uid: Option<u32>,
+    /// A daemon that only clients name is believed only about those clients, and is never changed.
+    only_for_pids: Option<Vec<u32>>,
 }
 
 impl Pipe {
@@ -38,70 +39,95 @@ impl Pipe {
         self.only_for_pids.is_none()
     }
 
-    fn at(path: PathBuf) -> Pipe {
-        Pipe { inode: inode(&path), path, of_claim: false, only_for_uid: None, only_for_pids: None }
+    /// Whether the daemon is believed when it lists the process as its client.
+    pub(super) fn is_believed_about(&self, proc: &Proc, pid: u32) -> bool {
+        self.only_for_pids.as_ref().is_none_or(|pids| pids.contains(&pid))
+            && self.only_for_uid.is_none_or(|uid| proc.uid(pid) == Some(uid))
     }
 
-    fn found(path: PathBuf) -> Option<Pipe> {
-        let sign =
-            ["control", "nvidia-cuda-mps-control.pid"].iter().find_map(|own| path.join(own).symlink_metadata().ok())?;
-        let only_for_uid = Some(sign.uid()).filter(|&uid| uid != 0 && uid != nix::unistd::geteuid().as_raw());
-        Some(Pipe { only_for_uid, ..Pipe::at(path) })
+    fn new(path: PathBuf) -> Pipe {
+        Pipe { inode: inode(&path), path, serves_claim: false, only_for_uid: None, only_for_pids: None }
+    }
+
+    /// Returns the folder if it holds a daemon's files. Their owner is the daemon's user.
+    fn detect(path: PathBuf) -> Option<Pipe> {
+        let names = ["control", "nvidia-cuda-mps-control.pid"];
+        let uid = names.iter().find_map(|name| path.join(name).symlink_metadata().ok())?.uid();
+        let is_another_users = uid != 0 && uid != nix::unistd::geteuid().as_raw();
+        Some(Pipe { only_for_uid: is_another_users.then_some(uid), ..Pipe::new(path) })
     }
 }
 
+/// Returns the device and inode of a path.
 pub fn inode(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|own| (own.dev(), own.ino()))
+    fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-/// The folders that a process may mean, as paths through its own root.
+/// Returns the pipe directories that a process may use, as paths through its own root.
 pub(super) fn named_by(proc: &Proc, pid: u32) -> Vec<PathBuf> {
-    let named = proc.environment(pid).and_then(|all| all.get(PIPE_VARIABLE));
-    let paths = named.map_or_else(|| DEFAULT_PIPES.map(PathBuf::from).into(), |path| vec![PathBuf::from(path)]);
-    let plain = paths.into_iter().filter(|own| own.components().all(|part| part != Component::ParentDir));
-    plain.filter_map(|own| Some(proc.path(pid, "root").join(own.strip_prefix("/").ok()?))).collect()
+    let variable = proc.environment(pid).and_then(|variables| variables.get(PIPE_VARIABLE));
+    pipe_directories(variable)
+        .into_iter()
+        .filter(|path| path.components().all(|part| part != Component::ParentDir))
+        .filter_map(|path| Some(proc.path(pid, "root").join(path.strip_prefix("/").ok()?)))
+        .collect()
 }
 
-fn under(root: &Path, pattern: &str) -> impl Iterator<Item = Pipe> + use<> {
-    let pattern = format!(
-        "{}/{}",
-        glob::Pattern::escape(root.to_string_lossy().trim_end_matches('/')),
-        pattern.trim_start_matches('/')
-    );
-    glob::glob(&pattern).into_iter().flatten().flatten().filter_map(Pipe::found)
+/// Returns the daemons that a process names. In v3 it may name a server's or a namespace's folder, which lie up to two
+/// levels inside the daemon's.
+fn used_by(proc: &Proc, pid: u32) -> Vec<Pipe> {
+    let root = proc.path(pid, "root");
+    let outermost_daemon = |path: &PathBuf| {
+        let folders = path.ancestors().take(3).take_while(|folder| folder.starts_with(&root));
+        folders.filter_map(|folder| Pipe::detect(folder.to_owned())).last()
+    };
+    named_by(proc, pid).iter().filter_map(outermost_daemon).collect()
 }
 
-/// Each daemon once, the most trusted first. `servers` and `clients` are the host's PIDs.
-pub(super) fn pipes(settings: &Mps, proc: &Proc, servers: &[u32], clients: &[u32]) -> Vec<Pipe> {
-    let (root, mut all) =
-        (&settings.host_root, Vec::from_iter(settings.pipe_directories.iter().cloned().map(Pipe::at)));
-    if !root.as_os_str().is_empty() {
-        all.extend(under(root, OF_CLAIMS).map(|pipe| Pipe { of_claim: true, ..pipe }));
-        all.extend(DEFAULT_PIPES.iter().chain(&OTHERS).flat_map(|pattern| under(root, pattern)));
-        // In v3 a process may name a server's or a namespace's folder, which lie within the daemon's.
-        let of = |pid| {
-            named_by(proc, pid).into_iter().filter_map(move |path| {
-                let inside = path.ancestors().take(3).take_while(|own| own.starts_with(proc.path(pid, "root")));
-                inside.filter_map(|own| Pipe::found(own.to_owned())).last()
-            })
-        };
-        all.extend(servers.iter().flat_map(|&pid| of(pid)));
-        all.extend(
-            clients.iter().flat_map(|&pid| of(pid).map(move |pipe| Pipe { only_for_pids: Some(vec![pid]), ..pipe })),
-        );
-    }
+/// Returns the daemons whose folders under `root` match the glob `pattern`.
+fn matching(root: &Path, pattern: &str) -> Vec<Pipe> {
+    let root = glob::Pattern::escape(root.to_string_lossy().trim_end_matches('/'));
+    let Ok(paths) = glob::glob(&format!("{root}/{}", pattern.trim_start_matches('/'))) else { return Vec::new() };
+    paths.filter_map(|path| Pipe::detect(path.ok()?)).collect()
+}
+
+/// Merges the entries that are the same folder, keeping the first path.
+fn merge_duplicates(pipes: Vec<Pipe>) -> Vec<Pipe> {
     let mut distinct: Vec<Pipe> = Vec::new();
-    for pipe in all {
-        match distinct.iter_mut().find(|own| own.path == pipe.path || (own.inode.is_some() && own.inode == pipe.inode))
-        {
-            Some(first) => {
-                first.of_claim |= pipe.of_claim;
-                first.only_for_pids.iter_mut().for_each(|pids| pids.extend(pipe.only_for_pids.iter().flatten()));
-            }
-            None => distinct.push(pipe),
+    for pipe in pipes {
+        let is_same =
+            |other: &&mut Pipe| other.path == pipe.path || (other.inode.is_some() && other.inode == pipe.inode);
+        let Some(first) = distinct.iter_mut().find(is_same) else {
+            distinct.push(pipe);
+            continue;
+        };
+        first.serves_claim |= pipe.serves_claim;
+        if let Some(pids) = &mut first.only_for_pids {
+            pids.extend(pipe.only_for_pids.unwrap_or_default());
         }
     }
-    distinct.sort_by_key(|own| !own.is_trusted());
-    distinct.truncate(MOST_PIPES);
     distinct
+}
+
+/// Returns each daemon once, the most trusted first. The PIDs are the host's.
+pub(super) fn pipes(settings: &Mps, proc: &Proc, server_pids: &[u32], client_pids: &[u32]) -> Vec<Pipe> {
+    let root = &settings.host_root;
+    let mut found: Vec<Pipe> = settings.pipe_directories.iter().cloned().map(Pipe::new).collect();
+    if !root.as_os_str().is_empty() {
+        found.extend(matching(root, CLAIM_PATTERN).into_iter().map(|pipe| Pipe { serves_claim: true, ..pipe }));
+        for pattern in DEFAULT_PIPES.iter().chain(&OTHER_PATTERNS) {
+            found.extend(matching(root, pattern));
+        }
+        for &pid in server_pids {
+            found.extend(used_by(proc, pid));
+        }
+        for &pid in client_pids {
+            found.extend(used_by(proc, pid).into_iter().map(|pipe| Pipe { only_for_pids: Some(vec![pid]), ..pipe }));
+        }
+    }
+
+    let mut pipes = merge_duplicates(found);
+    pipes.sort_by_key(|pipe| !pipe.is_trusted());
+    pipes.truncate(MAX_PIPES);
+    pipes
 }

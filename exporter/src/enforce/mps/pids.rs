@@ -3,47 +3,55 @@
 use super::find::{self, Pipe};
 use crate::collect::process::Proc;
 
-/// Where a daemon's server is.
+/// Where a daemon's server runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Placed {
-    /// `None` where the driver does not list it.
+pub(super) struct ServerLocation {
+    /// This is `None` if the driver does not list the server.
     pub host_pid: Option<u32>,
-    /// How many PID namespaces below the host's.
+    /// How many PID namespaces the server is below the host's.
     depth: usize,
 }
 
-/// `servers` are the host's PIDs of those that the driver lists. A server runs in its daemon's namespace, so it is
-/// one whose innermost PID is `pid`. `None` where that leaves several.
-pub(super) fn place(proc: &Proc, pipe: &Pipe, pid: Option<u32>, servers: &[u32]) -> Option<Placed> {
-    let nested = servers.iter().map(|&own| proc.nested_pids(own));
-    let mut fitting = Vec::from_iter(nested.filter(|own| own.last() == pid.as_ref()));
-    if fitting.len() > 1 {
-        fitting.retain(|own| find::named_by(proc, own[0]).iter().any(|path| find::inode(path) == pipe.inode));
-        (fitting.len() == 1).then_some(())?;
+/// Finds the server that a daemon calls `pid` among the host PIDs that the driver lists. A server runs in its daemon's
+/// namespace, so its innermost PID is `pid`. Returns `None` if several servers fit.
+pub(super) fn locate_server(proc: &Proc, pipe: &Pipe, pid: Option<u32>, server_pids: &[u32]) -> Option<ServerLocation> {
+    // Each candidate is a server's PIDs, from the host's namespace inwards.
+    let mut candidates: Vec<_> = server_pids.iter().map(|&host_pid| proc.nested_pids(host_pid)).collect();
+    candidates.retain(|nested| nested.last() == pid.as_ref());
+    if candidates.len() > 1 {
+        candidates.retain(|nested| find::named_by(proc, nested[0]).iter().any(|path| find::inode(path) == pipe.inode));
+        if candidates.len() != 1 {
+            return None;
+        }
     }
-    Some(Placed { host_pid: fitting.first().map(|own| own[0]), depth: fitting.first().map_or(0, |own| own.len() - 1) })
+    Some(match candidates.first() {
+        Some(nested) => ServerLocation { host_pid: Some(nested[0]), depth: nested.len() - 1 },
+        None => ServerLocation { host_pid: None, depth: 0 },
+    })
 }
 
-impl Placed {
+impl ServerLocation {
+    /// Returns the daemon's `pid` as a host PID, if the daemon runs in the host's namespace.
     pub fn on_host(self, pid: u32) -> Option<u32> {
         (self.depth == 0 && pid != 0).then_some(pid)
     }
 
-    /// The one of `clients`, by the host's PIDs, that the daemon calls `pid`. It calls one that it cannot see 0.
-    pub fn client(self, proc: &Proc, pid: u32, clients: impl Iterator<Item = u32>) -> Option<u32> {
-        let is_it = |&own: &u32| match (self.depth, self.host_pid) {
+    /// Returns the one of `host_pids` that the daemon calls `pid`. The daemon lists a client that it cannot see as 0.
+    pub fn find_client(self, proc: &Proc, pid: u32, host_pids: impl Iterator<Item = u32>) -> Option<u32> {
+        let fits = |&host_pid: &u32| match (self.depth, self.host_pid) {
             (depth @ 1.., Some(server)) => {
-                let nested = proc.nested_pids(own);
-                let namespaces = || proc.pid_namespace(own).zip(proc.pid_namespace(server));
-                // Containers side by side have the same numbers.
+                let nested = proc.nested_pids(host_pid);
+                let namespaces = || proc.pid_namespace(host_pid).zip(proc.pid_namespace(server));
+                // Sibling containers use the same numbers, so a client at the server's depth must share its namespace.
                 nested.get(depth) == Some(&pid)
-                    && (nested.len() > depth + 1 || namespaces().is_none_or(|(a, b)| a == b))
+                    && (nested.len() > depth + 1
+                        || namespaces().is_none_or(|(of_client, of_server)| of_client == of_server))
             }
-            _ => own == pid,
+            _ => host_pid == pid,
         };
-        let mut fitting = Vec::from_iter(clients.filter(is_it));
-        fitting.sort_unstable();
-        fitting.dedup();
-        if let [only] = fitting[..] { Some(only) } else { None }
+        let mut candidates: Vec<u32> = host_pids.filter(fits).collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        if let [only] = candidates[..] { Some(only) } else { None }
     }
 }

@@ -1,4 +1,4 @@
-//! The operator's own programs, for a workload that no scheduler restarts.
+//! Restarts a workload that has no scheduler, by running the operator's own programs.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::system::child;
 
-/// The variables that tell a program what to restart. A tenant's text is never part of a command line.
+/// The environment variables that tell a program what to restart. A tenant's text is never put on a command line.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hook(Vec<(String, String)>);
 
@@ -22,32 +22,37 @@ fn program(config: &Config) -> Result<&Path, String> {
 }
 
 impl Hook {
-    pub fn check(workload: &Workload, key: &Key, clients: &[ProcessId], config: &Config) -> Result<Hook, String> {
+    /// Checks that `control.restart_hook` can be run, and asks `control.restart_check` if there is one.
+    pub fn prepare(workload: &Workload, key: &Key, clients: &[ProcessId], config: &Config) -> Result<Hook, String> {
         program(config)?;
+        let pids: Vec<String> = clients.iter().map(|client| client.pid.to_string()).collect();
         let variables = [
             ("TENANT", key.tenant.clone()),
             ("GPU_UUID", key.spot.gpu.to_string()),
             ("WORKLOAD_KIND", <&str>::from(workload.kind).to_owned()),
             ("WORKLOAD_ID", workload.id.clone()),
             ("WORKLOAD_NAME", workload.name().to_owned()),
-            ("PIDS", Vec::from_iter(clients.iter().map(|own| own.pid.to_string())).join(" ")),
+            ("PIDS", pids.join(" ")),
         ];
         let hook = Hook(variables.map(|(name, value)| (format!("GPULEDGER_{name}"), value)).into());
+
         let Some(check) = &config.control.restart_check else { return Ok(hook) };
         match child::output(&mut hook.command(check), "", config.mps.restart_timeout) {
-            Ok(said) if said.status.success() => Ok(hook),
-            Ok(said) => Err(format!("{} refuses: {}", check.display(), said.last_words())),
+            Ok(output) if output.status.success() => Ok(hook),
+            Ok(output) => Err(format!("{} refuses: {}", check.display(), output.last_words())),
             Err(cause) => Err(format!("{}: {cause}", check.display())),
         }
     }
 
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.envs(self.0.iter().map(|(name, value)| (name, value)));
+        let Hook(variables) = self;
+        command.envs(variables.iter().map(|(name, value)| (name, value)));
         command
     }
 
-    /// What it starts inherits its output, so that goes to the exporter's log and is not held.
+    /// Runs the hook. The workload that it starts inherits its output, so that goes to the exporter's log and is not
+    /// captured.
     pub fn carry_out(&self, config: &Config) -> Result<(), String> {
         let program = program(config)?;
         match child::status(self.command(program).stdout(std::io::stderr()), "", config.mps.restart_timeout) {

@@ -1,4 +1,5 @@
-//! The ways to have a workload restarted. Each is checked while nothing has been touched.
+//! The ways to restart a workload: evict a pod, requeue a Slurm job, or run the operator's hook. Each can be checked
+//! before anything is touched.
 
 mod hook;
 mod job;
@@ -17,52 +18,62 @@ use self::hook::Hook;
 use self::job::Requeue;
 use crate::collect::kubernetes::Eviction;
 
+/// The restart of one workload, and how far it has got.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Intent {
+pub(super) struct RestartIntent {
     pub key: Key,
     pub workload: Workload,
-    pub plan: Plan,
-    /// Its clients when it was checked, and their daemons.
+    pub plan: RestartPlan,
+    /// The workload's clients when it was checked.
     pub processes: Vec<ProcessId>,
+    /// The pipe directories of those clients' daemons.
     pub pipes: BTreeSet<PathBuf>,
-    /// A client may have been terminated.
+    /// Whether a client may have been terminated.
     pub has_begun: bool,
-    /// The PIDs of those whose termination has been answered.
+    /// The PIDs of the clients whose termination is confirmed.
     pub terminated: Vec<u32>,
     pub tries: u32,
-    /// Of the last try.
+    /// The time of the last try.
     pub at: Timestamp,
 }
 
+/// How a workload will be restarted.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Plan {
+pub(super) enum RestartPlan {
     Evict(Eviction),
     Requeue(Requeue),
     Hook(Hook),
 }
 
-impl Plan {
-    pub fn check(workload: &Workload, key: &Key, clients: &[ProcessId], config: &Config) -> Result<Plan, String> {
-        let across_nodes = config.tenants.consent(&key.tenant).is_some_and(|own| own.restart_across_nodes);
+impl RestartPlan {
+    /// Chooses the way that suits the workload, and checks that it would work.
+    pub fn prepare(
+        workload: &Workload,
+        key: &Key,
+        clients: &[ProcessId],
+        config: &Config,
+    ) -> Result<RestartPlan, String> {
+        let across_nodes = config.tenants.consent(&key.tenant).is_some_and(|consent| consent.restart_across_nodes);
         match workload.kind {
-            WorkloadKind::Pod => Eviction::check(workload, across_nodes, config).map(Plan::Evict),
-            WorkloadKind::SlurmJob => Requeue::check(workload, across_nodes, config).map(Plan::Requeue),
-            _ => Hook::check(workload, key, clients, config).map(Plan::Hook),
+            WorkloadKind::Pod => Eviction::check(workload, across_nodes, config).map(RestartPlan::Evict),
+            WorkloadKind::SlurmJob => Requeue::prepare(workload, across_nodes, config).map(RestartPlan::Requeue),
+            _ => Hook::prepare(workload, key, clients, config).map(RestartPlan::Hook),
         }
     }
 
-    /// It signals the workload, so none of its MPS clients may be live.
+    /// Restarts the workload. This signals its processes, so none of its MPS clients may be live.
     pub fn carry_out(&self, config: &Config) -> Result<(), String> {
         match self {
-            Plan::Evict(eviction) => eviction.carry_out(config),
-            Plan::Requeue(requeue) => requeue.carry_out(config),
-            Plan::Hook(hook) => hook.carry_out(config),
+            RestartPlan::Evict(eviction) => eviction.carry_out(config),
+            RestartPlan::Requeue(requeue) => requeue.carry_out(config),
+            RestartPlan::Hook(hook) => hook.carry_out(config),
         }
     }
 
-    /// False where carrying it out could hit a successor. An eviction names its pod's UID, and never does.
+    /// Whether the plan can be carried out without hitting a later run. An eviction always can, since it names the
+    /// pod's UID.
     pub fn is_outstanding(&self, config: &Config) -> bool {
-        if let Plan::Requeue(requeue) = self { requeue.is_outstanding(config) } else { true }
+        if let RestartPlan::Requeue(requeue) = self { requeue.is_outstanding(config) } else { true }
     }
 }
