@@ -28,7 +28,7 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
             .map_err(|_| "there is no service account; run in a pod, or set kubernetes.kubeconfig".to_owned())?,
     };
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    // Each caller has its own policy for retries, and for an eviction the status 429 is a final answer.
+    // Each caller has its own policy for retries, and for an eviction the status 429 is an answer.
     config.default_retry = false;
     Client::try_from(config).map_err(|error| with_causes(&error))
 }

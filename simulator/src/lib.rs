@@ -2,12 +2,8 @@
 //!
 //! It shares no code with the product, so that [`truth`] is an independent check of a statement.
 
-pub mod catalogue;
 pub mod contention;
 pub mod fleet;
 pub mod fuzz;
-pub mod generate;
-pub mod health;
-pub mod physics;
-pub mod showcase;
+pub mod scenarios;
 pub mod truth;

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::fleet::physics::Moment;
 use crate::fleet::{Device, Job, Role};
-use crate::physics::Moment;
 
 /// A tenant's name, a sharing mode, and a MIG profile or nothing.
 pub type Line = (String, &'static str, String);
@@ -106,8 +106,8 @@ impl Truth {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalogue::Model;
     use crate::fleet::Fault;
+    use crate::fleet::catalogue::Model;
 
     #[test]
     fn an_hour_worked_out_by_hand() {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Identity, Rig, node_of, program, run};
 use serde_json::json;
 

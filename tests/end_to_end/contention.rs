@@ -4,7 +4,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Role};
 use gpuledger_tests::{Hook, Identity, NoisyNode, Rig, Server, eventually, node_of, number, run};
 use serde_json::json;

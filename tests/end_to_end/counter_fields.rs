@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links};
 use gpuledger_tests::{Daemon, Identity, Rig, node_of};
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, MpsListing, Role};
 use gpuledger_tests::{Identity, Rig, eventually, node_of, number};
 

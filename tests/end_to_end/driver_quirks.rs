@@ -1,6 +1,6 @@
 //! Tests driver figures and process lists that are misleading, and boards that differ from an ordinary one.
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, MpsListing, Node, Role};
 use gpuledger_tests::{Daemon, Identity, Rig, node_of, number, program, run};
 

@@ -1,6 +1,6 @@
 //! Tests the exporter as a drop-in replacement for dcgm-exporter, started with the same flags and variables.
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Links};
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, run};
 

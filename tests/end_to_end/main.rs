@@ -36,7 +36,7 @@ mod upgrades;
 mod wrong_clocks;
 mod xids;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, mixed_node, node_of};
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Node, Role};
 use gpuledger_tests::{Identity, Rig, Scrape, node_of, program, run};
 use serde_json::Value;
@@ -133,7 +133,7 @@ fn doctor_fails_where_the_driver_hides_mps_clients() {
 fn a_recording_replays_without_its_node_to_the_same_figures_and_follows_changed_rules() {
     let (rig, mut node) = mixed_node();
     node.devices.push(Device::new(Model::T4, 2));
-    node.devices[0].health.xids.push(gpuledger_simulator::health::Xid {
+    node.devices[0].health.xids.push(gpuledger_simulator::fleet::health::Xid {
         at_ms: i64::MAX,
         code: 43,
         gpu_instance: None,

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Role};
 use gpuledger_tests::{Daemon, Identity, NoisyNode, Rig, Trainer, eventually, node_of, program, run};
 use serde_json::{Value, json};

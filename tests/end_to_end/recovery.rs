@@ -1,7 +1,7 @@
 //! Tests that the exporter recovers by itself from a driver that is reloaded, removed or hung.
 
 use chrono::Utc;
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Links, Node};
 use gpuledger_tests::{Daemon, Rig, eventually, number};
 

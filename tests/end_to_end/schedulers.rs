@@ -8,7 +8,7 @@ mod unplaced;
 
 use std::fs;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
 use gpuledger_tests::{Identity, Rig, eventually, node_of, number, program, run};
 use serde_json::json;

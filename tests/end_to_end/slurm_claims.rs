@@ -5,8 +5,8 @@ mod slurm_node;
 
 use std::fs;
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Daemon, eventually, run};
 use serde_json::json;
 

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
+use gpuledger_simulator::fleet::health::Health;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Links};
-use gpuledger_simulator::health::Health;
 use gpuledger_tests::{Daemon, Scrape, Server, eventually};
 
 use crate::{HELD, busy_node};

@@ -1,9 +1,9 @@
 //! Tests XIDs, the error events that the driver reports for a GPU.
 
 use chrono::Utc;
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
+use gpuledger_simulator::fleet::health::Xid;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job};
-use gpuledger_simulator::health::Xid;
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of};
 
 use crate::telemetry::{ACTIVE, ACTIVITY};

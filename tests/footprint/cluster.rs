@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
 use gpuledger_tests::{ApiServer, Identity, Kubelet, Rig, Scrape, eventually, node_of};
 use serde_json::json;

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use gpuledger_nvml_stand_in::{SCENARIO_VARIABLE, TALLY_VARIABLE};
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links, Node};
 use gpuledger_tests::{Identity, Rig, node_of, stand_in};
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::config::Targets;
 use gpuledger_model::finding::contention::Seat;
-use gpuledger_model::tenant::{Tenant, TenantSource};
+use gpuledger_model::tenant::{Targets, Tenant, TenantSource};
 use gpuledger_model::usage::record::{Owner, Sharing, Slice};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 use gpuledger_node::detect::contention::pace::Pacer;

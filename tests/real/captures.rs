@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use gpuledger_nvml_stand_in::SCENARIO_VARIABLE;
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Role};
 use gpuledger_tests::{node_of, run, stand_in};
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Links};
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, Server, node_of};
 use serde_json::Value;

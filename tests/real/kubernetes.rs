@@ -5,7 +5,7 @@ mod dra;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
 use gpuledger_tests::{
     ApiServer, Daemon, Identity, Kubelet, Rig, Scrape, Server, eventually, node_of, number, program, run,

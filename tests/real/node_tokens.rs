@@ -4,8 +4,8 @@ use std::fs;
 
 use gpuledger_model::time::DAY_MS;
 use gpuledger_model::wire::{self, Origin};
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::batches::{deliver_with_token, minute, parcel};
 use gpuledger_tests::{ApiServer, Daemon, Identity, Rig, eventually, get, node_of, number, run};
 use serde_json::{Value, json};

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use gpuledger_mps_stand_in::{Daemon as StandIn, Driver};
 use gpuledger_nvml_stand_in::{SCENARIO_VARIABLE, TALLY_VARIABLE};
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Identity, Outcome, Rig, eventually, mixed_node, node_of, program, run, stand_in};
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, run};
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Habits, Job, MpsListing, Node, Role};
 use gpuledger_simulator::truth::Truth;
 use serde_json::Value;

@@ -9,7 +9,7 @@ use gpuledger_model::finding::contention::Evidence;
 use gpuledger_model::time::Month;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::program::shutdown;
-use gpuledger_simulator::generate::mixed_fleet;
+use gpuledger_simulator::scenarios::mixed::mixed_fleet;
 
 use super::report::{self, Form, Format};
 use super::{Common, say, serve};

@@ -13,7 +13,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Receipt;
 use gpuledger_simulator::fleet::Node;
-use gpuledger_simulator::showcase::{QUICK_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, quickened_fleet};
+use gpuledger_simulator::scenarios::demo::{QUICK_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, quickened_fleet};
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Handle, Runtime};
 

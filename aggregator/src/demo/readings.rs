@@ -19,8 +19,8 @@ use gpuledger_node::input::reading::{
     Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
 };
 use gpuledger_node::input::telemetry::{Telemetry, Xid};
+use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
-use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
 
 use super::progress::Reporter;
 use super::sensors;

@@ -3,8 +3,8 @@
 use gpuledger_model::units::MIB;
 use gpuledger_node::input::telemetry::Sensor::*;
 use gpuledger_node::input::telemetry::{Sensors, Telemetry};
-use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
-use gpuledger_simulator::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
+use gpuledger_simulator::fleet::health::PCIE_AT_FULL_LOAD;
+use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
 
 fn slice_sensors(moment: &Moment, slice: usize) -> Sensors {
     let total = (moment.device.memory_mib(slice) * MIB) as f64;

@@ -73,7 +73,7 @@ impl Committer {
     ) -> std::io::Result<(Committer, JoinHandle<()>)> {
         let (queue, pending) = mpsc::channel();
         let thread = thread::Builder::new()
-            .name("commit_groups".into())
+            .name("commit".into())
             .spawn(move || commit_groups(&ledger, &status, on_findings, &pending))?;
         Ok((Committer { queue, permits: Semaphore::new(PLACES).into() }, thread))
     }

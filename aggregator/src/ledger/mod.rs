@@ -50,7 +50,8 @@ pub struct Ledger {
     listening_since: OnceLock<Timestamp>,
 }
 
-/// One lock for each kind of change. The kinds write different tables, and each admits one writer at a time.
+/// One lock for each kind of change, which admits one writer at a time. The kinds write different tables, except that
+/// dropping old records, which is a command, deletes from the table that batches append to.
 #[derive(Default)]
 struct Writers {
     /// Batches, set-aside usage and retirements.

@@ -53,7 +53,12 @@ impl Ledger {
                 imported_rows: counts.imported_rows,
                 simulated: counts.simulated_series > 0,
                 set_aside: booking::list_set_aside(transaction)?,
-                closed: chain.months.in_closing_order().iter().map(|closed| (closed.month, closed.hash.clone())).collect(),
+                closed: chain
+                    .months
+                    .in_closing_order()
+                    .iter()
+                    .map(|closed| (closed.month, closed.hash.clone()))
+                    .collect(),
                 spools_behind: counts.spools_behind,
             })
         })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use gpuledger_model::config::BillingVersion;
+use gpuledger_model::money::BillingVersion;
 use gpuledger_model::time::Month;
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::DAY_MS;
 use gpuledger_simulator::fleet::Fault;
-use gpuledger_simulator::generate::mixed_fleet;
+use gpuledger_simulator::scenarios::mixed::mixed_fleet;
 use gpuledger_simulator::truth::Truth;
 use rust_decimal::Decimal;
 

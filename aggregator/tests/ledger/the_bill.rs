@@ -9,7 +9,7 @@ use gpuledger::demo;
 use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::{Holder, Sharing, Slice};
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
 
 use crate::commands::TestFolder;

@@ -29,8 +29,8 @@ impl ClosedMonths {
     }
 
     pub fn in_closing_order(&self) -> &[ClosedMonth] {
-&self.0
-}
+        &self.0
+    }
 
     /// Returns `None` if the month is open.
     pub fn get(&self, month: Month) -> Option<&ClosedMonth> {

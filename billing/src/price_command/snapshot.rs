@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_model::config::{BillingVersion, Config};
+use gpuledger_model::config::Config;
+use gpuledger_model::money::BillingVersion;
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};

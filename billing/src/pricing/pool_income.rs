@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{BillingVersion, Glob, Rate, Reservation};
+use gpuledger_model::config::{Glob, Rate, Reservation};
+use gpuledger_model::money::BillingVersion;
 use gpuledger_model::time::Timestamp;
 
 use super::charge::{Charge, Piece, PriceSource};

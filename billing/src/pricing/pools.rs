@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger_model::config::{BillingVersion, Rate, RatePrice, RateUnit};
-use gpuledger_model::money::{Currency, Percent};
+use gpuledger_model::config::{Rate, RatePrice, RateUnit};
+use gpuledger_model::money::{BillingVersion, Currency, Percent};
 use gpuledger_model::time::Timestamp;
 use rust_decimal::Decimal;
 

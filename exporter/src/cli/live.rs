@@ -1,4 +1,4 @@
-//! Samples this node for `top`, `doctor` and `record`. It stores nothing, so it can run beside the service.
+//! Samples this node for `top`, `doctor` and `record`. It uses no state folder, so it can run beside the service.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use gpuledger_node::Input;
 use gpuledger_node::input::time::Now;
+use gpuledger_node::step::Flushing;
 use gpuledger_node::step::Setup;
 use gpuledger_service::config::{LiveConfig, Overrides};
 use gpuledger_service::program::shutdown;
@@ -61,10 +62,11 @@ impl Live {
         Ok(Live { context, has_driver, sampling, feed, is_interrupted })
     }
 
-    /// Makes a node that has no past, to be stepped with [`Runner::step_without_spool`].
+    /// Makes a node that has no past and no spool.
     pub fn runner(&self, now: Now, has_host_figures: bool) -> Runner {
         let config = self.context.config.get().config.clone();
-        let setup = Setup { has_host_figures, schedules_flushes: true, ..Setup::new(&self.context.node, config, now) };
+        let setup =
+            Setup { has_host_figures, flushing: Flushing::Never, ..Setup::new(&self.context.node, config, now) };
         Runner::for_this_machine(setup, &self.context, self.has_driver)
     }
 

@@ -46,7 +46,7 @@ impl Session {
                 self.written = self.recorder.write(&input);
             }
             self.readings += u64::from(matches!(input, Input::Reading(_)));
-            self.runner.step_without_spool(input)
+            self.runner.step(input)
         };
         for input in inputs {
             step(input);

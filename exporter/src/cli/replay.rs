@@ -13,6 +13,7 @@ use gpuledger_model::usage::record::{Measure, Record};
 use gpuledger_model::usage::span::Span;
 use gpuledger_node::Input;
 use gpuledger_node::input::time::Now;
+use gpuledger_node::step::Flushing;
 use gpuledger_node::step::Setup;
 use gpuledger_service::config::{ConfigFile, Overrides};
 use serde::Serialize;
@@ -126,7 +127,11 @@ pub fn run(args: ReplayArgs) -> anyhow::Result<()> {
     args.dcgm.apply(&mut config);
 
     let started = Now { wall: header.wall_ms, uptime_ms: header.uptime_ms };
-    let setup = Setup { has_host_figures: header.has_every_tick, ..Setup::new(&header.node, config, started) };
+    let setup = Setup {
+        has_host_figures: header.has_every_tick,
+        flushing: Flushing::Never,
+        ..Setup::new(&header.node, config, started)
+    };
     let mut runner = Runner::for_recording(setup);
     let mut usage = Usage::default();
     let mut now_ms = started.uptime_ms;

@@ -53,14 +53,14 @@ fn show_views(mut live: Live, count: u32, frame: impl Fn(String) -> String) -> a
         due_ms = due_ms.max(clock::uptime_ms() - interval_ms / 2) + interval_ms;
         let is_running = live.follow(due_ms, |inputs| {
             for input in inputs {
-                runner.step_without_spool(input);
+                runner.step(input);
             }
         });
         if !is_running {
             break;
         }
         let now_ms = clock::uptime_ms();
-        runner.step_without_spool(Input::Tick(now_ms));
+        runner.step(Input::Tick(now_ms));
         super::print(&frame(view(&runner, now_ms)?))?;
     }
     Ok(())

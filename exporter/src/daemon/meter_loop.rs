@@ -46,7 +46,7 @@ impl MeterLoop {
 
         // Stopping it removes every cap, and the last report should say so.
         self.enforcer.stop();
-        self.pass_on_statuses();
+        self.pass_on_control_update();
         self.step(Input::Stop { uptime_ms: clock::uptime_ms() });
     }
 
@@ -57,7 +57,7 @@ impl MeterLoop {
 
     /// Returns the latest uptime for the next tick.
     fn tick(&mut self) -> i64 {
-        self.pass_on_statuses();
+        self.pass_on_control_update();
         let now_ms = clock::uptime_ms();
         let output = self.progress.tick(now_ms, |input| self.runner.step(input));
         let next_tick_ms = output.next_tick_ms.unwrap_or(now_ms);
@@ -75,11 +75,10 @@ impl MeterLoop {
         self.config_in_force = file;
     }
 
-    fn pass_on_statuses(&mut self) {
+    fn pass_on_control_update(&mut self) {
         if let Some(update) = self.enforcer.link.take_news() {
             self.step(Input::Control(update));
         }
-        self.step(Input::ExporterProblems(self.runner.metrics.problems()));
     }
 
     fn carry_out(&mut self, output: Output) {
@@ -98,7 +97,11 @@ impl MeterLoop {
     }
 
     fn write(&mut self, flush: Flush) {
-        let Flush { origin, mut spans, report, checkpoint } = flush;
+        let Flush { origin, mut spans, mut report, checkpoint } = flush;
+        if let Some(report) = &mut report {
+            // The node knows only what is wrong with attribution. The exporter's own problems are listed first.
+            report.problems.splice(..0, self.runner.metrics.problems());
+        }
         tracing::debug!(records = record_count(&spans), "flushing");
         if let Err(error) = self.spool.with(|spool| spool.flush(&origin, &mut spans, report, &checkpoint)) {
             tracing::error!("cannot write to the spool: {error}");

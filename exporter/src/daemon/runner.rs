@@ -72,16 +72,6 @@ impl Runner {
         output
     }
 
-    /// Steps the node for a command that has no spool. Whatever the node flushes is dropped, so that it does not
-    /// pile up in memory.
-    pub fn step_without_spool(&mut self, input: Input) -> Output {
-        let mut output = self.step(input);
-        if output.flush.take().is_some() {
-            self.step(Input::Spooled { unwritten: Vec::new() });
-        }
-        output
-    }
-
     pub fn driver(&self) -> DriverState {
         self.metrics.driver()
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_node::Input;
+use gpuledger_node::step::Flushing;
 use gpuledger_node::step::Setup;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::{self, Signal};
@@ -77,7 +78,7 @@ impl Service {
             checkpoint: spool.load_checkpoint().map_err(StartError::Spool)?,
             findings,
             has_host_figures: true,
-            schedules_flushes: true,
+            flushing: Flushing::Scheduled,
             ..Setup::new(&context.node, file.config.clone(), clock::now())
         };
         let spool = Arc::new(SharedSpool::new(spool));

@@ -16,9 +16,9 @@ use gpuledger_node::control::{History, Outline, Record};
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
+use super::limit_writer::ChangedTarget;
 use super::mps::Limits;
 use super::restart::RestartIntent;
-use super::settings::ChangedTarget;
 use crate::system::file::{self, FileError};
 
 const VERSION: u32 = 1;

@@ -9,8 +9,8 @@ use gpuledger_node::control::{ControlUpdate, Key, NodeSnapshot, SliceAssignments
 use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
+use super::commands::Command;
 use super::launch::{Launch, Offer};
-use super::orders::Command;
 use crate::system::clock;
 
 /// A message that wakes the enforcement thread.

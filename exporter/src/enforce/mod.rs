@@ -6,20 +6,20 @@
 //!
 //! The thread writes each decision to a journal before it acts. It then changes the settings of [`mps`] daemons, offers
 //! limits to clients that start through the [`launch`]er, and has workloads restarted. A second thread answers the
-//! launcher and the operator's [`orders`] on two sockets.
+//! launcher and the operator's [`commands`] on two sockets.
 
-mod door;
+pub mod commands;
+mod enforcement_loop;
 mod journal;
-mod keeper;
 pub mod launch;
+mod limit_writer;
 mod link;
+mod mechanisms;
 pub mod mps;
-pub mod orders;
 mod restart;
-mod settings;
 mod simulated;
+mod socket;
 mod status;
-mod ways;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -33,11 +33,11 @@ use gpuledger_node::Node;
 use gpuledger_node::step::Review;
 use gpuledger_service::threads::{self, lock};
 
-pub use self::door::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
-use self::keeper::Keeper;
+use self::enforcement_loop::Keeper;
 use self::link::Event;
 pub use self::link::Link;
 pub use self::simulated::SimulatedEnforcer;
+pub use self::socket::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
 pub use self::status::{ClientStatus, ControlStatus, Status};
 use crate::collect::context::Context;
 use crate::system::health::Health;
@@ -72,7 +72,7 @@ impl Enforcer {
             move || Keeper::open(context.clone(), &state_dir, link.clone(), status.clone())
         };
         let mut enforcement_loop = open_loop();
-        door::open(&context, state_dir, &link)?;
+        socket::open(&context, state_dir, &link)?;
 
         let thread_link = link.clone();
         let thread = threads::spawn("control", move || {

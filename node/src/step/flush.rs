@@ -55,7 +55,7 @@ impl Node {
             node_kind: self.config.node_kind.clone(),
             rules_digest: self.config.tenants.digest(),
             overdue_after_ms: self.config.meter.overdue_after_ms() as u32,
-            problems: self.exporter_problems.iter().chain(&self.logged_problems).cloned().collect(),
+            problems: self.logged_problems.clone(),
             control: self.findings.control_mode().map(|mode| <&str>::from(mode).to_owned()),
             goodput: self.unspooled.goodput.clone(),
             devices: self.inventory.device_reports(),

@@ -47,9 +47,6 @@ pub enum Input {
     /// The enforcement thread has carried out a decision.
     #[serde(skip)]
     Control(ControlUpdate),
-    /// This is what is wrong with the exporter's own set-up and sources. The node's next report lists it.
-    #[serde(skip)]
-    ExporterProblems(Vec<String>),
     /// The node is to flush now, whether or not a flush is due.
     #[serde(skip)]
     Flush { uptime_ms: i64 },

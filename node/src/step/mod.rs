@@ -49,6 +49,17 @@ use crate::meter::{Checkpoint, Meter};
 /// A change in the clock's skew is logged once it is over this much.
 const NOTABLE_SKEW_MS: i64 = 5_000;
 
+/// When a node hands over the time that it has booked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flushing {
+    /// Ticks bring on flushes, as in the service.
+    Scheduled,
+    /// The caller asks for each flush.
+    OnRequest,
+    /// The caller has no spool, so the node does not keep the time that it books.
+    Never,
+}
+
 /// What a node starts from.
 pub struct Setup {
     pub name: String,
@@ -62,8 +73,7 @@ pub struct Setup {
     pub findings: Episodes,
     /// Whether the caller answers [`Output::host_request`]. If not, none is made.
     pub has_host_figures: bool,
-    /// Whether ticks bring on flushes. If not, the caller asks for each flush.
-    pub schedules_flushes: bool,
+    pub flushing: Flushing,
 }
 
 impl Setup {
@@ -77,7 +87,7 @@ impl Setup {
             checkpoint: None,
             findings: Episodes::default(),
             has_host_figures: false,
-            schedules_flushes: false,
+            flushing: Flushing::OnRequest,
         }
     }
 }
@@ -110,17 +120,17 @@ pub struct Node {
     /// An update that came before any device was read, when it is not yet known whether findings are simulated.
     early_control: Option<ControlUpdate>,
 
-    /// This is `None` for a node that flushes only when it is asked to.
+    flushing: Flushing,
+    /// Only a node whose flushes are scheduled has this.
     schedule: Option<FlushSchedule>,
     unspooled: Unspooled,
-    exporter_problems: Vec<String>,
     /// The attribution problems of the last flush, which have been logged.
     logged_problems: Vec<String>,
 }
 
 impl Node {
     pub fn new(setup: Setup) -> Node {
-        let Setup { name, config, now, boot_id, checkpoint, findings, has_host_figures, schedules_flushes } = setup;
+        let Setup { name, config, now, boot_id, checkpoint, findings, has_host_figures, flushing } = setup;
         let mut meter = Meter::new(config.meter.clone(), boot_id, now);
         if let Some((checkpoint, spooled)) = checkpoint {
             meter.resume(checkpoint, &spooled, now);
@@ -144,9 +154,9 @@ impl Node {
             awaits_host_figures: false,
             host_figures: HashMap::new(),
             early_control: None,
-            schedule: schedules_flushes.then(FlushSchedule::default),
+            flushing,
+            schedule: (flushing == Flushing::Scheduled).then(FlushSchedule::default),
             unspooled: Unspooled::default(),
-            exporter_problems: Vec::new(),
             logged_problems: Vec::new(),
         }
     }
@@ -176,10 +186,6 @@ impl Node {
             Input::Control(update) => {
                 self.early_control = Some(update.supersede(self.early_control.take()));
                 self.apply_control();
-                Output::default()
-            }
-            Input::ExporterProblems(problems) => {
-                self.exporter_problems = problems;
                 Output::default()
             }
             Input::Flush { uptime_ms } => self.flush(uptime_ms, Output::default()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Event, Node, Observation, Output, Sample, Tenancy, XidHit};
+use super::{Event, Flushing, Node, Observation, Output, Sample, Tenancy, XidHit};
 use crate::attribute::inventory::DeviceState;
 use crate::attribute::{self, Share};
 use crate::input::progress::ProgressMessage;
@@ -29,7 +29,9 @@ impl Node {
         let device = &self.inventory.devices[&reading.device.uuid];
         if let Some(span) = &span {
             self.goodput.book(span, device, &self.config);
-            self.unspooled.spans.add(span.clone());
+            if self.flushing != Flushing::Never {
+                self.unspooled.spans.add(span.clone());
+            }
         }
         let sample = Sample { reading, faults, span, profiles: profiles(device), tenancies: tenancies(device) };
         Output::from_observation(Observation::Sample(sample))

@@ -5,7 +5,7 @@ use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::usage::span::{Span, record_count};
 
 use super::flush::MAX_UNSPOOLED_RECORDS;
-use super::{Flush, Input, Node, Output, Setup};
+use super::{Flushing, Flush, Input, Node, Output, Setup};
 use crate::fixtures::{process, reading, users, whole};
 use crate::input::time::Now;
 
@@ -43,7 +43,7 @@ fn booked_ms(spans: &[Span]) -> i64 {
 
 /// Returns the seconds at which a node flushes, if `pids_at` says which processes run at each.
 fn flush_seconds(pids_at: impl Fn(i64) -> Vec<u32>) -> Vec<i64> {
-    let mut node = Node::new(Setup { schedules_flushes: true, ..setup() });
+    let mut node = Node::new(Setup { flushing: Flushing::Scheduled, ..setup() });
     let mut seconds = Vec::new();
     for second in 0..130 {
         if sample(&mut node, second, &pids_at(second)).flush.is_some() {

@@ -1,7 +1,7 @@
 //! Tests that the exporter does not rely on a daemon's rounded figures or incomplete lists.
 
 use gpuledger_mps_stand_in::{Driver, Status};
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Role};
 
 use super::*;

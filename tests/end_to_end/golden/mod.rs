@@ -38,7 +38,8 @@ const START: Now = Now { wall: MARCH, uptime_ms: 0 };
 type Scenario = fn(i64) -> Vec<Input>;
 
 fn inputs(scenario: Scenario) -> Vec<Input> {
-    let driver = DriverState { version: Some("590.48.01".into()), device_count: 1, simulated: true, ..Default::default() };
+    let driver =
+        DriverState { version: Some("590.48.01".into()), device_count: 1, simulated: true, ..Default::default() };
     let mut inputs = vec![Input::Driver(driver)];
     for minute in 0..=60 {
         inputs.extend(scenario(minute));

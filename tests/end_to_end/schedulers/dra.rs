@@ -1,7 +1,7 @@
 //! Tests dynamic resource allocation (DRA). The suite in `tests/real` runs the same cases on a real API server.
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Daemon, eventually, wait_for_shares};
 use serde_json::{Value, json};
 

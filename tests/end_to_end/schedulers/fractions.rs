@@ -1,7 +1,7 @@
 //! Tests HAMi, Volcano and Kueue. The ids and annotations are spelt as those projects' source code writes them.
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::wait_for_shares;
 use serde_json::json;
 

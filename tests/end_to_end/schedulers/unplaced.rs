@@ -1,7 +1,7 @@
 //! Tests claims that match no GPU, and work on a GPU other than the one that was claimed.
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Identity, Rig, eventually, node_of, program, run, wait_for_shares};
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};
 use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, program, run};
 

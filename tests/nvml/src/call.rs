@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use gpuledger_simulator::fleet::physics::Moment;
 use gpuledger_simulator::fleet::{Device, Fault, Node};
-use gpuledger_simulator::physics::Moment;
-use nvml_wrapper_sys::bindings::{self as sys, nvmlDevice_t, nvmlReturn_t};
+use nvml_wrapper_sys::bindings as sys;
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlReturn_t};
 
 use crate::tally;
 

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use gpuledger_simulator::catalogue::Model;
 use gpuledger_simulator::fleet::Device;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, run};
 
 const ATTEMPTS: &str = "gpuledger_push_attempts_total";

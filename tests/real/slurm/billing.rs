@@ -8,7 +8,7 @@ use std::fs;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
 use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, run};
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::fs;
 use std::process::Command;
 
 use gpuledger_mps_stand_in::{Daemon as Mps, Limits};
-use gpuledger_simulator::catalogue::Model;
+use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node, Role};
 use serde_json::Value;
 

@@ -41,7 +41,8 @@ fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credi
     let statement = context.statement(*month)?;
     let later: Vec<Statement> = context
         .chain
-        .months.showing(*month)
+        .months
+        .showing(*month)
         .into_iter()
         .skip(1)
         .map(|later| context.statement(later))

@@ -6,7 +6,7 @@
 //! name of a stored batch and other content.
 //!
 //! The operator can have such a batch booked after all, as [`super::rebook`] does, or dismiss it. An invalid batch
-//! blocks the close of every month until one of those is done.
+//! blocks the close of every month until one of those is done, unless the close is overridden.
 
 use std::collections::BTreeMap;
 

@@ -6,7 +6,8 @@
 //! of them unnoticed. This module reads and checks what is frozen. [`ClosedMonths`] says what it means for open months.
 
 use gpuledger_billing::{ClosedMonth, ClosedMonths, Statement, link_hash};
-use gpuledger_model::config::{BillingVersion, Config};
+use gpuledger_model::config::Config;
+use gpuledger_model::money::BillingVersion;
 
 use crate::store::closed_months::FrozenText;
 use crate::store::{StoreError, Transaction};

@@ -1,7 +1,8 @@
 //! Stores a month as closed, and records what its statement has billed.
 
-use gpuledger_billing::{Statement, link_hash, ClosedMonth};
-use gpuledger_model::config::{BillingVersion, Config, IdleCost};
+use gpuledger_billing::{ClosedMonth, Statement, link_hash};
+use gpuledger_model::config::{Config, IdleCost};
+use gpuledger_model::money::BillingVersion;
 use serde::Serialize;
 
 use super::Chain;
@@ -51,7 +52,9 @@ pub(super) fn freeze(
 fn settle(before_close: &BillingContext, statement: &Statement) -> Result<(), StoreError> {
     let transaction = before_close.transaction;
     let chain = Chain::load(transaction)?;
-    for closed in before_close.chain.months.carried_by(statement.month).into_iter().chain(chain.months.get(statement.month)) {
+    for closed in
+        before_close.chain.months.carried_by(statement.month).into_iter().chain(chain.months.get(statement.month))
+    {
         let fingerprint = transaction.usage_fingerprint(&closed.range)?;
         let was_settled = transaction.settled_fingerprint(closed.month)?.as_ref() == Some(&fingerprint);
         let mut corrections = statement.tenants.iter().flat_map(|tenant| &tenant.corrections);

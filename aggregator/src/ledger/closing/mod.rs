@@ -42,7 +42,7 @@ pub enum Closing {
     Already(Box<Statement>),
     Refused {
         objections: Vec<String>,
-        /// The gaps in the metering that are small enough to be tolerated.
+        /// The unattributed and unobserved time of each node that has any, the largest first.
         gaps: Vec<String>,
         can_override: bool,
         /// Only a dry run has a preview.

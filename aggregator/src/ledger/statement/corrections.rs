@@ -10,7 +10,7 @@
 //! billed. While the fingerprint holds and no reassignment waits, the month is skipped.
 
 use gpuledger_billing::explanation::LaterCorrection;
-use gpuledger_billing::{Billed, Correction, Credit, Moved, Statement, Terms, ClosedMonth};
+use gpuledger_billing::{Billed, ClosedMonth, Correction, Credit, Moved, Statement, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -88,8 +88,12 @@ impl BillingContext<'_> {
 
         let BilledMonth { statement, mut billed } = BilledMonth::load(&self.chain, closed)?;
         let frozen = Config { ledger: self.config.ledger.clone(), ..self.chain.config(closed)? };
-        let later_configs: Vec<Config> =
-            self.chain.months.closed_after(closed.month).map(|later| self.chain.config(later)).collect::<Result<_, _>>()?;
+        let later_configs: Vec<Config> = self
+            .chain
+            .months
+            .closed_after(closed.month)
+            .map(|later| self.chain.config(later))
+            .collect::<Result<_, _>>()?;
         let mut terms = self.chain.months.terms(closed.month, &frozen, self.now.max(closed.range.end));
         // Usage that had no price at the close takes the first price that it has been given since.
         for config in later_configs.iter().chain([self.config]) {

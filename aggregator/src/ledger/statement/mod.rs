@@ -189,8 +189,13 @@ impl<'t> BillingContext<'t> {
     /// Returns every month that is closed, follows a closed one, or has usage, a reservation or a credit.
     pub fn months_to_show(&self) -> Result<BTreeSet<Month>, StoreError> {
         let BillingContext { transaction, config, now, .. } = *self;
-        let mut months: BTreeSet<Month> =
-            self.chain.months.in_closing_order().iter().flat_map(|closed| [closed.month, closed.month.next()]).collect();
+        let mut months: BTreeSet<Month> = self
+            .chain
+            .months
+            .in_closing_order()
+            .iter()
+            .flat_map(|closed| [closed.month, closed.month.next()])
+            .collect();
         months.extend(transaction.credits()?.iter().map(|credit| credit.month));
 
         let mut ranges = transaction.usage_ranges(now)?;

@@ -1,7 +1,7 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
 use gpuledger_billing::explanation::DayCost;
-use gpuledger_billing::{Statement, Status, Terms, ClosedMonth};
+use gpuledger_billing::{ClosedMonth, Statement, Status, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};

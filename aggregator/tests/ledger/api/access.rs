@@ -1,6 +1,5 @@
 //! Who may call each route.
 
-use gpuledger::ledger::{Arrival, CreditOrder};
 use gpuledger::server::routing::table::routes;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::CONTENT_TYPE;

@@ -12,7 +12,7 @@ use gpuledger_service::config::{ConfigFile, LiveConfig};
 
 use super::ConfigArg;
 use crate::collect::host::Roots;
-use crate::enforce::orders::{self, Command};
+use crate::enforce::commands::{self, Command};
 
 const MAX_CAP_DURATION: Duration = Duration::from_secs(30 * 86_400);
 const MAX_REASON_CHARS: usize = 200;
@@ -131,7 +131,7 @@ pub fn run(args: ControlArgs) -> anyhow::Result<()> {
         let file = ConfigFile::load(config_path.as_deref()).map_err(|error| error.to_string())?;
         host_roots.context(LiveConfig::fixed(file), None).map_err(|error| error.to_string())
     };
-    let status = orders::execute(&state_dir, command, offline_context).map_err(|cause| anyhow!(printable(&cause)))?;
+    let status = commands::execute(&state_dir, command, offline_context).map_err(|cause| anyhow!(printable(&cause)))?;
     let text = if args.json { serde_json::to_string_pretty(&status)? + "\n" } else { render::status(&status)? };
     super::print(&text)?;
 

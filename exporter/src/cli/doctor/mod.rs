@@ -186,7 +186,7 @@ fn sample(live: &mut Live, runner: &mut Runner) -> Samples {
         let is_running = live.follow(clock::uptime_ms() + SAMPLING_INTERVAL.as_millis() as i64, |inputs| {
             for input in inputs {
                 samples.note(&input);
-                runner.step_without_spool(input);
+                runner.step(input);
             }
         });
         let has_enough = (0..runner.driver().device_count).all(|index| samples.has_enough_of(index));

@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Launch, LaunchRequest, LaunchResponse, Namespace, Offer};
 use crate::collect::context::Context;
 use crate::collect::process::{Proc, Resolver};
+use crate::enforce::limit_writer::Target;
 use crate::enforce::link::{Event, Link};
 use crate::enforce::mps::{self, Limits};
-use crate::enforce::settings::Target;
 use crate::system::clock;
 
 /// A pod or a job can start before its scheduler has reported it. The response waits this long for that report.

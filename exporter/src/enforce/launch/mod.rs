@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::handler::LaunchHandler;
 pub use self::variables::variables;
+use super::limit_writer::Target;
 use super::mps::Limits;
-use super::settings::Target;
 
 /// Marks a process that the launcher started, and so one whose restart would put it under a cap.
 pub const MARK_VARIABLE: &str = "GPULEDGER_LAUNCHED";

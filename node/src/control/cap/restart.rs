@@ -85,7 +85,7 @@ impl Cap {
         if !is_continuation {
             context.history.charge_restart(&self.key, victim, context.now);
         }
-        // If this restart fails, the next attempt timings.
+        // If this restart fails, the next attempt waits.
         change.restart_due_at = Some(context.now + context.timings.verify_for);
         let workloads = members.into_iter().map(|member| member.owner.clone()).collect();
         Some(Restart { key: self.key.clone(), at: context.now, workloads })

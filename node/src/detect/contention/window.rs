@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpuledger_model::config::Targets;
 use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::tenant::Targets;
 use gpuledger_model::usage::record::{Owner, Sharing};
 
 use super::pace::Pace;

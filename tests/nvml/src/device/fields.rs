@@ -3,8 +3,9 @@
 use std::ffi::c_int;
 
 use gpuledger_simulator::fleet::Fault;
-use gpuledger_simulator::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
-use nvml_wrapper_sys::bindings::{self as sys, field_id as id, nvmlDevice_t, nvmlFieldValue_t, nvmlReturn_t};
+use gpuledger_simulator::fleet::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
+use nvml_wrapper_sys::bindings as sys;
+use nvml_wrapper_sys::bindings::{field_id as id, nvmlDevice_t, nvmlFieldValue_t, nvmlReturn_t};
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, code, on_board};
 use crate::device::topology::{is_link_up, link_count};

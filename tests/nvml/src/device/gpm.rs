@@ -3,11 +3,12 @@
 use std::ffi::c_uint;
 
 use gpuledger_simulator::fleet::Fault;
-use gpuledger_simulator::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
-use gpuledger_simulator::physics::{DRAM_PER_BUSY, FP_PER_BUSY, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
-use nvml_wrapper_sys::bindings::{
-    self as sys, nvmlDevice_t, nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpmSupport_t, nvmlReturn_t,
+use gpuledger_simulator::fleet::health::{NVLINK_AT_FULL_LOAD, PCIE_AT_FULL_LOAD};
+use gpuledger_simulator::fleet::physics::{
+    DRAM_PER_BUSY, FP_PER_BUSY, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY,
 };
+use nvml_wrapper_sys::bindings as sys;
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlGpmMetric_t, nvmlGpmMetricsGet_t, nvmlGpmSupport_t, nvmlReturn_t};
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, code, on_device, on_node};
 use crate::device::MIB;

@@ -9,9 +9,9 @@ mod topology;
 
 use std::ffi::{c_char, c_uint, c_ulonglong};
 
-use gpuledger_simulator::catalogue::MemoryKind;
 use gpuledger_simulator::fleet::Fault;
-use gpuledger_simulator::physics::DRAM_PER_BUSY;
+use gpuledger_simulator::fleet::catalogue::MemoryKind;
+use gpuledger_simulator::fleet::physics::DRAM_PER_BUSY;
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlReturn_t, nvmlUtilization_t};
 
 use crate::call::{Answer, Call, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_device};

@@ -3,8 +3,9 @@
 use std::ffi::{c_char, c_uint, c_ulonglong};
 
 use gpuledger_simulator::fleet::Fault;
-use gpuledger_simulator::health::PCIE_AT_FULL_LOAD;
-use nvml_wrapper_sys::bindings::{self as sys, nvmlDevice_t, nvmlReturn_t, nvmlViolationTime_t};
+use gpuledger_simulator::fleet::health::PCIE_AT_FULL_LOAD;
+use nvml_wrapper_sys::bindings as sys;
+use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlReturn_t, nvmlViolationTime_t};
 
 use crate::call::{Answer, Call, INVALID_ARGUMENT, NOT_SUPPORTED, Out, VERSION_MISMATCH, on_board};
 

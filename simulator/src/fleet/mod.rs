@@ -1,11 +1,15 @@
-//! A scenario: nodes, their devices, and the jobs and faults on them. Times are Unix milliseconds.
+//! Describes a simulated fleet: its nodes, their devices, and the jobs and faults on them. Times are Unix milliseconds.
+
+pub mod catalogue;
+pub mod health;
+pub mod physics;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalogue::{Model, Profile, Spec};
-use crate::health::Health;
+use self::catalogue::{Model, Profile, Spec};
+use self::health::Health;
 
 /// The period of a job or a fault that never ends.
 pub const ALWAYS: Range<i64> = 0..i64::MAX;

@@ -8,8 +8,8 @@ use gpuledger_model::ids::Digest;
 use gpuledger_model::workload::{Attribute, Tag};
 use gpuledger_node::control::Key;
 
+use super::limit_writer::Target;
 use super::mps::{Census, DEFAULT, DaemonRecord, LimitKind, Protocol, Scope, ServerRecord};
-use super::settings::Target;
 
 const MAX_NAMESPACE_CHARS: usize = 32;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::catalogue::Model;
+use crate::fleet::catalogue::Model;
 use crate::fleet::{Device, Fault, Job, Node, Role};
 
 /// Everything starts and ends on a multiple of this, so that a sampler at this pace misses nothing.

@@ -5,10 +5,10 @@ use std::ops::Range;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::catalogue::Model;
+use super::mixed::{STEP_MS, mixed_fleet};
+use crate::fleet::catalogue::Model;
+use crate::fleet::health::Xid;
 use crate::fleet::{ALWAYS, Device, Job, Node, Role};
-use crate::generate::{STEP_MS, mixed_fleet};
-use crate::health::Xid;
 
 const HOUR_MS: i64 = 4 * STEP_MS;
 /// What [`STEP_MS`] becomes in a sped-up fleet.

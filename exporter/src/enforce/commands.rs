@@ -9,7 +9,7 @@ use std::time::Duration;
 use gpuledger_node::control::ManualCap;
 use serde::{Deserialize, Serialize};
 
-use super::keeper::Keeper;
+use super::enforcement_loop::Keeper;
 use super::{Link, ORDER_SOCKET, Status, connect};
 use crate::collect::context::Context;
 use crate::system::published::Published;

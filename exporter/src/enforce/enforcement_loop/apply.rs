@@ -9,9 +9,9 @@ use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::enforce::launch::Offer;
+use crate::enforce::limit_writer::{LimitWriter, Setting, Target, WriteError};
+use crate::enforce::mechanisms;
 use crate::enforce::mps::{Daemon, LimitKind, Limits, MpsError};
-use crate::enforce::settings::{LimitWriter, Setting, Target, WriteError};
-use crate::enforce::ways;
 use crate::system::clock;
 
 /// The last attempt to set or restore the limits of one target.
@@ -74,7 +74,7 @@ impl Keeper {
     }
 
     fn targets(&self, cap: &Wanted, config: &Config) -> Vec<(Target, Vec<LimitKind>)> {
-        ways::targets(&cap.key, &self.observed.inventory, config, self.observed.is_scheduled)
+        mechanisms::targets(&cap.key, &self.observed.inventory, config, self.observed.is_scheduled)
     }
 
     fn count_clients(&self, target: &Target) -> usize {

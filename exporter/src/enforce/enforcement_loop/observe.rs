@@ -10,10 +10,10 @@ use gpuledger_service::threads::lock;
 
 use super::Keeper;
 use crate::enforce::launch::MARK_VARIABLE;
+use crate::enforce::limit_writer::Target;
+use crate::enforce::mechanisms;
 use crate::enforce::mps::{Attachment, Census, Limits, MpsClient, MpsError};
 use crate::enforce::restart::RestartIntent;
-use crate::enforce::settings::Target;
-use crate::enforce::ways;
 use crate::system::clock;
 
 /// Each query adds lines to a daemon's log, so while nothing happens the daemons are asked once in this many windows.
@@ -158,7 +158,7 @@ impl Keeper {
         }
         let Some(attachment) = &client.attachment else { return false };
         let key = Key { spot: client.seen.spot.clone(), tenant: client.seen.tenant().to_owned() };
-        let targets = ways::targets(&key, &self.observed.inventory, config, self.observed.is_scheduled);
+        let targets = mechanisms::targets(&key, &self.observed.inventory, config, self.observed.is_scheduled);
         targets.iter().any(|(target, _)| {
             target.contains(attachment) && self.attempts.get(target).is_none_or(|attempt| attempt.can_succeed(target))
         })

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::physics::Moment;
+use super::physics::Moment;
 
 /// The bytes a second that a fully busy device sends and receives.
 pub const PCIE_AT_FULL_LOAD: [f64; 2] = [2e9, 6e9];

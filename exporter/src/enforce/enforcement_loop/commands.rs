@@ -10,7 +10,7 @@ use gpuledger_node::control::{EffectiveMode, Key, ManualCap, Spot};
 use gpuledger_service::threads::lock;
 
 use super::Keeper;
-use crate::enforce::orders::{Command, Reply};
+use crate::enforce::commands::{Command, Reply};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
