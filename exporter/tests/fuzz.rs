@@ -21,7 +21,8 @@ use gpuledger_simulator::fuzz::fuzz;
 
 #[test]
 fn a_fuzzed_cgroup_path_gives_only_ids_that_a_batch_can_carry_and_a_path_can_hold() {
-    let (pod, id) = ("0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0", "0123456789abcdef".repeat(4));
+    let pod = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0";
+    let id = "0123456789abcdef".repeat(4);
     let samples = [
         format!("0::/kubepods.slice/kubepods-burstable-pod{}.slice/cri-containerd-{id}.scope\n", pod.replace('-', "_")),
         format!("12:cpu,cpuacct:/kubepods/besteffort/pod{pod}/{id}\n1:name=systemd:/\n"),
@@ -60,8 +61,8 @@ fn a_fuzzed_progress_datagram_gives_only_amounts_that_can_be_added() {
         let Ok(Message { work, requests, tokens, queue, unit, latencies, .. }) = Message::parse(bytes) else {
             return false;
         };
-        assert!([work, requests, tokens, queue].into_iter().flatten().all(|own| (0.0..=1e15).contains(&own)));
-        assert!(unit.is_none_or(|own| own.len() <= MAX_TEXT_BYTES && !own.contains(char::is_control)));
+        assert!([work, requests, tokens, queue].into_iter().flatten().all(|amount| (0.0..=1e15).contains(&amount)));
+        assert!(unit.is_none_or(|unit| unit.len() <= MAX_TEXT_BYTES && !unit.contains(char::is_control)));
         assert!(latencies.within(1.0) >= 0.0);
         true
     });
@@ -77,7 +78,8 @@ fn run_node(folder: &std::path::Path, second: i64) -> Option<Spool> {
     if let Some((checkpoint, spooled)) = spool.load_checkpoint().ok()? {
         meter.resume(checkpoint, &spooled, now);
     }
-    let (device, mut spans) = (Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() }, SpanSet::default());
+    let device = Device { uuid: GpuUuid::new("GPU-1"), model: "H100".into() };
+    let mut spans = SpanSet::default();
     for uptime_ms in [now.uptime_ms, now.uptime_ms + 1_000] {
         let board = serde_json::json!({"energy_mj": uptime_ms, "layout": {"whole": {
             "activity": {"relayed": false, "busy_relayed": false},
@@ -86,7 +88,9 @@ fn run_node(folder: &std::path::Path, second: i64) -> Option<Spool> {
                 "owner": {"workload": {"kind": "user", "id": "7", "attributes": {}}},
             }]},
         }}});
-        let (board, (facts, telemetry)) = (serde_json::from_value(board).unwrap(), Default::default());
+        let board = serde_json::from_value(board).unwrap();
+        let facts = Default::default();
+        let telemetry = Default::default();
         spans.extend(meter.observe(&Reading { device: device.clone(), facts, uptime_ms, board, telemetry }));
     }
     assert!(spans.spans().iter().all(|span| span.check().is_ok()), "{:?}", spans.spans());
@@ -95,20 +99,21 @@ fn run_node(folder: &std::path::Path, second: i64) -> Option<Spool> {
     Some(spool)
 }
 
-/// With `seal`, the checksum is made to fit, as if the program that wrote the file had been at fault.
+/// Fuzzes one file of a spool. With `seal`, the checksum is made to match, as if a faulty program had written the file.
 fn fuzz_spool_file(name: &str, seal: bool) {
     let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let (sound, folder) = (root.path().join("sound"), root.path().join("damaged"));
-    run_node(&sound, 10).unwrap().next_parcel().unwrap();
-    let whole = fs::read(sound.join("spool").join(name)).unwrap();
-    let sample = if seal { &whole[8..whole.len() - 32] } else { &whole };
+    let intact = root.path().join("intact");
+    let folder = root.path().join("damaged");
+    run_node(&intact, 10).unwrap().next_parcel().unwrap();
+    let original = fs::read(intact.join("spool").join(name)).unwrap();
+    let sample = if seal { &original[8..original.len() - 32] } else { &original };
     fuzz(&[sample], 400, |bytes| {
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(folder.join("spool")).unwrap();
-        for entry in fs::read_dir(sound.join("spool")).unwrap().flatten() {
+        for entry in fs::read_dir(intact.join("spool")).unwrap().flatten() {
             fs::copy(entry.path(), folder.join("spool").join(entry.file_name())).unwrap();
         }
-        let front = [&whole[..8], bytes].concat();
+        let front = [&original[..8], bytes].concat();
         let sealed = [&front[..], &Digest::of(&front).0].concat();
         fs::write(folder.join("spool").join(name), if seal { &sealed } else { bytes }).unwrap();
         // Only a batch of a newer version may keep it from starting.
@@ -118,7 +123,7 @@ fn fuzz_spool_file(name: &str, seal: bool) {
         };
         assert!(spool.next_parcel().unwrap().is_some());
         let damaged = spool.status().losses.damaged_files > 0;
-        assert!(seal || damaged == (bytes != whole));
+        assert!(seal || damaged == (bytes != original));
         !damaged && (name != "checkpoint" || serde_json::from_slice::<serde_json::Value>(bytes).is_ok())
     });
 }

@@ -1,4 +1,4 @@
-//! What every collector is given to work with.
+//! The settings and shared state that every collector is given.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,14 +7,14 @@ use gpuledger_service::config::LiveConfig;
 
 use crate::system::health::Health;
 
-/// The configuration and the host's folders, with the place where a collector says whether its source answers.
+/// The configuration, the host's folders, and the record of which sources are answering.
 #[derive(Clone)]
 pub struct Context {
     pub config: Arc<LiveConfig>,
     pub node: String,
     pub proc_root: PathBuf,
     pub sys_root: PathBuf,
-    /// Where known owners outlast a restart.
+    /// The folder in which identified workloads are kept across a restart.
     pub state_dir: Option<PathBuf>,
     pub health: Arc<Health>,
 }

@@ -1,4 +1,4 @@
-//! Where this machine's GPUs, processes and devices are found.
+//! The flags that say where this machine's driver, processes and devices are found.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,30 +15,33 @@ use super::vfio;
 /// The kernel gives the first PID namespace this fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
+/// The warning for an exporter that cannot see other workloads' processes.
 pub const OUTSIDE_HOST_PID_NAMESPACE: &str = "the exporter is outside the host's PID namespace, so the driver hides \
     other workloads' processes from it; run it with hostPID: true, or docker run --pid=host";
 
+/// The flags of every command that reads GPUs.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Host {
-    /// The driver's library [default: libnvidia-ml.so.1 on the loader's path]
+    /// Load the NVIDIA driver's library from this path [default: libnvidia-ml.so.1 on the loader's path]
     #[arg(long, value_name = "PATH")]
     pub nvml_library: Option<PathBuf>,
-    /// A dcgm-exporter on this node, for the activity counters of GPUs without GPM (A100, A30)
+    /// Read the activity counters of GPUs without GPM (A100, A30) from the dcgm-exporter at this URL on the same node
     #[arg(long, value_name = "URL", env = "GPULEDGER_DCGM_URL")]
     pub dcgm_url: Option<DcgmUrl>,
     #[command(flatten)]
     pub roots: Roots,
 }
 
+/// The flags that name this node and locate its /proc and /sys.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Roots {
-    /// Where the host's /proc is mounted
+    /// Read the host's /proc from this folder
     #[arg(long, value_name = "DIR", default_value = "/proc")]
     pub proc_root: PathBuf,
-    /// Where the host's /sys is mounted
+    /// Read the host's /sys from this folder
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     pub sys_root: PathBuf,
-    /// This node's name, in the ledger and in Kubernetes [default: the host name]
+    /// Use this name for the node, in the ledger and in Kubernetes [default: the host name]
     #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = node_name)]
     pub node: Option<String>,
 }
@@ -51,6 +54,7 @@ fn node_name(name: &str) -> Result<String, String> {
     }
 }
 
+/// The error for a `--proc-root` or `--sys-root` that is not a folder.
 #[derive(Debug, thiserror::Error)]
 #[error("{} is not a folder; --{name}-root names the host's /{name}", path.display())]
 pub struct NoRoot {
@@ -59,6 +63,7 @@ pub struct NoRoot {
 }
 
 impl Host {
+    /// Loads the driver, and returns it with the other settings that sampling needs.
     pub fn devices(&self) -> Result<Devices, NoDriver> {
         Ok(Devices {
             driver: self.load_driver()?,
@@ -68,14 +73,16 @@ impl Host {
         })
     }
 
-    /// `None` on a node that has given GPUs over to VMs, and has no driver of its own.
+    /// Returns `None` on a node whose driver cannot be loaded but which has GPUs that are passed through to VMs.
     fn load_driver(&self) -> Result<Option<Driver>, NoDriver> {
         let sys_root = &self.roots.sys_root;
         Driver::load(self.nvml_library.as_deref()).map(Some).or_else(|error| {
-            let all = vfio::gpu_addresses(sys_root);
-            match vfio::bound(sys_root, &all).len() {
+            let addresses = vfio::gpu_addresses(sys_root);
+            match vfio::bound(sys_root, &addresses).len() {
                 0 => return Err(error),
-                bound if bound < all.len() => tracing::error!("{} GPUs are not metered: {error}", all.len() - bound),
+                bound if bound < addresses.len() => {
+                    tracing::error!("{} GPUs are not metered: {error}", addresses.len() - bound)
+                }
                 _ => {}
             }
             Ok(None)
@@ -84,6 +91,7 @@ impl Host {
 }
 
 impl Roots {
+    /// Checks the folders and builds the collectors' context.
     pub fn context(&self, config: Arc<LiveConfig>, state_dir: Option<PathBuf>) -> Result<Context, NoRoot> {
         let Roots { proc_root, sys_root, .. } = self.clone();
         for (path, name) in [(&proc_root, "proc"), (&sys_root, "sys")] {
@@ -101,7 +109,7 @@ impl Roots {
     }
 }
 
-/// `None` where /proc does not say.
+/// Returns whether this process is in the host's PID namespace, or `None` if /proc does not say.
 pub fn in_host_pid_namespace() -> Option<bool> {
     Some(std::fs::read_link("/proc/self/ns/pid").ok()?.as_os_str() == HOST_PID_NAMESPACE)
 }

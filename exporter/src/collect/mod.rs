@@ -1,8 +1,8 @@
-//! Makes the node's inputs. Each source has threads of its own, so one that hangs holds up no other.
+//! Collects the node's inputs. Each source has its own threads, so one that hangs delays no other.
 //!
-//! [`nvml`] reads the devices, and asks [`process`] whose each process is. [`vfio`] finds the GPUs that are given to
-//! VMs. [`schedulers`] keeps the last views of Kubernetes and [`slurm`]. The [`feed`] puts all of that in one order.
-//! [`progress`] collects what workloads say of themselves.
+//! [`nvml`] reads the devices, and asks [`process`] which workload each process belongs to. `vfio` finds the GPUs that
+//! are passed through to VMs. [`schedulers`] keeps the latest views of Kubernetes and [`slurm`]. The [`feed`] merges
+//! all of that into one ordered stream. [`progress`] collects the workloads' progress reports.
 
 pub mod context;
 pub mod dcgm_relay;

@@ -1,8 +1,8 @@
-//! PCI devices in sysfs.
+//! Reads PCI devices in sysfs.
 
 use std::path::{Path, PathBuf};
 
-/// `text` as sysfs writes an address. NVML has eight digits for the domain, and capitals.
+/// Normalises an address to the form that sysfs uses. NVML writes eight digits for the domain, and capitals.
 pub fn address(text: &str) -> Option<String> {
     let [domain, bus, slot] = text.split(':').collect::<Vec<_>>()[..] else { return None };
     let (device, function) = slot.split_once('.')?;
@@ -14,6 +14,7 @@ pub fn devices_folder(sys_root: &Path) -> PathBuf {
     sys_root.join("bus/pci/devices")
 }
 
+/// A PCI device's folder in sysfs.
 pub struct PciDevice(PathBuf);
 
 impl PciDevice {
@@ -31,7 +32,7 @@ impl PciDevice {
         Some(std::fs::read_link(self.0.join(name)).ok()?.file_name()?.to_str()?.to_owned())
     }
 
-    /// The kernel writes -1 where the firmware does not say.
+    /// Returns `None` where the firmware does not say, for which the kernel writes -1.
     pub fn numa_node(&self) -> Option<u32> {
         self.value("numa_node")?.parse().ok()
     }

@@ -1,4 +1,8 @@
-//! GPUs that are bound to vfio-pci for VMs. NVML cannot see them, so they are found in sysfs.
+//! Meters the GPUs that are bound to vfio-pci for VMs.
+//!
+//! NVML cannot see such a GPU, so it is found in sysfs, which shows only its PCI address and device id and whether a
+//! VM has it open. Its UUID and model are those that NVML last showed at that address. A GPU that NVML has never
+//! shown gets a placeholder id and a model from a table.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,7 +20,7 @@ use crate::system::state_file::StateFile;
 
 const NVIDIA: &str = "10de";
 
-/// The driver's names, which rates match, by PCI device id.
+/// The driver's model names, which rates are matched against, by PCI device id.
 const MODELS: [(&str, &str); 17] = [
     ("1eb8", "Tesla T4"),
     ("20b0", "NVIDIA A100-SXM4-40GB"),
@@ -37,6 +41,7 @@ const MODELS: [(&str, &str); 17] = [
     ("2901", "NVIDIA B200"),
 ];
 
+/// A GPU that is bound to vfio-pci.
 #[derive(Clone, Debug)]
 pub struct BoundGpu {
     address: String,
@@ -47,8 +52,8 @@ pub struct BoundGpu {
     open: Option<bool>,
 }
 
-/// The addresses of NVIDIA's display and 3D controllers, whatever their driver. A virtual function is
-/// a part of another, and NVSwitches and audio functions are of other classes.
+/// Returns the addresses of NVIDIA's display and 3D controllers, whatever their driver. Virtual functions are left out
+/// as parts of another device. NVSwitches and audio functions are of other PCI classes.
 pub fn gpu_addresses(sys_root: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(pci::devices_folder(sys_root)).into_iter().flatten().flatten();
     let is_gpu = |address: &String| {
@@ -60,7 +65,7 @@ pub fn gpu_addresses(sys_root: &Path) -> Vec<String> {
     entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_gpu).collect()
 }
 
-/// Those of `addresses` that vfio-pci, or a variant of it, has now.
+/// Returns the GPUs among `addresses` that are bound to vfio-pci, or to a variant of it.
 pub fn bound(sys_root: &Path, addresses: &[String]) -> Vec<BoundGpu> {
     let bound = |address: &String| {
         let device = PciDevice::new(sys_root, address);
@@ -76,7 +81,7 @@ pub fn bound(sys_root: &Path, addresses: &[String]) -> Vec<BoundGpu> {
     addresses.iter().filter_map(bound).collect()
 }
 
-/// Those of `addresses` that NVIDIA's driver has now.
+/// Returns the `addresses` that are bound to NVIDIA's driver.
 pub fn with_nvidia(sys_root: &Path, addresses: &[String]) -> Vec<String> {
     let driver = |address: &String| PciDevice::new(sys_root, address).link("driver");
     addresses.iter().filter(|address| driver(address).as_deref() == Some("nvidia")).cloned().collect()
@@ -84,36 +89,39 @@ pub fn with_nvidia(sys_root: &Path, addresses: &[String]) -> Vec<String> {
 
 /// Gives a GPU one identity, whichever driver has it, so that it is one device in the ledger.
 pub(crate) struct Identities {
-    /// What NVML last showed at each address, or else its stand-in.
+    /// The device that NVML last showed at each address, or else a placeholder.
     seen: BTreeMap<String, Device>,
-    memo: StateFile<BTreeMap<String, Device>>,
+    state_file: StateFile<BTreeMap<String, Device>>,
     bound: Vec<String>,
 }
 
 impl Identities {
     pub fn open(state_dir: Option<&Path>) -> Self {
-        let (memo, seen) = StateFile::open(state_dir, "addresses");
-        Self { seen, memo, bound: Vec::new() }
+        let (state_file, seen) = StateFile::open(state_dir, "addresses");
+        Self { seen, state_file, bound: Vec::new() }
     }
 
-    /// Takes note of a reading from NVML. Returns false if vfio has that GPU, which NVML then calls lost.
+    /// Remembers the identity in a reading from NVML. Returns false if the reading must be dropped because vfio has
+    /// that GPU, which NVML then reports as lost.
     pub fn admit(&mut self, reading: &Reading) -> bool {
         let Some(address) = &reading.facts.pci_address else { return true };
         if self.seen.get(address) != Some(&reading.device) {
             self.seen.retain(|_, device| device.uuid != reading.device.uuid);
             self.seen.insert(address.clone(), reading.device.clone());
-            self.memo.save(&self.seen);
+            self.state_file.save(&self.seen);
         }
         !self.bound.contains(address)
     }
 
+    /// Makes a reading for each GPU that is bound to vfio. An open GPU has one unknown process, which is its VM.
     pub fn readings(&mut self, gpus: &[BoundGpu], uptime_ms: i64, node: &str, config: &Config) -> Vec<Reading> {
         self.bound = gpus.iter().map(|gpu| gpu.address.clone()).collect();
         for gpu in gpus {
-            let stand_in = || Device { uuid: stand_in_id(&config.cluster, node, &gpu.address), model: "".into() };
-            self.seen.entry(gpu.address.clone()).or_insert_with(stand_in);
+            let placeholder = || Device { uuid: placeholder_id(&config.cluster, node, &gpu.address), model: "".into() };
+            self.seen.entry(gpu.address.clone()).or_insert_with(placeholder);
         }
-        self.memo.save(&self.seen);
+        self.state_file.save(&self.seen);
+
         let reading = |gpu: &BoundGpu| {
             let mut device = self.seen[&gpu.address].clone();
             if device.model.is_empty() {
@@ -142,8 +150,8 @@ impl Identities {
     }
 }
 
-/// For a GPU that only a VM's driver has ever seen.
-fn stand_in_id(cluster: &str, node: &str, address: &str) -> GpuUuid {
+/// Makes a stable id for a GPU whose UUID only a VM's driver has ever seen.
+fn placeholder_id(cluster: &str, node: &str, address: &str) -> GpuUuid {
     let place = Digest::of(serde_json::json!([cluster, node]).to_string().as_bytes());
     GpuUuid::new(&format!("PCI-{}-{address}", &place.to_string()[..16]))
 }

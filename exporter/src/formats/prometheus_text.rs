@@ -1,4 +1,4 @@
-//! Prometheus's text format, for series whose names are not ours to choose.
+//! Writes and parses Prometheus's text format, for series whose names another program has chosen.
 //!
 //! prometheus-client would put `_total` after a counter's name, and it has no parser.
 
@@ -22,24 +22,39 @@ pub(crate) fn push_label(labels: &mut String, name: &str, value: &str) {
     labels.push('"');
 }
 
+/// Appends a metric's `# HELP` and `# TYPE` lines.
 pub(crate) fn push_header(text: &mut String, name: &str, kind: &str, help: &str) {
     text.extend(["# HELP ", name, " "]);
     push_escaped(text, help, false);
     text.extend(["\n# TYPE ", name, " ", kind, "\n"]);
 }
 
-/// To six places, which leaves none of the noise of a change of unit.
+/// Rounds to six decimal places, which removes the floating-point noise of a change of unit.
 pub(crate) fn rounded(value: f64) -> f64 {
     if value.abs() < 1e9 { (value * 1e6).round() / 1e6 } else { value.round() }
 }
 
-/// `labels` are as [`push_label`] makes them, and the first is not empty.
+/// Appends one sample's line. Each part of `labels` comes from [`push_label`], and the first must not be empty.
 pub(crate) fn push_sample(text: &mut String, name: &str, labels: [&str; 3], value: f64) {
     text.extend([name, "{", &labels[0][1..], labels[1], labels[2], "} "]);
-    // A String takes whatever is written to it.
+    // Writing to a String cannot fail.
     let _ = writeln!(text, "{}", rounded(value));
 }
 
+/// Returns the position of the first quote in `text` that is not escaped.
+fn closing_quote(text: &str) -> Option<usize> {
+    let mut characters = text.char_indices();
+    while let Some((position, character)) = characters.next() {
+        match character {
+            '"' => return Some(position),
+            '\\' => _ = characters.next(),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// One parsed line of a page of metrics.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Sample<'a> {
     pub name: &'a str,
@@ -49,9 +64,12 @@ pub(crate) struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// `None` for any line but a sample.
+    /// Returns `None` for any line that is not a sample.
     pub fn parse(line: &'a str) -> Option<Sample<'a>> {
-        let line = Some(line.trim()).filter(|line| !line.starts_with('#'))?;
+        let line = line.trim();
+        if line.starts_with('#') {
+            return None;
+        }
         let mut labels = Vec::new();
         let Some((name, mut rest)) = line.split_once('{') else {
             let mut words = line.split_whitespace();
@@ -63,21 +81,15 @@ impl<'a> Sample<'a> {
                 break after.split_whitespace().next()?.parse().ok()?;
             }
             let (label, quoted) = rest.split_once("=\"")?;
-            let mut escaped = false;
-            let end = quoted.find(|c| {
-                !std::mem::replace(&mut escaped, false) && {
-                    escaped = c == '\\';
-                    c == '"'
-                }
-            })?;
+            let end = closing_quote(quoted)?;
             labels.push((label, &quoted[..end]));
             rest = &quoted[end + 1..];
         };
         Some(Sample { name: name.trim_end(), labels, value })
     }
 
-    /// An empty label is no label.
+    /// Returns a label's value. An empty label counts as absent, as it does in Prometheus.
     pub fn label(&self, name: &str) -> Option<&'a str> {
-        self.labels.iter().find(|(own, value)| *own == name && !value.is_empty()).map(|own| own.1)
+        self.labels.iter().find(|(label, value)| *label == name && !value.is_empty()).map(|&(_, value)| value)
     }
 }

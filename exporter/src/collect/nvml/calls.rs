@@ -1,11 +1,11 @@
-//! Sorts the driver's answers into values, absences and faults, so that none is skipped in silence.
+//! Classifies the driver's answers as values, unsupported readings or faults, so that no failure goes unnoticed.
 
 use std::collections::HashSet;
 
 use gpuledger_node::input::fault::{Fault, FaultKind};
 use nvml_wrapper::error::NvmlError;
 
-/// Why a reading was given up.
+/// Why a reading was abandoned.
 #[derive(Debug)]
 pub(super) enum Abort {
     /// The driver reports the device lost.
@@ -14,7 +14,7 @@ pub(super) enum Abort {
     Incomplete,
 }
 
-/// The faults of one device. Each is counted every time and logged once.
+/// Checks the results of one device's driver calls. Each fault is counted every time and logged once.
 pub(super) struct Calls {
     index: u32,
     pub faults: Vec<Fault>,
@@ -43,20 +43,21 @@ impl Calls {
         Self { index, faults: Vec::new(), stale: false, logged: HashSet::new() }
     }
 
-    /// For a reading that may be unknown.
+    /// Checks a value that the reading can do without. Most failures give `None`.
     pub fn optional<T>(&mut self, reading: &'static str, answer: Result<T, NvmlError>) -> Result<Option<T>, Abort> {
         match answer {
             Err(error) if is_unsupported(&error) => Ok(None),
             answer => match self.required(reading, answer) {
                 Err(Abort::Incomplete) if !self.stale => Ok(None),
-                // A call about a link or the system can say so of another GPU. This one's own readings decide.
+                // A call about a link or the system can report that another GPU is lost, so only the calls for
+                // this device's memory and energy are believed.
                 Err(Abort::Lost) if !["memory", "energy"].contains(&reading) => Ok(None),
                 other => other.map(Some),
             },
         }
     }
 
-    /// For a reading without which the device cannot be divided.
+    /// Checks a value without which the device cannot be divided. Any failure abandons the reading.
     pub fn required<T>(&mut self, reading: &'static str, answer: Result<T, NvmlError>) -> Result<T, Abort> {
         answer.map_err(|error| {
             self.failed(reading, &error);
@@ -65,7 +66,7 @@ impl Calls {
         })
     }
 
-    /// `value`, unless it is out of range. It is never clamped.
+    /// Returns `value` if it is in range, and otherwise records a fault. A value is never clamped.
     pub fn within<T: PartialOrd + std::fmt::Debug>(
         &mut self,
         reading: &'static str,
@@ -79,16 +80,18 @@ impl Calls {
         None
     }
 
-    /// A percentage as a ratio.
+    /// Converts a percentage to a ratio, if it is in range.
     pub fn ratio(&mut self, reading: &'static str, percent: f64) -> Option<f64> {
         self.within(reading, percent, 0.0..=100.0).map(|percent| percent / 100.0)
     }
 
+    /// Records a call that returned an error.
     pub fn failed(&mut self, reading: &'static str, error: &NvmlError) {
         let denied = matches!(error, NvmlError::NoPermission);
         self.count(Fault { reading: reading.into(), kind: FaultKind::Error, denied }, error);
     }
 
+    /// Records a fault other than a failed call, such as an implausible value.
     pub fn note(&mut self, reading: &'static str, kind: FaultKind, cause: &str) {
         self.count(Fault { reading: reading.into(), kind, denied: false }, &cause);
     }

@@ -29,27 +29,29 @@ use crate::collect::process::Resolver;
 use crate::system::clock;
 
 /// A fabric comes up some time after its GPUs, and links can fail.
-const BETWEEN_FACTS_MS: i64 = 60_000;
+const FACTS_INTERVAL_MS: i64 = 60_000;
 /// Superchips whose GPU memory the host's operating system manages. Older drivers have no call that says so.
 const COHERENT_MODELS: [&str; 4] = ["GB10", "GB200", "GB300", "GH200"];
 
-/// Who a device is, and where.
+/// A device's UUID and model, with the facts that say where it is installed.
 pub type Identity = (Device, Arc<DeviceFacts>);
 
+/// Reads one device, and keeps what must be carried from one reading to the next. Its methods for facts, MIG and
+/// processes are in the modules of those names.
 pub struct DeviceReader<'driver> {
     pub(super) driver: &'driver Driver,
     pub(super) index: u32,
     pub(super) sys_root: PathBuf,
     pub(super) facts: Arc<DeviceFacts>,
     facts_due_ms: i64,
-    /// That of the reading in hand.
+    /// The telemetry of the reading in progress.
     pub(super) telemetry: Telemetry,
-    /// What is read only now and then, and repeated in between.
+    /// The telemetry that is read once per health interval, and repeated in between.
     health: Telemetry,
     health_due_ms: i64,
     links: Links,
     extras: ExtraReader<'driver>,
-    /// A lost device may not say who it is, so its last answer is kept.
+    /// A lost device may not return its UUID, so its last answer is kept.
     device: Option<Device>,
     pub(super) calls: Calls,
     pub(super) gpm: Gpm<'driver>,
@@ -63,14 +65,14 @@ pub struct DeviceReader<'driver> {
     has_host_managed_memory: Option<bool>,
     is_lost: bool,
     pub(super) memory_slice_mib: Option<u64>,
-    /// When the reading in hand began.
+    /// When the reading in progress began.
     pub(super) now_ms: i64,
-    /// When its first and its last process list came back.
+    /// When the first and the last process list of that reading came back.
     pub(super) listed_ms: Option<(i64, i64)>,
 }
 
 impl<'driver> DeviceReader<'driver> {
-    /// `known` is who had this index before the driver was opened again.
+    /// `known` is the device that had this index before the driver was reopened.
     pub fn new(
         driver: &'driver Driver,
         index: u32,
@@ -108,13 +110,17 @@ impl<'driver> DeviceReader<'driver> {
         }
     }
 
-    /// The reading, if the driver gave enough for one, and what went wrong on the way.
+    /// Returns a reading, if the driver gave enough for one, and the faults that occurred.
     ///
-    /// Any call may be slow, so a reading is dated by its process lists, which decide who is billed.
-    /// Lists that have a gap between them show no one moment, and give no reading.
+    /// Any call may be slow, so a reading is dated by its process lists, which decide who is billed. If a gap separates
+    /// the lists, they describe no single moment and there is no reading.
     pub fn read(&mut self, settings: &config::Meter) -> (Option<Reading>, Vec<Fault>) {
         let gap_ms = gap_ms(settings);
-        (self.now_ms, self.listed_ms, self.calls.stale) = (clock::uptime_ms(), None, false);
+        self.now_ms = clock::uptime_ms();
+        self.listed_ms = None;
+        self.calls.stale = false;
+
+        // A lost device gives a reading without a board, while an incomplete answer gives no reading at all.
         let board = match self.read_board(settings) {
             Ok(board) => Some(Some(board)),
             Err(Abort::Lost) => Some(None),
@@ -129,14 +135,16 @@ impl<'driver> DeviceReader<'driver> {
         if board.is_some() {
             self.resolver.forget_before(self.now_ms);
             self.listed_ids.forget_before(self.now_ms);
-            self.gpm.forget_others();
+            self.gpm.drop_unused_windows();
         }
+
         let (uptime_ms, last_list_ms) = self.listed_ms.unwrap_or((ended_ms, ended_ms));
         let board = board.filter(|_| last_list_ms - uptime_ms <= gap_ms);
         let mut telemetry = std::mem::take(&mut self.telemetry);
         if !matches!(board, Some(Some(_))) {
-            // Once it is back, nothing from before is repeated.
-            (telemetry, self.health_due_ms) = (Telemetry::default(), 0);
+            // When the device answers again, no health figure from before the failure may be repeated.
+            telemetry = Telemetry::default();
+            self.health_due_ms = 0;
         }
         let reading = self.device.clone().zip(board).map(|(device, board)| Reading {
             device,
@@ -158,22 +166,33 @@ impl<'driver> DeviceReader<'driver> {
         self.is_lost
     }
 
+    /// Forgets everything about the device, because another one has taken its index.
+    fn reset(&mut self) {
+        self.device = None;
+        self.gpm = Gpm::default();
+        self.samples = ProcessSamples::default();
+        self.memory_slice_mib = None;
+        self.facts = Arc::default();
+        self.facts_due_ms = 0;
+        self.health = Telemetry::default();
+        self.health_due_ms = 0;
+        self.links = Links::default();
+        self.has_host_managed_memory = None;
+        self.extras.reset();
+    }
+
     fn read_board(&mut self, settings: &config::Meter) -> Result<Board, Abort> {
         let handle = self.calls.required("handle", self.driver.nvml.device_by_index(self.index))?;
         let uuid = self.calls.required("uuid", handle.uuid())?;
         if self.device.as_ref().is_none_or(|device| device.uuid.as_str() != uuid) {
-            (self.device, self.gpm, self.samples, self.memory_slice_mib, self.facts, self.facts_due_ms) =
-                Default::default();
-            (self.health, self.health_due_ms, self.links) = Default::default();
-            self.has_host_managed_memory = None;
-            self.extras.reset();
+            self.reset();
             let model = self.calls.required("name", handle.name())?;
             self.device = Some(Device { uuid: GpuUuid::new(&uuid), model: model.into() });
         }
 
         if self.now_ms >= self.facts_due_ms {
             self.facts = Arc::new(self.read_facts(&handle)?);
-            self.facts_due_ms = self.now_ms + BETWEEN_FACTS_MS;
+            self.facts_due_ms = self.now_ms + FACTS_INTERVAL_MS;
         }
 
         let energy = self.calls.optional("energy", handle.total_energy_consumption())?;
@@ -185,16 +204,29 @@ impl<'driver> DeviceReader<'driver> {
         let layout = if mig == Some(true) { self.read_mig(&handle)? } else { self.read_whole(&handle)? };
 
         Probe { calls: &mut self.calls, sensors: &mut self.telemetry.board }.read_quick(&handle)?;
-        self.telemetry.board.extend(energy_mj.map(|mj| (Sensor::Energy, mj as f64 / 1e3)));
-        self.telemetry.board.extend(mig.map(|on| (Sensor::MigMode, on.into())));
+        if let Some(energy_mj) = energy_mj {
+            self.telemetry.board.insert(Sensor::Energy, energy_mj as f64 / 1e3);
+        }
+        if let Some(is_enabled) = mig {
+            self.telemetry.board.insert(Sensor::MigMode, is_enabled.into());
+        }
+
         if self.now_ms >= self.health_due_ms {
             self.read_health(&handle, &GpuUuid::new(&uuid), mig == Some(true))?;
-            // Half an interval early, so that a reading which comes a moment too soon does not put it off.
+            // The next read is due half an interval early, so that a reading that comes a moment too soon does not
+            // postpone it.
             self.health_due_ms =
                 self.now_ms + (settings.health_interval().saturating_sub(settings.interval / 2)).as_millis() as i64;
         }
         let power_mw = self.telemetry.board.get(&Sensor::Power).map(|watts| (watts * 1e3).round() as u32);
-        let (mut board, instances) = (self.health.board.clone(), std::mem::take(&mut self.telemetry.instances));
+        self.merge_health_into_telemetry();
+        Ok(Board { energy_mj, power_mw, layout })
+    }
+
+    /// Completes the telemetry of the reading in progress with the latest health figures.
+    fn merge_health_into_telemetry(&mut self) {
+        let mut board = self.health.board.clone();
+        let instances = std::mem::take(&mut self.telemetry.instances);
         board.append(&mut self.telemetry.board);
         self.telemetry = Telemetry {
             board,
@@ -207,7 +239,6 @@ impl<'driver> DeviceReader<'driver> {
             extras: self.health.extras.clone(),
             driver_released: false,
         };
-        Ok(Board { energy_mj, power_mw, layout })
     }
 
     fn read_health(&mut self, handle: &nvml_wrapper::Device<'driver>, uuid: &GpuUuid, mig: bool) -> Result<(), Abort> {
@@ -244,7 +275,7 @@ impl<'driver> DeviceReader<'driver> {
         Ok(Layout::Whole { memory, activity, users })
     }
 
-    /// Of a whole device, or of a MIG handle's GPU instance.
+    /// Reads the memory of a whole device, or of a MIG handle's GPU instance.
     pub(super) fn read_memory(
         &mut self,
         handle: &nvml_wrapper::Device,
@@ -256,11 +287,13 @@ impl<'driver> DeviceReader<'driver> {
             return Ok(None);
         };
         let Some(total_bytes) = calls.within("memory", info.total, 1..=MAX_MEMORY_BYTES) else { return Ok(None) };
-        let [used, free, reserved] =
-            [info.used, info.free, info.reserved].map(|bytes| calls.within("memory", bytes, 0..=total_bytes));
+        let used = calls.within("memory", info.used, 0..=total_bytes);
+        let free = calls.within("memory", info.free, 0..=total_bytes);
+        let reserved = calls.within("memory", info.reserved, 0..=total_bytes);
         let parts = [Sensor::MemoryTotal, Sensor::MemoryUsed, Sensor::MemoryFree, Sensor::MemoryReserved];
         let known = parts.into_iter().zip([Some(total_bytes), used, free, reserved]);
         sensors.extend(known.filter_map(|(sensor, bytes)| Some((sensor, bytes? as f64))));
+
         let host_managed = *self.has_host_managed_memory.get_or_insert_with(|| {
             let model = self.device.as_ref().map_or("", |device| &device.model);
             model.split(' ').any(|word| COHERENT_MODELS.contains(&word)) || handle.numa_node_id().is_ok()

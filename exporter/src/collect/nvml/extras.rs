@@ -30,14 +30,16 @@ const PLAUSIBLE: std::ops::RangeInclusive<f64> = -250.0..=4e18;
 pub struct WantedExtras(Arc<Mutex<BTreeSet<Extra>>>);
 
 impl WantedExtras {
+    /// Replaces the set. Each sampler follows it from its next health reading on.
     pub fn set(&self, extras: BTreeSet<Extra>) {
         *lock(&self.0) = extras;
     }
 }
 
+/// Reads the wanted extras of one device.
 pub(super) struct ExtraReader<'driver> {
     wanted: WantedExtras,
-    /// The bytes that each link had carried at the last reading, and the uptime of that.
+    /// The bytes that each link had carried at the last reading, with that reading's uptime.
     carried: BTreeMap<Extra, (f64, i64)>,
     gpm: GpmWindow<'driver>,
 }
@@ -74,7 +76,9 @@ impl<'driver> ExtraReader<'driver> {
                 }
                 _ => Some(value),
             };
-            values.extend(value.map(|value| (extra, value)));
+            if let Some(value) = value {
+                values.insert(extra, value);
+            }
         }
         if !gpm_ids.is_empty() {
             let percentages = self.gpm.read_percentages(calls, handle, &gpm_ids)?;
@@ -90,7 +94,7 @@ impl<'driver> ExtraReader<'driver> {
     }
 }
 
-/// For a link's traffic, this is the bytes so far.
+/// Reads one extra. For a link's traffic, the result is the cumulative number of bytes.
 fn read_one(handle: &Device, extra: Extra) -> Result<f64, NvmlError> {
     let link_bytes = |field, link| health::field(handle, field, link).map(|kib| kib.value * 1_024.0);
     let transmitted = |link| link_bytes(NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, link);
@@ -103,7 +107,7 @@ fn read_one(handle: &Device, extra: Extra) -> Result<f64, NvmlError> {
             SampleValue::U64(value) => value as f64,
             SampleValue::I64(value) => value as f64,
         },
-        // These take two samples, and are read together.
+        // GPM metrics need two samples, so the caller reads them all together.
         Extra::Gpm(_) => return Err(NvmlError::NotSupported),
         Extra::LinkErrors(kind, link) => links::read_link_errors(handle, kind, link).ok_or(NvmlError::NotSupported)?,
         Extra::LinkTransmit(link) => transmitted(link)?,

@@ -1,4 +1,7 @@
-//! The GPM counters of Hopper and later, each the difference of two samples.
+//! Reads the GPU Performance Monitoring (GPM) counters of Hopper and later.
+//!
+//! The driver computes each metric from two samples, so one sample is kept for each device and MIG instance until the
+//! next reading. The first reading therefore has no figures.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -33,18 +36,19 @@ const IDS: [Id; 16] = [
 ];
 /// Only a whole device is asked for these, since its instances share its links.
 const TRAFFIC: [Sensor; 4] = [Sensor::PcieTransmit, Sensor::PcieReceive, Sensor::NvlinkTransmit, Sensor::NvlinkReceive];
-const MOST_MIB_A_SECOND: f64 = 1e8;
+const MAX_MIB_PER_SECOND: f64 = 1e8;
 
 /// The driver needs two samples more than 100 ms apart. A faster reader repeats the last figures.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(110);
+const MIN_WINDOW: Duration = Duration::from_millis(110);
 
-/// What a sample is of. An id that comes back with another size is another instance.
+/// The part of a device that a sample covers. An id that comes back with another size is another instance.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Scope {
     Device,
     Instance { id: u32, compute_id: Option<u32>, slices: u32 },
 }
 
+/// The sample that opens a scope's current window, and the figures of the window before it.
 struct Window<'driver> {
     sample: GpmSample<'driver>,
     opened: Instant,
@@ -52,13 +56,16 @@ struct Window<'driver> {
     in_use: bool,
 }
 
+/// The GPM state of one device.
 #[derive(Default)]
 pub(super) struct Gpm<'driver> {
+    /// This is `None` until the driver has answered.
     pub supported: Option<bool>,
     windows: HashMap<Scope, Window<'driver>>,
 }
 
 impl<'driver> Gpm<'driver> {
+    /// Returns the scope's metrics since its previous sample. They are empty on a device without GPM.
     pub fn read(
         &mut self,
         calls: &mut Calls,
@@ -75,22 +82,22 @@ impl<'driver> Gpm<'driver> {
         if !can_free_samples(device) || self.supported != Some(true) {
             return Ok(Sensors::new());
         }
-        if let Some(window) = self.windows.get_mut(&scope).filter(|window| window.opened.elapsed() < SHORTEST_WINDOW) {
+        if let Some(window) = self.windows.get_mut(&scope).filter(|window| window.opened.elapsed() < MIN_WINDOW) {
             window.in_use = true;
             return Ok(window.last.clone());
         }
         let Some(sample) = calls.optional("gpm", take_sample())? else { return Ok(Sensors::new()) };
         let opened = Instant::now();
         let last = match self.windows.get(&scope) {
-            Some(window) => between(calls, scope, &window.sample, &sample)?,
+            Some(window) => metrics_between(calls, scope, &window.sample, &sample)?,
             None => Sensors::new(),
         };
         self.windows.insert(scope, Window { sample, opened, last: last.clone(), in_use: true });
         Ok(last)
     }
 
-    /// Drops the samples of whatever the last reading did not find.
-    pub fn forget_others(&mut self) {
+    /// Drops the samples of the scopes that the last reading did not find.
+    pub fn drop_unused_windows(&mut self) {
         self.windows.retain(|_, window| std::mem::take(&mut window.in_use));
     }
 }
@@ -100,9 +107,11 @@ fn can_free_samples(device: &Device) -> bool {
     device.nvml().lib().nvmlGpmSampleFree.is_ok()
 }
 
-/// The time between two reads of a whole device's other percentages, which are wanted less often.
+/// A separate window for the percentages that only a counters file asks for, which are read less often.
 #[derive(Default)]
-pub(super) struct GpmWindow<'driver>(Option<(GpmSample<'driver>, Instant)>);
+pub(super) struct GpmWindow<'driver> {
+    start: Option<(GpmSample<'driver>, Instant)>,
+}
 
 impl<'driver> GpmWindow<'driver> {
     pub fn read_percentages(
@@ -111,25 +120,28 @@ impl<'driver> GpmWindow<'driver> {
         device: &Device<'driver>,
         ids: &[Id],
     ) -> Result<Vec<(Id, f64)>, Abort> {
-        let is_too_short = self.0.as_ref().is_some_and(|(_, opened)| opened.elapsed() < SHORTEST_WINDOW);
+        let is_too_short = self.start.as_ref().is_some_and(|(_, opened)| opened.elapsed() < MIN_WINDOW);
         if is_too_short || !can_free_samples(device) {
             return Ok(Vec::new());
         }
-        let earlier = self.0.take();
-        self.0 = calls.optional("gpm", device.gpm_sample())?.map(|sample| (sample, Instant::now()));
-        let (Some((earlier, _)), Some((later, _))) = (&earlier, &self.0) else { return Ok(Vec::new()) };
+        let earlier = self.start.take();
+        self.start = calls.optional("gpm", device.gpm_sample())?.map(|sample| (sample, Instant::now()));
+        let (Some((earlier, _)), Some((later, _))) = (&earlier, &self.start) else { return Ok(Vec::new()) };
+
         let metrics = calls.optional("gpm", gpm_metrics_get(later.nvml(), earlier, later, ids))?;
         let mut percentages = Vec::new();
         for (&id, metric) in ids.iter().zip(metrics.unwrap_or_default()) {
             let percent =
                 calls.optional("gpm", metric)?.and_then(|metric| calls.within("gpm", metric.value, 0.0..=100.0));
-            percentages.extend(percent.map(|percent| (id, percent)));
+            if let Some(percent) = percent {
+                percentages.push((id, percent));
+            }
         }
         Ok(percentages)
     }
 }
 
-fn between<'a>(
+fn metrics_between<'a>(
     calls: &mut Calls,
     scope: Scope,
     earlier: &GpmSample<'a>,
@@ -139,11 +151,15 @@ fn between<'a>(
     let metrics = calls.optional("gpm", gpm_metrics_get(later.nvml(), earlier, later, ids))?;
     let mut sensors = Sensors::new();
     for (sensor, metric) in Sensor::ACTIVITY.into_iter().chain(TRAFFIC).zip(metrics.unwrap_or_default()) {
-        let value = calls.optional("gpm", metric)?.and_then(|metric| match TRAFFIC.contains(&sensor) {
-            true => calls.within("gpm", metric.value, 0.0..=MOST_MIB_A_SECOND).map(|mib| mib * MIB as f64),
-            false => calls.ratio("gpm", metric.value),
-        });
-        sensors.extend(value.map(|value| (sensor, value)));
+        let Some(metric) = calls.optional("gpm", metric)? else { continue };
+        let value = if TRAFFIC.contains(&sensor) {
+            calls.within("gpm", metric.value, 0.0..=MAX_MIB_PER_SECOND).map(|mib| mib * MIB as f64)
+        } else {
+            calls.ratio("gpm", metric.value)
+        };
+        if let Some(value) = value {
+            sensors.insert(sensor, value);
+        }
     }
     Ok(sensors)
 }

@@ -11,24 +11,25 @@ use gpuledger_node::input::reading::{Process, ProcessId};
 use crate::collect::process::Resolver;
 
 /// A search reads the open files of every process on the node.
-const BETWEEN_SEARCHES_MS: i64 = 60_000;
+const SEARCH_INTERVAL_MS: i64 = 60_000;
 /// /proc gives start times in hundredths of a second.
 const TICK_MS: u64 = 10;
 
+/// What is known about one id in the driver's lists.
 struct ListedId {
-    /// `None` while it is not traced.
+    /// The process behind the id, or `None` while it is untraced.
     process: Option<ProcessId>,
-    /// It has led to some process. If that has gone, the driver is only slow to drop the id.
+    /// The id has been traced before. If that process has gone, the driver is only slow to drop the id.
     was_traced: bool,
-    /// It was one of several untraced ids, and the process may be another's.
+    /// The id was one of several untraced ones, so its process may really belong to another of them.
     interchangeable: bool,
-    /// Nothing but a number ties it to its process, which may have been given that number after the thread had ended.
+    /// Only the number ties the id to its process, which may have been given that number after the thread had ended.
     unconfirmed: bool,
     first_listed_ms: i64,
     last_listed_ms: i64,
 }
 
-/// What is known of a device's processes, apart from their ids.
+/// The evidence, other than the lists themselves, that helps to trace an id.
 pub(super) struct Clues {
     /// The ids that the driver's samples name, if it has given new ones.
     pub sampled: Option<BTreeSet<u32>>,
@@ -37,11 +38,12 @@ pub(super) struct Clues {
     pub now_ms: i64,
 }
 
+/// The ids that one device's lists have shown, with the processes that they were traced to.
 pub(super) struct ListedIds {
     /// The driver's version is one of those that are known to list threads.
     lists_threads: bool,
     ids: HashMap<u32, ListedId>,
-    /// The ids that the last samples named, and that were no listed process's.
+    /// The ids that the last samples named and that belong to no listed process.
     sampled_before: BTreeSet<u32>,
     search_due_ms: i64,
 }
@@ -64,7 +66,7 @@ impl ListedIds {
         Self { lists_threads, ids: HashMap::new(), sampled_before: BTreeSet::new(), search_due_ms: 0 }
     }
 
-    /// The process behind each of the ids of one slice. Each id comes with whether the driver gives its memory.
+    /// Returns the process behind each id of one slice. Each id comes with whether the driver gives its memory.
     pub fn trace(
         &mut self,
         ids: impl Iterator<Item = (u32, bool)>,
@@ -75,16 +77,16 @@ impl ListedIds {
         for (id, has_memory) in ids {
             processes.insert(id, self.look_up(id, has_memory, resolver, clues.now_ms));
         }
-        for (pid, is_repeated) in self.named_by_samples(clues, &processes) {
+        for (pid, is_repeated) in self.unlisted_sampled_ids(clues, &processes) {
             let has_untraced = !untraced(&processes).is_empty();
-            // Samples can hold garbage, so one is believed at once only where it explains what such a driver does.
+            // Samples can hold garbage, so a single one is believed only from a driver that is known to list threads.
             if has_untraced && (is_repeated || self.lists_threads) {
                 self.adopt(resolver.identify(pid, clues.now_ms), untraced(&processes), &mut processes);
             } else if is_repeated && let [id] = self.unconfirmed(&processes)[..] {
                 self.adopt(resolver.identify(pid, clues.now_ms), vec![id], &mut processes);
             }
         }
-        if let Some(pid) = self.search(clues, &processes, resolver) {
+        if let Some(pid) = self.search_open_files(clues, &processes, resolver) {
             self.adopt(resolver.identify(pid, clues.now_ms), untraced(&processes), &mut processes);
         }
         processes
@@ -135,9 +137,9 @@ impl ListedIds {
         process
     }
 
-    /// The sampled ids that are no listed process's, each with whether the samples before named it too.
-    /// A sample of a listed process confirms it.
-    fn named_by_samples(&mut self, clues: &Clues, processes: &BTreeMap<u32, Process>) -> Vec<(u32, bool)> {
+    /// Returns the sampled ids that belong to no listed process, each with whether the previous samples named it too.
+    /// It also marks the listed processes that have a sample as confirmed.
+    fn unlisted_sampled_ids(&mut self, clues: &Clues, processes: &BTreeMap<u32, Process>) -> Vec<(u32, bool)> {
         let Some(sampled) = &clues.sampled else { return Vec::new() };
         for listed in self.ids.values_mut() {
             listed.unconfirmed &= listed.process.is_none_or(|process| !sampled.contains(&process.pid));
@@ -151,24 +153,32 @@ impl ListedIds {
         processes.keys().copied().filter(|id| self.ids[id].unconfirmed).collect()
     }
 
-    /// Whoever is behind an untraced id has the device open. A process can have it open and not use it, so the
-    /// search settles something only if there is one such id and one such process.
-    fn search(&mut self, clues: &Clues, processes: &BTreeMap<u32, Process>, resolver: &Resolver) -> Option<u32> {
+    /// Looks for the process behind an untraced id among those that have the device open. A process can have the device
+    /// open without using it, so the search decides only if there is exactly one such id and one such process.
+    fn search_open_files(
+        &mut self,
+        clues: &Clues,
+        processes: &BTreeMap<u32, Process>,
+        resolver: &Resolver,
+    ) -> Option<u32> {
         let minor = clues.minor.filter(|_| self.lists_threads)?;
         let [id] = untraced(processes)[..] else { return None };
         let listed = &self.ids[&id];
         if listed.was_traced || clues.now_ms < self.search_due_ms && listed.first_listed_ms < clues.now_ms {
             return None;
         }
-        self.search_due_ms = clues.now_ms + BETWEEN_SEARCHES_MS;
+        self.search_due_ms = clues.now_ms + SEARCH_INTERVAL_MS;
         let mut others = resolver.cuda_processes(minor)?;
         others.retain(|&pid| !includes(processes, pid));
-        others.pop().filter(|_| others.is_empty())
+        if others.len() == 1 { others.pop() } else { None }
     }
 
-    /// Gives one of the `candidates` to `process`.
+    /// Assigns `process` to the most likely of the `candidates`.
     fn adopt(&mut self, process: Process, candidates: Vec<u32>, processes: &mut BTreeMap<u32, Process>) {
-        let Some(&first) = candidates.first().filter(|_| is_traced(&process)) else { return };
+        let Some(&first) = candidates.first() else { return };
+        if !is_traced(&process) {
+            return;
+        }
         // A thread's id mostly follows that of its process.
         let chosen = candidates.iter().copied().find(|&id| id > process.id.pid).unwrap_or(first);
         for (id, listed) in self.ids.iter_mut().filter(|(id, _)| candidates.contains(id)) {

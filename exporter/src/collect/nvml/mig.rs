@@ -13,14 +13,14 @@ use super::calls::Abort;
 use super::device::DeviceReader;
 use super::gpm::Scope;
 use super::process_lists::ListedSlice;
-use super::raw;
 use super::raw::lists::{self, Listing};
+use super::raw::{self, InstanceIds};
 
 impl<'driver> DeviceReader<'driver> {
     pub(super) fn read_mig(&mut self, parent: &Device<'driver>) -> Result<Layout, Abort> {
         // This is the most instances that the device can have, which is its number of compute slices.
-        let most = self.calls.required("mig_layout", parent.mig_device_count())?;
-        let compute_slices = self.slice_count(most, MAX_SLICES)?;
+        let max_instances = self.calls.required("mig_layout", parent.mig_device_count())?;
+        let compute_slices = self.slice_count(max_instances, MAX_SLICES)?;
         let memory_slices = compute_slices.next_power_of_two();
         // It is not documented whether a guest counts its own instances or its board's.
         let is_guest = self.facts.virtualization.as_deref() == Some("vgpu");
@@ -41,6 +41,7 @@ impl<'driver> DeviceReader<'driver> {
         self.calls.within("mig_layout", used, 0..=max_slices).ok_or(Abort::Incomplete)?;
         // A vGPU owns nothing outside its GPU instance, so that is all of the device.
         let device_slices = if is_guest && used > 0 { used } else { compute_slices };
+
         let computes = instances.iter().flat_map(|instance| &instance.compute_instances);
         let covered: u32 = computes.map(|compute| compute.compute_slices).sum();
         let hides_instances =
@@ -60,8 +61,8 @@ impl<'driver> DeviceReader<'driver> {
         Ok(Layout::Mig { compute_slices, memory_slices, instances, hides_instances })
     }
 
-    /// Without the right to monitor MIG, a caller finds only the instances that it was given, and the parent refuses
-    /// its memory and its processes.
+    /// Returns whether the device may have instances that this process cannot see. Without the right to monitor MIG, a
+    /// caller finds only the instances that it was given, and the parent refuses to give its memory and processes.
     fn may_hide_instances(&mut self, parent: &Device, shown: &[GpuInstance]) -> bool {
         let processes = lists::processes(parent, Listing::Compute);
         if matches!(processes, Err(NvmlError::NoPermission))
@@ -70,7 +71,7 @@ impl<'driver> DeviceReader<'driver> {
             self.calls.failed("mig_parent", &NvmlError::NoPermission);
             return true;
         }
-        let mut in_use = processes.into_iter().flatten().filter_map(|process| process.gpu_instance_id);
+        let mut in_use = processes.unwrap_or_default().into_iter().filter_map(|process| process.gpu_instance_id);
         let hidden = in_use.find(|&id| shown.iter().all(|instance| instance.id != id));
         if let Some(id) = hidden {
             let cause = format!("a process runs in GPU instance {id}, which is not shown");
@@ -79,6 +80,7 @@ impl<'driver> DeviceReader<'driver> {
         hidden.is_some()
     }
 
+    /// Reads one MIG handle, which is a compute instance, and adds it to its GPU instance in `instances`.
     fn read_instance(
         &mut self,
         parent: &Device<'driver>,
@@ -87,7 +89,8 @@ impl<'driver> DeviceReader<'driver> {
         device_slices: u32,
         instances: &mut Vec<GpuInstance>,
     ) -> Result<(), Abort> {
-        let (id, compute_id) = self.calls.required("mig_layout", raw::instance_ids(handle))?;
+        let InstanceIds { gpu_instance: id, compute_instance: compute_id } =
+            self.calls.required("mig_layout", raw::instance_ids(handle))?;
         let attributes = self.calls.required("mig_layout", handle.attributes())?;
         let instance_slices = self.slice_count(attributes.gpu_instance_slice_count, device_slices)?;
         let compute_slices = self.slice_count(attributes.compute_instance_slice_count, instance_slices)?;
@@ -100,20 +103,21 @@ impl<'driver> DeviceReader<'driver> {
             None => {
                 let scope = Scope::Instance { id, compute_id: None, slices: instance_slices };
                 let mut sensors = self.gpm.read(&mut self.calls, parent, scope, || parent.gpm_mig_sample(id))?;
-                let (memory, activity) = (self.read_memory(handle, &mut sensors)?, Activity::of(&sensors));
+                let memory = self.read_memory(handle, &mut sensors)?;
+                let activity = Activity::of(&sensors);
                 self.telemetry.instances.insert(id, sensors);
-                let (compute_slices, compute_instances) = (instance_slices, Vec::new());
                 instances.push(GpuInstance {
                     id,
-                    compute_slices,
+                    compute_slices: instance_slices,
                     memory_slices: None,
                     memory,
                     activity,
-                    compute_instances,
+                    compute_instances: Vec::new(),
                 });
                 instances.len() - 1
             }
         };
+
         let activity = if compute_slices < instance_slices {
             let scope = Scope::Instance { id, compute_id: Some(compute_id), slices: compute_slices };
             Activity::of(&self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?)
@@ -134,11 +138,12 @@ impl<'driver> DeviceReader<'driver> {
         Ok(())
     }
 
-    fn slice_count(&mut self, count: u32, most: u32) -> Result<u32, Abort> {
-        self.calls.within("mig_layout", count, 1..=most).ok_or(Abort::Incomplete)
+    fn slice_count(&mut self, count: u32, max: u32) -> Result<u32, Abort> {
+        self.calls.within("mig_layout", count, 1..=max).ok_or(Abort::Incomplete)
     }
 
-    /// Either source may be refused, and the parent's memory usually is without privileges.
+    /// Returns the size of one memory slice, from the smallest profile or else from the parent's total. The driver may
+    /// refuse either, and usually refuses the parent's memory to an unprivileged caller.
     fn memory_slice_mib(&mut self, parent: &Device, memory_slices: u32) -> Option<u64> {
         if self.memory_slice_mib.is_none() {
             let from_total = |_| parent.memory_info().map(|memory| memory.total / MIB / u64::from(memory_slices));
@@ -148,8 +153,8 @@ impl<'driver> DeviceReader<'driver> {
     }
 }
 
-/// Operators put the driver's own name for a profile in their rates, and it cannot be worked out from
-/// the sizes exactly. So that is done only for a handle whose name lacks it.
+/// Returns an instance's profile, such as `1g.10gb`. Operators put the driver's name for a profile in their rates, and
+/// the sizes do not determine it exactly. It is therefore derived from them only if the handle's name lacks it.
 fn profile(name: Option<&str>, compute_slices: u32, instance_slices: u32, memory_mib: u64) -> String {
     let is_profile = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains("g.");
     name.and_then(|name| name.split(' ').rfind(is_profile)).map(str::to_owned).unwrap_or_else(|| {

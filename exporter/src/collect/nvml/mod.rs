@@ -1,4 +1,7 @@
-//! Reads devices through NVML. Every call here may block, so only sampler threads make them.
+//! Reads devices through NVML, NVIDIA's management library.
+//!
+//! A [`Driver`] is the loaded library, and a [`DeviceReader`] takes the readings of one device through it. Any call on
+//! a device may block for ever, so those calls are made only on the threads that [`sampling`] starts for them.
 
 mod calls;
 mod device;
@@ -30,6 +33,7 @@ pub use self::extras::WantedExtras;
 
 const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
+/// An open NVML library. Dropping it shuts NVML down.
 pub struct Driver {
     nvml: Nvml,
     watches: xids::Watches,
@@ -39,6 +43,7 @@ pub struct Driver {
     pub simulated: bool,
 }
 
+/// Why the driver could not be opened.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "no NVIDIA driver to meter: {cause}.\n\
@@ -52,6 +57,7 @@ pub struct NoDriver {
 }
 
 impl Driver {
+    /// Loads and initialises `library`, or else the default one. A driver without any GPU is an error.
     pub fn load(library: Option<&Path>) -> Result<Driver, NoDriver> {
         let library = library.unwrap_or(Path::new(DEFAULT_LIBRARY));
         let failed = |error: NvmlError| {
@@ -78,7 +84,7 @@ impl Driver {
         Ok(Driver { version: nvml.sys_driver_version().ok(), device_count, simulated, watches, nvml })
     }
 
-    /// Returns what the node is told of a driver that has just been opened.
+    /// Returns the state that the node is given for a driver that has just been opened.
     pub fn state(&self) -> DriverState {
         let Driver { version, device_count, simulated, .. } = self;
         DriverState {
@@ -89,7 +95,7 @@ impl Driver {
         }
     }
 
-    /// Why the driver must be opened again, if it says so itself.
+    /// Returns the reason to reopen the driver, if it has been unloaded or its number of GPUs has changed.
     pub fn has_changed(&self) -> Option<String> {
         match self.nvml.device_count() {
             Ok(count) => (count != self.device_count).then(|| format!("it now has {count} GPUs")),
@@ -97,6 +103,7 @@ impl Driver {
         }
     }
 
+    /// Returns whether this driver's process lists are unusable. See [`garbles_processes`].
     pub fn garbles_processes(&self) -> bool {
         self.version.as_deref().is_some_and(garbles_processes)
     }
@@ -122,6 +129,8 @@ pub fn garbles_processes(version: &str) -> bool {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.watches.drain(..).filter_map(|slot| slot.into_inner()).for_each(|watch| watch.set.free(&self.nvml));
+        for watch in self.watches.drain(..).filter_map(|slot| slot.into_inner()) {
+            watch.set.free(&self.nvml);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Fetches the driver's three process lists and merges them, less what cannot be believed.
+//! Fetches the driver's compute, MPS and graphics process lists, and merges them without their implausible entries.
 
 use std::collections::BTreeMap;
 
@@ -20,15 +20,17 @@ pub(super) const MAX_PID: u32 = (1 << 22) - 1;
 
 /// The slice whose processes are asked for.
 pub(super) struct ListedSlice<'a, 'driver> {
-    /// Each list comes from the first of these that gives it.
+    /// Each list comes from the first of these handles that gives it.
     pub handles: &'a [&'a Device<'driver>],
-    /// Those of the GPU instance and the compute instance, under MIG.
+    /// The ids of the GPU instance and the compute instance, under MIG.
     pub instance_ids: Option<(u32, u32)>,
+    /// Whether the slice can run graphics work, and so has a graphics list.
     pub can_draw: bool,
     pub memory: Option<Memory>,
     pub activity: Activity,
 }
 
+/// What the three lists together say about one id.
 #[derive(Clone, Copy)]
 pub(super) struct ListEntry {
     pub memory_bytes: Option<u64>,
@@ -36,8 +38,9 @@ pub(super) struct ListEntry {
     pub only_draws: bool,
 }
 
+/// The merged lists of one slice.
 pub(super) struct ProcessLists {
-    /// By the driver's id, which may be a thread's.
+    /// The key is the driver's id, which may be a thread's.
     pub entries: BTreeMap<u32, ListEntry>,
     pub has_mps_list: bool,
 }
@@ -57,7 +60,7 @@ impl ListedSlice<'_, '_> {
         list
     }
 
-    fn has(&self, info: &ProcessInfo) -> bool {
+    fn contains(&self, info: &ProcessInfo) -> bool {
         self.instance_ids.is_none_or(|(id, compute_id)| {
             info.gpu_instance_id.is_none_or(|listed| listed == id)
                 && info.compute_instance_id.is_none_or(|listed| listed == compute_id)
@@ -66,7 +69,7 @@ impl ListedSlice<'_, '_> {
 }
 
 impl DeviceReader<'_> {
-    /// `None` if the driver refuses the lists, or scrambles them.
+    /// Returns `None` if the driver refuses the lists, or scrambles them.
     pub(super) fn read_lists(&mut self, slice: &ListedSlice) -> Result<Option<ProcessLists>, Abort> {
         if self.driver.garbles_processes() {
             return Ok(None);
@@ -82,15 +85,16 @@ impl DeviceReader<'_> {
         self.listed_ms = Some((self.listed_ms.map_or(listed_ms, |(first_ms, _)| first_ms), listed_ms));
         let mps = self.calls.optional("mps_processes", slice.fetch(Listing::Mps))?;
         let has_mps_list = mps.is_some();
-        let graphics = match slice.can_draw {
-            true => self.calls.optional("graphics_processes", slice.fetch(Listing::Graphics))?,
-            false => None,
+        let graphics = if slice.can_draw {
+            self.calls.optional("graphics_processes", slice.fetch(Listing::Graphics))?
+        } else {
+            None
         };
 
         let capacity = slice.memory.map_or(MAX_MEMORY_BYTES, |memory| memory.total_bytes);
         let mut entries = BTreeMap::new();
         for (listing, list) in [(Listing::Compute, Some(compute)), (Listing::Mps, mps), (Listing::Graphics, graphics)] {
-            for info in list.into_iter().flatten() {
+            for info in list.unwrap_or_default() {
                 if !(1..=MAX_PID).contains(&info.pid) {
                     let cause = format!("no process can have the id {}, so the list may be scrambled", info.pid);
                     self.calls.note("processes", FaultKind::Implausible, &cause);
@@ -98,11 +102,11 @@ impl DeviceReader<'_> {
                 if info.pid > MAX_PID {
                     return Ok(None);
                 }
-                if !slice.has(&info) {
+                if !slice.contains(&info) {
                     continue;
                 }
                 let bytes = match info.used_gpu_memory {
-                    // Every context takes some memory. A driver gives 0 where it does not find the id's.
+                    // Every context takes some memory, so 0 means that the driver did not find the figure.
                     UsedGpuMemory::Used(bytes @ 1..) if info.pid != 0 => {
                         self.calls.within("process_memory", bytes, 0..=capacity)
                     }

@@ -1,4 +1,4 @@
-//! Makes a slice's processes out of the driver's lists and samples, and finds each one's owner.
+//! Builds a slice's processes from the driver's lists and samples, and identifies each one's workload.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,9 +18,9 @@ const MIN_DRAWING_ACTIVITY: f64 = 0.05;
 /// A slice's processes, each once.
 struct Merged {
     processes: Vec<Process>,
-    /// Those that are in the compute list or the MPS list.
+    /// The ids of the processes that are in the compute list or the MPS list.
     computing: BTreeSet<u32>,
-    /// The samples name an id that is none of theirs.
+    /// The samples name an id that belongs to none of the processes.
     has_unlisted_samples: bool,
 }
 
@@ -30,18 +30,20 @@ fn has_unlisted_memory(memory: Option<Memory>, processes: &[Process]) -> bool {
 }
 
 impl DeviceReader<'_> {
-    /// Also returns the memory of the idle display servers, which are left out.
+    /// Returns the slice's users, and the bytes of memory of the idle display servers, which are left out of them.
     pub(super) fn read_users(&mut self, slice: &ListedSlice) -> Result<(Users, u64), Abort> {
         let Some(lists) = self.read_lists(slice)? else { return Ok((Users::default(), 0)) };
         let is_whole = slice.instance_ids.is_none();
-        let mut clues = Clues { sampled: None, minor: self.facts.minor.filter(|_| is_whole), now_ms: self.now_ms };
+        let minor = if is_whole { self.facts.minor } else { None };
+        let mut clues = Clues { sampled: None, minor, now_ms: self.now_ms };
         let mut ratios = None;
         if is_whole && !lists.entries.is_empty() {
             let is_listed = |id| lists.entries.contains_key(&id) || self.listed_ids.leads_to(id);
             ratios =
                 self.samples.read(&mut self.calls, slice.handles[0], is_listed, slice.activity.busy, self.now_ms)?;
-            let fresh = ratios.as_ref().filter(|_| self.samples.were_read_at(self.now_ms));
-            clues.sampled = fresh.map(|ratios| ratios.keys().copied().collect());
+            if self.samples.were_read_at(self.now_ms) {
+                clues.sampled = ratios.as_ref().map(|ratios| ratios.keys().copied().collect());
+            }
         }
         let Merged { mut processes, computing, has_unlisted_samples } = self.merge(&lists, &clues, ratios.as_ref());
 
@@ -57,9 +59,10 @@ impl DeviceReader<'_> {
                 process.mps_client = computing.contains(&process.id.pid);
             }
         }
+
         // Without samples, the slice's activity is a drawing process's only if nothing else could have caused it.
-        let unsampled_activity =
-            slice.activity.busy.filter(|_| computing.is_empty() && !has_unlisted_memory(slice.memory, &processes));
+        let only_graphics = computing.is_empty() && !has_unlisted_memory(slice.memory, &processes);
+        let unsampled_activity = if only_graphics { slice.activity.busy } else { None };
         let is_idle_display = |process: &mut Process| {
             !computing.contains(&process.id.pid)
                 && process.memory_bytes <= Some(OVERHEAD_BYTES)
@@ -75,7 +78,7 @@ impl DeviceReader<'_> {
         Ok((users, display_bytes))
     }
 
-    /// A process can be listed under several ids, and sampled under yet another.
+    /// Merges the entries by process, since a process can be listed under several ids and sampled under yet another.
     fn merge(&mut self, lists: &ProcessLists, clues: &Clues, ratios: Option<&Ratios>) -> Merged {
         let ids = lists.entries.iter().map(|(&id, entry)| (id, entry.memory_bytes.is_some()));
         let traced = self.listed_ids.trace(ids, clues, &mut self.resolver);
@@ -85,14 +88,16 @@ impl DeviceReader<'_> {
             let entry = lists.entries[&id];
             let pid = process.id.pid;
             let (process, ids) = by_pid.entry(pid).or_insert_with(|| (process, BTreeSet::from([pid])));
-            let memory_bytes = entry.memory_bytes.filter(|_| self.listed_ids.is_memory_certain(id));
-            process.memory_bytes = process.memory_bytes.max(memory_bytes);
+            if self.listed_ids.is_memory_certain(id) {
+                process.memory_bytes = process.memory_bytes.max(entry.memory_bytes);
+            }
             process.mps_client |= entry.mps_client;
             ids.insert(id);
             if !entry.only_draws {
                 computing.insert(pid);
             }
         }
+
         let is_unlisted = |id: &u32| by_pid.values().all(|(_, ids)| !ids.contains(id));
         let has_unlisted_samples = ratios.is_some_and(|ratios| ratios.keys().any(is_unlisted));
         let with_activity = |(process, ids): (Process, BTreeSet<u32>)| {
@@ -100,7 +105,8 @@ impl DeviceReader<'_> {
             let sum = |ratios: &Ratios| {
                 ids.iter().map(|id| ratios.get(id).copied().unwrap_or(Some(0.0))).sum::<Option<f64>>()
             };
-            let sampled_activity = ratios.filter(|_| process.id.pid != 0).and_then(sum).map(|sum| sum.min(1.0));
+            let sampled_activity =
+                if process.id.pid == 0 { None } else { ratios.and_then(sum).map(|sum| sum.min(1.0)) };
             Process { sampled_activity, ..process }
         };
         Merged { processes: by_pid.into_values().map(with_activity).collect(), computing, has_unlisted_samples }

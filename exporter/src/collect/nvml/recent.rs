@@ -10,6 +10,7 @@ use gpuledger_node::input::reading::{Process, ProcessId};
 
 const WINDOW_MS: i64 = 5_000;
 
+/// The sampled activity of a device's current processes in the readings of the last few seconds.
 #[derive(Default)]
 pub(super) struct RecentActivity {
     processes: Vec<ProcessId>,
@@ -17,6 +18,7 @@ pub(super) struct RecentActivity {
 }
 
 impl RecentActivity {
+    /// Records this reading's samples, and sets each process's `recent_activity` to its mean.
     pub fn apply(&mut self, processes: &mut [Process], now_ms: i64) {
         // With other neighbours, a process's earlier activity says nothing of its share now.
         if !processes.iter().map(|process| process.id).eq(self.processes.iter().copied()) {
@@ -26,7 +28,7 @@ impl RecentActivity {
         self.readings.push_back((now_ms, processes.iter().map(|process| process.sampled_activity).collect()));
         for (index, process) in processes.iter_mut().enumerate() {
             let known = || self.readings.iter().filter_map(|(_, ratios)| ratios[index]);
-            process.recent_activity = known().reduce(|a, b| a + b).map(|sum| sum / known().count() as f64);
+            process.recent_activity = known().reduce(|sum, ratio| sum + ratio).map(|sum| sum / known().count() as f64);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A board's sensors: those that cost nothing and are read each time, and those that are read now and then.
+//! Reads a board's sensors: the cheap ones at every reading, and the rest once per health interval.
 
 use std::collections::BTreeMap;
 
@@ -14,19 +14,19 @@ use super::calls::{Abort, Calls};
 use super::raw::health;
 
 // Each range is in the driver's own unit, and far beyond any true value.
-const MHZ: Unit = Unit { least: 0.0, most: 1e5, base: 1e6 };
+const MHZ: Unit = Unit { min: 0.0, max: 1e5, scale: 1e6 };
 /// A board without such a sensor may answer 0.
-const CELSIUS: Unit = Unit { least: 1.0, most: 250.0, base: 1.0 };
-const MILLIWATTS: Unit = Unit { least: 0.0, most: 1e7, base: 1e-3 };
-const PERCENT: Unit = Unit { least: 0.0, most: 100.0, base: 0.01 };
+const CELSIUS: Unit = Unit { min: 1.0, max: 250.0, scale: 1.0 };
+const MILLIWATTS: Unit = Unit { min: 0.0, max: 1e7, scale: 1e-3 };
+const PERCENT: Unit = Unit { min: 0.0, max: 100.0, scale: 0.01 };
 /// A fan can pass its rated speed.
-const FAN_PERCENT: Unit = Unit { most: 200.0, ..PERCENT };
-const SMALL: Unit = Unit { least: 0.0, most: 65_535.0, base: 1.0 };
-const FLAG: Unit = Unit { most: 1.0, ..SMALL };
-const NANOSECONDS: Unit = Unit { least: 0.0, most: 4e18, base: 1e-9 };
-pub(super) const COUNT: Unit = Unit { least: 0.0, most: 1e14, base: 1.0 };
+const FAN_PERCENT: Unit = Unit { max: 200.0, ..PERCENT };
+const SMALL: Unit = Unit { min: 0.0, max: 65_535.0, scale: 1.0 };
+const FLAG: Unit = Unit { max: 1.0, ..SMALL };
+const NANOSECONDS: Unit = Unit { min: 0.0, max: 4e18, scale: 1e-9 };
+pub(super) const COUNT: Unit = Unit { min: 0.0, max: 1e14, scale: 1.0 };
 
-/// The blanks of 32 bits, signed and unsigned, which a counter's range cannot keep out.
+/// The 32-bit values, signed and unsigned, that stand for "no value". They lie inside a counter's plausible range.
 const BLANKS: [std::ops::RangeInclusive<f64>; 2] =
     [2_147_483_632.0..=2_147_483_635.0, 4_294_967_295.0..=4_294_967_295.0];
 
@@ -34,86 +34,99 @@ pub(super) fn is_blank(value: f64) -> bool {
     BLANKS.iter().any(|blank| blank.contains(&value))
 }
 
+/// A unit that the driver reports in, with the range of plausible values.
 #[derive(Clone, Copy)]
 pub(super) struct Unit {
-    pub least: f64,
-    pub most: f64,
-    /// One of it, in the base unit.
-    pub base: f64,
+    pub min: f64,
+    pub max: f64,
+    /// The size of this unit in the sensor's base unit.
+    pub scale: f64,
 }
 
-/// Takes the driver's answers into a device's sensors.
+/// Checks the driver's answers and records them as a device's sensors.
 pub(super) struct Probe<'a> {
     pub calls: &'a mut Calls,
     pub sensors: &'a mut Sensors,
 }
 
 impl Probe<'_> {
-    /// In the base unit, unless the answer is an error or cannot be true.
+    /// Returns the answer in the base unit, unless it is an error or is implausible.
     pub fn check(&mut self, sensor: Sensor, unit: Unit, answer: Result<f64, NvmlError>) -> Result<Option<f64>, Abort> {
         let Some(value) = self.calls.optional(sensor.into(), answer)? else { return Ok(None) };
-        let most = if is_blank(value) { unit.most.min(1e9) } else { unit.most };
+        let max = if is_blank(value) { unit.max.min(1e9) } else { unit.max };
         // Dividing by a whole number leaves no digits that the driver did not give.
-        let in_base = |value: f64| if unit.base < 1.0 { value / unit.base.recip().round() } else { value * unit.base };
-        Ok(self.calls.within(sensor.into(), value, unit.least..=most).map(in_base))
+        let in_base =
+            |value: f64| if unit.scale < 1.0 { value / unit.scale.recip().round() } else { value * unit.scale };
+        Ok(self.calls.within(sensor.into(), value, unit.min..=max).map(in_base))
     }
 
-    pub fn take(&mut self, sensor: Sensor, unit: Unit, answer: Result<impl Into<f64>, NvmlError>) -> Result<(), Abort> {
+    /// Records the answer as the sensor's value, if it passes [`Self::check`].
+    pub fn record(
+        &mut self,
+        sensor: Sensor,
+        unit: Unit,
+        answer: Result<impl Into<f64>, NvmlError>,
+    ) -> Result<(), Abort> {
         let value = self.check(sensor, unit, answer.map(Into::into))?;
-        self.sensors.extend(value.map(|value| (sensor, value)));
+        if let Some(value) = value {
+            self.sensors.insert(sensor, value);
+        }
         Ok(())
     }
 
     /// Asks in one call for those of `fields` whose sensors are not known yet.
-    pub fn take_fields(&mut self, handle: &Device, fields: &[(Sensor, Unit, u32)]) -> Result<(), Abort> {
+    pub fn record_fields(&mut self, handle: &Device, fields: &[(Sensor, Unit, u32)]) -> Result<(), Abort> {
         let wanted: Vec<_> = fields.iter().filter(|(sensor, ..)| !self.sensors.contains_key(sensor)).collect();
-        let answers = self.calls.optional("fields", health::fields(handle, wanted.iter().map(|field| (field.2, 0))))?;
+        let field_ids = wanted.iter().map(|&&(_, _, field_id)| (field_id, 0));
+        let answers = self.calls.optional("fields", health::fields(handle, field_ids))?;
         for (&(sensor, unit, _), answer) in wanted.into_iter().zip(answers.unwrap_or_default()) {
-            let blank_sensor = sensor == Sensor::MemoryTemperature && answer.as_ref().is_ok_and(|own| own.value == 0.0);
+            let blank_sensor =
+                sensor == Sensor::MemoryTemperature && answer.as_ref().is_ok_and(|field| field.value == 0.0);
             if !blank_sensor {
-                self.take(sensor, unit, answer.map(|field| field.value))?;
+                self.record(sensor, unit, answer.map(|field| field.value))?;
             }
         }
         Ok(())
     }
 
-    /// Each of these takes the driver about a microsecond.
+    /// Reads the sensors that take the driver only about a microsecond each.
     pub fn read_quick(&mut self, handle: &Device) -> Result<(), Abort> {
-        self.take(Sensor::Power, MILLIWATTS, handle.power_usage())?;
-        self.take(Sensor::SmClock, MHZ, handle.clock_info(Clock::SM))?;
-        self.take(Sensor::MemoryClock, MHZ, handle.clock_info(Clock::Memory))?;
-        self.take(Sensor::Temperature, CELSIUS, handle.temperature(TemperatureSensor::Gpu))?;
-        self.take(Sensor::ClockEvents, SMALL, health::clock_events(handle).map(|mask| mask as f64))
+        self.record(Sensor::Power, MILLIWATTS, handle.power_usage())?;
+        self.record(Sensor::SmClock, MHZ, handle.clock_info(Clock::SM))?;
+        self.record(Sensor::MemoryClock, MHZ, handle.clock_info(Clock::Memory))?;
+        self.record(Sensor::Temperature, CELSIUS, handle.temperature(TemperatureSensor::Gpu))?;
+        self.record(Sensor::ClockEvents, SMALL, health::clock_events(handle).map(|mask| mask as f64))
     }
 
     pub fn read_utilization(&mut self, handle: &Device) -> Result<(), Abort> {
         let Some(rates) = self.calls.optional("utilization", handle.utilization_rates())? else { return Ok(()) };
-        self.take(Sensor::Utilization, PERCENT, Ok(rates.gpu))?;
-        self.take(Sensor::MemoryUtilization, PERCENT, Ok(rates.memory))
+        self.record(Sensor::Utilization, PERCENT, Ok(rates.gpu))?;
+        self.record(Sensor::MemoryUtilization, PERCENT, Ok(rates.memory))
     }
 
+    /// Reads the sensors that are needed only once per health interval.
     pub fn read_health(&mut self, handle: &Device) -> Result<(), Abort> {
         use Sensor::*;
-        self.take(Encoder, PERCENT, handle.encoder_utilization().map(|own| own.utilization))?;
-        self.take(Decoder, PERCENT, handle.decoder_utilization().map(|own| own.utilization))?;
-        self.take(VideoClock, MHZ, handle.clock_info(Clock::Video))?;
-        self.take(MaxSmClock, MHZ, handle.max_clock_info(Clock::SM))?;
-        self.take(MaxMemoryClock, MHZ, handle.max_clock_info(Clock::Memory))?;
-        self.take(SlowdownTemperature, CELSIUS, handle.temperature_threshold(TemperatureThreshold::Slowdown))?;
-        self.take(ShutdownTemperature, CELSIUS, handle.temperature_threshold(TemperatureThreshold::Shutdown))?;
-        self.take(Fan, FAN_PERCENT, handle.fan_speed(0))?;
-        self.take(PowerLimit, MILLIWATTS, handle.enforced_power_limit())?;
-        self.take(RequestedPowerLimit, MILLIWATTS, handle.power_management_limit())?;
-        let state = handle.performance_state().map(|state| state.as_c());
-        self.take(
-            PerformanceState,
-            SMALL,
-            state.and_then(|own| (own <= 15).then_some(own).ok_or(NvmlError::NotSupported)),
-        )?;
-        self.take(PcieGeneration, SMALL, handle.current_pcie_link_gen())?;
-        self.take(PcieWidth, SMALL, handle.current_pcie_link_width())?;
-        self.take(PcieReplays, COUNT, handle.pcie_replay_counter())?;
-        self.take(VgpuLicensed, FLAG, health::is_licensed(handle))?;
+        self.record(Encoder, PERCENT, handle.encoder_utilization().map(|info| info.utilization))?;
+        self.record(Decoder, PERCENT, handle.decoder_utilization().map(|info| info.utilization))?;
+        self.record(VideoClock, MHZ, handle.clock_info(Clock::Video))?;
+        self.record(MaxSmClock, MHZ, handle.max_clock_info(Clock::SM))?;
+        self.record(MaxMemoryClock, MHZ, handle.max_clock_info(Clock::Memory))?;
+        self.record(SlowdownTemperature, CELSIUS, handle.temperature_threshold(TemperatureThreshold::Slowdown))?;
+        self.record(ShutdownTemperature, CELSIUS, handle.temperature_threshold(TemperatureThreshold::Shutdown))?;
+        self.record(Fan, FAN_PERCENT, handle.fan_speed(0))?;
+        self.record(PowerLimit, MILLIWATTS, handle.enforced_power_limit())?;
+        self.record(RequestedPowerLimit, MILLIWATTS, handle.power_management_limit())?;
+        // The states go from P0 to P15, and a higher number means that the state is unknown.
+        let state = match handle.performance_state().map(|state| state.as_c()) {
+            Ok(16..) => Err(NvmlError::NotSupported),
+            state => state,
+        };
+        self.record(PerformanceState, SMALL, state)?;
+        self.record(PcieGeneration, SMALL, handle.current_pcie_link_gen())?;
+        self.record(PcieWidth, SMALL, handle.current_pcie_link_width())?;
+        self.record(PcieReplays, COUNT, handle.pcie_replay_counter())?;
+        self.record(VgpuLicensed, FLAG, health::is_licensed(handle))?;
         for (sensor, policy) in [
             (LimitedByPower, PerformancePolicy::Power),
             (LimitedByHeat, PerformancePolicy::Thermal),
@@ -122,11 +135,15 @@ impl Probe<'_> {
             (LimitedByLowUse, PerformancePolicy::LowUtilization),
             (LimitedByReliability, PerformancePolicy::Reliability),
         ] {
-            self.take(sensor, NANOSECONDS, handle.violation_status(policy).map(|own| own.violation_time as f64))?;
+            self.record(
+                sensor,
+                NANOSECONDS,
+                handle.violation_status(policy).map(|status| status.violation_time as f64),
+            )?;
         }
         self.read_memory_errors(handle)?;
         // Most of these have a call of their own, and newer drivers give some only as fields.
-        self.take_fields(
+        self.record_fields(
             handle,
             &[
                 (MemoryTemperature, CELSIUS, id::NVML_FI_DEV_MEMORY_TEMP),
@@ -160,18 +177,18 @@ impl Probe<'_> {
             (LifetimeEccCorrected, MemoryError::Corrected, EccCounter::Aggregate),
             (LifetimeEccUncorrected, MemoryError::Uncorrected, EccCounter::Aggregate),
         ] {
-            self.take(sensor, COUNT, handle.total_ecc_errors(kind, since).map(|count| count as f64))?;
+            self.record(sensor, COUNT, handle.total_ecc_errors(kind, since).map(|count| count as f64))?;
         }
-        let rows = self.calls.optional("remapped_rows", health::remapped_rows(handle))?;
+        let Some(rows) = self.calls.optional("remapped_rows", health::remapped_rows(handle))? else { return Ok(()) };
         let sensors = [(RowsCorrected, SMALL), (RowsUncorrected, SMALL), (RemapPending, FLAG), (RemapFailed, FLAG)];
-        sensors
-            .into_iter()
-            .zip(rows.into_iter().flatten())
-            .try_for_each(|((own, unit), value)| self.take(own, unit, Ok(value)))
+        for ((sensor, unit), value) in sensors.into_iter().zip(rows) {
+            self.record(sensor, unit, Ok(value))?;
+        }
+        Ok(())
     }
 }
 
-/// Only labels come of these, so one that cannot be read is no fault.
+/// Reads the board's serial number, brand and versions. They only become labels, so a failure is not a fault.
 pub(super) fn read_inscriptions(handle: &Device) -> BTreeMap<Inscription, String> {
     let answers = [
         (Inscription::NvmlVersion, handle.nvml().sys_nvml_version()),
@@ -182,5 +199,8 @@ pub(super) fn read_inscriptions(handle: &Device) -> BTreeMap<Inscription, String
         (Inscription::PowerInforom, handle.info_rom_version(InfoRom::Power)),
         (Inscription::InforomImage, handle.info_rom_image_version()),
     ];
-    answers.into_iter().filter_map(|(what, text)| Some((what, text.ok().filter(|text| !text.is_empty())?))).collect()
+    answers
+        .into_iter()
+        .filter_map(|(inscription, text)| Some((inscription, text.ok().filter(|text| !text.is_empty())?)))
+        .collect()
 }

@@ -1,6 +1,6 @@
 //! Notices a device that stays busier than its listed processes explain.
 //!
-//! The device's figure and the processes' samples cover different times, so under a fitful load they often differ.
+//! The device's figure and the processes' samples cover different times, so under a bursty load they often differ.
 //! Only a difference that lasts is a sign of work that the driver does not list.
 
 use gpuledger_node::input::reading::{Activity, Process};
@@ -8,9 +8,10 @@ use gpuledger_node::input::reading::{Activity, Process};
 const MIN_DURATION_MS: i64 = 2_000;
 /// The samples are only five a second, so they can miss much of a listed process's work.
 const MIN_UNEXPLAINED: f64 = 0.85;
-/// Less will do where nothing is listed, or the samples name an id that is not.
+/// A smaller difference is enough where no process is listed, or the samples name an unlisted id.
 const MIN_CORROBORATED: f64 = 0.05;
 
+/// Tracks for how long a device has been busier than its listed processes explain.
 #[derive(Default)]
 pub(super) struct UnlistedActivity {
     since_ms: Option<i64>,

@@ -1,4 +1,4 @@
-//! The driver's samples of which process was running.
+//! Reads the driver's samples of which process was running, and discards the garbage among them.
 
 use std::collections::HashMap;
 
@@ -10,13 +10,14 @@ use super::process_lists::MAX_PID;
 use super::raw::lists;
 
 /// The driver samples about five times a second. A faster reader repeats the last answer this long.
-const REPEAT_MS: i64 = 1_000;
+const MAX_REPEAT_MS: i64 = 1_000;
 /// A sample from further ahead than this would hide all true ones until its time came.
-const CLOCK_SLACK_US: u64 = 5_000_000;
+const MAX_CLOCK_SKEW_US: u64 = 5_000_000;
 
-/// By the driver's id, the share of the time in which it ran. `None` where its samples were all garbage.
+/// The share of the time in which each of the driver's ids ran. It is `None` for an id whose samples were all garbage.
 pub(super) type Ratios = HashMap<u32, Option<f64>>;
 
+/// The position in one device's stream of samples, and the latest ratios.
 #[derive(Default)]
 pub(super) struct ProcessSamples {
     /// The newest sample's time, in the driver's microseconds.
@@ -26,7 +27,7 @@ pub(super) struct ProcessSamples {
 }
 
 impl ProcessSamples {
-    /// Who ran since the last call, or `None` if that is unknown.
+    /// Returns which processes ran since the last call, or `None` if that is unknown.
     pub fn read(
         &mut self,
         calls: &mut Calls,
@@ -49,10 +50,10 @@ impl ProcessSamples {
         {
             // An unlisted id may be garbage too, so it is kept only if nothing else about its sample is odd.
             let is_listed = is_listed(sample.pid);
-            if !is_listed && (sample.timestamp > now_us + CLOCK_SLACK_US || !(1..=100).contains(&sample.sm_util)) {
+            if !is_listed && (sample.timestamp > now_us + MAX_CLOCK_SKEW_US || !(1..=100).contains(&sample.sm_util)) {
                 continue;
             }
-            if calls.within("process_utilization", sample.timestamp, 0..=now_us + CLOCK_SLACK_US).is_some() {
+            if calls.within("process_utilization", sample.timestamp, 0..=now_us + MAX_CLOCK_SKEW_US).is_some() {
                 let ratio = calls.ratio("process_utilization", sample.sm_util.into());
                 valid.entry(sample.pid).or_default().extend(ratio);
                 if ratio.is_some() && (is_listed || sample.timestamp <= now_us) {
@@ -66,16 +67,16 @@ impl ProcessSamples {
                 |ratios: Vec<f64>| (!ratios.is_empty()).then(|| ratios.iter().sum::<f64>() / ratios.len() as f64);
             self.ratios = valid.into_iter().map(|(pid, ratios)| (pid, mean(ratios))).collect();
             self.read_at_ms = Some(now_ms);
-        } else if self.read_at_ms.is_none_or(|read_at_ms| now_ms - read_at_ms > REPEAT_MS) {
-            // No samples, and the device may be busy: who ran is unknown. Starting afresh also recovers from a
-            // step back of the wall clock that the driver stamps samples with.
+        } else if self.read_at_ms.is_none_or(|read_at_ms| now_ms - read_at_ms > MAX_REPEAT_MS) {
+            // There are no samples although the device may be busy, so the ratios are unknown. Resetting the position
+            // also recovers from a backward step of the wall clock that the driver stamps samples with.
             self.last_seen_us = 0;
             return Ok(None);
         }
         Ok(Some(self.ratios.clone()))
     }
 
-    /// False where [`Self::read`] has repeated an earlier answer.
+    /// Returns false if [`Self::read`] only repeated an earlier answer at that time.
     pub fn were_read_at(&self, now_ms: i64) -> bool {
         self.read_at_ms == Some(now_ms)
     }

@@ -1,4 +1,6 @@
-//! Watches each device for XIDs. Each has an event set of its own, so that one's refusal costs no other its errors.
+//! Watches each device for XIDs, the driver's numbered error reports.
+//!
+//! Each device has its own event set, so a device that refuses to be watched does not hide the errors of the others.
 
 use std::sync::{Mutex, OnceLock};
 
@@ -11,21 +13,23 @@ use super::calls::{Abort, Calls};
 use super::raw::events::{self, EventSet};
 use crate::system::clock;
 
-/// A storm of errors must not hold up the device's reading for long. The rest wait for the next look.
-const MOST_AT_ONCE: usize = 1_024;
+/// A storm of errors must not delay the device's reading for long. The rest wait for the next poll.
+const MAX_XIDS_PER_POLL: usize = 1_024;
 
+/// One device's subscription to XID events.
 pub(super) struct Watch {
     pub set: EventSet,
     handle: usize,
     gpu: GpuUuid,
-    /// The uptime of the last look, which is locked during one.
-    looked_ms: Mutex<i64>,
+    /// The uptime of the last poll. It is locked during a poll, so only one thread polls at a time.
+    polled_ms: Mutex<i64>,
 }
 
+/// The subscriptions of all devices, by index.
 pub(super) type Watches = Vec<OnceLock<Watch>>;
 
 impl Driver {
-    /// Returns whether the device at `index` is watched now.
+    /// Subscribes to the XIDs of the device at `index` if need be, and returns whether it is watched.
     pub(super) fn watch_xids(
         &self,
         calls: &mut Calls,
@@ -40,7 +44,7 @@ impl Driver {
                 set,
                 handle: events::handle_id(handle),
                 gpu: gpu.clone(),
-                looked_ms: clock::uptime_ms().into(),
+                polled_ms: clock::uptime_ms().into(),
             })
         {
             spare.set.free(&self.nvml);
@@ -48,18 +52,18 @@ impl Driver {
         Ok(slot.get().is_some_and(|watch| watch.gpu == *gpu))
     }
 
-    /// Those of the device at `index` since the last look. A hung device can hang this call too.
+    /// Returns the XIDs of the device at `index` since the last poll. A hung device can hang this call too.
     pub fn take_xids(&self, index: u32) -> Vec<Xid> {
-        let watch = self.watches[index as usize].get();
-        let Some((watch, mut looked_ms)) = watch.and_then(|own| Some((own, own.looked_ms.try_lock().ok()?))) else {
-            return Vec::new();
-        };
-        let (uptime_ms, watches) = (clock::uptime_ms(), || self.watches.iter().filter_map(OnceLock::get));
-        let since_ms = std::mem::replace(&mut *looked_ms, uptime_ms);
-        // A set fails with its device, whose own readings say so.
-        let events = std::iter::from_fn(|| watch.set.next(&self.nvml).ok().flatten()).take(MOST_AT_ONCE);
+        let Some(watch) = self.watches[index as usize].get() else { return Vec::new() };
+        let Ok(mut polled_ms) = watch.polled_ms.try_lock() else { return Vec::new() };
+        let uptime_ms = clock::uptime_ms();
+        let since_ms = std::mem::replace(&mut *polled_ms, uptime_ms);
+
+        let watches = || self.watches.iter().filter_map(OnceLock::get);
+        // Errors are ignored here, because a set fails only with its device, whose readings report that.
+        let events = std::iter::from_fn(|| watch.set.next(&self.nvml).ok().flatten()).take(MAX_XIDS_PER_POLL);
         let xid = |event: events::XidEvent| Xid {
-            gpu: watches().find(|own| own.handle == event.device).unwrap_or(watch).gpu.clone(),
+            gpu: watches().find(|other| other.handle == event.device).unwrap_or(watch).gpu.clone(),
             code: event.code.min(Xid::UNKNOWN.into()) as u32,
             gpu_instance: event.gpu_instance,
             compute_instance: event.compute_instance,

@@ -1,6 +1,6 @@
-//! Collects what workloads say of their own progress, and what the kernel says of their CPU and I/O.
+//! Collects the workloads' progress reports, and the kernel's figures for their CPU and I/O.
 //!
-//! The [`socket`] and the [`scrape`]r leave messages in an [`Inbox`], which the meter loop empties once a beat.
+//! The [`socket`] and the [`scrape`]r leave messages in an [`Inbox`], which the meter loop empties once per tick.
 
 pub mod host;
 mod inbox;

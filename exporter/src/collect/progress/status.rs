@@ -1,4 +1,4 @@
-//! What the progress socket and the scraper say of themselves.
+//! The status that the progress socket and the scraper publish.
 
 use std::collections::BTreeMap;
 

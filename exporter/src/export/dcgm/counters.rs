@@ -1,4 +1,4 @@
-//! The counters file: a row of field, type and help for each series that is wanted.
+//! Parses dcgm-exporter's counters file, a CSV file with a field, a type and a help text for each wanted series.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,7 @@ use gpuledger_node::input::telemetry::Extra;
 
 use crate::formats::dcgm::fields::{self, Source};
 
+/// One row that asks for a series.
 #[derive(Debug, PartialEq)]
 pub(super) struct Counter {
     pub name: String,
@@ -16,16 +17,17 @@ pub(super) struct Counter {
     pub help: String,
 }
 
+/// A parsed counters file.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Counters {
     pub series: Vec<Counter>,
     /// Fields that become a label on all the others.
     pub labels: Vec<(String, Source)>,
-    /// Rows that are not served as they ask, each with its line.
+    /// A warning, with its line number, for each row that is not served as it asks.
     pub warnings: Vec<String>,
 }
 
-/// A row's cells. A spreadsheet may have set them apart by semicolons or tabs, and may have added empty ones.
+/// Splits a row into cells. A spreadsheet may have separated them by semicolons or tabs, and may have added empty ones.
 fn cells(line: &str) -> Vec<String> {
     // Tabs may also be blanks around another separator.
     let after_field = line.find([',', ';', '\t']).map_or("", |at| &line[at..]);
@@ -51,35 +53,39 @@ fn cells(line: &str) -> Vec<String> {
     cells.into_iter().chain(help.as_deref()).map(bare).collect()
 }
 
-/// Each with the number of its first line. A quoted help may go on over more, but a stray quote swallows no row.
+/// Splits the file into rows, each with the number of its first line. A quoted help text may continue over several
+/// lines, but a stray quote never swallows the next row.
 fn rows(text: &str) -> Vec<(usize, String)> {
-    let (mut rows, is_row) = (Vec::<(usize, String)>::new(), |line: &str| {
-        line.trim_start_matches([' ', '\t', '"']).to_lowercase().starts_with("dcgm_")
-    });
+    let is_row = |line: &str| line.trim_start_matches([' ', '\t', '"']).to_lowercase().starts_with("dcgm_");
+    let has_open_quote = |row: &str| is_row(row) && row.matches('"').count() % 2 == 1;
+    let mut rows: Vec<(usize, String)> = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        match rows.last_mut().filter(|(_, last)| is_row(last) && last.matches('"').count() % 2 == 1 && !is_row(line)) {
-            Some((_, open)) => open.extend([" ", line.trim()]),
-            None => rows.push((number, line.to_owned())),
+        match rows.last_mut() {
+            Some((_, last)) if has_open_quote(last) && !is_row(line) => last.extend([" ", line.trim()]),
+            _ => rows.push((number, line.to_owned())),
         }
     }
     rows
 }
 
 impl Counters {
-    /// The error names the line.
+    /// Parses a file in any common encoding. An error names and quotes the line.
     pub fn parse(bytes: &[u8]) -> Result<Counters, String> {
         let decoded = text::decode(bytes).map_err(|error| error.to_string())?;
         let mut counters = Counters::default();
         for (number, line) in rows(&text::with_lf(&decoded.text)) {
             // Files that were joined have a byte-order mark each, and DOS ends a file with a mark of its own.
             let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}'));
-            let (cells, is_hint) = (cells(line), number == 1 && line.starts_with("sep="));
+            let cells = cells(line);
+            let is_hint = number == 1 && line.starts_with("sep=");
             if !is_hint && !cells.iter().all(String::is_empty) && !cells[0].starts_with('#') {
                 let at_line = |message: String| format!("line {number}: {message}");
                 let warning = counters
                     .add(&cells)
                     .map_err(|cause| format!("{}\n  {number} | {}", at_line(cause), printable(line)))?;
-                counters.warnings.extend(warning.map(at_line));
+                if let Some(warning) = warning {
+                    counters.warnings.push(at_line(warning));
+                }
             }
         }
         if counters.series.is_empty() && counters.warnings.is_empty() {
@@ -88,13 +94,18 @@ impl Counters {
         Ok(counters)
     }
 
-    /// What the samplers must read for these counters alone.
+    /// Returns the figures that the samplers must read only because this file asks for them.
     pub fn extras(&self) -> BTreeSet<Extra> {
-        let sources = self.series.iter().map(|counter| counter.source).chain(self.labels.iter().map(|label| label.1));
+        let label_sources = self.labels.iter().map(|&(_, source)| source);
+        let sources = self.series.iter().map(|counter| counter.source).chain(label_sources);
         sources.filter_map(|source| if let Source::Extra(extra, _) = source { Some(extra) } else { None }).collect()
     }
 
-    /// Returns a warning, if the row is not served as it asks.
+    fn contains(&self, name: &str) -> bool {
+        self.series.iter().any(|counter| counter.name == name) || self.labels.iter().any(|(label, _)| label == name)
+    }
+
+    /// Adds one row. Returns a warning if the row is not served as it asks.
     fn add(&mut self, cells: &[String]) -> Result<Option<String>, String> {
         let [name, kind, help] = cells else {
             return Err(format!("a row has a field, a type and a help text, and this has only {}", cells.len()));
@@ -116,14 +127,9 @@ impl Counters {
         };
         let left_out = |why: &str| Ok(Some(format!("{name} is left out: {why}")));
         match (source, kind) {
-            (None, _) => return left_out("it takes DCGM, or is not read here"),
+            (None, _) => return left_out("it needs DCGM, or this exporter does not read it"),
             // dcgm-exporter's own files repeat rows.
-            _ if self
-                .series
-                .iter()
-                .map(|own| &own.name)
-                .chain(self.labels.iter().map(|own| &own.0))
-                .any(|own| own == name) => {}
+            _ if self.contains(name) => {}
             (Some(Source::XidsInWindow | Source::ClockEventsInWindow), "label") => {
                 return left_out("it cannot be a label");
             }

@@ -1,4 +1,4 @@
-//! Which pods or jobs a slice's series name, and how its figures are divided among them.
+//! Decides which pods or jobs a slice's series name, and how its figures are divided among them.
 
 use std::collections::BTreeMap;
 
@@ -9,35 +9,42 @@ use gpuledger_node::step::Tenancy;
 use super::series::Scrape;
 use crate::formats::dcgm::flags::is_on;
 
-/// Those beyond this are part of the slice's own series.
-const MOST_NAMED: usize = 64;
+/// The usage of any further holders is counted in the slice's unnamed series.
+const MAX_NAMED_HOLDERS: usize = 64;
 
+/// The workloads on one slice, grouped by the labels that their series would have.
 pub(super) struct Holders<'a> {
-    /// For the figures that are not divided: those of the one holder, or else empty ones.
+    /// The labels of the figures that are not divided: those of the only holder, or else empty ones.
     pub labels: String,
-    /// By labels, where the slice is divided.
+    /// The holders that get series of their own, by their labels. This is empty unless the slice is divided.
     named: BTreeMap<String, Vec<&'a Tenancy>>,
     all: Vec<&'a Tenancy>,
 }
 
 impl Scrape<'_> {
     pub(super) fn holders<'a>(&self, all: Vec<&'a Tenancy>) -> Holders<'a> {
-        let (nobody, mut named) = (self.holder_labels(None), BTreeMap::<String, Vec<&Tenancy>>::new());
-        for (tenancy, owner) in all.iter().filter_map(|&own| Some((own, own.owner.as_ref()?))) {
-            named.entry(self.holder_labels(Some(&owner.workload))).or_default().push(tenancy);
+        let nobody = self.holder_labels(None);
+        let mut named: BTreeMap<String, Vec<&Tenancy>> = BTreeMap::new();
+        for &tenancy in &all {
+            if let Some(owner) = &tenancy.owner {
+                named.entry(self.holder_labels(Some(&owner.workload))).or_default().push(tenancy);
+            }
         }
         if named.len() == 1 {
             return Holders { labels: named.into_keys().collect(), named: BTreeMap::new(), all };
         }
         // dcgm-exporter has a series for each job, but one for each pod only when it is asked to.
         let divides = is_on(self.flags.kubernetes_virtual_gpus) || self.names_jobs;
-        let named = named.into_iter().filter(|(labels, _)| divides && *labels != nobody).take(MOST_NAMED).collect();
+        if !divides {
+            named.clear();
+        }
+        let named = named.into_iter().filter(|(labels, _)| *labels != nobody).take(MAX_NAMED_HOLDERS).collect();
         Holders { labels: nobody, named, all }
     }
 }
 
 impl Holders<'_> {
-    /// Each series' labels and its part of `whole`, which is the sensor's value. The parts add up to it.
+    /// Divides a sensor's value `whole`, and returns each series' labels with its part. The parts add up to the whole.
     pub fn divide(&self, sensor: Sensor, whole: f64) -> Vec<(&str, f64)> {
         let measure = match sensor {
             _ if self.named.is_empty() => return vec![(&self.labels, whole)],
@@ -48,17 +55,21 @@ impl Holders<'_> {
             _ if sensor == Sensor::Utilization || Sensor::ACTIVITY.contains(&sensor) => Some(Measure::Active),
             _ => return vec![(&self.labels, whole)],
         };
-        let amount = |own: &&Tenancy| measure.map_or(own.memory_bytes, |measure| own.activity.amount(measure));
-        let sum =
-            |tenancies: &[&Tenancy]| tenancies.iter().filter_map(amount).reduce(|a, b| a + b).map(|sum| sum as f64);
-        // Processes' memory is in bytes already, and leaves some over.
+        let amount =
+            |tenancy: &&Tenancy| measure.map_or(tenancy.memory_bytes, |measure| tenancy.activity.amount(measure));
+        let sum = |tenancies: &[&Tenancy]| {
+            tenancies.iter().filter_map(amount).reduce(|sum, amount| sum + amount).map(|sum| sum as f64)
+        };
+        // The processes' memory is in bytes already, and may add up to less than the slice's.
         let total = sum(&self.all).unwrap_or(0.0).max(if measure.is_none() { whole } else { 0.0 }).max(1.0);
-        let part = |own: &[&Tenancy]| Some(whole * (sum(own)? / total));
+        let part = |tenancies: &[&Tenancy]| Some(whole * (sum(tenancies)? / total));
         let mut parts: Vec<(&str, f64)> =
-            self.named.iter().filter_map(|(labels, own)| Some((labels.as_str(), part(own)?))).collect();
+            self.named.iter().filter_map(|(labels, tenancies)| Some((labels.as_str(), part(tenancies)?))).collect();
         let rest = whole - parts.iter().map(|(_, part)| part).sum::<f64>();
         // A zero beside busy pods would pass for an idle GPU.
-        parts.extend((parts.is_empty() || rest > whole * 1e-9).then_some((self.labels.as_str(), rest)));
+        if parts.is_empty() || rest > whole * 1e-9 {
+            parts.push((self.labels.as_str(), rest));
+        }
         parts
     }
 }

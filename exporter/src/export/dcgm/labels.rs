@@ -1,4 +1,4 @@
-//! The labels of the `DCGM_*` series.
+//! Builds the labels of the `DCGM_*` series.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::formats::dcgm::fields::{Source, Text};
 use crate::formats::dcgm::flags::is_on;
 use crate::formats::prometheus_text::{push_label, rounded};
 
-/// The names that the series have of their own, which a pod's label must not take.
+/// The label names that the series use themselves, which a pod's label must not take.
 const RESERVED: [&str; 23] = [
     "gpu",
     "UUID",
@@ -37,14 +37,14 @@ const RESERVED: [&str; 23] = [
     "window_size_in_ms",
 ];
 
-/// As NVML writes it.
+/// Returns the PCI address as NVML writes it.
 fn bus_id(latest: &Latest) -> Option<String> {
     latest.facts.pci_address.as_ref().map(|address| format!("{:0>16}", address.to_uppercase()))
 }
 
 fn text(latest: &Latest, text: Text) -> Option<String> {
     match text {
-        Text::Inscribed(what) => latest.telemetry.inscriptions.get(&what).cloned(),
+        Text::Inscribed(inscription) => latest.telemetry.inscriptions.get(&inscription).cloned(),
         Text::DriverVersion => latest.facts.driver_version.clone(),
         Text::Vbios => latest.facts.firmware_version.clone(),
         Text::Model => Some(latest.device.model.to_string()),
@@ -54,68 +54,87 @@ fn text(latest: &Latest, text: Text) -> Option<String> {
 }
 
 impl Scrape<'_> {
-    /// Those of a device, or of one of its GPU instances.
-    pub(super) fn place_labels(&self, device: &DeviceView, index: u32, instance: Option<u32>) -> String {
-        let (latest, mut labels) = (device.latest, String::with_capacity(320));
+    /// Returns the labels of a device, or of one of its GPU instances.
+    pub(super) fn entity_labels(&self, device: &DeviceView, index: u32, instance: Option<u32>) -> String {
+        let latest = device.latest;
+        let mut labels = String::with_capacity(320);
         let mut push = |name: &str, value: &str| push_label(&mut labels, name, value);
         push("gpu", &index.to_string());
         push(if is_on(self.flags.use_old_namespace) { "uuid" } else { "UUID" }, latest.device.uuid.as_str());
         push("pci_bus_id", &bus_id(latest).unwrap_or_default());
         push("device", &format!("nvidia{index}"));
         let blank = if is_on(self.flags.replace_blanks_in_model_name) { "-" } else { " " };
-        push("modelName", &Vec::from_iter(latest.device.model.split_whitespace()).join(blank));
+        push("modelName", &latest.device.model.split_whitespace().collect::<Vec<_>>().join(blank));
         if let Some(id) = instance {
-            push("GPU_I_PROFILE", latest.profiles.as_ref().and_then(|all| all.get(&id)).map_or("", |name| name));
+            push(
+                "GPU_I_PROFILE",
+                latest.profiles.as_ref().and_then(|profiles| profiles.get(&id)).map_or("", |name| name),
+            );
             push("GPU_I_ID", &id.to_string());
         }
         if !is_on(self.flags.no_hostname) {
-            ["Hostname", "hostname"].into_iter().for_each(|name| push(name, self.hostname));
+            push("Hostname", self.hostname);
+            push("hostname", self.hostname);
         }
         for (name, source) in &self.counters.labels {
             let number = |instance| self.value(device, instance, *source).map(|value| rounded(value).to_string());
-            let value = if let Source::Text(own) = source {
-                text(latest, *own)
+            let value = if let Source::Text(field) = source {
+                text(latest, *field)
             } else {
                 number(instance).or_else(|| number(None))
             };
-            value.iter().for_each(|value| push(name, value));
+            if let Some(value) = value {
+                push(name, &value);
+            }
         }
         labels
     }
 
-    /// Those that name a pod or a job. For any other workload, and for none, they are the same and empty.
+    /// Returns the labels that name a pod or a job. Their values are empty for any other workload, and for none.
     pub(super) fn holder_labels(&self, workload: Option<&Workload>) -> String {
-        let pod = workload.filter(|own| own.kind == WorkloadKind::Pod && self.flags.kubernetes != Some(false));
-        let (get, mut labels) = (|attribute| pod.and_then(|pod| pod.get(attribute)).unwrap_or_default(), String::new());
-        let names = match is_on(self.flags.use_old_namespace) {
-            true => ["container_name", "pod_namespace", "pod_name"],
-            false => ["container", "namespace", "pod"],
+        let pod =
+            workload.filter(|workload| workload.kind == WorkloadKind::Pod && self.flags.kubernetes != Some(false));
+        let get = |attribute| pod.and_then(|pod| pod.get(attribute)).unwrap_or_default();
+        let names = if is_on(self.flags.use_old_namespace) {
+            ["container_name", "pod_namespace", "pod_name"]
+        } else {
+            ["container", "namespace", "pod"]
         };
+
+        let mut labels = String::new();
         for (name, attribute) in names.into_iter().zip([Attribute::Container, Attribute::Namespace, Attribute::Pod]) {
             push_label(&mut labels, name, get(attribute));
         }
         if is_on(self.flags.kubernetes_enable_pod_uid) {
             push_label(&mut labels, "pod_uid", get(Attribute::PodUid));
         }
-        if let Some(job) = workload.and_then(|own| own.get(Attribute::SlurmJob)).filter(|_| self.names_jobs) {
+        if self.names_jobs
+            && let Some(job) = workload.and_then(|workload| workload.get(Attribute::SlurmJob))
+        {
             push_label(&mut labels, "hpc_job", job);
         }
-        if let Some(pod) = pod.filter(|_| is_on(self.flags.kubernetes_enable_pod_labels)) {
-            self.pod_labels(pod).iter().for_each(|(name, value)| push_label(&mut labels, name, value));
+        if is_on(self.flags.kubernetes_enable_pod_labels)
+            && let Some(pod) = pod
+        {
+            for (name, value) in self.pod_labels(pod) {
+                push_label(&mut labels, &name, value);
+            }
         }
         labels
     }
 
-    /// A tenant names these, so none may be one that a series has already, or that Prometheus would refuse.
+    /// Returns a pod's labels under safe names. A tenant chooses them, so a name that a series already has, or that
+    /// Prometheus would refuse, gets the prefix `label_`.
     fn pod_labels<'a>(&self, pod: &'a Workload) -> BTreeMap<String, &'a str> {
         let prefix = Tag::Label.key("");
-        let own = pod.attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value)));
+        let labels = pod.attributes.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value)));
         let label = |(key, value): (&str, &'a str)| {
             let name = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            let taken = RESERVED.contains(&name.as_str()) || self.counters.labels.iter().any(|own| own.0 == name);
+            let taken =
+                RESERVED.contains(&name.as_str()) || self.counters.labels.iter().any(|(field, _)| *field == name);
             let usable = !taken && name.starts_with(|c: char| c.is_ascii_alphabetic());
             (if usable { name } else { format!("label_{name}") }, value)
         };
-        own.filter(|(key, _)| self.flags.allows_pod_label(key)).map(label).collect()
+        labels.filter(|(key, _)| self.flags.allows_pod_label(key)).map(label).collect()
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of the counters file, and of the `DCGM_*` series and their labels.
+
 use std::sync::Arc;
 
 use clap::{Args, FromArgMatches};
@@ -23,20 +25,18 @@ fn flags(arguments: &str) -> DcgmFlags {
     DcgmFlags::from_arg_matches(&command.get_matches_from(arguments.split_whitespace())).unwrap()
 }
 
-/// The samples, less the labels that all of them have.
+/// Returns the samples that are served for `fields`, without the labels that all of them have.
 fn served(node: &MeteredNode, arguments: &str, fields: &[&str]) -> Vec<String> {
     let rows: String = fields.iter().map(|name| format!("DCGM_{name}, gauge, x\n")).collect();
     let counters = Mutex::new((Vec::new(), Arc::new(Counters::parse(rows.as_bytes()).unwrap())));
     let mut text = String::new();
-    Dcgm { flags: flags(arguments), hostname: "n1".into(), counters, extras: Default::default() }.write(
-        &mut text,
-        &node.metrics,
-        node.now_ms,
-    );
+    let dcgm = Dcgm { flags: flags(arguments), hostname: "n1".into(), counters, extras: Default::default() };
+    dcgm.write(&mut text, &node.metrics, node.now_ms);
     let common = ["UUID", "device", "modelName", "Hostname", "hostname"];
     let short = |sample: Sample| {
         let labels = sample.labels.iter().filter(|(name, value)| !common.contains(name) && !value.is_empty());
-        format!("{} {}", Vec::from_iter(labels.map(|(name, value)| format!("{name}={value}"))).join(" "), sample.value)
+        let labels: Vec<_> = labels.map(|(name, value)| format!("{name}={value}")).collect();
+        format!("{} {}", labels.join(" "), sample.value)
     };
     text.lines().filter_map(Sample::parse).map(short).collect()
 }
@@ -47,7 +47,7 @@ fn reading(index: u32, second: i64, layout: Layout, sensors: &[(Sensor, f64)]) -
     reading
 }
 
-fn of(pid: u32, workload: Workload, mib: u64, activity: f64) -> Process {
+fn process(pid: u32, workload: Workload, mib: u64, activity: f64) -> Process {
     Process {
         owner: Arc::new(Owner { workload: workload.clone(), tenant: None }),
         ..gpuledger_node::bench::running(pid, workload, mib, activity)
@@ -76,7 +76,7 @@ fn a_counters_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
-fn a_bad_row_is_an_error_with_its_line_and_a_field_that_takes_dcgm_is_a_warning() {
+fn a_bad_row_is_an_error_with_its_line_and_a_field_that_needs_dcgm_is_a_warning() {
     let with_row = |row: &str| Counters::parse(format!("{CLEAN}\r\n{row}\n").as_bytes());
     for (row, words) in [
         ("DCGM_FI_DEV_SM_CLOCK, gauge", "has only 2"),
@@ -102,10 +102,12 @@ fn a_bad_row_is_an_error_with_its_line_and_a_field_that_takes_dcgm_is_a_warning(
 }
 
 #[test]
-fn devices_chooses_gpus_and_instances_and_a_boards_figure_stands_once() {
+fn the_devices_flag_chooses_gpus_and_instances_and_a_boards_figure_appears_once() {
     let mut node = MeteredNode::new("");
     let sensors = [(Sensor::Power, 70.0), (Sensor::MemoryUsed, 1_048_576.0)];
-    (0..2).for_each(|index| node.read(reading(index, 0, with(vec![]), &sensors)));
+    for index in 0..2 {
+        node.read(reading(index, 0, with(vec![]), &sensors));
+    }
     let mut mig = reading(2, 0, sliced(vec![(7, vec![]), (8, vec![])]), &sensors[..1]);
     mig.telemetry.instances = [7, 8].map(|id| (id, Sensors::from([(Sensor::MemoryUsed, 2_097_152.0)]))).into();
     node.read(mig);
@@ -127,7 +129,7 @@ fn a_pods_labels_stay_text_and_never_take_a_name_that_the_series_has() {
         [("app.kubernetes.io/name", "a\"} 1\n\\"), ("gpu", "9"), ("1st", "x"), ("__name__", "up"), ("team", "cv")];
     pod.attributes.extend(labels.map(|(name, value)| (format!("label:{name}"), value.to_owned())));
     let mut node = MeteredNode::new("");
-    node.read(reading(0, 0, with(vec![of(1, pod, 1, 0.5)]), &[(Sensor::Power, 70.0)]));
+    node.read(reading(0, 0, with(vec![process(1, pod, 1, 0.5)]), &[(Sensor::Power, 70.0)]));
     let with_flags = |flags| served(&node, flags, &["FI_DEV_POWER_USAGE"]).concat();
     let all = r#"gpu=0 pod=p app_kubernetes_io_name=a\"} 1\n\\ label_1st=x label___name__=up label_gpu=9 team=cv 70"#;
     assert_eq!(with_flags("--kubernetes-enable-pod-labels"), all);
@@ -137,9 +139,8 @@ fn a_pods_labels_stay_text_and_never_take_a_name_that_the_series_has() {
 
     let mut config = Config::default();
     flags(some).apply(&mut config);
-    let all = labels.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let kept = gpuledger_model::config::tags::AllowList::new(&config)
-        .keep(gpuledger_model::workload::Tag::Label, all.iter().map(|own| (&own.0, &own.1)));
+    let all = std::collections::BTreeMap::from(labels.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let kept = gpuledger_model::config::tags::AllowList::new(&config).keep(gpuledger_model::workload::Tag::Label, &all);
     assert_eq!(kept, [("label:team".into(), "cv".into())]);
 }
 
@@ -148,7 +149,7 @@ fn jobs_that_share_a_gpu_divide_its_memory_and_activity_and_not_its_power() {
     let job = |id: &str| Workload::new(WorkloadKind::SlurmJob, id).with(Attribute::SlurmJob, id);
     let mut node = MeteredNode::new("[slurm]\njob_mapping_dir = '/none'");
     let sensors = [(Sensor::Power, 70.0), (Sensor::Utilization, 0.7), (Sensor::MemoryUsed, 450.0 * 1_048_576.0)];
-    node.read(reading(0, 0, with(vec![of(1, job("7"), 100, 0.5), of(2, job("8"), 300, 0.2)]), &sensors));
+    node.read(reading(0, 0, with(vec![process(1, job("7"), 100, 0.5), process(2, job("8"), 300, 0.2)]), &sensors));
     let all = served(&node, "", &["FI_DEV_POWER_USAGE", "FI_DEV_GPU_UTIL", "FI_DEV_FB_USED"])
         .join(", ")
         .replace("gpu=0 ", "");
@@ -161,10 +162,12 @@ fn windows_count_xids_and_the_periods_in_which_a_clock_event_was_seen() {
     for second in 0..=100 {
         let mask = if (10..=70).contains(&second) { 4.0 } else { 0.0 };
         let mut reading = reading(0, second, with(vec![]), &[(Sensor::ClockEvents, mask)]);
-        let (gpu, uptime_ms) = (reading.device.uuid.clone(), reading.uptime_ms);
+        let gpu = reading.device.uuid.clone();
+        let uptime_ms = reading.uptime_ms;
         reading.telemetry.xids_watched = true;
         node.read(reading);
-        for code in [(5, 31), (60, 31), (60, 31), (90, 43)].iter().filter(|own| own.0 == second).map(|own| own.1) {
+        let xids = [(5, 31), (60, 31), (60, 31), (90, 43)];
+        for (_, code) in xids.into_iter().filter(|&(at_second, _)| at_second == second) {
             node.take(Input::Xid(Xid {
                 gpu: gpu.clone(),
                 code,
@@ -194,7 +197,7 @@ fn the_collect_interval_never_slows_metering_down() {
     let periods = |arguments| {
         let mut config = Config::default();
         flags(arguments).apply(&mut config);
-        [config.meter.interval, config.meter.health_interval()].map(|own| own.as_millis())
+        [config.meter.interval, config.meter.health_interval()].map(|period| period.as_millis())
     };
     assert_eq!(
         ["", "-c 30000", "-c 5000", "-c 500"].map(periods),
@@ -208,8 +211,9 @@ fn a_fuzzed_counters_file_is_refused_or_names_each_series_once() {
         "sep=;\r\n\"DCGM_FI_DEV_FB_USED\";Gauge;\"Used,\r\nin \"\"MiB\"\"\";;\r\nDCGM_FI_DEV_XID_ERRORS\tcounter\tXIDs";
     gpuledger_simulator::fuzz::fuzz(&[CLEAN, sheet], 600, |bytes| {
         let Ok(Counters { series, labels, .. }) = Counters::parse(bytes) else { return false };
-        let names = Vec::from_iter(series.iter().map(|own| &own.name).chain(labels.iter().map(|own| &own.0)));
-        assert!(names.iter().all(|name| name.bytes().all(|own| own == b'_' || own.is_ascii_alphanumeric())));
+        let names: Vec<_> =
+            series.iter().map(|counter| &counter.name).chain(labels.iter().map(|(name, _)| name)).collect();
+        assert!(names.iter().all(|name| name.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric())));
         assert_eq!(std::collections::BTreeSet::from_iter(&names).len(), names.len());
         true
     });

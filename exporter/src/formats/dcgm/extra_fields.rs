@@ -1,4 +1,4 @@
-//! The fields of DCGM's that NVML gives too, and that are read only for a counters file that names them.
+//! The DCGM fields that NVML can give too, but that are read only if a counters file names them.
 
 use gpuledger_node::input::telemetry::Extra::{self, *};
 use gpuledger_node::input::telemetry::Sensor;
@@ -35,7 +35,7 @@ const fn mib(bytes: Extra) -> Source {
     Source::Extra(bytes, 1.0 / 1_048_576.0)
 }
 
-/// Each field's names without the `DCGM_FI_` in front: its first, and that of DCGM 4.6 where it differs.
+/// Each field's names, without the prefix `DCGM_FI_`: its original name, and its name in DCGM 4.6 where that differs.
 #[rustfmt::skip]
 const FIELDS: &[(&[&str], Source)] = &[
     (&["DEV_COUNT", "SYSTEM_GPU_QUANTITY"], plain(DeviceCount)),
@@ -146,7 +146,7 @@ const NUMBERED: &[NumberedField] = &[
     (&["PROF_NVOFA#_ACTIVE", "PROF_NVOFA_UTIL_#_RATIO"], 2, |engine| Source::Extra(Gpm(FIRST_OPTICAL_FLOW + engine), 0.01)),
 ];
 
-/// `name` has no `DCGM_FI_` in front.
+/// Returns the source of a field, given its name without the prefix `DCGM_FI_`.
 pub(crate) fn find(name: &str) -> Option<Source> {
     if let Some((_, source)) = FIELDS.iter().find(|(names, _)| names.contains(&name)) {
         return Some(*source);
@@ -157,7 +157,7 @@ pub(crate) fn find(name: &str) -> Option<Source> {
     })
 }
 
-/// Those of the fields that have no number in them.
+/// Returns the names of the fields that are not numbered by link or engine.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     FIELDS.iter().flat_map(|(names, _)| names.iter().copied())
 }

@@ -5,17 +5,18 @@ use gpuledger_node::input::telemetry::{Extra, Inscription};
 
 use super::extra_fields;
 
+/// How a DCGM field's value is made from a device's telemetry.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Source {
     /// A sensor's value, times a factor.
     Scaled(Sensor, f64),
-    /// Whole MiB.
+    /// A sensor's bytes, rounded down to whole MiB.
     Mib(Sensor),
-    /// The share in use of the memory that the driver does not keep.
+    /// The used share of the memory that the driver does not reserve.
     MemoryUsedRatio,
-    /// A figure that is read only for this, times a factor.
+    /// A figure that is read only for this field, times a factor.
     Extra(Extra, f64),
-    /// Both directions together, times a factor.
+    /// NVLink's traffic in both directions together, times a factor.
     NvlinkTraffic(f64),
     LastXid,
     XidsInWindow,
@@ -23,6 +24,7 @@ pub(crate) enum Source {
     Text(Text),
 }
 
+/// A field whose value is text, and so can only be a label.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Text {
     Inscribed(Inscription),
@@ -53,7 +55,7 @@ const fn inscribed(inscription: Inscription) -> Source {
     Source::Text(Text::Inscribed(inscription))
 }
 
-/// Without the `DCGM_FI_` in front.
+/// The fields that are made from what is always read, without the prefix `DCGM_FI_`.
 #[rustfmt::skip]
 const FIELDS: &[(&str, Source)] = &[
     // The default list up to 4.8, and beside each its name and unit from 4.9 on.
@@ -148,7 +150,7 @@ const FIELDS: &[(&str, Source)] = &[
     ("DEV_PCI_BUSID", Source::Text(Text::PciAddress)),
 ];
 
-/// The names that DCGM 4.6 gives to more of those, in the same units.
+/// More names that DCGM 4.6 gives to those fields, each with its older name. The units are the same.
 #[rustfmt::skip]
 const RENAMED: &[(&str, &str)] = &[
     ("DEV_GPU_BRAND", "DEV_BRAND"),                      ("DEV_GPU_NAME", "DEV_NAME"),
@@ -198,7 +200,8 @@ const OTHERS: &[(&str, Source)] = &[
     ("dcgm_nvlink_data_crc_error_count_total", plain(NvlinkDataCrc)),
 ];
 
-/// Without `DCGM_`: fields that DCGM has, and that are not served here. A name that is neither is most likely a slip.
+/// Patterns, without the prefix `DCGM_`, for the fields that DCGM has but that are not served here. A name that is
+/// neither served nor listed here is most likely a typo.
 #[rustfmt::skip]
 const UNSERVED: &[&str] = &[
     "EXP_GPU_HEALTH_STATUS", "EXP_P2P_STATUS", "FI_SYSTEM_*", "FI_*CUDA_*", "FI_IMEX_*", "FI_GPU_TOPOLOGY_*",
@@ -209,35 +212,45 @@ const UNSERVED: &[&str] = &[
     "FI_PROF_C2C_*", "FI_PROF_*MEM_CACHE_*", "FI_PROF_*_TOTAL", "FI_DEV_SRAM_*", "FI_DEV_THRESHOLD_SRM",
 ];
 
+fn look_up<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|&&(key, _)| key == name).map(|&(_, value)| value)
+}
+
+/// Returns the source of a served field, under any name that a release of dcgm-exporter has given it.
 pub(crate) fn find(name: &str) -> Option<Source> {
-    let in_table = |table: &[(&str, Source)], name: &str| table.iter().find(|own| own.0 == name).map(|own| own.1);
-    in_table(OTHERS, name).or_else(|| match name.strip_prefix("dcgm_") {
-        // The rest of release 1's names are today's in small letters, most of them without `fi_dev_`.
-        Some(old) if old == old.to_lowercase() => {
-            let name = old.to_uppercase();
-            in_table(FIELDS, &name.strip_prefix("FI_").map_or_else(|| format!("DEV_{name}"), str::to_owned))
-        }
-        _ => {
-            let name = name.strip_prefix("DCGM_FI_")?;
-            in_table(FIELDS, RENAMED.iter().find(|own| own.0 == name).map_or(name, |own| own.1))
-                .or_else(|| extra_fields::find(name))
-        }
-    })
+    if let Some(source) = look_up(OTHERS, name) {
+        return Some(source);
+    }
+    // The rest of release 1's names are today's in lower case, most of them without `fi_dev_`.
+    if let Some(old_name) = name.strip_prefix("dcgm_")
+        && old_name == old_name.to_lowercase()
+    {
+        let name = old_name.to_uppercase();
+        return look_up(FIELDS, &name.strip_prefix("FI_").map_or_else(|| format!("DEV_{name}"), str::to_owned));
+    }
+    let name = name.strip_prefix("DCGM_FI_")?;
+    look_up(FIELDS, look_up(RENAMED, name).unwrap_or(name)).or_else(|| extra_fields::find(name))
 }
 
-/// The families take in slips of served names too, but no true field is one letter from one of [`FIELDS`].
+/// Returns whether DCGM has this field although it is not served here. The patterns also match typos of served names,
+/// so a name that is one edit from one of [`FIELDS`] is excluded. No real field is that close.
 pub(crate) fn is_unserved(name: &str) -> bool {
-    let mut families = UNSERVED.iter().flat_map(|own| glob::Pattern::new(&format!("DCGM_{own}")));
-    families.any(|pattern| pattern.matches(name)) && nearest_of(FIELDS.iter().map(|field| field.0), name, 1).is_none()
+    let mut patterns = UNSERVED.iter().flat_map(|pattern| glob::Pattern::new(&format!("DCGM_{pattern}")));
+    patterns.any(|pattern| pattern.matches(name)) && nearest_of(field_names(), name, 1).is_none()
 }
 
-/// A served field whose name is at most `edits` from `name`.
-pub(crate) fn nearest(name: &str, edits: usize) -> Option<String> {
-    nearest_of(FIELDS.iter().map(|field| field.0).chain(extra_fields::names()), name, edits)
+/// Returns the served field whose name is nearest to `name`, if it is at most `max_edits` away.
+pub(crate) fn nearest(name: &str, max_edits: usize) -> Option<String> {
+    nearest_of(field_names().chain(extra_fields::names()), name, max_edits)
 }
 
-fn nearest_of(known: impl Iterator<Item = &'static str>, name: &str, edits: usize) -> Option<String> {
+fn field_names() -> impl Iterator<Item = &'static str> {
+    FIELDS.iter().map(|&(name, _)| name)
+}
+
+fn nearest_of(known: impl Iterator<Item = &'static str>, name: &str, max_edits: usize) -> Option<String> {
     let name = name.to_uppercase();
     let known = known.map(|field| format!("DCGM_FI_{field}"));
-    known.map(|own| (strsim::damerau_levenshtein(&name, &own), own)).min().filter(|own| own.0 <= edits).map(|own| own.1)
+    let (edits, nearest) = known.map(|field| (strsim::damerau_levenshtein(&name, &field), field)).min()?;
+    (edits <= max_edits).then_some(nearest)
 }

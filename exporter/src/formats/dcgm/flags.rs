@@ -1,4 +1,4 @@
-//! dcgm-exporter's flags and environment variables, as far as they are honoured.
+//! The flags and environment variables of dcgm-exporter that are supported.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,11 +10,12 @@ use gpuledger_service::config::Overrides;
 use gpuledger_service::program::logging::{LogFormat, Logging};
 
 use super::selection::Selection;
-pub use super::unhonoured::Unhonoured;
+pub use super::unsupported::Unhonoured;
 
 const HEADING: &str = "In place of dcgm-exporter";
 const DAY_MS: i64 = gpuledger_model::time::DAY_MS;
 
+/// The release of dcgm-exporter whose default series are served. Release 4.9 changed their names and units.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Release {
     #[value(name = "4.8", aliases = ["true", "1"])]
@@ -25,17 +26,20 @@ pub enum Release {
     Off,
 }
 
-/// As Go reads one: `--flag`, `--flag=false`, or a variable.
+/// Makes a boolean flag parse as it does in Go: `--flag`, `--flag=false`, or a variable.
 fn switch(arg: Arg) -> Arg {
     let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
     arg.value_name("BOOL").hide_possible_values(true).value_parser(BoolishValueParser::new())
 }
 
+/// Returns whether a boolean flag was given as true.
 pub(crate) fn is_on(switch: Option<bool>) -> bool {
     switch == Some(true)
 }
 
-/// Charts set a variable that they have no value for to nothing, and dcgm-exporter takes that for unset.
+/// Makes a command parse like dcgm-exporter: booleans follow Go's rules, and an empty variable counts as unset, since
+/// Helm charts leave variables empty. It also keeps the variables' values out of `--help`.
+// rename: with_dcgm_conventions
 pub fn tidy(command: Command) -> Command {
     command.mut_subcommands(tidy).mut_args(|arg| {
         let is_empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
@@ -46,34 +50,36 @@ pub fn tidy(command: Command) -> Command {
     })
 }
 
+/// The flags with which the exporter replaces dcgm-exporter.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = HEADING)]
 pub struct DcgmFlags {
-    /// Also serve dcgm-exporter's default DCGM_* series, in the names of this release
+    /// Also serve dcgm-exporter's default DCGM_* series, under the names that this release of it uses
     #[arg(long, env = "GPULEDGER_DCGM", value_name = "RELEASE", num_args = 0..=1, default_missing_value = "4.8")]
     pub dcgm: Option<Release>,
-    /// Also serve the DCGM_* series of this counters file
+    /// Also serve the DCGM_* series that this counters file lists
     #[arg(short = 'f', long, env = "DCGM_EXPORTER_COLLECTORS", value_name = "FILE")]
     collectors: Option<PathBuf>,
-    /// Read every sensor at least this often. It never slows metering down
+    /// Read every sensor at least once in this many milliseconds. A longer interval never slows metering down
     #[arg(short = 'c', long, env = "DCGM_EXPORTER_INTERVAL", value_name = "MS", value_parser = value_parser!(u32).range(10..=DAY_MS))]
     collect_interval: Option<u32>,
-    /// Which GPUs and instances have DCGM_* series: f, g, g:0,2-4 or i [default: f]
+    /// Choose which devices have DCGM_* series: f for all, g for GPUs, g:0,2-4 for some GPUs, or i for MIG instances
+    /// [default: f]
     #[arg(short = 'd', long, env = "DCGM_EXPORTER_DEVICES_STR", value_name = "WHICH")]
     pub devices: Option<Selection>,
-    /// Sets kubernetes.mode to on. With false, DCGM_* series name no pod
+    /// Set kubernetes.mode to on. If this is false, the DCGM_* series name no pod
     #[arg(short = 'k', long, env = "DCGM_EXPORTER_KUBERNETES")]
     pub kubernetes: Option<bool>,
     /// Divide a shared slice's memory and activity among its pods
     #[arg(long, env = "KUBERNETES_VIRTUAL_GPUS")]
     pub kubernetes_virtual_gpus: Option<bool>,
-    /// Add the label pod_uid
+    /// Add the label pod_uid to the DCGM_* series
     #[arg(long, env = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_UID")]
     pub kubernetes_enable_pod_uid: Option<bool>,
-    /// Add the pods' own labels
+    /// Add each pod's Kubernetes labels to its DCGM_* series
     #[arg(long, env = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_LABELS")]
     pub kubernetes_enable_pod_labels: Option<bool>,
-    /// Only those whose names match one of these
+    /// Add only the pod labels whose names match one of these regular expressions
     #[arg(
         long,
         env = "DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX",
@@ -81,26 +87,26 @@ pub struct DcgmFlags {
         value_delimiter = ','
     )]
     kubernetes_pod_label_allowlist_regex: Vec<Expression>,
-    /// Sets kubernetes.pod_resources_socket
+    /// Use this path for the kubelet's pod-resources socket, instead of kubernetes.pod_resources_socket
     #[arg(long, env = "DCGM_POD_RESOURCES_KUBELET_SOCKET", value_name = "PATH")]
     pod_resources_kubelet_socket: Option<PathBuf>,
-    /// Sets slurm.job_mapping_dir, which adds the label hpc_job
+    /// Use this folder as slurm.job_mapping_dir, which adds the label hpc_job
     #[arg(long, env = "DCGM_HPC_JOB_MAPPING_DIR", value_name = "DIR")]
     hpc_job_mapping_dir: Option<PathBuf>,
     /// Leave out the labels Hostname and hostname
     #[arg(short = 'n', long, env = "DCGM_EXPORTER_NO_HOSTNAME")]
     pub no_hostname: Option<bool>,
-    /// Use the labels of release 1: uuid, pod_name, pod_namespace and container_name
+    /// Use the label names of dcgm-exporter 1: uuid, pod_name, pod_namespace and container_name
     #[arg(short = 'o', long, env = "DCGM_EXPORTER_USE_OLD_NAMESPACE")]
     pub use_old_namespace: Option<bool>,
-    /// Write modelName with dashes
+    /// Replace the spaces in the label modelName with dashes
     #[arg(long, visible_alias = "rbmn", env = "DCGM_EXPORTER_REPLACE_BLANKS_IN_MODEL_NAME")]
     pub replace_blanks_in_model_name: Option<bool>,
-    /// The window of DCGM_EXP_XID_ERRORS_COUNT
+    /// Count the XIDs of the last MS milliseconds in DCGM_EXP_XID_ERRORS_COUNT
     #[arg(short = 'x', long, env = "DCGM_EXPORTER_XID_COUNT_WINDOW_SIZE", value_name = "MS")]
     #[arg(default_value_t = 300_000, value_parser = value_parser!(u32).range(1..=DAY_MS))]
     pub xid_count_window_size: u32,
-    /// The window of DCGM_EXP_CLOCK_EVENTS_COUNT
+    /// Count the clock events of the last MS milliseconds in DCGM_EXP_CLOCK_EVENTS_COUNT
     #[arg(long, env = "DCGM_EXPORTER_CLOCK_EVENTS_COUNT_WINDOW_SIZE", value_name = "MS")]
     #[arg(default_value_t = 300_000, value_parser = value_parser!(u32).range(1..=DAY_MS))]
     pub clock_events_count_window_size: u32,
@@ -111,7 +117,8 @@ pub struct DcgmFlags {
 }
 
 impl DcgmFlags {
-    /// The counters file, or else the built-in list. Charts name files that only NVIDIA's image has, which hold its default list.
+    /// Returns the counters file, or else as the `Err` the release whose built-in list to use, if any. Helm charts name
+    /// files that only NVIDIA's image has. Those hold the default list, so the built-in one replaces them.
     pub fn counters(&self) -> Result<&Path, Option<Release>> {
         let in_image = ["/etc/dcgm-exporter/default-counters.csv", "/etc/dcgm-exporter/dcp-metrics-included.csv"];
         match self.collectors.as_deref() {
@@ -122,21 +129,21 @@ impl DcgmFlags {
         }
     }
 
-    /// dcgm-exporter's own default, where none is given.
+    /// Returns `--collect-interval`, or else dcgm-exporter's default for it.
     pub fn collect_interval_ms(&self) -> i64 {
         self.collect_interval.map_or(30_000, i64::from)
     }
 
     pub fn allows_pod_label(&self, name: &str) -> bool {
         let allowed = &self.kubernetes_pod_label_allowlist_regex;
-        allowed.is_empty() || allowed.iter().any(|own| own.0.is_match(name))
+        allowed.is_empty() || allowed.iter().any(|Expression(regex)| regex.is_match(name))
     }
 
-    /// dcgm-exporter's variables count where our own flags say nothing.
-    pub fn logging(&self, own: Logging) -> Logging {
+    /// Fills in the logging settings that the exporter's own flags leave unset from dcgm-exporter's variables.
+    pub fn logging(&self, flags: Logging) -> Logging {
         Logging {
-            log_format: own.log_format.or(self.dcgm_exporter_log_format),
-            debug: own.debug.or(self.dcgm_exporter_debug),
+            log_format: flags.log_format.or(self.dcgm_exporter_log_format),
+            debug: flags.debug.or(self.dcgm_exporter_debug),
         }
     }
 
@@ -146,7 +153,7 @@ impl DcgmFlags {
         labels.iter().any(Option::is_some) || self.collect_interval.is_some() || self.devices.is_some()
     }
 
-    /// Whether it runs in place of dcgm-exporter, going by that program's flags and by `--dcgm`.
+    /// Returns whether the exporter is replacing dcgm-exporter, as shown by that program's flags or by `--dcgm`.
     pub fn is_drop_in(&self) -> bool {
         let switches =
             [self.kubernetes_virtual_gpus, self.kubernetes_enable_pod_uid, self.kubernetes_enable_pod_labels];
@@ -160,21 +167,25 @@ impl DcgmFlags {
 
 impl Overrides for DcgmFlags {
     fn apply(&self, config: &mut Config) {
-        if let Some(most) = self.collect_interval.map(|ms| Duration::from_millis(ms.into())) {
-            config.meter.health_interval = Some(config.meter.health_interval().min(most));
-            config.meter.interval = config.meter.interval.min(most);
+        if let Some(max_interval) = self.collect_interval.map(|ms| Duration::from_millis(ms.into())) {
+            config.meter.health_interval = Some(config.meter.health_interval().min(max_interval));
+            config.meter.interval = config.meter.interval.min(max_interval);
         }
         if is_on(self.kubernetes) {
             config.kubernetes.mode = Switch::On;
         }
         if is_on(self.kubernetes_enable_pod_labels) {
-            let (metadata, allowed) = (&mut config.metadata, &self.kubernetes_pod_label_allowlist_regex);
-            metadata.label_expressions = allowed.clone();
-            metadata.labels.extend("*".parse().ok().filter(|_| allowed.is_empty()));
+            let allowed = &self.kubernetes_pod_label_allowlist_regex;
+            config.metadata.label_expressions = allowed.clone();
+            if allowed.is_empty() {
+                config.metadata.labels.extend("*".parse().ok());
+            }
         }
         if let Some(socket) = &self.pod_resources_kubelet_socket {
             config.kubernetes.pod_resources_socket = socket.clone();
         }
-        config.slurm.job_mapping_dir = self.hpc_job_mapping_dir.clone().or(config.slurm.job_mapping_dir.take());
+        if let Some(folder) = &self.hpc_job_mapping_dir {
+            config.slurm.job_mapping_dir = Some(folder.clone());
+        }
     }
 }

@@ -5,4 +5,4 @@ mod extra_fields;
 pub(crate) mod fields;
 pub mod flags;
 pub(crate) mod selection;
-mod unhonoured;
+mod unsupported;

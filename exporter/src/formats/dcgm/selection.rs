@@ -1,8 +1,9 @@
-//! dcgm-exporter's `--devices`: which GPUs and instances have series.
+//! Parses dcgm-exporter's `--devices`, which chooses the GPUs and MIG instances that have series.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+/// The devices that `--devices` selects. The default is all GPUs and all instances.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     /// The indexes of the GPUs that are wanted as a whole.
@@ -25,7 +26,7 @@ impl Selection {
 fn range(text: &str) -> Result<RangeInclusive<u32>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.trim().parse().ok().zip(last.trim().parse().ok()).filter(|(first, last)| first <= last);
-    range.map(|(first, last)| first..=last).ok_or_else(|| format!("{text:?} is no GPU index, nor a range such as 2-4"))
+    range.map(|(first, last)| first..=last).ok_or_else(|| format!("{text:?} is not a GPU index or a range such as 2-4"))
 }
 
 impl FromStr for Selection {

@@ -1,20 +1,21 @@
-//! Health readings that nvml-wrapper lacks, or cannot ask of one link.
+//! Makes the health calls that nvml-wrapper lacks, or cannot make for a single link.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{self as sys, nvmlFieldValue_t, nvmlGridLicensableFeatures_t};
 
-/// As a field's scope: the sum over all links.
+/// The scope that asks for a field's sum over all links.
 pub(in crate::collect::nvml) const ALL_LINKS: u32 = u32::MAX;
 
+/// The value of one NVML field.
 #[derive(Clone, Copy)]
 pub(in crate::collect::nvml) struct FieldValue {
     pub value: f64,
-    /// It has 64 bits, so as a counter it does not wrap.
-    pub wide: bool,
+    /// A counter of 64 bits does not wrap.
+    pub is_64_bit: bool,
 }
 
-/// One answer for each id and scope. Ids from 251 to 273 differ between drivers, and must not be asked.
+/// Reads one field for each id and scope. Ids from 251 to 273 differ between drivers, and must not be asked for.
 pub(in crate::collect::nvml) fn fields(
     device: &Device,
     wanted: impl Iterator<Item = (u32, u32)>,
@@ -31,7 +32,7 @@ pub(in crate::collect::nvml) fn fields(
     let read = |field: nvmlFieldValue_t| {
         nvml_try(field.nvmlReturn)?;
         // SAFETY: every member of the union is a number, and all its bytes were set.
-        let (value, wide) = unsafe {
+        let (value, is_64_bit) = unsafe {
             match field.valueType {
                 sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE => (field.value.dVal, true),
                 sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => (field.value.uiVal.into(), false),
@@ -43,7 +44,7 @@ pub(in crate::collect::nvml) fn fields(
                 other => return Err(NvmlError::UnexpectedVariant(other)),
             }
         };
-        Ok(FieldValue { value, wide })
+        Ok(FieldValue { value, is_64_bit })
     };
     Ok(values.into_iter().map(read).collect())
 }
@@ -90,13 +91,15 @@ pub(in crate::collect::nvml) fn is_licensed(device: &Device) -> Result<bool, Nvm
         (get_features(device.handle(), &mut answer), answer)
     };
     nvml_try(code)?;
+    if answer.isGridLicenseSupported == 0 {
+        return Err(NvmlError::NotSupported);
+    }
     let mut features = answer.gridLicensableFeatures.iter().take(answer.licensableFeaturesCount as usize);
-    (answer.isGridLicenseSupported != 0)
-        .then(|| features.any(|own| own.featureState != 0))
-        .ok_or(NvmlError::NotSupported)
+    Ok(features.any(|feature| feature.featureState != 0))
 }
 
-/// The mask as it is, under either of the call's names. nvml-wrapper would cut garbage down to known bits.
+/// Reads the raw mask of clock events, under either of the call's names. nvml-wrapper would hide garbage by cutting
+/// it down to the known bits.
 pub(in crate::collect::nvml) fn clock_events(device: &Device) -> Result<u64, NvmlError> {
     let library = device.nvml().lib();
     let call = library.nvmlDeviceGetCurrentClocksEventReasons.as_ref();

@@ -1,4 +1,4 @@
-//! Lists, fetched in one call. nvml-wrapper asks for each list's size first, which doubles the dearest calls.
+//! Fetches lists in one call each. nvml-wrapper asks for a list's size first, which doubles the slowest calls.
 
 use std::ffi::c_uint;
 
@@ -7,10 +7,11 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::struct_wrappers::device::{ProcessInfo, ProcessUtilizationSample};
 use nvml_wrapper_sys::bindings::{nvmlProcessInfo_t, nvmlProcessUtilizationSample_t, nvmlReturn_t};
 
-/// More than the driver's ring of samples, and than most devices have processes.
-const FIRST_ROOM: usize = 128;
-const MOST_ROOM: usize = 1 << 16;
+/// This exceeds the driver's ring of samples, and the number of processes on most devices.
+const INITIAL_CAPACITY: usize = 128;
+const MAX_CAPACITY: usize = 1 << 16;
 
+/// One of the driver's three process lists.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::collect::nvml) enum Listing {
     Compute,
@@ -23,13 +24,14 @@ fn fetch<T: Copy, U: From<T>>(
     blank: T,
     call: impl Fn(*mut T, &mut c_uint) -> nvmlReturn_t,
 ) -> Result<Vec<U>, NvmlError> {
-    let mut room = FIRST_ROOM;
+    let mut capacity = INITIAL_CAPACITY;
     loop {
-        let (mut entries, mut count) = (vec![blank; room], room as c_uint);
+        let mut entries = vec![blank; capacity];
+        let mut count = capacity as c_uint;
         match nvml_try(call(entries.as_mut_ptr(), &mut count)) {
             // The list can grow again before the next call.
-            Err(NvmlError::InsufficientSize(_)) if room < MOST_ROOM => {
-                room = (2 * room.max(count as usize)).min(MOST_ROOM);
+            Err(NvmlError::InsufficientSize(_)) if capacity < MAX_CAPACITY => {
+                capacity = (2 * capacity.max(count as usize)).min(MAX_CAPACITY);
             }
             answer => return answer.map(|()| entries.into_iter().take(count as usize).map(U::from).collect()),
         }
@@ -48,6 +50,7 @@ pub(in crate::collect::nvml) fn processes(device: &Device, listing: Listing) -> 
     fetch(blank, |entries, count| unsafe { list(device.handle(), count, entries) })
 }
 
+/// Fetches the per-process utilisation samples that are newer than `since_us`.
 pub(in crate::collect::nvml) fn samples(
     device: &Device,
     since_us: u64,

@@ -14,16 +14,21 @@ use nvml_wrapper_sys::bindings::{
     nvmlGpuInstanceProfileInfo_t,
 };
 
-/// The GPU instance's and the compute instance's id of a MIG handle.
-pub(super) fn instance_ids(handle: &Device) -> Result<(u32, u32), NvmlError> {
+/// The ids that locate a MIG handle on its device.
+pub(super) struct InstanceIds {
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
+}
+
+pub(super) fn instance_ids(handle: &Device) -> Result<InstanceIds, NvmlError> {
     let library = handle.nvml().lib();
     let gpu_instance_id = nvml_sym(library.nvmlDeviceGetGpuInstanceId.as_ref())?;
     let compute_instance_id = nvml_sym(library.nvmlDeviceGetComputeInstanceId.as_ref())?;
-    let mut ids = (0, 0);
+    let mut ids = InstanceIds { gpu_instance: 0, compute_instance: 0 };
     // SAFETY: the handle comes from this library, and each call writes one integer that we own.
     unsafe {
-        nvml_try(gpu_instance_id(handle.handle(), &mut ids.0))?;
-        nvml_try(compute_instance_id(handle.handle(), &mut ids.1))?;
+        nvml_try(gpu_instance_id(handle.handle(), &mut ids.gpu_instance))?;
+        nvml_try(compute_instance_id(handle.handle(), &mut ids.compute_instance))?;
     }
     Ok(ids)
 }
@@ -39,17 +44,24 @@ pub(super) fn memory_slice_mib(device: &Device) -> Result<u64, NvmlError> {
     }
 }
 
-/// Whether confidential compute is on, and whether in its mode for developers' tools. The wrapper's
-/// calls for these need a newer driver than this one does.
-pub(super) fn confidential_compute(device: &Device) -> Result<(bool, bool), NvmlError> {
+/// Returns the mode of confidential compute: `off`, `on` or `devtools`. nvml-wrapper's calls for it need a newer
+/// driver than this call does.
+pub(super) fn confidential_compute(device: &Device) -> Result<&'static str, NvmlError> {
     let get_state = nvml_sym(device.nvml().lib().nvmlSystemGetConfComputeState.as_ref())?;
     let mut state = nvmlConfComputeSystemState_t { environment: 0, ccFeature: 0, devToolsMode: 0 };
     // SAFETY: the call writes one struct that we own.
     nvml_try(unsafe { get_state(&mut state) })?;
-    Ok((state.ccFeature == NVML_CC_SYSTEM_FEATURE_ENABLED, state.devToolsMode == NVML_CC_SYSTEM_DEVTOOLS_MODE_ON))
+    Ok(if state.ccFeature != NVML_CC_SYSTEM_FEATURE_ENABLED {
+        "off"
+    } else if state.devToolsMode == NVML_CC_SYSTEM_DEVTOOLS_MODE_ON {
+        "devtools"
+    } else {
+        "on"
+    })
 }
 
-/// `CLUSTER.CLIQUE` for a GPU that has joined a fabric of several nodes. Within one node the cluster is all zeros.
+/// Returns `CLUSTER.CLIQUE` for a GPU that has joined a fabric of several nodes. Within one node the cluster's id is
+/// all zeros.
 pub(super) fn fabric(device: &Device) -> Result<Option<String>, NvmlError> {
     let get_info = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
     // SAFETY: the struct is all integers, so zero is valid. Version 2 is a prefix of it, so the call writes no more.

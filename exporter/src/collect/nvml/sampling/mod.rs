@@ -1,9 +1,14 @@
-//! The threads that read devices, and the feed in which all that they and the schedulers say arrives in order.
+//! The threads that read devices.
+//!
+//! A call into the driver can hang for ever, and a thread cannot be killed. Each device therefore has its own thread,
+//! `gpu-N`, so that a hang stops only that device's readings. The `driver` thread supervises them and reopens the
+//! driver when it has been reloaded. The `vfio` thread watches sysfs for GPUs that are passed through to VMs. All of
+//! them wake on the same timer and send their results through one bounded channel to the [`Feed`].
 
-mod keeper;
 mod release;
 mod sampler;
 mod session;
+mod supervisor;
 
 use std::io;
 use std::path::PathBuf;
@@ -15,10 +20,10 @@ use gpuledger_node::Input;
 use gpuledger_service::threads::{self, Signal};
 use tokio::sync::Notify;
 
-use self::keeper::Keeper;
 pub use self::release::DriverLocks;
 use self::sampler::Sampler;
-use self::session::Crew;
+use self::session::SamplerPool;
+use self::supervisor::DriverSupervisor;
 use super::{Driver, WantedExtras};
 use crate::collect::context::Context;
 use crate::collect::dcgm_relay::{DcgmUrl, Relay};
@@ -27,35 +32,38 @@ use crate::collect::schedulers::Sources;
 use crate::collect::{host, vfio};
 
 /// How long a stop waits for the last readings.
-const LAST_READING: Duration = Duration::from_secs(1);
-/// Enough for the readings that queue while the disk is slow.
-const QUEUED_EVENTS: usize = 1_024;
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// This is enough for the readings that queue while the disk is slow.
+const MAX_QUEUED_EVENTS: usize = 1_024;
 
-/// What is sampled.
+/// The driver to sample, with the settings that the samplers need.
 pub struct Devices {
-    /// Without one, only the GPUs that are bound to vfio are metered, until NVIDIA's driver takes one.
+    /// Without a driver, only the GPUs that are bound to vfio are metered, until NVIDIA's driver takes one over.
     pub driver: Option<Driver>,
-    /// Where the driver is loaded from again.
+    /// The path from which the driver is reloaded.
     pub library: Option<PathBuf>,
     pub dcgm_url: Option<DcgmUrl>,
     pub extras: WantedExtras,
 }
 
+/// The handle of the running sampling threads.
 pub struct Sampling {
-    /// Notified once no GPU has been within reach for `meter.exit_after`.
+    /// This is notified once no GPU has been reachable for `meter.exit_after`.
     pub unreachable: Arc<Notify>,
     stopping: Arc<Signal>,
-    crew: Arc<Crew>,
+    pool: Arc<SamplerPool>,
     events: SyncSender<Event>,
-    others: Vec<std::thread::JoinHandle<()>>,
+    other_threads: Vec<std::thread::JoinHandle<()>>,
 }
 
 impl Sampling {
+    /// Starts the sampling threads and the schedulers' threads, and returns the feed that they fill.
     pub fn start(devices: Devices, context: &Context) -> io::Result<(Sampling, Feed)> {
         let Devices { driver, library, dcgm_url, extras } = devices;
-        let (events, inbox) = mpsc::sync_channel(QUEUED_EVENTS);
-        let feed = Feed::new(inbox, Sources::start(context)?, context.clone());
-        let (stopping, crew) = (Arc::new(Signal::default()), Arc::new(Crew::default()));
+        let (events, receiver) = mpsc::sync_channel(MAX_QUEUED_EVENTS);
+        let feed = Feed::new(receiver, Sources::start(context)?, context.clone());
+        let stopping = Arc::new(Signal::default());
+        let pool = Arc::new(SamplerPool::default());
         let relay = dcgm_url.map(|url| Relay::start(url, context, stopping.clone())).transpose()?;
         let sampler = Sampler::new(context.clone(), events.clone(), relay, extras);
         if let Some(driver) = &driver {
@@ -65,26 +73,30 @@ impl Sampling {
             }
         }
 
-        let keeper = Keeper::new(sampler.clone(), crew.clone(), library, driver);
-        let unreachable = keeper.unreachable.clone();
+        let supervisor = DriverSupervisor::new(sampler.clone(), pool.clone(), library, driver);
+        let unreachable = supervisor.unreachable.clone();
         let signal = stopping.clone();
-        let mut others = vec![threads::spawn("driver", move || keeper.run(&signal))?];
+        let mut other_threads = vec![threads::spawn("driver", move || supervisor.run(&signal))?];
+
         let addresses = vfio::gpu_addresses(&context.sys_root);
         if let bound @ 1.. = vfio::bound(&context.sys_root, &addresses).len() {
             tracing::info!("metering {bound} GPUs that are bound to vfio, by their claims alone");
         }
         if !addresses.is_empty() {
-            let (signal, crew) = (stopping.clone(), crew.clone());
-            others.push(threads::spawn("vfio", move || sampler.sample_passthrough(&addresses, &crew, &signal))?);
+            let signal = stopping.clone();
+            let pool = pool.clone();
+            other_threads.push(threads::spawn("vfio", move || sampler.sample_passthrough(&addresses, &pool, &signal))?);
         }
-        Ok((Sampling { unreachable, stopping, crew, events, others }, feed))
+        Ok((Sampling { unreachable, stopping, pool, events, other_threads }, feed))
     }
 
     /// Takes a last reading of each device, and then ends the feed.
     pub fn stop(self) {
         self.stopping.raise();
-        self.crew.dismiss();
-        threads::wait_until(LAST_READING, || self.crew.has_left() && self.others.iter().all(|own| own.is_finished()));
+        self.pool.stop_all();
+        threads::wait_until(STOP_TIMEOUT, || {
+            self.pool.all_finished() && self.other_threads.iter().all(|thread| thread.is_finished())
+        });
         // A feed that has been dropped has ended already.
         let _ = self.events.send(Event::Close);
     }

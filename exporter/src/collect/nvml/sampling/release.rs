@@ -1,4 +1,4 @@
-//! How another process has the exporter let go of the driver, for a reset or an upgrade.
+//! Lets another process ask the exporter to release the driver, for a reset or an upgrade.
 //!
 //! Two file locks carry the request and its answer. The kernel drops a lock with its process, so a request cannot
 //! outlive whoever made it. Both files are in the spool's folder, which only the exporter's user can enter.
@@ -13,11 +13,12 @@ use gpuledger_service::threads;
 
 use crate::system::file;
 
-/// Locked exclusively by whoever wants the driver released.
+/// The process that wants the driver released holds an exclusive lock on this file.
 const REQUEST_FILE: &str = "driver-request.lock";
-/// The exporter has a shared lock on it for as long as it has the driver open.
+/// The exporter holds a shared lock on this file for as long as it has the driver open.
 const IN_USE_FILE: &str = "driver-in-use.lock";
 
+/// Why a request to release the driver failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ReleaseError {
     #[error("{}: no exporter has used this folder; name its own with --state-dir", .0.display())]
@@ -28,6 +29,7 @@ pub enum ReleaseError {
     StillOpen(Duration),
 }
 
+/// The two lock files, as both the exporter and the requesting process use them.
 pub struct DriverLocks {
     folder: PathBuf,
 }
@@ -50,10 +52,8 @@ impl DriverLocks {
         let request = self.open(REQUEST_FILE).map_err(failed)?;
         request.lock().map_err(failed)?;
         let in_use = self.open(IN_USE_FILE).map_err(failed)?;
-        match threads::wait_until(limit, || in_use.try_lock().is_ok()) {
-            true => Ok(request),
-            false => Err(ReleaseError::StillOpen(limit)),
-        }
+        let is_released = threads::wait_until(limit, || in_use.try_lock().is_ok());
+        if is_released { Ok(request) } else { Err(ReleaseError::StillOpen(limit)) }
     }
 
     pub(super) fn is_requested(&self) -> bool {
@@ -61,8 +61,8 @@ impl DriverLocks {
         request.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    /// For an exporter that starts, perhaps in the middle of an upgrade. Waits until there is no request, and then
-    /// does as [`Self::mark_in_use`].
+    /// Waits until there is no request, and then marks the driver as in use until the returned file is closed. An
+    /// exporter calls this at its start, which may fall in the middle of an upgrade.
     pub fn wait_for_turn(&self) -> Option<File> {
         // Nobody can make a request before the first start has made the folder.
         while self.folder.exists() {
@@ -77,7 +77,7 @@ impl DriverLocks {
         None
     }
 
-    /// Says that the driver is open, until the returned file is closed.
+    /// Marks the driver as in use until the returned file is closed.
     pub(super) fn mark_in_use(&self) -> Option<File> {
         let marked = self.open(IN_USE_FILE).and_then(|file| file.lock_shared().map(|()| file));
         let failed = |error: &io::Error| tracing::error!("`without-driver` will not wait for this exporter: {error}");

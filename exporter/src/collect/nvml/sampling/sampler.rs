@@ -1,4 +1,4 @@
-//! One thread for each device, so that a call that hangs stops only that device's readings.
+//! The loops that the sampling threads run: one for each device, and one for the GPUs that are bound to vfio.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::SyncSender;
@@ -11,7 +11,7 @@ use gpuledger_node::input::reading::Reading;
 use gpuledger_node::input::telemetry::Telemetry;
 use gpuledger_service::threads::{Signal, lock};
 
-use super::session::{Crew, Session};
+use super::session::{SamplerPool, Session};
 use crate::collect::context::Context;
 use crate::collect::dcgm_relay::Relay;
 use crate::collect::feed::Event;
@@ -20,13 +20,14 @@ use crate::collect::process::Resolver;
 use crate::collect::vfio;
 use crate::system::clock;
 
+/// What every sampling thread needs. Each thread has a clone.
 #[derive(Clone)]
 pub(super) struct Sampler {
     pub context: Context,
     events: SyncSender<Event>,
     relay: Option<Arc<Relay>>,
     extras: WantedExtras,
-    /// By index, what each device's thread read last before the driver was closed.
+    /// The last reading of each device before the driver was closed, by the device's index.
     last_readings: Arc<Mutex<BTreeMap<u32, Reading>>>,
 }
 
@@ -35,37 +36,47 @@ impl Sampler {
         Self { context, events, relay, extras, last_readings: Arc::default() }
     }
 
-    /// Returns whether anything still listens.
+    /// Returns whether the feed still exists.
     pub fn send(&self, input: Input) -> bool {
         self.events.send(Event::Input(input)).is_ok()
     }
 
-    pub fn until_next_beat(&self) -> Duration {
+    pub fn until_next_tick(&self) -> Duration {
         clock::until_beat(self.context.config.get().config.meter.interval)
     }
 
     pub fn send_xids(&self, session: &Session, index: u32) {
-        session.driver.take_xids(index).into_iter().for_each(|xid| _ = self.send(Input::Xid(xid)));
+        for xid in session.driver.take_xids(index) {
+            self.send(Input::Xid(xid));
+        }
     }
 
+    /// Reads one device once per interval, until the session closes.
     pub fn sample_gpu(&self, session: &Session, index: u32) {
         let resolver = Resolver::new(self.context.proc_root.clone(), self.context.config.clone());
-        let (known, sys_root) = (session.identity(index), self.context.sys_root.clone());
+        let known = session.identity(index);
+        let sys_root = self.context.sys_root.clone();
         let mut reader = DeviceReader::new(&session.driver, index, known, resolver, sys_root, self.extras.clone());
         self.repeat(&session.closing, |config| {
             self.send_xids(session, index);
             let began = std::time::Instant::now();
             let (mut reading, faults) = reader.read(&config.meter);
             tracing::debug!(gpu = index, whole = reading.is_some(), took = ?began.elapsed(), ?faults, "read");
-            session.note(index, reading.as_ref(), &reader);
-            if let Some(reading) = reading.as_ref().filter(|_| session.closing.wait(Duration::ZERO)) {
-                lock(&self.last_readings).insert(index, reading.clone());
+            session.update_status(index, reading.as_ref(), &reader);
+            if let Some(reading) = &mut reading {
+                let is_closing = session.closing.wait(Duration::ZERO);
+                if is_closing {
+                    lock(&self.last_readings).insert(index, reading.clone());
+                }
+                if let Some(relay) = &self.relay {
+                    relay.fill_in(reading);
+                }
             }
-            if let Some((relay, reading)) = self.relay.as_ref().zip(reading.as_mut()) {
-                relay.fill_in(reading);
+
+            if !faults.is_empty() && !self.send(Input::Faults { index, faults }) {
+                return false;
             }
-            let faults = (!faults.is_empty()).then_some(Input::Faults { index, faults });
-            faults.into_iter().chain(reading.map(|own| Input::Reading(Box::new(own)))).all(|input| self.send(input))
+            reading.is_none_or(|reading| self.send(Input::Reading(Box::new(reading))))
         });
     }
 
@@ -87,25 +98,28 @@ impl Sampler {
         lock(&self.last_readings).clear();
     }
 
-    /// Any of the GPUs at `addresses` may be bound to vfio, or given back to NVIDIA's driver, at any time.
-    pub fn sample_passthrough(&self, addresses: &[String], crew: &Crew, stopping: &Signal) {
+    /// Reports once per interval which of the GPUs at `addresses` are bound to vfio. Any of them may be bound to vfio,
+    /// or given back to NVIDIA's driver, at any time.
+    pub fn sample_passthrough(&self, addresses: &[String], pool: &SamplerPool, stopping: &Signal) {
         let sys_root = &self.context.sys_root;
         let mut with_nvidia = vfio::with_nvidia(sys_root, addresses);
         self.repeat(stopping, |_| {
             let earlier = std::mem::replace(&mut with_nvidia, vfio::with_nvidia(sys_root, addresses));
             if with_nvidia.iter().any(|address| !earlier.contains(address)) {
-                crew.note_new_gpu();
+                pool.note_new_gpu();
             }
-            let others: Vec<String> = addresses.iter().filter(|own| !with_nvidia.contains(own)).cloned().collect();
+            let others: Vec<String> =
+                addresses.iter().filter(|address| !with_nvidia.contains(address)).cloned().collect();
             self.events.send(Event::Passthrough(vfio::bound(sys_root, &others), clock::uptime_ms())).is_ok()
         });
     }
 
-    /// Samples until `stopping` is raised, and once more then, so that the last interval is counted.
+    /// Calls `sample` once per interval until it returns false or `stopping` is raised. A stop is followed by one more
+    /// call, so that the last interval is counted.
     fn repeat(&self, stopping: &Signal, mut sample: impl FnMut(&Config) -> bool) {
-        let mut last = false;
-        while sample(&self.context.config.get().config) && !last {
-            last = stopping.wait(self.until_next_beat());
+        let mut is_last = false;
+        while sample(&self.context.config.get().config) && !is_last {
+            is_last = stopping.wait(self.until_next_tick());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds a workload's progress in its own metrics.
+//! Finds a workload's progress in its Prometheus metrics: those of a known inference engine, or a configured counter.
 
 use std::collections::BTreeMap;
 
@@ -7,17 +7,19 @@ use gpuledger_node::input::progress::{Latencies, Message, is_amount};
 
 use crate::formats::prometheus_text::Sample;
 
-const MOST_EDGES: usize = 256;
+const MAX_BUCKETS: usize = 256;
 
-/// Where several names are given, the first that the page has counts.
+/// The metric names of one inference engine. Where several are given, the first that the page has is used.
 struct Engine {
     requests: &'static [&'static str],
-    /// Those that it generates.
+    /// The counter of generated tokens.
     tokens: &'static [&'static str],
     queue: &'static [&'static str],
-    /// Histograms by [`LatencyOf`], and how many of their unit make a second.
-    latencies: ([&'static [&'static str]; 3], f64),
-    /// The sum of requests' microseconds, where there is no histogram.
+    /// The latency histograms, indexed by [`LatencyOf`].
+    latencies: [&'static [&'static str]; 3],
+    /// How many of the histograms' unit make a second.
+    units_per_second: f64,
+    /// The total duration of requests in microseconds, for an engine that has no histogram of it.
     total_time: &'static [&'static str],
 }
 
@@ -26,42 +28,40 @@ const ENGINES: [Engine; 4] = [
         requests: &["vllm:request_success_total", "vllm:e2e_request_latency_seconds_count"],
         tokens: &["vllm:generation_tokens_total"],
         queue: &["vllm:num_requests_waiting"],
-        latencies: (
-            [
-                &["vllm:e2e_request_latency_seconds"],
-                &["vllm:time_to_first_token_seconds"],
-                &["vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"],
-            ],
-            1.0,
-        ),
+        latencies: [
+            &["vllm:e2e_request_latency_seconds"],
+            &["vllm:time_to_first_token_seconds"],
+            &["vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"],
+        ],
+        units_per_second: 1.0,
         total_time: &[],
     },
     Engine {
         requests: &["sglang:num_requests_total"],
         tokens: &["sglang:generation_tokens_total"],
         queue: &["sglang:num_queue_reqs"],
-        latencies: (
-            [
-                &["sglang:e2e_request_latency_seconds"],
-                &["sglang:time_to_first_token_seconds"],
-                &["sglang:inter_token_latency_seconds"],
-            ],
-            1.0,
-        ),
+        latencies: [
+            &["sglang:e2e_request_latency_seconds"],
+            &["sglang:time_to_first_token_seconds"],
+            &["sglang:inter_token_latency_seconds"],
+        ],
+        units_per_second: 1.0,
         total_time: &[],
     },
     Engine {
         requests: &["tgi_request_success"],
         tokens: &["tgi_request_generated_tokens_sum"],
         queue: &["tgi_queue_size"],
-        latencies: ([&["tgi_request_duration"], &[], &["tgi_request_mean_time_per_token_duration"]], 1.0),
+        latencies: [&["tgi_request_duration"], &[], &["tgi_request_mean_time_per_token_duration"]],
+        units_per_second: 1.0,
         total_time: &[],
     },
     Engine {
         requests: &["nv_inference_request_success"],
         tokens: &[],
         queue: &["nv_inference_pending_request_count"],
-        latencies: ([&[], &["nv_inference_first_response_histogram_ms"], &[]], 1e3),
+        latencies: [&[], &["nv_inference_first_response_histogram_ms"], &[]],
+        units_per_second: 1e3,
         total_time: &["nv_inference_request_duration_us"],
     },
 ];
@@ -70,7 +70,7 @@ const ENGINES: [Engine; 4] = [
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Totals {
     message: Message,
-    /// By rising upper edge, in seconds.
+    /// Each bucket's upper edge in seconds and its cumulative count, in ascending order.
     buckets: Vec<(f64, f64)>,
     total_seconds: Option<f64>,
 }
@@ -78,7 +78,7 @@ pub(super) struct Totals {
 /// The samples of one metric. Some versions of an engine write `_` for the `:` in its name.
 fn samples<'a>(page: &'a str, name: &'a str) -> impl Iterator<Item = Sample<'a>> {
     let begins = move |line: &&str| {
-        let is_same = |(own, wanted): (u8, u8)| own == wanted || (own, wanted) == (b'_', b':');
+        let is_same = |(found, wanted): (u8, u8)| found == wanted || (found, wanted) == (b'_', b':');
         line.trim_start().bytes().zip(name.bytes()).all(is_same)
     };
     page.lines().filter(begins).filter_map(Sample::parse).filter(move |sample| sample.name.len() == name.len())
@@ -87,7 +87,7 @@ fn samples<'a>(page: &'a str, name: &'a str) -> impl Iterator<Item = Sample<'a>>
 fn sum(page: &str, names: &[&str]) -> Result<Option<f64>, String> {
     for name in names {
         match samples(page, name).map(|sample| sample.value).reduce(|sum, value| sum + value) {
-            Some(sum) if !is_amount(sum) => return Err(format!("{name} is {sum:e}, which no count can be")),
+            Some(sum) if !is_amount(sum) => return Err(format!("{name} is {sum:e}, which is not a valid count")),
             Some(sum) => return Ok(Some(sum)),
             None => {}
         }
@@ -95,20 +95,23 @@ fn sum(page: &str, names: &[&str]) -> Result<Option<f64>, String> {
     Ok(None)
 }
 
-fn histogram(page: &str, name: &str, units_a_second: f64) -> Result<Vec<(f64, f64)>, String> {
+fn histogram(page: &str, name: &str, units_per_second: f64) -> Result<Vec<(f64, f64)>, String> {
     // Floats that are not negative are in the order of their bits.
     let mut counts: BTreeMap<u64, f64> = BTreeMap::new();
     for sample in samples(page, &format!("{name}_bucket")) {
         let edge = sample.label("le").and_then(|edge| edge.parse::<f64>().ok());
-        let edge = edge.filter(|edge| edge.is_sign_positive() && !edge.is_nan() && is_amount(sample.value));
-        let edge = edge.filter(|_| counts.len() <= MOST_EDGES);
-        let edge = edge.ok_or_else(|| format!("{name} is not a histogram of up to {MOST_EDGES} buckets"))?;
-        *counts.entry((edge / units_a_second).to_bits()).or_default() += sample.value;
+        let edge = edge.filter(|edge| edge.is_sign_positive() && !edge.is_nan());
+        let edge = match edge {
+            Some(edge) if is_amount(sample.value) && counts.len() <= MAX_BUCKETS => edge,
+            _ => return Err(format!("{name} is not a histogram of up to {MAX_BUCKETS} buckets")),
+        };
+        *counts.entry((edge / units_per_second).to_bits()).or_default() += sample.value;
     }
     Ok(counts.into_iter().map(|(edge, count)| (f64::from_bits(edge), count)).collect())
 }
 
 impl Totals {
+    /// Reads the configured counter, or else the metrics of the first engine that the page matches.
     pub fn read(page: &str, wanted: &Wanted) -> Result<Totals, String> {
         if let Some(counter) = &wanted.counter {
             // Client libraries add the suffix to the name that a program gives.
@@ -118,31 +121,40 @@ impl Totals {
             return Ok(Totals { message, ..Totals::default() });
         }
         for engine in &ENGINES {
-            let [requests, tokens, queue] =
-                [sum(page, engine.requests)?, sum(page, engine.tokens)?, sum(page, engine.queue)?];
+            let requests = sum(page, engine.requests)?;
+            let tokens = sum(page, engine.tokens)?;
+            let queue = sum(page, engine.queue)?;
             if requests.or(tokens).or(queue).is_none() {
                 continue;
             }
             // An engine shows a counter only once it has counted something.
-            let (requests, tokens) = (requests.or(Some(0.0)), tokens.or((!engine.tokens.is_empty()).then_some(0.0)));
+            let requests = requests.or(Some(0.0));
+            let tokens = tokens.or((!engine.tokens.is_empty()).then_some(0.0));
             let unit = Some(if tokens.is_some() { "tokens" } else { "requests" }.into());
-            let (names, units_a_second) = (engine.latencies.0[wanted.latency as usize], engine.latencies.1);
-            let mut found = names.iter().map(|name| histogram(page, name, units_a_second));
-            let total_time = sum(page, engine.total_time)?.filter(|_| wanted.latency == LatencyOf::Request);
-            return Ok(Totals {
-                message: Message { work: tokens.or(requests), unit, requests, tokens, queue, ..Message::default() },
-                buckets: found.find(|own| !own.as_ref().is_ok_and(Vec::is_empty)).transpose()?.unwrap_or_default(),
-                total_seconds: total_time.map(|microseconds| microseconds / 1e6),
-            });
+
+            let total_us = sum(page, engine.total_time)?;
+            let total_seconds = if wanted.latency == LatencyOf::Request { total_us.map(|us| us / 1e6) } else { None };
+            let mut buckets = Vec::new();
+            for name in engine.latencies[wanted.latency as usize] {
+                buckets = histogram(page, name, engine.units_per_second)?;
+                if !buckets.is_empty() {
+                    break;
+                }
+            }
+            let message = Message { work: tokens.or(requests), unit, requests, tokens, queue, ..Message::default() };
+            return Ok(Totals { message, buckets, total_seconds });
         }
         Err("its metrics are not those of vLLM, SGLang, TGI or Triton; name a counter".to_owned())
     }
 
-    /// With the latencies since `earlier`. After a restart there are none.
+    /// Returns a progress message with the latencies since `earlier`. After a restart of the engine there are none.
     pub fn message(&self, earlier: Option<&Totals>) -> Message {
         let mut message = self.message.clone();
-        let Some(earlier) = earlier.filter(|own| own.message.requests <= self.message.requests) else { return message };
-        message.latencies = self.latencies_since(earlier).unwrap_or_default();
+        if let Some(earlier) = earlier
+            && earlier.message.requests <= self.message.requests
+        {
+            message.latencies = self.latencies_since(earlier).unwrap_or_default();
+        }
         message
     }
 
@@ -153,12 +165,18 @@ impl Totals {
             let mean = Some((total - earlier.total_seconds?) / count).filter(|mean| mean.is_normal() && *mean > 0.0)?;
             latencies.add_bucket(mean, mean, count);
         }
-        let (mut above, mut counted) = (0.0, 0.0);
-        for (at, &(up_to, count)) in self.buckets.iter().enumerate() {
-            let before = earlier.buckets.get(at).map_or(Some(0.0), |own| (own.0 == up_to).then_some(own.1))?;
-            let new = Some(count - before - counted).filter(|&new| new >= 0.0)?;
-            latencies.add_bucket(above, up_to, new);
-            (above, counted) = (up_to, counted + new);
+        let mut lower_edge = 0.0;
+        let mut counted = 0.0;
+        for (index, &(upper_edge, count)) in self.buckets.iter().enumerate() {
+            let earlier_count = match earlier.buckets.get(index) {
+                None => 0.0,
+                Some(&(edge, earlier_count)) if edge == upper_edge => earlier_count,
+                Some(_) => return None,
+            };
+            let added = Some(count - earlier_count - counted).filter(|&added| added >= 0.0)?;
+            latencies.add_bucket(lower_edge, upper_edge, added);
+            lower_edge = upper_edge;
+            counted += added;
         }
         Some(latencies)
     }
@@ -168,8 +186,9 @@ impl Totals {
 mod tests {
     use super::*;
 
-    /// What is learnt from `page` with each N in it as 1, and then as 3: work, requests, queue, and latencies in all and within a second.
-    fn learnt(page: &str, wanted: &Wanted) -> String {
+    /// Reads `page` with each N replaced by 1 and then by 3. Returns the work, its unit, the requests, the queue, the
+    /// number of latencies, and the number of those within a second.
+    fn summarise(page: &str, wanted: &Wanted) -> String {
         let [earlier, later] = ["1", "3"].map(|number| Totals::read(&page.replace('N', number), wanted).unwrap());
         let Message { work, unit, requests, queue, latencies, .. } = later.message(Some(&earlier));
         format!("{work:?} {} {requests:?} {queue:?} {} {}", unit.unwrap(), latencies.count(), latencies.within(1.0))
@@ -197,10 +216,10 @@ mod tests {
             (triton, LatencyOf::Request, "Some(30.0) requests Some(30.0) None 20 20"),
             (triton, LatencyOf::FirstToken, "Some(30.0) requests Some(30.0) None 2 0"),
         ] {
-            assert_eq!(learnt(page, &Wanted { latency, ..Wanted::default() }), expected, "{page}");
+            assert_eq!(summarise(page, &Wanted { latency, ..Wanted::default() }), expected, "{page}");
         }
         let named = Wanted { counter: Some("images".into()), unit: Some("images".into()), ..Wanted::default() };
-        assert_eq!(learnt("images_total N0\nimages_dropped 5\n", &named), "Some(30.0) images None None 0 0");
+        assert_eq!(summarise("images_total N0\nimages_dropped 5\n", &named), "Some(30.0) images None None 0 0");
     }
 
     #[test]
@@ -211,8 +230,8 @@ mod tests {
         assert_eq!(short.unwrap().message(long.as_ref().ok()).latencies.count(), 0.0);
         for (page, cause) in [
             ("<html>", "not those of vLLM"),
-            ("tgi_request_success NaN", "no count can be"),
-            ("tgi_request_success -1", "no count can be"),
+            ("tgi_request_success NaN", "not a valid count"),
+            ("tgi_request_success -1", "not a valid count"),
             ("tgi_request_success 1\ntgi_request_duration_bucket{le=\"NaN\"} 1", "not a histogram"),
         ] {
             assert!(read(page).unwrap_err().contains(cause), "{page}");

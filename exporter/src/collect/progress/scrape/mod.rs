@@ -1,4 +1,4 @@
-//! Scrapes workloads' own metrics. Each has one request at a time, so a slow one delays no other.
+//! Scrapes workloads' Prometheus metrics. Each workload has its own task, so a slow one delays no other.
 
 mod engines;
 
@@ -24,55 +24,81 @@ use super::{Inbox, ProgressStatus};
 use crate::system::clock;
 use crate::system::published::Published;
 
-const LARGEST_PAGE_BYTES: usize = 2 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A page that fails is asked for less and less often, down to once in this many intervals.
-const MOST_INTERVALS_BETWEEN: u32 = 8;
+const MAX_PAGE_BYTES: usize = 2 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A page that fails is requested less and less often, down to once in this many intervals.
+const MAX_BACKOFF_INTERVALS: u32 = 8;
 
-type Orders = (Vec<Target>, Duration);
+/// Which workloads to scrape, and how often.
+#[derive(Clone, PartialEq)]
+struct Schedule {
+    targets: Vec<Target>,
+    interval: Duration,
+}
 
+/// The running task that scrapes one workload.
+struct Task {
+    target: Target,
+    interval: Duration,
+    handle: JoinHandle<()>,
+}
+
+/// The handle of the scraping thread. The thread starts with the first target, and ends when this is dropped.
 pub struct Scraper {
     inbox: Arc<Inbox>,
     status: Published<ProgressStatus>,
-    /// Its thread starts with the first target, and ends when this is dropped.
-    orders: Option<watch::Sender<Orders>>,
+    schedule: Option<watch::Sender<Schedule>>,
 }
 
 impl Scraper {
     pub fn new(inbox: Arc<Inbox>, status: Published<ProgressStatus>) -> Scraper {
-        Scraper { inbox, status, orders: None }
+        Scraper { inbox, status, schedule: None }
     }
 
+    /// Replaces the workloads to scrape. A target that has not changed keeps its task.
+    // rename: set_targets
     pub fn follow(&mut self, targets: Vec<Target>, interval: Duration) {
-        let new = (targets, interval);
-        if let Some(orders) = &self.orders {
-            orders.send_if_modified(|old| std::mem::replace(old, new) != *old);
-        } else if !new.0.is_empty() {
-            let ((orders, given), inbox, status) = (watch::channel(new), self.inbox.clone(), self.status.clone());
-            let started = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-                threads::spawn("scrape", move || runtime.block_on(keep_tasks(given, inbox, status)))
-            });
-            self.orders =
-                started.inspect_err(|error| tracing::error!("cannot scrape workloads: {error}")).ok().map(|_| orders);
+        let schedule = Schedule { targets, interval };
+        if let Some(sender) = &self.schedule {
+            sender.send_if_modified(|current| std::mem::replace(current, schedule) != *current);
+        } else if !schedule.targets.is_empty() {
+            match self.start_thread(schedule) {
+                Ok(sender) => self.schedule = Some(sender),
+                Err(error) => tracing::error!("cannot scrape workloads: {error}"),
+            }
         }
+    }
+
+    fn start_thread(&self, schedule: Schedule) -> std::io::Result<watch::Sender<Schedule>> {
+        let (sender, receiver) = watch::channel(schedule);
+        let inbox = self.inbox.clone();
+        let status = self.status.clone();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        threads::spawn("scrape", move || runtime.block_on(manage_tasks(receiver, inbox, status)))?;
+        Ok(sender)
     }
 }
 
-async fn keep_tasks(mut given: watch::Receiver<Orders>, inbox: Arc<Inbox>, status: Published<ProgressStatus>) {
-    let mut tasks: HashMap<String, (Target, Duration, JoinHandle<()>)> = HashMap::new();
+/// Keeps one task running for each target of the current schedule.
+async fn manage_tasks(mut schedule: watch::Receiver<Schedule>, inbox: Arc<Inbox>, status: Published<ProgressStatus>) {
+    let mut tasks: HashMap<String, Task> = HashMap::new();
     loop {
-        let ((targets, interval), mut earlier) = (given.borrow_and_update().clone(), std::mem::take(&mut tasks));
+        let Schedule { targets, interval } = schedule.borrow_and_update().clone();
+        let mut earlier = std::mem::take(&mut tasks);
         for target in targets {
             let id = target.owner.workload.id.clone();
-            let task = match earlier.get(&id).is_some_and(|own| (&own.0, own.1) == (&target, interval)) {
-                true => earlier.remove(&id),
-                false => None,
-            };
-            let start = || tokio::spawn(keep_scraping(target.clone(), interval, inbox.clone(), status.clone()));
-            tasks.insert(id, task.unwrap_or_else(|| (target.clone(), interval, start())));
+            let is_unchanged = earlier.get(&id).is_some_and(|task| task.target == target && task.interval == interval);
+            let kept = if is_unchanged { earlier.remove(&id) } else { None };
+            let task = kept.unwrap_or_else(|| {
+                let handle = tokio::spawn(keep_scraping(target.clone(), interval, inbox.clone(), status.clone()));
+                Task { target, interval, handle }
+            });
+            tasks.insert(id, task);
         }
-        earlier.into_values().for_each(|own| own.2.abort());
-        if given.changed().await.is_err() {
+        for task in earlier.into_values() {
+            task.handle.abort();
+        }
+        if schedule.changed().await.is_err() {
             return;
         }
     }
@@ -84,19 +110,22 @@ async fn keep_scraping(
     inbox: Arc<Inbox>,
     status: Published<ProgressStatus>,
 ) {
-    let (mut ticks, mut last, mut failures) = (tokio::time::interval(interval), None, 0_u32);
+    let mut last = None;
+    let mut failures = 0_u32;
+    let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        for _ in 0..failures.clamp(1, MOST_INTERVALS_BETWEEN) {
+        for _ in 0..failures.clamp(1, MAX_BACKOFF_INTERVALS) {
             ticks.tick().await;
         }
         let answer = match &page {
-            Ok((url, wanted)) => timeout(PATIENCE, read(url, wanted)).await,
+            Ok((url, wanted)) => timeout(REQUEST_TIMEOUT, read(url, wanted)).await,
             Err(cause) => Ok(Err(cause.clone())),
         };
-        match answer.unwrap_or_else(|_| Err(format!("it has not answered in {} s", PATIENCE.as_secs()))) {
+        match answer.unwrap_or_else(|_| Err(format!("it has not answered in {} s", REQUEST_TIMEOUT.as_secs()))) {
             Ok(totals) => {
-                let (sender, message) = (owner.clone(), totals.message(last.as_ref()));
+                let sender = owner.clone();
+                let message = totals.message(last.as_ref());
                 let taken = inbox.put(ProgressMessage {
                     source: Source::Scrape,
                     sender,
@@ -104,7 +133,8 @@ async fn keep_scraping(
                     message,
                 });
                 status.lock().count_message("scrape", if taken { "taken" } else { "too_many" });
-                (last, failures) = (Some(totals), failures.min(MOST_INTERVALS_BETWEEN) / 2);
+                last = Some(totals);
+                failures = failures.min(MAX_BACKOFF_INTERVALS) / 2;
             }
             Err(cause) => {
                 status.lock().count_message("scrape", "failed");
@@ -118,16 +148,18 @@ async fn keep_scraping(
 }
 
 async fn read(url: &str, wanted: &Wanted) -> Result<Totals, String> {
-    Totals::read(&String::from_utf8_lossy(&fetch(url).await.map_err(|error| with_causes(&*error))?), wanted)
+    let page = fetch(url).await.map_err(|error| with_causes(&*error))?;
+    Totals::read(&String::from_utf8_lossy(&page), wanted)
 }
 
-/// One request on one connection: no proxy, no redirect and no compression.
+/// Makes one request on one connection, without a proxy, redirects or compression.
 async fn fetch(url: &str) -> Result<axum::body::Bytes, Box<dyn std::error::Error + Send + Sync>> {
     let url: Uri = url.parse()?;
-    let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(80));
+    let host = url.host().unwrap_or_default();
+    let port = url.port_u16().unwrap_or(80);
     let stream = tokio::net::TcpStream::connect((host.trim_matches(['[', ']']), port)).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request = Request::get(url.path_and_query().map_or("/", |own| own.as_str()))
+    let request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
         .header(header::HOST, format!("{host}:{port}"))
         .header(header::ACCEPT, "text/plain")
         .header(header::CONNECTION, "close")
@@ -139,13 +171,13 @@ async fn fetch(url: &str) -> Result<axum::body::Bytes, Box<dyn std::error::Error
                 Err(format!("it answered {status}, and no redirect is followed").into())
             }
             status if !status.is_success() => Err(format!("it answered {status}").into()),
-            _ => Ok(axum::body::to_bytes(Body::new(response.into_body()), LARGEST_PAGE_BYTES).await?),
+            _ => Ok(axum::body::to_bytes(Body::new(response.into_body()), MAX_PAGE_BYTES).await?),
         }
     };
     tokio::select! {
         biased;
         answer = answer => answer,
-        // It only moves the bytes. Whatever ends it shows in the answer.
+        // The connection only moves the bytes. If it fails, the error shows in the answer.
         never = async { drop(connection.await); std::future::pending().await } => never,
     }
 }

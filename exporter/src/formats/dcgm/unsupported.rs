@@ -1,33 +1,36 @@
-//! dcgm-exporter's flags and variables that have no effect here. Each is taken, and answered in words.
+//! The flags and variables of dcgm-exporter that have no effect here.
+//!
+//! They are all accepted by the parser, so that an existing deployment gets an explanation instead of a usage error.
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
+/// What happens when such a flag is given.
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
-    /// To go on would serve something else than was asked for, or to more people.
+enum Response {
+    /// The exporter does not start, because it would serve something other than was asked for, or to more people.
     Refuse,
     Warn,
-    /// What it asks for happens anyway.
+    /// What the flag asks for happens anyway.
     Needless,
 }
 
 struct Flag {
     long: &'static str,
     short: Option<char>,
-    /// One that begins with `_` has `DCGM_EXPORTER` in front.
+    /// A name that begins with `_` has the prefix `DCGM_EXPORTER`.
     variable: &'static str,
     is_switch: bool,
-    answer: Answer,
-    why: &'static str,
+    response: Response,
+    reason: &'static str,
 }
 
-const fn flag(long: &'static str, variable: &'static str, answer: Answer, why: &'static str) -> Flag {
-    Flag { long, short: None, variable, is_switch: false, answer, why }
+const fn flag(long: &'static str, variable: &'static str, response: Response, reason: &'static str) -> Flag {
+    Flag { long, short: None, variable, is_switch: false, response, reason }
 }
 
-const fn switch(long: &'static str, variable: &'static str, answer: Answer, why: &'static str) -> Flag {
-    Flag { is_switch: true, ..flag(long, variable, answer, why) }
+const fn switch(long: &'static str, variable: &'static str, response: Response, reason: &'static str) -> Flag {
+    Flag { is_switch: true, ..flag(long, variable, response, reason) }
 }
 
 const fn short(short: char, flag: Flag) -> Flag {
@@ -40,7 +43,7 @@ const FOLLOWED: &str = "GPUs that are bound or unbound are always followed";
 const NO_LIMIT: &str = "a scrape only copies the last figures, and its limits are fixed";
 const NO_CONTAINERS: &str = "the gpuledger_workload_* series name containers";
 
-use Answer::{Needless, Refuse, Warn};
+use Response::{Needless, Refuse, Warn};
 
 #[rustfmt::skip]
 const FLAGS: &[Flag] = &[
@@ -54,7 +57,7 @@ const FLAGS: &[Flag] = &[
     switch("kubernetes-enable-dra", "KUBERNETES_ENABLE_DRA", Warn, "pods with DRA claims are always named, but there are no dra_* labels"),
     switch("container-labels", "_CONTAINER_LABELS", Warn, NO_CONTAINERS),
     flag("container-runtime-socket", "DCGM_CONTAINER_RUNTIME_SOCKET", Warn, NO_CONTAINERS),
-    switch("enable-pprof", "_ENABLE_PPROF", Warn, "pprof is Go's; use perf"),
+    switch("enable-pprof", "_ENABLE_PPROF", Warn, "pprof only works for Go programs; use perf"),
     switch("enable-exporter-metrics", "_ENABLE_EXPORTER_METRICS", Warn, "the exporter's own series are always served, as gpuledger_*"),
     switch("enable-dcgm-log", "_ENABLE_DCGM_LOG", Warn, NO_DCGM),
     flag("dcgm-log-level", "_DCGM_LOG_LEVEL", Warn, NO_DCGM),
@@ -79,7 +82,7 @@ impl Flag {
     }
 
     /// Whether the value asks for nothing: off, or dcgm-exporter's default.
-    fn is_idle(&self, value: &str) -> bool {
+    fn is_default(&self, value: &str) -> bool {
         let value = value.to_lowercase();
         match self.long {
             _ if self.is_switch => ["", "false", "f", "0", "no", "off"].contains(&value.as_str()),
@@ -89,7 +92,8 @@ impl Flag {
     }
 }
 
-/// Those that were given, each as its user wrote it.
+/// The unsupported flags and variables that were given, each under the name that the user wrote.
+// rename: UnsupportedFlags
 pub struct Unhonoured(Vec<(String, &'static Flag)>);
 
 impl Unhonoured {
@@ -97,18 +101,19 @@ impl Unhonoured {
         !self.0.is_empty()
     }
 
-    /// Logs what is passed over, and returns what cannot be.
+    /// Logs the flags that are ignored, and returns an error for those that must stop the start.
+    // rename: check
     pub fn answer(&self) -> Result<(), String> {
         for (name, flag) in &self.0 {
-            match flag.answer {
+            match flag.response {
                 Refuse => {}
-                Warn => tracing::warn!("{name} has no effect: {}", flag.why),
-                Needless => tracing::info!("{name} is not needed: {}", flag.why),
+                Warn => tracing::warn!("{name} has no effect: {}", flag.reason),
+                Needless => tracing::info!("{name} is not needed: {}", flag.reason),
             }
         }
-        let refused = self.0.iter().filter(|(_, flag)| flag.answer == Refuse);
+        let refused = self.0.iter().filter(|(_, flag)| flag.response == Refuse);
         let refusals: Vec<String> =
-            refused.map(|(name, flag)| format!("{name} is not supported: {}", flag.why)).collect();
+            refused.map(|(name, flag)| format!("{name} is not supported: {}", flag.reason)).collect();
         if refusals.is_empty() { Ok(()) } else { Err(refusals.join("\n")) }
     }
 }
@@ -116,7 +121,7 @@ impl Unhonoured {
 impl FromArgMatches for Unhonoured {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |flag: &'static Flag| {
-            matches.get_many::<String>(flag.long)?.next_back().filter(|value| !flag.is_idle(value))?;
+            matches.get_many::<String>(flag.long)?.next_back().filter(|value| !flag.is_default(value))?;
             let from_variable = matches.value_source(flag.long) == Some(ValueSource::EnvVariable);
             Some((if from_variable { flag.variable() } else { format!("--{}", flag.long) }, flag))
         };
@@ -124,7 +129,8 @@ impl FromArgMatches for Unhonoured {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|own| *self = own)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }
 

@@ -1,5 +1,13 @@
-//! The thread that keeps the driver open. It opens it again when it has been reloaded, lets go of it on request, and
-//! says when to give up. It never calls on a device.
+//! The thread that supervises the driver: it reopens it, releases it on request, and decides when to give up.
+//!
+//! A driver can be unloaded, upgraded or given another GPU while the exporter runs, and NVML shows none of that until
+//! it is shut down and opened again. Once per interval, the supervisor looks at the status that each sampler left. If
+//! the driver is stale or no GPU answers, it closes the session and opens a new one, with a growing back-off. One
+//! failed GPU is not a reason to reopen, because a driver that still serves the others may refuse to open again.
+//!
+//! A call on a hung device never returns, so the supervisor makes no such call itself. If no GPU has answered for
+//! `meter.exit_after` and nothing on the host explains it, the supervisor asks the process to exit, since a container
+//! that has lost its devices gets them back only by a restart.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,20 +22,23 @@ use tokio::sync::Notify;
 
 use super::release::DriverLocks;
 use super::sampler::Sampler;
-use super::session::{Crew, Session, Status};
+use super::session::{DeviceStatus, SamplerPool, Session};
 use crate::collect::nvml::Driver;
 use crate::collect::vfio;
 use crate::system::clock;
 
-const LONGEST_PAUSE_MS: i64 = 30_000;
-/// NVML starts afresh only once every user in the process has shut it down.
-const LAST_CALLS: Duration = Duration::from_secs(1);
+const MAX_BACKOFF_MS: i64 = 30_000;
+/// How long closing waits for the samplers' last calls. NVML starts afresh only once every user in the process has
+/// shut it down.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A request to release the driver is noticed within this time, however long the sampling interval is.
 const MAX_SLEEP: Duration = Duration::from_secs(1);
 
-pub(super) struct Keeper {
+/// Owns the open driver and keeps a sampler thread running for each of its devices.
+pub(super) struct DriverSupervisor {
+    /// This is notified when the process should exit because no GPU can be reached.
     pub unreachable: Arc<Notify>,
-    /// `None` without a state folder.
+    /// This is `None` without a state folder.
     locks: Option<DriverLocks>,
     /// The last uptime at which a GPU answered, or there was a reason why none could.
     reachable_ms: i64,
@@ -36,24 +47,28 @@ pub(super) struct Keeper {
     /// Sysfs showed the kernel module at the start, so it can show that the module has gone.
     saw_module: bool,
     sampler: Sampler,
-    crew: Arc<Crew>,
+    pool: Arc<SamplerPool>,
     library: Option<PathBuf>,
     session: Option<Arc<Session>>,
-    /// Of the last driver that was open. With none, none is looked for.
+    /// The state of the last driver that was open. If there has been none, the supervisor waits for a new GPU.
     state: Option<DriverState>,
-    statuses: Vec<Status>,
+    statuses: Vec<DeviceStatus>,
     opened_ms: i64,
-    /// The least time from one attempt to the next, which doubles while they do not help.
-    pause_ms: i64,
+    /// The minimum time between two attempts to open the driver. It doubles while the attempts do not help.
+    backoff_ms: i64,
 }
 
-impl Keeper {
-    pub fn new(sampler: Sampler, crew: Arc<Crew>, library: Option<PathBuf>, driver: Option<Driver>) -> Self {
-        driver.iter().for_each(describe);
+impl DriverSupervisor {
+    pub fn new(sampler: Sampler, pool: Arc<SamplerPool>, library: Option<PathBuf>, driver: Option<Driver>) -> Self {
+        if let Some(driver) = &driver {
+            log_opened(driver);
+        }
         let locks = sampler.context.state_dir.as_deref().map(DriverLocks::new);
         let state = driver.as_ref().map(Driver::state);
         let session = driver.map(|driver| Session::new(driver, locks.as_ref().and_then(DriverLocks::mark_in_use), &[]));
-        session.iter().for_each(|session| crew.staff(session, &sampler));
+        if let Some(session) = &session {
+            pool.spawn_missing(session, &sampler);
+        }
         Self {
             unreachable: Arc::default(),
             locks,
@@ -61,21 +76,22 @@ impl Keeper {
             is_driver_absent: false,
             saw_module: is_module_loaded(&sampler.context.sys_root),
             sampler,
-            crew,
+            pool,
             library,
             session,
             state,
             statuses: Vec::new(),
             opened_ms: clock::uptime_ms(),
-            pause_ms: 0,
+            backoff_ms: 0,
         }
     }
 
+    /// Supervises the driver until `stopping` is raised.
     pub fn run(mut self, stopping: &Signal) {
-        let mut listener = None;
+        let mut xid_thread = None;
         loop {
-            let until_beat = self.sampler.until_next_beat();
-            if stopping.wait(until_beat.min(MAX_SLEEP)) {
+            let until_tick = self.sampler.until_next_tick();
+            if stopping.wait(until_tick.min(MAX_SLEEP)) {
                 break;
             }
             let now_ms = clock::uptime_ms();
@@ -83,37 +99,41 @@ impl Keeper {
                 self.release(now_ms);
                 continue;
             }
-            if until_beat > MAX_SLEEP && self.session.is_some() {
+            if until_tick > MAX_SLEEP && self.session.is_some() {
                 continue;
             }
+
             if let Some(session) = &self.session {
                 self.statuses = session.statuses();
-                if self.statuses.iter().any(|own| own.read_at_ms > Some(self.opened_ms + LONGEST_PAUSE_MS)) {
-                    self.pause_ms = 0;
+                if self.statuses.iter().any(|status| status.read_at_ms > Some(self.opened_ms + MAX_BACKOFF_MS)) {
+                    self.backoff_ms = 0;
                 }
             }
-            if listener.as_ref().is_none_or(JoinHandle::is_finished) {
-                listener = self.listen_to_hung_devices(now_ms);
+            if xid_thread.as_ref().is_none_or(JoinHandle::is_finished) {
+                xid_thread = self.fetch_xids_of_hung_devices(now_ms);
             }
             if self.should_give_up(now_ms) {
                 self.unreachable.notify_one();
             }
-            if now_ms - self.opened_ms >= self.pause_ms && self.must_open(now_ms) {
-                self.open_again();
+            if now_ms - self.opened_ms >= self.backoff_ms && self.should_reopen(now_ms) {
+                self.reopen();
             }
-            self.session.iter().for_each(|session| self.crew.staff(session, &self.sampler));
+            if let Some(session) = &self.session {
+                self.pool.spawn_missing(session, &self.sampler);
+            }
         }
-        self.crew.dismiss();
+        self.pool.stop_all();
     }
 
     fn is_release_requested(&self) -> bool {
         self.locks.as_ref().is_some_and(DriverLocks::is_requested)
     }
 
+    /// Closes the driver for `without-driver`, and repeats the last layouts so that claims are still metered.
     fn release(&mut self, now_ms: i64) {
         self.close();
         self.reachable_ms = now_ms;
-        self.pause_ms = 0;
+        self.backoff_ms = 0;
         if let Some(state) = self.state.as_mut().filter(|state| !state.released) {
             tracing::warn!("the driver is released for `without-driver`; until that ends, only claims are metered");
             state.released = true;
@@ -122,15 +142,15 @@ impl Keeper {
         self.sampler.repeat_layouts();
     }
 
-    /// A container can lose its devices, and only a new one has them again. No new process would mend a GPU that is
-    /// lost or hung, or bring back a driver that the host has unloaded or GPUs that vfio has taken.
+    /// Returns whether the process should exit. A container can lose its devices, and only a new one has them again.
+    /// But a restart would not fix a lost or hung GPU, a driver that the host has unloaded, or GPUs bound to vfio.
     fn should_give_up(&mut self, now_ms: i64) -> bool {
         let last_read_ms = self.statuses.iter().filter_map(|status| status.read_at_ms).max();
         self.reachable_ms = self.reachable_ms.max(last_read_ms.unwrap_or(0));
         let is_failing = match &self.session {
             Some(_) => {
                 self.statuses.iter().any(|status| status.failing)
-                    && self.statuses.iter().all(|status| self.is_unread(status, now_ms))
+                    && self.statuses.iter().all(|status| self.is_overdue(status, now_ms))
             }
             None => self.state.is_some(),
         };
@@ -149,58 +169,77 @@ impl Keeper {
         vfio_has_all || is_unloaded || self.statuses.iter().any(|status| status.lost)
     }
 
-    fn is_unread(&self, status: &Status, now_ms: i64) -> bool {
+    /// Returns whether a device has gone without a reading for longer than the gap limit.
+    fn is_overdue(&self, status: &DeviceStatus, now_ms: i64) -> bool {
         now_ms - status.read_at_ms.unwrap_or(self.opened_ms) > gap_ms(&self.sampler.context.config.get().config.meter)
     }
 
-    /// A thread that is stuck cannot fetch the XID that says why. One other may try, and may get stuck in turn.
-    fn listen_to_hung_devices(&self, now_ms: i64) -> Option<JoinHandle<()>> {
-        let hung = (0..).zip(&self.statuses).filter(|(_, own)| !own.failing && self.is_unread(own, now_ms));
-        let hung: Vec<u32> = hung.map(|(index, _)| index).collect();
-        let (session, sampler) = (self.session.clone().filter(|_| !hung.is_empty())?, self.sampler.clone());
-        threads::spawn("xids", move || hung.into_iter().for_each(|index| sampler.send_xids(&session, index))).ok()
+    /// A stuck sampler cannot fetch the XID that says why it is stuck. One extra thread may try, and may get stuck too.
+    fn fetch_xids_of_hung_devices(&self, now_ms: i64) -> Option<JoinHandle<()>> {
+        let hung: Vec<u32> = (0..)
+            .zip(&self.statuses)
+            .filter(|(_, status)| !status.failing && self.is_overdue(status, now_ms))
+            .map(|(index, _)| index)
+            .collect();
+        if hung.is_empty() {
+            return None;
+        }
+        let session = self.session.clone()?;
+        let sampler = self.sampler.clone();
+        let fetch_xids = move || {
+            for index in hung {
+                sampler.send_xids(&session, index);
+            }
+        };
+        threads::spawn("xids", fetch_xids).ok()
     }
 
-    /// Not for one GPU's sake: a driver that still serves the others may refuse to be opened again.
-    fn must_open(&mut self, now_ms: i64) -> bool {
-        let new_gpu = self.crew.take_new_gpu();
+    /// Returns whether to reopen the driver, and logs why. One failing GPU among working ones is never the reason.
+    fn should_reopen(&mut self, now_ms: i64) -> bool {
+        let new_gpu = self.pool.take_new_gpu();
         let Some(session) = &self.session else { return new_gpu || self.state.is_some() };
-        let unread = |own: &Status| self.is_unread(own, now_ms);
+        let is_overdue = |status: &DeviceStatus| self.is_overdue(status, now_ms);
         let reason = if new_gpu {
             Some("it has taken over a GPU".to_owned())
-        } else if self.statuses.iter().any(|own| own.stale) {
+        } else if self.statuses.iter().any(|status| status.stale) {
             Some("it was unloaded".to_owned())
-        } else if self.statuses.iter().all(unread) && self.statuses.iter().any(|own| own.failing) {
+        } else if self.statuses.iter().all(is_overdue) && self.statuses.iter().any(|status| status.failing) {
             Some("no GPU answers".to_owned())
         } else {
             session.driver.has_changed()
         };
-        reason.inspect(|reason| tracing::warn!("opening the driver again, because {reason}")).is_some()
+        if let Some(reason) = &reason {
+            tracing::warn!("opening the driver again, because {reason}");
+        }
+        reason.is_some()
     }
 
     fn close(&mut self) {
         if let Some(session) = self.session.take() {
-            self.crew.dismiss();
-            threads::wait_until(LAST_CALLS, || Arc::strong_count(&session) == 1);
+            self.pool.stop_all();
+            threads::wait_until(CLOSE_TIMEOUT, || Arc::strong_count(&session) == 1);
         }
     }
 
-    fn open_again(&mut self) {
+    fn reopen(&mut self) {
         self.close();
-        // In this order, a request that comes just now either is seen here or finds the driver in use.
+        // The mark comes before the check, so a request that arrives just now is either seen here or has to wait.
         let in_use = self.locks.as_ref().and_then(DriverLocks::mark_in_use);
         if self.is_release_requested() {
             return;
         }
         self.sampler.forget_layouts();
         let interval_ms = self.sampler.context.config.get().config.meter.interval.as_millis() as i64;
-        self.pause_ms = (2 * self.pause_ms).max(interval_ms).min(LONGEST_PAUSE_MS);
-        let (opened, earlier) = (Driver::load(self.library.as_deref()), self.state.take().unwrap_or_default());
+        self.backoff_ms = (2 * self.backoff_ms).max(interval_ms).min(MAX_BACKOFF_MS);
+
+        let opened = Driver::load(self.library.as_deref());
+        let earlier = self.state.take().unwrap_or_default();
         self.opened_ms = clock::uptime_ms();
         self.is_driver_absent = opened.as_ref().is_err_and(|error| error.is_absent);
         let state = match opened.map_err(|error| error.cause) {
+            // Real and simulated usage must never be mixed in one run.
             Ok(driver) if driver.simulated == earlier.simulated || earlier.device_count == 0 => {
-                describe(&driver);
+                log_opened(&driver);
                 let state = DriverState { reopenings: earlier.reopenings + 1, ..driver.state() };
                 self.session = Some(Session::new(driver, in_use, &self.statuses));
                 state
@@ -221,7 +260,7 @@ fn is_module_loaded(sys_root: &Path) -> bool {
     sys_root.join("module/nvidia").exists()
 }
 
-fn describe(driver: &Driver) {
+fn log_opened(driver: &Driver) {
     let version = driver.version.as_deref().unwrap_or("unknown");
     tracing::info!("metering {} GPUs with driver {version}", driver.device_count);
     if driver.simulated {
