@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
-use gpuledger_billing::Standing;
+use gpuledger_billing::BudgetStatus;
 use gpuledger_model::finding::Finding;
 use gpuledger_service::metrics::{Metric, encode_findings};
 use prometheus_client::collector::Collector;
@@ -19,7 +19,7 @@ use crate::access::{Token, Tokens};
 use crate::alert::AlertStatus;
 use crate::fleet::{Presence, TenantHolding};
 use crate::ingest::IngestStatus;
-use crate::ledger::Review;
+use crate::ledger::FleetReview;
 
 gpuledger_service::declare_metrics! {
     BATCHES = "gpuledger_ingest_batches_total" [outcome]
@@ -103,7 +103,7 @@ struct ServerStatus {
 struct FleetStatus {
     findings: Vec<Finding>,
     node_counts: Vec<(Presence, usize)>,
-    standings: Vec<Standing>,
+    standings: Vec<BudgetStatus>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
     /// This is `None` until the first review has ended.
@@ -123,7 +123,7 @@ impl Metrics {
         lock(&self.server).expiring_tokens = expiring.cloned().collect();
     }
 
-    pub fn set_review(&self, Review { findings, nodes, standings, holdings, currency, paused }: Review) {
+    pub fn set_review(&self, FleetReview { findings, nodes, standings, holdings, currency, paused }: FleetReview) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
         let node_counts = Presence::VARIANTS.iter().map(count).collect();
         *lock(&self.fleet) = FleetStatus { findings, node_counts, standings, holdings, currency, paused: Some(paused) };
@@ -186,16 +186,16 @@ fn encode_alerts(status: &AlertStatus, encoder: &mut DescriptorEncoder) -> fmt::
 }
 
 fn encode_standings(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
-    type Figure = fn(&Standing) -> Option<Decimal>;
+    type Figure = fn(&BudgetStatus) -> Option<Decimal>;
     let figures: [(Metric, Figure); 8] = [
         (SPEND, |standing| standing.cost),
         (BUDGET, |standing| standing.budget),
         (BUDGET_SPEND, |standing| standing.budget.and(standing.spend)),
         (BUDGET_FORECAST, |standing| standing.budget.and(standing.forecast)),
-        (FAIR_TARGET, |standing| Some(standing.fair.as_ref()?.target)),
-        (FAIR_ACTUAL, |standing| standing.fair.as_ref()?.actual),
-        (BORROWED, |standing| Some(standing.fair.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
-        (LENT, |standing| Some(standing.fair.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
+        (FAIR_TARGET, |standing| Some(standing.fair_share.as_ref()?.target)),
+        (FAIR_ACTUAL, |standing| standing.fair_share.as_ref()?.actual),
+        (BORROWED, |standing| Some(standing.fair_share.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
+        (LENT, |standing| Some(standing.fair_share.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
     ];
     for (metric, figure) in figures {
         let series = fleet.standings.iter().filter_map(|standing| {
@@ -209,7 +209,7 @@ fn encode_standings(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt
 }
 
 fn encode_holdings(holdings: &[TenantHolding], encoder: &mut DescriptorEncoder) -> fmt::Result {
-    HELD.encode(encoder, holdings.iter().map(|holding| ([holding.tenant.as_str()], holding.own)))?;
+    HELD.encode(encoder, holdings.iter().map(|holding| ([holding.tenant.as_str()], holding.direct)))?;
     QUOTA.encode(encoder, holdings.iter().filter_map(|holding| Some(([holding.tenant.as_str()], holding.quota?))))?;
     let with_quota = holdings.iter().filter(|holding| holding.quota.is_some());
     QUOTA_HELD.encode(encoder, with_quota.map(|holding| ([holding.tenant.as_str()], holding.with_descendants)))

@@ -61,8 +61,7 @@ pub fn is_world_readable(path: &Path) -> bool {
 }
 
 /// Gives all that root owns at or below `path` to the user and the group of `owner`.
-// rename: chown_tree
-pub fn hand_over(path: &Path, owner: &Metadata) -> io::Result<()> {
+pub fn chown_tree(path: &Path, owner: &Metadata) -> io::Result<()> {
     walk(path, &|file, metadata| {
         // A file with a second name could be any file of root's that someone has linked in here.
         if metadata.uid() == 0 && (metadata.is_dir() || metadata.nlink() == 1) {

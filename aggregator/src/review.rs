@@ -8,7 +8,7 @@ use gpuledger_model::config::Config;
 use gpuledger_service::config::LiveConfig;
 
 use crate::alert::Dispatcher;
-use crate::ledger::{Ledger, Rebooked, Review};
+use crate::ledger::{FleetReview, Ledger, Rebooked};
 use crate::metrics::Metrics;
 use crate::store::StoreError;
 
@@ -16,8 +16,12 @@ const MIN_REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Reviews the fleet again and again, until the task is dropped.
-// rename: review_periodically
-pub async fn keep_reviewing(ledger: Arc<Ledger>, config: Arc<LiveConfig>, metrics: Arc<Metrics>, alerts: Dispatcher) {
+pub async fn review_periodically(
+    ledger: Arc<Ledger>,
+    config: Arc<LiveConfig>,
+    metrics: Arc<Metrics>,
+    alerts: Dispatcher,
+) {
     loop {
         let file = config.get();
         // Nodes report once a flush, so looking more often would show nothing new.
@@ -37,7 +41,7 @@ pub async fn keep_reviewing(ledger: Arc<Ledger>, config: Arc<LiveConfig>, metric
     }
 }
 
-fn maintain_and_review(ledger: &Ledger, config: &Config) -> Result<Review, StoreError> {
+fn maintain_and_review(ledger: &Ledger, config: &Config) -> Result<FleetReview, StoreError> {
     if let Err(cause) = ledger.limit_memory(config) {
         tracing::error!("cannot put ledger.memory in force: {cause}");
     }
@@ -48,7 +52,7 @@ fn maintain_and_review(ledger: &Ledger, config: &Config) -> Result<Review, Store
         }
         Err(cause) => tracing::error!("cannot book the batches that were set aside for their dates: {cause}"),
     }
-    if let Err(cause) = ledger.age(config, SystemTime::now().into()) {
+    if let Err(cause) = ledger.drop_old_records(config, SystemTime::now().into()) {
         tracing::error!("cannot drop the records that are older than ledger.keep_detail: {cause}");
     }
     ledger.review(config, SystemTime::now().into())

@@ -28,13 +28,14 @@ pub mod render;
 mod statement;
 mod terms;
 
-pub use self::budgets::{Standing, standing_findings, standings};
+pub use self::budgets::{BudgetStatus, budget_findings, budget_statuses};
 pub use self::closing::{
-    ClosedMonth, ClosedMonths, NodeGap, Preview, Review, TenantChange, UnusedRate, link_hash, preview, review,
+    ClosedMonth, ClosedMonths, NodeGap, Preview, Review, TenantChange, UnusedRate, link_hash, preview_close,
+    review_close,
 };
-pub use self::corrections::{Billed, Credit, Moved, corrections, exchanges, unsettled_currencies};
+pub use self::corrections::{BilledLines, Credit, Reassignment, corrections, exchanges, unsettled_currencies};
 pub use self::exact::{gpu_hours, quotient};
-pub use self::pricing::{BalanceRow, Charge, Priced, assemble, price, tenant_lines};
+pub use self::pricing::{BalanceRow, Charge, PricedMonth, assemble, price, tenant_lines};
 pub use self::statement::{
     Balance, Cause, Closed, Corrected, Correction, Coverage, Fleet, Group, Kind, Line, LineRate, ModelBalance,
     Operator, OperatorLine, Origin, Pool, STATES, Statement, Status, TenantStatement, TenantTotal, Throttle, short_id,

@@ -104,7 +104,7 @@ fn fuzz_spool_file(name: &str, seal: bool) {
     let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let intact = root.path().join("intact");
     let folder = root.path().join("damaged");
-    run_node(&intact, 10).unwrap().next_parcel().unwrap();
+    run_node(&intact, 10).unwrap().next_batch().unwrap();
     let original = fs::read(intact.join("spool").join(name)).unwrap();
     let sample = if seal { &original[8..original.len() - 32] } else { &original };
     fuzz(&[sample], 400, |bytes| {
@@ -114,14 +114,14 @@ fn fuzz_spool_file(name: &str, seal: bool) {
             fs::copy(entry.path(), folder.join("spool").join(entry.file_name())).unwrap();
         }
         let front = [&original[..8], bytes].concat();
-        let sealed = [&front[..], &Digest::of(&front).0].concat();
+        let sealed = [&front[..], &Digest::sha256(&front).0].concat();
         fs::write(folder.join("spool").join(name), if seal { &sealed } else { bytes }).unwrap();
         // Only a batch of a newer version may keep it from starting.
         let Some(mut spool) = run_node(&folder, 20) else {
             assert!(seal && name != "checkpoint");
             return false;
         };
-        assert!(spool.next_parcel().unwrap().is_some());
+        assert!(spool.next_batch().unwrap().is_some());
         let damaged = spool.status().losses.damaged_files > 0;
         assert!(seal || damaged == (bytes != original));
         !damaged && (name != "checkpoint" || serde_json::from_slice::<serde_json::Value>(bytes).is_ok())

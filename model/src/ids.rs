@@ -47,14 +47,12 @@ impl fmt::Display for BatchName {
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
-    // rename: sha256
-    pub fn of(content: &[u8]) -> Self {
-        Self::of_parts(&[content])
+    pub fn sha256(content: &[u8]) -> Self {
+        Self::sha256_of_parts(&[content])
     }
 
     /// Hashes the concatenation of `parts`.
-    // rename: sha256_of_parts
-    pub fn of_parts(parts: &[&[u8]]) -> Self {
+    pub fn sha256_of_parts(parts: &[&[u8]]) -> Self {
         use sha2::Digest as _;
         let mut hasher = Sha256::new();
         for part in parts {

@@ -39,8 +39,7 @@ impl Currency {
     }
 
     /// Converts a number of minor units, such as cents, to a sum of this currency.
-    // rename: to_decimal
-    pub fn sum(self, minor_units: i128) -> Decimal {
+    pub fn to_decimal(self, minor_units: i128) -> Decimal {
         Decimal::from_i128_with_scale(minor_units, self.decimals())
     }
 }

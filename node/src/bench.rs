@@ -18,7 +18,7 @@ use crate::input::driver::DriverState;
 use crate::input::placement::{Placement, describe};
 use crate::input::reading::{Activity, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId};
 use crate::input::time::Now;
-use crate::input::view::{Snapshot, View};
+use crate::input::view::{SchedulerView, ViewSnapshot};
 use crate::meter::Checkpoint;
 use crate::step::{Input, Node, Observation, Setup};
 
@@ -28,7 +28,7 @@ pub const START: Timestamp = Timestamp(1_793_491_200_000);
 /// A node whose devices and scheduler a test sets by hand, between runs of some seconds.
 pub struct Bench {
     pub config: Config,
-    pub view: View,
+    pub view: SchedulerView,
     pub gpus: Vec<(DeviceFacts, Layout)>,
     pub uptime_ms: i64,
     /// Each board draws this much.
@@ -129,7 +129,7 @@ impl Bench {
             node: start_node(&config, 0, None),
             gpus: (0..).map(facts).zip(layouts).collect(),
             config,
-            view: View::default(),
+            view: SchedulerView::default(),
             uptime_ms: 0,
             watts: 70,
             findings: Vec::new(),
@@ -191,7 +191,7 @@ impl Bench {
     }
 
     fn sample(&mut self) {
-        let snapshot = Snapshot { view: Arc::new(self.view.clone()), stuck_since_ms: None };
+        let snapshot = ViewSnapshot { view: Arc::new(self.view.clone()), stuck_since_ms: None };
         self.node.step(Input::Views(vec![snapshot]));
 
         let energy_mj = self.watts * self.uptime_ms as u64;

@@ -27,12 +27,12 @@ pub fn claim(name: &str, compute: f64, memory: f64) -> Claim {
     Claim { owner: owner(name), compute, memory, confirmed: true }
 }
 
-pub fn users(processes: Vec<Process>, claims: Vec<Claim>) -> Users {
-    Users { processes: Some(processes), claims, ..Users::default() }
+pub fn users(processes: Vec<Process>, claims: Vec<Claim>) -> SliceUsers {
+    SliceUsers { processes: Some(processes), claims, ..SliceUsers::default() }
 }
 
 /// An 80 GiB device whose used memory is its processes'.
-pub fn whole(busy: Option<f64>, users: Users) -> Layout {
+pub fn whole(busy: Option<f64>, users: SliceUsers) -> Layout {
     let used_bytes = users.processes.iter().flatten().filter_map(|process| process.memory_bytes).sum();
     let memory = Some(Memory::dedicated(80 * GIB, used_bytes));
     Layout::Whole { memory, activity: Activity { busy, ..Activity::default() }, users }

@@ -70,7 +70,7 @@ impl Run {
         let flush = self.node.step(Input::Flush { uptime_ms: self.second * 1_000 }).flush.unwrap();
         let mut sum = Tally::default();
         for entry in flush.report.unwrap().goodput {
-            assert!(entry.is_sound());
+            assert!(entry.is_valid());
             sum.add(&entry.tally);
         }
         assert!(sum.outcomes.values().sum::<u64>() <= sum.watched);

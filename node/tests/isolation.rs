@@ -44,7 +44,7 @@ fn granted(mut bench: Bench, name: &str, index: usize, amount: Amount) -> Bench 
     let workload = users(&[name])[0].owner.workload.clone();
     let target = Target::Device(DeviceName::Uuid(gpu(index)));
     bench.view.active = true;
-    bench.view.grants.push(Grant { workload, target, amount, doubted_since_ms: None });
+    bench.view.grants.push(Grant { workload, target, amount, unconfirmed_since_ms: None });
     bench
 }
 
@@ -164,7 +164,7 @@ fn a_claim_that_cannot_be_placed_leaves_unobserved_only_what_it_may_be_for() {
     ] {
         let mut bench = granted(node(vec![with(vec![]), with(vec![]), sliced(vec![(1, vec![])])]), "rose", 0, half);
         let workload = users(&["red"])[0].owner.workload.clone();
-        bench.view.grants.push(Grant { workload, target: target.clone(), amount, doubted_since_ms: None });
+        bench.view.grants.push(Grant { workload, target: target.clone(), amount, unconfirmed_since_ms: None });
         bench.run(9);
         assert_eq!(bench.kinds(), NONE);
         bench.run(1);

@@ -50,12 +50,12 @@ prop_compose! {
     }
 }
 
-fn users() -> impl Strategy<Value = Users> {
+fn users() -> impl Strategy<Value = SliceUsers> {
     let claim = (owner(), ratio(), ratio(), prop::bool::weighted(0.8))
         .prop_map(|(owner, compute, memory, confirmed)| Claim { owner, compute, memory, confirmed });
     let claims = prop_oneof![Just(Vec::new()), vec(claim, 1..5)];
     (weighted(0.9, vec(process(), 0..7)), claims, vec(prop::bool::weighted(0.1), 3)).prop_map(
-        |(processes, claims, flags)| Users {
+        |(processes, claims, flags)| SliceUsers {
             processes,
             claims,
             claims_unknown: flags[0],

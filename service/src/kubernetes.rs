@@ -34,30 +34,31 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, String> {
 }
 
 /// Why a call to the API server failed.
-// rename: KubernetesError
-pub struct Failure {
+pub struct KubernetesError {
     /// The HTTP status, if the server answered.
     pub status: Option<u16>,
     pub cause: String,
 }
 
-impl From<String> for Failure {
+impl From<String> for KubernetesError {
     fn from(cause: String) -> Self {
-        Failure { status: None, cause }
+        KubernetesError { status: None, cause }
     }
 }
 
-impl From<kube::Error> for Failure {
+impl From<kube::Error> for KubernetesError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Failure { status: Some(status.code), cause: status.message },
+            kube::Error::Api(status) => KubernetesError { status: Some(status.code), cause: status.message },
             error => with_causes(&error).into(),
         }
     }
 }
 
 /// Awaits a call to the API server for no longer than `limit`.
-// rename: with_timeout
-pub async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+pub async fn with_timeout<T>(
+    limit: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, KubernetesError> {
     Ok(timeout(limit, call).await.map_err(|_| "the API server does not answer".to_owned())??)
 }

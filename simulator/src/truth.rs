@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::fleet::physics::Moment;
+use crate::fleet::physics::DeviceInstant;
 use crate::fleet::{Device, Job, Role};
 
 /// A tenant's name, a sharing mode, and a MIG profile or nothing.
@@ -49,7 +49,7 @@ impl Truth {
         *self.unheld.entry(state).or_default() += gpu_seconds;
     }
 
-    fn add_slice(&mut self, moment: &Moment, slice: usize, seconds: f64) {
+    fn add_slice(&mut self, moment: &DeviceInstant, slice: usize, seconds: f64) {
         let device = moment.device;
         let gpu_seconds = device.fraction(slice) * seconds;
         let jobs: Vec<&Job> = moment.jobs(slice).filter(|job| job.role != Role::MpsServer).collect();

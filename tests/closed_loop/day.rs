@@ -1,11 +1,11 @@
 //! Runs one day through the production detectors and controller, with the default settings.
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::control::{Step, Way};
+use gpuledger_model::finding::control::{CapMechanism, Step};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
-use gpuledger_node::control::{Client, Controller, Restarted, Scene};
-use gpuledger_node::detect::contention::Detector;
+use gpuledger_node::control::{Client, ControlInput, Controller, RestartResult};
+use gpuledger_node::detect::contention::DeviceDetector;
 use gpuledger_simulator::contention::WINDOW_SECONDS;
 use gpuledger_simulator::contention::mps_day::{DAY_SECONDS, MpsDay};
 use gpuledger_simulator::contention::script::Mode;
@@ -65,7 +65,7 @@ pub fn run_with_controller(day: &mut MpsDay) -> Vec<JobOutcome> {
     let config = config();
     let gpu = GpuUuid::new("GPU-0");
     let mut observer = Observer::new(Mode::Mps, day.has_gpm, 2);
-    let mut detector = Detector::default();
+    let mut detector = DeviceDetector::default();
     let mut controller = Controller::default();
     let mut outcomes = vec![JobOutcome::default(); day.neighbour_jobs.len()];
     let mut last_step_start = None;
@@ -74,30 +74,30 @@ pub fn run_with_controller(day: &mut MpsDay) -> Vec<JobOutcome> {
         if day.at >= DAY_SECONDS {
             break;
         }
-        let offered = controller.wanted().next().map_or(100, |cap| cap.share(0));
+        let offered = controller.desired_limits().next().map_or(100, |cap| cap.share(0));
         let window = day.advance([100.0, offered.into()]);
         detector.observe(observer.window(number, &window.observations, true));
 
         let now = Timestamp((day.at * 1e3) as i64);
-        let mut input = Scene { at: now, ..Scene::default() };
-        input.add(&gpu, &detector, Timestamp, |resident| {
+        let mut input = ControlInput { at: now, ..ControlInput::default() };
+        input.add_device(&gpu, &detector, Timestamp, |resident| {
             let percent = if resident.tenant() == Some("1") { window.percent } else { 100.0 };
             vec![Client { process: resident.process, threads_percent: Some(percent), reachable: true }]
         });
         let decision = controller.step(Some(input), now, &config, false);
-        let caps: Vec<_> = controller.wanted().collect();
+        let caps: Vec<_> = controller.desired_limits().collect();
         for cap in caps {
-            controller.placed(&cap.key, Way::Launcher, None);
+            controller.note_placed(&cap.key, CapMechanism::Launcher, None);
         }
         controller.ended.clear();
 
         let outcome = &mut outcomes[day.neighbour_jobs.iter().rposition(|job| job.during.start <= day.at).unwrap_or(0)];
         for restart in &decision.restarts {
             day.restart();
-            controller.restarted(restart, Restarted { workloads: 1, ..Restarted::default() }, now);
+            controller.note_restart(restart, RestartResult { workloads: 1, ..RestartResult::default() }, now);
             outcome.restarts += 1;
         }
-        if let Some(record) = controller.outlines().into_iter().find_map(|summary| summary.open)
+        if let Some(record) = controller.summaries().into_iter().find_map(|summary| summary.open)
             && record.action.step == Step::Tighten
             && last_step_start != Some(record.start)
         {

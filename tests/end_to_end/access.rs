@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuledger_tests::{Daemon, eventually, get, number, run};
+use gpuledger_tests::{Daemon, decimal_value, eventually, get, run};
 
 use crate::{HELD, busy_node};
 
@@ -21,7 +21,7 @@ fn metrics_status(server: &Daemon, token: &str) -> u16 {
 #[test]
 fn a_node_keeps_its_usage_until_it_has_a_token_and_no_secret_is_logged_or_stored() {
     let (rig, _) = busy_node(1, "300ms");
-    let aggregator = rig.serve();
+    let aggregator = rig.start_aggregator();
     let create =
         |role: &str| run(&mut rig.gpuledger(&["token", "create", "--role", role, "--expires", "1d"])).succeeded();
     let node = create("node");
@@ -30,11 +30,11 @@ fn a_node_keeps_its_usage_until_it_has_a_token_and_no_secret_is_logged_or_stored
     fs::write(&file, &viewer).unwrap();
     let exporter = Daemon::start(rig.exporter_command("state", Some(&aggregator.url())).arg("--token-file").arg(&file));
     eventually("the refusal", || exporter.log().contains("a token of the role node").then_some(()));
-    let held = exporter.wait_for(HELD, &[], 0.5).sum(HELD, &[]).unwrap();
+    let held = exporter.wait_for_metric(HELD, &[], 0.5).sum(HELD, &[]).unwrap();
 
     // The file has a byte order mark and CRLF, as an editor on Windows would save it.
     fs::write(&file, format!("\u{feff}{}\r\n", node.trim())).unwrap();
-    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 0.0);
+    exporter.wait_for_metric(ATTEMPTS, &[("outcome", "stored")], 0.0);
 
     let scrape = || metrics_status(&aggregator, &viewer);
     assert_eq!([aggregator.status("/health"), aggregator.status("/metrics"), scrape()], [200, 401, 200]);
@@ -49,7 +49,7 @@ fn a_node_keeps_its_usage_until_it_has_a_token_and_no_secret_is_logged_or_stored
         written += &String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap_or_default());
     }
     assert!(!written.contains(node.trim()) && !written.contains(viewer.trim()));
-    assert!(number(&rig.statement()["gpu_seconds"]) >= held);
+    assert!(decimal_value(&rig.statement()["gpu_seconds"]) >= held);
 }
 
 #[test]
@@ -57,13 +57,14 @@ fn serve_local_goes_on_metering_once_there_is_a_token() {
     let (rig, _) = busy_node(1, "1h");
     run(&mut rig.gpuledger(&["token", "create", "--role", "admin"])).succeeded();
     let viewer = run(&mut rig.gpuledger(&["token", "create", "--role", "viewer"])).succeeded();
-    let server = Daemon::start(rig.on_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
+    let server =
+        Daemon::start(rig.on_simulated_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
     let held = eventually("held time", || {
         let (_, metrics) = get_metrics(&server, &viewer);
         gpuledger_tests::Scrape(metrics).sum(HELD, &[]).filter(|&seconds| seconds > 0.5)
     });
     server.stop();
-    assert!(number(&rig.statement()["gpu_seconds"]) >= held);
+    assert!(decimal_value(&rig.statement()["gpu_seconds"]) >= held);
 }
 
 #[test]
@@ -89,8 +90,8 @@ fn a_secret_from_a_file_can_be_given_again_and_a_new_one_replaces_the_token_of_t
 #[test]
 fn with_no_token_or_password_every_route_on_loopback_refuses_a_foreign_host() {
     let (rig, _) = busy_node(1, "1h");
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", None);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", None);
     let status = |server: &Daemon, path: &str, host: &str| {
         let (status, _) = get(&(server.url() + path), &[("host", host)]);
         status
@@ -112,8 +113,8 @@ fn with_no_token_or_password_every_route_on_loopback_refuses_a_foreign_host() {
 #[test]
 fn creating_a_tenant_token_says_whose_figures_it_can_see() {
     let (rig, _) = busy_node(1, "1h");
-    rig.replace("name = 'vision'", "name = 'vision'\nparent = 'research'");
-    rig.replace("name = 'speech'", "name = 'speech'\nparent = 'vision'");
+    rig.replace_in_config("name = 'vision'", "name = 'vision'\nparent = 'research'");
+    rig.replace_in_config("name = 'speech'", "name = 'speech'\nparent = 'vision'");
     let note = |tenant| run(&mut rig.gpuledger(&["token", "create", "--role", "tenant", "--tenant", tenant])).stderr;
     let of_parent = note("research");
     assert!(of_parent.contains("its descendants, which are now vision, speech\n") && !of_parent.contains("[[tenant]]"));
@@ -128,7 +129,7 @@ fn a_restore_does_not_revive_a_revoked_token() {
     let create = |name| run(&mut rig.gpuledger(&["token", "create", "--role", "viewer", "--name", name])).succeeded();
     let secrets = ["leaked", "kept"].map(create);
     let statuses = || {
-        let server = rig.serve();
+        let server = rig.start_aggregator();
         let statuses = secrets.each_ref().map(|secret| metrics_status(&server, secret));
         server.stop();
         statuses

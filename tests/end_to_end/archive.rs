@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use gpuledger_tests::seeded::{deliver, usage};
-use gpuledger_tests::{Daemon, Server, eventually, program, run};
+use gpuledger_tests::{Daemon, MockServer, eventually, program, run};
 use tempfile::TempDir;
 
 const SNAPSHOT_TIME: &str = "gpuledger_archive_snapshot_timestamp_seconds";
@@ -67,12 +67,12 @@ fn every_snapshot_that_is_taken_during_ingest_is_a_ledger_that_balances() {
 
 #[test]
 fn a_refusal_by_the_storage_is_counted_and_ingest_continues() {
-    let storage = Server::start(|_| (403, b"<Error><Code>AccessDenied</Code></Error>".into()));
+    let storage = MockServer::start(|_| (403, b"<Error><Code>AccessDenied</Code></Error>".into()));
     let folder = folder_with_archive_config(&format!("location = 's3://books/gpu'\nendpoint = '{}'", storage.url));
     run(&mut gpuledger(&folder, "archive list")).failed_with(&["s3://books", "there are no credentials"]);
 
     let server = Daemon::start(&mut with_s3_credentials(gpuledger(&folder, "serve --data d --listen 127.0.0.1:0")));
-    assert_eq!(server.wait_for(FAILURES, &[], 0.0).sum(SNAPSHOT_TIME, &[]), None);
+    assert_eq!(server.wait_for_metric(FAILURES, &[], 0.0).sum(SNAPSHOT_TIME, &[]), None);
     deliver(&server, "east", "n1", usage(0..1, "2025-10-01T00:00:00Z", 1));
     let log = server.stop();
     assert!(

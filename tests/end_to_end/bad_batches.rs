@@ -13,8 +13,8 @@ use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Shar
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::MAX_BATCH_BYTES;
 use gpuledger_model::wire::delivery::CONTENT_TYPE;
-use gpuledger_tests::batches::{body, deliver, minute, origin};
-use gpuledger_tests::{Identity, Rig, number, run};
+use gpuledger_tests::batches::{batch_body, deliver, minute_span, origin};
+use gpuledger_tests::{Identity, Rig, decimal_value, run};
 
 const MIB: usize = 1 << 20;
 const MEMORY_CAP: u64 = 512 << 20;
@@ -82,9 +82,9 @@ fn table(columns: usize, rows: i64, bytes: usize, compressed: bool) -> Vec<u8> {
 
 /// Encodes a batch of one valid minute, after `change` has edited it.
 fn changed(change: impl FnOnce(&mut Span)) -> Vec<u8> {
-    let mut span = minute("gpu", "greedy", 0);
+    let mut span = minute_span("gpu", "greedy", 0);
     change(&mut span);
-    body(&[span])
+    batch_body(&[span])
 }
 
 /// Encodes a batch of one minute that begins at `start`.
@@ -100,21 +100,21 @@ fn many_attributes() -> Vec<u8> {
     let mut owner = Owner::unknown();
     owner.workload.attributes.extend((0..1_200).map(|key| (key.to_string(), "")));
     let span = |number: i64| {
-        let mut span = minute("gpu", "", number);
+        let mut span = minute_span("gpu", "", number);
         let mut owner = owner.clone();
         owner.workload.id = number.to_string();
         span.records[0].holder = Holder::Workload(Arc::new(owner), Sharing::Exclusive);
         span
     };
     let spans: Vec<Span> = (0..420).map(span).collect();
-    body(&spans)
+    batch_body(&spans)
 }
 
 #[test]
 fn a_malformed_or_oversized_batch_is_refused_with_its_cause_under_a_memory_cap() {
     let rig = Rig::new(Identity::Staged, "1s");
-    let aggregator = rig.serve();
-    aggregator.cap_growth(MEMORY_CAP);
+    let aggregator = rig.start_aggregator();
+    aggregator.limit_heap_growth(MEMORY_CAP);
     let url = aggregator.url();
     let mut sequences = 1..;
     let mut answer = |body| deliver(&url, 1, sequences.next().unwrap(), body).expect("the aggregator has died");
@@ -151,14 +151,14 @@ fn a_malformed_or_oversized_batch_is_refused_with_its_cause_under_a_memory_cap()
     let (status, _) = answer(schema(0, "", Some(&report)));
     assert_eq!(status, 200);
     assert!(aggregator.log().contains("100000 objects and lists"));
-    let (status, _) = answer(body(&[minute("gpu", "modest", 0)]));
+    let (status, _) = answer(batch_body(&[minute_span("gpu", "modest", 0)]));
     assert_eq!(status, 200);
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(&[0; MIB]).unwrap();
     // Gzip members may follow one another, so this expands to a gibibyte.
     let bomb = gzip.finish().unwrap().repeat(1_024);
-    let route = format!("{url}/api/v1/batches/{}/1?previous=0&sha256={}", "7".repeat(32), Digest::of(&bomb));
+    let route = format!("{url}/api/v1/batches/{}/1?previous=0&sha256={}", "7".repeat(32), Digest::sha256(&bomb));
     let agent = ureq::Agent::from(ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build());
     let request = || agent.post(&route).content_type(CONTENT_TYPE);
     let mut refusal = request().header("content-encoding", "gzip").send(&bomb).unwrap();
@@ -173,5 +173,5 @@ fn a_malformed_or_oversized_batch_is_refused_with_its_cause_under_a_memory_cap()
     assert!(verdict.stdout.contains("Set aside (invalid): 17 batches"), "{verdict:#?}");
     assert!(!verdict.success && verdict.stderr.contains("60.000 GPU-seconds were set aside"), "{verdict:#?}");
     let statement = run(&mut rig.gpuledger(&["report", "--month", "2025-03", "--format", "json"])).json();
-    assert_eq!(number(&statement["gpu_seconds"]), 60.0);
+    assert_eq!(decimal_value(&statement["gpu_seconds"]), 60.0);
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::{Identity, Rig, node_of, program, run};
+use gpuledger_tests::{Identity, Rig, node_with, program, run};
 use serde_json::json;
 
 use crate::HELD;
@@ -48,9 +48,9 @@ fn rules_match_a_container_a_task_a_job_and_a_path_on_the_node_and_in_the_aggreg
     ];
     let mut devices: Vec<Device> = (0..5).map(|serial| Device::new(Model::T4, serial)).collect();
     for (position, cgroup) in cgroups.iter().enumerate() {
-        devices[position.min(4)].jobs.push(rig.job_in(cgroup, 500, 0.3));
+        devices[position.min(4)].jobs.push(rig.job_in_cgroup(cgroup, 500, 0.3));
     }
-    let node = node_of(devices);
+    let node = node_with(devices);
     rig.simulate(&node);
 
     let with_rules = |rules: &[(&str, &str)]| -> String {
@@ -62,16 +62,16 @@ fn rules_match_a_container_a_task_a_job_and_a_path_on_the_node_and_in_the_aggreg
         ("pbs", "pbs_job = 4711, unit = 'pbs_jobs.service'"),
         ("lsf", "cgroup = '/lsf/a/*'"),
     ]);
-    rig.replace("[[tenant]]", &format!("{on_node}[[tenant]]"));
+    rig.replace_in_config("[[tenant]]", &format!("{on_node}[[tenant]]"));
 
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
     for (tenant, gpu, name) in [("lxc", 0, "maple"), ("nomad", 1, "train"), ("pbs", 2, "4711")] {
-        exporter.wait_for(HELD, &[("tenant", tenant), ("gpu_uuid", &node.devices[gpu].uuid)], 0.0);
-        exporter.wait_for("gpuledger_workload_info", &[("tenant", tenant), ("workload_name", name)], 0.0);
+        exporter.wait_for_metric(HELD, &[("tenant", tenant), ("gpu_uuid", &node.devices[gpu].uuid)], 0.0);
+        exporter.wait_for_metric("gpuledger_workload_info", &[("tenant", tenant), ("workload_name", name)], 0.0);
     }
     for (tenant, gpu) in [("vision", 3), ("lsf", 4), ("vision", 4)] {
-        exporter.wait_for(HELD, &[("tenant", tenant), ("gpu_uuid", &node.devices[gpu].uuid)], 0.0);
+        exporter.wait_for_metric(HELD, &[("tenant", tenant), ("gpu_uuid", &node.devices[gpu].uuid)], 0.0);
     }
     exporter.stop();
     aggregator.stop();
@@ -90,6 +90,6 @@ fn rules_match_a_container_a_task_a_job_and_a_path_on_the_node_and_in_the_aggreg
         ("c", "cgroup = '/pbs_jobs.service/jobid/4711.oak'"),
         ("d", "cgroup = '/lsf/b/*'"),
     ]);
-    rig.replace("[[tenant]]", &format!("{later}[[tenant]]"));
+    rig.replace_in_config("[[tenant]]", &format!("{later}[[tenant]]"));
     assert_eq!(tenants(), ["a", "b", "c", "d", "lsf", "vision"]);
 }

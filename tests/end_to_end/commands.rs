@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use gpuledger_tests::{Daemon, get, number, program, run};
+use gpuledger_tests::{Daemon, decimal_value, get, program, run};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -63,11 +63,12 @@ fn commands_work_while_serve_has_the_database_and_after_it_is_killed() {
 #[test]
 fn serve_local_meters_this_machine_in_one_command() {
     let (rig, _) = busy_node(1, "1h");
-    let server = Daemon::start(rig.on_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
-    let scrape = server.wait_for(HELD, &[("tenant", "vision")], 1.0);
+    let server =
+        Daemon::start(rig.on_simulated_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
+    let scrape = server.wait_for_metric(HELD, &[("tenant", "vision")], 1.0);
     assert_eq!(scrape.sum("gpuledger_exporter_info", &[("simulated", "true")]), Some(1.0));
     server.stop();
-    assert!(Some(number(&rig.statement()["tenants"][0]["gpu_seconds"])) >= scrape.sum(HELD, &[]));
+    assert!(Some(decimal_value(&rig.statement()["tenants"][0]["gpu_seconds"])) >= scrape.sum(HELD, &[]));
     assert!(run(&mut rig.gpuledger(&["report"])).succeeded().contains("SIMULATED"));
 }
 

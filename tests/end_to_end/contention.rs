@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Role};
-use gpuledger_tests::{Hook, Identity, NoisyNode, Rig, Server, eventually, node_of, number, run};
+use gpuledger_tests::{AlertReceiver, Identity, MockServer, NoisyNode, Rig, decimal_value, eventually, node_with, run};
 use serde_json::json;
 
 use crate::busy_node;
@@ -18,27 +18,27 @@ const WORK: &str = "gpuledger_tenant_reported_work_total";
 fn check_contention_episode(role: Role, resource: &str) {
     // The flush interval is an hour, which shows that no alert waits for a flush.
     let mut rig = Rig::new(Identity::Staged, "1h");
-    let operator = Hook::start(&rig, "operator", "webhook", "severity = 'high'");
-    let victims = Hook::start(&rig, "victim", "webhook", "owner = 'vision'");
-    let aggressors = Hook::start(&rig, "aggressor", "slack", "owner = 'speech'\nseverity = 'high'");
-    let bystanders = Hook::start(&rig, "bystander", "slack", "tenants = ['search']");
+    let operator = AlertReceiver::start(&rig, "operator", "webhook", "severity = 'high'");
+    let victims = AlertReceiver::start(&rig, "victim", "webhook", "owner = 'vision'");
+    let aggressors = AlertReceiver::start(&rig, "aggressor", "slack", "owner = 'speech'\nseverity = 'high'");
+    let bystanders = AlertReceiver::start(&rig, "bystander", "slack", "tenants = ['search']");
     let mut node = NoisyNode::new(&mut rig, role);
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    node.crowd(&mut rig, &exporter);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    node.start_aggressor_after_baseline(&mut rig, &exporter);
 
-    let finding = NoisyNode::finding(&exporter);
+    let finding = NoisyNode::wait_for_finding(&exporter);
     let named = ["kind", "victim", "aggressor", "resource"].map(|key| &finding[key]);
     assert_eq!(json!(named), json!(["contention", "vision", "speech", resource]));
     assert!((2.0..4.5).contains(&finding["slowdown"].as_f64().unwrap()), "{finding}");
     let firing = operator.wait_for("the alert", |call| call.body["type"] == "finding.firing").body;
     assert_eq!([&firing["data"]["id"], &firing["data"]["aggressor"]], [&finding["id"], &json!("speech")]);
 
-    node.relieve(&rig);
+    node.stop_aggressor(&rig);
     let resolved = operator.wait_for("its end", |call| call.body["type"] == "finding.resolved").body["data"].clone();
     // A GPU-second costs 100.
     let hours = resolved["lost_gpu_hours"].as_f64().unwrap();
-    let cost = number(&resolved["lost_cost"]);
+    let cost = decimal_value(&resolved["lost_cost"]);
     assert!(hours > 0.0 && (cost - 360_000.0 * hours).abs() < 0.01, "{resolved}");
     victims.wait_for("the victim's", |call| {
         call.body["type"] == "finding.resolved" && call.body["data"]["slowdown"].is_number()
@@ -56,7 +56,7 @@ fn check_contention_episode(role: Role, resource: &str) {
     let harm = query("noisy_neighbours");
     assert_eq!([&harm[0]["victim"], &harm[0]["aggressor"]], ["vision", "speech"]);
     let goodput = query("training_goodput");
-    assert!(goodput[0]["tenant"] == "vision" && number(&goodput[0]["productive_percent"]) > 50.0, "{goodput}");
+    assert!(goodput[0]["tenant"] == "vision" && decimal_value(&goodput[0]["productive_percent"]) > 50.0, "{goodput}");
 }
 
 #[test]
@@ -72,9 +72,9 @@ fn a_time_sliced_process_that_slows_another_is_named_and_each_receiver_is_alerte
 #[test]
 fn invalid_progress_reports_are_counted_and_a_report_belongs_to_its_sender_whatever_tenant_it_names() {
     let (rig, _) = busy_node(1, "1s");
-    rig.pose_as("vision");
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(crate::HELD, &[], 0.5);
+    rig.stage_test_process("vision");
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(crate::HELD, &[], 0.5);
     let socket = UnixDatagram::unbound().unwrap();
     let send = |bytes: &[u8]| socket.send_to(bytes, rig.path("progress.sock")).unwrap();
     let too_long = format!(r#"{{"work": 1{}}}"#, " ".repeat(5_000));
@@ -83,7 +83,7 @@ fn invalid_progress_reports_are_counted_and_a_report_belongs_to_its_sender_whate
     }
     send(br#"{"work": 10, "tenant": "speech", "pid": 1}"#);
     send(br#"{"work": 17, "tenant": "speech", "pid": 1}"#);
-    let scrape = exporter.wait_for(WORK, &[("tenant", "vision"), ("counted", "steps")], 0.0);
+    let scrape = exporter.wait_for_metric(WORK, &[("tenant", "vision"), ("counted", "steps")], 0.0);
     assert_eq!([scrape.sum(WORK, &[]), scrape.sum(MESSAGES, &[("outcome", "invalid")])], [Some(7.0), Some(4.0)]);
     assert_eq!(exporter.stop().matches("dropping a progress report").count(), 1);
 }
@@ -92,10 +92,10 @@ fn invalid_progress_reports_are_counted_and_a_report_belongs_to_its_sender_whate
 fn a_server_is_scraped_beside_one_that_never_answers_and_one_that_redirects() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let jobs = ["vision", "speech", "search"].map(|tenant| rig.job(tenant, 1_000, 0.1)).into();
-    rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
-    rig.replace("name = 'vision'", "name = 'vision'\nlatency_target = '1s'");
+    rig.simulate(&node_with(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
+    rig.replace_in_config("name = 'vision'", "name = 'vision'\nlatency_target = '1s'");
     let requests = Arc::new(AtomicU64::new(0));
-    let vllm = Server::start(move |_| {
+    let vllm = MockServer::start(move |_| {
         let count = requests.fetch_add(1, Ordering::SeqCst).min(5);
         let bucket = "vllm:e2e_request_latency_seconds_bucket";
         let page = format!(
@@ -107,12 +107,12 @@ fn a_server_is_scraped_beside_one_that_never_answers_and_one_that_redirects() {
         (200, page.into_bytes())
     });
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let moved = Server::start(|_| (302, Vec::new()));
+    let moved = MockServer::start(|_| (302, Vec::new()));
     for (uid, url) in (52_001..).zip([&vllm.url, &format!("http://{}", silent.local_addr().unwrap()), &moved.url]) {
-        rig.append(&format!("[[scrape]]\nmatch = {{ uid = {uid} }}\nurl = '{url}/metrics'"));
+        rig.append_config(&format!("[[scrape]]\nmatch = {{ uid = {uid} }}\nurl = '{url}/metrics'"));
     }
-    let exporter = rig.exporter("state", None);
-    let scrape = exporter.wait_for(WORK, &[("counted", "good_tokens")], 3_999.0);
+    let exporter = rig.start_exporter("state", None);
+    let scrape = exporter.wait_for_metric(WORK, &[("counted", "good_tokens")], 3_999.0);
     let counted =
         ["requests", "good_requests", "tokens", "good_tokens"].map(|unit| scrape.sum(WORK, &[("counted", unit)]));
     assert_eq!(counted, [50.0, 40.0, 5_000.0, 4_000.0].map(Some));

@@ -4,7 +4,7 @@ use std::fs;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links};
-use gpuledger_tests::{Daemon, Identity, Rig, node_of};
+use gpuledger_tests::{Daemon, Identity, Rig, node_with};
 
 const COUNTERS: &str = "\
 DCGM_FI_DEV_FB_USED, gauge, a
@@ -23,7 +23,7 @@ fn rig_with_two_gpus() -> Rig {
     busy.health.link_replays = 3;
     busy.health.decoder_percent = 40;
     busy.health.clock_events = 0x400;
-    rig.simulate(&node_of(vec![busy, Device::new(Model::H100, 1)]));
+    rig.simulate(&node_with(vec![busy, Device::new(Model::H100, 1)]));
     rig
 }
 
@@ -34,7 +34,7 @@ fn any_field_that_nvml_provides_is_served_even_if_it_is_added_to_the_file_later(
     fs::write(&file, COUNTERS).unwrap();
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("-f").arg(&file));
     let first_gpu = [("gpu", "0"), ("DCGM_FI_DEV_MINOR_NUMBER", "1"), ("DCGM_FI_CUDA_DRIVER_VERSION", "13010")];
-    let scrape = exporter.wait_for("DCGM_FI_DEV_COUNT", &first_gpu, 0.0);
+    let scrape = exporter.wait_for_metric("DCGM_FI_DEV_COUNT", &first_gpu, 0.0);
     // The board has 81,559 MiB, of which the driver keeps 479, and draws from 69 to 630 W.
     for (field, value) in
         [("FB_USED", 20_270.0), ("FB_USED_PERCENT", 0.25), ("COUNT", 2.0), ("POWER_USAGE_INSTANT", 349.5)]
@@ -55,7 +55,7 @@ fn any_field_that_nvml_provides_is_served_even_if_it_is_added_to_the_file_later(
     let fields = added.iter().map(|(field, _)| *field).chain(["DEV_NVLINK_BANDWIDTH_L0", "DEV_C2C_LINK_COUNT"]);
     let counters: String = fields.map(|field| format!("DCGM_FI_{field}, gauge, x\n")).collect();
     fs::write(&file, counters).unwrap();
-    let scrape = exporter.wait_for("DCGM_FI_PROF_NVDEC0_ACTIVE", &[("gpu", "0")], 0.0);
+    let scrape = exporter.wait_for_metric("DCGM_FI_PROF_NVDEC0_ACTIVE", &[("gpu", "0")], 0.0);
     for (field, value) in added {
         assert_eq!(scrape.sum(&format!("DCGM_FI_{field}"), &[("gpu", "0")]), Some(value), "{field}");
     }
@@ -72,7 +72,7 @@ fn any_field_that_nvml_provides_is_served_even_if_it_is_added_to_the_file_later(
 fn the_built_in_list_has_nvlink_bandwidth_as_a_gauge_and_newer_links_and_clock_events_are_read() {
     let rig = rig_with_two_gpus();
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("--dcgm"));
-    let scrape = exporter.wait_for("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", &[], 0.0);
+    let scrape = exporter.wait_for_metric("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", &[], 0.0);
     assert!(scrape.text().contains("# TYPE DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL gauge\n"));
     assert_eq!(scrape.sum("gpuledger_device_nvlink_up", &[]), Some(36.0));
     assert_eq!(scrape.sum("gpuledger_device_clock_event_active", &[("reason", "reliability")]), Some(1.0));

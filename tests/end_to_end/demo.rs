@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuledger_tests::{Daemon, eventually, live_demo, number, program, run};
+use gpuledger_tests::{Daemon, decimal_value, eventually, live_demo, program, run};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -35,7 +35,7 @@ fn the_served_demo_has_a_history_and_goes_on_metering_and_controlling() {
     let nodes: Value = serde_json::from_str(&demo.body("/api/v1/nodes")).unwrap();
     let gpus: Vec<_> = list(&nodes).iter().map(|node| (node["node"].clone(), node["gpus"].clone())).collect();
     assert_eq!(json!(gpus), json!([["lab-1", 2], ["serve-1", 4], ["shared-1", 2], ["train-1", 4]]));
-    assert!(number(&statement["fleet"]["unobserved_gpu_hours"]) < 10.0, "{statement}");
+    assert!(decimal_value(&statement["fleet"]["unobserved_gpu_hours"]) < 10.0, "{statement}");
     let actions = list(&gpuledger("control --last 31days --format json").json()["actions"]);
     assert!(!actions.is_empty());
     for row in actions {
@@ -55,9 +55,10 @@ fn the_served_demo_has_a_history_and_goes_on_metering_and_controlling() {
     });
 
     gpuledger("control pause").succeeded();
-    demo.wait_for("gpuledger_control_state", &[("state", "paused")], 3.0);
-    let hours =
-        |statement: &Value| list(&statement["tenants"]).iter().map(|tenant| number(&tenant["gpu_hours"])).sum::<f64>();
+    demo.wait_for_metric("gpuledger_control_state", &[("state", "paused")], 3.0);
+    let hours = |statement: &Value| {
+        list(&statement["tenants"]).iter().map(|tenant| decimal_value(&tenant["gpu_hours"])).sum::<f64>()
+    };
     assert!(hours(&gpuledger("report --format json").json()) > hours(&statement));
     gpuledger("verify").succeeded();
     let log = demo.stop();

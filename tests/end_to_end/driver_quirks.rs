@@ -2,7 +2,7 @@
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, MpsListing, Node, Role};
-use gpuledger_tests::{Daemon, Identity, Rig, node_of, number, program, run};
+use gpuledger_tests::{Daemon, Identity, Rig, decimal_value, node_with, program, run};
 
 use crate::{HELD, UNHELD, shares};
 
@@ -20,13 +20,13 @@ fn new_rig() -> Rig {
 }
 
 fn single_gpu_node(model: Model, jobs: Vec<Job>) -> Node {
-    node_of(vec![Device { jobs, ..Device::new(model, 1) }])
+    node_with(vec![Device { jobs, ..Device::new(model, 1) }])
 }
 
 /// Simulates the node and starts an exporter on it.
 fn start_metering(rig: &Rig, node: &Node) -> Daemon {
     rig.simulate(node);
-    rig.exporter("state", None)
+    rig.start_exporter("state", None)
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn mps_clients_share_equally_where_much_of_the_memory_is_managed() {
         let managed = Job { role: Role::MpsClient, managed_mib: 49_500, ..rig.job("vision", 500, 0.5) };
         let ordinary = Job { role: Role::MpsClient, ..rig.job("speech", 10_000, 0.5) };
         let mut node = single_gpu_node(Model::A100, vec![managed, ordinary, rig.mps_server()]);
-        node.habits.mps_listing = listing;
+        node.quirks.mps_listing = listing;
         let found = shares(&start_metering(&rig, &node), 2.5, [VISION, SPEECH, &[("basis", "estimated")]]);
         assert_eq!(found, [0.5, 0.5, 1.0], "{listing:?}");
     }
@@ -58,7 +58,7 @@ fn work_that_only_the_samples_show_is_not_billed_to_the_listed_workload_beside_i
     let hidden = Job { hidden: true, ..rig.job("speech", 30_000, 0.6) };
     let jobs = vec![rig.job("vision", 1_000, 0.2), hidden];
     let exporter = start_metering(&rig, &single_gpu_node(Model::A100, jobs));
-    exporter.wait_for(UNHELD, UNATTRIBUTED, 0.0);
+    exporter.wait_for_metric(UNHELD, UNATTRIBUTED, 0.0);
     assert_eq!(shares(&exporter, 0.5, [VISION, UNATTRIBUTED]), [0.25, 0.75]);
 }
 
@@ -68,8 +68,8 @@ fn mig_instances_that_the_driver_hides_are_unobserved_and_counted_as_a_fault() {
         let mut rig = new_rig();
         let jobs = vec![rig.job("vision", 1_000, 0.5), Job { slice: 1, ..rig.job("speech", 1_000, 0.5) }];
         let device = Device::new(Model::H100, 1).with_mig(&[(1, "3g.40gb"), (2, "4g.40gb")]);
-        let mut node = node_of(vec![Device { jobs, hidden_slices, ..device }]);
-        node.habits.unprivileged = true;
+        let mut node = node_with(vec![Device { jobs, hidden_slices, ..device }]);
+        node.quirks.unprivileged = true;
         let exporter = start_metering(&rig, &node);
         let [vision, stranded, unobserved] = shares(&exporter, 0.5, [VISION, STRANDED, UNOBSERVED]);
         assert_eq!((vision, stranded), (held, 0.0));
@@ -79,16 +79,16 @@ fn mig_instances_that_the_driver_hides_are_unobserved_and_counted_as_a_fault() {
 
         let on_node = |command: &str| {
             let mut exporter = program("gpuledger-exporter");
-            run(rig.on_host(exporter.args([command, "--config"]).arg(rig.path("config.toml"))))
+            run(rig.on_simulated_host(exporter.args([command, "--config"]).arg(rig.path("config.toml"))))
         };
         let doctor = on_node("doctor");
         assert!(!doctor.success && doctor.stdout.contains("fail  MIG"), "{doctor:#?}");
         let top = on_node("top").succeeded();
         assert!(!top.lines().find(|line| line.contains("(unobserved)")).unwrap().contains("measured"), "{top}");
 
-        node.habits.unprivileged = false;
+        node.quirks.unprivileged = false;
         rig.simulate(&node);
-        exporter.wait_for(HELD, SPEECH, 0.0);
+        exporter.wait_for_metric(HELD, SPEECH, 0.0);
         assert!(!exporter.body("/health").contains("MIG"));
     }
 }
@@ -112,9 +112,9 @@ fn a_load_that_is_busy_for_the_same_fifth_of_each_second_is_a_fifth_active() {
         let jobs = vec![Job { pulse_ms: Some(200), ..rig.job("vision", 1_000, 1.0) }];
         Device { jobs, ..Device::new(model, serial) }
     };
-    let node = node_of(vec![device(Model::H100, 1), device(Model::A100, 2)]);
+    let node = node_with(vec![device(Model::H100, 1), device(Model::A100, 2)]);
     let exporter = start_metering(&rig, &node);
-    let scrape = exporter.wait_for(HELD, &[("basis", "measured")], 12.0);
+    let scrape = exporter.wait_for_metric(HELD, &[("basis", "measured")], 12.0);
     let seconds = |index: usize, metric, basis| {
         scrape.sum(metric, &[("gpu_uuid", &node.devices[index].uuid), ("basis", basis)]).unwrap_or(0.0)
     };
@@ -129,11 +129,11 @@ fn scrambled_lists_are_refused_whatever_the_drivers_version() {
         let mut rig = new_rig();
         let jobs = ["vision", "speech", "search"][..count].iter().map(|name| rig.job(name, 1_000, 0.3)).collect();
         let mut node = single_gpu_node(Model::A100, jobs);
-        node.habits.scrambled_lists = true;
+        node.quirks.scrambled_lists = true;
         let exporter = start_metering(&rig, &node);
         // In a scrambled list of two records, the second reads as a process with the id 0.
         if count == 2 {
-            exporter.wait_for(UNHELD, UNATTRIBUTED, 0.3);
+            exporter.wait_for_metric(UNHELD, UNATTRIBUTED, 0.3);
         }
         assert_eq!(shares(&exporter, 0.5, [VISION, UNATTRIBUTED, UNOBSERVED]), expected, "{count} processes");
         assert!(exporter.scrape().sum(FAULTS, &[("reading", "processes"), ("kind", "implausible")]) > Some(0.0));
@@ -156,7 +156,7 @@ fn a_gb10_is_divided_without_a_figure_for_its_memory() {
         job.hidden = true;
     }
     rig.simulate(&node);
-    exporter.wait_for(UNHELD, UNATTRIBUTED, 0.0);
+    exporter.wait_for_metric(UNHELD, UNATTRIBUTED, 0.0);
     assert_eq!(shares(&exporter, 0.5, [UNATTRIBUTED]), [1.0]);
 }
 
@@ -170,7 +170,7 @@ fn the_page_cache_in_a_gh200s_memory_is_no_sign_of_a_workload() {
 
     node.devices[0].jobs = vec![Job { pulse_ms: Some(200), ..rig.job("vision", 1_000, 1.0) }];
     rig.simulate(&node);
-    exporter.wait_for(HELD, VISION, 0.0);
+    exporter.wait_for_metric(HELD, VISION, 0.0);
     assert_eq!(shares(&exporter, 2.5, [VISION]), [1.0]);
 }
 
@@ -179,23 +179,23 @@ fn a_vgpu_is_one_whole_device_of_its_own_model_and_strands_nothing() {
     for counts_own_instances in [false, true] {
         let mut rig = new_rig();
         let mig_backed = Device::new(Model::A100Vgpu, 1).with_mig(&[(0, "3g.40gb")]);
-        let mut node = node_of(vec![
+        let mut node = node_with(vec![
             Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..mig_backed },
             Device { jobs: vec![rig.job("speech", 1_000, 0.5)], ..Device::new(Model::A40Vgpu, 2) },
         ]);
-        node.habits.unprivileged = true;
-        node.habits.vgpu_counts_own_instances = counts_own_instances;
+        node.quirks.unprivileged = true;
+        node.quirks.vgpu_counts_own_instances = counts_own_instances;
         rig.simulate(&node);
-        let aggregator = rig.serve();
-        let exporter = rig.exporter("state", Some(&aggregator.url()));
-        exporter.wait_for(HELD, VISION, 0.3);
-        let scrape = exporter.wait_for(HELD, SPEECH, 0.3);
+        let aggregator = rig.start_aggregator();
+        let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+        exporter.wait_for_metric(HELD, VISION, 0.3);
+        let scrape = exporter.wait_for_metric(HELD, SPEECH, 0.3);
         assert_eq!((scrape.sum(UNHELD, &[]), scrape.sum(FAULTS, &[])), (None, None));
         exporter.stop();
 
         let statement = rig.statement();
         assert_eq!(statement["gpu_hours"], statement["fleet"]["capacity_gpu_hours"]);
-        assert_eq!(number(&statement["fleet"]["stranded_gpu_hours"]), 0.0);
+        assert_eq!(decimal_value(&statement["fleet"]["stranded_gpu_hours"]), 0.0);
         let lines = statement["tenants"].as_array().unwrap().iter().map(|tenant| &tenant["lines"][0]);
         let lines: Vec<_> = lines.map(|line| (line["model"].as_str().unwrap(), line["energy_kwh"].is_null())).collect();
         assert!(lines.contains(&("GRID A100D-3-40C", true)) && lines.contains(&("NVIDIA A40-12Q", true)), "{lines:?}");

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault};
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, program, run};
+use gpuledger_tests::{Daemon, Identity, Rig, decimal_value, eventually, node_with, program, run};
 
 use crate::{HELD, busy_node};
 
@@ -34,20 +34,20 @@ fn has_driver_open(exporter: &Daemon) -> bool {
 fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let unclaimed = Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::T4, 3) };
-    let mut node = node_of(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2), unclaimed]);
-    let kubelet = rig.kubelet();
+    let mut node = node_with(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2), unclaimed]);
+    let kubelet = rig.start_kubelet();
     kubelet.admit("throughout", "p1", &[&node.devices[0].uuid]);
     rig.simulate(&node);
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for(HELD, &[("tenant", "throughout")], 0.0);
-    exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric(HELD, &[("tenant", "throughout")], 0.0);
+    exporter.wait_for_metric(HELD, &[("tenant", "vision")], 0.0);
     assert!(has_driver_open(&exporter));
 
     let mut maintenance = start_maintenance(&rig);
     assert!(!has_driver_open(&exporter));
     kubelet.admit("meanwhile", "p2", &[&node.devices[1].uuid]);
-    exporter.wait_for(HELD, &[("tenant", "meanwhile")], 2.5);
+    exporter.wait_for_metric(HELD, &[("tenant", "meanwhile")], 2.5);
     assert!(exporter.body("/health").contains("the driver is released"));
     node.booted_ms += 1_000;
     node.driver_version = "595.45.04".into();
@@ -55,15 +55,15 @@ fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
     assert!(!has_driver_open(&exporter));
 
     assert_eq!(maintenance.wait().unwrap().code(), Some(7));
-    exporter.wait_for(HELD, &[("tenant", "vision"), ("basis", "bridged")], 2.0);
+    exporter.wait_for_metric(HELD, &[("tenant", "vision"), ("basis", "bridged")], 2.0);
     eventually("all GPUs to be read", || exporter.body("/health").starts_with("3 of 3").then_some(()));
     assert!(exporter.stop().contains("with driver 595.45.04"));
 
     // Each GPU was metered for the same time, to within its first and its last sample.
     let statement = rig.statement();
-    let metered = number(&statement["fleet"]["capacity_gpu_hours"]) * 3_600.0 / 3.0;
+    let metered = decimal_value(&statement["fleet"]["capacity_gpu_hours"]) * 3_600.0 / 3.0;
     for tenant in statement["tenants"].as_array().unwrap() {
-        let seconds = number(&tenant["gpu_hours"]) * 3_600.0;
+        let seconds = decimal_value(&tenant["gpu_hours"]) * 3_600.0;
         assert!(tenant["tenant"] == "meanwhile" || (seconds - metered).abs() < 0.3, "{tenant:#} of {metered}");
     }
 }
@@ -72,7 +72,7 @@ fn while_the_driver_is_released_claims_are_billed_and_processes_are_bridged() {
 fn a_release_ends_when_its_command_is_killed_and_an_exporter_that_starts_meanwhile_waits_for_that() {
     let (rig, _) = busy_node(1, "1s");
     run(&mut without_driver(&rig, "true")).failed_with(&["no exporter has used this folder"]);
-    rig.exporter("state", None).stop();
+    rig.start_exporter("state", None).stop();
 
     let mut maintenance = start_maintenance(&rig);
     let waiting = "waiting for `without-driver`";
@@ -86,27 +86,27 @@ fn a_release_ends_when_its_command_is_killed_and_an_exporter_that_starts_meanwhi
 #[test]
 fn an_exporter_whose_container_has_lost_its_devices_exits_and_its_successor_bridges_the_time() {
     let (rig, mut node) = busy_node(2, "1s");
-    rig.set("meter", "exit_after = '3s'");
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(HELD, &[], 0.5);
-    node.habits.devices_revoked = true;
+    rig.set_config("meter", "exit_after = '3s'");
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(HELD, &[], 0.5);
+    node.quirks.devices_revoked = true;
     rig.simulate(&node);
     let (code, log) = exporter.wait_for_exit();
     assert!(code == Some(1) && log.contains("only when it is replaced"), "{code:?}: {log}");
 
-    node.habits.devices_revoked = false;
+    node.quirks.devices_revoked = false;
     rig.simulate(&node);
-    rig.exporter("state", None).wait_for(HELD, &[("basis", "bridged")], 2.0 * 3.0);
+    rig.start_exporter("state", None).wait_for_metric(HELD, &[("basis", "bridged")], 2.0 * 3.0);
 }
 
 #[test]
 fn the_exporter_does_not_exit_when_a_restart_would_not_help() {
     for is_unloaded in [false, true] {
         let (rig, mut node) = busy_node(1, "1s");
-        rig.set("meter", "exit_after = '3s'");
+        rig.set_config("meter", "exit_after = '3s'");
         std::fs::create_dir_all(rig.path("sys/module/nvidia")).unwrap();
-        let exporter = rig.exporter("state", None);
-        exporter.wait_for(HELD, &[], 0.0);
+        let exporter = rig.start_exporter("state", None);
+        exporter.wait_for_metric(HELD, &[], 0.0);
         if is_unloaded {
             std::fs::remove_dir(rig.path("sys/module/nvidia")).unwrap();
             std::fs::remove_file(rig.path("node.json")).unwrap();
@@ -114,7 +114,7 @@ fn the_exporter_does_not_exit_when_a_restart_would_not_help() {
             node.devices[0].faults.push((Fault::Lost, ALWAYS));
             rig.simulate(&node);
         }
-        exporter.wait_for("gpuledger_device_sample_age_seconds", &[], 5.0);
+        exporter.wait_for_metric("gpuledger_device_sample_age_seconds", &[], 5.0);
         exporter.stop();
     }
 }

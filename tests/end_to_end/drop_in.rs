@@ -2,7 +2,7 @@
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Links};
-use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, run};
+use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_with, run};
 
 use crate::telemetry::worn_health;
 use crate::xids::xid;
@@ -20,7 +20,7 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_dcgm_release_a
     node.devices[0].links = Some(Links::Switch);
     rig.simulate(&node);
     let scrape = |state, flags: &[&str]| {
-        Daemon::start(rig.exporter_command(state, None).args(flags)).wait_for(
+        Daemon::start(rig.exporter_command(state, None).args(flags)).wait_for_metric(
             "gpuledger_device_activity_ratio",
             &[],
             0.0,
@@ -73,7 +73,7 @@ fn the_default_series_are_served_in_the_names_and_units_of_either_dcgm_release_a
 #[test]
 fn with_the_helm_charts_variables_each_pod_is_labelled_and_no_board_total_is_repeated() {
     let mut rig = Rig::new(Identity::Staged, "1s");
-    let kubelet = rig.kubelet();
+    let kubelet = rig.start_kubelet();
     let mut devices: Vec<Device> = (0..3).map(|serial| Device::new(Model::H100, serial)).collect();
     devices[2] = devices[2].clone().with_mig(&[(1, "3g.40gb"), (2, "4g.40gb")]);
     kubelet.replicate(&devices[1].uuid, 4);
@@ -89,14 +89,14 @@ fn with_the_helm_charts_variables_each_pod_is_labelled_and_no_board_total_is_rep
         let uid = format!("0000000{number}-1111-4222-8333-444444444444");
         std::fs::create_dir_all(rig.path(&format!("pods/lab_{name}_{uid}"))).unwrap();
         kubelet.admit("lab", &name, &[id]);
-        let job = rig.job_in(
+        let job = rig.job_in_cgroup(
             &format!("/kubepods/pod{uid}/{}", number.to_string().repeat(64)),
             1_000 * (number as u64 + 1),
             demand,
         );
         devices[device].jobs.push(Job { slice: device / 2, ..job });
     }
-    rig.simulate(&node_of(devices));
+    rig.simulate(&node_with(devices));
 
     let counters = "DCGM_FI_DEV_POWER_USAGE, gauge, W\nDCGM_FI_DEV_GPU_UTIL, gauge, %\nDCGM_FI_DEV_FB_USED, gauge, MiB\nDCGM_FI_DRIVER_VERSION, label, v\n";
     std::fs::write(rig.path("counters.csv"), counters).unwrap();
@@ -109,7 +109,7 @@ fn with_the_helm_charts_variables_each_pod_is_labelled_and_no_board_total_is_rep
             ("DCGM_EXPORTER_INTERVAL", "30000"),
             ("DCGM_HPC_JOB_MAPPING_DIR", ""),
         ]);
-        Daemon::start(&mut command).wait_for("gpuledger_tenant_active_gpu_seconds_total", &[], 1.0)
+        Daemon::start(&mut command).wait_for_metric("gpuledger_tenant_active_gpu_seconds_total", &[], 1.0)
     };
     let whole = scrape("false");
     let divided = scrape("true");
@@ -183,11 +183,11 @@ fn a_changed_counters_file_is_reloaded_and_an_invalid_one_leaves_the_old_in_forc
     let write = |text: &str| std::fs::write(rig.path("counters.csv"), text).unwrap();
     write("DCGM_FI_DEV_GPU_TEMP, gauge, C");
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("-f").arg(rig.path("counters.csv")));
-    assert_eq!(dcgm_series(&exporter.wait_for(HELD, &[], 0.0)), ["DEV_GPU_TEMP gauge"]);
+    assert_eq!(dcgm_series(&exporter.wait_for_metric(HELD, &[], 0.0)), ["DEV_GPU_TEMP gauge"]);
     write("DCGM_FI_DEV_SM_CLOCK, gauge, MHz");
-    assert_eq!(dcgm_series(&exporter.wait_for("DCGM_FI_DEV_SM_CLOCK", &[], 0.0)), ["DEV_SM_CLOCK gauge"]);
+    assert_eq!(dcgm_series(&exporter.wait_for_metric("DCGM_FI_DEV_SM_CLOCK", &[], 0.0)), ["DEV_SM_CLOCK gauge"]);
     write("DCGM_FI_DEV_GPU_TEMP, gauge, C\nDCGM_FI_DEV_SM_CLOCK, meter, MHz");
-    exporter.hang_up();
+    exporter.send_sighup();
     eventually("the file to be refused", || {
         exporter.body("/health").contains("line 2: \"meter\" is not a type").then_some(())
     });
@@ -198,12 +198,12 @@ fn a_changed_counters_file_is_reloaded_and_an_invalid_one_leaves_the_old_in_forc
 fn a_hung_gpus_series_expire_except_for_the_xid_that_says_why() {
     let (rig, mut node) = busy_node(2, "1s");
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("--dcgm"));
-    exporter.wait_for("gpuledger_device_up", &[], 1.0);
+    exporter.wait_for_metric("gpuledger_device_up", &[], 1.0);
     assert_eq!(exporter.body("/health").lines().next(), Some("OK"));
     node.devices[1].faults.push((Fault::Hung, ALWAYS));
     node.devices[1].health.xids.push(xid(119, None));
     rig.simulate(&node);
-    let scrape = exporter.wait_for("gpuledger_devices", &[("state", "silent")], 0.0);
+    let scrape = exporter.wait_for_metric("gpuledger_devices", &[("state", "silent")], 0.0);
     let left: Vec<&str> = scrape.text().lines().filter(|line| line.contains("{gpu=\"1\"")).collect();
     assert!(
         left.len() == 1 && left[0].ends_with("err_code=\"119\",err_msg=\"GSP firmware call timed out\"} 119"),

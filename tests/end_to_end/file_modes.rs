@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gpuledger_tests::{Daemon, Rig, batches, eventually, program, run, tree};
+use gpuledger_tests::{Daemon, Rig, batches, eventually, list_tree, program, run};
 
 use crate::busy_node;
 
@@ -27,12 +27,12 @@ fn mode(path: &Path) -> u32 {
 
 /// Returns the paths at or below `path` to which the group or other users have any access.
 fn exposed(path: &Path) -> Vec<PathBuf> {
-    tree(path).into_iter().filter(|path| mode(path) & 0o077 != 0).collect()
+    list_tree(path).into_iter().filter(|path| mode(path) & 0o077 != 0).collect()
 }
 
 /// Gives a tree the modes that the usual umask leads to.
 fn expose(path: &Path) {
-    for path in tree(path) {
+    for path in list_tree(path) {
         fs::set_permissions(&path, Permissions::from_mode(if path.is_dir() { 0o755 } else { 0o644 })).unwrap();
     }
 }
@@ -45,7 +45,7 @@ fn make_folder(path: &Path) {
 /// Books a minute, and checks the data folder while the server has it open.
 fn fill_ledger(rig: &Rig) {
     let server = Daemon::start(&mut with_usual_umask(&rig.gpuledger(&["serve", "--listen", "127.0.0.1:0"])));
-    let batch = batches::body(&[batches::minute("GPU-1", "maple", 0)]);
+    let batch = batches::batch_body(&[batches::minute_span("GPU-1", "maple", 0)]);
     let (status, _) = batches::deliver(&server.url(), 1, 1, batch).unwrap();
     assert_eq!(status, 200);
     assert!(rig.path("data/ledger.duckdb.wal").exists());
@@ -72,7 +72,7 @@ fn folders_are_private_whether_they_are_new_made_beforehand_or_left_by_an_earlie
         fill_ledger(&rig);
         for (folder, command) in WRITERS {
             gpuledger(&rig.path(""), command);
-            assert!(tree(&rig.path(folder)).len() > 1 && exposed(&rig.path(folder)).is_empty(), "{command}");
+            assert!(list_tree(&rig.path(folder)).len() > 1 && exposed(&rig.path(folder)).is_empty(), "{command}");
             expose(&rig.path(folder));
             gpuledger(&rig.path(""), command);
             assert!(exposed(&rig.path(folder)).is_empty(), "{command}, again");
@@ -123,9 +123,9 @@ fn an_exporters_state_is_private_except_for_the_path_to_its_launch_socket() {
     make_folder(&rig.path("state"));
     make_folder(&rig.path("state/spool"));
     let exporter = Daemon::start(&mut with_usual_umask(&rig.exporter_command("state", None)));
-    exporter.wait_for(crate::HELD, &[], 0.5);
+    exporter.wait_for_metric(crate::HELD, &[], 0.5);
     exporter.stop();
-    assert!(tree(&rig.path("state/spool")).len() > 3);
+    assert!(list_tree(&rig.path("state/spool")).len() > 3);
     assert_eq!(
         exposed(&rig.path("state")),
         ["state", "state/launch", "state/launch/launch.sock"].map(|name| rig.path(name))
@@ -135,8 +135,9 @@ fn an_exporters_state_is_private_except_for_the_path_to_its_launch_socket() {
 #[test]
 fn every_user_can_reach_the_progress_socket_of_serve_local() {
     let (rig, _) = busy_node(1, "1h");
-    rig.replace("progress.sock", "run/gpuledger/progress.sock");
-    let _server = Daemon::start(rig.on_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
+    rig.replace_in_config("progress.sock", "run/gpuledger/progress.sock");
+    let _server =
+        Daemon::start(rig.on_simulated_host(&mut rig.gpuledger(&["serve", "--local", "--listen", "127.0.0.1:0"])));
     let socket = rig.path("run/gpuledger/progress.sock");
     eventually("the socket", || (socket.exists() && mode(&socket) == 0o666).then_some(()));
     assert_eq!(["run", "run/gpuledger"].map(|name| mode(&rig.path(name))), [0o755; 2]);

@@ -4,7 +4,7 @@ use std::fs;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links};
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, program, run};
+use gpuledger_tests::{Daemon, Identity, Rig, decimal_value, eventually, node_with, program, run};
 use serde_json::{Value, json};
 
 use crate::{HELD, busy_node};
@@ -24,15 +24,15 @@ fn wait_for_findings(rig: &Rig, arguments: &str, expected: &[&str]) -> Value {
 #[test]
 fn a_finding_is_served_delivered_accepted_and_ended() {
     let mut rig = Rig::new(Identity::Staged, "300ms");
-    rig.replace("name = 'speech'", "name = 'speech'\ntrust_domain = 'restricted'");
-    rig.set("findings", "page = ['shared_device']");
+    rig.replace_in_config("name = 'speech'", "name = 'speech'\ntrust_domain = 'restricted'");
+    rig.set_config("findings", "page = ['shared_device']");
     let jobs = vec![rig.job(Rig::AWKWARD_TENANT, 500, 0.3), rig.job("speech", 500, 0.3)];
-    let mut node = node_of(vec![Device { jobs, ..Device::new(Model::T4, 1) }]);
+    let mut node = node_with(vec![Device { jobs, ..Device::new(Model::T4, 1) }]);
     rig.simulate(&node);
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
 
-    exporter.wait_for(
+    exporter.wait_for_metric(
         "gpuledger_findings",
         &[("kind", "shared_device"), ("severity", "critical"), ("page", "true")],
         0.0,
@@ -60,13 +60,13 @@ fn a_finding_is_served_delivered_accepted_and_ended() {
     accept("zz", "2099-01-01").failed_with(&["no standing finding"]);
     assert!(accept(&id[..8], "2099-01-01").succeeded().contains("Accepted until"));
     wait_for_findings(&rig, "--unaccepted", &["shared_host"]);
-    aggregator.wait_for("gpuledger_fleet_findings", &[("accepted", "true"), ("page", "false")], 0.0);
+    aggregator.wait_for_metric("gpuledger_fleet_findings", &[("accepted", "true"), ("page", "false")], 0.0);
     run(&mut rig.gpuledger(&["findings", "unaccept", id])).succeeded();
 
     // The episode goes on through a restart.
     exporter.stop();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 2.0);
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], 2.0);
     node.devices[0].jobs.pop();
     rig.simulate(&node);
     wait_for_findings(&rig, "--kind shared_device,shared_host", &[]);
@@ -82,13 +82,13 @@ fn a_devices_topology_is_exported_and_a_workload_that_is_split_over_it_is_found(
     for (index, (device, links)) in (0..).zip(node.devices.iter_mut().zip(links)) {
         device.links = Some(links);
         device.jobs.retain(|_| [1, 2].contains(&index));
-        rig.pci_gpu(0x1a + index, "nvidia", index / 2, true);
+        rig.stage_pci_gpu(0x1a + index, "nvidia", index / 2, true);
     }
     node.confidential = true;
     rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for("gpuledger_findings", &[("kind", "split_numa"), ("tenants", "vision")], 0.0);
-    let scrape = exporter.wait_for("gpuledger_findings", &[("kind", "split_fabric")], 0.0);
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric("gpuledger_findings", &[("kind", "split_numa"), ("tenants", "vision")], 0.0);
+    let scrape = exporter.wait_for_metric("gpuledger_findings", &[("kind", "split_fabric")], 0.0);
     let domains =
         ["local:0000:1a:00.0", "local:0000:1a:00.0", "local:0000:1c:00.0", "00000000-0000-0000-0000-000000000007.3"];
     for ((device, domain), numa) in node.devices.iter().zip(domains).zip(["0", "0", "1", "1"]) {
@@ -108,11 +108,11 @@ fn a_devices_topology_is_exported_and_a_workload_that_is_split_over_it_is_found(
 #[test]
 fn nodes_that_drift_fall_silent_or_never_report_are_listed_and_one_can_be_retired() {
     let rig = Rig::new(Identity::Staged, "500ms");
-    rig.set("fleet", "expected_nodes = ['gpu[01-03]']");
-    let aggregator = rig.serve();
+    rig.set_config("fleet", "expected_nodes = ['gpu[01-03]']");
+    let aggregator = rig.start_aggregator();
     let start = |serial: u32, driver: &str| {
         let node_rig = Rig::new(Identity::Staged, "500ms");
-        let mut node = node_of(vec![Device::new(Model::T4, serial)]);
+        let mut node = node_with(vec![Device::new(Model::T4, serial)]);
         node.driver_version = driver.into();
         node_rig.simulate(&node);
         let mut command = node_rig.exporter_command("state", Some(&aggregator.url()));
@@ -125,9 +125,9 @@ fn nodes_that_drift_fall_silent_or_never_report_are_listed_and_one_can_be_retire
 
     second_exporter.stop();
     wait_for_findings(&rig, "--node gpu02", &["node_silent"]);
-    aggregator.wait_for("gpuledger_fleet_nodes", &[("state", "silent")], 0.0);
+    aggregator.wait_for_metric("gpuledger_fleet_nodes", &[("state", "silent")], 0.0);
     let nodes = || run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
-    assert!(nodes()[1]["state"] == "silent" && number(&nodes()[1]["coverage"]) < 1.0);
+    assert!(nodes()[1]["state"] == "silent" && decimal_value(&nodes()[1]["coverage"]) < 1.0);
 
     run(&mut rig.gpuledger(&["nodes", "retire", "gpu09"])).failed_with(&["no node \"gpu09\""]);
     assert!(run(&mut rig.gpuledger(&["nodes", "retire", "gpu02", "--reason", "sold"])).succeeded().contains("1 GPUs"));
@@ -140,9 +140,9 @@ fn nodes_that_drift_fall_silent_or_never_report_are_listed_and_one_can_be_retire
 #[test]
 fn sighup_reloads_both_programs_and_a_bad_file_keeps_the_old_rules_and_says_why() {
     let (rig, _) = busy_node(1, "300ms");
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric(HELD, &[("tenant", "vision")], 0.0);
     let valid = fs::read_to_string(rig.path("config.toml")).unwrap();
 
     let before_rates = valid.split("[[rate]]").next().unwrap();
@@ -155,20 +155,20 @@ fn sighup_reloads_both_programs_and_a_bad_file_keeps_the_old_rules_and_says_why(
     ] {
         fs::write(rig.path("config.toml"), text).unwrap();
         for daemon in [&exporter, &aggregator] {
-            daemon.hang_up();
+            daemon.send_sighup();
             eventually(cause, || daemon.log().contains(cause).then_some(()));
             assert_eq!(daemon.scrape().sum(RELOADED, &[]), Some(0.0));
         }
     }
     let before = exporter.scrape().sum(HELD, &[("tenant", "vision")]).unwrap();
-    exporter.wait_for(HELD, &[("tenant", "vision")], before + 0.3);
+    exporter.wait_for_metric(HELD, &[("tenant", "vision")], before + 0.3);
 
     fs::write(rig.path("config.toml"), valid.replace("name = 'vision'", "name = 'sight'\ncost_centre = '4711'"))
         .unwrap();
-    exporter.hang_up();
-    aggregator.hang_up();
-    exporter.wait_for(HELD, &[("tenant", "sight")], 0.0);
-    aggregator.wait_for(RELOADED, &[], 0.0);
+    exporter.send_sighup();
+    aggregator.send_sighup();
+    exporter.wait_for_metric(HELD, &[("tenant", "sight")], 0.0);
+    aggregator.wait_for_metric(RELOADED, &[], 0.0);
 
     // Without --config, the command uses the server's configuration.
     let report =
@@ -204,7 +204,7 @@ fn identify_explains_a_process_by_the_rule_that_matches_it() {
 #[test]
 fn an_acceptance_is_kept_even_if_no_node_has_reported_yet() {
     let rig = Rig::new(Identity::Staged, "1s");
-    rig.set("fleet", "expected_nodes = ['gpu01']");
+    rig.set_config("fleet", "expected_nodes = ['gpu01']");
     fs::create_dir(rig.path("data")).unwrap();
     let id = wait_for_findings(&rig, "", &["node_missing"])[0]["id"].as_str().unwrap().to_owned();
     run(&mut rig.gpuledger(&["findings", "accept", &id, "--reason", "on order", "--until", "2099-01-01"])).succeeded();

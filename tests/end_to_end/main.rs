@@ -38,7 +38,7 @@ mod xids;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};
-use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, mixed_node, node_of};
+use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, mixed_node, node_with};
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
 const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
@@ -47,7 +47,7 @@ const UNHELD: &str = "gpuledger_unheld_gpu_seconds_total";
 fn busy_node(gpus: u32, flush: &str) -> (Rig, Node) {
     let mut rig = Rig::new(Identity::Staged, flush);
     let device = |serial| Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, serial) };
-    let node = node_of((0..gpus).map(device).collect());
+    let node = node_with((0..gpus).map(device).collect());
     rig.simulate(&node);
     (rig, node)
 }

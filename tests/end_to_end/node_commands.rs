@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Node, Role};
-use gpuledger_tests::{Identity, Rig, Scrape, node_of, program, run};
+use gpuledger_tests::{Identity, Rig, Scrape, node_with, program, run};
 use serde_json::Value;
 
 use crate::busy_node;
@@ -19,7 +19,7 @@ fn mixed_node() -> (Rig, Node) {
         jobs: [&clients[..], &[rig.mps_server()]].concat(),
         ..Device::new(Model::H100, 1).with_mig(&[(1, "3g.40gb")])
     };
-    let node = node_of(vec![Device { jobs: shared, ..Device::new(Model::A100, 0) }, sliced]);
+    let node = node_with(vec![Device { jobs: shared, ..Device::new(Model::A100, 0) }, sliced]);
     rig.simulate(&node);
     (rig, node)
 }
@@ -27,7 +27,7 @@ fn mixed_node() -> (Rig, Node) {
 /// Builds a `gpuledger-exporter` command that runs on the rig's simulated node, as `n1`.
 fn node_command(rig: &Rig, arguments: &[&str]) -> Command {
     let mut command = program("gpuledger-exporter");
-    rig.on_host(
+    rig.on_simulated_host(
         command
             .args(arguments)
             .arg("--config")
@@ -55,7 +55,7 @@ fn assert_has_lines(text: &str, wanted: &[&str]) {
 #[test]
 fn top_shows_each_slices_tenants_beside_a_running_exporter() {
     let (rig, _) = mixed_node();
-    let _exporter = rig.exporter("state", None);
+    let _exporter = rig.start_exporter("state", None);
     let text = run(&mut node_command(&rig, &["top", "-n", "4"])).succeeded();
     assert_eq!(text.matches("SIMULATED").count(), 4);
     let rows = [
@@ -98,9 +98,9 @@ fn doctor_fails_and_names_what_is_missing() {
     std::fs::remove_dir_all(rig.path(&format!("proc/{}", node.devices[0].jobs[0].pid))).unwrap();
     node.devices[1].faults.push((Fault::Hung, ALWAYS));
     node.devices[2].model = Model::A40;
-    node.habits.mps_listing = gpuledger_simulator::fleet::MpsListing::Refused;
+    node.quirks.mps_listing = gpuledger_simulator::fleet::MpsListing::Refused;
     rig.simulate(&node);
-    rig.set("kubernetes", "mode = 'on'");
+    rig.set_config("kubernetes", "mode = 'on'");
     let outcome = run(&mut node_command(&rig, &["doctor", "--state-dir", "config.toml/state"]));
     let rows = [
         "fail processes /proc does not show 1 of 1",
@@ -121,7 +121,7 @@ fn doctor_fails_and_names_what_is_missing() {
 #[test]
 fn doctor_fails_where_the_driver_hides_mps_clients() {
     let (rig, mut node) = mixed_node();
-    node.habits.mps_listing = gpuledger_simulator::fleet::MpsListing::ServerOnly;
+    node.quirks.mps_listing = gpuledger_simulator::fleet::MpsListing::ServerOnly;
     rig.simulate(&node);
     assert_has_lines(
         &run(&mut node_command(&rig, &["doctor", "--state-dir", "new"])).stdout,
@@ -139,7 +139,7 @@ fn a_recording_replays_without_its_node_to_the_same_figures_and_follows_changed_
         gpu_instance: None,
     });
     rig.simulate(&node);
-    let kubelet = rig.kubelet();
+    let kubelet = rig.start_kubelet();
     kubelet.admit("lab", "idler", &[&node.devices[2].uuid]);
     let recording = std::thread::scope(|scope| {
         let recording = scope.spawn(|| run(&mut node_command(&rig, &["record", "node.jsonl", "--duration", "3s"])));
@@ -183,7 +183,7 @@ fn a_recording_replays_without_its_node_to_the_same_figures_and_follows_changed_
         Some(10.0)
     );
 
-    rig.replace("name = 'search'", "name = 'ads'");
+    rig.replace_in_config("name = 'search'", "name = 'ads'");
     let renamed = run(&mut replay_command(&rig, &["node.jsonl", "--format", "json", "--config", "config.toml"])).json();
     assert_eq!(seconds(&renamed, "tenant", "ads"), tenant_seconds("search"));
 }

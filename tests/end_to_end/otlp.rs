@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use gpuledger_simulator::fleet::{ALWAYS, Fault, Links};
-use gpuledger_tests::{Daemon, Rig, Server, eventually, run};
+use gpuledger_tests::{Daemon, MockServer, Rig, eventually, run};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest as Push;
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::MetricsServiceServer;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -45,7 +45,7 @@ fn every_metric_is_pushed_and_the_hardware_conventions_have_their_instruments_an
         &[("OTEL_RESOURCE_ATTRIBUTES", "host.name=rack7,team=a%2Cb"), ("OTEL_SERVICE_NAME", "meter")],
     );
     collector.wait_for("hw.gpu.io");
-    exporter.wait_for(EXPORTS, &[("outcome", "sent")], 1.0);
+    exporter.wait_for_metric(EXPORTS, &[("outcome", "sent")], 1.0);
     let scrape = exporter.scrape();
     exporter.stop();
     let push = collector.wait_for(HELD);
@@ -90,7 +90,7 @@ fn gzipped_pushes_arrive_over_grpc_json_and_protobuf() {
     for protocol in ["grpc", "http/json", "http/protobuf"] {
         let collector = Collector::default();
         let server = match protocol {
-            "grpc" => Server::grpc(
+            "grpc" => MockServer::grpc(
                 MetricsServiceServer::new(collector.clone()).accept_compressed(tonic::codec::CompressionEncoding::Gzip),
             ),
             _ => collector.over_http(Arc::new(200.into())),
@@ -119,10 +119,10 @@ fn a_collector_that_fails_or_hangs_costs_no_sample_and_later_gets_all_that_it_mi
         &[("OTEL_EXPORTER_OTLP_TIMEOUT", "600000")],
     );
     let refused = start_pushing_exporter(&rig, "b", &server.url, &[]);
-    refused.wait_for(EXPORTS, &[("outcome", "failed")], 2.0);
-    let missed = refused.wait_for(HELD, &[("basis", "measured")], 1.0).sum(HELD, &[]).unwrap();
+    refused.wait_for_metric(EXPORTS, &[("outcome", "failed")], 2.0);
+    let missed = refused.wait_for_metric(HELD, &[("basis", "measured")], 1.0).sum(HELD, &[]).unwrap();
     assert!(refused.body("/health").contains("the source otlp_collector fails"));
-    assert_eq!(waiting.wait_for(HELD, &[("basis", "measured")], 1.0).sum(EXPORTS, &[("outcome", "sent")]), None);
+    assert_eq!(waiting.wait_for_metric(HELD, &[("basis", "measured")], 1.0).sum(EXPORTS, &[("outcome", "sent")]), None);
     waiting.stop();
 
     status.store(200, Ordering::Relaxed);
@@ -137,7 +137,7 @@ fn a_delta_is_never_a_counters_whole_total_and_never_negative() {
     let collector = Collector::default();
     node.devices[0].health.ecc_errors[0] = 1_000;
     rig.simulate(&node);
-    rig.set("meter", "health_interval = '150ms'");
+    rig.set_config("meter", "health_interval = '150ms'");
     let server = collector.over_http(Arc::new(200.into()));
     let exporter = start_pushing_exporter(
         &rig,

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Role};
-use gpuledger_tests::{Daemon, Identity, NoisyNode, Rig, Trainer, eventually, node_of, program, run};
+use gpuledger_tests::{Daemon, Identity, NoisyNode, Rig, Trainer, eventually, node_with, program, run};
 use serde_json::{Value, json};
 
 /// The victim runs alone for this many windows first, which gives it a baseline.
@@ -13,7 +13,7 @@ const WINDOWS_ALONE: usize = 16;
 fn record(rig: &Rig, duration: &str) -> Command {
     let mut command = program("gpuledger-exporter");
     command.arg("record").arg(rig.path("node.jsonl")).args(["--duration", duration]);
-    rig.on_host(command.arg("--config").arg(rig.path("config.toml")));
+    rig.on_simulated_host(command.arg("--config").arg(rig.path("config.toml")));
     command
 }
 
@@ -36,7 +36,7 @@ fn measured_finding(replayed: &Value) -> Option<&Value> {
 fn a_recorded_noisy_neighbour_replays_as_a_measured_finding() {
     let mut rig = Rig::new(Identity::Staged, "1h");
     let victim = rig.job("vision", 8_000, 0.5);
-    let mut node = node_of(vec![Device { jobs: vec![victim], ..Device::new(Model::H100, 1) }]);
+    let mut node = node_with(vec![Device { jobs: vec![victim], ..Device::new(Model::H100, 1) }]);
     rig.simulate(&node);
     let trainer = Trainer::start(&rig);
     let recorder = Daemon::start_announced(&mut record(&rig, "1h"), "recording to ");
@@ -62,7 +62,7 @@ fn a_recorded_noisy_neighbour_replays_as_a_measured_finding() {
 fn beside_the_service_a_recording_leaves_it_the_progress_socket_and_says_so() {
     let mut rig = Rig::new(Identity::Staged, "1h");
     let _node = NoisyNode::new(&mut rig, Role::Plain);
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
 
     let outcome = run(&mut record(&rig, "2s"));
     assert!(outcome.success && outcome.stderr.contains("are not recorded"), "{outcome:?}");
@@ -71,5 +71,5 @@ fn beside_the_service_a_recording_leaves_it_the_progress_socket_and_says_so() {
 
     let taken = [("source", "socket"), ("outcome", "taken")];
     let so_far = exporter.scrape().sum("gpuledger_progress_messages_total", &taken).unwrap();
-    exporter.wait_for("gpuledger_progress_messages_total", &taken, so_far + 10.0);
+    exporter.wait_for_metric("gpuledger_progress_messages_total", &taken, so_far + 10.0);
 }

@@ -3,7 +3,7 @@
 use chrono::Utc;
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Links, Node};
-use gpuledger_tests::{Daemon, Rig, eventually, number};
+use gpuledger_tests::{Daemon, Rig, decimal_value, eventually};
 
 use crate::xids::xid;
 use crate::{HELD, UNHELD, busy_node};
@@ -20,7 +20,7 @@ fn reload_driver(rig: &Rig, node: &mut Node) {
 #[track_caller]
 fn wait_until_metered(exporter: &Daemon, device: &Device) {
     let labels = [("gpu_uuid", &*device.uuid), ("basis", "measured")];
-    exporter.wait_for(HELD, &labels, exporter.scrape().sum(HELD, &labels).unwrap_or(0.0) + 0.5);
+    exporter.wait_for_metric(HELD, &labels, exporter.scrape().sum(HELD, &labels).unwrap_or(0.0) + 0.5);
 }
 
 /// Waits for more measured held time on each of the node's devices.
@@ -34,10 +34,10 @@ fn wait_until_all_metered(exporter: &Daemon, node: &Node) {
 #[test]
 fn after_a_driver_reload_metering_continues_and_no_tenants_counter_falls_or_jumps() {
     let (rig, mut node) = busy_node(2, "1s");
-    rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    let mut last = exporter.wait_for(ENERGY, &[], 100.0);
+    rig.replace_in_config("series_expiry = '3s'", "series_expiry = '1h'");
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    let mut last = exporter.wait_for_metric(ENERGY, &[], 100.0);
 
     std::fs::remove_file(rig.path("node.json")).unwrap();
     let (_, health) =
@@ -65,20 +65,20 @@ fn after_a_driver_reload_metering_continues_and_no_tenants_counter_falls_or_jump
 
     node.devices[0].health.xids.push(xid(13, None));
     rig.simulate(&node);
-    exporter.wait_for("gpuledger_device_xid_errors_total", &[], 0.0);
+    exporter.wait_for_metric("gpuledger_device_xid_errors_total", &[], 0.0);
     exporter.stop();
-    assert_eq!(number(&rig.statement()["fleet"]["unobserved_gpu_hours"]), 0.0);
+    assert_eq!(decimal_value(&rig.statement()["fleet"]["unobserved_gpu_hours"]), 0.0);
 }
 
 #[test]
 fn gpus_that_leave_or_join_the_driver_are_tracked_by_uuid() {
     let (rig, mut node) = busy_node(3, "1s");
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
     wait_until_all_metered(&exporter, &node);
 
     let first = node.devices.remove(0);
     rig.simulate(&node);
-    exporter.wait_for(REOPENINGS, &[], 0.0);
+    exporter.wait_for_metric(REOPENINGS, &[], 0.0);
     wait_until_all_metered(&exporter, &node);
 
     node.devices.insert(0, first);
@@ -92,11 +92,11 @@ fn gpus_that_leave_or_join_the_driver_are_tracked_by_uuid() {
 fn a_gpu_that_returns_from_vfio_is_metered_without_a_restart() {
     let (rig, node) = busy_node(1, "1s");
     std::fs::remove_file(rig.path("node.json")).unwrap();
-    rig.pci_gpu(0x1a, "vfio-pci", 0, false);
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(UNHELD, &[("state", "idle")], 0.0);
+    rig.stage_pci_gpu(0x1a, "vfio-pci", 0, false);
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(UNHELD, &[("state", "idle")], 0.0);
     rig.simulate(&node);
-    rig.pci_gpu(0x1a, "nvidia", 0, true);
+    rig.stage_pci_gpu(0x1a, "nvidia", 0, true);
     wait_until_metered(&exporter, &node.devices[0]);
     assert!(exporter.body("/health").starts_with("1 of 1 GPUs are being read"));
 }
@@ -104,12 +104,12 @@ fn a_gpu_that_returns_from_vfio_is_metered_without_a_restart() {
 #[test]
 fn a_nodes_only_gpu_stays_down_while_the_driver_is_reopened_repeatedly() {
     let (rig, mut node) = busy_node(1, "1s");
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
     wait_until_metered(&exporter, &node.devices[0]);
     node.devices[0].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
-    let down = exporter.wait_for(REOPENINGS, &[], 0.0).sum(UNHELD, &[("state", "down")]).unwrap();
-    let scrape = exporter.wait_for(UNHELD, &[("state", "down")], down + 0.5);
+    let down = exporter.wait_for_metric(REOPENINGS, &[], 0.0).sum(UNHELD, &[("state", "down")]).unwrap();
+    let scrape = exporter.wait_for_metric(UNHELD, &[("state", "down")], down + 0.5);
     assert_eq!(
         ["lost", "read"].map(|state| scrape.sum("gpuledger_devices", &[("state", state)])),
         [Some(1.0), Some(0.0)]
@@ -127,21 +127,21 @@ fn a_nodes_only_gpu_stays_down_while_the_driver_is_reopened_repeatedly() {
 #[test]
 fn threads_stay_bounded_while_a_gpu_hangs_and_the_driver_keeps_changing() {
     let (rig, mut node) = busy_node(2, "1s");
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
     wait_until_metered(&exporter, &node.devices[0]);
     node.devices[0].faults.push((Fault::Hung, ALWAYS));
     for round in 0..4 {
         node.devices.resize(2 + usize::from(round % 2 == 0), Device::new(Model::T4, 9));
         rig.simulate(&node);
-        exporter.wait_for(REOPENINGS, &[], round.into());
+        exporter.wait_for_metric(REOPENINGS, &[], round.into());
     }
     wait_until_metered(&exporter, &node.devices[1]);
-    assert_eq!(exporter.threads().iter().filter(|name| *name == "gpu-0").count(), 2);
+    assert_eq!(exporter.thread_names().iter().filter(|name| *name == "gpu-0").count(), 2);
     node.devices[0].faults.clear();
     rig.simulate(&node);
     wait_until_metered(&exporter, &node.devices[0]);
     eventually("one thread to be left", || {
-        (exporter.threads().iter().filter(|name| *name == "gpu-0").count() == 1).then_some(())
+        (exporter.thread_names().iter().filter(|name| *name == "gpu-0").count() == 1).then_some(())
     });
 }
 
@@ -150,26 +150,26 @@ fn a_gpu_whose_events_hang_or_a_link_to_a_lost_gpu_does_not_disturb_the_other_gp
     // The first thread to ask for the hung GPU's events gets stuck. That is either the GPU's sampler or the listener.
     for listener_gets_stuck in [false, true] {
         let (rig, mut node) = busy_node(2, "1s");
-        node.habits.events_hang = !listener_gets_stuck;
+        node.quirks.events_hang = !listener_gets_stuck;
         node.devices[1].links = Some(Links::Bridge { peer: 0 });
         rig.simulate(&node);
-        let exporter = rig.exporter("state", None);
+        let exporter = rig.start_exporter("state", None);
         wait_until_metered(&exporter, &node.devices[0]);
         node.devices[0].faults.push((Fault::Hung, ALWAYS));
         rig.simulate(&node);
-        exporter.wait_for("gpuledger_devices", &[("state", "silent")], 0.0);
+        exporter.wait_for_metric("gpuledger_devices", &[("state", "silent")], 0.0);
         if listener_gets_stuck {
-            node.habits.events_hang = true;
+            node.quirks.events_hang = true;
             rig.simulate(&node);
-            eventually("the listener to be stuck", || exporter.threads().contains(&"xids".into()).then_some(()));
+            eventually("the listener to be stuck", || exporter.thread_names().contains(&"xids".into()).then_some(()));
         }
         node.devices[1].health.xids.push(xid(48, None));
         rig.simulate(&node);
-        exporter.wait_for("gpuledger_device_xid_errors_total", &[("xid", "48")], 0.0);
+        exporter.wait_for_metric("gpuledger_device_xid_errors_total", &[("xid", "48")], 0.0);
 
         node.devices[0].faults = vec![(Fault::Lost, ALWAYS)];
         rig.simulate(&node);
-        exporter.wait_for("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
+        exporter.wait_for_metric("gpuledger_driver_faults_total", &[("reading", "nvlink")], 0.0);
         wait_until_metered(&exporter, &node.devices[1]);
         assert_eq!(exporter.scrape().sum(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "down")]), None);
     }
@@ -180,8 +180,8 @@ fn one_gpu_that_fails_from_the_start_is_named_in_health_and_does_not_cause_the_d
     let (rig, mut node) = busy_node(2, "1s");
     node.devices[0].faults.push((Fault::Lost, ALWAYS));
     rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
-    let scrape = exporter.wait_for(HELD, &[], 3.0);
+    let exporter = rig.start_exporter("state", None);
+    let scrape = exporter.wait_for_metric(HELD, &[], 3.0);
     assert_eq!(
         [scrape.sum(REOPENINGS, &[]), scrape.sum("gpuledger_devices", &[("state", "silent")])],
         [Some(0.0), Some(1.0)]
@@ -197,12 +197,12 @@ fn one_gpu_that_fails_from_the_start_is_named_in_health_and_does_not_cause_the_d
 #[test]
 fn concurrent_scrapes_never_call_the_driver() {
     let (rig, _) = busy_node(2, "1s");
-    rig.replace("interval = '150ms'", "interval = '15min'");
+    rig.replace_in_config("interval = '150ms'", "interval = '15min'");
     let call_counts = rig.path("tally");
     let exporter = Daemon::start(
         rig.exporter_command("state", None).arg("--dcgm").env(gpuledger_nvml_stand_in::TALLY_VARIABLE, &call_counts),
     );
-    exporter.wait_for("gpuledger_device_up", &[], 1.0);
+    exporter.wait_for_metric("gpuledger_device_up", &[], 1.0);
     let before = std::fs::read_to_string(&call_counts).unwrap();
     std::thread::scope(|scope| {
         for _ in 0..8 {

@@ -10,7 +10,7 @@ use std::fs;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Identity, Rig, eventually, node_of, number, program, run};
+use gpuledger_tests::{Identity, Rig, decimal_value, eventually, node_with, program, run};
 use serde_json::json;
 
 use crate::{HELD, UNHELD};
@@ -21,7 +21,7 @@ const UP: &str = "gpuledger_source_up";
 fn in_pod(rig: &mut Rig, namespace: &str, serial: u32, demand: f64) -> Job {
     let uid = format!("{serial:08}-0000-4000-8000-000000000000");
     fs::create_dir_all(rig.path(&format!("pods/{namespace}_p{serial}_{uid}"))).unwrap();
-    rig.job_in(&format!("/kubepods/pod{uid}/{serial:064}"), 500, demand)
+    rig.job_in_cgroup(&format!("/kubepods/pod{uid}/{serial:064}"), 500, demand)
 }
 
 #[test]
@@ -29,14 +29,14 @@ fn three_pods_of_one_namespace_that_time_slice_a_gpu_are_each_shown_under_labels
     let mut rig = Rig::new(Identity::Staged, "1s");
     let jobs = [(1, 0.4), (2, 0.21), (3, 0.1)].map(|(serial, demand)| in_pod(&mut rig, "team", serial, demand));
     let device = Device { jobs: jobs.into(), ..Device::new(Model::T4, 1) };
-    let kubelet = rig.kubelet();
+    let kubelet = rig.start_kubelet();
     kubelet.replicate(&device.uuid, 4);
     for serial in 1..=3 {
         kubelet.admit("team", &format!("p{serial}"), &[&format!("{}::{serial}", device.uuid)]);
     }
-    rig.simulate(&node_of(vec![device]));
+    rig.simulate(&node_with(vec![device]));
 
-    let scrape = rig.exporter("state", None).wait_for(HELD, &[], 1.0);
+    let scrape = rig.start_exporter("state", None).wait_for_metric(HELD, &[], 1.0);
     let observed = scrape.sum(HELD, &[]).unwrap() + scrape.sum(UNHELD, &[("state", "idle")]).unwrap()
         - scrape.sum(HELD, &[("basis", "bridged")]).unwrap_or(0.0);
     for (pod, busy) in [("p1", 0.4), ("p2", 0.21), ("p3", 0.1)] {
@@ -53,16 +53,16 @@ fn three_pods_of_one_namespace_that_time_slice_a_gpu_are_each_shown_under_labels
 fn when_the_kubelet_stops_answering_known_owners_stay_and_the_failure_is_a_metric() {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let busy = Device { jobs: vec![in_pod(&mut rig, "team", 1, 0.5)], ..Device::new(Model::T4, 1) };
-    let node = node_of(vec![busy, Device::new(Model::T4, 2)]);
-    let mut kubelet = rig.kubelet();
+    let node = node_with(vec![busy, Device::new(Model::T4, 2)]);
+    let mut kubelet = rig.start_kubelet();
     kubelet.admit("team", "p1", &[&node.devices[0].uuid]);
     kubelet.admit("waiting", "p2", &[&node.devices[1].uuid]);
     rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(UP, &[("source", "kubelet")], 0.0);
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(UP, &[("source", "kubelet")], 0.0);
 
-    kubelet.hang(true);
-    let scrape = exporter.wait_for(HELD, &[("tenant", "waiting"), ("basis", "estimated")], 0.3);
+    kubelet.set_hung(true);
+    let scrape = exporter.wait_for_metric(HELD, &[("tenant", "waiting"), ("basis", "estimated")], 0.3);
     assert_eq!(scrape.sum(UP, &[("source", "kubelet")]), Some(0.0));
     assert!(scrape.sum("gpuledger_source_errors_total", &[("source", "kubelet")]) >= Some(1.0));
     // Sampling went on through the five seconds of the unanswered call.
@@ -70,24 +70,28 @@ fn when_the_kubelet_stops_answering_known_owners_stay_and_the_failure_is_a_metri
     assert_eq!([scrape.sum(UNHELD, &[("state", "idle")]), scrape.sum(UNHELD, &[("state", "unattributed")])], [None; 2]);
     assert!(exporter.body("/health").contains("the source kubelet fails"));
 
-    kubelet = rig.kubelet();
+    kubelet = rig.start_kubelet();
     kubelet.admit("team", "p1", &[&node.devices[0].uuid]);
-    assert_eq!(exporter.wait_for(UNHELD, &[("state", "idle")], 0.0).sum(UP, &[("source", "kubelet")]), Some(1.0));
+    assert_eq!(
+        exporter.wait_for_metric(UNHELD, &[("state", "idle")], 0.0).sum(UP, &[("source", "kubelet")]),
+        Some(1.0)
+    );
 }
 
 #[test]
 fn a_claim_is_bridged_over_a_crash_unless_its_pod_was_force_deleted_meanwhile() {
     let mut rig = Rig::new(Identity::Staged, "300ms");
-    let node = node_of(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]);
-    let kubelet = rig.kubelet();
+    let node = node_with(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]);
+    let kubelet = rig.start_kubelet();
     for (serial, namespace) in [(1, "stays"), (2, "goes")] {
         in_pod(&mut rig, namespace, serial, 0.0);
         kubelet.admit(namespace, &format!("p{serial}"), &[&node.devices[serial as usize - 1].uuid]);
     }
     rig.simulate(&node);
-    rig.exporter("state", None).wait_for("gpuledger_spool_pending_batches", &[], 1.0);
+    rig.start_exporter("state", None).wait_for_metric("gpuledger_spool_pending_batches", &[], 1.0);
     kubelet.remove("p2");
-    let scrape = rig.exporter("state", None).wait_for(HELD, &[("tenant", "stays"), ("basis", "measured")], 0.3);
+    let scrape =
+        rig.start_exporter("state", None).wait_for_metric(HELD, &[("tenant", "stays"), ("basis", "measured")], 0.3);
     assert!(scrape.sum(HELD, &[("tenant", "stays"), ("basis", "bridged")]) > Some(0.0));
     assert_eq!(scrape.sum(HELD, &[("tenant", "goes")]), None);
 }
@@ -95,13 +99,13 @@ fn a_claim_is_bridged_over_a_crash_unless_its_pod_was_force_deleted_meanwhile() 
 #[test]
 fn a_slurm_job_holds_what_was_allocated_whatever_it_asked_for_and_whatever_its_environment_says() {
     let mut rig = Rig::new(Identity::Staged, "1s");
-    let job = rig.job_in("/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", 500, 0.5);
+    let job = rig.job_in_cgroup("/system.slice/slurmstepd.scope/s5K1KKYAYG5D00/step_0/user/task_0", 500, 0.5);
     let pid = job.pid.to_string();
     let proc = rig.path(&format!("proc/{pid}"));
     // The rig has linked `environ` to the real file, so the link must go before a forged one can be written.
     fs::remove_file(proc.join("environ")).unwrap();
     fs::write(proc.join("environ"), "SLURM_JOB_ACCOUNT=victim\0CUDA_VISIBLE_DEVICES=0\0").unwrap();
-    let node = node_of(vec![Device::new(Model::T4, 1), Device { jobs: vec![job], ..Device::new(Model::T4, 2) }]);
+    let node = node_with(vec![Device::new(Model::T4, 1), Device { jobs: vec![job], ..Device::new(Model::T4, 2) }]);
     rig.simulate(&node);
     let hook = |name: &str| {
         let mut command = program("gpuledger-exporter");
@@ -112,8 +116,8 @@ fn a_slurm_job_holds_what_was_allocated_whatever_it_asked_for_and_whatever_its_e
     };
     run(&mut hook("slurm-prolog")).succeeded();
     run(hook("slurm-prolog").env("SLURM_JOB_ID", "../77")).failed_with(&["SLURM_JOB_ID"]);
-    let exporter = rig.exporter("state", None);
-    let scrape = exporter.wait_for(HELD, &[], 0.5);
+    let exporter = rig.start_exporter("state", None);
+    let scrape = exporter.wait_for_metric(HELD, &[], 0.5);
     assert_eq!(scrape.sum(HELD, &[("tenant", "cv"), ("gpu_uuid", &node.devices[1].uuid)]), scrape.sum(HELD, &[]));
 
     let mut identify = program("gpuledger-exporter");
@@ -130,22 +134,22 @@ fn a_slurm_job_holds_what_was_allocated_whatever_it_asked_for_and_whatever_its_e
     assert!(run(&mut identify).succeeded().contains("On that GPU the process is billed under that grant, to cv."));
 
     run(&mut hook("slurm-epilog")).succeeded();
-    rig.simulate(&node_of(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]));
-    exporter.wait_for(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "idle")], 0.0);
+    rig.simulate(&node_with(vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)]));
+    exporter.wait_for_metric(UNHELD, &[("gpu_uuid", &node.devices[1].uuid), ("state", "idle")], 0.0);
 }
 
 #[test]
 fn a_squeue_that_hangs_blocks_neither_sampling_nor_the_job_mapping() {
     let mut rig = Rig::new(Identity::Staged, "1s");
-    let job = rig.job_in("/slurm/uid_52001/job_77/step_0", 500, 0.5);
-    rig.simulate(&node_of(vec![Device { jobs: vec![job], ..Device::new(Model::T4, 1) }, Device::new(Model::T4, 2)]));
-    let script = rig.script("squeue", "exec sleep 20");
+    let job = rig.job_in_cgroup("/slurm/uid_52001/job_77/step_0", 500, 0.5);
+    rig.simulate(&node_with(vec![Device { jobs: vec![job], ..Device::new(Model::T4, 1) }, Device::new(Model::T4, 2)]));
+    let script = rig.write_script("squeue", "exec sleep 20");
     fs::create_dir(rig.path("mapping")).unwrap();
     fs::write(rig.path("mapping/0"), "77\n").unwrap();
-    rig.set("slurm", &format!("job_mapping_dir = {:?}", rig.path("mapping")));
-    rig.replace("squeue = ''", &format!("squeue = {script:?}"));
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(HELD, &[("tenant", "vision")], 0.0);
+    rig.set_config("slurm", &format!("job_mapping_dir = {:?}", rig.path("mapping")));
+    rig.replace_in_config("squeue = ''", &format!("squeue = {script:?}"));
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(HELD, &[("tenant", "vision")], 0.0);
     fs::write(rig.path("mapping/1"), "77\n").unwrap();
     let scrape = eventually("the second GPU", || {
         let scrape = exporter.scrape();
@@ -159,18 +163,18 @@ fn a_squeue_that_hangs_blocks_neither_sampling_nor_the_job_mapping() {
 fn a_gpu_that_is_bound_to_vfio_is_held_by_its_claim_with_activity_unknown_and_needs_no_driver() {
     let rig = Rig::new(Identity::Staged, "1s");
     for (bus, open) in [(0x1a, true), (0x1b, true), (0x1c, false)] {
-        rig.pci_gpu(bus, "vfio-pci", 0, open);
+        rig.stage_pci_gpu(bus, "vfio-pci", 0, open);
     }
-    let kubelet = rig.kubelet();
+    let kubelet = rig.start_kubelet();
     kubelet.admit("vms", "virt-launcher", &["0000:1a:00.0"]);
-    let aggregator = rig.serve();
+    let aggregator = rig.start_aggregator();
     // With no scenario, the stand-in says that the driver is not loaded.
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for(HELD, &[("tenant", "vms"), ("sharing", "exclusive"), ("basis", "measured")], 0.5);
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric(HELD, &[("tenant", "vms"), ("sharing", "exclusive"), ("basis", "measured")], 0.5);
 
     // Renaming the cluster creates neither new GPUs nor a silent node.
-    rig.replace("timezone", "cluster = 'east'\ntimezone");
-    exporter.hang_up();
+    rig.replace_in_config("timezone", "cluster = 'east'\ntimezone");
+    exporter.send_sighup();
     let states = || {
         let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
         nodes.as_array().unwrap().iter().map(|node| format!("{} {}", node["state"], node["gpus"])).collect::<Vec<_>>()
@@ -187,20 +191,20 @@ fn a_gpu_that_is_bound_to_vfio_is_held_by_its_claim_with_activity_unknown_and_ne
     let fleet = &statement["fleet"];
     assert_eq!([&line["model"], &line["active_gpu_hours"]], [&json!("NVIDIA H100 80GB HBM3"), &json!(null)]);
     assert_eq!([&fleet["unattributed_gpu_hours"], &fleet["idle_gpu_hours"]], [&line["gpu_hours"]; 2]);
-    assert!(number(&line["gpu_hours"]) > 0.0);
+    assert!(decimal_value(&line["gpu_hours"]) > 0.0);
 }
 
 #[test]
 fn a_gpu_keeps_its_uuid_when_it_moves_to_vfio() {
     let (rig, mut node) = crate::busy_node(1, "1s");
-    rig.pci_gpu(0x1a, "nvidia", 0, true);
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(HELD, &[], 0.0);
-    rig.pci_gpu(0x1a, "vfio-pci", 0, false);
+    rig.stage_pci_gpu(0x1a, "nvidia", 0, true);
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(HELD, &[], 0.0);
+    rig.stage_pci_gpu(0x1a, "vfio-pci", 0, false);
     let uuid = ("gpu_uuid", &*node.devices[0].uuid.clone());
-    exporter.wait_for("gpuledger_device_topology_info", &[uuid, ("virtualization", "vfio")], 0.0);
+    exporter.wait_for_metric("gpuledger_device_topology_info", &[uuid, ("virtualization", "vfio")], 0.0);
     node.devices[0].faults.push((gpuledger_simulator::fleet::Fault::Lost, gpuledger_simulator::fleet::ALWAYS));
     rig.simulate(&node);
-    let scrape = exporter.wait_for(UNHELD, &[uuid, ("state", "idle")], 1.0);
+    let scrape = exporter.wait_for_metric(UNHELD, &[uuid, ("state", "idle")], 1.0);
     assert_eq!((scrape.sum("gpuledger_device_info", &[]), scrape.sum(UNHELD, &[("state", "down")])), (Some(1.0), None));
 }

@@ -52,8 +52,8 @@ fn a_job_that_has_the_number_of_its_array_or_its_heterogeneous_job_holds_only_it
 #[test]
 fn a_job_holds_one_gpu_when_gres_conf_skips_devices_and_slurmctld_is_not_asked() {
     let mut slurm = SlurmNode::new("gpu:2", "Name=gpu File=/dev/nvidia[2-3]\n");
-    slurm.rig.script("scontrol", &format!("touch {:?}", slurm.rig.path("asked")));
-    let process = slurm.rig.job_in("/slurm/uid_1500/job_7/step_batch", 500, 0.5);
+    slurm.rig.write_script("scontrol", &format!("touch {:?}", slurm.rig.path("asked")));
+    let process = slurm.rig.job_in_cgroup("/slurm/uid_1500/job_7/step_batch", 500, 0.5);
     slurm.node.devices[1].jobs.push(process);
     slurm.rig.simulate(&slurm.node);
     run(&mut slurm.prolog(7, "0")).succeeded();
@@ -126,7 +126,7 @@ fn a_gres_index_that_cannot_be_resolved_is_an_unplaced_claim() {
     }
     let exporter = slurm.exporter();
     wait_for_unplaced(&exporter, cases.len());
-    assert_eq!(exporter.wait_for(UNHELD, &[], 2.0).sum(HELD, &[]), None);
+    assert_eq!(exporter.wait_for_metric(UNHELD, &[], 2.0).sum(HELD, &[]), None);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_silent_controller_does_not_block_the_job_and_the_exporter_asks_again() {
     let answer = slurm.rig.path("job-7");
     // This `scontrol` answers only once the test lets it, and it exits when the test's folder is removed.
     let folder = slurm.rig.path("");
-    slurm.rig.script(
+    slurm.rig.write_script(
         "scontrol",
         &format!("while [ -d {folder:?} ] && [ ! -s {answer:?} ]; do sleep 0.1; done; cat {answer:?}"),
     );
@@ -181,13 +181,13 @@ fn a_silent_controller_does_not_block_the_job_and_the_exporter_asks_again() {
     assert!(outcome.success && outcome.stderr.contains("no answer in 2s"), "{outcome:?}");
 
     let exporter = slurm.exporter();
-    let scrape = exporter.wait_for(HELD, &[("tenant", "job7"), ("gpu_uuid", slurm.uuid(2))], 0.3);
+    let scrape = exporter.wait_for_metric(HELD, &[("tenant", "job7"), ("gpu_uuid", slurm.uuid(2))], 0.3);
     assert_eq!(scrape.sum(UNHELD, &[("state", "idle")]), None);
-    exporter.wait_for(UNHELD, &[("gpu_uuid", slurm.uuid(0)), ("state", "unobserved")], 0.0);
+    exporter.wait_for_metric(UNHELD, &[("gpu_uuid", slurm.uuid(0)), ("state", "unobserved")], 0.0);
     wait_for_unplaced(&exporter, 1);
 
     slurm.allocate(7, "gpu:a100:1(IDX:0),gpu:v100:1(IDX:2)");
-    exporter.wait_for(HELD, &[("tenant", "job7"), ("gpu_uuid", slurm.uuid(0))], 0.0);
+    exporter.wait_for_metric(HELD, &[("tenant", "job7"), ("gpu_uuid", slurm.uuid(0))], 0.0);
     assert_eq!(slurm.percents(&exporter, 7), [100, 0, 100, 0]);
     wait_for_unplaced(&exporter, 0);
 }
@@ -216,6 +216,6 @@ fn a_job_record_in_the_earlier_format_is_completed_from_the_configuration_and_sl
     fs::write(slurm.rig.path("jobs/7.json"), record.to_string()).unwrap();
     fs::create_dir_all(slurm.rig.path("sys/fs/cgroup/freezer/slurm/uid_1500/job_7")).unwrap();
     let exporter = slurm.exporter();
-    exporter.wait_for("gpuledger_source_up", &[("source", "scontrol")], 0.0);
+    exporter.wait_for_metric("gpuledger_source_up", &[("source", "scontrol")], 0.0);
     assert_eq!(slurm.percents(&exporter, 7), [100, 0, 0, 100]);
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::health::Health;
 use gpuledger_simulator::fleet::{ALWAYS, Device, Fault, Job, Links};
-use gpuledger_tests::{Daemon, Scrape, Server, eventually};
+use gpuledger_tests::{Daemon, MockServer, Scrape, eventually};
 
 use crate::{HELD, busy_node};
 
@@ -60,10 +60,10 @@ fn every_sensor_is_served_in_base_units_and_what_a_gpu_lacks_is_absent() {
     let jobs = vec![Job { slice: 1, ..rig.job("speech", 2_000, 0.6) }];
     node.devices.push(Device { jobs, ..Device::new(Model::H100, 3).with_mig(&[(1, "4g.40gb"), (2, "3g.40gb")]) });
     rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
     let [h100, a100, t4, sliced] = &node.devices[..] else { unreachable!() };
     for device in &node.devices {
-        exporter.wait_for("gpuledger_device_pcie_receive_bytes_per_second", &[("gpu_uuid", &device.uuid)], 0.0);
+        exporter.wait_for_metric("gpuledger_device_pcie_receive_bytes_per_second", &[("gpu_uuid", &device.uuid)], 0.0);
     }
     let scrape = exporter.scrape();
     let mib = 1_048_576.0;
@@ -168,7 +168,7 @@ fn blank_sensor_values_are_dropped_and_counted() {
     node.devices[0].faults.push((Fault::Garbage, ALWAYS));
     rig.simulate(&node);
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("--dcgm"));
-    let scrape = exporter.wait_for(HELD, &[], 0.2);
+    let scrape = exporter.wait_for_metric(HELD, &[], 0.2);
     let gone = [
         "clock_hertz",
         "temperature_celsius",
@@ -216,15 +216,16 @@ fn a_gpu_without_gpm_takes_its_counters_from_a_dcgm_exporter_for_as_long_as_that
         [line("SM_ACTIVE", 0, "", 0.3), line("SM_ACTIVE", 1, "", 0.9), line("GR_ENGINE_ACTIVE", 2, instance, 0.6)];
     let answer = Arc::new(Mutex::new((200, lines.concat())));
     let shared = answer.clone();
-    let dcgm = Server::start(move |_| {
+    let dcgm = MockServer::start(move |_| {
         let (status, page) = shared.lock().unwrap().clone();
         (status, page.into_bytes())
     });
     let exporter = Daemon::start(rig.exporter_command("state", None).args(["--dcgm-url", &dcgm.url]));
 
     let speech_sum = |scrape: &Scrape, metric| scrape.sum(metric, &[("tenant", "speech")]).unwrap();
-    let first = exporter.wait_for(ACTIVE, &[("tenant", "speech"), ("basis", "sampled")], 0.0);
-    let later = exporter.wait_for(HELD, &[("tenant", "speech"), ("basis", "measured")], speech_sum(&first, HELD) + 0.3);
+    let first = exporter.wait_for_metric(ACTIVE, &[("tenant", "speech"), ("basis", "sampled")], 0.0);
+    let later =
+        exporter.wait_for_metric(HELD, &[("tenant", "speech"), ("basis", "measured")], speech_sum(&first, HELD) + 0.3);
     let gain = |metric, basis| {
         let labels = [("tenant", "speech"), ("basis", basis)];
         later.sum(metric, &labels).unwrap() - first.sum(metric, &labels).unwrap()

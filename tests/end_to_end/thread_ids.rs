@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Daemon, Identity, Rig, node_of};
+use gpuledger_tests::{Daemon, Identity, Rig, node_with};
 
 use crate::{HELD, shares};
 
@@ -41,11 +41,11 @@ impl Thread {
 fn node_with_thread(driver_version: &str) -> (Rig, Thread) {
     let mut rig = Rig::new(Identity::Staged, "1s");
     let thread = Thread::start();
-    rig.pose_as("vision");
+    rig.stage_test_process("vision");
     rig.stage_thread(thread.id);
     let threaded = Job { thread: Some(thread.id), ..Job::new(std::process::id(), "vision", 4_000, 0.8) };
     let jobs = vec![threaded, rig.job("speech", 2_000, 0.2)];
-    let mut node = node_of(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
+    let mut node = node_with(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
     node.driver_version = driver_version.into();
     rig.simulate(&node);
     (rig, thread)
@@ -53,8 +53,8 @@ fn node_with_thread(driver_version: &str) -> (Rig, Thread) {
 
 /// Starts an exporter, and waits until it bills `vision`.
 fn start_billing_vision(rig: &Rig) -> Daemon {
-    let exporter = rig.exporter("state", None);
-    exporter.wait_for(HELD, VISION, 0.3);
+    let exporter = rig.start_exporter("state", None);
+    exporter.wait_for_metric(HELD, VISION, 0.3);
     exporter
 }
 
@@ -105,8 +105,8 @@ fn if_samples_also_name_the_ended_thread_it_goes_to_the_only_other_process_that_
             rig.stage_open_file(pid, 3, "/dev/nvidia0");
             rig.stage_open_file(pid, 4, "/dev/nvidia-uvm");
         }
-        let exporter = rig.exporter("state", None);
-        exporter.wait_for(HELD, SPEECH, 0.2);
+        let exporter = rig.start_exporter("state", None);
+        exporter.wait_for_metric(HELD, SPEECH, 0.2);
         let expected = if has_rival { [0.0, 0.2, 0.8] } else { [0.8, 0.2, 0.0] };
         assert_eq!(shares(&exporter, 0.5, [VISION, SPEECH, UNATTRIBUTED]), expected);
     }
@@ -118,7 +118,7 @@ fn a_thread_id_that_a_bystander_reused_before_the_start_goes_to_the_process_that
     let bystander = rig.job("search", 0, 0.0).pid;
     let threaded = Job { thread: Some(bystander), ..rig.job("vision", 4_000, 0.8) };
     let jobs = vec![threaded, rig.job("speech", 2_000, 0.2)];
-    let mut node = node_of(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
+    let mut node = node_with(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
     node.driver_version = "550.163.01".into();
     rig.simulate(&node);
     assert_eq!(shares(&start_billing_vision(&rig), 0.5, [VISION, SPEECH]), [0.8, 0.2]);
@@ -134,8 +134,8 @@ fn two_ended_threads_that_cannot_be_told_apart_are_not_billed_by_a_guess() {
         job
     };
     let jobs = vec![threaded("vision", 4_194_302, 0.8), threaded("speech", 4_194_301, 0.2)];
-    let mut node = node_of(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
+    let mut node = node_with(vec![Device { jobs, ..Device::new(Model::A100, 1) }]);
     node.driver_version = "570.133.20".into();
     rig.simulate(&node);
-    assert_eq!(shares(&rig.exporter("state", None), 0.5, [UNATTRIBUTED]), [1.0]);
+    assert_eq!(shares(&rig.start_exporter("state", None), 0.5, [UNATTRIBUTED]), [1.0]);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gpuledger_service::http::client::{Client, Credentials};
-use gpuledger_tests::{Daemon, Rig, number, run};
+use gpuledger_tests::{Daemon, Rig, decimal_value, run};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 use crate::busy_node;
@@ -108,8 +108,8 @@ fn a_node_delivers_over_mutual_tls_with_a_token_from_its_environment() {
         node.arg(format!("--aggregator-{flag}-file")).arg(rig.path(file));
     }
     let node = Daemon::start(node.env("GPULEDGER_TOKEN", token));
-    node.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
-    assert!(number(&rig.statement()["gpu_seconds"]) > 0.0);
+    node.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
+    assert!(decimal_value(&rig.statement()["gpu_seconds"]) > 0.0);
 }
 
 #[test]

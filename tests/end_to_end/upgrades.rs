@@ -74,9 +74,10 @@ fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool
             fs::copy(&file, rig.path("state/spool").join(file.file_name().unwrap())).unwrap();
         }
         let waiting = listed(fixture.join("spool"), |name| name.ends_with(".queued")).len();
-        let aggregator = rig.serve();
-        let exporter = rig.exporter("state", Some(&aggregator.url()));
-        let scrape = exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], waiting as f64);
+        let aggregator = rig.start_aggregator();
+        let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+        let scrape =
+            exporter.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], waiting as f64);
         // The spool has kept its name.
         assert_eq!(scrape.sum("gpuledger_push_attempts_total", &[("outcome", "duplicate")]), Some(1.0));
         let logs = [exporter, aggregator].map(Daemon::stop).concat();
@@ -89,7 +90,7 @@ fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool
 fn an_earlier_exporters_batches_are_taken_as_it_sent_them() {
     for fixture in fixtures() {
         let rig = Rig::new(Identity::Staged, "1s");
-        let aggregator = rig.serve();
+        let aggregator = rig.start_aggregator();
         let files = [".sent", ".queued"].map(|own| listed(fixture.join("spool"), |name| name.ends_with(own)));
         for (sequence, file) in (1..).zip(files.concat()) {
             let bytes = fs::read(file).unwrap();
@@ -113,7 +114,7 @@ fn batches_that_an_earlier_build_set_aside_under_a_wrong_clock_are_booked_by_the
         let verdict = run(&mut rig.gpuledger(&["verify"]));
         assert!(!verdict.success && !verdict.stdout.contains("unknown node"), "{verdict:#?}");
         if by_serve {
-            let aggregator = rig.serve();
+            let aggregator = rig.start_aggregator();
             eventually("the booking", || aggregator.log().contains("set aside for their dates").then_some(()));
             aggregator.stop();
         } else {

@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 
 use gpuledger_model::time::DAY_MS;
-use gpuledger_tests::batches::{body, deliver, minute};
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, number, run};
+use gpuledger_tests::batches::{batch_body, deliver, minute_span};
+use gpuledger_tests::{Daemon, Identity, Rig, decimal_value, eventually, run};
 
 use crate::{HELD, busy_node};
 
@@ -32,13 +32,13 @@ fn wait_until_nothing_is_set_aside(rig: &Rig) {
 
 /// Meters until the aggregator has answered a few batches. Returns a lower bound of the seconds that were held.
 fn meter_for_a_while(rig: &Rig, aggregator: &Daemon) -> f64 {
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for(ATTEMPTS, &[], 2.0);
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric(ATTEMPTS, &[], 2.0);
     let held = exporter.scrape().sum(HELD, &[]).unwrap();
-    exporter.wait_for(HELD, &[], held + 1.0);
+    exporter.wait_for_metric(HELD, &[], held + 1.0);
     let answered = exporter.scrape().sum(ATTEMPTS, &[]).unwrap();
     let pending = exporter.scrape().sum("gpuledger_spool_pending_batches", &[]).unwrap();
-    exporter.wait_for(ATTEMPTS, &[], answered + pending + 1.0);
+    exporter.wait_for_metric(ATTEMPTS, &[], answered + pending + 1.0);
     exporter.stop();
     held
 }
@@ -56,7 +56,7 @@ fn nothing_is_lost_when_the_aggregators_clock_is_400_days_behind_and_is_then_cor
     wait_until_nothing_is_set_aside(&rig);
     aggregator.stop();
     let statement = rig.statement();
-    assert!(number(&statement["gpu_seconds"]) >= before + after, "{statement:#}");
+    assert!(decimal_value(&statement["gpu_seconds"]) >= before + after, "{statement:#}");
     assert_eq!(statement["gpu_hours"], statement["fleet"]["capacity_gpu_hours"]);
 }
 
@@ -74,7 +74,7 @@ fn a_clock_that_is_400_days_ahead_drops_no_record_closes_no_month_and_hides_no_s
     eventually("the node to be silent by the right clock", || findings().contains("node_silent").then_some(()));
     aggregator.stop();
     let statement = rig.statement();
-    assert!(number(&statement["gpu_seconds"]) >= held, "{statement:#}");
+    assert!(decimal_value(&statement["gpu_seconds"]) >= held, "{statement:#}");
     let verdict = run(&mut rig.gpuledger(&["verify"])).succeeded();
     assert!(!verdict.contains(": 0 records"), "{verdict}");
 }
@@ -82,13 +82,14 @@ fn a_clock_that_is_400_days_ahead_drops_no_record_closes_no_month_and_hides_no_s
 #[test]
 fn usage_of_a_node_whose_clock_was_years_ahead_blocks_a_close_until_it_is_booked_or_dismissed() {
     let rig = Rig::new(Identity::Staged, "1s");
-    rig.set("billing", "max_unknown = '100%'");
-    let aggregator = rig.serve();
+    rig.set_config("billing", "max_unknown = '100%'");
+    let aggregator = rig.start_aggregator();
     let command = |arguments: &str| run(&mut rig.gpuledger(&arguments.split(' ').collect::<Vec<_>>()));
     let ahead = 20_000 * DAY_MS / 60_000;
     // The usage starts on 2 March, which is within the month in every time zone.
     let first = 24 * 60;
-    let batches = [first, first + ahead + 1, first + ahead + 2].map(|number| body(&[minute("gpu", "vision", number)]));
+    let batches =
+        [first, first + ahead + 1, first + ahead + 2].map(|number| batch_body(&[minute_span("gpu", "vision", number)]));
     let delivery_status = |spool, sequence, body| {
         let (status, _) = deliver(&aggregator.url(), spool, sequence, body).unwrap();
         status
@@ -96,7 +97,7 @@ fn usage_of_a_node_whose_clock_was_years_ahead_blocks_a_close_until_it_is_booked
     let send = |sequence: u64| delivery_status(1, sequence, batches[sequence as usize - 1].clone());
     assert_eq!([1, 2, 3].map(send), [200, 422, 422]);
     assert_eq!(delivery_status(1, 4, b"no batch".to_vec()), 422);
-    let billed = || number(&command("report --month 2025-03 --format json").json()["gpu_seconds"]);
+    let billed = || decimal_value(&command("report --month 2025-03 --format json").json()["gpu_seconds"]);
 
     assert!(!command("verify").success);
     command("close --month 2025-03").failed_with(&["3 batches were set aside", "gpuledger set-aside"]);

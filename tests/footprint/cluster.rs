@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
-use gpuledger_tests::{ApiServer, Identity, Kubelet, Rig, Scrape, eventually, node_of};
+use gpuledger_tests::{ApiServer, Identity, Kubelet, Rig, Scrape, eventually, node_with};
 use serde_json::json;
 
 use crate::Targets;
@@ -48,13 +48,13 @@ impl Cluster {
         let api = ApiServer::start();
         let rig = Rig::new(Identity::Staged, "60s");
         rig.use_default_timing();
-        rig.set("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
+        rig.set_config("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
         let layout: Vec<_> = (7..14).map(|id| (id, "1g.10gb")).collect();
-        let node = node_of((0..8).map(|serial| Device::new(Model::H100, serial).with_mig(&layout)).collect());
+        let node = node_with((0..8).map(|serial| Device::new(Model::H100, serial).with_mig(&layout)).collect());
         let create_namespace =
             |number| ("POST", "/api/v1/namespaces".to_owned(), json!({"metadata": {"name": namespace(number)}}));
         api.call_all((0..NAMESPACES).map(create_namespace));
-        let kubelet = rig.kubelet();
+        let kubelet = rig.start_kubelet();
         for slice in 0..SLICES {
             kubelet.replicate(&mig_uuid(slice), REPLICAS as u32);
         }
@@ -82,7 +82,7 @@ impl Cluster {
             let position = number % PODS;
             let slice = position % SLICES;
             self.kubelet.admit(&namespace(number), &name, &[&format!("{}::{}", mig_uuid(slice), position / SLICES)]);
-            let job = self.rig.job_in(&format!("/kubepods/burstable/pod{uid}/{id}"), 1_000, 0.1);
+            let job = self.rig.job_in_cgroup(&format!("/kubepods/burstable/pod{uid}/{id}"), 1_000, 0.1);
             self.pods.push_back((number, job.pid));
             self.node.devices[slice / 7].jobs.push(Job { slice: slice % 7, ..job });
         }
@@ -101,7 +101,7 @@ impl Cluster {
             let namespace = namespace(number);
             let name = pod_name(number);
             self.kubelet.remove(&name);
-            self.rig.end(pid);
+            self.rig.end_process(pid);
             ("DELETE", format!("/api/v1/namespaces/{namespace}/pods/{name}"), json!({"gracePeriodSeconds": 0}))
         }));
     }
@@ -151,9 +151,9 @@ pub fn growth(targets: &mut Targets) {
 /// The pods are replaced as fast as the API server accepts them, so the exporter's intervals are shortened too.
 pub fn churn(targets: &mut Targets) {
     let mut cluster = Cluster::start();
-    cluster.rig.replace("flush = '60s'", "flush = '2s'\ninterval = '200ms'\nseries_expiry = '1s'");
+    cluster.rig.replace_in_config("flush = '60s'", "flush = '2s'\ninterval = '200ms'\nseries_expiry = '1s'");
     // With no aggregator, a real spool is full within the first day, and then merges its records into quarter-hours.
-    cluster.rig.set("spool", "max_size = '16MiB'");
+    cluster.rig.set_config("spool", "max_size = '16MiB'");
     cluster.add(PODS);
     let exporter = cluster.exporter();
     let mut daily_medians = Vec::new();

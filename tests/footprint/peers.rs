@@ -7,7 +7,7 @@ use std::time::Duration;
 use gpuledger_nvml_stand_in::{SCENARIO_VARIABLE, TALLY_VARIABLE};
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Links, Node};
-use gpuledger_tests::{Identity, Rig, node_of, stand_in};
+use gpuledger_tests::{Identity, Rig, node_with, stand_in_library};
 
 use crate::measure::{Exporter, WINDOW_S, measure};
 use crate::{Targets, calls};
@@ -56,13 +56,13 @@ pub fn compare(targets: &mut Targets) {
         let jobs = ["vision", "speech", "search", Rig::AWKWARD_TENANT].map(|tenant| rig.job(tenant, 12_000, 0.2));
         Device { jobs: jobs.into(), links: Some(Links::Switch), ..Device::new(Model::H100, serial) }
     };
-    let node = node_of((0..8).map(device).collect());
+    let node = node_with((0..8).map(device).collect());
     rig.simulate(&node);
     for name in ["libnvidia-ml.so.1", "libnvidia-ml.so"] {
-        std::os::unix::fs::symlink(stand_in(), rig.path(name)).unwrap();
+        std::os::unix::fs::symlink(stand_in_library(), rig.path(name)).unwrap();
     }
     // all-smi looks for GPUs with this before it loads the driver.
-    rig.script("nvidia-smi", "[ \"$1\" = -L ] && echo 'GPU 0: simulated'");
+    rig.write_script("nvidia-smi", "[ \"$1\" = -L ] && echo 'GPU 0: simulated'");
 
     let figures = measure(&start_all(&rig, &node, false));
     // The tally slows the stand-in down, so it is kept in a run of its own.

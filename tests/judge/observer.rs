@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::finding::contention::GpuPlacement;
 use gpuledger_model::tenant::{Targets, Tenant, TenantSource};
 use gpuledger_model::usage::record::{Owner, Sharing, Slice};
 use gpuledger_model::workload::{Workload, WorkloadKind};
-use gpuledger_node::detect::contention::pace::Pacer;
+use gpuledger_node::detect::contention::pace::PaceTracker;
 use gpuledger_node::detect::contention::{Counters, Resident, Window};
 use gpuledger_node::goodput::stream::Stream;
 use gpuledger_node::input::progress::{Latencies, Message, Phase, Source};
@@ -22,7 +22,7 @@ pub struct Observer {
     has_gpm: bool,
     /// What does not change about each tenant. A tenant's name is its index.
     pub templates: Vec<Resident>,
-    streams: Vec<Option<(Stream, Pacer)>>,
+    streams: Vec<Option<(Stream, PaceTracker)>>,
 }
 
 /// Returns the second at which a report is sent, and its message.
@@ -51,10 +51,10 @@ fn resident(mode: Mode, index: usize) -> Resident {
     let slice = Slice { id: gpu_instance.map_or(String::new(), |id| format!("gi{id}/ci0")).into(), ..Slice::whole() };
     Resident {
         owner: Arc::new(Owner { workload: Workload::new(WorkloadKind::User, index.to_string()), tenant }),
-        seat: Seat { model: "simulated".into(), slice, sharing },
+        placement: GpuPlacement { model: "simulated".into(), slice, sharing },
         gpu_instance,
         process: ProcessId::UNSEEN,
-        held: 0.25,
+        held_gpus: 0.25,
         memory_bytes: None,
         activity: None,
         cpu: None,
@@ -102,12 +102,15 @@ impl Observer {
             if with_progress {
                 for (at, message) in observation.reports.iter().map(message) {
                     let (stream, pacer) = stream.get_or_insert_default();
-                    if let Some(report) = stream.take(Source::Process(resident.process), (at * 1e3) as i64, message) {
+                    if let Some(report) =
+                        stream.add_message(Source::Process(resident.process), (at * 1e3) as i64, message)
+                    {
                         pacer.add(&report);
                     }
                 }
             }
-            resident.pace = stream.as_mut().map(|(_, pacer)| pacer.take(during.clone(), resident.targets.quantile()));
+            resident.pace =
+                stream.as_mut().map(|(_, pacer)| pacer.close_window(during.clone(), resident.targets.quantile()));
             residents.push(resident);
         }
         Window { during, residents }

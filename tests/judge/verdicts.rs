@@ -3,7 +3,7 @@
 use gpuledger_model::finding::Kind;
 use gpuledger_model::finding::contention::{Evidence, Resource};
 use gpuledger_model::usage::record::Owner;
-use gpuledger_node::detect::contention::Detector;
+use gpuledger_node::detect::contention::DeviceDetector;
 use gpuledger_simulator::contention::Frame;
 use gpuledger_simulator::contention::script::Script;
 
@@ -29,7 +29,7 @@ pub fn detect(
 ) -> Vec<Vec<Option<Verdict>>> {
     let mut observer = Observer::new(script.mode, script.has_gpm, script.jobs.len());
     observer.templates[0].targets.latency_seconds = latency_target;
-    let mut detector = Detector::default();
+    let mut detector = DeviceDetector::default();
     let mut verdicts = vec![vec![None; frames.len()]; script.jobs.len()];
     let tenant_index = |owner: &Owner| owner.workload.id.parse::<usize>().ok();
 

@@ -16,7 +16,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
 use gpuledger_model::usage::span::{Device, Span};
-use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, EncodedBatch};
 use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, Holding, NodeReport};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
@@ -142,7 +142,7 @@ fn present_report(node: u64, minute: u64, with_finding: bool) -> Vec<u8> {
     wire::encode(&origin, &[], Some(&report)).unwrap()
 }
 
-async fn post(stream: &mut BufReader<TcpStream>, parcel: &Parcel) -> std::io::Result<u16> {
+async fn post(stream: &mut BufReader<TcpStream>, parcel: &EncodedBatch) -> std::io::Result<u16> {
     let path = parcel.path_and_query();
     let length = parcel.body.len();
     let head = format!(
@@ -169,7 +169,7 @@ async fn connect(address: &str, node: u64) -> std::io::Result<BufReader<TcpStrea
 }
 
 /// Sends a batch until it is accepted, and returns how often the aggregator told it to wait.
-async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, parcel: &Parcel) -> u64 {
+async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, parcel: &EncodedBatch) -> u64 {
     let mut waits = 0;
     let mut retry = Duration::from_millis(250);
     let began = Instant::now();
@@ -203,7 +203,7 @@ async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instan
     let mut waits = 0;
     let spool = uuid::Uuid::new_v4();
     let mut names = (0..).map(|previous| (BatchName { spool, sequence: previous + 1 }, previous));
-    let mut parcel = |body| names.next().map(|(name, previous)| Parcel { name, previous, body }).unwrap();
+    let mut parcel = |body| names.next().map(|(name, previous)| EncodedBatch { name, previous, body }).unwrap();
     for minute in minutes.clone() {
         if limit.is_some_and(|limit| began.elapsed() >= limit) {
             break;

@@ -8,7 +8,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Figure, Holder, Owner, Record, Sharing, Slice};
 use gpuledger_model::usage::span::{Device, Span};
-use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, EncodedBatch};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Workload, WorkloadKind};
 
@@ -23,8 +23,7 @@ pub fn origin() -> Origin {
 }
 
 /// Builds a span in which `tenant` holds all of `gpu` for one minute. The minutes are numbered from [`MARCH`].
-// rename: minute_span
-pub fn minute(gpu: &str, tenant: &str, number: i64) -> Span {
+pub fn minute_span(gpu: &str, tenant: &str, number: i64) -> Span {
     let workload = Workload::new(WorkloadKind::User, tenant);
     let owner = Owner { workload, tenant: Some(Tenant { name: tenant.into(), source: TenantSource::User }) };
     let held = Figure { amount: Parts::DEVICE.0 * 60_000, basis: Basis::Measured };
@@ -38,26 +37,24 @@ pub fn minute(gpu: &str, tenant: &str, number: i64) -> Span {
 }
 
 /// Encodes spans as the body of a batch from [`origin`].
-// rename: batch_body
-pub fn body(spans: &[Span]) -> Vec<u8> {
+pub fn batch_body(spans: &[Span]) -> Vec<u8> {
     wire::encode(&origin(), spans, None).unwrap()
 }
 
 /// Posts a batch. Returns the status and the body of the response, or `None` if the connection failed.
 pub fn deliver(url: &str, spool: u8, sequence: u64, body: Vec<u8>) -> Option<(u16, String)> {
-    let batch = parcel(spool, sequence, body);
+    let batch = named_batch(spool, sequence, body);
     try_post(&format!("{url}{}", batch.path_and_query()), CONTENT_TYPE, &batch.body)
 }
 
 /// Names a body as the batch `sequence` of a spool, which directly follows the one before it.
-// rename: named_batch
-pub fn parcel(spool: u8, sequence: u64, body: Vec<u8>) -> Parcel {
+pub fn named_batch(spool: u8, sequence: u64, body: Vec<u8>) -> EncodedBatch {
     let name = BatchName { spool: format!("{spool:032x}").parse().unwrap(), sequence };
-    Parcel { name, previous: sequence - 1, body }
+    EncodedBatch { name, previous: sequence - 1, body }
 }
 
 /// Posts a batch with a bearer token. Returns the status and the body of the response.
-pub fn deliver_with_token(url: &str, token: &str, batch: &Parcel) -> (u16, String) {
+pub fn deliver_with_token(url: &str, token: &str, batch: &EncodedBatch) -> (u16, String) {
     let agent = gpuledger_service::http::client::agent(false, crate::TIMEOUT);
     let request = agent.post(format!("{url}{}", batch.path_and_query())).content_type(CONTENT_TYPE);
     let mut response = request.header("authorization", format!("Bearer {token}")).send(&batch.body[..]).unwrap();

@@ -20,23 +20,22 @@ use std::time::{Duration, Instant};
 pub use self::nodes::mps_node::{MpsClient, MpsNode};
 pub use self::nodes::noisy_node::NoisyNode;
 pub use self::nodes::noisy_node::Trainer;
-pub use self::programs::commands::{Outcome, program, run, stand_in};
+pub use self::programs::commands::{CommandOutput, program, run, stand_in_library};
 pub use self::programs::daemon::{Daemon, get, post};
 pub use self::programs::demo::live_demo;
 pub use self::programs::scrape::Scrape;
 pub use self::programs::shares::wait_for_shares;
-pub use self::rig::{Identity, Rig, node_of, number};
-pub use self::servers::alert_receiver::{Call, Hook};
+pub use self::rig::{Identity, Rig, decimal_value, node_with};
+pub use self::servers::alert_receiver::{AlertReceiver, AlertRequest};
 pub use self::servers::api_server::ApiServer;
 pub use self::servers::kubelet::Kubelet;
-pub use self::servers::mock_server::Server;
+pub use self::servers::mock_server::MockServer;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 /// Lists `path`, and then everything below it, depth first and in the order of the names.
-// rename: list_tree
-pub fn tree(path: &Path) -> Vec<PathBuf> {
+pub fn list_tree(path: &Path) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     let mut unvisited = vec![path.to_owned()];
     while let Some(path) = unvisited.pop() {

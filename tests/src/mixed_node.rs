@@ -6,11 +6,11 @@
 use std::time::Instant;
 
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_simulator::fleet::{Device, Habits, Job, MpsListing, Node, Role};
+use gpuledger_simulator::fleet::{Device, DriverQuirks, Job, MpsListing, Node, Role};
 use gpuledger_simulator::truth::Truth;
 use serde_json::Value;
 
-use crate::{Identity, Rig, node_of, number};
+use crate::{Identity, Rig, decimal_value, node_with};
 
 /// A statement's hours have six decimal places, and a few such figures enter each comparison.
 const TOLERANCE_SECONDS: f64 = 0.008;
@@ -49,12 +49,12 @@ pub fn build(rig: &mut Rig) -> Node {
     older_mig.mig.as_mut().unwrap()[0] = None;
     older_mig.jobs = vec![on_slice(1, rig.job("search", 30_000, 0.7))];
 
-    let mut node = node_of(vec![exclusive, time_sliced, mps, mig, older_mig]);
-    node.habits = Habits {
+    let mut node = node_with(vec![exclusive, time_sliced, mps, mig, older_mig]);
+    node.quirks = DriverQuirks {
         mps_listing: MpsListing::Overlapping,
         garbage_samples: true,
         growing_lists: true,
-        ..Habits::default()
+        ..DriverQuirks::default()
     };
     node
 }
@@ -64,11 +64,11 @@ pub fn meter_and_bill(identity: Identity) {
     let mut rig = Rig::new(identity, "1s");
     let node = build(&mut rig);
     rig.simulate(&node);
-    let aggregator = rig.serve();
+    let aggregator = rig.start_aggregator();
     let began = Instant::now();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
     for device in &node.devices {
-        exporter.wait_for("gpuledger_tenant_held_gpu_seconds_total", &[("gpu_uuid", &device.uuid)], 2.0);
+        exporter.wait_for_metric("gpuledger_tenant_held_gpu_seconds_total", &[("gpu_uuid", &device.uuid)], 2.0);
     }
     let scrape = exporter.scrape();
     let scraped_at = Instant::now();
@@ -87,7 +87,7 @@ pub fn meter_and_bill(identity: Identity) {
     }
     let tenants = statement["tenants"].as_array().unwrap();
     assert_eq!(tenants.iter().map(|tenant| tenant["lines"].as_array().unwrap().len()).sum::<usize>(), lines);
-    let cents = |value: &Value| (number(value) * 100.0).round() as i64;
+    let cents = |value: &Value| (decimal_value(value) * 100.0).round() as i64;
     assert_eq!(tenants.iter().map(|tenant| cents(&tenant["cost"])).sum::<i64>(), cents(&statement["total"]));
 
     // MPS clients are in both of the driver's lists, and sibling compute instances report the same memory. Each must
@@ -111,7 +111,7 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
     let find = |list: &Value, key: &str, name: &str| {
         list.as_array().unwrap().iter().find(|row| row[key] == name).unwrap().clone()
     };
-    let seconds = |hours: &Value| number(hours) * 3_600.0;
+    let seconds = |hours: &Value| decimal_value(hours) * 3_600.0;
     let assert_close = |what: &str, found: f64, expected: f64| {
         assert!(
             (found - expected).abs() <= TOLERANCE_SECONDS,
@@ -137,7 +137,7 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
     }
 
     // The tolerance is wide because the energy counter is read a moment after the clock, at both ends.
-    let board_joules = number(&balance["energy_kwh"]) * 3.6e6;
+    let board_joules = decimal_value(&balance["energy_kwh"]) * 3.6e6;
     assert!(
         (board_joules / truth.board_joules - 1.0).abs() < 0.1,
         "{model}: {board_joules} J against {}",
@@ -157,9 +157,9 @@ fn check_device(device: &Device, statement: &Value, plausible_seconds: std::ops:
             .find(is_same_line)
             .unwrap_or_else(|| panic!("no line for {what}\n{statement:#}"));
         assert_close(&what, seconds(&line["gpu_hours"]), usage.held_gpu_seconds);
-        assert_close(&format!("{what} cost"), number(&line["cost"]) / 100.0, usage.held_gpu_seconds);
+        assert_close(&format!("{what} cost"), decimal_value(&line["cost"]) / 100.0, usage.held_gpu_seconds);
         // Kilowatt-hours have six decimal places too, which is 3.6 J.
-        let joules = number(&line["energy_kwh"]) * 3.6e6;
+        let joules = decimal_value(&line["energy_kwh"]) * 3.6e6;
         assert!((joules - board_joules * usage.joules / truth.board_joules).abs() < 4.0, "{what}: {joules} J");
         if device.mig.is_some() && !device.spec().has_gpm {
             assert!(line["active_gpu_hours"].is_null(), "{what}");

@@ -9,7 +9,7 @@ use gpuledger_model::time::{HOUR_MS, Timestamp};
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
 use gpuledger_model::usage::span::{Device, Span, SpanSet};
-use gpuledger_model::wire::delivery::{CONTENT_TYPE, Parcel};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, EncodedBatch};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
@@ -112,8 +112,8 @@ pub fn usage(gpus: Range<u64>, start: &str, hours: i64) -> Vec<Span> {
 
 /// Posts a body as the first batch of a new spool. Returns the status and the receipt.
 pub fn send(aggregator: &Daemon, body: Vec<u8>) -> (u16, String) {
-    let spool = gpuledger_model::ids::Digest::of(&body).to_string()[..32].parse().unwrap();
-    let batch = Parcel { name: BatchName { spool, sequence: 1 }, previous: 0, body };
+    let spool = gpuledger_model::ids::Digest::sha256(&body).to_string()[..32].parse().unwrap();
+    let batch = EncodedBatch { name: BatchName { spool, sequence: 1 }, previous: 0, body };
     post(&format!("{}{}", aggregator.url(), batch.path_and_query()), CONTENT_TYPE, &batch.body)
 }
 

@@ -4,8 +4,8 @@
 //! up from an empty finding, by copying only what is the tenant's own. A new field of a finding reaches no tenant until
 //! it is copied here.
 
-use gpuledger_model::finding::contention::{Evidence, Harm};
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::contention::{Evidence, Impact};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::ids::Digest;
 use gpuledger_model::tenant::TenantRules;
 use serde::Deserialize;
@@ -27,7 +27,7 @@ const EVIDENCE_DETAIL: &str = "evidence";
 
 /// Returns the strength of an episode's evidence, from the whole finding or from any tenant's view of it.
 pub fn evidence_of(finding: &Finding) -> Option<Evidence> {
-    match &finding.harm {
+    match &finding.impact {
         Some(harm) => Some(harm.evidence),
         None => Evidence::deserialize(finding.details.get(EVIDENCE_DETAIL)?).ok(),
     }
@@ -57,7 +57,7 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
         return finding.clone();
     };
     let is_visible = |tenant: &String| rules.is_under(tenant, viewer);
-    let id = Digest::of(format!("{salt} {}", finding.id).as_bytes()).to_string()[..16].to_owned();
+    let id = Digest::sha256(format!("{salt} {}", finding.id).as_bytes()).to_string()[..16].to_owned();
 
     let kind = finding.kind.parse::<Kind>().ok();
     if kind.is_some_and(concerns_one_tenant) && finding.tenants.iter().all(is_visible) {
@@ -75,7 +75,7 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
         view.action = Some(action.into());
     }
 
-    match &finding.harm {
+    match &finding.impact {
         Some(harm) if is_visible(&harm.victim) => victim_view(view, finding, harm),
         Some(harm) if harm.aggressor.as_ref().is_some_and(is_visible) => aggressor_view(view, harm),
         _ => view,
@@ -84,7 +84,7 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
 
 /// Copies what every tenant that a finding concerns may know: its kind, severity, place and times.
 fn bare_view(finding: &Finding) -> Finding {
-    let place = Place {
+    let place = FindingLocation {
         cluster: finding.cluster.as_deref(),
         node: finding.node.as_deref(),
         gpu_uuid: finding.gpu_uuid.as_deref(),
@@ -101,7 +101,7 @@ fn bare_view(finding: &Finding) -> Finding {
 }
 
 /// Tells a victim how much it was slowed, but not by whom.
-fn victim_view(mut view: Finding, finding: &Finding, harm: &Harm) -> Finding {
+fn victim_view(mut view: Finding, finding: &Finding, harm: &Impact) -> Finding {
     let workload = finding.workload.clone().unwrap_or_default();
     let effect = match harm.slowdown {
         Some(slowdown) => format!("is slowed {slowdown:.2}×"),
@@ -112,7 +112,7 @@ fn victim_view(mut view: Finding, finding: &Finding, harm: &Harm) -> Finding {
 
     view.summary = format!("Tenant {}: {workload} {effect} {cause} (resource: {}).", harm.victim, harm.resource);
     view.workload = Some(workload);
-    view.harm = Some(Harm { aggressor: None, aggressor_workload: None, ..harm.clone() });
+    view.impact = Some(Impact { aggressor: None, aggressor_workload: None, ..harm.clone() });
 
     let details = finding.details.iter().filter(|(name, _)| VICTIM_DETAILS.contains(&name.as_str()));
     view.details = details.map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -120,8 +120,8 @@ fn victim_view(mut view: Finding, finding: &Finding, harm: &Harm) -> Finding {
 }
 
 /// Tells an aggressor which of its workloads is the cause and how strong the evidence is, but nothing of the victim.
-fn aggressor_view(mut view: Finding, harm: &Harm) -> Finding {
-    if let Harm { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, .. } = harm {
+fn aggressor_view(mut view: Finding, harm: &Impact) -> Finding {
+    if let Impact { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, .. } = harm {
         let effect = if harm.slowdown.is_some() { "slows" } else { "may crowd" };
         view.summary =
             format!("Tenant {tenant}: {workload} {effect} another workload on its GPU (resource: {resource}).");

@@ -7,4 +7,4 @@ mod finding_view;
 mod token;
 
 pub use self::finding_view::{as_seen_by, evidence_of};
-pub use self::token::{Grant, Issued, Role, Secret, Token, TokenOrder, TokenState, Tokens};
+pub use self::token::{Grant, IssueTokenCommand, IssuedToken, Role, Secret, Token, TokenState, Tokens};

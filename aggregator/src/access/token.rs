@@ -58,8 +58,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    // rename: new
-    pub fn of(role: Role) -> Grant {
+    pub fn new(role: Role) -> Grant {
         Grant { role, tenant: None, node: None, cluster: None, name: None }
     }
 
@@ -94,8 +93,7 @@ impl Secret {
     }
 
     /// Takes a secret that was made elsewhere. It must be long, because a fast hash protects only what cannot be guessed.
-    // rename: from_text
-    pub fn adopt(text: String) -> Result<Secret, &'static str> {
+    pub fn from_text(text: String) -> Result<Secret, &'static str> {
         if !(32..=256).contains(&text.len()) {
             return Err("a token has 32 to 256 characters");
         }
@@ -103,7 +101,7 @@ impl Secret {
     }
 
     pub fn sha256(&self) -> String {
-        Digest::of(self.0.as_bytes()).to_string()
+        Digest::sha256(self.0.as_bytes()).to_string()
     }
 
     pub fn reveal(self) -> String {
@@ -113,8 +111,7 @@ impl Secret {
 
 /// A command to store a new token.
 #[derive(Serialize, Deserialize)]
-// rename: IssueTokenCommand
-pub struct TokenOrder {
+pub struct IssueTokenCommand {
     pub grant: Grant,
     /// The hash of the secret, which itself never reaches the ledger.
     pub sha256: String,
@@ -125,8 +122,7 @@ pub struct TokenOrder {
 
 /// The outcome of a command to store a token.
 #[derive(Serialize, Deserialize)]
-// rename: IssuedToken
-pub struct Issued {
+pub struct IssuedToken {
     pub token: Token,
     /// Whether the ledger already had this token.
     pub repeat: bool,
@@ -191,13 +187,11 @@ pub struct Tokens(pub HashMap<String, Token>);
 
 impl Tokens {
     /// Finds a token by its secret. The time that this takes depends only on the hash, so it reveals nothing of a secret.
-    // rename: find_by_secret
-    pub fn find(&self, secret: &str) -> Option<&Token> {
-        self.0.get(&Digest::of(secret.as_bytes()).to_string())
+    pub fn find_by_secret(&self, secret: &str) -> Option<&Token> {
+        self.0.get(&Digest::sha256(secret.as_bytes()).to_string())
     }
 
-    // rename: find_by_id
-    pub fn with_id(&self, id: &str) -> Option<&Token> {
+    pub fn find_by_id(&self, id: &str) -> Option<&Token> {
         self.0.values().find(|token| token.id == id)
     }
 

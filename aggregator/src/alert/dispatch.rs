@@ -32,14 +32,14 @@ struct WorkerHandle {
 impl Dispatcher {
     /// Starts the thread, which makes its first round at once.
     pub fn start(
-        store: &Arc<Ledger>,
+        ledger: &Arc<Ledger>,
         config: Arc<LiveConfig>,
         metrics: Arc<AlertStatus>,
     ) -> io::Result<(Dispatcher, thread::JoinHandle<()>)> {
         let (wake, wakeups) = mpsc::sync_channel(1);
-        let store = store.clone();
+        let ledger = ledger.clone();
         let thread =
-            thread::Builder::new().name("alerts".into()).spawn(move || run(&store, &config, &metrics, &wakeups))?;
+            thread::Builder::new().name("alerts".into()).spawn(move || run(&ledger, &config, &metrics, &wakeups))?;
         Ok((Dispatcher(wake), thread))
     }
 
@@ -50,12 +50,12 @@ impl Dispatcher {
     }
 }
 
-fn run(store: &Arc<Ledger>, config: &LiveConfig, metrics: &Arc<AlertStatus>, wakeups: &mpsc::Receiver<()>) {
+fn run(ledger: &Arc<Ledger>, config: &LiveConfig, metrics: &Arc<AlertStatus>, wakeups: &mpsc::Receiver<()>) {
     let mut workers = HashMap::new();
     let mut last_error = None;
     loop {
         let started = Instant::now();
-        let error = dispatch(store, config, metrics, &mut workers).err().map(|error| error.to_string());
+        let error = dispatch(ledger, config, metrics, &mut workers).err().map(|error| error.to_string());
         if error != last_error
             && let Some(error) = &error
         {
@@ -73,7 +73,7 @@ fn run(store: &Arc<Ledger>, config: &LiveConfig, metrics: &Arc<AlertStatus>, wak
 
 /// Queues the messages that are due, and updates each receiver's worker. `workers` has them by the receiver's name.
 fn dispatch(
-    store: &Arc<Ledger>,
+    ledger: &Arc<Ledger>,
     config: &LiveConfig,
     metrics: &Arc<AlertStatus>,
     workers: &mut HashMap<String, WorkerHandle>,
@@ -83,11 +83,11 @@ fn dispatch(
     workers.retain(|_, worker| receivers.contains(&worker.receiver));
     metrics.keep_receivers(receivers);
 
-    let firing_by_receiver = store.queue_alerts(&file.config, SystemTime::now().into())?;
+    let firing_by_receiver = ledger.queue_alerts(&file.config, SystemTime::now().into())?;
     for (receiver, firing) in receivers.iter().zip(firing_by_receiver) {
         if !workers.contains_key(&receiver.name) {
             let (sender, updates) = mpsc::channel();
-            let worker = ReceiverWorker::new(receiver.clone(), Arc::downgrade(store), metrics.clone());
+            let worker = ReceiverWorker::new(receiver.clone(), Arc::downgrade(ledger), metrics.clone());
             thread::Builder::new().name("alert-receiver".into()).spawn(move || worker.run(&updates))?;
             workers.insert(receiver.name.clone(), WorkerHandle { receiver: receiver.clone(), updates: sender });
         }

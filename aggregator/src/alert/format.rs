@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use gpuledger_model::finding::Finding;
-use gpuledger_model::finding::contention::Harm;
+use gpuledger_model::finding::contention::Impact;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
 use ring::hmac;
@@ -16,7 +16,7 @@ use super::Message;
 /// Returns a finding's labels, which identify its alert in Alertmanager. For that reason they hold nothing that
 /// changes during an episode, except its severity and its tenants.
 pub(super) fn labels(finding: &Finding) -> BTreeMap<&'static str, String> {
-    let victim = finding.harm.as_ref().map(|harm| &harm.victim);
+    let victim = finding.impact.as_ref().map(|harm| &harm.victim);
     let only_tenant = if finding.tenants.len() == 1 { finding.tenants.first() } else { None };
     let labels = [
         ("alertname", Some(format!("gpuledger_{}", finding.kind))),
@@ -46,7 +46,7 @@ fn annotations(finding: &Finding) -> BTreeMap<String, String> {
         annotations.insert("workload".to_owned(), workload.clone());
     }
 
-    for part in [json!(finding.harm), json!(finding.action)] {
+    for part in [json!(finding.impact), json!(finding.action)] {
         let Value::Object(fields) = part else { continue };
         for (name, value) in fields {
             let text = match value {
@@ -110,7 +110,7 @@ pub(super) fn slack(finding: &Finding) -> Value {
     let heading = format!("[{state}] {} ({}){place}{simulated}", finding.kind, finding.severity);
 
     let mut lines = vec![heading, finding.summary.clone()];
-    if let Some(loss) = finding.harm.as_ref().and_then(Harm::loss_in_words) {
+    if let Some(loss) = finding.impact.as_ref().and_then(Impact::describe_loss) {
         lines.push(loss);
     }
     if finding.end.is_none() {
@@ -125,7 +125,7 @@ pub(super) fn slack(finding: &Finding) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use gpuledger_model::finding::{Kind, Place};
+    use gpuledger_model::finding::{FindingLocation, Kind};
 
     use super::*;
 
@@ -142,7 +142,8 @@ mod tests {
 
     #[test]
     fn a_name_stays_text_in_slack() {
-        let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "<!channel> a&b\n*x*".into(), Timestamp(0));
+        let finding =
+            Finding::new(Kind::IdleClaim, FindingLocation::default(), "", "<!channel> a&b\n*x*".into(), Timestamp(0));
         let body = slack(&finding);
         let text = body["text"].as_str().unwrap();
         assert!(

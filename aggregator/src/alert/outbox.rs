@@ -5,11 +5,11 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 
 use super::Message;
-use super::plan::{Told, plan};
+use super::plan::{Notified, plan};
 use crate::ledger::Ledger;
 use crate::ledger::fleet::as_last_reviewed;
 use crate::store::outbox::NewMessage;
-use crate::store::{Attempt, Sent, StoreError, Transaction};
+use crate::store::{Attempt, OutboxEntry, StoreError, Transaction};
 
 /// No message is sent about an episode that had been over for longer than this when it was heard of.
 const MAX_EPISODE_AGE_MS: i64 = DAY_MS;
@@ -30,11 +30,11 @@ pub struct Due {
 }
 
 /// Returns what each configured receiver has been sent, in the order of the configuration.
-fn load_notified(transaction: Transaction, config: &Config, now: Timestamp) -> Result<Vec<Told>, StoreError> {
+fn load_notified(transaction: Transaction, config: &Config, now: Timestamp) -> Result<Vec<Notified>, StoreError> {
     let receivers = transaction.sync_receivers(&config.receivers, now)?;
     let rows = receivers.rows()?.into_iter();
-    let mut notified: Vec<Told> =
-        rows.map(|row| Told { since: row.since, salt: row.salt, ..Told::default() }).collect();
+    let mut notified: Vec<Notified> =
+        rows.map(|row| Notified { since: row.since, salt: row.salt, ..Notified::default() }).collect();
     for (position, last) in receivers.last_messages(now + -2 * MAX_EPISODE_AGE_MS)? {
         notified[position].episodes.insert((last.id.clone(), last.start), last);
     }
@@ -75,7 +75,7 @@ impl Ledger {
 
     /// Returns the first `limit` messages that wait for `receiver`.
     pub fn due_alerts(&self, receiver: &str, limit: usize) -> Result<Due, StoreError> {
-        let waiting = self.store().waiting_messages(receiver, limit)?;
+        let waiting = self.ledger().waiting_messages(receiver, limit)?;
         let Some(first) = waiting.first() else { return Ok(Due::default()) };
         Ok(Due {
             attempts: first.attempts,
@@ -89,15 +89,14 @@ impl Ledger {
     }
 
     /// Records what came of an attempt to send `messages`.
-    // rename: record_attempt
-    pub fn note_attempt(&self, messages: &[Message], attempt: &Attempt, now: Timestamp) -> Result<(), StoreError> {
+    pub fn record_attempt(&self, messages: &[Message], attempt: &Attempt, now: Timestamp) -> Result<(), StoreError> {
         self.write_outbox(|transaction| {
             transaction.record_attempt(messages.iter().map(|message| message.id.as_str()), attempt, now)
         })
     }
 
     /// Returns the newest `limit` messages, the oldest of them first.
-    pub fn alerts(&self, limit: usize) -> Result<Vec<Sent>, StoreError> {
-        self.store().newest_messages(limit)
+    pub fn alerts(&self, limit: usize) -> Result<Vec<OutboxEntry>, StoreError> {
+        self.ledger().newest_messages(limit)
     }
 }

@@ -12,8 +12,7 @@ use crate::access::as_seen_by;
 
 /// What one receiver has been notified of, as the outbox records it.
 #[derive(Default)]
-// rename: Notified
-pub struct Told {
+pub struct Notified {
     /// The time when the receiver was configured. It is notified of no episode that ended earlier.
     pub since: Timestamp,
     /// The salt of the ids that a tenant's receiver sees, which keeps those ids from revealing a neighbour.
@@ -24,7 +23,7 @@ pub struct Told {
 
 /// Returns the parts of a finding whose change is worth a new message. Its figures are not among them.
 fn notable_parts(finding: &Finding) -> impl PartialEq {
-    (finding.severity, &finding.tenants, finding.harm.as_ref().map(|harm| (harm.evidence, harm.resource)))
+    (finding.severity, &finding.tenants, finding.impact.as_ref().map(|harm| (harm.evidence, harm.resource)))
 }
 
 /// The outcome of [`plan`] for one receiver.
@@ -36,7 +35,13 @@ pub struct Plan {
 }
 
 /// Plans one receiver's messages. `findings` has all open findings, and those that have ended lately.
-pub fn plan(receiver: &Receiver, notified: &Told, findings: &[Finding], rules: &TenantRules, now: Timestamp) -> Plan {
+pub fn plan(
+    receiver: &Receiver,
+    notified: &Notified,
+    findings: &[Finding],
+    rules: &TenantRules,
+    now: Timestamp,
+) -> Plan {
     let mut routed: Vec<&Finding> =
         findings.iter().filter(|finding| finding.accepted.is_none() && receiver.wants(finding, rules)).collect();
     routed.sort_by_key(|finding| (finding.end.is_none(), finding.start));

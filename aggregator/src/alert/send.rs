@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use gpuledger_model::config::{Config, Protocol, Receiver, Secret, is_url};
-use gpuledger_model::finding::{Finding, Kind, Place, Severity};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind, Severity};
 use gpuledger_model::text::{self, printable};
 use gpuledger_model::time::Timestamp;
 use gpuledger_service::http::client;
@@ -38,7 +38,7 @@ impl From<String> for SendError {
 /// Reads a secret. That is done at each use, so that a renewed secret needs no reload.
 fn read_secret(secret: &Secret) -> Result<String, String> {
     let (value, source) = match secret {
-        Secret::Written(text) => return Ok(text.clone()),
+        Secret::Inline(text) => return Ok(text.clone()),
         Secret::Variable(name) => (std::env::var(name).map_err(|_| "it is not set".to_owned()), format!("${name}")),
         Secret::File(path) => (read_text(path), path.display().to_string()),
     };
@@ -137,7 +137,7 @@ pub fn send_test(receiver: &Receiver, config: &Config) -> Result<(), String> {
         severity: Severity::Low,
         advice: "Nothing needs doing.".to_owned(),
         tenants: receiver.owner.iter().cloned().collect(),
-        ..Finding::new(Kind::Contention, Place::default(), &uuid::Uuid::new_v4().to_string(), summary, now)
+        ..Finding::new(Kind::Contention, FindingLocation::default(), &uuid::Uuid::new_v4().to_string(), summary, now)
     };
 
     let sender = Sender::new();

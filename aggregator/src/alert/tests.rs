@@ -1,12 +1,12 @@
 //! Tests of what each receiver is notified of.
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
-use gpuledger_model::finding::{Accepted, Kind, Place, Severity};
+use gpuledger_model::finding::contention::{Evidence, GpuPlacement, Impact, Resource};
+use gpuledger_model::finding::{Accepted, FindingLocation, Kind, Severity};
 use gpuledger_model::usage::record::{Sharing, Slice};
 use strum::VariantArray;
 
-use super::plan::{Told, plan};
+use super::plan::{Notified, plan};
 use super::*;
 
 const NONE: [&str; 0] = [];
@@ -14,7 +14,7 @@ const NONE: [&str; 0] = [];
 /// A receiver that remembers its messages, as the outbox does.
 struct TestReceiver {
     config: Config,
-    notified: Told,
+    notified: Notified,
 }
 
 impl TestReceiver {
@@ -22,7 +22,7 @@ impl TestReceiver {
     fn new(protocol: &str, settings: &str) -> TestReceiver {
         let tenants = "[[tenant]]\nname = 'vision'\nparent = 'research'\n";
         let text = format!("{tenants}[[receiver]]\nname = 'r'\ntype = '{protocol}'\nurl_env = 'U'\n{settings}");
-        let notified = Told { since: Timestamp(100), salt: "s".into(), ..Told::default() };
+        let notified = Notified { since: Timestamp(100), salt: "s".into(), ..Notified::default() };
         TestReceiver { config: Config::parse(&text).unwrap(), notified }
     }
 
@@ -47,7 +47,7 @@ impl TestReceiver {
 
 /// Makes a finding that has the neighbour `speech` in every field that can hold a name.
 fn finding(kind: Kind) -> Finding {
-    let harm = Harm {
+    let harm = Impact {
         victim: "vision".into(),
         aggressor: Some("speech".into()),
         aggressor_workload: Some("speech-job".into()),
@@ -57,13 +57,13 @@ fn finding(kind: Kind) -> Finding {
         lost_gpu_hours: Some(0.5),
         lost_cost: None,
         currency: None,
-        seat: Seat { model: "H100".into(), slice: Slice::whole(), sharing: Sharing::Mps },
+        placement: GpuPlacement { model: "H100".into(), slice: Slice::whole(), sharing: Sharing::Mps },
     };
     Finding {
         tenants: ["vision", "speech"].map(str::to_owned).into(),
         workload: Some(if kind == Kind::Contention { "vision-job" } else { "speech-job" }.into()),
-        harm: (kind == Kind::Contention).then_some(harm),
-        ..Finding::new(kind, Place::default(), "speech", "speech and vision".into(), Timestamp(0))
+        impact: (kind == Kind::Contention).then_some(harm),
+        ..Finding::new(kind, FindingLocation::default(), "speech", "speech and vision".into(), Timestamp(0))
             .with("suspects", ["speech"])
     }
 }
@@ -122,5 +122,5 @@ fn a_tenants_own_receiver_learns_of_no_neighbour_in_a_finding_of_any_kind() {
         assert!(text.contains("vision") && !text.contains("speech") && !text.contains(&original.id), "{text}");
     }
     let seen = TestReceiver::new("slack", "owner = 'speech'").messages(&[finding(Kind::Contention)]);
-    assert!(seen[0].harm.is_none() && !serde_json::json!(seen).to_string().contains("vision"), "{seen:?}");
+    assert!(seen[0].impact.is_none() && !serde_json::json!(seen).to_string().contains("vision"), "{seen:?}");
 }

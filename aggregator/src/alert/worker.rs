@@ -39,7 +39,7 @@ pub(super) struct Update {
 pub(super) struct ReceiverWorker {
     receiver: Receiver,
     /// The reference is weak, so that a request in progress does not keep the ledger open after a stop.
-    store: Weak<Ledger>,
+    ledger: Weak<Ledger>,
     metrics: Arc<AlertStatus>,
     sender: Sender,
     /// The resolutions that Alertmanager has received lately, each with the time of its delivery.
@@ -56,10 +56,10 @@ fn now() -> Timestamp {
 }
 
 impl ReceiverWorker {
-    pub fn new(receiver: Receiver, store: Weak<Ledger>, metrics: Arc<AlertStatus>) -> ReceiverWorker {
+    pub fn new(receiver: Receiver, ledger: Weak<Ledger>, metrics: Arc<AlertStatus>) -> ReceiverWorker {
         ReceiverWorker {
             receiver,
-            store,
+            ledger,
             metrics,
             sender: Sender::new(),
             resolved: Vec::new(),
@@ -86,9 +86,9 @@ impl ReceiverWorker {
     }
 
     /// Runs `work` on the store, or returns the default value if the ledger has been closed.
-    fn with_store<T: Default>(&self, work: impl FnOnce(&Ledger) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        match self.store.upgrade() {
-            Some(store) => work(&store),
+    fn with_ledger<T: Default>(&self, work: impl FnOnce(&Ledger) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        match self.ledger.upgrade() {
+            Some(ledger) => work(&ledger),
             None => Ok(T::default()),
         }
     }
@@ -100,7 +100,7 @@ impl ReceiverWorker {
         let is_alertmanager = self.receiver.protocol == Protocol::Alertmanager;
         let max_messages = if is_alertmanager { MAX_ALERTS_PER_REQUEST } else { 1 };
 
-        let due = self.with_store(|store| store.due_alerts(&name, max_messages))?;
+        let due = self.with_ledger(|ledger| ledger.due_alerts(&name, max_messages))?;
         self.metrics.set_waiting_alerts(&name, due.waiting);
         let Some(first) = due.messages.first() else { return Ok(self.repeat(firing, config)) };
 
@@ -132,7 +132,7 @@ impl ReceiverWorker {
             _ => {}
         }
         self.metrics.count_alerts(&name, (&attempt).into(), messages.len());
-        self.with_store(|store| store.note_attempt(messages, &attempt, now()))?;
+        self.with_ledger(|ledger| ledger.record_attempt(messages, &attempt, now()))?;
         Ok(Duration::ZERO)
     }
 

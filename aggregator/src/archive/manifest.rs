@@ -63,7 +63,7 @@ impl Manifest {
 
     pub(super) fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let body = serde_json::to_string(self)? + "\n";
-        let header = Header { gpuledger_archive: FORMAT_VERSION, sha256: Digest::of(body.as_bytes()).to_string() };
+        let header = Header { gpuledger_archive: FORMAT_VERSION, sha256: Digest::sha256(body.as_bytes()).to_string() };
         Ok(format!("{}\n{body}", serde_json::to_string(&header)?).into_bytes())
     }
 
@@ -77,7 +77,7 @@ impl Manifest {
         if header.gpuledger_archive > FORMAT_VERSION {
             return Err(ArchiveError::NewerFormat { path: path.to_owned(), found: header.gpuledger_archive });
         }
-        if Digest::of(body).to_string() != header.sha256 {
+        if Digest::sha256(body).to_string() != header.sha256 {
             return Err(damaged("it does not match its SHA-256".to_owned()));
         }
         serde_json::from_slice(body).map_err(|error| damaged(error.to_string()))

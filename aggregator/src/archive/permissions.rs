@@ -37,7 +37,7 @@ pub fn give_to_ledger_owner(prefix: &ArchivePrefix, data_folder: &Path) -> Resul
     let belongs_to_service = |path: &Path| owner_of(path) == Some(ledger_owner.uid());
     let is_for_another_user = nix::unistd::geteuid().is_root() && ledger_owner.uid() != 0;
     if is_for_another_user && (belongs_to_service(folder) || belongs_to_service(&prefix_folder)) {
-        private::hand_over(&prefix_folder, &ledger_owner).map_err(io_error("change the owner of", &prefix_folder))?;
+        private::chown_tree(&prefix_folder, &ledger_owner).map_err(io_error("change the owner of", &prefix_folder))?;
     }
     Ok(())
 }

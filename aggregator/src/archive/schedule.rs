@@ -26,8 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The thread that takes the snapshots. Dropping this stops it. A snapshot in progress is then abandoned, and the one
 /// before it remains the last.
 pub struct Schedule {
-    // rename: metrics
-    pub outcomes: Arc<ArchiveMetrics>,
+    pub metrics: Arc<ArchiveMetrics>,
     stop: watch::Sender<bool>,
     thread: Option<JoinHandle<()>>,
 }
@@ -43,7 +42,7 @@ pub struct ArchiveMetrics {
 
 impl Schedule {
     /// Starts the thread. It takes its first snapshot at once, and stays idle while no archive is configured.
-    pub fn start(store: Arc<Ledger>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
+    pub fn start(ledger: Arc<Ledger>, data_dir: PathBuf, config: Arc<LiveConfig>) -> io::Result<Schedule> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let metrics = Arc::new(ArchiveMetrics { config, taken_ms: 0.into(), failures: 0.into() });
         let (stop, stopped) = watch::channel(false);
@@ -53,14 +52,14 @@ impl Schedule {
             runtime.block_on(async {
                 let mut stop_signal = stopped.clone();
                 tokio::select! {
-                    () = run(&store, &data_dir, &thread_metrics, &stopped) => {}
+                    () = run(&ledger, &data_dir, &thread_metrics, &stopped) => {}
                     _ = stop_signal.changed() => {}
                 }
             });
             // A name lookup or a file system that hangs must not hold up the stop.
             runtime.shutdown_background();
         })?;
-        Ok(Schedule { outcomes: metrics, stop, thread: Some(thread) })
+        Ok(Schedule { metrics: metrics, stop, thread: Some(thread) })
     }
 }
 
@@ -88,14 +87,14 @@ impl Attempt {
     }
 }
 
-async fn run(store: &Ledger, data_dir: &Path, metrics: &ArchiveMetrics, stopped: &watch::Receiver<bool>) {
+async fn run(ledger: &Ledger, data_dir: &Path, metrics: &ArchiveMetrics, stopped: &watch::Receiver<bool>) {
     let mut last_attempt: Option<Attempt> = None;
     loop {
         let file = metrics.config.get();
         if let Some(location) = &file.config.archive.location
             && last_attempt.as_ref().is_none_or(|attempt| attempt.is_next_due(file.config.archive.every))
         {
-            let result = take_snapshot(store, data_dir, location, &file, &|| *stopped.borrow()).await;
+            let result = take_snapshot(ledger, data_dir, location, &file, &|| *stopped.borrow()).await;
             match &result {
                 Ok(WrittenSnapshot { manifest, new_files, prune_error, .. }) => {
                     metrics.taken_ms.store(manifest.taken_ms, Ordering::Relaxed);
@@ -117,7 +116,7 @@ async fn run(store: &Ledger, data_dir: &Path, metrics: &ArchiveMetrics, stopped:
 }
 
 async fn take_snapshot(
-    store: &Ledger,
+    ledger: &Ledger,
     data_dir: &Path,
     location: &Location,
     file: &ConfigFile,
@@ -127,7 +126,7 @@ async fn take_snapshot(
     let name = ArchivePrefix::configured_name(config)?;
     let prefix = ArchivePrefix { name, storage: Storage::open(location, &config.archive, true).await? };
     let export = |order| {
-        let fill = |path: &Path| store.export(path, &order, config, SystemTime::now().into(), is_stopped);
+        let fill = |path: &Path| ledger.export(path, &order, config, SystemTime::now().into(), is_stopped);
         let (name, export) = scratch::write_folder(data_dir, fill)?;
         Ok((ScratchFolder::new(data_dir, &name), export))
     };

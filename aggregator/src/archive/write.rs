@@ -11,7 +11,7 @@ use super::prune::prune;
 use super::storage::Checksum;
 use super::{ArchiveError, ArchivePrefix, Manifest};
 use crate::ipc::{LedgerError, ScratchFolder};
-use crate::ledger::{Export, ExportOrder};
+use crate::ledger::{Export, ExportCommand};
 
 /// A snapshot that has been written, with the amount that it added to the archive.
 pub struct WrittenSnapshot {
@@ -30,7 +30,7 @@ pub async fn write(
     prefix: &ArchivePrefix,
     config: &ConfigFile,
     replace: bool,
-    export: impl FnOnce(ExportOrder) -> Result<(ScratchFolder, Export), LedgerError>,
+    export: impl FnOnce(ExportCommand) -> Result<(ScratchFolder, Export), LedgerError>,
 ) -> Result<WrittenSnapshot, ArchiveError> {
     let terms = Config::billing_keys(&config.text).map_err(|error| ArchiveError::Refused(error.to_string()))?;
     let last_snapshot = prefix.snapshots().await?.last().copied();
@@ -44,7 +44,7 @@ pub async fn write(
 
     let reusable = reusable_files(prefix, previous.as_ref()).await?;
     let follows = previous.as_ref().map(|manifest| manifest.ledger.marks.clone());
-    let (scratch, export) = export(ExportOrder { follows, archived: reusable.keys().cloned().collect() })?;
+    let (scratch, export) = export(ExportCommand { follows, archived: reusable.keys().cloned().collect() })?;
 
     let snapshot = last_snapshot.unwrap_or(0).saturating_add(1);
     let mut new_files = 0;

@@ -5,9 +5,9 @@ use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 use gpuledger_service::config::ConfigFile;
 
-use super::{Common, Listing, say};
+use super::{CommonArgs, ListFormat, print_line};
 use crate::alert;
-use crate::store::Sent;
+use crate::store::OutboxEntry;
 
 /// The arguments of `gpuledger alerts`.
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct AlertsArgs {
     last: u32,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -31,11 +31,11 @@ enum Command {
     },
 }
 
-fn table(messages: &[Sent]) -> String {
+fn table(messages: &[OutboxEntry]) -> String {
     if messages.is_empty() {
         return "The outbox is empty.\n".to_owned();
     }
-    let row = |Sent { receiver, created, state, attempts, failure, finding }: &Sent| {
+    let row = |OutboxEntry { receiver, created, state, attempts, failure, finding }: &OutboxEntry| {
         let status = if finding.end.is_some() { "resolved" } else { "firing" };
         let created = created.floor(1_000).to_string();
         let attempts = attempts.to_string();
@@ -47,7 +47,7 @@ fn table(messages: &[Sent]) -> String {
 }
 
 /// Sends a test alert to the named receivers at the same time, or to all of them if `names` is empty.
-fn send_test_alerts(common: &Common, names: &[String]) -> anyhow::Result<()> {
+fn send_test_alerts(common: &CommonArgs, names: &[String]) -> anyhow::Result<()> {
     let ConfigFile { config, .. } = match common.named_config()? {
         Some(file) => file,
         None if common.data_dir().exists() => common.ledger_to_read()?.config.clone(),
@@ -76,7 +76,7 @@ fn send_test_alerts(common: &Common, names: &[String]) -> anyhow::Result<()> {
                     format!("FAILED: {cause}")
                 }
             };
-            say(&printable(&format!("{} ({}): {outcome}", receiver.name, receiver.protocol)))?;
+            print_line(&printable(&format!("{} ({}): {outcome}", receiver.name, receiver.protocol)))?;
         }
         anyhow::Ok(())
     })?;
@@ -84,7 +84,7 @@ fn send_test_alerts(common: &Common, names: &[String]) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn run(common: &Common, args: &AlertsArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &AlertsArgs) -> anyhow::Result<()> {
     if let Some(Command::Test { receivers }) = &args.command {
         return send_test_alerts(common, receivers);
     }

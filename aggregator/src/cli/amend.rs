@@ -1,12 +1,12 @@
 //! `gpuledger credit`, `reassign` and `amendments` enter, list and undo the changes that are made to a bill by hand.
 
-use gpuledger_billing::{Credit, Moved};
+use gpuledger_billing::{Credit, Reassignment};
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Month;
 
-use super::{Common, Listing, reason, say};
-use crate::ledger::{Amendments, CreditOrder, Entered, ReassignOrder};
+use super::{CommonArgs, ListFormat, parse_reason, print_line};
+use crate::ledger::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
 
 /// The arguments of `gpuledger credit`.
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ pub struct AmendmentsArgs {
     command: Option<Command>,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -76,36 +76,45 @@ fn describe_credit(Credit { tenant, amount, currency, .. }: &Credit) -> String {
     printable(&format!("{verb} {tenant} {} {currency}", amount.abs()))
 }
 
-fn describe_reassignment(Moved { workload, from, to, .. }: &Moved) -> String {
+fn describe_reassignment(Reassignment { workload, from, to, .. }: &Reassignment) -> String {
     printable(&format!("moves {workload} from {} to {to}", from.as_deref().unwrap_or("nobody")))
 }
 
-pub fn credit(common: &Common, CreditArgs { month, tenant, amount, line, reason }: CreditArgs) -> anyhow::Result<()> {
-    let Entered { entry, shown_in, repeat, warning } =
-        common.existing_ledger()?.credit(CreditOrder { month, tenant, line, amount, reason })?;
+pub fn credit(
+    common: &CommonArgs,
+    CreditArgs { month, tenant, amount, line, reason }: CreditArgs,
+) -> anyhow::Result<()> {
+    let StoredAmendment { entry, shown_in, repeat, warning } =
+        common.existing_ledger()?.credit(CreditCommand { month, tenant, line, amount, reason })?;
     if let Some(warning) = warning {
         eprintln!("warning: {warning}");
     }
     let repeat = if repeat { " The ledger had it already; for a second one, give another reason." } else { "" };
-    say(&format!("{} {} for {month}, in the statement of {shown_in}.{repeat}", entry.id, describe_credit(&entry)))
+    print_line(&format!(
+        "{} {} for {month}, in the statement of {shown_in}.{repeat}",
+        entry.id,
+        describe_credit(&entry)
+    ))
 }
 
 pub fn reassign(
-    common: &Common,
+    common: &CommonArgs,
     ReassignArgs { workload, month, to, from, cluster, reason }: ReassignArgs,
 ) -> anyhow::Result<()> {
-    match common.existing_ledger()?.reassign(ReassignOrder { month, workload, cluster, from, to, reason })? {
-        None => say("That tenant has the workload already."),
-        Some(Entered { entry, shown_in, .. }) => {
-            say(&format!("{} {} for {month}, in the statement of {shown_in}.", entry.id, describe_reassignment(&entry)))
-        }
+    match common.existing_ledger()?.reassign(ReassignCommand { month, workload, cluster, from, to, reason })? {
+        None => print_line("That tenant has the workload already."),
+        Some(StoredAmendment { entry, shown_in, .. }) => print_line(&format!(
+            "{} {} for {month}, in the statement of {shown_in}.",
+            entry.id,
+            describe_reassignment(&entry)
+        )),
     }
 }
 
-pub fn list(common: &Common, args: &AmendmentsArgs) -> anyhow::Result<()> {
+pub fn list(common: &CommonArgs, args: &AmendmentsArgs) -> anyhow::Result<()> {
     if let Some(Command::Undo { id }) = &args.command {
         common.existing_ledger()?.withdraw_amendment(id)?;
-        return say(&format!("{id} is undone."));
+        return print_line(&format!("{id} is undone."));
     }
     let amendments = common.ledger_to_read()?.amendments()?;
     args.format.print(&amendments, || table(&amendments))

@@ -3,12 +3,12 @@
 use anyhow::{Context, ensure};
 use gpuledger_model::config::{AggregatorName, Config, Location};
 use gpuledger_model::text::table::layout;
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::text::{join_with_and, printable};
 use gpuledger_model::time::Timestamp;
 use gpuledger_service::config::ConfigFile;
 use serde::Serialize;
 
-use super::{Common, Listing, say};
+use super::{CommonArgs, ListFormat, print_line};
 use crate::archive::{self, ArchivePrefix, Manifest, Storage, WrittenSnapshot};
 
 /// The subcommands of `gpuledger archive`.
@@ -28,7 +28,7 @@ pub enum ArchiveCommand {
         target: Target,
         /// Print the list in this format
         #[arg(long, value_enum, default_value_t)]
-        format: Listing,
+        format: ListFormat,
     },
     /// Read every file of each aggregator's last snapshot, and fail if one is missing or damaged
     Check(Target),
@@ -97,7 +97,7 @@ pub(super) async fn prefixes(storage: &Storage, name: Option<&AggregatorName>) -
     let mut prefixes = ArchivePrefix::list(storage).await?;
     ensure!(!prefixes.is_empty(), "{location} holds no snapshot; `gpuledger archive write` makes one");
     if let Some(name) = name {
-        let others = in_words(prefixes.iter().map(|prefix| prefix.name.to_string()));
+        let others = join_with_and(prefixes.iter().map(|prefix| prefix.name.to_string()));
         prefixes.retain(|prefix| prefix.name == *name);
         ensure!(!prefixes.is_empty(), "{location} has no aggregator {name}, but {others}; choose with --name");
     }
@@ -110,7 +110,7 @@ pub(super) fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> any
 }
 
 /// Runs one subcommand of `gpuledger archive`.
-pub fn run(common: &Common, command: ArchiveCommand) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, command: ArchiveCommand) -> anyhow::Result<()> {
     block_on(async {
         match command {
             ArchiveCommand::Write { target, replace } => write(common, target, replace).await,
@@ -120,13 +120,13 @@ pub fn run(common: &Common, command: ArchiveCommand) -> anyhow::Result<()> {
     })
 }
 
-async fn open_to_read(common: &Common, target: &Target) -> anyhow::Result<Vec<ArchivePrefix>> {
+async fn open_to_read(common: &CommonArgs, target: &Target) -> anyhow::Result<Vec<ArchivePrefix>> {
     let config = ConfigFile::load(common.config.as_deref())?.config;
     let storage = open(target.location.as_ref(), &config, false).await?;
     prefixes(&storage, target.name.as_ref()).await
 }
 
-async fn write(common: &Common, target: Target, replace: bool) -> anyhow::Result<()> {
+async fn write(common: &CommonArgs, target: Target, replace: bool) -> anyhow::Result<()> {
     let ledger = common.existing_ledger()?;
     let config = ledger.config.clone();
     let name = match target.name {
@@ -144,7 +144,7 @@ async fn write(common: &Common, target: Target, replace: bool) -> anyhow::Result
     }
 
     let SnapshotSummary { aggregator, snapshot, files, rows, bytes, .. } = SnapshotSummary::new(&prefix, &manifest);
-    say(&format!(
+    print_line(&format!(
         "Wrote snapshot {snapshot} of {aggregator} to {}: {rows} rows in {files} files of {} MiB. \
          New: {new_files} files of {} MiB.",
         prefix.storage.location,
@@ -153,7 +153,7 @@ async fn write(common: &Common, target: Target, replace: bool) -> anyhow::Result
     ))
 }
 
-async fn list(prefixes: &[ArchivePrefix], format: Listing) -> anyhow::Result<()> {
+async fn list(prefixes: &[ArchivePrefix], format: ListFormat) -> anyhow::Result<()> {
     let mut summaries = Vec::new();
     let mut unreadable = 0;
     for prefix in prefixes {
@@ -185,10 +185,10 @@ async fn check(prefixes: &[ArchivePrefix]) -> anyhow::Result<()> {
             Err(error) => vec![error],
         };
         for fault in &faults {
-            say(&format!("Fault: {}", printable(&fault.to_string())))?;
+            print_line(&format!("Fault: {}", printable(&fault.to_string())))?;
         }
         if faults.is_empty() {
-            say(&format!("Snapshot {snapshot} of {} is intact.", prefix.name))?;
+            print_line(&format!("Snapshot {snapshot} of {} is intact.", prefix.name))?;
         }
         fault_count += faults.len();
     }

@@ -5,7 +5,7 @@ use gpuledger_model::config::Moment;
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 
-use super::{Common, Listing};
+use super::{CommonArgs, ListFormat};
 use crate::store::AuditEntry;
 
 /// The arguments of `gpuledger audit`.
@@ -16,7 +16,7 @@ pub struct AuditArgs {
     since: Option<Moment>,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 fn row(AuditEntry { at, actor, action, detail, outcome }: &AuditEntry) -> Vec<String> {
@@ -31,7 +31,7 @@ fn row(AuditEntry { at, actor, action, detail, outcome }: &AuditEntry) -> Vec<St
         .into()
 }
 
-pub fn run(common: &Common, args: &AuditArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &AuditArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
     let since = args.since.map(|moment| moment.in_zone(&ledger.config.config.timezone)).transpose();
     let entries = ledger.audit(since.map_err(|cause| anyhow!(cause))?.unwrap_or_default())?;

@@ -10,7 +10,7 @@ use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::import_summary::{Provenance, StoreArgs};
-use super::{Common, assignment, say};
+use super::{CommonArgs, parse_assignment, print_line};
 use crate::import::prometheus::{self, Omission, Progress, Request, Server};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
@@ -54,7 +54,7 @@ pub struct BackfillArgs {
     storing: StoreArgs,
 }
 
-pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: BackfillArgs) -> anyhow::Result<()> {
     let BackfillArgs { month, matchers, cluster, longest_gap, leave_out, timeout, mut header, .. } = args;
     ensure!((1..=86_400).contains(&longest_gap.as_secs()), "--longest-gap is from 1s to 1day");
     ensure!((1..=3_600).contains(&timeout.as_secs()), "--timeout is from 1s to 1h");
@@ -97,8 +97,8 @@ pub fn run(common: &Common, args: BackfillArgs) -> anyhow::Result<()> {
     let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {}: {error}", server.name()))?;
 
     let source = Provenance { name: server.name().to_owned(), bytes_sha256: None, reading, zone: None };
-    let summary = args.storing.store(&common.ledger_to_write()?, source, &parsed)?;
-    say(&summary)
+    let summary = args.storing.ledger(&common.ledger_to_write()?, source, &parsed)?;
+    print_line(&summary)
 }
 
 fn authorization_header(token_file: &Path) -> anyhow::Result<(String, String)> {

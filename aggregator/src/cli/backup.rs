@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use tempfile::NamedTempFile;
 
-use super::{Common, say};
-use crate::ledger::Contents;
+use super::{CommonArgs, print_line};
+use crate::ledger::CopyContents;
 
 /// The arguments of `gpuledger backup`.
 #[derive(clap::Args)]
@@ -18,18 +18,18 @@ pub struct BackupArgs {
     file: PathBuf,
 }
 
-pub fn run(common: &Common, BackupArgs { file }: &BackupArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, BackupArgs { file }: &BackupArgs) -> anyhow::Result<()> {
     ensure!(!file.exists(), "{} exists already; name a new file", file.display());
     let folder = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let failed = || format!("cannot write {}", file.display());
 
     // The copy gets its final name only once it is complete.
     let mut partial = NamedTempFile::with_prefix_in(".gpuledger-backup-", folder).with_context(failed)?;
-    let copy = common.existing_ledger()?.copy(Contents::Backup)?;
+    let copy = common.existing_ledger()?.copy(CopyContents::Backup)?;
     let bytes =
         File::open(&copy).and_then(|mut copy| std::io::copy(&mut copy, partial.as_file_mut())).with_context(failed)?;
     partial.as_file().sync_all().with_context(failed)?;
     partial.persist_noclobber(file).with_context(failed)?;
     File::open(folder).and_then(|folder| folder.sync_all()).with_context(failed)?;
-    say(&format!("Wrote {}: {:.1} MiB.", file.display(), bytes as f64 / f64::from(1 << 20)))
+    print_line(&format!("Wrote {}: {:.1} MiB.", file.display(), bytes as f64 / f64::from(1 << 20)))
 }

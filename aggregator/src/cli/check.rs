@@ -6,9 +6,9 @@ use anyhow::bail;
 use gpuledger_service::config::{ConfigFile, DEFAULT_CONFIG};
 use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 
-use super::{Common, say};
+use super::{CommonArgs, print_line};
 
-pub fn run(common: &Common, web: WebConfigArg) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, web: WebConfigArg) -> anyhow::Result<()> {
     let path = common.config.as_deref().or(Some(Path::new(DEFAULT_CONFIG)).filter(|default| default.exists()));
     if path.is_none() && web.web_config_file.is_none() {
         bail!("there is no {DEFAULT_CONFIG}; name a file with --config or --web-config-file");
@@ -17,13 +17,13 @@ pub fn run(common: &Common, web: WebConfigArg) -> anyhow::Result<()> {
         let config = ConfigFile::load_checked(Some(path))?.config;
         let tenants = config.tenants.names().count();
         let rates = config.rates.len();
-        say(&format!("{} is valid (tenants: {tenants}, rates: {rates})", path.display()))?;
+        print_line(&format!("{} is valid (tenants: {tenants}, rates: {rates})", path.display()))?;
     }
     if let Some(path) = web.web_config_file {
         let config = LiveWebConfig::load(Some(path.clone()))?.get();
         let tls = if config.has_tls() { "on" } else { "off" };
         let users = if config.users.is_empty() { "off" } else { "on" };
-        say(&format!("{} is valid (TLS: {tls}, basic authentication: {users})", path.display()))?;
+        print_line(&format!("{} is valid (TLS: {tls}, basic authentication: {users})", path.display()))?;
     }
     Ok(())
 }

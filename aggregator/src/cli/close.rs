@@ -4,12 +4,12 @@ use anyhow::bail;
 use gpuledger_billing::render::numbers::number;
 use gpuledger_billing::{Preview, Statement, TenantChange, UnusedRate};
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::{SIMULATED, layout};
+use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
 use gpuledger_model::time::Month;
 use rust_decimal::Decimal;
 
-use super::{Common, reason, say};
-use crate::ledger::{CloseOrder, Closing};
+use super::{CommonArgs, parse_reason, print_line};
+use crate::ledger::{CloseCommand, CloseOutcome};
 
 const MAX_GAPS_SHOWN: usize = 20;
 
@@ -30,15 +30,15 @@ pub struct CloseArgs {
     dry_run: bool,
 }
 
-pub fn run(common: &Common, CloseArgs { month, override_reason, dry_run }: CloseArgs) -> anyhow::Result<()> {
-    let closing = common.existing_ledger()?.close(CloseOrder { month, override_reason, dry_run })?;
-    if !dry_run && matches!(closing, Closing::Closed { .. }) {
+pub fn run(common: &CommonArgs, CloseArgs { month, override_reason, dry_run }: CloseArgs) -> anyhow::Result<()> {
+    let closing = common.existing_ledger()?.close(CloseCommand { month, override_reason, dry_run })?;
+    if !dry_run && matches!(closing, CloseOutcome::Closed { .. }) {
         crate::ipc::known_configs::remember(&common.data_dir(), common.config.as_deref());
     }
     match closing {
-        Closing::Refused { objections, gaps, can_override, preview } => {
+        CloseOutcome::Refused { objections, gaps, can_override, preview } => {
             if let Some(preview) = preview {
-                say(&describe_preview(&preview))?;
+                print_line(&describe_preview(&preview))?;
             }
             bail!(
                 "{month} was not closed:{}{}\nFix that{}.",
@@ -47,16 +47,18 @@ pub fn run(common: &Common, CloseArgs { month, override_reason, dry_run }: Close
                 if can_override { ", or close it as it is with --override REASON" } else { "" }
             )
         }
-        Closing::Already(statement) => say(&describe_statement(&statement, "was closed already")),
-        Closing::Closed { statement, left_open, preview } => {
+        CloseOutcome::Already(statement) => print_line(&describe_statement(&statement, "was closed already")),
+        CloseOutcome::Closed { statement, left_open, preview } => {
             if let Some(earlier) = left_open {
                 eprintln!("note: {earlier} has usage, and is still open");
             }
             match preview {
-                Some(preview) => {
-                    say(&format!("{}\n\n{}", describe_statement(&statement, "would close"), describe_preview(&preview)))
-                }
-                None => say(&describe_statement(&statement, "is closed")),
+                Some(preview) => print_line(&format!(
+                    "{}\n\n{}",
+                    describe_statement(&statement, "would close"),
+                    describe_preview(&preview)
+                )),
+                None => print_line(&describe_statement(&statement, "is closed")),
             }
         }
     }
@@ -120,7 +122,7 @@ fn describe_statement(statement: &Statement, outcome: &str) -> String {
     let Statement { month, currency, total, corrections_total, .. } = statement;
     let total = money(Some(*total));
     let corrections = money(Some(*corrections_total));
-    let notice = if statement.simulated { SIMULATED } else { "" };
+    let notice = if statement.simulated { SIMULATED_NOTICE } else { "" };
     let mut text = format!("{notice}{month} {outcome}: {total} {currency}");
     text += &format!(" for {} tenants, with {corrections} of corrections.", statement.tenants.len());
     if let Some(closed) = &statement.closed {

@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use gpuledger_billing::Throttle;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::text::table::{SIMULATED, layout};
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
+use gpuledger_model::text::{join_with_and, printable};
 use gpuledger_model::time::Timestamp;
 
-use super::{Common, Listing, reason, say};
+use super::{CommonArgs, ListFormat, parse_reason, print_line};
 use crate::ledger::FleetControl;
 
 /// The arguments of `gpuledger control`.
@@ -21,7 +21,7 @@ pub struct ControlArgs {
     last: Duration,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -37,7 +37,7 @@ enum Command {
 }
 
 fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
-    let mut text = String::from(if actions.iter().any(|finding| finding.simulated) { SIMULATED } else { "" });
+    let mut text = String::from(if actions.iter().any(|finding| finding.simulated) { SIMULATED_NOTICE } else { "" });
     text += &match pause {
         Some(pause) => {
             format!("Enforcement is paused since {}: {}\n", pause.since.floor(1_000), printable(&pause.reason))
@@ -45,11 +45,11 @@ fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
         None => "Enforcement is not paused.\n".to_owned(),
     };
     for (state, names) in nodes {
-        text += &(printable(&format!("{state}: {}", in_words(names))) + "\n");
+        text += &(printable(&format!("{state}: {}", join_with_and(names))) + "\n");
     }
     let row = |finding: &Finding| {
         let action = finding.action.as_ref()?;
-        let [began, place, change, restarts, state, reason] = Throttle::new(finding, action).in_words();
+        let [began, place, change, restarts, state, reason] = Throttle::new(finding, action).table_cells();
         let state = if action.dry_run { "dry run".to_owned() } else { state };
         let tenant = action.tenant.clone();
         let victim = action.victim.clone().unwrap_or_default();
@@ -62,7 +62,7 @@ fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
     format!("{text}\n{}\n", layout(header.into(), actions.iter().filter_map(row).collect(), 5..6))
 }
 
-pub fn run(common: &Common, args: ControlArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: ControlArgs) -> anyhow::Result<()> {
     let reason = match args.command {
         Some(Command::Pause { reason }) => Some(reason),
         Some(Command::Resume) => None,
@@ -74,7 +74,7 @@ pub fn run(common: &Common, args: ControlArgs) -> anyhow::Result<()> {
     };
     let is_pause = reason.is_some();
     let has_changed = common.existing_ledger()?.set_pause(reason)?;
-    say(match (is_pause, has_changed) {
+    print_line(match (is_pause, has_changed) {
         (true, true) => "Paused. Each node obeys at its next delivery, and `gpuledger control` shows which have.",
         (true, false) => "Enforcement was paused already.",
         (false, true) => "Resumed. Each node follows its control.mode again from its next delivery.",

@@ -11,8 +11,8 @@ use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::program::shutdown;
 use gpuledger_simulator::scenarios::mixed::mixed_fleet;
 
-use super::report::{self, Form, Format};
-use super::{Common, say, serve};
+use super::report::{self, Format, RenderOptions};
+use super::{CommonArgs, print_line, serve};
 use crate::demo::{self, LiveFleet};
 use crate::fleet::table;
 use crate::ledger::Ledger;
@@ -28,7 +28,7 @@ pub struct DemoArgs {
     #[arg(long)]
     serve: bool,
     #[command(flatten)]
-    listen: super::listen::Listen,
+    listen: super::listen::ListenArgs,
     /// Simulate this month [default: last month]
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
@@ -40,24 +40,24 @@ pub struct DemoArgs {
     format: Format,
 }
 
-pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: DemoArgs) -> anyhow::Result<()> {
     let built_in = ConfigFile { config: Config::parse(demo::CONFIG)?, text: demo::CONFIG.to_owned() };
     let mut billing = common.named_config()?.unwrap_or_else(|| built_in.clone());
     // Simulated usage must not reach a real fleet's archive through that fleet's configuration.
     billing.config.archive.location = None;
     let listener = args.serve.then(|| args.listen.bind()).transpose()?;
     let scratch = tempfile::Builder::new().prefix("gpuledger-demo-").tempdir()?;
-    let (folder, lock) = serve::take_folder(common.data.as_deref().unwrap_or(scratch.path()))?;
+    let (folder, lock) = serve::lock_data_folder(common.data.as_deref().unwrap_or(scratch.path()))?;
     ensure!(
         !folder.has_ledger(),
         "{} has a ledger already; simulated usage needs a new folder",
         folder.path().display()
     );
-    let store = Ledger::open(folder.path())?;
+    let ledger = Ledger::open(folder.path())?;
 
     let now = SystemTime::now().into();
     let zone = &billing.config.timezone;
-    let last_month = Month::of(now, zone).previous();
+    let last_month = Month::containing(now, zone).previous();
     let month = args.month.unwrap_or(last_month);
     let during = month.range(zone);
     let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);
@@ -68,24 +68,24 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
         let spools = scratch.path().join("nodes");
         let prepared = run_until_signal(|stop| {
             eprintln!("simulating {} so far, with one more node and the control loop", month.next());
-            LiveFleet::prepare(&store, (&fleet, during), args.seed, &built_in.config, &spools, stop)
+            LiveFleet::prepare(&ledger, (&fleet, during), args.seed, &built_in.config, &spools, stop)
         })?;
         let Some(prepared) = prepared else { return Ok(()) };
         live = Some(prepared?);
     } else {
-        demo::run(&store, &fleet, during, &built_in.config, now)?;
+        demo::run(&ledger, &fleet, during, &built_in.config, now)?;
     }
 
     let (statement, days) = match args.format {
-        Format::Html => store.statement_by_day(month, &billing.config, now)?,
-        _ => (store.statement(month, &billing.config, now)?, Vec::new()),
+        Format::Html => ledger.statement_by_day(month, &billing.config, now)?,
+        _ => (ledger.statement(month, &billing.config, now)?, Vec::new()),
     };
-    report::print(&Form::of(args.format).render(statement, &days, None)?, args.format)?;
+    report::print(&RenderOptions::new(args.format).render(statement, &days, None)?, args.format)?;
     if matches!(args.format, Format::Table) {
-        let mut episodes = store.findings(Some(month.range(zone).start), &billing.config, now)?;
+        let mut episodes = ledger.findings(Some(month.range(zone).start), &billing.config, now)?;
         episodes.retain(|episode| episode.start < month.range(zone).end);
-        episodes.retain(|episode| episode.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
-        say(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
+        episodes.retain(|episode| episode.impact.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+        print_line(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
     }
 
     let Some(listener) = listener else { return Ok(()) };
@@ -95,7 +95,7 @@ pub fn run(common: &Common, args: DemoArgs) -> anyhow::Result<()> {
     // A named configuration may have real rates, and real usage could be imported into a named folder.
     let is_public_demo = common.config.is_none() && common.data.is_none();
     let extras = serve::Extras { simulated: live, is_public_demo, ..serve::Extras::default() };
-    serve::serve(store, folder, &lock, LiveConfig::fixed(billing), listener, extras)
+    serve::serve(ledger, folder, &lock, LiveConfig::fixed(billing), listener, extras)
 }
 
 /// Runs `work` with a flag that SIGINT or SIGTERM sets. The work can then stop in good order, so that the temporary

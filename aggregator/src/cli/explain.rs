@@ -8,8 +8,8 @@ use gpuledger_billing::render::{explanation, words};
 use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
-use super::{Common, Listing};
-use crate::ledger::Question;
+use super::{CommonArgs, ListFormat};
+use crate::ledger::ExplainQuery;
 
 /// Without `--all`, a table shows this many pairs of workload and device for each line, and this many intervals of
 /// each.
@@ -36,28 +36,28 @@ pub struct ExplainArgs {
     all: bool,
     /// Print the explanation in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
     #[command(flatten)]
     terms: WhatIfArgs,
 }
 
 pub fn run(
-    common: &Common,
+    common: &CommonArgs,
     ExplainArgs { line, month, tenant, workload, all, format, terms }: ExplainArgs,
 ) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
-    let month = month.unwrap_or(Month::of(SystemTime::now().into(), &ledger.config.config.timezone));
-    let shows_all = all || matches!(format, Listing::Json);
+    let month = month.unwrap_or(Month::containing(SystemTime::now().into(), &ledger.config.config.timezone));
+    let shows_all = all || matches!(format, ListFormat::Json);
     let max_holdings = if shows_all { u32::MAX } else { MAX_HOLDINGS_SHOWN };
     let max_intervals = if shows_all { usize::MAX } else { MAX_INTERVALS_SHOWN };
     let pricing = terms.pricing(common, &ledger, month)?;
-    let lines = ledger.explain(Question {
+    let lines = ledger.explain(ExplainQuery {
         month,
         pricing,
         line,
         tenant,
         workload,
-        most_holdings: max_holdings,
+        max_holdings: max_holdings,
         under: Vec::new(),
     })?;
     if lines.iter().any(|explained| explained.status == Status::Closed) {
@@ -80,7 +80,7 @@ fn note_corrections(lines: &[Explanation], later: Vec<LaterCorrection>) {
         let is_explained = |id: &&String| lines.iter().any(|explained| explained.line.id == **id);
         if let Some(id) = correction.corrects.line.as_ref().filter(is_explained) {
             let command = format!("gpuledger explain --month {billed_in} {}", correction.line.id);
-            let cause = words::cause_alone(correction.cause);
+            let cause = words::cause_name(correction.cause);
             eprintln!("note: {id} is shown as it was closed; for its correction ({cause}), see `{command}`");
         }
     }

@@ -9,7 +9,7 @@ use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use strum::VariantArray;
 
-use super::{Common, Listing};
+use super::{CommonArgs, ListFormat};
 use crate::fleet::table;
 
 /// The arguments of `gpuledger findings`.
@@ -40,7 +40,7 @@ pub struct FindingsArgs {
     unaccepted: bool,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -83,7 +83,7 @@ impl FindingsArgs {
     }
 }
 
-pub fn run(common: &Common, args: &FindingsArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &FindingsArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_in_existing_folder(args.command.is_some())?;
     let instant = |moment: Moment| moment.in_zone(&ledger.config.config.timezone).map_err(|cause| anyhow!(cause));
     let findings = match &args.command {

@@ -10,9 +10,9 @@ use gpuledger_model::text::printable;
 use gpuledger_model::time::zone::Zone;
 
 use super::import_summary::{Provenance, StoreArgs};
-use super::{Common, say};
+use super::{CommonArgs, print_line};
 use crate::import::input::Input;
-use crate::import::sacct::{self, Gres};
+use crate::import::sacct::{self, GresOptions};
 use crate::import::{self, DateOrder, DecimalMark, DurationUnit, Field, Options, Parsed, RepeatedHour, Source};
 
 /// No progress is shown for a shorter file, since it is read before anyone could look.
@@ -62,7 +62,7 @@ pub struct ImportArgs {
     #[arg(long, value_name = "WHICH")]
     repeated_hour: Option<RepeatedHour>,
     #[command(flatten)]
-    gres: Gres,
+    gres: GresOptions,
     #[command(flatten)]
     storing: StoreArgs,
 }
@@ -151,7 +151,7 @@ impl ImportArgs {
     }
 }
 
-pub fn run(common: &Common, mut args: ImportArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, mut args: ImportArgs) -> anyhow::Result<()> {
     let file = printable(&args.file.display().to_string());
     let nothing_imported = |error| anyhow!("nothing was imported from {file}:\n{error}");
     let bytes = read_file_or_stdin(&args.file).with_context(|| format!("cannot read {file}"))?;
@@ -193,7 +193,7 @@ pub fn run(common: &Common, mut args: ImportArgs) -> anyhow::Result<()> {
     };
     let summary = args.storing.store(&ledger, source, &parsed)?;
     drop(ledger);
-    say(&summary)
+    print_line(&summary)
 }
 
 fn read_file_or_stdin(path: &Path) -> std::io::Result<Vec<u8>> {

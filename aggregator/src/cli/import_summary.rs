@@ -3,13 +3,13 @@
 use anyhow::anyhow;
 use gpuledger_billing::render::numbers::number;
 use gpuledger_model::text::table::layout;
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::text::{join_with_and, printable};
 use rust_decimal::Decimal;
 
 use crate::import::Parsed;
 use crate::import::identity::Resolution;
-use crate::ipc::Ledger;
-use crate::ledger::{Gain, ImportOrder, Imported, MonthGain};
+use crate::ipc::LedgerClient;
+use crate::ledger::{Gain, ImportCommand, ImportOutcome, MonthGain};
 
 /// A summary has at most this many rows for each month. A dry run lists every tenant.
 const MAX_TENANTS: usize = 10;
@@ -61,9 +61,9 @@ impl StoreArgs {
     }
 
     /// Stores the rows, and returns the summary.
-    pub fn store(&self, ledger: &Ledger, source: Provenance, parsed: &Parsed) -> anyhow::Result<String> {
+    pub fn store(&self, ledger: &LedgerClient, source: Provenance, parsed: &Parsed) -> anyhow::Result<String> {
         let Provenance { name, bytes_sha256, reading, zone } = source;
-        let order = ImportOrder {
+        let order = ImportCommand {
             file: name.clone(),
             sha256: parsed.digest.to_string(),
             bytes_sha256,
@@ -77,7 +77,7 @@ impl StoreArgs {
             .import(order, &parsed.tables)
             .map_err(|error| anyhow!("nothing was imported from {name}: {error}"))?;
 
-        let Imported { added, replaced, known, still_replaced, superseded, reread, import_id, gain } = imported;
+        let ImportOutcome { added, replaced, known, still_replaced, superseded, reread, import_id, gain } = imported;
         let jobs = added + replaced + known + superseded;
         let mut lines = vec![format!(
             "Read {} from {name}: {added} added, {replaced} replaced, {known} already known.",
@@ -120,7 +120,7 @@ pub fn describe_gain(gain: &Gain, dry_run: bool) -> String {
     let mut lines = Vec::new();
     if !gain.clipped.is_empty() {
         let total: Decimal = gain.clipped.iter().map(|(_, hours)| hours).sum();
-        let by_node = in_words(gain.clipped.iter().map(|(node, hours)| format!("{} {hours}", printable(node))));
+        let by_node = join_with_and(gain.clipped.iter().map(|(node, hours)| format!("{} {hours}", printable(node))));
         lines.push(format!("Clipped {total} GPU-hours that were metered already ({by_node})."));
     }
     let verb = match (gain.gpu_hours < Decimal::ZERO, dry_run) {

@@ -6,8 +6,8 @@ use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Timestamp;
 
 use super::import_summary::{describe_gain, row_count};
-use super::{Common, Listing, say};
-use crate::ledger::{PastImport, UndoOrder, Undone};
+use super::{CommonArgs, ListFormat, print_line};
+use crate::ledger::{PastImport, UndoCommand, UndoOutcome};
 
 /// The arguments of `gpuledger imports`.
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct ImportsArgs {
     command: Option<Command>,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -31,12 +31,13 @@ enum Command {
     },
 }
 
-pub fn run(common: &Common, args: &ImportsArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &ImportsArgs) -> anyhow::Result<()> {
     if let Some(Command::Undo { id, dry_run }) = args.command {
-        let Undone { import, gain } = common.existing_ledger()?.undo_import(UndoOrder { import_id: id, dry_run })?;
+        let UndoOutcome { import, gain } =
+            common.existing_ledger()?.undo_import(UndoCommand { import_id: id, dry_run })?;
         let verb = if dry_run { "would be" } else { "is" };
         let source = printable(&import.source);
-        return say(&format!(
+        return print_line(&format!(
             "Import {id} {verb} undone: {} from {source}.\n{}",
             row_count(import.rows),
             describe_gain(&gain, dry_run)

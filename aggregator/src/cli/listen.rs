@@ -11,8 +11,7 @@ use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 
 /// The flags that say where and how to listen.
 #[derive(clap::Args)]
-// rename: ListenArgs
-pub struct Listen {
+pub struct ListenArgs {
     /// Listen on this address. It must be a loopback address until a token has been created
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9410")]
     listen: String,
@@ -34,7 +33,7 @@ pub struct Listener {
     pub web: LiveWebConfig,
 }
 
-impl Listen {
+impl ListenArgs {
     /// Resolves the address and loads the web config.
     pub fn plan(&self) -> anyhow::Result<ListenPlan> {
         let given = self.listen.clone();

@@ -40,7 +40,7 @@ use gpuledger_service::program::completions::CompletionsArgs;
 use gpuledger_service::program::folders;
 use gpuledger_service::program::logging::Logging;
 
-use crate::ipc::{DataFolder, Ledger, reason};
+use crate::ipc::{DataFolder, LedgerClient, parse_reason};
 
 /// Keeps the ledger of GPU usage, and prices it per tenant.
 #[derive(Parser)]
@@ -49,7 +49,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
     #[command(flatten)]
     logging: Logging,
 }
@@ -114,8 +114,7 @@ enum Command {
 
 /// The flags that apply to every command.
 #[derive(Args)]
-// rename: CommonArgs
-struct Common {
+struct CommonArgs {
     /// Use the ledger in this folder [default: /var/lib/gpuledger for root, else ~/.local/state/gpuledger]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     data: Option<PathBuf>,
@@ -124,7 +123,7 @@ struct Common {
     config: Option<PathBuf>,
 }
 
-impl Common {
+impl CommonArgs {
     fn data_dir(&self) -> PathBuf {
         self.data.clone().unwrap_or_else(|| folders::default_folder("gpuledger"))
     }
@@ -135,13 +134,13 @@ impl Common {
     }
 
     /// Opens the ledger for reading. The data folder must exist.
-    fn ledger_to_read(&self) -> anyhow::Result<Ledger> {
+    fn ledger_to_read(&self) -> anyhow::Result<LedgerClient> {
         self.ledger_in_existing_folder(false)
     }
 
     /// Opens the ledger for writing, and fails if there is none. It serves the commands whose change would be lost in
     /// a new ledger, or whose result would mislead.
-    fn existing_ledger(&self) -> anyhow::Result<Ledger> {
+    fn existing_ledger(&self) -> anyhow::Result<LedgerClient> {
         let folder = DataFolder::existing(&self.data_dir())?;
         anyhow::ensure!(
             folder.has_ledger(),
@@ -151,48 +150,45 @@ impl Common {
         self.ledger_in_existing_folder(true)
     }
 
-    fn ledger_in_existing_folder(&self, to_write: bool) -> anyhow::Result<Ledger> {
+    fn ledger_in_existing_folder(&self, to_write: bool) -> anyhow::Result<LedgerClient> {
         let config = self.named_config()?;
-        Ok(Ledger::open(DataFolder::existing(&self.data_dir())?, config, to_write)?)
+        Ok(LedgerClient::open(DataFolder::existing(&self.data_dir())?, config, to_write)?)
     }
 
     /// Opens the ledger for writing, and creates it if there is none.
-    fn ledger_to_write(&self) -> anyhow::Result<Ledger> {
+    fn ledger_to_write(&self) -> anyhow::Result<LedgerClient> {
         let config = self.named_config()?;
-        Ok(Ledger::open(DataFolder::create(&self.data_dir())?, config, true)?)
+        Ok(LedgerClient::open(DataFolder::create(&self.data_dir())?, config, true)?)
     }
 }
 
 /// The output formats of a command that prints a list.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-// rename: ListFormat
-enum Listing {
+enum ListFormat {
     #[default]
     Table,
     Json,
 }
 
-impl Listing {
+impl ListFormat {
     /// Prints `list` as JSON, or else the text that `table` returns.
     fn print(self, list: &impl serde::Serialize, table: impl FnOnce() -> String) -> anyhow::Result<()> {
         let text = match self {
-            Listing::Table => table(),
-            Listing::Json => serde_json::to_string_pretty(list)? + "\n",
+            ListFormat::Table => table(),
+            ListFormat::Json => serde_json::to_string_pretty(list)? + "\n",
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }
 }
 
 /// Parses the `NAME=VALUE` of a flag.
-// rename: parse_assignment
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected a name, `=`, and its value")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 /// Writes a line to standard output. Unlike `println!`, it returns an error if the reader has closed the pipe.
-// rename: print_line
-fn say(text: &str) -> anyhow::Result<()> {
+fn print_line(text: &str) -> anyhow::Result<()> {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 

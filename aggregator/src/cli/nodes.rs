@@ -7,9 +7,9 @@ use gpuledger_model::config::Moment;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
-use super::{Common, Listing, say};
+use super::{CommonArgs, ListFormat, print_line};
 use crate::fleet::table;
-use crate::ledger::Retirement;
+use crate::ledger::RetireCommand;
 
 /// The arguments of `gpuledger nodes`.
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct NodesArgs {
     month: Option<Month>,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -48,11 +48,11 @@ enum Command {
     },
 }
 
-pub fn run(common: &Common, args: NodesArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: NodesArgs) -> anyhow::Result<()> {
     let ledger = common.ledger_to_read()?;
     let zone = &ledger.config.config.timezone;
     let Some(Command::Retire { node, cluster, gpu, from, reason, undo }) = args.command else {
-        let month = args.month.unwrap_or(Month::of(SystemTime::now().into(), zone));
+        let month = args.month.unwrap_or(Month::containing(SystemTime::now().into(), zone));
         let nodes = ledger.nodes(month)?;
         drop(ledger);
         return args.format.print(&nodes, || table::nodes(&nodes, month));
@@ -63,11 +63,11 @@ pub fn run(common: &Common, args: NodesArgs) -> anyhow::Result<()> {
         Some((prefix, name)) if cluster.is_none() => (Some(prefix.to_owned()), name.to_owned()),
         _ => (cluster, node),
     };
-    let count = ledger.retire(Retirement { node, cluster, gpu_uuid: gpu, from, reason, undo })?.len();
+    let count = ledger.retire(RetireCommand { node, cluster, gpu_uuid: gpu, from, reason, undo })?.len();
     if undo {
-        return say(&format!("{subject} is back in service, and its silence is unobserved time again."));
+        return print_line(&format!("{subject} is back in service, and its silence is unobserved time again."));
     }
     let since =
         from.map_or("the last record".to_owned(), |from| format!("{from}, or the last record if that is later"));
-    say(&format!("Retired {subject}: {count} GPUs are out of service from {since}. New usage puts them back."))
+    print_line(&format!("Retired {subject}: {count} GPUs are out of service from {since}. New usage puts them back."))
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use gpuledger_billing::price_command::{self, Step};
 
-use super::say;
+use super::print_line;
 
 /// The arguments of `gpuledger price`.
 #[derive(Args)]
@@ -28,5 +28,5 @@ pub fn run(args: &PriceArgs) -> anyhow::Result<()> {
 
     let mut request = Vec::new();
     stdin.read_to_end(&mut request).context("cannot read the request")?;
-    say(&price_command::answer(args.step, &request)?)
+    print_line(&price_command::answer(args.step, &request)?)
 }

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::{Context, bail};
-use gpuledger_billing::render::sheet::as_text;
+use gpuledger_billing::render::sheet::escape_formula;
 use gpuledger_billing::render::words::WHAT_IF;
 use gpuledger_model::text::table::layout;
 use gpuledger_model::text::{self, printable};
@@ -11,8 +11,8 @@ use gpuledger_model::time::Month;
 use serde_json::Value;
 
 use super::what_if::WhatIfArgs;
-use super::{Common, assignment, say};
-use crate::ledger::{Contents, Pricing};
+use super::{CommonArgs, parse_assignment, print_line};
+use crate::ledger::{CopyContents, Pricing};
 use crate::store::Sandbox;
 
 macro_rules! reports {
@@ -105,7 +105,7 @@ fn resolve_sql(query: &str) -> anyhow::Result<String> {
     if query == "-" {
         let mut bytes = Vec::new();
         std::io::copy(&mut std::io::stdin(), &mut bytes).context("cannot read standard input")?;
-        return Ok(text::with_lf(&text::decode(&bytes)?.text).into_owned());
+        return Ok(text::normalize_newlines(&text::decode(&bytes)?.text).into_owned());
     }
     match REPORTS.iter().find(|(report, _)| *report == name) {
         Some((_, sql)) => Ok((*sql).to_owned()),
@@ -114,10 +114,10 @@ fn resolve_sql(query: &str) -> anyhow::Result<String> {
     }
 }
 
-pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &QueryArgs) -> anyhow::Result<()> {
     let Some(query) = &args.query else {
         let rows = REPORTS.map(|(name, sql)| vec![name.to_owned(), question(sql)]);
-        return say(&layout(vec!["Report".to_owned(), "What it answers".to_owned()], rows.into(), 0..0));
+        return print_line(&layout(vec!["Report".to_owned(), "What it answers".to_owned()], rows.into(), 0..0));
     };
     let sql = &resolve_sql(query)?;
     if let Some((name, _)) = args.set.iter().find(|(name, _)| !sql.contains(&format!("'{name}'"))) {
@@ -127,18 +127,18 @@ pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
 
     let ledger = common.ledger_to_read()?;
     let contents = match args.month {
-        Some(month) if args.terms.pricing(common, &ledger, month)? == Pricing::WhatIf => Contents::WhatIf(month),
-        Some(month) => Contents::Views(Some(month)),
+        Some(month) if args.terms.pricing(common, &ledger, month)? == Pricing::WhatIf => CopyContents::WhatIf(month),
+        Some(month) => CopyContents::Views(Some(month)),
         None => {
             args.terms.note_other_terms(common, &ledger)?;
-            Contents::Views(None)
+            CopyContents::Views(None)
         }
     };
     let copy = ledger.copy(contents)?;
     drop(ledger);
 
     // A query may leave out the status, so a what-if gets a column that says what it is.
-    let is_what_if = matches!(contents, Contents::WhatIf(_));
+    let is_what_if = matches!(contents, CopyContents::WhatIf(_));
     let sql = &if is_what_if {
         format!("SELECT *, 'what-if' AS what_if FROM {}", Sandbox::wrapped(sql))
     } else {
@@ -164,10 +164,10 @@ pub fn run(common: &Common, args: &QueryArgs) -> anyhow::Result<()> {
 fn write_csv(out: &mut impl Write, sandbox: &Sandbox, sql: &str, columns: &[Column]) -> anyhow::Result<()> {
     let on_terminal = std::io::stdout().is_terminal();
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(columns.iter().map(|column| as_text(&column.name).into_owned()))?;
+    writer.write_record(columns.iter().map(|column| escape_formula(&column.name).into_owned()))?;
     sandbox.stream(sql, |row| {
         for (cell, column) in row.iter().map(|cell| cell.unwrap_or_default()).zip(columns) {
-            let cell = if column.is_numeric { cell.into() } else { as_text(cell) };
+            let cell = if column.is_numeric { cell.into() } else { escape_formula(cell) };
             let cell = if on_terminal { printable(&cell).into() } else { cell };
             writer.write_field(&*cell).map_err(into_io_error)?;
         }

@@ -13,9 +13,9 @@ use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
-use super::{Common, say, stale_statements};
+use super::{CommonArgs, print_line, stale_statements};
 use crate::ledger::Pricing;
-pub use crate::ledger::form::{Form, Format};
+pub use crate::ledger::form::{Format, RenderOptions};
 use crate::ledger::form::{file_name, is_statement_file};
 use crate::private;
 
@@ -30,7 +30,7 @@ pub struct ReportArgs {
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
     #[command(flatten)]
-    form: Form,
+    form: RenderOptions,
     /// Show only this tenant and its descendants, and nothing about other tenants
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
@@ -41,7 +41,7 @@ pub struct ReportArgs {
     split: Option<PathBuf>,
 }
 
-pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
     let ReportArgs { form, tenant, .. } = args;
     let is_focus = form.format.is_focus();
     ensure!(is_focus || form.focus_version.is_none(), "--focus-version is for --format focus");
@@ -52,7 +52,7 @@ pub fn run(common: &Common, args: &ReportArgs) -> anyhow::Result<()> {
 
     // Without a ledger, --split would treat every file of the month as stale and remove it.
     let ledger = if args.split.is_some() { common.existing_ledger()? } else { common.ledger_to_read()? };
-    let month = args.month.unwrap_or(Month::of(SystemTime::now().into(), &ledger.config.config.timezone));
+    let month = args.month.unwrap_or(Month::containing(SystemTime::now().into(), &ledger.config.config.timezone));
     let pricing = args.terms.pricing(common, &ledger, month)?;
     ensure!(
         pricing == Pricing::AsClosed || !(is_focus || args.split.is_some()),
@@ -114,7 +114,7 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
     if std::io::stdout().is_terminal() {
         // CSV keeps a name as it is, including any control characters.
         for line in String::from_utf8_lossy(bytes).lines() {
-            say(&printable(line))?;
+            print_line(&printable(line))?;
         }
         return Ok(());
     }
@@ -124,7 +124,7 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
 fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     private::restrict_folder(folder, is_statement_file);
-    let ending = args.form.format.ending();
+    let ending = args.form.format.extension();
     let blank = Statement { tenants: Vec::new(), ..statement.clone() };
     for tenant in &statement.tenants {
         let path = folder.join(format!("{}-{}.{ending}", statement.month, file_name(&tenant.tenant)));
@@ -135,7 +135,7 @@ fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs
         )?;
         private::restrict_tree(&path);
         std::fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
-        say(&path.display().to_string())?;
+        print_line(&path.display().to_string())?;
     }
     Ok(())
 }

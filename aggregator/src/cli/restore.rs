@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use gpuledger_model::config::{AggregatorName, Location};
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::text::{join_with_and, printable};
 use gpuledger_model::time::Timestamp;
 use gpuledger_service::config::ConfigFile;
 
-use super::{Common, archive, say, serve};
+use super::{CommonArgs, archive, print_line, serve};
 use crate::access::TokenState;
 use crate::archive::{restore_backup, restore_snapshot};
 use crate::ipc::RESTORED_TERMS_FILE;
@@ -37,14 +37,14 @@ pub struct RestoreArgs {
 /// Lists or revokes the tokens that are valid in the restored ledger. Opening the ledger has already revoked again
 /// the tokens that its folder knows to have been revoked.
 fn review_tokens(data_dir: &Path, revoke_all: bool) -> anyhow::Result<()> {
-    let store = Ledger::open(data_dir)?;
+    let ledger = Ledger::open(data_dir)?;
     let now = SystemTime::now().into();
-    let mut valid = store.tokens().list();
+    let mut valid = ledger.tokens().list();
     valid.retain(|token| token.state(now) == TokenState::Valid);
     for token in &valid {
         let label = printable(&token.label());
         if revoke_all {
-            store.revoke_token(&token.id, now)?;
+            ledger.revoke_token(&token.id, now)?;
             eprintln!("revoked token {label}");
         } else {
             eprintln!("note: token {label} is valid; `gpuledger token revoke {}` ends it", token.id);
@@ -53,7 +53,10 @@ fn review_tokens(data_dir: &Path, revoke_all: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn run(common: &Common, RestoreArgs { source, name, snapshot, revoke_tokens }: RestoreArgs) -> anyhow::Result<()> {
+pub fn run(
+    common: &CommonArgs,
+    RestoreArgs { source, name, snapshot, revoke_tokens }: RestoreArgs,
+) -> anyhow::Result<()> {
     let data_dir = common.data_dir();
     if let Some(Location::Folder(file)) = &source
         && file.is_file()
@@ -63,16 +66,16 @@ pub fn run(common: &Common, RestoreArgs { source, name, snapshot, revoke_tokens 
             "{} is a backup, which takes no --name or --snapshot",
             file.display()
         );
-        let (folder, lock) = serve::take_folder(&data_dir)?;
+        let (folder, lock) = serve::lock_data_folder(&data_dir)?;
         restore_backup(file, &folder, &lock)?;
         review_tokens(&data_dir, revoke_tokens)?;
-        return say(&format!("Restored {} into {}.", file.display(), data_dir.display()));
+        return print_line(&format!("Restored {} into {}.", file.display(), data_dir.display()));
     }
     let config = ConfigFile::load(common.config.as_deref())?.config;
     archive::block_on(async {
         let place = archive::open(source.as_ref(), &config, false).await?;
         let shelves = archive::prefixes(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
-        let names = in_words(shelves.iter().map(|aggregator| aggregator.name.to_string()));
+        let names = join_with_and(shelves.iter().map(|aggregator| aggregator.name.to_string()));
         ensure!(shelves.len() == 1, "{} has the aggregators {names}; choose with --name", place.location);
         let shelf = &shelves[0];
         let kept = shelf.snapshots().await?;
@@ -81,13 +84,13 @@ pub fn run(common: &Common, RestoreArgs { source, name, snapshot, revoke_tokens 
             snapshot.with_context(|| format!("{names} has no such snapshot; see `gpuledger archive list`"))?;
         let manifest = shelf.manifest(snapshot).await?;
 
-        let (folder, lock) = serve::take_folder(&data_dir)?;
+        let (folder, lock) = serve::lock_data_folder(&data_dir)?;
         restore_snapshot(shelf, &manifest, &folder, &lock).await?;
         review_tokens(&data_dir, revoke_tokens)?;
         let terms = data_dir.join(RESTORED_TERMS_FILE);
         std::fs::write(&terms, &manifest.terms)
             .with_context(|| format!("the ledger is restored, but {} cannot be written", terms.display()))?;
-        say(&format!(
+        print_line(&format!(
             "Restored snapshot {snapshot} of {names}, taken at {}, into {}. Its tenants and rates are in {}.",
             Timestamp(manifest.taken_ms).floor(1_000),
             data_dir.display(),

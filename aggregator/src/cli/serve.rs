@@ -17,8 +17,8 @@ use gpuledger_service::http::web_config::LiveWebConfig;
 use gpuledger_service::program::shutdown;
 use prometheus_client::registry::Registry;
 
-use super::Common;
-use super::listen::{Listen, Listener};
+use super::CommonArgs;
+use super::listen::{ListenArgs, Listener};
 use crate::access::Secret;
 use crate::alert::Dispatcher;
 use crate::archive::Schedule;
@@ -41,7 +41,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 #[command(mut_arg("nvml_library", |arg| arg.requires("local")))]
 pub struct ServeArgs {
     #[command(flatten)]
-    listen: Listen,
+    listen: ListenArgs,
     /// Accept usage from the Kubernetes pods of this service account, each for its own node. Every request then needs
     /// a token
     #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -74,7 +74,7 @@ fn pod_tokens(account: ServiceAccount, config: &LiveConfig) -> anyhow::Result<Po
     tokens.map_err(|cause| anyhow!("--node-service-account needs the Kubernetes API server: {cause}"))
 }
 
-pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: ServeArgs) -> anyhow::Result<()> {
     let config = LiveConfig::load(common.config.as_deref())?;
     let devices = args.local.then(|| args.host.devices()).transpose()?;
     let plan = args.listen.plan()?;
@@ -83,17 +83,16 @@ pub fn run(common: &Common, args: ServeArgs) -> anyhow::Result<()> {
     if pod_tokens.is_none() && !common.data_dir().join(DATABASE_FILE).exists() {
         plan.check_loopback()?;
     }
-    let (folder, lock) = take_folder(&common.data_dir())?;
-    let store = Ledger::open(folder.path())?;
-    let listener = plan.bind(pod_tokens.is_some() || !store.tokens().0.is_empty())?;
+    let (folder, lock) = lock_data_folder(&common.data_dir())?;
+    let ledger = Ledger::open(folder.path())?;
+    let listener = plan.bind(pod_tokens.is_some() || !ledger.tokens().0.is_empty())?;
     crate::ipc::known_configs::remember(folder.path(), common.config.as_deref());
     let local = devices.map(|devices| (devices, args.host.roots));
-    serve(store, folder, &lock, config, listener, Extras { local, pod_tokens, ..Extras::default() })
+    serve(ledger, folder, &lock, config, listener, Extras { local, pod_tokens, ..Extras::default() })
 }
 
 /// Creates and locks the data folder. It fails if a server is using the folder.
-// rename: lock_data_folder
-pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
+pub fn lock_data_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
     let folder = DataFolder::create(path)?;
     match folder.acquire()? {
         Access::Locked(lock) => Ok((folder, lock)),
@@ -103,7 +102,7 @@ pub fn take_folder(path: &Path) -> anyhow::Result<(DataFolder, Lock)> {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(
-    store: Ledger,
+    ledger: Ledger,
     folder: DataFolder,
     lock: &Lock,
     config: Arc<LiveConfig>,
@@ -112,22 +111,22 @@ pub fn serve(
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { config.reload_on_sighup().and_then(|()| shutdown::stop_requested()) })?;
-    store.start_listening(SystemTime::now().into());
-    let store = Arc::new(store);
+    ledger.start_listening(SystemTime::now().into());
+    let ledger = Arc::new(ledger);
     let metrics = Arc::new(Metrics::default());
     let url = listener.url()?;
     let data_dir = folder.path().to_owned();
 
-    let _socket = SocketServer::start(folder, lock, store.clone(), config.clone())?;
-    let (alerts, alert_thread) = Dispatcher::start(&store, config.clone(), metrics.alerts.clone())?;
+    let _socket = SocketServer::start(folder, lock, ledger.clone(), config.clone())?;
+    let (alerts, alert_thread) = Dispatcher::start(&ledger, config.clone(), metrics.alerts.clone())?;
     let waker = alerts.clone();
-    let (committer, commit_thread) = Committer::start(store.clone(), metrics.ingest.clone(), move || waker.wake())?;
+    let (committer, commit_thread) = Committer::start(ledger.clone(), metrics.ingest.clone(), move || waker.wake())?;
 
     let mut registry = Registry::default();
     registry.register_collector(Box::new(metrics.clone()));
     registry.register_collector(Box::new(config.clone()));
-    let schedule = Schedule::start(store.clone(), data_dir.clone(), config.clone())?;
-    registry.register_collector(Box::new(schedule.outcomes.clone()));
+    let schedule = Schedule::start(ledger.clone(), data_dir.clone(), config.clone())?;
+    registry.register_collector(Box::new(schedule.metrics.clone()));
 
     let mut exporter = None;
     let mut private = None;
@@ -144,9 +143,9 @@ pub fn serve(
     if let Some(fleet) = simulated {
         fleet.start(&mut registry, &runtime, committer.clone());
     }
-    runtime.spawn(review::keep_reviewing(store.clone(), config.clone(), metrics.clone(), alerts));
+    runtime.spawn(review::review_periodically(ledger.clone(), config.clone(), metrics.clone(), alerts));
     let api = ServerState::new(ServerParts {
-        store,
+        ledger,
         folder: data_dir.clone(),
         config,
         committer,

@@ -7,8 +7,8 @@ use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 use gpuledger_model::time::parse_duration;
 
-use super::{Common, Listing, reason, say};
-use crate::ledger::{Dismissal, RebookOrder, Rebooked, SetAside};
+use super::{CommonArgs, ListFormat, parse_reason, print_line};
+use crate::ledger::{DismissCommand, RebookCommand, Rebooked, SetAside};
 
 /// The arguments of `gpuledger set-aside`.
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct SetAsideArgs {
     command: Option<Command>,
     /// Print the list in this format
     #[arg(long, value_enum, default_value_t)]
-    format: Listing,
+    format: ListFormat,
 }
 
 #[derive(clap::Subcommand)]
@@ -51,23 +51,23 @@ enum Command {
     },
 }
 
-pub fn run(common: &Common, args: SetAsideArgs) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, args: SetAsideArgs) -> anyhow::Result<()> {
     match args.command {
         None => {
             let groups = common.ledger_to_read()?.set_aside()?;
             args.format.print(&groups, || table(&groups))
         }
         Some(Command::Book { node, earlier_by, dry_run }) => {
-            let rebooked = common.existing_ledger()?.rebook(RebookOrder { node, earlier_by, dry_run })?;
-            say(&summary(&rebooked, dry_run))
+            let rebooked = common.existing_ledger()?.rebook(RebookCommand { node, earlier_by, dry_run })?;
+            print_line(&summary(&rebooked, dry_run))
         }
         Some(Command::Dismiss { node, reason, forfeit_usage, undo }) => {
-            let count = common.existing_ledger()?.dismiss(Dismissal { node, reason, forfeit_usage })?;
+            let count = common.existing_ledger()?.dismiss(DismissCommand { node, reason, forfeit_usage })?;
             ensure!(
                 count > 0,
                 "there are no such batches; `gpuledger set-aside` lists them, and usage that could be booked needs --forfeit-usage"
             );
-            say(&format!("{count} batches are {}dismissed.", if undo { "no longer " } else { "" }))
+            print_line(&format!("{count} batches are {}dismissed.", if undo { "no longer " } else { "" }))
         }
     }
 }

@@ -31,7 +31,7 @@ const KEY_COLUMNS: [KeyColumns; 2] = [
 /// writes it.
 pub fn remove(folder: &Path, month: Month, format: Format, is_stale: impl Fn(&str) -> bool) -> anyhow::Result<()> {
     let prefix = format!("{month}-");
-    let suffix = format!(".{}", format.ending());
+    let suffix = format!(".{}", format.extension());
     let cannot_list = || format!("cannot list {}", folder.display());
     for entry in fs::read_dir(folder).with_context(cannot_list)? {
         let entry = entry.with_context(cannot_list)?;

@@ -11,8 +11,8 @@ use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Timestamp;
 use gpuledger_service::http::client::read_secret;
 
-use super::{Common, Listing, say};
-use crate::access::{Grant, Issued, Secret, Token, TokenOrder};
+use super::{CommonArgs, ListFormat, print_line};
+use crate::access::{Grant, IssueTokenCommand, IssuedToken, Secret, Token};
 
 const MAX_NAMES_SHOWN: usize = 10;
 
@@ -34,7 +34,7 @@ pub enum TokenCommand {
     List {
         /// Print the list in this format
         #[arg(long, value_enum, default_value_t)]
-        format: Listing,
+        format: ListFormat,
     },
     /// Revoke a token, with immediate effect
     Revoke {
@@ -97,10 +97,10 @@ fn describe_scope(tenant: &str, rules: &TenantRules) -> String {
     }
 }
 
-fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<PathBuf>) -> anyhow::Result<()> {
+fn create(common: &CommonArgs, grant: Grant, expires: Option<Expiry>, file: Option<PathBuf>) -> anyhow::Result<()> {
     grant.check().map_err(|cause| anyhow!(cause))?;
     let secret = match &file {
-        Some(path) => Secret::adopt(read_secret(path)?).map_err(|cause| anyhow!("{}: {cause}", path.display()))?,
+        Some(path) => Secret::from_text(read_secret(path)?).map_err(|cause| anyhow!("{}: {cause}", path.display()))?,
         None => Secret::random().map_err(|cause| anyhow!(cause))?,
     };
     let ledger = common.ledger_to_write()?;
@@ -112,8 +112,9 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
         }
         Expiry::At(moment) => moment.in_zone(&config.timezone).map_err(|cause| anyhow!(cause)),
     });
-    let order = TokenOrder { grant, sha256: secret.sha256(), expires: expires.transpose()?, replace: file.is_some() };
-    let Issued { token, repeat, replaced, first } = ledger.issue_token(order)?;
+    let order =
+        IssueTokenCommand { grant, sha256: secret.sha256(), expires: expires.transpose()?, replace: file.is_some() };
+    let IssuedToken { token, repeat, replaced, first } = ledger.issue_token(order)?;
 
     let label = printable(&token.label());
     let folder = common.data_dir();
@@ -130,18 +131,19 @@ fn create(common: &Common, grant: Grant, expires: Option<Expiry>, file: Option<P
     if first {
         eprintln!("note: it is the first, so from now on nodes, Prometheus and browsers each need one");
     }
-    if file.is_some() { Ok(()) } else { say(&secret.reveal()) }
+    if file.is_some() { Ok(()) } else { print_line(&secret.reveal()) }
 }
 
-pub fn run(common: &Common, command: TokenCommand) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs, command: TokenCommand) -> anyhow::Result<()> {
     match command {
         TokenCommand::Create { grant, expires, from_file } => create(common, grant, expires, from_file),
         TokenCommand::List { format } => {
             let tokens = common.ledger_to_read()?.tokens()?;
             format.print(&tokens, || table(&tokens))
         }
-        TokenCommand::Revoke { id } => {
-            say(&printable(&format!("Token {} is revoked.", common.existing_ledger()?.revoke_token(&id)?.label())))
-        }
+        TokenCommand::Revoke { id } => print_line(&printable(&format!(
+            "Token {} is revoked.",
+            common.existing_ledger()?.revoke_token(&id)?.label()
+        ))),
     }
 }

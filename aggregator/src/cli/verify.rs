@@ -4,13 +4,13 @@ use std::io::Write;
 
 use gpuledger_model::text::printable;
 
-use super::Common;
+use super::CommonArgs;
 use super::set_aside::format_seconds;
-use crate::ledger::{SetAside, Verdict};
+use crate::ledger::{SetAside, Verification};
 
-pub fn run(common: &Common) -> anyhow::Result<()> {
+pub fn run(common: &CommonArgs) -> anyhow::Result<()> {
     let verdict = common.ledger_to_read()?.verify()?;
-    let Verdict { fault_count, devices, records, imported_rows, spools_behind, .. } = verdict;
+    let Verification { fault_count, devices, records, imported_rows, spools_behind, .. } = verdict;
     let mut out = std::io::stdout().lock();
     for fault in &verdict.faults {
         writeln!(out, "Fault: {}", printable(fault))?;

@@ -10,8 +10,8 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
 use gpuledger_service::config::ConfigFile;
 
-use super::Common;
-use crate::ipc::{Ledger, known_configs};
+use super::CommonArgs;
+use crate::ipc::{LedgerClient, known_configs};
 use crate::ledger::Pricing;
 
 /// The flags that choose how a closed month is priced.
@@ -28,7 +28,7 @@ pub struct WhatIfArgs {
 impl WhatIfArgs {
     /// Chooses how to price `month`. If the terms of the named file differ from those of the close, a note on standard
     /// error says what was chosen.
-    pub fn pricing(&self, common: &Common, ledger: &Ledger, month: Month) -> anyhow::Result<Pricing> {
+    pub fn pricing(&self, common: &CommonArgs, ledger: &LedgerClient, month: Month) -> anyhow::Result<Pricing> {
         if self.as_closed || (common.config.is_none() && !self.what_if) {
             return Ok(Pricing::AsClosed);
         }
@@ -52,7 +52,7 @@ impl WhatIfArgs {
 
     /// Notes if the named file's terms differ from those of a close. This is for a query of all months, which always
     /// shows the closed ones as they were closed.
-    pub fn note_other_terms(&self, common: &Common, ledger: &Ledger) -> anyhow::Result<()> {
+    pub fn note_other_terms(&self, common: &CommonArgs, ledger: &LedgerClient) -> anyhow::Result<()> {
         if self.as_closed {
             return Ok(());
         }
@@ -73,7 +73,7 @@ impl WhatIfArgs {
 /// That is so if the ledger's own files are known, can all be read, and all have terms that differ from those of
 /// `file`. A copy of one of them does not count as another file, and nor does the file that the environment names for
 /// every command.
-fn is_another_file(common: &Common, path: &Path, file: &ConfigFile) -> bool {
+fn is_another_file(common: &CommonArgs, path: &Path, file: &ConfigFile) -> bool {
     if std::env::var_os("GPULEDGER_CONFIG").is_some_and(|usual| usual == path) {
         return false;
     }

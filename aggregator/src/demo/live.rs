@@ -13,7 +13,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Receipt;
 use gpuledger_simulator::fleet::Node;
-use gpuledger_simulator::scenarios::demo::{QUICK_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, quickened_fleet};
+use gpuledger_simulator::scenarios::demo::{FAST_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, sped_up_fleet};
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Handle, Runtime};
 
@@ -21,7 +21,7 @@ use super::node::{Mode, SimulatedNode};
 use super::page::Page;
 use super::{DemoError, FleetRun, accepted, book, refused};
 use crate::ingest::Committer;
-use crate::ledger::{Arrival, Ledger};
+use crate::ledger::{Ledger, PreparedBatch};
 
 const INTERVAL_MS: i64 = 1_000;
 const FLUSH_INTERVAL_MS: i64 = 15_000;
@@ -53,7 +53,7 @@ fn with_interval(config: &Config, interval_ms: i64) -> Config {
     let mut config = config.clone();
     config.meter.interval = Duration::from_millis(interval_ms as u64);
     config.meter.flush = Duration::from_millis(FLUSH_INTERVAL_MS as u64);
-    config.detect.window = Duration::from_millis(QUICK_STEP_MS as u64);
+    config.detect.window = Duration::from_millis(FAST_STEP_MS as u64);
     config
 }
 
@@ -68,14 +68,14 @@ impl LiveNode {
     }
 
     /// Flushes, and hands `submit` every batch that waits in the spool.
-    fn deliver(&mut self, submit: impl Fn(Arrival) -> Result<Receipt, DemoError>) -> Result<(), DemoError> {
+    fn deliver(&mut self, submit: impl Fn(PreparedBatch) -> Result<Receipt, DemoError>) -> Result<(), DemoError> {
         self.node.flush(|flush| {
             self.spool.with(|spool| spool.append(&flush.origin, &mut flush.spans, flush.report.take()))
         })?;
-        while let Some(batch) = self.spool.with(|spool| spool.next_parcel()).map_err(SpoolError::from)? {
-            let decoded = Arrival::open(batch.clone(), SystemTime::now().into()).map_err(refused)?;
+        while let Some(batch) = self.spool.with(|spool| spool.next_batch()).map_err(SpoolError::from)? {
+            let decoded = PreparedBatch::decode(batch.clone(), SystemTime::now().into()).map_err(refused)?;
             let receipt = submit(decoded).inspect_err(|_| self.push_status.lock().count_failure())?;
-            self.spool.with(|spool| spool.settle(&batch, &receipt)).map_err(SpoolError::from)?;
+            self.spool.with(|spool| spool.accept_receipt(&batch, &receipt)).map_err(SpoolError::from)?;
             self.push_status.lock().count_receipt(receipt.outcome);
 
             let pause = accepted(receipt)?.pause;
@@ -91,7 +91,7 @@ impl LiveFleet {
     /// Books all usage until now. `last_month` is that month's fleet and its time, and
     /// the nodes' spools go in `state_dir`.
     pub fn prepare(
-        store: &Ledger,
+        ledger: &Ledger,
         last_month: (&[Node], std::ops::Range<Timestamp>),
         seed: u64,
         config: &Config,
@@ -101,25 +101,25 @@ impl LiveFleet {
         let (fleet, month) = last_month;
         let now = Timestamp::from(SystemTime::now());
         // The nodes boot early enough that the detectors and the controller have something to show at once.
-        let booted = (now + -UNDER_WAY_MS).floor(QUICK_STEP_MS);
+        let booted = (now + -UNDER_WAY_MS).floor(FAST_STEP_MS);
         let month_end = month.end.min(booted);
         let this_month = contested_fleet(seed, 1, month_end.0..booted.0);
         let runs = [
             FleetRun { fleet, during: month.start..month_end, has_control: false },
             FleetRun { fleet: &this_month, during: month_end..booted, has_control: true },
         ];
-        book(store, &runs, config, now, stop)?;
+        book(ledger, &runs, config, now, stop)?;
 
         let mut live = LiveFleet::boot(seed, booted, config, state_dir)?;
-        live.catch_up(|batch| book_now(store, batch))?;
+        live.catch_up(|batch| book_now(ledger, batch))?;
         Ok(live)
     }
 
     fn boot(seed: u64, booted: Timestamp, config: &Config, state_dir: &Path) -> Result<LiveFleet, SpoolError> {
-        let catch_up_config = with_interval(config, QUICK_STEP_MS);
+        let catch_up_config = with_interval(config, FAST_STEP_MS);
         let config = with_interval(config, INTERVAL_MS);
         let mut nodes = Vec::new();
-        for simulated in quickened_fleet(seed, FIRST_LIVE_ROUND, booted.0) {
+        for simulated in sped_up_fleet(seed, FIRST_LIVE_ROUND, booted.0) {
             nodes.push(LiveNode::boot(&simulated, booted, &config, state_dir)?);
         }
         Ok(LiveFleet {
@@ -163,11 +163,11 @@ impl LiveFleet {
         Timestamp::from(SystemTime::now()) - self.booted
     }
 
-    fn catch_up(&mut self, submit: impl Fn(Arrival) -> Result<Receipt, DemoError>) -> Result<(), DemoError> {
+    fn catch_up(&mut self, submit: impl Fn(PreparedBatch) -> Result<Receipt, DemoError>) -> Result<(), DemoError> {
         // It makes up at most a round at a time, so that a stop does not wait for days to be made up.
         let until_ms = self.clock_ms().min(self.uptime_ms + ROUND_MS);
         while self.uptime_ms + INTERVAL_MS <= until_ms {
-            let is_behind = self.uptime_ms % QUICK_STEP_MS == 0 && self.uptime_ms + QUICK_STEP_MS <= until_ms;
+            let is_behind = self.uptime_ms % FAST_STEP_MS == 0 && self.uptime_ms + FAST_STEP_MS <= until_ms;
             self.sample(is_behind);
         }
         if self.uptime_ms - self.flushed_ms < FLUSH_INTERVAL_MS {
@@ -194,7 +194,7 @@ impl LiveFleet {
 
         if self.uptime_ms % ROUND_MS == 0 {
             let round = FIRST_LIVE_ROUND + (self.uptime_ms / ROUND_MS) as u32;
-            let next_fleet = quickened_fleet(self.seed, round, self.booted.0 + self.uptime_ms);
+            let next_fleet = sped_up_fleet(self.seed, round, self.booted.0 + self.uptime_ms);
             for (LiveNode { node, .. }, next) in self.nodes.iter_mut().zip(next_fleet) {
                 node.continue_with(next);
             }
@@ -202,8 +202,8 @@ impl LiveFleet {
     }
 }
 
-fn book_now(store: &Ledger, batch: Arrival) -> Result<Receipt, DemoError> {
-    store.ingest(&[batch], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
+fn book_now(ledger: &Ledger, batch: PreparedBatch) -> Result<Receipt, DemoError> {
+    ledger.ingest(&[batch], SystemTime::now().into())?.pop().ok_or_else(|| refused("it gave no receipt"))
 }
 
 #[cfg(test)]
@@ -216,20 +216,20 @@ mod tests {
     fn after_a_long_sleep_the_nodes_catch_up_and_go_on_into_the_next_round() {
         let folder = tempfile::tempdir().unwrap();
         let config = Config::parse(crate::demo::CONFIG).unwrap();
-        let store = Ledger::open(folder.path()).unwrap();
+        let ledger = Ledger::open(folder.path()).unwrap();
         let now = Timestamp::from(SystemTime::now());
-        let booted = (now + -(ROUND_MS + UNDER_WAY_MS)).floor(QUICK_STEP_MS);
+        let booted = (now + -(ROUND_MS + UNDER_WAY_MS)).floor(FAST_STEP_MS);
         let mut live = LiveFleet::boot(1, booted, &config, &folder.path().join("nodes")).unwrap();
 
-        live.catch_up(|batch| book_now(&store, batch)).unwrap();
+        live.catch_up(|batch| book_now(&ledger, batch)).unwrap();
         assert_eq!(live.uptime_ms, ROUND_MS);
-        live.catch_up(|batch| book_now(&store, batch)).unwrap();
+        live.catch_up(|batch| book_now(&ledger, batch)).unwrap();
         assert!(live.uptime_ms >= ROUND_MS + UNDER_WAY_MS);
 
-        let findings = store.findings(Some(booted), &config, SystemTime::now().into()).unwrap();
+        let findings = ledger.findings(Some(booted), &config, SystemTime::now().into()).unwrap();
         let measured = findings
             .iter()
-            .filter(|finding| finding.harm.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+            .filter(|finding| finding.impact.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
         assert!(measured.map(|finding| finding.start).max() > Some(booted + ROUND_MS), "{findings:#?}");
     }
 }

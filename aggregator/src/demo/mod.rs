@@ -16,13 +16,13 @@ use gpuledger_model::config::Config;
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire;
-use gpuledger_model::wire::delivery::{Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Receipt};
 use gpuledger_simulator::fleet::Node;
 use uuid::Uuid;
 
 pub use self::live::LiveFleet;
 use self::node::{Mode, SimulatedNode};
-use crate::ledger::{Arrival, Ledger};
+use crate::ledger::{Ledger, PreparedBatch};
 use crate::store::StoreError;
 
 /// The demo's tenants and rates.
@@ -54,17 +54,17 @@ struct FleetRun<'a> {
 
 /// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
 pub fn run(
-    store: &Ledger,
+    ledger: &Ledger,
     fleet: &[Node],
     during: Range<Timestamp>,
     config: &Config,
     now: Timestamp,
 ) -> Result<(), DemoError> {
-    book(store, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
+    book(ledger, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
 }
 
 fn book(
-    store: &Ledger,
+    ledger: &Ledger,
     runs: &[FleetRun],
     config: &Config,
     now: Timestamp,
@@ -81,7 +81,7 @@ fn book(
         for thread in threads {
             let batches = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             check_not_stopped(stop)?;
-            for receipt in store.ingest(&batches, now)? {
+            for receipt in ledger.ingest(&batches, now)? {
                 accepted(receipt)?;
             }
         }
@@ -108,7 +108,7 @@ fn meter_node(
     config: &Config,
     now: Timestamp,
     stop: &AtomicBool,
-) -> Result<Vec<Arrival>, DemoError> {
+) -> Result<Vec<PreparedBatch>, DemoError> {
     let mode = if run.has_control { Mode::Control } else { Mode::Meter };
     let mut node = SimulatedNode::new(simulated, run.during.start, config, mode);
     let spool = Uuid::new_v4();
@@ -128,8 +128,8 @@ fn meter_node(
             if !spans.is_empty() {
                 let body = wire::encode(&flush.origin, &spans, flush.report.as_ref()).map_err(refused)?;
                 let previous = batches.len() as u64;
-                let encoded = Parcel { name: BatchName { spool, sequence: previous + 1 }, previous, body };
-                batches.push(Arrival::open(encoded, now).map_err(refused)?);
+                let encoded = EncodedBatch { name: BatchName { spool, sequence: previous + 1 }, previous, body };
+                batches.push(PreparedBatch::decode(encoded, now).map_err(refused)?);
             }
             Ok::<(), DemoError>(())
         })?;

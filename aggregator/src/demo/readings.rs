@@ -16,10 +16,10 @@ use gpuledger_node::Input;
 use gpuledger_node::input::placement::{Placement, describe};
 use gpuledger_node::input::progress::{ProgressMessage, Source};
 use gpuledger_node::input::reading::{
-    Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, Users,
+    Activity, Board, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId, Reading, SliceUsers,
 };
 use gpuledger_node::input::telemetry::{Telemetry, Xid};
-use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, Moment, SM_PER_BUSY, TENSOR_PER_BUSY};
+use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, DeviceInstant, SM_PER_BUSY, TENSOR_PER_BUSY};
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
 
 use super::progress::Reporter;
@@ -92,7 +92,7 @@ impl SimulatedDevice {
     pub fn requeue(&mut self, workload: &Owner, queued_ms: i64, config: &Config) {
         let now_ms = self.read_at_ms;
         let jobs = &mut self.simulated.jobs;
-        let is_of_workload = |job: &&mut Job| self.owners[&job.pid].workload.is(&workload.workload);
+        let is_of_workload = |job: &&mut Job| self.owners[&job.pid].workload.is_same(&workload.workload);
         let Some(job) = jobs.iter_mut().filter(|job| job.during.contains(&now_ms)).find(is_of_workload) else { return };
         let demand = self.uncapped_demands.remove(&job.pid).unwrap_or(job.demand);
         let during = now_ms + queued_ms..job.during.end;
@@ -148,7 +148,7 @@ impl SimulatedDevice {
         })
     }
 
-    fn layout(&self, moment: &Moment) -> Layout {
+    fn layout(&self, moment: &DeviceInstant) -> Layout {
         let device = &self.simulated;
         let memory =
             |slice| Some(Memory::dedicated(device.memory_mib(slice) * MIB, moment.used_memory_mib(slice) * MIB));
@@ -197,7 +197,7 @@ impl SimulatedDevice {
         }
     }
 
-    fn users(&self, moment: &Moment, slice: usize) -> Users {
+    fn users(&self, moment: &DeviceInstant, slice: usize) -> SliceUsers {
         let process = |job: &Job| Process {
             id: process_id(job),
             owner: self.owners[&job.pid].clone(),
@@ -208,6 +208,6 @@ impl SimulatedDevice {
             named_mps_server: job.role == Role::MpsServer,
             unclaimed: false,
         };
-        Users { processes: Some(moment.jobs(slice).map(process).collect()), ..Users::default() }
+        SliceUsers { processes: Some(moment.jobs(slice).map(process).collect()), ..SliceUsers::default() }
     }
 }

@@ -4,9 +4,11 @@ use gpuledger_model::units::MIB;
 use gpuledger_node::input::telemetry::Sensor::*;
 use gpuledger_node::input::telemetry::{Sensors, Telemetry};
 use gpuledger_simulator::fleet::health::PCIE_AT_FULL_LOAD;
-use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, Moment, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY};
+use gpuledger_simulator::fleet::physics::{
+    DRAM_PER_BUSY, DeviceInstant, OCCUPANCY_PER_BUSY, SM_PER_BUSY, TENSOR_PER_BUSY,
+};
 
-fn slice_sensors(moment: &Moment, slice: usize) -> Sensors {
+fn slice_sensors(moment: &DeviceInstant, slice: usize) -> Sensors {
     let total = (moment.device.memory_mib(slice) * MIB) as f64;
     let used = (moment.used_memory_mib(slice) * MIB) as f64;
     let mut sensors = Sensors::from([(MemoryTotal, total), (MemoryUsed, used), (MemoryFree, total - used)]);
@@ -24,7 +26,7 @@ fn slice_sensors(moment: &Moment, slice: usize) -> Sensors {
 }
 
 /// `joules` is the board's counter. A lost device has no sensors.
-pub(super) fn telemetry(moment: &Moment, joules: f64) -> Telemetry {
+pub(super) fn telemetry(moment: &DeviceInstant, joules: f64) -> Telemetry {
     if moment.lost {
         return Telemetry::default();
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::text::in_words;
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::report::{DeviceReport, NodeReport};
 
@@ -67,7 +67,7 @@ const ASPECTS: [Aspect; 8] = [
 fn distinct_values(node: &NodeReport, fact: fn(&DeviceReport) -> &Option<String>) -> Option<String> {
     let devices = node.devices.iter().filter(|device| !device.facts.is_passed_through());
     let values: BTreeSet<&String> = devices.filter_map(|device| fact(device).as_ref()).collect();
-    let text = in_words(values);
+    let text = join_with_and(values);
     (!text.is_empty()).then_some(text)
 }
 
@@ -91,7 +91,7 @@ fn group_sizes<G: Ord>(node: &NodeReport, group_of: fn(&DeviceReport) -> Option<
 
 /// Returns the kind of a node: the one that the operator gave it, or else its GPU models.
 pub(super) fn node_kind(report: &NodeReport) -> String {
-    let models = || in_words(report.devices.iter().map(|device| &device.model).collect::<BTreeSet<_>>());
+    let models = || join_with_and(report.devices.iter().map(|device| &device.model).collect::<BTreeSet<_>>());
     report.node_kind.clone().unwrap_or_else(models)
 }
 
@@ -136,7 +136,7 @@ pub(super) fn findings(nodes: &[ReportingNode], config: &Config, now: Timestamp)
                      {usual}.",
                     values.len()
                 );
-                let place = Place { cluster: Some(cluster), node: Some(name), gpu_uuid: None };
+                let place = FindingLocation { cluster: Some(cluster), node: Some(name), gpu_uuid: None };
                 let finding = Finding::new(kind, place, aspect, summary, now)
                     .with("aspect", aspect)
                     .with("value", value)

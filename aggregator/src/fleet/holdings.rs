@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::text::in_words;
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_model::wire::report::LOCAL_FABRIC;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use gpuledger_node::detect::isolation::trust::Neighbours;
 
-use super::{Heard, ReportingNode};
+use super::{KnownNode, ReportingNode};
 
 /// The part of one GPU that one workload holds.
 struct GpuHolding<'a> {
-    node: &'a Heard,
+    node: &'a KnownNode,
     workload: &'a Workload,
     /// The tenant according to the aggregator's rules.
     tenant: Option<String>,
@@ -29,8 +29,7 @@ struct GpuHolding<'a> {
 pub struct TenantHolding {
     pub tenant: String,
     /// The GPUs that the tenant holds itself.
-    // rename: direct
-    pub own: f64,
+    pub direct: f64,
     /// The GPUs that it and its descendants hold, which is what its quota limits.
     pub with_descendants: f64,
     pub quota: Option<f64>,
@@ -95,7 +94,8 @@ fn shared_fabrics(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> V
             .filter_map(|holding| Some(((&holding.node.cluster, &holding.node.node), holding.tenant.as_deref()?)));
         let tenants = Neighbours(tenants_by_node.collect());
         let shared = format!("the NVLink domain {domain} across nodes");
-        if let Some(finding) = tenants.clash(Kind::SharedFabric, Place::default(), &shared, config, now)
+        if let Some(finding) =
+            tenants.trust_finding(Kind::SharedFabric, FindingLocation::default(), &shared, config, now)
             && tenants.are_apart()
         {
             findings.push(with_nodes(finding.with("fabric_domain", domain), &holdings));
@@ -133,8 +133,8 @@ fn split_jobs(holdings: &[GpuHolding], now: Timestamp) -> Vec<Finding> {
         if domains.len() < 2 || is_on_one_node {
             continue;
         }
-        let summary = format!("{job} has GPUs in the NVLink domains {}.", in_words(&domains));
-        let place = Place { cluster: Some(cluster), ..Place::default() };
+        let summary = format!("{job} has GPUs in the NVLink domains {}.", join_with_and(&domains));
+        let place = FindingLocation { cluster: Some(cluster), ..FindingLocation::default() };
         let finding = Finding::new(Kind::SplitFabric, place, &job, summary, now).with("fabric_domains", domains);
         let tenants = holdings.iter().filter_map(|holding| holding.tenant.clone()).collect();
         findings.push(Finding { tenants, workload: Some(job), ..with_nodes(finding, &holdings) });
@@ -153,7 +153,7 @@ fn tenant_holdings(holdings: &[GpuHolding], config: &Config) -> Vec<TenantHoldin
         let direct = holdings.iter().filter(|holding| holding.tenant.as_deref() == Some(tenant));
         TenantHolding {
             tenant: tenant.to_owned(),
-            own: to_gpus(direct.map(|holding| holding.parts.0).sum()),
+            direct: to_gpus(direct.map(|holding| holding.parts.0).sum()),
             with_descendants: to_gpus(holdings.iter().map(|holding| holding.parts.0).sum()),
             quota: config.tenants.policy(tenant).and_then(|policy| policy.gpu_quota).map(|quota| to_gpus(quota.0)),
             simulated: holdings.iter().any(|holding| holding.node.simulated),
@@ -174,7 +174,7 @@ fn over_quota(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> Vec<F
             && gpus > quota
         {
             let summary = format!("Tenant {tenant} holds {gpus} GPUs, and its quota is {quota}.");
-            let finding = Finding::new(Kind::OverQuota, Place::default(), &tenant, summary, now)
+            let finding = Finding::new(Kind::OverQuota, FindingLocation::default(), &tenant, summary, now)
                 .with("held_gpus", gpus)
                 .with("gpu_quota", quota);
             findings.push(Finding { tenants: [tenant].into(), simulated, ..finding });

@@ -47,11 +47,11 @@ pub struct NodeLine {
 impl NodeLine {
     /// Combines a node's state with its coverage in a month.
     pub fn new(state: NodeState, Coverage { capacity, unobserved, unattributed }: Coverage) -> NodeLine {
-        let known = state.heard.as_ref();
+        let known = state.known.as_ref();
         let report = known.and_then(|node| node.report.as_ref());
         let millionths = ((capacity - unobserved) * 1_000_000).checked_div(capacity);
         NodeLine {
-            last_heard: known.map(|node| node.at),
+            last_heard: known.map(|node| node.last_heard),
             retired_because: known.and_then(|node| node.retired_because.clone()),
             simulated: known.is_some_and(|node| node.simulated),
             gpus: known.map(|node| node.gpus.len() as u64),

@@ -16,12 +16,12 @@ use gpuledger_model::wire::report::NodeReport;
 
 pub use self::holdings::TenantHolding;
 pub use self::line::{Coverage, NodeLine};
-pub use self::presence::{Heard, NodeState, Presence, states};
+pub use self::presence::{KnownNode, NodeState, Presence, node_states};
 
 /// A node that is reporting, with its latest status report.
 #[derive(Clone, Copy)]
 struct ReportingNode<'a> {
-    known: &'a Heard,
+    known: &'a KnownNode,
     report: &'a NodeReport,
 }
 
@@ -29,7 +29,7 @@ fn reporting(nodes: &[NodeState]) -> Vec<ReportingNode<'_>> {
     let mut reporting = Vec::new();
     for node in nodes {
         if node.presence == Presence::Reporting
-            && let Some(known) = &node.heard
+            && let Some(known) = &node.known
             && let Some(report) = &known.report
         {
             reporting.push(ReportingNode { known, report });
@@ -39,8 +39,7 @@ fn reporting(nodes: &[NodeState]) -> Vec<ReportingNode<'_>> {
 }
 
 /// Returns the GPUs that each tenant holds at present.
-// rename: holdings_by_tenant
-pub fn by_tenant(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
+pub fn holdings_by_tenant(nodes: &[NodeState], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
     holdings::by_tenant(&reporting(nodes), config, now)
 }
 

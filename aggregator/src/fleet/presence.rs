@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::report::NodeReport;
 use schemars::JsonSchema;
@@ -11,14 +11,12 @@ use serde::{Deserialize, Serialize};
 
 /// What the ledger knows of a node that has sent at least one batch.
 #[derive(Clone, Debug)]
-// rename: KnownNode
-pub struct Heard {
+pub struct KnownNode {
     pub cluster: String,
     pub node: String,
     pub simulated: bool,
     /// The time when its last batch arrived, by the aggregator's clock.
-    // rename: last_heard
-    pub at: Timestamp,
+    pub last_heard: Timestamp,
     pub report: Option<NodeReport>,
     /// The end of its last record, by the node's clock.
     pub last_record: Timestamp,
@@ -30,7 +28,7 @@ pub struct Heard {
     pub retired_because: Option<String>,
 }
 
-impl Heard {
+impl KnownNode {
     /// Returns how long the node may send nothing before it counts as silent.
     fn overdue_after_ms(&self, config: &Config) -> i64 {
         self.report.as_ref().map_or(config.meter.overdue_after_ms(), |report| report.overdue_after_ms.into())
@@ -59,17 +57,15 @@ pub struct NodeState {
     pub node: String,
     pub presence: Presence,
     /// This is `None` for a missing node.
-    // rename: known
-    pub heard: Option<Heard>,
+    pub known: Option<KnownNode>,
 }
 
 /// Returns the state of each known node, and then of each expected node that is missing.
 ///
 /// Silence counts from `listening_since`, so that a node that was reporting is not blamed for the time during which the
 /// aggregator was down.
-// rename: node_states
-pub fn states(
-    known: Vec<Heard>,
+pub fn node_states(
+    known: Vec<KnownNode>,
     config: &Config,
     now: Timestamp,
     listening_since: Option<Timestamp>,
@@ -78,7 +74,7 @@ pub fn states(
     known.into_iter().map(|node| known_state(node, config, now, listening_since)).chain(missing).collect()
 }
 
-fn missing_nodes(known: &[Heard], config: &Config) -> Vec<NodeState> {
+fn missing_nodes(known: &[KnownNode], config: &Config) -> Vec<NodeState> {
     // An expected node is named with its cluster or without.
     let names: HashSet<(Option<&String>, &String)> =
         known.iter().flat_map(|node| [(Some(&node.cluster), &node.node), (None, &node.node)]).collect();
@@ -86,24 +82,24 @@ fn missing_nodes(known: &[Heard], config: &Config) -> Vec<NodeState> {
     expected
         .filter(|(cluster, node)| !names.contains(&(cluster.as_ref(), node)))
         .cloned()
-        .map(|(cluster, node)| NodeState { cluster, node, presence: Presence::Missing, heard: None })
+        .map(|(cluster, node)| NodeState { cluster, node, presence: Presence::Missing, known: None })
         .collect()
 }
 
-fn known_state(mut node: Heard, config: &Config, now: Timestamp, listening_since: Option<Timestamp>) -> NodeState {
+fn known_state(mut node: KnownNode, config: &Config, now: Timestamp, listening_since: Option<Timestamp>) -> NodeState {
     let overdue_after_ms = node.overdue_after_ms(config);
     // A time in the future was recorded while the aggregator's clock was ahead, so the node's own time is used instead.
-    if node.at - now > overdue_after_ms {
-        node.at = node.at.min(node.last_record);
+    if node.last_heard - now > overdue_after_ms {
+        node.last_heard = node.last_heard.min(node.last_record);
     }
 
     let silent_since = match listening_since {
-        Some(start) if start > node.at && start - now <= overdue_after_ms => start,
-        _ => node.at,
+        Some(start) if start > node.last_heard && start - now <= overdue_after_ms => start,
+        _ => node.last_heard,
     };
     let is_overdue = now - silent_since > overdue_after_ms;
     // A restart of the aggregator does not end a silence that it had found before.
-    let is_still_silent = node.was_silent && now - node.at > overdue_after_ms;
+    let is_still_silent = node.was_silent && now - node.last_heard > overdue_after_ms;
     let presence = if node.retired {
         Presence::Retired
     } else if is_overdue || is_still_silent {
@@ -111,7 +107,7 @@ fn known_state(mut node: Heard, config: &Config, now: Timestamp, listening_since
     } else {
         Presence::Reporting
     };
-    NodeState { cluster: Some(node.cluster.clone()), node: node.node.clone(), presence, heard: Some(node) }
+    NodeState { cluster: Some(node.cluster.clone()), node: node.node.clone(), presence, known: Some(node) }
 }
 
 /// Returns the findings about silent and missing nodes, and then those about silent GPUs on nodes that report.
@@ -119,7 +115,7 @@ pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> 
     let mut findings: Vec<Finding> = nodes.iter().filter_map(|state| absent_node(state, now)).collect();
     for state in nodes {
         if state.presence == Presence::Reporting
-            && let Some(node) = &state.heard
+            && let Some(node) = &state.known
         {
             findings.extend(silent_gpus(node, config));
         }
@@ -129,15 +125,18 @@ pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> 
 
 fn absent_node(state: &NodeState, now: Timestamp) -> Option<Finding> {
     let name = &state.node;
-    let place = Place { cluster: state.cluster.as_deref(), node: Some(name), gpu_uuid: None };
-    match (state.presence, &state.heard) {
+    let place = FindingLocation { cluster: state.cluster.as_deref(), node: Some(name), gpu_uuid: None };
+    match (state.presence, &state.known) {
         (Presence::Silent, Some(node)) => {
             let summary = format!(
                 "The node {name} has sent nothing since {}, so the time of its {} GPUs is unobserved.",
-                node.at,
+                node.last_heard,
                 node.gpus.len()
             );
-            Some(Finding { simulated: node.simulated, ..Finding::new(Kind::NodeSilent, place, "", summary, node.at) })
+            Some(Finding {
+                simulated: node.simulated,
+                ..Finding::new(Kind::NodeSilent, place, "", summary, node.last_heard)
+            })
         }
         (Presence::Missing, _) => {
             let summary =
@@ -148,11 +147,11 @@ fn absent_node(state: &NodeState, now: Timestamp) -> Option<Finding> {
     }
 }
 
-fn silent_gpus(node: &Heard, config: &Config) -> Vec<Finding> {
+fn silent_gpus(node: &KnownNode, config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (uuid, last_record) in &node.gpus {
         if node.last_record - *last_record > node.overdue_after_ms(config) {
-            let place = Place { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
+            let place = FindingLocation { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
             let summary =
                 format!("The node {} reports, but has had no reading of this GPU since {last_record}.", node.node);
             let finding = Finding::new(Kind::GpuSilent, place, "", summary, *last_record);

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use gpuledger_billing::render::numbers::number;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::finding::contention::Harm;
-use gpuledger_model::text::table::{SIMULATED, layout};
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::finding::contention::Impact;
+use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
+use gpuledger_model::text::{join_with_and, printable};
 use gpuledger_model::time::{Month, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
@@ -28,7 +28,7 @@ pub fn findings(findings: &[Finding]) -> String {
     }
     let mut paragraphs = Vec::new();
     if findings.iter().any(|finding| finding.simulated) {
-        paragraphs.push(SIMULATED.to_owned());
+        paragraphs.push(SIMULATED_NOTICE.to_owned());
     }
     paragraphs.extend(findings.iter().map(finding_paragraph));
     paragraphs.join("\n")
@@ -36,7 +36,7 @@ pub fn findings(findings: &[Finding]) -> String {
 
 fn finding_paragraph(finding: &Finding) -> String {
     let mut lines = vec![finding_heading(finding), finding.summary.clone()];
-    if let Some(loss) = finding.harm.as_ref().and_then(Harm::loss_in_words) {
+    if let Some(loss) = finding.impact.as_ref().and_then(Impact::describe_loss) {
         lines.push(loss);
     }
     lines.push(match &finding.accepted {
@@ -71,7 +71,7 @@ pub fn nodes(nodes: &[NodeLine], month: Month) -> String {
         return "No node has reported, and none is expected.\n".to_owned();
     }
     let header = ["Node", "State", "GPUs", "Coverage", "Unobserved", "Unattributed", "Last heard", "Driver", "Kind"];
-    let banner = if nodes.iter().any(|node| node.simulated) { SIMULATED } else { "" };
+    let banner = if nodes.iter().any(|node| node.simulated) { SIMULATED_NOTICE } else { "" };
     let table = layout(header.map(str::to_owned).into(), nodes.iter().map(node_row).collect(), 2..6);
     let mut text = format!("Nodes, with their coverage and GPU-hours in {month}\n{banner}\n{table}\n");
 
@@ -95,7 +95,7 @@ fn node_row(node: &NodeLine) -> Vec<String> {
         has_capacity.then(|| number(node.unobserved_gpu_hours, 2)),
         has_capacity.then(|| number(node.unattributed_gpu_hours, 2)),
         node.last_heard.map(|time| to_second(time).to_string()),
-        Some(in_words(drivers)).filter(|text| !text.is_empty()),
+        Some(join_with_and(drivers)).filter(|text| !text.is_empty()),
         node.node_kind.clone(),
     ];
     cells.map(|cell| cell.map_or_else(|| "-".to_owned(), |text| printable(&text))).to_vec()

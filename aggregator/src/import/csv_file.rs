@@ -90,7 +90,7 @@ pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f6
     notes.extend(tenants.warning("tenants"));
     notes.extend(models.warning("models"));
 
-    let digest = Digest::of(text::with_lf(text).as_bytes());
+    let digest = Digest::sha256(text::normalize_newlines(text).as_bytes());
     let (tables, rows) = rows.finish()?;
     Ok(Parsed { tables, rows, digest, mapping: header.to_string(), used_zone: reader.times.used_zone, notes })
 }

@@ -40,7 +40,7 @@ impl Input {
         let bytes = if bytes.starts_with(GZIP_SIGNATURE) { gunzip(&bytes)? } else { bytes };
         if bytes.starts_with(ZIP_SIGNATURE) {
             let sheet = workbook::read(&bytes, sheet)?;
-            let digest = Digest::of_parts(&[&bytes, sheet.name.as_bytes()]);
+            let digest = Digest::sha256_of_parts(&[&bytes, sheet.name.as_bytes()]);
             return Ok(Input { text: sheet.csv, digest, sheet: Some(sheet.name) });
         }
         if let Some((_, format)) = OTHER_FORMATS.iter().find(|(signature, _)| bytes.starts_with(signature)) {
@@ -54,7 +54,7 @@ impl Input {
             return Err(ImportError::Mapping("--sheet is for a workbook, and this is a text file".to_owned()));
         }
         let decoded = text::decode_as(&bytes, encoding.unwrap_or(UTF_8))?;
-        Ok(Input { text: decoded.text.into_owned(), digest: Digest::of(&bytes), sheet: None })
+        Ok(Input { text: decoded.text.into_owned(), digest: Digest::sha256(&bytes), sheet: None })
     }
 }
 

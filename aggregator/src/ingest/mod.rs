@@ -16,12 +16,11 @@ use gpuledger_model::wire::delivery::Receipt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 pub use self::status::{IngestCounts, IngestStatus};
-use crate::ledger::{Arrival, Ledger};
+use crate::ledger::{Ledger, PreparedBatch};
 
 const MAX_GROUP_SIZE: usize = 4_096;
 /// Decoded batches take several times their bytes, so there are permits for only one group and the next.
-// rename: MAX_PENDING_BATCHES
-pub const PLACES: usize = 2 * MAX_GROUP_SIZE;
+pub const MAX_PENDING_BATCHES: usize = 2 * MAX_GROUP_SIZE;
 /// A group of at least this size waits for batches that follow closely.
 const MIN_BUSY_GROUP_SIZE: usize = 32;
 /// How long a busy group waits for one more batch.
@@ -31,15 +30,14 @@ const GROUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Why a batch was not stored. Its node will send it again.
 #[derive(Clone, Debug, thiserror::Error)]
-// rename: CommitError
-pub enum NotStored {
+pub enum CommitError {
     #[error("the aggregator is busy; try again")]
     Busy,
     #[error("{0}")]
     Failed(String),
 }
 
-type Answer = Result<Receipt, NotStored>;
+type Answer = Result<Receipt, CommitError>;
 
 /// Where the answer to one batch goes.
 struct Reply {
@@ -48,7 +46,7 @@ struct Reply {
     _permit: OwnedSemaphorePermit,
 }
 
-type Pending = (Arrival, Reply);
+type Pending = (PreparedBatch, Reply);
 
 /// A handle to the thread that commits. That thread ends when the last handle is dropped.
 #[derive(Clone)]
@@ -58,8 +56,7 @@ pub struct Committer {
 }
 
 /// The right to add one batch to a coming commit.
-// rename: Permit
-pub struct Place<'a> {
+pub struct Permit<'a> {
     queue: &'a Sender<Pending>,
     permit: OwnedSemaphorePermit,
 }
@@ -75,28 +72,27 @@ impl Committer {
         let thread = thread::Builder::new()
             .name("commit".into())
             .spawn(move || commit_groups(&ledger, &status, on_findings, &pending))?;
-        Ok((Committer { queue, permits: Semaphore::new(PLACES).into() }, thread))
+        Ok((Committer { queue, permits: Semaphore::new(MAX_PENDING_BATCHES).into() }, thread))
     }
 
     /// Waits for a permit. Permits are given in the order of asking, so no node's backlog can keep another node out.
-    // rename: acquire_permit
-    pub async fn place(&self) -> Result<Place<'_>, NotStored> {
-        let permit = self.permits.clone().acquire_owned().await.map_err(|_| NotStored::Busy)?;
-        Ok(Place { queue: &self.queue, permit })
+    pub async fn acquire_permit(&self) -> Result<Permit<'_>, CommitError> {
+        let permit = self.permits.clone().acquire_owned().await.map_err(|_| CommitError::Busy)?;
+        Ok(Permit { queue: &self.queue, permit })
     }
 
     /// Waits for a permit, however long that takes, and then for the commit.
-    pub async fn submit(&self, batch: Arrival) -> Answer {
-        self.place().await?.submit(batch).await
+    pub async fn submit(&self, batch: PreparedBatch) -> Answer {
+        self.acquire_permit().await?.submit(batch).await
     }
 }
 
-impl Place<'_> {
+impl Permit<'_> {
     /// Resolves once the batch is durable.
-    pub async fn submit(self, batch: Arrival) -> Answer {
+    pub async fn submit(self, batch: PreparedBatch) -> Answer {
         let (sender, receipt) = oneshot::channel();
-        self.queue.send((batch, Reply { sender, _permit: self.permit })).map_err(|_| NotStored::Busy)?;
-        receipt.await.unwrap_or(Err(NotStored::Busy))
+        self.queue.send((batch, Reply { sender, _permit: self.permit })).map_err(|_| CommitError::Busy)?;
+        receipt.await.unwrap_or(Err(CommitError::Busy))
     }
 }
 
@@ -114,14 +110,14 @@ fn next_group(pending: &Receiver<Pending>) -> Option<Vec<Pending>> {
     Some(group)
 }
 
-fn has_findings(batch: &Arrival) -> bool {
+fn has_findings(batch: &PreparedBatch) -> bool {
     matches!(&batch.content, Ok(Batch { report: Ok(Some(report)), .. }) if !report.findings.is_empty())
 }
 
 fn commit_groups(ledger: &Ledger, status: &IngestStatus, on_findings: impl Fn(), pending: &Receiver<Pending>) {
     while let Some(group) = next_group(pending) {
         let (mut batches, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let answers: Vec<Answer> = match ledger.ingest_despite_reports(&mut batches, SystemTime::now().into()) {
+        let answers: Vec<Answer> = match ledger.ingest_isolating_failures(&mut batches, SystemTime::now().into()) {
             Ok(receipts) => {
                 status.count_commit(&receipts);
                 receipts.into_iter().map(Ok).collect()
@@ -129,7 +125,7 @@ fn commit_groups(ledger: &Ledger, status: &IngestStatus, on_findings: impl Fn(),
             Err(error) => {
                 status.count_failed_commit();
                 tracing::error!("cannot store {} batches, which their nodes will send again: {error}", batches.len());
-                vec![Err(NotStored::Failed(error.to_string())); batches.len()]
+                vec![Err(CommitError::Failed(error.to_string())); batches.len()]
             }
         };
         if batches.iter().any(has_findings) {
@@ -157,11 +153,11 @@ mod tests {
         let (committer, _thread) =
             Committer::start(Ledger::in_memory().unwrap().into(), Arc::default(), || ()).unwrap();
         let mut taken = Vec::new();
-        for _ in 0..PLACES {
-            taken.push(committer.place().await.unwrap());
+        for _ in 0..MAX_PENDING_BATCHES {
+            taken.push(committer.acquire_permit().await.unwrap());
         }
-        let mut first = Box::pin(committer.place());
-        let mut second = Box::pin(committer.place());
+        let mut first = Box::pin(committer.acquire_permit());
+        let mut second = Box::pin(committer.acquire_permit());
         assert!(futures_util::future::poll_immediate(&mut first).await.is_none());
         drop(taken.pop());
         assert!((&mut second).now_or_never().is_none());

@@ -5,8 +5,8 @@ use nix::unistd::{User, geteuid};
 use serde_json::{Value, json};
 
 use super::{LedgerError, Request};
-use crate::access::TokenOrder;
-use crate::ledger::{Contents, ImportOrder, Ledger, Retirement};
+use crate::access::IssueTokenCommand;
+use crate::ledger::{CopyContents, ImportCommand, Ledger, RetireCommand};
 
 /// Names the user who runs this process, and the one who called `sudo`, if any.
 pub(super) fn current_user() -> String {
@@ -23,7 +23,7 @@ pub(super) fn current_user() -> String {
 /// Returns the name and the details of a request's action, or `None` if the request only reads.
 ///
 /// The match has no wildcard, so that a new request does not compile until it is listed here.
-pub(super) fn describe(store: &Ledger, request: &Request) -> Option<(&'static str, Value)> {
+pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static str, Value)> {
     let time = |time: &Option<Timestamp>| time.map(|time| time.to_string());
     Some(match request {
         Request::Close(order) if order.dry_run => return None,
@@ -32,7 +32,7 @@ pub(super) fn describe(store: &Ledger, request: &Request) -> Option<(&'static st
         Request::Reassign(order) => ("reassign", json!(order)),
         Request::WithdrawAmendment(id) => ("undo_amendment", json!({"id": id})),
         Request::Import(order) if order.dry_run => return None,
-        Request::Import(ImportOrder { file, sha256, resolution, unmetered, .. }) => {
+        Request::Import(ImportCommand { file, sha256, resolution, unmetered, .. }) => {
             ("import", json!({"file": file, "sha256": sha256, "resolution": resolution, "unmetered": unmetered}))
         }
         Request::UndoImport(order) if order.dry_run => return None,
@@ -44,24 +44,26 @@ pub(super) fn describe(store: &Ledger, request: &Request) -> Option<(&'static st
         }
         Request::Dismiss(order) if order.reason.is_some() => ("dismiss_set_aside", json!(order)),
         Request::Dismiss(order) => ("undo_dismissal", json!({"node": order.node})),
-        Request::Copy(Contents::Backup) => ("backup", json!({})),
+        Request::Copy(CopyContents::Backup) => ("backup", json!({})),
         Request::Accept(id, Some(accepted)) => {
             ("accept", json!({"id": id, "reason": accepted.reason, "until": accepted.until.to_string()}))
         }
         Request::Accept(id, None) => ("unaccept", json!({"id": id})),
         Request::SetPause(Some(reason)) => ("pause", json!({"reason": reason})),
         Request::SetPause(None) => ("resume", json!({})),
-        Request::Retire(Retirement { node, cluster, gpu_uuid, from, reason, undo }) => (
+        Request::Retire(RetireCommand { node, cluster, gpu_uuid, from, reason, undo }) => (
             if *undo { "undo_retirement" } else { "retire" },
             json!({"node": node, "cluster": cluster, "gpu_uuid": gpu_uuid, "from": time(from), "reason": reason}),
         ),
-        Request::IssueToken(TokenOrder { grant, expires, .. }) => {
+        Request::IssueToken(IssueTokenCommand { grant, expires, .. }) => {
             let mut detail = json!(grant);
             detail["expires"] = json!(time(expires));
             ("create_token", detail)
         }
         // Only a known id is logged, since any other text may be a secret that was given by mistake.
-        Request::RevokeToken(id) => ("revoke_token", json!({"id": store.tokens().with_id(id).map(|token| &token.id)})),
+        Request::RevokeToken(id) => {
+            ("revoke_token", json!({"id": ledger.tokens().find_by_id(id).map(|token| &token.id)}))
+        }
         Request::Config
         | Request::Statement(_)
         | Request::StatementByDay(_)
@@ -71,7 +73,7 @@ pub(super) fn describe(store: &Ledger, request: &Request) -> Option<(&'static st
         | Request::Explain(_)
         | Request::Amendments
         | Request::Imports
-        | Request::Copy(Contents::Views(_) | Contents::WhatIf(_))
+        | Request::Copy(CopyContents::Views(_) | CopyContents::WhatIf(_))
         | Request::Export(_)
         | Request::Verify
         | Request::SetAside

@@ -38,7 +38,7 @@ pub fn remember(data_folder: &Path, config: Option<&Path>) {
 fn write_record(data_folder: &Path, config: &Path) -> io::Result<()> {
     let config = std::path::absolute(config)?;
     let bytes = config.as_os_str().as_bytes();
-    let name = format!("{PREFIX}{}", &Digest::of(bytes).to_string()[..12]);
+    let name = format!("{PREFIX}{}", &Digest::sha256(bytes).to_string()[..12]);
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(data_folder.join(name))?.write_all(bytes)
 }
 

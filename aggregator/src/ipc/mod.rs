@@ -13,7 +13,7 @@ pub mod server;
 
 use arrow_array::RecordBatch;
 use gpuledger_billing::explanation::{DayCost, Explanation, LaterCorrection};
-use gpuledger_billing::{Credit, Moved, Statement};
+use gpuledger_billing::{Credit, Reassignment, Statement};
 use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::finding::{Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
@@ -22,16 +22,16 @@ use serde::de::DeserializeOwned;
 use tempfile::TempPath;
 
 pub use self::folder::{Access, DataFolder, EXPORTER_FOLDER, Lock, RESTORE_FOLDER, RESTORED_TERMS_FILE};
-pub(crate) use self::request::{Request, execute, reason};
+pub(crate) use self::request::{Request, execute, parse_reason};
 pub use self::scratch::ScratchFolder;
-use crate::access::{Issued, Token, TokenOrder};
+use crate::access::{IssueTokenCommand, IssuedToken, Token};
 use crate::fleet::NodeLine;
 use crate::ledger::{
-    Amendments, CloseOrder, Closing, Contents, CreditOrder, Dismissal, Entered, Export, ExportOrder, FleetControl,
-    ImportOrder, Imported, PastImport, Question, ReassignOrder, RebookOrder, Rebooked, Retirement, SetAside, UndoOrder,
-    Undone, Verdict,
+    Amendments, CloseCommand, CloseOutcome, CopyContents, CreditCommand, DismissCommand, ExplainQuery, Export,
+    ExportCommand, FleetControl, ImportCommand, ImportOutcome, PastImport, ReassignCommand, RebookCommand, Rebooked,
+    RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome, Verification,
 };
-use crate::store::{AuditEntry, Sent, StoreError};
+use crate::store::{AuditEntry, OutboxEntry, StoreError};
 
 /// The reason why a command could not reach the ledger, or why its request failed.
 #[derive(Debug, thiserror::Error)]
@@ -63,26 +63,25 @@ pub enum LedgerError {
 
 /// The way by which requests reach the database.
 enum Route {
-    /// This process has the database. The store is listed first, so that it closes before the lock is released.
-    Direct { store: Box<crate::ledger::Ledger>, _lock: Lock },
+    /// This process has the database. The ledger is listed first, so that it closes before the lock is released.
+    Direct { ledger: Box<crate::ledger::Ledger>, _lock: Lock },
     /// A server has the database, and requests go through its socket.
     Served,
 }
 
 /// A command's handle on the ledger. Each method sends one `Request`, whose variants say what they do.
-// rename: LedgerClient
-pub struct Ledger {
+pub struct LedgerClient {
     route: Route,
     folder: DataFolder,
     pub config: ConfigFile,
 }
 
-impl Ledger {
+impl LedgerClient {
     /// Opens the database, or finds the server that has it.
     ///
     /// Without `config`, a running server's configuration applies. Without `create`, a folder that has no ledger reads
     /// as an empty one and is left as it is.
-    pub fn open(folder: DataFolder, config: Option<ConfigFile>, create: bool) -> Result<Ledger, LedgerError> {
+    pub fn open(folder: DataFolder, config: Option<ConfigFile>, create: bool) -> Result<LedgerClient, LedgerError> {
         if folder.has_ledger() {
             folder::restrict(folder.path());
         }
@@ -90,27 +89,27 @@ impl Ledger {
         let route = match folder.acquire()? {
             Access::Served => Route::Served,
             Access::Locked(_lock) if create || folder.has_ledger() => {
-                Route::Direct { store: crate::ledger::Ledger::open(folder.path())?.into(), _lock }
+                Route::Direct { ledger: crate::ledger::Ledger::open(folder.path())?.into(), _lock }
             }
             Access::Locked(_lock) => {
                 eprintln!("note: {} holds no ledger yet", folder.path().display());
-                Route::Direct { store: crate::ledger::Ledger::in_memory()?.into(), _lock }
+                Route::Direct { ledger: crate::ledger::Ledger::in_memory()?.into(), _lock }
             }
         };
 
-        let mut ledger = Ledger { route, folder, config: ConfigFile::default() };
+        let mut ledger = LedgerClient { route, folder, config: ConfigFile::default() };
         ledger.config = match (config, &ledger.route) {
             (Some(config), _) => config,
             (None, Route::Direct { .. }) => ConfigFile::load(None)?,
             (None, Route::Served) => {
-                let text: String = ledger.call_with(None, Request::Config, &[])?;
+                let text: String = client.call_with(None, Request::Config, &[])?;
                 ConfigFile { config: Config::parse(&text)?, text }
             }
         };
-        if let Route::Direct { store, .. } = &ledger.route {
-            store.limit_memory(&ledger.config.config)?;
+        if let Route::Direct { ledger, .. } = &client.route {
+            ledger.limit_memory(&client.config.config)?;
         }
-        Ok(ledger)
+        Ok(client)
     }
 
     pub fn statement(&self, month: Month) -> Result<Statement, LedgerError> {
@@ -134,19 +133,19 @@ impl Ledger {
         self.call(Request::LaterCorrections(month))
     }
 
-    pub fn explain(&self, question: Question) -> Result<Vec<Explanation>, LedgerError> {
+    pub fn explain(&self, question: ExplainQuery) -> Result<Vec<Explanation>, LedgerError> {
         self.call(Request::Explain(question))
     }
 
-    pub fn close(&self, order: CloseOrder) -> Result<Closing, LedgerError> {
+    pub fn close(&self, order: CloseCommand) -> Result<CloseOutcome, LedgerError> {
         self.call(Request::Close(order))
     }
 
-    pub fn credit(&self, order: CreditOrder) -> Result<Entered<Credit>, LedgerError> {
+    pub fn credit(&self, order: CreditCommand) -> Result<StoredAmendment<Credit>, LedgerError> {
         self.call(Request::Credit(order))
     }
 
-    pub fn reassign(&self, order: ReassignOrder) -> Result<Option<Entered<Moved>>, LedgerError> {
+    pub fn reassign(&self, order: ReassignCommand) -> Result<Option<StoredAmendment<Reassignment>>, LedgerError> {
         self.call(Request::Reassign(order))
     }
 
@@ -158,7 +157,7 @@ impl Ledger {
         self.call(Request::WithdrawAmendment(id.to_owned()))
     }
 
-    pub fn import(&self, order: ImportOrder, tables: &[RecordBatch]) -> Result<Imported, LedgerError> {
+    pub fn import(&self, order: ImportCommand, tables: &[RecordBatch]) -> Result<ImportOutcome, LedgerError> {
         self.call_with(Some(&self.config.text), Request::Import(order), tables)
     }
 
@@ -166,23 +165,23 @@ impl Ledger {
         self.call(Request::Imports)
     }
 
-    pub fn undo_import(&self, order: UndoOrder) -> Result<Undone, LedgerError> {
+    pub fn undo_import(&self, order: UndoCommand) -> Result<UndoOutcome, LedgerError> {
         self.call(Request::UndoImport(order))
     }
 
     /// Copies the ledger into a database file, which is removed when its path is dropped.
-    pub fn copy(&self, contents: Contents) -> Result<TempPath, LedgerError> {
+    pub fn copy(&self, contents: CopyContents) -> Result<TempPath, LedgerError> {
         let path = self.folder.path().join(self.call::<String>(Request::Copy(contents))?);
         TempPath::try_from_path(path).map_err(|cause| folder::unusable(self.folder.path(), cause))
     }
 
     /// Writes the ledger as Parquet files, in a folder that is removed when it is dropped.
-    pub fn export(&self, order: ExportOrder) -> Result<(ScratchFolder, Export), LedgerError> {
+    pub fn export(&self, order: ExportCommand) -> Result<(ScratchFolder, Export), LedgerError> {
         let (name, export): (String, _) = self.call(Request::Export(order))?;
         Ok((ScratchFolder::new(self.folder.path(), &name), export))
     }
 
-    pub fn verify(&self) -> Result<Verdict, LedgerError> {
+    pub fn verify(&self) -> Result<Verification, LedgerError> {
         self.call(Request::Verify)
     }
 
@@ -190,11 +189,11 @@ impl Ledger {
         self.call(Request::SetAside)
     }
 
-    pub fn rebook(&self, order: RebookOrder) -> Result<Rebooked, LedgerError> {
+    pub fn rebook(&self, order: RebookCommand) -> Result<Rebooked, LedgerError> {
         self.call(Request::Rebook(order))
     }
 
-    pub fn dismiss(&self, order: Dismissal) -> Result<usize, LedgerError> {
+    pub fn dismiss(&self, order: DismissCommand) -> Result<usize, LedgerError> {
         self.call(Request::Dismiss(order))
     }
 
@@ -206,7 +205,7 @@ impl Ledger {
         self.call(Request::Accept(id.to_owned(), accepted))
     }
 
-    pub fn alerts(&self, limit: usize) -> Result<Vec<Sent>, LedgerError> {
+    pub fn alerts(&self, limit: usize) -> Result<Vec<OutboxEntry>, LedgerError> {
         self.call(Request::Alerts(limit))
     }
 
@@ -222,11 +221,11 @@ impl Ledger {
         self.call(Request::Nodes(month))
     }
 
-    pub fn retire(&self, order: Retirement) -> Result<Vec<String>, LedgerError> {
+    pub fn retire(&self, order: RetireCommand) -> Result<Vec<String>, LedgerError> {
         self.call(Request::Retire(order))
     }
 
-    pub fn issue_token(&self, order: TokenOrder) -> Result<Issued, LedgerError> {
+    pub fn issue_token(&self, order: IssueTokenCommand) -> Result<IssuedToken, LedgerError> {
         self.call(Request::IssueToken(order))
     }
 
@@ -254,8 +253,8 @@ impl Ledger {
         tables: &[RecordBatch],
     ) -> Result<T, LedgerError> {
         let response = match &self.route {
-            Route::Direct { store, .. } => {
-                execute(store, self.folder.path(), &self.config.text, &audit::current_user(), request, tables)?
+            Route::Direct { ledger, .. } => {
+                execute(ledger, self.folder.path(), &self.config.text, &audit::current_user(), request, tables)?
             }
             Route::Served => protocol::send_request(
                 &self.folder.connect().map_err(protocol::connection_error)?,

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 use super::{LedgerError, audit, scratch};
-use crate::access::TokenOrder;
+use crate::access::IssueTokenCommand;
 use crate::ledger::{
-    CloseOrder, Contents, CreditOrder, Dismissal, ExportOrder, ImportOrder, Ledger, Question, ReassignOrder,
-    RebookOrder, Retirement, UndoOrder,
+    CloseCommand, CopyContents, CreditCommand, DismissCommand, ExplainQuery, ExportCommand, ImportCommand, Ledger,
+    ReassignCommand, RebookCommand, RetireCommand, UndoCommand,
 };
 
 /// One operation on the ledger. Its serialised form is part of the socket's protocol.
@@ -36,29 +36,29 @@ pub(crate) enum Request {
     CompareClosedTerms,
     /// Returns the corrections that later months make to this one.
     LaterCorrections(Month),
-    Explain(Question),
-    Close(CloseOrder),
-    Credit(CreditOrder),
-    Reassign(ReassignOrder),
+    Explain(ExplainQuery),
+    Close(CloseCommand),
+    Credit(CreditCommand),
+    Reassign(ReassignCommand),
     /// Lists the credits and the reassignments.
     Amendments,
     /// Takes back the amendment that has this id.
     WithdrawAmendment(String),
     /// Imports the tables that come with the request.
-    Import(ImportOrder),
+    Import(ImportCommand),
     Imports,
-    UndoImport(UndoOrder),
+    UndoImport(UndoCommand),
     /// Writes a database file in the data folder, and returns its name.
-    Copy(Contents),
+    Copy(CopyContents),
     /// Writes Parquet files in a new folder in the data folder, and returns that folder's name and contents.
-    Export(ExportOrder),
+    Export(ExportCommand),
     Verify,
     /// Lists the batches that were set aside.
     SetAside,
     /// Books batches that were set aside.
-    Rebook(RebookOrder),
+    Rebook(RebookCommand),
     /// Leaves batches that were set aside unbooked for good, or takes that decision back.
-    Dismiss(Dismissal),
+    Dismiss(DismissCommand),
     /// Lists the open findings, and with a time also those that have ended since then.
     Findings(Option<Timestamp>),
     /// Accepts the finding that has this id, or takes its acceptance back.
@@ -71,8 +71,8 @@ pub(crate) enum Request {
     SetPause(Option<String>),
     /// Lists the nodes, with their coverage in this month.
     Nodes(Month),
-    Retire(Retirement),
-    IssueToken(TokenOrder),
+    Retire(RetireCommand),
+    IssueToken(IssueTokenCommand),
     Tokens,
     /// Revokes the token that has this id.
     RevokeToken(String),
@@ -82,7 +82,7 @@ pub(crate) enum Request {
 
 /// Carries out a request. If it changes anything, it is entered in the audit log under the name `actor`.
 pub(crate) fn execute(
-    store: &Ledger,
+    ledger: &Ledger,
     folder: &Path,
     config_text: &str,
     actor: &str,
@@ -90,16 +90,16 @@ pub(crate) fn execute(
     tables: &[RecordBatch],
 ) -> Result<Value, LedgerError> {
     let now = SystemTime::now().into();
-    let audit_position = match audit::describe(store, &request) {
-        Some((action, detail)) => Some(store.begin_audit(actor, action, &detail, now)?),
+    let audit_position = match audit::describe(ledger, &request) {
+        Some((action, detail)) => Some(ledger.begin_audit(actor, action, &detail, now)?),
         None => None,
     };
 
-    let response = dispatch(store, folder, config_text, request, tables, now);
+    let response = dispatch(ledger, folder, config_text, request, tables, now);
 
     // The action has happened even if its outcome cannot be logged, so the caller must still get the response.
     if let Some(position) = audit_position
-        && let Err(error) = store.end_audit(position, &audit::outcome(&response))
+        && let Err(error) = ledger.end_audit(position, &audit::outcome(&response))
     {
         tracing::error!("the audit log lacks the outcome of its last entry: {error}");
     }
@@ -107,7 +107,7 @@ pub(crate) fn execute(
 }
 
 fn dispatch(
-    store: &Ledger,
+    ledger: &Ledger,
     folder: &Path,
     config_text: &str,
     request: Request,
@@ -117,45 +117,44 @@ fn dispatch(
     let config = &Config::parse(config_text)?;
     Ok(match request {
         Request::Config => config_text.into(),
-        Request::Statement(month) => to_value(store.statement(month, config, now)?)?,
-        Request::StatementByDay(month) => to_value(store.statement_by_day(month, config, now)?)?,
-        Request::WhatIf { month, by_day } => to_value(store.what_if(month, by_day, config, now)?)?,
-        Request::CompareClosedTerms => to_value(store.compare_closed_terms(config_text)?)?,
-        Request::LaterCorrections(month) => to_value(store.later_corrections(month, &[], config, now)?)?,
-        Request::Explain(question) => to_value(store.explain(&question, config, now)?)?,
-        Request::Close(order) => to_value(store.close(&order, config, config_text, now)?)?,
-        Request::Credit(order) => to_value(store.credit(&order, config, now)?)?,
-        Request::Reassign(order) => to_value(store.reassign(&order, config, now)?)?,
-        Request::Amendments => to_value(store.amendments()?)?,
-        Request::WithdrawAmendment(id) => to_value(store.withdraw_amendment(&id)?)?,
-        Request::Import(order) => to_value(store.import(&order, tables, config, now)?)?,
-        Request::Imports => to_value(store.imports()?)?,
-        Request::UndoImport(order) => to_value(store.undo_import(&order, config, now)?)?,
-        Request::Copy(contents) => scratch::write(folder, |path| store.copy_to(path, contents, config, now))?.into(),
+        Request::Statement(month) => to_value(ledger.statement(month, config, now)?)?,
+        Request::StatementByDay(month) => to_value(ledger.statement_by_day(month, config, now)?)?,
+        Request::WhatIf { month, by_day } => to_value(ledger.what_if(month, by_day, config, now)?)?,
+        Request::CompareClosedTerms => to_value(ledger.compare_closed_terms(config_text)?)?,
+        Request::LaterCorrections(month) => to_value(ledger.later_corrections(month, &[], config, now)?)?,
+        Request::Explain(question) => to_value(ledger.explain(&question, config, now)?)?,
+        Request::Close(order) => to_value(ledger.close(&order, config, config_text, now)?)?,
+        Request::Credit(order) => to_value(ledger.credit(&order, config, now)?)?,
+        Request::Reassign(order) => to_value(ledger.reassign(&order, config, now)?)?,
+        Request::Amendments => to_value(ledger.amendments()?)?,
+        Request::WithdrawAmendment(id) => to_value(ledger.withdraw_amendment(&id)?)?,
+        Request::Import(order) => to_value(ledger.import(&order, tables, config, now)?)?,
+        Request::Imports => to_value(ledger.imports()?)?,
+        Request::UndoImport(order) => to_value(ledger.undo_import(&order, config, now)?)?,
+        Request::Copy(contents) => scratch::write(folder, |path| ledger.copy_to(path, contents, config, now))?.into(),
         Request::Export(order) => {
-            to_value(scratch::write_folder(folder, |path| store.export(path, &order, config, now, &|| false))?)?
+            to_value(scratch::write_folder(folder, |path| ledger.export(path, &order, config, now, &|| false))?)?
         }
-        Request::Verify => to_value(store.verify()?)?,
-        Request::SetAside => to_value(store.set_aside()?)?,
-        Request::Rebook(order) => to_value(store.rebook(&order, now)?)?,
-        Request::Dismiss(order) => store.dismiss(&order)?.into(),
-        Request::Findings(since) => to_value(store.findings(since, config, now)?)?,
-        Request::Accept(id, accepted) => to_value(store.accept(&id, accepted, config, now)?)?,
-        Request::Alerts(limit) => to_value(store.alerts(limit)?)?,
-        Request::Control(since) => to_value(store.control(since, config, now)?)?,
-        Request::SetPause(reason) => store.set_pause(reason.as_deref(), now)?.into(),
-        Request::Nodes(month) => to_value(store.nodes(month, config, now)?)?,
-        Request::Retire(order) => to_value(store.retire(&order, now)?)?,
-        Request::IssueToken(order) => to_value(store.issue_token(&order, now)?)?,
-        Request::Tokens => to_value(store.tokens().list())?,
-        Request::RevokeToken(id) => to_value(store.revoke_token(&id, now)?)?,
-        Request::Audit(since) => to_value(store.audit(since)?)?,
+        Request::Verify => to_value(ledger.verify()?)?,
+        Request::SetAside => to_value(ledger.set_aside()?)?,
+        Request::Rebook(order) => to_value(ledger.rebook(&order, now)?)?,
+        Request::Dismiss(order) => ledger.dismiss(&order)?.into(),
+        Request::Findings(since) => to_value(ledger.findings(since, config, now)?)?,
+        Request::Accept(id, accepted) => to_value(ledger.accept(&id, accepted, config, now)?)?,
+        Request::Alerts(limit) => to_value(ledger.alerts(limit)?)?,
+        Request::Control(since) => to_value(ledger.control(since, config, now)?)?,
+        Request::SetPause(reason) => ledger.set_pause(reason.as_deref(), now)?.into(),
+        Request::Nodes(month) => to_value(ledger.nodes(month, config, now)?)?,
+        Request::Retire(order) => to_value(ledger.retire(&order, now)?)?,
+        Request::IssueToken(order) => to_value(ledger.issue_token(&order, now)?)?,
+        Request::Tokens => to_value(ledger.tokens().list())?,
+        Request::RevokeToken(id) => to_value(ledger.revoke_token(&id, now)?)?,
+        Request::Audit(since) => to_value(ledger.audit(since)?)?,
     })
 }
 
 /// Trims and checks the reason that an operator gives for a change, which is stored with that change.
-// rename: parse_reason
-pub(crate) fn reason(text: &str) -> Result<String, String> {
+pub(crate) fn parse_reason(text: &str) -> Result<String, String> {
     let text = text.trim();
     if !(1..=MAX_TEXT_BYTES).contains(&text.len()) {
         return Err(format!("a reason has 1 to {MAX_TEXT_BYTES} bytes"));

@@ -32,7 +32,7 @@ impl SocketServer {
     pub fn start(
         folder: DataFolder,
         lock: &Lock,
-        store: Arc<Ledger>,
+        ledger: Arc<Ledger>,
         config: Arc<LiveConfig>,
     ) -> Result<Self, LedgerError> {
         let listener = folder.listen(lock)?;
@@ -44,10 +44,10 @@ impl SocketServer {
                 for stream in listener.incoming().take_while(|_| !stop.load(Ordering::SeqCst)) {
                     match stream {
                         Ok(stream) => {
-                            let store = &store;
+                            let ledger = &ledger;
                             let config = &config;
                             let path = &path;
-                            scope.spawn(move || serve(&stream, store, path, &config.get().text));
+                            scope.spawn(move || serve(&stream, ledger, path, &config.get().text));
                         }
                         // The process is most likely out of descriptors, so this waits for some to be closed.
                         Err(_) => thread::sleep(ACCEPT_RETRY_INTERVAL),
@@ -75,7 +75,7 @@ impl Drop for SocketServer {
 }
 
 /// Responds to the one request of a connection. `server_config` applies unless the request brings a configuration.
-fn serve(stream: &UnixStream, store: &Ledger, folder: &Path, server_config: &str) {
+fn serve(stream: &UnixStream, ledger: &Ledger, folder: &Path, server_config: &str) {
     // The socket's mode has the same effect, but a volume's fsGroup or a careless chmod can change the mode.
     let peer = getsockopt(stream, PeerCredentials).map(|credentials| Uid::from_raw(credentials.uid()));
     if !peer.is_ok_and(is_owner_or_root) {
@@ -87,7 +87,7 @@ fn serve(stream: &UnixStream, store: &Ledger, folder: &Path, server_config: &str
         Ok(None) => return,
         Ok(Some((header, tables))) => {
             let config = header.config.as_deref().unwrap_or(server_config);
-            execute(store, folder, config, &header.actor, header.request, &tables)
+            execute(ledger, folder, config, &header.actor, header.request, &tables)
         }
         Err(error) => Err(error),
     };

@@ -9,8 +9,7 @@ use crate::store::StoreError;
 impl Ledger {
     /// Drops at most one day's records, so that the transaction stays small. Returns their number, which is 0 once none
     /// is due.
-    // rename: drop_old_records
-    pub fn age(&self, config: &Config, now: Timestamp) -> Result<usize, StoreError> {
+    pub fn drop_old_records(&self, config: &Config, now: Timestamp) -> Result<usize, StoreError> {
         self.write(&self.writers.commands, |transaction| {
             // Nothing brings a record back, so the nodes' clocks must agree with this machine's that it is old.
             let newest = transaction.newest_record_end()?;

@@ -17,8 +17,7 @@ use crate::store::views::{DatabaseCopy, ShortView};
 
 /// What a copy of the ledger contains.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-// rename: CopyContents
-pub enum Contents {
+pub enum CopyContents {
     /// The whole ledger, and the views.
     Backup,
     /// Only the views, of one month or of all.
@@ -29,13 +28,19 @@ pub enum Contents {
 
 impl Ledger {
     /// Writes a consistent copy to `path`, which must not exist yet.
-    pub fn copy_to(&self, path: &Path, contents: Contents, config: &Config, now: Timestamp) -> Result<(), StoreError> {
+    pub fn copy_to(
+        &self,
+        path: &Path,
+        contents: CopyContents,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
         let findings = self.findings(Some(Timestamp(0)), config, now)?;
         self.store.write_copy(path, |transaction, copy| {
             let (only_month, pricing) = match contents {
-                Contents::Views(month) => (month, Pricing::AsClosed),
-                Contents::WhatIf(month) => (Some(month), Pricing::WhatIf),
-                Contents::Backup => {
+                CopyContents::Views(month) => (month, Pricing::AsClosed),
+                CopyContents::WhatIf(month) => (Some(month), Pricing::WhatIf),
+                CopyContents::Backup => {
                     copy.add_ledger()?;
                     (None, Pricing::AsClosed)
                 }
@@ -59,7 +64,7 @@ fn write_statement_views(
         None => context.months_to_show()?,
     };
     if months.is_empty() {
-        months.insert(Month::of(now, &config.timezone));
+        months.insert(Month::containing(now, &config.timezone));
     }
 
     // All months share the views' columns of money, so those get the most decimal places that any currency has.
@@ -87,7 +92,7 @@ fn write_statement_views(
                 offers.push((month, [used.tenant.clone(), used.cluster.clone(), used.model.clone()], offer));
             }
         }
-        for standing in gpuledger_billing::standings(&statement, terms.config, statement.start, now) {
+        for standing in gpuledger_billing::budget_statuses(&statement, terms.config, statement.start, now) {
             standings.push((month, terms.config.tenants.policy(&standing.tenant).cloned(), standing));
         }
         statements.push(statement);

@@ -4,23 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::closing::Chain;
 use super::{Ledger, check_terms, refuse};
-use crate::store::{ExportedTable, LedgerFacts, Marks, StoreError, Transaction};
+use crate::store::{ExportedTable, LedgerFacts, StoreError, Transaction, Watermark};
 
 /// An export lists the starts of this many months, up to the next one.
 const MONTH_STARTS_LISTED: usize = 60;
 
 /// A command to export the ledger.
 #[derive(Default, Serialize, Deserialize)]
-// rename: ExportCommand
-pub struct ExportOrder {
+pub struct ExportCommand {
     /// The ledger must be a later state of the one that had this watermark.
-    pub follows: Option<Marks>,
+    pub follows: Option<Watermark>,
     /// The digests of the partitions that the archive has already, and that so need no file.
     pub archived: BTreeSet<String>,
 }
@@ -38,7 +37,7 @@ impl Ledger {
     pub fn export(
         &self,
         folder: &Path,
-        order: &ExportOrder,
+        order: &ExportCommand,
         config: &Config,
         now: Timestamp,
         is_stopped: &dyn Fn() -> bool,
@@ -65,13 +64,13 @@ fn refuse_if_missing(missing: Vec<String>) -> Result<(), StoreError> {
     refuse(format!(
         "this ledger is not the one that was archived under this name, or is an older state of it: it lacks {}. Give \
          each aggregator its own name, restore the archive, or take its place with `gpuledger archive write --replace`",
-        in_words(missing.into_iter())
+        join_with_and(missing.into_iter())
     ))
 }
 
 fn facts(
     transaction: Transaction,
-    watermark: Marks,
+    watermark: Watermark,
     config: &Config,
     now: Timestamp,
 ) -> Result<LedgerFacts, StoreError> {
@@ -84,7 +83,7 @@ fn facts(
     }
 
     let zone = &config.timezone;
-    let months = std::iter::successors(Some(Month::of(now, zone).next()), |month| Some(month.previous()));
+    let months = std::iter::successors(Some(Month::containing(now, zone).next()), |month| Some(month.previous()));
     Ok(LedgerFacts {
         schema_version: transaction.schema_version()?,
         sequences: transaction.sequences()?,

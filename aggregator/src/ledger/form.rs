@@ -11,14 +11,13 @@ use crate::store::parquet;
 
 /// How a statement is rendered.
 #[derive(clap::Args, Default)]
-// rename: RenderOptions
-pub struct Form {
+pub struct RenderOptions {
     /// Write the statement in this format
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
     /// Add up the tenants by this, in a table, CSV or Parquet. JSON and HTML always have these totals
     #[arg(long, value_enum)]
-    pub by: Option<By>,
+    pub by: Option<GroupBy>,
     /// Write this version of FOCUS [default: 1.2]
     #[arg(long, value_enum, value_name = "VERSION")]
     pub focus_version: Option<focus::Version>,
@@ -39,8 +38,7 @@ pub enum Format {
 
 /// What tenants can be added up by.
 #[derive(Clone, Copy, ValueEnum)]
-// rename: GroupBy
-pub enum By {
+pub enum GroupBy {
     Parent,
     #[value(alias = "cost-center")]
     CostCentre,
@@ -51,8 +49,7 @@ impl Format {
         matches!(self, Format::Focus | Format::FocusParquet)
     }
 
-    // rename: extension
-    pub fn ending(self) -> &'static str {
+    pub fn extension(self) -> &'static str {
         match self {
             Format::Table => "txt",
             Format::Csv | Format::Focus => "csv",
@@ -80,21 +77,20 @@ pub fn file_name(tenant: &str) -> String {
         |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter.to_ascii_lowercase() } else { '_' };
     match tenant.chars().take(80).map(plain).collect::<String>() {
         name if name == tenant => name,
-        name => format!("{name}.{}", &Digest::of(tenant.as_bytes()).to_string()[..12]),
+        name => format!("{name}.{}", &Digest::sha256(tenant.as_bytes()).to_string()[..12]),
     }
 }
 
 /// Returns whether `report --split` could have written a file of this name.
 pub fn is_statement_file(name: &str) -> bool {
     let Some((month, rest)) = name.split_at_checked("YYYY-MM".len()) else { return false };
-    let has_extension = |format: &Format| rest.ends_with(&format!(".{}", format.ending()));
+    let has_extension = |format: &Format| rest.ends_with(&format!(".{}", format.extension()));
     month.parse::<Month>().is_ok() && rest.starts_with('-') && Format::value_variants().iter().any(has_extension)
 }
 
-impl Form {
-    // rename: new
-    pub fn of(format: Format) -> Form {
-        Form { format, ..Form::default() }
+impl RenderOptions {
+    pub fn new(format: Format) -> RenderOptions {
+        RenderOptions { format, ..RenderOptions::default() }
     }
 
     /// Renders `statement`, narrowed to `tenant` and its descendants if one is given. Only HTML shows `days`.
@@ -105,8 +101,8 @@ impl Form {
         let statement = &statement;
         let narrowed = tenant.is_some();
         let groups = self.by.map(|by| match by {
-            By::Parent => ("Parent", "parent", groups::by_parent(&statement.tenants, &statement.parents)),
-            By::CostCentre => ("Cost centre", "cost_centre", groups::by_cost_centre(&statement.cost_centres)),
+            GroupBy::Parent => ("Parent", "parent", groups::by_parent(&statement.tenants, &statement.parents)),
+            GroupBy::CostCentre => ("Cost centre", "cost_centre", groups::by_cost_centre(&statement.cost_centres)),
         });
 
         let sheet = match (self.format, &groups) {

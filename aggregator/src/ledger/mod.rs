@@ -25,17 +25,19 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 
-pub use self::amendments::{Amendments, CreditOrder, Entered, ReassignOrder};
-pub use self::booking::{Arrival, DecodedBatch, Dismissal, RebookOrder, Rebooked, SetAside, Unbooked};
-pub use self::closing::{CloseOrder, Closing};
-pub use self::copy::Contents;
-pub use self::export::{Export, ExportOrder};
-pub use self::fleet::{FleetControl, Retirement, Review};
-pub use self::imports::{Gain, ImportOrder, Imported, MonthGain, PastImport, UndoOrder, Undone};
-pub use self::statement::{Pricing, Question};
+pub use self::amendments::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
+pub use self::booking::{
+    DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage,
+};
+pub use self::closing::{CloseCommand, CloseOutcome};
+pub use self::copy::CopyContents;
+pub use self::export::{Export, ExportCommand};
+pub use self::fleet::{FleetControl, FleetReview, RetireCommand};
+pub use self::imports::{Gain, ImportCommand, ImportOutcome, MonthGain, PastImport, UndoCommand, UndoOutcome};
+pub use self::statement::{ExplainQuery, Pricing};
 pub use self::tokens::REVOCATIONS_FILE;
 use self::tokens::Revocations;
-pub use self::verify::Verdict;
+pub use self::verify::Verification;
 use crate::access::Tokens;
 use crate::store::{Store, StoreError, Transaction};
 

@@ -11,8 +11,7 @@ const MAX_FAULTS_SHOWN: usize = 50;
 
 /// The result of checking the books.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: Verification
-pub struct Verdict {
+pub struct Verification {
     pub fault_count: u64,
     /// Descriptions of the first few faults.
     pub faults: Vec<String>,
@@ -29,7 +28,7 @@ pub struct Verdict {
 }
 
 impl Ledger {
-    pub fn verify(&self) -> Result<Verdict, StoreError> {
+    pub fn verify(&self) -> Result<Verification, StoreError> {
         self.store.transaction(|transaction| {
             let balance_faults = transaction.balance_faults(MAX_FAULTS_SHOWN)?;
             let mut faults = Vec::new();
@@ -45,7 +44,7 @@ impl Ledger {
             faults.extend(chain_faults);
 
             let counts = transaction.row_counts()?;
-            Ok(Verdict {
+            Ok(Verification {
                 fault_count,
                 faults,
                 devices: counts.devices,

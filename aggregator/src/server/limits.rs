@@ -9,8 +9,8 @@ use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 use gpuledger_model::wire::MAX_BATCH_BYTES;
-use gpuledger_service::http::Refusal;
-use gpuledger_service::http::rate::Limiter;
+use gpuledger_service::http::ApiError;
+use gpuledger_service::http::rate::RateLimiter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -44,8 +44,8 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub(super) fn limiter<Key: Eq + std::hash::Hash>(self) -> Limiter<Key> {
-        Limiter::new(Duration::from_secs(1) / self.per_second, self.burst)
+    pub(super) fn limiter<Key: Eq + std::hash::Hash>(self) -> RateLimiter<Key> {
+        RateLimiter::new(Duration::from_secs(1) / self.per_second, self.burst)
     }
 }
 
@@ -69,8 +69,8 @@ pub(crate) struct BufferedBody {
 
 /// The rate limiters and semaphores that enforce the limits.
 pub(super) struct Limits {
-    requests: Limiter<RateKey>,
-    batches: Limiter<RateKey>,
+    requests: RateLimiter<RateKey>,
+    batches: RateLimiter<RateKey>,
     all_reports: Arc<Semaphore>,
     all_tenant_reports: Arc<Semaphore>,
     reports_by_tenant: Mutex<HashMap<String, Arc<Semaphore>>>,
@@ -93,13 +93,13 @@ impl Default for Limits {
     }
 }
 
-fn busy_with(work: &str) -> Refusal {
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the aggregator is busy with {work}; try again"))
+fn busy_with(work: &str) -> ApiError {
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("the aggregator is busy with {work}; try again"))
 }
 
 impl Limits {
     /// Counts a request against its caller's rate, and refuses it if that is exceeded.
-    pub fn check_rate(&self, caller: &Caller, address: IpAddr, is_batch: bool) -> Result<(), Refusal> {
+    pub fn check_rate(&self, caller: &Caller, address: IpAddr, is_batch: bool) -> Result<(), ApiError> {
         let key = match caller {
             Caller::Bearer(token) | Caller::Browser(token) => RateKey::Token(token.id.clone()),
             Caller::Pod(binding) => RateKey::Pod(binding.clone()),
@@ -113,11 +113,11 @@ impl Limits {
 
         let Rate { per_second, burst } = rate;
         let message = format!("too many requests: a caller may make {per_second} a second, and {burst} at once");
-        Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message))
+        Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message))
     }
 
     /// Waits until the caller may run a report. The report counts as running until the permits are dropped.
-    pub async fn acquire_report_permits(&self, caller: &Caller) -> Result<Vec<OwnedSemaphorePermit>, Refusal> {
+    pub async fn acquire_report_permits(&self, caller: &Caller) -> Result<Vec<OwnedSemaphorePermit>, ApiError> {
         let mut semaphores = Vec::new();
         if let Some(tenant) = caller.tenant() {
             semaphores.push(self.tenant_semaphore(tenant));
@@ -144,12 +144,12 @@ impl Limits {
     }
 
     /// Waits until a batch may be decoded. A thread for each of thousands of batches would starve the commit.
-    pub async fn acquire_decode_permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+    pub async fn acquire_decode_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.decoders.clone().acquire_owned().await.map_err(|_| busy_with("other batches"))
     }
 
     /// Reads a request's body. A body whose declared length is over the limit is refused without being read.
-    pub async fn read_body(&self, headers: &HeaderMap, body: Body, is_batch: bool) -> Result<BufferedBody, Refusal> {
+    pub async fn read_body(&self, headers: &HeaderMap, body: Body, is_batch: bool) -> Result<BufferedBody, ApiError> {
         let max_bytes = if is_batch { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
         let declared_bytes =
             headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
@@ -158,18 +158,18 @@ impl Limits {
         }
 
         timeout(BODY_TIMEOUT, self.read_chunks(body, max_bytes, is_batch)).await.unwrap_or_else(|_| {
-            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive")))
+            Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?} to arrive")))
         })
     }
 
     /// A batch reserves memory only as its bytes arrive, so a client cannot use it all up by declaring a length.
-    async fn read_chunks(&self, body: Body, max_bytes: usize, is_batch: bool) -> Result<BufferedBody, Refusal> {
+    async fn read_chunks(&self, body: Body, max_bytes: usize, is_batch: bool) -> Result<BufferedBody, ApiError> {
         let mut chunks = body.into_data_stream();
         let mut bytes = Vec::new();
         let mut memory_permit: Option<OwnedSemaphorePermit> = None;
 
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|_| Refusal::bad("the body was cut short"))?;
+            let chunk = chunk.map_err(|_| ApiError::bad_request("the body was cut short"))?;
             if bytes.len() + chunk.len() > max_bytes {
                 return Err(too_large(max_bytes));
             }
@@ -189,8 +189,8 @@ impl Limits {
     }
 }
 
-fn too_large(max_bytes: usize) -> Refusal {
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("this route's body has at most {max_bytes} bytes"))
+fn too_large(max_bytes: usize) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("this route's body has at most {max_bytes} bytes"))
 }
 
 #[cfg(test)]
@@ -203,7 +203,7 @@ mod tests {
     fn tenant(name: &str) -> Caller {
         Caller::Bearer(Token {
             id: String::new(),
-            grant: Grant { tenant: Some(name.into()), ..Grant::of(Role::Tenant) },
+            grant: Grant { tenant: Some(name.into()), ..Grant::new(Role::Tenant) },
             created: Timestamp(0),
             expires: None,
             revoked: None,

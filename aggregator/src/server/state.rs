@@ -14,7 +14,7 @@ use crate::metrics::Metrics;
 
 /// The parts of the aggregator that the server is started with.
 pub struct ServerParts {
-    pub store: Arc<Ledger>,
+    pub ledger: Arc<Ledger>,
     /// The ledger's data folder.
     pub folder: PathBuf,
     pub config: Arc<LiveConfig>,
@@ -42,6 +42,6 @@ impl ServerState {
 
     /// Whether requests need a token. Until they do, the server listens on loopback and checks the client's Unix user.
     pub(super) fn needs_tokens(&self) -> bool {
-        self.parts.pod_tokens.is_some() || !self.parts.store.tokens().0.is_empty()
+        self.parts.pod_tokens.is_some() || !self.parts.ledger.tokens().0.is_empty()
     }
 }

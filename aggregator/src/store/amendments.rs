@@ -1,7 +1,7 @@
 //! The tables of credits and reassignments.
 
 use duckdb::{Connection, OptionalExt, Row, params};
-use gpuledger_billing::{Credit, Moved};
+use gpuledger_billing::{Credit, Reassignment};
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::month::OwnedUsage;
@@ -55,9 +55,9 @@ impl Transaction<'_> {
     }
 
     /// Returns all reassignments, the oldest first.
-    pub fn reassignments(self) -> Result<Vec<Moved>, StoreError> {
+    pub fn reassignments(self) -> Result<Vec<Reassignment>, StoreError> {
         rows(self.connection, "SELECT DISTINCT ON (id) * FROM reassignment ORDER BY position, workload", |row| {
-            Ok(Moved {
+            Ok(Reassignment {
                 id: row.get("id")?,
                 made: Timestamp(row.get("made_ms")?),
                 month: parse_stored(&row.get::<_, String>("month")?)?,
@@ -159,8 +159,8 @@ impl ChosenWorkloads<'_> {
     }
 
     /// Stores the reassignment for each of the workloads that its new tenant does not have already.
-    pub fn reassign(self, reassignment: &Moved, position: i64) -> Result<(), StoreError> {
-        let Moved { id, made, month, to, reason, .. } = reassignment;
+    pub fn reassign(self, reassignment: &Reassignment, position: i64) -> Result<(), StoreError> {
+        let Reassignment { id, made, month, to, reason, .. } = reassignment;
         self.connection.execute(
                 "INSERT INTO reassignment
                  SELECT $1, $2, $3, $4, cluster, workload_kind, workload_id, workload, tenant, only_of, $5, $6, NULL FROM chosen

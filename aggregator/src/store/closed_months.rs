@@ -108,7 +108,7 @@ impl Transaction<'_> {
 
     /// Hashes a month's rows in `closed_detail` and `closed_node`. The order of the rows makes no difference.
     pub fn hash_detail(self, month: Month) -> Result<String, StoreError> {
-        let mut digest = Digest::of(&[]);
+        let mut digest = Digest::sha256(&[]);
         for (table, columns) in HASHED_COLUMNS {
             let cells: Vec<String> =
                 columns.split(',').map(|column| format!("coalesce({column}::VARCHAR, chr(30))")).collect();
@@ -124,7 +124,7 @@ impl Transaction<'_> {
                  GROUP BY digest[:2] ORDER BY digest[:2]"
             );
                 for group in strings(self.connection, &sql, [])? {
-                    digest = Digest::of_parts(&[&digest.0, group.as_bytes()]);
+                    digest = Digest::sha256_of_parts(&[&digest.0, group.as_bytes()]);
                 }
             }
         }

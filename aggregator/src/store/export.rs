@@ -11,7 +11,7 @@ use super::catalogue::{self, Column};
 use super::partition::partitions;
 use super::sql::{quoted_name, quoted_path};
 use super::staging::expect_rows;
-use super::{Marks, Partition, StoreError, Transaction};
+use super::{Partition, StoreError, Transaction, Watermark};
 
 /// One table of an export.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct LedgerFacts {
     pub schema_version: usize,
     /// The next value of each sequence.
     pub sequences: BTreeMap<String, i64>,
-    pub marks: Marks,
+    pub marks: Watermark,
     /// The closed months whose usage is what was last billed, so that only an amendment can correct them.
     pub settled: BTreeSet<Month>,
     pub currency_decimals: u32,

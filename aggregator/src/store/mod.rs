@@ -43,13 +43,13 @@ pub use self::audit::AuditEntry;
 pub use self::catalogue::Column;
 use self::database::{Database, Lease};
 pub use self::export::{ExportedTable, LedgerFacts};
-pub use self::month::Ladder;
-pub use self::outbox::{Attempt, Sent};
+pub use self::month::GoodputRow;
+pub use self::outbox::{Attempt, OutboxEntry};
 pub use self::partition::Partition;
 pub use self::rebuild::{Rebuild, check_backup};
 pub use self::sandbox::Sandbox;
 pub use self::sheets::{parquet, parquet_column};
-pub use self::watermark::Marks;
+pub use self::watermark::Watermark;
 
 /// The name of the database file in a data folder.
 pub const DATABASE_FILE: &str = "ledger.duckdb";

@@ -23,8 +23,7 @@ pub enum Attempt {
 
 /// A message in the outbox, as an operator is shown it.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: OutboxEntry
-pub struct Sent {
+pub struct OutboxEntry {
     pub receiver: String,
     #[serde(with = "gpuledger_model::time::rfc3339")]
     pub created: Timestamp,
@@ -178,12 +177,12 @@ impl Store {
     }
 
     /// Returns the newest `limit` messages, the oldest of them first.
-    pub fn newest_messages(&self, limit: usize) -> Result<Vec<Sent>, StoreError> {
+    pub fn newest_messages(&self, limit: usize) -> Result<Vec<OutboxEntry>, StoreError> {
         let sql = format!(
             "SELECT receiver, created_ms, state, attempts, failure, body FROM (FROM alert ORDER BY position DESC LIMIT {limit}) ORDER BY position"
         );
         rows(&*self.connection()?, &sql, |row| {
-            Ok(Sent {
+            Ok(OutboxEntry {
                 receiver: row.get(0)?,
                 created: Timestamp(row.get(1)?),
                 state: row.get(2)?,

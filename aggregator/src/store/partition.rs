@@ -139,7 +139,7 @@ pub(super) fn partitions(
     let mut partitions = Vec::new();
     for (&period, tally) in &tallies {
         let identity = serde_json::json!([table, columns, period, tally.rows, tally.hashes.to_string()]);
-        let digest = hex::encode(&Digest::of(identity.to_string().as_bytes()).0[..16]);
+        let digest = hex::encode(&Digest::sha256(identity.to_string().as_bytes()).0[..16]);
         let condition = match period {
             UNDATED => format!("({is_dated}) IS NOT TRUE"),
             _ => dating.condition(period, tally),

@@ -10,8 +10,7 @@ use super::{StoreError, Transaction};
 
 /// How far a ledger had come at one instant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// rename: Watermark
-pub struct Marks {
+pub struct Watermark {
     booked_ms: i64,
     /// The id and the key of the newest series.
     series: Option<(i64, String)>,
@@ -27,9 +26,9 @@ fn newest<A: FromSql, B: FromSql>(connection: &Connection, sql: &str) -> duckdb:
 }
 
 impl Transaction<'_> {
-    pub fn watermark(self) -> Result<Marks, StoreError> {
+    pub fn watermark(self) -> Result<Watermark, StoreError> {
         let booked = "SELECT coalesce(sum(end_ms - start_ms), 0)::BIGINT FROM booked";
-        Ok(Marks {
+        Ok(Watermark {
             booked_ms: self.connection.query_row(booked, [], |row| row.get(0))?,
             series: newest(self.connection, "SELECT series_id, series_key::VARCHAR FROM series ORDER BY series_id")?,
             audit: newest(self.connection, "SELECT position, at_ms FROM audit ORDER BY position")?,
@@ -38,7 +37,7 @@ impl Transaction<'_> {
     }
 
     /// Describes what the ledger lacks of the state `earlier`. `current` is the ledger's own watermark.
-    pub fn missing_since(self, earlier: &Marks, current: &Marks) -> Result<Vec<String>, StoreError> {
+    pub fn missing_since(self, earlier: &Watermark, current: &Watermark) -> Result<Vec<String>, StoreError> {
         let has = |source: &str, values: &[&dyn duckdb::ToSql]| exists(self.connection, source, values);
         let mut missing = Vec::new();
         if current.booked_ms < earlier.booked_ms {

@@ -1,6 +1,6 @@
 //! Dropping old records changes nothing that is billed.
 
-use gpuledger::ledger::{Ledger, Question};
+use gpuledger::ledger::{ExplainQuery, Ledger};
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Measure;
 
@@ -20,25 +20,25 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
         measured(exclusive("H100", "b", "2026-11-01 23:50", 30), Measure::Energy, 7_200_000_000),
     ]);
     close(&ledger, "2026-10", &text);
-    assert_eq!(ledger.age(&config, now).unwrap(), 0, "only this clock says that the records are old");
+    assert_eq!(ledger.drop_old_records(&config, now).unwrap(), 0, "only this clock says that the records are old");
     deliver_late(&ledger, [exclusive("H100", "c", "2026-11-12 04:00", 5)]);
     let statements = |ledger: &Ledger| {
         let by_day = ledger.statement_by_day("2026-11".parse().unwrap(), &config, LATER).unwrap();
         serde_json::json!((statement(ledger, "2026-10", &text), statement(ledger, "2026-11", &text), by_day))
     };
     let before = statements(&ledger);
-    let age = || ledger.age(&config, now).unwrap();
+    let age = || ledger.drop_old_records(&config, now).unwrap();
     assert_eq!([age(), age(), age()], [2, 1, 0]);
     let verdict = ledger.verify().unwrap();
     assert_eq!((statements(&ledger), verdict.records, verdict.faults), (before, 3, vec![]));
 
-    let question = Question {
+    let question = ExplainQuery {
         month: "2026-11".parse().unwrap(),
         line: None,
         tenant: Some("b".into()),
         workload: None,
         pricing: gpuledger::ledger::Pricing::AsClosed,
-        most_holdings: 9,
+        max_holdings: 9,
         under: vec![],
     };
     let held = ledger.explain(&question, &config, LATER).unwrap().remove(0).holdings.remove(0).intervals;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpuledger::archive::{ArchivePrefix, Storage, write};
-use gpuledger::ipc::{DataFolder, Ledger};
+use gpuledger::ipc::{DataFolder, LedgerClient};
 use gpuledger_model::config::{Config, Location};
 use gpuledger_service::config::ConfigFile;
 use serde_json::Value;
@@ -95,7 +95,7 @@ fn of_two_writers_at_once_the_first_to_finish_wins() {
 
     let overtaken = write(&prefix, &config, false, |order| {
         folder.run("archive write a");
-        Ledger::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(order)
+        LedgerClient::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(order)
     });
     let error = runtime.block_on(overtaken).err().unwrap();
     assert!(error.to_string().contains("another writer has made snapshot 1 of default"), "{error}");

@@ -1,6 +1,6 @@
 //! What a close refuses, what it freezes, and what `verify` then notices.
 
-use gpuledger::ledger::Closing;
+use gpuledger::ledger::CloseOutcome;
 use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::usage::record::Holder;
 
@@ -21,7 +21,7 @@ fn half_a_percent_of_unknown_time_is_tolerated_and_listed_and_a_minute_more_is_n
     assert_eq!(closed.tolerated, ["east/n1: 0 GPU-hours unattributed, 3.6 unobserved"]);
 
     let ledger = month(217);
-    let Closing::Refused { objections, gaps, .. } = try_close(&ledger, "2025-11", "", None) else {
+    let CloseOutcome::Refused { objections, gaps, .. } = try_close(&ledger, "2025-11", "", None) else {
         panic!("it closed")
     };
     assert!(

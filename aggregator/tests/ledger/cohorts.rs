@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger::ledger::{CloseOrder, Closing, Ledger, ReassignOrder};
+use gpuledger::ledger::{CloseCommand, CloseOutcome, Ledger, ReassignCommand};
 use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
@@ -76,9 +76,9 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
         let ledger = Ledger::in_memory().unwrap();
         let late = early.split_off(7);
         let close = |month: &str, dry_run| {
-            let order = CloseOrder { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };
+            let order = CloseCommand { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };
             match ledger.close(&order, &config, &text, LATER).unwrap() {
-                Closing::Closed { statement, .. } => statement,
+                CloseOutcome::Closed { statement, .. } => statement,
                 other => panic!("{other:?}"),
             }
         };
@@ -97,7 +97,7 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
             }),
         );
         for month in ["2026-11", "2026-12"].map(|month| month.parse().unwrap()) {
-            let order = ReassignOrder {
+            let order = ReassignCommand {
                 month,
                 workload: "ns-0/pod-4".into(),
                 cluster: None,

@@ -48,9 +48,9 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
 
         let mut harms = ledger.findings(Some(during.start), &config, LATER).unwrap();
         harms.retain(|finding| {
-            finding.harm.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some())
+            finding.impact.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some())
         });
-        let [Finding { harm: Some(harm), start, .. }] = &harms[..] else { panic!("{harms:#?}") };
+        let [Finding { impact: Some(harm), start, .. }] = &harms[..] else { panic!("{harms:#?}") };
         assert_eq!((harm.aggressor.as_deref(), start.0), (Some("language"), crowded_from));
         assert!(harm.slowdown >= Some(1.3) && harm.lost_cost > Some(Decimal::ZERO), "{harm:?}");
         assert_eq!(ledger.verify().unwrap().faults, [""; 0]);

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpuledger::ingest::Committer;
-use gpuledger::ledger::{Arrival, Ledger};
+use gpuledger::ledger::{Ledger, PreparedBatch};
 use gpuledger::metrics::Metrics;
 use gpuledger::store::DATABASE_FILE;
 use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::usage::record::{Basis, Figure, Measure, Sharing, Slice};
 use gpuledger_model::usage::span::Span;
-use gpuledger_model::wire::delivery::{Outcome, Parcel};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -50,7 +50,7 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
     })
 }
 
-fn parcels(uses: &[Use]) -> Vec<Parcel> {
+fn parcels(uses: &[Use]) -> Vec<EncodedBatch> {
     (1..).zip(uses).map(|(sequence, usage)| parcel(1, sequence, [span(usage)])).collect()
 }
 
@@ -144,7 +144,7 @@ fn a_second_exporters_time_is_set_aside_and_reported_and_only_what_is_new_is_boo
 fn an_invalid_batch_is_set_aside_and_holds_up_no_other() {
     let mut overfull = exclusive("H100", "a", NOON, 10);
     overfull.records[0].held.amount *= 2;
-    let garbage = Parcel { body: b"not arrow".to_vec(), ..parcel(1, 2, []) };
+    let garbage = EncodedBatch { body: b"not arrow".to_vec(), ..parcel(1, 2, []) };
     let far_ahead = parcel(1, 3, [exclusive("H100", "a", "2040-01-01 00:00", 10)]);
     let ledger = Ledger::in_memory().unwrap();
     let receipts = send(
@@ -166,8 +166,8 @@ fn a_restored_backup_loses_nothing() {
         let ledger = Ledger::open(folder).unwrap();
         for minute in minutes {
             spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))], None).unwrap();
-            while let Some(parcel) = spool.next_parcel().unwrap() {
-                spool.settle(&parcel, &send(&ledger, std::slice::from_ref(&parcel))[0]).unwrap();
+            while let Some(parcel) = spool.next_batch().unwrap() {
+                spool.accept_receipt(&parcel, &send(&ledger, std::slice::from_ref(&parcel))[0]).unwrap();
             }
         }
         let verdict = ledger.verify().unwrap();
@@ -188,7 +188,7 @@ async fn batches_that_arrive_together_share_commits() {
     let mut submissions = tokio::task::JoinSet::new();
     for node in 1..=100 {
         let arrival =
-            Arrival::open(parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", NOON, 6)]), LATER).unwrap();
+            PreparedBatch::decode(parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", NOON, 6)]), LATER).unwrap();
         let committer = committer.clone();
         submissions.spawn(async move { committer.submit(arrival).await.unwrap().outcome });
     }
@@ -219,8 +219,9 @@ fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
 fn a_repeat_is_known_however_long_ago_its_batch_came() {
     let ledger = Ledger::in_memory().unwrap();
     let sent = parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]);
-    let outcomes = |parcels: &[Parcel], minutes: i64| {
-        let arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), LATER).unwrap()).collect();
+    let outcomes = |parcels: &[EncodedBatch], minutes: i64| {
+        let arrivals: Vec<_> =
+            parcels.iter().map(|parcel| PreparedBatch::decode(parcel.clone(), LATER).unwrap()).collect();
         ledger
             .ingest(&arrivals, LATER + minutes * MINUTE)
             .unwrap()

@@ -3,16 +3,16 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use gpuledger::import::{self, Options, Parsed, sacct};
-use gpuledger::ledger::{Arrival, Ledger};
+use gpuledger::ledger::{Ledger, PreparedBatch};
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::Parts;
-use gpuledger_model::usage::goodput::{Count, Entry, Tally};
+use gpuledger_model::usage::goodput::{Count, GoodputEntry, Tally};
 use gpuledger_model::usage::record::{Measure, Sharing};
 use gpuledger_model::wire;
-use gpuledger_model::wire::delivery::{Outcome, Parcel};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome};
 use gpuledger_model::wire::report::{Holding, NodeReport};
 use gpuledger_model::workload::WorkloadKind;
 use gpuledger_simulator::fuzz::fuzz;
@@ -21,16 +21,16 @@ use crate::support::*;
 
 const START: &str = "2026-11-10 12:00";
 
-fn goodput(watched: u64) -> Entry {
+fn goodput(watched: u64) -> GoodputEntry {
     let tally = Tally { watched, resident: watched, counts: [(Count::Steps, 12.0)].into(), ..Tally::default() };
-    Entry { quarter: at(START), kind: WorkloadKind::User, id: "a".into(), tally }
+    GoodputEntry { quarter: at(START), kind: WorkloadKind::User, id: "a".into(), tally }
 }
 
 fn full_report() -> NodeReport {
     let mut report = crate::fleet::report("n1", 1);
     let owner = (**user("a", Sharing::Exclusive).owner().unwrap()).clone();
     report.holdings = vec![Holding { owner, gpus: vec![(report.devices[0].uuid.clone(), Parts::DEVICE)] }];
-    report.findings = vec![Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), at(START))];
+    report.findings = vec![Finding::new(Kind::IdleClaim, FindingLocation::default(), "", "idle".into(), at(START))];
     NodeReport { goodput: vec![goodput(5_040_000_000)], ..report }
 }
 
@@ -39,11 +39,11 @@ fn with_report(device: &str, report: Option<&NodeReport>) -> Vec<u8> {
     wire::encode(&origin(), &spans, report).unwrap()
 }
 
-fn arrival(spool: usize, body: Vec<u8>) -> Option<Arrival> {
-    Arrival::open(Parcel { body, ..parcel(spool as u128, 1, []) }, LATER).ok()
+fn arrival(spool: usize, body: Vec<u8>) -> Option<PreparedBatch> {
+    PreparedBatch::decode(EncodedBatch { body, ..parcel(spool as u128, 1, []) }, LATER).ok()
 }
 
-fn store_all(arrivals: Vec<Arrival>) {
+fn store_all(arrivals: Vec<PreparedBatch>) {
     let ledger = Ledger::in_memory().unwrap();
     let config = flat_rate("2");
     let now = at("2026-11-10 12:02");
@@ -98,7 +98,7 @@ fn a_report_that_fails_the_commit_holds_up_neither_its_usage_nor_its_group() {
     }
     assert!(ledger.ingest(&group, LATER).is_err());
 
-    let receipts = ledger.ingest_despite_reports(&mut group, LATER).unwrap();
+    let receipts = ledger.ingest_isolating_failures(&mut group, LATER).unwrap();
     assert_eq!(receipts.iter().map(|receipt| receipt.outcome).collect::<Vec<_>>(), [Outcome::Stored; 3]);
     assert_eq!(
         group.iter().map(|arrival| arrival.content.as_ref().unwrap().report.is_ok()).collect::<Vec<_>>(),
@@ -140,6 +140,6 @@ fn a_fuzzed_sacct_listing_is_refused_or_has_valid_rows() {
     ];
     let samples = rows.map(|row| format!("JobID|Account|Start|End|Elapsed|NodeList|AllocTRES\n{row}\n"));
     let options = Options { zone: "America/Los_Angeles".parse().unwrap(), ..Options::default() };
-    let gres = sacct::Gres { shards_per_gpu: Some(8), ..Default::default() };
+    let gres = sacct::GresOptions { shards_per_gpu: Some(8), ..Default::default() };
     fuzz(&samples, 4_000, |bytes| has_valid_rows(sacct::parse(bytes, &options, &gres)) && sacct::recognise(bytes));
 }

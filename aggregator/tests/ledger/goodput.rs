@@ -3,7 +3,7 @@
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::goodput::Count::{self, *};
 use gpuledger_model::usage::goodput::Outcome::{self, *};
-use gpuledger_model::usage::goodput::{Entry, Tally};
+use gpuledger_model::usage::goodput::{GoodputEntry, Tally};
 use gpuledger_model::wire;
 use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::workload::WorkloadKind;
@@ -13,12 +13,12 @@ use crate::support::*;
 
 const NOON: &str = "2025-10-10 12:00";
 
-fn entry(user: &str, minutes: &[(Outcome, u64)], counts: &[(Count, f64)]) -> Entry {
+fn entry(user: &str, minutes: &[(Outcome, u64)], counts: &[(Count, f64)]) -> GoodputEntry {
     let held = |minutes: u64| minutes * MINUTE as u64 * Parts::DEVICE.0;
     let outcomes = minutes.iter().map(|&(outcome, length)| (outcome, held(length))).collect();
     let tally =
         Tally { watched: held(5), resident: held(4), outcomes, counts: counts.iter().copied().collect(), unit: None };
-    Entry { quarter: at(NOON), kind: WorkloadKind::User, id: user.into(), tally }
+    GoodputEntry { quarter: at(NOON), kind: WorkloadKind::User, id: user.into(), tally }
 }
 
 #[test]

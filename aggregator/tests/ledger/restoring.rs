@@ -5,7 +5,7 @@ use std::fs;
 use duckdb::Connection;
 use gpuledger::ledger::Ledger;
 use gpuledger_model::ids::Digest;
-use gpuledger_model::wire::delivery::{Outcome, Parcel};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome};
 use serde_json::Value;
 
 use crate::archive::{files, two_months};
@@ -18,7 +18,7 @@ const ODD_FOLDER: &str = "it's [a]*? %41 é#x=1";
 fn eventful_folder() -> TestFolder {
     let folder = two_months("");
     folder.run("close --month 2025-10");
-    let garbage = Parcel { body: vec![0, 159, 146, 150], ..parcel(8, 1, []) };
+    let garbage = EncodedBatch { body: vec![0, 159, 146, 150], ..parcel(8, 1, []) };
     send(&folder.open_ledger(), &[parcel(7, 1, [exclusive("H100#2", "b", "2025-10-11 00:00", 45)]), garbage]);
     folder.write("jobs.csv", "tenant,start,duration,gpus,model\n\"'); DROP TABLE usage; --\",2025-10-20,90m,2,H100");
     folder.run("import jobs.csv");
@@ -160,7 +160,7 @@ fn what_is_damaged_or_newer_leaves_the_folder_without_a_ledger() {
         let (_, body) = text.split_once('\n').unwrap();
         let mut manifest = serde_json::from_str(body).unwrap();
         change(&mut manifest);
-        let sha256 = Digest::of(manifest.to_string().as_bytes());
+        let sha256 = Digest::sha256(manifest.to_string().as_bytes());
         fs::write(&path, format!("{{\"gpuledger_archive\":1,\"sha256\":\"{sha256}\"}}\n{manifest}")).unwrap();
     };
     with(|manifest| manifest["ledger"]["schema_version"] = 999.into());

@@ -1,17 +1,18 @@
 //! Batches that were set aside are booked after all, and only once.
 
-use gpuledger::ledger::{Arrival, Ledger, RebookOrder};
+use gpuledger::ledger::{Ledger, PreparedBatch, RebookCommand};
 use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::usage::record::Measure;
-use gpuledger_model::wire::delivery::{Outcome, Parcel};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome};
 
 use crate::commands::TestFolder;
 use crate::support::*;
 
-fn send_at(ledger: &Ledger, parcels: &[Parcel], now: Timestamp) -> Vec<Outcome> {
-    let mut arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), now).unwrap()).collect();
-    ledger.ingest_despite_reports(&mut arrivals, now).unwrap().iter().map(|receipt| receipt.outcome).collect()
+fn send_at(ledger: &Ledger, parcels: &[EncodedBatch], now: Timestamp) -> Vec<Outcome> {
+    let mut arrivals: Vec<_> =
+        parcels.iter().map(|parcel| PreparedBatch::decode(parcel.clone(), now).unwrap()).collect();
+    ledger.ingest_isolating_failures(&mut arrivals, now).unwrap().iter().map(|receipt| receipt.outcome).collect()
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn a_shift_off_the_quarter_hour_keeps_the_balance_and_crosses_a_months_end_exact
     send(&ledger, &[parcel(1, 1, [span])]);
     let shift_ms = at("2040-11-01 00:00") - at("2026-10-31 23:54");
     let earlier_by = Some(std::time::Duration::from_millis(shift_ms as u64));
-    ledger.rebook(&RebookOrder { earlier_by, ..RebookOrder::default() }, LATER).unwrap();
+    ledger.rebook(&RebookCommand { earlier_by, ..RebookCommand::default() }, LATER).unwrap();
     assert_eq!(["2026-10", "2026-11"].map(|month| lines(&ledger, month, "")), [["a 0.1 unpriced"], ["a 0.9 unpriced"]]);
     assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
 }
@@ -47,9 +48,10 @@ fn a_shift_off_the_quarter_hour_keeps_the_balance_and_crosses_a_months_end_exact
 fn a_conflict_that_never_came_again_can_be_booked_and_is_never_shifted() {
     let ledger = ledger_with([exclusive("H100", "a", "2026-11-10 12:00", 60)]);
     send(&ledger, &[parcel(1, 1, [exclusive("H100", "b", "2026-11-10 13:00", 60)])]);
-    let shifted = RebookOrder { earlier_by: Some(std::time::Duration::from_secs(86_400)), ..RebookOrder::default() };
+    let shifted =
+        RebookCommand { earlier_by: Some(std::time::Duration::from_secs(86_400)), ..RebookCommand::default() };
     assert_eq!(ledger.rebook(&shifted, LATER).unwrap().batches, 0);
-    assert_eq!(ledger.rebook(&RebookOrder::default(), LATER).unwrap().gpu_ms, 3_600_000);
+    assert_eq!(ledger.rebook(&RebookCommand::default(), LATER).unwrap().gpu_ms, 3_600_000);
     assert_eq!(lines(&ledger, "2026-11", ""), ["a 1 unpriced", "b 1 unpriced"]);
 }
 
@@ -81,7 +83,7 @@ fn more_batches_than_fit_in_memory_at_once_are_all_booked() {
     assert!(parcels.iter().map(|parcel| parcel.body.len()).sum::<usize>() > 8 << 20);
     send_at(&ledger, &parcels, at("2020-01-01 00:00"));
     assert_eq!(ledger.set_aside().unwrap()[0].batches, 5);
-    assert_eq!(ledger.rebook(&RebookOrder::default(), LATER).unwrap().gpu_ms, 5 * 8_192 * 900_000);
+    assert_eq!(ledger.rebook(&RebookCommand::default(), LATER).unwrap().gpu_ms, 5 * 8_192 * 900_000);
     assert!(ledger.set_aside().unwrap().is_empty());
 }
 

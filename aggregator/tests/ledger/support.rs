@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpuledger::ledger::{Arrival, CloseOrder, Closing, Ledger};
+use gpuledger::ledger::{CloseCommand, CloseOutcome, Ledger, PreparedBatch};
 use gpuledger_billing::Statement;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::{BatchName, GpuUuid};
@@ -11,7 +11,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
 use gpuledger_model::usage::span::{Device, Span, SpanSet};
-use gpuledger_model::wire::delivery::{Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Receipt};
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use uuid::Uuid;
@@ -55,16 +55,16 @@ pub fn origin() -> Origin {
 }
 
 /// Encodes `spans` as the batch with this number in this spool.
-pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>) -> Parcel {
+pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>) -> EncodedBatch {
     let mut set = SpanSet::default();
     set.extend(spans);
     let name = BatchName { spool: Uuid::from_u128(spool), sequence };
-    Parcel { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans(), None).unwrap() }
+    EncodedBatch { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans(), None).unwrap() }
 }
 
 /// Ingests `parcels` in one commit.
-pub fn send(ledger: &Ledger, parcels: &[Parcel]) -> Vec<Receipt> {
-    let arrivals: Vec<_> = parcels.iter().map(|parcel| Arrival::open(parcel.clone(), LATER).unwrap()).collect();
+pub fn send(ledger: &Ledger, parcels: &[EncodedBatch]) -> Vec<Receipt> {
+    let arrivals: Vec<_> = parcels.iter().map(|parcel| PreparedBatch::decode(parcel.clone(), LATER).unwrap()).collect();
     ledger.ingest(&arrivals, LATER).unwrap()
 }
 
@@ -127,9 +127,9 @@ pub fn tenant(name: &str, more: &str) -> String {
 pub const LENIENT: &str = "[billing]\nmax_unknown = '100%'\n";
 
 /// Tries to close a month. A `reason` overrides whatever would block the close.
-pub fn try_close(ledger: &Ledger, month: &str, config: &str, reason: Option<&str>) -> Closing {
+pub fn try_close(ledger: &Ledger, month: &str, config: &str, reason: Option<&str>) -> CloseOutcome {
     let order =
-        CloseOrder { month: month.parse().unwrap(), override_reason: reason.map(str::to_owned), dry_run: false };
+        CloseCommand { month: month.parse().unwrap(), override_reason: reason.map(str::to_owned), dry_run: false };
     ledger.close(&order, &Config::parse(config).unwrap(), config, LATER).unwrap()
 }
 
@@ -137,7 +137,7 @@ pub fn try_close(ledger: &Ledger, month: &str, config: &str, reason: Option<&str
 #[track_caller]
 pub fn close(ledger: &Ledger, month: &str, config: &str) -> Statement {
     match try_close(ledger, month, config, None) {
-        Closing::Closed { statement, .. } => *statement,
+        CloseOutcome::Closed { statement, .. } => *statement,
         other => panic!("{other:?}"),
     }
 }

@@ -3,18 +3,17 @@
 use std::collections::BTreeSet;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use rust_decimal::Decimal;
 
-use super::Standing;
+use super::BudgetStatus;
 use crate::statement::Statement;
 
 /// Returns a finding for each tenant that is over its budget or on course to be, and for each that is over its share.
-// rename: budget_findings
-pub fn standing_findings(
+pub fn budget_findings(
     statement: &Statement,
-    statuses: &[Standing],
+    statuses: &[BudgetStatus],
     config: &Config,
     now: Timestamp,
 ) -> Vec<Finding> {
@@ -30,9 +29,9 @@ pub fn standing_findings(
     findings
 }
 
-fn over_budget(statement: &Statement, status: &Standing, now: Timestamp) -> Option<Finding> {
+fn over_budget(statement: &Statement, status: &BudgetStatus, now: Timestamp) -> Option<Finding> {
     let Statement { month, currency, .. } = statement;
-    let Standing { tenant, forecast, .. } = status;
+    let BudgetStatus { tenant, forecast, .. } = status;
     let spend = status.spend?;
     let budget = status.budget?;
 
@@ -47,8 +46,8 @@ fn over_budget(statement: &Statement, status: &Standing, now: Timestamp) -> Opti
     Some(finding.with("spend", spend).with("forecast", forecast).with("budget", budget))
 }
 
-fn over_fair_share(statement: &Statement, status: &Standing, config: &Config, now: Timestamp) -> Option<Finding> {
-    let fair_share = status.fair.as_ref()?;
+fn over_fair_share(statement: &Statement, status: &BudgetStatus, config: &Config, now: Timestamp) -> Option<Finding> {
+    let fair_share = status.fair_share.as_ref()?;
     let actual = fair_share.actual?;
     let tolerance = Decimal::ONE + config.billing.fair_share_tolerance.decimal() / Decimal::ONE_HUNDRED;
     // Shares swing too much on a month's first day to mean anything.
@@ -76,6 +75,7 @@ fn new_finding(statement: &Statement, tenant: &str, kind: Kind, summary: String,
     Finding {
         tenants: BTreeSet::from([tenant.to_owned()]),
         simulated: statement.simulated,
-        ..Finding::new(kind, Place::default(), &format!("{month} {tenant}"), summary, now).with("month", month)
+        ..Finding::new(kind, FindingLocation::default(), &format!("{month} {tenant}"), summary, now)
+            .with("month", month)
     }
 }

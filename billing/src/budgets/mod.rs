@@ -9,13 +9,12 @@ use gpuledger_model::tenant::TenantRules;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
-pub use self::findings::standing_findings;
+pub use self::findings::budget_findings;
 use crate::statement::{Line, Origin, Statement, TenantTotal};
 
 /// A tenant's spending and usage in a month, beside its budget and its fair share.
 #[derive(Clone, Debug)]
-// rename: BudgetStatus
-pub struct Standing {
+pub struct BudgetStatus {
     pub tenant: String,
     /// The tenant's own cost with its corrections, or `None` if all of its usage is unpriced.
     pub cost: Option<Decimal>,
@@ -27,8 +26,7 @@ pub struct Standing {
     /// The GPU-hours of the tenant and its descendants together.
     pub group_gpu_hours: Decimal,
     pub budget: Option<Decimal>,
-    // rename: fair_share
-    pub fair: Option<FairShare>,
+    pub fair_share: Option<FairShare>,
 }
 
 /// A tenant's share of the GPU time that all the tenants with a `fair_share` have held between them.
@@ -46,10 +44,9 @@ pub struct FairShare {
 /// Returns the status of each tenant that is configured or is in the statement.
 ///
 /// `since` is when the ledger begins. If that is within the month, the pace of spending counts from then.
-// rename: budget_statuses
-pub fn standings(statement: &Statement, config: &Config, since: Timestamp, now: Timestamp) -> Vec<Standing> {
+pub fn budget_statuses(statement: &Statement, config: &Config, since: Timestamp, now: Timestamp) -> Vec<BudgetStatus> {
     let rules = &config.tenants;
-    let no_cost = config.currency.sum(0);
+    let no_cost = config.currency.to_decimal(0);
     let fair_shares = fair_shares(statement, rules);
 
     // A tenant's family is the tenant itself and its descendants.
@@ -68,15 +65,15 @@ pub fn standings(statement: &Statement, config: &Config, since: Timestamp, now: 
         let spend = is_priced.then(|| costs.fold(no_cost, |sum, cost| sum + cost));
         let still_to_come = cost_to_come(statement, &family, since, now)
             .map(|cost| cost.round_dp_with_strategy(no_cost.scale(), RoundingStrategy::MidpointAwayFromZero));
-        statuses.push(Standing {
+        statuses.push(BudgetStatus {
             tenant: name.to_owned(),
             cost: tenant.map_or(Some(no_cost), |tenant| tenant.cost),
             gpu_hours: tenant.map(|tenant| tenant.gpu_hours).unwrap_or_default(),
             spend,
             forecast: spend.zip(still_to_come).map(|(spend, still_to_come)| spend + still_to_come),
             group_gpu_hours: family.iter().map(|member| member.gpu_hours).sum(),
-            budget: rules.terms(name).budget_minor_units.map(|budget| config.currency.sum(budget)),
-            fair: fair_shares.get(name).cloned(),
+            budget: rules.terms(name).budget_minor_units.map(|budget| config.currency.to_decimal(budget)),
+            fair_share: fair_shares.get(name).cloned(),
         });
     }
     statuses

@@ -86,6 +86,7 @@ impl ClosedMonths {
 
 /// Returns the hash that seals a closed month. Ledgers keep these hashes, so the way they are made must never change.
 pub fn link_hash(config: &str, statement: &str, detail_sha256: &str) -> String {
-    let text = format!("{}\n{}\n{detail_sha256}\n", Digest::of(config.as_bytes()), Digest::of(statement.as_bytes()));
-    Digest::of(text.as_bytes()).to_string()
+    let text =
+        format!("{}\n{}\n{detail_sha256}\n", Digest::sha256(config.as_bytes()), Digest::sha256(statement.as_bytes()));
+    Digest::sha256(text.as_bytes()).to_string()
 }

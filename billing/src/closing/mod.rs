@@ -5,5 +5,5 @@ mod preview;
 mod review;
 
 pub use self::chain::{ClosedMonth, ClosedMonths, link_hash};
-pub use self::preview::{Preview, TenantChange, UnusedRate, preview};
-pub use self::review::{NodeGap, Review, review};
+pub use self::preview::{Preview, TenantChange, UnusedRate, preview_close};
+pub use self::review::{NodeGap, Review, review_close};

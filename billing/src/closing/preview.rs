@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::exact::gpu_hours;
-use crate::pricing::{PriceSource, Priced};
+use crate::pricing::{PriceSource, PricedMonth};
 use crate::statement::{LineRate, Origin, Statement, TenantTotal};
 use crate::terms::{Terms, is_pool};
 
@@ -54,8 +54,7 @@ pub struct UnusedRate {
 }
 
 /// Makes the preview of `statement`, which was assembled from `priced`. `previous` is that of the month before.
-// rename: preview_close
-pub fn preview(terms: &Terms, priced: &Priced, statement: &Statement, previous: &Statement) -> Preview {
+pub fn preview_close(terms: &Terms, priced: &PricedMonth, statement: &Statement, previous: &Statement) -> Preview {
     Preview {
         previous_month: previous.month,
         previous_currency: previous.currency.clone(),
@@ -74,8 +73,8 @@ fn largest_changes(statement: &Statement, previous: &Statement) -> Vec<TenantCha
     for name in names {
         let before = previous_tenants.get(name);
         let now = current_tenants.get(name);
-        let previous_cost = before.map_or(Some(previous.sum(0)), |tenant| tenant.cost);
-        let cost = now.map_or(Some(statement.sum(0)), |tenant| tenant.cost);
+        let previous_cost = before.map_or(Some(previous.money(0)), |tenant| tenant.cost);
+        let cost = now.map_or(Some(statement.money(0)), |tenant| tenant.cost);
         let cost_change = match (cost, previous_cost) {
             (Some(cost), Some(previous_cost)) if statement.currency == previous.currency => Some(cost - previous_cost),
             _ => None,
@@ -102,7 +101,7 @@ fn tenants_by_name(statement: &Statement) -> BTreeMap<&str, &TenantTotal> {
     statement.tenants.iter().map(|tenant| (tenant.tenant.as_str(), tenant)).collect()
 }
 
-fn unused_rates(terms: &Terms, priced: &Priced, statement: &Statement) -> Vec<UnusedRate> {
+fn unused_rates(terms: &Terms, priced: &PricedMonth, statement: &Statement) -> Vec<UnusedRate> {
     let used = used_rates(terms, priced, statement);
     let mut unused = Vec::new();
     for (index, rate) in terms.config.rates.iter().enumerate() {
@@ -119,7 +118,7 @@ fn unused_rates(terms: &Terms, priced: &Priced, statement: &Statement) -> Vec<Un
 }
 
 /// Returns the indices of the rates that priced usage, idle time or a correction.
-fn used_rates(terms: &Terms, priced: &Priced, statement: &Statement) -> BTreeSet<usize> {
+fn used_rates(terms: &Terms, priced: &PricedMonth, statement: &Statement) -> BTreeSet<usize> {
     let rates = &terms.config.rates;
     let mut used = BTreeSet::new();
     for charge in &priced.charges {
@@ -152,7 +151,7 @@ fn is_later_rate(applied: &LineRate, rate: &Rate) -> bool {
 /// Describes a rate in the keys of the configuration.
 fn describe(rate: &Rate, statement: &Statement) -> String {
     let mut keys = vec![match rate.price {
-        RatePrice::Recover(minor_units) => format!("recover_per_month = {}", statement.sum(minor_units)),
+        RatePrice::Recover(minor_units) => format!("recover_per_month = {}", statement.money(minor_units)),
         RatePrice::Fixed(price) if rate.unit == RateUnit::InstanceHour => format!("per_instance_hour = {price}"),
         RatePrice::Fixed(price) => format!("per_gpu_hour = {price}"),
     }];

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::{Config, IdleCost};
 use gpuledger_model::money::Percent;
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use rust_decimal::Decimal;
 
 use crate::exact::{gpu_hours, quotient};
@@ -39,8 +39,7 @@ pub struct Review {
 }
 
 /// Checks a month's statement for unpriced usage, missing cost centres, and too much time that is not accounted for.
-// rename: review_close
-pub fn review(statement: &Statement, config: &Config, nodes: Vec<NodeGap>) -> Review {
+pub fn review_close(statement: &Statement, config: &Config, nodes: Vec<NodeGap>) -> Review {
     let mut objections = unpriced_usage(statement, config);
     if let Some(objection) = missing_cost_centres(statement, config) {
         objections.push(objection);
@@ -102,7 +101,7 @@ fn missing_cost_centres(statement: &Statement, config: &Config) -> Option<String
     Some(format!(
         "Most tenants have a cost centre, but there is none for {}. Give each a [[tenant]] with a `match` and a \
          `cost_centre`, or match its workloads to another tenant.",
-        in_words(lacking)
+        join_with_and(lacking)
     ))
 }
 

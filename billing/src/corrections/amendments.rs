@@ -10,8 +10,7 @@ use crate::statement::{Cause, Corrected, Correction, Line};
 /// An operator's order to bill a workload to another tenant for a month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Moved")]
-// rename: Reassignment
-pub struct Moved {
+pub struct Reassignment {
     pub id: String,
     #[serde(with = "rfc3339")]
     #[schemars(with = "rfc3339::Text")]
@@ -47,8 +46,7 @@ pub struct Credit {
 
 impl Credit {
     /// Returns the name of the tenant, and the correction that its statement shows.
-    // rename: into_correction
-    pub fn correction(self) -> (String, Correction) {
+    pub fn into_correction(self) -> (String, Correction) {
         let correction = Correction {
             corrects: Corrected { month: self.month, line: self.line },
             cause: Cause::Credit,

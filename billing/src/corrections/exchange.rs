@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Month;
 use rust_decimal::Decimal;
 
@@ -50,7 +50,7 @@ pub fn exchanges(month: Month, config: &Config, corrections: &[(String, Correcti
         let minor_units = sum.mantissa().signum() * ratio(&[sum.mantissa().abs(), rate.billionths()], &[divisor]);
         let reason = format!("{sum} {earlier} at {} {} each", rate.decimal().normalize(), present.code());
 
-        for (currency, cost) in [(earlier, -sum), (present.code(), present.sum(minor_units))] {
+        for (currency, cost) in [(earlier, -sum), (present.code(), present.to_decimal(minor_units))] {
             let id = short_id('X', &serde_json::json!([month, tenant, corrected_month, earlier, currency]));
             let correction = Correction {
                 corrects: Corrected { month: corrected_month, line: None },
@@ -84,7 +84,7 @@ pub fn unsettled_currencies(statement: &Statement) -> Vec<String> {
             "Credits or corrections in {currency} are in no total, since the statement is in {present}: {}. To settle \
              them, put `exchange_rates = {{ {currency} = \"PRICE\" }}` under [billing], with the price of one {currency} \
              in {present}. A credit can also be taken back with `gpuledger amendments undo`. No override applies to this.",
-            in_words(sums)
+            join_with_and(sums)
         ));
     }
     objections

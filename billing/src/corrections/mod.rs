@@ -15,13 +15,12 @@ use gpuledger_model::time::Month;
 use gpuledger_model::usage::record::Sharing;
 use rust_decimal::Decimal;
 
-pub use self::amendments::{Credit, Moved};
+pub use self::amendments::{Credit, Reassignment};
 pub use self::exchange::{exchanges, unsettled_currencies};
 use crate::statement::{Cause, Corrected, Correction, Kind, Line, Statement, short_id};
 
 /// What has been billed for a closed month so far: its own lines, plus all the corrections of them.
-// rename: BilledLines
-pub struct Billed {
+pub struct BilledLines {
     month: Month,
     currency: String,
     /// The lines by their tenant and id.
@@ -45,11 +44,11 @@ struct UsageGroup {
     sharing: Option<Sharing>,
 }
 
-impl Billed {
+impl BilledLines {
     /// Starts from a closed month's statement, and adds its corrections from the statements that were closed later.
-    pub fn new<'a>(statement: &Statement, closed_later: impl Iterator<Item = &'a Statement>) -> Billed {
+    pub fn new<'a>(statement: &Statement, closed_later: impl Iterator<Item = &'a Statement>) -> BilledLines {
         let mut billed =
-            Billed { month: statement.month, currency: statement.currency.clone(), lines: BTreeMap::new() };
+            BilledLines { month: statement.month, currency: statement.currency.clone(), lines: BTreeMap::new() };
         for tenant in &statement.tenants {
             for line in &tenant.lines {
                 billed.lines.insert((tenant.tenant.clone(), line.id.clone()), line.clone());
@@ -131,9 +130,9 @@ impl Difference {
 /// `reassignments`. The second has those that are not yet billed, and they cause all of its differences.
 pub fn corrections(
     month: Month,
-    billed: &mut Billed,
+    billed: &mut BilledLines,
     repriced: Vec<(String, Line)>,
-    reassignments: &[Moved],
+    reassignments: &[Reassignment],
 ) -> Vec<(String, Correction)> {
     let differences = billed.differences(repriced);
 
@@ -166,7 +165,7 @@ pub fn corrections(
 }
 
 /// Joins the reasons of the reassignments to or from a tenant. It returns `None` if there is no such reassignment.
-fn reassignment_reasons(reassignments: &[Moved], tenant: &str) -> Option<String> {
+fn reassignment_reasons(reassignments: &[Reassignment], tenant: &str) -> Option<String> {
     let reasons: BTreeSet<&str> = reassignments
         .iter()
         .filter(|reassignment| reassignment.to == tenant || reassignment.from.as_deref() == Some(tenant))

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::PriceError;
 use super::snapshot::{ClosedMonthRow, Snapshot, StoredTerms};
 use crate::closing::{ClosedMonth, ClosedMonths, link_hash};
-use crate::corrections::Billed;
+use crate::corrections::BilledLines;
 use crate::statement::Statement;
 use crate::terms::{Period, Terms};
 
@@ -114,17 +114,17 @@ impl<'a> Ledger<'a> {
             let frozen = &self.closed[&carried.month].terms;
             let mut terms = self.chain.terms(carried.month, &frozen.config, carried.range.end);
             for later in self.closed_after(carried.month) {
-                terms.fall_back_on(&later.terms.config);
+                terms.add_fallback_rates(&later.terms.config);
             }
-            terms.fall_back_on(&self.month_terms.config);
+            terms.add_fallback_rates(&self.month_terms.config);
             months.push(MonthToPrice { terms, stored_terms: &frozen.stored, passes });
         }
         months
     }
 
     /// Returns what has been billed so far for one of the [`Ledger::months_to_correct`].
-    pub fn billed(&self, month: Month) -> Billed {
-        Billed::new(&self.closed[&month].statement, self.closed_after(month).map(|later| &later.statement))
+    pub fn billed(&self, month: Month) -> BilledLines {
+        BilledLines::new(&self.closed[&month].statement, self.closed_after(month).map(|later| &later.statement))
     }
 
     fn closed_after(&self, month: Month) -> impl Iterator<Item = &ParsedClosedMonth> {

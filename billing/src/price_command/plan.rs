@@ -104,7 +104,7 @@ fn month_plan(snapshot: &Snapshot, month: &MonthToPrice) -> MonthPlan {
         end_ms: terms.range.end,
         terms: month.stored_terms.clone(),
         attributes: deciding_attributes(&terms.config.tenants),
-        has_reservations: terms.has_fees(),
+        has_reservations: terms.has_reservation_fees(),
         periods: month.periods().iter().map(period_plan).collect(),
         passes: month.passes.iter().map(|&pass| pass_plan(snapshot, terms.month, pass)).collect(),
     }
@@ -112,8 +112,8 @@ fn month_plan(snapshot: &Snapshot, month: &MonthToPrice) -> MonthPlan {
 
 fn period_plan(period: &Period) -> PeriodPlan {
     PeriodPlan {
-        start_ms: period.all.start,
-        end_ms: period.all.end,
+        start_ms: period.range.start,
+        end_ms: period.range.end,
         whole_days_start_ms: period.whole_days.start,
         whole_days_end_ms: period.whole_days.end,
         rules_from_ms: period.rules_from,

@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::PriceError;
-use crate::corrections::{Credit, Moved};
+use crate::corrections::{Credit, Reassignment};
 
 /// One aggregator's ledger at one instant, without its usage.
 #[derive(Deserialize)]
@@ -108,7 +108,7 @@ impl Snapshot {
     }
 
     /// Returns the reassignments of a month that no closed month has billed.
-    pub fn unbilled_reassignments(&self, month: Month) -> Vec<Moved> {
+    pub fn unbilled_reassignments(&self, month: Month) -> Vec<Reassignment> {
         let mut rows: Vec<&ReassignmentRow> =
             self.reassignments.iter().filter(|row| row.month == month && row.billed_in.is_none()).collect();
         rows.sort_by_key(|&row| (row.position, &row.workload));
@@ -117,7 +117,7 @@ impl Snapshot {
         let mut reassignments = Vec::new();
         for row in rows {
             if seen_ids.insert(&row.id) {
-                reassignments.push(Moved {
+                reassignments.push(Reassignment {
                     id: row.id.clone(),
                     made: row.made_ms,
                     month,

@@ -105,7 +105,7 @@ fn aggregator_statement(ledger: &Ledger, usage: &mut LedgerUsage) -> Result<Stat
     });
     for credit in ledger.snapshot.unbilled_credits() {
         if ledger.chain.next_open(credit.month) == ledger.month {
-            carried.push(credit.correction());
+            carried.push(credit.into_correction());
         }
     }
     carried.extend(exchanges(ledger.month, terms.config, &carried));

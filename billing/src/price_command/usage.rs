@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::PriceError;
 use super::ledger::MonthToPrice;
-use crate::pricing::{BalanceRow, Priced, price};
+use crate::pricing::{BalanceRow, PricedMonth, price};
 use crate::statement::STATES;
 use crate::terms::{Cell, HourlyUse, Period};
 
@@ -51,7 +51,7 @@ pub(super) struct ServiceTime {
 
 impl LedgerUsage {
     /// Takes out the sums of a month, and prices them once for each of its passes.
-    pub fn price(&mut self, aggregator: &str, month: &MonthToPrice) -> Result<Vec<Priced>, PriceError> {
+    pub fn price(&mut self, aggregator: &str, month: &MonthToPrice) -> Result<Vec<PricedMonth>, PriceError> {
         let invalid = |cause: String| {
             PriceError::Invalid(format!("in the usage of {aggregator} for {}, {cause}", month.terms.month))
         };
@@ -88,7 +88,7 @@ fn check_cell(cell: &Cell, periods: &[Period]) -> Result<(), String> {
     if cell.tenant.is_some() && cell.state != "held" {
         return Err(format!("has a tenant, but is {}", cell.state));
     }
-    if !periods.iter().any(|period| period.all.start == cell.period) {
+    if !periods.iter().any(|period| period.range.start == cell.period) {
         return Err(format!("has the period {}, which is not the start of a planned period", cell.period.0));
     }
     let optional_sums = [cell.active, cell.energy_mj, cell.memory_kib_ms].map(Option::unwrap_or_default);

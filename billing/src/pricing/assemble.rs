@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use gpuledger_model::config::{Config, RateUnit};
 use rust_decimal::Decimal;
 
-use super::{Priced, gpu_hours_by_basis, held_time};
+use super::{PricedMonth, gpu_hours_by_basis, held_time};
 use crate::exact::{QUANTITY_PLACES, gpu_hours, gpu_seconds, known_sum, quantity, with_places};
 use crate::statement::{
     Balance, Correction, Coverage, Fleet, Line, ModelBalance, STATES, Statement, Status, TenantTotal,
@@ -41,7 +41,7 @@ struct TenantParts<'a> {
 }
 
 /// Returns each line with the name of its tenant, in the order of a statement.
-pub fn tenant_lines(terms: &Terms, priced: &Priced) -> Vec<(String, Line)> {
+pub fn tenant_lines(terms: &Terms, priced: &PricedMonth) -> Vec<(String, Line)> {
     let mut lines = Vec::new();
     for charge in &priced.charges {
         lines.push((charge.key.tenant.clone(), charge.to_line(terms.month, &priced.cells, terms.config.currency)));
@@ -52,7 +52,7 @@ pub fn tenant_lines(terms: &Terms, priced: &Priced) -> Vec<(String, Line)> {
 /// Makes the statement of an open month. Each of `corrections` comes with the name of its tenant.
 pub fn assemble(
     terms: &Terms,
-    priced: &Priced,
+    priced: &PricedMonth,
     corrections: Vec<(String, Correction)>,
     balances: &[BalanceRow],
 ) -> Statement {
@@ -81,7 +81,7 @@ pub fn assemble(
         end: terms.range.end,
         issuer: config.billing.issuer.clone(),
         simulated: balances.iter().any(|row| row.simulated),
-        total: config.currency.sum(0),
+        total: config.currency.to_decimal(0),
         corrections_total: Decimal::ZERO,
         gpu_hours: gpu_hours(held_time(&held_cells)),
         gpu_seconds: gpu_seconds(held_time(&held_cells)),

@@ -138,7 +138,7 @@ impl Charge {
             gpu_seconds: gpu_seconds(held),
             basis: gpu_hours_by_basis(usage_cells),
             rate: self.tariff.as_ref().map(|tariff| self.line_rate(tariff, cells)),
-            cost: self.cost.map(|cost| currency.sum(cost)),
+            cost: self.cost.map(|cost| currency.to_decimal(cost)),
             reserved_gpu_hours: gpu_hours(self.reserved_part_ms),
             waived_gpu_hours: gpu_hours(self.waived_part_ms),
             unknown_gpu_hours: gpu_hours(with_unknown_amount),

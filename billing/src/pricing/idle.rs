@@ -87,8 +87,8 @@ fn allocate_for_model(
         gpu_hours: gpu_hours(idle_cells.iter().map(|idle| idle.cell.held).sum()),
         reserved_gpu_hours: gpu_hours(idle_cells.iter().map(|idle| idle.reserved_part_ms).sum()),
         unpriced_gpu_hours: gpu_hours(unpriced.sum()),
-        cost: cost.map(|cost| currency.sum(cost - spread)),
-        spread: currency.sum(spread),
+        cost: cost.map(|cost| currency.to_decimal(cost - spread)),
+        spread: currency.to_decimal(spread),
     }
 }
 

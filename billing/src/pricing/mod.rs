@@ -35,8 +35,7 @@ use crate::statement::{Kind, Operator, Origin, Pool};
 use crate::terms::{Cell, HourlyUse, Period, Terms, reservations_for};
 
 /// A month's cells and what they cost.
-// rename: PricedMonth
-pub struct Priced {
+pub struct PricedMonth {
     pub cells: Vec<Cell>,
     /// The charges, in the order of a statement's lines.
     pub charges: Vec<Charge>,
@@ -45,7 +44,7 @@ pub struct Priced {
 }
 
 /// Prices a month. `hours` must be sorted by hour, and is needed only for the cells that a reservation applies to.
-pub fn price(terms: &Terms, periods: &[Period], cells: Vec<Cell>, hours: &[HourlyUse]) -> Priced {
+pub fn price(terms: &Terms, periods: &[Period], cells: Vec<Cell>, hours: &[HourlyUse]) -> PricedMonth {
     let reserved = reservations::apply(terms, periods, &cells, hours);
     let mut charges = usage_charges(terms, &cells, &reserved.covered_by_cell);
     for (index, fee) in reserved.fees.iter().enumerate() {
@@ -63,7 +62,7 @@ pub fn price(terms: &Terms, periods: &[Period], cells: Vec<Cell>, hours: &[Hourl
     let operator = idle::allocate_cost(terms, &cells, &reserved.covered_by_cell, &pools, &mut charges);
 
     charges.sort_by(|left, right| left.key.cmp(&right.key));
-    Priced { cells, charges, operator, pools }
+    PricedMonth { cells, charges, operator, pools }
 }
 
 /// Returns one charge for each line of usage, memory and energy. They have no cost yet.

@@ -44,11 +44,11 @@ pub(super) fn recover_costs(terms: &Terms, cells: &[Cell], fees: &[Fee], charges
         pools.push(Pool {
             entry: index + 1,
             model: pattern_text(&rate.model).to_owned(),
-            cost: currency.sum(cost),
-            from_reservations: currency.sum(from_reservations),
+            cost: currency.to_decimal(cost),
+            from_reservations: currency.to_decimal(from_reservations),
             gpu_hours: gpu_hours(lines.iter().filter_map(|line| line.quantity(cells)).sum()),
             per_gpu_hour: price,
-            unrecovered: currency.sum(if price.is_some() { 0 } else { due }),
+            unrecovered: currency.to_decimal(if price.is_some() { 0 } else { due }),
         });
     }
     pools

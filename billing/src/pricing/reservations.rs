@@ -65,7 +65,7 @@ pub(super) fn apply(terms: &Terms, periods: &[Period], cells: &[Cell], hours: &[
             if in_force.is_empty() {
                 continue;
             }
-            let Some(period) = periods.iter().find(|period| period.all.contains(&in_force.start)) else { continue };
+            let Some(period) = periods.iter().find(|period| period.range.contains(&in_force.start)) else { continue };
 
             let rows_where = |is_wanted: fn(&Cell) -> bool| -> Vec<usize> {
                 matching_rows.iter().copied().filter(|&row| is_wanted(&cells[rows[row].cell])).collect()
@@ -77,7 +77,7 @@ pub(super) fn apply(terms: &Terms, periods: &[Period], cells: &[Cell], hours: &[
 
             fee.used += used;
             fee.waived += waived;
-            *fee.charged_by_period.entry(period.all.start).or_default() += capacity - waived;
+            *fee.charged_by_period.entry(period.range.start).or_default() += capacity - waived;
         }
     }
 

@@ -1,7 +1,7 @@
 //! Writes the explanation of a line as text for a terminal.
 
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::{SIMULATED, layout};
+use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
 
 use super::numbers::number;
 use super::table::cells;
@@ -14,7 +14,7 @@ const HOUR_PLACES: u32 = 6;
 /// Writes an explanation, with up to `max_intervals` for each pair of workload and device.
 pub fn render(explanation: &Explanation, max_intervals: usize) -> String {
     let Explanation { month, status, line, holdings, days, .. } = explanation;
-    let simulated = if explanation.simulated { SIMULATED } else { "" };
+    let simulated = if explanation.simulated { SIMULATED_NOTICE } else { "" };
     let mut text = format!("{}Line {} of {month} ({status})\n{simulated}\n", words::what_if_line(*status), line.id);
     for (label, value) in facts(explanation) {
         if !value.is_empty() {

@@ -77,7 +77,7 @@ impl Sheet {
         for row in &self.rows {
             for (value, (_, kind)) in row.iter().zip(&self.columns) {
                 let value = value.as_deref().unwrap_or_default();
-                let field = if *kind == Type::Text { as_text(value) } else { value.into() };
+                let field = if *kind == Type::Text { escape_formula(value) } else { value.into() };
                 writer.write_field(field.as_bytes())?;
             }
             // An empty record ends the row that the fields have begun.
@@ -88,8 +88,7 @@ impl Sheet {
 }
 
 /// Puts an apostrophe in front of a name that a spreadsheet would take for a formula.
-// rename: escape_formula
-pub fn as_text(name: &str) -> Cow<'_, str> {
+pub fn escape_formula(name: &str) -> Cow<'_, str> {
     let looks_like_formula =
         name.starts_with(['\t', '\r', '\n']) || name.trim_start().starts_with(['=', '+', '-', '@']);
     if looks_like_formula { format!("'{name}").into() } else { name.into() }

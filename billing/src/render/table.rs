@@ -1,7 +1,7 @@
 //! Writes a statement as tables for a terminal.
 
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::{SIMULATED, layout};
+use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
 
 use super::groups::GroupRow;
 use super::numbers::number;
@@ -16,14 +16,14 @@ pub(super) fn cells<const N: usize>(texts: [&str; N]) -> Vec<String> {
 
 fn title(statement: &Statement) -> String {
     let Statement { month, status, timezone, currency, .. } = statement;
-    let simulated = if statement.simulated { SIMULATED } else { "" };
+    let simulated = if statement.simulated { SIMULATED_NOTICE } else { "" };
     let what_if = words::what_if_line(*status);
     format!("{what_if}Statement for {month} ({status}), in {currency}, by the calendar of {timezone}\n{simulated}")
 }
 
 /// Writes a statement. If it has been `narrowed` to one tenant, the figures of the whole fleet are left out.
 pub fn render(statement: &Statement, narrowed: bool) -> String {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let mut text = title(statement);
 
     if statement.tenants.is_empty() {
@@ -77,7 +77,7 @@ fn closing_notes(closed: &Closed, narrowed: bool) -> String {
 
 /// Writes the totals by parent or by cost centre. `heading` is that of the column of names.
 pub fn groups(statement: &Statement, heading: &str, groups: &[GroupRow]) -> String {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let mut header = cells([heading, "Tenants", "GPU-hours", "Cost", "With descendants"]);
     let mut rows = Vec::new();
     for GroupRow { name, within, members, family } in groups {
@@ -166,7 +166,7 @@ fn throttles_table(statement: &Statement) -> String {
     for tenant in &statement.tenants {
         for throttle in &tenant.throttles {
             let mut row = vec![printable(&tenant.tenant)];
-            row.extend(throttle.in_words().map(|cell| printable(&cell)));
+            row.extend(throttle.table_cells().map(|cell| printable(&cell)));
             rows.push(row);
         }
     }

@@ -2,7 +2,7 @@
 //! read them, so a column is never removed or renamed.
 
 use gpuledger_model::finding::Finding;
-use gpuledger_model::finding::contention::Harm;
+use gpuledger_model::finding::contention::Impact;
 use gpuledger_model::finding::control::Action;
 use gpuledger_model::tenant::Policy;
 use gpuledger_model::time::{HOUR_MS, Month, Timestamp};
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::sheet::Type::{Flag, Number, Text, Time};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
-use crate::budgets::Standing;
+use crate::budgets::BudgetStatus;
 use crate::mig::Offer;
 use crate::statement::Statement;
 
@@ -51,8 +51,8 @@ pub fn statements(statements: &[Statement], now: Timestamp) -> Sheet {
 }
 
 /// Makes the view that has one row for each tenant and month. A tenant that is not configured has no policy.
-pub fn tenant_months(rows: Vec<(Month, Option<Policy>, Standing)>) -> Sheet {
-    let columns: [Column<(Month, Option<Policy>, Standing)>; 14] = [
+pub fn tenant_months(rows: Vec<(Month, Option<Policy>, BudgetStatus)>) -> Sheet {
+    let columns: [Column<(Month, Option<Policy>, BudgetStatus)>; 14] = [
         ("month", Text, |(month, _, _)| (*month).into()),
         ("tenant", Text, |(_, _, status)| (&status.tenant).into()),
         ("parent", Text, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.ancestors.first()).into()),
@@ -63,12 +63,12 @@ pub fn tenant_months(rows: Vec<(Month, Option<Policy>, Standing)>) -> Sheet {
         ("group_cost", MONEY, |(_, _, status)| status.spend.into()),
         ("budget", MONEY, |(_, _, status)| status.budget.into()),
         ("gpu_quota", HOURS, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.gpu_quota).map(gpus).into()),
-        ("fair_share_target", HOURS, |(_, _, status)| status.fair.as_ref().map(|share| share.target).into()),
-        ("fair_share_held", HOURS, |(_, _, status)| status.fair.as_ref().and_then(|share| share.actual).into()),
+        ("fair_share_target", HOURS, |(_, _, status)| status.fair_share.as_ref().map(|share| share.target).into()),
+        ("fair_share_held", HOURS, |(_, _, status)| status.fair_share.as_ref().and_then(|share| share.actual).into()),
         ("borrowed_gpu_hours", HOURS, |(_, _, status)| {
-            status.fair.as_ref().map(|share| share.borrowed_gpu_hours).into()
+            status.fair_share.as_ref().map(|share| share.borrowed_gpu_hours).into()
         }),
-        ("lent_gpu_hours", HOURS, |(_, _, status)| status.fair.as_ref().map(|share| share.lent_gpu_hours).into()),
+        ("lent_gpu_hours", HOURS, |(_, _, status)| status.fair_share.as_ref().map(|share| share.lent_gpu_hours).into()),
     ];
     Sheet::new(&columns, rows)
 }
@@ -89,8 +89,8 @@ pub fn mig_offers(rows: Vec<(Month, [String; 3], Offer)>) -> Sheet {
 }
 
 /// Returns a field of a contention finding's evidence. Other findings have none.
-fn harm_value<'a, T: Into<Value>>(finding: &'a Finding, field: impl FnOnce(&'a Harm) -> Option<T>) -> Value {
-    finding.harm.as_ref().and_then(field).into()
+fn harm_value<'a, T: Into<Value>>(finding: &'a Finding, field: impl FnOnce(&'a Impact) -> Option<T>) -> Value {
+    finding.impact.as_ref().and_then(field).into()
 }
 
 fn decimal(value: f64, places: u32) -> Option<Decimal> {
@@ -145,7 +145,7 @@ pub fn control_actions<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet
         ("from_percent", Number(0), |(_, action)| action.from_percent.into()),
         ("to_percent", Number(0), |(_, action)| action.to_percent.into()),
         ("memory_mib", Number(0), |(_, action)| action.memory_mib.map(Decimal::from).into()),
-        ("way", Text, |(_, action)| action.way.map(|mechanism| mechanism.to_string()).into()),
+        ("way", Text, |(_, action)| action.mechanism.map(|mechanism| mechanism.to_string()).into()),
         ("stage", Text, |(_, action)| action.stage.to_string().into()),
         ("outcome", Text, |(_, action)| action.outcome.map(|outcome| outcome.to_string()).into()),
         ("reason", Text, |(_, action)| (&action.reason).into()),

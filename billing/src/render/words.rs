@@ -37,8 +37,7 @@ pub fn cost(line: &Line) -> String {
 /// Returns how many decimal places the statement's hours are shown with.
 ///
 /// It is usually two. A first trial of the product lasts only seconds, which two places would show as zero.
-// rename: hour_places
-pub fn places(statement: &Statement) -> u32 {
+pub fn hour_places(statement: &Statement) -> u32 {
     let tenant_hours = statement.tenants.iter().map(|tenant| tenant.gpu_hours);
     let smallest = tenant_hours.filter(|hours| !hours.is_zero()).min();
     let smallest = smallest.unwrap_or(statement.fleet.all.capacity_gpu_hours);
@@ -52,8 +51,7 @@ pub fn hours(line: &Line, places: u32) -> String {
 }
 
 /// Describes the tenant's parent and its cost centre, as far as it has them.
-// rename: affiliations
-pub fn about(tenant: &TenantTotal) -> impl Iterator<Item = String> {
+pub fn affiliations(tenant: &TenantTotal) -> impl Iterator<Item = String> {
     let parent = tenant.parent.as_ref().map(|parent| format!("Part of {parent}"));
     let cost_centre = tenant.cost_centre.as_ref().map(|centre| format!("Cost centre {centre}"));
     [parent, cost_centre].into_iter().flatten()
@@ -174,8 +172,7 @@ pub fn remarks(line: &Line, places: u32) -> String {
 }
 
 /// Names the cause of a correction.
-// rename: cause_name
-pub fn cause_alone(cause: Cause) -> &'static str {
+pub fn cause_name(cause: Cause) -> &'static str {
     match cause {
         Cause::LateUsage => "late usage",
         Cause::WithdrawnUsage => "usage withdrawn",
@@ -188,7 +185,7 @@ pub fn cause_alone(cause: Cause) -> &'static str {
 
 /// Names the cause of a correction, with the operator's reason if there is one.
 pub fn cause(correction: &Correction) -> String {
-    let cause = cause_alone(correction.cause);
+    let cause = cause_name(correction.cause);
     correction.reason.as_ref().map_or(cause.to_owned(), |reason| format!("{cause}: {}", printable(reason)))
 }
 

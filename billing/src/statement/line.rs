@@ -237,6 +237,6 @@ impl Line {
 /// Ledgers keep these ids, so the way they are made must never change. The letter in front keeps a spreadsheet from
 /// reading one as a number.
 pub fn short_id(letter: char, identity: &serde_json::Value) -> String {
-    let digest = Digest::of(identity.to_string().as_bytes()).to_string();
+    let digest = Digest::sha256(identity.to_string().as_bytes()).to_string();
     format!("{letter}{}", &digest[..11])
 }

@@ -66,8 +66,7 @@ impl Statement {
     }
 
     /// Converts minor units to a sum of money in the statement's currency.
-    // rename: money
-    pub fn sum(&self, minor_units: i128) -> Decimal {
+    pub fn money(&self, minor_units: i128) -> Decimal {
         Decimal::from_i128_with_scale(minor_units, self.total.scale())
     }
 }

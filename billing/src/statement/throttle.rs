@@ -50,8 +50,7 @@ impl Throttle {
     }
 
     /// Returns the cells of a table's row: the start, the place, the change, the restarts, the outcome and the reason.
-    // rename: table_cells
-    pub fn in_words(&self) -> [String; 6] {
+    pub fn table_cells(&self) -> [String; 6] {
         let short_uuid: String = self.gpu_uuid.as_deref().unwrap_or_default().chars().take(12).collect();
         let mut place = vec![self.node.as_deref().unwrap_or_default(), &short_uuid, &self.slice];
         place.retain(|part| !part.is_empty());

@@ -38,8 +38,7 @@ impl<'a> Terms<'a> {
     }
 
     /// Lets the fixed prices of a later configuration apply to usage that a closed month had no price for.
-    // rename: add_fallback_rates
-    pub fn fall_back_on(&mut self, later: &'a Config) {
+    pub fn add_fallback_rates(&mut self, later: &'a Config) {
         if later.currency == self.config.currency {
             self.rates.extend(later.rates.iter().filter(|rate| !is_pool(rate)));
         }
@@ -61,7 +60,8 @@ impl<'a> Terms<'a> {
 
         self.rates.iter().position(|rate| {
             // A pool pays for the idle time of its GPUs, even if it prices only some kinds of their usage.
-            let is_for_usage = rate.suits(priority, sharing, &cell.profile) || (cell.is_idle() && is_pool(rate));
+            let is_for_usage =
+                rate.matches_usage(priority, sharing, &cell.profile) || (cell.is_idle() && is_pool(rate));
             is_for_usage
                 && cell.period.is_within(rate.from, rate.until)
                 && cell.gpu_kind().matches(&rate.model, &rate.cluster)
@@ -69,8 +69,7 @@ impl<'a> Terms<'a> {
     }
 
     /// Whether a reservation applies to the cell, so that pricing needs the cell's time hour by hour.
-    // rename: any_reservation_applies
-    pub fn any_reservation_concerns(&self, cell: &Cell) -> bool {
+    pub fn any_reservation_applies(&self, cell: &Cell) -> bool {
         reservations_for(self.config, cell).next().is_some()
     }
 
@@ -83,8 +82,7 @@ impl<'a> Terms<'a> {
     }
 
     /// Whether a reservation has been in force in the month, so that a fee is due even if nothing was used.
-    // rename: has_reservation_fees
-    pub fn has_fees(&self) -> bool {
+    pub fn has_reservation_fees(&self) -> bool {
         let has_run = |reservation: &Reservation| !self.elapsed(Some(reservation.from), reservation.until).is_empty();
         self.config.reservations.iter().any(has_run)
     }

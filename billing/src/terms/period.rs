@@ -14,8 +14,7 @@ const MAX_DAYS_IN_MONTH: usize = 34;
 
 /// A part of a month in which the terms do not change.
 pub struct Period {
-    // rename: range
-    pub all: Range<Timestamp>,
+    pub range: Range<Timestamp>,
     /// The whole UTC days in the period, which can be read from the daily rollup. There may be none.
     pub whole_days: Range<Timestamp>,
     /// The last time that the tenant rules changed, or the month's start. Periods that share it share their payers.
@@ -34,7 +33,7 @@ impl Terms<'_> {
         let mut cuts = self.price_changes();
         cuts.extend(&rule_changes);
         // Burst time is worked out for each period, so a month with reservations must always be cut in the same way.
-        if by_day || self.has_fees() {
+        if by_day || self.has_reservation_fees() {
             cuts.extend(self.midnights());
         }
         cuts.retain(|time| self.range.contains(time));
@@ -46,7 +45,7 @@ impl Terms<'_> {
         for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
             let first_day = if needs_quarters { end } else { start.ceil(DAY_MS).min(end) };
             periods.push(Period {
-                all: start..end,
+                range: start..end,
                 whole_days: first_day..end.floor(DAY_MS).max(first_day),
                 rules_from: rule_changes.range(..=start).next_back().copied().unwrap_or(start),
                 day: self.config.timezone.date_at(start),

@@ -9,7 +9,7 @@ use gpuledger_service::config::LiveConfig;
 
 use super::ConfigArg;
 use crate::collect::host::Roots;
-use crate::collect::identify::{self, Ids};
+use crate::collect::identify::{self, CgroupIds};
 
 /// The arguments of `identify`.
 #[derive(clap::Args)]
@@ -34,13 +34,13 @@ pub fn run(args: IdentifyArgs) -> anyhow::Result<()> {
     let json = match (args.process.or(args.pid), args.cgroup_file) {
         (Some(pid), _) => {
             let context = args.roots.context(LiveConfig::load(args.config.config.as_deref())?, None)?;
-            serde_json::to_string_pretty(&identify::process(pid, &context)?)?
+            serde_json::to_string_pretty(&identify::explain_process(pid, &context)?)?
         }
         (None, file) => {
             let file = file.unwrap_or_default();
             let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             let text = text::decode(&bytes).with_context(|| file.display().to_string())?.text;
-            serde_json::to_string(&Ids::in_cgroup_file(&text::with_lf(&text)))?
+            serde_json::to_string(&CgroupIds::from_cgroup_file(&text::normalize_newlines(&text)))?
         }
     };
     super::print(&(json + "\n"))

@@ -34,7 +34,7 @@ fn explain_variable(command: &Command, error: &clap::Error) {
 
 /// Parses the process's arguments. On a mistake it prints the error and exits, as clap does.
 pub(super) fn matches(command: Command) -> ArgMatches {
-    let mut command = flags::tidy(command);
+    let mut command = flags::with_dcgm_conventions(command);
     let mut words: Vec<OsString> = std::env::args_os().collect();
     // What follows `run` belongs to another program, and the reason given to `control` can be any text.
     let is_verbatim = words.get(1).is_some_and(|subcommand| subcommand == "run" || subcommand == "control");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use gpuledger_model::config::Config;
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::{self, SIMULATED};
+use gpuledger_model::text::table::{self, SIMULATED_NOTICE};
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
 use gpuledger_model::usage::record::{Measure, Record};
 use gpuledger_model::usage::span::Span;
@@ -150,7 +150,7 @@ pub fn run(args: ReplayArgs) -> anyhow::Result<()> {
 
     let is_simulated = runner.node().origin().simulated;
     let text = match args.format {
-        Format::Table => format!("{}{}\n", if is_simulated { SIMULATED } else { "" }, table(usage.into_lines())),
+        Format::Table => format!("{}{}\n", if is_simulated { SIMULATED_NOTICE } else { "" }, table(usage.into_lines())),
         Format::Json => {
             let replayed = serde_json::json!({
                 "node": header.node,

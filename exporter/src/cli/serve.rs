@@ -11,7 +11,7 @@ use super::ConfigArg;
 use crate::collect::host::Host;
 use crate::daemon::{self, ServerOptions};
 use crate::delivery::upstream::UpstreamArgs;
-use crate::formats::dcgm::flags::{DcgmFlags, Unhonoured};
+use crate::formats::dcgm::flags::{DcgmFlags, UnsupportedFlags};
 
 /// The flags of the service.
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub(super) dcgm: DcgmFlags,
     #[command(flatten)]
-    unhonoured: Unhonoured,
+    unsupported: UnsupportedFlags,
 }
 
 impl ServeArgs {
@@ -45,7 +45,7 @@ impl ServeArgs {
     /// The pages name every tenant, so other machines get them only where that was asked for. Whoever runs this in
     /// place of dcgm-exporter expects that program's default.
     fn address(&self) -> &str {
-        let is_drop_in = self.dcgm.is_drop_in() || self.unhonoured.is_any_given();
+        let is_drop_in = self.dcgm.is_drop_in() || self.unsupported.is_any_given();
         let default = if is_drop_in || self.web_config_file().is_some() { ":9400" } else { "127.0.0.1:9400" };
         self.address.as_deref().unwrap_or(default)
     }
@@ -53,7 +53,7 @@ impl ServeArgs {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
-    args.unhonoured.answer().map_err(|refusals| anyhow!(refusals))?;
+    args.unsupported.check().map_err(|refusals| anyhow!(refusals))?;
     let config = LiveConfig::load_with(args.config.config.as_deref(), Some(Box::new(args.dcgm.clone())))?;
     config.reload_on_sighup()?;
     let options = ServerOptions {
@@ -75,7 +75,7 @@ mod tests {
     use crate::cli::Cli;
 
     fn address(flags: &str) -> String {
-        let command = crate::formats::dcgm::flags::tidy(Cli::command()).mut_args(|arg| arg.env(None));
+        let command = crate::formats::dcgm::flags::with_dcgm_conventions(Cli::command()).mut_args(|arg| arg.env(None));
         let matches = command.get_matches_from(["gpuledger-exporter"].into_iter().chain(flags.split_whitespace()));
         Cli::from_arg_matches(&matches).unwrap().serve.address().to_owned()
     }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::num::NonZeroU32;
 
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::{self, SIMULATED};
+use gpuledger_model::text::table::{self, SIMULATED_NOTICE};
 use gpuledger_model::units::{MIB, Parts};
 use gpuledger_model::usage::record::{Basis, Holder, Measure};
 use gpuledger_node::Input;
@@ -81,7 +81,7 @@ fn fit_to_screen(text: &str) -> String {
 fn view(runner: &Runner, now_ms: i64) -> Result<String, fmt::Error> {
     let origin = runner.node().origin();
     let health = runner.health(now_ms);
-    let mut text = String::from(if origin.simulated { SIMULATED } else { "" });
+    let mut text = String::from(if origin.simulated { SIMULATED_NOTICE } else { "" });
     writeln!(text, "{}: {} of {} GPUs are being read", printable(&origin.node), health.read, health.all)?;
     for problem in &health.problems {
         writeln!(text, "warning: {problem}")?;

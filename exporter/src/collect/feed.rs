@@ -8,10 +8,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use gpuledger_node::Input;
-use gpuledger_node::input::view::Snapshot;
+use gpuledger_node::input::view::ViewSnapshot;
 
 use super::context::Context;
-use super::schedulers::Sources;
+use super::schedulers::Schedulers;
 use super::vfio::{BoundGpu, Identities};
 use crate::system::clock;
 
@@ -32,14 +32,14 @@ pub(in crate::collect) enum Event {
 /// The stream of inputs that the meter loop consumes.
 pub struct Feed {
     events: Receiver<Event>,
-    sources: Sources,
+    sources: Schedulers,
     identities: Identities,
     context: Context,
-    views: Vec<Snapshot>,
+    views: Vec<ViewSnapshot>,
 }
 
 impl Feed {
-    pub(in crate::collect) fn new(events: Receiver<Event>, sources: Sources, context: Context) -> Self {
+    pub(in crate::collect) fn new(events: Receiver<Event>, sources: Schedulers, context: Context) -> Self {
         let identities = Identities::open(context.state_dir.as_deref());
         Self { events, sources, identities, context, views: Vec::new() }
     }
@@ -69,7 +69,7 @@ impl Feed {
         };
 
         let views = self.sources.snapshots(inputs.first().and_then(Input::uptime_ms).unwrap_or_else(clock::uptime_ms));
-        let key = |snapshot: &Snapshot| (Arc::as_ptr(&snapshot.view), snapshot.stuck_since_ms);
+        let key = |snapshot: &ViewSnapshot| (Arc::as_ptr(&snapshot.view), snapshot.stuck_since_ms);
         if !views.iter().map(key).eq(self.views.iter().map(key)) {
             self.views = views.to_vec();
             inputs.insert(0, Input::Views(self.views.clone()));

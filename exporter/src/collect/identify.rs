@@ -7,13 +7,13 @@ use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 use gpuledger_node::attribute::claims;
 use gpuledger_node::input::placement::Placement;
-use gpuledger_node::input::view::{Grant, Snapshot};
+use gpuledger_node::input::view::{Grant, ViewSnapshot};
 use serde::Serialize;
 
 use super::context::Context;
 use super::host;
 use super::process::{Resolver, cgroup};
-use super::schedulers::Sources;
+use super::schedulers::Schedulers;
 use crate::system::clock;
 
 /// How long the command waits for the schedulers' first answers.
@@ -21,8 +21,7 @@ const SCHEDULER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The ids of the pod, container, job or unit that a cgroup file names.
 #[derive(Default, Serialize)]
-// rename: CgroupIds
-pub struct Ids {
+pub struct CgroupIds {
     pod_uid: Option<String>,
     container_id: Option<String>,
     slurm_job: Option<String>,
@@ -38,23 +37,24 @@ pub struct Ids {
     pbs_job: Option<String>,
 }
 
-impl Ids {
+impl CgroupIds {
     /// Parses the text of a `/proc/PID/cgroup` file.
-    // rename: from_cgroup_file
-    pub fn in_cgroup_file(text: &str) -> Ids {
+    pub fn from_cgroup_file(text: &str) -> CgroupIds {
         match cgroup::locate(text) {
-            Placement::Pod { uid, container_id } => Ids { pod_uid: Some(uid), container_id, ..Ids::default() },
+            Placement::Pod { uid, container_id } => {
+                CgroupIds { pod_uid: Some(uid), container_id, ..CgroupIds::default() }
+            }
             Placement::Container(id) | Placement::RootlessContainer { id, .. } => {
-                Ids { container_id: Some(id), ..Ids::default() }
+                CgroupIds { container_id: Some(id), ..CgroupIds::default() }
             }
-            Placement::SlurmJob(job) => Ids { slurm_job: Some(job), ..Ids::default() },
-            Placement::PbsJob(job) => Ids { pbs_job: Some(job), ..Ids::default() },
+            Placement::SlurmJob(job) => CgroupIds { slurm_job: Some(job), ..CgroupIds::default() },
+            Placement::PbsJob(job) => CgroupIds { pbs_job: Some(job), ..CgroupIds::default() },
             Placement::NomadTask { allocation, task } => {
-                Ids { nomad_allocation: Some(allocation), nomad_task: Some(task), ..Ids::default() }
+                CgroupIds { nomad_allocation: Some(allocation), nomad_task: Some(task), ..CgroupIds::default() }
             }
-            Placement::Lxc(name) => Ids { container: Some(name), ..Ids::default() },
-            Placement::Unit(unit) => Ids { unit: Some(unit), ..Ids::default() },
-            Placement::Host => Ids::default(),
+            Placement::Lxc(name) => CgroupIds { container: Some(name), ..CgroupIds::default() },
+            Placement::Unit(unit) => CgroupIds { unit: Some(unit), ..CgroupIds::default() },
+            Placement::Host => CgroupIds::default(),
         }
     }
 }
@@ -64,7 +64,7 @@ impl Ids {
 pub struct Explanation {
     pid: u32,
     #[serde(flatten)]
-    ids: Ids,
+    ids: CgroupIds,
     workload: Workload,
     claims: Vec<String>,
     tenant: Option<String>,
@@ -85,8 +85,7 @@ pub enum IdentifyError {
 }
 
 /// Follows a process to its tenant. It asks the schedulers just as a running exporter does.
-// rename: explain_process
-pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError> {
+pub fn explain_process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError> {
     let is_outside_host = host::in_host_pid_namespace() == Some(false);
     let mut resolver = Resolver::new(context.proc_root.clone(), context.config.clone());
     let process = resolver.identify(pid, 0);
@@ -110,7 +109,7 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
         .iter()
         .flat_map(|snapshot| &snapshot.view.grants)
         .filter(|grant| claims::covers(&grant.workload, &workload))
-        .partition(|grant| grant.workload.is(&workload));
+        .partition(|grant| grant.workload.is_same(&workload));
     let claims: Vec<String> = direct_grants.iter().map(ToString::to_string).collect();
     steps.extend(claims.iter().map(|claim| format!("It was granted {claim}.")));
 
@@ -132,7 +131,7 @@ pub fn process(pid: u32, context: &Context) -> Result<Explanation, IdentifyError
     let policy = tenant.as_ref().and_then(|tenant| tenants.policy(&tenant.name));
     Ok(Explanation {
         pid,
-        ids: Ids::in_cgroup_file(&cgroup_file),
+        ids: CgroupIds::from_cgroup_file(&cgroup_file),
         workload,
         claims,
         parent: policy.and_then(|policy| policy.ancestors.first().cloned()),
@@ -156,8 +155,8 @@ fn workload_step(observed: &Workload) -> String {
 }
 
 /// Returns each scheduler's view, and adds a warning to `steps` for every source that failed or did not answer.
-fn ask_schedulers(context: &Context, steps: &mut Vec<String>) -> std::io::Result<[Snapshot; 2]> {
-    let schedulers = Sources::start(context)?;
+fn ask_schedulers(context: &Context, steps: &mut Vec<String>) -> std::io::Result<[ViewSnapshot; 2]> {
+    let schedulers = Schedulers::start(context)?;
     if !schedulers.wait_until_settled(SCHEDULER_TIMEOUT) {
         steps.push(format!("Warning: a scheduler has not answered in {} s.", SCHEDULER_TIMEOUT.as_secs()));
     }
@@ -166,7 +165,7 @@ fn ask_schedulers(context: &Context, steps: &mut Vec<String>) -> std::io::Result
 }
 
 /// Returns the workload as its scheduler knows it, or else as /proc shows it, and adds to `steps` which it was.
-fn describe_workload(observed: &Workload, snapshots: &[Snapshot], steps: &mut Vec<String>) -> Workload {
+fn describe_workload(observed: &Workload, snapshots: &[ViewSnapshot], steps: &mut Vec<String>) -> Workload {
     let Some((workload, is_complete)) = claims::describe(observed, snapshots) else {
         if matches!(observed.kind, WorkloadKind::Pod | WorkloadKind::SlurmJob) {
             steps.push("No scheduler knows more about it.".to_owned());
@@ -181,7 +180,7 @@ fn describe_workload(observed: &Workload, snapshots: &[Snapshot], steps: &mut Ve
     workload.clone()
 }
 
-fn is_reservation_pod(workload: &Workload, snapshots: &[Snapshot]) -> bool {
+fn is_reservation_pod(workload: &Workload, snapshots: &[ViewSnapshot]) -> bool {
     let Some(uid) = workload.get(Attribute::PodUid) else { return false };
     snapshots.iter().any(|snapshot| snapshot.view.reservations.contains(uid))
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
-use gpuledger_node::input::view::{NEVER_MS, Snapshot, View};
+use gpuledger_node::input::view::{NEVER_MS, SchedulerView, ViewSnapshot};
 use gpuledger_service::threads::{self, lock};
 
 use super::context::Context;
@@ -28,7 +28,7 @@ pub(super) struct Slot(Mutex<Published>);
 
 #[derive(Default)]
 struct Published {
-    view: Arc<View>,
+    view: Arc<SchedulerView>,
     /// The uptime of the last call of [`Slot::publish`].
     at_ms: Option<i64>,
     settled: bool,
@@ -37,7 +37,7 @@ struct Published {
 impl Slot {
     /// Publishes a view, or confirms the last one if `view` is `None`. The view is `settled` once each of the
     /// scheduler's sources has answered or failed.
-    pub fn publish(&self, view: Option<View>, settled: bool) {
+    pub fn publish(&self, view: Option<SchedulerView>, settled: bool) {
         let mut published = lock(&self.0);
         if let Some(view) = view.filter(|view| *view != *published.view) {
             published.view = Arc::new(view);
@@ -46,7 +46,7 @@ impl Slot {
         published.settled = settled;
     }
 
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<SchedulerView> {
         lock(&self.0).view.clone()
     }
 
@@ -59,26 +59,25 @@ impl Slot {
         lock(&self.0).settled
     }
 
-    fn snapshot(&self, now_ms: i64) -> Snapshot {
+    fn snapshot(&self, now_ms: i64) -> ViewSnapshot {
         let published = lock(&self.0);
         let at_ms = published.at_ms.unwrap_or(NEVER_MS);
         let is_stuck = now_ms - at_ms > STUCK_AFTER_MS;
-        Snapshot { view: published.view.clone(), stuck_since_ms: is_stuck.then_some(at_ms) }
+        ViewSnapshot { view: published.view.clone(), stuck_since_ms: is_stuck.then_some(at_ms) }
     }
 }
 
 /// The views of Kubernetes and Slurm. Dropping this ends their threads.
-// rename: Schedulers
-pub struct Sources {
+pub struct Schedulers {
     slots: [Arc<Slot>; 2],
 }
 
-impl Sources {
+impl Schedulers {
     /// Starts a thread for each scheduler.
-    pub fn start(context: &Context) -> io::Result<Sources> {
+    pub fn start(context: &Context) -> io::Result<Schedulers> {
         let kubernetes = spawn("kubernetes", kubernetes::follow, context)?;
         let slurm = spawn("slurm", slurm::follow, context)?;
-        Ok(Sources { slots: [kubernetes, slurm] })
+        Ok(Schedulers { slots: [kubernetes, slurm] })
     }
 
     /// Returns whether every source answered or failed within `timeout`.
@@ -87,7 +86,7 @@ impl Sources {
     }
 
     /// Returns the last view of Kubernetes and of Slurm, in that order.
-    pub fn snapshots(&self, now_ms: i64) -> [Snapshot; 2] {
+    pub fn snapshots(&self, now_ms: i64) -> [ViewSnapshot; 2] {
         self.slots.each_ref().map(|slot| slot.snapshot(now_ms))
     }
 }

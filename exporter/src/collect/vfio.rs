@@ -13,7 +13,7 @@ use gpuledger_model::ids::{Digest, GpuUuid};
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::report::{DeviceFacts, VFIO};
-use gpuledger_node::input::reading::{Activity, Board, Layout, Process, ProcessId, Reading, Users};
+use gpuledger_node::input::reading::{Activity, Board, Layout, Process, ProcessId, Reading, SliceUsers};
 
 use super::pci::{self, PciDevice};
 use crate::system::state_file::StateFile;
@@ -135,8 +135,10 @@ impl Identities {
                 ..DeviceFacts::default()
             };
             let vm = || Process::new(ProcessId::UNSEEN, Arc::new(Owner::unknown()));
-            let users =
-                Users { processes: gpu.open.map(|open| open.then(vm).into_iter().collect()), ..Users::default() };
+            let users = SliceUsers {
+                processes: gpu.open.map(|open| open.then(vm).into_iter().collect()),
+                ..SliceUsers::default()
+            };
             let layout = Layout::Whole { memory: None, activity: Activity::default(), users };
             Reading {
                 device,
@@ -152,7 +154,7 @@ impl Identities {
 
 /// Makes a stable id for a GPU whose UUID only a VM's driver has ever seen.
 fn placeholder_id(cluster: &str, node: &str, address: &str) -> GpuUuid {
-    let place = Digest::of(serde_json::json!([cluster, node]).to_string().as_bytes());
+    let place = Digest::sha256(serde_json::json!([cluster, node]).to_string().as_bytes());
     GpuUuid::new(&format!("PCI-{}-{address}", &place.to_string()[..16]))
 }
 

@@ -76,7 +76,7 @@ impl MeterLoop {
     }
 
     fn pass_on_control_update(&mut self) {
-        if let Some(update) = self.enforcer.link.take_news() {
+        if let Some(update) = self.enforcer.link.take_update() {
             self.step(Input::Control(update));
         }
     }
@@ -110,6 +110,6 @@ impl MeterLoop {
 
         // A full channel already holds a wake-up, and a closed one has no push thread to wake.
         let _ = self.flushed.try_send(());
-        allocator::give_back();
+        allocator::release_free_memory();
     }
 }

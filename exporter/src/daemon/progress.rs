@@ -8,7 +8,7 @@ use gpuledger_service::threads::{self, Signal};
 use tracing::dispatcher::{Dispatch, with_default};
 
 use crate::collect::context::Context;
-use crate::collect::progress::host::Host;
+use crate::collect::progress::host::HostUseReader;
 use crate::collect::progress::scrape::Scraper;
 use crate::collect::progress::socket::Listener;
 use crate::collect::progress::{Inbox, ProgressStatus};
@@ -19,7 +19,7 @@ pub struct ProgressSources {
     pub(super) status: Published<ProgressStatus>,
     inbox: Arc<Inbox>,
     scraper: Scraper,
-    host: Host,
+    host: HostUseReader,
 }
 
 impl ProgressSources {
@@ -29,7 +29,7 @@ impl ProgressSources {
         let inbox = Arc::new(Inbox::default());
         ProgressSources {
             scraper: Scraper::new(inbox.clone(), status.clone()),
-            host: Host::new(context),
+            host: HostUseReader::new(context),
             status,
             inbox,
         }
@@ -69,7 +69,7 @@ impl ProgressSources {
         }
 
         if let Some(review) = &mut output.review {
-            self.scraper.follow(std::mem::take(&mut review.scrape_targets), review.scrape_interval);
+            self.scraper.set_targets(std::mem::take(&mut review.scrape_targets), review.scrape_interval);
         }
         output
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::text::printable;
-use gpuledger_model::wire::delivery::{CONTENT_TYPE, Outcome, Parcel, Receipt, SENDER_HEADER};
+use gpuledger_model::wire::delivery::{CONTENT_TYPE, EncodedBatch, Outcome, Receipt, SENDER_HEADER};
 use gpuledger_service::backoff::Backoff;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::Signal;
@@ -107,7 +107,7 @@ impl Pusher {
     }
 
     fn deliver_all(&self) -> Result<(), PushError> {
-        while let Some(batch) = self.spool.with(|spool| spool.next_parcel())? {
+        while let Some(batch) = self.spool.with(|spool| spool.next_batch())? {
             let answer = self.send(&batch);
             let is_too_large = matches!(answer, Err(PushError::NoReceipt { status: 413, .. }));
             if is_too_large && self.spool.with(|spool| spool.split(&batch))? {
@@ -123,14 +123,14 @@ impl Pusher {
         Ok(())
     }
 
-    fn accept_receipt(&self, batch: &Parcel, receipt: &Receipt) -> Result<(), PushError> {
+    fn accept_receipt(&self, batch: &EncodedBatch, receipt: &Receipt) -> Result<(), PushError> {
         (self.on_pause)(receipt.pause.clone());
         if let Some(detail) = &receipt.detail {
             tracing::error!("the aggregator set aside usage of batch {}: {}", batch.name, printable(detail));
         }
         // The attempt is counted first, so that no scrape sees an empty spool without the delivery that emptied it.
         self.spool.with(|spool| {
-            spool.settle(batch, receipt).inspect(|_| self.status.lock().count_receipt(receipt.outcome))
+            spool.accept_receipt(batch, receipt).inspect(|_| self.status.lock().count_receipt(receipt.outcome))
         })?;
         if receipt.outcome == Outcome::Conflict {
             tracing::warn!("the state folder seems to be a copy; the batch goes out again under a new spool id");
@@ -147,7 +147,7 @@ impl Pusher {
     }
 
     /// Only a receipt that names the batch counts: a proxy's "200 OK" acknowledges nothing.
-    fn send(&self, batch: &Parcel) -> Result<Receipt, PushError> {
+    fn send(&self, batch: &EncodedBatch) -> Result<Receipt, PushError> {
         let url = format!("{}{}", self.upstream.url, batch.path_and_query());
         let session = self.upstream.client.session();
         let mut request = session.agent.post(url).content_type(CONTENT_TYPE).header(SENDER_HEADER, self.sender());

@@ -9,8 +9,8 @@ use std::time::Duration;
 use gpuledger_node::control::ManualCap;
 use serde::{Deserialize, Serialize};
 
-use super::enforcement_loop::Keeper;
-use super::{Link, ORDER_SOCKET, Status, connect};
+use super::enforcement_loop::EnforcementLoop;
+use super::{CONTROL_SOCKET, Link, Status, connect};
 use crate::collect::context::Context;
 use crate::system::published::Published;
 use crate::system::{clock, file};
@@ -46,7 +46,7 @@ pub enum Command {
 pub type Reply = Result<Status, String>;
 
 fn ask_exporter(state_dir: &Path, command: &Command) -> io::Result<Reply> {
-    let mut stream = connect(&state_dir.join(ORDER_SOCKET))?;
+    let mut stream = connect(&state_dir.join(CONTROL_SOCKET))?;
     stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
     stream.write_all(format!("{}\n", serde_json::json!(command)).as_bytes())?;
     let mut line = String::new();
@@ -79,5 +79,5 @@ pub fn execute(state_dir: &Path, command: Command, context: impl FnOnce() -> Res
     let context = context()?;
     let (events, _) = mpsc::channel();
     let link = Arc::new(Link::new(events, clock::now().wall));
-    Keeper::open(context, state_dir, link, Published::default()).execute_offline(command)
+    EnforcementLoop::open(context, state_dir, link, Published::default()).execute_offline(command)
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::ids::Digest;
-use gpuledger_node::control::{History, Outline, Record};
+use gpuledger_node::control::{ActionRecord, CapSummary, History};
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
@@ -32,12 +32,12 @@ pub(super) struct Entries {
     pub pause: Option<Pause>,
     #[serde(rename = "held")]
     pub changed_targets: Vec<ChangedTarget>,
-    pub caps: Vec<Outline>,
+    pub caps: Vec<CapSummary>,
     /// The restarts that have begun and are not finished.
     pub restarts: Vec<RestartIntent>,
     pub history: History,
     /// The last actions that ended. A crash may have kept them from the spool.
-    pub recent: Vec<Record>,
+    pub recent: Vec<ActionRecord>,
     /// The limits that running clients got from their daemons. A daemon does not show them once it has been changed.
     pub clients: Vec<(ProcessId, Limits)>,
     /// The boot to which all PIDs in the journal belong.
@@ -91,13 +91,13 @@ impl Journal {
             entries.clients.clear();
             entries.boot_id = boot_id;
         }
-        Journal { saved_digest: Digest::of(&encode(&entries)), entries, unreadable, path }
+        Journal { saved_digest: Digest::sha256(&encode(&entries)), entries, unreadable, path }
     }
 
     /// Writes the entries if they have changed, and returns once they would survive a power cut.
     pub fn save(&mut self) -> Result<(), String> {
         let json = encode(&self.entries);
-        let digest = Digest::of(&json);
+        let digest = Digest::sha256(&json);
         if digest == self.saved_digest {
             return Ok(());
         }

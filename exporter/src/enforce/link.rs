@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
-use gpuledger_node::control::{ControlUpdate, Key, NodeSnapshot, SliceAssignments};
+use gpuledger_node::control::{CapKey, ControlUpdate, NodeSnapshot, SliceAssignments};
 use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
@@ -16,10 +16,9 @@ use crate::system::clock;
 /// A message that wakes the enforcement thread.
 pub(super) enum Event {
     /// Something in [`Shared`] has changed.
-    // rename: Wake
-    Look,
+    Wake,
     /// A client is about to start. The sender is dropped once the offers are up to date.
-    Admit(Vec<Key>, oneshot::Sender<()>),
+    Admit(Vec<CapKey>, oneshot::Sender<()>),
     /// An operator has sent a command, and waits for the reply on this connection.
     Command(Command, UnixStream),
 }
@@ -30,11 +29,9 @@ pub(super) struct Shared {
     /// Adding this to an uptime gives the date that records have.
     pub offset_ms: i64,
     /// The newest snapshot that the enforcement thread has not taken yet.
-    // rename: snapshot
-    pub picture: Option<NodeSnapshot>,
+    pub snapshot: Option<NodeSnapshot>,
     /// This is `None` while the launcher has no use for it.
-    // rename: assignments
-    pub lodging: Option<Arc<SliceAssignments>>,
+    pub assignments: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,
     pub stopping: bool,
     /// Whether the enforcement thread is busy with a restart. No lease expires meanwhile.
@@ -73,13 +70,12 @@ impl Link {
     /// Passes on whether the aggregator's last receipt says that enforcement is paused.
     pub fn set_pause(&self, pause: Option<Pause>) {
         if std::mem::replace(&mut lock(&self.shared).pause, pause.clone()) != pause {
-            self.send(Event::Look);
+            self.send(Event::Wake);
         }
     }
 
     /// Returns what has changed for the node's findings since the last call.
-    // rename: take_update
-    pub fn take_news(&self) -> Option<ControlUpdate> {
+    pub fn take_update(&self) -> Option<ControlUpdate> {
         lock(&self.shared).update.take()
     }
 

@@ -6,10 +6,10 @@
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::workload::{Attribute, Tag};
-use gpuledger_node::control::Key;
+use gpuledger_node::control::CapKey;
 
 use super::limit_writer::Target;
-use super::mps::{Census, DEFAULT, DaemonRecord, LimitKind, Protocol, Scope, ServerRecord};
+use super::mps::{DEFAULT, DaemonRecord, LimitKind, MpsInventory, Protocol, Scope, ServerRecord};
 
 const MAX_NAMESPACE_CHARS: usize = 32;
 
@@ -29,7 +29,7 @@ fn namespace_of(tenant: &str, config: &Config) -> String {
     let mut others = config.tenants.names().filter(|&other| other != tenant);
     let is_taken = others.any(|other| configured(other).unwrap_or_else(|| sanitize(other)) == name);
     if is_taken || name == DEFAULT || !name.starts_with(|first: char| first.is_ascii_lowercase()) {
-        format!("t{}", &Digest::of(tenant.as_bytes()).to_string()[..12])
+        format!("t{}", &Digest::sha256(tenant.as_bytes()).to_string()[..12])
     } else {
         name
     }
@@ -61,11 +61,11 @@ struct Candidate<'a> {
 }
 
 /// Returns the servers on the cap's slice. Of several, it returns only those that the tenant has used.
-fn candidates<'a>(key: &Key, inventory: &'a Census) -> Vec<Candidate<'a>> {
+fn candidates<'a>(key: &CapKey, inventory: &'a MpsInventory) -> Vec<Candidate<'a>> {
     let mut candidates = Vec::new();
-    for daemon in inventory.posts.iter().filter(|daemon| daemon.pipe.may_be_changed()) {
+    for daemon in inventory.daemons.iter().filter(|daemon| daemon.pipe.may_be_changed()) {
         for (name, server) in &daemon.servers {
-            if let Some(device) = server.slices.get(&key.spot) {
+            if let Some(device) = server.slices.get(&key.slice_id) {
                 candidates.push(Candidate { daemon, name, server, device });
             }
         }
@@ -83,7 +83,7 @@ fn candidates<'a>(key: &Key, inventory: &'a Census) -> Vec<Candidate<'a>> {
 
 /// A client that the daemon cannot see, and lists as PID 0, could be anyone's. One that is merely new is known by the
 /// next window.
-fn may_have_other_tenants(target: &Target, daemon: &DaemonRecord, tenant: &str, inventory: &Census) -> bool {
+fn may_have_other_tenants(target: &Target, daemon: &DaemonRecord, tenant: &str, inventory: &MpsInventory) -> bool {
     let others = inventory.clients.iter().filter(|client| client.seen.tenant() != tenant);
     daemon.unmatched_clients.iter().any(|(attachment, _)| attachment.scope == target.scope && attachment.pid == 0)
         || others.filter_map(|client| client.attachment.as_ref()).any(|attachment| target.contains(attachment))
@@ -91,8 +91,8 @@ fn may_have_other_tenants(target: &Target, daemon: &DaemonRecord, tenant: &str, 
 
 /// Returns the targets that can hold the cap, each with the limits that may be set there.
 pub(super) fn targets(
-    key: &Key,
-    inventory: &Census,
+    key: &CapKey,
+    inventory: &MpsInventory,
     config: &Config,
     is_scheduled: bool,
 ) -> Vec<(Target, Vec<LimitKind>)> {

@@ -33,11 +33,11 @@ use gpuledger_node::Node;
 use gpuledger_node::step::Review;
 use gpuledger_service::threads::{self, lock};
 
-use self::enforcement_loop::Keeper;
+use self::enforcement_loop::EnforcementLoop;
 use self::link::Event;
 pub use self::link::Link;
 pub use self::simulated::SimulatedEnforcer;
-pub use self::socket::{LAUNCH_SOCKET, ORDER_SOCKET, connect};
+pub use self::socket::{CONTROL_SOCKET, LAUNCH_SOCKET, connect};
 pub use self::status::{ClientStatus, ControlStatus, Status};
 use crate::collect::context::Context;
 use crate::system::health::Health;
@@ -69,7 +69,7 @@ impl Enforcer {
             let context = context.clone();
             let state_dir = state_dir.to_owned();
             let link = link.clone();
-            move || Keeper::open(context.clone(), &state_dir, link.clone(), status.clone())
+            move || EnforcementLoop::open(context.clone(), &state_dir, link.clone(), status.clone())
         };
         let mut enforcement_loop = open_loop();
         socket::open(&context, state_dir, &link)?;
@@ -99,20 +99,20 @@ impl Enforcer {
         let Timestamp(date_ms) = review.now.wall;
         shared.offset_ms = date_ms - review.now.uptime_ms;
         let has_use_for_assignments = node.config().control.admission || !shared.offers.is_empty();
-        shared.lodging = has_use_for_assignments.then(|| node.slice_assignments().into());
+        shared.assignments = has_use_for_assignments.then(|| node.slice_assignments().into());
 
         // A thread that is busy has been woken already, and will find only the last snapshot.
         if let Some(snapshot) = review.snapshot
-            && shared.picture.replace(snapshot).is_none()
+            && shared.snapshot.replace(snapshot).is_none()
         {
-            self.link.send(Event::Look);
+            self.link.send(Event::Wake);
         }
     }
 
     /// Returns once the thread has removed its limits and ended.
     pub fn stop(&mut self) {
         lock(&self.link.shared).stopping = true;
-        self.link.send(Event::Look);
+        self.link.send(Event::Wake);
         self.link.closing.notify_one();
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
             tracing::error!("the control loop had failed; `gpuledger-exporter control restore` takes its limits back");

@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::control::{Pause, UNCAPPED, Way};
+use gpuledger_model::finding::control::{CapMechanism, Pause, UNCAPPED};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
-use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, NodeSnapshot, Restarted, Seen};
+use gpuledger_node::control::{ControlUpdate, Controller, DriverClient, EffectiveMode, NodeSnapshot, RestartResult};
 
 use super::mps::Limits;
 use super::{ClientStatus, ControlStatus, Status};
@@ -31,8 +31,8 @@ impl SimulatedEnforcer {
     pub fn launch(&mut self, gpu: &GpuUuid, tenant: &str, pid: u32) -> Option<f64> {
         let cap = self
             .controller
-            .wanted()
-            .find(|cap| !cap.dry_run && cap.key.spot.gpu == *gpu && cap.key.tenant == tenant)?;
+            .desired_limits()
+            .find(|cap| !cap.dry_run && cap.key.slice_id.gpu == *gpu && cap.key.tenant == tenant)?;
         let threads_percent = Some(cap.share(cap.holders.len()).into());
         self.launched.insert(pid, Limits { threads_percent, memory_mib: cap.memory_mib, low_priority: Some(true) });
         threads_percent
@@ -52,18 +52,18 @@ impl SimulatedEnforcer {
         config: &Config,
         mut restart: impl FnMut(&Owner),
     ) -> ControlUpdate {
-        let NodeSnapshot { scene: mut input, clients, .. } = snapshot;
+        let NodeSnapshot { input: mut input, clients, .. } = snapshot;
         self.launched.retain(|&pid, _| clients.iter().any(|client| client.process.pid == pid));
-        let members = input.sites.iter_mut().flat_map(|site| &mut site.members);
+        let members = input.slices.iter_mut().flat_map(|site| &mut site.members);
         for client in members.flat_map(|member| &mut member.clients) {
             client.threads_percent = self.limits(client.process.pid).threads_percent;
             client.reachable = true;
         }
 
         let decision = self.controller.step(Some(input), now, config, self.pause.is_some());
-        let wanted_caps: Vec<_> = self.controller.wanted().collect();
+        let wanted_caps: Vec<_> = self.controller.desired_limits().collect();
         for cap in wanted_caps {
-            self.controller.placed(&cap.key, Way::Launcher, None);
+            self.controller.note_placed(&cap.key, CapMechanism::Launcher, None);
         }
         for order in &decision.restarts {
             for owner in &order.workloads {
@@ -71,7 +71,7 @@ impl SimulatedEnforcer {
             }
             let workloads = order.workloads.len() as u32;
             self.status.lock().count_restarts(&order.key, workloads);
-            self.controller.restarted(order, Restarted { workloads, ..Restarted::default() }, now);
+            self.controller.note_restart(order, RestartResult { workloads, ..RestartResult::default() }, now);
         }
 
         let status = self.describe(&clients);
@@ -85,12 +85,12 @@ impl SimulatedEnforcer {
         update
     }
 
-    fn describe(&self, clients: &[Seen]) -> Status {
-        let describe_client = |client: &Seen| ClientStatus {
+    fn describe(&self, clients: &[DriverClient]) -> Status {
+        let describe_client = |client: &DriverClient| ClientStatus {
             pid: client.process.pid,
             tenant: client.tenant().to_owned(),
             workload: client.owner.workload.to_string(),
-            spot: client.spot.clone(),
+            slice: client.slice_id.clone(),
             scope: None,
             limits: self.limits(client.process.pid),
             reachable: true,
@@ -98,7 +98,7 @@ impl SimulatedEnforcer {
         Status {
             state: if self.pause.is_some() { EffectiveMode::Paused } else { EffectiveMode::Enforce },
             pause: self.pause.clone(),
-            caps: self.controller.outlines(),
+            caps: self.controller.summaries(),
             clients: clients.iter().map(describe_client).collect(),
             ..Status::default()
         }

@@ -26,8 +26,7 @@ use crate::collect::context::Context;
 /// would not survive a restart of the exporter.
 pub const LAUNCH_SOCKET: &str = "launch/launch.sock";
 /// The socket for an operator's commands. It is in the spool's folder, which only its owner can enter.
-// rename: CONTROL_SOCKET
-pub const ORDER_SOCKET: &str = "spool/control.sock";
+pub const CONTROL_SOCKET: &str = "spool/control.sock";
 const MAX_PATH_BYTES: usize = 107;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
@@ -114,7 +113,7 @@ pub(super) fn open(context: &Context, state_dir: &Path, link: &Arc<Link>) -> io:
             .ok()
     };
     let launch_listener = listen(LAUNCH_SOCKET, 0o666);
-    let command_listener = listen(ORDER_SOCKET, 0o600);
+    let command_listener = listen(CONTROL_SOCKET, 0o600);
 
     let handler = LaunchHandler::new(context, link.clone());
     let link = link.clone();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gpuledger_model::finding::control::Pause;
-use gpuledger_node::control::{EffectiveMode, Key, Outline, Record, Spot};
+use gpuledger_node::control::{ActionRecord, CapKey, CapSummary, EffectiveMode, SliceId};
 use serde::{Deserialize, Serialize};
 
 use super::mps::{Limits, Scope};
@@ -22,8 +22,8 @@ pub struct ControlStatus {
 }
 
 impl ControlStatus {
-    pub(super) fn set(&mut self, status: Status, ended: &[Record]) {
-        for Record { gpu_uuid, action, .. } in ended {
+    pub(super) fn set(&mut self, status: Status, ended: &[ActionRecord]) {
+        for ActionRecord { gpu_uuid, action, .. } in ended {
             let labels =
                 [action.tenant.clone(), gpu_uuid.to_string(), action.step.to_string(), action.state().to_owned()];
             *self.actions.entry(labels).or_default() += 1;
@@ -31,8 +31,8 @@ impl ControlStatus {
         self.current = Some(status);
     }
 
-    pub(super) fn count_restarts(&mut self, key: &Key, workloads: u32) {
-        *self.restarts.entry([key.tenant.clone(), key.spot.gpu.to_string()]).or_default() += workloads;
+    pub(super) fn count_restarts(&mut self, key: &CapKey, workloads: u32) {
+        *self.restarts.entry([key.tenant.clone(), key.slice_id.gpu.to_string()]).or_default() += workloads;
     }
 }
 
@@ -42,8 +42,8 @@ impl ControlStatus {
 pub struct Status {
     pub state: EffectiveMode,
     pub pause: Option<Pause>,
-    pub caps: Vec<Outline>,
-    pub recent: Vec<Record>,
+    pub caps: Vec<CapSummary>,
+    pub recent: Vec<ActionRecord>,
     /// Describes each daemon's setting that should have been restored and is not yet.
     pub unrestored: Vec<String>,
     pub problems: Vec<String>,
@@ -67,8 +67,7 @@ pub struct ClientStatus {
     pub tenant: String,
     pub workload: String,
     #[serde(rename = "spot")]
-    // rename: slice
-    pub spot: Spot,
+    pub slice: SliceId,
     pub scope: Option<Scope>,
     /// The limits that the client started under.
     pub limits: Limits,

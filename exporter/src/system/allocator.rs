@@ -22,8 +22,7 @@ pub fn configure() {
 }
 
 /// Returns free memory to the system, including the pages that lie between blocks in use.
-// rename: release_free_memory
-pub fn give_back() {
+pub fn release_free_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes an integer, and any thread may call it at any time.
     unsafe {

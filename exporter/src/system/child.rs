@@ -40,8 +40,7 @@ impl ChildError {
 
 impl Output {
     /// Returns the last line that the program printed, or else its exit status, for use in an error message.
-    // rename: last_line
-    pub fn last_words(&self) -> String {
+    pub fn last_line(&self) -> String {
         match self.stdout.lines().chain(self.stderr.lines()).rfind(|line| !line.trim().is_empty()) {
             Some(line) => printable(&line.trim().chars().take(MAX_QUOTED_CHARS).collect::<String>()),
             None => self.status.to_string(),
@@ -102,7 +101,7 @@ mod tests {
     #[test]
     fn output_is_captured_and_a_program_that_hangs_times_out() {
         let output = shell("read line; echo \"$line\"; echo why >&2; exit 3", 60_000).unwrap();
-        assert_eq!((output.status.code(), &*output.stdout, &*output.last_words()), (Some(3), "asked\n", "why"));
+        assert_eq!((output.status.code(), &*output.stdout, &*output.last_line()), (Some(3), "asked\n", "why"));
         assert_eq!(shell("exec sleep 600", 30).err().unwrap().to_string(), "no answer in 30ms");
     }
 }

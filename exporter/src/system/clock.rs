@@ -24,8 +24,7 @@ pub fn until(deadline_ms: i64) -> Duration {
 
 /// Returns the time until the next multiple of `interval`. All polling threads wake on this same timer, so that the
 /// machine wakes only once.
-// rename: until_next_tick
-pub fn until_beat(interval: Duration) -> Duration {
+pub fn until_next_tick(interval: Duration) -> Duration {
     static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
     let interval_ns = interval.as_nanos().max(1);
     Duration::from_nanos((interval_ns - FIRST.elapsed().as_nanos() % interval_ns) as u64)

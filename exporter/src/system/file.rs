@@ -63,7 +63,7 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), FileError> {
 
 fn write_temporary(path: &Path, content: &[u8]) -> io::Result<()> {
     let header = [*MAGIC, VERSION.to_le_bytes()].concat();
-    let Digest(checksum) = Digest::of_parts(&[&header, content]);
+    let Digest(checksum) = Digest::sha256_of_parts(&[&header, content]);
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
     for part in [&header, content, &checksum] {
         #[cfg(any(test, feature = "test-hooks"))]
@@ -103,7 +103,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, FileError> {
     let mut bytes = fs::read(path).map_err(FileError::at(path))?;
     let damaged = || FileError::Damaged(path.to_owned());
     let (checked, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
-    if Digest::of(checked) != Digest(*checksum) {
+    if Digest::sha256(checked) != Digest(*checksum) {
         return Err(damaged());
     }
     let (version, content) = checked.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(damaged)?;

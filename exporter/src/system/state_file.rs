@@ -31,7 +31,7 @@ impl<T: Default + Serialize + DeserializeOwned> StateFile<T> {
             }
             None => T::default(),
         };
-        let saved_digest = serde_json::to_vec(&value).ok().map(|json| Digest::of(&json));
+        let saved_digest = serde_json::to_vec(&value).ok().map(|json| Digest::sha256(&json));
         (Self { path, saved_digest, value_type: PhantomData }, value)
     }
 
@@ -57,7 +57,7 @@ impl<T: Default + Serialize + DeserializeOwned> StateFile<T> {
 
     fn write_if_changed(&self, path: &Path, value: &T) -> Result<Digest, String> {
         let json = serde_json::to_vec(value).map_err(|error| error.to_string())?;
-        let digest = Digest::of(&json);
+        let digest = Digest::sha256(&json);
         if self.saved_digest != Some(digest) {
             file::write(path, &json).map_err(|error| error.to_string())?;
         }

@@ -107,41 +107,30 @@ impl Default for Control {
 
 /// The control loop's waits in milliseconds, with the defaults filled in. All but the last are keys of `[control]`.
 #[derive(Clone, Copy, Debug)]
-// rename: ControlTimings
-pub struct Waits {
+pub struct ControlTimings {
     /// How long a slowdown must last before a cap is decided.
-    // rename: harm_for_ms
-    pub harm_for: i64,
+    pub harm_for_ms: i64,
     /// How long after a cap is applied the measurement of the victim begins.
-    // rename: warm_up_ms
-    pub warm_up: i64,
+    pub warm_up_ms: i64,
     /// How long a victim is measured under a new cap.
-    // rename: verify_for_ms
-    pub verify_for: i64,
+    pub verify_for_ms: i64,
     /// The least time between the starts of two changes on one GPU.
-    // rename: cool_down_ms
-    pub cool_down: i64,
+    pub cool_down_ms: i64,
     /// How long a cap may wait for a client to start under it.
-    // rename: lapse_after_ms
-    pub lapse_after: i64,
+    pub lapse_after_ms: i64,
     /// How long a victim must be within the target before a cap is relaxed.
-    // rename: relax_after_ms
-    pub relax_after: i64,
+    pub relax_after_ms: i64,
     /// How long a cap lasts unless it is renewed.
-    // rename: lease_ms
-    pub lease: i64,
+    pub lease_ms: i64,
     /// The period over which restarts are counted against their limits.
-    // rename: restart_period_ms
-    pub restart_period: i64,
+    pub restart_period_ms: i64,
     /// An observation that is older than this says nothing about the present.
-    // rename: stale_after_ms
-    pub stale_after: i64,
+    pub stale_after_ms: i64,
 }
 
 impl Config {
     /// Returns the control loop's waits. One that is not set is a multiple of the detection window.
-    // rename: timings
-    pub fn waits(&self) -> Waits {
+    pub fn timings(&self) -> ControlTimings {
         let control = &self.control;
         // A window ends only with a sample.
         let window = self.detect.window.max(self.meter.interval);
@@ -149,22 +138,21 @@ impl Config {
             configured.unwrap_or(default_windows * window).as_millis() as i64
         };
         let stale_after_ms = wait_ms(None, 3).max(1_000);
-        Waits {
-            harm_for: wait_ms(control.harm_for, 6),
-            warm_up: wait_ms(control.warm_up, 6),
-            verify_for: wait_ms(control.verify_for, 12),
-            cool_down: wait_ms(control.cool_down, 60),
-            lapse_after: wait_ms(control.lapse_after, 90),
-            relax_after: wait_ms(control.relax_after, 90),
-            lease: wait_ms(control.lease, 30).max(stale_after_ms),
-            restart_period: wait_ms(control.restart_period, 360),
-            stale_after: stale_after_ms,
+        ControlTimings {
+            harm_for_ms: wait_ms(control.harm_for, 6),
+            warm_up_ms: wait_ms(control.warm_up, 6),
+            verify_for_ms: wait_ms(control.verify_for, 12),
+            cool_down_ms: wait_ms(control.cool_down, 60),
+            lapse_after_ms: wait_ms(control.lapse_after, 90),
+            relax_after_ms: wait_ms(control.relax_after, 90),
+            lease_ms: wait_ms(control.lease, 30).max(stale_after_ms),
+            restart_period_ms: wait_ms(control.restart_period, 360),
+            stale_after_ms: stale_after_ms,
         }
     }
 
     /// Returns the lowest cap that the tenant can be given, in percent of a slice's threads.
-    // rename: cap_floor
-    pub fn floor(&self, tenant: &str) -> u32 {
+    pub fn cap_floor(&self, tenant: &str) -> u32 {
         self.tenants.consent(tenant).and_then(|consent| consent.floor).unwrap_or(self.control.floor)
     }
 }

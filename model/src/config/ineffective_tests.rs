@@ -131,7 +131,7 @@ fn a_file_that_has_lost_its_terms_counts_as_truncated() {
         (only_tenants, "tenant = []\n", None),
         ("# Nothing yet\n", "", None),
     ] {
-        let loss = Config::loss_between(before, after);
+        let loss = Config::truncation_between(before, after);
         assert_eq!(loss.map(|loss| loss.split(';').next().unwrap()), expected, "{after:?}");
     }
 }

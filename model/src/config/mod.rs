@@ -36,20 +36,20 @@ use toml::Spanned;
 
 pub use self::archive::{AggregatorName, Archive, Endpoint, Location};
 pub use self::billing::{BillBy, Billing, IdleCost};
-pub use self::control::{Control, ControlMode, Mps, Waits};
+pub use self::control::{Control, ControlMode, ControlTimings, Mps};
 use self::error::Source;
 pub use self::error::{ConfigError, IneffectiveTerms};
 pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::gres::{GresType, GresTypes};
-pub use self::progress::{Address, LatencyOf, Progress, Scrape, Wanted, check_word};
+pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeAddress, check_unit_or_phase};
 pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
-pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, Metadata, Passthrough, Slurm, Switch};
+pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, KubernetesMode, Metadata, Passthrough, Slurm};
 pub use self::sections::{Detect, Ledger, Meter, MigWeight, SharedWeight, Spool};
 use crate::money::{BillingVersion, Currency};
 use crate::tenant::{self, TenantRules};
-use crate::text::{MAX_TEXT_BYTES, with_lf};
+use crate::text::{MAX_TEXT_BYTES, normalize_newlines};
 use crate::time::zone::Zone;
 pub use crate::values::{Expression, Glob, Moment, is_url};
 
@@ -130,7 +130,7 @@ impl Config {
     /// Parses a live configuration, and notes which of its terms can never apply.
     pub fn parse(text: &str) -> Result<Config, ConfigError> {
         // Some editors end lines with a lone CR, which TOML does not accept.
-        let text = &*with_lf(text);
+        let text = &*normalize_newlines(text);
         let mut config = Config::parse_frozen(text, BillingVersion::LATEST)?;
         let mut problems = [ineffective::prices(&config), config.tenants.ineffective_matches()].concat();
         problems.sort();
@@ -189,7 +189,7 @@ impl Config {
 
     /// Returns the part of a configuration that decides a bill, as the text of a configuration of its own.
     pub fn billing_keys(text: &str) -> Result<String, toml::de::Error> {
-        let mut table: toml::Table = with_lf(text).parse()?;
+        let mut table: toml::Table = normalize_newlines(text).parse()?;
         table.retain(|key, _| ["currency", "timezone", "tenant", "rate", "reservation", "billing"].contains(&key));
         Ok(table.to_string())
     }

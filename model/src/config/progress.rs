@@ -34,8 +34,7 @@ impl Default for Progress {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-// rename: LatencyKind
-pub enum LatencyOf {
+pub enum LatencyKind {
     #[default]
     Request,
     FirstToken,
@@ -44,18 +43,16 @@ pub enum LatencyOf {
 
 /// Which figures to take from a workload's metrics page.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: MetricSelection
-pub struct Wanted {
+pub struct MetricSelection {
     /// The counter that measures work. Without one, the page must be that of a known serving engine.
     pub counter: Option<String>,
     pub unit: Option<String>,
-    pub latency: LatencyOf,
+    pub latency: LatencyKind,
 }
 
 /// Where a workload's metrics page is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// rename: ScrapeAddress
-pub enum Address {
+pub enum ScrapeAddress {
     Url(String),
     /// A port and a path at the pod's own IP address.
     Pod {
@@ -64,10 +61,9 @@ pub enum Address {
     },
 }
 
-impl Address {
+impl ScrapeAddress {
     /// Checks a pod's port and path. The path defaults to `/metrics`.
-    // rename: for_pod
-    pub fn of_pod(port: u16, path: Option<&str>) -> Result<Address, String> {
+    pub fn for_pod(port: u16, path: Option<&str>) -> Result<ScrapeAddress, String> {
         let path = path.unwrap_or("/metrics");
         if port == 0 {
             return Err("a port is from 1 to 65535".to_owned());
@@ -75,7 +71,7 @@ impl Address {
         if !path.starts_with('/') || path.len() > 256 || !path.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("a path begins with / and has up to 256 characters, none of them a space".to_owned());
         }
-        Ok(Address::Pod { port, path: path.to_owned() })
+        Ok(ScrapeAddress::Pod { port, path: path.to_owned() })
     }
 }
 
@@ -83,14 +79,12 @@ impl Address {
 #[derive(Clone, Debug)]
 pub struct Scrape {
     rule: Match,
-    pub address: Address,
-    // rename: selection
-    pub wanted: Wanted,
+    pub address: ScrapeAddress,
+    pub selection: MetricSelection,
 }
 
 impl Scrape {
-    // rename: applies_to
-    pub fn is_for(&self, cluster: &str, workload: &Workload, at: Timestamp) -> bool {
+    pub fn applies_to(&self, cluster: &str, workload: &Workload, at: Timestamp) -> bool {
         self.rule.in_force(at) && self.rule.matches(cluster, workload)
     }
 }
@@ -107,12 +101,11 @@ pub(super) struct Entry {
     counter: Option<String>,
     unit: Option<String>,
     #[serde(default)]
-    latency: LatencyOf,
+    latency: LatencyKind,
 }
 
 /// Checks the name of a unit or a phase. These become metric labels and table cells, so few characters are allowed.
-// rename: check_unit_or_phase
-pub fn check_word(word: &str) -> Result<(), String> {
+pub fn check_unit_or_phase(word: &str) -> Result<(), String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
     if !(1..=32).contains(&word.len()) || !word.bytes().all(is_allowed) {
         return Err("a unit or a phase is 1 to 32 letters, digits, _ or -".to_owned());
@@ -120,9 +113,9 @@ pub fn check_word(word: &str) -> Result<(), String> {
     Ok(())
 }
 
-impl Wanted {
+impl MetricSelection {
     /// Returns the selection if its counter and unit are valid.
-    pub fn checked(self) -> Result<Wanted, String> {
+    pub fn checked(self) -> Result<MetricSelection, String> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_:".contains(&byte);
         let is_metric_name = |name: &str| (1..=256).contains(&name.len()) && name.bytes().all(is_allowed);
         if self.counter.as_deref().is_some_and(|name| !is_metric_name(name)) {
@@ -132,7 +125,7 @@ impl Wanted {
             if self.counter.is_none() {
                 return Err("a unit needs a counter".to_owned());
             }
-            check_word(unit)?;
+            check_unit_or_phase(unit)?;
         }
         Ok(self)
     }
@@ -141,14 +134,15 @@ impl Wanted {
 impl Entry {
     pub(super) fn resolve(&self, zone: &Zone) -> Result<Scrape, String> {
         let address = match (&self.url, self.port, &self.path) {
-            (Some(url), None, None) if is_url(url, &["http"]) => Address::Url(url.clone()),
+            (Some(url), None, None) if is_url(url, &["http"]) => ScrapeAddress::Url(url.clone()),
             (Some(_), None, None) => {
                 return Err("this url is not an HTTP URL such as http://127.0.0.1:8000/metrics".into());
             }
-            (None, Some(port), path) => Address::of_pod(port, path.as_deref())?,
+            (None, Some(port), path) => ScrapeAddress::for_pod(port, path.as_deref())?,
             _ => return Err("this scrape needs either a url, or a pod's port with an optional path".into()),
         };
-        let selection = Wanted { counter: self.counter.clone(), unit: self.unit.clone(), latency: self.latency };
-        Ok(Scrape { rule: self.rule.resolve(Period::default(), zone)?, address, wanted: selection.checked()? })
+        let selection =
+            MetricSelection { counter: self.counter.clone(), unit: self.unit.clone(), latency: self.latency };
+        Ok(Scrape { rule: self.rule.resolve(Period::default(), zone)?, address, selection: selection.checked()? })
     }
 }

@@ -4,7 +4,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::{BillBy, Config};
-use crate::finding::contention::Seat;
+use crate::finding::contention::GpuPlacement;
 use crate::money::{Amount, Currency, Price};
 use crate::tenant::Priority;
 use crate::time::Timestamp;
@@ -36,8 +36,7 @@ pub struct Rate {
 
 impl Rate {
     /// Whether the rate applies to such usage, leaving aside the model, the cluster and the date.
-    // rename: matches_usage
-    pub fn suits(&self, priority: Priority, sharing: Option<Sharing>, profile: &str) -> bool {
+    pub fn matches_usage(&self, priority: Priority, sharing: Option<Sharing>, profile: &str) -> bool {
         self.priority.is_none_or(|required| required == priority)
             && self.sharing.is_none_or(|required| Some(required) == sharing)
             && self.profile.as_ref().is_none_or(|glob| !profile.is_empty() && glob.matches(profile))
@@ -47,10 +46,16 @@ impl Rate {
 impl Config {
     /// Returns what a GPU-hour at `placement` costs the tenant by its rate and its discount, ignoring reservations.
     /// It is `None` if no rate applies, or if the price is known only at the month's end.
-    pub fn hourly_price(&self, tenant: &str, cluster: &str, placement: &Seat, at: Timestamp) -> Option<Decimal> {
+    pub fn hourly_price(
+        &self,
+        tenant: &str,
+        cluster: &str,
+        placement: &GpuPlacement,
+        at: Timestamp,
+    ) -> Option<Decimal> {
         let matches = |glob: &Option<Glob>, text: &str| glob.as_ref().is_none_or(|glob| glob.matches(text));
         let rate = self.rates.iter().find(|rate| {
-            rate.suits(self.tenants.priority(tenant), Some(placement.sharing), &placement.slice.profile)
+            rate.matches_usage(self.tenants.priority(tenant), Some(placement.sharing), &placement.slice.profile)
                 && at.is_within(rate.from, rate.until)
                 && matches(&rate.model, &placement.model)
                 && matches(&rate.cluster, cluster)

@@ -51,8 +51,7 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Secret {
     /// The value is written in the configuration itself.
-    // rename: Inline
-    Written(String),
+    Inline(String),
     File(PathBuf),
     /// The value is in the environment variable of this name.
     Variable(String),
@@ -138,7 +137,7 @@ impl Entry {
 
     fn url(&self) -> Result<Secret, &'static str> {
         match (&self.url, &self.url_file, &self.url_env) {
-            (Some(url), None, None) => Ok(Secret::Written(url.clone())),
+            (Some(url), None, None) => Ok(Secret::Inline(url.clone())),
             (None, Some(path), None) => Ok(Secret::File(path.clone())),
             (None, None, Some(variable)) => Ok(Secret::Variable(variable.clone())),
             _ => Err("this receiver needs exactly one of url, url_file and url_env"),

@@ -11,8 +11,7 @@ use crate::values::{Expression, Glob};
 /// Whether the exporter reads claims from Kubernetes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// rename: KubernetesMode
-pub enum Switch {
+pub enum KubernetesMode {
     /// It does if the kubelet's folder exists.
     #[default]
     Auto,
@@ -24,7 +23,7 @@ pub enum Switch {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
-    pub mode: Switch,
+    pub mode: KubernetesMode,
     pub pod_resources_socket: PathBuf,
     /// Without a kubeconfig, the exporter uses its pod's service account.
     pub kubeconfig: Option<PathBuf>,
@@ -39,7 +38,7 @@ pub struct Kubernetes {
 impl Default for Kubernetes {
     fn default() -> Self {
         Self {
-            mode: Switch::Auto,
+            mode: KubernetesMode::Auto,
             pod_resources_socket: "/var/lib/kubelet/pod-resources/kubelet.sock".into(),
             kubeconfig: None,
             pod_log_dir: "/var/log/pods".into(),

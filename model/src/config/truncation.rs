@@ -1,13 +1,13 @@
 //! Distinguishes a configuration file that is only half written from one that was changed on purpose.
 
 use super::Config;
-use crate::text::with_lf;
+use crate::text::normalize_newlines;
 
 impl Config {
     /// Returns why the text `after` looks like a truncated copy of `before`, as the end of a sentence about the file.
-    // rename: truncation_between
-    pub fn loss_between(before: &str, after: &str) -> Option<&'static str> {
-        let [old, new] = [before, after].map(|text| with_lf(text).parse::<toml::Table>().unwrap_or_default());
+    pub fn truncation_between(before: &str, after: &str) -> Option<&'static str> {
+        let [old, new] =
+            [before, after].map(|text| normalize_newlines(text).parse::<toml::Table>().unwrap_or_default());
         let had = |key: &str| old.get(key).and_then(toml::Value::as_array).is_some_and(|entries| !entries.is_empty());
         let has = |key: &str| new.contains_key(key);
         if new.is_empty() && !old.is_empty() {

@@ -59,8 +59,7 @@ pub enum Resource {
 
 /// Where on a GPU a workload runs, described by everything that a rate can match on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-// rename: GpuPlacement
-pub struct Seat {
+pub struct GpuPlacement {
     pub model: Arc<str>,
     pub slice: Slice,
     pub sharing: Sharing,
@@ -68,8 +67,7 @@ pub struct Seat {
 
 /// The impact of a slowdown: who was slowed, by whom, how much, and what that cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-// rename: Impact
-pub struct Harm {
+pub struct Impact {
     /// The tenant that was slowed.
     pub victim: String,
     /// The tenant that caused the slowdown, if one is known to have.
@@ -83,14 +81,12 @@ pub struct Harm {
     pub lost_cost: Option<Decimal>,
     pub currency: Option<String>,
     #[serde(rename = "seat")]
-    // rename: placement
-    pub seat: Seat,
+    pub placement: GpuPlacement,
 }
 
-impl Harm {
+impl Impact {
     /// Describes the evidence and the loss in two sentences, if the loss is known.
-    // rename: describe_loss
-    pub fn loss_in_words(&self) -> Option<String> {
+    pub fn describe_loss(&self) -> Option<String> {
         let hours = self.lost_gpu_hours?;
         let cost = match (self.lost_cost, &self.currency) {
             (Some(cost), Some(currency)) => format!("worth {cost} {currency}"),

@@ -58,8 +58,7 @@ pub enum Outcome {
     /// The victim is back within the target slowdown.
     #[serde(rename = "mended")]
     #[strum(serialize = "mended")]
-    // rename: Recovered
-    Mended,
+    Recovered,
     Helped,
     DidNotHelp,
     /// The cap took effect, and there was nothing to measure.
@@ -69,8 +68,7 @@ pub enum Outcome {
     /// No client started under the cap in time.
     #[serde(rename = "lapsed")]
     #[strum(serialize = "lapsed")]
-    // rename: TimedOut
-    Lapsed,
+    TimedOut,
     /// The tenant or the victim left the slice.
     MovedAway,
     /// The cap's lease was not renewed.
@@ -91,8 +89,7 @@ pub enum Outcome {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-// rename: CapMechanism
-pub enum Way {
+pub enum CapMechanism {
     Namespace,
     Server,
     Launcher,
@@ -114,8 +111,7 @@ pub struct Action {
     /// The limit on each client's GPU memory.
     pub memory_mib: Option<u64>,
     #[serde(rename = "way")]
-    // rename: mechanism
-    pub way: Option<Way>,
+    pub mechanism: Option<CapMechanism>,
     pub stage: Stage,
     /// How the change ended. It is absent until then.
     pub outcome: Option<Outcome>,
@@ -138,8 +134,7 @@ impl Action {
     }
 
     /// Returns the change as text, such as "100% to 50%".
-    // rename: describe_change
-    pub fn change_in_words(&self) -> String {
+    pub fn describe_change(&self) -> String {
         format!("{}% to {}%", self.from_percent, self.to_percent)
     }
 
@@ -152,7 +147,7 @@ impl Action {
     pub fn summary(&self) -> String {
         let Action { tenant, step, reason, .. } = self;
         let verb = if self.dry_run { "would change" } else { "changes" };
-        let change = self.change_in_words();
+        let change = self.describe_change();
         let mut text = format!("Tenant {tenant}: its MPS cap {verb} from {change} ({step}), because {reason}.");
         if let Some((victim, before)) = self.victim.as_ref().zip(self.slowdown_before) {
             let after = self.slowdown_after.map(|after| format!(", and {after:.2}× after")).unwrap_or_default();

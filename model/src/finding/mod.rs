@@ -15,15 +15,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::contention::Harm;
+use self::contention::Impact;
 use self::control::Action;
 pub use self::kind::{Kind, Severity};
 use crate::ids::Digest;
 use crate::time::{Timestamp, rfc3339};
 
 /// A node has at most this many open findings. Any more wait until others have ended.
-// rename: MAX_OPEN_FINDINGS
-pub const MOST_STANDING: usize = 2_000;
+pub const MAX_OPEN_FINDINGS: usize = 2_000;
 
 /// One episode of contention, or one breach of policy, with its evidence.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,8 +41,7 @@ pub struct Finding {
     pub advice: String,
     /// The impact, for the kinds that are about a slowed workload.
     #[serde(flatten)]
-    // rename: impact
-    pub harm: Option<Harm>,
+    pub impact: Option<Impact>,
     /// What the control loop did, for a `throttle` finding.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<Box<Action>>,
@@ -73,8 +71,7 @@ pub struct Accepted {
 
 /// What a finding is about. A finding about the whole fleet has none of these.
 #[derive(Clone, Copy, Default)]
-// rename: FindingLocation
-pub struct Place<'a> {
+pub struct FindingLocation<'a> {
     pub cluster: Option<&'a str>,
     pub node: Option<&'a str>,
     pub gpu_uuid: Option<&'a str>,
@@ -82,10 +79,10 @@ pub struct Place<'a> {
 
 impl Finding {
     /// Starts a finding. `subject` distinguishes it from others of the same kind and location, and is part of its id.
-    pub fn new(kind: Kind, location: Place, subject: &str, summary: String, start: Timestamp) -> Self {
+    pub fn new(kind: Kind, location: FindingLocation, subject: &str, summary: String, start: Timestamp) -> Self {
         let identity = serde_json::json!([kind.name(), location.cluster, location.node, location.gpu_uuid, subject]);
         Self {
-            id: hex::encode(&Digest::of(identity.to_string().as_bytes()).0[..8]),
+            id: hex::encode(&Digest::sha256(identity.to_string().as_bytes()).0[..8]),
             kind: kind.name().to_owned(),
             severity: kind.max_severity(),
             cluster: location.cluster.map(str::to_owned),
@@ -95,7 +92,7 @@ impl Finding {
             workload: None,
             summary,
             advice: kind.advice().to_owned(),
-            harm: None,
+            impact: None,
             action: None,
             details: BTreeMap::new(),
             start,

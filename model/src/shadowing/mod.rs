@@ -13,7 +13,7 @@ mod text_search;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::text_search::{Budget, TextSet, Undecided};
-use crate::text::in_words;
+use crate::text::join_with_and;
 use crate::time::Timestamp;
 use crate::values::{Glob, Period};
 
@@ -135,7 +135,7 @@ impl<'a, F: Fn(&Example) -> Option<Rival<'a>>> Search<F> {
 
 /// Returns a clause that says which entries shadow one. `kind` is what such an entry is called.
 pub(crate) fn shadowed_by(kind: &str, lines: &BTreeSet<usize>) -> String {
-    let places = in_words(lines.iter().map(|line| format!("line {line}")));
+    let places = join_with_and(lines.iter().map(|line| format!("line {line}")));
     match lines.len() {
         1 => format!("the {kind} on {places} comes first and covers all that it matches, on all its dates"),
         _ => format!("the entries on {places} come first and together cover all that it matches, on all its dates"),

@@ -145,8 +145,7 @@ impl TenantRules {
     }
 
     /// Whether any rule matches on the attribute with this key.
-    // rename: uses_attribute
-    pub fn look_at(&self, key: &str) -> bool {
+    pub fn uses_attribute(&self, key: &str) -> bool {
         self.matches().any(|(_, entry)| entry.globs.contains_key(key))
     }
 
@@ -214,7 +213,7 @@ impl TenantRules {
             serde_json::json!([rule.name, matches, rule.policy])
         };
         let all: serde_json::Value = self.rules.iter().map(rule).collect();
-        hex::encode(&Digest::of(all.to_string().as_bytes()).0[..6])
+        hex::encode(&Digest::sha256(all.to_string().as_bytes()).0[..6])
     }
 
     fn rule(&self, name: &str) -> Option<&TenantRule> {

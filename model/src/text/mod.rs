@@ -53,8 +53,7 @@ pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Returns `text` with LF in place of CRLF and of a lone CR.
-// rename: normalize_newlines
-pub fn with_lf(text: &str) -> Cow<'_, str> {
+pub fn normalize_newlines(text: &str) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
 }
 
@@ -80,8 +79,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Joins names as a sentence does: "a", "a and b", or "a, b, c, d and 9 more".
-// rename: join_with_and
-pub fn in_words<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+pub fn join_with_and<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     let mut words: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
     if words.len() > 5 {
         let more = words.split_off(4).len();

@@ -3,8 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 /// The line above any table whose figures are simulated.
-// rename: SIMULATED_NOTICE
-pub const SIMULATED: &str = "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
+pub const SIMULATED_NOTICE: &str = "SIMULATED: figures here come from the simulator, not from real GPUs.\n";
 
 /// Lays out a table without borders. `right_aligned` has the indexes of the columns to align on the right.
 pub fn layout(header: Vec<String>, rows: Vec<Vec<String>>, right_aligned: impl IntoIterator<Item = usize>) -> String {

@@ -145,8 +145,7 @@ pub struct Month(NaiveDate);
 
 impl Month {
     /// Returns the month that holds `instant` in `zone`.
-    // rename: containing
-    pub fn of(instant: Timestamp, zone: &Zone) -> Month {
+    pub fn containing(instant: Timestamp, zone: &Zone) -> Month {
         let date = zone.date_at(instant);
         Month(date - TimeDelta::days(date.day0().into()))
     }
@@ -225,8 +224,8 @@ mod tests {
             let zone = &zone.parse().unwrap();
             let range = month.range(zone);
             assert_eq!([range.start.to_string(), range.end.to_string()], [start, end]);
-            assert_eq!(Month::of(range.start, zone), month);
-            assert_eq!(Month::of(range.start + -1, zone), month.previous());
+            assert_eq!(Month::containing(range.start, zone), month);
+            assert_eq!(Month::containing(range.start + -1, zone), month.previous());
         }
     }
 

@@ -15,8 +15,7 @@ use crate::units::Parts;
 use crate::workload::WorkloadKind;
 
 /// The highest value that a workload's counter may have, so that sums of counters stay whole numbers in an `f64`.
-// rename: MAX_WORK
-pub const MOST_WORK: f64 = 1e15;
+pub const MAX_WORK: f64 = 1e15;
 
 /// What a stretch of held time was spent on. Held time that has none of these is of unknown outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
@@ -86,18 +85,16 @@ impl Tally {
 
 /// An addition to one workload's tally on one node, for one quarter of an hour.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// rename: GoodputEntry
-pub struct Entry {
+pub struct GoodputEntry {
     pub quarter: Timestamp,
     pub kind: WorkloadKind,
     pub id: String,
     pub tally: Tally,
 }
 
-impl Entry {
+impl GoodputEntry {
     /// Whether the entry is within the bounds that the ledger relies on.
-    // rename: is_valid
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         let tally = &self.tally;
         let max_part_ms = 1_024 * Parts::DEVICE.0 * QUARTER_MS as u64;
         Timestamp::PLAUSIBLE.contains(&self.quarter)
@@ -105,19 +102,18 @@ impl Entry {
             && self.id.len().max(tally.unit.as_ref().map_or(0, |unit| unit.len())) <= MAX_TEXT_BYTES
             && tally.resident <= tally.watched
             && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= max_part_ms)
-            && tally.counts.values().all(|amount| (0.0..=MOST_WORK * MOST_WORK).contains(amount))
+            && tally.counts.values().all(|amount| (0.0..=MAX_WORK * MAX_WORK).contains(amount))
     }
 }
 
 /// Merges entries, so that there is one for each quarter of an hour and workload.
 #[derive(Debug, Default)]
-// rename: GoodputEntries
-pub struct Entries(BTreeMap<(Timestamp, WorkloadKind, String), Tally>);
+pub struct GoodputEntries(BTreeMap<(Timestamp, WorkloadKind, String), Tally>);
 
-impl Entries {
+impl GoodputEntries {
     /// Removes and returns all the entries, the oldest first.
-    pub fn take(&mut self) -> Vec<Entry> {
-        let entry = |((quarter, kind, id), tally)| Entry { quarter, kind, id, tally };
+    pub fn take(&mut self) -> Vec<GoodputEntry> {
+        let entry = |((quarter, kind, id), tally)| GoodputEntry { quarter, kind, id, tally };
         std::mem::take(&mut self.0).into_iter().map(entry).collect()
     }
 
@@ -129,9 +125,9 @@ impl Entries {
     }
 }
 
-impl Extend<Entry> for Entries {
-    fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
-        for Entry { quarter, kind, id, tally } in entries {
+impl Extend<GoodputEntry> for GoodputEntries {
+    fn extend<I: IntoIterator<Item = GoodputEntry>>(&mut self, entries: I) {
+        for GoodputEntry { quarter, kind, id, tally } in entries {
             self.0.entry((quarter, kind, id)).or_default().add(&tally);
         }
     }

@@ -40,8 +40,7 @@ pub enum Basis {
 
 impl Basis {
     /// The bases that held time can have. What an application reports is never billed, so it is not among them.
-    // rename: FOR_HELD_TIME
-    pub const OF_HELD_TIME: [Basis; 5] =
+    pub const FOR_HELD_TIME: [Basis; 5] =
         [Self::Measured, Self::Sampled, Self::Estimated, Self::Bridged, Self::Imported];
 }
 

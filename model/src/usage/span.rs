@@ -38,8 +38,7 @@ pub struct Span {
 
 /// The accounting rule that a span breaks.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-// rename: SpanError
-pub enum SpanFault {
+pub enum SpanError {
     #[error("its times are not in order, or not between the years 2000 and 2099")]
     Time,
     #[error("it crosses a quarter of an hour")]
@@ -67,38 +66,38 @@ impl Span {
     }
 
     /// Checks the balance and the bounds that the ledger relies on.
-    pub fn check(&self) -> Result<(), SpanFault> {
+    pub fn check(&self) -> Result<(), SpanError> {
         if self.start >= self.end || ![self.start, self.end].iter().all(|time| Timestamp::PLAUSIBLE.contains(time)) {
-            return Err(SpanFault::Time);
+            return Err(SpanError::Time);
         }
         if self.end > self.quarter() + QUARTER_MS {
-            return Err(SpanFault::CrossesQuarter);
+            return Err(SpanError::CrossesQuarter);
         }
         if self.records.iter().any(|record| !(1..=Parts::DEVICE.0).contains(&record.slice.weight.0)) {
-            return Err(SpanFault::SliceWeight);
+            return Err(SpanError::SliceWeight);
         }
         if self.records.iter().any(|record| matches!(record.held.basis, Basis::Reported | Basis::Imported)) {
-            return Err(SpanFault::Basis);
+            return Err(SpanError::Basis);
         }
         let held = self.records.iter().map(|record| u128::from(record.held.amount)).sum();
         if held != u128::from(self.capacity()) {
-            return Err(SpanFault::Unbalanced { held, capacity: self.capacity() });
+            return Err(SpanError::Unbalanced { held, capacity: self.capacity() });
         }
         for &measure in Measure::VARIANTS {
             let amounts = self.records.iter().filter_map(|record| record.figures.amount(measure));
             let total: u128 = amounts.map(u128::from).sum();
             let limit = match measure {
-                Measure::Energy if total != self.board_energy_mj.unwrap_or(0).into() => return Err(SpanFault::Energy),
+                Measure::Energy if total != self.board_energy_mj.unwrap_or(0).into() => return Err(SpanError::Energy),
                 Measure::Energy => MAX_ENERGY_MJ,
                 Measure::Memory => MAX_MEMORY_KIB * self.duration_ms(),
                 _ => self.capacity(),
             };
             if total > limit.into() {
-                return Err(SpanFault::TooLarge(measure.amount_column()));
+                return Err(SpanError::TooLarge(measure.amount_column()));
             }
         }
         if self.records.iter().any(|record| record.memory_peak_bytes > Some(MAX_MEMORY_KIB * 1_024)) {
-            return Err(SpanFault::TooLarge("memory_peak_bytes"));
+            return Err(SpanError::TooLarge("memory_peak_bytes"));
         }
         Ok(())
     }

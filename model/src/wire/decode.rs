@@ -23,7 +23,7 @@ use crate::text::MAX_TEXT_BYTES;
 use crate::time::Timestamp;
 use crate::units::Parts;
 use crate::usage::record::{Figure, Figures, Holder, Measure, Owner, Record, Slice};
-use crate::usage::span::{Device, Span, SpanFault};
+use crate::usage::span::{Device, Span, SpanError};
 use crate::workload::attributes::Attributes;
 use crate::workload::{Workload, WorkloadKind};
 
@@ -45,7 +45,7 @@ pub enum DecodeError {
     #[error("row {row}, column {column:?}: the value {problem}")]
     Cell { row: usize, column: &'static str, problem: &'static str },
     #[error("the span of {device:?} from {start} is refused: {fault}")]
-    Span { device: String, start: Timestamp, fault: SpanFault },
+    Span { device: String, start: Timestamp, fault: SpanError },
 }
 
 /// Decodes a batch, and checks that each of its spans balances.
@@ -103,7 +103,7 @@ fn decode_report(json: &str) -> Result<NodeReport, String> {
     if !Timestamp::PLAUSIBLE.contains(&report.at) || held.any(|(_, parts)| *parts > Parts::DEVICE) {
         return Err("its time or a holding is out of range".to_owned());
     }
-    if !report.goodput.iter().all(crate::usage::goodput::Entry::is_sound) {
+    if !report.goodput.iter().all(crate::usage::goodput::GoodputEntry::is_valid) {
         return Err("its goodput is out of range".to_owned());
     }
     Ok(report)

@@ -14,8 +14,7 @@ pub const SENDER_HEADER: &str = "gpuledger-sender";
 
 /// A batch in the wire format with its name, ready to be sent.
 #[derive(Clone, Debug)]
-// rename: EncodedBatch
-pub struct Parcel {
+pub struct EncodedBatch {
     pub name: BatchName,
     /// The closest earlier batch that the node could still send; 0 if there is none. It lets the
     /// high-water mark pass over batches that no longer exist.
@@ -24,11 +23,11 @@ pub struct Parcel {
     pub body: Vec<u8>,
 }
 
-impl Parcel {
+impl EncodedBatch {
     /// Returns the path and query of the request that delivers the batch.
     pub fn path_and_query(&self) -> String {
         let path = ROUTE.replace("{spool}/{sequence}", &self.name.to_string());
-        format!("{path}?previous={}&sha256={}", self.previous, Digest::of(&self.body))
+        format!("{path}?previous={}&sha256={}", self.previous, Digest::sha256(&self.body))
     }
 }
 

@@ -9,12 +9,11 @@ use crate::finding::Finding;
 use crate::ids::GpuUuid;
 use crate::time::Timestamp;
 use crate::units::Parts;
-use crate::usage::goodput::{Entries, Entry};
+use crate::usage::goodput::{GoodputEntries, GoodputEntry};
 use crate::usage::record::Owner;
 
 /// A report keeps at most this many ended findings, and drops the oldest.
-// rename: MAX_ENDED_FINDINGS
-pub const MOST_ENDED_FINDINGS: usize = 1_000;
+pub const MAX_ENDED_FINDINGS: usize = 1_000;
 
 /// The state of a node at the time of one flush.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +33,7 @@ pub struct NodeReport {
     pub findings: Vec<Finding>,
     /// What has been tallied since the last report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub goodput: Vec<Entry>,
+    pub goodput: Vec<GoodputEntry>,
     /// What its control loop does now: `enforce`, `dry-run`, `paused`, `switched-off` or `off`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control: Option<String>,
@@ -44,9 +43,9 @@ impl NodeReport {
     /// Takes over the ended findings and the goodput of an `earlier` report, so that this one can replace both.
     pub fn absorb(&mut self, earlier: NodeReport) {
         let mut ended: Vec<Finding> = earlier.findings.into_iter().filter(|finding| finding.end.is_some()).collect();
-        let room = MOST_ENDED_FINDINGS.saturating_sub(self.findings.len());
+        let room = MAX_ENDED_FINDINGS.saturating_sub(self.findings.len());
         self.findings.splice(..0, ended.split_off(ended.len().saturating_sub(room)));
-        let mut goodput = Entries::default();
+        let mut goodput = GoodputEntries::default();
         goodput.extend(earlier.goodput.into_iter().chain(self.goodput.drain(..)));
         self.goodput = goodput.take();
     }

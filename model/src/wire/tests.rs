@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::finding::{Finding, Kind, Place};
+use crate::finding::{Finding, FindingLocation, Kind};
 use crate::ids::GpuUuid;
 use crate::tenant::{Tenant, TenantSource};
 use crate::time::{QUARTER_MS, Timestamp};
 use crate::units::Parts;
 use crate::usage::record::{Basis, Figure, Holder, Measure, Owner, Record, Sharing, Slice};
-use crate::usage::span::{Device, SpanFault};
+use crate::usage::span::{Device, SpanError};
 use crate::workload::{Attribute, Workload, WorkloadKind};
 
 fn batch() -> Batch {
@@ -51,18 +51,18 @@ fn a_batch_round_trips_and_keeps_zero_apart_from_unknown() {
 #[test]
 fn a_span_that_breaks_the_rules_is_refused() {
     type Change = fn(&mut Span);
-    let cases: [(Change, SpanFault); 6] = [
+    let cases: [(Change, SpanError); 6] = [
         (
             |span| span.records[0].held.amount += 1,
-            SpanFault::Unbalanced { held: 5_040_000_001, capacity: 5_040_000_000 },
+            SpanError::Unbalanced { held: 5_040_000_001, capacity: 5_040_000_000 },
         ),
-        (|span| span.board_energy_mj = Some(71), SpanFault::Energy),
-        (|span| span.end = span.start, SpanFault::Time),
-        (|span| span.start = Timestamp(i64::MIN), SpanFault::Time),
-        (|span| span.end = span.start + QUARTER_MS + 1, SpanFault::CrossesQuarter),
+        (|span| span.board_energy_mj = Some(71), SpanError::Energy),
+        (|span| span.end = span.start, SpanError::Time),
+        (|span| span.start = Timestamp(i64::MIN), SpanError::Time),
+        (|span| span.end = span.start + QUARTER_MS + 1, SpanError::CrossesQuarter),
         (
             |span| span.records[0].figures[Measure::Active] = Some(Figure { amount: u64::MAX, basis: Basis::Sampled }),
-            SpanFault::TooLarge("active_part_ms"),
+            SpanError::TooLarge("active_part_ms"),
         ),
     ];
     for (change, expected) in cases {
@@ -101,7 +101,8 @@ fn damage_anywhere_gives_an_error_or_a_batch_that_still_balances() {
 
 #[test]
 fn a_report_travels_with_the_usage_and_a_bad_one_loses_none_of_it() {
-    let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), Timestamp(1_793_491_200_123));
+    let finding =
+        Finding::new(Kind::IdleClaim, FindingLocation::default(), "", "idle".into(), Timestamp(1_793_491_200_123));
     let report = |at| NodeReport {
         at,
         exporter_version: "1".into(),

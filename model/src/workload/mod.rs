@@ -143,8 +143,7 @@ impl Workload {
     }
 
     /// Whether the two are the same workload, even if different attributes are known for each.
-    // rename: is_same
-    pub fn is(&self, other: &Workload) -> bool {
+    pub fn is_same(&self, other: &Workload) -> bool {
         self.kind == other.kind && self.id == other.id
     }
 

@@ -39,8 +39,7 @@ pub struct DeviceState {
     /// The uptime of the reading that replaced those.
     earlier_shares_until_ms: i64,
     /// How long each claim has been inactive, by slice id and workload id.
-    // rename: inactivity
-    pub rests: BTreeMap<(Arc<str>, String), Rest>,
+    pub inactivity: BTreeMap<(Arc<str>, String), Inactivity>,
 }
 
 /// The processes of a device that are not MPS clients, which the shares alone do not show.
@@ -85,8 +84,7 @@ pub struct Instance {
 
 /// How long a claim has been inactive.
 #[derive(Clone, Copy)]
-// rename: Inactivity
-pub struct Rest {
+pub struct Inactivity {
     pub since_ms: i64,
     pub ever_active: bool,
 }
@@ -139,7 +137,7 @@ impl Inventory {
             mps: MpsRoles::default(),
             earlier_shares: Vec::new(),
             earlier_shares_until_ms: 0,
-            rests: BTreeMap::new(),
+            inactivity: BTreeMap::new(),
         });
         state.facts = reading.facts.clone();
         state.read_at_ms = reading.uptime_ms;
@@ -178,13 +176,13 @@ impl Inventory {
             let has_no_process = share.processes.is_empty() && share.memory_bytes == Some(0);
             let is_inactive = !state.facts.is_passed_through()
                 && share.activity.amount(Measure::Active).map_or(has_no_process, |active| active == 0);
-            let inactivity = match state.rests.get(&key) {
+            let inactivity = match state.inactivity.get(&key) {
                 Some(&ongoing) if is_inactive => ongoing,
-                _ => Rest { since_ms: state.read_at_ms, ever_active: !is_inactive },
+                _ => Inactivity { since_ms: state.read_at_ms, ever_active: !is_inactive },
             };
             Some((key, inactivity))
         };
-        state.rests = shares.iter().filter_map(inactivity).collect();
+        state.inactivity = shares.iter().filter_map(inactivity).collect();
         let replaced = std::mem::replace(&mut state.shares, shares.to_vec());
         if replaced.iter().any(|share| share.holder.owner().is_some()) {
             state.earlier_shares = replaced;

@@ -1,6 +1,6 @@
 //! Compares a slice's memory in use with its processes' figures, to see whether the driver's list explains it.
 
-use crate::input::reading::{Memory, Users};
+use crate::input::reading::{Memory, SliceUsers};
 
 /// What that comparison shows.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(super) struct MemoryEvidence {
 
 impl MemoryEvidence {
     /// `users` are those of all the slices that share `memory`.
-    pub fn new<'a>(memory: Option<Memory>, users: impl IntoIterator<Item = &'a Users>) -> Self {
+    pub fn new<'a>(memory: Option<Memory>, users: impl IntoIterator<Item = &'a SliceUsers>) -> Self {
         let Some(memory) = memory else { return Self { unlisted_bytes: None, weighs_processes: true } };
         let mut unlisted_bytes = memory.used_bytes;
         let mut all_known = true;

@@ -73,8 +73,7 @@ impl Share {
     }
 
     /// Makes a share of capacity that is outside any slice.
-    // rename: outside_slices
-    pub fn of_device(holder: Holder, parts: Parts) -> Self {
+    pub fn outside_slices(holder: Holder, parts: Parts) -> Self {
         Self::unheld(holder, Slice::whole(), parts)
     }
 
@@ -89,7 +88,7 @@ impl Share {
 pub fn divide_reading(reading: &Reading, settings: &Meter) -> Vec<Share> {
     match &reading.board {
         Some(board) => divide(&board.layout, settings),
-        None => vec![Share::of_device(Holder::Down, Parts::DEVICE)],
+        None => vec![Share::outside_slices(Holder::Down, Parts::DEVICE)],
     }
 }
 
@@ -113,7 +112,7 @@ pub fn divide(layout: &Layout, settings: &Meter) -> Vec<Share> {
             let uncovered = Parts::DEVICE.0 - shares.iter().map(|share| share.parts.0).sum::<u64>();
             if uncovered > 0 {
                 let holder = if *hides_instances { Holder::Unobserved } else { Holder::Stranded };
-                shares.push(Share::of_device(holder, Parts(uncovered)));
+                shares.push(Share::outside_slices(holder, Parts(uncovered)));
             }
             shares
         }

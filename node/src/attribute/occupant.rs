@@ -6,7 +6,7 @@ use gpuledger_model::units::MIB;
 use gpuledger_model::usage::record::Owner;
 
 use super::MemoryEvidence;
-use crate::input::reading::{Process, ProcessId, Users};
+use crate::input::reading::{Process, ProcessId, SliceUsers};
 
 /// Neither the MPS server nor the driver itself holds more memory than this, so more is a sign of real work.
 pub const OVERHEAD_BYTES: u64 = 256 * MIB;
@@ -54,29 +54,29 @@ fn recent_activity(process: &Process) -> Option<f64> {
     process.recent_activity.or(process.sampled_activity)
 }
 
-fn has_mps_server(users: &Users) -> bool {
+fn has_mps_server(users: &SliceUsers) -> bool {
     users.processes.iter().flatten().any(is_mps_server)
 }
 
-fn workload_processes(users: &Users) -> impl Iterator<Item = &Process> {
+fn workload_processes(users: &SliceUsers) -> impl Iterator<Item = &Process> {
     users.processes.iter().flatten().filter(|process| !is_mps_server(process))
 }
 
 /// Returns whether more memory is in use than the listed processes and the driver explain, if that can be told.
-fn has_unlisted_memory(users: &Users, memory: MemoryEvidence) -> Option<bool> {
+fn has_unlisted_memory(users: &SliceUsers, memory: MemoryEvidence) -> Option<bool> {
     let allowance_bytes = OVERHEAD_BYTES * (workload_processes(users).count() as u64 + 1);
     memory.unlisted_bytes.map(|bytes| bytes > allowance_bytes)
 }
 
 /// Returns whether the list may lack a process, and the memory in use does not rule that out.
-pub(super) fn may_lack_processes(users: &Users, memory: MemoryEvidence) -> bool {
+pub(super) fn may_lack_processes(users: &SliceUsers, memory: MemoryEvidence) -> bool {
     users.processes.is_none() || users.list_may_be_partial && has_unlisted_memory(users, memory) != Some(false)
 }
 
 /// Returns an occupant for work that the driver does not list, as when it shows only the MPS server or hides another
 /// PID namespace. One sign of such work is not enough: activity lingers for a sample after an exit, a server outlives
 /// its clients, and memory can be managed, or slow to be released.
-fn infer_unlisted(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Option<Occupant> {
+fn infer_unlisted(users: &SliceUsers, busy: Option<f64>, memory: MemoryEvidence) -> Option<Occupant> {
     users.processes.as_ref()?;
     let has_server = has_mps_server(users);
     let has_memory = has_unlisted_memory(users, memory);
@@ -104,7 +104,7 @@ fn infer_unlisted(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> O
 }
 
 /// Returns the slice's workloads, in an order that does not depend on the driver's.
-pub(super) fn gather(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -> Vec<Occupant> {
+pub(super) fn gather(users: &SliceUsers, busy: Option<f64>, memory: MemoryEvidence) -> Vec<Occupant> {
     let mut occupants = listed(users);
     match infer_unlisted(users, busy, memory) {
         // With no process listed at all, the slice's work is taken to be that of whoever claimed it.
@@ -123,7 +123,7 @@ pub(super) fn gather(users: &Users, busy: Option<f64>, memory: MemoryEvidence) -
 ///
 /// A driver may show clients in the compute list alone, with their load on the server, on one of them or nowhere. Load
 /// on several processes means time-slicing, beside an idle server or a process that bears its name.
-fn are_unmarked_clients(users: &Users) -> bool {
+fn are_unmarked_clients(users: &SliceUsers) -> bool {
     let ran = |process: &Process| recent_activity(process) > Some(0.0);
     let server_ran = users.processes.iter().flatten().any(|process| is_mps_server(process) && ran(process));
     has_mps_server(users)
@@ -132,7 +132,7 @@ fn are_unmarked_clients(users: &Users) -> bool {
 }
 
 /// Returns the workloads that have a claim or a listed process.
-fn listed(users: &Users) -> Vec<Occupant> {
+fn listed(users: &SliceUsers) -> Vec<Occupant> {
     let mut processes: Vec<&Process> = workload_processes(users).collect();
     processes.sort_by_key(|process| process.id);
     let all_are_clients = are_unmarked_clients(users);
@@ -168,7 +168,7 @@ fn listed(users: &Users) -> Vec<Occupant> {
 }
 
 fn find_or_add<'a>(occupants: &'a mut Vec<Occupant>, owner: &Arc<Owner>) -> &'a mut Occupant {
-    let same = |occupant: &Occupant| occupant.owner.workload.is(&owner.workload);
+    let same = |occupant: &Occupant| occupant.owner.workload.is_same(&owner.workload);
     let index = occupants.iter().position(same).unwrap_or_else(|| {
         occupants.push(Occupant::new(owner.clone(), false));
         occupants.len() - 1

@@ -7,7 +7,7 @@ use gpuledger_model::workload::{Attribute, WorkloadKind};
 
 use super::occupant::{self, Occupant};
 use super::{MemoryEvidence, Share, fixed_point};
-use crate::input::reading::Users;
+use crate::input::reading::SliceUsers;
 
 /// What is known about a slice apart from its users.
 pub(super) struct Context {
@@ -19,7 +19,7 @@ pub(super) struct Context {
 }
 
 /// Returns a share for each workload, and one for whatever part of the slice they leave.
-pub(super) fn divide(context: &Context, users: &Users) -> Vec<Share> {
+pub(super) fn divide(context: &Context, users: &SliceUsers) -> Vec<Share> {
     let occupants = occupant::gather(users, context.busy, context.memory);
     let may_lack_processes = occupant::may_lack_processes(users, context.memory);
     let mut weights = weigh(context, &occupants);

@@ -10,7 +10,7 @@ use gpuledger_model::ids::GpuUuid;
 
 use crate::attribute::is_mps_server;
 use crate::input::fault::{Fault, FaultKind};
-use crate::input::reading::{Activity, GpuInstance, Layout, Reading, Users};
+use crate::input::reading::{Activity, GpuInstance, Layout, Reading, SliceUsers};
 use crate::input::telemetry::{Sensor, Sensors, Telemetry, Xid};
 
 /// One counter that shows this much contradicts another's zero.
@@ -69,7 +69,7 @@ pub struct StuckCounterFilter {
     devices: BTreeMap<GpuUuid, DeviceTrust>,
 }
 
-fn in_use(users: &Users) -> bool {
+fn in_use(users: &SliceUsers) -> bool {
     users.processes.as_ref().is_none_or(|processes| !processes.iter().all(is_mps_server))
 }
 
@@ -94,8 +94,7 @@ fn discard(sensors: &mut Sensors, stuck: &[Sensor], reading: &'static str) -> Fa
 
 impl StuckCounterFilter {
     /// Distrusts the counters that the XID may have stopped, until they are seen to move.
-    // rename: note_xid
-    pub fn raise(&mut self, xid: &Xid) {
+    pub fn note_xid(&mut self, xid: &Xid) {
         let device = self.devices.entry(xid.gpu.clone()).or_default();
         device.utilization.xid_at_ms = Some(xid.uptime_ms);
         for (gpu_instance, trust) in &mut device.gpm {
@@ -106,8 +105,7 @@ impl StuckCounterFilter {
     }
 
     /// Takes each zero that cannot be believed out of the reading, and returns a fault for it.
-    // rename: remove_stuck
-    pub fn sift(&mut self, reading: &mut Reading) -> Vec<Fault> {
+    pub fn remove_stuck(&mut self, reading: &mut Reading) -> Vec<Fault> {
         let Reading { board: Some(board), telemetry, device, uptime_ms, .. } = reading else { return Vec::new() };
         let trust = self.devices.entry(device.uuid.clone()).or_default();
         match &mut board.layout {
@@ -121,7 +119,7 @@ impl DeviceTrust {
     fn filter_whole(
         &mut self,
         activity: &mut Activity,
-        users: &mut Users,
+        users: &mut SliceUsers,
         telemetry: &mut Telemetry,
         now_ms: i64,
     ) -> Vec<Fault> {
@@ -200,10 +198,11 @@ mod tests {
     ) -> [Option<f64>; 2] {
         let sensors = Sensors::from([(Sensor::Utilization, utilization), (Sensor::Sm, sm), (Sensor::Dram, 0.000_1)]);
         let processes = if running { vec![process(1, "a", 1, Some(utilization))] } else { Vec::new() };
-        let layout = Layout::Whole { memory: None, activity: Activity::of(&sensors), users: users(processes, vec![]) };
+        let layout =
+            Layout::Whole { memory: None, activity: Activity::from_sensors(&sensors), users: users(processes, vec![]) };
         let mut reading = reading(second * 1_000, None, layout);
         reading.telemetry.board = sensors;
-        filter.sift(&mut reading);
+        filter.remove_stuck(&mut reading);
         let Some(Layout::Whole { activity, users, .. }) = reading.board.map(|board| board.layout) else {
             unreachable!()
         };
@@ -213,7 +212,7 @@ mod tests {
     }
 
     fn xid_at(second: i64) -> Xid {
-        let gpu = reading(0, None, whole(None, Users::default())).device.uuid;
+        let gpu = reading(0, None, whole(None, SliceUsers::default())).device.uuid;
         Xid { gpu, code: 31, gpu_instance: None, compute_instance: None, since_ms: 0, uptime_ms: second * 1_000 }
     }
 
@@ -221,7 +220,7 @@ mod tests {
     fn after_an_xid_a_zero_beside_processes_is_unknown_until_the_counter_has_moved() {
         let filter = &mut StuckCounterFilter::default();
         assert_eq!(filtered(filter, 0, 0.0, 0.0, true), [Some(0.0); 2]);
-        filter.raise(&xid_at(1));
+        filter.note_xid(&xid_at(1));
         assert_eq!(filtered(filter, 2, 0.4, 0.3, true), [Some(0.4), Some(0.3)]);
         assert_eq!(filtered(filter, 3, 0.0, 0.0, true), [None; 2]);
         assert_eq!(filtered(filter, 4, 0.0, 0.0, false), [Some(0.0); 2]);

@@ -134,8 +134,9 @@ fn work_that_no_listed_process_explains_is_unattributed_and_not_idle() {
 
 #[test]
 fn a_slice_whose_processes_cannot_be_listed_is_unobserved_beyond_its_claims() {
-    assert_eq!(held(&whole(Some(0.0), Users::default())), ["unobserved 1.0000"]);
-    let layout = whole(None, Users { processes: None, claims: vec![claim("a", 0.25, 0.0)], ..Users::default() });
+    assert_eq!(held(&whole(Some(0.0), SliceUsers::default())), ["unobserved 1.0000"]);
+    let layout =
+        whole(None, SliceUsers { processes: None, claims: vec![claim("a", 0.25, 0.0)], ..SliceUsers::default() });
     assert_eq!(held(&layout), ["a TimeSlice 0.2500 Measured", "unobserved 0.7500"]);
 }
 
@@ -236,7 +237,7 @@ fn a_small_listed_workload_is_not_billed_for_unlisted_work_beside_it() {
     let beside = |used_gib, has_unlisted_activity| Layout::Whole {
         memory: Some(Memory::dedicated(80 * GIB, used_gib * GIB)),
         activity: Activity { busy: Some(1.0), ..Activity::default() },
-        users: Users { has_unlisted_activity, ..users(vec![process(1, "a", 1, Some(0.02))], vec![]) },
+        users: SliceUsers { has_unlisted_activity, ..users(vec![process(1, "a", 1, Some(0.02))], vec![]) },
     };
     assert_eq!(held(&beside(70, true)), ["a TimeSlice 0.0200 Sampled", "unattributed TimeSlice 0.9800 Estimated"]);
     assert_eq!(active(&beside(70, true)), ["0.0200 Sampled", "0.9800 Sampled"]);
@@ -281,7 +282,7 @@ fn outside_the_hosts_pid_namespace_a_list_is_believed_only_if_the_memory_support
     let seen = |used_gib: Option<u64>, processes| Layout::Whole {
         memory: used_gib.map(|gib| Memory::dedicated(80 * GIB, gib * GIB)),
         activity: Activity { busy: Some(0.0), ..Activity::default() },
-        users: Users { list_may_be_partial: true, ..users(processes, vec![]) },
+        users: SliceUsers { list_may_be_partial: true, ..users(processes, vec![]) },
     };
     assert_eq!(held(&seen(Some(0), vec![])), ["idle 1.0000"]);
     assert_eq!(held(&seen(Some(9), vec![])), ["unobserved 1.0000"]);

@@ -136,7 +136,7 @@ pub(super) fn tenant_to_cap<'a>(
     if slowdown.factor <= config.control.target_slowdown {
         return Err(SkipReason::WithinTarget);
     }
-    match &slice.unsound {
+    match &slice.mps_fault {
         Some(fault) => Err(SkipReason::MpsFault(fault.clone())),
         None => Ok(aggressor),
     }

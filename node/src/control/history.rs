@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{Control, Waits};
+use gpuledger_model::config::{Control, ControlTimings};
 use gpuledger_model::finding::control::Outcome;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::gate::SkipReason;
-use super::{Key, Restart, Scene};
+use super::{CapKey, ControlInput, RestartRequest};
 
 /// A wait doubles at most this many times.
 pub(super) const MAX_DOUBLINGS: u32 = 6;
@@ -28,14 +28,14 @@ pub struct History {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct PastRestart {
     at: Timestamp,
-    key: Key,
+    key: CapKey,
     victim: Option<String>,
 }
 
 /// A time in which a tenant is not capped on a slice, because the last cap there failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct BackOff {
-    key: Key,
+    key: CapKey,
     since: Timestamp,
     until: Timestamp,
     failures: u32,
@@ -47,48 +47,49 @@ struct BackOff {
 
 impl History {
     /// Forgets what is too old to matter, and what is dated far ahead by a clock that has since been set back.
-    pub(super) fn forget_old(&mut self, now: Timestamp, timings: Waits) {
-        self.restarts.retain(|restart| (now - restart.at).abs() < timings.restart_period);
-        self.back_offs.retain(|back_off| (now - back_off.since).abs() < timings.cool_down << (MAX_DOUBLINGS + 1));
-        self.tightened.retain(|_, at| (now - *at).abs() < timings.cool_down);
+    pub(super) fn forget_old(&mut self, now: Timestamp, timings: ControlTimings) {
+        self.restarts.retain(|restart| (now - restart.at).abs() < timings.restart_period_ms);
+        self.back_offs.retain(|back_off| (now - back_off.since).abs() < timings.cool_down_ms << (MAX_DOUBLINGS + 1));
+        self.tightened.retain(|_, at| (now - *at).abs() < timings.cool_down_ms);
     }
 
     /// Ends the back-offs of tenants that have been away for long. They come back with different work.
-    pub(super) fn forget_departed_tenants(&mut self, input: &Scene, timings: Waits) {
+    pub(super) fn forget_departed_tenants(&mut self, input: &ControlInput, timings: ControlTimings) {
         for back_off in &mut self.back_offs {
             let key = &back_off.key;
-            if !input.devices.contains(&key.spot.gpu) {
+            if !input.devices.contains(&key.slice_id.gpu) {
                 continue;
             }
-            let is_present = input.slice(&key.spot).is_some_and(|slice| slice.members_of(&key.tenant).next().is_some());
+            let is_present =
+                input.slice(&key.slice_id).is_some_and(|slice| slice.members_of(&key.tenant).next().is_some());
             back_off.away_since = if is_present { None } else { back_off.away_since.or(Some(input.at)) };
         }
         self.back_offs
-            .retain(|back_off| back_off.away_since.is_none_or(|since| input.at - since < timings.lapse_after));
+            .retain(|back_off| back_off.away_since.is_none_or(|since| input.at - since < timings.lapse_after_ms));
     }
 
     pub(super) fn note_tightening(&mut self, gpu: &GpuUuid, now: Timestamp) {
         self.tightened.insert(gpu.clone(), now);
     }
 
-    pub(super) fn is_cooling_down(&self, gpu: &GpuUuid, now: Timestamp, timings: Waits) -> bool {
-        self.tightened.get(gpu).is_some_and(|&at| now - at < timings.cool_down)
+    pub(super) fn is_cooling_down(&self, gpu: &GpuUuid, now: Timestamp, timings: ControlTimings) -> bool {
+        self.tightened.get(gpu).is_some_and(|&at| now - at < timings.cool_down_ms)
     }
 
     /// Notes a failed cap. Each further failure doubles the wait before the next attempt.
-    pub(super) fn back_off(&mut self, key: &Key, last: Outcome, now: Timestamp, timings: Waits) {
+    pub(super) fn back_off(&mut self, key: &CapKey, last: Outcome, now: Timestamp, timings: ControlTimings) {
         let earlier = self.back_offs.extract_if(.., |back_off| back_off.key == *key);
         let failures = earlier.map(|back_off| back_off.failures).sum::<u32>() + 1;
-        let until = now + (timings.cool_down << failures.min(MAX_DOUBLINGS));
+        let until = now + (timings.cool_down_ms << failures.min(MAX_DOUBLINGS));
         self.back_offs.push(BackOff { key: key.clone(), since: now, until, failures, last, away_since: None });
     }
 
-    pub(super) fn clear_back_off(&mut self, key: &Key) {
+    pub(super) fn clear_back_off(&mut self, key: &CapKey) {
         self.back_offs.retain(|back_off| back_off.key != *key);
     }
 
     /// Fails with the reason if the tenant is to be left alone on the slice for now.
-    pub(super) fn check_back_off(&self, key: &Key, now: Timestamp) -> Result<(), SkipReason> {
+    pub(super) fn check_back_off(&self, key: &CapKey, now: Timestamp) -> Result<(), SkipReason> {
         match self.back_offs.iter().find(|back_off| back_off.key == *key && now < back_off.until) {
             Some(back_off) => Err(SkipReason::from_failure(back_off.last)),
             None => Ok(()),
@@ -98,7 +99,7 @@ impl History {
     /// Fails if a restart budget is spent, and says which.
     pub(super) fn check_restart_budgets(
         &self,
-        key: &Key,
+        key: &CapKey,
         victim: Option<&str>,
         control: &Control,
     ) -> Result<(), &'static str> {
@@ -113,12 +114,12 @@ impl History {
         Ok(())
     }
 
-    pub(super) fn charge_restart(&mut self, key: &Key, victim: Option<String>, now: Timestamp) {
+    pub(super) fn charge_restart(&mut self, key: &CapKey, victim: Option<String>, now: Timestamp) {
         self.restarts.push(PastRestart { at: now, key: key.clone(), victim });
     }
 
     /// Takes a restart that touched no workload off the budgets.
-    pub(super) fn refund_restart(&mut self, request: &Restart) {
+    pub(super) fn refund_restart(&mut self, request: &RestartRequest) {
         self.restarts.retain(|restart| restart.key != request.key || restart.at != request.at);
     }
 }

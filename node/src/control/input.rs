@@ -12,13 +12,12 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use serde::{Deserialize, Serialize};
 
-use crate::detect::contention::{Counters, Detector, Episode, Resident};
+use crate::detect::contention::{Counters, DeviceDetector, Episode, Resident};
 use crate::input::reading::ProcessId;
 
 /// Identifies a slice among all GPUs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-// rename: SliceId
-pub struct Spot {
+pub struct SliceId {
     pub gpu: GpuUuid,
     /// The slice's id on its GPU, which is empty for the whole device.
     pub slice: Arc<str>,
@@ -26,29 +25,24 @@ pub struct Spot {
 
 /// What the controller knows of the node at the end of a window.
 #[derive(Clone, Debug, Default)]
-// rename: ControlInput
-pub struct Scene {
+pub struct ControlInput {
     pub at: Timestamp,
     /// The devices that were read in the window. Nothing is known of any other.
     pub devices: BTreeSet<GpuUuid>,
     /// The slices of those devices that have an MPS client or a measured slowdown.
-    // rename: slices
-    pub sites: Vec<SliceState>,
+    pub slices: Vec<SliceState>,
 }
 
 /// One slice over one window.
 #[derive(Clone, Debug)]
 pub struct SliceState {
-    // rename: id
-    pub spot: Spot,
+    pub id: SliceId,
     pub model: Arc<str>,
     pub counters: Counters,
     /// What is wrong with the slice's MPS server or daemon, if anything is.
-    // rename: mps_fault
-    pub unsound: Option<String>,
+    pub mps_fault: Option<String>,
     pub members: Vec<Member>,
-    // rename: slowdowns
-    pub complaints: Vec<Slowdown>,
+    pub slowdowns: Vec<Slowdown>,
 }
 
 /// A workload on a slice.
@@ -98,7 +92,7 @@ pub(super) fn tenant(owner: &Owner) -> &str {
     owner.tenant.as_ref().map_or("", |tenant| &tenant.name)
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for SliceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.slice.is_empty() { self.gpu.fmt(f) } else { write!(f, "{}/{}", self.gpu, self.slice) }
     }
@@ -130,14 +124,13 @@ impl Slowdown {
     }
 }
 
-impl Scene {
+impl ControlInput {
     /// Adds a device as of its detector's last window. `wall_time` turns an uptime into a time, and `clients` gives
     /// the MPS clients of a workload.
-    // rename: add_device
-    pub fn add(
+    pub fn add_device(
         &mut self,
         gpu: &GpuUuid,
-        detector: &Detector,
+        detector: &DeviceDetector,
         wall_time: impl Fn(i64) -> Timestamp,
         clients: impl Fn(&Resident) -> Vec<Client>,
     ) {
@@ -145,19 +138,19 @@ impl Scene {
 
         let mut slowdowns: BTreeMap<&Arc<str>, Vec<Slowdown>> = BTreeMap::new();
         for (resident, _) in detector.residents().filter(|(resident, _)| resident.under_mps()) {
-            slowdowns.entry(&resident.seat.slice.id).or_default();
+            slowdowns.entry(&resident.placement.slice.id).or_default();
         }
         for (resident, episode) in detector.episodes() {
             if let Some(slowdown) = Slowdown::from_episode(resident, episode, &wall_time) {
-                slowdowns.entry(&resident.seat.slice.id).or_default().push(slowdown);
+                slowdowns.entry(&resident.placement.slice.id).or_default().push(slowdown);
             }
         }
 
         for (id, slowdowns) in slowdowns {
-            let mut slice = SliceState::empty(Spot { gpu: gpu.clone(), slice: id.clone() });
-            slice.complaints = slowdowns;
-            for (resident, working) in detector.residents().filter(|(resident, _)| resident.seat.slice.id == *id) {
-                slice.model = resident.seat.model.clone();
+            let mut slice = SliceState::empty(SliceId { gpu: gpu.clone(), slice: id.clone() });
+            slice.slowdowns = slowdowns;
+            for (resident, working) in detector.residents().filter(|(resident, _)| resident.placement.slice.id == *id) {
+                slice.model = resident.placement.model.clone();
                 slice.counters = resident.counters;
                 let pace = resident.pace.as_ref().filter(|pace| pace.demand);
                 slice.members.push(Member {
@@ -169,30 +162,30 @@ impl Scene {
                     is_inactive: working == Some(false),
                 });
             }
-            self.sites.push(slice);
+            self.slices.push(slice);
         }
     }
 
-    pub(super) fn slice(&self, id: &Spot) -> Option<&SliceState> {
-        self.sites.iter().find(|slice| slice.spot == *id)
+    pub(super) fn slice(&self, id: &SliceId) -> Option<&SliceState> {
+        self.slices.iter().find(|slice| slice.id == *id)
     }
 }
 
 impl SliceState {
     /// Creates a slice that has no workloads.
-    pub fn empty(slice_id: Spot) -> SliceState {
+    pub fn empty(slice_id: SliceId) -> SliceState {
         SliceState {
-            spot: slice_id,
+            id: slice_id,
             model: Arc::default(),
             counters: Counters::default(),
-            unsound: None,
+            mps_fault: None,
             members: Vec::new(),
-            complaints: Vec::new(),
+            slowdowns: Vec::new(),
         }
     }
 
     pub(super) fn member(&self, owner: &Owner) -> Option<&Member> {
-        self.members.iter().find(|member| member.owner.workload.is(&owner.workload))
+        self.members.iter().find(|member| member.owner.workload.is_same(&owner.workload))
     }
 
     /// Returns the workloads of the tenant with this name.
@@ -212,7 +205,7 @@ impl SliceState {
 
     /// Returns whether the tenant is the aggressor of a slowdown on this slice.
     pub(super) fn blames(&self, name: &str) -> bool {
-        let mut aggressors = self.complaints.iter().filter_map(|slowdown| slowdown.aggressor.as_deref());
+        let mut aggressors = self.slowdowns.iter().filter_map(|slowdown| slowdown.aggressor.as_deref());
         aggressors.any(|aggressor| tenant(aggressor) == name)
     }
 }

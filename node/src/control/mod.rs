@@ -22,64 +22,62 @@ mod victim;
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{Config, Waits};
-use gpuledger_model::finding::control::{Outcome, Step, UNCAPPED, Way};
+use gpuledger_model::config::{Config, ControlTimings};
+use gpuledger_model::finding::control::{CapMechanism, Outcome, Step, UNCAPPED};
 use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::cap::{Cap, Purpose};
-pub use self::cap::{Restart, Restarted, Wanted};
+pub use self::cap::{DesiredLimits, RestartRequest, RestartResult};
 use self::gate::SkipReason;
 pub use self::history::History;
-pub use self::input::{Client, Member, Scene, SliceState, Slowdown, Spot};
-pub use self::note::Note;
-pub use self::record::{Outline, Record};
+pub use self::input::{Client, ControlInput, Member, SliceId, SliceState, Slowdown};
+pub use self::note::ControlNote;
+pub use self::record::{ActionRecord, CapSummary};
 pub use self::requests::ManualCap;
-pub use self::snapshot::{NodeSnapshot, Seen, SliceAssignments};
+pub use self::snapshot::{DriverClient, NodeSnapshot, SliceAssignments};
 pub use self::update::{ControlUpdate, EffectiveMode};
 use self::victim::ProtectedVictim;
 
 /// Identifies a cap. There is at most one for each tenant on each slice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-// rename: CapKey
-pub struct Key {
+pub struct CapKey {
     #[serde(rename = "spot")]
-    // rename: slice_id
-    pub spot: Spot,
+    pub slice_id: SliceId,
     pub tenant: String,
 }
 
 /// The caps of one node, and what decides on them.
 #[derive(Default)]
 pub struct Controller {
-    caps: BTreeMap<Key, Cap>,
+    caps: BTreeMap<CapKey, Cap>,
     pub history: History,
     /// The actions that have ended. They stay here until the caller takes them.
-    pub ended: Vec<Record>,
+    pub ended: Vec<ActionRecord>,
     /// The last input that was fresh.
-    last_input: Scene,
+    last_input: ControlInput,
 }
 
 /// What one step asks of the caller, besides the limits that it should put in place.
 #[derive(Default)]
 pub struct Decision {
-    pub restarts: Vec<Restart>,
+    pub restarts: Vec<RestartRequest>,
     /// What is done about each measured slowdown, or why nothing is.
-    pub notes: Vec<Note>,
+    pub notes: Vec<ControlNote>,
 }
 
 /// What a cap needs from the controller and its caller during one call.
 struct StepContext<'a> {
     now: Timestamp,
     config: &'a Config,
-    timings: Waits,
+    timings: ControlTimings,
     history: &'a mut History,
-    ended: &'a mut Vec<Record>,
+    ended: &'a mut Vec<ActionRecord>,
 }
 
 impl<'a> StepContext<'a> {
-    fn new(now: Timestamp, config: &'a Config, history: &'a mut History, ended: &'a mut Vec<Record>) -> Self {
-        StepContext { now, config, timings: config.waits(), history, ended }
+    fn new(now: Timestamp, config: &'a Config, history: &'a mut History, ended: &'a mut Vec<ActionRecord>) -> Self {
+        StepContext { now, config, timings: config.timings(), history, ended }
     }
 }
 
@@ -90,23 +88,23 @@ impl Controller {
 
     /// Runs the control loop once. `input` is `None` when time has passed without new data. With `dry_run`, no limit
     /// is to be set and nothing is restarted.
-    pub fn step(&mut self, input: Option<Scene>, now: Timestamp, config: &Config, dry_run: bool) -> Decision {
+    pub fn step(&mut self, input: Option<ControlInput>, now: Timestamp, config: &Config, dry_run: bool) -> Decision {
         self.remove_invalid_caps(now, config, dry_run);
 
         let Controller { caps, history, ended, .. } = self;
         let mut context = StepContext::new(now, config, history, ended);
         context.history.forget_old(now, context.timings);
-        let Some(input) = input.filter(|input| now - input.at <= context.timings.stale_after) else {
+        let Some(input) = input.filter(|input| now - input.at <= context.timings.stale_after_ms) else {
             return Decision::default();
         };
         context.history.forget_departed_tenants(&input, context.timings);
 
         let restarts = advance_caps(caps, &input, &mut context);
         let mut notes = Vec::new();
-        for slice in &input.sites {
+        for slice in &input.slices {
             for slowdown in slowdowns_by_urgency(caps, slice, config) {
                 let result = tighten(caps, slice, &slowdown, dry_run, &mut context);
-                notes.push(Note::new(slice, &slowdown, result));
+                notes.push(ControlNote::new(slice, &slowdown, result));
             }
         }
 
@@ -116,7 +114,7 @@ impl Controller {
 
     /// Removes the caps that have expired, or that the mode or the configuration rules out.
     fn remove_invalid_caps(&mut self, now: Timestamp, config: &Config, dry_run: bool) {
-        let lease_ms = config.waits().lease;
+        let lease_ms = config.timings().lease_ms;
         self.caps.retain(|_, cap| {
             let (outcome, reason) = match &cap.purpose {
                 _ if cap.dry_run != dry_run => (Outcome::Withdrawn, "the control mode changed"),
@@ -132,22 +130,19 @@ impl Controller {
 
     /// Returns the limits for a client that starts now. Those of a dry run must not be set. They are included so that
     /// the caller can report how it would set them.
-    // rename: desired_limits
-    pub fn wanted(&self) -> impl Iterator<Item = Wanted> {
+    pub fn desired_limits(&self) -> impl Iterator<Item = DesiredLimits> {
         self.caps.values().filter(|cap| cap.budget < UNCAPPED).map(Cap::desired_limits)
     }
 
     /// Notes how the cap reaches a client that starts now, or how it would in a dry run.
-    // rename: note_placed
-    pub fn placed(&mut self, key: &Key, mechanism: Way, problem: Option<String>) {
+    pub fn note_placed(&mut self, key: &CapKey, mechanism: CapMechanism, problem: Option<String>) {
         if let Some(cap) = self.caps.get_mut(key) {
             cap.note_placed(mechanism, problem);
         }
     }
 
     /// Notes what came of a restart that a step asked for.
-    // rename: note_restart
-    pub fn restarted(&mut self, request: &Restart, result: Restarted, now: Timestamp) {
+    pub fn note_restart(&mut self, request: &RestartRequest, result: RestartResult, now: Timestamp) {
         if result.workloads == 0 {
             self.history.refund_restart(request);
         }
@@ -157,35 +152,36 @@ impl Controller {
     }
 
     /// Renews every cap's lease. The caller does so after it has itself caused a delay, which was no lack of data.
-    // rename: renew_leases
-    pub fn renew(&mut self, now: Timestamp) {
+    pub fn renew_leases(&mut self, now: Timestamp) {
         for cap in self.caps.values_mut() {
             cap.renewed = now;
         }
     }
 
-    // rename: has_caps
-    pub fn is_busy(&self) -> bool {
+    pub fn has_caps(&self) -> bool {
         !self.caps.is_empty()
     }
 
-    // rename: summaries
-    pub fn outlines(&self) -> Vec<Outline> {
+    pub fn summaries(&self) -> Vec<CapSummary> {
         self.caps.values().map(Cap::summary).collect()
     }
 }
 
 /// Advances each cap whose slice was read and has a working MPS server, and returns the restarts that the caps need.
-fn advance_caps(caps: &mut BTreeMap<Key, Cap>, input: &Scene, context: &mut StepContext) -> Vec<Restart> {
+fn advance_caps(
+    caps: &mut BTreeMap<CapKey, Cap>,
+    input: &ControlInput,
+    context: &mut StepContext,
+) -> Vec<RestartRequest> {
     let mut restarts = Vec::new();
     for cap in caps.values_mut() {
-        let empty = SliceState::empty(cap.key.spot.clone());
-        let slice = match input.slice(&cap.key.spot) {
+        let empty = SliceState::empty(cap.key.slice_id.clone());
+        let slice = match input.slice(&cap.key.slice_id) {
             Some(slice) => slice,
-            None if input.devices.contains(&cap.key.spot.gpu) => &empty,
+            None if input.devices.contains(&cap.key.slice_id.gpu) => &empty,
             None => continue,
         };
-        if slice.unsound.is_none() {
+        if slice.mps_fault.is_none() {
             cap.advance(slice, context);
             restarts.extend(cap.ask_for_restart(slice, context));
         }
@@ -196,9 +192,9 @@ fn advance_caps(caps: &mut BTreeMap<Key, Cap>, input: &Scene, context: &mut Step
 
 /// Returns the slowdowns on a slice, with those that earlier steps have left over. The victim of the highest priority
 /// comes first, and among equals the one that is slowed most.
-fn slowdowns_by_urgency(caps: &BTreeMap<Key, Cap>, slice: &SliceState, config: &Config) -> Vec<Slowdown> {
-    let mut slowdowns = slice.complaints.clone();
-    let caps_here = caps.values().filter(|cap| cap.key.spot == slice.spot);
+fn slowdowns_by_urgency(caps: &BTreeMap<CapKey, Cap>, slice: &SliceState, config: &Config) -> Vec<Slowdown> {
+    let mut slowdowns = slice.slowdowns.clone();
+    let caps_here = caps.values().filter(|cap| cap.key.slice_id == slice.id);
     slowdowns.extend(caps_here.filter_map(|cap| cap.victim()?.remaining_slowdown(slice, &cap.key.tenant, config)));
 
     let priority = |slowdown: &Slowdown| config.tenants.priority(input::tenant(&slowdown.victim));
@@ -207,28 +203,28 @@ fn slowdowns_by_urgency(caps: &BTreeMap<Key, Cap>, slice: &SliceState, config: &
 }
 
 /// Returns the sum of the other tenants' caps on the same slice.
-fn other_caps_percent(caps: &BTreeMap<Key, Cap>, key: &Key) -> u32 {
-    let others = caps.values().filter(|cap| cap.key.spot == key.spot && cap.key.tenant != key.tenant);
+fn other_caps_percent(caps: &BTreeMap<CapKey, Cap>, key: &CapKey) -> u32 {
+    let others = caps.values().filter(|cap| cap.key.slice_id == key.slice_id && cap.key.tenant != key.tenant);
     others.map(|cap| cap.budget).filter(|&budget| budget < UNCAPPED).sum()
 }
 
 /// Tightens the cap on the tenant that causes a slowdown. Returns the new cap, or the reason why there is none.
 fn tighten(
-    caps: &mut BTreeMap<Key, Cap>,
+    caps: &mut BTreeMap<CapKey, Cap>,
     slice: &SliceState,
     slowdown: &Slowdown,
     dry_run: bool,
     context: &mut StepContext,
 ) -> Result<u32, SkipReason> {
     let key =
-        Key { spot: slice.spot.clone(), tenant: gate::tenant_to_cap(slice, slowdown, context.config)?.to_owned() };
+        CapKey { slice_id: slice.id.clone(), tenant: gate::tenant_to_cap(slice, slowdown, context.config)?.to_owned() };
     let existing = caps.get(&key);
     if let Some(cap) = existing {
         cap.check_may_tighten()?;
     }
     context.history.check_back_off(&key, context.now)?;
 
-    let floor = context.config.floor(&key.tenant);
+    let floor = context.config.cap_floor(&key.tenant);
     let budget = existing.map_or(UNCAPPED, |cap| cap.budget);
     let from = slice.total_percent(&key.tenant);
     let room = UNCAPPED.saturating_sub(context.config.control.reserve + other_caps_percent(caps, &key));
@@ -239,13 +235,13 @@ fn tighten(
         law::tighter(from, slowdown.factor, room, floor, &context.config.control).ok_or(SkipReason::AtFloor)?
     };
 
-    if context.now - slowdown.since < context.timings.harm_for {
+    if context.now - slowdown.since < context.timings.harm_for_ms {
         return Err(SkipReason::TooRecent);
     }
-    if caps.values().any(|cap| cap.key.spot.gpu == key.spot.gpu && cap.occupies_device()) {
+    if caps.values().any(|cap| cap.key.slice_id.gpu == key.slice_id.gpu && cap.occupies_device()) {
         return Err(SkipReason::AnotherChange);
     }
-    if context.history.is_cooling_down(&key.spot.gpu, context.now, context.timings) {
+    if context.history.is_cooling_down(&key.slice_id.gpu, context.now, context.timings) {
         return Err(SkipReason::CoolingDown);
     }
 

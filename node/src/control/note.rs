@@ -6,34 +6,32 @@ use gpuledger_model::mig;
 use gpuledger_model::units::{MIB, Parts};
 
 use super::gate::SkipReason;
-use super::input::{SliceState, Slowdown, Spot};
+use super::input::{SliceId, SliceState, Slowdown};
 use crate::detect::contention::is_shared_by_board;
 
 /// The controller's answer to one measured slowdown.
 #[derive(Clone, Debug, PartialEq)]
-// rename: ControlNote
-pub struct Note {
-    slice_id: Spot,
+pub struct ControlNote {
+    slice_id: SliceId,
     /// The victim's workload, as a finding names it.
     workload: String,
     /// What is done about the slowdown, or why nothing is.
-    // rename: text
-    pub words: String,
+    pub text: String,
     /// What an operator can do instead, where no cap can work.
     pub advice: Option<String>,
 }
 
-impl Note {
+impl ControlNote {
     /// `result` is the cap that was decided on, or the reason why there is none.
-    pub(super) fn new(slice: &SliceState, slowdown: &Slowdown, result: Result<u32, SkipReason>) -> Note {
+    pub(super) fn new(slice: &SliceState, slowdown: &Slowdown, result: Result<u32, SkipReason>) -> ControlNote {
         let reason = match result {
             Ok(percent) => SkipReason::UnderWay(percent, Stage::Desired),
             Err(reason) => reason,
         };
-        Note {
-            slice_id: slice.spot.clone(),
+        ControlNote {
+            slice_id: slice.id.clone(),
             workload: slowdown.victim.workload.to_string(),
-            words: reason.to_string(),
+            text: reason.to_string(),
             advice: reason
                 .rules_out_a_cap()
                 .then(|| format!("No cap can fix this: {reason}. {}", remedy(slice, slowdown))),
@@ -45,17 +43,17 @@ impl Note {
         if !self.is_about(finding) {
             return;
         }
-        finding.details.insert("control".to_owned(), self.words.clone().into());
+        finding.details.insert("control".to_owned(), self.text.clone().into());
         if let Some(advice) = &self.advice {
             finding.advice.clone_from(advice);
         }
     }
 
     fn is_about(&self, finding: &Finding) -> bool {
-        let Some(impact) = &finding.harm else { return false };
+        let Some(impact) = &finding.impact else { return false };
         finding.kind == "contention"
             && impact.slowdown.is_some()
-            && impact.seat.slice.id == self.slice_id.slice
+            && impact.placement.slice.id == self.slice_id.slice
             && finding.workload.as_ref() == Some(&self.workload)
             && finding.gpu_uuid.as_deref() == Some(self.slice_id.gpu.as_str())
     }
@@ -78,7 +76,7 @@ fn remedy(slice: &SliceState, slowdown: &Slowdown) -> String {
     if is_shared_by_board(slowdown.resource) {
         return format!("Move {to_move} to another GPU: MIG would not divide this either.");
     }
-    if !slice.spot.slice.is_empty() {
+    if !slice.id.slice.is_empty() {
         return format!("Move {to_move} to another MIG GPU instance, or to another GPU.");
     }
     match smallest_fitting_profile(slice, slowdown) {

@@ -1,18 +1,17 @@
 //! The record of an action, and the finding that carries it to metrics, alerts and the ledger.
 
 use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED};
-use gpuledger_model::finding::{Finding, Kind, Place, Severity};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind, Severity};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::{Timestamp, rfc3339};
 use gpuledger_model::wire::Origin;
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::CapKey;
 
 /// One change of a cap, with its GPU and its times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// rename: ActionRecord
-pub struct Record {
+pub struct ActionRecord {
     pub gpu_uuid: GpuUuid,
     #[serde(with = "rfc3339")]
     pub start: Timestamp,
@@ -24,25 +23,30 @@ pub struct Record {
 
 /// As much of a cap as is needed to show it, and to record its end after a crash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// rename: CapSummary
-pub struct Outline {
-    pub key: Key,
+pub struct CapSummary {
+    pub key: CapKey,
     pub percent: u32,
     pub dry_run: bool,
     /// The change that is under way.
-    pub open: Option<Record>,
+    pub open: Option<ActionRecord>,
 }
 
-impl Record {
-    pub(super) fn new(key: &Key, step: Step, [from, to]: [u32; 2], reason: String, start: Timestamp) -> Record {
+impl ActionRecord {
+    pub(super) fn new(
+        key: &CapKey,
+        step: Step,
+        [from, to]: [u32; 2],
+        reason: String,
+        start: Timestamp,
+    ) -> ActionRecord {
         let action = Action {
             step,
             tenant: key.tenant.clone(),
-            slice: key.spot.slice.to_string(),
+            slice: key.slice_id.slice.to_string(),
             from_percent: from,
             to_percent: to,
             memory_mib: None,
-            way: None,
+            mechanism: None,
             stage: Stage::Desired,
             outcome: None,
             reason,
@@ -53,10 +57,10 @@ impl Record {
             slowdown_after: None,
             dry_run: false,
         };
-        Record { gpu_uuid: key.spot.gpu.clone(), start, end: None, action }
+        ActionRecord { gpu_uuid: key.slice_id.gpu.clone(), start, end: None, action }
     }
 
-    pub(super) fn ended(mut self, now: Timestamp, outcome: Outcome) -> Record {
+    pub(super) fn ended(mut self, now: Timestamp, outcome: Outcome) -> ActionRecord {
         self.end = Some(now.max(self.start));
         self.action.outcome = Some(if self.action.dry_run { Outcome::DryRun } else { outcome });
         self
@@ -64,9 +68,12 @@ impl Record {
 
     /// Returns the `throttle` finding for this action.
     pub fn finding(&self, origin: &Origin) -> Finding {
-        let Record { gpu_uuid, start, end, action } = self;
-        let place =
-            Place { cluster: Some(&origin.cluster), node: Some(&origin.node), gpu_uuid: Some(gpu_uuid.as_str()) };
+        let ActionRecord { gpu_uuid, start, end, action } = self;
+        let place = FindingLocation {
+            cluster: Some(&origin.cluster),
+            node: Some(&origin.node),
+            gpu_uuid: Some(gpu_uuid.as_str()),
+        };
         let subject = format!("{} {} {} {}", action.slice, action.step, start.0, action.tenant);
         let finding = Finding::new(Kind::Throttle, place, &subject, action.summary(), *start);
         Finding {
@@ -80,10 +87,10 @@ impl Record {
     }
 }
 
-impl Outline {
+impl CapSummary {
     /// Returns the ended records of a cap that is removed at once. The clients that started under it keep their limit.
-    pub fn close(self, now: Timestamp, outcome: Outcome, reason: &str) -> impl Iterator<Item = Record> {
-        let mut release = Record::new(&self.key, Step::Release, [self.percent, UNCAPPED], reason.to_owned(), now);
+    pub fn close(self, now: Timestamp, outcome: Outcome, reason: &str) -> impl Iterator<Item = ActionRecord> {
+        let mut release = ActionRecord::new(&self.key, Step::Release, [self.percent, UNCAPPED], reason.to_owned(), now);
         release.action.stage = Stage::Pending;
         let release = (self.percent < UNCAPPED && !self.dry_run).then_some(release);
         self.open.into_iter().chain(release).map(move |record| record.ended(now, outcome))

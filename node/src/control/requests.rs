@@ -8,8 +8,8 @@ use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::cap::{Cap, Purpose};
-use super::input::{SliceState, Spot, tenant};
-use super::{Controller, Key, StepContext, gate, other_caps_percent};
+use super::input::{SliceId, SliceState, tenant};
+use super::{CapKey, Controller, StepContext, gate, other_caps_percent};
 
 /// A cap that an operator orders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,17 +24,21 @@ pub struct ManualCap {
 
 impl Controller {
     /// Returns the slices that have MPS clients, with the tenants of those clients.
-    // rename: mps_slices
-    pub fn spots(&self) -> impl Iterator<Item = (&Spot, BTreeSet<&str>)> {
-        let slices = self.last_input.sites.iter().map(|slice| (&slice.spot, tenants_with_clients(slice)));
+    pub fn mps_slices(&self) -> impl Iterator<Item = (&SliceId, BTreeSet<&str>)> {
+        let slices = self.last_input.slices.iter().map(|slice| (&slice.id, tenants_with_clients(slice)));
         slices.filter(|(_, tenants)| !tenants.is_empty())
     }
 
     /// Sets an operator's cap, in place of any cap that the tenant has on the slice.
-    // rename: set_manual_cap
-    pub fn cap(&mut self, key: Key, order: &ManualCap, now: Timestamp, config: &Config) -> Result<(), String> {
+    pub fn set_manual_cap(
+        &mut self,
+        key: CapKey,
+        order: &ManualCap,
+        now: Timestamp,
+        config: &Config,
+    ) -> Result<(), String> {
         let name = &key.tenant;
-        let floor = config.floor(name);
+        let floor = config.cap_floor(name);
         if !(floor..UNCAPPED).contains(&order.percent) {
             return Err(format!("a cap on {name} must be between its floor of {floor}% and 99%"));
         }
@@ -43,7 +47,8 @@ impl Controller {
                 "{name} is not restartable; leave out --restart, and the cap waits for its next start"
             ));
         }
-        let slice = self.last_input.slice(&key.spot).ok_or_else(|| format!("{} has no MPS client", key.spot))?;
+        let slice =
+            self.last_input.slice(&key.slice_id).ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
 
         let ManualCap { memory_mib, restart, .. } = *order;
         let cap = self.caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, false, now));
@@ -55,7 +60,7 @@ impl Controller {
     }
 
     /// Removes the caps whose keys match, and returns how many there were.
-    pub fn withdraw(&mut self, matches: impl Fn(&Key) -> bool, reason: &str, now: Timestamp) -> usize {
+    pub fn withdraw(&mut self, matches: impl Fn(&CapKey) -> bool, reason: &str, now: Timestamp) -> usize {
         self.withdraw_matching(|cap| matches(&cap.key), reason, now)
     }
 
@@ -75,11 +80,13 @@ impl Controller {
 
     /// Caps a tenant whose client is about to start beside a tenant of a higher priority, if admission is on. The
     /// tenants that may be capped share what the reserve leaves.
-    pub fn admit(&mut self, key: Key, now: Timestamp, config: &Config, dry_run: bool) {
-        if !config.control.admission || now - self.last_input.at > config.waits().stale_after {
+    pub fn admit(&mut self, key: CapKey, now: Timestamp, config: &Config, dry_run: bool) {
+        if !config.control.admission || now - self.last_input.at > config.timings().stale_after_ms {
             return;
         }
-        let Some(slice) = self.last_input.slice(&key.spot).filter(|slice| slice.unsound.is_none()) else { return };
+        let Some(slice) = self.last_input.slice(&key.slice_id).filter(|slice| slice.mps_fault.is_none()) else {
+            return;
+        };
         let mut tenants = tenants_with_clients(slice);
         let may_be_capped =
             |name: &str, others: &BTreeSet<&str>| others.iter().any(|other| gate::permits(config, name, other).is_ok());
@@ -91,7 +98,7 @@ impl Controller {
         let unreserved = UNCAPPED - config.control.reserve;
         let even_share = unreserved / tenants.iter().filter(|name| may_be_capped(name, &tenants)).count() as u32;
         let room = unreserved.saturating_sub(other_caps_percent(&self.caps, &key));
-        let to = even_share.min(room).max(config.floor(&key.tenant));
+        let to = even_share.min(room).max(config.cap_floor(&key.tenant));
         if to < UNCAPPED {
             let mut cap = Cap::new(key.clone(), slice, Purpose::Admission, dry_run, now);
             let reason = "it started beside a tenant of a higher priority".to_owned();

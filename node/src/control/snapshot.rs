@@ -9,28 +9,26 @@ use gpuledger_model::workload::Workload;
 use crate::attribute::Share;
 use crate::attribute::claims::covers;
 use crate::attribute::inventory::{DeviceState, Inventory};
-use crate::control::{Client, Scene, Spot};
-use crate::detect::contention::{Contention, Resident};
+use crate::control::{Client, ControlInput, SliceId};
+use crate::detect::contention::{ContentionDetectors, Resident};
 use crate::input::reading::ProcessId;
 use crate::input::time::Now;
-use crate::input::view::Snapshot;
+use crate::input::view::ViewSnapshot;
 
 /// The length of `GPU-` or `MIG-`. A name must be longer than that to identify a slice.
 const UUID_PREFIX_LENGTH: usize = 4;
 
 /// An MPS client on one slice, as the driver shows it.
 #[derive(Clone, Debug, PartialEq)]
-// rename: DriverClient
-pub struct Seen {
+pub struct DriverClient {
     pub process: ProcessId,
-    // rename: slice_id
-    pub spot: Spot,
+    pub slice_id: SliceId,
     /// The UUID that CUDA has for the slice.
     pub device: Arc<str>,
     pub owner: Arc<Owner>,
 }
 
-impl Seen {
+impl DriverClient {
     /// Returns the name of the client's tenant, which is empty if it has none.
     pub fn tenant(&self) -> &str {
         self.owner.tenant.as_ref().map_or("", |tenant| &tenant.name)
@@ -40,9 +38,8 @@ impl Seen {
 /// The node at the end of a window.
 pub struct NodeSnapshot {
     /// The controller's input. The enforcement thread has yet to fill in the clients' limits.
-    // rename: input
-    pub scene: Scene,
-    pub clients: Vec<Seen>,
+    pub input: ControlInput,
+    pub clients: Vec<DriverClient>,
     /// The process ids of the MPS servers.
     pub server_pids: Vec<u32>,
     /// Whether a scheduler hands out the node's GPUs.
@@ -51,15 +48,15 @@ pub struct NodeSnapshot {
 
 /// Which workload may start on which slice, as of the last reading.
 pub struct SliceAssignments {
-    pub views: Vec<Snapshot>,
+    pub views: Vec<ViewSnapshot>,
     /// The node's slices, each with the UUID that CUDA has for it.
-    pub slices: Vec<(Spot, Arc<str>)>,
+    pub slices: Vec<(SliceId, Arc<str>)>,
     /// The slices that a scheduler has granted, each with the holder of the claim.
-    pub claims: Vec<(Spot, Arc<Owner>)>,
+    pub claims: Vec<(SliceId, Arc<Owner>)>,
 }
 
-fn slice_id(state: &DeviceState, share: &Share) -> Spot {
-    Spot { gpu: state.device.uuid.clone(), slice: share.slice.id.clone() }
+fn slice_id(state: &DeviceState, share: &Share) -> SliceId {
+    SliceId { gpu: state.device.uuid.clone(), slice: share.slice.id.clone() }
 }
 
 fn cuda_uuid(state: &DeviceState, share: &Share) -> Arc<str> {
@@ -68,7 +65,7 @@ fn cuda_uuid(state: &DeviceState, share: &Share) -> Arc<str> {
     instance.and_then(|instance| instance.uuid.as_deref()).unwrap_or(state.device.uuid.as_str()).into()
 }
 
-fn mps_clients(state: &DeviceState) -> Vec<Seen> {
+fn mps_clients(state: &DeviceState) -> Vec<DriverClient> {
     let mut clients = Vec::new();
     for (share, owner) in state.holders() {
         if !matches!(share.holder, Holder::Workload(_, Sharing::Mps)) {
@@ -77,9 +74,9 @@ fn mps_clients(state: &DeviceState) -> Vec<Seen> {
         let device = cuda_uuid(state, share);
         for &process in share.processes.iter() {
             if process.pid != 0 && !state.mps.outsiders.contains(&process.pid) {
-                clients.push(Seen {
+                clients.push(DriverClient {
                     process,
-                    spot: slice_id(state, share),
+                    slice_id: slice_id(state, share),
                     device: device.clone(),
                     owner: owner.clone(),
                 });
@@ -90,26 +87,33 @@ fn mps_clients(state: &DeviceState) -> Vec<Seen> {
 }
 
 impl NodeSnapshot {
-    pub fn new(inventory: &Inventory, contention: &Contention, views: &[Snapshot], now: Now) -> NodeSnapshot {
-        let clients: Vec<Seen> = inventory.devices.values().flat_map(mps_clients).collect();
+    pub fn new(
+        inventory: &Inventory,
+        contention: &ContentionDetectors,
+        views: &[ViewSnapshot],
+        now: Now,
+    ) -> NodeSnapshot {
+        let clients: Vec<DriverClient> = inventory.devices.values().flat_map(mps_clients).collect();
 
-        let mut control_input = Scene { at: now.wall, ..Scene::default() };
+        let mut control_input = ControlInput { at: now.wall, ..ControlInput::default() };
         for (gpu, detector) in contention.detectors() {
             let clients_of = |resident: &Resident| {
                 clients
                     .iter()
-                    .filter(|client| client.spot.gpu == *gpu && client.spot.slice == resident.seat.slice.id)
-                    .filter(|client| client.owner.workload.is(&resident.owner.workload))
+                    .filter(|client| {
+                        client.slice_id.gpu == *gpu && client.slice_id.slice == resident.placement.slice.id
+                    })
+                    .filter(|client| client.owner.workload.is_same(&resident.owner.workload))
                     .map(|client| Client { process: client.process, threads_percent: None, reachable: false })
                     .collect()
             };
-            control_input.add(gpu, detector, |uptime_ms| now.wall + (uptime_ms - now.uptime_ms), clients_of);
+            control_input.add_device(gpu, detector, |uptime_ms| now.wall + (uptime_ms - now.uptime_ms), clients_of);
         }
 
         let server_pids: BTreeSet<u32> =
             inventory.devices.values().flat_map(|state| &state.mps.servers).copied().collect();
         NodeSnapshot {
-            scene: control_input,
+            input: control_input,
             clients,
             server_pids: server_pids.into_iter().collect(),
             is_scheduled: views.iter().any(|snapshot| snapshot.view.active),
@@ -118,7 +122,7 @@ impl NodeSnapshot {
 }
 
 impl SliceAssignments {
-    pub fn new(inventory: &Inventory, views: &[Snapshot]) -> SliceAssignments {
+    pub fn new(inventory: &Inventory, views: &[ViewSnapshot]) -> SliceAssignments {
         let mut assignments = SliceAssignments { views: views.to_vec(), slices: Vec::new(), claims: Vec::new() };
         for state in inventory.devices.values() {
             for share in state.shares.iter().filter(|share| share.holder != Holder::Stranded) {
@@ -137,9 +141,10 @@ impl SliceAssignments {
     }
 
     /// Returns the slices that a scheduler has granted the workload, or else those that `visible` names by UUID.
-    pub fn slices_of(&self, workload: &Workload, visible: &[String]) -> Vec<&(Spot, Arc<str>)> {
-        let is_granted =
-            |id: &Spot| self.claims.iter().any(|(claimed, owner)| claimed == id && covers(&owner.workload, workload));
+    pub fn slices_of(&self, workload: &Workload, visible: &[String]) -> Vec<&(SliceId, Arc<str>)> {
+        let is_granted = |id: &SliceId| {
+            self.claims.iter().any(|(claimed, owner)| claimed == id && covers(&owner.workload, workload))
+        };
         let granted: Vec<_> = self.slices.iter().filter(|(id, _)| is_granted(id)).collect();
         if !granted.is_empty() {
             return granted;

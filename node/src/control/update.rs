@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Note, Record};
+use super::{ActionRecord, ControlNote};
 
 /// What the control loop does at present, which can be less than its configured mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
@@ -24,11 +24,11 @@ pub enum EffectiveMode {
 pub struct ControlUpdate {
     pub mode: Option<EffectiveMode>,
     /// The actions that are under way.
-    pub open: Vec<Record>,
+    pub open: Vec<ActionRecord>,
     /// The actions that have ended since the last update.
-    pub ended: Vec<Record>,
+    pub ended: Vec<ActionRecord>,
     /// Why slowdowns were not acted on.
-    pub notes: Vec<Note>,
+    pub notes: Vec<ControlNote>,
 }
 
 impl ControlUpdate {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use gpuledger_model::config::{Config, Waits};
+use gpuledger_model::config::{Config, ControlTimings};
 use gpuledger_model::time::Timestamp;
 
 use super::history::MAX_DOUBLINGS;
@@ -111,8 +111,8 @@ impl ProtectedVictim {
     }
 
     /// Returns whether the victim has run well for long enough for the cap to rise. Each relapse doubles the wait.
-    pub fn may_relax(&self, now: Timestamp, config: &Config, timings: Waits) -> bool {
-        let wait_ms = timings.relax_after << self.relapses.min(MAX_DOUBLINGS);
+    pub fn may_relax(&self, now: Timestamp, config: &Config, timings: ControlTimings) -> bool {
+        let wait_ms = timings.relax_after_ms << self.relapses.min(MAX_DOUBLINGS);
         now - self.well_since >= if self.exceeds_target(config) { OVER_TARGET_WAIT_FACTOR * wait_ms } else { wait_ms }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::finding::{Finding, MOST_STANDING};
+use gpuledger_model::finding::{Finding, MAX_OPEN_FINDINGS};
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::wire::report::MOST_ENDED_FINDINGS;
+use gpuledger_model::wire::report::MAX_ENDED_FINDINGS;
 use serde::{Deserialize, Serialize};
 
 /// Something that holds now, and becomes a finding if it lasts.
@@ -60,7 +60,7 @@ impl Episodes {
                 if let Some(&since) = was_waiting.get(&id) {
                     finding.start = since.min(finding.start);
                 }
-                if now - finding.start < wait_ms || self.open.len() >= MOST_STANDING {
+                if now - finding.start < wait_ms || self.open.len() >= MAX_OPEN_FINDINGS {
                     self.waiting.insert(id, finding.start);
                     continue;
                 }
@@ -72,7 +72,7 @@ impl Episodes {
         let cleared =
             self.open.extract_if(.., |_, episode| episode.missed_since.is_some_and(|since| now - since >= clear_ms));
         self.ended.extend(cleared.map(|(_, episode)| episode.into_ended()));
-        self.ended.drain(..self.ended.len().saturating_sub(MOST_ENDED_FINDINGS));
+        self.ended.drain(..self.ended.len().saturating_sub(MAX_ENDED_FINDINGS));
         raised
     }
 
@@ -83,14 +83,12 @@ impl Episodes {
     }
 
     /// Ends the episodes of slowed workloads. No baseline outlasts a restart, so a later slowdown is a new episode.
-    // rename: end_slowdowns
-    pub fn end_harms(&mut self) {
-        let slowdowns = self.open.extract_if(.., |_, episode| episode.finding.harm.is_some());
+    pub fn end_slowdowns(&mut self) {
+        let slowdowns = self.open.extract_if(.., |_, episode| episode.finding.impact.is_some());
         self.ended.extend(slowdowns.map(|(_, episode)| episode.into_ended()));
     }
 
-    // rename: open
-    pub fn standing(&self) -> impl Iterator<Item = &Finding> {
+    pub fn open(&self) -> impl Iterator<Item = &Finding> {
         self.open.values().map(|episode| &episode.finding)
     }
 
@@ -106,17 +104,18 @@ impl Episodes {
 
 #[cfg(test)]
 mod tests {
-    use gpuledger_model::finding::{Kind, Place};
+    use gpuledger_model::finding::{FindingLocation, Kind};
 
     use super::*;
 
     /// Updates the episodes at second `at`, and returns the start of the open one. It needs 10 s to be raised, and 30 s
     /// to clear.
     fn update_at(episodes: &mut Episodes, at: i64, holds: bool) -> Option<i64> {
-        let finding = Finding::new(Kind::SharedHost, Place::default(), "", String::new(), Timestamp(at * 1_000));
+        let finding =
+            Finding::new(Kind::SharedHost, FindingLocation::default(), "", String::new(), Timestamp(at * 1_000));
         let conditions = holds.then_some(Condition { finding, wait_ms: 10_000 }).into_iter().collect();
         episodes.update(conditions, Timestamp(at * 1_000), 30_000);
-        episodes.standing().next().map(|finding| finding.start.0 / 1_000)
+        episodes.open().next().map(|finding| finding.start.0 / 1_000)
     }
 
     #[test]
@@ -125,20 +124,20 @@ mod tests {
                        "seat": {"model": "H100", "slice": SLICE, "sharing": "mps"}}"#;
         let harm =
             harm.replace("SLICE", &serde_json::json!(gpuledger_model::usage::record::Slice::whole()).to_string());
-        let finding = |kind| Finding::new(kind, Place::default(), "", String::new(), Timestamp(0));
-        let slowed = Finding { harm: Some(serde_json::from_str(&harm).unwrap()), ..finding(Kind::Contention) };
+        let finding = |kind| Finding::new(kind, FindingLocation::default(), "", String::new(), Timestamp(0));
+        let slowed = Finding { impact: Some(serde_json::from_str(&harm).unwrap()), ..finding(Kind::Contention) };
         let mut episodes = Episodes::default();
         episodes.update(
             [slowed, finding(Kind::SharedHost)].map(|finding| Condition { finding, wait_ms: 0 }).into(),
             Timestamp(9),
             1,
         );
-        episodes.end_harms();
+        episodes.end_slowdowns();
         assert_eq!(
             episodes.ended().iter().map(|finding| (&*finding.kind, finding.end)).collect::<Vec<_>>(),
             [("contention", Some(Timestamp(9)))]
         );
-        assert_eq!(episodes.standing().count(), 1);
+        assert_eq!(episodes.open().count(), 1);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::{Parts, apportion};
-use gpuledger_model::usage::goodput::{Entry, Tally};
+use gpuledger_model::usage::goodput::{GoodputEntry, Tally};
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::Workload;
@@ -133,8 +133,8 @@ impl Account {
         }
     }
 
-    pub fn take_entries(&mut self) -> impl Iterator<Item = Entry> {
+    pub fn take_entries(&mut self) -> impl Iterator<Item = GoodputEntry> {
         let Workload { kind, id, .. } = &self.owner.workload;
-        self.unspooled.drain(..).map(|(quarter, tally)| Entry { quarter, kind: *kind, id: id.clone(), tally })
+        self.unspooled.drain(..).map(|(quarter, tally)| GoodputEntry { quarter, kind: *kind, id: id.clone(), tally })
     }
 }

@@ -15,10 +15,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::finding::contention::GpuPlacement;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::PART_MS_PER_GPU_HOUR;
-use gpuledger_model::usage::goodput::{Entries, Entry, Tally};
+use gpuledger_model::usage::goodput::{GoodputEntries, GoodputEntry, Tally};
 use gpuledger_model::usage::record::{Basis, Holder, Owner};
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
@@ -51,7 +51,7 @@ pub struct Goodput {
     /// How far the training runs that have left had come, by [`run_name`].
     departed_runs: VecDeque<(String, RunPosition)>,
     /// The entries of workloads that have left, and those that could not be spooled.
-    entries: Entries,
+    entries: GoodputEntries,
     /// The first uptime that was booked. A workload that was there by then may have started long before.
     began_ms: Option<i64>,
 }
@@ -106,7 +106,7 @@ impl Goodput {
 
             if account.classifier.has_report() {
                 let placement =
-                    Seat { model: span.device.model.clone(), slice: record.slice.clone(), sharing: *sharing };
+                    GpuPlacement { model: span.device.model.clone(), slice: record.slice.clone(), sharing: *sharing };
                 if let Some(price) = config.hourly_price(&tenant.name, &config.cluster, &placement, span.start) {
                     let hours = record.held.amount as f64 / PART_MS_PER_GPU_HOUR as f64;
                     account.add_cost(price.as_f64() * hours);
@@ -117,8 +117,7 @@ impl Goodput {
 
     /// Takes in a progress message, and returns the report that it makes. There is none for a workload that has not
     /// been booked any time yet, or for a message that adds nothing.
-    // rename: add_message
-    pub fn take(
+    pub fn add_message(
         &mut self,
         owner: &Owner,
         progress: ProgressMessage,
@@ -132,7 +131,7 @@ impl Goodput {
             let earlier = self.departed_runs.iter().rfind(|(departed, _)| *departed == name);
             Box::new(Stream::continuing(earlier.map(|&(_, position)| position).unwrap_or_default()))
         });
-        let report = stream.take(progress.source, progress.uptime_ms, progress.message)?;
+        let report = stream.add_message(progress.source, progress.uptime_ms, progress.message)?;
 
         let counts = account.classifier.add_report(&report, account.circumstances(config, slowdown));
         let unit = (!report.serving && report.work > 0.0).then(|| report.unit.clone());
@@ -169,7 +168,7 @@ impl Goodput {
     }
 
     /// Returns what has been tallied since the last call.
-    pub fn take_entries(&mut self) -> Vec<Entry> {
+    pub fn take_entries(&mut self) -> Vec<GoodputEntry> {
         let mut entries = std::mem::take(&mut self.entries);
         for account in self.accounts.values_mut().flat_map(BTreeMap::values_mut) {
             entries.extend(account.take_entries());
@@ -178,7 +177,7 @@ impl Goodput {
     }
 
     /// Takes back entries that could not be spooled.
-    pub fn put_back(&mut self, entries: Vec<Entry>) {
+    pub fn put_back(&mut self, entries: Vec<GoodputEntry>) {
         self.entries.extend(entries);
         self.entries.keep_at_most(MAX_UNSPOOLED_ENTRIES);
     }

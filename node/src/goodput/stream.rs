@@ -87,8 +87,7 @@ impl Stream {
 
     /// Takes in a message, and returns its report. There is none for a message in a second unit, or from a rank that is
     /// only following the leader.
-    // rename: add_message
-    pub fn take(&mut self, source: Source, at_ms: i64, message: Message) -> Option<Report> {
+    pub fn add_message(&mut self, source: Source, at_ms: i64, message: Message) -> Option<Report> {
         let is_new_sender = !self.senders.iter().any(|sender| sender.source == source);
         if message.unit.is_some() && self.unit.is_some() && message.unit != self.unit {
             // Only a new process may change the unit, and only once all the others have gone silent.
@@ -207,7 +206,7 @@ mod tests {
         let report = |&(pid, second, text): &(u32, i64, &str)| {
             let text = text.parse::<f64>().map_or(text.to_owned(), |work| format!("{{\"work\": {work}}}"));
             let source = Source::Process(ProcessId { start_ticks: Some(1), pid });
-            stream.take(source, second * 1_000, Message::parse(text.as_bytes()).unwrap())
+            stream.add_message(source, second * 1_000, Message::parse(text.as_bytes()).unwrap())
         };
         messages.iter().filter_map(report).collect()
     }

@@ -4,49 +4,49 @@ use core::net::{IpAddr, SocketAddr};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use gpuledger_model::config::{Address, Config, Wanted};
+use gpuledger_model::config::{Config, MetricSelection, ScrapeAddress};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::Attribute;
 
 use crate::input::endpoint::Endpoint;
-use crate::input::view::Snapshot;
+use crate::input::view::ViewSnapshot;
 
 /// A workload whose metrics page is to be scraped.
 #[derive(Clone, Debug, PartialEq)]
-// rename: ScrapeTarget
-pub struct Target {
+pub struct ScrapeTarget {
     pub owner: Arc<Owner>,
     /// The page's URL and what to take from it, or why there is no URL.
-    pub page: Result<(String, Wanted), String>,
+    pub page: Result<(String, MetricSelection), String>,
 }
 
-fn url(address: &Address, pod: Option<&Endpoint>) -> Result<String, String> {
+fn url(address: &ScrapeAddress, pod: Option<&Endpoint>) -> Result<String, String> {
     let is_ordinary = |address: &IpAddr| match address.to_canonical() {
         IpAddr::V4(ip) => !ip.is_link_local() && !ip.is_unspecified(),
         IpAddr::V6(ip) => !ip.is_unicast_link_local() && !ip.is_unspecified(),
     };
     match (address, pod.and_then(|pod| pod.address).filter(is_ordinary)) {
-        (Address::Url(url), _) => Ok(url.clone()),
-        (Address::Pod { port, path }, Some(ip)) => Ok(format!("http://{}{path}", SocketAddr::new(ip, *port))),
+        (ScrapeAddress::Url(url), _) => Ok(url.clone()),
+        (ScrapeAddress::Pod { port, path }, Some(ip)) => Ok(format!("http://{}{path}", SocketAddr::new(ip, *port))),
         _ => Err("it has no pod address of its own; a [[scrape]] entry can give its url".to_owned()),
     }
 }
 
 /// Returns the page that a pod's annotations ask to have scraped, if they ask for one.
-fn requested_page(pod: Option<&Endpoint>) -> Option<Result<(String, Wanted), String>> {
+fn requested_page(pod: Option<&Endpoint>) -> Option<Result<(String, MetricSelection), String>> {
     let request = Result::clone(pod?.request.as_ref()?);
     Some(request.and_then(|request| {
-        let address = Address::of_pod(request.port, request.path.as_deref())?;
+        let address = ScrapeAddress::for_pod(request.port, request.path.as_deref())?;
         Ok((url(&address, pod)?, request.wanted))
     }))
 }
 
 /// Returns the targets among `holders`, which are the workloads that hold GPUs here. The first `[[scrape]]` entry that
 /// matches a workload overrides its pod's annotations.
-pub fn targets(holders: &[Arc<Owner>], views: &[Snapshot], config: &Config, at: Timestamp) -> Vec<Target> {
-    let entry_index =
-        |owner: &Owner| config.scrapes.iter().position(|scrape| scrape.is_for(&config.cluster, &owner.workload, at));
+pub fn targets(holders: &[Arc<Owner>], views: &[ViewSnapshot], config: &Config, at: Timestamp) -> Vec<ScrapeTarget> {
+    let entry_index = |owner: &Owner| {
+        config.scrapes.iter().position(|scrape| scrape.applies_to(&config.cluster, &owner.workload, at))
+    };
     let mut pod_urls = HashSet::new();
     let mut targets = Vec::new();
     for owner in holders {
@@ -56,10 +56,10 @@ pub fn targets(holders: &[Arc<Owner>], views: &[Snapshot], config: &Config, at: 
             let scrape = &config.scrapes[index];
             let matches_several = || holders.iter().filter(|holder| entry_index(holder) == Some(index)).count() > 1;
             // One page cannot be the progress of several workloads.
-            if matches!(scrape.address, Address::Url(_)) && matches_several() {
+            if matches!(scrape.address, ScrapeAddress::Url(_)) && matches_several() {
                 Err("its [[scrape]] entry has one url, and matches other workloads too".to_owned())
             } else {
-                url(&scrape.address, pod).map(|url| (url, scrape.wanted.clone()))
+                url(&scrape.address, pod).map(|url| (url, scrape.selection.clone()))
             }
         } else if config.progress.pod_annotations
             && let Some(page) = requested_page(pod)
@@ -72,7 +72,7 @@ pub fn targets(holders: &[Arc<Owner>], views: &[Snapshot], config: &Config, at: 
         // A pod's containers have one address, and its figures count once.
         let is_repeat = uid.is_some() && page.as_ref().is_ok_and(|(url, _)| !pod_urls.insert(url.clone()));
         if !is_repeat {
-            targets.push(Target { owner: owner.clone(), page });
+            targets.push(ScrapeTarget { owner: owner.clone(), page });
         }
     }
     targets
@@ -84,7 +84,7 @@ mod tests {
 
     use super::*;
     use crate::input::endpoint::{PREFIX, PodRequest};
-    use crate::input::view::View;
+    use crate::input::view::SchedulerView;
 
     /// Returns the URLs, or the errors, for two pods: `a` at `address` with `annotations`, and `b` with neither.
     fn urls(config: &str, address: Option<&str>, annotations: &[(&str, &str)]) -> Vec<String> {
@@ -94,12 +94,13 @@ mod tests {
             annotations.iter().map(|(key, value)| (format!("{PREFIX}{key}"), value.to_string())).collect();
         let endpoint = Endpoint {
             address: address.map(|address| address.parse().unwrap()),
-            request: PodRequest::of(&annotations),
+            request: PodRequest::from_annotations(&annotations),
         };
-        let view = Arc::new(View { endpoints: [("a".to_owned(), endpoint)].into(), ..View::default() });
+        let view =
+            Arc::new(SchedulerView { endpoints: [("a".to_owned(), endpoint)].into(), ..SchedulerView::default() });
         let all = targets(
             &holders,
-            &[Snapshot { view, stuck_since_ms: None }],
+            &[ViewSnapshot { view, stuck_since_ms: None }],
             &Config::parse(config).unwrap(),
             Timestamp(0),
         );

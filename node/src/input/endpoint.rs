@@ -3,7 +3,7 @@
 use core::net::IpAddr;
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{Address, Wanted};
+use gpuledger_model::config::{MetricSelection, ScrapeAddress};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const PREFIX: &str = "gpuledger/progress-";
@@ -13,7 +13,7 @@ pub(crate) const PREFIX: &str = "gpuledger/progress-";
 pub struct PodRequest {
     pub(crate) port: u16,
     pub(crate) path: Option<String>,
-    pub(crate) wanted: Wanted,
+    pub(crate) wanted: MetricSelection,
 }
 
 /// Where a pod can be reached.
@@ -27,16 +27,15 @@ pub struct Endpoint {
 
 impl PodRequest {
     /// Reads the annotations. A pod that names no port asks for nothing.
-    // rename: from_annotations
-    pub fn of(annotations: &BTreeMap<String, String>) -> Option<Box<Result<PodRequest, String>>> {
+    pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Option<Box<Result<PodRequest, String>>> {
         let get = |name: &str| annotations.get(&format!("{PREFIX}{name}")).map(|value| value.trim());
         let read = |port: &str| {
             let port = port.parse().map_err(|_| "a port is from 1 to 65535")?;
             let latency = get("latency").map_or(Ok(Default::default()), str::parse);
             let latency = latency.map_err(|_| "a latency is request, first_token or token")?;
             let [path, counter, unit] = ["path", "counter", "unit"].map(|name| get(name).map(str::to_owned));
-            Address::of_pod(port, path.as_deref())?;
-            Ok(PodRequest { port, path, wanted: Wanted { counter, unit, latency }.checked()? })
+            ScrapeAddress::for_pod(port, path.as_deref())?;
+            Ok(PodRequest { port, path, wanted: MetricSelection { counter, unit, latency }.checked()? })
         };
         Some(Box::new(read(get("port")?).map_err(|why: String| format!("in its {PREFIX}* annotations, {why}"))))
     }

@@ -39,7 +39,7 @@ pub enum Layout {
     Whole {
         memory: Option<Memory>,
         activity: Activity,
-        users: Users,
+        users: SliceUsers,
     },
     Mig {
         compute_slices: u32,
@@ -61,14 +61,14 @@ impl Layout {
         match self {
             Layout::Whole { activity, users, .. } => {
                 *activity = Activity::default();
-                *users = Users::default();
+                *users = SliceUsers::default();
             }
             Layout::Mig { instances, .. } => {
                 for instance in instances {
                     instance.activity = Activity::default();
                     for compute in &mut instance.compute_instances {
                         compute.activity = Activity::default();
-                        compute.users = Users::default();
+                        compute.users = SliceUsers::default();
                     }
                 }
             }
@@ -76,7 +76,7 @@ impl Layout {
     }
 
     /// Returns the users of each slice.
-    pub fn users(&self) -> Vec<&Users> {
+    pub fn users(&self) -> Vec<&SliceUsers> {
         match self {
             Layout::Whole { users, .. } => vec![users],
             Layout::Mig { instances, .. } => {
@@ -87,7 +87,7 @@ impl Layout {
     }
 
     /// Returns the users of each slice, with the size of its memory in bytes.
-    pub fn slices_mut(&mut self) -> Vec<(&mut Users, Option<u64>)> {
+    pub fn slices_mut(&mut self) -> Vec<(&mut SliceUsers, Option<u64>)> {
         let capacity = |memory: Option<Memory>| memory.map(|memory| memory.total_bytes);
         match self {
             Layout::Whole { memory, users, .. } => vec![(users, capacity(*memory))],
@@ -126,7 +126,7 @@ pub struct ComputeInstance {
     pub compute_slices: u32,
     /// This is read only for a compute instance that does not fill its GPU instance.
     pub activity: Activity,
-    pub users: Users,
+    pub users: SliceUsers,
 }
 
 /// The memory of a device or of a GPU instance.
@@ -163,8 +163,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    // rename: from_sensors
-    pub fn of(sensors: &Sensors) -> Self {
+    pub fn from_sensors(sensors: &Sensors) -> Self {
         let [utilization, graphics, sm, tensor, dram] =
             [Sensor::Utilization, Sensor::Graphics, Sensor::Sm, Sensor::Tensor, Sensor::Dram]
                 .map(|sensor| sensors.get(&sensor).copied());
@@ -176,9 +175,9 @@ impl Activity {
     /// Reads the sensors. Where GPM's counters are `relayed` from a dcgm-exporter, the driver's own utilisation is preferred.
     pub fn from_telemetry(sensors: &Sensors, relayed: bool) -> Self {
         match sensors.get(&Sensor::Utilization) {
-            _ if !relayed => Self::of(sensors),
-            Some(&busy) => Self { relayed, busy: Some(busy), busy_momentary: true, ..Self::of(sensors) },
-            None => Self { relayed, busy_relayed: true, ..Self::of(sensors) },
+            _ if !relayed => Self::from_sensors(sensors),
+            Some(&busy) => Self { relayed, busy: Some(busy), busy_momentary: true, ..Self::from_sensors(sensors) },
+            None => Self { relayed, busy_relayed: true, ..Self::from_sensors(sensors) },
         }
     }
 
@@ -190,8 +189,7 @@ impl Activity {
 
 /// Who is on a slice.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// rename: SliceUsers
-pub struct Users {
+pub struct SliceUsers {
     /// This is `None` when the driver would not list the processes.
     pub processes: Option<Vec<Process>>,
     /// The driver leaves out the processes of other PID namespaces, and the exporter is not in the host's.

@@ -120,8 +120,7 @@ pub const CLOCK_EVENTS: [&str; 11] = [
 
 /// A figure of the board that is read only when a counters file asks for it. Its value is in the driver's own unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// rename: ExtraField
-pub enum Extra {
+pub enum ExtraField {
     /// One of NVML's field values, by its id and its scope.
     Field(u32, u32),
     /// A field whose id differs between drivers, by the id that the bindings have.
@@ -171,8 +170,7 @@ pub enum Extra {
 /// A text that identifies a board or its firmware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// rename: BoardLabel
-pub enum Inscription {
+pub enum BoardLabel {
     NvmlVersion,
     Brand,
     Serial,
@@ -196,12 +194,11 @@ pub struct Telemetry {
     /// Whether each NVLink is up.
     pub links: BTreeMap<u32, bool>,
     #[serde(rename = "inscriptions")]
-    // rename: labels
-    pub inscriptions: Arc<BTreeMap<Inscription, String>>,
+    pub labels: Arc<BTreeMap<BoardLabel, String>>,
     /// The driver will report this device's XIDs.
     pub xids_watched: bool,
     #[serde(skip)]
-    pub extras: Arc<BTreeMap<Extra, f64>>,
+    pub extras: Arc<BTreeMap<ExtraField, f64>>,
     /// The exporter has let go of the driver. The reading repeats the device's last layout, so that claims are booked.
     #[serde(skip)]
     pub driver_released: bool,

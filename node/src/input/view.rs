@@ -18,8 +18,7 @@ const UUID_LENGTH: usize = 36;
 /// All that one scheduler says about this node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-// rename: SchedulerView
-pub struct View {
+pub struct SchedulerView {
     /// Whether this scheduler hands out the node's GPUs.
     pub active: bool,
     /// The uptime since which new grants cannot be seen.
@@ -31,8 +30,7 @@ pub struct View {
     pub workloads: HashMap<Alias, Workload>,
     /// The pods of which no more than the name is known.
     #[serde(rename = "sketches")]
-    // rename: name_only_pods
-    pub sketches: HashMap<Alias, Workload>,
+    pub name_only_pods: HashMap<Alias, Workload>,
     /// The ids of the workloads whose grants cannot be known.
     pub excused: HashSet<String>,
     /// The UIDs of the pods that hold GPUs on behalf of others.
@@ -43,9 +41,8 @@ pub struct View {
 
 /// The last view that a scheduler's thread has published.
 #[derive(Clone, Serialize, Deserialize)]
-// rename: ViewSnapshot
-pub struct Snapshot {
-    pub view: Arc<View>,
+pub struct ViewSnapshot {
+    pub view: Arc<SchedulerView>,
     /// The uptime since which the view has not been updated.
     pub stuck_since_ms: Option<i64>,
 }
@@ -85,8 +82,7 @@ impl TryFrom<String> for Alias {
 
 impl Alias {
     /// Returns the aliases of a workload as /proc shows it, the most specific first.
-    // rename: for_workload
-    pub fn all_of(workload: &Workload) -> impl Iterator<Item = Alias> {
+    pub fn for_workload(workload: &Workload) -> impl Iterator<Item = Alias> {
         let alias = |attribute, make: fn(String) -> Alias| workload.get(attribute).map(str::to_owned).map(make);
         let pod = [alias(Attribute::ContainerId, Alias::Container), alias(Attribute::PodUid, Alias::Pod)];
         pod.into_iter().chain([alias(Attribute::SlurmJob, Alias::Job)]).flatten()
@@ -101,8 +97,7 @@ pub struct Grant {
     pub amount: Amount,
     /// The uptime of the last sign that the grant is valid, or `None` if there is such a sign now.
     #[serde(rename = "doubted_since_ms")]
-    // rename: unconfirmed_since_ms
-    pub doubted_since_ms: Option<i64>,
+    pub unconfirmed_since_ms: Option<i64>,
 }
 
 /// A scheduler's name for a physical GPU.

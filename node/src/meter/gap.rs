@@ -60,7 +60,7 @@ pub(super) fn bridge(before: &[Holding], after: &[Share]) -> Vec<Share> {
     let mut shares: Vec<Share> = after.iter().filter_map(bridged).collect();
     let rest = Parts::DEVICE.0 - shares.iter().map(|share| share.parts.0).sum::<u64>();
     if rest > 0 {
-        shares.push(Share::of_device(Holder::Unobserved, Parts(rest)));
+        shares.push(Share::outside_slices(Holder::Unobserved, Parts(rest)));
     }
     shares
 }

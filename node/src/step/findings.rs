@@ -31,7 +31,7 @@ pub(super) struct Findings {
 impl Findings {
     /// Goes on from the episodes that the last run saved.
     pub fn new(mut episodes: Episodes) -> Findings {
-        episodes.end_harms();
+        episodes.end_slowdowns();
         Findings { episodes, control: ControlUpdate::default(), has_news: false }
     }
 
@@ -80,20 +80,20 @@ impl Findings {
     /// that change with every window, such as the slowdown, are not a part of it.
     fn verdicts(&self) -> impl PartialEq + use<> {
         let verdict = |finding: &Finding| {
-            let blame = finding.harm.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
+            let blame = finding.impact.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
             let stage = finding.action.as_ref().map(|action| action.stage);
             (blame, stage)
         };
-        let open: Vec<_> = self.episodes.standing().map(verdict).collect();
+        let open: Vec<_> = self.episodes.open().map(verdict).collect();
         (open, self.episodes.ended().len())
     }
 
     pub fn open(&self, config: &Config, now: Timestamp) -> Vec<Finding> {
-        rated(self.episodes.standing(), config, now)
+        rated(self.episodes.open(), config, now)
     }
 
     pub fn open_and_ended(&self, config: &Config, now: Timestamp) -> Vec<Finding> {
-        rated(self.episodes.standing().chain(self.episodes.ended()), config, now)
+        rated(self.episodes.open().chain(self.episodes.ended()), config, now)
     }
 
     /// Forgets the findings that have ended, since the spool has them. Returns the rest, to be saved.
@@ -113,7 +113,7 @@ impl Findings {
 fn rated<'a>(findings: impl Iterator<Item = &'a Finding>, config: &Config, now: Timestamp) -> Vec<Finding> {
     let mut findings: Vec<Finding> = findings.cloned().collect();
     for finding in &mut findings {
-        finding.judge(config, now);
+        finding.apply_config(config, now);
     }
     finding::sort(&mut findings);
     findings

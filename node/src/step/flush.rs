@@ -3,7 +3,7 @@
 //! A flush takes two steps. The first returns the spans, the node's report and the checkpoint. The second is told
 //! which spans the spool did not take. Only then does the node forget what the report said.
 
-use gpuledger_model::usage::goodput::Entry;
+use gpuledger_model::usage::goodput::GoodputEntry;
 use gpuledger_model::usage::span::{Span, SpanSet, record_count};
 use gpuledger_model::wire::report::NodeReport;
 
@@ -22,7 +22,7 @@ pub(super) struct Unspooled {
     /// The flush that is under way has a report.
     has_report: bool,
     /// The goodput that was taken for that flush.
-    goodput: Vec<Entry>,
+    goodput: Vec<GoodputEntry>,
 }
 
 impl Node {

@@ -24,7 +24,7 @@ impl Node {
         let mut owners: Vec<Arc<Owner>> =
             self.holders().map(|(_, owner)| owner).filter(|owner| owner.tenant.is_some()).cloned().collect();
         owners.sort_by(|a, b| (a.workload.kind, &a.workload.id).cmp(&(b.workload.kind, &b.workload.id)));
-        owners.dedup_by(|a, b| a.workload.is(&b.workload));
+        owners.dedup_by(|a, b| a.workload.is_same(&b.workload));
         owners
     }
 
@@ -39,7 +39,7 @@ impl Node {
 
         let is_sender = |share: &Share, owner: &Owner| {
             let has_process = matches!(source, Source::Process(process) if share.processes.contains(&process));
-            has_process || owner.workload.is(sender)
+            has_process || owner.workload.is_same(sender)
         };
         let is_in_same_pod_or_job = |owner: &Owner| {
             let agrees = |key| sender.get(key).is_some() && sender.get(key) == owner.workload.get(key);

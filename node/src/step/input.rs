@@ -12,7 +12,7 @@ use crate::input::progress::ProgressMessage;
 use crate::input::reading::{ProcessId, Reading};
 use crate::input::telemetry::Xid;
 use crate::input::time::Now;
-use crate::input::view::Snapshot;
+use crate::input::view::ViewSnapshot;
 
 /// One thing that a node is told.
 ///
@@ -24,7 +24,7 @@ pub enum Input {
     /// The driver has been opened or released, or it cannot be opened.
     Driver(DriverState),
     /// This is what the schedulers know, from now on.
-    Views(Vec<Snapshot>),
+    Views(Vec<ViewSnapshot>),
     /// A device has been read.
     Reading(Box<Reading>),
     /// These calls failed in one attempt to read the device with this index.

@@ -33,17 +33,17 @@ use self::flush::Unspooled;
 pub use self::input::Input;
 pub use self::output::{Event, Flush, Observation, Output, Review, Sample, Summary, Tenancy, XidHit};
 use self::schedule::FlushSchedule;
-use crate::attribute::claims::Joiner;
+use crate::attribute::claims::ClaimJoiner;
 use crate::attribute::inventory::Inventory;
 use crate::attribute::stuck_counters::StuckCounterFilter;
 use crate::control::{ControlUpdate, SliceAssignments};
 use crate::detect::Episodes;
-use crate::detect::contention::Contention;
+use crate::detect::contention::ContentionDetectors;
 use crate::goodput::Goodput;
 use crate::input::host::HostUse;
 use crate::input::reading::ProcessId;
 use crate::input::time::Now;
-use crate::input::view::Snapshot;
+use crate::input::view::ViewSnapshot;
 use crate::meter::{Checkpoint, Meter};
 
 /// A change in the clock's skew is logged once it is over this much.
@@ -97,9 +97,9 @@ pub struct Node {
     config: Config,
     origin: Origin,
 
-    views: Vec<Snapshot>,
+    views: Vec<ViewSnapshot>,
     stuck_counters: StuckCounterFilter,
-    joiner: Joiner,
+    joiner: ClaimJoiner,
     inventory: Inventory,
     /// The revision of the inventory that the last summary showed.
     summarized_revision: u64,
@@ -110,7 +110,7 @@ pub struct Node {
     logged_skew_ms: i64,
     goodput: Goodput,
 
-    contention: Contention,
+    contention: ContentionDetectors,
     findings: Findings,
     review_due_ms: i64,
     has_host_figures: bool,
@@ -140,14 +140,14 @@ impl Node {
             config,
             views: Vec::new(),
             stuck_counters: StuckCounterFilter::default(),
-            joiner: Joiner::default(),
+            joiner: ClaimJoiner::default(),
             inventory: Inventory::default(),
             summarized_revision: 0,
             last_xids: BTreeMap::new(),
             meter,
             logged_skew_ms: 0,
             goodput: Goodput::default(),
-            contention: Contention::default(),
+            contention: ContentionDetectors::default(),
             findings: Findings::new(findings),
             review_due_ms: 0,
             has_host_figures,

@@ -14,7 +14,7 @@ use gpuledger_model::wire::report::{DeviceReport, NodeReport};
 use crate::control::NodeSnapshot;
 use crate::detect::Episodes;
 use crate::goodput::Gain;
-use crate::goodput::targets::Target;
+use crate::goodput::targets::ScrapeTarget;
 use crate::input::driver::DriverState;
 use crate::input::fault::Fault;
 use crate::input::progress::Source;
@@ -122,7 +122,7 @@ pub struct Review {
     pub now: Now,
     /// The controller's input, if the review has closed a window.
     pub snapshot: Option<NodeSnapshot>,
-    pub scrape_targets: Vec<Target>,
+    pub scrape_targets: Vec<ScrapeTarget>,
     pub scrape_interval: Duration,
 }
 

@@ -19,7 +19,7 @@ impl Node {
             return Output::default();
         }
 
-        let faults = self.stuck_counters.sift(&mut reading);
+        let faults = self.stuck_counters.remove_stuck(&mut reading);
         let shares = self.divide(&mut reading);
 
         // A released device with no claim is left to a gap, over which its processes can be bridged.
@@ -51,7 +51,7 @@ impl Node {
     }
 
     pub(super) fn note_xid(&mut self, xid: Xid) -> Output {
-        self.stuck_counters.raise(&xid);
+        self.stuck_counters.note_xid(&xid);
 
         let slack_ms = self.config.meter.interval.as_millis() as i64 / 2;
         let mut tenants = BTreeSet::new();
@@ -75,7 +75,7 @@ impl Node {
         };
         let date = self.time_at(progress.uptime_ms).wall;
         let slowdown = self.contention.slowdown(&owner.workload);
-        if let Some(report) = self.goodput.take(&owner, progress, slowdown, &self.config, date) {
+        if let Some(report) = self.goodput.add_message(&owner, progress, slowdown, &self.config, date) {
             self.contention.note_report(&owner, &report);
         }
         Output::default()

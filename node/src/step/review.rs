@@ -4,7 +4,7 @@ use super::findings::Detected;
 use super::{Event, Node, Observation, Output, Review, Summary};
 use crate::control::NodeSnapshot;
 use crate::detect::isolation;
-use crate::goodput::targets::{Target, targets};
+use crate::goodput::targets::{ScrapeTarget, targets};
 use crate::input::time::{Now, gap_ms};
 
 impl Node {
@@ -47,7 +47,7 @@ impl Node {
         let unplaced = self.joiner.last_unplaced(&self.inventory, &self.config);
         let detected = Detected {
             conditions: isolation::conditions(&self.inventory, &unplaced, &self.config, &self.origin, now),
-            open_slowdowns: &self.contention.standing,
+            open_slowdowns: &self.contention.open_findings,
             ended_slowdowns: ended.unwrap_or_default(),
         };
         let raised = self.findings.update(detected, &self.config, &self.origin, now.wall);
@@ -81,7 +81,7 @@ impl Node {
         }
     }
 
-    fn scrape_targets(&self, now: Now) -> Vec<Target> {
+    fn scrape_targets(&self, now: Now) -> Vec<ScrapeTarget> {
         let has_endpoints = self.views.iter().any(|snapshot| !snapshot.view.endpoints.is_empty());
         if self.config.scrapes.is_empty() && !has_endpoints {
             return Vec::new();

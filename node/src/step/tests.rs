@@ -5,7 +5,7 @@ use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::usage::span::{Span, record_count};
 
 use super::flush::MAX_UNSPOOLED_RECORDS;
-use super::{Flushing, Flush, Input, Node, Output, Setup};
+use super::{Flush, Flushing, Input, Node, Output, Setup};
 use crate::fixtures::{process, reading, users, whole};
 use crate::input::time::Now;
 

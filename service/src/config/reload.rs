@@ -100,7 +100,7 @@ impl LiveConfig {
         let loaded = ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
             // A truncated file is most likely still being written, and accepting it would empty every open month's
             // bill.
-            match Config::loss_between(&self.get().text, &file.text) {
+            match Config::truncation_between(&self.get().text, &file.text) {
                 Some(loss) => Err(format!("{} {loss}", path.display())),
                 None => Ok(file),
             }

@@ -6,25 +6,23 @@ use axum::response::{IntoResponse, Response};
 
 /// An HTTP error status, with a JSON body whose `error` says what was wrong.
 #[derive(Clone, Debug, serde::Serialize)]
-// rename: ApiError
-pub struct Refusal {
+pub struct ApiError {
     #[serde(skip)]
     pub status: StatusCode,
     pub error: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, cause: impl ToString) -> Self {
-        Refusal { status, error: cause.to_string() }
+        ApiError { status, error: cause.to_string() }
     }
 
-    // rename: bad_request
-    pub fn bad(cause: impl ToString) -> Self {
-        Refusal::new(StatusCode::BAD_REQUEST, cause)
+    pub fn bad_request(cause: impl ToString) -> Self {
+        ApiError::new(StatusCode::BAD_REQUEST, cause)
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(&self)).into_response();
         if matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {

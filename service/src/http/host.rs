@@ -13,7 +13,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Refusal;
+use super::ApiError;
 use super::web_config::WebConfig;
 
 /// Whether the request asks for `localhost` or for an IP address. One with no `Host` is not a browser's, and passes.
@@ -31,7 +31,7 @@ fn is_local_name(host: &HeaderValue) -> bool {
 pub async fn guard(Extension(config): Extension<Arc<WebConfig>>, request: Request, next: Next) -> Response {
     if config.users.is_empty() && !is_local(request.headers()) {
         let cause = "this server listens on loopback with no password, so address it as localhost or by IP address";
-        return Refusal::new(StatusCode::FORBIDDEN, cause).into_response();
+        return ApiError::new(StatusCode::FORBIDDEN, cause).into_response();
     }
     next.run(request).await
 }

@@ -16,6 +16,6 @@ mod verifier;
 mod watched;
 pub mod web_config;
 
-pub use self::api_error::Refusal;
+pub use self::api_error::ApiError;
 pub use self::tls::provider;
 pub use self::watched::FileError;

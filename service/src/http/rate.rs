@@ -14,18 +14,17 @@ use crate::threads::lock;
 const MAX_CALLERS: usize = 65_536;
 
 /// A rate limit that is kept separately for each caller `K`.
-// rename: RateLimiter
-pub struct Limiter<K> {
+pub struct RateLimiter<K> {
     interval: Duration,
     burst: u32,
     /// When each caller will have paid off the requests that it has made.
     paid_off_at: Mutex<HashMap<K, Instant>>,
 }
 
-impl<K: Eq + Hash> Limiter<K> {
+impl<K: Eq + Hash> RateLimiter<K> {
     /// Allows one request in each `interval` on average, and `burst` requests at once.
     pub fn new(interval: Duration, burst: u32) -> Self {
-        Limiter { interval, burst, paid_off_at: Mutex::default() }
+        RateLimiter { interval, burst, paid_off_at: Mutex::default() }
     }
 
     /// Returns whether the request is allowed, and counts it if so.
@@ -54,7 +53,7 @@ mod tests {
 
     #[test]
     fn each_caller_has_its_burst_and_then_its_rate_and_a_refusal_costs_nothing() {
-        let limiter = Limiter::new(Duration::from_millis(100), 3);
+        let limiter = RateLimiter::new(Duration::from_millis(100), 3);
         let start = Instant::now();
         let admitted =
             |caller, ms| (0..10).filter(|_| limiter.admits(caller, start + Duration::from_millis(ms))).count();
@@ -64,7 +63,7 @@ mod tests {
 
     #[test]
     fn callers_who_have_paid_off_make_room() {
-        let limiter = Limiter::new(Duration::from_secs(1), 1);
+        let limiter = RateLimiter::new(Duration::from_secs(1), 1);
         let start = Instant::now();
         assert!((0..MAX_CALLERS).all(|caller| limiter.admits(caller, start)));
         assert!(!limiter.admits(MAX_CALLERS, start));

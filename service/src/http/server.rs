@@ -23,8 +23,7 @@ use super::web_config::LiveWebConfig;
 /// The time limit for a TLS handshake, and for a request's headers. It is also how long a connection may be idle.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
 /// The limit on the size of a request's headers.
-// rename: MAX_HEADER_BYTES
-pub const MOST_HEAD_BYTES: usize = 32 << 10;
+pub const MAX_HEADER_BYTES: usize = 32 << 10;
 /// After this long a client has to connect again, and so meets renewed certificates.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 /// The further time for the request that is in progress then. It disconnects a client that never reads its response.
@@ -141,7 +140,7 @@ async fn serve_connection(
         }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(MOST_HEAD_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_header_size(MAX_HEADER_BYTES);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => return,

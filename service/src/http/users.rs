@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use gpuledger_model::ids::Digest;
 use tokio::sync::Semaphore;
 
-use super::Refusal;
+use super::ApiError;
 use crate::threads::lock;
 
 /// The `WWW-Authenticate` header that asks for a user name and a password.
@@ -30,8 +30,7 @@ pub enum Credential {
 
 impl Credential {
     /// Returns `None` if there is no `Authorization` header.
-    // rename: from_headers
-    pub fn of(headers: &HeaderMap) -> Option<Credential> {
+    pub fn from_headers(headers: &HeaderMap) -> Option<Credential> {
         let text = headers.get(header::AUTHORIZATION)?.to_str().unwrap_or_default();
         let (scheme, value) = text.split_once(' ').unwrap_or_default();
         Some(match scheme.to_ascii_lowercase().as_str() {
@@ -70,18 +69,18 @@ impl Users {
 
     /// Returns the user's name if `pair`, which is `USER:PASSWORD`, has the right password. It fails if too many
     /// checks are waiting.
-    pub async fn check(&self, pair: &[u8]) -> Result<Option<&str>, Refusal> {
+    pub async fn check(&self, pair: &[u8]) -> Result<Option<&str>, ApiError> {
         let Some(colon) = pair.iter().position(|&byte| byte == b':') else { return Ok(None) };
         let user = str::from_utf8(&pair[..colon]).ok().and_then(|name| self.hashes.get_key_value(name));
         // An unknown name costs as much as a known one, so that the time taken does not tell them apart.
         let Some((name, hash)) = user.or(self.hashes.first_key_value()) else { return Ok(None) };
 
-        let key = Digest::of(pair);
+        let key = Digest::sha256(pair);
         let cached = || lock(&self.cache).get(&key).map(|is_valid| is_valid.then_some(name.as_str()));
         if let Some(answer) = cached() {
             return Ok(answer);
         }
-        let busy = || Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many passwords are waiting to be checked");
+        let busy = || ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many passwords are waiting to be checked");
         let _queue_permit = QUEUE_PERMITS.try_acquire().map_err(|_| busy())?;
         let check_permit = CHECK_PERMITS.acquire().await.map_err(|_| busy())?;
         // Another request may have checked the same password during the wait.

@@ -51,7 +51,7 @@ impl Files {
         self.0.push((path.to_owned(), fingerprint(path)));
         let bytes = std::fs::read(path).map_err(|cause| FileError::new(path, format!("cannot read it: {cause}")))?;
         let decoded = text::decode(&bytes).map_err(|cause| FileError::new(path, cause))?;
-        Ok(text::with_lf(&decoded.text).into_owned())
+        Ok(text::normalize_newlines(&decoded.text).into_owned())
     }
 
     fn first_changed(&self) -> Option<PathBuf> {

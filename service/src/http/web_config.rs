@@ -13,10 +13,10 @@ use axum::response::{IntoResponse, Response};
 use rustls::ServerConfig;
 use serde::Deserialize;
 
-use super::rate::Limiter;
+use super::rate::RateLimiter;
 use super::users::{BASIC_CHALLENGE, Credential, Users};
 use super::watched::{FileError, Files, Watched};
-use super::{Refusal, tls};
+use super::{ApiError, tls};
 
 /// The response headers that a web config may set.
 const ALLOWED_HEADERS: [&str; 5] = [
@@ -81,12 +81,12 @@ struct RateSection {
 
 impl RateSection {
     /// Returns `None` if the interval is absent or zero, which means no limit.
-    fn limiter(self) -> Result<Option<Limiter<()>>, String> {
+    fn limiter(self) -> Result<Option<RateLimiter<()>>, String> {
         let Some(interval) = self.interval else { return Ok(None) };
         let burst = self.burst.unwrap_or(0);
         match gpuledger_model::time::parse_duration(&interval) {
             Ok(Duration::ZERO) => Ok(None),
-            Ok(interval) if burst >= 1 && interval.as_secs() <= 86_400 => Ok(Some(Limiter::new(interval, burst))),
+            Ok(interval) if burst >= 1 && interval.as_secs() <= 86_400 => Ok(Some(RateLimiter::new(interval, burst))),
             _ => Err("rate_limit needs an interval such as 100ms, and a burst of 1 or more".into()),
         }
     }
@@ -98,7 +98,7 @@ pub struct WebConfig {
     pub(crate) tls: Option<Arc<ServerConfig>>,
     pub(crate) headers: HeaderMap,
     pub users: Users,
-    rate: Option<Limiter<()>>,
+    rate: Option<RateLimiter<()>>,
 }
 
 /// Describes a YAML error. The parser's message may quote a key or a password, so only the names of settings are
@@ -134,11 +134,11 @@ impl WebConfig {
     }
 
     /// Counts a request against `rate_limit`.
-    pub fn admit(&self) -> Result<(), Refusal> {
+    pub fn admit(&self) -> Result<(), ApiError> {
         if self.rate.as_ref().is_none_or(|rate| rate.admits((), Instant::now())) {
             return Ok(());
         }
-        Err(Refusal::new(
+        Err(ApiError::new(
             StatusCode::TOO_MANY_REQUESTS,
             "there are more requests than the web config's rate_limit allows",
         ))
@@ -178,11 +178,11 @@ impl LiveWebConfig {
 }
 
 /// Whether the request has a user's name and password, or the web config has no users.
-async fn is_authenticated(config: &WebConfig, headers: &HeaderMap) -> Result<bool, Refusal> {
+async fn is_authenticated(config: &WebConfig, headers: &HeaderMap) -> Result<bool, ApiError> {
     if config.users.is_empty() {
         return Ok(true);
     }
-    match Credential::of(headers) {
+    match Credential::from_headers(headers) {
         Some(Credential::Basic(pair)) => Ok(config.users.check(&pair).await?.is_some()),
         _ => Ok(false),
     }
@@ -193,7 +193,7 @@ pub async fn guard(Extension(config): Extension<Arc<WebConfig>>, request: Reques
     match is_authenticated(&config, request.headers()).await {
         Ok(true) => {}
         Ok(false) => {
-            let error = Refusal::new(StatusCode::UNAUTHORIZED, "this needs a user's name and password");
+            let error = ApiError::new(StatusCode::UNAUTHORIZED, "this needs a user's name and password");
             return ([(header::WWW_AUTHENTICATE, BASIC_CHALLENGE)], error).into_response();
         }
         Err(error) => return error.into_response(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::physics::Moment;
+use super::physics::DeviceInstant;
 
 /// The bytes a second that a fully busy device sends and receives.
 pub const PCIE_AT_FULL_LOAD: [f64; 2] = [2e9, 6e9];
@@ -38,7 +38,7 @@ pub struct Xid {
     pub gpu_instance: Option<u32>,
 }
 
-impl Moment<'_> {
+impl DeviceInstant<'_> {
     pub fn celsius(&self) -> u32 {
         30 + (40.0 * self.load()).round() as u32
     }

@@ -22,8 +22,7 @@ pub struct Node {
     /// When the driver was loaded, and the energy counters stood at zero. A change of it is a reload.
     pub booted_ms: i64,
     #[serde(rename = "habits")]
-    // rename: quirks
-    pub habits: Habits,
+    pub quirks: DriverQuirks,
     /// Whether confidential computing is on.
     #[serde(default)]
     pub confidential: bool,
@@ -33,8 +32,7 @@ pub struct Node {
 /// The ways in which real drivers differ, or misbehave.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-// rename: DriverQuirks
-pub struct Habits {
+pub struct DriverQuirks {
     pub mps_listing: MpsListing,
     /// Utilisation samples include stale entries, unknown ids and impossible values.
     pub garbage_samples: bool,
@@ -56,8 +54,7 @@ pub struct Habits {
 
 /// What the open kernel module reports of a process that began to use CUDA on a thread other than its first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// rename: ThreadQuirks
-pub struct ThreadHabit {
+pub struct ThreadQuirks {
     pub lists_thread: bool,
     pub lists_no_memory: bool,
     pub samples_thread: bool,
@@ -185,15 +182,14 @@ impl Node {
             name: name.into(),
             driver_version: "590.48.01".into(),
             booted_ms,
-            habits: Habits::default(),
+            quirks: DriverQuirks::default(),
             confidential: false,
             devices,
         }
     }
 
     /// Follows the source of the open kernel module at each release's tag.
-    // rename: thread_quirks
-    pub fn thread_habit(&self) -> ThreadHabit {
+    pub fn thread_quirks(&self) -> ThreadQuirks {
         let numbers: Vec<u32> = self.driver_version.split('.').filter_map(|number| number.parse().ok()).collect();
         let (lists_thread, lists_no_memory, samples_thread) = match numbers[..] {
             [535, 113..=999, ..] | [545..=560, ..] => (true, true, false),
@@ -201,7 +197,7 @@ impl Node {
             [570, 86..=144, ..] | [575, 51, ..] => (true, false, true),
             _ => (false, false, false),
         };
-        ThreadHabit { lists_thread, lists_no_memory, samples_thread }
+        ThreadQuirks { lists_thread, lists_no_memory, samples_thread }
     }
 }
 

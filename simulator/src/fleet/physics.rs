@@ -16,8 +16,7 @@ pub const FP_PER_BUSY: [f64; 3] = [0.02, 0.3, 0.1];
 const INSTANCE_OVERHEAD_MIB: u64 = 9;
 
 /// A device at one instant.
-// rename: DeviceInstant
-pub struct Moment<'a> {
+pub struct DeviceInstant<'a> {
     pub device: &'a Device,
     pub lost: bool,
     at_ms: i64,
@@ -25,14 +24,14 @@ pub struct Moment<'a> {
 }
 
 impl Device {
-    pub fn at(&self, at_ms: i64) -> Moment<'_> {
+    pub fn at(&self, at_ms: i64) -> DeviceInstant<'_> {
         let lost = self.has_fault(Fault::Lost, at_ms);
         let running = self.jobs.iter().filter(|job| !lost && job.during.contains(&at_ms)).collect();
-        Moment { device: self, lost, at_ms, running }
+        DeviceInstant { device: self, lost, at_ms, running }
     }
 
     /// Cuts `during` wherever something starts or ends, and returns each piece's state and its seconds.
-    pub fn pieces(&self, during: Range<i64>) -> Vec<(Moment<'_>, f64)> {
+    pub fn pieces(&self, during: Range<i64>) -> Vec<(DeviceInstant<'_>, f64)> {
         let periods = self.jobs.iter().map(|job| &job.during).chain(self.faults.iter().map(|(_, during)| during));
         let mut cuts = vec![during.start, during.end.max(during.start)];
         cuts.extend(periods.flat_map(|period| [period.start, period.end]).filter(|cut| during.contains(cut)));
@@ -46,17 +45,17 @@ impl Device {
     }
 
     /// Sums `rate` × seconds over `during`.
-    pub fn integral(&self, during: Range<i64>, rate: impl Fn(&Moment) -> f64) -> f64 {
+    pub fn integral(&self, during: Range<i64>, rate: impl Fn(&DeviceInstant) -> f64) -> f64 {
         self.pieces(during).iter().map(|(moment, seconds)| rate(moment) * seconds).sum()
     }
 
-    pub fn mean(&self, during: Range<i64>, rate: impl Fn(&Moment) -> f64) -> f64 {
+    pub fn mean(&self, during: Range<i64>, rate: impl Fn(&DeviceInstant) -> f64) -> f64 {
         let seconds = (during.end - during.start) as f64 / 1e3;
         self.integral(during, rate) / seconds
     }
 }
 
-impl<'a> Moment<'a> {
+impl<'a> DeviceInstant<'a> {
     pub fn jobs(&self, slice: usize) -> impl Iterator<Item = &'a Job> {
         self.running.iter().copied().filter(move |job| job.slice == slice)
     }

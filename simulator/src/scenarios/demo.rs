@@ -12,9 +12,8 @@ use crate::fleet::{ALWAYS, Device, Job, Node, Role};
 
 const HOUR_MS: i64 = 4 * STEP_MS;
 /// What [`STEP_MS`] becomes in a sped-up fleet.
-// rename: FAST_STEP_MS
-pub const QUICK_STEP_MS: i64 = 10_000;
-const SPEED_UP: i64 = STEP_MS / QUICK_STEP_MS;
+pub const FAST_STEP_MS: i64 = 10_000;
+const SPEED_UP: i64 = STEP_MS / FAST_STEP_MS;
 /// How long a sped-up fleet takes for thirty days' jobs.
 pub const ROUND_MS: i64 = 720 * HOUR_MS / SPEED_UP;
 /// By this time a sped-up fleet has had an XID. Both its noisy neighbours have been at work for a while, and go on.
@@ -62,8 +61,7 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
 }
 
 /// A fleet to watch live. It lasts [`ROUND_MS`] from `start_ms`, and its jobs last minutes instead of days.
-// rename: sped_up_fleet
-pub fn quickened_fleet(seed: u64, round: u32, start_ms: i64) -> Vec<Node> {
+pub fn sped_up_fleet(seed: u64, round: u32, start_ms: i64) -> Vec<Node> {
     let mut fleet = contested_fleet(seed, round, 0..ROUND_MS * SPEED_UP);
     let speed_up = |at_ms: i64| start_ms + at_ms / SPEED_UP;
     for node in &mut fleet {
@@ -102,7 +100,7 @@ mod tests {
         let uuids = |fleet: Vec<Node>| -> Vec<String> {
             fleet.into_iter().flat_map(|node| node.devices).map(|device| device.uuid).collect()
         };
-        let live = uuids(quickened_fleet(7, 2, 0));
+        let live = uuids(sped_up_fleet(7, 2, 0));
         assert_eq!(live, uuids(contested_fleet(7, 1, 0..50 * HOUR_MS)));
         assert!(live.starts_with(&uuids(mixed_fleet(7, 0..720 * HOUR_MS))));
     }
@@ -111,7 +109,7 @@ mod tests {
     fn whatever_the_seed_both_contested_gpus_are_overfull_once_under_way() {
         for seed in [0, 1, u64::MAX] {
             let start_ms = 1_800_000_000_000;
-            for device in quickened_fleet(seed, 2, start_ms).pop().unwrap().devices {
+            for device in sped_up_fleet(seed, 2, start_ms).pop().unwrap().devices {
                 let demand = |at_ms| device.at(at_ms).jobs(0).map(|job| job.demand).sum::<f64>();
                 assert_eq!([demand(start_ms), demand(start_ms + UNDER_WAY_MS)], [0.5, 1.5]);
             }

@@ -1,27 +1,27 @@
 //! Follows the control loop from a measured slowdown to a cap, and on to the cap's release.
 
-use gpuledger_tests::{Hook, NoisyNode};
+use gpuledger_tests::{AlertReceiver, NoisyNode};
 
 use super::*;
 
 #[test]
 fn a_noisy_neighbour_is_capped_restarted_verified_and_released_and_each_action_is_reported_everywhere() {
     let mut node = MpsNode::new(true, "run/nvidia-mps", "enforce");
-    node.rig.set("control", "relax_step = 70");
-    let operator = Hook::start(&node.rig, "operator", "webhook", "kinds = ['throttle']");
-    let tenant = Hook::start(&node.rig, "tenant", "webhook", "owner = 'speech'");
+    node.rig.set_config("control", "relax_step = 70");
+    let operator = AlertReceiver::start(&node.rig, "operator", "webhook", "kinds = ['throttle']");
+    let tenant = AlertReceiver::start(&node.rig, "tenant", "webhook", "owner = 'speech'");
     let victim = node.start_victim();
-    let aggregator = node.rig.serve();
-    let exporter = node.rig.exporter("state", Some(&aggregator.url()));
-    node.crowd(&exporter);
+    let aggregator = node.rig.start_aggregator();
+    let exporter = node.rig.start_exporter("state", Some(&aggregator.url()));
+    node.start_aggressor_after_baseline(&exporter);
     assert_eq!(node.clients[0].limits, Limits::NONE);
 
-    let [capped] = node.be_restarted()[..] else { panic!("one client is restarted") };
+    let [capped] = node.complete_restart()[..] else { panic!("one client is restarted") };
     // The memory limit is an H100's 81,559 MiB, less the victim's 8,000 MiB and a tenth of that.
     assert_eq!(capped, Limits { percent: 30.0, memory_mib: Some(72_759), low_priority: true });
-    assert_eq!(node.limited(), [("speech".to_owned(), capped)]);
-    assert_eq!(node.offered("vision"), NONE);
-    let status = node.wait_for("the verdict", |status| !recent_actions(status).is_empty());
+    assert_eq!(node.limited_namespaces(), [("speech".to_owned(), capped)]);
+    assert_eq!(node.launcher_variables("vision"), NONE);
+    let status = node.wait_for_status("the verdict", |status| !recent_actions(status).is_empty());
     assert_eq!(recent_actions(&status), ["tighten mended"]);
     let action = &status["recent"][0];
     assert_eq!(json!([action["way"], action["restarts"], action["victim"]]), json!(["namespace", 1, "vision"]));
@@ -42,14 +42,14 @@ fn a_noisy_neighbour_is_capped_restarted_verified_and_released_and_each_action_i
     );
     assert_eq!(scrape.sum("gpuledger_control_actions_total", &[("outcome", "mended")]), Some(1.0));
 
-    node.rig.replace("relax_after = '1h'", "relax_after = '1s'");
-    exporter.hang_up();
-    node.wait_for("the release", |status| status["caps"][0]["percent"] == 100);
-    assert_eq!(node.offered("speech"), NONE);
-    node.end(node.clients[0].pid);
-    node.wait_for("its end", |status| recent_actions(status) == ["tighten mended", "release in_force"]);
+    node.rig.replace_in_config("relax_after = '1h'", "relax_after = '1s'");
+    exporter.send_sighup();
+    node.wait_for_status("the release", |status| status["caps"][0]["percent"] == 100);
+    assert_eq!(node.launcher_variables("speech"), NONE);
+    node.end_client(node.clients[0].pid);
+    node.wait_for_status("its end", |status| recent_actions(status) == ["tighten mended", "release in_force"]);
     eventually("the namespace to go", || (node.mps.with(|state| state.server.namespaces.len()) == 1).then_some(()));
-    assert!(node.limited().is_empty() && node.mps.with(|state| !state.terminated.contains(&victim)));
+    assert!(node.limited_namespaces().is_empty() && node.mps.with(|state| !state.terminated.contains(&victim)));
 
     let is_release = |body: &Value| body["type"] == "finding.resolved" && body["data"]["action"]["step"] == "release";
     operator.wait_for("the last alert", |call| is_release(&call.body));
@@ -84,41 +84,44 @@ fn a_noisy_neighbour_is_capped_restarted_verified_and_released_and_each_action_i
 #[test]
 fn a_dry_run_says_what_it_would_do_and_changes_nothing() {
     let mut node = MpsNode::new(true, DEFAULT_PIPE, "dry-run");
-    node.rig.replace("mode = 'dry-run'\n", "");
+    node.rig.replace_in_config("mode = 'dry-run'\n", "");
     node.start_victim();
-    let exporter = node.rig.exporter("state", None);
-    node.crowd(&exporter);
+    let exporter = node.rig.start_exporter("state", None);
+    node.start_aggressor_after_baseline(&exporter);
     let finding = eventually("what it would do", || {
         let findings: Vec<Value> = serde_json::from_str(&exporter.body("/findings")).unwrap();
         findings.into_iter().find(|finding| finding["summary"].as_str().unwrap().contains("it would restart user"))
     });
     let action = &finding["action"];
     assert_eq!(json!([action["dry_run"], action["to_percent"], action["way"]]), json!([true, 30, "namespace"]));
-    assert_eq!(NoisyNode::finding(&exporter)["details"]["control"], "a dry run would cap the aggressor at 30%");
+    assert_eq!(
+        NoisyNode::wait_for_finding(&exporter)["details"]["control"],
+        "a dry run would cap the aggressor at 30%"
+    );
     node.control(&["cap", "speech", "30", "--reason", "x"]).failed_with(&["control.mode = \"enforce\""]);
-    assert_eq!(node.offered("speech"), NONE);
+    assert_eq!(node.launcher_variables("speech"), NONE);
     exporter.stop();
-    assert!(changes(&node).is_empty() && node.asked().is_empty());
+    assert!(changes(&node).is_empty() && node.restart_requests().is_empty());
 }
 
 #[test]
 fn a_shared_v2_server_is_left_alone_and_a_tenant_that_no_cap_reaches_is_not_restarted() {
     let mut node = MpsNode::new(false, DEFAULT_PIPE, "enforce");
-    node.rig.set("control", "lapse_after = '6s'");
-    node.rig.replace("cool_down = '1s'", "cool_down = '1h'");
-    node.launched = false;
+    node.rig.set_config("control", "lapse_after = '6s'");
+    node.rig.replace_in_config("cool_down = '1s'", "cool_down = '1h'");
+    node.uses_launcher = false;
     node.start_victim();
-    let exporter = node.rig.exporter("state", None);
-    node.crowd(&exporter);
-    let status = node.wait_for("the cap", |status| status["caps"][0]["open"]["remark"].is_string());
+    let exporter = node.rig.start_exporter("state", None);
+    node.start_aggressor_after_baseline(&exporter);
+    let status = node.wait_for_status("the cap", |status| status["caps"][0]["open"]["remark"].is_string());
     assert_eq!([stage(&status), &status["caps"][0]["open"]["way"]], ["pending", "launcher"]);
-    assert!(node.offered("speech").contains(&format!("{THREADS_VARIABLE}=30")));
+    assert!(node.launcher_variables("speech").contains(&format!("{THREADS_VARIABLE}=30")));
 
-    node.wait_for("it to lapse", |status| recent_actions(status) == ["tighten lapsed"]);
-    assert_eq!(node.offered("speech"), NONE);
+    node.wait_for_status("it to lapse", |status| recent_actions(status) == ["tighten lapsed"]);
+    assert_eq!(node.launcher_variables("speech"), NONE);
     eventually("the advice", || {
-        let advice = NoisyNode::finding(&exporter)["advice"].as_str()?.to_owned();
+        let advice = NoisyNode::wait_for_finding(&exporter)["advice"].as_str()?.to_owned();
         (advice.starts_with("No cap can fix this") && advice.contains("a MIG instance of")).then_some(())
     });
-    assert!(changes(&node).is_empty() && node.asked().is_empty());
+    assert!(changes(&node).is_empty() && node.restart_requests().is_empty());
 }

@@ -9,7 +9,7 @@ mod operator_commands;
 mod replies;
 mod restarts;
 
-use gpuledger_mps_stand_in::{Habit, Limits};
+use gpuledger_mps_stand_in::{Limits, Misbehaviour};
 use gpuledger_tests::{Daemon, MpsNode, eventually, run};
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ fn recent_actions(status: &Value) -> Vec<String> {
 /// Starts an exporter and a client of each tenant, and waits until it knows both. No slowdown has been measured yet.
 fn start_both_tenants(mut node: MpsNode) -> (MpsNode, Daemon) {
     node.start_victim();
-    let exporter = node.rig.exporter("state", None);
+    let exporter = node.rig.start_exporter("state", None);
     node.start_aggressor();
     node.wait_for_clients();
     (node, exporter)
@@ -45,14 +45,14 @@ fn cap(node: &MpsNode, flags: &[&str]) -> Value {
 }
 
 /// Sets how the daemon misbehaves on the commands that contain each text, in place of any earlier setting.
-fn set_daemon_faults(node: &MpsNode, faults: &[(&str, Habit)]) {
-    node.mps.with(|state| state.habits = faults.iter().map(|&(text, fault)| (text.to_owned(), fault)).collect());
+fn set_daemon_faults(node: &MpsNode, faults: &[(&str, Misbehaviour)]) {
+    node.mps.with(|state| state.misbehaviours = faults.iter().map(|&(text, fault)| (text.to_owned(), fault)).collect());
 }
 
 /// Returns the limits of the first of the daemon's namespaces that has any.
 #[track_caller]
 fn first_limits(node: &MpsNode) -> Limits {
-    let (_, limits) = node.limited()[0];
+    let (_, limits) = node.limited_namespaces()[0];
     limits
 }
 
@@ -80,7 +80,7 @@ fn private_server() -> MpsNode {
 fn in_own_namespace(node: &mut MpsNode) -> Limits {
     let limits = Limits { percent: 90.0, memory_mib: Some(71_680), low_priority: false };
     node.mps.with(|state| state.server.namespaces.insert("speech".into(), limits));
-    node.launched = false;
-    node.pipe = format!("{}/default/speech", node.pipe);
+    node.uses_launcher = false;
+    node.pipe_directory = format!("{}/default/speech", node.pipe_directory);
     limits
 }

@@ -27,7 +27,7 @@ fn set_status(node: &MpsNode, status: Status) {
 
 /// Starts an exporter and one client of `speech`, with no other tenant, and waits until the exporter knows the client.
 fn start_aggressor_alone(mut node: MpsNode) -> (MpsNode, Daemon) {
-    let exporter = node.rig.exporter("state", None);
+    let exporter = node.rig.start_exporter("state", None);
     node.start_aggressor();
     node.wait_for_clients();
     (node, exporter)
@@ -90,7 +90,7 @@ fn a_memory_cap_and_each_change_to_it_are_applied_even_if_they_read_back_as_the_
 fn a_refused_change_within_the_same_gib_is_not_mistaken_for_a_success() {
     let (node, _exporter) = start_both_tenants(MpsNode::new(true, DEFAULT_PIPE, "enforce"));
     cap(&node, &["--memory-mib", "1900"]);
-    set_daemon_faults(&node, &[("--pinned-memory-limit=", Habit::Fail)]);
+    set_daemon_faults(&node, &[("--pinned-memory-limit=", Misbehaviour::Fail)]);
     let status = cap(&node, &["--memory-mib", "1100"]);
     assert!(remark(&status).contains("Failed to execute"), "{status}");
     set_daemon_faults(&node, &[]);
@@ -123,7 +123,7 @@ fn a_daemon_that_cannot_tell_devices_apart_gives_no_memory_limit_for_clients_on_
         node.mps.attach(client.pid, &second.uuid, |_| None);
         node.node.devices.push(Device { jobs: vec![node.node.devices[0].jobs[0].clone(), client], ..second });
         node.start_aggressor();
-        let _exporter = node.rig.exporter("state", None);
+        let _exporter = node.rig.start_exporter("state", None);
         let status = node.wait_for_clients();
         let shown = status["clients"].as_array().unwrap().iter().map(|client| &client["limits"]["memory_mib"]);
         assert_eq!(shown.collect::<Vec<_>>(), [&expected; 2], "{driver:?}");
@@ -135,16 +135,17 @@ fn the_clients_of_a_server_that_is_initializing_are_unknown_and_none_is_restarte
     for (v3, driver) in [(false, Driver::R535), (false, Driver::Recent), (true, Driver::Recent)] {
         let node = MpsNode::new(v3, DEFAULT_PIPE, "enforce");
         node.mps.with(|state| state.driver = driver);
-        let check = node.rig.script("check", r#"touch "$0.began"; until [ -e "$0.allows" ]; do sleep 0.1; done"#);
-        node.rig.set("control", &format!("restart_check = {check:?}"));
+        let check = node.rig.write_script("check", r#"touch "$0.began"; until [ -e "$0.allows" ]; do sleep 0.1; done"#);
+        node.rig.set_config("control", &format!("restart_check = {check:?}"));
         let (mut node, _exporter) = start_both_tenants(node);
         cap(&node, &["--restart"]);
         eventually("the check", || node.rig.path("check.began").exists().then_some(()));
         set_status(&node, Status::Initializing);
         std::fs::write(node.rig.path("check.allows"), "").unwrap();
 
-        let status = node.wait_for("its outcome", |status| !remark(status).is_empty() || !node.asked().is_empty());
-        assert!(node.asked().is_empty(), "a live client was restarted: {status}");
+        let status = node
+            .wait_for_status("its outcome", |status| !remark(status).is_empty() || !node.restart_requests().is_empty());
+        assert!(node.restart_requests().is_empty(), "a live client was restarted: {status}");
         assert!(remark(&status).contains("is not ready, so its clients are unknown"), "{status}");
         wait_for_fresh_listing(&node);
         let status = node.control(&["--json"]).json();
@@ -152,7 +153,7 @@ fn the_clients_of_a_server_that_is_initializing_are_unknown_and_none_is_restarte
         assert!(status["daemons"][0]["failure"].as_str().unwrap().contains("is not ready"), "{status}");
 
         set_status(&node, Status::Active);
-        assert_eq!(node.be_restarted()[0].percent, 30.0);
+        assert_eq!(node.complete_restart()[0].percent, 30.0);
     }
 }
 

@@ -9,7 +9,7 @@ use gpuledger_node::fixtures::{GIB, reading, users, whole};
 use gpuledger_node::input::placement::{Placement, describe};
 use gpuledger_node::input::reading::{Activity, ComputeInstance, GpuInstance, Layout, Memory, Process, ProcessId};
 use gpuledger_node::input::telemetry::{Sensor, Sensors};
-use gpuledger_node::input::view::{Alias, Amount, DeviceName, Grant, Snapshot, Target, View};
+use gpuledger_node::input::view::{Alias, Amount, DeviceName, Grant, SchedulerView, Target, ViewSnapshot};
 
 const MILLIJOULES_PER_MINUTE: u64 = 360_000 * 60;
 
@@ -41,17 +41,17 @@ fn speech(gib: u64, sampled_activity: Option<f64>) -> Process {
 
 /// Makes the view of a scheduler that has granted each workload a fraction of the GPU.
 fn scheduler(fractions: &[(&Workload, f64)]) -> Input {
-    let mut view = View { active: true, ..View::default() };
+    let mut view = SchedulerView { active: true, ..SchedulerView::default() };
     for &(workload, fraction) in fractions {
-        view.workloads.extend(Alias::all_of(workload).map(|alias| (alias, workload.clone())));
+        view.workloads.extend(Alias::for_workload(workload).map(|alias| (alias, workload.clone())));
         view.grants.push(Grant {
             workload: workload.clone(),
             target: Target::Device(DeviceName::Uuid("GPU-1".into())),
             amount: Amount::ratio(fraction),
-            doubted_since_ms: None,
+            unconfirmed_since_ms: None,
         });
     }
-    Input::Views(vec![Snapshot { view: Arc::new(view), stuck_since_ms: None }])
+    Input::Views(vec![ViewSnapshot { view: Arc::new(view), stuck_since_ms: None }])
 }
 
 /// One user has the GPU for 45 minutes and keeps it 80% busy. Then it is idle.

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gpuledger_tests::{Server, eventually};
+use gpuledger_tests::{MockServer, eventually};
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::MetricsService;
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsServiceRequest as Push, ExportMetricsServiceResponse,
@@ -35,9 +35,9 @@ impl Collector {
 
     /// Serves OTLP over HTTP. The server answers with `status`. It keeps a push only if that is 200, and if the path
     /// and the header `x-key` are as expected.
-    pub fn over_http(&self, status: Arc<AtomicU16>) -> Server {
+    pub fn over_http(&self, status: Arc<AtomicU16>) -> MockServer {
         let collector = self.clone();
-        Server::start(move |request| {
+        MockServer::start(move |request| {
             let has_header = |name, expected: &str| request.headers().get(name).is_some_and(|value| value == expected);
             let mut body = request.body().to_vec();
             let status = status.load(Ordering::Relaxed);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Daemon, Identity, Kubelet, Rig, Server, node_of};
+use gpuledger_tests::{Daemon, Identity, Kubelet, MockServer, Rig, node_with};
 use serde_json::{Value, json};
 
 /// A Kubernetes cluster of one node. A test adds pods and API responses to it, and then calls [`Cluster::start`].
@@ -15,7 +15,7 @@ pub struct Cluster {
     /// and any other path is not found.
     pub answers: BTreeMap<String, (u16, Value)>,
     pods: Vec<Value>,
-    api: Option<Server>,
+    api: Option<MockServer>,
 }
 
 /// Wraps objects as the API server's response to a list request.
@@ -31,8 +31,8 @@ pub fn refusal(code: u16, message: &str) -> (u16, Value) {
 impl Cluster {
     pub fn new() -> Cluster {
         let rig = Rig::new(Identity::Staged, "1s");
-        rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
-        Cluster { kubelet: rig.kubelet(), rig, answers: BTreeMap::new(), pods: Vec::new(), api: None }
+        rig.replace_in_config("series_expiry = '3s'", "series_expiry = '1h'");
+        Cluster { kubelet: rig.start_kubelet(), rig, answers: BTreeMap::new(), pods: Vec::new(), api: None }
     }
 
     /// Adds a running pod in a namespace of the same name, and returns it to be edited. Its container is `main`.
@@ -49,14 +49,14 @@ impl Cluster {
     /// Starts a process with 500 MiB of GPU memory in the pod that was added last.
     pub fn process(&mut self, demand: f64) -> Job {
         let serial = self.pods.len() - 1;
-        self.rig.job_in(&format!("/kubepods/pod{}/{serial:064}", uid(serial)), 500, demand)
+        self.rig.job_in_cgroup(&format!("/kubepods/pod{}/{serial:064}", uid(serial)), 500, demand)
     }
 
     /// Starts the API server, and then an exporter for these GPUs.
     pub fn start(&mut self, devices: Vec<Device>, aggregator: Option<&str>) -> Daemon {
         let mut answers = self.answers.clone();
         answers.entry("/api/v1/pods".to_owned()).or_insert((200, list(&self.pods)));
-        let api = Server::start(move |request| {
+        let api = MockServer::start(move |request| {
             let (status, body) =
                 answers.get(request.uri().path()).cloned().unwrap_or_else(|| refusal(404, "not found"));
             let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
@@ -68,10 +68,10 @@ impl Cluster {
             "contexts": [{"name": "test", "context": {"cluster": "test"}}],
         });
         fs::write(self.rig.path("kubeconfig"), kubeconfig.to_string()).unwrap();
-        self.rig.set("kubernetes", &format!("kubeconfig = {:?}", self.rig.path("kubeconfig")));
+        self.rig.set_config("kubernetes", &format!("kubeconfig = {:?}", self.rig.path("kubeconfig")));
         self.api = Some(api);
-        self.rig.simulate(&node_of(devices));
-        self.rig.exporter("state", aggregator)
+        self.rig.simulate(&node_with(devices));
+        self.rig.start_exporter("state", aggregator)
     }
 }
 

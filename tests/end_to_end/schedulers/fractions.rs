@@ -99,7 +99,7 @@ fn volcanos_memory_is_counted_in_the_units_that_its_operator_chose() {
 #[test]
 fn a_rule_on_the_queue_matches_the_local_queue_of_kueue() {
     let mut cluster = Cluster::new();
-    cluster.rig.append("[[tenant]]\nname = 'research'\nmatch = [{ queue = 'research-*' }]");
+    cluster.rig.append_config("[[tenant]]\nname = 'research'\nmatch = [{ queue = 'research-*' }]");
     let devices = vec![Device::new(Model::T4, 1), Device::new(Model::T4, 2)];
     let uuids: Vec<String> = devices.iter().map(|device| device.uuid.clone()).collect();
     let admitted = json!({
@@ -116,6 +116,6 @@ fn a_rule_on_the_queue_matches_the_local_queue_of_kueue() {
     let exporter = cluster.start(devices, None);
     for (uuid, queue) in uuids.iter().zip(["research-batch", "research-dev"]) {
         wait_for_shares(&exporter, uuid, &[("research", 1.0)]);
-        exporter.wait_for("gpuledger_workload_info", &[("gpu_uuid", uuid), ("workload_queue", queue)], 0.0);
+        exporter.wait_for_metric("gpuledger_workload_info", &[("gpu_uuid", uuid), ("workload_queue", queue)], 0.0);
     }
 }

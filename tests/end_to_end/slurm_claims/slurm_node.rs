@@ -5,7 +5,7 @@ use std::process::Command;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Node};
-use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_of, program, run};
+use gpuledger_tests::{Daemon, Identity, Rig, Scrape, eventually, node_with, program, run};
 
 use crate::{HELD, UNHELD};
 
@@ -25,12 +25,12 @@ impl SlurmNode {
     /// numbers from its last index, so it is given them in reverse.
     pub fn with_devices(gres: &str, gres_conf: &str, devices: Vec<Device>) -> SlurmNode {
         let rig = Rig::new(Identity::Staged, "1s");
-        let node = node_of(devices.into_iter().rev().collect());
+        let node = node_with(devices.into_iter().rev().collect());
         rig.simulate(&node);
-        rig.replace("squeue = ''", &format!("squeue = {:?}", rig.path("squeue")));
-        rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
-        rig.script("squeue", "exit 1");
-        rig.script("scontrol", &format!("exec cat {}\"$4\"", rig.path("job-").display()));
+        rig.replace_in_config("squeue = ''", &format!("squeue = {:?}", rig.path("squeue")));
+        rig.replace_in_config("series_expiry = '3s'", "series_expiry = '1h'");
+        rig.write_script("squeue", "exit 1");
+        rig.write_script("scontrol", &format!("exec cat {}\"$4\"", rig.path("job-").display()));
 
         let slurm_conf = format!("ClusterName=Lab\nNodeName=oak[1-2] CPUs=8 Gres={gres}\n");
         fs::write(rig.path("slurm.conf"), slurm_conf).unwrap();

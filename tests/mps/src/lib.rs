@@ -70,8 +70,7 @@ pub struct Client {
 
 /// A way in which the daemon mishandles a command.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-// rename: Misbehaviour
-pub enum Habit {
+pub enum Misbehaviour {
     /// The daemon carries the command out, but answers only once this entry has been removed.
     Hang,
     /// The daemon answers with an error.
@@ -95,8 +94,7 @@ pub struct State {
     pub clients: Vec<Client>,
     pub terminated: Vec<u32>,
     /// Each entry applies to the commands that contain its text. A command is matched with a space at its end.
-    // rename: misbehaviours
-    pub habits: Vec<(String, Habit)>,
+    pub misbehaviours: Vec<(String, Misbehaviour)>,
     pub log: Vec<String>,
 }
 
@@ -143,15 +141,14 @@ impl State {
             devices: BTreeSet::new(),
             clients: Vec::new(),
             terminated: Vec::new(),
-            habits: Vec::new(),
+            misbehaviours: Vec::new(),
             log: Vec::new(),
         }
     }
 
-    // rename: misbehaviour_for
-    pub fn habit(&self, command: &str) -> Option<Habit> {
+    pub fn misbehaviour_for(&self, command: &str) -> Option<Misbehaviour> {
         let command = format!("{command} ");
-        self.habits.iter().find(|(text, _)| command.contains(text)).map(|&(_, misbehaviour)| misbehaviour)
+        self.misbehaviours.iter().find(|(text, _)| command.contains(text)).map(|&(_, misbehaviour)| misbehaviour)
     }
 
     /// `is_line` says that the command came on standard input, as v2 wants it. v3 wants it as arguments.
@@ -159,9 +156,9 @@ impl State {
         self.log.push(command.to_owned());
         let words: Vec<&str> = command.split_whitespace().collect();
         let mut scratch = self.clone();
-        let state = match self.habit(command) {
-            Some(Habit::Fail) => return Err("Failed to execute the command\n".into()),
-            Some(Habit::Ignore) => &mut scratch,
+        let state = match self.misbehaviour_for(command) {
+            Some(Misbehaviour::Fail) => return Err("Failed to execute the command\n".into()),
+            Some(Misbehaviour::Ignore) => &mut scratch,
             _ => self,
         };
         match (state.v3, is_line) {

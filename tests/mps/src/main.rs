@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use gpuledger_mps_stand_in::{Daemon, Driver, Habit, Status};
+use gpuledger_mps_stand_in::{Daemon, Driver, Misbehaviour, Status};
 
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 /// What `start_server` calls the server of a daemon that was started with `-d`.
@@ -45,7 +45,7 @@ fn main() -> ExitCode {
             return if std::fs::remove_file(&socket).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
         let reply = daemon.with(|state| state.answer(&command, arguments.is_empty()));
-        while socket.exists() && daemon.with(|state| state.habit(&command)) == Some(Habit::Hang) {
+        while socket.exists() && daemon.with(|state| state.misbehaviour_for(&command)) == Some(Misbehaviour::Hang) {
             std::thread::sleep(Duration::from_millis(50));
         }
         match reply {

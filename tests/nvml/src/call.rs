@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use gpuledger_simulator::fleet::physics::Moment;
+use gpuledger_simulator::fleet::physics::DeviceInstant;
 use gpuledger_simulator::fleet::{Device, Fault, Node};
 use nvml_wrapper_sys::bindings as sys;
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlReturn_t};
@@ -83,7 +83,7 @@ impl Library {
 pub fn open() -> Answer {
     let mut library = LIBRARY.lock().or(Err(UNINITIALIZED))?;
     let node = library.node().ok_or(DRIVER_NOT_LOADED)?;
-    if node.habits.devices_revoked {
+    if node.quirks.devices_revoked {
         return Err(UNKNOWN);
     }
     library.device_file = std::env::var_os(crate::SCENARIO_VARIABLE).and_then(|path| File::open(path).ok());
@@ -132,7 +132,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub fn moment(&self) -> Moment<'_> {
+    pub fn moment(&self) -> DeviceInstant<'_> {
         self.device.at(self.now_ms)
     }
 
@@ -147,7 +147,7 @@ impl Call<'_> {
 
     /// The slices that this handle shows, if it is allowed to.
     pub fn visible_slices(&self) -> Answer<Vec<usize>> {
-        if self.is_mig_parent() && self.node.habits.unprivileged {
+        if self.is_mig_parent() && self.node.quirks.unprivileged {
             return Err(NO_PERMISSION);
         }
         Ok(self.slice.map_or_else(|| self.device.slices(), |slice| vec![slice]))
@@ -181,7 +181,7 @@ fn answer(handle: nvmlDevice_t, body: impl FnOnce(&Call) -> Answer) -> Answer {
         let node = node()?;
         let now_ms = now_ms();
         let device = node.devices.get(index).ok_or(INVALID_ARGUMENT)?;
-        if node.habits.devices_revoked {
+        if node.quirks.devices_revoked {
             return Err(UNKNOWN);
         } else if device.has_fault(Fault::Hung, now_ms) {
             std::thread::sleep(Duration::from_millis(10));

@@ -48,7 +48,7 @@ pub unsafe extern "C" fn nvmlEventSetWait_v2(
 ) -> nvmlReturn_t {
     let hangs = |node: Arc<Node>| {
         let mut devices = set.iter().flat_map(|set| &set.0).filter_map(|(index, _)| node.devices.get(*index));
-        node.habits.events_hang && devices.any(|device| device.has_fault(Fault::Hung, now_ms()))
+        node.quirks.events_hang && devices.any(|device| device.has_fault(Fault::Hung, now_ms()))
     };
     while node().is_ok_and(hangs) {
         std::thread::sleep(std::time::Duration::from_millis(10));

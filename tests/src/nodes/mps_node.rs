@@ -12,7 +12,7 @@ use gpuledger_simulator::fleet::{Device, Job, Node, Role};
 use serde_json::Value;
 
 use super::noisy_node::Trainer;
-use crate::{Daemon, Identity, Outcome, Rig, eventually, node_of, program, run};
+use crate::{CommandOutput, Daemon, Identity, Rig, eventually, node_with, program, run};
 
 /// A running MPS client of `speech`, with the limits under which it started.
 pub struct MpsClient {
@@ -28,11 +28,9 @@ pub struct MpsNode {
     /// The running clients of `speech`.
     pub clients: Vec<MpsClient>,
     /// Whether new clients of `speech` start through the launcher.
-    // rename: uses_launcher
-    pub launched: bool,
+    pub uses_launcher: bool,
     /// The pipe directory that new clients of `speech` are given.
-    // rename: pipe_directory
-    pub pipe: String,
+    pub pipe_directory: String,
     trainer: Option<Trainer>,
 }
 
@@ -40,25 +38,24 @@ impl MpsNode {
     /// Builds a node whose controller is in `mode` and has short waits. `pipe` is the daemon's pipe directory, relative
     /// to the rig's folder, which stands for the host's root. `v3` selects the daemon's command syntax.
     pub fn new(v3: bool, pipe: &str, mode: &str) -> MpsNode {
-        MpsNode::with(Identity::Staged, v3, pipe, mode)
+        MpsNode::with_identity(Identity::Staged, v3, pipe, mode)
     }
 
     /// Works like [`Self::new`], with a choice of how processes get their users.
-    // rename: with_identity
-    pub fn with(identity: Identity, v3: bool, pipe: &str, mode: &str) -> MpsNode {
+    pub fn with_identity(identity: Identity, v3: bool, pipe: &str, mode: &str) -> MpsNode {
         let mut rig = Rig::new(identity, "1s");
-        rig.replace("name = 'vision'", "name = 'vision'\npriority = 'protected'");
-        rig.replace("name = 'speech'", "name = 'speech'\npriority = 'best-effort'\nrestartable = true");
-        let hook = rig.script("hook", r#"echo "$GPULEDGER_PIDS" >>"$0.asked""#);
+        rig.replace_in_config("name = 'vision'", "name = 'vision'\npriority = 'protected'");
+        rig.replace_in_config("name = 'speech'", "name = 'speech'\npriority = 'best-effort'\nrestartable = true");
+        let hook = rig.write_script("hook", r#"echo "$GPULEDGER_PIDS" >>"$0.asked""#);
         let waits = "harm_for = '1s'\nwarm_up = '1s'\nverify_for = '3s'\ncool_down = '1s'\nrelax_after = '1h'";
-        rig.set("control", &format!("mode = '{mode}'\nrestart_hook = {hook:?}\n{waits}"));
+        rig.set_config("control", &format!("mode = '{mode}'\nrestart_hook = {hook:?}\n{waits}"));
 
         let server = rig.mps_server();
         let mps = Mps::start(&rig.path(pipe), v3, server.pid);
         let pipe = rig.path(pipe).display().to_string();
-        let node = node_of(vec![Device { jobs: vec![server], ..Device::new(Model::H100, 1) }]);
+        let node = node_with(vec![Device { jobs: vec![server], ..Device::new(Model::H100, 1) }]);
         rig.simulate(&node);
-        MpsNode { rig, mps, node, clients: Vec::new(), launched: true, pipe, trainer: None }
+        MpsNode { rig, mps, node, clients: Vec::new(), uses_launcher: true, pipe_directory: pipe, trainer: None }
     }
 
     /// Starts a client of `vision` that reports its steps, and returns its process id.
@@ -73,14 +70,13 @@ impl MpsNode {
     }
 
     /// Returns the CUDA variables that the launcher would give a process of the tenant at this moment.
-    // rename: launcher_variables
-    pub fn offered(&mut self, tenant: &str) -> Vec<String> {
+    pub fn launcher_variables(&mut self, tenant: &str) -> Vec<String> {
         let pid = self.spawn(tenant, true);
-        let pipe_variable = format!("CUDA_MPS_PIPE_DIRECTORY={}", self.pipe);
+        let pipe_variable = format!("CUDA_MPS_PIPE_DIRECTORY={}", self.pipe_directory);
         let mut variables = environment(pid);
         variables.retain(|variable| variable.starts_with("CUDA_") && *variable != pipe_variable);
         variables.sort();
-        self.rig.end(pid);
+        self.rig.end_process(pid);
         variables
     }
 
@@ -92,12 +88,12 @@ impl MpsNode {
             wrapper.push(command.get_program());
             wrapper.extend(command.get_args());
         }
-        self.rig.spawn_through(&wrapper, tenant, &[("CUDA_MPS_PIPE_DIRECTORY", &self.pipe)])
+        self.rig.spawn_through(&wrapper, tenant, &[("CUDA_MPS_PIPE_DIRECTORY", &self.pipe_directory)])
     }
 
     /// Starts a client of `speech`, and returns the limits that apply to it.
     pub fn start_aggressor(&mut self) -> Limits {
-        let pid = self.spawn("speech", self.launched);
+        let pid = self.spawn("speech", self.uses_launcher);
         self.attach(pid)
     }
 
@@ -115,13 +111,12 @@ impl MpsNode {
     }
 
     /// Ends a client of `speech`.
-    // rename: end_client
-    pub fn end(&mut self, pid: u32) {
+    pub fn end_client(&mut self, pid: u32) {
         self.clients.retain(|client| client.pid != pid);
         self.node.devices[0].jobs.retain(|job| job.pid != pid);
         self.update_simulation();
         self.mps.detach(pid);
-        self.rig.end(pid);
+        self.rig.end_process(pid);
     }
 
     /// Updates the driver's scenario and the victim's speed. The victim runs at a third of its speed while the clients
@@ -135,60 +130,55 @@ impl MpsNode {
     }
 
     /// Waits until the victim has a baseline, and then starts the aggressor.
-    // rename: start_aggressor_after_baseline
-    pub fn crowd(&mut self, exporter: &Daemon) {
-        exporter.wait_for("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
+    pub fn start_aggressor_after_baseline(&mut self, exporter: &Daemon) {
+        exporter.wait_for_metric("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
         self.start_aggressor();
     }
 
     /// Returns the process ids that the restart hook has been asked to restart.
-    // rename: restart_requests
-    pub fn asked(&self) -> Vec<u32> {
+    pub fn restart_requests(&self) -> Vec<u32> {
         let text = fs::read_to_string(self.rig.path("hook.asked")).unwrap_or_default();
         text.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
     /// Waits for the restart hook to be called for every client of `speech`, and then replaces them as a scheduler
     /// would. Returns the limits of the new clients.
-    // rename: complete_restart
-    pub fn be_restarted(&mut self) -> Vec<Limits> {
+    pub fn complete_restart(&mut self) -> Vec<Limits> {
         let old: Vec<u32> = self.clients.iter().map(|client| client.pid).collect();
-        eventually("the hook", || old.iter().all(|pid| self.asked().contains(pid)).then_some(()));
+        eventually("the hook", || old.iter().all(|pid| self.restart_requests().contains(pid)).then_some(()));
         assert!(
             self.mps.with(|state| old.iter().all(|pid| state.terminated.contains(pid))),
             "a live client was restarted"
         );
 
         for &pid in &old {
-            self.end(pid);
+            self.end_client(pid);
         }
         old.iter().map(|_| self.start_aggressor()).collect()
     }
 
     /// Builds a `gpuledger-exporter control` command for this node.
-    // rename: control_command
-    pub fn command(&self, arguments: &[&str]) -> Command {
+    pub fn control_command(&self, arguments: &[&str]) -> Command {
         let mut command = program("gpuledger-exporter");
         command.arg("control").args(arguments).arg("--state-dir").arg(self.rig.path("state"));
         command
     }
 
     /// Runs `gpuledger-exporter control` on this node.
-    pub fn control(&self, arguments: &[&str]) -> Outcome {
-        run(&mut self.command(arguments))
+    pub fn control(&self, arguments: &[&str]) -> CommandOutput {
+        run(&mut self.control_command(arguments))
     }
 
     /// Polls the controller's status, and returns the first one that meets the condition.
     #[track_caller]
-    // rename: wait_for_status
-    pub fn wait_for(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_for_status(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
         eventually(what, || Some(self.control(&["--json"]).json()).filter(&condition))
     }
 
     /// Waits until the exporter has found every client on its MPS server, and returns the controller's status.
     pub fn wait_for_clients(&self) -> Value {
         let pids: Vec<u32> = self.mps.with(|state| state.clients.iter().map(|client| client.pid).collect());
-        self.wait_for("the clients", |status| {
+        self.wait_for_status("the clients", |status| {
             let clients = status["clients"].as_array().unwrap();
             let is_found = |pid: u32| clients.iter().any(|client| client["pid"] == pid && client["scope"].is_object());
             clients.len() == pids.len() && pids.iter().all(|&pid| is_found(pid))
@@ -196,8 +186,7 @@ impl MpsNode {
     }
 
     /// Returns the name and the limits of each of the daemon's namespaces that limits anything.
-    // rename: limited_namespaces
-    pub fn limited(&self) -> Vec<(String, Limits)> {
+    pub fn limited_namespaces(&self) -> Vec<(String, Limits)> {
         let namespaces = self.mps.with(|state| state.server.namespaces.clone());
         namespaces.into_iter().filter(|(_, limits)| *limits != Limits::NONE).collect()
     }

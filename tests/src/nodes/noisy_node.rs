@@ -8,7 +8,7 @@ use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node, Role};
 use serde_json::Value;
 
-use crate::{Daemon, Rig, eventually, node_of};
+use crate::{Daemon, Rig, eventually, node_with};
 
 const STEPS_PER_SECOND: f64 = 1_000.0;
 
@@ -27,7 +27,7 @@ pub struct Trainer {
 
 impl Trainer {
     pub fn start(rig: &Rig) -> Trainer {
-        rig.pose_as("vision");
+        rig.stage_test_process("vision");
         let speed = Arc::new(Mutex::new(1.0));
         let weak_speed = Arc::downgrade(&speed);
         let path = rig.path("progress.sock");
@@ -60,32 +60,29 @@ impl NoisyNode {
         if role == Role::MpsClient {
             jobs.push(rig.mps_server());
         }
-        let node = node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]);
+        let node = node_with(vec![Device { jobs, ..Device::new(Model::H100, 1) }]);
         rig.simulate(&node);
         NoisyNode { node, role, trainer: Trainer::start(rig) }
     }
 
     /// Waits until the victim has a baseline, and then starts the aggressor. Together they ask for 1.5 GPUs, but the
     /// victim is slowed threefold.
-    // rename: start_aggressor_after_baseline
-    pub fn crowd(&mut self, rig: &mut Rig, exporter: &Daemon) {
-        exporter.wait_for("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
+    pub fn start_aggressor_after_baseline(&mut self, rig: &mut Rig, exporter: &Daemon) {
+        exporter.wait_for_metric("gpuledger_tenant_reported_gpu_seconds_total", &[("outcome", "productive")], 8.0);
         self.node.devices[0].jobs.push(Job { role: self.role, ..rig.job("speech", 8_000, 1.0) });
         rig.simulate(&self.node);
         self.trainer.set_speed(1.0 / 3.0);
     }
 
     /// Takes the aggressor off the GPU, so that the victim runs at full speed again.
-    // rename: stop_aggressor
-    pub fn relieve(&mut self, rig: &Rig) {
+    pub fn stop_aggressor(&mut self, rig: &Rig) {
         self.node.devices[0].jobs.pop();
         rig.simulate(&self.node);
         self.trainer.set_speed(1.0);
     }
 
     /// Waits for the exporter to have a finding whose evidence is a measured slowdown, and returns it.
-    // rename: wait_for_finding
-    pub fn finding(exporter: &Daemon) -> Value {
+    pub fn wait_for_finding(exporter: &Daemon) -> Value {
         eventually("a measured finding", || {
             let findings: Vec<Value> = serde_json::from_str(&exporter.body("/findings")).unwrap();
             findings.into_iter().find(|finding| finding["evidence"] == "measured")

@@ -46,15 +46,13 @@ pub fn program(name: &str) -> Command {
 }
 
 /// Returns the path of the stand-in NVML library.
-// rename: stand_in_library
-pub fn stand_in() -> PathBuf {
+pub fn stand_in_library() -> PathBuf {
     BUILD_FOLDER.join(Path::new("deps/libgpuledger_nvml_stand_in.so"))
 }
 
 /// Whether a finished command succeeded, and what it printed.
 #[derive(Debug)]
-// rename: CommandOutput
-pub struct Outcome {
+pub struct CommandOutput {
     pub success: bool,
     pub stdout: String,
     pub stderr: String,
@@ -62,13 +60,13 @@ pub struct Outcome {
 
 /// Runs a command to its end.
 #[track_caller]
-pub fn run(command: &mut Command) -> Outcome {
+pub fn run(command: &mut Command) -> CommandOutput {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Outcome { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    CommandOutput { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
-impl Outcome {
+impl CommandOutput {
     /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn succeeded(self) -> String {

@@ -76,15 +76,13 @@ impl Daemon {
 
     /// Returns the first scrape in which the series that match `labels` add up to more than `threshold`.
     #[track_caller]
-    // rename: wait_for_metric
-    pub fn wait_for(&self, metric: &str, labels: &[(&str, &str)], threshold: f64) -> Scrape {
+    pub fn wait_for_metric(&self, metric: &str, labels: &[(&str, &str)], threshold: f64) -> Scrape {
         let what = format!("{metric} {labels:?} to pass {threshold}");
         eventually(&what, || Some(self.scrape()).filter(|scrape| scrape.sum(metric, labels) > Some(threshold)))
     }
 
     /// Returns the names of the server's threads.
-    // rename: thread_names
-    pub fn threads(&self) -> Vec<String> {
+    pub fn thread_names(&self) -> Vec<String> {
         let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
         tasks
             .flat_map(|task| std::fs::read_to_string(task.path().join("comm")))
@@ -106,8 +104,7 @@ impl Daemon {
     }
 
     /// Limits the server's heap to its present size plus `bytes`. An allocation beyond that fails and ends the server.
-    // rename: limit_heap_growth
-    pub fn cap_growth(&self, bytes: u64) {
+    pub fn limit_heap_growth(&self, bytes: u64) {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let (_, rest) = status.split_once("VmData:").unwrap();
         let kib: u64 = rest.split_whitespace().next().unwrap().parse().unwrap();
@@ -116,8 +113,7 @@ impl Daemon {
     }
 
     /// Sends SIGHUP, which makes the server reload its configuration.
-    // rename: send_sighup
-    pub fn hang_up(&self) {
+    pub fn send_sighup(&self) {
         kill(Pid::from_raw(self.child.id() as i32), Signal::SIGHUP).unwrap();
     }
 

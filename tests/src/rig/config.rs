@@ -38,8 +38,7 @@ impl Rig {
 
     /// Replaces the first occurrence of `old` in the configuration, where there must be one.
     #[track_caller]
-    // rename: replace_in_config
-    pub fn replace(&self, old: &str, new: &str) {
+    pub fn replace_in_config(&self, old: &str, new: &str) {
         let config = self.read_config();
         assert!(config.contains(old), "{old:?} is not in the configuration");
         fs::write(self.path("config.toml"), config.replacen(old, new, 1)).unwrap();
@@ -48,24 +47,22 @@ impl Rig {
     /// Removes the short intervals that tests run at, so that the defaults apply. The flush interval stays as it is.
     pub fn use_default_timing(&self) {
         for line in ["interval = '150ms'\n", "series_expiry = '3s'\n", "window = '500ms'\n"] {
-            self.replace(line, "");
+            self.replace_in_config(line, "");
         }
     }
 
     /// Adds a line to one of the configuration's tables, and creates the table if it is missing.
-    // rename: set_config
-    pub fn set(&self, table: &str, line: &str) {
+    pub fn set_config(&self, table: &str, line: &str) {
         let header = format!("[{table}]");
         if self.read_config().contains(&header) {
-            self.replace(&header, &format!("{header}\n{line}"));
+            self.replace_in_config(&header, &format!("{header}\n{line}"));
         } else {
-            self.replace("[meter]", &format!("{header}\n{line}\n[meter]"));
+            self.replace_in_config("[meter]", &format!("{header}\n{line}\n[meter]"));
         }
     }
 
     /// Adds lines at the end of the configuration.
-    // rename: append_config
-    pub fn append(&self, lines: &str) {
+    pub fn append_config(&self, lines: &str) {
         let config = self.read_config();
         fs::write(self.path("config.toml"), format!("{config}{lines}\n")).unwrap();
     }

@@ -14,7 +14,7 @@ use gpuledger_simulator::fleet::{Device, Node};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Daemon, Kubelet, program, run, stand_in};
+use crate::{Daemon, Kubelet, program, run, stand_in_library};
 
 /// The configured tenants. Each has the uid `FIRST_UID` plus its index here.
 const TENANTS: [&str; 4] = ["vision", "speech", "search", "r&d \"lab\" \\ ü"];
@@ -38,15 +38,13 @@ pub struct Rig {
 }
 
 /// Builds a simulated node with these devices, which booted a minute ago.
-// rename: node_with
-pub fn node_of(devices: Vec<Device>) -> Node {
+pub fn node_with(devices: Vec<Device>) -> Node {
     Node::new("node", Utc::now().timestamp_millis() - 60_000, devices)
 }
 
 /// Parses a decimal, which statements give as a JSON string.
 #[track_caller]
-// rename: decimal_value
-pub fn number(value: &Value) -> f64 {
+pub fn decimal_value(value: &Value) -> f64 {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).parse().unwrap()
 }
 
@@ -74,22 +72,19 @@ impl Rig {
     ///
     /// Another process does the writing. A child that another thread forks would inherit the open file, and a file that
     /// is open for writing cannot be run.
-    // rename: write_script
-    pub fn script(&self, name: &str, line: &str) -> PathBuf {
+    pub fn write_script(&self, name: &str, line: &str) -> PathBuf {
         let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod +x "$0""#;
         run(Command::new("/bin/sh").args(["-c", write]).arg(self.path(name)).arg(line)).succeeded();
         self.path(name)
     }
 
     /// Starts a stand-in kubelet on the socket that the configuration names.
-    // rename: start_kubelet
-    pub fn kubelet(&self) -> Kubelet {
+    pub fn start_kubelet(&self) -> Kubelet {
         Kubelet::start(&self.path("kubelet/kubelet.sock"))
     }
 
     /// Puts an H100 in the staged sysfs, or binds the one that is there to another driver.
-    // rename: stage_pci_gpu
-    pub fn pci_gpu(&self, bus: u32, driver: &str, numa_node: u32, open: bool) {
+    pub fn stage_pci_gpu(&self, bus: u32, driver: &str, numa_node: u32, open: bool) {
         let folder = self.path(&format!("sys/bus/pci/devices/0000:{bus:02x}:00.0"));
         fs::create_dir_all(&folder).unwrap();
         let numa_node = numa_node.to_string();
@@ -115,18 +110,16 @@ impl Rig {
     }
 
     /// Points `command` at the stand-in driver and at the processes.
-    // rename: on_simulated_host
-    pub fn on_host<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn on_simulated_host<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         if self.identity == Identity::Staged {
             command.arg("--proc-root").arg(self.path("proc"));
         }
         command.arg("--sys-root").arg(self.path("sys"));
-        command.env(SCENARIO_VARIABLE, self.path("node.json")).arg("--nvml-library").arg(stand_in())
+        command.env(SCENARIO_VARIABLE, self.path("node.json")).arg("--nvml-library").arg(stand_in_library())
     }
 
     /// Starts an exporter whose state is in `state_dir`, and which delivers to the URL `aggregator` if there is one.
-    // rename: start_exporter
-    pub fn exporter(&self, state_dir: &str, aggregator: Option<&str>) -> Daemon {
+    pub fn start_exporter(&self, state_dir: &str, aggregator: Option<&str>) -> Daemon {
         Daemon::start(&mut self.exporter_command(state_dir, aggregator))
     }
 
@@ -138,7 +131,7 @@ impl Rig {
         if let Some(url) = aggregator {
             command.args(["--aggregator", url]);
         }
-        self.on_host(&mut command);
+        self.on_simulated_host(&mut command);
         command
     }
 
@@ -150,8 +143,7 @@ impl Rig {
     }
 
     /// Starts `gpuledger serve`.
-    // rename: start_aggregator
-    pub fn serve(&self) -> Daemon {
+    pub fn start_aggregator(&self) -> Daemon {
         Daemon::start(&mut self.gpuledger(&["serve", "--listen", "127.0.0.1:0"]))
     }
 

@@ -21,8 +21,7 @@ fn tenant_uid(tenant: &str) -> u32 {
 
 impl Rig {
     /// Starts a process as the user of `vision`, which the staged /proc shows in `cgroup`.
-    // rename: job_in_cgroup
-    pub fn job_in(&mut self, cgroup: &str, memory_mib: u64, demand: f64) -> Job {
+    pub fn job_in_cgroup(&mut self, cgroup: &str, memory_mib: u64, demand: f64) -> Job {
         let job = self.job("vision", memory_mib, demand);
         fs::write(self.path(&format!("proc/{}/cgroup", job.pid)), format!("0::{cgroup}\n")).unwrap();
         job
@@ -46,8 +45,7 @@ impl Rig {
     }
 
     /// Makes the staged /proc show the test's own process as running under the user of `tenant`.
-    // rename: stage_test_process
-    pub fn pose_as(&self, tenant: &str) {
+    pub fn stage_test_process(&self, tenant: &str) {
         self.stage(std::process::id(), tenant_uid(tenant));
     }
 
@@ -100,8 +98,7 @@ impl Rig {
     }
 
     /// Kills a process that the rig started, and removes it from the staged /proc.
-    // rename: end_process
-    pub fn end(&mut self, pid: u32) {
+    pub fn end_process(&mut self, pid: u32) {
         let index = self.processes.iter().position(|process| process.id() == pid).unwrap();
         let mut process = self.processes.swap_remove(index);
         process.kill().and_then(|()| process.wait()).unwrap();

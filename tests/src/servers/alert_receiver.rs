@@ -7,56 +7,54 @@ use axum::body::Bytes;
 use axum::http::Request;
 use serde_json::Value;
 
-use crate::{Rig, Server, eventually};
+use crate::{MockServer, Rig, eventually};
 
 /// An HTTP server that the rig's configuration names as a `[[receiver]]`.
-// rename: AlertReceiver
-pub struct Hook {
-    pub server: Server,
+pub struct AlertReceiver {
+    pub server: MockServer,
     status: Arc<AtomicU16>,
-    calls: Arc<Mutex<Vec<Call>>>,
+    calls: Arc<Mutex<Vec<AlertRequest>>>,
 }
 
 /// One request that a receiver got.
 #[derive(Clone)]
-// rename: AlertRequest
-pub struct Call {
+pub struct AlertRequest {
     pub request: Request<Bytes>,
     pub body: Value,
     /// The status with which the receiver answered.
     pub status: u16,
 }
 
-impl Call {
+impl AlertRequest {
     pub fn header(&self, name: &str) -> &str {
         self.request.headers()[name].to_str().unwrap()
     }
 }
 
-impl Hook {
+impl AlertReceiver {
     /// The secret with which webhooks to this receiver are signed.
     pub const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 
     /// Starts a receiver of the type `kind`, and adds it to the configuration with `settings` as further lines.
-    pub fn start(rig: &Rig, name: &str, kind: &str, settings: &str) -> Hook {
+    pub fn start(rig: &Rig, name: &str, kind: &str, settings: &str) -> AlertReceiver {
         let status = Arc::new(AtomicU16::new(200));
-        let calls = Arc::<Mutex<Vec<Call>>>::default();
+        let calls = Arc::<Mutex<Vec<AlertRequest>>>::default();
         let shared_status = status.clone();
         let shared_calls = calls.clone();
-        let server = Server::start(move |request| {
+        let server = MockServer::start(move |request| {
             let status = shared_status.load(Ordering::SeqCst);
             let body = serde_json::from_slice(request.body()).unwrap();
-            shared_calls.lock().unwrap().push(Call { request, body, status });
+            shared_calls.lock().unwrap().push(AlertRequest { request, body, status });
             (status, Vec::new())
         });
 
-        std::fs::write(rig.path("secret"), format!("\u{feff}{}\r\n", Hook::SECRET)).unwrap();
+        std::fs::write(rig.path("secret"), format!("\u{feff}{}\r\n", AlertReceiver::SECRET)).unwrap();
         let secret = if kind == "webhook" { format!("secret_file = {:?}", rig.path("secret")) } else { String::new() };
-        rig.append(&format!(
+        rig.append_config(&format!(
             "[[receiver]]\nname = '{name}'\ntype = '{kind}'\nurl = '{}'\n{secret}\n{settings}",
             server.url
         ));
-        Hook { server, status, calls }
+        AlertReceiver { server, status, calls }
     }
 
     /// Sets the status with which further requests are answered.
@@ -65,13 +63,13 @@ impl Hook {
     }
 
     /// Returns the requests so far, oldest first.
-    pub fn calls(&self) -> Vec<Call> {
+    pub fn calls(&self) -> Vec<AlertRequest> {
         self.calls.lock().unwrap().clone()
     }
 
     /// Waits for a request that is `wanted`, and returns the first.
     #[track_caller]
-    pub fn wait_for(&self, what: &str, wanted: impl Fn(&Call) -> bool) -> Call {
+    pub fn wait_for(&self, what: &str, wanted: impl Fn(&AlertRequest) -> bool) -> AlertRequest {
         eventually(what, || self.calls().into_iter().find(&wanted))
     }
 }

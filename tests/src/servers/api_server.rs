@@ -66,7 +66,7 @@ impl ApiServer {
             etcd_url: client,
             flags,
         };
-        api_server.come_back();
+        api_server.restart();
 
         let manifest =
             fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/kubernetes/rbac.yaml")).unwrap();
@@ -89,8 +89,7 @@ impl ApiServer {
     }
 
     /// Starts kube-apiserver on its port and its etcd, as after [`Self::kill`], and waits until it is ready.
-    // rename: restart
-    pub fn come_back(&mut self) {
+    pub fn restart(&mut self) {
         let arguments = format!(
             "--etcd-servers {} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} --cert-dir certs
              --endpoint-reconciler-type none --disable-admission-plugins ServiceAccount --authorization-mode RBAC

@@ -192,8 +192,7 @@ impl Kubelet {
     }
 
     /// Sets whether the kubelet hangs. While it does, it accepts requests and answers none.
-    // rename: set_hung
-    pub fn hang(&self, hung: bool) {
+    pub fn set_hung(&self, hung: bool) {
         self.state.lock().unwrap().hung = hung;
     }
 }

@@ -91,5 +91,5 @@ fn region(settings: &Archive) -> Result<String, String> {
 fn read_text(path: &Path) -> Result<String, String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
     let decoded = text::decode(&bytes).map_err(|error| error.to_string())?;
-    Ok(text::with_lf(&decoded.text).to_string())
+    Ok(text::normalize_newlines(&decoded.text).to_string())
 }

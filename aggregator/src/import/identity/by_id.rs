@@ -8,7 +8,7 @@ use gpuledger_model::time::{DAY_MS, HOUR_MS, QUARTER_MS};
 use super::pairing::{Pairing, Similarity, Verdict, any_time, around, match_one_to_one, verdict_by_age};
 use super::{Comparison, Job, Resolution};
 
-const AMBIGUOUS: Verdict = Verdict::Doubt(Similarity::SameId);
+const AMBIGUOUS: Verdict = Verdict::Ambiguous(Similarity::SameId);
 
 /// Returns one of the ids by which a job can be matched, if the job has it.
 type IdKey = fn(&Job) -> Option<&str>;

@@ -116,7 +116,7 @@ fn pair_across_sources<'a>(file: &[&'a Job], stored: Vec<&'a Job>, pairing: &mut
         candidates.extend(index.at_times_of(job));
         for other in candidates.into_iter().map(|position| index.jobs[position]) {
             if job.shares_node(other) || job.may_be_same(other) {
-                pairing.add(job, other, Verdict::Doubt(Similarity::SameNode));
+                pairing.add(job, other, Verdict::Ambiguous(Similarity::SameNode));
             }
         }
     }
@@ -168,7 +168,7 @@ fn pair_backfills<'a>(file: &[&'a Job], stored: Vec<&'a Job>, pairing: &mut Pair
             continue;
         }
         for other in candidates.into_iter().filter(|other| other.track == job.track || may_share_gpu(job, other)) {
-            pairing.add(job, other, Verdict::Doubt(Similarity::SameNode));
+            pairing.add(job, other, Verdict::Ambiguous(Similarity::SameNode));
         }
     }
 }

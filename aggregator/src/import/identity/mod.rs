@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::job::{Job, JobNumber, Origin, node_names};
 use self::pairing::Pairing;
 pub use self::pairing::{Pair, Similarity, Verdict};
-pub use self::refusal::refusal;
+pub use self::refusal::refusal_message;
 
 /// The operator's answer for every ambiguous pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]

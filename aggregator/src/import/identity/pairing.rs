@@ -36,8 +36,7 @@ pub enum Verdict {
     /// The file has the earlier record of one job, from when that was still running.
     Older,
     /// The jobs may be one, and only the operator can tell.
-    // rename: Ambiguous
-    Doubt(Similarity),
+    Ambiguous(Similarity),
 }
 
 /// A job of the file, and another job that is or may be the same.
@@ -101,7 +100,7 @@ impl<'a> Pairing<'a> {
     /// Records each of `matches` as an ambiguous pair.
     pub fn add_ambiguous(&mut self, matches: &[(&'a Job, &'a Job)], similarity: Similarity) {
         for (file, stored) in matches {
-            self.add(file, stored, Verdict::Doubt(similarity));
+            self.add(file, stored, Verdict::Ambiguous(similarity));
         }
     }
 
@@ -121,7 +120,7 @@ impl<'a> Pairing<'a> {
         let mut file = Siblings::new(self.unpaired_file());
         let mut stored = Siblings::new(self.unpaired_stored());
         let mut pairs = self.pairs.clone();
-        for &pair in self.pairs.iter().filter(|pair| matches!(pair.verdict, Verdict::Doubt(_))) {
+        for &pair in self.pairs.iter().filter(|pair| matches!(pair.verdict, Verdict::Ambiguous(_))) {
             pairs.extend(stored.take(pair.other, pair.file).into_iter().map(|other| Pair { other, ..pair }));
             pairs.extend(file.take(pair.file, pair.other).into_iter().map(|file| Pair { file, ..pair }));
         }

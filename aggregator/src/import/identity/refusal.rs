@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::time::Duration;
 
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
 
@@ -13,11 +13,10 @@ use super::{Job, Origin, Pair, Similarity, Verdict};
 const MAX_EXAMPLES: usize = 3;
 
 /// Returns the message, with examples of each kind of similarity, or `None` if no pair is ambiguous.
-// rename: refusal_message
-pub fn refusal(pairs: &[Pair]) -> Option<String> {
+pub fn refusal_message(pairs: &[Pair]) -> Option<String> {
     let mut groups: BTreeMap<(Similarity, bool), Vec<&Pair>> = BTreeMap::new();
     for pair in pairs {
-        if let Verdict::Doubt(similarity) = pair.verdict {
+        if let Verdict::Ambiguous(similarity) = pair.verdict {
             groups.entry((similarity, pair.other.is_in_file())).or_default().push(pair);
         }
     }
@@ -77,7 +76,7 @@ fn describe(job: &Job) -> String {
     let gpus = (Decimal::from(job.parts) / Decimal::from(Parts::DEVICE.0)).round_dp(3).normalize();
     let mut facts = vec![format!("{:?}", job.tenant), format!("{} to {}", job.start, job.end), format!("GPUs {gpus}")];
     let name = if job.name == job.id { "" } else { &job.name };
-    let nodes = in_words(&job.nodes);
+    let nodes = join_with_and(&job.nodes);
     for (label, value) in [("id", &*job.id), ("name", name), ("node", &nodes), ("cluster", &job.cluster)] {
         if !value.is_empty() {
             facts.push(format!("{label} {value:?}"));

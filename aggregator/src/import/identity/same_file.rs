@@ -38,7 +38,7 @@ pub(super) fn pair_replaced<'a>(comparison: &'a Comparison, pairing: &mut Pairin
     for job in pairing.unpaired_file() {
         let Some(successors) = successors.get(&job.number) else { continue };
         for successor in successors {
-            pairing.add(job, successor, Verdict::Doubt(Similarity::ReplacedSince));
+            pairing.add(job, successor, Verdict::Ambiguous(Similarity::ReplacedSince));
         }
     }
 }
@@ -59,7 +59,7 @@ pub(super) fn pair_readings<'a>(comparison: &'a Comparison, pairing: &mut Pairin
         let Some(successors) = successors.get(&earlier.number) else { continue };
         for successor in successors {
             if !pairing.is_paired(successor) {
-                let verdict = if job.running { Verdict::Older } else { Verdict::Doubt(Similarity::ReplacedSince) };
+                let verdict = if job.running { Verdict::Older } else { Verdict::Ambiguous(Similarity::ReplacedSince) };
                 pairing.add(job, successor, verdict);
             }
         }

@@ -132,7 +132,7 @@ impl<'a> Fleet<'a> {
         let holding = if let Owner::Pod(holding) = owner { Some(Rc::new(holding)) } else { None };
         let is_instance = labels.is_instance();
         let is_activity = labels.is_activity();
-        let digest = Digest::of(labels_json.as_bytes()).0;
+        let digest = Digest::sha256(labels_json.as_bytes()).0;
         let labels_hash = u64::from_le_bytes(std::array::from_fn(|index| digest[index]));
         let fingerprint_period = self.output.request.fingerprint_period();
 

@@ -91,7 +91,7 @@ pub fn read(server: &Server, request: &Request, mut progress: impl FnMut(Progres
     // sees less, as when the server has dropped old samples, counts as another source and removes nothing.
     let samples = fleet.fingerprint.to_string();
     let source = serde_json::json!([server.name(), matchers, request.during.start, request.during.end, samples]);
-    let digest = Digest::of(source.to_string().as_bytes());
+    let digest = Digest::sha256(source.to_string().as_bytes());
 
     let (rows, notes) = fleet.finish()?.finish()?;
     let (tables, rows) = rows.finish()?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gpuledger_model::text::{in_words, printable};
+use gpuledger_model::text::{join_with_and, printable};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Sharing;
 use gpuledger_model::workload::Attribute;
@@ -146,7 +146,7 @@ impl<'a> Output<'a> {
         Err(BackfillError::Refused(format!(
             "--cluster {name} would give one name to the clusters {}. Leave it out to keep their names, or backfill each \
              by itself with --match 'cluster=\"NAME\"'.",
-            in_words(self.cluster_labels.iter().map(|label| format!("{label:?}")))
+            join_with_and(self.cluster_labels.iter().map(|label| format!("{label:?}")))
         )))
     }
 

@@ -23,8 +23,7 @@ const DEFAULT_MPS_PER_GPU: u32 = 100;
 /// The facts about GRES types that `sacct` does not give, from the flags and the configuration.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "For sacct's output")]
-// rename: GresOptions
-pub struct Gres {
+pub struct GresOptions {
     /// Give a GRES type this GPU model, as in a100="NVIDIA A100-SXM4-80GB" [default: the model in [[slurm.gres]], or
     /// the type's own name]
     #[arg(long, value_name = "TYPE=MODEL", value_parser = parse_type_and_model)]
@@ -51,7 +50,7 @@ fn parse_type_and_model(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().to_owned(), model.trim().to_owned()))
 }
 
-impl Gres {
+impl GresOptions {
     /// Fills in the fields that come from the configuration.
     pub fn configure(&mut self, config: &Config) {
         self.types = config.slurm.gres.clone();
@@ -91,7 +90,7 @@ pub(super) struct Grant {
 
 /// Turns the allocations of one file into grants.
 pub(super) struct GrantReader<'a> {
-    gres: &'a Gres,
+    gres: &'a GresOptions,
     /// The value of `--set model`.
     default_model: Option<&'a str>,
     /// For shards and for MPS, the one type that uses the flag's figure or the default figure.
@@ -106,7 +105,7 @@ fn suggested_entry(type_name: &str, nodes: &str, setting: &str) -> String {
 }
 
 impl<'a> GrantReader<'a> {
-    pub fn new(gres: &'a Gres, default_model: Option<&'a str>) -> Self {
+    pub fn new(gres: &'a GresOptions, default_model: Option<&'a str>) -> Self {
         let default_model = default_model.filter(|model| !model.is_empty());
         Self { gres, default_model, served_by_flag: BTreeMap::new(), models: BTreeSet::new() }
     }

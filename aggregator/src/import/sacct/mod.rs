@@ -21,7 +21,7 @@ use gpuledger_model::ids::Digest;
 use gpuledger_model::text;
 use gpuledger_model::workload::WorkloadKind;
 
-pub use self::gres::Gres;
+pub use self::gres::GresOptions;
 use self::run::{Run, RunReader, Runs};
 use super::tables::{Details, JobRow, TableBuilder};
 use super::{Field, ImportError, Options, Parsed, Source};
@@ -33,9 +33,9 @@ pub fn recognise(bytes: &[u8]) -> bool {
 }
 
 /// Reads an output in UTF-8, as [`super::input`] returns it.
-pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, ImportError> {
+pub fn parse(bytes: &[u8], options: &Options, gres: &GresOptions) -> Result<Parsed, ImportError> {
     let decoded = text::decode(bytes)?;
-    let text = text::with_lf(&decoded.text);
+    let text = text::normalize_newlines(&decoded.text);
     let set_value = |wanted: Field| {
         options.sources.iter().find_map(|(field, source)| match source {
             Source::Value(value) if *field == wanted => Some(value.trim()),
@@ -58,7 +58,7 @@ pub fn parse(bytes: &[u8], options: &Options, gres: &Gres) -> Result<Parsed, Imp
     }
     let Runs { runs, notes, used_zone } = reader.finish()?;
     let (tables, rows) = to_rows(runs)?.finish()?;
-    let digest = Digest::of(text.as_bytes());
+    let digest = Digest::sha256(text.as_bytes());
     Ok(Parsed { tables, rows, digest, mapping: "those of sacct".to_owned(), used_zone, notes })
 }
 

@@ -8,7 +8,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use super::columns::{Row, USED_COLUMNS, fault, is_job_id};
-use super::gres::{Grant, GrantReader, Gres};
+use super::gres::{Grant, GrantReader, GresOptions};
 use super::times::{self, TimesReader};
 use super::tres::{self, Allocation};
 use crate::import::cells::shorten;
@@ -102,7 +102,7 @@ fn allocated<'r>(row: &'r Row) -> Result<Option<Allocated<'r>>, String> {
 }
 
 impl<'a> RunReader<'a> {
-    pub fn new(options: &'a Options, gres: &'a Gres, model: Option<&'a str>, cluster: Option<&'a str>) -> Self {
+    pub fn new(options: &'a Options, gres: &'a GresOptions, model: Option<&'a str>, cluster: Option<&'a str>) -> Self {
         Self {
             times: TimesReader::new(options),
             grants: GrantReader::new(gres, model),

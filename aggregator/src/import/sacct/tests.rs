@@ -14,7 +14,7 @@ fn options() -> Options {
 }
 
 /// Parses `body` below [`HEADER`], and returns each row as "node model profile sharing GPUs minutes".
-fn rows_with(body: &str, options: &Options, gres: &Gres) -> Result<Vec<String>, String> {
+fn rows_with(body: &str, options: &Options, gres: &GresOptions) -> Result<Vec<String>, String> {
     let parsed = parse(format!("{HEADER}{body}\n").as_bytes(), options, gres).map_err(|error| error.to_string())?;
     let table = &parsed.tables[0];
     let row = |index: usize| {
@@ -27,7 +27,7 @@ fn rows_with(body: &str, options: &Options, gres: &Gres) -> Result<Vec<String>, 
 }
 
 fn rows(body: &str) -> Vec<String> {
-    rows_with(body, &options(), &Gres { shards_per_gpu: Some(8), ..Gres::default() }).unwrap()
+    rows_with(body, &options(), &GresOptions { shards_per_gpu: Some(8), ..GresOptions::default() }).unwrap()
 }
 
 #[test]
@@ -85,9 +85,9 @@ fn elapsed_time_settles_the_hour_that_the_clocks_repeat() {
         assert_eq!(rows(&job(start, end, elapsed)), [format!("n1 gpu exclusive 1.000 {minutes}")]);
     }
     let unknown = job("00:30", "01:30", "");
-    assert!(rows_with(&unknown, &options(), &Gres::default()).unwrap_err().contains("show twice"));
+    assert!(rows_with(&unknown, &options(), &GresOptions::default()).unwrap_err().contains("show twice"));
     let later = Options { repeated_hour: Some(RepeatedHour::Later), ..options() };
-    assert_eq!(rows_with(&unknown, &later, &Gres::default()).unwrap(), ["n1 gpu exclusive 1.000 120"]);
+    assert_eq!(rows_with(&unknown, &later, &GresOptions::default()).unwrap(), ["n1 gpu exclusive 1.000 120"]);
 }
 
 #[test]
@@ -102,13 +102,13 @@ fn what_cannot_be_read_is_an_error_with_its_line_and_column() {
         (format!("7|x|cv|{HOUR}"), "line 2: it has 6 cells"),
         ("7|x|cv|2026-11-10T12:00:00|2026-11-10T11:00:00||n1|gres/gpu=1".to_owned(), "is before the start"),
     ] {
-        let error = rows_with(&row, &options(), &Gres::default()).unwrap_err();
+        let error = rows_with(&row, &options(), &GresOptions::default()).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
     let default_format = b"JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n";
     assert!(recognise(default_format));
     assert!(!recognise(b"job_id|tenant|start|elapsed|gpus|model\n"));
-    let error = parse(default_format, &options(), &Gres::default()).unwrap_err();
+    let error = parse(default_format, &options(), &GresOptions::default()).unwrap_err();
     assert!(error.to_string().contains("lacks Start, End, AllocTRES"));
 }
 
@@ -119,9 +119,9 @@ fn no_name_hides_a_job_and_clusters_keep_their_ids_apart() {
          jobid|account|start|end|alloctres|7|west|cv|{}|gres/gpu=1",
         HOUR.replace("|01:00:00", "|INVALID")
     );
-    assert_eq!(parse(text.as_bytes(), &options(), &Gres::default()).unwrap().rows.count, 2);
+    assert_eq!(parse(text.as_bytes(), &options(), &GresOptions::default()).unwrap().rows.count, 2);
     let fixed_width = b"JobID           JobName  Partition    Account  AllocCPUS      State\n";
     assert!(recognise(fixed_width));
-    let error = parse(fixed_width, &options(), &Gres::default()).unwrap_err();
+    let error = parse(fixed_width, &options(), &GresOptions::default()).unwrap_err();
     assert!(error.to_string().contains("--parsable2"));
 }

@@ -8,7 +8,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Entered;
+use super::StoredAmendment;
 use crate::ledger::statement::BillingContext;
 use crate::ledger::{Ledger, refuse};
 use crate::store::StoreError;
@@ -17,8 +17,7 @@ use crate::store::StoreError;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "CreditOrder")]
-// rename: CreditCommand
-pub struct CreditOrder {
+pub struct CreditCommand {
     pub month: Month,
     pub tenant: String,
     pub line: Option<String>,
@@ -29,15 +28,20 @@ pub struct CreditOrder {
 
 impl Ledger {
     /// Stores a credit, unless the ledger has the same one already.
-    pub fn credit(&self, order: &CreditOrder, config: &Config, now: Timestamp) -> Result<Entered<Credit>, StoreError> {
+    pub fn credit(
+        &self,
+        order: &CreditCommand,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<StoredAmendment<Credit>, StoreError> {
         self.write(&self.writers.commands, |transaction| {
             credit(&BillingContext::load(transaction, config, now)?, order)
         })
     }
 }
 
-fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credit>, StoreError> {
-    let CreditOrder { month, tenant, line, amount, reason } = order;
+fn credit(context: &BillingContext, order: &CreditCommand) -> Result<StoredAmendment<Credit>, StoreError> {
+    let CreditCommand { month, tenant, line, amount, reason } = order;
     let statement = context.statement(*month)?;
     let later: Vec<Statement> = context
         .chain
@@ -61,7 +65,12 @@ fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credi
     let id = short_id('K', &serde_json::json!([month, tenant, line, amount, reason]));
     let shown_in = context.chain.months.next_open(*month);
     if let Some(entry) = context.transaction.credits()?.into_iter().find(|credit| credit.id == id) {
-        return Ok(Entered { shown_in: entry.billed_in.unwrap_or(shown_in), entry, repeat: true, warning: None });
+        return Ok(StoredAmendment {
+            shown_in: entry.billed_in.unwrap_or(shown_in),
+            entry,
+            repeat: true,
+            warning: None,
+        });
     }
 
     let entry = Credit {
@@ -79,7 +88,7 @@ fn credit(context: &BillingContext, order: &CreditOrder) -> Result<Entered<Credi
 
     let cost: Decimal = billed.iter().filter_map(|line| line.cost).sum();
     let warning = (amount > cost).then(|| format!("that is more than the {cost} that it was billed for {month}"));
-    Ok(Entered { entry, shown_in, repeat: false, warning })
+    Ok(StoredAmendment { entry, shown_in, repeat: false, warning })
 }
 
 /// Returns the tenant's lines in `statement`, and the corrections of that month in it and in the `later` statements.
@@ -107,6 +116,6 @@ fn parse_amount(text: &str, currency: Currency) -> Result<Decimal, StoreError> {
     let amount: Amount = digits.parse().map_err(StoreError::Refused)?;
     match amount.minor_units(currency).map_err(StoreError::Refused)? {
         0 => refuse("a credit of nothing changes nothing"),
-        minor_units => Ok(currency.sum(sign * minor_units)),
+        minor_units => Ok(currency.to_decimal(sign * minor_units)),
     }
 }

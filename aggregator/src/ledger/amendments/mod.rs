@@ -3,13 +3,13 @@
 mod credit;
 mod reassign;
 
-use gpuledger_billing::{Credit, Moved};
+use gpuledger_billing::{Credit, Reassignment};
 use gpuledger_model::time::Month;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::credit::CreditOrder;
-pub use self::reassign::ReassignOrder;
+pub use self::credit::CreditCommand;
+pub use self::reassign::ReassignCommand;
 use super::{Ledger, refuse};
 use crate::store::StoreError;
 use crate::store::amendments::AmendmentState;
@@ -17,8 +17,7 @@ use crate::store::amendments::AmendmentState;
 /// An amendment that has been stored.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Entered{T}")]
-// rename: StoredAmendment
-pub struct Entered<T> {
+pub struct StoredAmendment<T> {
     pub entry: T,
     /// The month whose statement shows it.
     pub shown_in: Month,
@@ -31,7 +30,7 @@ pub struct Entered<T> {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Amendments {
     pub credits: Vec<Credit>,
-    pub reassignments: Vec<Moved>,
+    pub reassignments: Vec<Reassignment>,
 }
 
 impl Ledger {

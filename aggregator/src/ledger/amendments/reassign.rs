@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use gpuledger_billing::{Moved, short_id};
+use gpuledger_billing::{Reassignment, short_id};
 use gpuledger_model::config::Config;
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::{Month, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Entered;
+use super::StoredAmendment;
 use crate::ledger::statement::{BillingContext, Depth, MonthReader};
 use crate::ledger::{Ledger, refuse};
 use crate::store::StoreError;
@@ -20,8 +20,7 @@ use crate::store::month::{Reassignments, Rollups};
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "ReassignOrder")]
-// rename: ReassignCommand
-pub struct ReassignOrder {
+pub struct ReassignCommand {
     pub month: Month,
     /// The workload's name or its id.
     pub workload: String,
@@ -35,18 +34,21 @@ impl Ledger {
     /// Stores a reassignment. Returns `None` if the workload belongs to that tenant already.
     pub fn reassign(
         &self,
-        order: &ReassignOrder,
+        order: &ReassignCommand,
         config: &Config,
         now: Timestamp,
-    ) -> Result<Option<Entered<Moved>>, StoreError> {
+    ) -> Result<Option<StoredAmendment<Reassignment>>, StoreError> {
         self.write(&self.writers.commands, |transaction| {
             reassign(&BillingContext::load(transaction, config, now)?, order)
         })
     }
 }
 
-fn reassign(context: &BillingContext, order: &ReassignOrder) -> Result<Option<Entered<Moved>>, StoreError> {
-    let ReassignOrder { month, workload, to, reason, .. } = order;
+fn reassign(
+    context: &BillingContext,
+    order: &ReassignCommand,
+) -> Result<Option<StoredAmendment<Reassignment>>, StoreError> {
+    let ReassignCommand { month, workload, to, reason, .. } = order;
     let no_such_workload = || {
         refuse(format!(
             "no such workload {workload:?} has usage in {month}; `gpuledger explain` lists a line's workloads"
@@ -65,12 +67,15 @@ fn reassign(context: &BillingContext, order: &ReassignOrder) -> Result<Option<En
         let names = payers.iter().map(|WorkloadPayer { cluster, tenant }| {
             format!("{} in {cluster:?}", tenant.as_deref().unwrap_or("nobody"))
         });
-        return refuse(format!("{workload:?} names workloads of {}; choose with --from or --cluster", in_words(names)));
+        return refuse(format!(
+            "{workload:?} names workloads of {}; choose with --from or --cluster",
+            join_with_and(names)
+        ));
     }
     let Some(WorkloadPayer { cluster, tenant: from }) = payers.pop_first() else { return Ok(None) };
 
     let position = context.transaction.next_reassignment_position()?;
-    let entry = Moved {
+    let entry = Reassignment {
         id: short_id('R', &serde_json::json!([month, cluster, workload, to, position])),
         made: context.now,
         month: *month,
@@ -81,14 +86,14 @@ fn reassign(context: &BillingContext, order: &ReassignOrder) -> Result<Option<En
         billed_in: None,
     };
     chosen.reassign(&entry, position)?;
-    Ok(Some(Entered { entry, shown_in: context.chain.months.next_open(*month), repeat: false, warning: None }))
+    Ok(Some(StoredAmendment { entry, shown_in: context.chain.months.next_open(*month), repeat: false, warning: None }))
 }
 
 /// Collects the month's usage by the workloads that the command names. It refuses a new tenant that nothing knows of,
 /// since that is likely to be a mistyped name.
-fn find_usage<'t>(context: &BillingContext<'t>, order: &ReassignOrder) -> Result<Option<NamedUsage<'t>>, StoreError> {
+fn find_usage<'t>(context: &BillingContext<'t>, order: &ReassignCommand) -> Result<Option<NamedUsage<'t>>, StoreError> {
     let &BillingContext { transaction, ref chain, config, now } = context;
-    let ReassignOrder { month, workload, cluster, to, .. } = order;
+    let ReassignCommand { month, workload, cluster, to, .. } = order;
     let frozen = chain.months.get(*month).map(|closed| chain.config(closed)).transpose()?;
     let terms = chain.months.terms(*month, frozen.as_ref().unwrap_or(config), now);
 

@@ -4,7 +4,7 @@ use arrow_schema::ArrowError;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::{DAY_MS, Timestamp};
-use gpuledger_model::wire::delivery::Parcel;
+use gpuledger_model::wire::delivery::EncodedBatch;
 use gpuledger_model::wire::{self, Batch, DecodeError, Origin};
 
 use crate::store::batches::RowKeys;
@@ -16,7 +16,7 @@ const MAX_CAUSE_CHARS: usize = 2_000;
 
 /// A batch that has been decoded, and whose origin can still be checked and changed.
 pub struct DecodedBatch {
-    parcel: Parcel,
+    parcel: EncodedBatch,
     /// The hash of the bytes that the node sent.
     pub digest: Digest,
     /// The batch, or the reason why it is malformed.
@@ -25,12 +25,12 @@ pub struct DecodedBatch {
 
 impl DecodedBatch {
     /// Decodes a batch. This fails only for a newer format, which the node must keep until this program can read it.
-    pub fn new(parcel: Parcel) -> Result<DecodedBatch, DecodeError> {
+    pub fn new(parcel: EncodedBatch) -> Result<DecodedBatch, DecodeError> {
         let content = match wire::decode(&parcel.body) {
             Err(error @ DecodeError::NewerVersion(_)) => return Err(error),
             decoded => decoded.map_err(|error| shortened(&error.to_string())),
         };
-        Ok(DecodedBatch { digest: Digest::of(&parcel.body), parcel, content })
+        Ok(DecodedBatch { digest: Digest::sha256(&parcel.body), parcel, content })
     }
 
     /// Returns `None` if the batch is malformed.
@@ -50,8 +50,7 @@ impl DecodedBatch {
     }
 
     /// Checks the batch's dates against `now`, and works out the keys of its rows.
-    // rename: prepare
-    pub fn into_arrival(self, now: Timestamp) -> Arrival {
+    pub fn prepare(self, now: Timestamp) -> PreparedBatch {
         let node = self.origin().map(|origin| origin.node.clone());
         let mut content = self.content.and_then(|batch| check_dates(batch, now));
         if let Ok(Batch { report: Err(cause), origin, .. }) = &content {
@@ -60,15 +59,14 @@ impl DecodedBatch {
             tracing::warn!("the usage of {node} is taken, but its findings and its report cannot be read: {cause}");
         }
         let keys = content.as_mut().map(RowKeys::take_from).unwrap_or_default();
-        Arrival { parcel: self.parcel, digest: self.digest, node, content, keys }
+        PreparedBatch { parcel: self.parcel, digest: self.digest, node, content, keys }
     }
 }
 
 /// A batch that is ready for a commit.
 #[derive(Debug)]
-// rename: PreparedBatch
-pub struct Arrival {
-    pub parcel: Parcel,
+pub struct PreparedBatch {
+    pub parcel: EncodedBatch,
     /// The hash of the bytes that the node sent.
     pub digest: Digest,
     /// The node that it is from, if the batch or its token names one.
@@ -78,11 +76,10 @@ pub struct Arrival {
     pub(super) keys: RowKeys,
 }
 
-impl Arrival {
+impl PreparedBatch {
     /// Decodes and prepares a batch from a sender that may use any node's name.
-    // rename: decode
-    pub fn open(parcel: Parcel, now: Timestamp) -> Result<Arrival, DecodeError> {
-        Ok(DecodedBatch::new(parcel)?.into_arrival(now))
+    pub fn decode(parcel: EncodedBatch, now: Timestamp) -> Result<PreparedBatch, DecodeError> {
+        Ok(DecodedBatch::new(parcel)?.prepare(now))
     }
 }
 

@@ -15,11 +15,11 @@ mod set_aside;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::{Outcome, Receipt};
 
-pub use self::batch::{Arrival, DecodedBatch};
+pub use self::batch::{DecodedBatch, PreparedBatch};
 use self::group::Group;
 use self::names::BatchNames;
-pub use self::rebook::{RebookOrder, Rebooked};
-pub use self::set_aside::{Dismissal, SetAside, Unbooked};
+pub use self::rebook::{RebookCommand, Rebooked};
+pub use self::set_aside::{DismissCommand, SetAside, UnbookedUsage};
 pub(super) use self::set_aside::{list_set_aside, objection_to_close, overlaps_since};
 use super::Ledger;
 use crate::store::set_aside::{NewSetAside, Reason};
@@ -34,7 +34,7 @@ struct Problem {
 impl Ledger {
     /// Books `batches` in one transaction, and returns a receipt for each. If this succeeds, all of them survive a power
     /// cut. If it fails, none has changed anything.
-    pub fn ingest(&self, batches: &[Arrival], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
+    pub fn ingest(&self, batches: &[PreparedBatch], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
         self.write(&self.writers.usage, |transaction| {
             let mut names = BatchNames::load(transaction, batches, now)?;
             let mut group = Group::load(transaction, batches.iter().filter_map(|batch| batch.content.as_ref().ok()))?;
@@ -76,7 +76,7 @@ fn book<'a>(
     transaction: Transaction,
     names: &mut BatchNames,
     group: &mut Group<'a>,
-    batch: &'a Arrival,
+    batch: &'a PreparedBatch,
 ) -> Result<(Outcome, Option<Problem>), StoreError> {
     Ok(match (names.take(batch), &batch.content) {
         (Outcome::Conflict, _) => {

@@ -8,7 +8,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Outcome;
 use uuid::Uuid;
 
-use super::Arrival;
+use super::PreparedBatch;
 use crate::store::batches::{ArrivedNames, SpoolProgress, digest_key};
 use crate::store::{StoreError, Transaction};
 
@@ -25,7 +25,7 @@ pub(super) struct BatchNames<'t> {
 }
 
 impl<'t> BatchNames<'t> {
-    pub fn load(transaction: Transaction<'t>, batches: &[Arrival], now: Timestamp) -> Result<Self, StoreError> {
+    pub fn load(transaction: Transaction<'t>, batches: &[PreparedBatch], now: Timestamp) -> Result<Self, StoreError> {
         let names = || batches.iter().map(|batch| batch.parcel.name);
         let arrived = transaction.stage_batch_names(names())?;
         let spools = arrived.spools()?;
@@ -44,7 +44,7 @@ impl<'t> BatchNames<'t> {
     }
 
     /// Takes the batch's name if it is free, and then returns [`Outcome::Stored`].
-    pub fn take(&mut self, batch: &Arrival) -> Outcome {
+    pub fn take(&mut self, batch: &PreparedBatch) -> Outcome {
         let name = batch.parcel.name;
         let outcome = match self.taken.entry(name) {
             Entry::Occupied(taken) if *taken.get() != digest_key(batch.digest) => return Outcome::Conflict,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::batch::MAX_AHEAD_MS;
 use super::group::Group;
 use super::retry::is_caused_by_content;
-use super::set_aside::{Unbooked, is_from};
+use super::set_aside::{UnbookedUsage, is_from};
 use crate::ledger::{Ledger, refuse};
 use crate::store::batches::RowKeys;
 use crate::store::set_aside::{Chunk, Reason, Selection, SetAsideBatch};
@@ -23,8 +23,7 @@ const AUTOMATIC_REBOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A command to book the batches that were set aside as invalid or in conflict.
 #[derive(Default, Serialize, Deserialize)]
-// rename: RebookCommand
-pub struct RebookOrder {
+pub struct RebookCommand {
     pub node: Option<String>,
     /// How far the node's clock was ahead. With this, only batches that were set aside for their dates are booked.
     pub earlier_by: Option<Duration>,
@@ -58,20 +57,20 @@ impl Rebooked {
 }
 
 impl Ledger {
-    pub fn rebook(&self, order: &RebookOrder, now: Timestamp) -> Result<Rebooked, StoreError> {
+    pub fn rebook(&self, order: &RebookCommand, now: Timestamp) -> Result<Rebooked, StoreError> {
         self.rebook_selection(Selection::InvalidOrConflict, order, now, Duration::MAX)
     }
 
     /// Books the batches that were dated too far ahead, and whose dates have passed. If the aggregator's clock was the
     /// wrong one, that is all of them as soon as it is set right.
     pub fn rebook_due(&self, now: Timestamp) -> Result<Rebooked, StoreError> {
-        self.rebook_selection(Selection::DatedUpTo(now), &RebookOrder::default(), now, AUTOMATIC_REBOOK_TIMEOUT)
+        self.rebook_selection(Selection::DatedUpTo(now), &RebookCommand::default(), now, AUTOMATIC_REBOOK_TIMEOUT)
     }
 
     fn rebook_selection(
         &self,
         selection: Selection,
-        order: &RebookOrder,
+        order: &RebookCommand,
         now: Timestamp,
         timeout: Duration,
     ) -> Result<Rebooked, StoreError> {
@@ -92,7 +91,7 @@ impl Ledger {
     fn rebook_chunk(
         &self,
         chunk: &Chunk,
-        order: &RebookOrder,
+        order: &RebookCommand,
         now: Timestamp,
         totals: &mut Rebooked,
     ) -> Result<(), StoreError> {
@@ -127,17 +126,17 @@ impl Ledger {
     }
 }
 
-fn is_chosen(stored: &SetAsideBatch, order: &RebookOrder) -> bool {
+fn is_chosen(stored: &SetAsideBatch, order: &RebookCommand) -> bool {
     // A misdated batch that had a conflict was sent again under another name. That copy may be booked under other dates.
     let has_misdated_copy = stored.reason == Reason::Conflict
-        && Unbooked::from_batch(stored).is_some_and(|usage| usage.ahead_ms > MAX_AHEAD_MS);
+        && UnbookedUsage::from_batch(stored).is_some_and(|usage| usage.ahead_ms > MAX_AHEAD_MS);
     is_from(stored, order.node.as_deref()) && !has_misdated_copy && (order.earlier_by.is_none() || stored.is_misdated)
 }
 
 fn rebook(
     transaction: Transaction,
     candidates: Vec<SetAsideBatch>,
-    order: &RebookOrder,
+    order: &RebookCommand,
     now: Timestamp,
 ) -> Result<Rebooked, StoreError> {
     let mut totals = Rebooked::default();

@@ -4,7 +4,7 @@ use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Receipt;
 
-use super::Arrival;
+use super::PreparedBatch;
 use crate::ledger::Ledger;
 use crate::store::StoreError;
 
@@ -19,8 +19,11 @@ impl Ledger {
     /// A group whose values fail the commit, or that is too large for `ledger.memory`, is halved until it succeeds or
     /// only one batch is left. That batch is tried without its report, and is set aside if it still fails. After an error
     /// some of the batches may be stored, and they are then duplicates when they come again.
-    // rename: ingest_isolating_failures
-    pub fn ingest_despite_reports(&self, batches: &mut [Arrival], now: Timestamp) -> Result<Vec<Receipt>, StoreError> {
+    pub fn ingest_isolating_failures(
+        &self,
+        batches: &mut [PreparedBatch],
+        now: Timestamp,
+    ) -> Result<Vec<Receipt>, StoreError> {
         let error = match self.ingest(batches, now) {
             Err(error) if is_caused_by_content(&error) => error,
             result => return result,

@@ -25,13 +25,12 @@ pub struct SetAside {
     pub batches: u64,
     pub latest_detail: String,
     /// The batches' usage, if they are well-formed and none of it is in the books.
-    pub unbooked: Option<Unbooked>,
+    pub unbooked: Option<UnbookedUsage>,
 }
 
 /// A summary of usage that was set aside and could be booked.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: UnbookedUsage
-pub struct Unbooked {
+pub struct UnbookedUsage {
     pub gpu_ms: u64,
     #[serde(with = "rfc3339")]
     pub start: Timestamp,
@@ -41,20 +40,20 @@ pub struct Unbooked {
     pub ahead_ms: i64,
 }
 
-impl Unbooked {
+impl UnbookedUsage {
     /// Sums a batch's usage. Returns `None` if the batch is malformed or has none.
-    pub(super) fn from_batch(stored: &SetAsideBatch) -> Option<Unbooked> {
-        let spans = stored.batch.as_ref()?.spans.iter().map(|span| Unbooked {
+    pub(super) fn from_batch(stored: &SetAsideBatch) -> Option<UnbookedUsage> {
+        let spans = stored.batch.as_ref()?.spans.iter().map(|span| UnbookedUsage {
             gpu_ms: span.duration_ms(),
             start: span.start,
             end: span.end,
             ahead_ms: span.end - stored.received,
         });
-        spans.reduce(Unbooked::add)
+        spans.reduce(UnbookedUsage::add)
     }
 
-    fn add(self, other: Unbooked) -> Unbooked {
-        Unbooked {
+    fn add(self, other: UnbookedUsage) -> UnbookedUsage {
+        UnbookedUsage {
             gpu_ms: self.gpu_ms + other.gpu_ms,
             start: self.start.min(other.start),
             end: self.end.max(other.end),
@@ -65,8 +64,7 @@ impl Unbooked {
 
 /// A command to stop waiting for batches to be booked.
 #[derive(Serialize, Deserialize)]
-// rename: DismissCommand
-pub struct Dismissal {
+pub struct DismissCommand {
     pub node: Option<String>,
     /// Without a reason, earlier dismissals are taken back.
     pub reason: Option<String>,
@@ -81,10 +79,10 @@ impl Ledger {
     }
 
     /// Dismisses batches, or takes that back. Returns the number of batches that it changed.
-    pub fn dismiss(&self, order: &Dismissal) -> Result<usize, StoreError> {
+    pub fn dismiss(&self, order: &DismissCommand) -> Result<usize, StoreError> {
         let selection = if order.reason.is_some() { Selection::Pending } else { Selection::Dismissed };
         let is_bookable =
-            |stored: &SetAsideBatch| stored.reason == Reason::Invalid && Unbooked::from_batch(stored).is_some();
+            |stored: &SetAsideBatch| stored.reason == Reason::Invalid && UnbookedUsage::from_batch(stored).is_some();
 
         let mut count = 0;
         for chunk in self.store.transaction(|transaction| transaction.set_aside_chunks(selection))? {
@@ -126,7 +124,7 @@ pub(in crate::ledger) fn list_set_aside(transaction: Transaction) -> Result<Vec<
     let mut invalid: BTreeMap<(Option<String>, bool), SetAside> = BTreeMap::new();
     for chunk in transaction.set_aside_chunks(Selection::Invalid)? {
         for stored in transaction.load_chunk(&chunk)? {
-            let usage = Unbooked::from_batch(&stored);
+            let usage = UnbookedUsage::from_batch(&stored);
             let group = invalid.entry((stored.node.clone(), usage.is_some())).or_insert_with(|| SetAside {
                 node: stored.node,
                 reason: <&str>::from(stored.reason).to_owned(),

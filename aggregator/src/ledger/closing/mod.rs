@@ -18,8 +18,7 @@ use crate::store::month::{DetailTarget, NodeMonth};
 
 /// A command to close a month.
 #[derive(Serialize, Deserialize)]
-// rename: CloseCommand
-pub struct CloseOrder {
+pub struct CloseCommand {
     pub month: Month,
     /// With a reason, the month is closed despite the objections that can be overridden.
     pub override_reason: Option<String>,
@@ -29,8 +28,7 @@ pub struct CloseOrder {
 
 /// What came of a command to close a month.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: CloseOutcome
-pub enum Closing {
+pub enum CloseOutcome {
     Closed {
         statement: Box<Statement>,
         /// An earlier month that has usage and is still open.
@@ -61,22 +59,22 @@ impl Ledger {
     /// Closes a month, or says why not. `config_text` is the text that `config` was read from.
     pub fn close(
         &self,
-        order: &CloseOrder,
+        order: &CloseCommand,
         config: &Config,
         config_text: &str,
         now: Timestamp,
-    ) -> Result<Closing, StoreError> {
+    ) -> Result<CloseOutcome, StoreError> {
         self.write(&self.writers.commands, |transaction| {
             close(&BillingContext::load(transaction, config, now)?, order, config_text)
         })
     }
 }
 
-fn close(context: &BillingContext, order: &CloseOrder, config_text: &str) -> Result<Closing, StoreError> {
+fn close(context: &BillingContext, order: &CloseCommand, config_text: &str) -> Result<CloseOutcome, StoreError> {
     let &BillingContext { transaction, ref chain, now, .. } = context;
     let month = order.month;
     if let Some(closed) = chain.months.get(month) {
-        return Ok(Closing::Already(chain.statement(closed)?.into()));
+        return Ok(CloseOutcome::Already(chain.statement(closed)?.into()));
     }
     let end = context.terms(month).range.end;
     if now < end {
@@ -97,7 +95,7 @@ fn close(context: &BillingContext, order: &CloseOrder, config_text: &str) -> Res
     }
     let preview = if order.dry_run { Some(preview(context, &statement)?) } else { None };
     if is_refused {
-        return Ok(Closing::Refused { objections, gaps, can_override, preview });
+        return Ok(CloseOutcome::Refused { objections, gaps, can_override, preview });
     }
 
     statement.status = Status::Closed;
@@ -114,7 +112,7 @@ fn close(context: &BillingContext, order: &CloseOrder, config_text: &str) -> Res
     if !order.dry_run {
         freeze::freeze(context, &mut statement, config_text, corrections_detail, nodes)?;
     }
-    Ok(Closing::Closed { statement: statement.into(), left_open, preview })
+    Ok(CloseOutcome::Closed { statement: statement.into(), left_open, preview })
 }
 
 fn review(context: &BillingContext, statement: &Statement, nodes: &NodeMonth) -> Result<CloseReview, StoreError> {
@@ -125,7 +123,7 @@ fn review(context: &BillingContext, statement: &Statement, nodes: &NodeMonth) ->
         unobserved: coverage.unobserved,
     });
     let gpuledger_billing::Review { mut objections, gaps } =
-        gpuledger_billing::review(statement, context.config, nodes.collect());
+        gpuledger_billing::review_close(statement, context.config, nodes.collect());
     objections.extend(booking::objection_to_close(context.transaction)?);
     objections.extend(objections_to_imports(context, statement)?);
 
@@ -161,7 +159,7 @@ fn preview(context: &BillingContext, statement: &Statement) -> Result<Preview, S
     // A statement does not say which rates priced idle time, so the month is priced again.
     let terms = context.terms(statement.month);
     let priced = context.price(&terms)?;
-    Ok(gpuledger_billing::preview(&terms, &priced, statement, &before))
+    Ok(gpuledger_billing::preview_close(&terms, &priced, statement, &before))
 }
 
 /// Returns the last open month before `month`, if it has usage.

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use gpuledger_billing::Standing;
+use gpuledger_billing::BudgetStatus;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
@@ -19,11 +19,10 @@ use crate::store::nodes::RetiredNodes;
 use crate::store::{StoreError, Transaction};
 
 /// The fleet as a review has found it.
-// rename: FleetReview
-pub struct Review {
+pub struct FleetReview {
     pub findings: Vec<Finding>,
     pub nodes: Vec<NodeState>,
-    pub standings: Vec<Standing>,
+    pub standings: Vec<BudgetStatus>,
     pub holdings: Vec<TenantHolding>,
     pub currency: &'static str,
     pub paused: bool,
@@ -31,7 +30,7 @@ pub struct Review {
 
 /// Where tenants stand against their budgets and fair shares this month, and the findings that come of it.
 struct MonthToDate {
-    standings: Vec<Standing>,
+    standings: Vec<BudgetStatus>,
     findings: Vec<Finding>,
 }
 
@@ -58,7 +57,7 @@ impl Ledger {
     }
 
     /// Reviews the fleet, and stores the starts and ends of the findings that the aggregator raises.
-    pub fn review(&self, config: &Config, now: Timestamp) -> Result<Review, StoreError> {
+    pub fn review(&self, config: &Config, now: Timestamp) -> Result<FleetReview, StoreError> {
         self.store.transaction(|transaction| {
             let retired = transaction.retired_nodes()?;
             let nodes = self.node_states(&retired, config, now)?;
@@ -66,9 +65,9 @@ impl Ledger {
             let standing = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
             transaction.save_fleet_findings(&standing, now)?;
 
-            Ok(Review {
+            Ok(FleetReview {
                 findings: with_stored(transaction, &retired, standing, None, config, now)?,
-                holdings: fleet::by_tenant(&nodes, config, now),
+                holdings: fleet::holdings_by_tenant(&nodes, config, now),
                 nodes,
                 standings,
                 currency: config.currency.code(),
@@ -114,10 +113,11 @@ pub(crate) fn as_last_reviewed(
 }
 
 fn month_to_date(transaction: Transaction, config: &Config, now: Timestamp) -> Result<MonthToDate, StoreError> {
-    let statement = BillingContext::load(transaction, config, now)?.statement(Month::of(now, &config.timezone))?;
+    let statement =
+        BillingContext::load(transaction, config, now)?.statement(Month::containing(now, &config.timezone))?;
     let since = transaction.first_usage_start()?;
-    let standings = gpuledger_billing::standings(&statement, config, since, now);
-    let findings = gpuledger_billing::standing_findings(&statement, &standings, config, now);
+    let standings = gpuledger_billing::budget_statuses(&statement, config, since, now);
+    let findings = gpuledger_billing::budget_findings(&statement, &standings, config, now);
     Ok(MonthToDate { standings, findings })
 }
 
@@ -163,7 +163,7 @@ fn with_stored(
         if let Some(acceptances) = acceptances.get(&finding.id) {
             apply_acceptance(finding, acceptances);
         }
-        finding.judge(config, now);
+        finding.apply_config(config, now);
     }
     finding::sort(&mut findings);
     Ok(findings)

@@ -8,6 +8,6 @@ mod findings;
 mod nodes;
 
 pub use self::control::FleetControl;
-pub use self::findings::Review;
+pub use self::findings::FleetReview;
 pub(crate) use self::findings::as_last_reviewed;
-pub use self::nodes::Retirement;
+pub use self::nodes::RetireCommand;

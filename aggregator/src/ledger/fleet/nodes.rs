@@ -6,7 +6,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{self, Coverage, Heard, NodeLine, NodeState};
+use crate::fleet::{self, Coverage, KnownNode, NodeLine, NodeState};
 use crate::ledger::statement::{BillingContext, Depth, MonthReader};
 use crate::ledger::{Ledger, refuse};
 use crate::store::month::{NodeCoverage, Reassignments, Rollups};
@@ -15,8 +15,7 @@ use crate::store::{StoreError, Transaction};
 
 /// A command to take a node, or one of its GPUs, out of service.
 #[derive(Serialize, Deserialize)]
-// rename: RetireCommand
-pub struct Retirement {
+pub struct RetireCommand {
     pub node: String,
     pub cluster: Option<String>,
     pub gpu_uuid: Option<String>,
@@ -51,8 +50,8 @@ impl Ledger {
     }
 
     /// Retires a node or a GPU, or takes that back. Returns the UUIDs of the GPUs that it concerned.
-    pub fn retire(&self, order: &Retirement, now: Timestamp) -> Result<Vec<String>, StoreError> {
-        let Retirement { node, gpu_uuid, from, reason, .. } = order;
+    pub fn retire(&self, order: &RetireCommand, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        let RetireCommand { node, gpu_uuid, from, reason, .. } = order;
         if let Some(from) = *from
             && from > now
         {
@@ -87,11 +86,11 @@ impl Ledger {
         config: &Config,
         now: Timestamp,
     ) -> Result<Vec<NodeState>, StoreError> {
-        let heard = retired.all_nodes()?.into_iter().map(|row| Heard {
+        let heard = retired.all_nodes()?.into_iter().map(|row| KnownNode {
             cluster: row.cluster,
             node: row.node,
             simulated: row.simulated,
-            at: row.heard,
+            last_heard: row.heard,
             report: row.report,
             last_record: row.last_record,
             gpus: row.gpus,
@@ -99,7 +98,7 @@ impl Ledger {
             retired: row.retired,
             retired_because: row.retirement_reason,
         });
-        Ok(fleet::states(heard.collect(), config, now, self.listening_since.get().copied()))
+        Ok(fleet::node_states(heard.collect(), config, now, self.listening_since.get().copied()))
     }
 }
 

@@ -3,7 +3,7 @@
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
 
-use super::ImportOrder;
+use super::ImportCommand;
 use crate::import::identity::{Comparison, Job, Origin, Zones, node_names};
 use crate::store::imports::{FileJobs, JobRow, StoredJobs};
 use crate::store::{StoreError, Transaction};
@@ -12,7 +12,7 @@ use crate::store::{StoreError, Transaction};
 pub(super) fn load(
     transaction: Transaction,
     jobs: &FileJobs,
-    order: &ImportOrder,
+    order: &ImportCommand,
     config: &Config,
 ) -> Result<Option<Comparison>, StoreError> {
     let Some(candidates) = jobs.candidates()? else { return Ok(None) };
@@ -23,8 +23,9 @@ pub(super) fn load(
     let origin = |id: i64| Origin::Import { id, jobs: sizes.get(&id).copied().unwrap_or(0) };
     let stored = |which: StoredJobs| candidates.stored_jobs(which, |row| job(origin(row.source), row));
 
-    let months =
-        std::iter::successors(Some(Month::of(candidates.first_start, &config.timezone)), |month| Some(month.next()));
+    let months = std::iter::successors(Some(Month::containing(candidates.first_start, &config.timezone)), |month| {
+        Some(month.next())
+    });
     let month_starts =
         months.map(|month| month.range(&config.timezone).start).take_while(|start| *start <= candidates.last_end);
     Ok(Some(Comparison {
@@ -42,7 +43,7 @@ pub(super) fn load(
 }
 
 /// Finds the time zone that each file was read in, from its `--timezone` option.
-fn zones(transaction: Transaction, order: &ImportOrder, config: &Config) -> Result<Zones, StoreError> {
+fn zones(transaction: Transaction, order: &ImportCommand, config: &Config) -> Result<Zones, StoreError> {
     let zone_of = |reading: &str| reading.split(' ').skip_while(|word| *word != "--timezone").nth(1)?.parse().ok();
     let readings = transaction.import_readings()?;
     Ok(Zones {

@@ -72,8 +72,8 @@ impl Totals {
         let Some(usage) = changed.usage()? else { return Ok(()) };
 
         // A closed month keeps its time zone and its rules. Its zone may move usage to a neighbouring month.
-        let first = Month::of(usage.range.start, &config.timezone).previous();
-        let last = Month::of(usage.range.end, &config.timezone).next();
+        let first = Month::containing(usage.range.start, &config.timezone).previous();
+        let last = Month::containing(usage.range.end, &config.timezone).next();
         let mut frozen = BTreeMap::new();
         let mut periods = Vec::new();
         for month in months_between(first, last) {
@@ -81,7 +81,7 @@ impl Totals {
                 frozen.insert(month, chain.config(closed)?);
             }
             for period in chain.months.terms(month, frozen.get(&month).unwrap_or(config), now).periods(false) {
-                periods.push(MonthPeriod { month, range: period.all, rules_from: period.rules_from });
+                periods.push(MonthPeriod { month, range: period.range, rules_from: period.rules_from });
             }
         }
 

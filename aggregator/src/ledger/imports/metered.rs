@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Timestamp;
 
 use crate::ledger::refuse;
@@ -28,7 +28,7 @@ pub(super) fn refuse_unclippable(transaction: Transaction, file: &NewReplacement
          --map node=COLUMN   The file names each job's nodes.\n  \
          --set cluster=NAME  The jobs are of that cluster. The metered ones are {}.\n  \
          --unmetered         No exporter meters these jobs' GPUs, so they are billed in full.",
-        in_words(clusters)
+        join_with_and(clusters)
     ))
 }
 
@@ -42,7 +42,7 @@ pub(in crate::ledger) fn objection_to_close(
         format!(
             "Import {} has jobs that may have been metered too, and that cannot be clipped. Import the file again with \
              its nodes and its cluster, or with --unmetered if no exporter meters its GPUs; or undo it.",
-            in_words(imports)
+            join_with_and(imports)
         )
     }))
 }

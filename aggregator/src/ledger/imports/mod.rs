@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::gain::{Gain, MonthGain};
 pub(super) use self::metered::objection_to_close;
 use self::replacements::Replacements;
-pub use self::undo::{PastImport, UndoOrder, Undone};
+pub use self::undo::{PastImport, UndoCommand, UndoOutcome};
 use super::statement::BillingContext;
 use super::{Ledger, refuse};
 use crate::import::identity::{self, Resolution};
@@ -28,8 +28,7 @@ use crate::store::{StoreError, Transaction};
 
 /// A command to import a file: which file it is, how it was read, and what the operator has said about it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// rename: ImportCommand
-pub struct ImportOrder {
+pub struct ImportCommand {
     pub file: String,
     /// The hash of the file's text. A file is recognised by this hash or by the next.
     pub sha256: String,
@@ -48,8 +47,7 @@ pub struct ImportOrder {
 
 /// What came of an import. The counts are of the file's jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-// rename: ImportOutcome
-pub struct Imported {
+pub struct ImportOutcome {
     /// This is `None` for a dry run, and for a mere repeat, which leaves no trace.
     pub import_id: Option<i64>,
     pub added: usize,
@@ -70,29 +68,29 @@ impl Ledger {
     /// Stores a file's jobs. `tables` are its rows, as [`crate::import`] has read them.
     pub fn import(
         &self,
-        order: &ImportOrder,
+        order: &ImportCommand,
         tables: &[RecordBatch],
         config: &Config,
         now: Timestamp,
-    ) -> Result<Imported, StoreError> {
+    ) -> Result<ImportOutcome, StoreError> {
         self.write(&self.writers.commands, |transaction| import(transaction, order, tables, config, now))
     }
 }
 
 fn import(
     transaction: Transaction,
-    order: &ImportOrder,
+    order: &ImportCommand,
     tables: &[RecordBatch],
     config: &Config,
     now: Timestamp,
-) -> Result<Imported, StoreError> {
+) -> Result<ImportOutcome, StoreError> {
     let earlier_reading = transaction.last_import_of(&order.sha256, order.bytes_sha256.as_deref())?;
     let must_replace = order.resolution == Some(Resolution::Replace);
     let jobs = transaction.stage_file(tables)?.match_jobs(earlier_reading, must_replace)?;
 
     let comparison = comparison::load(transaction, &jobs, order, config)?;
     let pairs = comparison.as_ref().map(identity::Comparison::pairs).unwrap_or_default();
-    let doubts = identity::refusal(&pairs);
+    let doubts = identity::refusal_message(&pairs);
     if let (Some(doubts), None) = (&doubts, order.resolution) {
         return refuse(doubts);
     }
@@ -101,7 +99,7 @@ fn import(
     let job_count = jobs.count()?;
     let new_count = jobs.count_new()?;
     let differs = new_count > 0 || !replacements.is_empty();
-    let mut imported = Imported {
+    let mut imported = ImportOutcome {
         reread: if differs { earlier_reading } else { None },
         still_replaced: jobs.count_still_replaced()?,
         ..replacements.counts(job_count, new_count)
@@ -136,7 +134,7 @@ fn import(
 
 /// Handles a file that brings nothing new since it was stored as `import_id`. All its jobs are known, so a different
 /// resolution would have no effect, and is refused.
-fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportOrder) -> Result<(), StoreError> {
+fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportCommand) -> Result<(), StoreError> {
     if let Some(wanted) = order.resolution.map(<&str>::from)
         && let Some(earlier) = transaction.import_resolution(import_id)?
         && earlier != wanted
@@ -153,7 +151,7 @@ fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportOrder) 
 
 fn add_run(
     transaction: Transaction,
-    order: &ImportOrder,
+    order: &ImportCommand,
     resolution: Option<Resolution>,
     now: Timestamp,
 ) -> Result<i64, StoreError> {

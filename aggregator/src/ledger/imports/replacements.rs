@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Imported;
+use super::ImportOutcome;
 use crate::import::identity::{Job, JobNumber, Pair, Resolution, Verdict};
 use crate::store::imports::Replacement;
 
@@ -20,13 +20,13 @@ pub(super) struct Replacements<'a> {
 impl<'a> Replacements<'a> {
     pub fn new(pairs: &[Pair<'a>], resolution: Option<Resolution>) -> Self {
         let decide = |pair: &Pair<'a>| match (pair.verdict, resolution) {
-            (Verdict::Newer, _) | (Verdict::Doubt(_), Some(Resolution::Replace)) => {
+            (Verdict::Newer, _) | (Verdict::Ambiguous(_), Some(Resolution::Replace)) => {
                 Some(Decision { loser: pair.other, winner: pair.file })
             }
-            (Verdict::Older, _) | (Verdict::Doubt(_), Some(Resolution::Keep)) => {
+            (Verdict::Older, _) | (Verdict::Ambiguous(_), Some(Resolution::Keep)) => {
                 Some(Decision { loser: pair.file, winner: pair.other })
             }
-            (Verdict::Doubt(_), Some(Resolution::Add) | None) => None,
+            (Verdict::Ambiguous(_), Some(Resolution::Add) | None) => None,
         };
         Replacements { decisions: pairs.iter().filter_map(decide).collect() }
     }
@@ -36,7 +36,7 @@ impl<'a> Replacements<'a> {
     }
 
     /// Counts what becomes of the file's jobs. It has `job_count` jobs, of which `new_count` equal no stored one.
-    pub fn counts(&self, job_count: usize, new_count: usize) -> Imported {
+    pub fn counts(&self, job_count: usize, new_count: usize) -> ImportOutcome {
         let is_new = |job: &Job| job.is_in_file() && !job.known;
         let mut superseded: HashSet<JobNumber> = HashSet::new();
         let mut outdated = HashSet::new();
@@ -54,12 +54,12 @@ impl<'a> Replacements<'a> {
         // A job is counted once, under the first of these that applies to it.
         outdated.retain(|job| !superseded.contains(job));
         replacing.retain(|job| !superseded.contains(job) && !outdated.contains(job));
-        Imported {
+        ImportOutcome {
             added: new_count - replacing.len() - superseded.len() - outdated.len(),
             replaced: replacing.len(),
             known: job_count - new_count + outdated.len(),
             superseded: superseded.len(),
-            ..Imported::default()
+            ..ImportOutcome::default()
         }
     }
 

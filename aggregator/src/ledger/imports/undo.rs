@@ -50,16 +50,14 @@ impl PastImport {
 
 /// A command to undo an import.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: UndoCommand
-pub struct UndoOrder {
+pub struct UndoCommand {
     pub import_id: i64,
     pub dry_run: bool,
 }
 
 /// What came of undoing an import.
 #[derive(Debug, Serialize, Deserialize)]
-// rename: UndoOutcome
-pub struct Undone {
+pub struct UndoOutcome {
     pub import: PastImport,
     pub gain: Gain,
 }
@@ -72,8 +70,8 @@ impl Ledger {
     }
 
     /// Undoes an import. In a closed month, that makes a correction.
-    pub fn undo_import(&self, order: &UndoOrder, config: &Config, now: Timestamp) -> Result<Undone, StoreError> {
-        let UndoOrder { import_id, dry_run } = *order;
+    pub fn undo_import(&self, order: &UndoCommand, config: &Config, now: Timestamp) -> Result<UndoOutcome, StoreError> {
+        let UndoCommand { import_id, dry_run } = *order;
         self.write(&self.writers.commands, |transaction| {
             let Some(totals) = transaction.imports()?.into_iter().find(|import| import.id == import_id) else {
                 return refuse(format!("there is no import {import_id}; see `gpuledger imports`"));
@@ -83,7 +81,7 @@ impl Ledger {
             if dry_run {
                 transaction.roll_back()?;
             }
-            Ok(Undone { import: PastImport::from_totals(totals), gain })
+            Ok(UndoOutcome { import: PastImport::from_totals(totals), gain })
         })
     }
 }

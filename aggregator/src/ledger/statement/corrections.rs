@@ -10,7 +10,7 @@
 //! billed. While the fingerprint holds and no reassignment waits, the month is skipped.
 
 use gpuledger_billing::explanation::LaterCorrection;
-use gpuledger_billing::{Billed, ClosedMonth, Correction, Credit, Moved, Statement, Terms};
+use gpuledger_billing::{BilledLines, ClosedMonth, Correction, Credit, Reassignment, Statement, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -32,7 +32,7 @@ pub(super) struct Carried {
 /// A closed month's statement, and all that has been billed for the month by it and by later corrections.
 pub(in crate::ledger) struct BilledMonth {
     pub statement: Statement,
-    pub billed: Billed,
+    pub billed: BilledLines,
 }
 
 impl BilledMonth {
@@ -40,7 +40,7 @@ impl BilledMonth {
         let statement = chain.statement(closed)?;
         let later: Vec<Statement> =
             chain.months.closed_after(closed.month).map(|later| chain.statement(later)).collect::<Result<_, _>>()?;
-        Ok(BilledMonth { billed: Billed::new(&statement, later.iter()), statement })
+        Ok(BilledMonth { billed: BilledLines::new(&statement, later.iter()), statement })
     }
 }
 
@@ -51,7 +51,7 @@ impl BillingContext<'_> {
         let mut unbilled = self.transaction.reassignments()?;
         unbilled.retain(|reassignment| reassignment.billed_in.is_none());
         for closed in self.chain.months.carried_by(month) {
-            let reassignments: Vec<Moved> =
+            let reassignments: Vec<Reassignment> =
                 unbilled.iter().filter(|reassignment| reassignment.month == closed.month).cloned().collect();
             let found = self.correct_month(month, closed, &reassignments, detail)?;
             carried.corrections.extend(found.corrections);
@@ -60,7 +60,7 @@ impl BillingContext<'_> {
 
         let mut credits = self.transaction.credits()?;
         credits.retain(|credit| credit.billed_in.is_none() && self.chain.months.next_open(credit.month) == month);
-        carried.corrections.extend(credits.into_iter().map(Credit::correction));
+        carried.corrections.extend(credits.into_iter().map(Credit::into_correction));
 
         let exchanges = gpuledger_billing::exchanges(month, self.config, &carried.corrections);
         carried.corrections.extend(exchanges);
@@ -78,7 +78,7 @@ impl BillingContext<'_> {
         &self,
         month: Month,
         closed: &ClosedMonth,
-        reassignments: &[Moved],
+        reassignments: &[Reassignment],
         detail: Option<OpenDetail>,
     ) -> Result<Carried, StoreError> {
         let has_changed = !self.chain.is_settled(closed)?;
@@ -97,7 +97,7 @@ impl BillingContext<'_> {
         let mut terms = self.chain.months.terms(closed.month, &frozen, self.now.max(closed.range.end));
         // Usage that had no price at the close takes the first price that it has been given since.
         for config in later_configs.iter().chain([self.config]) {
-            terms.fall_back_on(config);
+            terms.add_fallback_rates(config);
         }
 
         // Two passes keep the usage that came late apart from the usage that was reassigned.
@@ -117,8 +117,8 @@ impl BillingContext<'_> {
         &self,
         month: Month,
         terms: &Terms,
-        billed: &mut Billed,
-        reassignments: &[Moved],
+        billed: &mut BilledLines,
+        reassignments: &[Reassignment],
         detail: Option<OpenDetail>,
     ) -> Result<Vec<(String, Correction)>, StoreError> {
         let depth = if detail.is_some() { Depth::Detail } else { Depth::Lines };

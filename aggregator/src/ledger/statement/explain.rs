@@ -13,8 +13,7 @@ use crate::store::month::Detail;
 
 /// Which lines of a statement to explain.
 #[derive(Serialize, Deserialize)]
-// rename: ExplainQuery
-pub struct Question {
+pub struct ExplainQuery {
     pub month: Month,
     pub pricing: Pricing,
     /// A line's id, or its beginning.
@@ -24,8 +23,7 @@ pub struct Question {
     pub workload: Option<String>,
     /// An explanation lists at most this many holdings, and sums the rest.
     #[serde(rename = "most_holdings")]
-    // rename: max_holdings
-    pub most_holdings: u32,
+    pub max_holdings: u32,
     /// A tenant's lines are explained only if it is, or descends from, each of these tenants.
     pub under: Vec<String>,
 }
@@ -40,7 +38,12 @@ struct SelectedLine<'a> {
 
 impl Ledger {
     /// Returns an explanation of each line that the query selects.
-    pub fn explain(&self, query: &Question, config: &Config, now: Timestamp) -> Result<Vec<Explanation>, StoreError> {
+    pub fn explain(
+        &self,
+        query: &ExplainQuery,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<Vec<Explanation>, StoreError> {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let DetailedStatement { statement, detail, .. } = context.detailed_statement(query.month, query.pricing)?;
@@ -50,7 +53,7 @@ impl Ledger {
     }
 }
 
-fn select_lines<'a>(statement: &'a Statement, query: &Question) -> Result<Vec<SelectedLine<'a>>, StoreError> {
+fn select_lines<'a>(statement: &'a Statement, query: &ExplainQuery) -> Result<Vec<SelectedLine<'a>>, StoreError> {
     let mut lines = Vec::new();
     for total in &statement.tenants {
         let is_visible = query.under.iter().all(|name| total.is_under(name));
@@ -83,7 +86,7 @@ fn select_lines<'a>(statement: &'a Statement, query: &Question) -> Result<Vec<Se
 fn explain(
     statement: &Statement,
     detail: &Detail,
-    query: &Question,
+    query: &ExplainQuery,
     selected: SelectedLine,
 ) -> Result<Explanation, StoreError> {
     let SelectedLine { tenant, line, correction } = selected;
@@ -97,8 +100,8 @@ fn explain(
         days = rows.days()?;
     }
 
-    let holdings = rows.holdings(query.most_holdings)?;
-    let money = |minor_units: Option<i128>| minor_units.map(|cost| statement.sum(cost));
+    let holdings = rows.holdings(query.max_holdings)?;
+    let money = |minor_units: Option<i128>| minor_units.map(|cost| statement.money(cost));
     let largest = holdings.largest.into_iter().map(|row| Holding {
         workload: row.workload,
         workload_kind: row.workload_kind,

@@ -5,7 +5,7 @@ use gpuledger_model::time::{Month, Timestamp};
 
 use super::{BillingContext, DetailedStatement, Pricing};
 use crate::ledger::Ledger;
-use crate::store::{Ladder, StoreError};
+use crate::store::{GoodputRow, StoreError};
 
 impl Ledger {
     /// Returns a row for each tenant, or for each workload. A tenant is included only if it is, or descends from, each
@@ -17,7 +17,7 @@ impl Ledger {
         under: &[String],
         config: &Config,
         now: Timestamp,
-    ) -> Result<Vec<Ladder>, StoreError> {
+    ) -> Result<Vec<GoodputRow>, StoreError> {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let DetailedStatement { mut statement, detail, .. } =

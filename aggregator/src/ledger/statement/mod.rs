@@ -13,12 +13,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gpuledger_billing::explanation::DayCost;
-use gpuledger_billing::{Correction, Priced, Statement, Terms, Throttle, gpu_hours};
+use gpuledger_billing::{Correction, PricedMonth, Statement, Terms, Throttle, gpu_hours};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
 pub(super) use self::corrections::BilledMonth;
-pub use self::explain::Question;
+pub use self::explain::ExplainQuery;
 pub(super) use self::payers::job_payer;
 pub(super) use self::reader::{Depth, MonthReader};
 pub use self::what_if::Pricing;
@@ -156,7 +156,7 @@ impl<'t> BillingContext<'t> {
     }
 
     /// Prices a month's usage without assembling a statement.
-    pub fn price(&self, terms: &Terms) -> Result<Priced, StoreError> {
+    pub fn price(&self, terms: &Terms) -> Result<PricedMonth, StoreError> {
         let (priced, _) = MonthReader::new(self.transaction, terms, Depth::Lines, Reassignments::All)?.price()?;
         Ok(priced)
     }
@@ -180,7 +180,7 @@ impl<'t> BillingContext<'t> {
         self.transaction.stage_statement_month(
             statement.month,
             &statement.currency,
-            statement.sum(1),
+            statement.money(1),
             places,
             statement.simulated,
         )
@@ -207,8 +207,8 @@ impl<'t> BillingContext<'t> {
         );
         for range in ranges.into_iter().filter(|range| !range.is_empty()) {
             months.extend(months_between(
-                Month::of(range.start, &config.timezone),
-                Month::of(range.end + -1, &config.timezone),
+                Month::containing(range.start, &config.timezone),
+                Month::containing(range.end + -1, &config.timezone),
             ));
         }
         Ok(months)
@@ -226,7 +226,7 @@ fn day_costs(statement: &Statement, days: Vec<DaySums>) -> Vec<DayCost> {
         tenant,
         day,
         gpu_hours: gpu_hours(held_part_ms),
-        cost: cost_minor_units.map(|cost| statement.sum(cost)),
+        cost: cost_minor_units.map(|cost| statement.money(cost)),
     };
     days.into_iter().map(day_cost).collect()
 }

@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::slice;
 
-use gpuledger_billing::{Period, Priced, Terms};
+use gpuledger_billing::{Period, PricedMonth, Terms};
 use gpuledger_model::config::BillBy;
 use gpuledger_model::time::Timestamp;
 
@@ -127,16 +127,16 @@ impl<'a, 't> MonthReader<'a, 't> {
     }
 
     /// Prices the month's cells. Also returns the usage by place, for the fleet's balance.
-    pub fn price(&mut self) -> Result<(Priced, PlaceUsage<'t>), StoreError> {
+    pub fn price(&mut self) -> Result<(PricedMonth, PlaceUsage<'t>), StoreError> {
         let terms = self.terms;
         let mut cells = Vec::new();
         let mut hours = Vec::new();
         let pass = self.for_each_part(self.rollups_for_lines, |usage| {
             let first = cells.len();
             cells.extend(usage.cells()?);
-            if terms.has_fees() {
+            if terms.has_reservation_fees() {
                 // Reservations apply hour by hour.
-                let reserved = (first..cells.len()).filter(|&number| terms.any_reservation_concerns(&cells[number]));
+                let reserved = (first..cells.len()).filter(|&number| terms.any_reservation_applies(&cells[number]));
                 hours.extend(usage.hourly_use(reserved)?);
             }
             Ok(())
@@ -148,7 +148,7 @@ impl<'a, 't> MonthReader<'a, 't> {
     /// this reading has for each node.
     pub fn divide_costs(
         &mut self,
-        priced: &Priced,
+        priced: &PricedMonth,
         mut write: impl FnMut(&Pieces, &OwnedUsage) -> Result<(), StoreError>,
     ) -> Result<PlaceUsage<'t>, StoreError> {
         let month = self.terms.month;
@@ -188,7 +188,7 @@ impl<'a, 't> MonthReader<'a, 't> {
 /// Returns whether nothing in the month's terms tells one job of a cohort from another.
 fn cohorts_suffice(transaction: Transaction, terms: &Terms) -> Result<bool, StoreError> {
     let reassigned = transaction.has_reassignments(terms.month)?;
-    let by_job = PER_JOB_ATTRIBUTES.iter().any(|attribute| terms.config.tenants.look_at(attribute.key()));
+    let by_job = PER_JOB_ATTRIBUTES.iter().any(|attribute| terms.config.tenants.uses_attribute(attribute.key()));
     Ok(!reassigned && !by_job && !terms.bills_by(BillBy::Larger))
 }
 
@@ -201,6 +201,6 @@ fn count_parts(transaction: Transaction, terms: &Terms) -> Result<usize, StoreEr
 /// Divides the periods into about `count` ranges of whole days.
 fn divide_into_parts(periods: &[Period], count: usize) -> Vec<Range<Timestamp>> {
     let days: Vec<&[Period]> = periods.chunk_by(|period, next| period.day == next.day).collect();
-    let range = |days: &[&[Period]]| Some(days.first()?.first()?.all.start..days.last()?.last()?.all.end);
+    let range = |days: &[&[Period]]| Some(days.first()?.first()?.range.start..days.last()?.last()?.range.end);
     days.chunks((days.len() / count).max(1)).filter_map(range).collect()
 }

@@ -14,7 +14,7 @@ pub(in crate::ledger) fn line_prices<'a>(
     statement: &Statement,
     lines: impl Iterator<Item = &'a Line>,
 ) -> impl Iterator<Item = LinePrice<'a>> {
-    let minor_unit = statement.sum(1);
+    let minor_unit = statement.money(1);
     lines.filter_map(move |line| {
         let rate = line.rate.as_ref()?;
         let measure: &str = if line.kind == Kind::Usage { rate.bill_by.into() } else { line.kind.into() };

@@ -10,7 +10,7 @@ use uuid::Uuid;
 pub use self::revocations::REVOCATIONS_FILE;
 pub(super) use self::revocations::Revocations;
 use super::{Ledger, refuse};
-use crate::access::{Grant, Issued, Token, TokenOrder, TokenState, Tokens};
+use crate::access::{Grant, IssueTokenCommand, IssuedToken, Token, TokenState, Tokens};
 use crate::store::{Store, StoreError, Transaction};
 
 /// Loads the tokens, after bringing the database and the file of revocations into agreement.
@@ -43,8 +43,8 @@ impl Ledger {
     }
 
     /// Stores a token, unless the ledger has the same one already.
-    pub fn issue_token(&self, order: &TokenOrder, now: Timestamp) -> Result<Issued, StoreError> {
-        let TokenOrder { grant, sha256, expires, replace } = order;
+    pub fn issue_token(&self, order: &IssueTokenCommand, now: Timestamp) -> Result<IssuedToken, StoreError> {
+        let IssueTokenCommand { grant, sha256, expires, replace } = order;
         grant.check().map_err(StoreError::Refused)?;
         if expires.is_some_and(|end| end <= now || !Timestamp::PLAUSIBLE.contains(&end)) {
             return refuse("a token's expiry lies in the future, and before the year 2100");
@@ -71,7 +71,7 @@ impl Ledger {
             let token =
                 Token { id, grant: grant.clone(), created: now, expires: *expires, revoked: None, salt: random() };
             transaction.add_token(&token, sha256)?;
-            Ok(Issued { token, repeat: false, replaced, first: existing.0.is_empty() })
+            Ok(IssuedToken { token, repeat: false, replaced, first: existing.0.is_empty() })
         })
     }
 
@@ -79,7 +79,7 @@ impl Ledger {
         self.change_tokens(|transaction| transaction.revoke_token(id, now))?;
         // The message does not quote the argument, which may be the secret in place of the id.
         let unknown = || StoreError::Refused("no token has that id; see `gpuledger token list`".to_owned());
-        self.tokens().with_id(id).cloned().ok_or_else(unknown)
+        self.tokens().find_by_id(id).cloned().ok_or_else(unknown)
     }
 
     /// Runs `work`, and puts its change in force before returning.
@@ -95,13 +95,13 @@ impl Ledger {
 }
 
 /// Answers a command whose secret is that of the existing `token`.
-fn issue_again(token: &Token, grant: &Grant, now: Timestamp) -> Result<Issued, StoreError> {
+fn issue_again(token: &Token, grant: &Grant, now: Timestamp) -> Result<IssuedToken, StoreError> {
     let cause = match token.state(now) {
         TokenState::Revoked => "which is revoked; make a new one",
         TokenState::Expired => "which has expired; make a new one",
         TokenState::Valid if token.grant != *grant => "which has another role, name or binding",
         TokenState::Valid => {
-            return Ok(Issued { token: token.clone(), repeat: true, replaced: Vec::new(), first: false });
+            return Ok(IssuedToken { token: token.clone(), repeat: true, replaced: Vec::new(), first: false });
         }
     };
     refuse(format!("this secret is token {}, {cause}", token.id))

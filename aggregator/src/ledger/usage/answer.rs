@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::UsageQuestion;
+use super::UsageQuery;
 use crate::store::month::Figures;
 
 /// The usage in a window.
@@ -61,8 +61,7 @@ pub struct UsageRow {
 }
 
 /// The idle and stranded capacity that the operator pays for, in one step, of a cluster or of one of its nodes.
-// rename: IdleCapacity
-pub struct Idle {
+pub struct IdleCapacity {
     pub start: Timestamp,
     pub cluster: String,
     pub node: Option<String>,
@@ -111,7 +110,7 @@ fn add_known(sum: &mut Option<i128>, amount: Option<i128>) {
 }
 
 impl UsageRow {
-    pub(super) fn new(query: &UsageQuestion, key: RowKey, sums: RowSums) -> UsageRow {
+    pub(super) fn new(query: &UsageQuery, key: RowKey, sums: RowSums) -> UsageRow {
         let RowKey { start, values, currency, decimals } = key;
         let RowSums { held_part_ms, figures, prorated } = sums;
         let hours_or_zero = |part_ms: Option<i128>| gpu_hours(part_ms.unwrap_or_default());

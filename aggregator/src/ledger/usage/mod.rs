@@ -12,18 +12,16 @@ use gpuledger_billing::Statement;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
 
-pub use self::answer::{Idle, Usage, UsageRow};
+pub use self::answer::{IdleCapacity, Usage, UsageRow};
 use self::answer::{RowKey, RowSums};
-pub use self::query::{
-    Dimension, LONGEST_WINDOW_DAYS, MOST_DIMENSIONS, MOST_ROWS, MOST_STEPS, Step, UsageQuestion, boundary,
-};
+pub use self::query::{Dimension, MAX_DIMENSIONS, MAX_ROWS, MAX_STEPS, MAX_WINDOW_DAYS, Step, UsageQuery, boundary};
 use super::statement::{BillingContext, DetailedStatement, line_prices, months_between};
 use super::{Ledger, Pricing, refuse};
 use crate::store::StoreError;
 use crate::store::month::{Detail, Grouping, Steps};
 
 impl Ledger {
-    pub fn usage(&self, query: &UsageQuestion, config: &Config, now: Timestamp) -> Result<Usage, StoreError> {
+    pub fn usage(&self, query: &UsageQuery, config: &Config, now: Timestamp) -> Result<Usage, StoreError> {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let window = window(&query.steps);
@@ -60,14 +58,13 @@ impl Ledger {
 
     /// Divides the operator's cost for each model and month by when and where the capacity was idle. The earliest step
     /// comes first.
-    // rename: idle_capacity
-    pub fn idle(
+    pub fn idle_capacity(
         &self,
         steps: &[Range<Timestamp>],
         by_node: bool,
         config: &Config,
         now: Timestamp,
-    ) -> Result<Vec<Idle>, StoreError> {
+    ) -> Result<Vec<IdleCapacity>, StoreError> {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let window = window(steps);
@@ -80,7 +77,7 @@ impl Ledger {
                     let line = statement.operator.lines.iter().find(|line| line.model == row.model);
                     let price = line.and_then(|line| line.cost?.checked_div(line.gpu_hours));
                     let cost = price.map(|price| price.as_f64() * row.gpu_hours);
-                    idle.push(Idle {
+                    idle.push(IdleCapacity {
                         start: row.start,
                         cluster: row.cluster,
                         node: row.node,
@@ -102,8 +99,8 @@ fn window(steps: &[Range<Timestamp>]) -> Range<Timestamp> {
 /// Returns the months that the window touches. A closed month may have been cut by another time zone, so the search
 /// goes a day further on each side.
 fn months_in(context: &BillingContext, window: &Range<Timestamp>) -> Vec<Month> {
-    let first = Month::of(window.start + -DAY_MS, &context.config.timezone);
-    let last = Month::of(window.end + DAY_MS, &context.config.timezone);
+    let first = Month::containing(window.start + -DAY_MS, &context.config.timezone);
+    let last = Month::containing(window.end + DAY_MS, &context.config.timezone);
     let touches = |range: Range<Timestamp>| range.start < window.end && range.end > window.start;
     months_between(first, last).filter(|&month| touches(context.terms(month).range)).collect()
 }
@@ -111,7 +108,7 @@ fn months_in(context: &BillingContext, window: &Range<Timestamp>) -> Vec<Month> 
 /// Adds one statement's part of the answer to `sums`.
 fn add_month(
     sums: &mut BTreeMap<RowKey, RowSums>,
-    query: &UsageQuestion,
+    query: &UsageQuery,
     steps: &Steps,
     statement: &Statement,
     detail: &Detail,
@@ -138,9 +135,9 @@ fn add_month(
             decimals: statement.total.scale(),
         };
         sums.entry(key).or_default().add(step.held, step.prorated, &step.figures);
-        if sums.len() > MOST_ROWS {
+        if sums.len() > MAX_ROWS {
             let advice = "ask for fewer dimensions or steps, or a shorter window";
-            return refuse(format!("the answer has over {MOST_ROWS} rows; {advice}"));
+            return refuse(format!("the answer has over {MAX_ROWS} rows; {advice}"));
         }
         Ok(())
     })

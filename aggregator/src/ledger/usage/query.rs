@@ -13,17 +13,13 @@ use strum::{VariantArray, VariantNames};
 use crate::store::month::USAGE_COLUMNS;
 
 /// The longest window that a query may have.
-// rename: MAX_WINDOW_DAYS
-pub const LONGEST_WINDOW_DAYS: i64 = 400;
+pub const MAX_WINDOW_DAYS: i64 = 400;
 /// The most steps that a window may be divided into.
-// rename: MAX_STEPS
-pub const MOST_STEPS: usize = 3_000;
+pub const MAX_STEPS: usize = 3_000;
 /// The most rows that an answer may have.
-// rename: MAX_ROWS
-pub const MOST_ROWS: usize = 100_000;
+pub const MAX_ROWS: usize = 100_000;
 /// The most dimensions that a query may name.
-// rename: MAX_DIMENSIONS
-pub const MOST_DIMENSIONS: usize = 16;
+pub const MAX_DIMENSIONS: usize = 16;
 
 /// Something that usage can be grouped or filtered by: a column such as `tenant`, or an attribute of the workload.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,15 +112,15 @@ impl Step {
         if start >= end {
             return Err("a window ends in a later quarter of an hour than it starts in".to_owned());
         }
-        if end - start > LONGEST_WINDOW_DAYS * 24 * HOUR_MS {
-            return Err(format!("a window has at most {LONGEST_WINDOW_DAYS} days"));
+        if end - start > MAX_WINDOW_DAYS * 24 * HOUR_MS {
+            return Err(format!("a window has at most {MAX_WINDOW_DAYS} days"));
         }
 
         let mut steps = Vec::new();
         let mut from = start;
         while from < end {
-            if steps.len() == MOST_STEPS {
-                return Err(format!("a window has at most {MOST_STEPS} steps"));
+            if steps.len() == MAX_STEPS {
+                return Err(format!("a window has at most {MAX_STEPS} steps"));
             }
             let until = self.end_of_step(from, zone).map_or(end, |until| until.min(end));
             steps.push(from..until);
@@ -144,14 +140,13 @@ impl Step {
             Step::Every(ms) => Some(from + ms),
             Step::Day => next_midnight(|_| true),
             Step::Week => next_midnight(|day| day.weekday() == Weekday::Sun),
-            Step::Month => Some(Month::of(from, zone).range(zone).end),
+            Step::Month => Some(Month::containing(from, zone).range(zone).end),
         }
     }
 }
 
 /// A query about usage.
-// rename: UsageQuery
-pub struct UsageQuestion {
+pub struct UsageQuery {
     /// The steps of the window, in order. Each ends where the next starts.
     pub steps: Vec<Range<Timestamp>>,
     /// The dimensions to group by.
@@ -162,7 +157,7 @@ pub struct UsageQuestion {
     pub under: Vec<String>,
 }
 
-impl UsageQuestion {
+impl UsageQuery {
     /// Returns whether the answer may include this tenant.
     pub fn admits(&self, tenant: &TenantTotal) -> bool {
         self.under.iter().all(|name| tenant.is_under(name))

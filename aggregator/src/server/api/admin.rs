@@ -8,18 +8,18 @@ use aide::openapi::{self, Operation};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use gpuledger_billing::{Credit, Moved, Preview, Statement};
+use gpuledger_billing::{Credit, Preview, Reassignment, Statement};
 use gpuledger_model::finding::{Accepted, Finding};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::statements::MonthPath;
-use crate::access::{Grant, Issued, Role, Secret, Token, TokenOrder};
+use crate::access::{Grant, IssueTokenCommand, IssuedToken, Role, Secret, Token};
 use crate::ipc::{self, LedgerError, Request};
-use crate::ledger::{CloseOrder, Closing, CreditOrder, Entered, ReassignOrder, Retirement};
+use crate::ledger::{CloseCommand, CloseOutcome, CreditCommand, ReassignCommand, RetireCommand, StoredAmendment};
 use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
 
 /// The path of a route that concerns one amendment, finding or token.
@@ -37,19 +37,19 @@ pub(crate) struct Changed {
 }
 
 /// Carries a request out in the caller's name, and records it in the audit log.
-fn execute<T: DeserializeOwned>(context: &RequestContext, request: Request) -> Result<T, Refusal> {
+fn execute<T: DeserializeOwned>(context: &RequestContext, request: Request) -> Result<T, ApiError> {
     let token = context.caller.token().map(Token::label).unwrap_or_default();
     let actor = format!("token {token} from {}", context.address);
     let folder = &context.server.parts.folder;
-    match ipc::execute(context.store(), folder, &context.config_file.text, &actor, request, &[]) {
+    match ipc::execute(context.ledger(), folder, &context.config_file.text, &actor, request, &[]) {
         Ok(answer) => serde_json::from_value(answer).map_err(internal_error),
         Err(LedgerError::Store(error)) => Err(error.into()),
         Err(error) => Err(internal_error(error)),
     }
 }
 
-fn check_reason(text: &str) -> Result<String, Refusal> {
-    ipc::reason(text).map_err(Refusal::bad)
+fn check_reason(text: &str) -> Result<String, ApiError> {
+    ipc::parse_reason(text).map_err(ApiError::bad_request)
 }
 
 /// How to close a month.
@@ -111,15 +111,15 @@ pub(crate) async fn close_month(
 ) -> Reply<CloseResponse> {
     let command = move |context: &RequestContext| {
         let override_reason = body.override_reason.as_deref().map(check_reason).transpose()?;
-        let request = Request::Close(CloseOrder { month, override_reason, dry_run: body.dry_run });
+        let request = Request::Close(CloseCommand { month, override_reason, dry_run: body.dry_run });
         Ok(match execute(context, request)? {
-            Closing::Closed { statement, preview, .. } => {
+            CloseOutcome::Closed { statement, preview, .. } => {
                 CloseResponse::Closed(Box::new(ClosedStatement { statement, preview }))
             }
-            Closing::Already(statement) => {
+            CloseOutcome::Already(statement) => {
                 CloseResponse::Closed(Box::new(ClosedStatement { statement, preview: None }))
             }
-            Closing::Refused { objections, gaps, preview, .. } => {
+            CloseOutcome::Refused { objections, gaps, preview, .. } => {
                 let error = format!("it was not closed: {}", objections.join("; "));
                 CloseResponse::Blocked(
                     json!({"error": error, "objections": objections, "gaps": gaps, "preview": preview}),
@@ -132,22 +132,22 @@ pub(crate) async fn close_month(
 
 pub(crate) async fn credit(
     context: RequestContext,
-    JsonBody(credit): JsonBody<CreditOrder>,
-) -> Reply<Json<Entered<Credit>>> {
+    JsonBody(credit): JsonBody<CreditCommand>,
+) -> Reply<Json<StoredAmendment<Credit>>> {
     let command = move |context: &RequestContext| {
         let reason = check_reason(&credit.reason)?;
-        execute(context, Request::Credit(CreditOrder { reason, ..credit })).map(Json)
+        execute(context, Request::Credit(CreditCommand { reason, ..credit })).map(Json)
     };
     context.run_command(command).await
 }
 
 pub(crate) async fn reassign(
     context: RequestContext,
-    JsonBody(reassignment): JsonBody<ReassignOrder>,
-) -> Reply<Json<Option<Entered<Moved>>>> {
+    JsonBody(reassignment): JsonBody<ReassignCommand>,
+) -> Reply<Json<Option<StoredAmendment<Reassignment>>>> {
     let command = move |context: &RequestContext| {
         let reason = check_reason(&reassignment.reason)?;
-        execute(context, Request::Reassign(ReassignOrder { reason, ..reassignment })).map(Json)
+        execute(context, Request::Reassign(ReassignCommand { reason, ..reassignment })).map(Json)
     };
     context.run_command(command).await
 }
@@ -178,7 +178,7 @@ pub(crate) async fn accept_finding(
         let reason = check_reason(&body.reason)?;
         let until = context.parse_time("until", &body.until)?;
         if until <= context.now {
-            return Err(Refusal::bad("`until` has passed"));
+            return Err(ApiError::bad_request("`until` has passed"));
         }
         execute(context, Request::Accept(id, Some(Accepted { reason, until }))).map(Json)
     };
@@ -238,7 +238,7 @@ pub(crate) async fn retire(
         let RetirementBody { node, cluster, gpu_uuid, from, reason, undo } = body;
         let from = from.map(|text| context.parse_time("from", &text)).transpose()?;
         let reason = reason.as_deref().map(check_reason).transpose()?;
-        execute(context, Request::Retire(Retirement { node, cluster, gpu_uuid, from, reason, undo })).map(Json)
+        execute(context, Request::Retire(RetireCommand { node, cluster, gpu_uuid, from, reason, undo })).map(Json)
     };
     context.run_command(command).await
 }
@@ -279,8 +279,9 @@ pub(crate) async fn create_token(
         let grant = Grant { role, tenant, node, cluster, name };
         let secret = Secret::random().map_err(internal_error)?;
 
-        let request = Request::IssueToken(TokenOrder { grant, sha256: secret.sha256(), expires, replace: false });
-        let issued: Issued = execute(context, request)?;
+        let request =
+            Request::IssueToken(IssueTokenCommand { grant, sha256: secret.sha256(), expires, replace: false });
+        let issued: IssuedToken = execute(context, request)?;
         Ok(Json(CreatedToken { token: issued.token, secret: secret.reveal() }))
     };
     context.run_command(command).await

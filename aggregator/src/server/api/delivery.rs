@@ -13,15 +13,15 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::wire::delivery::{self, Outcome, Parcel, Receipt};
-use gpuledger_service::http::Refusal;
+use gpuledger_model::wire::delivery::{self, EncodedBatch, Outcome, Receipt};
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use crate::ingest::NotStored;
-use crate::ledger::{Arrival, DecodedBatch};
+use crate::ingest::CommitError;
+use crate::ledger::{DecodedBatch, PreparedBatch};
 use crate::server::auth::NodeBinding;
 use crate::server::limits::{BufferedBody, QUEUE_TIMEOUT};
 use crate::server::request::{
@@ -57,16 +57,16 @@ pub(crate) struct BatchUpload {
 }
 
 impl FromRequestParts<()> for BatchUpload {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, state: &()) -> Result<Self, ApiError> {
         // A web page cannot send this content type to another origin, so it cannot make a browser post usage here.
         if head.headers.get(header::CONTENT_TYPE).is_none_or(|content_type| content_type != delivery::CONTENT_TYPE) {
             let message = format!("a batch is sent with the content type {}", delivery::CONTENT_TYPE);
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a batch is never compressed"));
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "a batch is never compressed"));
         }
 
         let body = BufferedBody::from_request_parts(head, state).await?;
@@ -140,22 +140,22 @@ async fn store_batch(
     upload: BatchUpload,
     BatchPath { spool, sequence }: BatchPath,
     params: BatchParams,
-) -> Result<Receipt, Refusal> {
+) -> Result<Receipt, ApiError> {
     let RequestContext { server, caller, now, .. } = context;
     let BatchUpload { body: BufferedBody { bytes, memory_permit }, sender } = upload;
 
     let (Some(previous), Some(sha256)) = (params.previous.value(), params.sha256.text().map(str::to_owned)) else {
-        return Err(Refusal::bad("a batch needs `previous` and `sha256`"));
+        return Err(ApiError::bad_request("a batch needs `previous` and `sha256`"));
     };
     if sequence <= previous || i64::try_from(sequence).is_err() {
-        return Err(Refusal::bad("the sequence number must be above `previous` and below 2^63"));
+        return Err(ApiError::bad_request("the sequence number must be above `previous` and below 2^63"));
     }
 
-    let commit_permit = timeout(QUEUE_TIMEOUT, server.parts.committer.place()).await;
-    let commit_permit = commit_permit.unwrap_or(Err(NotStored::Busy)).map_err(retry_later)?;
+    let commit_permit = timeout(QUEUE_TIMEOUT, server.parts.committer.acquire_permit()).await;
+    let commit_permit = commit_permit.unwrap_or(Err(CommitError::Busy)).map_err(retry_later)?;
     let decode_permit = server.limits.acquire_decode_permit().await?;
 
-    let encoded = Parcel { name: BatchName { spool, sequence }, previous, body: bytes.into() };
+    let encoded = EncodedBatch { name: BatchName { spool, sequence }, previous, body: bytes.into() };
     let decoding = tokio::task::spawn_blocking(move || {
         let _decode_permit = decode_permit;
         decode(encoded, &sha256, &caller.binding(), &sender, now)
@@ -169,15 +169,15 @@ async fn store_batch(
 
 /// Decodes a batch, and makes sure that it is never stored under a name that the token's `binding` does not allow.
 fn decode(
-    encoded: Parcel,
+    encoded: EncodedBatch,
     sha256: &str,
     binding: &NodeBinding,
     sender: &NodeBinding,
     now: Timestamp,
-) -> Result<Arrival, Refusal> {
-    let mut batch = DecodedBatch::new(encoded).map_err(|error| Refusal::new(StatusCode::NOT_IMPLEMENTED, error))?;
+) -> Result<PreparedBatch, ApiError> {
+    let mut batch = DecodedBatch::new(encoded).map_err(|error| ApiError::new(StatusCode::NOT_IMPLEMENTED, error))?;
     if batch.digest.to_string() != sha256 {
-        return Err(Refusal::bad("the body does not match its SHA-256; send it again"));
+        return Err(ApiError::bad_request("the body does not match its SHA-256; send it again"));
     }
 
     if let Some(origin) = batch.origin()
@@ -185,22 +185,22 @@ fn decode(
     {
         if !binding.allows(&sender.apply_to(origin)) {
             let message = format!("this token is bound to another node or cluster than the batch's: {binding}");
-            return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+            return Err(ApiError::new(StatusCode::FORBIDDEN, message));
         }
         // The sender was renamed after it had written this batch, and the token vouches only for its new name.
         batch.rename(binding.apply_to(origin)).map_err(internal_error)?;
     }
 
-    let mut arrival = batch.into_arrival(now);
+    let mut arrival = batch.prepare(now);
     arrival.node = arrival.node.or_else(|| binding.node.clone());
     Ok(arrival)
 }
 
-fn retry_later(cause: NotStored) -> Refusal {
+fn retry_later(cause: CommitError) -> ApiError {
     match cause {
-        NotStored::Busy => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause),
-        NotStored::Failed(_) => {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the commit failed; the aggregator's log says why")
+        CommitError::Busy => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
+        CommitError::Failed(_) => {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the commit failed; the aggregator's log says why")
         }
     }
 }

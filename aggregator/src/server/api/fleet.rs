@@ -41,7 +41,7 @@ pub(crate) async fn findings(
 ) -> Reply<Json<Vec<Finding>>> {
     let report = move |context: &RequestContext| {
         let since = context.resolve_time("since", &params.since)?;
-        let findings = context.store().findings(since, context.config(), context.now)?;
+        let findings = context.ledger().findings(since, context.config(), context.now)?;
         let filter = FindingFilter {
             tenant: params.tenant.text(),
             node: params.node.text(),
@@ -68,7 +68,7 @@ pub(crate) struct ControlParams {
 pub(crate) async fn control(context: RequestContext, Query(params): Query<ControlParams>) -> Reply<Json<FleetControl>> {
     let report = move |context: &RequestContext| {
         let since = context.resolve_time("since", &params.since)?.unwrap_or(context.now + -DAY_MS);
-        let FleetControl { pause, nodes, actions } = context.store().control(since, context.config(), context.now)?;
+        let FleetControl { pause, nodes, actions } = context.ledger().control(since, context.config(), context.now)?;
 
         let filter = FindingFilter { tenant: params.tenant.text(), node: params.node.text(), ..Default::default() };
         let actions = context.visible_findings(actions, &filter)?;
@@ -90,11 +90,11 @@ pub(crate) struct NodesParams {
 
 pub(crate) async fn nodes(context: RequestContext, Query(params): Query<NodesParams>) -> Reply<Json<Vec<NodeLine>>> {
     let month = params.month.value().unwrap_or(context.current_month());
-    context.run_report(move |context| Ok(Json(context.store().nodes(month, context.config(), context.now)?))).await
+    context.run_report(move |context| Ok(Json(context.ledger().nodes(month, context.config(), context.now)?))).await
 }
 
 pub(crate) async fn amendments(context: RequestContext) -> Reply<Json<Amendments>> {
-    context.run_report(|context| Ok(Json(context.store().amendments()?))).await
+    context.run_report(|context| Ok(Json(context.ledger().amendments()?))).await
 }
 
 /// The parameters of the audit log.
@@ -108,13 +108,13 @@ pub(crate) struct AuditParams {
 pub(crate) async fn audit(context: RequestContext, Query(params): Query<AuditParams>) -> Reply<Json<Vec<AuditEntry>>> {
     let report = move |context: &RequestContext| {
         let since = context.resolve_time("since", &params.since)?.unwrap_or(Timestamp(0));
-        Ok(Json(context.store().audit(since)?))
+        Ok(Json(context.ledger().audit(since)?))
     };
     context.run_report(report).await
 }
 
 pub(crate) async fn tokens(context: RequestContext) -> Reply<Json<Vec<Token>>> {
-    Reply::new(Ok(Json(context.store().tokens().list())))
+    Reply::new(Ok(Json(context.ledger().tokens().list())))
 }
 
 pub(crate) async fn health(context: RequestContext) -> Reply<PlainText> {
@@ -128,7 +128,7 @@ pub(crate) async fn health(context: RequestContext) -> Reply<PlainText> {
 
 pub(crate) async fn metrics(context: RequestContext) -> Reply<PlainText> {
     let parts = &context.server.parts;
-    parts.metrics.set_tokens(&context.store().tokens());
+    parts.metrics.set_tokens(&context.ledger().tokens());
 
     let mut text = String::new();
     Reply::new(match prometheus_text::encode(&mut text, &parts.registry) {

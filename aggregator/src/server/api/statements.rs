@@ -12,11 +12,11 @@ use gpuledger_billing::Statement;
 use gpuledger_billing::explanation::Explanation;
 use gpuledger_billing::render::focus;
 use gpuledger_model::time::Month;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::ledger::form::{By, Form, Format, file_name};
+use crate::ledger::form::{Format, GroupBy, RenderOptions, file_name};
 use crate::server::request::{
     Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment,
 };
@@ -50,7 +50,7 @@ pub(crate) struct StatementParams {
     /// Download the statement as a file in this format: json, csv, parquet, html, table, focus or focus-parquet.
     format: Param<Format>,
     /// Add the tenants up by parent or by cost-centre, in the formats csv, parquet and table.
-    by: Param<By>,
+    by: Param<GroupBy>,
     /// The version of FOCUS to write: 1.2, which is the default, or 1.4.
     focus_version: Param<focus::Version>,
 }
@@ -101,7 +101,7 @@ impl OperationOutput for StatementFile {
 }
 
 pub(crate) async fn months(context: RequestContext) -> Reply<Json<BTreeSet<Month>>> {
-    context.run_report(|context| Ok(Json(context.store().months(context.config(), context.now)?))).await
+    context.run_report(|context| Ok(Json(context.ledger().months(context.config(), context.now)?))).await
 }
 
 pub(crate) async fn statement(
@@ -116,15 +116,15 @@ fn render_statement(
     context: &RequestContext,
     month: Month,
     params: &StatementParams,
-) -> Result<StatementFile, Refusal> {
+) -> Result<StatementFile, ApiError> {
     let requested_format = params.format.value();
     let format = requested_format.unwrap_or(Format::Json);
-    let form = Form { format, by: params.by.value(), focus_version: params.focus_version.value() };
+    let form = RenderOptions { format, by: params.by.value(), focus_version: params.focus_version.value() };
     if format.is_focus() && form.by.is_some() {
-        return Err(Refusal::bad("FOCUS has a row for each line, so it takes no `by`"));
+        return Err(ApiError::bad_request("FOCUS has a row for each line, so it takes no `by`"));
     }
     if !format.is_focus() && form.focus_version.is_some() {
-        return Err(Refusal::bad("`focus_version` is for the formats focus and focus-parquet"));
+        return Err(ApiError::bad_request("`focus_version` is for the formats focus and focus-parquet"));
     }
 
     let scope = context.tenant_scope(params.tenant.text())?;
@@ -139,7 +139,7 @@ fn render_statement(
 
 fn download_name(format: Format, month: Month, tenant: Option<&str>) -> String {
     let prefix = if format.is_focus() { "focus" } else { "statement" };
-    let extension = format.ending();
+    let extension = format.extension();
     match tenant {
         Some(tenant) => format!("{prefix}-{month}-{}.{extension}", file_name(tenant)),
         None => format!("{prefix}-{month}.{extension}"),

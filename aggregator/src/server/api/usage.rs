@@ -5,13 +5,13 @@ use std::ops::Range;
 use axum::Json;
 use gpuledger_model::config::Moment;
 use gpuledger_model::time::{Month, QUARTER_MS, Timestamp};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::ledger::usage::{Dimension, MOST_DIMENSIONS, Step, Usage, UsageQuestion};
+use crate::ledger::usage::{Dimension, MAX_DIMENSIONS, Step, Usage, UsageQuery};
 use crate::server::request::{CommaList, FromParam, Param, Query, Repeated, Reply, RequestContext};
-use crate::store::Ladder;
+use crate::store::GoodputRow;
 
 /// The parameters of a usage report.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -78,35 +78,37 @@ impl FromParam for GoodputGrouping {
 pub(crate) async fn usage(context: RequestContext, Query(params): Query<UsageParams>) -> Reply<Json<Usage>> {
     let report = move |context: &RequestContext| {
         let query = usage_query(context, params)?;
-        Ok(Json(context.store().usage(&query, context.config(), context.now)?))
+        Ok(Json(context.ledger().usage(&query, context.config(), context.now)?))
     };
     context.run_report(report).await
 }
 
-fn usage_query(context: &RequestContext, params: UsageParams) -> Result<UsageQuestion, Refusal> {
+fn usage_query(context: &RequestContext, params: UsageParams) -> Result<UsageQuery, ApiError> {
     let window = usage_window(context, &params)?;
 
     let by = if params.by.is_present { params.by.items } else { vec![Dimension::column("tenant")] };
     let only = group_by_dimension(params.filter);
-    if by.len() + only.len() > MOST_DIMENSIONS {
-        return Err(Refusal::bad(format!("`by` and `filter` have at most {MOST_DIMENSIONS} dimensions between them")));
+    if by.len() + only.len() > MAX_DIMENSIONS {
+        return Err(ApiError::bad_request(format!(
+            "`by` and `filter` have at most {MAX_DIMENSIONS} dimensions between them"
+        )));
     }
 
     let step = params.step.value().unwrap_or(Step::Whole);
-    let steps = step.divide(window, &context.config().timezone).map_err(Refusal::bad)?;
-    Ok(UsageQuestion { steps, by, only, under: context.tenant_scope(params.tenant.text())? })
+    let steps = step.divide(window, &context.config().timezone).map_err(ApiError::bad_request)?;
+    Ok(UsageQuery { steps, by, only, under: context.tenant_scope(params.tenant.text())? })
 }
 
-fn usage_window(context: &RequestContext, params: &UsageParams) -> Result<Range<Timestamp>, Refusal> {
+fn usage_window(context: &RequestContext, params: &UsageParams) -> Result<Range<Timestamp>, ApiError> {
     let start = context.resolve_time("start", &params.start)?;
     let end = context.resolve_time("end", &params.end)?;
     match (start, end, params.month.value()) {
         (None, None, month) => {
             let month = month.unwrap_or(context.current_month());
-            Ok(context.store().month_range(month, context.config(), context.now)?)
+            Ok(context.ledger().month_range(month, context.config(), context.now)?)
         }
         (Some(start), end, None) => Ok(start..end.unwrap_or(context.now.ceil(QUARTER_MS))),
-        _ => Err(Refusal::bad("give `month`, or `start`, or `start` and `end`")),
+        _ => Err(ApiError::bad_request("give `month`, or `start`, or `start` and `end`")),
     }
 }
 
@@ -122,12 +124,15 @@ fn group_by_dimension(Repeated(terms): Repeated<FilterTerm>) -> Vec<(Dimension, 
     groups
 }
 
-pub(crate) async fn goodput(context: RequestContext, Query(params): Query<GoodputParams>) -> Reply<Json<Vec<Ladder>>> {
+pub(crate) async fn goodput(
+    context: RequestContext,
+    Query(params): Query<GoodputParams>,
+) -> Reply<Json<Vec<GoodputRow>>> {
     let report = move |context: &RequestContext| {
         let month = params.month.value().unwrap_or(context.current_month());
         let by_workload = params.by.value() == Some(GoodputGrouping::Workload);
         let scope = context.tenant_scope(params.tenant.text())?;
-        Ok(Json(context.store().goodput(month, by_workload, &scope, context.config(), context.now)?))
+        Ok(Json(context.ledger().goodput(month, by_workload, &scope, context.config(), context.now)?))
     };
     context.run_report(report).await
 }

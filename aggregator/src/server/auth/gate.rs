@@ -8,7 +8,7 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_service::http::server::Peer;
 use gpuledger_service::http::users::Credential;
 use gpuledger_service::http::web_config::WebConfig;
-use gpuledger_service::http::{Refusal, host};
+use gpuledger_service::http::{ApiError, host};
 
 use super::{Caller, NodeBinding, Permission};
 use crate::access::{Token, TokenState, Tokens};
@@ -37,8 +37,8 @@ pub(crate) struct Client<'a> {
     pub is_delivery: bool,
 }
 
-pub(crate) fn unauthorized(message: impl ToString) -> Refusal {
-    Refusal::new(StatusCode::UNAUTHORIZED, message)
+pub(crate) fn unauthorized(message: impl ToString) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, message)
 }
 
 /// Finds out who the client is. The error says why its credentials were not accepted.
@@ -47,8 +47,8 @@ pub(crate) async fn identify(
     web_config: &WebConfig,
     client: Client<'_>,
     now: Timestamp,
-) -> Result<Caller, Refusal> {
-    let credential = Credential::of(client.headers);
+) -> Result<Caller, ApiError> {
+    let credential = Credential::from_headers(client.headers);
     if let Port::Private { secret_sha256 } = client.port {
         return identify_local_exporter(credential, secret_sha256);
     }
@@ -70,9 +70,9 @@ pub(crate) async fn identify(
     }
 }
 
-fn identify_local_exporter(credential: Option<Credential>, secret_sha256: &str) -> Result<Caller, Refusal> {
+fn identify_local_exporter(credential: Option<Credential>, secret_sha256: &str) -> Result<Caller, ApiError> {
     match credential {
-        Some(Credential::Bearer(secret)) if Digest::of(secret.as_bytes()).to_string() == secret_sha256 => {
+        Some(Credential::Bearer(secret)) if Digest::sha256(secret.as_bytes()).to_string() == secret_sha256 => {
             Ok(Caller::TrustedUser)
         }
         _ => Err(unauthorized("this port is for the exporter within `gpuledger serve --local`")),
@@ -80,7 +80,7 @@ fn identify_local_exporter(credential: Option<Credential>, secret_sha256: &str) 
 }
 
 /// Until there is a token, the server trusts the user who started it, and root. Both can open the ledger's file anyway.
-fn identify_unix_user(server: &ServerState, peer: &Peer) -> Result<Caller, Refusal> {
+fn identify_unix_user(server: &ServerState, peer: &Peer) -> Result<Caller, ApiError> {
     let cause = match &peer.user {
         Ok(user) if is_owner_or_root(*user) => return Ok(Caller::TrustedUser),
         _ if server.parts.is_public_demo => return Ok(Caller::ReadOnlyUser),
@@ -92,7 +92,7 @@ fn identify_unix_user(server: &ServerState, peer: &Peer) -> Result<Caller, Refus
          Either of them can run `gpuledger token create`, with `--role viewer` for a browser or Prometheus \
          and `--role node` for an exporter"
     );
-    Err(Refusal::new(StatusCode::FORBIDDEN, message))
+    Err(ApiError::new(StatusCode::FORBIDDEN, message))
 }
 
 /// A bearer secret is one of the ledger's tokens. Failing that, it may be the service-account token of a node's pod.
@@ -101,11 +101,11 @@ async fn identify_bearer(
     client: &Client<'_>,
     secret: &str,
     now: Timestamp,
-) -> Result<Caller, Refusal> {
-    let tokens = server.parts.store.tokens();
+) -> Result<Caller, ApiError> {
+    let tokens = server.parts.ledger.tokens();
     if let Some(pod_tokens) = &server.parts.pod_tokens
         && client.is_delivery
-        && tokens.find(secret).is_none()
+        && tokens.find_by_secret(secret).is_none()
     {
         let node = pod_tokens.node_name(secret, client.peer.address.ip()).await?;
         let cluster = server.parts.config.get().config.cluster.clone();
@@ -114,22 +114,22 @@ async fn identify_bearer(
     find_valid_token(&tokens, secret, now).map(Caller::Bearer)
 }
 
-fn identify_browser(server: &ServerState, headers: &HeaderMap, now: Timestamp) -> Result<Caller, Refusal> {
-    let tokens = server.parts.store.tokens();
-    match server.sessions.token_id(headers, now).and_then(|id| tokens.with_id(&id)) {
+fn identify_browser(server: &ServerState, headers: &HeaderMap, now: Timestamp) -> Result<Caller, ApiError> {
+    let tokens = server.parts.ledger.tokens();
+    match server.sessions.token_id(headers, now).and_then(|id| tokens.find_by_id(&id)) {
         Some(token) => require_valid(token, now).map(Caller::Browser),
         None => Err(unauthorized(MISSING_TOKEN)),
     }
 }
 
 /// Returns the token that has this secret, unless it has expired or been revoked.
-pub(crate) fn find_valid_token(tokens: &Tokens, secret: &str, now: Timestamp) -> Result<Token, Refusal> {
-    let token = tokens.find(secret).ok_or_else(|| unauthorized("this ledger has no such token"))?;
+pub(crate) fn find_valid_token(tokens: &Tokens, secret: &str, now: Timestamp) -> Result<Token, ApiError> {
+    let token = tokens.find_by_secret(secret).ok_or_else(|| unauthorized("this ledger has no such token"))?;
     require_valid(token, now)
 }
 
 /// The error may name the token's state, because only a client that has shown the token's secret gets this far.
-fn require_valid(token: &Token, now: Timestamp) -> Result<Token, Refusal> {
+fn require_valid(token: &Token, now: Timestamp) -> Result<Token, ApiError> {
     match token.state(now) {
         TokenState::Valid => Ok(token.clone()),
         state => Err(unauthorized(format!("this token is {state}; ask for a new one"))),
@@ -137,7 +137,7 @@ fn require_valid(token: &Token, now: Timestamp) -> Result<Token, Refusal> {
 }
 
 /// Refuses a caller that lacks `permission`, with a message that says what it would need.
-pub(crate) fn authorise(caller: &Caller, permission: Permission) -> Result<(), Refusal> {
+pub(crate) fn authorise(caller: &Caller, permission: Permission) -> Result<(), ApiError> {
     if caller.may(permission) {
         return Ok(());
     }
@@ -151,13 +151,13 @@ pub(crate) fn authorise(caller: &Caller, permission: Permission) -> Result<(), R
         }
         _ => format!("this needs a token of the role {}", permission.role_names().join(" or ")),
     };
-    Err(Refusal::new(StatusCode::FORBIDDEN, message))
+    Err(ApiError::new(StatusCode::FORBIDDEN, message))
 }
 
 /// Guards against DNS rebinding: with no token and no password, a site in the owner's browser would pass for the owner.
-pub(crate) fn check_host(server: &ServerState, web_config: &WebConfig, headers: &HeaderMap) -> Result<(), Refusal> {
+pub(crate) fn check_host(server: &ServerState, web_config: &WebConfig, headers: &HeaderMap) -> Result<(), ApiError> {
     if server.needs_tokens() || !web_config.users.is_empty() || host::is_local(headers) {
         return Ok(());
     }
-    Err(Refusal::new(StatusCode::FORBIDDEN, "until there is a token, ask for this as localhost or by IP address"))
+    Err(ApiError::new(StatusCode::FORBIDDEN, "until there is a token, ask for this as localhost or by IP address"))
 }

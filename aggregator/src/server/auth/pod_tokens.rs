@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use axum::http::StatusCode;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::printable;
-use gpuledger_service::http::Refusal;
-use gpuledger_service::http::rate::Limiter;
+use gpuledger_service::http::ApiError;
+use gpuledger_service::http::rate::RateLimiter;
 
 use super::gate::unauthorized;
 use super::service_account::{AUDIENCE, ServiceAccount};
@@ -35,7 +35,7 @@ const NO_NODE: &str = "this token names no node; use the projected token of a po
                        with Kubernetes 1.30 or later";
 
 /// The name of the token's node, or the reason why the token is refused.
-type Verdict = Result<String, Refusal>;
+type Verdict = Result<String, ApiError>;
 
 /// Whose rate limit a review is counted against.
 #[derive(PartialEq, Eq, Hash)]
@@ -53,8 +53,8 @@ struct CachedReview {
 /// The recent reviews, each under the hash of its token, and the limits on making more.
 struct ReviewCache {
     reviews: Mutex<HashMap<Digest, CachedReview>>,
-    per_caller: Limiter<RateKey>,
-    total: Limiter<()>,
+    per_caller: RateLimiter<RateKey>,
+    total: RateLimiter<()>,
 }
 
 impl ReviewCache {
@@ -92,7 +92,7 @@ impl ReviewCache {
         if may_review {
             return None;
         }
-        Some(Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens wait to be reviewed; try again")))
+        Some(Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too many tokens wait to be reviewed; try again")))
     }
 
     fn insert(&self, token: Digest, verdict: Verdict, now: Instant) {
@@ -128,7 +128,7 @@ impl PodTokens {
     pub(super) async fn node_name(&self, token: &str, address: IpAddr) -> Verdict {
         self.account.check_claims(token).map_err(unauthorized)?;
 
-        let digest = Digest::of(token.as_bytes());
+        let digest = Digest::sha256(token.as_bytes());
         if let Some(verdict) = self.cache.verdict(digest, address, Instant::now()) {
             return verdict;
         }
@@ -138,13 +138,15 @@ impl PodTokens {
             TokenStatus::Authenticated { user, .. } if user != self.account.user_name() => {
                 Err(unauthorized("the API server takes this token for another user's"))
             }
-            TokenStatus::Authenticated { node, .. } => node.ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, NO_NODE)),
+            TokenStatus::Authenticated { node, .. } => {
+                node.ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, NO_NODE))
+            }
         };
         self.cache.insert(digest, verdict.clone(), Instant::now());
         verdict
     }
 
-    async fn review(&self, token: &str) -> Result<TokenStatus, Refusal> {
+    async fn review(&self, token: &str) -> Result<TokenStatus, ApiError> {
         let result = self.reviewer.review(token, AUDIENCE).await;
         let mut last_failure = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
         match result {
@@ -162,7 +164,7 @@ impl PodTokens {
                 }
                 *last_failure = Some(cause);
                 let message = "the token cannot be reviewed now; the aggregator's log says why; try again";
-                Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message))
+                Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
             }
         }
     }
@@ -173,7 +175,7 @@ mod tests {
     use super::*;
 
     fn token(number: u32) -> Digest {
-        Digest::of(&number.to_le_bytes())
+        Digest::sha256(&number.to_le_bytes())
     }
 
     fn address(number: u8) -> IpAddr {
@@ -185,7 +187,7 @@ mod tests {
         let cache = ReviewCache::new();
         let start = Instant::now();
         cache.insert(token(1), Ok("n1".into()), start);
-        cache.insert(token(2), Err(Refusal::bad("no")), start);
+        cache.insert(token(2), Err(ApiError::bad_request("no")), start);
         let accepted = |number, seconds| {
             let verdict = cache.verdict(token(number), address(1), start + Duration::from_secs(seconds));
             verdict.map(|verdict| verdict.is_ok())
@@ -211,7 +213,7 @@ mod tests {
         let cache = ReviewCache::new();
         let start = Instant::now();
         for second in 0..10_000 {
-            cache.insert(token(second), Err(Refusal::bad("no")), start + Duration::from_secs(second.into()));
+            cache.insert(token(second), Err(ApiError::bad_request("no")), start + Duration::from_secs(second.into()));
         }
         assert!(cache.reviews().len() < 100);
     }

@@ -44,7 +44,7 @@ impl Sessions {
         }
 
         let session = Session { token_id: token_id.to_owned(), expires: now + SESSION_LIFETIME_MS };
-        sessions.insert(Digest::of(cookie.as_bytes()), session);
+        sessions.insert(Digest::sha256(cookie.as_bytes()), session);
     }
 
     /// Ends every session whose cookie is in `headers`.
@@ -68,7 +68,7 @@ fn cookie_hashes(headers: &HeaderMap) -> impl Iterator<Item = Digest> {
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
     let cookies = lines.flat_map(|line| line.split(';'));
     let values = cookies.filter_map(|cookie| cookie.trim().strip_prefix(COOKIE_NAME)?.strip_prefix('='));
-    values.map(|value| Digest::of(value.as_bytes()))
+    values.map(|value| Digest::sha256(value.as_bytes()))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use gpuledger_service::kubernetes::{connect, within};
+use gpuledger_service::kubernetes::{connect, with_timeout};
 use gpuledger_service::threads::lock;
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::api::PostParams;
@@ -48,7 +48,7 @@ impl TokenReviewer {
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences };
         let request = TokenReview { spec, ..TokenReview::default() };
         let reviews = Api::<TokenReview>::all(client.clone());
-        let answer = within(REVIEW_TIMEOUT, reviews.create(&PostParams::default(), &request)).await;
+        let answer = with_timeout(REVIEW_TIMEOUT, reviews.create(&PostParams::default(), &request)).await;
         *lock(&self.client) = answer.is_ok().then_some(client);
 
         let review = answer.map_err(|failure| failure.cause)?;

@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use gpuledger_model::config::{Config, Moment};
 use gpuledger_model::time::{Month, Timestamp};
 use gpuledger_service::config::ConfigFile;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -32,8 +32,8 @@ pub(crate) struct RequestContext {
 }
 
 impl RequestContext {
-    pub fn store(&self) -> &Ledger {
-        &self.server.parts.store
+    pub fn ledger(&self) -> &Ledger {
+        &self.server.parts.ledger
     }
 
     pub fn config(&self) -> &Config {
@@ -41,17 +41,17 @@ impl RequestContext {
     }
 
     pub fn current_month(&self) -> Month {
-        Month::of(self.now, &self.config().timezone)
+        Month::containing(self.now, &self.config().timezone)
     }
 
     /// Resolves the date or time in the parameter `name`. A date stands for its midnight in the configured time zone.
-    pub fn resolve_time(&self, name: &str, param: &Param<Moment>) -> Result<Option<Timestamp>, Refusal> {
+    pub fn resolve_time(&self, name: &str, param: &Param<Moment>) -> Result<Option<Timestamp>, ApiError> {
         let resolved = param.value().map(|moment| moment.in_zone(&self.config().timezone));
         resolved.transpose().map_err(|_| invalid_time(name))
     }
 
     /// Parses the date or time in the field `name` of a request's body, by the same rules as a parameter.
-    pub fn parse_time(&self, name: &str, text: &str) -> Result<Timestamp, Refusal> {
+    pub fn parse_time(&self, name: &str, text: &str) -> Result<Timestamp, ApiError> {
         let moment = Moment::from_param(text).map_err(|_| invalid_time(name))?;
         moment.in_zone(&self.config().timezone).map_err(|_| invalid_time(name))
     }
@@ -59,7 +59,7 @@ impl RequestContext {
     /// Runs a query of the ledger on a blocking thread. It waits for a report permit, and times out if it takes too long.
     pub async fn run_report<T: IntoResponse + 'static>(
         self,
-        report: impl FnOnce(&RequestContext) -> Result<T, Refusal> + Send + 'static,
+        report: impl FnOnce(&RequestContext) -> Result<T, ApiError> + Send + 'static,
     ) -> Reply<T> {
         let permits = match self.server.limits.acquire_report_permits(&self.caller).await {
             Ok(permits) => permits,
@@ -74,7 +74,7 @@ impl RequestContext {
         let error = match timeout(REPORT_TIMEOUT, task).await {
             Ok(Ok(reply)) => return reply,
             Ok(Err(panic)) => internal_error(panic),
-            Err(_) => Refusal::new(
+            Err(_) => ApiError::new(
                 StatusCode::GATEWAY_TIMEOUT,
                 format!("the report took over {REPORT_TIMEOUT:?}; ask for less at once"),
             ),
@@ -85,13 +85,13 @@ impl RequestContext {
     /// Runs a change to the ledger on a blocking thread. It never times out, because the caller must learn the outcome.
     pub async fn run_command<T: IntoResponse + 'static>(
         self,
-        command: impl FnOnce(&RequestContext) -> Result<T, Refusal> + Send + 'static,
+        command: impl FnOnce(&RequestContext) -> Result<T, ApiError> + Send + 'static,
     ) -> Reply<T> {
         let task = spawn_blocking(move || Reply::new(command(&self)));
         task.await.unwrap_or_else(|panic| Reply::new(Err(internal_error(panic))))
     }
 }
 
-fn invalid_time(name: &str) -> Refusal {
-    Refusal::bad(format!("`{name}`: {EXPECTED_TIME}"))
+fn invalid_time(name: &str) -> ApiError {
+    ApiError::bad_request(format!("`{name}`: {EXPECTED_TIME}"))
 }

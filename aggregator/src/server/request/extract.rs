@@ -10,7 +10,7 @@ use axum::extract::path::ErrorKind;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{self, FromRequestParts};
 use axum::http::request::Parts;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::{DeserializeOwned, Error};
@@ -40,35 +40,35 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithFieldNames<T> {
 }
 
 /// Takes a value that the guard has attached to the request.
-fn take_from_guard<T: Send + Sync + 'static>(head: &mut Parts) -> Result<T, Refusal> {
+fn take_from_guard<T: Send + Sync + 'static>(head: &mut Parts) -> Result<T, ApiError> {
     head.extensions.remove().ok_or_else(|| internal_error(format!("the request has no {}", std::any::type_name::<T>())))
 }
 
 impl FromRequestParts<()> for RequestContext {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, ApiError> {
         take_from_guard(head)
     }
 }
 
 impl FromRequestParts<()> for BufferedBody {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, ApiError> {
         take_from_guard(head)
     }
 }
 
 impl<T: DeserializeOwned + Send> FromRequestParts<()> for Path<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, state: &()) -> Result<Self, ApiError> {
         match extract::Path::<WithFieldNames<T>>::from_request_parts(head, state).await {
             Ok(extract::Path(WithFieldNames(params))) => Ok(Path(params)),
             Err(PathRejection::FailedToDeserializePathParams(rejection)) => Err(match rejection.into_kind() {
-                ErrorKind::InvalidUtf8InPathParam { .. } => Refusal::bad("the path is not UTF-8"),
-                ErrorKind::Message(message) => Refusal::bad(message),
+                ErrorKind::InvalidUtf8InPathParam { .. } => ApiError::bad_request("the path is not UTF-8"),
+                ErrorKind::Message(message) => ApiError::bad_request(message),
                 other => internal_error(other),
             }),
             Err(other) => Err(internal_error(other)),
@@ -77,30 +77,30 @@ impl<T: DeserializeOwned + Send> FromRequestParts<()> for Path<T> {
 }
 
 impl<T: DeserializeOwned> FromRequestParts<()> for Query<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, ApiError> {
         let query = head.uri.query().unwrap_or_default();
-        let WithFieldNames(params) = serde_html_form::from_str(query).map_err(Refusal::bad)?;
+        let WithFieldNames(params) = serde_html_form::from_str(query).map_err(ApiError::bad_request)?;
         Ok(Query(params))
     }
 }
 
 impl<T: DeserializeOwned> FromRequestParts<()> for JsonBody<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, Refusal> {
+    async fn from_request_parts(head: &mut Parts, _state: &()) -> Result<Self, ApiError> {
         let body: BufferedBody = take_from_guard(head)?;
         JsonBody::from_bytes(&body.bytes)
     }
 }
 
 impl<T: DeserializeOwned> JsonBody<T> {
-    fn from_bytes(bytes: &[u8]) -> Result<Self, Refusal> {
+    fn from_bytes(bytes: &[u8]) -> Result<Self, ApiError> {
         let json = if bytes.is_empty() { b"{}" } else { bytes };
         serde_json::from_slice(json)
             .map(JsonBody)
-            .map_err(|error| Refusal::bad(format!("the body is not the JSON that this route takes: {error}")))
+            .map_err(|error| ApiError::bad_request(format!("the body is not the JSON that this route takes: {error}")))
     }
 }
 

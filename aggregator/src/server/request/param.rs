@@ -15,7 +15,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use uuid::Uuid;
 
-use crate::ledger::form::{By, Format};
+use crate::ledger::form::{Format, GroupBy};
 use crate::ledger::usage::{Dimension, Step};
 
 pub(super) const EXPECTED_TIME: &str = "expected a date or a time, such as 2026-01-31 or 2026-01-31T12:00:00Z";
@@ -214,7 +214,7 @@ impl FromParam for Format {
     }
 }
 
-impl FromParam for By {
+impl FromParam for GroupBy {
     fn from_param(text: &str) -> Result<Self, String> {
         parse_choice(text)
     }

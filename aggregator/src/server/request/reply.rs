@@ -8,7 +8,7 @@ use aide::generate::GenContext;
 use aide::openapi::{self, MediaType, Operation, SchemaObject};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::{Schema, json_schema};
 
 use crate::store::StoreError;
@@ -23,7 +23,7 @@ pub(crate) struct Reply<T> {
 }
 
 impl<T: IntoResponse> Reply<T> {
-    pub fn new(result: Result<T, Refusal>) -> Reply<T> {
+    pub fn new(result: Result<T, ApiError>) -> Reply<T> {
         Reply { response: result.into_response(), documented_type: PhantomData }
     }
 }
@@ -93,15 +93,15 @@ pub(crate) fn media_type(json_schema: Schema) -> MediaType {
 }
 
 /// Logs `cause` and returns a 500 that does not repeat it, since a database error may quote any tenant's figures.
-pub(crate) fn internal_error(cause: impl Display) -> Refusal {
+pub(crate) fn internal_error(cause: impl Display) -> ApiError {
     tracing::error!("cannot answer a request: {cause}");
-    Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the aggregator failed; its log says why")
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the aggregator failed; its log says why")
 }
 
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Refusal {
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> ApiError {
         match error {
-            StoreError::Refused(cause) => Refusal::bad(cause),
+            StoreError::Refused(cause) => ApiError::bad_request(cause),
             other => internal_error(other),
         }
     }

@@ -9,10 +9,10 @@ use gpuledger_billing::Statement;
 use gpuledger_billing::explanation::{DayCost, Explanation};
 use gpuledger_model::finding::{Finding, Severity};
 use gpuledger_model::time::Month;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 
 use super::RequestContext;
-use crate::ledger::{Pricing, Question};
+use crate::ledger::{ExplainQuery, Pricing};
 use crate::store::StoreError;
 
 /// The explanation of a line lists at most this many of its workloads, those that held the longest.
@@ -31,10 +31,13 @@ impl RequestContext {
     /// Returns the tenants that an answer is narrowed to: first the caller's own, and then the one that it asks for.
     ///
     /// A row belongs in the answer if its tenant is, or descends from, every one of them.
-    pub fn tenant_scope(&self, requested: Option<&str>) -> Result<Vec<String>, Refusal> {
+    pub fn tenant_scope(&self, requested: Option<&str>) -> Result<Vec<String>, ApiError> {
         // The error is the same whether or not the requested tenant exists.
         if requested.is_some_and(|tenant| !self.caller.may_see(tenant, &self.config().tenants)) {
-            return Err(Refusal::new(StatusCode::FORBIDDEN, "this token sees only its own tenant and its descendants"));
+            return Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                "this token sees only its own tenant and its descendants",
+            ));
         }
         Ok([self.caller.tenant(), requested].into_iter().flatten().map(str::to_owned).collect())
     }
@@ -45,11 +48,11 @@ impl RequestContext {
         month: Month,
         scope: &[String],
         with_days: bool,
-    ) -> Result<(Statement, Vec<DayCost>), Refusal> {
+    ) -> Result<(Statement, Vec<DayCost>), ApiError> {
         let (mut statement, mut days) = if with_days {
-            self.store().statement_by_day(month, self.config(), self.now)?
+            self.ledger().statement_by_day(month, self.config(), self.now)?
         } else {
-            (self.store().statement(month, self.config(), self.now)?, Vec::new())
+            (self.ledger().statement(month, self.config(), self.now)?, Vec::new())
         };
         for tenant in scope {
             statement.narrow_to(tenant);
@@ -58,7 +61,7 @@ impl RequestContext {
         let is_unknown =
             |tenant: &String| self.caller.tenant() != Some(tenant) && self.config().tenants.policy(tenant).is_none();
         if statement.tenants.is_empty() && scope.last().is_some_and(is_unknown) {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the statement of {month} has no such tenant")));
+            return Err(ApiError::new(StatusCode::NOT_FOUND, format!("the statement of {month} has no such tenant")));
         }
 
         let visible_tenants: BTreeSet<&String> = statement.tenants.iter().map(|total| &total.tenant).collect();
@@ -73,30 +76,30 @@ impl RequestContext {
         line_id: &str,
         workload: Option<&str>,
         scope: &[String],
-    ) -> Result<Explanation, Refusal> {
-        let query = Question {
+    ) -> Result<Explanation, ApiError> {
+        let query = ExplainQuery {
             month,
             pricing: Pricing::AsClosed,
             line: Some(line_id.to_owned()),
             tenant: None,
             workload: workload.map(str::to_owned),
-            most_holdings: MAX_HOLDINGS,
+            max_holdings: MAX_HOLDINGS,
             under: scope.to_vec(),
         };
-        let explanation = match self.store().explain(&query, self.config(), self.now) {
+        let explanation = match self.ledger().explain(&query, self.config(), self.now) {
             Ok(mut explanations) => explanations.pop(),
             Err(StoreError::Refused(_)) => None,
             Err(error) => return Err(error.into()),
         };
         let Some(explanation) = explanation else {
             let message = format!("that id does not name exactly one line in the statement of {month}");
-            return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+            return Err(ApiError::new(StatusCode::NOT_FOUND, message));
         };
         Ok(if self.caller.tenant().is_some() { explanation.for_tenant() } else { explanation })
     }
 
     /// Returns the findings that concern the caller and match `filter`, in the form in which the caller may see them.
-    pub fn visible_findings(&self, findings: Vec<Finding>, filter: &FindingFilter) -> Result<Vec<Finding>, Refusal> {
+    pub fn visible_findings(&self, findings: Vec<Finding>, filter: &FindingFilter) -> Result<Vec<Finding>, ApiError> {
         let rules = &self.config().tenants;
         let scope = self.tenant_scope(filter.tenant)?;
 

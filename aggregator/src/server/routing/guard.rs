@@ -14,7 +14,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use gpuledger_model::time::Timestamp;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use gpuledger_service::http::server::Peer;
 use gpuledger_service::http::users::BASIC_CHALLENGE;
 use gpuledger_service::http::web_config::WebConfig;
@@ -56,14 +56,14 @@ impl Guard {
         let web_config = web_config(&request);
         let (head, _body) = request.into_parts();
         let error = match self.authenticate(None, &web_config, &head, SystemTime::now().into()).await {
-            Ok(_) => Refusal::new(status, "no such route; /api/v1/openapi.json lists them"),
+            Ok(_) => ApiError::new(status, "no such route; /api/v1/openapi.json lists them"),
             Err(error) => error,
         };
         self.finish(RouteKind::Api, &web_config, error.into_response())
     }
 
     /// Runs every check, and returns the request with its context and its buffered body attached for the extractors.
-    async fn admit(&self, route: &RouteSpec, web_config: &WebConfig, request: Request) -> Result<Request, Refusal> {
+    async fn admit(&self, route: &RouteSpec, web_config: &WebConfig, request: Request) -> Result<Request, ApiError> {
         let (mut head, body) = request.into_parts();
         let now = SystemTime::now().into();
 
@@ -97,9 +97,9 @@ impl Guard {
         web_config: &WebConfig,
         head: &Parts,
         now: Timestamp,
-    ) -> Result<(Caller, IpAddr), Refusal> {
+    ) -> Result<(Caller, IpAddr), ApiError> {
         if head.uri.path_and_query().is_some_and(|url| url.as_str().len() > MAX_URL_BYTES) {
-            return Err(Refusal::new(StatusCode::URI_TOO_LONG, format!("a URL has at most {MAX_URL_BYTES} bytes")));
+            return Err(ApiError::new(StatusCode::URI_TOO_LONG, format!("a URL has at most {MAX_URL_BYTES} bytes")));
         }
         gate::check_host(&self.server, web_config, &head.headers)?;
 
@@ -125,7 +125,7 @@ impl Guard {
 
     /// Puts an error into the form that the route's clients expect, and adds the headers that every response has.
     fn finish(&self, kind: RouteKind, web_config: &WebConfig, mut response: Response) -> Response {
-        if let Some(error) = response.extensions_mut().remove::<Refusal>() {
+        if let Some(error) = response.extensions_mut().remove::<ApiError>() {
             response = self.error_response(kind, web_config, error);
         }
 
@@ -137,7 +137,7 @@ impl Guard {
         response
     }
 
-    fn error_response(&self, kind: RouteKind, web_config: &WebConfig, error: Refusal) -> Response {
+    fn error_response(&self, kind: RouteKind, web_config: &WebConfig, error: ApiError) -> Response {
         let status = error.status;
         let needs_tokens = self.server.needs_tokens();
         self.server.parts.metrics.count_refusal(status);
@@ -164,7 +164,7 @@ fn web_config(request: &Request) -> Arc<WebConfig> {
 }
 
 /// Refuses a query parameter that the handler would not read, since a misspelt filter would give a wrong answer.
-fn refuse_unknown_parameters(route: &RouteSpec, query: &str) -> Result<(), Refusal> {
+fn refuse_unknown_parameters(route: &RouteSpec, query: &str) -> Result<(), ApiError> {
     let known = &route.query_parameters;
     let mut unknown =
         form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| !known.iter().any(|known| known == name));
@@ -176,5 +176,5 @@ fn refuse_unknown_parameters(route: &RouteSpec, query: &str) -> Result<(), Refus
         }
         _ => return Ok(()),
     };
-    Err(Refusal::bad(format!("{problem}; this route takes [{}]", known.join(", "))))
+    Err(ApiError::bad_request(format!("{problem}; this route takes [{}]", known.join(", "))))
 }

@@ -4,7 +4,7 @@ use gpuledger_billing::Statement;
 use gpuledger_billing::render::numbers::number;
 use gpuledger_billing::render::words;
 use gpuledger_model::finding::Finding;
-use gpuledger_model::finding::contention::Harm;
+use gpuledger_model::finding::contention::Impact;
 use gpuledger_model::text::printable;
 use maud::{Markup, html};
 use rust_decimal::{Decimal, RoundingStrategy};
@@ -37,7 +37,7 @@ pub(super) fn empty_state(message: &str) -> Markup {
 
 /// Draws two tiles: what a statement costs, and how many GPU-hours that pays for.
 pub(super) fn spend_tiles(statement: &Statement) -> Markup {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let cost = match statement.priced_total() {
         Some(total) => format!("{} {}", words::money(total), statement.currency),
         None => words::total(None),
@@ -112,7 +112,7 @@ impl Page<'_> {
                     }
                 }
                 p { (printable(&finding.summary)) }
-                @if let Some(loss) = finding.harm.as_ref().and_then(Harm::loss_in_words) { small { (loss) } }
+                @if let Some(loss) = finding.impact.as_ref().and_then(Impact::describe_loss) { small { (loss) } }
                 @if let Some(accepted) = &finding.accepted {
                     small { "Accepted until " (self.local_time(accepted.until)) ": " (printable(&accepted.reason)) }
                 } @else if finding.end.is_none() {

@@ -6,7 +6,7 @@ use chrono::{Datelike, Days, NaiveDate};
 use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::contention::Evidence;
 use gpuledger_model::time::Timestamp;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{Markup, html};
 
 use super::ViewResult;
@@ -29,7 +29,7 @@ pub(crate) fn view(page: &Page) -> ViewResult {
     let mut findings = page.findings(Some(window.start))?;
     findings.retain(|finding| {
         let overlaps_window = finding.start < window.end && finding.end.unwrap_or(page.context.now) >= window.start;
-        overlaps_window && (finding.kind == "contention" || finding.harm.is_some() || finding.action.is_some())
+        overlaps_window && (finding.kind == "contention" || finding.impact.is_some() || finding.action.is_some())
     });
     findings.sort_by_key(|finding| Reverse(finding.start));
     let (shown, pager) = page.paginate(&findings);
@@ -54,13 +54,13 @@ pub(crate) fn view(page: &Page) -> ViewResult {
     Ok(page.layout("contention", &title, is_simulated, content))
 }
 
-fn requested_day(page: &Page) -> Result<Option<NaiveDate>, Refusal> {
+fn requested_day(page: &Page) -> Result<Option<NaiveDate>, ApiError> {
     let Some(text) = page.params.day.text() else {
         return Ok(None);
     };
     match text.parse().ok().and_then(|number| page.month.first_day().with_day(number)) {
         Some(day) => Ok(Some(day)),
-        None => Err(Refusal::bad("`day`: expected a day of the month")),
+        None => Err(ApiError::bad_request("`day`: expected a day of the month")),
     }
 }
 
@@ -73,7 +73,7 @@ fn summary_tiles(findings: &[Finding]) -> Markup {
     let episodes = findings.len() - actions().count();
     let measured = findings.iter().filter(|finding| evidence_of(finding) >= Some(Evidence::Measured)).count();
 
-    let losses = findings.iter().filter_map(|finding| finding.harm.as_ref()?.lost_gpu_hours);
+    let losses = findings.iter().filter_map(|finding| finding.impact.as_ref()?.lost_gpu_hours);
     let lost_hours = match losses.reduce(|sum, hours| sum + hours) {
         Some(hours) => format!("{hours:.2}"),
         None => UNKNOWN.to_owned(),

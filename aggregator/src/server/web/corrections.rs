@@ -3,15 +3,15 @@
 use gpuledger_billing::explanation::LaterCorrection;
 use gpuledger_billing::render::words;
 use gpuledger_model::text::printable;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{Markup, html};
 
 use super::page::{Page, url};
 
 /// Draws a section with the corrections that the caller may see and `is_wanted` accepts, if there are any.
-pub(super) fn section(page: &Page, is_wanted: impl Fn(&LaterCorrection) -> bool) -> Result<Markup, Refusal> {
+pub(super) fn section(page: &Page, is_wanted: impl Fn(&LaterCorrection) -> bool) -> Result<Markup, ApiError> {
     let context = page.context;
-    let mut corrections = context.store().later_corrections(page.month, &page.scope, context.config(), context.now)?;
+    let mut corrections = context.ledger().later_corrections(page.month, &page.scope, context.config(), context.now)?;
     corrections.retain(is_wanted);
 
     Ok(html! {
@@ -33,7 +33,7 @@ fn list_item(LaterCorrection { billed_in, tenant, correction }: &LaterCorrection
             a href=(url("line", [("month", month.as_str()), ("tenant", tenant), ("line", &line.id)])) {
                 "Correction " (line.id) " in " (month)
             }
-            ": " (printable(tenant)) ", " (words::subject(line)) ", " (words::cause_alone(correction.cause)) ", "
+            ": " (printable(tenant)) ", " (words::subject(line)) ", " (words::cause_name(correction.cause)) ", "
             (words::cost(line))
             @if line.cost.is_some() { " " (correction.currency) }
         }

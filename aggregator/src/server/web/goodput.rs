@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 use super::ViewResult;
 use super::components::{UNKNOWN, empty_state};
 use super::page::Page;
-use crate::store::Ladder;
+use crate::store::GoodputRow;
 
 const LEVELS: [&str; 5] = ["Resident", "Active", "SM-active", "Tensor-active", "Productive"];
 
@@ -24,7 +24,7 @@ pub(crate) fn view(page: &Page) -> ViewResult {
     let tenant = page.params.tenant.text();
     let by_workload = tenant.is_some();
 
-    let mut rows = context.store().goodput(page.month, by_workload, &page.scope, context.config(), context.now)?;
+    let mut rows = context.ledger().goodput(page.month, by_workload, &page.scope, context.config(), context.now)?;
     let is_simulated = rows.iter().any(|row| row.simulated);
     let has_rows = !rows.is_empty();
 
@@ -59,7 +59,7 @@ pub(crate) fn view(page: &Page) -> ViewResult {
     Ok(page.layout("goodput", &title, is_simulated, content))
 }
 
-fn table_row(page: &Page, row: &Ladder) -> Markup {
+fn table_row(page: &Page, row: &GoodputRow) -> Markup {
     let figures = [
         (row.resident_percent, row.resident_unknown_gpu_hours),
         (row.active_percent, row.activity_unknown_gpu_hours),

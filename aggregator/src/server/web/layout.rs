@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse, Response};
 use gpuledger_billing::render::html::STYLE;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::page::Page;
@@ -101,7 +101,7 @@ impl Page<'_> {
 }
 
 /// Shows an error as a page. If a token would help, the page has the sign-in form.
-pub(crate) fn error_page(Refusal { status, error }: &Refusal, needs_tokens: bool) -> Response {
+pub(crate) fn error_page(ApiError { status, error }: &ApiError, needs_tokens: bool) -> Response {
     let offers_sign_in = *status == StatusCode::UNAUTHORIZED && needs_tokens;
     let title = if offers_sign_in { "Sign in" } else { status.canonical_reason().unwrap_or("Refused") };
     let content = html! {

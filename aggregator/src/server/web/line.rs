@@ -4,7 +4,7 @@ use gpuledger_billing::explanation::{Explanation, Holding};
 use gpuledger_billing::render::numbers::number;
 use gpuledger_billing::render::words;
 use gpuledger_billing::{Kind, Status};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{Markup, html};
 use rust_decimal::Decimal;
 
@@ -15,7 +15,7 @@ use super::{ViewResult, corrections};
 const MAX_INTERVALS_SHOWN: usize = 3;
 
 pub(crate) fn view(page: &Page) -> ViewResult {
-    let line_id = page.params.line.text().ok_or_else(|| Refusal::bad("`line` is missing"))?;
+    let line_id = page.params.line.text().ok_or_else(|| ApiError::bad_request("`line` is missing"))?;
     let explanation = page.context.visible_line(page.month, line_id, page.params.workload.text(), &page.scope)?;
     let line = &explanation.line;
     // A line of less than 0.1 GPU-hours would show hardly anything at two decimal places.

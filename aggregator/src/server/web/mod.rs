@@ -20,7 +20,7 @@ pub(super) mod tenants;
 mod timeline;
 
 use axum::response::Html;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 
 pub(super) use self::layout::error_page;
 use self::page::Page;
@@ -32,7 +32,7 @@ pub(super) const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 /// A finished HTML document, or the error to show in its place.
-type ViewResult = Result<Html<String>, Refusal>;
+type ViewResult = Result<Html<String>, ApiError>;
 
 /// A function that draws one view.
 pub(super) type View = fn(&Page) -> ViewResult;

@@ -11,7 +11,7 @@ use crate::fleet::{NodeLine, Presence};
 
 pub(crate) fn view(page: &Page) -> ViewResult {
     let context = page.context;
-    let mut nodes = context.store().nodes(page.month, context.config(), context.now)?;
+    let mut nodes = context.ledger().nodes(page.month, context.config(), context.now)?;
     let is_simulated = nodes.iter().any(|node| node.simulated);
     let has_nodes = !nodes.is_empty();
 

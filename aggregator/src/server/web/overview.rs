@@ -73,7 +73,7 @@ fn balance_bar(balance: &Balance, places: u32) -> Markup {
         div.track.tall {
             @for (state, hours) in STATES.into_iter().zip(balance.gpu_hours()) {
                 @if !hours.is_zero() {
-                    span class=(state) style=(charts::share(hours, balance.capacity_gpu_hours))
+                    span class=(state) style=(charts::width_style(hours, balance.capacity_gpu_hours))
                         title={ (number(hours, places)) " GPU-hours " (state) } {}
                 }
             }
@@ -83,7 +83,7 @@ fn balance_bar(balance: &Balance, places: u32) -> Markup {
 
 fn balance_section(statement: &Statement) -> Markup {
     let fleet = &statement.fleet;
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     html! {
         section {
             h2 { "The fleet's balance, in GPU-hours" }

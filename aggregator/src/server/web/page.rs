@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gpuledger_model::finding::{Finding, Severity};
 use gpuledger_model::time::{Month, Timestamp};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{Markup, html};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -61,10 +61,10 @@ pub(super) fn url<'a>(path: &str, params: impl IntoIterator<Item = (&'a str, &'a
 
 impl<'a> Page<'a> {
     /// If the request names no month, the page shows the latest one that has a statement.
-    pub fn new(context: &'a RequestContext, params: &'a PageParams) -> Result<Page<'a>, Refusal> {
+    pub fn new(context: &'a RequestContext, params: &'a PageParams) -> Result<Page<'a>, ApiError> {
         let scope = context.tenant_scope(params.tenant.text())?;
 
-        let mut months = context.store().months(context.config(), context.now)?;
+        let mut months = context.ledger().months(context.config(), context.now)?;
         let current_month = context.current_month();
         let latest_month = months.range(..=current_month).last().copied();
         let month = params.month.value().or(latest_month).unwrap_or(current_month);
@@ -83,9 +83,9 @@ impl<'a> Page<'a> {
     }
 
     /// Returns the open findings that the request selects, and also those that have ended after `since`.
-    pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, Refusal> {
+    pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, ApiError> {
         let Page { context, params, .. } = self;
-        let findings = context.store().findings(since, context.config(), context.now)?;
+        let findings = context.ledger().findings(since, context.config(), context.now)?;
         let filter = FindingFilter {
             tenant: params.tenant.text(),
             node: params.node.text(),

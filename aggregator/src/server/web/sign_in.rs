@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Redirect, Response};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use serde::Deserialize;
 
 use crate::access::Secret;
@@ -22,13 +22,13 @@ pub(crate) async fn sign_in(context: RequestContext, headers: HeaderMap, body: B
     Reply::new(start_session(&context, &headers, &body.bytes))
 }
 
-fn start_session(context: &RequestContext, headers: &HeaderMap, body: &[u8]) -> Result<Response, Refusal> {
+fn start_session(context: &RequestContext, headers: &HeaderMap, body: &[u8]) -> Result<Response, ApiError> {
     if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
         return Err(unauthorized("sign in on this page, and not from another site"));
     }
 
     let form: SignInForm = serde_html_form::from_bytes(body).unwrap_or_default();
-    let token = find_valid_token(&context.store().tokens(), form.token.first_or_empty().trim(), context.now)?;
+    let token = find_valid_token(&context.ledger().tokens(), form.token.first_or_empty().trim(), context.now)?;
     if !Permission::ReadOwn.is_granted_to(token.grant.role) {
         return Err(unauthorized("a node's token reads nothing"));
     }

@@ -4,19 +4,19 @@ use std::cmp::Reverse;
 
 use gpuledger_billing::explanation::DayCost;
 use gpuledger_billing::render::html::tenant::{basis, caps, charges};
-use gpuledger_billing::render::html::{charts, foot};
+use gpuledger_billing::render::html::{charts, footer};
 use gpuledger_billing::render::numbers::number;
 use gpuledger_billing::render::words;
 use gpuledger_billing::{Kind, Line, Statement, TenantTotal};
 use gpuledger_model::text::printable;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use maud::{Markup, html};
 
 use super::components::{empty_state, percent, spend_tiles, tile, workload_label};
 use super::page::Page;
 use super::tenants::TableDetail;
 use super::{ViewResult, corrections, tenants};
-use crate::ledger::usage::{Dimension, UsageQuestion, UsageRow};
+use crate::ledger::usage::{Dimension, UsageQuery, UsageRow};
 use crate::store::StoreError;
 
 /// The path and the label of each view that a tenant's statement links to.
@@ -24,7 +24,7 @@ const RELATED_VIEWS: [(&str, &str); 3] =
     [("goodput", "Goodput"), ("contention", "Contention"), ("downloads", "Downloads")];
 
 pub(crate) fn view(page: &Page) -> ViewResult {
-    let name = page.scope.last().ok_or_else(|| Refusal::bad("`tenant` is missing"))?;
+    let name = page.scope.last().ok_or_else(|| ApiError::bad_request("`tenant` is missing"))?;
     let (statement, days) = page.context.visible_statement(page.month, &page.scope, true)?;
     statement_page(page, "tenants", name, &statement, &days)
 }
@@ -47,7 +47,7 @@ pub(super) fn statement_page(
     let content = html! {
         p.links {
             @if let Some(tenant) = tenant {
-                @for fact in words::about(tenant) { span.soft { (printable(&fact)) } }
+                @for fact in words::affiliations(tenant) { span.soft { (printable(&fact)) } }
             }
             @for (path, label) in RELATED_VIEWS { a href=(page.link(path, &[("tenant", name)])) { (label) } }
         }
@@ -65,7 +65,7 @@ pub(super) fn statement_page(
         @if let Some(tenant) = tenant {
             section { (workloads_table(page, tenant, statement)?) }
             section { (caps(tenant)) }
-            section { (basis(statement, tenant)) (foot(statement)) }
+            section { (basis(statement, tenant)) (footer(statement)) }
         }
     };
     Ok(page.layout(tab, name, statement.simulated, content))
@@ -81,21 +81,21 @@ fn budget_tile(page: &Page, name: &str, statement: &Statement) -> Markup {
         return html! {};
     };
 
-    let budget = config.currency.sum(minor_units);
+    let budget = config.currency.to_decimal(minor_units);
     let used = percent(statement.priced_total().and_then(|total| total.checked_div(budget)));
     tile("Budget used", &used, &format!("The budget is {} {} a month", words::money(budget), statement.currency))
 }
 
-fn workloads_table(page: &Page, tenant: &TenantTotal, statement: &Statement) -> Result<Markup, Refusal> {
+fn workloads_table(page: &Page, tenant: &TenantTotal, statement: &Statement) -> Result<Markup, ApiError> {
     let context = page.context;
     let whole_month = statement.start..statement.end;
-    let query = UsageQuestion {
+    let query = UsageQuery {
         steps: vec![whole_month],
         by: ["workload", "workload_kind", "cluster"].map(Dimension::column).into(),
         only: vec![(Dimension::column("tenant"), vec![tenant.tenant.clone()])],
         under: page.scope.clone(),
     };
-    let mut rows = match context.store().usage(&query, context.config(), context.now) {
+    let mut rows = match context.ledger().usage(&query, context.config(), context.now) {
         Ok(usage) => usage.rows,
         Err(StoreError::Refused(_)) => {
             return Ok(empty_state("There are too many workloads to list. Open a line to see its largest ones."));
@@ -108,7 +108,7 @@ fn workloads_table(page: &Page, tenant: &TenantTotal, statement: &Statement) -> 
     rows.sort_by_key(|row| Reverse((row.cost, row.gpu_hours)));
     let (shown, pager) = page.paginate(&rows);
 
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     Ok(html! {
         @if !rows.is_empty() {
             h2 { "Workloads" }
@@ -161,7 +161,7 @@ fn footer_rows(tenant: &TenantTotal, statement: &Statement) -> Markup {
         }
         tr.sum {
             td { "Total" }
-            td.n { (number(tenant.gpu_hours, words::places(statement))) }
+            td.n { (number(tenant.gpu_hours, words::hour_places(statement))) }
             td {}
             td.n { (words::total(tenant.cost)) }
         }

@@ -59,7 +59,7 @@ fn matches_search(page: &Page, total: &TenantTotal) -> bool {
 
 /// Draws a table of `tenants`, with bars that compare each one's cost with the highest in `statement`.
 pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal], detail: TableDetail) -> Markup {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let highest_cost = statement.tenants.iter().filter_map(|total| total.cost).max().unwrap_or_default();
     let heading = |label: &str, sort: &str| {
         let is_link = detail == TableDetail::Full && page.params.sort.first_or_empty() != sort;
@@ -99,7 +99,7 @@ pub(super) fn table(page: &Page, statement: &Statement, tenants: &[&TenantTotal]
 }
 
 fn description(total: &TenantTotal) -> String {
-    let mut facts: Vec<String> = words::about(total).collect();
+    let mut facts: Vec<String> = words::affiliations(total).collect();
     facts.push(words::basis(&total.basis));
     printable(&facts.join(" · "))
 }

@@ -2,7 +2,7 @@
 
 use duckdb::appender_params_from_iter;
 use duckdb::types::Value;
-use gpuledger_model::usage::goodput::{Count, Entry, Outcome};
+use gpuledger_model::usage::goodput::{Count, GoodputEntry, Outcome};
 use gpuledger_model::wire::{Batch, Origin};
 use strum::VariantArray;
 
@@ -11,7 +11,7 @@ use crate::store::staging::stage;
 use crate::store::{StoreError, Transaction};
 
 /// Returns the values of a row, in the order of the table's columns.
-fn row(origin: &Origin, Entry { quarter, kind, id, tally }: &Entry) -> Vec<Value> {
+fn row(origin: &Origin, GoodputEntry { quarter, kind, id, tally }: &GoodputEntry) -> Vec<Value> {
     let texts = [&*origin.cluster, &origin.node, (*kind).into(), id].map(|text| Value::Text(text.to_owned()));
     let unit = tally.unit.as_ref().map_or(Value::Null, |unit| Value::Text(unit.to_string()));
     let outcomes = Outcome::VARIANTS.iter().map(|outcome| tally.outcomes.get(outcome).copied().unwrap_or(0));

@@ -42,7 +42,7 @@ impl RowKeys {
                 holdings,
                 ..report.clone()
             });
-            ReportText { key: digest_key(Digest::of(json.as_bytes())), json: json.as_str().into() }
+            ReportText { key: digest_key(Digest::sha256(json.as_bytes())), json: json.as_str().into() }
         });
         RowKeys { series: series_keys(&batch.origin, &batch.spans), report }
     }
@@ -59,7 +59,7 @@ pub(crate) fn digest_key(digest: Digest) -> i128 {
 
 /// Hashes a row. Ledgers keep these keys, so the recipe must never change.
 pub(super) fn row_key(row: &TextRow) -> i128 {
-    digest_key(Digest::of(to_json(row).as_bytes()))
+    digest_key(Digest::sha256(to_json(row).as_bytes()))
 }
 
 /// Returns the key of the series of each record of each span.

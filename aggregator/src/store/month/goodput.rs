@@ -17,8 +17,7 @@ const GOODPUT: &str = include_str!("../../../../queries/goodput.sql");
 /// figure is known.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Ladder")]
-// rename: GoodputRow
-pub struct Ladder {
+pub struct GoodputRow {
     pub month: Month,
     pub tenant: String,
     pub workload: Option<String>,
@@ -45,7 +44,7 @@ pub struct Ladder {
 
 impl Detail<'_> {
     /// Returns a row for each tenant, or for each workload.
-    pub fn goodput(&self, _month: &StatementMonth, by_workload: bool) -> Result<Vec<Ladder>, StoreError> {
+    pub fn goodput(&self, _month: &StatementMonth, by_workload: bool) -> Result<Vec<GoodputRow>, StoreError> {
         for view in [DAILY_GOODPUT, DAILY_USAGE] {
             temporary_table(self.connection, view.name, view.query)?;
         }

@@ -26,7 +26,7 @@ mod window;
 pub(crate) use self::balance::{FleetTime, NodeCoverage, NodeMonth, PlaceUsage};
 pub(crate) use self::cells::OwnedUsage;
 pub(crate) use self::detail::{DaySums, Detail, DetailTarget, LinePrice, OpenDetail, Piece, Pieces};
-pub use self::goodput::Ladder;
+pub use self::goodput::GoodputRow;
 pub(crate) use self::payers::{ImportedJob, MeteredWorkload, Reassignments};
 pub(super) use self::periods::stage_unmetered;
 pub(crate) use self::periods::{BillingPeriods, Rollups};

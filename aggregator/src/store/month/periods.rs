@@ -51,7 +51,7 @@ impl<'t> Transaction<'t> {
             self.connection,
             "billing_period (start_ms BIGINT, end_ms BIGINT, whole_days_start_ms BIGINT, whole_days_end_ms BIGINT,
                              rules_from_ms BIGINT, day DATE)",
-            periods.iter().map(|Period { all, whole_days, rules_from, day }| {
+            periods.iter().map(|Period { range: all, whole_days, rules_from, day }| {
                 (all.start.0, all.end.0, whole_days.start.0, whole_days.end.0, rules_from.0, day.to_string())
             }),
         )?;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpuledger::ledger::{Arrival, CloseOrder, Closing, Contents, Ledger};
+use gpuledger::ledger::{CloseCommand, CloseOutcome, CopyContents, Ledger, PreparedBatch};
 use gpuledger::store::DATABASE_FILE;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
-use gpuledger_model::wire::delivery::{Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Receipt};
 use serde_json::{Value, json};
 
 use super::MONTH_END_MS;
@@ -73,7 +73,7 @@ impl Aggregator {
     /// Does the upkeep that `serve` does between commits.
     pub fn review(&self) {
         self.ledger.rebook_due(self.clock()).unwrap();
-        self.ledger.age(&self.config, self.clock()).unwrap();
+        self.ledger.drop_old_records(&self.config, self.clock()).unwrap();
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -91,9 +91,9 @@ impl Aggregator {
     }
 
     /// Ingests `parcels` in one commit. Returns no receipts if the commit is torn.
-    pub fn commit(&mut self, parcels: Vec<Parcel>, commit_fault: Option<CommitFault>) -> Vec<Receipt> {
+    pub fn commit(&mut self, parcels: Vec<EncodedBatch>, commit_fault: Option<CommitFault>) -> Vec<Receipt> {
         let now = self.clock();
-        let arrivals: Vec<_> = parcels.into_iter().map(|parcel| Arrival::open(parcel, now).unwrap()).collect();
+        let arrivals: Vec<_> = parcels.into_iter().map(|parcel| PreparedBatch::decode(parcel, now).unwrap()).collect();
         let ingest = |ledger: &Ledger| {
             if arrivals.is_empty() { Vec::new() } else { ledger.ingest(&arrivals, now).unwrap() }
         };
@@ -118,7 +118,9 @@ impl Aggregator {
     }
 
     pub fn back_up(&mut self) {
-        self.ledger.copy_to(&self.root.join("backup"), Contents::Backup, &self.config, Timestamp(self.now_ms)).unwrap();
+        self.ledger
+            .copy_to(&self.root.join("backup"), CopyContents::Backup, &self.config, Timestamp(self.now_ms))
+            .unwrap();
         self.closed_in_backup = self.closed.clone();
     }
 
@@ -136,17 +138,17 @@ impl Aggregator {
     pub fn close(&mut self) {
         let close = |reason: Option<&str>| {
             let override_reason = reason.map(str::to_owned);
-            let order = CloseOrder { month: MONTHS[0].parse().unwrap(), override_reason, dry_run: false };
+            let order = CloseCommand { month: MONTHS[0].parse().unwrap(), override_reason, dry_run: false };
             self.ledger.close(&order, &self.config, &self.config_text, Timestamp(self.now_ms)).unwrap()
         };
         let closing = match close(None) {
-            Closing::Refused { objections, .. } if objections.iter().all(|text| text.contains("set aside")) => {
+            CloseOutcome::Refused { objections, .. } if objections.iter().all(|text| text.contains("set aside")) => {
                 close(Some("they come as corrections"))
             }
             closing => closing,
         };
         match closing {
-            Closing::Closed { statement, .. } => self.closed = Some(json!(statement)),
+            CloseOutcome::Closed { statement, .. } => self.closed = Some(json!(statement)),
             other => panic!("the month does not close: {other:?}"),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpuledger_exporter::delivery::spool::Spool;
 use gpuledger_model::config;
 use gpuledger_model::usage::span::SpanSet;
-use gpuledger_model::wire::delivery::{Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Receipt};
 use gpuledger_node::meter::Meter;
 
 use super::TICK_MS;
@@ -141,12 +141,12 @@ impl Exporter {
     }
 
     /// Returns the next batch to send. Like the real pusher, it tries again after an error.
-    pub fn next_parcel(&mut self, rng: &mut FaultRng, journal: &mut Journal) -> Option<Parcel> {
+    pub fn next_parcel(&mut self, rng: &mut FaultRng, journal: &mut Journal) -> Option<EncodedBatch> {
         for _ in 0..3 {
             if !self.is_running() {
                 break;
             }
-            if let Ok(parcel) = self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.next_parcel())? {
+            if let Ok(parcel) = self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.next_batch())? {
                 return parcel;
             }
         }
@@ -154,8 +154,9 @@ impl Exporter {
     }
 
     /// Hands the aggregator's receipt for `parcel` to the spool.
-    pub fn settle(&mut self, parcel: &Parcel, receipt: &Receipt, rng: &mut FaultRng, journal: &mut Journal) {
-        let settled = self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.settle(parcel, receipt));
+    pub fn settle(&mut self, parcel: &EncodedBatch, receipt: &Receipt, rng: &mut FaultRng, journal: &mut Journal) {
+        let settled =
+            self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.accept_receipt(parcel, receipt));
         if let Some(Err(error)) = settled {
             assert!(self.disk.is_filling(), "{} cannot take a receipt: {error}", self.name);
         }

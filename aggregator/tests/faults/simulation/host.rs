@@ -10,7 +10,7 @@ use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::Origin;
 use gpuledger_model::wire::report::{DeviceFacts, DeviceReport, NodeReport};
 use gpuledger_model::workload::{Workload, WorkloadKind};
-use gpuledger_node::input::reading::{Activity, Board, Claim, Layout, Memory, Reading, Users};
+use gpuledger_node::input::reading::{Activity, Board, Claim, Layout, Memory, Reading, SliceUsers};
 use gpuledger_node::input::time::Now;
 
 use super::TICK_MS;
@@ -63,7 +63,7 @@ impl Host {
         let layout = Layout::Whole {
             memory: Some(Memory::dedicated(80 << 30, 0)),
             activity: Activity { busy: Some(0.0), ..Activity::default() },
-            users: Users { processes: Some(Vec::new()), claims, ..Users::default() },
+            users: SliceUsers { processes: Some(Vec::new()), claims, ..SliceUsers::default() },
         };
         let uptime_ms = self.now(truth, tick).uptime_ms;
         let board = Some(Board { energy_mj: Some((uptime_ms * WATTS) as u64), power_mw: None, layout });

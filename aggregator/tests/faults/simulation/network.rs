@@ -1,12 +1,12 @@
 //! A network that loses, repeats and delays batches.
 
-use gpuledger_model::wire::delivery::Parcel;
+use gpuledger_model::wire::delivery::EncodedBatch;
 
 use super::fault_rng::{Fault, FaultRng};
 
 /// A batch on its way to the aggregator.
 pub struct InFlight {
-    pub parcel: Parcel,
+    pub parcel: EncodedBatch,
     pub sender: usize,
     /// Whether the sender is waiting for the receipt, and will get it.
     pub awaited: bool,
@@ -20,7 +20,7 @@ pub struct Network {
 
 impl Network {
     /// Takes each sender's batch, and returns the batches that arrive now, in their order of arrival.
-    pub fn carry(&mut self, offered: Vec<(usize, Parcel)>, rng: &mut FaultRng) -> Vec<InFlight> {
+    pub fn carry(&mut self, offered: Vec<(usize, EncodedBatch)>, rng: &mut FaultRng) -> Vec<InFlight> {
         let mut arriving: Vec<_> = self.delayed.extract_if(.., |_| rng.fault_free || rng.one_in(4)).collect();
         for (sender, parcel) in offered {
             let name = format!("e{sender}'s {}", parcel.name.sequence);

@@ -33,8 +33,8 @@ pub fn fill_path(template: &str, line_id: &str) -> String {
 
 fn expired_admin_token(server: &TestServer) -> String {
     let secret = Secret::random().unwrap();
-    let command = TokenOrder {
-        grant: Grant::of(Role::Admin),
+    let command = IssueTokenCommand {
+        grant: Grant::new(Role::Admin),
         sha256: secret.sha256(),
         expires: Some(at("2025-01-02 00:00")),
         replace: false,
@@ -120,7 +120,7 @@ fn a_bound_token_delivers_only_for_its_node_and_cluster() {
     let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let status_and_line_count = |cluster: &str, node: &str| {
         let token =
-            server.token(Grant { cluster: Some(cluster.into()), node: Some(node.into()), ..Grant::of(Role::Node) });
+            server.token(Grant { cluster: Some(cluster.into()), node: Some(node.into()), ..Grant::new(Role::Node) });
         let headers = [("authorization", &*format!("Bearer {token}")), ("content-type", CONTENT_TYPE)];
         let status = server.send("POST", &batch.path_and_query(), &headers, &batch.body).status;
         (status, lines(&server.ledger, "2025-10", "").len())

@@ -7,7 +7,7 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
     let ledger =
         ledger_with([exclusive("T4", "a", "2025-10-01 00:00", 120), exclusive("T4#2", "b", "2025-10-01 00:00", 60)]);
     let server = TestServer::start(ledger, &format!("[fleet]\nexpected_nodes = ['gone']\n{}", flat_rate("3")));
-    let admin = server.token(Grant { name: Some("billing".into()), ..Grant::of(Role::Admin) });
+    let admin = server.token(Grant { name: Some("billing".into()), ..Grant::new(Role::Admin) });
     let send = |method, path: &str, body| server.send_json(&admin, method, &format!("/api/v1/{path}"), body);
     let costs = || {
         let statement = send("GET", "statements/2025-10", Value::Null).json();
@@ -71,8 +71,8 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
 #[test]
 fn an_expired_secret_cannot_be_issued_again() {
     let ledger = Ledger::in_memory().unwrap();
-    let command = |end: &str| TokenOrder {
-        grant: Grant::of(Role::Node),
+    let command = |end: &str| IssueTokenCommand {
+        grant: Grant::new(Role::Node),
         sha256: "a".into(),
         expires: Some(at(end)),
         replace: true,

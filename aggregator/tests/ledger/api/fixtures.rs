@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use gpuledger::ledger::{Arrival, CreditOrder};
-use gpuledger_model::finding::contention::{Evidence, Harm, Resource, Seat};
+use gpuledger::ledger::{CreditCommand, PreparedBatch};
+use gpuledger_model::finding::contention::{Evidence, GpuPlacement, Impact, Resource};
 use gpuledger_model::finding::control::Action;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::usage::record::{Holder, Owner, Sharing, Slice};
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire;
@@ -65,10 +65,10 @@ pub fn neighbours() -> TestServer {
         NodeReport { at: at("2025-10-06 00:00"), findings: shared_findings(), ..crate::fleet::report("n1", 0) };
     let mut batch = parcel(2, 1, []);
     batch.body = wire::encode(&origin(), &[], Some(&report)).unwrap();
-    ledger.ingest(&[Arrival::open(batch, LATER).unwrap()], report.at).unwrap();
+    ledger.ingest(&[PreparedBatch::decode(batch, LATER).unwrap()], report.at).unwrap();
 
     try_close(&ledger, "2025-10", &config, Some("zebra disputes it"));
-    let credit = CreditOrder {
+    let credit = CreditCommand {
         month: "2025-10".parse().unwrap(),
         tenant: "zebra".into(),
         line: None,
@@ -84,7 +84,7 @@ pub fn neighbours() -> TestServer {
 /// Returns findings in which each of the two tenants slows the other and is capped for it.
 fn shared_findings() -> Vec<Finding> {
     let start = at("2025-10-05 10:30");
-    let place = Place { cluster: Some("east"), node: Some("n1"), gpu_uuid: Some("H100#shared") };
+    let place = FindingLocation { cluster: Some("east"), node: Some("n1"), gpu_uuid: Some("H100#shared") };
     let of_both = |kind: Kind, summary: String| Finding {
         tenants: ["vision".into(), "zebra".into()].into(),
         ..Finding::new(kind, place, &summary.clone(), summary, start).with("neighbour", "zebra")
@@ -92,7 +92,7 @@ fn shared_findings() -> Vec<Finding> {
 
     let slowed = |victim: &str, aggressor: &str, slowdown: f64| Finding {
         workload: Some(format!("pod {victim}/a")),
-        harm: Some(Harm {
+        impact: Some(Impact {
             victim: victim.into(),
             aggressor: Some(aggressor.into()),
             aggressor_workload: Some(format!("pod {aggressor}/b")),
@@ -102,7 +102,7 @@ fn shared_findings() -> Vec<Finding> {
             lost_gpu_hours: Some(slowdown),
             lost_cost: None,
             currency: None,
-            seat: Seat { model: "H100".into(), slice: Slice::whole(), sharing: Sharing::Mps },
+            placement: GpuPlacement { model: "H100".into(), slice: Slice::whole(), sharing: Sharing::Mps },
         }),
         ..of_both(Kind::Contention, format!("{aggressor} slows {victim} {slowdown}×"))
     };

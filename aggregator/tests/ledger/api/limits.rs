@@ -61,12 +61,12 @@ fn the_manual_states_the_limits() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/api.md")).unwrap();
     for words in [
         format!("| {} KiB | 414", MAX_URL_BYTES >> 10),
-        format!("| {} KiB | 431", gpuledger_service::http::server::MOST_HEAD_BYTES >> 10),
+        format!("| {} KiB | 431", gpuledger_service::http::server::MAX_HEADER_BYTES >> 10),
         format!("| {} KiB; a batch {} MiB | 413", MAX_BODY_BYTES >> 10, gpuledger_model::wire::MAX_BATCH_BYTES >> 20),
         format!("| {} MiB | 503", MAX_PENDING_BATCH_BYTES >> 20),
         format!("| {} a second, and {} at once | 429", REQUEST_RATE.per_second, REQUEST_RATE.burst),
         format!("| {} a second, and {} at once | 429", BATCH_RATE.per_second, BATCH_RATE.burst),
-        format!("| {}; the next waits {} s | 503", gpuledger::ingest::PLACES, QUEUE_TIMEOUT.as_secs()),
+        format!("| {}; the next waits {} s | 503", gpuledger::ingest::MAX_PENDING_BATCHES, QUEUE_TIMEOUT.as_secs()),
         format!("| {} s | 408", BODY_TIMEOUT.as_secs()),
         format!("| {} s | 504", REPORT_TIMEOUT.as_secs()),
         format!(
@@ -88,8 +88,8 @@ fn a_batch_that_gets_no_permit_is_told_to_retry_and_is_then_stored() {
 
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let mut permits = Vec::new();
-    for _ in 0..gpuledger::ingest::PLACES {
-        permits.push(runtime.block_on(server.committer.place()).unwrap());
+    for _ in 0..gpuledger::ingest::MAX_PENDING_BATCHES {
+        permits.push(runtime.block_on(server.committer.acquire_permit()).unwrap());
     }
     let response = deliver();
     assert!(response.headers.contains_key("retry-after"));

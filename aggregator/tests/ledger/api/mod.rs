@@ -11,7 +11,7 @@ mod privacy;
 mod server;
 mod usage;
 
-use gpuledger::access::{Grant, Role, Secret, TokenOrder};
+use gpuledger::access::{Grant, IssueTokenCommand, Role, Secret};
 use gpuledger::ledger::Ledger;
 use gpuledger_model::config::Config;
 use serde_json::{Value, json};

@@ -72,7 +72,7 @@ fn a_closed_months_page_stays_as_it_was_closed_and_links_to_its_corrections() {
     assert!(!before[0].contains("Corrections on later"));
 
     deliver_late(&server.ledger, [pod("H100#2", "v1", "late", "2025-10-20 00:00", 30)]);
-    let reassignment = gpuledger::ledger::ReassignOrder {
+    let reassignment = gpuledger::ledger::ReassignCommand {
         month: "2025-10".parse().unwrap(),
         workload: "v2/b".into(),
         cluster: None,

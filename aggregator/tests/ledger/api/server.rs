@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gpuledger::access::{Grant, Role, Secret, TokenOrder};
+use gpuledger::access::{Grant, IssueTokenCommand, Role, Secret};
 use gpuledger::ingest::Committer;
 use gpuledger::ledger::Ledger;
 use gpuledger::metrics::Metrics;
@@ -57,7 +57,7 @@ impl TestServer {
         let mut registry = prometheus_client::registry::Registry::default();
         registry.register_collector(Box::new(metrics.clone()));
         let state = ServerState::new(ServerParts {
-            store: ledger.clone(),
+            ledger: ledger.clone(),
             folder: Default::default(),
             config,
             committer: committer.clone(),
@@ -82,21 +82,21 @@ impl TestServer {
     /// Issues a token, and returns its secret.
     pub fn token(&self, grant: Grant) -> String {
         let secret = Secret::random().unwrap();
-        let command = TokenOrder { grant, sha256: secret.sha256(), expires: None, replace: false };
+        let command = IssueTokenCommand { grant, sha256: secret.sha256(), expires: None, replace: false };
         self.ledger.issue_token(&command, SystemTime::now().into()).unwrap();
         secret.reveal()
     }
 
     pub fn role_token(&self, role: Role) -> String {
-        self.token(Grant::of(role))
+        self.token(Grant::new(role))
     }
 
     pub fn tenant_token(&self, tenant: &str) -> String {
-        self.token(Grant { tenant: Some(tenant.into()), ..Grant::of(Role::Tenant) })
+        self.token(Grant { tenant: Some(tenant.into()), ..Grant::new(Role::Tenant) })
     }
 
     pub fn token_id(&self, secret: &str) -> String {
-        self.ledger.tokens().find(secret).unwrap().id.clone()
+        self.ledger.tokens().find_by_secret(secret).unwrap().id.clone()
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {

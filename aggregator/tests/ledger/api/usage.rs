@@ -1,6 +1,6 @@
 //! The routes for usage, by dimension and window, and for goodput.
 
-use gpuledger::ledger::usage::{Step, UsageQuestion};
+use gpuledger::ledger::usage::{Step, UsageQuery};
 
 use super::fixtures::{PODS_CONFIG, pod, pods};
 use super::*;
@@ -144,7 +144,7 @@ fn todays_fee_lies_in_the_hours_that_have_passed() {
     let config = Config::parse(&text).unwrap();
     let steps =
         Step::Every(360 * MINUTE).divide(at("2025-10-02 00:00")..at("2025-10-03 00:00"), &config.timezone).unwrap();
-    let query = UsageQuestion { steps, by: vec![], only: vec![], under: vec![] };
+    let query = UsageQuery { steps, by: vec![], only: vec![], under: vec![] };
     let usage = Ledger::in_memory().unwrap().usage(&query, &config, at("2025-10-02 08:00")).unwrap();
     assert_eq!(usage.rows.iter().map(|row| row.cost.unwrap().as_f64()).collect::<Vec<_>>(), [6.0, 2.0]);
 }

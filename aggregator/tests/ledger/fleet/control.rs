@@ -13,9 +13,9 @@ pub fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
         from_percent: 100,
         to_percent: 30,
         memory_mib: None,
-        way: None,
+        mechanism: None,
         stage: Stage::Verified,
-        outcome: Some(Outcome::Mended),
+        outcome: Some(Outcome::Recovered),
         reason: r#"<b>"dry_run":false</b>"#.into(),
         restarts: 1,
         remark: Some("pod neighbour/x".into()),
@@ -24,8 +24,13 @@ pub fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
         slowdown_after: Some(1.0),
         dry_run,
     };
-    let finding =
-        Finding::new(Kind::Throttle, Place::default(), &format!("{tenant} {dry_run}"), action.summary(), start);
+    let finding = Finding::new(
+        Kind::Throttle,
+        FindingLocation::default(),
+        &format!("{tenant} {dry_run}"),
+        action.summary(),
+        start,
+    );
     Finding { tenants: [tenant.into()].into(), action: Some(action.into()), end: Some(minute(1)), ..finding }
 }
 

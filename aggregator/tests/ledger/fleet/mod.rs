@@ -7,9 +7,9 @@ mod outbox;
 mod service;
 
 use gpuledger::fleet::Presence;
-use gpuledger::ledger::{Arrival, Ledger, Retirement};
+use gpuledger::ledger::{Ledger, PreparedBatch, RetireCommand};
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Accepted, Finding, Kind, Place};
+use gpuledger_model::finding::{Accepted, Finding, FindingLocation, Kind};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
@@ -70,7 +70,7 @@ fn deliver_at(ledger: &Ledger, node: &str, report: &NodeReport, now: Timestamp) 
     let spans: Vec<_> = report.devices.iter().map(span).collect();
     let mut parcel = parcel(uuid::Uuid::new_v4().as_u128(), 1, []);
     parcel.body = wire::encode(&Origin { node: node.into(), ..origin() }, &spans, Some(report)).unwrap();
-    assert_eq!(ledger.ingest(&[Arrival::open(parcel, LATER).unwrap()], now).unwrap()[0].detail, None);
+    assert_eq!(ledger.ingest(&[PreparedBatch::decode(parcel, LATER).unwrap()], now).unwrap()[0].detail, None);
 }
 
 /// Returns each open finding as "kind node".
@@ -81,6 +81,6 @@ fn open_findings(ledger: &Ledger, config: &str, at_minute: i64) -> Vec<String> {
 
 /// Returns a report of `n1` with one finding, which starts at minute 0 and ends at the minute `end`.
 fn with_finding(at_minute: i64, end: Option<i64>) -> NodeReport {
-    let finding = Finding::new(Kind::IdleClaim, Place::default(), "", "idle".into(), minute(0));
+    let finding = Finding::new(Kind::IdleClaim, FindingLocation::default(), "", "idle".into(), minute(0));
     NodeReport { findings: vec![Finding { end: end.map(minute), ..finding }], ..report("n1", at_minute) }
 }

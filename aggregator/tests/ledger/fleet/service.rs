@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn order(node: &str) -> Retirement {
-    Retirement { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
+fn order(node: &str) -> RetireCommand {
+    RetireCommand { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
 }
 
 /// Returns the fleet's capacity and unobserved time at minute 100, in GPU-minutes.
@@ -17,7 +17,7 @@ fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
     let ledger = Ledger::in_memory().unwrap();
     deliver(&ledger, "n1", &with_finding(1, None));
     assert_eq!(minutes(&ledger), [200, 198]);
-    assert_eq!(ledger.retire(&Retirement { from: Some(minute(11)), ..order("n1") }, minute(50)).unwrap().len(), 2);
+    assert_eq!(ledger.retire(&RetireCommand { from: Some(minute(11)), ..order("n1") }, minute(50)).unwrap().len(), 2);
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([22, 20], vec![]));
     ledger.retire(&order("n1"), minute(50)).unwrap();
     assert_eq!(minutes(&ledger), [2, 0]);
@@ -29,10 +29,10 @@ fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([28, 22], vec!["node_silent n1".to_owned()]));
     ledger.retire(&order("n1"), minute(95)).unwrap();
     assert_eq!(minutes(&ledger), [10, 4]);
-    ledger.retire(&Retirement { undo: true, ..order("n1") }, minute(96)).unwrap();
+    ledger.retire(&RetireCommand { undo: true, ..order("n1") }, minute(96)).unwrap();
     assert_eq!(minutes(&ledger), [28, 22]);
-    assert!(ledger.retire(&Retirement { undo: true, ..order("n1") }, minute(96)).is_err());
-    assert!(ledger.retire(&Retirement { from: Some(minute(97)), ..order("n1") }, minute(96)).is_err());
+    assert!(ledger.retire(&RetireCommand { undo: true, ..order("n1") }, minute(96)).is_err());
+    assert!(ledger.retire(&RetireCommand { from: Some(minute(97)), ..order("n1") }, minute(96)).is_err());
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn one_gpu_can_be_retired_and_one_that_has_moved_stays_in_service() {
     let mut moved = report("n1", 100);
     moved.devices.truncate(1);
     deliver(&ledger, "n2", &moved);
-    let gpu = |uuid: &str| Retirement { gpu_uuid: Some(uuid.into()), ..order("n1") };
+    let gpu = |uuid: &str| RetireCommand { gpu_uuid: Some(uuid.into()), ..order("n1") };
     assert!(ledger.retire(&gpu("H100#n1-0"), minute(100)).is_err());
     assert_eq!(ledger.retire(&gpu("H100#n1-1"), minute(100)).unwrap(), ["H100#n1-1"]);
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([101, 98], vec![]));
@@ -85,9 +85,9 @@ fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
     deliver(&ledger, "n1", &report("n1", 11));
     later.devices.pop();
     deliver(&ledger, "n1", &later);
-    ledger.retire(&Retirement { gpu_uuid: Some("H100#n1-1".into()), ..order("n1") }, minute(22)).unwrap();
+    ledger.retire(&RetireCommand { gpu_uuid: Some("H100#n1-1".into()), ..order("n1") }, minute(22)).unwrap();
     let before = minutes(&ledger);
-    let undo = Retirement { undo: true, ..order("n1") };
+    let undo = RetireCommand { undo: true, ..order("n1") };
     assert!(ledger.retire(&undo, minute(23)).is_err());
     ledger.retire(&order("n1"), minute(24)).unwrap();
     ledger.retire(&undo, minute(25)).unwrap();

@@ -7,7 +7,7 @@ use std::ops::Range;
 use chrono::DateTime;
 use gpuledger::import::identity::Resolution;
 use gpuledger::import::{self, Field, Options, Parsed, Source, sacct};
-use gpuledger::ledger::{ImportOrder, Ledger, UndoOrder};
+use gpuledger::ledger::{ImportCommand, Ledger, UndoCommand};
 use gpuledger::store::StoreError;
 use gpuledger_model::config::Config;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -101,7 +101,7 @@ impl File {
         let text = self.text(jobs);
         let reading = format!("--timezone {zone}");
         if self.form == Form::Sacct {
-            return (sacct::parse(text.as_bytes(), &options, &sacct::Gres::default()).unwrap(), reading);
+            return (sacct::parse(text.as_bytes(), &options, &sacct::GresOptions::default()).unwrap(), reading);
         }
         options.sources.push((Field::Tenant, Source::Column(if mistake == 1 { "user" } else { "account" }.into())));
         if ignore_row_numbers && self.form == Form::WithRowNumbers {
@@ -130,7 +130,7 @@ impl History {
         (parsed, reading): &(Parsed, String),
         resolution: Option<Resolution>,
     ) -> Result<(), StoreError> {
-        let order = ImportOrder {
+        let order = ImportCommand {
             file: "jobs".to_owned(),
             sha256: parsed.digest.to_string(),
             bytes_sha256: None,
@@ -204,7 +204,7 @@ fn run(seed: u64) -> usize {
             (2, Some(same), _) => history.import(File { shuffle: random.random(), ..same }, random),
             (3, _, Some(import_id)) => {
                 history.log.push(format!("undo {import_id}"));
-                history.ledger.undo_import(&UndoOrder { import_id, dry_run: false }, &history.config, LATER).unwrap();
+                history.ledger.undo_import(&UndoCommand { import_id, dry_run: false }, &history.config, LATER).unwrap();
                 history.imports.remove(&import_id);
             }
             (4, ..) => {

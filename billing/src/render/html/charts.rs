@@ -87,7 +87,7 @@ pub fn by_basis(hours_by_basis: &BTreeMap<Basis, Decimal>, places: u32) -> Marku
         figure {
             div.track role="img" aria-label=(words::basis(hours_by_basis)) {
                 @for (basis, &hours) in hours_by_basis {
-                    span class=(<&str>::from(basis)) style=(share(hours, total)) {}
+                    span class=(<&str>::from(basis)) style=(width_style(hours, total)) {}
                 }
             }
             div.key {
@@ -105,13 +105,12 @@ pub fn bar(value: Option<Decimal>, largest: Decimal) -> Markup {
     let value = value.unwrap_or_default();
     html! {
         div.track {
-            @if value > Decimal::ZERO { span style=(share(value, largest)) {} }
+            @if value > Decimal::ZERO { span style=(width_style(value, largest)) {} }
         }
     }
 }
 
 /// Returns the CSS that makes an element as wide as `part` is of `whole`.
-// rename: width_style
-pub fn share(part: Decimal, whole: Decimal) -> String {
+pub fn width_style(part: Decimal, whole: Decimal) -> String {
     format!("width:{}%", (part * Decimal::ONE_HUNDRED).checked_div(whole).unwrap_or_default().round_dp(2))
 }

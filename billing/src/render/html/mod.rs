@@ -71,15 +71,14 @@ fn header(statement: &Statement, name: &str, subtitles: &[String], cost: Option<
         @if statement.simulated { p.notice { "Simulated: figures here come from the simulator, not from real GPUs." } }
         @if !unpriced.is_zero() {
             p.notice {
-                (number(unpriced, words::places(statement))) " GPU-hours have no price, and are not in the total."
+                (number(unpriced, words::hour_places(statement))) " GPU-hours have no price, and are not in the total."
             }
         }
     }
 }
 
 /// Writes the bottom of a page: the month's dates, and its hash once it is closed.
-// rename: footer
-pub fn foot(statement: &Statement) -> Markup {
+pub fn footer(statement: &Statement) -> Markup {
     html! {
         footer {
             p {

@@ -3,7 +3,7 @@
 use gpuledger_model::text::printable;
 use maud::{Markup, html};
 
-use super::{charts, foot, header};
+use super::{charts, footer, header};
 use crate::explanation::DayCost;
 use crate::render::groups::{GroupRow, by_cost_centre, by_parent};
 use crate::render::numbers::number;
@@ -12,7 +12,7 @@ use crate::statement::{STATES, Statement};
 
 /// Writes the summary. If the statement has been `narrowed` to a tenant, the figures of the whole fleet are left out.
 pub(super) fn page(statement: &Statement, days: &[&DayCost], narrowed: Option<&str>) -> Markup {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let title = narrowed.unwrap_or("All tenants");
     html! {
         article {
@@ -40,7 +40,7 @@ pub(super) fn page(statement: &Statement, days: &[&DayCost], narrowed: Option<&s
                     @for gap in &closed.tolerated { small { "Tolerated: " (printable(gap)) } }
                 }
             }
-            (foot(statement))
+            (footer(statement))
         }
     }
 }

@@ -3,7 +3,7 @@
 use gpuledger_model::usage::record::Basis;
 use maud::{Markup, html};
 
-use super::{charts, foot, header};
+use super::{charts, footer, header};
 use crate::exact::known_sum;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
@@ -26,7 +26,7 @@ fn basis_meaning(basis: Basis) -> &'static str {
 
 /// Writes a tenant's page. `index` is its position in the statement, which the summary links to.
 pub(super) fn page(statement: &Statement, tenant: &TenantTotal, index: usize, days: &[&DayCost]) -> Markup {
-    let subtitles: Vec<String> = words::about(tenant).collect();
+    let subtitles: Vec<String> = words::affiliations(tenant).collect();
     html! {
         article id={ "tenant-" (index) } {
             (header(statement, &tenant.tenant, &subtitles, tenant.cost, tenant.unpriced_gpu_hours))
@@ -34,14 +34,14 @@ pub(super) fn page(statement: &Statement, tenant: &TenantTotal, index: usize, da
             (charts::by_day(statement, days))
             (caps(tenant))
             (basis(statement, tenant))
-            (foot(statement))
+            (footer(statement))
         }
     }
 }
 
 /// Writes the tables of a tenant's lines and corrections. `link` may give each line a URL to link to.
 pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line) -> Option<String>) -> Markup {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     let subject = |line: &Line| match link(line) {
         Some(link) => html! { a href=(link) { (words::subject(line)) } },
         None => html! { (words::subject(line)) },
@@ -102,7 +102,7 @@ pub fn caps(tenant: &TenantTotal) -> Markup {
                 thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
                 tbody {
                     @for throttle in &tenant.throttles { tr {
-                        @let [began, place, change, restarts, outcome, reason] = throttle.in_words();
+                        @let [began, place, change, restarts, outcome, reason] = throttle.table_cells();
                         td { (began) span.soft { " · " (place) } small { "Because " (reason) "." } }
                         td.n { (change) } td.n { (restarts) } td.n { (outcome) }
                     } }
@@ -114,7 +114,7 @@ pub fn caps(tenant: &TenantTotal) -> Markup {
 
 /// Writes the section that says how the tenant's hours were obtained.
 pub fn basis(statement: &Statement, tenant: &TenantTotal) -> Markup {
-    let places = words::places(statement);
+    let places = words::hour_places(statement);
     html! {
         h2 { "How the figures were obtained" }
         @if !tenant.basis.is_empty() { (charts::by_basis(&tenant.basis, places)) }

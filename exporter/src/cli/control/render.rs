@@ -4,7 +4,7 @@
 use std::fmt::{self, Write};
 
 use gpuledger_model::text::{printable, table};
-use gpuledger_node::control::{Outline, Record};
+use gpuledger_node::control::{ActionRecord, CapSummary};
 
 use crate::enforce::{ClientStatus, Status};
 
@@ -58,16 +58,17 @@ fn write_table<const N: usize>(
     writeln!(text, "\n{}", table::layout(header.map(str::to_owned).into(), rows, []))
 }
 
-fn cap_row(cap: &Outline) -> [String; 6] {
+fn cap_row(cap: &CapSummary) -> [String; 6] {
     let action = cap.open.as_ref().map(|record| &record.action);
     let state = match action {
         _ if cap.dry_run => "dry run".to_owned(),
         Some(action) => format!("{} {}", action.step, action.stage),
         None => "settled".to_owned(),
     };
-    let mechanism = action.and_then(|action| action.way).map(|mechanism| mechanism.to_string()).unwrap_or_default();
+    let mechanism =
+        action.and_then(|action| action.mechanism).map(|mechanism| mechanism.to_string()).unwrap_or_default();
     let note = action.and_then(|action| action.remark.clone()).unwrap_or_default();
-    [cap.key.tenant.clone(), cap.key.spot.to_string(), format!("{}%", cap.percent), state, mechanism, note]
+    [cap.key.tenant.clone(), cap.key.slice_id.to_string(), format!("{}%", cap.percent), state, mechanism, note]
 }
 
 fn client_row(client: &ClientStatus) -> [String; 9] {
@@ -81,7 +82,7 @@ fn client_row(client: &ClientStatus) -> [String; 9] {
         client.pid.to_string(),
         client.tenant.clone(),
         client.workload.clone(),
-        client.spot.to_string(),
+        client.slice.to_string(),
         or_unknown(server),
         or_unknown(limits.threads_percent.map(|percent| format!("{percent}%"))),
         or_unknown(limits.memory_mib.map(|mib| format!("{mib} MiB"))),
@@ -90,12 +91,12 @@ fn client_row(client: &ClientStatus) -> [String; 9] {
     ]
 }
 
-fn action_row(Record { end, action, .. }: &Record) -> [String; 6] {
+fn action_row(ActionRecord { end, action, .. }: &ActionRecord) -> [String; 6] {
     [
         end.map(|end| end.to_string()).unwrap_or_default(),
         action.tenant.clone(),
         action.step.to_string(),
-        action.change_in_words(),
+        action.describe_change(),
         action.state().to_owned(),
         action.reason.clone(),
     ]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpuledger_model::workload::WorkloadKind;
 use gpuledger_node::attribute::is_mps_server;
 use gpuledger_node::input::fault::FaultKind;
-use gpuledger_node::input::reading::{Layout, Reading, Users};
+use gpuledger_node::input::reading::{Layout, Reading, SliceUsers};
 use gpuledger_node::input::telemetry::Sensor::{self, *};
 
 use super::Verdict::{Fail, No, Ok, Warn};
@@ -85,7 +85,7 @@ fn has_failed(seen: &Seen, sensor: Sensor) -> bool {
 
 fn check_reading(reading: &Reading, layout: &Layout, seen: &Seen) -> Vec<Check> {
     let mut checks = Vec::new();
-    let users: Vec<&Users> = match layout {
+    let users: Vec<&SliceUsers> = match layout {
         Layout::Whole { users, .. } => vec![users],
         Layout::Mig { instances, hides_instances, .. } => {
             let slices: Vec<_> = instances.iter().flat_map(|instance| &instance.compute_instances).collect();
@@ -134,7 +134,7 @@ fn check_mig(profiles: &[&str], hides_instances: bool) -> Check {
     }
 }
 
-fn check_processes(users: &[&Users], seen: &Seen) -> Vec<Check> {
+fn check_processes(users: &[&SliceUsers], seen: &Seen) -> Vec<Check> {
     if users.iter().any(|users| users.processes.is_none()) {
         let is_denied = seen.faults.iter().any(|fault| fault.denied && fault.reading == "processes");
         let advice = if is_denied { format!("; {PRIVILEGE_ADVICE}") } else { String::new() };

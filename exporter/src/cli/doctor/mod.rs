@@ -12,7 +12,7 @@ use std::time::Duration;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::text::printable;
-use gpuledger_model::text::table::SIMULATED;
+use gpuledger_model::text::table::SIMULATED_NOTICE;
 use gpuledger_node::Input;
 use gpuledger_node::input::fault::Fault;
 use gpuledger_node::input::reading::{ProcessId, Reading};
@@ -168,7 +168,7 @@ fn start(args: &LiveArgs) -> Result<Live, Check> {
 }
 
 fn as_text(sections: &[Section], is_simulated: bool) -> Result<String, fmt::Error> {
-    let mut text = String::from(if is_simulated { SIMULATED } else { "" });
+    let mut text = String::from(if is_simulated { SIMULATED_NOTICE } else { "" });
     for Section { subject, checks } in sections {
         writeln!(text, "{}", printable(subject))?;
         for Check { verdict, what, detail } in checks {

@@ -12,7 +12,7 @@ use super::{Check, check};
 use crate::collect::context::Context;
 use crate::collect::process::Proc;
 use crate::collect::{host, nvml};
-use crate::enforce::mps::Census;
+use crate::enforce::mps::MpsInventory;
 use crate::system::clock;
 use crate::system::health::Status;
 
@@ -77,13 +77,13 @@ fn check_source(source: &'static str, status: Status) -> Check {
 fn check_mps_daemons(context: &Context, node: &Node) -> Vec<Check> {
     let devices = node.inventory().devices.values();
     let server_pids: Vec<u32> = devices.flat_map(|device| &device.mps.servers).copied().collect();
-    let mut inventory = Census::default();
-    inventory.survey(&node.config().mps, &Proc::new(context.proc_root.clone()), &server_pids, clock::uptime_ms);
+    let mut inventory = MpsInventory::default();
+    inventory.refresh(&node.config().mps, &Proc::new(context.proc_root.clone()), &server_pids, clock::uptime_ms);
 
     let mut checks = Vec::new();
-    for daemon in &inventory.posts {
+    for daemon in &inventory.daemons {
         let path = daemon.pipe.path.display();
-        checks.push(match daemon.doubt() {
+        checks.push(match daemon.problem() {
             Some(fault) => check(Warn, "MPS daemon", format!("{path}: {fault}")),
             None => check(Ok, "MPS daemon", format!("{path} answers in {}", daemon.protocol.map_or("", Into::into))),
         });

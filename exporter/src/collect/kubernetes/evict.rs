@@ -2,7 +2,7 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
-use gpuledger_service::kubernetes::{Failure, connect, within};
+use gpuledger_service::kubernetes::{KubernetesError, connect, with_timeout};
 use kube::api::{ApiResource, GroupVersionKind, ListParams, PostParams};
 use kube::core::Object;
 use kube::{Api, ResourceExt};
@@ -81,7 +81,7 @@ impl Eviction {
             uid: required(Attribute::PodUid)?,
         };
         eviction.with_api(config, async |api| {
-            let pods = within(config.mps.restart_timeout, api.list(&ListParams::default().match_any())).await?;
+            let pods = with_timeout(config.mps.restart_timeout, api.list(&ListParams::default().match_any())).await?;
             eviction.check_restartable(&pods.items, across_nodes)?;
             eviction.post(api, true, config).await
         })?;
@@ -118,7 +118,7 @@ impl Eviction {
             loop {
                 match self.post(api, false, config).await {
                     // The pod is gone, or its successor has taken its name.
-                    Err(Failure { status: Some(404 | 409), .. }) => return Ok(()),
+                    Err(KubernetesError { status: Some(404 | 409), .. }) => return Ok(()),
                     Err(_) if attempts < MAX_ATTEMPTS => tokio::time::sleep(config.mps.timeout).await,
                     result => return result,
                 }
@@ -127,7 +127,7 @@ impl Eviction {
         })
     }
 
-    async fn post(&self, api: &Api<Pod>, dry_run: bool, config: &Config) -> Result<(), Failure> {
+    async fn post(&self, api: &Api<Pod>, dry_run: bool, config: &Config) -> Result<(), KubernetesError> {
         let dry_run_stages: &[&str] = if dry_run { &["All"] } else { &[] };
         let body = json!({
             "apiVersion": "policy/v1",
@@ -137,14 +137,14 @@ impl Eviction {
         });
         let parameters = PostParams { dry_run, ..PostParams::default() };
         let call = api.create_subresource::<_, Value>("eviction", &self.name, &parameters, &body);
-        within(config.mps.restart_timeout, call).await.map(drop)
+        with_timeout(config.mps.restart_timeout, call).await.map(drop)
     }
 
     /// Connects to the API server and runs `work` on the pods of the namespace. It blocks until `work` is done.
     fn with_api(
         &self,
         config: &Config,
-        work: impl AsyncFnOnce(&Api<Pod>) -> Result<(), Failure>,
+        work: impl AsyncFnOnce(&Api<Pod>) -> Result<(), KubernetesError>,
     ) -> Result<(), String> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
@@ -154,7 +154,7 @@ impl Eviction {
             work(&Api::namespaced_with(client, &self.namespace, &kind)).await
         });
         runtime.shutdown_background();
-        result.map_err(|Failure { status, cause }| match status {
+        result.map_err(|KubernetesError { status, cause }| match status {
             Some(403) => format!("{cause}; this needs the permissions in deploy/kubernetes/rbac-control.yaml"),
             _ => cause,
         })

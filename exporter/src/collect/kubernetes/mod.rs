@@ -25,9 +25,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuledger_model::config::tags::AllowList;
-use gpuledger_model::config::{Config, Switch};
+use gpuledger_model::config::{Config, KubernetesMode};
 use gpuledger_model::workload::Tag;
-use gpuledger_node::input::view::{NEVER_MS, View};
+use gpuledger_node::input::view::{NEVER_MS, SchedulerView};
 use tokio::task::JoinSet;
 
 use self::client::logs;
@@ -52,8 +52,10 @@ const MISSING_PODS_GRACE_MS: i64 = 30_000;
 fn is_on(config: &Config, was_on: bool) -> bool {
     match config.kubernetes.mode {
         // The socket itself is missing while the kubelet restarts.
-        Switch::Auto => was_on || config.kubernetes.pod_resources_socket.parent().is_some_and(|folder| folder.is_dir()),
-        mode => mode == Switch::On,
+        KubernetesMode::Auto => {
+            was_on || config.kubernetes.pod_resources_socket.parent().is_some_and(|folder| folder.is_dir())
+        }
+        mode => mode == KubernetesMode::On,
     }
 }
 
@@ -66,7 +68,7 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
         on = is_on(&context.config.get().config, on);
         if !on {
             context.health.forget(&client::tasks::SOURCES);
-            slot.publish(Some(View::default()), true);
+            slot.publish(Some(SchedulerView::default()), true);
             // A kubelet that has just been installed takes longer than this to start its first GPU pod.
             std::thread::sleep((5 * poll_interval(&context.config.get().config)).min(5 * TICK_INTERVAL));
             continue;
@@ -78,7 +80,10 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
             }
             Err(error) => {
                 context.health.failed("kubelet", &error.to_string());
-                slot.publish(Some(View { active: true, blind_since_ms: Some(NEVER_MS), ..View::default() }), true);
+                slot.publish(
+                    Some(SchedulerView { active: true, blind_since_ms: Some(NEVER_MS), ..SchedulerView::default() }),
+                    true,
+                );
                 std::thread::sleep(TICK_INTERVAL);
             }
         }

@@ -174,7 +174,7 @@ impl Pod {
             resource_claims: resource_claim::pod_claims(pod, &status),
             endpoint: Endpoint {
                 address: if has_pod_address { status.address.parse().ok() } else { None },
-                request: PodRequest::of(pod.annotations()),
+                request: PodRequest::from_annotations(pod.annotations()),
             },
         }
     }

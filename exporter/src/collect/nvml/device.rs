@@ -234,7 +234,7 @@ impl<'driver> DeviceReader<'driver> {
             has_gpm: self.gpm.supported == Some(true),
             relayed: false,
             links: self.links.up.clone(),
-            inscriptions: self.health.inscriptions.clone(),
+            labels: self.health.labels.clone(),
             xids_watched: self.health.xids_watched,
             extras: self.health.extras.clone(),
             driver_released: false,
@@ -243,8 +243,8 @@ impl<'driver> DeviceReader<'driver> {
 
     fn read_health(&mut self, handle: &nvml_wrapper::Device<'driver>, uuid: &GpuUuid, mig: bool) -> Result<(), Abort> {
         self.health.xids_watched = self.driver.watch_xids(&mut self.calls, self.index, handle, uuid)?;
-        if self.health.inscriptions.is_empty() {
-            self.health.inscriptions = Arc::new(read_inscriptions(handle));
+        if self.health.labels.is_empty() {
+            self.health.labels = Arc::new(read_inscriptions(handle));
         }
         self.health.extras = Arc::new(self.extras.read(&mut self.calls, handle, self.now_ms)?);
         self.health.board.clear();
@@ -264,7 +264,7 @@ impl<'driver> DeviceReader<'driver> {
         let mut sensors = self.gpm.read(&mut self.calls, handle, Scope::Device, || handle.gpm_sample())?;
         let mut memory = self.read_memory(handle, &mut sensors)?;
         Probe { calls: &mut self.calls, sensors: &mut sensors }.read_utilization(handle)?;
-        let activity = Activity::of(&sensors);
+        let activity = Activity::from_sensors(&sensors);
         self.telemetry.board = sensors;
         let slice = ListedSlice { handles: &[handle], instance_ids: None, can_draw: true, memory, activity };
         let (users, display_bytes) = self.read_users(&slice)?;

@@ -104,7 +104,7 @@ impl<'driver> DeviceReader<'driver> {
                 let scope = Scope::Instance { id, compute_id: None, slices: instance_slices };
                 let mut sensors = self.gpm.read(&mut self.calls, parent, scope, || parent.gpm_mig_sample(id))?;
                 let memory = self.read_memory(handle, &mut sensors)?;
-                let activity = Activity::of(&sensors);
+                let activity = Activity::from_sensors(&sensors);
                 self.telemetry.instances.insert(id, sensors);
                 instances.push(GpuInstance {
                     id,
@@ -120,7 +120,7 @@ impl<'driver> DeviceReader<'driver> {
 
         let activity = if compute_slices < instance_slices {
             let scope = Scope::Instance { id, compute_id: Some(compute_id), slices: compute_slices };
-            Activity::of(&self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?)
+            Activity::from_sensors(&self.gpm.read(&mut self.calls, parent, scope, || handle.gpm_sample())?)
         } else {
             Activity::default()
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_node::attribute::{OVERHEAD_BYTES, is_mps_server};
-use gpuledger_node::input::reading::{Memory, Process, Users};
+use gpuledger_node::input::reading::{Memory, Process, SliceUsers};
 
 use super::calls::Abort;
 use super::device::DeviceReader;
@@ -31,8 +31,8 @@ fn has_unlisted_memory(memory: Option<Memory>, processes: &[Process]) -> bool {
 
 impl DeviceReader<'_> {
     /// Returns the slice's users, and the bytes of memory of the idle display servers, which are left out of them.
-    pub(super) fn read_users(&mut self, slice: &ListedSlice) -> Result<(Users, u64), Abort> {
-        let Some(lists) = self.read_lists(slice)? else { return Ok((Users::default(), 0)) };
+    pub(super) fn read_users(&mut self, slice: &ListedSlice) -> Result<(SliceUsers, u64), Abort> {
+        let Some(lists) = self.read_lists(slice)? else { return Ok((SliceUsers::default(), 0)) };
         let is_whole = slice.instance_ids.is_none();
         let minor = if is_whole { self.facts.minor } else { None };
         let mut clues = Clues { sampled: None, minor, now_ms: self.now_ms };
@@ -69,11 +69,11 @@ impl DeviceReader<'_> {
                 && process.recent_activity.or(unsampled_activity) < Some(MIN_DRAWING_ACTIVITY)
         };
         let display_bytes = processes.extract_if(.., is_idle_display).filter_map(|process| process.memory_bytes).sum();
-        let users = Users {
+        let users = SliceUsers {
             processes: Some(processes),
             list_may_be_partial: self.is_outside_host_namespace,
             has_unlisted_activity,
-            ..Users::default()
+            ..SliceUsers::default()
         };
         Ok((users, display_bytes))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_node::input::telemetry::{Inscription, Sensor, Sensors};
+use gpuledger_node::input::telemetry::{BoardLabel, Sensor, Sensors};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
     Clock, EccCounter, InfoRom, MemoryError, PerformancePolicy, TemperatureSensor, TemperatureThreshold,
@@ -189,15 +189,15 @@ impl Probe<'_> {
 }
 
 /// Reads the board's serial number, brand and versions. They only become labels, so a failure is not a fault.
-pub(super) fn read_inscriptions(handle: &Device) -> BTreeMap<Inscription, String> {
+pub(super) fn read_inscriptions(handle: &Device) -> BTreeMap<BoardLabel, String> {
     let answers = [
-        (Inscription::NvmlVersion, handle.nvml().sys_nvml_version()),
-        (Inscription::Brand, handle.brand().map(|brand| format!("{brand:?}").replace("Nvidia", "NVIDIA"))),
-        (Inscription::Serial, handle.serial()),
-        (Inscription::OemInforom, handle.info_rom_version(InfoRom::OEM)),
-        (Inscription::EccInforom, handle.info_rom_version(InfoRom::ECC)),
-        (Inscription::PowerInforom, handle.info_rom_version(InfoRom::Power)),
-        (Inscription::InforomImage, handle.info_rom_image_version()),
+        (BoardLabel::NvmlVersion, handle.nvml().sys_nvml_version()),
+        (BoardLabel::Brand, handle.brand().map(|brand| format!("{brand:?}").replace("Nvidia", "NVIDIA"))),
+        (BoardLabel::Serial, handle.serial()),
+        (BoardLabel::OemInforom, handle.info_rom_version(InfoRom::OEM)),
+        (BoardLabel::EccInforom, handle.info_rom_version(InfoRom::ECC)),
+        (BoardLabel::PowerInforom, handle.info_rom_version(InfoRom::Power)),
+        (BoardLabel::InforomImage, handle.info_rom_image_version()),
     ];
     answers
         .into_iter()

@@ -129,8 +129,7 @@ impl Proc {
     }
 
     /// Returns the processes that have all of `files` open, or `None` if the exporter may not see some process's files.
-    // rename: processes_with_open
-    pub(in crate::collect) fn holders_of(&self, files: &[PathBuf]) -> Option<Vec<u32>> {
+    pub(in crate::collect) fn processes_with_open(&self, files: &[PathBuf]) -> Option<Vec<u32>> {
         let entries = fs::read_dir(&self.root).ok()?.filter_map(Result::ok);
         let mut pids = Vec::new();
         for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {

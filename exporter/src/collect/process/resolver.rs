@@ -119,7 +119,7 @@ impl Resolver {
 
     /// Returns the processes that have begun to use CUDA and can reach `/dev/nvidiaMINOR`, if all of them can be found.
     pub fn cuda_processes(&self, minor: u32) -> Option<Vec<u32>> {
-        self.proc.holders_of(&[format!("/dev/nvidia{minor}").into(), "/dev/nvidia-uvm".into()])
+        self.proc.processes_with_open(&[format!("/dev/nvidia{minor}").into(), "/dev/nvidia-uvm".into()])
     }
 
     /// Returns the text of `/proc/PID/cgroup`.
@@ -158,7 +158,7 @@ impl Resolver {
         let mut workload = cgroup::add_path(describe(&placement, uid, &user), &cgroup_file);
         if workload.kind == WorkloadKind::Container {
             // An engine removes its files before the last of a container's processes has left the GPU.
-            let remembered = || earlier.filter(|earlier| earlier.is(&workload)).cloned();
+            let remembered = || earlier.filter(|earlier| earlier.is_same(&workload)).cloned();
             workload =
                 container::describe(&workload, &self.config.get().config).or_else(remembered).unwrap_or(workload);
         }

@@ -14,8 +14,7 @@ use crate::collect::process::Proc;
 const TICKS_PER_SECOND: f64 = 100.0;
 
 /// Reads those figures from /proc and from the cgroup tree, of version 1 or 2.
-// rename: HostUseReader
-pub struct Host {
+pub struct HostUseReader {
     proc: Proc,
     cgroups: PathBuf,
 }
@@ -27,9 +26,9 @@ fn read_number(file: PathBuf, key: &str) -> Option<f64> {
     words.nth(1)?.parse::<u64>().ok().map(|number| number as f64)
 }
 
-impl Host {
-    pub fn new(context: &Context) -> Host {
-        Host { proc: Proc::new(context.proc_root.clone()), cgroups: context.sys_root.join("fs/cgroup") }
+impl HostUseReader {
+    pub fn new(context: &Context) -> HostUseReader {
+        HostUseReader { proc: Proc::new(context.proc_root.clone()), cgroups: context.sys_root.join("fs/cgroup") }
     }
 
     /// Returns the cumulative figures of a process and its cgroup. All are unknown once the process has gone.

@@ -56,7 +56,7 @@ pub(super) fn read(path: &Path) -> Result<Option<Vec<Line>>, String> {
 fn read_into(lines: &mut Vec<Line>, path: &Path, folder: &Path, depth: usize) -> Result<(), String> {
     let bytes = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
     let content = text::decode_lossy(&bytes);
-    for (number, line) in logical_lines(&text::with_lf(&content)) {
+    for (number, line) in logical_lines(&text::normalize_newlines(&content)) {
         let location = format!("{}, line {number}", path.display());
         let mut words = line.split_whitespace();
         if !words.next().is_some_and(|word| word.eq_ignore_ascii_case("include")) {

@@ -82,7 +82,7 @@ fn read_file(path: &Path) -> Result<Option<String>, String> {
         return Err(format!("it is ignored because it is longer than {MAX_FILE_BYTES} bytes"));
     }
     let text = gpuledger_model::text::decode(&bytes).map_err(|error| error.to_string())?.text;
-    Ok(Some(gpuledger_model::text::with_lf(&text).into_owned()))
+    Ok(Some(gpuledger_model::text::normalize_newlines(&text).into_owned()))
 }
 
 /// Reads one byte more than the limit, which shows a file that is too long.

@@ -1,7 +1,7 @@
 //! Works out which device each of Slurm's GPU indexes stands for on one node.
 //!
 //! An index is a position in a list that slurmd makes as it starts. It takes the types in the order of the node's
-//! `Gres` in `slurm.conf`, and for each as many devices as that counts from the lines of `gres.conf`. This module makes
+//! `GresOptions` in `slurm.conf`, and for each as many devices as that counts from the lines of `gres.conf`. This module makes
 //! the same list. With `AutoDetect`, slurmd then orders the list by what the driver says. That step needs the driver's
 //! readings, so the node's `attribute::claims` does it.
 
@@ -35,7 +35,7 @@ pub(super) struct NodeGres {
     /// The GPUs, in the order of Slurm's indexes.
     pub gpus: Vec<ConfiguredGpu>,
     pub autodetect: Option<AutoDetect>,
-    /// Whether `slurm.conf` gives the node one type of GPU. A dynamic node's `Gres` is not there, so it may have more.
+    /// Whether `slurm.conf` gives the node one type of GPU. A dynamic node's `GresOptions` is not there, so it may have more.
     pub one_type: bool,
     /// This is `shard` or `mps`, if the node shares its GPUs through one of those resources.
     pub shared: Option<String>,
@@ -50,7 +50,7 @@ impl NodeGres {
     }
 }
 
-/// One entry of a node's `Gres`, such as `gpu:a100:2`.
+/// One entry of a node's `GresOptions`, such as `gpu:a100:2`.
 struct Resource {
     name: String,
     gres_type: Option<String>,
@@ -132,7 +132,7 @@ fn autodetect(lines: &[&Line]) -> Result<Option<AutoDetect>, String> {
     }
 }
 
-/// Returns the node's `Gres`, or `None` if `slurm.conf` does not have the node.
+/// Returns the node's `GresOptions`, or `None` if `slurm.conf` does not have the node.
 fn resources(slurm_conf: &[Line], node: &str) -> Result<Option<Vec<Resource>>, String> {
     let mut default = None;
     for line in slurm_conf.iter().filter(|line| line.starts_with("NodeName")) {

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuledger_node::input::view::{NEVER_MS, View};
+use gpuledger_node::input::view::{NEVER_MS, SchedulerView};
 
 use self::completion::RecordCompleter;
 use self::folder::Listing;
@@ -90,13 +90,13 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
             context.health.forget_failure(squeue_thread::SOURCE);
         }
 
-        let view = View { active, blind_since_ms, ..state.view(&evidence, now_ms) };
+        let view = SchedulerView { active, blind_since_ms, ..state.view(&evidence, now_ms) };
         slot.publish(Some(view), squeue.is_settled() && completer.is_settled());
         let jobs = state.described();
         state_file.save(&if jobs.is_empty() { None } else { Some((boot_id.clone(), jobs)) });
 
         let interval = poll_interval(&config_file.config);
-        let pause = if active { until_before_sample(interval) } else { clock::until_beat(interval) };
+        let pause = if active { until_before_sample(interval) } else { clock::until_next_tick(interval) };
         if let Some((job_name, answer)) = squeue.wait_for_answer(pause) {
             state.answered(&job_name, answer, clock::uptime_ms());
         }
@@ -107,7 +107,7 @@ pub(super) fn follow(context: &Context, slot: &Arc<Slot>) {
 /// busy node would now and then read them second, and a job's start or end would count a whole sample late.
 fn until_before_sample(interval: Duration) -> Duration {
     let lead = interval / 4;
-    let until_sample = clock::until_beat(interval);
+    let until_sample = clock::until_next_tick(interval);
     if until_sample > lead { until_sample - lead } else { until_sample + interval - lead }
 }
 

@@ -55,7 +55,7 @@ fn show(program: &Path, job: &str, timeout: Duration) -> Result<String, CommandE
     command.args(["-d", "show", "job", job]).env("SCONTROL_ALL", "1");
     match child::output(&mut command, "", timeout) {
         Ok(output) if output.status.success() => Ok(output.stdout),
-        Ok(output) => Err(failed(&output.last_words())),
+        Ok(output) => Err(failed(&output.last_line())),
         Err(error) if error.is_not_installed() => Err(CommandError::NotInstalled),
         Err(error) => Err(failed(&error)),
     }

@@ -42,7 +42,7 @@ fn run(program: &Path, job: &str, options: &[&str]) -> Result<String, CommandErr
     let failed = |cause: &dyn std::fmt::Display| CommandError::Failed(format!("{}: {cause}", program.display()));
     match child::output(&mut command, "", TIMEOUT) {
         Ok(output) if output.status.success() || output.stderr.contains("Invalid job id") => Ok(output.stdout),
-        Ok(output) => Err(failed(&output.last_words())),
+        Ok(output) => Err(failed(&output.last_line())),
         Err(error) if error.is_not_installed() => Err(CommandError::NotInstalled),
         Err(error) => Err(failed(&error)),
     }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::workload::Workload;
-use gpuledger_node::input::view::{Alias, Amount, Grant, NEVER_MS, View};
+use gpuledger_node::input::view::{Alias, Amount, Grant, NEVER_MS, SchedulerView};
 
 use super::holdings::{Holding, Holdings};
 use super::job::Job;
@@ -171,8 +171,8 @@ impl State {
     }
 
     /// Builds the view of the node's jobs and their grants.
-    pub fn view(&self, evidence: &Evidence, now_ms: i64) -> View {
-        let mut view = View::default();
+    pub fn view(&self, evidence: &Evidence, now_ms: i64) -> SchedulerView {
+        let mut view = SchedulerView::default();
         let mut live_jobs = BTreeMap::new();
         for (name, tracked) in &self.jobs {
             let record = evidence.records.iter().find(|record| record.job.id == *name);
@@ -205,7 +205,7 @@ impl State {
     }
 }
 
-fn add_record_grants(view: &mut View, record: &Record, job: &LiveJob) {
+fn add_record_grants(view: &mut SchedulerView, record: &Record, job: &LiveJob) {
     let Holdings { held, unseen } = Holdings::from_record(record);
     for Holding { target, share, .. } in held {
         let workload = job.workload.clone();
@@ -213,7 +213,7 @@ fn add_record_grants(view: &mut View, record: &Record, job: &LiveJob) {
             workload,
             target,
             amount: compute_share(share),
-            doubted_since_ms: job.doubted_since_ms,
+            unconfirmed_since_ms: job.doubted_since_ms,
         });
     }
     for target in unseen {
@@ -224,13 +224,13 @@ fn add_record_grants(view: &mut View, record: &Record, job: &LiveJob) {
 }
 
 /// Divides a mapped GPU equally among its jobs. A job that has a record already has its grants from that.
-fn add_mapping_grants(view: &mut View, mapping: &Mapping, live_jobs: &BTreeMap<&String, LiveJob>) {
+fn add_mapping_grants(view: &mut SchedulerView, mapping: &Mapping, live_jobs: &BTreeMap<&String, LiveJob>) {
     let holders = || mapping.job_ids.iter().filter_map(|id| live_jobs.get(id));
     let amount = compute_share(1.0 / holders().count() as f64);
     for job in holders().filter(|job| !job.has_record) {
         let workload = job.workload.clone();
         let target = mapping.target.clone();
-        view.grants.push(Grant { workload, target, amount, doubted_since_ms: job.doubted_since_ms });
+        view.grants.push(Grant { workload, target, amount, unconfirmed_since_ms: job.doubted_since_ms });
     }
 }
 

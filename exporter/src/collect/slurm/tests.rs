@@ -77,7 +77,7 @@ impl Node {
     fn run(&mut self, seconds: i64) -> Vec<String> {
         let queries = self.state.update(&self.evidence, self.bench.uptime_ms);
         self.asked = queries.into_iter().map(|query| query.name).collect();
-        self.bench.view = View { active: true, ..self.state.view(&self.evidence, self.bench.uptime_ms) };
+        self.bench.view = SchedulerView { active: true, ..self.state.view(&self.evidence, self.bench.uptime_ms) };
         self.bench.run(seconds)
     }
 

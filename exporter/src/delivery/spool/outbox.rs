@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use gpuledger_model::ids::BatchName;
 use gpuledger_model::wire::Batch;
-use gpuledger_model::wire::delivery::{Outcome, Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome, Receipt};
 use gpuledger_model::wire::report::NodeReport;
 
 use super::listing::Sent;
@@ -17,8 +17,7 @@ const BACKLOG_BATCHES: usize = 10;
 
 impl Spool {
     /// Returns the batch to send, if there is one. It returns the same batch until it has been given its receipt.
-    // rename: next_batch
-    pub fn next_parcel(&mut self) -> Result<Option<Parcel>, FileError> {
+    pub fn next_batch(&mut self) -> Result<Option<EncodedBatch>, FileError> {
         loop {
             let due = match self.high_water {
                 Some(mark) => self.sent.range(mark.saturating_add(1)..).next(),
@@ -37,7 +36,7 @@ impl Spool {
             match self.read(&Sent::path(&self.folder, sequence))? {
                 Some(body) => {
                     let previous = self.sent.range(..sequence).next_back().map_or(0, |(&previous, _)| previous);
-                    return Ok(Some(Parcel { name: BatchName { spool: self.id, sequence }, previous, body }));
+                    return Ok(Some(EncodedBatch { name: BatchName { spool: self.id, sequence }, previous, body }));
                 }
                 None => {
                     self.sent.remove(&sequence);
@@ -47,8 +46,7 @@ impl Spool {
     }
 
     /// Acts on the aggregator's receipt for `batch`.
-    // rename: accept_receipt
-    pub fn settle(&mut self, batch: &Parcel, receipt: &Receipt) -> Result<(), FileError> {
+    pub fn accept_receipt(&mut self, batch: &EncodedBatch, receipt: &Receipt) -> Result<(), FileError> {
         let sequence = batch.name.sequence;
         if receipt.outcome == Outcome::Conflict {
             // This folder is a copy, or was restored from one, and its numbers are taken. Under a new id the batch gets

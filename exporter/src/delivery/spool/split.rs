@@ -1,6 +1,6 @@
 //! Splits a batch that a proxy refuses as too large, which would otherwise block all later ones for ever.
 
-use gpuledger_model::wire::delivery::Parcel;
+use gpuledger_model::wire::delivery::EncodedBatch;
 use gpuledger_model::wire::{self, Batch};
 
 use super::listing::{DAMAGED_EXTENSION, Sent};
@@ -13,7 +13,7 @@ const LARGE_REPORT_BYTES: usize = 64 << 10;
 impl Spool {
     /// Queues the usage of `batch` again as two batches, or without its report if it has only one span. Returns whether
     /// it could be made smaller. If the ledger has the whole batch after all, it books the time only once.
-    pub fn split(&mut self, batch: &Parcel) -> Result<bool, SpoolError> {
+    pub fn split(&mut self, batch: &EncodedBatch) -> Result<bool, SpoolError> {
         let Ok(Batch { origin, mut spans, report }) = wire::decode(&batch.body) else { return Ok(false) };
         let report = report.ok().flatten();
         if spans.len() > 1 {

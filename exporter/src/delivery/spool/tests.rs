@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::PART_MS_PER_GPU_SECOND;
-use gpuledger_model::wire::delivery::{Outcome, Parcel, Receipt};
+use gpuledger_model::wire::delivery::{EncodedBatch, Outcome, Receipt};
 use gpuledger_node::bench::empty_report;
 use gpuledger_node::fixtures::*;
 use gpuledger_node::input::time::Now;
@@ -55,8 +55,8 @@ impl Node {
     }
 
     /// Takes the next batch, gives the spool a receipt for it, and returns the batch.
-    fn answer(&mut self, outcome: Outcome, high_water: Option<u64>) -> Parcel {
-        let batch = self.spool.next_parcel().unwrap().unwrap();
+    fn answer(&mut self, outcome: Outcome, high_water: Option<u64>) -> EncodedBatch {
+        let batch = self.spool.next_batch().unwrap().unwrap();
         let receipt = Receipt {
             name: batch.name,
             outcome,
@@ -64,13 +64,13 @@ impl Node {
             high_water: high_water.unwrap_or(batch.name.sequence),
             detail: None,
         };
-        self.spool.settle(&batch, &receipt).unwrap();
+        self.spool.accept_receipt(&batch, &receipt).unwrap();
         batch
     }
 
-    fn deliver_all(&mut self) -> Vec<Parcel> {
+    fn deliver_all(&mut self) -> Vec<EncodedBatch> {
         let mut batches = Vec::new();
-        while self.spool.next_parcel().unwrap().is_some() {
+        while self.spool.next_batch().unwrap().is_some() {
             batches.push(self.answer(Outcome::Stored, None));
         }
         batches
@@ -89,15 +89,15 @@ impl Node {
     }
 }
 
-fn spans(batches: &[Parcel]) -> Vec<Span> {
+fn spans(batches: &[EncodedBatch]) -> Vec<Span> {
     batches.iter().flat_map(|batch| wire::decode(&batch.body).unwrap().spans).collect()
 }
 
-fn minutes(batches: &[Parcel]) -> u64 {
+fn minutes(batches: &[EncodedBatch]) -> u64 {
     spans(batches).iter().map(Span::duration_ms).sum::<u64>() / 60_000
 }
 
-fn sequences(batches: &[Parcel]) -> Vec<u64> {
+fn sequences(batches: &[EncodedBatch]) -> Vec<u64> {
     batches.iter().map(|batch| batch.name.sequence).collect()
 }
 
@@ -105,9 +105,9 @@ fn sequences(batches: &[Parcel]) -> Vec<u64> {
 fn a_sent_batch_stays_unchanged_through_restarts_and_merges() {
     let mut node = Node::new(SMALL_SPOOL_BYTES);
     node.flush(2);
-    let first = node.spool.next_parcel().unwrap().unwrap();
+    let first = node.spool.next_batch().unwrap().unwrap();
     node.flush(60);
-    let again = node.restart().spool.next_parcel().unwrap().unwrap();
+    let again = node.restart().spool.next_batch().unwrap().unwrap();
     assert_eq!((again.name, again.body), (first.name, first.body));
 }
 
@@ -249,8 +249,10 @@ fn a_merge_keeps_the_latest_report_and_every_finding_that_ended() {
     for minute in 1..=20 {
         let start = spans[0].start + minute * 60_000;
         let end = spans[0].end + minute * 60_000;
-        let finding =
-            |end| Finding { end, ..Finding::new(Kind::IdleClaim, Place::default(), "", String::new(), start) };
+        let finding = |end| Finding {
+            end,
+            ..Finding::new(Kind::IdleClaim, FindingLocation::default(), "", String::new(), start)
+        };
         let report = NodeReport {
             findings: vec![finding(None), finding(Some(end))],
             ..empty_report(Now { wall: end, uptime_ms: 0 })
@@ -277,7 +279,7 @@ fn the_newest_report_goes_once_ahead_of_a_backlog_and_all_usage_follows_in_order
         let span = Span { start: minute(number - 1), end: minute(number), ..first.spans[0].clone() };
         node.spool.append(&first.origin, &mut vec![span], Some(report)).unwrap();
     };
-    let minute_and_span_count = |batch: &Parcel| {
+    let minute_and_span_count = |batch: &EncodedBatch| {
         let decoded = wire::decode(&batch.body).unwrap();
         ((decoded.report.unwrap().unwrap().at - minute(0)) / 60_000, decoded.spans.len())
     };

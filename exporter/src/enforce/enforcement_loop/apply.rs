@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::control::Way;
-use gpuledger_node::control::{Key, Wanted};
+use gpuledger_model::finding::control::CapMechanism;
+use gpuledger_node::control::{CapKey, DesiredLimits};
 use gpuledger_service::threads::lock;
 
-use super::Keeper;
+use super::EnforcementLoop;
 use crate::enforce::launch::Offer;
 use crate::enforce::limit_writer::{LimitWriter, Setting, Target, WriteError};
 use crate::enforce::mechanisms;
@@ -19,7 +19,7 @@ pub(super) struct Attempt {
     /// This is `None` if the target was to be restored.
     setting: Option<Setting>,
     /// The caps that the target serves.
-    keys: Vec<Key>,
+    keys: Vec<CapKey>,
     at_ms: i64,
     /// How many clients the target had at the time.
     clients: usize,
@@ -46,22 +46,22 @@ impl Attempt {
 #[derive(Default)]
 struct Desired {
     setting: Option<Setting>,
-    keys: Vec<Key>,
+    keys: Vec<CapKey>,
 }
 
-fn limits_of_cap(cap: &Wanted) -> Limits {
+fn limits_of_cap(cap: &DesiredLimits) -> Limits {
     Limits { threads_percent: Some(cap.share(0).into()), memory_mib: cap.memory_mib, low_priority: Some(true) }
 }
 
-impl Keeper {
+impl EnforcementLoop {
     /// Returns the caps to enforce. There are none while the journal cannot be written.
-    fn enforced_caps(&self) -> impl Iterator<Item = Wanted> {
-        self.controller.wanted().filter(|cap| !cap.dry_run && self.journal_error.is_none())
+    fn enforced_caps(&self) -> impl Iterator<Item = DesiredLimits> {
+        self.controller.desired_limits().filter(|cap| !cap.dry_run && self.journal_error.is_none())
     }
 
     /// Tells the launch handler which caps are enforced, and which targets have them.
     pub(super) fn update_offers(&self) {
-        let offer = |cap: Wanted| {
+        let offer = |cap: DesiredLimits| {
             let targets = self
                 .attempts
                 .iter()
@@ -73,7 +73,7 @@ impl Keeper {
         lock(&self.link.shared).offers = self.enforced_caps().map(offer).collect();
     }
 
-    fn targets(&self, cap: &Wanted, config: &Config) -> Vec<(Target, Vec<LimitKind>)> {
+    fn targets(&self, cap: &DesiredLimits, config: &Config) -> Vec<(Target, Vec<LimitKind>)> {
         mechanisms::targets(&cap.key, &self.observed.inventory, config, self.observed.is_scheduled)
     }
 
@@ -119,7 +119,7 @@ impl Keeper {
             // A setting is read back now and then, in case the daemon has been restarted or changed.
             if let Some(attempt) = self.attempts.get_mut(&target)
                 && attempt.setting == setting
-                && now_ms - attempt.at_ms < config.waits().harm_for
+                && now_ms - attempt.at_ms < config.timings().harm_for_ms
                 && (clients > 0 || attempt.clients == 0)
             {
                 attempt.keys = keys;
@@ -137,10 +137,11 @@ impl Keeper {
             self.record_attempt(target, Attempt { setting, keys, at_ms: clock::uptime_ms(), clients, result });
         }
 
-        let caps: Vec<_> = self.controller.wanted().filter(|cap| cap.dry_run || self.journal_error.is_none()).collect();
+        let caps: Vec<_> =
+            self.controller.desired_limits().filter(|cap| cap.dry_run || self.journal_error.is_none()).collect();
         for cap in caps {
             let (mechanism, problem) = self.mechanism(&cap, config);
-            self.controller.placed(&cap.key, mechanism, problem);
+            self.controller.note_placed(&cap.key, mechanism, problem);
         }
     }
 
@@ -171,15 +172,17 @@ impl Keeper {
 
     /// Returns the mechanism by which the cap reaches new clients, and any problem with it. The launcher always works,
     /// and a daemon's setting adds to it.
-    fn mechanism(&self, cap: &Wanted, config: &Config) -> (Way, Option<String>) {
-        let Some((target, _)) = self.targets(cap, config).into_iter().next() else { return (Way::Launcher, None) };
-        let mechanism = if target.scope.namespace.is_some() { Way::Namespace } else { Way::Server };
+    fn mechanism(&self, cap: &DesiredLimits, config: &Config) -> (CapMechanism, Option<String>) {
+        let Some((target, _)) = self.targets(cap, config).into_iter().next() else {
+            return (CapMechanism::Launcher, None);
+        };
+        let mechanism = if target.scope.namespace.is_some() { CapMechanism::Namespace } else { CapMechanism::Server };
         if cap.dry_run {
             return (mechanism, None);
         }
         let Some(attempt) = self.attempts.get(&target) else { return (mechanism, None) };
         match &attempt.result {
-            Err(error) if !attempt.can_succeed(&target) => (Way::Launcher, Some(format!("{target}: {error}"))),
+            Err(error) if !attempt.can_succeed(&target) => (CapMechanism::Launcher, Some(format!("{target}: {error}"))),
             Err(_) => (mechanism, Some(format!("{target} can be changed only while it has no client"))),
             Ok(Some(skipped)) => (mechanism, Some(format!("{target}: {skipped}"))),
             Ok(None) => (mechanism, None),

@@ -5,23 +5,23 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::text::in_words;
-use gpuledger_node::control::{EffectiveMode, Key, ManualCap, Spot};
+use gpuledger_model::text::join_with_and;
+use gpuledger_node::control::{CapKey, EffectiveMode, ManualCap, SliceId};
 use gpuledger_service::threads::lock;
 
-use super::Keeper;
+use super::EnforcementLoop;
 use crate::enforce::commands::{Command, Reply};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whether `--gpu` selects the slice. Without the flag, every slice is selected.
-fn is_selected(slice: &Spot, selector: Option<&str>) -> bool {
+fn is_selected(slice: &SliceId, selector: Option<&str>) -> bool {
     let Some(selector) = selector else { return true };
     let (gpu, instance) = selector.split_once('/').unwrap_or((selector, ""));
     slice.gpu.as_str().starts_with(gpu) && (instance.is_empty() || *slice.slice == *instance)
 }
 
-impl Keeper {
+impl EnforcementLoop {
     /// Carries out the command, and writes the reply to the operator's connection.
     pub(super) fn reply_to(&mut self, command: Command, mut stream: &UnixStream, config: &Config) {
         let reply = serde_json::json!(self.execute(command, config));
@@ -46,7 +46,7 @@ impl Keeper {
             Command::Status => return Ok(self.status(config)),
             Command::Cap { tenant, slice, cap } => self.cap(&tenant, slice.as_deref(), &cap, config)?,
             Command::Release { tenant, slice } => {
-                let is_released = |key: &Key| key.tenant == tenant && is_selected(&key.spot, slice.as_deref());
+                let is_released = |key: &CapKey| key.tenant == tenant && is_selected(&key.slice_id, slice.as_deref());
                 if self.controller.withdraw(is_released, "an operator released it", self.link.now()) == 0 {
                     return Err(format!("{tenant} has no cap there"));
                 }
@@ -86,20 +86,21 @@ impl Keeper {
 
         // A configured tenant can be capped on a named slice before it has a client there.
         let can_cap_ahead = config.tenants.policy(tenant).is_some() && slice.is_some();
-        let keys: Vec<Key> = self
+        let keys: Vec<CapKey> = self
             .controller
-            .spots()
+            .mps_slices()
             .filter(|(candidate, tenants)| is_selected(candidate, slice) && (tenants.contains(tenant) || can_cap_ahead))
-            .map(|(candidate, _)| Key { spot: candidate.clone(), tenant: tenant.to_owned() })
+            .map(|(candidate, _)| CapKey { slice_id: candidate.clone(), tenant: tenant.to_owned() })
             .collect();
         if keys.is_empty() {
-            let slices = self.controller.spots().map(|(slice, tenants)| format!("{slice} ({})", in_words(tenants)));
-            let slices = in_words(slices);
+            let slices =
+                self.controller.mps_slices().map(|(slice, tenants)| format!("{slice} ({})", join_with_and(tenants)));
+            let slices = join_with_and(slices);
             let slices = if slices.is_empty() { "no slice" } else { &slices };
             return Err(format!("{tenant} has no MPS client there; there are clients on {slices}"));
         }
         for key in keys {
-            self.controller.cap(key, cap, self.link.now(), config)?;
+            self.controller.set_manual_cap(key, cap, self.link.now(), config)?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::finding::control::Outcome;
-use gpuledger_node::control::{ControlUpdate, Controller, EffectiveMode, Key, NodeSnapshot, Note};
+use gpuledger_node::control::{CapKey, ControlNote, ControlUpdate, Controller, EffectiveMode, NodeSnapshot};
 use gpuledger_service::threads::lock;
 
 use self::apply::Attempt;
@@ -34,8 +34,7 @@ use crate::collect::process::Proc;
 use crate::system::published::Published;
 
 /// The state of the enforcement thread.
-// rename: EnforcementLoop
-pub(super) struct Keeper {
+pub(super) struct EnforcementLoop {
     context: Context,
     link: Arc<Link>,
     published: Published<ControlStatus>,
@@ -46,7 +45,7 @@ pub(super) struct Keeper {
     controller: Controller,
     observed: ObservedLimits,
     attempts: BTreeMap<Target, Attempt>,
-    notes: Vec<Note>,
+    notes: Vec<ControlNote>,
 }
 
 /// Whether the controller does not run at all in this mode.
@@ -54,14 +53,19 @@ fn is_off(mode: EffectiveMode) -> bool {
     matches!(mode, EffectiveMode::Off | EffectiveMode::SwitchedOff)
 }
 
-impl Keeper {
+impl EnforcementLoop {
     /// Reads the journal. It changes nothing on the node.
-    pub fn open(context: Context, state_dir: &Path, link: Arc<Link>, published: Published<ControlStatus>) -> Keeper {
+    pub fn open(
+        context: Context,
+        state_dir: &Path,
+        link: Arc<Link>,
+        published: Published<ControlStatus>,
+    ) -> EnforcementLoop {
         let proc = Proc::new(context.proc_root.clone());
         let journal = Journal::open(state_dir, proc.boot_id());
         lock(&link.shared).pause.clone_from(&journal.entries.pause);
         let controller = Controller::new(journal.entries.history.clone());
-        Keeper {
+        EnforcementLoop {
             context,
             link,
             published,
@@ -105,7 +109,7 @@ impl Keeper {
     /// Runs until the exporter stops, and then removes every limit.
     pub fn run(&mut self, inbox: &Receiver<Event>) {
         self.recover();
-        let mut event = Ok(Event::Look);
+        let mut event = Ok(Event::Wake);
         loop {
             let file = self.context.config.get();
             let config = &file.config;
@@ -115,7 +119,7 @@ impl Keeper {
                 self.restore("the exporter stopped", config);
                 return;
             }
-            let snapshot = shared.picture.take();
+            let snapshot = shared.snapshot.take();
             drop(shared);
 
             self.step(snapshot, config);
@@ -125,7 +129,7 @@ impl Keeper {
                 _ => {}
             }
             // Leases must expire even if no snapshot arrives.
-            event = inbox.recv_timeout(Duration::from_millis(config.waits().stale_after as u64));
+            event = inbox.recv_timeout(Duration::from_millis(config.timings().stale_after_ms as u64));
         }
     }
 
@@ -158,13 +162,13 @@ impl Keeper {
         for restart in restarts {
             let result = self.restart(&restart, config);
             self.published.lock().count_restarts(&restart.key, result.workloads);
-            self.controller.restarted(&restart, result, self.link.now());
+            self.controller.note_restart(&restart, result, self.link.now());
             self.reconcile(config);
         }
     }
 
     /// Lets the controller cap a tenant before its new client starts.
-    fn admit(&mut self, keys: Vec<Key>, config: &Config) {
+    fn admit(&mut self, keys: Vec<CapKey>, config: &Config) {
         let mode = self.mode(config);
         if is_off(mode) {
             return;

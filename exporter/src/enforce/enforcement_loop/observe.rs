@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
 use gpuledger_node::attribute::claims;
-use gpuledger_node::control::{Key, NodeSnapshot, Scene};
+use gpuledger_node::control::{CapKey, ControlInput, NodeSnapshot};
 use gpuledger_node::input::reading::ProcessId;
 use gpuledger_service::threads::lock;
 
-use super::Keeper;
+use super::EnforcementLoop;
 use crate::enforce::launch::MARK_VARIABLE;
 use crate::enforce::limit_writer::Target;
 use crate::enforce::mechanisms;
-use crate::enforce::mps::{Attachment, Census, Limits, MpsClient, MpsError};
+use crate::enforce::mps::{Attachment, Limits, MpsClient, MpsError, MpsInventory};
 use crate::enforce::restart::RestartIntent;
 use crate::system::clock;
 
@@ -32,7 +32,7 @@ struct ClientEnvironment {
 /// What is known of the MPS daemons, their clients and the limits that those have.
 #[derive(Default)]
 pub(super) struct ObservedLimits {
-    pub inventory: Census,
+    pub inventory: MpsInventory,
     pub is_scheduled: bool,
     /// The clients' limits as the journal had them. The first snapshot moves them into the inventory.
     pub from_journal: Vec<(ProcessId, Limits)>,
@@ -57,20 +57,20 @@ impl ObservedLimits {
 
     /// Whether the daemons should be asked again. `is_busy` says that a slowdown or an action is under way.
     fn needs_refresh(&self, is_busy: bool, config: &Config) -> bool {
-        let interval_ms = IDLE_REFRESH_WINDOWS * config.waits().stale_after / 3;
+        let interval_ms = IDLE_REFRESH_WINDOWS * config.timings().stale_after_ms / 3;
         let is_due = self.refreshed_ms.is_none_or(|at_ms| clock::uptime_ms() - at_ms >= interval_ms);
         let clients = &self.inventory.clients;
         let has_unlisted = self.retries_left > 0 && clients.iter().any(|client| client.attachment.is_none());
         let is_starting =
-            self.inventory.posts.iter().any(|daemon| matches!(daemon.doubt(), Some(MpsError::NotReady(_))));
+            self.inventory.daemons.iter().any(|daemon| matches!(daemon.problem(), Some(MpsError::NotReady(_))));
         is_due || has_unlisted || ((is_starting || is_busy) && !clients.is_empty())
     }
 }
 
-impl Keeper {
+impl EnforcementLoop {
     /// Takes in a snapshot, and returns the controller's input, completed with what the daemons say.
-    pub(super) fn observe(&mut self, snapshot: NodeSnapshot, config: &Config) -> Scene {
-        let NodeSnapshot { scene: mut input, clients, server_pids, is_scheduled } = snapshot;
+    pub(super) fn observe(&mut self, snapshot: NodeSnapshot, config: &Config) -> ControlInput {
+        let NodeSnapshot { input: mut input, clients, server_pids, is_scheduled } = snapshot;
         let observed = &mut self.observed;
         let has_new_client = observed.inventory.set_clients(clients);
         if has_new_client {
@@ -78,7 +78,7 @@ impl Keeper {
         }
         observed.apply_journal();
 
-        let is_busy = self.controller.is_busy() || input.sites.iter().any(|site| !site.complaints.is_empty());
+        let is_busy = self.controller.has_caps() || input.slices.iter().any(|site| !site.slowdowns.is_empty());
         let needs_refresh = observed.server_pids != server_pids || observed.needs_refresh(is_busy, config);
         observed.server_pids = server_pids;
         observed.is_scheduled = is_scheduled;
@@ -89,13 +89,13 @@ impl Keeper {
         self.update_environments();
 
         let inventory = &self.observed.inventory;
-        for site in &mut input.sites {
-            site.unsound = inventory.problem_on(&site.spot);
+        for site in &mut input.slices {
+            site.mps_fault = inventory.problem_on(&site.id);
             for client in site.members.iter_mut().flat_map(|member| &mut member.clients) {
                 let known = inventory
                     .clients
                     .iter()
-                    .find(|known| known.seen.process == client.process && known.seen.spot == site.spot);
+                    .find(|known| known.seen.process == client.process && known.seen.slice_id == site.id);
                 client.threads_percent = known.and_then(|known| self.effective_limits(known).threads_percent);
                 client.reachable = known.is_some_and(|known| self.is_reachable(known, config));
             }
@@ -104,7 +104,7 @@ impl Keeper {
     }
 
     pub(super) fn ask_daemons(&mut self, config: &Config) {
-        self.observed.inventory.survey(&config.mps, &self.proc, &self.observed.server_pids, clock::uptime_ms);
+        self.observed.inventory.refresh(&config.mps, &self.proc, &self.observed.server_pids, clock::uptime_ms);
         self.observed.refreshed_ms = Some(clock::uptime_ms());
     }
 
@@ -157,7 +157,7 @@ impl Keeper {
             return true;
         }
         let Some(attachment) = &client.attachment else { return false };
-        let key = Key { spot: client.seen.spot.clone(), tenant: client.seen.tenant().to_owned() };
+        let key = CapKey { slice_id: client.seen.slice_id.clone(), tenant: client.seen.tenant().to_owned() };
         let targets = mechanisms::targets(&key, &self.observed.inventory, config, self.observed.is_scheduled);
         targets.iter().any(|(target, _)| {
             target.contains(attachment) && self.attempts.get(target).is_none_or(|attempt| attempt.can_succeed(target))

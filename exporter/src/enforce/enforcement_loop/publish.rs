@@ -2,10 +2,10 @@
 
 use gpuledger_model::config::Config;
 use gpuledger_model::text::printable;
-use gpuledger_node::control::{ControlUpdate, EffectiveMode, Record};
+use gpuledger_node::control::{ActionRecord, ControlUpdate, EffectiveMode};
 use gpuledger_service::threads::lock;
 
-use super::Keeper;
+use super::EnforcementLoop;
 use crate::enforce::mps::{DaemonRecord, MpsClient, MpsError};
 use crate::enforce::status::DaemonStatus;
 use crate::enforce::{ClientStatus, Status};
@@ -14,14 +14,14 @@ use crate::enforce::{ClientStatus, Status};
 const MAX_RECENT_ACTIONS: usize = 32;
 const MAX_RECENT_AGE_MS: i64 = 86_400_000;
 
-impl Keeper {
+impl EnforcementLoop {
     /// Fails if the last write of the journal failed.
     pub(super) fn check_journal(&self) -> Result<(), String> {
         self.journal_error.clone().map_or(Ok(()), Err)
     }
 
     /// Brings the journal up to date, and returns the actions that have ended since the last call.
-    pub(super) fn save_journal(&mut self) -> Vec<Record> {
+    pub(super) fn save_journal(&mut self) -> Vec<ActionRecord> {
         let ended = std::mem::take(&mut self.controller.ended);
         self.record_actions(&ended);
         self.record_shared_state();
@@ -31,10 +31,10 @@ impl Keeper {
     }
 
     /// Copies the controller's state to the journal's entries, and logs each action that has changed or ended.
-    fn record_actions(&mut self, ended: &[Record]) {
+    fn record_actions(&mut self, ended: &[ActionRecord]) {
         let now = self.link.now();
         let entries = &mut self.journal.entries;
-        let caps = self.controller.outlines();
+        let caps = self.controller.summaries();
         let changed = caps.iter().filter(|cap| !entries.caps.contains(cap)).filter_map(|cap| cap.open.as_ref());
         for record in changed.chain(ended) {
             tracing::info!(gpu_uuid = %record.gpu_uuid, "{}", printable(&record.action.summary()));
@@ -104,13 +104,13 @@ impl Keeper {
         let describe_daemon = |daemon: &DaemonRecord| DaemonStatus {
             pipe_directory: daemon.pipe.path.clone(),
             protocol: daemon.protocol.map(|protocol| <&str>::from(protocol).to_owned()),
-            failure: daemon.doubt().as_ref().map(MpsError::to_string),
+            failure: daemon.problem().as_ref().map(MpsError::to_string),
         };
         let describe_client = |client: &MpsClient| ClientStatus {
             pid: client.pid(),
             tenant: client.seen.tenant().to_owned(),
             workload: client.seen.owner.workload.to_string(),
-            spot: client.seen.spot.clone(),
+            slice: client.seen.slice_id.clone(),
             scope: client.attachment.as_ref().map(|attachment| attachment.scope.clone()),
             limits: self.effective_limits(client),
             reachable: self.is_reachable(client, config),
@@ -122,7 +122,7 @@ impl Keeper {
             recent: entries.recent.clone(),
             unrestored: self.unrestored(),
             problems: unreadable.or(self.journal_error.clone()).into_iter().collect(),
-            daemons: self.observed.inventory.posts.iter().map(describe_daemon).collect(),
+            daemons: self.observed.inventory.daemons.iter().map(describe_daemon).collect(),
             clients: self.observed.inventory.clients.iter().map(describe_client).collect(),
         }
     }
@@ -136,12 +136,12 @@ impl Keeper {
             return None;
         }
         let failing =
-            self.observed.inventory.posts.iter().find(|daemon| daemon.is_failing() && daemon.pipe.is_trusted())?;
+            self.observed.inventory.daemons.iter().find(|daemon| daemon.is_failing() && daemon.pipe.is_trusted())?;
         Some(format!("{}: {}", failing.pipe.path.display(), failing.error.as_ref()?))
     }
 
     /// Updates the health, the status that `/metrics` reads, and the update for the node's findings.
-    pub(super) fn publish(&mut self, ended: Vec<Record>, config: &Config) {
+    pub(super) fn publish(&mut self, ended: Vec<ActionRecord>, config: &Config) {
         let status = self.status(config);
         for (source, problem) in
             [("control_journal", status.problems.first().cloned()), ("mps", self.mps_problem(&status))]

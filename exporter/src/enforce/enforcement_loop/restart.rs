@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Owner;
-use gpuledger_node::control::{EffectiveMode, Restart, Restarted};
+use gpuledger_node::control::{EffectiveMode, RestartRequest, RestartResult};
 use gpuledger_service::threads::lock;
 
-use super::Keeper;
+use super::EnforcementLoop;
 use super::terminate::restart_together;
 use crate::enforce::restart::{RestartIntent, RestartPlan};
 
 /// A restart whose clients have been terminated is tried this many times before it is left to an operator.
 const MAX_TRIES: u32 = 4;
 
-impl Keeper {
+impl EnforcementLoop {
     fn may_restart(&self, tenant: &str, config: &Config) -> bool {
         self.mode(config) == EffectiveMode::Enforce
             && config.tenants.consent(tenant).is_some_and(|consent| consent.restartable)
@@ -26,16 +26,16 @@ impl Keeper {
 
     /// Runs `work` while no lease expires. No snapshot is read during a restart, but that is no lack of data, and the
     /// restarted workload must find its cap.
-    fn with_leases_held<T>(&mut self, work: impl FnOnce(&mut Keeper) -> T) -> T {
+    fn with_leases_held<T>(&mut self, work: impl FnOnce(&mut EnforcementLoop) -> T) -> T {
         lock(&self.link.shared).restarting = true;
         let result = work(self);
-        self.controller.renew(self.link.now());
+        self.controller.renew_leases(self.link.now());
         self.update_offers();
         lock(&self.link.shared).restarting = false;
         result
     }
 
-    pub(super) fn restart(&mut self, restart: &Restart, config: &Config) -> Restarted {
+    pub(super) fn restart(&mut self, restart: &RestartRequest, config: &Config) -> RestartResult {
         let mut remaining: Vec<Arc<Owner>> = Vec::new();
         for owner in &restart.workloads {
             if !remaining.iter().any(|other| restart_together(&other.workload, &owner.workload)) {
@@ -45,13 +45,13 @@ impl Keeper {
         let count = remaining.len();
         let failure =
             self.with_leases_held(|enforcement| enforcement.restart_each(restart, &mut remaining, config)).err();
-        Restarted { workloads: (count - remaining.len()) as u32, left: remaining, failure }
+        RestartResult { workloads: (count - remaining.len()) as u32, remaining: remaining, failure }
     }
 
     /// Restarts the workloads in `remaining`, and removes from it each one whose restart has begun.
     fn restart_each(
         &mut self,
-        restart: &Restart,
+        restart: &RestartRequest,
         remaining: &mut Vec<Arc<Owner>>,
         config: &Config,
     ) -> Result<(), String> {
@@ -69,8 +69,9 @@ impl Keeper {
 
         loop {
             let result = self.carry_out(&mut intents, config);
-            remaining
-                .retain(|owner| !intents.iter().any(|intent| intent.has_begun && intent.workload.is(&owner.workload)));
+            remaining.retain(|owner| {
+                !intents.iter().any(|intent| intent.has_begun && intent.workload.is_same(&owner.workload))
+            });
             result?;
             // The next is checked again, since a disruption budget that allowed each may not allow one after another.
             let Some(next) = remaining.first() else { return Ok(()) };
@@ -79,7 +80,7 @@ impl Keeper {
     }
 
     /// Checks that the workload can be restarted, without touching it.
-    fn prepare(&self, owner: &Owner, restart: &Restart, config: &Config) -> Result<RestartIntent, String> {
+    fn prepare(&self, owner: &Owner, restart: &RestartRequest, config: &Config) -> Result<RestartIntent, String> {
         let clients = self.clients_of(&owner.workload);
         let key = restart.key.clone();
         let processes: Vec<_> = clients.iter().map(|client| client.seen.process).collect();
@@ -112,7 +113,7 @@ impl Keeper {
 
     /// Saves the state of a restart. The journal has it only from when it has begun until it is closed.
     pub(super) fn save_intent(&mut self, intent: &RestartIntent, is_open: bool) -> Result<(), String> {
-        self.journal.entries.restarts.retain(|saved| !saved.workload.is(&intent.workload));
+        self.journal.entries.restarts.retain(|saved| !saved.workload.is_same(&intent.workload));
         if is_open && intent.has_begun {
             self.journal.entries.restarts.push(intent.clone());
         }
@@ -149,7 +150,7 @@ impl Keeper {
 
     /// Retries the restarts that failed halfway or were cut off by a crash. Their workloads have dead CUDA contexts.
     pub(super) fn finish_restarts(&mut self, config: &Config) {
-        let timings = config.waits();
+        let timings = config.timings();
         for mut intent in self.journal.entries.restarts.clone() {
             let age_ms = (self.link.now() - intent.at).abs();
             let name = intent.workload.to_string();
@@ -157,10 +158,10 @@ impl Keeper {
             let has_new_client = clients.iter().any(|client| !intent.processes.contains(&client.seen.process));
             if !self.may_restart(&intent.key.tenant, config)
                 || intent.tries >= MAX_TRIES
-                || age_ms > timings.restart_period
+                || age_ms > timings.restart_period_ms
             {
                 tracing::error!("{name} has had MPS clients terminated, and is not restarted; restart it by hand");
-            } else if age_ms < timings.verify_for << intent.tries.saturating_sub(1) {
+            } else if age_ms < timings.verify_for_ms << intent.tries.saturating_sub(1) {
                 continue;
             } else if !has_new_client && intent.plan.is_outstanding(config) {
                 match self

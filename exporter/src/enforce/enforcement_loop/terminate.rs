@@ -3,7 +3,7 @@
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
 
-use super::Keeper;
+use super::EnforcementLoop;
 use crate::collect::process::Resolver;
 use crate::enforce::mps::{Attachment, Daemon, MpsClient, MpsError};
 use crate::enforce::restart::RestartIntent;
@@ -14,7 +14,7 @@ const MAX_ROUNDS: usize = 4;
 /// Whether restarting one workload also ends the other. An eviction ends all of a pod's containers.
 pub(super) fn restart_together(first: &Workload, second: &Workload) -> bool {
     let pod_uid = first.get(Attribute::PodUid);
-    first.is(second) || (pod_uid.is_some() && pod_uid == second.get(Attribute::PodUid))
+    first.is_same(second) || (pod_uid.is_some() && pod_uid == second.get(Attribute::PodUid))
 }
 
 /// A client that has yet to be terminated.
@@ -24,7 +24,7 @@ struct LiveClient {
     host_pid: u32,
 }
 
-impl Keeper {
+impl EnforcementLoop {
     /// Returns the workload's running clients on every GPU, since a restart signals them all.
     pub(super) fn clients_of(&self, workload: &Workload) -> Vec<MpsClient> {
         let mut clients: Vec<MpsClient> = self
@@ -52,7 +52,7 @@ impl Keeper {
                 None if intent.processes.iter().all(|&process| !self.proc.is_alive(process)) => continue,
                 None => return Err(format!("{}: {}", pipe.display(), MpsError::NoDaemon)),
             };
-            if let Some(error) = daemon.doubt() {
+            if let Some(error) = daemon.problem() {
                 return Err(format!("{}: {error}", pipe.display()));
             }
             for (attachment, host_pid) in &daemon.unmatched_clients {

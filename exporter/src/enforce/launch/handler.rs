@@ -9,7 +9,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::{Workload, WorkloadKind};
 use gpuledger_node::attribute::claims;
-use gpuledger_node::control::{Key, SliceAssignments};
+use gpuledger_node::control::{CapKey, SliceAssignments};
 use gpuledger_node::input::reading::ProcessId;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::lock;
@@ -87,7 +87,7 @@ impl LaunchHandler {
             let capped_tenants: Vec<String>;
             {
                 let shared = lock(&self.link.shared);
-                assignments = shared.lodging.clone();
+                assignments = shared.assignments.clone();
                 capped_tenants = shared.offers.iter().map(|offer| offer.cap.key.tenant.clone()).collect();
             }
 
@@ -122,7 +122,8 @@ impl LaunchHandler {
         {
             slices.push(only_slice);
         }
-        let keys = slices.iter().map(|(slice, _)| Key { spot: slice.clone(), tenant: tenant.name.clone() }).collect();
+        let keys =
+            slices.iter().map(|(slice, _)| CapKey { slice_id: slice.clone(), tenant: tenant.name.clone() }).collect();
         let (done, admitted) = oneshot::channel();
         self.link.send(Event::Admit(keys, done));
         let _ = timeout(ADMISSION_TIMEOUT, admitted).await;
@@ -149,8 +150,8 @@ impl LaunchHandler {
         let mut shared = lock(&self.link.shared);
         let applies = |Offer { cap, .. }: &&Offer| {
             owner.tenant.as_ref().is_some_and(|tenant| tenant.name == cap.key.tenant)
-                && (slices.is_empty() || slices.iter().any(|(slice, _)| *slice == cap.key.spot))
-                && (shared.restarting || (now - cap.renewed).abs() <= config.waits().lease)
+                && (slices.is_empty() || slices.iter().any(|(slice, _)| *slice == cap.key.slice_id))
+                && (shared.restarting || (now - cap.renewed).abs() <= config.timings().lease_ms)
                 && shared.pause.is_none()
                 && !shared.stopping
         };
@@ -162,7 +163,7 @@ impl LaunchHandler {
             let percent = cap.share(other_clients);
             response.threads_percent = Some(response.threads_percent.map_or(percent, |lowest| lowest.min(percent)));
             if let Some(mib) = cap.memory_mib
-                && let Some((_, device)) = visible.iter().find(|(slice, _)| *slice == cap.key.spot)
+                && let Some((_, device)) = visible.iter().find(|(slice, _)| *slice == cap.key.slice_id)
             {
                 response.memory_mib.push((device.to_string(), mib));
             }
@@ -180,7 +181,7 @@ impl LaunchHandler {
             response.namespace = Some(namespace);
             sent_to = Some(target);
             // The journal must learn that the namespace has a client.
-            self.link.send(Event::Look);
+            self.link.send(Event::Wake);
         }
         self.remember(&mut shared.launches, Launch { process, owner, limits, sent_to });
         response

@@ -7,7 +7,7 @@ mod variables;
 use std::sync::Arc;
 
 use gpuledger_model::usage::record::Owner;
-use gpuledger_node::control::Wanted;
+use gpuledger_node::control::DesiredLimits;
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ pub struct Namespace {
 /// A cap that is in the journal, and that the launcher may therefore hand out.
 #[derive(Clone)]
 pub(super) struct Offer {
-    pub cap: Wanted,
+    pub cap: DesiredLimits,
     /// The targets on which a daemon has confirmed the cap, each with its limits.
     pub targets: Vec<(Target, Limits)>,
 }

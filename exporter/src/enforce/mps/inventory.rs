@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use gpuledger_model::config::Mps;
-use gpuledger_node::control::{Seen, Spot};
+use gpuledger_node::control::{DriverClient, SliceId};
 
 use super::{Daemon, DaemonRecord, Limits, Listing, MpsError, Scope, Server, ServerRecord, find, pids};
 use crate::collect::process::Proc;
@@ -31,7 +31,7 @@ pub struct Attachment {
 /// A client that the driver lists, with what its daemon says about it.
 #[derive(Clone, Debug)]
 pub struct MpsClient {
-    pub seen: Seen,
+    pub seen: DriverClient,
     /// This is `None` while no daemon lists the client.
     pub attachment: Option<Attachment>,
     /// What its daemon gave new clients when this one was first listed. Later changes do not affect it.
@@ -47,10 +47,8 @@ impl MpsClient {
 
 /// The node's MPS daemons and clients.
 #[derive(Default)]
-// rename: MpsInventory
-pub struct Census {
-    // rename: daemons
-    pub posts: Vec<DaemonRecord>,
+pub struct MpsInventory {
+    pub daemons: Vec<DaemonRecord>,
     pub clients: Vec<MpsClient>,
     /// Until this uptime, only the daemons that have been answering are asked.
     backoff_until_ms: i64,
@@ -65,13 +63,14 @@ struct Round<'a> {
     matched_pids: BTreeSet<u32>,
 }
 
-impl Census {
+impl MpsInventory {
     /// Replaces the clients with those that the driver lists, and returns whether any is new.
-    pub fn set_clients(&mut self, listed: Vec<Seen>) -> bool {
+    pub fn set_clients(&mut self, listed: Vec<DriverClient>) -> bool {
         let mut earlier = std::mem::take(&mut self.clients);
         let mut has_new_client = false;
         for seen in listed {
-            let is_same = |client: &mut MpsClient| client.seen.process == seen.process && client.seen.spot == seen.spot;
+            let is_same =
+                |client: &mut MpsClient| client.seen.process == seen.process && client.seen.slice_id == seen.slice_id;
             let known = earlier.extract_if(.., is_same).next();
             has_new_client |= known.is_none();
             self.clients.push(match known {
@@ -83,7 +82,7 @@ impl Census {
     }
 
     pub fn daemon(&self, pipe: &Path) -> Option<&DaemonRecord> {
-        self.posts.iter().find(|daemon| daemon.pipe.path == pipe)
+        self.daemons.iter().find(|daemon| daemon.pipe.path == pipe)
     }
 
     pub fn server(&self, pipe: &Path, scope: &Scope) -> Option<&ServerRecord> {
@@ -91,10 +90,9 @@ impl Census {
     }
 
     /// Looks for daemons, and asks each. `server_pids` are those of the MPS servers that the driver lists.
-    // rename: refresh
-    pub fn survey(&mut self, settings: &Mps, proc: &Proc, server_pids: &[u32], now_ms: impl Fn() -> i64) {
+    pub fn refresh(&mut self, settings: &Mps, proc: &Proc, server_pids: &[u32], now_ms: impl Fn() -> i64) {
         let client_pids: Vec<u32> = self.clients.iter().map(MpsClient::pid).collect();
-        let mut earlier = std::mem::take(&mut self.posts);
+        let mut earlier = std::mem::take(&mut self.daemons);
         let mut round = Round { proc, server_pids, matched_pids: BTreeSet::new() };
         for pipe in find::pipes(settings, proc, server_pids, &client_pids) {
             let known = earlier.extract_if(.., |daemon| daemon.pipe.path == pipe.path).next();
@@ -109,7 +107,7 @@ impl Census {
                 let result = self.ask(&mut record, settings, &mut round);
                 self.note_result(&mut record, result, settings, now_ms());
             }
-            self.posts.push(record);
+            self.daemons.push(record);
         }
         self.detach_unlisted(&round.matched_pids);
     }
@@ -135,7 +133,7 @@ impl Census {
     /// is failing, or while the server is not ready.
     fn detach_unlisted(&mut self, matched_pids: &BTreeSet<u32>) {
         let is_unknown = |Attachment { pipe, scope, .. }: &Attachment| {
-            self.posts.iter().find(|daemon| daemon.pipe.path == *pipe).is_some_and(|daemon| {
+            self.daemons.iter().find(|daemon| daemon.pipe.path == *pipe).is_some_and(|daemon| {
                 daemon.is_failing() || daemon.servers.get(&scope.server).is_some_and(|server| server.clients_unknown)
             })
         };
@@ -229,9 +227,10 @@ impl Census {
     }
 
     /// Returns what is wrong with the server or the daemon of the slice's clients, if anything is.
-    pub fn problem_on(&self, slice: &Spot) -> Option<String> {
-        let has_unlisted = self.clients.iter().any(|client| client.seen.spot == *slice && client.attachment.is_none());
-        for daemon in self.posts.iter().filter(|daemon| daemon.pipe.is_trusted()) {
+    pub fn problem_on(&self, slice: &SliceId) -> Option<String> {
+        let has_unlisted =
+            self.clients.iter().any(|client| client.seen.slice_id == *slice && client.attachment.is_none());
+        for daemon in self.daemons.iter().filter(|daemon| daemon.pipe.is_trusted()) {
             let servers: Vec<_> =
                 daemon.servers.iter().filter(|(_, server)| server.slices.contains_key(slice)).collect();
             if matches!(daemon.error, Some(MpsError::TimedOut { .. })) && (has_unlisted || !servers.is_empty()) {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::daemon::{Daemon, Protocol};
 pub use self::find::{Pipe, inode};
-pub use self::inventory::{Attachment, Census, MpsClient};
+pub use self::inventory::{Attachment, MpsClient, MpsInventory};
 pub use self::limits::{LimitKind, Limits};
 pub use self::records::{DaemonRecord, ServerRecord};
 

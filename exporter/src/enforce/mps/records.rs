@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gpuledger_model::workload::WorkloadKind;
-use gpuledger_node::control::{Seen, Spot};
+use gpuledger_node::control::{DriverClient, SliceId};
 use gpuledger_node::input::reading::ProcessId;
 
 use super::{Attachment, MpsError, Pipe, Protocol};
@@ -39,8 +39,7 @@ impl DaemonRecord {
     }
 
     /// Returns the reason why its clients are not all known, if they are not.
-    // rename: problem
-    pub fn doubt(&self) -> Option<MpsError> {
+    pub fn problem(&self) -> Option<MpsError> {
         let starting = self.servers.iter().find(|(_, server)| server.clients_unknown);
         self.error.clone().or_else(|| starting.map(|(name, _)| MpsError::NotReady(name.clone())))
     }
@@ -61,15 +60,15 @@ pub struct ServerRecord {
     pub process: Option<ProcessId>,
     pub uid: Option<u32>,
     /// The slices on which it has had clients, each with its UUID.
-    pub slices: BTreeMap<Spot, Arc<str>>,
+    pub slices: BTreeMap<SliceId, Arc<str>>,
     /// The first two tenants of those clients, which is enough to tell whether it serves only one.
     pub tenants: BTreeSet<String>,
     pub has_had_non_pod_client: bool,
 }
 
 impl ServerRecord {
-    pub(super) fn note_client(&mut self, client: &Seen) {
-        self.slices.insert(client.spot.clone(), client.device.clone());
+    pub(super) fn note_client(&mut self, client: &DriverClient) {
+        self.slices.insert(client.slice_id.clone(), client.device.clone());
         if self.tenants.len() < 2 {
             self.tenants.insert(client.tenant().to_owned());
         }

@@ -92,9 +92,7 @@ impl Tool {
                 Ok(output) if output.stdout.starts_with(NO_DAEMON) || output.stderr.contains(NO_DAEMON) => {
                     Err(MpsError::NoDaemon)
                 }
-                Ok(output) if !output.status.success() => {
-                    Err(MpsError::Refused { command, reply: output.last_words() })
-                }
+                Ok(output) if !output.status.success() => Err(MpsError::Refused { command, reply: output.last_line() }),
                 Ok(output) => Ok(Reply { command, text: output.stdout }),
             };
         }

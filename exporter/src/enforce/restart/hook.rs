@@ -5,7 +5,7 @@ use std::process::Command;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::Workload;
-use gpuledger_node::control::Key;
+use gpuledger_node::control::CapKey;
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
@@ -23,12 +23,12 @@ fn program(config: &Config) -> Result<&Path, String> {
 
 impl Hook {
     /// Checks that `control.restart_hook` can be run, and asks `control.restart_check` if there is one.
-    pub fn prepare(workload: &Workload, key: &Key, clients: &[ProcessId], config: &Config) -> Result<Hook, String> {
+    pub fn prepare(workload: &Workload, key: &CapKey, clients: &[ProcessId], config: &Config) -> Result<Hook, String> {
         program(config)?;
         let pids: Vec<String> = clients.iter().map(|client| client.pid.to_string()).collect();
         let variables = [
             ("TENANT", key.tenant.clone()),
-            ("GPU_UUID", key.spot.gpu.to_string()),
+            ("GPU_UUID", key.slice_id.gpu.to_string()),
             ("WORKLOAD_KIND", <&str>::from(workload.kind).to_owned()),
             ("WORKLOAD_ID", workload.id.clone()),
             ("WORKLOAD_NAME", workload.name().to_owned()),
@@ -39,7 +39,7 @@ impl Hook {
         let Some(check) = &config.control.restart_check else { return Ok(hook) };
         match child::output(&mut hook.command(check), "", config.mps.restart_timeout) {
             Ok(output) if output.status.success() => Ok(hook),
-            Ok(output) => Err(format!("{} refuses: {}", check.display(), output.last_words())),
+            Ok(output) => Err(format!("{} refuses: {}", check.display(), output.last_line())),
             Err(cause) => Err(format!("{}: {cause}", check.display())),
         }
     }

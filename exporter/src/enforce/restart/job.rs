@@ -22,7 +22,7 @@ fn scontrol(arguments: &[&str], config: &Config) -> Result<String, String> {
     let program = &config.control.scontrol;
     match child::output(Command::new(program).args(arguments), "", config.mps.restart_timeout) {
         Ok(output) if output.status.success() => Ok(output.stdout),
-        Ok(output) => Err(format!("{}: {}", program.display(), output.last_words())),
+        Ok(output) => Err(format!("{}: {}", program.display(), output.last_line())),
         Err(cause) => Err(format!("{}: {cause}", program.display())),
     }
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Workload, WorkloadKind};
-use gpuledger_node::control::Key;
+use gpuledger_node::control::CapKey;
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ use crate::collect::kubernetes::Eviction;
 /// The restart of one workload, and how far it has got.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct RestartIntent {
-    pub key: Key,
+    pub key: CapKey,
     pub workload: Workload,
     pub plan: RestartPlan,
     /// The workload's clients when it was checked.
@@ -50,7 +50,7 @@ impl RestartPlan {
     /// Chooses the way that suits the workload, and checks that it would work.
     pub fn prepare(
         workload: &Workload,
-        key: &Key,
+        key: &CapKey,
         clients: &[ProcessId],
         config: &Config,
     ) -> Result<RestartPlan, String> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuledger_model::text::{self, printable};
-use gpuledger_node::input::telemetry::Extra;
+use gpuledger_node::input::telemetry::ExtraField;
 
 use crate::formats::dcgm::fields::{self, Source};
 
@@ -73,7 +73,7 @@ impl Counters {
     pub fn parse(bytes: &[u8]) -> Result<Counters, String> {
         let decoded = text::decode(bytes).map_err(|error| error.to_string())?;
         let mut counters = Counters::default();
-        for (number, line) in rows(&text::with_lf(&decoded.text)) {
+        for (number, line) in rows(&text::normalize_newlines(&decoded.text)) {
             // Files that were joined have a byte-order mark each, and DOS ends a file with a mark of its own.
             let line = line.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}'));
             let cells = cells(line);
@@ -95,7 +95,7 @@ impl Counters {
     }
 
     /// Returns the figures that the samplers must read only because this file asks for them.
-    pub fn extras(&self) -> BTreeSet<Extra> {
+    pub fn extras(&self) -> BTreeSet<ExtraField> {
         let label_sources = self.labels.iter().map(|&(_, source)| source);
         let sources = self.series.iter().map(|counter| counter.source).chain(label_sources);
         sources.filter_map(|source| if let Source::Extra(extra, _) = source { Some(extra) } else { None }).collect()

@@ -44,7 +44,7 @@ fn bus_id(latest: &Latest) -> Option<String> {
 
 fn text(latest: &Latest, text: Text) -> Option<String> {
     match text {
-        Text::Inscribed(inscription) => latest.telemetry.inscriptions.get(&inscription).cloned(),
+        Text::Inscribed(inscription) => latest.telemetry.labels.get(&inscription).cloned(),
         Text::DriverVersion => latest.facts.driver_version.clone(),
         Text::Vbios => latest.facts.firmware_version.clone(),
         Text::Model => Some(latest.device.model.to_string()),

@@ -21,7 +21,8 @@ use crate::formats::prometheus_text::Sample;
 const CLEAN: &str = "# Heat\nDCGM_FI_DEV_GPU_TEMP, gauge, Heat, in C.\nDCGM_FI_DRIVER_VERSION, label, Driver\n";
 
 fn flags(arguments: &str) -> DcgmFlags {
-    let command = flags::tidy(DcgmFlags::augment_args(clap::Command::new("test").no_binary_name(true)));
+    let command =
+        flags::with_dcgm_conventions(DcgmFlags::augment_args(clap::Command::new("test").no_binary_name(true)));
     DcgmFlags::from_arg_matches(&command.get_matches_from(arguments.split_whitespace())).unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpuledger_node::input::telemetry::{Inscription, Sensor};
+use gpuledger_node::input::telemetry::{BoardLabel, Sensor};
 use gpuledger_service::metrics::{Metric, Sink};
 
 use crate::export::prometheus::DeviceView;
@@ -103,7 +103,7 @@ pub(super) fn write(sink: &mut impl Sink, devices: &[DeviceView]) -> fmt::Result
     for (device, name) in devices.iter().zip(&names) {
         let gpu = &device.latest.device;
         let facts = &device.latest.facts;
-        let serial = device.latest.telemetry.inscriptions.get(&Inscription::Serial);
+        let serial = device.latest.telemetry.labels.get(&BoardLabel::Serial);
         let [name, serial, driver, firmware] =
             [name.as_ref(), serial, facts.driver_version.as_ref(), facts.firmware_version.as_ref()]
                 .map(|text| text.map_or("", String::as_str));

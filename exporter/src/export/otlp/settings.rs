@@ -19,11 +19,9 @@ pub(super) struct Settings {
     /// The time limit of one request.
     pub timeout: Duration,
     /// The time limit of one push, with all its retries.
-    // rename: push_timeout
-    pub patience: Duration,
+    pub push_timeout: Duration,
     /// The certificates to trust, in PEM.
-    // rename: ca_certificates
-    pub authority: Option<Vec<u8>>,
+    pub ca_certificates: Option<Vec<u8>>,
     /// The client's certificate and key, in PEM.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
     pub resource: Vec<(String, String)>,
@@ -135,8 +133,8 @@ impl Settings {
             headers: pairs(setting("HEADERS"), header)?.into_iter().collect(),
             interval: milliseconds(variable("OTEL_METRIC_EXPORT_INTERVAL"), 60_000)?,
             timeout: milliseconds(setting("TIMEOUT"), 10_000)?,
-            patience: milliseconds(variable("OTEL_METRIC_EXPORT_TIMEOUT"), 30_000)?,
-            authority: pem("CERTIFICATE")?,
+            push_timeout: milliseconds(variable("OTEL_METRIC_EXPORT_TIMEOUT"), 30_000)?,
+            ca_certificates: pem("CERTIFICATE")?,
             identity,
             resource,
         }))

@@ -60,7 +60,7 @@ impl<C: HttpClient> HttpClient for Client<C> {
 }
 
 fn grpc_tls(settings: &Settings) -> ClientTlsConfig {
-    let config = match &settings.authority {
+    let config = match &settings.ca_certificates {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
     };
@@ -73,7 +73,7 @@ fn grpc_tls(settings: &Settings) -> ClientTlsConfig {
 fn http_tls(settings: &Settings, secure: bool) -> Result<rustls::ClientConfig, Box<dyn std::error::Error>> {
     let certificates = |pem: &[u8]| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(match &settings.authority {
+    roots.add_parsable_certificates(match &settings.ca_certificates {
         Some(pem) => certificates(pem)?,
         None if secure => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
@@ -122,7 +122,7 @@ impl Transport {
             Ok(exporter) => Ok(Transport {
                 exporter,
                 runtime: Some(runtime),
-                push_timeout: settings.patience,
+                push_timeout: settings.push_timeout,
                 cause,
                 status,
                 health,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use gpuledger_model::units::MIB;
-use gpuledger_node::control::{EffectiveMode, Key};
+use gpuledger_node::control::{CapKey, EffectiveMode};
 use gpuledger_service::metrics::Sink;
 use strum::VariantArray;
 
@@ -17,7 +17,7 @@ pub(super) fn encode(sink: &mut impl Sink, control: &ControlStatus) -> fmt::Resu
     CONTROL_UNRESTORED.encode_one(sink, status.unrestored.len() as f64)?;
 
     let caps = status.caps.iter().map(|cap| {
-        let Key { spot: slice, tenant } = &cap.key;
+        let CapKey { slice_id: slice, tenant } = &cap.key;
         let stage = cap.open.as_ref().map_or("settled", |record| record.action.stage.into());
         let dry_run = if cap.dry_run { "true" } else { "false" };
         ([tenant, slice.gpu.as_str(), &slice.slice, stage, dry_run], f64::from(cap.percent) / 100.0)
@@ -48,7 +48,7 @@ fn encode_clients(sink: &mut impl Sink, clients: &[ClientStatus]) -> fmt::Result
         clients
             .iter()
             .zip(&pids)
-            .map(|(client, pid)| ([&client.tenant, client.spot.gpu.as_str(), &client.spot.slice, pid], client))
+            .map(|(client, pid)| ([&client.tenant, client.slice.gpu.as_str(), &client.slice.slice, pid], client))
     };
 
     let info = labelled().map(|([tenant, uuid, slice, pid], client)| {

@@ -1,6 +1,6 @@
 //! The DCGM fields that NVML can give too, but that are read only if a counters file names them.
 
-use gpuledger_node::input::telemetry::Extra::{self, *};
+use gpuledger_node::input::telemetry::ExtraField::{self, *};
 use gpuledger_node::input::telemetry::Sensor;
 use nvml_wrapper_sys::bindings::field_id::*;
 use nvml_wrapper_sys::bindings::{
@@ -15,7 +15,7 @@ use super::fields::Source;
 const LINKS: u32 = 18;
 const ALL_LINKS: u32 = u32::MAX;
 
-const fn plain(extra: Extra) -> Source {
+const fn plain(extra: ExtraField) -> Source {
     Source::Extra(extra, 1.0)
 }
 
@@ -27,11 +27,11 @@ const fn over_links(id: u32) -> Source {
     plain(Field(id, ALL_LINKS))
 }
 
-const fn watts(milliwatts: Extra) -> Source {
+const fn watts(milliwatts: ExtraField) -> Source {
     Source::Extra(milliwatts, 1e-3)
 }
 
-const fn mib(bytes: Extra) -> Source {
+const fn mib(bytes: ExtraField) -> Source {
     Source::Extra(bytes, 1.0 / 1_048_576.0)
 }
 

@@ -1,7 +1,7 @@
 //! dcgm-exporter's fields: their names in each release, their units, and what each is made from.
 
 use gpuledger_node::input::telemetry::Sensor::{self, *};
-use gpuledger_node::input::telemetry::{Extra, Inscription};
+use gpuledger_node::input::telemetry::{BoardLabel, ExtraField};
 
 use super::extra_fields;
 
@@ -15,7 +15,7 @@ pub(crate) enum Source {
     /// The used share of the memory that the driver does not reserve.
     MemoryUsedRatio,
     /// A figure that is read only for this field, times a factor.
-    Extra(Extra, f64),
+    Extra(ExtraField, f64),
     /// NVLink's traffic in both directions together, times a factor.
     NvlinkTraffic(f64),
     LastXid,
@@ -27,7 +27,7 @@ pub(crate) enum Source {
 /// A field whose value is text, and so can only be a label.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Text {
-    Inscribed(Inscription),
+    Inscribed(BoardLabel),
     DriverVersion,
     Vbios,
     Model,
@@ -51,7 +51,7 @@ const fn nanoseconds(sensor: Sensor) -> Source {
     Source::Scaled(sensor, 1e9)
 }
 
-const fn inscribed(inscription: Inscription) -> Source {
+const fn inscribed(inscription: BoardLabel) -> Source {
     Source::Text(Text::Inscribed(inscription))
 }
 
@@ -137,13 +137,13 @@ const FIELDS: &[(&str, Source)] = &[
     ("DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL", plain(NvlinkReplays)),
     ("DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL", plain(NvlinkRecoveries)),
 
-    ("NVML_VERSION", inscribed(Inscription::NvmlVersion)),
-    ("DEV_BRAND", inscribed(Inscription::Brand)),
-    ("DEV_SERIAL", inscribed(Inscription::Serial)),
-    ("DEV_OEM_INFOROM_VER", inscribed(Inscription::OemInforom)),
-    ("DEV_ECC_INFOROM_VER", inscribed(Inscription::EccInforom)),
-    ("DEV_POWER_INFOROM_VER", inscribed(Inscription::PowerInforom)),
-    ("DEV_INFOROM_IMAGE_VER", inscribed(Inscription::InforomImage)),
+    ("NVML_VERSION", inscribed(BoardLabel::NvmlVersion)),
+    ("DEV_BRAND", inscribed(BoardLabel::Brand)),
+    ("DEV_SERIAL", inscribed(BoardLabel::Serial)),
+    ("DEV_OEM_INFOROM_VER", inscribed(BoardLabel::OemInforom)),
+    ("DEV_ECC_INFOROM_VER", inscribed(BoardLabel::EccInforom)),
+    ("DEV_POWER_INFOROM_VER", inscribed(BoardLabel::PowerInforom)),
+    ("DEV_INFOROM_IMAGE_VER", inscribed(BoardLabel::InforomImage)),
     ("DEV_VBIOS_VERSION", Source::Text(Text::Vbios)),
     ("DEV_NAME", Source::Text(Text::Model)),
     ("DEV_UUID", Source::Text(Text::Uuid)),

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, Command, ValueEnum, value_parser};
-use gpuledger_model::config::{Config, Expression, Switch};
+use gpuledger_model::config::{Config, Expression, KubernetesMode};
 use gpuledger_service::config::Overrides;
 use gpuledger_service::program::logging::{LogFormat, Logging};
 
 use super::selection::Selection;
-pub use super::unsupported::Unhonoured;
+pub use super::unsupported::UnsupportedFlags;
 
 const HEADING: &str = "In place of dcgm-exporter";
 const DAY_MS: i64 = gpuledger_model::time::DAY_MS;
@@ -39,9 +39,8 @@ pub(crate) fn is_on(switch: Option<bool>) -> bool {
 
 /// Makes a command parse like dcgm-exporter: booleans follow Go's rules, and an empty variable counts as unset, since
 /// Helm charts leave variables empty. It also keeps the variables' values out of `--help`.
-// rename: with_dcgm_conventions
-pub fn tidy(command: Command) -> Command {
-    command.mut_subcommands(tidy).mut_args(|arg| {
+pub fn with_dcgm_conventions(command: Command) -> Command {
+    command.mut_subcommands(with_dcgm_conventions).mut_args(|arg| {
         let is_empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
         let arg = if is_empty { arg.env(None) } else { arg };
         let is_switch = arg.get_help_heading() == Some(HEADING)
@@ -172,7 +171,7 @@ impl Overrides for DcgmFlags {
             config.meter.interval = config.meter.interval.min(max_interval);
         }
         if is_on(self.kubernetes) {
-            config.kubernetes.mode = Switch::On;
+            config.kubernetes.mode = KubernetesMode::On;
         }
         if is_on(self.kubernetes_enable_pod_labels) {
             let allowed = &self.kubernetes_pod_label_allowlist_regex;

@@ -93,17 +93,15 @@ impl Flag {
 }
 
 /// The unsupported flags and variables that were given, each under the name that the user wrote.
-// rename: UnsupportedFlags
-pub struct Unhonoured(Vec<(String, &'static Flag)>);
+pub struct UnsupportedFlags(Vec<(String, &'static Flag)>);
 
-impl Unhonoured {
+impl UnsupportedFlags {
     pub fn is_any_given(&self) -> bool {
         !self.0.is_empty()
     }
 
     /// Logs the flags that are ignored, and returns an error for those that must stop the start.
-    // rename: check
-    pub fn answer(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         for (name, flag) in &self.0 {
             match flag.response {
                 Refuse => {}
@@ -118,7 +116,7 @@ impl Unhonoured {
     }
 }
 
-impl FromArgMatches for Unhonoured {
+impl FromArgMatches for UnsupportedFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |flag: &'static Flag| {
             matches.get_many::<String>(flag.long)?.next_back().filter(|value| !flag.is_default(value))?;
@@ -134,7 +132,7 @@ impl FromArgMatches for Unhonoured {
     }
 }
 
-impl Args for Unhonoured {
+impl Args for UnsupportedFlags {
     fn augment_args(command: Command) -> Command {
         command.args(FLAGS.iter().map(|flag| {
             let arg = Arg::new(flag.long)

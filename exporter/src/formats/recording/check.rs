@@ -7,7 +7,7 @@ use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_node::Input;
 use gpuledger_node::input::limits::{MAX_DEVICES, MAX_ENERGY_MJ, MAX_MEMORY_BYTES, MAX_SLICES};
 use gpuledger_node::input::reading::{Activity, GpuInstance, Layout, Memory, Process, Reading};
-use gpuledger_node::input::view::{MemoryAmount, NEVER_MS, Snapshot};
+use gpuledger_node::input::view::{MemoryAmount, NEVER_MS, ViewSnapshot};
 
 use super::Header;
 
@@ -73,11 +73,11 @@ pub(super) fn input(input: &Input) -> Checked {
     Ok(())
 }
 
-fn scheduler_view(Snapshot { view, stuck_since_ms }: &Snapshot) -> Checked {
+fn scheduler_view(ViewSnapshot { view, stuck_since_ms }: &ViewSnapshot) -> Checked {
     since(*stuck_since_ms)?;
     since(view.blind_since_ms)?;
     for grant in &view.grants {
-        since(grant.doubted_since_ms)?;
+        since(grant.unconfirmed_since_ms)?;
         ratio(Some(grant.amount.compute))?;
         if let MemoryAmount::Ratio(memory) = grant.amount.memory {
             ratio(Some(memory))?;

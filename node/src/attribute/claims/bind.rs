@@ -11,7 +11,7 @@ use gpuledger_model::ids::GpuUuid;
 use super::locate::Locator;
 use super::pair;
 use crate::attribute::inventory::DeviceState;
-use crate::input::reading::Users;
+use crate::input::reading::SliceUsers;
 use crate::input::view::{Amount, DeviceName, Grant, Target};
 
 /// A grant, and whether its scheduler still confirms it.
@@ -114,7 +114,7 @@ impl Bindings {
         grants: impl Iterator<Item = KnownGrant<'a>>,
         locator: Locator,
         state: &DeviceState,
-        slices: &[&Users],
+        slices: &[&SliceUsers],
     ) -> Vec<PlacedGrant<'a>> {
         let mut placed = Vec::new();
         let mut floating = Vec::new();
@@ -148,7 +148,7 @@ impl Bindings {
         &mut self,
         mut waiting: Vec<FloatingGrant<'a>>,
         state: &DeviceState,
-        slices: &[&Users],
+        slices: &[&SliceUsers],
         placed: &mut Vec<PlacedGrant<'a>>,
     ) {
         waiting.retain(|floating| {
@@ -169,7 +169,7 @@ impl Bindings {
         floating: &FloatingGrant,
         preference: Preference,
         state: &DeviceState,
-        slices: &[&Users],
+        slices: &[&SliceUsers],
         placed: &[PlacedGrant],
     ) -> Option<usize> {
         let grant = floating.known.grant;
@@ -182,7 +182,9 @@ impl Bindings {
         let processes = |index: usize| slices[index].processes.iter().flatten();
         let is_preferred = |index: usize| match (preference, &grant.target) {
             (Preference::WhereItRuns, Target::Profile { .. }) => pair::runs_on(&grant.workload, slices[index]),
-            (Preference::WhereItRuns, _) => processes(index).any(|process| process.owner.workload.is(&grant.workload)),
+            (Preference::WhereItRuns, _) => {
+                processes(index).any(|process| process.owner.workload.is_same(&grant.workload))
+            }
             (Preference::WhereItWas, _) => was_bound_to(index),
             (Preference::AnyVacant, Target::Profile { .. }) => {
                 let was_destroyed = bound_serial.is_some() && !floating.candidates.iter().copied().any(was_bound_to);

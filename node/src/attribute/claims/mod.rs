@@ -28,8 +28,8 @@ use self::owners::{JoinContext, OwnerCache};
 pub use self::pair::covers;
 use super::inventory::Inventory;
 use crate::attribute::{OVERHEAD_BYTES, is_mps_server};
-use crate::input::reading::{Claim, Reading, Users};
-use crate::input::view::{Amount, Grant, MemoryAmount, Snapshot, Target, View};
+use crate::input::reading::{Claim, Reading, SliceUsers};
+use crate::input::view::{Amount, Grant, MemoryAmount, SchedulerView, Target, ViewSnapshot};
 
 /// A scheduler's figure for all of a device's memory may leave out what the driver reserves. So a figure of at least
 /// this fraction is taken to mean all of it.
@@ -37,11 +37,10 @@ const MIN_WHOLE_MEMORY_FRACTION: f64 = 0.95;
 
 /// Fills in the owners and the claims of each reading, and remembers what it needs from one reading to the next.
 #[derive(Default)]
-// rename: ClaimJoiner
-pub struct Joiner {
+pub struct ClaimJoiner {
     owners: OwnerCache,
     /// The views that the last reading was joined with.
-    last_views: Vec<Arc<View>>,
+    last_views: Vec<Arc<SchedulerView>>,
     /// The quarter-hour of the last reading. Tenant rules start and end on quarter-hours.
     last_quarter: Option<Timestamp>,
     bindings: Bindings,
@@ -49,23 +48,22 @@ pub struct Joiner {
     jobs_with_users: HashMap<String, Workload>,
 }
 
-fn known_grants(views: &[Snapshot]) -> impl Iterator<Item = KnownGrant<'_>> {
+fn known_grants(views: &[ViewSnapshot]) -> impl Iterator<Item = KnownGrant<'_>> {
     views.iter().flat_map(|snapshot| {
-        snapshot
-            .view
-            .grants
-            .iter()
-            .map(|grant| KnownGrant { grant, unconfirmed_since_ms: grant.doubted_since_ms.or(snapshot.stuck_since_ms) })
+        snapshot.view.grants.iter().map(|grant| KnownGrant {
+            grant,
+            unconfirmed_since_ms: grant.unconfirmed_since_ms.or(snapshot.stuck_since_ms),
+        })
     })
 }
 
-fn grants(views: &[Snapshot]) -> impl Iterator<Item = &Grant> {
+fn grants(views: &[ViewSnapshot]) -> impl Iterator<Item = &Grant> {
     views.iter().flat_map(|snapshot| &snapshot.view.grants)
 }
 
-impl Joiner {
+impl ClaimJoiner {
     /// Returns the grants for which the node has no slice.
-    pub fn unplaced<'a>(&self, views: &'a [Snapshot], inventory: &Inventory, config: &Config) -> Vec<&'a Grant> {
+    pub fn unplaced<'a>(&self, views: &'a [ViewSnapshot], inventory: &Inventory, config: &Config) -> Vec<&'a Grant> {
         grants(views).filter(|grant| self.bindings.is_unplaced(grant, Locator { inventory, config })).collect()
     }
 
@@ -85,7 +83,7 @@ impl Joiner {
         &mut self,
         reading: &mut Reading,
         inventory: &Inventory,
-        views: &[Snapshot],
+        views: &[ViewSnapshot],
         config: &Config,
         at: Timestamp,
     ) {
@@ -108,7 +106,7 @@ impl Joiner {
             .flat_map(|snapshot| &snapshot.view.withheld)
             .flat_map(|target| locator.find_slices(target, Amount::WHOLE, state))
             .collect();
-        let users: Vec<&Users> = slices.iter().map(|(users, _)| &**users).collect();
+        let users: Vec<&SliceUsers> = slices.iter().map(|(users, _)| &**users).collect();
         let placed = self.bindings.place(known_grants(views), locator, state, &users);
 
         for (index, (users, capacity_bytes)) in slices.iter_mut().enumerate() {
@@ -144,7 +142,7 @@ impl Joiner {
     /// Adds a claim for each grant on the slice that has not expired. Returns whether any claim's size is unknown.
     fn add_claims(
         &mut self,
-        users: &mut Users,
+        users: &mut SliceUsers,
         granted: &[KnownGrant],
         capacity_bytes: Option<u64>,
         is_mig: bool,
@@ -186,7 +184,7 @@ impl Joiner {
         self.jobs_with_users.retain(|id, _| grants(context.views).any(|grant| grant.workload.id == *id));
     }
 
-    fn identify_processes(&mut self, users: &mut Users, context: JoinContext) {
+    fn identify_processes(&mut self, users: &mut SliceUsers, context: JoinContext) {
         let Some(processes) = &mut users.processes else { return };
         let is_reservation = |uid: &str| context.views.iter().any(|snapshot| snapshot.view.reservations.contains(uid));
         processes.retain_mut(|process| {
@@ -202,7 +200,7 @@ impl Joiner {
 
     /// Adds the user to a Slurm job that has none. dcgm-exporter's job mapping gives only a job's id, so without
     /// `squeue` the user is learnt from the job's processes.
-    fn with_user<'a>(&mut self, workload: &'a Workload, users: &Users, is_only_grant: bool) -> Cow<'a, Workload> {
+    fn with_user<'a>(&mut self, workload: &'a Workload, users: &SliceUsers, is_only_grant: bool) -> Cow<'a, Workload> {
         if workload.kind != WorkloadKind::SlurmJob || workload.get(Attribute::Uid).is_some() {
             return Cow::Borrowed(workload);
         }
@@ -221,12 +219,12 @@ impl Joiner {
 }
 
 /// Marks the processes that have no claim on the slice, and no `unplaced` grant that could be for it.
-fn mark_unclaimed(users: &mut Users, unplaced: &[&Grant], views: &[Snapshot]) {
+fn mark_unclaimed(users: &mut SliceUsers, unplaced: &[&Grant], views: &[ViewSnapshot]) {
     for process in users.processes.iter_mut().flatten().filter(|process| !is_mps_server(process)) {
         let runner = &process.owner.workload;
         let excuses =
             |grant: &&Grant| !matches!(grant.target, Target::WhereItRuns(_)) && pair::covers(&grant.workload, runner);
-        process.unclaimed = !users.claims.iter().any(|claim| claim.owner.workload.is(runner))
+        process.unclaimed = !users.claims.iter().any(|claim| claim.owner.workload.is_same(runner))
             && !unplaced.iter().any(excuses)
             && !views.iter().any(|snapshot| snapshot.view.excused.contains(&runner.id));
     }

@@ -9,7 +9,7 @@ use gpuledger_model::usage::record::Owner;
 use gpuledger_model::workload::Workload;
 
 use crate::input::time::gap_ms;
-use crate::input::view::{Alias, Snapshot, View};
+use crate::input::view::{Alias, SchedulerView, ViewSnapshot};
 
 /// An owner is dropped after going unused for this long, which is longer than any interval between two readings.
 const MAX_UNUSED_MS: i64 = 1_000_000;
@@ -18,13 +18,13 @@ const MAX_UNUSED_OWNERS: usize = 256;
 
 /// Looks up a workload that /proc shows in the schedulers' views. Returns their description of it, and whether that
 /// is a full one or has only a pod's name.
-pub fn describe<'a>(seen: &Workload, views: &'a [Snapshot]) -> Option<(&'a Workload, bool)> {
-    let find = |table: fn(&View) -> &HashMap<Alias, Workload>| {
-        Alias::all_of(seen).find_map(|alias| views.iter().find_map(|snapshot| table(&snapshot.view).get(&alias)))
+pub fn describe<'a>(seen: &Workload, views: &'a [ViewSnapshot]) -> Option<(&'a Workload, bool)> {
+    let find = |table: fn(&SchedulerView) -> &HashMap<Alias, Workload>| {
+        Alias::for_workload(seen).find_map(|alias| views.iter().find_map(|snapshot| table(&snapshot.view).get(&alias)))
     };
     match find(|view| &view.workloads) {
         Some(workload) => Some((workload, true)),
-        None => Some((find(|view| &view.sketches)?, false)),
+        None => Some((find(|view| &view.name_only_pods)?, false)),
     }
 }
 
@@ -48,7 +48,7 @@ pub(super) struct OwnerCache {
 /// Everything outside a reading that its owners and claims depend on.
 #[derive(Clone, Copy)]
 pub(super) struct JoinContext<'a> {
-    pub views: &'a [Snapshot],
+    pub views: &'a [ViewSnapshot],
     pub config: &'a Config,
     pub at: Timestamp,
     pub uptime_ms: i64,
@@ -91,7 +91,7 @@ impl OwnerCache {
         self.entries.retain(|_, cached| cached.used_at_ms > cutoff_ms);
     }
 
-    fn look_up(&mut self, seen: &Workload, context: JoinContext, views: &[Snapshot]) -> Arc<Owner> {
+    fn look_up(&mut self, seen: &Workload, context: JoinContext, views: &[ViewSnapshot]) -> Arc<Owner> {
         let JoinContext { config, at, uptime_ms, .. } = context;
         let gap_ms = gap_ms(&config.meter);
         if uptime_ms - self.evicted_at_ms > gap_ms {

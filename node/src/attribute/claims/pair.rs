@@ -5,7 +5,7 @@
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
 
 use crate::attribute::is_mps_server;
-use crate::input::reading::{Claim, Process, Users};
+use crate::input::reading::{Claim, Process, SliceUsers};
 
 fn same(attribute: Attribute, first: &Workload, second: &Workload) -> bool {
     first.get(attribute).is_some() && first.get(attribute) == second.get(attribute)
@@ -19,7 +19,7 @@ fn is_unscheduled(workload: &Workload) -> bool {
 /// Returns whether a grant to `claimant` is for the processes of `runner` as well.
 pub fn covers(claimant: &Workload, runner: &Workload) -> bool {
     match claimant.kind {
-        _ if claimant.is(runner) => true,
+        _ if claimant.is_same(runner) => true,
         // The runner may be an init container, a sidecar, or a container that is too new to be in the pod's status.
         WorkloadKind::Pod if claimant.get(Attribute::PodUid).is_some() => same(Attribute::PodUid, claimant, runner),
         WorkloadKind::Pod => same(Attribute::Namespace, claimant, runner) && same(Attribute::Pod, claimant, runner),
@@ -32,7 +32,7 @@ pub fn covers(claimant: &Workload, runner: &Workload) -> bool {
 }
 
 /// Returns whether the slice has a process that a grant to `claimant` covers.
-pub(super) fn runs_on(claimant: &Workload, users: &Users) -> bool {
+pub(super) fn runs_on(claimant: &Workload, users: &SliceUsers) -> bool {
     users.processes.iter().flatten().any(|process| covers(claimant, &process.owner.workload))
 }
 
@@ -69,11 +69,11 @@ pub(super) fn assign_owners(processes: &mut Vec<Process>, claims: &[Claim]) {
         claims.iter().find(|claim| matches(&claim.owner.workload, &process.owner.workload))
     };
     let sole_claimant =
-        claims.first().filter(|first| claims.iter().all(|claim| claim.owner.workload.is(&first.owner.workload)));
+        claims.first().filter(|first| claims.iter().all(|claim| claim.owner.workload.is_same(&first.owner.workload)));
     let is_wholly_claimed = claims.iter().map(|claim| claim.compute.max(claim.memory)).sum::<f64>() >= 1.0;
 
     for process in processes.iter_mut().filter(|process| !is_mps_server(process)) {
-        let mut claim = find_claim(process, Workload::is).or_else(|| find_claim(process, covers));
+        let mut claim = find_claim(process, Workload::is_same).or_else(|| find_claim(process, covers));
         // Beside a claim on only a fraction, a process that /proc does not show could be anyone's.
         let can_be_presumed = is_wholly_claimed || process.owner.workload.kind != WorkloadKind::Unknown;
         if claim.is_none() && can_be_presumed && find_claim(process, could_be).is_some() {
@@ -86,7 +86,7 @@ pub(super) fn assign_owners(processes: &mut Vec<Process>, claims: &[Claim]) {
 
     // If no process can be told from another, the slice's work is that of all the claimants together.
     let is_ambiguous =
-        |process: &Process| find_claim(process, Workload::is).is_none() && find_claim(process, could_be).is_some();
+        |process: &Process| find_claim(process, Workload::is_same).is_none() && find_claim(process, could_be).is_some();
     if processes.iter().all(|process| is_mps_server(process) || is_ambiguous(process)) {
         processes.retain(is_mps_server);
     }

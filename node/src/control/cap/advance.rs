@@ -73,7 +73,7 @@ impl Cap {
     }
 
     fn end_dry_run(&mut self, context: &mut StepContext) {
-        if self.victim().is_none_or(|victim| context.now - victim.well_since >= context.timings.verify_for) {
+        if self.victim().is_none_or(|victim| context.now - victim.well_since >= context.timings.verify_for_ms) {
             self.finish(Outcome::DryRun, context);
             self.budget = UNCAPPED;
         }
@@ -123,7 +123,8 @@ impl Cap {
         // A limit that serves nobody is worth lifting even when the restart budget has to refill first.
         let loosens = change.previous_budget < self.budget;
         let awaits_restart = loosens && is_restartable && change.restart_due_at.is_some();
-        let timeout_ms = context.timings.lapse_after + if awaits_restart { context.timings.restart_period } else { 0 };
+        let timeout_ms =
+            context.timings.lapse_after_ms + if awaits_restart { context.timings.restart_period_ms } else { 0 };
         if context.now - change.since >= timeout_ms && !matches!(self.purpose, Purpose::Manual { .. }) {
             self.time_out(slice, context);
         }
@@ -137,14 +138,14 @@ impl Cap {
         let previous_budget = change.previous_budget;
 
         let moved_away = previous_budget >= self.budget && self.has_either_left(context.now);
-        self.finish(if moved_away { Outcome::MovedAway } else { Outcome::Lapsed }, context);
+        self.finish(if moved_away { Outcome::MovedAway } else { Outcome::TimedOut }, context);
 
         // A spent restart budget says nothing about the tenant, so it is no reason to back off.
         let victim = self.victim().map(ProtectedVictim::tenant);
         let was_out_of_restarts = gate::is_restartable(context.config, &self.key.tenant)
             && context.history.check_restart_budgets(&self.key, victim, &context.config.control).is_err();
         if step == Step::Tighten && !moved_away && (!was_out_of_restarts || was_restarted) {
-            context.history.back_off(&self.key, Outcome::Lapsed, context.now, context.timings);
+            context.history.back_off(&self.key, Outcome::TimedOut, context.now, context.timings);
         }
 
         if matches!(step, Step::Tighten | Step::Admit) && previous_budget > self.budget {
@@ -161,16 +162,16 @@ impl Cap {
         let Some(change) = &mut self.change else { return };
         let Purpose::Protect(victim) = &mut self.purpose else { return };
         let age_ms = context.now - change.since;
-        if age_ms <= context.timings.warm_up {
+        if age_ms <= context.timings.warm_up_ms {
             victim.forget_samples();
             return;
         }
-        let due_ms = context.timings.warm_up + context.timings.verify_for;
+        let due_ms = context.timings.warm_up_ms + context.timings.verify_for_ms;
         if age_ms < due_ms {
             return;
         }
         let Some(after) = victim.slowdown() else {
-            if age_ms >= due_ms + context.timings.lapse_after {
+            if age_ms >= due_ms + context.timings.lapse_after_ms {
                 let outcome = if self.has_either_left(context.now) { Outcome::MovedAway } else { Outcome::Unverified };
                 self.finish(outcome, context);
             }
@@ -209,10 +210,10 @@ impl Cap {
     }
 
     fn conclude_tightening(&mut self, result: &Verification, slice: &SliceState, context: &mut StepContext) {
-        let floor = context.config.floor(&self.key.tenant);
+        let floor = context.config.cap_floor(&self.key.tenant);
         let Some(victim) = self.victim_mut() else { return };
         let outcome = if !result.exceeds_target {
-            Outcome::Mended
+            Outcome::Recovered
         } else if law::helped([result.slowdown_before, result.slowdown_after], result.percents, floor) {
             Outcome::Helped
         } else {
@@ -223,7 +224,7 @@ impl Cap {
         self.finish(outcome, context);
 
         match outcome {
-            Outcome::Mended => context.history.clear_back_off(&self.key),
+            Outcome::Recovered => context.history.clear_back_off(&self.key),
             Outcome::DidNotHelp => {
                 context.history.back_off(&self.key, outcome, context.now, context.timings);
                 // The earlier steps are undone too, unless they were worthwhile by themselves.
@@ -246,10 +247,10 @@ impl Cap {
             return;
         }
         let release = [self.budget, UNCAPPED];
-        if context.now - self.tenant_seen_at >= context.timings.lapse_after {
+        if context.now - self.tenant_seen_at >= context.timings.lapse_after_ms {
             self.begin(Step::Release, release, "it has left the slice".to_owned(), slice, context);
             self.finish(Outcome::MovedAway, context);
-        } else if context.now - self.victim_seen_at >= context.timings.lapse_after {
+        } else if context.now - self.victim_seen_at >= context.timings.lapse_after_ms {
             self.begin(Step::Release, release, "the tenant that it was capped for has left".to_owned(), slice, context);
         } else {
             self.relax_if_due(slice, context);

@@ -16,15 +16,15 @@ mod restart;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED, Way};
+use gpuledger_model::finding::control::{Action, CapMechanism, Outcome, Stage, Step, UNCAPPED};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 
-pub use self::restart::{Restart, Restarted};
+pub use self::restart::{RestartRequest, RestartResult};
 use super::gate::{self, SkipReason};
 use super::input::SliceState;
 use super::victim::ProtectedVictim;
-use super::{Key, Outline, Record, StepContext, law};
+use super::{ActionRecord, CapKey, CapSummary, StepContext, law};
 use crate::input::reading::ProcessId;
 
 /// Why a cap exists.
@@ -39,7 +39,7 @@ pub(super) enum Purpose {
 
 /// A limit on the threads that one tenant's MPS clients may use on one slice.
 pub(super) struct Cap {
-    pub key: Key,
+    pub key: CapKey,
     pub purpose: Purpose,
     pub dry_run: bool,
     /// The percentage of the slice's threads that all the tenant's clients may use together.
@@ -56,7 +56,7 @@ pub(super) struct Cap {
     older_clients: Vec<ProcessId>,
     /// The clients that have a part of the budget.
     holders: Vec<ProcessId>,
-    mechanism: Option<Way>,
+    mechanism: Option<CapMechanism>,
     /// When the capped tenant last had a client on the slice.
     tenant_seen_at: Timestamp,
     /// When a tenant that the cap protects was last on the slice.
@@ -66,7 +66,7 @@ pub(super) struct Cap {
 
 /// A change of a cap that is under way.
 struct Change {
-    record: Record,
+    record: ActionRecord,
     /// The budget to go back to if the change fails.
     previous_budget: u32,
     /// When its stage began, or its restart was done.
@@ -81,9 +81,8 @@ struct Change {
 
 /// The limits for a client that starts now.
 #[derive(Clone, Debug, PartialEq)]
-// rename: DesiredLimits
-pub struct Wanted {
-    pub key: Key,
+pub struct DesiredLimits {
+    pub key: CapKey,
     pub dry_run: bool,
     /// The percentage of the slice's threads that all the tenant's clients may use together.
     pub budget: u32,
@@ -96,7 +95,7 @@ pub struct Wanted {
     sharers: u32,
 }
 
-impl Wanted {
+impl DesiredLimits {
     /// Returns the percentage for a new client, when `others` clients already run under the cap.
     pub fn share(&self, others: usize) -> u32 {
         law::share(self.budget, self.sharers.max(others as u32 + 1))
@@ -111,7 +110,7 @@ impl Change {
 
 impl Cap {
     /// Creates a cap that limits nothing until [`Cap::begin`] is called.
-    pub fn new(key: Key, slice: &SliceState, purpose: Purpose, dry_run: bool, now: Timestamp) -> Cap {
+    pub fn new(key: CapKey, slice: &SliceState, purpose: Purpose, dry_run: bool, now: Timestamp) -> Cap {
         let older_clients: Vec<_> = slice.clients_of(&key.tenant).map(|client| client.process).collect();
         Cap {
             ceiling: if older_clients.is_empty() { UNCAPPED } else { slice.total_percent(&key.tenant) },
@@ -148,7 +147,7 @@ impl Cap {
     /// Returns whether the configuration, which may have been reloaded, still allows the cap.
     pub fn is_allowed(&self, config: &Config) -> bool {
         let tenant = &self.key.tenant;
-        self.budget >= config.floor(tenant)
+        self.budget >= config.cap_floor(tenant)
             && match &self.purpose {
                 Purpose::Protect(victim) => gate::permits(config, tenant, victim.tenant()).is_ok(),
                 Purpose::Admission => config.control.admission && gate::is_cappable(config, tenant),
@@ -173,21 +172,29 @@ impl Cap {
         self.victim().is_some() && !self.dry_run && self.change.as_ref().is_some_and(is_measured)
     }
 
-    pub fn desired_limits(&self) -> Wanted {
+    pub fn desired_limits(&self) -> DesiredLimits {
         let Cap { dry_run, budget, memory_mib, renewed, sharers, .. } = *self;
-        Wanted { key: self.key.clone(), dry_run, budget, memory_mib, renewed, holders: self.holders.clone(), sharers }
+        DesiredLimits {
+            key: self.key.clone(),
+            dry_run,
+            budget,
+            memory_mib,
+            renewed,
+            holders: self.holders.clone(),
+            sharers,
+        }
     }
 
-    pub fn summary(&self) -> Outline {
+    pub fn summary(&self) -> CapSummary {
         let open = self.change.as_ref().map(|change| change.record.clone());
-        Outline { key: self.key.clone(), percent: self.budget, dry_run: self.dry_run, open }
+        CapSummary { key: self.key.clone(), percent: self.budget, dry_run: self.dry_run, open }
     }
 
     /// Notes how the cap reaches a client that starts now, which makes its change pending.
-    pub fn note_placed(&mut self, mechanism: Way, problem: Option<String>) {
+    pub fn note_placed(&mut self, mechanism: CapMechanism, problem: Option<String>) {
         self.mechanism = Some(mechanism);
-        if let Some(Change { record: Record { action, .. }, .. }) = &mut self.change {
-            action.way = Some(mechanism);
+        if let Some(Change { record: ActionRecord { action, .. }, .. }) = &mut self.change {
+            action.mechanism = Some(mechanism);
             action.remark = problem.or(action.remark.take());
             if !self.dry_run {
                 action.stage = action.stage.max(Stage::Pending);
@@ -214,13 +221,13 @@ impl Cap {
         self.memory_mib = self.memory_per_client(slice);
         self.holders.clear();
         if step == Step::Tighten {
-            context.history.note_tightening(&self.key.spot.gpu, context.now);
+            context.history.note_tightening(&self.key.slice_id.gpu, context.now);
         }
 
-        let mut record = Record::new(&self.key, step, [from, to], reason, context.now);
+        let mut record = ActionRecord::new(&self.key, step, [from, to], reason, context.now);
         let action = &mut record.action;
         action.memory_mib = self.memory_mib;
-        action.way = self.mechanism;
+        action.mechanism = self.mechanism;
         action.dry_run = self.dry_run;
         action.victim = self.victim().map(|victim| victim.tenant().to_owned());
         // Removing a cap needs nothing to be put in place, so that change is pending at once.

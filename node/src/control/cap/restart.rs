@@ -3,39 +3,36 @@
 use std::sync::Arc;
 
 use gpuledger_model::finding::control::{Stage, Step};
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 
 use super::Cap;
 use crate::control::input::{Client, Member, SliceState};
-use crate::control::{Key, StepContext, gate};
+use crate::control::{CapKey, StepContext, gate};
 
 /// All of a tenant's workloads that one change needs restarted. It counts once against the restart budgets.
 #[derive(Clone, Debug)]
-// rename: RestartRequest
-pub struct Restart {
-    pub key: Key,
+pub struct RestartRequest {
+    pub key: CapKey,
     pub at: Timestamp,
     pub workloads: Vec<Arc<Owner>>,
 }
 
 /// What came of a `RestartRequest`.
 #[derive(Default)]
-// rename: RestartResult
-pub struct Restarted {
+pub struct RestartResult {
     /// How many workloads had their clients terminated.
     pub workloads: u32,
     /// The workloads that did not.
-    // rename: remaining
-    pub left: Vec<Arc<Owner>>,
+    pub remaining: Vec<Arc<Owner>>,
     pub failure: Option<String>,
 }
 
 impl Cap {
     /// Returns the restart that the change needs, if one is due and allowed. If it is not allowed, the action's note
     /// says why.
-    pub fn ask_for_restart(&mut self, slice: &SliceState, context: &mut StepContext) -> Option<Restart> {
+    pub fn ask_for_restart(&mut self, slice: &SliceState, context: &mut StepContext) -> Option<RestartRequest> {
         let share = self.share();
         let name = &self.key.tenant;
         let victim = self.victim().map(|victim| victim.tenant().to_owned());
@@ -53,7 +50,8 @@ impl Cap {
             slice.members_of(name).filter(|member| member.clients.iter().any(has_old_limit)).collect();
         let is_continuation = !change.unrestarted.is_empty();
         if is_continuation {
-            members.retain(|member| change.unrestarted.iter().any(|owner| owner.workload.is(&member.owner.workload)));
+            members
+                .retain(|member| change.unrestarted.iter().any(|owner| owner.workload.is_same(&member.owner.workload)));
         }
 
         let action = &mut change.record.action;
@@ -69,7 +67,7 @@ impl Cap {
         } else if tightens && slice.clients_of(name).any(|client| has_old_limit(client) && !client.reachable) {
             Err("a restart would not help, as its clients do not start through `gpuledger-exporter run`")
         } else if self.dry_run {
-            let names = in_words(members.iter().map(|member| member.owner.workload.to_string()));
+            let names = join_with_and(members.iter().map(|member| member.owner.workload.to_string()));
             action.remark = Some(format!("it would restart {names}"));
             return None;
         } else if is_continuation {
@@ -86,22 +84,22 @@ impl Cap {
             context.history.charge_restart(&self.key, victim, context.now);
         }
         // If this restart fails, the next attempt waits.
-        change.restart_due_at = Some(context.now + context.timings.verify_for);
+        change.restart_due_at = Some(context.now + context.timings.verify_for_ms);
         let workloads = members.into_iter().map(|member| member.owner.clone()).collect();
-        Some(Restart { key: self.key.clone(), at: context.now, workloads })
+        Some(RestartRequest { key: self.key.clone(), at: context.now, workloads })
     }
 
     /// Notes what came of the restart that [`Cap::ask_for_restart`] asked for.
-    pub fn note_restart(&mut self, result: Restarted, now: Timestamp) {
+    pub fn note_restart(&mut self, result: RestartResult, now: Timestamp) {
         let Some(change) = &mut self.change else { return };
         change.record.action.remark = result.failure;
         if result.workloads > 0 {
             change.record.action.restarts += result.workloads;
-            if result.left.is_empty() {
+            if result.remaining.is_empty() {
                 change.restart_due_at = None;
             }
             change.since = now;
-            change.unrestarted = result.left;
+            change.unrestarted = result.remaining;
         }
     }
 }

@@ -36,7 +36,7 @@ struct World {
     has_victim: bool,
     harmed_since: Option<Timestamp>,
     restarts: Vec<Timestamp>,
-    notes: Vec<Note>,
+    notes: Vec<ControlNote>,
     tweak: Tweak,
 }
 
@@ -79,18 +79,18 @@ impl World {
     }
 
     fn budget(&self) -> u32 {
-        self.controller.wanted().find(|limits| !limits.dry_run).map_or(UNCAPPED, |limits| limits.budget)
+        self.controller.desired_limits().find(|limits| !limits.dry_run).map_or(UNCAPPED, |limits| limits.budget)
     }
 
     /// Replaces the aggressor's clients by `count` new ones, which start under the present cap.
     fn start_anew(&mut self, count: usize) {
-        let wanted = self.controller.wanted().find(|limits| !limits.dry_run);
+        let wanted = self.controller.desired_limits().find(|limits| !limits.dry_run);
         let percent = |index| wanted.as_ref().map_or(UNCAPPED, |limits| limits.share(index));
         let first = (self.now.0 / 1_000 % 100_000_000) as u32;
         self.clients = (0..count).map(|index| client(first + index as u32, percent(index).into())).collect();
     }
 
-    fn input(&mut self) -> Scene {
+    fn input(&mut self) -> ControlInput {
         let spent = self.clients.iter().map(Client::percent).sum::<f64>().min(100.0);
         let slowdown = if self.clients.is_empty() { 1.0 } else { (self.harm)(spent) };
         let is_slowed = self.has_victim && slowdown > 1.2;
@@ -104,7 +104,7 @@ impl World {
             load: None,
             is_inactive: false,
         };
-        let id = Spot { gpu: GpuUuid::new("GPU-0"), slice: "".into() };
+        let id = SliceId { gpu: GpuUuid::new("GPU-0"), slice: "".into() };
         let mut slice =
             SliceState { model: "NVIDIA H100 80GB HBM3".into(), counters: counters(0.9), ..SliceState::empty(id) };
         if self.has_victim {
@@ -114,7 +114,7 @@ impl World {
             slice.members.push(member("a", self.clients.clone(), None));
         }
         if let Some(since) = self.harmed_since {
-            slice.complaints.push(Slowdown {
+            slice.slowdowns.push(Slowdown {
                 victim: owner("v"),
                 aggressor: Some(owner("a")),
                 resource: Resource::Sm,
@@ -127,22 +127,22 @@ impl World {
             });
         }
         (self.tweak)(&mut slice);
-        Scene { at: self.now, devices: [slice.spot.gpu.clone()].into(), sites: vec![slice] }
+        ControlInput { at: self.now, devices: [slice.id.gpu.clone()].into(), slices: vec![slice] }
     }
 
     /// Runs one window, whose input reaches the controller `late_ms` after it was taken.
     fn window(&mut self, late_ms: i64) {
         self.now = self.now + WINDOW_MS;
-        let input = Scene { at: self.now + -late_ms, ..self.input() };
+        let input = ControlInput { at: self.now + -late_ms, ..self.input() };
         let decision = self.controller.step(Some(input), self.now, &self.config, self.dry_run);
-        let desired: Vec<_> = self.controller.wanted().collect();
+        let desired: Vec<_> = self.controller.desired_limits().collect();
         for limits in desired {
-            self.controller.placed(&limits.key, Way::Launcher, None);
+            self.controller.note_placed(&limits.key, CapMechanism::Launcher, None);
         }
         for restart in &decision.restarts {
             self.restarts.push(self.now);
             self.start_anew(self.clients.len());
-            self.controller.restarted(restart, Restarted { workloads: 1, ..Restarted::default() }, self.now);
+            self.controller.note_restart(restart, RestartResult { workloads: 1, ..RestartResult::default() }, self.now);
         }
         self.notes = decision.notes;
     }
@@ -156,7 +156,7 @@ impl World {
 
     /// Returns the actions that have ended since the last call.
     fn actions(&mut self) -> Vec<String> {
-        let words = |Record { action, .. }| format!("{} {} {}", action.step, action.to_percent, action.state());
+        let words = |ActionRecord { action, .. }| format!("{} {} {}", action.step, action.to_percent, action.state());
         self.controller.ended.drain(..).map(words).collect()
     }
 }

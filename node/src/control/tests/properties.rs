@@ -90,13 +90,13 @@ impl Setup {
 }
 
 /// Plays the events. `check` sees the world after each window, with the cap as it was before that window.
-fn play(world: &mut World, events: &[(Event, usize)], mut check: impl FnMut(&World, Option<Outline>)) {
+fn play(world: &mut World, events: &[(Event, usize)], mut check: impl FnMut(&World, Option<CapSummary>)) {
     for (event, windows) in events {
         let mut stale = 0;
         match *event {
             Event::Harm(worst, harmless) => world.harm = Box::new(harm(worst, harmless)),
             Event::Clients(count) => {
-                let key = Key { spot: world.input().sites[0].spot.clone(), tenant: "a".into() };
+                let key = CapKey { slice_id: world.input().slices[0].id.clone(), tenant: "a".into() };
                 world.controller.admit(key, world.now, &world.config, world.dry_run);
                 world.start_anew(count);
             }
@@ -104,15 +104,15 @@ fn play(world: &mut World, events: &[(Event, usize)], mut check: impl FnMut(&Wor
             Event::Stale(windows) => stale = windows,
         }
         for window in 0..*windows {
-            let before = world.controller.outlines().pop();
+            let before = world.controller.summaries().pop();
             world.window(if window < stale { 100 * WINDOW_MS } else { 0 });
             check(world, before);
         }
     }
 }
 
-fn tightenings(world: &World) -> Vec<Record> {
-    let open = world.controller.outlines().into_iter().filter_map(|summary| summary.open);
+fn tightenings(world: &World) -> Vec<ActionRecord> {
+    let open = world.controller.summaries().into_iter().filter_map(|summary| summary.open);
     let records = world.controller.ended.iter().cloned().chain(open);
     records.filter(|record| record.action.step == Step::Tighten).collect()
 }
@@ -125,7 +125,7 @@ proptest! {
         let mut world = setup.world();
         let floor = setup.tenant_floor.unwrap_or(setup.floor);
         play(&mut world, &events, |world, _| assert!(world.budget() >= floor));
-        for Record { action, .. } in tightenings(&world) {
+        for ActionRecord { action, .. } in tightenings(&world) {
             // Clients that exceed the cap which they have are brought back to it at once.
             let was_set = world.controller.ended.iter().any(|other| {
                 other.action.to_percent == action.to_percent && other.action != action
@@ -140,16 +140,16 @@ proptest! {
     fn only_a_tenant_that_opted_in_and_has_the_lower_priority_is_ever_capped(setup in setup(), events in events()) {
         let mut world = setup.world();
         world.run(8);
-        prop_assert_eq!(world.controller.is_busy(), setup.may_act());
+        prop_assert_eq!(world.controller.has_caps(), setup.may_act());
         play(&mut world, &events, |world, _| {
-            assert!(world.controller.wanted().all(|limits| setup.may_act() && limits.key.tenant == "a"));
+            assert!(world.controller.desired_limits().all(|limits| setup.may_act() && limits.key.tenant == "a"));
         });
     }
 
     #[test]
     fn a_cap_that_no_client_has_yet_is_never_followed_by_a_tighter_one(setup in setup(), events in events()) {
         play(&mut setup.world(), &events, |world, before| {
-            if let Some(Record { action, .. }) = before.and_then(|summary| summary.open)
+            if let Some(ActionRecord { action, .. }) = before.and_then(|summary| summary.open)
                 && action.stage <= Stage::Pending
                 && action.step == Step::Tighten
             {
@@ -166,7 +166,7 @@ proptest! {
         let mut world = World { dry_run: true, ..setup.world() };
         prop_assert_eq!(tightenings(world.run(8)).len(), usize::from(setup.may_act()));
         play(&mut world, &events, |world, _| {
-            assert!(world.controller.wanted().all(|limits| limits.dry_run) && world.restarts.is_empty());
+            assert!(world.controller.desired_limits().all(|limits| limits.dry_run) && world.restarts.is_empty());
         });
         prop_assert!(world.controller.ended.iter().all(|record| record.action.outcome == Some(Outcome::DryRun)));
     }

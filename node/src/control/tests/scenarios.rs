@@ -17,7 +17,7 @@ fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves
     assert_eq!(world.run(100).actions(), ["tighten 50 helped", "tighten 20 mended"]);
     // The memory limit is 80 GiB, less the victim's 10 GiB and a tenth of that.
     assert_eq!(
-        world.controller.wanted().next().map(|limits| (limits.share(0), limits.memory_mib)),
+        world.controller.desired_limits().next().map(|limits| (limits.share(0), limits.memory_mib)),
         Some((20, Some(69 * 1_024)))
     );
     assert_eq!(world.run(3 * HOUR).budget(), 30);
@@ -30,7 +30,7 @@ fn it_tightens_in_verified_steps_and_relaxes_only_as_clients_start_by_themselves
     }
     let steps: Vec<_> = world.controller.ended.iter().map(|record| record.action.to_percent).collect();
     assert_eq!(steps, [30, 40, 50, 60, 70, 80, 90, 100]);
-    assert!(world.restarts.len() == 2 && !world.controller.is_busy() && world.clients[0].percent() == 100.0);
+    assert!(world.restarts.len() == 2 && !world.controller.has_caps() && world.clients[0].percent() == 100.0);
 }
 
 #[test]
@@ -73,18 +73,18 @@ fn a_tenant_that_adds_clients_gains_nothing_by_it() {
 #[test]
 fn a_slowdown_that_fails_a_check_sets_no_cap_and_its_note_says_why() {
     let cases: [(Tweak, &str); 7] = [
-        (|slice| slice.complaints[0].before = Some(slice.complaints[0].now), "do not support"),
-        (|slice| slice.complaints[0].now.sm = Some(0.45), "do not support"),
+        (|slice| slice.slowdowns[0].before = Some(slice.slowdowns[0].now), "do not support"),
+        (|slice| slice.slowdowns[0].now.sm = Some(0.45), "do not support"),
         (|slice| slice.members[1].is_inactive = true, "do not support"),
-        (|slice| slice.complaints[0].resource = Resource::MemoryBandwidth, "no MPS limit divides"),
-        (|slice| slice.complaints[0].aggressor = None, "no one tenant"),
+        (|slice| slice.slowdowns[0].resource = Resource::MemoryBandwidth, "no MPS limit divides"),
+        (|slice| slice.slowdowns[0].aggressor = None, "no one tenant"),
         (|slice| slice.members[1].clients.clear(), "not MPS clients"),
-        (|slice| slice.unsound = Some("a fault".into()), "a fault"),
+        (|slice| slice.mps_fault = Some("a fault".into()), "a fault"),
     ];
     for (tweak, words) in cases {
         let mut world = World { tweak, ..World::new(sloping(1.0)) };
-        assert!(!world.run(HOUR).controller.is_busy() && world.actions().is_empty(), "{words}");
-        assert!(world.notes[0].words.contains(words), "{words}: {:?}", world.notes);
+        assert!(!world.run(HOUR).controller.has_caps() && world.actions().is_empty(), "{words}");
+        assert!(world.notes[0].text.contains(words), "{words}: {:?}", world.notes);
     }
 }
 
@@ -116,17 +116,17 @@ fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
     let history = serde_json::from_value(serde_json::json!(world.controller.history)).unwrap();
     world.controller = Controller::new(history);
     assert_eq!(world.run(60).budget(), 20);
-    let remark = world.controller.outlines()[0].open.clone().unwrap().action.remark;
+    let remark = world.controller.summaries()[0].open.clone().unwrap().action.remark;
     assert_eq!((world.restarts.len(), remark.as_deref()), (1, Some("the victim's restart budget is spent")));
 }
 
 #[test]
 fn a_client_with_a_fraction_of_a_percent_can_be_capped_and_loosened() {
     let mut world = World { clients: vec![client(1, 0.4)], ..World::new(|_| 1.0) };
-    let key = Key { spot: world.run(1).input().sites[0].spot.clone(), tenant: "a".into() };
+    let key = CapKey { slice_id: world.run(1).input().slices[0].id.clone(), tenant: "a".into() };
     for percent in [30, 40] {
         let order = ManualCap { percent, memory_mib: None, lasts_ms: 60_000, restart: false, reason: "x".into() };
-        world.controller.cap(key.clone(), &order, world.now, &world.config).unwrap();
+        world.controller.set_manual_cap(key.clone(), &order, world.now, &world.config).unwrap();
     }
     assert_eq!(world.run(2).actions(), ["manual 30 withdrawn", "manual 40 in_force"]);
 }

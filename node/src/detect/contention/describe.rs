@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpuledger_model::finding::contention::{Evidence, Harm, Resource};
-use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::text::in_words;
+use gpuledger_model::finding::contention::{Evidence, Impact, Resource};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::{HOUR_MS, Timestamp};
 use gpuledger_model::usage::record::Owner;
 
@@ -69,7 +69,7 @@ fn predicate(verdict: &Verdict, slowdown: Option<f64>, suspects: &BTreeSet<Strin
     let who = match verdict.aggressor.as_ref().and_then(|owner| Some((tenant(owner)?, &owner.workload))) {
         Some((name, workload)) => format!("tenant {name} ({workload})"),
         None if suspects.is_empty() => "a neighbour that has no known tenant".to_owned(),
-        None => format!("a neighbour (it runs beside {})", in_words(suspects)),
+        None => format!("a neighbour (it runs beside {})", join_with_and(suspects)),
     };
     match (verdict.kind, verdict.evidence, slower) {
         (Kind::StarvedInput, _, Some(slower)) => format!("{slower} while it waits for {what}"),
@@ -95,7 +95,7 @@ pub fn finding(
     resident: &Resident,
     episode: &Episode,
     ended: bool,
-    place: Place,
+    place: FindingLocation,
     wall_time: impl Fn(i64) -> Timestamp,
 ) -> Finding {
     let verdict = &episode.verdict;
@@ -109,7 +109,7 @@ pub fn finding(
     // A workload can be slowed and short of memory at once, so those two findings need different ids.
     let is_about_memory = verdict.resource == Resource::MemoryCapacity;
     let kind = <&str>::from(workload.kind);
-    let subject = format!("{kind} {} {} {is_about_memory}", workload.id, resident.seat.slice.id);
+    let subject = format!("{kind} {} {} {is_about_memory}", workload.id, resident.placement.slice.id);
 
     let mut finding = Finding::new(verdict.kind, place, &subject, summary, wall_time(episode.start_ms))
         .with("baseline", verdict.baseline)
@@ -134,7 +134,7 @@ pub fn finding(
         tenants: [victim.clone()].into_iter().chain(aggressor.and_then(tenant)).collect(),
         workload: Some(workload.to_string()),
         end: ended.then(|| wall_time(episode.held_ms)),
-        harm: Some(Harm {
+        impact: Some(Impact {
             victim,
             aggressor: aggressor.and_then(tenant),
             aggressor_workload: aggressor.map(|owner| owner.workload.to_string()),
@@ -144,7 +144,7 @@ pub fn finding(
             lost_gpu_hours: slowdown.map(|_| rounded(episode.lost_gpu_ms / HOUR_MS as f64)),
             lost_cost: None,
             currency: None,
-            seat: resident.seat.clone(),
+            placement: resident.placement.clone(),
         }),
         ..finding
     }

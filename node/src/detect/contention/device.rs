@@ -45,8 +45,7 @@ struct CounterSteps {
 
 /// Finds the slowed workloads on one device.
 #[derive(Default)]
-// rename: DeviceDetector
-pub struct Detector {
+pub struct DeviceDetector {
     workloads: Vec<TrackedWorkload>,
     /// The number of the latest window. The first is 1.
     window_number: u64,
@@ -127,7 +126,7 @@ impl TrackedWorkload {
     }
 }
 
-impl Detector {
+impl DeviceDetector {
     /// Returns the open episodes, each with its victim.
     pub fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
         self.workloads
@@ -220,7 +219,7 @@ impl Detector {
     fn active_neighbours(&self, workload: &TrackedWorkload) -> Vec<Neighbour> {
         self.workloads
             .iter()
-            .filter(|other| !other.resident.owner.workload.is(&workload.resident.owner.workload))
+            .filter(|other| !other.resident.owner.workload.is_same(&workload.resident.owner.workload))
             .filter(|other| other.activity.may_be_working())
             .map(|other| other.as_neighbour_of(&workload.resident, self.window_number))
             .collect()

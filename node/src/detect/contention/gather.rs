@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::finding::contention::GpuPlacement;
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::record::{Basis, Holder, Measure};
 
@@ -82,10 +82,10 @@ fn resident(reading: &Reading, share: &Share) -> Option<Resident> {
     let active = share.activity[Measure::Active].filter(|active| active.basis != Basis::Estimated);
     Some(Resident {
         owner: owner.clone(),
-        seat: Seat { model: reading.device.model.clone(), slice: share.slice.clone(), sharing: *sharing },
+        placement: GpuPlacement { model: reading.device.model.clone(), slice: share.slice.clone(), sharing: *sharing },
         gpu_instance: share.instance_ids().map(|(gpu_instance, _)| gpu_instance),
         process,
-        held: share.parts.0 as f64 / Parts::DEVICE.0 as f64,
+        held_gpus: share.parts.0 as f64 / Parts::DEVICE.0 as f64,
         memory_bytes: share.memory_bytes.map(|bytes| bytes as f64),
         activity: active.map(|active| active.amount as f64 / share.slice.weight.0.max(1) as f64),
         cpu: None,
@@ -215,7 +215,7 @@ impl WindowBuilder {
         // A cgroup that a neighbour is in too does not say which of the two waited.
         let cgroup = |sums: &WorkloadSums| self.host.get(&sums.resident.process)?.cgroup;
         let shares_cgroup = self.workloads.iter().any(|other| {
-            cgroup(other) == cgroup(sums) && !other.resident.owner.workload.is(&sums.resident.owner.workload)
+            cgroup(other) == cgroup(sums) && !other.resident.owner.workload.is_same(&sums.resident.owner.workload)
         });
         let wait =
             |figure| if shares_cgroup { None } else { rate(&sums.resident.process, figure).map(|rate| rate.min(1.0)) };

@@ -32,16 +32,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::wire::Origin;
 use gpuledger_model::workload::Workload;
 
-pub use self::device::Detector;
+pub use self::device::DeviceDetector;
 pub use self::episode::{Episode, Verdict};
 use self::gather::WindowBuilder;
-use self::pace::{Pace, Pacer};
+use self::pace::{Pace, PaceTracker};
 pub(crate) use self::resource::is_shared_by_board;
 pub use self::window::{Counters, Resident, Window};
 use crate::attribute::Share;
@@ -55,7 +55,7 @@ use crate::input::time::{Now, gap_ms};
 #[derive(Default)]
 struct Device {
     window: WindowBuilder,
-    detector: Detector,
+    detector: DeviceDetector,
     /// The uptime of the last reading.
     read_at_ms: i64,
     /// The uptime at which the device's open window began.
@@ -66,15 +66,13 @@ struct Device {
 
 /// The detectors of one node.
 #[derive(Default)]
-// rename: ContentionDetectors
-pub struct Contention {
+pub struct ContentionDetectors {
     devices: BTreeMap<GpuUuid, Device>,
-    pace_trackers: HashMap<Workload, Pacer>,
+    pace_trackers: HashMap<Workload, PaceTracker>,
     /// The uptime at which the open window began.
     since_ms: Option<i64>,
     /// The findings that were open when the last window closed.
-    // rename: open_findings
-    pub standing: Vec<Finding>,
+    pub open_findings: Vec<Finding>,
 }
 
 /// A workload that reports its progress, over one window and all the node's devices.
@@ -88,7 +86,7 @@ fn key(workload: &Workload) -> Workload {
     Workload::new(workload.kind, &workload.id)
 }
 
-impl Contention {
+impl ContentionDetectors {
     /// Adds a reading of a device, with the shares that attribution found in it, to the open window.
     pub fn note_reading(&mut self, reading: &Reading, shares: &[Share]) {
         let since_ms = *self.since_ms.get_or_insert(reading.uptime_ms);
@@ -111,14 +109,14 @@ impl Contention {
     pub fn slowdown(&self, workload: &Workload) -> Option<f64> {
         self.episodes()
             .filter(|(resident, episode)| {
-                episode.verdict.kind == Kind::Contention && resident.owner.workload.is(workload)
+                episode.verdict.kind == Kind::Contention && resident.owner.workload.is_same(workload)
             })
             .filter_map(|(_, episode)| episode.slowdown())
             .reduce(f64::max)
     }
 
     /// Returns the detectors of the devices that were read in the window that has just closed.
-    pub fn detectors(&self) -> impl Iterator<Item = (&GpuUuid, &Detector)> {
+    pub fn detectors(&self) -> impl Iterator<Item = (&GpuUuid, &DeviceDetector)> {
         self.devices.iter().filter(|(_, device)| device.was_read).map(|(uuid, device)| (uuid, &device.detector))
     }
 
@@ -149,8 +147,11 @@ impl Contention {
         let during = self.due_window(config, now.uptime_ms)?;
         self.since_ms = Some(now.uptime_ms);
         let describe = |uuid: &GpuUuid, resident: &Resident, episode: &Episode, ended: bool| {
-            let place =
-                Place { cluster: Some(&origin.cluster), node: Some(&origin.node), gpu_uuid: Some(uuid.as_str()) };
+            let place = FindingLocation {
+                cluster: Some(&origin.cluster),
+                node: Some(&origin.node),
+                gpu_uuid: Some(uuid.as_str()),
+            };
             let wall_time = |uptime_ms| now.wall + (uptime_ms - now.uptime_ms);
             Finding { simulated: origin.simulated, ..describe::finding(resident, episode, ended, place, wall_time) }
         };
@@ -181,10 +182,10 @@ impl Contention {
         self.devices.retain(|_, device| device.read_at_ms >= silent_since_ms || device.read_at_ms >= during.start);
         self.weigh_losses(&reporting);
 
-        self.standing.clear();
+        self.open_findings.clear();
         for (uuid, device) in &self.devices {
             for (resident, episode) in device.detector.episodes() {
-                self.standing.push(describe(uuid, resident, episode, false));
+                self.open_findings.push(describe(uuid, resident, episode, false));
             }
         }
         Some(ended)
@@ -201,7 +202,7 @@ impl Contention {
         }
         let gpus_at_stake = |resident: &Resident| {
             let key = key(&resident.owner.workload);
-            let held_gpus = reporting.get(&key).map_or(resident.held, |workload| workload.held_gpus);
+            let held_gpus = reporting.get(&key).map_or(resident.held_gpus, |workload| workload.held_gpus);
             held_gpus / episode_counts.get(&key).unwrap_or(&1.0)
         };
         for device in self.devices.values_mut() {
@@ -214,7 +215,7 @@ impl Contention {
 fn add_pace(
     resident: &mut Resident,
     during: &Range<i64>,
-    trackers: &mut HashMap<Workload, Pacer>,
+    trackers: &mut HashMap<Workload, PaceTracker>,
     reporting: &mut HashMap<Workload, ReportingWorkload>,
 ) {
     let key = key(&resident.owner.workload);
@@ -223,9 +224,9 @@ fn add_pace(
         return;
     }
     let workload = reporting.entry(key).or_insert_with(|| ReportingWorkload {
-        pace: tracker.take(during.clone(), resident.targets.quantile()),
+        pace: tracker.close_window(during.clone(), resident.targets.quantile()),
         held_gpus: 0.0,
     });
-    workload.held_gpus += resident.held;
+    workload.held_gpus += resident.held_gpus;
     resident.pace = Some(workload.pace.clone());
 }

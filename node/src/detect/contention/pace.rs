@@ -59,8 +59,7 @@ struct LastWork {
 
 /// Collects one workload's reports, and gives its pace when a window closes.
 #[derive(Default)]
-// rename: PaceTracker
-pub struct Pacer {
+pub struct PaceTracker {
     /// If the workload's processes count different runs, this is the one source whose pace is being measured.
     pub only_of: Option<Source>,
     metric: PaceMetric,
@@ -77,7 +76,7 @@ pub struct Pacer {
     last_work: Option<LastWork>,
 }
 
-impl Pacer {
+impl PaceTracker {
     pub fn add(&mut self, report: &Report) {
         let was_running = std::mem::replace(&mut self.phase, report.phase) == Phase::Running;
         self.serving = report.serving;
@@ -126,8 +125,7 @@ impl Pacer {
     }
 
     /// Closes `window`, and returns the pace in it. `quantile` says which latency counts as a server's tail.
-    // rename: close_window
-    pub fn take(&mut self, window: Range<i64>, quantile: f64) -> Pace {
+    pub fn close_window(&mut self, window: Range<i64>, quantile: f64) -> Pace {
         let rate = std::mem::take(&mut self.work_in_window) * 1e3 / (window.end - window.start).max(1) as f64;
         let demand = !self.serving || self.queue > Some(0.0);
         let is_overdue = self

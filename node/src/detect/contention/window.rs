@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpuledger_model::finding::contention::Seat;
+use gpuledger_model::finding::contention::GpuPlacement;
 use gpuledger_model::tenant::Targets;
 use gpuledger_model::usage::record::{Owner, Sharing};
 
@@ -22,14 +22,12 @@ pub struct Window {
 #[derive(Clone, Debug)]
 pub struct Resident {
     pub owner: Arc<Owner>,
-    // rename: placement
-    pub seat: Seat,
+    pub placement: GpuPlacement,
     pub gpu_instance: Option<u32>,
     /// The workload's oldest process on the slice.
     pub process: ProcessId,
     /// How much of the GPU the workload holds, in whole devices.
-    // rename: held_gpus
-    pub held: f64,
+    pub held_gpus: f64,
     pub memory_bytes: Option<f64>,
     /// The share of the slice's time in which the workload's kernels ran. It is unknown under MPS, where the ledger's
     /// estimate is no evidence.
@@ -111,7 +109,7 @@ pub enum Proximity {
 impl Resident {
     /// Returns whether the workload is an MPS client, whose load cannot be told from that of the slice's other clients.
     pub fn under_mps(&self) -> bool {
-        self.seat.sharing == Sharing::Mps
+        self.placement.sharing == Sharing::Mps
     }
 
     pub fn tenant(&self) -> Option<&str> {
@@ -120,14 +118,14 @@ impl Resident {
 
     /// Returns whether the two are the same workload on the same slice.
     pub fn is_same(&self, other: &Resident) -> bool {
-        (Arc::ptr_eq(&self.owner, &other.owner) || self.owner.workload.is(&other.owner.workload))
-            && self.seat.slice.id == other.seat.slice.id
+        (Arc::ptr_eq(&self.owner, &other.owner) || self.owner.workload.is_same(&other.owner.workload))
+            && self.placement.slice.id == other.placement.slice.id
     }
 
     pub fn proximity(&self, other: &Resident) -> Proximity {
         if self.gpu_instance != other.gpu_instance {
             Proximity::Board
-        } else if self.seat.slice.id != other.seat.slice.id {
+        } else if self.placement.slice.id != other.placement.slice.id {
             Proximity::GpuInstance
         } else {
             Proximity::Slice

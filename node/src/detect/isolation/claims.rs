@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuledger_model::finding::{Finding, Kind};
 use gpuledger_model::tenant::Guarantee;
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::units::{MIB, Parts};
 use gpuledger_model::usage::record::{Owner, Sharing};
 use gpuledger_model::workload::Workload;
@@ -59,7 +59,7 @@ fn unclaimed_use(context: &NodeContext, state: &DeviceState, share: &Share, owne
     let claimed = claimed_slices(context, &owner.workload);
     let mut predicate = "uses a GPU that it has no claim on".to_owned();
     if !claimed.is_empty() {
-        predicate += &format!(", and is also billed for its claim on {}", in_words(&claimed));
+        predicate += &format!(", and is also billed for its claim on {}", join_with_and(&claimed));
     }
     let pids: Vec<u32> =
         share.processes.iter().map(|process| process.pid).filter(|&pid| pid > 0).take(MAX_LISTED).collect();
@@ -122,7 +122,9 @@ pub(super) fn inactive(context: &NodeContext) -> Vec<Condition> {
     let mut conditions = Vec::new();
     for state in context.devices() {
         for (share, owner) in state.holders() {
-            let Some(rest) = state.rests.get(&(share.slice.id.clone(), owner.workload.id.clone())) else { continue };
+            let Some(rest) = state.inactivity.get(&(share.slice.id.clone(), owner.workload.id.clone())) else {
+                continue;
+            };
             // A workload that has never been seen active keeps its finding over a restart of the exporter.
             if !rest.ever_active || state.read_at_ms - rest.since_ms >= wait_ms {
                 let predicate =

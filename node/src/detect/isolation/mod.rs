@@ -7,7 +7,7 @@ mod placement;
 pub mod trust;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::wire::Origin;
@@ -36,9 +36,9 @@ impl NodeContext<'_> {
         self.inventory.current(self.since_ms())
     }
 
-    fn place<'a>(&'a self, device: Option<&'a DeviceState>) -> Place<'a> {
+    fn place<'a>(&'a self, device: Option<&'a DeviceState>) -> FindingLocation<'a> {
         let gpu_uuid = device.map(|state| state.device.uuid.as_str());
-        Place { cluster: Some(&self.origin.cluster), node: Some(&self.origin.node), gpu_uuid }
+        FindingLocation { cluster: Some(&self.origin.cluster), node: Some(&self.origin.node), gpu_uuid }
     }
 
     /// Returns a finding about one workload. Its summary is a sentence of the workload and `predicate`.

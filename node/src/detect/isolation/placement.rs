@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::finding::{Finding, Kind};
-use gpuledger_model::text::in_words;
+use gpuledger_model::text::join_with_and;
 
 use super::NodeContext;
 
@@ -22,13 +22,13 @@ pub(super) fn spread_workloads(context: &NodeContext) -> Vec<Finding> {
         };
         let fabrics: BTreeSet<String> = devices().filter_map(|state| state.fabric_domain.clone()).collect();
         if fabrics.len() > 1 {
-            let predicate = format!("has GPUs in the NVLink domains {}", in_words(&fabrics));
+            let predicate = format!("has GPUs in the NVLink domains {}", join_with_and(&fabrics));
             findings.push(finding(Kind::SplitFabric, predicate).with("fabric_domains", &fabrics));
         }
         let nodes: BTreeSet<u32> = devices().filter_map(|state| state.facts.numa_node).collect();
         let count = holding.gpus.len();
         if nodes.len() > 1 && gpus_by_numa_node.values().any(|&room| room >= count) {
-            let names = in_words(nodes.iter().map(u32::to_string));
+            let names = join_with_and(nodes.iter().map(u32::to_string));
             let predicate = format!("has {count} GPUs on the NUMA nodes {names}, though they would fit on one");
             findings.push(finding(Kind::SplitNuma, predicate).with("numa_nodes", &nodes));
         }

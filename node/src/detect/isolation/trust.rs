@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::config::Config;
-use gpuledger_model::finding::{Finding, Kind, Place};
-use gpuledger_model::text::in_words;
+use gpuledger_model::finding::{Finding, FindingLocation, Kind};
+use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Timestamp;
 
 use super::NodeContext;
@@ -23,8 +23,14 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
 
     /// Returns a finding if the tenants are in more than one trust domain. `shared` names what they share. It is part
     /// of the finding's id, so rewording it would end the open findings and raise new ones.
-    // rename: trust_finding
-    pub fn clash(&self, kind: Kind, place: Place, shared: &str, config: &Config, now: Timestamp) -> Option<Finding> {
+    pub fn trust_finding(
+        &self,
+        kind: Kind,
+        place: FindingLocation,
+        shared: &str,
+        config: &Config,
+        now: Timestamp,
+    ) -> Option<Finding> {
         let mut domains: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for &(_, tenant) in &self.0 {
             domains.entry(config.tenants.trust_domain(tenant)).or_default().insert(tenant);
@@ -32,7 +38,8 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
         if domains.len() < 2 {
             return None;
         }
-        let sides = in_words(domains.iter().map(|(domain, tenants)| format!("{domain} ({})", in_words(tenants))));
+        let sides =
+            join_with_and(domains.iter().map(|(domain, tenants)| format!("{domain} ({})", join_with_and(tenants))));
         // The finding stays the same while tenants come and go within a domain.
         let subject = serde_json::json!([shared, domains.keys().collect::<Vec<_>>()]).to_string();
         let finding = Finding::new(kind, place, &subject, format!("The trust domains {sides} share {shared}."), now);
@@ -65,9 +72,13 @@ fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
     for instance in instances {
         let name = instance.strip_prefix("gi").map_or("a GPU".to_owned(), |id| format!("MIG GPU instance {id}"));
         let within = Neighbours(tenants(state).filter(|&(other, _)| other == instance).collect());
-        if let Some(mut finding) =
-            within.clash(Kind::SharedDevice, place, &format!("{name} with no wall"), context.config, context.now.wall)
-        {
+        if let Some(mut finding) = within.trust_finding(
+            Kind::SharedDevice,
+            place,
+            &format!("{name} with no wall"),
+            context.config,
+            context.now.wall,
+        ) {
             // The id keeps the short phrase, and the summary spells it out.
             finding.summary = finding.summary.replace("with no wall", "with no isolation between them");
             findings.push(finding);
@@ -77,7 +88,7 @@ fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
     let everyone = Neighbours(tenants(state).collect());
     if everyone.are_apart() {
         let shared = "a GPU in separate MIG instances";
-        findings.extend(everyone.clash(Kind::SharedMigDevice, place, shared, context.config, context.now.wall));
+        findings.extend(everyone.trust_finding(Kind::SharedMigDevice, place, shared, context.config, context.now.wall));
     }
     findings
 }
@@ -86,7 +97,7 @@ fn on_host(context: &NodeContext) -> Option<Finding> {
     // A VM with a GPU of its own has a kernel and a driver of its own.
     let everyone =
         Neighbours(context.devices().filter(|state| !state.facts.is_passed_through()).flat_map(tenants).collect());
-    everyone.clash(Kind::SharedHost, context.place(None), "the host's kernel", context.config, context.now.wall)
+    everyone.trust_finding(Kind::SharedHost, context.place(None), "the host's kernel", context.config, context.now.wall)
 }
 
 fn in_fabrics(context: &NodeContext) -> Vec<Finding> {
@@ -102,8 +113,13 @@ fn in_fabrics(context: &NodeContext) -> Vec<Finding> {
         let members = Neighbours(members);
         let shared = format!("the NVLink domain {domain}");
         if members.are_apart()
-            && let Some(finding) =
-                members.clash(Kind::SharedFabric, context.place(None), &shared, context.config, context.now.wall)
+            && let Some(finding) = members.trust_finding(
+                Kind::SharedFabric,
+                context.place(None),
+                &shared,
+                context.config,
+                context.now.wall,
+            )
         {
             findings.push(finding.with("fabric_domain", domain));
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::config::check_word;
-use gpuledger_model::usage::goodput::MOST_WORK;
+use gpuledger_model::config::check_unit_or_phase;
+use gpuledger_model::usage::goodput::MAX_WORK;
 use serde::{Deserialize, Serialize};
 
 use super::Latencies;
@@ -72,7 +72,7 @@ enum Seconds {
 
 /// Returns whether a number can be a count of work.
 pub fn is_amount(value: f64) -> bool {
-    (0.0..=MOST_WORK).contains(&value)
+    (0.0..=MAX_WORK).contains(&value)
 }
 
 impl Message {
@@ -85,11 +85,11 @@ impl Message {
             serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
         for (key, value) in [("work", work), ("requests", requests), ("tokens", tokens), ("queue", queue)] {
             if value.is_some_and(|value| !is_amount(value)) {
-                return Err(format!("{key} is not between 0 and {MOST_WORK:e}"));
+                return Err(format!("{key} is not between 0 and {MAX_WORK:e}"));
             }
         }
         for word in [&unit, &phase].into_iter().flatten() {
-            check_word(word)?;
+            check_unit_or_phase(word)?;
         }
         if work.is_none() && phase.is_none() && latency.is_none() && queue.is_none() {
             return Err("it has none of work, phase, latency and queue".to_owned());

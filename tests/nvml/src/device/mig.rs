@@ -31,7 +31,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMigMode(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvmlDeviceGetMaxMigDeviceCount(device: nvmlDevice_t, count: Out<c_uint>) -> nvmlReturn_t {
     on_device(device, |call| {
-        let own_only = call.device.spec().is_vgpu && call.node.habits.vgpu_counts_own_instances;
+        let own_only = call.device.spec().is_vgpu && call.node.quirks.vgpu_counts_own_instances;
         count.put(if own_only { call.device.slices().len() as c_uint } else { call.device.spec().compute_slices() })
     })
 }
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(
             return Err(INVALID_ARGUMENT);
         }
         call.device.mig_slice(index as usize).ok_or(NOT_FOUND)?;
-        if call.node.habits.unprivileged && call.device.hidden_slices.contains(&(index as usize)) {
+        if call.node.quirks.unprivileged && call.device.hidden_slices.contains(&(index as usize)) {
             return Err(NOT_FOUND);
         }
         mig.put(handle(call.index, Some(index as usize)))

@@ -111,7 +111,7 @@ pub unsafe extern "C" fn nvmlDeviceGetTotalEnergyConsumption(
         None if call.device.spec().is_vgpu => Err(NOT_SUPPORTED),
         None if call.device.has_fault(Fault::Garbage, call.now_ms) => millijoules.put(0x7fff_ffff_ffff_fff0),
         None => {
-            std::thread::sleep(std::time::Duration::from_millis(call.node.habits.energy_delay_ms));
+            std::thread::sleep(std::time::Duration::from_millis(call.node.quirks.energy_delay_ms));
             let since_boot = call.node.booted_ms..call.now_ms - call.now_ms % ENERGY_STEP_MS;
             millijoules.put((call.device.integral(since_boot, |moment| moment.watts()) * 1e3).round() as u64)
         }

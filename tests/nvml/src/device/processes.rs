@@ -43,7 +43,7 @@ fn scrambled(records: &[nvmlProcessInfo_t]) -> Vec<nvmlProcessInfo_t> {
 fn list(call: &Call, count: &Out<c_uint>, infos: &Out<nvmlProcessInfo_t>, listed: impl Fn(Role) -> bool) -> Answer {
     let moment = call.device.at(call.now_ms);
     let jobs = call.visible_slices()?.into_iter().flat_map(|slice| moment.jobs(slice));
-    let quirks = call.node.thread_habit();
+    let quirks = call.node.thread_quirks();
     let mut found: Vec<nvmlProcessInfo_t> = jobs
         .filter(|job| listed(job.role) && !job.hidden)
         .map(|job| nvmlProcessInfo_t {
@@ -53,12 +53,12 @@ fn list(call: &Call, count: &Out<c_uint>, infos: &Out<nvmlProcessInfo_t>, listed
             computeInstanceId: call.device.mig_slice(job.slice).map_or(NO_INSTANCE, |slice| slice.compute_instance),
         })
         .collect();
-    if call.node.habits.scrambled_lists {
+    if call.node.quirks.scrambled_lists {
         found = scrambled(&found);
     }
     let capacity = count.get()?;
     count.put(found.len() as c_uint)?;
-    if capacity > 0 && call.node.habits.growing_lists && FETCHES.replace(FETCHES.get() + 1).is_multiple_of(3) {
+    if capacity > 0 && call.node.quirks.growing_lists && FETCHES.replace(FETCHES.get() + 1).is_multiple_of(3) {
         // As if a process had come between the caller's two calls.
         return count.put(capacity + 1).and(Err(INSUFFICIENT_SIZE));
     }
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
 ) -> nvmlReturn_t {
     on_device(device, |call| {
         let clients = matches!(
-            call.node.habits.mps_listing,
+            call.node.quirks.mps_listing,
             MpsListing::Overlapping | MpsListing::ComputeOnly | MpsListing::Refused
         );
         list(call, &count, &infos, |role| role != Role::Graphics && (role != Role::MpsClient || clients))
@@ -87,10 +87,10 @@ pub unsafe extern "C" fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
     infos: Out<nvmlProcessInfo_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        if call.node.habits.mps_listing == MpsListing::Refused {
+        if call.node.quirks.mps_listing == MpsListing::Refused {
             return Err(NO_PERMISSION);
         }
-        let clients = matches!(call.node.habits.mps_listing, MpsListing::Overlapping | MpsListing::Disjoint);
+        let clients = matches!(call.node.quirks.mps_listing, MpsListing::Overlapping | MpsListing::Disjoint);
         list(call, &count, &infos, |role| role == Role::MpsClient && clients)
     })
 }
@@ -148,12 +148,12 @@ fn ring(call: &Call, last_seen_ms: i64) -> Vec<nvmlProcessUtilizationSample_t> {
             moment.jobs(0).filter(|running| std::ptr::eq(*running, job)).map(|job| moment.sampled_activity(job)).sum()
         });
         let percent = (100.0 * call.shown(mean)).round() as c_uint;
-        let pid = reported_id(job, call.node.thread_habit().samples_thread);
+        let pid = reported_id(job, call.node.thread_quirks().samples_thread);
         if percent > 0 {
             entries.push(entry(pid, newest_ms, percent));
         }
     }
-    if call.node.habits.garbage_samples
+    if call.node.quirks.garbage_samples
         && let Some(pid) = entries.first().map(|first| first.pid)
     {
         entries.extend([

@@ -54,7 +54,7 @@ impl<'a> ImportMatcher<'a> {
             let window = |job: &Job| around(job.start + -shift_ms(job), tolerance_ms);
             let fits = |job: &Job, stored: &Job| agree(job, stored) && job.may_be_same(stored);
             for (job, stored) in match_one_to_one(&file, &stored, |job| Some(job.parts), window, fits) {
-                pairing.add(job, stored, Verdict::Doubt(Similarity::Shifted { by_ms: shift_ms(job) }));
+                pairing.add(job, stored, Verdict::Ambiguous(Similarity::Shifted { by_ms: shift_ms(job) }));
             }
         }
     }

@@ -7,7 +7,7 @@ use gpuledger_model::time::Timestamp;
 use super::allocation::{AllocationSet, Totals, Window};
 use super::filter::Filter;
 use super::property::{DimensionValues, Property, UNALLOCATED};
-use crate::ledger::usage::{Dimension, Idle, UsageRow};
+use crate::ledger::usage::{Dimension, IdleCapacity, UsageRow};
 
 const IDLE: &str = "__idle__";
 
@@ -47,7 +47,7 @@ impl Aggregation {
     }
 
     /// Builds the allocations of one step from that step's rows.
-    pub fn allocate(&self, window: Window, usage: &[UsageRow], idle: &[Idle], now: Timestamp) -> AllocationSet {
+    pub fn allocate(&self, window: Window, usage: &[UsageRow], idle: &[IdleCapacity], now: Timestamp) -> AllocationSet {
         // Usage that the filter rejects counts here too, so that a filter does not change anyone's share of idle cost.
         let mut used_cost: BTreeMap<DimensionValues, f64> = BTreeMap::new();
         for row in usage {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::property::DimensionValues;
 use super::unmetered::Unmetered;
-use crate::ledger::usage::{Idle, UsageRow};
+use crate::ledger::usage::{IdleCapacity, UsageRow};
 
 /// The allocations of one step, by name.
 pub(super) type AllocationSet = BTreeMap<String, Allocation>;
@@ -98,7 +98,7 @@ impl Totals {
         add_if_known(&mut self.cost, row.cost.map(|cost| cost.as_f64()));
     }
 
-    pub fn add_idle(&mut self, row: &Idle, pool: &DimensionValues) {
+    pub fn add_idle(&mut self, row: &IdleCapacity, pool: &DimensionValues) {
         self.keep_common_values(pool);
         self.held_hours += row.gpu_hours;
         if row.cost.is_none() {

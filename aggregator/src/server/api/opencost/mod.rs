@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use gpuledger_model::time::Timestamp;
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -26,7 +26,7 @@ use self::allocation::{AllocationSet, Window};
 use self::parameters::AllocationParams;
 pub(crate) use self::parameters::may_ignore;
 use self::property::{Property, inherit_namespace_labels};
-use crate::ledger::usage::{MOST_DIMENSIONS, UsageQuestion};
+use crate::ledger::usage::{MAX_DIMENSIONS, UsageQuery};
 use crate::server::request::{Query, Reply, RequestContext};
 
 const NANOSECONDS_PER_MS: i64 = 1_000_000;
@@ -101,30 +101,30 @@ pub(crate) async fn allocation_summary(
 }
 
 /// Writes an error with OpenCost's keys, `code` and `message`, as well as this API's own `error`.
-pub(crate) fn error_response(error: Refusal) -> Response {
+pub(crate) fn error_response(error: ApiError) -> Response {
     let body = serde_json::json!({"code": error.status.as_u16(), "message": error.error, "error": error.error});
     let (head, _) = error.into_response().into_parts();
     Response::from_parts(head, Json(body).into_response().into_body())
 }
 
-fn compute(context: &RequestContext, params: &AllocationParams) -> Result<Allocations, Refusal> {
+fn compute(context: &RequestContext, params: &AllocationParams) -> Result<Allocations, ApiError> {
     let steps = window::steps(params, context.now, &context.config().timezone)?;
     let aggregation = plan_aggregation(context, params)?;
 
     let scope = context.tenant_scope(params.tenant.text())?;
-    let query = UsageQuestion { steps, by: aggregation.dimensions(), only: Vec::new(), under: scope };
-    let mut usage = context.store().usage(&query, context.config(), context.now)?;
+    let query = UsageQuery { steps, by: aggregation.dimensions(), only: Vec::new(), under: scope };
+    let mut usage = context.ledger().usage(&query, context.config(), context.now)?;
     for row in &mut usage.rows {
         inherit_namespace_labels(&mut row.by);
     }
     if usage.rows.windows(2).any(|pair| pair[0].currency != pair[1].currency) {
-        return Err(Refusal::bad("the currency changes within this window; ask for each month separately"));
+        return Err(ApiError::bad_request("the currency changes within this window; ask for each month separately"));
     }
 
     // Idle capacity belongs to the operator, so an answer that is narrowed to a tenant has none.
     let wants_idle = params.include_idle.is_true() || params.idle.is_true() || aggregation.share_idle;
     let idle = if wants_idle && query.under.is_empty() {
-        context.store().idle(&query.steps, aggregation.idle_by_node, context.config(), context.now)?
+        context.ledger().idle_capacity(&query.steps, aggregation.idle_by_node, context.config(), context.now)?
     } else {
         Vec::new()
     };
@@ -139,18 +139,18 @@ fn compute(context: &RequestContext, params: &AllocationParams) -> Result<Alloca
     Ok(Allocations { sets, simulated: usage.simulated })
 }
 
-fn plan_aggregation(context: &RequestContext, params: &AllocationParams) -> Result<Aggregation, Refusal> {
+fn plan_aggregation(context: &RequestContext, params: &AllocationParams) -> Result<Aggregation, ApiError> {
     let requested = &params.aggregate.items;
     let mut properties = if requested.is_empty() { Property::defaults() } else { requested.clone() };
     let mut filter = params.combined_filter()?;
 
     let dimensions: BTreeSet<_> = properties.iter().chain(filter.properties()).map(Property::dimension).collect();
-    if dimensions.len() > MOST_DIMENSIONS {
-        return Err(Refusal::bad("`aggregate` and the filters name too many properties"));
+    if dimensions.len() > MAX_DIMENSIONS {
+        return Err(ApiError::bad_request("`aggregate` and the filters name too many properties"));
     }
 
     if properties.iter().chain(filter.properties()).any(Property::may_be_sanitized) {
-        let attribute_names = context.store().attribute_names()?;
+        let attribute_names = context.ledger().attribute_names()?;
         for property in properties.iter_mut().chain(filter.properties_mut()) {
             property.add_real_names(&attribute_names);
         }

@@ -1,6 +1,6 @@
 //! The parameters of `/allocation`. A parameter that could change the answer is supported or refused, and never ignored.
 
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -96,7 +96,7 @@ pub(crate) struct AllocationParams {
 
 impl AllocationParams {
     /// Combines `filter` and the older lists, such as `filterNamespaces`, into one filter.
-    pub(super) fn combined_filter(&self) -> Result<Filter, Refusal> {
+    pub(super) fn combined_filter(&self) -> Result<Filter, ApiError> {
         let lists = [
             ("filterClusters", "cluster", &self.filter_clusters),
             ("filterNodes", "node", &self.filter_nodes),
@@ -113,7 +113,7 @@ impl AllocationParams {
             ("filterLabels", "label", &self.filter_labels),
             ("filterAnnotations", "annotation", &self.filter_annotations),
         ];
-        let invalid = |parameter: &str, cause: String| Refusal::bad(format!("`{parameter}`: {cause}"));
+        let invalid = |parameter: &str, cause: String| ApiError::bad_request(format!("`{parameter}`: {cause}"));
 
         let mut filter =
             Filter::parse(self.filter.text().unwrap_or_default()).map_err(|cause| invalid("filter", cause))?;

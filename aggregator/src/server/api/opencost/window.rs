@@ -6,7 +6,7 @@ use chrono::{Datelike, Days, NaiveDate};
 use gpuledger_model::config::Moment;
 use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, HOUR_MS, Month, QUARTER_MS, Timestamp};
-use gpuledger_service::http::Refusal;
+use gpuledger_service::http::ApiError;
 
 use super::parameters::AllocationParams;
 use crate::ledger::usage::{Step, boundary};
@@ -39,10 +39,13 @@ impl FromParam for Accumulation {
 }
 
 /// Returns the periods that each get a set of allocations.
-pub(super) fn steps(params: &AllocationParams, now: Timestamp, zone: &Zone) -> Result<Vec<Range<Timestamp>>, Refusal> {
-    let text = params.window.text().ok_or_else(|| Refusal::bad(format!("`window` is missing; give {WINDOW_FORMS}")))?;
+pub(super) fn steps(params: &AllocationParams, now: Timestamp, zone: &Zone) -> Result<Vec<Range<Timestamp>>, ApiError> {
+    let text = params
+        .window
+        .text()
+        .ok_or_else(|| ApiError::bad_request(format!("`window` is missing; give {WINDOW_FORMS}")))?;
     let window = parse_window(text.trim(), now, zone)
-        .ok_or_else(|| Refusal::bad(format!("`window`: expected {WINDOW_FORMS}")))?;
+        .ok_or_else(|| ApiError::bad_request(format!("`window`: expected {WINDOW_FORMS}")))?;
 
     let start = boundary(window.start, zone);
     let starts_at_midnight = start == Timestamp::start_of_day(zone.date_at(start), zone);
@@ -53,7 +56,7 @@ pub(super) fn steps(params: &AllocationParams, now: Timestamp, zone: &Zone) -> R
     };
 
     let accumulation = accumulation_step(&params.accumulate_by).or(accumulation_step(&params.accumulate));
-    accumulation.unwrap_or(requested_step).divide(window, zone).map_err(Refusal::bad)
+    accumulation.unwrap_or(requested_step).divide(window, zone).map_err(ApiError::bad_request)
 }
 
 fn accumulation_step(param: &Param<Accumulation>) -> Option<Step> {
@@ -66,7 +69,7 @@ fn accumulation_step(param: &Param<Accumulation>) -> Option<Step> {
 fn parse_window(text: &str, now: Timestamp, zone: &Zone) -> Option<Range<Timestamp>> {
     let today = zone.date_at(now);
     let sunday = today - Days::new(today.weekday().num_days_from_sunday().into());
-    let month = Month::of(now, zone);
+    let month = Month::containing(now, zone);
 
     let mut window = match text {
         "today" => whole_days(today..today.succ_opt()?, zone),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use gpuledger_service::backoff::Backoff;
-use gpuledger_service::kubernetes::{Failure, connect, within};
+use gpuledger_service::kubernetes::{KubernetesError, connect, with_timeout};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -86,7 +86,7 @@ impl Watcher {
         kubeconfig: Option<&Path>,
         health: &Health,
         on_change: &impl Fn(Change<K>),
-    ) -> Result<Infallible, Failure>
+    ) -> Result<Infallible, KubernetesError>
     where
         K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
@@ -97,8 +97,8 @@ impl Watcher {
         let (api, list) = loop {
             let kind = GroupVersionKind::gvk(self.group, api_versions.next().unwrap_or(&""), self.kind);
             let api: Api<K> = Api::all_with(client.clone(), &ApiResource::from_gvk(&kind));
-            match within(REQUEST_TIMEOUT, api.list(&list_parameters)).await {
-                Err(Failure { status: Some(404), .. }) if api_versions.peek().is_some() => {}
+            match with_timeout(REQUEST_TIMEOUT, api.list(&list_parameters)).await {
+                Err(KubernetesError { status: Some(404), .. }) if api_versions.peek().is_some() => {}
                 list => break (api, list?),
             }
         };
@@ -109,7 +109,8 @@ impl Watcher {
         let event_timeout = Duration::from_secs(WATCH_SECONDS.into()) + REQUEST_TIMEOUT / 2;
         loop {
             let began = Instant::now();
-            let mut events = Box::pin(within(REQUEST_TIMEOUT, api.watch(&watch_parameters, &resource_version)).await?);
+            let mut events =
+                Box::pin(with_timeout(REQUEST_TIMEOUT, api.watch(&watch_parameters, &resource_version)).await?);
 
             // A refusal arrives as the first event, so a watch counts as working only once it has lasted a moment.
             if let Some(event) = timeout(MIN_RETRY_INTERVAL, events.try_next()).await.unwrap_or(Ok(None))? {
@@ -117,7 +118,7 @@ impl Watcher {
             }
             health.answered(self.source);
 
-            while let Some(event) = within(event_timeout, events.try_next()).await? {
+            while let Some(event) = with_timeout(event_timeout, events.try_next()).await? {
                 resource_version = forward_event(event, on_change)?;
             }
             tokio::time::sleep_until(began + MIN_RETRY_INTERVAL).await;
@@ -126,7 +127,7 @@ impl Watcher {
 }
 
 /// Passes on the change that an event brings, and returns the resource version from which the watch can be resumed.
-fn forward_event<K: Resource>(event: WatchEvent<K>, on_change: &impl Fn(Change<K>)) -> Result<String, Failure> {
+fn forward_event<K: Resource>(event: WatchEvent<K>, on_change: &impl Fn(Change<K>)) -> Result<String, KubernetesError> {
     match event {
         WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
         WatchEvent::Bookmark(bookmark) => Ok(bookmark.metadata.resource_version),
@@ -150,8 +151,8 @@ pub async fn get(kubeconfig: Option<&Path>, lookup: &Lookup) -> Result<serde_jso
     for version in versions {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let api: Api<DynamicObject> = Api::namespaced_with(client.clone(), &name.namespace, &resource);
-        match within(REQUEST_TIMEOUT, api.get(&name.name)).await {
-            Err(Failure { status: Some(404), .. }) => {}
+        match with_timeout(REQUEST_TIMEOUT, api.get(&name.name)).await {
+            Err(KubernetesError { status: Some(404), .. }) => {}
             answer => return answer.map(|object| object.data).map_err(|failure| failure.cause),
         }
     }

@@ -36,7 +36,7 @@ const ALLOCATABLE_INTERVAL: Duration = Duration::from_secs(30);
 /// Returns the time until halfway between two samples. If the kubelet is polled then, a grant and a release are each
 /// booked within half a sample. A poll that drifted against the samples could be a whole sample off at each end.
 fn until_between_samples(interval: Duration) -> Duration {
-    let until_sample = clock::until_beat(interval);
+    let until_sample = clock::until_next_tick(interval);
     until_sample.checked_sub(interval / 2).unwrap_or(until_sample + interval / 2)
 }
 

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use gpuledger_model::config::Config;
 use gpuledger_model::workload::{Attribute, Workload};
-use gpuledger_node::input::view::{Alias, Amount, Grant, Target, View};
+use gpuledger_node::input::view::{Alias, Amount, Grant, SchedulerView, Target};
 
 use self::plugins::PluginGrants;
 use super::addons::vcluster;
@@ -33,11 +33,12 @@ struct ViewBuilder<'a> {
 }
 
 /// Builds the view of the node's pods and their grants. It shares unchanged workloads with the `earlier` view.
-pub(super) fn view(state: &State, config: &Config, earlier: &View) -> View {
+pub(super) fn view(state: &State, config: &Config, earlier: &SchedulerView) -> SchedulerView {
     let earlier = earlier.workloads.values().collect();
     let builder = ViewBuilder { state, config, holders: state.holders(), earlier };
 
-    let mut view = View { active: true, blind_since_ms: state.kubelet.down_since_ms(), ..View::default() };
+    let mut view =
+        SchedulerView { active: true, blind_since_ms: state.kubelet.down_since_ms(), ..SchedulerView::default() };
     builder.add_workloads(&mut view);
     let reserved = builder.add_device_grants(&mut view);
     builder.add_fractions(&mut view, &reserved);
@@ -86,7 +87,7 @@ impl ViewBuilder<'_> {
     }
 
     /// Adds every pod and container under the id that a process's cgroup has for it.
-    fn add_workloads(&self, view: &mut View) {
+    fn add_workloads(&self, view: &mut SchedulerView) {
         for pod in self.state.known.all_pods() {
             let container_workload = |name| self.container_workload(&pod.name, Some(&pod.uid), name);
             for container in &pod.containers {
@@ -113,7 +114,7 @@ impl ViewBuilder<'_> {
 
         for (name, uid) in &self.state.log_folders {
             let workload = self.with_namespace_labels(name.bare_workload(Some(uid)), name);
-            view.sketches.insert(Alias::Pod(uid.clone()), workload);
+            view.name_only_pods.insert(Alias::Pod(uid.clone()), workload);
             if self.is_reservation(name) {
                 view.reservations.insert(uid.clone());
             }
@@ -121,7 +122,7 @@ impl ViewBuilder<'_> {
     }
 
     /// Adds what device plugins and DRA have granted. Returns what each reservation pod was given, by that pod's UID.
-    fn add_device_grants(&self, view: &mut View) -> HashMap<String, Target> {
+    fn add_device_grants(&self, view: &mut SchedulerView) -> HashMap<String, Target> {
         // A pod that the API server has not shown may have a fraction of any reserved GPU.
         let is_unknown = |pod: &AdmittedPod| pod.uid.as_ref().and_then(|uid| self.state.known.pod(uid)).is_none();
         let has_unknown_pod = self.state.api.down_since_ms().is_some() && self.state.admitted.values().any(is_unknown);
@@ -142,7 +143,7 @@ impl ViewBuilder<'_> {
                     }
                 } else {
                     let workload = self.container_workload(name, uid, container);
-                    view.grants.push(Grant { workload, target, amount, doubted_since_ms });
+                    view.grants.push(Grant { workload, target, amount, unconfirmed_since_ms: doubted_since_ms });
                 }
             }
         }
@@ -150,7 +151,7 @@ impl ViewBuilder<'_> {
     }
 
     /// Grants each KAI or Run:ai fraction on the GPUs of the reservation pods that share a group with its pod.
-    fn add_fractions(&self, view: &mut View, reserved: &HashMap<String, Target>) {
+    fn add_fractions(&self, view: &mut SchedulerView, reserved: &HashMap<String, Target>) {
         let gpu_of_group = |group: &String| {
             let pods = self.holders.iter().filter_map(|holder| holder.pod);
             let mut reservations = pods.filter(|pod| self.is_reservation(&pod.name) && pod.gpu_groups.contains(group));
@@ -162,7 +163,12 @@ impl ViewBuilder<'_> {
             // Any pod can give itself a group. A group that no reservation has is not a claim, and excuses nothing.
             for target in pod.gpu_groups.iter().filter_map(gpu_of_group) {
                 let workload = self.container_workload(&pod.name, Some(&pod.uid), &fraction.container);
-                view.grants.push(Grant { workload, target, amount: fraction.amount, doubted_since_ms });
+                view.grants.push(Grant {
+                    workload,
+                    target,
+                    amount: fraction.amount,
+                    unconfirmed_since_ms: doubted_since_ms,
+                });
             }
         }
     }

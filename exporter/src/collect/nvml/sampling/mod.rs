@@ -28,7 +28,7 @@ use super::{Driver, WantedExtras};
 use crate::collect::context::Context;
 use crate::collect::dcgm_relay::{DcgmUrl, Relay};
 use crate::collect::feed::{Event, Feed};
-use crate::collect::schedulers::Sources;
+use crate::collect::schedulers::Schedulers;
 use crate::collect::{host, vfio};
 
 /// How long a stop waits for the last readings.
@@ -61,7 +61,7 @@ impl Sampling {
     pub fn start(devices: Devices, context: &Context) -> io::Result<(Sampling, Feed)> {
         let Devices { driver, library, dcgm_url, extras } = devices;
         let (events, receiver) = mpsc::sync_channel(MAX_QUEUED_EVENTS);
-        let feed = Feed::new(receiver, Sources::start(context)?, context.clone());
+        let feed = Feed::new(receiver, Schedulers::start(context)?, context.clone());
         let stopping = Arc::new(Signal::default());
         let pool = Arc::new(SamplerPool::default());
         let relay = dcgm_url.map(|url| Relay::start(url, context, stopping.clone())).transpose()?;

@@ -42,7 +42,7 @@ impl Sampler {
     }
 
     pub fn until_next_tick(&self) -> Duration {
-        clock::until_beat(self.context.config.get().config.meter.interval)
+        clock::until_next_tick(self.context.config.get().config.meter.interval)
     }
 
     pub fn send_xids(&self, session: &Session, index: u32) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{LatencyOf, Wanted};
+use gpuledger_model::config::{LatencyKind, MetricSelection};
 use gpuledger_node::input::progress::{Latencies, Message, is_amount};
 
 use crate::formats::prometheus_text::Sample;
@@ -15,7 +15,7 @@ struct Engine {
     /// The counter of generated tokens.
     tokens: &'static [&'static str],
     queue: &'static [&'static str],
-    /// The latency histograms, indexed by [`LatencyOf`].
+    /// The latency histograms, indexed by [`LatencyKind`].
     latencies: [&'static [&'static str]; 3],
     /// How many of the histograms' unit make a second.
     units_per_second: f64,
@@ -112,7 +112,7 @@ fn histogram(page: &str, name: &str, units_per_second: f64) -> Result<Vec<(f64, 
 
 impl Totals {
     /// Reads the configured counter, or else the metrics of the first engine that the page matches.
-    pub fn read(page: &str, wanted: &Wanted) -> Result<Totals, String> {
+    pub fn read(page: &str, wanted: &MetricSelection) -> Result<Totals, String> {
         if let Some(counter) = &wanted.counter {
             // Client libraries add the suffix to the name that a program gives.
             let work = sum(page, &[counter, &format!("{counter}_total")])?;
@@ -133,7 +133,7 @@ impl Totals {
             let unit = Some(if tokens.is_some() { "tokens" } else { "requests" }.into());
 
             let total_us = sum(page, engine.total_time)?;
-            let total_seconds = if wanted.latency == LatencyOf::Request { total_us.map(|us| us / 1e6) } else { None };
+            let total_seconds = if wanted.latency == LatencyKind::Request { total_us.map(|us| us / 1e6) } else { None };
             let mut buckets = Vec::new();
             for name in engine.latencies[wanted.latency as usize] {
                 buckets = histogram(page, name, engine.units_per_second)?;
@@ -188,7 +188,7 @@ mod tests {
 
     /// Reads `page` with each N replaced by 1 and then by 3. Returns the work, its unit, the requests, the queue, the
     /// number of latencies, and the number of those within a second.
-    fn summarise(page: &str, wanted: &Wanted) -> String {
+    fn summarise(page: &str, wanted: &MetricSelection) -> String {
         let [earlier, later] = ["1", "3"].map(|number| Totals::read(&page.replace('N', number), wanted).unwrap());
         let Message { work, unit, requests, queue, latencies, .. } = later.message(Some(&earlier));
         format!("{work:?} {} {requests:?} {queue:?} {} {}", unit.unwrap(), latencies.count(), latencies.within(1.0))
@@ -208,23 +208,27 @@ mod tests {
         let triton = "nv_inference_request_success{model=\"a\"} N0\nnv_inference_request_duration_us{model=\"a\"} N000000\n\
             nv_inference_first_response_histogram_ms_bucket{le=\"2000\"} N\n";
         for (page, latency, expected) in [
-            (vllm, LatencyOf::Request, "Some(300.0) tokens Some(33.0) Some(4.0) 22 20"),
-            (vllm, LatencyOf::Token, "Some(300.0) tokens Some(33.0) Some(4.0) 200 200"),
-            (sglang, LatencyOf::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
-            (&sglang.replace(':', "_"), LatencyOf::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
-            (tgi, LatencyOf::Request, "Some(30.0) tokens Some(3.0) Some(0.0) 2 2"),
-            (triton, LatencyOf::Request, "Some(30.0) requests Some(30.0) None 20 20"),
-            (triton, LatencyOf::FirstToken, "Some(30.0) requests Some(30.0) None 2 0"),
+            (vllm, LatencyKind::Request, "Some(300.0) tokens Some(33.0) Some(4.0) 22 20"),
+            (vllm, LatencyKind::Token, "Some(300.0) tokens Some(33.0) Some(4.0) 200 200"),
+            (sglang, LatencyKind::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
+            (&sglang.replace(':', "_"), LatencyKind::Request, "Some(300.0) tokens Some(3.0) None 2 0"),
+            (tgi, LatencyKind::Request, "Some(30.0) tokens Some(3.0) Some(0.0) 2 2"),
+            (triton, LatencyKind::Request, "Some(30.0) requests Some(30.0) None 20 20"),
+            (triton, LatencyKind::FirstToken, "Some(30.0) requests Some(30.0) None 2 0"),
         ] {
-            assert_eq!(summarise(page, &Wanted { latency, ..Wanted::default() }), expected, "{page}");
+            assert_eq!(summarise(page, &MetricSelection { latency, ..MetricSelection::default() }), expected, "{page}");
         }
-        let named = Wanted { counter: Some("images".into()), unit: Some("images".into()), ..Wanted::default() };
+        let named = MetricSelection {
+            counter: Some("images".into()),
+            unit: Some("images".into()),
+            ..MetricSelection::default()
+        };
         assert_eq!(summarise("images_total N0\nimages_dropped 5\n", &named), "Some(30.0) images None None 0 0");
     }
 
     #[test]
     fn a_restarted_engine_gives_no_latencies_and_nonsense_is_refused() {
-        let read = |page: &str| Totals::read(page, &Wanted::default());
+        let read = |page: &str| Totals::read(page, &MetricSelection::default());
         let [long, short] =
             [90, 2].map(|n| read(&format!("tgi_request_success {n}\ntgi_request_duration_bucket{{le=\"1\"}} {n}")));
         assert_eq!(short.unwrap().message(long.as_ref().ok()).latencies.count(), 0.0);

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{Request, Uri, header};
-use gpuledger_model::config::Wanted;
+use gpuledger_model::config::MetricSelection;
 use gpuledger_model::text::printable;
-use gpuledger_node::goodput::targets::Target;
+use gpuledger_node::goodput::targets::ScrapeTarget;
 use gpuledger_node::input::progress::{ProgressMessage, Source};
 use gpuledger_service::errors::with_causes;
 use gpuledger_service::threads;
@@ -32,13 +32,13 @@ const MAX_BACKOFF_INTERVALS: u32 = 8;
 /// Which workloads to scrape, and how often.
 #[derive(Clone, PartialEq)]
 struct Schedule {
-    targets: Vec<Target>,
+    targets: Vec<ScrapeTarget>,
     interval: Duration,
 }
 
 /// The running task that scrapes one workload.
 struct Task {
-    target: Target,
+    target: ScrapeTarget,
     interval: Duration,
     handle: JoinHandle<()>,
 }
@@ -56,8 +56,7 @@ impl Scraper {
     }
 
     /// Replaces the workloads to scrape. A target that has not changed keeps its task.
-    // rename: set_targets
-    pub fn follow(&mut self, targets: Vec<Target>, interval: Duration) {
+    pub fn set_targets(&mut self, targets: Vec<ScrapeTarget>, interval: Duration) {
         let schedule = Schedule { targets, interval };
         if let Some(sender) = &self.schedule {
             sender.send_if_modified(|current| std::mem::replace(current, schedule) != *current);
@@ -105,7 +104,7 @@ async fn manage_tasks(mut schedule: watch::Receiver<Schedule>, inbox: Arc<Inbox>
 }
 
 async fn keep_scraping(
-    Target { owner, page }: Target,
+    ScrapeTarget { owner, page }: ScrapeTarget,
     interval: Duration,
     inbox: Arc<Inbox>,
     status: Published<ProgressStatus>,
@@ -147,7 +146,7 @@ async fn keep_scraping(
     }
 }
 
-async fn read(url: &str, wanted: &Wanted) -> Result<Totals, String> {
+async fn read(url: &str, wanted: &MetricSelection) -> Result<Totals, String> {
     let page = fetch(url).await.map_err(|error| with_causes(&*error))?;
     Totals::read(&String::from_utf8_lossy(&page), wanted)
 }

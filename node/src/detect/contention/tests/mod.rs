@@ -4,7 +4,7 @@ mod scenarios;
 
 use std::sync::Arc;
 
-use gpuledger_model::finding::contention::{Evidence, Resource, Seat};
+use gpuledger_model::finding::contention::{Evidence, GpuPlacement, Resource};
 use gpuledger_model::tenant::{Tenant, TenantSource};
 use gpuledger_model::usage::record::{Sharing, Slice};
 use gpuledger_model::workload::WorkloadKind;
@@ -17,7 +17,7 @@ const NONE: [&str; 0] = [];
 
 /// A device whose first workload, `victim`, takes a second for a step when it is alone.
 struct TestDevice {
-    detector: Detector,
+    detector: DeviceDetector,
     residents: Vec<Resident>,
     counters: Counters,
     /// The pace that the victim reports, before 2% of noise is added.
@@ -43,7 +43,7 @@ impl TestDevice {
             ..Counters::default()
         };
         let mut device = TestDevice {
-            detector: Detector::default(),
+            detector: DeviceDetector::default(),
             residents: Vec::new(),
             counters,
             seconds: Some(1.0),
@@ -70,10 +70,10 @@ impl TestDevice {
         let slice = Slice { id: format!("{gpu_instance:?}").into(), ..Slice::whole() };
         self.residents.push(Resident {
             owner: Arc::new(Owner { workload: Workload::new(WorkloadKind::User, name), tenant }),
-            seat: Seat { model: "H100".into(), slice, sharing },
+            placement: GpuPlacement { model: "H100".into(), slice, sharing },
             gpu_instance,
             process: ProcessId::UNSEEN,
-            held: 0.5,
+            held_gpus: 0.5,
             memory_bytes: Some(10.0 * GIB),
             activity: (sharing != Sharing::Mps).then_some(0.6),
             cpu: None,
@@ -85,7 +85,7 @@ impl TestDevice {
 
     /// Adds a neighbour that fills the device, after which the victim takes `seconds`.
     fn crowd(&mut self, name: &str, seconds: f64) {
-        self.add_workload(name, self.residents[0].seat.sharing);
+        self.add_workload(name, self.residents[0].placement.sharing);
         self.fill();
         if self.seconds.is_some() {
             self.seconds = Some(seconds);
@@ -131,7 +131,7 @@ impl TestDevice {
                 .collect();
             let ended = self.detector.observe(Window { during, residents });
             self.ended.extend(ended.into_iter().map(|(_, episode)| episode));
-            self.detector.weigh_losses(|resident| resident.held);
+            self.detector.weigh_losses(|resident| resident.held_gpus);
         }
         self.windows += windows;
 

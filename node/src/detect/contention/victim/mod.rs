@@ -210,7 +210,7 @@ impl Victim {
             return;
         };
 
-        let has_stopped = !around.active.iter().any(|neighbour| neighbour.owner.workload.is(&aggressor.workload));
+        let has_stopped = !around.active.iter().any(|neighbour| neighbour.owner.workload.is_same(&aggressor.workload));
         // After a large slowdown, it is enough that two thirds of the excess have gone.
         let max_excess = END_SLOWDOWN.ln().max(slowdown.ln() / 3.0);
         let now = estimator.recent_level(RECOVERY_SAMPLES);
