@@ -1,8 +1,8 @@
 //! A short run of the control loop's scorer.
 
-#[path = "../closed_loop/day.rs"]
+#[path = "../scorers/control/day.rs"]
 mod day;
-#[path = "../closed_loop/score.rs"]
+#[path = "../scorers/control/score.rs"]
 mod score;
 
 use gpuledger_simulator::contention::reference::{DataSplit, ReferenceData};

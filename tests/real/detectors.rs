@@ -1,14 +1,14 @@
 //! A short run of the detectors' scorer, which holds them to the targets that so few days can show.
 
-#[path = "../judge/observer.rs"]
+#[path = "../scorers/observer.rs"]
 pub mod observer;
-#[path = "../judge/score.rs"]
+#[path = "../scorers/detectors/score.rs"]
 mod score;
-#[path = "../judge/table.rs"]
+#[path = "../scorers/detectors/table.rs"]
 mod table;
-#[path = "../judge/truth.rs"]
+#[path = "../scorers/detectors/truth.rs"]
 mod truth;
-#[path = "../judge/verdicts.rs"]
+#[path = "../scorers/detectors/verdicts.rs"]
 mod verdicts;
 
 use gpuledger_simulator::contention::reference::{DataSplit, ReferenceData};

@@ -1,7 +1,9 @@
 //! Scores the contention detectors against the simulator's truth. `docs/reference/noisy-neighbour-scores.md` has the
 //! method.
 
+#[path = "../command.rs"]
 mod command;
+#[path = "../observer.rs"]
 mod observer;
 mod score;
 mod table;

@@ -1,4 +1,4 @@
-//! The footprint benchmark. `tests/footprint/run` builds and starts it, and `docs/reference/performance.md` has its
+//! The footprint benchmark. `tests/benchmarks/footprint/run` builds and starts it, and `docs/reference/performance.md` has its
 //! method.
 
 #![allow(clippy::unwrap_used)]
@@ -26,7 +26,10 @@ impl Targets {
 
 fn main() -> ExitCode {
     let links = std::fs::read_to_string("/proc/net/dev").unwrap();
-    assert!(links.lines().skip(2).all(|line| line.trim().starts_with("lo:")), "start this with tests/footprint/run");
+    assert!(
+        links.lines().skip(2).all(|line| line.trim().starts_with("lo:")),
+        "start this with tests/benchmarks/footprint/run"
+    );
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
         parts = ["peers", "growth", "churn"].map(str::to_owned).into();

@@ -1,9 +1,9 @@
 //! Scores the control loop in closed-loop simulation. `docs/reference/noisy-neighbour-scores.md` has the method.
 
-#[path = "../judge/command.rs"]
+#[path = "../command.rs"]
 mod command;
 mod day;
-#[path = "../judge/observer.rs"]
+#[path = "../observer.rs"]
 mod observer;
 mod score;
 
