@@ -75,7 +75,7 @@ impl Ledger {
 
     /// Returns the first `limit` messages that wait for `receiver`.
     pub fn due_alerts(&self, receiver: &str, limit: usize) -> Result<Due, StoreError> {
-        let waiting = self.ledger().waiting_messages(receiver, limit)?;
+        let waiting = self.store().waiting_messages(receiver, limit)?;
         let Some(first) = waiting.first() else { return Ok(Due::default()) };
         Ok(Due {
             attempts: first.attempts,
@@ -97,6 +97,6 @@ impl Ledger {
 
     /// Returns the newest `limit` messages, the oldest of them first.
     pub fn alerts(&self, limit: usize) -> Result<Vec<OutboxEntry>, StoreError> {
-        self.ledger().newest_messages(limit)
+        self.store().newest_messages(limit)
     }
 }

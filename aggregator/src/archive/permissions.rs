@@ -7,23 +7,23 @@ use gpuledger_model::config::Location;
 
 use super::prefix::FOLDER_PREFIX;
 use super::{ArchiveError, ArchivePrefix, io_error};
-use crate::private;
+use crate::file_modes;
 
 /// Restricts an archive that is new, or that every user could read, to its owner. An archive that is shared with a
 /// group or by an ACL, as it may be for Spark, is left as it is.
 pub(super) fn restrict(folder: &Path) {
     let is_prefix = |name: &str| name.starts_with(FOLDER_PREFIX);
     let prefixes: Vec<PathBuf> =
-        private::names_in(folder).iter().filter(|name| is_prefix(name)).map(|name| folder.join(name)).collect();
-    let exposed: Vec<&PathBuf> = prefixes.iter().filter(|prefix| private::is_world_readable(prefix)).collect();
+        file_modes::names_in(folder).iter().filter(|name| is_prefix(name)).map(|name| folder.join(name)).collect();
+    let exposed: Vec<&PathBuf> = prefixes.iter().filter(|prefix| file_modes::is_world_readable(prefix)).collect();
     for prefix in &exposed {
-        private::restrict_tree(prefix);
+        file_modes::restrict_tree(prefix);
     }
 
     // Aggregators that run as different users may share the folder.
     let has_one_owner = prefixes.iter().all(|prefix| owner_of(prefix) == owner_of(folder));
-    if has_one_owner && (private::is_world_readable(folder) || !exposed.is_empty()) {
-        private::restrict_folder(folder, is_prefix);
+    if has_one_owner && (file_modes::is_world_readable(folder) || !exposed.is_empty()) {
+        file_modes::restrict_folder(folder, is_prefix);
     }
 }
 
@@ -37,7 +37,8 @@ pub fn give_to_ledger_owner(prefix: &ArchivePrefix, data_folder: &Path) -> Resul
     let belongs_to_service = |path: &Path| owner_of(path) == Some(ledger_owner.uid());
     let is_for_another_user = nix::unistd::geteuid().is_root() && ledger_owner.uid() != 0;
     if is_for_another_user && (belongs_to_service(folder) || belongs_to_service(&prefix_folder)) {
-        private::chown_tree(&prefix_folder, &ledger_owner).map_err(io_error("change the owner of", &prefix_folder))?;
+        file_modes::chown_tree(&prefix_folder, &ledger_owner)
+            .map_err(io_error("change the owner of", &prefix_folder))?;
     }
     Ok(())
 }

@@ -59,7 +59,7 @@ impl Schedule {
             // A name lookup or a file system that hangs must not hold up the stop.
             runtime.shutdown_background();
         })?;
-        Ok(Schedule { metrics: metrics, stop, thread: Some(thread) })
+        Ok(Schedule { metrics, stop, thread: Some(thread) })
     }
 }
 

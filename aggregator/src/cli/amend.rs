@@ -25,7 +25,7 @@ pub struct CreditArgs {
     #[arg(long, value_name = "ID")]
     line: Option<String>,
     /// Show this reason on the tenant's statement
-    #[arg(long, value_parser = reason)]
+    #[arg(long, value_parser = parse_reason)]
     reason: String,
 }
 
@@ -48,7 +48,7 @@ pub struct ReassignArgs {
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
     /// Show this reason with the corrections of both tenants
-    #[arg(long, value_parser = reason)]
+    #[arg(long, value_parser = parse_reason)]
     reason: String,
 }
 

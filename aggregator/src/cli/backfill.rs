@@ -48,7 +48,7 @@ pub struct BackfillArgs {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Send this header, such as X-Scope-OrgID=platform
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
     header: Vec<(String, String)>,
     #[command(flatten)]
     storing: StoreArgs,
@@ -97,7 +97,7 @@ pub fn run(common: &CommonArgs, args: BackfillArgs) -> anyhow::Result<()> {
     let parsed = parsed.map_err(|error| anyhow!("nothing was imported from {}: {error}", server.name()))?;
 
     let source = Provenance { name: server.name().to_owned(), bytes_sha256: None, reading, zone: None };
-    let summary = args.storing.ledger(&common.ledger_to_write()?, source, &parsed)?;
+    let summary = args.storing.store(&common.ledger_to_write()?, source, &parsed)?;
     print_line(&summary)
 }
 

@@ -23,7 +23,7 @@ pub struct CloseArgs {
     month: Month,
     /// Close the month despite usage that is unpriced or set aside, a missing cost centre, or too much unknown time.
     /// The reason is recorded
-    #[arg(long = "override", value_name = "REASON", value_parser = reason)]
+    #[arg(long = "override", value_name = "REASON", value_parser = parse_reason)]
     override_reason: Option<String>,
     /// Only show what would happen, what changed most since the month before, and which rates priced nothing
     #[arg(long)]

@@ -29,7 +29,7 @@ enum Command {
     /// Make every node remove its caps at its next delivery, and carry on as a dry run
     Pause {
         /// Show this reason in `gpuledger control` and on the nodes
-        #[arg(long, value_parser = reason, default_value = "no reason was given")]
+        #[arg(long, value_parser = parse_reason, default_value = "no reason was given")]
         reason: String,
     },
     /// End the pause, so that each node follows its control.mode again

@@ -51,15 +51,8 @@ pub fn run(
     let max_holdings = if shows_all { u32::MAX } else { MAX_HOLDINGS_SHOWN };
     let max_intervals = if shows_all { usize::MAX } else { MAX_INTERVALS_SHOWN };
     let pricing = terms.pricing(common, &ledger, month)?;
-    let lines = ledger.explain(ExplainQuery {
-        month,
-        pricing,
-        line,
-        tenant,
-        workload,
-        max_holdings: max_holdings,
-        under: Vec::new(),
-    })?;
+    let lines =
+        ledger.explain(ExplainQuery { month, pricing, line, tenant, workload, max_holdings, under: Vec::new() })?;
     if lines.iter().any(|explained| explained.status == Status::Closed) {
         // The closed lines are explained even if the open month cannot be priced.
         match ledger.later_corrections(month) {

@@ -194,7 +194,7 @@ fn print_line(text: &str) -> anyhow::Result<()> {
 
 /// Parses the command line, runs the command, and returns the process's exit code.
 pub fn run() -> std::process::ExitCode {
-    crate::private::set_umask();
+    crate::file_modes::set_umask();
     let Cli { command, common, logging } = Cli::parse();
     logging.start(Some(tracing::Level::INFO));
     logging.exit_code(match command {

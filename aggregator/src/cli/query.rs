@@ -48,7 +48,7 @@ pub struct QueryArgs {
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
     /// Set a report's parameter, which the SQL reads with getvariable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
     set: Vec<(String, String)>,
     /// Print the result in this format
     #[arg(long, value_enum, default_value_t)]

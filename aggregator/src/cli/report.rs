@@ -14,10 +14,10 @@ use gpuledger_model::time::Month;
 
 use super::what_if::WhatIfArgs;
 use super::{CommonArgs, print_line, stale_statements};
+use crate::file_modes;
 use crate::ledger::Pricing;
 pub use crate::ledger::form::{Format, RenderOptions};
 use crate::ledger::form::{file_name, is_statement_file};
-use crate::private;
 
 /// The arguments of `gpuledger report`.
 #[derive(clap::Args)]
@@ -123,7 +123,7 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
 
 fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    private::restrict_folder(folder, is_statement_file);
+    file_modes::restrict_folder(folder, is_statement_file);
     let ending = args.form.format.extension();
     let blank = Statement { tenants: Vec::new(), ..statement.clone() };
     for tenant in &statement.tenants {
@@ -133,7 +133,7 @@ fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs
             days,
             Some(&tenant.tenant),
         )?;
-        private::restrict_tree(&path);
+        file_modes::restrict_tree(&path);
         std::fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
         print_line(&path.display().to_string())?;
     }

@@ -40,7 +40,7 @@ enum Command {
         #[arg(long, value_name = "NAME")]
         node: Option<String>,
         /// Record this reason in the audit log
-        #[arg(long, value_parser = reason, required_unless_present = "undo")]
+        #[arg(long, value_parser = parse_reason, required_unless_present = "undo")]
         reason: Option<String>,
         /// Also dismiss usage that could be booked. Nobody is then billed for it
         #[arg(long, conflicts_with = "undo")]

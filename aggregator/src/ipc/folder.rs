@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::{LedgerError, scratch};
+use crate::file_modes;
 use crate::ledger::REVOCATIONS_FILE;
-use crate::private;
 use crate::store::DATABASE_FILE;
 
 /// The state folder of the exporter that runs within `serve --local`. That exporter sets the permissions in it.
@@ -140,10 +140,10 @@ pub(super) fn restrict(path: &Path) {
             .any(|prefix| name.starts_with(prefix))
             || [RESTORE_FOLDER, RESTORED_TERMS_FILE].contains(&name)
     };
-    for name in private::names_in(path).iter().filter(|name| is_private(name)) {
-        private::restrict_tree(&path.join(name));
+    for name in file_modes::names_in(path).iter().filter(|name| is_private(name)) {
+        file_modes::restrict_tree(&path.join(name));
     }
-    private::restrict_folder(path, |name| {
+    file_modes::restrict_folder(path, |name| {
         is_private(name) || [SOCKET_FILE, EXPORTER_FOLDER, "lost+found"].contains(&name)
     });
 }

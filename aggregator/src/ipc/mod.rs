@@ -97,8 +97,8 @@ impl LedgerClient {
             }
         };
 
-        let mut ledger = LedgerClient { route, folder, config: ConfigFile::default() };
-        ledger.config = match (config, &ledger.route) {
+        let mut client = LedgerClient { route, folder, config: ConfigFile::default() };
+        client.config = match (config, &client.route) {
             (Some(config), _) => config,
             (None, Route::Direct { .. }) => ConfigFile::load(None)?,
             (None, Route::Served) => {

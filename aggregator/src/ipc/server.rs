@@ -13,8 +13,8 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Uid;
 
 use super::{DataFolder, LedgerError, Lock, execute, protocol};
+use crate::file_modes::is_owner_or_root;
 use crate::ledger::Ledger;
-use crate::private::is_owner_or_root;
 
 /// A command that stalls for this long is disconnected, so that it cannot hold up a stop.
 const IO_TIMEOUT: Duration = Duration::from_secs(30);

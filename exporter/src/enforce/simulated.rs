@@ -52,7 +52,7 @@ impl SimulatedEnforcer {
         config: &Config,
         mut restart: impl FnMut(&Owner),
     ) -> ControlUpdate {
-        let NodeSnapshot { input: mut input, clients, .. } = snapshot;
+        let NodeSnapshot { mut input, clients, .. } = snapshot;
         self.launched.retain(|&pid, _| clients.iter().any(|client| client.process.pid == pid));
         let members = input.slices.iter_mut().flat_map(|site| &mut site.members);
         for client in members.flat_map(|member| &mut member.clients) {

@@ -147,7 +147,7 @@ impl Config {
             relax_after_ms: wait_ms(control.relax_after, 90),
             lease_ms: wait_ms(control.lease, 30).max(stale_after_ms),
             restart_period_ms: wait_ms(control.restart_period, 360),
-            stale_after_ms: stale_after_ms,
+            stale_after_ms,
         }
     }
 

@@ -67,7 +67,7 @@ impl Revocations {
         file.as_file().sync_all()?;
         // A command that root runs must not leave a file that the ledger's owner cannot read.
         if nix::unistd::geteuid().is_root() {
-            crate::private::chown_tree(file.path(), &self.folder.join(DATABASE_FILE).metadata()?)?;
+            crate::file_modes::chown_tree(file.path(), &self.folder.join(DATABASE_FILE).metadata()?)?;
         }
         file.persist(self.path())?;
         File::open(&self.folder)?.sync_all()

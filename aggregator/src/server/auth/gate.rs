@@ -12,7 +12,7 @@ use gpuledger_service::http::{ApiError, host};
 
 use super::{Caller, NodeBinding, Permission};
 use crate::access::{Token, TokenState, Tokens};
-use crate::private::is_owner_or_root;
+use crate::file_modes::is_owner_or_root;
 use crate::server::ServerState;
 
 /// The error for a request that has no credential at all.

@@ -70,7 +70,7 @@ impl ObservedLimits {
 impl EnforcementLoop {
     /// Takes in a snapshot, and returns the controller's input, completed with what the daemons say.
     pub(super) fn observe(&mut self, snapshot: NodeSnapshot, config: &Config) -> ControlInput {
-        let NodeSnapshot { input: mut input, clients, server_pids, is_scheduled } = snapshot;
+        let NodeSnapshot { mut input, clients, server_pids, is_scheduled } = snapshot;
         let observed = &mut self.observed;
         let has_new_client = observed.inventory.set_clients(clients);
         if has_new_client {

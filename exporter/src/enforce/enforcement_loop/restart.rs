@@ -45,7 +45,7 @@ impl EnforcementLoop {
         let count = remaining.len();
         let failure =
             self.with_leases_held(|enforcement| enforcement.restart_each(restart, &mut remaining, config)).err();
-        RestartResult { workloads: (count - remaining.len()) as u32, remaining: remaining, failure }
+        RestartResult { workloads: (count - remaining.len()) as u32, remaining, failure }
     }
 
     /// Restarts the workloads in `remaining`, and removes from it each one whose restart has begun.
