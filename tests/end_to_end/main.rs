@@ -20,6 +20,7 @@ mod drop_in;
 mod file_modes;
 mod findings;
 mod golden;
+mod help;
 mod node_commands;
 mod otlp;
 mod proxies;

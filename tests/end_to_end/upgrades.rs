@@ -81,7 +81,10 @@ fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool
         // The spool has kept its name.
         assert_eq!(scrape.sum("gpuledger_push_attempts_total", &[("outcome", "duplicate")]), Some(1.0));
         let logs = [exporter, aggregator].map(Daemon::stop).concat();
-        assert!(!["damaged", "starting without", "cannot be read"].iter().any(|own| logs.contains(own)), "{logs}");
+        assert!(
+            !["damaged", "starting without", "cannot be read"].iter().any(|warning| logs.contains(warning)),
+            "{logs}"
+        );
         assert_bills(&rig, &after);
     }
 }
@@ -91,7 +94,7 @@ fn an_earlier_exporters_batches_are_taken_as_it_sent_them() {
     for fixture in fixtures() {
         let rig = Rig::new(Identity::Staged, "1s");
         let aggregator = rig.start_aggregator();
-        let files = [".sent", ".queued"].map(|own| listed(fixture.join("spool"), |name| name.ends_with(own)));
+        let files = [".sent", ".queued"].map(|suffix| listed(fixture.join("spool"), |name| name.ends_with(suffix)));
         for (sequence, file) in (1..).zip(files.concat()) {
             let bytes = fs::read(file).unwrap();
             let (status, receipt) = deliver(&aggregator.url(), 1, sequence, bytes[8..bytes.len() - 32].into()).unwrap();

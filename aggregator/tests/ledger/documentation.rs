@@ -17,6 +17,16 @@ fn page(path: &str) -> String {
     std::fs::read_to_string(format!("{ROOT}/{path}")).unwrap()
 }
 
+/// Replaces each row of a metric that is in `rows` too. A new metric's row is put in its table by hand.
+fn with_updated_rows(page: &str, rows: &[String]) -> String {
+    let first_cell = |row: &str| row.split('|').nth(1).map(str::to_owned);
+    let updated = |line: &str| match rows.iter().find(|row| first_cell(row) == first_cell(line)) {
+        Some(row) => format!("{row}\n"),
+        None => format!("{line}\n"),
+    };
+    page.lines().map(updated).collect()
+}
+
 #[test]
 fn the_metrics_page_lists_exactly_the_declared_metrics() {
     let declared = gpuledger_exporter::export::prometheus::catalogue::ALL
@@ -24,9 +34,13 @@ fn the_metrics_page_lists_exactly_the_declared_metrics() {
         .chain([&gpuledger_service::config::CONFIG_RELOAD])
         .chain(gpuledger::metrics::ALL);
     let expected: Vec<String> = declared.map(|metric| metric.documentation()).collect();
-    let page = page("docs/reference/metrics.md");
+    let path = "docs/reference/metrics.md";
+    if std::env::var_os("GPULEDGER_REWRITE").is_some() {
+        std::fs::write(format!("{ROOT}/{path}"), with_updated_rows(&page(path), &expected)).unwrap();
+    }
+    let page = page(path);
     let listed: Vec<&str> = page.lines().filter(|line| line.starts_with("| `gpuledger_")).collect();
-    assert!(listed == expected, "docs/reference/metrics.md should have these rows:\n{}", expected.join("\n"));
+    assert!(listed == expected, "{path} should have these rows:\n{}", expected.join("\n"));
 }
 
 /// The Markdown files in a folder and its sub-folders. Like `folder`, their paths start at the repository's root.
@@ -71,81 +85,96 @@ fn every_example_configuration_loads() {
     assert!(count >= 10, "{count}");
 }
 
-/// The keys of `table`, as the refusal of an unknown one lists them.
+/// Returns the keys of `table`, as the error about an unknown key lists them.
 fn keys_of(table: &str) -> Vec<String> {
-    let refusal = Config::parse(&format!("{table}\nzzz = 1")).err().map(|own| own.to_string()).unwrap_or_default();
-    let listed = refusal.split_once("unknown key `zzz`").map_or("", |own| own.1);
+    let Err(error) = Config::parse(&format!("{table}\nzzz = 1")) else { return Vec::new() };
+    let message = error.to_string();
+    let listed = message.split_once("unknown key `zzz`").map_or("", |(_, listed)| listed);
     listed.split('`').skip(1).step_by(2).map(str::to_owned).collect()
 }
 
 #[test]
 fn every_key_of_the_configuration_is_in_the_manual() {
-    let manual = String::from_iter(all_pages().into_iter().map(|own| own.1));
-    let has = |forms: &[String]| forms.iter().any(|own| manual.contains(own));
-    let (mut count, mut missing) = (0, Vec::new());
+    let manual: String = all_pages().into_iter().map(|(_, text)| text).collect();
+    let mentions = |spellings: [String; 3]| spellings.iter().any(|spelling| manual.contains(spelling));
+    let mut count = 0;
+    let mut missing = Vec::new();
     for table in keys_of("") {
-        let keys = [keys_of(&format!("[{table}]")), keys_of(&format!("[[{table}]]"))].concat();
-        missing
-            .extend((!has(&[format!("`{table}`"), format!("[{table}]"), format!("`{table}.")])).then(|| table.clone()));
-        count += keys.len();
-        let unnamed = |key: &&String| !has(&[format!("`{key}`"), format!("`{table}.{key}"), format!("\n{key} = ")]);
-        missing.extend(keys.iter().filter(unnamed).map(|key| format!("{table}.{key}")));
+        if !mentions([format!("`{table}`"), format!("[{table}]"), format!("`{table}.")]) {
+            missing.push(table.clone());
+        }
+        for key in [keys_of(&format!("[{table}]")), keys_of(&format!("[[{table}]]"))].concat() {
+            count += 1;
+            if !mentions([format!("`{key}`"), format!("`{table}.{key}"), format!("\n{key} = ")]) {
+                missing.push(format!("{table}.{key}"));
+            }
+        }
     }
     assert!(count > 100 && missing.is_empty(), "of {count}: {missing:?}");
 }
 
+/// Returns the anchor that a Markdown renderer gives a heading's line.
+fn anchor(heading: &str) -> String {
+    let is_dropped = |character: char| !character.is_alphanumeric() && !" -_".contains(character);
+    heading.trim_start_matches(['#', ' ']).to_lowercase().replace(is_dropped, "").replace(' ', "-")
+}
+
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let slug = |heading: &str| {
-        heading.to_lowercase().replace(|own: char| !own.is_alphanumeric() && !" -_".contains(own), "").replace(' ', "-")
-    };
     let mut pages = all_pages();
     pages.push(("CHANGELOG.md".to_owned(), page("CHANGELOG.md")));
     for (path, text) in pages {
-        for link in
-            text.split("](").skip(1).map(|own| own.split(')').next().unwrap()).filter(|own| !own.contains("://"))
-        {
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let folder = Path::new(&path).parent().unwrap();
             let file = if file.is_empty() { path.clone() } else { folder.join(file).display().to_string() };
             assert!(std::fs::exists(format!("{ROOT}/{file}")).unwrap(), "{path}: {link}");
-            let is_it = |line: &str| line.starts_with('#') && slug(line.trim_start_matches(['#', ' '])) == heading;
-            assert!(heading.is_empty() || page(&file).lines().any(is_it), "{path}: {link}");
+
+            let is_heading = |line: &str| line.starts_with('#') && anchor(line) == heading;
+            assert!(heading.is_empty() || page(&file).lines().any(is_heading), "{path}: {link}");
         }
     }
 }
 
 #[test]
-fn the_bill_by_hand_is_what_the_product_makes_of_it() {
-    let (text, start) = (page("docs/concepts/pricing.md"), at("2025-10-01 00:00"));
+fn the_worked_example_is_what_the_product_bills() {
+    let text = page("docs/concepts/pricing.md");
+    let start = at("2025-10-01 00:00");
     let hour = |number: i64| start + number * 60 * MINUTE;
     let mut shared = span_on("H100#0", Slice::whole(), user("vision", Sharing::TimeSlice), hour(6), hour(9));
     let tenths = |count: u64| Figure { amount: shared.records[0].held.amount / 10 * count, basis: Basis::Sampled };
     shared.records = [("vision", 6), ("speech", 4)]
-        .map(|(name, own)| Record::new(user(name, Sharing::TimeSlice), Slice::whole(), tenths(own)))
+        .map(|(name, count)| Record::new(user(name, Sharing::TimeSlice), Slice::whole(), tenths(count)))
         .into();
     let slice = Slice { id: "1".into(), profile: "3g.40gb".into(), weight: Parts(Parts::DEVICE.0 / 7 * 3) };
-    let store = ledger_with([
+    let ledger = ledger_with([
         exclusive("H100#0", "vision", "2025-10-01 00:00", 360),
         shared,
         span_on("H100#1", slice, user("speech", Sharing::Mig), start, hour(9)),
     ]);
-    let tenants = statement(&store, "2025-10", examples(&text).next().unwrap()).tenants;
-    let costs = tenants
-        .iter()
-        .flat_map(|own| own.lines.iter().map(|line| (own.tenant.clone(), line.cost.unwrap().to_string())));
-    let rows = text.lines().filter(|own| own.starts_with("| speech") || own.starts_with("| vision"));
-    let rows =
-        rows.map(|own| Vec::from_iter(own.split('|').map(str::trim))).map(|own| (own[1].to_owned(), own[4].to_owned()));
-    assert_eq!(BTreeSet::from_iter(costs), BTreeSet::from_iter(rows));
-    assert!(tenants.iter().all(|own| text.contains(&format!("`{}` owes {}", own.tenant, own.cost.unwrap()))));
+
+    let mut billed_lines = BTreeSet::new();
+    for total in statement(&ledger, "2025-10", examples(&text).next().unwrap()).tenants {
+        assert!(text.contains(&format!("`{}` owes {}", total.tenant, total.cost.unwrap())));
+        for line in &total.lines {
+            billed_lines.insert((total.tenant.clone(), line.cost.unwrap().to_string()));
+        }
+    }
+    let mut shown_lines = BTreeSet::new();
+    for row in text.lines().filter(|line| line.starts_with("| speech") || line.starts_with("| vision")) {
+        let cells: Vec<&str> = row.split('|').map(str::trim).collect();
+        shown_lines.insert((cells[1].to_owned(), cells[4].to_owned()));
+    }
+    assert_eq!(billed_lines, shown_lines);
 }
 
 #[test]
 fn the_findings_page_has_every_kind_with_its_severity() {
     let page = page("docs/reference/findings.md");
     for kind in Kind::VARIANTS {
-        let (name, severity) = (kind.name(), kind.max_severity());
+        let name = kind.name();
+        let severity = kind.max_severity();
         assert!([" |", ","].iter().any(|between| page.contains(&format!("`{name}`{between} {severity}"))), "{name}");
     }
 }

@@ -30,7 +30,9 @@ impl Ledger {
         };
         if batches.len() > 1 {
             let (front, back) = batches.split_at_mut(batches.len() / 2);
-            return Ok([self.ingest_isolating_failures(front, now)?, self.ingest_isolating_failures(back, now)?].concat());
+            return Ok(
+                [self.ingest_isolating_failures(front, now)?, self.ingest_isolating_failures(back, now)?].concat()
+            );
         }
 
         // Queries share the memory, so a single batch that runs out of it is not at fault. Its node will send it again.
