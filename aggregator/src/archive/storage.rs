@@ -17,6 +17,8 @@ use ring::digest::{Context, SHA256};
 
 use super::{ArchiveError, io_error, permissions, s3};
 
+/// Only manifests are read into memory whole. Tables are read in parts.
+const MAX_WHOLE_FILE_BYTES: u64 = 256 << 20;
 /// S3 takes parts of at least 5 MiB.
 const PART_BYTES: u64 = 8 << 20;
 /// S3 takes no more parts for one object.
@@ -101,6 +103,10 @@ impl Storage {
 
     pub(super) async fn read(&self, path: &str) -> Result<Vec<u8>, ArchiveError> {
         let object = self.store.get(&self.key(path)?).await.map_err(self.error("read", path))?;
+        if object.meta.size > MAX_WHOLE_FILE_BYTES {
+            let cause = format!("it has {} bytes, and a manifest has at most {MAX_WHOLE_FILE_BYTES}", object.meta.size);
+            return Err(ArchiveError::Damaged { path: self.display_path(path), cause });
+        }
         Ok(object.bytes().await.map_err(self.error("read", path))?.into())
     }
 

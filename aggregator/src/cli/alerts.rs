@@ -42,7 +42,7 @@ fn table(messages: &[OutboxEntry]) -> String {
         let failure = failure.as_deref().unwrap_or_default();
         [&created, receiver, &finding.kind, &finding.id, status, state, &attempts, failure].map(printable).into()
     };
-    let header = ["Queued", "Receiver", "Kind", "Finding", "Status", "State", "Attempts", "Last failure"];
+    let header = ["Queued", "Receiver", "Kind", "Finding", "Event", "State", "Attempts", "Last failure"];
     layout(header.map(str::to_owned).into(), messages.iter().map(row).collect(), 6..7) + "\n"
 }
 

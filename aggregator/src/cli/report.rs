@@ -16,8 +16,8 @@ use super::what_if::WhatIfArgs;
 use super::{CommonArgs, print_line, stale_statements};
 use crate::file_modes;
 use crate::ledger::Pricing;
-pub use crate::ledger::form::{Format, RenderOptions};
-use crate::ledger::form::{file_name, is_statement_file};
+pub use crate::ledger::statement_files::{Format, RenderOptions};
+use crate::ledger::statement_files::{file_name, is_statement_file};
 
 /// The arguments of `gpuledger report`.
 #[derive(clap::Args)]

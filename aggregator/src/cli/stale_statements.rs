@@ -11,7 +11,7 @@ use anyhow::Context;
 use gpuledger_model::time::Month;
 use serde_json::Value;
 
-use crate::ledger::form::{Format, file_name};
+use crate::ledger::statement_files::{Format, file_name};
 use crate::store::parquet_column;
 
 /// The columns by which a table of lines is recognised.

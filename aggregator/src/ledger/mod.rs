@@ -1,6 +1,6 @@
-//! The decisions about the books: what is booked, who pays for it, and what a statement says.
+//! The decisions about usage: what is booked, who pays for it, and what a statement says.
 //!
-//! [`Ledger`] is the one handle that the rest of the aggregator holds. Each module here gives it the methods of one
+//! [`Ledger`] is the only way in which the rest of the aggregator reads or changes the open database. Each module here gives it the methods of one
 //! subject. A method opens a transaction, reads rows through [`crate::store`], decides with the help of the billing
 //! crate, and writes rows back. No module here contains SQL.
 
@@ -9,10 +9,10 @@ mod amendments;
 mod audit;
 mod booking;
 mod closing;
-mod copy;
+mod backup;
 mod export;
 pub(crate) mod fleet;
-pub mod form;
+pub mod statement_files;
 mod imports;
 mod statement;
 mod tokens;
@@ -26,11 +26,9 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
-pub use self::booking::{
-    DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage,
-};
+pub use self::booking::{DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage};
 pub use self::closing::{CloseCommand, CloseOutcome};
-pub use self::copy::CopyContents;
+pub use self::backup::CopyContents;
 pub use self::export::{Export, ExportCommand};
 pub use self::fleet::{FleetControl, FleetReview, RetireCommand};
 pub use self::imports::{Gain, ImportCommand, ImportOutcome, MonthGain, PastImport, UndoCommand, UndoOutcome};

@@ -178,3 +178,12 @@ fn a_wrong_location_or_name_is_refused_with_its_cause() {
     let error = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
     assert!(error.starts_with("line 2") && !error.contains("word@"), "{error}");
 }
+
+#[test]
+fn a_manifest_past_the_limit_is_refused_without_being_read() {
+    let folder = two_months("");
+    folder.run("archive write a");
+    let manifest = files(&folder, "/snapshots/").pop_first().unwrap();
+    fs::File::options().write(true).open(manifest).unwrap().set_len((256 << 20) + 1).unwrap();
+    folder.assert_fails("archive check a", "a manifest has at most 268435456");
+}

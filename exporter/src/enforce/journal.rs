@@ -2,8 +2,9 @@
 //!
 //! Enforcement changes things that outlive the exporter: an MPS daemon keeps a limit that it was given, and a workload
 //! whose clients were terminated stays broken until it is restarted. So each such change is written here, and is on the
-//! disk, before it is made. The next start, or `control restore` without an exporter, reads the journal, puts the
-//! original settings back and finishes the restarts. While the journal cannot be read or written, no cap is enforced.
+//! disk, before it is made. The next start reads the journal, puts the original settings back and finishes the
+//! restarts. `control restore` puts the settings back even without an exporter, but restarts nothing.
+//! While the journal cannot be read or written, no cap is enforced.
 //!
 //! The journal is one JSON document in `spool/control`. It is replaced as a whole, so a crash leaves either the old
 //! version or the new one.

@@ -14,7 +14,7 @@ use super::mps::Limits;
 use super::{ClientStatus, ControlStatus, Status};
 use crate::system::published::Published;
 
-/// Steps the controller and remembers which clients started under a cap. It enforces whatever `control.mode` says,
+/// Steps the controller and remembers which clients started under a cap. It ignores `control.mode`, and enforces
 /// unless it is paused.
 #[derive(Default)]
 pub struct SimulatedEnforcer {

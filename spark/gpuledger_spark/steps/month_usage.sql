@@ -57,5 +57,5 @@ SELECT /*+ BROADCAST(deciding) */
        CASE WHEN workload_kind IS NOT NULL THEN to_json(struct(
            rules_from_ms, cluster, workload_kind AS kind, node_tenant, node_tenant_source, imported_tenant,
            map_filter(from_json(attributes, 'MAP<STRING, STRING>'), (key, value) -> array_contains(names, key)) AS attributes
-       )) END AS payer_facts
+       ), map('ignoreNullFields', 'true')) END AS payer_facts
 FROM usage CROSS JOIN deciding

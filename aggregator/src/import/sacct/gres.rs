@@ -216,8 +216,9 @@ impl<'a> GrantReader<'a> {
                 self.gres.mps_per_gpu.or(Some(DEFAULT_MPS_PER_GPU)),
             ),
         };
-        let setting = format!("{key}_per_gpu = 100  # its Count in gres.conf, for one GPU");
-        let entry = |name: &str| suggested_entry(name, node_list, &setting);
+        let entry = |name: &str| {
+            suggested_entry(name, node_list, &format!("{key}_per_gpu = 100  # its Count in gres.conf, for one GPU"))
+        };
         let advice =
             || format!("say how many make a GPU with --{key}-per-gpu, or in the configuration:{}", entry(type_name));
         let per_gpu = match (configured.map(NonZeroU32::get), flag) {

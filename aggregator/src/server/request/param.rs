@@ -15,7 +15,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use uuid::Uuid;
 
-use crate::ledger::form::{Format, GroupBy};
+use crate::ledger::statement_files::{Format, GroupBy};
 use crate::ledger::usage::{Dimension, Step};
 
 pub(super) const EXPECTED_TIME: &str = "expected a date or a time, such as 2026-01-31 or 2026-01-31T12:00:00Z";
