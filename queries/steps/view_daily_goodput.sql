@@ -1,4 +1,5 @@
 -- Gives one month's rows of the view `daily_goodput`.
+-- A GPU-hour is 18144e9 part-milliseconds: 5,040,000 parts of a device for 3,600,000 ms.
 --
 -- Parameters
 --   detail            what the month's lines are made of

@@ -30,7 +30,7 @@ pub(super) struct Shared {
     pub offset_ms: i64,
     /// The newest snapshot that the enforcement thread has not taken yet.
     pub snapshot: Option<NodeSnapshot>,
-    /// This is `None` while the launcher has no use for it.
+    /// Who may start on which slice. This is `None` while the launcher has no use for it.
     pub assignments: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,
     pub stopping: bool,

@@ -18,7 +18,7 @@ const SPEED_UP: i64 = STEP_MS / FAST_STEP_MS;
 pub const ROUND_MS: i64 = 720 * HOUR_MS / SPEED_UP;
 /// By this time a sped-up fleet has had an XID. Both its noisy neighbours have been at work for a while, and go on.
 pub const UNDER_WAY_MS: i64 = 45 * HOUR_MS / SPEED_UP;
-const FIRST_STAY_HOURS: Range<i64> = 18..90;
+const FIRST_NEIGHBOUR_JOB_HOURS: Range<i64> = 18..90;
 /// No neighbour runs in this many last hours, so that no finding or cap is left open.
 const CALM_HOURS: i64 = 6;
 const XID_HOUR: i64 = 30;
@@ -26,7 +26,7 @@ const MEMORY_PAGE_FAULT: u64 = 31;
 /// Each round has this many process ids, which is more than a month has jobs.
 const PIDS_PER_ROUND: u32 = 10_000;
 
-/// Each `round` has the same devices, other jobs, and process ids of its own.
+/// A round is one playing of the month. Each has the same devices, other jobs, and process ids of its own.
 pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
     let seed = seed.wrapping_add(round.into());
     let mut fleet = mixed_fleet(seed, during.clone());
@@ -39,7 +39,7 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
         if role == Role::MpsClient {
             jobs.push(Job::mps_server(first_pid + 1));
         }
-        let mut stay = FIRST_STAY_HOURS;
+        let mut stay = FIRST_NEIGHBOUR_JOB_HOURS;
         while at(stay.start) < last_ms {
             let job = Job::new(first_pid + jobs.len() as u32, aggressor, 20_000, 1.0);
             jobs.push(Job { role, during: at(stay.start)..at(stay.end).min(last_ms), ..job });

@@ -60,6 +60,7 @@ impl LimitKind {
     /// text that is not a valid value is `None`.
     pub fn allowance(&self, text: &str) -> Option<f64> {
         let text = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+        // The daemon writes `-` for no limit, which the line above has made `_`.
         match (self, text.as_str()) {
             (LimitKind::Threads, "unlimited" | "_") => Some(100.0),
             (LimitKind::Threads, _) => {
@@ -128,7 +129,7 @@ impl Limits {
                 let list = variable(MEMORY_VARIABLE)?;
                 let entries: Vec<_> = list.split(',').filter_map(|entry| entry.trim().split_once('=')).collect();
                 let names_device =
-                    |name: &str| (name.len() > 4 && device.starts_with(name)) || (name == "0" && entries.len() == 1);
+                    |name: &str| (name.len() > "GPU-".len() && device.starts_with(name)) || (name == "0" && entries.len() == 1);
                 entries.iter().find(|(name, _)| names_device(name)).map(|&(_, size)| size.to_owned())
             }
         })

@@ -28,7 +28,7 @@ pub struct Statuses {
     pub push: Published<PushStatus>,
     pub control: Published<ControlStatus>,
     pub otlp: Published<OtlpStatus>,
-    /// The schedulers, and whatever else the collectors ask.
+    /// The health of the collectors' sources, such as the schedulers.
     pub collector_health: Arc<Health>,
     /// The MPS daemons, the control journal and the enforcement thread itself.
     pub control_health: Arc<Health>,

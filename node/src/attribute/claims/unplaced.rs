@@ -6,7 +6,7 @@ use crate::input::view::{DeviceName, Target};
 /// Returns whether the target's name could mean the slice at `slice_index` on this device.
 pub(super) fn may_be(target: &Target, state: &DeviceState, slice_index: usize) -> bool {
     match target {
-        // An instance that was made anew has the UUID of the one that was granted.
+        // An instance matches if its UUID is unknown, or is the granted one, as after it was destroyed and made again.
         Target::Mig(uuid) => state.instances.as_ref().is_some_and(|instances| {
             instances[slice_index].uuid.as_ref().is_none_or(|known| known.eq_ignore_ascii_case(uuid))
         }),

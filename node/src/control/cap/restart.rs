@@ -55,8 +55,8 @@ impl Cap {
         }
 
         let action = &mut change.record.action;
-        let is_due = action.stage == Stage::Pending || self.dry_run;
-        if members.is_empty() || !is_due || (action.step == Step::Tighten && !is_slowed) {
+        let is_limit_ready = action.stage == Stage::Pending || self.dry_run;
+        if members.is_empty() || !is_limit_ready || (action.step == Step::Tighten && !is_slowed) {
             return None;
         }
 

@@ -6,8 +6,8 @@ use super::{Conditions, Counters, Proximity};
 
 /// A clock that is lower by less than this has not been throttled to any effect.
 const MIN_CLOCK_LOSS: f64 = 0.05;
-/// A board should be able to shed the heat of this much of its power limit.
-const COOLED_POWER: f64 = 0.9;
+/// Overheating below this share of the power limit means faulty cooling.
+const COOLING_FAULT_POWER_SHARE: f64 = 0.9;
 /// A limit counts if it holds the clock down for more than this share of the time.
 const MIN_THROTTLED_SHARE: f64 = 0.5;
 
@@ -20,8 +20,9 @@ pub fn clock_loss(before: &Counters, now: &Counters) -> f64 {
 }
 
 /// Returns whether the board overheats at a power that it should bear, which is no neighbour's doing.
+/// A board whose power is unknown counts too, since no neighbour can then be shown to be the cause.
 pub fn is_cooling_fault(now: &Counters) -> bool {
-    now.overheated > Some(MIN_THROTTLED_SHARE) && now.power < Some(COOLED_POWER)
+    now.overheated > Some(MIN_THROTTLED_SHARE) && now.power < Some(COOLING_FAULT_POWER_SHARE)
 }
 
 /// Returns the limit that the board's load has taken it to, if any.
