@@ -43,7 +43,7 @@ def operator_kind(kind: str) -> Object:
 class Cluster:
     """A control plane with the nodes gpu-1 and cpu-1, which runs until the stack closes."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, with_namespace: bool = True) -> None:
         folder = self.folder = scratch(stack)
         self.port, client, peer = free_ports(3)
         certify(folder, "kubernetes", SERVICE_ADDRESS)
@@ -81,7 +81,8 @@ class Cluster:
         self.kubectl("wait", "--for=condition=Established", "--all", "customresourcedefinitions")
         self.add_node("gpu-1", operator_labels("container", "26.7"))
         self.add_node("cpu-1", {})
-        self.add_namespace(NAMESPACE, "privileged")
+        if with_namespace:
+            self.add_namespace(NAMESPACE, "privileged")
 
     def attempt(self, *words: Word, text: str = "") -> Outcome:
         return attempt("kubectl", self.kubeconfig, f"--cache-dir={self.folder}/cache", *words, text=text)
