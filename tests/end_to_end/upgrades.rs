@@ -90,6 +90,15 @@ fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool
 }
 
 #[test]
+fn an_earlier_archive_is_restored_to_the_same_bills() {
+    for fixture in fixtures() {
+        let rig = Rig::new(Identity::Staged, "1s");
+        run(rig.gpuledger(&["restore"]).arg(fixture.join("archive"))).succeeded();
+        assert_bills(&rig, &saved(&fixture, "statements.json"));
+    }
+}
+
+#[test]
 fn an_earlier_exporters_batches_are_taken_as_it_sent_them() {
     for fixture in fixtures() {
         let rig = Rig::new(Identity::Staged, "1s");

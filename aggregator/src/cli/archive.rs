@@ -170,7 +170,7 @@ async fn list(prefixes: &[ArchivePrefix], format: ListFormat) -> anyhow::Result<
 
     format.print(&summaries, || {
         let header = ["Aggregator", "Snapshot", "Taken", "Files", "Rows", "MiB"].map(String::from).into();
-        layout(header, summaries.iter().map(SnapshotSummary::cells).collect(), [1, 3, 4, 5])
+        layout(header, summaries.iter().map(SnapshotSummary::cells).collect(), [1, 3, 4, 5]) + "\n"
     })?;
     ensure!(unreadable == 0, "{unreadable} snapshots cannot be read");
     Ok(())

@@ -88,7 +88,7 @@ fn statement(scenario: Scenario, folder: &Path) -> String {
 
 #[track_caller]
 fn assert_matches_golden_file(file_name: &str, actual: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(file_name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("end_to_end/golden/expected").join(file_name);
     if std::env::var_os("GPULEDGER_REWRITE").is_some() {
         fs::write(&path, actual).unwrap();
     }
