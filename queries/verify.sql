@@ -1,4 +1,4 @@
--- Do the books balance? There is one row for each fault, so sound books give no rows.
+-- Does the ledger balance? There is one row for each fault, so a sound ledger gives no rows.
 --
 -- Parameters: none.
 

@@ -1,4 +1,4 @@
-//! The aggregator: the half of gpuledger that keeps the books for a whole fleet.
+//! The aggregator: the half of gpuledger that keeps the ledger for a whole fleet.
 //!
 //! Usage comes in from nodes through [`server`] and [`ingest`], or from files through [`import`]. [`ledger`] makes
 //! every decision about it: what is booked, what a statement says, and when a month closes. [`store`] is the ledger's

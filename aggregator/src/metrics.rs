@@ -37,7 +37,7 @@ gpuledger_service::declare_metrics! {
     NODES = "gpuledger_fleet_nodes" [state]
         "The number of nodes that are reporting, silent, missing or retired.";
     FINDINGS = "gpuledger_fleet_findings" [kind, severity, accepted, page]
-        "The findings that stand anywhere in the fleet, including those that nodes have raised.";
+        "The findings that are open anywhere in the fleet, including those that nodes have raised.";
     PAUSED = "gpuledger_fleet_control_paused" []
         "This is 1 while an operator has paused the control loop on the whole fleet.";
     ALERTS = "gpuledger_alert_messages_total" [receiver, outcome]
@@ -103,7 +103,7 @@ struct ServerStatus {
 struct FleetStatus {
     findings: Vec<Finding>,
     node_counts: Vec<(Presence, usize)>,
-    standings: Vec<BudgetStatus>,
+    budget_statuses: Vec<BudgetStatus>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
     /// This is `None` until the first review has ended.
@@ -123,10 +123,14 @@ impl Metrics {
         lock(&self.server).expiring_tokens = expiring.cloned().collect();
     }
 
-    pub fn set_review(&self, FleetReview { findings, nodes, standings, holdings, currency, paused }: FleetReview) {
+    pub fn set_review(
+        &self,
+        FleetReview { findings, nodes, budget_statuses, holdings, currency, paused }: FleetReview,
+    ) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
         let node_counts = Presence::VARIANTS.iter().map(count).collect();
-        *lock(&self.fleet) = FleetStatus { findings, node_counts, standings, holdings, currency, paused: Some(paused) };
+        *lock(&self.fleet) =
+            FleetStatus { findings, node_counts, budget_statuses, holdings, currency, paused: Some(paused) };
     }
 
     pub fn last_commit_failed(&self) -> bool {
@@ -188,20 +192,20 @@ fn encode_alerts(status: &AlertStatus, encoder: &mut DescriptorEncoder) -> fmt::
 fn encode_standings(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
     type Figure = fn(&BudgetStatus) -> Option<Decimal>;
     let figures: [(Metric, Figure); 8] = [
-        (SPEND, |standing| standing.cost),
-        (BUDGET, |standing| standing.budget),
-        (BUDGET_SPEND, |standing| standing.budget.and(standing.spend)),
-        (BUDGET_FORECAST, |standing| standing.budget.and(standing.forecast)),
-        (FAIR_TARGET, |standing| Some(standing.fair_share.as_ref()?.target)),
-        (FAIR_ACTUAL, |standing| standing.fair_share.as_ref()?.actual),
-        (BORROWED, |standing| Some(standing.fair_share.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
-        (LENT, |standing| Some(standing.fair_share.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
+        (SPEND, |status| status.cost),
+        (BUDGET, |status| status.budget),
+        (BUDGET_SPEND, |status| status.budget.and(status.spend)),
+        (BUDGET_FORECAST, |status| status.budget.and(status.forecast)),
+        (FAIR_TARGET, |status| Some(status.fair_share.as_ref()?.target)),
+        (FAIR_ACTUAL, |status| status.fair_share.as_ref()?.actual),
+        (BORROWED, |status| Some(status.fair_share.as_ref()?.borrowed_gpu_hours * Decimal::from(3_600))),
+        (LENT, |status| Some(status.fair_share.as_ref()?.lent_gpu_hours * Decimal::from(3_600))),
     ];
     for (metric, figure) in figures {
-        let series = fleet.standings.iter().filter_map(|standing| {
+        let series = fleet.budget_statuses.iter().filter_map(|status| {
             // Only the metrics of money have the second label.
-            let labels = [standing.tenant.as_str(), fleet.currency];
-            Some((labels[..metric.labels.len()].to_vec(), figure(standing)?.as_f64()))
+            let labels = [status.tenant.as_str(), fleet.currency];
+            Some((labels[..metric.labels.len()].to_vec(), figure(status)?.as_f64()))
         });
         metric.encode(encoder, series)?;
     }

@@ -31,16 +31,16 @@ pub struct Truth {
 
 impl Truth {
     pub fn add(&mut self, device: &Device, during: Range<i64>) {
-        for (moment, seconds) in device.pieces(during) {
-            self.board_joules += moment.watts() * seconds;
-            if moment.lost {
+        for (instant, seconds) in device.pieces(during) {
+            self.board_joules += instant.watts() * seconds;
+            if instant.lost {
                 self.add_unheld("down", seconds);
                 continue;
             }
             let covered: f64 = device.slices().into_iter().map(|slice| device.fraction(slice)).sum();
             self.add_unheld("stranded", (1.0 - covered) * seconds);
             for slice in device.slices() {
-                self.add_slice(&moment, slice, seconds);
+                self.add_slice(&instant, slice, seconds);
             }
         }
     }
@@ -49,10 +49,10 @@ impl Truth {
         *self.unheld.entry(state).or_default() += gpu_seconds;
     }
 
-    fn add_slice(&mut self, moment: &DeviceInstant, slice: usize, seconds: f64) {
-        let device = moment.device;
+    fn add_slice(&mut self, instant: &DeviceInstant, slice: usize, seconds: f64) {
+        let device = instant.device;
         let gpu_seconds = device.fraction(slice) * seconds;
-        let jobs: Vec<&Job> = moment.jobs(slice).filter(|job| job.role != Role::MpsServer).collect();
+        let jobs: Vec<&Job> = instant.jobs(slice).filter(|job| job.role != Role::MpsServer).collect();
         if jobs.is_empty() {
             self.add_unheld("idle", gpu_seconds);
             return;
@@ -60,12 +60,12 @@ impl Truth {
         // Per-process activity exists only outside both MIG and MPS.
         let visible = |job: &Job| device.mig.is_none() && job.role != Role::MpsClient;
         // Memory does not count as a weight where over a quarter of what is in use belongs to no process.
-        let memory_counts = 4 * moment.listed_memory_mib(slice) >= 3 * moment.used_memory_mib(slice);
+        let memory_counts = 4 * instant.listed_memory_mib(slice) >= 3 * instant.used_memory_mib(slice);
         let weight = |job: &Job| {
             let memory = job.memory_mib as f64 / device.memory_mib(slice) as f64;
             match (visible(job), memory_counts) {
-                (true, true) => memory.max(moment.activity(job)),
-                (true, false) => moment.activity(job).max(f64::MIN_POSITIVE),
+                (true, true) => memory.max(instant.activity(job)),
+                (true, false) => instant.activity(job).max(f64::MIN_POSITIVE),
                 (false, true) => memory,
                 (false, false) => 1.0,
             }
@@ -73,7 +73,7 @@ impl Truth {
         let all_weight: f64 = jobs.iter().map(|job| weight(job)).sum();
         let hidden = || jobs.iter().filter(|job| !visible(job));
         let hidden_weight: f64 = hidden().map(|job| weight(job)).sum();
-        let hidden_activity: f64 = hidden().map(|job| moment.activity(job)).sum();
+        let hidden_activity: f64 = hidden().map(|job| instant.activity(job)).sum();
 
         for job in &jobs {
             let held = gpu_seconds * weight(job) / all_weight;
@@ -88,12 +88,12 @@ impl Truth {
                 _ => "exclusive",
             };
             let activity =
-                if visible(job) { moment.activity(job) } else { hidden_activity * weight(job) / hidden_weight };
+                if visible(job) { instant.activity(job) } else { hidden_activity * weight(job) / hidden_weight };
             let usage =
                 self.lines.entry((tenant.clone(), sharing, device.slice_name(slice).unwrap_or_default())).or_default();
             usage.held_gpu_seconds += held;
             usage.active_gpu_seconds += gpu_seconds * activity;
-            usage.joules += moment.watts() * held;
+            usage.joules += instant.watts() * held;
         }
     }
 

@@ -113,18 +113,18 @@ def _list_snapshots(storage: Storage) -> dict[str, list[int]]:
 
 def _read_manifest(storage: Storage, path: str) -> dict[str, Any]:
     """A manifest's first line has the format's version and the SHA-256 of the rest."""
-    place = storage.full_name(path)
+    full_name = storage.full_name(path)
     first_line, _, rest = storage.read(path).partition(b"\n")
     try:
         header = json.loads(first_line)
         if (version := header["gpuledger_archive"]) > FORMAT_VERSION:
-            raise Refusal(f"{place} has format version {version}, and this job knows up to {FORMAT_VERSION}")
+            raise Refusal(f"{full_name} has format version {version}, and this job knows up to {FORMAT_VERSION}")
         if hashlib.sha256(rest).hexdigest() != header["sha256"]:
             raise ValueError("it does not match its SHA-256")
     except (ValueError, KeyError, TypeError) as error:
-        raise Refusal(f"{place} is damaged: {error}") from error
+        raise Refusal(f"{full_name} is damaged: {error}") from error
 
     manifest: dict[str, Any] = json.loads(rest)
     if (version := manifest["ledger"]["schema_version"]) > SCHEMA_VERSION:
-        raise Refusal(f"{place} has schema version {version}, and this job knows up to {SCHEMA_VERSION}")
+        raise Refusal(f"{full_name} has schema version {version}, and this job knows up to {SCHEMA_VERSION}")
     return manifest

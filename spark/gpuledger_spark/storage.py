@@ -51,14 +51,14 @@ def _credentials_from_file(path: Path, profile: str) -> _Credentials:
 
 def _find_credentials() -> _Credentials:
     credentials = _Credentials(*(_environment(key.upper()) for key in _CREDENTIAL_KEYS))
-    place = "the environment"
+    source = "the environment"
     if not credentials.access_key and not credentials.secret_key:
         path = Path(_environment("AWS_SHARED_CREDENTIALS_FILE") or os.path.expanduser("~/.aws/credentials"))
         profile = _environment("AWS_PROFILE") or "default"
         credentials = _credentials_from_file(path, profile)
-        place = f"the environment, or in the profile {profile!r} of {path}"
+        source = f"the environment, or in the profile {profile!r} of {path}"
     if not credentials.access_key or not credentials.secret_key:
-        raise Refusal(f"the driver and each executor need AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in {place}")
+        raise Refusal(f"the driver and each executor need AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in {source}")
     return credentials
 
 

@@ -161,17 +161,20 @@ fn a_malformed_or_oversized_batch_is_refused_with_its_cause_under_a_memory_cap()
     let route = format!("{url}/api/v1/batches/{}/1?previous=0&sha256={}", "7".repeat(32), Digest::sha256(&bomb));
     let agent = ureq::Agent::from(ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build());
     let request = || agent.post(&route).content_type(CONTENT_TYPE);
-    let mut refusal = request().header("content-encoding", "gzip").send(&bomb).unwrap();
-    assert!(refusal.status() == 415 && refusal.body_mut().read_to_string().unwrap().contains("never compressed"));
+    let mut response = request().header("content-encoding", "gzip").send(&bomb).unwrap();
+    assert!(response.status() == 415 && response.body_mut().read_to_string().unwrap().contains("never compressed"));
     let too_long = request().header("expect", "100-continue").send(&vec![0; MAX_BATCH_BYTES + 1]).unwrap();
     assert_eq!(too_long.status(), 413);
 
     assert_eq!(aggregator.status("/health"), 200);
     aggregator.stop();
     // Of the 18 refused batches, only the one that is dated in the future holds usage that could be booked.
-    let verdict = run(&mut rig.gpuledger(&["verify"]));
-    assert!(verdict.stdout.contains("Set aside (invalid): 17 batches"), "{verdict:#?}");
-    assert!(!verdict.success && verdict.stderr.contains("60.000 GPU-seconds were set aside"), "{verdict:#?}");
+    let verification = run(&mut rig.gpuledger(&["verify"]));
+    assert!(verification.stdout.contains("Set aside (invalid): 17 batches"), "{verification:#?}");
+    assert!(
+        !verification.success && verification.stderr.contains("60.000 GPU-seconds were set aside"),
+        "{verification:#?}"
+    );
     let statement = run(&mut rig.gpuledger(&["report", "--month", "2025-03", "--format", "json"])).json();
     assert_eq!(decimal_value(&statement["gpu_seconds"]), 60.0);
 }

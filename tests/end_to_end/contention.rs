@@ -53,8 +53,8 @@ fn check_contention_episode(role: Role, resource: &str) {
 
     exporter.stop();
     let query = |name| run(&mut rig.gpuledger(&["query", name, "--format", "json"])).json();
-    let harm = query("noisy_neighbours");
-    assert_eq!([&harm[0]["victim"], &harm[0]["aggressor"]], ["vision", "speech"]);
+    let rows = query("noisy_neighbours");
+    assert_eq!([&rows[0]["victim"], &rows[0]["aggressor"]], ["vision", "speech"]);
     let goodput = query("training_goodput");
     assert!(goodput[0]["tenant"] == "vision" && decimal_value(&goodput[0]["productive_percent"]) > 50.0, "{goodput}");
 }

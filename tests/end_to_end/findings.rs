@@ -57,7 +57,7 @@ fn a_finding_is_served_delivered_accepted_and_ended() {
     let accept =
         |id, until| run(&mut rig.gpuledger(&["findings", "accept", id, "--reason", "agreed", "--until", until]));
     accept(id, "2020-01-01").failed_with(&["has passed"]);
-    accept("zz", "2099-01-01").failed_with(&["no standing finding"]);
+    accept("zz", "2099-01-01").failed_with(&["no open finding"]);
     assert!(accept(&id[..8], "2099-01-01").succeeded().contains("Accepted until"));
     wait_for_findings(&rig, "--unaccepted", &["shared_host"]);
     aggregator.wait_for_metric("gpuledger_fleet_findings", &[("accepted", "true"), ("page", "false")], 0.0);

@@ -35,8 +35,8 @@ fn assert_delivered_once(rig: &Rig, proxy: &MockServer, minutes: i64) {
     exporter.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], 0.0);
     eventually("all of the usage to be billed", || (billed() == minutes as f64 * 60.0).then_some(()));
     exporter.stop();
-    let verdict = run(&mut rig.gpuledger(&["verify"])).succeeded();
-    assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
+    let verification = run(&mut rig.gpuledger(&["verify"])).succeeded();
+    assert!(!verification.contains("Set aside") && !verification.contains("Missing batches"), "{verification}");
 }
 
 #[test]

@@ -47,8 +47,8 @@ fn essence(statement: &Value) -> Value {
 
 #[track_caller]
 fn assert_bills(rig: &Rig, expected: &[Value]) {
-    let verdict = run(&mut rig.gpuledger(&["verify"])).succeeded();
-    assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
+    let verification = run(&mut rig.gpuledger(&["verify"])).succeeded();
+    assert!(!verification.contains("Set aside") && !verification.contains("Missing batches"), "{verification}");
     for expected in expected {
         let mut report = program("gpuledger");
         report.args(["report", "--format", "json", "--month", expected["month"].as_str().unwrap(), "--data"]);
@@ -114,8 +114,8 @@ fn batches_that_an_earlier_build_set_aside_under_a_wrong_clock_are_booked_by_the
     for by_serve in [false, true] {
         let rig = Rig::new(Identity::Staged, "1s");
         unpack_ledger(&Path::new(FIXTURES).join("set-aside-8"), &rig);
-        let verdict = run(&mut rig.gpuledger(&["verify"]));
-        assert!(!verdict.success && !verdict.stdout.contains("unknown node"), "{verdict:#?}");
+        let verification = run(&mut rig.gpuledger(&["verify"]));
+        assert!(!verification.success && !verification.stdout.contains("unknown node"), "{verification:#?}");
         if by_serve {
             let aggregator = rig.start_aggregator();
             eventually("the booking", || aggregator.log().contains("set aside for their dates").then_some(()));

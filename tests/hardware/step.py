@@ -67,8 +67,8 @@ def main(name: str, session_file: Path, result_file: Path) -> None:
             STEPS[name](pickle.loads(session_file.read_bytes()), result)
         outcome = {"verdict": result.verdict()}
     except Exception as error:  # noqa: BLE001 (whatever breaks a step belongs in the archive)
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
         outcome = {"verdict": FAILED if result.verdict() == FAILED else ERROR, "cause": cause}
     result_file.write_text(json.dumps({**outcome, **asdict(result)}))
 

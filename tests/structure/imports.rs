@@ -11,7 +11,7 @@ pub type ImportGraph = BTreeMap<String, BTreeSet<String>>;
 
 /// One Rust file of a crate.
 pub struct SourceFile {
-    /// The path below `src/`, such as `store/close.rs`.
+    /// The path below `src/`, such as `store/verify.rs`.
     pub path: String,
     pub text: String,
 }

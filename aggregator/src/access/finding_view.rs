@@ -22,13 +22,13 @@ const VICTIM_DETAILS: [&str; 8] = [
     "slowdown_at_least",
 ];
 
-/// The detail that holds the evidence in an aggressor's view of an episode, since that view has no `harm`.
+/// The detail that holds the evidence in an aggressor's view of an episode, since that view has no `impact`.
 const EVIDENCE_DETAIL: &str = "evidence";
 
 /// Returns the strength of an episode's evidence, from the whole finding or from any tenant's view of it.
 pub fn evidence_of(finding: &Finding) -> Option<Evidence> {
     match &finding.impact {
-        Some(harm) => Some(harm.evidence),
+        Some(impact) => Some(impact.evidence),
         None => Evidence::deserialize(finding.details.get(EVIDENCE_DETAIL)?).ok(),
     }
 }
@@ -76,15 +76,15 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
     }
 
     match &finding.impact {
-        Some(harm) if is_visible(&harm.victim) => victim_view(view, finding, harm),
-        Some(harm) if harm.aggressor.as_ref().is_some_and(is_visible) => aggressor_view(view, harm),
+        Some(impact) if is_visible(&impact.victim) => victim_view(view, finding, impact),
+        Some(impact) if impact.aggressor.as_ref().is_some_and(is_visible) => aggressor_view(view, impact),
         _ => view,
     }
 }
 
 /// Copies what every tenant that a finding concerns may know: its kind, severity, place and times.
 fn bare_view(finding: &Finding) -> Finding {
-    let place = FindingLocation {
+    let location = FindingLocation {
         cluster: finding.cluster.as_deref(),
         node: finding.node.as_deref(),
         gpu_uuid: finding.gpu_uuid.as_deref(),
@@ -96,23 +96,23 @@ fn bare_view(finding: &Finding) -> Finding {
         advice: "Ask the fleet's operators, who have the whole finding.".to_owned(),
         end: finding.end,
         simulated: finding.simulated,
-        ..Finding::new(Kind::Contention, place, "", summary, finding.start)
+        ..Finding::new(Kind::Contention, location, "", summary, finding.start)
     }
 }
 
 /// Tells a victim how much it was slowed, but not by whom.
-fn victim_view(mut view: Finding, finding: &Finding, harm: &Impact) -> Finding {
+fn victim_view(mut view: Finding, finding: &Finding, impact: &Impact) -> Finding {
     let workload = finding.workload.clone().unwrap_or_default();
-    let effect = match harm.slowdown {
+    let effect = match impact.slowdown {
         Some(slowdown) => format!("is slowed {slowdown:.2}×"),
         None => "may be slowed".to_owned(),
     };
     let is_contention = finding.kind.parse::<Kind>().ok() == Some(Kind::Contention);
     let cause = if is_contention { "by another workload on its GPU" } else { "by no neighbour" };
 
-    view.summary = format!("Tenant {}: {workload} {effect} {cause} (resource: {}).", harm.victim, harm.resource);
+    view.summary = format!("Tenant {}: {workload} {effect} {cause} (resource: {}).", impact.victim, impact.resource);
     view.workload = Some(workload);
-    view.impact = Some(Impact { aggressor: None, aggressor_workload: None, ..harm.clone() });
+    view.impact = Some(Impact { aggressor: None, aggressor_workload: None, ..impact.clone() });
 
     let details = finding.details.iter().filter(|(name, _)| VICTIM_DETAILS.contains(&name.as_str()));
     view.details = details.map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -120,12 +120,12 @@ fn victim_view(mut view: Finding, finding: &Finding, harm: &Impact) -> Finding {
 }
 
 /// Tells an aggressor which of its workloads is the cause and how strong the evidence is, but nothing of the victim.
-fn aggressor_view(mut view: Finding, harm: &Impact) -> Finding {
-    if let Impact { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, .. } = harm {
-        let effect = if harm.slowdown.is_some() { "slows" } else { "may crowd" };
+fn aggressor_view(mut view: Finding, impact: &Impact) -> Finding {
+    if let Impact { aggressor: Some(tenant), aggressor_workload: Some(workload), resource, .. } = impact {
+        let effect = if impact.slowdown.is_some() { "slows" } else { "may crowd" };
         view.summary =
             format!("Tenant {tenant}: {workload} {effect} another workload on its GPU (resource: {resource}).");
         view.workload = Some(workload.clone());
     }
-    view.with(EVIDENCE_DETAIL, harm.evidence)
+    view.with(EVIDENCE_DETAIL, impact.evidence)
 }

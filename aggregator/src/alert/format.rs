@@ -16,7 +16,7 @@ use super::Message;
 /// Returns a finding's labels, which identify its alert in Alertmanager. For that reason they hold nothing that
 /// changes during an episode, except its severity and its tenants.
 pub(super) fn labels(finding: &Finding) -> BTreeMap<&'static str, String> {
-    let victim = finding.impact.as_ref().map(|harm| &harm.victim);
+    let victim = finding.impact.as_ref().map(|impact| &impact.victim);
     let only_tenant = if finding.tenants.len() == 1 { finding.tenants.first() } else { None };
     let labels = [
         ("alertname", Some(format!("gpuledger_{}", finding.kind))),
@@ -104,10 +104,10 @@ pub(super) fn signature(secrets: &str, id: &str, seconds: i64, body: &str) -> Re
 /// Returns the body for one of Slack's incoming webhooks.
 pub(super) fn slack(finding: &Finding) -> Value {
     let state = if finding.end.is_some() { "RESOLVED" } else { "FIRING" };
-    let place_names = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten();
-    let place: String = place_names.map(|name| format!(" {name}")).collect();
+    let location_names = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten();
+    let location: String = location_names.map(|name| format!(" {name}")).collect();
     let simulated = if finding.simulated { " (simulated)" } else { "" };
-    let heading = format!("[{state}] {} ({}){place}{simulated}", finding.kind, finding.severity);
+    let heading = format!("[{state}] {} ({}){location}{simulated}", finding.kind, finding.severity);
 
     let mut lines = vec![heading, finding.summary.clone()];
     if let Some(loss) = finding.impact.as_ref().and_then(Impact::describe_loss) {

@@ -42,7 +42,7 @@ fn load_notified(transaction: Transaction, config: &Config, now: Timestamp) -> R
 }
 
 impl Ledger {
-    /// Queues the messages that each receiver is due. Returns the findings that stand for each receiver, in the order of
+    /// Queues the messages that each receiver is due. Returns the open findings for each receiver, in the order of
     /// the configuration.
     pub fn queue_alerts(&self, config: &Config, now: Timestamp) -> Result<Vec<Vec<Finding>>, StoreError> {
         self.write_outbox(|transaction| {

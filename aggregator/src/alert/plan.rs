@@ -23,7 +23,7 @@ pub struct Notified {
 
 /// Returns the parts of a finding whose change is worth a new message. Its figures are not among them.
 fn notable_parts(finding: &Finding) -> impl PartialEq {
-    (finding.severity, &finding.tenants, finding.impact.as_ref().map(|harm| (harm.evidence, harm.resource)))
+    (finding.severity, &finding.tenants, finding.impact.as_ref().map(|impact| (impact.evidence, impact.resource)))
 }
 
 /// The outcome of [`plan`] for one receiver.

@@ -47,7 +47,7 @@ impl TestReceiver {
 
 /// Makes a finding that has the neighbour `speech` in every field that can hold a name.
 fn finding(kind: Kind) -> Finding {
-    let harm = Impact {
+    let impact = Impact {
         victim: "vision".into(),
         aggressor: Some("speech".into()),
         aggressor_workload: Some("speech-job".into()),
@@ -62,7 +62,7 @@ fn finding(kind: Kind) -> Finding {
     Finding {
         tenants: ["vision", "speech"].map(str::to_owned).into(),
         workload: Some(if kind == Kind::Contention { "vision-job" } else { "speech-job" }.into()),
-        impact: (kind == Kind::Contention).then_some(harm),
+        impact: (kind == Kind::Contention).then_some(impact),
         ..Finding::new(kind, FindingLocation::default(), "speech", "speech and vision".into(), Timestamp(0))
             .with("suspects", ["speech"])
     }

@@ -125,8 +125,8 @@ async fn take_snapshot(
     let config = &file.config;
     let name = ArchivePrefix::configured_name(config)?;
     let prefix = ArchivePrefix { name, storage: Storage::open(location, &config.archive, true).await? };
-    let export = |order| {
-        let fill = |path: &Path| ledger.export(path, &order, config, SystemTime::now().into(), is_stopped);
+    let export = |command| {
+        let fill = |path: &Path| ledger.export(path, &command, config, SystemTime::now().into(), is_stopped);
         let (name, export) = scratch::write_folder(data_dir, fill)?;
         Ok((ScratchFolder::new(data_dir, &name), export))
     };

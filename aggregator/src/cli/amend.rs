@@ -132,14 +132,14 @@ fn table(Amendments { credits, reassignments }: &Amendments) -> String {
             &credit.reason,
         ));
     }
-    for moved in reassignments {
+    for reassignment in reassignments {
         entries.push((
-            moved.made,
-            &moved.id,
-            moved.month,
-            moved.billed_in,
-            describe_reassignment(moved),
-            &moved.reason,
+            reassignment.made,
+            &reassignment.id,
+            reassignment.month,
+            reassignment.billed_in,
+            describe_reassignment(reassignment),
+            &reassignment.reason,
         ));
     }
     if entries.is_empty() {

@@ -136,7 +136,7 @@ async fn write(common: &CommonArgs, target: Target, replace: bool) -> anyhow::Re
     let prefix = ArchivePrefix { storage: open(target.location.as_ref(), &config.config, true).await?, name };
 
     // The closure owns the ledger, so the ledger is closed before the upload begins.
-    let written = archive::write(&prefix, &config, replace, move |order| ledger.export(order)).await;
+    let written = archive::write(&prefix, &config, replace, move |command| ledger.export(command)).await;
     archive::give_to_ledger_owner(&prefix, &common.data_dir())?;
     let WrittenSnapshot { manifest, new_files, new_bytes, prune_error } = written?;
     if let Some(error) = prune_error {

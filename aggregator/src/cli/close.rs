@@ -31,11 +31,11 @@ pub struct CloseArgs {
 }
 
 pub fn run(common: &CommonArgs, CloseArgs { month, override_reason, dry_run }: CloseArgs) -> anyhow::Result<()> {
-    let closing = common.existing_ledger()?.close(CloseCommand { month, override_reason, dry_run })?;
-    if !dry_run && matches!(closing, CloseOutcome::Closed { .. }) {
+    let outcome = common.existing_ledger()?.close(CloseCommand { month, override_reason, dry_run })?;
+    if !dry_run && matches!(outcome, CloseOutcome::Closed { .. }) {
         crate::ipc::known_configs::remember(&common.data_dir(), common.config.as_deref());
     }
-    match closing {
+    match outcome {
         CloseOutcome::Refused { objections, gaps, can_override, preview } => {
             if let Some(preview) = preview {
                 print_line(&describe_preview(&preview))?;

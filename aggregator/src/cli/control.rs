@@ -49,11 +49,11 @@ fn table(FleetControl { pause, nodes, actions }: &FleetControl) -> String {
     }
     let row = |finding: &Finding| {
         let action = finding.action.as_ref()?;
-        let [began, place, change, restarts, state, reason] = Throttle::new(finding, action).table_cells();
+        let [began, location, change, restarts, state, reason] = Throttle::new(finding, action).table_cells();
         let state = if action.dry_run { "dry run".to_owned() } else { state };
         let tenant = action.tenant.clone();
         let victim = action.victim.clone().unwrap_or_default();
-        Some([began, place, tenant, victim, change, restarts, state, reason].map(|cell| printable(&cell)).into())
+        Some([began, location, tenant, victim, change, restarts, state, reason].map(|cell| printable(&cell)).into())
     };
     if actions.is_empty() {
         return text + "\nNo cap has changed in that time.\n";

@@ -84,7 +84,7 @@ pub fn run(common: &CommonArgs, args: DemoArgs) -> anyhow::Result<()> {
     if matches!(args.format, Format::Table) {
         let mut episodes = ledger.findings(Some(month.range(zone).start), &billing.config, now)?;
         episodes.retain(|episode| episode.start < month.range(zone).end);
-        episodes.retain(|episode| episode.impact.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+        episodes.retain(|episode| episode.impact.as_ref().is_some_and(|impact| impact.evidence >= Evidence::Measured));
         print_line(&format!("\nNoisy neighbours\n\n{}", table::findings(&episodes).trim_end()))?;
     }
 

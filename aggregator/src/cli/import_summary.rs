@@ -63,7 +63,7 @@ impl StoreArgs {
     /// Stores the rows, and returns the summary.
     pub fn store(&self, ledger: &LedgerClient, source: Provenance, parsed: &Parsed) -> anyhow::Result<String> {
         let Provenance { name, bytes_sha256, reading, zone } = source;
-        let order = ImportCommand {
+        let command = ImportCommand {
             file: name.clone(),
             sha256: parsed.digest.to_string(),
             bytes_sha256,
@@ -74,7 +74,7 @@ impl StoreArgs {
             dry_run: self.dry_run,
         };
         let imported = ledger
-            .import(order, &parsed.tables)
+            .import(command, &parsed.tables)
             .map_err(|error| anyhow!("nothing was imported from {name}: {error}"))?;
 
         let ImportOutcome { added, replaced, known, still_replaced, superseded, reread, import_id, gain } = imported;

@@ -30,7 +30,7 @@ pub struct ReportArgs {
     #[arg(long, value_name = "YYYY-MM")]
     month: Option<Month>,
     #[command(flatten)]
-    form: RenderOptions,
+    rendering: RenderOptions,
     /// Show only this tenant and its descendants, and nothing about other tenants
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
@@ -42,11 +42,11 @@ pub struct ReportArgs {
 }
 
 pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
-    let ReportArgs { form, tenant, .. } = args;
-    let is_focus = form.format.is_focus();
-    ensure!(is_focus || form.focus_version.is_none(), "--focus-version is for --format focus");
+    let ReportArgs { rendering, tenant, .. } = args;
+    let is_focus = rendering.format.is_focus();
+    ensure!(is_focus || rendering.focus_version.is_none(), "--focus-version is for --format focus");
     ensure!(
-        !is_focus || form.by.is_none(),
+        !is_focus || rendering.by.is_none(),
         "FOCUS has a row for each line; its Tags hold the parent and the cost centre"
     );
 
@@ -59,7 +59,7 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
         "a what-if of the closed month {month} could be taken for its bill as FOCUS or with --split; \
          leave that out, or pass --as-closed for the bill"
     );
-    let (mut statement, days) = match form.format {
+    let (mut statement, days) = match rendering.format {
         format if pricing == Pricing::WhatIf => ledger.what_if(month, format == Format::Html)?,
         Format::Html => ledger.statement_by_day(month)?,
         _ => (ledger.statement(month)?, Vec::new()),
@@ -96,11 +96,11 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
     match &args.split {
         Some(folder) => {
             write_tenant_files(&statement, &days, args, folder)?;
-            stale_statements::remove(folder, month, form.format, |name| {
+            stale_statements::remove(folder, month, rendering.format, |name| {
                 !billed_files.contains(name) && family_files.as_ref().is_none_or(|family| family.contains(name))
             })
         }
-        None => print(&form.render(statement, &days, tenant.as_deref())?, form.format),
+        None => print(&rendering.render(statement, &days, tenant.as_deref())?, rendering.format),
     }
 }
 
@@ -124,11 +124,11 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
 fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     file_modes::restrict_folder(folder, is_statement_file);
-    let ending = args.form.format.extension();
+    let ending = args.rendering.format.extension();
     let blank = Statement { tenants: Vec::new(), ..statement.clone() };
     for tenant in &statement.tenants {
         let path = folder.join(format!("{}-{}.{ending}", statement.month, file_name(&tenant.tenant)));
-        let bytes = args.form.render(
+        let bytes = args.rendering.render(
             Statement { tenants: vec![tenant.clone()], ..blank.clone() },
             days,
             Some(&tenant.tenant),

@@ -73,19 +73,19 @@ pub fn run(
     }
     let config = ConfigFile::load(common.config.as_deref())?.config;
     archive::block_on(async {
-        let place = archive::open(source.as_ref(), &config, false).await?;
-        let shelves = archive::prefixes(&place, name.as_ref().or(config.archive.name.as_ref())).await?;
-        let names = join_with_and(shelves.iter().map(|aggregator| aggregator.name.to_string()));
-        ensure!(shelves.len() == 1, "{} has the aggregators {names}; choose with --name", place.location);
-        let shelf = &shelves[0];
-        let kept = shelf.snapshots().await?;
+        let storage = archive::open(source.as_ref(), &config, false).await?;
+        let prefixes = archive::prefixes(&storage, name.as_ref().or(config.archive.name.as_ref())).await?;
+        let names = join_with_and(prefixes.iter().map(|aggregator| aggregator.name.to_string()));
+        ensure!(prefixes.len() == 1, "{} has the aggregators {names}; choose with --name", storage.location);
+        let prefix = &prefixes[0];
+        let kept = prefix.snapshots().await?;
         let snapshot = kept.into_iter().rfind(|&number| snapshot.is_none_or(|wanted| number == wanted));
         let snapshot =
             snapshot.with_context(|| format!("{names} has no such snapshot; see `gpuledger archive list`"))?;
-        let manifest = shelf.manifest(snapshot).await?;
+        let manifest = prefix.manifest(snapshot).await?;
 
         let (folder, lock) = serve::lock_data_folder(&data_dir)?;
-        restore_snapshot(shelf, &manifest, &folder, &lock).await?;
+        restore_snapshot(prefix, &manifest, &folder, &lock).await?;
         review_tokens(&data_dir, revoke_tokens)?;
         let terms = data_dir.join(RESTORED_TERMS_FILE);
         std::fs::write(&terms, &manifest.terms)

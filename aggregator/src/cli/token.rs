@@ -112,9 +112,9 @@ fn create(common: &CommonArgs, grant: Grant, expires: Option<Expiry>, file: Opti
         }
         Expiry::At(moment) => moment.in_zone(&config.timezone).map_err(|cause| anyhow!(cause)),
     });
-    let order =
+    let command =
         IssueTokenCommand { grant, sha256: secret.sha256(), expires: expires.transpose()?, replace: file.is_some() };
-    let IssuedToken { token, repeat, replaced, first } = ledger.issue_token(order)?;
+    let IssuedToken { token, repeat, replaced, first } = ledger.issue_token(command)?;
 
     let label = printable(&token.label());
     let folder = common.data_dir();

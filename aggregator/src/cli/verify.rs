@@ -9,23 +9,23 @@ use super::set_aside::format_seconds;
 use crate::ledger::{SetAside, Verification};
 
 pub fn run(common: &CommonArgs) -> anyhow::Result<()> {
-    let verdict = common.ledger_to_read()?.verify()?;
-    let Verification { fault_count, devices, records, imported_rows, spools_behind, .. } = verdict;
+    let verification = common.ledger_to_read()?.verify()?;
+    let Verification { fault_count, devices, records, imported_rows, spools_behind, .. } = verification;
     let mut out = std::io::stdout().lock();
-    for fault in &verdict.faults {
+    for fault in &verification.faults {
         writeln!(out, "Fault: {}", printable(fault))?;
     }
-    for SetAside { node, reason, batches, latest_detail, .. } in &verdict.set_aside {
+    for SetAside { node, reason, batches, latest_detail, .. } in &verification.set_aside {
         let node = printable(node.as_deref().unwrap_or("an unknown node"));
         let detail = printable(latest_detail);
         writeln!(out, "Set aside ({reason}): {batches} batches from {node}. The latest: {detail}")?;
     }
     if spools_behind > 0 {
-        writeln!(out, "Awaited: {spools_behind} nodes have yet to resend batches that the ledger lacks.")?;
+        writeln!(out, "Missing batches: {spools_behind} nodes have yet to resend batches that the ledger lacks.")?;
     }
 
-    anyhow::ensure!(fault_count == 0, "the books do not balance: {fault_count} faults");
-    let unbooked = verdict.set_aside.iter().filter_map(|group| group.unbooked.as_ref());
+    anyhow::ensure!(fault_count == 0, "the ledger does not balance: {fault_count} faults");
+    let unbooked = verification.set_aside.iter().filter_map(|group| group.unbooked.as_ref());
     let unbooked_ms: u64 = unbooked.map(|usage| usage.gpu_ms).sum();
     anyhow::ensure!(
         unbooked_ms == 0,
@@ -33,16 +33,16 @@ pub fn run(common: &CommonArgs) -> anyhow::Result<()> {
         format_seconds(unbooked_ms)
     );
 
-    if let Some((month, hash)) = verdict.closed.last() {
+    if let Some((month, hash)) = verification.closed.last() {
         writeln!(
             out,
             "Closed months, all intact: {}. The last is {month}, with the hash {hash}.",
-            verdict.closed.len()
+            verification.closed.len()
         )?;
     }
-    let simulated = if verdict.simulated { " Simulated usage is among them." } else { "" };
+    let simulated = if verification.simulated { " Simulated usage is among them." } else { "" };
     Ok(writeln!(
         out,
-        "The books balance: {records} records of {devices} GPUs, and {imported_rows} imported rows.{simulated}"
+        "The ledger balances: {records} records of {devices} GPUs, and {imported_rows} imported rows.{simulated}"
     )?)
 }

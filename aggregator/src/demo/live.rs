@@ -229,7 +229,7 @@ mod tests {
         let findings = ledger.findings(Some(booted), &config, SystemTime::now().into()).unwrap();
         let measured = findings
             .iter()
-            .filter(|finding| finding.impact.as_ref().is_some_and(|harm| harm.evidence >= Evidence::Measured));
+            .filter(|finding| finding.impact.as_ref().is_some_and(|impact| impact.evidence >= Evidence::Measured));
         assert!(measured.map(|finding| finding.start).max() > Some(booted + ROUND_MS), "{findings:#?}");
     }
 }

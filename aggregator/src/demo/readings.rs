@@ -108,10 +108,10 @@ impl SimulatedDevice {
         let mut inputs: Vec<Input> = self.xids_until(uptime_ms).map(Input::Xid).collect();
 
         let now_ms = self.booted.0 + uptime_ms;
-        let moment = self.simulated.at(now_ms - 1);
+        let instant = self.simulated.at(now_ms - 1);
         let seconds = (now_ms - self.read_at_ms) as f64 / 1e3;
         self.read_at_ms = now_ms;
-        self.joules += moment.watts() * seconds;
+        self.joules += instant.watts() * seconds;
 
         if !self.simulated.has_fault(Fault::Hung, now_ms - 1) {
             let energy_mj = Some((self.joules * 1e3).round() as u64);
@@ -119,13 +119,13 @@ impl SimulatedDevice {
                 device: self.device.clone(),
                 facts: self.facts.clone(),
                 uptime_ms,
-                board: (!moment.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&moment) }),
-                telemetry: if with_sensors { sensors::telemetry(&moment, self.joules) } else { Telemetry::default() },
+                board: (!instant.lost).then(|| Board { energy_mj, power_mw: None, layout: self.layout(&instant) }),
+                telemetry: if with_sensors { sensors::telemetry(&instant, self.joules) } else { Telemetry::default() },
             })));
         }
 
-        for job in self.simulated.slices().into_iter().flat_map(|slice| moment.jobs(slice)) {
-            if let Some(message) = self.reporter.report(job, moment.activity(job), seconds) {
+        for job in self.simulated.slices().into_iter().flat_map(|slice| instant.jobs(slice)) {
+            if let Some(message) = self.reporter.report(job, instant.activity(job), seconds) {
                 let source = Source::Process(process_id(job));
                 let sender = self.owners[&job.pid].clone();
                 inputs.push(Input::Progress(ProgressMessage { source, sender, uptime_ms, message }));
@@ -148,12 +148,12 @@ impl SimulatedDevice {
         })
     }
 
-    fn layout(&self, moment: &DeviceInstant) -> Layout {
+    fn layout(&self, instant: &DeviceInstant) -> Layout {
         let device = &self.simulated;
         let memory =
-            |slice| Some(Memory::dedicated(device.memory_mib(slice) * MIB, moment.used_memory_mib(slice) * MIB));
+            |slice| Some(Memory::dedicated(device.memory_mib(slice) * MIB, instant.used_memory_mib(slice) * MIB));
         let counters = |slice| {
-            let counter = |per_busy: f64| device.spec().has_gpm.then(|| per_busy * moment.busy(slice));
+            let counter = |per_busy: f64| device.spec().has_gpm.then(|| per_busy * instant.busy(slice));
             Activity {
                 busy: counter(1.0),
                 sm: counter(SM_PER_BUSY),
@@ -163,8 +163,8 @@ impl SimulatedDevice {
             }
         };
         if device.mig.is_none() {
-            let activity = Activity { busy: Some(moment.busy(0)), ..counters(0) };
-            return Layout::Whole { memory: memory(0), activity, users: self.users(moment, 0) };
+            let activity = Activity { busy: Some(instant.busy(0)), ..counters(0) };
+            return Layout::Whole { memory: memory(0), activity, users: self.users(instant, 0) };
         }
         // The generated fleet has one compute instance in each GPU instance.
         let instance = |index| {
@@ -176,7 +176,7 @@ impl SimulatedDevice {
                 profile: device.slice_name(index)?.into(),
                 compute_slices: slice.compute_slices,
                 activity: Activity::default(),
-                users: self.users(moment, index),
+                users: self.users(instant, index),
             };
             Some(GpuInstance {
                 id: slice.gpu_instance,
@@ -197,17 +197,17 @@ impl SimulatedDevice {
         }
     }
 
-    fn users(&self, moment: &DeviceInstant, slice: usize) -> SliceUsers {
+    fn users(&self, instant: &DeviceInstant, slice: usize) -> SliceUsers {
         let process = |job: &Job| Process {
             id: process_id(job),
             owner: self.owners[&job.pid].clone(),
             memory_bytes: Some(job.memory_mib * MIB),
-            sampled_activity: self.simulated.mig.is_none().then(|| moment.sampled_activity(job)),
+            sampled_activity: self.simulated.mig.is_none().then(|| instant.sampled_activity(job)),
             recent_activity: None,
             mps_client: job.role == Role::MpsClient,
             named_mps_server: job.role == Role::MpsServer,
             unclaimed: false,
         };
-        SliceUsers { processes: Some(moment.jobs(slice).map(process).collect()), ..SliceUsers::default() }
+        SliceUsers { processes: Some(instant.jobs(slice).map(process).collect()), ..SliceUsers::default() }
     }
 }

@@ -136,8 +136,8 @@ pub(super) fn findings(nodes: &[ReportingNode], config: &Config, now: Timestamp)
                      {usual}.",
                     values.len()
                 );
-                let place = FindingLocation { cluster: Some(cluster), node: Some(name), gpu_uuid: None };
-                let finding = Finding::new(kind, place, aspect, summary, now)
+                let location = FindingLocation { cluster: Some(cluster), node: Some(name), gpu_uuid: None };
+                let finding = Finding::new(kind, location, aspect, summary, now)
                     .with("aspect", aspect)
                     .with("value", value)
                     .with("usual", usual)

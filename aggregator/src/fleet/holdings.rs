@@ -134,8 +134,8 @@ fn split_jobs(holdings: &[GpuHolding], now: Timestamp) -> Vec<Finding> {
             continue;
         }
         let summary = format!("{job} has GPUs in the NVLink domains {}.", join_with_and(&domains));
-        let place = FindingLocation { cluster: Some(cluster), ..FindingLocation::default() };
-        let finding = Finding::new(Kind::SplitFabric, place, &job, summary, now).with("fabric_domains", domains);
+        let location = FindingLocation { cluster: Some(cluster), ..FindingLocation::default() };
+        let finding = Finding::new(Kind::SplitFabric, location, &job, summary, now).with("fabric_domains", domains);
         let tenants = holdings.iter().filter_map(|holding| holding.tenant.clone()).collect();
         findings.push(Finding { tenants, workload: Some(job), ..with_nodes(finding, &holdings) });
     }

@@ -125,7 +125,7 @@ pub(super) fn findings(nodes: &[NodeState], config: &Config, now: Timestamp) -> 
 
 fn absent_node(state: &NodeState, now: Timestamp) -> Option<Finding> {
     let name = &state.node;
-    let place = FindingLocation { cluster: state.cluster.as_deref(), node: Some(name), gpu_uuid: None };
+    let location = FindingLocation { cluster: state.cluster.as_deref(), node: Some(name), gpu_uuid: None };
     match (state.presence, &state.known) {
         (Presence::Silent, Some(node)) => {
             let summary = format!(
@@ -135,13 +135,13 @@ fn absent_node(state: &NodeState, now: Timestamp) -> Option<Finding> {
             );
             Some(Finding {
                 simulated: node.simulated,
-                ..Finding::new(Kind::NodeSilent, place, "", summary, node.last_heard)
+                ..Finding::new(Kind::NodeSilent, location, "", summary, node.last_heard)
             })
         }
         (Presence::Missing, _) => {
             let summary =
                 format!("The node {name} is expected and has never reported, so its GPUs are in no statement.");
-            Some(Finding::new(Kind::NodeMissing, place, "", summary, now))
+            Some(Finding::new(Kind::NodeMissing, location, "", summary, now))
         }
         _ => None,
     }
@@ -151,10 +151,11 @@ fn silent_gpus(node: &KnownNode, config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (uuid, last_record) in &node.gpus {
         if node.last_record - *last_record > node.overdue_after_ms(config) {
-            let place = FindingLocation { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
+            let location =
+                FindingLocation { cluster: Some(&node.cluster), node: Some(&node.node), gpu_uuid: Some(uuid) };
             let summary =
                 format!("The node {} reports, but has had no reading of this GPU since {last_record}.", node.node);
-            let finding = Finding::new(Kind::GpuSilent, place, "", summary, *last_record);
+            let finding = Finding::new(Kind::GpuSilent, location, "", summary, *last_record);
             findings.push(Finding { simulated: node.simulated, ..finding });
         }
     }

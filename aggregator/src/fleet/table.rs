@@ -17,7 +17,7 @@ fn to_second(time: Timestamp) -> Timestamp {
 }
 
 /// Returns `CLUSTER/NODE`, or as much of it as is known.
-fn place(cluster: Option<&str>, node: Option<&str>) -> String {
+fn location(cluster: Option<&str>, node: Option<&str>) -> String {
     [cluster, node].into_iter().flatten().collect::<Vec<_>>().join("/")
 }
 
@@ -48,9 +48,9 @@ fn finding_paragraph(finding: &Finding) -> String {
 
 fn finding_heading(finding: &Finding) -> String {
     let mut parts = vec![finding.id.clone(), finding.severity.to_string(), finding.kind.clone()];
-    let place = place(finding.cluster.as_deref(), finding.node.as_deref());
-    if !place.is_empty() {
-        parts.push(place);
+    let location = location(finding.cluster.as_deref(), finding.node.as_deref());
+    if !location.is_empty() {
+        parts.push(location);
     }
     if let Some(uuid) = &finding.gpu_uuid {
         parts.push(uuid.clone());
@@ -88,7 +88,7 @@ fn node_row(node: &NodeLine) -> Vec<String> {
     let percent = |share: Decimal| (share * Decimal::ONE_HUNDRED).round_dp_with_strategy(2, RoundingStrategy::ToZero);
     let has_capacity = node.coverage.is_some();
     let cells = [
-        Some(place(node.cluster.as_deref(), Some(&node.node))),
+        Some(location(node.cluster.as_deref(), Some(&node.node))),
         Some(<&str>::from(node.state).to_owned()),
         node.gpus.map(|gpus| gpus.to_string()),
         node.coverage.map(|share| format!("{}%", number(percent(share), 2))),
@@ -106,6 +106,6 @@ fn node_notes(node: &NodeLine) -> Vec<String> {
     if let Some(reason) = &node.retired_because {
         notes.push(format!("retired: {reason}"));
     }
-    let place = place(node.cluster.as_deref(), Some(&node.node));
-    notes.iter().map(|note| printable(&format!("{place}: {note}"))).collect()
+    let location = location(node.cluster.as_deref(), Some(&node.node));
+    notes.iter().map(|note| printable(&format!("{location}: {note}"))).collect()
 }

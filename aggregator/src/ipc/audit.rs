@@ -26,24 +26,26 @@ pub(super) fn current_user() -> String {
 pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static str, Value)> {
     let time = |time: &Option<Timestamp>| time.map(|time| time.to_string());
     Some(match request {
-        Request::Close(order) if order.dry_run => return None,
-        Request::Close(order) => ("close", json!({"month": order.month, "override_reason": order.override_reason})),
-        Request::Credit(order) => ("credit", json!(order)),
-        Request::Reassign(order) => ("reassign", json!(order)),
+        Request::Close(command) if command.dry_run => return None,
+        Request::Close(command) => {
+            ("close", json!({"month": command.month, "override_reason": command.override_reason}))
+        }
+        Request::Credit(command) => ("credit", json!(command)),
+        Request::Reassign(command) => ("reassign", json!(command)),
         Request::WithdrawAmendment(id) => ("undo_amendment", json!({"id": id})),
-        Request::Import(order) if order.dry_run => return None,
+        Request::Import(command) if command.dry_run => return None,
         Request::Import(ImportCommand { file, sha256, resolution, unmetered, .. }) => {
             ("import", json!({"file": file, "sha256": sha256, "resolution": resolution, "unmetered": unmetered}))
         }
-        Request::UndoImport(order) if order.dry_run => return None,
-        Request::UndoImport(order) => ("undo_import", json!({"id": order.import_id})),
-        Request::Rebook(order) if order.dry_run => return None,
-        Request::Rebook(order) => {
-            let earlier_by_seconds = order.earlier_by.map(|shift| shift.as_secs_f64());
-            ("book_set_aside", json!({"node": order.node, "earlier_by_seconds": earlier_by_seconds}))
+        Request::UndoImport(command) if command.dry_run => return None,
+        Request::UndoImport(command) => ("undo_import", json!({"id": command.import_id})),
+        Request::Rebook(command) if command.dry_run => return None,
+        Request::Rebook(command) => {
+            let earlier_by_seconds = command.earlier_by.map(|shift| shift.as_secs_f64());
+            ("book_set_aside", json!({"node": command.node, "earlier_by_seconds": earlier_by_seconds}))
         }
-        Request::Dismiss(order) if order.reason.is_some() => ("dismiss_set_aside", json!(order)),
-        Request::Dismiss(order) => ("undo_dismissal", json!({"node": order.node})),
+        Request::Dismiss(command) if command.reason.is_some() => ("dismiss_set_aside", json!(command)),
+        Request::Dismiss(command) => ("undo_dismissal", json!({"node": command.node})),
         Request::Copy(CopyContents::Backup) => ("backup", json!({})),
         Request::Accept(id, Some(accepted)) => {
             ("accept", json!({"id": id, "reason": accepted.reason, "until": accepted.until.to_string()}))

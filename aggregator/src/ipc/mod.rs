@@ -133,20 +133,20 @@ impl LedgerClient {
         self.call(Request::LaterCorrections(month))
     }
 
-    pub fn explain(&self, question: ExplainQuery) -> Result<Vec<Explanation>, LedgerError> {
-        self.call(Request::Explain(question))
+    pub fn explain(&self, query: ExplainQuery) -> Result<Vec<Explanation>, LedgerError> {
+        self.call(Request::Explain(query))
     }
 
-    pub fn close(&self, order: CloseCommand) -> Result<CloseOutcome, LedgerError> {
-        self.call(Request::Close(order))
+    pub fn close(&self, command: CloseCommand) -> Result<CloseOutcome, LedgerError> {
+        self.call(Request::Close(command))
     }
 
-    pub fn credit(&self, order: CreditCommand) -> Result<StoredAmendment<Credit>, LedgerError> {
-        self.call(Request::Credit(order))
+    pub fn credit(&self, command: CreditCommand) -> Result<StoredAmendment<Credit>, LedgerError> {
+        self.call(Request::Credit(command))
     }
 
-    pub fn reassign(&self, order: ReassignCommand) -> Result<Option<StoredAmendment<Reassignment>>, LedgerError> {
-        self.call(Request::Reassign(order))
+    pub fn reassign(&self, command: ReassignCommand) -> Result<Option<StoredAmendment<Reassignment>>, LedgerError> {
+        self.call(Request::Reassign(command))
     }
 
     pub fn amendments(&self) -> Result<Amendments, LedgerError> {
@@ -157,16 +157,16 @@ impl LedgerClient {
         self.call(Request::WithdrawAmendment(id.to_owned()))
     }
 
-    pub fn import(&self, order: ImportCommand, tables: &[RecordBatch]) -> Result<ImportOutcome, LedgerError> {
-        self.call_with(Some(&self.config.text), Request::Import(order), tables)
+    pub fn import(&self, command: ImportCommand, tables: &[RecordBatch]) -> Result<ImportOutcome, LedgerError> {
+        self.call_with(Some(&self.config.text), Request::Import(command), tables)
     }
 
     pub fn imports(&self) -> Result<Vec<PastImport>, LedgerError> {
         self.call(Request::Imports)
     }
 
-    pub fn undo_import(&self, order: UndoCommand) -> Result<UndoOutcome, LedgerError> {
-        self.call(Request::UndoImport(order))
+    pub fn undo_import(&self, command: UndoCommand) -> Result<UndoOutcome, LedgerError> {
+        self.call(Request::UndoImport(command))
     }
 
     /// Copies the ledger into a database file, which is removed when its path is dropped.
@@ -176,8 +176,8 @@ impl LedgerClient {
     }
 
     /// Writes the ledger as Parquet files, in a folder that is removed when it is dropped.
-    pub fn export(&self, order: ExportCommand) -> Result<(ScratchFolder, Export), LedgerError> {
-        let (name, export): (String, _) = self.call(Request::Export(order))?;
+    pub fn export(&self, command: ExportCommand) -> Result<(ScratchFolder, Export), LedgerError> {
+        let (name, export): (String, _) = self.call(Request::Export(command))?;
         Ok((ScratchFolder::new(self.folder.path(), &name), export))
     }
 
@@ -189,12 +189,12 @@ impl LedgerClient {
         self.call(Request::SetAside)
     }
 
-    pub fn rebook(&self, order: RebookCommand) -> Result<Rebooked, LedgerError> {
-        self.call(Request::Rebook(order))
+    pub fn rebook(&self, command: RebookCommand) -> Result<Rebooked, LedgerError> {
+        self.call(Request::Rebook(command))
     }
 
-    pub fn dismiss(&self, order: DismissCommand) -> Result<usize, LedgerError> {
-        self.call(Request::Dismiss(order))
+    pub fn dismiss(&self, command: DismissCommand) -> Result<usize, LedgerError> {
+        self.call(Request::Dismiss(command))
     }
 
     pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, LedgerError> {
@@ -221,12 +221,12 @@ impl LedgerClient {
         self.call(Request::Nodes(month))
     }
 
-    pub fn retire(&self, order: RetireCommand) -> Result<Vec<String>, LedgerError> {
-        self.call(Request::Retire(order))
+    pub fn retire(&self, command: RetireCommand) -> Result<Vec<String>, LedgerError> {
+        self.call(Request::Retire(command))
     }
 
-    pub fn issue_token(&self, order: IssueTokenCommand) -> Result<IssuedToken, LedgerError> {
-        self.call(Request::IssueToken(order))
+    pub fn issue_token(&self, command: IssueTokenCommand) -> Result<IssuedToken, LedgerError> {
+        self.call(Request::IssueToken(command))
     }
 
     pub fn tokens(&self) -> Result<Vec<Token>, LedgerError> {

@@ -76,7 +76,7 @@ fn write_statement_views(
         frozen_configs.values().map(|frozen| frozen.currency.decimals()).fold(config.currency.decimals(), u32::max);
 
     let mut statements = Vec::new();
-    let mut standings = Vec::new();
+    let mut budget_statuses = Vec::new();
     let mut offers = Vec::new();
     for month in months {
         let DetailedStatement { statement, detail, fleet_time } = context.detailed_statement(month, pricing)?;
@@ -92,15 +92,15 @@ fn write_statement_views(
                 offers.push((month, [used.tenant.clone(), used.cluster.clone(), used.model.clone()], offer));
             }
         }
-        for standing in gpuledger_billing::budget_statuses(&statement, terms.config, statement.start, now) {
-            standings.push((month, terms.config.tenants.policy(&standing.tenant).cloned(), standing));
+        for status in gpuledger_billing::budget_statuses(&statement, terms.config, statement.start, now) {
+            budget_statuses.push((month, terms.config.tenants.policy(&status.tenant).cloned(), status));
         }
         statements.push(statement);
     }
 
     copy.add_short_view(ShortView::Statements, &view_sheets::statements(&statements, now))?;
     copy.add_short_view(ShortView::StatementLines, &statement_sheet::lines(&statements, false))?;
-    copy.add_short_view(ShortView::TenantMonths, &view_sheets::tenant_months(standings))?;
+    copy.add_short_view(ShortView::TenantMonths, &view_sheets::tenant_months(budget_statuses))?;
     copy.add_short_view(ShortView::MigOffers, &view_sheets::mig_offers(offers))
 }
 

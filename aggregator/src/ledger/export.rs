@@ -37,7 +37,7 @@ impl Ledger {
     pub fn export(
         &self,
         folder: &Path,
-        order: &ExportCommand,
+        command: &ExportCommand,
         config: &Config,
         now: Timestamp,
         is_stopped: &dyn Fn() -> bool,
@@ -48,10 +48,10 @@ impl Ledger {
 
         self.store.transaction(|transaction| {
             let watermark = transaction.watermark()?;
-            if let Some(archived) = &order.follows {
+            if let Some(archived) = &command.follows {
                 refuse_if_missing(transaction.missing_since(archived, &watermark)?)?;
             }
-            let tables = transaction.export_tables(folder, &order.archived, check_running)?;
+            let tables = transaction.export_tables(folder, &command.archived, check_running)?;
             Ok(Export { taken: now, facts: facts(transaction, watermark, config, now)?, tables })
         })
     }

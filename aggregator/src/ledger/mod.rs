@@ -1,4 +1,4 @@
-//! The decisions about the books: what is booked, who pays for it, and what a statement says.
+//! The ledger's decisions: what is booked, who pays for it, and what a statement says.
 //!
 //! [`Ledger`] is the one handle that the rest of the aggregator holds. Each module here gives it the methods of one
 //! subject. A method opens a transaction, reads rows through [`crate::store`], decides with the help of the billing
@@ -41,7 +41,7 @@ pub use self::verify::Verification;
 use crate::access::Tokens;
 use crate::store::{Store, StoreError, Transaction};
 
-/// The books of one fleet. It may be shared between threads, and a report never waits for a writer.
+/// The ledger of one fleet. It may be shared between threads, and a report never waits for a writer.
 pub struct Ledger {
     store: Store,
     writers: Writers,

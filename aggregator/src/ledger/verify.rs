@@ -1,4 +1,4 @@
-//! Checks that the books balance and that the closed months are intact.
+//! Checks that every GPU-second is counted once and that the closed months are intact.
 
 use gpuledger_model::time::Month;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use crate::store::StoreError;
 
 const MAX_FAULTS_SHOWN: usize = 50;
 
-/// The result of checking the books.
+/// The result of checking the ledger.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Verification {
     pub fault_count: u64,
@@ -19,7 +19,7 @@ pub struct Verification {
     pub records: u64,
     pub imported_rows: u64,
     pub simulated: bool,
-    /// These batches were kept out of the books, so they are not faults.
+    /// These batches were never booked, so they are not faults.
     pub set_aside: Vec<SetAside>,
     /// The number of spools that have yet to resend a batch that the ledger lacks.
     pub spools_behind: u64,

@@ -22,8 +22,8 @@ pub(super) enum RaisedBy {
 /// A stored episode of a finding.
 pub(crate) struct Episode {
     pub finding: Finding,
-    /// The aggregator raised it, and it still stood at the last review. Its `end` is then the time of that review.
-    pub stood_at_last_review: bool,
+    /// The aggregator raised it, and it was still open at the last review. Its `end` is then that review's time.
+    pub was_open_at_last_review: bool,
 }
 
 /// An operator's acceptance of a finding.
@@ -65,16 +65,16 @@ fn read_finding(row: &Row) -> Result<Finding, StoreError> {
 }
 
 impl Transaction<'_> {
-    /// Stores `standing` as all the findings that the aggregator raises at `now`, and ends its other episodes.
-    pub fn save_fleet_findings(self, standing: &[Finding], now: Timestamp) -> Result<(), StoreError> {
-        merge_episodes(self.connection, RaisedBy::Aggregator, standing.iter().map(|finding| (now, finding.clone())))?;
+    /// Stores `open` as all the findings that the aggregator raises at `now`, and ends its other episodes.
+    pub fn save_fleet_findings(self, open: &[Finding], now: Timestamp) -> Result<(), StoreError> {
+        merge_episodes(self.connection, RaisedBy::Aggregator, open.iter().map(|finding| (now, finding.clone())))?;
         let sql = "UPDATE finding SET end_ms = ? WHERE NOT by_node AND end_ms IS NULL
                        AND id NOT IN (SELECT id FROM arrived_finding)";
         self.connection.execute(sql, [now.0])?;
         Ok(())
     }
 
-    /// Returns the aggregator's findings that stood at the last review.
+    /// Returns the aggregator's findings that were open at the last review.
     pub fn fleet_findings(self) -> Result<Vec<Finding>, StoreError> {
         let sql = "SELECT body FROM finding WHERE NOT by_node AND end_ms IS NULL";
         rows(self.connection, sql, |row| json_column(row, 0))
@@ -134,6 +134,8 @@ impl RetiredNodes<'_> {
                FROM (SELECT *, (cluster, node) IN (SELECT (cluster, node) FROM retired_node) AS retired
                      FROM finding) AS finding, wanted
                WHERE finding.end_ms IS NULL OR finding.end_ms >= since_ms";
-        rows(self.connection, sql, |row| Ok(Episode { finding: read_finding(row)?, stood_at_last_review: row.get(2)? }))
+        rows(self.connection, sql, |row| {
+            Ok(Episode { finding: read_finding(row)?, was_open_at_last_review: row.get(2)? })
+        })
     }
 }

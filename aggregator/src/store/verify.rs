@@ -31,7 +31,7 @@ pub(crate) struct RowCounts {
 }
 
 impl Transaction<'_> {
-    /// Checks that the books balance, and returns at most `limit` faults.
+    /// Checks that every GPU-second is counted once, and returns at most `limit` faults.
     pub fn balance_faults(self, limit: usize) -> Result<Faults, StoreError> {
         let mut count = 0;
         let first =

@@ -29,10 +29,10 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
     let before = statements(&ledger);
     let age = || ledger.drop_old_records(&config, now).unwrap();
     assert_eq!([age(), age(), age()], [2, 1, 0]);
-    let verdict = ledger.verify().unwrap();
-    assert_eq!((statements(&ledger), verdict.records, verdict.faults), (before, 3, vec![]));
+    let verification = ledger.verify().unwrap();
+    assert_eq!((statements(&ledger), verification.records, verification.faults), (before, 3, vec![]));
 
-    let question = ExplainQuery {
+    let query = ExplainQuery {
         month: "2026-11".parse().unwrap(),
         line: None,
         tenant: Some("b".into()),
@@ -41,13 +41,13 @@ fn ageing_changes_no_statement_and_late_usage_is_still_booked_once() {
         max_holdings: 9,
         under: vec![],
     };
-    let held = ledger.explain(&question, &config, LATER).unwrap().remove(0).holdings.remove(0).intervals;
+    let held = ledger.explain(&query, &config, LATER).unwrap().remove(0).holdings.remove(0).intervals;
     assert_eq!(
         held.iter().map(|interval| (interval.start, interval.end)).collect::<Vec<_>>(),
         [(at("2026-11-01 23:45"), at("2026-11-02 00:20"))]
     );
 
-    assert!(send(&ledger, &[parcel(2, 1, [first()])])[0].detail.is_some());
+    assert!(send(&ledger, &[encoded_batch(2, 1, [first()])])[0].detail.is_some());
     deliver_late(&ledger, [exclusive("H100", "a", "2026-10-31 18:00", 5)]);
     assert_eq!((ledger.verify().unwrap().faults, age()), (vec![], 1));
     assert_eq!(corrections(&ledger, "2026-11", &text), ["a 2026-10 late_usage 0.083333 0.50"]);

@@ -93,9 +93,9 @@ fn of_two_writers_at_once_the_first_to_finish_wins() {
     let storage = runtime.block_on(Storage::open(&location, &config.config.archive, true)).unwrap();
     let prefix = ArchivePrefix { storage, name: "default".parse().unwrap() };
 
-    let overtaken = write(&prefix, &config, false, |order| {
+    let overtaken = write(&prefix, &config, false, |command| {
         folder.run("archive write a");
-        LedgerClient::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(order)
+        LedgerClient::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(command)
     });
     let error = runtime.block_on(overtaken).err().unwrap();
     assert!(error.to_string().contains("another writer has made snapshot 1 of default"), "{error}");

@@ -86,5 +86,5 @@ fn a_fee_keeps_its_own_pace_in_the_month_in_which_metering_begins() {
     let ledger = ledger_with([exclusive("H100", "a", "2026-11-21 00:00", 2 * DAY_MINUTES)]);
     let review = ledger.review(&Config::parse(&config).unwrap(), at("2026-11-23 00:00")).unwrap();
     // 720 hours of the fee, and 240 of usage.
-    assert_eq!(review.standings[0].forecast, Some(960.into()));
+    assert_eq!(review.budget_statuses[0].forecast, Some(960.into()));
 }

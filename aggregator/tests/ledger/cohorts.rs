@@ -76,8 +76,9 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
         let ledger = Ledger::in_memory().unwrap();
         let late = early.split_off(7);
         let close = |month: &str, dry_run| {
-            let order = CloseCommand { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };
-            match ledger.close(&order, &config, &text, LATER).unwrap() {
+            let command =
+                CloseCommand { month: month.parse().unwrap(), override_reason: Some("a test".into()), dry_run };
+            match ledger.close(&command, &config, &text, LATER).unwrap() {
                 CloseOutcome::Closed { statement, .. } => statement,
                 other => panic!("{other:?}"),
             }
@@ -97,7 +98,7 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
             }),
         );
         for month in ["2026-11", "2026-12"].map(|month| month.parse().unwrap()) {
-            let order = ReassignCommand {
+            let command = ReassignCommand {
                 month,
                 workload: "ns-0/pod-4".into(),
                 cluster: None,
@@ -105,7 +106,7 @@ fn months_that_are_too_large_for_memory_close_to_the_same_hashes() {
                 to: "odd".into(),
                 reason: "a test".into(),
             };
-            ledger.reassign(&order, &config, LATER).unwrap().unwrap();
+            ledger.reassign(&command, &config, LATER).unwrap().unwrap();
         }
         let open = ledger.statement("2026-12".parse().unwrap(), &config, LATER).unwrap();
         let december = close("2026-12", false);

@@ -46,13 +46,13 @@ fn five_simulated_days_are_billed_as_they_truly_were() {
         assert_close(fleet.unattributed_gpu_hours, truth.unheld["unattributed"]);
         assert_close(fleet.gpu_hours().iter().sum(), 10.0 * 5.0 * 86_400.0);
 
-        let mut harms = ledger.findings(Some(during.start), &config, LATER).unwrap();
-        harms.retain(|finding| {
-            finding.impact.as_ref().is_some_and(|harm| harm.victim == "vision" && harm.slowdown.is_some())
+        let mut slowdowns = ledger.findings(Some(during.start), &config, LATER).unwrap();
+        slowdowns.retain(|finding| {
+            finding.impact.as_ref().is_some_and(|impact| impact.victim == "vision" && impact.slowdown.is_some())
         });
-        let [Finding { impact: Some(harm), start, .. }] = &harms[..] else { panic!("{harms:#?}") };
-        assert_eq!((harm.aggressor.as_deref(), start.0), (Some("language"), crowded_from));
-        assert!(harm.slowdown >= Some(1.3) && harm.lost_cost > Some(Decimal::ZERO), "{harm:?}");
+        let [Finding { impact: Some(impact), start, .. }] = &slowdowns[..] else { panic!("{slowdowns:#?}") };
+        assert_eq!((impact.aggressor.as_deref(), start.0), (Some("language"), crowded_from));
+        assert!(impact.slowdown >= Some(1.3) && impact.lost_cost > Some(Decimal::ZERO), "{impact:?}");
         assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
     }
 }

@@ -50,8 +50,8 @@ fn uses() -> impl Strategy<Value = Vec<Use>> {
     })
 }
 
-fn parcels(uses: &[Use]) -> Vec<EncodedBatch> {
-    (1..).zip(uses).map(|(sequence, usage)| parcel(1, sequence, [span(usage)])).collect()
+fn encoded_batches(uses: &[Use]) -> Vec<EncodedBatch> {
+    (1..).zip(uses).map(|(sequence, usage)| encoded_batch(1, sequence, [span(usage)])).collect()
 }
 
 /// Verifies the ledger, and returns the statements of November and December.
@@ -62,7 +62,7 @@ fn both_months(ledger: &Ledger) -> [gpuledger_billing::Statement; 2] {
 
 fn booked_in_order(uses: &[Use]) -> Ledger {
     let ledger = Ledger::in_memory().unwrap();
-    send(&ledger, &parcels(uses));
+    send(&ledger, &encoded_batches(uses));
     ledger
 }
 
@@ -71,7 +71,7 @@ proptest! {
 
     #[test]
     fn duplicated_or_reordered_batches_change_no_total(uses in uses(), order in vec(any::<Index>(), 40), group in 1..8_usize) {
-        let originals = parcels(&uses);
+        let originals = encoded_batches(&uses);
         let mut sent = originals.clone();
         sent.extend(order[..8].iter().map(|index| index.get(&originals).clone()));
         let count = sent.len();
@@ -109,7 +109,7 @@ proptest! {
     fn overlapping_batches_book_each_second_once(periods in vec((0..200_i64, 1..60_i64), 2..9), group in 1..4_usize) {
         let ledger = Ledger::in_memory().unwrap();
         let from_own_spool = |(spool, &(from, length)): (u128, &(i64, i64))| {
-            parcel(spool, 1, [span(&(0, 0, from * 1_000, (from + length) * 1_000))])
+            encoded_batch(spool, 1, [span(&(0, 0, from * 1_000, (from + length) * 1_000))])
         };
         let sent: Vec<_> = (1..).zip(&periods).map(from_own_spool).collect();
         for commit in sent.chunks(group) {
@@ -123,7 +123,7 @@ proptest! {
 #[test]
 fn the_same_name_with_other_content_is_an_error_and_is_kept() {
     let ledger = ledger_with([exclusive("H100", "a", NOON, 60)]);
-    let other = parcel(1, 1, [exclusive("H100", "b", "2026-11-10 13:00", 60)]);
+    let other = encoded_batch(1, 1, [exclusive("H100", "b", "2026-11-10 13:00", 60)]);
     assert!(send(&ledger, &[other.clone(), other]).iter().all(|receipt| receipt.outcome == Outcome::Conflict));
     assert_eq!(lines(&ledger, "2026-11", ""), ["a 1 unpriced"]);
     let set_aside = ledger.verify().unwrap().set_aside;
@@ -133,7 +133,7 @@ fn the_same_name_with_other_content_is_an_error_and_is_kept() {
 #[test]
 fn a_second_exporters_time_is_set_aside_and_reported_and_only_what_is_new_is_booked() {
     let ledger = ledger_with([exclusive("H100", "a", NOON, 6)]);
-    let receipt = &send(&ledger, &[parcel(2, 1, [exclusive("H100", "a", "2026-11-10 12:03", 6)])])[0];
+    let receipt = &send(&ledger, &[encoded_batch(2, 1, [exclusive("H100", "a", "2026-11-10 12:03", 6)])])[0];
     assert!(receipt.detail.as_ref().unwrap().starts_with("180.000 GPU-seconds were booked already, the first on H100"));
     let basis = serde_json::json!(statement(&ledger, "2026-11", "").tenants[0].lines[0].basis);
     assert_eq!(basis, serde_json::json!({"measured": "0.100000", "estimated": "0.050000"}));
@@ -144,12 +144,12 @@ fn a_second_exporters_time_is_set_aside_and_reported_and_only_what_is_new_is_boo
 fn an_invalid_batch_is_set_aside_and_holds_up_no_other() {
     let mut overfull = exclusive("H100", "a", NOON, 10);
     overfull.records[0].held.amount *= 2;
-    let garbage = EncodedBatch { body: b"not arrow".to_vec(), ..parcel(1, 2, []) };
-    let far_ahead = parcel(1, 3, [exclusive("H100", "a", "2040-01-01 00:00", 10)]);
+    let garbage = EncodedBatch { body: b"not arrow".to_vec(), ..encoded_batch(1, 2, []) };
+    let far_ahead = encoded_batch(1, 3, [exclusive("H100", "a", "2040-01-01 00:00", 10)]);
     let ledger = Ledger::in_memory().unwrap();
     let receipts = send(
         &ledger,
-        &[parcel(1, 1, [overfull]), garbage, far_ahead, parcel(1, 4, [exclusive("H100", "b", NOON, 60)])],
+        &[encoded_batch(1, 1, [overfull]), garbage, far_ahead, encoded_batch(1, 4, [exclusive("H100", "b", NOON, 60)])],
     );
     let answers: Vec<_> = receipts.iter().map(|receipt| (receipt.outcome, receipt.high_water)).collect();
     assert_eq!(answers, [(Outcome::Invalid, 1), (Outcome::Invalid, 2), (Outcome::Invalid, 3), (Outcome::Stored, 4)]);
@@ -166,12 +166,12 @@ fn a_restored_backup_loses_nothing() {
         let ledger = Ledger::open(folder).unwrap();
         for minute in minutes {
             spool.append(&origin(), &mut vec![span(&(0, 0, minute * MINUTE, (minute + 1) * MINUTE))], None).unwrap();
-            while let Some(parcel) = spool.next_batch().unwrap() {
-                spool.accept_receipt(&parcel, &send(&ledger, std::slice::from_ref(&parcel))[0]).unwrap();
+            while let Some(batch) = spool.next_batch().unwrap() {
+                spool.accept_receipt(&batch, &send(&ledger, std::slice::from_ref(&batch))[0]).unwrap();
             }
         }
-        let verdict = ledger.verify().unwrap();
-        (both_months(&ledger)[0].gpu_seconds, verdict.spools_behind, verdict.set_aside.len())
+        let verification = ledger.verify().unwrap();
+        (both_months(&ledger)[0].gpu_seconds, verification.spools_behind, verification.set_aside.len())
     };
     meter_and_deliver(data.path(), 0..2);
     std::fs::copy(data.path().join(DATABASE_FILE), backup.path().join(DATABASE_FILE)).unwrap();
@@ -187,10 +187,11 @@ async fn batches_that_arrive_together_share_commits() {
     let (committer, _thread) = Committer::start(ledger.clone(), metrics.ingest.clone(), || ()).unwrap();
     let mut submissions = tokio::task::JoinSet::new();
     for node in 1..=100 {
-        let arrival =
-            PreparedBatch::decode(parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", NOON, 6)]), LATER).unwrap();
+        let prepared =
+            PreparedBatch::decode(encoded_batch(node, 1, [exclusive(&format!("H100#{node}"), "a", NOON, 6)]), LATER)
+                .unwrap();
         let committer = committer.clone();
-        submissions.spawn(async move { committer.submit(arrival).await.unwrap().outcome });
+        submissions.spawn(async move { committer.submit(prepared).await.unwrap().outcome });
     }
     assert_eq!(submissions.join_all().await, [Outcome::Stored; 100]);
     assert_eq!(lines(&ledger, "2026-11", ""), ["a 10 unpriced"]);
@@ -206,7 +207,8 @@ async fn batches_that_arrive_together_share_commits() {
 #[test]
 fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
     // Each of 32 devices is held for 4,096 quarter-hours, which ends within December.
-    let backlog = |node| parcel(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-11-02 00:00", 4_096 * 15)]);
+    let backlog =
+        |node| encoded_batch(node, 1, [exclusive(&format!("H100#{node}"), "a", "2026-11-02 00:00", 4_096 * 15)]);
     let ledger = Ledger::in_memory().unwrap();
     send(&ledger, &(1..=32).map(backlog).collect::<Vec<_>>());
     assert_eq!(
@@ -218,12 +220,12 @@ fn a_group_with_more_records_than_a_row_group_is_booked_whole() {
 #[test]
 fn a_repeat_is_known_however_long_ago_its_batch_came() {
     let ledger = Ledger::in_memory().unwrap();
-    let sent = parcels(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]);
-    let outcomes = |parcels: &[EncodedBatch], minutes: i64| {
-        let arrivals: Vec<_> =
-            parcels.iter().map(|parcel| PreparedBatch::decode(parcel.clone(), LATER).unwrap()).collect();
+    let sent = encoded_batches(&[(0, 0, 0, MINUTE), (0, 0, MINUTE, 2 * MINUTE)]);
+    let outcomes = |batches: &[EncodedBatch], minutes: i64| {
+        let prepared: Vec<_> =
+            batches.iter().map(|batch| PreparedBatch::decode(batch.clone(), LATER).unwrap()).collect();
         ledger
-            .ingest(&arrivals, LATER + minutes * MINUTE)
+            .ingest(&prepared, LATER + minutes * MINUTE)
             .unwrap()
             .iter()
             .map(|receipt| receipt.outcome)

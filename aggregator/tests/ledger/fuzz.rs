@@ -39,15 +39,15 @@ fn with_report(device: &str, report: Option<&NodeReport>) -> Vec<u8> {
     wire::encode(&origin(), &spans, report).unwrap()
 }
 
-fn arrival(spool: usize, body: Vec<u8>) -> Option<PreparedBatch> {
-    PreparedBatch::decode(EncodedBatch { body, ..parcel(spool as u128, 1, []) }, LATER).ok()
+fn prepare_batch(spool: usize, body: Vec<u8>) -> Option<PreparedBatch> {
+    PreparedBatch::decode(EncodedBatch { body, ..encoded_batch(spool as u128, 1, []) }, LATER).ok()
 }
 
-fn store_all(arrivals: Vec<PreparedBatch>) {
+fn store_all(batches: Vec<PreparedBatch>) {
     let ledger = Ledger::in_memory().unwrap();
     let config = flat_rate("2");
     let now = at("2026-11-10 12:02");
-    for group in arrivals.chunks(500) {
+    for group in batches.chunks(500) {
         ledger.ingest(group, now).unwrap();
     }
     assert_eq!(ledger.verify().unwrap().faults, [""; 0]);
@@ -59,10 +59,11 @@ fn store_all(arrivals: Vec<PreparedBatch>) {
 fn a_fuzzed_batch_is_refused_or_can_be_booked() {
     let mut taken = Vec::new();
     fuzz(&[with_report("H100#n1-0", None), with_report("H100#n1-1", Some(&full_report()))], 4_000, |bytes| {
-        let Some(arrival) = arrival(taken.len(), bytes.into()).filter(|arrival| arrival.content.is_ok()) else {
+        let Some(prepared) = prepare_batch(taken.len(), bytes.into()).filter(|prepared| prepared.content.is_ok())
+        else {
             return false;
         };
-        taken.push(arrival);
+        taken.push(prepared);
         true
     });
     store_all(taken);
@@ -78,7 +79,7 @@ fn a_fuzzed_report_is_left_out_or_can_be_stored_and_shown() {
         let device = format!("H100#{}", taken.len());
         origin.node = taken.len().to_string();
         let body = wire::encode(&origin, &[exclusive(&device, "a", START, 1)], Some(&report)).unwrap();
-        taken.extend(arrival(taken.len(), body));
+        taken.extend(prepare_batch(taken.len(), body));
         true
     });
     store_all(taken);
@@ -92,7 +93,7 @@ fn a_report_that_fails_the_commit_holds_up_neither_its_usage_nor_its_group() {
     let ledger = Ledger::in_memory().unwrap();
     let mut group = Vec::new();
     for (index, report) in reports.iter().enumerate() {
-        if let Some(decoded) = arrival(index, with_report(&format!("H100#{index}"), Some(report))) {
+        if let Some(decoded) = prepare_batch(index, with_report(&format!("H100#{index}"), Some(report))) {
             group.push(decoded);
         }
     }
@@ -101,7 +102,7 @@ fn a_report_that_fails_the_commit_holds_up_neither_its_usage_nor_its_group() {
     let receipts = ledger.ingest_isolating_failures(&mut group, LATER).unwrap();
     assert_eq!(receipts.iter().map(|receipt| receipt.outcome).collect::<Vec<_>>(), [Outcome::Stored; 3]);
     assert_eq!(
-        group.iter().map(|arrival| arrival.content.as_ref().unwrap().report.is_ok()).collect::<Vec<_>>(),
+        group.iter().map(|prepared| prepared.content.as_ref().unwrap().report.is_ok()).collect::<Vec<_>>(),
         [true, false, true]
     );
     assert_eq!(lines(&ledger, "2026-11", &flat_rate("20")), ["a 0.05 1.00"]);

@@ -33,10 +33,10 @@ fn tallies_count_once_and_give_what_is_worked_out_by_hand_both_before_and_after_
             entry("serve", &[(Productive, 3), (Late, 1), (Idle, 1)], &served),
         ];
         let spans = ["train", "serve"].map(|name| exclusive(&format!("H100#{name}"), name, start, 5));
-        let mut parcel = parcel(spool, 1, []);
+        let mut batch = encoded_batch(spool, 1, []);
         let report = NodeReport { goodput, ..crate::fleet::report("n1", 0) };
-        parcel.body = wire::encode(&origin(), &spans, Some(&report)).unwrap();
-        send(&folder.open_ledger(), &[parcel.clone(), parcel]);
+        batch.body = wire::encode(&origin(), &spans, Some(&report)).unwrap();
+        send(&folder.open_ledger(), &[batch.clone(), batch]);
     }
     for round in 0..2 {
         for (report, columns, expected) in [

@@ -18,8 +18,8 @@ const ODD_FOLDER: &str = "it's [a]*? %41 é#x=1";
 fn eventful_folder() -> TestFolder {
     let folder = two_months("");
     folder.run("close --month 2025-10");
-    let garbage = EncodedBatch { body: vec![0, 159, 146, 150], ..parcel(8, 1, []) };
-    send(&folder.open_ledger(), &[parcel(7, 1, [exclusive("H100#2", "b", "2025-10-11 00:00", 45)]), garbage]);
+    let garbage = EncodedBatch { body: vec![0, 159, 146, 150], ..encoded_batch(8, 1, []) };
+    send(&folder.open_ledger(), &[encoded_batch(7, 1, [exclusive("H100#2", "b", "2025-10-11 00:00", 45)]), garbage]);
     folder.write("jobs.csv", "tenant,start,duration,gpus,model\n\"'); DROP TABLE usage; --\",2025-10-20,90m,2,H100");
     folder.run("import jobs.csv");
     folder.run("reassign a --month 2025-10 --to b --reason mislabelled");
@@ -51,8 +51,8 @@ fn contents(folder: &TestFolder, except: &str) -> Vec<String> {
 /// Asserts that both ledgers recognise a repeated batch, give new usage and new imports the same ids, and bill alike.
 fn assert_both_continue_alike(original: &TestFolder, restored: &TestFolder) {
     let statements = [original, restored].map(|folder| {
-        let repeat = parcel(7, 1, [exclusive("H100#2", "b", "2025-10-11 00:00", 45)]);
-        let next = parcel(7, 2, [exclusive("H100#3", "c", "2025-11-11 00:00", 30)]);
+        let repeat = encoded_batch(7, 1, [exclusive("H100#2", "b", "2025-10-11 00:00", 45)]);
+        let next = encoded_batch(7, 2, [exclusive("H100#3", "c", "2025-11-11 00:00", 30)]);
         let outcomes: Vec<_> =
             send(&folder.open_ledger(), &[repeat, next]).into_iter().map(|receipt| receipt.outcome).collect();
         assert_eq!(outcomes, [Outcome::Duplicate, Outcome::Stored]);
@@ -84,12 +84,12 @@ fn a_ledger_comes_back_from_its_archive_row_for_row() {
     assert!(fs::read_to_string(restored.path("restored-terms.toml")).unwrap().contains("per_gpu_hour = \"2\""));
 
     let mut create_token = std::process::Command::new(env!("CARGO_BIN_EXE_gpuledger"));
-    let refusal = create_token
+    let output = create_token
         .args(["token", "create", "--role", "admin", "--data"])
         .arg(top.path().join("a?b"))
         .output()
         .unwrap();
-    assert!(String::from_utf8_lossy(&refusal.stderr).contains("a question mark") && !top.path().join("a?b").exists());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("a question mark") && !top.path().join("a?b").exists());
     let odd_data = top.path().join(ODD_FOLDER.replace('?', ""));
     let mut into_odd = std::process::Command::new(env!("CARGO_BIN_EXE_gpuledger"));
     into_odd.arg("restore").arg(folder.path(ODD_FOLDER)).arg("--config").arg(folder.path("c.toml"));

@@ -55,23 +55,23 @@ pub fn origin() -> Origin {
 }
 
 /// Encodes `spans` as the batch with this number in this spool.
-pub fn parcel(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>) -> EncodedBatch {
+pub fn encoded_batch(spool: u128, sequence: u64, spans: impl IntoIterator<Item = Span>) -> EncodedBatch {
     let mut set = SpanSet::default();
     set.extend(spans);
     let name = BatchName { spool: Uuid::from_u128(spool), sequence };
     EncodedBatch { name, previous: sequence - 1, body: wire::encode(&origin(), set.spans(), None).unwrap() }
 }
 
-/// Ingests `parcels` in one commit.
-pub fn send(ledger: &Ledger, parcels: &[EncodedBatch]) -> Vec<Receipt> {
-    let arrivals: Vec<_> = parcels.iter().map(|parcel| PreparedBatch::decode(parcel.clone(), LATER).unwrap()).collect();
-    ledger.ingest(&arrivals, LATER).unwrap()
+/// Ingests `batches` in one commit.
+pub fn send(ledger: &Ledger, batches: &[EncodedBatch]) -> Vec<Receipt> {
+    let prepared: Vec<_> = batches.iter().map(|batch| PreparedBatch::decode(batch.clone(), LATER).unwrap()).collect();
+    ledger.ingest(&prepared, LATER).unwrap()
 }
 
 /// Returns a ledger in memory in which `spans` are booked, as batch 1 of spool 1.
 pub fn ledger_with(spans: impl IntoIterator<Item = Span>) -> Ledger {
     let ledger = Ledger::in_memory().unwrap();
-    assert_eq!(send(&ledger, &[parcel(1, 1, spans)])[0].detail, None);
+    assert_eq!(send(&ledger, &[encoded_batch(1, 1, spans)])[0].detail, None);
     ledger
 }
 
@@ -128,9 +128,9 @@ pub const LENIENT: &str = "[billing]\nmax_unknown = '100%'\n";
 
 /// Tries to close a month. A `reason` overrides whatever would block the close.
 pub fn try_close(ledger: &Ledger, month: &str, config: &str, reason: Option<&str>) -> CloseOutcome {
-    let order =
+    let command =
         CloseCommand { month: month.parse().unwrap(), override_reason: reason.map(str::to_owned), dry_run: false };
-    ledger.close(&order, &Config::parse(config).unwrap(), config, LATER).unwrap()
+    ledger.close(&command, &Config::parse(config).unwrap(), config, LATER).unwrap()
 }
 
 /// Closes a month and returns its statement. It panics if the close is refused.
@@ -162,5 +162,5 @@ pub fn corrections(ledger: &Ledger, month: &str, config: &str) -> Vec<String> {
 
 /// Delivers `spans` as the first batch of a new spool.
 pub fn deliver_late(ledger: &Ledger, spans: impl IntoIterator<Item = Span>) {
-    assert_eq!(send(ledger, &[parcel(Uuid::new_v4().as_u128(), 1, spans)])[0].detail, None);
+    assert_eq!(send(ledger, &[encoded_batch(Uuid::new_v4().as_u128(), 1, spans)])[0].detail, None);
 }

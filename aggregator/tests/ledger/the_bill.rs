@@ -79,7 +79,10 @@ fn the_same_data_twice_changes_nothing_however_it_arrives() {
     let spans = [exclusive("H100", "a", "2025-10-26 00:00", 120), unheld("H100", Holder::Idle, "2025-10-26 02:00", 60)];
     let folder = TestFolder::new(&berlin(&flat_rate("1")), spans.clone());
     let once = folder.json("report --month 2025-10");
-    send(&folder.open_ledger(), &[parcel(1, 1, spans.clone()), parcel(1, 1, spans.clone()), parcel(2, 1, spans)]);
+    send(
+        &folder.open_ledger(),
+        &[encoded_batch(1, 1, spans.clone()), encoded_batch(1, 1, spans.clone()), encoded_batch(2, 1, spans)],
+    );
     folder.write("jobs", "JobID|Account|Start|End|Elapsed|NodeList|AllocTRES\n1|a|2025-10-26T02:00:00|2025-10-26T03:00:00|02:00:00|n1|gres/gpu=1");
     folder.assert_prints("import jobs", "Clipped 2.000000");
     assert_eq!(

@@ -13,7 +13,7 @@ const AGED: &str = "DELETE FROM usage; UPDATE aged SET until_ms = 1800057600000;
 /// Runs the SQL `damage` on a small ledger, and returns whether `verify` then passes, with its output.
 fn verify_after(damage: &str) -> (bool, String) {
     let data = tempfile::tempdir().unwrap();
-    send(&Ledger::open(data.path()).unwrap(), &[parcel(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
+    send(&Ledger::open(data.path()).unwrap(), &[encoded_batch(1, 1, [exclusive("H100", "a", "2026-11-10 12:00", 30)])]);
     duckdb::Connection::open(data.path().join(DATABASE_FILE)).unwrap().execute_batch(damage).unwrap();
     let output =
         Command::new(env!("CARGO_BIN_EXE_gpuledger")).args(["verify", "--data"]).arg(data.path()).output().unwrap();
@@ -24,7 +24,7 @@ fn verify_after(damage: &str) -> (bool, String) {
 fn an_intact_ledger_passes() {
     assert_eq!(
         verify_after("SELECT 1"),
-        (true, "The books balance: 2 records of 1 GPUs, and 0 imported rows.\n".into())
+        (true, "The ledger balances: 2 records of 1 GPUs, and 0 imported rows.\n".into())
     );
 }
 

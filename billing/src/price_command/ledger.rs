@@ -166,27 +166,27 @@ fn parse_closed_month(aggregator: &str, row: &ClosedMonthRow) -> Result<ParsedCl
         billing_version: Option<String>,
     }
 
-    let place = format!("the closed month {} of {aggregator}", row.month);
+    let subject = format!("the closed month {} of {aggregator}", row.month);
     let unsupported = |error: serde_json::Error| PriceError::Unsupported {
-        place: place.clone(),
+        subject: subject.clone(),
         what: format!("its statement ({error})"),
     };
     let Versioned { billing_version } = serde_json::from_str(&row.statement).map_err(unsupported)?;
     let stored = StoredTerms { toml: row.config.clone(), billing_version };
-    let config = stored.parse(&format!("the terms of {place}"))?;
+    let config = stored.parse(&format!("the terms of {subject}"))?;
     let statement = serde_json::from_str(&row.statement).map_err(unsupported)?;
     Ok(ParsedClosedMonth { terms: ParsedTerms { stored, config }, statement })
 }
 
 fn parse_open_terms(snapshot: &Snapshot) -> Result<ParsedTerms, PriceError> {
-    let place = format!("the terms of {}", snapshot.aggregator);
+    let subject = format!("the terms of {}", snapshot.aggregator);
     let stored = StoredTerms { toml: snapshot.terms.clone(), billing_version: snapshot.ledger.billing_version.clone() };
-    let config = stored.parse(&place)?;
+    let config = stored.parse(&subject)?;
 
     let decimals = snapshot.ledger.currency_decimals;
     if config.currency.decimals() != decimals {
         let what = format!("{} with {decimals} decimal places", config.currency.code());
-        return Err(PriceError::Unsupported { place, what });
+        return Err(PriceError::Unsupported { subject, what });
     }
     Ok(ParsedTerms { stored, config })
 }

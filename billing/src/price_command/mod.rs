@@ -54,10 +54,10 @@ pub enum PriceError {
     Invalid(String),
     #[error("the request has version {0}, and this program takes version {PROTOCOL_VERSION}. {USE_MATCHING_PROGRAM}")]
     ProtocolVersion(u64),
-    #[error("cannot price {place}: {cause}\n{USE_MATCHING_PROGRAM}")]
-    Terms { place: String, cause: ConfigError },
-    #[error("{place}: this program cannot price {what}. {USE_MATCHING_PROGRAM}")]
-    Unsupported { place: String, what: String },
+    #[error("cannot price {subject}: {cause}\n{USE_MATCHING_PROGRAM}")]
+    Terms { subject: String, cause: ConfigError },
+    #[error("{subject}: this program cannot price {what}. {USE_MATCHING_PROGRAM}")]
+    Unsupported { subject: String, what: String },
     #[error(
         "the closed month {month} of {aggregator} does not match its hash: its statement or its rates have been changed"
     )]

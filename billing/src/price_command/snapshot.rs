@@ -143,15 +143,16 @@ pub(super) struct StoredTerms {
 }
 
 impl StoredTerms {
-    /// Reads the terms, and refuses any key or value that is unknown. `place` says in an error whose terms they are.
-    pub fn parse(&self, place: &str) -> Result<Config, PriceError> {
+    /// Reads the terms, and refuses any key or value that is unknown. `subject` says in an error whose terms they are.
+    pub fn parse(&self, subject: &str) -> Result<Config, PriceError> {
         let version = match &self.billing_version {
             None => BillingVersion::default(),
             Some(name) => serde_json::from_value(name.as_str().into()).map_err(|_| PriceError::Unsupported {
-                place: place.to_owned(),
+                subject: subject.to_owned(),
                 what: format!("billing version {name}"),
             })?,
         };
-        Config::parse_frozen(&self.toml, version).map_err(|cause| PriceError::Terms { place: place.to_owned(), cause })
+        Config::parse_frozen(&self.toml, version)
+            .map_err(|cause| PriceError::Terms { subject: subject.to_owned(), cause })
     }
 }

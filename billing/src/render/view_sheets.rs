@@ -89,7 +89,7 @@ pub fn mig_offers(rows: Vec<(Month, [String; 3], Offer)>) -> Sheet {
 }
 
 /// Returns a field of a contention finding's evidence. Other findings have none.
-fn harm_value<'a, T: Into<Value>>(finding: &'a Finding, field: impl FnOnce(&'a Impact) -> Option<T>) -> Value {
+fn impact_value<'a, T: Into<Value>>(finding: &'a Finding, field: impl FnOnce(&'a Impact) -> Option<T>) -> Value {
     finding.impact.as_ref().and_then(field).into()
 }
 
@@ -117,15 +117,15 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
         ("details", Text, |finding| json!(finding.details).to_string().into()),
         ("accepted", Flag, |finding| finding.accepted.is_some().into()),
         ("simulated", Flag, |finding| finding.simulated.into()),
-        ("victim", Text, |finding| harm_value(finding, |harm| Some(&harm.victim))),
-        ("aggressor", Text, |finding| harm_value(finding, |harm| harm.aggressor.as_ref())),
-        ("aggressor_workload", Text, |finding| harm_value(finding, |harm| harm.aggressor_workload.as_ref())),
-        ("resource", Text, |finding| harm_value(finding, |harm| Some(harm.resource.to_string()))),
-        ("evidence", Text, |finding| harm_value(finding, |harm| Some(harm.evidence.to_string()))),
-        ("slowdown", Number(3), |finding| harm_value(finding, |harm| decimal(harm.slowdown?, 3))),
-        ("lost_gpu_hours", HOURS, |finding| harm_value(finding, |harm| decimal(harm.lost_gpu_hours?, 6))),
-        ("lost_cost", Number(6), |finding| harm_value(finding, |harm| harm.lost_cost)),
-        ("currency", Text, |finding| harm_value(finding, |harm| harm.currency.as_ref())),
+        ("victim", Text, |finding| impact_value(finding, |impact| Some(&impact.victim))),
+        ("aggressor", Text, |finding| impact_value(finding, |impact| impact.aggressor.as_ref())),
+        ("aggressor_workload", Text, |finding| impact_value(finding, |impact| impact.aggressor_workload.as_ref())),
+        ("resource", Text, |finding| impact_value(finding, |impact| Some(impact.resource.to_string()))),
+        ("evidence", Text, |finding| impact_value(finding, |impact| Some(impact.evidence.to_string()))),
+        ("slowdown", Number(3), |finding| impact_value(finding, |impact| decimal(impact.slowdown?, 3))),
+        ("lost_gpu_hours", HOURS, |finding| impact_value(finding, |impact| decimal(impact.lost_gpu_hours?, 6))),
+        ("lost_cost", Number(6), |finding| impact_value(finding, |impact| impact.lost_cost)),
+        ("currency", Text, |finding| impact_value(finding, |impact| impact.currency.as_ref())),
     ];
     Sheet::new(&columns, findings)
 }

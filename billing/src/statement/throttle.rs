@@ -52,11 +52,11 @@ impl Throttle {
     /// Returns the cells of a table's row: the start, the place, the change, the restarts, the outcome and the reason.
     pub fn table_cells(&self) -> [String; 6] {
         let short_uuid: String = self.gpu_uuid.as_deref().unwrap_or_default().chars().take(12).collect();
-        let mut place = vec![self.node.as_deref().unwrap_or_default(), &short_uuid, &self.slice];
-        place.retain(|part| !part.is_empty());
+        let mut location = vec![self.node.as_deref().unwrap_or_default(), &short_uuid, &self.slice];
+        location.retain(|part| !part.is_empty());
         [
             self.start.floor(1_000).to_string(),
-            place.join(" "),
+            location.join(" "),
             format!("{}% to {}%", self.from_percent, self.to_percent),
             self.restarts.to_string(),
             self.outcome.replace('_', " "),

@@ -53,7 +53,7 @@ impl ServeArgs {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: ServeArgs) -> anyhow::Result<()> {
-    args.unsupported.check().map_err(|refusals| anyhow!(refusals))?;
+    args.unsupported.check().map_err(|errors| anyhow!(errors))?;
     let config = LiveConfig::load_with(args.config.config.as_deref(), Some(Box::new(args.dcgm.clone())))?;
     config.reload_on_sighup()?;
     let options = ServerOptions {

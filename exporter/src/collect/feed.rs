@@ -32,21 +32,21 @@ pub(in crate::collect) enum Event {
 /// The stream of inputs that the meter loop consumes.
 pub struct Feed {
     events: Receiver<Event>,
-    sources: Schedulers,
+    schedulers: Schedulers,
     identities: Identities,
     context: Context,
     views: Vec<ViewSnapshot>,
 }
 
 impl Feed {
-    pub(in crate::collect) fn new(events: Receiver<Event>, sources: Schedulers, context: Context) -> Self {
+    pub(in crate::collect) fn new(events: Receiver<Event>, schedulers: Schedulers, context: Context) -> Self {
         let identities = Identities::open(context.state_dir.as_deref());
-        Self { events, sources, identities, context, views: Vec::new() }
+        Self { events, schedulers, identities, context, views: Vec::new() }
     }
 
     /// Waits briefly for each scheduler's first answer.
     pub fn wait_for_schedulers(&self) {
-        self.sources.wait_until_settled(FIRST_VIEWS_TIMEOUT);
+        self.schedulers.wait_until_settled(FIRST_VIEWS_TIMEOUT);
     }
 
     /// Returns the next inputs, which may be none if the uptime `deadline_ms` comes first. Returns `None` once sampling
@@ -68,7 +68,8 @@ impl Feed {
             Err(RecvTimeoutError::Timeout) => Vec::new(),
         };
 
-        let views = self.sources.snapshots(inputs.first().and_then(Input::uptime_ms).unwrap_or_else(clock::uptime_ms));
+        let views =
+            self.schedulers.snapshots(inputs.first().and_then(Input::uptime_ms).unwrap_or_else(clock::uptime_ms));
         let key = |snapshot: &ViewSnapshot| (Arc::as_ptr(&snapshot.view), snapshot.stuck_since_ms);
         if !views.iter().map(key).eq(self.views.iter().map(key)) {
             self.views = views.to_vec();

@@ -154,8 +154,8 @@ impl Identities {
 
 /// Makes a stable id for a GPU whose UUID only a VM's driver has ever seen.
 fn placeholder_id(cluster: &str, node: &str, address: &str) -> GpuUuid {
-    let place = Digest::sha256(serde_json::json!([cluster, node]).to_string().as_bytes());
-    GpuUuid::new(&format!("PCI-{}-{address}", &place.to_string()[..16]))
+    let node_digest = Digest::sha256(serde_json::json!([cluster, node]).to_string().as_bytes());
+    GpuUuid::new(&format!("PCI-{}-{address}", &node_digest.to_string()[..16]))
 }
 
 fn model(device_id: &str, config: &Config) -> String {

@@ -65,13 +65,13 @@ impl SimulatedEnforcer {
         for cap in wanted_caps {
             self.controller.note_placed(&cap.key, CapMechanism::Launcher, None);
         }
-        for order in &decision.restarts {
-            for owner in &order.workloads {
+        for request in &decision.restarts {
+            for owner in &request.workloads {
                 restart(owner);
             }
-            let workloads = order.workloads.len() as u32;
-            self.status.lock().count_restarts(&order.key, workloads);
-            self.controller.note_restart(order, RestartResult { workloads, ..RestartResult::default() }, now);
+            let workloads = request.workloads.len() as u32;
+            self.status.lock().count_restarts(&request.key, workloads);
+            self.controller.note_restart(request, RestartResult { workloads, ..RestartResult::default() }, now);
         }
 
         let status = self.describe(&clients);

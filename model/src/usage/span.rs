@@ -1,4 +1,4 @@
-//! A span: one device over one interval, divided among its holders so that the books balance.
+//! A span: one device over one interval, divided among its holders so that every GPU-second is counted once.
 //!
 //! The held time of a span's records adds up to exactly one device for the whole interval, and their energy to what
 //! the board used. Splitting and merging spans preserves both sums, so every GPU-second is counted exactly once.

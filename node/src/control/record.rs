@@ -69,13 +69,13 @@ impl ActionRecord {
     /// Returns the `throttle` finding for this action.
     pub fn finding(&self, origin: &Origin) -> Finding {
         let ActionRecord { gpu_uuid, start, end, action } = self;
-        let place = FindingLocation {
+        let location = FindingLocation {
             cluster: Some(&origin.cluster),
             node: Some(&origin.node),
             gpu_uuid: Some(gpu_uuid.as_str()),
         };
         let subject = format!("{} {} {} {}", action.slice, action.step, start.0, action.tenant);
-        let finding = Finding::new(Kind::Throttle, place, &subject, action.summary(), *start);
+        let finding = Finding::new(Kind::Throttle, location, &subject, action.summary(), *start);
         Finding {
             severity: if action.dry_run { Severity::Low } else { finding.severity },
             tenants: [action.tenant.clone()].into(),

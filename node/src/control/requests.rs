@@ -33,16 +33,16 @@ impl Controller {
     pub fn set_manual_cap(
         &mut self,
         key: CapKey,
-        order: &ManualCap,
+        request: &ManualCap,
         now: Timestamp,
         config: &Config,
     ) -> Result<(), String> {
         let name = &key.tenant;
         let floor = config.cap_floor(name);
-        if !(floor..UNCAPPED).contains(&order.percent) {
+        if !(floor..UNCAPPED).contains(&request.percent) {
             return Err(format!("a cap on {name} must be between its floor of {floor}% and 99%"));
         }
-        if order.restart && !gate::is_restartable(config, name) {
+        if request.restart && !gate::is_restartable(config, name) {
             return Err(format!(
                 "{name} is not restartable; leave out --restart, and the cap waits for its next start"
             ));
@@ -50,12 +50,12 @@ impl Controller {
         let slice =
             self.last_input.slice(&key.slice_id).ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
 
-        let ManualCap { memory_mib, restart, .. } = *order;
+        let ManualCap { memory_mib, restart, .. } = *request;
         let cap = self.caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, false, now));
-        cap.purpose = Purpose::Manual { until: now + order.lasts_ms, restart, memory_mib };
-        let reason = format!("an operator ordered it: {}", order.reason);
+        cap.purpose = Purpose::Manual { until: now + request.lasts_ms, restart, memory_mib };
+        let reason = format!("an operator ordered it: {}", request.reason);
         let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
-        cap.begin(Step::Manual, [cap.budget, order.percent], reason, slice, &mut context);
+        cap.begin(Step::Manual, [cap.budget, request.percent], reason, slice, &mut context);
         Ok(())
     }
 

@@ -120,12 +120,12 @@ mod tests {
 
     #[test]
     fn a_restart_ends_an_episode_of_slowdown_and_no_other() {
-        let harm = r#"{"victim": "a", "resource": "sm", "evidence": "measured",
+        let impact = r#"{"victim": "a", "resource": "sm", "evidence": "measured",
                        "seat": {"model": "H100", "slice": SLICE, "sharing": "mps"}}"#;
-        let harm =
-            harm.replace("SLICE", &serde_json::json!(gpuledger_model::usage::record::Slice::whole()).to_string());
+        let impact =
+            impact.replace("SLICE", &serde_json::json!(gpuledger_model::usage::record::Slice::whole()).to_string());
         let finding = |kind| Finding::new(kind, FindingLocation::default(), "", String::new(), Timestamp(0));
-        let slowed = Finding { impact: Some(serde_json::from_str(&harm).unwrap()), ..finding(Kind::Contention) };
+        let slowed = Finding { impact: Some(serde_json::from_str(&impact).unwrap()), ..finding(Kind::Contention) };
         let mut episodes = Episodes::default();
         episodes.update(
             [slowed, finding(Kind::SharedHost)].map(|finding| Condition { finding, wait_ms: 0 }).into(),

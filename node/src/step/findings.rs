@@ -80,7 +80,8 @@ impl Findings {
     /// that change with every window, such as the slowdown, are not a part of it.
     fn verdicts(&self) -> impl PartialEq + use<> {
         let verdict = |finding: &Finding| {
-            let blame = finding.impact.as_ref().map(|harm| (harm.evidence, harm.resource, harm.aggressor.clone()));
+            let blame =
+                finding.impact.as_ref().map(|impact| (impact.evidence, impact.resource, impact.aggressor.clone()));
             let stage = finding.action.as_ref().map(|action| action.stage);
             (blame, stage)
         };

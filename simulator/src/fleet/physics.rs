@@ -46,7 +46,7 @@ impl Device {
 
     /// Sums `rate` × seconds over `during`.
     pub fn integral(&self, during: Range<i64>, rate: impl Fn(&DeviceInstant) -> f64) -> f64 {
-        self.pieces(during).iter().map(|(moment, seconds)| rate(moment) * seconds).sum()
+        self.pieces(during).iter().map(|(instant, seconds)| rate(instant) * seconds).sum()
     }
 
     pub fn mean(&self, during: Range<i64>, rate: impl Fn(&DeviceInstant) -> f64) -> f64 {

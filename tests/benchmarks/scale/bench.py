@@ -59,8 +59,8 @@ class Ledger:
             pass
 
     def command(self, *arguments: str) -> list[str]:
-        place = ["--data", str(self.folder), "--config", str(self.folder / "config.toml")]
-        return [str(PROGRAMS / "gpuledger"), *arguments, *place]
+        options = ["--data", str(self.folder), "--config", str(self.folder / "config.toml")]
+        return [str(PROGRAMS / "gpuledger"), *arguments, *options]
 
     def run(self, *arguments: str) -> tuple[float, float]:
         """Runs a command, and returns its seconds and its largest resident size in GiB."""

@@ -142,13 +142,13 @@ fn present_report(node: u64, minute: u64, with_finding: bool) -> Vec<u8> {
     wire::encode(&origin, &[], Some(&report)).unwrap()
 }
 
-async fn post(stream: &mut BufReader<TcpStream>, parcel: &EncodedBatch) -> std::io::Result<u16> {
-    let path = parcel.path_and_query();
-    let length = parcel.body.len();
+async fn post(stream: &mut BufReader<TcpStream>, batch: &EncodedBatch) -> std::io::Result<u16> {
+    let path = batch.path_and_query();
+    let length = batch.body.len();
     let head = format!(
         "POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: {CONTENT_TYPE}\r\ncontent-length: {length}\r\n\r\n"
     );
-    stream.write_all(&[head.as_bytes(), &parcel.body].concat()).await?;
+    stream.write_all(&[head.as_bytes(), &batch.body].concat()).await?;
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if stream.read_line(&mut head).await? == 0 {
@@ -169,7 +169,7 @@ async fn connect(address: &str, node: u64) -> std::io::Result<BufReader<TcpStrea
 }
 
 /// Sends a batch until it is accepted, and returns how often the aggregator told it to wait.
-async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, parcel: &EncodedBatch) -> u64 {
+async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStream>>, batch: &EncodedBatch) -> u64 {
     let mut waits = 0;
     let mut retry = Duration::from_millis(250);
     let began = Instant::now();
@@ -178,7 +178,7 @@ async fn deliver(address: &str, node: u64, stream: &mut Option<BufReader<TcpStre
             *stream = connect(address, node).await.ok();
         }
         if let Some(open) = stream {
-            match post(open, parcel).await {
+            match post(open, batch).await {
                 Ok(200) => return waits,
                 Ok(429 | 503) => waits += 1,
                 Ok(status) => panic!("a batch was answered with {status}"),
@@ -203,7 +203,7 @@ async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instan
     let mut waits = 0;
     let spool = uuid::Uuid::new_v4();
     let mut names = (0..).map(|previous| (BatchName { spool, sequence: previous + 1 }, previous));
-    let mut parcel = |body| names.next().map(|(name, previous)| EncodedBatch { name, previous, body }).unwrap();
+    let mut named_batch = |body| names.next().map(|(name, previous)| EncodedBatch { name, previous, body }).unwrap();
     for minute in minutes.clone() {
         if limit.is_some_and(|limit| began.elapsed() >= limit) {
             break;
@@ -212,13 +212,13 @@ async fn run_node(address: String, node: u64, minutes: Range<u64>, began: Instan
             && batches % 10 == 0
         {
             let body = present_report(node, minutes.end, node.is_multiple_of(10) && began.elapsed() > limit / 3);
-            waits += deliver(&address, node, &mut stream, &parcel(body)).await;
+            waits += deliver(&address, node, &mut stream, &named_batch(body)).await;
         }
         let body = {
             let (origin, spans, report) = batch(node, minute);
             wire::encode(&origin, &spans, Some(&report)).unwrap()
         };
-        waits += deliver(&address, node, &mut stream, &parcel(body)).await;
+        waits += deliver(&address, node, &mut stream, &named_batch(body)).await;
         batches += 1;
     }
     Sent { batches, waits }

@@ -60,8 +60,8 @@ def compare(folder: Path, gpus: int = 1_000) -> None:
             assert server.poll() is None, log.read_text()
             time.sleep(1)
         address = re.findall(r'msg="Listening on" address=(\S+)', log.read_text())[0]
-        question = {"query": "sum by (namespace) (sum_over_time(gpus_held[30d])) / 60", "time": END_MS // 1_000}
-        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode(question)}"
+        parameters = {"query": "sum by (namespace) (sum_over_time(gpus_held[30d])) / 60", "time": END_MS // 1_000}
+        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode(parameters)}"
         hours = sum(float(series["value"][1]) for series in get(url)["data"]["result"])
         theirs = median_seconds(lambda: get(url))
     finally:

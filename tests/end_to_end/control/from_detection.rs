@@ -117,7 +117,7 @@ fn a_shared_v2_server_is_left_alone_and_a_tenant_that_no_cap_reaches_is_not_rest
     assert_eq!([stage(&status), &status["caps"][0]["open"]["way"]], ["pending", "launcher"]);
     assert!(node.launcher_variables("speech").contains(&format!("{THREADS_VARIABLE}=30")));
 
-    node.wait_for_status("it to lapse", |status| recent_actions(status) == ["tighten lapsed"]);
+    node.wait_for_status("it to time out", |status| recent_actions(status) == ["tighten lapsed"]);
     assert_eq!(node.launcher_variables("speech"), NONE);
     eventually("the advice", || {
         let advice = NoisyNode::wait_for_finding(&exporter)["advice"].as_str()?.to_owned();

@@ -40,10 +40,10 @@ fn a_manual_cap_is_divided_among_the_tenants_clients_and_expires() {
     let (mut node, exporter) = start_both_tenants(MpsNode::new(false, DEFAULT_PIPE, "enforce"));
     node.start_aggressor();
     node.wait_for_clients();
-    let order = |arguments: &[&str]| node.control(&[&["cap", "--reason", "x"], arguments].concat());
-    order(&["speech", "10"]).failed_with(&["floor of 20%"]);
-    order(&["nobody", "30"]).failed_with(&["nobody has no MPS client", "speech and vision"]);
-    order(&["vision", "30", "--restart"]).failed_with(&["not restartable"]);
+    let try_cap = |arguments: &[&str]| node.control(&[&["cap", "--reason", "x"], arguments].concat());
+    try_cap(&["speech", "10"]).failed_with(&["floor of 20%"]);
+    try_cap(&["nobody", "30"]).failed_with(&["nobody has no MPS client", "speech and vision"]);
+    try_cap(&["vision", "30", "--restart"]).failed_with(&["not restartable"]);
     node.control(&["release", "speech"]).failed_with(&["no cap"]);
 
     cap(&node, &["--restart", "--memory-mib", "20000"]);

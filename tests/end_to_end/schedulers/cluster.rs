@@ -24,7 +24,7 @@ pub fn list(items: &[Value]) -> Value {
 }
 
 /// Builds the API server's error response.
-pub fn refusal(code: u16, message: &str) -> (u16, Value) {
+pub fn error_response(code: u16, message: &str) -> (u16, Value) {
     (code, json!({"kind": "Status", "status": "Failure", "code": code, "message": message}))
 }
 
@@ -58,7 +58,7 @@ impl Cluster {
         answers.entry("/api/v1/pods".to_owned()).or_insert((200, list(&self.pods)));
         let api = MockServer::start(move |request| {
             let (status, body) =
-                answers.get(request.uri().path()).cloned().unwrap_or_else(|| refusal(404, "not found"));
+                answers.get(request.uri().path()).cloned().unwrap_or_else(|| error_response(404, "not found"));
             let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
             (status, if is_watch { Vec::new() } else { body.to_string().into_bytes() })
         });

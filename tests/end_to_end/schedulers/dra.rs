@@ -5,7 +5,7 @@ use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_tests::{Daemon, eventually, wait_for_shares};
 use serde_json::{Value, json};
 
-use super::cluster::{Cluster, list, refusal};
+use super::cluster::{Cluster, error_response, list};
 
 const FEATURE_GATE: &str = "KubeletPodResourcesDynamicResources";
 
@@ -78,7 +78,7 @@ fn an_idle_pod_whose_claim_the_kubelet_does_not_list_is_billed_from_the_api_serv
 
 #[test]
 fn when_neither_server_gives_a_claim_health_names_the_feature_gate_and_the_gpu_is_unobserved() {
-    let (_cluster, exporter, uuid) = with_the_gate_off(refusal(403, "cannot get resource \"resourceclaims\""));
+    let (_cluster, exporter, uuid) = with_the_gate_off(error_response(403, "cannot get resource \"resourceclaims\""));
     wait_for_shares(&exporter, &uuid, &[("unobserved", 1.0)]);
     wait_for_the_gate_to_be_named(&exporter);
 }
@@ -86,7 +86,7 @@ fn when_neither_server_gives_a_claim_health_names_the_feature_gate_and_the_gpu_i
 #[test]
 fn a_node_with_no_device_plugin_and_no_access_to_pods_names_the_feature_gate() {
     let mut cluster = Cluster::new();
-    cluster.answers.insert("/api/v1/pods".to_owned(), refusal(403, "cannot list resource \"pods\""));
+    cluster.answers.insert("/api/v1/pods".to_owned(), error_response(403, "cannot list resource \"pods\""));
     cluster.kubelet.admit("holder", "holder", &[]);
     wait_for_the_gate_to_be_named(&cluster.start(vec![Device::new(Model::H100, 1)], None));
 }

@@ -92,7 +92,7 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
 
     let verdict = verify(&rig);
     let booked = booked(&rig.path("data"));
-    assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
+    assert!(!verdict.contains("Set aside") && !verdict.contains("Missing batches"), "{verdict}");
     assert_unbroken(&booked);
     for Booked { gpu, held_ms, .. } in booked.values() {
         match gpu.strip_prefix("load-") {

@@ -121,11 +121,11 @@ impl<'a> RunReader<'a> {
         self.add_as(line, || format!("line {line}"), row)
     }
 
-    /// Works like [`Self::add`], but an error names the row by what `place` returns.
+    /// Works like [`Self::add`], but an error names the row by what `location` returns.
     pub fn add_as(
         &mut self,
         line: usize,
-        place: impl Fn() -> String,
+        location: impl Fn() -> String,
         row: Result<Row, String>,
     ) -> Result<(), ImportError> {
         match row.and_then(|row| self.read(line, &row)) {
@@ -134,7 +134,7 @@ impl<'a> RunReader<'a> {
             Err(_) if self.faults.len() == MAX_FAULTS => {
                 return Err(ImportError::Rows { faults: std::mem::take(&mut self.faults), more: true });
             }
-            Err(fault) => self.faults.push(format!("{}{fault}", place())),
+            Err(fault) => self.faults.push(format!("{}{fault}", location())),
         }
         Ok(())
     }

@@ -30,18 +30,18 @@ impl Ledger {
     /// Stores a credit, unless the ledger has the same one already.
     pub fn credit(
         &self,
-        order: &CreditCommand,
+        command: &CreditCommand,
         config: &Config,
         now: Timestamp,
     ) -> Result<StoredAmendment<Credit>, StoreError> {
         self.write(&self.writers.commands, |transaction| {
-            credit(&BillingContext::load(transaction, config, now)?, order)
+            credit(&BillingContext::load(transaction, config, now)?, command)
         })
     }
 }
 
-fn credit(context: &BillingContext, order: &CreditCommand) -> Result<StoredAmendment<Credit>, StoreError> {
-    let CreditCommand { month, tenant, line, amount, reason } = order;
+fn credit(context: &BillingContext, command: &CreditCommand) -> Result<StoredAmendment<Credit>, StoreError> {
+    let CreditCommand { month, tenant, line, amount, reason } = command;
     let statement = context.statement(*month)?;
     let later: Vec<Statement> = context
         .chain

@@ -34,28 +34,28 @@ impl Ledger {
     /// Stores a reassignment. Returns `None` if the workload belongs to that tenant already.
     pub fn reassign(
         &self,
-        order: &ReassignCommand,
+        command: &ReassignCommand,
         config: &Config,
         now: Timestamp,
     ) -> Result<Option<StoredAmendment<Reassignment>>, StoreError> {
         self.write(&self.writers.commands, |transaction| {
-            reassign(&BillingContext::load(transaction, config, now)?, order)
+            reassign(&BillingContext::load(transaction, config, now)?, command)
         })
     }
 }
 
 fn reassign(
     context: &BillingContext,
-    order: &ReassignCommand,
+    command: &ReassignCommand,
 ) -> Result<Option<StoredAmendment<Reassignment>>, StoreError> {
-    let ReassignCommand { month, workload, to, reason, .. } = order;
+    let ReassignCommand { month, workload, to, reason, .. } = command;
     let no_such_workload = || {
         refuse(format!(
             "no such workload {workload:?} has usage in {month}; `gpuledger explain` lists a line's workloads"
         ))
     };
-    let Some(usage) = find_usage(context, order)? else { return no_such_workload() };
-    let chosen = usage.paid_by(order.from.as_deref())?;
+    let Some(usage) = find_usage(context, command)? else { return no_such_workload() };
+    let chosen = usage.paid_by(command.from.as_deref())?;
     let payers = chosen.payers()?;
     if payers.is_empty() {
         return no_such_workload();
@@ -91,9 +91,12 @@ fn reassign(
 
 /// Collects the month's usage by the workloads that the command names. It refuses a new tenant that nothing knows of,
 /// since that is likely to be a mistyped name.
-fn find_usage<'t>(context: &BillingContext<'t>, order: &ReassignCommand) -> Result<Option<NamedUsage<'t>>, StoreError> {
+fn find_usage<'t>(
+    context: &BillingContext<'t>,
+    command: &ReassignCommand,
+) -> Result<Option<NamedUsage<'t>>, StoreError> {
     let &BillingContext { transaction, ref chain, config, now } = context;
-    let ReassignCommand { month, workload, cluster, to, .. } = order;
+    let ReassignCommand { month, workload, cluster, to, .. } = command;
     let frozen = chain.months.get(*month).map(|closed| chain.config(closed)).transpose()?;
     let terms = chain.months.terms(*month, frozen.as_ref().unwrap_or(config), now);
 

@@ -16,7 +16,7 @@ const MAX_CAUSE_CHARS: usize = 2_000;
 
 /// A batch that has been decoded, and whose origin can still be checked and changed.
 pub struct DecodedBatch {
-    parcel: EncodedBatch,
+    encoded: EncodedBatch,
     /// The hash of the bytes that the node sent.
     pub digest: Digest,
     /// The batch, or the reason why it is malformed.
@@ -25,12 +25,12 @@ pub struct DecodedBatch {
 
 impl DecodedBatch {
     /// Decodes a batch. This fails only for a newer format, which the node must keep until this program can read it.
-    pub fn new(parcel: EncodedBatch) -> Result<DecodedBatch, DecodeError> {
-        let content = match wire::decode(&parcel.body) {
+    pub fn new(encoded: EncodedBatch) -> Result<DecodedBatch, DecodeError> {
+        let content = match wire::decode(&encoded.body) {
             Err(error @ DecodeError::NewerVersion(_)) => return Err(error),
             decoded => decoded.map_err(|error| shortened(&error.to_string())),
         };
-        Ok(DecodedBatch { digest: Digest::sha256(&parcel.body), parcel, content })
+        Ok(DecodedBatch { digest: Digest::sha256(&encoded.body), encoded, content })
     }
 
     /// Returns `None` if the batch is malformed.
@@ -43,7 +43,7 @@ impl DecodedBatch {
     pub fn rename(&mut self, origin: Origin) -> Result<(), ArrowError> {
         if let Ok(batch) = &mut self.content {
             let report = batch.report.as_ref().ok().and_then(Option::as_ref);
-            self.parcel.body = wire::encode(&origin, &batch.spans, report)?;
+            self.encoded.body = wire::encode(&origin, &batch.spans, report)?;
             batch.origin = origin;
         }
         Ok(())
@@ -59,14 +59,14 @@ impl DecodedBatch {
             tracing::warn!("the usage of {node} is taken, but its findings and its report cannot be read: {cause}");
         }
         let keys = content.as_mut().map(RowKeys::take_from).unwrap_or_default();
-        PreparedBatch { parcel: self.parcel, digest: self.digest, node, content, keys }
+        PreparedBatch { encoded: self.encoded, digest: self.digest, node, content, keys }
     }
 }
 
 /// A batch that is ready for a commit.
 #[derive(Debug)]
 pub struct PreparedBatch {
-    pub parcel: EncodedBatch,
+    pub encoded: EncodedBatch,
     /// The hash of the bytes that the node sent.
     pub digest: Digest,
     /// The node that it is from, if the batch or its token names one.
@@ -78,8 +78,8 @@ pub struct PreparedBatch {
 
 impl PreparedBatch {
     /// Decodes and prepares a batch from a sender that may use any node's name.
-    pub fn decode(parcel: EncodedBatch, now: Timestamp) -> Result<PreparedBatch, DecodeError> {
-        Ok(DecodedBatch::new(parcel)?.prepare(now))
+    pub fn decode(encoded: EncodedBatch, now: Timestamp) -> Result<PreparedBatch, DecodeError> {
+        Ok(DecodedBatch::new(encoded)?.prepare(now))
     }
 }
 

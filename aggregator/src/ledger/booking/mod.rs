@@ -42,7 +42,7 @@ impl Ledger {
 
             let mut receipts = Vec::with_capacity(batches.len());
             for batch in batches {
-                let name = batch.parcel.name;
+                let name = batch.encoded.name;
                 let (outcome, problem) = book(transaction, &mut names, &mut group, batch)?;
                 if let Some(Problem { reason, detail }) = &problem {
                     let set_aside = NewSetAside {
@@ -51,7 +51,7 @@ impl Ledger {
                         node: batch.node.as_deref(),
                         reason: *reason,
                         detail,
-                        body: &batch.parcel.body,
+                        body: &batch.encoded.body,
                     };
                     transaction.set_aside(set_aside, now)?;
                 }
@@ -85,7 +85,7 @@ fn book<'a>(
         }
         (Outcome::Duplicate, Ok(_)) => (Outcome::Duplicate, None),
         // The batch was booked, and it looks wrong only because the aggregator's clock has gone back since.
-        (Outcome::Duplicate, Err(_)) if !transaction.is_set_aside(batch.parcel.name, batch.digest)? => {
+        (Outcome::Duplicate, Err(_)) if !transaction.is_set_aside(batch.encoded.name, batch.digest)? => {
             (Outcome::Duplicate, None)
         }
         (_, Err(cause)) => (Outcome::Invalid, Some(Problem { reason: Reason::Invalid, detail: cause.clone() })),

@@ -26,7 +26,7 @@ pub(super) struct BatchNames<'t> {
 
 impl<'t> BatchNames<'t> {
     pub fn load(transaction: Transaction<'t>, batches: &[PreparedBatch], now: Timestamp) -> Result<Self, StoreError> {
-        let names = || batches.iter().map(|batch| batch.parcel.name);
+        let names = || batches.iter().map(|batch| batch.encoded.name);
         let arrived = transaction.stage_batch_names(names())?;
         let spools = arrived.spools()?;
 
@@ -45,7 +45,7 @@ impl<'t> BatchNames<'t> {
 
     /// Takes the batch's name if it is free, and then returns [`Outcome::Stored`].
     pub fn take(&mut self, batch: &PreparedBatch) -> Outcome {
-        let name = batch.parcel.name;
+        let name = batch.encoded.name;
         let outcome = match self.taken.entry(name) {
             Entry::Occupied(taken) if *taken.get() != digest_key(batch.digest) => return Outcome::Conflict,
             Entry::Occupied(_) => Outcome::Duplicate,
@@ -59,7 +59,7 @@ impl<'t> BatchNames<'t> {
         let progress = self.spools.entry(name.spool).or_default();
         progress.newest = progress.newest.max(name.sequence);
         // The mark passes this batch only if the node's previous batch has arrived too.
-        if batch.parcel.previous <= progress.high_water {
+        if batch.encoded.previous <= progress.high_water {
             progress.high_water = progress.high_water.max(name.sequence);
         }
         outcome

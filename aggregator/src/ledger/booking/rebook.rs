@@ -57,8 +57,8 @@ impl Rebooked {
 }
 
 impl Ledger {
-    pub fn rebook(&self, order: &RebookCommand, now: Timestamp) -> Result<Rebooked, StoreError> {
-        self.rebook_selection(Selection::InvalidOrConflict, order, now, Duration::MAX)
+    pub fn rebook(&self, command: &RebookCommand, now: Timestamp) -> Result<Rebooked, StoreError> {
+        self.rebook_selection(Selection::InvalidOrConflict, command, now, Duration::MAX)
     }
 
     /// Books the batches that were dated too far ahead, and whose dates have passed. If the aggregator's clock was the
@@ -70,7 +70,7 @@ impl Ledger {
     fn rebook_selection(
         &self,
         selection: Selection,
-        order: &RebookCommand,
+        command: &RebookCommand,
         now: Timestamp,
         timeout: Duration,
     ) -> Result<Rebooked, StoreError> {
@@ -81,7 +81,7 @@ impl Ledger {
             if began.elapsed() >= timeout {
                 break;
             }
-            self.rebook_chunk(chunk, order, now, &mut totals)?;
+            self.rebook_chunk(chunk, command, now, &mut totals)?;
         }
         Ok(totals)
     }
@@ -91,7 +91,7 @@ impl Ledger {
     fn rebook_chunk(
         &self,
         chunk: &Chunk,
-        order: &RebookCommand,
+        command: &RebookCommand,
         now: Timestamp,
         totals: &mut Rebooked,
     ) -> Result<(), StoreError> {
@@ -103,15 +103,15 @@ impl Ledger {
                         batch.report = Ok(None);
                     }
                 }
-                rebook(transaction, candidates, order, now)
+                rebook(transaction, candidates, command, now)
             })
         };
 
         let mut result = attempt(true);
         if result.as_ref().is_err_and(is_caused_by_content) {
             if let Some([front, back]) = chunk.halves() {
-                self.rebook_chunk(&front, order, now, totals)?;
-                return self.rebook_chunk(&back, order, now, totals);
+                self.rebook_chunk(&front, command, now, totals)?;
+                return self.rebook_chunk(&back, command, now, totals);
             }
             result = attempt(false);
         }
@@ -126,28 +126,30 @@ impl Ledger {
     }
 }
 
-fn is_chosen(stored: &SetAsideBatch, order: &RebookCommand) -> bool {
+fn is_chosen(stored: &SetAsideBatch, command: &RebookCommand) -> bool {
     // A misdated batch that had a conflict was sent again under another name. That copy may be booked under other dates.
     let has_misdated_copy = stored.reason == Reason::Conflict
         && UnbookedUsage::from_batch(stored).is_some_and(|usage| usage.ahead_ms > MAX_AHEAD_MS);
-    is_from(stored, order.node.as_deref()) && !has_misdated_copy && (order.earlier_by.is_none() || stored.is_misdated)
+    is_from(stored, command.node.as_deref())
+        && !has_misdated_copy
+        && (command.earlier_by.is_none() || stored.is_misdated)
 }
 
 fn rebook(
     transaction: Transaction,
     candidates: Vec<SetAsideBatch>,
-    order: &RebookCommand,
+    command: &RebookCommand,
     now: Timestamp,
 ) -> Result<Rebooked, StoreError> {
     let mut totals = Rebooked::default();
     let mut rows = Vec::new();
     let mut batches = Vec::new();
-    for mut stored in candidates.into_iter().filter(|stored| is_chosen(stored, order)) {
+    for mut stored in candidates.into_iter().filter(|stored| is_chosen(stored, command)) {
         let Some(mut batch) = stored.batch.take() else {
             totals.malformed += 1;
             continue;
         };
-        if let Some(shift) = order.earlier_by {
+        if let Some(shift) = command.earlier_by {
             batch = moved_earlier(batch, shift)?;
         }
         if batch.spans.iter().any(|span| span.end > now) {
@@ -170,7 +172,7 @@ fn rebook(
             _ => stored.reason = Reason::Booked,
         }
     }
-    if !order.dry_run {
+    if !command.dry_run {
         group.save(now)?;
         transaction.update_set_aside(&rows)?;
     }

@@ -24,7 +24,7 @@ pub struct SetAside {
     pub reason: String,
     pub batches: u64,
     pub latest_detail: String,
-    /// The batches' usage, if they are well-formed and none of it is in the books.
+    /// The batches' usage, if they are well-formed and none of it is booked.
     pub unbooked: Option<UnbookedUsage>,
 }
 
@@ -79,8 +79,8 @@ impl Ledger {
     }
 
     /// Dismisses batches, or takes that back. Returns the number of batches that it changed.
-    pub fn dismiss(&self, order: &DismissCommand) -> Result<usize, StoreError> {
-        let selection = if order.reason.is_some() { Selection::Pending } else { Selection::Dismissed };
+    pub fn dismiss(&self, command: &DismissCommand) -> Result<usize, StoreError> {
+        let selection = if command.reason.is_some() { Selection::Pending } else { Selection::Dismissed };
         let is_bookable =
             |stored: &SetAsideBatch| stored.reason == Reason::Invalid && UnbookedUsage::from_batch(stored).is_some();
 
@@ -89,7 +89,7 @@ impl Ledger {
             count += self.write(&self.writers.usage, |transaction| {
                 let mut chosen = transaction.load_chunk(&chunk)?;
                 chosen.retain(|stored| {
-                    is_from(stored, order.node.as_deref()) && (order.forfeit_usage || !is_bookable(stored))
+                    is_from(stored, command.node.as_deref()) && (command.forfeit_usage || !is_bookable(stored))
                 });
                 for stored in &mut chosen {
                     stored.reason = toggle_dismissal(stored.reason);

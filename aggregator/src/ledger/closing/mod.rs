@@ -59,20 +59,20 @@ impl Ledger {
     /// Closes a month, or says why not. `config_text` is the text that `config` was read from.
     pub fn close(
         &self,
-        order: &CloseCommand,
+        command: &CloseCommand,
         config: &Config,
         config_text: &str,
         now: Timestamp,
     ) -> Result<CloseOutcome, StoreError> {
         self.write(&self.writers.commands, |transaction| {
-            close(&BillingContext::load(transaction, config, now)?, order, config_text)
+            close(&BillingContext::load(transaction, config, now)?, command, config_text)
         })
     }
 }
 
-fn close(context: &BillingContext, order: &CloseCommand, config_text: &str) -> Result<CloseOutcome, StoreError> {
+fn close(context: &BillingContext, command: &CloseCommand, config_text: &str) -> Result<CloseOutcome, StoreError> {
     let &BillingContext { transaction, ref chain, now, .. } = context;
-    let month = order.month;
+    let month = command.month;
     if let Some(closed) = chain.months.get(month) {
         return Ok(CloseOutcome::Already(chain.statement(closed)?.into()));
     }
@@ -87,13 +87,13 @@ fn close(context: &BillingContext, order: &CloseCommand, config_text: &str) -> R
     let nodes = computed.fleet_time.by_node()?;
 
     let CloseReview { objections, gaps, can_override } = review(context, &statement, &nodes)?;
-    let is_overridden = !objections.is_empty() && can_override && order.override_reason.is_some();
+    let is_overridden = !objections.is_empty() && can_override && command.override_reason.is_some();
     let is_refused = !objections.is_empty() && !is_overridden;
-    if is_refused || order.dry_run {
+    if is_refused || command.dry_run {
         // Working the month out has written its detail.
         transaction.roll_back()?;
     }
-    let preview = if order.dry_run { Some(preview(context, &statement)?) } else { None };
+    let preview = if command.dry_run { Some(preview(context, &statement)?) } else { None };
     if is_refused {
         return Ok(CloseOutcome::Refused { objections, gaps, can_override, preview });
     }
@@ -105,11 +105,11 @@ fn close(context: &BillingContext, order: &CloseCommand, config_text: &str) -> R
         previous_month: chain.months.in_closing_order().last().map(|closed| closed.month),
         previous_hash: chain.months.in_closing_order().last().map(|closed| closed.hash.clone()),
         tolerated: [booking::overlaps_since(transaction, statement.start)?, gaps].concat(),
-        override_reason: if is_overridden { order.override_reason.clone() } else { None },
+        override_reason: if is_overridden { command.override_reason.clone() } else { None },
         overridden: objections,
     });
     let left_open = last_open_before(context, month)?;
-    if !order.dry_run {
+    if !command.dry_run {
         freeze::freeze(context, &mut statement, config_text, corrections_detail, nodes)?;
     }
     Ok(CloseOutcome::Closed { statement: statement.into(), left_open, preview })

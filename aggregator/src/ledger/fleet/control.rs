@@ -46,7 +46,7 @@ impl Ledger {
         self.store.transaction(|transaction| {
             let mut by_state: BTreeMap<String, Vec<String>> = BTreeMap::new();
             for node in self.node_states(&transaction.retired_nodes()?, config, now)? {
-                let reported = node.known.as_ref().and_then(|heard| heard.report.as_ref()?.control.as_deref());
+                let reported = node.known.as_ref().and_then(|known| known.report.as_ref()?.control.as_deref());
                 let state = match node.presence {
                     Presence::Retired => continue,
                     Presence::Reporting => reported.unwrap_or("unheard"),

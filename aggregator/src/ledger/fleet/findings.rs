@@ -22,20 +22,20 @@ use crate::store::{StoreError, Transaction};
 pub struct FleetReview {
     pub findings: Vec<Finding>,
     pub nodes: Vec<NodeState>,
-    pub standings: Vec<BudgetStatus>,
+    pub budget_statuses: Vec<BudgetStatus>,
     pub holdings: Vec<TenantHolding>,
     pub currency: &'static str,
     pub paused: bool,
 }
 
-/// Where tenants stand against their budgets and fair shares this month, and the findings that come of it.
+/// The status of the tenants' budgets and fair shares this month, and the findings that result from it.
 struct MonthToDate {
-    standings: Vec<BudgetStatus>,
+    budget_statuses: Vec<BudgetStatus>,
     findings: Vec<Finding>,
 }
 
 impl Ledger {
-    /// Returns the findings that stand, and with `since` those that ended after it. It changes nothing.
+    /// Returns the open findings, and with `since` those that ended after it. It changes nothing.
     pub fn findings(
         &self,
         since: Option<Timestamp>,
@@ -51,8 +51,8 @@ impl Ledger {
             let has_limits = tenant_terms.any(|terms| terms.budget_minor_units.is_some() || terms.fair_share.is_some());
             let of_tenants = if has_limits { month_to_date(transaction, config, now)?.findings } else { Vec::new() };
 
-            let standing = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
-            with_stored(transaction, &retired, standing, since, config, now)
+            let open = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
+            with_stored(transaction, &retired, open, since, config, now)
         })
     }
 
@@ -61,22 +61,22 @@ impl Ledger {
         self.store.transaction(|transaction| {
             let retired = transaction.retired_nodes()?;
             let nodes = self.node_states(&retired, config, now)?;
-            let MonthToDate { standings, findings: of_tenants } = month_to_date(transaction, config, now)?;
-            let standing = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
-            transaction.save_fleet_findings(&standing, now)?;
+            let MonthToDate { budget_statuses, findings: of_tenants } = month_to_date(transaction, config, now)?;
+            let open = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
+            transaction.save_fleet_findings(&open, now)?;
 
             Ok(FleetReview {
-                findings: with_stored(transaction, &retired, standing, None, config, now)?,
+                findings: with_stored(transaction, &retired, open, None, config, now)?,
                 holdings: fleet::holdings_by_tenant(&nodes, config, now),
                 nodes,
-                standings,
+                budget_statuses,
                 currency: config.currency.code(),
                 paused: transaction.pause()?.is_some(),
             })
         })
     }
 
-    /// Accepts the standing finding whose id begins with `id`, or withdraws its acceptance if `accepted` is `None`.
+    /// Accepts the open finding whose id begins with `id`, or withdraws its acceptance if `accepted` is `None`.
     /// Returns the finding as it then is.
     pub fn accept(
         &self,
@@ -85,24 +85,24 @@ impl Ledger {
         config: &Config,
         now: Timestamp,
     ) -> Result<Finding, StoreError> {
-        let finding = self.standing_finding(id, config, now)?;
+        let finding = self.open_finding(id, config, now)?;
         self.store.transaction(|transaction| transaction.replace_acceptance(&finding.id, accepted.as_ref(), now))?;
-        self.standing_finding(id, config, now)
+        self.open_finding(id, config, now)
     }
 
-    /// Returns the one standing finding whose id begins with `id`.
-    fn standing_finding(&self, id: &str, config: &Config, now: Timestamp) -> Result<Finding, StoreError> {
+    /// Returns the one open finding whose id begins with `id`.
+    fn open_finding(&self, id: &str, config: &Config, now: Timestamp) -> Result<Finding, StoreError> {
         let mut found = self.findings(None, config, now)?;
         found.retain(|finding| finding.id.starts_with(id));
         match found.first() {
             Some(first) if found.iter().all(|finding| finding.id == first.id) => Ok(first.clone()),
             Some(_) => refuse(format!("several findings' ids begin with {id:?}; give more of it")),
-            None => refuse(format!("no standing finding has the id {id:?}; see `gpuledger findings`")),
+            None => refuse(format!("no open finding has the id {id:?}; see `gpuledger findings`")),
         }
     }
 }
 
-/// Returns the findings that stand or ended after `since`. Those of the aggregator are as of the last review.
+/// Returns the findings that are open or ended after `since`. Those of the aggregator are as of the last review.
 pub(crate) fn as_last_reviewed(
     transaction: Transaction,
     since: Timestamp,
@@ -116,9 +116,9 @@ fn month_to_date(transaction: Transaction, config: &Config, now: Timestamp) -> R
     let statement =
         BillingContext::load(transaction, config, now)?.statement(Month::containing(now, &config.timezone))?;
     let since = transaction.first_usage_start()?;
-    let standings = gpuledger_billing::budget_statuses(&statement, config, since, now);
-    let findings = gpuledger_billing::budget_findings(&statement, &standings, config, now);
-    Ok(MonthToDate { standings, findings })
+    let budget_statuses = gpuledger_billing::budget_statuses(&statement, config, since, now);
+    let findings = gpuledger_billing::budget_findings(&statement, &budget_statuses, config, now);
+    Ok(MonthToDate { budget_statuses, findings })
 }
 
 /// Returns all findings that the aggregator raises now. One whose episode is stored keeps that episode's start.
@@ -139,8 +139,8 @@ fn fleet_findings(
     Ok(findings)
 }
 
-/// Adds the stored findings that stand or ended after `since` to `findings`, which are those that the aggregator raises
-/// now. Then it applies acceptances and the configuration to all of them, and sorts them.
+/// Adds the stored findings that are open or ended after `since` to `findings`, which are those that the aggregator
+/// raises now. Then it applies acceptances and the configuration to all of them, and sorts them.
 fn with_stored(
     transaction: Transaction,
     retired: &RetiredNodes,
@@ -149,9 +149,9 @@ fn with_stored(
     config: &Config,
     now: Timestamp,
 ) -> Result<Vec<Finding>, StoreError> {
-    let standing: HashSet<String> = findings.iter().map(|finding| finding.id.clone()).collect();
-    for Episode { finding, stood_at_last_review } in retired.episodes(since)? {
-        let is_listed = stood_at_last_review && standing.contains(&finding.id);
+    let open_ids: HashSet<String> = findings.iter().map(|finding| finding.id.clone()).collect();
+    for Episode { finding, was_open_at_last_review } in retired.episodes(since)? {
+        let is_listed = was_open_at_last_review && open_ids.contains(&finding.id);
         let is_recent = finding.end.is_none_or(|end| since.is_some_and(|since| end >= since));
         if is_recent && !is_listed {
             findings.push(finding);

@@ -50,8 +50,8 @@ impl Ledger {
     }
 
     /// Retires a node or a GPU, or takes that back. Returns the UUIDs of the GPUs that it concerned.
-    pub fn retire(&self, order: &RetireCommand, now: Timestamp) -> Result<Vec<String>, StoreError> {
-        let RetireCommand { node, gpu_uuid, from, reason, .. } = order;
+    pub fn retire(&self, command: &RetireCommand, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        let RetireCommand { node, gpu_uuid, from, reason, .. } = command;
         if let Some(from) = *from
             && from > now
         {
@@ -59,7 +59,7 @@ impl Ledger {
         }
 
         self.write(&self.writers.usage, |transaction| {
-            let cluster = only_cluster(transaction, node, order.cluster.as_deref())?;
+            let cluster = only_cluster(transaction, node, command.cluster.as_deref())?;
             let target = RetirementTarget { cluster: &cluster, node, gpu_uuid: gpu_uuid.as_deref() };
             let gpus = transaction.gpus_of(target)?;
             if let Some(uuid) = gpu_uuid
@@ -70,7 +70,7 @@ impl Ledger {
 
             // A new retirement replaces the one in force.
             let was_retired = transaction.delete_retirement(target)?;
-            if !order.undo {
+            if !command.undo {
                 transaction.add_retirement(target, *from, reason.as_deref(), now)?;
             } else if !was_retired {
                 return refuse(format!("{:?} is not retired", gpu_uuid.as_ref().unwrap_or(node)));
@@ -86,7 +86,7 @@ impl Ledger {
         config: &Config,
         now: Timestamp,
     ) -> Result<Vec<NodeState>, StoreError> {
-        let heard = retired.all_nodes()?.into_iter().map(|row| KnownNode {
+        let known = retired.all_nodes()?.into_iter().map(|row| KnownNode {
             cluster: row.cluster,
             node: row.node,
             simulated: row.simulated,
@@ -98,7 +98,7 @@ impl Ledger {
             retired: row.retired,
             retired_because: row.retirement_reason,
         });
-        Ok(fleet::node_states(heard.collect(), config, now, self.listening_since.get().copied()))
+        Ok(fleet::node_states(known.collect(), config, now, self.listening_since.get().copied()))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::store::{StoreError, Transaction};
 pub(super) fn load(
     transaction: Transaction,
     jobs: &FileJobs,
-    order: &ImportCommand,
+    command: &ImportCommand,
     config: &Config,
 ) -> Result<Option<Comparison>, StoreError> {
     let Some(candidates) = jobs.candidates()? else { return Ok(None) };
@@ -37,18 +37,18 @@ pub(super) fn load(
         successors: candidates.successors()?,
         starts: candidates.first_start..=candidates.last_start,
         month_starts: month_starts.collect(),
-        zones: zones(transaction, order, config)?,
-        resolution: order.resolution,
+        zones: zones(transaction, command, config)?,
+        resolution: command.resolution,
     }))
 }
 
 /// Finds the time zone that each file was read in, from its `--timezone` option.
-fn zones(transaction: Transaction, order: &ImportCommand, config: &Config) -> Result<Zones, StoreError> {
+fn zones(transaction: Transaction, command: &ImportCommand, config: &Config) -> Result<Zones, StoreError> {
     let zone_of = |reading: &str| reading.split(' ').skip_while(|word| *word != "--timezone").nth(1)?.parse().ok();
     let readings = transaction.import_readings()?;
     Ok(Zones {
         configured: config.timezone.clone(),
-        of_file: zone_of(&order.reading),
+        of_file: zone_of(&command.reading),
         of_imports: readings.iter().filter_map(|(id, reading)| Some((*id, zone_of(reading)?))).collect(),
     })
 }

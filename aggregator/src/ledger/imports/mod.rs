@@ -2,7 +2,7 @@
 //!
 //! The same job often arrives twice, in overlapping exports or in a corrected file, and must be billed once. The store
 //! finds the jobs that equal stored ones. [`crate::import::identity`] compares the others with the stored jobs, and says
-//! which are newer or older records of one job, and which are in doubt. The import is refused until the operator has
+//! which are newer or older records of one job, and which are ambiguous. The import is refused until the operator has
 //! resolved the doubtful ones, and also if its jobs may repeat metered time that cannot be taken out of them.
 
 mod comparison;
@@ -38,7 +38,7 @@ pub struct ImportCommand {
     pub mapping: String,
     /// The time zone and the other options that the file's values were read with.
     pub reading: String,
-    /// What to do with the jobs that are in doubt.
+    /// What to do with the jobs that are ambiguous.
     pub resolution: Option<Resolution>,
     /// No exporter meters the GPUs of the rows that cannot be clipped.
     pub unmetered: bool,
@@ -68,34 +68,34 @@ impl Ledger {
     /// Stores a file's jobs. `tables` are its rows, as [`crate::import`] has read them.
     pub fn import(
         &self,
-        order: &ImportCommand,
+        command: &ImportCommand,
         tables: &[RecordBatch],
         config: &Config,
         now: Timestamp,
     ) -> Result<ImportOutcome, StoreError> {
-        self.write(&self.writers.commands, |transaction| import(transaction, order, tables, config, now))
+        self.write(&self.writers.commands, |transaction| import(transaction, command, tables, config, now))
     }
 }
 
 fn import(
     transaction: Transaction,
-    order: &ImportCommand,
+    command: &ImportCommand,
     tables: &[RecordBatch],
     config: &Config,
     now: Timestamp,
 ) -> Result<ImportOutcome, StoreError> {
-    let earlier_reading = transaction.last_import_of(&order.sha256, order.bytes_sha256.as_deref())?;
-    let must_replace = order.resolution == Some(Resolution::Replace);
+    let earlier_reading = transaction.last_import_of(&command.sha256, command.bytes_sha256.as_deref())?;
+    let must_replace = command.resolution == Some(Resolution::Replace);
     let jobs = transaction.stage_file(tables)?.match_jobs(earlier_reading, must_replace)?;
 
-    let comparison = comparison::load(transaction, &jobs, order, config)?;
+    let comparison = comparison::load(transaction, &jobs, command, config)?;
     let pairs = comparison.as_ref().map(identity::Comparison::pairs).unwrap_or_default();
     let doubts = identity::refusal_message(&pairs);
-    if let (Some(doubts), None) = (&doubts, order.resolution) {
+    if let (Some(doubts), None) = (&doubts, command.resolution) {
         return refuse(doubts);
     }
 
-    let replacements = Replacements::new(&pairs, order.resolution);
+    let replacements = Replacements::new(&pairs, command.resolution);
     let job_count = jobs.count()?;
     let new_count = jobs.count_new()?;
     let differs = new_count > 0 || !replacements.is_empty();
@@ -106,7 +106,7 @@ fn import(
     };
     if !differs {
         if let Some(import_id) = earlier_reading {
-            repeat_import(transaction, import_id, order)?;
+            repeat_import(transaction, import_id, command)?;
             return Ok(imported);
         }
         if job_count == 0 {
@@ -115,16 +115,16 @@ fn import(
     }
 
     let added_replacements = jobs.add_replacements(replacements.rows())?;
-    if !order.unmetered {
+    if !command.unmetered {
         metered::refuse_unclippable(transaction, &added_replacements)?;
     }
-    let resolution = if doubts.is_some() { order.resolution } else { None };
+    let resolution = if doubts.is_some() { command.resolution } else { None };
     // A sequence is not rolled back, so a dry run must take no number from it.
-    let import_id = if order.dry_run { i64::MAX } else { add_run(transaction, order, resolution, now)? };
+    let import_id = if command.dry_run { i64::MAX } else { add_run(transaction, command, resolution, now)? };
     let changed = added_replacements.add_file_rows(import_id)?;
     imported.gain = gain::recount(&BillingContext::load(transaction, config, now)?, changed)?;
 
-    if order.dry_run {
+    if command.dry_run {
         transaction.roll_back()?;
     } else {
         imported.import_id = Some(import_id);
@@ -134,8 +134,8 @@ fn import(
 
 /// Handles a file that brings nothing new since it was stored as `import_id`. All its jobs are known, so a different
 /// resolution would have no effect, and is refused.
-fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportCommand) -> Result<(), StoreError> {
-    if let Some(wanted) = order.resolution.map(<&str>::from)
+fn repeat_import(transaction: Transaction, import_id: i64, command: &ImportCommand) -> Result<(), StoreError> {
+    if let Some(wanted) = command.resolution.map(<&str>::from)
         && let Some(earlier) = transaction.import_resolution(import_id)?
         && earlier != wanted
     {
@@ -143,7 +143,7 @@ fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportCommand
             "import {import_id} has taken it with --{earlier}; for --{wanted}, first run `gpuledger imports undo {import_id}`"
         ));
     }
-    if order.unmetered && !order.dry_run {
+    if command.unmetered && !command.dry_run {
         transaction.mark_unmetered(import_id)?;
     }
     Ok(())
@@ -151,18 +151,18 @@ fn repeat_import(transaction: Transaction, import_id: i64, order: &ImportCommand
 
 fn add_run(
     transaction: Transaction,
-    order: &ImportCommand,
+    command: &ImportCommand,
     resolution: Option<Resolution>,
     now: Timestamp,
 ) -> Result<i64, StoreError> {
     transaction.add_import_run(ImportRun {
         imported: now,
-        file: &order.file,
-        sha256: &order.sha256,
-        bytes_sha256: order.bytes_sha256.as_deref(),
-        mapping: &order.mapping,
-        reading: &order.reading,
-        unmetered: order.unmetered,
+        file: &command.file,
+        sha256: &command.sha256,
+        bytes_sha256: command.bytes_sha256.as_deref(),
+        mapping: &command.mapping,
+        reading: &command.reading,
+        unmetered: command.unmetered,
         resolution: resolution.map(Into::into),
     })
 }

@@ -1,4 +1,4 @@
-//! Decides which jobs give way to which, from pairs of jobs and the operator's resolution of those in doubt.
+//! Decides which jobs replace which, from pairs of jobs and the operator's resolution of the ambiguous ones.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::ImportOutcome;
 use crate::import::identity::{Job, JobNumber, Pair, Resolution, Verdict};
 use crate::store::imports::Replacement;
 
-/// A job that gives way, and the one that takes its place.
+/// A job that is replaced, and the one that takes its place.
 struct Decision<'a> {
     loser: &'a Job,
     winner: &'a Job,

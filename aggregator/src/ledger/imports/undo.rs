@@ -70,8 +70,13 @@ impl Ledger {
     }
 
     /// Undoes an import. In a closed month, that makes a correction.
-    pub fn undo_import(&self, order: &UndoCommand, config: &Config, now: Timestamp) -> Result<UndoOutcome, StoreError> {
-        let UndoCommand { import_id, dry_run } = *order;
+    pub fn undo_import(
+        &self,
+        command: &UndoCommand,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<UndoOutcome, StoreError> {
+        let UndoCommand { import_id, dry_run } = *command;
         self.write(&self.writers.commands, |transaction| {
             let Some(totals) = transaction.imports()?.into_iter().find(|import| import.id == import_id) else {
                 return refuse(format!("there is no import {import_id}; see `gpuledger imports`"));

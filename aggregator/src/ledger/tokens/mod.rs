@@ -19,7 +19,7 @@ pub(super) fn load_at_start(store: &Store, revocations: Option<&Revocations>) ->
     let recorded = revocations.read().map_err(|cause| {
         let path = revocations.path();
         StoreError::Refused(format!(
-            "cannot read {}: {cause}; mend it, or remove it to go by the ledger alone",
+            "cannot read {}: {cause}; fix it, or remove it to use only the ledger's tokens",
             path.display()
         ))
     })?;
@@ -43,8 +43,8 @@ impl Ledger {
     }
 
     /// Stores a token, unless the ledger has the same one already.
-    pub fn issue_token(&self, order: &IssueTokenCommand, now: Timestamp) -> Result<IssuedToken, StoreError> {
-        let IssueTokenCommand { grant, sha256, expires, replace } = order;
+    pub fn issue_token(&self, command: &IssueTokenCommand, now: Timestamp) -> Result<IssuedToken, StoreError> {
+        let IssueTokenCommand { grant, sha256, expires, replace } = command;
         grant.check().map_err(StoreError::Refused)?;
         if expires.is_some_and(|end| end <= now || !Timestamp::PLAUSIBLE.contains(&end)) {
             return refuse("a token's expiry lies in the future, and before the year 2100");

@@ -191,9 +191,9 @@ fn decode(
         batch.rename(binding.apply_to(origin)).map_err(internal_error)?;
     }
 
-    let mut arrival = batch.prepare(now);
-    arrival.node = arrival.node.or_else(|| binding.node.clone());
-    Ok(arrival)
+    let mut prepared = batch.prepare(now);
+    prepared.node = prepared.node.or_else(|| binding.node.clone());
+    Ok(prepared)
 }
 
 fn retry_later(cause: CommitError) -> ApiError {

@@ -119,11 +119,11 @@ fn render_statement(
 ) -> Result<StatementFile, ApiError> {
     let requested_format = params.format.value();
     let format = requested_format.unwrap_or(Format::Json);
-    let form = RenderOptions { format, by: params.by.value(), focus_version: params.focus_version.value() };
-    if format.is_focus() && form.by.is_some() {
+    let rendering = RenderOptions { format, by: params.by.value(), focus_version: params.focus_version.value() };
+    if format.is_focus() && rendering.by.is_some() {
         return Err(ApiError::bad_request("FOCUS has a row for each line, so it takes no `by`"));
     }
-    if !format.is_focus() && form.focus_version.is_some() {
+    if !format.is_focus() && rendering.focus_version.is_some() {
         return Err(ApiError::bad_request("`focus_version` is for the formats focus and focus-parquet"));
     }
 
@@ -132,7 +132,7 @@ fn render_statement(
     let (statement, days) = context.visible_statement(month, &scope, format == Format::Html)?;
 
     let omitted_lines = format.is_focus().then(|| focus::left_out(&statement).to_string());
-    let bytes = form.render(statement, &days, tenant).map_err(internal_error)?;
+    let bytes = rendering.render(statement, &days, tenant).map_err(internal_error)?;
     let download_name = requested_format.map(|format| download_name(format, month, tenant));
     Ok(StatementFile { format, bytes, download_name, omitted_lines })
 }

@@ -1,6 +1,6 @@
 //! The extractors that handlers take as arguments.
 //!
-//! [`Path`], [`Query`] and [`JsonBody`] stand in for axum's extractors, and are documented by aide as those are. They
+//! [`Path`], [`Query`] and [`JsonBody`] replace axum's extractors, and are documented by aide as those are. They
 //! differ in that they reject a request with status 400 and an error in the API's own form.
 
 use aide::OperationInput;

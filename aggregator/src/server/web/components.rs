@@ -30,7 +30,7 @@ pub(super) fn tile(label: &str, figure: &str, note: &str) -> Markup {
     html! { div.tile { span.soft { (label) } strong { (figure) } small { (note) } } }
 }
 
-/// Draws the message that stands in for a table with no rows.
+/// Draws the message that is shown instead of a table with no rows.
 pub(super) fn empty_state(message: &str) -> Markup {
     html! { p.empty { (message) } }
 }

@@ -15,7 +15,7 @@ fn row(origin: &Origin, GoodputEntry { quarter, kind, id, tally }: &GoodputEntry
     let texts = [&*origin.cluster, &origin.node, (*kind).into(), id].map(|text| Value::Text(text.to_owned()));
     let unit = tally.unit.as_ref().map_or(Value::Null, |unit| Value::Text(unit.to_string()));
     let outcomes = Outcome::VARIANTS.iter().map(|outcome| tally.outcomes.get(outcome).copied().unwrap_or(0));
-    // `Entry::is_sound` has bounded each time well below 2^63.
+    // `Entry::is_valid` has bounded each time well below 2^63.
     let times =
         [tally.watched, tally.resident].into_iter().chain(outcomes).map(|part_ms| Value::BigInt(part_ms as i64));
     let counts = Count::VARIANTS

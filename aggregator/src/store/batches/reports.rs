@@ -93,7 +93,7 @@ impl ArrivedNodes<'_> {
         });
         merge_episodes(self.connection, RaisedBy::Node, episodes)?;
 
-        // A report lists every finding that stands. One that the latest report lacks is over, even if its end never arrived.
+        // A report lists every open finding. One that the latest report lacks is over, even if its end never arrived.
         self.connection.execute_batch(
         "UPDATE finding SET end_ms = seen_ms FROM (FROM node SEMI JOIN arrived_node USING (cluster, node)) AS sender
          WHERE by_node AND finding.cluster = sender.cluster AND finding.node = sender.node

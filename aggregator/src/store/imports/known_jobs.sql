@@ -52,7 +52,7 @@ CREATE OR REPLACE TEMP TABLE successor AS
 
 -- A new job's number is above all stored ones, so numbers grow with time.
 CREATE OR REPLACE TEMP TABLE file_job AS
-    WITH judged AS (
+    WITH classified AS (
         SELECT line, job,
                CASE WHEN counts THEN true
                     -- The operator has gone back to the options of a reading before the last.
@@ -65,4 +65,4 @@ CREATE OR REPLACE TEMP TABLE file_job AS
     )
     SELECT line, coalesce(known, false) AS known, job AS equal_job,
            CASE WHEN known THEN job ELSE (SELECT coalesce(max(job), 0) FROM import_row) + line END AS job
-    FROM (SELECT DISTINCT line FROM file_row) LEFT JOIN judged USING (line);
+    FROM (SELECT DISTINCT line FROM file_row) LEFT JOIN classified USING (line);

@@ -1,4 +1,4 @@
-//! Stores which jobs give way to which, and then the file's rows.
+//! Stores which jobs replace which, and then the file's rows.
 
 use duckdb::Connection;
 
@@ -6,7 +6,7 @@ use super::{ChangedRows, FileJobs};
 use crate::store::StoreError;
 use crate::store::staging::{stage, temporary_table};
 
-/// A job of the file that gives way to a stored job may not be the first to have done so. This query orders such jobs
+/// A job of the file that a stored job replaces may not be the first that it has replaced. This query orders such jobs
 /// among themselves, so that only one of them counts if the stored job is undone.
 const ORDER_AMONG_OLDER_RECORDS: &str = "
     WITH

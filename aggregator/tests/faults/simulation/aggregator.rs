@@ -90,12 +90,12 @@ impl Aggregator {
         self.ledger = Ledger::open(&data_dir(&self.root, self.starts)).unwrap();
     }
 
-    /// Ingests `parcels` in one commit. Returns no receipts if the commit is torn.
-    pub fn commit(&mut self, parcels: Vec<EncodedBatch>, commit_fault: Option<CommitFault>) -> Vec<Receipt> {
+    /// Ingests `batches` in one commit. Returns no receipts if the commit is torn.
+    pub fn commit(&mut self, batches: Vec<EncodedBatch>, commit_fault: Option<CommitFault>) -> Vec<Receipt> {
         let now = self.clock();
-        let arrivals: Vec<_> = parcels.into_iter().map(|parcel| PreparedBatch::decode(parcel, now).unwrap()).collect();
+        let prepared: Vec<_> = batches.into_iter().map(|batch| PreparedBatch::decode(batch, now).unwrap()).collect();
         let ingest = |ledger: &Ledger| {
-            if arrivals.is_empty() { Vec::new() } else { ledger.ingest(&arrivals, now).unwrap() }
+            if prepared.is_empty() { Vec::new() } else { ledger.ingest(&prepared, now).unwrap() }
         };
         let Some(commit_fault) = commit_fault else { return ingest(&self.ledger) };
 
@@ -138,16 +138,16 @@ impl Aggregator {
     pub fn close(&mut self) {
         let close = |reason: Option<&str>| {
             let override_reason = reason.map(str::to_owned);
-            let order = CloseCommand { month: MONTHS[0].parse().unwrap(), override_reason, dry_run: false };
-            self.ledger.close(&order, &self.config, &self.config_text, Timestamp(self.now_ms)).unwrap()
+            let command = CloseCommand { month: MONTHS[0].parse().unwrap(), override_reason, dry_run: false };
+            self.ledger.close(&command, &self.config, &self.config_text, Timestamp(self.now_ms)).unwrap()
         };
-        let closing = match close(None) {
+        let outcome = match close(None) {
             CloseOutcome::Refused { objections, .. } if objections.iter().all(|text| text.contains("set aside")) => {
                 close(Some("they come as corrections"))
             }
-            closing => closing,
+            outcome => outcome,
         };
-        match closing {
+        match outcome {
             CloseOutcome::Closed { statement, .. } => self.closed = Some(json!(statement)),
             other => panic!("the month does not close: {other:?}"),
         }
@@ -160,10 +160,10 @@ impl Aggregator {
         self.ledger.rebook_due(Timestamp(now_ms)).unwrap();
         let statement = |month: &str| self.ledger.statement(month.parse().unwrap(), &self.config, Timestamp(now_ms));
         let statements = MONTHS.map(|month| json!(statement(month).unwrap()));
-        let verdict = self.ledger.verify().unwrap();
+        let verification = self.ledger.verify().unwrap();
         let database = self.file(DATABASE_FILE);
         drop(self.ledger);
-        let mut faults = verdict.faults;
+        let mut faults = verification.faults;
         if self.closed.as_ref() != Some(&statements[0]) {
             faults.push("the closed month has changed".into());
         }

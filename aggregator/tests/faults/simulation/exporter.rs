@@ -141,22 +141,22 @@ impl Exporter {
     }
 
     /// Returns the next batch to send. Like the real pusher, it tries again after an error.
-    pub fn next_parcel(&mut self, rng: &mut FaultRng, journal: &mut Journal) -> Option<EncodedBatch> {
+    pub fn next_batch(&mut self, rng: &mut FaultRng, journal: &mut Journal) -> Option<EncodedBatch> {
         for _ in 0..3 {
             if !self.is_running() {
                 break;
             }
-            if let Ok(parcel) = self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.next_batch())? {
-                return parcel;
+            if let Ok(batch) = self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.next_batch())? {
+                return batch;
             }
         }
         None
     }
 
-    /// Hands the aggregator's receipt for `parcel` to the spool.
-    pub fn settle(&mut self, parcel: &EncodedBatch, receipt: &Receipt, rng: &mut FaultRng, journal: &mut Journal) {
+    /// Hands the aggregator's receipt for `batch` to the spool.
+    pub fn settle(&mut self, batch: &EncodedBatch, receipt: &Receipt, rng: &mut FaultRng, journal: &mut Journal) {
         let settled =
-            self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.accept_receipt(parcel, receipt));
+            self.on_disk(rng, journal, |process| process.as_mut().unwrap().spool.accept_receipt(batch, receipt));
         if let Some(Err(error)) = settled {
             assert!(self.disk.is_filling(), "{} cannot take a receipt: {error}", self.name);
         }

@@ -203,8 +203,8 @@ impl Fleet {
         let mut offered = Vec::new();
         for (index, exporter) in exporters.iter_mut().enumerate() {
             let is_connected = rng.fault_free || exporter.cut_off_until <= *tick;
-            if is_connected && let Some(parcel) = exporter.next_parcel(rng, journal) {
-                offered.push((index, parcel));
+            if is_connected && let Some(batch) = exporter.next_batch(rng, journal) {
+                offered.push((index, batch));
             }
         }
         self.network.carry(offered, rng)
@@ -218,22 +218,22 @@ impl Fleet {
             Some(CommitFault::KilledInCommit(_)) => rng.record(Fault::TornCommit, ""),
             None => {}
         }
-        for (InFlight { parcel, sender, awaited }, receipt) in committed {
+        for (InFlight { batch, sender, awaited }, receipt) in committed {
             let Receipt { outcome, high_water, detail, .. } = &receipt;
-            let sequence = parcel.name.sequence;
-            let previous = parcel.previous;
+            let sequence = batch.name.sequence;
+            let previous = batch.previous;
             let answer = match outcome {
                 Outcome::Stored if detail.is_some() => Answer::Overlaps,
                 Outcome::Stored | Outcome::Duplicate => Answer::Accepted,
                 Outcome::Invalid => Answer::Invalid,
                 Outcome::Conflict => Answer::Conflict,
             };
-            let ticks = journal.answered(&parcel.body, answer);
+            let ticks = journal.answered(&batch.body, answer);
             rng.log(format!(
                 "e{sender}'s {sequence} after {previous}, {ticks:?}: {outcome:?} to {high_water} {detail:?}"
             ));
             if awaited && commit_fault.is_none() {
-                exporters[sender].settle(&parcel, &receipt, rng, journal);
+                exporters[sender].settle(&batch, &receipt, rng, journal);
             }
         }
     }

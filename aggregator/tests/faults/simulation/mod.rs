@@ -174,9 +174,9 @@ fn clock_errors_ms(seed_group: u64) -> Vec<i64> {
 /// Has each exporter send its next batch, and commits those that arrive. Returns whether any arrived.
 fn exchange(fleets: &mut [Fleet], aggregator: &mut Aggregator, commit_fault: Option<CommitFault>) -> bool {
     let sent: Vec<_> = fleets.iter_mut().map(Fleet::send).collect();
-    let parcels: Vec<_> = sent.iter().flatten().map(|in_flight| in_flight.parcel.clone()).collect();
-    let any_arrived = !parcels.is_empty();
-    let mut receipts = aggregator.commit(parcels, commit_fault).into_iter();
+    let batches: Vec<_> = sent.iter().flatten().map(|in_flight| in_flight.batch.clone()).collect();
+    let any_arrived = !batches.is_empty();
+    let mut receipts = aggregator.commit(batches, commit_fault).into_iter();
     for (fleet, sent) in fleets.iter_mut().zip(sent) {
         fleet.handle_receipts(sent.into_iter().zip(receipts.by_ref()).collect(), commit_fault);
     }

@@ -6,7 +6,7 @@ use super::fault_rng::{Fault, FaultRng};
 
 /// A batch on its way to the aggregator.
 pub struct InFlight {
-    pub parcel: EncodedBatch,
+    pub batch: EncodedBatch,
     pub sender: usize,
     /// Whether the sender is waiting for the receipt, and will get it.
     pub awaited: bool,
@@ -22,9 +22,9 @@ impl Network {
     /// Takes each sender's batch, and returns the batches that arrive now, in their order of arrival.
     pub fn carry(&mut self, offered: Vec<(usize, EncodedBatch)>, rng: &mut FaultRng) -> Vec<InFlight> {
         let mut arriving: Vec<_> = self.delayed.extract_if(.., |_| rng.fault_free || rng.one_in(4)).collect();
-        for (sender, parcel) in offered {
-            let name = format!("e{sender}'s {}", parcel.name.sequence);
-            let unawaited_copy = || InFlight { parcel: parcel.clone(), sender, awaited: false };
+        for (sender, batch) in offered {
+            let name = format!("e{sender}'s {}", batch.name.sequence);
+            let unawaited_copy = || InFlight { batch: batch.clone(), sender, awaited: false };
             if rng.inject(Fault::RepeatedBatch, 6, &name) {
                 let queue = if rng.one_in(2) { &mut arriving } else { &mut self.delayed };
                 queue.push(unawaited_copy());
@@ -33,7 +33,7 @@ impl Network {
                 self.delayed.push(unawaited_copy());
             } else if !rng.inject(Fault::LostBatch, 6, &name) {
                 let awaited = !rng.inject(Fault::LostReceipt, 6, &name);
-                arriving.insert(rng.index(arriving.len() + 1), InFlight { parcel, sender, awaited });
+                arriving.insert(rng.index(arriving.len() + 1), InFlight { batch, sender, awaited });
             }
         }
         arriving

@@ -117,7 +117,7 @@ fn a_caller_is_authenticated_and_authorised_before_its_request_is_parsed() {
 #[test]
 fn a_bound_token_delivers_only_for_its_node_and_cluster() {
     let server = TestServer::start(Ledger::in_memory().unwrap(), "");
-    let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
+    let batch = encoded_batch(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let status_and_line_count = |cluster: &str, node: &str| {
         let token =
             server.token(Grant { cluster: Some(cluster.into()), node: Some(node.into()), ..Grant::new(Role::Node) });

@@ -63,7 +63,7 @@ pub fn neighbours() -> TestServer {
 
     let report =
         NodeReport { at: at("2025-10-06 00:00"), findings: shared_findings(), ..crate::fleet::report("n1", 0) };
-    let mut batch = parcel(2, 1, []);
+    let mut batch = encoded_batch(2, 1, []);
     batch.body = wire::encode(&origin(), &[], Some(&report)).unwrap();
     ledger.ingest(&[PreparedBatch::decode(batch, LATER).unwrap()], report.at).unwrap();
 
@@ -84,10 +84,10 @@ pub fn neighbours() -> TestServer {
 /// Returns findings in which each of the two tenants slows the other and is capped for it.
 fn shared_findings() -> Vec<Finding> {
     let start = at("2025-10-05 10:30");
-    let place = FindingLocation { cluster: Some("east"), node: Some("n1"), gpu_uuid: Some("H100#shared") };
+    let location = FindingLocation { cluster: Some("east"), node: Some("n1"), gpu_uuid: Some("H100#shared") };
     let of_both = |kind: Kind, summary: String| Finding {
         tenants: ["vision".into(), "zebra".into()].into(),
-        ..Finding::new(kind, place, &summary.clone(), summary, start).with("neighbour", "zebra")
+        ..Finding::new(kind, location, &summary.clone(), summary, start).with("neighbour", "zebra")
     };
 
     let slowed = |victim: &str, aggressor: &str, slowdown: f64| Finding {

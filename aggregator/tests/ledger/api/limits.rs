@@ -24,7 +24,7 @@ fn what_is_too_large_is_refused_before_it_is_read() {
     let post = |path: &str, token: &str, bytes: usize| {
         send_raw(&server, &format!("POST {path} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {bytes}"))
     };
-    let batch = parcel(1, 1, []).path_and_query();
+    let batch = encoded_batch(1, 1, []).path_and_query();
     for (response, status, words) in [
         (post("/api/v1/credits", &admin, 65_537), 413, "at most 65536 bytes"),
         (post(&batch, &admin, (32 << 20) + 1), 413, "at most 33554432 bytes"),
@@ -82,7 +82,7 @@ fn the_manual_states_the_limits() {
 #[test]
 fn a_batch_that_gets_no_permit_is_told_to_retry_and_is_then_stored() {
     let server = TestServer::start(Ledger::in_memory().unwrap(), "");
-    let batch = parcel(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
+    let batch = encoded_batch(1, 1, [exclusive("T4", "a", "2025-10-01 00:00", 60)]);
     let headers = [("content-type", gpuledger_model::wire::delivery::CONTENT_TYPE)];
     let deliver = || server.send("POST", &batch.path_and_query(), &headers, &batch.body);
 

@@ -80,7 +80,7 @@ fn a_tenants_receiver_is_told_of_its_caps_but_not_whom_they_protect() {
 #[test]
 fn every_receipt_carries_the_pause_until_it_is_lifted() {
     let ledger = with_throttles();
-    let batch = [parcel(1, 1, [exclusive("T4", "a", "2026-11-01 00:00", 1)])];
+    let batch = [encoded_batch(1, 1, [exclusive("T4", "a", "2026-11-01 00:00", 1)])];
     let paused = || send(&ledger, &batch).remove(0).pause.map(|pause| pause.reason);
     assert_eq!(paused(), None);
     assert_eq!(

@@ -68,9 +68,9 @@ fn deliver_at(ledger: &Ledger, node: &str, report: &NodeReport, now: Timestamp) 
         span_on(device.uuid.as_str(), Slice::whole(), user("a", Sharing::Exclusive), report.at + -MINUTE, report.at)
     };
     let spans: Vec<_> = report.devices.iter().map(span).collect();
-    let mut parcel = parcel(uuid::Uuid::new_v4().as_u128(), 1, []);
-    parcel.body = wire::encode(&Origin { node: node.into(), ..origin() }, &spans, Some(report)).unwrap();
-    assert_eq!(ledger.ingest(&[PreparedBatch::decode(parcel, LATER).unwrap()], now).unwrap()[0].detail, None);
+    let mut batch = encoded_batch(uuid::Uuid::new_v4().as_u128(), 1, []);
+    batch.body = wire::encode(&Origin { node: node.into(), ..origin() }, &spans, Some(report)).unwrap();
+    assert_eq!(ledger.ingest(&[PreparedBatch::decode(batch, LATER).unwrap()], now).unwrap()[0].detail, None);
 }
 
 /// Returns each open finding as "kind node".

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn order(node: &str) -> RetireCommand {
+fn retire_command(node: &str) -> RetireCommand {
     RetireCommand { node: node.into(), cluster: None, gpu_uuid: None, from: None, reason: None, undo: false }
 }
 
@@ -17,9 +17,12 @@ fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
     let ledger = Ledger::in_memory().unwrap();
     deliver(&ledger, "n1", &with_finding(1, None));
     assert_eq!(minutes(&ledger), [200, 198]);
-    assert_eq!(ledger.retire(&RetireCommand { from: Some(minute(11)), ..order("n1") }, minute(50)).unwrap().len(), 2);
+    assert_eq!(
+        ledger.retire(&RetireCommand { from: Some(minute(11)), ..retire_command("n1") }, minute(50)).unwrap().len(),
+        2
+    );
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([22, 20], vec![]));
-    ledger.retire(&order("n1"), minute(50)).unwrap();
+    ledger.retire(&retire_command("n1"), minute(50)).unwrap();
     assert_eq!(minutes(&ledger), [2, 0]);
     // A backlog from before the order does not undo it.
     deliver(&ledger, "n1", &report("n1", 4));
@@ -27,12 +30,12 @@ fn a_retired_node_has_no_more_unobserved_time_until_it_reports_again() {
 
     deliver(&ledger, "n1", &report("n1", 91));
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([28, 22], vec!["node_silent n1".to_owned()]));
-    ledger.retire(&order("n1"), minute(95)).unwrap();
+    ledger.retire(&retire_command("n1"), minute(95)).unwrap();
     assert_eq!(minutes(&ledger), [10, 4]);
-    ledger.retire(&RetireCommand { undo: true, ..order("n1") }, minute(96)).unwrap();
+    ledger.retire(&RetireCommand { undo: true, ..retire_command("n1") }, minute(96)).unwrap();
     assert_eq!(minutes(&ledger), [28, 22]);
-    assert!(ledger.retire(&RetireCommand { undo: true, ..order("n1") }, minute(96)).is_err());
-    assert!(ledger.retire(&RetireCommand { from: Some(minute(97)), ..order("n1") }, minute(96)).is_err());
+    assert!(ledger.retire(&RetireCommand { undo: true, ..retire_command("n1") }, minute(96)).is_err());
+    assert!(ledger.retire(&RetireCommand { from: Some(minute(97)), ..retire_command("n1") }, minute(96)).is_err());
 }
 
 #[test]
@@ -42,7 +45,7 @@ fn one_gpu_can_be_retired_and_one_that_has_moved_stays_in_service() {
     let mut moved = report("n1", 100);
     moved.devices.truncate(1);
     deliver(&ledger, "n2", &moved);
-    let gpu = |uuid: &str| RetireCommand { gpu_uuid: Some(uuid.into()), ..order("n1") };
+    let gpu = |uuid: &str| RetireCommand { gpu_uuid: Some(uuid.into()), ..retire_command("n1") };
     assert!(ledger.retire(&gpu("H100#n1-0"), minute(100)).is_err());
     assert_eq!(ledger.retire(&gpu("H100#n1-1"), minute(100)).unwrap(), ["H100#n1-1"]);
     assert_eq!((minutes(&ledger), open_findings(&ledger, "", 100)), ([101, 98], vec![]));
@@ -81,15 +84,15 @@ fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
     let ledger = Ledger::in_memory().unwrap();
     let mut later = report("n1", 21);
     deliver(&ledger, "n1", &report("n1", 1));
-    ledger.retire(&order("n1"), minute(2)).unwrap();
+    ledger.retire(&retire_command("n1"), minute(2)).unwrap();
     deliver(&ledger, "n1", &report("n1", 11));
     later.devices.pop();
     deliver(&ledger, "n1", &later);
-    ledger.retire(&RetireCommand { gpu_uuid: Some("H100#n1-1".into()), ..order("n1") }, minute(22)).unwrap();
+    ledger.retire(&RetireCommand { gpu_uuid: Some("H100#n1-1".into()), ..retire_command("n1") }, minute(22)).unwrap();
     let before = minutes(&ledger);
-    let undo = RetireCommand { undo: true, ..order("n1") };
+    let undo = RetireCommand { undo: true, ..retire_command("n1") };
     assert!(ledger.retire(&undo, minute(23)).is_err());
-    ledger.retire(&order("n1"), minute(24)).unwrap();
+    ledger.retire(&retire_command("n1"), minute(24)).unwrap();
     ledger.retire(&undo, minute(25)).unwrap();
     assert_eq!(minutes(&ledger), before);
 }
@@ -98,9 +101,9 @@ fn an_order_about_a_node_leaves_an_earlier_one_about_its_gpu_alone() {
 fn a_node_whose_exporter_stops_sending_reports_has_no_open_findings() {
     let ledger = Ledger::in_memory().unwrap();
     deliver(&ledger, "n1", &with_finding(1, None));
-    send(&ledger, &[parcel(1, 1, [exclusive("H100#n1-0", "a", "2026-11-10 11:00", 1)])]);
+    send(&ledger, &[encoded_batch(1, 1, [exclusive("H100#n1-0", "a", "2026-11-10 11:00", 1)])]);
     assert_eq!(open_findings(&ledger, "", 2), ["idle_claim n1"]);
-    send(&ledger, &[parcel(1, 2, [exclusive("H100#n1-0", "a", "2026-11-10 12:01", 1)])]);
+    send(&ledger, &[encoded_batch(1, 2, [exclusive("H100#n1-0", "a", "2026-11-10 12:01", 1)])]);
     assert_eq!(open_findings(&ledger, "", 2), NONE);
 }
 

@@ -130,7 +130,7 @@ impl History {
         (parsed, reading): &(Parsed, String),
         resolution: Option<Resolution>,
     ) -> Result<(), StoreError> {
-        let order = ImportCommand {
+        let command = ImportCommand {
             file: "jobs".to_owned(),
             sha256: parsed.digest.to_string(),
             bytes_sha256: None,
@@ -141,7 +141,7 @@ impl History {
             dry_run: false,
         };
         let before = self.owed_cents();
-        let imported = self.ledger.import(&order, &parsed.tables, &self.config, LATER)?;
+        let imported = self.ledger.import(&command, &parsed.tables, &self.config, LATER)?;
         self.log.push(format!("  {resolution:?}: import {:?}", imported.import_id));
         if let Some(id) = imported.import_id {
             self.imports.insert(id, file.jobs.clone());
@@ -226,5 +226,5 @@ fn any_order_of_imports_undos_and_closes_ends_in_the_true_total_or_in_a_refusal(
     let seeds = std::env::var("GPULEDGER_SEEDS").unwrap_or_else(|_| "0..6".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let refusals: usize = (first.parse().unwrap()..end.parse().unwrap()).map(run).sum();
-    assert!(refusals > 0, "no seed had a job in doubt");
+    assert!(refusals > 0, "no seed had an ambiguous job");
 }

@@ -102,8 +102,8 @@ pub fn caps(tenant: &TenantTotal) -> Markup {
                 thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
                 tbody {
                     @for throttle in &tenant.throttles { tr {
-                        @let [began, place, change, restarts, outcome, reason] = throttle.table_cells();
-                        td { (began) span.soft { " · " (place) } small { "Because " (reason) "." } }
+                        @let [began, location, change, restarts, outcome, reason] = throttle.table_cells();
+                        td { (began) span.soft { " · " (location) } small { "Because " (reason) "." } }
                         td.n { (change) } td.n { (restarts) } td.n { (outcome) }
                     } }
                 }

@@ -1,4 +1,4 @@
-//! Stands in for dcgm-exporter: its flags, its counters file, and its `DCGM_*` series with their labels.
+//! Replaces dcgm-exporter: its flags, its counters file, and its `DCGM_*` series with their labels.
 
 mod counters;
 mod holders;

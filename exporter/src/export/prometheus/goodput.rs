@@ -126,7 +126,7 @@ impl GoodputTotals {
         let is_in_use = |counters: &Counters| counters.used_at_ms >= since_ms && !counters.amounts.is_empty();
         self.tenants.retain(|_, counters| is_in_use(counters));
 
-        // Once half of the room is used, workloads that have left give way to those that are present.
+        // Once half of the room is used, workloads that have left are dropped for those that are present.
         let is_crowded = 2 * self.workload_series >= config.meter.max_series / SERIES_LIMIT_DIVISOR;
         self.workloads.retain(|_, counters| {
             config.meter.workload_series && is_in_use(counters) && (!is_crowded || counters.used_at_ms == now_ms)

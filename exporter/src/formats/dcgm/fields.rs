@@ -51,8 +51,8 @@ const fn nanoseconds(sensor: Sensor) -> Source {
     Source::Scaled(sensor, 1e9)
 }
 
-const fn inscribed(inscription: BoardLabel) -> Source {
-    Source::Text(Text::Inscribed(inscription))
+const fn inscribed(label: BoardLabel) -> Source {
+    Source::Text(Text::Inscribed(label))
 }
 
 /// The fields that are made from what is always read, without the prefix `DCGM_FI_`.

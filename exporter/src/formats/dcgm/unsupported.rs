@@ -110,9 +110,9 @@ impl UnsupportedFlags {
             }
         }
         let refused = self.0.iter().filter(|(_, flag)| flag.response == Refuse);
-        let refusals: Vec<String> =
+        let errors: Vec<String> =
             refused.map(|(name, flag)| format!("{name} is not supported: {}", flag.reason)).collect();
-        if refusals.is_empty() { Ok(()) } else { Err(refusals.join("\n")) }
+        if errors.is_empty() { Ok(()) } else { Err(errors.join("\n")) }
     }
 }
 

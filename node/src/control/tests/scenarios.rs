@@ -125,8 +125,8 @@ fn a_client_with_a_fraction_of_a_percent_can_be_capped_and_loosened() {
     let mut world = World { clients: vec![client(1, 0.4)], ..World::new(|_| 1.0) };
     let key = CapKey { slice_id: world.run(1).input().slices[0].id.clone(), tenant: "a".into() };
     for percent in [30, 40] {
-        let order = ManualCap { percent, memory_mib: None, lasts_ms: 60_000, restart: false, reason: "x".into() };
-        world.controller.set_manual_cap(key.clone(), &order, world.now, &world.config).unwrap();
+        let request = ManualCap { percent, memory_mib: None, lasts_ms: 60_000, restart: false, reason: "x".into() };
+        world.controller.set_manual_cap(key.clone(), &request, world.now, &world.config).unwrap();
     }
     assert_eq!(world.run(2).actions(), ["manual 30 withdrawn", "manual 40 in_force"]);
 }

@@ -95,7 +95,7 @@ pub fn finding(
     resident: &Resident,
     episode: &Episode,
     ended: bool,
-    place: FindingLocation,
+    location: FindingLocation,
     wall_time: impl Fn(i64) -> Timestamp,
 ) -> Finding {
     let verdict = &episode.verdict;
@@ -111,7 +111,7 @@ pub fn finding(
     let kind = <&str>::from(workload.kind);
     let subject = format!("{kind} {} {} {is_about_memory}", workload.id, resident.placement.slice.id);
 
-    let mut finding = Finding::new(verdict.kind, place, &subject, summary, wall_time(episode.start_ms))
+    let mut finding = Finding::new(verdict.kind, location, &subject, summary, wall_time(episode.start_ms))
         .with("baseline", verdict.baseline)
         .with("suspects", suspects)
         .with("peak_slowdown", episode.peak_slowdown.map(rounded))

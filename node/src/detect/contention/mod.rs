@@ -147,13 +147,13 @@ impl ContentionDetectors {
         let during = self.due_window(config, now.uptime_ms)?;
         self.since_ms = Some(now.uptime_ms);
         let describe = |uuid: &GpuUuid, resident: &Resident, episode: &Episode, ended: bool| {
-            let place = FindingLocation {
+            let location = FindingLocation {
                 cluster: Some(&origin.cluster),
                 node: Some(&origin.node),
                 gpu_uuid: Some(uuid.as_str()),
             };
             let wall_time = |uptime_ms| now.wall + (uptime_ms - now.uptime_ms);
-            Finding { simulated: origin.simulated, ..describe::finding(resident, episode, ended, place, wall_time) }
+            Finding { simulated: origin.simulated, ..describe::finding(resident, episode, ended, location, wall_time) }
         };
 
         let silent_since_ms = now.uptime_ms - gap_ms(&config.meter);

@@ -36,7 +36,7 @@ impl NodeContext<'_> {
         self.inventory.current(self.since_ms())
     }
 
-    fn place<'a>(&'a self, device: Option<&'a DeviceState>) -> FindingLocation<'a> {
+    fn location<'a>(&'a self, device: Option<&'a DeviceState>) -> FindingLocation<'a> {
         let gpu_uuid = device.map(|state| state.device.uuid.as_str());
         FindingLocation { cluster: Some(&self.origin.cluster), node: Some(&self.origin.node), gpu_uuid }
     }
@@ -47,8 +47,13 @@ impl NodeContext<'_> {
         let tenant = owner.tenant.as_ref().map(|tenant| tenant.name.clone());
         let whose = tenant.as_ref().map_or("Unattributed: ".to_owned(), |name| format!("Tenant {name}: "));
         let subject = format!("{} {}", <&str>::from(workload.kind), workload.id);
-        let finding =
-            Finding::new(kind, self.place(device), &subject, format!("{whose}{workload} {predicate}."), self.now.wall);
+        let finding = Finding::new(
+            kind,
+            self.location(device),
+            &subject,
+            format!("{whose}{workload} {predicate}."),
+            self.now.wall,
+        );
         Finding { tenants: tenant.into_iter().collect(), workload: Some(workload.to_string()), ..finding }
     }
 

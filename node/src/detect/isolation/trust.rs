@@ -26,7 +26,7 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
     pub fn trust_finding(
         &self,
         kind: Kind,
-        place: FindingLocation,
+        location: FindingLocation,
         shared: &str,
         config: &Config,
         now: Timestamp,
@@ -42,7 +42,7 @@ impl<Part: PartialEq> Neighbours<'_, Part> {
             join_with_and(domains.iter().map(|(domain, tenants)| format!("{domain} ({})", join_with_and(tenants))));
         // The finding stays the same while tenants come and go within a domain.
         let subject = serde_json::json!([shared, domains.keys().collect::<Vec<_>>()]).to_string();
-        let finding = Finding::new(kind, place, &subject, format!("The trust domains {sides} share {shared}."), now);
+        let finding = Finding::new(kind, location, &subject, format!("The trust domains {sides} share {shared}."), now);
         let tenants = self.0.iter().map(|&(_, tenant)| tenant.to_owned()).collect();
         Some(Finding { tenants, ..finding.with("trust_domains", &domains) })
     }
@@ -64,7 +64,7 @@ pub(super) fn on_node(context: &NodeContext) -> Vec<Finding> {
 }
 
 fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
-    let place = context.place(Some(state));
+    let location = context.location(Some(state));
     let mut findings = Vec::new();
 
     // The compute instances of one GPU instance share its memory, so nothing isolates them from each other either.
@@ -74,7 +74,7 @@ fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
         let within = Neighbours(tenants(state).filter(|&(other, _)| other == instance).collect());
         if let Some(mut finding) = within.trust_finding(
             Kind::SharedDevice,
-            place,
+            location,
             &format!("{name} with no wall"),
             context.config,
             context.now.wall,
@@ -88,7 +88,13 @@ fn on_device(context: &NodeContext, state: &DeviceState) -> Vec<Finding> {
     let everyone = Neighbours(tenants(state).collect());
     if everyone.are_apart() {
         let shared = "a GPU in separate MIG instances";
-        findings.extend(everyone.trust_finding(Kind::SharedMigDevice, place, shared, context.config, context.now.wall));
+        findings.extend(everyone.trust_finding(
+            Kind::SharedMigDevice,
+            location,
+            shared,
+            context.config,
+            context.now.wall,
+        ));
     }
     findings
 }
@@ -97,7 +103,13 @@ fn on_host(context: &NodeContext) -> Option<Finding> {
     // A VM with a GPU of its own has a kernel and a driver of its own.
     let everyone =
         Neighbours(context.devices().filter(|state| !state.facts.is_passed_through()).flat_map(tenants).collect());
-    everyone.trust_finding(Kind::SharedHost, context.place(None), "the host's kernel", context.config, context.now.wall)
+    everyone.trust_finding(
+        Kind::SharedHost,
+        context.location(None),
+        "the host's kernel",
+        context.config,
+        context.now.wall,
+    )
 }
 
 fn in_fabrics(context: &NodeContext) -> Vec<Finding> {
@@ -115,7 +127,7 @@ fn in_fabrics(context: &NodeContext) -> Vec<Finding> {
         if members.are_apart()
             && let Some(finding) = members.trust_finding(
                 Kind::SharedFabric,
-                context.place(None),
+                context.location(None),
                 &shared,
                 context.config,
                 context.now.wall,

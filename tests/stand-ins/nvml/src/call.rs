@@ -132,7 +132,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub fn moment(&self) -> DeviceInstant<'_> {
+    pub fn instant(&self) -> DeviceInstant<'_> {
         self.device.at(self.now_ms)
     }
 

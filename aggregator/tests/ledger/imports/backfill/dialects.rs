@@ -49,8 +49,8 @@ fn the_node_is_never_the_exporters_pod_or_a_relays_node() {
 
 #[test]
 fn gpus_with_no_uuid_are_told_apart_by_cluster_node_and_number_and_clipped_by_node() {
-    let places = ["cluster=east", "cluster=east,gpu=1", "cluster=west", "cluster=east,Hostname=n1,pod=job-2"];
-    let history = places.map(|place| series(&format!("{NO_UUID},{POD},{place}"), 0..120));
+    let label_sets = ["cluster=east", "cluster=east,gpu=1", "cluster=west", "cluster=east,Hostname=n1,pod=job-2"];
+    let history = label_sets.map(|labels| series(&format!("{NO_UUID},{POD},{labels}"), 0..120));
     let folder = TestFolder::new("", [exclusive("H100", "a", "2025-10-10 00:00", 60)]);
     folder.assert_prints(&Prometheus::with(history).backfill(""), "Clipped 1.000000");
     assert_eq!(hours(&folder), "a 1, maple 7");
@@ -98,8 +98,8 @@ fn a_staleness_marker_is_no_sample() {
 
 #[test]
 fn two_clusters_keep_their_names_and_are_not_given_one() {
-    let places = ["cluster=east", "cluster=west,UUID=GPU-0b"];
-    let prometheus = Prometheus::with(places.map(|place| series(&format!("{GPU},{POD},{place}"), 0..60)));
+    let label_sets = ["cluster=east", "cluster=west,UUID=GPU-0b"];
+    let prometheus = Prometheus::with(label_sets.map(|labels| series(&format!("{GPU},{POD},{labels}"), 0..60)));
     let folder = TestFolder::new("", []);
     folder.assert_fails(&prometheus.backfill("--cluster east"), "one name to the clusters \"east\" and \"west\"");
     folder.run(&prometheus.backfill(""));

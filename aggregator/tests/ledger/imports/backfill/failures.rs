@@ -81,8 +81,8 @@ fn an_answer_that_never_ends_is_given_up_for_a_shorter_page() {
 
 #[test]
 fn pages_shorter_than_the_scrape_interval_bill_the_same() {
-    let refusal = r#"{"status":"error","errorType":"execution","error":"query processing would load too many samples into memory in query execution"}"#;
-    let fault = move |query: &Query| (query.length_s > 30).then(|| response(422, &[], refusal));
+    let body = r#"{"status":"error","errorType":"execution","error":"query processing would load too many samples into memory in query execution"}"#;
+    let fault = move |query: &Query| (query.length_s > 30).then(|| response(422, &[], body));
     let prometheus = Prometheus::with_faults([series(&format!("{GPU},{POD}"), 0..6)], fault);
     let folder = TestFolder::new("", []);
     folder.run(&format!("backfill {} --from 2025-10-10 --until 2025-10-10T00:10:00", prometheus.url));

@@ -1,4 +1,4 @@
-//! Turns what is known of the node's pods into a [`View`]. It does no I/O.
+//! Turns what is known of the node's pods into a [`SchedulerView`]. It does no I/O.
 //!
 //! A pod can get a GPU in three ways: from a device plugin ([`plugins`]), through a DRA claim, or as a KAI or Run:ai
 //! fraction of a GPU that a reservation pod holds for it.

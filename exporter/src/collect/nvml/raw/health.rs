@@ -27,7 +27,7 @@ pub(in crate::collect::nvml) fn fields(
     let blank = nvmlFieldValue_t { nvmlReturn: sys::nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED, ..blank };
     let mut values: Vec<_> =
         wanted.map(|(id, scope)| nvmlFieldValue_t { fieldId: id, scopeId: scope, ..blank }).collect();
-    // SAFETY: the handle comes from this library, and the array has as many entries as is said.
+    // SAFETY: the handle comes from this library, and the array has as many entries as its count says.
     nvml_try(unsafe { get_values(device.handle(), values.len() as i32, values.as_mut_ptr()) })?;
     let read = |field: nvmlFieldValue_t| {
         nvml_try(field.nvmlReturn)?;

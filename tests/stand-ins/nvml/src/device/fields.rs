@@ -15,15 +15,15 @@ fn value(call: &Call, field: u32, scope: u32) -> Answer<u64> {
     let device = call.device;
     let linked = device.links.is_some();
     let carried =
-        |at_full_load: f64| device.integral(call.node.booted_ms..call.now_ms, |moment| moment.load()) * at_full_load;
+        |at_full_load: f64| device.integral(call.node.booted_ms..call.now_ms, |instant| instant.load()) * at_full_load;
     let over_links = |direction: usize| match scope {
         _ if device.mig.is_some() => 0,
         u32::MAX => (carried(NVLINK_AT_FULL_LOAD[direction]) / 1_024.0) as u64,
         _ => (carried(NVLINK_AT_FULL_LOAD[direction]) / 1_024.0 / f64::from(link_count(call))) as u64,
     };
     match field {
-        id::NVML_FI_DEV_MEMORY_TEMP => Ok(call.moment().memory_celsius().unwrap_or(0).into()),
-        id::NVML_FI_DEV_POWER_INSTANT if !device.spec().is_vgpu => Ok((call.moment().watts() * 1e3).round() as u64),
+        id::NVML_FI_DEV_MEMORY_TEMP => Ok(call.instant().memory_celsius().unwrap_or(0).into()),
+        id::NVML_FI_DEV_POWER_INSTANT if !device.spec().is_vgpu => Ok((call.instant().watts() * 1e3).round() as u64),
         id::NVML_FI_DEV_ECC_CURRENT => Ok(1),
         id::NVML_FI_DEV_RETIRED_SBE | id::NVML_FI_DEV_RETIRED_DBE | id::NVML_FI_DEV_RETIRED_PENDING
             if device.spec().profiles.is_empty() =>

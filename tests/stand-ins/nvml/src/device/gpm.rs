@@ -100,8 +100,8 @@ pub unsafe extern "C" fn nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t) ->
         }
         let Subject { device, slice, whole_instance } = later.subject;
         let device = node.devices.get(device).ok_or(INVALID_ARGUMENT)?;
-        let busy = device.mean(earlier.at_ms..later.at_ms, |moment| {
-            if whole_instance { moment.instance_busy(slice) } else { moment.busy(slice) }
+        let busy = device.mean(earlier.at_ms..later.at_ms, |instant| {
+            if whole_instance { instant.instance_busy(slice) } else { instant.busy(slice) }
         });
         // The mean of ones can come out a hair above one.
         let busy = if device.has_fault(Fault::StuckAtZero, later.at_ms) { 0.0 } else { busy.min(1.0) };

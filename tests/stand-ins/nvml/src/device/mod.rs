@@ -40,15 +40,15 @@ pub unsafe extern "C" fn nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: Out<c_cha
 
 fn memory(call: &Call) -> Answer<nvmlMemory_v2_t> {
     let device = call.device;
-    let moment = call.moment();
+    let instant = call.instant();
     if device.spec().memory_kind == MemoryKind::Unified {
         return Err(NOT_SUPPORTED);
     }
     let first_siblings = call.visible_slices()?.into_iter().filter(|&slice| device.siblings(slice)[0] == slice);
     let (total, reserved, used) = match call.slice {
-        Some(slice) => (device.memory_mib(slice), 0, moment.used_memory_mib(slice)),
+        Some(slice) => (device.memory_mib(slice), 0, instant.used_memory_mib(slice)),
         None => {
-            let used = first_siblings.map(|slice| moment.used_memory_mib(slice)).sum();
+            let used = first_siblings.map(|slice| instant.used_memory_mib(slice)).sum();
             (device.spec().memory_mib, device.spec().reserved_mib, used)
         }
     };
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn nvmlDeviceGetUtilizationRates(
     rates: Out<nvmlUtilization_t>,
 ) -> nvmlReturn_t {
     on_device(device, |call| {
-        let busy = call.device.mean(call.now_ms - UTILIZATION_WINDOW_MS..call.now_ms, |moment| moment.busy(0));
+        let busy = call.device.mean(call.now_ms - UTILIZATION_WINDOW_MS..call.now_ms, |instant| instant.busy(0));
         let percent = |share: f64| (100.0 * share * call.shown(busy)).round() as c_uint;
         match call.device.mig {
             Some(_) => Err(NOT_SUPPORTED),
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn nvmlDeviceGetTotalEnergyConsumption(
         None => {
             std::thread::sleep(std::time::Duration::from_millis(call.node.quirks.energy_delay_ms));
             let since_boot = call.node.booted_ms..call.now_ms - call.now_ms % ENERGY_STEP_MS;
-            millijoules.put((call.device.integral(since_boot, |moment| moment.watts()) * 1e3).round() as u64)
+            millijoules.put((call.device.integral(since_boot, |instant| instant.watts()) * 1e3).round() as u64)
         }
     })
 }

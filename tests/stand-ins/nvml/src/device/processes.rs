@@ -41,8 +41,8 @@ fn scrambled(records: &[nvmlProcessInfo_t]) -> Vec<nvmlProcessInfo_t> {
 }
 
 fn list(call: &Call, count: &Out<c_uint>, infos: &Out<nvmlProcessInfo_t>, listed: impl Fn(Role) -> bool) -> Answer {
-    let moment = call.device.at(call.now_ms);
-    let jobs = call.visible_slices()?.into_iter().flat_map(|slice| moment.jobs(slice));
+    let instant = call.device.at(call.now_ms);
+    let jobs = call.visible_slices()?.into_iter().flat_map(|slice| instant.jobs(slice));
     let quirks = call.node.thread_quirks();
     let mut found: Vec<nvmlProcessInfo_t> = jobs
         .filter(|job| listed(job.role) && !job.hidden)
@@ -144,8 +144,8 @@ fn ring(call: &Call, last_seen_ms: i64) -> Vec<nvmlProcessUtilizationSample_t> {
     };
     let mut entries = Vec::new();
     for job in &call.device.jobs {
-        let mean = call.device.mean(window.clone(), |moment| {
-            moment.jobs(0).filter(|running| std::ptr::eq(*running, job)).map(|job| moment.sampled_activity(job)).sum()
+        let mean = call.device.mean(window.clone(), |instant| {
+            instant.jobs(0).filter(|running| std::ptr::eq(*running, job)).map(|job| instant.sampled_activity(job)).sum()
         });
         let percent = (100.0 * call.shown(mean)).round() as c_uint;
         let pid = reported_id(job, call.node.thread_quirks().samples_thread);

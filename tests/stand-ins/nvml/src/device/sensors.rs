@@ -33,12 +33,12 @@ fn limit_mw(call: &Call) -> Answer<c_uint> {
 
 readings! {
     nvmlDeviceGetClockInfo(clock) -> c_uint = |call| Ok(match clock {
-        sys::nvmlClockType_enum_NVML_CLOCK_MEM => call.moment().memory_mhz(),
+        sys::nvmlClockType_enum_NVML_CLOCK_MEM => call.instant().memory_mhz(),
         sys::nvmlClockType_enum_NVML_CLOCK_VIDEO => 1_545,
-        _ => call.moment().sm_mhz(),
+        _ => call.instant().sm_mhz(),
     });
     nvmlDeviceGetMaxClockInfo(clock) -> c_uint = |_| Ok(if clock == sys::nvmlClockType_enum_NVML_CLOCK_MEM { 2_619 } else { 1_980 });
-    nvmlDeviceGetTemperature(_sensor) -> c_uint = |call| Ok(call.moment().celsius());
+    nvmlDeviceGetTemperature(_sensor) -> c_uint = |call| Ok(call.instant().celsius());
     nvmlDeviceGetTemperatureThreshold(which) -> c_uint = |_| select([92, 89], which).or(Err(NOT_SUPPORTED));
     nvmlDeviceGetFanSpeed() -> c_uint = |_| Err(NOT_SUPPORTED);
     nvmlDeviceGetFanSpeed_v2(_fan) -> c_uint = |_| Err(NOT_SUPPORTED);
@@ -49,7 +49,7 @@ readings! {
     nvmlDeviceGetCurrPcieLinkWidth() -> c_uint = |_| Ok(16);
     nvmlDeviceGetPcieReplayCounter() -> c_uint = |call| Ok(call.device.health.pcie_replays);
     nvmlDeviceGetPcieThroughput(direction) -> c_uint = |call| {
-        select(PCIE_AT_FULL_LOAD, direction).map(|bytes| (bytes * call.moment().load() / 1_024.0) as c_uint)
+        select(PCIE_AT_FULL_LOAD, direction).map(|bytes| (bytes * call.instant().load() / 1_024.0) as c_uint)
     };
     nvmlDeviceGetCurrentClocksEventReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
     nvmlDeviceGetCurrentClocksThrottleReasons() -> c_ulonglong = |call| Ok(call.device.health.clock_events);
@@ -156,6 +156,6 @@ pub unsafe extern "C" fn nvmlDeviceGetMarginTemperature(
         if out.get()?.version != version {
             return Err(VERSION_MISMATCH);
         }
-        out.put(sys::nvmlMarginTemperature_v1_t { version, marginTemperature: 87 - call.moment().celsius() as i32 })
+        out.put(sys::nvmlMarginTemperature_v1_t { version, marginTemperature: 87 - call.instant().celsius() as i32 })
     })
 }
