@@ -47,8 +47,8 @@ fn essence(statement: &Value) -> Value {
 
 #[track_caller]
 fn assert_bills(rig: &Rig, expected: &[Value]) {
-    let verdict = run(&mut rig.gpuledger(&["verify"])).succeeded();
-    assert!(!verdict.contains("Set aside") && !verdict.contains("Awaited"), "{verdict}");
+    let verification = run(&mut rig.gpuledger(&["verify"])).succeeded();
+    assert!(!verification.contains("Set aside") && !verification.contains("Missing batches"), "{verification}");
     for expected in expected {
         let mut report = program("gpuledger");
         report.args(["report", "--format", "json", "--month", expected["month"].as_str().unwrap(), "--data"]);
@@ -90,6 +90,15 @@ fn an_earlier_ledger_gives_the_same_bills_and_takes_the_rest_of_an_earlier_spool
 }
 
 #[test]
+fn an_earlier_archive_is_restored_to_the_same_bills() {
+    for fixture in fixtures() {
+        let rig = Rig::new(Identity::Staged, "1s");
+        run(rig.gpuledger(&["restore"]).arg(fixture.join("archive"))).succeeded();
+        assert_bills(&rig, &saved(&fixture, "statements.json"));
+    }
+}
+
+#[test]
 fn an_earlier_exporters_batches_are_taken_as_it_sent_them() {
     for fixture in fixtures() {
         let rig = Rig::new(Identity::Staged, "1s");
@@ -114,8 +123,8 @@ fn batches_that_an_earlier_build_set_aside_under_a_wrong_clock_are_booked_by_the
     for by_serve in [false, true] {
         let rig = Rig::new(Identity::Staged, "1s");
         unpack_ledger(&Path::new(FIXTURES).join("set-aside-8"), &rig);
-        let verdict = run(&mut rig.gpuledger(&["verify"]));
-        assert!(!verdict.success && !verdict.stdout.contains("unknown node"), "{verdict:#?}");
+        let verification = run(&mut rig.gpuledger(&["verify"]));
+        assert!(!verification.success && !verification.stdout.contains("unknown node"), "{verification:#?}");
         if by_serve {
             let aggregator = rig.start_aggregator();
             eventually("the booking", || aggregator.log().contains("set aside for their dates").then_some(()));

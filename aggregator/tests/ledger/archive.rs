@@ -48,6 +48,7 @@ fn only_what_has_changed_is_written_again() {
     let count = |period: &str| files(&folder, &format!("/tables/usage_quarter/period={period}/")).len();
     assert_eq!([count("2025-10"), count("2025-11")], [1, 2]);
     assert_eq!(snapshots(&folder), ["default 1", "default 2", "default 3"]);
+    assert!(folder.run("archive list a").ends_with('\n'));
     folder.assert_prints("archive check a", "Snapshot 3 of default is intact");
     assert!(
         !fs::read_dir(folder.path("")).unwrap().any(|entry| entry
@@ -93,9 +94,9 @@ fn of_two_writers_at_once_the_first_to_finish_wins() {
     let storage = runtime.block_on(Storage::open(&location, &config.config.archive, true)).unwrap();
     let prefix = ArchivePrefix { storage, name: "default".parse().unwrap() };
 
-    let overtaken = write(&prefix, &config, false, |order| {
+    let overtaken = write(&prefix, &config, false, |command| {
         folder.run("archive write a");
-        LedgerClient::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(order)
+        LedgerClient::open(DataFolder::existing(&folder.path(""))?, Some(config.clone()), false)?.export(command)
     });
     let error = runtime.block_on(overtaken).err().unwrap();
     assert!(error.to_string().contains("another writer has made snapshot 1 of default"), "{error}");
@@ -177,4 +178,13 @@ fn a_wrong_location_or_name_is_refused_with_its_cause() {
     folder.assert_fails("archive write a", "set archive.name");
     let error = Config::parse("[archive]\nendpoint = 'https://me:word@s3.example.com'").unwrap_err().to_string();
     assert!(error.starts_with("line 2") && !error.contains("word@"), "{error}");
+}
+
+#[test]
+fn a_manifest_past_the_limit_is_refused_without_being_read() {
+    let folder = two_months("");
+    folder.run("archive write a");
+    let manifest = files(&folder, "/snapshots/").pop_first().unwrap();
+    fs::File::options().write(true).open(manifest).unwrap().set_len((256 << 20) + 1).unwrap();
+    folder.assert_fails("archive check a", "a manifest has at most 268435456");
 }
