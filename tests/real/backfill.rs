@@ -212,15 +212,15 @@ fn what_a_live_prometheus_scraped_of_a_metered_node_is_clipped() {
     let mut rig = Rig::new(Identity::Real, "1s");
     let node = mixed_node::build(&mut rig);
     rig.simulate(&node);
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
     // dcgm-exporter runs beside it, in a pod whose name it gives as the host's.
     let text = format!(
         "DCGM_FI_DEV_FB_USED{{UUID=\"{}\",Hostname=\"exporter-x2x9z\",namespace=\"lab\",pod=\"a\"}} 1\n",
         node.devices[0].uuid
     );
-    let beside = gpuledger_tests::Server::start(move |_| (200, text.clone().into()));
+    let beside = gpuledger_tests::MockServer::start(move |_| (200, text.clone().into()));
     let prometheus = Prometheus::scraping_addresses(&rig, &[beside.url.trim_start_matches("http://")]);
     prometheus.query("count_over_time(DCGM_FI_DEV_FB_USED[1m]) > 3");
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use gpuledger_nvml_stand_in::SCENARIO_VARIABLE;
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Role};
-use gpuledger_tests::{node_of, run, stand_in};
+use gpuledger_tests::{node_with, run, stand_in_library};
 use serde_json::{Value, json};
 
 use crate::reference;
@@ -75,8 +75,8 @@ impl Capture {
 
 fn read_with_python(device: Device) -> Value {
     let folder = tempfile::tempdir().unwrap();
-    std::os::unix::fs::symlink(stand_in(), folder.path().join("libnvidia-ml.so.1")).unwrap();
-    fs::write(folder.path().join("node.json"), json!(node_of(vec![device])).to_string()).unwrap();
+    std::os::unix::fs::symlink(stand_in_library(), folder.path().join("libnvidia-ml.so.1")).unwrap();
+    fs::write(folder.path().join("node.json"), json!(node_with(vec![device])).to_string()).unwrap();
     let mut python = Command::new("python3");
     python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/real/nvml_client.py"));
     run(python.env("LD_LIBRARY_PATH", folder.path()).env(SCENARIO_VARIABLE, folder.path().join("node.json"))).json()
@@ -179,7 +179,7 @@ fn mps_clients_are_in_their_own_list_and_their_load_is_the_servers() {
 fn the_stand_in_has_no_call_that_the_real_library_lacks() {
     let capture = Capture::load("h100-mig");
     let real = capture.section("capabilities :: nvml-symbols");
-    let symbols = run(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(stand_in())).succeeded();
+    let symbols = run(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(stand_in_library())).succeeded();
     let simulated: Vec<&str> = symbols.split_whitespace().filter(|word| word.starts_with("nvml")).collect();
     assert!(simulated.len() > 25);
     assert_eq!(simulated.iter().filter(|symbol| !real.contains(symbol)).collect::<Vec<_>>(), [&""; 0]);

@@ -5,7 +5,7 @@ use std::fs;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Links};
-use gpuledger_tests::{Daemon, Identity, Rig, Scrape, Server, node_of};
+use gpuledger_tests::{Daemon, Identity, MockServer, Rig, Scrape, node_with};
 use serde_json::Value;
 
 use crate::prometheus::Prometheus;
@@ -31,14 +31,14 @@ fn node() -> Rig {
         jobs: vec![Job { slice: 1, ..rig.job("search", 4_000, 0.7) }],
         ..Device::new(Model::H100, 1).with_mig(&layout)
     };
-    rig.simulate(&node_of(vec![whole, sliced]));
+    rig.simulate(&node_with(vec![whole, sliced]));
     rig
 }
 
 fn serving(rig: &Rig, file: &std::path::Path) -> (Daemon, Scrape) {
     let exporter = Daemon::start(rig.exporter_command("state", None).arg("-f").arg(file));
-    exporter.wait_for("gpuledger_device_activity_ratio", &[("gpu_instance", "")], 0.0);
-    let scrape = exporter.wait_for("gpuledger_device_activity_ratio", &[("gpu_instance", "9")], 0.0);
+    exporter.wait_for_metric("gpuledger_device_activity_ratio", &[("gpu_instance", "")], 0.0);
+    let scrape = exporter.wait_for_metric("gpuledger_device_activity_ratio", &[("gpu_instance", "9")], 0.0);
     (exporter, scrape)
 }
 
@@ -87,7 +87,7 @@ fn the_built_in_lists_are_the_default_lists_of_4_8_and_4_9() {
     let table = read("names-4.8-to-4.9.tsv");
     for (flag, column) in [("--dcgm", 0), ("--dcgm=4.9", 3)] {
         let exporter = Daemon::start(rig.exporter_command("state", None).arg(flag));
-        let scrape = exporter.wait_for("DCGM_FI_PROF_PCIE_RX_BYTES", &[("gpu", "0")], 0.0);
+        let scrape = exporter.wait_for_metric("DCGM_FI_PROF_PCIE_RX_BYTES", &[("gpu", "0")], 0.0);
         let rows =
             table.lines().skip(1).map(|line| line.split('\t').skip(column).take(2).collect::<Vec<_>>().join(" "));
         // dcgm-exporter calls this rate a counter.
@@ -138,11 +138,11 @@ fn a_real_scrape_gives_an_a100s_instances_their_activity() {
     let real = Scrape(read("a100-mig-3-active.prom"));
     let sliced = Device::new(Model::A100, 0).with_mig(&[(7, "1g.10gb"), (9, "1g.10gb"), (5, "2g.20gb")]);
     let job = Job { slice: 1, ..rig.job("search", 4_000, 0.7) };
-    rig.simulate(&node_of(vec![Device { uuid: CAPTURED_UUID.into(), jobs: vec![job], ..sliced }]));
+    rig.simulate(&node_with(vec![Device { uuid: CAPTURED_UUID.into(), jobs: vec![job], ..sliced }]));
     let text = real.0.clone();
-    let dcgm = Server::start(move |_| (200, text.clone().into()));
+    let dcgm = MockServer::start(move |_| (200, text.clone().into()));
     let exporter = Daemon::start(rig.exporter_command("state", None).args(["--dcgm", "--dcgm-url", &dcgm.url]));
-    let ours = exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("basis", "sampled")], 0.0);
+    let ours = exporter.wait_for_metric("gpuledger_tenant_active_gpu_seconds_total", &[("basis", "sampled")], 0.0);
     for (field, id) in
         ["GR_ENGINE", "PIPE_TENSOR", "DRAM"].iter().flat_map(|field| ["5", "7", "9"].map(|id| (field, id)))
     {

@@ -20,9 +20,9 @@ fn create(api: &ApiServer, name: &str, node: &str, owners: &Value) -> String {
 fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_terminated() {
     let api = ApiServer::start();
     let mut node = MpsNode::new(false, "tmp/nvidia-mps", "enforce");
-    let kubelet = node.rig.kubelet();
-    node.rig.set("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
-    node.rig.replace("{ uid = 52002 }", "{ namespace = 'batch' }");
+    let kubelet = node.rig.start_kubelet();
+    node.rig.set_config("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
+    node.rig.replace_in_config("{ uid = 52002 }", "{ namespace = 'batch' }");
     api.create("/api/v1/namespaces", &json!({"metadata": {"name": "batch"}}));
     let uid = create(&api, "train-0", "n1", &json!([]));
     let gpu = node.node.devices[0].uuid.clone();
@@ -30,7 +30,7 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
     kubelet.admit("batch", "train-0", &[&format!("{gpu}::0")]);
     let cgroup =
         format!("/kubepods.slice/kubepods-pod{}.slice/cri-containerd-{}.scope", uid.replace('-', "_"), "a".repeat(64));
-    let job = Job { role: Role::MpsClient, ..node.rig.job_in(&cgroup, 2_000, 0.5) };
+    let job = Job { role: Role::MpsClient, ..node.rig.job_in_cgroup(&cgroup, 2_000, 0.5) };
     let pid = job.pid;
     std::fs::remove_file(node.rig.path(&format!("proc/{pid}/environ"))).unwrap();
     std::fs::write(node.rig.path(&format!("proc/{pid}/environ")), "GPULEDGER_LAUNCHED=1\0").unwrap();
@@ -38,7 +38,7 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
     node.node.devices[0].jobs.push(job);
     node.rig.simulate(&node.node);
     let _exporter = Daemon::start(node.rig.exporter_command("state", None).args(["--node", "n1"]));
-    node.wait_for("the pod", |status| {
+    node.wait_for_status("the pod", |status| {
         status["clients"][0]["tenant"] == "speech" && status["clients"][0]["scope"].is_object()
     });
 
@@ -47,7 +47,7 @@ fn a_pod_is_evicted_only_once_that_is_sure_to_be_allowed_and_its_client_is_termi
             .is_string()
     };
     let is_refused = |words: &str| {
-        node.wait_for(words, |status| {
+        node.wait_for_status(words, |status| {
             status["caps"][0]["open"]["remark"].as_str().is_some_and(|note| note.contains(words))
         });
         assert!(!is_deleted() && node.mps.with(|state| state.terminated.is_empty()), "{words}");

@@ -8,7 +8,7 @@ use std::time::Instant;
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job, Node};
 use gpuledger_tests::{
-    ApiServer, Daemon, Identity, Kubelet, Rig, Scrape, Server, eventually, node_of, number, program, run,
+    ApiServer, Daemon, Identity, Kubelet, MockServer, Rig, Scrape, decimal_value, eventually, node_with, program, run,
 };
 use serde_json::{Value, json};
 
@@ -43,17 +43,17 @@ impl Cluster {
 
     fn with_api_server(api: ApiServer) -> Cluster {
         let rig = Rig::new(Identity::Staged, "1s");
-        rig.set("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
-        rig.set("metadata", "annotations = ['*']");
-        rig.replace(
+        rig.set_config("kubernetes", &format!("kubeconfig = {:?}", api.kubeconfig()));
+        rig.set_config("metadata", "annotations = ['*']");
+        rig.replace_in_config(
             "[[rate]]",
             "[[tenant]]\nname = 'imaging'\nmatch = [{ namespace_labels = { team = 'imaging' } }]\n[[rate]]",
         );
-        rig.replace("[[rate]]", "[[tenant]]\nname = 'research'\nmatch = [{ queue = 'research' }]\n[[rate]]");
-        rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
+        rig.replace_in_config("[[rate]]", "[[tenant]]\nname = 'research'\nmatch = [{ queue = 'research' }]\n[[rate]]");
+        rig.replace_in_config("series_expiry = '3s'", "series_expiry = '1h'");
         let mut devices: Vec<Device> = (0..7).map(|serial| Device::new(Model::H100, serial)).collect();
         devices[1] = devices[1].clone().with_mig(&[(1, "3g.40gb"), (2, "4g.40gb")]);
-        let cluster = Cluster { api, kubelet: rig.kubelet(), rig, node: node_of(devices) };
+        let cluster = Cluster { api, kubelet: rig.start_kubelet(), rig, node: node_with(devices) };
         cluster.rig.simulate(&cluster.node);
 
         let versions = json!([{"name": "v2alpha2", "served": true, "storage": true,
@@ -85,7 +85,7 @@ impl Cluster {
             &json!({"status": {"phase": "Running", "containerStatuses": [status]}}),
         );
         let slice = format!("kubepods-pod{}.slice", uid.replace('-', "_"));
-        self.rig.job_in(&format!("/kubepods.slice/{slice}/cri-containerd-{id}.scope"), 2_000, 0.1)
+        self.rig.job_in_cgroup(&format!("/kubepods.slice/{slice}/cri-containerd-{id}.scope"), 2_000, 0.1)
     }
 
     /// Creates one pod of each kind, for the tenants of [`SHARES`]. Returns their processes, which are not yet on their
@@ -178,7 +178,7 @@ impl Cluster {
     fn assert_shares(&self, exporter: &Daemon) {
         let before = exporter.scrape();
         let after =
-            exporter.wait_for(HELD, &[("tenant", "dra")], before.sum(HELD, &[("tenant", "dra")]).unwrap() + 1.0);
+            exporter.wait_for_metric(HELD, &[("tenant", "dra")], before.sum(HELD, &[("tenant", "dra")]).unwrap() + 1.0);
         let grown =
             |metric, labels: &[_]| after.sum(metric, labels).unwrap_or(0.0) - before.sum(metric, labels).unwrap_or(0.0);
         for (tenant, index, share) in SHARES {
@@ -197,13 +197,13 @@ fn wait_for_source(exporter: &Daemon, name: &str, up: f64) -> Scrape {
 #[test]
 fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of_the_api_server() {
     let mut cluster = Cluster::start();
-    let aggregator = cluster.rig.serve();
+    let aggregator = cluster.rig.start_aggregator();
     let exporter = cluster.exporter("state", Some(&aggregator.url()));
     wait_for_source(&exporter, "pods", 1.0);
     let began = Instant::now();
     let jobs = cluster.create_all();
     for (tenant, ..) in SHARES {
-        exporter.wait_for(HELD, &[("tenant", tenant)], 0.0);
+        exporter.wait_for_metric(HELD, &[("tenant", tenant)], 0.0);
     }
     let all_held = Instant::now();
     cluster.assert_shares(&exporter);
@@ -213,7 +213,7 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
         device.jobs.push(job);
     }
     cluster.rig.simulate(&cluster.node);
-    let scrape = exporter.wait_for("gpuledger_tenant_memory_bytes", &[], 7.0 * 2_000.0 * 1_048_576.0 - 1.0);
+    let scrape = exporter.wait_for_metric("gpuledger_tenant_memory_bytes", &[], 7.0 * 2_000.0 * 1_048_576.0 - 1.0);
     for labels in [
         [("tenant", "imaging"), ("workload_controller", "Deployment/web")],
         [("vcluster_namespace", "inner"), ("vcluster_pod", "train")],
@@ -232,9 +232,9 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
     cluster.assert_shares(&exporter);
     let mut logs = exporter.stop();
     let exporter = cluster.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for(HELD, &[("tenant", "hami"), ("basis", "measured")], 0.0);
+    exporter.wait_for_metric(HELD, &[("tenant", "hami"), ("basis", "measured")], 0.0);
     cluster.assert_shares(&exporter);
-    cluster.api.come_back();
+    cluster.api.restart();
     for name in ["pods", "namespaces", "resource_slices"] {
         wait_for_source(&exporter, name, 1.0);
     }
@@ -254,7 +254,7 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
         .unwrap();
     cluster.kubelet.remove("vc-lab");
     for index in [0, 4] {
-        exporter.wait_for(UNHELD, &[("gpu_uuid", &cluster.node.devices[index].uuid), ("state", "idle")], 0.0);
+        exporter.wait_for_metric(UNHELD, &[("gpu_uuid", &cluster.node.devices[index].uuid), ("state", "idle")], 0.0);
     }
     logs += &exporter.stop();
     let at_most = began.elapsed().as_secs_f64();
@@ -262,7 +262,8 @@ fn pods_of_every_kind_are_billed_from_creation_to_statement_through_a_restart_of
     let statement = cluster.rig.statement();
     let tenants = statement["tenants"].as_array().unwrap();
     for (tenant, _, share) in SHARES {
-        let seconds = number(&tenants.iter().find(|billed| billed["tenant"] == tenant).unwrap()["gpu_seconds"]) / share;
+        let seconds =
+            decimal_value(&tenants.iter().find(|billed| billed["tenant"] == tenant).unwrap()["gpu_seconds"]) / share;
         assert!((at_least..at_most).contains(&seconds), "{tenant}: {seconds} s, outside {at_least}..{at_most}");
     }
     assert!(!statement.to_string().contains("reservation"));
@@ -291,7 +292,7 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
             let exporter = cluster.exporter(&format!("state-{name}-{verb}"), None);
             eventually(&refusal, || exporter.log().contains(&refusal).then_some(()));
             wait_for_source(&exporter, name, 0.0);
-            exporter.wait_for(HELD, &[("tenant", "mig")], 0.1);
+            exporter.wait_for_metric(HELD, &[("tenant", "mig")], 0.1);
         }
     }
 }
@@ -300,7 +301,7 @@ fn the_role_has_no_verb_to_spare_and_a_refusal_is_named_and_stalls_nothing() {
 fn a_pod_that_asks_is_scraped_at_the_address_that_the_api_server_gives_it() {
     let mut cluster = Cluster::start();
     let count = std::sync::Arc::new(AtomicU64::new(0));
-    let server = Server::start(move |request| {
+    let server = MockServer::start(move |request| {
         let page = format!("frames_total {}", count.fetch_add(10, Ordering::SeqCst));
         (if request.uri() == "/own" { 200 } else { 404 }, page.into_bytes())
     });
@@ -312,7 +313,7 @@ fn a_pod_that_asks_is_scraped_at_the_address_that_the_api_server_gives_it() {
     let exporter = cluster.exporter("state", None);
     eventually("it to lack an address", || exporter.log().contains("no pod address").then_some(()));
     cluster.api.patch("/api/v1/namespaces/render/pods/render/status", &json!({"status": {"podIP": "127.0.0.1"}}));
-    exporter.wait_for(
+    exporter.wait_for_metric(
         "gpuledger_workload_reported_work_total",
         &[("workload_name", "render"), ("counted", "steps")],
         20.0,

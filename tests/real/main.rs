@@ -72,5 +72,5 @@ fn an_exporter_outside_the_hosts_pid_namespace_says_so_plainly() {
         (words, daemon.scrape().sum("gpuledger_host_pid_namespace", &[]))
     };
     assert_eq!(warnings(&isolated), ([true; 2], Some(0.0)));
-    assert_eq!(warnings(&rig.exporter("other", None)), ([false; 2], Some(1.0)));
+    assert_eq!(warnings(&rig.start_exporter("other", None)), ([false; 2], Some(1.0)));
 }

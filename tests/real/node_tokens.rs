@@ -6,8 +6,8 @@ use gpuledger_model::time::DAY_MS;
 use gpuledger_model::wire::{self, Origin};
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::batches::{deliver_with_token, minute, parcel};
-use gpuledger_tests::{ApiServer, Daemon, Identity, Rig, eventually, get, node_of, number, run};
+use gpuledger_tests::batches::{deliver_with_token, minute_span, named_batch};
+use gpuledger_tests::{ApiServer, Daemon, Identity, Rig, decimal_value, eventually, get, node_with, run};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "/api/v1/namespaces/gpuledger";
@@ -42,7 +42,7 @@ fn allow_reviews(api: &ApiServer) {
 
 fn batch(cluster: &str, node: &str, minute_number: i64) -> Vec<u8> {
     let origin = Origin { cluster: cluster.into(), node: node.into(), simulated: true };
-    wire::encode(&origin, &[minute("gpu", "vision", minute_number)], None).unwrap()
+    wire::encode(&origin, &[minute_span("gpu", "vision", minute_number)], None).unwrap()
 }
 
 #[track_caller]
@@ -55,15 +55,15 @@ fn a_pods_token_delivers_for_its_own_node_and_does_nothing_else() {
     let mut api = ApiServer::start();
     let mut rig = Rig::new(Identity::Staged, "1h");
     let device = Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, 0) };
-    rig.simulate(&node_of(vec![device]));
+    rig.simulate(&node_with(vec![device]));
     let serve = || {
         rig.gpuledger(&["serve", "--listen", "127.0.0.1:0", "--node-service-account", "gpuledger/gpuledger-exporter"])
     };
     run(&mut serve()).failed_with(&["--node-service-account", "kubernetes.kubeconfig"]);
-    rig.set("kubernetes", &format!("mode = 'off'\nkubeconfig = {:?}", api.kubeconfig()));
+    rig.set_config("kubernetes", &format!("mode = 'off'\nkubeconfig = {:?}", api.kubeconfig()));
     let aggregator = Daemon::start(&mut serve());
     let url = aggregator.url();
-    let send = |token: &str, sequence, body| deliver_with_token(&url, token, &parcel(1, sequence, body));
+    let send = |token: &str, sequence, body| deliver_with_token(&url, token, &named_batch(1, sequence, body));
     let own_batch = || batch("default", "n1", 0);
 
     api.create(&format!("{NAMESPACE}/serviceaccounts"), &json!({"metadata": {"name": "other"}}));
@@ -115,13 +115,13 @@ fn a_pods_token_delivers_for_its_own_node_and_does_nothing_else() {
     let mut command = rig.exporter_command("state", Some(&url));
     let exporter = Daemon::start(command.args(["--node", "n2", "--token-file"]).arg(rig.path("token")));
     eventually("the exporter to be put off", || exporter.log().contains("answered 503").then_some(()));
-    api.come_back();
+    api.restart();
     eventually("the backlog to drain", || exporter.log().contains("has taken the backlog").then_some(()));
-    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 0.0);
+    exporter.wait_for_metric(ATTEMPTS, &[("outcome", "stored")], 0.0);
 
     let logs = [exporter, aggregator].map(Daemon::stop).concat();
     assert!(!logs.contains(&token) && !logs.contains(&second));
-    assert!(number(&rig.statement()["gpu_seconds"]) > 0.0);
+    assert!(decimal_value(&rig.statement()["gpu_seconds"]) > 0.0);
     let nodes = run(&mut rig.gpuledger(&["nodes", "--format", "json"])).json();
     let names: Vec<Value> = nodes.as_array().unwrap().iter().map(|node| node["node"].clone()).collect();
     assert_eq!(Value::from(names), json!(["n1", "n2"]));

@@ -9,7 +9,9 @@ use gpuledger_mps_stand_in::{Daemon as StandIn, Driver};
 use gpuledger_nvml_stand_in::{SCENARIO_VARIABLE, TALLY_VARIABLE};
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::{Identity, Outcome, Rig, eventually, mixed_node, node_of, program, run, stand_in};
+use gpuledger_tests::{
+    CommandOutput, Identity, Rig, eventually, mixed_node, node_with, program, run, stand_in_library,
+};
 use serde_json::{Value, json};
 
 const TOOL: &str = "nvidia-cuda-mps-control";
@@ -96,7 +98,7 @@ impl Tool {
             fs::create_dir(rig.path(folder)).unwrap();
         }
         // With no GPU a real server exits at once. This one is initializing for as long as its file is there.
-        rig.script("bin/nvidia-cuda-mps-server", r#"while [ -e "$0" ]; do sleep 0.1; done"#);
+        rig.write_script("bin/nvidia-cuda-mps-server", r#"while [ -e "$0" ]; do sleep 0.1; done"#);
         Tool { program, rig }
     }
 
@@ -182,11 +184,11 @@ fn the_real_mps_tool_and_the_stand_in_answer_the_same_commands_alike() {
 fn the_exporter_reads_a_real_daemon_and_takes_its_silent_server_for_unknown() {
     let tool = Tool::real();
     let rig = &tool.rig;
-    rig.replace(&format!("{:?}", program(TOOL).get_program()), &format!("{:?}", tool.program));
-    rig.set("mps", &format!("pipe_directories = [{:?}]\ntimeout = '30s'", rig.path("pipe")));
-    rig.simulate(&node_of(vec![Device::new(Model::H100, 1)]));
+    rig.replace_in_config(&format!("{:?}", program(TOOL).get_program()), &format!("{:?}", tool.program));
+    rig.set_config("mps", &format!("pipe_directories = [{:?}]\ntimeout = '30s'", rig.path("pipe")));
+    rig.simulate(&node_with(vec![Device::new(Model::H100, 1)]));
     let daemon_as_seen = || {
-        let _exporter = rig.exporter("state", None);
+        let _exporter = rig.start_exporter("state", None);
         let mut status = program("gpuledger-exporter");
         status.args(["control", "--json", "--state-dir"]).arg(rig.path("state"));
         let daemon = eventually("the survey", || run(&mut status).json()["daemons"].get(0).cloned());
@@ -203,8 +205,8 @@ fn the_exporter_reads_a_real_daemon_and_takes_its_silent_server_for_unknown() {
 #[test]
 fn with_the_real_library_and_no_gpu_the_exporter_and_the_doctor_name_the_cause() {
     let rig = Rig::new(Identity::Staged, "1s");
-    rig.simulate(&node_of(vec![Device::new(Model::H100, 1)]));
-    let start = |words: &[&str]| -> Outcome {
+    rig.simulate(&node_with(vec![Device::new(Model::H100, 1)]));
+    let start = |words: &[&str]| -> CommandOutput {
         let mut command = program("gpuledger-exporter");
         command.args(words).arg("--config").arg(rig.path("config.toml")).arg("--state-dir").arg(rig.path("state"));
         // The library is found as on a node. The exporter must not fall back to the simulated node that is named.
@@ -231,7 +233,8 @@ fn exported_functions(library: &Path) -> BTreeSet<String> {
 #[test]
 fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lacks() {
     let real = exported_functions(&real_library());
-    let lacking: Vec<_> = exported_functions(&stand_in()).into_iter().filter(|name| !real.contains(name)).collect();
+    let lacking: Vec<_> =
+        exported_functions(&stand_in_library()).into_iter().filter(|name| !real.contains(name)).collect();
     // NVIDIA's own client names each call of a newer driver, so a name that it lacks too is misspelt.
     let client = run(Command::new("python3").args(["-c", "import pynvml; print(open(pynvml.__file__).read())"]));
     let client = client.succeeded();
@@ -242,7 +245,7 @@ fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lac
     let mut rig = Rig::new(Identity::Staged, "1s");
     let node = mixed_node::build(&mut rig);
     rig.simulate(&node);
-    let mut image = fs::read(stand_in()).unwrap();
+    let mut image = fs::read(stand_in_library()).unwrap();
     for name in &lacking {
         let symbol = format!("{name}\0");
         let start = image.windows(symbol.len()).position(|bytes| bytes == symbol.as_bytes()).unwrap();
@@ -267,7 +270,7 @@ fn the_exporter_does_without_each_call_of_the_stand_in_that_the_real_library_lac
         let calls = fs::read_to_string(rig.path(tally)).unwrap();
         (verdicts, lacking.iter().filter(|name| calls.lines().any(|call| call == *name)).count())
     };
-    let (with_all, _) = examine(stand_in(), "all-calls");
+    let (with_all, _) = examine(stand_in_library(), "all-calls");
     assert!(with_all.iter().any(|verdict| verdict == r#""processes" "ok""#), "{with_all:?}");
     assert_eq!(examine(rig.path("older.so"), "older-calls"), (with_all, 0));
 }

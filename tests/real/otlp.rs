@@ -4,13 +4,13 @@ use std::process::Command;
 
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, run};
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_with, run};
 
 #[test]
 fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_gets_nothing_while_it_is_not_trusted() {
     let mut rig = Rig::new(Identity::Real, "1s");
     let jobs = vec![rig.job(Rig::AWKWARD_TENANT, 1_000, 0.5)];
-    rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 0) }]));
+    rig.simulate(&node_with(vec![Device { jobs, ..Device::new(Model::H100, 0) }]));
     let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
     for (name, more) in [("ca", ""), ("stranger", ""), ("server", leaf), ("client", leaf)] {
         let request = format!(
@@ -40,7 +40,7 @@ fn a_receiver_in_python_decodes_what_is_pushed_over_tls_and_gets_nothing_while_i
             Daemon::start(command.env("OTEL_METRIC_EXPORT_INTERVAL", "200").current_dir(rig.path("")))
         };
         let distrusting = exporter("stranger.pem");
-        distrusting.wait_for("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
+        distrusting.wait_for_metric("gpuledger_otlp_exports_total", &[("outcome", "failed")], 0.0);
         assert!(distrusting.stop().contains("certificate"), "{protocol}");
         assert!(!receiver.log().contains("gpuledger"), "{protocol}");
         let _trusting = exporter("ca.pem");

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::{Identity, Rig, node_of};
+use gpuledger_tests::{Identity, Rig, node_with};
 
 const WORK: &str = "gpuledger_tenant_reported_work_total";
 
@@ -14,9 +14,9 @@ const WORK: &str = "gpuledger_tenant_reported_work_total";
 fn the_manuals_lines_report_for_their_own_user_while_a_neighbour_floods() {
     let mut rig = Rig::new(Identity::Real, "1s");
     let jobs = ["vision", "speech"].map(|tenant| rig.job(tenant, 1_000, 0.2)).into();
-    rig.simulate(&node_of(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
+    rig.simulate(&node_with(vec![Device { jobs, ..Device::new(Model::H100, 1) }]));
     std::fs::set_permissions(rig.path(""), PermissionsExt::from_mode(0o755)).unwrap();
-    let exporter = rig.exporter("state", None);
+    let exporter = rig.start_exporter("state", None);
     let lines = include_str!("../../docs/guides/report-progress.md")
         .split("```python\n")
         .nth(1)
@@ -35,10 +35,10 @@ fn the_manuals_lines_report_for_their_own_user_while_a_neighbour_floods() {
         python.args(["-c", &(surroundings + &lines)]).uid(uid).current_dir("/").stdin(Stdio::piped()).spawn().unwrap()
     };
     let mut flood = start(52_002, 0.0);
-    exporter.wait_for("gpuledger_progress_messages_total", &[("outcome", "too_many")], 0.0);
+    exporter.wait_for_metric("gpuledger_progress_messages_total", &[("outcome", "too_many")], 0.0);
     let mut trainer = start(52_001, 0.01);
-    exporter.wait_for(WORK, &[("tenant", "vision"), ("counted", "steps")], 200.0);
-    let scrape = exporter.wait_for(
+    exporter.wait_for_metric(WORK, &[("tenant", "vision"), ("counted", "steps")], 200.0);
+    let scrape = exporter.wait_for_metric(
         "gpuledger_tenant_reported_gpu_seconds_total",
         &[("tenant", "vision"), ("outcome", "productive")],
         0.5,

@@ -60,7 +60,7 @@ impl Prometheus {
     }
 
     pub fn value(&self, expression: &str) -> f64 {
-        gpuledger_tests::number(&self.query(expression)[0]["value"][1])
+        gpuledger_tests::decimal_value(&self.query(expression)[0]["value"][1])
     }
 }
 
@@ -70,9 +70,9 @@ fn prometheus_scrapes_both_programs_and_promtool_finds_nothing() {
     let mut node = mixed_node::build(&mut rig);
     node.devices[0].links = Some(gpuledger_simulator::fleet::Links::Switch);
     rig.simulate(&node);
-    let aggregator = rig.serve();
-    let exporter = rig.exporter("state", Some(&aggregator.url()));
-    exporter.wait_for("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
+    let aggregator = rig.start_aggregator();
+    let exporter = rig.start_exporter("state", Some(&aggregator.url()));
+    exporter.wait_for_metric("gpuledger_push_attempts_total", &[("outcome", "stored")], 1.0);
 
     for daemon in [&exporter, &aggregator] {
         fs::write(rig.path("metrics"), daemon.scrape().0).unwrap();

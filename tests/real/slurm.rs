@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Daemon, Identity, MpsNode, Rig, eventually, node_of, number, program, run};
+use gpuledger_tests::{Daemon, Identity, MpsNode, Rig, decimal_value, eventually, node_with, program, run};
 use tempfile::TempDir;
 
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
@@ -91,11 +91,14 @@ impl Slurm {
 
     /// Has the rig's exporter read this node's records and cgroups, and ask this slurmctld.
     fn connect(&self, rig: &Rig) {
-        rig.script("scontrol", &format!("exec {}scontrol \"$@\"", self.command_prefix()));
-        let squeue = rig.script("squeue", &format!("exec {}squeue \"$@\"", self.command_prefix()));
-        rig.replace("squeue = ''", &format!("squeue = {squeue:?}"));
-        rig.replace(&format!("{:?}", rig.path("jobs")), &format!("{:?}", self.inside("/run/gpuledger/slurm")));
-        rig.replace("series_expiry = '3s'", "series_expiry = '1h'");
+        rig.write_script("scontrol", &format!("exec {}scontrol \"$@\"", self.command_prefix()));
+        let squeue = rig.write_script("squeue", &format!("exec {}squeue \"$@\"", self.command_prefix()));
+        rig.replace_in_config("squeue = ''", &format!("squeue = {squeue:?}"));
+        rig.replace_in_config(
+            &format!("{:?}", rig.path("jobs")),
+            &format!("{:?}", self.inside("/run/gpuledger/slurm")),
+        );
+        rig.replace_in_config("series_expiry = '3s'", "series_expiry = '1h'");
         std::os::unix::fs::symlink(self.inside("/sys/fs"), rig.path("sys/fs")).unwrap();
     }
 
@@ -134,7 +137,8 @@ fn stop_once_delivered(exporter: Daemon, rig: &Rig) {
     let held = exporter.scrape().sum(HELD, &[]).unwrap();
     eventually("the ledger to have what was metered", || {
         let statement = run(&mut rig.gpuledger(&["report", "--format", "json"])).json();
-        let billed: f64 = statement["tenants"].as_array()?.iter().map(|tenant| number(&tenant["gpu_seconds"])).sum();
+        let billed: f64 =
+            statement["tenants"].as_array()?.iter().map(|tenant| decimal_value(&tenant["gpu_seconds"])).sum();
         (billed > held - 0.01).then_some(())
     });
     exporter.stop();
@@ -144,10 +148,10 @@ fn stop_once_delivered(exporter: Daemon, rig: &Rig) {
 fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked() {
     let slurm = Slurm::start();
     let rig = Rig::new(Identity::Real, "1s");
-    let mut node = node_of((0..3).map(|serial| Device::new(Model::H100, serial)).collect());
+    let mut node = node_with((0..3).map(|serial| Device::new(Model::H100, serial)).collect());
     rig.simulate(&node);
     slurm.connect(&rig);
-    let aggregator = rig.serve();
+    let aggregator = rig.start_aggregator();
     let start = |state_dir| Daemon::start(&mut rig.exporter_command(state_dir, Some(&aggregator.url())));
     let exporter = start("state");
     let uuids: Vec<String> = node.devices.iter().map(|device| device.uuid.clone()).collect();
@@ -159,9 +163,9 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     let (third, _) = slurm.submit("--account small --gres shard:1");
     node.devices[1].jobs.push(Job::new(pid, "nlp", 1_000, 0.5));
     rig.simulate(&node);
-    exporter.wait_for("gpuledger_tenant_active_gpu_seconds_total", &[("tenant", "nlp"), gpu(1)], 0.0);
-    let before = exporter.wait_for(HELD, &[("tenant", "small")], 0.0);
-    let after = exporter.wait_for(HELD, &[("tenant", "small")], 0.5);
+    exporter.wait_for_metric("gpuledger_tenant_active_gpu_seconds_total", &[("tenant", "nlp"), gpu(1)], 0.0);
+    let before = exporter.wait_for_metric(HELD, &[("tenant", "small")], 0.0);
+    let after = exporter.wait_for_metric(HELD, &[("tenant", "small")], 0.5);
     let grown =
         |metric, labels: &[_]| after.sum(metric, labels).unwrap_or(0.0) - before.sum(metric, labels).unwrap_or(0.0);
     for (index, (tenant, share)) in [("cv", 1.0), ("nlp", 1.0), ("small", 0.25)].into_iter().enumerate() {
@@ -172,7 +176,7 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     assert_eq!(exporter.get("/findings").1, "[]");
 
     run(&mut slurm.command(&format!("scancel {first}"))).succeeded();
-    exporter.wait_for(
+    exporter.wait_for_metric(
         UNHELD,
         &[gpu(0), ("state", "idle")],
         after.sum(UNHELD, &[gpu(0), ("state", "idle")]).unwrap_or(0.0),
@@ -196,7 +200,7 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
     stale["node"] = "elsewhere".into();
     fs::write(record.with_file_name(format!("{third}.json")), stale.to_string()).unwrap();
     let exporter = start("fresh");
-    let scrape = exporter.wait_for(HELD, &[("tenant", "nlp"), gpu(1)], 0.5);
+    let scrape = exporter.wait_for_metric(HELD, &[("tenant", "nlp"), gpu(1)], 0.5);
     assert_eq!(
         [
             scrape.sum("gpuledger_source_up", &[("source", "squeue")]),
@@ -213,22 +217,25 @@ fn jobs_are_billed_to_their_accounts_for_what_was_allocated_however_they_asked()
         tenants.iter().map(|tenant| tenant["tenant"].as_str().unwrap()).collect::<Vec<_>>(),
         ["cv", "nlp", "small"]
     );
-    assert!(number(&tenants[0]["gpu_seconds"]) >= after.sum(HELD, &[("tenant", "cv")]).unwrap());
+    assert!(decimal_value(&tenants[0]["gpu_seconds"]) >= after.sum(HELD, &[("tenant", "cv")]).unwrap());
     assert_eq!(tenants[0]["lines"][0]["active_gpu_hours"], "0.000000");
 }
 
 #[test]
 fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its_next_run() {
     let slurm = Slurm::start();
-    let mut node = MpsNode::with(Identity::Real, false, "tmp/nvidia-mps", "enforce");
-    let scontrol = node.rig.script("scontrol", &format!("exec {}scontrol \"$@\"", slurm.command_prefix()));
-    node.rig.set("control", &format!("scontrol = {scontrol:?}"));
-    node.rig.replace("{ uid = 52002 }", "{ slurm_account = 'nlp' }");
-    node.rig.replace(&format!("{:?}", node.rig.path("jobs")), &format!("{:?}", slurm.inside("/run/gpuledger/slurm")));
+    let mut node = MpsNode::with_identity(Identity::Real, false, "tmp/nvidia-mps", "enforce");
+    let scontrol = node.rig.write_script("scontrol", &format!("exec {}scontrol \"$@\"", slurm.command_prefix()));
+    node.rig.set_config("control", &format!("scontrol = {scontrol:?}"));
+    node.rig.replace_in_config("{ uid = 52002 }", "{ slurm_account = 'nlp' }");
+    node.rig.replace_in_config(
+        &format!("{:?}", node.rig.path("jobs")),
+        &format!("{:?}", slurm.inside("/run/gpuledger/slurm")),
+    );
     std::os::unix::fs::symlink(slurm.inside("/sys/fs"), node.rig.path("sys/fs")).unwrap();
     std::os::unix::fs::symlink(slurm.folder.path().join("exporter"), node.rig.path("state")).unwrap();
     fs::create_dir(slurm.folder.path().join("exporter")).unwrap();
-    let _exporter = node.rig.exporter("state", None);
+    let _exporter = node.rig.start_exporter("state", None);
     let attach = |node: &mut MpsNode, pid| {
         node.node.devices[0].jobs.truncate(1);
         node.mps.with(|state| state.clients.clear());
@@ -241,7 +248,7 @@ fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its
     let (id, pid) = slurm.submit("--account nlp --gres shard:1 --no-requeue");
     assert_eq!(attach(&mut node, pid), 100.0);
     node.control(&cap).succeeded();
-    node.wait_for("the refusal", |status| {
+    node.wait_for_status("the refusal", |status| {
         status["caps"][0]["open"]["remark"].as_str().is_some_and(|note| note.contains("--no-requeue"))
     });
     assert!(node.mps.with(|state| state.terminated.is_empty()));
@@ -254,7 +261,7 @@ fn a_job_is_requeued_after_its_client_is_terminated_and_the_task_prolog_caps_its
     // Slurm holds a requeued job back for two minutes, so another job of the tenant is used instead of its next run.
     let (_, next_run) = slurm.submit("--account nlp --gres shard:1");
     assert_eq!(attach(&mut node, next_run), 30.0);
-    node.wait_for("the cap to be in force", |status| status["recent"][0]["outcome"] == "in_force");
+    node.wait_for_status("the cap to be in force", |status| status["recent"][0]["outcome"] == "in_force");
     let (_, other) = slurm.submit("--account cv --gres shard:1");
     assert_eq!(attach(&mut node, other), 100.0);
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use gpuledger_model::wire::delivery::CONTENT_TYPE;
-use gpuledger_tests::{Daemon, Identity, Rig, batches, program, run, tree};
+use gpuledger_tests::{Daemon, Identity, Rig, batches, list_tree, program, run};
 
 const ROOT: u32 = 0;
 const OWNER: u32 = 52_101;
@@ -59,7 +59,8 @@ fn status(uid: u32, server: &Daemon, path: &str) -> u16 {
 }
 
 fn deliver(uid: u32, rig: &Rig, server: &Daemon, tenant: &str) -> u16 {
-    let parcel = batches::parcel(tenant.len() as u8, 1, batches::body(&[batches::minute(tenant, tenant, 0)]));
+    let parcel =
+        batches::named_batch(tenant.len() as u8, 1, batches::batch_body(&[batches::minute_span(tenant, tenant, 0)]));
     fs::write(rig.path("batch"), &parcel.body).unwrap();
     let mut curl = curl(uid, server, &parcel.path_and_query());
     curl.args(["--header", &format!("content-type: {CONTENT_TYPE}"), "--data-binary", "@-"]);
@@ -124,7 +125,7 @@ fn what_root_writes_for_the_service_stays_the_services() {
     let tokens = run(&mut rig.gpuledger(&["token", "list", "--format", "json"])).json();
     run(&mut rig.gpuledger(&["token", "revoke", tokens[0]["id"].as_str().unwrap()])).succeeded();
     run(rig.gpuledger(&["archive", "write"]).arg(rig.path("archive"))).succeeded();
-    let written = [tree(&rig.path("data")), tree(&rig.path("archive"))].concat();
+    let written = [list_tree(&rig.path("data")), list_tree(&rig.path("archive"))].concat();
     assert!(written.contains(&rig.path("data/revoked-tokens")) && written.len() > 10);
     for path in written {
         let metadata = path.metadata().unwrap();

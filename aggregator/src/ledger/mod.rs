@@ -7,14 +7,14 @@
 mod ageing;
 mod amendments;
 mod audit;
+mod backup;
 mod booking;
 mod closing;
-mod backup;
 mod export;
 pub(crate) mod fleet;
-pub mod statement_files;
 mod imports;
 mod statement;
+pub mod statement_files;
 mod tokens;
 pub mod usage;
 mod verify;
@@ -26,9 +26,11 @@ use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
-pub use self::booking::{DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage};
-pub use self::closing::{CloseCommand, CloseOutcome};
 pub use self::backup::CopyContents;
+pub use self::booking::{
+    DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage,
+};
+pub use self::closing::{CloseCommand, CloseOutcome};
 pub use self::export::{Export, ExportCommand};
 pub use self::fleet::{FleetControl, FleetReview, RetireCommand};
 pub use self::imports::{Gain, ImportCommand, ImportOutcome, MonthGain, PastImport, UndoCommand, UndoOutcome};

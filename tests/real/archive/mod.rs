@@ -76,7 +76,7 @@ fn distinct_values(lines: &[Value], key: &str) -> String {
 /// Sends a large batch of random bytes. The ledger sets it aside and keeps it, so the archive gets a file that is
 /// uploaded in several parts.
 fn send_large_invalid_batch(aggregator: &Daemon) {
-    let noise = (0..400_000_u32).flat_map(|number| Digest::of(&number.to_le_bytes()).0).collect();
+    let noise = (0..400_000_u32).flat_map(|number| Digest::sha256(&number.to_le_bytes()).0).collect();
     let (status, _) = send(aggregator, noise);
     assert_eq!(status, 422);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use gpuledger_tests::{Daemon, Outcome, eventually, program, run};
+use gpuledger_tests::{CommandOutput, Daemon, eventually, program, run};
 
 pub const ENDPOINT: &str = "http://127.0.0.1:8333";
 pub const TLS_ENDPOINT: &str = "https://localhost:8443";
@@ -42,7 +42,7 @@ pub fn run_isolated(test: &str) -> bool {
 }
 
 /// Sends a signed request to the server with curl.
-pub fn request(method: &str, path: &str, curl_arguments: &[&str]) -> Outcome {
+pub fn request(method: &str, path: &str, curl_arguments: &[&str]) -> CommandOutput {
     let mut curl = Command::new("curl");
     curl.args(["--fail-with-body", "--silent", "--request", method, "--aws-sigv4", "aws:amz:us-east-1:s3"]);
     curl.args(curl_arguments);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::Utc;
-use gpuledger_tests::number;
+use gpuledger_tests::decimal_value;
 use serde_json::Value;
 
 use super::{list, text};
@@ -56,7 +56,7 @@ impl Choice {
             prometheus.ask("query_range", &[("query", &query), ("start", &start), ("end", &end), ("step", "2")])
         };
         assert_eq!(answer["status"], "success", "{query}: {answer}");
-        let last = |series: &Value| number(&list(&series["values"]).last().unwrap_or(&series["value"])[1]);
+        let last = |series: &Value| decimal_value(&list(&series["values"]).last().unwrap_or(&series["value"])[1]);
         let values: Vec<f64> = list(&answer["data"]["result"]).iter().map(last).collect();
         assert!(values.iter().all(|value| value.is_finite()), "{query}: {answer}");
         values

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
-use gpuledger_tests::batches::{body, deliver, minute};
+use gpuledger_tests::batches::{batch_body, deliver, minute_span};
 
 use super::*;
 
@@ -65,14 +65,15 @@ impl Drop for SmallDisk {
 fn a_node_with_a_full_disk_keeps_its_usage_and_bridges_a_kill_meanwhile() {
     let rig = busy_node();
     let disk = SmallDisk::mount(&rig.path("state"), MIB);
-    let aggregator = rig.serve();
+    let aggregator = rig.start_aggregator();
     let address = aggregator.address.clone();
     let url = aggregator.url();
     let start = || Daemon::start(&mut disk.inside(&rig.exporter_command("state", Some(&url))));
-    let wait_for_write_errors = |exporter: &Daemon| exporter.wait_for("gpuledger_spool_write_errors_total", &[], 3.0);
+    let wait_for_write_errors =
+        |exporter: &Daemon| exporter.wait_for_metric("gpuledger_spool_write_errors_total", &[], 3.0);
 
     let exporter = start();
-    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 3.0);
+    exporter.wait_for_metric(ATTEMPTS, &[("outcome", "stored")], 3.0);
     // Acknowledged batches would free space, so the aggregator is stopped first.
     drop(aggregator);
     disk.fill_but_for(0);
@@ -84,7 +85,7 @@ fn a_node_with_a_full_disk_keeps_its_usage_and_bridges_a_kill_meanwhile() {
 
     disk.free();
     let aggregator = Daemon::start(&mut rig.gpuledger(&["serve", "--listen", &address]));
-    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 3.0);
+    exporter.wait_for_metric(ATTEMPTS, &[("outcome", "stored")], 3.0);
     drain(&rig, &exporter);
     assert!(!exporter.stop().contains("they are lost"));
     aggregator.stop();
@@ -110,7 +111,7 @@ fn an_aggregator_with_a_full_disk_acknowledges_nothing_that_it_lacks_and_goes_on
     let mut minutes = 0;
     let mut fillers = 0;
     let mut send_minute = |aggregator: &Daemon| {
-        let body = body(&[minute("by-hand", "load", minutes as i64)]);
+        let body = batch_body(&[minute_span("by-hand", "load", minutes as i64)]);
         let (status, _) = deliver(&aggregator.url(), 1, minutes + 1, body).unwrap();
         minutes += u64::from(status == 200);
         status

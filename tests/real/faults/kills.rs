@@ -5,7 +5,7 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use gpuledger_tests::Daemon;
-use gpuledger_tests::batches::{body, deliver, minute};
+use gpuledger_tests::batches::{batch_body, deliver, minute_span};
 
 use super::*;
 
@@ -29,8 +29,8 @@ fn send_minutes(url: &str, sender: u8, done: &AtomicBool, receipts: &AtomicU64) 
     let mut acknowledged = 0;
     loop {
         let spans =
-            (0..GPUS_PER_SENDER).map(|gpu| minute(&format!("load-{sender}-{gpu}"), "load", acknowledged as i64));
-        let body = body(&spans.collect::<Vec<_>>());
+            (0..GPUS_PER_SENDER).map(|gpu| minute_span(&format!("load-{sender}-{gpu}"), "load", acknowledged as i64));
+        let body = batch_body(&spans.collect::<Vec<_>>());
         let mut attempts_since_done = 0;
         while deliver(url, sender, acknowledged + 1, body.clone()).is_none_or(|(status, _)| status != 200) {
             attempts_since_done += u32::from(done.load(Ordering::Relaxed));
@@ -50,14 +50,14 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
     let rig = busy_node();
     let done = &AtomicBool::new(false);
     let receipts = &AtomicU64::new(0);
-    rig.replace("interval = '150ms'", "interval = '40ms'");
-    let first = rig.serve();
+    rig.replace_in_config("interval = '150ms'", "interval = '40ms'");
+    let first = rig.start_aggregator();
     let began = Instant::now();
     let address = first.address.clone();
     let url = first.url();
     let serve = || Daemon::start(&mut rig.gpuledger(&["serve", "--listen", &address]));
-    let exporter = rig.exporter("state", Some(&url));
-    exporter.wait_for(ATTEMPTS, &[("outcome", "stored")], 1.0);
+    let exporter = rig.start_exporter("state", Some(&url));
+    exporter.wait_for_metric(ATTEMPTS, &[("outcome", "stored")], 1.0);
     let metering = Instant::now();
 
     let (minutes, at_least, aggregator) = scope(|scope| {
@@ -76,13 +76,13 @@ fn two_hundred_kills_of_each_side_lose_nothing_and_double_nothing() {
                 sleep(Duration::from_millis(wait_ms));
                 drop(daemon);
             }
-            running = [serve(), rig.exporter("state", Some(url))];
+            running = [serve(), rig.start_exporter("state", Some(url))];
         }
         drop(set_done);
         let minutes: Vec<u64> = senders.into_iter().map(|sender| sender.join().unwrap()).collect();
         let [aggregator, exporter] = running;
         let at_least = metering.elapsed();
-        exporter.wait_for(HELD, &[("basis", "measured")], 1.0);
+        exporter.wait_for_metric(HELD, &[("basis", "measured")], 1.0);
         drain(&rig, &exporter);
         exporter.stop();
         (minutes, at_least, aggregator)

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use gpuledger_simulator::fleet::Device;
 use gpuledger_simulator::fleet::catalogue::Model;
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, run};
+use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_with, run};
 
 const ATTEMPTS: &str = "gpuledger_push_attempts_total";
 const HELD: &str = "gpuledger_tenant_held_gpu_seconds_total";
@@ -21,20 +21,20 @@ const PENDING: &str = "gpuledger_spool_pending_batches";
 fn busy_node() -> Rig {
     let mut rig = Rig::new(Identity::Staged, FLUSH);
     let device = |serial| Device { jobs: vec![rig.job("vision", 1_000, 0.5)], ..Device::new(Model::H100, serial) };
-    let node = node_of((0..2).map(device).collect());
+    let node = node_with((0..2).map(device).collect());
     rig.simulate(&node);
     // The tests read back records that are dated 2025.
-    rig.set("ledger", "keep_detail = '99years'");
+    rig.set_config("ledger", "keep_detail = '99years'");
     rig
 }
 
 /// Puts off all flushes after the next, meters until that one is past, and waits for as long as the backlog shrinks.
 fn drain(rig: &Rig, exporter: &Daemon) {
-    rig.replace(&format!("flush = '{FLUSH}'"), "flush = '1h'");
-    exporter.hang_up();
+    rig.replace_in_config(&format!("flush = '{FLUSH}'"), "flush = '1h'");
+    exporter.send_sighup();
     let pending = || exporter.scrape().sum(PENDING, &[]).unwrap();
     let mut least = f64::MAX;
-    exporter.wait_for(HELD, &[], exporter.scrape().sum(HELD, &[]).unwrap_or(0.0) + 2.0);
+    exporter.wait_for_metric(HELD, &[], exporter.scrape().sum(HELD, &[]).unwrap_or(0.0) + 2.0);
     while least > 0.0 {
         least = eventually("the backlog to shrink", || Some(pending()).filter(|&now| now < least));
     }

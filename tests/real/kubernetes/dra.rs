@@ -1,6 +1,6 @@
 //! Bills DRA claims that a real API server has validated. No scheduler runs, so the tests write the allocations.
 
-use gpuledger_tests::{ApiServer, number, wait_for_shares};
+use gpuledger_tests::{ApiServer, decimal_value, wait_for_shares};
 use serde_json::{Value, json};
 
 use super::{Cluster, wait_for_source};
@@ -75,7 +75,7 @@ fn on_kubernetes_1_33_an_inactive_holder_is_billed_from_its_claim_until_it_finis
     assert!(cluster.api.call("GET", "/apis/resource.k8s.io/v1/resourceslices", "application/json", "").is_err());
     let uuid = &cluster.node.devices[0].uuid;
     publish(&cluster, "v1beta1", json!({"name": "gpu-0", "basic": {"attributes": {"uuid": {"string": uuid}}}}));
-    let aggregator = cluster.rig.serve();
+    let aggregator = cluster.rig.start_aggregator();
     let exporter = cluster.exporter("state", Some(&aggregator.url()));
     wait_for_shares(&exporter, uuid, &[("idle", 1.0)]);
 
@@ -90,6 +90,6 @@ fn on_kubernetes_1_33_an_inactive_holder_is_billed_from_its_claim_until_it_finis
     exporter.stop();
 
     let statement = cluster.rig.statement();
-    let seconds = number(&statement["tenants"][0]["gpu_seconds"]);
+    let seconds = decimal_value(&statement["tenants"][0]["gpu_seconds"]);
     assert!(statement["tenants"][0]["tenant"] == "holder" && (0.5..at_most).contains(&seconds), "{statement}");
 }

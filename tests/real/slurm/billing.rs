@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use gpuledger_simulator::fleet::catalogue::Model;
 use gpuledger_simulator::fleet::{Device, Job};
-use gpuledger_tests::{Daemon, Identity, Rig, eventually, node_of, number, run};
+use gpuledger_tests::{Daemon, Identity, Rig, decimal_value, eventually, node_with, run};
 use serde_json::Value;
 
 use super::{HELD, NOBODY, Slurm, UNHELD, stop_once_delivered};
@@ -65,7 +65,7 @@ fn holds(slurm: &Slurm, account: &str) -> Vec<Hold> {
 
 fn gpu_seconds(statement: &Value) -> BTreeMap<&str, f64> {
     let tenants = statement["tenants"].as_array().unwrap();
-    tenants.iter().map(|tenant| (tenant["tenant"].as_str().unwrap(), number(&tenant["gpu_seconds"]))).collect()
+    tenants.iter().map(|tenant| (tenant["tenant"].as_str().unwrap(), decimal_value(&tenant["gpu_seconds"]))).collect()
 }
 
 fn run_jobs(slurm: &Slurm) {
@@ -92,18 +92,18 @@ fn jobs_on_two_types_are_billed_to_within_a_sample_and_sacct_agrees_and_is_not_c
     let rig = Rig::new(Identity::Real, "1s");
     // The stand-in's minor numbers run the other way from its indexes.
     let models = [Model::T4, Model::T4, Model::A100, Model::A100, Model::A100, Model::A100];
-    let node = node_of((0..).zip(models).map(|(serial, model)| Device::new(model, serial)).collect());
+    let node = node_with((0..).zip(models).map(|(serial, model)| Device::new(model, serial)).collect());
     rig.simulate(&node);
     slurm.connect(&rig);
-    rig.replace("interval = '150ms'\n", "");
-    let aggregator = rig.serve();
+    rig.replace_in_config("interval = '150ms'\n", "");
+    let aggregator = rig.start_aggregator();
     let exporter = Daemon::start(rig.exporter_command("state", Some(&aggregator.url())).args(["--node", &slurm.node]));
     let unused = [("gpu_uuid", node.devices[5].uuid.as_str()), ("state", "idle")];
-    exporter.wait_for(UNHELD, &unused, SAMPLE_SECONDS);
+    exporter.wait_for_metric(UNHELD, &unused, SAMPLE_SECONDS);
 
     run_jobs(&slurm);
     let watched = exporter.scrape().sum(UNHELD, &unused).unwrap();
-    let scrape = exporter.wait_for(UNHELD, &unused, watched + 2.0 * SAMPLE_SECONDS);
+    let scrape = exporter.wait_for_metric(UNHELD, &unused, watched + 2.0 * SAMPLE_SECONDS);
     assert_eq!(scrape.sum("gpuledger_unplaced_claims", &[]), Some(0.0));
     stop_once_delivered(exporter, &rig);
     let statement = rig.statement();
@@ -155,12 +155,12 @@ fn a_job_that_is_confined_to_one_gpu_of_a_list_that_skips_devices_holds_that_one
     let rig = Rig::new(Identity::Real, "1s");
     slurm.connect(&rig);
     let (_, pid) = slurm.submit("--account cv --gres gpu:1");
-    let mut node = node_of((0..4).map(|serial| Device::new(Model::H100, serial)).collect());
+    let mut node = node_with((0..4).map(|serial| Device::new(Model::H100, serial)).collect());
     // This one is /dev/nvidia2.
     node.devices[1].jobs.push(Job::new(pid, "cv", 1_000, 0.5));
     rig.simulate(&node);
-    let exporter = rig.exporter("state", None);
-    let scrape = exporter.wait_for(HELD, &[("tenant", "cv")], 1.0);
+    let exporter = rig.start_exporter("state", None);
+    let scrape = exporter.wait_for_metric(HELD, &[("tenant", "cv")], 1.0);
     assert_eq!(scrape.sum(HELD, &[]), scrape.sum(HELD, &[("tenant", "cv"), ("gpu_uuid", &node.devices[1].uuid)]));
     assert_eq!(exporter.get("/findings").1, "[]");
 }

@@ -17,7 +17,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ledger::statement_files::{Format, GroupBy, RenderOptions, file_name};
-use crate::server::request::{Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment};
+use crate::server::request::{
+    Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment,
+};
 
 const UNPRICED_LINES_HEADER: &str = "gpuledger-unpriced-lines-left-out";
 

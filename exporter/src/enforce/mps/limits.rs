@@ -128,8 +128,9 @@ impl Limits {
             LimitKind::Memory(_) => {
                 let list = variable(MEMORY_VARIABLE)?;
                 let entries: Vec<_> = list.split(',').filter_map(|entry| entry.trim().split_once('=')).collect();
-                let names_device =
-                    |name: &str| (name.len() > "GPU-".len() && device.starts_with(name)) || (name == "0" && entries.len() == 1);
+                let names_device = |name: &str| {
+                    (name.len() > "GPU-".len() && device.starts_with(name)) || (name == "0" && entries.len() == 1)
+                };
                 entries.iter().find(|(name, _)| names_device(name)).map(|&(_, size)| size.to_owned())
             }
         })
