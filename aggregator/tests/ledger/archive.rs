@@ -186,5 +186,5 @@ fn a_manifest_past_the_limit_is_refused_without_being_read() {
     folder.run("archive write a");
     let manifest = files(&folder, "/snapshots/").pop_first().unwrap();
     fs::File::options().write(true).open(manifest).unwrap().set_len((256 << 20) + 1).unwrap();
-    folder.assert_fails("archive check a", "a manifest has at most 268435456");
+    folder.assert_fails("archive write a", "a manifest has at most 268435456");
 }
