@@ -43,7 +43,8 @@ fn inputs(scenario: Scenario) -> Vec<Input> {
     let mut inputs = vec![Input::Driver(driver)];
     for minute in 0..=60 {
         inputs.extend(scenario(minute));
-        inputs.push(Input::Tick(minute * 60_000));
+        // The first tick may ask for host figures, and then the review waits for the second.
+        inputs.extend([Input::Tick(minute * 60_000), Input::Tick(minute * 60_000)]);
     }
     inputs
 }

@@ -54,9 +54,9 @@ fn scheduler(fractions: &[(&Workload, f64)]) -> Input {
     Input::Views(vec![ViewSnapshot { view: Arc::new(view), stuck_since_ms: None }])
 }
 
-/// One user has the GPU for 45 minutes and keeps it 80% busy. Then it is idle.
+/// The GPU is idle for 15 minutes. Then one user has it, and keeps it 80% busy.
 pub fn exclusive(minute: i64) -> Vec<Input> {
-    let layout = if minute <= 45 {
+    let layout = if minute > 15 {
         whole(Some(0.8), users(vec![vision(40, Some(0.8))], vec![]))
     } else {
         whole(Some(0.0), users(vec![], vec![]))
