@@ -87,7 +87,7 @@ fn each_crate_depends_only_on_the_layers_above_it() {
         ("service", &["model"]),
         ("node", &["model"]),
         ("billing", &["model"]),
-        ("exporter", &["model", "node", "service"]),
+        ("exporter", &["model", "node", "service", "shim-pages"]),
         ("aggregator", &["billing", "exporter", "model", "node", "service", "simulator"]),
         ("simulator", &[]),
     ];

@@ -8,7 +8,9 @@ use gpuledger_model::finding::control::{CapMechanism, Pause, UNCAPPED};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
-use gpuledger_node::control::{ControlUpdate, Controller, DriverClient, EffectiveMode, NodeSnapshot, RestartResult};
+use gpuledger_node::control::{
+    ControlUpdate, Controller, DriverClient, EffectiveMode, NodeSnapshot, PaceOrder, RestartResult,
+};
 
 use super::mps::Limits;
 use super::{ClientStatus, ControlStatus, Status};
@@ -36,6 +38,11 @@ impl SimulatedEnforcer {
         let threads_percent = Some(cap.share(cap.holders.len()).into());
         self.launched.insert(pid, Limits { threads_percent, memory_mib: cap.memory_mib, low_priority: Some(true) });
         threads_percent
+    }
+
+    /// Returns what the shims of the simulated processes are to do until the next step.
+    pub fn pace_orders(&self) -> Vec<PaceOrder> {
+        self.controller.pace_orders()
     }
 
     fn limits(&self, pid: u32) -> Limits {

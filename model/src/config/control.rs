@@ -41,6 +41,10 @@ pub struct Control {
     pub reserve: u32,
     /// Whether a tenant that arrives beside one of a higher priority is capped before it has slowed anyone.
     pub admission: bool,
+    /// Whether a tenant that may be capped is held for short spells through the shim, to measure its neighbours alone.
+    pub probes: bool,
+    /// Whether the shim also holds a process that uses several GPUs or NCCL.
+    pub pace_multi_gpu: bool,
     /// The most restarts of one aggressor in one `restart_period`.
     #[serde(deserialize_with = "integer::<0, 1_000, _>")]
     pub restarts_per_aggressor: u32,
@@ -88,6 +92,8 @@ impl Default for Control {
             relax_step: 10,
             reserve: 50,
             admission: false,
+            probes: true,
+            pace_multi_gpu: false,
             restarts_per_aggressor: 2,
             restarts_per_victim: 4,
             restart_hook: None,
@@ -149,6 +155,11 @@ impl Config {
             restart_period_ms: wait_ms(control.restart_period, 360),
             stale_after_ms,
         }
+    }
+
+    /// Returns the mean time between the ticks of a shim. Short windows need finer ticks.
+    pub fn shim_tick(&self) -> Duration {
+        (self.detect.window / 100).clamp(Duration::from_millis(10), Duration::from_millis(20))
     }
 
     /// Returns the lowest cap that the tenant can be given, in percent of a slice's threads.

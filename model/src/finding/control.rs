@@ -1,4 +1,4 @@
-//! What the control loop does to a tenant's MPS limits, as nodes report it and the ledger keeps it.
+//! What the control loop does to a tenant's limits, as nodes report it and the ledger keeps it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -83,7 +83,8 @@ pub enum Outcome {
     Other,
 }
 
-/// How a cap reaches a client: through an MPS namespace, an MPS server, or the launcher that starts the client.
+/// How a cap reaches a client: through an MPS namespace, an MPS server, the launcher that starts the client, or the
+/// CUDA shim inside it.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr, JsonSchema,
 )]
@@ -93,6 +94,8 @@ pub enum CapMechanism {
     Namespace,
     Server,
     Launcher,
+    /// The shim holds the running client's launches back. The cap is then a share of the slice's time.
+    Pacing,
     /// A mechanism that only a newer exporter knows.
     #[serde(other)]
     Other,
@@ -105,7 +108,8 @@ pub struct Action {
     pub tenant: String,
     /// The slice's id, which is empty for a whole device.
     pub slice: String,
-    /// The cap before the change, in percent of the slice's threads, for all the tenant's clients together.
+    /// The cap before the change, for all the tenant's clients together. It is in percent of the slice's threads, or
+    /// for pacing of its time.
     pub from_percent: u32,
     pub to_percent: u32,
     /// The limit on each client's GPU memory.
@@ -148,7 +152,8 @@ impl Action {
         let Action { tenant, step, reason, .. } = self;
         let verb = if self.dry_run { "would change" } else { "changes" };
         let change = self.describe_change();
-        let mut text = format!("Tenant {tenant}: its MPS cap {verb} from {change} ({step}), because {reason}.");
+        let what = if self.mechanism == Some(CapMechanism::Pacing) { "share of the GPU's time" } else { "MPS cap" };
+        let mut text = format!("Tenant {tenant}: its {what} {verb} from {change} ({step}), because {reason}.");
         if let Some((victim, before)) = self.victim.as_ref().zip(self.slowdown_before) {
             let after = self.slowdown_after.map(|after| format!(", and {after:.2}× after")).unwrap_or_default();
             text += &format!(" Tenant {victim} was slowed {before:.2}× before{after}.");

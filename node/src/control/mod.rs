@@ -12,6 +12,7 @@ mod history;
 mod input;
 mod law;
 mod note;
+mod pacing;
 mod record;
 mod requests;
 mod snapshot;
@@ -33,6 +34,7 @@ use self::gate::SkipReason;
 pub use self::history::History;
 pub use self::input::{Client, ControlInput, Member, SliceId, SliceState, Slowdown};
 pub use self::note::ControlNote;
+pub use self::pacing::{PaceKind, PaceLimit, PaceOrder};
 pub use self::record::{ActionRecord, CapSummary};
 pub use self::requests::ManualCap;
 pub use self::snapshot::{DriverClient, NodeSnapshot, SliceAssignments};
@@ -132,6 +134,11 @@ impl Controller {
     /// the caller can report how it would set them.
     pub fn desired_limits(&self) -> impl Iterator<Item = DesiredLimits> {
         self.caps.values().filter(|cap| cap.budget < UNCAPPED).map(Cap::desired_limits)
+    }
+
+    /// Returns what the shims are to do now. A dry run gives no orders.
+    pub fn pace_orders(&self) -> Vec<PaceOrder> {
+        Vec::new()
     }
 
     /// Notes how the cap reaches a client that starts now, or how it would in a dry run.

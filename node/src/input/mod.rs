@@ -6,6 +6,7 @@ pub mod driver;
 pub mod endpoint;
 pub mod fault;
 pub mod host;
+pub mod launches;
 pub mod limits;
 pub mod placement;
 pub mod progress;

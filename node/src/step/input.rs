@@ -8,6 +8,7 @@ use crate::control::ControlUpdate;
 use crate::input::driver::DriverState;
 use crate::input::fault::Fault;
 use crate::input::host::HostUse;
+use crate::input::launches::LaunchReport;
 use crate::input::progress::ProgressMessage;
 use crate::input::reading::{ProcessId, Reading};
 use crate::input::telemetry::Xid;
@@ -33,6 +34,8 @@ pub enum Input {
     Xid(Xid),
     /// A workload has reported its progress, or has been scraped for it.
     Progress(ProgressMessage),
+    /// The CUDA shim in a process has been read.
+    Launches(Box<LaunchReport>),
     /// These are the CPU and I/O figures that [`Output::host_request`](super::Output::host_request) asked for.
     Host(Vec<(ProcessId, HostUse)>),
     /// The uptime has reached this many milliseconds. The node reviews its findings and flushes, if either is due.
@@ -65,6 +68,7 @@ impl Input {
             Input::Reading(reading) => Some(reading.uptime_ms),
             Input::Xid(xid) => Some(xid.uptime_ms),
             Input::Progress(progress) => Some(progress.uptime_ms),
+            Input::Launches(report) => Some(report.uptime_ms),
             Input::Tick(uptime_ms) => Some(*uptime_ms),
             _ => None,
         }

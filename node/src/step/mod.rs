@@ -13,6 +13,7 @@ mod findings;
 mod flush;
 mod holders;
 mod input;
+mod launches;
 mod output;
 mod readings;
 mod review;
@@ -31,7 +32,7 @@ use gpuledger_model::wire::Origin;
 use self::findings::Findings;
 use self::flush::Unspooled;
 pub use self::input::Input;
-pub use self::output::{Event, Flush, Observation, Output, Review, Sample, Summary, Tenancy, XidHit};
+pub use self::output::{Event, Flush, LaunchGain, Observation, Output, Review, Sample, Summary, Tenancy, XidHit};
 use self::schedule::FlushSchedule;
 use crate::attribute::claims::ClaimJoiner;
 use crate::attribute::inventory::Inventory;
@@ -176,6 +177,7 @@ impl Node {
             Input::Faults { faults, .. } => Output::from_observation(Observation::Faults(faults)),
             Input::Xid(xid) => self.note_xid(xid),
             Input::Progress(progress) => self.note_progress(progress),
+            Input::Launches(report) => self.note_launches(&report),
             Input::Host(figures) => {
                 self.host_figures = figures.into_iter().collect();
                 Output::default()

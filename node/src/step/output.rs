@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuledger_model::finding::Finding;
+use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::{Figures, Owner};
 use gpuledger_model::usage::span::Span;
@@ -68,6 +69,9 @@ pub enum Observation {
     Xid(XidHit),
     /// A progress message came from a workload that holds no GPU, and was ignored.
     ProgressWithoutGpu(Source),
+    Launches(LaunchGain),
+    /// The shim in a process named a device that this node does not have, so its report was ignored.
+    LaunchesWithoutGpu,
     /// The wall clock is this many milliseconds ahead of the records' dates.
     ClockSkew(i64),
     Summary(Summary),
@@ -93,6 +97,13 @@ pub struct Tenancy {
     pub owner: Option<Arc<Owner>>,
     pub memory_bytes: Option<u64>,
     pub activity: Figures,
+}
+
+/// What the shim in one process has reported since its last report.
+pub struct LaunchGain {
+    pub gpu: GpuUuid,
+    pub owner: Arc<Owner>,
+    pub launches: u64,
 }
 
 /// An XID, with the tenants that held the slice on which it came.

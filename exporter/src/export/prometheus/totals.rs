@@ -50,6 +50,7 @@ impl Totals {
             Observation::Faults(faults) => self.count_faults(faults),
             Observation::Sample(sample) => self.add_sample(sample, &config.meter),
             Observation::Xid(hit) => self.count_xid(&hit),
+            Observation::Launches(_) | Observation::LaunchesWithoutGpu => {}
             Observation::ProgressWithoutGpu(source) => {
                 let source = if source == Source::Scrape { "scrape" } else { "socket" };
                 *self.progress_without_gpu.entry(source).or_default() += 1;

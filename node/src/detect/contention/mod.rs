@@ -101,6 +101,16 @@ impl ContentionDetectors {
         self.pace_trackers.entry(key(&owner.workload)).or_default().add(report);
     }
 
+    /// Adds a report from the shim in one of the processes that `owner` has on a slice.
+    pub fn note_launches(
+        &mut self,
+        _gpu: &GpuUuid,
+        _slice: &str,
+        _owner: &Owner,
+        _report: &crate::input::launches::LaunchReport,
+    ) {
+    }
+
     fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
         self.devices.values().flat_map(|device| device.detector.episodes())
     }
