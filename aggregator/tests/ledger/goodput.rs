@@ -16,8 +16,8 @@ const NOON: &str = "2025-10-10 12:00";
 fn entry(user: &str, minutes: &[(Outcome, u64)], counts: &[(Count, f64)]) -> GoodputEntry {
     let held = |minutes: u64| minutes * MINUTE as u64 * Parts::DEVICE.0;
     let outcomes = minutes.iter().map(|&(outcome, length)| (outcome, held(length))).collect();
-    let tally =
-        Tally { watched: held(5), resident: held(4), outcomes, counts: counts.iter().copied().collect(), unit: None };
+    let counts = counts.iter().copied().collect();
+    let tally = Tally { watched: held(5), resident: held(4), outcomes, counts, ..Tally::default() };
     GoodputEntry { quarter: at(NOON), kind: WorkloadKind::User, id: user.into(), tally }
 }
 

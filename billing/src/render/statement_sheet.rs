@@ -106,6 +106,8 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("cause", Text, |row| row.correction.map(|correction| <&str>::from(correction.cause)).into()),
         ("reason", Text, |row| row.correction.and_then(|correction| correction.reason.as_ref()).into()),
         ("operator_cost", MONEY, |row| row.operator_cost.into()),
+        // This is apart from the other bases, so that a reader that counts columns finds those where they were.
+        ("reported_gpu_hours", HOURS, |row| row.hours_with_basis(Basis::Reported)),
     ]
 }
 

@@ -46,7 +46,7 @@ pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, KubernetesMode, Metadata, Passthrough, Slurm};
-pub use self::sections::{Detect, Ledger, Meter, MigWeight, SharedWeight, Spool};
+pub use self::sections::{Detect, Ledger, Meter, MigWeight, MpsWeight, SharedWeight, Spool};
 use crate::money::{BillingVersion, Currency};
 use crate::tenant::{self, TenantRules};
 use crate::text::{MAX_TEXT_BYTES, normalize_newlines};

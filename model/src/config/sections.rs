@@ -38,6 +38,7 @@ pub struct Meter {
     pub max_series: usize,
     pub mig_weight: MigWeight,
     pub shared_weight: SharedWeight,
+    pub mps_weight: MpsWeight,
 }
 
 impl Meter {
@@ -65,6 +66,7 @@ impl Default for Meter {
             max_series: 16_000,
             mig_weight: MigWeight::Compute,
             shared_weight: SharedWeight::Larger,
+            mps_weight: MpsWeight::Estimated,
         }
     }
 }
@@ -86,6 +88,16 @@ pub enum SharedWeight {
     /// The larger of what it declared and what it was seen to use.
     Larger,
     Declared,
+}
+
+/// What divides a slice among its MPS clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MpsWeight {
+    /// Their memory and their claims, which is all that the driver and the schedulers show.
+    Estimated,
+    /// Also the activity that their shims report, which a tenant can forge.
+    Reported,
 }
 
 /// The settings of the `[spool]` table, for the batches that a node keeps on disk.

@@ -36,6 +36,30 @@ pub enum Outcome {
     Late,
 }
 
+/// What the CUDA shim shows of a stretch of held time, for a workload that does not report its progress.
+///
+/// These are kept apart from the outcomes. Launches cannot show that any time was productive, and a productive share
+/// of zero would be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum LaunchState {
+    /// The workload had work on the device.
+    Launching,
+    /// It had taken the device, and had not launched anything yet.
+    Startup,
+    /// It had no work on the device, between launches that were close together.
+    Waiting,
+    /// It had no work on the device, and had launched none for a while.
+    Idle,
+    /// It had work on the device, but had launched none for a long time.
+    Stall,
+    /// Its work stayed on the device this much longer because of a neighbour.
+    Contention,
+    /// The shim held its launches back, and it had no work on the device.
+    Paced,
+}
+
 /// What a workload counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray)]
 #[serde(rename_all = "snake_case")]
@@ -63,6 +87,8 @@ pub struct Tally {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outcomes: BTreeMap<Outcome, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub launch_states: BTreeMap<LaunchState, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<Count, f64>,
     /// The unit of [`Count::Steps`].
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,6 +101,9 @@ impl Tally {
         self.resident += other.resident;
         for (&outcome, amount) in &other.outcomes {
             *self.outcomes.entry(outcome).or_default() += amount;
+        }
+        for (&state, amount) in &other.launch_states {
+            *self.launch_states.entry(state).or_default() += amount;
         }
         for (&count, amount) in &other.counts {
             *self.counts.entry(count).or_default() += amount;
@@ -102,6 +131,7 @@ impl GoodputEntry {
             && self.id.len().max(tally.unit.as_ref().map_or(0, |unit| unit.len())) <= MAX_TEXT_BYTES
             && tally.resident <= tally.watched
             && tally.outcomes.values().chain([&tally.watched]).all(|&amount| amount <= max_part_ms)
+            && tally.launch_states.values().all(|&amount| amount <= max_part_ms)
             && tally.counts.values().all(|amount| (0.0..=MAX_WORK * MAX_WORK).contains(amount))
     }
 }

@@ -38,12 +38,6 @@ pub enum Basis {
     Imported,
 }
 
-impl Basis {
-    /// The bases that held time can have. What an application reports is never billed, so it is not among them.
-    pub const FOR_HELD_TIME: [Basis; 5] =
-        [Self::Measured, Self::Sampled, Self::Estimated, Self::Bridged, Self::Imported];
-}
-
 /// How a workload shares its device with others.
 #[derive(
     Clone,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::record::{Basis, Measure, Record};
+use super::record::{Basis, Measure, Record, Sharing};
 use crate::ids::GpuUuid;
 use crate::time::{QUARTER_MS, Timestamp};
 use crate::units::{Parts, apportion};
@@ -51,7 +51,7 @@ pub enum SpanError {
     TooLarge(&'static str),
     #[error("a slice weighs nothing, or more than a device")]
     SliceWeight,
-    #[error("its held time has the basis `reported` or `imported`, which a meter never gives")]
+    #[error("its held time has the basis `imported`, or `reported` outside MPS, which a meter never gives")]
     Basis,
 }
 
@@ -76,7 +76,12 @@ impl Span {
         if self.records.iter().any(|record| !(1..=Parts::DEVICE.0).contains(&record.slice.weight.0)) {
             return Err(SpanError::SliceWeight);
         }
-        if self.records.iter().any(|record| matches!(record.held.basis, Basis::Reported | Basis::Imported)) {
+        let has_wrong_basis = |record: &Record| match record.held.basis {
+            Basis::Imported => true,
+            Basis::Reported => record.holder.sharing() != Some(Sharing::Mps),
+            _ => false,
+        };
+        if self.records.iter().any(has_wrong_basis) {
             return Err(SpanError::Basis);
         }
         let held = self.records.iter().map(|record| u128::from(record.held.amount)).sum();

@@ -10,8 +10,8 @@ use arrow_schema::{ArrowError, Field, Schema};
 use strum::VariantArray;
 
 use super::report::NodeReport;
-use super::{ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
-use crate::usage::record::{Measure, Record};
+use super::{FIRST_VERSION, ORIGIN_KEY, Origin, REPORT_KEY, VERSION, VERSION_KEY};
+use crate::usage::record::{Basis, Measure, Record};
 use crate::usage::span::Span;
 
 /// Arrow copies a table several times on its way out, so a large batch goes as several small ones.
@@ -70,8 +70,10 @@ fn columns(rows: &Rows) -> Vec<(&'static str, ArrayRef)> {
 pub fn encode(origin: &Origin, spans: &[Span], report: Option<&NodeReport>) -> Result<Vec<u8>, ArrowError> {
     let rows: Vec<_> = spans.iter().flat_map(|span| span.records.iter().map(move |record| (span, record))).collect();
     let fields = columns(&Rows(&[])).into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
+    let has_reported_time = rows.iter().any(|(_, record)| record.held.basis == Basis::Reported);
+    let version = if has_reported_time { VERSION } else { FIRST_VERSION };
     let mut metadata = HashMap::from([
-        (VERSION_KEY.to_owned(), VERSION.to_string()),
+        (VERSION_KEY.to_owned(), version.to_string()),
         (ORIGIN_KEY.to_owned(), serde_json::json!(origin).to_string()),
     ]);
     if let Some(report) = report {

@@ -3,7 +3,7 @@
 use arrow_ipc::{Message, MessageHeader, RecordBatch, Schema};
 use flatbuffers::VerifierOptions;
 
-use super::{DecodeError, MAX_COLUMNS, MAX_TABLES, VERSION, VERSION_KEY};
+use super::{DecodeError, FIRST_VERSION, MAX_COLUMNS, MAX_TABLES, VERSION, VERSION_KEY};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 
@@ -63,7 +63,7 @@ fn check_schema(schema: Schema) -> Result<(), DecodeError> {
     // The version comes first, since a newer one may have other rules.
     let version = schema.custom_metadata().into_iter().flatten().rfind(|pair| pair.key() == Some(VERSION_KEY));
     match version.and_then(|pair| pair.value()?.parse().ok()) {
-        Some(VERSION) => {}
+        Some(FIRST_VERSION..=VERSION) => {}
         Some(newer) if newer > VERSION => return Err(DecodeError::NewerVersion(newer)),
         _ => return Err(DecodeError::Metadata(VERSION_KEY)),
     }

@@ -15,9 +15,11 @@ pub use self::encode::encode;
 use self::report::NodeReport;
 use crate::usage::span::Span;
 
-/// The version of the format. Raise it whenever an aggregator that knows only earlier versions would misread or refuse
-/// a batch.
-pub const VERSION: u32 = 1;
+/// The latest version of the format. Raise it whenever an aggregator that knows only earlier versions would misread or
+/// refuse a batch. Version 2 allows held time to have the basis `reported`.
+pub const VERSION: u32 = 2;
+/// A batch has the earliest version that can express it, so that an older aggregator takes all that it can.
+const FIRST_VERSION: u32 = 1;
 /// The largest batch that an aggregator takes.
 pub const MAX_BATCH_BYTES: usize = 32 << 20;
 /// Exporters start another batch beyond this many records, which stays well inside the size limit.

@@ -73,13 +73,32 @@ fn a_span_that_breaks_the_rules_is_refused() {
     }
 }
 
+/// Finds the digit of a batch's version. It is in a FlatBuffers string: its length, its bytes and a NUL.
+fn find_version(body: &[u8], digit: u8) -> Option<usize> {
+    body.windows(6).position(|window| window == [1, 0, 0, 0, digit, 0]).map(|at| at + 4)
+}
+
 #[test]
 fn a_newer_version_is_distinguished_from_damage() {
     let mut body = bytes(&batch());
-    // A FlatBuffers string: its length, its bytes and a NUL.
-    let at = body.windows(6).position(|window| window == b"\x01\0\0\x001\0").unwrap();
-    body[at + 4] = b'2';
-    assert!(matches!(decode(&body), Err(DecodeError::NewerVersion(2))));
+    let at = find_version(&body, b'1').unwrap();
+    body[at] = b'3';
+    assert!(matches!(decode(&body), Err(DecodeError::NewerVersion(3))));
+}
+
+#[test]
+fn only_reported_held_time_needs_version_2_and_only_mps_can_have_it() {
+    let mut batch = batch();
+    batch.spans[0].records[0].figures[Measure::Active] = Some(Figure { amount: 0, basis: Basis::Reported });
+    assert!(find_version(&bytes(&batch), b'1').is_some());
+
+    batch.spans[0].records[0].held.basis = Basis::Reported;
+    let body = bytes(&batch);
+    assert!(find_version(&body, b'1').is_none() && find_version(&body, b'2').is_some());
+    assert_eq!(decode(&body).unwrap(), batch);
+
+    batch.spans[0].records[1].held.basis = Basis::Reported;
+    assert!(matches!(decode(&bytes(&batch)), Err(DecodeError::Span { fault: SpanError::Basis, .. })));
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //! [`claims`] first fills in a reading's owners and claims from what the schedulers know. [`divide`] then splits the
 //! device into slices, and each slice among the workloads on it by their weights. The result is a list of [`Share`]s
 //! that add up to exactly one device, and it depends on that one reading alone. [`inventory`] keeps the latest result
-//! for each device. `docs/concepts/accounting.md` states the rules in words.
+//! for each device, and [`reported`] adds what the CUDA shims say of it. `docs/concepts/accounting.md` states the rules
+//! in words.
 
 mod activity;
 pub mod claims;
@@ -11,6 +12,7 @@ pub mod inventory;
 mod memory;
 mod mig;
 mod occupant;
+pub mod reported;
 mod slice;
 pub mod stuck_counters;
 #[cfg(test)]
@@ -45,6 +47,8 @@ pub struct Share {
     /// The size of the slice's memory.
     pub capacity_bytes: Option<u64>,
     sampled_activity: Option<f64>,
+    /// The holder's share of the slice's memory, where that can serve as a weight.
+    memory_share: Option<f64>,
 }
 
 impl Share {
@@ -63,6 +67,7 @@ impl Share {
             unclaimed: false,
             capacity_bytes: None,
             sampled_activity: None,
+            memory_share: None,
         }
     }
 

@@ -52,8 +52,10 @@ pub(super) fn divide(context: &Context, users: &SliceUsers) -> Vec<Share> {
         // A pod that is known only by its name cannot be told from a later one of that name.
         let workload = &occupant.owner.workload;
         let distinct = workload.kind != WorkloadKind::Pod || workload.get(Attribute::PodUid).is_some();
+        let memory_share = memory_share(&occupant, context.capacity_bytes, context.memory);
         shares.push(Share {
             memory_bytes: occupant.memory_bytes,
+            memory_share,
             processes: occupant.processes,
             claimed: occupant.confirmed && distinct,
             declared: occupant.declared,
@@ -96,6 +98,11 @@ fn declared(occupant: &Occupant) -> Option<f64> {
     occupant.declared.map(|(compute, memory)| compute.max(memory))
 }
 
+fn memory_share(occupant: &Occupant, capacity_bytes: Option<u64>, memory: MemoryEvidence) -> Option<f64> {
+    let capacity_bytes = capacity_bytes.filter(|&bytes| bytes > 0 && memory.weighs_processes)?;
+    Some(occupant.memory_bytes? as f64 / capacity_bytes as f64)
+}
+
 /// Returns each occupant's weight: the largest of what it declared, its share of the memory, and its recent activity.
 fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
     // Where the capacity is unknown, memory can still rank the workloads if nothing else does.
@@ -103,13 +110,12 @@ fn weigh(context: &Context, occupants: &[Occupant]) -> Vec<u64> {
         occupants.iter().all(|occupant| occupant.declared.is_none() && occupant.recent_activity.is_none());
     let capacity = context
         .capacity_bytes
-        .or_else(|| only_memory.then(|| occupants.iter().filter_map(|occupant| occupant.memory_bytes).sum()))
-        .filter(|&bytes| bytes > 0 && context.memory.weighs_processes);
+        .or_else(|| only_memory.then(|| occupants.iter().filter_map(|occupant| occupant.memory_bytes).sum()));
     let weight = |occupant: &Occupant| {
         if context.shared_weight == SharedWeight::Declared && declared(occupant) > Some(0.0) {
             return declared(occupant);
         }
-        let memory = occupant.memory_bytes.zip(capacity).map(|(bytes, capacity)| bytes as f64 / capacity as f64);
+        let memory = memory_share(occupant, capacity, context.memory);
         [declared(occupant), memory, occupant.recent_activity].into_iter().flatten().reduce(f64::max)
     };
     // Unknown is not zero: a workload of which nothing is known weighs the mean of its neighbours.

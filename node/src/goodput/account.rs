@@ -1,19 +1,24 @@
 //! The goodput account of one workload.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{QUARTER_MS, Timestamp};
 use gpuledger_model::units::{Parts, apportion};
-use gpuledger_model::usage::goodput::{GoodputEntry, Tally};
+use gpuledger_model::usage::goodput::{GoodputEntry, LaunchState, Tally};
 use gpuledger_model::usage::record::Owner;
 use gpuledger_model::usage::span::Span;
 use gpuledger_model::workload::Workload;
 
 use super::Gain;
 use super::classifier::{Circumstances, OutcomeClassifier};
+use super::launches::{self, Startup};
 use super::pending::PendingTime;
 use super::stream::Stream;
+use crate::attribute::Share;
+use crate::attribute::reported::HeldUse;
 use crate::input::time::{Now, gap_ms};
 
 /// A workload's held time that is waiting for its outcome, and the tallies that have not been handed on yet.
@@ -23,6 +28,8 @@ pub(super) struct Account {
     /// A workload has a stream once it has sent a message.
     pub stream: Option<Box<Stream>>,
     pending: PendingTime,
+    /// This is there until the time before the first launch has been tallied.
+    startup: Option<Box<Startup>>,
     /// When the workload was last seen with a process.
     resident_ms: Option<i64>,
     /// What has not been handed to the metrics yet.
@@ -30,6 +37,22 @@ pub(super) struct Account {
     unexported_cost: Option<f64>,
     /// What has not been handed to the spool yet, by quarter-hour.
     unspooled: Vec<(Timestamp, Tally)>,
+}
+
+/// Returns what `parts` of a device come to in each quarter-hour of `dates`.
+fn held_by_quarter(dates: Range<Timestamp>, parts: Parts) -> impl Iterator<Item = (Timestamp, u64)> {
+    let quarters = std::iter::successors(Some(dates.start.floor(QUARTER_MS)), |&quarter| Some(quarter + QUARTER_MS));
+    quarters.take_while(move |&quarter| quarter < dates.end).map(move |quarter| {
+        let length_ms = (quarter + QUARTER_MS).min(dates.end) - quarter.max(dates.start);
+        (quarter, parts.0 * length_ms as u64)
+    })
+}
+
+/// Divides `held` by these fractions of it, and leaves out what comes to nothing.
+fn divide<K: Copy + Ord>(held: u64, fractions: &[(K, f64)]) -> BTreeMap<K, u64> {
+    let weights: Vec<u64> = fractions.iter().map(|(_, fraction)| (fraction * 1e12).round() as u64).collect();
+    let amounts = fractions.iter().map(|&(key, _)| key).zip(apportion(held, &weights));
+    amounts.filter(|&(_, amount)| amount > 0).collect()
 }
 
 impl Account {
@@ -40,6 +63,7 @@ impl Account {
             classifier: OutcomeClassifier::new(from_ms, is_starting),
             stream: None,
             pending: PendingTime::new(from_ms),
+            startup: is_starting.then(Box::default),
             resident_ms: None,
             unexported_tally: Tally::default(),
             unexported_cost: None,
@@ -56,22 +80,38 @@ impl Account {
         }
     }
 
-    /// Adds `parts` of a device for the length of `span`, which ends at the uptime `until_ms`.
-    pub fn add_held(&mut self, span: &Span, parts: Parts, is_resident: Option<bool>, until_ms: i64) {
+    /// Adds `share` of a device for the length of `span`, which ends at the uptime `until_ms`.
+    pub fn add_held(&mut self, span: &Span, share: &Share, is_resident: Option<bool>, until_ms: i64) {
         if is_resident == Some(true) {
             self.resident_ms = self.resident_ms.max(Some(until_ms));
         }
-        let mut start = span.start;
-        while start < span.end {
-            let quarter = start.floor(QUARTER_MS);
-            let end = (quarter + QUARTER_MS).min(span.end);
-            let held = parts.0 * (end - start) as u64;
+        if let Some(startup) = &mut self.startup {
+            startup.note_processes(&share.processes);
+        }
+        for (quarter, held) in held_by_quarter(span.start..span.end, share.parts) {
             self.pending.add(quarter, held, until_ms);
 
             let watched = if is_resident.is_some() { held } else { 0 };
             let resident = if is_resident == Some(true) { held } else { 0 };
             self.add_tally(quarter, &Tally { watched, resident, ..Tally::default() });
-            start = end;
+        }
+    }
+
+    /// Tallies what the shims show, unless the workload reports its own progress, which says more.
+    pub fn add_launches(&mut self, used: &HeldUse, circumstances: Circumstances) {
+        if self.classifier.has_report() || (self.startup.is_some() && !used.has_ever_launched) {
+            return;
+        }
+        if let Some(startup) = self.startup.as_mut().and_then(|startup| startup.finish(used, &self.pending)) {
+            self.startup = None;
+            for (quarter, held) in startup {
+                let launch_states = BTreeMap::from([(LaunchState::Startup, held)]);
+                self.add_tally(quarter, &Tally { launch_states, ..Tally::default() });
+            }
+        }
+        let fractions = launches::classify(used, circumstances);
+        for (quarter, held) in held_by_quarter(used.dates.clone(), used.parts) {
+            self.add_tally(quarter, &Tally { launch_states: divide(held, &fractions), ..Tally::default() });
         }
     }
 
@@ -116,11 +156,8 @@ impl Account {
         while let Some(verdict) =
             self.classifier.verdicts.pop_front_if(|verdict| has_left || verdict.until_ms <= self.pending.until_ms)
         {
-            let weights: Vec<u64> = verdict.shares.iter().map(|(_, share)| (share * 1e12).round() as u64).collect();
             for (quarter, held) in self.pending.take(verdict.until_ms) {
-                let amounts = verdict.shares.iter().map(|&(outcome, _)| outcome).zip(apportion(held, &weights));
-                let outcomes = amounts.filter(|&(_, amount)| amount > 0).collect();
-                self.add_tally(quarter, &Tally { outcomes, ..Tally::default() });
+                self.add_tally(quarter, &Tally { outcomes: divide(held, &verdict.shares), ..Tally::default() });
             }
         }
     }

@@ -16,7 +16,7 @@ const STALL_FACTOR: f64 = 3.0;
 /// A usual time is the median of this many recent ones.
 const RECENT_TIMES: usize = 5;
 /// A silence is classified after this many windows, or this many usual gaps between reports if those are longer.
-const SILENCE_TIMEOUT_WINDOWS: i64 = 6;
+pub(super) const SILENCE_TIMEOUT_WINDOWS: i64 = 6;
 const SILENCE_TIMEOUT_GAPS: i64 = 5;
 /// A server that has a latency target is given up on after this many silence timeouts without a latency.
 const LATENCY_TIMEOUT_SILENCES: i64 = 10;

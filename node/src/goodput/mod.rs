@@ -4,9 +4,12 @@
 //! each workload has an account in which held time waits. [`stream`] merges the messages of the workload's processes
 //! into reports, a classifier turns those into verdicts, and each verdict moves the waiting time that it covers into a
 //! tally of outcomes. Time that never gets a verdict stays of unknown outcome.
+//!
+//! For a workload that sends no reports, `launches` tallies what its CUDA shim shows instead.
 
 mod account;
 mod classifier;
+mod launches;
 mod pending;
 pub mod stream;
 pub mod targets;
@@ -27,6 +30,7 @@ use self::account::Account;
 use self::stream::{Report, RunPosition, Stream};
 use crate::attribute::Share;
 use crate::attribute::inventory::DeviceState;
+use crate::attribute::reported::HeldUse;
 use crate::input::progress::ProgressMessage;
 use crate::input::time::{Now, gap_ms};
 
@@ -102,7 +106,7 @@ impl Goodput {
             }
             let Some(account) = self.account(&owner.workload) else { continue };
             account.owner = owner.clone();
-            account.add_held(span, share.parts, is_resident(share, device), until_ms);
+            account.add_held(span, share, is_resident(share, device), until_ms);
 
             if account.classifier.has_report() {
                 let placement =
@@ -140,6 +144,13 @@ impl Goodput {
             &Tally { counts: counts.into_iter().collect(), unit, ..Tally::default() },
         );
         Some(report)
+    }
+
+    /// Takes in what the workload's shims show of some time that it held.
+    pub fn add_launches(&mut self, workload: &Workload, used: &HeldUse, slowdown: Option<f64>, config: &Config) {
+        if let Some(account) = self.account(workload) {
+            account.add_launches(used, account.circumstances(config, slowdown));
+        }
     }
 
     /// Notes that an XID has hit the workload, so that a silence after it counts as a fault.

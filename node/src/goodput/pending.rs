@@ -9,6 +9,7 @@ use gpuledger_model::time::Timestamp;
 const MAX_QUARTERS: usize = 96;
 
 /// The held time of one workload that has no outcome yet.
+#[derive(Clone)]
 pub(super) struct PendingTime {
     /// The amount of each quarter-hour, oldest first.
     held: VecDeque<(Timestamp, u64)>,

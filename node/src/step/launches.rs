@@ -7,44 +7,113 @@ use gpuledger_model::usage::record::Owner;
 
 use super::{LaunchGain, Node, Observation, Output};
 use crate::attribute::claims;
-use crate::attribute::inventory::DeviceState;
-use crate::control::SliceId;
+use crate::attribute::inventory::{DeviceState, Instance};
 use crate::input::launches::LaunchReport;
 
-/// Returns whether `device` is the UUID of this GPU or of one of its MIG instances, without its prefix.
-fn is_named(state: &DeviceState, device: &str) -> bool {
-    let instances = state.instances.iter().flatten().filter_map(|instance| instance.uuid.as_deref());
-    let mut uuids = instances.chain([state.device.uuid.as_str()]);
-    uuids.any(|uuid| uuid.split_once('-').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(device)))
+/// A report on a device that has not been read yet waits this long for it, as after a start or for a new MIG instance.
+const UNLOCATED_WAIT_MS: i64 = 60_000;
+/// This many processes can wait so.
+const MAX_UNLOCATED: usize = 1_024;
+
+/// Whose a report is, and where its process runs.
+struct Location {
+    gpu: GpuUuid,
+    owner: Arc<Owner>,
+    /// The slice's id. It is unknown for an unlisted process that names a MIG device by its parent's UUID.
+    slice: Option<Arc<str>>,
+    /// The driver shows the process, or its workload, on that slice.
+    is_listed: bool,
+}
+
+fn is_named(uuid: &str, device: &str) -> bool {
+    uuid.split_once('-').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(device))
+}
+
+fn named_instance<'a>(state: &'a DeviceState, device: &str) -> Option<&'a Instance> {
+    state.instances.iter().flatten().find(|instance| instance.uuid.as_ref().is_some_and(|uuid| is_named(uuid, device)))
+}
+
+/// Returns the id of the slice of this GPU that `device` names, if it names just one.
+fn named_slice(state: &DeviceState, device: &str) -> Option<Arc<str>> {
+    if state.instances.is_none() {
+        return Some(Arc::default());
+    }
+    let instance = named_instance(state, device)?;
+    let share = state.shares.iter().find(|share| share.instance_ids() == Some((instance.gpu_instance, instance.id)))?;
+    Some(share.slice.id.clone())
+}
+
+/// Returns how long the shim has held the process, unless the report cannot tell.
+fn paced_us(report: &LaunchReport) -> Option<u64> {
+    (!report.ticks.is_empty()).then(|| report.ticks.iter().map(|tick| u64::from(tick.held_us)).sum())
 }
 
 impl Node {
-    /// Returns the GPU that a report is about, and the owner of its process. The slice is known only while the driver
-    /// shows that process, or its workload, on that GPU.
-    fn locate(&self, report: &LaunchReport) -> Option<(GpuUuid, Arc<Owner>, Option<SliceId>)> {
-        let state = self.inventory.devices.values().find(|state| is_named(state, &report.device))?;
+    fn locate(&self, report: &LaunchReport) -> Option<Location> {
+        let state = self.inventory.devices.values().find(|state| {
+            is_named(state.device.uuid.as_str(), &report.device) || named_instance(state, &report.device).is_some()
+        })?;
         let gpu = state.device.uuid.clone();
+        let slice = named_slice(state, &report.device);
         let sender = &report.sender.workload;
         let workload = claims::describe(sender, &self.views).map_or(sender, |(described, _)| described);
 
+        let holders = || state.holders().filter(|(share, _)| slice.as_ref().is_none_or(|id| *id == share.slice.id));
         let by_process = state.holders().find(|(share, _)| share.processes.contains(&report.process));
-        let holder = by_process.or_else(|| state.holders().find(|(_, owner)| owner.workload.is_same(workload)));
+        let holder = by_process.or_else(|| holders().find(|(_, owner)| owner.workload.is_same(workload)));
         if let Some((share, owner)) = holder {
-            return Some((gpu.clone(), owner.clone(), Some(SliceId { gpu, slice: share.slice.id.clone() })));
+            return Some(Location { gpu, owner: owner.clone(), slice: Some(share.slice.id.clone()), is_listed: true });
         }
         let date = self.time_at(report.uptime_ms).wall;
         let tenant = self.config.tenants.name_on_node(&self.config.cluster, workload, date);
-        Some((gpu, Arc::new(Owner { workload: workload.clone(), tenant }), None))
+        Some(Location { gpu, owner: Arc::new(Owner { workload: workload.clone(), tenant }), slice, is_listed: false })
     }
 
     pub(super) fn note_launches(&mut self, report: &LaunchReport) -> Output {
-        let Some((gpu, owner, slice_id)) = self.locate(report) else {
+        let Some(Location { gpu, owner, slice, is_listed }) = self.locate(report) else {
+            self.keep_unlocated(report);
             return Output::from_observation(Observation::LaunchesWithoutGpu);
         };
-        if let Some(slice_id) = &slice_id {
-            self.contention.note_launches(&slice_id.gpu, &slice_id.slice, &owner, report);
+        if let Some(slice) = &slice {
+            self.reported.note_report(&gpu, slice, &owner, report, &self.config.meter);
+            if is_listed {
+                self.contention.note_launches(&gpu, slice, &owner, report);
+            }
         }
-        let gain = LaunchGain { gpu, owner, launches: report.launches };
+        let gain = LaunchGain { gpu, owner, launches: Some(report.launches), paced_us: paced_us(report), busy: None };
         Output::from_observation(Observation::Launches(gain))
+    }
+
+    /// Keeps the report's count of launches, in case its device is yet to be read.
+    fn keep_unlocated(&mut self, report: &LaunchReport) {
+        let is_same = |kept: &&mut LaunchReport| kept.process == report.process && kept.device == report.device;
+        if let Some(kept) = self.unlocated_launches.iter_mut().find(is_same) {
+            kept.launches = kept.launches.saturating_add(report.launches);
+        } else if self.unlocated_launches.len() < MAX_UNLOCATED {
+            let count = LaunchReport { mix: Vec::new(), ticks: Vec::new(), holds: Vec::new(), ..report.clone() };
+            self.unlocated_launches.push(count);
+        }
+    }
+
+    /// Hands goodput what the reports now show, and returns what they add to the metrics.
+    pub(super) fn settle_launches(&mut self, now_ms: i64) -> Vec<LaunchGain> {
+        let mut gains = Vec::new();
+        for report in std::mem::take(&mut self.unlocated_launches) {
+            if let Some(Location { gpu, owner, .. }) = self.locate(&report) {
+                gains.push(LaunchGain { gpu, owner, launches: Some(report.launches), paced_us: None, busy: None });
+            } else if now_ms - report.uptime_ms < UNLOCATED_WAIT_MS {
+                self.unlocated_launches.push(report);
+            }
+        }
+
+        for settled in self.reported.settle(now_ms, &self.config.meter) {
+            if let Some(held) = &settled.held {
+                let workload = &settled.owner.workload;
+                self.goodput.add_launches(workload, held, self.contention.slowdown(workload), &self.config);
+            }
+            let busy = Some(settled.busy);
+            gains.push(LaunchGain { gpu: settled.gpu, owner: settled.owner, launches: None, paced_us: None, busy });
+        }
+        gains
     }
 }

@@ -36,12 +36,14 @@ pub use self::output::{Event, Flush, LaunchGain, Observation, Output, Review, Sa
 use self::schedule::FlushSchedule;
 use crate::attribute::claims::ClaimJoiner;
 use crate::attribute::inventory::Inventory;
+use crate::attribute::reported::ReportedActivity;
 use crate::attribute::stuck_counters::StuckCounterFilter;
 use crate::control::{ControlUpdate, SliceAssignments};
 use crate::detect::Episodes;
 use crate::detect::contention::ContentionDetectors;
 use crate::goodput::Goodput;
 use crate::input::host::HostUse;
+use crate::input::launches::LaunchReport;
 use crate::input::reading::ProcessId;
 use crate::input::time::Now;
 use crate::input::view::ViewSnapshot;
@@ -110,6 +112,9 @@ pub struct Node {
     meter: Meter,
     logged_skew_ms: i64,
     goodput: Goodput,
+    reported: ReportedActivity,
+    /// The launches on devices that have not been read yet, with one entry for each process and device.
+    unlocated_launches: Vec<LaunchReport>,
 
     contention: ContentionDetectors,
     findings: Findings,
@@ -148,6 +153,8 @@ impl Node {
             meter,
             logged_skew_ms: 0,
             goodput: Goodput::default(),
+            reported: ReportedActivity::default(),
+            unlocated_launches: Vec::new(),
             contention: ContentionDetectors::default(),
             findings: Findings::new(findings),
             review_due_ms: 0,

@@ -70,7 +70,7 @@ pub enum Observation {
     /// A progress message came from a workload that holds no GPU, and was ignored.
     ProgressWithoutGpu(Source),
     Launches(LaunchGain),
-    /// The shim in a process named a device that this node does not have, so its report was ignored.
+    /// The shim in a process named a device that has not been read. Its launches count if the device soon is.
     LaunchesWithoutGpu,
     /// The wall clock is this many milliseconds ahead of the records' dates.
     ClockSkew(i64),
@@ -99,11 +99,15 @@ pub struct Tenancy {
     pub activity: Figures,
 }
 
-/// What the shim in one process has reported since its last report.
+/// An addition to what the shims have reported of one workload on one GPU. What it says nothing of is `None`.
 pub struct LaunchGain {
     pub gpu: GpuUuid,
     pub owner: Arc<Owner>,
-    pub launches: u64,
+    pub launches: Option<u64>,
+    /// The time for which a shim has held launches back.
+    pub paced_us: Option<u64>,
+    /// The workload's share of the busy time, in parts × milliseconds.
+    pub busy: Option<u64>,
 }
 
 /// An XID, with the tenants that held the slice on which it came.
@@ -125,6 +129,8 @@ pub struct Summary {
     pub unplaced_claims: usize,
     /// What each workload has added to its goodput since the last summary.
     pub gains: Vec<Gain>,
+    /// What has been worked out from the shims' reports since the last summary.
+    pub launch_gains: Vec<LaunchGain>,
 }
 
 /// What a review hands to enforcement and to the scraper.

@@ -29,6 +29,7 @@ impl Node {
         let device = &self.inventory.devices[&reading.device.uuid];
         if let Some(span) = &span {
             self.goodput.book(span, device, &self.config);
+            self.reported.note_span(span, device, &self.config.meter);
             if self.flushing != Flushing::Never {
                 self.unspooled.spans.add(span.clone());
             }
@@ -44,9 +45,13 @@ impl Node {
         self.inventory.note_layout(reading);
         self.joiner.join(reading, &self.inventory, &self.views, &self.config, last_moment);
 
-        let shares = attribute::divide_reading(reading, &self.config.meter);
-        self.inventory.note_shares(&reading.device.uuid, &shares);
+        let mut shares = attribute::divide_reading(reading, &self.config.meter);
+        // The detectors take the driver's word, so what they find does not depend on how the operator bills.
         self.contention.note_reading(reading, &shares);
+
+        let gpu = &reading.device.uuid;
+        self.reported.rebalance(gpu, &mut shares, reading.uptime_ms, &self.config.meter, |_| None);
+        self.inventory.note_shares(gpu, &shares);
         shares
     }
 

@@ -67,6 +67,8 @@ impl Node {
     }
 
     fn summarize(&mut self, now: Now) -> Summary {
+        // This comes first, since goodput's review closes the accounts of workloads that have left.
+        let launch_gains = self.settle_launches(now.uptime_ms);
         let mut gains = Vec::new();
         self.goodput.review(&self.config, now, |gain| gains.push(gain));
 
@@ -78,6 +80,7 @@ impl Node {
             topology: has_topology_changed.then(|| self.inventory.device_reports()),
             unplaced_claims: self.unplaced_grants().len(),
             gains,
+            launch_gains,
         }
     }
 

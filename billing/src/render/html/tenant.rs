@@ -20,7 +20,7 @@ fn basis_meaning(basis: Basis) -> &'static str {
         Basis::Estimated => "Estimated: a shared GPU whose division the driver cannot measure, as under MPS.",
         Basis::Bridged => "Bridged: a gap in metering, with the same workload seen on both sides of it.",
         Basis::Imported => "Imported: taken from a file or from another system's history.",
-        Basis::Reported => "Reported: stated by the application.",
+        Basis::Reported => "Reported: a GPU under MPS, divided by the activity that the shims in its clients reported.",
     }
 }
 

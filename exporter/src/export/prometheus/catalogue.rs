@@ -29,6 +29,18 @@ gpuledger_service::declare_metrics! {
         "The tenant's GPU memory, by workload.";
     WORKLOAD_INFO = "gpuledger_workload_info" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container, workload_controller, workload_queue, vcluster_namespace, vcluster_pod]
         "This is always 1. Its labels give the workload's controller, queue and virtual cluster.";
+    TENANT_LAUNCHES = "gpuledger_tenant_kernel_launches_total" [tenant, gpu_uuid]
+        "The kernels and graphs that the tenant's processes have launched, as reported by their shims.";
+    TENANT_REPORTED_BUSY = "gpuledger_tenant_reported_busy_gpu_seconds_total" [tenant, gpu_uuid]
+        "The tenant's share of the device's busy time, by when its shims report that it had work outstanding.";
+    TENANT_PACED = "gpuledger_tenant_reported_paced_seconds_total" [tenant, gpu_uuid]
+        "The time for which the tenant's shims report that they held its launches back, summed over its processes.";
+    WORKLOAD_LAUNCHES = "gpuledger_workload_kernel_launches_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container]
+        "The tenant's reported launches, by workload.";
+    WORKLOAD_REPORTED_BUSY = "gpuledger_workload_reported_busy_gpu_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container]
+        "The tenant's reported share of the busy time, by workload.";
+    WORKLOAD_PACED = "gpuledger_workload_reported_paced_seconds_total" [tenant, gpu_uuid, workload_kind, workload_namespace, workload_name, workload_container]
+        "The time for which the tenant's launches were held back, by workload.";
     TENANT_RESIDENT = "gpuledger_tenant_resident_gpu_seconds_total" [tenant]
         "The held time in which the tenant had a process on the device.";
     TENANT_OUTCOMES = "gpuledger_tenant_reported_gpu_seconds_total" [tenant, outcome]
@@ -37,6 +49,8 @@ gpuledger_service::declare_metrics! {
         "The steps, requests and tokens that the tenant's workloads report, and how many met the latency target.";
     TENANT_COST = "gpuledger_tenant_reported_cost_total" [tenant, currency]
         "The cost of the held time of the tenant's reporting workloads, estimated at the node's own rates.";
+    TENANT_LAUNCH_STATES = "gpuledger_tenant_reported_launch_state_gpu_seconds_total" [tenant, state]
+        "The held time of the tenant's workloads that report no progress, by what their shims report: launching, startup, waiting, idle, stall, contention or paced.";
     WORKLOAD_RESIDENT = "gpuledger_workload_resident_gpu_seconds_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container]
         "The tenant's resident time, by workload.";
     WORKLOAD_OUTCOMES = "gpuledger_workload_reported_gpu_seconds_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, outcome]
@@ -45,6 +59,8 @@ gpuledger_service::declare_metrics! {
         "The tenant's reported work, by workload.";
     WORKLOAD_COST = "gpuledger_workload_reported_cost_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, currency]
         "The estimated cost of the tenant's reporting workloads, by workload.";
+    WORKLOAD_LAUNCH_STATES = "gpuledger_workload_reported_launch_state_gpu_seconds_total" [tenant, workload_kind, workload_namespace, workload_name, workload_container, state]
+        "The tenant's held time by launch state, for each workload.";
     PROGRESS_SOCKET = "gpuledger_progress_socket_up" []
         "This is 1 while the progress socket is open.";
     PROGRESS_MESSAGES = "gpuledger_progress_messages_total" [source, outcome]

@@ -10,6 +10,7 @@ use gpuledger_model::usage::span::{Device, Span};
 use strum::VariantArray;
 
 use super::Latest;
+use super::launches::ReportedCounters;
 use super::series_limit::SeriesLimit;
 use super::workload::{self, WorkloadTotals};
 
@@ -55,11 +56,12 @@ pub(super) struct TenantTotals {
     pub memory_bytes: BTreeMap<(Sharing, Arc<str>), Option<u64>>,
     /// The number of XIDs, by code.
     pub xids: BTreeMap<String, u64>,
+    pub reported: ReportedCounters,
 }
 
 impl TenantTotals {
     pub fn series_count(&self) -> usize {
-        self.counters.len() + self.memory_bytes.len() + self.xids.len()
+        self.counters.len() + self.memory_bytes.len() + self.xids.len() + self.reported.len()
     }
 }
 
@@ -82,7 +84,8 @@ impl DeviceTotals {
     pub fn add_span(&mut self, span: &Span, settings: &config::Meter) {
         self.clear_memory();
         let tenants = span.records.iter().filter_map(|record| record.holder.owner()?.tenant.as_ref());
-        self.make_room(tenants.map(|tenant| tenant.name.as_str()));
+        let previous_ms = self.latest.read_at_ms - (span.end - span.start);
+        self.make_room(tenants.map(|tenant| tenant.name.as_str()), previous_ms);
         for record in &span.records {
             self.add_record(record, settings.workload_series);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use gpuledger_model::config::Config;
-use gpuledger_model::usage::goodput::{Count, Outcome};
+use gpuledger_model::usage::goodput::{Count, LaunchState, Outcome};
 use gpuledger_node::goodput::Gain;
 use gpuledger_service::metrics::{Metric, Sink};
 
@@ -23,16 +23,18 @@ enum Series {
     Outcome(Outcome),
     Count(Count),
     Cost,
+    LaunchState(LaunchState),
 }
 
 impl Series {
-    /// Returns the place of its metric among the four that a tenant or a workload has.
+    /// Returns the place of its metric among the five that a tenant or a workload has.
     fn metric_index(self) -> usize {
         match self {
             Series::Resident => 0,
             Series::Outcome(_) => 1,
             Series::Count(_) => 2,
             Series::Cost => 3,
+            Series::LaunchState(_) => 4,
         }
     }
 
@@ -43,6 +45,7 @@ impl Series {
             Series::Outcome(outcome) => Some(outcome.into()),
             Series::Count(count) => Some(count.into()),
             Series::Cost => Some(currency),
+            Series::LaunchState(state) => Some(state.into()),
         }
     }
 }
@@ -86,7 +89,9 @@ fn amounts(gain: &Gain) -> impl Iterator<Item = (Series, f64)> {
         tally.outcomes.iter().map(move |(&outcome, &amount)| (Series::Outcome(outcome), gpu_seconds(amount)));
     let counts = tally.counts.iter().map(|(&count, &amount)| (Series::Count(count), amount));
     let cost = gain.cost.map(|cost| (Series::Cost, cost));
-    resident.into_iter().chain(outcomes).chain(counts).chain(cost)
+    let states =
+        tally.launch_states.iter().map(move |(&state, &amount)| (Series::LaunchState(state), gpu_seconds(amount)));
+    resident.into_iter().chain(outcomes).chain(counts).chain(cost).chain(states)
 }
 
 impl GoodputTotals {
@@ -139,16 +144,24 @@ impl GoodputTotals {
 
     pub fn encode(&self, sink: &mut impl Sink) -> fmt::Result {
         let tenants = self.tenants.iter().map(|(name, counters)| (std::slice::from_ref(name), counters));
-        self.encode_all(sink, [TENANT_RESIDENT, TENANT_OUTCOMES, TENANT_WORK, TENANT_COST], tenants)?;
+        self.encode_all(
+            sink,
+            [TENANT_RESIDENT, TENANT_OUTCOMES, TENANT_WORK, TENANT_COST, TENANT_LAUNCH_STATES],
+            tenants,
+        )?;
         let workloads = self.workloads.iter().map(|(labels, counters)| (&labels[..], counters));
-        self.encode_all(sink, [WORKLOAD_RESIDENT, WORKLOAD_OUTCOMES, WORKLOAD_WORK, WORKLOAD_COST], workloads)
+        self.encode_all(
+            sink,
+            [WORKLOAD_RESIDENT, WORKLOAD_OUTCOMES, WORKLOAD_WORK, WORKLOAD_COST, WORKLOAD_LAUNCH_STATES],
+            workloads,
+        )
     }
 
     /// `holders` are the tenants or the workloads, each after the values of its labels.
     fn encode_all<'a>(
         &self,
         sink: &mut impl Sink,
-        metrics: [Metric; 4],
+        metrics: [Metric; 5],
         holders: impl Iterator<Item = (&'a [String], &'a Counters)> + Clone,
     ) -> fmt::Result {
         for (index, metric) in metrics.iter().enumerate() {

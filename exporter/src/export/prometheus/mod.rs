@@ -13,6 +13,7 @@ mod goodput;
 mod hardware;
 mod health;
 mod latest;
+mod launches;
 mod page;
 mod scrape;
 mod series_limit;

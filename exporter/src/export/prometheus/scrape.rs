@@ -13,7 +13,7 @@ use super::catalogue::*;
 use super::device::DeviceTotals;
 use super::health::Condition;
 use super::totals::Totals;
-use super::{Latest, Metrics, control, hardware, statuses, usage};
+use super::{Latest, Metrics, control, hardware, launches, statuses, usage};
 use crate::system::clock;
 
 impl Collector for Metrics {
@@ -41,6 +41,7 @@ impl Metrics {
         let totals = lock(&self.totals);
         let devices: Vec<&DeviceTotals> = totals.devices.values().collect();
         usage::encode(sink, &devices, fresh_since_ms)?;
+        launches::encode(sink, &devices)?;
         hardware::encode_changing(sink, &fresh_devices(&totals, fresh_since_ms))?;
         hardware::encode_xids(sink, &totals.xids)?;
 

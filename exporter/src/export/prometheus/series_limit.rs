@@ -27,12 +27,16 @@ impl DeviceTotals {
     }
 
     /// While tenants use over half of the limit, those that are not `present` expire early, the longest gone first.
-    pub fn make_room<'a>(&mut self, present: impl Iterator<Item = &'a str>) {
+    /// A tenant whose shim has reported since the reading at `previous_ms` is there too, even if the driver hides it.
+    pub fn make_room<'a>(&mut self, present: impl Iterator<Item = &'a str>, previous_ms: i64) {
         let mut count = self.tenant_series_count();
         let target = self.limit.max_series / 2;
         if count > target {
             let present: BTreeSet<&str> = present.chain([OTHER]).collect();
-            let gone = self.tenants.iter().filter(|(name, _)| !present.contains(name.as_str()));
+            let gone = self.tenants.iter().filter(|(name, tenant)| {
+                let is_reporting = !tenant.reported.is_empty() && tenant.used_at_ms >= previous_ms;
+                !present.contains(name.as_str()) && !is_reporting
+            });
             let by_last_use: BTreeSet<(i64, String)> =
                 gone.map(|(name, tenant)| (tenant.used_at_ms, name.clone())).collect();
             for (_, name) in by_last_use {

@@ -12,7 +12,7 @@ use gpuledger_node::input::driver::DriverState;
 use gpuledger_node::input::fault::{Fault, FaultKind};
 use gpuledger_node::input::progress::Source;
 use gpuledger_node::input::time::gap_ms;
-use gpuledger_node::step::{Observation, Sample, Summary, XidHit};
+use gpuledger_node::step::{LaunchGain, Observation, Sample, Summary, XidHit};
 
 use super::XidLog;
 use super::device::DeviceTotals;
@@ -50,7 +50,8 @@ impl Totals {
             Observation::Faults(faults) => self.count_faults(faults),
             Observation::Sample(sample) => self.add_sample(sample, &config.meter),
             Observation::Xid(hit) => self.count_xid(&hit),
-            Observation::Launches(_) | Observation::LaunchesWithoutGpu => {}
+            Observation::Launches(gain) => self.add_launches(&gain, &config.meter),
+            Observation::LaunchesWithoutGpu => {}
             Observation::ProgressWithoutGpu(source) => {
                 let source = if source == Source::Scrape { "scrape" } else { "socket" };
                 *self.progress_without_gpu.entry(source).or_default() += 1;
@@ -85,8 +86,17 @@ impl Totals {
         device.limit.max_series = settings.max_series / device_count;
         if let Some(span) = &span {
             device.add_span(span, settings);
+        } else if is_new {
+            // Launches can come before the device's first span.
+            device.make_room(std::iter::empty(), 0);
         }
         self.dropped_series += std::mem::take(&mut device.limit.dropped);
+    }
+
+    fn add_launches(&mut self, gain: &LaunchGain, settings: &Meter) {
+        if let Some(device) = self.devices.get_mut(&gain.gpu) {
+            device.add_launches(gain, settings);
+        }
     }
 
     /// Drops the series of any device that was in the slot of this new one.
@@ -107,6 +117,9 @@ impl Totals {
     }
 
     fn add_summary(&mut self, summary: Summary, config: &Config) {
+        for gain in &summary.launch_gains {
+            self.add_launches(gain, &config.meter);
+        }
         for gain in &summary.gains {
             self.dropped_series += self.goodput.add(gain, config, summary.uptime_ms);
         }

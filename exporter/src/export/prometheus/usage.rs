@@ -34,14 +34,14 @@ pub(super) fn encode(sink: &mut impl Sink, devices: &[&DeviceTotals], fresh_sinc
 }
 
 /// Returns each tenant's totals on each device, after the values of the labels `tenant` and `gpu_uuid`.
-fn tenants<'a>(devices: &'a [&DeviceTotals]) -> impl Iterator<Item = ([&'a str; 2], &'a TenantTotals)> {
+pub(super) fn tenants<'a>(devices: &'a [&DeviceTotals]) -> impl Iterator<Item = ([&'a str; 2], &'a TenantTotals)> {
     devices
         .iter()
         .flat_map(|device| device.tenants.iter().map(|(tenant, totals)| ([tenant.as_str(), device.uuid()], totals)))
 }
 
 /// Returns each workload's totals on each device, after the values of the labels that all its series have.
-fn workloads<'a>(devices: &'a [&DeviceTotals]) -> impl Iterator<Item = ([&'a str; 6], &'a WorkloadTotals)> {
+pub(super) fn workloads<'a>(devices: &'a [&DeviceTotals]) -> impl Iterator<Item = ([&'a str; 6], &'a WorkloadTotals)> {
     devices.iter().flat_map(|device| {
         device.workloads.iter().map(|([tenant, kind, namespace, name, container], totals)| {
             ([tenant.as_str(), device.uuid(), kind, namespace, name, container], totals)

@@ -7,6 +7,7 @@ use gpuledger_model::usage::record::{Basis, Measure, Owner, Record};
 use gpuledger_model::workload::Attribute;
 
 use super::device::{Quantity, figures};
+use super::launches::ReportedCounters;
 
 /// The measures that have series by workload, besides held time.
 const MEASURES: [Measure; 3] = [Measure::Active, Measure::SmActive, Measure::TensorActive];
@@ -30,16 +31,24 @@ pub(super) struct WorkloadTotals {
     pub used_at_ms: i64,
     pub counters: BTreeMap<(Quantity, Basis), u128>,
     pub memory_bytes: Option<u64>,
+    pub reported: ReportedCounters,
 }
 
 impl WorkloadTotals {
     pub fn new(owner: Arc<Owner>, since_ms: i64) -> Self {
-        Self { owner, since_ms, used_at_ms: 0, counters: BTreeMap::new(), memory_bytes: None }
+        Self {
+            owner,
+            since_ms,
+            used_at_ms: 0,
+            counters: BTreeMap::new(),
+            memory_bytes: None,
+            reported: BTreeMap::new(),
+        }
     }
 
     /// The count includes the workload's one `_info` series.
     pub fn series_count(&self) -> usize {
-        self.counters.len() + usize::from(self.memory_bytes.is_some()) + 1
+        self.counters.len() + self.reported.len() + usize::from(self.memory_bytes.is_some()) + 1
     }
 
     pub fn add(&mut self, owner: &Arc<Owner>, record: &Record, now_ms: i64) {
