@@ -29,6 +29,7 @@ mod recordings;
 mod recovery;
 mod renaming;
 mod schedulers;
+mod shim;
 mod slurm_claims;
 mod telemetry;
 mod thread_ids;

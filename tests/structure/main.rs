@@ -71,9 +71,13 @@ fn no_top_level_modules_of_a_crate_import_each_other() {
 
 #[test]
 fn a_crate_has_at_most_five_loose_files() {
-    for crate_name in
-        PRODUCT_CRATES.into_iter().chain(["simulator", "tests", "tests/stand-ins/nvml", "tests/stand-ins/mps"])
-    {
+    for crate_name in PRODUCT_CRATES.into_iter().chain([
+        "simulator",
+        "tests",
+        "tests/stand-ins/cuda",
+        "tests/stand-ins/nvml",
+        "tests/stand-ins/mps",
+    ]) {
         let paths = sources(crate_name).into_iter().map(|file| file.path);
         let loose: Vec<String> = paths.filter(|path| !path.contains('/')).collect();
         assert!(loose.len() <= MAX_LOOSE_FILES, "{crate_name}/src has {loose:?}");

@@ -2,3 +2,4 @@
 
 pub mod mps_node;
 pub mod noisy_node;
+pub mod shim_node;

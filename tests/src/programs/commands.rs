@@ -50,6 +50,11 @@ pub fn stand_in_library() -> PathBuf {
     BUILD_FOLDER.join(Path::new("deps/libgpuledger_nvml_stand_in.so"))
 }
 
+/// Returns the path of the stand-in CUDA library.
+pub fn stand_in_cuda_library() -> PathBuf {
+    BUILD_FOLDER.join(Path::new("deps/libgpuledger_cuda_stand_in.so"))
+}
+
 /// Whether a finished command succeeded, and what it printed.
 #[derive(Debug)]
 pub struct CommandOutput {

@@ -112,15 +112,19 @@ impl Daemon {
         crate::run(Command::new("prlimit").args(arguments)).succeeded();
     }
 
+    pub fn send_signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
     /// Sends SIGHUP, which makes the server reload its configuration.
     pub fn send_sighup(&self) {
-        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGHUP).unwrap();
+        self.send_signal(Signal::SIGHUP);
     }
 
     /// Sends SIGTERM, asserts that the server exits cleanly, and returns its log.
     #[track_caller]
     pub fn stop(mut self) -> String {
-        kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).unwrap();
+        self.send_signal(Signal::SIGTERM);
         assert!(eventually("the server to exit", || self.child.try_wait().unwrap()).success());
         self.log()
     }

@@ -5,3 +5,4 @@ pub mod daemon;
 pub mod demo;
 pub mod scrape;
 pub mod shares;
+pub mod workloads;

@@ -9,7 +9,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use gpuledger_simulator::fleet::Job;
 
@@ -85,6 +85,22 @@ impl Rig {
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         self.processes.push(child);
         pid
+    }
+
+    /// Starts a command as a process of `tenant`, with pipes for all three streams. It is staged before it runs.
+    pub fn spawn_staged(&self, command: &Command, tenant: &str) -> Child {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"read staged; exec "$@""#, "sh"]).arg(command.get_program()).args(command.get_args());
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        self.stage(child.id(), tenant_uid(tenant));
+        child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        child
     }
 
     fn stage(&self, pid: u32, uid: u32) {

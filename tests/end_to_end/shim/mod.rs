@@ -1,0 +1,3 @@
+mod stand_in;
+
+use gpuledger_tests::{ShimNode, run, workload};
