@@ -114,6 +114,58 @@ fn routes_go_by_tenant_kind_and_severity() {
     }
 }
 
+fn with_evidence(kind: Kind, evidence: Evidence) -> Finding {
+    let impact = finding(Kind::Contention).impact.map(|impact| Impact { evidence, ..impact });
+    Finding { severity: evidence.severity(), impact, ..finding(kind) }
+}
+
+#[test]
+fn a_finding_that_nothing_has_measured_reaches_only_a_receiver_that_asks_for_its_evidence() {
+    let levels = [Evidence::Pressure, Evidence::Suspected, Evidence::Measured, Evidence::Confirmed];
+    for (settings, expected_messages) in [
+        ("", [0, 0, 2, 2]),
+        ("severity = 'low'", [0, 0, 2, 2]),
+        ("kinds = ['contention', 'cooling_fault', 'starved_input']", [0, 0, 2, 2]),
+        ("owner = 'speech'", [0, 0, 2, 2]),
+        ("evidence = 'pressure'", [2, 2, 2, 2]),
+        ("evidence = 'suspected'", [0, 2, 2, 2]),
+        ("evidence = 'confirmed'", [0, 0, 0, 2]),
+    ] {
+        for kind in [Kind::Contention, Kind::CoolingFault, Kind::StarvedInput] {
+            let count_messages = |evidence| {
+                let mut receiver = TestReceiver::new("slack", settings);
+                let open = with_evidence(kind, evidence);
+                let ended = Finding { end: Some(Timestamp(500)), ..open.clone() };
+                receiver.messages(&[open]).len() + receiver.messages(&[ended]).len()
+            };
+            assert_eq!(levels.map(count_messages), expected_messages, "{settings} {kind:?}");
+        }
+    }
+    let without_evidence = finding(Kind::IdleClaim);
+    assert_eq!(TestReceiver::new("slack", "evidence = 'confirmed'").notify(&[without_evidence]), ["firing low"]);
+}
+
+#[test]
+fn a_suspicion_that_was_sent_is_resolved_once_the_receiver_no_longer_asks_for_it() {
+    let suspected = [with_evidence(Kind::Contention, Evidence::Suspected)];
+    let mut asking = TestReceiver::new("slack", "evidence = 'suspected'");
+    assert_eq!(asking.notify(&suspected), ["firing medium"]);
+    let mut receiver = TestReceiver { notified: asking.notified, ..TestReceiver::new("slack", "") };
+    assert_eq!(receiver.notify(&suspected), ["resolved medium"]);
+    assert_eq!(receiver.notify(&suspected), NONE);
+}
+
+#[test]
+fn a_kind_that_pages_does_so_only_for_a_measured_slowdown() {
+    let config = Config::parse("[findings]\npage = ['contention']").unwrap();
+    let pages = |evidence| {
+        let mut finding = with_evidence(Kind::Contention, evidence);
+        finding.apply_config(&config, Timestamp(0));
+        finding.page
+    };
+    assert_eq!([Evidence::Pressure, Evidence::Suspected, Evidence::Measured].map(pages), [false, false, true]);
+}
+
 #[test]
 fn a_tenants_own_receiver_learns_of_no_neighbour_in_a_finding_of_any_kind() {
     for original in Kind::VARIANTS.iter().map(|&kind| finding(kind)) {

@@ -11,7 +11,10 @@ impl Transaction<'_> {
     /// Returns the pause that is in force, if there is one.
     pub fn pause(self) -> Result<Option<Pause>, StoreError> {
         let sql = "SELECT since_ms, reason FROM control_pause WHERE until_ms IS NULL";
-        Ok(rows(self.connection, sql, |row| Ok(Pause { since: Timestamp(row.get(0)?), reason: row.get(1)? }))?.pop())
+        let mut pauses = rows(self.connection, sql, |row| {
+            Ok(Pause { since: Timestamp(row.get(0)?), reason: row.get(1)?, restart_ordered: None })
+        })?;
+        Ok(pauses.pop())
     }
 
     pub fn start_pause(self, reason: &str, now: Timestamp) -> Result<(), StoreError> {

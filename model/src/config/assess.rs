@@ -7,7 +7,7 @@ use rust_decimal::prelude::FromPrimitive;
 
 use super::Config;
 use crate::finding::Finding;
-use crate::finding::contention::Impact;
+use crate::finding::contention::{Evidence, Impact};
 use crate::time::Timestamp;
 
 impl Finding {
@@ -20,7 +20,8 @@ impl Finding {
         self.accepted = configured.chain(existing).max_by_key(|accepted| accepted.until);
 
         let kind_pages = config.findings.page.iter().any(|kind| kind.name() == self.kind);
-        self.page = kind_pages && self.end.is_none() && self.accepted.is_none();
+        let is_alarming = self.has_evidence(Evidence::Measured) && !self.is_limited_job();
+        self.page = kind_pages && is_alarming && self.end.is_none() && self.accepted.is_none();
 
         if let Some(impact) = &mut self.impact {
             impact.lost_cost = lost_cost(config, impact, self.cluster.as_deref().unwrap_or_default(), self.start);

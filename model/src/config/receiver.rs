@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::finding::contention::Evidence;
 use crate::finding::{Finding, Kind, Severity};
 use crate::tenant::TenantRules;
 use crate::time::DAY_MS;
@@ -70,6 +71,8 @@ pub struct Receiver {
     tenants: Option<Vec<Glob>>,
     kinds: Option<Vec<Kind>>,
     severity: Severity,
+    /// The weakest evidence on which a finding about a slowed workload is sent.
+    evidence: Evidence,
 }
 
 impl Receiver {
@@ -87,6 +90,9 @@ impl Receiver {
             names.any(|name| globs.iter().any(|glob| glob.matches(name)))
         };
         finding.severity >= self.severity
+            && finding.has_evidence(self.evidence)
+            // The change of the cap is the news, and would be sent again for each workload that it reaches.
+            && !finding.is_limited_job()
             && self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind.name() == finding.kind))
             && self.tenants.as_deref().is_none_or(any_tenant_matches)
             && (self.owner.is_none() || visible_tenants().next().is_some())
@@ -109,6 +115,7 @@ pub(super) struct Entry {
     tenants: Option<Vec<Glob>>,
     kinds: Option<Vec<Kind>>,
     severity: Option<Severity>,
+    evidence: Option<Evidence>,
 }
 
 impl Entry {
@@ -123,6 +130,15 @@ impl Entry {
         if self.kinds.as_ref().is_some_and(Vec::is_empty) || self.tenants.as_ref().is_some_and(Vec::is_empty) {
             return Err("an empty list matches nothing; leave the key out to match everything".into());
         }
+        let severity = self.severity.unwrap_or(Severity::Low);
+        let evidence = self.evidence.unwrap_or(Evidence::Measured);
+        if evidence < Evidence::Measured && evidence.severity() < severity {
+            let needed = evidence.severity();
+            return Err(format!(
+                "{evidence} findings have the severity {needed}, so this receiver would get none; \
+                 lower its severity, or raise its evidence"
+            ));
+        }
         Ok(Receiver {
             name: self.name.clone(),
             protocol: self.protocol,
@@ -131,7 +147,8 @@ impl Entry {
             owner: self.owner.clone(),
             tenants: self.tenants.clone(),
             kinds: self.kinds.clone(),
-            severity: self.severity.unwrap_or(Severity::Low),
+            severity,
+            evidence,
         })
     }
 

@@ -48,6 +48,8 @@ fn a_mistake_is_named_with_its_line() {
         ("\n[[receiver]]\nname = 'a'\ntype = 'slack'", 2, "one of url, url_file and url_env"),
         ("\n[[receiver]]\nname = 'a'\ntype = 'webhook'\nurl_env = 'U'", 2, "needs secret_file"),
         ("[[receiver]]\nname = 'a'\ntype = 'slack'\nkinds = ['noise']", 4, "`contention`"),
+        ("[[receiver]]\nname = 'a'\ntype = 'slack'\nevidence = 'weak'", 4, "`suspected`"),
+        ("[[receiver]]\nname='a'\ntype='slack'\nurl_env='U'\nevidence='suspected'\nseverity='high'", 1, "get none"),
         (
             "[[receiver]]\nname='a'\ntype='slack'\nurl_env='U'\n[[receiver]]\nname='a'\ntype='slack'\nurl_env='U'",
             5,

@@ -24,6 +24,8 @@ pub enum Step {
     /// A tenant that has just arrived is capped before it has slowed anyone.
     Admit,
     Manual,
+    /// This is no change, but a time in which one workload ran under an MPS limit that it got from a cap.
+    Limited,
     /// A step that only a newer exporter knows.
     #[serde(other)]
     Other,
@@ -101,7 +103,15 @@ pub enum CapMechanism {
     Other,
 }
 
-/// One change of one tenant's cap on one slice.
+/// A workload that runs under an MPS limit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LimitedJob {
+    pub workload: String,
+    /// Whether its tenant allows restarts.
+    pub restartable: bool,
+}
+
+/// One change of one tenant's cap on one slice, or one workload's time under an MPS limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Action {
     pub step: Step,
@@ -129,9 +139,22 @@ pub struct Action {
     pub slowdown_before: Option<f64>,
     pub slowdown_after: Option<f64>,
     pub dry_run: bool,
+    /// The workload, for the step `limited`. Both percentages are then the limit of each of its limited clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<LimitedJob>,
 }
 
 impl Action {
+    /// Returns whether the cap is a share of the slice's time, and not of its threads.
+    pub fn is_pace(&self) -> bool {
+        self.mechanism == Some(CapMechanism::Pacing)
+    }
+
+    /// Returns whether the change has reached the tenant's running workloads. A pace always does so at once.
+    pub fn is_applied(&self) -> bool {
+        !self.dry_run && (self.is_pace() || matches!(self.stage, Stage::Applied | Stage::Verified))
+    }
+
     /// Returns a copy that the capped tenant may see.
     pub fn without_neighbours(&self) -> Action {
         Action { remark: None, victim: None, slowdown_before: None, slowdown_after: None, ..self.clone() }
@@ -150,9 +173,14 @@ impl Action {
     /// Describes the action to an operator in a few sentences.
     pub fn summary(&self) -> String {
         let Action { tenant, step, reason, .. } = self;
+        if let Some(LimitedJob { workload, .. }) = &self.job {
+            let verb = if self.outcome.is_some() { "ran" } else { "runs" };
+            let percent = self.to_percent;
+            return format!("Tenant {tenant}: {workload} {verb} under an MPS limit of {percent}% of the threads.");
+        }
         let verb = if self.dry_run { "would change" } else { "changes" };
         let change = self.describe_change();
-        let what = if self.mechanism == Some(CapMechanism::Pacing) { "share of the GPU's time" } else { "MPS cap" };
+        let what = if self.is_pace() { "share of the GPU's time" } else { "MPS cap" };
         let mut text = format!("Tenant {tenant}: its {what} {verb} from {change} ({step}), because {reason}.");
         if let Some((victim, before)) = self.victim.as_ref().zip(self.slowdown_before) {
             let after = self.slowdown_after.map(|after| format!(", and {after:.2}× after")).unwrap_or_default();
@@ -173,4 +201,8 @@ pub struct Pause {
     #[schemars(with = "rfc3339::Text")]
     pub since: Timestamp,
     pub reason: String,
+    /// When an operator last asked for the restart of the workloads that keep an MPS limit. A node obeys each time once.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "rfc3339::optional")]
+    #[schemars(with = "Option<rfc3339::Text>")]
+    pub restart_ordered: Option<Timestamp>,
 }

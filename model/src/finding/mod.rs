@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::contention::Impact;
+use self::contention::{Evidence, Impact};
 use self::control::Action;
 pub use self::kind::{Kind, Severity};
 use crate::ids::Digest;
@@ -101,6 +101,16 @@ impl Finding {
             page: false,
             simulated: false,
         }
+    }
+
+    /// Returns whether the finding has at least this evidence. One that is not about a slowed workload needs none.
+    pub fn has_evidence(&self, least: Evidence) -> bool {
+        self.impact.as_ref().is_none_or(|impact| impact.evidence >= least)
+    }
+
+    /// Returns whether the finding is a workload's time under an MPS limit.
+    pub fn is_limited_job(&self) -> bool {
+        self.action.as_ref().is_some_and(|action| action.job.is_some())
     }
 
     /// Adds a piece of evidence to the details.

@@ -7,6 +7,8 @@ use crate::finding::control::Pause;
 use crate::ids::{BatchName, Digest};
 
 pub const ROUTE: &str = "/api/v1/batches/{spool}/{sequence}";
+/// A node that limits anything asks here for the [`PauseAnswer`] between its batches.
+pub const PAUSE_ROUTE: &str = "/api/v1/control/pause";
 pub const CONTENT_TYPE: &str = "application/vnd.apache.arrow.stream";
 /// This header has the sender's present names, as `cluster=NAME&node=NAME`. A batch that was written before the node
 /// was renamed has the old names in it.
@@ -43,6 +45,14 @@ pub struct Receipt {
     pub detail: Option<String>,
     /// The order to pause control, while one is in force for the fleet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+/// Whether enforcement is paused on the fleet.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PauseAnswer {
+    /// This is null while there is no pause. It is never left out, so a proxy's empty object is no answer.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub pause: Option<Pause>,
 }
 

@@ -56,6 +56,7 @@ impl ActionRecord {
             slowdown_before: None,
             slowdown_after: None,
             dry_run: false,
+            job: None,
         };
         ActionRecord { gpu_uuid: key.slice_id.gpu.clone(), start, end: None, action }
     }
@@ -74,11 +75,15 @@ impl ActionRecord {
             node: Some(&origin.node),
             gpu_uuid: Some(gpu_uuid.as_str()),
         };
-        let subject = format!("{} {} {} {}", action.slice, action.step, start.0, action.tenant);
+        let mut subject = format!("{} {} {} {}", action.slice, action.step, start.0, action.tenant);
+        if let Some(job) = &action.job {
+            subject += &format!(" {} {} {:?}", job.workload, action.to_percent, action.memory_mib);
+        }
         let finding = Finding::new(Kind::Throttle, location, &subject, action.summary(), *start);
         Finding {
-            severity: if action.dry_run { Severity::Low } else { finding.severity },
+            severity: if action.dry_run || action.job.is_some() { Severity::Low } else { finding.severity },
             tenants: [action.tenant.clone()].into(),
+            workload: action.job.as_ref().map(|job| job.workload.clone()),
             action: Some(action.clone().into()),
             end: *end,
             simulated: origin.simulated,

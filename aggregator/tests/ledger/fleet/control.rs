@@ -23,6 +23,7 @@ pub fn throttle(tenant: &str, start: Timestamp, dry_run: bool) -> Finding {
         slowdown_before: Some(2.75),
         slowdown_after: Some(1.0),
         dry_run,
+        job: None,
     };
     let finding = Finding::new(
         Kind::Throttle,
