@@ -37,7 +37,8 @@ pub use self::corrections::{BilledLines, Credit, Reassignment, corrections, exch
 pub use self::exact::{gpu_hours, quotient};
 pub use self::pricing::{BalanceRow, Charge, PricedMonth, assemble, price, tenant_lines};
 pub use self::statement::{
-    Balance, Cause, Closed, Corrected, Correction, Coverage, Fleet, Group, Kind, Line, LineRate, ModelBalance,
-    Operator, OperatorLine, Origin, Pool, STATES, Statement, Status, TenantStatement, TenantTotal, Throttle, short_id,
+    Balance, Cause, Closed, Corrected, Correction, Coverage, Fleet, Group, JobLimit, Kind, Line, LineRate,
+    ModelBalance, Operator, OperatorLine, Origin, Pool, STATES, Statement, Status, TenantStatement, TenantTotal,
+    Throttle, short_id,
 };
 pub use self::terms::{Cell, HourlyUse, Period, Terms, imported_job_tenant};

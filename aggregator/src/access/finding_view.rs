@@ -72,6 +72,7 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
     {
         let action = action.without_neighbours();
         view.summary = action.summary();
+        view.workload = action.job.as_ref().map(|job| job.workload.clone());
         view.action = Some(action.into());
     }
 

@@ -192,9 +192,10 @@ async fn check(prefixes: &[ArchivePrefix]) -> anyhow::Result<()> {
         }
         fault_count += faults.len();
     }
+    let noun = if fault_count == 1 { "fault" } else { "faults" };
     ensure!(
         fault_count == 0,
-        "the archive has {fault_count} faults; `gpuledger archive write --replace` writes every file again"
+        "the archive has {fault_count} {noun}; `gpuledger archive write --replace` writes every file again"
     );
     Ok(())
 }

@@ -53,6 +53,7 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         Request::Accept(id, None) => ("unaccept", json!({"id": id})),
         Request::SetPause(Some(reason)) => ("pause", json!({"reason": reason})),
         Request::SetPause(None) => ("resume", json!({})),
+        Request::OrderRestarts => ("restart_limited_jobs", json!({})),
         Request::Retire(RetireCommand { node, cluster, gpu_uuid, from, reason, undo }) => (
             if *undo { "undo_retirement" } else { "retire" },
             json!({"node": node, "cluster": cluster, "gpu_uuid": gpu_uuid, "from": time(from), "reason": reason}),

@@ -217,6 +217,10 @@ impl LedgerClient {
         self.call(Request::SetPause(reason))
     }
 
+    pub fn order_restarts(&self) -> Result<(), LedgerError> {
+        self.call(Request::OrderRestarts)
+    }
+
     pub fn nodes(&self, month: Month) -> Result<Vec<NodeLine>, LedgerError> {
         self.call(Request::Nodes(month))
     }

@@ -69,6 +69,8 @@ pub(crate) enum Request {
     Control(Timestamp),
     /// Pauses control for this reason, or resumes it if there is none.
     SetPause(Option<String>),
+    /// Has the paused nodes restart the jobs that keep an MPS limit.
+    OrderRestarts,
     /// Lists the nodes, with their coverage in this month.
     Nodes(Month),
     Retire(RetireCommand),
@@ -144,6 +146,7 @@ fn dispatch(
         Request::Alerts(limit) => to_value(ledger.alerts(limit)?)?,
         Request::Control(since) => to_value(ledger.control(since, config, now)?)?,
         Request::SetPause(reason) => ledger.set_pause(reason.as_deref(), now)?.into(),
+        Request::OrderRestarts => to_value(ledger.order_restarts(now)?)?,
         Request::Nodes(month) => to_value(ledger.nodes(month, config, now)?)?,
         Request::Retire(command) => to_value(ledger.retire(&command, now)?)?,
         Request::IssueToken(command) => to_value(ledger.issue_token(&command, now)?)?,

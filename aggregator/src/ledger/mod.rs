@@ -23,6 +23,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use gpuledger_model::config::Config;
+use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
 
 pub use self::amendments::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
@@ -47,6 +48,8 @@ pub struct Ledger {
     writers: Writers,
     /// Every request needs the tokens, so they are also held in memory.
     tokens: RwLock<Arc<Tokens>>,
+    /// Nodes ask for the pause every second, so it is held in memory too. Its order to restart is held only here.
+    pause: RwLock<Option<Pause>>,
     /// This is `None` for a ledger in memory.
     revocations: Option<Revocations>,
     listening_since: OnceLock<Timestamp>,
@@ -58,8 +61,9 @@ pub struct Ledger {
 struct Writers {
     /// Batches, set-aside usage and retirements.
     usage: Mutex<()>,
-    /// Imports, closes, amendments, pauses and ageing.
+    /// Imports, closes, amendments and ageing.
     commands: Mutex<()>,
+    pause: Mutex<()>,
     outbox: Mutex<()>,
     tokens: Mutex<()>,
 }
@@ -77,7 +81,8 @@ impl Ledger {
 
     fn new(store: Store, revocations: Option<Revocations>) -> Result<Ledger, StoreError> {
         let tokens = RwLock::new(tokens::load_at_start(&store, revocations.as_ref())?.into());
-        Ok(Ledger { store, writers: Writers::default(), tokens, revocations, listening_since: OnceLock::new() })
+        let pause = RwLock::new(store.transaction(|transaction| transaction.pause())?);
+        Ok(Ledger { store, writers: Writers::default(), tokens, pause, revocations, listening_since: OnceLock::new() })
     }
 
     /// Puts the configuration's `ledger.memory` in force.

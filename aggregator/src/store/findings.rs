@@ -97,6 +97,23 @@ impl Transaction<'_> {
         rows(self.connection, &sql, read_finding)
     }
 
+    /// Returns the parts of jobs' times under an MPS limit that lie in `range`, the oldest first. A time that has no
+    /// end reaches only as far as its last report, so that of a dead node is in no later month.
+    pub fn limited_jobs(self, range: Range<Timestamp>) -> Result<Vec<Finding>, StoreError> {
+        let sql = format!(
+            r#"SELECT body, CASE WHEN coalesce(end_ms, seen_ms) >= {end} THEN {end} ELSE end_ms END FROM finding
+           WHERE kind = 'throttle' AND start_ms < {end} AND coalesce(end_ms, seen_ms) > {start}
+             AND contains(body, '"step":"limited"')
+           ORDER BY start_ms, end_ms, id"#,
+            start = range.start.0,
+            end = range.end.0
+        );
+        rows(self.connection, &sql, |row| {
+            let finding = read_finding(row)?;
+            Ok(Finding { start: finding.start.max(range.start), ..finding })
+        })
+    }
+
     /// Returns each finding's acceptances by its id, the oldest first.
     pub fn acceptances(self) -> Result<HashMap<String, Vec<Acceptance>>, StoreError> {
         let mut by_id: HashMap<String, Vec<Acceptance>> = HashMap::new();

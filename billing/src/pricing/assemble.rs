@@ -122,6 +122,7 @@ fn tenant_total(config: &Config, tenant: String, parts: TenantParts) -> TenantTo
         lines,
         corrections,
         throttles: Vec::new(),
+        limits: Vec::new(),
     }
 }
 

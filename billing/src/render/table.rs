@@ -34,8 +34,14 @@ pub fn render(statement: &Statement, narrowed: bool) -> String {
     if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
         text += &format!("\nCorrections\n\n{}\n", corrections_table(statement, places));
     }
-    if statement.tenants.iter().any(|tenant| !tenant.throttles.is_empty()) {
-        text += &format!("\nMPS caps, which change no charge\n\n{}\n", throttles_table(statement));
+    for (heading, table) in [
+        ("Pacing, which limits a share of the GPU's time and changes no charge", throttles_table(statement, true)),
+        ("MPS caps, which change no charge", throttles_table(statement, false)),
+        ("MPS limits that jobs ran under", limits_table(statement)),
+    ] {
+        if let Some(table) = table {
+            text += &format!("\n{heading}\n\n{table}\n");
+        }
     }
     if statement.tenants.iter().flat_map(|tenant| &tenant.lines).any(|line| line.is_unpriced()) {
         let hours = number(statement.unpriced_gpu_hours, places);
@@ -161,16 +167,31 @@ fn corrections_table(statement: &Statement, places: u32) -> String {
     layout(cells(["Tenant", "Corrects", "GPU", "GPU-hours", "Rate", "Cost", "Line", "Cause"]), rows, 3..6)
 }
 
-fn throttles_table(statement: &Statement) -> String {
+/// Lays out the changes of paces, or else those of MPS caps, if there are any.
+fn throttles_table(statement: &Statement, of_paces: bool) -> Option<String> {
     let mut rows = Vec::new();
     for tenant in &statement.tenants {
-        for throttle in &tenant.throttles {
+        for throttle in tenant.throttles.iter().filter(|throttle| throttle.is_pace() == of_paces) {
             let mut row = vec![printable(&tenant.tenant)];
             row.extend(throttle.table_cells().map(|cell| printable(&cell)));
             rows.push(row);
         }
     }
-    layout(cells(["Tenant", "Began", "Where", "Cap", "Restarts", "Outcome", "Reason"]), rows, 4..5)
+    let header = cells(["Tenant", "Began", "Where", "Cap", "Restarts", "Outcome", "Reason"]);
+    (!rows.is_empty()).then(|| layout(header, rows, 4..5))
+}
+
+fn limits_table(statement: &Statement) -> Option<String> {
+    let mut rows = Vec::new();
+    for tenant in &statement.tenants {
+        for limit in &tenant.limits {
+            let mut row = vec![printable(&tenant.tenant)];
+            row.extend(limit.table_cells().map(|cell| printable(&cell)));
+            rows.push(row);
+        }
+    }
+    let header = cells(["Tenant", "Job", "Where", "Limit of each client", "From", "Until"]);
+    (!rows.is_empty()).then(|| layout(header, rows, []))
 }
 
 /// Writes the sections that are about the whole fleet, which a tenant does not see.

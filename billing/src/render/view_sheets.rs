@@ -130,9 +130,9 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
     Sheet::new(&columns, findings)
 }
 
-/// Makes the view that has one row for each action of a node's control loop.
+/// Makes the view that has one row for each action of a node's control loop, and for each job's time under a limit.
 pub fn control_actions<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet {
-    let columns: [Column<(&Finding, &Action)>; 23] = [
+    let columns: [Column<(&Finding, &Action)>; 25] = [
         ("id", Text, |(finding, _)| (&finding.id).into()),
         ("start_utc", Time, |(finding, _)| finding.start.into()),
         ("end_utc", Time, |(finding, _)| finding.end.into()),
@@ -160,6 +160,8 @@ pub fn control_actions<'a>(findings: impl Iterator<Item = &'a Finding>) -> Sheet
         }),
         ("dry_run", Flag, |(_, action)| action.dry_run.into()),
         ("simulated", Flag, |(finding, _)| finding.simulated.into()),
+        ("applied", Flag, |(_, action)| action.is_applied().into()),
+        ("workload", Text, |(finding, _)| finding.workload.as_ref().into()),
     ];
     Sheet::new(&columns, findings.filter_map(|finding| Some((finding, finding.action.as_deref()?))))
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::combined::{AggregatorStatement, CombinedStatement};
 pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin, short_id};
 pub use self::tenant_view::TenantStatement;
-pub use self::throttle::Throttle;
+pub use self::throttle::{JobLimit, Throttle};
 
 /// The states that GPU time can be in. They are the columns of the balance, and add up to the capacity.
 pub const STATES: [&str; 6] = ["held", "unattributed", "idle", "stranded", "down", "unobserved"];
@@ -131,6 +131,9 @@ pub struct TenantTotal {
     pub corrections: Vec<Correction>,
     #[serde(default)]
     pub throttles: Vec<Throttle>,
+    /// The MPS limits that its jobs ran under. The key is left out if there were none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<JobLimit>,
 }
 
 impl TenantTotal {

@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Closed, Correction, Coverage, Group, Line, Statement, Status, TenantTotal, Throttle};
+use super::{Closed, Correction, Coverage, Group, JobLimit, Line, Statement, Status, TenantTotal, Throttle};
 
 /// What a tenant sees in place of the operator's reason for an override, which may be about another tenant.
 const WITHHELD_REASON: &str = "the reason is in the operator's statement";
@@ -76,6 +76,8 @@ struct VisibleTotal {
     lines: Vec<Line>,
     corrections: Vec<Correction>,
     throttles: Vec<Throttle>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    limits: Vec<JobLimit>,
 }
 
 impl TenantStatement {
@@ -177,6 +179,7 @@ impl From<TenantTotal> for VisibleTotal {
             lines: total.lines,
             corrections: total.corrections,
             throttles: total.throttles,
+            limits: total.limits,
         }
     }
 }
@@ -196,6 +199,7 @@ impl From<VisibleTotal> for TenantTotal {
             lines: view.lines,
             corrections: view.corrections,
             throttles: view.throttles,
+            limits: view.limits,
         }
     }
 }

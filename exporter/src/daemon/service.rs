@@ -19,6 +19,7 @@ use crate::collect::host::{NoRoot, Roots};
 use crate::collect::nvml::sampling::{Devices, Sampling};
 use crate::collect::process::Proc;
 use crate::delivery::SharedSpool;
+use crate::delivery::pause::PauseWatch;
 use crate::delivery::push::Pusher;
 use crate::delivery::spool::{Spool, SpoolError};
 use crate::delivery::upstream::Upstream;
@@ -108,13 +109,14 @@ impl Service {
         let (flushed, wake_ups) = mpsc::sync_channel(1);
         let push_thread = aggregator.map(|upstream| {
             let link = enforcer.link.clone();
+            let asked_link = enforcer.link.clone();
             let pusher = Pusher {
                 upstream,
                 spool: spool.clone(),
                 status: statuses.push.clone(),
                 config: config.clone(),
                 node_name: context.node.clone(),
-                on_pause: Box::new(move |pause| link.set_pause(pause)),
+                pause: PauseWatch::new(move || asked_link.awaits_pause(), move |pause| link.set_pause(pause)),
             };
             let flush_interval = file.config.meter.flush;
             let closing = closing.clone();

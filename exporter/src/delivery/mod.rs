@@ -1,6 +1,7 @@
 //! Takes usage to the aggregator. The meter loop writes it to the [`spool`], and the [`push`] thread sends each batch
 //! to the [`upstream`] until that has acknowledged it.
 
+pub(crate) mod pause;
 pub mod push;
 pub mod spool;
 pub mod upstream;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use gpuledger_model::finding::control::Pause;
 use gpuledger_model::text::printable;
 use gpuledger_model::wire::delivery::{CONTENT_TYPE, EncodedBatch, Outcome, Receipt, SENDER_HEADER};
 use gpuledger_service::backoff::Backoff;
@@ -14,6 +13,7 @@ use gpuledger_service::threads::Signal;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::SharedSpool;
+use super::pause::{ASK_INTERVAL, PauseWatch};
 use super::spool::SpoolError;
 use super::upstream::Upstream;
 use crate::system::file::FileError;
@@ -61,8 +61,7 @@ pub(crate) struct Pusher {
     pub status: Published<PushStatus>,
     pub config: Arc<LiveConfig>,
     pub node_name: String,
-    /// Called for each receipt, which says whether an operator has paused enforcement on the whole fleet.
-    pub on_pause: Box<dyn Fn(Option<Pause>) + Send>,
+    pub pause: PauseWatch,
 }
 
 impl Pusher {
@@ -79,14 +78,31 @@ impl Pusher {
             }
 
             if last_error.is_some() {
-                closing.wait(backoff.delay(failures));
+                self.wait_to_retry(backoff.delay(failures), closing);
                 failures = failures.saturating_add(1);
             } else {
                 failures = 0;
-                if flushed.recv().is_err() {
-                    closing.raise();
-                }
+                self.wait_for_flush(flushed, closing);
             }
+        }
+    }
+
+    fn wait_for_flush(&self, flushed: &Receiver<()>, closing: &Signal) {
+        loop {
+            match flushed.recv_timeout(ASK_INTERVAL) {
+                Ok(()) => return,
+                Err(RecvTimeoutError::Timeout) => self.pause.ask(&self.upstream),
+                Err(RecvTimeoutError::Disconnected) => return closing.raise(),
+            }
+        }
+    }
+
+    /// An aggregator that cannot commit a batch may still be able to say that it is paused.
+    fn wait_to_retry(&self, delay: Duration, closing: &Signal) {
+        let deadline = Instant::now() + delay;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        while !time_left().is_zero() && !closing.wait(time_left().min(ASK_INTERVAL)) {
+            self.pause.ask(&self.upstream);
         }
     }
 
@@ -124,7 +140,7 @@ impl Pusher {
     }
 
     fn accept_receipt(&self, batch: &EncodedBatch, receipt: &Receipt) -> Result<(), PushError> {
-        (self.on_pause)(receipt.pause.clone());
+        (self.pause.on_pause)(receipt.pause.clone());
         if let Some(detail) = &receipt.detail {
             tracing::error!("the aggregator set aside usage of batch {}: {}", batch.name, printable(detail));
         }

@@ -38,6 +38,11 @@ pub enum Command {
     Restore {
         keep_on: bool,
     },
+    /// Restarts the workloads that keep an MPS limit whose cap is gone, of one tenant or of all.
+    Restart {
+        tenant: Option<String>,
+        slice: Option<String>,
+    },
     /// Switches control on again.
     Resume,
 }
@@ -75,6 +80,9 @@ pub fn execute(state_dir: &Path, command: Command, context: impl FnOnce() -> Res
         return Err(failed(
             &"its exporter is not running, and caps exist only while it runs; `control restore` puts the daemons' settings back",
         ));
+    }
+    if let Command::Restart { .. } = command {
+        return Err(failed(&"its exporter is not running, and only that can restart a job safely; start it first"));
     }
     let context = context()?;
     let (events, _) = mpsc::channel();

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::ids::Digest;
-use gpuledger_node::control::{ActionRecord, CapSummary, History};
+use gpuledger_model::time::Timestamp;
+use gpuledger_node::control::{ActionRecord, CapSummary, History, LimitedJobs};
 use gpuledger_node::input::reading::ProcessId;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,9 @@ pub(super) struct Entries {
     pub recent: Vec<ActionRecord>,
     /// The limits that running clients got from their daemons. A daemon does not show them once it has been changed.
     pub clients: Vec<(ProcessId, Limits)>,
+    pub limited_jobs: LimitedJobs,
+    /// The time of the fleet's last order to restart them that this node has obeyed.
+    pub obeyed_restart: Option<Timestamp>,
     /// The boot to which all PIDs in the journal belong.
     pub boot_id: Option<String>,
 }
@@ -90,6 +94,7 @@ impl Journal {
             entries.changed_targets.clear();
             entries.restarts.clear();
             entries.clients.clear();
+            entries.limited_jobs = LimitedJobs::default();
             entries.boot_id = boot_id;
         }
         Journal { saved_digest: Digest::sha256(&encode(&entries)), entries, unreadable, path }

@@ -284,4 +284,11 @@ impl ChangedTarget {
     pub fn has_limits(&self) -> bool {
         !self.changes.is_empty()
     }
+
+    /// Whether `percent` is a limit on threads that was written here, and not the operator's own.
+    pub fn has_set_threads(&self, percent: f64) -> bool {
+        let agrees = |value: &String| LimitKind::Threads.agrees(value, &percent.to_string());
+        let mut changes = self.changes.iter().filter(|change| change.kind == LimitKind::Threads);
+        changes.any(|change| change.ours.iter().any(agrees) && !agrees(&change.original))
+    }
 }

@@ -33,6 +33,8 @@ pub(super) struct Shared {
     /// Who may start on which slice. This is `None` while the launcher has no use for it.
     pub assignments: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,
+    /// Whether the node should learn of a pause before its next batch.
+    pub awaits_pause: bool,
     pub stopping: bool,
     /// Whether the enforcement thread is busy with a restart. No lease expires meanwhile.
     pub restarting: bool,
@@ -72,6 +74,11 @@ impl Link {
         if std::mem::replace(&mut lock(&self.shared).pause, pause.clone()) != pause {
             self.send(Event::Wake);
         }
+    }
+
+    /// Whether the node limits anything or is about to, so that a pause is urgent.
+    pub fn awaits_pause(&self) -> bool {
+        lock(&self.shared).awaits_pause
     }
 
     /// Returns what has changed for the node's findings since the last call.

@@ -38,7 +38,7 @@ use self::link::Event;
 pub use self::link::Link;
 pub use self::simulated::SimulatedEnforcer;
 pub use self::socket::{CONTROL_SOCKET, LAUNCH_SOCKET, connect};
-pub use self::status::{ClientStatus, ControlStatus, Status};
+pub use self::status::{ClientStatus, ControlStatus, LimitedJobStatus, Status};
 use crate::collect::context::Context;
 use crate::system::health::Health;
 use crate::system::published::Published;

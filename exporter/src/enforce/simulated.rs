@@ -9,7 +9,8 @@ use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use gpuledger_node::control::{
-    ControlUpdate, Controller, DriverClient, EffectiveMode, NodeSnapshot, PaceOrder, RestartResult,
+    CapKey, ControlUpdate, Controller, DriverClient, EffectiveMode, LimitedClient, LimitedJobs, NodeSnapshot,
+    PaceOrder, RestartResult,
 };
 
 use super::mps::Limits;
@@ -26,6 +27,7 @@ pub struct SimulatedEnforcer {
     controller: Controller,
     /// The limits of the clients that started under a cap, by PID.
     launched: HashMap<u32, Limits>,
+    limited_jobs: LimitedJobs,
 }
 
 impl SimulatedEnforcer {
@@ -82,14 +84,31 @@ impl SimulatedEnforcer {
         }
 
         let status = self.describe(&clients);
-        let update = ControlUpdate {
+        let mut update = ControlUpdate {
             mode: Some(status.state),
             open: status.caps.iter().filter_map(|cap| cap.open.clone()).collect(),
             ended: std::mem::take(&mut self.controller.ended),
             notes: decision.notes,
         };
         self.status.lock().set(status, &update.ended);
+
+        self.limited_jobs.clients = clients.iter().filter_map(|client| self.as_limited(client)).collect();
+        update.ended.extend(self.limited_jobs.update(now, config));
+        update.open.extend_from_slice(self.limited_jobs.open());
         update
+    }
+
+    fn as_limited(&self, client: &DriverClient) -> Option<LimitedClient> {
+        let limits = self.launched.get(&client.process.pid)?;
+        Some(LimitedClient {
+            process: client.process,
+            key: CapKey { slice_id: client.slice_id.clone(), tenant: client.tenant().to_owned() },
+            owner: client.owner.clone(),
+            threads_percent: limits.threads_percent? as u32,
+            memory_mib: limits.memory_mib,
+            mechanism: CapMechanism::Launcher,
+            restart_failure: None,
+        })
     }
 
     fn describe(&self, clients: &[DriverClient]) -> Status {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gpuledger_model::finding::control::Pause;
+use gpuledger_model::time::{Timestamp, rfc3339};
 use gpuledger_node::control::{ActionRecord, CapKey, CapSummary, EffectiveMode, SliceId};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,33 @@ pub struct Status {
     pub problems: Vec<String>,
     pub daemons: Vec<DaemonStatus>,
     pub clients: Vec<ClientStatus>,
+    pub limited_jobs: Vec<LimitedJobStatus>,
+    /// The restarts that the command has ordered, in a reply to one.
+    pub restarts: Vec<RestartStatus>,
+}
+
+/// A running workload that has an MPS limit from a cap.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LimitedJobStatus {
+    pub tenant: String,
+    pub workload: String,
+    pub slice: SliceId,
+    /// The limits of each of its limited clients.
+    pub threads_percent: u32,
+    pub memory_mib: Option<u64>,
+    #[serde(with = "rfc3339")]
+    pub since: Timestamp,
+    /// Whether its tenant still has an MPS cap on the slice.
+    pub is_capped: bool,
+    /// Whether its tenant allows restarts.
+    pub restartable: bool,
+}
+
+/// What came of an order to restart one workload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RestartStatus {
+    pub workload: String,
+    pub failure: Option<String>,
 }
 
 /// One MPS control daemon, and whether it answers.

@@ -11,6 +11,7 @@ mod gate;
 mod history;
 mod input;
 mod law;
+mod limited;
 mod note;
 mod pacing;
 mod record;
@@ -33,6 +34,7 @@ pub use self::cap::{DesiredLimits, RestartRequest, RestartResult};
 use self::gate::SkipReason;
 pub use self::history::History;
 pub use self::input::{Client, ControlInput, Member, SliceId, SliceState, Slowdown};
+pub use self::limited::{LimitedClient, LimitedJobs};
 pub use self::note::ControlNote;
 pub use self::pacing::{PaceKind, PaceLimit, PaceOrder};
 pub use self::record::{ActionRecord, CapSummary};
@@ -104,7 +106,7 @@ impl Controller {
         let restarts = advance_caps(caps, &input, &mut context);
         let mut notes = Vec::new();
         for slice in &input.slices {
-            for slowdown in slowdowns_by_urgency(caps, slice, config) {
+            for slowdown in slowdowns_by_urgency(slice, config) {
                 let result = tighten(caps, slice, &slowdown, dry_run, &mut context);
                 notes.push(ControlNote::new(slice, &slowdown, result));
             }
@@ -197,13 +199,10 @@ fn advance_caps(
     restarts
 }
 
-/// Returns the slowdowns on a slice, with those that earlier steps have left over. The victim of the highest priority
-/// comes first, and among equals the one that is slowed most.
-fn slowdowns_by_urgency(caps: &BTreeMap<CapKey, Cap>, slice: &SliceState, config: &Config) -> Vec<Slowdown> {
+/// Returns the slowdowns on a slice. The victim of the highest priority comes first, and among equals the one that is
+/// slowed most.
+fn slowdowns_by_urgency(slice: &SliceState, config: &Config) -> Vec<Slowdown> {
     let mut slowdowns = slice.slowdowns.clone();
-    let caps_here = caps.values().filter(|cap| cap.key.slice_id == slice.id);
-    slowdowns.extend(caps_here.filter_map(|cap| cap.victim()?.remaining_slowdown(slice, &cap.key.tenant, config)));
-
     let priority = |slowdown: &Slowdown| config.tenants.priority(input::tenant(&slowdown.victim));
     slowdowns.sort_by(|a, b| priority(b).cmp(&priority(a)).then(b.factor.total_cmp(&a.factor)));
     slowdowns

@@ -37,8 +37,6 @@ pub(super) struct ProtectedVictim {
     pub uncapped_slowdown: f64,
     /// The latest windows since the cap last changed.
     samples: VecDeque<Sample>,
-    /// Whether the last step helped. If so, any slowdown over the target is what that step has left.
-    pub last_step_helped: bool,
     /// Since when the victim has had no finding, and the cap no change.
     pub well_since: Timestamp,
     /// Whether the cap has risen since it was last tightened.
@@ -54,7 +52,6 @@ impl ProtectedVictim {
             cause: cause.clone(),
             uncapped_slowdown: earlier.map_or(0.0, |earlier| earlier.uncapped_slowdown).max(cause.factor),
             samples: VecDeque::new(),
-            last_step_helped: false,
             well_since: now,
             was_relaxed: false,
             relapses: earlier.map_or(0, |earlier| earlier.relapses + u32::from(earlier.was_relaxed)),
@@ -97,16 +94,13 @@ impl ProtectedVictim {
         self.slowdown() > Some(config.control.target_slowdown)
     }
 
-    /// Returns the slowdown that the last step has left, where that is too small for a finding of its own.
-    pub fn remaining_slowdown(&self, slice: &SliceState, aggressor: &str, config: &Config) -> Option<Slowdown> {
-        if !self.last_step_helped || !self.exceeds_target(config) || slice.blames(aggressor) {
-            return None;
-        }
-        Some(Slowdown {
-            aggressor: Some(slice.members_of(aggressor).next()?.owner.clone()),
-            factor: self.slowdown()?,
-            now: slice.counters,
-            ..self.cause.clone()
+    /// Returns whether a standing finding says that `aggressor` slows the victim's tenant by more than the target.
+    /// Nothing is tightened without one, since the victim's own figures cannot tell who slows it.
+    pub fn has_finding(&self, slice: &SliceState, aggressor: &str, config: &Config) -> bool {
+        slice.slowdowns.iter().any(|slowdown| {
+            tenant(&slowdown.victim) == self.tenant()
+                && slowdown.aggressor.as_deref().map(tenant) == Some(aggressor)
+                && slowdown.factor > config.control.target_slowdown
         })
     }
 

@@ -83,7 +83,9 @@ impl Findings {
             let blame =
                 finding.impact.as_ref().map(|impact| (impact.evidence, impact.resource, impact.aggressor.clone()));
             let stage = finding.action.as_ref().map(|action| action.stage);
-            (blame, stage)
+            let restart_failure =
+                finding.action.as_ref().and_then(|action| action.job.as_ref().and(action.remark.clone()));
+            (blame, stage, restart_failure)
         };
         let open: Vec<_> = self.episodes.open().map(verdict).collect();
         (open, self.episodes.ended().len())

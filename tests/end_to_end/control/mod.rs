@@ -5,6 +5,7 @@
 mod crashes;
 mod daemons;
 mod from_detection;
+mod limited_jobs;
 mod operator_commands;
 mod replies;
 mod restarts;

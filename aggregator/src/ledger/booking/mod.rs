@@ -38,7 +38,6 @@ impl Ledger {
         self.write(&self.writers.usage, |transaction| {
             let mut names = BatchNames::load(transaction, batches, now)?;
             let mut group = Group::load(transaction, batches.iter().filter_map(|batch| batch.content.as_ref().ok()))?;
-            let pause = transaction.pause()?;
 
             let mut receipts = Vec::with_capacity(batches.len());
             for batch in batches {
@@ -60,7 +59,7 @@ impl Ledger {
                     outcome,
                     high_water: names.high_water(name.spool),
                     detail: problem.map(|problem| problem.detail),
-                    pause: pause.clone(),
+                    pause: self.pause(),
                 });
             }
 

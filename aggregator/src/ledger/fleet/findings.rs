@@ -71,7 +71,7 @@ impl Ledger {
                 nodes,
                 budget_statuses,
                 currency: config.currency.code(),
-                paused: transaction.pause()?.is_some(),
+                paused: self.pause().is_some(),
             })
         })
     }

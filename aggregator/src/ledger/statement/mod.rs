@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gpuledger_billing::explanation::DayCost;
-use gpuledger_billing::{Correction, PricedMonth, Statement, Terms, Throttle, gpu_hours};
+use gpuledger_billing::{Correction, JobLimit, PricedMonth, Statement, Terms, Throttle, gpu_hours};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -152,6 +152,7 @@ impl<'t> BillingContext<'t> {
         let fleet_time = reader.fleet_time(place_usage)?;
         let mut statement = gpuledger_billing::assemble(terms, &priced, corrections, &fleet_time.balances()?);
         self.add_throttles(&mut statement)?;
+        self.add_job_limits(&mut statement)?;
         Ok(ComputedStatement { statement, fleet_time })
     }
 
@@ -165,12 +166,26 @@ impl<'t> BillingContext<'t> {
     fn add_throttles(&self, statement: &mut Statement) -> Result<(), StoreError> {
         let mut by_tenant: BTreeMap<String, Vec<Throttle>> = BTreeMap::new();
         for finding in self.transaction.enforced_throttles(statement.start..statement.end)? {
-            if let Some(action) = &finding.action {
+            if let Some(action) = finding.action.as_ref().filter(|action| action.job.is_none()) {
                 by_tenant.entry(action.tenant.clone()).or_default().push(Throttle::new(&finding, action));
             }
         }
         for tenant in &mut statement.tenants {
             tenant.throttles = by_tenant.remove(&tenant.tenant).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// Lists for each tenant the MPS limits that its jobs ran under in the month.
+    fn add_job_limits(&self, statement: &mut Statement) -> Result<(), StoreError> {
+        let mut by_tenant: BTreeMap<String, Vec<JobLimit>> = BTreeMap::new();
+        for finding in self.transaction.limited_jobs(statement.start..statement.end)? {
+            if let Some(action) = &finding.action {
+                by_tenant.entry(action.tenant.clone()).or_default().push(JobLimit::new(&finding, action));
+            }
+        }
+        for tenant in &mut statement.tenants {
+            tenant.limits = by_tenant.remove(&tenant.tenant).unwrap_or_default();
         }
         Ok(())
     }

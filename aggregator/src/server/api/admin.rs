@@ -197,6 +197,9 @@ pub(crate) async fn withdraw_acceptance(
 #[serde(deny_unknown_fields)]
 pub(crate) struct PauseBody {
     reason: String,
+    /// Also restart the jobs that keep an MPS limit, where their tenants allow that.
+    #[serde(default)]
+    restart: bool,
 }
 
 pub(crate) async fn pause_control(
@@ -205,7 +208,11 @@ pub(crate) async fn pause_control(
 ) -> Reply<Json<Changed>> {
     let command = move |context: &RequestContext| {
         let reason = check_reason(&body.reason)?;
-        Ok(Json(Changed { changed: execute(context, Request::SetPause(Some(reason)))? }))
+        let changed = execute(context, Request::SetPause(Some(reason)))?;
+        if body.restart {
+            execute::<()>(context, Request::OrderRestarts)?;
+        }
+        Ok(Json(Changed { changed }))
     };
     context.run_command(command).await
 }

@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use gpuledger_model::config::Moment;
 use gpuledger_model::finding::{Finding, Severity};
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
+use gpuledger_model::wire::delivery::PauseAnswer;
 use prometheus_client::encoding::prometheus_text;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -41,14 +42,8 @@ pub(crate) async fn findings(
 ) -> Reply<Json<Vec<Finding>>> {
     let report = move |context: &RequestContext| {
         let since = context.resolve_time("since", &params.since)?;
-        let findings = context.ledger().findings(since, context.config(), context.now)?;
-        let filter = FindingFilter {
-            tenant: params.tenant.text(),
-            node: params.node.text(),
-            kinds: &params.kind.items,
-            min_severity: params.severity.value(),
-        };
-        Ok(Json(context.visible_findings(findings, &filter)?))
+        let filter = FindingFilter::new(&params.tenant, &params.node, &params.kind, &params.severity);
+        Ok(Json(context.query_findings(since, &filter)?))
     };
     context.run_report(report).await
 }
@@ -78,6 +73,10 @@ pub(crate) async fn control(context: RequestContext, Query(params): Query<Contro
         Ok(Json(FleetControl { pause, nodes, actions }))
     };
     context.run_report(report).await
+}
+
+pub(crate) async fn pause(context: RequestContext) -> Reply<Json<PauseAnswer>> {
+    Reply::new(Ok(Json(PauseAnswer { pause: context.ledger().pause() })))
 }
 
 /// The parameters of the list of nodes.

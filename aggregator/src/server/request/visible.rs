@@ -8,10 +8,10 @@ use axum::http::StatusCode;
 use gpuledger_billing::Statement;
 use gpuledger_billing::explanation::{DayCost, Explanation};
 use gpuledger_model::finding::{Finding, Severity};
-use gpuledger_model::time::Month;
+use gpuledger_model::time::{Month, Timestamp};
 use gpuledger_service::http::ApiError;
 
-use super::RequestContext;
+use super::{CommaList, Param, RequestContext};
 use crate::ledger::{ExplainQuery, Pricing};
 use crate::store::StoreError;
 
@@ -25,6 +25,18 @@ pub(crate) struct FindingFilter<'a> {
     pub node: Option<&'a str>,
     pub kinds: &'a [String],
     pub min_severity: Option<Severity>,
+}
+
+impl<'a> FindingFilter<'a> {
+    /// Takes the conditions from a request's parameters.
+    pub fn new(
+        tenant: &'a Param<String>,
+        node: &'a Param<String>,
+        kinds: &'a CommaList<String>,
+        severity: &Param<Severity>,
+    ) -> FindingFilter<'a> {
+        FindingFilter { tenant: tenant.text(), node: node.text(), kinds: &kinds.items, min_severity: severity.value() }
+    }
 }
 
 impl RequestContext {
@@ -96,6 +108,11 @@ impl RequestContext {
             return Err(ApiError::new(StatusCode::NOT_FOUND, message));
         };
         Ok(if self.caller.tenant().is_some() { explanation.for_tenant() } else { explanation })
+    }
+
+    /// Returns the visible findings that match `filter` and are open, or have ended after `since`.
+    pub fn query_findings(&self, since: Option<Timestamp>, filter: &FindingFilter) -> Result<Vec<Finding>, ApiError> {
+        self.visible_findings(self.ledger().findings(since, self.config(), self.now)?, filter)
     }
 
     /// Returns the findings that concern the caller and match `filter`, in the form in which the caller may see them.

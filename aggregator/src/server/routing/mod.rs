@@ -29,7 +29,7 @@ impl ServerState {
 
     /// Builds the router for the exporter inside this process, which has no token or certificate.
     ///
-    /// It accepts only batches, and only from a client that sends the secret with this hash.
+    /// It has only the routes for nodes, and answers only a client that sends the secret with this hash.
     pub fn private_router(self: &Arc<Self>, secret_sha256: String) -> Router {
         let mut routes = table::routes();
         routes.retain(|route| route.spec.permission == Permission::Deliver);

@@ -1,6 +1,6 @@
 //! The table of routes: each one's method, path, required permission, handler and summary.
 
-use gpuledger_model::wire::delivery::ROUTE as BATCH_PATH;
+use gpuledger_model::wire::delivery::{PAUSE_ROUTE, ROUTE as BATCH_PATH};
 
 use super::openapi;
 use super::route::Method::{Delete, Get, Post, Put};
@@ -58,6 +58,8 @@ pub fn routes() -> Vec<Route> {
 
         Route::new(Api, Post, BATCH_PATH, Deliver, delivery::receive_batch,
             "Delivers a batch. The statuses 200, 409 and 422 come with a receipt; after any other, send the batch again"),
+        Route::new(Api, Get, PAUSE_ROUTE, Deliver, fleet::pause,
+            "Tells a node whether enforcement is paused"),
 
         Route::new(Api, Post, "/api/v1/statements/{month}/close", Administer, admin::close_month,
             "Closes a month permanently. Returns 409 with the reasons that block the close"),
@@ -71,9 +73,9 @@ pub fn routes() -> Vec<Route> {
             "Accepts an open finding until a given time"),
         Route::new(Api, Delete, "/api/v1/findings/{id}/acceptance", Administer, admin::withdraw_acceptance,
             "Withdraws the acceptance of a finding"),
-        Route::new(Api, Put, "/api/v1/control/pause", Administer, admin::pause_control,
+        Route::new(Api, Put, PAUSE_ROUTE, Administer, admin::pause_control,
             "Pauses enforcement on every node"),
-        Route::new(Api, Delete, "/api/v1/control/pause", Administer, admin::resume_control,
+        Route::new(Api, Delete, PAUSE_ROUTE, Administer, admin::resume_control,
             "Resumes enforcement after a pause"),
         Route::new(Api, Post, "/api/v1/retirements", Administer, admin::retire,
             "Takes a node or a GPU out of service, and lists the GPUs that this affects"),

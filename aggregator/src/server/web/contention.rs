@@ -68,7 +68,7 @@ fn requested_day(page: &Page) -> Result<Option<NaiveDate>, ApiError> {
 fn summary_tiles(findings: &[Finding]) -> Markup {
     let actions = || findings.iter().filter_map(|finding| finding.action.as_ref());
     let dry_runs = actions().filter(|action| action.dry_run).count();
-    let cap_changes = actions().count() - dry_runs;
+    let cap_changes = actions().filter(|action| !action.dry_run && action.job.is_none()).count();
 
     let episodes = findings.len() - actions().count();
     let measured = findings.iter().filter(|finding| evidence_of(finding) >= Some(Evidence::Measured)).count();

@@ -85,14 +85,7 @@ impl<'a> Page<'a> {
     /// Returns the open findings that the request selects, and also those that have ended after `since`.
     pub fn findings(&self, since: Option<Timestamp>) -> Result<Vec<Finding>, ApiError> {
         let Page { context, params, .. } = self;
-        let findings = context.ledger().findings(since, context.config(), context.now)?;
-        let filter = FindingFilter {
-            tenant: params.tenant.text(),
-            node: params.node.text(),
-            kinds: &params.kind.items,
-            min_severity: params.severity.value(),
-        };
-        context.visible_findings(findings, &filter)
+        context.query_findings(since, &FindingFilter::new(&params.tenant, &params.node, &params.kind, &params.severity))
     }
 
     /// Builds a link to another view, in the same month.

@@ -15,6 +15,7 @@ pub fn allowed_callers(method: &str, path: &str) -> &'static str {
         (_, "/login") => "",
         (_, "/metrics" | "/nodes" | "/api/v1/nodes" | "/api/v1/amendments" | "/api/v1/audit") => "viewer admin",
         ("GET", "/api/v1/tokens") => "viewer admin",
+        ("GET", "/api/v1/control/pause") => "node admin",
         ("GET", _) | (_, "/logout") => "tenant viewer admin",
         _ if path.starts_with("/api/v1/batches/") => "node admin",
         _ => "admin",
@@ -82,7 +83,12 @@ fn every_route_admits_exactly_the_roles_that_it_is_for() {
             assert!(expected.contains(&response.status), "{name} {method} {path}: {response:?}");
 
             let sees_fleet = ["viewer", "admin"].contains(name);
-            assert!(sees_fleet || secrets_in(&response).is_empty(), "{name} {method} {path}: {response:?}");
+            // A node is told the reason of the pause, as it is in every receipt.
+            let is_nodes_own = is_allowed && path == "/api/v1/control/pause";
+            assert!(
+                sees_fleet || is_nodes_own || secrets_in(&response).is_empty(),
+                "{name} {method} {path}: {response:?}"
+            );
         }
     }
 

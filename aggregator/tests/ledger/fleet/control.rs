@@ -1,6 +1,6 @@
 //! The actions of nodes' control loops, and the command that pauses them.
 
-use gpuledger_model::finding::control::{Action, Outcome, Stage, Step};
+use gpuledger_model::finding::control::{Action, CapMechanism, LimitedJob, Outcome, Stage, Step};
 
 use super::*;
 
@@ -91,4 +91,79 @@ fn every_receipt_carries_the_pause_until_it_is_lifted() {
     assert_eq!(paused().as_deref(), Some("first"));
     assert_eq!([(); 2].map(|()| ledger.set_pause(None, minute(3)).unwrap()), [true, false]);
     assert_eq!(paused(), None);
+}
+
+/// Returns a change of a cap on the tenant `a`, with an id of its own.
+fn changed(start: Timestamp, edit: impl FnOnce(&mut Action)) -> Finding {
+    let mut finding = throttle("a", start, false);
+    let action = finding.action.as_mut().unwrap();
+    edit(action);
+    Finding { id: format!("{:016x}", start.0), ..finding }
+}
+
+/// Returns a time in which a job of the tenant `a` ran under an MPS limit of 30%.
+fn limited(workload: &str, start: Timestamp, end: Option<Timestamp>) -> Finding {
+    let job = Some(LimitedJob { workload: workload.into(), restartable: true });
+    let finding = changed(start, |action| *action = Action { step: Step::Limited, job, ..action.clone() });
+    Finding { workload: Some(workload.into()), end, ..finding }
+}
+
+#[test]
+fn a_statement_says_which_changes_reached_a_job_and_which_were_paces() {
+    let ledger = Ledger::in_memory().unwrap();
+    let findings = vec![
+        changed(minute(-3), |action| action.mechanism = Some(CapMechanism::Launcher)),
+        changed(minute(-2), |action| (action.stage, action.outcome) = (Stage::Pending, Some(Outcome::TimedOut))),
+        changed(minute(-1), |action| action.mechanism = Some(CapMechanism::Pacing)),
+    ];
+    deliver(&ledger, "n1", &NodeReport { findings, ..report("n1", 1) });
+    let statement = statement(&ledger, "2026-11", &flat_rate("1"));
+    let changes: Vec<_> = statement.tenants[0].throttles.iter().map(|change| change.table_cells()[2].clone()).collect();
+    assert_eq!(changes, ["100% to 30%", "100% to 30%, for new jobs only", "100% to 30% of the time"]);
+}
+
+#[test]
+fn a_jobs_limit_is_in_each_month_in_which_the_job_had_it_and_is_no_alert() {
+    let ledger = Ledger::in_memory().unwrap();
+    let receiver = Config::parse(RECEIVER).unwrap();
+    ledger.queue_alerts(&receiver, minute(0)).unwrap();
+    let other_months = ["2026-10-01 00:00", "2026-12-01 00:00"].map(|start| exclusive("T4", "a", start, 1));
+    send(&ledger, &[encoded_batch(9, 1, other_months)]);
+    let findings = vec![limited("job 1", at("2026-10-31 12:00"), Some(minute(0))), limited("job 2", minute(0), None)];
+    deliver(&ledger, "n1", &NodeReport { findings, ..report("n1", 1) });
+
+    let limits = |month| -> Vec<_> {
+        let tenant = statement(&ledger, month, &flat_rate("1")).tenants.remove(0);
+        assert!(tenant.throttles.is_empty());
+        tenant.limits.into_iter().map(|limit| (limit.workload.unwrap(), limit.start, limit.end)).collect()
+    };
+    let november = at("2026-11-01 00:00");
+    assert_eq!(limits("2026-10"), [("job 1".into(), at("2026-10-31 12:00"), Some(november))]);
+    assert_eq!(limits("2026-11"), [("job 1".into(), november, Some(minute(0))), ("job 2".into(), minute(0), None)]);
+    // The node has not been heard since November.
+    assert_eq!(limits("2026-12"), []);
+
+    ledger.queue_alerts(&receiver, minute(2)).unwrap();
+    assert!(ledger.due_alerts("r", 99).unwrap().messages.is_empty());
+}
+
+#[test]
+fn an_order_to_restart_needs_a_server_and_a_pause_and_ends_with_either() {
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(folder.path()).unwrap();
+    let refusal = |ledger: &Ledger| ledger.order_restarts(minute(1)).unwrap_err().to_string();
+    assert!(refusal(&ledger).contains("no `gpuledger serve` is running"));
+    ledger.start_listening(minute(0));
+    assert!(refusal(&ledger).contains("only while enforcement is paused"));
+
+    let order = |ledger: &Ledger| ledger.pause().unwrap().restart_ordered;
+    for at in [minute(1), minute(2)] {
+        ledger.set_pause(None, at).unwrap();
+        ledger.set_pause(Some("x"), at).unwrap();
+        assert_eq!(order(&ledger), None);
+        ledger.order_restarts(at).unwrap();
+        assert_eq!(order(&ledger), Some(at));
+    }
+    drop(ledger);
+    assert_eq!(order(&Ledger::open(folder.path()).unwrap()), None);
 }

@@ -8,7 +8,7 @@ use crate::exact::known_sum;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
 use crate::render::words;
-use crate::statement::{Line, Statement, TenantTotal};
+use crate::statement::{Line, Statement, TenantTotal, Throttle};
 
 /// Explains a basis to a tenant.
 fn basis_meaning(basis: Basis) -> &'static str {
@@ -92,23 +92,49 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
     }
 }
 
-/// Writes the table of the changes to a tenant's MPS cap, if there were any.
+/// Writes the tables of a tenant's paces, its MPS caps and the MPS limits that its jobs had, where there were any.
 pub fn caps(tenant: &TenantTotal) -> Markup {
+    let (paces, mps_caps): (Vec<_>, Vec<_>) = tenant.throttles.iter().partition(|throttle| throttle.is_pace());
     html! {
-        @if !tenant.throttles.is_empty() {
+        @if !paces.is_empty() {
+            h2 { "Pacing" }
+            p { "A pace is the share of a GPU's time in which your jobs may run. It changes no charge." }
+            (changes(&paces))
+        }
+        @if !mps_caps.is_empty() {
             h2 { "MPS caps" }
             p { "A cap is the share of a GPU's threads that your clients may use together. It changes no charge." }
+            (changes(&mps_caps))
+        }
+        @if !tenant.limits.is_empty() {
+            h2 { "MPS limits that your jobs ran under" }
+            p { "A job gets a limit only when it starts, and keeps it until it ends, even after the cap is removed." }
             div.wide { table {
-                thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
+                thead { tr { th { "Job" } th.n { "Limit of each client" } th.n { "From" } th.n { "Until" } } }
                 tbody {
-                    @for throttle in &tenant.throttles { tr {
-                        @let [began, location, change, restarts, outcome, reason] = throttle.table_cells();
-                        td { (began) span.soft { " · " (location) } small { "Because " (reason) "." } }
-                        td.n { (change) } td.n { (restarts) } td.n { (outcome) }
+                    @for limit in &tenant.limits { tr {
+                        @let [workload, location, limit, from, until] = limit.table_cells();
+                        td { (workload) span.soft { " · " (location) } }
+                        td.n { (limit) } td.n { (from) } td.n { (until) }
                     } }
                 }
             } }
         }
+    }
+}
+
+fn changes(throttles: &[&Throttle]) -> Markup {
+    html! {
+        div.wide { table {
+            thead { tr { th { "Began" } th.n { "Cap" } th.n { "Restarts" } th.n { "Outcome" } } }
+            tbody {
+                @for throttle in throttles { tr {
+                    @let [began, location, change, restarts, outcome, reason] = throttle.table_cells();
+                    td { (began) span.soft { " · " (location) } small { "Because " (reason) "." } }
+                    td.n { (change) } td.n { (restarts) } td.n { (outcome) }
+                } }
+            }
+        } }
     }
 }
 

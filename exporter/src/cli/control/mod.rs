@@ -1,11 +1,11 @@
-//! `gpuledger-exporter control` shows the node's caps, and lets an operator set and remove them.
+//! `gpuledger-exporter control` shows the node's caps and paces, and lets an operator set and remove them.
 
 mod render;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use gpuledger_model::text::printable;
 use gpuledger_node::control::ManualCap;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
@@ -32,32 +32,50 @@ pub struct ControlArgs {
 
 #[derive(clap::Subcommand)]
 enum ControlCommand {
-    /// Show the caps, the MPS daemons and their clients (the default)
+    /// Show the caps, the jobs that have an MPS limit, and the MPS daemons and their clients (the default)
     Status,
     /// Cap a tenant by hand, for a limited time
     Cap {
         #[command(flatten)]
         selection: Selection,
-        /// Limit all the tenant's clients together to this percentage of the slice's threads
+        /// Processes that have the shim get this percentage of the device's time, from now. Other MPS clients together
+        /// get this percentage of the slice's threads, from their next start
         #[arg(value_parser = parse_percent)]
         percent: u32,
-        /// Limit its GPU memory to this many MiB, for all its clients together
+        /// Limit its GPU memory to this many MiB, for all its MPS clients together. Only an MPS limit can do this
         #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u64).range(1..1 << 32))]
         memory_mib: Option<u64>,
         /// Remove the cap after this time, which is at most 30 days
         #[arg(long = "for", value_name = "TIME", default_value = "1h", value_parser = parse_duration)]
         duration: Duration,
-        /// Restart the tenant's workloads, if it is restartable. Otherwise the cap applies from their next start
+        /// Restart the tenant's workloads so that an MPS limit applies now, if it is restartable. A pace needs no restart
         #[arg(long)]
         restart: bool,
         /// Say why the tenant is capped. The tenant sees this text on its statement
         #[arg(long, value_name = "TEXT", value_parser = parse_reason)]
         reason: String,
     },
-    /// Remove a tenant's cap
-    Release(Selection),
-    /// Remove every cap, restore the daemons' settings and switch control off. This also works while no exporter runs
+    /// Remove a tenant's cap. A paced job is free at once, and a running MPS client keeps its limit
+    Release {
+        #[command(flatten)]
+        selection: Selection,
+        /// Also restart the tenant's jobs that keep an MPS limit, if it is restartable
+        #[arg(long)]
+        restart: bool,
+    },
+    /// Restart the jobs that keep an MPS limit whose cap is gone, where their tenants are restartable
+    Restart {
+        /// Restart only the jobs of the tenant with this name
+        tenant: Option<String>,
+        /// Restart only the jobs on the GPU whose UUID begins with this. Add /giN/ciN for one MIG instance
+        #[arg(long, value_name = "UUID")]
+        gpu: Option<String>,
+    },
+    /// Remove every cap and pace, restore the daemons' settings and switch control off. This also works while no exporter runs
     Restore {
+        /// Also restart the jobs that keep an MPS limit, where their tenants are restartable. This needs a running exporter
+        #[arg(long)]
+        restart: bool,
         /// Leave control switched on
         #[arg(long)]
         keep_on: bool,
@@ -99,7 +117,13 @@ fn parse_reason(text: &str) -> Result<String, String> {
 }
 
 pub fn run(args: ControlArgs) -> anyhow::Result<()> {
+    let restart_command = match &args.state_dir {
+        Some(folder) => format!("gpuledger-exporter control restart --state-dir {}", folder.display()),
+        None => "gpuledger-exporter control restart".to_owned(),
+    };
     let state_dir = args.state_dir.unwrap_or_else(super::used_state_folder);
+    // With `--restart`, this follows the command.
+    let mut then_restart = None;
     // These two are used only if no exporter is running.
     let mut config_path = None;
     let mut host_roots = Roots { proc_root: "/proc".into(), sys_root: "/sys".into(), node: None };
@@ -116,8 +140,13 @@ pub fn run(args: ControlArgs) -> anyhow::Result<()> {
             let cap = ManualCap { percent, memory_mib, lasts_ms: duration.as_millis() as i64, restart, reason };
             Command::Cap { tenant, slice: gpu, cap }
         }
-        ControlCommand::Release(Selection { tenant, gpu }) => Command::Release { tenant, slice: gpu },
-        ControlCommand::Restore { keep_on, config, roots } => {
+        ControlCommand::Release { selection: Selection { tenant, gpu }, restart } => {
+            then_restart = restart.then(|| Command::Restart { tenant: Some(tenant.clone()), slice: gpu.clone() });
+            Command::Release { tenant, slice: gpu }
+        }
+        ControlCommand::Restart { tenant, gpu } => Command::Restart { tenant, slice: gpu },
+        ControlCommand::Restore { restart, keep_on, config, roots } => {
+            then_restart = restart.then_some(Command::Restart { tenant: None, slice: None });
             config_path = config.config;
             host_roots = roots;
             Command::Restore { keep_on }
@@ -125,16 +154,28 @@ pub fn run(args: ControlArgs) -> anyhow::Result<()> {
         ControlCommand::Resume => Command::Resume,
     };
     let is_restore = matches!(command, Command::Restore { .. });
+    let is_restart = then_restart.is_some() || matches!(command, Command::Restart { .. });
 
     let offline_context = || {
         // The file is not checked as strictly as at a start: a price that can never apply must not keep caps in place.
         let file = ConfigFile::load(config_path.as_deref()).map_err(|error| error.to_string())?;
         host_roots.context(LiveConfig::fixed(file), None).map_err(|error| error.to_string())
     };
-    let status = commands::execute(&state_dir, command, offline_context).map_err(|cause| anyhow!(printable(&cause)))?;
-    let text = if args.json { serde_json::to_string_pretty(&status)? + "\n" } else { render::status(&status)? };
+    let execute =
+        |command| commands::execute(&state_dir, command, offline_context).map_err(|cause| anyhow!(printable(&cause)));
+    let mut status = execute(command)?;
+    if let Some(restart) = then_restart {
+        status = execute(restart).context("the caps are removed, but no job was restarted")?;
+    }
+    let text = if args.json {
+        serde_json::to_string_pretty(&status)? + "\n"
+    } else {
+        render::status(&status, is_restart, &restart_command)?
+    };
     super::print(&text)?;
 
+    let has_failed = status.restarts.iter().any(|restart| restart.failure.is_some());
+    anyhow::ensure!(!has_failed, "not every job could be restarted");
     let unrestored = status.unrestored.len();
     anyhow::ensure!(
         !is_restore || unrestored == 0,

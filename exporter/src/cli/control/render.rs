@@ -1,14 +1,15 @@
-//! Writes the status of enforcement as text: a few sentences, and then a table each of caps, daemons, clients and
-//! recent actions.
+//! Writes the status of enforcement as text: a few sentences, and then a table each of limited jobs, caps, daemons,
+//! clients and recent actions.
 
 use std::fmt::{self, Write};
 
 use gpuledger_model::text::{printable, table};
 use gpuledger_node::control::{ActionRecord, CapSummary};
 
-use crate::enforce::{ClientStatus, Status};
+use crate::enforce::{ClientStatus, LimitedJobStatus, Status};
 
-pub(super) fn status(status: &Status) -> Result<String, fmt::Error> {
+/// `is_restart` says that the status is the reply to an order to restart, which `restart_command` would give.
+pub(super) fn status(status: &Status, is_restart: bool, restart_command: &str) -> Result<String, fmt::Error> {
     let mut text = format!("The control mode is {}.\n", <&str>::from(status.state));
     if let Some(pause) = &status.pause {
         writeln!(
@@ -25,8 +26,18 @@ pub(super) fn status(status: &Status) -> Result<String, fmt::Error> {
         writeln!(text, "A limit is not yet restored on {}.", printable(target))?;
     }
     if status.caps.is_empty() {
-        text.push_str("No tenant is capped. A client keeps the limits that it started under.\n");
+        text.push_str("No tenant is capped, and no job is paced.\n");
     }
+    if is_restart && status.restarts.is_empty() {
+        text.push_str(
+            "Nothing was restarted, as no such job of a restartable tenant keeps a limit whose cap is gone.\n",
+        );
+    }
+    for restart in &status.restarts {
+        let outcome = restart.failure.clone().unwrap_or_else(|| format!("{} was restarted", restart.workload));
+        writeln!(text, "Restart: {}.", printable(&outcome))?;
+    }
+    write_limited_jobs(&mut text, status, restart_command)?;
 
     let header = ["Capped tenant", "Slice", "Cap", "State", "Mechanism", "Note"];
     write_table(&mut text, header, status.caps.iter().map(cap_row))?;
@@ -43,6 +54,43 @@ pub(super) fn status(status: &Status) -> Result<String, fmt::Error> {
     let header = ["Ended", "Tenant", "Step", "Change", "Outcome", "Reason"];
     write_table(&mut text, header, status.recent.iter().map(action_row))?;
     Ok(text)
+}
+
+/// Lists the running jobs that have an MPS limit, and says how to free those whose cap is gone.
+fn write_limited_jobs(text: &mut String, status: &Status, restart_command: &str) -> fmt::Result {
+    // A job's old clients can outlive its restart by some seconds.
+    let was_restarted = |job: &LimitedJobStatus| {
+        status.restarts.iter().any(|restart| restart.failure.is_none() && restart.workload == job.workload)
+    };
+    let jobs: Vec<_> = status.limited_jobs.iter().filter(|job| !was_restarted(job)).collect();
+    if jobs.is_empty() {
+        return writeln!(text, "No running job has an MPS limit from gpuledger.");
+    }
+
+    writeln!(text, "These running jobs still have an MPS limit, which only their end or a restart removes:")?;
+    let header = ["Job", "Tenant", "Slice", "Limit of each client", "Since", "Its cap", "Restartable"];
+    write_table(text, header, jobs.iter().copied().map(job_row))?;
+    let mut uncapped = jobs.iter().filter(|job| !job.is_capped);
+    if uncapped.clone().any(|job| job.restartable) {
+        writeln!(text, "\nTo restart those that are restartable and whose cap is gone, run `{restart_command}`.")?;
+    }
+    if uncapped.any(|job| !job.restartable) {
+        writeln!(text, "\nA job that is not restartable keeps its limit until its owner starts it again.")?;
+    }
+    Ok(())
+}
+
+fn job_row(job: &LimitedJobStatus) -> [String; 7] {
+    let memory = job.memory_mib.map(|mib| format!(", {mib} MiB")).unwrap_or_default();
+    [
+        job.workload.clone(),
+        job.tenant.clone(),
+        job.slice.to_string(),
+        format!("{}% of the threads{memory}", job.threads_percent),
+        job.since.floor(1_000).to_string(),
+        if job.is_capped { "stands" } else { "is gone" }.to_owned(),
+        if job.restartable { "yes" } else { "no" }.to_owned(),
+    ]
 }
 
 /// Appends a table, unless it has no rows.
@@ -96,7 +144,7 @@ fn action_row(ActionRecord { end, action, .. }: &ActionRecord) -> [String; 6] {
         end.map(|end| end.to_string()).unwrap_or_default(),
         action.tenant.clone(),
         action.step.to_string(),
-        action.describe_change(),
+        action.describe_change() + if action.is_pace() { " of the time" } else { "" },
         action.state().to_owned(),
         action.reason.clone(),
     ]

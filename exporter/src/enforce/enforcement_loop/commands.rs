@@ -10,6 +10,7 @@ use gpuledger_node::control::{CapKey, EffectiveMode, ManualCap, SliceId};
 use gpuledger_service::threads::lock;
 
 use super::EnforcementLoop;
+use crate::enforce::Status;
 use crate::enforce::commands::{Command, Reply};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -36,6 +37,7 @@ impl EnforcementLoop {
         if !matches!(command, Command::Status) {
             self.recover();
         }
+        self.forget_ended_jobs();
         let mut status = self.execute(command, &file.config)?;
         status.problems.push("the exporter is not running, so the launcher gives no limits".to_owned());
         Ok(status)
@@ -58,6 +60,9 @@ impl EnforcementLoop {
                 }
                 self.restore("an operator restored the node", config);
             }
+            Command::Restart { tenant, slice } => {
+                return self.restart_jobs(tenant.as_deref(), slice.as_deref(), config);
+            }
             Command::Resume => {
                 self.journal.set_aside()?;
                 // An aggregator that is still paused says so again in its next receipt.
@@ -68,6 +73,16 @@ impl EnforcementLoop {
         self.reconcile(config);
         self.check_journal()?;
         Ok(self.status(config))
+    }
+
+    fn restart_jobs(&mut self, tenant: Option<&str>, slice: Option<&str>, config: &Config) -> Reply {
+        if !self.observed.has_clients_listed() {
+            return Err("the exporter has not read the GPUs yet; try again after a window".to_owned());
+        }
+        let selects =
+            |key: &CapKey| tenant.is_none_or(|tenant| key.tenant == tenant) && is_selected(&key.slice_id, slice);
+        let restarts = self.free_jobs(selects, config);
+        Ok(Status { restarts, ..self.status(config) })
     }
 
     fn cap(&mut self, tenant: &str, slice: Option<&str>, cap: &ManualCap, config: &Config) -> Result<(), String> {

@@ -7,6 +7,7 @@
 
 mod apply;
 mod commands;
+mod limited_jobs;
 mod observe;
 mod publish;
 mod restart;
@@ -25,6 +26,7 @@ use gpuledger_service::threads::lock;
 
 use self::apply::Attempt;
 use self::observe::ObservedLimits;
+use self::restart::RestartCause;
 use super::ControlStatus;
 use super::journal::Journal;
 use super::limit_writer::Target;
@@ -92,6 +94,7 @@ impl EnforcementLoop {
     /// Closes every cap that an earlier run left in the journal. Baselines do not survive a restart, so such a cap
     /// could be neither verified nor relaxed.
     fn recover(&mut self) {
+        self.forget_ended_jobs();
         let now = self.link.now();
         let entries = &mut self.journal.entries;
         for mut cap in std::mem::take(&mut entries.caps) {
@@ -160,11 +163,12 @@ impl EnforcementLoop {
             self.finish_restarts(config);
         }
         for restart in restarts {
-            let result = self.restart(&restart, config);
+            let result = self.restart(&restart, RestartCause::Cap, config);
             self.published.lock().count_restarts(&restart.key, result.workloads);
             self.controller.note_restart(&restart, result, self.link.now());
             self.reconcile(config);
         }
+        self.obey_fleet_restart(config);
     }
 
     /// Lets the controller cap a tenant before its new client starts.

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::Config;
+use gpuledger_model::workload::Workload;
 use gpuledger_node::attribute::claims;
 use gpuledger_node::control::{CapKey, ControlInput, NodeSnapshot};
 use gpuledger_node::input::reading::ProcessId;
 use gpuledger_service::threads::lock;
 
 use super::EnforcementLoop;
-use crate::enforce::launch::MARK_VARIABLE;
+use crate::enforce::launch::{CAP_VARIABLE, Launch, MARK_VARIABLE};
 use crate::enforce::limit_writer::Target;
 use crate::enforce::mechanisms;
 use crate::enforce::mps::{Attachment, Limits, MpsClient, MpsError, MpsInventory};
-use crate::enforce::restart::RestartIntent;
 use crate::system::clock;
 
 /// Each query adds lines to a daemon's log, so while nothing happens the daemons are asked once in this many windows.
@@ -27,6 +27,8 @@ struct ClientEnvironment {
     limits: Limits,
     /// Whether the launcher started the client.
     is_launched: bool,
+    /// The percentage of the threads that the launcher gave it, if its tenant was capped.
+    cap_percent: Option<u32>,
 }
 
 /// What is known of the MPS daemons, their clients and the limits that those have.
@@ -45,6 +47,18 @@ pub(super) struct ObservedLimits {
 impl ObservedLimits {
     fn is_launched(&self, client: &MpsClient) -> bool {
         self.environments.get(&client.seen.process).is_some_and(|environment| environment.is_launched)
+    }
+
+    /// Returns the limit on threads that the client has from the launcher. It has none if it has raised it since.
+    pub fn launcher_percent(&self, client: &MpsClient) -> Option<u32> {
+        let environment = self.environments.get(&client.seen.process)?;
+        let own_percent = environment.limits.threads_percent?;
+        environment.cap_percent.filter(|&percent| own_percent <= percent.into())
+    }
+
+    /// Whether the clients are known, which they are from the first snapshot on.
+    pub fn has_clients_listed(&self) -> bool {
+        self.refreshed_ms.is_some()
     }
 
     fn apply_journal(&mut self) {
@@ -87,6 +101,7 @@ impl EnforcementLoop {
             self.ask_daemons(config);
         }
         self.update_environments();
+        self.find_limited_clients(&input.devices);
 
         let inventory = &self.observed.inventory;
         for site in &mut input.slices {
@@ -125,6 +140,7 @@ impl EnforcementLoop {
             return ClientEnvironment {
                 limits: Limits::from_environment(&seen.device, |name| variables.get(name)),
                 is_launched: variables.get(MARK_VARIABLE).is_some(),
+                cap_percent: variables.get(CAP_VARIABLE).and_then(|percent| percent.parse().ok()),
             };
         }
         let launches = &lock(&self.link.shared).launches;
@@ -132,7 +148,9 @@ impl EnforcementLoop {
         let launch = earlier()
             .find(|launch| launch.process == seen.process)
             .or_else(|| earlier().find(|launch| claims::covers(&launch.owner.workload, &seen.owner.workload)));
-        launch.map(|launch| ClientEnvironment { limits: launch.limits, is_launched: true }).unwrap_or_default()
+        let Some(&Launch { limits, .. }) = launch else { return ClientEnvironment::default() };
+        let cap_percent = limits.threads_percent.map(|percent| percent as u32);
+        ClientEnvironment { limits, is_launched: true, cap_percent }
     }
 
     /// Returns the tighter of what the client's daemon gave it and what its environment asks for.
@@ -142,8 +160,8 @@ impl EnforcementLoop {
     }
 
     /// Whether one of the workload's clients can get a cap only from a namespace that has not yet accepted it.
-    pub(super) fn waits_for_namespace(&self, intent: &RestartIntent) -> bool {
-        let clients = self.clients_of(&intent.workload).into_iter();
+    pub(super) fn waits_for_namespace(&self, workload: &Workload) -> bool {
+        let clients = self.clients_of(workload).into_iter();
         let mut attachments =
             clients.filter(|client| !self.observed.is_launched(client)).filter_map(|client| client.attachment);
         attachments.any(|Attachment { pipe, scope, .. }| {

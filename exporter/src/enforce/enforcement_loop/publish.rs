@@ -124,6 +124,8 @@ impl EnforcementLoop {
             problems: unreadable.or(self.journal_error.clone()).into_iter().collect(),
             daemons: self.observed.inventory.daemons.iter().map(describe_daemon).collect(),
             clients: self.observed.inventory.clients.iter().map(describe_client).collect(),
+            limited_jobs: self.describe_limited_jobs(),
+            restarts: Vec::new(),
         }
     }
 
@@ -140,8 +142,16 @@ impl EnforcementLoop {
         Some(format!("{}: {}", failing.pipe.path.display(), failing.error.as_ref()?))
     }
 
+    /// Whether a pause would change anything here now: something is limited, or a slowdown may soon lead to a cap.
+    fn awaits_pause(&self, status: &Status) -> bool {
+        let is_acting = !status.caps.is_empty() || !self.notes.is_empty() || !self.controller.pace_orders().is_empty();
+        (status.state == EffectiveMode::Enforce && is_acting) || !status.limited_jobs.is_empty()
+    }
+
     /// Updates the health, the status that `/metrics` reads, and the update for the node's findings.
-    pub(super) fn publish(&mut self, ended: Vec<ActionRecord>, config: &Config) {
+    pub(super) fn publish(&mut self, mut ended: Vec<ActionRecord>, config: &Config) {
+        let ended_limits = self.update_limited_jobs(config);
+        self.journal_error = self.journal.save().err();
         let status = self.status(config);
         for (source, problem) in
             [("control_journal", status.problems.first().cloned()), ("mps", self.mps_problem(&status))]
@@ -152,9 +162,13 @@ impl EnforcementLoop {
             }
         }
 
-        let open = status.caps.iter().filter_map(|cap| cap.open.clone()).collect();
+        lock(&self.link.shared).awaits_pause = self.awaits_pause(&status);
+
+        let mut open: Vec<_> = status.caps.iter().filter_map(|cap| cap.open.clone()).collect();
+        open.extend_from_slice(self.journal.entries.limited_jobs.open());
         let mode = Some(status.state);
         self.published.lock().set(status, &ended);
+        ended.extend(ended_limits);
         self.link.post_update(ControlUpdate { mode, open, ended, notes: self.notes.clone() });
     }
 }

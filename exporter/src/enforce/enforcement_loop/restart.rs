@@ -1,4 +1,4 @@
-//! Restarts workloads so that they start again under a cap.
+//! Restarts workloads so that they start again under a cap, or without one.
 //!
 //! A signal to a live MPS client can harm the other clients of its server. So there is one safe order: check that the
 //! restart can work, have the daemon terminate every client of the workload, and only then restart it. The journal has
@@ -18,9 +18,18 @@ use crate::enforce::restart::{RestartIntent, RestartPlan};
 /// A restart whose clients have been terminated is tried this many times before it is left to an operator.
 const MAX_TRIES: u32 = 4;
 
+/// Why workloads are restarted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RestartCause {
+    /// A cap has changed.
+    Cap,
+    /// An operator wants them freed of a limit that they have kept. That is done in every mode.
+    Order,
+}
+
 impl EnforcementLoop {
-    fn may_restart(&self, tenant: &str, config: &Config) -> bool {
-        self.mode(config) == EffectiveMode::Enforce
+    pub(super) fn may_restart(&self, tenant: &str, cause: RestartCause, config: &Config) -> bool {
+        (cause == RestartCause::Order || self.mode(config) == EffectiveMode::Enforce)
             && config.tenants.consent(tenant).is_some_and(|consent| consent.restartable)
     }
 
@@ -35,7 +44,7 @@ impl EnforcementLoop {
         result
     }
 
-    pub(super) fn restart(&mut self, restart: &RestartRequest, config: &Config) -> RestartResult {
+    pub(super) fn restart(&mut self, restart: &RestartRequest, cause: RestartCause, config: &Config) -> RestartResult {
         let mut remaining: Vec<Arc<Owner>> = Vec::new();
         for owner in &restart.workloads {
             if !remaining.iter().any(|other| restart_together(&other.workload, &owner.workload)) {
@@ -44,7 +53,7 @@ impl EnforcementLoop {
         }
         let count = remaining.len();
         let failure =
-            self.with_leases_held(|enforcement| enforcement.restart_each(restart, &mut remaining, config)).err();
+            self.with_leases_held(|enforcement| enforcement.restart_each(restart, cause, &mut remaining, config)).err();
         RestartResult { workloads: (count - remaining.len()) as u32, remaining, failure }
     }
 
@@ -52,13 +61,14 @@ impl EnforcementLoop {
     fn restart_each(
         &mut self,
         restart: &RestartRequest,
+        cause: RestartCause,
         remaining: &mut Vec<Arc<Owner>>,
         config: &Config,
     ) -> Result<(), String> {
         // All are checked before any is touched, since a cap that only some of them have is not in force.
         let mut intents =
-            remaining.iter().map(|owner| self.prepare(owner, restart, config)).collect::<Result<Vec<_>, _>>()?;
-        let needs_empty_namespace = intents.iter().any(|intent| self.waits_for_namespace(intent));
+            remaining.iter().map(|owner| self.prepare(owner, restart, cause, config)).collect::<Result<Vec<_>, _>>()?;
+        let needs_empty_namespace = intents.iter().any(|intent| self.waits_for_namespace(&intent.workload));
         let evictions = intents.iter().filter(|intent| matches!(intent.plan, RestartPlan::Evict(_))).count();
         if needs_empty_namespace && evictions > 1 {
             return Err("its pods were not restarted: all would be down at once for their namespace to change".into());
@@ -75,17 +85,23 @@ impl EnforcementLoop {
             result?;
             // The next is checked again, since a disruption budget that allowed each may not allow one after another.
             let Some(next) = remaining.first() else { return Ok(()) };
-            intents = vec![self.prepare(next, restart, config)?];
+            intents = vec![self.prepare(next, restart, cause, config)?];
         }
     }
 
     /// Checks that the workload can be restarted, without touching it.
-    fn prepare(&self, owner: &Owner, restart: &RestartRequest, config: &Config) -> Result<RestartIntent, String> {
+    fn prepare(
+        &self,
+        owner: &Owner,
+        restart: &RestartRequest,
+        cause: RestartCause,
+        config: &Config,
+    ) -> Result<RestartIntent, String> {
         let clients = self.clients_of(&owner.workload);
         let key = restart.key.clone();
         let processes: Vec<_> = clients.iter().map(|client| client.seen.process).collect();
         let unfinished = &self.journal.entries.restarts;
-        let plan = if lock(&self.link.shared).stopping || !self.may_restart(&key.tenant, config) {
+        let plan = if lock(&self.link.shared).stopping || !self.may_restart(&key.tenant, cause, config) {
             Err("control has stopped".to_owned())
         } else if unfinished.iter().any(|intent| restart_together(&intent.workload, &owner.workload)) {
             Err("its last restart is unfinished".to_owned())
@@ -99,11 +115,12 @@ impl EnforcementLoop {
             RestartPlan::prepare(&owner.workload, &key, &processes, config)
         };
         Ok(RestartIntent {
-            plan: plan.map_err(|cause| format!("{} was not restarted: {cause}", owner.workload))?,
+            plan: plan.map_err(|obstacle| format!("{} was not restarted: {obstacle}", owner.workload))?,
             key,
             workload: owner.workload.clone(),
             pipes: clients.into_iter().filter_map(|client| Some(client.attachment?.pipe)).collect(),
             processes,
+            is_ordered: cause == RestartCause::Order,
             has_begun: false,
             terminated: Vec::new(),
             tries: 0,
@@ -156,7 +173,8 @@ impl EnforcementLoop {
             let name = intent.workload.to_string();
             let clients = self.clients_of(&intent.workload);
             let has_new_client = clients.iter().any(|client| !intent.processes.contains(&client.seen.process));
-            if !self.may_restart(&intent.key.tenant, config)
+            let cause = if intent.is_ordered { RestartCause::Order } else { RestartCause::Cap };
+            if !self.may_restart(&intent.key.tenant, cause, config)
                 || intent.tries >= MAX_TRIES
                 || age_ms > timings.restart_period_ms
             {

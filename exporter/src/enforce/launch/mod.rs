@@ -19,6 +19,9 @@ use super::mps::Limits;
 /// Marks a process that the launcher started, and so one whose restart would put it under a cap.
 pub const MARK_VARIABLE: &str = "GPULEDGER_LAUNCHED";
 
+/// The percentage of the threads that the launcher gave a process. It tells a cap from a limit that the job chose.
+pub const CAP_VARIABLE: &str = "GPULEDGER_CAP_PERCENT";
+
 /// The launcher's request for limits. It does not name its sender, since the kernel's credentials do that.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

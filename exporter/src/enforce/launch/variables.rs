@@ -1,6 +1,6 @@
 //! Turns the exporter's response into a client's environment variables. It only ever lowers a limit that is set there.
 
-use super::{LaunchResponse, Namespace};
+use super::{CAP_VARIABLE, LaunchResponse, Namespace};
 use crate::enforce::mps::{
     self, DEFAULT, LimitKind, MEMORY_VARIABLE, PIPE_VARIABLE, PRIORITY_VARIABLE, THREADS_VARIABLE,
 };
@@ -60,7 +60,9 @@ pub fn variables(response: &LaunchResponse, current: impl Fn(&str) -> Option<Str
         .and_then(|value| LimitKind::Threads.allowance(&value))
         .is_some_and(|allowed| allowed < percent.into());
 
-    let mut variables = Vec::new();
+    // A launcher inside a capped job leaves it the tighter of the two caps.
+    let inherited_cap = current(CAP_VARIABLE).and_then(|value| value.parse().ok());
+    let mut variables = vec![(CAP_VARIABLE, percent.min(inherited_cap.unwrap_or(percent)).to_string())];
     if !is_already_lower {
         variables.push((THREADS_VARIABLE, percent.to_string()));
     }
@@ -104,6 +106,9 @@ mod tests {
             ("0=8G", None),
         ] {
             assert_eq!(new_value(&response, &[(MEMORY_VARIABLE, current)], MEMORY_VARIABLE).as_deref(), expected);
+        }
+        for (current, expected) in [("", "40"), ("75", "40"), ("25", "25")] {
+            assert_eq!(new_value(&response, &[(CAP_VARIABLE, current)], CAP_VARIABLE).as_deref(), Some(expected));
         }
         assert_eq!(variables(&LaunchResponse::default(), |_| None), []);
     }

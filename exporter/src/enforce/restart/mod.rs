@@ -28,6 +28,9 @@ pub(super) struct RestartIntent {
     pub processes: Vec<ProcessId>,
     /// The pipe directories of those clients' daemons.
     pub pipes: BTreeSet<PathBuf>,
+    /// Whether an operator ordered it, to free the workload of a limit. It then needs no enforcement to be on.
+    #[serde(default)]
+    pub is_ordered: bool,
     /// Whether a client may have been terminated.
     pub has_begun: bool,
     /// The PIDs of the clients whose termination is confirmed.

@@ -102,7 +102,7 @@ impl Cap {
     fn wait_for_clients(&mut self, slice: &SliceState, context: &mut StepContext) {
         let is_in_force = self.is_in_force(slice);
         let has_victim = self.victim().is_some();
-        let is_restartable = gate::is_restartable(context.config, &self.key.tenant);
+        let has_lost_its_cause = self.has_lost_its_cause(slice, context);
         let Some(change) = &mut self.change else { return };
         let step = change.record.action.step;
 
@@ -120,14 +120,31 @@ impl Cap {
             return;
         }
 
-        // A limit that serves nobody is worth lifting even when the restart budget has to refill first.
+        // A limit that serves nobody is worth lifting even if its restart is refused for a long time.
         let loosens = change.previous_budget < self.budget;
+        let is_restartable = gate::is_restartable(context.config, &self.key.tenant);
         let awaits_restart = loosens && is_restartable && change.restart_due_at.is_some();
         let timeout_ms =
             context.timings.lapse_after_ms + if awaits_restart { context.timings.restart_period_ms } else { 0 };
-        if context.now - change.since >= timeout_ms && !matches!(self.purpose, Purpose::Manual { .. }) {
+        if has_lost_its_cause {
+            change.record.action.remark = Some("the finding ended before the cap took effect".to_owned());
+            let previous_budget = change.previous_budget;
+            let outcome = if self.has_either_left(context.now) { Outcome::MovedAway } else { Outcome::Withdrawn };
+            self.finish(outcome, context);
+            self.take_back(previous_budget, slice, context);
+        } else if context.now - change.since >= timeout_ms && !matches!(self.purpose, Purpose::Manual { .. }) {
             self.time_out(slice, context);
         }
+    }
+
+    /// Returns whether a tightening still waits although its finding has ended with the tenant running as before. A
+    /// finding that ends because the tenant is down, as it is between two starts, says nothing against the cap.
+    fn has_lost_its_cause(&self, slice: &SliceState, context: &StepContext) -> bool {
+        let Some((change, victim)) = self.change.as_ref().zip(self.victim()) else { return false };
+        change.tightens()
+            && change.record.action.restarts == 0
+            && slice.clients_of(&self.key.tenant).any(|client| client.percent() > self.share())
+            && context.now - victim.well_since >= context.timings.harm_for_ms
     }
 
     /// Ends a change that reached no client in time. A tighter cap is removed again, and a looser one stays.
@@ -148,13 +165,25 @@ impl Cap {
             context.history.back_off(&self.key, Outcome::TimedOut, context.now, context.timings);
         }
 
-        if matches!(step, Step::Tighten | Step::Admit) && previous_budget > self.budget {
-            if self.capped_clients(slice).is_empty() || previous_budget < UNCAPPED {
-                self.budget = previous_budget;
-            } else {
-                self.undo(previous_budget, "only some of its clients started under the cap", slice, context);
-            }
+        if matches!(step, Step::Tighten | Step::Admit) {
+            self.take_back(previous_budget, slice, context);
         }
+    }
+
+    /// Goes back to the budget from before a tightening that never came into force.
+    fn take_back(&mut self, previous_budget: u32, slice: &SliceState, context: &mut StepContext) {
+        if previous_budget <= self.budget {
+            return;
+        }
+        if self.capped_clients(slice).is_empty() || previous_budget < UNCAPPED {
+            self.budget = previous_budget;
+            return;
+        }
+        // No budget holds an undo's restart up, so only a back-off keeps the same cap from causing one after another.
+        if context.history.check_back_off(&self.key, context.now).is_ok() {
+            context.history.back_off(&self.key, Outcome::TimedOut, context.now, context.timings);
+        }
+        self.undo(previous_budget, "only some of its clients started under the cap", slice, context);
     }
 
     /// Measures the victim under a change that has taken effect, and ends the change once there is a result.
@@ -198,8 +227,10 @@ impl Cap {
     }
 
     fn conclude_relaxing(&mut self, result: &Verification, slice: &SliceState, context: &mut StepContext) {
+        let has_finding =
+            self.victim().is_some_and(|victim| victim.has_finding(slice, &self.key.tenant, context.config));
         let Some(victim) = self.victim_mut() else { return };
-        if result.exceeds_target && result.slowdown_after > MIN_WORSENING * result.slowdown_before {
+        if has_finding && result.exceeds_target && result.slowdown_after > MIN_WORSENING * result.slowdown_before {
             victim.relapses += 1;
             victim.was_relaxed = false;
             self.finish(Outcome::DidNotHelp, context);
@@ -211,7 +242,7 @@ impl Cap {
 
     fn conclude_tightening(&mut self, result: &Verification, slice: &SliceState, context: &mut StepContext) {
         let floor = context.config.cap_floor(&self.key.tenant);
-        let Some(victim) = self.victim_mut() else { return };
+        let Some(victim) = self.victim() else { return };
         let outcome = if !result.exceeds_target {
             Outcome::Recovered
         } else if law::helped([result.slowdown_before, result.slowdown_after], result.percents, floor) {
@@ -219,7 +250,6 @@ impl Cap {
         } else {
             Outcome::DidNotHelp
         };
-        victim.last_step_helped = outcome != Outcome::DidNotHelp;
         let uncapped_slowdown = victim.uncapped_slowdown;
         self.finish(outcome, context);
 
@@ -270,7 +300,6 @@ impl Cap {
         let slowdown_before = victim.slowdown();
         victim.well_since = context.now;
         victim.was_relaxed = true;
-        victim.last_step_helped = false;
 
         let relaxed = self.budget + context.config.control.relax_step;
         let (step, to) = if relaxed < self.ceiling { (Step::Relax, relaxed) } else { (Step::Release, UNCAPPED) };

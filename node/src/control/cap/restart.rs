@@ -1,4 +1,8 @@
 //! Asks for the restart that makes a change of a cap reach the tenant's running workloads.
+//!
+//! The restart budgets hold back only a change that tightens a cap and is no undo. The other restarts cannot loop: each
+//! change has one, and each undo or release follows a tightening that a finding caused. They still count against the
+//! budgets, and so delay the next tightening.
 
 use std::sync::Arc;
 
@@ -36,7 +40,7 @@ impl Cap {
         let share = self.share();
         let name = &self.key.tenant;
         let victim = self.victim().map(|victim| victim.tenant().to_owned());
-        let is_slowed = slice.blames(name) || self.victim().is_some_and(|victim| victim.exceeds_target(context.config));
+        let lacks_finding = self.victim().is_some_and(|victim| !victim.has_finding(slice, name, context.config));
         let change = self.change.as_mut()?;
         if context.now < change.restart_due_at? {
             return None;
@@ -56,7 +60,7 @@ impl Cap {
 
         let action = &mut change.record.action;
         let is_limit_ready = action.stage == Stage::Pending || self.dry_run;
-        if members.is_empty() || !is_limit_ready || (action.step == Step::Tighten && !is_slowed) {
+        if members.is_empty() || !is_limit_ready || (tightens && lacks_finding) {
             return None;
         }
 
@@ -70,7 +74,7 @@ impl Cap {
             let names = join_with_and(members.iter().map(|member| member.owner.workload.to_string()));
             action.remark = Some(format!("it would restart {names}"));
             return None;
-        } else if is_continuation {
+        } else if is_continuation || !tightens || action.step == Step::Undo {
             Ok(())
         } else {
             context.history.check_restart_budgets(&self.key, victim.as_deref(), &context.config.control)

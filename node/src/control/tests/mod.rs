@@ -1,6 +1,7 @@
 //! Runs the controller on a slice with one victim and one aggressor. The victim's slowdown is a function of the limits
 //! of the aggressor's clients.
 
+mod findings_and_budgets;
 mod properties;
 mod scenarios;
 
@@ -36,6 +37,8 @@ struct World {
     has_victim: bool,
     harmed_since: Option<Timestamp>,
     restarts: Vec<Timestamp>,
+    /// Those of the restarts that were for the step `tighten`.
+    tightening_restarts: Vec<Timestamp>,
     notes: Vec<ControlNote>,
     tweak: Tweak,
 }
@@ -64,6 +67,7 @@ impl World {
             has_victim: true,
             harmed_since: None,
             restarts: Vec::new(),
+            tightening_restarts: Vec::new(),
             notes: Vec::new(),
             tweak: |_| {},
         }
@@ -80,6 +84,10 @@ impl World {
 
     fn budget(&self) -> u32 {
         self.controller.desired_limits().find(|limits| !limits.dry_run).map_or(UNCAPPED, |limits| limits.budget)
+    }
+
+    fn open_step(&self) -> Option<Step> {
+        Some(self.controller.summaries().pop()?.open?.action.step)
     }
 
     /// Replaces the aggressor's clients by `count` new ones, which start under the present cap.
@@ -141,6 +149,9 @@ impl World {
         }
         for restart in &decision.restarts {
             self.restarts.push(self.now);
+            if self.open_step() == Some(Step::Tighten) {
+                self.tightening_restarts.push(self.now);
+            }
             self.start_anew(self.clients.len());
             self.controller.note_restart(restart, RestartResult { workloads: 1, ..RestartResult::default() }, self.now);
         }

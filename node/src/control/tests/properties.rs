@@ -132,7 +132,12 @@ proptest! {
             });
             prop_assert!(action.from_percent - action.to_percent <= setup.largest_step || was_set, "{action:?}");
         }
-        prop_assert!(world.restarts.windows(3).all(|times| times[2] - times[0] >= 3_600_000));
+        for &at in &world.tightening_restarts {
+            let in_the_hour_before = world.restarts.iter().filter(|&&earlier| (1..3_600_000).contains(&(at - earlier)));
+            prop_assert!(in_the_hour_before.count() < 2);
+        }
+        // No budget holds the other restarts back, yet they do not loop.
+        prop_assert!(world.restarts.windows(5).all(|times| times[4] - times[0] >= 3_600_000));
         prop_assert!(setup.restartable || world.restarts.is_empty());
     }
 
@@ -159,6 +164,15 @@ proptest! {
         let mut world = Setup { restartable: false, admission: false, ..setup }.world();
         let first = world.run(8).budget();
         play(&mut world, &[(Event::Victim(true), 6 * HOUR)], |world, _| assert!(world.budget() >= first));
+    }
+
+    #[test]
+    fn nothing_is_tightened_or_restarted_for_a_tightening_without_a_finding(setup in setup(), events in events()) {
+        play(&mut Setup { admission: false, ..setup }.world(), &events, |world, before| {
+            let has_tightened = world.budget() < before.map_or(UNCAPPED, |summary| summary.percent);
+            let has_restarted = world.tightening_restarts.last() == Some(&world.now);
+            assert!(world.harmed_since.is_some() || !(has_tightened || has_restarted));
+        });
     }
 
     #[test]
