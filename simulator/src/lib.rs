@@ -5,5 +5,6 @@
 pub mod contention;
 pub mod fleet;
 pub mod fuzz;
+pub mod kernels;
 pub mod scenarios;
 pub mod truth;

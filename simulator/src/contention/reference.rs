@@ -48,6 +48,8 @@ pub type SlowdownTable = Vec<Vec<Option<f64>>>;
 /// The published measurements that the simulation is built on.
 #[derive(Clone, Debug)]
 pub struct ReferenceData {
+    /// The names of Gavel's jobs, in the order of the tables' rows and columns.
+    pub jobs: Vec<String>,
     /// Gavel's pairs on a V100, which are taken to stand for MPS.
     pub mps: SlowdownTable,
     /// Gavel's pairs on a P100, which are taken to stand for time-slicing.
@@ -64,16 +66,18 @@ fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, String> {
     serde_json::from_slice(&bytes).map_err(|error| format!("{}: {error}", path.display()))
 }
 
-fn slowdown_table(throughputs: &Throughputs, gpu: &str, split: DataSplit) -> Result<SlowdownTable, String> {
-    let by_job = throughputs.get(gpu).ok_or_else(|| format!("Gavel's file has no {gpu}"))?;
+fn job_names(throughputs: &Throughputs, split: DataSplit) -> Vec<String> {
     let is_wanted = |job: &&String| {
         let uses_one_gpu = job.ends_with(" 1)");
         uses_one_gpu && split.models().iter().any(|model| job.starts_with(&format!("('{model}")))
     };
-    let jobs: Vec<&String> = by_job.keys().filter(is_wanted).collect();
+    throughputs.get("v100").into_iter().flat_map(BTreeMap::keys).filter(is_wanted).cloned().collect()
+}
 
+fn slowdown_table(throughputs: &Throughputs, gpu: &str, jobs: &[String]) -> Result<SlowdownTable, String> {
+    let by_job = throughputs.get(gpu).ok_or_else(|| format!("Gavel's file has no {gpu}"))?;
     let slowdown = |job: &String, neighbour: &String| {
-        let alone = by_job[job]["null"].as_f64()?;
+        let alone = by_job.get(job)?["null"].as_f64()?;
         // A throughput of 0 means that the pair was not measured.
         let shared = by_job[job][neighbour][0].as_f64().filter(|&throughput| throughput > 0.0)?;
         Some((alone / shared).max(1.0))
@@ -97,9 +101,11 @@ impl ReferenceData {
     /// Reads the sub-folders `gavel/` and `miso/` of `folder`.
     pub fn load(folder: &Path, split: DataSplit) -> Result<ReferenceData, String> {
         let throughputs = read_json(&folder.join("gavel/simulation_throughputs.json"))?;
+        let jobs = job_names(&throughputs, split);
         let mut data = ReferenceData {
-            mps: slowdown_table(&throughputs, "v100", split)?,
-            time_slice: slowdown_table(&throughputs, "p100", split)?,
+            mps: slowdown_table(&throughputs, "v100", &jobs)?,
+            time_slice: slowdown_table(&throughputs, "p100", &jobs)?,
+            jobs,
             steady_runs: Vec::new(),
             erratic_runs: Vec::new(),
         };
