@@ -12,12 +12,13 @@
 //! | `system` | The C library and the kernel |
 
 #![cfg_attr(not(test), no_std)]
-#![allow(unused)]
 
 mod driver;
 pub mod hooks;
 mod process;
 mod system;
+mod units;
+mod work;
 
 /// The linker drops this, since nothing can panic. A test checks that the library does not import `abort`.
 #[cfg(shared_library)]

@@ -78,7 +78,9 @@ impl Limit {
     pub fn open_span(&self, period: u64) -> Range<u64> {
         let open_ns = self.period_ns * self.share / WHOLE;
         let random = if self.seed == 0 { 0 } else { scramble(self.seed.wrapping_add(period)) };
-        let start_ns = period * self.period_ns + random % (self.period_ns - open_ns + 1);
+        // The shim must have no path that panics, even one that a decoded limit cannot take.
+        let offset_ns = random.checked_rem(self.period_ns - open_ns + 1).unwrap_or(0);
+        let start_ns = period * self.period_ns + offset_ns;
         start_ns..start_ns + open_ns
     }
 }

@@ -4,7 +4,8 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
-use crate::system::{MICROSECOND, SECOND, now_ns, sleep};
+use crate::system::{now_ns, sleep};
+use crate::units::{MICROSECOND, SECOND};
 
 /// The program is not kept waiting for longer than this by a call of ours that hangs in the driver.
 const MAX_PAUSE_WAIT_NS: u64 = 2 * SECOND;
@@ -42,6 +43,15 @@ pub fn pause() {
 pub fn resume() {
     // A fork may have reset the count since the pause.
     let _ = PAUSES.try_update(SeqCst, SeqCst, |pauses| pauses.checked_sub(1));
+}
+
+pub fn is_paused() -> bool {
+    PAUSES.load(SeqCst) != 0
+}
+
+/// Returns whether the caller's pause is the only one, and no permit is out. The caller may then call the driver.
+pub fn is_only_pause() -> bool {
+    PAUSES.load(SeqCst) == 1 && PERMITS.load(SeqCst) == 0
 }
 
 /// Forgets the permits and pauses of the parent's threads, in the child of a fork.

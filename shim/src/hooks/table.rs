@@ -6,10 +6,11 @@ use core::ffi::{c_int, c_uint};
 use core::sync::atomic::AtomicUsize;
 
 use super::{Hook, next_address, observe, swap};
-use crate::driver::{Handle, NOT_FOUND, Status};
-use crate::process::launch::{self, Launch};
+use crate::driver::{self, Handle, NOT_FOUND, Status};
+use crate::process::kernels::Launch;
+use crate::process::lifetime::Doomed;
 use crate::process::wait::{self, Awaited};
-use crate::process::{Stream, capture, lifetime};
+use crate::process::{capture, launch, lifetime};
 
 /// A pointer that is only passed on, or an argument whose type does not matter for that.
 type Word = usize;
@@ -27,7 +28,7 @@ const fn is_per_thread(name: &str) -> bool {
     matches!(name.as_bytes(), [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's'])
 }
 
-/// Defines one export. In its body, the first name calls the driver, and the second makes a [`Stream`] of a handle.
+/// Defines one export. In its body, the first name calls the driver, and the second says which stream a handle means.
 macro_rules! hook {
     ($name:ident ($($argument:ident: $type:ty),*) ($forward:pat, $stream:pat) $body:block) => {
         pub mod $name {
@@ -43,7 +44,7 @@ macro_rules! hook {
                 let Some(next) = next else { return NOT_FOUND };
                 // SAFETY: These are the program's own arguments.
                 let $forward = || unsafe { next($($argument),*) };
-                let $stream = |handle: Handle| Stream::new(handle, const { is_per_thread(stringify!($name)) });
+                let $stream = |handle: Handle| driver::stream_of(handle, const { is_per_thread(stringify!($name)) });
                 $body
             }
         }
@@ -129,15 +130,16 @@ hooks! {
         observe(forward, |call| lifetime::destroy_stream(stream(handle), call))
     }
     [cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach] (context: Handle) => (forward, _) {
-        observe(forward, |call| lifetime::destroy_context(Some(context), call))
+        observe(forward, |call| lifetime::destroy_context(Doomed::Context(context), call))
     }
     [cuGreenCtxDestroy] (context: Handle) => (forward, _) {
-        observe(forward, |call| lifetime::destroy_context(None, call))
+        observe(forward, |call| lifetime::destroy_context(Doomed::Unknown, call))
     }
-    [
-        cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2
-    ] (ordinal: c_int) => (forward, _) {
-        observe(forward, |call| lifetime::destroy_context(None, call))
+    [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2] (ordinal: c_int) => (forward, _) {
+        observe(forward, |call| lifetime::destroy_context(Doomed::Unknown, call))
+    }
+    [cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2] (ordinal: c_int) => (forward, _) {
+        observe(forward, |call| lifetime::destroy_context(Doomed::Device(ordinal), call))
     }
     [cuGraphExecDestroy] (graph: Handle) => (forward, _) {
         observe(forward, |call| lifetime::destroy_graph(graph, call))

@@ -1,34 +1,199 @@
-//! Counts launches.
+//! A launch of a kernel or a graph: it waits for its turn, goes to the driver, and is counted.
+//!
+//! A launch that is not held takes the device's lock twice and reads the clock twice. It makes no system call.
 
-use core::ffi::c_uint;
+use gpuledger_shim_pages::control::MAX_WAIT_NS;
+use gpuledger_shim_pages::counters::flags;
 
-use gpuledger_shim_pages::control::scramble;
-use gpuledger_shim_pages::counters::{LAUNCHES, MIX, MIX_BUCKETS};
+use super::ask::{self, Asker};
+use super::device::{self, Device, State};
+use super::kernels::Launch;
+use super::wait::BLOCKED_NS;
+use super::{Forward, capture, sampler, timer};
+use crate::driver::permit::{self, Permit};
+use crate::driver::{self, SUCCESS, Status};
+use crate::system::lock::Guard;
+use crate::system::{now_ns, sleep};
+use crate::units::{MICROSECOND, MILLISECOND};
+use crate::work::{End, Request, Slots, Stream, StreamId, Verdict};
 
-use super::{Forward, Stream, device};
-use crate::driver::{self, Handle, SUCCESS, Status};
-
-pub enum Launch {
-    Kernel(Handle, [c_uint; 3]),
-    Graph(Handle),
-}
+/// A launch asks whether earlier work is still outstanding only after this long a gap, so that asking costs little.
+const GAP_NS: u64 = MILLISECOND;
+/// A launch that takes this long may have blocked until its work was done. The first is for a driver that is known to
+/// do so. The second is above what NVIDIA's driver takes to queue a launch.
+const BLOCKING_LAUNCH_NS: u64 = 2 * MICROSECOND;
+const SLOW_LAUNCH_NS: u64 = 50 * MICROSECOND;
+/// Polls that are this close together show the end of a burst as well as a wait does.
+const CLOSE_POLLS_NS: u64 = 250 * MICROSECOND;
 
 pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
+    // This comes first, since a graph's kernels are seen only while it is captured.
+    launch.check_for_nccl();
+    if capture::is_captured(stream) {
+        return forward();
+    }
+    let key = launch.key();
+    let bucket = key as u8;
+    let id = StreamId { context: driver::current_context(), stream };
+    let Some(device) = device::current(id.context) else { return run_without_device(bucket, forward) };
+
+    let (mut state, mut began_ns) = admit(device, id, bucket);
+    let ticket = state.work.begin_launch(id, bucket, began_ns);
+    state.show_presence(began_ns);
+    let must_wake_sampler = state.schedule.take_wake_up();
+    let is_timing_wanted = state.timer.is_wanted();
+    drop(state);
+
+    if must_wake_sampler {
+        sampler::wake_up();
+    }
+    let timing = if is_timing_wanted { timer::start(device, id) } else { None };
+    if must_wake_sampler || is_timing_wanted {
+        began_ns = now_ns();
+    }
+
     let status = forward();
-    if status == SUCCESS
-        && !driver::is_captured(stream.handle)
-        && let Some(device) = device::open(driver::current_device())
-    {
-        let key = match launch {
-            Launch::Kernel(function, grid) => {
-                grid.iter().fold(function as u64, |key, size| scramble(key ^ *size as u64))
-            }
-            Launch::Graph(graph) => scramble(graph as u64),
-        };
-        let state = device.state.lock();
-        for index in [LAUNCHES, MIX + key as usize % MIX_BUCKETS] {
-            state.pages.counters.write(index, state.pages.counters.read(index) + 1);
-        }
+    let is_accepted = status == SUCCESS;
+    let ended_ns = now_ns();
+    if let Some(timing) = timing {
+        timer::stop(device, id, timing, is_accepted.then_some(key), ended_ns);
+    }
+
+    let mut state = device.state.lock();
+    let is_alone = state.work.end_launch(ticket, is_accepted, ended_ns);
+    if !is_accepted {
+        state.show_presence(ended_ns);
+        return status;
+    }
+    state.pages.count_launch(bucket);
+    let is_first = state.pages.launches() == 1;
+    let may_have_blocked = is_alone && ended_ns.saturating_sub(began_ns) >= blocking_threshold_ns(&state);
+    let needs_marker = matches!(stream, Stream::PerThread(_)) && state.markers.afford(ended_ns);
+    drop(state);
+
+    if needs_marker && let Some(permit) = Permit::take() {
+        ask::mark(device, ticket.slot, id.context, &permit);
+    }
+    if may_have_blocked {
+        check_whether_blocked(device, id, ticket.slot, began_ns, ended_ns);
+    }
+    if is_first {
+        device::note_first_launch();
     }
     status
+}
+
+/// The driver cannot name a device. If it accepts the launch even so, that is counted on an unknown one.
+#[cold]
+fn run_without_device(bucket: u8, forward: Forward) -> Status {
+    let status = forward();
+    if status == SUCCESS
+        && let Some(device) = device::open(driver::current_device())
+    {
+        device.state.lock().pages.count_launch(bucket);
+    }
+    status
+}
+
+/// Returns when the launch may go, with the device locked, and the time.
+#[inline]
+fn admit(device: &Device, id: StreamId, bucket: u8) -> (Guard<'_, State>, u64) {
+    let now_ns = now_ns();
+    let mut state = device.state.lock();
+    let is_after_gap = !state.work.outstanding.is_empty() && now_ns >= state.work.seen_busy_ns + GAP_NS;
+    if !is_after_gap && decide(&mut state, id, bucket, now_ns) == Verdict::Go {
+        return (state, now_ns);
+    }
+    wait_for_turn(device, state, id, bucket, now_ns)
+}
+
+#[cold]
+#[inline(never)]
+fn wait_for_turn<'a>(
+    device: &'a Device,
+    mut state: Guard<'a, State>,
+    id: StreamId,
+    bucket: u8,
+    began_ns: u64,
+) -> (Guard<'a, State>, u64) {
+    let deadline_ns = began_ns + MAX_WAIT_NS;
+    let mut sleep_ns = 0;
+    let mut was_held = false;
+    loop {
+        let outstanding = state.work.outstanding;
+        drop(state);
+        // A signal may cut this short, which only makes for one more round.
+        if sleep_ns > 0 {
+            sleep(sleep_ns);
+        }
+        let is_busy = ask::ask(device, outstanding, Asker::Program { context: id.context, end: End::Unseen });
+
+        let now_ns = now_ns();
+        state = device.state.lock();
+        if !outstanding.is_empty() && is_busy == Some(false) && now_ns < state.work.seen_busy_ns + CLOSE_POLLS_NS {
+            state.work.end_burst(began_ns, now_ns);
+        }
+        if was_held && !driver::can_query() {
+            state.work.finish_overdue(now_ns);
+            state.show_presence(now_ns);
+        }
+
+        let verdict = if now_ns < deadline_ns { decide(&mut state, id, bucket, now_ns) } else { Verdict::Go };
+        let is_held = matches!(verdict, Verdict::Hold(_));
+        state.work.holds.change(was_held, is_held, now_ns);
+        was_held = is_held;
+        match verdict {
+            Verdict::Go => return (state, now_ns),
+            Verdict::Hold(wait_ns) | Verdict::Drain(wait_ns) => sleep_ns = wait_ns.min(deadline_ns - now_ns),
+        }
+        // Only the shim's thread sees the connection close.
+        if state.schedule.take_wake_up() {
+            sampler::wake_up();
+        }
+    }
+}
+
+#[inline]
+fn decide(state: &mut State, id: StreamId, bucket: u8, now_ns: u64) -> Verdict {
+    state.foreign.refresh_order();
+    let order = state.foreign.order.as_ref().filter(|order| {
+        let is_observed_only = !order.is_forced && device::has_any_flag(flags::SEVERAL_GPUS | flags::NCCL);
+        now_ns < order.valid_until_ns && !is_observed_only && !device::has_any_flag(flags::NO_THREAD)
+    });
+    let limit = order.and_then(|order| order.limit);
+    let request = Request {
+        id,
+        bucket,
+        order,
+        victims_busy_until_ns: limit.and_then(|limit| state.foreign.victims_busy_until_ns(limit.victims, now_ns)),
+        can_ask: driver::can_query() && !permit::is_paused(),
+    };
+    state.work.decide(&request, now_ns)
+}
+
+fn blocking_threshold_ns(state: &State) -> u64 {
+    match (driver::can_query(), state.do_launches_block) {
+        (false, _) => BLOCKED_NS,
+        (true, true) => BLOCKING_LAUNCH_NS,
+        (true, false) => SLOW_LAUNCH_NS,
+    }
+}
+
+/// Treats a slow launch as a wait, if its work is done. Without queries, every slow launch is taken for one.
+#[inline(never)]
+fn check_whether_blocked(device: &Device, id: StreamId, slot: usize, began_ns: u64, ended_ns: u64) {
+    let is_busy = ask::ask(device, Slots::only(slot), Asker::Program { context: id.context, end: End::Exact });
+    let mut state = device.state.lock();
+    if !driver::can_query() {
+        let version = state.work.version;
+        state.work.finish(slot, version, End::Exact, ended_ns);
+        state.show_presence(ended_ns);
+    } else if let Some(is_busy) = is_busy {
+        // One slow launch among quick ones was more likely interrupted, and then the end of its work was missed.
+        let did_launches_block = core::mem::replace(&mut state.do_launches_block, !is_busy);
+        if !did_launches_block {
+            return;
+        }
+    }
+    state.work.end_burst(began_ns, ended_ns);
 }

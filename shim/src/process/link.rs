@@ -3,32 +3,17 @@
 use core::ffi::CStr;
 
 use gpuledger_shim_pages::messages::{MAX_VICTIMS, Message};
-use gpuledger_shim_pages::{control, counters, presence};
 
 use super::device::Device;
-use crate::system::SECOND;
+use super::pages::OwnPages;
 use crate::system::descriptor::Descriptor;
 use crate::system::page::{Page, Writers};
 use crate::system::socket::{Received, Socket};
+use crate::units::SECOND;
 
 const RETRY_NS: u64 = SECOND;
 /// No more messages than this are read at once, so that a flood of them cannot keep the thread busy.
 const MAX_MESSAGES: usize = 4 * MAX_VICTIMS;
-
-/// The pages that this process writes.
-pub struct OwnPages {
-    pub counters: Page<{ counters::WORDS }>,
-    pub presence: Option<Page<{ presence::WORDS }>>,
-}
-
-/// The pages that came over the present connection.
-#[derive(Default)]
-pub struct ForeignPages {
-    pub control: Option<Page<{ control::WORDS }>>,
-    /// Whether the exporter gave a control page that cannot be mapped safely.
-    pub is_control_refused: bool,
-    pub victims: [Option<Page<{ presence::WORDS }>>; MAX_VICTIMS],
-}
 
 /// The files behind [`OwnPages`], which each new exporter is given.
 pub struct OwnFiles {
@@ -39,7 +24,7 @@ pub struct OwnFiles {
 pub fn create_pages() -> Option<(OwnPages, OwnFiles)> {
     let (counters, counters_file) = Page::create(c"gpuledger-counters", Writers::Anyone)?;
     let (presence, presence_file) = Page::create(c"gpuledger-presence", Writers::Nobody).unzip();
-    Some((OwnPages { counters, presence }, OwnFiles { counters: counters_file, presence: presence_file }))
+    Some((OwnPages::new(counters, presence), OwnFiles { counters: counters_file, presence: presence_file }))
 }
 
 pub struct Link {
@@ -57,8 +42,9 @@ impl Link {
         Link { uuid, files: Some(files), socket: None, was_welcomed: false, retry_ns: 0 }
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.socket.is_some()
+    /// Returns when to connect again, unless there is a connection.
+    pub fn next_attempt_ns(&self) -> Option<u64> {
+        self.socket.is_none().then_some(self.retry_ns)
     }
 
     /// Reads what the exporter has sent, and connects if that is due.
@@ -100,16 +86,12 @@ impl Link {
                 }
                 Received::Message(Some(Message::Welcome), file) => {
                     self.was_welcomed = true;
-                    let mut page = file.as_ref().and_then(Page::open);
-                    let mut state = device.state.lock();
-                    state.foreign.is_control_refused = page.is_none();
-                    core::mem::swap(&mut state.foreign.control, &mut page);
+                    let page = file.as_ref().and_then(Page::open);
+                    let _old = device.state.lock().foreign.replace_control(page);
                 }
                 Received::Message(Some(Message::Victim { slot }), file) => {
-                    let mut page = file.as_ref().and_then(Page::open);
-                    if let Some(place) = device.state.lock().foreign.victims.get_mut(slot) {
-                        core::mem::swap(place, &mut page);
-                    }
+                    let page = file.as_ref().and_then(Page::open);
+                    let _old = device.state.lock().foreign.replace_victim(slot, page);
                 }
                 Received::Message(..) => {}
             }
@@ -121,9 +103,7 @@ impl Link {
 fn replace_pages(device: &Device) -> Option<OwnFiles> {
     let (mut pages, files) = create_pages()?;
     let mut state = device.state.lock();
-    for index in 0..counters::WORDS {
-        pages.counters.write(index, state.pages.counters.read(index));
-    }
+    pages.copy_counts(&state.pages);
     core::mem::swap(&mut state.pages, &mut pages);
     Some(files)
 }

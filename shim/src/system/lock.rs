@@ -5,7 +5,8 @@ use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{SECOND, sleep_on, wake};
+use super::{sleep_on, wake};
+use crate::units::SECOND;
 
 const FREE: u32 = 0;
 const TAKEN: u32 = 1;

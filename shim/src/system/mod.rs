@@ -13,12 +13,10 @@ pub mod thread;
 use core::ffi::{CStr, c_char, c_int, c_long};
 use core::sync::atomic::AtomicU32;
 
+use crate::units::SECOND;
+
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("the CUDA shim is written for Linux on x86-64 and AArch64");
-
-pub const MICROSECOND: u64 = 1_000;
-pub const MILLISECOND: u64 = 1_000_000;
-pub const SECOND: u64 = 1_000_000_000;
 
 const CLOCK_BOOTTIME: c_int = 7;
 const FUTEX_WAIT_PRIVATE: usize = 128;
