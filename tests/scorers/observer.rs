@@ -60,6 +60,7 @@ fn resident(mode: Mode, index: usize) -> Resident {
         cpu: None,
         counters: Counters::default(),
         pace: None,
+        launches: None,
         targets: Targets::default(),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
-use gpuledger_node::control::{CapKey, ControlUpdate, NodeSnapshot, SliceAssignments};
+use gpuledger_node::control::{CapKey, ControlUpdate, NodeSnapshot, ShimClient, SliceAssignments};
 use gpuledger_service::threads::lock;
 use tokio::sync::{Notify, oneshot};
 
@@ -30,6 +30,8 @@ pub(super) struct Shared {
     pub offset_ms: i64,
     /// The newest snapshot that the enforcement thread has not taken yet.
     pub snapshot: Option<NodeSnapshot>,
+    /// The processes that have the shim, if they have changed since the enforcement thread last took them.
+    pub shim_clients: Option<Vec<ShimClient>>,
     /// Who may start on which slice. This is `None` while the launcher has no use for it.
     pub assignments: Option<Arc<SliceAssignments>>,
     pub pause: Option<Pause>,

@@ -102,9 +102,15 @@ impl Enforcer {
         shared.assignments = has_use_for_assignments.then(|| node.slice_assignments().into());
 
         // A thread that is busy has been woken already, and will find only the last snapshot.
-        if let Some(snapshot) = review.snapshot
-            && shared.snapshot.replace(snapshot).is_none()
-        {
+        let is_woken = shared.snapshot.is_some() || shared.shim_clients.is_some();
+        let has_news = review.snapshot.is_some() || review.shim_clients.is_some();
+        if let Some(snapshot) = review.snapshot {
+            shared.snapshot = Some(snapshot);
+        }
+        if let Some(clients) = review.shim_clients {
+            shared.shim_clients = Some(clients);
+        }
+        if has_news && !is_woken {
             self.link.send(Event::Wake);
         }
     }

@@ -22,7 +22,7 @@ const LOADED_POWER_CAPPED: f64 = 0.5;
 pub(super) enum SkipReason {
     #[error("no one tenant is clearly the cause")]
     NoAggressor,
-    #[error("the two are not MPS clients on one slice")]
+    #[error("the aggressor cannot be paced, and the two are not MPS clients on one slice")]
     NotUnderMps,
     #[error("no MPS limit divides this resource ({0})")]
     Resource(Resource),
@@ -48,6 +48,10 @@ pub(super) enum SkipReason {
     UnderWay(u32, Stage),
     #[error("a dry run would cap the aggressor at {0}%")]
     DryRun(u32),
+    #[error("the aggressor is paced, and has at least {0}% of the time")]
+    Paced(u32),
+    #[error("a dry run would pace the aggressor to {0}% of the time")]
+    WouldPace(u32),
     #[error("the slowdown has not lasted long enough yet")]
     TooRecent,
     #[error("another change is under way on this GPU")]
@@ -112,6 +116,28 @@ pub(super) fn permits(config: &Config, aggressor: &str, victim: &str) -> Result<
     Ok(())
 }
 
+/// Checks that a slowdown is over the target, and that there is more to go by than the victim's word.
+///
+/// A slowdown that launches show needs no support from the counters. A pace holds the aggressor at random times, which
+/// soon shows whether the victim really speeds up then, and ends if it does not.
+pub(super) fn check_harm(
+    slice: &SliceState,
+    slowdown: &Slowdown,
+    aggressor: &str,
+    config: &Config,
+) -> Result<(), SkipReason> {
+    let is_supported = slowdown.is_confirmed
+        || slowdown.is_from_launches
+        || counters_support_slowdown(slowdown.before.as_ref(), &slowdown.now);
+    if !is_supported || slice.members_of(aggressor).all(|member| member.is_inactive) {
+        return Err(SkipReason::NotSupportedByCounters);
+    }
+    if slowdown.factor <= config.control.target_slowdown {
+        return Err(SkipReason::WithinTarget);
+    }
+    Ok(())
+}
+
 /// Returns the tenant to cap for a slowdown, or the reason why there is none.
 pub(super) fn tenant_to_cap<'a>(
     slice: &SliceState,
@@ -129,13 +155,11 @@ pub(super) fn tenant_to_cap<'a>(
     }
     permits(config, aggressor, tenant(&slowdown.victim))?;
 
-    let is_inactive = slice.members_of(aggressor).all(|member| member.is_inactive);
-    if !counters_support_slowdown(slowdown.before.as_ref(), &slowdown.now) || is_inactive {
+    // A cap costs its tenant a restart, so a victim's launches alone are not enough for one.
+    if !slowdown.is_confirmed && !counters_support_slowdown(slowdown.before.as_ref(), &slowdown.now) {
         return Err(SkipReason::NotSupportedByCounters);
     }
-    if slowdown.factor <= config.control.target_slowdown {
-        return Err(SkipReason::WithinTarget);
-    }
+    check_harm(slice, slowdown, aggressor, config)?;
     match &slice.mps_fault {
         Some(fault) => Err(SkipReason::MpsFault(fault.clone())),
         None => Ok(aggressor),

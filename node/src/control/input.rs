@@ -12,7 +12,8 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use serde::{Deserialize, Serialize};
 
-use crate::detect::contention::{Counters, DeviceDetector, Episode, Resident};
+use super::ShimClient;
+use crate::detect::contention::{Counters, DeviceDetector, Episode, LaunchSummary, Resident};
 use crate::input::reading::ProcessId;
 
 /// Identifies a slice among all GPUs.
@@ -27,10 +28,13 @@ pub struct SliceId {
 #[derive(Clone, Debug, Default)]
 pub struct ControlInput {
     pub at: Timestamp,
+    /// The uptime at that time.
+    pub uptime_ms: i64,
     /// The devices that were read in the window. Nothing is known of any other.
     pub devices: BTreeSet<GpuUuid>,
-    /// The slices of those devices that have an MPS client or a measured slowdown.
+    /// The slices of those devices that have an MPS client, a process with the shim or a measured slowdown.
     pub slices: Vec<SliceState>,
+    pub shim_clients: Vec<ShimClient>,
 }
 
 /// One slice over one window.
@@ -52,8 +56,10 @@ pub struct Member {
     /// The workload's MPS clients. It has none outside MPS.
     pub clients: Vec<Client>,
     pub memory_bytes: Option<f64>,
-    /// The workload's pace, which is its time for a unit of work or its tail latency.
+    /// The workload's pace, which is its time for a unit of work or its tail latency. For a workload that
+    /// reports no progress, it is the slowdown that its launches show, and its baseline is 1.
     pub seconds: Option<f64>,
+    pub launches: Option<Arc<LaunchSummary>>,
     /// For a server, the requests a second at which that pace was measured.
     pub load: Option<f64>,
     /// Whether the workload is known to do no work.
@@ -82,6 +88,10 @@ pub struct Slowdown {
     pub baseline_seconds: f64,
     pub load: Option<f64>,
     pub since: Timestamp,
+    /// Whether holding the aggressor has shown that it is the cause, which the victim cannot fake.
+    pub is_confirmed: bool,
+    /// Whether the victim's kernel launches show the slowdown, rather than its progress reports.
+    pub is_from_launches: bool,
     /// The counters before the aggressor's change. There are none if the victim has never run without the aggressor.
     pub before: Option<Counters>,
     pub now: Counters,
@@ -118,6 +128,8 @@ impl Slowdown {
             baseline_seconds: verdict.baseline_seconds?,
             load: verdict.load,
             since: wall_time(episode.start_ms),
+            is_confirmed: verdict.evidence == Evidence::Confirmed,
+            is_from_launches: verdict.is_from_launches,
             before: if verdict.baseline == "target" { None } else { verdict.before },
             now: verdict.now,
         })
@@ -137,7 +149,8 @@ impl ControlInput {
         self.devices.insert(gpu.clone());
 
         let mut slowdowns: BTreeMap<&Arc<str>, Vec<Slowdown>> = BTreeMap::new();
-        for (resident, _) in detector.residents().filter(|(resident, _)| resident.under_mps()) {
+        let residents = || detector.residents().map(|(resident, _)| resident);
+        for resident in residents().filter(|resident| resident.under_mps() || resident.launches.is_some()) {
             slowdowns.entry(&resident.placement.slice.id).or_default();
         }
         for (resident, episode) in detector.episodes() {
@@ -157,7 +170,11 @@ impl ControlInput {
                     owner: resident.owner.clone(),
                     clients: if resident.under_mps() { clients(resident) } else { Vec::new() },
                     memory_bytes: resident.memory_bytes,
-                    seconds: pace.and_then(|pace| pace.measured_seconds()),
+                    seconds: match &resident.pace {
+                        Some(_) => pace.and_then(|pace| pace.measured_seconds()),
+                        None => resident.launches.as_ref().and_then(|launches| launches.latest_slowdown()),
+                    },
+                    launches: resident.launches.clone(),
                     load: pace.and_then(|pace| pace.load),
                     is_inactive: working == Some(false),
                 });

@@ -2,7 +2,7 @@
 //!
 //! The [`Controller`] is pure. Once a window, [`Controller::step`] takes a `ControlInput` and the time. It first
 //! advances each existing cap through the life cycle that `cap` describes. It then goes through the measured
-//! slowdowns: `gate` says whether one may be acted on, `history` whether it is too soon, and `law` how far to lower
+//! slowdowns. If the aggressor has the CUDA shim, `pacing` answers. Otherwise `gate` says whether one may be acted on, `history` whether it is too soon, and `law` how far to lower
 //! the cap. The exporter's `enforce` module puts the limits in place, carries out the restarts, and reports back.
 //! `docs/concepts/throttling.md` states the rules in words.
 
@@ -36,7 +36,8 @@ pub use self::history::History;
 pub use self::input::{Client, ControlInput, Member, SliceId, SliceState, Slowdown};
 pub use self::limited::{LimitedClient, LimitedJobs};
 pub use self::note::ControlNote;
-pub use self::pacing::{PaceKind, PaceLimit, PaceOrder};
+use self::pacing::Pacer;
+pub use self::pacing::{PaceKind, PaceLimit, PaceOrder, ShimClient, ShimClients};
 pub use self::record::{ActionRecord, CapSummary};
 pub use self::requests::ManualCap;
 pub use self::snapshot::{DriverClient, NodeSnapshot, SliceAssignments};
@@ -55,6 +56,7 @@ pub struct CapKey {
 #[derive(Default)]
 pub struct Controller {
     caps: BTreeMap<CapKey, Cap>,
+    pacer: Pacer,
     pub history: History,
     /// The actions that have ended. They stay here until the caller takes them.
     pub ended: Vec<ActionRecord>,
@@ -86,8 +88,11 @@ impl<'a> StepContext<'a> {
 }
 
 impl Controller {
-    pub fn new(history: History) -> Self {
-        Controller { history, ..Controller::default() }
+    /// `seed` decides when tenants are held, so they must not know it.
+    pub fn new(history: History, seed: u64) -> Self {
+        let mut controller = Controller { history, ..Controller::default() };
+        controller.pacer.seed = seed;
+        controller
     }
 
     /// Runs the control loop once. `input` is `None` when time has passed without new data. With `dry_run`, no limit
@@ -95,22 +100,28 @@ impl Controller {
     pub fn step(&mut self, input: Option<ControlInput>, now: Timestamp, config: &Config, dry_run: bool) -> Decision {
         self.remove_invalid_caps(now, config, dry_run);
 
-        let Controller { caps, history, ended, .. } = self;
+        let Controller { caps, pacer, history, ended, .. } = self;
         let mut context = StepContext::new(now, config, history, ended);
         context.history.forget_old(now, context.timings);
+        pacer.remove_invalid(dry_run, &mut context);
         let Some(input) = input.filter(|input| now - input.at <= context.timings.stale_after_ms) else {
             return Decision::default();
         };
         context.history.forget_departed_tenants(&input, context.timings);
 
         let restarts = advance_caps(caps, &input, &mut context);
+        pacer.advance(&input, &mut context);
         let mut notes = Vec::new();
         for slice in &input.slices {
             for slowdown in slowdowns_by_urgency(slice, config) {
-                let result = tighten(caps, slice, &slowdown, dry_run, &mut context);
+                let result = match pacer.answer(slice, &slowdown, dry_run, &mut context) {
+                    Some(answer) => Err(answer),
+                    None => tighten(caps, slice, &slowdown, dry_run, &mut context),
+                };
                 notes.push(ControlNote::new(slice, &slowdown, result));
             }
         }
+        pacer.plan_probes(&input, dry_run, &context);
 
         self.last_input = input;
         Decision { restarts, notes }
@@ -140,7 +151,12 @@ impl Controller {
 
     /// Returns what the shims are to do now. A dry run gives no orders.
     pub fn pace_orders(&self) -> Vec<PaceOrder> {
-        Vec::new()
+        self.pacer.orders()
+    }
+
+    /// Notes which processes have the shim, between two windows. A new one then gets its tenant's pace at once.
+    pub fn set_shim_clients(&mut self, clients: Vec<ShimClient>) {
+        self.pacer.clients = clients;
     }
 
     /// Notes how the cap reaches a client that starts now, or how it would in a dry run.
@@ -165,14 +181,16 @@ impl Controller {
         for cap in self.caps.values_mut() {
             cap.renewed = now;
         }
+        self.pacer.renew_leases(now);
     }
 
+    /// Returns whether any tenant has an MPS cap.
     pub fn has_caps(&self) -> bool {
         !self.caps.is_empty()
     }
 
     pub fn summaries(&self) -> Vec<CapSummary> {
-        self.caps.values().map(Cap::summary).collect()
+        self.caps.values().map(Cap::summary).chain(self.pacer.summaries()).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The record of an action, and the finding that carries it to metrics, alerts and the ledger.
 
-use gpuledger_model::finding::control::{Action, Outcome, Stage, Step, UNCAPPED};
+use gpuledger_model::finding::control::{Action, CapMechanism, Outcome, Stage, Step, UNCAPPED};
 use gpuledger_model::finding::{Finding, FindingLocation, Kind, Severity};
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_model::time::{Timestamp, rfc3339};
@@ -27,6 +27,9 @@ pub struct CapSummary {
     pub key: CapKey,
     pub percent: u32,
     pub dry_run: bool,
+    /// Whether the cap is a share of the time, which the shim enforces, rather than an MPS limit.
+    #[serde(default)]
+    pub is_paced: bool,
     /// The change that is under way.
     pub open: Option<ActionRecord>,
 }
@@ -93,10 +96,12 @@ impl ActionRecord {
 }
 
 impl CapSummary {
-    /// Returns the ended records of a cap that is removed at once. The clients that started under it keep their limit.
+    /// Returns the ended records of a cap that is removed at once. The clients that started under an MPS limit
+    /// keep it.
     pub fn close(self, now: Timestamp, outcome: Outcome, reason: &str) -> impl Iterator<Item = ActionRecord> {
         let mut release = ActionRecord::new(&self.key, Step::Release, [self.percent, UNCAPPED], reason.to_owned(), now);
-        release.action.stage = Stage::Pending;
+        release.action.stage = if self.is_paced { Stage::Applied } else { Stage::Pending };
+        release.action.mechanism = self.is_paced.then_some(CapMechanism::Pacing);
         let release = (self.percent < UNCAPPED && !self.dry_run).then_some(release);
         self.open.into_iter().chain(release).map(move |record| record.ended(now, outcome))
     }

@@ -8,8 +8,8 @@ use gpuledger_model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::cap::{Cap, Purpose};
-use super::input::{SliceId, SliceState, tenant};
-use super::{CapKey, Controller, StepContext, gate, other_caps_percent};
+use super::input::{Client, SliceId, SliceState, tenant};
+use super::{CapKey, Controller, ShimClient, StepContext, gate, other_caps_percent};
 
 /// A cap that an operator orders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +29,13 @@ impl Controller {
         slices.filter(|(_, tenants)| !tenants.is_empty())
     }
 
-    /// Sets an operator's cap, in place of any cap that the tenant has on the slice.
+    /// Returns the processes that have the shim.
+    pub fn shim_clients(&self) -> &[ShimClient] {
+        &self.pacer.clients
+    }
+
+    /// Sets an operator's cap, in place of any cap that the tenant has on the slice. The tenant's processes with the
+    /// shim are paced, and its other MPS clients get an MPS limit.
     pub fn set_manual_cap(
         &mut self,
         key: CapKey,
@@ -42,36 +48,53 @@ impl Controller {
         if !(floor..UNCAPPED).contains(&request.percent) {
             return Err(format!("a cap on {name} must be between its floor of {floor}% and 99%"));
         }
-        if request.restart && !gate::is_restartable(config, name) {
+        let is_paced = self.pacer.can_pace(&key);
+        let has_shim =
+            |client: &Client| self.shim_clients().iter().any(|shim| shim.is_paceable && shim.process == client.process);
+        let slice = self.last_input.slice(&key.slice_id);
+        let has_other_client = slice.is_some_and(|slice| !slice.clients_of(name).all(has_shim));
+        let needs_mps_limit = !is_paced || has_other_client;
+        if !needs_mps_limit && request.memory_mib.is_some() {
+            return Err(format!(
+                "{name} is paced through the shim, which does not limit memory; leave out --memory-mib"
+            ));
+        }
+        if needs_mps_limit && request.restart && !gate::is_restartable(config, name) {
             return Err(format!(
                 "{name} is not restartable; leave out --restart, and the cap waits for its next start"
             ));
         }
-        let slice =
-            self.last_input.slice(&key.slice_id).ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
 
+        let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
+        if is_paced {
+            self.pacer.set_manual(key.clone(), request, &mut context);
+        }
+        if !needs_mps_limit {
+            return Ok(());
+        }
+
+        let slice = slice.ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
         let ManualCap { memory_mib, restart, .. } = *request;
         let cap = self.caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, false, now));
         cap.purpose = Purpose::Manual { until: now + request.lasts_ms, restart, memory_mib };
         let reason = format!("an operator ordered it: {}", request.reason);
-        let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
         cap.begin(Step::Manual, [cap.budget, request.percent], reason, slice, &mut context);
         Ok(())
     }
 
     /// Removes the caps whose keys match, and returns how many there were.
     pub fn withdraw(&mut self, matches: impl Fn(&CapKey) -> bool, reason: &str, now: Timestamp) -> usize {
-        self.withdraw_matching(|cap| matches(&cap.key), reason, now)
+        self.withdraw_matching(|key, _| matches(key), reason, now)
     }
 
     /// Removes all caps but those of a dry run, and returns how many there were.
     pub fn withdraw_enforced(&mut self, reason: &str, now: Timestamp) -> usize {
-        self.withdraw_matching(|cap| !cap.dry_run, reason, now)
+        self.withdraw_matching(|_, dry_run| !dry_run, reason, now)
     }
 
-    fn withdraw_matching(&mut self, matches: impl Fn(&Cap) -> bool, reason: &str, now: Timestamp) -> usize {
-        let mut count = 0;
-        for (_, cap) in self.caps.extract_if(.., |_, cap| matches(cap)) {
+    fn withdraw_matching(&mut self, matches: impl Fn(&CapKey, bool) -> bool, reason: &str, now: Timestamp) -> usize {
+        let mut count = self.pacer.withdraw(&matches, reason, now, &mut self.ended);
+        for (_, cap) in self.caps.extract_if(.., |key, cap| matches(key, cap.dry_run)) {
             self.ended.extend(cap.summary().close(now, Outcome::Withdrawn, reason));
             count += 1;
         }

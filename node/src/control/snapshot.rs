@@ -9,7 +9,7 @@ use gpuledger_model::workload::Workload;
 use crate::attribute::Share;
 use crate::attribute::claims::covers;
 use crate::attribute::inventory::{DeviceState, Inventory};
-use crate::control::{Client, ControlInput, SliceId};
+use crate::control::{Client, ControlInput, ShimClient, SliceId};
 use crate::detect::contention::{ContentionDetectors, Resident};
 use crate::input::reading::ProcessId;
 use crate::input::time::Now;
@@ -91,11 +91,13 @@ impl NodeSnapshot {
         inventory: &Inventory,
         contention: &ContentionDetectors,
         views: &[ViewSnapshot],
+        shim_clients: Vec<ShimClient>,
         now: Now,
     ) -> NodeSnapshot {
         let clients: Vec<DriverClient> = inventory.devices.values().flat_map(mps_clients).collect();
 
-        let mut control_input = ControlInput { at: now.wall, ..ControlInput::default() };
+        let mut control_input =
+            ControlInput { at: now.wall, uptime_ms: now.uptime_ms, shim_clients, ..ControlInput::default() };
         for (gpu, detector) in contention.detectors() {
             let clients_of = |resident: &Resident| {
                 clients

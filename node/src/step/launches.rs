@@ -8,6 +8,7 @@ use gpuledger_model::usage::record::Owner;
 use super::{LaunchGain, Node, Observation, Output};
 use crate::attribute::claims;
 use crate::attribute::inventory::{DeviceState, Instance};
+use crate::control::SliceId;
 use crate::input::launches::LaunchReport;
 
 /// A report on a device that has not been read yet waits this long for it, as after a start or for a new MIG instance.
@@ -76,6 +77,7 @@ impl Node {
         };
         if let Some(slice) = &slice {
             self.reported.note_report(&gpu, slice, &owner, report, &self.config.meter);
+            self.shim_clients.note(SliceId { gpu: gpu.clone(), slice: slice.clone() }, &owner, report);
             if is_listed {
                 self.contention.note_launches(&gpu, slice, &owner, report);
             }

@@ -38,7 +38,7 @@ use crate::attribute::claims::ClaimJoiner;
 use crate::attribute::inventory::Inventory;
 use crate::attribute::reported::ReportedActivity;
 use crate::attribute::stuck_counters::StuckCounterFilter;
-use crate::control::{ControlUpdate, SliceAssignments};
+use crate::control::{ControlUpdate, ShimClients, SliceAssignments};
 use crate::detect::Episodes;
 use crate::detect::contention::ContentionDetectors;
 use crate::goodput::Goodput;
@@ -117,6 +117,7 @@ pub struct Node {
     unlocated_launches: Vec<LaunchReport>,
 
     contention: ContentionDetectors,
+    shim_clients: ShimClients,
     findings: Findings,
     review_due_ms: i64,
     has_host_figures: bool,
@@ -156,6 +157,7 @@ impl Node {
             reported: ReportedActivity::default(),
             unlocated_launches: Vec::new(),
             contention: ContentionDetectors::default(),
+            shim_clients: ShimClients::default(),
             findings: Findings::new(findings),
             review_due_ms: 0,
             has_host_figures,

@@ -12,7 +12,7 @@ use gpuledger_model::usage::span::Span;
 use gpuledger_model::wire::Origin;
 use gpuledger_model::wire::report::{DeviceReport, NodeReport};
 
-use crate::control::NodeSnapshot;
+use crate::control::{NodeSnapshot, ShimClient};
 use crate::detect::Episodes;
 use crate::goodput::Gain;
 use crate::goodput::targets::ScrapeTarget;
@@ -139,6 +139,8 @@ pub struct Review {
     pub now: Now,
     /// The controller's input, if the review has closed a window.
     pub snapshot: Option<NodeSnapshot>,
+    /// The processes that have the shim, if they have changed since the last review.
+    pub shim_clients: Option<Vec<ShimClient>>,
     pub scrape_targets: Vec<ScrapeTarget>,
     pub scrape_interval: Duration,
 }

@@ -53,9 +53,13 @@ impl Node {
         let raised = self.findings.update(detected, &self.config, &self.origin, now.wall);
 
         let summary = self.summarize(now);
+        self.shim_clients.forget_before(now.uptime_ms - self.config.timings().stale_after_ms);
         let review = Review {
             now,
-            snapshot: has_closed_window.then(|| NodeSnapshot::new(&self.inventory, &self.contention, &self.views, now)),
+            shim_clients: self.shim_clients.take_change(),
+            snapshot: has_closed_window.then(|| {
+                NodeSnapshot::new(&self.inventory, &self.contention, &self.views, self.shim_clients.list(), now)
+            }),
             scrape_targets: self.scrape_targets(now),
             scrape_interval: self.config.progress.scrape_interval.unwrap_or(self.config.detect.window / 2),
         };

@@ -1,12 +1,13 @@
 //! Carries out an operator's commands.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::text::join_with_and;
-use gpuledger_node::control::{CapKey, EffectiveMode, ManualCap, SliceId};
+use gpuledger_node::control::{CapKey, EffectiveMode, ManualCap, ShimClient, SliceId};
 use gpuledger_service::threads::lock;
 
 use super::EnforcementLoop;
@@ -101,18 +102,34 @@ impl EnforcementLoop {
 
         // A configured tenant can be capped on a named slice before it has a client there.
         let can_cap_ahead = config.tenants.policy(tenant).is_some() && slice.is_some();
-        let keys: Vec<CapKey> = self
+        let mut keys: BTreeSet<CapKey> = self
             .controller
             .mps_slices()
             .filter(|(candidate, tenants)| is_selected(candidate, slice) && (tenants.contains(tenant) || can_cap_ahead))
             .map(|(candidate, _)| CapKey { slice_id: candidate.clone(), tenant: tenant.to_owned() })
             .collect();
+        let is_tenants = |client: &&ShimClient| {
+            is_selected(&client.slice_id, slice)
+                && client.owner.tenant.as_ref().is_some_and(|owner| owner.name == tenant)
+        };
+        let shim_clients = || self.controller.shim_clients().iter().filter(is_tenants);
+        let paceable = shim_clients().filter(|client| client.is_paceable);
+        keys.extend(paceable.map(|client| CapKey { slice_id: client.slice_id.clone(), tenant: tenant.to_owned() }));
+
+        if keys.is_empty() && shim_clients().next().is_some() {
+            return Err(format!(
+                "{tenant} is only observed there, as its processes use several GPUs or NCCL, or its shim cannot hold \
+                 them; `doctor` says which, and control.pace_multi_gpu = true paces the former too"
+            ));
+        }
         if keys.is_empty() {
             let slices =
                 self.controller.mps_slices().map(|(slice, tenants)| format!("{slice} ({})", join_with_and(tenants)));
             let slices = join_with_and(slices);
             let slices = if slices.is_empty() { "no slice" } else { &slices };
-            return Err(format!("{tenant} has no MPS client there; there are clients on {slices}"));
+            return Err(format!(
+                "{tenant} has no MPS client there, and no process with the shim; there are MPS clients on {slices}"
+            ));
         }
         for key in keys {
             self.controller.set_manual_cap(key, cap, self.link.now(), config)?;

@@ -66,7 +66,7 @@ impl EnforcementLoop {
         let proc = Proc::new(context.proc_root.clone());
         let journal = Journal::open(state_dir, proc.boot_id());
         lock(&link.shared).pause.clone_from(&journal.entries.pause);
-        let controller = Controller::new(journal.entries.history.clone());
+        let controller = Controller::new(journal.entries.history.clone(), uuid::Uuid::new_v4().as_u64_pair().1);
         EnforcementLoop {
             context,
             link,
@@ -122,8 +122,15 @@ impl EnforcementLoop {
                 self.restore("the exporter stopped", config);
                 return;
             }
-            let snapshot = shared.snapshot.take();
+            let mut snapshot = shared.snapshot.take();
+            let shim_clients = shared.shim_clients.take();
             drop(shared);
+            if let Some(clients) = shim_clients {
+                if let Some(snapshot) = &mut snapshot {
+                    snapshot.input.shim_clients.clone_from(&clients);
+                }
+                self.controller.set_shim_clients(clients);
+            }
 
             self.step(snapshot, config);
             match event {

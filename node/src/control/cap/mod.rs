@@ -187,7 +187,7 @@ impl Cap {
 
     pub fn summary(&self) -> CapSummary {
         let open = self.change.as_ref().map(|change| change.record.clone());
-        CapSummary { key: self.key.clone(), percent: self.budget, dry_run: self.dry_run, open }
+        CapSummary { key: self.key.clone(), percent: self.budget, dry_run: self.dry_run, is_paced: false, open }
     }
 
     /// Notes how the cap reaches a client that starts now, which makes its change pending.

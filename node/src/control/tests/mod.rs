@@ -109,6 +109,7 @@ impl World {
             clients,
             memory_bytes: Some(10.0 * GIB),
             seconds,
+            launches: None,
             load: None,
             is_inactive: false,
         };
@@ -130,12 +131,19 @@ impl World {
                 baseline_seconds: 1.0,
                 load: None,
                 since,
+                is_confirmed: false,
+                is_from_launches: false,
                 before: Some(counters(0.4)),
                 now: counters(0.9),
             });
         }
         (self.tweak)(&mut slice);
-        ControlInput { at: self.now, devices: [slice.id.gpu.clone()].into(), slices: vec![slice] }
+        ControlInput {
+            at: self.now,
+            devices: [slice.id.gpu.clone()].into(),
+            slices: vec![slice],
+            ..ControlInput::default()
+        }
     }
 
     /// Runs one window, whose input reaches the controller `late_ms` after it was taken.

@@ -114,7 +114,7 @@ fn the_victims_budget_holds_beside_the_aggressors_and_outlasts_a_restart() {
     );
     world.run(30);
     let history = serde_json::from_value(serde_json::json!(world.controller.history)).unwrap();
-    world.controller = Controller::new(history);
+    world.controller = Controller::new(history, 0);
     assert_eq!(world.run(60).budget(), 20);
     let remark = world.controller.summaries()[0].open.clone().unwrap().action.remark;
     assert_eq!((world.restarts.len(), remark.as_deref()), (1, Some("the victim's restart budget is spent")));

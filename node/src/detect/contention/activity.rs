@@ -172,7 +172,10 @@ impl ActivityTracker {
         let hysteresis = if self.working == Some(true) { WORKING_HYSTERESIS } else { 1.0 };
         let by_activity = resident.activity.map(|activity| activity > hysteresis * MIN_WORKING_ACTIVITY);
         let by_cpu = cpu.map(|cores| cores > hysteresis * MIN_WORKING_CORES);
-        let working = by_activity.or(self.reported_working).or(by_cpu);
+        let by_launches = resident.launches.as_ref().map(|launches| launches.is_working);
+        // The workload may have other processes, which lack the shim.
+        let working =
+            by_launches.filter(|&working| working).or(by_activity).or(self.reported_working).or(by_launches).or(by_cpu);
 
         let switched_to = if working != self.working && window > LEARNING_WINDOWS { working } else { None };
         self.working = working;

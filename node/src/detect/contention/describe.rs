@@ -32,9 +32,10 @@ fn resource_name(resource: Resource) -> &'static str {
 fn advice(resource: Resource) -> &'static str {
     match resource {
         Resource::Sm => "Cap the aggressor's share of the SMs, or give the victim a MIG instance.",
-        Resource::GpuTime => "Move one workload, or give each a MIG instance: time-slicing has no limits.",
+        Resource::GpuTime => "Pace the aggressor through the shim, move one workload, or give each a MIG instance.",
         Resource::MemoryBandwidth => {
-            "Give each workload a MIG GPU instance of its own: MPS limits do not divide bandwidth."
+            "Pace the aggressor through the shim, or give each workload a MIG GPU instance of its own: MPS limits do \
+             not divide bandwidth."
         }
         Resource::MemoryCapacity => "Cap the growing workload's memory, or move it, before an allocation fails.",
         Resource::Pcie => {
@@ -78,6 +79,9 @@ fn predicate(verdict: &Verdict, slowdown: Option<f64>, suspects: &BTreeSet<Strin
             format!("{} on a GPU that overheats below its power limit", slower.as_deref().unwrap_or("runs"))
         }
         _ if verdict.resource == Resource::MemoryCapacity => format!("may run out of memory, which {who} is filling"),
+        (_, Evidence::Confirmed, Some(slower)) if verdict.is_from_launches => {
+            format!("{slower} by {who}, through {what}, and speeds up whenever that neighbour is held")
+        }
         (_, Evidence::Confirmed, Some(slower)) => {
             format!("{slower} by {who}, through {what}, and recovered when that neighbour stopped")
         }
@@ -119,10 +123,13 @@ pub fn finding(
         .with("counters_before", verdict.before.as_ref().map(figures));
     finding.details.extend(verdict.figures.iter().map(|&(name, value)| (name.to_owned(), rounded(value).into())));
 
+    if verdict.is_from_launches {
+        finding = finding.with("measured_by", "launches");
+    }
     if verdict.kind == Kind::Contention {
         let needs_reports = verdict.evidence < Evidence::Measured && !is_about_memory && resident.pace.is_none();
         let advice = if needs_reports {
-            "Have the workload report its progress, which shows whether it is slowed."
+            "Load the shim into the workload, or have it report its progress. Either shows whether it is slowed."
         } else {
             advice(verdict.resource)
         };

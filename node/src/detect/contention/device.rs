@@ -139,6 +139,13 @@ impl DeviceDetector {
         self.workloads.iter().map(|workload| (&workload.resident, workload.activity.working))
     }
 
+    /// Returns whether the workload was working in the latest window, where anything shows that, and whether it had
+    /// just begun to do more or less.
+    pub(super) fn activity_of(&self, resident: &Resident) -> (Option<bool>, bool) {
+        let known = self.workloads.iter().find(|workload| workload.resident.is_same(resident));
+        known.map_or((None, false), |workload| (workload.activity.working, workload.activity.visible_change.is_some()))
+    }
+
     /// Turns the time that has been lost since the last call into GPU time. `gpus_at_stake` gives the number of GPUs
     /// that a workload's slowdown wastes.
     pub fn weigh_losses(&mut self, gpus_at_stake: impl Fn(&Resident) -> f64) {

@@ -30,6 +30,8 @@ pub struct Verdict {
     pub onset_ms: Option<i64>,
     /// Where the baseline comes from, as the finding's details name it.
     pub baseline: &'static str,
+    /// Whether the workload's kernel launches show the slowdown, rather than its progress reports.
+    pub is_from_launches: bool,
     /// The counters at the baseline.
     pub before: Option<Counters>,
     pub now: Counters,
@@ -50,6 +52,7 @@ impl Verdict {
             load: None,
             onset_ms: None,
             baseline: "none",
+            is_from_launches: false,
             before: None,
             now,
             figures: Vec::new(),
@@ -57,7 +60,7 @@ impl Verdict {
     }
 
     /// Returns whether the two name the same tenant as the aggressor, or both name none.
-    fn blames_same_tenant(&self, other: &Verdict) -> bool {
+    pub(super) fn blames_same_tenant(&self, other: &Verdict) -> bool {
         self.aggressor.as_ref().map(|owner| &owner.tenant) == other.aggressor.as_ref().map(|owner| &owner.tenant)
     }
 

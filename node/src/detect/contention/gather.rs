@@ -91,6 +91,7 @@ fn resident(reading: &Reading, share: &Share) -> Option<Resident> {
         cpu: None,
         counters: Counters::default(),
         pace: None,
+        launches: None,
         targets: Default::default(),
     })
 }

@@ -36,6 +36,16 @@ impl Estimate {
     pub fn lower_bound(self) -> f64 {
         self.value - SURE_ERRORS * self.error
     }
+
+    /// Returns the most that the value can be.
+    pub fn upper_bound(self) -> f64 {
+        self.value + SURE_ERRORS * self.error
+    }
+
+    /// Orders estimates from the most precise to the least.
+    pub fn by_error(&self, other: &Estimate) -> std::cmp::Ordering {
+        self.error.total_cmp(&other.error)
+    }
 }
 
 /// A median, and a standard deviation that outliers do not inflate.

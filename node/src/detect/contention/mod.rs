@@ -1,7 +1,7 @@
 //! Finds workloads that are slowed, by whom, and through which resource.
 //!
-//! A busy GPU does not prove that anyone is slowed, so the detectors rest on the workloads' own progress reports, and
-//! use the device's counters to name the resource. They work in windows of a few seconds:
+//! A busy GPU does not prove that anyone is slowed, so the detectors rest on the workloads' own progress reports or
+//! on their kernel `launches`, and use the device's counters to name the resource. They work in windows of a few seconds:
 //!
 //! 1. `gather` sums a device's readings into a [`Window`], and [`pace`] sums each workload's reports.
 //! 2. `activity` notices when a workload begins to do more or less, and `device` tells its neighbours of that.
@@ -18,6 +18,7 @@ mod describe;
 mod device;
 mod episode;
 mod gather;
+mod launches;
 mod level;
 mod neighbours;
 pub mod pace;
@@ -30,6 +31,7 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, FindingLocation, Kind};
@@ -41,12 +43,15 @@ use gpuledger_model::workload::Workload;
 pub use self::device::DeviceDetector;
 pub use self::episode::{Episode, Verdict};
 use self::gather::WindowBuilder;
+use self::launches::LaunchDetector;
+pub use self::launches::{LaunchSlowdown, LaunchSummary};
 use self::pace::{Pace, PaceTracker};
 pub(crate) use self::resource::is_shared_by_board;
 pub use self::window::{Counters, Resident, Window};
 use crate::attribute::Share;
 use crate::goodput::stream::Report;
 use crate::input::host::HostUse;
+use crate::input::launches::LaunchReport;
 use crate::input::progress::Source;
 use crate::input::reading::{ProcessId, Reading};
 use crate::input::time::{Now, gap_ms};
@@ -55,6 +60,7 @@ use crate::input::time::{Now, gap_ms};
 #[derive(Default)]
 struct Device {
     window: WindowBuilder,
+    launches: LaunchDetector,
     detector: DeviceDetector,
     /// The uptime of the last reading.
     read_at_ms: i64,
@@ -102,13 +108,18 @@ impl ContentionDetectors {
     }
 
     /// Adds a report from the shim in one of the processes that `owner` has on a slice.
-    pub fn note_launches(
-        &mut self,
-        _gpu: &GpuUuid,
-        _slice: &str,
-        _owner: &Owner,
-        _report: &crate::input::launches::LaunchReport,
-    ) {
+    pub fn note_launches(&mut self, gpu: &GpuUuid, slice: &Arc<str>, owner: &Arc<Owner>, report: &LaunchReport) {
+        if let Some(device) = self.devices.get_mut(gpu) {
+            device.launches.add(slice, owner, report);
+        }
+    }
+
+    /// Returns how many times longer the workload's work stayed on the device in the last window than it would have
+    /// without its neighbours, if its launches show that.
+    pub fn launch_inflation(&self, gpu: &GpuUuid, workload: &Workload) -> Option<f64> {
+        let mut residents = self.devices.get(gpu)?.detector.residents();
+        let (resident, _) = residents.find(|(resident, _)| resident.owner.workload.is_same(workload))?;
+        resident.launches.as_ref()?.inflation()
     }
 
     fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
@@ -184,6 +195,7 @@ impl ContentionDetectors {
                 resident.targets = resident.tenant().map(|tenant| config.tenants.targets(tenant)).unwrap_or_default();
                 add_pace(resident, &during, &mut self.pace_trackers, &mut reporting);
             }
+            device.launches.observe(&mut window, &device.detector, config);
             for (resident, episode) in device.detector.observe(window) {
                 ended.push(describe(uuid, &resident, &episode, true));
             }

@@ -7,6 +7,7 @@ use gpuledger_model::finding::contention::GpuPlacement;
 use gpuledger_model::tenant::Targets;
 use gpuledger_model::usage::record::{Owner, Sharing};
 
+use super::launches::LaunchSummary;
 use super::pace::Pace;
 use crate::input::reading::ProcessId;
 
@@ -37,6 +38,8 @@ pub struct Resident {
     pub counters: Counters,
     /// What the workload's progress reports show, if it sends any.
     pub pace: Option<Pace>,
+    /// What the workload's kernel launches show, if it has the shim.
+    pub launches: Option<Arc<LaunchSummary>>,
     pub targets: Targets,
 }
 

@@ -79,6 +79,7 @@ impl TestDevice {
             cpu: None,
             counters: Counters::default(),
             pace: None,
+            launches: None,
             targets: Default::default(),
         });
     }

@@ -99,9 +99,13 @@ impl Victim {
         self.past_counters.push_back(around.resident.counters);
     }
 
-    /// Returns what the counters suggest, unless the workload does no work or its progress would show a slowdown.
+    /// Returns what the counters suggest, unless the workload does no work or its progress or its launches would show
+    /// a slowdown.
     pub(super) fn verdict_from_counters(&self, around: &Surroundings) -> Option<Verdict> {
         let resident = around.resident;
+        if resident.launches.as_ref().is_some_and(|launches| launches.latest_slowdown().is_some()) {
+            return None;
+        }
         let estimator = self.estimator();
         let is_stalled =
             resident.pace.as_ref().is_some_and(|pace| pace.stalled_ms > STALLED_WINDOWS * around.window_ms());

@@ -3,8 +3,9 @@
 //! A workload can have four episodes at once: contention, a shortage of memory, starved input and a cooling fault. For
 //! contention, the strongest evidence that there is decides. A slowdown that experiments have blamed on neighbours is
 //! *measured*. One that may be the workload's own doing is *suspected*. If the workload's progress says nothing, then
-//! `exposure` goes by the device's counters alone.
+//! `by_launches` goes by what its shim reports, and failing that `exposure` goes by the device's counters alone.
 
+mod by_launches;
 mod confounder;
 mod exposure;
 
@@ -26,7 +27,7 @@ use super::slowdown::SlowdownEstimator;
 use super::window::{Counters, Resident};
 
 /// A slowdown above this is harmful.
-const HARMFUL_SLOWDOWN: f64 = 1.2;
+pub(super) const HARMFUL_SLOWDOWN: f64 = 1.2;
 /// An episode starts when the slowdown is measured above this, and is surely harmful.
 const START_SLOWDOWN: f64 = 1.25;
 /// An episode goes on while the slowdown is above this.
@@ -38,6 +39,7 @@ const RESUMING_WINDOWS: i64 = 3;
 /// For how many windows each kind of verdict must hold to start an episode.
 const SUSPECTED_WINDOWS: u32 = 3;
 const PRESSURE_WINDOWS: u32 = 6;
+const LAUNCH_WINDOWS: u32 = 2;
 const MEMORY_WINDOWS: u32 = 2;
 /// A finding gives the workload's pace over this many samples.
 const REPORTED_SAMPLES: usize = 6;
@@ -55,6 +57,8 @@ pub(super) struct Victim {
     /// The counters of the last few windows, the oldest first.
     past_counters: VecDeque<Counters>,
     pub contention: EpisodeTracker,
+    /// Whether a slowdown of the workload has ever been measured.
+    was_harmed: bool,
     memory: EpisodeTracker,
     starved_input: Confounder,
     cooling_fault: Confounder,
@@ -144,17 +148,32 @@ impl Victim {
             self.unmeasured_until_ms = around.during.end;
             None
         };
-        let verdict = by_progress.or_else(|| self.verdict_from_counters(around));
+        let verdict = match (by_progress, self.verdict_from_launches(around)) {
+            // The workload's own reports say best how much it is slowed, but only holds can confirm the cause.
+            (Some(reported), launched) if reported.evidence == Evidence::Measured => {
+                let confirming = launched.filter(|launched| launched.blames_same_tenant(&reported));
+                Some(Verdict {
+                    evidence: confirming.map_or(reported.evidence, |launched| launched.evidence),
+                    ..reported
+                })
+            }
+            (reported, launched) => launched.or(reported).or_else(|| self.verdict_from_counters(around)),
+        };
 
         let has_just_resumed = around.during.start - self.unmeasured_until_ms < RESUMING_WINDOWS * around.window_ms();
         let min_windows = match &verdict {
             Some(verdict) if verdict.evidence == Evidence::Pressure => PRESSURE_WINDOWS,
+            // Launches are compared over several windows before they give any verdict.
+            Some(verdict) if verdict.is_from_launches && verdict.evidence == Evidence::Confirmed => 1,
+            Some(verdict) if verdict.is_from_launches => LAUNCH_WINDOWS,
             // An obvious slowdown has been measured over several windows already.
             Some(verdict) if verdict.slowdown >= Some(OBVIOUS_SLOWDOWN) && !has_just_resumed => 1,
             _ => SUSPECTED_WINDOWS,
         };
         self.confirm_if_recovered(around);
-        self.contention.observe(verdict, min_windows, around.during)
+        let ended = self.contention.observe(verdict, min_windows, around.during);
+        self.was_harmed |= self.contention.evidence() == Some(Evidence::Measured);
+        ended
     }
 
     /// Returns a verdict if the slowdown that is blamed on neighbours is large enough for an episode.

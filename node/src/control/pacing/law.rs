@@ -1,0 +1,42 @@
+//! The arithmetic of a duty cycle. A pace is in percent of a slice's time.
+//!
+//! A victim loses time only while its neighbour runs, so the part of its time that it loses is about proportional to
+//! the neighbour's share. One measurement therefore gives the share that would meet the target, and later measurements
+//! correct for whatever is not proportional.
+
+use gpuledger_model::finding::control::UNCAPPED;
+
+/// A step aims at this part of the excess slowdown that the target allows. The first step aims lower, since it rests on
+/// a long extrapolation and should end the harm.
+const AIM: f64 = 0.94;
+const FIRST_AIM: f64 = 0.86;
+/// One step multiplies the share by at most this.
+const MAX_RISE: f64 = 2.0;
+/// A rise of less than this factor is not worth a step.
+const MIN_RISE: f64 = 1.03;
+/// The share rises only as far as the victim's slowdown allows at this many standard errors above its mean.
+const RELAXING_ERRORS: f64 = 1.0;
+
+/// Returns the part of its time that a victim loses at this slowdown.
+fn loss(slowdown: f64) -> f64 {
+    1.0 - 1.0 / slowdown
+}
+
+/// Returns the share at which the slowdown would be `aim` of the way from 1 to the target.
+fn ideal(percent: u32, slowdown: f64, target: f64, aim: f64) -> f64 {
+    f64::from(percent) * loss(1.0 + aim * (target - 1.0)) / loss(slowdown).max(f64::EPSILON)
+}
+
+/// Returns the share for a victim that is over the target, if the floor leaves a lower one.
+pub(super) fn tighter(percent: u32, slowdown: f64, target: f64, floor: u32) -> Option<u32> {
+    let aim = if percent == UNCAPPED { FIRST_AIM } else { AIM };
+    let to = (ideal(percent, slowdown, target, aim) as u32).max(floor);
+    (to < percent).then_some(to)
+}
+
+/// Returns a higher share, if the victim's mean slowdown and its standard error leave room for one.
+pub(super) fn looser(percent: u32, slowdown: f64, error: f64, target: f64) -> Option<u32> {
+    let ideal = ideal(percent, slowdown + RELAXING_ERRORS * error, target, AIM).min(MAX_RISE * f64::from(percent));
+    let to = (ideal as u32).min(UNCAPPED);
+    (to == UNCAPPED || f64::from(to) >= MIN_RISE * f64::from(percent)).then_some(to)
+}

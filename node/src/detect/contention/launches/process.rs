@@ -1,0 +1,129 @@
+//! Follows one process that has the shim, and sorts its windows into phases by their mix of kernels.
+
+use std::sync::Arc;
+
+use gpuledger_model::usage::record::Owner;
+
+use super::mix::Mix;
+use super::peers::{Peer, PeerKey, neighbours};
+use super::phase::{Phase, Situation};
+use super::slowdown;
+use super::trace::{Collector, Trace};
+use super::{LaunchSummary, Surroundings};
+use crate::input::reading::ProcessId;
+
+/// A process remembers this many phases, such as training and evaluation.
+const MAX_PHASES: usize = 6;
+
+/// A phase, with the mix by which it is recognised.
+struct KnownPhase {
+    id: u32,
+    mix: Mix,
+    phase: Phase,
+}
+
+/// One process on one slice.
+pub(super) struct Process {
+    pub id: ProcessId,
+    pub owner: Arc<Owner>,
+    pub slice: Arc<str>,
+    pub collector: Collector,
+    /// The uptime of the last report. It is `None` once the process has ended.
+    pub reported_ms: Option<i64>,
+    /// The phase that the process was last in comes last.
+    phases: Vec<KnownPhase>,
+    /// The windows whose mix is new. They give no baseline, but holds can be compared within each.
+    unsettled: Phase,
+    /// The mix of the last window, if that was new.
+    new_mix: Option<Mix>,
+    last_phase_id: u32,
+    /// The peers in the last window in which the process worked, and the uptime since which it has had them.
+    peers: Vec<PeerKey>,
+    peers_since_ms: i64,
+    was_working: bool,
+}
+
+impl Process {
+    pub fn new(id: ProcessId, owner: Arc<Owner>, slice: Arc<str>) -> Process {
+        Process {
+            id,
+            owner,
+            slice,
+            collector: Collector::default(),
+            reported_ms: None,
+            phases: Vec::new(),
+            unsettled: Phase::default(),
+            new_mix: None,
+            last_phase_id: 0,
+            peers: Vec::new(),
+            peers_since_ms: 0,
+            was_working: false,
+        }
+    }
+
+    /// Finds the phase that a window belongs to. A new mix becomes a phase once a second window has it too.
+    pub fn note_mix(&mut self, mix: &Mix) {
+        let last_new_mix = self.new_mix.take();
+        if let Some(index) = self.phases.iter().rposition(|known| known.mix.is_like(mix)) {
+            self.phases[index..].rotate_left(1);
+        } else if self.phases.is_empty() || last_new_mix.is_some_and(|last| last.is_like(mix)) {
+            self.last_phase_id += 1;
+            self.phases.drain(..self.phases.len().saturating_sub(MAX_PHASES - 1));
+            self.phases.push(KnownPhase { id: self.last_phase_id, mix: mix.clone(), phase: Phase::default() });
+        } else {
+            self.new_mix = Some(mix.clone());
+        }
+    }
+
+    /// Returns the process as its neighbours see it in the window of this trace.
+    pub fn as_peer(&self, trace: &Trace, gpu_instance: Option<u32>) -> Peer {
+        Peer {
+            key: PeerKey { process: self.id, phase: self.phases.last().map_or(0, |known| known.id) },
+            owner: self.owner.clone(),
+            gpu_instance,
+            launch_rate: Some(trace.launches.max(1) as f64 * 1e6 / trace.window_us),
+            has_changed: self.new_mix.is_some(),
+            holds: trace.holds.clone(),
+            held: trace.holds.total_us() / trace.window_us,
+            reported_held: trace.held_share,
+        }
+    }
+
+    /// Takes in one window. `peers` are those on the same GPU instance, in the order of their keys.
+    pub fn observe(&mut self, trace: &Trace, peers: &[&Peer], around: &Surroundings) -> LaunchSummary {
+        let was_working = std::mem::replace(&mut self.was_working, trace.is_working());
+        if !trace.is_working() {
+            return LaunchSummary::default();
+        }
+
+        let keys: Vec<PeerKey> = peers.iter().map(|peer| peer.key).collect();
+        let has_same_peers = was_working && keys == self.peers;
+        if !was_working || !keys.iter().map(|key| key.process).eq(self.peers.iter().map(|key| key.process)) {
+            self.peers_since_ms = around.start_ms;
+        }
+        let neighbours = neighbours(peers, &self.owner);
+        let situation = Situation {
+            trace,
+            peers,
+            keys: &keys,
+            neighbours: &neighbours,
+            counters: around.counters,
+            is_clean: has_same_peers && self.new_mix.is_none() && !around.is_confounded,
+            has_latency_target: around.has_latency_target,
+        };
+
+        let known = self.phases.last_mut().filter(|_| self.new_mix.is_none());
+        let phase = known.map_or(&mut self.unsettled, |known| &mut known.phase);
+        phase.observe(&situation);
+        let summary = LaunchSummary {
+            is_working: true,
+            is_server: phase.is_server(),
+            is_alone: neighbours.is_empty(),
+            busy: trace.busy(),
+            since_ms: self.peers_since_ms,
+            slowdown: slowdown::estimate(phase, &situation, around.target_slowdown).filter(|_| !around.is_confounded),
+        };
+        self.peers = keys;
+        summary
+    }
+}
