@@ -123,3 +123,75 @@ impl Order {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Limit = Limit {
+        kind: LimitKind::DutyCycle,
+        share: 250_000,
+        period_ns: 100_000_000,
+        seed: 0,
+        in_flight_ns: 4_000_000,
+        victims: 0b1000_0001,
+        rest_ns: 7,
+    };
+
+    fn order(limit: Option<Limit>) -> Order {
+        Order { valid_until_ns: 9_000, tick_ns: 20_000_000, is_forced: true, probe_ns: 100..200, limit }
+    }
+
+    #[test]
+    fn an_order_is_read_as_it_was_written() {
+        for limit in [None, Some(LIMIT), Some(Limit { kind: LimitKind::Gate, seed: u64::MAX, ..LIMIT })] {
+            assert_eq!(Order::decode(order(limit).encode()), Some(order(limit)));
+        }
+    }
+
+    #[test]
+    fn a_page_that_is_blank_torn_or_wrong_in_any_bit_is_no_order() {
+        assert_eq!(Order::decode([0; WORDS]), None);
+        assert_eq!(Order::decode([u64::MAX; WORDS]), None);
+
+        let mut torn = order(Some(LIMIT)).encode();
+        torn[7..].copy_from_slice(&order(Some(Limit { share: 1, ..LIMIT })).encode()[7..]);
+        assert_eq!(Order::decode(torn), None);
+
+        for bit in 0..WORDS * 64 {
+            let mut words = order(Some(LIMIT)).encode();
+            words[bit / 64] ^= 1 << (bit % 64);
+            assert_eq!(Order::decode(words), None, "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn an_order_that_is_out_of_bounds_is_refused_despite_its_checksum() {
+        let orders = [
+            Order { tick_ns: 0, ..order(None) },
+            order(Some(Limit { share: 0, ..LIMIT })),
+            order(Some(Limit { share: WHOLE + 1, ..LIMIT })),
+            order(Some(Limit { period_ns: 0, ..LIMIT })),
+            order(Some(Limit { period_ns: u64::MAX, ..LIMIT })),
+        ];
+        for order in orders {
+            assert_eq!(Order::decode(order.encode()), None, "{order:?}");
+        }
+    }
+
+    #[test]
+    fn an_open_span_has_the_share_of_its_period_and_moves_only_with_a_seed() {
+        assert_eq!(LIMIT.open_span(3), 300_000_000..325_000_000);
+        assert_eq!(Limit { share: WHOLE, seed: 5, ..LIMIT }.open_span(3), 300_000_000..400_000_000);
+
+        let mut late_spans = 0;
+        for period in 0..1_000 {
+            let span = Limit { seed: 5, ..LIMIT }.open_span(period);
+            let offset_ns = span.start - period * 100_000_000;
+            assert_eq!(span.end - span.start, 25_000_000);
+            assert!(offset_ns <= 75_000_000);
+            late_spans += u32::from(offset_ns > 37_500_000);
+        }
+        assert!((430..570).contains(&late_spans), "{late_spans}");
+    }
+}

@@ -97,3 +97,19 @@ impl Tick {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tick_is_read_as_it_was_written() {
+        let counts = Tick { at_ns: 1, launches: 2, burst_ns: 3, burst_launches: 4, held_ns: 5, ..Tick::default() };
+        for is_outstanding in [None, Some(false), Some(true)] {
+            for timing in [None, Some(Timing { key: 0, duration_ns: 1 }), Some(Timing { key: !0, duration_ns: 6 })] {
+                let tick = Tick { is_outstanding, timing, ..counts };
+                assert_eq!(Tick::decode(tick.encode()), tick);
+            }
+        }
+    }
+}

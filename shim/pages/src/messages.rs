@@ -59,3 +59,24 @@ impl Message {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_read_as_it_was_written() {
+        let device = core::array::from_fn(|index| 0xf0 + index as u8);
+        let hellos = [true, false].map(|is_repeat| Message::Hello { device, is_repeat });
+        for message in hellos.into_iter().chain([Message::Welcome, Message::Victim { slot: MAX_VICTIMS - 1 }]) {
+            assert_eq!(Message::decode(message.encode()), Some(message));
+        }
+    }
+
+    #[test]
+    fn a_message_of_another_version_or_kind_or_for_no_slot_is_refused() {
+        assert_eq!(Message::decode([VERSION + 1, 2, 0, 0, 0, 0]), None);
+        assert_eq!(Message::decode([VERSION, 4, 0, 0, 0, 0]), None);
+        assert_eq!(Message::decode(Message::Victim { slot: MAX_VICTIMS }.encode()), None);
+    }
+}

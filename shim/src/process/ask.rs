@@ -56,8 +56,15 @@ impl Markers {
 
 /// Asks after these streams, and notes the answers. Returns whether any has work outstanding, if that can be told.
 pub fn ask(device: &Device, slots: Slots, asker: Asker) -> Option<bool> {
-    let answers = slots.iter().map(|slot| ask_one(device, slot, asker));
-    answers.fold(Some(false), |all, one| if all == Some(true) || one == Some(true) { Some(true) } else { all.and(one) })
+    let mut is_any_busy = Some(false);
+    for slot in slots.iter() {
+        match ask_one(device, slot, asker) {
+            Some(true) => is_any_busy = Some(true),
+            None if is_any_busy == Some(false) => is_any_busy = None,
+            _ => {}
+        }
+    }
+    is_any_busy
 }
 
 fn ask_one(device: &Device, slot: usize, asker: Asker) -> Option<bool> {
