@@ -29,10 +29,7 @@ fn with_updated_rows(page: &str, rows: &[String]) -> String {
 
 #[test]
 fn the_metrics_page_lists_exactly_the_declared_metrics() {
-    let declared = gpuledger_exporter::export::prometheus::catalogue::ALL
-        .iter()
-        .chain([&gpuledger_service::config::CONFIG_RELOAD])
-        .chain(gpuledger::metrics::ALL);
+    let declared = gpuledger_exporter::export::prometheus::catalogue::ALL.iter().chain(gpuledger::metrics::ALL);
     let expected: Vec<String> = declared.map(|metric| metric.documentation()).collect();
     let path = "docs/reference/metrics.md";
     if std::env::var_os("GPULEDGER_REWRITE").is_some() {

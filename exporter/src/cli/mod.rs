@@ -46,7 +46,7 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     /// Show this node's MPS limits, cap a tenant by hand, or remove every cap
     Control(control::ControlArgs),
-    /// Start a command under its tenant's present MPS limits
+    /// Start a command under its tenant's present MPS limits, and optionally with the CUDA shim
     Run(run::RunArgs),
     /// Run a command, such as a GPU reset or a driver upgrade, while the exporter has released the driver
     WithoutDriver(without_driver::WithoutDriverArgs),

@@ -3,12 +3,16 @@
 //! It steps a node of its own with them, because only a node knows which workloads to scrape and when to read whose
 //! host figures. Every input of that node is written, ticks included, so `replay` takes the same steps.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use anyhow::Context as _;
 use gpuledger_node::Input;
 
 use super::live::{Live, LiveArgs};
-use crate::daemon::{ProgressSources, Runner};
+use crate::collect::context::Context;
+use crate::collect::shim::{self, Clients};
+use crate::daemon::{ProgressSources, Runner, launch_reports};
 use crate::formats::recording::{Header, Recorder, RecordingError};
 use crate::system::clock;
 
@@ -24,6 +28,9 @@ pub struct RecordArgs {
     /// Record for this long, unless Ctrl-C ends it sooner
     #[arg(long, value_name = "TIME", default_value = "60s")]
     duration: humantime::Duration,
+    /// Also record the CUDA shims that were started with this state folder. No exporter may be using it
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     live: LiveArgs,
 }
@@ -33,6 +40,7 @@ struct Session {
     recorder: Recorder,
     runner: Runner,
     progress: ProgressSources,
+    shims: Arc<Clients>,
     readings: u64,
     /// Nothing is written after the first failure.
     written: Result<(), RecordingError>,
@@ -41,22 +49,36 @@ struct Session {
 impl Session {
     /// Records these inputs, and then the tick that follows them with whatever that brings on.
     fn record(&mut self, inputs: Vec<Input>) {
-        let mut step = |input: Input| {
+        let mut step = |runner: &mut Runner, input: Input| {
             if self.written.is_ok() {
                 self.written = self.recorder.write(&input);
             }
             self.readings += u64::from(matches!(input, Input::Reading(_)));
-            self.runner.step(input)
+            runner.step(input)
         };
         for input in inputs {
-            step(input);
+            step(&mut self.runner, input);
         }
-        self.progress.tick(clock::uptime_ms(), step);
+        let now_ms = clock::uptime_ms();
+        for report in launch_reports(&self.shims, self.runner.node(), now_ms) {
+            step(&mut self.runner, report);
+        }
+        self.progress.tick(now_ms, |input| step(&mut self.runner, input));
     }
+}
+
+/// Serves the shims' socket in the place of an exporter. They are given no orders.
+fn listen_for_shims(context: &Context, state_dir: &Path) -> anyhow::Result<()> {
+    let folder = state_dir.display();
+    anyhow::ensure!(!shim::is_served(state_dir), "the shims' socket in {folder} is in use; stop its exporter first");
+    shim::listen(context, state_dir).with_context(|| format!("cannot serve the shims' socket in {folder}"))
 }
 
 pub fn run(args: RecordArgs) -> anyhow::Result<()> {
     let context = args.live.context(None)?;
+    if let Some(state_dir) = &args.state_dir {
+        listen_for_shims(&context, state_dir)?;
+    }
     let file = context.config.get();
     let started = clock::now();
     let header = Header::new(context.node.clone(), file.text.clone(), started);
@@ -65,6 +87,7 @@ pub fn run(args: RecordArgs) -> anyhow::Result<()> {
         recorder: Recorder::create(&args.file, &header)?,
         runner: live.runner(started, true),
         progress: ProgressSources::new(&live.context),
+        shims: live.context.shim.clone(),
         readings: 0,
         written: Ok(()),
     };

@@ -1,7 +1,7 @@
-//! `gpuledger-exporter run` is the launcher: it starts a command under its tenant's present limits. If it cannot learn
-//! them, the command starts without limits.
+//! `gpuledger-exporter run` is the launcher: it starts a command under its tenant's present limits, and with the CUDA
+//! shim if it is asked to. If either cannot be had, the command starts without it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,22 @@ use std::process::{Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use gpuledger_model::text::printable;
 use gpuledger_service::program::folders;
 use gpuledger_service::threads;
+use gpuledger_shim_pages::messages::{SOCKET, SOCKET_VARIABLE};
 
+use crate::collect::shim::{LaunchOutcome, PROBLEM_VARIABLE};
+use crate::enforce::launch::shim::{self, PATH_VARIABLE, ShimError};
 use crate::enforce::launch::{self, LaunchRequest, LaunchResponse, MARK_VARIABLE};
 use crate::enforce::{self, LAUNCH_SOCKET};
 
 /// This is longer than the exporter waits for a scheduler to report a new pod or job.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Some versions of Slurm cut a longer line of a task prolog's output short.
+const MAX_EXPORT_BYTES: usize = 4_000;
+
+type Variables = Vec<(&'static str, OsString)>;
 
 /// The arguments of `run`.
 #[derive(clap::Args)]
@@ -24,7 +32,10 @@ pub struct RunArgs {
     /// Ask the exporter that uses this state folder. Only its `launch` folder needs to be mounted [default: /var/lib/gpuledger-exporter]
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
-    /// Print the limits in the form that Slurm's TaskProlog needs, instead of starting a command
+    /// Also load the CUDA shim, which counts and paces the command's kernel launches
+    #[arg(long)]
+    shim: bool,
+    /// Print the variables in the form that Slurm's TaskProlog needs, instead of starting a command
     #[arg(long, conflicts_with = "command")]
     task_prolog: bool,
     /// Start this command, with its arguments
@@ -41,13 +52,14 @@ fn visible_devices() -> Vec<String> {
     list.split(',').map(str::trim).filter(|device| !device.is_empty()).map(str::to_owned).collect()
 }
 
-fn find_socket(state_dir: Option<&Path>) -> Option<PathBuf> {
-    let folders = match state_dir {
-        Some(folder) => vec![folder.to_owned()],
-        None => folders::usual_folders("gpuledger-exporter"),
-    };
+fn state_folders(args: &RunArgs) -> Vec<PathBuf> {
+    args.state_dir.clone().map_or_else(|| folders::usual_folders("gpuledger-exporter"), |folder| vec![folder])
+}
+
+/// Returns the state folder that an exporter has used, if there is one.
+fn used_state_folder(args: &RunArgs) -> Option<PathBuf> {
     // A folder that cannot be entered must not be mistaken for one that no exporter has used.
-    folders.iter().map(|folder| folder.join(LAUNCH_SOCKET)).find(|socket| socket.try_exists().unwrap_or(true))
+    state_folders(args).into_iter().find(|folder| folder.join(LAUNCH_SOCKET).try_exists().unwrap_or(true))
 }
 
 fn ask(socket: &Path, request: &LaunchRequest) -> io::Result<LaunchResponse> {
@@ -65,11 +77,49 @@ fn ask_with_timeout(socket: PathBuf, request: LaunchRequest) -> io::Result<Launc
     receiver.recv_timeout(RESPONSE_TIMEOUT).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// Returns the environment variables to set for the command.
-fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
-    let Some(socket) = find_socket(args.state_dir.as_deref()) else { return Vec::new() };
+fn is_exportable(value: &OsStr) -> bool {
+    value.to_str().is_some_and(|text| text.len() <= MAX_EXPORT_BYTES && !text.contains('\n'))
+}
+
+/// Returns the variables that load the shim.
+fn load_shim(args: &RunArgs, library_path: &OsStr) -> Result<Variables, ShimError> {
+    let command = args.command.first().map(OsString::as_os_str);
+    let prepared = shim::prepare(command, library_path, &shim::usual_bases())?;
+    // With no exporter yet, the shim waits for one in the first of the folders.
+    let state_dir = used_state_folder(args).unwrap_or_else(|| state_folders(args).remove(0));
+    let socket = shim::short_socket_path(&state_dir.join(SOCKET), &prepared.folder)
+        .map_err(|cause| ShimError::CannotLoad(vec![format!("{}: {cause}", prepared.folder.display())]))?;
+
+    let variables = vec![(PATH_VARIABLE, prepared.library_path), (SOCKET_VARIABLE, socket.into())];
+    match variables.iter().find(|(_, value)| args.task_prolog && !is_exportable(value)) {
+        Some((name, _)) => Err(ShimError::NotExportable(name)),
+        None => Ok(variables),
+    }
+}
+
+/// Returns the variables that load the shim, or else says why it is not loaded and returns those that mark that.
+fn shim_variables(args: &RunArgs) -> (Variables, LaunchOutcome) {
+    let library_path = std::env::var_os(PATH_VARIABLE).unwrap_or_default();
+    let error = match load_shim(args, &library_path) {
+        Ok(variables) => return (variables, LaunchOutcome::Loaded),
+        Err(error) => error,
+    };
+    let _ =
+        writeln!(io::stderr(), "gpuledger-exporter: starting without the shim, as {}", printable(&error.to_string()));
+
+    let mut variables = vec![(PROBLEM_VARIABLE, <&str>::from(error.outcome()).into())];
+    let cleaned = shim::without_earlier_launches(&library_path);
+    if cleaned != library_path && (!args.task_prolog || is_exportable(&cleaned)) {
+        variables.push((PATH_VARIABLE, cleaned));
+    }
+    (variables, error.outcome())
+}
+
+/// Asks the exporter for the command's limits, and returns the variables that set them.
+fn limit_variables(args: &RunArgs, shim: Option<LaunchOutcome>) -> Vec<(&'static str, String)> {
+    let Some(socket) = used_state_folder(args).map(|folder| folder.join(LAUNCH_SOCKET)) else { return Vec::new() };
     let socket_exists = socket.exists();
-    let request = LaunchRequest { visible: visible_devices(), is_task_prolog: args.task_prolog };
+    let request = LaunchRequest { visible: visible_devices(), is_task_prolog: args.task_prolog, shim };
     let response = ask_with_timeout(socket.clone(), request).unwrap_or_else(|cause| {
         let socket = socket.display();
         let _ = writeln!(
@@ -89,10 +139,14 @@ fn variables(args: &RunArgs) -> Vec<(&'static str, String)> {
 /// Replaces this process with the command. It fails as a shell does: with 127 if the command is not found, and with 126
 /// if it cannot be run.
 pub fn run(args: RunArgs) -> ExitCode {
-    let variables = variables(&args);
+    let (variables, outcome) = args.shim.then(|| shim_variables(&args)).unzip();
+    let mut variables = variables.unwrap_or_default();
+    variables.extend(limit_variables(&args, outcome).into_iter().map(|(name, value)| (name, value.into())));
+
     let Some((program, arguments)) = args.command.split_first() else {
         // A prolog that fails would end the task, so a failed write is ignored.
-        let exports: String = variables.iter().map(|(name, value)| format!("export {name}={value}\n")).collect();
+        let exports: String =
+            variables.iter().map(|(name, value)| format!("export {name}={}\n", value.display())).collect();
         let _ = super::print(&exports);
         return ExitCode::SUCCESS;
     };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gpuledger_service::config::LiveConfig;
 
+use super::shim::Clients;
 use crate::system::health::Health;
 
 /// The configuration, the host's folders, and the record of which sources are answering.
@@ -17,4 +18,6 @@ pub struct Context {
     /// The folder in which identified workloads are kept across a restart.
     pub state_dir: Option<PathBuf>,
     pub health: Arc<Health>,
+    /// The shims that are connected. There are none unless this program serves their socket.
+    pub shim: Arc<Clients>,
 }

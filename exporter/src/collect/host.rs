@@ -100,7 +100,8 @@ impl Roots {
                 return Err(NoRoot { path: path.clone(), name });
             }
         }
-        Ok(Context { config, node: self.node_name(), proc_root, sys_root, state_dir, health: Arc::default() })
+        let node = self.node_name();
+        Ok(Context { config, node, proc_root, sys_root, state_dir, health: Arc::default(), shim: Arc::default() })
     }
 
     pub fn node_name(&self) -> String {

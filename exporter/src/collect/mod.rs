@@ -2,7 +2,8 @@
 //!
 //! [`nvml`] reads the devices, and asks [`process`] which workload each process belongs to. `vfio` finds the GPUs that
 //! are passed through to VMs. [`schedulers`] keeps the latest views of Kubernetes and [`slurm`]. The [`feed`] merges
-//! all of that into one ordered stream. [`progress`] collects the workloads' progress reports.
+//! all of that into one ordered stream. [`progress`] collects the workloads' progress reports, and [`shim`] what
+//! the CUDA shim sees inside their processes.
 
 pub mod context;
 pub mod dcgm_relay;
@@ -15,5 +16,6 @@ mod pci;
 pub mod process;
 pub mod progress;
 pub mod schedulers;
+pub mod shim;
 pub mod slurm;
 mod vfio;

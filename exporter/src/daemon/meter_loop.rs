@@ -9,8 +9,10 @@ use gpuledger_node::step::Flush;
 use gpuledger_node::{Input, Output};
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 
-use super::{ProgressSources, Runner};
+use super::{ProgressSources, Runner, launch_reports};
 use crate::collect::feed::Feed;
+use crate::collect::shim::Clients;
+use crate::collect::shim::coverage::Coverage;
 use crate::delivery::SharedSpool;
 use crate::enforce::Enforcer;
 use crate::system::state_file::StateFile;
@@ -23,6 +25,8 @@ pub(super) struct MeterLoop {
     /// The configuration that the node has.
     pub config_in_force: Arc<ConfigFile>,
     pub progress: ProgressSources,
+    pub shims: Arc<Clients>,
+    pub coverage: Coverage,
     pub enforcer: Enforcer,
     pub spool: Arc<SharedSpool>,
     pub findings_file: StateFile<Episodes>,
@@ -59,6 +63,9 @@ impl MeterLoop {
     fn tick(&mut self) -> i64 {
         self.pass_on_control_update();
         let now_ms = clock::uptime_ms();
+        for report in launch_reports(&self.shims, self.runner.node(), now_ms) {
+            self.step(report);
+        }
         let output = self.progress.tick(now_ms, |input| self.runner.step(input));
         let next_tick_ms = output.next_tick_ms.unwrap_or(now_ms);
         self.carry_out(output);
@@ -83,6 +90,7 @@ impl MeterLoop {
 
     fn carry_out(&mut self, output: Output) {
         if let Some(review) = output.review {
+            self.coverage.review(self.runner.node(), review.now.uptime_ms);
             self.enforcer.hand_over(review, self.runner.node());
         }
         if let Some(flush) = output.flush {

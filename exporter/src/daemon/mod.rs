@@ -4,6 +4,7 @@
 //! `record` and `replay` each feed one. [`Service`] starts and stops the service's threads, and [`serve`] puts the HTTP
 //! endpoints in front of it. This is the only module that imports [`crate::export`].
 
+mod launches;
 mod meter_loop;
 mod printer;
 mod progress;
@@ -11,6 +12,7 @@ mod runner;
 mod server;
 mod service;
 
+pub use self::launches::launch_reports;
 pub use self::printer::MetricsPrinter;
 pub use self::progress::ProgressSources;
 pub use self::runner::{DeviceSummary, Runner};

@@ -12,12 +12,14 @@ use gpuledger_node::step::Flushing;
 use gpuledger_node::step::Setup;
 use gpuledger_service::config::LiveConfig;
 use gpuledger_service::threads::{self, Signal};
+use gpuledger_shim_pages::messages::SOCKET;
 
 use super::meter_loop::MeterLoop;
 use super::{ProgressSources, Runner};
 use crate::collect::host::{NoRoot, Roots};
 use crate::collect::nvml::sampling::{Devices, Sampling};
 use crate::collect::process::Proc;
+use crate::collect::shim::{self, coverage::Coverage};
 use crate::delivery::SharedSpool;
 use crate::delivery::pause::PauseWatch;
 use crate::delivery::push::Pusher;
@@ -125,9 +127,23 @@ impl Service {
         let push_thread = push_thread.transpose().map_err(StartError::Thread)?;
 
         progress.listen(&context, closing.clone()).map_err(StartError::Thread)?;
+        if let Err(error) = shim::listen(&context, &state_dir) {
+            context.health.failed("shim_socket", &format!("{}: {error}", state_dir.join(SOCKET).display()));
+        }
+        let coverage = Coverage::start(&context).map_err(StartError::Thread)?;
         let (sampling, feed) = Sampling::start(devices, &context).map_err(StartError::Thread)?;
-        let meter_loop =
-            MeterLoop { runner, config, config_in_force: file, progress, enforcer, spool, findings_file, flushed };
+        let meter_loop = MeterLoop {
+            runner,
+            config,
+            config_in_force: file,
+            progress,
+            shims: context.shim,
+            coverage,
+            enforcer,
+            spool,
+            findings_file,
+            flushed,
+        };
         let meter_thread = threads::spawn("meter", move || meter_loop.run(feed)).map_err(StartError::Thread)?;
         Ok(Service { metrics, sampling, closing, meter_thread, push_thread, otlp })
     }

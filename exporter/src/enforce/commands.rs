@@ -7,16 +7,21 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use gpuledger_node::control::ManualCap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::enforcement_loop::EnforcementLoop;
 use super::{CONTROL_SOCKET, Link, Status, connect};
 use crate::collect::context::Context;
+use crate::collect::shim::ShimProcess;
 use crate::system::published::Published;
 use crate::system::{clock, file};
 
 /// This is long because a command waits for any restart that is under way.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(900);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Asks for the state of the shim in each process. It is no [`Command`], since it need not wait for the enforcement thread.
+pub(super) const SHIM_QUERY: &str = "shim_processes";
 
 /// An operator's command, as it is sent on the control socket.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,20 +55,25 @@ pub enum Command {
 /// The status after a command, or the reason why the command failed.
 pub type Reply = Result<Status, String>;
 
-fn ask_exporter(state_dir: &Path, command: &Command) -> io::Result<Reply> {
+fn ask_exporter<T: DeserializeOwned>(state_dir: &Path, request: impl Serialize, timeout: Duration) -> io::Result<T> {
     let mut stream = connect(&state_dir.join(CONTROL_SOCKET))?;
-    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-    stream.write_all(format!("{}\n", serde_json::json!(command)).as_bytes())?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.write_all(format!("{}\n", serde_json::json!(request)).as_bytes())?;
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     serde_json::from_str(&line).map_err(|_| io::Error::other("the exporter is stopping, or is of another version"))
+}
+
+/// Asks the exporter that uses `state_dir` how far the shim works in each GPU process.
+pub fn shim_processes(state_dir: &Path) -> io::Result<Vec<ShimProcess>> {
+    ask_exporter(state_dir, SHIM_QUERY, QUERY_TIMEOUT)
 }
 
 /// Sends the command to the exporter that uses `state_dir`. If none is running, this process carries it out from the
 /// journal.
 pub fn execute(state_dir: &Path, command: Command, context: impl FnOnce() -> Result<Context, String>) -> Reply {
     let failed = |error: &dyn std::fmt::Display| format!("{}: {error}", state_dir.display());
-    match ask_exporter(state_dir, &command) {
+    match ask_exporter(state_dir, &command, REPLY_TIMEOUT) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
         reply => return reply.map_err(|error| failed(&error))?,
     }
@@ -86,6 +96,6 @@ pub fn execute(state_dir: &Path, command: Command, context: impl FnOnce() -> Res
     }
     let context = context()?;
     let (events, _) = mpsc::channel();
-    let link = Arc::new(Link::new(events, clock::now().wall));
+    let link = Arc::new(Link::new(events, context.shim.clone(), clock::now().wall));
     EnforcementLoop::open(context, state_dir, link, Published::default()).execute_offline(command)
 }

@@ -11,6 +11,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::commands::Command;
 use super::launch::{Launch, Offer};
+use crate::collect::shim::Clients;
 use crate::system::clock;
 
 /// A message that wakes the enforcement thread.
@@ -38,6 +39,8 @@ pub(super) struct Shared {
     /// Whether the node should learn of a pause before its next batch.
     pub awaits_pause: bool,
     pub stopping: bool,
+    /// Whether an operator's `restore` is waiting for the enforcement thread.
+    pub is_restore_waiting: bool,
     /// Whether the enforcement thread is busy with a restart. No lease expires meanwhile.
     pub restarting: bool,
     pub offers: Vec<Offer>,
@@ -46,19 +49,28 @@ pub(super) struct Shared {
     pub update: Option<ControlUpdate>,
 }
 
+impl Shared {
+    /// Whether a shim may hold its process. Whoever makes this false frees the shims itself, since the enforcement
+    /// thread may be waiting for an MPS daemon.
+    pub fn allows_pacing(&self) -> bool {
+        self.pause.is_none() && !self.stopping && !self.is_restore_waiting
+    }
+}
+
 /// The other threads' connection to the enforcement thread.
 pub struct Link {
     pub(super) shared: Mutex<Shared>,
     /// Tells the socket thread to stop.
     pub(super) closing: Notify,
+    pub(super) shims: Arc<Clients>,
     events: mpsc::Sender<Event>,
 }
 
 impl Link {
-    pub(super) fn new(events: mpsc::Sender<Event>, now: Timestamp) -> Link {
+    pub(super) fn new(events: mpsc::Sender<Event>, shims: Arc<Clients>, now: Timestamp) -> Link {
         let Timestamp(date_ms) = now;
         let shared = Shared { offset_ms: date_ms - clock::uptime_ms(), ..Shared::default() };
-        Link { shared: Mutex::new(shared), closing: Notify::new(), events }
+        Link { shared: Mutex::new(shared), closing: Notify::new(), shims, events }
     }
 
     /// Returns the present time on the clock that dates the records.
@@ -74,6 +86,9 @@ impl Link {
     /// Passes on whether the aggregator's last receipt says that enforcement is paused.
     pub fn set_pause(&self, pause: Option<Pause>) {
         if std::mem::replace(&mut lock(&self.shared).pause, pause.clone()) != pause {
+            if pause.is_some() {
+                self.shims.free_all();
+            }
             self.send(Event::Wake);
         }
     }
@@ -81,6 +96,12 @@ impl Link {
     /// Whether the node limits anything or is about to, so that a pause is urgent.
     pub fn awaits_pause(&self) -> bool {
         lock(&self.shared).awaits_pause
+    }
+
+    /// Frees every shim, and keeps them free until the enforcement thread has restored the node.
+    pub(super) fn begin_restore(&self) {
+        lock(&self.shared).is_restore_waiting = true;
+        self.shims.free_all();
     }
 
     /// Returns what has changed for the node's findings since the last call.

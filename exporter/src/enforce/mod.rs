@@ -4,9 +4,9 @@
 //! and a cap expires even while the meter is stuck. The meter loop hands that thread a snapshot of the node at the end
 //! of each window, and takes back an update for the node's findings.
 //!
-//! The thread writes each decision to a journal before it acts. It then changes the settings of [`mps`] daemons, offers
-//! limits to clients that start through the [`launch`]er, and has workloads restarted. A second thread answers the
-//! launcher and the operator's [`commands`] on two sockets.
+//! The thread writes each decision to a journal before it acts. It then gives the shims their orders ([`pacing`]),
+//! changes the settings of [`mps`] daemons, offers limits to clients that start through the [`launch`]er, and has
+//! workloads restarted. A second thread answers the launcher and the operator's [`commands`] on two sockets.
 
 pub mod commands;
 mod enforcement_loop;
@@ -16,6 +16,7 @@ mod limit_writer;
 mod link;
 mod mechanisms;
 pub mod mps;
+pub mod pacing;
 mod restart;
 mod simulated;
 mod socket;
@@ -64,7 +65,7 @@ impl Enforcer {
     ) -> io::Result<Enforcer> {
         let context = Context { health: health.clone(), ..context.clone() };
         let (events, inbox) = mpsc::channel();
-        let link = Arc::new(Link::new(events, now));
+        let link = Arc::new(Link::new(events, context.shim.clone(), now));
         let open_loop = {
             let context = context.clone();
             let state_dir = state_dir.to_owned();
@@ -78,6 +79,7 @@ impl Enforcer {
         let thread = threads::spawn("control", move || {
             // A panic is a crash like any other, which the journal puts right.
             while catch_unwind(AssertUnwindSafe(|| enforcement_loop.run(&inbox))).is_err() {
+                thread_link.shims.free_all();
                 if lock(&thread_link.shared).stopping {
                     return;
                 }
@@ -118,6 +120,7 @@ impl Enforcer {
     /// Returns once the thread has removed its limits and ended.
     pub fn stop(&mut self) {
         lock(&self.link.shared).stopping = true;
+        self.link.shims.free_all();
         self.link.send(Event::Wake);
         self.link.closing.notify_one();
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {

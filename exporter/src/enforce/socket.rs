@@ -3,10 +3,7 @@
 //!
 //! They are separate because the launcher's socket is mounted into containers, where anyone can be root.
 
-use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::rc::Rc;
@@ -18,47 +15,31 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::task::{JoinSet, LocalSet};
 
+use super::commands::{Command, SHIM_QUERY};
 use super::launch::LaunchHandler;
 use super::link::{Event, Link};
 use crate::collect::context::Context;
+use crate::system::socket;
 
 /// The launcher's socket. It has a folder of its own for containers to mount, since a mount of the socket itself
 /// would not survive a restart of the exporter.
 pub const LAUNCH_SOCKET: &str = "launch/launch.sock";
 /// The socket for an operator's commands. It is in the spool's folder, which only its owner can enter.
 pub const CONTROL_SOCKET: &str = "spool/control.sock";
-const MAX_PATH_BYTES: usize = 107;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Further connections wait to be accepted.
 const MAX_CONNECTIONS: usize = 128;
 
-/// Calls `open` with a path that fits a socket address. A deep folder is reached through a file descriptor.
-fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    if path.as_os_str().len() > MAX_PATH_BYTES
-        && let Some(folder) = path.parent()
-        && let Some(name) = path.file_name()
-    {
-        let folder = File::open(folder)?;
-        return open(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name));
-    }
-    open(path)
-}
-
 /// Connects to one of the sockets, however long its path is.
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    with_short_path(path, |path| UnixStream::connect(path))
+    socket::with_short_path(path, |path| UnixStream::connect(path))
 }
 
 fn bind(path: &Path, mode: u32) -> io::Result<tokio::net::UnixListener> {
-    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
-        fs::create_dir(folder).and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))?;
-    }
     // This process holds the spool's lock, so nobody listens on a socket that is already there.
-    let _ = fs::remove_file(path);
-    let listener = with_short_path(path, |path| UnixListener::bind(path))?;
-    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    let listener = socket::replace(path, mode, |path| UnixListener::bind(path))?;
     listener.set_nonblocking(true)?;
     tokio::net::UnixListener::from_std(listener)
 }
@@ -88,16 +69,27 @@ async fn serve<F: Future<Output = Option<()>> + 'static>(
 }
 
 async fn handle_launch(mut stream: tokio::net::UnixStream, handler: Rc<LaunchHandler>) -> Option<()> {
-    let pid = stream.peer_cred().ok()?.pid()?.try_into().ok()?;
+    let credentials = stream.peer_cred().ok()?;
+    let pid = credentials.pid()?.try_into().ok()?;
     let request = read_request(&mut stream).await?;
-    let response = serde_json::json!(handler.respond(pid, &request).await);
+    let response = serde_json::json!(handler.respond(pid, credentials.uid(), &request).await);
     stream.write_all(format!("{response}\n").as_bytes()).await.ok()
 }
 
-/// Hands the command and its connection to the enforcement thread, which writes the reply.
+/// Hands the command and its connection to the enforcement thread, which writes the reply. A query about the shim is
+/// answered here.
 async fn forward_command(mut stream: tokio::net::UnixStream, link: Arc<Link>) -> Option<()> {
-    let command = read_request(&mut stream).await?;
-    link.send(Event::Command(command, stream.into_std().ok()?));
+    let request: serde_json::Value = read_request(&mut stream).await?;
+    if request == SHIM_QUERY {
+        let reply = serde_json::json!(link.shims.status.lock().processes);
+        return stream.write_all(format!("{reply}\n").as_bytes()).await.ok();
+    }
+    let command = serde_json::from_value(request).ok()?;
+    let stream = stream.into_std().ok()?;
+    if matches!(command, Command::Restore { .. }) {
+        link.begin_restore();
+    }
+    link.send(Event::Command(command, stream));
     Some(())
 }
 

@@ -8,8 +8,13 @@ use nix::time::ClockId;
 
 /// Returns the time since boot, including suspends. It is the same clock for every process.
 pub fn uptime_ms() -> i64 {
+    (uptime_ns() / 1_000_000) as i64
+}
+
+/// Returns the same time in nanoseconds, as the shim's pages have it.
+pub fn uptime_ns() -> u64 {
     let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every supported kernel has CLOCK_BOOTTIME");
-    Duration::from(uptime).as_millis() as i64
+    Duration::from(uptime).as_nanos() as u64
 }
 
 /// Reads the wall clock and the uptime together.

@@ -7,6 +7,7 @@ pub(crate) mod clock;
 pub mod file;
 pub mod health;
 pub mod published;
+pub(crate) mod socket;
 pub(crate) mod state_file;
 #[cfg(any(test, feature = "test-hooks"))]
 pub mod watch;

@@ -8,3 +8,9 @@ pub const MAX_MEMORY_BYTES: u64 = 1 << 41;
 pub const MAX_ENERGY_MJ: u64 = 1 << 62;
 /// No MIG device has more compute or memory slices than this.
 pub const MAX_SLICES: u32 = 64;
+/// No report of a shim has more launches than this. A busy process makes as many in about two years.
+pub const MAX_REPORTED_LAUNCHES: u64 = 1 << 40;
+/// No kernel, burst or wait that a shim reports has lasted for more than a day.
+pub const MAX_KERNEL_NS: u64 = 86_400_000_000_000;
+/// No report of a shim has more holds than this.
+pub const MAX_HOLDS: usize = 4_096;

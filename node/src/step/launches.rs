@@ -50,10 +50,18 @@ fn paced_us(report: &LaunchReport) -> Option<u64> {
 }
 
 impl Node {
+    fn named_device(&self, device: &str) -> Option<&DeviceState> {
+        let mut states = self.inventory.devices.values();
+        states.find(|state| is_named(state.device.uuid.as_str(), device) || named_instance(state, device).is_some())
+    }
+
+    /// Returns whether the node has read the device that a report would name in this way.
+    pub fn has_device(&self, device: &str) -> bool {
+        self.named_device(device).is_some()
+    }
+
     fn locate(&self, report: &LaunchReport) -> Option<Location> {
-        let state = self.inventory.devices.values().find(|state| {
-            is_named(state.device.uuid.as_str(), &report.device) || named_instance(state, &report.device).is_some()
-        })?;
+        let state = self.named_device(&report.device)?;
         let gpu = state.device.uuid.clone();
         let slice = named_slice(state, &report.device);
         let sender = &report.sender.workload;

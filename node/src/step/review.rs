@@ -8,8 +8,13 @@ use crate::goodput::targets::{ScrapeTarget, targets};
 use crate::input::time::{Now, gap_ms};
 
 impl Node {
+    /// Returns whether a tick at this uptime brings a review.
+    pub fn is_review_due(&self, uptime_ms: i64) -> bool {
+        uptime_ms >= self.review_due_ms
+    }
+
     pub(super) fn tick(&mut self, uptime_ms: i64) -> Output {
-        let is_review_due = uptime_ms >= self.review_due_ms;
+        let is_review_due = self.is_review_due(uptime_ms);
         let has_asked = std::mem::take(&mut self.awaits_host_figures);
         if is_review_due && self.has_host_figures && !has_asked {
             let processes = self.contention.processes_to_read(&self.config, uptime_ms);

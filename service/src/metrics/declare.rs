@@ -88,12 +88,13 @@ impl Metric {
     }
 }
 
-/// Declares a constant for each metric, and `ALL`, which lists them.
+/// Declares a constant for each metric, and `ALL`, which lists them. A metric that is declared elsewhere is added to
+/// the list with `+ PATH;` at the end.
 #[macro_export]
 macro_rules! declare_metrics {
-    ($($constant:ident = $name:literal [$($label:ident),*] $help:literal;)*) => {
+    ($($constant:ident = $name:literal [$($label:ident),*] $help:literal;)* $(+ $other:path;)*) => {
         $(pub const $constant: $crate::metrics::Metric =
             $crate::metrics::Metric { name: $name, labels: &[$(stringify!($label)),*], help: $help };)*
-        pub const ALL: &[$crate::metrics::Metric] = &[$($constant),*];
+        pub const ALL: &[$crate::metrics::Metric] = &[$($constant,)* $($other,)*];
     };
 }

@@ -2,10 +2,11 @@
 
 mod device;
 mod node;
+mod shim;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ use gpuledger_service::program::folders;
 use serde::Serialize;
 
 use super::live::{Live, LiveArgs};
+use crate::collect::process::Proc;
+use crate::collect::shim::coverage;
 use crate::daemon::Runner;
 use crate::system::clock;
 
@@ -36,7 +39,7 @@ pub struct DoctorArgs {
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
-    /// Check that the exporter could keep its state in this folder. Nothing is written to it
+    /// Check that the exporter could keep its state in this folder, and ask the one that does about the shim. Nothing is written to it
     #[arg(long, value_name = "DIR", env = "GPULEDGER_STATE_DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -138,12 +141,12 @@ impl Samples {
 }
 
 pub fn run(args: DoctorArgs) -> anyhow::Result<()> {
+    let state_dir = args.state_dir.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
     let Examination { is_simulated, mut node_checks, device_sections } = match start(&args.live) {
-        Ok(live) => examine(live),
+        Ok(live) => examine(live, &state_dir),
         Err(failed) => Examination { node_checks: vec![failed], ..Examination::default() },
     };
-    let state_dir = args.state_dir.unwrap_or_else(|| folders::default_folder("gpuledger-exporter"));
-    node_checks.extend([node::clock(), node::state_folder(&state_dir)]);
+    node_checks.extend([node::clock(), node::state_folder(&state_dir), shim::loads()]);
     let mut sections = vec![Section { subject: "This node".to_owned(), checks: node_checks }];
     sections.extend(device_sections);
 
@@ -196,7 +199,7 @@ fn sample(live: &mut Live, runner: &mut Runner) -> Samples {
     }
 }
 
-fn examine(mut live: Live) -> Examination {
+fn examine(mut live: Live, state_dir: &Path) -> Examination {
     let mut runner = live.runner(clock::now(), false);
     let Samples { mut by_index, passed_through } = sample(&mut live, &mut runner);
     for device in runner.node().inventory().devices.values() {
@@ -207,7 +210,9 @@ fn examine(mut live: Live) -> Examination {
     }
 
     let driver = runner.driver();
-    let node_checks = node::checks(&live.context, &driver, runner.node());
+    let mut node_checks = node::checks(&live.context, &driver, runner.node());
+    let proc = Proc::new(live.context.proc_root.clone());
+    node_checks.extend(shim::coverage(&proc, &coverage::listed_processes(runner.node()), state_dir));
     let mut device_sections = Vec::new();
     for index in 0..driver.device_count {
         device_sections.push(device::section(index, &by_index.remove(&index).unwrap_or_default()));

@@ -27,10 +27,10 @@ use gpuledger_service::threads::lock;
 use self::apply::Attempt;
 use self::observe::ObservedLimits;
 use self::restart::RestartCause;
-use super::ControlStatus;
 use super::journal::Journal;
 use super::limit_writer::Target;
 use super::link::{Event, Link};
+use super::{ControlStatus, pacing};
 use crate::collect::context::Context;
 use crate::collect::process::Proc;
 use crate::system::published::Published;
@@ -193,17 +193,27 @@ impl EnforcementLoop {
 
     /// Removes every limit at once, also where an earlier attempt has failed.
     fn restore(&mut self, reason: &str, config: &Config) {
+        lock(&self.link.shared).is_restore_waiting = false;
         self.controller.withdraw(|_| true, reason, self.link.now());
         self.attempts.clear();
         self.reconcile(config);
     }
 
-    /// Brings the journal, the launcher, the daemons and the status into line with the controller, in that order.
+    /// Gives the shims their orders. There are none while the journal cannot be written.
+    fn pace(&self, config: &Config) {
+        let may_hold = self.mode(config) == EffectiveMode::Enforce && self.journal_error.is_none();
+        let orders = if may_hold { self.controller.pace_orders() } else { Vec::new() };
+        pacing::apply(&self.link, &orders, config);
+    }
+
+    /// Brings the journal, the shims, the launcher, the daemons and the status into line with the controller, in that order.
     fn reconcile(&mut self, config: &Config) {
         let mut ended = self.save_journal();
+        self.pace(config);
         self.update_offers();
         self.apply_caps(config);
         ended.extend(self.save_journal());
+        self.pace(config);
         self.update_offers();
         self.publish(ended, config);
     }

@@ -57,10 +57,13 @@ impl LaunchHandler {
         (Owner { workload: workload.clone(), tenant }, is_described)
     }
 
-    /// Returns the limits for the process `pid`, which the kernel names as the sender of `request`.
-    pub async fn respond(&self, pid: u32, request: &LaunchRequest) -> LaunchResponse {
+    /// Returns the limits for the process `pid` of the user `uid`, which the kernel names as the sender of `request`.
+    pub async fn respond(&self, pid: u32, uid: u32, request: &LaunchRequest) -> LaunchResponse {
         let process = self.resolver.borrow_mut().identify(pid, clock::uptime_ms());
         self.resolver.borrow_mut().forget_before(i64::MAX);
+        if let Some(outcome) = request.shim {
+            self.link.shims.note_launch(process.clone(), uid, outcome);
+        }
         let file = self.config.get();
         let config = &file.config;
 

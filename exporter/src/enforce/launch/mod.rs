@@ -2,6 +2,7 @@
 //! response. A launcher in an old image may talk to a new exporter, so these messages only ever gain fields.
 
 mod handler;
+pub mod shim;
 mod variables;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(super) use self::handler::LaunchHandler;
 pub use self::variables::variables;
 use super::limit_writer::Target;
 use super::mps::Limits;
+use crate::collect::shim::LaunchOutcome;
 
 /// Marks a process that the launcher started, and so one whose restart would put it under a cap.
 pub const MARK_VARIABLE: &str = "GPULEDGER_LAUNCHED";
@@ -31,6 +33,8 @@ pub struct LaunchRequest {
     /// Whether the sender is a task prolog, which ends before the task begins.
     #[serde(rename = "for_another")]
     pub is_task_prolog: bool,
+    /// What came of loading the CUDA shim, if the launcher was asked to.
+    pub shim: Option<LaunchOutcome>,
 }
 
 /// The limits that the launcher is to start its command with. The default has none.

@@ -10,7 +10,6 @@ mod transport;
 
 use std::sync::{Arc, Mutex};
 
-use gpuledger_service::config::CONFIG_RELOAD;
 use gpuledger_service::metrics::Metric;
 use gpuledger_service::threads::lock;
 use opentelemetry::KeyValue;
@@ -49,7 +48,7 @@ struct Declaration {
 /// Returns every metric that is pushed: ours, and then those of OpenTelemetry's conventions for hardware.
 fn declarations() -> Vec<Declaration> {
     let mut declarations = Vec::new();
-    for metric in catalogue::ALL.iter().chain([&CONFIG_RELOAD]) {
+    for metric in catalogue::ALL {
         let kind = if metric.name.ends_with("_total") { Kind::Counter } else { Kind::Gauge };
         declarations.push(Declaration { metric, kind, unit: "" });
     }

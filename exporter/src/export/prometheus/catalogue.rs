@@ -167,6 +167,12 @@ gpuledger_service::declare_metrics! {
         "The tenant's workloads whose MPS clients were terminated for a change of cap.";
     CONTROL_UNRESTORED = "gpuledger_control_unrestored_settings" []
         "The MPS servers and namespaces whose limits should have been restored, and are not yet.";
+    SHIM_PROCESSES = "gpuledger_shim_processes" [state]
+        "The number of GPU processes in which the CUDA shim is connected, or in each state that keeps it from some of its work. A node where nobody uses the shim has no such series.";
+    SHIM_CONNECTIONS = "gpuledger_shim_connections_total" [outcome]
+        "The connections to the shim's socket, by outcome: accepted, too_many, other_version, bad_page, invalid or failed.";
+    SHIM_STARTS = "gpuledger_shim_starts_total" [outcome]
+        "The commands that the launcher was asked to start with the shim, by outcome: loaded, no_driver, cannot_load, bypassed or other.";
     SOURCE_UP = "gpuledger_source_up" [source]
         "This is 1 if the last attempt to use the source succeeded. A source is a scheduler, or another service or file in use.";
     SOURCE_ERRORS = "gpuledger_source_errors_total" [source]
@@ -197,4 +203,5 @@ gpuledger_service::declare_metrics! {
         "The spool files that failed their checksum and were dropped.";
     SPOOL_ERRORS = "gpuledger_spool_write_errors_total" []
         "The flushes that could not be written in full.";
+    + gpuledger_service::config::CONFIG_RELOAD;
 }

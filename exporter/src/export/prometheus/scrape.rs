@@ -49,6 +49,7 @@ impl Metrics {
         statuses::encode_progress(sink, progress, &totals.progress_without_gpu)?;
         totals.goodput.encode(sink)?;
         control::encode(sink, &self.statuses.control.lock())?;
+        statuses::encode_shim(sink, &self.statuses.shim.lock())?;
         hardware::encode_topology(sink, &totals.topology)?;
         statuses::encode_sources(sink, &self.statuses.sources())?;
         encode_findings(&FINDINGS, sink, &totals.findings, finding_labels)?;

@@ -11,6 +11,7 @@ use super::device::Quantity;
 use crate::collect::context::Context;
 use crate::collect::host;
 use crate::collect::progress::ProgressStatus;
+use crate::collect::shim::ShimStatus;
 use crate::delivery::push::PushStatus;
 use crate::delivery::spool::SpoolStatus;
 use crate::enforce::ControlStatus;
@@ -24,6 +25,7 @@ pub struct Statuses {
     /// This is `None` where it is not known, or does not matter.
     pub in_host_pid_namespace: Option<bool>,
     pub progress: Published<ProgressStatus>,
+    pub shim: Published<ShimStatus>,
     pub spool: Published<SpoolStatus>,
     pub push: Published<PushStatus>,
     pub control: Published<ControlStatus>,
@@ -49,6 +51,7 @@ impl Statuses {
         Statuses {
             // Without a driver there are no processes to be hidden.
             in_host_pid_namespace: if has_driver { host::in_host_pid_namespace() } else { None },
+            shim: context.shim.status.clone(),
             collector_health: context.health.clone(),
             ..Statuses::default()
         }
@@ -82,6 +85,16 @@ pub(super) fn encode_progress(
         messages.insert([source, "no_gpu"], count);
     }
     PROGRESS_MESSAGES.encode(sink, messages.into_iter().map(|(labels, count)| (labels, count as f64)))
+}
+
+pub(super) fn encode_shim(sink: &mut impl Sink, status: &ShimStatus) -> fmt::Result {
+    let mut processes = BTreeMap::new();
+    for process in &status.processes {
+        *processes.entry(process.state.into()).or_default() += 1;
+    }
+    encode_outcomes(sink, &SHIM_PROCESSES, &processes)?;
+    encode_outcomes(sink, &SHIM_CONNECTIONS, &status.connections)?;
+    SHIM_STARTS.encode(sink, status.launches.iter().map(|(&outcome, &count)| ([outcome.into()], count as f64)))
 }
 
 pub(super) fn encode_outcomes(

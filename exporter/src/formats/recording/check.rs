@@ -5,9 +5,13 @@ use std::ops::Range;
 
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_node::Input;
-use gpuledger_node::input::limits::{MAX_DEVICES, MAX_ENERGY_MJ, MAX_MEMORY_BYTES, MAX_SLICES};
+use gpuledger_node::input::launches::LaunchReport;
+use gpuledger_node::input::limits::{
+    MAX_DEVICES, MAX_ENERGY_MJ, MAX_HOLDS, MAX_KERNEL_NS, MAX_MEMORY_BYTES, MAX_REPORTED_LAUNCHES, MAX_SLICES,
+};
 use gpuledger_node::input::reading::{Activity, GpuInstance, Layout, Memory, Process, Reading};
 use gpuledger_node::input::view::{MemoryAmount, NEVER_MS, ViewSnapshot};
+use gpuledger_shim_pages::counters::RING_TICKS;
 
 use super::Header;
 
@@ -63,6 +67,7 @@ pub(super) fn input(input: &Input) -> Checked {
         Input::Progress(progress) => {
             require(progress.message.is_plausible(), "its progress report has a figure that is out of range")?;
         }
+        Input::Launches(report) => launch_report(report)?,
         Input::Host(processes) => {
             for (_, figures) in processes {
                 uptime(figures.read_at_ms)?;
@@ -71,6 +76,25 @@ pub(super) fn input(input: &Input) -> Checked {
         _ => {}
     }
     Ok(())
+}
+
+fn launch_report(report: &LaunchReport) -> Checked {
+    let LaunchReport { launches, mix, ticks, holds, .. } = report;
+    let mut counts = mix.iter().map(|(_, launches)| launches).chain([launches]);
+    require(counts.all(|&count| count <= MAX_REPORTED_LAUNCHES), "it has more launches than a process can make")?;
+    require(mix.is_sorted_by(|earlier, later| earlier.0 < later.0), "its mix of kernels is not in order")?;
+    require(ticks.len() <= RING_TICKS && holds.len() <= MAX_HOLDS, "it has more ticks or holds than a shim gives")?;
+
+    let end_us = report.uptime_ms * 1_000;
+    let tick_times = ticks.iter().map(|tick| tick.at_us);
+    let are_ticks_in_order = [0].into_iter().chain(tick_times).chain([end_us]).is_sorted();
+    require(are_ticks_in_order, "its ticks are not in order, or are later than the report")?;
+    let hold_times = holds.iter().flat_map(|hold| [hold.start, hold.end]);
+    let are_holds_in_order = [0].into_iter().chain(hold_times).chain([end_us]).is_sorted();
+    require(are_holds_in_order, "its holds are not in order, or are later than the report")?;
+
+    let mut timings = ticks.iter().filter_map(|tick| tick.timing);
+    require(timings.all(|timing| (1..=MAX_KERNEL_NS).contains(&timing.duration_ns)), "a kernel's time is out of range")
 }
 
 fn scheduler_view(ViewSnapshot { view, stuck_since_ms }: &ViewSnapshot) -> Checked {
