@@ -1,7 +1,8 @@
 -- How much of the time that each tenant held did it get something for? The report measures use at six levels:
 -- held (the GPU was kept from others), resident (the tenant had a process on it), active (a kernel ran), SM-active (its
 -- multiprocessors were busy), tensor-active (its tensor cores were busy), and productive (the workload reported
--- progress that was kept).
+-- progress that was kept). For workloads that report no progress but have the CUDA shim, it also gives the share of the
+-- time in which the shim reported work on the GPU.
 --
 -- Parameters
 --   by   'tenant' (the default), or 'workload' for a row for each workload
@@ -21,7 +22,8 @@ levels AS (
            sum(tensor_active_gpu_hours) AS tensor_active, sum(tensor_known_gpu_hours) AS tensor_known,
            sum(productive_gpu_hours) AS productive, sum(reported_gpu_hours) AS reported,
            sum(productive_gpu_hours) FILTER (cost IS NOT NULL) AS priced_productive,
-           sum(cost * reported_gpu_hours / nullif(gpu_hours, 0)) AS cost_of_reported
+           sum(cost * reported_gpu_hours / nullif(gpu_hours, 0)) AS cost_of_reported,
+           sum(shim_launching_gpu_hours) AS launching, sum(shim_known_gpu_hours) AS launching_known
     FROM daily_goodput
     WHERE CASE WHEN coalesce(getvariable('by'), 'tenant') IN ('tenant', 'workload') THEN true
                ELSE error('by is tenant or workload') END
@@ -50,6 +52,8 @@ SELECT levels.month, levels.tenant, workload,
        (100 * productive / nullif(reported, 0))::DECIMAL(24, 1) AS productive_percent,
        (cost_of_active_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,
        (cost_of_reported / nullif(priced_productive, 0))::DECIMAL(24, 4) AS cost_per_productive_gpu_hour,
-       currency, active_basis, simulated
+       currency, active_basis, simulated,
+       (held - launching_known)::DECIMAL(24, 6) AS launching_unknown_gpu_hours,
+       (100 * launching / nullif(launching_known, 0))::DECIMAL(24, 1) AS launching_percent
 FROM levels LEFT JOIN bases ON bases.month = levels.month AND bases.tenant = levels.tenant AND basis_workload IS NOT DISTINCT FROM workload
 ORDER BY levels.month, levels.tenant, workload

@@ -68,6 +68,9 @@ def build() -> Dashboard:
     }
     outcomes = {"{{outcome}}": total(rate(REPORTED, THIS_TENANT), "outcome")}
     work = {"{{counted}}": total(rate("tenant_reported_work", THIS_TENANT), "counted")}
+    shimmed = "Only workloads that have the shim are counted, as it reports them."
+    launches = {"launches": total(rate("tenant_kernel_launches", THIS_TENANT))}
+    launch_states = {"{{state}}": total(rate("tenant_reported_launch_state_gpu_seconds", THIS_TENANT), "state")}
     # Both series are by workload, so that the cost of the tenant's training is not charged to its tokens.
     tokens = rate("workload_reported_work", THIS_TENANT, 'counted="tokens"')
     cost = total(f"{rate('workload_reported_cost', THIS_TENANT)} and ignoring (currency, counted) {tokens}", "currency")
@@ -106,6 +109,15 @@ def build() -> Dashboard:
                     "Cost of a million tokens",
                     "This is an estimate from the nodes' own rates, and not a bill.",
                     token_cost,
+                ),
+            ],
+            [
+                graph("Launches per second", f"The unit is kernels and graphs. {shimmed}", launches),
+                graph(
+                    "Time by launch state",
+                    f"The unit is GPUs. {shimmed} Those that report their progress are left out.",
+                    launch_states,
+                    stacked=True,
                 ),
             ],
         ],

@@ -28,11 +28,34 @@ tallied AS (
     FROM goodput_quarter JOIN (SELECT DISTINCT from_ms, until_ms FROM held) ON start_ms >= from_ms AND start_ms < until_ms
     GROUP BY ALL
 ),
+-- The time in each launch state is in a row of its own, whose kind is `KIND/STATE`.
+launch_states AS (
+    SELECT from_ms, cluster, node, split_part(workload_kind, '/', 1) AS workload_kind, workload_id,
+           split_part(workload_kind, '/', 2) AS state, watched_part_ms AS part_ms
+    FROM tallied
+    WHERE contains(workload_kind, '/')
+),
+launched AS (
+    SELECT from_ms, cluster, node, workload_kind, workload_id, sum(part_ms) AS shim_known,
+           coalesce(sum(part_ms) FILTER (state = 'launching'), 0) AS shim_launching,
+           coalesce(sum(part_ms) FILTER (state = 'startup'), 0) AS shim_startup,
+           coalesce(sum(part_ms) FILTER (state = 'waiting'), 0) AS shim_waiting,
+           coalesce(sum(part_ms) FILTER (state = 'idle'), 0) AS shim_idle,
+           coalesce(sum(part_ms) FILTER (state = 'stall'), 0) AS shim_stall,
+           coalesce(sum(part_ms) FILTER (state = 'contention'), 0) AS shim_contention,
+           coalesce(sum(part_ms) FILTER (state = 'paced'), 0) AS shim_paced
+    FROM launch_states
+    GROUP BY ALL
+),
 joined AS (
     SELECT *, share / 18144e9 AS to_hours,
            nullif(productive_part_ms + startup_part_ms + checkpoint_part_ms + redone_part_ms + stall_part_ms + fault_part_ms
-                  + contention_part_ms + idle_part_ms + late_part_ms, 0) AS reported
-    FROM shared_out LEFT JOIN tallied USING (from_ms, cluster, node, workload_kind, workload_id)
+                  + contention_part_ms + idle_part_ms + late_part_ms, 0) AS reported,
+           -- A workload's own reports win over what its launches show.
+           CASE WHEN reported IS NULL THEN to_hours END AS shim_to_hours
+    FROM shared_out
+    LEFT JOIN tallied USING (from_ms, cluster, node, workload_kind, workload_id)
+    LEFT JOIN launched USING (from_ms, cluster, node, workload_kind, workload_id)
 )
 
 SELECT joined.month, day, tenant, nullif(cluster, '') AS cluster, nullif(node, '') AS node, workload_kind, workload_id, workload,
@@ -55,5 +78,13 @@ SELECT joined.month, day, tenant, nullif(cluster, '') AS cluster, nullif(node, '
        unit, steps * share AS steps, requests * share AS requests, tokens * share AS tokens,
        judged_requests * share AS judged_requests, good_requests * share AS good_requests,
        judged_tokens * share AS judged_tokens, good_tokens * share AS good_tokens,
-       cost_minor_units::DECIMAL(28, 0) * minor_unit AS cost, currency, simulated
+       cost_minor_units::DECIMAL(28, 0) * minor_unit AS cost, currency, simulated,
+       coalesce(shim_known * shim_to_hours, 0) AS shim_known_gpu_hours,
+       shim_launching * shim_to_hours AS shim_launching_gpu_hours,
+       shim_startup * shim_to_hours AS shim_startup_gpu_hours,
+       shim_waiting * shim_to_hours AS shim_waiting_gpu_hours,
+       shim_idle * shim_to_hours AS shim_idle_gpu_hours,
+       shim_stall * shim_to_hours AS shim_stall_gpu_hours,
+       shim_contention * shim_to_hours AS shim_contention_gpu_hours,
+       shim_paced * shim_to_hours AS shim_paced_gpu_hours
 FROM joined, statement_month

@@ -19,7 +19,7 @@ macro_rules! reports {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../queries/", $name, ".sql")))),*] };
 }
 /// The name and the SQL of each built-in report.
-const REPORTS: [(&str, &str); 14] = reports![
+const REPORTS: [(&str, &str); 15] = reports![
     "monthly_chargeback",
     "daily_cost",
     "top_workloads",
@@ -27,6 +27,7 @@ const REPORTS: [(&str, &str); 14] = reports![
     "goodput",
     "training_goodput",
     "serving_goodput",
+    "launch_goodput",
     "energy",
     "quota_and_fair_share",
     "noisy_neighbours",

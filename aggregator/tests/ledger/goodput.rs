@@ -3,7 +3,7 @@
 use gpuledger_model::units::Parts;
 use gpuledger_model::usage::goodput::Count::{self, *};
 use gpuledger_model::usage::goodput::Outcome::{self, *};
-use gpuledger_model::usage::goodput::{GoodputEntry, Tally};
+use gpuledger_model::usage::goodput::{GoodputEntry, LaunchState, Tally};
 use gpuledger_model::wire;
 use gpuledger_model::wire::report::NodeReport;
 use gpuledger_model::workload::WorkloadKind;
@@ -66,4 +66,31 @@ fn tallies_count_once_and_give_what_is_worked_out_by_hand_both_before_and_after_
             folder.run("close --month 2025-10");
         }
     }
+}
+
+#[test]
+fn launch_states_reach_the_reports_and_leave_the_productive_share_unknown() {
+    let folder = TestFolder::new(&format!("{LENIENT}{}", flat_rate("60")), [exclusive("T4", "mute", NOON, 10)]);
+    for (spool, start) in [(1, NOON), (2, "2025-10-10 12:05")] {
+        let mut goodput = vec![entry("plain", &[], &[]), entry("train", &[(Productive, 4)], &[(Steps, 1.0)])];
+        for entry in &mut goodput {
+            let minutes = [(LaunchState::Launching, 2), (LaunchState::Idle, 1), (LaunchState::Paced, 1)];
+            entry.tally.launch_states =
+                minutes.map(|(state, length)| (state, length * MINUTE as u64 * Parts::DEVICE.0)).into();
+        }
+        let spans = ["plain", "train"].map(|name| exclusive(&format!("H100#{name}"), name, start, 5));
+        let mut batch = encoded_batch(spool, 1, []);
+        let report = NodeReport { goodput, ..crate::fleet::report("n1", 0) };
+        batch.body = wire::encode(&origin(), &spans, Some(&report)).unwrap();
+        send(&folder.open_ledger(), &[batch]);
+    }
+
+    let levels = "workload resident_percent launching_percent launching_unknown_gpu_hours productive_percent";
+    assert_eq!(
+        folder.rows("goodput --set by=workload --month 2025-10", levels),
+        ["mute null null 0.166667 null", "plain 80.0 50.0 0.033333 null", "train 80.0 null 0.166667 100.0"]
+    );
+    let states =
+        "workload launching_percent idle_percent paced_percent stall_percent cost_per_launching_gpu_hour basis";
+    assert_eq!(folder.rows("launch_goodput --month 2025-10", states), ["plain 50.0 25.0 25.0 0.0 120.0000 reported"]);
 }

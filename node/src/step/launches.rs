@@ -84,8 +84,8 @@ impl Node {
             return Output::from_observation(Observation::LaunchesWithoutGpu);
         };
         if let Some(slice) = &slice {
-            self.reported.note_report(&gpu, slice, &owner, report, &self.config.meter);
             self.shim_clients.note(SliceId { gpu: gpu.clone(), slice: slice.clone() }, &owner, report);
+            self.reported.note_report(&self.inventory.devices[&gpu], slice, &owner, report, &self.config.meter);
             if is_listed {
                 self.contention.note_launches(&gpu, slice, &owner, report);
             }

@@ -27,9 +27,9 @@ impl Node {
         let span = if is_gap { None } else { self.meter.observe_divided(&reading, shares) };
 
         let device = &self.inventory.devices[&reading.device.uuid];
+        self.reported.note_span(span.as_ref(), device, &self.config.meter);
         if let Some(span) = &span {
             self.goodput.book(span, device, &self.config);
-            self.reported.note_span(span, device, &self.config.meter);
             if self.flushing != Flushing::Never {
                 self.unspooled.spans.add(span.clone());
             }

@@ -82,6 +82,12 @@ fn table_row(page: &Page, row: &GoodputRow) -> Markup {
                         " · " (number(cost, 2)) "\u{a0}" (row.currency) " per active hour"
                     }
                 }
+                @if let Some(percent) = row.launching_percent {
+                    small {
+                        "Launching for " (number(percent, 0)) "% of the "
+                        (number(row.held_gpu_hours - row.launching_unknown_gpu_hours, 2)) " GPU-hours that the shim reported"
+                    }
+                }
             }
             @for (level, (percent, unknown_hours)) in LEVELS.into_iter().zip(figures) {
                 (level_cell(level, percent, unknown_hours, row.held_gpu_hours))

@@ -1,8 +1,12 @@
 //! Adds the goodput that batches report for their workloads to the table `goodput_quarter`.
+//!
+//! The table has a column for each outcome, but none for the launch states. Each of those has a row of its own, whose
+//! `workload_kind` is `KIND/STATE` and whose `watched_part_ms` is the time in that state. No usage has such a kind, so a
+//! query that joins on the workload never counts these rows by mistake.
 
 use duckdb::appender_params_from_iter;
 use duckdb::types::Value;
-use gpuledger_model::usage::goodput::{Count, GoodputEntry, Outcome};
+use gpuledger_model::usage::goodput::{Count, GoodputEntry, Outcome, Tally};
 use gpuledger_model::wire::{Batch, Origin};
 use strum::VariantArray;
 
@@ -11,8 +15,8 @@ use crate::store::staging::stage;
 use crate::store::{StoreError, Transaction};
 
 /// Returns the values of a row, in the order of the table's columns.
-fn row(origin: &Origin, GoodputEntry { quarter, kind, id, tally }: &GoodputEntry) -> Vec<Value> {
-    let texts = [&*origin.cluster, &origin.node, (*kind).into(), id].map(|text| Value::Text(text.to_owned()));
+fn row(origin: &Origin, entry: &GoodputEntry, kind: &str, tally: &Tally) -> Vec<Value> {
+    let texts = [&*origin.cluster, &origin.node, kind, &entry.id].map(|text| Value::Text(text.to_owned()));
     let unit = tally.unit.as_ref().map_or(Value::Null, |unit| Value::Text(unit.to_string()));
     let outcomes = Outcome::VARIANTS.iter().map(|outcome| tally.outcomes.get(outcome).copied().unwrap_or(0));
     // `Entry::is_valid` has bounded each time well below 2^63.
@@ -21,7 +25,18 @@ fn row(origin: &Origin, GoodputEntry { quarter, kind, id, tally }: &GoodputEntry
     let counts = Count::VARIANTS
         .iter()
         .map(|count| tally.counts.get(count).map_or(Value::Null, |&amount| Value::Double(amount)));
-    texts.into_iter().chain([Value::BigInt(quarter.0), unit]).chain(times).chain(counts).collect()
+    texts.into_iter().chain([Value::BigInt(entry.quarter.0), unit]).chain(times).chain(counts).collect()
+}
+
+/// Returns the entry's own row, and one for each of its launch states.
+fn rows(origin: &Origin, entry: &GoodputEntry) -> Vec<Vec<Value>> {
+    let kind: &str = entry.kind.into();
+    let mut rows = vec![row(origin, entry, kind, &entry.tally)];
+    for (state, &watched) in &entry.tally.launch_states {
+        let kind_and_state = format!("{kind}/{}", <&str>::from(state));
+        rows.push(row(origin, entry, &kind_and_state, &Tally { watched, ..Tally::default() }));
+    }
+    rows
 }
 
 /// Returns the names of the columns that are added up.
@@ -40,7 +55,7 @@ impl Transaction<'_> {
             }
         }
         let Some(from) = entries.iter().map(|(_, entry)| entry.quarter).min() else { return Ok(()) };
-        let rows = entries.iter().map(|(origin, entry)| appender_params_from_iter(row(origin, entry)));
+        let rows = entries.iter().flat_map(|(origin, entry)| rows(origin, entry)).map(appender_params_from_iter);
         stage(self.connection, "arrived_goodput AS FROM goodput_quarter LIMIT 0", rows)?;
 
         let columns = summed_columns();

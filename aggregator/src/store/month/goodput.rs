@@ -40,6 +40,9 @@ pub struct GoodputRow {
     /// How the activity was obtained. Several bases are separated by spaces.
     pub active_basis: Option<String>,
     pub simulated: bool,
+    pub launching_unknown_gpu_hours: Decimal,
+    /// The share in which the CUDA shim reported work on the GPU, for workloads that report no progress.
+    pub launching_percent: Option<Decimal>,
 }
 
 impl Detail<'_> {

@@ -6,6 +6,7 @@ use std::fmt;
 use gpuledger_node::Input;
 use gpuledger_node::bench::{of_user, with};
 use gpuledger_node::fixtures::reading_of;
+use gpuledger_node::input::launches::LaunchReport;
 use gpuledger_node::input::reading::Reading;
 use gpuledger_node::input::telemetry::Xid;
 use gpuledger_service::metrics::{Metric, Sink};
@@ -132,4 +133,54 @@ fn a_lost_gpus_sample_grows_old() {
         node.read(Reading { board: None, ..reading_of(0, second * 1_000, with(vec![])) });
     }
     assert_eq!(Scraped::new(&node).sum("gpuledger_device_sample_age_seconds", None), 8.0);
+}
+
+const LAUNCHES: &str = "gpuledger_tenant_kernel_launches_total";
+
+/// Reports seven launches from a process that the driver does not list, and whose shim has no ticks.
+fn launch(node: &mut MeteredNode, user: u32) {
+    let process = of_user(user + 1, &"l".repeat(user as usize + 1), 100, 0.0);
+    node.take(Input::Launches(Box::new(LaunchReport {
+        process: process.id,
+        sender: process.owner,
+        device: "0".into(),
+        uptime_ms: node.now_ms,
+        launches: 7,
+        mix: Vec::new(),
+        ticks: Vec::new(),
+        holds: Vec::new(),
+        is_paceable: true,
+        is_last: false,
+    })));
+}
+
+#[test]
+fn launches_count_from_the_first_reading_and_expire_like_other_series() {
+    let mut node = MeteredNode::new("[meter]\nseries_expiry = '5s'");
+    read(&mut node, 0, 0..1);
+    launch(&mut node, 0);
+    launch(&mut node, 0);
+    let scraped = read(&mut node, 1, 0..1);
+    assert_eq!(scraped.series[LAUNCHES], [("l".to_owned(), 14.0)]);
+    assert_eq!(scraped.sum("gpuledger_workload_kernel_launches_total", None), 14.0);
+    for unknown in ["gpuledger_tenant_reported_busy_gpu_seconds_total", "gpuledger_tenant_reported_paced_seconds_total"]
+    {
+        assert!(scraped.series.get(unknown).is_none_or(Vec::is_empty), "{unknown}");
+    }
+    assert_eq!(read(&mut node, 6, 0..1).sum(LAUNCHES, None), 0.0);
+}
+
+#[test]
+fn beyond_the_limit_launches_are_summed_under_one_name_and_none_is_lost() {
+    let mut node = MeteredNode::new("[meter]\nmax_series = 100");
+    read(&mut node, 0, 0..0);
+    for second in 1..=5 {
+        for user in 0..150 {
+            launch(&mut node, user);
+        }
+        assert!(Scraped::new(&node).limited_series() <= 100);
+        let scraped = read(&mut node, second, 0..0);
+        assert_eq!(scraped.sum(LAUNCHES, None), 150.0 * 7.0 * second as f64);
+        assert_eq!(scraped.sum(LAUNCHES, Some("(other)")), 50.0 * 7.0 * second as f64);
+    }
 }

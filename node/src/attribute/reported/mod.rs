@@ -60,34 +60,50 @@ pub struct HeldUse {
     pub quiet_ms: i64,
 }
 
-/// The slices of a node on which a shim reports, by their GPU and their id. A node without shims has none.
+/// What the shims on a node have reported.
 #[derive(Default)]
 pub struct ReportedActivity {
+    /// The slices on which a shim reports, by their GPU and their id. A node without shims has none.
     slices: BTreeMap<(GpuUuid, Arc<str>), SliceActivity>,
+    /// The dates that each device's latest reading has booked, unless they were a gap.
+    latest_dates: BTreeMap<GpuUuid, Range<Timestamp>>,
 }
 
 impl ReportedActivity {
-    /// Takes in a report from a process that `owner` has on a slice.
+    /// Takes in a report from a process that `owner` has on a slice of `device`.
     pub fn note_report(
         &mut self,
-        gpu: &GpuUuid,
-        slice: &Arc<str>,
+        device: &DeviceState,
+        slice_id: &Arc<str>,
         owner: &Arc<Owner>,
         report: &LaunchReport,
         settings: &Meter,
     ) {
-        self.slices.entry((gpu.clone(), slice.clone())).or_default().add_report(owner, report, gap_ms(settings));
+        let gpu = &device.device.uuid;
+        let slice = self.slices.entry((gpu.clone(), slice_id.clone())).or_insert_with(|| {
+            // The first report on a slice is mostly about time that has been booked already.
+            let mut slice = SliceActivity::default();
+            if let Some(dates) = self.latest_dates.get(gpu) {
+                slice.add_interval(dates.clone(), device, slice_id);
+            }
+            slice
+        });
+        slice.add_report(owner, report, gap_ms(settings));
     }
 
     /// Takes in the span that the latest reading of `device` has booked. A gap is left out, since nobody watched it.
-    pub fn note_span(&mut self, span: &Span, device: &DeviceState, settings: &Meter) {
-        let is_bridged = span.records.iter().any(|record| record.held.basis == Basis::Bridged);
-        if is_bridged || span.end - span.start > gap_ms(settings) {
+    pub fn note_span(&mut self, span: Option<&Span>, device: &DeviceState, settings: &Meter) {
+        let was_watched = |span: &&Span| {
+            span.end - span.start <= gap_ms(settings)
+                && span.records.iter().all(|record| record.held.basis != Basis::Bridged)
+        };
+        let Some(span) = span.filter(was_watched) else {
+            self.latest_dates.remove(&device.device.uuid);
             return;
-        }
+        };
+        self.latest_dates.insert(span.device.uuid.clone(), span.start..span.end);
         for ((_, slice_id), slice) in self.slices.iter_mut().filter(|((gpu, _), _)| *gpu == span.device.uuid) {
-            let shares: Vec<&Share> = device.shares.iter().filter(|share| share.slice.id == *slice_id).collect();
-            slice.add_interval(span.start..span.end, device.read_at_ms, &shares);
+            slice.add_interval(span.start..span.end, device, slice_id);
         }
     }
 

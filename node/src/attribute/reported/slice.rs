@@ -16,12 +16,15 @@ use super::rebalance::RecentUse;
 use super::split::{Presence, scale, split};
 use super::{HeldUse, SettledUse};
 use crate::attribute::Share;
+use crate::attribute::inventory::DeviceState;
 use crate::input::launches::LaunchReport;
 use crate::input::reading::ProcessId;
 
 /// A weight is the mean over this long, like one from the driver's samples. Settled ticks are kept as long, to tell
 /// whether a long kernel ran alone.
 const RECENT_US: i64 = 5_000_000;
+/// Work has run alone only if the neighbours had been at rest for this long before it, since ticks can miss their work.
+const CALM_US: i64 = 100_000;
 
 /// The time that one reading has booked on the slice.
 struct Interval {
@@ -63,14 +66,15 @@ impl SliceActivity {
         client.add_report(report, gap_ms);
     }
 
-    /// `shares` are those of the slice in a reading at the uptime `until_ms`.
-    pub fn add_interval(&mut self, dates: Range<Timestamp>, until_ms: i64, shares: &[&Share]) {
+    /// Adds the time that the latest reading of `device` has booked on the slice.
+    pub fn add_interval(&mut self, dates: Range<Timestamp>, device: &DeviceState, slice_id: &str) {
+        let shares: Vec<&Share> = device.shares.iter().filter(|share| *share.slice.id == *slice_id).collect();
         let Some(first) = shares.first() else { return };
         let length_ms = dates.end - dates.start;
         let busy_parts: Option<u64> = shares.iter().map(|share| share.activity.amount(Measure::Active)).sum();
         self.waiting.push_back(Interval {
             dates,
-            uptimes_us: (until_ms - length_ms) * 1_000..until_ms * 1_000,
+            uptimes_us: (device.read_at_ms - length_ms) * 1_000..device.read_at_ms * 1_000,
             slice_weight: first.slice.weight,
             busy: busy_parts.map(|parts| parts * length_ms as u64),
             running: shares.iter().copied().filter(|share| !share.processes.is_empty()).cloned().collect(),
@@ -170,7 +174,7 @@ impl SliceActivity {
             let baselines = self.baselines.entry(*process).or_default();
             let timed = self.clients[process].ending_in(during).filter(|stretch| lead_us(&stretch.tick) > 0);
             for stretch in timed {
-                let ran_us = stretch.from_us - lead_us(&stretch.tick)..stretch.tick.at_us;
+                let ran_us = stretch.from_us - lead_us(&stretch.tick) - CALM_US..stretch.tick.at_us;
                 let was_alone = is_complete && !neighbours.iter().any(|neighbour| neighbour.may_have_run(&ran_us));
                 comparison.add(baselines.compare(&stretch.tick, was_alone));
             }
