@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use self::imports::{SourceFile, import_graph, modules_in_cycles};
 
-const PRODUCT_CRATES: [&str; 6] = ["model", "service", "node", "billing", "exporter", "aggregator"];
+const PRODUCT_CRATES: [&str; 7] = ["model", "service", "node", "billing", "shim", "exporter", "aggregator"];
 const PURE_CRATES: [&str; 3] = ["model", "node", "billing"];
 const MAX_LOOSE_FILES: usize = 5;
 
@@ -86,11 +86,12 @@ fn a_crate_has_at_most_five_loose_files() {
 
 #[test]
 fn each_crate_depends_only_on_the_layers_above_it() {
-    let layers: [(&str, &[&str]); 7] = [
+    let layers: [(&str, &[&str]); 8] = [
         ("model", &[]),
         ("service", &["model"]),
         ("node", &["model"]),
         ("billing", &["model"]),
+        ("shim", &["shim-pages"]),
         ("exporter", &["model", "node", "service", "shim-pages"]),
         ("aggregator", &["billing", "exporter", "model", "node", "service", "simulator"]),
         ("simulator", &[]),
@@ -132,6 +133,12 @@ fn the_pure_crates_use_no_clock_file_network_thread_or_database() {
 #[test]
 fn only_the_daemon_imports_export() {
     assert_used_only_in("exporter", "crate::export", &["export/", "daemon/"]);
+}
+
+#[test]
+fn the_shims_pacing_law_calls_neither_the_system_nor_the_driver() {
+    assert_used_only_in("shim", "crate::system", &["system/", "driver/", "process/", "hooks/"]);
+    assert_used_only_in("shim", "crate::driver", &["driver/", "process/", "hooks/"]);
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn observe(forward: impl Fn() -> Status, around: impl FnOnce(process::Forward) -
     let mut call = || {
         errno.restore();
         let status = forward();
-        errno = Errno::save();
+        errno.save_again();
         status
     };
     let status = if inside.is_some() { around(&mut call) } else { call() };

@@ -47,6 +47,9 @@ pub struct State {
     pub waiters: u32,
     /// Whether the last slow launch came back with its work done, as it does where launches block.
     pub do_launches_block: bool,
+    /// When the latest launch began, and how many in a row have come too quickly for any to have blocked.
+    pub launched_ns: u64,
+    pub quick_launches: u64,
 }
 
 impl State {
@@ -125,6 +128,8 @@ fn create(ordinal: Option<c_int>, uuid: [u8; 16]) -> Option<()> {
         schedule: Schedule::default(),
         waiters: 0,
         do_launches_block: true,
+        launched_ns: 0,
+        quick_launches: 0,
     };
     state.show_flags();
     let link = Lock::new(Link::new(uuid, files));

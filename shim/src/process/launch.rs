@@ -1,6 +1,6 @@
 //! A launch of a kernel or a graph: it waits for its turn, goes to the driver, and is counted.
 //!
-//! A launch that is not held takes the device's lock twice and reads the clock twice. It makes no system call.
+//! A launch that is not held takes the device's lock twice and reads the clock once or twice. It makes no system call.
 
 use gpuledger_shim_pages::control::MAX_WAIT_NS;
 use gpuledger_shim_pages::counters::flags;
@@ -23,6 +23,8 @@ const GAP_NS: u64 = MILLISECOND;
 /// do so. The second is above what NVIDIA's driver takes to queue a launch.
 const BLOCKING_LAUNCH_NS: u64 = 2 * MICROSECOND;
 const SLOW_LAUNCH_NS: u64 = 50 * MICROSECOND;
+/// After this many quick launches in a row, the next is taken to be quick too, which saves reading the clock.
+const QUICK_LAUNCHES: u64 = 16;
 /// Polls that are this close together show the end of a burst as well as a wait does.
 const CLOSE_POLLS_NS: u64 = 250 * MICROSECOND;
 
@@ -42,6 +44,7 @@ pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
     state.show_presence(began_ns);
     let must_wake_sampler = state.schedule.take_wake_up();
     let is_timing_wanted = state.timer.is_wanted();
+    let is_quick = expect_quick_launch(&mut state, began_ns);
     drop(state);
 
     if must_wake_sampler {
@@ -54,7 +57,7 @@ pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
 
     let status = forward();
     let is_accepted = status == SUCCESS;
-    let ended_ns = now_ns();
+    let ended_ns = if is_quick { began_ns } else { now_ns() };
     if let Some(timing) = timing {
         timer::stop(device, id, timing, is_accepted.then_some(key), ended_ns);
     }
@@ -169,6 +172,13 @@ fn decide(state: &mut State, id: StreamId, bucket: u8, now_ns: u64) -> Verdict {
         can_ask: driver::can_query() && !permit::is_paused(),
     };
     state.work.decide(&request, now_ns)
+}
+
+/// A wrong guess loses the end of one burst. None is made where it could also lose time that is to be charged.
+fn expect_quick_launch(state: &mut State, now_ns: u64) -> bool {
+    let interval_ns = now_ns.saturating_sub(core::mem::replace(&mut state.launched_ns, now_ns));
+    state.quick_launches = if interval_ns < blocking_threshold_ns(state) { state.quick_launches + 1 } else { 0 };
+    state.quick_launches > QUICK_LAUNCHES && driver::can_query() && !state.work.is_measuring
 }
 
 fn blocking_threshold_ns(state: &State) -> u64 {

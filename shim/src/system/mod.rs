@@ -59,23 +59,31 @@ impl Call {
         let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
         // SAFETY: The caller vouches for the arguments.
         let result = unsafe { syscall(number, at(0), at(1), at(2), at(3), at(4), at(5)) };
-        if result == -1 { Err(Errno::save().0) } else { Ok(result as usize) }
+        if result == -1 { Err(Errno::save().value) } else { Ok(result as usize) }
     }
 }
 
-/// A value of this thread's `errno`.
-#[derive(Clone, Copy)]
-pub struct Errno(c_int);
+/// A saved value of this thread's `errno`.
+pub struct Errno {
+    place: *mut c_int,
+    value: c_int,
+}
 
 impl Errno {
     pub fn save() -> Errno {
-        // SAFETY: The location is valid for as long as the thread lives.
-        Errno(unsafe { *__errno_location() })
+        let mut errno = Errno { place: __errno_location(), value: 0 };
+        errno.save_again();
+        errno
     }
 
-    pub fn restore(self) {
+    pub fn save_again(&mut self) {
+        // SAFETY: The place is valid while the thread lives, and the pointer keeps this value from leaving it.
+        self.value = unsafe { *self.place };
+    }
+
+    pub fn restore(&self) {
         // SAFETY: As above.
-        unsafe { *__errno_location() = self.0 }
+        unsafe { *self.place = self.value }
     }
 }
 

@@ -13,8 +13,9 @@ const OVERTAKE_NS: u64 = 2 * MILLISECOND;
 /// A stalled stream that is done this soon after the shim gave way was waiting for the shim.
 const RELEASED_NS: u64 = 100 * MILLISECOND;
 /// A launch that takes this long behind other work has waited for room in the driver's queue.
-const FULL_QUEUE_NS: u64 = 500 * MICROSECOND;
-/// This much waiting for room shows that a stalled stream does move, and is only far behind.
+const FULL_QUEUE_NS: u64 = 50 * MICROSECOND;
+/// Waits for room that are this long, and have this sum, show that a stalled stream does move and is only far behind.
+const LONG_WAIT_NS: u64 = 500 * MICROSECOND;
 const MOVING_NS: u64 = 50 * MILLISECOND;
 const MAX_BACKLOG_NS: u64 = 600 * SECOND;
 const POLL_NS: Range<u64> = 20 * MICROSECOND..2 * MILLISECOND;
@@ -67,7 +68,7 @@ impl Batch {
         let call_ns = now_ns.saturating_sub(began_ns);
         if call_ns >= FULL_QUEUE_NS && !self.is_empty() {
             self.blocked_ns += call_ns;
-            if self.stall_ns.is_some_and(|stall_ns| stall_ns <= began_ns) {
+            if call_ns >= LONG_WAIT_NS && self.stall_ns.is_some_and(|stall_ns| stall_ns <= began_ns) {
                 self.blocked_in_stall_ns += call_ns;
             }
             if self.blocked_in_stall_ns >= MOVING_NS {

@@ -6,10 +6,12 @@
 use gpuledger_shim_pages::control::{Limit, LimitKind, Order, WHOLE};
 
 use super::{StreamId, Work};
-use crate::units::{MICROSECOND, MILLISECOND};
+use crate::units::{MICROSECOND, MILLISECOND, SECOND};
 
 /// Work in flight is bounded from this long before a probe, so that none is left when it starts.
-const PROBE_LEAD_NS: u64 = 400 * MILLISECOND;
+const PROBE_LEAD_NS: u64 = SECOND;
+/// A launch that would run on into a probe is held for at most this long before it.
+const EARLY_HOLD_NS: u64 = 400 * MILLISECOND;
 /// A thread that is held looks at its order again after this long.
 const MAX_SLEEP_NS: u64 = 10 * MILLISECOND;
 /// With the kernel's usual timer slack of 50 µs, a gate opens within about 100 µs.
@@ -113,7 +115,7 @@ impl Work {
 
     /// A launch is held during a probe, and also just before one if it would run on into it.
     fn probe_hold_ns(&self, order: &Order, request: &Request, now_ns: u64) -> Option<u64> {
-        if !is_probe_near(order, now_ns) {
+        if !is_probe_near(order, now_ns) || now_ns + EARLY_HOLD_NS < order.probe_ns.start {
             return None;
         }
         let own_slot = self.select(|id| id == request.id).iter().next();

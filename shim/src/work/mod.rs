@@ -104,7 +104,7 @@ pub struct Work {
     pub bursts: Bursts,
     pub holds: Holds,
     /// Whether an order makes it worth learning what launches cost.
-    is_measuring: bool,
+    pub is_measuring: bool,
     costs: Costs,
     account: Account,
     gate: Gate,
