@@ -30,6 +30,7 @@ mod recovery;
 mod renaming;
 mod schedulers;
 mod shim;
+mod shim_coverage;
 mod slurm_claims;
 mod telemetry;
 mod thread_ids;

@@ -87,8 +87,8 @@ fn load_shim(args: &RunArgs, library_path: &OsStr) -> Result<Variables, ShimErro
     let prepared = shim::prepare(command, library_path, &shim::usual_bases())?;
     // With no exporter yet, the shim waits for one in the first of the folders.
     let state_dir = used_state_folder(args).unwrap_or_else(|| state_folders(args).remove(0));
-    let socket = shim::short_socket_path(&state_dir.join(SOCKET), &prepared.folder)
-        .map_err(|cause| ShimError::CannotLoad(vec![format!("{}: {cause}", prepared.folder.display())]))?;
+    // The command may change its working folder. Without one, no relative path has any meaning.
+    let socket = std::path::absolute(&state_dir).unwrap_or(state_dir).join(SOCKET);
 
     let variables = vec![(PATH_VARIABLE, prepared.library_path), (SOCKET_VARIABLE, socket.into())];
     match variables.iter().find(|(_, value)| args.task_prolog && !is_exportable(value)) {

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 /// The longest path that a socket address holds.
-pub const MAX_PATH_BYTES: usize = 107;
+const MAX_PATH_BYTES: usize = 107;
 
 /// Calls `open` with a path that fits a socket address. A deep folder is reached through a file descriptor.
 pub fn with_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {

@@ -1,10 +1,13 @@
 //! The doctor's checks of the CUDA shim. None of them fails, since no bill needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use gpuledger_model::text::join_with_and;
 use gpuledger_node::input::reading::ProcessId;
+use uuid::Uuid;
 
 use super::Verdict::{No, Ok, Warn};
 use super::{Check, Verdict, check};
@@ -18,10 +21,22 @@ const MAX_NAMED_PROCESSES: usize = 8;
 /// Checks that the launcher could load the shim above the driver that this program finds.
 pub(super) fn loads() -> Check {
     let library_path = std::env::var_os(PATH_VARIABLE).unwrap_or_default();
-    match shim::prepare(None, &library_path, &shim::usual_bases()) {
+    // The trial has folders of its own, so that it can leave nothing behind.
+    let name = format!("gpuledger-doctor-{}", Uuid::new_v4());
+    let mut bases: Vec<PathBuf> = shim::usual_bases().iter().map(|base| base.join(&name)).collect();
+    bases.retain(|base| DirBuilder::new().mode(0o700).create(base).is_ok());
+    let prepared = shim::prepare(None, &library_path, &bases);
+    for base in &bases {
+        let _ = fs::remove_dir_all(base);
+    }
+
+    match prepared {
         Result::Ok(Prepared { driver, .. }) => check(Ok, "shim", format!("it loads above {}", driver.display())),
         Err(error @ (ShimError::NoDriver | ShimError::Stub(_))) => {
             check(No, "shim", format!("it cannot be tried here, as {error}"))
+        }
+        Err(ShimError::CannotLoad(_)) if bases.is_empty() => {
+            check(No, "shim", "it cannot be tried here, as no temporary folder can be written; set TMPDIR to one")
         }
         Err(error) => check(Warn, "shim", format!("`run --shim` would start commands without it, as {error}")),
     }

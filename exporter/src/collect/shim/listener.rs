@@ -1,7 +1,7 @@
 //! The `shim` thread, which serves the shim's socket. It sleeps unless a client is connecting or hanging up.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
@@ -93,12 +93,13 @@ impl Listener {
         let file = self.context.config.get();
         let client = Client::new(id, connection.get_ref().clone(), identity.clone(), hello, &file.config);
         let client = client.map_err(|_| Refusal::Failed)?;
-        let welcomed = client.welcome();
-        self.context.shim.add(client);
-        // A program that has ended already is counted like any other.
-        if welcomed.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        // A program that has ended already is counted like any other. One that lives would offer its counts again.
+        let has_ended =
+            |error: &io::Error| matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionRefused);
+        if client.welcome().is_err_and(|error| !has_ended(&error)) {
             return Err(Refusal::Failed);
         }
+        self.context.shim.add(client);
         self.context.shim.count_connection("accepted");
 
         // A shim sends nothing after its greeting, so whatever comes ends the connection.
@@ -146,7 +147,7 @@ impl Listener {
 /// Returns whether a program listens on the shim's socket in this state folder.
 pub fn is_served(state_dir: &Path) -> bool {
     let connected = socket::with_short_path(&state_dir.join(SOCKET), transport::connect);
-    !connected.is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused))
+    !connected.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
 }
 
 /// Takes over the shim's socket in the state folder, and serves it until the program ends.

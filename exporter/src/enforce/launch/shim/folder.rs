@@ -20,7 +20,6 @@ use uuid::Uuid;
 
 use super::{DRIVER, UNVERSIONED_DRIVER};
 use crate::collect::shim::FOLDER_PREFIX;
-use crate::system::socket::MAX_PATH_BYTES;
 
 /// Inside a user namespace, the host's root has this id.
 const UNMAPPED_UID: u32 = 65_534;
@@ -42,10 +41,6 @@ pub fn usual_bases() -> Vec<PathBuf> {
     bases.dedup();
     bases.extend(std::env::home_dir().map(|home| home.join(".cache")));
     bases
-}
-
-fn short_digest(parts: &[&[u8]]) -> String {
-    Digest::sha256_of_parts(parts).to_string()[..DIGEST_CHARS].to_owned()
 }
 
 /// Fails if another user could put something else in the place of what is in `base`.
@@ -123,8 +118,8 @@ pub(super) fn install(base: &Path, content: &Content) -> io::Result<PathBuf> {
     check_base(&base)?;
     let user_folder = base.join(format!("{FOLDER_PREFIX}{}", geteuid()));
     make_folder(&user_folder)?;
-    let folder =
-        user_folder.join(short_digest(&[library, driver.as_os_str().as_bytes(), &[has_unversioned_name.into()]]));
+    let digest = Digest::sha256_of_parts(&[library, driver.as_os_str().as_bytes(), &[has_unversioned_name.into()]]);
+    let folder = user_folder.join(&digest.to_string()[..DIGEST_CHARS]);
     make_folder(&folder)?;
 
     ensure_link(&folder.join(DRIVER_ALIAS), driver)?;
@@ -133,15 +128,4 @@ pub(super) fn install(base: &Path, content: &Content) -> io::Result<PathBuf> {
         ensure_link(&folder.join(UNVERSIONED_DRIVER), DRIVER.as_ref())?;
     }
     Ok(folder)
-}
-
-/// Returns a path of `socket` that fits a socket address. A longer one gets a link beside the shim's `folder`.
-pub fn short_socket_path(socket: &Path, folder: &Path) -> io::Result<PathBuf> {
-    let socket = std::path::absolute(socket)?;
-    if socket.as_os_str().len() <= MAX_PATH_BYTES {
-        return Ok(socket);
-    }
-    let link = folder.with_file_name(short_digest(&[socket.as_os_str().as_bytes()]) + ".sock");
-    ensure_link(&link, &socket)?;
-    Ok(link)
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use gpuledger_shim_pages::messages::DRIVER_ALIAS;
 
-pub use self::folder::{short_socket_path, usual_bases};
+pub use self::folder::usual_bases;
 use self::loader::Loader;
 use crate::collect::shim::{FOLDER_PREFIX, LaunchOutcome};
 use crate::system::child::ChildError;

@@ -177,12 +177,3 @@ fn launches_at_once_mend_a_damaged_folder_whose_entries_no_cleaner_takes_for_old
     assert_eq!(entries.len(), 2);
     assert!(entries.iter().all(|entry| entry.modified().unwrap() > next_year && entry.mode() & 0o555 == 0o555));
 }
-
-#[test]
-fn a_socket_in_a_deep_folder_is_reached_through_a_link() {
-    let root = tempfile::tempdir().unwrap();
-    let deep = root.path().join("d".repeat(120)).join("shim.sock");
-    let link = short_socket_path(&deep, &root.path().join("digest")).unwrap();
-    assert_eq!((link.parent(), fs::read_link(&link).unwrap()), (Some(root.path()), deep));
-    assert_eq!(short_socket_path("/run/a.sock".as_ref(), root.path()).unwrap(), Path::new("/run/a.sock"));
-}
