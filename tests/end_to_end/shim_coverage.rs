@@ -4,6 +4,8 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use gpuledger_tests::{Scrape, ShimNode, eventually, program, run, workload};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 const PROCESSES: &str = "gpuledger_shim_processes";
 
@@ -94,7 +96,7 @@ fn a_recording_has_the_launches_and_a_replay_refuses_impossible_ones() {
     wait_for("\"at_us\"");
     let launches = node.finish(pid);
     wait_for("\"is_last\":true");
-    run(Command::new("sh").args(["-c", &format!("kill {}", recorder.id())])).succeeded();
+    kill(Pid::from_raw(recorder.id() as i32), Signal::SIGTERM).unwrap();
     assert!(recorder.wait().unwrap().success());
 
     let replay = || run(program("gpuledger-exporter").arg("replay").arg(&file).args(["--format", "metrics"]));

@@ -150,17 +150,25 @@ pub fn is_served(state_dir: &Path) -> bool {
     !connected.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused))
 }
 
+fn serve(context: &Context, socket: OwnedFd) -> io::Result<()> {
+    let resolver = Resolver::new(context.proc_root.clone(), context.config.clone()).into();
+    let quota = Quota::new(quota::reserve_descriptors()?).into();
+    let listener = Rc::new(Listener { context: context.clone(), resolver, quota });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, async {
+        listener.run(transport::watch(Arc::new(socket))?).await;
+        Ok(())
+    })
+}
+
 /// Takes over the shim's socket in the state folder, and serves it until the program ends.
 pub fn listen(context: &Context, state_dir: &Path) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let socket = socket::replace(&state_dir.join(SOCKET), 0o666, transport::bind)?;
-    let socket = runtime.block_on(async { transport::watch(Arc::new(socket)) })?;
-    let capacity = quota::reserve_descriptors()?;
     let context = context.clone();
     threads::spawn("shim", move || {
-        let resolver = Resolver::new(context.proc_root.clone(), context.config.clone()).into();
-        let listener = Rc::new(Listener { context, resolver, quota: Quota::new(capacity).into() });
-        LocalSet::new().block_on(&runtime, listener.run(socket));
+        if let Err(error) = serve(&context, socket) {
+            context.health.failed("shim_socket", &error.to_string());
+        }
     })?;
     Ok(())
 }
