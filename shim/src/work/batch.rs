@@ -7,7 +7,7 @@ use crate::units::{MICROSECOND, MILLISECOND, SECOND};
 
 /// A launch waits this much longer than expected for its own stream. The stream then counts as stalled, and no later
 /// launch waits for it, since its kernel may never end.
-pub const STALL_NS: u64 = SECOND;
+const STALL_NS: u64 = SECOND;
 /// A launch waits only this much longer than expected for another stream, whose kernel may be waiting for this launch.
 const OVERTAKE_NS: u64 = 2 * MILLISECOND;
 /// A stalled stream that is done this soon after the shim gave way was waiting for the shim.

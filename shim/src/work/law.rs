@@ -104,7 +104,8 @@ impl Work {
         let probe_bound_ns = is_probe_near(order, now_ns).then(|| order.probe_ns.start.saturating_sub(now_ns) / 2);
         let limit_bound_ns = duty_cycle.or(gate).map(|limit| limit.in_flight_ns);
         let bound_ns = probe_bound_ns.into_iter().chain(limit_bound_ns).min();
-        if request.can_ask && bound_ns.is_some_and(|bound_ns| self.would_exceed(bound_ns, request, now_ns)) {
+        let is_bounded = request.can_ask && now_ns >= self.unbounded_until_ns;
+        if is_bounded && bound_ns.is_some_and(|bound_ns| self.would_exceed(bound_ns, request, now_ns)) {
             for slot in self.select(|id| id == request.id).iter() {
                 self.queue_mut(slot).batch.note_waiter(now_ns);
             }

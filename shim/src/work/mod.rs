@@ -20,9 +20,12 @@ use self::batch::Batch;
 use self::bursts::{Bursts, Holds};
 use self::costs::Costs;
 use self::law::Gate;
+use crate::units::SECOND;
 
 /// This many streams are followed at once. The one that has been unused for longest makes room for a new one.
 pub const SLOTS: usize = 32;
+/// Once a kernel has waited for a launch that was waiting for it, the bound on work in flight is lifted for this long.
+const UNBOUNDED_NS: u64 = 30 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stream {
@@ -105,6 +108,8 @@ pub struct Work {
     pub holds: Holds,
     /// Whether an order makes it worth learning what launches cost.
     pub is_measuring: bool,
+    /// Work in flight has no bound until this time.
+    unbounded_until_ns: u64,
     costs: Costs,
     account: Account,
     gate: Gate,
@@ -190,6 +195,7 @@ impl Work {
         let span_ns = queue.batch.span_ns(end, now_ns);
         if queue.batch.waited_for_the_shim(span_ns.end) {
             self.account.forgive(span_ns.end);
+            self.unbounded_until_ns = now_ns + UNBOUNDED_NS;
             return;
         }
         if end != End::Guessed {

@@ -127,6 +127,19 @@ fn two_kernels_that_wait_for_each_other_are_not_kept_apart() {
 }
 
 #[test]
+fn a_kernel_that_waits_for_the_host_to_get_past_the_next_launch_stalls_only_once_and_is_still_paced() {
+    let mut program = Program::with_duty_cycle(0.3);
+    let span_ns = program.repeat(20 * SECOND, |program| {
+        program.launch_spinner(1);
+        program.launch(1, 0, 10 * MILLISECOND);
+        program.stream_ends_ns.insert(1, program.kernels.last().unwrap().end);
+        program.wait(1);
+    });
+    assert_eq!(program.delays_ns.iter().filter(|delay_ns| **delay_ns > 100 * MILLISECOND).count(), 1);
+    assert_near(program.share(span_ns.start + 2 * SECOND..span_ns.end), 0.3, "after the stall");
+}
+
+#[test]
 fn a_duty_cycle_is_waived_while_the_victim_rests() {
     let limit = Limit { victims: 1, rest_ns: 200 * MILLISECOND, ..limit(LimitKind::DutyCycle, 0.3) };
     let mut program = Program::new(order(Some(limit), 0..0));
