@@ -20,6 +20,7 @@ mod node_tokens;
 mod nvidia;
 mod otlp;
 mod outputs;
+mod pacing;
 mod philly;
 mod progress;
 mod prometheus;

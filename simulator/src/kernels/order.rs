@@ -8,7 +8,7 @@ use super::random::Random;
 /// When one job's launches are held. The default holds none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Order {
-    /// Every launch is held during this time.
+    /// Every launch is held during this time, and so is one just before it that would run on into it.
     pub probe: Option<Range<f64>>,
     pub limit: Option<Limit>,
 }
@@ -26,7 +26,7 @@ pub struct Limit {
     pub in_flight_seconds: f64,
     /// The indexes of the jobs that it protects. With none, the limit always applies.
     pub victims: Vec<usize>,
-    /// The limit is waived while none of the victims has had work outstanding for this long.
+    /// A duty cycle is waived while none of the victims has had work outstanding for this long.
     pub rest_seconds: f64,
 }
 

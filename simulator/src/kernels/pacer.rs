@@ -7,6 +7,9 @@ use super::order::{Limit, LimitKind, Order};
 
 /// The time from the controller's decision until the shim has it.
 const DELIVERY_SECONDS: f64 = 0.02;
+/// From this long before a probe, the shim bounds the work in flight so that none is left when the probe starts.
+const PROBE_LEAD_SECONDS: f64 = 0.4;
+const PROBE_IN_FLIGHT_SECONDS: f64 = 2e-3;
 
 /// What holds a process's launches back at present.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,7 +84,8 @@ impl Pacer {
     /// Returns the present restraint, and the time until which it stands unless a job starts or stops working.
     ///
     /// `busy_until` has for each job the time at which it last had work outstanding, which is infinite while it has.
-    pub fn review(&mut self, now: f64, busy_until: &[f64]) -> (Restraint, f64) {
+    /// `time_to_end` gives the time until a launch would end that has some work ahead of it.
+    pub fn review(&mut self, now: f64, busy_until: &[f64], time_to_end: impl Fn(f64) -> f64) -> (Restraint, f64) {
         let soon = now + EPSILON;
         if self.delivery.take_if(|at| *at <= soon).is_some() {
             self.order = self.latest.clone();
@@ -90,16 +94,27 @@ impl Pacer {
         let mut until = self.delivery.unwrap_or(f64::INFINITY);
 
         self.order.probe.take_if(|probe| probe.end <= soon);
-        if let Some(probe) = &self.order.probe {
-            restraint.is_probed = probe.start <= soon;
-            until = until.min(if restraint.is_probed { probe.end } else { probe.start });
+        if let Some(probe) = &mut self.order.probe {
+            let bounded_from = probe.start - PROBE_LEAD_SECONDS;
+            let held_from = bounded_from.max(probe.start - time_to_end(PROBE_IN_FLIGHT_SECONDS));
+            if held_from <= soon {
+                // A launch that would run on into the probe is held already, and stays so.
+                probe.start = probe.start.min(now);
+                restraint.is_probed = true;
+            }
+            if bounded_from <= soon {
+                restraint.in_flight = PROBE_IN_FLIGHT_SECONDS;
+            }
+            let edges = [bounded_from, held_from, probe.end];
+            until = edges.into_iter().filter(|&edge| edge > soon).fold(until, f64::min);
         }
 
         self.applied = None;
         self.is_gate_closed = false;
         if let Some(limit) = self.order.limit.take() {
             let last_busy = limit.victims.iter().map(|&job| busy_until[job]).reduce(f64::max).unwrap_or(f64::INFINITY);
-            let waived_from = last_busy + limit.rest_seconds;
+            let waived_from =
+                if limit.kind == LimitKind::Gate { f64::INFINITY } else { last_busy + limit.rest_seconds };
             if waived_from > soon {
                 let (is_closed, next) = match limit.kind {
                     LimitKind::DutyCycle => self.review_duty_cycle(&limit, now),
@@ -107,7 +122,7 @@ impl Pacer {
                 };
                 self.applied = Some(limit.kind);
                 restraint.is_closed = is_closed;
-                restraint.in_flight = limit.in_flight_seconds;
+                restraint.in_flight = restraint.in_flight.min(limit.in_flight_seconds);
                 until = until.min(waived_from).min(next);
             }
             self.order.limit = Some(limit);

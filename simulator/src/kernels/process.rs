@@ -61,8 +61,9 @@ pub(super) struct Process {
     launched: u64,
     /// The device may work up to here. While the host is launching it keeps ahead, so this is its step's end.
     submitted: f64,
-    /// The cost of a launch in the present step, and whether the step ends in a wait.
+    /// What a launch of the present step costs the host, its mean work, and whether the step ends in a wait.
     launch_seconds: f64,
+    launch_work: f64,
     waits: bool,
     held_seconds: f64,
 }
@@ -85,6 +86,7 @@ impl Process {
             launched: 0,
             submitted: 0.0,
             launch_seconds: 0.0,
+            launch_work: 0.0,
             waits: false,
             held_seconds: 0.0,
         }
@@ -106,7 +108,10 @@ impl Process {
 
     /// Returns the launches that the host has made by a time at which the device has done this much work.
     fn launched_at(&self, at: f64, done: f64) -> u64 {
-        let Host::Launching { since, .. } = self.host else { return self.launched };
+        let Host::Launching { since, fast_end, needed_work } = self.host else { return self.launched };
+        if fast_end <= at && needed_work <= done {
+            return self.stream.total_launches;
+        }
         let ended = self.stream.ended_by(done);
         let by_speed = self.launched + ((at - since) / self.launch_seconds) as u64;
         let mut launched = by_speed.min(ended + self.stream.depth);
@@ -146,6 +151,8 @@ impl Process {
             }),
             Host::Preparing { until, step, follows_rest } if until <= soon => {
                 self.launch_seconds = self.work.job.launch_seconds * step.scale.min(1.0);
+                let timeline = &self.work.timelines[step.timeline];
+                self.launch_work = step.scale * timeline.seconds() / timeline.launches() as f64;
                 self.waits = step.waits;
                 self.shim.note_step(step.timeline, self.launched);
                 self.stream.begin(step, self.launch_seconds, follows_rest);
@@ -178,7 +185,8 @@ impl Process {
     /// Does everything that is due at `now`. `busy_until` is as for [`Pacer::review`].
     pub fn settle(&mut self, now: f64, busy_until: &[f64], tally: &mut Tally) {
         if self.pacer.has_order() {
-            let (restraint, until) = self.pacer.review(now, busy_until);
+            let time_to_end = |ahead: f64| (ahead + self.launch_work) * self.contention;
+            let (restraint, until) = self.pacer.review(now, busy_until, time_to_end);
             self.restraint_until = until;
             if restraint != self.restraint {
                 self.launched = self.launched_at(now, self.stream.done);
@@ -198,6 +206,8 @@ impl Process {
         let time_of = |work: f64| now + (work - self.stream.done) * self.slowdown();
         let host = match self.host {
             Host::Preparing { until, .. } | Host::Waking { until } => until,
+            // Nothing else changes when the host goes on to wait, so that can be noticed at any later event.
+            Host::Launching { .. } if self.waits => f64::INFINITY,
             Host::Launching { fast_end, needed_work, .. } => fast_end.max(time_of(needed_work)),
             Host::Held { since } => since + MAX_HOLD_SECONDS,
             Host::Free | Host::Waiting | Host::Finished => f64::INFINITY,
@@ -216,6 +226,9 @@ impl Process {
         let done_at = |at: f64| if is_busy { submitted.min(start + (at - now) / slowdown) } else { start };
         let done = done_at(until);
 
+        if is_busy || is_held {
+            self.shim.stay_awake(now, until);
+        }
         if is_busy {
             self.shim.follow_sample(&self.stream, done, now, slowdown);
         }

@@ -8,6 +8,9 @@ use super::random::Random;
 use super::sequence::Timeline;
 use super::stream::Stream;
 
+/// A process that has had no work for this long ticks at this slower pace.
+const IDLE_AFTER_SECONDS: f64 = 2.0;
+const IDLE_TICK_SECONDS: f64 = 0.5;
 /// A time-sliced process runs for about this long before another has its turn.
 const TIME_SLICE_SECONDS: f64 = 2e-3;
 /// A pair of events adds up to this much to a duration.
@@ -74,6 +77,7 @@ pub(super) struct Shim {
     tick_seconds: f64,
     is_time_sliced: bool,
     pub next_tick: f64,
+    idle_from: f64,
     ticks: Vec<Tick>,
     at_last_tick: Totals,
     sample: Sample,
@@ -98,6 +102,7 @@ impl Shim {
             tick_seconds,
             is_time_sliced,
             next_tick: now + tick_seconds,
+            idle_from: now,
             ticks: Vec::new(),
             at_last_tick: Totals::default(),
             sample: Sample::None,
@@ -165,10 +170,19 @@ impl Shim {
         work + (seconds - work).max(0.0) * unevenness + self.random.within(0.0..EVENT_SECONDS)
     }
 
+    /// Notes that the process has work or is held from `now` until `until`.
+    pub fn stay_awake(&mut self, now: f64, until: f64) {
+        if now >= self.idle_from {
+            self.next_tick = now + self.tick_seconds * self.random.within(0.1..1.9);
+        }
+        self.idle_from = until + IDLE_AFTER_SECONDS;
+    }
+
     /// Appends the tick that is due. Returns whether it has chosen a new launch to time.
     pub fn tick(&mut self, launches: u64, held_seconds: f64, is_outstanding: bool) -> bool {
         let now = self.next_tick;
-        self.next_tick += self.tick_seconds * self.random.within(0.5..1.5);
+        let mean_seconds = if now >= self.idle_from { IDLE_TICK_SECONDS } else { self.tick_seconds };
+        self.next_tick += mean_seconds * self.random.within(0.1..1.9);
         if launches == 0 {
             // The shim connects at the first launch.
             return false;

@@ -150,19 +150,24 @@ fn a_gate_gives_the_neighbour_a_servers_idle_time_and_never_less_than_its_share(
 }
 
 #[test]
-fn a_probe_holds_launches_at_once_and_the_device_only_after_the_queue_has_drained() {
-    let neighbour = Job { role: Role::Trainer { steps_per_wait: 1_000 }, ..trainer(1) };
-    let (tallies, reports) = run(vec![trainer(0), neighbour], Order { probe: Some(10.0..11.0), limit: None });
-    let report = &reports[1];
-    assert_eq!(report.holds, [const { 10_000_000..11_000_000 }; 1]);
-    assert_near(tallies[1].probed_seconds, 1.0, 1e-6);
-    assert_near(sum(report, |tick| tick.held_us), 1e6, 1e-3);
+fn a_probe_finds_the_device_drained_unless_its_order_came_too_late_for_that() {
+    // The 1,024 queued kernels take 205 ms beside the victim, and the order arrives at 21 ms.
+    for (start_us, drained_us) in [(10_000_000, 10_000_000), (50_000, 226_000)] {
+        let neighbour = Job { role: Role::Trainer { steps_per_wait: 1_000 }, ..trainer(1) };
+        let start = start_us as f64 / 1e6;
+        let (tallies, reports) =
+            run(vec![trainer(0), neighbour], Order { probe: Some(start..start + 1.0), limit: None });
+        let report = &reports[1];
+        let end_us = start_us + 1_000_000;
+        assert_eq!(report.holds.iter().map(|hold| [hold.start, hold.end]).collect::<Vec<_>>(), [[start_us, end_us]]);
+        assert_near(tallies[1].probed_seconds, 1.0, 0.005);
+        assert_near(sum(report, |tick| tick.held_us), 1e6, 0.005);
 
-    // The 1,024 queued kernels take 205 ms beside the victim.
-    let during = |span: std::ops::Range<i64>| report.ticks.iter().filter(move |tick| span.contains(&tick.at_us));
-    assert!(during(10_030_000..11_000_000).all(|tick| tick.launches == 0));
-    assert!(during(10_000_000..10_200_000).all(|tick| tick.is_outstanding));
-    assert!(during(10_210_000..11_000_000).all(|tick| !tick.is_outstanding));
+        let during = |span: std::ops::Range<i64>| report.ticks.iter().filter(move |tick| span.contains(&tick.at_us));
+        assert!(during(start_us + 40_000..end_us).all(|tick| tick.launches == 0));
+        assert!(during(0..drained_us - 5_000).all(|tick| tick.is_outstanding));
+        assert!(during(drained_us + 5_000..end_us).all(|tick| !tick.is_outstanding));
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::traffic::Arrivals;
 
 /// A request that has been queued for this long is dropped, and counts with this latency.
 const TIMEOUT_SECONDS: f64 = 10.0;
-/// What a measured step takes beyond this many times the median is put down to the host.
+/// What a measured step takes beyond this many times the median is put down to a trainer's host, as at an epoch's end.
 const MAX_DEVICE_JITTER: f64 = 2.0;
 
 /// The indexes of a job's timelines.
@@ -150,12 +150,12 @@ impl Work {
         let jitter = self.jitter_at(due);
         let work = self.timelines[timeline].seconds();
         let usual_gap = self.job.gap_seconds * work / self.timelines[USUAL].seconds();
-        let stall = (jitter - MAX_DEVICE_JITTER).max(0.0);
+        let stall = if self.job.is_server() { 0.0 } else { (jitter - MAX_DEVICE_JITTER).max(0.0) };
         Step {
             due,
             gap: usual_gap + work * (starvation + stall),
             timeline,
-            scale: size * scale * (jitter - stall),
+            scale: size * scale * jitter.min(MAX_DEVICE_JITTER),
             waits: true,
             latency_alone: None,
         }

@@ -13,6 +13,7 @@ usage: pacing DATA_FOLDER (--tuning | --held-out) [OPTION]...
   --first-seed N  begin with this seed (0 for --tuning, 2^33 for --held-out)
   --threads N     use N threads (all cores)
   --no-dry-run    leave out detection in a dry run, which is faster
+  --no-pacing     leave out the rows on mending, which is faster
   --verbose       list each miss, false finding and unmended slowdown, with its seed
   --replay SEED   log each window of one scenario; with --dry-run, of its dry run";
 
@@ -48,7 +49,11 @@ fn run(mut arguments: Arguments) -> Result<bool, String> {
     let first_seed = arguments.number("--first-seed")?.unwrap_or(default_seed);
     let threads = arguments.number("--threads")?.or(std::thread::available_parallelism().ok());
     let replayed_seed = arguments.number("--replay")?;
-    let scope = Scope { has_dry_run: !arguments.flag("--no-dry-run"), threads: threads.map_or(1, usize::from) };
+    let scope = Scope {
+        has_pacing: !arguments.flag("--no-pacing"),
+        has_dry_run: !arguments.flag("--no-dry-run"),
+        threads: threads.map_or(1, usize::from),
+    };
     let is_verbose = arguments.flag("--verbose");
     let replays_dry_run = replayed_seed.is_some() && arguments.flag("--dry-run");
     let [folder] = &arguments.0[..] else { return Err(USAGE.to_owned()) };

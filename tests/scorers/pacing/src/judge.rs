@@ -38,6 +38,7 @@ pub struct Judgement<'a> {
 }
 
 impl<'a> Judgement<'a> {
+    /// Judges the findings, and counts the time and the costs.
     pub fn new(scenario: &'a Scenario, free: &'a Truth, enforced: &Run, dry_run: Option<&Run>) -> Self {
         let is_alone = |&window: &usize| {
             (0..scenario.jobs.len()).all(|job| (free.tally(job, window).seconds > 0.0) == (job == VICTIM))
@@ -50,15 +51,19 @@ impl<'a> Judgement<'a> {
         if let Some(run) = dry_run {
             judgement.add_findings(run, "dry-run ", |totals| &mut totals.dry_run);
         }
-        let floor = f64::from(inputs::config(scenario, false).control.floor) / 100.0;
-        for episode in episodes(scenario, free, HARMFUL_SLOWDOWN, LASTING_WINDOWS) {
-            let fixed = FixedPaces::new(scenario, &episode, floor);
-            judgement.add_mending(&episode, &enforced.truth, &fixed);
-            judgement.add_tail(&episode, &enforced.truth, &fixed);
-        }
         judgement.add_windows(&enforced.truth);
         judgement.add_costs(enforced);
         judgement
+    }
+
+    /// Judges what became of each lasting episode of harm.
+    pub fn add_pacing(&mut self, controlled: &Truth) {
+        let floor = f64::from(inputs::config(self.scenario, false).control.floor) / 100.0;
+        for episode in episodes(self.scenario, self.free, HARMFUL_SLOWDOWN, LASTING_WINDOWS) {
+            let fixed = FixedPaces::new(self.scenario, &episode, floor);
+            self.add_mending(&episode, controlled, &fixed);
+            self.add_tail(&episode, controlled, &fixed);
+        }
     }
 
     fn totals_at(&mut self, seconds: f64) -> &mut Totals {

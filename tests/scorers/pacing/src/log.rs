@@ -81,6 +81,8 @@ pub fn replay(scenario: &Scenario, shows_dry_run: bool) -> String {
         let end = window_start(window + 1);
         lines.push(format!("{end:4.0} {} {} | {columns}", slowdown(&dry_run.truth), slowdown(&shown.truth)));
     }
-    lines.extend(Judgement::new(scenario, &dry_run.truth, &enforced, Some(&dry_run)).failures);
+    let mut judgement = Judgement::new(scenario, &dry_run.truth, &enforced, Some(&dry_run));
+    judgement.add_pacing(&enforced.truth);
+    lines.extend(judgement.failures);
     lines.join("\n") + "\n"
 }

@@ -30,16 +30,17 @@ pub const GROUPS: [(&str, Membership); 9] = [
 /// How the scenarios are played.
 #[derive(Clone, Copy)]
 pub struct Scope {
+    /// Whether pacing is judged too, which takes a search for each slowdown's best fixed pace.
+    pub has_pacing: bool,
     /// Whether the detectors also watch the run without control.
     pub has_dry_run: bool,
     pub threads: usize,
 }
 
 /// The results of many scenarios.
-#[derive(Default)]
 pub struct Scores {
     pub(crate) by_group: [Totals; GROUPS.len()],
-    pub(crate) has_dry_run: bool,
+    pub(crate) scope: Scope,
     /// A line for each case that falls short of a target, sorted by the kind of shortfall.
     pub failures: Vec<String>,
 }
@@ -48,7 +49,7 @@ impl Scores {
     pub fn simulate(data: &KernelData, seeds: Range<u64>, scope: Scope) -> Scores {
         let seeds = Mutex::new(seeds);
         let next_seed = || seeds.lock().expect("no thread has panicked").next();
-        let scores = Mutex::new(Scores { has_dry_run: scope.has_dry_run, ..Scores::default() });
+        let scores = Mutex::new(Scores { by_group: Default::default(), scope, failures: Vec::new() });
         let work = || {
             while let Some(seed) = next_seed() {
                 let scenario = Scenario::generate(data, seed);
@@ -58,7 +59,10 @@ impl Scores {
                     Some(run) => &run.truth,
                     None => &Truth::under_limit(&scenario, 0..window_at(scenario.seconds), None),
                 };
-                let judgement = Judgement::new(&scenario, free, &enforced, dry_run.as_ref());
+                let mut judgement = Judgement::new(&scenario, free, &enforced, dry_run.as_ref());
+                if scope.has_pacing {
+                    judgement.add_pacing(&enforced.truth);
+                }
                 scores.lock().expect("no thread has panicked").add(&scenario, judgement);
             }
         };

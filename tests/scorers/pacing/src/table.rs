@@ -53,33 +53,40 @@ fn share_of_short_tails(ratios: &[f64]) -> Option<f64> {
     (!ratios.is_empty()).then(|| short as f64 / ratios.len() as f64)
 }
 
-#[rustfmt::skip]
-const ENFORCED_ROWS: &[Row] = &[
+const DETECTION_ROWS: &[Row] = &[
     ("Precision", 3, Some(AtLeast(0.97)), |totals| precision(&totals.enforced)),
     ("Recall", 3, Some(AtLeast(0.92)), |totals| totals.enforced.found.value()),
     ("False findings a day", 3, Some(Under(0.02)), |totals| totals.per_day(totals.enforced.false_findings.part)),
-    ("False `confirmed` findings a day", 3, Some(Under(0.005)), |totals| totals.per_day(totals.enforced.false_confirmations.part)),
-    ("Slowdowns mended", 3, Some(AtLeast(0.75)), |totals| totals.mended.value()),
-    ("Mended, of those that the floor allows", 3, Some(AtLeast(0.95)), |totals| totals.mended_of_mendable.value()),
-    ("Median seconds to mend", 0, Some(AtMost(120.0)), |totals| middle(&totals.seconds_to_mend)),
-    ("Restarts a day", 2, Some(AtMost(0.0)), |totals| totals.per_day(totals.restarts)),
-    ("A server's p99 over alone, median", 2, Some(AtMost(TAIL_TARGET)), |totals| middle(&totals.tail_ratios)),
-    ("Neighbour's work over the best fixed pace's", 3, Some(AtLeast(0.9)), |totals| totals.neighbours_work.value()),
-    ("Neighbours' time in probes", 4, Some(Under(0.02)), |totals| totals.probed.value()),
-    ("Time in probes, worst job", 4, None, |totals| totals.probed_by_job.iter().copied().reduce(f64::max)),
-    ("Neighbours' work while harmless", 3, None, |totals| totals.harmless_work.value()),
-    ("Throttle actions a day", 1, None, |totals| totals.per_day(totals.actions)),
+    ("False `confirmed` findings a day", 3, Some(Under(0.005)), |totals| {
+        totals.per_day(totals.enforced.false_confirmations.part)
+    }),
     ("Median seconds to a finding", 0, None, |totals| middle(&totals.enforced.delays)),
     ("False findings a day, within 1.1×", 3, None, |totals| totals.per_day(totals.enforced.baseless)),
     ("False findings a day, wrong aggressor", 3, None, |totals| totals.per_day(totals.enforced.wrong_aggressors)),
-    ("Servers' episodes with p99 within 1.3×", 3, None, |totals| share_of_short_tails(&totals.tail_ratios)),
-    ("The same, held at the floor throughout", 3, None, |totals| share_of_short_tails(&totals.tail_ratios_at_floor)),
     ("Shared GPU-days", 1, None, |totals| Some(totals.shared_days())),
     ("Findings", 0, None, |totals| Some(totals.enforced.false_findings.whole)),
     ("`confirmed` findings", 0, None, |totals| Some(totals.enforced.false_confirmations.whole)),
     ("Slowdowns to find", 0, None, |totals| Some(totals.enforced.found.whole)),
+];
+
+const PACING_ROWS: &[Row] = &[
+    ("Slowdowns mended", 3, Some(AtLeast(0.75)), |totals| totals.mended.value()),
+    ("Mended, of those that the floor allows", 3, Some(AtLeast(0.95)), |totals| totals.mended_of_mendable.value()),
+    ("Median seconds to mend", 0, Some(AtMost(120.0)), |totals| middle(&totals.seconds_to_mend)),
+    ("A server's p99 over alone, median", 2, Some(AtMost(TAIL_TARGET)), |totals| middle(&totals.tail_ratios)),
+    ("Neighbour's work over the best fixed pace's", 3, Some(AtLeast(0.9)), |totals| totals.neighbours_work.value()),
+    ("Servers' episodes with p99 within 1.3×", 3, None, |totals| share_of_short_tails(&totals.tail_ratios)),
+    ("The same, held at the floor throughout", 3, None, |totals| share_of_short_tails(&totals.tail_ratios_at_floor)),
     ("Slowdowns to mend", 0, None, |totals| Some(totals.mended.whole)),
     ("Those that the floor allows", 0, None, |totals| Some(totals.mended_of_mendable.whole)),
+];
+
+const COST_ROWS: &[Row] = &[
+    ("Restarts a day", 2, Some(AtMost(0.0)), |totals| totals.per_day(totals.restarts)),
+    ("Neighbours' time in probes", 4, Some(Under(0.02)), |totals| totals.probed.value()),
+    ("Time in probes, worst job", 4, None, |totals| totals.probed_by_job.iter().copied().reduce(f64::max)),
+    ("Neighbours' work while harmless", 3, None, |totals| totals.harmless_work.value()),
+    ("Throttle actions a day", 1, None, |totals| totals.per_day(totals.actions)),
 ];
 
 const DRY_RUN_ROWS: &[Row] = &[
@@ -90,11 +97,17 @@ const DRY_RUN_ROWS: &[Row] = &[
 ];
 
 impl Scores {
+    fn rows(&self) -> impl Iterator<Item = &'static Row> {
+        let pacing_rows = if self.scope.has_pacing { PACING_ROWS } else { &[] };
+        let dry_run_rows = if self.scope.has_dry_run { DRY_RUN_ROWS } else { &[] };
+        [DETECTION_ROWS, pacing_rows, COST_ROWS, dry_run_rows].into_iter().flatten()
+    }
+
     /// Returns the names of the rows whose targets are not met.
     pub fn missed_targets(&self) -> Vec<&'static str> {
         let is_missed =
             |(_, _, target, figure): &&Row| target.is_some_and(|target| !target.is_met(figure(&self.by_group[0])));
-        ENFORCED_ROWS.iter().filter(is_missed).map(|(name, ..)| *name).collect()
+        self.rows().filter(is_missed).map(|(name, ..)| *name).collect()
     }
 
     pub fn markdown(&self) -> String {
@@ -107,8 +120,7 @@ impl Scores {
         }
         text += &format!("\n{rule}\n");
 
-        let dry_run_rows = if self.has_dry_run { DRY_RUN_ROWS } else { &[] };
-        for &(name, decimals, target, figure) in ENFORCED_ROWS.iter().chain(dry_run_rows) {
+        for &(name, decimals, target, figure) in self.rows() {
             let verdict = |target: Target| if target.is_met(figure(&self.by_group[0])) { "met" } else { "missed" };
             let target = target.map(|target| format!("{target} {}", verdict(target))).unwrap_or_default();
             text += &format!("| {name:43} | {target:14} |");

@@ -112,6 +112,19 @@ fn a_finding_is_false_without_harm_or_with_the_wrong_aggressor() {
             "{alarm:?}"
         );
         assert_eq!([detection.found.part, detection.found.whole], found, "{alarm:?}");
-        assert_eq!((totals.shared_seconds, totals.mended.part), (800.0, 0.0));
+        assert_eq!(totals.shared_seconds, 800.0);
     }
+}
+
+#[test]
+fn a_pace_that_is_tighter_than_it_need_be_mends_and_costs_the_neighbour() {
+    let scenario = scenario(1.5);
+    let free = free(&scenario);
+    let run = Run { truth: paced(&scenario, 0.25, 26..100), ..Run::default() };
+    let mut judgement = Judgement::new(&scenario, &free, &run, None);
+    judgement.add_pacing(&run.truth);
+    let totals = &judgement.totals[1];
+    assert_eq!((totals.mended_of_mendable.value(), &totals.seconds_to_mend[..]), (Some(1.0), &[60.0][..]));
+    let share_of_best = totals.neighbours_work.value().unwrap();
+    assert!((share_of_best - 0.25 / 0.391).abs() < 0.01, "{share_of_best}");
 }
