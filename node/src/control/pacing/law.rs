@@ -27,6 +27,11 @@ fn ideal(percent: u32, slowdown: f64, target: f64, aim: f64) -> f64 {
     f64::from(percent) * loss(1.0 + aim * (target - 1.0)) / loss(slowdown).max(f64::EPSILON)
 }
 
+/// Returns the slowdown that a share would leave of one that a victim has beside an unpaced neighbour.
+pub(super) fn predicted(unpaced_slowdown: f64, percent: u32) -> f64 {
+    1.0 / (1.0 - loss(unpaced_slowdown) * f64::from(percent) / f64::from(UNCAPPED))
+}
+
 /// Returns the share for a victim that is over the target, if the floor leaves a lower one.
 pub(super) fn tighter(percent: u32, slowdown: f64, target: f64, floor: u32) -> Option<u32> {
     let aim = if percent == UNCAPPED { FIRST_AIM } else { AIM };

@@ -168,15 +168,12 @@ impl Pacer {
         self.clients.iter().any(|client| client.is_under(key))
     }
 
-    /// Returns the key of the pace that would reach the aggressor, unless such a pace has lately failed.
-    fn key_for(&self, slice: &SliceState, aggressor: &Owner, context: &StepContext) -> Option<CapKey> {
+    /// Returns the key of the pace that would reach the aggressor, if one would.
+    fn key_for(&self, slice: &SliceState, aggressor: &Owner) -> Option<CapKey> {
         let key = CapKey { slice_id: slice.id.clone(), tenant: tenant(aggressor).to_owned() };
         let has_shim =
             |client: &ShimClient| client.is_under(&key) && client.owner.workload.is_same(&aggressor.workload);
-        let has_failed = |past: &Past| {
-            past.did_not_help && context.now - past.at < context.timings.cool_down_ms << past.repeats.min(MAX_DOUBLINGS)
-        };
-        (self.clients.iter().any(has_shim) && !self.past.get(&key).is_some_and(has_failed)).then_some(key)
+        self.clients.iter().any(has_shim).then_some(key)
     }
 
     /// Answers a slowdown, and says what is done about it. Returns `None` if pacing cannot reach its aggressor.
@@ -187,7 +184,7 @@ impl Pacer {
         dry_run: bool,
         context: &mut StepContext,
     ) -> Option<SkipReason> {
-        let key = self.key_for(slice, slowdown.aggressor.as_deref()?, context)?;
+        let key = self.key_for(slice, slowdown.aggressor.as_deref()?)?;
         Some(self.tighten(key, slice, slowdown, dry_run, context).unwrap_or_else(|reason| reason))
     }
 
@@ -201,6 +198,12 @@ impl Pacer {
     ) -> Result<SkipReason, SkipReason> {
         gate::permits(context.config, &key.tenant, tenant(&slowdown.victim))?;
         gate::check_harm(slice, slowdown, &key.tenant, context.config)?;
+        let has_failed = |past: &Past| {
+            past.did_not_help && context.now - past.at < context.timings.cool_down_ms << past.repeats.min(MAX_DOUBLINGS)
+        };
+        if self.past.get(&key).is_some_and(has_failed) {
+            return Err(SkipReason::DidNotHelp);
+        }
         // Harm that comes back just after a pace was lifted has proved itself already.
         let is_relapse = self.past.get(&key).is_some_and(|past| context.now - past.at < context.timings.relax_after_ms);
         if !self.paces.contains_key(&key) && !is_relapse && context.now - slowdown.since < context.timings.harm_for_ms {

@@ -17,6 +17,8 @@ const VERIFYING_WINDOWS: usize = 3;
 /// A share rises by a little only after this many windows, and by a lot after [`VERIFYING_WINDOWS`].
 const RELAXING_WINDOWS: usize = 8;
 const LARGE_RISE: f64 = 1.4;
+/// A gate gives way to a duty cycle if that is predicted to leave this much less slowdown.
+const MIN_GAIN_OVER_GATE: f64 = 0.02;
 /// A pace at the floor is undone if, after this many windows, it has removed less than this part of the harm.
 const GIVING_UP_WINDOWS: usize = 6;
 const MIN_IMPROVEMENT: f64 = 1.0 / 3.0;
@@ -147,12 +149,24 @@ impl Pace {
         if self.dry_run && !is_first {
             return Err(SkipReason::WouldPace(self.percent));
         }
-        if protection.kind == PaceKind::Gate {
-            return Err(SkipReason::Paced(self.percent));
-        }
 
         let reason = format!("it slowed a tenant of a higher priority (resource: {})", cause.resource);
-        if needs_gate && floor < UNCAPPED {
+        if protection.kind == PaceKind::Gate {
+            let measured = protection.measurement(usize::MAX).filter(|measured| measured.windows >= VERIFYING_WINDOWS);
+            let unpaced = protection.unpaced_slowdown;
+            // A gate does little against long kernels or graphs, which start between two requests and then run on.
+            let Some(measured) = measured.filter(|measured| {
+                measured.slowdown - measured.error > target.max(law::predicted(unpaced, floor) + MIN_GAIN_OVER_GATE)
+            }) else {
+                return Err(SkipReason::Paced(self.percent));
+            };
+            protection.kind = PaceKind::DutyCycle;
+            protection.has_gate_failed = true;
+            let to = law::tighter(UNCAPPED, unpaced, target, floor).unwrap_or(floor);
+            self.change(Step::Tighten, to, Some(measured.slowdown), reason, context);
+            return Ok(());
+        }
+        if needs_gate && !protection.has_gate_failed && floor < UNCAPPED {
             protection.kind = PaceKind::Gate;
             let reason = format!("{reason}, and it keeps all the time in which that tenant has no work");
             self.change(Step::Tighten, floor, Some(cause.factor), reason, context);

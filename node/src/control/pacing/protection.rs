@@ -37,6 +37,8 @@ pub(super) struct Measurement {
 pub(super) struct Protection {
     victims: Vec<Victim>,
     pub kind: PaceKind,
+    /// Whether a gate has been tried, and has left more harm than a duty cycle would.
+    pub has_gate_failed: bool,
     /// The slowdown before any pace.
     pub unpaced_slowdown: f64,
     /// The largest slowdown among the victims, in each window since the share last changed.
@@ -59,6 +61,7 @@ impl Protection {
         Protection {
             victims: Vec::new(),
             kind: PaceKind::DutyCycle,
+            has_gate_failed: false,
             unpaced_slowdown: cause.factor,
             samples: VecDeque::new(),
             measured_at: now,

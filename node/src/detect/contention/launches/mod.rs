@@ -131,6 +131,7 @@ impl LaunchDetector {
         };
         process.owner = owner.clone();
         process.reported_ms = (!report.is_last).then_some(report.uptime_ms);
+        process.is_paceable = report.is_paceable;
         process.collector.add(report);
     }
 
@@ -165,7 +166,7 @@ impl LaunchDetector {
             }
             traces.push(trace);
         }
-        let peers = self.peers(&traces, window, detector);
+        let peers = self.peers(&traces, window, detector, config);
 
         let silent_since_ms = window.during.end - SILENT_WINDOWS * length_ms;
         for (mut process, trace) in std::mem::take(&mut self.processes).into_iter().zip(&traces) {
@@ -185,12 +186,12 @@ impl LaunchDetector {
     }
 
     /// Returns everything that may have worked on the device in the window, in the order of their keys.
-    fn peers(&self, traces: &[Trace], window: &Window, detector: &DeviceDetector) -> Vec<Peer> {
+    fn peers(&self, traces: &[Trace], window: &Window, detector: &DeviceDetector, config: &Config) -> Vec<Peer> {
         let mut peers = Vec::new();
         for (process, trace) in self.processes.iter().zip(traces).filter(|(_, trace)| trace.is_working()) {
             // A process that has ended in this window is no longer among the residents, but its slice may be.
             let on_slice = window.residents.iter().find(|resident| resident.placement.slice.id == process.slice);
-            peers.extend(on_slice.map(|resident| process.as_peer(trace, resident.gpu_instance)));
+            peers.extend(on_slice.map(|resident| process.as_peer(trace, resident.gpu_instance, config)));
         }
 
         for resident in &window.residents {
@@ -204,8 +205,7 @@ impl LaunchDetector {
                     launch_rate: None,
                     has_changed,
                     holds: Holds::default(),
-                    held: 0.0,
-                    reported_held: 0.0,
+                    may_be_probed: false,
                 });
             }
         }

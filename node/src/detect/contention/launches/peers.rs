@@ -7,11 +7,6 @@ use gpuledger_model::usage::record::Owner;
 use super::holds::Holds;
 use crate::input::reading::ProcessId;
 
-/// Above this part of its time, a peer is held by a limit and not only by probes.
-const LIMITED_SHARE: f64 = 0.12;
-/// A peer is behind a gate if it is held for this much more of its time than it was ordered to be at set times.
-const GATED_SHARE: f64 = 0.01;
-
 /// Identifies a peer. One that runs another mix of kernels counts as another peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PeerKey {
@@ -30,10 +25,8 @@ pub(super) struct Peer {
     /// Whether it lacks the shim, and has just been seen to do more or less.
     pub has_changed: bool,
     pub holds: Holds,
-    /// The part of the window that its holds cover.
-    pub held: f64,
-    /// The part of the window for which its shim says that it was held.
-    pub reported_held: f64,
+    /// Whether the controller may probe it.
+    pub may_be_probed: bool,
 }
 
 /// The peers of one other tenant, which are held together.
@@ -44,15 +37,6 @@ pub(super) struct Neighbour<'a> {
 }
 
 impl Peer {
-    pub fn is_gated(&self) -> bool {
-        self.held < LIMITED_SHARE && self.reported_held > self.held + GATED_SHARE
-    }
-
-    /// Returns whether the peer is under a limit, so that it does less than it would.
-    pub fn is_limited(&self) -> bool {
-        self.held >= LIMITED_SHARE || self.is_gated()
-    }
-
     /// Returns whether the peer belongs to the same tenant as `owner`, and so is never blamed.
     pub fn is_kin_of(&self, owner: &Owner) -> bool {
         self.owner.tenant.is_some() && self.owner.tenant == owner.tenant

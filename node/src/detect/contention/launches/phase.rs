@@ -30,6 +30,8 @@ pub(super) struct Situation<'a> {
     /// Whether the whole window had this mix of kernels and these peers, and nothing else is known to slow the process.
     pub is_clean: bool,
     pub has_latency_target: bool,
+    /// For how many windows the process has worked beside the same processes.
+    pub shared_windows: u32,
 }
 
 /// A peer when its last change was noted.
@@ -47,6 +49,8 @@ pub(super) struct Experiment {
     /// The part of the time in which the neighbour has lately been held.
     held: f64,
     is_gated: bool,
+    /// The windows in which it has had a hold.
+    held_windows: u32,
     /// The process's other peers, with the time that a launch would take beside only those.
     result: Option<(Vec<PeerKey>, Metric, Estimate)>,
 }
@@ -87,14 +91,14 @@ impl Phase {
         let trace = situation.trace;
         let sample = trace.sample();
         self.has_latency_target = situation.has_latency_target;
-        self.demand.observe(trace, situation.peers.iter().any(|peer| peer.is_limited()));
+        self.demand.observe(trace, situation.peers.iter().any(|peer| peer.holds.is_limited()));
         let burst_us: f64 = trace.bursts.iter().map(|burst| burst.duration_us).sum();
         self.burst_share = sample.log_time(Metric::Bursts).map(|_| (burst_us / trace.active_us()).min(1.0));
 
         let metric = self.metric();
         self.note_peers(situation, metric);
         if situation.is_clean && sample.log_time(metric).is_some() {
-            let is_limited = situation.peers.iter().any(|peer| peer.is_limited());
+            let is_limited = situation.peers.iter().any(|peer| peer.holds.is_limited());
             self.history.observe(sample, metric, situation.keys, (!is_limited).then_some(situation.counters));
         }
         for neighbour in situation.neighbours {
@@ -108,7 +112,9 @@ impl Phase {
         let pairs = || self.noted_peers.iter().zip(situation.peers);
         let are_others = self.noted_peers.len() != situation.peers.len()
             || pairs().any(|(noted, peer)| {
-                noted.key != peer.key || noted.is_gated != peer.is_gated() || (noted.held - peer.held).abs() > HELD_STEP
+                noted.key != peer.key
+                    || noted.is_gated != peer.holds.is_gated
+                    || (noted.held - peer.holds.share).abs() > HELD_STEP
             });
         let has_load_changed = pairs().any(|(noted, peer)| {
             let ratio = noted.launch_rate.zip(peer.launch_rate).map(|(then, now)| (now / then).max(then / now));
@@ -123,8 +129,8 @@ impl Phase {
         }
         let note = |peer: &&Peer| NotedPeer {
             key: peer.key,
-            held: peer.held,
-            is_gated: peer.is_gated(),
+            held: peer.holds.share,
+            is_gated: peer.holds.is_gated,
             launch_rate: peer.launch_rate,
         };
         self.noted_peers = situation.peers.iter().map(note).collect();
@@ -134,24 +140,26 @@ impl Phase {
         let peer = neighbour.busiest;
         let mut known = self.experiments.extract_if(.., |experiment| experiment.keys == neighbour.keys).next();
         let has_other_limit = |experiment: &mut Experiment| {
-            experiment.is_gated != peer.is_gated() || (experiment.held - peer.held).abs() > 2.0 * HELD_STEP
+            experiment.is_gated != peer.holds.is_gated || (experiment.held - peer.holds.share).abs() > 2.0 * HELD_STEP
         };
         // What the holds have shown under the old limit is the baseline for the new one.
         if let Some(Experiment { result: Some((peers, metric, log_time)), .. }) = known.take_if(has_other_limit) {
             self.history.note_holds(&peers, metric, log_time);
         }
-        if known.is_none() && peer.held == 0.0 {
+        if known.is_none() && peer.holds.share == 0.0 {
             return;
         }
 
         let mut experiment = known.unwrap_or_else(|| Experiment {
             keys: neighbour.keys.clone(),
             contrast: Contrast::default(),
-            held: peer.held,
-            is_gated: peer.is_gated(),
+            held: peer.holds.share,
+            is_gated: peer.holds.is_gated,
+            held_windows: 0,
             result: None,
         });
-        experiment.held = experiment.held.midpoint(peer.held);
+        experiment.held = experiment.held.midpoint(peer.holds.share);
+        experiment.held_windows += u32::from(peer.holds.share > 0.0);
         experiment.contrast.observe(situation.trace, &peer.holds);
         if let Some((now, excess)) = self.history.level(metric).zip(self.excess_in(&experiment, experiment.held)) {
             let others = situation.keys.iter().filter(|key| !neighbour.keys.contains(key)).copied().collect();
@@ -176,7 +184,16 @@ impl Phase {
     /// Returns the logarithm of the slowdown that holding the neighbour shows: lately, and in the latest window.
     pub fn excess_by_holds(&self, neighbour: &Neighbour) -> Option<(Estimate, f64)> {
         let experiment = self.experiments.iter().find(|experiment| experiment.keys == neighbour.keys)?;
-        Some((self.excess_in(experiment, experiment.held)?, self.excess_in(experiment, neighbour.busiest.held)?.value))
+        Some((
+            self.excess_in(experiment, experiment.held)?,
+            self.excess_in(experiment, neighbour.busiest.holds.share)?.value,
+        ))
+    }
+
+    /// Returns in how many windows the neighbour has been held under its present limit.
+    pub fn held_windows(&self, neighbour: &Neighbour) -> u32 {
+        let experiment = self.experiments.iter().find(|experiment| experiment.keys == neighbour.keys);
+        experiment.map_or(0, |experiment| experiment.held_windows)
     }
 
     /// Notices a process whose bursts have grown longer while its rate has stayed, which is therefore a server.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gpuledger_model::config::{Config, ControlMode};
 use gpuledger_model::usage::record::Owner;
 
 use super::mix::Mix;
@@ -28,6 +29,7 @@ pub(super) struct Process {
     pub owner: Arc<Owner>,
     pub slice: Arc<str>,
     pub collector: Collector,
+    pub is_paceable: bool,
     /// The uptime of the last report. It is `None` once the process has ended.
     pub reported_ms: Option<i64>,
     /// The phase that the process was last in comes last.
@@ -40,7 +42,15 @@ pub(super) struct Process {
     /// The peers in the last window in which the process worked, and the uptime since which it has had them.
     peers: Vec<PeerKey>,
     peers_since_ms: i64,
+    shared_windows: u32,
     was_working: bool,
+}
+
+fn may_be_probed(owner: &Owner, config: &Config) -> bool {
+    let consent = owner.tenant.as_ref().and_then(|tenant| config.tenants.consent(&tenant.name));
+    config.control.mode == ControlMode::Enforce
+        && config.control.probes
+        && consent.is_some_and(|consent| consent.cappable)
 }
 
 impl Process {
@@ -50,6 +60,7 @@ impl Process {
             owner,
             slice,
             collector: Collector::default(),
+            is_paceable: false,
             reported_ms: None,
             phases: Vec::new(),
             unsettled: Phase::default(),
@@ -57,6 +68,7 @@ impl Process {
             last_phase_id: 0,
             peers: Vec::new(),
             peers_since_ms: 0,
+            shared_windows: 0,
             was_working: false,
         }
     }
@@ -76,7 +88,7 @@ impl Process {
     }
 
     /// Returns the process as its neighbours see it in the window of this trace.
-    pub fn as_peer(&self, trace: &Trace, gpu_instance: Option<u32>) -> Peer {
+    pub fn as_peer(&self, trace: &Trace, gpu_instance: Option<u32>, config: &Config) -> Peer {
         Peer {
             key: PeerKey { process: self.id, phase: self.phases.last().map_or(0, |known| known.id) },
             owner: self.owner.clone(),
@@ -84,23 +96,27 @@ impl Process {
             launch_rate: Some(trace.launches.max(1) as f64 * 1e6 / trace.window_us),
             has_changed: self.new_mix.is_some(),
             holds: trace.holds.clone(),
-            held: trace.holds.total_us() / trace.window_us,
-            reported_held: trace.held_share,
+            may_be_probed: self.is_paceable && may_be_probed(&self.owner, config),
         }
     }
 
     /// Takes in one window. `peers` are those on the same GPU instance, in the order of their keys.
     pub fn observe(&mut self, trace: &Trace, peers: &[&Peer], around: &Surroundings) -> LaunchSummary {
         let was_working = std::mem::replace(&mut self.was_working, trace.is_working());
-        if !trace.is_working() {
-            return LaunchSummary::default();
+        // A process that is under a limit is slow by design.
+        if !trace.is_working() || trace.holds.is_limited() {
+            let is_working = trace.is_working();
+            self.was_working = false;
+            return LaunchSummary { is_working, ..LaunchSummary::default() };
         }
 
         let keys: Vec<PeerKey> = peers.iter().map(|peer| peer.key).collect();
         let has_same_peers = was_working && keys == self.peers;
         if !was_working || !keys.iter().map(|key| key.process).eq(self.peers.iter().map(|key| key.process)) {
             self.peers_since_ms = around.start_ms;
+            self.shared_windows = 0;
         }
+        self.shared_windows += 1;
         let neighbours = neighbours(peers, &self.owner);
         let situation = Situation {
             trace,
@@ -110,6 +126,7 @@ impl Process {
             counters: around.counters,
             is_clean: has_same_peers && self.new_mix.is_none() && !around.is_confounded,
             has_latency_target: around.has_latency_target,
+            shared_windows: self.shared_windows,
         };
 
         let known = self.phases.last_mut().filter(|_| self.new_mix.is_none());

@@ -16,6 +16,11 @@ const CONTRADICTION_ERRORS: f64 = 4.0;
 const MIN_CONTRADICTION: f64 = 0.03;
 /// Holds confirm a cause if they show it by this many standard errors.
 const CONFIRMING_ERRORS: f64 = 5.0;
+/// Probes bear a slowdown out if they surely show this part of it.
+const BORNE_OUT_PART: f64 = 0.3;
+/// They are waited for until there have been this many, or for this many windows if none comes.
+const MAX_AWAITED_PROBES: u32 = 6;
+const MAX_UNPROBED_WINDOWS: u32 = 12;
 /// One of several neighbours is named if it surely causes this part of the slowdown, and no other causes more.
 const MIN_BLAMED_PART: f64 = 0.25;
 
@@ -30,6 +35,9 @@ pub struct LaunchSlowdown {
     pub suspects: Vec<Arc<Owner>>,
     /// Whether holding the aggressor has shown that it is the cause.
     pub is_confirmed: bool,
+    /// Whether a suspect's probes have yet to bear the slowdown out. A workload that changes by itself just as a
+    /// neighbour starts looks slowed, and only they can tell.
+    pub awaits_probes: bool,
     /// If a neighbour is under a limit, the slowdown that limits aim to stay within.
     pub target: Option<f64>,
     /// Where the baseline comes from, as the finding's details name it.
@@ -127,13 +135,23 @@ pub(super) fn estimate(phase: &mut Phase, situation: &Situation, target_slowdown
     let largest = known.max_by(|(_, first), (_, second)| first.value.total_cmp(&second.value));
     let blamed = largest.filter(|(_, excess)| excess.lower_bound() > MIN_BLAMED_PART * total.excess.value.max(0.0));
     let confirmation = blamed.and_then(|(neighbour, _)| phase.excess_by_holds(neighbour));
+    let is_awaited = |neighbour: &Neighbour| {
+        let probes = phase.held_windows(neighbour);
+        neighbour.busiest.may_be_probed
+            && !neighbour.busiest.holds.is_limited()
+            && probes < MAX_AWAITED_PROBES
+            && (probes > 0 || situation.shared_windows < MAX_UNPROBED_WINDOWS)
+    };
+    let by_holds = neighbours.iter().filter_map(|neighbour| effect_of_holds(phase, neighbour)).reduce(Effect::plus);
+    let is_borne_out = by_holds.is_some_and(|effect| effect.excess.lower_bound() > BORNE_OUT_PART * total.excess.value);
     Some(LaunchSlowdown {
+        awaits_probes: !is_borne_out && neighbours.iter().filter(is_added).any(is_awaited),
         excess: total.excess,
         latest: total.latest.exp(),
         aggressor: blamed.map(|(neighbour, _)| neighbour.busiest.owner.clone()).filter(|owner| owner.tenant.is_some()),
         suspects: neighbours.iter().filter(is_added).map(|neighbour| neighbour.busiest.owner.clone()).collect(),
         is_confirmed: confirmation.is_some_and(|(excess, _)| excess.value > CONFIRMING_ERRORS * excess.error),
-        target: neighbours.iter().any(|neighbour| neighbour.busiest.is_limited()).then_some(target_slowdown),
+        target: neighbours.iter().any(|neighbour| neighbour.busiest.holds.is_limited()).then_some(target_slowdown),
         baseline: match &widest {
             Some(widest) if !widest.is_from_holds && widest.peers.is_empty() => "alone",
             Some(widest) if !widest.is_from_holds => "shared",

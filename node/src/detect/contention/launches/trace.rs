@@ -67,9 +67,7 @@ pub(super) struct Trace {
     pub launches: u64,
     pub mix: Mix,
     pub holds: Holds,
-    /// The part of the window for which the shim says that it held the process.
-    pub held_share: f64,
-    /// The intervals that are not part of a rest.
+    /// The intervals that are not part of a rest, and in which the process was not held.
     pub intervals: Vec<Interval>,
     pub bursts: Vec<Piece>,
     pub timings: Vec<Piece>,
@@ -112,13 +110,11 @@ impl Collector {
                 intervals.push(Interval { span_us: before_us..tick.at_us, tick });
             }
         }
-        let held_us: f64 = intervals.iter().map(|interval| f64::from(interval.tick.held_us)).sum();
         Trace {
             window_us,
             launches: std::mem::take(&mut self.launches),
             mix: std::mem::take(&mut self.mix),
-            holds: Holds::obeyed(std::mem::take(&mut self.holds), &intervals),
-            held_share: held_us / window_us,
+            holds: Holds::new(std::mem::take(&mut self.holds), &intervals, window_us),
             bursts: bursts(&intervals),
             timings: intervals.iter().filter_map(|interval| self.timing(interval)).collect(),
             intervals: without_rests(&intervals, REST_PART * window_us),
@@ -158,7 +154,8 @@ fn without_rests(intervals: &[Interval], rest_us: f64) -> Vec<Interval> {
     for run in intervals.chunk_by(|first, second| first.is_idle() && second.is_idle()) {
         // The shim of a resting process ticks seldom, so one long interval is a rest too.
         if run.iter().map(Interval::length_us).sum::<f64>() <= rest_us {
-            kept.extend_from_slice(run);
+            // The time for which the process is itself held is no fault of a neighbour's.
+            kept.extend(run.iter().filter(|interval| interval.tick.held_us == 0).cloned());
         }
     }
     kept

@@ -22,6 +22,7 @@ impl Victim {
             (true, Some(target)) => (target, 0.0),
             (true, None) => (END_SLOWDOWN, 0.0),
             (false, Some(target)) => (target, RESTARTING_ERRORS),
+            (false, None) if slowdown.awaits_probes => return false,
             (false, None) => (HARMFUL_SLOWDOWN, STARTING_ERRORS),
         };
         slowdown.excess.value - errors * slowdown.excess.error > threshold.ln()
