@@ -70,7 +70,8 @@ fn a_gate_needs_a_sealed_presence_page_of_each_victim_and_each_is_sent_once() {
 
 #[test]
 fn a_pause_or_a_restore_frees_every_shim_without_the_enforcement_thread_and_outlasts_its_older_orders() {
-    let pause = |link: &Link| link.set_pause(Some(Pause { since: Timestamp(0), reason: String::new() }));
+    let pause =
+        |link: &Link| link.set_pause(Some(Pause { since: Timestamp(0), reason: String::new(), restart_ordered: None }));
     for free in [pause, Link::begin_restore] {
         let (_exporter, link, shims) = start();
         gate(&link, &[1]);
