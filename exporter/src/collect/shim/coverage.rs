@@ -67,24 +67,24 @@ fn is_shim(proc: &Proc, pid: u32, library: &[u8]) -> bool {
         || proc.path(pid, "root").join(library).with_file_name(DRIVER_ALIAS).is_symlink()
 }
 
-/// Looks at one process.
+/// Looks at one process that the driver lists.
 pub fn inspect(proc: &Proc, pid: u32) -> Sighting {
     let Ok(libraries) = cuda_libraries(&proc.path(pid, "maps")) else {
         return Sighting { state: ProcessState::Unknown, is_final: false };
     };
     let environment = proc.environment(pid);
     let is_set = |name| environment.as_ref().is_some_and(|environment| environment.get(name).is_some());
-    let is_final = !libraries.is_empty();
     let state = if libraries.iter().any(|library| is_shim(proc, pid, library)) {
         ProcessState::NotConnected
     } else if is_set(PROBLEM_VARIABLE) {
         ProcessState::LauncherFailed
-    } else if is_final && is_set(SOCKET_VARIABLE) {
+    } else if is_set(SOCKET_VARIABLE) {
+        // The process is on a GPU, so it has some driver, whatever the file behind that is called.
         ProcessState::Bypassed
     } else {
         ProcessState::NoShim
     };
-    Sighting { state, is_final }
+    Sighting { state, is_final: !libraries.is_empty() }
 }
 
 /// A listed process whose shim is not connected.

@@ -20,7 +20,7 @@ fn the_mapped_libraries_and_the_environment_say_why_a_process_is_not_connected()
     let cases: [(&[&str], &str, _); 8] = [
         (&[driver], "HOME=/\0", NoShim),
         (&["/src/gpuledger/target/libcuda.so.1"], "HOME=/\0", NoShim),
-        (&["/usr/lib/libcudart.so.12", "[heap]"], meant, NoShim),
+        (&["/opt/driver.so", "[heap]"], meant, Bypassed),
         (&[driver], meant, Bypassed),
         (&[driver], "GPULEDGER_LAUNCH_PROBLEM=cannot_load\0", LauncherFailed),
         (&["/my tmp/gpuledger-shim-1000/0123/libcuda.so.1", driver], meant, NotConnected),
