@@ -174,11 +174,11 @@ fn decide(state: &mut State, id: StreamId, bucket: u8, now_ns: u64) -> Verdict {
     state.work.decide(&request, now_ns)
 }
 
-/// A wrong guess loses the end of one burst. None is made where it could also lose time that is to be charged.
+/// A wrong guess loses the end of one burst. None is made without queries, where calls are the only measure of work.
 fn expect_quick_launch(state: &mut State, now_ns: u64) -> bool {
     let interval_ns = now_ns.saturating_sub(core::mem::replace(&mut state.launched_ns, now_ns));
     state.quick_launches = if interval_ns < blocking_threshold_ns(state) { state.quick_launches + 1 } else { 0 };
-    state.quick_launches > QUICK_LAUNCHES && driver::can_query() && !state.work.is_measuring
+    state.quick_launches > QUICK_LAUNCHES && driver::can_query()
 }
 
 fn blocking_threshold_ns(state: &State) -> u64 {

@@ -140,7 +140,8 @@ impl ForeignPages {
 
     /// Returns the latest time until which any of these victims shows work. A bad or missing page shows none.
     pub fn victims_busy_until_ns(&self, slots: u8, recent_ns: u64) -> Option<u64> {
-        let named = self.victims.iter().enumerate().filter(|(slot, _)| slots >> slot & 1 != 0);
+        let up_to_last = self.victims.iter().take((u8::BITS - slots.leading_zeros()) as usize);
+        let named = up_to_last.enumerate().filter(|(slot, _)| slots >> slot & 1 != 0);
         let times = named.filter_map(|(_, page)| Some(page.as_ref()?.read(BUSY_UNTIL)));
         // The clock is read again before a page is called bad, since this thread may have been interrupted.
         times.filter(|until_ns| *until_ns <= recent_ns + MAX_LEAD_NS || *until_ns <= now_ns() + MAX_LEAD_NS).max()

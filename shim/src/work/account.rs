@@ -20,6 +20,8 @@ pub struct Account {
     busy_since_ns: u64,
     charged_ns: u64,
     charged_until_ns: u64,
+    /// A span in which launches are known to be free, which spares most of them the divisions.
+    free_ns: Range<u64>,
 }
 
 fn period_at(limit: &Limit, time_ns: u64) -> u64 {
@@ -51,6 +53,7 @@ impl Account {
             }
         }
         self.limit = limit;
+        self.free_ns = 0..0;
     }
 
     /// Notes that the device has turned busy.
@@ -86,6 +89,7 @@ impl Account {
         } else {
             end_ns.saturating_sub(span_ns.start.max(self.charged_until_ns))
         };
+        self.free_ns = 0..0;
         self.charged_ns += amount_ns;
         self.charged_until_ns = end_ns;
         // One debt never holds more than one launch for the longest time that is allowed.
@@ -93,13 +97,13 @@ impl Account {
     }
 
     /// Returns for how long launches are held at least, if they are held.
-    pub fn hold_ns(&self, now_ns: u64) -> Option<u64> {
-        let limit = self.limit.as_ref()?;
+    pub fn hold_ns(&mut self, now_ns: u64) -> Option<u64> {
+        let limit = self.limit.as_ref().filter(|_| !self.free_ns.contains(&now_ns))?;
         let period = period_at(limit, now_ns);
         let span = limit.open_span(period);
         let debt_ns = self.paid_at.saturating_sub(open_time(limit, now_ns));
-        let free_ns = span.start.max(now_ns) + debt_ns;
-        let until_ns = if free_ns < span.end { free_ns } else { limit.open_span(period + 1).start };
+        self.free_ns = span.start.max(now_ns) + debt_ns..span.end;
+        let until_ns = if self.free_ns.is_empty() { limit.open_span(period + 1).start } else { self.free_ns.start };
         until_ns.checked_sub(now_ns).filter(|hold_ns| *hold_ns > 0)
     }
 }

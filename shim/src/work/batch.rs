@@ -108,6 +108,10 @@ impl Batch {
         }
     }
 
+    pub fn was_overtaken(&self) -> bool {
+        self.overtaken_ns.is_some()
+    }
+
     fn can_be_overtaken(&self, now_ns: u64) -> bool {
         let patience_ns = self.expected_end_ns + self.estimate.known_ns / 4 + OVERTAKE_NS;
         now_ns >= patience_ns.min(self.since_ns + STALL_NS)

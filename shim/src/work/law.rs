@@ -130,6 +130,8 @@ impl Work {
             let batch = &queue.batch;
             sum_ns.saturating_add(if queue.id == request.id {
                 batch.ahead_on_own_stream_ns(now_ns)
+            } else if now_ns < queue.ignored_until_ns {
+                0
             } else {
                 batch.ahead_on_other_stream_ns(now_ns)
             })

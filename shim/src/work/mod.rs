@@ -26,6 +26,9 @@ use crate::units::SECOND;
 pub const SLOTS: usize = 32;
 /// Once a kernel has waited for a launch that was waiting for it, the bound on work in flight is lifted for this long.
 const UNBOUNDED_NS: u64 = 30 * SECOND;
+/// A stream that is overtaken this often in a row seems to wait for the others, so for a while they do not wait for it.
+const MAX_OVERTAKES: u32 = 3;
+const IGNORED_NS: u64 = 10 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stream {
@@ -83,6 +86,10 @@ pub struct Queue {
     pub calls: u32,
     /// The version at which the shim's thread found it idle, but left the news to a thread that waits.
     pub seen_idle: u64,
+    /// The number of its batches in a row that outlasted another stream's patience.
+    overtakes: u32,
+    /// No other stream waits for it until this time.
+    ignored_until_ns: u64,
     batch: Batch,
 }
 
@@ -107,7 +114,7 @@ pub struct Work {
     pub bursts: Bursts,
     pub holds: Holds,
     /// Whether an order makes it worth learning what launches cost.
-    pub is_measuring: bool,
+    is_measuring: bool,
     /// Work in flight has no bound until this time.
     unbounded_until_ns: u64,
     costs: Costs,
@@ -186,11 +193,17 @@ impl Work {
 
     /// Notes that all which a stream had at this version is done. That ends its batch, unless more has come since.
     pub fn finish(&mut self, slot: usize, version: u64, end: End, now_ns: u64) {
-        let queue = &self.queues[slot % SLOTS];
+        let queue = &mut self.queues[slot % SLOTS];
         if !self.outstanding.contains(slot) || queue.version > version || queue.calls > 0 {
             return;
         }
         self.outstanding.0 &= !Slots::only(slot).0;
+
+        queue.overtakes = if queue.batch.was_overtaken() { queue.overtakes + 1 } else { 0 };
+        if queue.overtakes >= MAX_OVERTAKES {
+            queue.overtakes = 0;
+            queue.ignored_until_ns = now_ns + IGNORED_NS;
+        }
 
         let span_ns = queue.batch.span_ns(end, now_ns);
         if queue.batch.waited_for_the_shim(span_ns.end) {

@@ -114,16 +114,17 @@ fn a_kernel_that_never_ends_delays_one_launch_on_its_stream_and_none_on_another(
 }
 
 #[test]
-fn two_kernels_that_wait_for_each_other_are_not_kept_apart() {
-    let mut program = Program::with_duty_cycle(1.0);
-    for _ in 0..100 {
+fn two_kernels_that_wait_for_each_other_get_their_share() {
+    let mut program = Program::with_duty_cycle(0.3);
+    let span_ns = program.repeat(30 * SECOND, |program| {
         program.launch_spinner(1);
         program.launch(2, 0, 10 * MILLISECOND);
         program.stream_ends_ns.insert(1, program.stream_ends_ns[&2]);
         program.wait(1);
         program.wait(2);
-    }
-    assert!(program.delays_ns.iter().all(|delay_ns| *delay_ns < 20 * MILLISECOND), "{:?}", program.delays_ns);
+    });
+    assert_near(program.share(span_ns), 0.3, "the pair");
+    assert!(program.delays_ns.iter().all(|delay_ns| *delay_ns < 400 * MILLISECOND), "{:?}", program.delays_ns);
 }
 
 #[test]
