@@ -27,7 +27,7 @@ struct Trial {
     neighbours_work: f64,
 }
 
-/// One episode with every neighbour held to the floor, in each way that the product offers for its victim.
+/// One episode with every neighbour held to the floor: by a duty cycle, and beside a server also by a gate.
 pub struct FixedPaces<'a> {
     scenario: &'a Scenario,
     episode: &'a Episode,
@@ -37,7 +37,7 @@ pub struct FixedPaces<'a> {
 
 impl<'a> FixedPaces<'a> {
     pub fn new(scenario: &'a Scenario, episode: &'a Episode, floor: f64) -> Self {
-        let gate = scenario.jobs[VICTIM].latency_target_seconds().map(|_| LimitKind::Gate);
+        let gate = scenario.jobs[VICTIM].is_server().then_some(LimitKind::Gate);
         let kinds = gate.into_iter().chain([LimitKind::DutyCycle]);
         let at_floor = kinds.map(|kind| (kind, play(scenario, &episode.windows, kind, floor))).collect();
         FixedPaces { scenario, episode, floor, at_floor }
@@ -52,14 +52,14 @@ impl<'a> FixedPaces<'a> {
     }
 
     /// Returns the most work that a fixed pace which mends these windows leaves to the episode's cause, if one does.
-    /// For a victim with a latency target the pace must also meet the tail's target, where any can.
+    /// For a server the pace must also meet the tail's target, where any can.
     pub fn best_work(&self, windows: &[usize], free: &Truth) -> Option<f64> {
         let best = |minds_tail: bool| {
             let searches =
                 self.at_floor.iter().map(|(kind, truth)| self.search(windows, *kind, [truth, free], minds_tail));
             searches.flatten().reduce(f64::max)
         };
-        self.scenario.jobs[VICTIM].latency_target_seconds().and_then(|_| best(true)).or_else(|| best(false))
+        self.scenario.jobs[VICTIM].is_server().then(|| best(true)).flatten().or_else(|| best(false))
     }
 
     fn search(

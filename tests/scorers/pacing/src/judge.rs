@@ -94,7 +94,7 @@ impl<'a> Judgement<'a> {
             let counts = detection(self.totals_at(alarm.measured_at));
             counts.false_findings.count(raised.is_false());
             counts.baseless += f64::from(raised.harm <= HARMLESS_SLOWDOWN);
-            counts.wrong_aggressors += f64::from(raised.harm > HARMFUL_SLOWDOWN && raised.blames_wrongly);
+            counts.wrong_aggressors += f64::from(raised.harm > HARMFUL_SLOWDOWN && raised.wrong_naming.is_some());
             if let Some(confirmed) = &confirmed {
                 counts.false_confirmations.count(confirmed.is_false());
             }
@@ -104,7 +104,10 @@ impl<'a> Judgement<'a> {
             if raised.is_false() {
                 let kind = if confirmed.is_some_and(|verdict| verdict.is_false()) { "confirmed" } else { "measured" };
                 let stated = alarm.stated_slowdown.unwrap_or(f64::NAN);
-                let blame = if raised.blames_wrongly { ", wrong aggressor" } else { "" };
+                let blame = raised
+                    .wrong_naming
+                    .map(|(tenant, at)| format!(", wrongly named tenant {tenant} at {at:.0} s"))
+                    .unwrap_or_default();
                 let doing: Vec<_> = self.scenario.jobs[alarm.job].activities_at(alarm.measured_at).collect();
                 let details =
                     format!("job {} said {stated:.2}x, was {:.2}x{blame}, in {doing:.2?}", alarm.job, raised.harm);

@@ -15,12 +15,13 @@ const MIN_BLAME: f64 = 0.2;
 pub struct Verdict {
     /// The greatest harm in a window that the finding covers.
     pub harm: f64,
-    pub blames_wrongly: bool,
+    /// A tenant that it has named without cause, and when it did.
+    pub wrong_naming: Option<(usize, f64)>,
 }
 
 impl Verdict {
     pub fn is_false(&self) -> bool {
-        self.harm <= HARMFUL_SLOWDOWN || self.blames_wrongly
+        self.harm <= HARMFUL_SLOWDOWN || self.wrong_naming.is_some()
     }
 }
 
@@ -41,16 +42,18 @@ fn covered(alarm: &Alarm, from: f64, until: f64) -> Vec<usize> {
     (window_at(alarm.stated_start.max(from - MAX_LOOK_BACK_SECONDS)).min(last)..=last).collect()
 }
 
-/// Judges what a finding has said up to `until`. Harm that a pace keeps away is real, so `free` counts beside `own`.
-pub fn judge(alarm: &Alarm, until: f64, own: &Truth, free: &Truth) -> Verdict {
+/// Judges what a finding has said up to `until`. Harm that a pace keeps away is real, so `free` counts beside `played`.
+pub fn judge(alarm: &Alarm, until: f64, played: &Truth, free: &Truth) -> Verdict {
     let job = alarm.job;
-    let harm_in = |window| harm(own.tally(job, window), job == VICTIM).max(harm(free.tally(job, window), true));
-    let is_innocent = |(&tenant, &named_at): (&usize, &f64)| {
+    let harm_in = |window| harm(played.tally(job, window), job == VICTIM).max(harm(free.tally(job, window), true));
+    let is_innocent = |&(tenant, named_at): &(usize, f64)| {
         let windows = covered(alarm, named_at, named_at);
-        [own, free].iter().all(|truth| truth.blame(job, &windows)[tenant] < MIN_BLAME)
+        // The cause can change, as when one neighbour has been paced, so the last window counts by itself too.
+        let spans = [&windows[..], &windows[windows.len() - 1..]];
+        [played, free].iter().all(|truth| spans.iter().all(|span| truth.blame(job, span)[tenant] < MIN_BLAME))
     };
     Verdict {
         harm: covered(alarm, alarm.measured_at, until).into_iter().map(harm_in).fold(1.0, f64::max),
-        blames_wrongly: alarm.aggressors.iter().any(is_innocent),
+        wrong_naming: alarm.aggressors.clone().into_iter().find(is_innocent),
     }
 }
