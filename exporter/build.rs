@@ -1,4 +1,4 @@
-//! Compiles the CUDA shim into `$OUT_DIR/libgpuledger_shim.so`, which the exporter embeds.
+//! Compiles the CUDA shim into `$OUT_DIR/libgpuledger_shim.so`, and its bootstrap beside it. The exporter embeds both.
 //!
 //! Cargo cannot depend on a shared library, nor give one crate a profile of its own, so this calls rustc itself.
 
@@ -64,5 +64,11 @@ fn main() -> std::io::Result<()> {
     shim.arg("-Clink-arg=-Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-rpath,$ORIGIN,--no-as-needed");
     shim.args(NEEDED.map(|name| format!("-Clink-arg=-l:{name}")));
     run(&mut shim);
+
+    println!("cargo::rerun-if-changed=../shim/bootstrap/src");
+    let mut bootstrap = rustc(Path::new("../shim/bootstrap/src/lib.rs"), "cdylib", &out.join("shim-bootstrap.so"));
+    bootstrap.args(["--crate-name=gpuledger_shim_bootstrap", "--cfg=shared_library", "-Clto=fat", "-Cstrip=symbols"]);
+    // It is loaded before any C library, so it must define every symbol that it uses.
+    run(bootstrap.arg("-Clink-arg=-Wl,-Bsymbolic,-z,defs"));
     Ok(())
 }

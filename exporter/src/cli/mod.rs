@@ -9,6 +9,7 @@ mod record;
 mod replay;
 mod run;
 mod serve;
+mod shim_bootstrap;
 mod top;
 mod without_driver;
 
@@ -69,6 +70,9 @@ enum Command {
     },
     /// Remove a job's record. Run this from Slurm's Epilog
     SlurmEpilog(JobDir),
+    /// Serve the library that loads the shim into unchanged pods
+    #[command(subcommand, hide = true)]
+    ShimBootstrap(shim_bootstrap::BootstrapCommand),
     /// Print the completions for a shell
     Completions(CompletionsArgs),
 }
@@ -119,6 +123,7 @@ pub fn run() -> ExitCode {
             slurm::prolog(&folder.job_dir, shards_per_gpu, &squeue).map_err(Into::into)
         }
         Some(Command::SlurmEpilog(folder)) => slurm::epilog(&folder.job_dir).map_err(Into::into),
+        Some(Command::ShimBootstrap(command)) => shim_bootstrap::run(command),
         Some(Command::Completions(args)) => args.print(Cli::command()),
         None => serve::run(serve),
     };
