@@ -14,6 +14,7 @@ NAMESPACE = "gpuledger"
 CONTROLLERS = "daemonset,statefulset,serviceaccount,persistentvolume-binder,root-ca-cert-publisher"
 # A pod finds the API server at this address.
 SERVICE_ADDRESS = "10.0.0.1"
+MUTATING_POLICIES = "--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1"
 
 
 def free_ports(count: int) -> list[int]:
@@ -43,7 +44,7 @@ def operator_kind(kind: str) -> Object:
 class Cluster:
     """A control plane with the nodes gpu-1 and cpu-1, which runs until the stack closes."""
 
-    def __init__(self, stack: ExitStack, with_namespace: bool = True) -> None:
+    def __init__(self, stack: ExitStack, with_namespace: bool = True, with_mutating_policies: bool = False) -> None:
         folder = self.folder = scratch(stack)
         self.port, client, peer = free_ports(3)
         certify(folder, "kubernetes", SERVICE_ADDRESS)
@@ -69,7 +70,8 @@ class Cluster:
                 --endpoint-reconciler-type none --authorization-mode Node,RBAC --allow-privileged
                 --token-auth-file {folder}/tokens.csv --kubelet-preferred-address-types Hostname
                 --service-cluster-ip-range 10.0.0.0/24 --service-account-issuer test
-                --service-account-key-file {folder}/ca.key --service-account-signing-key-file {folder}/ca.key""",
+                --service-account-key-file {folder}/ca.key --service-account-signing-key-file {folder}/ca.key
+                {MUTATING_POLICIES if with_mutating_policies else ""}""",
         ):
             start(stack, *command.split(), log=log)
         eventually("the API server", lambda: self.attempt("get", "--raw=/readyz").returncode == 0, log.read_text)
@@ -134,6 +136,11 @@ class Cluster:
         """Binds the pod to the node, as the scheduler would."""
         metadata = {key: pod["metadata"][key] for key in ("name", "namespace")}
         self.create({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}})
+
+    def report_status(self, pod: Object, status: Object) -> None:
+        """Updates the pod's status, as the kubelet would."""
+        words = ["patch", "pod", pod["metadata"]["name"], f"--namespace={pod['metadata']['namespace']}"]
+        self.kubectl(*words, "--subresource=status", "--patch", json.dumps({"status": status}))
 
     def pod(self, component: str) -> Object:
         """Waits for the one pod that the component's controller makes."""

@@ -3,6 +3,7 @@ PID namespace and read-only root. They share one network, and have no seccomp or
 
 import functools
 import os
+import re
 import signal
 import tempfile
 from contextlib import ExitStack
@@ -23,6 +24,16 @@ def programs_layer() -> Path:
     run("tar", "-xzf", TARBALL, "-C", layer / "usr/local", "--strip-components=1")
     run(CHECKOUT / "deploy/image/make-launcher", layer / "usr/local")
     return layer
+
+
+def variable_value(variable: Object, pod: Object) -> str:
+    """Returns the value that the kubelet gives one of a container's variables."""
+    if "valueFrom" not in variable:
+        return str(variable.get("value", ""))
+    field = variable["valueFrom"]["fieldRef"]["fieldPath"]
+    if annotation := re.fullmatch(r"metadata\.annotations\['(.*)'\]", field):
+        return str(pod["metadata"].get("annotations", {}).get(annotation[1], ""))
+    return {"spec.nodeName": "gpu-1"}[field]
 
 
 class Container:
@@ -97,12 +108,20 @@ class Node:
             (folder / name).chmod(volume.get("secret", {}).get("defaultMode", 0o644))
         return folder
 
+    def termination_log(self, pod: Object, container: Object) -> Path:
+        file = Path(self.host, f"{pod['metadata']['name']}.{container['name']}.message")
+        file.touch()
+        return file
+
     def enter(self, pod: Object, container: Object, image: Path | None = None) -> list[Word]:
         """Returns the words that go before a command to run it as that container."""
         spec = pod["spec"]
         image = image or self.image
         rights = {**spec["securityContext"], **container.get("securityContext", {})}
         words: list[Word] = ["bwrap", "--bind", image, "/", "--proc", "/proc", "--dev", "/dev"]
+        # As in a runtime's containers, anyone can write to /dev/shm.
+        words += ["--perms", "1777", "--tmpfs", "/dev/shm"]
+        words += ["--bind", self.termination_log(pod, container), "/dev/termination-log"]
         words += [] if spec.get("hostPID") else ["--unshare-pid", "--as-pid-1"]
         for mount in container["volumeMounts"]:
             [volume] = [volume for volume in spec["volumes"] if volume["name"] == mount["name"]]
@@ -114,9 +133,8 @@ class Node:
         words += ["--remount-ro", "/"] if rights.get("readOnlyRootFilesystem") else []
 
         api = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(self.cluster.port)}
-        variables = {variable["name"]: variable.get("value", "gpu-1") for variable in container.get("env", [])}
         words += ["--clearenv"]
-        for name, value in {**IMAGE_ENVIRONMENT, **api, **variables}.items():
+        for name, value in {**IMAGE_ENVIRONMENT, **api}.items():
             words += ["--setenv", name, value]
 
         kept = "".join(f",+{name.lower()}" for name in rights.get("capabilities", {}).get("add", []))
@@ -126,14 +144,24 @@ class Node:
             "--inh-caps=-all",
             "--bounding-set=+all" if rights.get("privileged") else f"--bounding-set=-all{kept}",
         ]
-        return [*words, "--cap-add", "ALL", "setpriv", *user, *limits]
+        # The container's variables are set last, so that they act on its own command and not on setpriv.
+        variables = [f"{variable['name']}={variable_value(variable, pod)}" for variable in container.get("env", [])]
+        return [*words, "--cap-add", "ALL", "setpriv", *user, *limits, "env", *variables]
 
     def command(self, pod: Object, container: Object) -> list[Word]:
         return [*self.enter(pod, container), *container["command"], *container.get("args", [])]
 
-    def start(self, pod: Object) -> Container:
+    def initialise(self, pod: Object) -> None:
+        """Runs the pod's init containers, and reports how each has ended."""
+        statuses = []
         for container in pod["spec"].get("initContainers", []):
             run(*self.command(pod, container))
+            ending = {"exitCode": 0, "message": self.termination_log(pod, container).read_text()}
+            statuses.append({"name": container["name"], "ready": True, "state": {"terminated": ending}})
+        self.cluster.report_status(pod, {"initContainerStatuses": statuses})
+
+    def start(self, pod: Object) -> Container:
+        self.initialise(pod)
         [container] = pod["spec"]["containers"]
         return Container(self.stack, self.command(pod, container), self.host / "log")
 

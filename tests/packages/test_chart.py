@@ -42,6 +42,9 @@ class Rendered(unittest.TestCase):
             ("exporter.tokenHostPath=/etc/gpuledger", "is for the aggregator at exporter.aggregatorUrl"),
             ("aggregator.enabled=false,exporter.aggregatorUrl=https://ledger.example.com", "exporter.tokenHostPath"),
             ("exporter.aggregatorUrl=https://ledger.example.com", "needs aggregator.enabled=false"),
+            ("shim.enabled=true", "listed in tenants.namespaces"),
+            ("shim.enabled=true,tenants.namespaces={a}", "needs an API server with MutatingAdmissionPolicy"),
+            ("shim.enabled=true,tenants.namespaces={a},openshift=true", "not for OpenShift"),
         ]:
             with self.subTest(value):
                 outcome = attempt("helm", "template", CHART, "--set", value)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from common import CHECKOUT, scratch
-from guides import dashboards, fleet, ledger, node, slurm, workstation
+from guides import dashboards, fleet, ledger, node, shim, slurm, workstation
 from guides.computer import GUIDES, Computer
 from guides.kubernetes import kubernetes
 from guides.runner import Reader, read_blocks, succeeded_blocks
@@ -18,7 +18,7 @@ GuideTest = Callable[[Computer], None]
 # Each row is one machine. Its guides are followed in this order, and each finds the machine as the last one left it.
 MACHINES: list[list[GuideTest]] = [
     [fleet.install, fleet.report_progress, fleet.troubleshooting],
-    [slurm.slurm, slurm.import_usage],
+    [slurm.slurm, slurm.import_usage, shim.load_the_shim],
     [ledger.close_a_month, ledger.back_up_and_restore],
     [
         node.install_from_tarball,

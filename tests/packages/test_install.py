@@ -6,6 +6,7 @@ import unittest
 from contextlib import ExitStack
 
 from common import CHECKOUT, TENANT_UID, billed, certify, eventually, get, install_driver
+from cuda_driver import install_cuda, launches
 from machine import Machine
 
 JOBS = """tenant,start,end,gpus,model
@@ -78,6 +79,14 @@ class Installed(unittest.TestCase):
         self.assertEqual(shipped, {file.name: file.read_bytes() for file in CHECKOUT.glob("dashboards/grafana/*")})
         self.assertIn("fleet.json", shipped)
         self.machine.run("test", "-x", f"{self.prefix}/share/gpuledger-exporter/slurm/prolog.sh")
+
+    def test_the_exporter_has_the_shim_inside_it(self) -> None:
+        install_cuda(self.machine.root, "opt/driver")
+        variables = ["LD_LIBRARY_PATH=/opt/driver", "GPULEDGER_CUDA_STAND_IN=/cuda"]
+        launcher = ["gpuledger-exporter", "run", "--shim", "--"]
+        outcome = self.machine.attempt("env", *variables, *launcher, "env", "LD_DEBUG=libs", "trainer", "-s", "1")
+        self.assertRegex(outcome.stderr, r"calling init: /tmp/gpuledger-shim-0/\w+/libcuda\.so\.1")
+        self.assertEqual((outcome.stdout, launches(self.machine.root)), ("20\n", 20))
 
     def test_the_hardware_check_runs_the_doctor_and_leaves_an_archive_where_there_is_no_python(self) -> None:
         install_driver(self.machine.root, 1)

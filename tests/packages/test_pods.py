@@ -157,7 +157,8 @@ class Pods(unittest.TestCase):
         self.assertIn("vision", node.exec(self.aggregator, "gpuledger", "query", "SELECT tenant FROM daily_usage"))
 
         seen = node.exec(self.tenant, "ls", "/run/gpuledger").split()
-        self.assertEqual([name for name in seen if not name.startswith("lib-")], ["bin", "launch", "progress.sock"])
+        expected = ["bin", "launch", "progress.sock", "shim-bootstrap.so"]
+        self.assertEqual([name for name in seen if not name.startswith("lib-")], expected)
         self.check_launcher_needs_nothing_of_the_image()
 
     def check_token_delivers_as_no_other_node(self) -> None:

@@ -103,6 +103,11 @@ tenants:
   # This folder must be on a file system that lets programs run.
   hostPath: /var/lib/gpuledger-node
 
+shim:
+  # Set this to load the CUDA shim into the GPU containers of those tenants.namespaces that have the label
+  # gpuledger/shim=enabled. A pod opts out with the label gpuledger/shim=disabled. The shim has not run on a real GPU.
+  enabled: false
+
 prometheus:
   # Only pods in this namespace can connect to the exporters.
   namespace: monitoring

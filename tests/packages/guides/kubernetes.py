@@ -1,4 +1,4 @@
-"""Follows the guide to Kubernetes, with the real Helm and kubectl on a real control plane.
+"""Follows the guide to Kubernetes, and that part of the shim's, with the real Helm and kubectl on a real control plane.
 
 No kubelet runs. The test starts the pods' containers itself and reports them as ready, and a script in front of kubectl
 carries out the two commands that would go through a kubelet.
@@ -7,16 +7,31 @@ carries out the two commands that would go through a kubelet.
 import json
 import re
 import shlex
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
 from cluster import NAMESPACE, Cluster, Object
-from common import CHECKOUT, VERSION, eventually, get, install_driver, scratch
-from runtime import Node
-from simulated_gpu import UUID, device
+from common import (
+    CHECKOUT,
+    TENANT_NAMESPACE,
+    TENANT_UID,
+    VERSION,
+    basic,
+    debian,
+    eventually,
+    get,
+    install_driver,
+    scratch,
+)
+from cuda_driver import LAUNCHES, TRAINER, install_cuda, launches
+from machine import new_cgroup
+from runtime import Container, Node
+from simulated_gpu import UUID, device, job
 
+from guides import shim
 from guides.computer import GUIDES, expect, find_program, simulated_node
 from guides.runner import Reader
 
@@ -53,11 +68,10 @@ def grant_gpu(stack: ExitStack, cluster: Cluster, node: Node) -> None:
     stack.callback(server.stop, 0)
 
 
-def start_pod(cluster: Cluster, node: Node, pod: Object) -> None:
-    node.start(pod)
-    ready = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
-    name = pod["metadata"]["name"]
-    cluster.kubectl("patch", "pod", name, "-n", NAMESPACE, "--subresource=status", "--patch", json.dumps(ready))
+def start_pod(cluster: Cluster, node: Node, pod: Object) -> Container:
+    container = node.start(pod)
+    cluster.report_status(pod, {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
+    return container
 
 
 def write_kubectl(folder: Path, node: Node, pods: dict[str, Object]) -> None:
@@ -78,9 +92,70 @@ def write_kubectl(folder: Path, node: Node, pods: dict[str, Object]) -> None:
     (folder / "kubectl").chmod(0o755)
 
 
+def replace_exporter(cluster: Cluster, node: Node, old: Container) -> Object:
+    """Carries out the DaemonSet's update, and returns the new pod."""
+    eventually("the update", lambda: "deletionTimestamp" in cluster.pod("exporter")["metadata"])
+    old.end(signal.SIGTERM)
+    cluster.kubectl("delete", "pod", cluster.pod("exporter")["metadata"]["name"], "-n", NAMESPACE, "--force")
+    exporter = cluster.pod("exporter")
+    cluster.bind(exporter, "gpu-1")
+    start_pod(cluster, node, exporter)
+    return exporter
+
+
+def start_training(stack: ExitStack, cluster: Cluster, node: Node, image: Path) -> Container:
+    """Binds the pod `train` and runs it in its cgroup, with a read-only root and as an ordinary user."""
+    cluster.bind(cluster.get("pod", "train", namespace=TENANT_NAMESPACE), "gpu-1")
+    pod = cluster.get("pod", "train", namespace=TENANT_NAMESPACE)
+    [container] = pod["spec"]["containers"]
+    container["securityContext"] = {"runAsUser": TENANT_UID, "readOnlyRootFilesystem": True}
+    # The stand-in driver writes its log to /cuda.
+    container["volumeMounts"].append({"name": "cuda", "mountPath": "/cuda"})
+    pod["spec"]["volumes"].append({"name": "cuda", "hostPath": {"path": "/cuda", "type": "Directory"}})
+    (node.host / "cuda").symlink_to(image / "cuda")
+
+    cgroup = new_cgroup(stack, "kubepods") / f"pod{pod['metadata']['uid']}"
+    cgroup.mkdir()
+    words = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, *node.enter(pod, container, image)]
+    running = Container(stack, [*words, *container["command"]], node.host / "train.log")
+    cluster.report_status(pod, {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
+    gpu = device(jobs=[job(running.pid, memory_mib=4_000, demand=1.0)])
+    (node.image / "node.new").write_text(json.dumps(simulated_node(gpu)))
+    (node.image / "node.new").rename(node.image / "node.json")
+    return running
+
+
+def load_the_shim(stack: ExitStack, cluster: Cluster, node: Node, installer: Reader, old_exporter: Container) -> None:
+    """Goes on in the folder in which the chart was installed."""
+    reader = Reader(stack, GUIDES / shim.GUIDE, [], Path("/"), {"JOB": TRAINER})
+    reader.type(installer.type("declare -p HOME KUBECONFIG PATH") + f"cd {installer.folder}")
+    reader.run("What you need")
+    upgrade, create, cap, release = reader.section("On Kubernetes")
+    reader.run_block(upgrade)
+    exporter = replace_exporter(cluster, node, old_exporter)
+    write_kubectl(Path(reader.type("printf $HOME")), node, {f"pod/{exporter['metadata']['name']}": exporter})
+
+    reader.run_block(create)
+    image = debian(stack)
+    install_cuda(image)
+    training = start_training(stack, cluster, node, image)
+    password = basic("prometheus", cluster.secret("gpuledger")["exporter-password"])
+
+    def counted() -> float:
+        page = get("http://127.0.0.1:9400/metrics", password)[1]
+        return sum(map(float, re.findall(rf'(?m)^{LAUNCHES}\{{.*tenant="vision".*\}} (\S+)', page)))
+
+    eventually("the pod's launches", counted, lambda: node.log() + (node.host / "train.log").read_text())
+    shim.check_cap(image, lambda: reader.run_block(cap), lambda: reader.run_block(release))
+    training.end(signal.SIGKILL)
+    # The kill may fall between the shim's count of a launch and the driver's.
+    eventually("every launch to be counted", lambda: abs(counted() - launches(image)) <= 1, lambda: str(counted()))
+    expect.assertEqual((node.host / "train.log").read_text(), "")
+
+
 def kubernetes() -> None:
     with ExitStack() as stack:
-        cluster = Cluster(stack, with_namespace=False)
+        cluster = Cluster(stack, with_namespace=False, with_mutating_policies=True)
         home = scratch(stack)
         enter = ["env", f"HOME={home}", f"KUBECONFIG={cluster.folder}/kubeconfig"]
         reader = Reader(stack, GUIDES / "kubernetes.md", [*enter], Path("/"), {"IMAGE": "localhost/gpuledger"})
@@ -98,7 +173,7 @@ def kubernetes() -> None:
         # No process is on the GPU. The pod is billed because it was granted the GPU.
         (node.image / "node.json").write_text(json.dumps(simulated_node(device())))
         start_pod(cluster, node, aggregator)
-        start_pod(cluster, node, exporter)
+        running_exporter = start_pod(cluster, node, exporter)
         eventually("the pods", lambda: all(get(f"http://127.0.0.1:{port}/")[0] for port in (9400, 9410)), node.log)
         write_kubectl(home, node, {"gpuledger-0": aggregator, "daemonset/gpuledger-exporter": exporter})
         reader.type(f"PATH={home}:$PATH")
@@ -115,3 +190,5 @@ def kubernetes() -> None:
         expect.assertIn("gpuledger-node", reader.run("6."))
         # The upgrade has kept the configuration of step 3.
         expect.assertIn("vision-*", str(cluster.get("configmap", "gpuledger")["data"]))
+
+        load_the_shim(stack, cluster, node, reader, running_exporter)

@@ -3,6 +3,9 @@
 {{- $url := include "gpuledger.aggregatorUrl" . }}
 {{- $caSecret := $exporter.aggregatorCaSecret | default (ternary .Values.aggregator.tlsSecret "" .Values.aggregator.enabled) }}
 {{- $capabilities := ternary (list "DAC_OVERRIDE" "SYS_PTRACE") list $exporter.mps }}
+{{- if .Values.shim.enabled }}
+{{- $capabilities = append $capabilities "SYS_PTRACE" | uniq }}
+{{- end }}
 {{- $mpsPaths := ternary $exporter.mpsHostPaths list $exporter.mps }}
 {{- $libraryFolders := list }}
 {{- $programFolders := list }}
@@ -45,8 +48,8 @@ spec:
         # SELinux keeps an ordinary container from the node's folders.
         seLinuxOptions: { type: spc_t }
         {{- end }}
-        {{- if $exporter.mps }}
-        # The runtime's profile lets a process read the environment only of those that have the same profile.
+        {{- if or $exporter.mps .Values.shim.enabled }}
+        # The runtime's profile lets a process read the environment and the libraries only of those that have the same profile.
         appArmorProfile: { type: Unconfined }
         {{- end }}
       initContainers:
