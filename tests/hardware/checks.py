@@ -11,7 +11,7 @@ import privacy
 from load import Pattern
 from loads import Loads
 from node import Missing, Session, attempt, in_host_pid_namespace
-from recording import Recording
+from recording import Recording, record
 from results import Result
 
 # A CUDA context adds at most this much to a process's own memory.
@@ -74,7 +74,8 @@ def doctor(session: Session, result: Result) -> None:
 
 def as_found(session: Session, result: Result) -> None:
     """With no load of ours, every second is booked once, no call fails, and an unused GPU is billed to nobody."""
-    recording = Recording(session, "as-found", {})
+    gpu = session.gpu
+    recording = record(session, "as-found", {})
     result.near("GPU-seconds", recording.total("gpu_seconds"), recording.seconds, 0.01)
     refused = sorted({fault["reading"] for fault in recording.faults if fault["denied"]})
     if refused:
@@ -84,7 +85,7 @@ def as_found(session: Session, result: Result) -> None:
     with result.unless_missing():
         last = recording.readings[-1]
         found = [last["device"]["model"], last["facts"]["driver_version"], last["facts"]["firmware_version"]]
-        result.equal("model, driver and firmware", found, session.gpu.smi("name", "driver_version", "vbios_version"))
+        result.equal("model, driver and firmware", found, gpu.smi("name", "driver_version", "vbios_version"))
     session.unused_slice()
     result.equal("states of time in use", recording.in_use("state"), [])
 

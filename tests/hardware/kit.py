@@ -30,6 +30,7 @@ from step import STEPS
 
 FIRST_STEP = "find-gpu"
 LAST_STEP = "settings"
+SHIM_STEPS = "shim"
 # Of the time limit, this much is kept for the last step, for stopping an MPS daemon and for the archive.
 RESERVE_S = 30
 # A process that is stuck in the driver outlasts even SIGKILL.
@@ -40,7 +41,7 @@ DRIVER_FOLDERS = ["/usr/sbin", "/usr/local/nvidia/bin", "/run/nvidia/driver/usr/
 
 def positive(text: str) -> int:
     if not text.isdigit() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number of seconds above 0")
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
     return int(text)
 
 
@@ -59,21 +60,28 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument(
         "--only",
         nargs="+",
-        choices=steps,
+        choices=[*steps, SHIM_STEPS],
         default=steps,
         metavar="STEP",
-        help=f"Run only these steps: {', '.join(steps)}",
+        help=f"Run only these steps: {', '.join(steps)}. The word {SHIM_STEPS} stands for all that begin with it",
     )
     flags.add_argument("--seconds", type=positive, default=12, help="Make each recording this long [default: 12]")
     flags.add_argument(
         "--limit",
         type=positive,
-        default=465,
+        default=585,
         metavar="SECONDS",
-        help="End the whole run within this time [default: 465]",
+        help="End the whole run within this time [default: 585]",
     )
     flags.add_argument(
         "--stop-client", action="store_true", help="Also stop one of the check's own MPS clients for 2 s with SIGSTOP"
+    )
+    flags.add_argument(
+        "--max-added-ns",
+        type=positive,
+        default=200,
+        metavar="NS",
+        help="Let the shim add this much to a launch [default: 200]",
     )
     return flags
 
@@ -81,7 +89,7 @@ def parser() -> argparse.ArgumentParser:
 def isolate_environment() -> None:
     """Removes the node's own settings for the exporter and for MPS from the environment."""
     for name in list(os.environ):
-        is_exporters = name.startswith(("GPULEDGER_", "DCGM_", "OTEL_")) and not name.startswith("GPULEDGER_STAND_IN")
+        is_exporters = name.startswith(("GPULEDGER_", "DCGM_", "OTEL_")) and "_STAND_IN" not in name
         if is_exporters or name.startswith("CUDA_MPS_"):
             del os.environ[name]
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), *DRIVER_FOLDERS])
@@ -127,7 +135,10 @@ def run_steps(
     """Fills `machine` and `outcomes` as it goes, so that an interruption loses only one step."""
     reserve_s = min(RESERVE_S, flags.limit / 2)
     end = time.monotonic() + flags.limit
-    for name in (name for name in STEPS if name in (FIRST_STEP, *flags.only, LAST_STEP)):
+    wanted = [FIRST_STEP, *flags.only, LAST_STEP]
+    if SHIM_STEPS in wanted:
+        wanted += [name for name in STEPS if name.startswith(SHIM_STEPS)]
+    for name in (name for name in STEPS if name in wanted):
         outcome = {"about": STEPS[name].__doc__, "verdict": ERROR, "cause": "the check was interrupted"}
         outcomes[name] = outcome
         found = run_step(name, session, end - (reserve_s / 3 if name == LAST_STEP else reserve_s))
@@ -152,7 +163,9 @@ def main() -> int:
     except OSError as error:
         print(f"cannot write {error.filename}: {error.strerror}; choose another folder with --out", file=sys.stderr)
         return 2
-    session = Session(exporter, scratch / "results", scratch, flags.seconds, flags.gpu, flags.stop_client)
+    session = Session(
+        exporter, scratch / "results", scratch, flags.seconds, flags.gpu, flags.stop_client, flags.max_added_ns
+    )
     session.results.mkdir()
     outcomes: dict[str, dict[str, Any]] = {}
     stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -42,6 +42,8 @@ class Pattern:
     managed: bool = False
     # CUDA is started by a thread that ends before the first kernel.
     on_thread: bool = False
+    # The load waits for each kernel. Otherwise only a query can tell that a kernel has ended.
+    waits: bool = True
 
 
 class Unavailable(Exception):
@@ -49,7 +51,7 @@ class Unavailable(Exception):
 
 
 class Cuda:
-    """A CUDA context with the pattern's memory, and a kernel that spins for a given time."""
+    """A CUDA context with the pattern's memory, and the kernels of spin.ptx."""
 
     def __init__(self, pattern: Pattern) -> None:
         try:
@@ -58,7 +60,6 @@ class Cuda:
             raise Unavailable("the CUDA driver library, libcuda.so.1") from error
         self.thread_id = threading.get_native_id()
         self.context = ctypes.c_void_p()
-        self.kernel = ctypes.c_void_p()
         self.memory = ctypes.c_uint64()
         device = ctypes.c_int()
         sm_count = ctypes.c_int()
@@ -80,7 +81,7 @@ class Cuda:
         module = ctypes.c_void_p()
         ptx = Path(__file__).with_name("spin.ptx").read_bytes()
         self.require("a driver that compiles PTX", "cuModuleLoadData", byref(module), ptx)
-        self.call("cuModuleGetFunction", byref(self.kernel), module, b"spin")
+        self.kernels = {name: self.create("cuModuleGetFunction", module, name.encode()) for name in ("spin", "work")}
         self.call("cuCtxSynchronize")
 
     def call(self, name: str, *arguments: object) -> None:
@@ -93,11 +94,23 @@ class Cuda:
         except RuntimeError as error:
             raise Unavailable(f"{part} ({error})") from error
 
-    def spin(self, seconds: float, blocks: int) -> None:
-        nanoseconds = ctypes.c_uint64(round(seconds * 1e9))
-        parameters = (ctypes.c_void_p * 2)(ctypes.addressof(nanoseconds), ctypes.addressof(self.memory))
-        self.call("cuLaunchKernel", self.kernel, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, None, parameters, None)
-        self.call("cuCtxSynchronize")
+    def create(self, name: str, *arguments: object) -> ctypes.c_void_p:
+        """Calls a function that gives a handle through its first parameter."""
+        handle = ctypes.c_void_p()
+        self.call(name, byref(handle), *arguments)
+        return handle
+
+    def launch_arguments(self, kernel: str, amount: int, blocks: int, stream: object = None) -> tuple[object, ...]:
+        """Returns the arguments of cuLaunchKernel. `amount` is the kernel's nanoseconds or its rounds."""
+        values = (ctypes.c_uint64(amount), self.memory)
+        # These pointers keep their values alive.
+        parameters = (ctypes.POINTER(ctypes.c_uint64) * 2)(*map(ctypes.pointer, values))
+        return self.kernels[kernel], blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, stream, parameters, None
+
+    def spin(self, seconds: float, blocks: int, waits: bool = True) -> None:
+        self.call("cuLaunchKernel", *self.launch_arguments("spin", round(seconds * 1e9), blocks))
+        if waits:
+            self.call("cuCtxSynchronize")
 
 
 def start(pattern: Pattern) -> Cuda:
@@ -129,7 +142,7 @@ def main(pattern: Pattern) -> None:
             print(periods if pattern.duty else 0, flush=True)
             continue
         if pattern.duty:
-            cuda.spin(pattern.duty * pattern.period_s, 1 if pattern.one_sm else cuda.sm_count)
+            cuda.spin(pattern.duty * pattern.period_s, 1 if pattern.one_sm else cuda.sm_count, pattern.waits)
         periods += 1
         due = due + pattern.period_s if time.monotonic() - due < MAX_CATCH_UP_S else next_start(pattern)
         if periods == ready_after:

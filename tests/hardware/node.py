@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import platform
 import shutil
 import subprocess
+import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +23,7 @@ HOST_PID_NAMESPACE = "pid:[4026531836]"
 UNUSED_MIB = 1_024
 # The driver may take this long to forget the loads of the step before.
 RELEASE_S = 10
+START_S = 20
 
 
 class Missing(Exception):
@@ -66,6 +71,7 @@ class Session:
     seconds: int
     wanted_gpu: str | None
     may_stop_client: bool
+    max_added_ns: int
     found_gpu: Gpu | None = None
 
     @property
@@ -91,6 +97,18 @@ class Session:
         path.write_text((HERE / "exporter.toml").read_text() + more)
         return str(path)
 
+    def new_state_dir(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="state-", dir=self.scratch))
+
+    def launcher(self, state_dir: Path) -> list[str]:
+        """Returns the words that start a command with the shim."""
+        return [self.exporter, "run", "--shim", "--state-dir", str(state_dir), "--"]
+
+    def save_trace(self, name: str, trace: object) -> None:
+        path = self.results / "traces" / f"{name}.json"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(trace))
+
 
 def attempt(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, errors="replace", stdin=subprocess.DEVNULL, check=False)
@@ -101,6 +119,28 @@ def output(*command: str) -> str:
     if done.returncode:
         raise RuntimeError(f"{' '.join(command[:2])} failed: {(done.stdout + done.stderr).strip()[-500:]}")
     return done.stdout
+
+
+def wait_for(condition: Callable[[], bool], limit_s: float) -> bool:
+    deadline = time.monotonic() + limit_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
+
+
+@contextmanager
+def running(command: list[str], log: Path, ready_text: str) -> Iterator[str]:
+    """Runs the exporter for the time of the block, which begins once it has logged `ready_text`. Yields that log."""
+    with log.open("wb") as file, subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file) as process:
+        try:
+            wait_for(lambda: ready_text in log.read_text() or process.poll() is not None, START_S)
+            if ready_text not in log.read_text():
+                raise RuntimeError(f"the exporter did not start: {log.read_text().strip()[-500:]}")
+            yield log.read_text()
+        finally:
+            process.terminate()
 
 
 def in_host_pid_namespace() -> bool:

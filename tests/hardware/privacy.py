@@ -13,7 +13,7 @@ from node import Gpu
 FIRST_UID = 60_001
 SALT = os.urandom(16)
 # A replay needs the header and these kinds of line. What schedulers say is not among them.
-KEPT_LINES = ("driver", "reading", "faults", "xid", "tick")
+KEPT_LINES = ("driver", "reading", "faults", "xid", "launches", "tick")
 
 
 def processes(value: Any) -> Iterator[dict[str, Any]]:
@@ -35,6 +35,15 @@ def anonymise(lines: list[dict[str, Any]], gpu: Gpu, tenants: dict[int, str]) ->
     kept = [header]
     uids: dict[str, int] = {}
     others: dict[str, str] = {}
+
+    def made_up(owner: dict[str, Any], pid: int) -> dict[str, Any]:
+        workload = owner["workload"]
+        if workload["kind"] == "unknown":
+            return owner
+        name = tenants.get(pid) or others.setdefault(workload["id"], f"other{len(others) + 1}")
+        uid = str(uids.setdefault(name, FIRST_UID + len(uids)))
+        return {"workload": {"kind": "user", "id": uid, "attributes": {"uid": uid, "user": name}}, "tenant": None}
+
     for line in inputs:
         ((kind, content),) = line.items()
         if kind not in KEPT_LINES or (kind == "faults" and content["index"] != gpu.index):
@@ -45,13 +54,9 @@ def anonymise(lines: list[dict[str, Any]], gpu: Gpu, tenants: dict[int, str]) ->
             content["facts"]["fabric"] = None
             content["telemetry"]["inscriptions"].pop("serial", None)
             for process in processes(content):
-                workload = process["owner"]["workload"]
-                if workload["kind"] == "unknown":
-                    continue
-                name = tenants.get(process["id"]["pid"]) or others.setdefault(workload["id"], f"other{len(others) + 1}")
-                uid = str(uids.setdefault(name, FIRST_UID + len(uids)))
-                user = {"kind": "user", "id": uid, "attributes": {"uid": uid, "user": name}}
-                process["owner"] = {"workload": user, "tenant": None}
+                process["owner"] = made_up(process["owner"], process["id"]["pid"])
+        if kind == "launches":
+            content["sender"] = made_up(content["sender"], content["process"]["pid"])
         kept.append(line)
     return kept
 
@@ -60,13 +65,13 @@ def replace_uuids(text: str) -> str:
     """Replaces UUIDs. Within one run, a UUID always gets the same replacement, and its start gets the start of that."""
 
     def replacement(match: re.Match[str]) -> str:
-        uuid = match[0]
-        groups = [uuid[:end] for end in range(len(uuid) + 1) if uuid[end : end + 1] in ("-", "")][1:]
-        digests = [hashlib.sha256(SALT + start.encode()).hexdigest() for start in groups]
-        lengths = map(len, uuid.split("-")[1:])
-        return "-".join([uuid[:3], *(digest[:length] for digest, length in zip(digests, lengths))])
+        uuid = match[2]
+        starts = [uuid[:end] for end in range(len(uuid) + 1) if uuid[end : end + 1] in ("-", "")]
+        digests = [hashlib.sha256(SALT + start.encode()).hexdigest() for start in starts]
+        return match[1] + "-".join(digest[: len(group)] for digest, group in zip(digests, uuid.split("-")))
 
-    return re.sub(r"\b(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]+)*", replacement, text)
+    # A shim's report names its device without the prefix.
+    return re.sub(r'(\b(?:GPU|MIG)-|"device": ")([0-9a-f]{8}(?:-[0-9a-f]+)*)', replacement, text)
 
 
 def shorten_paths(value: Any) -> Any:

@@ -16,7 +16,9 @@ from pathlib import Path
 import checks
 import node
 import nvml
+import pacing_checks
 import questions
+import shim_checks
 from node import Missing, Session
 from results import ERROR, FAILED, Result
 
@@ -45,6 +47,19 @@ CHECKS = [
     checks.sensors,
     checks.one_sm,
 ]
+# Each of these relies on the ones before it.
+SHIM_CHECKS = [
+    shim_checks.shim_cudart,
+    shim_checks.shim_pytorch,
+    shim_checks.shim_triton,
+    shim_checks.shim_jax,
+    shim_checks.shim_launches,
+    shim_checks.shim_cost,
+    shim_checks.shim_capture,
+    shim_checks.shim_busy,
+    pacing_checks.shim_duty,
+    pacing_checks.shim_duty_mps,
+]
 QUESTIONS = [
     questions.ids_and_memory,
     questions.mps_listing,
@@ -56,7 +71,7 @@ QUESTIONS = [
     questions.mps_stop,
 ]
 STEPS: dict[str, Callable[[Session, Result], None]] = {
-    step.__name__.replace("_", "-"): step for step in [find_gpu, *CHECKS, *QUESTIONS, checks.settings]
+    step.__name__.replace("_", "-"): step for step in [find_gpu, *CHECKS, *SHIM_CHECKS, *QUESTIONS, checks.settings]
 }
 
 

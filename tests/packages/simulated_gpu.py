@@ -20,7 +20,10 @@ from typing import Any
 from common import PROGRAMS, run, scratch, start
 
 STAND_INS = Path(__file__).with_name("stand_ins")
-PARTS = ("NVML", "CUDA", "nvidia-smi", "MPS", "PyTorch")
+PARTS = ("NVML", "CUDA", "nvidia-smi", "MPS", "frameworks")
+COMPILE = ["cc", "-shared", "-fPIC", "-O2", "-Wall", "-Wl,-Bsymbolic", "-o"]
+# The stand-in libcuda lists the calls that CUDA forbids in this file.
+ILLEGAL_CALLS = "illegal-calls"
 UUID = "GPU-00000001-5111-4000-8000-000000000000"
 # The stand-in NVML gives this UUID to the first MIG instance of the first GPU.
 MIG_UUID = "MIG-00000000-5111-4000-8000-000000000000"
@@ -60,6 +63,8 @@ class SimulatedGpu:
         self.node["devices"] = devices
         self.device = devices[0]
         self.on_start: Callable[[Json], None] = lambda _: None
+        # The files in stand_ins say what each quirk does.
+        self.quirks = ["short-kernels"]
         self.loads_started = 0
         self.loads_running = 0
         self.lock = threading.Lock()
@@ -81,14 +86,30 @@ class SimulatedGpu:
         if "NVML" in parts:
             (folder / "libnvidia-ml.so.1").symlink_to(PROGRAMS / "deps/libgpuledger_nvml_stand_in.so")
         if "CUDA" in parts:
-            run("cc", "-shared", "-fPIC", "-Wall", "-o", folder / "libcuda.so.1", STAND_INS / "libcuda.c")
+            self.install_cuda()
         if "nvidia-smi" in parts:
             (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec {sys.executable} {STAND_INS}/nvidia_smi.py "$@"\n')
             (folder / "nvidia-smi").chmod(0o755)
         if "MPS" in parts:
             (folder / "nvidia-cuda-mps-control").symlink_to(PROGRAMS / "nvidia-cuda-mps-control")
-        if "PyTorch" in parts:
+        if "frameworks" in parts:
+            run(*COMPILE, folder / "libcudart.so.13", STAND_INS / "libcudart.c")
             shutil.copy(STAND_INS / "torch_stand_in.py", folder / "torch.py")
+            for module in ("triton.py", "jax.py"):
+                shutil.copy(STAND_INS / "compiler_stand_in.py", folder / module)
+
+    def install_cuda(self) -> None:
+        library = self.folder / "libcuda.so.1"
+        run(*COMPILE, library, STAND_INS / "libcuda_on_node.c")
+        run("patchelf", "--add-needed", PROGRAMS / "deps/libgpuledger_cuda_stand_in.so", library)
+        # These are the files of that stand-in's `Machine`.
+        machine = {"gpus": [self.slice_uuid()], "version": 13_000, "lacks": [], "reuses_handles": False}
+        (self.folder / "machine.json").write_text(json.dumps(machine))
+        for name in ("launches", ILLEGAL_CALLS):
+            (self.folder / name).touch()
+
+    def slice_uuid(self) -> str:
+        return MIG_UUID if self.device.get("mig") else str(self.device["uuid"])
 
     def environment(self) -> list[str]:
         """Returns the words that go before a command to run it on this node."""
@@ -99,6 +120,8 @@ class SimulatedGpu:
             "TMPDIR": self.folder,
             "GPULEDGER_STAND_IN": self.folder / "node.json",
             "GPULEDGER_STAND_IN_CUDA": self.folder / "cuda",
+            "GPULEDGER_STAND_IN_QUIRKS": ",".join(self.quirks),
+            "GPULEDGER_CUDA_STAND_IN": self.folder,
         }
         return ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
 
@@ -178,7 +201,7 @@ class Client(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         _, pid, thread, visible, pipe = self.rfile.readline().decode().split()
-        if visible != (MIG_UUID if self.gpu.device.get("mig") else self.gpu.device["uuid"]):
+        if visible != self.gpu.slice_uuid():
             self.wfile.write(bytes([NO_DEVICE]))
             return
         # In MPS v3 a namespace's folder lies within the daemon's.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from common import PACKAGES, TARBALL, VERSION, Word, attempt, eventually, run, scratch, start
-from simulated_gpu import UUID, SimulatedGpu, device, fault, job
+from simulated_gpu import ILLEGAL_CALLS, UUID, SimulatedGpu, device, fault, job
 
 KIT = PACKAGES / f"gpuledger-hardware-check-{VERSION}-{platform.machine()}.tar.gz"
 # This driver lists a process under the thread that started CUDA, with no memory.
@@ -24,7 +24,12 @@ OTHER_UUID = "GPU-00000002-5111-4000-8000-000000000000"
 ABSENT_PID = 4_194_303
 TENANT_CHECKS = ["half", "time-sliced", "thread", "managed", "periodic", "pytorch", "mps-clients", "mps-managed"]
 QUESTIONS = ["ids-and-memory", "mps-listing", "sample-ring", "mps-replies", "mps-v3", "mps-stop"]
+FRAMEWORK_CHECKS = ["shim-cudart", "shim-pytorch", "shim-triton", "shim-jax"]
+MEASURING_CHECKS = ["shim-launches", "shim-cost", "shim-capture", "shim-busy"]
+DUTY_CHECKS = ["shim-duty", "shim-duty-mps"]
 HANG_LIMIT_S = 40
+# The shim's speed is a benchmark's matter. This bound only tells a busy machine from a driver that sleeps in each call.
+MAX_ADDED_NS = 10_000
 
 
 @dataclass(frozen=True)
@@ -140,6 +145,32 @@ def in_use(stack: ExitStack, _: Path) -> Report:
     return check(SimulatedGpu(stack, devices, DRIVER), f"HOME={home}", "TOKEN=private-token", *named, kit / "run")
 
 
+def check_shim(stack: ExitStack, kit: Path, steps: list[str], *quirks: str) -> Report:
+    gpu = SimulatedGpu(stack, [device()], DRIVER)
+    gpu.quirks = list(quirks)
+    return check(gpu, kit / "run", f"--max-added-ns={MAX_ADDED_NS}", "--only", *steps)
+
+
+def shim_measuring(stack: ExitStack, kit: Path) -> Report:
+    return check_shim(stack, kit, FRAMEWORK_CHECKS + MEASURING_CHECKS)
+
+
+def shim_pacing(stack: ExitStack, kit: Path) -> Report:
+    return check_shim(stack, kit, DUTY_CHECKS)
+
+
+def shim_refused(stack: ExitStack, kit: Path) -> Report:
+    return check_shim(stack, kit, FRAMEWORK_CHECKS + DUTY_CHECKS, "strict-runtime", "nccl-names")
+
+
+def shim_misled(stack: ExitStack, kit: Path) -> Report:
+    return check_shim(stack, kit, MEASURING_CHECKS, "private-launches", "slow-contexts", "extra-nodes", "short-kernels")
+
+
+def shim_without_driver(stack: ExitStack, kit: Path) -> Report:
+    return check(SimulatedGpu(stack, [device()], DRIVER, parts=()), kit / "run", "--only", "shim")
+
+
 Scenario = Callable[[ExitStack, Path], Report]
 SCENARIOS: list[Scenario] = [
     healthy,
@@ -154,6 +185,11 @@ SCENARIOS: list[Scenario] = [
     in_use,
     with_only_nvml,
     without_driver,
+    shim_measuring,
+    shim_pacing,
+    shim_refused,
+    shim_misled,
+    shim_without_driver,
 ]
 
 
@@ -208,10 +244,50 @@ class Kit(unittest.TestCase):
         self.assertEqual(self.report(broken, 1).with_verdict("failed"), {"doctor", "as-found", "sensors", "one-sm"})
         self.assertEqual(self.report(with_changed_limit, 1).with_verdict("failed"), {"settings"})
 
+    def test_each_check_of_the_shim_passes_on_a_healthy_node(self) -> None:
+        for scenario, steps in ((shim_measuring, FRAMEWORK_CHECKS + MEASURING_CHECKS), (shim_pacing, DUTY_CHECKS)):
+            report = self.report(scenario, 0)
+            self.assertEqual(report.with_verdict("passed"), {*steps, "settings"})
+            self.assertNotIn("Missing", report.printed)
+            self.assertEqual((report.gpu.folder / ILLEGAL_CALLS).read_text(), "")
+            for step in steps:
+                self.assertTrue([name for name in report.files if name.startswith(f"traces/{step}")], step)
+            self.assertEqual(list(report.gpu.folder.glob("gpuledger-*")), [])
+
+    def test_the_shims_traces_hold_its_reports_and_the_profilers_kernels_but_no_names(self) -> None:
+        report = self.report(shim_measuring, 0)
+        graph = json.loads(report.files["traces/shim-launches.json"])["PyTorch's graph"]
+        # Each of 20 replays runs six kernels.
+        self.assertEqual((graph["counted"], len(graph["events"])), (20, 120))
+        busy = report.steps["shim-busy"]["answers"]["seconds of kernels, and reported busy GPU-seconds, waiting"]
+        self.assertGreater(min(busy), 0)
+        for secret in ("private", '"user": "root"', "-5111-", str(report.gpu.folder)):
+            self.assertEqual([name for name, text in report.files.items() if secret in text], [], secret)
+
+    def test_a_runtime_that_refuses_the_shim_and_a_load_that_it_does_not_pace_fail_their_checks(self) -> None:
+        report = self.report(shim_refused, 1)
+        self.assertEqual(report.with_verdict("failed"), {*FRAMEWORK_CHECKS, *DUTY_CHECKS})
+        self.assertRegex(report.printed, "the error that only the shim causes: .*cudart's error 103")
+
+    def test_each_figure_of_the_shim_fails_its_check_where_the_driver_spoils_it(self) -> None:
+        report = self.report(shim_misled, 1)
+        self.assertEqual(report.with_verdict("failed"), set(MEASURING_CHECKS))
+        for failure in (
+            "the launches of PyTorch's cuDNN: found 20, expected 40",
+            "the ns that the shim adds to a launch: found",
+            "the nodes of the graphs: found [5], expected [4]",
+            "the share outstanding, waiting: found",
+        ):
+            self.assertIn(failure, report.printed)
+
+    def test_one_word_selects_all_the_checks_of_the_shim_in_their_order(self) -> None:
+        steps = json.loads(self.report(shim_without_driver, 0).files["verdicts.json"])
+        self.assertEqual(list(steps), ["find-gpu", *FRAMEWORK_CHECKS, *MEASURING_CHECKS, *DUTY_CHECKS, "settings"])
+
     def test_it_goes_on_past_each_missing_part_and_names_it_on_its_own_c_library(self) -> None:
         report = self.report(with_only_nvml, 0)
         self.assertEqual(report.with_verdict("passed"), {"doctor", "as-found", "settings"})
-        for part in ("libcuda.so.1", "nvidia-smi", "nvidia-cuda-mps-control", "PyTorch", "MIG"):
+        for part in ("libcuda.so.1", "nvidia-smi", "nvidia-cuda-mps-control", "PyTorch", "Triton", "JAX", "MIG"):
             self.assertRegex(report.files["summary.txt"], f"\nMissing: .*{part}")
         self.assertTrue(json.loads(report.files["machine.json"])["on the kit's C library"])
 
