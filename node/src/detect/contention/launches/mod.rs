@@ -50,6 +50,8 @@ const MIN_WORKING_ACTIVITY: f64 = 0.005;
 #[derive(Clone, Debug, Default)]
 pub struct LaunchSummary {
     pub is_working: bool,
+    /// Whether it is itself paced, so that nothing more is measured of it.
+    pub is_limited: bool,
     /// Whether its launches follow requests, or its tenant has a latency target.
     pub is_server: bool,
     /// Whether no other tenant works beside it.

@@ -17,7 +17,7 @@ const LOAD_STEP: f64 = 1.25;
 /// A rate that shows less than this part of the slowdown that the bursts predict does not follow the process's speed.
 const FOLLOWED_PART: f64 = 0.4;
 /// The bursts must predict this logarithmic slowdown for that to be judged.
-const MIN_PREDICTION: f64 = 0.04;
+const MIN_PREDICTION: f64 = 0.02;
 
 /// One window of a process, with everything around it.
 pub(super) struct Situation<'a> {

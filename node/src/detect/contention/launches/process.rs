@@ -105,9 +105,12 @@ impl Process {
         let was_working = std::mem::replace(&mut self.was_working, trace.is_working());
         // A process that is under a limit is slow by design.
         if !trace.is_working() || trace.holds.is_limited() {
-            let is_working = trace.is_working();
             self.was_working = false;
-            return LaunchSummary { is_working, ..LaunchSummary::default() };
+            return LaunchSummary {
+                is_working: trace.is_working(),
+                is_limited: trace.holds.is_limited(),
+                ..LaunchSummary::default()
+            };
         }
 
         let keys: Vec<PeerKey> = peers.iter().map(|peer| peer.key).collect();
@@ -134,6 +137,7 @@ impl Process {
         phase.observe(&situation);
         let summary = LaunchSummary {
             is_working: true,
+            is_limited: false,
             is_server: phase.is_server(),
             is_alone: neighbours.is_empty(),
             busy: trace.busy(),

@@ -1,17 +1,22 @@
 //! One process's ticks over one window, and the speeds that they show.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use super::holds::Holds;
 use super::mix::Mix;
 use crate::input::launches::{LaunchReport, Tick, Timing};
+use crate::statistics::median;
 
 /// A window keeps at most this many ticks and holds of one process, and the usual duration of this many kernels.
 const MAX_TICKS: usize = 8_192;
 const MAX_KERNELS: usize = 1_024;
-/// A process rests if it has nothing on the device for this part of a window. Rests, such as checkpoints, are cut out.
+/// A process rests if it has nothing on the device for this part of a window, and for this many times as long as the
+/// longest gap that is usual for it. Rests, such as checkpoints, are cut out.
 const REST_PART: f64 = 0.05;
+const REST_FACTOR: f64 = 2.0;
+/// The usual gap is the median over this many windows.
+const GAP_WINDOWS: usize = 7;
 /// A launch rate needs this part of a window to be left after that, and this many ticks.
 const MIN_ACTIVE_PART: f64 = 0.5;
 const MIN_TICKS: usize = 10;
@@ -41,6 +46,8 @@ pub(super) struct Collector {
     holds: Vec<Range<i64>>,
     launches: u64,
     last_tick_us: Option<i64>,
+    /// The longest gap in each of the latest windows in which the process worked.
+    longest_gaps_us: VecDeque<f64>,
     /// The first duration of each kernel. It weighs that kernel's timings, so that long and short ones can be added.
     usual_durations_ns: HashMap<u32, u64>,
 }
@@ -110,6 +117,7 @@ impl Collector {
                 intervals.push(Interval { span_us: before_us..tick.at_us, tick });
             }
         }
+        let rest_us = self.rest_us(&intervals).max(REST_PART * window_us);
         Trace {
             window_us,
             launches: std::mem::take(&mut self.launches),
@@ -117,8 +125,17 @@ impl Collector {
             holds: Holds::new(std::mem::take(&mut self.holds), &intervals, window_us),
             bursts: bursts(&intervals),
             timings: intervals.iter().filter_map(|interval| self.timing(interval)).collect(),
-            intervals: without_rests(&intervals, REST_PART * window_us),
+            intervals: without_rests(&intervals, rest_us),
         }
+    }
+
+    /// Returns the length from which a gap is unusual for the process.
+    fn rest_us(&mut self, intervals: &[Interval]) -> f64 {
+        if self.launches > 0 {
+            self.longest_gaps_us.push_back(runs(intervals).map(length_us).fold(0.0, f64::max));
+            self.longest_gaps_us.drain(..self.longest_gaps_us.len().saturating_sub(GAP_WINDOWS));
+        }
+        REST_FACTOR * median(self.longest_gaps_us.iter().copied()).unwrap_or(0.0)
     }
 
     fn timing(&mut self, interval: &Interval) -> Option<Piece> {
@@ -149,16 +166,19 @@ fn bursts(intervals: &[Interval]) -> Vec<Piece> {
     if is_covered { pieces } else { Vec::new() }
 }
 
+fn length_us(intervals: &[Interval]) -> f64 {
+    intervals.iter().map(Interval::length_us).sum()
+}
+
+/// Joins successive idle intervals. The shim of a resting process ticks seldom, so one interval can be a rest too.
+fn runs(intervals: &[Interval]) -> impl Iterator<Item = &[Interval]> {
+    intervals.chunk_by(|first, second| first.is_idle() && second.is_idle())
+}
+
 fn without_rests(intervals: &[Interval], rest_us: f64) -> Vec<Interval> {
-    let mut kept = Vec::with_capacity(intervals.len());
-    for run in intervals.chunk_by(|first, second| first.is_idle() && second.is_idle()) {
-        // The shim of a resting process ticks seldom, so one long interval is a rest too.
-        if run.iter().map(Interval::length_us).sum::<f64>() <= rest_us {
-            // The time for which the process is itself held is no fault of a neighbour's.
-            kept.extend(run.iter().filter(|interval| interval.tick.held_us == 0).cloned());
-        }
-    }
-    kept
+    let active = runs(intervals).filter(|run| length_us(run) <= rest_us).flatten();
+    // The time for which the process is itself held is no fault of a neighbour's.
+    active.filter(|interval| interval.tick.held_us == 0).cloned().collect()
 }
 
 fn log_time(pieces: &[Piece]) -> Option<f64> {
@@ -170,7 +190,7 @@ fn log_time(pieces: &[Piece]) -> Option<f64> {
 impl Trace {
     /// Returns the time that is not part of a rest.
     pub fn active_us(&self) -> f64 {
-        self.intervals.iter().map(Interval::length_us).sum()
+        length_us(&self.intervals)
     }
 
     /// Returns whether enough of the window is left for a launch rate.

@@ -103,7 +103,11 @@ impl Victim {
     /// a slowdown.
     pub(super) fn verdict_from_counters(&self, around: &Surroundings) -> Option<Verdict> {
         let resident = around.resident;
-        if resident.launches.as_ref().is_some_and(|launches| launches.latest_slowdown().is_some()) {
+        if resident
+            .launches
+            .as_ref()
+            .is_some_and(|launches| launches.is_limited || launches.latest_slowdown().is_some())
+        {
             return None;
         }
         let estimator = self.estimator();
