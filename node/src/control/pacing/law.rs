@@ -14,8 +14,6 @@ const FIRST_AIM: f64 = 0.86;
 const MAX_RISE: f64 = 2.0;
 /// A rise of less than this factor is not worth a step.
 const MIN_RISE: f64 = 1.03;
-/// The share rises only as far as the victim's slowdown allows at this many standard errors above its mean.
-const RELAXING_ERRORS: f64 = 1.0;
 
 /// Returns the part of its time that a victim loses at this slowdown.
 fn loss(slowdown: f64) -> f64 {
@@ -27,11 +25,6 @@ fn ideal(percent: u32, slowdown: f64, target: f64, aim: f64) -> f64 {
     f64::from(percent) * loss(1.0 + aim * (target - 1.0)) / loss(slowdown).max(f64::EPSILON)
 }
 
-/// Returns the slowdown that a share would leave of one that a victim has beside an unpaced neighbour.
-pub(super) fn predicted(unpaced_slowdown: f64, percent: u32) -> f64 {
-    1.0 / (1.0 - loss(unpaced_slowdown) * f64::from(percent) / f64::from(UNCAPPED))
-}
-
 /// Returns the share for a victim that is over the target, if the floor leaves a lower one.
 pub(super) fn tighter(percent: u32, slowdown: f64, target: f64, floor: u32) -> Option<u32> {
     let aim = if percent == UNCAPPED { FIRST_AIM } else { AIM };
@@ -39,9 +32,9 @@ pub(super) fn tighter(percent: u32, slowdown: f64, target: f64, floor: u32) -> O
     (to < percent).then_some(to)
 }
 
-/// Returns a higher share, if the victim's mean slowdown and its standard error leave room for one.
-pub(super) fn looser(percent: u32, slowdown: f64, error: f64, target: f64) -> Option<u32> {
-    let ideal = ideal(percent, slowdown + RELAXING_ERRORS * error, target, AIM).min(MAX_RISE * f64::from(percent));
+/// Returns a higher share, if the victim's slowdown leaves room for one.
+pub(super) fn looser(percent: u32, slowdown: f64, target: f64) -> Option<u32> {
+    let ideal = ideal(percent, slowdown, target, AIM).min(MAX_RISE * f64::from(percent));
     let to = (ideal as u32).min(UNCAPPED);
     (to == UNCAPPED || f64::from(to) >= MIN_RISE * f64::from(percent)).then_some(to)
 }

@@ -1,12 +1,13 @@
 //! Paces noisy neighbours through the CUDA shim, which is the controller's first choice.
 //!
 //! The [`Pacer`] knows the processes that have the shim as `clients`. For a slowdown that one of them causes, it begins
-//! a `pace`, whose `protection` follows the victims and whose share the `law` adjusts. It also plans the `probes` by
+//! a `pace` of some `kind`, whose `protection` follows the victims and whose share the `law` adjusts. It also plans the `probes` by
 //! which the detectors show cause. `issue` turns all of that into an `order` for each process.
 //! `docs/concepts/pacing.md` states the rules in words.
 
 mod clients;
 mod issue;
+mod kind;
 mod law;
 mod order;
 mod pace;

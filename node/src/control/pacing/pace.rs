@@ -7,18 +7,19 @@ use gpuledger_model::finding::control::{CapMechanism, Outcome, Stage, Step, UNCA
 use gpuledger_model::time::Timestamp;
 
 use super::protection::{Measurement, Protection};
-use super::{PaceKind, law};
+use super::{PaceKind, kind, law};
 use crate::control::gate::SkipReason;
 use crate::control::input::{SliceState, Slowdown, tenant};
 use crate::control::{ActionRecord, CapKey, CapSummary, StepContext};
 
 /// A change is verified, and may be followed by another, once the victims have been measured for this many windows.
 const VERIFYING_WINDOWS: usize = 3;
-/// A share rises by a little only after this many windows, and by a lot after [`VERIFYING_WINDOWS`].
+/// A share rises by a little only after this many windows. It rises by a lot as soon as each of a few allows that.
 const RELAXING_WINDOWS: usize = 8;
+const LARGE_RISE_WINDOWS: usize = 4;
 const LARGE_RISE: f64 = 1.4;
-/// A gate gives way to a duty cycle if that is predicted to leave this much less slowdown.
-const MIN_GAIN_OVER_GATE: f64 = 0.02;
+/// After a rise has had to be taken back, the share stays below this part of the one that failed for `relax_after`.
+const SAFE_PART: f64 = 0.9;
 /// A pace at the floor is undone if, after this many windows, it has removed less than this part of the harm.
 const GIVING_UP_WINDOWS: usize = 6;
 const MIN_IMPROVEMENT: f64 = 1.0 / 3.0;
@@ -53,6 +54,8 @@ pub(super) struct Pace {
     pub tenant_seen_at: Timestamp,
     /// When a finding last blamed the tenant.
     blamed_at: Timestamp,
+    /// The last share that proved too high, and when it did.
+    too_high: Option<(u32, Timestamp)>,
     /// The change whose effect has yet to be measured.
     open: Option<ActionRecord>,
 }
@@ -69,6 +72,7 @@ impl Pace {
             changed_at: now,
             tenant_seen_at: now,
             blamed_at: now,
+            too_high: None,
             open: None,
         }
     }
@@ -144,33 +148,25 @@ impl Pace {
         let Purpose::Protect(protection) = &mut self.purpose else { return Err(SkipReason::Manual) };
         let target = context.config.control.target_slowdown;
         let floor = context.config.cap_floor(&self.key.tenant);
-        let needs_gate = protection.add_victim(cause, slice, context.config);
+        protection.add_victim(cause);
         let is_first = self.percent == UNCAPPED;
         if self.dry_run && !is_first {
             return Err(SkipReason::WouldPace(self.percent));
         }
 
         let reason = format!("it slowed a tenant of a higher priority (resource: {})", cause.resource);
-        if protection.kind == PaceKind::Gate {
-            let measured = protection.measurement(usize::MAX).filter(|measured| measured.windows >= VERIFYING_WINDOWS);
-            let unpaced = protection.unpaced_slowdown;
-            // A gate does little against long kernels or graphs, which start between two requests and then run on.
-            let Some(measured) = measured.filter(|measured| {
-                measured.slowdown - measured.error > target.max(law::predicted(unpaced, floor) + MIN_GAIN_OVER_GATE)
-            }) else {
-                return Err(SkipReason::Paced(self.percent));
-            };
-            protection.kind = PaceKind::DutyCycle;
-            protection.has_gate_failed = true;
-            let to = law::tighter(UNCAPPED, unpaced, target, floor).unwrap_or(floor);
-            self.change(Step::Tighten, to, Some(measured.slowdown), reason, context);
-            return Ok(());
-        }
-        if needs_gate && !protection.has_gate_failed && floor < UNCAPPED {
-            protection.kind = PaceKind::Gate;
-            let reason = format!("{reason}, and it keeps all the time in which that tenant has no work");
+        let kind = kind::choose(cause, slice, context.config);
+        // What a tenant does under a pace is a poorer guide, so the kind changes only for a new workload or victim.
+        if std::mem::take(&mut protection.is_kind_open) && kind != protection.kind && floor < UNCAPPED {
+            protection.kind = kind;
+            let leeway =
+                if kind == PaceKind::Gate { ", and it keeps the time in which that tenant has no work" } else { "" };
+            let reason = reason + leeway;
             self.change(Step::Tighten, floor, Some(cause.factor), reason, context);
             return Ok(());
+        }
+        if protection.kind == PaceKind::Gate {
+            return Err(SkipReason::Paced(self.percent));
         }
 
         let slowdown = match protection.measurement(RELAXING_WINDOWS) {
@@ -180,6 +176,9 @@ impl Pace {
             _ => return Err(SkipReason::Paced(self.percent)),
         };
         let to = law::tighter(self.percent, slowdown, target, floor).ok_or(SkipReason::AtFloor)?;
+        if !is_first {
+            self.too_high = Some((self.percent, context.now));
+        }
         self.change(Step::Tighten, to, Some(slowdown), reason, context);
         Ok(())
     }
@@ -236,13 +235,17 @@ impl Pace {
             return None;
         }
         let target = context.config.control.target_slowdown;
-        let step_after = |windows: usize, max_windows: usize| {
-            let measured = self.measurement(max_windows).filter(|measured| measured.windows >= windows)?;
-            Some((law::looser(self.percent, measured.slowdown, measured.error, target)?, measured.slowdown))
+        let latest = self.measurement(LARGE_RISE_WINDOWS).filter(|latest| latest.windows == LARGE_RISE_WINDOWS)?;
+        let is_large = |&to: &u32| f64::from(to) >= (LARGE_RISE * f64::from(self.percent)).min(UNCAPPED.into());
+        let small_rise = || {
+            let measured = self.measurement(usize::MAX).filter(|measured| measured.windows >= RELAXING_WINDOWS)?;
+            let too_high = self.too_high.filter(|&(_, at)| context.now - at < context.timings.relax_after_ms);
+            let ceiling = too_high.map_or(UNCAPPED, |(percent, _)| (SAFE_PART * f64::from(percent)) as u32);
+            let to = law::looser(self.percent, measured.slowdown.max(latest.slowdown) + measured.error, target)?;
+            Some(to.min(ceiling)).filter(|&to| to > self.percent)
         };
-        let large = step_after(VERIFYING_WINDOWS, VERIFYING_WINDOWS)
-            .filter(|&(to, _)| f64::from(to) >= (LARGE_RISE * f64::from(self.percent)).min(UNCAPPED.into()));
-        let (to, slowdown) = large.or_else(|| step_after(RELAXING_WINDOWS, usize::MAX))?;
+        let to = law::looser(self.percent, latest.largest, target).filter(is_large).or_else(small_rise)?;
+        let slowdown = latest.slowdown;
 
         let reason = "the workload that it slowed has time to spare";
         if to == UNCAPPED {

@@ -3,33 +3,30 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use gpuledger_model::config::Config;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 
 use super::PaceKind;
-use crate::control::input::{Member, SliceState, Slowdown, tenant};
+use crate::control::input::{SliceState, Slowdown};
+use crate::statistics::median;
 
-/// The slowdown under a pace is the mean of at most this many windows.
+/// The slowdown under a pace is taken over at most this many windows.
 const MAX_SAMPLES: usize = 18;
-/// A server without a latency target gets a gate if it would be busy for less than this part of its time alone.
-/// Behind a busier one, a gate would leave the neighbour less than a duty cycle does.
-const MAX_GATED_BUSY: f64 = 0.7;
-/// A server that is busier than this has a backlog, so how busy it would be alone is unknown.
-const SATURATED: f64 = 0.95;
 
 /// One workload that a pace protects.
 struct Victim {
     owner: Arc<Owner>,
-    /// What [`Member::seconds`] would be without neighbours.
+    /// What the workload's pace would be without neighbours.
     baseline_seconds: f64,
 }
 
 /// The victims' slowdown under the present share.
 #[derive(Clone, Copy)]
 pub(super) struct Measurement {
+    /// The median, which a window in which the paced tenant rested for a while does not lower.
     pub slowdown: f64,
     pub error: f64,
+    pub largest: f64,
     pub windows: usize,
 }
 
@@ -37,8 +34,9 @@ pub(super) struct Measurement {
 pub(super) struct Protection {
     victims: Vec<Victim>,
     pub kind: PaceKind,
-    /// Whether a gate has been tried, and has left more harm than a duty cycle would.
-    pub has_gate_failed: bool,
+    /// Whether the kind has yet to be chosen for the present victims and aggressor.
+    pub is_kind_open: bool,
+    aggressor: Option<Arc<Owner>>,
     /// The slowdown before any pace.
     pub unpaced_slowdown: f64,
     /// The largest slowdown among the victims, in each window since the share last changed.
@@ -49,19 +47,13 @@ pub(super) struct Protection {
     pub are_all_resting: bool,
 }
 
-fn needs_gate(member: &Member, config: &Config) -> bool {
-    let Some(launches) = &member.launches else { return false };
-    let busy_alone = launches.busy.filter(|&busy| busy < SATURATED).zip(launches.inflation());
-    config.tenants.targets(tenant(&member.owner)).latency_seconds.is_some()
-        || (launches.is_server && busy_alone.is_some_and(|(busy, inflation)| busy / inflation < MAX_GATED_BUSY))
-}
-
 impl Protection {
     pub fn new(cause: &Slowdown, now: Timestamp) -> Protection {
         Protection {
             victims: Vec::new(),
             kind: PaceKind::DutyCycle,
-            has_gate_failed: false,
+            is_kind_open: true,
+            aggressor: None,
             unpaced_slowdown: cause.factor,
             samples: VecDeque::new(),
             measured_at: now,
@@ -69,13 +61,14 @@ impl Protection {
         }
     }
 
-    /// Adds the victim of a slowdown, unless it is protected already. Returns whether it needs a gate.
-    pub fn add_victim(&mut self, cause: &Slowdown, slice: &SliceState, config: &Config) -> bool {
+    /// Adds the victim of a slowdown, unless it is protected already.
+    pub fn add_victim(&mut self, cause: &Slowdown) {
         if !self.victims.iter().any(|victim| victim.owner.workload.is_same(&cause.victim.workload)) {
             self.victims.push(Victim { owner: cause.victim.clone(), baseline_seconds: cause.baseline_seconds });
             self.samples.clear();
+            self.is_kind_open = true;
         }
-        slice.member(&cause.victim).is_some_and(|member| needs_gate(member, config))
+        self.is_kind_open |= std::mem::replace(&mut self.aggressor, cause.aggressor.clone()) != cause.aggressor;
     }
 
     pub fn victims(&self) -> impl Iterator<Item = &Arc<Owner>> {
@@ -117,11 +110,13 @@ impl Protection {
     pub fn measurement(&self, max_windows: usize) -> Option<Measurement> {
         let samples = || self.samples.iter().rev().take(max_windows);
         let windows = samples().count();
-        let slowdown = samples().sum::<f64>() / windows as f64;
+        let slowdown = median(samples().copied())?;
         let squares: f64 = samples().map(|sample| (sample - slowdown).powi(2)).sum();
+        let largest = samples().copied().fold(slowdown, f64::max);
         (windows >= 2).then(|| Measurement {
             slowdown,
             error: (squares / (windows * (windows - 1)) as f64).sqrt(),
+            largest,
             windows,
         })
     }

@@ -121,6 +121,10 @@ impl<'a> Judgement<'a> {
                 .map(|alarm| alarm.measured_at)
                 .filter(|&at| at <= episode.end() + GRACE_SECONDS)
                 .reduce(f64::min);
+            // A pace that is still in force from earlier harm can keep an episode from happening at all.
+            if found_at.is_none() && run.truth.slowdown(&episode.windows) <= HARMFUL_SLOWDOWN {
+                continue;
+            }
             let counts = detection(self.totals_at(episode.start()));
             counts.found.count(found_at.is_some());
             counts.delays.extend(found_at.zip(episode.onset).map(|(at, onset)| (at - onset).max(0.0)));

@@ -51,6 +51,8 @@ struct Regression {
     lagged: Products,
     degrees_of_freedom: f64,
     windows: f64,
+    /// The mean held part of the observations, over the latest few windows.
+    held: f64,
 }
 
 /// What the holds of one neighbour have shown of one phase of a process.
@@ -95,6 +97,7 @@ impl Regression {
             previous = point;
         }
         self.degrees_of_freedom += observations.len() as f64 - 1.0;
+        self.held = if self.windows == 0.0 { mean_held } else { self.held.midpoint(mean_held) };
         self.windows += 1.0;
     }
 
@@ -118,6 +121,13 @@ impl Regression {
         let correlation = (self.lagged.residual(slope) / residual).clamp(0.0, MAX_AUTOCORRELATION);
         let variance = residual / degrees_of_freedom / self.products.xx * (1.0 + correlation) / (1.0 - correlation);
         Some(Estimate { value: slope, error: variance.sqrt() * super::small_sample_factor(degrees_of_freedom) })
+    }
+
+    /// Returns the logarithm of the speed while the neighbour is held, over the mean speed of the latest windows.
+    fn excess(&self) -> Option<Estimate> {
+        let slope = self.slope()?;
+        let factor = (1.0 + slope.value * (1.0 - self.held)).max(0.5);
+        Some(Estimate { value: factor.ln(), error: slope.error * (1.0 - self.held) / factor })
     }
 }
 
@@ -166,8 +176,8 @@ fn observe_piece(piece: &Piece, holds: &Holds) -> Option<Observation> {
 impl Contrast {
     /// Takes in one window of the process, with the neighbour's holds in it.
     pub fn observe(&mut self, trace: &Trace, holds: &Holds) {
-        let is_precise = [Metric::Rate, Metric::Bursts].map(|metric| self.slope(metric));
-        let is_precise = is_precise.iter().flatten().any(|slope| slope.error < PRECISE_SLOPE);
+        let regressions = self.by_rate.iter().chain([&self.by_bursts]);
+        let is_precise = regressions.filter_map(Regression::slope).any(|slope| slope.error < PRECISE_SLOPE);
         let tick_us = trace.active_us() / trace.intervals.len().max(1) as f64;
         let has_holds = holds.longest_us() > MIN_TICKS_PER_HOLD * tick_us;
         for regression in self.by_rate.iter_mut().chain([&mut self.by_bursts, &mut self.by_timings]) {
@@ -191,18 +201,12 @@ impl Contrast {
         }
     }
 
-    fn slope(&self, metric: Metric) -> Option<Estimate> {
+    /// Returns the logarithm of the slowdown that the neighbour causes.
+    pub fn excess(&self, metric: Metric) -> Option<Estimate> {
         match metric {
-            Metric::Rate => self.by_rate.iter().filter_map(Regression::slope).min_by(Estimate::by_error),
-            Metric::Bursts => self.by_bursts.slope(),
-            Metric::Timings => self.by_timings.slope(),
+            Metric::Rate => self.by_rate.iter().filter_map(Regression::excess).min_by(Estimate::by_error),
+            Metric::Bursts => self.by_bursts.excess(),
+            Metric::Timings => self.by_timings.excess(),
         }
-    }
-
-    /// Returns the logarithm of the slowdown that the neighbour causes while it is held for `held` of the time.
-    pub fn excess(&self, metric: Metric, held: f64) -> Option<Estimate> {
-        let slope = self.slope(metric)?;
-        let factor = (1.0 + slope.value * (1.0 - held)).max(0.5);
-        Some(Estimate { value: factor.ln(), error: slope.error * (1.0 - held) / factor })
     }
 }

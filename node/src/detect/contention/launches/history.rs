@@ -237,7 +237,8 @@ impl History {
         let from_holds = baseline.from_holds.filter(|&(known_metric, _)| known_metric == metric).map(|(_, held)| {
             Estimate { value: now.log_time - held.value - self.self_inflicted, error: held.error.hypot(now.error()) }
         });
-        let excess = sampled.or(from_holds)?;
+        // No neighbour speeds a process up, so a baseline that is slower than the present is out of date.
+        let excess = sampled.or(from_holds).filter(|excess| excess.upper_bound() > -MIN_STEP)?;
         let latest = self.recent.back().and_then(|sample| sample.log_time(metric));
         Some(Comparison {
             excess,

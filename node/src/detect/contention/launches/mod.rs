@@ -58,6 +58,10 @@ pub struct LaunchSummary {
     pub is_alone: bool,
     /// The part of its time outside rests in which it had work outstanding.
     pub busy: Option<f64>,
+    /// The mean time for which one of its launches was on the device, in seconds.
+    pub launch_seconds: Option<f64>,
+    /// The median length of its bursts, in seconds.
+    pub burst_seconds: Option<f64>,
     /// The uptime since which it has worked beside the same processes.
     pub since_ms: i64,
     pub slowdown: Option<LaunchSlowdown>,

@@ -161,7 +161,7 @@ impl Phase {
         experiment.held = experiment.held.midpoint(peer.holds.share);
         experiment.held_windows += u32::from(peer.holds.share > 0.0);
         experiment.contrast.observe(situation.trace, &peer.holds);
-        if let Some((now, excess)) = self.history.level(metric).zip(self.excess_in(&experiment, experiment.held)) {
+        if let Some((now, excess)) = self.history.level(metric).zip(self.excess_in(&experiment)) {
             let others = situation.keys.iter().filter(|key| !neighbour.keys.contains(key)).copied().collect();
             let log_time = Estimate { value: now.log_time - excess.value, error: excess.error.hypot(now.error()) };
             experiment.result = Some((others, metric, log_time));
@@ -170,30 +170,29 @@ impl Phase {
         self.experiments.push(experiment);
     }
 
-    fn excess_in(&self, experiment: &Experiment, held: f64) -> Option<Estimate> {
+    fn excess_in(&self, experiment: &Experiment) -> Option<Estimate> {
         let metric = self.metric();
-        let direct = experiment.contrast.excess(metric, held);
+        let direct = experiment.contrast.excess(metric);
         // A training run's bursts are its steps. Their lengths are exact, so they often say more than its rate.
         let by_bursts = self
             .burst_share
             .filter(|_| metric == Metric::Rate)
-            .and_then(|share| Some(dilute(experiment.contrast.excess(Metric::Bursts, held)?, share)));
+            .and_then(|share| Some(dilute(experiment.contrast.excess(Metric::Bursts)?, share)));
         direct.into_iter().chain(by_bursts).min_by(Estimate::by_error)
     }
 
-    /// Returns the logarithm of the slowdown that holding the neighbour shows: lately, and in the latest window.
-    pub fn excess_by_holds(&self, neighbour: &Neighbour) -> Option<(Estimate, f64)> {
-        let experiment = self.experiments.iter().find(|experiment| experiment.keys == neighbour.keys)?;
-        Some((
-            self.excess_in(experiment, experiment.held)?,
-            self.excess_in(experiment, neighbour.busiest.holds.share)?.value,
-        ))
+    fn experiment(&self, neighbour: &Neighbour) -> Option<&Experiment> {
+        self.experiments.iter().find(|experiment| experiment.keys == neighbour.keys)
+    }
+
+    /// Returns the logarithm of the slowdown that holding the neighbour shows.
+    pub fn excess_by_holds(&self, neighbour: &Neighbour) -> Option<Estimate> {
+        self.excess_in(self.experiment(neighbour)?)
     }
 
     /// Returns in how many windows the neighbour has been held under its present limit.
     pub fn held_windows(&self, neighbour: &Neighbour) -> u32 {
-        let experiment = self.experiments.iter().find(|experiment| experiment.keys == neighbour.keys);
-        experiment.map_or(0, |experiment| experiment.held_windows)
+        self.experiment(neighbour).map_or(0, |experiment| experiment.held_windows)
     }
 
     /// Notices a process whose bursts have grown longer while its rate has stayed, which is therefore a server.
@@ -203,9 +202,10 @@ impl Phase {
             let is_earlier = |peers: &[PeerKey]| peers.iter().all(|key| situation.keys.contains(key));
             self.history.compare(metric, is_earlier).map(|comparison| comparison.excess)
         };
-        let by_holds = self.experiments.iter().map(|experiment| {
-            [Metric::Rate, Metric::Bursts].map(|metric| experiment.contrast.excess(metric, experiment.held))
-        });
+        let by_holds = self
+            .experiments
+            .iter()
+            .map(|experiment| [Metric::Rate, Metric::Bursts].map(|metric| experiment.contrast.excess(metric)));
         let mut pairs = by_holds.chain([[Metric::Rate, Metric::Bursts].map(by_history)]);
         self.demand.has_kept_its_rate = pairs.any(|[rate, bursts]| {
             rate.zip(bursts).is_some_and(|(rate, bursts)| {

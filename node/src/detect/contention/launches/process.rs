@@ -12,6 +12,7 @@ use super::slowdown;
 use super::trace::{Collector, Trace};
 use super::{LaunchSummary, Surroundings};
 use crate::input::reading::ProcessId;
+use crate::statistics::median;
 
 /// A process remembers this many phases, such as training and evaluation.
 const MAX_PHASES: usize = 6;
@@ -103,14 +104,21 @@ impl Process {
     /// Takes in one window. `peers` are those on the same GPU instance, in the order of their keys.
     pub fn observe(&mut self, trace: &Trace, peers: &[&Peer], around: &Surroundings) -> LaunchSummary {
         let was_working = std::mem::replace(&mut self.was_working, trace.is_working());
+        let busy = trace.busy();
+        let seen = LaunchSummary {
+            is_working: trace.is_working(),
+            is_limited: trace.holds.is_limited(),
+            busy,
+            launch_seconds: busy
+                .filter(|_| trace.launches > 0)
+                .map(|busy| busy * trace.active_us() / 1e6 / trace.launches as f64),
+            burst_seconds: median(trace.bursts.iter().map(|burst| burst.duration_us / 1e6)),
+            ..LaunchSummary::default()
+        };
         // A process that is under a limit is slow by design.
-        if !trace.is_working() || trace.holds.is_limited() {
+        if !seen.is_working || seen.is_limited {
             self.was_working = false;
-            return LaunchSummary {
-                is_working: trace.is_working(),
-                is_limited: trace.holds.is_limited(),
-                ..LaunchSummary::default()
-            };
+            return seen;
         }
 
         let keys: Vec<PeerKey> = peers.iter().map(|peer| peer.key).collect();
@@ -136,13 +144,11 @@ impl Process {
         let phase = known.map_or(&mut self.unsettled, |known| &mut known.phase);
         phase.observe(&situation);
         let summary = LaunchSummary {
-            is_working: true,
-            is_limited: false,
             is_server: phase.is_server(),
             is_alone: neighbours.is_empty(),
-            busy: trace.busy(),
             since_ms: self.peers_since_ms,
             slowdown: slowdown::estimate(phase, &situation, around.target_slowdown).filter(|_| !around.is_confounded),
+            ..seen
         };
         self.peers = keys;
         summary

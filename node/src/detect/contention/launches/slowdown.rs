@@ -11,9 +11,13 @@ use crate::detect::contention::window::Counters;
 
 /// The edges of a hold are blurred, so what holds show is taken to be off by this part of itself, beyond its noise.
 const HOLD_BIAS: f64 = 0.03;
+/// A baseline may have aged, so beside holds it is taken to be off by this much more than its noise.
+const BASELINE_DRIFT: f64 = 0.015;
+/// Several neighbours together are taken to leave a workload at least this part of its time.
+const MIN_TIME_LEFT: f64 = 0.1;
 /// Holds overrule the history if the two differ by this many standard errors, and by this much more.
-const CONTRADICTION_ERRORS: f64 = 4.0;
-const MIN_CONTRADICTION: f64 = 0.03;
+const CONTRADICTION_ERRORS: f64 = 3.0;
+const MIN_CONTRADICTION: f64 = 0.01;
 /// Holds confirm a cause if they show it by this many standard errors.
 const CONFIRMING_ERRORS: f64 = 5.0;
 /// Probes bear a slowdown out if they surely show this part of it.
@@ -21,8 +25,8 @@ const BORNE_OUT_PART: f64 = 0.3;
 /// They are waited for until there have been this many, or for this many windows if none comes.
 const MAX_AWAITED_PROBES: u32 = 6;
 const MAX_UNPROBED_WINDOWS: u32 = 12;
-/// One of several neighbours is named if it surely causes this part of the slowdown, and no other causes more.
-const MIN_BLAMED_PART: f64 = 0.25;
+/// One of several neighbours can be named if it surely causes this part of the slowdown.
+const MIN_BLAMED_PART: f64 = 0.3;
 
 /// How much a workload's launches show it to be slowed by its neighbours.
 #[derive(Clone, Debug)]
@@ -65,12 +69,12 @@ impl Effect {
         }
     }
 
+    /// Returns the slowdown by both. Each neighbour takes a part of the workload's time, and those parts add up.
     fn plus(self, other: Effect) -> Effect {
-        let excess = Estimate {
-            value: self.excess.value + other.excess.value,
-            error: self.excess.error.hypot(other.excess.error),
-        };
-        Effect { excess, latest: self.latest + other.latest }
+        let sum = |ours: f64, theirs: f64| -((-ours).exp() + (-theirs).exp() - 1.0).max(MIN_TIME_LEFT).ln();
+        let value = sum(self.excess.value, other.excess.value);
+        let errors = [self, other].map(|effect| effect.excess.error * (value - effect.excess.value).exp());
+        Effect { excess: Estimate { value, error: errors[0].hypot(errors[1]) }, latest: sum(self.latest, other.latest) }
     }
 
     fn contradicts(self, other: Effect) -> bool {
@@ -80,9 +84,9 @@ impl Effect {
 }
 
 fn effect_of_holds(phase: &Phase, neighbour: &Neighbour) -> Option<Effect> {
-    let (excess, latest) = phase.excess_by_holds(neighbour)?;
+    let excess = phase.excess_by_holds(neighbour)?;
     let error = excess.error.hypot(HOLD_BIAS * excess.value).max(f64::EPSILON);
-    Some(Effect { excess: Estimate { error, ..excess }, latest })
+    Some(Effect { excess: Estimate { error, ..excess }, latest: excess.value })
 }
 
 /// Returns whether a baseline's peers are the present ones without some of those that `may_lack` allows.
@@ -92,65 +96,85 @@ fn is_subset(baseline: &[PeerKey], present: &[PeerKey], may_lack: impl Fn(&PeerK
         && present.iter().all(|key| baseline.contains(key) || may_lack(key))
 }
 
-/// Returns what one neighbour adds to the slowdown. If its holds contradict the history, the history is forgotten.
-fn effect_of(phase: &mut Phase, neighbour: &Neighbour, situation: &Situation) -> Option<Effect> {
-    let by_holds = effect_of_holds(phase, neighbour);
-    let is_without = |peers: &[PeerKey]| is_subset(peers, situation.keys, |key| neighbour.keys.contains(key));
-    let Some(comparison) = phase.history.compare(phase.metric(), is_without) else { return by_holds };
+/// Returns the slowdown that these neighbours cause together. A baseline that the holds contradict is forgotten.
+fn effect_of(phase: &mut Phase, neighbours: &[&Neighbour], situation: &Situation) -> Option<Effect> {
+    let effects: Option<Vec<Effect>> = neighbours.iter().map(|neighbour| effect_of_holds(phase, neighbour)).collect();
+    let by_holds = effects.and_then(|effects| effects.into_iter().reduce(Effect::plus));
+
+    let is_theirs = |key: &PeerKey| neighbours.iter().any(|neighbour| neighbour.keys.contains(key));
+    let Some(comparison) = phase.history.compare(phase.metric(), |peers| is_subset(peers, situation.keys, is_theirs))
+    else {
+        return by_holds;
+    };
     let by_history = Effect { excess: comparison.excess, latest: comparison.latest };
-    let is_whole = neighbour.keys.iter().all(|key| !comparison.peers.contains(key));
-    match by_holds {
-        None => Some(by_history),
-        Some(by_holds) if !is_whole => Some(by_holds),
-        Some(by_holds) if by_holds.contradicts(by_history) => {
-            let peers = comparison.peers.to_vec();
-            phase.history.forget(&peers);
-            Some(by_holds)
-        }
-        Some(by_holds) => Some(by_history.combine(by_holds)),
+    let Some(by_holds) = by_holds else { return Some(by_history) };
+    if comparison.peers.iter().any(is_theirs) {
+        // The baseline shows only what some of them have added.
+        return Some(by_holds);
     }
+
+    let error = by_history.excess.error.hypot(BASELINE_DRIFT);
+    let by_history = Effect { excess: Estimate { error, ..by_history.excess }, ..by_history };
+    if by_holds.contradicts(by_history) {
+        let peers = comparison.peers.to_vec();
+        phase.history.forget(&peers);
+        return Some(by_holds);
+    }
+    Some(by_history.combine(by_holds))
 }
 
-/// Returns the slowdown of a process in its present phase, if anything shows it.
-pub(super) fn estimate(phase: &mut Phase, situation: &Situation, target_slowdown: f64) -> Option<LaunchSlowdown> {
-    let neighbours = situation.neighbours;
-    let effects: Vec<Option<Effect>> =
-        neighbours.iter().map(|neighbour| effect_of(phase, neighbour, situation)).collect();
-    let sum = effects.iter().flatten().copied().reduce(Effect::plus);
+/// Returns the neighbour to name. One that is not under a limit comes first, since more can be done about it.
+fn aggressor<'a>(effects: &[(&'a Neighbour<'a>, Effect)], total: Effect) -> Option<&'a Neighbour<'a>> {
+    let min_excess = MIN_BLAMED_PART * total.excess.value.max(0.0);
+    let sure = effects.iter().filter(|(_, effect)| effect.excess.lower_bound() > min_excess);
+    let is_free = |neighbour: &Neighbour| !neighbour.busiest.holds.is_limited();
+    let (neighbour, _) = sure.max_by(|(first, first_effect), (second, second_effect)| {
+        is_free(first).cmp(&is_free(second)).then(first_effect.excess.value.total_cmp(&second_effect.excess.value))
+    })?;
+    Some(neighbour)
+}
 
-    let is_of_neighbour = |key: &PeerKey| neighbours.iter().any(|neighbour| neighbour.keys.contains(key));
-    let widest = phase.history.compare(phase.metric(), |peers| is_subset(peers, situation.keys, is_of_neighbour));
-    let is_added = |neighbour: &&Neighbour| {
-        widest.as_ref().is_none_or(|widest| neighbour.keys.iter().any(|key| !widest.peers.contains(key)))
-    };
-    // Slowdowns do not simply add up, so a baseline from before several neighbours says more than their sum.
-    let total = match &widest {
-        Some(widest) if neighbours.iter().filter(is_added).count() > 1 => {
-            Effect { excess: widest.excess, latest: widest.latest }
-        }
-        _ => sum?,
-    };
-
-    let known = neighbours.iter().zip(&effects).filter_map(|(neighbour, effect)| Some((neighbour, (*effect)?.excess)));
-    let largest = known.max_by(|(_, first), (_, second)| first.value.total_cmp(&second.value));
-    let blamed = largest.filter(|(_, excess)| excess.lower_bound() > MIN_BLAMED_PART * total.excess.value.max(0.0));
-    let confirmation = blamed.and_then(|(neighbour, _)| phase.excess_by_holds(neighbour));
-    let is_awaited = |neighbour: &Neighbour| {
+/// Returns whether the probes of a suspect have yet to bear the slowdown out.
+fn awaits_probes(phase: &Phase, suspects: &[&Neighbour], total: Effect, situation: &Situation) -> bool {
+    let is_awaited = |neighbour: &&Neighbour| {
         let probes = phase.held_windows(neighbour);
         neighbour.busiest.may_be_probed
             && !neighbour.busiest.holds.is_limited()
             && probes < MAX_AWAITED_PROBES
             && (probes > 0 || situation.shared_windows < MAX_UNPROBED_WINDOWS)
     };
-    let by_holds = neighbours.iter().filter_map(|neighbour| effect_of_holds(phase, neighbour)).reduce(Effect::plus);
+    let by_holds = suspects.iter().filter_map(|neighbour| effect_of_holds(phase, neighbour)).reduce(Effect::plus);
     let is_borne_out = by_holds.is_some_and(|effect| effect.excess.lower_bound() > BORNE_OUT_PART * total.excess.value);
+    !is_borne_out && suspects.iter().any(is_awaited)
+}
+
+/// Returns the slowdown of a process in its present phase, if anything shows it.
+pub(super) fn estimate(phase: &mut Phase, situation: &Situation, target_slowdown: f64) -> Option<LaunchSlowdown> {
+    let neighbours: Vec<&Neighbour> = situation.neighbours.iter().collect();
+    let effects: Vec<(&Neighbour, Effect)> = neighbours
+        .iter()
+        .filter_map(|&neighbour| Some((neighbour, effect_of(phase, &[neighbour], situation)?)))
+        .collect();
+    let together = if neighbours.len() > 1 { effect_of(phase, &neighbours, situation) } else { None };
+    let total = together.or_else(|| effects.iter().map(|&(_, effect)| effect).reduce(Effect::plus))?;
+
+    let is_of_neighbour = |key: &PeerKey| neighbours.iter().any(|neighbour| neighbour.keys.contains(key));
+    let widest = phase.history.compare(phase.metric(), |peers| is_subset(peers, situation.keys, is_of_neighbour));
+    let is_suspect = |neighbour: &&Neighbour| {
+        let is_added = |peers: &[PeerKey]| neighbour.keys.iter().any(|key| !peers.contains(key));
+        phase.excess_by_holds(neighbour).is_some() || widest.as_ref().is_none_or(|widest| is_added(widest.peers))
+    };
+    let suspects: Vec<&Neighbour> = neighbours.iter().copied().filter(is_suspect).collect();
+
+    let blamed = aggressor(&effects, total);
+    let confirmation = blamed.and_then(|neighbour| phase.excess_by_holds(neighbour));
     Some(LaunchSlowdown {
-        awaits_probes: !is_borne_out && neighbours.iter().filter(is_added).any(is_awaited),
         excess: total.excess,
         latest: total.latest.exp(),
-        aggressor: blamed.map(|(neighbour, _)| neighbour.busiest.owner.clone()).filter(|owner| owner.tenant.is_some()),
-        suspects: neighbours.iter().filter(is_added).map(|neighbour| neighbour.busiest.owner.clone()).collect(),
-        is_confirmed: confirmation.is_some_and(|(excess, _)| excess.value > CONFIRMING_ERRORS * excess.error),
+        aggressor: blamed.map(|neighbour| neighbour.busiest.owner.clone()).filter(|owner| owner.tenant.is_some()),
+        suspects: suspects.iter().map(|neighbour| neighbour.busiest.owner.clone()).collect(),
+        is_confirmed: confirmation.is_some_and(|excess| excess.value > CONFIRMING_ERRORS * excess.error),
+        awaits_probes: awaits_probes(phase, &suspects, total, situation),
         target: neighbours.iter().any(|neighbour| neighbour.busiest.holds.is_limited()).then_some(target_slowdown),
         baseline: match &widest {
             Some(widest) if !widest.is_from_holds && widest.peers.is_empty() => "alone",
