@@ -21,6 +21,8 @@ const GATE_IN_FLIGHT_US: i64 = 400;
 /// victim's steps are shorter, and work that filled them would spill into its next step.
 const RESTS_PER_WINDOW: i64 = 20;
 const MAX_REST_US: i64 = 500_000;
+/// The gaps between a server's requests can be this many times longer.
+const SERVER_REST_FACTOR: i64 = 10;
 /// A gate opens this soon after its victims' work is done.
 const GATE_REST_US: i64 = 200;
 
@@ -75,7 +77,7 @@ impl Pacer {
             period_ms: self.cadence.period_ms,
             seed: probes::random(self.seed, &pace.key.tenant) | 1,
             victims,
-            rest_us: self.cadence.rest_us,
+            rest_us: self.cadence.rest_us * if protection.has_server { SERVER_REST_FACTOR } else { 1 },
             ..manual
         };
         if protection.kind == PaceKind::DutyCycle || duty_cycle.victims.is_empty() {

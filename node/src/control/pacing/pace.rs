@@ -156,8 +156,9 @@ impl Pace {
 
         let reason = format!("it slowed a tenant of a higher priority (resource: {})", cause.resource);
         let kind = kind::choose(cause, slice, context.config);
-        // What a tenant does under a pace is a poorer guide, so the kind changes only for a new workload or victim.
-        if std::mem::take(&mut protection.is_kind_open) && kind != protection.kind && floor < UNCAPPED {
+        // A gate hides what it holds back, so it gives way to a duty cycle only for a new workload or victim.
+        let may_change = std::mem::take(&mut protection.is_kind_open) || kind == PaceKind::Gate;
+        if may_change && kind != protection.kind && floor < UNCAPPED {
             protection.kind = kind;
             let leeway =
                 if kind == PaceKind::Gate { ", and it keeps the time in which that tenant has no work" } else { "" };
@@ -219,11 +220,13 @@ impl Pace {
         self.relax(context)
     }
 
-    /// Returns whether the pace is at the floor, and the victims are hardly better off than without it.
+    /// Returns whether the pace is at the floor, and the victims say that they are hardly better off than without it.
+    /// Victims with the shim are not taken at their word, since the holds show what the tenant does to them.
     fn is_useless(&self, context: &StepContext) -> bool {
         let Some((protection, measured)) = self.protection().zip(self.measurement(usize::MAX)) else { return false };
         let least_slowdown = measured.slowdown - 2.0 * measured.error;
-        self.percent <= context.config.cap_floor(&self.key.tenant)
+        !protection.is_measured_by_launches
+            && self.percent <= context.config.cap_floor(&self.key.tenant)
             && measured.windows >= GIVING_UP_WINDOWS
             && least_slowdown > context.config.control.target_slowdown
             && least_slowdown - 1.0 > (1.0 - MIN_IMPROVEMENT) * (protection.unpaced_slowdown - 1.0)

@@ -43,6 +43,9 @@ pub(super) struct Protection {
     samples: VecDeque<f64>,
     /// When a victim's slowdown was last known.
     pub measured_at: Timestamp,
+    /// Whether every victim has the shim, and whether any of them is a server.
+    pub is_measured_by_launches: bool,
+    pub has_server: bool,
     /// Whether every victim did no work in the latest window.
     pub are_all_resting: bool,
 }
@@ -57,6 +60,8 @@ impl Protection {
             unpaced_slowdown: cause.factor,
             samples: VecDeque::new(),
             measured_at: now,
+            is_measured_by_launches: cause.is_from_launches,
+            has_server: false,
             are_all_resting: false,
         }
     }
@@ -89,6 +94,9 @@ impl Protection {
     pub fn observe(&mut self, slice: &SliceState, aggressor: &str, now: Timestamp) {
         let members = || self.victims.iter().filter_map(|victim| Some((victim, slice.member(&victim.owner)?)));
         self.are_all_resting = members().all(|(_, member)| member.is_inactive);
+        self.is_measured_by_launches = members().all(|(_, member)| member.launches.is_some());
+        self.has_server |=
+            members().any(|(_, member)| member.launches.as_ref().is_some_and(|launches| launches.is_server));
         if slice.members_of(aggressor).all(|member| member.is_inactive) {
             return;
         }

@@ -21,9 +21,9 @@ const MIN_TICKS_PER_HOLD: f64 = 5.0;
 /// One window could be a coincidence, so an estimate needs the holds of this many.
 const MIN_WINDOWS: f64 = 1.8;
 const MIN_DEGREES_OF_FREEDOM: f64 = 6.0;
-/// Each window keeps this part of the weight of those before it. Where the slope is already known to within
+/// Each window keeps this part of the weight of those before it. Where a duty cycle has shown the slope to within
 /// [`PRECISE_SLOPE`], they are forgotten sooner, so that a change shows sooner.
-const MEMORY: f64 = 0.985;
+const MEMORY: f64 = 0.99;
 const SHORT_MEMORY: f64 = 0.75;
 const PRECISE_SLOPE: f64 = 0.02;
 const MAX_AUTOCORRELATION: f64 = 0.9;
@@ -181,7 +181,7 @@ impl Contrast {
         let tick_us = trace.active_us() / trace.intervals.len().max(1) as f64;
         let has_holds = holds.longest_us() > MIN_TICKS_PER_HOLD * tick_us;
         for regression in self.by_rate.iter_mut().chain([&mut self.by_bursts, &mut self.by_timings]) {
-            regression.forget(is_precise && has_holds);
+            regression.forget(is_precise && holds.has_duty_cycle);
         }
         if !has_holds {
             return;
