@@ -8,7 +8,7 @@ use gpuledger_model::finding::control::UNCAPPED;
 
 /// A step aims at this part of the excess slowdown that the target allows. A long step aims lower, since it rests on
 /// a long extrapolation.
-const AIM: f64 = 0.94;
+const AIM: f64 = 0.92;
 const LONG_AIM: f64 = 0.86;
 /// A rise of up to this factor is a short step.
 const SHORT_RISE: f64 = 1.15;

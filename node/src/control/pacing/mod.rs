@@ -151,17 +151,17 @@ impl Pacer {
 
     /// Plans the probes of the next window. A duty cycle's holds make them needless.
     pub fn plan_probes(&mut self, input: &ControlInput, dry_run: bool, context: &StepContext) {
-        let mut shares = BTreeMap::new();
+        let mut budgets = BTreeMap::new();
         for client in self.clients.iter().filter(|client| client.is_paceable && !dry_run) {
             let key = CapKey { slice_id: client.slice_id.clone(), tenant: tenant(&client.owner).to_owned() };
             if self.paces.get(&key).is_none_or(|pace| pace.kind() == PaceKind::Gate)
                 && let Some(slice) = input.slice(&key.slice_id)
-                && let Some(share) = probes::share(slice, &key.tenant, context.config)
+                && let Some(budget) = probes::budget(slice, &key.tenant, context.config)
             {
-                shares.insert(key, share);
+                budgets.insert(key, budget);
             }
         }
-        self.probes.plan(shares, input.uptime_ms, self.seed, context.config);
+        self.probes.plan(budgets, input.uptime_ms, self.seed, context.config);
     }
 
     /// Returns whether the tenant has a process on the slice that would obey a pace.

@@ -24,6 +24,18 @@ const START_PART: Range<f64> = 0.2..0.75;
 /// The detectors join shorter windows until they are about this long.
 const MIN_WINDOW_US: f64 = 1e6;
 
+/// The shim holds a launch that would run on into a probe, for at most this long before the probe.
+const MAX_LEAD_US: f64 = 400e3;
+
+/// What a tenant's probes may cost it.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    /// The part of its time that they may take.
+    share: f64,
+    /// For how long before each probe it may be held already.
+    lead_us: f64,
+}
+
 /// The probes of one tenant on one slice.
 #[derive(Default)]
 struct Schedule {
@@ -45,20 +57,25 @@ pub(super) fn random(seed: u64, subject: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Returns the part of the tenant's time that its probes on the slice may take, if it is to be probed there.
-pub(super) fn share(slice: &SliceState, name: &str, config: &Config) -> Option<f64> {
+/// Returns the budget for the tenant's probes on the slice, if it is to be probed there.
+pub(super) fn budget(slice: &SliceState, name: &str, config: &Config) -> Option<Budget> {
     let is_working = slice.members_of(name).any(|member| member.launches.is_some() && !member.is_inactive);
     if !config.control.probes || !is_working || !gate::is_cappable(config, name) {
         return None;
     }
     let others = slice.members.iter().filter(|member| !["", name].contains(&tenant(&member.owner)));
     let measurable = others.filter_map(|member| member.launches.as_ref()).filter(|launches| launches.is_working);
-    measurable.map(|launches| if launches.is_unclear() { SEARCHING_SHARE } else { WATCHING_SHARE }).reduce(f64::max)
+    let shares = measurable.map(|launches| if launches.is_unclear() { SEARCHING_SHARE } else { WATCHING_SHARE });
+    let launch_seconds = slice.members_of(name).filter_map(|member| member.launches.as_ref()?.launch_seconds);
+    Some(Budget {
+        share: shares.reduce(f64::max)?,
+        lead_us: (launch_seconds.fold(0.0, f64::max) * 1e6).min(MAX_LEAD_US),
+    })
 }
 
 impl Probes {
-    /// Plans the probes of the window that begins at `uptime_ms`, for these tenants at these shares.
-    pub fn plan(&mut self, shares: BTreeMap<CapKey, f64>, uptime_ms: i64, seed: u64, config: &Config) {
+    /// Plans the probes of the window that begins at `uptime_ms`, for the tenants that have a budget.
+    pub fn plan(&mut self, budgets: BTreeMap<CapKey, Budget>, uptime_ms: i64, seed: u64, config: &Config) {
         let window_us = config.detect.window.max(config.meter.interval).as_micros() as f64;
         let passed_us =
             self.planned_at_ms.replace(uptime_ms).map_or(0.0, |before_ms| (uptime_ms - before_ms) as f64 * 1e3);
@@ -67,8 +84,8 @@ impl Probes {
         let length_us = (LENGTH_PART * window_us).clamp(LENGTH_US[0], LENGTH_US[1]);
         let now_us = uptime_ms * 1_000;
 
-        self.schedules.retain(|key, _| shares.contains_key(key));
-        for (key, share) in shares {
+        self.schedules.retain(|key, _| budgets.contains_key(key));
+        for (key, Budget { share, lead_us }) in budgets {
             let chance = random(seed, (uptime_ms, &key.tenant)) as f64 / u64::MAX as f64;
             let Some(schedule) = self.schedules.get_mut(&key) else {
                 // The tenant may have begun to work only at the end of the last window.
@@ -76,8 +93,9 @@ impl Probes {
                 continue;
             };
             schedule.earned_us += share * passed_us;
-            if schedule.earned_us >= length_us && schedule.latest_us.end <= now_us {
-                schedule.earned_us = (schedule.earned_us - length_us).min(length_us);
+            let cost_us = length_us + lead_us;
+            if schedule.earned_us >= cost_us && schedule.latest_us.end <= now_us {
+                schedule.earned_us = (schedule.earned_us - cost_us).min(cost_us);
                 let start_us =
                     now_us + (window_us * (START_PART.start + chance * (START_PART.end - START_PART.start))) as i64;
                 schedule.latest_us = start_us..start_us + length_us as i64;

@@ -20,7 +20,10 @@ const MIN_TICKS_PER_WIDTH: f64 = 3.0;
 const MIN_TICKS_PER_HOLD: f64 = 5.0;
 /// One window could be a coincidence, so an estimate needs the holds of this many.
 const MIN_WINDOWS: f64 = 1.8;
-const MIN_DEGREES_OF_FREEDOM: f64 = 6.0;
+/// It needs this many unless some observation was mostly inside a hold, since the line is then extended a long way.
+const MIN_EXTRAPOLATING_WINDOWS: f64 = 4.5;
+const MOSTLY_HELD: f64 = 0.5;
+const MIN_DEGREES_OF_FREEDOM: f64 = 10.0;
 /// Each window keeps this part of the weight of those before it. Where a duty cycle has shown the slope to within
 /// [`PRECISE_SLOPE`], they are forgotten sooner, so that a change shows sooner.
 const MEMORY: f64 = 0.99;
@@ -53,6 +56,8 @@ struct Regression {
     windows: f64,
     /// The mean held part of the observations, over the latest few windows.
     held: f64,
+    /// The largest held part that an observation has had.
+    most_held: f64,
 }
 
 /// What the holds of one neighbour have shown of one phase of a process.
@@ -95,6 +100,7 @@ impl Regression {
             self.products.add(point, point);
             self.lagged.add(point, previous);
             previous = point;
+            self.most_held = self.most_held.max(seen.held);
         }
         self.degrees_of_freedom += observations.len() as f64 - 1.0;
         self.held = if self.windows == 0.0 { mean_held } else { self.held.midpoint(mean_held) };
@@ -112,7 +118,8 @@ impl Regression {
     /// Returns by which part of its mean the speed rises from a neighbour that runs to one that is held.
     fn slope(&self) -> Option<Estimate> {
         let degrees_of_freedom = self.degrees_of_freedom - 1.0;
-        if self.windows < MIN_WINDOWS || degrees_of_freedom < MIN_DEGREES_OF_FREEDOM || self.products.xx <= 0.0 {
+        let min_windows = if self.most_held >= MOSTLY_HELD { MIN_WINDOWS } else { MIN_EXTRAPOLATING_WINDOWS };
+        if self.windows < min_windows || degrees_of_freedom < MIN_DEGREES_OF_FREEDOM || self.products.xx <= 0.0 {
             return None;
         }
         let slope = self.products.xy / self.products.xx;

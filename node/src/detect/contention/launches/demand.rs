@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::trace::Trace;
+use super::trace::{Interval, Trace};
 use crate::statistics::median;
 
 /// Bursts are counted in bins that hold this many on average, and that are at least this many ticks long.
@@ -14,10 +14,12 @@ const TICKS_PER_BIN: f64 = 5.0;
 const MIN_BINS: usize = 6;
 /// Random arrivals have an index of dispersion of 1, and regular ones of nearly 0. A server's is above this.
 const MIN_DISPERSION: f64 = 0.3;
-/// Where bursts are too few for that, the times between this many of them are compared, if they are several ticks long.
-const SPACINGS: usize = 24;
-const MIN_SPACINGS: usize = 8;
-/// For random arrivals, half of those times are more than 0.69 of their median away from it. A server's are above this.
+/// Where that cannot be done, this many gaps between bursts are compared. A gap counts if it is several ticks long,
+/// and a window counts if it has a few.
+const GAPS: usize = 24;
+const MIN_GAPS: usize = 8;
+const MIN_GAPS_PER_WINDOW: usize = 2;
+/// For random arrivals, half of the gaps are more than 0.69 of their median away from it. A server's are above this.
 const MIN_IRREGULARITY: f64 = 0.35;
 /// A process that is busier than this may be a server with a backlog, so its regular bursts prove nothing.
 const SATURATED: f64 = 0.9;
@@ -29,9 +31,7 @@ const MAX_VOTES: i32 = 12;
 pub(super) struct Demand {
     /// The windows that looked like a server's, less those that did not.
     votes: i32,
-    /// When the process last began to launch after a pause, and the times between such beginnings.
-    began_us: Option<i64>,
-    spacings_us: VecDeque<f64>,
+    gaps_us: VecDeque<f64>,
     /// Whether the rate has stayed as it was while the bursts grew longer, as at a server with evenly spaced requests.
     pub has_kept_its_rate: bool,
 }
@@ -61,29 +61,32 @@ fn dispersion(trace: &Trace) -> Option<f64> {
 }
 
 impl Demand {
-    /// Returns the median deviation of the times between bursts, as a part of their median.
+    /// Returns the median deviation of the gaps between bursts, as a part of their median.
     fn irregularity(&mut self, trace: &Trace) -> Option<f64> {
-        for pair in trace.intervals.windows(2).filter(|pair| pair[0].tick.launches == 0 && pair[1].tick.launches > 0) {
-            let at_us = pair[1].span_us.end;
-            self.spacings_us.extend(self.began_us.replace(at_us).map(|before_us| (at_us - before_us) as f64));
+        let tick_us = median(trace.intervals.iter().step_by(GAPS).map(Interval::length_us))?;
+        let long_gaps_us = || trace.gaps_us.iter().filter(|&&gap_us| gap_us > TICKS_PER_BIN * tick_us);
+        if long_gaps_us().count() < MIN_GAPS_PER_WINDOW {
+            return None;
         }
-        self.spacings_us.drain(..self.spacings_us.len().saturating_sub(SPACINGS));
+        self.gaps_us.extend(long_gaps_us());
+        self.gaps_us.drain(..self.gaps_us.len().saturating_sub(GAPS));
 
-        let spacing_us = median(self.spacings_us.iter().copied())?;
-        let tick_us = trace.active_us() / trace.intervals.len() as f64;
-        let deviation_us = median(self.spacings_us.iter().map(|other_us| (other_us - spacing_us).abs()))?;
-        (self.spacings_us.len() >= MIN_SPACINGS && spacing_us > TICKS_PER_BIN * tick_us)
-            .then(|| deviation_us / spacing_us)
+        let usual_us = median(self.gaps_us.iter().copied())?;
+        let deviation_us = median(self.gaps_us.iter().map(|gap_us| (gap_us - usual_us).abs()))?;
+        (self.gaps_us.len() >= MIN_GAPS).then(|| deviation_us / usual_us)
     }
 
-    /// Takes in a window. One in which a neighbour was held says nothing, since that makes any process irregular.
-    pub fn observe(&mut self, trace: &Trace, was_neighbour_held: bool) {
+    /// Takes in a window. A neighbour under a limit makes any process's bursts irregular, but not the gaps between them.
+    pub fn observe(&mut self, trace: &Trace, is_neighbour_limited: bool) {
+        let by_gaps = self.irregularity(trace).map(|irregularity| irregularity > MIN_IRREGULARITY);
         let busy = trace.busy().map(|busy| busy * trace.active_us() / trace.window_us);
-        if was_neighbour_held || busy > Some(SATURATED) {
-            return;
-        }
-        let by_spacing = self.irregularity(trace).map(|irregularity| irregularity > MIN_IRREGULARITY);
-        if let Some(is_server) = dispersion(trace).map(|index| index > MIN_DISPERSION).or(by_spacing) {
+        let vote = if is_neighbour_limited || busy > Some(SATURATED) {
+            // The few long gaps of a busy server are much alike.
+            by_gaps.filter(|&is_server| is_server)
+        } else {
+            dispersion(trace).map(|index| index > MIN_DISPERSION).or(by_gaps)
+        };
+        if let Some(is_server) = vote {
             self.votes = (self.votes + if is_server { 1 } else { -1 }).clamp(-MAX_VOTES, MAX_VOTES);
         }
     }

@@ -178,6 +178,17 @@ impl History {
             );
         }
 
+        // A process that would be faster than at a baseline without its own trouble has got over that trouble.
+        if let Some(now) = self.level(metric).filter(|_| self.self_inflicted > 0.0) {
+            let earlier = self.baselines.iter().filter(|baseline| baseline.peers.iter().all(|key| peers.contains(key)));
+            let mut levels = earlier
+                .filter(|baseline| baseline.peers.len() < peers.len())
+                .filter_map(|baseline| Level::of(baseline.samples.iter(), metric));
+            if levels.any(|level| now.minus(&level).upper_bound() < self.self_inflicted - MIN_STEP) {
+                self.self_inflicted = 0.0;
+            }
+        }
+
         if let Some(counters) = baseline_counters {
             self.add_to_baseline(sample, metric, peers, counters);
         }

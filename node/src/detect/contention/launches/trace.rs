@@ -76,6 +76,8 @@ pub(super) struct Trace {
     pub holds: Holds,
     /// The intervals that are not part of a rest, and in which the process was not held.
     pub intervals: Vec<Interval>,
+    /// The lengths of the times with nothing on the device that began and ended in the window, rests included.
+    pub gaps_us: Vec<f64>,
     pub bursts: Vec<Piece>,
     pub timings: Vec<Piece>,
 }
@@ -123,6 +125,7 @@ impl Collector {
             launches: std::mem::take(&mut self.launches),
             mix: std::mem::take(&mut self.mix),
             holds: Holds::new(std::mem::take(&mut self.holds), &intervals, window_us),
+            gaps_us: gaps_us(&intervals),
             bursts: bursts(&intervals),
             timings: intervals.iter().filter_map(|interval| self.timing(interval)).collect(),
             intervals: without_rests(&intervals, rest_us),
@@ -173,6 +176,12 @@ fn length_us(intervals: &[Interval]) -> f64 {
 /// Joins successive idle intervals. The shim of a resting process ticks seldom, so one interval can be a rest too.
 fn runs(intervals: &[Interval]) -> impl Iterator<Item = &[Interval]> {
     intervals.chunk_by(|first, second| first.is_idle() && second.is_idle())
+}
+
+fn gaps_us(intervals: &[Interval]) -> Vec<f64> {
+    let Some(first) = intervals.iter().position(|interval| !interval.is_idle()) else { return Vec::new() };
+    let last = intervals.iter().rposition(|interval| !interval.is_idle()).unwrap_or(first);
+    runs(&intervals[first..last]).filter(|run| run.iter().all(Interval::is_idle)).map(length_us).collect()
 }
 
 fn without_rests(intervals: &[Interval], rest_us: f64) -> Vec<Interval> {
