@@ -25,6 +25,8 @@ const START_PART: Range<f64> = 0.2..0.75;
 const MIN_WINDOW_US: f64 = 1e6;
 
 /// The shim holds a launch that would run on into a probe, for at most this long before the probe.
+/// Launches vary in length, so this many of their mean are budgeted.
+const LEAD_LAUNCHES: f64 = 2.0;
 const MAX_LEAD_US: f64 = 400e3;
 
 /// What a tenant's probes may cost it.
@@ -69,7 +71,7 @@ pub(super) fn budget(slice: &SliceState, name: &str, config: &Config) -> Option<
     let launch_seconds = slice.members_of(name).filter_map(|member| member.launches.as_ref()?.launch_seconds);
     Some(Budget {
         share: shares.reduce(f64::max)?,
-        lead_us: (launch_seconds.fold(0.0, f64::max) * 1e6).min(MAX_LEAD_US),
+        lead_us: (LEAD_LAUNCHES * launch_seconds.fold(0.0, f64::max) * 1e6).min(MAX_LEAD_US),
     })
 }
 

@@ -6,12 +6,14 @@
 //! apart. Each mix is a `phase` with measurements of its own, of two kinds:
 //!
 //! - `history` compares the pace with an earlier one, when some of the present neighbours were not working.
-//! - `contrast` compares the pace inside and outside the random spells in which the exporter holds a neighbour.
+//! - An `experiment` uses `contrast` to compare the pace inside and outside the random spells in which the exporter
+//!   holds a neighbour.
 //!
 //! `slowdown` joins the two. The result goes into the workload's [`Resident`], and from there into its verdicts.
 
 mod contrast;
 mod demand;
+mod experiment;
 mod history;
 mod holds;
 mod mix;

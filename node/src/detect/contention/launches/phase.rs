@@ -1,7 +1,7 @@
 //! Follows one phase of a process, which is all the windows in which it runs one mix of kernels.
 
-use super::contrast::Contrast;
 use super::demand::Demand;
+use super::experiment::{Experiment, scale_loss};
 use super::history::History;
 use super::peers::{Neighbour, Peer, PeerKey};
 use super::trace::{Metric, Trace};
@@ -42,19 +42,6 @@ struct NotedPeer {
     launch_rate: Option<f64>,
 }
 
-/// The holds of one neighbour, for as long as its limit stays about the same.
-pub(super) struct Experiment {
-    keys: Vec<PeerKey>,
-    contrast: Contrast,
-    /// The part of the time in which the neighbour has lately been held.
-    held: f64,
-    is_gated: bool,
-    /// The windows in which it has had a hold.
-    held_windows: u32,
-    /// The process's other peers, with the time that a launch would take beside only those.
-    result: Option<(Vec<PeerKey>, Metric, Estimate)>,
-}
-
 /// All that is known of one phase.
 #[derive(Default)]
 pub(super) struct Phase {
@@ -65,12 +52,6 @@ pub(super) struct Phase {
     /// The part of the latest window that was in bursts, if they showed a speed.
     burst_share: Option<f64>,
     has_latency_target: bool,
-}
-
-/// Turns the slowdown of a process's bursts into that of a process which spends `share` of its time in them.
-fn dilute(excess: Estimate, share: f64) -> Estimate {
-    let time_alone = 1.0 - share * (1.0 - (-excess.value).exp());
-    Estimate { value: -time_alone.ln(), error: excess.error * share * (-excess.value).exp() / time_alone }
 }
 
 impl Phase {
@@ -139,28 +120,17 @@ impl Phase {
     fn run_experiment(&mut self, neighbour: &Neighbour, situation: &Situation, metric: Metric) {
         let peer = neighbour.busiest;
         let mut known = self.experiments.extract_if(.., |experiment| experiment.keys == neighbour.keys).next();
-        let has_other_limit = |experiment: &mut Experiment| {
-            experiment.is_gated != peer.holds.is_gated || (experiment.held - peer.holds.share).abs() > 2.0 * HELD_STEP
-        };
         // What the holds have shown under the old limit is the baseline for the new one.
-        if let Some(Experiment { result: Some((peers, metric, log_time)), .. }) = known.take_if(has_other_limit) {
+        let ended = known.take_if(|experiment| experiment.has_other_limit(peer));
+        if let Some((peers, metric, log_time)) = ended.and_then(|experiment| experiment.result) {
             self.history.note_holds(&peers, metric, log_time);
         }
         if known.is_none() && peer.holds.share == 0.0 {
             return;
         }
 
-        let mut experiment = known.unwrap_or_else(|| Experiment {
-            keys: neighbour.keys.clone(),
-            contrast: Contrast::default(),
-            held: peer.holds.share,
-            is_gated: peer.holds.is_gated,
-            held_windows: 0,
-            result: None,
-        });
-        experiment.held = experiment.held.midpoint(peer.holds.share);
-        experiment.held_windows += u32::from(peer.holds.share > 0.0);
-        experiment.contrast.observe(situation.trace, &peer.holds);
+        let mut experiment = known.unwrap_or_else(|| Experiment::new(neighbour));
+        experiment.observe(situation.trace, peer);
         if let Some((now, excess)) = self.history.level(metric).zip(self.excess_in(&experiment)) {
             let others = situation.keys.iter().filter(|key| !neighbour.keys.contains(key)).copied().collect();
             let log_time = Estimate { value: now.log_time - excess.value, error: excess.error.hypot(now.error()) };
@@ -172,12 +142,12 @@ impl Phase {
 
     fn excess_in(&self, experiment: &Experiment) -> Option<Estimate> {
         let metric = self.metric();
-        let direct = experiment.contrast.excess(metric);
+        let direct = experiment.excess(metric);
         // A training run's bursts are its steps. Their lengths are exact, so they often say more than its rate.
         let by_bursts = self
             .burst_share
             .filter(|_| metric == Metric::Rate)
-            .and_then(|share| Some(dilute(experiment.contrast.excess(Metric::Bursts)?, share)));
+            .and_then(|share| Some(scale_loss(experiment.excess(Metric::Bursts)?, share)));
         direct.into_iter().chain(by_bursts).min_by(Estimate::by_error)
     }
 
@@ -205,11 +175,11 @@ impl Phase {
         let by_holds = self
             .experiments
             .iter()
-            .map(|experiment| [Metric::Rate, Metric::Bursts].map(|metric| experiment.contrast.excess(metric)));
+            .map(|experiment| [Metric::Rate, Metric::Bursts].map(|metric| experiment.excess(metric)));
         let mut pairs = by_holds.chain([[Metric::Rate, Metric::Bursts].map(by_history)]);
         self.demand.has_kept_its_rate = pairs.any(|[rate, bursts]| {
             rate.zip(bursts).is_some_and(|(rate, bursts)| {
-                let predicted = dilute(bursts, share).lower_bound();
+                let predicted = scale_loss(bursts, share).lower_bound();
                 predicted > MIN_PREDICTION && rate.value.abs() + 2.0 * rate.error < FOLLOWED_PART * predicted
             })
         });

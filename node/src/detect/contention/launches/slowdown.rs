@@ -16,7 +16,7 @@ const BASELINE_DRIFT: f64 = 0.015;
 /// Several neighbours together are taken to leave a workload at least this part of its time.
 const MIN_TIME_LEFT: f64 = 0.1;
 /// Holds overrule the history if the two differ by this many standard errors, and by this much more.
-const CONTRADICTION_ERRORS: f64 = 3.0;
+const CONTRADICTION_ERRORS: f64 = 3.5;
 const MIN_CONTRADICTION: f64 = 0.01;
 /// Holds confirm a cause if they show it by this many standard errors.
 const CONFIRMING_ERRORS: f64 = 5.0;

@@ -181,7 +181,10 @@ fn runs(intervals: &[Interval]) -> impl Iterator<Item = &[Interval]> {
 fn gaps_us(intervals: &[Interval]) -> Vec<f64> {
     let Some(first) = intervals.iter().position(|interval| !interval.is_idle()) else { return Vec::new() };
     let last = intervals.iter().rposition(|interval| !interval.is_idle()).unwrap_or(first);
-    runs(&intervals[first..last]).filter(|run| run.iter().all(Interval::is_idle)).map(length_us).collect()
+    runs(&intervals[first..last])
+        .filter(|run| run.iter().all(|interval| interval.is_idle() && interval.tick.held_us == 0))
+        .map(length_us)
+        .collect()
 }
 
 fn without_rests(intervals: &[Interval], rest_us: f64) -> Vec<Interval> {
