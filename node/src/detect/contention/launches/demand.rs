@@ -20,7 +20,7 @@ const GAPS: usize = 24;
 const MIN_GAPS: usize = 8;
 const MIN_GAPS_PER_WINDOW: usize = 2;
 /// For random arrivals, half of the gaps are more than 0.69 of their median away from it. A server's are above this.
-const MIN_IRREGULARITY: f64 = 0.35;
+const MIN_IRREGULARITY: f64 = 0.5;
 /// A process that is busier than this may be a server with a backlog, so its regular bursts prove nothing.
 const SATURATED: f64 = 0.9;
 /// The vote remembers this many windows.
