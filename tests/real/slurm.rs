@@ -1,6 +1,7 @@
 //! Runs jobs on a real slurmctld and slurmd, with the project's prolog and epilog, under cgroup v1.
 
 mod billing;
+mod shim;
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
