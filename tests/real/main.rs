@@ -10,6 +10,7 @@ mod backfill;
 mod captures;
 mod cgroups;
 mod closed_loop;
+mod cuda;
 mod dashboards;
 mod dcgm;
 mod detectors;

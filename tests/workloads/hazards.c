@@ -16,7 +16,7 @@ static void start(void) {
 }
 
 static void step(Handle stream) {
-    for (int index = 0; index < 10; index++) launch(kernel, MILLISECOND, stream);
+    for (int index = 0; index < 4; index++) launch(kernel, 5 * MILLISECOND, stream);
     CHECK(cuStreamSynchronize(stream));
 }
 
@@ -118,9 +118,9 @@ static void resets(void) {
 static Handle contexts[2], kernels[2];
 
 static void *use_both_contexts(void *unused) {
-    for (int index = 0; index < 60; index++) {
+    for (int index = 0; index < 20; index++) {
         CHECK(cuCtxSetCurrent(contexts[index % 2]));
-        launch(kernels[index % 2], MILLISECOND, NULL);
+        launch(kernels[index % 2], 5 * MILLISECOND, NULL);
         if (index % 10 >= 8) CHECK(cuStreamSynchronize(NULL));
         Handle current;
         CHECK(cuCtxGetCurrent(&current));
@@ -185,7 +185,7 @@ static void waiting_kernels(void) {
 static void *launch_until_shutdown(void *stream) {
     CHECK(cuCtxSetCurrent(context));
     int answer;
-    while (!(answer = try_launch(kernel, MILLISECOND, stream)) && !(answer = cuStreamSynchronize(stream))) continue;
+    while (!(answer = try_launch(kernel, 5 * MILLISECOND, stream)) && !(answer = cuStreamSynchronize(stream))) continue;
     REQUIRE(answer == DEINITIALIZED);
     return NULL;
 }

@@ -20,7 +20,7 @@ int step(uint64_t serial) {
                     cuModuleLoadData(&module, "") || cuModuleGetFunction(&kernel, module, "layer"))) {
         return 1;
     }
-    uint64_t duration_ns = 2000000;
+    uint64_t duration_ns = 5000000;
     return cuLaunchKernel(kernel, 1, 1, 1, 128, 1, 1, 0, NULL, (void *[]){&duration_ns, &serial}, NULL) ||
            cuCtxSynchronize();
 }

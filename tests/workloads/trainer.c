@@ -9,8 +9,9 @@
 
 enum { MAX_GPUS = 8 };
 
-static int kernels = 20;
-static uint64_t duration_ns = MILLISECOND;
+/* Kernels are long, so that it matters little how late a busy machine wakes the program. */
+static int kernels = 8;
+static uint64_t duration_ns = 5 * MILLISECOND;
 static unsigned blocks = 132;
 static const char *launch_by = "kernel";
 static const char *wait_by = "stream";

@@ -84,13 +84,13 @@ static void fail(int line, const char *what, int status) {
     _exit(1);
 }
 
-/* Finds every function. Like the runtime, it first asks cuGetProcAddress for itself, and uses dlsym without one. */
+/* Finds every function. Like the runtime, it first asks cuGetProcAddress for itself, and uses dlsym if that fails. */
 static void load_driver(int default_stream) {
     enum { VERSION = 11080 };
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!driver) fail(__LINE__, dlerror(), 0);
     int (*look_up)(const char *, void *, int, uint64_t) = dlsym(driver, "cuGetProcAddress");
-    if (look_up) CHECK(look_up("cuGetProcAddress", &look_up, VERSION, 0));
+    if (look_up && look_up("cuGetProcAddress", &look_up, VERSION, 0)) look_up = NULL;
 
     /* A later version of cuCtxCreate has other parameters. */
 #define FIND(name, suffix, parameters)                                                                   \

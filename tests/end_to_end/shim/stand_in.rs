@@ -25,8 +25,8 @@ fn a_launch_returns_at_once_until_the_queue_is_full() {
     let node = ShimNode::new("off");
     let mut trainer = workload("trainer -k 2000 -u 600000000");
     let mut trainer = node.with_driver_variables(&mut trainer).stdin(Stdio::piped()).spawn().unwrap();
-    gpuledger_tests::eventually("a full queue", || (node.truth().launches.len() >= 1024).then_some(()));
-    std::thread::sleep(std::time::Duration::from_millis(100));
+    eventually("a full queue", || (node.truth().launches.len() >= 1024).then_some(()));
+    std::thread::sleep(Duration::from_millis(100));
     trainer.kill().and_then(|()| trainer.wait()).unwrap();
     assert_eq!(node.truth().launches.len(), 1024);
 }
@@ -36,7 +36,7 @@ fn a_process_is_slowed_but_not_blocked_by_the_work_of_one_that_was_killed() {
     let node = ShimNode::new("off");
     let mut killed = workload("trainer -k 1 -u 600000000");
     let mut killed = node.with_driver_variables(&mut killed).stdin(Stdio::piped()).spawn().unwrap();
-    gpuledger_tests::eventually("its kernel", || node.truth().launches.pop());
+    eventually("its kernel", || node.truth().launches.pop());
     killed.kill().and_then(|()| killed.wait()).unwrap();
 
     let mut survivor = workload("trainer -k 1 -u 10000 -s 1");

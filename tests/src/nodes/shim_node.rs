@@ -40,7 +40,8 @@ impl ShimNode {
         rig.replace_in_config("name = 'vision'", "name = 'vision'\npriority = 'protected'");
         rig.replace_in_config("name = 'speech'", "name = 'speech'\npriority = 'best-effort'");
         rig.replace_in_config("series_expiry = '3s'\n", "");
-        rig.set_config("control", &format!("mode = '{mode}'"));
+        // On a busy machine the exporter's data can be late for so long that a cap would expire.
+        rig.set_config("control", &format!("mode = '{mode}'\nlease = '1h'"));
 
         let node = node_with(vec![Device::new(Model::H100, 1), Device::new(Model::H100, 2)]);
         rig.simulate(&node);
@@ -118,28 +119,46 @@ impl ShimNode {
     }
 
     /// Waits for a span of `length` in which a program truly gets a share of a GPU that is in `range`, and returns it.
-    /// A busy machine can spoil some spans, so they are tried one after another.
     #[track_caller]
     pub fn wait_for_share(&mut self, pid: u32, length: Duration, range: Range<f64>) -> Range<u64> {
-        let mut shares = Vec::new();
-        while length * (shares.len() as u32) < crate::TIMEOUT {
+        self.wait_for_span(pid, length, range, |truth, span_ns| truth.share(pid, span_ns))
+    }
+
+    /// Waits for a span of `length` in which a program's true slowdown is in `range`, and returns it.
+    #[track_caller]
+    pub fn wait_for_slowdown(&mut self, pid: u32, length: Duration, range: Range<f64>) -> Range<u64> {
+        self.wait_for_span(pid, length, range, |truth, span_ns| truth.slowdown(pid, span_ns).unwrap_or(f64::NAN))
+    }
+
+    /// A busy machine can spoil some spans, so they are tried one after another.
+    #[track_caller]
+    fn wait_for_span(
+        &mut self,
+        pid: u32,
+        length: Duration,
+        range: Range<f64>,
+        measure: impl Fn(&Truth, &Range<u64>) -> f64,
+    ) -> Range<u64> {
+        let mut figures = Vec::new();
+        while length * (figures.len() as u32) < crate::TIMEOUT {
             let start_ns = now_ns();
             std::thread::sleep(length);
             let span_ns = start_ns..now_ns();
             self.assert_running(pid);
-            let share = self.truth().share(pid, &span_ns);
-            if range.contains(&share) {
+            let figure = measure(&self.truth(), &span_ns);
+            if range.contains(&figure) {
                 return span_ns;
             }
-            shares.push(share);
+            figures.push(figure);
         }
-        panic!("no share was in {range:?}: {shares:.2?}");
+        panic!("no span gave a figure in {range:?}: {figures:.2?}");
     }
 
     #[track_caller]
     fn assert_running(&mut self, pid: u32) {
-        if let Some(status) = self.programs.get_mut(&pid).unwrap().try_wait().unwrap() {
-            let stderr = read_all(self.take(pid).stderr);
+        let child = self.programs.get_mut(&pid).unwrap();
+        if let Some(status) = child.try_wait().unwrap() {
+            let stderr = read_all(child.stderr.take());
             panic!("the program ended with {status}: {stderr} {:?}", self.truth().illegal_calls);
         }
     }
@@ -150,11 +169,12 @@ impl ShimNode {
         let child = self.programs.get_mut(&pid).unwrap();
         drop(child.stdin.take());
         let status = eventually("the program to exit", || child.try_wait().unwrap());
-        let child = self.take(pid);
-        let stderr = read_all(child.stderr);
+        let stdout = read_all(child.stdout.take());
+        let stderr = read_all(child.stderr.take());
+        self.take(pid).wait().unwrap();
         assert_eq!(self.truth().illegal_calls, [""; 0], "{stderr}");
         assert!(status.success(), "the program ended with {status}: {stderr}");
-        (read_all(child.stdout), stderr)
+        (stdout, stderr)
     }
 
     /// Ends a program, and returns the number of its launches. It asserts that nothing was printed into the program,

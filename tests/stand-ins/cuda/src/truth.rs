@@ -54,6 +54,23 @@ impl Truth {
         self.launches.iter().filter(move |launch| launch.pid == pid)
     }
 
+    /// Returns how many times as long as alone a process's launches took on its one GPU, for those that finished in a
+    /// span. The host's gaps are left out, so a busy machine changes this little.
+    pub fn slowdown(&self, pid: u32, span_ns: &Range<u64>) -> Option<f64> {
+        let mut work_ns = 0;
+        let mut took_ns = 0;
+        let mut free_ns = 0;
+        for launch in self.launches_of(pid) {
+            let Some(finished_ns) = launch.finished_ns else { break };
+            if span_ns.contains(&finished_ns) {
+                work_ns += launch.work_ns;
+                took_ns += finished_ns - launch.submitted_ns.max(free_ns);
+            }
+            free_ns = finished_ns;
+        }
+        (work_ns > 0).then(|| took_ns as f64 / work_ns as f64)
+    }
+
     /// Returns the work that a process finished in a span, as a share of what a whole GPU does in that time.
     pub fn share(&self, pid: u32, span_ns: &Range<u64>) -> f64 {
         let is_in_span = |launch: &&Launch| launch.finished_ns.is_some_and(|at_ns| span_ns.contains(&at_ns));
