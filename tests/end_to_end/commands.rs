@@ -117,6 +117,14 @@ fn the_demo_bills_a_simulated_month_and_never_mixes_it_into_a_ledger() {
     let demo = run(&mut gpuledger("demo --month 2026-02")).succeeded();
     let episodes = demo.strip_prefix(&table).unwrap();
     assert!(["by tenant language", "GPU-hours, worth"].iter().all(|words| episodes.contains(words)), "{episodes}");
+
+    // Two jobs that report no progress meet once. The neighbour is paced without a restart, and is let go again.
+    assert!(episodes.contains("by tenant sweeps") && table.contains("% of the time"), "{demo}");
+    let sweeps = statement["tenants"].as_array().unwrap().iter().find(|tenant| tenant["tenant"] == "sweeps").unwrap();
+    let throttles = sweeps["throttles"].as_array().unwrap();
+    assert!(throttles.iter().all(|throttle| throttle["way"] == "pacing" && throttle["restarts"] == 0), "{sweeps}");
+    assert!(throttles.iter().any(|throttle| throttle["outcome"] == "recovered"), "{sweeps}");
+    assert_eq!(throttles.last().unwrap()["to_percent"], 100);
 }
 
 #[test]

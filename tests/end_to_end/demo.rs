@@ -27,6 +27,12 @@ fn the_served_demo_has_a_history_and_goes_on_metering_and_controlling() {
         |tenant| scrape.sum("gpuledger_mps_client_active_thread_ratio", &[("tenant", tenant), ("instance", "lab-1")]);
     assert!(threads("sweeps").unwrap() < 1.0 && threads("vision") == Some(1.0), "{}", scrape.text());
 
+    // On another node, one of its jobs has the shim, and has been paced.
+    let of_shims = |metric, tenant| scrape.sum(metric, &[("tenant", tenant), ("instance", "shared-1")]).unwrap();
+    assert!(of_shims("gpuledger_tenant_kernel_launches_total", "vision") > 0.0);
+    assert!(of_shims("gpuledger_tenant_reported_paced_seconds_total", "sweeps") > 60.0, "{}", scrape.text());
+    assert_eq!(of_shims("gpuledger_tenant_reported_paced_seconds_total", "vision"), 0.0);
+
     let statement = gpuledger("report --format json").json();
     let tenants: Vec<Value> = list(&statement["tenants"]).iter().map(|tenant| tenant["tenant"].clone()).collect();
     assert_eq!(tenants, ["language", "notebooks", "search", "speech", "sweeps", "vision"]);

@@ -99,7 +99,7 @@ fn every_query_has_data_in_a_prometheus_that_scrapes_the_demo() {
     };
     assert_eq!([figure("fleet", "Data"), figure("fleet", "GPUs")], [1.0, 12.0]);
     assert_eq!([figure("pipeline", "Nodes silent or missing"), figure("pipeline", "Batches set aside")], [0.0; 2]);
-    assert_eq!(figure("contention", "Caps"), 1.0);
+    assert_eq!(figure("contention", "Caps"), 2.0);
     eventually("the parts of the fleet's time to add up to its GPUs", || {
         ((figure("fleet", "Where the GPUs' time goes") - 12.0).abs() < 0.05).then_some(())
     });

@@ -9,11 +9,10 @@ use gpuledger_model::finding::contention::Evidence;
 use gpuledger_model::time::Month;
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_service::program::shutdown;
-use gpuledger_simulator::scenarios::mixed::mixed_fleet;
 
 use super::report::{self, Format, RenderOptions};
 use super::{CommonArgs, print_line, serve};
-use crate::demo::{self, LiveFleet};
+use crate::demo::{self, LiveFleet, SimulatedMonth};
 use crate::fleet::table;
 use crate::ledger::Ledger;
 
@@ -59,8 +58,8 @@ pub fn run(common: &CommonArgs, args: DemoArgs) -> anyhow::Result<()> {
     let zone = &billing.config.timezone;
     let last_month = Month::containing(now, zone).previous();
     let month = args.month.unwrap_or(last_month);
-    let during = month.range(zone);
-    let fleet = mixed_fleet(args.seed, during.start.0..during.end.0);
+    let simulated = SimulatedMonth::new(args.seed, month.range(zone));
+    let fleet = &simulated.fleet;
     let gpus: usize = fleet.iter().map(|node| node.devices.len()).sum();
     eprintln!("simulating {month}: {gpus} GPUs on {} nodes, sampled every 15 minutes", fleet.len());
     let mut live = None;
@@ -68,12 +67,12 @@ pub fn run(common: &CommonArgs, args: DemoArgs) -> anyhow::Result<()> {
         let spools = scratch.path().join("nodes");
         let prepared = run_until_signal(|stop| {
             eprintln!("simulating {} so far, with one more node and the control loop", month.next());
-            LiveFleet::prepare(&ledger, (&fleet, during), args.seed, &built_in.config, &spools, stop)
+            LiveFleet::prepare(&ledger, &simulated, args.seed, &built_in.config, &spools, stop)
         })?;
         let Some(prepared) = prepared else { return Ok(()) };
         live = Some(prepared?);
     } else {
-        demo::run(&ledger, &fleet, during, &built_in.config, now)?;
+        simulated.book(&ledger, &built_in.config, now)?;
     }
 
     let (statement, days) = match args.format {

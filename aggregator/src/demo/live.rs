@@ -14,12 +14,13 @@ use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::delivery::Receipt;
 use gpuledger_simulator::fleet::Node;
 use gpuledger_simulator::scenarios::demo::{FAST_STEP_MS, ROUND_MS, UNDER_WAY_MS, contested_fleet, sped_up_fleet};
+use gpuledger_simulator::scenarios::unmodified::{self, MEETING_MS, MIDST_MS};
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Handle, Runtime};
 
 use super::node::{Mode, SimulatedNode};
 use super::page::Page;
-use super::{DemoError, FleetRun, accepted, book, refused};
+use super::{DemoError, FleetRun, SimulatedMonth, accepted, book, refused};
 use crate::ingest::Committer;
 use crate::ledger::{Ledger, PreparedBatch};
 
@@ -50,10 +51,8 @@ struct LiveNode {
 }
 
 fn with_interval(config: &Config, interval_ms: i64) -> Config {
-    let mut config = config.clone();
-    config.meter.interval = Duration::from_millis(interval_ms as u64);
+    let mut config = super::with_interval(config, interval_ms);
     config.meter.flush = Duration::from_millis(FLUSH_INTERVAL_MS as u64);
-    config.detect.window = Duration::from_millis(FAST_STEP_MS as u64);
     config
 }
 
@@ -88,25 +87,23 @@ impl LiveNode {
 }
 
 impl LiveFleet {
-    /// Books all usage until now. `last_month` is that month's fleet and its time, and
-    /// the nodes' spools go in `state_dir`.
+    /// Books all usage until now. The nodes' spools go in `state_dir`.
     pub fn prepare(
         ledger: &Ledger,
-        last_month: (&[Node], std::ops::Range<Timestamp>),
+        last_month: &SimulatedMonth,
         seed: u64,
         config: &Config,
         state_dir: &Path,
         stop: &AtomicBool,
     ) -> Result<LiveFleet, DemoError> {
-        let (fleet, month) = last_month;
         let now = Timestamp::from(SystemTime::now());
         // The nodes boot early enough that the detectors and the controller have something to show at once.
         let booted = (now + -UNDER_WAY_MS).floor(FAST_STEP_MS);
-        let month_end = month.end.min(booted);
+        let month_end = last_month.during.end.min(booted);
         let this_month = contested_fleet(seed, 1, month_end.0..booted.0);
         let runs = [
-            FleetRun { fleet, during: month.start..month_end, has_control: false },
-            FleetRun { fleet: &this_month, during: month_end..booted, has_control: true },
+            last_month.run_until(month_end),
+            FleetRun { fleet: &this_month, during: month_end..booted, has_control: true, meeting: None },
         ];
         book(ledger, &runs, config, now, stop)?;
 
@@ -192,12 +189,25 @@ impl LiveFleet {
             node.sample(self.uptime_ms);
         }
 
+        self.start_meeting_if_due();
         if self.uptime_ms % ROUND_MS == 0 {
             let round = FIRST_LIVE_ROUND + (self.uptime_ms / ROUND_MS) as u32;
             let next_fleet = sped_up_fleet(self.seed, round, self.booted.0 + self.uptime_ms);
             for (LiveNode { node, .. }, next) in self.nodes.iter_mut().zip(next_fleet) {
                 node.continue_with(next);
             }
+        }
+    }
+
+    /// The unmodified jobs meet again and again, and are in the midst of a meeting once the fleet is under way. A
+    /// meeting that is over by the clock is left out, since kernels take long to simulate.
+    fn start_meeting_if_due(&mut self) {
+        let is_due = (self.uptime_ms - (UNDER_WAY_MS - MIDST_MS)) % MEETING_MS == 0;
+        if is_due
+            && self.uptime_ms + MEETING_MS > self.clock_ms()
+            && let Some(LiveNode { node, .. }) = self.nodes.iter_mut().find(|live| live.node.name() == unmodified::NODE)
+        {
+            node.start_meeting(1 + (self.uptime_ms / MEETING_MS) as u32, self.booted + self.uptime_ms);
         }
     }
 }

@@ -7,17 +7,22 @@ mod page;
 mod progress;
 mod readings;
 mod sensors;
+mod shims;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use gpuledger_exporter::delivery::spool::SpoolError;
 use gpuledger_model::config::Config;
 use gpuledger_model::ids::BatchName;
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::wire;
 use gpuledger_model::wire::delivery::{EncodedBatch, Receipt};
 use gpuledger_simulator::fleet::Node;
+use gpuledger_simulator::scenarios::demo::FAST_STEP_MS;
+use gpuledger_simulator::scenarios::mixed::mixed_fleet;
+use gpuledger_simulator::scenarios::unmodified::{self, MEETING_MS};
 use uuid::Uuid;
 
 pub use self::live::LiveFleet;
@@ -27,6 +32,9 @@ use crate::store::StoreError;
 
 /// The demo's tenants and rates.
 pub const CONFIG: &str = include_str!("config.toml");
+
+/// The two unmodified jobs meet this long after the month's start.
+const MEETING_AFTER_MS: i64 = 14 * DAY_MS + DAY_MS / 2;
 
 /// Why the simulated usage did not reach the ledger.
 #[derive(Debug, thiserror::Error)]
@@ -45,11 +53,38 @@ fn refused(cause: impl ToString) -> DemoError {
     DemoError::Refused(cause.to_string())
 }
 
+/// The demo's month: the mixed fleet, on one of whose GPUs two unmodified jobs with the shim meet once.
+pub struct SimulatedMonth {
+    pub fleet: Vec<Node>,
+    during: Range<Timestamp>,
+    meeting: Timestamp,
+}
+
+impl SimulatedMonth {
+    pub fn new(seed: u64, during: Range<Timestamp>) -> SimulatedMonth {
+        let meeting = during.start + MEETING_AFTER_MS;
+        let mut fleet = mixed_fleet(seed, during.start.0..during.end.0);
+        unmodified::clear_gpu(&mut fleet, meeting.0..meeting.0 + MEETING_MS);
+        SimulatedMonth { fleet, during, meeting }
+    }
+
+    fn run_until(&self, end: Timestamp) -> FleetRun<'_> {
+        FleetRun { fleet: &self.fleet, during: self.during.start..end, has_control: false, meeting: Some(self.meeting) }
+    }
+
+    /// Meters the month, and books what its nodes send.
+    pub fn book(&self, ledger: &Ledger, config: &Config, now: Timestamp) -> Result<(), DemoError> {
+        book(ledger, &[self.run_until(self.during.end)], config, now, &AtomicBool::new(false))
+    }
+}
+
 /// One run of each of a fleet's exporters.
 struct FleetRun<'a> {
     fleet: &'a [Node],
     during: Range<Timestamp>,
     has_control: bool,
+    /// When the unmodified jobs meet, which is at a sample. Their node has a control loop in any case.
+    meeting: Option<Timestamp>,
 }
 
 /// Meters `fleet` at the pace of `config.meter`, and books what its nodes send.
@@ -60,7 +95,7 @@ pub fn run(
     config: &Config,
     now: Timestamp,
 ) -> Result<(), DemoError> {
-    book(ledger, &[FleetRun { fleet, during, has_control: false }], config, now, &AtomicBool::new(false))
+    book(ledger, &[FleetRun { fleet, during, has_control: false, meeting: None }], config, now, &AtomicBool::new(false))
 }
 
 fn book(
@@ -101,6 +136,25 @@ fn accepted(mut receipt: Receipt) -> Result<Receipt, DemoError> {
     }
 }
 
+/// Returns the configuration with this time between samples, and the detectors' default window.
+fn with_interval(config: &Config, interval_ms: i64) -> Config {
+    let mut config = config.clone();
+    config.meter.interval = Duration::from_millis(interval_ms as u64);
+    config.detect.window = Duration::from_millis(FAST_STEP_MS as u64);
+    config
+}
+
+/// Plays the meeting that begins at `uptime_ms`, up to the month's next sample. A pace is found within minutes, so
+/// meanwhile the node is sampled once in each of a real node's windows.
+fn play_meeting(node: &mut SimulatedNode, booted: Timestamp, uptime_ms: i64, config: &Config) {
+    node.reconfigure(&with_interval(config, FAST_STEP_MS));
+    node.start_meeting(0, booted + uptime_ms);
+    for step in 1..MEETING_MS / FAST_STEP_MS {
+        node.sample(uptime_ms + step * FAST_STEP_MS);
+    }
+    node.reconfigure(config);
+}
+
 /// Runs one node from the start of the run to its end, and returns the batches that it would have sent.
 fn meter_node(
     simulated: &Node,
@@ -109,7 +163,8 @@ fn meter_node(
     now: Timestamp,
     stop: &AtomicBool,
 ) -> Result<Vec<PreparedBatch>, DemoError> {
-    let mode = if run.has_control { Mode::Control } else { Mode::Meter };
+    let meeting = run.meeting.filter(|_| simulated.name == unmodified::NODE);
+    let mode = if run.has_control || meeting.is_some() { Mode::Control } else { Mode::Meter };
     let mut node = SimulatedNode::new(simulated, run.during.start, config, mode);
     let spool = Uuid::new_v4();
     let length_ms = run.during.end - run.during.start;
@@ -119,6 +174,9 @@ fn meter_node(
     for uptime_ms in (0..length_ms).step_by(config.meter.interval.as_millis() as usize).chain([length_ms]) {
         check_not_stopped(stop)?;
         node.sample(uptime_ms);
+        if meeting == Some(run.during.start + uptime_ms) {
+            play_meeting(&mut node, run.during.start, uptime_ms, config);
+        }
         let is_flush_due = uptime_ms > 0 && (uptime_ms % flush_ms == 0 || uptime_ms == length_ms);
         if !is_flush_due {
             continue;

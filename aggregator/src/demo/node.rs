@@ -13,6 +13,7 @@ use gpuledger_node::step::{Flush, Review, Setup};
 use gpuledger_node::{Input, Node, Output};
 use gpuledger_service::config::{ConfigFile, LiveConfig};
 use gpuledger_simulator::fleet;
+use gpuledger_simulator::scenarios::unmodified::Meeting;
 
 use super::readings::SimulatedDevice;
 
@@ -91,6 +92,14 @@ impl SimulatedNode {
         }
     }
 
+    /// Starts the two unmodified jobs on the last GPU at `start`, which is the time of the last sample.
+    pub fn start_meeting(&mut self, number: u32, start: Timestamp) {
+        let tick_seconds = self.node.config().shim_tick().as_secs_f64();
+        if let Some(device) = self.devices.last_mut() {
+            device.meeting = Some(Meeting::new(number, start.0, tick_seconds));
+        }
+    }
+
     /// Reads every device at this uptime, and ticks.
     pub fn sample(&mut self, uptime_ms: i64) {
         self.uptime_ms = uptime_ms;
@@ -99,7 +108,8 @@ impl SimulatedNode {
             if let Some(enforcer) = &mut self.enforcer {
                 device.launch_until(uptime_ms, enforcer);
             }
-            for input in device.inputs_until(uptime_ms, self.metrics.is_some()) {
+            let launches = device.play_meeting(uptime_ms, self.node.config());
+            for input in device.inputs_until(uptime_ms, self.metrics.is_some()).into_iter().chain(launches) {
                 self.step(input);
             }
         }
@@ -118,6 +128,10 @@ impl SimulatedNode {
                 device.requeue(owner, queued_ms, config);
             }
         });
+        let orders = enforcer.pace_orders();
+        for device in &mut self.devices {
+            device.pace(&orders);
+        }
         self.step(Input::Control(update));
     }
 

@@ -13,6 +13,7 @@ use gpuledger_model::usage::span::Device;
 use gpuledger_model::wire::report::DeviceFacts;
 use gpuledger_model::workload::Workload;
 use gpuledger_node::Input;
+use gpuledger_node::control::PaceOrder;
 use gpuledger_node::input::placement::{Placement, describe};
 use gpuledger_node::input::progress::{ProgressMessage, Source};
 use gpuledger_node::input::reading::{
@@ -21,9 +22,10 @@ use gpuledger_node::input::reading::{
 use gpuledger_node::input::telemetry::{Telemetry, Xid};
 use gpuledger_simulator::fleet::physics::{DRAM_PER_BUSY, DeviceInstant, SM_PER_BUSY, TENSOR_PER_BUSY};
 use gpuledger_simulator::fleet::{self, Fault, Job, Role};
+use gpuledger_simulator::scenarios::unmodified::{MEETING_MS, Meeting};
 
 use super::progress::Reporter;
-use super::sensors;
+use super::{sensors, shims};
 
 /// A requeued job's PID is this much higher, which is clear of those that the simulator gives out.
 const REQUEUED_PID_STEP: u32 = 100_000_000;
@@ -52,6 +54,8 @@ pub(super) struct SimulatedDevice {
     read_at_ms: i64,
     joules: f64,
     reporter: Reporter,
+    /// The jobs that have the shim, while they are here. They report no progress.
+    pub meeting: Option<Meeting>,
 }
 
 impl SimulatedDevice {
@@ -66,13 +70,14 @@ impl SimulatedDevice {
             read_at_ms: booted.0,
             joules: 0.0,
             reporter: Reporter::default(),
+            meeting: None,
         }
     }
 
     /// Goes on with other jobs and faults.
     pub fn continue_with(&mut self, simulated: fleet::Device, config: &Config) {
         let next = Self::new(simulated, self.facts.clone(), self.booted, config);
-        *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, ..next };
+        *self = Self { read_at_ms: self.read_at_ms, joules: self.joules, meeting: self.meeting.take(), ..next };
     }
 
     /// Gives the MPS clients that start before the next reading their tenants' caps.
@@ -102,6 +107,41 @@ impl SimulatedDevice {
         jobs.push(rest);
     }
 
+    /// Hands the controller's orders to the shims.
+    pub fn pace(&mut self, orders: &[PaceOrder]) {
+        let Some(meeting) = &mut self.meeting else { return };
+        let origin_us = (meeting.start_ms - self.booted.0) * 1_000;
+        let processes: Vec<ProcessId> = meeting.jobs.iter().map(process_id).collect();
+        meeting.set_orders(|job| {
+            let order = orders.iter().find(|order| order.process == process_id(job));
+            order.map(|order| shims::simulated_order(order, &processes, origin_us)).unwrap_or_default()
+        });
+    }
+
+    /// Plays the jobs that have the shim until this uptime, so that the next reading shows what they did. Returns their
+    /// shims' reports.
+    pub fn play_meeting(&mut self, uptime_ms: i64, config: &Config) -> Vec<Input> {
+        let Some(meeting) = &mut self.meeting else { return Vec::new() };
+        let now_ms = self.booted.0 + uptime_ms;
+        let reports = meeting.run_until(now_ms);
+        for job in &meeting.jobs {
+            self.owners.entry(job.pid).or_insert_with(|| owner(job, config, self.booted));
+            self.simulated.jobs.retain(|earlier| earlier.pid != job.pid);
+            self.simulated.jobs.push(job.clone());
+        }
+
+        let origin_us = (meeting.start_ms - self.booted.0) * 1_000;
+        let mut inputs = Vec::new();
+        for report in reports {
+            let job = &meeting.jobs[report.job];
+            let owner = self.owners[&job.pid].clone();
+            let sender = shims::Sender { process: process_id(job), owner, gpu_uuid: &self.simulated.uuid };
+            inputs.push(Input::Launches(Box::new(shims::launch_report(report, sender, origin_us, uptime_ms))));
+        }
+        self.meeting.take_if(|meeting| now_ms >= meeting.start_ms + MEETING_MS);
+        inputs
+    }
+
     /// Returns what the collectors would give for the interval that ends at this uptime: the XIDs, a reading unless
     /// the driver hangs, and the jobs' reports. The generated fleet does not change within an interval.
     pub fn inputs_until(&mut self, uptime_ms: i64, with_sensors: bool) -> Vec<Input> {
@@ -124,7 +164,9 @@ impl SimulatedDevice {
             })));
         }
 
-        for job in self.simulated.slices().into_iter().flat_map(|slice| instant.jobs(slice)) {
+        // The jobs of a meeting have the device to themselves.
+        let jobs = self.simulated.slices().into_iter().flat_map(|slice| instant.jobs(slice));
+        for job in jobs.filter(|_| self.meeting.is_none()) {
             if let Some(message) = self.reporter.report(job, instant.activity(job), seconds) {
                 let source = Source::Process(process_id(job));
                 let sender = self.owners[&job.pid].clone();

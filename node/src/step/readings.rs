@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use gpuledger_model::workload::Workload;
+
 use super::{Event, Flushing, Node, Observation, Output, Sample, Tenancy, XidHit};
 use crate::attribute::inventory::DeviceState;
 use crate::attribute::{self, Share};
@@ -50,7 +52,8 @@ impl Node {
         self.contention.note_reading(reading, &shares);
 
         let gpu = &reading.device.uuid;
-        self.reported.rebalance(gpu, &mut shares, reading.uptime_ms, &self.config.meter, |_| None);
+        let inflation = |workload: &Workload| self.contention.launch_inflation(gpu, workload);
+        self.reported.rebalance(gpu, &mut shares, reading.uptime_ms, &self.config.meter, inflation);
         self.inventory.note_shares(gpu, &shares);
         shares
     }

@@ -128,6 +128,16 @@ fn the_same_work_costs_the_same_when_a_neighbour_slows_it() {
 }
 
 #[test]
+fn a_training_run_that_only_the_detectors_know_to_be_slowed_weighs_the_work_that_it_gets_done() {
+    let job = |launches| Client { launches, ..client(1, "job", 8, 0..100) };
+    let mut run = Run::new(BY_REPORTS);
+    run.run(100, &[job(12)]);
+    let shared = [job(3), client(2, "neighbour", 8, 0..100)];
+    run.run(60, &shared);
+    assert_eq!(held(run.measure(&shared)), ["job 20 reported", "neighbour 80 reported"]);
+}
+
+#[test]
 fn a_paced_neighbour_pays_neither_for_work_nor_for_memory_while_it_is_held() {
     let victim = client(1, "victim", 8, 0..80);
     let free = client(2, "neighbour", 40, 0..80);

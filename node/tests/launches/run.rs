@@ -66,13 +66,14 @@ impl Client {
             tick
         };
         let ticks: Vec<Tick> = (0..TICKS_PER_SECOND).map(tick).collect();
+        let launches = ticks.iter().map(|tick| u64::from(tick.launches)).sum();
         LaunchReport {
             process: self.process.id,
             sender: self.process.owner.clone(),
             device: "1".into(),
             uptime_ms: second * 1_000,
-            launches: ticks.iter().map(|tick| u64::from(tick.launches)).sum(),
-            mix: Vec::new(),
+            launches,
+            mix: if launches > 0 { vec![(1, launches)] } else { Vec::new() },
             ticks,
             holds: Vec::new(),
             is_paceable: true,

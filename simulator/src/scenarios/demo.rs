@@ -6,6 +6,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::mixed::{STEP_MS, mixed_fleet};
+use super::unmodified;
 use crate::fleet::catalogue::Model;
 use crate::fleet::health::Xid;
 use crate::fleet::{ALWAYS, Device, Job, Node, Role};
@@ -24,7 +25,7 @@ const CALM_HOURS: i64 = 6;
 const XID_HOUR: i64 = 30;
 const MEMORY_PAGE_FAULT: u64 = 31;
 /// Each round has this many process ids, which is more than a month has jobs.
-const PIDS_PER_ROUND: u32 = 10_000;
+pub(super) const PIDS_PER_ROUND: u32 = 10_000;
 
 /// A round is one playing of the month. Each has the same devices, other jobs, and process ids of its own.
 pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
@@ -61,8 +62,10 @@ pub fn contested_fleet(seed: u64, round: u32, during: Range<i64>) -> Vec<Node> {
 }
 
 /// A fleet to watch live. It lasts [`ROUND_MS`] from `start_ms`, and its jobs last minutes instead of days.
+/// One GPU is left free for the [`unmodified`] jobs.
 pub fn sped_up_fleet(seed: u64, round: u32, start_ms: i64) -> Vec<Node> {
     let mut fleet = contested_fleet(seed, round, 0..ROUND_MS * SPEED_UP);
+    unmodified::clear_gpu(&mut fleet, ALWAYS);
     let speed_up = |at_ms: i64| start_ms + at_ms / SPEED_UP;
     for node in &mut fleet {
         node.booted_ms = start_ms;

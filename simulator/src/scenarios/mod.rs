@@ -2,3 +2,4 @@
 
 pub mod demo;
 pub mod mixed;
+pub mod unmodified;

@@ -1,5 +1,5 @@
 //! Estimates how many times longer than alone a process's work stays on the device, from its sampled timings and its
-//! bursts. This stands in for the detectors' figure while they have none.
+//! bursts. Unlike the detectors' figure, this is there within seconds of a neighbour's start.
 
 use std::collections::HashMap;
 

@@ -206,8 +206,9 @@ impl SliceActivity {
             paced_us += recent.paced * recent_us;
             comparison.add(recent.comparison);
         }
-        // Work is never faster for being shared, so a ratio below 1 is noise or a change of clocks.
-        let inflation = inflation.or(comparison.inflation()).unwrap_or(1.0).max(1.0);
+        // The detectors take some windows to notice a neighbour, and timings miss the waits between kernels. Both err
+        // on the low side, and work is never faster for being shared.
+        let inflation = inflation.into_iter().chain(comparison.inflation()).fold(1.0, f64::max);
         (length_us > 0.0)
             .then(|| RecentUse { work: outstanding_us / length_us / inflation, paced: paced_us / length_us })
     }
