@@ -53,7 +53,7 @@ SELECT levels.month, levels.tenant, workload,
        (cost_of_active_known / nullif(active, 0))::DECIMAL(24, 4) AS cost_per_active_gpu_hour,
        (cost_of_reported / nullif(priced_productive, 0))::DECIMAL(24, 4) AS cost_per_productive_gpu_hour,
        currency, active_basis, simulated,
-       (held - launching_known)::DECIMAL(24, 6) AS launching_unknown_gpu_hours,
+       greatest(held - launching_known, 0)::DECIMAL(24, 6) AS launching_unknown_gpu_hours,
        (100 * launching / nullif(launching_known, 0))::DECIMAL(24, 1) AS launching_percent
 FROM levels LEFT JOIN bases ON bases.month = levels.month AND bases.tenant = levels.tenant AND basis_workload IS NOT DISTINCT FROM workload
 ORDER BY levels.month, levels.tenant, workload

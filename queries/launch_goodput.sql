@@ -21,7 +21,7 @@ workloads AS (
 
 SELECT month, tenant, workload,
        held::DECIMAL(24, 6) AS held_gpu_hours,
-       (held - known)::DECIMAL(24, 6) AS unknown_gpu_hours,
+       greatest(held - known, 0)::DECIMAL(24, 6) AS unknown_gpu_hours,
        (100 * launching / known)::DECIMAL(24, 1) AS launching_percent,
        (100 * startup / known)::DECIMAL(24, 1) AS startup_percent,
        (100 * waiting / known)::DECIMAL(24, 1) AS waiting_percent,

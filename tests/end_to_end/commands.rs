@@ -123,7 +123,7 @@ fn the_demo_bills_a_simulated_month_and_never_mixes_it_into_a_ledger() {
     let sweeps = statement["tenants"].as_array().unwrap().iter().find(|tenant| tenant["tenant"] == "sweeps").unwrap();
     let throttles = sweeps["throttles"].as_array().unwrap();
     assert!(throttles.iter().all(|throttle| throttle["way"] == "pacing" && throttle["restarts"] == 0), "{sweeps}");
-    assert!(throttles.iter().any(|throttle| throttle["outcome"] == "recovered"), "{sweeps}");
+    assert!(throttles.iter().any(|throttle| throttle["outcome"] == "mended"), "{sweeps}");
     assert_eq!(throttles.last().unwrap()["to_percent"], 100);
 }
 

@@ -194,3 +194,34 @@ fn meter_node(
     }
     Ok(batches)
 }
+
+#[cfg(test)]
+mod tests {
+    use gpuledger_model::finding::contention::Evidence;
+    use gpuledger_model::time::{HOUR_MS, Month};
+
+    use super::*;
+
+    #[test]
+    fn the_unmodified_jobs_go_from_a_finding_to_a_pace_and_to_its_release() {
+        let config = Config::parse(CONFIG).unwrap();
+        let start = Timestamp(1_793_491_200_000);
+        let month = SimulatedMonth::new(1, start..start + 30 * DAY_MS);
+        let end = month.meeting + HOUR_MS;
+        let run = FleetRun { during: month.meeting + -HOUR_MS..end, ..month.run_until(end) };
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(folder.path()).unwrap();
+        book(&ledger, &[run], &config, end, &AtomicBool::new(false)).unwrap();
+
+        let findings = ledger.findings(Some(start), &config, end).unwrap();
+        let mut impacts = findings.iter().filter_map(|finding| finding.impact.as_ref());
+        let impact = impacts.find(|impact| impact.aggressor.as_deref() == Some("sweeps"));
+        assert!(impact.is_some_and(|impact| impact.evidence >= Evidence::Measured), "{findings:#?}");
+
+        let statement = ledger.statement(Month::containing(start, &config.timezone), &config, end).unwrap();
+        let throttles = &statement.tenants.iter().find(|tenant| tenant.tenant == "sweeps").unwrap().throttles;
+        assert!(throttles.iter().all(|throttle| throttle.is_pace() && throttle.restarts == 0), "{throttles:#?}");
+        assert!(throttles.iter().any(|throttle| throttle.outcome == "mended"), "{throttles:#?}");
+        assert_eq!(throttles.last().unwrap().to_percent, 100, "{throttles:#?}");
+    }
+}

@@ -99,7 +99,7 @@ impl Account {
 
     /// Tallies what the shims show, unless the workload reports its own progress, which says more.
     pub fn add_launches(&mut self, used: &HeldUse, circumstances: Circumstances) {
-        if self.classifier.has_report() || (self.startup.is_some() && !used.has_ever_launched) {
+        if self.classifier.has_report() || (self.startup.is_some() && used.first_launch_ms.is_none()) {
             return;
         }
         if let Some(startup) = self.startup.as_mut().and_then(|startup| startup.finish(used, &self.pending)) {

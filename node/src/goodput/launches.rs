@@ -43,7 +43,9 @@ impl Startup {
 
     /// Takes in an interval in which the workload has launched, and returns the time of startup once that is certain.
     pub fn finish(&mut self, used: &HeldUse, pending: &PendingTime) -> Option<Vec<(Timestamp, u64)>> {
-        let held = self.held.get_or_insert_with(|| pending.clone().take(used.from_ms));
+        // A shim may have counted launches for a while before it could tell whether work was outstanding.
+        let until_ms = used.first_launch_ms?.min(used.from_ms);
+        let held = self.held.get_or_insert_with(|| pending.clone().take(until_ms));
         self.first_process.is_some_and(|first| used.processes.contains(&first)).then(|| std::mem::take(held))
     }
 }

@@ -15,6 +15,8 @@ use crate::input::launches::LaunchReport;
 const UNLOCATED_WAIT_MS: i64 = 60_000;
 /// This many processes can wait so.
 const MAX_UNLOCATED: usize = 1_024;
+/// A tick may be dated this long after its report, since a page is read while its process runs on.
+const MAX_TICK_LEAD_MS: i64 = 1_000;
 
 /// Whose a report is, and where its process runs.
 struct Location {
@@ -78,7 +80,11 @@ impl Node {
         Some(Location { gpu, owner: Arc::new(Owner { workload: workload.clone(), tenant }), slice, is_listed: false })
     }
 
-    pub(super) fn note_launches(&mut self, report: &LaunchReport) -> Output {
+    pub(super) fn note_launches(&mut self, report: &mut LaunchReport) -> Output {
+        // A tenant can forge any time, and the difference of two wild ones would overflow.
+        let plausible_us = 0..(report.uptime_ms + MAX_TICK_LEAD_MS) * 1_000;
+        report.ticks.retain(|tick| plausible_us.contains(&tick.at_us));
+
         let Some(Location { gpu, owner, slice, is_listed }) = self.locate(report) else {
             self.keep_unlocated(report);
             return Output::from_observation(Observation::LaunchesWithoutGpu);

@@ -186,7 +186,7 @@ impl Node {
             Input::Faults { faults, .. } => Output::from_observation(Observation::Faults(faults)),
             Input::Xid(xid) => self.note_xid(xid),
             Input::Progress(progress) => self.note_progress(progress),
-            Input::Launches(report) => self.note_launches(&report),
+            Input::Launches(mut report) => self.note_launches(&mut report),
             Input::Host(figures) => {
                 self.host_figures = figures.into_iter().collect();
                 Output::default()
@@ -240,6 +240,10 @@ impl Node {
             // A batch names one cluster, so the usage so far goes out under the old name.
             output = self.flush(uptime_ms, output);
             self.origin.cluster.clone_from(&config.cluster);
+        }
+        if config.meter.interval < self.config.meter.interval {
+            // The next review would otherwise wait for most of the old interval.
+            self.review_due_ms = uptime_ms;
         }
         self.meter.set_settings(config.meter.clone());
         self.joiner.config_changed();

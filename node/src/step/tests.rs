@@ -117,6 +117,16 @@ fn usage_is_flushed_under_the_old_name_when_the_cluster_is_renamed() {
 }
 
 #[test]
+fn a_shorter_interval_applies_to_the_reviews_at_once() {
+    let mut node = Node::new(Setup { config: Config::parse("[meter]\ninterval = '15m'").unwrap(), ..setup() });
+    sample(&mut node, 0, &[1]);
+    assert!(sample(&mut node, 1, &[1]).review.is_none());
+
+    node.step(Input::Config { config: Box::default(), uptime_ms: 1_000 });
+    assert!(sample(&mut node, 2, &[1]).review.is_some());
+}
+
+#[test]
 fn usage_is_flushed_under_the_old_dates_when_the_wall_clock_leaps() {
     let mut node = node_with_usage();
     assert!(node.step(Input::Clock(Now { wall: START + 60_000, uptime_ms: 3_000 })).flush.is_none());

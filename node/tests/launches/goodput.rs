@@ -51,7 +51,7 @@ fn all_of_an_unmodified_jobs_time_gets_a_state_and_none_is_called_productive() {
 #[test]
 fn the_time_that_a_neighbour_is_measured_to_take_is_contention() {
     let job = |launches| Client { launches, ..client(1, "a", 8, 0..100) };
-    let mut run = watching();
+    let mut run = Run::new("");
     run.run(100, &[job(10)]);
     run.run(600, &[job(5), client(2, "b", 8, 0..100)]);
     // It loses half of the half that it holds, but for the minute or less that it takes to measure that.

@@ -139,7 +139,7 @@ const LAUNCHES: &str = "gpuledger_tenant_kernel_launches_total";
 
 /// Reports seven launches from a process that the driver does not list, and whose shim has no ticks.
 fn launch(node: &mut MeteredNode, user: u32) {
-    let process = of_user(user + 1, &"l".repeat(user as usize + 1), 100, 0.0);
+    let process = of_user(user + 1_000, &"l".repeat(user as usize + 1), 100, 0.0);
     node.take(Input::Launches(Box::new(LaunchReport {
         process: process.id,
         sender: process.owner,

@@ -33,7 +33,8 @@ pub(super) struct Client {
     pub owner: Arc<Owner>,
     pub reported_ms: i64,
     pub has_ended: bool,
-    pub has_ever_launched: bool,
+    /// When it first reported a launch.
+    pub first_launch_ms: Option<i64>,
     /// From its first tick to its latest.
     ticked_us: Option<Range<i64>>,
     /// The latest tick that could tell whether work was outstanding, and what it said.
@@ -49,7 +50,7 @@ impl Client {
             owner,
             reported_ms: 0,
             has_ended: false,
-            has_ever_launched: false,
+            first_launch_ms: None,
             ticked_us: None,
             last_known: None,
             stretches: VecDeque::new(),
@@ -57,15 +58,14 @@ impl Client {
         }
     }
 
-    /// A tick stands for at most `gap_ms`. One that is out of order, or far from its report, is left out.
+    /// A tick stands for at most `gap_ms`. One that is out of order is left out.
     pub fn add_report(&mut self, report: &LaunchReport, gap_ms: i64) {
         self.reported_ms = report.uptime_ms;
         self.has_ended = report.is_last;
-        self.has_ever_launched |= report.launches > 0;
+        self.first_launch_ms = self.first_launch_ms.or((report.launches > 0).then_some(report.uptime_ms));
 
         let gap_us = gap_ms * 1_000;
-        let plausible_us = 0..(report.uptime_ms + 1_000) * 1_000;
-        for mut tick in report.ticks.iter().copied().filter(|tick| plausible_us.contains(&tick.at_us)) {
+        for mut tick in report.ticks.iter().copied() {
             let ticked_us = self.ticked_us.get_or_insert(tick.at_us..tick.at_us);
             if tick.at_us < ticked_us.end {
                 continue;

@@ -55,7 +55,8 @@ pub struct HeldUse {
     pub outstanding: f64,
     /// The fraction in which it had none, because the shim held its launches back.
     pub paced: f64,
-    pub has_ever_launched: bool,
+    /// The uptime at which one of its processes first reported a launch.
+    pub first_launch_ms: Option<i64>,
     /// How long it had gone without trying to launch, at the interval's end.
     pub quiet_ms: i64,
 }

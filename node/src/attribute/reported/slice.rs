@@ -159,7 +159,7 @@ impl SliceActivity {
             processes: share.processes.clone(),
             outstanding: presence.outstanding_us as f64 / length_us as f64,
             paced: paced_us as f64 / length_us as f64,
-            has_ever_launched: clients().any(|client| client.has_ever_launched),
+            first_launch_ms: clients().filter_map(|client| client.first_launch_ms).min(),
             quiet_ms: (during.end - tried_us) / 1_000,
         }
     }
