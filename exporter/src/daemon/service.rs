@@ -112,13 +112,23 @@ impl Service {
         let push_thread = aggregator.map(|upstream| {
             let link = enforcer.link.clone();
             let asked_link = enforcer.link.clone();
+            let pause =
+                Arc::new(PauseWatch::new(move || asked_link.awaits_pause(), move |pause| link.set_pause(pause)));
+            let upstream = Arc::new(upstream);
+            threads::spawn("pause", {
+                let pause = pause.clone();
+                let upstream = upstream.clone();
+                let closing = closing.clone();
+                move || pause.run(&upstream, &closing)
+            })?;
+
             let pusher = Pusher {
                 upstream,
                 spool: spool.clone(),
                 status: statuses.push.clone(),
                 config: config.clone(),
                 node_name: context.node.clone(),
-                pause: PauseWatch::new(move || asked_link.awaits_pause(), move |pause| link.set_pause(pause)),
+                pause,
             };
             let flush_interval = file.config.meter.flush;
             let closing = closing.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use gpuledger_model::text::printable;
@@ -13,7 +13,7 @@ use gpuledger_service::threads::Signal;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::SharedSpool;
-use super::pause::{ASK_INTERVAL, PauseWatch};
+use super::pause::PauseWatch;
 use super::spool::SpoolError;
 use super::upstream::Upstream;
 use crate::system::file::FileError;
@@ -56,12 +56,12 @@ impl PushStatus {
 
 /// The `push` thread.
 pub(crate) struct Pusher {
-    pub upstream: Upstream,
+    pub upstream: Arc<Upstream>,
     pub spool: Arc<SharedSpool>,
     pub status: Published<PushStatus>,
     pub config: Arc<LiveConfig>,
     pub node_name: String,
-    pub pause: PauseWatch,
+    pub pause: Arc<PauseWatch>,
 }
 
 impl Pusher {
@@ -78,31 +78,14 @@ impl Pusher {
             }
 
             if last_error.is_some() {
-                self.wait_to_retry(backoff.delay(failures), closing);
+                closing.wait(backoff.delay(failures));
                 failures = failures.saturating_add(1);
             } else {
                 failures = 0;
-                self.wait_for_flush(flushed, closing);
+                if flushed.recv().is_err() {
+                    closing.raise();
+                }
             }
-        }
-    }
-
-    fn wait_for_flush(&self, flushed: &Receiver<()>, closing: &Signal) {
-        loop {
-            match flushed.recv_timeout(ASK_INTERVAL) {
-                Ok(()) => return,
-                Err(RecvTimeoutError::Timeout) => self.pause.ask(&self.upstream),
-                Err(RecvTimeoutError::Disconnected) => return closing.raise(),
-            }
-        }
-    }
-
-    /// An aggregator that cannot commit a batch may still be able to say that it is paused.
-    fn wait_to_retry(&self, delay: Duration, closing: &Signal) {
-        let deadline = Instant::now() + delay;
-        let time_left = || deadline.saturating_duration_since(Instant::now());
-        while !time_left().is_zero() && !closing.wait(time_left().min(ASK_INTERVAL)) {
-            self.pause.ask(&self.upstream);
         }
     }
 
@@ -124,6 +107,7 @@ impl Pusher {
 
     fn deliver_all(&self) -> Result<(), PushError> {
         while let Some(batch) = self.spool.with(|spool| spool.next_batch())? {
+            let sent_at = Instant::now();
             let answer = self.send(&batch);
             let is_too_large = matches!(answer, Err(PushError::NoReceipt { status: 413, .. }));
             if is_too_large && self.spool.with(|spool| spool.split(&batch))? {
@@ -134,13 +118,14 @@ impl Pusher {
                 );
                 continue;
             }
-            self.accept_receipt(&batch, &answer?)?;
+            let receipt = answer?;
+            self.pause.note(receipt.pause.clone(), sent_at);
+            self.accept_receipt(&batch, &receipt)?;
         }
         Ok(())
     }
 
     fn accept_receipt(&self, batch: &EncodedBatch, receipt: &Receipt) -> Result<(), PushError> {
-        (self.pause.on_pause)(receipt.pause.clone());
         if let Some(detail) = &receipt.detail {
             tracing::error!("the aggregator set aside usage of batch {}: {}", batch.name, printable(detail));
         }

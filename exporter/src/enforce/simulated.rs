@@ -92,13 +92,13 @@ impl SimulatedEnforcer {
         };
         self.status.lock().set(status, &update.ended);
 
-        self.limited_jobs.clients = clients.iter().filter_map(|client| self.as_limited(client)).collect();
-        update.ended.extend(self.limited_jobs.update(now, config));
+        self.limited_jobs.clients = clients.iter().filter_map(|client| self.as_limited(client, config)).collect();
+        update.ended.extend(self.limited_jobs.update(now));
         update.open.extend_from_slice(self.limited_jobs.open());
         update
     }
 
-    fn as_limited(&self, client: &DriverClient) -> Option<LimitedClient> {
+    fn as_limited(&self, client: &DriverClient, config: &Config) -> Option<LimitedClient> {
         let limits = self.launched.get(&client.process.pid)?;
         Some(LimitedClient {
             process: client.process,
@@ -107,6 +107,7 @@ impl SimulatedEnforcer {
             threads_percent: limits.threads_percent? as u32,
             memory_mib: limits.memory_mib,
             mechanism: CapMechanism::Launcher,
+            restartable: config.tenants.consent(client.tenant()).is_some_and(|consent| consent.restartable),
             restart_failure: None,
         })
     }

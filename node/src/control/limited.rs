@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
-use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::{CapMechanism, LimitedJob, Outcome, Stage, Step};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Owner;
 use serde::{Deserialize, Serialize};
 
-use super::{ActionRecord, CapKey, gate};
+use super::{ActionRecord, CapKey};
 use crate::input::reading::ProcessId;
 
 /// An MPS client that started under a cap.
@@ -23,6 +22,8 @@ pub struct LimitedClient {
     pub threads_percent: u32,
     pub memory_mib: Option<u64>,
     pub mechanism: CapMechanism,
+    /// Whether its tenant allows restarts. It is kept here, since `control` may run without the configuration.
+    pub restartable: bool,
     /// Why the last restart that an operator ordered for it failed.
     pub restart_failure: Option<String>,
 }
@@ -37,7 +38,7 @@ pub struct LimitedJobs {
 }
 
 impl LimitedClient {
-    fn record(&self, now: Timestamp, restartable: bool) -> ActionRecord {
+    fn record(&self, now: Timestamp) -> ActionRecord {
         let reason = "it started while its tenant was capped".to_owned();
         let mut record = ActionRecord::new(&self.key, Step::Limited, [self.threads_percent; 2], reason, now);
         let action = &mut record.action;
@@ -45,7 +46,7 @@ impl LimitedClient {
         action.memory_mib = self.memory_mib;
         action.mechanism = Some(self.mechanism);
         action.remark.clone_from(&self.restart_failure);
-        action.job = Some(LimitedJob { workload: self.owner.workload.to_string(), restartable });
+        action.job = Some(LimitedJob { workload: self.owner.workload.to_string(), restartable: self.restartable });
         record
     }
 }
@@ -60,10 +61,10 @@ fn is_same_limit(first: &ActionRecord, second: &ActionRecord) -> bool {
 
 impl LimitedJobs {
     /// Brings the records into line with `clients`, and returns those that have ended.
-    pub fn update(&mut self, now: Timestamp, config: &Config) -> Vec<ActionRecord> {
+    pub fn update(&mut self, now: Timestamp) -> Vec<ActionRecord> {
         let mut earlier = std::mem::take(&mut self.open);
         for client in &self.clients {
-            let mut record = client.record(now, gate::is_restartable(config, &client.key.tenant));
+            let mut record = client.record(now);
             if let Some(position) = earlier.iter().position(|known| is_same_limit(known, &record)) {
                 record.start = earlier.remove(position).start;
             }
@@ -77,8 +78,7 @@ impl LimitedJobs {
     /// Removes the clients that `has_ended`, and drops the records that are left with no client without ending them.
     pub fn forget_clients(&mut self, has_ended: impl Fn(ProcessId) -> bool) {
         self.clients.retain(|client| !has_ended(client.process));
-        self.open
-            .retain(|open| self.clients.iter().any(|client| is_same_limit(open, &client.record(open.start, false))));
+        self.open.retain(|open| self.clients.iter().any(|client| is_same_limit(open, &client.record(open.start))));
     }
 
     /// Returns the records of the limits that running workloads have.

@@ -3,6 +3,7 @@
 
 use std::fmt::{self, Write};
 
+use gpuledger_model::finding::control::CapMechanism;
 use gpuledger_model::text::{printable, table};
 use gpuledger_node::control::{ActionRecord, CapSummary};
 
@@ -116,7 +117,9 @@ fn cap_row(cap: &CapSummary) -> [String; 6] {
     let mechanism =
         action.and_then(|action| action.mechanism).map(|mechanism| mechanism.to_string()).unwrap_or_default();
     let note = action.and_then(|action| action.remark.clone()).unwrap_or_default();
-    [cap.key.tenant.clone(), cap.key.slice_id.to_string(), format!("{}%", cap.percent), state, mechanism, note]
+    let mechanism = if cap.is_paced { CapMechanism::Pacing.to_string() } else { mechanism };
+    let share = format!("{}% of the {}", cap.percent, if cap.is_paced { "time" } else { "threads" });
+    [cap.key.tenant.clone(), cap.key.slice_id.to_string(), share, state, mechanism, note]
 }
 
 fn client_row(client: &ClientStatus) -> [String; 9] {

@@ -39,13 +39,14 @@ impl EnforcementLoop {
             threads_percent,
             memory_mib: self.effective_limits(client).memory_mib,
             mechanism,
+            restartable: false,
             restart_failure: None,
         })
     }
 
     /// Brings the limited clients up to date with a snapshot in which `devices` were read. A client's limit is worked
     /// out only once, because its daemon's setting may be restored while it runs.
-    pub(super) fn find_limited_clients(&mut self, devices: &BTreeSet<GpuUuid>) {
+    pub(super) fn find_limited_clients(&mut self, devices: &BTreeSet<GpuUuid>, config: &Config) {
         let mut earlier = std::mem::take(&mut self.journal.entries.limited_jobs.clients);
         let mut limited = Vec::new();
         for client in &self.observed.inventory.clients {
@@ -56,14 +57,17 @@ impl EnforcementLoop {
             limited.extend(known.or_else(|| self.as_limited(client)));
         }
         limited.extend(earlier.into_iter().filter(|client| !devices.contains(&client.key.slice_id.gpu)));
+        for client in &mut limited {
+            client.restartable = self.may_restart(&client.key.tenant, RestartCause::Order, config);
+        }
         self.journal.entries.limited_jobs.clients = limited;
     }
 
     /// Forgets the limited clients that have ended, and returns the records that end with them.
-    pub(super) fn update_limited_jobs(&mut self, config: &Config) -> Vec<ActionRecord> {
+    pub(super) fn update_limited_jobs(&mut self) -> Vec<ActionRecord> {
         let jobs = &mut self.journal.entries.limited_jobs;
         jobs.clients.retain(|client| self.proc.is_alive(client.process));
-        jobs.update(self.link.now(), config)
+        jobs.update(self.link.now())
     }
 
     /// Forgets the limited jobs that have ended while no exporter ran. Nobody saw when they did, so each one's finding

@@ -101,7 +101,7 @@ impl EnforcementLoop {
             self.ask_daemons(config);
         }
         self.update_environments();
-        self.find_limited_clients(&input.devices);
+        self.find_limited_clients(&input.devices, config);
 
         let inventory = &self.observed.inventory;
         for site in &mut input.slices {

@@ -150,7 +150,7 @@ impl EnforcementLoop {
 
     /// Updates the health, the status that `/metrics` reads, and the update for the node's findings.
     pub(super) fn publish(&mut self, mut ended: Vec<ActionRecord>, config: &Config) {
-        let ended_limits = self.update_limited_jobs(config);
+        let ended_limits = self.update_limited_jobs();
         self.journal_error = self.journal.save().err();
         let status = self.status(config);
         for (source, problem) in
@@ -166,7 +166,9 @@ impl EnforcementLoop {
 
         let mut open: Vec<_> = status.caps.iter().filter_map(|cap| cap.open.clone()).collect();
         open.extend_from_slice(self.journal.entries.limited_jobs.open());
-        let mode = Some(status.state);
+        // The fleet is told that the node is paused only once its caps are gone, which the next step sees to.
+        let has_yet_to_obey = status.state == EffectiveMode::Paused && status.caps.iter().any(|cap| !cap.dry_run);
+        let mode = Some(if has_yet_to_obey { EffectiveMode::Enforce } else { status.state });
         self.published.lock().set(status, &ended);
         ended.extend(ended_limits);
         self.link.post_update(ControlUpdate { mode, open, ended, notes: self.notes.clone() });
