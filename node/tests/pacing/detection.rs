@@ -94,7 +94,8 @@ fn only_a_tenant_that_has_opted_in_is_probed_and_only_if_it_can_be_paced() {
 #[test]
 fn what_a_workload_does_to_itself_is_not_blamed_on_a_harmless_neighbour() {
     type Change = fn(&mut Job);
-    let changes: [(&str, fn(&'static str) -> Job, i64, Change); 6] = [
+    type NewJob = fn(&'static str) -> Job;
+    let changes: [(&str, NewJob, i64, Change); 6] = [
         ("another mix as the neighbour starts", Job::trainer, 0, |job| (job.kernel, job.kernel_length) = (2, 2.0)),
         ("starved of input as the neighbour starts", Job::trainer, 0, |job| job.arrivals = Arrivals::AfterGap(120)),
         ("longer kernels, which nothing shows", Job::trainer, 100, |job| job.kernel_length = 1.7),

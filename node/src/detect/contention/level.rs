@@ -42,6 +42,10 @@ impl Estimate {
         self.value + SURE_ERRORS * self.error
     }
 
+    pub fn is_surely_not_zero(self) -> bool {
+        self.value.abs() > SURE_ERRORS * self.error
+    }
+
     /// Orders estimates from the most precise to the least.
     pub fn by_error(&self, other: &Estimate) -> std::cmp::Ordering {
         self.error.total_cmp(&other.error)

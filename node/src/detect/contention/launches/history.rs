@@ -134,6 +134,21 @@ impl History {
         Level::of(self.recent.iter().rev().skip(skipped).take(STEP_WINDOWS), metric)
     }
 
+    /// Returns the latest few samples, and as many before them as agree with those. A peer that works in fits and
+    /// starts makes the speed swing, and only many windows show its mean.
+    fn since_last_step(&self, metric: Metric) -> Vec<Sample> {
+        let mut first = self.recent.len().saturating_sub(SETTLING_WINDOWS);
+        while first >= STEP_WINDOWS {
+            let earlier = Level::of(self.recent.range(first - STEP_WINDOWS..first), metric);
+            let later = Level::of(self.recent.range(first..), metric);
+            if earlier.zip(later).is_none_or(|(earlier, later)| earlier.minus(&later).is_surely_not_zero()) {
+                break;
+            }
+            first -= STEP_WINDOWS;
+        }
+        self.recent.range(first..).copied().collect()
+    }
+
     /// Notes that a peer has changed what it does, so that a change of speed may again be blamed on the peers.
     pub fn note_change(&mut self, metric: Metric) {
         if self.steady_windows > SETTLING_WINDOWS
@@ -156,13 +171,13 @@ impl History {
     /// Takes in one window beside these peers. It can serve as a baseline unless one of them is under a limit.
     pub fn observe(&mut self, sample: Sample, metric: Metric, peers: &[PeerKey], baseline_counters: Option<Counters>) {
         self.recent.push_back(sample);
-        self.recent.drain(..self.recent.len().saturating_sub(SETTLING_WINDOWS));
+        self.recent.drain(..self.recent.len().saturating_sub(MAX_SAMPLES));
         self.steady_windows += 1;
 
         let step =
             self.latest_level(metric, 0).zip(self.level(metric)).and_then(|(latest, then)| latest.step_from(&then));
         if self.steady_windows <= SETTLING_WINDOWS {
-            self.settled = self.recent.iter().copied().collect();
+            self.settled = self.since_last_step(metric);
         } else if let Some(step) = step.filter(|&step| step < 0.0) {
             // A process that speeds up may have got over its own trouble, or a peer may have eased off unseen.
             self.self_inflicted = (self.self_inflicted + step).max(0.0);

@@ -114,13 +114,15 @@ fn effect_of(phase: &mut Phase, neighbours: &[&Neighbour], situation: &Situation
     }
 
     let error = by_history.excess.error.hypot(BASELINE_DRIFT);
-    let by_history = Effect { excess: Estimate { error, ..by_history.excess }, ..by_history };
-    if by_holds.contradicts(by_history) {
+    let aged = Effect { excess: Estimate { error, ..by_history.excess }, ..by_history };
+    if by_holds.contradicts(aged) {
         let peers = comparison.peers.to_vec();
         phase.history.forget(&peers);
         return Some(by_holds);
     }
-    Some(by_history.combine(by_holds))
+    // A pace lasts long and must be exact, so it leans on its own holds.
+    let is_limited = neighbours.iter().any(|neighbour| neighbour.busiest.holds.is_limited());
+    Some(by_holds.combine(if is_limited { aged } else { by_history }))
 }
 
 /// Returns the neighbour to name. One that is not under a limit comes first, since more can be done about it.

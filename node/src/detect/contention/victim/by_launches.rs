@@ -10,7 +10,7 @@ use crate::detect::contention::resource::{self, Conditions};
 use crate::detect::contention::window::Proximity;
 
 /// A finding starts when the slowdown is this many standard errors above a harmful one.
-const STARTING_ERRORS: f64 = 3.0;
+const STARTING_ERRORS: f64 = 2.5;
 /// Beside a neighbour that is under a limit the cause is known, and fewer are needed.
 const RESTARTING_ERRORS: f64 = 1.0;
 
