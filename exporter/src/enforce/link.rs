@@ -62,6 +62,8 @@ pub struct Link {
     pub(super) shared: Mutex<Shared>,
     /// Tells the socket thread to stop.
     pub(super) closing: Notify,
+    /// Tells those who wait that a review of the node has been handed over.
+    pub(super) reviewed: Notify,
     pub(super) shims: Arc<Clients>,
     events: mpsc::Sender<Event>,
 }
@@ -70,7 +72,7 @@ impl Link {
     pub(super) fn new(events: mpsc::Sender<Event>, shims: Arc<Clients>, now: Timestamp) -> Link {
         let Timestamp(date_ms) = now;
         let shared = Shared { offset_ms: date_ms - clock::uptime_ms(), ..Shared::default() };
-        Link { shared: Mutex::new(shared), closing: Notify::new(), shims, events }
+        Link { shared: Mutex::new(shared), closing: Notify::new(), reviewed: Notify::new(), shims, events }
     }
 
     /// Returns the present time on the clock that dates the records.

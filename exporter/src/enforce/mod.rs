@@ -115,6 +115,7 @@ impl Enforcer {
         if has_news && !is_woken {
             self.link.send(Event::Wake);
         }
+        self.link.reviewed.notify_waiters();
     }
 
     /// Returns once the thread has removed its limits and ended.

@@ -28,6 +28,7 @@ pub const LAUNCH_SOCKET: &str = "launch/launch.sock";
 pub const CONTROL_SOCKET: &str = "spool/control.sock";
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(15);
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Further connections wait to be accepted.
 const MAX_CONNECTIONS: usize = 128;
@@ -88,6 +89,10 @@ async fn forward_command(mut stream: tokio::net::UnixStream, link: Arc<Link>) ->
     let stream = stream.into_std().ok()?;
     if matches!(command, Command::Restore { .. }) {
         link.begin_restore();
+    }
+    if matches!(command, Command::Cap { .. }) && link.shims.has_newcomer() {
+        // The cap may be meant for a program that has only just started, which the next review brings.
+        let _ = tokio::time::timeout(REVIEW_TIMEOUT, link.reviewed.notified()).await;
     }
     link.send(Event::Command(command, stream));
     Some(())

@@ -34,26 +34,22 @@ impl Controller {
         &self.pacer.clients
     }
 
-    /// Sets an operator's cap, in place of any cap that the tenant has on the slice. The tenant's processes with the
-    /// shim are paced, and its other MPS clients get an MPS limit.
-    pub fn set_manual_cap(
-        &mut self,
-        key: CapKey,
-        request: &ManualCap,
-        now: Timestamp,
-        config: &Config,
-    ) -> Result<(), String> {
+    /// Returns whether the tenant has anything on the slice that only an MPS limit would reach, or nothing yet.
+    fn needs_mps_limit(&self, key: &CapKey) -> bool {
+        let has_shim =
+            |client: &Client| self.shim_clients().iter().any(|shim| shim.is_paceable && shim.process == client.process);
+        let slice = self.last_input.slice(&key.slice_id);
+        !self.pacer.can_pace(key) || slice.is_some_and(|slice| !slice.clients_of(&key.tenant).all(has_shim))
+    }
+
+    /// Fails with the reason if an operator's cap cannot be set.
+    pub fn check_manual_cap(&self, key: &CapKey, request: &ManualCap, config: &Config) -> Result<(), String> {
         let name = &key.tenant;
         let floor = config.cap_floor(name);
         if !(floor..UNCAPPED).contains(&request.percent) {
             return Err(format!("a cap on {name} must be between its floor of {floor}% and 99%"));
         }
-        let is_paced = self.pacer.can_pace(&key);
-        let has_shim =
-            |client: &Client| self.shim_clients().iter().any(|shim| shim.is_paceable && shim.process == client.process);
-        let slice = self.last_input.slice(&key.slice_id);
-        let has_other_client = slice.is_some_and(|slice| !slice.clients_of(name).all(has_shim));
-        let needs_mps_limit = !is_paced || has_other_client;
+        let needs_mps_limit = self.needs_mps_limit(key);
         if !needs_mps_limit && request.memory_mib.is_some() {
             return Err(format!(
                 "{name} is paced through the shim, which does not limit memory; leave out --memory-mib"
@@ -64,16 +60,33 @@ impl Controller {
                 "{name} is not restartable; leave out --restart, and the cap waits for its next start"
             ));
         }
+        Ok(())
+    }
 
+    /// Sets an operator's cap, in place of any cap that the tenant has on the slice. The tenant's processes with the
+    /// shim are paced, and its other MPS clients get an MPS limit.
+    pub fn set_manual_cap(
+        &mut self,
+        key: CapKey,
+        request: &ManualCap,
+        now: Timestamp,
+        config: &Config,
+    ) -> Result<(), String> {
+        self.check_manual_cap(&key, request, config)?;
+        let needs_mps_limit = self.needs_mps_limit(&key);
         let mut context = StepContext::new(now, config, &mut self.history, &mut self.ended);
-        if is_paced {
+        if self.pacer.can_pace(&key) {
             self.pacer.set_manual(key.clone(), request, &mut context);
         }
         if !needs_mps_limit {
+            if let Some(replaced) = self.caps.remove(&key) {
+                self.ended.extend(replaced.summary().close(now, Outcome::Withdrawn, "an operator's pace replaced it"));
+            }
             return Ok(());
         }
 
-        let slice = slice.ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
+        let slice =
+            self.last_input.slice(&key.slice_id).ok_or_else(|| format!("{} has no MPS client", key.slice_id))?;
         let ManualCap { memory_mib, restart, .. } = *request;
         let cap = self.caps.entry(key.clone()).or_insert_with(|| Cap::new(key, slice, Purpose::Admission, false, now));
         cap.purpose = Purpose::Manual { until: now + request.lasts_ms, restart, memory_mib };

@@ -132,3 +132,28 @@ fn an_operators_cap_applies_before_the_first_window_and_to_a_later_process_until
     world.run(50);
     assert_eq!(world.actions, ["manual 30 in_force", "release 100 expired"]);
 }
+
+#[test]
+fn a_tenant_that_has_become_harmless_is_released_although_another_now_slows_the_victim() {
+    let mut world = World::crowded(&format!("{ENFORCE}\nlapse_after = '2m'"), Job::trainer("victim"));
+    world.run(100);
+    assert!(world.percent("noisy") < 50);
+    world.jobs[1].is_harmful = false;
+    world.jobs.push(Job::trainer("stranger"));
+    world.run(240);
+    assert_eq!(world.percent("noisy"), 100, "{:?}", world.actions);
+}
+
+#[test]
+fn with_short_windows_each_step_waits_for_a_new_measurement() {
+    let settings = format!("[meter]\ninterval = '100ms'\n[detect]\nwindow = '200ms'\n{ENFORCE}");
+    let mut victim = Job::trainer("victim");
+    victim.burst_ms = 20.0;
+    victim.arrivals = Arrivals::AfterGap(0);
+    let mut world = World::new(&settings, vec![victim]);
+    world.run(8);
+    world.jobs.push(Job::trainer("noisy"));
+    world.run(60);
+    // A third of the time leaves this victim at the target.
+    assert!((25..45).contains(&world.percent("noisy")), "{:?}", world.actions);
+}

@@ -1,6 +1,8 @@
 //! What the launches show. A toy trainer works for 130 ms in each 138, so beside a neighbour that nearly always has
 //! work, a factor of 1.6 on its work slows it about 1.5 times.
 
+use gpuledger_node::bench::START;
+
 use crate::job::{Arrivals, Job};
 use crate::world::{DRY_RUN, ENFORCE, World};
 
@@ -120,4 +122,17 @@ fn probes_overrule_a_history_that_blames_the_wrong_cause() {
     world.jobs[0].kernel_length = 1.6;
     world.run(180);
     assert_eq!(world.verdict(), "none");
+}
+
+#[test]
+fn harm_is_dated_from_when_it_began_and_not_from_the_neighbours_arrival() {
+    let mut world = World::crowded(DRY_RUN, Job::trainer("victim"));
+    world.jobs[1].is_harmful = false;
+    world.run(300);
+    let began_ms = world.now_ms;
+    world.jobs[1].is_harmful = true;
+    world.jobs[1].kernel = 2;
+    world.run(80);
+    let late_ms = world.finding().unwrap().start - (START + began_ms);
+    assert!((-10_000..=30_000).contains(&late_ms), "{late_ms}");
 }

@@ -24,6 +24,8 @@ struct Table {
     connected: Vec<Client>,
     /// The reports of clients that have hung up, each with its account.
     last_reports: Vec<(Arc<str>, LaunchReport)>,
+    /// Whether a client has connected since the last reports were taken.
+    has_newcomer: bool,
     /// The latest processes that were turned away, and why.
     refusals: VecDeque<(ProcessId, ProcessState)>,
 }
@@ -61,7 +63,14 @@ impl Clients {
     }
 
     pub(super) fn add(&self, client: Client) {
-        lock(&self.table).connected.push(client);
+        let mut table = lock(&self.table);
+        table.connected.push(client);
+        table.has_newcomer = true;
+    }
+
+    /// Returns whether a client has connected that the node has not heard of yet.
+    pub fn has_newcomer(&self) -> bool {
+        lock(&self.table).has_newcomer
     }
 
     /// Frees a client, and reads its page for the last time.
@@ -89,6 +98,7 @@ impl Clients {
     /// Reads each client's page, and returns the reports after those of the clients that have hung up.
     pub fn take_reports(&self, now_ms: i64) -> Vec<LaunchReport> {
         let mut table = lock(&self.table);
+        table.has_newcomer = false;
         let mut reports: Vec<_> = table.last_reports.drain(..).map(|(_, report)| report).collect();
         reports.extend(table.connected.iter_mut().filter_map(|client| client.report(now_ms, false)));
         reports

@@ -61,14 +61,16 @@ impl EnforcementLoop {
 
     /// Tells the launch handler which caps are enforced, and which targets have them.
     pub(super) fn update_offers(&self) {
+        let summaries = self.controller.summaries();
         let offer = |cap: DesiredLimits| {
+            let is_also_paced = summaries.iter().any(|summary| summary.is_paced && summary.key == cap.key);
             let targets = self
                 .attempts
                 .iter()
                 .filter(|(_, attempt)| attempt.result.is_ok() && attempt.keys.contains(&cap.key))
                 .filter_map(|(target, attempt)| Some((target.clone(), attempt.setting.as_ref()?.limits)))
                 .collect();
-            Offer { targets, cap }
+            Offer { targets, cap, is_also_paced }
         };
         lock(&self.link.shared).offers = self.enforced_caps().map(offer).collect();
     }

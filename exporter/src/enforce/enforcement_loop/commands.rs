@@ -131,6 +131,9 @@ impl EnforcementLoop {
                 "{tenant} has no MPS client there, and no process with the shim; there are MPS clients on {slices}"
             ));
         }
+        for key in &keys {
+            self.controller.check_manual_cap(key, cap, config)?;
+        }
         for key in keys {
             self.controller.set_manual_cap(key, cap, self.link.now(), config)?;
         }

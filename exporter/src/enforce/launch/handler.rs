@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Launch, LaunchRequest, LaunchResponse, Namespace, Offer};
 use crate::collect::context::Context;
 use crate::collect::process::{Proc, Resolver};
+use crate::collect::shim::LaunchOutcome;
 use crate::enforce::limit_writer::Target;
 use crate::enforce::link::{Event, Link};
 use crate::enforce::mps::{self, Limits};
@@ -151,10 +152,12 @@ impl LaunchHandler {
 
         let now = self.link.now();
         let mut shared = lock(&self.link.shared);
-        let applies = |Offer { cap, .. }: &&Offer| {
+        let has_shim = request.shim == Some(LaunchOutcome::Loaded);
+        let applies = |Offer { cap, is_also_paced, .. }: &&Offer| {
             owner.tenant.as_ref().is_some_and(|tenant| tenant.name == cap.key.tenant)
                 && (slices.is_empty() || slices.iter().any(|(slice, _)| *slice == cap.key.slice_id))
                 && (shared.restarting || (now - cap.renewed).abs() <= config.timings().lease_ms)
+                && !(has_shim && *is_also_paced)
                 && shared.pause.is_none()
                 && !shared.stopping
         };

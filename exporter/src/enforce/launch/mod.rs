@@ -60,6 +60,8 @@ pub struct Namespace {
 #[derive(Clone)]
 pub(super) struct Offer {
     pub cap: DesiredLimits,
+    /// Whether the tenant has a pace on the same slice. A process with the shim gets only that.
+    pub is_also_paced: bool,
     /// The targets on which a daemon has confirmed the cap, each with its limits.
     pub targets: Vec<(Target, Limits)>,
 }

@@ -34,5 +34,7 @@ pub(super) fn choose(cause: &Slowdown, slice: &SliceState, config: &Config) -> P
     let floor = f64::from(config.cap_floor(tenant(aggressor))) / f64::from(UNCAPPED);
     let parts = launches_of(aggressor).and_then(|launches| parts_left(victim, launches, floor));
     let does_gate_work = parts.is_none_or(|[by_gate, by_duty_cycle]| by_gate <= by_duty_cycle);
-    if (has_latency_target || is_light_server) && does_gate_work { PaceKind::Gate } else { PaceKind::DutyCycle }
+    // A gate must see when the victim has work outstanding, which some drivers cannot tell.
+    let can_gate = does_gate_work && victim.busy.is_some();
+    if (has_latency_target || is_light_server) && can_gate { PaceKind::Gate } else { PaceKind::DutyCycle }
 }

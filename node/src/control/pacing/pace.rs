@@ -210,6 +210,15 @@ impl Pace {
             return ending(Outcome::Unverified, "nothing has shown for a long time that it is needed");
         }
 
+        // The victims' slowdown never lets the share rise while another neighbour keeps them over the target.
+        let is_slowed = self
+            .measurement(usize::MAX)
+            .is_some_and(|measured| measured.slowdown > context.config.control.target_slowdown);
+        let is_another_blamed = !slice.slowdowns.is_empty() && now - self.blamed_at > timings.lapse_after_ms;
+        if is_slowed && is_another_blamed {
+            return ending(Outcome::Unverified, "no finding has blamed it for a long time");
+        }
+
         let is_measured = self.measurement(usize::MAX).is_some_and(|measured| measured.windows >= VERIFYING_WINDOWS);
         if is_measured || now - self.changed_at >= timings.verify_for_ms {
             self.finish(context);
@@ -221,11 +230,11 @@ impl Pace {
     }
 
     /// Returns whether the pace is at the floor, and the victims say that they are hardly better off than without it.
-    /// Victims with the shim are not taken at their word, since the holds show what the tenant does to them.
+    /// Where the holds show what the tenant does to them, that decides instead.
     fn is_useless(&self, context: &StepContext) -> bool {
         let Some((protection, measured)) = self.protection().zip(self.measurement(usize::MAX)) else { return false };
         let least_slowdown = measured.slowdown - 2.0 * measured.error;
-        !protection.is_measured_by_launches
+        !protection.is_checked_by_holds
             && self.percent <= context.config.cap_floor(&self.key.tenant)
             && measured.windows >= GIVING_UP_WINDOWS
             && least_slowdown > context.config.control.target_slowdown

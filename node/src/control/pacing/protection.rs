@@ -8,6 +8,7 @@ use gpuledger_model::usage::record::Owner;
 
 use super::PaceKind;
 use crate::control::input::{SliceState, Slowdown};
+use crate::detect::contention::LaunchSummary;
 use crate::statistics::median;
 
 /// The slowdown under a pace is taken over at most this many windows.
@@ -41,10 +42,17 @@ pub(super) struct Protection {
     pub unpaced_slowdown: f64,
     /// The largest slowdown among the victims, in each window since the share last changed.
     samples: VecDeque<f64>,
+    /// What the victims' launches showed in the latest window.
+    summaries: Vec<Arc<LaunchSummary>>,
+    /// Whether windows are so short that the detectors join several, and repeat one summary meanwhile.
+    has_short_windows: bool,
+    /// Whether the next summary then covers some time under the old share.
+    is_next_mixed: bool,
     /// When a victim's slowdown was last known.
     pub measured_at: Timestamp,
-    /// Whether every victim has the shim, and whether any of them is a server.
-    pub is_measured_by_launches: bool,
+    /// Whether the holds have checked what the launches of every victim show.
+    pub is_checked_by_holds: bool,
+    /// Whether any victim is a server.
     pub has_server: bool,
     /// Whether every victim did no work in the latest window.
     pub are_all_resting: bool,
@@ -60,7 +68,10 @@ impl Protection {
             unpaced_slowdown: cause.factor,
             samples: VecDeque::new(),
             measured_at: now,
-            is_measured_by_launches: cause.is_from_launches,
+            is_checked_by_holds: false,
+            summaries: Vec::new(),
+            has_short_windows: false,
+            is_next_mixed: false,
             has_server: false,
             are_all_resting: false,
         }
@@ -87,6 +98,7 @@ impl Protection {
     }
 
     pub fn forget_samples(&mut self) {
+        self.is_next_mixed = true;
         self.samples.clear();
     }
 
@@ -94,10 +106,19 @@ impl Protection {
     pub fn observe(&mut self, slice: &SliceState, aggressor: &str, now: Timestamp) {
         let members = || self.victims.iter().filter_map(|victim| Some((victim, slice.member(&victim.owner)?)));
         self.are_all_resting = members().all(|(_, member)| member.is_inactive);
-        self.is_measured_by_launches = members().all(|(_, member)| member.launches.is_some());
+        self.is_checked_by_holds = members().all(|(_, member)| {
+            let slowdown = member.launches.as_ref().and_then(|launches| launches.slowdown.as_ref());
+            slowdown.is_some_and(|slowdown| slowdown.is_checked_by_holds)
+        });
         self.has_server |=
             members().any(|(_, member)| member.launches.as_ref().is_some_and(|launches| launches.is_server));
-        if slice.members_of(aggressor).all(|member| member.is_inactive) {
+
+        let summaries: Vec<_> = members().filter_map(|(_, member)| member.launches.clone()).collect();
+        let is_repeat = summaries.iter().zip(&self.summaries).any(|(new, old)| Arc::ptr_eq(new, old));
+        self.summaries = summaries;
+        self.has_short_windows |= is_repeat;
+        let is_stale = is_repeat || (std::mem::take(&mut self.is_next_mixed) && self.has_short_windows);
+        if is_stale || slice.members_of(aggressor).all(|member| member.is_inactive) {
             return;
         }
 

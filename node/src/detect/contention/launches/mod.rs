@@ -64,7 +64,7 @@ pub struct LaunchSummary {
     pub launch_seconds: Option<f64>,
     /// The median length of its bursts, in seconds.
     pub burst_seconds: Option<f64>,
-    /// The uptime since which it has worked beside the same processes.
+    /// The uptime from which it may have had its present slowdown.
     pub since_ms: i64,
     pub slowdown: Option<LaunchSlowdown>,
 }

@@ -17,6 +17,10 @@ use crate::statistics::median;
 /// A process remembers this many phases, such as training and evaluation.
 const MAX_PHASES: usize = 6;
 
+/// Harm is dated from the last window in which the slowdown was below this, and at most this many windows back.
+const HARMLESS_SLOWDOWN: f64 = 1.15;
+const MAX_BACKDATED_WINDOWS: i64 = 8;
+
 /// A phase, with the mix by which it is recognised.
 struct KnownPhase {
     id: u32,
@@ -40,9 +44,10 @@ pub(super) struct Process {
     /// The mix of the last window, if that was new.
     new_mix: Option<Mix>,
     last_phase_id: u32,
-    /// The peers in the last window in which the process worked, and the uptime since which it has had them.
+    /// The peers in the last window in which the process worked.
     peers: Vec<PeerKey>,
-    peers_since_ms: i64,
+    /// The uptime before which those peers are not known to have harmed it.
+    harmless_until_ms: i64,
     shared_windows: u32,
     was_working: bool,
 }
@@ -68,7 +73,7 @@ impl Process {
             new_mix: None,
             last_phase_id: 0,
             peers: Vec::new(),
-            peers_since_ms: 0,
+            harmless_until_ms: 0,
             shared_windows: 0,
             was_working: false,
         }
@@ -124,7 +129,7 @@ impl Process {
         let keys: Vec<PeerKey> = peers.iter().map(|peer| peer.key).collect();
         let has_same_peers = was_working && keys == self.peers;
         if !was_working || !keys.iter().map(|key| key.process).eq(self.peers.iter().map(|key| key.process)) {
-            self.peers_since_ms = around.start_ms;
+            self.harmless_until_ms = around.start_ms;
             self.shared_windows = 0;
         }
         self.shared_windows += 1;
@@ -143,11 +148,17 @@ impl Process {
         let known = self.phases.last_mut().filter(|_| self.new_mix.is_none());
         let phase = known.map_or(&mut self.unsettled, |known| &mut known.phase);
         phase.observe(&situation);
+        let slowdown = slowdown::estimate(phase, &situation, around.target_slowdown).filter(|_| !around.is_confounded);
+        let window_ms = (trace.window_us / 1e3) as i64;
+        let is_harmless = slowdown.as_ref().is_some_and(|slowdown| slowdown.excess.value < HARMLESS_SLOWDOWN.ln());
+        let end_ms = around.start_ms + window_ms;
+        let earliest_ms = if is_harmless { end_ms } else { end_ms - MAX_BACKDATED_WINDOWS * window_ms };
+        self.harmless_until_ms = self.harmless_until_ms.max(earliest_ms);
         let summary = LaunchSummary {
             is_server: phase.is_server(),
             is_alone: neighbours.is_empty(),
-            since_ms: self.peers_since_ms,
-            slowdown: slowdown::estimate(phase, &situation, around.target_slowdown).filter(|_| !around.is_confounded),
+            since_ms: self.harmless_until_ms,
+            slowdown,
             ..seen
         };
         self.peers = keys;

@@ -39,6 +39,8 @@ pub struct LaunchSlowdown {
     pub suspects: Vec<Arc<Owner>>,
     /// Whether holding the aggressor has shown that it is the cause.
     pub is_confirmed: bool,
+    /// Whether the holds of any neighbour have given a figure, which the history is then checked against.
+    pub is_checked_by_holds: bool,
     /// Whether a suspect's probes have yet to bear the slowdown out. A workload that changes by itself just as a
     /// neighbour starts looks slowed, and only they can tell.
     pub awaits_probes: bool,
@@ -176,6 +178,7 @@ pub(super) fn estimate(phase: &mut Phase, situation: &Situation, target_slowdown
         aggressor: blamed.map(|neighbour| neighbour.busiest.owner.clone()).filter(|owner| owner.tenant.is_some()),
         suspects: suspects.iter().map(|neighbour| neighbour.busiest.owner.clone()).collect(),
         is_confirmed: confirmation.is_some_and(|excess| excess.value > CONFIRMING_ERRORS * excess.error),
+        is_checked_by_holds: neighbours.iter().any(|neighbour| phase.excess_by_holds(neighbour).is_some()),
         awaits_probes: awaits_probes(phase, &suspects, total, situation),
         target: neighbours.iter().any(|neighbour| neighbour.busiest.holds.is_limited()).then_some(target_slowdown),
         baseline: match &widest {
