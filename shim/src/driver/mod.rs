@@ -124,8 +124,8 @@ pub fn can_name_kernels() -> bool {
 /// Returns the stream that this thread means by a handle. In a per-thread twin, 0 means the thread's own.
 pub fn stream_of(handle: Handle, is_per_thread: bool) -> Stream {
     match (handle, is_per_thread) {
-        (STREAM_PER_THREAD, _) | (0, true) => Stream::PerThread(thread::current()),
-        (STREAM_LEGACY, _) | (0, false) => Stream::Legacy,
+        (STREAM_PER_THREAD, _) | (0, true) => Stream::PerThread { owner: thread::current(), handle },
+        (STREAM_LEGACY, _) | (0, false) => Stream::Legacy { handle },
         _ => Stream::Created(handle),
     }
 }
@@ -133,10 +133,11 @@ pub fn stream_of(handle: Handle, is_per_thread: bool) -> Stream {
 /// Picks a function or its per-thread twin, and the handle to give it, unless this thread cannot name the stream.
 fn on_stream<Function>(stream: Stream, plain: Function, twin: Function) -> Option<(Function, Handle)> {
     match stream {
-        Stream::Legacy => Some((plain, 0)),
-        Stream::Created(handle) => Some((plain, handle)),
-        Stream::PerThread(owner) if owner == thread::current() => Some((twin, 0)),
-        Stream::PerThread(_) | Stream::Destroyed => None,
+        Stream::Legacy { handle } | Stream::Created(handle) => Some((plain, handle)),
+        Stream::PerThread { owner, handle } if owner == thread::current() => {
+            Some((if handle == 0 { twin } else { plain }, handle))
+        }
+        Stream::PerThread { .. } | Stream::Destroyed => None,
     }
 }
 
@@ -227,5 +228,22 @@ impl Event {
             Answer::Done => Ok(((f64::from(time_ms) * MILLISECOND as f64) as u64).max(1)),
             other => Err(other),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_driver_is_asked_with_the_handle_that_the_program_used() {
+        for handle in 0..4 {
+            assert_eq!(on_stream(stream_of(handle, false), "plain", "twin"), Some(("plain", handle)));
+            let function = if handle == 0 { "twin" } else { "plain" };
+            assert_eq!(on_stream(stream_of(handle, true), "plain", "twin"), Some((function, handle)));
+        }
+        assert!(stream_of(0, false).is_same(stream_of(STREAM_LEGACY, true)));
+        assert!(stream_of(0, true).is_same(stream_of(STREAM_PER_THREAD, false)));
+        assert!(!stream_of(0, true).is_same(stream_of(0, false)));
     }
 }

@@ -25,7 +25,7 @@ pub struct Capture {
 impl Capture {
     /// Returns whether this is the capture of what the calling thread means by the stream.
     fn is_of(&self, stream: Stream, context: Handle) -> bool {
-        self.stream == stream && (matches!(stream, Stream::Created(_)) || self.context == context)
+        self.stream.is_same(stream) && (matches!(stream, Stream::Created(_)) || self.context == context)
     }
 }
 

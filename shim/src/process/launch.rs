@@ -71,7 +71,7 @@ pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
     state.pages.count_launch(bucket);
     let is_first = state.pages.launches() == 1;
     let may_have_blocked = is_alone && ended_ns.saturating_sub(began_ns) >= blocking_threshold_ns(&state);
-    let needs_marker = matches!(stream, Stream::PerThread(_)) && state.markers.afford(ended_ns);
+    let needs_marker = matches!(stream, Stream::PerThread { .. }) && state.markers.afford(ended_ns);
     drop(state);
 
     if needs_marker && let Some(permit) = Permit::take() {

@@ -25,6 +25,7 @@ impl Awaited {
     fn covers(self, id: StreamId, context: Handle) -> bool {
         match self {
             Awaited::Stream(stream @ Stream::Created(_)) => id.stream == stream,
+            Awaited::Stream(stream) if !driver::can_query() => id.context == context && id.stream.is_same(stream),
             Awaited::Stream(stream) => id == StreamId { context, stream },
             Awaited::Context(0) => id.context == context,
             Awaited::Context(other) => id.context == other || id.context == 0,
@@ -34,7 +35,7 @@ impl Awaited {
 
     /// Returns whether the wait may cover streams that it does not name.
     fn is_wide(self) -> bool {
-        matches!(self, Awaited::Event | Awaited::Stream(Stream::Legacy))
+        matches!(self, Awaited::Event | Awaited::Stream(Stream::Legacy { .. }))
     }
 }
 

@@ -32,13 +32,30 @@ const IGNORED_NS: u64 = 10 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stream {
-    Legacy,
-    /// The default stream of this thread, which no other thread can name.
-    PerThread(usize),
+    /// A default stream has two handles. The driver is given the one that the program used.
+    Legacy {
+        handle: usize,
+    },
+    /// The default stream of a thread, which no other thread can name.
+    PerThread {
+        owner: usize,
+        handle: usize,
+    },
     Created(usize),
     /// A stream whose handle is gone. Its work still runs.
     #[default]
     Destroyed,
+}
+
+impl Stream {
+    /// Returns whether the two are the same stream, by whichever handles.
+    pub fn is_same(self, other: Stream) -> bool {
+        match (self, other) {
+            (Stream::Legacy { .. }, Stream::Legacy { .. }) => true,
+            (Stream::PerThread { owner, .. }, Stream::PerThread { owner: other_owner, .. }) => owner == other_owner,
+            _ => self == other,
+        }
+    }
 }
 
 /// A stream, and the context in which it was launched on. The context is 0 if the driver cannot say.
