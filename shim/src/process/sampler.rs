@@ -26,6 +26,8 @@ const IDLE_AFTER_NS: u64 = 2 * SECOND;
 const ACTIVE_SLEEP_NS: u64 = PRESENCE_LEAD_NS / 3;
 /// Work that cannot be asked after is taken for done when it has shown no sign for this long.
 const PRESUMED_DONE_NS: u64 = SECOND;
+/// The thread looks at most this often whether it has outlived the program's threads.
+const ROLL_CALL_NS: u64 = 200 * MILLISECOND;
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 static WAKE_UPS: AtomicU32 = AtomicU32::new(0);
@@ -83,9 +85,17 @@ extern "C" fn run(_: usize) -> usize {
     thread::set_name(c"gpuledger-shim");
     let Some(path) = socket_path() else { return 0 };
     let mut chores_ns = 0;
+    let mut roll_call_ns = 0;
     loop {
         let wake_ups = WAKE_UPS.load(SeqCst);
         let began_ns = now_ns();
+        if began_ns >= roll_call_ns {
+            // The C library ends the process when its last thread returns.
+            if thread::is_last() {
+                return 0;
+            }
+            roll_call_ns = began_ns + ROLL_CALL_NS;
+        }
         if began_ns >= chores_ns
             && let Some(_permit) = Permit::take()
         {

@@ -18,6 +18,7 @@ use crate::units::SECOND;
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("the CUDA shim is written for Linux on x86-64 and AArch64");
 
+const AT_FDCWD: isize = -100;
 const CLOCK_BOOTTIME: c_int = 7;
 const FUTEX_WAIT_PRIVATE: usize = 128;
 const FUTEX_WAKE_PRIVATE: usize = 129;
@@ -44,8 +45,10 @@ impl Call {
     const MEMFD_CREATE: Call = Call(319, 279);
     const MMAP: Call = Call(9, 222);
     const MUNMAP: Call = Call(11, 215);
+    const NEWFSTATAT: Call = Call(262, 79);
     const OPENAT: Call = Call(257, 56);
     const PRCTL: Call = Call(157, 167);
+    const READLINKAT: Call = Call(267, 78);
     const RECVMSG: Call = Call(47, 212);
     const SENDMSG: Call = Call(46, 211);
     const SOCKET: Call = Call(41, 198);

@@ -5,14 +5,13 @@ use core::ffi::{CStr, c_int};
 use gpuledger_shim_pages::messages::{self, Message};
 
 use super::descriptor::Descriptor;
-use super::{Call, c_string};
+use super::{AT_FDCWD, Call, c_string};
 
 const AF_UNIX: u16 = 1;
 const SOCK_SEQPACKET: usize = 5;
 const O_NONBLOCK: usize = 0o4000;
 const O_CLOEXEC: usize = 0o2000000;
 const O_PATH: usize = 0o10000000;
-const AT_FDCWD: isize = -100;
 const SOL_SOCKET: c_int = 1;
 const SCM_RIGHTS: c_int = 1;
 const MSG_NOSIGNAL: usize = 0x4000;

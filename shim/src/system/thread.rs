@@ -4,8 +4,9 @@ use core::ffi::{CStr, c_int, c_uint};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Call;
+use super::{AT_FDCWD, Call};
 
+const ENOENT: c_int = 2;
 const SIG_SETMASK: c_int = 2;
 const PR_SET_NAME: usize = 15;
 /// This is less than a huge page, which the kernel could otherwise put under the stack.
@@ -83,6 +84,23 @@ pub fn spawn(body: Body) -> bool {
 
     pthread_sigmask(SIG_SETMASK, &before, None);
     has_started
+}
+
+/// Returns whether all other threads have ended. It opens no file, whose number the program could be counting on.
+pub fn is_last() -> bool {
+    /// The folder of threads has two links, and one for each thread. A main thread that has ended still counts.
+    const LINKS_OF_TWO_THREADS: u64 = 4;
+    let mut words = [0_u64; 18];
+    let (folder, buffer) = (AT_FDCWD as usize, words.as_mut_ptr() as usize);
+    // SAFETY: The path is a C string, and the buffer is as large as `struct stat` on either architecture.
+    let status = unsafe { Call::NEWFSTATAT.make([folder, c"/proc/self/task".as_ptr() as usize, buffer]) };
+    let links = if cfg!(target_arch = "x86_64") { words[2] } else { words[2] >> 32 };
+    if status.is_err() || links > LINKS_OF_TWO_THREADS {
+        return false;
+    }
+    // This link leads nowhere once the main thread has ended.
+    // SAFETY: The path is a C string, and at most one byte is written.
+    unsafe { Call::READLINKAT.make([folder, c"/proc/self/exe".as_ptr() as usize, buffer, 1]) == Err(ENOENT) }
 }
 
 pub fn set_name(name: &CStr) {
