@@ -7,12 +7,7 @@ use super::device::{Device, State};
 use crate::driver::permit::Permit;
 use crate::driver::{self, Answer, Event, Handle};
 use crate::system::now_ns;
-use crate::units::MICROSECOND;
 use crate::work::{End, Queue, SLOTS, Slots, Stream};
-
-/// Launches record markers at this mean interval at most, so that these cost little, and this many in a row.
-const MARKER_INTERVAL_NS: u64 = 200 * MICROSECOND;
-const MARKERS_IN_A_ROW: u64 = 64;
 
 /// Who asks.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,20 +30,9 @@ struct Marker {
 pub struct Markers {
     /// An event is destroyed only during a pause, since any thread with a permit may be asking after it.
     of_slots: [Option<Marker>; SLOTS],
-    /// Each marker that a launch records moves this time on, and it may not run far ahead of the clock.
-    spent_until_ns: u64,
 }
 
 impl Markers {
-    /// Returns whether a launch can afford to record a marker now.
-    pub fn afford(&mut self, now_ns: u64) -> bool {
-        let can_afford = self.spent_until_ns < now_ns + MARKERS_IN_A_ROW * MARKER_INTERVAL_NS;
-        if can_afford {
-            self.spent_until_ns = self.spent_until_ns.max(now_ns) + MARKER_INTERVAL_NS;
-        }
-        can_afford
-    }
-
     pub fn into_events(self) -> impl Iterator<Item = Event> {
         self.of_slots.into_iter().flatten().map(|marker| marker.event)
     }

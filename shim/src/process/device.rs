@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use gpuledger_shim_pages::counters::flags;
 
 use super::ask::Markers;
+use super::budget::Budget;
 use super::link::{self, Link};
 use super::pages::{ForeignPages, OwnPages};
 use super::sampler::{self, Schedule};
@@ -41,6 +42,9 @@ pub struct State {
     pub foreign: ForeignPages,
     pub work: Work,
     pub markers: Markers,
+    pub marker_budget: Budget,
+    /// This is for asking whether a short launch has blocked.
+    pub query_budget: Budget,
     pub timer: Timer,
     pub schedule: Schedule,
     /// The number of threads that are in a wait.
@@ -124,6 +128,8 @@ fn create(ordinal: Option<c_int>, uuid: [u8; 16]) -> Option<()> {
         foreign: ForeignPages::default(),
         work: Work::default(),
         markers: Markers::default(),
+        marker_budget: Budget::default(),
+        query_budget: Budget::default(),
         timer: Timer::default(),
         schedule: Schedule::default(),
         waiters: 0,

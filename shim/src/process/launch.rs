@@ -70,8 +70,12 @@ pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
     }
     state.pages.count_launch(bucket);
     let is_first = state.pages.launches() == 1;
-    let may_have_blocked = is_alone && ended_ns.saturating_sub(began_ns) >= blocking_threshold_ns(&state);
-    let needs_marker = matches!(stream, Stream::PerThread { .. }) && state.markers.afford(ended_ns);
+    let call_ns = ended_ns.saturating_sub(began_ns);
+    // Kernels that end at once look like launches that block, and would have every launch ask.
+    let may_have_blocked = is_alone
+        && call_ns >= blocking_threshold_ns(&state)
+        && (call_ns >= SLOW_LAUNCH_NS || !driver::can_query() || state.query_budget.afford(ended_ns));
+    let needs_marker = matches!(stream, Stream::PerThread { .. }) && state.marker_budget.afford(ended_ns);
     drop(state);
 
     if needs_marker && let Some(permit) = Permit::take() {

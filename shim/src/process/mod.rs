@@ -4,6 +4,7 @@
 //! [`Permit`](crate::driver::permit::Permit), which is taken before the handles are read from that state.
 
 mod ask;
+mod budget;
 pub mod capture;
 mod device;
 pub mod kernels;
