@@ -87,7 +87,7 @@ fn ask_one(device: &Device, slot: usize, asker: Asker) -> Option<bool> {
 /// A thread that waits knows the end exactly, so it is given until the next tick to say so.
 fn finish_unless_awaited(state: &mut State, slot: usize, version: u64, now_ns: u64) {
     let seen_idle = core::mem::replace(&mut state.work.queue_mut(slot).seen_idle, version);
-    if state.waiters == 0 || seen_idle == version {
+    if state.work.waiters == 0 || seen_idle == version {
         state.work.finish(slot, version, End::Unseen, now_ns);
     }
 }

@@ -47,8 +47,6 @@ pub struct State {
     pub query_budget: Budget,
     pub timer: Timer,
     pub schedule: Schedule,
-    /// The number of threads that are in a wait.
-    pub waiters: u32,
     /// Whether the last slow launch came back with its work done, as it does where launches block.
     pub do_launches_block: bool,
     /// When the latest launch began, and how many in a row have come too quickly for any to have blocked.
@@ -126,13 +124,12 @@ fn create(ordinal: Option<c_int>, uuid: [u8; 16]) -> Option<()> {
     let mut state = State {
         pages,
         foreign: ForeignPages::default(),
-        work: Work::default(),
+        work: Work::new(driver::can_query()),
         markers: Markers::default(),
         marker_budget: Budget::default(),
         query_budget: Budget::default(),
         timer: Timer::default(),
         schedule: Schedule::default(),
-        waiters: 0,
         do_launches_block: true,
         launched_ns: 0,
         quick_launches: 0,

@@ -68,6 +68,9 @@ pub fn run(launch: Launch, stream: Stream, forward: Forward) -> Status {
         state.show_presence(ended_ns);
         return status;
     }
+    if !driver::can_query() {
+        state.work.charge_launch(bucket, began_ns..ended_ns);
+    }
     state.pages.count_launch(bucket);
     let is_first = state.pages.launches() == 1;
     let call_ns = ended_ns.saturating_sub(began_ns);

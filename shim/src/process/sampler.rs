@@ -154,7 +154,7 @@ fn tick(device: &Device) {
     let timing = timer::collect(device, now_ns);
 
     let mut state = device.state.lock();
-    let is_awaited = state.waiters > 0;
+    let is_awaited = state.work.waiters > 0;
     if answer.is_none() && !is_awaited && now_ns >= state.work.seen_busy_ns + PRESUMED_DONE_NS {
         let version = state.work.version;
         for slot in outstanding.iter() {

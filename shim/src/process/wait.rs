@@ -65,7 +65,7 @@ pub fn run(awaited: Awaited, forward: Forward) -> Status {
     let named = state.work.select(|id| awaited.covers(id, context));
     let is_vague = named.is_empty() || awaited.is_wide();
     let concerned = if is_vague { state.work.outstanding } else { named };
-    state.waiters += 1;
+    state.work.waiters += 1;
     drop(state);
 
     let was_busy = ask(device, concerned, Asker::Program { context, end: End::Unseen }).filter(|_| had_work);
@@ -78,6 +78,9 @@ pub fn run(awaited: Awaited, forward: Forward) -> Status {
     let mut state = device.state.lock();
     if status == SUCCESS {
         let done = if awaited.is_wide() && !driver::can_query() { concerned } else { named };
+        if !driver::can_query() {
+            state.work.charge_wait(done, began_ns..ended_ns, has_blocked);
+        }
         for slot in done.iter() {
             state.work.finish(slot, version, end, ended_ns);
         }
@@ -90,14 +93,14 @@ pub fn run(awaited: Awaited, forward: Forward) -> Status {
         state = device.state.lock();
     }
 
-    state.waiters -= 1;
+    state.work.waiters -= 1;
     state.show_presence(ended_ns);
     if has_blocked && status == SUCCESS {
         if !had_work {
             state.work.end_late_wait(began_ns, ended_ns);
         }
         state.work.end_burst(began_ns, ended_ns);
-    } else if state.work.outstanding.is_empty() && state.waiters == 0 {
+    } else if state.work.outstanding.is_empty() && state.work.waiters == 0 {
         state.work.bursts.abandon();
     }
     status

@@ -20,6 +20,8 @@ pub struct Account {
     busy_since_ns: u64,
     charged_ns: u64,
     charged_until_ns: u64,
+    /// When the work that was paid for in advance should end.
+    pub prepaid_until_ns: u64,
     /// A span in which launches are known to be free, which spares most of them the divisions.
     free_ns: Range<u64>,
 }
@@ -77,7 +79,9 @@ impl Account {
 
     /// Charges a stream's batch. Time in which several streams had work is charged once.
     pub fn charge(&mut self, span_ns: Range<u64>, is_device_idle: bool) {
-        let Some(limit) = &self.limit else { return };
+        if self.limit.is_none() {
+            return;
+        }
         if span_ns.start < self.opened_ns {
             return self.forgive(span_ns.end);
         }
@@ -85,13 +89,42 @@ impl Account {
         let end_ns = span_ns.end.max(self.charged_until_ns);
         let amount_ns = if is_device_idle {
             // This makes up for what was missed where a short batch ended within a long one.
-            end_ns.saturating_sub(self.busy_since_ns).saturating_sub(self.charged_ns)
+            self.uncharged_ns(end_ns)
         } else {
             end_ns.saturating_sub(span_ns.start.max(self.charged_until_ns))
         };
-        self.free_ns = 0..0;
+        self.settle(amount_ns, end_ns);
+    }
+
+    /// Charges a call that has blocked on work which was outstanding from `since_ns`. Calls that overlap count once.
+    pub fn charge_call(&mut self, since_ns: u64, call_ns: Range<u64>) {
+        if call_ns.start < self.opened_ns {
+            return self.forgive(call_ns.end);
+        }
+        self.settle(self.uncharged_ns(call_ns.end).min(call_ns.end.saturating_sub(since_ns)), call_ns.end);
+    }
+
+    /// Charges work that has yet to run.
+    pub fn prepay(&mut self, amount_ns: u64, now_ns: u64) {
+        if self.limit.is_some() {
+            self.prepaid_until_ns = self.prepaid_until_ns.max(now_ns) + amount_ns;
+            self.add_debt(amount_ns, now_ns);
+        }
+    }
+
+    fn uncharged_ns(&self, end_ns: u64) -> u64 {
+        end_ns.saturating_sub(self.busy_since_ns).saturating_sub(self.charged_ns)
+    }
+
+    fn settle(&mut self, amount_ns: u64, end_ns: u64) {
         self.charged_ns += amount_ns;
-        self.charged_until_ns = end_ns;
+        self.charged_until_ns = self.charged_until_ns.max(end_ns);
+        self.add_debt(amount_ns.min(end_ns.saturating_sub(self.prepaid_until_ns)), end_ns);
+    }
+
+    fn add_debt(&mut self, amount_ns: u64, end_ns: u64) {
+        let Some(limit) = &self.limit else { return };
+        self.free_ns = 0..0;
         // One debt never holds more than one launch for the longest time that is allowed.
         self.paid_at = (self.paid_at + amount_ns).min(open_time(limit, end_ns + MAX_WAIT_NS));
     }

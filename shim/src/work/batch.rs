@@ -13,7 +13,7 @@ const OVERTAKE_NS: u64 = 2 * MILLISECOND;
 /// A stalled stream that is done this soon after the shim gave way was waiting for the shim.
 const RELEASED_NS: u64 = 100 * MILLISECOND;
 /// A launch that takes this long behind other work has waited for room in the driver's queue.
-const FULL_QUEUE_NS: u64 = 50 * MICROSECOND;
+pub const FULL_QUEUE_NS: u64 = 50 * MICROSECOND;
 /// Waits for room that are this long, and have this sum, show that a stalled stream does move and is only far behind.
 const LONG_WAIT_NS: u64 = 500 * MICROSECOND;
 const MOVING_NS: u64 = 50 * MILLISECOND;
@@ -33,7 +33,7 @@ pub enum End {
 
 #[derive(Clone, Copy, Default)]
 pub struct Batch {
-    since_ns: u64,
+    pub since_ns: u64,
     seen_busy_ns: u64,
     pub expected_end_ns: u64,
     accepted: u64,

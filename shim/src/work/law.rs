@@ -92,10 +92,11 @@ impl Work {
         self.account.set_limit(duty_cycle, now_ns);
 
         let gate_hold_ns = self.gate.hold_ns(gate, gate.is_some_and(|limit| were_victims_busy(&limit, 0)), now_ns);
-        let hold_ns = gate_hold_ns.or_else(|| self.account.hold_ns(now_ns));
+        let hold_ns = gate_hold_ns.or_else(|| self.account.hold_ns(now_ns).filter(|_| !self.prices.want_launch()));
         if let Some(hold_ns) = hold_ns.or_else(|| self.probe_hold_ns(order, request, now_ns)) {
             if !request.can_ask {
                 self.bursts.abandon();
+                self.prices.note_hold();
             }
             return Verdict::Hold(hold_ns.min(self.poll_ns(request, now_ns)));
         }

@@ -6,17 +6,21 @@
 
 mod account;
 mod batch;
+mod blind;
 mod bursts;
 mod costs;
 mod law;
+mod streams;
 #[cfg(test)]
 mod tests;
 
 pub use self::batch::End;
 pub use self::law::{Request, Verdict};
+pub use self::streams::{Slots, Stream, StreamId};
 
 use self::account::Account;
 use self::batch::Batch;
+use self::blind::Prices;
 use self::bursts::{Bursts, Holds};
 use self::costs::Costs;
 use self::law::Gate;
@@ -29,67 +33,6 @@ const UNBOUNDED_NS: u64 = 30 * SECOND;
 /// A stream that is overtaken this often in a row seems to wait for the others, so for a while they do not wait for it.
 const MAX_OVERTAKES: u32 = 3;
 const IGNORED_NS: u64 = 10 * SECOND;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stream {
-    /// A default stream has two handles. The driver is given the one that the program used.
-    Legacy {
-        handle: usize,
-    },
-    /// The default stream of a thread, which no other thread can name.
-    PerThread {
-        owner: usize,
-        handle: usize,
-    },
-    Created(usize),
-    /// A stream whose handle is gone. Its work still runs.
-    #[default]
-    Destroyed,
-}
-
-impl Stream {
-    /// Returns whether the two are the same stream, by whichever handles.
-    pub fn is_same(self, other: Stream) -> bool {
-        match (self, other) {
-            (Stream::Legacy { .. }, Stream::Legacy { .. }) => true,
-            (Stream::PerThread { owner, .. }, Stream::PerThread { owner: other_owner, .. }) => owner == other_owner,
-            _ => self == other,
-        }
-    }
-}
-
-/// A stream, and the context in which it was launched on. The context is 0 if the driver cannot say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StreamId {
-    pub context: usize,
-    pub stream: Stream,
-}
-
-/// A set of slots.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Slots(u32);
-
-impl Slots {
-    pub fn only(slot: usize) -> Slots {
-        Slots(1 << (slot % SLOTS))
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn contains(self, slot: usize) -> bool {
-        self.0 & Slots::only(slot).0 != 0
-    }
-
-    pub fn iter(mut self) -> impl Iterator<Item = usize> {
-        core::iter::from_fn(move || {
-            let slot = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
-            self.0 &= self.0 - 1;
-            Some(slot)
-        })
-    }
-}
 
 /// One stream that is followed.
 #[derive(Clone, Copy, Default)]
@@ -128,6 +71,12 @@ pub struct Work {
     last_slot: usize,
     /// The last time at which a launch returned or work was seen outstanding.
     pub seen_busy_ns: u64,
+    /// The number of threads that are in a wait.
+    pub waiters: u32,
+    /// Whether the driver has no way at all to say if work is done.
+    is_blind: bool,
+    has_wait_blocked: bool,
+    prices: Prices,
     pub bursts: Bursts,
     pub holds: Holds,
     /// Whether an order makes it worth learning what launches cost.
@@ -140,6 +89,10 @@ pub struct Work {
 }
 
 impl Work {
+    pub fn new(can_query: bool) -> Work {
+        Work { is_blind: !can_query, ..Work::default() }
+    }
+
     pub fn queue(&self, slot: usize) -> &Queue {
         &self.queues[slot % SLOTS]
     }
@@ -160,7 +113,10 @@ impl Work {
         let slot = self.slot_for(id, now_ns);
         if self.outstanding.is_empty() {
             self.bursts.begin(now_ns);
-            self.account.begin(now_ns);
+            // A thread that still waits shows that the device has not been idle.
+            if !(self.is_blind && self.waiters > 0) {
+                self.account.begin(now_ns);
+            }
         }
         if !self.outstanding.contains(slot) {
             self.outstanding.0 |= Slots::only(slot).0;
@@ -231,11 +187,17 @@ impl Work {
         if end != End::Guessed {
             queue.batch.teach(&mut self.costs, span_ns.end);
         }
-        self.account.charge(span_ns, self.outstanding.is_empty());
+        if end != End::Guessed || self.is_guess_charged() {
+            self.account.charge(span_ns, self.outstanding.is_empty());
+        }
     }
 
     /// Ends the batches that ought to be done by now. After a hold, this stands in for a driver that has no queries.
     pub fn finish_overdue(&mut self, now_ns: u64) {
+        // A thread that waits is about to know better.
+        if self.waiters > 0 {
+            return;
+        }
         for slot in self.outstanding.iter() {
             if self.queue(slot).batch.expected_end_ns <= now_ns {
                 self.finish(slot, self.version, End::Guessed, now_ns);
@@ -254,8 +216,6 @@ impl Work {
     pub fn end_late_wait(&mut self, began_ns: u64, now_ns: u64) {
         if self.outstanding.is_empty() {
             self.bursts.extend(now_ns.saturating_sub(began_ns));
-            self.account.begin(began_ns);
-            self.account.charge(began_ns..now_ns, true);
         }
     }
 

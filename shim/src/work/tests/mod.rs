@@ -1,5 +1,6 @@
 //! Runs the pacing law in virtual time, with one thread on a device that records when it was busy.
 
+mod blind;
 mod bursts;
 mod pacing;
 
