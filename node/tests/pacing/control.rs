@@ -157,3 +157,19 @@ fn with_short_windows_each_step_waits_for_a_new_measurement() {
     // A third of the time leaves this victim at the target.
     assert!((25..45).contains(&world.percent("noisy")), "{:?}", world.actions);
 }
+
+#[test]
+fn a_trainer_that_starts_in_the_middle_of_a_window_is_not_taken_for_a_server() {
+    let mut victim = Job::trainer("victim");
+    victim.arrivals = Arrivals::Never;
+    victim.waits = false;
+    let mut world = World::new(ENFORCE, vec![victim]);
+    world.run(14);
+    world.jobs[0].arrivals = Arrivals::AfterGap(8);
+    world.jobs[0].waits = true;
+    world.run(60);
+    world.jobs[0].waits = false;
+    world.jobs.push(Job::trainer("noisy"));
+    world.run(100);
+    assert!((21..50).contains(&world.percent("noisy")), "{:?}", world.actions);
+}

@@ -25,6 +25,8 @@ const MIN_IRREGULARITY: f64 = 0.5;
 const SATURATED: f64 = 0.9;
 /// The vote remembers this many windows.
 const MAX_VOTES: i32 = 12;
+/// This many can come from windows in which a training run began or paused, so saturated windows take them back.
+const DOUBTFUL_VOTES: i32 = 2;
 
 /// The evidence that one phase of a process follows demand.
 #[derive(Default)]
@@ -82,7 +84,8 @@ impl Demand {
         let busy = trace.busy().map(|busy| busy * trace.active_us() / trace.window_us);
         let vote = if is_neighbour_limited || busy > Some(SATURATED) {
             // The few long gaps of a busy server are much alike.
-            by_gaps.filter(|&is_server| is_server)
+            let is_doubtful = !is_neighbour_limited && (1..=DOUBTFUL_VOTES).contains(&self.votes);
+            by_gaps.filter(|&is_server| is_server).or(is_doubtful.then_some(false))
         } else {
             dispersion(trace).map(|index| index > MIN_DISPERSION).or(by_gaps)
         };

@@ -15,6 +15,8 @@ const HOLD_BIAS: f64 = 0.03;
 const BASELINE_DRIFT: f64 = 0.015;
 /// Several neighbours together are taken to leave a workload at least this part of its time.
 const MIN_TIME_LEFT: f64 = 0.1;
+/// One window may show this many times less time with work outstanding than is usual.
+const BUSY_MARGIN: f64 = 1.3;
 /// Holds overrule the history if the two differ by this many standard errors, and by this much more.
 const CONTRADICTION_ERRORS: f64 = 3.5;
 const MIN_CONTRADICTION: f64 = 0.01;
@@ -79,6 +81,13 @@ impl Effect {
         Effect { excess: Estimate { value, error: errors[0].hypot(errors[1]) }, latest: sum(self.latest, other.latest) }
     }
 
+    fn at_most(self, bound: f64) -> Effect {
+        Effect {
+            excess: Estimate { value: self.excess.value.min(bound), ..self.excess },
+            latest: self.latest.min(bound),
+        }
+    }
+
     fn contradicts(self, other: Effect) -> bool {
         let allowed = MIN_CONTRADICTION + CONTRADICTION_ERRORS * self.excess.error.hypot(other.excess.error);
         (self.excess.value - other.excess.value).abs() > allowed
@@ -127,6 +136,13 @@ fn effect_of(phase: &mut Phase, neighbours: &[&Neighbour], situation: &Situation
     Some(by_holds.combine(if is_limited { aged } else { by_history }))
 }
 
+/// Returns the largest excess that neighbours can be causing. A training run loses time only while it has work on the
+/// device, and the few launches of one that seldom has can fall into a hold by chance.
+fn largest_possible(phase: &Phase, situation: &Situation) -> f64 {
+    let busy = situation.trace.busy().filter(|_| !phase.is_server());
+    busy.map_or(f64::INFINITY, |busy| -(1.0 - BUSY_MARGIN * busy).max(0.0).ln())
+}
+
 /// Returns the neighbour to name. One that is not under a limit comes first, since more can be done about it.
 fn aggressor<'a>(effects: &[(&'a Neighbour<'a>, Effect)], total: Effect) -> Option<&'a Neighbour<'a>> {
     let min_excess = MIN_BLAMED_PART * total.excess.value.max(0.0);
@@ -161,6 +177,7 @@ pub(super) fn estimate(phase: &mut Phase, situation: &Situation, target_slowdown
         .collect();
     let together = if neighbours.len() > 1 { effect_of(phase, &neighbours, situation) } else { None };
     let total = together.or_else(|| effects.iter().map(|&(_, effect)| effect).reduce(Effect::plus))?;
+    let total = total.at_most(largest_possible(phase, situation));
 
     let is_of_neighbour = |key: &PeerKey| neighbours.iter().any(|neighbour| neighbour.keys.contains(key));
     let widest = phase.history.compare(phase.metric(), |peers| is_subset(peers, situation.keys, is_of_neighbour));
