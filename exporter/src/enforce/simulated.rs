@@ -88,6 +88,7 @@ impl SimulatedEnforcer {
             mode: Some(status.state),
             open: status.caps.iter().filter_map(|cap| cap.open.clone()).collect(),
             ended: std::mem::take(&mut self.controller.ended),
+            capped: self.controller.capped(),
             notes: decision.notes,
         };
         self.status.lock().set(status, &update.ended);

@@ -189,6 +189,11 @@ impl Controller {
         !self.caps.is_empty()
     }
 
+    /// Returns the keys of the caps and paces that are not those of a dry run.
+    pub fn capped(&self) -> Vec<CapKey> {
+        self.summaries().into_iter().filter(|cap| !cap.dry_run).map(|cap| cap.key).collect()
+    }
+
     pub fn summaries(&self) -> Vec<CapSummary> {
         self.caps.values().map(Cap::summary).chain(self.pacer.summaries()).collect()
     }

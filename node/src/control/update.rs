@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActionRecord, ControlNote};
+use super::{ActionRecord, CapKey, ControlNote};
 
 /// What the control loop does at present, which can be less than its configured mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
@@ -25,6 +25,8 @@ pub struct ControlUpdate {
     pub mode: Option<EffectiveMode>,
     /// The actions that are under way.
     pub open: Vec<ActionRecord>,
+    /// The tenants that are capped or paced, other than in a dry run.
+    pub capped: Vec<CapKey>,
     /// The actions that have ended since the last update.
     pub ended: Vec<ActionRecord>,
     /// Why slowdowns were not acted on.

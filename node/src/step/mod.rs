@@ -212,6 +212,10 @@ impl Node {
         if !self.inventory.devices.is_empty()
             && let Some(update) = self.early_control.take()
         {
+            let capped_on = |gpu: &GpuUuid| {
+                update.capped.iter().filter(|key| key.slice_id.gpu == *gpu).map(|key| key.tenant.clone()).collect()
+            };
+            self.contention.note_caps(capped_on, self.config.control.target_slowdown);
             self.findings.note_control(update, &self.origin);
         }
     }

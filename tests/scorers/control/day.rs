@@ -90,6 +90,8 @@ pub fn run_with_controller(day: &mut MpsDay) -> Vec<JobOutcome> {
             controller.note_placed(&cap.key, CapMechanism::Launcher, None);
         }
         controller.ended.clear();
+        let capped = controller.capped().into_iter().map(|key| key.tenant).collect();
+        detector.note_caps(capped, config.control.target_slowdown);
 
         let outcome = &mut outcomes[day.neighbour_jobs.iter().rposition(|job| job.during.start <= day.at).unwrap_or(0)];
         for restart in &decision.restarts {

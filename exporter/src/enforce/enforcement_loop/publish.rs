@@ -171,6 +171,12 @@ impl EnforcementLoop {
         let mode = Some(if has_yet_to_obey { EffectiveMode::Enforce } else { status.state });
         self.published.lock().set(status, &ended);
         ended.extend(ended_limits);
-        self.link.post_update(ControlUpdate { mode, open, ended, notes: self.notes.clone() });
+        self.link.post_update(ControlUpdate {
+            mode,
+            open,
+            capped: self.controller.capped(),
+            ended,
+            notes: self.notes.clone(),
+        });
     }
 }

@@ -52,6 +52,8 @@ pub struct DeviceDetector {
     /// The uptimes of the window before the one that is being observed.
     last_window: Range<i64>,
     last_id: NeighbourId,
+    capped_tenants: Vec<String>,
+    target_slowdown: f64,
 }
 
 impl TrackedWorkload {
@@ -127,6 +129,12 @@ impl TrackedWorkload {
 }
 
 impl DeviceDetector {
+    /// Notes which tenants are capped here, and the slowdown that caps aim to stay within.
+    pub fn note_caps(&mut self, tenants: Vec<String>, target_slowdown: f64) {
+        self.capped_tenants = tenants;
+        self.target_slowdown = target_slowdown;
+    }
+
     /// Returns the open episodes, each with its victim.
     pub fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
         self.workloads
@@ -195,6 +203,8 @@ impl DeviceDetector {
                 active: &active,
                 memory_threat,
                 reports_pressure,
+                capped_tenants: &self.capped_tenants,
+                target_slowdown: self.target_slowdown,
             };
             ended.extend(victim.observe(around).map(|episode| (resident.clone(), episode)));
         }

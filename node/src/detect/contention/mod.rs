@@ -122,6 +122,13 @@ impl ContentionDetectors {
         resident.launches.as_ref()?.inflation()
     }
 
+    /// Notes which tenants are capped on each device, and the slowdown that caps aim to stay within.
+    pub fn note_caps(&mut self, capped_on: impl Fn(&GpuUuid) -> Vec<String>, target_slowdown: f64) {
+        for (uuid, device) in &mut self.devices {
+            device.detector.note_caps(capped_on(uuid), target_slowdown);
+        }
+    }
+
     fn episodes(&self) -> impl Iterator<Item = (&Resident, &Episode)> {
         self.devices.values().flat_map(|device| device.detector.episodes())
     }

@@ -135,7 +135,7 @@ impl<'a> Exporter<'a> {
         let ended = std::mem::take(&mut self.controller.ended);
         self.actions.extend(open.iter().chain(&ended).map(|record| (record.start, record.action.tenant.clone())));
         let mode = if self.is_dry_run { EffectiveMode::DryRun } else { EffectiveMode::Enforce };
-        ControlUpdate { mode: Some(mode), open, ended, notes: decision.notes }
+        ControlUpdate { mode: Some(mode), open, capped: self.controller.capped(), ended, notes: decision.notes }
     }
 
     fn note_alarms(&mut self, now: f64) {

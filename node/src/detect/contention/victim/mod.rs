@@ -8,6 +8,7 @@
 mod by_launches;
 mod confounder;
 mod exposure;
+mod remainder;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,6 +19,7 @@ use gpuledger_model::finding::contention::{Evidence, Resource};
 
 use self::confounder::Confounder;
 use self::exposure::Exposure;
+use self::remainder::KnownHarm;
 use super::episode::{Episode, EpisodeTracker, Verdict};
 use super::level::{Estimate, Level};
 use super::neighbours::{Event, Neighbour, nearest_of_other_tenants, owners, sole_tenant};
@@ -59,6 +61,7 @@ pub(super) struct Victim {
     pub contention: EpisodeTracker,
     /// Whether a slowdown of the workload has ever been measured.
     was_harmed: bool,
+    known_harm: Option<Box<KnownHarm>>,
     memory: EpisodeTracker,
     starved_input: Confounder,
     cooling_fault: Confounder,
@@ -77,6 +80,9 @@ pub(super) struct Surroundings<'a> {
     pub memory_threat: Option<(Neighbour, f64)>,
     /// Whether pressure on the slice is reported in this workload's name.
     pub reports_pressure: bool,
+    /// The tenants that are capped on the device, and the slowdown that caps aim to stay within.
+    pub capped_tenants: &'a [String],
+    pub target_slowdown: f64,
 }
 
 impl Surroundings<'_> {
@@ -119,6 +125,9 @@ impl Victim {
     pub fn observe(&mut self, mut around: Surroundings) -> impl Iterator<Item = Episode> + use<> {
         let resident = around.resident;
         self.update_exposure(&around);
+        if around.event.as_ref().is_some_and(|event| event.victim_changed) {
+            self.known_harm = None;
+        }
         if resident.pace.is_some() {
             self.estimator.get_or_insert_default().observe(resident, around.event.take(), around.active);
         }
@@ -143,7 +152,11 @@ impl Victim {
     fn observe_contention(&mut self, around: &Surroundings) -> Option<Episode> {
         // No loss is measured of a workload that does no work, or whose pace is not known.
         let by_progress = if around.working != Some(false) && self.estimator().is_current(around.during) {
-            self.measured_verdict(around).or_else(|| self.uncertain_verdict(around))
+            let measured = self.remainder_verdict(around).or_else(|| self.measured_verdict(around));
+            if let Some(verdict) = &measured {
+                self.known_harm = Some(Box::new(KnownHarm { verdict: verdict.clone(), seen_ms: around.during.end }));
+            }
+            measured.or_else(|| self.uncertain_verdict(around))
         } else {
             self.unmeasured_until_ms = around.during.end;
             None
