@@ -19,6 +19,8 @@ use gpuledger_simulator::kernels::{self, Gauges, Limit, LimitKind, Order, Report
 use crate::VICTIM;
 
 const DEVICE: &str = "00000000-aaaa-4bbb-8ccc-dddddddddddd";
+/// The configuration accepts no lower target.
+const MIN_LATENCY_TARGET_MS: f64 = 10.0;
 const FIRST_UID: usize = 2_000;
 const FIRST_PID: usize = 1_000;
 const MPS_SERVER: ProcessId = ProcessId { start_ticks: Some(1), pid: 900 };
@@ -38,7 +40,7 @@ pub fn config(scenario: &Scenario, is_dry_run: bool) -> Config {
         }
         text += "priority = 'protected'\n";
         if let Some(seconds) = scenario.jobs[VICTIM].latency_target_seconds() {
-            text += &format!("latency_target = '{}ms'\n", (seconds * 1e3).ceil());
+            text += &format!("latency_target = '{}ms'\n", (seconds * 1e3).ceil().max(MIN_LATENCY_TARGET_MS));
         }
     }
     Config::parse(&text).expect("the configuration is valid")
