@@ -118,7 +118,7 @@ fn an_archive_that_was_shared_with_a_group_stays_shared() {
 }
 
 #[test]
-fn an_exporters_state_is_private_except_for_the_path_to_its_launch_socket() {
+fn an_exporters_state_is_private_except_for_the_path_to_its_launch_sockets() {
     let (rig, _) = busy_node(1, "300ms");
     make_folder(&rig.path("state"));
     make_folder(&rig.path("state/spool"));
@@ -128,7 +128,7 @@ fn an_exporters_state_is_private_except_for_the_path_to_its_launch_socket() {
     assert!(list_tree(&rig.path("state/spool")).len() > 3);
     assert_eq!(
         exposed(&rig.path("state")),
-        ["state", "state/launch", "state/launch/launch.sock"].map(|name| rig.path(name))
+        ["state", "state/launch", "state/launch/launch.sock", "state/launch/shim.sock"].map(|name| rig.path(name))
     );
 }
 

@@ -2,7 +2,7 @@
 
 use gpuledger_model::ids::GpuUuid;
 use gpuledger_node::bench::START;
-use gpuledger_node::control::{CapKey, ManualCap, SliceId};
+use gpuledger_node::control::{CapKey, ManualCap, PaceKind, SliceId};
 
 use crate::job::{Arrivals, Job};
 use crate::world::{ENFORCE, World};
@@ -172,4 +172,13 @@ fn a_trainer_that_starts_in_the_middle_of_a_window_is_not_taken_for_a_server() {
     world.jobs.push(Job::trainer("noisy"));
     world.run(100);
     assert!((21..50).contains(&world.percent("noisy")), "{:?}", world.actions);
+}
+
+#[test]
+fn a_server_with_few_requests_in_a_window_gets_a_gate_too() {
+    let mut world = World::new(&format!("[detect]\nwindow = '1s'\n{ENFORCE}"), vec![Job::server("victim")]);
+    world.run(7);
+    world.jobs.push(Job::trainer("noisy"));
+    world.run(40);
+    assert_eq!(world.jobs[1].order.as_ref().unwrap().limit.as_ref().unwrap().kind, PaceKind::Gate);
 }

@@ -64,7 +64,9 @@ fn crash_at(wanted: &str) {
     eventually("the ledger to have both", || {
         let listed = run(&mut node.rig.gpuledger(&["control", "--format", "json"])).json();
         let actions = listed["actions"].as_array()?.iter().map(|row| &row["action"]);
-        let finished: Vec<&Value> = actions.filter(|action| action["outcome"].is_string()).collect();
+        // The time for which a job ran under the limit is a record of its own, and no step of the cap.
+        let steps = actions.filter(|action| action["step"] != "limited");
+        let finished: Vec<&Value> = steps.filter(|action| action["outcome"].is_string()).collect();
         (recent_actions(&json!({"recent": finished})) == [first, "release interrupted"]).then_some(())
     });
     exporter.stop();

@@ -163,8 +163,10 @@ fn awaits_probes(phase: &Phase, suspects: &[&Neighbour], total: Effect, situatio
             && probes < MAX_AWAITED_PROBES
             && (probes > 0 || situation.shared_windows < MAX_UNPROBED_WINDOWS)
     };
-    let by_holds = suspects.iter().filter_map(|neighbour| effect_of_holds(phase, neighbour)).reduce(Effect::plus);
-    let is_borne_out = by_holds.is_some_and(|effect| effect.excess.lower_bound() > BORNE_OUT_PART * total.excess.value);
+    let effects = || suspects.iter().filter_map(|neighbour| effect_of_holds(phase, neighbour));
+    let mut singly_and_together = effects().chain(effects().reduce(Effect::plus));
+    let is_borne_out =
+        singly_and_together.any(|effect| effect.excess.lower_bound() > BORNE_OUT_PART * total.excess.value);
     !is_borne_out && suspects.iter().any(is_awaited)
 }
 
