@@ -84,7 +84,8 @@ class Installed(unittest.TestCase):
         install_cuda(self.machine.root, "opt/driver")
         variables = ["LD_LIBRARY_PATH=/opt/driver", "GPULEDGER_CUDA_STAND_IN=/cuda"]
         launcher = ["gpuledger-exporter", "run", "--shim", "--"]
-        outcome = self.machine.attempt("env", *variables, *launcher, "env", "LD_DEBUG=libs", "trainer", "-s", "1")
+        trainer = ["env", "LD_DEBUG=libs", "trainer", "-s", "1", "-k", "20"]
+        outcome = self.machine.attempt("env", *variables, *launcher, *trainer)
         self.assertRegex(outcome.stderr, r"calling init: /tmp/gpuledger-shim-0/\w+/libcuda\.so\.1")
         self.assertEqual((outcome.stdout, launches(self.machine.root)), ("20\n", 20))
 
