@@ -18,7 +18,7 @@ pub(super) struct Migration {
 /// The first migration makes the first released schema from nothing. Earlier versions cannot be opened.
 pub(super) const MIGRATIONS: &[Migration] = &[
     Migration { version: 8, sql: include_str!("migrations/0008_ledger.sql") },
-    Migration { version: 9, sql: include_str!("migrations/0009_imported_jobs.sql") },
+    Migration { version: 9, sql: include_str!("migrations/0009_imports_and_funding.sql") },
 ];
 
 /// Fails unless `migrations` know the schema version `found`.
