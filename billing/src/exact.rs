@@ -59,6 +59,16 @@ pub fn apportion(total: i128, weights: &[i128]) -> Vec<i128> {
     shares
 }
 
+/// Splits a figure with `places` decimal places as [`apportion`] does. A negative one is split as its opposite is, so
+/// that taking a charge back takes back exactly its parts.
+pub fn apportion_decimal(total: Decimal, places: u32, weights: &[Decimal]) -> Vec<Decimal> {
+    let weight_places = weights.iter().map(Decimal::scale).max().unwrap_or(0);
+    let weights: Vec<i128> = weights.iter().map(|&weight| with_places(weight, weight_places).mantissa()).collect();
+    let total = with_places(total, places).mantissa();
+    let shares = apportion(total.abs(), &weights);
+    shares.into_iter().map(|share| Decimal::from_i128_with_scale(share * total.signum(), places)).collect()
+}
+
 /// Returns how many of the ledger's units (part-milliseconds, KiB-milliseconds or millijoules) make one of `unit`.
 pub fn ledger_units_per(unit: RateUnit) -> i128 {
     match unit {

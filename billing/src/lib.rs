@@ -6,8 +6,8 @@
 //!
 //! | Module | Subject |
 //! |---|---|
-//! | `terms` | Which tenant, rate and reservation apply to some usage, and when |
-//! | `pricing` | What the usage costs |
+//! | `terms` | Which tenant, rate, reservation and payer apply to some usage, and when |
+//! | `pricing` | What the usage costs, and each cost centre's part of that |
 //! | `corrections` | Changes to closed months, credits, and changes of currency |
 //! | `statement`, [`explanation`] | The results, whose types are also their JSON form |
 //! | `closing` | Whether a month may close, and the chain of closed months |
@@ -34,11 +34,11 @@ pub use self::closing::{
     review_close,
 };
 pub use self::corrections::{BilledLines, Credit, Reassignment, corrections, exchanges, unsettled_currencies};
-pub use self::exact::{gpu_hours, quotient};
+pub use self::exact::{apportion_decimal, gpu_hours, quotient};
 pub use self::pricing::{BalanceRow, Charge, PricedMonth, assemble, price, tenant_lines};
 pub use self::statement::{
-    Balance, Cause, Closed, Corrected, Correction, Coverage, Fleet, Group, JobLimit, Kind, Line, LineRate,
-    ModelBalance, Operator, OperatorLine, Origin, Pool, STATES, Statement, Status, TenantStatement, TenantTotal,
-    Throttle, short_id,
+    Balance, Cause, Closed, Corrected, Correction, CostCentreTotal, CostShare, Coverage, Fleet, Group, JobLimit, Kind,
+    Line, LineRate, ModelBalance, Operator, OperatorLine, Origin, Payer, Pool, STATES, Statement, Status,
+    TenantStatement, TenantTotal, Throttle, short_id,
 };
 pub use self::terms::{Cell, HourlyUse, Period, Terms, imported_job_tenant};

@@ -23,8 +23,8 @@ pub struct Offer {
 
 /// Prices each profile of `model` at the rates in force at the month's end, or now if the month is still running.
 pub fn offers(terms: &Terms, pools: &[Pool], tenant: &str, cluster: &str, model: &str) -> Vec<Offer> {
-    let last_instant = (terms.range.end + -1).min(terms.now).max(terms.range.start);
-    let discount = terms.config.tenants.terms(tenant).discount;
+    let last_instant = terms.last_instant();
+    let discount = terms.config.tenants.discount(tenant, last_instant);
 
     let mut offers = Vec::new();
     for &(profile, memory_mib) in mig::profiles(model) {

@@ -182,7 +182,7 @@ impl TryFrom<toml::Value> for Percent {
     }
 }
 
-fn unquoted(value: toml::Value) -> String {
+pub(crate) fn unquoted(value: toml::Value) -> String {
     match value {
         toml::Value::String(text) => text,
         other => other.to_string(),

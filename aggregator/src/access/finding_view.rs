@@ -56,7 +56,7 @@ pub fn as_seen_by(viewer: Option<&str>, salt: &str, finding: &Finding, rules: &T
     let Some(viewer) = viewer else {
         return finding.clone();
     };
-    let is_visible = |tenant: &String| rules.is_under(tenant, viewer);
+    let is_visible = |tenant: &String| rules.is_under(tenant, viewer, finding.start);
     let id = Digest::sha256(format!("{salt} {}", finding.id).as_bytes()).to_string()[..16].to_owned();
 
     let kind = finding.kind.parse::<Kind>().ok();

@@ -77,7 +77,8 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
 
     // With --tenant, the files of other tenants are left alone.
     let family_files = tenant.as_ref().map(|name| {
-        let descendants = config.tenants.names().filter(|other| config.tenants.is_under(other, name));
+        let descendants =
+            config.tenants.names().filter(|other| config.tenants.is_under(other, name, statement.end + -1));
         descendants.chain([name.as_str()]).map(file_name).collect::<BTreeSet<_>>()
     });
     let billed_files: BTreeSet<String> = statement.tenants.iter().map(|billed| file_name(&billed.tenant)).collect();

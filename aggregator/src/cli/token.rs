@@ -80,7 +80,9 @@ fn table(tokens: &[Token]) -> String {
 
 /// Describes what a token for `tenant` can see.
 fn describe_scope(tenant: &str, rules: &TenantRules) -> String {
-    let descendants: Vec<&str> = rules.names().filter(|name| *name != tenant && rules.is_under(name, tenant)).collect();
+    let now = SystemTime::now().into();
+    let descendants: Vec<&str> =
+        rules.names().filter(|name| *name != tenant && rules.is_under(name, tenant, now)).collect();
     if !descendants.is_empty() {
         let mut names = descendants[..descendants.len().min(MAX_NAMES_SHOWN)].join(", ");
         if descendants.len() > MAX_NAMES_SHOWN {

@@ -62,7 +62,7 @@ pub(super) fn findings(nodes: &[ReportingNode], config: &Config, now: Timestamp)
 
 /// Adds up the GPUs of each tenant.
 pub(super) fn by_tenant(nodes: &[ReportingNode], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
-    tenant_holdings(&gpu_holdings(nodes, config, now), config)
+    tenant_holdings(&gpu_holdings(nodes, config, now), config, now)
 }
 
 /// Puts each holding into the group of every key that `keys` returns for it.
@@ -143,8 +143,9 @@ fn split_jobs(holdings: &[GpuHolding], now: Timestamp) -> Vec<Finding> {
 }
 
 /// Returns the total of each tenant that is configured or that holds anything.
-fn tenant_holdings(holdings: &[GpuHolding], config: &Config) -> Vec<TenantHolding> {
-    let mut groups = group_by(holdings, |holding| holding.tenant.iter().flat_map(|name| config.tenants.lineage(name)));
+fn tenant_holdings(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> Vec<TenantHolding> {
+    let mut groups =
+        group_by(holdings, |holding| holding.tenant.iter().flat_map(|name| config.tenants.lineage(name, now)));
     for name in config.tenants.names() {
         groups.entry(name).or_default();
     }
@@ -169,7 +170,8 @@ fn to_gpus(parts: u64) -> f64 {
 
 fn over_quota(holdings: &[GpuHolding], config: &Config, now: Timestamp) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for TenantHolding { tenant, with_descendants: gpus, quota, simulated, .. } in tenant_holdings(holdings, config) {
+    for TenantHolding { tenant, with_descendants: gpus, quota, simulated, .. } in tenant_holdings(holdings, config, now)
+    {
         if let Some(quota) = quota
             && gpus > quota
         {

@@ -93,7 +93,7 @@ fn write_statement_views(
             }
         }
         for status in gpuledger_billing::budget_statuses(&statement, terms.config, statement.start, now) {
-            budget_statuses.push((month, terms.config.tenants.policy(&status.tenant).cloned(), status));
+            budget_statuses.push((month, view_sheets::TenantPlace::new(&terms, &status.tenant), status));
         }
         statements.push(statement);
     }

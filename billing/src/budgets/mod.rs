@@ -72,7 +72,7 @@ pub fn budget_statuses(statement: &Statement, config: &Config, since: Timestamp,
             spend,
             forecast: spend.zip(still_to_come).map(|(spend, still_to_come)| spend + still_to_come),
             group_gpu_hours: family.iter().map(|member| member.gpu_hours).sum(),
-            budget: rules.terms(name).budget_minor_units.map(|budget| config.currency.to_decimal(budget)),
+            budget: rules.budget(name, now.min(statement.end + -1)).map(|budget| config.currency.to_decimal(budget)),
             fair_share: fair_shares.get(name).cloned(),
         });
     }
@@ -110,8 +110,7 @@ fn cost_to_come(statement: &Statement, family: &[&TenantTotal], since: Timestamp
 
 /// Works out the share of each tenant that has a `fair_share`.
 fn fair_shares<'a>(statement: &Statement, rules: &'a TenantRules) -> BTreeMap<&'a str, FairShare> {
-    let weights: BTreeMap<&str, u32> =
-        rules.names().filter_map(|name| Some((name, rules.terms(name).fair_share?))).collect();
+    let weights: BTreeMap<&str, u32> = rules.names().filter_map(|name| Some((name, rules.fair_share(name)?))).collect();
     let total_weight: u64 = weights.values().copied().map(u64::from).sum();
 
     // Usage counts once, for the tenant itself or for its nearest ancestor that has a share.

@@ -84,7 +84,14 @@ fn unpriced_usage(statement: &Statement, config: &Config) -> Vec<String> {
 
 /// Where most tenants have a cost centre, a charge that has none is an oversight that finance cannot book.
 fn missing_cost_centres(statement: &Statement, config: &Config) -> Option<String> {
-    let has_centre = |name: &str| config.tenants.policy(name).is_some_and(|policy| policy.cost_centre.is_some());
+    let mut is_funded: BTreeMap<&str, bool> = BTreeMap::new();
+    for tenant in statement.tenants.iter().filter(|tenant| !tenant.lines.is_empty()) {
+        let has_centres = tenant.lines.iter().all(|line| !tenant.payer_of(line).cost_centres.is_empty());
+        is_funded.insert(&tenant.tenant, has_centres);
+    }
+    let has_centre = |name: &str| {
+        is_funded.get(name).copied().unwrap_or_else(|| !config.tenants.funding(name, statement.end + -1).is_empty())
+    };
     let most_have_one = |names: &BTreeSet<&str>| 2 * names.iter().filter(|name| has_centre(name)).count() > names.len();
 
     let charged = statement.tenants.iter().filter(|tenant| tenant.cost != Some(Decimal::ZERO));
@@ -100,7 +107,7 @@ fn missing_cost_centres(statement: &Statement, config: &Config) -> Option<String
     }
     Some(format!(
         "Most tenants have a cost centre, but there is none for {}. Give each a [[tenant]] with a `match` and a \
-         `cost_centre`, or match its workloads to another tenant.",
+         `cost_centre`, or a [[funding]] for the whole month, or match its workloads to another tenant.",
         join_with_and(lacking)
     ))
 }

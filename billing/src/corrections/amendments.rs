@@ -5,7 +5,8 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::statement::{Cause, Corrected, Correction, Line};
+use super::with_payers_of;
+use crate::statement::{Cause, Corrected, Correction, Line, Statement};
 
 /// An operator's order to bill a workload to another tenant for a month.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,8 +46,9 @@ pub struct Credit {
 }
 
 impl Credit {
-    /// Returns the name of the tenant, and the correction that its statement shows.
-    pub fn into_correction(self) -> (String, Correction) {
+    /// Returns the corrections that a statement shows for the credit, each with the name of the tenant. There is one
+    /// for each payer. `closed` is the statement of the credit's month, if that month is closed.
+    pub fn into_corrections(self, closed: Option<&Statement>) -> Vec<(String, Correction)> {
         let correction = Correction {
             corrects: Corrected { month: self.month, line: self.line },
             cause: Cause::Credit,
@@ -54,6 +56,11 @@ impl Credit {
             currency: self.currency,
             line: Line::from_money(self.id, -self.amount),
         };
-        (self.tenant, correction)
+        let billed = closed.and_then(|statement| statement.tenants.iter().find(|billed| billed.tenant == self.tenant));
+        let parts = match billed {
+            Some(billed) => with_payers_of(correction, billed),
+            None => vec![correction],
+        };
+        parts.into_iter().map(|part| (self.tenant.clone(), part)).collect()
     }
 }

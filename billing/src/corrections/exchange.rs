@@ -10,26 +10,34 @@ use gpuledger_model::text::join_with_and;
 use gpuledger_model::time::Month;
 use rust_decimal::Decimal;
 
+use super::payers::{completed_payer, numbered_id};
 use crate::exact::{PRICE_PLACES, ratio};
-use crate::statement::{Cause, Corrected, Correction, Line, Statement, short_id};
+use crate::statement::{Cause, Corrected, Correction, Line, Payer, Statement, short_id};
 
-/// The corrections that are exchanged as one sum: one tenant's, for one month, in one currency.
+/// The corrections that are exchanged as one sum: one tenant's, for one month, in one currency, with one payer.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SumKey<'a> {
     tenant: &'a str,
     corrected_month: Month,
     currency: &'a str,
+    payer: Option<Payer>,
 }
 
 /// Adds up the corrections that are not in `present_currency`, and leaves out the sums that are zero.
 fn foreign_sums<'a>(
     present_currency: &str,
     corrections: impl Iterator<Item = (&'a str, &'a Correction)>,
+    payer_of: impl Fn(&str, &Correction) -> Option<Payer>,
 ) -> BTreeMap<SumKey<'a>, Decimal> {
     let mut sums: BTreeMap<SumKey, Decimal> = BTreeMap::new();
     for (tenant, correction) in corrections {
         if correction.currency != present_currency {
-            let key = SumKey { tenant, corrected_month: correction.corrects.month, currency: &correction.currency };
+            let key = SumKey {
+                tenant,
+                corrected_month: correction.corrects.month,
+                currency: &correction.currency,
+                payer: payer_of(tenant, correction),
+            };
             *sums.entry(key).or_default() += correction.line.cost.unwrap_or_default();
         }
     }
@@ -43,8 +51,14 @@ pub fn exchanges(month: Month, config: &Config, corrections: &[(String, Correcti
     let present = config.currency;
     let corrections = corrections.iter().map(|(tenant, correction)| (tenant.as_str(), correction));
 
+    let payer_of = |tenant: &str, correction: &Correction| {
+        correction.line.payer.is_some().then(|| completed_payer(correction, tenant, config))
+    };
+
     let mut exchanges = Vec::new();
-    for (SumKey { tenant, corrected_month, currency: earlier }, sum) in foreign_sums(present.code(), corrections) {
+    let mut uses_by_id: BTreeMap<String, usize> = BTreeMap::new();
+    for (key, sum) in foreign_sums(present.code(), corrections, payer_of) {
+        let SumKey { tenant, corrected_month, currency: earlier, payer } = key;
         let Some(rate) = config.billing.exchange_rates.get(earlier) else { continue };
         let divisor = 10_i128.pow(sum.scale() + PRICE_PLACES - present.decimals());
         let minor_units = sum.mantissa().signum() * ratio(&[sum.mantissa().abs(), rate.billionths()], &[divisor]);
@@ -52,12 +66,15 @@ pub fn exchanges(month: Month, config: &Config, corrections: &[(String, Correcti
 
         for (currency, cost) in [(earlier, -sum), (present.code(), present.to_decimal(minor_units))] {
             let id = short_id('X', &serde_json::json!([month, tenant, corrected_month, earlier, currency]));
+            let uses = uses_by_id.entry(id.clone()).or_default();
+            let line = Line { payer: payer.clone(), ..Line::from_money(numbered_id(&id, *uses), cost) };
+            *uses += 1;
             let correction = Correction {
                 corrects: Corrected { month: corrected_month, line: None },
                 cause: Cause::Exchange,
                 reason: Some(reason.clone()),
                 currency: currency.to_owned(),
-                line: Line::from_money(id, cost),
+                line,
             };
             exchanges.push((tenant.to_owned(), correction));
         }
@@ -74,7 +91,7 @@ pub fn unsettled_currencies(statement: &Statement) -> Vec<String> {
         .flat_map(|tenant| tenant.corrections.iter().map(|correction| (tenant.tenant.as_str(), correction)));
 
     let mut by_currency: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for (SumKey { tenant, corrected_month, currency }, sum) in foreign_sums(present, corrections) {
+    for (SumKey { tenant, corrected_month, currency, .. }, sum) in foreign_sums(present, corrections, |_, _| None) {
         by_currency.entry(currency).or_default().push(format!("{sum} {currency} for {tenant:?} in {corrected_month}"));
     }
 

@@ -6,6 +6,7 @@
 
 mod amendments;
 mod exchange;
+mod payers;
 
 use std::cmp::Ordering;
 use std::collections::btree_map::Entry;
@@ -17,6 +18,7 @@ use rust_decimal::Decimal;
 
 pub use self::amendments::{Credit, Reassignment};
 pub use self::exchange::{exchanges, unsettled_currencies};
+pub(crate) use self::payers::{completed_payer, with_payers_of};
 use crate::statement::{Cause, Corrected, Correction, Kind, Line, Statement, short_id};
 
 /// What has been billed for a closed month so far: its own lines, plus all the corrections of them.
@@ -51,12 +53,13 @@ impl BilledLines {
             BilledLines { month: statement.month, currency: statement.currency.clone(), lines: BTreeMap::new() };
         for tenant in &statement.tenants {
             for line in &tenant.lines {
-                billed.lines.insert((tenant.tenant.clone(), line.id.clone()), line.clone());
+                billed.lines.insert((tenant.tenant.clone(), line.id.clone()), tenant.with_payer(line));
             }
         }
         for tenant in closed_later.flat_map(|later| &later.tenants) {
             for correction in &tenant.corrections {
-                billed.add(&tenant.tenant, correction);
+                let line = tenant.with_payer(&correction.line);
+                billed.add(&tenant.tenant, &Correction { line, ..correction.clone() });
             }
         }
         billed

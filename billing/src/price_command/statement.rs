@@ -105,7 +105,8 @@ fn aggregator_statement(ledger: &Ledger, usage: &mut LedgerUsage) -> Result<Stat
     });
     for credit in ledger.snapshot.unbilled_credits() {
         if ledger.chain.next_open(credit.month) == ledger.month {
-            carried.push(credit.into_correction());
+            let closed = ledger.closed_statement(credit.month);
+            carried.extend(credit.into_corrections(closed));
         }
     }
     carried.extend(exchanges(ledger.month, terms.config, &carried));

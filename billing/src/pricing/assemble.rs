@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::{Config, RateUnit};
+use gpuledger_model::config::RateUnit;
 use rust_decimal::Decimal;
 
-use super::{PricedMonth, gpu_hours_by_basis, held_time};
-use crate::exact::{QUANTITY_PLACES, gpu_hours, gpu_seconds, known_sum, quantity, with_places};
+use super::{PricedMonth, gpu_hours_by_basis, held_time, split};
+use crate::corrections::{completed_payer, with_payers_of};
+use crate::exact::{gpu_hours, gpu_seconds, known_sum, quantity};
 use crate::statement::{
-    Balance, Correction, Coverage, Fleet, Line, ModelBalance, STATES, Statement, Status, TenantTotal,
+    Balance, Correction, Coverage, Fleet, Line, ModelBalance, Payer, STATES, Statement, Status, TenantTotal,
 };
 use crate::terms::{Cell, Terms};
 
@@ -89,7 +90,7 @@ pub fn assemble(
         imported_gpu_hours: Decimal::ZERO,
         coverage: Coverage { share: covered_share(balances), basis: gpu_hours_by_basis(&held_cells) },
         closed: None,
-        tenants: by_tenant.into_iter().map(|(tenant, parts)| tenant_total(config, tenant, parts)).collect(),
+        tenants: by_tenant.into_iter().map(|(tenant, parts)| tenant_total(terms, tenant, parts)).collect(),
         parents: Vec::new(),
         cost_centres: Vec::new(),
         operator: priced.operator.clone(),
@@ -100,30 +101,38 @@ pub fn assemble(
     statement
 }
 
-fn tenant_total(config: &Config, tenant: String, parts: TenantParts) -> TenantTotal {
+fn tenant_total(terms: &Terms, tenant: String, parts: TenantParts) -> TenantTotal {
     let TenantParts { cells, lines, corrections } = parts;
-    let policy = config.tenants.policy(&tenant);
-
-    // A correction in an earlier currency is left out, since its exchange into this one is a further correction.
-    let in_currency = corrections.iter().filter(|correction| correction.currency == config.currency.code());
-    let charged_lines = lines.iter().chain(in_currency.map(|correction| &correction.line));
-    let cost = known_sum(charged_lines.map(|line| line.cost));
-
-    TenantTotal {
-        parent: policy.and_then(|policy| policy.ancestors.first().cloned()),
-        ancestors: policy.map(|policy| policy.ancestors.clone()).unwrap_or_default(),
-        cost_centre: policy.and_then(|policy| policy.cost_centre.clone()),
+    let config = terms.config;
+    let last_payer = Payer::in_force(&config.tenants, &tenant, terms.last_instant());
+    let mut total = TenantTotal {
+        tenant,
+        parent: last_payer.ancestors.first().cloned(),
+        cost_centre: last_payer.only_cost_centre().cloned(),
+        ancestors: last_payer.ancestors,
         gpu_hours: gpu_hours(held_time(&cells)),
         gpu_seconds: gpu_seconds(held_time(&cells)),
         basis: gpu_hours_by_basis(&cells),
-        cost: cost.map(|cost| with_places(cost, config.currency.decimals())),
-        unpriced_gpu_hours: with_places(lines.iter().map(Line::unpriced_gpu_hours).sum(), QUANTITY_PLACES),
-        tenant,
+        cost: None,
+        unpriced_gpu_hours: Decimal::ZERO,
         lines,
-        corrections,
+        corrections: Vec::new(),
         throttles: Vec::new(),
         limits: Vec::new(),
+    };
+
+    for correction in corrections {
+        // A credit for this very month follows its lines, which were not known until now.
+        let follows_lines = correction.corrects.month == terms.month && correction.line.payer.is_none();
+        let parts = if follows_lines { with_payers_of(correction, &total) } else { vec![correction] };
+        for mut part in parts {
+            part.line.payer = Some(completed_payer(&part, &total.tenant, config));
+            total.corrections.push(part);
+        }
     }
+    split::divide_among_cost_centres(&mut total, terms.month, config.currency.code());
+    total.update_totals(config.currency.code(), config.currency.decimals());
+    total
 }
 
 /// Returns the share of capacity that was neither unattributed nor unobserved, rounded down to six decimal places.

@@ -11,7 +11,7 @@ use gpuledger_model::usage::record::{Basis, Sharing};
 use super::tariff::Tariff;
 use super::{gpu_hours_by_basis, held_time, sum_by_key};
 use crate::exact::{self, PRICE_PLACES, apportion, gpu_hours, gpu_seconds, known_sum, ledger_units_per, ratio};
-use crate::statement::{Kind, Line, LineRate, short_id};
+use crate::statement::{Kind, Line, LineRate, Payer, short_id};
 use crate::terms::Cell;
 
 /// The identity of a line. Usage with the same key is billed on one line, and lines are listed in the keys' order.
@@ -23,6 +23,10 @@ pub struct LineKey {
     pub profile: String,
     pub sharing: Option<Sharing>,
     pub source: PriceSource,
+    /// The start of the line's payer, if the tenant had another one earlier in the month.
+    pub payer_from: Option<Timestamp>,
+    /// The line's discount in millionths, if the tenant began the month with another one.
+    pub later_discount: Option<i128>,
 }
 
 /// The entry of the configuration that prices a line, by its index.
@@ -36,12 +40,17 @@ pub enum PriceSource {
 }
 
 /// The part of a line that lies in one period and one cell.
+#[derive(Clone, Default)]
 pub struct Piece {
     pub period: Timestamp,
     /// The index of the cell. A reservation's fee and a share of idle cost have none.
     pub cell: Option<usize>,
     /// The billed amount in the ledger's units, or `None` if it is unknown.
     pub amount: Option<i128>,
+    /// The held time that a reservation covered.
+    pub reserved_part_ms: i128,
+    /// The reserved time that is not charged because devices were down.
+    pub waived_part_ms: i128,
 }
 
 /// A line before its figures are rounded.
@@ -50,10 +59,8 @@ pub struct Charge {
     pub key: LineKey,
     pub tariff: Option<Tariff>,
     pub pieces: Vec<Piece>,
-    /// The held time that a reservation covered.
-    pub reserved_part_ms: i128,
-    /// The reserved time that is not charged because devices were down.
-    pub waived_part_ms: i128,
+    /// Who pays. Its cost centres have not been given their parts yet.
+    pub payer: Payer,
     /// The cost in minor units, or `None` if the line has no price.
     pub cost: Option<i128>,
 }
@@ -61,12 +68,18 @@ pub struct Charge {
 impl Charge {
     /// Returns the line's id, which stays the same whenever the month is priced again.
     pub fn id(&self, month: Month) -> String {
-        let LineKey { tenant, kind, model, profile, sharing, source } = &self.key;
-        let source = match source {
+        let LineKey { tenant, kind, model, profile, sharing, source, payer_from, later_discount } = &self.key;
+        let mut source = match source {
             PriceSource::Rate(index) => format!("rate {index}"),
             PriceSource::Reservation(index) => format!("reservation {index}"),
             PriceSource::None => String::new(),
         };
+        if let Some(from) = payer_from {
+            source += &format!(" from {}", from.0);
+        }
+        if let Some(discount) = later_discount {
+            source += &format!(" less {discount}");
+        }
         short_id('L', &serde_json::json!([month, tenant, kind, model, profile, sharing, source]))
     }
 
@@ -93,6 +106,11 @@ impl Charge {
         let amounts = self.pieces.iter().filter_map(|piece| Some((self.parts_per_unit(piece, cells), piece.amount?)));
         let by_unit = sum_by_key(amounts);
         known_sum(by_unit.into_iter().map(|(parts, amount)| Some(scaled_to_device(amount, parts))))
+    }
+
+    /// Whether this is usage that a reservation covers in full, which is free even though no rate matches it.
+    pub(super) fn needs_no_rate(&self, cells: &[Cell]) -> bool {
+        self.key.kind == Kind::Usage && self.tariff.is_none() && self.quantity(cells) == Some(0)
     }
 
     /// Returns the cost in minor units if the line has a fixed price. This is the one place where such a cost is rounded.
@@ -139,14 +157,15 @@ impl Charge {
             basis: gpu_hours_by_basis(usage_cells),
             rate: self.tariff.as_ref().map(|tariff| self.line_rate(tariff, cells)),
             cost: self.cost.map(|cost| currency.to_decimal(cost)),
-            reserved_gpu_hours: gpu_hours(self.reserved_part_ms),
-            waived_gpu_hours: gpu_hours(self.waived_part_ms),
+            reserved_gpu_hours: gpu_hours(self.pieces.iter().map(|piece| piece.reserved_part_ms).sum()),
+            waived_gpu_hours: gpu_hours(self.pieces.iter().map(|piece| piece.waived_part_ms).sum()),
             unknown_gpu_hours: gpu_hours(with_unknown_amount),
             active_gpu_hours: known_sum(usage_cells.iter().map(|cell| cell.active)).map(gpu_hours),
             active_basis: distinct(usage_cells.iter().filter_map(|cell| cell.active_basis)),
             activity_unknown_gpu_hours: gpu_hours(with_unknown_activity),
             energy_kwh: energy_mj.map(|energy_mj| exact::quantity(energy_mj, RateUnit::Kwh)),
             energy_basis: distinct(energy_cells.iter().filter_map(|cell| cell.energy_basis)),
+            payer: Some(self.payer.clone()),
         }
     }
 

@@ -75,7 +75,8 @@ fn allocate_for_model(
         if share > 0 {
             let key =
                 LineKey { tenant: tenant.to_owned(), kind: Kind::Idle, model: model.to_owned(), ..LineKey::default() };
-            let pieces = time_by_period.iter().map(|(&period, &time)| Piece { period, cell: None, amount: Some(time) });
+            let pieces =
+                time_by_period.iter().map(|(&period, &time)| Piece { period, amount: Some(time), ..Piece::default() });
             charges.push(Charge { key, pieces: pieces.collect(), cost: Some(share), ..Charge::default() });
         }
     }
@@ -100,7 +101,7 @@ fn price_at_rates(terms: &Terms, cells: &[Cell], idle_cells: &[IdleCell]) -> Vec
         let tariff = rate_index.map(|index| Tariff::from_rate(terms, index, Percent::default()));
         let charge = by_rate.entry(rate_index).or_insert_with(|| Charge { tariff, ..Charge::default() });
         let amount = Some(idle.unpaid_part_ms());
-        charge.pieces.push(Piece { period: idle.cell.period, cell: Some(idle.index), amount });
+        charge.pieces.push(Piece { period: idle.cell.period, cell: Some(idle.index), amount, ..Piece::default() });
     }
     for charge in by_rate.values_mut() {
         // The price that a pool's users pay includes its idle time already.

@@ -6,21 +6,25 @@
 //! 2. The rest of the usage is charged at a burst price or at the first matching rate, less the tenant's discount.
 //! 3. Each pool's monthly cost is divided among its users (`pools`), less what reservations paid (`pool_income`).
 //! 4. Idle capacity is priced, and stays with the operator or is spread over the tenants (`idle`).
+//! 5. A line is cut where its tenant's parent or funding changes (`cut`).
 //!
-//! `assemble` then makes the statement of the charges.
+//! `assemble` then makes the statement of the charges, and divides them among cost centres (`split`).
 
 mod assemble;
 mod charge;
+mod cut;
 mod idle;
 mod pool_income;
 mod pools;
 mod reservations;
+mod split;
 mod tariff;
 
 use std::collections::BTreeMap;
 
 use gpuledger_model::config::{BillBy, Glob, RateUnit};
 use gpuledger_model::money::Percent;
+use gpuledger_model::time::Timestamp;
 use gpuledger_model::usage::record::Basis;
 use rust_decimal::Decimal;
 
@@ -46,45 +50,49 @@ pub struct PricedMonth {
 /// Prices a month. `hours` must be sorted by hour, and is needed only for the cells that a reservation applies to.
 pub fn price(terms: &Terms, periods: &[Period], cells: Vec<Cell>, hours: &[HourlyUse]) -> PricedMonth {
     let reserved = reservations::apply(terms, periods, &cells, hours);
-    let mut charges = usage_charges(terms, &cells, &reserved.covered_by_cell);
-    for (index, fee) in reserved.fees.iter().enumerate() {
-        if !fee.charged_by_period.is_empty() {
-            charges.push(fee_charge(terms, index, fee));
-        }
-    }
+    let usage = cells.iter().enumerate().filter(|(_, cell)| cell.held > 0);
+    let usage = usage.flat_map(|(index, cell)| cell_charges(terms, index, cell, reserved.covered_by_cell[index]));
+    let fees = reserved.fees.iter().enumerate().flat_map(|(index, fee)| fee_charges(terms, index, fee));
+    let mut charges = join_into_lines(usage.chain(fees));
 
     for charge in &mut charges {
-        // Usage that a reservation covers in full needs no rate.
-        let is_free = charge.key.kind == Kind::Usage && charge.tariff.is_none() && charge.quantity(&cells) == Some(0);
-        charge.cost = if is_free { Some(0) } else { charge.cost_at_fixed_price(&cells, terms.config.currency) };
+        let at_fixed_price = charge.cost_at_fixed_price(&cells, terms.config.currency);
+        charge.cost = if charge.needs_no_rate(&cells) { Some(0) } else { at_fixed_price };
     }
     let pools = pools::recover_costs(terms, &cells, &reserved.fees, &mut charges);
     let operator = idle::allocate_cost(terms, &cells, &reserved.covered_by_cell, &pools, &mut charges);
 
     charges.sort_by(|left, right| left.key.cmp(&right.key));
+    let mut charges = cut::by_payer(terms, &cells, &charges);
+    charges.sort_by(|left, right| left.key.cmp(&right.key));
     PricedMonth { cells, charges, operator, pools }
 }
 
-/// Returns one charge for each line of usage, memory and energy. They have no cost yet.
-fn usage_charges(terms: &Terms, cells: &[Cell], covered_by_cell: &[i128]) -> Vec<Charge> {
+/// Joins the charges that have the same key, and returns them in the order of their keys.
+fn join_into_lines(parts: impl Iterator<Item = Charge>) -> Vec<Charge> {
     let mut by_key: BTreeMap<LineKey, Charge> = BTreeMap::new();
-    for (index, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.held > 0) {
-        for mut part in cell_charges(terms, index, cell, covered_by_cell[index]) {
-            if let Some(charge) = by_key.get_mut(&part.key) {
-                charge.pieces.append(&mut part.pieces);
-                charge.reserved_part_ms += part.reserved_part_ms;
-            } else {
-                by_key.insert(part.key.clone(), part);
-            }
+    for mut part in parts {
+        if let Some(charge) = by_key.get_mut(&part.key) {
+            charge.pieces.append(&mut part.pieces);
+        } else {
+            by_key.insert(part.key.clone(), part);
         }
     }
     by_key.into_values().collect()
 }
 
+/// Returns the tenant's discount `at` a time, and what that adds to the key of a line.
+fn discount_at(terms: &Terms, tenant: &str, at: Timestamp) -> (Percent, Option<i128>) {
+    let discount = terms.config.tenants.discount(tenant, at);
+    let has_changed = discount != terms.config.tenants.discount(tenant, terms.range.start);
+    (discount, has_changed.then_some(discount.millionths()))
+}
+
 /// Returns what one cell adds to its tenant's lines: its time, and its memory and energy if those have a price.
 fn cell_charges(terms: &Terms, cell_index: usize, cell: &Cell, covered: i128) -> Vec<Charge> {
     let Some(tenant) = &cell.tenant else { return Vec::new() };
-    let new_charge = |kind, source, tariff, amount| Charge {
+    let (discount, later_discount) = discount_at(terms, tenant, cell.period);
+    let new_charge = |kind, source, tariff: Option<Tariff>, amount, reserved_part_ms| Charge {
         key: LineKey {
             tenant: tenant.clone(),
             kind,
@@ -92,12 +100,19 @@ fn cell_charges(terms: &Terms, cell_index: usize, cell: &Cell, covered: i128) ->
             profile: cell.profile.clone(),
             sharing: cell.sharing,
             source,
+            payer_from: None,
+            later_discount: later_discount.filter(|_| tariff.is_some()),
         },
         tariff,
-        pieces: vec![Piece { period: cell.period, cell: Some(cell_index), amount }],
+        pieces: vec![Piece {
+            period: cell.period,
+            cell: Some(cell_index),
+            amount,
+            reserved_part_ms,
+            waived_part_ms: 0,
+        }],
         ..Charge::default()
     };
-    let discount = terms.config.tenants.terms(tenant).discount;
     let rate_index = terms.rate_for(cell);
 
     let (source, tariff) = match (burst_tariff(terms, cell, discount), rate_index) {
@@ -107,8 +122,7 @@ fn cell_charges(terms: &Terms, cell_index: usize, cell: &Cell, covered: i128) ->
     };
     let time = cell.billed_time(tariff.as_ref().map_or(BillBy::Held, |tariff| tariff.bill_by));
     let uncovered = ratio(&[time, cell.held - covered], &[cell.held]);
-    let usage = Charge { reserved_part_ms: covered, ..new_charge(Kind::Usage, source, tariff, Some(uncovered)) };
-    let mut charges = vec![usage];
+    let mut charges = vec![new_charge(Kind::Usage, source, tariff, Some(uncovered), covered)];
 
     // Memory and energy are charged at the rate's fixed prices, whatever a reservation or a pool does to the time.
     let Some(rate_index) = rate_index else { return charges };
@@ -121,7 +135,7 @@ fn cell_charges(terms: &Terms, cell_index: usize, cell: &Cell, covered: i128) ->
             let for_time = Tariff::from_rate(terms, rate_index, discount);
             let origin = if for_time.origin == Origin::Recovery { Origin::Rate } else { for_time.origin };
             let tariff = Tariff { fixed_price, unit, origin, bill_by: BillBy::Held, ..for_time };
-            charges.push(new_charge(kind, PriceSource::Rate(rate_index), Some(tariff), amount));
+            charges.push(new_charge(kind, PriceSource::Rate(rate_index), Some(tariff), amount, 0));
         }
     }
     charges
@@ -135,26 +149,26 @@ fn burst_tariff(terms: &Terms, cell: &Cell, discount: Percent) -> Option<(usize,
     })
 }
 
-/// Returns the charge for the reservation that has this index.
-fn fee_charge(terms: &Terms, index: usize, fee: &Fee) -> Charge {
+/// Returns what each period adds to the fee of the reservation that has this index.
+fn fee_charges(terms: &Terms, index: usize, fee: &Fee) -> Vec<Charge> {
     let reservation = &terms.config.reservations[index];
-    let discount = terms.config.tenants.terms(&reservation.tenant).discount;
-    let pieces =
-        fee.charged_by_period.iter().map(|(&period, &amount)| Piece { period, cell: None, amount: Some(amount) });
-    Charge {
-        key: LineKey {
-            tenant: reservation.tenant.clone(),
-            kind: Kind::Reservation,
-            model: pattern_text(&reservation.model).to_owned(),
-            source: PriceSource::Reservation(index),
-            ..LineKey::default()
-        },
-        tariff: Some(Tariff::from_reservation(reservation, reservation.price, Origin::Reservation, discount)),
-        pieces: pieces.collect(),
-        reserved_part_ms: fee.used,
-        waived_part_ms: fee.waived,
-        cost: None,
-    }
+    let period_charge = |piece: &Piece| {
+        let (discount, later_discount) = discount_at(terms, &reservation.tenant, piece.period);
+        Charge {
+            key: LineKey {
+                tenant: reservation.tenant.clone(),
+                kind: Kind::Reservation,
+                model: pattern_text(&reservation.model).to_owned(),
+                source: PriceSource::Reservation(index),
+                later_discount,
+                ..LineKey::default()
+            },
+            tariff: Some(Tariff::from_reservation(reservation, reservation.price, Origin::Reservation, discount)),
+            pieces: vec![piece.clone()],
+            ..Charge::default()
+        }
+    };
+    fee.pieces.values().map(period_charge).collect()
 }
 
 /// Returns a pattern as it was written. An absent one matches everything, as `*` does.

@@ -81,7 +81,8 @@ fn reserved_gpus<'a>(reservation: &Reservation, fee: &Fee, cells: &'a [Cell]) ->
 /// Returns the first pool in force that is for some GPUs, unless an earlier fixed price takes all their usage.
 fn first_pool(terms: &Terms, at: Timestamp, is_for_gpus: impl Fn(&Rate) -> bool) -> Option<usize> {
     let index = terms.rates().iter().position(|rate| {
-        let takes_all_usage = rate.priority.is_none() && rate.sharing.is_none() && rate.profile.is_none();
+        let takes_all_usage =
+            rate.tenant.is_none() && rate.priority.is_none() && rate.sharing.is_none() && rate.profile.is_none();
         (is_pool(rate) || takes_all_usage) && at.is_within(rate.from, rate.until) && is_for_gpus(rate)
     })?;
     is_pool(terms.rates()[index]).then_some(index)

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use gpuledger_model::time::{HOUR_MS, Timestamp};
 
+use super::charge::Piece;
 use crate::exact::apportion;
 use crate::terms::{Cell, HourlyUse, Period, Terms, reservations_for};
 
@@ -23,12 +24,10 @@ pub(super) struct Reserved {
 /// The time that one reservation is charged for, and what became of it.
 #[derive(Clone, Default)]
 pub(super) struct Fee {
-    /// The charged time, by the start of the period.
-    pub charged_by_period: BTreeMap<Timestamp, i128>,
+    /// The charged, used and waived time, by the start of the period.
+    pub pieces: BTreeMap<Timestamp, Piece>,
     /// The held, idle and down time that the reservation took, by the index of the cell.
     pub taken_by_cell: BTreeMap<usize, i128>,
-    pub used: i128,
-    pub waived: i128,
 }
 
 /// The time of one cell in one hour that no reservation has taken yet.
@@ -75,9 +74,11 @@ pub(super) fn apply(terms: &Terms, periods: &[Period], cells: &[Cell], hours: &[
             let idle = fee.take(capacity - used, &rows_where(Cell::is_idle), &mut available);
             let waived = fee.take(capacity - used - idle, &rows_where(Cell::is_down), &mut available);
 
-            fee.used += used;
-            fee.waived += waived;
-            *fee.charged_by_period.entry(period.range.start).or_default() += capacity - waived;
+            let piece = fee.pieces.entry(period.range.start).or_default();
+            piece.period = period.range.start;
+            *piece.amount.get_or_insert(0) += capacity - waived;
+            piece.reserved_part_ms += used;
+            piece.waived_part_ms += waived;
         }
     }
 

@@ -4,7 +4,6 @@
 use gpuledger_model::finding::Finding;
 use gpuledger_model::finding::contention::Impact;
 use gpuledger_model::finding::control::Action;
-use gpuledger_model::tenant::Policy;
 use gpuledger_model::time::{HOUR_MS, Month, Timestamp};
 use gpuledger_model::units::Parts;
 use rust_decimal::Decimal;
@@ -14,7 +13,8 @@ use super::sheet::Type::{Flag, Number, Text, Time};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
 use crate::budgets::BudgetStatus;
 use crate::mig::Offer;
-use crate::statement::Statement;
+use crate::statement::{Payer, Statement};
+use crate::terms::Terms;
 
 /// A larger figure is shown as unknown, so that it cannot overflow its SQL column.
 const MAX_MAGNITUDE: f64 = 1e15;
@@ -50,19 +50,35 @@ pub fn statements(statements: &[Statement], now: Timestamp) -> Sheet {
     Sheet::new(&columns, statements.iter().map(|statement| (statement, now)))
 }
 
-/// Makes the view that has one row for each tenant and month. A tenant that is not configured has no policy.
-pub fn tenant_months(rows: Vec<(Month, Option<Policy>, BudgetStatus)>) -> Sheet {
-    let columns: [Column<(Month, Option<Policy>, BudgetStatus)>; 14] = [
+/// What a month's terms say of a tenant at the month's end.
+pub struct TenantPlace {
+    payer: Payer,
+    gpu_quota: Option<Parts>,
+}
+
+impl TenantPlace {
+    pub fn new(terms: &Terms, tenant: &str) -> TenantPlace {
+        let rules = &terms.config.tenants;
+        TenantPlace {
+            payer: Payer::in_force(rules, tenant, terms.last_instant()),
+            gpu_quota: rules.policy(tenant).and_then(|policy| policy.gpu_quota),
+        }
+    }
+}
+
+/// Makes the view that has one row for each tenant and month.
+pub fn tenant_months(rows: Vec<(Month, TenantPlace, BudgetStatus)>) -> Sheet {
+    let columns: [Column<(Month, TenantPlace, BudgetStatus)>; 14] = [
         ("month", Text, |(month, _, _)| (*month).into()),
         ("tenant", Text, |(_, _, status)| (&status.tenant).into()),
-        ("parent", Text, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.ancestors.first()).into()),
-        ("cost_centre", Text, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.cost_centre.as_ref()).into()),
+        ("parent", Text, |(_, place, _)| place.payer.ancestors.first().into()),
+        ("cost_centre", Text, |(_, place, _)| place.payer.only_cost_centre().into()),
         ("gpu_hours", HOURS, |(_, _, status)| status.gpu_hours.into()),
         ("cost", MONEY, |(_, _, status)| status.cost.into()),
         ("group_gpu_hours", HOURS, |(_, _, status)| status.group_gpu_hours.into()),
         ("group_cost", MONEY, |(_, _, status)| status.spend.into()),
         ("budget", MONEY, |(_, _, status)| status.budget.into()),
-        ("gpu_quota", HOURS, |(_, policy, _)| policy.as_ref().and_then(|policy| policy.gpu_quota).map(gpus).into()),
+        ("gpu_quota", HOURS, |(_, place, _)| place.gpu_quota.map(gpus).into()),
         ("fair_share_target", HOURS, |(_, _, status)| status.fair_share.as_ref().map(|share| share.target).into()),
         ("fair_share_held", HOURS, |(_, _, status)| status.fair_share.as_ref().and_then(|share| share.actual).into()),
         ("borrowed_gpu_hours", HOURS, |(_, _, status)| {

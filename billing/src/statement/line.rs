@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+use super::Payer;
 use crate::exact::{gpu_hours, gpu_seconds, with_places};
 
 /// What a line charges for. A tenant's lines are listed in this order.
@@ -62,6 +63,9 @@ pub struct Line {
     pub activity_unknown_gpu_hours: Decimal,
     pub energy_kwh: Option<Decimal>,
     pub energy_basis: Vec<Basis>,
+    /// Who pays the line. The key is left out if the tenant's `ancestors` and `cost_centre` say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payer: Option<Payer>,
 }
 
 /// The price that a line was charged at.

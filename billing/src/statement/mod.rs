@@ -4,6 +4,8 @@
 
 mod combined;
 mod line;
+mod narrow;
+mod payer;
 mod tenant_view;
 mod throttle;
 mod totals;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::combined::{AggregatorStatement, CombinedStatement};
 pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin, short_id};
+pub use self::payer::{CostCentreTotal, CostShare, Payer};
 pub use self::tenant_view::TenantStatement;
 pub use self::throttle::{JobLimit, Throttle};
 
@@ -117,8 +120,9 @@ pub struct Closed {
 pub struct TenantTotal {
     pub tenant: String,
     pub parent: Option<String>,
-    /// The tenant's ancestors, starting with its parent.
+    /// The tenant's ancestors at the month's end, starting with its parent.
     pub ancestors: Vec<String>,
+    /// Its cost centre at the month's end. It is null if it has none, or several.
     pub cost_centre: Option<String>,
     /// The time that it held in this month, without the corrections.
     pub gpu_hours: Decimal,
@@ -134,13 +138,6 @@ pub struct TenantTotal {
     /// The MPS limits that its jobs ran under. The key is left out if there were none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<JobLimit>,
-}
-
-impl TenantTotal {
-    /// Whether this is the tenant `name`, or a descendant of it.
-    pub fn is_under(&self, name: &str) -> bool {
-        self.tenant == name || self.ancestors.iter().any(|ancestor| ancestor == name)
-    }
 }
 
 /// The total of a parent and all its descendants, or of a cost centre.

@@ -3,23 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::usage::record::Basis;
+use rust_decimal::Decimal;
 
-use super::{Group, Statement, TenantTotal};
-use crate::exact::{QUANTITY_PLACES, SECOND_PLACES, gpu_hours, known_sum, with_places};
+use super::{Group, Line, Statement, TenantTotal};
+use crate::exact::{QUANTITY_PLACES, gpu_hours, known_sum, with_places};
+
+/// A group's name and its `within`.
+type GroupKey = (Option<String>, Option<String>);
+
+/// What one tenant adds to one group.
+struct Contribution {
+    key: GroupKey,
+    gpu_hours: Decimal,
+    cost: Option<Decimal>,
+}
 
 impl Statement {
-    /// Keeps only the tenant `name` and its descendants, and makes the totals theirs.
-    pub(super) fn retain_under(&mut self, name: &str) {
-        self.tenants.retain(|tenant| tenant.is_under(name));
-        self.gpu_hours = with_places(self.tenants.iter().map(|tenant| tenant.gpu_hours).sum(), QUANTITY_PLACES);
-        self.gpu_seconds = with_places(self.tenants.iter().map(|tenant| tenant.gpu_seconds).sum(), SECOND_PLACES);
-        self.coverage.basis.clear();
-        for (&basis, &hours) in self.tenants.iter().flat_map(|tenant| &tenant.basis) {
-            *self.coverage.basis.entry(basis).or_default() += hours;
-        }
-        self.update_totals();
-    }
-
     /// Works out the sums of money, the unpriced and imported hours, and the groups. `total` gives the decimal places.
     pub(crate) fn update_totals(&mut self) {
         let money_places = self.total.scale();
@@ -38,38 +37,76 @@ impl Statement {
     }
 
     /// Returns a group for each ancestor of any tenant, and last a group of the tenants that are in no family.
+    ///
+    /// A parent that has itself moved has a group for each of its own parents, so that the groups still form a tree.
     fn parent_groups(&self) -> Vec<Group> {
-        let mut parent_by_ancestor: BTreeMap<&String, Option<&String>> = BTreeMap::new();
+        let lineages = self.tenants.iter().flat_map(TenantTotal::distinct_ancestors);
+        let parents: BTreeSet<&String> = lineages.flatten().collect();
+        self.groups(|tenant| {
+            let is_parent = parents.contains(&tenant.tenant);
+            let mut lineages_by_key: BTreeMap<GroupKey, Vec<&[String]>> = BTreeMap::new();
+            for ancestors in tenant.distinct_ancestors() {
+                let family: Vec<&String> = is_parent.then_some(&tenant.tenant).into_iter().chain(ancestors).collect();
+                let name_at = |index: usize| family.get(index).map(|&name| name.clone());
+                for index in 0..family.len().max(1) {
+                    lineages_by_key.entry((name_at(index), name_at(index + 1))).or_default().push(ancestors);
+                }
+            }
+            let contribution = |(key, lineages): (GroupKey, Vec<&[String]>)| {
+                let is_member = |line: &&Line| lineages.contains(&tenant.ancestors_of(line));
+                let gpu_hours = if tenant.lines.iter().all(|line| is_member(&line)) {
+                    tenant.gpu_hours
+                } else {
+                    tenant.lines.iter().filter(is_member).map(|line| line.gpu_hours).sum()
+                };
+                let cost = known_sum(tenant.charges(&self.currency).filter(is_member).map(|line| line.cost));
+                Contribution { key, gpu_hours, cost }
+            };
+            lineages_by_key.into_iter().map(contribution).collect()
+        })
+    }
+
+    /// Returns a group for each cost centre, and last a group of the charges that fall on none.
+    fn cost_centre_groups(&self) -> Vec<Group> {
+        self.groups(|tenant| {
+            let totals = tenant.cost_centres(&self.currency).into_iter();
+            totals
+                .map(|total| Contribution { key: (total.name, None), gpu_hours: total.gpu_hours, cost: total.cost })
+                .collect()
+        })
+    }
+
+    /// Adds up what each tenant contributes. The groups are in order of name, and the one without a name is last.
+    fn groups(&self, contributions: impl Fn(&TenantTotal) -> Vec<Contribution>) -> Vec<Group> {
+        let mut by_key: BTreeMap<GroupKey, Group> = BTreeMap::new();
         for tenant in &self.tenants {
-            for (index, ancestor) in tenant.ancestors.iter().enumerate() {
-                parent_by_ancestor.insert(ancestor, tenant.ancestors.get(index + 1));
+            for Contribution { key, gpu_hours, cost } in contributions(tenant) {
+                let (name, within) = key.clone();
+                let empty = Group { name, within, tenants: Vec::new(), gpu_hours: Decimal::ZERO, cost: None };
+                let group = by_key.entry(key).or_insert(empty);
+                group.tenants.push(tenant.tenant.clone());
+                group.gpu_hours = with_places(group.gpu_hours + gpu_hours, QUANTITY_PLACES);
+                group.cost = known_sum([group.cost, cost]).map(|cost| with_places(cost, self.total.scale()));
             }
         }
-        let families = parent_by_ancestor
-            .iter()
-            .map(|(&ancestor, &within)| self.group(Some(ancestor), within, |tenant| tenant.is_under(ancestor)));
-        let others = self
-            .group(None, None, |tenant| tenant.parent.is_none() && !parent_by_ancestor.contains_key(&tenant.tenant));
-        families.chain([others]).filter(|group| !group.tenants.is_empty()).collect()
+        let mut groups: Vec<Group> = by_key.into_values().collect();
+        groups.sort_by_key(|group| group.name.is_none());
+        groups
+    }
+}
+
+impl TenantTotal {
+    /// Returns each list of ancestors that some line or correction of the tenant has.
+    fn distinct_ancestors(&self) -> BTreeSet<&[String]> {
+        let corrections = self.corrections.iter().map(|correction| &correction.line);
+        self.lines.iter().chain(corrections).map(|line| self.ancestors_of(line)).collect()
     }
 
-    /// Returns a group for each cost centre, and last a group of the tenants that have none.
-    fn cost_centre_groups(&self) -> Vec<Group> {
-        let centres: BTreeSet<&String> = self.tenants.iter().filter_map(|tenant| tenant.cost_centre.as_ref()).collect();
-        let names = centres.into_iter().map(Some).chain([None]);
-        let groups = names.map(|name| self.group(name, None, |tenant| tenant.cost_centre.as_ref() == name));
-        groups.filter(|group| !group.tenants.is_empty()).collect()
-    }
-
-    fn group(&self, name: Option<&String>, within: Option<&String>, is_member: impl Fn(&TenantTotal) -> bool) -> Group {
-        let members: Vec<&TenantTotal> = self.tenants.iter().filter(|tenant| is_member(tenant)).collect();
-        let cost = known_sum(members.iter().map(|member| member.cost));
-        Group {
-            name: name.cloned(),
-            within: within.cloned(),
-            tenants: members.iter().map(|member| member.tenant.clone()).collect(),
-            gpu_hours: with_places(members.iter().map(|member| member.gpu_hours).sum(), QUANTITY_PLACES),
-            cost: cost.map(|cost| with_places(cost, self.total.scale())),
-        }
+    /// Works out the cost and the unpriced hours from the lines. Money has `places` decimal places.
+    pub(crate) fn update_totals(&mut self, currency: &str, places: u32) {
+        let cost = known_sum(self.charges(currency).map(|line| line.cost));
+        let unpriced_gpu_hours = self.lines.iter().map(Line::unpriced_gpu_hours).sum();
+        self.cost = cost.map(|cost| with_places(cost, places));
+        self.unpriced_gpu_hours = with_places(unpriced_gpu_hours, QUANTITY_PLACES);
     }
 }

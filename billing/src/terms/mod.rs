@@ -1,10 +1,11 @@
 //! Decides which rate and which reservations apply to some usage.
 //!
-//! The *terms* of a month are the parts of a configuration that decide its bill. Rates, reservations and tenant rules
-//! can start and end at any time, so the month is cut into [`Period`]s in which none of them changes. Usage is summed
+//! The *terms* of a month are the parts of a configuration that decide its bill. Rates, reservations, tenant rules and
+//! dated terms can start and end at any time, so the month is cut into [`Period`]s in which none of them changes. Usage is summed
 //! into [`Cell`]s within each period, and one rate then applies to the whole of a cell.
 
 mod cell;
+mod funding;
 mod payer;
 mod period;
 
@@ -30,16 +31,19 @@ pub struct Terms<'a> {
     pub now: Timestamp,
     /// The rates of `config`, followed by any fallback rates.
     rates: Vec<&'a Rate>,
+    /// The index in `rates` at which each later configuration's begin.
+    fallback_starts: Vec<usize>,
 }
 
 impl<'a> Terms<'a> {
     pub fn new(month: Month, range: Range<Timestamp>, config: &'a Config, now: Timestamp) -> Self {
-        Terms { month, range, config, now, rates: config.rates.iter().collect() }
+        Terms { month, range, config, now, rates: config.rates.iter().collect(), fallback_starts: Vec::new() }
     }
 
     /// Lets the fixed prices of a later configuration apply to usage that a closed month had no price for.
     pub fn add_fallback_rates(&mut self, later: &'a Config) {
         if later.currency == self.config.currency {
+            self.fallback_starts.push(self.rates.len());
             self.rates.extend(later.rates.iter().filter(|rate| !is_pool(rate)));
         }
     }
@@ -48,7 +52,8 @@ impl<'a> Terms<'a> {
         &self.rates
     }
 
-    /// Returns the index of the first rate that matches the cell and is in force.
+    /// Returns the index of the rate that prices the cell: of those that match and are in force, the first of the
+    /// lowest [rank](Rate::rank). A fallback rate comes after all the month's own.
     pub(crate) fn rate_for(&self, cell: &Cell) -> Option<usize> {
         // Idle capacity is priced as if a tenant of normal priority had it alone.
         let sharing = match cell.sharing {
@@ -57,15 +62,33 @@ impl<'a> Terms<'a> {
             sharing => sharing,
         };
         let priority = cell.tenant.as_ref().map_or(Priority::Normal, |name| self.config.tenants.priority(name));
+        let lineage: Vec<&str> =
+            cell.tenant.iter().flat_map(|name| self.config.tenants.lineage(name, cell.period)).collect();
 
-        self.rates.iter().position(|rate| {
+        let matches = |rate: &Rate| {
             // A pool pays for the idle time of its GPUs, even if it prices only some kinds of their usage.
             let is_for_usage =
                 rate.matches_usage(priority, sharing, &cell.profile) || (cell.is_idle() && is_pool(rate));
             is_for_usage
                 && cell.period.is_within(rate.from, rate.until)
                 && cell.gpu_kind().matches(&rate.model, &rate.cluster)
-        })
+        };
+        let mut first_index = 0;
+        for rates in self.rates_by_configuration() {
+            let ranked = rates.iter().enumerate().filter_map(|(index, rate)| Some((rate.rank(&lineage)?, index)));
+            if let Some((_, index)) = ranked.filter(|&(_, index)| matches(rates[index])).min() {
+                return Some(first_index + index);
+            }
+            first_index += rates.len();
+        }
+        None
+    }
+
+    /// Returns the month's own rates, and then the fallback rates of each later configuration.
+    fn rates_by_configuration(&self) -> Vec<&[&'a Rate]> {
+        let starts = [0].into_iter().chain(self.fallback_starts.iter().copied());
+        let ends = self.fallback_starts.iter().copied().chain([self.rates.len()]);
+        starts.zip(ends).map(|(start, end)| &self.rates[start..end]).collect()
     }
 
     /// Whether a reservation applies to the cell, so that pricing needs the cell's time hour by hour.
@@ -103,7 +126,7 @@ pub(crate) fn reservations_for<'a>(config: &'a Config, cell: &'a Cell) -> impl I
     (0..config.reservations.len()).filter(move |&index| {
         let reservation = &config.reservations[index];
         let may_take_time = match &cell.tenant {
-            Some(tenant) => config.tenants.is_under(tenant, &reservation.tenant),
+            Some(tenant) => config.tenants.is_under(tenant, &reservation.tenant, cell.period),
             None => cell.is_idle() || cell.is_down(),
         };
         may_take_time

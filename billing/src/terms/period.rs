@@ -1,4 +1,4 @@
-//! Cuts a month into periods in which no rate, reservation or tenant rule starts or ends.
+//! Cuts a month into periods in which no rate, reservation, tenant rule or dated term starts or ends.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -32,6 +32,7 @@ impl Terms<'_> {
 
         let mut cuts = self.price_changes();
         cuts.extend(&rule_changes);
+        cuts.extend(self.payer_changes());
         // Burst time is worked out for each period, so a month with reservations must always be cut in the same way.
         if by_day || self.has_reservation_fees() {
             cuts.extend(self.midnights());
@@ -54,12 +55,12 @@ impl Terms<'_> {
         periods
     }
 
-    /// Returns every time at which a rate or a reservation starts or ends.
+    /// Returns every time at which a rate, a reservation or a discount starts or ends.
     fn price_changes(&self) -> BTreeSet<Timestamp> {
         let rates = self.rates.iter().flat_map(|rate| [rate.from, rate.until]);
         let reservations =
             self.config.reservations.iter().flat_map(|reservation| [Some(reservation.from), reservation.until]);
-        rates.chain(reservations).flatten().collect()
+        rates.chain(reservations).flatten().chain(self.config.tenants.discount_changes()).collect()
     }
 
     fn midnights(&self) -> impl Iterator<Item = Timestamp> {

@@ -128,14 +128,15 @@ pub fn explain_process(pid: u32, context: &Context) -> Result<Explanation, Ident
         steps.push(covering_grant_step(grant, tenants.name_on_node(cluster, &grant.workload, now)));
     }
 
-    let policy = tenant.as_ref().and_then(|tenant| tenants.policy(&tenant.name));
+    let funding = tenant.as_ref().map(|tenant| tenants.funding(&tenant.name, now)).unwrap_or_default();
+    let cost_centres: Vec<&str> = funding.iter().map(|share| share.cost_centre.as_str()).collect();
     Ok(Explanation {
         pid,
         ids: CgroupIds::from_cgroup_file(&cgroup_file),
         workload,
         claims,
-        parent: policy.and_then(|policy| policy.ancestors.first().cloned()),
-        cost_centre: policy.and_then(|policy| policy.cost_centre.clone()),
+        parent: tenant.as_ref().and_then(|tenant| tenants.parent(&tenant.name, now)).map(str::to_owned),
+        cost_centre: (!cost_centres.is_empty()).then(|| cost_centres.join(", ")),
         trust_domain: tenant.as_ref().map(|tenant| tenants.trust_domain(&tenant.name).to_owned()),
         tenant_source: tenant.as_ref().map(|tenant| tenant.source),
         tenant: tenant.map(|tenant| tenant.name),

@@ -91,7 +91,8 @@ fn rate_problem(rate: &Rate, earlier: &[Rate]) -> Option<String> {
     let all_priorities = vec![Priority::BestEffort, Priority::Normal, Priority::Protected];
     let rivals = |priority: Priority| {
         let applies = |rival: &&Rate| {
-            rival.priority.is_none_or(|wanted| wanted == priority)
+            rival.tenant == rate.tenant
+                && rival.priority.is_none_or(|wanted| wanted == priority)
                 && (rival.sharing.is_none() || rival.sharing == rate.sharing)
         };
         earlier.iter().filter(applies).map(Entry::from_rate).collect()
@@ -110,10 +111,11 @@ fn rate_problem(rate: &Rate, earlier: &[Rate]) -> Option<String> {
 
 /// Reservations add up, so none shadows another's GPUs. Only the first of their burst prices applies, however.
 fn reservation_problem(reservation: &Reservation, earlier: &[Reservation], config: &Config) -> Option<String> {
+    let period = Entry::from_reservation(reservation).period;
     let competes = |rival: &&Reservation| {
         reservation.burst_price.is_some()
             && rival.burst_price.is_some()
-            && config.tenants.is_under(&reservation.tenant, &rival.tenant)
+            && config.tenants.is_always_under(&reservation.tenant, &rival.tenant, period)
     };
     let rivals = earlier.iter().filter(competes).map(Entry::from_reservation).collect();
     match Entry::from_reservation(reservation).verdict(&[rivals]) {

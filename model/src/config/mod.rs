@@ -48,10 +48,27 @@ pub use self::reservation::Reservation;
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, KubernetesMode, Metadata, Passthrough, Slurm};
 pub use self::sections::{Detect, Ledger, Meter, MigWeight, MpsWeight, SharedWeight, Spool};
 use crate::money::{BillingVersion, Currency};
-use crate::tenant::{self, TenantRules};
+use crate::tenant::{self, DatedEntries, TenantRules};
 use crate::text::{MAX_TEXT_BYTES, normalize_newlines};
 use crate::time::zone::Zone;
 pub use crate::values::{Expression, Glob, Moment, is_url};
+
+/// The keys and tables that decide a bill or who pays it. A close freezes them.
+const BILLING_KEYS: &[&str] = &[
+    // The prices.
+    "currency",
+    "timezone",
+    "billing",
+    "rate",
+    "reservation",
+    "discount",
+    // Who pays.
+    "tenant",
+    "parent",
+    "funding",
+    // What may be spent.
+    "budget",
+];
 
 /// A checked configuration, with its defaults filled in.
 #[derive(Clone, Debug)]
@@ -102,6 +119,10 @@ struct File {
     cluster: Option<Spanned<String>>,
     node_kind: Option<Spanned<String>>,
     tenant: Vec<tenant::Entry>,
+    parent: Vec<Spanned<tenant::ParentEntry>>,
+    discount: Vec<Spanned<tenant::DiscountEntry>>,
+    funding: Vec<Spanned<tenant::FundingEntry>>,
+    budget: Vec<Spanned<tenant::BudgetEntry>>,
     accept: Vec<Spanned<Acceptance<Moment>>>,
     rate: Vec<Spanned<rate::Entry>>,
     reservation: Vec<Spanned<reservation::Entry>>,
@@ -151,7 +172,17 @@ impl Config {
             .map_err(|error| source.error_at(error.span().map_or(0, |span| span.start), error.message()))?;
         let zone = &file.timezone;
 
-        let tenants = TenantRules::resolve(&file.tenant, file.currency, zone, &|offset| source.line_of(offset))
+        let line_of = |offset| source.line_of(offset);
+        let mut tenants = TenantRules::resolve(&file.tenant, file.currency, zone, &line_of)
+            .map_err(|error| source.error_at(error.offset, &error.message))?;
+        let dated = DatedEntries {
+            parents: &file.parent,
+            discounts: &file.discount,
+            funding: &file.funding,
+            budgets: &file.budget,
+        };
+        tenants
+            .add_dated(dated, file.currency, zone, &line_of)
             .map_err(|error| source.error_at(error.offset, &error.message))?;
         for name in file.cluster.iter().chain(&file.node_kind) {
             if !(1..=MAX_TEXT_BYTES).contains(&name.get_ref().len()) {
@@ -173,8 +204,9 @@ impl Config {
             receiver.resolve()
         };
         Ok(Config {
-            rates: source
-                .resolve_each(&file.rate, |rate, line| rate.resolve(line, billing.bill_by, file.currency, zone))?,
+            rates: source.resolve_each(&file.rate, |rate, line| {
+                rate.resolve(line, billing.bill_by, file.currency, &tenants, zone)
+            })?,
             reservations: source
                 .resolve_each(&file.reservation, |reservation, line| reservation.resolve(line, &tenants, zone))?,
             accepted: source.resolve_each(&file.accept, |acceptance, _| acceptance.resolve(zone))?,
@@ -190,7 +222,7 @@ impl Config {
     /// Returns the part of a configuration that decides a bill, as the text of a configuration of its own.
     pub fn billing_keys(text: &str) -> Result<String, toml::de::Error> {
         let mut table: toml::Table = normalize_newlines(text).parse()?;
-        table.retain(|key, _| ["currency", "timezone", "tenant", "rate", "reservation", "billing"].contains(&key));
+        table.retain(|key, _| BILLING_KEYS.contains(&key));
         Ok(table.to_string())
     }
 

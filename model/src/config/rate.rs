@@ -6,18 +6,21 @@ use serde::{Deserialize, Serialize};
 use super::{BillBy, Config};
 use crate::finding::contention::GpuPlacement;
 use crate::money::{Amount, Currency, Price};
-use crate::tenant::Priority;
+use crate::tenant::{Priority, TenantRules};
 use crate::time::Timestamp;
 use crate::time::zone::Zone;
 use crate::units::Parts;
 use crate::usage::record::Sharing;
 use crate::values::{Glob, Moment, Period};
 
-/// A price and the usage that it applies to. The first rate that matches and is in force wins.
+/// A price and the usage that it applies to. The first rate that matches and is in force wins, except that a tenant's
+/// negotiated rates come before all others.
 #[derive(Clone, Debug)]
 pub struct Rate {
     /// The line of the configuration that the entry begins on.
     pub line: usize,
+    /// The tenant that has negotiated this rate, for itself and its descendants.
+    pub tenant: Option<String>,
     pub model: Option<Glob>,
     pub profile: Option<Glob>,
     pub sharing: Option<Sharing>,
@@ -35,6 +38,15 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// Returns the rate's rank for a tenant with this lineage, or `None` if it is another's. The lowest rank wins: the
+    /// tenant's own rates, then those of each ancestor, and last those for everyone.
+    pub fn rank(&self, lineage: &[&str]) -> Option<usize> {
+        match &self.tenant {
+            Some(tenant) => lineage.iter().position(|name| name == tenant),
+            None => Some(lineage.len()),
+        }
+    }
+
     /// Whether the rate applies to such usage, leaving aside the model, the cluster and the date.
     pub fn matches_usage(&self, priority: Priority, sharing: Option<Sharing>, profile: &str) -> bool {
         self.priority.is_none_or(|required| required == priority)
@@ -54,15 +66,18 @@ impl Config {
         at: Timestamp,
     ) -> Option<Decimal> {
         let matches = |glob: &Option<Glob>, text: &str| glob.as_ref().is_none_or(|glob| glob.matches(text));
-        let rate = self.rates.iter().find(|rate| {
+        let lineage: Vec<&str> = self.tenants.lineage(tenant, at).collect();
+        let matching = self.rates.iter().filter(|rate| {
             rate.matches_usage(self.tenants.priority(tenant), Some(placement.sharing), &placement.slice.profile)
                 && at.is_within(rate.from, rate.until)
                 && matches(&rate.model, &placement.model)
                 && matches(&rate.cluster, cluster)
-        })?;
+        });
+        let ranked = matching.filter_map(|rate| Some((rate.rank(&lineage)?, rate)));
+        let (_, rate) = ranked.min_by_key(|&(rank, _)| rank)?;
         let RatePrice::Fixed(price) = rate.price else { return None };
         let parts = if rate.unit == RateUnit::InstanceHour { placement.slice.weight } else { Parts::DEVICE };
-        let percent_paid = Decimal::ONE_HUNDRED - self.tenants.terms(tenant).discount.decimal();
+        let percent_paid = Decimal::ONE_HUNDRED - self.tenants.discount(tenant, at).decimal();
         let numerator = price.decimal().checked_mul(percent_paid * Decimal::from(Parts::DEVICE.0))?;
         numerator.checked_div(Decimal::ONE_HUNDRED * Decimal::from(parts.0))
     }
@@ -94,6 +109,7 @@ pub enum RateUnit {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
+    tenant: Option<String>,
     model: Option<Glob>,
     profile: Option<Glob>,
     sharing: Option<Sharing>,
@@ -115,6 +131,7 @@ impl Entry {
         line: usize,
         bill_by: BillBy,
         currency: Currency,
+        tenants: &TenantRules,
         zone: &Zone,
     ) -> Result<Rate, String> {
         let (price, unit) = match (self.per_gpu_hour, self.per_instance_hour, self.recover_per_month) {
@@ -128,9 +145,16 @@ impl Entry {
                 );
             }
         };
+        if let Some(tenant) = &self.tenant {
+            tenants.check_known("[[rate]]", tenant)?;
+            if self.recover_per_month.is_some() {
+                return Err("a tenant's own rate needs a fixed price; for a fixed fee, use a [[reservation]]".into());
+            }
+        }
         let Period { from, until } = Period::resolve("rate", self.from, self.until, zone)?;
         Ok(Rate {
             line,
+            tenant: self.tenant.clone(),
             model: self.model.clone(),
             profile: self.profile.clone(),
             sharing: self.sharing,

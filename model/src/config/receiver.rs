@@ -76,17 +76,13 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Whether the tenant is the receiver's owner, or one of the owner's descendants.
-    pub fn is_owned_by(&self, tenant: &str, rules: &TenantRules) -> bool {
-        self.owner.as_ref().is_some_and(|owner| rules.is_under(tenant, owner))
-    }
-
     /// Whether the finding passes the receiver's filters. A tenant's receiver gets only findings about that tenant.
     pub fn wants(&self, finding: &Finding, rules: &TenantRules) -> bool {
-        let visible_tenants =
-            || finding.tenants.iter().filter(|name| self.owner.is_none() || self.is_owned_by(name, rules));
+        let is_visible =
+            |name: &&String| self.owner.as_ref().is_none_or(|owner| rules.is_under(name, owner, finding.start));
+        let visible_tenants = || finding.tenants.iter().filter(is_visible);
         let any_tenant_matches = |globs: &[Glob]| {
-            let mut names = visible_tenants().flat_map(|name| rules.lineage(name));
+            let mut names = visible_tenants().flat_map(|name| rules.lineage(name, finding.start));
             names.any(|name| globs.iter().any(|glob| glob.matches(name)))
         };
         finding.severity >= self.severity

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::matching::Match;
-use super::{Consent, Guarantee, Policy, Priority, Targets, TenantRule, TenantRules, Terms};
+use super::{Consent, Guarantee, Policy, Priority, Share, Targets, TenantRule, TenantRules, Terms};
 use crate::money::{Amount, Currency, Percent};
 use crate::text::MAX_TEXT_BYTES;
 use crate::time::zone::Zone;
@@ -16,6 +16,8 @@ use crate::units::Parts;
 use crate::values::{Moment, Period, optional_duration};
 
 const MAX_NAME_BYTES: usize = MAX_TEXT_BYTES / 2;
+/// The longest address that SMTP can carry.
+const MAX_ADDRESS_BYTES: usize = 254;
 
 /// A `[[tenant]]` entry as it is written.
 #[derive(Deserialize)]
@@ -29,6 +31,9 @@ pub(crate) struct Entry {
     parent: Option<Spanned<String>>,
     #[serde(alias = "cost_center")]
     cost_centre: Option<Spanned<String>>,
+    account: Option<Spanned<String>>,
+    #[serde(default)]
+    owners: Vec<Spanned<String>>,
     trust_domain: Option<Spanned<String>>,
     guarantee: Option<Guarantee>,
     gpu_quota: Option<Spanned<f64>>,
@@ -57,19 +62,42 @@ pub(crate) struct EntryError {
 }
 
 impl EntryError {
-    fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
+    pub(super) fn at<T>(value: &Spanned<T>, message: impl Into<String>) -> Self {
         EntryError { offset: value.span().start, message: message.into() }
     }
 }
 
 /// Gives the line of a byte offset.
-type LineOf<'a> = &'a dyn Fn(usize) -> usize;
+pub(super) type LineOf<'a> = &'a dyn Fn(usize) -> usize;
+
+pub(super) fn check_name(name: &str, description: &str) -> Result<(), String> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES {
+        return Err(format!("a tenant's {description} must have 1 to {MAX_NAME_BYTES} bytes"));
+    }
+    Ok(())
+}
 
 fn checked_name(value: &Spanned<String>, description: &str) -> Result<String, EntryError> {
-    if value.get_ref().trim().is_empty() || value.get_ref().len() > MAX_NAME_BYTES {
-        return Err(EntryError::at(value, format!("a tenant's {description} must have 1 to {MAX_NAME_BYTES} bytes")));
-    }
+    check_name(value.get_ref(), description).map_err(|message| EntryError::at(value, message))?;
     Ok(value.get_ref().clone())
+}
+
+/// Whether `text` is one bare mail address, with nothing that would mean something else in a header.
+pub fn is_mail_address(text: &str) -> bool {
+    let is_forbidden =
+        |character: char| character.is_whitespace() || character.is_control() || "@,;:<>()[]\"\\".contains(character);
+    let is_dotted_words = |part: &str| part.split('.').all(|word| !word.is_empty() && !word.contains(is_forbidden));
+    let parts = text.split_once('@');
+    text.len() <= MAX_ADDRESS_BYTES
+        && parts.is_some_and(|(user, domain)| is_dotted_words(user) && is_dotted_words(domain))
+}
+
+fn checked_address(value: &Spanned<String>) -> Result<String, EntryError> {
+    let address = value.get_ref();
+    if !is_mail_address(address) {
+        return Err(EntryError::at(value, format!("{address:?} is not a mail address such as lead@example.org")));
+    }
+    Ok(address.clone())
 }
 
 fn checked_number<T: Copy + PartialOrd>(
@@ -152,12 +180,16 @@ impl Entry {
         })
     }
 
-    fn terms(&self, lineage: &[&Entry], currency: Currency) -> Result<Terms, EntryError> {
+    fn terms(&self, currency: Currency) -> Result<Terms, EntryError> {
         let in_minor_units = |budget: &Spanned<Amount>| {
             budget.get_ref().minor_units(currency).map_err(|message| EntryError::at(budget, message))
         };
         Ok(Terms {
-            discount: lineage.iter().find_map(|entry| entry.discount).unwrap_or_default(),
+            parent: self.parent.clone().map(Spanned::into_inner),
+            cost_centre: self.cost_centre.clone().map(Spanned::into_inner).map(Share::whole),
+            account: self.account.as_ref().map(|name| checked_name(name, "account")).transpose()?,
+            owners: self.owners.iter().map(checked_address).collect::<Result<_, _>>()?,
+            discount: self.discount,
             budget_minor_units: self.budget.as_ref().map(in_minor_units).transpose()?,
             fair_share: self.fair_share,
         })
@@ -173,7 +205,7 @@ impl Entry {
         let period = Period::resolve("rule", self.from, self.until, zone)
             .map_err(|message| EntryError::at(&self.name, message))?;
         let policy = self.policy(lineage)?;
-        let terms = self.terms(lineage, currency)?;
+        let terms = self.terms(currency)?;
         let name = checked_name(&self.name, "name")?;
 
         let mut matches = Vec::new();

@@ -4,6 +4,7 @@
 //! virtual cluster, namespace, Slurm account or user. A node applies the rules when it meters, and the aggregator
 //! applies its own again when it bills, so that correcting a rule also corrects the open month.
 
+mod dated;
 mod entry;
 mod index;
 mod ineffective;
@@ -12,15 +13,20 @@ mod policy;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
+use self::dated::DatedTerms;
+pub use self::dated::Share;
+pub(crate) use self::dated::{BudgetEntry, DatedEntries, DiscountEntry, FundingEntry, ParentEntry};
 pub(crate) use self::entry::Entry;
+pub use self::entry::is_mail_address;
 use self::index::{Index, Position};
 pub(crate) use self::matching::Match;
-pub use self::policy::{Consent, Guarantee, Policy, Priority, Targets, Terms};
+use self::policy::Terms;
+pub use self::policy::{Consent, Guarantee, Policy, Priority, Targets};
 use crate::ids::Digest;
 use crate::money::BillingVersion;
 use crate::time::Timestamp;
@@ -70,6 +76,9 @@ pub struct TenantRules {
     rules: Vec<TenantRule>,
     by_name: HashMap<String, usize>,
     index: Index,
+    /// The names that are some tenant's parent at some time. They need no entry of their own.
+    parent_names: BTreeSet<String>,
+    dated: HashMap<String, DatedTerms>,
 }
 
 /// Names a tenant after the workload itself, for when no rule matches.
@@ -91,7 +100,8 @@ impl TenantRules {
                 index.add(Position { rule: rule_position, entry: entry_position }, entry);
             }
         }
-        TenantRules { rules, by_name, index }
+        let parent_names = rules.iter().filter_map(|rule| rule.terms.parent.clone()).collect();
+        TenantRules { rules, by_name, index, parent_names, dated: HashMap::new() }
     }
 
     /// Returns the tenant that a node records for a workload. `None` leaves the workload unattributed.
@@ -159,11 +169,6 @@ impl TenantRules {
         self.rule(name).map(|rule| &rule.policy)
     }
 
-    /// Whether `name` is `ancestor`, or a descendant of it.
-    pub fn is_under(&self, name: &str, ancestor: &str) -> bool {
-        self.lineage(name).any(|tenant| tenant == ancestor)
-    }
-
     pub fn priority(&self, name: &str) -> Priority {
         self.policy(name).map(|policy| policy.priority).unwrap_or_default()
     }
@@ -176,18 +181,8 @@ impl TenantRules {
         self.policy(name).map(|policy| policy.targets).unwrap_or_default()
     }
 
-    pub fn terms(&self, name: &str) -> Terms {
-        self.rule(name).map(|rule| rule.terms).unwrap_or_default()
-    }
-
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().map(|rule| rule.name.as_str())
-    }
-
-    /// Returns the tenant itself, and then its ancestors.
-    pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        let ancestors = self.policy(name).map(|policy| policy.ancestors.as_slice()).unwrap_or_default();
-        std::iter::once(name).chain(ancestors.iter().map(String::as_str))
     }
 
     pub fn trust_domain(&self, name: &str) -> &str {

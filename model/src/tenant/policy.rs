@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Share;
 use crate::money::Percent;
 use crate::units::Parts;
 
@@ -30,9 +31,10 @@ pub enum Guarantee {
 /// What a tenant has declared, or inherited from its ancestors.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Policy {
-    /// The tenant's ancestors, beginning with its parent.
-    pub ancestors: Vec<String>,
-    pub cost_centre: Option<String>,
+    /// The ancestors that the undated keys give it. Who pays at a time is told by `TenantRules::lineage` instead.
+    pub(super) ancestors: Vec<String>,
+    /// The cost centre that the undated keys give it. Who pays at a time is told by `TenantRules::funding` instead.
+    pub(super) cost_centre: Option<String>,
     pub trust_domain: Option<String>,
     pub guarantee: Guarantee,
     /// The quota of the tenant and its descendants together.
@@ -81,10 +83,14 @@ impl Consent {
     }
 }
 
-/// A tenant's financial terms. Only the aggregator needs them, so they are not part of the rules' digest.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Terms {
-    pub discount: Percent,
+/// A tenant's own undated terms, without what it inherits. `dated` says which terms are in force at a time.
+#[derive(Clone, Debug)]
+pub(super) struct Terms {
+    pub parent: Option<String>,
+    pub cost_centre: Option<Share>,
+    pub account: Option<String>,
+    pub owners: Vec<String>,
+    pub discount: Option<Percent>,
     /// The monthly budget of the tenant and its descendants together.
     pub budget_minor_units: Option<i128>,
     /// The tenant's weight among the tenants that have a fair share.

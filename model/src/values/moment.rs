@@ -63,7 +63,7 @@ impl Moment {
 }
 
 /// An entry's `from` and `until`. `until` is exclusive, and a bound that is `None` is open.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Period {
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -84,6 +84,10 @@ impl Period {
             (first, second) => first.or(second),
         };
         Period { from: self.from.max(other.from), until }.checked(kind)
+    }
+
+    pub fn overlaps(self, other: Period) -> bool {
+        self.intersect(other, "period").is_ok()
     }
 
     pub fn contains(self, time: Timestamp) -> bool {

@@ -47,8 +47,9 @@ impl Ledger {
             let nodes = self.node_states(&retired, config, now)?;
 
             // Pricing the month takes time, and only a budget or a fair share can make a finding of it.
-            let mut tenant_terms = config.tenants.names().map(|name| config.tenants.terms(name));
-            let has_limits = tenant_terms.any(|terms| terms.budget_minor_units.is_some() || terms.fair_share.is_some());
+            let rules = &config.tenants;
+            let has_limits =
+                rules.known_names().any(|name| rules.budget(name, now).is_some() || rules.fair_share(name).is_some());
             let of_tenants = if has_limits { month_to_date(transaction, config, now)?.findings } else { Vec::new() };
 
             let open = fleet_findings(transaction, &nodes, of_tenants, config, now)?;

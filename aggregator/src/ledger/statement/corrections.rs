@@ -9,8 +9,11 @@
 //! Working a month out takes time, so the ledger keeps a fingerprint of each closed month's usage as it was last
 //! billed. While the fingerprint holds and no reassignment waits, the month is skipped.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use gpuledger_billing::explanation::LaterCorrection;
-use gpuledger_billing::{BilledLines, ClosedMonth, Correction, Credit, Reassignment, Statement, Terms};
+use gpuledger_billing::{BilledLines, ClosedMonth, Correction, Reassignment, Statement, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 
@@ -45,7 +48,7 @@ impl BilledMonth {
 }
 
 impl BillingContext<'_> {
-    /// Finds the corrections and credits that the open `month` carries, and adds their rows to `detail` if it is given.
+    /// Finds the corrections and credits that the open `month` carries, and adds their usage to `detail` if given.
     pub(super) fn carried_corrections(&self, month: Month, detail: Option<OpenDetail>) -> Result<Carried, StoreError> {
         let mut carried = Carried::default();
         let mut unbilled = self.transaction.reassignments()?;
@@ -60,16 +63,19 @@ impl BillingContext<'_> {
 
         let mut credits = self.transaction.credits()?;
         credits.retain(|credit| credit.billed_in.is_none() && self.chain.months.next_open(credit.month) == month);
-        carried.corrections.extend(credits.into_iter().map(Credit::into_correction));
+        let mut credited_months: BTreeMap<Month, Statement> = BTreeMap::new();
+        for credit in credits {
+            if let Some(closed) = self.chain.months.get(credit.month)
+                && let Entry::Vacant(entry) = credited_months.entry(credit.month)
+            {
+                entry.insert(self.chain.statement(closed)?);
+            }
+            let closed = credited_months.get(&credit.month);
+            carried.corrections.extend(credit.into_corrections(closed));
+        }
 
         let exchanges = gpuledger_billing::exchanges(month, self.config, &carried.corrections);
         carried.corrections.extend(exchanges);
-
-        if let Some(detail) = detail {
-            let currency = &self.config.currency;
-            let in_total = carried.corrections.iter().filter(|(_, correction)| correction.currency == currency.code());
-            detail.add_correction_costs(month, currency.decimals(), in_total)?;
-        }
         Ok(carried)
     }
 

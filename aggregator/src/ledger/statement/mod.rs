@@ -131,6 +131,9 @@ impl<'t> BillingContext<'t> {
         let carried = self.carried_corrections(month, target.map(DetailTarget::for_corrections))?;
         let mut computed = self.compute(&self.terms(month), carried.corrections, target)?;
         computed.statement.simulated |= carried.simulated;
+        if let Some(target) = target {
+            target.for_corrections().add_correction_costs(&computed.statement)?;
+        }
         Ok(computed)
     }
 

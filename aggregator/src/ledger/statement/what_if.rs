@@ -1,7 +1,7 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
 use gpuledger_billing::explanation::DayCost;
-use gpuledger_billing::{ClosedMonth, Statement, Status, Terms};
+use gpuledger_billing::{ClosedMonth, Correction, Statement, Status, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{Month, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -37,12 +37,15 @@ impl<'t> BillingContext<'t> {
             detail.copy_closed_corrections(month, as_closed.currency == self.config.currency.code())?;
         }
 
-        let corrections = as_closed
-            .tenants
-            .iter()
-            .flat_map(|tenant| tenant.corrections.iter().map(|correction| (tenant.tenant.clone(), correction.clone())));
+        let mut corrections = Vec::new();
+        for tenant in &as_closed.tenants {
+            for correction in &tenant.corrections {
+                let line = tenant.with_payer(&correction.line);
+                corrections.push((tenant.tenant.clone(), Correction { line, ..correction.clone() }));
+            }
+        }
         let terms = Terms::new(month, month.range(&self.config.timezone), self.config, self.now);
-        let mut computed = self.compute(&terms, corrections.collect(), detail.map(DetailTarget::Open))?;
+        let mut computed = self.compute(&terms, corrections, detail.map(DetailTarget::Open))?;
         computed.statement.simulated |= as_closed.simulated;
         computed.statement.status = Status::WhatIf;
         Ok(computed)

@@ -2,6 +2,7 @@
 
 use gpuledger_model::finding::Finding;
 use gpuledger_model::tenant::TenantRules;
+use gpuledger_model::time::Timestamp;
 
 use super::NodeBinding;
 use crate::access::{Role, Token, as_seen_by};
@@ -89,8 +90,9 @@ impl Caller {
         self.token()?.grant.tenant.as_deref()
     }
 
-    pub fn may_see(&self, tenant: &str, rules: &TenantRules) -> bool {
-        self.tenant().is_none_or(|caller_tenant| rules.is_under(tenant, caller_tenant))
+    /// Whether the caller may name this tenant in a request. The answer still has only what is the caller's own.
+    pub fn may_ask_for(&self, tenant: &str, rules: &TenantRules, now: Timestamp) -> bool {
+        self.tenant().is_none_or(|caller_tenant| rules.has_been_under(tenant, caller_tenant, now))
     }
 
     /// Returns the names under which the caller may deliver usage.
@@ -111,7 +113,7 @@ impl Caller {
         };
         findings
             .iter()
-            .filter(|finding| finding.tenants.iter().any(|tenant| self.may_see(tenant, rules)))
+            .filter(|finding| finding.tenants.iter().any(|tenant| rules.is_under(tenant, caller_tenant, finding.start)))
             .map(|finding| as_seen_by(Some(caller_tenant), &token.salt, finding, rules))
             .collect()
     }

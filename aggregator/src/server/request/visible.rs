@@ -45,7 +45,7 @@ impl RequestContext {
     /// A row belongs in the answer if its tenant is, or descends from, every one of them.
     pub fn tenant_scope(&self, requested: Option<&str>) -> Result<Vec<String>, ApiError> {
         // The error is the same whether or not the requested tenant exists.
-        if requested.is_some_and(|tenant| !self.caller.may_see(tenant, &self.config().tenants)) {
+        if requested.is_some_and(|tenant| !self.caller.may_ask_for(tenant, &self.config().tenants, self.now)) {
             return Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "this token sees only its own tenant and its descendants",
@@ -123,7 +123,9 @@ impl RequestContext {
         // Findings are redacted before they are filtered. Otherwise a filter could probe for what has been removed.
         let mut findings = self.caller.redact_findings(findings, rules);
         findings.retain(|finding| {
-            scope.iter().all(|ancestor| finding.tenants.iter().any(|tenant| rules.is_under(tenant, ancestor)))
+            scope
+                .iter()
+                .all(|ancestor| finding.tenants.iter().any(|tenant| rules.is_under(tenant, ancestor, finding.start)))
                 && filter.node.is_none_or(|node| finding.node.as_deref() == Some(node))
                 && (filter.kinds.is_empty() || filter.kinds.contains(&finding.kind))
                 && filter.min_severity.is_none_or(|severity| finding.severity >= severity)

@@ -77,7 +77,7 @@ fn budget_tile(page: &Page, name: &str, statement: &Statement) -> Markup {
         return html! {};
     }
     let config = page.context.config();
-    let Some(minor_units) = config.tenants.terms(name).budget_minor_units else {
+    let Some(minor_units) = config.tenants.budget(name, page.context.now.min(statement.end + -1)) else {
         return html! {};
     };
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use duckdb::{Connection, params};
-use gpuledger_billing::Correction;
+use gpuledger_billing::{Correction, Statement};
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::OwnedUsage;
@@ -178,14 +178,15 @@ impl<'t> OpenDetail<'t> {
         Ok(CorrectedLines { transaction: PhantomData })
     }
 
-    /// Adds a row for the cost of each correction, which comes with its tenant. Such a cost belongs to no day and no
-    /// workload. `decimals` is the number of decimal places of the currency's minor unit.
-    pub fn add_correction_costs<'a>(
-        self,
-        month: Month,
-        decimals: u32,
-        corrections: impl Iterator<Item = &'a (String, Correction)>,
-    ) -> Result<(), StoreError> {
+    /// Adds a row for the cost of each correction in the statement's total. Such a cost belongs to no day and no
+    /// workload.
+    pub fn add_correction_costs(self, statement: &Statement) -> Result<(), StoreError> {
+        let month = statement.month;
+        let decimals = statement.total.scale();
+        let corrections = statement.tenants.iter().flat_map(|tenant| {
+            let in_total = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
+            in_total.map(|correction| (&tenant.tenant, correction))
+        });
         let mut insert = self.connection.prepare(
         "INSERT INTO open_detail (month, line, usage_month, usage_line, tenant, kind, model, profile, sharing, cost_minor_units)
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

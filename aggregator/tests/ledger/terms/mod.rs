@@ -2,10 +2,12 @@
 
 mod before_a_close;
 mod currencies;
+mod dated;
 mod earlier_release;
 mod ineffective;
 mod late_changes;
 mod pools;
+mod splits;
 
 use crate::commands::TestFolder;
 
