@@ -7,4 +7,5 @@ pub mod http;
 pub mod kubernetes;
 pub mod metrics;
 pub mod program;
+pub mod tabular;
 pub mod threads;

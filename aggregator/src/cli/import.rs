@@ -8,10 +8,10 @@ use anyhow::{Context, anyhow, bail};
 use encoding_rs::Encoding;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::zone::Zone;
+use gpuledger_service::tabular::input::Input;
 
 use super::import_summary::{Provenance, StoreArgs};
 use super::{CommonArgs, print_line};
-use crate::import::input::Input;
 use crate::import::sacct::{self, GresOptions};
 use crate::import::{self, DateOrder, DecimalMark, DurationUnit, Field, Options, Parsed, RepeatedHour, Source};
 
@@ -155,7 +155,7 @@ pub fn run(common: &CommonArgs, mut args: ImportArgs) -> anyhow::Result<()> {
     let file = printable(&args.file.display().to_string());
     let nothing_imported = |error| anyhow!("nothing was imported from {file}:\n{error}");
     let bytes = read_file_or_stdin(&args.file).with_context(|| format!("cannot read {file}"))?;
-    let input = Input::new(bytes, args.encoding, args.sheet.as_deref()).map_err(nothing_imported)?;
+    let input = import::read_input(bytes, args.encoding, args.sheet.as_deref()).map_err(nothing_imported)?;
     let bytes = input.text.as_bytes();
 
     let ledger = common.ledger_to_write()?;

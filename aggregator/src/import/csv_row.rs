@@ -6,15 +6,17 @@ use std::cell::{Cell, OnceCell};
 use csv::StringRecord;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
+use gpuledger_service::tabular::cell::{clean, is_absent};
+use gpuledger_service::tabular::number::{self, DecimalMark, NumberError};
+use gpuledger_service::tabular::rows::Row;
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::cells::{Cells, check_shape};
-use super::header::{Header, clean};
-use super::number::{self, DecimalMark, NumberError};
+use super::cells::Cells;
+use super::header::Header;
 use super::tables::{Details, JobRow};
 use super::time::{self, TimeReader, Times};
-use super::{DurationUnit, Field, Options, duration, name, nodes};
+use super::{DurationUnit, Field, Options, duration, nodes};
 
 const MAX_GPUS: u32 = 1_000_000;
 
@@ -36,7 +38,7 @@ pub(super) struct RowReader<'a> {
 
 impl<'a> RowReader<'a> {
     pub fn new(text: &'a str, header: &'a Header, options: &'a Options) -> Self {
-        let named = || DurationUnit::from_column_name(&header.names[header.column(Field::Duration)?]);
+        let named = || DurationUnit::from_column_name(&header.line.names[header.column(Field::Duration)?]);
         Self {
             text,
             header,
@@ -65,29 +67,28 @@ impl<'a> RowReader<'a> {
                 "In numbers such as 1.234 or 1,234 the mark was read as a decimal one (--decimal says otherwise).";
             notes.push(note.to_owned());
         }
-        if self.times.assumed_day_first {
+        if self.times.dates.assumed_day_first {
             notes.push("Dates with dots were read day first.".to_owned());
         }
         notes
     }
 
-    /// Returns the job, and its nodes if it has a list of them. `raw` is the row as it was written. An error continues
-    /// a text that begins with "line N".
-    pub fn read<'r>(
-        &mut self,
-        record: &'r StringRecord,
-        raw: &str,
-        line: usize,
-    ) -> Result<(JobRow<'r>, Vec<String>), String>
+    /// Returns the job, and its nodes if it has a list of them. An error continues a text that begins with
+    /// "line N".
+    pub fn read<'r>(&mut self, row: &Row<'r>) -> Result<(JobRow<'r>, Vec<String>), String>
     where
         'a: 'r,
     {
-        check_shape(self.header, record, raw)?;
+        let Row { record, line, .. } = *row;
+        self.header.line.check_shape(row).map_err(|problem| format!(": {problem}"))?;
+        if let Some(ambiguity) = self.header.ambiguity(record) {
+            return Err(format!(": {ambiguity}"));
+        }
         let cells = Cells { header: self.header, record };
         let Times { start, end, running } = self.read_times(cells)?;
         let nodes =
             nodes::parse_list(cells.value(Field::Node)).map_err(|problem| cells.fault(Field::Node, &problem))?;
-        let has_one_node = nodes.is_empty() && !name::is_absent(cells.value(Field::Node));
+        let has_one_node = nodes.is_empty() && !is_absent(cells.value(Field::Node));
         let job = JobRow {
             line,
             id: Some(cells.name(Field::Id)?).filter(|id| !id.is_empty()),
@@ -108,8 +109,8 @@ impl<'a> RowReader<'a> {
         let start_text = cells.value(Field::Start);
         let end_text = cells.value(Field::End);
         let duration_text = cells.value(Field::Duration);
-        let has_end = !name::is_absent(end_text) && !end_text.eq_ignore_ascii_case("running");
-        let has_duration = !name::is_absent(duration_text);
+        let has_end = !is_absent(end_text) && !end_text.eq_ignore_ascii_case("running");
+        let has_duration = !is_absent(duration_text);
 
         let start = self.time(start_text).map_err(|problem| cells.fault(Field::Start, &problem))?;
         let end = if has_end {
@@ -207,8 +208,11 @@ impl<'a> RowReader<'a> {
             [mark] => Some(mark),
             [] => {
                 self.assumed_mark.set(true);
-                let (mark, usual) =
-                    if self.header.delimiter == b';' { (',', DecimalMark::Comma) } else { ('.', DecimalMark::Point) };
+                let (mark, usual) = if self.header.line.delimiter == b';' {
+                    (',', DecimalMark::Comma)
+                } else {
+                    ('.', DecimalMark::Point)
+                };
                 text.contains(mark).then_some(usual)
             }
             _ => None,
@@ -219,7 +223,7 @@ impl<'a> RowReader<'a> {
         let fields = [Field::Start, Field::End, Field::Duration, Field::Gpus];
         let columns: Vec<usize> = fields.into_iter().filter_map(|field| self.header.column(field)).collect();
         let mut marks = Vec::new();
-        for record in self.header.records(self.text).into_records().flatten() {
+        for record in self.header.line.records(self.text).into_records().flatten() {
             for cell in columns.iter().filter_map(|&index| record.get(index)) {
                 if let Some(mark) = DecimalMark::proven_by(clean(cell))
                     && !marks.contains(&mark)

@@ -3,17 +3,14 @@
 use std::fmt;
 
 use csv::StringRecord;
+use gpuledger_service::tabular::cell::{clean, fold, is_total};
+use gpuledger_service::tabular::rows::HeaderLine;
 use strum::{EnumCount, VariantArray};
 
-use super::name::fold;
 use super::{Field, ImportError, Source};
 
 /// A job needs these fields, and also an end or a duration.
 const REQUIRED: [Field; 4] = [Field::Tenant, Field::Start, Field::Gpus, Field::Model];
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
-/// How far down the header may be, below titles and blank lines.
-const MAX_TITLE_LINES: usize = 100;
-const MAX_HEADER_BYTES: usize = 1 << 20;
 const MAX_COLUMNS_SHOWN: usize = 40;
 
 /// A field's [`Source`], with the name of a column resolved to its index.
@@ -24,38 +21,8 @@ enum Binding {
 
 /// The header line of a CSV file, and where each field is found under it.
 pub(super) struct Header {
-    pub delimiter: u8,
-    /// The byte at which the rows begin.
-    pub body_start: usize,
-    pub names: Vec<String>,
+    pub line: HeaderLine,
     bindings: [Option<Binding>; Field::COUNT],
-}
-
-/// Trims what editors leave around a cell: spaces, invisible marks, and quotes that the CSV reader has kept because a
-/// space came before them.
-pub(super) fn clean(cell: &str) -> &str {
-    let is_padding = |character: char| {
-        character.is_whitespace() || matches!(character, '\u{feff}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\x1a')
-    };
-    let trimmed = cell.trim_matches(is_padding);
-    match trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) if !cell.starts_with('"') => inner.trim_matches(is_padding),
-        _ => trimmed,
-    }
-}
-
-/// Returns the byte at which each line that is not blank begins.
-fn line_starts(text: &str) -> impl Iterator<Item = usize> {
-    let mut next_start = 0;
-    text.split_inclusive(['\n', '\r']).filter_map(move |line| {
-        let start = next_start;
-        next_start += line.len();
-        (!line.trim().is_empty()).then_some(start)
-    })
-}
-
-fn reader(text: &[u8], delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
 }
 
 impl Header {
@@ -65,34 +32,19 @@ impl Header {
         check_sources(sources).map_err(ImportError::Mapping)?;
         let mut best_closeness = None;
         let mut best_problem = "the file is empty".to_owned();
-        for start in line_starts(text).take(MAX_TITLE_LINES) {
-            for delimiter in DELIMITERS {
-                let Some(mut header) = Header::read_at(text, start, delimiter) else { continue };
-                let Err(problem) = header.bind_fields(sources) else { return Ok(header) };
+        for line in HeaderLine::candidates(text) {
+            let mut header = Header { line, bindings: Default::default() };
+            let Err(problem) = header.bind_fields(sources) else { return Ok(header) };
 
-                let closeness = Some((header.bound_columns().count(), header.names.len()));
-                if closeness > best_closeness {
-                    let line = gpuledger_model::text::line_at(text, start);
-                    let shown = &header.names[..header.names.len().min(MAX_COLUMNS_SHOWN)];
-                    best_closeness = closeness;
-                    best_problem = format!("line {line}: {problem}. The columns there are {shown:?}");
-                }
+            let closeness = Some((header.bound_columns().count(), header.line.names.len()));
+            if closeness > best_closeness {
+                let line = gpuledger_model::text::line_at(text, header.line.start);
+                let shown = &header.line.names[..header.line.names.len().min(MAX_COLUMNS_SHOWN)];
+                best_closeness = closeness;
+                best_problem = format!("line {line}: {problem}. The columns there are {shown:?}");
             }
         }
         Err(ImportError::Mapping(best_problem))
-    }
-
-    /// Reads the record at the byte `start` as a header to which no field is bound yet.
-    fn read_at(text: &str, start: usize, delimiter: u8) -> Option<Header> {
-        let rest = &text.as_bytes()[start..text.len().min(start + MAX_HEADER_BYTES)];
-        let mut reader = reader(rest, delimiter);
-        let mut record = StringRecord::new();
-        if !reader.read_record(&mut record).unwrap_or(false) {
-            return None;
-        }
-        let names = record.iter().map(|name| clean(name).to_owned()).collect();
-        let body_start = start + reader.position().byte() as usize;
-        Some(Header { delimiter, body_start, names, bindings: Default::default() })
     }
 
     /// Binds the fields in `sources` as given, and each other field to the column of its own name.
@@ -146,7 +98,7 @@ impl Header {
     /// Finds the column with exactly this name, or else the one that differs only in case and punctuation.
     fn column_named(&self, name: &str) -> Result<Option<usize>, String> {
         let find = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
-            (0..self.names.len()).filter(|&index| matches(&self.names[index])).collect()
+            (0..self.line.names.len()).filter(|&index| matches(&self.line.names[index])).collect()
         };
         let mut found = find(&|column| column == clean(name));
         if found.is_empty() && !fold(name).is_empty() {
@@ -181,16 +133,11 @@ impl Header {
         }
     }
 
-    /// Returns a reader of the rows below the header.
-    pub fn records<'a>(&self, text: &'a str) -> csv::Reader<&'a [u8]> {
-        reader(&text.as_bytes()[self.body_start..], self.delimiter)
-    }
-
     /// Returns whether a row that cannot be read as a job is plainly something else: the header again, where files
     /// were joined; a comment with nothing else on its line; or a total that has no start.
     pub fn can_skip(&self, record: &StringRecord, raw: &str) -> bool {
         let cell = |index| clean(record.get(index).unwrap_or_default());
-        if self.bound_columns().all(|index| fold(cell(index)) == fold(&self.names[index])) {
+        if self.bound_columns().all(|index| fold(cell(index)) == fold(&self.line.names[index])) {
             return true;
         }
         let mut filled = record.iter().map(clean).filter(|cell| !cell.is_empty());
@@ -214,10 +161,6 @@ impl Header {
     }
 }
 
-fn is_total(cell: &str) -> bool {
-    ["total", "totals", "grandtotal", "subtotal", "sum"].contains(&fold(cell).as_str())
-}
-
 fn check_sources(sources: &[(Field, Source)]) -> Result<(), String> {
     for (index, (field, source)) in sources.iter().enumerate() {
         if sources[..index].iter().any(|(earlier, _)| earlier == field) {
@@ -233,7 +176,7 @@ fn check_sources(sources: &[(Field, Source)]) -> Result<(), String> {
 impl fmt::Display for Header {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let describe = |&field: &Field| match self.bindings[field as usize].as_ref()? {
-            Binding::Column(index) => Some(format!("{field} from {:?}", self.names[*index])),
+            Binding::Column(index) => Some(format!("{field} from {:?}", self.line.names[*index])),
             Binding::Value(value) => Some(format!("{field} set to {value:?}")),
         };
         f.write_str(&Field::VARIANTS.iter().filter_map(describe).collect::<Vec<_>>().join(", "))

@@ -12,32 +12,32 @@ mod duration;
 mod field;
 mod header;
 pub mod identity;
-pub mod input;
 mod name;
 mod nodes;
-mod number;
 pub mod prometheus;
 pub mod sacct;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod time;
-mod workbook;
 
 use std::collections::BTreeSet;
 
 use arrow_array::RecordBatch;
+use encoding_rs::Encoding;
 use gpuledger_model::ids::Digest;
 use gpuledger_model::text::DecodeError;
 use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{DAY_MS, Timestamp};
+pub use gpuledger_service::tabular::date::DateOrder;
+use gpuledger_service::tabular::input::{Input, InputError, InputOptions};
+pub use gpuledger_service::tabular::number::DecimalMark;
 
 pub use self::csv_file::parse;
 pub use self::duration::DurationUnit;
 pub use self::field::{Field, Source};
-pub use self::number::DecimalMark;
 pub use self::tables::RowTotals;
-pub use self::time::{DateOrder, RepeatedHour};
+pub use self::time::RepeatedHour;
 
 const MINUTE_MS: i64 = 60_000;
 /// One error lists at most this many bad rows.
@@ -46,6 +46,29 @@ const MAX_FAULTS: usize = 10;
 const MAX_JOB_DAYS: i64 = 366;
 /// A job's list of nodes is not expanded beyond this many names.
 const MAX_JOB_NODES: usize = 100_000;
+/// The limit on what a gzipped file or a workbook may unpack to.
+const MAX_UNPACKED_BYTES: u64 = 512 << 20;
+
+/// Unpacks and decodes a file. `encoding` and `sheet` are the values of the flags of those names.
+pub fn read_input(
+    bytes: Vec<u8>,
+    encoding: Option<&'static Encoding>,
+    sheet: Option<&str>,
+) -> Result<Input, ImportError> {
+    let options = InputOptions { encoding, sheet, max_unpacked_bytes: MAX_UNPACKED_BYTES, as_shown: false };
+    Input::new(bytes, options).map_err(|error| match error {
+        InputError::Text(cause) => ImportError::Text(cause),
+        InputError::Unreadable(cause) => ImportError::Unreadable(cause),
+        InputError::NotAWorkbook => {
+            ImportError::Mapping("--sheet is for a workbook, and this is a text file".to_owned())
+        }
+        InputError::NoSuchSheet { .. } => ImportError::Mapping(error.to_string()),
+        InputError::NoTable(_) => ImportError::Mapping(format!("{error}; name one with --sheet")),
+        InputError::SeveralTables(_) => {
+            ImportError::Mapping(format!("{error}; import each one that has jobs with --sheet NAME"))
+        }
+    })
+}
 
 /// The operator's choices about how to read a file.
 #[derive(Clone, Debug, Default)]

@@ -1,41 +1,8 @@
-//! Cleans and compares the names of tenants, models and columns.
+//! Points out the names of tenants or models that look alike.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use unicode_normalization::UnicodeNormalization;
-
-/// Removes the differences that nobody can see: a no-break space for a space, and an accented letter
-/// saved as two characters.
-pub(super) fn normalise(name: &str) -> Cow<'_, str> {
-    if name.is_ascii() {
-        return name.into();
-    }
-    name.nfc()
-        .map(|character| if character.is_whitespace() && !character.is_ascii() { ' ' } else { character })
-        .collect::<String>()
-        .into()
-}
-
-/// Reduces a name to its letters and digits in lower case, so that `Num GPUs`, `num_gpus` and `NUM-GPUS` are equal.
-pub(super) fn fold(name: &str) -> String {
-    name.nfkc().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Returns whether a cell is empty, or has what databases and data frames write for a missing value.
-pub(super) fn is_absent(cell: &str) -> bool {
-    const WORDS: [&str; 12] =
-        ["", "-", "\\N", "N/A", "NA", "NaN", "NaT", "None", "None assigned", "NULL", "(null)", "Unknown"];
-    WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell))
-}
-
-/// Returns whether a cell has what a spreadsheet shows for a formula without a value, such as `#N/A` or `#REF!`.
-pub(super) fn is_formula_error(cell: &str) -> bool {
-    let Some(word) = cell.strip_prefix('#') else { return false };
-    word == "N/A"
-        || (word.ends_with(['!', '?'])
-            && !word.contains(|character: char| character.is_lowercase() || character == ' '))
-}
+use gpuledger_service::tabular::cell::fold;
 
 /// The distinct names in one field. Names that fold to the same text may be typing mistakes, or may really differ, so
 /// they are kept apart and pointed out.

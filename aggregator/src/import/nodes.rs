@@ -2,8 +2,7 @@
 
 use gpuledger_model::config::host_list;
 use gpuledger_model::text::MAX_TEXT_BYTES;
-
-use super::name;
+use gpuledger_service::tabular::cell::is_absent;
 
 const MAX_NODES_IN_CELL: usize = 10_000;
 const SEPARATORS: [char; 4] = [',', ';', '+', '|'];
@@ -14,7 +13,7 @@ pub(super) fn parse_list(cell: &str) -> Result<Vec<String>, String> {
     // "Node 7" is one name.
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
     let has_several_words = cell.contains(char::is_whitespace) && !cell.split_whitespace().any(is_number);
-    if !(has_list_marks || has_several_words) || name::is_absent(cell) {
+    if !(has_list_marks || has_several_words) || is_absent(cell) {
         return Ok(Vec::new());
     }
 

@@ -1,21 +1,13 @@
 //! Reads dates and times. A text that could mean two instants is an error, unless an option settles it.
 
-use chrono::{LocalResult, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use chrono::{LocalResult, NaiveDateTime, NaiveTime, TimeDelta};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::time::zone::Zone;
+use gpuledger_service::tabular::date::{DateReader, split_date};
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::Options;
-
-/// The order of the numbers in a date that ends with its year.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum DateOrder {
-    /// The day comes first, then the month and the year
-    Dmy,
-    /// The month comes first, then the day and the year
-    Mdy,
-}
 
 /// Which instant is meant by a local time that occurs twice as the clocks go back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -33,17 +25,15 @@ pub(super) struct Times {
 }
 
 const NOT_A_TIME: &str = "is not a time; write ISO 8601, such as 2026-01-31T14:00:00Z, or seconds since 1970";
-const NO_SUCH_DATE: &str = "is a date that does not exist";
+const ORDER_ADVICE: &str = "pass --date-order dmy or mdy, or write YYYY-MM-DD";
 
 /// Reads the times of one file, and remembers what they have shown and what was assumed about them.
 pub(super) struct TimeReader<'a> {
     options: &'a Options,
-    /// The order that earlier dates such as 31/01/2026 have shown.
-    shown_order: Option<DateOrder>,
+    pub dates: DateReader,
     pub repeated_hour: Option<RepeatedHour>,
     /// Whether any time named no zone, and so was read in that of the options.
     pub used_zone: bool,
-    pub assumed_day_first: bool,
 }
 
 /// Returns whether the digits are a date such as 20260131, with or without a time. No epoch time of this century has 8,
@@ -68,17 +58,16 @@ impl<'a> TimeReader<'a> {
     pub fn new(options: &'a Options) -> Self {
         Self {
             options,
-            shown_order: None,
+            dates: DateReader::new(options.date_order, NOT_A_TIME, ORDER_ADVICE),
             repeated_hour: options.repeated_hour,
             used_zone: false,
-            assumed_day_first: false,
         }
     }
 
     /// Reads a date, which a time of day and a zone may follow. An error continues a text that quotes `text`.
     pub fn read(&mut self, text: &str) -> Result<Timestamp, String> {
         let (date, rest) = split_date(text);
-        let date = self.date(date)?;
+        let date = self.dates.read(date)?;
         let (since_midnight, zone) = parse_clock(rest).ok_or(NOT_A_TIME)?;
         let time = if rest.is_empty() {
             self.used_zone = true;
@@ -91,49 +80,6 @@ impl<'a> TimeReader<'a> {
         } else {
             Err("is not between the years 2000 and 2099".into())
         }
-    }
-
-    fn date(&mut self, text: &str) -> Result<NaiveDate, String> {
-        // Each piece is a number with its count of digits. A fourth piece is taken only to see that there is none.
-        let mut pieces =
-            text.split(['-', '/', '.']).map(str::trim).map(|piece| Some((piece.parse::<u32>().ok()?, piece.len())));
-        let numbers = [pieces.next(), pieces.next(), pieces.next(), pieces.next()];
-        let (year, month, day) = match numbers {
-            [Some(Some((year, 4))), Some(Some((month, _))), Some(Some((day, _))), None] => (year, month, day),
-            [Some(Some((first, ..=2))), Some(Some((second, _))), Some(Some((year, digits @ (2 | 4)))), None] => {
-                let year = if digits == 2 { 2000 + year } else { year };
-                match self.order(first, second, digits == 4, text.contains('.'))? {
-                    DateOrder::Dmy => (year, second, first),
-                    DateOrder::Mdy => (year, first, second),
-                }
-            }
-            _ => return named_date(text).ok_or_else(|| NOT_A_TIME.to_owned()),
-        };
-        NaiveDate::from_ymd_opt(year as i32, month, day).ok_or_else(|| NO_SUCH_DATE.to_owned())
-    }
-
-    /// Decides whether a date's `first` or `second` number is its day. All dates of a file must have the same order.
-    fn order(&mut self, first: u32, second: u32, full_year: bool, dotted: bool) -> Result<DateOrder, String> {
-        const FIX: &str = "pass --date-order dmy or mdy, or write YYYY-MM-DD";
-        if let Some(order) = self.options.date_order {
-            return Ok(order);
-        }
-        let order = match (first, second) {
-            _ if !full_year => return Err(format!("is ambiguous, as its year has two digits; {FIX}")),
-            _ if first == second => return Ok(DateOrder::Dmy),
-            (13.., _) => DateOrder::Dmy,
-            (_, 13..) => DateOrder::Mdy,
-            // Wherever dates are written with dots, the day comes first.
-            _ if dotted => {
-                self.assumed_day_first = true;
-                DateOrder::Dmy
-            }
-            _ => return Err(format!("is ambiguous, as either number could be the month; {FIX}")),
-        };
-        if *self.shown_order.get_or_insert(order) != order {
-            return Err("has its day and month the other way round from an earlier row".to_owned());
-        }
-        Ok(order)
     }
 
     /// Converts a local time to an instant. `zone` is the text after the time, and may be empty.
@@ -167,44 +113,6 @@ impl<'a> TimeReader<'a> {
         };
         Ok(instant)
     }
-}
-
-/// Splits a text into its date and what follows the date.
-fn split_date(text: &str) -> (&str, &str) {
-    let bytes = text.as_bytes();
-    let is_t_between_digits = |window: &[u8]| matches!(window, [b'0'..=b'9', b'T' | b't', b'0'..=b'9']);
-    if let Some(last_digit) = bytes.windows(3).position(is_t_between_digits) {
-        return (&text[..=last_digit], &text[last_digit + 2..]);
-    }
-    if bytes.len() > 8 && bytes.iter().all(u8::is_ascii_digit) {
-        return text.split_at(8);
-    }
-    let Some(colon) = text.find(':') else { return (text, "") };
-    let (date, rest) =
-        text.split_at(text[..colon].trim_end_matches(|character: char| character.is_ascii_digit()).len());
-    (date.trim_end_matches(|character: char| character.is_whitespace() || character == ',' || character == '_'), rest)
-}
-
-/// Reads ISO 8601's compact dates and week dates, and dates that name their month.
-fn named_date(text: &str) -> Option<NaiveDate> {
-    const FORMATS: [&str; 9] = [
-        "%Y%m%d",
-        "%G-W%V-%u",
-        "%d %B %Y",
-        "%d-%B-%Y",
-        "%d/%B/%Y",
-        "%B %d %Y",
-        "%Y-%B-%d",
-        "%A %d %B %Y",
-        "%A %B %d %Y",
-    ];
-    let text = text.replace(',', "");
-    // Chrono would accept "2026011" as a date, and "26" as a year.
-    if text.len() != 8 && !text.contains(char::is_alphabetic) {
-        return None;
-    }
-    let has_full_year = |date: &NaiveDate| (1000..10_000).contains(&chrono::Datelike::year(date));
-    FORMATS.iter().filter_map(|format| NaiveDate::parse_from_str(&text, format).ok()).find(has_full_year)
 }
 
 /// Reads a time of day. Returns the time since midnight, and the text of the zone that follows it.

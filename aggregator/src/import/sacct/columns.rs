@@ -1,7 +1,6 @@
 //! Names the columns of `sacct`'s output, and looks up a row's cells by those names.
 
-use crate::import::cells::shorten;
-use crate::import::name::fold;
+use gpuledger_service::tabular::cell::{fold, shorten};
 
 /// The advice that ends an error about an output's form.
 pub(super) const COMMAND_HINT: &str = "write it with `sacct --allusers --duplicates --parsable2 \

@@ -7,10 +7,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use gpuledger_service::tabular::cell::{clean, shorten};
+
 use super::columns::{self, COMMAND_HINT, Columns, Row, USED_COLUMNS, is_job_id};
 use super::tres;
-use crate::import::cells::shorten;
-use crate::import::header::clean;
 
 /// The delimiter of `sacct` itself, and those that a spreadsheet saves with.
 const DELIMITERS: [&str; 4] = ["|", "\t", ";", ","];

@@ -6,14 +6,14 @@ use gpuledger_model::config::host_list;
 use gpuledger_model::text::MAX_TEXT_BYTES;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::workload::{Attribute, Workload, WorkloadKind};
+use gpuledger_service::tabular::cell::{normalise, shorten};
 
 use super::columns::{Row, USED_COLUMNS, fault, is_job_id};
 use super::gres::{Grant, GrantReader, GresOptions};
 use super::times::{self, TimesReader};
 use super::tres::{self, Allocation};
-use crate::import::cells::shorten;
 use crate::import::time::Times;
-use crate::import::{ImportError, MAX_FAULTS, MAX_JOB_NODES, Options, name};
+use crate::import::{ImportError, MAX_FAULTS, MAX_JOB_NODES, Options};
 
 // The summary counts the skipped rows under these three headings.
 const STEPS: &str = "Job steps, which are counted in their jobs";
@@ -215,7 +215,7 @@ impl<'a> RunReader<'a> {
     }
 
     fn run(&self, id: &str, row: &Row, times: Times, nodes: Vec<String>, grants: Vec<Grant>) -> Result<Run, String> {
-        let named = |column| row.get(column).map(|value| name::normalise(value).into_owned());
+        let named = |column| row.get(column).map(|value| normalise(value).into_owned());
         let tenant = named("Account").or(named("User")).ok_or(": it has neither an Account nor a User")?;
         let raw_id = row.get("JobIDRaw").unwrap_or(id);
         let cluster = self.cluster.or(row.get("Cluster")).unwrap_or_default();

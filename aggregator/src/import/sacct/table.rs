@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
+use gpuledger_service::tabular::cell::{clean, shorten};
+
 use super::columns::{COMMAND_HINT, Columns, Row, USED_COLUMNS};
 use super::layout::{Division, Layout, is_rule};
 use super::run::RunReader;
 use super::tres;
 use crate::import::ImportError;
-use crate::import::cells::shorten;
-use crate::import::header::clean;
 
 /// How far down the header may be, below a login's messages or those of `--verbose`.
 const MAX_TITLE_LINES: usize = 1_000;

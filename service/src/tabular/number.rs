@@ -13,7 +13,7 @@ pub enum DecimalMark {
 
 /// The reason why a text gives no number.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum NumberError {
+pub enum NumberError {
     NotANumber,
     /// The text is like `1,234`, which is either over a thousand or a little over one.
     Ambiguous,
@@ -44,7 +44,7 @@ impl DecimalMark {
     }
 
     /// Returns the mark that `text` must have been written with, if only one makes sense of it.
-    pub(super) fn proven_by(text: &str) -> Option<DecimalMark> {
+    pub fn proven_by(text: &str) -> Option<DecimalMark> {
         match (DecimalMark::Point.read(text), DecimalMark::Comma.read(text)) {
             (Some(_), None) => Some(DecimalMark::Point),
             (None, Some(_)) => Some(DecimalMark::Comma),
@@ -54,7 +54,8 @@ impl DecimalMark {
 }
 
 /// Reads a number. `choose_mark` is called only if both marks make sense of the text, and give different numbers.
-pub(super) fn parse(text: &str, choose_mark: impl FnOnce() -> Option<DecimalMark>) -> Result<Decimal, NumberError> {
+#[inline]
+pub fn parse(text: &str, choose_mark: impl FnOnce() -> Option<DecimalMark>) -> Result<Decimal, NumberError> {
     if let Ok(whole) = text.parse::<i64>() {
         return Ok(whole.into());
     }
