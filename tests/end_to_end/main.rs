@@ -28,6 +28,7 @@ mod recorded_slowdown;
 mod recordings;
 mod recovery;
 mod renaming;
+mod roster;
 mod schedulers;
 mod shim;
 mod shim_coverage;

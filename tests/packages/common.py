@@ -32,6 +32,8 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The example configuration bills both to the tenant `vision`.
 TENANT_UID = 2001
 TENANT_NAMESPACE = "vision-train"
+# This roster's sheet "Teams" gives that user to `vision` too.
+WORKBOOK = CHECKOUT / "aggregator/tests/ledger/roster/teams.xlsx"
 
 
 def attempt(*words: Word, text: str = "") -> Outcome:

@@ -1,11 +1,13 @@
 """Stands in for a kubelet and a container runtime: it runs a pod's containers with their volumes, user, capabilities,
 PID namespace and read-only root. They share one network, and have no seccomp or AppArmor profile and no limits."""
 
+import base64
 import functools
 import os
 import re
 import signal
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -69,9 +71,11 @@ class Node:
             path.mkdir(mode=0o755, parents=True, exist_ok=True)
         return path
 
-    def files(self, volume: Object, pod: Object) -> dict[str, str]:
+    def files(self, volume: Object, pod: Object) -> Mapping[str, str | bytes]:
         if "configMap" in volume:
-            return dict(self.cluster.get("configmap", volume["configMap"]["name"])["data"])
+            config = self.cluster.get("configmap", volume["configMap"]["name"])
+            binary = {name: base64.b64decode(content) for name, content in config.get("binaryData", {}).items()}
+            return {**config["data"], **binary}
         if "secret" in volume:
             data = self.cluster.secret(volume["secret"]["secretName"])
             mappings = volume["secret"].get("items")
@@ -102,8 +106,8 @@ class Node:
         folder.mkdir(parents=True, exist_ok=True)
         os.chown(folder, 0, group)
         folder.chmod(0o2775)
-        for name, text in self.files(volume, pod).items():
-            (folder / name).write_text(text)
+        for name, content in self.files(volume, pod).items():
+            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
             os.chown(folder / name, 0, group)
             (folder / name).chmod(volume.get("secret", {}).get("defaultMode", 0o644))
         return folder

@@ -1,5 +1,6 @@
 """Tests what the chart renders, and what a real API server and its controllers make of that."""
 
+import base64
 import copy
 import json
 import re
@@ -7,7 +8,7 @@ import unittest
 from contextlib import ExitStack
 
 from cluster import NAMESPACE, Cluster, Object
-from common import CHART, CHECKOUT, EXAMPLES, TENANT_NAMESPACE, VERSION, Outcome, attempt, eventually, run, succeeded
+from common import CHART, CHECKOUT, EXAMPLES, TENANT_NAMESPACE, VERSION, WORKBOOK, Outcome, attempt, eventually, run, succeeded
 
 EXPORTER = f"--as=system:serviceaccount:{NAMESPACE}:gpuledger-exporter"
 TENANTS = f"--set=tenants.namespaces={{{TENANT_NAMESPACE}}}"
@@ -42,6 +43,9 @@ class Rendered(unittest.TestCase):
             ("exporter.tokenHostPath=/etc/gpuledger", "is for the aggregator at exporter.aggregatorUrl"),
             ("aggregator.enabled=false,exporter.aggregatorUrl=https://ledger.example.com", "exporter.tokenHostPath"),
             ("exporter.aggregatorUrl=https://ledger.example.com", "needs aggregator.enabled=false"),
+            ("roster=tenant", "needs a line such as roster ="),
+            ("config=roster = 'teams.csv'", "pass it with --set-file roster=teams.csv"),
+            ("config=roster = 'hr/teams.csv',roster=tenant", "must be beside the configuration"),
             ("shim.enabled=true", "listed in tenants.namespaces"),
             ("shim.enabled=true,tenants.namespaces={a}", "needs an API server with MutatingAdmissionPolicy"),
             ("shim.enabled=true,tenants.namespaces={a},openshift=true", "not for OpenShift"),
@@ -50,6 +54,17 @@ class Rendered(unittest.TestCase):
                 outcome = attempt("helm", "template", CHART, "--set", value)
                 self.assertNotEqual(outcome.returncode, 0)
                 self.assertIn(cause, outcome.stderr)
+
+    def test_the_roster_gets_the_name_that_the_configuration_gives_it(self) -> None:
+        for config in [
+            "# roster = 'old.csv'\nroster = 'a.csv'\n[[receiver]]\nsecret_file = '/b'",
+            'roster = { sheet = "Teams", file = "./a.csv" }',
+            "currency = 'EUR'\n[roster]\nencoding = 'latin1'\nfile = '/etc/gpuledger/a.csv'",
+        ]:
+            with self.subTest(config):
+                rendered = run("helm", "template", CHART, f"--set-literal=config={config}", "--set=roster=team")
+                self.assertIn('binaryData:\n  "a.csv": "dGVhbQ=="\n', rendered)
+        self.assertNotIn("binaryData", run("helm", "template", CHART, "--set=config=roster = '/mnt/hr/a.csv'"))
 
     def test_parts_are_left_out_where_they_are_not_wanted(self) -> None:
         self.assertNotIn("ServiceMonitor", kinds())
@@ -150,6 +165,34 @@ class Accepted(unittest.TestCase):
         self.cluster.install(TENANTS)
         changed = {key for key, value in self.cluster.secret("gpuledger").items() if value != before[key]}
         self.assertEqual(changed, {"exporter-password", "exporter-web.yaml"})
+
+    def test_a_workbook_arrives_whole_and_only_a_change_to_it_restarts_the_pods(self) -> None:
+        cluster = self.cluster
+
+        def installed() -> tuple[bytes, list[Object]]:
+            owners = [cluster.get("statefulset", "gpuledger"), cluster.get("daemonset", "gpuledger-exporter")]
+            content = base64.b64decode(cluster.get("configmap", "gpuledger")["binaryData"]["teams.xlsx"])
+            return content, [owner["spec"]["template"] for owner in owners]
+
+        def upgrade(*values: str) -> None:
+            release = ["upgrade", "--reset-then-reuse-values", f"--namespace={NAMESPACE}", "gpuledger", str(CHART)]
+            run("env", f"HELM_CACHE_HOME={cluster.folder}/cache", "helm", cluster.kubeconfig, *release, *values)
+
+        self.addCleanup(cluster.install, TENANTS)
+        cluster.install(TENANTS, "--set=config=roster = 'teams.xlsx'", f"--set-file=roster={WORKBOOK}")
+        content, templates = installed()
+        self.assertEqual(content, WORKBOOK.read_bytes())
+        for _ in range(2):
+            upgrade()
+            self.assertEqual(installed(), (content, templates))
+
+        changed = cluster.folder / "changed.csv"
+        changed.write_text("tenant\nvision\n", encoding="utf-16")
+        upgrade(f"--set-file=roster={changed}")
+        content, new_templates = installed()
+        self.assertEqual(content, changed.read_bytes())
+        for before, after in zip(templates, new_templates, strict=True):
+            self.assertNotEqual(before, after)
 
     def test_the_rules_reach_the_cluster_whole(self) -> None:
         rules = json.dumps(self.cluster.get("prometheusrule", "gpuledger")["spec"])

@@ -15,6 +15,7 @@ from common import (
     EXAMPLES,
     TENANT_NAMESPACE,
     TENANT_UID,
+    WORKBOOK,
     VERSION,
     attempt,
     basic,
@@ -47,7 +48,7 @@ sleep 1 while 1;
 class Pods(unittest.TestCase):
     """Each test installs the chart on a new cluster, and runs its pods beside a tenant's."""
 
-    def install(self, *values: str, tls: bool = False) -> None:
+    def install(self, *values: str, tls: bool = False, config_text: str = "") -> None:
         stack = self.stack = self.enterContext(ExitStack())
         cluster = self.cluster = Cluster(stack)
         for name in (TENANT_NAMESPACE, "batch"):
@@ -57,7 +58,7 @@ class Pods(unittest.TestCase):
             certify(folder, f"{service}.{NAMESPACE}.svc")
             cluster.kubectl("create", "secret", "generic", f"{service}-tls", "-n", NAMESPACE, f"--from-file={folder}")
         config = cluster.folder / "config.toml"
-        config.write_text((EXAMPLES / "config.toml").read_text() + '[meter]\nflush = "1s"\n')
+        config.write_text((config_text or (EXAMPLES / "config.toml").read_text()) + '[meter]\nflush = "1s"\n')
         cluster.add_runtime_class()
         cluster.install(f"--set-file=config={config}", *values)
 
@@ -189,7 +190,9 @@ class Pods(unittest.TestCase):
 
     def test_with_the_toolkit_the_example_values_give_tls_and_the_rights_that_mps_needs(self) -> None:
         files = f"--values={EXAMPLES}/values.yaml,{EXAMPLES}/values-toolkit.yaml"
-        self.install(files, tls=True)
+        # Only the workbook says who the tenant is.
+        config = 'roster = { file = "teams.xlsx", sheet = "Teams" }\n[[rate]]\nper_gpu_hour = 1\n'
+        self.install(files, f"--set-file=roster={WORKBOOK}", tls=True, config_text=config)
         # NVIDIA's runtime puts the driver in the container.
         self.start(self.node.image / "usr/lib")
         self.check_billing_and_access()

@@ -14,8 +14,8 @@ use super::{ImportError, MAX_FAULTS, Options, Parsed};
 
 const ROWS_PER_PROGRESS_CALL: usize = 4_096;
 
-/// Reads a CSV file in UTF-8, as [`super::read_input`] returns it. `progress` is called with the number of rows so far, and
-/// the share of the file that they make up.
+/// Reads a CSV file in UTF-8, as [`super::read_input`] returns it. `progress` is called with the number of rows so
+/// far, and the share of the file that they make up.
 pub fn parse(bytes: &[u8], options: &Options, mut progress: impl FnMut(usize, f64)) -> Result<Parsed, ImportError> {
     let decoded = text::decode(bytes)?;
     let text = &*decoded.text;

@@ -25,6 +25,7 @@ mod outputs;
 mod pricing;
 mod reports;
 mod restoring;
+mod roster;
 mod s3;
 mod set_aside;
 mod statements;

@@ -12,6 +12,10 @@ image:
 # the pods.
 config: ""
 
+# This is the CSV file or the workbook that the configuration's key `roster` names. Pass it with
+# --set-file roster=teams.xlsx. A change restarts the pods.
+roster: ""
+
 # This names a Secret with the keys viewer-token, exporter-password and exporter-web.yaml. If it is empty, the chart
 # makes one and keeps its contents over upgrades. To do that it must read the cluster, so set this for `helm template`.
 existingSecret: ""

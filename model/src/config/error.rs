@@ -1,23 +1,21 @@
 //! Errors in the configuration, each with the line at fault.
 
+use serde::Deserialize;
 use toml::Spanned;
+use toml::de::DeTable;
 
+use super::roster::Origins;
 use crate::text::printable;
 
-/// A mistake in the configuration. It quotes its line, without anything that could be a secret.
+/// A mistake in the configuration. It quotes its line, without anything that could be a secret, or else names the row
+/// of the roster.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("line {line}: {message}\n  {line} | {source_line}")]
+#[error("{place}: {message}{quotation}")]
 pub struct ConfigError {
     pub line: usize,
+    place: String,
     pub(super) message: String,
-    source_line: String,
-}
-
-impl ConfigError {
-    pub(super) fn new(text: &str, line: usize, message: &str) -> ConfigError {
-        let source_line = without_secret(text.lines().nth(line - 1).unwrap_or_default().trim());
-        ConfigError { line, message: message.to_owned(), source_line }
-    }
+    quotation: String,
 }
 
 /// Cuts a line off after a key that names a secret, or after a URL's scheme. Errors are logged, and a URL can be a
@@ -47,13 +45,18 @@ impl IneffectiveTerms {
 
 /// The text of a configuration, which turns the parser's byte offsets into lines.
 pub(super) struct Source<'a> {
-    text: &'a str,
+    pub text: &'a str,
     line_ends: Vec<usize>,
+    pub roster: Option<Origins<'a>>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str) -> Self {
-        Source { text, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() }
+        Source {
+            text,
+            line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+            roster: Origins::find(text),
+        }
     }
 
     pub fn line_of(&self, offset: usize) -> usize {
@@ -63,7 +66,26 @@ impl<'a> Source<'a> {
     pub fn error_at(&self, offset: usize, message: &str) -> ConfigError {
         // Serde speaks of fields and variants, which mean nothing to someone who writes TOML.
         let message = message.replace("unknown field", "unknown key").replace("unknown variant", "unknown name");
-        ConfigError::new(self.text, self.line_of(offset), &message)
+        self.error_on(self.line_of(offset), &message)
+    }
+
+    pub fn toml_error(&self, error: &toml::de::Error) -> ConfigError {
+        self.error_at(error.span().map_or(0, |span| span.start), error.message())
+    }
+
+    pub fn deserialize<T: Deserialize<'a>>(&self, root: Spanned<DeTable<'a>>) -> Result<T, ConfigError> {
+        T::deserialize(toml::Deserializer::from(root)).map_err(|error| self.toml_error(&error))
+    }
+
+    pub fn error_on(&self, line: usize, message: &str) -> ConfigError {
+        let message = self.roster.as_ref().map_or_else(|| message.to_owned(), |roster| roster.translate(message, line));
+        if let Some(roster) = &self.roster
+            && let Some(place) = roster.place(line)
+        {
+            return ConfigError { line, place: format!("{}, {place}", roster.file), message, quotation: String::new() };
+        }
+        let source_line = without_secret(self.text.lines().nth(line - 1).unwrap_or_default().trim());
+        ConfigError { line, place: format!("line {line}"), message, quotation: format!("\n  {line} | {source_line}") }
     }
 
     /// Resolves each entry of a list, and reports a failure at that entry. `resolve` is also given the entry's line.

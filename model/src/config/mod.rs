@@ -22,6 +22,7 @@ mod progress;
 mod rate;
 mod receiver;
 mod reservation;
+mod roster;
 mod schedulers;
 mod sections;
 pub mod tags;
@@ -45,6 +46,7 @@ pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeA
 pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
 pub use self::reservation::Reservation;
+pub use self::roster::{Appendix, RosterFile, RosterSettings};
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, KubernetesMode, Metadata, Passthrough, Slurm};
 pub use self::sections::{Detect, Ledger, Meter, MigWeight, MpsWeight, SharedWeight, Spool};
 use crate::money::{BillingVersion, Currency};
@@ -118,6 +120,9 @@ struct File {
     timezone: Zone,
     cluster: Option<Spanned<String>>,
     node_kind: Option<Spanned<String>>,
+    /// Whoever reads the file acts on this key. See [`Config::roster_settings`].
+    #[serde(rename = "roster")]
+    _roster: Option<roster::Key>,
     tenant: Vec<tenant::Entry>,
     parent: Vec<Spanned<tenant::ParentEntry>>,
     discount: Vec<Spanned<tenant::DiscountEntry>>,
@@ -155,8 +160,20 @@ impl Config {
         let mut config = Config::parse_frozen(text, BillingVersion::LATEST)?;
         let mut problems = [ineffective::prices(&config), config.tenants.ineffective_matches()].concat();
         problems.sort();
-        config.ineffective = problems.iter().map(|(line, message)| ConfigError::new(text, *line, message)).collect();
+        let source = Source::new(text);
+        config.ineffective = problems.iter().map(|(line, message)| source.error_on(*line, message)).collect();
         Ok(config)
+    }
+
+    /// Parses a configuration as if it had none of the keys that decide a bill, and so needed no roster.
+    pub fn parse_without_terms(text: &str) -> Result<Config, ConfigError> {
+        let text = &*normalize_newlines(text);
+        let source = Source::new(text);
+        let mut root = roster::parse_merged(&source)?;
+        for &key in BILLING_KEYS {
+            root.get_mut().remove(key);
+        }
+        Ok(Config::without_lists(source.deserialize(root)?))
     }
 
     /// Fails if a rate, a reservation's price or a match can never apply. No server runs with such terms, and no open
@@ -168,8 +185,7 @@ impl Config {
     /// Parses the terms of a closed month, which are valid whether or not each of them can apply.
     pub fn parse_frozen(text: &str, billing_version: BillingVersion) -> Result<Config, ConfigError> {
         let source = Source::new(text);
-        let file: File = toml::from_str(text)
-            .map_err(|error| source.error_at(error.span().map_or(0, |span| span.start), error.message()))?;
+        let file: File = source.deserialize(roster::parse_merged(&source)?)?;
         let zone = &file.timezone;
 
         let line_of = |offset| source.line_of(offset);
@@ -220,8 +236,10 @@ impl Config {
     }
 
     /// Returns the part of a configuration that decides a bill, as the text of a configuration of its own.
-    pub fn billing_keys(text: &str) -> Result<String, toml::de::Error> {
-        let mut table: toml::Table = normalize_newlines(text).parse()?;
+    pub fn billing_keys(text: &str) -> Result<String, ConfigError> {
+        let text = &*normalize_newlines(text);
+        let source = Source::new(text);
+        let mut table: toml::Table = source.deserialize(roster::parse_merged(&source)?)?;
         table.retain(|key, _| BILLING_KEYS.contains(&key));
         Ok(table.to_string())
     }

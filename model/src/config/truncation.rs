@@ -14,8 +14,10 @@ impl Config {
             Some(if after.trim().is_empty() { "is empty" } else { "has only comments" })
         } else if had("rate") && !has("rate") {
             Some("has lost every [[rate]]; if you meant to remove them, begin the file with `rate = []`")
-        } else if had("tenant") && !has("tenant") && !has("rate") {
+        } else if had("tenant") && !has("tenant") && !has("roster") && !has("rate") {
             Some("has lost every [[tenant]]; if you meant to remove them, begin the file with `tenant = []`")
+        } else if old.contains_key("roster") && !has("roster") && !has("tenant") {
+            Some("has lost its `roster`; if you meant to remove it, begin the file with `tenant = []`")
         } else {
             None
         }

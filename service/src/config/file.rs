@@ -1,10 +1,12 @@
-//! Finds and reads the configuration file.
+//! Finds and reads the configuration file, and the roster that it names.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use gpuledger_model::config::{Config, ConfigError, IneffectiveTerms};
 use gpuledger_model::text;
+
+use super::Roster;
 
 /// The file that is read when no `--config` is given, if it exists.
 pub const DEFAULT_CONFIG: &str = "/etc/gpuledger/config.toml";
@@ -19,6 +21,8 @@ pub enum ConfigFileError {
     #[error("{}: {cause}", path.display())]
     Content { path: PathBuf, cause: ConfigError },
     #[error("{}: {cause}", path.display())]
+    Roster { path: PathBuf, cause: String },
+    #[error("{}: {cause}", path.display())]
     Ineffective { path: PathBuf, cause: IneffectiveTerms },
 }
 
@@ -26,29 +30,55 @@ pub enum ConfigFileError {
 #[derive(Clone, Debug, Default)]
 pub struct ConfigFile {
     pub config: Config,
+    /// The file's text, followed by the rows of its roster. It can be parsed again without any file.
     pub text: String,
 }
 
 impl ConfigFile {
     /// Reads `path`, or else [`DEFAULT_CONFIG`] if that exists, or else takes the defaults.
     pub fn load(path: Option<&Path>) -> Result<ConfigFile, ConfigFileError> {
-        let default_path = Path::new(DEFAULT_CONFIG);
-        let path = match path {
-            Some(path) => path,
-            None if default_path.exists() => default_path,
-            None => return Ok(ConfigFile::default()),
-        };
-        let bytes = std::fs::read(path).map_err(|cause| ConfigFileError::Read { path: path.into(), cause })?;
-        let text = text::decode(&bytes).map_err(|cause| ConfigFileError::Text { path: path.into(), cause })?.text;
-        let config = Config::parse(&text).map_err(|cause| ConfigFileError::Content { path: path.into(), cause })?;
-        Ok(ConfigFile { config, text: text.into_owned() })
+        let Some(path) = chosen(path) else { return Ok(ConfigFile::default()) };
+        ConfigFile::read(path).map(|(file, _)| file)
     }
 
-    /// Like [`ConfigFile::load`], but it also refuses terms that can never apply.
-    pub fn load_checked(path: Option<&Path>) -> Result<ConfigFile, ConfigFileError> {
-        let file = ConfigFile::load(path)?;
-        let path = path.unwrap_or(Path::new(DEFAULT_CONFIG));
+    /// Like [`ConfigFile::load`], but it refuses terms that can never apply, and also says what the roster had.
+    pub fn load_checked(path: Option<&Path>) -> Result<(ConfigFile, Option<Roster>), ConfigFileError> {
+        let Some(path) = chosen(path) else { return Ok((ConfigFile::default(), None)) };
+        let (file, roster) = ConfigFile::read(path)?;
         file.config.check_effect().map_err(|cause| ConfigFileError::Ineffective { path: path.into(), cause })?;
-        Ok(file)
+        Ok((file, roster))
     }
+
+    /// Like [`ConfigFile::load`], but it leaves out the roster, the tenants and all else that decides a bill.
+    pub fn load_without_terms(path: Option<&Path>) -> Result<ConfigFile, ConfigFileError> {
+        let Some(path) = chosen(path) else { return Ok(ConfigFile::default()) };
+        let text = read_text(path)?;
+        let config = Config::parse_without_terms(&text)
+            .map_err(|cause| ConfigFileError::Content { path: path.into(), cause })?;
+        Ok(ConfigFile { config, text })
+    }
+
+    fn read(path: &Path) -> Result<(ConfigFile, Option<Roster>), ConfigFileError> {
+        let in_content = |cause| ConfigFileError::Content { path: path.into(), cause };
+        let mut text = read_text(path)?;
+        let mut roster = None;
+        if let Some(settings) = Config::roster_settings(&text).map_err(in_content)? {
+            let (read, appendix) = Roster::read(path.parent().unwrap_or(path), &settings)
+                .map_err(|cause| ConfigFileError::Roster { path: path.into(), cause })?;
+            text += appendix.as_str();
+            roster = Some(read);
+        }
+        let config = Config::parse(&text).map_err(in_content)?;
+        Ok((ConfigFile { config, text }, roster))
+    }
+}
+
+fn chosen(path: Option<&Path>) -> Option<&Path> {
+    path.or_else(|| Some(Path::new(DEFAULT_CONFIG)).filter(|default| default.exists()))
+}
+
+fn read_text(path: &Path) -> Result<String, ConfigFileError> {
+    let bytes = std::fs::read(path).map_err(|cause| ConfigFileError::Read { path: path.into(), cause })?;
+    let decoded = text::decode(&bytes).map_err(|cause| ConfigFileError::Text { path: path.into(), cause })?;
+    Ok(decoded.text.into_owned())
 }

@@ -10,7 +10,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{ConfigFile, ConfigFileError, DEFAULT_CONFIG};
+use super::{ConfigFile, ConfigFileError, DEFAULT_CONFIG, Roster};
 use crate::metrics::{Metric, Sink};
 use crate::threads::lock;
 
@@ -33,6 +33,8 @@ pub struct LiveConfig {
     path: Option<PathBuf>,
     overrides: Option<Box<dyn Overrides>>,
     current: Mutex<Arc<ConfigFile>>,
+    /// The roster of the configuration in force, with which a reload compares the new one.
+    roster: Mutex<Option<Roster>>,
     refused: AtomicBool,
 }
 
@@ -47,20 +49,31 @@ impl LiveConfig {
         path: Option<&Path>,
         overrides: Option<Box<dyn Overrides>>,
     ) -> Result<Arc<LiveConfig>, ConfigFileError> {
-        let mut file = ConfigFile::load_checked(path)?;
+        let (mut file, roster) = ConfigFile::load_checked(path)?;
         if let Some(overrides) = &overrides {
             overrides.apply(&mut file.config);
         }
-        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), overrides, file))
+        Ok(Self::new(Some(path.unwrap_or(Path::new(DEFAULT_CONFIG)).to_owned()), overrides, file, roster))
     }
 
     /// Wraps a configuration that has no file to reload.
     pub fn fixed(file: ConfigFile) -> Arc<LiveConfig> {
-        Self::new(None, None, file)
+        Self::new(None, None, file, None)
     }
 
-    fn new(path: Option<PathBuf>, overrides: Option<Box<dyn Overrides>>, file: ConfigFile) -> Arc<LiveConfig> {
-        Arc::new(Self { path, overrides, current: Mutex::new(Arc::new(file)), refused: AtomicBool::new(false) })
+    fn new(
+        path: Option<PathBuf>,
+        overrides: Option<Box<dyn Overrides>>,
+        file: ConfigFile,
+        roster: Option<Roster>,
+    ) -> Arc<LiveConfig> {
+        Arc::new(Self {
+            path,
+            overrides,
+            current: Mutex::new(Arc::new(file)),
+            roster: Mutex::new(roster),
+            refused: AtomicBool::new(false),
+        })
     }
 
     pub fn get(&self) -> Arc<ConfigFile> {
@@ -97,21 +110,28 @@ impl LiveConfig {
             tracing::info!("there is no configuration file to reload");
             return;
         };
-        let loaded = ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|file| {
-            // A truncated file is most likely still being written, and accepting it would empty every open month's
-            // bill.
-            match Config::truncation_between(&self.get().text, &file.text) {
-                Some(loss) => Err(format!("{} {loss}", path.display())),
-                None => Ok(file),
-            }
-        });
+        let loaded =
+            ConfigFile::load_checked(Some(path)).map_err(|error| error.to_string()).and_then(|(file, roster)| {
+                // A truncated file is most likely still being written, and accepting it would empty every open month's
+                // bill.
+                if let Some(loss) = Config::truncation_between(&self.get().text, &file.text) {
+                    return Err(format!("{} {loss}", path.display()));
+                }
+                if let (Some(after), Some(before)) = (&roster, &*lock(&self.roster))
+                    && let Some(loss) = after.truncation_since(before)
+                {
+                    return Err(loss);
+                }
+                Ok((file, roster))
+            });
         self.refused.store(loaded.is_err(), Ordering::Relaxed);
         match loaded {
-            Ok(mut file) => {
+            Ok((mut file, roster)) => {
                 if let Some(overrides) = &self.overrides {
                     overrides.apply(&mut file.config);
                 }
                 *lock(&self.current) = Arc::new(file);
+                *lock(&self.roster) = roster;
                 tracing::info!("reloaded {}", path.display());
             }
             Err(cause) => {

@@ -105,7 +105,10 @@ fn control_restore_works_without_the_exporter_and_leaves_what_someone_else_has_s
     let failed = restore();
     assert!(!failed.success && failed.stdout.contains("was set to 900M, and reads back as 512M"), "{failed:?}");
     set_daemon_faults(&node, &[]);
+    // A roster that cannot be read keeps no cap in place.
+    node.rig.replace_in_config("timezone", "roster = 'absent.csv'\ntimezone");
     assert!(restore().succeeded().starts_with("The control mode is switched-off."));
+    node.rig.replace_in_config("roster = 'absent.csv'\n", "");
     assert_eq!(first_limits(&node), Limits { percent: 75.0, memory_mib: Some(900), low_priority: false });
 
     let _exporter = node.rig.start_exporter("state", None);

@@ -59,6 +59,9 @@ metadata:
     {{- end }}
   annotations:
     checksum/config: {{ list $root.Values.config $component.tlsSecret | toJson | sha256sum | quote }}
+    {{- if $root.Values.roster }}
+    checksum/roster: {{ include "gpuledger.roster" $root | sha256sum | quote }}
+    {{- end }}
     {{- with $component.podAnnotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -157,8 +157,13 @@ pub fn run(args: ControlArgs) -> anyhow::Result<()> {
     let is_restart = then_restart.is_some() || matches!(command, Command::Restart { .. });
 
     let offline_context = || {
-        // The file is not checked as strictly as at a start: a price that can never apply must not keep caps in place.
-        let file = ConfigFile::load(config_path.as_deref()).map_err(|error| error.to_string())?;
+        // The file is not checked as strictly as at a start: a price that can never apply, or a roster that cannot
+        // be read, must not keep caps in place.
+        let file = match ConfigFile::load(config_path.as_deref()) {
+            Err(_) if is_restore => ConfigFile::load_without_terms(config_path.as_deref()),
+            loaded => loaded,
+        };
+        let file = file.map_err(|error| error.to_string())?;
         host_roots.context(LiveConfig::fixed(file), None).map_err(|error| error.to_string())
     };
     let execute =
