@@ -18,6 +18,7 @@ pub mod host_list;
 mod ineffective;
 #[cfg(test)]
 mod ineffective_tests;
+mod oidc;
 mod progress;
 mod rate;
 mod receiver;
@@ -42,6 +43,7 @@ use self::error::Source;
 pub use self::error::{ConfigError, IneffectiveTerms};
 pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::gres::{GresType, GresTypes};
+pub use self::oidc::{GroupAccess, Oidc};
 pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeAddress, check_unit_or_phase};
 pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
@@ -105,6 +107,8 @@ pub struct Config {
     pub alerts: Alerts,
     pub receivers: Vec<Receiver>,
     pub archive: Archive,
+    /// This is set if people sign in to the web page with OpenID Connect.
+    pub oidc: Option<Oidc>,
     /// The version of the billing arithmetic. It is the latest, except for a month that was closed under an earlier
     /// one.
     pub billing_version: BillingVersion,
@@ -150,6 +154,7 @@ struct File {
     alerts: Alerts,
     receiver: Vec<Spanned<receiver::Entry>>,
     archive: Archive,
+    oidc: Option<oidc::Table>,
 }
 
 impl Config {
@@ -226,6 +231,7 @@ impl Config {
             reservations: source
                 .resolve_each(&file.reservation, |reservation, line| reservation.resolve(line, &tenants, zone))?,
             accepted: source.resolve_each(&file.accept, |acceptance, _| acceptance.resolve(zone))?,
+            oidc: file.oidc.as_ref().map(|table| table.resolve(&source)).transpose()?,
             scrapes: source.resolve_each(&file.scrape, |scrape, _| scrape.resolve(zone))?,
             receivers: source.resolve_each(&file.receiver, resolve_receiver)?,
             tenants,
@@ -274,6 +280,7 @@ impl Config {
             alerts: file.alerts,
             receivers: Vec::new(),
             archive: file.archive,
+            oidc: None,
             billing_version: BillingVersion::LATEST,
             ineffective: Vec::new(),
         }
