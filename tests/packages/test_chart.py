@@ -65,6 +65,12 @@ class Rendered(unittest.TestCase):
                 rendered = run("helm", "template", CHART, f"--set-literal=config={config}", "--set=roster=team")
                 self.assertIn('binaryData:\n  "a.csv": "dGVhbQ=="\n', rendered)
         self.assertNotIn("binaryData", run("helm", "template", CHART, "--set=config=roster = '/mnt/hr/a.csv'"))
+    def test_only_the_aggregator_gets_the_secret_for_signing_in(self) -> None:
+        documents = run("helm", "template", CHART, "--set=aggregator.oidcSecret=sso-client").split("\n---\n")
+        [aggregator] = [document for document in documents if "sso-client" in document]
+        self.assertIn("kind: StatefulSet", aggregator)
+        self.assertIn("mountPath: /etc/gpuledger-oidc", aggregator)
+        self.assertNotIn("gpuledger-oidc", run("helm", "template", CHART))
 
     def test_parts_are_left_out_where_they_are_not_wanted(self) -> None:
         self.assertNotIn("ServiceMonitor", kinds())

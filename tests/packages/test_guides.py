@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from common import CHECKOUT, scratch
-from guides import dashboards, fleet, ledger, node, shim, slurm, workstation
+from guides import dashboards, fleet, ledger, node, shim, sign_in, slurm, workstation
 from guides.computer import GUIDES, Computer
 from guides.kubernetes import kubernetes
 from guides.runner import Reader, read_blocks, succeeded_blocks
@@ -17,7 +17,7 @@ PAGES = [CHECKOUT / "README.md", *sorted(GUIDES.glob("*.md"))]
 GuideTest = Callable[[Computer], None]
 # Each row is one machine. Its guides are followed in this order, and each finds the machine as the last one left it.
 MACHINES: list[list[GuideTest]] = [
-    [fleet.install, fleet.report_progress, fleet.troubleshooting],
+    [fleet.install, fleet.report_progress, fleet.troubleshooting, sign_in.sign_in],
     [slurm.slurm, slurm.import_usage, shim.load_the_shim],
     [ledger.close_a_month, ledger.back_up_and_restore],
     [

@@ -55,6 +55,19 @@ class Visit:
         self.page.get_by_label("Your token").fill(token)
         self.page.get_by_role("button", name="Sign in").click()
 
+    def sign_in_at_provider(self, link: str, login: str) -> None:
+        """Follows a link to the provider, and fills in its pages."""
+        self.follow(link)
+        self.page.get_by_placeholder("Enter any login").fill(login)
+        assert not self.page.url.startswith(self.url)
+        self.page.get_by_placeholder("and password").fill("any")
+        self.page.get_by_role("button", name="Sign-in").click()
+        self.page.get_by_role("button", name="Continue").click()
+        self.page.wait_for_url(f"{self.url}/**")
+        # What the provider's own pages have requested and logged is not held against the next view.
+        self.requests.clear()
+        self.console_messages.clear()
+
 
 def empty(visit: Visit) -> None:
     words = ["No GPU was metered", "No tenant has", "No GPU was held", "Nothing was found", "No finding", "No node"]
@@ -116,14 +129,46 @@ def crowd(visit: Visit) -> None:
     expect(page.locator("tbody a")).to_have_text(["team-060"])
 
 
+def provider(visit: Visit) -> None:
+    page = visit.page
+    link = f"{visit.url}/tenant?month=2025-10&tenant=vision"
+    page.goto(link)
+    visit.check("sign-in", "Sign in with your organisation")
+    visit.sign_in_at_provider("Sign in with your organisation", "guest")
+    visit.check("no-access", "No access", "guest@example.org", "gpu-nobody")
+
+    visit.sign_in_at_provider("Use another account", "team-lead")
+    expect(page).to_have_url(link)
+    page.locator(".person summary").click()
+    expect(page.locator(".person a")).to_have_text(["speech", "vision"])
+    visit.check("chooser", "vision", "6.00 USD")
+    visit.follow("speech", ".bar")
+    visit.follow("Tenants", ".bar")
+    expect(page.locator("tbody a")).to_have_text(["speech"])
+
+    page.get_by_role("button", name="Sign out").click()
+    visit.check("signed-out", "Sign in with your organisation")
+    visit.sign_in_at_provider("Use another account", "finance")
+    visit.follow("Tenants", ".bar")
+    expect(page.locator("tbody a")).to_have_text(["zebra", "speech", "vision"])
+
+    page.get_by_role("button", name="Sign out").click()
+    visit.check("signed-out", "Your token")
+    page.goto(link.replace("vision", "zebra"))
+    visit.sign_in(os.environ["TOKENS"].strip())
+    visit.check("token", "zebra", "14.00 USD")
+
+
 def main(scenario: str, url: str) -> None:
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
         for screen, (width, height) in SCREENS.items():
-            visit = Visit(browser.new_page(viewport={"width": width, "height": height}), url, f"{scenario}-{screen}")
+            # The OpenID provider has a certificate that the test has made.
+            page = browser.new_page(viewport={"width": width, "height": height}, ignore_https_errors=True)
+            visit = Visit(page, url, f"{scenario}-{screen}")
             visit.page.goto(url)
-            {"empty": empty, "demo": demo, "crowd": crowd}[scenario](visit)
+            {"empty": empty, "demo": demo, "crowd": crowd, "provider": provider}[scenario](visit)
 
 
 if __name__ == "__main__":

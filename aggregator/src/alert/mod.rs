@@ -19,6 +19,7 @@ use gpuledger_model::time::Timestamp;
 
 pub use self::dispatch::Dispatcher;
 pub use self::outbox::Due;
+pub(crate) use self::send::read_secret;
 pub use self::send::send_test;
 pub use self::status::{AlertStatus, ReceiverCounts};
 

@@ -36,7 +36,7 @@ impl From<String> for SendError {
 }
 
 /// Reads a secret. That is done at each use, so that a renewed secret needs no reload.
-fn read_secret(secret: &Secret) -> Result<String, String> {
+pub(crate) fn read_secret(secret: &Secret) -> Result<String, String> {
     let (value, source) = match secret {
         Secret::Inline(text) => return Ok(text.clone()),
         Secret::Variable(name) => (std::env::var(name).map_err(|_| "it is not set".to_owned()), format!("${name}")),

@@ -44,6 +44,8 @@ pub fn run(common: &CommonArgs, args: DemoArgs) -> anyhow::Result<()> {
     let mut billing = common.named_config()?.unwrap_or_else(|| built_in.clone());
     // Simulated usage must not reach a real fleet's archive through that fleet's configuration.
     billing.config.archive.location = None;
+    // That fleet's provider would send a browser back to the real aggregator.
+    billing.config.oidc = None;
     let listener = args.serve.then(|| args.listen.bind()).transpose()?;
     let scratch = tempfile::Builder::new().prefix("gpuledger-demo-").tempdir()?;
     let (folder, lock) = serve::lock_data_folder(common.data.as_deref().unwrap_or(scratch.path()))?;

@@ -1,7 +1,7 @@
 //! Opens the socket that `serve` and `demo --serve` listen on.
 //!
 //! The flags are first resolved to a plan, which can be checked before the ledger is opened. The socket is bound
-//! afterwards, since only a ledger that has tokens may be served beyond loopback.
+//! afterwards, since only a ledger that has tokens or an OpenID provider may be served beyond loopback.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -12,7 +12,8 @@ use gpuledger_service::http::web_config::{LiveWebConfig, WebConfigArg};
 /// The flags that say where and how to listen.
 #[derive(clap::Args)]
 pub struct ListenArgs {
-    /// Listen on this address. It must be a loopback address until a token has been created
+    /// Listen on this address. It must be a loopback address until a token has been created, or the configuration
+    /// has an `[oidc]` table
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9410")]
     listen: String,
     #[command(flatten)]

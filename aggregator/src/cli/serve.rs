@@ -79,13 +79,14 @@ pub fn run(common: &CommonArgs, args: ServeArgs) -> anyhow::Result<()> {
     let devices = args.local.then(|| args.host.devices()).transpose()?;
     let plan = args.listen.plan()?;
     let pod_tokens = args.node_service_account.map(|account| pod_tokens(account, &config)).transpose()?;
+    let needs_credentials = pod_tokens.is_some() || config.get().config.oidc.is_some();
     // This is checked before the ledger is opened, so that a refusal leaves no new ledger behind.
-    if pod_tokens.is_none() && !common.data_dir().join(DATABASE_FILE).exists() {
+    if !needs_credentials && !common.data_dir().join(DATABASE_FILE).exists() {
         plan.check_loopback()?;
     }
     let (folder, lock) = lock_data_folder(&common.data_dir())?;
     let ledger = Ledger::open(folder.path())?;
-    let listener = plan.bind(pod_tokens.is_some() || !ledger.tokens().0.is_empty())?;
+    let listener = plan.bind(needs_credentials || !ledger.tokens().0.is_empty())?;
     crate::ipc::known_configs::remember(folder.path(), common.config.as_deref());
     let local = devices.map(|devices| (devices, args.host.roots));
     serve(ledger, folder, &lock, config, listener, Extras { local, pod_tokens, ..Extras::default() })

@@ -57,6 +57,9 @@ enum RateKey {
     Address(IpAddr),
     /// Anonymous callers are counted apart, or they could lock out the authenticated callers at the same address.
     Anonymous(IpAddr),
+    /// A visitor on the way to sign in, with the address that a proxy has forwarded. That one can be forged, but only to
+    /// get a rate of one's own: the requests of a visitor guess no password, and its calls to the provider take turns.
+    Visitor(IpAddr, IpAddr),
 }
 
 /// A request's body, read in full within the limits.
@@ -102,10 +105,20 @@ impl Limits {
     pub fn check_rate(&self, caller: &Caller, address: IpAddr, is_batch: bool) -> Result<(), ApiError> {
         let key = match caller {
             Caller::Bearer(token) | Caller::Browser(token) => RateKey::Token(token.id.clone()),
+            Caller::Person(person) => RateKey::Token(person.token.id.clone()),
             Caller::Pod(binding) => RateKey::Pod(binding.clone()),
             Caller::Anonymous => RateKey::Anonymous(address),
             Caller::TrustedUser | Caller::ReadOnlyUser => RateKey::Address(address),
         };
+        self.count(key, is_batch)
+    }
+
+    /// Counts the request of an anonymous visitor whom a proxy at `address` has forwarded.
+    pub fn check_visitor_rate(&self, address: IpAddr, forwarded_for: IpAddr) -> Result<(), ApiError> {
+        self.count(RateKey::Visitor(address, forwarded_for), false)
+    }
+
+    fn count(&self, key: RateKey, is_batch: bool) -> Result<(), ApiError> {
         let (limiter, rate) = if is_batch { (&self.batches, BATCH_RATE) } else { (&self.requests, REQUEST_RATE) };
         if limiter.admits(key, Instant::now()) {
             return Ok(());

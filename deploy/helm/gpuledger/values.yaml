@@ -79,6 +79,9 @@ aggregator:
   enabled: true
   # To serve TLS, name a Secret with tls.crt, tls.key and ca.crt for the name gpuledger.NAMESPACE.svc.
   tlsSecret: ""
+  # For signing in with OpenID Connect, name a Secret with the key client-secret. It is mounted in /etc/gpuledger-oidc,
+  # so the [oidc] table of `config` needs client_secret_file = "/etc/gpuledger-oidc/client-secret".
+  oidcSecret: ""
   # The volume is kept when the release is removed. An empty className means the cluster's default class.
   storage: { size: 20Gi, className: "" }
   serviceType: ClusterIP

@@ -4,7 +4,7 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::tenant::TenantRules;
 use gpuledger_model::time::Timestamp;
 
-use super::NodeBinding;
+use super::{NodeBinding, Person};
 use crate::access::{Role, Token, as_seen_by};
 
 /// What a route requires of its caller.
@@ -59,6 +59,8 @@ pub(crate) enum Caller {
     Pod(NodeBinding),
     /// A browser that has signed in. Other sites can make a browser send requests, so it may only read.
     Browser(Token),
+    /// A browser that has signed in through the OpenID provider. It too may only read.
+    Person(Person),
 }
 
 impl Caller {
@@ -74,13 +76,15 @@ impl Caller {
             Caller::ReadOnlyUser => is_read,
             Caller::Pod(_) => permission == Permission::Deliver,
             Caller::Bearer(token) => permission.is_granted_to(token.grant.role),
-            Caller::Browser(token) => is_read && permission.is_granted_to(token.grant.role),
+            Caller::Browser(token) | Caller::Person(Person { token, .. }) => {
+                is_read && permission.is_granted_to(token.grant.role)
+            }
         }
     }
 
     pub fn token(&self) -> Option<&Token> {
         match self {
-            Caller::Bearer(token) | Caller::Browser(token) => Some(token),
+            Caller::Bearer(token) | Caller::Browser(token) | Caller::Person(Person { token, .. }) => Some(token),
             _ => None,
         }
     }

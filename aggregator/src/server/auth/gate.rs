@@ -10,7 +10,7 @@ use gpuledger_service::http::users::Credential;
 use gpuledger_service::http::web_config::WebConfig;
 use gpuledger_service::http::{ApiError, host};
 
-use super::{Caller, NodeBinding, Permission};
+use super::{Caller, NodeBinding, Permission, PersonSession};
 use crate::access::{Token, TokenState, Tokens};
 use crate::file_modes::is_owner_or_root;
 use crate::server::ServerState;
@@ -33,6 +33,7 @@ pub(crate) struct Client<'a> {
     pub port: &'a Port,
     pub headers: &'a HeaderMap,
     pub peer: &'a Peer,
+    pub query: &'a str,
     /// Whether the request delivers a batch, which is the only thing that a pod's token is accepted for.
     pub is_delivery: bool,
 }
@@ -58,7 +59,7 @@ pub(crate) async fn identify(
     match credential {
         Some(Credential::Basic(name_and_password)) if has_users => {
             match web_config.users.check(&name_and_password).await? {
-                Some(_) if needs_tokens => Ok(Caller::ReadOnlyUser),
+                Some(_) if server.has_tokens() => Ok(Caller::ReadOnlyUser),
                 Some(_) => Ok(Caller::TrustedUser),
                 None => Err(unauthorized("the user's name or the password is wrong")),
             }
@@ -66,7 +67,7 @@ pub(crate) async fn identify(
         _ if !needs_tokens && has_users => Err(unauthorized("this needs a user's name and password")),
         _ if !needs_tokens => identify_unix_user(server, client.peer),
         Some(Credential::Bearer(secret)) => identify_bearer(server, &client, &secret, now).await,
-        _ => identify_browser(server, client.headers, now),
+        _ => identify_browser(server, &client, now),
     }
 }
 
@@ -114,7 +115,19 @@ async fn identify_bearer(
     find_valid_token(&tokens, secret, now).map(Caller::Bearer)
 }
 
-fn identify_browser(server: &ServerState, headers: &HeaderMap, now: Timestamp) -> Result<Caller, ApiError> {
+fn identify_browser(server: &ServerState, client: &Client<'_>, now: Timestamp) -> Result<Caller, ApiError> {
+    let Client { headers, query, .. } = client;
+    let config = server.parts.config.get();
+    let as_caller = |session: &mut PersonSession| session.caller(&config.config, query, &server.person_salt, now);
+    match server.sessions.with_person(headers, now, as_caller) {
+        Some(Ok(person)) => return Ok(Caller::Person(person)),
+        Some(Err(cause)) => {
+            server.sessions.end(headers);
+            return Err(unauthorized(cause));
+        }
+        None => {}
+    }
+
     let tokens = server.parts.ledger.tokens();
     match server.sessions.token_id(headers, now).and_then(|id| tokens.find_by_id(&id)) {
         Some(token) => require_valid(token, now).map(Caller::Browser),
@@ -148,6 +161,9 @@ pub(crate) fn authorise(caller: &Caller, permission: Permission) -> Result<(), A
         }
         Caller::Browser(token) if permission.is_granted_to(token.grant.role) => {
             "a browser only reads; send `Authorization: Bearer TOKEN`".to_owned()
+        }
+        Caller::Person(_) if permission == Permission::ReadFleet => {
+            "your groups do not give you a view of the whole fleet".to_owned()
         }
         _ => format!("this needs a token of the role {}", permission.role_names().join(" or ")),
     };

@@ -13,6 +13,7 @@ use gpuledger_service::http::ApiError;
 
 use super::{CommaList, Param, RequestContext};
 use crate::ledger::{ExplainQuery, Pricing};
+use crate::server::auth::Caller;
 use crate::store::StoreError;
 
 /// The explanation of a line lists at most this many of its workloads, those that held the longest.
@@ -46,10 +47,11 @@ impl RequestContext {
     pub fn tenant_scope(&self, requested: Option<&str>) -> Result<Vec<String>, ApiError> {
         // The error is the same whether or not the requested tenant exists.
         if requested.is_some_and(|tenant| !self.caller.may_ask_for(tenant, &self.config().tenants, self.now)) {
-            return Err(ApiError::new(
-                StatusCode::FORBIDDEN,
-                "this token sees only its own tenant and its descendants",
-            ));
+            let message = match self.caller {
+                Caller::Person(_) => "your groups do not give you access to that tenant",
+                _ => "this token sees only its own tenant and its descendants",
+            };
+            return Err(ApiError::new(StatusCode::FORBIDDEN, message));
         }
         Ok([self.caller.tenant(), requested].into_iter().flatten().map(str::to_owned).collect())
     }

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use gpuledger_model::time::Timestamp;
@@ -43,11 +43,12 @@ pub(super) async fn protect(
     next: Next,
 ) -> Response {
     let web_config = web_config(&request);
+    let uri = request.uri().clone();
     let response = match guard.admit(&route, &web_config, request).await {
         Ok(request) => next.run(request).await,
         Err(error) => error.into_response(),
     };
-    guard.finish(route.kind, &web_config, response)
+    guard.finish(route.kind, &web_config, &uri, response)
 }
 
 impl Guard {
@@ -59,7 +60,7 @@ impl Guard {
             Ok(_) => ApiError::new(status, "no such route; /api/v1/openapi.json lists them"),
             Err(error) => error,
         };
-        self.finish(RouteKind::Api, &web_config, error.into_response())
+        self.finish(RouteKind::Api, &web_config, &head.uri, error.into_response())
     }
 
     /// Runs every check, and returns the request with its context and its buffered body attached for the extractors.
@@ -110,7 +111,8 @@ impl Guard {
         let identity = if permission == Some(Permission::Public) {
             Ok(Caller::Anonymous)
         } else {
-            let client = gate::Client { port: &self.port, headers: &head.headers, peer, is_delivery };
+            let query = head.uri.query().unwrap_or_default();
+            let client = gate::Client { port: &self.port, headers: &head.headers, peer, query, is_delivery };
             gate::identify(&self.server, web_config, client, now).await
         };
 
@@ -118,15 +120,32 @@ impl Guard {
         if route.is_none_or(|route| route.path != HEALTH_PATH) {
             let caller = identity.as_ref().unwrap_or(&Caller::Anonymous);
             let is_batch = is_delivery && caller.may(Permission::Deliver);
-            self.server.limits.check_rate(caller, address, is_batch)?;
+            match self.visitor_behind_proxy(route, caller, &head.headers) {
+                Some(visitor) => self.server.limits.check_visitor_rate(address, visitor)?,
+                None => self.server.limits.check_rate(caller, address, is_batch)?,
+            }
         }
         Ok((identity?, address))
     }
 
+    /// Returns the address of a visitor who is on the way to the OpenID provider, as the nearest proxy gives it. Without
+    /// it, one visitor could use up the rate of everyone behind that proxy, and nobody could sign in.
+    fn visitor_behind_proxy(&self, route: Option<&RouteSpec>, caller: &Caller, headers: &HeaderMap) -> Option<IpAddr> {
+        let is_visitor = matches!(caller, Caller::Anonymous)
+            && route.is_some_and(|route| route.kind == RouteKind::Page && route.method == Method::Get)
+            && !headers.contains_key(header::AUTHORIZATION)
+            && self.server.parts.config.get().config.oidc.is_some();
+        if !is_visitor {
+            return None;
+        }
+        let addresses = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
+        addresses.rsplit(',').next()?.trim().parse().ok()
+    }
+
     /// Puts an error into the form that the route's clients expect, and adds the headers that every response has.
-    fn finish(&self, kind: RouteKind, web_config: &WebConfig, mut response: Response) -> Response {
+    fn finish(&self, kind: RouteKind, web_config: &WebConfig, uri: &Uri, mut response: Response) -> Response {
         if let Some(error) = response.extensions_mut().remove::<ApiError>() {
-            response = self.error_response(kind, web_config, error);
+            response = self.error_response(kind, web_config, uri, error);
         }
 
         let headers = response.headers_mut();
@@ -137,18 +156,22 @@ impl Guard {
         response
     }
 
-    fn error_response(&self, kind: RouteKind, web_config: &WebConfig, error: ApiError) -> Response {
+    fn error_response(&self, kind: RouteKind, web_config: &WebConfig, uri: &Uri, error: ApiError) -> Response {
         let status = error.status;
         let needs_tokens = self.server.needs_tokens();
+        let config_file = self.server.parts.config.get();
+        let oidc = config_file.config.oidc.as_ref();
         self.server.parts.metrics.count_refusal(status);
 
         let mut response = match kind {
             RouteKind::Api | RouteKind::Monitoring => error.into_response(),
             RouteKind::OpenCost => opencost::error_response(error),
-            RouteKind::Page => web::error_page(&error, needs_tokens),
+            RouteKind::Page => web::error_page(&error, needs_tokens, oidc, uri),
         };
         if status == StatusCode::UNAUTHORIZED {
-            if !web_config.users.is_empty() {
+            // A browser would hide the page that leads to the provider behind its own request for a password.
+            let leads_to_provider = kind == RouteKind::Page && oidc.is_some();
+            if !web_config.users.is_empty() && !leads_to_provider {
                 response.headers_mut().append(header::WWW_AUTHENTICATE, BASIC_CHALLENGE);
             }
             if needs_tokens {

@@ -1,5 +1,7 @@
 //! The table of routes: each one's method, path, required permission, handler and summary.
 
+use std::sync::LazyLock;
+
 use gpuledger_model::wire::delivery::{PAUSE_ROUTE, ROUTE as BATCH_PATH};
 
 use super::openapi;
@@ -96,7 +98,22 @@ pub fn routes() -> Vec<Route> {
         // This handler reads the token from the form, and itself returns 401 unless the token is valid.
         Route::new(Page, Post, "/login", Public, web::sign_in::sign_in, "Signs a browser in"),
         Route::new(Page, Post, "/logout", ReadOwn, web::sign_in::sign_out, "Signs a browser out"),
+        // These two are beside the views, so that relative links and the cookies' default path hold under any prefix.
+        Route::new(Page, Get, "/oidc-login", Public, web::oidc_sign_in::start,
+            "Sends a browser to the OpenID provider"),
+        Route::new(Page, Get, "/oidc-callback", Public, web::oidc_sign_in::callback,
+            "Signs in a browser that comes back from the OpenID provider"),
     ]
+}
+
+/// Whether `path`, without its first slash, is that of a view of the web page.
+pub(crate) fn is_view(path: &str) -> bool {
+    static VIEWS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let specs = routes().into_iter().map(|route| route.spec);
+        let views = specs.filter(|spec| spec.kind == Page && spec.method == Get && spec.permission != Public);
+        views.map(|spec| spec.path).collect()
+    });
+    VIEWS.iter().any(|view| view.strip_prefix('/') == Some(path))
 }
 
 /// Declares the route of one view of the web page. All views take the same parameters.

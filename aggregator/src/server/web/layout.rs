@@ -1,16 +1,13 @@
-//! The layout around every view, and the page that shows an error.
+//! The layout around every view.
 
-use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::Html;
 use gpuledger_billing::render::html::STYLE;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
-use gpuledger_service::http::ApiError;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::page::Page;
-use crate::server::auth::Caller;
-use crate::server::auth::gate::MISSING_TOKEN;
+use crate::server::auth::{CHOICE_PARAMETER, Caller, Person};
 
 const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 8 8'%3E\
     %3Cpath fill='%232563a8' d='M0 4h2v4H0zM3 0h2v8H3zM6 2h2v6H6z'/%3E%3C/svg%3E";
@@ -26,7 +23,7 @@ const TABS: [(&str, &str); 7] = [
     ("downloads", "Downloads"),
 ];
 
-fn document(title: &str, navigation: Markup, content: Markup) -> Html<String> {
+pub(super) fn document(title: &str, navigation: Markup, content: Markup) -> Html<String> {
     let document = html! {
         (DOCTYPE)
         html lang="en" {
@@ -79,6 +76,29 @@ impl Page<'_> {
                     button { "Sign out" }
                 }
             }
+            @if let Caller::Person(person) = &self.context.caller { (self.person_menu(person)) }
+        }
+    }
+
+    /// Shows who is signed in and for which tenant, and offers the person's other tenants.
+    fn person_menu(&self, Person { token, tenants }: &Person) -> Markup {
+        let current = printable(token.grant.tenant.as_deref().unwrap_or(token.grant.role.into()));
+        let name = printable(token.grant.name.as_deref().unwrap_or_default());
+        html! {
+            form method="post" action="logout" {
+                details.months.person {
+                    summary.button { span { (current) } }
+                    div {
+                        p { "Signed in as " (name) }
+                        @if tenants.len() > 1 {
+                            @for tenant in tenants {
+                                a href=(self.link(".", &[(CHOICE_PARAMETER, tenant)])) { (printable(tenant)) }
+                            }
+                        }
+                    }
+                }
+                button { "Sign out" }
+            }
         }
     }
 
@@ -98,37 +118,4 @@ impl Page<'_> {
         let query = self.link_with("month", &month.to_string());
         if self.params.line.text().is_some() { format!("tenant{query}") } else { query }
     }
-}
-
-/// Shows an error as a page. If a token would help, the page has the sign-in form.
-pub(crate) fn error_page(ApiError { status, error }: &ApiError, needs_tokens: bool) -> Response {
-    let offers_sign_in = *status == StatusCode::UNAUTHORIZED && needs_tokens;
-    let title = if offers_sign_in { "Sign in" } else { status.canonical_reason().unwrap_or("Refused") };
-    let content = html! {
-        section.narrow {
-            h1 { (title) }
-            @if error != MISSING_TOKEN { p.notice role="alert" { (as_sentence(error)) } }
-            @if offers_sign_in {
-                form.sign-in method="post" action="login" {
-                    input hidden name="username" value="gpuledger" autocomplete="username";
-                    label for="token" { "Your token" }
-                    input #token type="password" name="token" autocomplete="current-password" required autofocus;
-                    button { "Sign in" }
-                }
-                p.soft { "The fleet's operators can create a token with " code { "gpuledger token create" } "." }
-            } @else {
-                p { a href="." { "Back to the overview" } }
-            }
-        }
-    };
-    (*status, document(title, html! {}, content)).into_response()
-}
-
-/// Gives a message a capital letter and a full stop.
-fn as_sentence(message: &str) -> String {
-    let mut sentence = format!("{message}.");
-    if let Some(first_letter) = sentence.get_mut(..1) {
-        first_letter.make_ascii_uppercase();
-    }
-    sentence
 }

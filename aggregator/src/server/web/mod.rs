@@ -12,9 +12,11 @@ pub(super) mod goodput;
 mod layout;
 pub(super) mod line;
 pub(super) mod nodes;
+pub(super) mod oidc_sign_in;
 pub(super) mod overview;
 mod page;
 pub(super) mod sign_in;
+mod sign_in_page;
 pub(super) mod tenant;
 pub(super) mod tenants;
 mod timeline;
@@ -22,9 +24,9 @@ mod timeline;
 use axum::response::Html;
 use gpuledger_service::http::ApiError;
 
-pub(super) use self::layout::error_page;
 use self::page::Page;
 pub(super) use self::page::PageParams;
+pub(super) use self::sign_in_page::error_page;
 use super::request::{Reply, RequestContext};
 
 /// The policy that every response carries. It allows inline styles and the inline icon, and nothing else.

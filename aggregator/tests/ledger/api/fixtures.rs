@@ -54,7 +54,12 @@ pub fn neighbours_config() -> String {
 
 /// Serves the tenants `vision` and `zebra`, with a closed October and a November that has a credit for `zebra`.
 pub fn neighbours() -> TestServer {
-    let config = neighbours_config();
+    neighbours_with("")
+}
+
+/// Serves [`neighbours`] with more tables in the configuration.
+pub fn neighbours_with(tables: &str) -> TestServer {
+    let config = neighbours_config() + tables;
     let ledger = ledger_with([
         active(exclusive("H100#own", "vision", "2025-10-05 10:00", 120), 0.5),
         active(exclusive("H100#other", "zebra", "2025-10-05 10:00", 777), 0.25),

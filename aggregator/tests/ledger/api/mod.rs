@@ -9,6 +9,7 @@ mod opencost;
 mod pages;
 mod privacy;
 mod server;
+mod sign_in;
 mod usage;
 
 use gpuledger::access::{Grant, IssueTokenCommand, Role, Secret};

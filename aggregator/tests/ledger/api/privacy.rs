@@ -9,9 +9,10 @@ use super::access::{allowed_callers, fill_path};
 use super::fixtures::{SECRETS, line_ids, neighbours, neighbours_config, secrets_in};
 use super::*;
 
-/// Returns the path of every route that reads.
+/// Returns the path of every route that reads. The steps of signing in read nothing.
 fn read_routes() -> Vec<&'static str> {
-    routes().into_iter().filter(|route| route.spec.method == Method::Get).map(|route| route.spec.path).collect()
+    let paths = routes().into_iter().filter(|route| route.spec.method == Method::Get).map(|route| route.spec.path);
+    paths.filter(|path| !path.starts_with("/oidc-")).collect()
 }
 
 /// Returns queries for a route, including invalid ones and ones that ask about the neighbour.

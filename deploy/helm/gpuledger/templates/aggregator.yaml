@@ -69,6 +69,9 @@ spec:
             {{- if $aggregator.tlsSecret }}
             - { name: tls, mountPath: /etc/gpuledger-tls, readOnly: true }
             {{- end }}
+            {{- if $aggregator.oidcSecret }}
+            - { name: oidc, mountPath: /etc/gpuledger-oidc, readOnly: true }
+            {{- end }}
             {{- range $aggregator.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -86,6 +89,11 @@ spec:
         {{- with $aggregator.tlsSecret }}
         - name: tls
           secret: { secretName: {{ quote . }}, defaultMode: 0440 }
+        {{- end }}
+        {{- with $aggregator.oidcSecret }}
+        {{- /* It is optional, so that a missing Secret stops only signing in, and not the delivery of usage. */}}
+        - name: oidc
+          secret: { secretName: {{ quote . }}, defaultMode: 0440, optional: true }
         {{- end }}
         {{- range $aggregator.extraVolumes }}
         - {{ toJson . }}
