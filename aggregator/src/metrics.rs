@@ -7,8 +7,10 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::StatusCode;
-use gpuledger_billing::BudgetStatus;
+use gpuledger_billing::{BudgetStatus, GrantStatus};
 use gpuledger_model::finding::Finding;
+use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::zone::Zone;
 use gpuledger_service::metrics::{Metric, encode_findings};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -56,6 +58,18 @@ gpuledger_service::declare_metrics! {
         "What a tenant with a budget and its descendants owe so far this month.";
     BUDGET_FORECAST = "gpuledger_budget_forecast" [tenant, currency]
         "What a tenant with a budget and its descendants will owe for the month at the pace so far. It is absent on the first day.";
+    GRANT = "gpuledger_grant_limit" [grant, tenant, unit]
+        "The size of a grant that is in force. The unit is a currency, or GPU-hours.";
+    GRANT_USED = "gpuledger_grant_used" [grant, tenant, unit]
+        "What has been drawn on the grant. It is absent if the cost of all its charges is unknown.";
+    GRANT_REMAINING = "gpuledger_grant_remaining" [grant, tenant, unit]
+        "What is left of the grant. It is absent if the cost of all its charges is unknown.";
+    GRANT_OVERDRAWN = "gpuledger_grant_overdrawn" [grant, tenant, unit]
+        "The charges beyond the grant that no other grant could cover.";
+    GRANT_UNPRICED = "gpuledger_grant_unpriced_gpu_seconds" [grant, tenant]
+        "The GPU time that the figures of a grant of money leave out, because it has no price.";
+    GRANT_RUN_OUT = "gpuledger_grant_run_out_timestamp_seconds" [grant, tenant]
+        "The start of the day on which the grant will be spent at the recent pace. It is absent if it is spent, or would last.";
     HELD = "gpuledger_tenant_holding_gpus" [tenant]
         "The GPUs that the tenant itself holds now, on the nodes that are reporting.";
     QUOTA = "gpuledger_quota_limit_gpus" [tenant]
@@ -104,8 +118,10 @@ struct FleetStatus {
     findings: Vec<Finding>,
     node_counts: Vec<(Presence, usize)>,
     budget_statuses: Vec<BudgetStatus>,
+    grant_statuses: Vec<GrantStatus>,
     holdings: Vec<TenantHolding>,
     currency: &'static str,
+    timezone: Zone,
     /// This is `None` until the first review has ended.
     paused: Option<bool>,
 }
@@ -125,12 +141,20 @@ impl Metrics {
 
     pub fn set_review(
         &self,
-        FleetReview { findings, nodes, budget_statuses, holdings, currency, paused }: FleetReview,
+        FleetReview { findings, nodes, budget_statuses, grant_statuses, holdings, currency, timezone, paused }: FleetReview,
     ) {
         let count = |&presence| (presence, nodes.iter().filter(|node| node.presence == presence).count());
         let node_counts = Presence::VARIANTS.iter().map(count).collect();
-        *lock(&self.fleet) =
-            FleetStatus { findings, node_counts, budget_statuses, holdings, currency, paused: Some(paused) };
+        *lock(&self.fleet) = FleetStatus {
+            findings,
+            node_counts,
+            budget_statuses,
+            grant_statuses,
+            holdings,
+            currency,
+            timezone,
+            paused: Some(paused),
+        };
     }
 
     pub fn last_commit_failed(&self) -> bool {
@@ -150,6 +174,7 @@ impl Collector for Metrics {
         encode_fleet(&fleet, &mut encoder)?;
         encode_alerts(&self.alerts, &mut encoder)?;
         encode_standings(&fleet, &mut encoder)?;
+        encode_grants(&fleet, &mut encoder)?;
         encode_holdings(&fleet.holdings, &mut encoder)
     }
 }
@@ -210,6 +235,31 @@ fn encode_standings(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt
         metric.encode(encoder, series)?;
     }
     Ok(())
+}
+
+fn encode_grants(fleet: &FleetStatus, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let in_force = || fleet.grant_statuses.iter().filter(|status| status.is_in_force());
+    type Figure = fn(&GrantStatus) -> Option<Decimal>;
+    let figures: [(Metric, Figure); 5] = [
+        (GRANT, |status| Some(status.amount)),
+        (GRANT_USED, |status| status.used),
+        (GRANT_REMAINING, |status| status.remaining),
+        (GRANT_OVERDRAWN, |status| Some(status.overdrawn)),
+        (GRANT_UNPRICED, |status| Some(status.unpriced_gpu_hours * Decimal::from(3_600))),
+    ];
+    for (metric, figure) in figures {
+        let series = in_force().filter_map(|status| {
+            let labels = [&status.name, &status.tenant, &status.unit].map(String::as_str);
+            Some((labels[..metric.labels.len()].to_vec(), figure(status)?.as_f64()))
+        });
+        metric.encode(encoder, series)?;
+    }
+
+    let run_outs = in_force().filter_map(|status| {
+        let start = Timestamp::start_of_day(status.runs_out_on.as_ref()?.parse().ok()?, &fleet.timezone);
+        Some(([status.name.as_str(), status.tenant.as_str()], start.0 as f64 / 1e3))
+    });
+    GRANT_RUN_OUT.encode(encoder, run_outs)
 }
 
 fn encode_holdings(holdings: &[TenantHolding], encoder: &mut DescriptorEncoder) -> fmt::Result {

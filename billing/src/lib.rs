@@ -12,6 +12,7 @@
 //! | `statement`, [`explanation`] | The results, whose types are also their JSON form |
 //! | `closing` | Whether a month may close, and the chain of closed months |
 //! | `budgets`, [`mig`] | Budgets, fair shares, and the prices of MIG profiles |
+//! | `grants`, `thresholds` | What is drawn on grants, and when a budget or a grant raises a finding |
 //! | [`render`] | Tables, HTML, CSV and FOCUS |
 //! | [`price_command`] | The requests of `gpuledger price`, through which the Spark job uses this crate |
 //! | `exact` | Integer arithmetic that rounds once |
@@ -21,12 +22,14 @@ mod closing;
 mod corrections;
 mod exact;
 pub mod explanation;
+mod grants;
 pub mod mig;
 pub mod price_command;
 mod pricing;
 pub mod render;
 mod statement;
 mod terms;
+mod thresholds;
 
 pub use self::budgets::{BudgetStatus, budget_findings, budget_statuses};
 pub use self::closing::{
@@ -35,6 +38,10 @@ pub use self::closing::{
 };
 pub use self::corrections::{BilledLines, Credit, Reassignment, corrections, exchanges, unsettled_currencies};
 pub use self::exact::{apportion_decimal, gpu_hours, quotient};
+pub use self::grants::{
+    BalanceState, DatedCharges, GrantBalance, GrantState, GrantStatus, LineDay, grant_findings, grant_statuses,
+    line_days,
+};
 pub use self::pricing::{BalanceRow, Charge, PricedMonth, assemble, price, tenant_lines};
 pub use self::statement::{
     Balance, Cause, Closed, Corrected, Correction, CostCentreTotal, CostShare, Coverage, Fleet, Group, JobLimit, Kind,

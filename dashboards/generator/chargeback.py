@@ -1,4 +1,4 @@
-"""Builds the dashboard of what tenants owe, and of their budgets, quotas and fair shares.
+"""Builds the dashboard of what tenants owe, and of their budgets, grants, quotas and fair shares.
 
 All its metrics come from the aggregator.
 """
@@ -17,6 +17,10 @@ def _money(name: str) -> str:
 
 def _amount(name: str) -> str:
     return once(series(name, CHOSEN), "tenant")
+
+
+def _grant(name: str) -> str:
+    return once(series(f"grant_{name}", CHOSEN), "grant, tenant, unit")
 
 
 def build() -> Dashboard:
@@ -66,6 +70,14 @@ def build() -> Dashboard:
         Column("GPU-hours borrowed", f"{_amount('fair_share_borrowed_gpu_seconds')} / 3600"),
         Column("GPU-hours lent", f"{_amount('fair_share_lent_gpu_seconds')} / 3600"),
     ]
+    about_grants = "These are the grants in force. Each covers its tenant and that tenant's descendants."
+    grants = [
+        Column("Amount", _grant("limit")),
+        Column("Used", _grant("used")),
+        Column("Remaining", _grant("remaining")),
+        Column("Overdrawn", _grant("overdrawn")),
+    ]
+    grant_used = ratio(_grant("used"), _grant("limit"))
     in_currency = "{{tenant}} ({{currency}})"
     sections = {
         "Spend": [
@@ -80,6 +92,12 @@ def build() -> Dashboard:
             [
                 bars("Budget spent", with_descendants, "{{tenant}}", ratio(spend, budget), SHARE, of_limit=True),
                 table("Budgets", with_descendants, {"tenant": "Tenant", "currency": "Currency"}, budgets),
+            ]
+        ],
+        "Grants": [
+            [
+                bars("Grant used", about_grants, "{{grant}}", grant_used, SHARE, of_limit=True),
+                table("Grants", about_grants, {"grant": "Grant", "tenant": "Tenant", "unit": "Unit"}, grants),
             ]
         ],
         "Quotas and fair shares": [
@@ -102,6 +120,6 @@ def build() -> Dashboard:
             ],
         ],
     }
-    tenants = choices("tenant", "Tenant", '{__name__=~"gpuledger_tenant_month_spend|gpuledger_budget_limit"}')
+    tenants = choices("tenant", "Tenant", '{__name__=~"gpuledger_tenant_month_spend|gpuledger_(budget|grant)_limit"}')
     about = "This dashboard shows what tenants owe this month. Only the ledger's statement is the bill."
     return board("chargeback", "Chargeback and budgets", about, [tenants], figures, sections, since="now/M")

@@ -425,6 +425,30 @@ tests:
               summary: "At its rate of spending so far, vision will exceed its budget this month."
               action: "Tell the tenant. `gpuledger query idle_but_held` shows what it pays for and does not use."
 
+  - name: one grant is spent, one runs out in ten days, and one in twenty
+    interval: 5m
+    input_series:
+      - { series: 'gpuledger_grant_remaining{grant="pilot", tenant="vision", unit="USD"}', values: 5 0 }
+      - { series: 'gpuledger_grant_run_out_timestamp_seconds{grant="soon", tenant="speech"}', values: 864000x80 }
+      - { series: 'gpuledger_grant_run_out_timestamp_seconds{grant="later", tenant="speech"}', values: 1728000x80 }
+    alert_rule_test:
+      - { alertname: GpuledgerGrantSpent, eval_time: 1m }
+      - alertname: GpuledgerGrantSpent
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, grant: pilot, tenant: vision }
+            exp_annotations:
+              summary: "vision has spent its grant pilot."
+              action: "`gpuledger grants` shows whether another grant has anything left. If none has, add one."
+      - { alertname: GpuledgerGrantRunsOut, eval_time: 5h59m }
+      - alertname: GpuledgerGrantRunsOut
+        eval_time: 6h
+        exp_alerts:
+          - exp_labels: { severity: info, grant: soon, tenant: speech }
+            exp_annotations:
+              summary: "At its recent pace, speech will spend its grant soon within two weeks."
+              action: "Tell the tenant, or add a grant. `gpuledger grants` shows the day."
+
   - name: a claim has no GPU, or a workload no claim, unless that is brief or accepted
     interval: 1m
     input_series:

@@ -204,6 +204,19 @@ groups:
         annotations:
           summary: "At its rate of spending so far, {{ $labels.tenant }} will exceed its budget this month."
           action: "Tell the tenant. `gpuledger query idle_but_held` shows what it pays for and does not use."
+      - alert: GpuledgerGrantSpent
+        expr: max by (grant, tenant) (gpuledger_grant_remaining) == 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tenant }} has spent its grant {{ $labels.grant }}."
+          action: "`gpuledger grants` shows whether another grant has anything left. If none has, add one."
+      - alert: GpuledgerGrantRunsOut
+        expr: max by (grant, tenant) (gpuledger_grant_run_out_timestamp_seconds) - time() < 14 * 86400
+        for: 6h
+        labels: { severity: info }
+        annotations:
+          summary: "At its recent pace, {{ $labels.tenant }} will spend its grant {{ $labels.grant }} within two weeks."
+          action: "Tell the tenant, or add a grant. `gpuledger grants` shows the day."
       - alert: GpuledgerOverQuota
         expr: max by (tenant) (gpuledger_quota_held_gpus > gpuledger_quota_limit_gpus)
         for: 30m

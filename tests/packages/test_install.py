@@ -79,6 +79,8 @@ class Installed(unittest.TestCase):
         self.assertEqual(shipped, {file.name: file.read_bytes() for file in CHECKOUT.glob("dashboards/grafana/*")})
         self.assertIn("fleet.json", shipped)
         self.machine.run("test", "-x", f"{self.prefix}/share/gpuledger-exporter/slurm/prolog.sh")
+        self.machine.run("test", "-x", f"{self.prefix}/share/gpuledger-exporter/slurm/grant-hold.sh")
+        self.machine.run("test", "-r", f"{self.prefix}/share/gpuledger-exporter/slurm/job_submit.lua")
 
     def test_the_exporter_has_the_shim_inside_it(self) -> None:
         install_cuda(self.machine.root, "opt/driver")

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Runs slurmctld and slurmd in the current folder, until standard input is closed. It must be started in
 # namespaces of its own (mount, network, PID and UTS), where it has only loopback and can install the hooks.
-# The folder has the node's gres.conf. With `accounting`, slurmdbd and MariaDB run too.
+# The folder has the node's gres.conf, and may have further settings in site.conf.
+# With `accounting`, slurmdbd and MariaDB run too.
 #
 #   slurm-node.sh NODE TOOLS EXPORTER HOOKS GRES [accounting]
 set -euo pipefail
@@ -71,6 +72,7 @@ NodeName=$node NodeHostname=localhost NodeAddr=127.0.0.1 Sockets=1 CoresPerSocke
 NodeName=elsewhere NodeAddr=127.0.0.3 State=DOWN
 PartitionName=gpu Nodes=$node Default=YES State=UP
 END
+[[ ! -f site.conf ]] || cat site.conf >>slurm.conf
 printf 'CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n' >cgroup.conf
 export LD_LIBRARY_PATH=$libraries/slurm-wlm:$libraries SLURM_CONF=$PWD/slurm.conf
 

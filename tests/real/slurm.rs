@@ -1,6 +1,7 @@
 //! Runs jobs on a real slurmctld and slurmd, with the project's prolog and epilog, under cgroup v1.
 
 mod billing;
+mod grants;
 mod shim;
 
 use std::fs::{self, File};
@@ -38,6 +39,11 @@ impl Slurm {
 
     /// `gres` is the node's setting in `slurm.conf`.
     fn with(gres: &str, gres_conf: &str, accounting: bool) -> Slurm {
+        Slurm::with_files(gres, gres_conf, accounting, &[])
+    }
+
+    /// Each of `files` is a name and a text, and is put beside `slurm.conf`.
+    fn with_files(gres: &str, gres_conf: &str, accounting: bool, files: &[(&str, &str)]) -> Slurm {
         let on_path =
             std::env::split_paths(&std::env::var_os("PATH").unwrap()).find(|folder| folder.join("sbatch").exists());
         let tools = on_path.expect("Debian's Slurm must be on the path").parent().unwrap().to_owned();
@@ -45,6 +51,9 @@ impl Slurm {
         let node = format!("n{}x{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         fs::write(folder.path().join("gres.conf"), gres_conf).unwrap();
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
         let source = Path::new(env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new("unshare");
         command

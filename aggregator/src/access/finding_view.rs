@@ -44,7 +44,10 @@ fn concerns_one_tenant(kind: Kind) -> bool {
             | Kind::IdleClaim
             | Kind::OverQuota
             | Kind::OverBudget
+            | Kind::BudgetThreshold
             | Kind::BudgetForecast
+            | Kind::GrantSpent
+            | Kind::GrantThreshold
     )
 }
 

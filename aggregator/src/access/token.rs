@@ -29,6 +29,8 @@ use serde::{Deserialize, Serialize};
 pub enum Role {
     /// The token may deliver usage, and may read nothing
     Node,
+    /// The token may ask what is left of a tenant's grants, and nothing else. Give this role to a scheduler
+    Balance,
     /// The token may read the data of one tenant and its descendants
     Tenant,
     /// The token may read everything and change nothing. Give this role to Prometheus
@@ -73,8 +75,10 @@ impl Grant {
 
         match (role, tenant, node.as_ref().or(cluster.as_ref())) {
             (Role::Tenant, None, _) => Err("a tenant token needs its tenant: give --tenant NAME".to_owned()),
-            (Role::Node | Role::Viewer | Role::Admin, Some(_), _) => Err("only a tenant token has a tenant".to_owned()),
-            (Role::Tenant | Role::Viewer | Role::Admin, _, Some(_)) => {
+            (Role::Node | Role::Balance | Role::Viewer | Role::Admin, Some(_), _) => {
+                Err("only a tenant token has a tenant".to_owned())
+            }
+            (Role::Balance | Role::Tenant | Role::Viewer | Role::Admin, _, Some(_)) => {
                 Err("only a node token is bound to a node or a cluster".to_owned())
             }
             _ => Ok(()),

@@ -14,6 +14,7 @@ mod control;
 mod demo;
 mod explain;
 mod findings;
+mod grants;
 mod import;
 mod import_summary;
 mod imports;
@@ -78,6 +79,8 @@ enum Command {
     Reassign(amend::ReassignArgs),
     /// List credits and reassignments, or undo one
     Amendments(amend::AmendmentsArgs),
+    /// Show what is left of each grant, its pace, and the day on which it runs out
+    Grants(grants::GrantsArgs),
     /// Run a SQL report by its name, or any read-only SQL
     Query(query::QueryArgs),
     /// Write a consistent copy of the ledger. This also works while serving
@@ -209,6 +212,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Credit(args) => amend::credit(&common, args),
         Command::Reassign(args) => amend::reassign(&common, args),
         Command::Amendments(args) => amend::list(&common, &args),
+        Command::Grants(args) => grants::run(&common, args),
         Command::Query(args) => query::run(&common, &args),
         Command::Backup(args) => backup::run(&common, &args),
         Command::Archive(command) => archive::run(&common, command),

@@ -75,6 +75,7 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         | Request::LaterCorrections(_)
         | Request::Explain(_)
         | Request::Amendments
+        | Request::Grants(_)
         | Request::Imports
         | Request::Copy(CopyContents::Views(_) | CopyContents::WhatIf(_))
         | Request::Export(_)

@@ -13,7 +13,7 @@ pub mod server;
 
 use arrow_array::RecordBatch;
 use gpuledger_billing::explanation::{DayCost, Explanation, LaterCorrection};
-use gpuledger_billing::{Credit, Reassignment, Statement};
+use gpuledger_billing::{Credit, GrantStatus, Reassignment, Statement};
 use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::finding::{Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
@@ -155,6 +155,10 @@ impl LedgerClient {
 
     pub fn withdraw_amendment(&self, id: &str) -> Result<(), LedgerError> {
         self.call(Request::WithdrawAmendment(id.to_owned()))
+    }
+
+    pub fn grants(&self, as_of: Option<Timestamp>) -> Result<Vec<GrantStatus>, LedgerError> {
+        self.call(Request::Grants(as_of))
     }
 
     pub fn import(&self, command: ImportCommand, tables: &[RecordBatch]) -> Result<ImportOutcome, LedgerError> {

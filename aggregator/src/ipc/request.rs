@@ -44,6 +44,8 @@ pub(crate) enum Request {
     Amendments,
     /// Takes back the amendment that has this id.
     WithdrawAmendment(String),
+    /// Returns the grants as they stood at this time, or as they stand now.
+    Grants(Option<Timestamp>),
     /// Imports the tables that come with the request.
     Import(ImportCommand),
     Imports,
@@ -130,6 +132,7 @@ fn dispatch(
         Request::Reassign(command) => to_value(ledger.reassign(&command, config, now)?)?,
         Request::Amendments => to_value(ledger.amendments()?)?,
         Request::WithdrawAmendment(id) => to_value(ledger.withdraw_amendment(&id)?)?,
+        Request::Grants(as_of) => to_value(ledger.grant_statuses(config, as_of.unwrap_or(now), now)?)?,
         Request::Import(command) => to_value(ledger.import(&command, tables, config, now)?)?,
         Request::Imports => to_value(ledger.imports()?)?,
         Request::UndoImport(command) => to_value(ledger.undo_import(&command, config, now)?)?,

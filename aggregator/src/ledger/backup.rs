@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gpuledger_billing::mig;
-use gpuledger_billing::render::{statement_sheet, view_sheets};
+use gpuledger_billing::render::{grants, statement_sheet, view_sheets};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Finding;
 use gpuledger_model::time::{Month, Timestamp};
@@ -47,6 +47,8 @@ impl Ledger {
             };
             let context = BillingContext::load(transaction, config, now)?;
             write_statement_views(&context, copy, only_month, pricing)?;
+            let as_of = only_month.map_or(now, |month| context.terms(month).range.end);
+            copy.add_short_view(ShortView::Grants, &grants::sheet(&self.grants_in(&context, as_of)?))?;
             write_finding_views(&context, copy, only_month, &findings)
         })
     }

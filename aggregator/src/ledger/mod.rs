@@ -12,6 +12,7 @@ mod booking;
 mod closing;
 mod export;
 pub(crate) mod fleet;
+mod grants;
 mod imports;
 mod statement;
 pub mod statement_files;
@@ -34,6 +35,7 @@ pub use self::booking::{
 pub use self::closing::{CloseCommand, CloseOutcome};
 pub use self::export::{Export, ExportCommand};
 pub use self::fleet::{FleetControl, FleetReview, RetireCommand};
+use self::grants::GrantCache;
 pub use self::imports::{Gain, ImportCommand, ImportOutcome, MonthGain, PastImport, UndoCommand, UndoOutcome};
 pub use self::statement::{ExplainQuery, Pricing};
 pub use self::tokens::REVOCATIONS_FILE;
@@ -53,6 +55,7 @@ pub struct Ledger {
     /// This is `None` for a ledger in memory.
     revocations: Option<Revocations>,
     listening_since: OnceLock<Timestamp>,
+    grant_cache: GrantCache,
 }
 
 /// One lock for each kind of change, which admits one writer at a time. The kinds write different tables, except that
@@ -82,7 +85,15 @@ impl Ledger {
     fn new(store: Store, revocations: Option<Revocations>) -> Result<Ledger, StoreError> {
         let tokens = RwLock::new(tokens::load_at_start(&store, revocations.as_ref())?.into());
         let pause = RwLock::new(store.transaction(|transaction| transaction.pause())?);
-        Ok(Ledger { store, writers: Writers::default(), tokens, pause, revocations, listening_since: OnceLock::new() })
+        Ok(Ledger {
+            store,
+            writers: Writers::default(),
+            tokens,
+            pause,
+            revocations,
+            listening_since: OnceLock::new(),
+            grant_cache: GrantCache::default(),
+        })
     }
 
     /// Puts the configuration's `ledger.memory` in force.

@@ -17,6 +17,7 @@ pub(super) fn stage_sheet(connection: &Connection, sheet: &Sheet) -> Result<Stri
         let kind = match kind {
             Type::Text => "VARCHAR".to_owned(),
             Type::Flag => "BOOLEAN".to_owned(),
+            Type::Date => "DATE".to_owned(),
             Type::Time => "TIMESTAMP".to_owned(),
             Type::Number(min_places) => {
                 let places = sheet.rows.iter().filter_map(|row| Some(row[index].as_ref()?.split_once('.')?.1.len()));

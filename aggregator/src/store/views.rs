@@ -43,6 +43,7 @@ pub(crate) enum ShortView {
     StatementLines,
     TenantMonths,
     MigOffers,
+    Grants,
     Findings,
     ControlActions,
 }

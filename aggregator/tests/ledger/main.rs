@@ -17,6 +17,7 @@ mod exactly_once;
 mod fleet;
 mod fuzz;
 mod goodput;
+mod grants;
 mod imports;
 #[cfg(not(feature = "bundled"))]
 mod linking;

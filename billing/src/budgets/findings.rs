@@ -1,6 +1,6 @@
-//! Raises findings for tenants that are over their budget or their fair share.
+//! Raises findings for tenants that are near or over their budget, or over their fair share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{Finding, FindingLocation, Kind};
@@ -9,12 +9,14 @@ use rust_decimal::Decimal;
 
 use super::BudgetStatus;
 use crate::statement::Statement;
+use crate::thresholds::threshold_findings;
 
-/// Returns a finding for each tenant that is over its budget or on course to be, and for each that is over its share.
+/// Returns the findings of the budgets and fair shares. `open_ids` has the ids of those that were open at the last review.
 pub fn budget_findings(
     statement: &Statement,
     statuses: &[BudgetStatus],
     config: &Config,
+    open_ids: &HashSet<String>,
     now: Timestamp,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -22,6 +24,7 @@ pub fn budget_findings(
         if let Some(finding) = over_budget(statement, status, now) {
             findings.push(finding);
         }
+        findings.extend(at_thresholds(statement, status, config, open_ids, now));
         if let Some(finding) = over_fair_share(statement, status, config, now) {
             findings.push(finding);
         }
@@ -44,6 +47,26 @@ fn over_budget(statement: &Statement, status: &BudgetStatus, now: Timestamp) -> 
     };
     let finding = new_finding(statement, tenant, kind, summary, now);
     Some(finding.with("spend", spend).with("forecast", forecast).with("budget", budget))
+}
+
+fn at_thresholds(
+    statement: &Statement,
+    status: &BudgetStatus,
+    config: &Config,
+    open_ids: &HashSet<String>,
+    now: Timestamp,
+) -> Vec<Finding> {
+    let Statement { month, currency, .. } = statement;
+    let BudgetStatus { tenant, spend: Some(spend), budget: Some(budget), .. } = status else { return Vec::new() };
+    threshold_findings(&config.findings.budget_thresholds, *spend, *budget, spend > budget, open_ids, |percent| {
+        let summary = format!(
+            "Tenant {tenant} has spent {spend} {currency} of its budget of {budget} in {month}, and has reached the \
+             threshold of {percent}%."
+        );
+        let subject = format!("{percent}% {month} {tenant}");
+        let finding = finding_about(statement, tenant, Kind::BudgetThreshold, &subject, summary, now);
+        finding.with("spend", spend).with("forecast", status.forecast).with("budget", budget)
+    })
 }
 
 fn over_fair_share(statement: &Statement, status: &BudgetStatus, config: &Config, now: Timestamp) -> Option<Finding> {
@@ -71,11 +94,20 @@ fn over_fair_share(statement: &Statement, status: &BudgetStatus, config: &Config
 }
 
 fn new_finding(statement: &Statement, tenant: &str, kind: Kind, summary: String, now: Timestamp) -> Finding {
-    let month = statement.month;
+    finding_about(statement, tenant, kind, &format!("{} {tenant}", statement.month), summary, now)
+}
+
+fn finding_about(
+    statement: &Statement,
+    tenant: &str,
+    kind: Kind,
+    subject: &str,
+    summary: String,
+    now: Timestamp,
+) -> Finding {
     Finding {
         tenants: BTreeSet::from([tenant.to_owned()]),
         simulated: statement.simulated,
-        ..Finding::new(kind, FindingLocation::default(), &format!("{month} {tenant}"), summary, now)
-            .with("month", month)
+        ..Finding::new(kind, FindingLocation::default(), subject, summary, now).with("month", statement.month)
     }
 }

@@ -10,7 +10,8 @@ use gpuledger_model::time::{DAY_MS, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
 pub use self::findings::budget_findings;
-use crate::statement::{Line, Origin, Statement, TenantTotal};
+use crate::exact::known_sum;
+use crate::statement::{Group, Line, Origin, Statement, TenantTotal};
 
 /// A tenant's spending and usage in a month, beside its budget and its fair share.
 #[derive(Clone, Debug)]
@@ -49,34 +50,47 @@ pub fn budget_statuses(statement: &Statement, config: &Config, since: Timestamp,
     let no_cost = config.currency.to_decimal(0);
     let fair_shares = fair_shares(statement, rules);
 
-    // A tenant's family is the tenant itself and its descendants.
+    // A tenant's family is the tenant itself and its present descendants, whose pace is what it will pay for.
     let mut families: BTreeMap<&str, Vec<&TenantTotal>> = rules.names().map(|name| (name, Vec::new())).collect();
     for tenant in &statement.tenants {
         for name in lineage(tenant) {
             families.entry(name).or_default().push(tenant);
         }
     }
+    let last_instant = now.min(statement.end + -1);
+    let parents = statement.parents.iter().filter_map(|group| group.name.as_deref());
+    for name in parents.chain(rules.known_names().filter(|name| rules.budget(name, last_instant).is_some())) {
+        families.entry(name).or_default();
+    }
 
     let mut statuses = Vec::new();
     for (name, family) in families {
         let tenant = family.iter().find(|member| member.tenant == name);
-        let is_priced = family.is_empty() || family.iter().any(|member| member.cost.is_some());
-        let costs = family.iter().filter_map(|member| member.cost);
-        let spend = is_priced.then(|| costs.fold(no_cost, |sum, cost| sum + cost));
+        let cost = tenant.map_or(Some(no_cost), |tenant| tenant.cost);
+        let gpu_hours = tenant.map(|tenant| tenant.gpu_hours).unwrap_or_default();
+        let (spend, group_gpu_hours) = group_totals(statement, name).unwrap_or((cost, gpu_hours));
         let still_to_come = cost_to_come(statement, &family, since, now)
             .map(|cost| cost.round_dp_with_strategy(no_cost.scale(), RoundingStrategy::MidpointAwayFromZero));
         statuses.push(BudgetStatus {
             tenant: name.to_owned(),
-            cost: tenant.map_or(Some(no_cost), |tenant| tenant.cost),
-            gpu_hours: tenant.map(|tenant| tenant.gpu_hours).unwrap_or_default(),
+            cost,
+            gpu_hours,
             spend,
             forecast: spend.zip(still_to_come).map(|(spend, still_to_come)| spend + still_to_come),
-            group_gpu_hours: family.iter().map(|member| member.gpu_hours).sum(),
-            budget: rules.budget(name, now.min(statement.end + -1)).map(|budget| config.currency.to_decimal(budget)),
+            group_gpu_hours,
+            budget: rules.budget(name, last_instant).map(|budget| config.currency.to_decimal(budget)),
             fair_share: fair_shares.get(name).cloned(),
         });
     }
     statuses
+}
+
+/// Returns the cost and the GPU-hours of a parent together with its descendants, each for the time in which it was one.
+fn group_totals(statement: &Statement, name: &str) -> Option<(Option<Decimal>, Decimal)> {
+    // A parent that has itself moved has several groups.
+    let groups: Vec<&Group> = statement.parents.iter().filter(|group| group.name.as_deref() == Some(name)).collect();
+    let gpu_hours = known_sum(groups.iter().map(|group| Some(group.gpu_hours)))?;
+    Some((known_sum(groups.iter().map(|group| group.cost)), gpu_hours))
 }
 
 /// Returns the name of the tenant, and then those of its ancestors.

@@ -39,6 +39,7 @@ use crate::statement::{Kind, Operator, Origin, Pool};
 use crate::terms::{Cell, HourlyUse, Period, Terms, reservations_for};
 
 /// A month's cells and what they cost.
+#[derive(Default)]
 pub struct PricedMonth {
     pub cells: Vec<Cell>,
     /// The charges, in the order of a statement's lines.

@@ -5,6 +5,7 @@
 pub(crate) mod combined_sheet;
 pub mod explanation;
 pub mod focus;
+pub mod grants;
 pub mod groups;
 pub mod html;
 pub mod numbers;

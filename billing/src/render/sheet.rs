@@ -13,6 +13,7 @@ pub enum Type {
     Number(u32),
     Flag,
     Time,
+    Date,
 }
 
 /// The type of hours, and of other figures that have six decimal places.

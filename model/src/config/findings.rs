@@ -8,12 +8,14 @@ use serde::{Deserialize, Deserializer};
 
 use super::host_list;
 use crate::finding::{Accepted, Finding, Kind};
+use crate::money::Percent;
 use crate::text::MAX_TEXT_BYTES;
 use crate::time::zone::Zone;
 use crate::time::{DAY_MS, Timestamp};
 use crate::values::{Glob, Moment, duration};
 
 const MAX_EXPECTED_NODES: usize = 200_000;
+const DEFAULT_THRESHOLDS: [Percent; 2] = [Percent::from_millionths(800_000), Percent::from_millionths(1_000_000)];
 
 /// The settings of the `[findings]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -24,12 +26,37 @@ pub struct Findings {
     pub idle_after: Duration,
     /// The kinds that are marked to page someone, unless they are accepted.
     pub page: Vec<Kind>,
+    /// The shares of a budget at which a finding is raised.
+    #[serde(deserialize_with = "thresholds")]
+    pub budget_thresholds: Vec<Percent>,
+    /// The shares of a grant at which a finding is raised.
+    #[serde(deserialize_with = "thresholds")]
+    pub grant_thresholds: Vec<Percent>,
 }
 
 impl Default for Findings {
     fn default() -> Self {
-        Self { idle_after: Duration::from_secs(3_600), page: Vec::new() }
+        Self {
+            idle_after: Duration::from_secs(3_600),
+            page: Vec::new(),
+            budget_thresholds: DEFAULT_THRESHOLDS.into(),
+            grant_thresholds: DEFAULT_THRESHOLDS.into(),
+        }
     }
+}
+
+fn thresholds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Percent>, D::Error> {
+    let thresholds = Vec::<Percent>::deserialize(deserializer)?;
+    let mut seen = BTreeSet::new();
+    for threshold in &thresholds {
+        if threshold.millionths() == 0 {
+            return Err(D::Error::custom("a threshold must be above 0%"));
+        }
+        if !seen.insert(threshold.millionths()) {
+            return Err(D::Error::custom(format!("the threshold {}% is listed twice", threshold.decimal())));
+        }
+    }
+    Ok(thresholds)
 }
 
 /// The settings of the `[fleet]` table.

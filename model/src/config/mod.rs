@@ -13,6 +13,7 @@ mod billing;
 mod control;
 mod error;
 mod findings;
+mod grant;
 mod gres;
 pub mod host_list;
 mod ineffective;
@@ -42,6 +43,7 @@ pub use self::control::{Control, ControlMode, ControlTimings, Mps};
 use self::error::Source;
 pub use self::error::{ConfigError, IneffectiveTerms};
 pub use self::findings::{Acceptance, Findings, Fleet};
+pub use self::grant::{Grant, GrantMeasure};
 pub use self::gres::{GresType, GresTypes};
 pub use self::oidc::{GroupAccess, Oidc};
 pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeAddress, check_unit_or_phase};
@@ -51,6 +53,7 @@ pub use self::reservation::Reservation;
 pub use self::roster::{Appendix, RosterFile, RosterSettings};
 pub use self::schedulers::{Containers, GpuNumbering, Kubernetes, KubernetesMode, Metadata, Passthrough, Slurm};
 pub use self::sections::{Detect, Ledger, Meter, MigWeight, MpsWeight, SharedWeight, Spool};
+use crate::ids::Digest;
 use crate::money::{BillingVersion, Currency};
 use crate::tenant::{self, DatedEntries, TenantRules};
 use crate::text::{MAX_TEXT_BYTES, normalize_newlines};
@@ -72,6 +75,7 @@ const BILLING_KEYS: &[&str] = &[
     "funding",
     // What may be spent.
     "budget",
+    "grant",
 ];
 
 /// A checked configuration, with its defaults filled in.
@@ -88,6 +92,7 @@ pub struct Config {
     pub accepted: Vec<Acceptance>,
     pub rates: Vec<Rate>,
     pub reservations: Vec<Reservation>,
+    pub grants: Vec<Grant>,
     pub billing: Billing,
     pub meter: Meter,
     pub spool: Spool,
@@ -114,6 +119,8 @@ pub struct Config {
     pub billing_version: BillingVersion,
     /// The terms that can never apply. See [`Config::check_effect`].
     pub ineffective: Vec<ConfigError>,
+    /// The hash of the text that this was parsed from, by which a cache knows it again.
+    pub text_digest: Digest,
 }
 
 /// The file as written, before the checks that need more than one key.
@@ -135,6 +142,7 @@ struct File {
     accept: Vec<Spanned<Acceptance<Moment>>>,
     rate: Vec<Spanned<rate::Entry>>,
     reservation: Vec<Spanned<reservation::Entry>>,
+    grant: Vec<Spanned<grant::Entry>>,
     billing: Option<Spanned<Billing>>,
     meter: Meter,
     spool: Spool,
@@ -224,12 +232,14 @@ impl Config {
             }
             receiver.resolve()
         };
+        let mut grants = grant::Resolver::new(&tenants, file.currency, zone);
         Ok(Config {
             rates: source.resolve_each(&file.rate, |rate, line| {
                 rate.resolve(line, billing.bill_by, file.currency, &tenants, zone)
             })?,
             reservations: source
                 .resolve_each(&file.reservation, |reservation, line| reservation.resolve(line, &tenants, zone))?,
+            grants: source.resolve_each(&file.grant, |grant, line| grants.resolve(grant, line))?,
             accepted: source.resolve_each(&file.accept, |acceptance, _| acceptance.resolve(zone))?,
             oidc: file.oidc.as_ref().map(|table| table.resolve(&source)).transpose()?,
             scrapes: source.resolve_each(&file.scrape, |scrape, _| scrape.resolve(zone))?,
@@ -237,6 +247,7 @@ impl Config {
             tenants,
             billing,
             billing_version,
+            text_digest: Digest::sha256(text.as_bytes()),
             ..Config::without_lists(file)
         })
     }
@@ -261,6 +272,7 @@ impl Config {
             accepted: Vec::new(),
             rates: Vec::new(),
             reservations: Vec::new(),
+            grants: Vec::new(),
             billing: Billing::default(),
             meter: file.meter,
             spool: file.spool,
@@ -283,6 +295,7 @@ impl Config {
             oidc: None,
             billing_version: BillingVersion::LATEST,
             ineffective: Vec::new(),
+            text_digest: Digest::sha256(&[]),
         }
     }
 }

@@ -51,7 +51,10 @@ pub enum Kind {
     IdleClaim,
     OverQuota,
     OverBudget,
+    BudgetThreshold,
     BudgetForecast,
+    GrantSpent,
+    GrantThreshold,
     OverFairShare,
     DriverDrift,
     FirmwareDrift,
@@ -78,6 +81,7 @@ impl Kind {
             | Kind::UnclaimedUse
             | Kind::UnplacedClaim
             | Kind::OverBudget
+            | Kind::GrantSpent
             | Kind::NodeSilent
             | Kind::GpuSilent
             | Kind::NodeMissing => Severity::High,
@@ -87,6 +91,8 @@ impl Kind {
             | Kind::SplitFabric
             | Kind::MemoryOverFraction
             | Kind::OverQuota
+            | Kind::BudgetThreshold
+            | Kind::GrantThreshold
             | Kind::DriverDrift
             | Kind::TopologyDrift
             | Kind::RulesDrift => Severity::Medium,
@@ -140,7 +146,11 @@ impl Kind {
             Kind::IdleClaim => "Ask the owner to release the GPU, which is billed for as long as it is held.",
             Kind::OverQuota => "Stop some of the tenant's workloads, or raise its gpu_quota.",
             Kind::OverBudget => "Stop some of the tenant's workloads, or raise its budget.",
-            Kind::BudgetForecast => "Warn the tenant while it can still reduce its usage, or raise its budget.",
+            Kind::BudgetThreshold | Kind::BudgetForecast => {
+                "Warn the tenant while it can still reduce its usage, or raise its budget."
+            }
+            Kind::GrantSpent => "Run `gpuledger grants` to see whether another grant has anything left, or add one.",
+            Kind::GrantThreshold => "Warn the tenant while it can still reduce its usage, or add a grant.",
             Kind::OverFairShare => {
                 "If others are waiting, lower the tenant's priority in the scheduler, or raise its fair_share."
             }

@@ -6,9 +6,10 @@
 
 use std::collections::HashSet;
 
-use gpuledger_billing::BudgetStatus;
+use gpuledger_billing::{BudgetStatus, GrantStatus};
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::{self, Accepted, Finding};
+use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{Month, Timestamp};
 
 use crate::fleet::{self, NodeState, TenantHolding};
@@ -23,8 +24,10 @@ pub struct FleetReview {
     pub findings: Vec<Finding>,
     pub nodes: Vec<NodeState>,
     pub budget_statuses: Vec<BudgetStatus>,
+    pub grant_statuses: Vec<GrantStatus>,
     pub holdings: Vec<TenantHolding>,
     pub currency: &'static str,
+    pub timezone: Zone,
     pub paused: bool,
 }
 
@@ -50,7 +53,11 @@ impl Ledger {
             let rules = &config.tenants;
             let has_limits =
                 rules.known_names().any(|name| rules.budget(name, now).is_some() || rules.fair_share(name).is_some());
-            let of_tenants = if has_limits { month_to_date(transaction, config, now)?.findings } else { Vec::new() };
+            let context = BillingContext::load(transaction, config, now)?;
+            let open_ids = open_ids(transaction)?;
+            let mut of_tenants = if has_limits { month_to_date(&context, &open_ids)?.findings } else { Vec::new() };
+            let grant_statuses = self.grants_in(&context, now)?;
+            of_tenants.extend(gpuledger_billing::grant_findings(&grant_statuses, config, &open_ids, now));
 
             let open = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
             with_stored(transaction, &retired, open, since, config, now)
@@ -62,7 +69,11 @@ impl Ledger {
         self.store.transaction(|transaction| {
             let retired = transaction.retired_nodes()?;
             let nodes = self.node_states(&retired, config, now)?;
-            let MonthToDate { budget_statuses, findings: of_tenants } = month_to_date(transaction, config, now)?;
+            let context = BillingContext::load(transaction, config, now)?;
+            let open_ids = open_ids(transaction)?;
+            let MonthToDate { budget_statuses, findings: mut of_tenants } = month_to_date(&context, &open_ids)?;
+            let grant_statuses = self.grants_in(&context, now)?;
+            of_tenants.extend(gpuledger_billing::grant_findings(&grant_statuses, config, &open_ids, now));
             let open = fleet_findings(transaction, &nodes, of_tenants, config, now)?;
             transaction.save_fleet_findings(&open, now)?;
 
@@ -71,7 +82,9 @@ impl Ledger {
                 holdings: fleet::holdings_by_tenant(&nodes, config, now),
                 nodes,
                 budget_statuses,
+                grant_statuses,
                 currency: config.currency.code(),
+                timezone: config.timezone.clone(),
                 paused: self.pause().is_some(),
             })
         })
@@ -113,12 +126,17 @@ pub(crate) fn as_last_reviewed(
     with_stored(transaction, &transaction.retired_nodes()?, transaction.fleet_findings()?, Some(since), config, now)
 }
 
-fn month_to_date(transaction: Transaction, config: &Config, now: Timestamp) -> Result<MonthToDate, StoreError> {
-    let statement =
-        BillingContext::load(transaction, config, now)?.statement(Month::containing(now, &config.timezone))?;
+/// Returns the ids of the aggregator's findings that were open at the last review.
+fn open_ids(transaction: Transaction) -> Result<HashSet<String>, StoreError> {
+    Ok(transaction.fleet_finding_starts()?.into_keys().collect())
+}
+
+fn month_to_date(context: &BillingContext, open_ids: &HashSet<String>) -> Result<MonthToDate, StoreError> {
+    let &BillingContext { transaction, config, now, .. } = context;
+    let statement = context.statement(Month::containing(now, &config.timezone))?;
     let since = transaction.first_usage_start()?;
     let budget_statuses = gpuledger_billing::budget_statuses(&statement, config, since, now);
-    let findings = gpuledger_billing::budget_findings(&statement, &budget_statuses, config, now);
+    let findings = gpuledger_billing::budget_findings(&statement, &budget_statuses, config, open_ids, now);
     Ok(MonthToDate { budget_statuses, findings })
 }
 

@@ -2,6 +2,7 @@
 //! from its usage, the present configuration, and the corrections that it carries.
 
 mod corrections;
+mod dated_charges;
 mod explain;
 mod goodput;
 mod payers;

@@ -25,6 +25,8 @@ const BYTES_PER_ROW: u64 = 3_500;
 pub(in crate::ledger) enum Depth {
     /// It needs only the statement's lines.
     Lines,
+    /// It needs the statement's lines, day by day.
+    Days,
     /// It needs single workloads and devices, which takes far longer.
     Workloads,
     /// It needs single workloads and devices, day by day.
@@ -60,12 +62,12 @@ impl<'a, 't> MonthReader<'a, 't> {
         reassignments: Reassignments,
     ) -> Result<Self, StoreError> {
         let cohorts_suffice = cohorts_suffice(transaction, terms)?;
-        let only_cohorts = cohorts_suffice && depth == Depth::Lines;
+        let only_cohorts = cohorts_suffice && matches!(depth, Depth::Lines | Depth::Days);
         let part_count = if only_cohorts { 1 } else { count_parts(transaction, terms)? };
         // If the workloads have to be read anyway and fit in one part, the lines come from that same reading.
         let by_cohort = only_cohorts || (cohorts_suffice && part_count > 1);
 
-        let periods = terms.periods(depth == Depth::Detail || part_count > 1);
+        let periods = terms.periods(matches!(depth, Depth::Days | Depth::Detail) || part_count > 1);
         Ok(MonthReader {
             transaction,
             terms,

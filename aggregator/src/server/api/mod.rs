@@ -5,6 +5,7 @@
 pub(super) mod admin;
 pub(super) mod delivery;
 pub(super) mod fleet;
+pub(super) mod grants;
 pub(super) mod opencost;
 pub(super) mod statements;
 pub(super) mod usage;

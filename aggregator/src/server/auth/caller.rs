@@ -14,6 +14,8 @@ pub enum Permission {
     Public,
     /// The caller may deliver batches of usage.
     Deliver,
+    /// The caller may ask for any tenant's balance.
+    AskBalance,
     /// The caller may read. A tenant's answer is narrowed to that tenant and its descendants.
     ReadOwn,
     /// The caller may read about the whole fleet.
@@ -26,8 +28,9 @@ impl Permission {
     /// Returns the roles whose tokens have this permission.
     pub fn roles(self) -> &'static [Role] {
         match self {
-            Permission::Public => &[Role::Node, Role::Tenant, Role::Viewer, Role::Admin],
+            Permission::Public => &[Role::Node, Role::Balance, Role::Tenant, Role::Viewer, Role::Admin],
             Permission::Deliver => &[Role::Node, Role::Admin],
+            Permission::AskBalance => &[Role::Balance, Role::Viewer, Role::Admin],
             Permission::ReadOwn => &[Role::Tenant, Role::Viewer, Role::Admin],
             Permission::ReadFleet => &[Role::Viewer, Role::Admin],
             Permission::Administer => &[Role::Admin],
@@ -69,7 +72,7 @@ impl Caller {
             return true;
         }
 
-        let is_read = matches!(permission, Permission::ReadOwn | Permission::ReadFleet);
+        let is_read = matches!(permission, Permission::AskBalance | Permission::ReadOwn | Permission::ReadFleet);
         match self {
             Caller::Anonymous => false,
             Caller::TrustedUser => permission != Permission::Administer,

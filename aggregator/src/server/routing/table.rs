@@ -8,8 +8,8 @@ use super::openapi;
 use super::route::Method::{Delete, Get, Post, Put};
 use super::route::Route;
 use super::route::RouteKind::{Api, Monitoring, OpenCost, Page};
-use crate::server::api::{admin, delivery, fleet, opencost, statements, usage};
-use crate::server::auth::Permission::{self, Administer, Deliver, Public, ReadFleet, ReadOwn};
+use crate::server::api::{admin, delivery, fleet, grants, opencost, statements, usage};
+use crate::server::auth::Permission::{self, Administer, AskBalance, Deliver, Public, ReadFleet, ReadOwn};
 use crate::server::request::{Query, RequestContext};
 use crate::server::web::{self, PageParams, View};
 
@@ -36,6 +36,10 @@ pub fn routes() -> Vec<Route> {
             "Returns usage and cost, grouped by any dimensions, in any window"),
         Route::new(Api, Get, "/api/v1/goodput", ReadOwn, usage::goodput,
             "Shows how much of a month's held GPU time did useful work"),
+        Route::new(Api, Get, "/api/v1/grants", ReadOwn, grants::grants,
+            "Lists the grants, each with its balance, its pace and the day on which it runs out"),
+        Route::new(Api, Get, "/api/v1/balance", AskBalance, grants::balance,
+            "Tells a scheduler whether a tenant, or the tenant of a Slurm job, has anything left of its grants"),
         Route::new(Api, Get, "/api/v1/findings", ReadOwn, fleet::findings,
             "Lists the open findings, the most severe first"),
         Route::new(Api, Get, "/api/v1/control", ReadOwn, fleet::control,

@@ -50,7 +50,7 @@ fn start_session(context: &RequestContext, headers: &HeaderMap, next: &str, body
     let form: SignInForm = serde_html_form::from_bytes(body).unwrap_or_default();
     let token = find_valid_token(&context.ledger().tokens(), form.token.first_or_empty().trim(), context.now)?;
     if !Permission::ReadOwn.is_granted_to(token.grant.role) {
-        return Err(unauthorized("a node's token reads nothing"));
+        return Err(unauthorized(format!("a {} token reads nothing on this page", <&str>::from(token.grant.role))));
     }
 
     let cookie = Secret::random().map_err(internal_error)?.reveal();

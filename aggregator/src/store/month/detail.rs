@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use duckdb::{Connection, params};
-use gpuledger_billing::{Correction, Statement};
+use gpuledger_billing::{Correction, LineDay, Statement};
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::OwnedUsage;
-use crate::store::sql::rows;
+use crate::store::sql::{parse_stored, rows};
 use crate::store::staging::{column_definitions, stage};
 use crate::store::{StoreError, Transaction};
 
@@ -238,6 +238,16 @@ impl<'t> Detail<'t> {
     /// Returns each tenant's days, without the corrections.
     pub fn days(&self) -> Result<Vec<DaySums>, StoreError> {
         days(self.connection, "(FROM detail WHERE usage_month = month)")
+    }
+
+    /// Returns the days of each line and correction.
+    pub fn line_days(&self) -> Result<Vec<LineDay>, StoreError> {
+        let sql = "SELECT line, day::VARCHAR, coalesce(sum(held_part_ms), 0), sum(cost_minor_units)
+                   FROM detail WHERE day IS NOT NULL GROUP BY ALL";
+        rows(self.connection, sql, |row| {
+            let day = parse_stored(&row.get::<_, String>(1)?)?;
+            Ok(LineDay { line: row.get(0)?, day, held_part_ms: row.get(2)?, cost_minor_units: row.get(3)? })
+        })
     }
 
     /// Returns the models on which each tenant's peak memory is known, without the corrections.

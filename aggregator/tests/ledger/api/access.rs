@@ -10,10 +10,11 @@ use super::*;
 /// Names the callers that may use a route. This is written independently of the table of routes.
 pub fn allowed_callers(method: &str, path: &str) -> &'static str {
     match (method, path) {
-        (_, "/health" | "/oidc-login" | "/oidc-callback") => "none wrong revoked expired node tenant viewer admin",
+        (_, "/health" | "/oidc-login" | "/oidc-callback") => "none wrong revoked expired node balance tenant viewer admin",
         // This route takes its token from the form, which is empty in these tests.
         (_, "/login") => "",
         (_, "/metrics" | "/nodes" | "/api/v1/nodes" | "/api/v1/amendments" | "/api/v1/audit") => "viewer admin",
+        (_, "/api/v1/balance") => "balance viewer admin",
         ("GET", "/api/v1/tokens") => "viewer admin",
         ("GET", "/api/v1/control/pause") => "node admin",
         ("GET", _) | (_, "/logout") => "tenant viewer admin",
@@ -57,6 +58,7 @@ fn every_route_admits_exactly_the_roles_that_it_is_for() {
         ("revoked", revoked),
         ("expired", expired_admin_token(&server)),
         ("node", server.role_token(Role::Node)),
+        ("balance", server.role_token(Role::Balance)),
         ("tenant", tenant.clone()),
         ("viewer", server.role_token(Role::Viewer)),
         ("admin", admin.clone()),

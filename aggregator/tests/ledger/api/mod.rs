@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod fixtures;
+mod grants;
 mod limits;
 mod openapi;
 mod opencost;

@@ -1,0 +1,189 @@
+//! Divides what statements have billed into what each tenant was charged on each day.
+//!
+//! A line's days are those of its detail. A correction counts for the month that it corrects, and its cost has no day
+//! in the detail. If it adds or withdraws usage, it falls on the days of that usage. Otherwise, like a credit, it is
+//! divided among the days of the line that it is for, or of the tenant's whole month, in proportion to their cost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::NaiveDate;
+use gpuledger_model::config::{Config, GrantMeasure};
+use gpuledger_model::time::Month;
+use gpuledger_model::units::PART_MS_PER_GPU_HOUR;
+use rust_decimal::Decimal;
+
+use super::charges::{Charge, DatedCharges};
+use crate::exact::{PRICE_PLACES, apportion, ratio};
+
+/// What one tenant was charged on one day, under one line of ancestors.
+pub(super) struct DayCharge<'a> {
+    pub day: NaiveDate,
+    pub lineage: &'a [String],
+    pub held_part_ms: i128,
+    /// The known cost, in minor units of the present currency.
+    pub cost: Option<i128>,
+    pub unpriced_part_ms: i128,
+    /// The currencies of the charges that are not in `cost`.
+    pub unconverted: BTreeSet<&'a str>,
+}
+
+impl<'a> DayCharge<'a> {
+    pub fn tenant(&self) -> &'a str {
+        self.lineage.first().map_or("", String::as_str)
+    }
+
+    pub fn amount(&self, measure: GrantMeasure) -> i128 {
+        match measure {
+            GrantMeasure::Money => self.cost.unwrap_or(0),
+            GrantMeasure::GpuTime => self.held_part_ms,
+        }
+    }
+}
+
+/// A figure for each of some days.
+type Daily = BTreeMap<NaiveDate, i128>;
+
+/// One line as it stands with its corrections.
+#[derive(Default)]
+struct CorrectedLine<'a> {
+    is_usage: bool,
+    held: Daily,
+    /// A day whose cost is unknown has no entry.
+    cost: Daily,
+    /// The corrections and credits that have no days of their own.
+    undated_cost: i128,
+    unpriced_gpu_hours: Decimal,
+    unconverted: BTreeSet<&'a str>,
+}
+
+impl<'a> CorrectedLine<'a> {
+    fn add(&mut self, charge: &'a Charge, config: &Config) {
+        self.is_usage |= charge.is_usage;
+        self.unpriced_gpu_hours += charge.unpriced_gpu_hours;
+        let held: Daily = charge.days.iter().map(|day| (day.day, day.held_part_ms)).collect();
+        add_to(&mut self.held, &held);
+
+        let Some(cost) = charge.cost else { return };
+        let Some(cost) = in_present_currency(cost, &charge.currency, config) else {
+            self.unconverted.insert(&charge.currency);
+            return;
+        };
+        let gains = held.values().any(|&part_ms| part_ms > 0);
+        let loses = held.values().any(|&part_ms| part_ms < 0);
+        if !charge.is_correction {
+            let billed: Daily = charge.days.iter().filter_map(|day| Some((day.day, day.cost_minor_units?))).collect();
+            add_to(&mut self.cost, &divide(cost, &billed, charge.month));
+        } else if gains && loses {
+            // Usage has moved between days, and only the net cost is known, so the line's whole cost follows its hours.
+            self.cost = divide(cost + self.cost.values().sum::<i128>(), &self.held, charge.month);
+        } else if gains || loses {
+            add_to(&mut self.cost, &divide(cost, &held, charge.month));
+        } else {
+            self.undated_cost += cost;
+        }
+    }
+}
+
+/// Returns what each tenant was charged on each day, in the order of the days and then of the tenants' names.
+pub(super) fn by_day<'a>(statements: &[&'a DatedCharges], config: &Config) -> Vec<DayCharge<'a>> {
+    let mut charges: Vec<&Charge> = statements.iter().flat_map(|statement| &statement.charges).collect();
+    charges.sort_by_key(|charge| charge.is_correction);
+    let mut months: BTreeMap<(Month, &[String]), BTreeMap<Option<&str>, CorrectedLine>> = BTreeMap::new();
+    for charge in charges {
+        let lines = months.entry((charge.month, &charge.lineage)).or_default();
+        lines.entry(charge.line_id.as_deref()).or_default().add(charge, config);
+    }
+
+    let mut days: Vec<DayCharge> = months
+        .into_iter()
+        .flat_map(|((month, lineage), lines)| sum_lines(month, lineage, lines.into_values()))
+        .collect();
+    days.sort_by_key(|charge| (charge.day, charge.lineage));
+    days
+}
+
+/// Adds up the lines that one tenant had in one month, under one line of ancestors.
+fn sum_lines<'a>(
+    month: Month,
+    lineage: &'a [String],
+    lines: impl Iterator<Item = CorrectedLine<'a>>,
+) -> Vec<DayCharge<'a>> {
+    let mut held = Daily::new();
+    let mut cost = Daily::new();
+    let mut unpriced = Daily::new();
+    let mut unconverted: BTreeMap<NaiveDate, BTreeSet<&str>> = BTreeMap::new();
+    let mut undated_cost = 0;
+    for line in lines {
+        add_to(&mut cost, &line.cost);
+        if line.cost.values().all(|&cost| cost == 0) {
+            undated_cost += line.undated_cost;
+        } else {
+            add_to(&mut cost, &divide(line.undated_cost, &line.cost, month));
+        }
+        if line.is_usage {
+            add_to(&mut held, &line.held);
+        }
+        if line.unpriced_gpu_hours > Decimal::ZERO {
+            add_to(&mut unpriced, &divide(part_ms(line.unpriced_gpu_hours), &line.held, month));
+        }
+        if !line.unconverted.is_empty() {
+            for day in weighted_days(&line.held, month).0 {
+                unconverted.entry(day).or_default().extend(&line.unconverted);
+            }
+        }
+    }
+    if undated_cost != 0 {
+        let parts = divide(undated_cost, &cost, month);
+        add_to(&mut cost, &parts);
+    }
+
+    let days: BTreeSet<NaiveDate> =
+        held.keys().chain(cost.keys()).chain(unpriced.keys()).chain(unconverted.keys()).copied().collect();
+    let day_charge = |day| DayCharge {
+        day,
+        lineage,
+        held_part_ms: held.get(&day).copied().unwrap_or(0),
+        cost: cost.get(&day).copied(),
+        unpriced_part_ms: unpriced.get(&day).copied().unwrap_or(0),
+        unconverted: unconverted.remove(&day).unwrap_or_default(),
+    };
+    days.into_iter().map(day_charge).collect()
+}
+
+fn add_to(sums: &mut Daily, figures: &Daily) {
+    for (&day, figure) in figures {
+        *sums.entry(day).or_default() += figure;
+    }
+}
+
+/// Returns the days and the sizes of their figures. If all those are zero, the days weigh the same, and if there is no
+/// day, the month's first stands for it.
+fn weighted_days(figures: &Daily, month: Month) -> (Vec<NaiveDate>, Vec<i128>) {
+    if figures.is_empty() {
+        return (vec![month.first_day()], vec![1]);
+    }
+    let all_zero = figures.values().all(|&figure| figure == 0);
+    figures.iter().map(|(&day, figure)| (day, if all_zero { 1 } else { figure.abs() })).unzip()
+}
+
+/// Divides `total`, which may be negative, among the days in proportion to `figures`.
+fn divide(total: i128, figures: &Daily, month: Month) -> Daily {
+    let (days, weights) = weighted_days(figures, month);
+    let parts = apportion(total.abs(), &weights).into_iter().map(|part| part * total.signum());
+    days.into_iter().zip(parts).collect()
+}
+
+fn part_ms(gpu_hours: Decimal) -> i128 {
+    ratio(&[gpu_hours.mantissa(), PART_MS_PER_GPU_HOUR.into()], &[10_i128.pow(gpu_hours.scale())])
+}
+
+/// Converts a sum to minor units of the configured currency, unless it is in another that has no exchange rate.
+fn in_present_currency(sum: Decimal, currency: &str, config: &Config) -> Option<i128> {
+    let billionths = if currency == config.currency.code() {
+        10_i128.pow(PRICE_PLACES)
+    } else {
+        config.billing.exchange_rates.get(currency)?.billionths()
+    };
+    let divisor = 10_i128.pow(sum.scale() + PRICE_PLACES - config.currency.decimals());
+    Some(sum.mantissa().signum() * ratio(&[sum.mantissa().abs(), billionths], &[divisor]))
+}
