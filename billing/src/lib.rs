@@ -13,6 +13,7 @@
 //! | `closing` | Whether a month may close, and the chain of closed months |
 //! | `budgets`, [`mig`] | Budgets, fair shares, and the prices of MIG profiles |
 //! | `grants`, `thresholds` | What is drawn on grants, and when a budget or a grant raises a finding |
+//! | [`journal`] | A statement as double entries for the general ledger |
 //! | [`render`] | Tables, HTML, CSV and FOCUS |
 //! | [`price_command`] | The requests of `gpuledger price`, through which the Spark job uses this crate |
 //! | `exact` | Integer arithmetic that rounds once |
@@ -23,6 +24,7 @@ mod corrections;
 mod exact;
 pub mod explanation;
 mod grants;
+pub mod journal;
 pub mod mig;
 pub mod price_command;
 mod pricing;
@@ -36,7 +38,7 @@ pub use self::closing::{
     ClosedMonth, ClosedMonths, NodeGap, Preview, Review, TenantChange, UnusedRate, link_hash, preview_close,
     review_close,
 };
-pub use self::corrections::{BilledLines, Credit, Reassignment, corrections, exchanges, unsettled_currencies};
+pub use self::corrections::{BilledLines, ChargedCentres, CostMove, Credit, MovedPart, Reassignment, corrections, exchanges, unsettled_currencies};
 pub use self::exact::{apportion_decimal, gpu_hours, quotient};
 pub use self::grants::{
     BalanceState, DatedCharges, GrantBalance, GrantState, GrantStatus, LineDay, grant_findings, grant_statuses,

@@ -31,6 +31,7 @@ def describe_bill(month: str, snapshots: Sequence[Snapshot], allow_repeated_term
                 "closed_months": snapshot.rows("closed_month"),
                 "credits": snapshot.rows("credit"),
                 "reassignments": snapshot.rows("reassignment"),
+                "cost_moves": snapshot.rows("cost_move") if snapshot.has_table("cost_move") else [],
             }
             for snapshot in snapshots
         ],

@@ -46,6 +46,10 @@ class Snapshot:
         self.ledger: dict[str, Any] = manifest["ledger"]
         self._tables: dict[str, Any] = manifest["tables"]
 
+    def has_table(self, table: str) -> bool:
+        """A snapshot of an earlier schema lacks the tables that were added since."""
+        return table in self._tables
+
     def column_types(self, table: str, columns: Sequence[str]) -> list[str]:
         """Returns DuckDB's name for the type of each column."""
         types = {column["name"]: column["type"] for column in self._tables.get(table, {}).get("columns", [])}

@@ -1,12 +1,13 @@
-//! `gpuledger credit`, `reassign` and `amendments` enter, list and undo the changes that are made to a bill by hand.
+//! `gpuledger credit`, `reassign`, `move-cost` and `amendments` enter, list and undo the changes that are made to a
+//! bill by hand.
 
-use gpuledger_billing::{Credit, Reassignment};
+use gpuledger_billing::{CostMove, Credit, Reassignment};
 use gpuledger_model::text::printable;
 use gpuledger_model::text::table::layout;
 use gpuledger_model::time::Month;
 
 use super::{CommonArgs, ListFormat, parse_reason, print_line};
-use crate::ledger::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
+use crate::ledger::{Amendments, CreditCommand, MoveCostCommand, ReassignCommand, StoredAmendment};
 
 /// The arguments of `gpuledger credit`.
 #[derive(clap::Args)]
@@ -52,6 +53,29 @@ pub struct ReassignArgs {
     reason: String,
 }
 
+/// The arguments of `gpuledger move-cost`.
+#[derive(clap::Args)]
+pub struct MoveCostArgs {
+    /// Move cost of this closed month. The corrections appear in the month after the latest closed one
+    #[arg(long, value_name = "YYYY-MM")]
+    month: Month,
+    /// Move cost of this tenant, without that of its descendants
+    #[arg(long, value_name = "NAME")]
+    tenant: String,
+    /// Take the cost from this cost centre, if the tenant's cost is on several. `none` means no cost centre
+    #[arg(long, value_name = "CENTRE")]
+    from: Option<String>,
+    /// Put the cost on this cost centre
+    #[arg(long, value_name = "CENTRE")]
+    to: String,
+    /// Move this amount, in that month's currency [default: all that the cost centre bears for the tenant and month]
+    #[arg(long, value_name = "SUM", allow_negative_numbers = true)]
+    amount: Option<String>,
+    /// Show this reason on the tenant's statement
+    #[arg(long, value_parser = parse_reason)]
+    reason: String,
+}
+
 /// The arguments of `gpuledger amendments`.
 #[derive(clap::Args)]
 pub struct AmendmentsArgs {
@@ -64,7 +88,7 @@ pub struct AmendmentsArgs {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Undo a credit or a reassignment, unless a closed month has billed it
+    /// Undo a credit, a reassignment or a move of cost, unless a closed month has billed it
     Undo {
         /// Undo the entry with this id, which `gpuledger amendments` lists
         id: String,
@@ -80,21 +104,26 @@ fn describe_reassignment(Reassignment { workload, from, to, .. }: &Reassignment)
     printable(&format!("moves {workload} from {} to {to}", from.as_deref().unwrap_or("nobody")))
 }
 
+fn describe_cost_move(CostMove { tenant, from, to, amount, currency, .. }: &CostMove) -> String {
+    let [from, to] = [from, to].map(|cost_centre| cost_centre.as_deref().unwrap_or("no cost centre"));
+    printable(&format!("moves {amount} {currency} of {tenant} from {from} to {to}"))
+}
+
+/// Prints what an amendment does, and where it appears.
+fn print_stored<T>(stored: &StoredAmendment<T>, id: &str, description: &str, month: Month) -> anyhow::Result<()> {
+    if let Some(warning) = &stored.warning {
+        eprintln!("warning: {warning}");
+    }
+    let repeat = if stored.repeat { " The ledger had it already; for a second one, give another reason." } else { "" };
+    print_line(&format!("{id} {description} for {month}, in the statement of {}.{repeat}", stored.shown_in))
+}
+
 pub fn credit(
     common: &CommonArgs,
     CreditArgs { month, tenant, amount, line, reason }: CreditArgs,
 ) -> anyhow::Result<()> {
-    let StoredAmendment { entry, shown_in, repeat, warning } =
-        common.existing_ledger()?.credit(CreditCommand { month, tenant, line, amount, reason })?;
-    if let Some(warning) = warning {
-        eprintln!("warning: {warning}");
-    }
-    let repeat = if repeat { " The ledger had it already; for a second one, give another reason." } else { "" };
-    print_line(&format!(
-        "{} {} for {month}, in the statement of {shown_in}.{repeat}",
-        entry.id,
-        describe_credit(&entry)
-    ))
+    let stored = common.existing_ledger()?.credit(CreditCommand { month, tenant, line, amount, reason })?;
+    print_stored(&stored, &stored.entry.id, &describe_credit(&stored.entry), month)
 }
 
 pub fn reassign(
@@ -103,12 +132,16 @@ pub fn reassign(
 ) -> anyhow::Result<()> {
     match common.existing_ledger()?.reassign(ReassignCommand { month, workload, cluster, from, to, reason })? {
         None => print_line("That tenant has the workload already."),
-        Some(StoredAmendment { entry, shown_in, .. }) => print_line(&format!(
-            "{} {} for {month}, in the statement of {shown_in}.",
-            entry.id,
-            describe_reassignment(&entry)
-        )),
+        Some(stored) => print_stored(&stored, &stored.entry.id, &describe_reassignment(&stored.entry), month),
     }
+}
+
+pub fn move_cost(
+    common: &CommonArgs,
+    MoveCostArgs { month, tenant, from, to, amount, reason }: MoveCostArgs,
+) -> anyhow::Result<()> {
+    let stored = common.existing_ledger()?.move_cost(MoveCostCommand { month, tenant, from, to, amount, reason })?;
+    print_stored(&stored, &stored.entry.id, &describe_cost_move(&stored.entry), month)
 }
 
 pub fn list(common: &CommonArgs, args: &AmendmentsArgs) -> anyhow::Result<()> {
@@ -120,7 +153,7 @@ pub fn list(common: &CommonArgs, args: &AmendmentsArgs) -> anyhow::Result<()> {
     args.format.print(&amendments, || table(&amendments))
 }
 
-fn table(Amendments { credits, reassignments }: &Amendments) -> String {
+fn table(Amendments { credits, reassignments, cost_moves }: &Amendments) -> String {
     let mut entries = Vec::new();
     for credit in credits {
         entries.push((
@@ -142,8 +175,12 @@ fn table(Amendments { credits, reassignments }: &Amendments) -> String {
             &reassignment.reason,
         ));
     }
+    for cost_move in cost_moves {
+        let CostMove { made, id, month, billed_in, reason, .. } = cost_move;
+        entries.push((*made, id, *month, *billed_in, describe_cost_move(cost_move), reason));
+    }
     if entries.is_empty() {
-        return "There are no credits or reassignments.\n".to_owned();
+        return "There are no credits, reassignments or moves of cost.\n".to_owned();
     }
     entries.sort();
 

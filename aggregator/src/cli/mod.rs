@@ -77,7 +77,9 @@ enum Command {
     Credit(amend::CreditArgs),
     /// Bill one month of a workload to another tenant
     Reassign(amend::ReassignArgs),
-    /// List credits and reassignments, or undo one
+    /// Move a tenant's cost for a closed month to another cost centre
+    MoveCost(amend::MoveCostArgs),
+    /// List credits, reassignments and moves of cost, or undo one
     Amendments(amend::AmendmentsArgs),
     /// Show what is left of each grant, its pace, and the day on which it runs out
     Grants(grants::GrantsArgs),
@@ -211,6 +213,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Close(args) => close::run(&common, args),
         Command::Credit(args) => amend::credit(&common, args),
         Command::Reassign(args) => amend::reassign(&common, args),
+        Command::MoveCost(args) => amend::move_cost(&common, args),
         Command::Amendments(args) => amend::list(&common, &args),
         Command::Grants(args) => grants::run(&common, args),
         Command::Query(args) => query::run(&common, &args),

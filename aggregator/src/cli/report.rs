@@ -1,14 +1,16 @@
 //! `gpuledger report` prints a month's statement, or writes a file for each of its tenants.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::journal::Accounts;
 use gpuledger_billing::render::focus;
 use gpuledger_billing::{Statement, Status};
+use gpuledger_model::config::Config;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Month;
 
@@ -50,6 +52,9 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
         "FOCUS has a row for each line; its Tags hold the parent and the cost centre"
     );
 
+    let is_journal = rendering.format == Format::Journal;
+    ensure!(!is_journal || rendering.by.is_none(), "a journal has an entry for each tenant, so it takes no --by");
+
     // Without a ledger, --split would treat every file of the month as stale and remove it.
     let ledger = if args.split.is_some() { common.existing_ledger()? } else { common.ledger_to_read()? };
     let month = args.month.unwrap_or(Month::containing(SystemTime::now().into(), &ledger.config.config.timezone));
@@ -59,7 +64,14 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
         "a what-if of the closed month {month} could be taken for its bill as FOCUS or with --split; \
          leave that out, or pass --as-closed for the bill"
     );
+    let mut rendering = rendering.clone();
     let (mut statement, days) = match rendering.format {
+        Format::Journal => {
+            let (statement, accounts) = ledger.statement_with_accounts(month, pricing)?;
+            note_journal_status(&statement, &accounts, &ledger.config.config);
+            rendering.accounts = accounts;
+            (statement, Vec::new())
+        }
         format if pricing == Pricing::WhatIf => ledger.what_if(month, format == Format::Html)?,
         Format::Html => ledger.statement_by_day(month)?,
         _ => (ledger.statement(month)?, Vec::new()),
@@ -94,14 +106,29 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
             "warning: {left_out} unpriced lines are left out, as FOCUS has no unknown cost; --format table lists them"
         );
     }
+    if is_journal && left_out > 0 {
+        eprintln!("warning: {left_out} unpriced lines are left out of the journal; --format table lists them");
+    }
     match &args.split {
         Some(folder) => {
-            write_tenant_files(&statement, &days, args, folder)?;
+            write_tenant_files(&statement, &days, &rendering, folder)?;
             stale_statements::remove(folder, month, rendering.format, |name| {
                 !billed_files.contains(name) && family_files.as_ref().is_none_or(|family| family.contains(name))
             })
         }
         None => print(&rendering.render(statement, &days, tenant.as_deref())?, rendering.format),
+    }
+}
+
+/// Says why a journal is not the one to post, or why it lacks the codes that the configuration has now.
+fn note_journal_status(statement: &Statement, accounts: &Accounts, config: &Config) {
+    let month = statement.month;
+    if statement.status == Status::Open {
+        eprintln!("note: {month} is open, so this journal is a draft; the final one comes with `gpuledger close`");
+    }
+    let lacks_codes = accounts.is_empty() && !Accounts::new(statement, config, &BTreeMap::new()).is_empty();
+    if statement.status == Status::Closed && lacks_codes {
+        eprintln!("note: {month} was closed without account codes, so its journal keeps the default account names");
     }
 }
 
@@ -122,14 +149,14 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(bytes)?)
 }
 
-fn write_tenant_files(statement: &Statement, days: &[DayCost], args: &ReportArgs, folder: &Path) -> anyhow::Result<()> {
+fn write_tenant_files(statement: &Statement, days: &[DayCost], rendering: &RenderOptions, folder: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     file_modes::restrict_folder(folder, is_statement_file);
-    let ending = args.rendering.format.extension();
+    let ending = rendering.format.extension();
     let blank = Statement { tenants: Vec::new(), ..statement.clone() };
     for tenant in &statement.tenants {
         let path = folder.join(format!("{}-{}.{ending}", statement.month, file_name(&tenant.tenant)));
-        let bytes = args.rendering.render(
+        let bytes = rendering.render(
             Statement { tenants: vec![tenant.clone()], ..blank.clone() },
             days,
             Some(&tenant.tenant),

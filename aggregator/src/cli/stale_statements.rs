@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Context;
+use gpuledger_billing::journal;
 use gpuledger_model::time::Month;
 use serde_json::Value;
 
@@ -73,6 +74,7 @@ fn holds_statement(bytes: &[u8], month: Month, format: Format, stem: &str) -> bo
         }
         Format::Json => tenants_in_json(bytes, month),
         Format::Csv | Format::Focus => tenants_in_csv(bytes),
+        Format::Journal => tenants_in_journal(bytes),
         Format::Parquet | Format::FocusParquet => {
             let columns = KEY_COLUMNS.iter().find(|columns| parquet_column(bytes, columns.marker).is_ok());
             columns.and_then(|columns| parquet_column(bytes, columns.tenant).ok())
@@ -92,6 +94,16 @@ fn tenants_in_json(bytes: &[u8], month: Month) -> Option<BTreeSet<String>> {
     }
     let tenants = json["tenants"].as_array()?;
     tenants.iter().map(|tenant| tenant["tenant"].as_str().map(str::to_owned)).collect()
+}
+
+fn tenants_in_journal(bytes: &[u8]) -> Option<BTreeSet<String>> {
+    let mut reader = csv::Reader::from_reader(bytes);
+    let header = reader.headers().ok()?;
+    if !header.iter().eq(journal::column_names()) {
+        return None;
+    }
+    let column = header.iter().position(|name| name == "tenant")?;
+    reader.records().map(|row| Some(row.ok()?.get(column)?.to_owned())).collect()
 }
 
 fn tenants_in_csv(bytes: &[u8]) -> Option<BTreeSet<String>> {

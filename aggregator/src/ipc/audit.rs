@@ -32,6 +32,7 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         }
         Request::Credit(command) => ("credit", json!(command)),
         Request::Reassign(command) => ("reassign", json!(command)),
+        Request::MoveCost(command) => ("move_cost", json!(command)),
         Request::WithdrawAmendment(id) => ("undo_amendment", json!({"id": id})),
         Request::Import(command) if command.dry_run => return None,
         Request::Import(ImportCommand { file, sha256, resolution, unmetered, .. }) => {
@@ -71,6 +72,7 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         | Request::Statement(_)
         | Request::StatementByDay(_)
         | Request::WhatIf { .. }
+        | Request::StatementWithAccounts(..)
         | Request::CompareClosedTerms
         | Request::LaterCorrections(_)
         | Request::Explain(_)

@@ -13,7 +13,8 @@ pub mod server;
 
 use arrow_array::RecordBatch;
 use gpuledger_billing::explanation::{DayCost, Explanation, LaterCorrection};
-use gpuledger_billing::{Credit, GrantStatus, Reassignment, Statement};
+use gpuledger_billing::journal::Accounts;
+use gpuledger_billing::{CostMove, Credit, GrantStatus, Reassignment, Statement};
 use gpuledger_model::config::{Config, ConfigError};
 use gpuledger_model::finding::{Accepted, Finding};
 use gpuledger_model::time::{Month, Timestamp};
@@ -28,7 +29,7 @@ use crate::access::{IssueTokenCommand, IssuedToken, Token};
 use crate::fleet::NodeLine;
 use crate::ledger::{
     Amendments, CloseCommand, CloseOutcome, CopyContents, CreditCommand, DismissCommand, ExplainQuery, Export,
-    ExportCommand, FleetControl, ImportCommand, ImportOutcome, PastImport, ReassignCommand, RebookCommand, Rebooked,
+    ExportCommand, FleetControl, ImportCommand, ImportOutcome, MoveCostCommand, PastImport, Pricing, ReassignCommand, RebookCommand, Rebooked,
     RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome, Verification,
 };
 use crate::store::{AuditEntry, OutboxEntry, StoreError};
@@ -124,6 +125,10 @@ impl LedgerClient {
         self.call(Request::WhatIf { month, by_day })
     }
 
+    pub fn statement_with_accounts(&self, month: Month, pricing: Pricing) -> Result<(Statement, Accounts), LedgerError> {
+        self.call(Request::StatementWithAccounts(month, pricing))
+    }
+
     /// Returns each closed month, and whether its terms differ from the configuration's.
     pub fn compare_closed_terms(&self) -> Result<Vec<(Month, bool)>, LedgerError> {
         self.call(Request::CompareClosedTerms)
@@ -147,6 +152,10 @@ impl LedgerClient {
 
     pub fn reassign(&self, command: ReassignCommand) -> Result<Option<StoredAmendment<Reassignment>>, LedgerError> {
         self.call(Request::Reassign(command))
+    }
+
+    pub fn move_cost(&self, command: MoveCostCommand) -> Result<StoredAmendment<CostMove>, LedgerError> {
+        self.call(Request::MoveCost(command))
     }
 
     pub fn amendments(&self) -> Result<Amendments, LedgerError> {

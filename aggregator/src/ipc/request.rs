@@ -15,7 +15,7 @@ use super::{LedgerError, audit, scratch};
 use crate::access::IssueTokenCommand;
 use crate::ledger::{
     CloseCommand, CopyContents, CreditCommand, DismissCommand, ExplainQuery, ExportCommand, ImportCommand, Ledger,
-    ReassignCommand, RebookCommand, RetireCommand, UndoCommand,
+    MoveCostCommand, Pricing, ReassignCommand, RebookCommand, RetireCommand, UndoCommand,
 };
 
 /// One operation on the ledger. Its serialised form is part of the socket's protocol.
@@ -32,6 +32,8 @@ pub(crate) enum Request {
         month: Month,
         by_day: bool,
     },
+    /// Returns a month's statement with the account codes of its journal.
+    StatementWithAccounts(Month, Pricing),
     /// Returns each closed month, and whether its terms differ from the configuration's.
     CompareClosedTerms,
     /// Returns the corrections that later months make to this one.
@@ -40,7 +42,8 @@ pub(crate) enum Request {
     Close(CloseCommand),
     Credit(CreditCommand),
     Reassign(ReassignCommand),
-    /// Lists the credits and the reassignments.
+    MoveCost(MoveCostCommand),
+    /// Lists the credits, the reassignments and the moves of cost.
     Amendments,
     /// Takes back the amendment that has this id.
     WithdrawAmendment(String),
@@ -124,12 +127,14 @@ fn dispatch(
         Request::Statement(month) => to_value(ledger.statement(month, config, now)?)?,
         Request::StatementByDay(month) => to_value(ledger.statement_by_day(month, config, now)?)?,
         Request::WhatIf { month, by_day } => to_value(ledger.what_if(month, by_day, config, now)?)?,
+        Request::StatementWithAccounts(month, pricing) => to_value(ledger.statement_with_accounts(month, pricing, config, now)?)?,
         Request::CompareClosedTerms => to_value(ledger.compare_closed_terms(config_text)?)?,
         Request::LaterCorrections(month) => to_value(ledger.later_corrections(month, &[], config, now)?)?,
         Request::Explain(query) => to_value(ledger.explain(&query, config, now)?)?,
         Request::Close(command) => to_value(ledger.close(&command, config, config_text, now)?)?,
         Request::Credit(command) => to_value(ledger.credit(&command, config, now)?)?,
         Request::Reassign(command) => to_value(ledger.reassign(&command, config, now)?)?,
+        Request::MoveCost(command) => to_value(ledger.move_cost(&command, config, now)?)?,
         Request::Amendments => to_value(ledger.amendments()?)?,
         Request::WithdrawAmendment(id) => to_value(ledger.withdraw_amendment(&id)?)?,
         Request::Grants(as_of) => to_value(ledger.grant_statuses(config, as_of.unwrap_or(now), now)?)?,

@@ -27,7 +27,7 @@ use gpuledger_model::config::Config;
 use gpuledger_model::finding::control::Pause;
 use gpuledger_model::time::Timestamp;
 
-pub use self::amendments::{Amendments, CreditCommand, ReassignCommand, StoredAmendment};
+pub use self::amendments::{Amendments, CreditCommand, MoveCostCommand, ReassignCommand, StoredAmendment};
 pub use self::backup::CopyContents;
 pub use self::booking::{
     DecodedBatch, DismissCommand, PreparedBatch, RebookCommand, Rebooked, SetAside, UnbookedUsage,

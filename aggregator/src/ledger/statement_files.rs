@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use gpuledger_billing::Statement;
 use gpuledger_billing::explanation::DayCost;
+use gpuledger_billing::journal::{self, Accounts};
 use gpuledger_billing::render::{self, focus, groups, html, statement_sheet, table};
 use gpuledger_model::ids::Digest;
 use gpuledger_model::time::Month;
@@ -10,7 +11,7 @@ use gpuledger_model::time::Month;
 use crate::store::parquet;
 
 /// How a statement is rendered.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct RenderOptions {
     /// Write the statement in this format
     #[arg(long, value_enum, default_value_t)]
@@ -21,6 +22,9 @@ pub struct RenderOptions {
     /// Write this version of FOCUS [default: 1.2]
     #[arg(long, value_enum, value_name = "VERSION")]
     pub focus_version: Option<focus::Version>,
+    /// The account codes of a journal. They come from the terms of its month, and not from a flag.
+    #[arg(skip)]
+    pub accounts: Accounts,
 }
 
 /// The file formats of a statement.
@@ -34,6 +38,7 @@ pub enum Format {
     Parquet,
     Focus,
     FocusParquet,
+    Journal,
 }
 
 /// What tenants can be added up by.
@@ -52,7 +57,7 @@ impl Format {
     pub fn extension(self) -> &'static str {
         match self {
             Format::Table => "txt",
-            Format::Csv | Format::Focus => "csv",
+            Format::Csv | Format::Focus | Format::Journal => "csv",
             Format::Json => "json",
             Format::Html => "html",
             Format::Parquet | Format::FocusParquet => "parquet",
@@ -62,7 +67,7 @@ impl Format {
     pub fn media_type(self) -> &'static str {
         match self {
             Format::Table => "text/plain; charset=utf-8",
-            Format::Csv | Format::Focus => "text/csv; charset=utf-8",
+            Format::Csv | Format::Focus | Format::Journal => "text/csv; charset=utf-8",
             Format::Json => "application/json",
             Format::Html => "text/html; charset=utf-8",
             Format::Parquet | Format::FocusParquet => "application/vnd.apache.parquet",
@@ -110,6 +115,7 @@ impl RenderOptions {
             (Format::Table, Some((heading, _, groups))) => return Ok(table::groups(statement, heading, groups).into()),
             (Format::Json, _) => return Ok(render::json(statement, tenant)?.into()),
             (Format::Html, _) => return Ok(html::render(statement, days, tenant).into()),
+            (Format::Journal, _) => return Ok(journal::sheet(statement, &self.accounts).csv()?),
             (Format::Csv | Format::Parquet, None) => statement_sheet::lines(std::slice::from_ref(statement), narrowed),
             (Format::Csv | Format::Parquet, Some((_, column, groups))) => {
                 statement_sheet::groups(statement, column, groups)

@@ -1,4 +1,4 @@
-//! The tables of credits and reassignments.
+//! The tables of credits and reassignments, and what all kinds of amendment have in common.
 
 use duckdb::{Connection, OptionalExt, Row, params};
 use gpuledger_billing::{Credit, Reassignment};
@@ -7,6 +7,8 @@ use gpuledger_model::time::{Month, Timestamp};
 use super::month::OwnedUsage;
 use super::sql::{exists, parse_stored, rows};
 use super::{StoreError, Transaction};
+
+const TABLES: [&str; 3] = ["credit", "reassignment", "cost_move"];
 
 /// Whether a closed month has billed an amendment.
 pub(crate) enum AmendmentState {
@@ -32,7 +34,7 @@ pub(crate) struct WorkloadPayer {
     pub tenant: Option<String>,
 }
 
-fn billed_in(row: &Row) -> Result<Option<Month>, StoreError> {
+pub(super) fn billed_in(row: &Row) -> Result<Option<Month>, StoreError> {
     row.get::<_, Option<String>>("billed_in")?.as_deref().map(parse_stored).transpose()
 }
 
@@ -89,10 +91,10 @@ impl Transaction<'_> {
         Ok(self.connection.query_row(sql, [], |row| row.get(0))?)
     }
 
-    /// Returns `None` if no credit or reassignment has this id.
+    /// Returns `None` if no amendment has this id.
     pub fn amendment_state(self, id: &str) -> Result<Option<AmendmentState>, StoreError> {
-        let sql = "SELECT billed_in FROM credit WHERE id = $1 UNION SELECT billed_in FROM reassignment WHERE id = $1";
-        Ok(match self.connection.query_row(sql, [id], |row| row.get::<_, Option<String>>(0)).optional()? {
+        let sql = TABLES.map(|table| format!("SELECT billed_in FROM {table} WHERE id = $1")).join(" UNION ");
+        Ok(match self.connection.query_row(&sql, [id], |row| row.get::<_, Option<String>>(0)).optional()? {
             None => None,
             Some(None) => Some(AmendmentState::Unbilled),
             Some(Some(month)) => Some(AmendmentState::BilledIn(parse_stored(&month)?)),
@@ -100,14 +102,15 @@ impl Transaction<'_> {
     }
 
     pub fn delete_amendment(self, id: &str) -> Result<(), StoreError> {
-        self.connection.execute("DELETE FROM credit WHERE id = ?", [id])?;
-        self.connection.execute("DELETE FROM reassignment WHERE id = ?", [id])?;
+        for table in TABLES {
+            self.connection.execute(&format!("DELETE FROM {table} WHERE id = ?"), [id])?;
+        }
         Ok(())
     }
 
     /// Records that the statement of `billed_in` has billed all amendments of `month` that were still unbilled.
     pub fn mark_amendments_billed(self, month: Month, billed_in: Month) -> Result<(), StoreError> {
-        for table in ["credit", "reassignment"] {
+        for table in TABLES {
             self.connection.execute(
                 &format!("UPDATE {table} SET billed_in = ? WHERE billed_in IS NULL AND month = ?"),
                 [billed_in.to_string(), month.to_string()],

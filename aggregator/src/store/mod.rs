@@ -13,6 +13,7 @@ mod catalogue;
 pub(crate) mod closed_months;
 pub(crate) mod cohorts;
 mod control;
+mod cost_moves;
 mod database;
 mod export;
 pub(crate) mod findings;

@@ -24,6 +24,7 @@ fn eventful_folder() -> TestFolder {
     folder.run("import jobs.csv");
     folder.run("reassign a --month 2025-10 --to b --reason mislabelled");
     folder.run("credit --month 2025-10 --tenant b --amount 1 --reason outage");
+    folder.run("move-cost --month 2025-10 --tenant b --to 0417 --amount 1 --reason grant");
     folder.run("token create --role viewer");
     folder
 }

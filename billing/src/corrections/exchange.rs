@@ -21,6 +21,8 @@ struct SumKey<'a> {
     corrected_month: Month,
     currency: &'a str,
     payer: Option<Payer>,
+    /// The id of one half of a move of cost. Each is a sum of its own, so that the halves are rounded alike.
+    moved: Option<&'a str>,
 }
 
 /// Adds up the corrections that are not in `present_currency`, and leaves out the sums that are zero.
@@ -37,6 +39,7 @@ fn foreign_sums<'a>(
                 corrected_month: correction.corrects.month,
                 currency: &correction.currency,
                 payer: payer_of(tenant, correction),
+                moved: (correction.cause == Cause::CostMove).then_some(correction.line.id.as_str()),
             };
             *sums.entry(key).or_default() += correction.line.cost.unwrap_or_default();
         }
@@ -58,7 +61,7 @@ pub fn exchanges(month: Month, config: &Config, corrections: &[(String, Correcti
     let mut exchanges = Vec::new();
     let mut uses_by_id: BTreeMap<String, usize> = BTreeMap::new();
     for (key, sum) in foreign_sums(present.code(), corrections, payer_of) {
-        let SumKey { tenant, corrected_month, currency: earlier, payer } = key;
+        let SumKey { tenant, corrected_month, currency: earlier, payer, .. } = key;
         let Some(rate) = config.billing.exchange_rates.get(earlier) else { continue };
         let divisor = 10_i128.pow(sum.scale() + PRICE_PLACES - present.decimals());
         let minor_units = sum.mantissa().signum() * ratio(&[sum.mantissa().abs(), rate.billionths()], &[divisor]);
@@ -100,7 +103,8 @@ pub fn unsettled_currencies(statement: &Statement) -> Vec<String> {
         objections.push(format!(
             "Credits or corrections in {currency} are in no total, since the statement is in {present}: {}. To settle \
              them, put `exchange_rates = {{ {currency} = \"PRICE\" }}` under [billing], with the price of one {currency} \
-             in {present}. A credit can also be taken back with `gpuledger amendments undo`. No override applies to this.",
+             in {present}. A credit or a move can also be taken back with `gpuledger amendments undo`. No override \
+             applies to this.",
             join_with_and(sums)
         ));
     }

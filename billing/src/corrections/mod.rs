@@ -2,9 +2,11 @@
 //!
 //! A closed month never changes. If its usage does, or an operator reassigns one of its workloads, the month is priced
 //! again under its frozen terms. Each line's difference from what has been billed for it so far is a *correction*,
-//! which the next open month carries. Credits and exchanges of currency appear on a statement as corrections too.
+//! which the next open month carries. Credits, moves of cost between cost centres, and exchanges of currency appear on
+//! a statement as corrections too.
 
 mod amendments;
+mod cost_move;
 mod exchange;
 mod payers;
 
@@ -17,6 +19,7 @@ use gpuledger_model::usage::record::Sharing;
 use rust_decimal::Decimal;
 
 pub use self::amendments::{Credit, Reassignment};
+pub use self::cost_move::{ChargedCentres, CostMove, MovedPart};
 pub use self::exchange::{exchanges, unsettled_currencies};
 pub(crate) use self::payers::{completed_payer, with_payers_of};
 use crate::statement::{Cause, Corrected, Correction, Kind, Line, Statement, short_id};
@@ -70,9 +73,10 @@ impl BilledLines {
         self.lines.values().any(|line| line.unpriced_gpu_hours() > Decimal::ZERO)
     }
 
-    /// Counts a correction of this month as billed. A credit is not counted, or the next correction would undo it.
+    /// Counts a correction of this month as billed. A credit or a move of cost is not counted, or the next correction
+    /// would undo it.
     fn add(&mut self, tenant: &str, correction: &Correction) {
-        if correction.corrects.month != self.month || correction.cause == Cause::Credit {
+        if correction.corrects.month != self.month || matches!(correction.cause, Cause::Credit | Cause::CostMove) {
             return;
         }
         let Some(line_id) = &correction.corrects.line else { return };

@@ -1,4 +1,4 @@
-//! What a request holds of one aggregator's snapshot: parts of its manifest, and the rows of three small tables.
+//! What a request holds of one aggregator's snapshot: parts of its manifest, and the rows of four small tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::PriceError;
-use crate::corrections::{Credit, Reassignment};
+use crate::corrections::{CostMove, Credit, Reassignment};
 
 /// One aggregator's ledger at one instant, without its usage.
 #[derive(Deserialize)]
@@ -25,6 +25,9 @@ pub(super) struct Snapshot {
     pub closed_months: Vec<ClosedMonthRow>,
     pub credits: Vec<CreditRow>,
     pub reassignments: Vec<ReassignmentRow>,
+    /// A snapshot of schema 8 has no such table.
+    #[serde(default)]
+    pub cost_moves: Vec<CostMoveRow>,
 }
 
 /// The keys of the manifest's `ledger` that pricing reads.
@@ -86,7 +89,51 @@ pub(super) struct ReassignmentRow {
     pub billed_in: Option<Month>,
 }
 
+/// A row of the table `cost_move`.
+#[derive(Deserialize)]
+pub(super) struct CostMoveRow {
+    id: String,
+    position: i64,
+    made_ms: Timestamp,
+    month: Month,
+    tenant: String,
+    from_cost_centre: Option<String>,
+    to_cost_centre: Option<String>,
+    amount: Decimal,
+    currency: String,
+    /// The parts, as JSON.
+    parts: String,
+    reason: String,
+    billed_in: Option<Month>,
+}
+
 impl Snapshot {
+    /// Returns the moves of cost that no closed month has billed, the oldest first.
+    pub fn unbilled_cost_moves(&self) -> Result<Vec<CostMove>, PriceError> {
+        let mut rows: Vec<&CostMoveRow> = self.cost_moves.iter().filter(|row| row.billed_in.is_none()).collect();
+        rows.sort_by_key(|row| row.position);
+
+        let mut moves = Vec::new();
+        for row in rows {
+            let parts = serde_json::from_str(&row.parts)
+                .map_err(|error| PriceError::Invalid(format!("the parts of {} cannot be read: {error}", row.id)))?;
+            moves.push(CostMove {
+                id: row.id.clone(),
+                made: row.made_ms,
+                month: row.month,
+                tenant: row.tenant.clone(),
+                from: row.from_cost_centre.clone(),
+                to: row.to_cost_centre.clone(),
+                amount: row.amount,
+                currency: row.currency.clone(),
+                parts,
+                reason: row.reason.clone(),
+                billed_in: None,
+            });
+        }
+        Ok(moves)
+    }
+
     /// Returns the credits that no closed month has billed, the oldest first.
     pub fn unbilled_credits(&self) -> Vec<Credit> {
         let mut credits = Vec::new();

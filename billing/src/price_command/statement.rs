@@ -109,6 +109,11 @@ fn aggregator_statement(ledger: &Ledger, usage: &mut LedgerUsage) -> Result<Stat
             carried.extend(credit.into_corrections(closed));
         }
     }
+    for cost_move in ledger.snapshot.unbilled_cost_moves()? {
+        if ledger.chain.next_open(cost_move.month) == ledger.month {
+            carried.extend(cost_move.corrections());
+        }
+    }
     carried.extend(exchanges(ledger.month, terms.config, &carried));
 
     // An open month has exactly one pass.

@@ -58,14 +58,14 @@ impl Row<'_> {
     fn category(&self) -> &'static str {
         match self.line.kind {
             Kind::Credit if self.cost.is_sign_negative() => "Credit",
-            Kind::Credit => "Adjustment",
+            Kind::Credit | Kind::CostMove => "Adjustment",
             _ => "Usage",
         }
     }
 
-    /// Returns `value`, or null for a credit, which is not for any product.
+    /// Returns `value`, or null for a credit or a move, which is not for any product.
     fn unless_credit(&self, value: impl Into<Value>) -> Value {
-        if self.line.kind == Kind::Credit { NULL } else { value.into() }
+        if self.line.kind.is_money() { NULL } else { value.into() }
     }
 
     /// Returns the quantity that is priced. A share of idle cost counts as one unit.
@@ -100,7 +100,7 @@ impl Row<'_> {
 
     /// Returns the cost of the row's quantity at a price. It is not rounded, since FOCUS wants the exact product.
     fn cost_at(&self, price: Decimal) -> Value {
-        if self.line.kind == Kind::Credit {
+        if self.line.kind.is_money() {
             return decimal(self.cost);
         }
         decimal(price.checked_mul(self.quantity()).map_or(self.cost, |product| product.normalize()))
@@ -109,7 +109,7 @@ impl Row<'_> {
     /// Returns the quantity that was consumed and its unit. A credit has neither.
     fn consumed(&self) -> Option<(Decimal, &'static str)> {
         match self.line.kind {
-            Kind::Credit => None,
+            Kind::Credit | Kind::CostMove => None,
             Kind::Usage => Some((self.line.gpu_hours, "GPU-Hours")),
             Kind::Reservation => Some((self.quantity(), "Reservation-Hours")),
             _ => Some((self.quantity(), self.unit())),
@@ -171,7 +171,7 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("ChargeDescription", Text, |row| row.description().into()),
         ("ChargeFrequency", Text, |row| match row.line.kind {
             Kind::Reservation => "Recurring".into(),
-            Kind::Credit => "One-Time".into(),
+            Kind::Credit | Kind::CostMove => "One-Time".into(),
             _ => "Usage-Based".into(),
         }),
         ("ChargePeriodEnd", Time, |row| row.period().end.into()),

@@ -79,6 +79,8 @@ pub fn subject(line: &Line) -> String {
         Kind::Idle => format!("Share of idle {gpu}"),
         Kind::Credit if line.cost.is_some_and(|cost| cost.is_sign_positive()) => "Manual charge".to_owned(),
         Kind::Credit => "Credit".to_owned(),
+        Kind::CostMove if line.cost.is_some_and(|cost| cost.is_sign_positive()) => "Cost moved in".to_owned(),
+        Kind::CostMove => "Cost moved out".to_owned(),
     }
 }
 
@@ -180,6 +182,7 @@ pub fn cause_name(cause: Cause) -> &'static str {
         Cause::Reassignment => "reassigned",
         Cause::Credit => "by hand",
         Cause::Exchange => "change of currency",
+        Cause::CostMove => "change of cost centre",
     }
 }
 

@@ -32,6 +32,15 @@ pub enum Kind {
     Idle,
     /// A sum of money that stands for no usage.
     Credit,
+    /// Cost of a closed month that leaves a cost centre, or comes to one.
+    CostMove,
+}
+
+impl Kind {
+    /// Whether such a line is only a sum of money, with no product, quantity or price.
+    pub fn is_money(self) -> bool {
+        matches!(self, Kind::Credit | Kind::CostMove)
+    }
 }
 
 /// One charge to one tenant in one month.
@@ -134,6 +143,8 @@ pub enum Cause {
     Credit,
     /// Corrections were taken out of an earlier currency, or brought into the statement's.
     Exchange,
+    /// An operator moved cost to another cost centre. The two corrections of a move add up to nothing.
+    CostMove,
 }
 
 impl Line {

@@ -20,6 +20,7 @@ mod ineffective;
 #[cfg(test)]
 mod ineffective_tests;
 mod oidc;
+mod journal;
 mod progress;
 mod rate;
 mod receiver;
@@ -46,6 +47,7 @@ pub use self::findings::{Acceptance, Findings, Fleet};
 pub use self::grant::{Grant, GrantMeasure};
 pub use self::gres::{GresType, GresTypes};
 pub use self::oidc::{GroupAccess, Oidc};
+pub use self::journal::{Code, Journal};
 pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeAddress, check_unit_or_phase};
 pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
@@ -73,6 +75,7 @@ const BILLING_KEYS: &[&str] = &[
     "tenant",
     "parent",
     "funding",
+    "journal",
     // What may be spent.
     "budget",
     "grant",
@@ -94,6 +97,7 @@ pub struct Config {
     pub reservations: Vec<Reservation>,
     pub grants: Vec<Grant>,
     pub billing: Billing,
+    pub journal: Journal,
     pub meter: Meter,
     pub spool: Spool,
     pub ledger: Ledger,
@@ -144,6 +148,7 @@ struct File {
     reservation: Vec<Spanned<reservation::Entry>>,
     grant: Vec<Spanned<grant::Entry>>,
     billing: Option<Spanned<Billing>>,
+    journal: Journal,
     meter: Meter,
     spool: Spool,
     ledger: Ledger,
@@ -274,6 +279,7 @@ impl Config {
             reservations: Vec::new(),
             grants: Vec::new(),
             billing: Billing::default(),
+            journal: file.journal,
             meter: file.meter,
             spool: file.spool,
             ledger: file.ledger,

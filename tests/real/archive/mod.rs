@@ -130,6 +130,7 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
             "import jobs.csv --set cluster=east --unmetered",
             "reassign 9 --month 2025-10 --to vision --reason mislabelled",
             "credit --month 2025-11 --tenant language --amount -5 --reason support",
+            "move-cost --month 2025-10 --tenant vision --to 0417 --amount 1.11 --reason grant",
         ],
     );
     deliver(&west, "west", "n2", usage(12..16, "2025-10-25T00:00:00Z", 200));
@@ -148,7 +149,7 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
     );
     send_large_invalid_batch(&west);
     let november = fleet.archive_and_compare("2025-11");
-    assert_eq!(distinct_values(&november, "cause"), "credit late_usage reassignment repriced withdrawn_usage");
+    assert_eq!(distinct_values(&november, "cause"), "cost_move credit late_usage reassignment repriced withdrawn_usage");
     assert_eq!(distinct_values(&november, "rate/origin"), "burst later_rate rate recovery reservation");
     assert!(november.iter().any(|line| line["corrects"]["month"] == "2025-09"));
 

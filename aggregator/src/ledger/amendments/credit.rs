@@ -43,14 +43,7 @@ impl Ledger {
 fn credit(context: &BillingContext, command: &CreditCommand) -> Result<StoredAmendment<Credit>, StoreError> {
     let CreditCommand { month, tenant, line, amount, reason } = command;
     let statement = context.statement(*month)?;
-    let later: Vec<Statement> = context
-        .chain
-        .months
-        .showing(*month)
-        .into_iter()
-        .skip(1)
-        .map(|later| context.statement(later))
-        .collect::<Result<_, _>>()?;
+    let later = context.later_statements(*month)?;
     let billed = billed_lines(&statement, &later, tenant);
     if billed.is_empty() {
         return refuse(format!("the statement of {month} has no tenant {tenant:?}"));
@@ -100,7 +93,8 @@ fn billed_lines<'a>(statement: &'a Statement, later: &'a [Statement], tenant: &s
     }
     for total in std::iter::once(statement).chain(later).filter_map(find_tenant) {
         for correction in &total.corrections {
-            if correction.corrects.month == statement.month && correction.cause != Cause::Exchange {
+            let is_charge = !matches!(correction.cause, Cause::Exchange | Cause::CostMove);
+            if is_charge && correction.corrects.month == statement.month {
                 lines.push(&correction.line);
             }
         }

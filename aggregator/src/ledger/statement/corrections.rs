@@ -3,8 +3,8 @@
 //! A closed month never changes, but what is known about it does. A node delivers late, an import is added or undone,
 //! or an operator reassigns a workload. The closed month is then worked out again under the terms that it was closed
 //! with, and compared with all that has been billed for it so far. Each line that differs is a correction, and goes on
-//! the statement of the month after the latest closed one. Credits go there too. No correction is stored until that
-//! month closes in its turn.
+//! the statement of the month after the latest closed one. Credits and moves of cost go there too. No correction
+//! is stored until that month closes in its turn.
 //!
 //! Working a month out takes time, so the ledger keeps a fingerprint of each closed month's usage as it was last
 //! billed. While the fingerprint holds and no reassignment waits, the month is skipped.
@@ -72,6 +72,12 @@ impl BillingContext<'_> {
             }
             let closed = credited_months.get(&credit.month);
             carried.corrections.extend(credit.into_corrections(closed));
+        }
+
+        for cost_move in self.transaction.cost_moves()? {
+            if cost_move.billed_in.is_none() && self.chain.months.next_open(cost_move.month) == month {
+                carried.corrections.extend(cost_move.corrections());
+            }
         }
 
         let exchanges = gpuledger_billing::exchanges(month, self.config, &carried.corrections);

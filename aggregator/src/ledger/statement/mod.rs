@@ -1,6 +1,7 @@
 //! A month's statement. A closed month's is read back as it was frozen. An open month's is worked out at each request,
 //! from its usage, the present configuration, and the corrections that it carries.
 
+mod accounts;
 mod corrections;
 mod dated_charges;
 mod explain;

@@ -8,7 +8,7 @@ use aide::openapi::{self, Operation};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use gpuledger_billing::{Credit, Preview, Reassignment, Statement};
+use gpuledger_billing::{CostMove, Credit, Preview, Reassignment, Statement};
 use gpuledger_model::finding::{Accepted, Finding};
 use gpuledger_service::http::ApiError;
 use schemars::JsonSchema;
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::statements::MonthPath;
 use crate::access::{Grant, IssueTokenCommand, IssuedToken, Role, Secret, Token};
 use crate::ipc::{self, LedgerError, Request};
-use crate::ledger::{CloseCommand, CloseOutcome, CreditCommand, ReassignCommand, RetireCommand, StoredAmendment};
+use crate::ledger::{CloseCommand, CloseOutcome, CreditCommand, MoveCostCommand, ReassignCommand, RetireCommand, StoredAmendment};
 use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
 
 /// The path of a route that concerns one amendment, finding or token.
@@ -148,6 +148,17 @@ pub(crate) async fn reassign(
     let command = move |context: &RequestContext| {
         let reason = check_reason(&reassignment.reason)?;
         execute(context, Request::Reassign(ReassignCommand { reason, ..reassignment })).map(Json)
+    };
+    context.run_command(command).await
+}
+
+pub(crate) async fn move_cost(
+    context: RequestContext,
+    JsonBody(cost_move): JsonBody<MoveCostCommand>,
+) -> Reply<Json<StoredAmendment<CostMove>>> {
+    let command = move |context: &RequestContext| {
+        let reason = check_reason(&cost_move.reason)?;
+        execute(context, Request::MoveCost(MoveCostCommand { reason, ..cost_move })).map(Json)
     };
     context.run_command(command).await
 }

@@ -47,7 +47,8 @@ pub(crate) struct LinePath {
 pub(crate) struct StatementParams {
     /// Include only this tenant and its descendants.
     tenant: Param<String>,
-    /// Download the statement as a file in this format: json, csv, parquet, html, table, focus or focus-parquet.
+    /// Download the statement as a file in this format: json, csv, parquet, html, table, focus, focus-parquet or
+    /// journal.
     format: Param<Format>,
     /// Add the tenants up by parent or by cost-centre, in the formats csv, parquet and table.
     by: Param<GroupBy>,
@@ -69,7 +70,7 @@ pub(crate) struct StatementFile {
     bytes: Vec<u8>,
     /// The name to save the file under. Without one, a browser shows the statement and does not download it.
     download_name: Option<String>,
-    /// The number of unpriced lines that a FOCUS file leaves out.
+    /// The number of unpriced lines that a FOCUS file or a journal leaves out.
     omitted_lines: Option<String>,
 }
 
@@ -119,7 +120,12 @@ fn render_statement(
 ) -> Result<StatementFile, ApiError> {
     let requested_format = params.format.value();
     let format = requested_format.unwrap_or(Format::Json);
-    let rendering = RenderOptions { format, by: params.by.value(), focus_version: params.focus_version.value() };
+    let mut rendering =
+        RenderOptions { by: params.by.value(), focus_version: params.focus_version.value(), ..RenderOptions::new(format) };
+    let is_journal = format == Format::Journal;
+    if is_journal && rendering.by.is_some() {
+        return Err(ApiError::bad_request("a journal has an entry for each tenant, so it takes no `by`"));
+    }
     if format.is_focus() && rendering.by.is_some() {
         return Err(ApiError::bad_request("FOCUS has a row for each line, so it takes no `by`"));
     }
@@ -131,14 +137,22 @@ fn render_statement(
     let tenant = scope.last().map(String::as_str);
     let (statement, days) = context.visible_statement(month, &scope, format == Format::Html)?;
 
-    let omitted_lines = format.is_focus().then(|| focus::left_out(&statement).to_string());
+    if is_journal {
+        rendering.accounts = context.ledger().accounts(&statement, context.config())?;
+    }
+
+    let omitted_lines = (format.is_focus() || is_journal).then(|| focus::left_out(&statement).to_string());
     let bytes = rendering.render(statement, &days, tenant).map_err(internal_error)?;
     let download_name = requested_format.map(|format| download_name(format, month, tenant));
     Ok(StatementFile { format, bytes, download_name, omitted_lines })
 }
 
 fn download_name(format: Format, month: Month, tenant: Option<&str>) -> String {
-    let prefix = if format.is_focus() { "focus" } else { "statement" };
+    let prefix = match format {
+        Format::Focus | Format::FocusParquet => "focus",
+        Format::Journal => "journal",
+        _ => "statement",
+    };
     let extension = format.extension();
     match tenant {
         Some(tenant) => format!("{prefix}-{month}-{}.{extension}", file_name(tenant)),

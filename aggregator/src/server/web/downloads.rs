@@ -16,7 +16,7 @@ struct Download {
 }
 
 #[rustfmt::skip]
-const STATEMENT_DOWNLOADS: [Download; 8] = [
+const STATEMENT_DOWNLOADS: [Download; 9] = [
     Download { format: "html", by: "", label: "HTML", note: "To read or print, with a sheet for each tenant" },
     Download { format: "csv", by: "", label: "CSV", note: "A row for each line and correction" },
     Download { format: "csv", by: "parent", label: "CSV by parent", note: "Tenants added up under their parents" },
@@ -25,6 +25,7 @@ const STATEMENT_DOWNLOADS: [Download; 8] = [
     Download { format: "json", by: "", label: "JSON", note: "The whole statement" },
     Download { format: "focus", by: "", label: "FOCUS 1.2 CSV", note: "For a FinOps tool; it leaves unpriced lines out" },
     Download { format: "focus-parquet", by: "", label: "FOCUS 1.2 Parquet", note: "The same rows as the FOCUS CSV" },
+    Download { format: "journal", by: "", label: "Journal", note: "Double entries; a draft until the month is closed" },
 ];
 
 pub(crate) fn view(page: &Page) -> ViewResult {

@@ -61,3 +61,19 @@ CREATE TABLE job_replacement AS
                ELSE (old.ended, old.end_ms, -old.import_id) < (new.ended, new.end_ms, -new.import_id) END;
 
 CREATE VIEW replaced_job AS SELECT DISTINCT job FROM job_replacement;
+
+-- Cost of a closed month that an operator has moved to another cost centre. A null cost centre is none.
+CREATE TABLE cost_move (
+    id VARCHAR NOT NULL,
+    position BIGINT NOT NULL,
+    made_ms BIGINT NOT NULL,
+    month VARCHAR NOT NULL,
+    tenant VARCHAR NOT NULL,
+    from_cost_centre VARCHAR,
+    to_cost_centre VARCHAR,
+    amount VARCHAR NOT NULL,            -- a decimal
+    currency VARCHAR NOT NULL,
+    parts VARCHAR NOT NULL,             -- JSON: the amount by the payers that the tenant had in the month
+    reason VARCHAR NOT NULL,
+    billed_in VARCHAR
+);

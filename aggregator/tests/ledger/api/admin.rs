@@ -33,6 +33,13 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
         "closed"
     );
 
+    let cost_move = json!({"month": "2025-10", "tenant": "a", "to": "0417", "reason": "a grant pays"});
+    assert_eq!(send("POST", "cost-moves", cost_move).json()["entry"]["amount"], "9.00");
+    assert_eq!(send("GET", "amendments", Value::Null).json()["cost_moves"][0]["to"], "0417");
+    let journal = send("GET", "statements/2025-11?format=journal", Value::Null);
+    assert!(journal.text.contains(",draft,,GPU expense,0417,9.00,0.00,USD,2025-11,a,"), "{}", journal.text);
+    assert_eq!(journal.headers["content-disposition"], "attachment; filename=\"journal-2025-11.csv\"");
+
     assert_eq!(send("PUT", "control/pause", json!({"reason": "upgrade"})).json(), json!({"changed": true}));
     assert_eq!(send("GET", "control", Value::Null).json()["pause"]["reason"], "upgrade");
     send("DELETE", "control/pause", Value::Null).json();
@@ -63,8 +70,8 @@ fn changes_take_effect_and_each_is_audited_with_its_token_and_its_outcome() {
     }
     assert_eq!(
         outcomes.join(", "),
-        "credit done, undo_amendment done, reassign done, close fail, close done, pause done, resume done, accept done, \
-         unaccept done, retire done, create_token done, revoke_token fail"
+        "credit done, undo_amendment done, reassign done, close fail, close done, move_cost done, pause done, resume done, \
+         accept done, unaccept done, retire done, create_token done, revoke_token fail"
     );
 }
 

@@ -1,10 +1,12 @@
 //! Ordinary mistakes in the terms and at a month's end, through the real program.
 
 mod before_a_close;
+mod cost_moves;
 mod currencies;
 mod dated;
 mod earlier_release;
 mod ineffective;
+mod journal;
 mod late_changes;
 mod pools;
 mod splits;

@@ -1,0 +1,51 @@
+//! Finds the account codes of a statement's journal. A closed month has those that it was closed with.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuledger_billing::journal::Accounts;
+use gpuledger_billing::{Statement, Status};
+use gpuledger_model::config::Config;
+use gpuledger_model::time::{Month, Timestamp};
+
+use super::Pricing;
+use crate::ledger::Ledger;
+use crate::ledger::closing::Chain;
+use crate::store::StoreError;
+
+impl Ledger {
+    /// Returns the codes for `statement`. Those of an open month or a what-if come from `config`.
+    pub fn accounts(&self, statement: &Statement, config: &Config) -> Result<Accounts, StoreError> {
+        let corrections = statement.tenants.iter().flat_map(|tenant| &tenant.corrections);
+        let mut months: BTreeSet<Month> = corrections.map(|correction| correction.corrects.month).collect();
+        if statement.status == Status::Closed {
+            months.insert(statement.month);
+        } else {
+            months.remove(&statement.month);
+        }
+
+        self.store.transaction(|transaction| {
+            let chain = Chain::load(transaction)?;
+            let mut frozen = BTreeMap::new();
+            for closed in months.iter().filter_map(|&month| chain.months.get(month)) {
+                frozen.insert(closed.month, chain.config(closed)?);
+            }
+            Ok(Accounts::new(statement, frozen.get(&statement.month).unwrap_or(config), &frozen))
+        })
+    }
+
+    /// Returns a month's statement with the codes of its journal.
+    pub fn statement_with_accounts(
+        &self,
+        month: Month,
+        pricing: Pricing,
+        config: &Config,
+        now: Timestamp,
+    ) -> Result<(Statement, Accounts), StoreError> {
+        let statement = match pricing {
+            Pricing::AsClosed => self.statement(month, config, now)?,
+            Pricing::WhatIf => self.what_if(month, false, config, now)?.0,
+        };
+        let accounts = self.accounts(&statement, config)?;
+        Ok((statement, accounts))
+    }
+}
