@@ -6,7 +6,9 @@
 //!
 //! [`fleet`] compares what the nodes report about themselves, and [`alert`] sends findings to receivers. [`access`]
 //! says who may see what, in the API and on the web page. [`archive`] keeps the ledger as Parquet, in a folder or in
-//! S3. A command of the [`cli`] reaches the ledger through [`ipc`], whether or not a server has it open.
+//! S3. [`sending`] delivers each tenant's statement.
+//!
+//! A command of the [`cli`] reaches the ledger through [`ipc`], whether or not a server has it open.
 
 pub mod access;
 pub mod alert;
@@ -21,5 +23,6 @@ pub mod ipc;
 pub mod ledger;
 pub mod metrics;
 mod review;
+pub mod sending;
 pub mod server;
 pub mod store;

@@ -14,6 +14,7 @@
 //! | `budgets`, [`mig`] | Budgets, fair shares, and the prices of MIG profiles |
 //! | `grants`, `thresholds` | What is drawn on grants, and when a budget or a grant raises a finding |
 //! | [`journal`] | A statement as double entries for the general ledger |
+//! | `overview` | What each reader is shown beside a bill: last month, the budget and the grants |
 //! | [`render`] | Tables, HTML, CSV and FOCUS |
 //! | [`price_command`] | The requests of `gpuledger price`, through which the Spark job uses this crate |
 //! | `exact` | Integer arithmetic that rounds once |
@@ -26,6 +27,7 @@ pub mod explanation;
 mod grants;
 pub mod journal;
 pub mod mig;
+mod overview;
 pub mod price_command;
 mod pricing;
 pub mod render;
@@ -44,10 +46,12 @@ pub use self::grants::{
     BalanceState, DatedCharges, GrantBalance, GrantState, GrantStatus, LineDay, grant_findings, grant_statuses,
     line_days,
 };
+pub use self::overview::Overviews;
 pub use self::pricing::{BalanceRow, Charge, PricedMonth, assemble, price, tenant_lines};
 pub use self::statement::{
     Balance, Cause, Closed, Corrected, Correction, CostCentreTotal, CostShare, Coverage, Fleet, Group, JobLimit, Kind,
     Line, LineRate, ModelBalance, Operator, OperatorLine, Origin, Payer, Pool, STATES, Statement, Status,
     TenantStatement, TenantTotal, Throttle, short_id,
 };
+pub use self::statement::{BudgetUse, GrantUse, LastMonth, Overview, TopJob, TopUser};
 pub use self::terms::{Cell, HourlyUse, Period, Terms, imported_job_tenant};

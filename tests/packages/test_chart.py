@@ -71,6 +71,11 @@ class Rendered(unittest.TestCase):
         self.assertIn("kind: StatefulSet", aggregator)
         self.assertIn("mountPath: /etc/gpuledger-oidc", aggregator)
         self.assertNotIn("gpuledger-oidc", run("helm", "template", CHART))
+    def test_only_the_aggregator_gets_the_mail_password_and_no_policy_keeps_it_from_the_server(self) -> None:
+        text = run("helm", "template", CHART, "--set=aggregator.mailSecret=smtp")
+        [holder] = [document for document in text.split("\n---\n") if '"smtp"' in document]
+        self.assertRegex(holder, r"(?s)kind: StatefulSet.*name: mail, mountPath: /etc/gpuledger-mail.*name: mail\n")
+        self.assertNotIn("Egress", text)
 
     def test_parts_are_left_out_where_they_are_not_wanted(self) -> None:
         self.assertNotIn("ServiceMonitor", kinds())

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from common import CHECKOUT, scratch
-from guides import dashboards, fleet, ledger, node, shim, sign_in, slurm, workstation
+from guides import dashboards, fleet, ledger, node, sending, shim, sign_in, slurm, workstation
 from guides.computer import GUIDES, Computer
 from guides.kubernetes import kubernetes
 from guides.runner import Reader, read_blocks, succeeded_blocks
@@ -19,7 +19,7 @@ GuideTest = Callable[[Computer], None]
 MACHINES: list[list[GuideTest]] = [
     [fleet.install, fleet.report_progress, fleet.troubleshooting, sign_in.sign_in],
     [slurm.slurm, slurm.import_usage, shim.load_the_shim],
-    [ledger.close_a_month, ledger.back_up_and_restore],
+    [ledger.close_a_month, sending.send_statements, ledger.back_up_and_restore],
     [
         node.install_from_tarball,
         dashboards.dashboards_and_alerts,

@@ -17,6 +17,7 @@ mod detectors;
 mod eviction;
 mod faults;
 mod kubernetes;
+mod mail;
 mod node_tokens;
 mod nvidia;
 mod otlp;

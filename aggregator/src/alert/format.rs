@@ -1,4 +1,4 @@
-//! Formats a message for each kind of receiver: Alertmanager, a signed webhook and Slack.
+//! Formats a message for each kind of receiver: Alertmanager, a signed webhook, Slack and mail.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use gpuledger_model::time::Timestamp;
 use ring::hmac;
 use serde_json::{Value, json};
 
-use super::Message;
+use super::{MailContent, Message};
 
 /// Returns a finding's labels, which identify its alert in Alertmanager. For that reason they hold nothing that
 /// changes during an episode, except its severity and its tenants.
@@ -101,8 +101,8 @@ pub(super) fn signature(secrets: &str, id: &str, seconds: i64, body: &str) -> Re
     Ok(signatures.join(" "))
 }
 
-/// Returns the body for one of Slack's incoming webhooks.
-pub(super) fn slack(finding: &Finding) -> Value {
+/// Describes a finding for people. The first line is its heading.
+fn lines(finding: &Finding) -> Vec<String> {
     let state = if finding.end.is_some() { "RESOLVED" } else { "FIRING" };
     let location_names = [&finding.cluster, &finding.node, &finding.gpu_uuid].into_iter().flatten();
     let location: String = location_names.map(|name| format!(" {name}")).collect();
@@ -116,7 +116,30 @@ pub(super) fn slack(finding: &Finding) -> Value {
     if finding.end.is_none() {
         lines.push(finding.advice.clone());
     }
+    lines
+}
 
+/// Returns the mail about a finding.
+pub(super) fn mail(finding: &Finding) -> MailContent {
+    let mut lines = lines(finding);
+    let subject = lines[0].clone();
+    lines.push(String::new());
+    if !finding.tenants.is_empty() {
+        lines.push(format!("Tenants: {}", Vec::from_iter(finding.tenants.iter().map(String::as_str)).join(", ")));
+    }
+    lines.push(format!("Began: {}", finding.start.floor(1_000)));
+    lines.extend(finding.end.map(|end| format!("Ended: {}", end.floor(1_000))));
+    lines.push(format!("Finding: {}", finding.id));
+    MailContent { subject, text: lines.iter().map(|line| printable(line) + "\n").collect(), attachments: Vec::new() }
+}
+
+/// Returns the body about a finding for one of Slack's incoming webhooks.
+pub(super) fn slack(finding: &Finding) -> Value {
+    slack_text(&lines(finding))
+}
+
+/// Returns the body that has Slack show `lines` as they are.
+pub(crate) fn slack_text(lines: &[String]) -> Value {
     // A name must not become a link, a mention or markup.
     let escape = |line: &String| printable(line).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let text = lines.iter().map(escape).collect::<Vec<_>>().join("\n");

@@ -1,4 +1,4 @@
-//! Notifies receivers of findings: Alertmanager, signed webhooks and Slack.
+//! Notifies receivers of findings: Alertmanager, signed webhooks, Slack and mail.
 //!
 //! Alerts pass through an outbox in the ledger, so none is lost to a restart or to a receiver that is down. The
 //! [`Dispatcher`] has [`plan`] compare the findings with what each receiver has been notified of, and the difference
@@ -6,6 +6,7 @@
 
 mod dispatch;
 mod format;
+mod mail;
 mod outbox;
 pub mod plan;
 mod send;
@@ -18,9 +19,12 @@ use gpuledger_model::finding::Finding;
 use gpuledger_model::time::Timestamp;
 
 pub use self::dispatch::Dispatcher;
+pub(crate) use self::format::slack_text;
+pub(crate) use self::mail::{Attachment, MailContent, MailSession};
 pub use self::outbox::Due;
 pub(crate) use self::send::read_secret;
 pub use self::send::send_test;
+pub(crate) use self::send::{MAX_WAIT, SendError, Sender};
 pub use self::status::{AlertStatus, ReceiverCounts};
 
 /// One notification for one receiver. The finding is as that receiver may see it, and has an end if it is resolved.

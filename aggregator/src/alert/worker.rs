@@ -8,20 +8,15 @@ use gpuledger_model::config::{Config, Protocol, Receiver};
 use gpuledger_model::finding::Finding;
 use gpuledger_model::text::printable;
 use gpuledger_model::time::Timestamp;
-use gpuledger_service::backoff::Backoff;
 use gpuledger_service::config::ConfigFile;
 
 use super::AlertStatus;
 use super::Message;
 use super::format::labels;
-use super::send::{SendError, Sender};
+use super::send::{MAX_WAIT, SendError, Sender};
 use crate::ledger::Ledger;
 use crate::store::{Attempt, StoreError};
 
-/// The back-off between attempts grows up to this.
-const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(300);
-/// No wait is longer than this, even if a receiver asks for more with `Retry-After`.
-const MAX_WAIT: Duration = Duration::from_secs(3_600);
 /// After the outbox has failed, it is left alone for at least this long.
 const MIN_OUTBOX_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_ALERTS_PER_REQUEST: usize = 200;
@@ -140,12 +135,7 @@ impl ReceiverWorker {
     fn attempt(&mut self, messages: &[Message], earlier_attempts: u32, config: &Config) -> Attempt {
         match self.send(messages, config) {
             Ok(()) => Attempt::Delivered,
-            Err(error) if error.is_permanent => Attempt::GivenUp(error.cause),
-            Err(error) => {
-                let backoff = Backoff { first: config.alerts.retry, max: MAX_RETRY_INTERVAL, jitter: 0.25 };
-                let wait = backoff.delay(earlier_attempts).max(error.retry_after.unwrap_or_default()).min(MAX_WAIT);
-                Attempt::Failed(error.cause, now() + wait.as_millis() as i64)
-            }
+            Err(error) => error.into_attempt(earlier_attempts, &config.alerts, now()),
         }
     }
 

@@ -24,6 +24,7 @@ mod price;
 mod query;
 mod report;
 mod restore;
+mod send;
 mod serve;
 mod set_aside;
 mod stale_statements;
@@ -73,6 +74,8 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Freeze the statement of a month that has ended. This cannot be undone
     Close(close::CloseArgs),
+    /// Send each tenant its statement, by mail or through its own receiver
+    Send(send::SendArgs),
     /// Credit a tenant by hand
     Credit(amend::CreditArgs),
     /// Bill one month of a workload to another tenant
@@ -211,6 +214,7 @@ pub fn run() -> std::process::ExitCode {
         Command::Imports(args) => imports::run(&common, &args),
         Command::Explain(args) => explain::run(&common, args),
         Command::Close(args) => close::run(&common, args),
+        Command::Send(args) => send::run(&common, args),
         Command::Credit(args) => amend::credit(&common, args),
         Command::Reassign(args) => amend::reassign(&common, args),
         Command::MoveCost(args) => amend::move_cost(&common, args),

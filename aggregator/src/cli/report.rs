@@ -17,9 +17,9 @@ use gpuledger_model::time::Month;
 use super::what_if::WhatIfArgs;
 use super::{CommonArgs, print_line, stale_statements};
 use crate::file_modes;
-use crate::ledger::Pricing;
 pub use crate::ledger::statement_files::{Format, RenderOptions};
 use crate::ledger::statement_files::{file_name, is_statement_file};
+use crate::ledger::{Pricing, Report, ReportQuery};
 
 /// The arguments of `gpuledger report`.
 #[derive(clap::Args)]
@@ -64,18 +64,14 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
         "a what-if of the closed month {month} could be taken for its bill as FOCUS or with --split; \
          leave that out, or pass --as-closed for the bill"
     );
+    let in_full = rendering.format.has_overview() && (tenant.is_some() || args.split.is_some());
+    let query = ReportQuery { month, pricing, with_days: rendering.format == Format::Html, in_full };
+    let Report { statement, days } = ledger.report(query, tenant.iter().cloned().collect())?;
     let mut rendering = rendering.clone();
-    let (mut statement, days) = match rendering.format {
-        Format::Journal => {
-            let (statement, accounts) = ledger.statement_with_accounts(month, pricing)?;
-            note_journal_status(&statement, &accounts, &ledger.config.config);
-            rendering.accounts = accounts;
-            (statement, Vec::new())
-        }
-        format if pricing == Pricing::WhatIf => ledger.what_if(month, format == Format::Html)?,
-        Format::Html => ledger.statement_by_day(month)?,
-        _ => (ledger.statement(month)?, Vec::new()),
-    };
+    if is_journal {
+        rendering.accounts = ledger.accounts(&statement)?;
+        note_journal_status(&statement, &rendering.accounts, &ledger.config.config);
+    }
 
     let config = &ledger.config.config;
     if config.rates.is_empty() && statement.status != Status::Closed && !statement.unpriced_gpu_hours.is_zero() {
@@ -93,13 +89,16 @@ pub fn run(common: &CommonArgs, args: &ReportArgs) -> anyhow::Result<()> {
             config.tenants.names().filter(|other| config.tenants.is_under(other, name, statement.end + -1));
         descendants.chain([name.as_str()]).map(file_name).collect::<BTreeSet<_>>()
     });
-    let billed_files: BTreeSet<String> = statement.tenants.iter().map(|billed| file_name(&billed.tenant)).collect();
+    let files_of = |statement: &Statement| statement.tenants.iter().map(|billed| file_name(&billed.tenant)).collect();
+    // A descendant may have been billed under another parent, and its file is then not stale.
+    let billed_files: BTreeSet<String> = if tenant.is_some() && args.split.is_some() {
+        files_of(&ledger.statement(month)?)
+    } else {
+        files_of(&statement)
+    };
     // A slow reader of the output should not keep the database from other commands.
     drop(ledger);
 
-    if let Some(name) = tenant {
-        statement.narrow_to(name);
-    }
     let left_out = focus::left_out(&statement);
     if is_focus && left_out > 0 {
         eprintln!(
@@ -157,7 +156,7 @@ fn write_tenant_files(statement: &Statement, days: &[DayCost], rendering: &Rende
     for tenant in &statement.tenants {
         let path = folder.join(format!("{}-{}.{ending}", statement.month, file_name(&tenant.tenant)));
         let bytes = rendering.render(
-            Statement { tenants: vec![tenant.clone()], ..blank.clone() },
+            Statement { tenants: vec![tenant.clone()], overview: tenant.overview.clone(), ..blank.clone() },
             days,
             Some(&tenant.tenant),
         )?;

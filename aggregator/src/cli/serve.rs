@@ -29,6 +29,7 @@ use crate::ipc::{Access, DataFolder, EXPORTER_FOLDER, Lock};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::review;
+use crate::sending::StatementSender;
 use crate::server::auth::{PodTokens, ServiceAccount};
 use crate::server::{ServerParts, ServerState};
 use crate::store::DATABASE_FILE;
@@ -118,6 +119,7 @@ pub fn serve(
     let url = listener.url()?;
     let data_dir = folder.path().to_owned();
 
+    let statement_sender = StatementSender::start(ledger.clone(), config.clone())?;
     let _socket = SocketServer::start(folder, lock, ledger.clone(), config.clone())?;
     let (alerts, alert_thread) = Dispatcher::start(&ledger, config.clone(), metrics.alerts.clone())?;
     let waker = alerts.clone();
@@ -182,6 +184,7 @@ pub fn serve(
     })?;
 
     drop(runtime);
+    drop(statement_sender);
     drop(schedule);
     commit_thread.join().map_err(|_| anyhow!("the thread that commits batches had failed"))?;
     alert_thread.join().map_err(|_| anyhow!("the thread that queues alerts had failed"))

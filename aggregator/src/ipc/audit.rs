@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{LedgerError, Request};
 use crate::access::IssueTokenCommand;
 use crate::ledger::{CopyContents, ImportCommand, Ledger, RetireCommand};
+use crate::sending::SendCommand;
 
 /// Names the user who runs this process, and the one who called `sudo`, if any.
 pub(super) fn current_user() -> String {
@@ -47,6 +48,10 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         }
         Request::Dismiss(command) if command.reason.is_some() => ("dismiss_set_aside", json!(command)),
         Request::Dismiss(command) => ("undo_dismissal", json!({"node": command.node})),
+        Request::SendStatements(command) if command.dry_run => return None,
+        Request::SendStatements(SendCommand { month, tenant, to, allow_open, again, .. }) => {
+            ("send", json!({"month": month, "tenant": tenant, "to": to, "allow_open": allow_open, "again": again}))
+        }
         Request::Copy(CopyContents::Backup) => ("backup", json!({})),
         Request::Accept(id, Some(accepted)) => {
             ("accept", json!({"id": id, "reason": accepted.reason, "until": accepted.until.to_string()}))
@@ -70,9 +75,9 @@ pub(super) fn describe(ledger: &Ledger, request: &Request) -> Option<(&'static s
         }
         Request::Config
         | Request::Statement(_)
-        | Request::StatementByDay(_)
-        | Request::WhatIf { .. }
-        | Request::StatementWithAccounts(..)
+        | Request::Report(..)
+        | Request::StatementMessages(_)
+        | Request::Accounts(_)
         | Request::CompareClosedTerms
         | Request::LaterCorrections(_)
         | Request::Explain(_)

@@ -12,7 +12,7 @@ pub(crate) mod scratch;
 pub mod server;
 
 use arrow_array::RecordBatch;
-use gpuledger_billing::explanation::{DayCost, Explanation, LaterCorrection};
+use gpuledger_billing::explanation::{Explanation, LaterCorrection};
 use gpuledger_billing::journal::Accounts;
 use gpuledger_billing::{CostMove, Credit, GrantStatus, Reassignment, Statement};
 use gpuledger_model::config::{Config, ConfigError};
@@ -29,9 +29,11 @@ use crate::access::{IssueTokenCommand, IssuedToken, Token};
 use crate::fleet::NodeLine;
 use crate::ledger::{
     Amendments, CloseCommand, CloseOutcome, CopyContents, CreditCommand, DismissCommand, ExplainQuery, Export,
-    ExportCommand, FleetControl, ImportCommand, ImportOutcome, MoveCostCommand, PastImport, Pricing, ReassignCommand, RebookCommand, Rebooked,
-    RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome, Verification,
+    ExportCommand, FleetControl, ImportCommand, ImportOutcome, MoveCostCommand, PastImport, ReassignCommand, RebookCommand, Rebooked,
+    Report, ReportQuery, RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome, Verification,
 };
+use crate::sending::{self, SendCommand, SendPlan};
+use crate::store::sent_statements::StatementMessage;
 use crate::store::{AuditEntry, OutboxEntry, StoreError};
 
 /// The reason why a command could not reach the ledger, or why its request failed.
@@ -117,16 +119,32 @@ impl LedgerClient {
         self.call(Request::Statement(month))
     }
 
-    pub fn statement_by_day(&self, month: Month) -> Result<(Statement, Vec<DayCost>), LedgerError> {
-        self.call(Request::StatementByDay(month))
+    pub fn report(&self, query: ReportQuery, scope: Vec<String>) -> Result<Report, LedgerError> {
+        self.call(Request::Report(query, scope))
     }
 
-    pub fn what_if(&self, month: Month, by_day: bool) -> Result<(Statement, Vec<DayCost>), LedgerError> {
-        self.call(Request::WhatIf { month, by_day })
+    pub fn send_statements(&self, command: SendCommand) -> Result<SendPlan, LedgerError> {
+        self.call(Request::SendStatements(command))
     }
 
-    pub fn statement_with_accounts(&self, month: Month, pricing: Pricing) -> Result<(Statement, Accounts), LedgerError> {
-        self.call(Request::StatementWithAccounts(month, pricing))
+    pub fn statement_messages(&self, month: Month) -> Result<Vec<StatementMessage>, LedgerError> {
+        self.call(Request::StatementMessages(month))
+    }
+
+    /// Tries each of `messages` once, unless a server is there to deliver them.
+    pub fn deliver_unless_served(&self, messages: &[StatementMessage]) -> Result<(), LedgerError> {
+        match &self.route {
+            Route::Direct { ledger, .. } => Ok(sending::deliver_now(ledger, messages, &self.config.config)?),
+            Route::Served => Ok(()),
+        }
+    }
+
+    pub fn is_served(&self) -> bool {
+        matches!(self.route, Route::Served)
+    }
+
+    pub fn accounts(&self, statement: &Statement) -> Result<Accounts, LedgerError> {
+        self.call(Request::Accounts(Box::new(statement.clone())))
     }
 
     /// Returns each closed month, and whether its terms differ from the configuration's.

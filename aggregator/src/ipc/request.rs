@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use arrow_array::RecordBatch;
+use gpuledger_billing::Statement;
 use gpuledger_model::config::Config;
 use gpuledger_model::finding::Accepted;
 use gpuledger_model::text::MAX_TEXT_BYTES;
@@ -15,8 +16,9 @@ use super::{LedgerError, audit, scratch};
 use crate::access::IssueTokenCommand;
 use crate::ledger::{
     CloseCommand, CopyContents, CreditCommand, DismissCommand, ExplainQuery, ExportCommand, ImportCommand, Ledger,
-    MoveCostCommand, Pricing, ReassignCommand, RebookCommand, RetireCommand, UndoCommand,
+    MoveCostCommand,    ReassignCommand, RebookCommand, ReportQuery, RetireCommand, UndoCommand,
 };
+use crate::sending::SendCommand;
 
 /// One operation on the ledger. Its serialised form is part of the socket's protocol.
 #[derive(Serialize, Deserialize)]
@@ -25,15 +27,14 @@ pub(crate) enum Request {
     /// Returns the text of the configuration.
     Config,
     Statement(Month),
-    /// Returns a month's statement with its cost by day.
-    StatementByDay(Month),
-    /// Prices a month under the request's configuration, even if the month is closed.
-    WhatIf {
-        month: Month,
-        by_day: bool,
-    },
-    /// Returns a month's statement with the account codes of its journal.
-    StatementWithAccounts(Month, Pricing),
+    /// Returns a month's statement with its overviews, narrowed to each of these tenants in turn.
+    Report(ReportQuery, Vec<String>),
+    /// Puts a month's statements into the outbox.
+    SendStatements(SendCommand),
+    /// Lists a month's messages in the outbox of statements.
+    StatementMessages(Month),
+    /// Returns the account codes of a statement's journal.
+    Accounts(Box<Statement>),
     /// Returns each closed month, and whether its terms differ from the configuration's.
     CompareClosedTerms,
     /// Returns the corrections that later months make to this one.
@@ -125,9 +126,10 @@ fn dispatch(
     Ok(match request {
         Request::Config => config_text.into(),
         Request::Statement(month) => to_value(ledger.statement(month, config, now)?)?,
-        Request::StatementByDay(month) => to_value(ledger.statement_by_day(month, config, now)?)?,
-        Request::WhatIf { month, by_day } => to_value(ledger.what_if(month, by_day, config, now)?)?,
-        Request::StatementWithAccounts(month, pricing) => to_value(ledger.statement_with_accounts(month, pricing, config, now)?)?,
+        Request::Report(query, scope) => to_value(ledger.report(&query, &scope, config, now)?)?,
+        Request::SendStatements(command) => to_value(ledger.queue_statements(&command, config, now)?)?,
+        Request::StatementMessages(month) => to_value(ledger.statement_messages(month)?)?,
+        Request::Accounts(statement) => to_value(ledger.accounts(&statement, config)?)?,
         Request::CompareClosedTerms => to_value(ledger.compare_closed_terms(config_text)?)?,
         Request::LaterCorrections(month) => to_value(ledger.later_corrections(month, &[], config, now)?)?,
         Request::Explain(query) => to_value(ledger.explain(&query, config, now)?)?,

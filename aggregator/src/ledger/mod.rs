@@ -21,6 +21,7 @@ pub mod usage;
 mod verify;
 
 use std::path::Path;
+use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use gpuledger_model::config::Config;
@@ -37,7 +38,7 @@ pub use self::export::{Export, ExportCommand};
 pub use self::fleet::{FleetControl, FleetReview, RetireCommand};
 use self::grants::GrantCache;
 pub use self::imports::{Gain, ImportCommand, ImportOutcome, MonthGain, PastImport, UndoCommand, UndoOutcome};
-pub use self::statement::{ExplainQuery, Pricing};
+pub use self::statement::{ExplainQuery, Pricing, Report, ReportQuery};
 pub use self::tokens::REVOCATIONS_FILE;
 use self::tokens::Revocations;
 pub use self::verify::Verification;
@@ -56,6 +57,8 @@ pub struct Ledger {
     revocations: Option<Revocations>,
     listening_since: OnceLock<Timestamp>,
     grant_cache: GrantCache,
+    /// Wakes the thread that sends statements, if this is a server's ledger.
+    statement_sender: OnceLock<SyncSender<()>>,
 }
 
 /// One lock for each kind of change, which admits one writer at a time. The kinds write different tables, except that
@@ -93,6 +96,7 @@ impl Ledger {
             revocations,
             listening_since: OnceLock::new(),
             grant_cache: GrantCache::default(),
+            statement_sender: OnceLock::new(),
         })
     }
 
@@ -116,12 +120,24 @@ impl Ledger {
         self.store.checkpoint()
     }
 
-    /// Returns the store, for reading the alert outbox.
+    pub(crate) fn set_statement_sender(&self, wake: SyncSender<()>) {
+        self.statement_sender.get_or_init(|| wake);
+    }
+
+    /// Has a server look at the outbox of statements. It never blocks.
+    pub(crate) fn wake_statement_sender(&self) {
+        if let Some(wake) = self.statement_sender.get() {
+            // A full channel holds a wake-up already.
+            let _ = wake.try_send(());
+        }
+    }
+
+    /// Returns the store, for reading the outboxes.
     pub(crate) fn store(&self) -> &Store {
         &self.store
     }
 
-    /// Runs `work` in a transaction that may write the alert outbox.
+    /// Runs `work` in a transaction that may write the outboxes.
     pub(crate) fn write_outbox<T>(
         &self,
         work: impl FnOnce(Transaction) -> Result<T, StoreError>,

@@ -50,6 +50,11 @@ pub enum GroupBy {
 }
 
 impl Format {
+    /// Whether a statement in this format shows its overviews.
+    pub fn has_overview(self) -> bool {
+        matches!(self, Format::Table | Format::Json | Format::Html)
+    }
+
     pub fn is_focus(self) -> bool {
         matches!(self, Format::Focus | Format::FocusParquet)
     }

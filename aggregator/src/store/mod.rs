@@ -25,6 +25,7 @@ pub(crate) mod outbox;
 mod partition;
 mod rebuild;
 mod sandbox;
+pub mod sent_statements;
 pub(crate) mod set_aside;
 mod sheets;
 mod sql;

@@ -21,6 +21,17 @@ pub enum Attempt {
     GivenUp(String),
 }
 
+impl Attempt {
+    /// Returns the message's state after the attempt, the failure, and the time of the next attempt.
+    pub(super) fn columns(&self) -> (&'static str, Option<&String>, Option<i64>) {
+        match self {
+            Attempt::Delivered => ("delivered", None, None),
+            Attempt::Failed(cause, not_before) => ("waiting", Some(cause), Some(not_before.0)),
+            Attempt::GivenUp(cause) => ("given_up", Some(cause), None),
+        }
+    }
+}
+
 /// A message in the outbox, as an operator is shown it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OutboxEntry {
@@ -122,11 +133,7 @@ impl<'t> Transaction<'t> {
         attempt: &Attempt,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let (state, failure, not_before) = match attempt {
-            Attempt::Delivered => ("delivered", None, None),
-            Attempt::Failed(cause, not_before) => ("waiting", Some(cause), Some(not_before.0)),
-            Attempt::GivenUp(cause) => ("given_up", Some(cause), None),
-        };
+        let (state, failure, not_before) = attempt.columns();
         stage(self.connection, "attempted (message_id VARCHAR)", ids.map(|id| [id]))?;
         self.connection.execute(
             "UPDATE alert SET state = ?, failure = ?, attempts = attempts + 1, not_before_ms = ?, settled_ms = ?

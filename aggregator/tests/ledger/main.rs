@@ -28,6 +28,7 @@ mod reports;
 mod restoring;
 mod roster;
 mod s3;
+mod sending;
 mod set_aside;
 mod statements;
 mod support;

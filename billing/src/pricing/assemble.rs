@@ -96,6 +96,7 @@ pub fn assemble(
         operator: priced.operator.clone(),
         pools: priced.pools.clone(),
         fleet: fleet(balances),
+        overview: None,
     };
     statement.update_totals();
     statement
@@ -119,6 +120,7 @@ fn tenant_total(terms: &Terms, tenant: String, parts: TenantParts) -> TenantTota
         corrections: Vec::new(),
         throttles: Vec::new(),
         limits: Vec::new(),
+        overview: None,
     };
 
     for correction in corrections {

@@ -9,6 +9,7 @@ pub mod grants;
 pub mod groups;
 pub mod html;
 pub mod numbers;
+pub mod overview;
 pub mod sheet;
 pub mod statement_sheet;
 pub mod table;

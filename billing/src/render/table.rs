@@ -5,7 +5,7 @@ use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
 
 use super::groups::GroupRow;
 use super::numbers::number;
-use super::words;
+use super::{overview, words};
 use crate::exact::known_sum;
 use crate::statement::{Balance, Closed, STATES, Statement};
 
@@ -34,6 +34,7 @@ pub fn render(statement: &Statement, narrowed: bool) -> String {
     if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
         text += &format!("\nCorrections\n\n{}\n", corrections_table(statement, places));
     }
+    text += &overview::text(statement);
     for (heading, table) in [
         ("Pacing, which limits a share of the GPU's time and changes no charge", throttles_table(statement, true)),
         ("MPS caps, which change no charge", throttles_table(statement, false)),

@@ -5,6 +5,7 @@
 mod combined;
 mod line;
 mod narrow;
+mod overview;
 mod payer;
 mod tenant_view;
 mod throttle;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::combined::{AggregatorStatement, CombinedStatement};
 pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin, short_id};
+pub use self::overview::{BudgetUse, GrantUse, LastMonth, Overview, TopJob, TopUser};
 pub use self::payer::{CostCentreTotal, CostShare, Payer};
 pub use self::tenant_view::TenantStatement;
 pub use self::throttle::{JobLimit, Throttle};
@@ -59,6 +61,9 @@ pub struct Statement {
     pub operator: Operator,
     pub pools: Vec<Pool>,
     pub fleet: Fleet,
+    /// Only the statement of one tenant or department has this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overview: Option<Overview>,
 }
 
 impl Statement {
@@ -138,6 +143,9 @@ pub struct TenantTotal {
     /// The MPS limits that its jobs ran under. The key is left out if there were none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<JobLimit>,
+    /// What the tenant's part can be set against. It is no part of the bill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overview: Option<Overview>,
 }
 
 /// The total of a parent and all its descendants, or of a cost centre.

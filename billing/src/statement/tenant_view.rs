@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Closed, Correction, Coverage, Group, JobLimit, Line, Statement, Status, TenantTotal, Throttle};
+use super::{Closed, Correction, Coverage, Group, JobLimit, Line, Overview, Statement, Status, TenantTotal, Throttle};
 
 /// What a tenant sees in place of the operator's reason for an override, which may be about another tenant.
 const WITHHELD_REASON: &str = "the reason is in the operator's statement";
@@ -42,6 +42,8 @@ pub struct TenantStatement {
     tenants: Vec<VisibleTotal>,
     parents: Vec<Group>,
     cost_centres: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    overview: Option<Overview>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -78,6 +80,8 @@ struct VisibleTotal {
     throttles: Vec<Throttle>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     limits: Vec<JobLimit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    overview: Option<Overview>,
 }
 
 impl TenantStatement {
@@ -104,6 +108,7 @@ impl TenantStatement {
             tenants: statement.tenants.into_iter().map(VisibleTotal::from).collect(),
             parents: statement.parents,
             cost_centres: statement.cost_centres,
+            overview: statement.overview,
         }
     }
 }
@@ -134,6 +139,7 @@ impl From<TenantStatement> for Statement {
             operator: Default::default(),
             pools: Vec::new(),
             fleet: Default::default(),
+            overview: view.overview,
         }
     }
 }
@@ -180,6 +186,7 @@ impl From<TenantTotal> for VisibleTotal {
             corrections: total.corrections,
             throttles: total.throttles,
             limits: total.limits,
+            overview: total.overview,
         }
     }
 }
@@ -200,6 +207,7 @@ impl From<VisibleTotal> for TenantTotal {
             corrections: view.corrections,
             throttles: view.throttles,
             limits: view.limits,
+            overview: view.overview,
         }
     }
 }

@@ -82,6 +82,8 @@ aggregator:
   # For signing in with OpenID Connect, name a Secret with the key client-secret. It is mounted in /etc/gpuledger-oidc,
   # so the [oidc] table of `config` needs client_secret_file = "/etc/gpuledger-oidc/client-secret".
   oidcSecret: ""
+  # Name a Secret that has the password of [mail]. Each of its keys becomes a file in /etc/gpuledger-mail.
+  mailSecret: ""
   # The volume is kept when the release is removed. An empty className means the cluster's default class.
   storage: { size: 20Gi, className: "" }
   serviceType: ClusterIP

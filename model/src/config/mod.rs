@@ -21,6 +21,7 @@ mod ineffective;
 mod ineffective_tests;
 mod oidc;
 mod journal;
+mod mail;
 mod progress;
 mod rate;
 mod receiver;
@@ -48,6 +49,7 @@ pub use self::grant::{Grant, GrantMeasure};
 pub use self::gres::{GresType, GresTypes};
 pub use self::oidc::{GroupAccess, Oidc};
 pub use self::journal::{Code, Journal};
+pub use self::mail::{Mail, MailTls, Mailbox};
 pub use self::progress::{LatencyKind, MetricSelection, Progress, Scrape, ScrapeAddress, check_unit_or_phase};
 pub use self::rate::{Rate, RatePrice, RateUnit};
 pub use self::receiver::{Alerts, Protocol, Receiver, Secret};
@@ -115,6 +117,7 @@ pub struct Config {
     pub fleet: Fleet,
     pub alerts: Alerts,
     pub receivers: Vec<Receiver>,
+    pub mail: Option<Mail>,
     pub archive: Archive,
     /// This is set if people sign in to the web page with OpenID Connect.
     pub oidc: Option<Oidc>,
@@ -166,6 +169,7 @@ struct File {
     fleet: Fleet,
     alerts: Alerts,
     receiver: Vec<Spanned<receiver::Entry>>,
+    mail: Option<Mail>,
     archive: Archive,
     oidc: Option<oidc::Table>,
 }
@@ -235,7 +239,7 @@ impl Config {
             if !receiver_names.insert(receiver.name.clone()) {
                 return Err(format!("the receiver {:?} is defined twice", receiver.name));
             }
-            receiver.resolve()
+            receiver.resolve(&tenants, file.mail.is_some())
         };
         let mut grants = grant::Resolver::new(&tenants, file.currency, zone);
         Ok(Config {
@@ -297,6 +301,7 @@ impl Config {
             fleet: file.fleet,
             alerts: file.alerts,
             receivers: Vec::new(),
+            mail: file.mail,
             archive: file.archive,
             oidc: None,
             billing_version: BillingVersion::LATEST,

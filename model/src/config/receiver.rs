@@ -1,4 +1,4 @@
-//! A `[[receiver]]` entry: where alerts go, and which.
+//! A `[[receiver]]` entry: where alerts and statements go, and which.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::finding::contention::Evidence;
 use crate::finding::{Finding, Kind, Severity};
-use crate::tenant::TenantRules;
+use crate::tenant::{TenantRules, is_mail_address};
 use crate::time::DAY_MS;
 use crate::values::{Glob, duration, is_url};
 
@@ -46,6 +46,7 @@ pub enum Protocol {
     Alertmanager,
     Webhook,
     Slack,
+    Mail,
 }
 
 /// A value that is read when it is needed, so that the configuration holds no secret.
@@ -63,11 +64,17 @@ pub enum Secret {
 pub struct Receiver {
     pub name: String,
     pub protocol: Protocol,
-    pub url: Secret,
+    /// This is `None` for mail.
+    pub url: Option<Secret>,
+    /// The addresses that mail goes to.
+    pub to: Vec<String>,
     /// A webhook's signing secrets, or an Alertmanager's bearer token.
     pub secret: Option<Secret>,
     /// The tenant that the receiver belongs to, if it is not the operator's.
     pub owner: Option<String>,
+    /// Whether `gpuledger send` sends it its owner's statement.
+    pub takes_statements: bool,
+    takes_findings: bool,
     tenants: Option<Vec<Glob>>,
     kinds: Option<Vec<Kind>>,
     severity: Severity,
@@ -85,7 +92,8 @@ impl Receiver {
             let mut names = visible_tenants().flat_map(|name| rules.lineage(name, finding.start));
             names.any(|name| globs.iter().any(|glob| glob.matches(name)))
         };
-        finding.severity >= self.severity
+        self.takes_findings
+            && finding.severity >= self.severity
             && finding.has_evidence(self.evidence)
             // The change of the cap is the news, and would be sent again for each workload that it reaches.
             && !finding.is_limited_job()
@@ -107,7 +115,10 @@ pub(super) struct Entry {
     url_env: Option<String>,
     secret_file: Option<PathBuf>,
     secret_env: Option<String>,
+    to: Option<Vec<String>>,
     owner: Option<String>,
+    statements: Option<bool>,
+    findings: Option<bool>,
     tenants: Option<Vec<Glob>>,
     kinds: Option<Vec<Kind>>,
     severity: Option<Severity>,
@@ -115,7 +126,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn resolve(&self) -> Result<Receiver, String> {
+    pub(super) fn resolve(&self, rules: &TenantRules, has_mail_server: bool) -> Result<Receiver, String> {
         let url = self.url()?;
         if !(1..=128).contains(&self.name.trim().len()) {
             return Err("a receiver's name must have 1 to 128 bytes".into());
@@ -135,12 +146,26 @@ impl Entry {
                  lower its severity, or raise its evidence"
             ));
         }
+        let takes_statements = self.statements.unwrap_or(false);
+        let takes_findings = self.findings.unwrap_or(true);
+        if takes_statements && (self.owner.is_none() || self.protocol == Protocol::Alertmanager) {
+            return Err("a receiver of statements needs an owner, and the type mail, slack or webhook".into());
+        }
+        if !takes_statements && !takes_findings {
+            return Err("this receiver would get nothing; give it statements = true, or remove findings = false".into());
+        }
+        if self.protocol == Protocol::Mail && !has_mail_server {
+            return Err("a receiver of the type mail needs a [mail] table, which names the server".into());
+        }
         Ok(Receiver {
             name: self.name.clone(),
             protocol: self.protocol,
             url,
+            to: self.addresses(rules)?,
             secret: self.secret()?,
             owner: self.owner.clone(),
+            takes_statements,
+            takes_findings,
             tenants: self.tenants.clone(),
             kinds: self.kinds.clone(),
             severity,
@@ -148,11 +173,31 @@ impl Entry {
         })
     }
 
-    fn url(&self) -> Result<Secret, &'static str> {
+    fn addresses(&self, rules: &TenantRules) -> Result<Vec<String>, String> {
+        match (self.protocol, &self.to, &self.owner) {
+            (Protocol::Mail, Some(to), _) if !to.is_empty() => match to.iter().find(|text| !is_mail_address(text)) {
+                Some(text) => Err(format!("{text:?} is not a mail address such as gpu-team@example.org")),
+                None => Ok(to.clone()),
+            },
+            (Protocol::Mail, None, Some(owner)) if rules.owners(owner).is_empty() => {
+                Err(format!("the tenant {owner:?} has no owners, so this receiver needs `to`"))
+            }
+            (Protocol::Mail, None, Some(owner)) => Ok(rules.owners(owner).to_vec()),
+            (Protocol::Mail, ..) => Err("this receiver needs `to`, which is a list of mail addresses".into()),
+            (_, Some(_), _) => Err("`to` is for a receiver of the type mail".into()),
+            (_, None, _) => Ok(Vec::new()),
+        }
+    }
+
+    fn url(&self) -> Result<Option<Secret>, &'static str> {
         match (&self.url, &self.url_file, &self.url_env) {
-            (Some(url), None, None) => Ok(Secret::Inline(url.clone())),
-            (None, Some(path), None) => Ok(Secret::File(path.clone())),
-            (None, None, Some(variable)) => Ok(Secret::Variable(variable.clone())),
+            (None, None, None) if self.protocol == Protocol::Mail => Ok(None),
+            _ if self.protocol == Protocol::Mail => {
+                Err("a receiver of the type mail has no URL; [mail] names its server")
+            }
+            (Some(url), None, None) => Ok(Some(Secret::Inline(url.clone()))),
+            (None, Some(path), None) => Ok(Some(Secret::File(path.clone()))),
+            (None, None, Some(variable)) => Ok(Some(Secret::Variable(variable.clone()))),
             _ => Err("this receiver needs exactly one of url, url_file and url_env"),
         }
     }
@@ -167,6 +212,7 @@ impl Entry {
         match (self.protocol, &secret) {
             (Protocol::Webhook, None) => Err("a webhook is signed, so it needs secret_file or secret_env"),
             (Protocol::Slack, Some(_)) => Err("a Slack hook's secret is its URL; keep that in url_file or url_env"),
+            (Protocol::Mail, Some(_)) => Err("a receiver of the type mail has no secret; [mail] has the password"),
             _ => Ok(secret),
         }
     }

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuledger_billing::journal::Accounts;
 use gpuledger_billing::{Statement, Status};
 use gpuledger_model::config::Config;
-use gpuledger_model::time::{Month, Timestamp};
+use gpuledger_model::time::Month;
 
-use super::Pricing;
 use crate::ledger::Ledger;
 use crate::ledger::closing::Chain;
 use crate::store::StoreError;
@@ -31,21 +30,5 @@ impl Ledger {
             }
             Ok(Accounts::new(statement, frozen.get(&statement.month).unwrap_or(config), &frozen))
         })
-    }
-
-    /// Returns a month's statement with the codes of its journal.
-    pub fn statement_with_accounts(
-        &self,
-        month: Month,
-        pricing: Pricing,
-        config: &Config,
-        now: Timestamp,
-    ) -> Result<(Statement, Accounts), StoreError> {
-        let statement = match pricing {
-            Pricing::AsClosed => self.statement(month, config, now)?,
-            Pricing::WhatIf => self.what_if(month, false, config, now)?.0,
-        };
-        let accounts = self.accounts(&statement, config)?;
-        Ok((statement, accounts))
     }
 }

@@ -8,6 +8,7 @@ mod explain;
 mod goodput;
 mod payers;
 mod reader;
+mod report;
 mod what_if;
 mod workload_costs;
 
@@ -23,6 +24,7 @@ pub(super) use self::corrections::BilledMonth;
 pub use self::explain::ExplainQuery;
 pub(super) use self::payers::job_payer;
 pub(super) use self::reader::{Depth, MonthReader};
+pub use self::report::{Report, ReportQuery};
 pub use self::what_if::Pricing;
 pub(super) use self::workload_costs::line_prices;
 use super::closing::Chain;

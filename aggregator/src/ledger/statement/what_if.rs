@@ -1,9 +1,8 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
-use gpuledger_billing::explanation::DayCost;
 use gpuledger_billing::{ClosedMonth, Correction, Statement, Status, Terms};
 use gpuledger_model::config::Config;
-use gpuledger_model::time::{Month, Timestamp};
+use gpuledger_model::time::Month;
 use serde::{Deserialize, Serialize};
 
 use super::{BillingContext, ComputedStatement};
@@ -53,28 +52,6 @@ impl<'t> BillingContext<'t> {
 }
 
 impl Ledger {
-    /// Returns what [`Ledger::statement_by_day`] does, but prices even a closed month under `config`. Without `by_day`
-    /// there are no days, which is quicker.
-    pub fn what_if(
-        &self,
-        month: Month,
-        by_day: bool,
-        config: &Config,
-        now: Timestamp,
-    ) -> Result<(Statement, Vec<DayCost>), StoreError> {
-        self.store.transaction(|transaction| {
-            let context = BillingContext::load(transaction, config, now)?;
-            if by_day {
-                return context.statement_by_day(month, Pricing::WhatIf);
-            }
-            let computed = match context.chain.months.get(month) {
-                Some(closed) => context.what_if(closed, None)?,
-                None => context.open_statement(month, None)?,
-            };
-            Ok((computed.statement, Vec::new()))
-        })
-    }
-
     /// Returns each closed month, and whether its keys that decide a bill differ from those in `config_text`.
     pub fn compare_closed_terms(&self, config_text: &str) -> Result<Vec<(Month, bool)>, StoreError> {
         let terms = Config::billing_keys(config_text).map_err(StoreError::unreadable)?;

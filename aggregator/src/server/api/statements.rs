@@ -17,6 +17,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ledger::statement_files::{Format, GroupBy, RenderOptions, file_name};
+use crate::ledger::{Pricing, ReportQuery};
 use crate::server::request::{
     Param, Path, Query, Reply, RequestContext, describe_response, internal_error, parse_segment,
 };
@@ -135,7 +136,9 @@ fn render_statement(
 
     let scope = context.tenant_scope(params.tenant.text())?;
     let tenant = scope.last().map(String::as_str);
-    let (statement, days) = context.visible_statement(month, &scope, format == Format::Html)?;
+    let in_full = tenant.is_some() && format.has_overview();
+    let query = ReportQuery { month, pricing: Pricing::AsClosed, with_days: format == Format::Html, in_full };
+    let (statement, days) = context.visible_report(&query, &scope)?;
 
     if is_journal {
         rendering.accounts = context.ledger().accounts(&statement, context.config())?;

@@ -2,8 +2,6 @@
 //!
 //! The API and the web page both read through here, so a tenant sees the same in each.
 
-use std::collections::BTreeSet;
-
 use axum::http::StatusCode;
 use gpuledger_billing::Statement;
 use gpuledger_billing::explanation::{DayCost, Explanation};
@@ -12,7 +10,7 @@ use gpuledger_model::time::{Month, Timestamp};
 use gpuledger_service::http::ApiError;
 
 use super::{CommaList, Param, RequestContext};
-use crate::ledger::{ExplainQuery, Pricing};
+use crate::ledger::{ExplainQuery, Pricing, Report, ReportQuery};
 use crate::server::auth::Caller;
 use crate::store::StoreError;
 
@@ -63,23 +61,19 @@ impl RequestContext {
         scope: &[String],
         with_days: bool,
     ) -> Result<(Statement, Vec<DayCost>), ApiError> {
-        let (mut statement, mut days) = if with_days {
-            self.ledger().statement_by_day(month, self.config(), self.now)?
-        } else {
-            (self.ledger().statement(month, self.config(), self.now)?, Vec::new())
-        };
-        for tenant in scope {
-            statement.narrow_to(tenant);
-        }
+        self.visible_report(&ReportQuery { month, pricing: Pricing::AsClosed, with_days, in_full: false }, scope)
+    }
+
+    /// Returns the statement that `query` asks for, narrowed to `scope`, and its daily costs.
+    pub fn visible_report(&self, query: &ReportQuery, scope: &[String]) -> Result<(Statement, Vec<DayCost>), ApiError> {
+        let month = query.month;
+        let Report { statement, days } = self.ledger().report(query, scope, self.config(), self.now)?;
 
         let is_unknown =
             |tenant: &String| self.caller.tenant() != Some(tenant) && self.config().tenants.policy(tenant).is_none();
         if statement.tenants.is_empty() && scope.last().is_some_and(is_unknown) {
             return Err(ApiError::new(StatusCode::NOT_FOUND, format!("the statement of {month} has no such tenant")));
         }
-
-        let visible_tenants: BTreeSet<&String> = statement.tenants.iter().map(|total| &total.tenant).collect();
-        days.retain(|day| visible_tenants.contains(&day.tenant));
         Ok((statement, days))
     }
 

@@ -77,3 +77,21 @@ CREATE TABLE cost_move (
     reason VARCHAR NOT NULL,
     billed_in VARCHAR
 );
+
+-- The outbox of statements. A row outlives its delivery, so that nothing is sent twice.
+CREATE TABLE statement_message (
+    position BIGINT NOT NULL,
+    message_id VARCHAR NOT NULL,
+    month VARCHAR NOT NULL,
+    is_final BOOLEAN NOT NULL,          -- whether the month was closed
+    tenant VARCHAR NOT NULL,
+    channel VARCHAR NOT NULL,           -- mail, slack or webhook
+    recipient VARCHAR NOT NULL,         -- an address, or a receiver's name
+    queued_ms BIGINT NOT NULL,
+    body VARCHAR,                       -- JSON, which is kept only while the message waits
+    state VARCHAR NOT NULL DEFAULT 'waiting',   -- or delivered, or given_up
+    attempts BIGINT NOT NULL DEFAULT 0,
+    not_before_ms BIGINT NOT NULL DEFAULT 0,
+    settled_ms BIGINT,
+    failure VARCHAR                     -- of the last attempt
+);

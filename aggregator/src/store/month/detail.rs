@@ -1,13 +1,14 @@
 //! A statement's detail: what each line is made of, by day, workload and device.
 
+use std::collections::HashMap;
 use std::marker::PhantomData;
 
-use duckdb::{Connection, params};
+use duckdb::{Connection, Row, params};
 use gpuledger_billing::{Correction, LineDay, Statement};
 use gpuledger_model::time::{Month, Timestamp};
 
 use super::OwnedUsage;
-use crate::store::sql::{parse_stored, rows};
+use crate::store::sql::{parse_stored, rows, visit_rows};
 use crate::store::staging::{column_definitions, stage};
 use crate::store::{StoreError, Transaction};
 
@@ -250,6 +251,18 @@ impl<'t> Detail<'t> {
         })
     }
 
+    /// Returns the days of each line, by the line's id. A correction has none.
+    pub fn days_by_line(&self) -> Result<HashMap<String, Vec<DaySums>>, StoreError> {
+        let sql = "SELECT tenant, day::VARCHAR, coalesce(sum(held_part_ms) FILTER (kind = 'usage'), 0), sum(cost_minor_units), line
+                   FROM detail WHERE usage_month = month AND day IS NOT NULL GROUP BY ALL";
+        let mut by_line: HashMap<String, Vec<DaySums>> = HashMap::new();
+        visit_rows(self.connection, sql, |row| {
+            by_line.entry(row.get(4)?).or_default().push(day_sums(row)?);
+            Ok(())
+        })?;
+        Ok(by_line)
+    }
+
     /// Returns the models on which each tenant's peak memory is known, without the corrections.
     pub fn models_with_known_memory(&self) -> Result<Vec<UsedModel>, StoreError> {
         let sql = "SELECT DISTINCT tenant, cluster, model FROM detail WHERE memory_peak_bytes IS NOT NULL AND usage_month = month ORDER BY ALL";
@@ -292,7 +305,9 @@ fn days(connection: &Connection, source: &str) -> Result<Vec<DaySums>, StoreErro
         "SELECT tenant, day::VARCHAR, coalesce(sum(held_part_ms) FILTER (kind = 'usage'), 0), sum(cost_minor_units)
          FROM {source} WHERE day IS NOT NULL GROUP BY ALL ORDER BY ALL"
     );
-    rows(connection, &sql, |row| {
-        Ok(DaySums { tenant: row.get(0)?, day: row.get(1)?, held_part_ms: row.get(2)?, cost_minor_units: row.get(3)? })
-    })
+    rows(connection, &sql, day_sums)
+}
+
+fn day_sums(row: &Row) -> Result<DaySums, StoreError> {
+    Ok(DaySums { tenant: row.get(0)?, day: row.get(1)?, held_part_ms: row.get(2)?, cost_minor_units: row.get(3)? })
 }

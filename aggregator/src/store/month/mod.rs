@@ -21,6 +21,7 @@ mod goodput;
 mod holdings;
 mod payers;
 mod periods;
+mod top_lists;
 mod window;
 
 pub(crate) use self::balance::{FleetTime, NodeCoverage, NodeMonth, PlaceUsage};
@@ -30,4 +31,5 @@ pub use self::goodput::GoodputRow;
 pub(crate) use self::payers::{ImportedJob, MeteredWorkload, Reassignments};
 pub(super) use self::periods::stage_unmetered;
 pub(crate) use self::periods::{BillingPeriods, Rollups};
+pub(crate) use self::top_lists::TopRow;
 pub(crate) use self::window::{Figures, Grouping, Steps, USAGE_COLUMNS};

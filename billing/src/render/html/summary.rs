@@ -7,7 +7,7 @@ use super::{charts, footer, header};
 use crate::explanation::DayCost;
 use crate::render::groups::{GroupRow, by_cost_centre, by_parent};
 use crate::render::numbers::number;
-use crate::render::words;
+use crate::render::{overview, words};
 use crate::statement::{STATES, Statement};
 
 /// Writes the summary. If the statement has been `narrowed` to a tenant, the figures of the whole fleet are left out.
@@ -23,6 +23,7 @@ pub(super) fn page(statement: &Statement, days: &[&DayCost], narrowed: Option<&s
             } @else {
                 (tenants_table(statement, places))
             }
+            (overview::html(statement, statement.overview.as_ref(), true))
             (charts::by_day(statement, days))
             (groups_table("Parent", &by_parent(&statement.tenants, &statement.parents), places))
             (groups_table("Cost centre", &by_cost_centre(&statement.cost_centres), places))

@@ -7,7 +7,7 @@ use super::{charts, footer, header};
 use crate::exact::known_sum;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
-use crate::render::words;
+use crate::render::{overview, words};
 use crate::statement::{Line, Statement, TenantTotal, Throttle};
 
 /// Explains a basis to a tenant.
@@ -31,6 +31,7 @@ pub(super) fn page(statement: &Statement, tenant: &TenantTotal, index: usize, da
         article id={ "tenant-" (index) } {
             (header(statement, &tenant.tenant, &subtitles, tenant.cost, tenant.unpriced_gpu_hours))
             (charges(statement, tenant, &|_| None))
+            (overview::html(statement, tenant.overview.as_ref(), false))
             (charts::by_day(statement, days))
             (caps(tenant))
             (basis(statement, tenant))

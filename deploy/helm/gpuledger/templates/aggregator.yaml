@@ -72,6 +72,9 @@ spec:
             {{- if $aggregator.oidcSecret }}
             - { name: oidc, mountPath: /etc/gpuledger-oidc, readOnly: true }
             {{- end }}
+            {{- if $aggregator.mailSecret }}
+            - { name: mail, mountPath: /etc/gpuledger-mail, readOnly: true }
+            {{- end }}
             {{- range $aggregator.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -90,9 +93,13 @@ spec:
         - name: tls
           secret: { secretName: {{ quote . }}, defaultMode: 0440 }
         {{- end }}
+        {{- /* These two are optional, so that a missing Secret does not stop the delivery of usage. */}}
         {{- with $aggregator.oidcSecret }}
-        {{- /* It is optional, so that a missing Secret stops only signing in, and not the delivery of usage. */}}
         - name: oidc
+          secret: { secretName: {{ quote . }}, defaultMode: 0440, optional: true }
+        {{- end }}
+        {{- with $aggregator.mailSecret }}
+        - name: mail
           secret: { secretName: {{ quote . }}, defaultMode: 0440, optional: true }
         {{- end }}
         {{- range $aggregator.extraVolumes }}

@@ -1,0 +1,90 @@
+//! Last month's figure, the budget, the grants and the top lists, for each reader of a statement.
+
+use gpuledger::ledger::{Ledger, Pricing, ReportQuery};
+use gpuledger_model::config::Config;
+use serde_json::json;
+
+use super::*;
+
+/// Returns the JSON of a month for `scope`. Only the whole fleet's is not in full.
+fn report(ledger: &Ledger, month: &str, config: &str, scope: &[&str]) -> Value {
+    let month = month.parse().unwrap();
+    let query = ReportQuery { month, pricing: Pricing::AsClosed, with_days: false, in_full: !scope.is_empty() };
+    let scope: Vec<String> = scope.iter().map(|&name| name.to_owned()).collect();
+    json!(ledger.report(&query, &scope, &Config::parse(config).unwrap(), LATER).unwrap().statement)
+}
+
+fn overview_of<'a>(statement: &'a Value, tenant: &str) -> &'a Value {
+    &statement["tenants"].as_array().unwrap().iter().find(|total| total["tenant"] == tenant).unwrap()["overview"]
+}
+
+/// Returns each entry of a top list as "name cost".
+fn top(list: &Value, name: &str) -> Vec<String> {
+    let describe = |entry: &Value| format!("{} {}", entry[name].as_str().unwrap(), entry["cost"].as_str().unwrap());
+    list.as_array().unwrap().iter().map(describe).collect()
+}
+
+#[test]
+fn a_month_without_a_predecessor_is_unknown_and_a_tenant_absent_from_one_had_nothing() {
+    let ledger = ledger_with(usage());
+    assert_eq!(report(&ledger, "2025-09", TERMS, &["vision"])["overview"]["last_month"], Value::Null);
+    let last_month = |tenant| report(&ledger, "2025-10", TERMS, &[tenant])["overview"]["last_month"].clone();
+    let september =
+        json!({"month": "2025-09", "status": "open", "currency": "USD", "gpu_hours": "4.000000", "cost": "8.00"});
+    assert_eq!(last_month("vision"), september);
+    assert_eq!(last_month("speech")["cost"], "0.00");
+}
+
+#[test]
+fn a_closed_month_shows_its_frozen_budget_and_the_fleets_statement_stays_the_same() {
+    let ledger = ledger_with(usage());
+    let hash = close(&ledger, "2025-10", TERMS).closed.unwrap().hash;
+    let before = report(&ledger, "2025-10", TERMS, &[]);
+    let budget = json!({"amount": "25.00", "used": "26.00", "remaining": "-1.00"});
+    assert_eq!(overview_of(&before, "vision"), &json!({"last_month": null, "budget": budget}));
+
+    close(&ledger, "2025-09", TERMS);
+    let raised = TERMS.replace("'25'", "'500'");
+    assert_eq!(report(&ledger, "2025-10", &raised, &[]), before);
+    assert_eq!(report(&ledger, "2025-10", &raised, &["vision"])["overview"]["budget"], budget);
+    assert_eq!(before["closed"]["hash"], hash);
+    assert!(!json!(statement(&ledger, "2025-10", TERMS)).to_string().contains("overview"));
+}
+
+#[test]
+fn a_department_sees_only_the_part_of_a_team_that_was_its_own() {
+    let mut spans = usage();
+    spans.push(exclusive("H100#1", "listener", "2025-09-10 00:00", 60));
+    let ledger = ledger_with(spans);
+    let moved = format!("{TERMS}[[parent]]\ntenant = 'vision'\nparent = 'product'\nfrom = 2025-10-16\n");
+    let [research, product, vision] =
+        ["research", "product", "vision"].map(|name| report(&ledger, "2025-10", &moved, &[name]));
+
+    assert_eq!(top(&research["overview"]["top_users"], "user"), ["trainer 20.00", "listener 17.50"]);
+    assert_eq!(top(&overview_of(&research, "vision")["top_jobs"], "workload"), ["trainer 20.00"]);
+    assert_eq!(top(&product["overview"]["top_jobs"], "workload"), ["tuner 6.00"]);
+    assert_eq!(top(&vision["overview"]["top_jobs"], "workload"), ["trainer 20.00", "tuner 6.00"]);
+
+    let last_month = [&research, &product, &vision].map(|statement| &statement["overview"]["last_month"]["cost"]);
+    assert_eq!(last_month, ["10.00", "0.00", "8.00"]);
+    assert_eq!(research["overview"]["budget"]["used"], "37.50");
+    // The team's budget would tell each head what the other has paid.
+    for statement in [&research, &product] {
+        assert!(!statement.to_string().contains("26.00"), "{statement}");
+    }
+}
+
+#[test]
+fn the_top_lists_have_the_five_that_cost_most_and_split_files_have_them_too() {
+    let spans =
+        (1..=7).map(|hours| exclusive(&format!("H100#{hours}"), &format!("u{hours}"), "2025-10-05 00:00", 60 * hours));
+    let config = format!("{}[[tenant]]\nname = 'lab'\nmatch = [{{ user = 'u*' }}]", flat_rate("1.50"));
+    let folder = TestFolder::new(&config, spans);
+    folder.run("report --month 2025-10 --format json --split files");
+    let file: Value = serde_json::from_slice(&std::fs::read(folder.path("files/2025-10-lab.json")).unwrap()).unwrap();
+    assert_eq!(top(&file["overview"]["top_users"], "user"), ["u7 10.50", "u6 9.00", "u5 7.50", "u4 6.00", "u3 4.50"]);
+    assert_eq!(file, folder.json("report --month 2025-10 --tenant lab"));
+    for format in ["table", "html"] {
+        folder.assert_prints(&format!("report --month 2025-10 --tenant lab --format {format}"), "Top users");
+    }
+}

@@ -1,0 +1,110 @@
+//! Narrows a statement to one reader, and gives it the overviews that this reader may see.
+//!
+//! A reader's *scope* is a list of tenants. The reader sees a charge only if it is under each of them, so the operator's
+//! scope is empty.
+
+use std::collections::BTreeMap;
+
+use gpuledger_model::config::Config;
+use gpuledger_model::time::Timestamp;
+use rust_decimal::Decimal;
+
+use crate::exact::gpu_hours;
+use crate::statement::{BudgetUse, GrantUse, LastMonth, Overview, Statement, TenantTotal};
+
+/// A month's whole statement, with all that its overviews are made from.
+pub struct Overviews<'a> {
+    whole: NarrowableStatement,
+    last_month: Option<NarrowableStatement>,
+    config: &'a Config,
+    /// The budgets that are in force at this time count.
+    budgets_at: Timestamp,
+    /// Each tenant's grants, if they were worked out.
+    grants: Option<BTreeMap<String, Vec<GrantUse>>>,
+}
+
+/// A statement with its tenants apart, so that narrowing it for one reader does not copy all the others.
+struct NarrowableStatement {
+    rest: Statement,
+    tenants: Vec<TenantTotal>,
+}
+
+impl NarrowableStatement {
+    fn new(mut statement: Statement) -> NarrowableStatement {
+        let tenants = std::mem::take(&mut statement.tenants);
+        NarrowableStatement { rest: statement, tenants }
+    }
+
+    fn narrowed(&self, scope: &[String]) -> Statement {
+        let visible = self.tenants.iter().filter(|total| scope.iter().all(|name| total.is_under(name)));
+        let mut statement = Statement { tenants: visible.cloned().collect(), ..self.rest.clone() };
+        for name in scope {
+            statement.narrow_to(name);
+        }
+        statement
+    }
+}
+
+impl<'a> Overviews<'a> {
+    /// `config` has the terms that the month is billed under, and `last_month` is `None` if it is unknown.
+    pub fn new(whole: Statement, last_month: Option<Statement>, config: &'a Config, now: Timestamp) -> Overviews<'a> {
+        Overviews {
+            budgets_at: now.clamp(whole.start, whole.end + -1),
+            whole: NarrowableStatement::new(whole),
+            last_month: last_month.map(NarrowableStatement::new),
+            config,
+            grants: None,
+        }
+    }
+
+    /// Returns the statement that `scope` may see, with its overviews. They have no top lists yet.
+    pub fn statement(&self, scope: &[String]) -> Statement {
+        let mut statement = self.whole.narrowed(scope);
+        let before = self.last_month.as_ref().map(|last_month| last_month.narrowed(scope));
+        let earlier_totals: BTreeMap<&String, &TenantTotal> =
+            before.iter().flat_map(|before| &before.tenants).map(|total| (&total.tenant, total)).collect();
+
+        for total in &mut statement.tenants {
+            let last_month = before.as_ref().map(|before| match earlier_totals.get(&total.tenant) {
+                Some(earlier) => last_month(before, earlier.gpu_hours, earlier.cost),
+                None => last_month(before, gpu_hours(0), Some(before.money(0))),
+            });
+            let overview = self.overview(&total.tenant, scope, last_month);
+            total.overview = (!scope.is_empty() || overview != Overview::default()).then_some(overview);
+        }
+        statement.overview = scope.last().map(|name| {
+            let last_month = before.as_ref().map(|before| last_month(before, before.gpu_hours, before.priced_total()));
+            self.overview(name, scope, last_month)
+        });
+        statement
+    }
+
+    fn overview(&self, name: &str, scope: &[String], last_month: Option<LastMonth>) -> Overview {
+        let budget = self.config.tenants.budget(name, self.budgets_at);
+        let grants = self.grants.as_ref().and_then(|by_tenant| by_tenant.get(name));
+        let is_shown = (budget.is_some() || grants.is_some()) && self.shows_all_of(name, scope);
+
+        let budget = budget.filter(|_| is_shown).map(|minor_units| {
+            let amount = self.config.currency.to_decimal(minor_units);
+            let used = self.whole.narrowed(&[name.to_owned()]).priced_total();
+            BudgetUse { amount, used, remaining: used.map(|used| amount - used) }
+        });
+        let grants = self.grants.is_some().then(|| grants.filter(|_| is_shown).cloned().unwrap_or_default());
+        Overview { last_month, budget, grants, top_users: None, top_jobs: None }
+    }
+
+    /// Whether `scope` sees every charge of `name` and its descendants. If it does not, as when a team has moved in
+    /// mid-month, the team's balances would reveal what another department has paid.
+    fn shows_all_of(&self, name: &str, scope: &[String]) -> bool {
+        scope.iter().filter(|reader| *reader != name).all(|reader| {
+            self.whole.tenants.iter().all(|total| {
+                let mut lines = total.lines.iter().chain(total.corrections.iter().map(|correction| &correction.line));
+                lines.all(|line| !total.line_is_under(line, name) || total.line_is_under(line, reader))
+            })
+        })
+    }
+}
+
+fn last_month(before: &Statement, gpu_hours: Decimal, cost: Option<Decimal>) -> LastMonth {
+    LastMonth { month: before.month, status: before.status, currency: before.currency.clone(), gpu_hours, cost }
+}
