@@ -2,7 +2,8 @@
 --
 -- Parameters: none.
 --
--- `total` is the tenant's cost on the statement. It is empty for a tenant whose usage is all unpriced.
+-- A tenant has a row for each parent and cost centre that its charges fall on. The `total` of its rows is its cost on
+-- the statement. It is empty for usage that is all unpriced.
 
 WITH
 tenant_lines AS (
@@ -18,4 +19,4 @@ SELECT month, status, tenant, parent, cost_centre,
        currency, simulated
 FROM tenant_lines
 GROUP BY ALL
-ORDER BY month, tenant, currency
+ORDER BY month, tenant, currency, parent, cost_centre

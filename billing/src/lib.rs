@@ -40,7 +40,10 @@ pub use self::closing::{
     ClosedMonth, ClosedMonths, NodeGap, Preview, Review, TenantChange, UnusedRate, link_hash, preview_close,
     review_close,
 };
-pub use self::corrections::{BilledLines, ChargedCentres, CostMove, Credit, MovedPart, Reassignment, corrections, exchanges, unsettled_currencies};
+pub use self::corrections::{
+    BilledLines, ChargedCentres, CostMove, Credit, MovedPart, Reassignment, corrections, exchanges,
+    unsettled_currencies,
+};
 pub use self::exact::{apportion_decimal, gpu_hours, quotient};
 pub use self::grants::{
     BalanceState, DatedCharges, GrantBalance, GrantState, GrantStatus, LineDay, grant_findings, grant_statuses,

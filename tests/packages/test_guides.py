@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from common import CHECKOUT, scratch
-from guides import dashboards, fleet, ledger, node, sending, shim, sign_in, slurm, workstation
+from guides import dashboards, fleet, funding, ledger, node, sending, shim, sign_in, slurm, workstation
 from guides.computer import GUIDES, Computer
 from guides.kubernetes import kubernetes
 from guides.runner import Reader, read_blocks, succeeded_blocks
@@ -43,9 +43,10 @@ class Guides(unittest.TestCase):
     """The guides mostly wait, so the machines and the Kubernetes cluster run side by side."""
 
     def test_every_block_of_every_guide_runs_and_gives_what_the_guide_says(self) -> None:
-        with ThreadPoolExecutor(len(MACHINES) + 1) as pool:
+        with ThreadPoolExecutor(len(MACHINES) + 2) as pool:
             runs = {tests[0].__name__: pool.submit(follow, tests) for tests in MACHINES}
             runs["kubernetes"] = pool.submit(kubernetes)
+            runs["finish_the_month"] = pool.submit(funding.finish_the_month)
         for first_guide, outcome in runs.items():
             with self.subTest(first_guide):
                 outcome.result()

@@ -12,7 +12,7 @@ use super::{CommonArgs, print_line};
 pub fn run(common: &CommonArgs, web: WebConfigArg) -> anyhow::Result<()> {
     let path = common.config.as_deref().or(Some(Path::new(DEFAULT_CONFIG)).filter(|default| default.exists()));
     if path.is_none() && web.web_config_file.is_none() {
-        bail!("there is no {DEFAULT_CONFIG, Roster}; name a file with --config or --web-config-file");
+        bail!("there is no {DEFAULT_CONFIG}; name a file with --config or --web-config-file");
     }
     if let Some(path) = path {
         let (ConfigFile { config, .. }, roster) = ConfigFile::load_checked(Some(path))?;

@@ -148,7 +148,12 @@ pub fn print(bytes: &[u8], format: Format) -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(bytes)?)
 }
 
-fn write_tenant_files(statement: &Statement, days: &[DayCost], rendering: &RenderOptions, folder: &Path) -> anyhow::Result<()> {
+fn write_tenant_files(
+    statement: &Statement,
+    days: &[DayCost],
+    rendering: &RenderOptions,
+    folder: &Path,
+) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     file_modes::restrict_folder(folder, is_statement_file);
     let ending = rendering.format.extension();

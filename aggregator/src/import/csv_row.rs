@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
-use csv::StringRecord;
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::units::Parts;
 use gpuledger_service::tabular::cell::{clean, is_absent};

@@ -29,8 +29,9 @@ use crate::access::{IssueTokenCommand, IssuedToken, Token};
 use crate::fleet::NodeLine;
 use crate::ledger::{
     Amendments, CloseCommand, CloseOutcome, CopyContents, CreditCommand, DismissCommand, ExplainQuery, Export,
-    ExportCommand, FleetControl, ImportCommand, ImportOutcome, MoveCostCommand, PastImport, ReassignCommand, RebookCommand, Rebooked,
-    Report, ReportQuery, RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome, Verification,
+    ExportCommand, FleetControl, ImportCommand, ImportOutcome, MoveCostCommand, PastImport, ReassignCommand,
+    RebookCommand, Rebooked, Report, ReportQuery, RetireCommand, SetAside, StoredAmendment, UndoCommand, UndoOutcome,
+    Verification,
 };
 use crate::sending::{self, SendCommand, SendPlan};
 use crate::store::sent_statements::StatementMessage;

@@ -16,7 +16,7 @@ use super::{LedgerError, audit, scratch};
 use crate::access::IssueTokenCommand;
 use crate::ledger::{
     CloseCommand, CopyContents, CreditCommand, DismissCommand, ExplainQuery, ExportCommand, ImportCommand, Ledger,
-    MoveCostCommand,    ReassignCommand, RebookCommand, ReportQuery, RetireCommand, UndoCommand,
+    MoveCostCommand, ReassignCommand, RebookCommand, ReportQuery, RetireCommand, UndoCommand,
 };
 use crate::sending::SendCommand;
 

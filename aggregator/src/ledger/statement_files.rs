@@ -111,7 +111,7 @@ impl RenderOptions {
         let statement = &statement;
         let narrowed = tenant.is_some();
         let groups = self.by.map(|by| match by {
-            GroupBy::Parent => ("Parent", "parent", groups::by_parent(&statement.tenants, &statement.parents)),
+            GroupBy::Parent => ("Parent", "parent", groups::by_parent(statement)),
             GroupBy::CostCentre => ("Cost centre", "cost_centre", groups::by_cost_centre(&statement.cost_centres)),
         });
 

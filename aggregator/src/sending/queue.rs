@@ -77,12 +77,8 @@ impl Ledger {
         let whole = self.statement(month, config, now)?;
         check(command, &whole, config)?;
         let addressed = addressed(command, &whole, config)?;
-        let query = ReportQuery {
-            month,
-            pricing: Pricing::AsClosed,
-            with_days: !command.dry_run,
-            with_top_lists: !command.dry_run,
-        };
+        let query =
+            ReportQuery { month, pricing: Pricing::AsClosed, with_days: !command.dry_run, in_full: !command.dry_run };
         let scopes: Vec<Vec<String>> = addressed.iter().map(|(tenant, _)| vec![tenant.clone()]).collect();
         let reports = self.reports(&query, &scopes, config, now)?;
 

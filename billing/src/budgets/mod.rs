@@ -127,11 +127,14 @@ fn fair_shares<'a>(statement: &Statement, rules: &'a TenantRules) -> BTreeMap<&'
     let weights: BTreeMap<&str, u32> = rules.names().filter_map(|name| Some((name, rules.fair_share(name)?))).collect();
     let total_weight: u64 = weights.values().copied().map(u64::from).sum();
 
-    // Usage counts once, for the tenant itself or for its nearest ancestor that has a share.
+    // Usage counts once, for the tenant itself or for its nearest ancestor at the time that has a share.
     let mut held_by_name: BTreeMap<&str, Decimal> = BTreeMap::new();
     for tenant in &statement.tenants {
-        if let Some(name) = lineage(tenant).find(|name| weights.contains_key(name)) {
-            *held_by_name.entry(name).or_default() += tenant.gpu_hours;
+        for ancestors in tenant.distinct_ancestors() {
+            let mut names = std::iter::once(&tenant.tenant).chain(ancestors).map(String::as_str);
+            if let Some(name) = names.find(|name| weights.contains_key(name)) {
+                *held_by_name.entry(name).or_default() += tenant.gpu_hours_while(|other| other == ancestors);
+            }
         }
     }
     let total_held: Decimal = held_by_name.values().sum();

@@ -43,6 +43,9 @@ impl<'a> DayCharge<'a> {
 /// A figure for each of some days.
 type Daily = BTreeMap<NaiveDate, i128>;
 
+/// A tenant's lines by their ids. The credits that name no line count as one line without an id.
+type LinesById<'a> = BTreeMap<Option<&'a str>, CorrectedLine<'a>>;
+
 /// One line as it stands with its corrections.
 #[derive(Default)]
 struct CorrectedLine<'a> {
@@ -88,7 +91,7 @@ impl<'a> CorrectedLine<'a> {
 pub(super) fn by_day<'a>(statements: &[&'a DatedCharges], config: &Config) -> Vec<DayCharge<'a>> {
     let mut charges: Vec<&Charge> = statements.iter().flat_map(|statement| &statement.charges).collect();
     charges.sort_by_key(|charge| charge.is_correction);
-    let mut months: BTreeMap<(Month, &[String]), BTreeMap<Option<&str>, CorrectedLine>> = BTreeMap::new();
+    let mut months: BTreeMap<(Month, &[String]), LinesById> = BTreeMap::new();
     for charge in charges {
         let lines = months.entry((charge.month, &charge.lineage)).or_default();
         lines.entry(charge.line_id.as_deref()).or_default().add(charge, config);

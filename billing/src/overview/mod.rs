@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use gpuledger_model::config::Config;
+use gpuledger_model::config::{Config, Grant};
 use gpuledger_model::time::Timestamp;
 use rust_decimal::Decimal;
 
 use crate::exact::gpu_hours;
+use crate::grants::GrantStatus;
 use crate::statement::{BudgetUse, GrantUse, LastMonth, Overview, Statement, TenantTotal};
 
 /// A month's whole statement, with all that its overviews are made from.
@@ -57,6 +58,19 @@ impl<'a> Overviews<'a> {
         }
     }
 
+    /// Adds the grants that were in force in the month. `statuses` are those of all of `grants`, in the same order.
+    pub fn add_grants(&mut self, grants: &[Grant], statuses: Vec<GrantStatus>) {
+        let month = self.whole.rest.month;
+        let by_tenant = self.grants.insert(BTreeMap::new());
+        for (grant, status) in grants.iter().zip(statuses) {
+            let has_begun = grant.from.is_none_or(|from| from < month.next().first_day());
+            let has_ended = grant.until.is_some_and(|until| until <= month.first_day());
+            if has_begun && !has_ended {
+                by_tenant.entry(grant.tenant.clone()).or_default().push(grant_use(status));
+            }
+        }
+    }
+
     /// Returns the statement that `scope` may see, with its overviews. They have no top lists yet.
     pub fn statement(&self, scope: &[String]) -> Statement {
         let mut statement = self.whole.narrowed(scope);
@@ -98,8 +112,7 @@ impl<'a> Overviews<'a> {
     fn shows_all_of(&self, name: &str, scope: &[String]) -> bool {
         scope.iter().filter(|reader| *reader != name).all(|reader| {
             self.whole.tenants.iter().all(|total| {
-                let mut lines = total.lines.iter().chain(total.corrections.iter().map(|correction| &correction.line));
-                lines.all(|line| !total.line_is_under(line, name) || total.line_is_under(line, reader))
+                total.all_lines().all(|line| !total.line_is_under(line, name) || total.line_is_under(line, reader))
             })
         })
     }
@@ -107,4 +120,10 @@ impl<'a> Overviews<'a> {
 
 fn last_month(before: &Statement, gpu_hours: Decimal, cost: Option<Decimal>) -> LastMonth {
     LastMonth { month: before.month, status: before.status, currency: before.currency.clone(), gpu_hours, cost }
+}
+
+fn grant_use(status: GrantStatus) -> GrantUse {
+    let incomplete = status.is_incomplete();
+    let GrantStatus { name, unit, amount, used, remaining, until, ran_out_on, runs_out_on, .. } = status;
+    GrantUse { name, unit, amount, used, remaining, incomplete, until, ran_out_on, runs_out_on }
 }

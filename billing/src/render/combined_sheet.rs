@@ -2,15 +2,16 @@
 
 use super::sheet::Type::{Flag, Number, Text};
 use super::sheet::{Column, HOURS, MONEY, Sheet};
-use crate::statement::{CombinedStatement, Correction, Line, LineRate, Statement};
+use crate::statement::{CombinedStatement, Correction, Line, LinePart, LineRate, Statement};
 
-/// One line or correction.
+/// One line or correction, or one cost centre's part of it.
 struct Row<'a> {
     aggregator: &'a str,
     /// The statement of that aggregator alone.
     statement: &'a Statement,
     tenant: &'a str,
     line: &'a Line,
+    part: &'a LinePart,
     correction: Option<&'a Correction>,
 }
 
@@ -47,26 +48,31 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("cause", Text, |row| row.correction.map(|correction| <&str>::from(correction.cause)).into()),
         ("reason", Text, |row| row.correction.and_then(|correction| correction.reason.as_ref()).into()),
         ("simulated", Flag, |row| row.statement.simulated.into()),
+        ("parent", Text, |row| row.part.parent().into()),
+        ("cost_centre", Text, |row| row.part.cost_centre.as_ref().into()),
+        ("share", Number(6), |row| row.part.share.into()),
     ]
 }
 
 /// Writes a row for each line and correction. The lines end in CRLF.
 pub(crate) fn csv(combined: &CombinedStatement) -> Result<Vec<u8>, csv::Error> {
-    let mut rows = Vec::new();
+    let mut parts = Vec::new();
     for tenant in &combined.tenants {
-        let row = |aggregator, statement, line, correction| Row {
-            aggregator,
-            statement,
-            tenant: tenant.tenant,
-            line,
-            correction,
-        };
-        for line in &tenant.lines {
-            rows.push(row(line.aggregator, line.statement, line.entry, None));
-        }
-        for correction in &tenant.corrections {
-            rows.push(row(correction.aggregator, correction.statement, &correction.entry.line, Some(correction.entry)));
+        let lines = tenant.lines.iter().map(|line| (line.source, line.entry, None));
+        let corrections = tenant.corrections.iter();
+        let corrections =
+            corrections.map(|correction| (correction.source, &correction.entry.line, Some(correction.entry)));
+        for (source, line, correction) in lines.chain(corrections) {
+            parts.extend(source.total.line_parts(line).into_iter().map(|part| (source, part, correction)));
         }
     }
+    let rows = parts.iter().map(|&(source, ref part, correction)| Row {
+        aggregator: source.aggregator,
+        statement: source.statement,
+        tenant: &source.total.tenant,
+        line: &part.line,
+        part,
+        correction,
+    });
     Sheet::new(&columns(), rows).csv_with_line_end(csv::Terminator::CRLF)
 }

@@ -1,5 +1,5 @@
 //! Writes a statement in FOCUS, the FinOps Open Cost and Usage Specification. Each line and correction that has a cost
-//! is one row.
+//! is one row, or one for each cost centre that shares it.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::sheet::Type::{Flag, Number, Text, Time};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
 use super::words;
-use crate::statement::{Cause, Correction, Kind, Line, Origin, Statement, TenantTotal};
+use crate::statement::{BilledPart, Cause, Correction, Kind, Line, LinePart, Origin, Statement, TenantTotal};
 
 /// The version of FOCUS, which decides the columns.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -28,6 +28,7 @@ struct Row<'a> {
     statement: &'a Statement,
     tenant: &'a TenantTotal,
     line: &'a Line,
+    part: &'a LinePart,
     correction: Option<&'a Correction>,
     cost: Decimal,
     /// The unpriced hours of the whole file, so that whoever gets only the file knows that usage is missing from it.
@@ -37,7 +38,7 @@ struct Row<'a> {
 impl Row<'_> {
     /// Returns the tenant at the top of this tenant's tree, which gets the invoice.
     fn account(&self) -> &String {
-        self.tenant.ancestors.last().unwrap_or(&self.tenant.tenant)
+        self.part.payer.ancestors.last().unwrap_or(&self.tenant.tenant)
     }
 
     /// Returns the month that the row corrects, if that is an earlier one.
@@ -48,10 +49,11 @@ impl Row<'_> {
 
     /// Returns the dates of the charge. A correction keeps those of the month that it corrects.
     fn period(&self) -> Range<Timestamp> {
-        match self.corrected_month() {
+        let month = match self.corrected_month() {
             Some(month) => month.range(&self.statement.timezone.parse().unwrap_or_default()),
             None => self.statement.start..self.statement.end,
-        }
+        };
+        self.part.payer.from.unwrap_or(month.start)..self.part.payer.until.unwrap_or(month.end)
     }
 
     /// Returns the charge category. A reservation is usage and not a purchase, since it is paid by the hour as it runs.
@@ -132,10 +134,10 @@ impl Row<'_> {
 
     fn tags(&self) -> String {
         let mut tags = json!({"gpuledger/tenant": self.tenant.tenant});
-        if let Some(parent) = &self.tenant.parent {
+        if let Some(parent) = self.part.parent() {
             tags["gpuledger/parent"] = json!(parent);
         }
-        if let Some(cost_centre) = &self.tenant.cost_centre {
+        if let Some(cost_centre) = &self.part.cost_centre {
             tags["gpuledger/cost_centre"] = json!(cost_centre);
         }
         tags.to_string()
@@ -244,15 +246,12 @@ pub fn sheet(statement: &Statement, version: Version) -> Sheet {
     let mut hours_left_out = statement.unpriced_gpu_hours + late_hours;
     hours_left_out.rescale(6);
 
+    let parts = statement.billed_parts();
     let mut rows = Vec::new();
-    for tenant in &statement.tenants {
-        let lines = tenant.lines.iter().map(|line| (line, None));
-        let in_currency = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
-        let corrections = in_currency.map(|correction| (&correction.line, Some(correction)));
-        for (line, correction) in lines.chain(corrections) {
-            if let Some(cost) = line.cost {
-                rows.push(Row { statement, tenant, line, correction, cost, hours_left_out });
-            }
+    for &BilledPart { tenant, correction, ref part } in &parts {
+        let is_in_currency = correction.is_none_or(|correction| correction.currency == statement.currency);
+        if is_in_currency && let Some(cost) = part.line.cost {
+            rows.push(Row { statement, tenant, line: &part.line, part, correction, cost, hours_left_out });
         }
     }
     Sheet::new(&columns, rows)

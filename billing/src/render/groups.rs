@@ -1,11 +1,11 @@
-//! Adds tenants up by parent or by cost centre. Each tenant is in one row, so the rows add up to the total.
+//! Adds tenants up by parent or by cost centre. Each charge is in one row, so the rows add up to the total.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rust_decimal::Decimal;
 
 use crate::exact::with_places;
-use crate::statement::{Group, TenantTotal};
+use crate::statement::{Group, Statement};
 
 /// The total of some tenants.
 #[derive(Clone, Copy, Default)]
@@ -34,10 +34,10 @@ fn sum(left: Decimal, right: Decimal) -> Decimal {
 }
 
 impl Subtotal {
-    fn add(&mut self, tenant: &TenantTotal) {
+    fn add_tenant(&mut self, gpu_hours: Decimal, cost: Option<Decimal>) {
         self.tenants += 1;
-        self.gpu_hours = sum(self.gpu_hours, tenant.gpu_hours);
-        if let Some(cost) = tenant.cost {
+        self.gpu_hours = sum(self.gpu_hours, gpu_hours);
+        if let Some(cost) = cost {
             self.cost = Some(self.cost.map_or(cost, |so_far| sum(so_far, cost)));
         }
     }
@@ -47,22 +47,34 @@ impl Subtotal {
     }
 }
 
-/// Returns a row for each parent. `families` are the statement's `parents`.
+/// Returns the parent and the parent's own parent from a list of ancestors.
+fn parent_and_grandparent(ancestors: &[String]) -> (Option<&String>, Option<&String>) {
+    (ancestors.first(), ancestors.get(1))
+}
+
+/// Returns a row for each parent. A tenant that has moved is a member of each of its parents for that time.
 ///
 /// A parent has no members if only its grandchildren have usage.
-pub fn by_parent<'a>(tenants: &[TenantTotal], families: &'a [Group]) -> Vec<GroupRow<'a>> {
-    let mut members: BTreeMap<Option<&String>, Subtotal> = BTreeMap::new();
-    for tenant in tenants {
-        members.entry(tenant.parent.as_ref()).or_default().add(tenant);
+pub fn by_parent(statement: &Statement) -> Vec<GroupRow<'_>> {
+    let mut members: BTreeMap<_, Subtotal> = BTreeMap::new();
+    for tenant in &statement.tenants {
+        let keys: BTreeSet<_> = tenant.distinct_ancestors().into_iter().map(parent_and_grandparent).collect();
+        for key in keys {
+            let is_member = |ancestors: &[String]| parent_and_grandparent(ancestors) == key;
+            let cost = tenant.cost_while(&statement.currency, is_member);
+            let cost = cost.map(|cost| with_places(cost, statement.total.scale()));
+            members.entry(key).or_default().add_tenant(tenant.gpu_hours_while(is_member), cost);
+        }
     }
-    let parents = families.iter().filter(|family| family.name.is_some()).map(|family| GroupRow {
+
+    let parents = statement.parents.iter().filter(|family| family.name.is_some()).map(|family| GroupRow {
         name: family.name.as_ref(),
         within: family.within.as_ref(),
-        members: members.get(&family.name.as_ref()).copied().unwrap_or_default(),
+        members: members.get(&(family.name.as_ref(), family.within.as_ref())).copied().unwrap_or_default(),
         family: Some(Subtotal::from_group(family)),
     });
     let mut rows: Vec<GroupRow> = parents.collect();
-    if let Some(&members) = members.get(&None) {
+    if let Some(&members) = members.get(&(None, None)) {
         rows.push(GroupRow { name: None, within: None, members, family: None });
     }
     rows

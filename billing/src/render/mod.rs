@@ -10,6 +10,7 @@ pub mod groups;
 pub mod html;
 pub mod numbers;
 pub mod overview;
+mod payers;
 pub mod sheet;
 pub mod statement_sheet;
 pub mod table;

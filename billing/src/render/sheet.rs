@@ -58,7 +58,7 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 }
 
 impl Sheet {
-    pub(super) fn new<T>(columns: &[Column<T>], sources: impl IntoIterator<Item = T>) -> Sheet {
+    pub(crate) fn new<T>(columns: &[Column<T>], sources: impl IntoIterator<Item = T>) -> Sheet {
         let mut rows = Vec::new();
         for source in sources {
             let values = columns.iter().map(|(_, _, value_of)| value_of(&source));

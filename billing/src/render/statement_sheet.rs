@@ -1,5 +1,5 @@
 //! Turns statements into rows: each line and correction, then each model's capacity that no tenant held.
-//! No row is a total, so a column's sum is meaningful.
+//! A line that cost centres share has a row for each of them. No row is a total, so a column's sum is meaningful.
 
 use gpuledger_model::usage::record::Basis;
 use rust_decimal::Decimal;
@@ -8,7 +8,7 @@ use super::groups::GroupRow;
 use super::sheet::Type::{Flag, Number, Text};
 use super::sheet::{Column, HOURS, MONEY, Sheet, Value};
 use super::words;
-use crate::statement::{Correction, Kind, Line, LineRate, STATES, Statement, TenantTotal};
+use crate::statement::{BilledPart, Correction, Kind, Line, LinePart, LineRate, STATES, Statement, TenantTotal};
 
 /// A line, a correction, a model's time in one state, or a cost that stays with the operator.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ struct Row<'a> {
     gpu_hours: Option<Decimal>,
     tenant: Option<&'a TenantTotal>,
     line: Option<&'a Line>,
+    part: Option<&'a LinePart>,
     correction: Option<&'a Correction>,
     operator_cost: Option<Decimal>,
 }
@@ -32,6 +33,7 @@ impl<'a> Row<'a> {
             gpu_hours: None,
             tenant: None,
             line: None,
+            part: None,
             correction: None,
             operator_cost: None,
         }
@@ -91,8 +93,8 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("energy_kwh", HOURS, |row| row.usage().and_then(|line| line.energy_kwh).into()),
         ("energy_basis", Text, |row| basis_list(row.line.map(|line| &line.energy_basis))),
         ("simulated", Flag, |row| row.statement.simulated.into()),
-        ("parent", Text, |row| row.tenant.and_then(|tenant| tenant.parent.as_ref()).into()),
-        ("cost_centre", Text, |row| row.tenant.and_then(|tenant| tenant.cost_centre.as_ref()).into()),
+        ("parent", Text, |row| row.part.and_then(LinePart::parent).into()),
+        ("cost_centre", Text, |row| row.part.and_then(|part| part.cost_centre.as_ref()).into()),
         ("status", Text, |row| row.statement.status.to_string().into()),
         ("line", Text, |row| row.line.map(|line| &line.id).into()),
         ("kind", Text, |row| row.line.map(|line| <&str>::from(line.kind)).into()),
@@ -108,14 +110,16 @@ fn columns<'a>() -> Vec<Column<Row<'a>>> {
         ("operator_cost", MONEY, |row| row.operator_cost.into()),
         // This is apart from the other bases, so that a reader that counts columns finds those where they were.
         ("reported_gpu_hours", HOURS, |row| row.hours_with_basis(Basis::Reported)),
+        ("share", Number(6), |row| row.part.map(|part| part.share).into()),
     ]
 }
 
 /// Returns the rows of some statements. If those are `narrowed` to one tenant, the whole fleet's rows are left out.
 pub fn lines(statements: &[Statement], narrowed: bool) -> Sheet {
+    let parts: Vec<Vec<BilledPart>> = statements.iter().map(Statement::billed_parts).collect();
     let mut rows = Vec::new();
-    for statement in statements {
-        rows.extend(tenant_rows(statement));
+    for (statement, parts) in statements.iter().zip(&parts) {
+        rows.extend(parts.iter().map(|part| tenant_row(statement, part)));
         if !narrowed {
             rows.extend(fleet_rows(statement));
         }
@@ -123,22 +127,16 @@ pub fn lines(statements: &[Statement], narrowed: bool) -> Sheet {
     Sheet::new(&columns(), rows)
 }
 
-fn tenant_rows(statement: &Statement) -> Vec<Row<'_>> {
-    let mut rows = Vec::new();
-    for tenant in &statement.tenants {
-        for line in &tenant.lines {
-            rows.push(Row { tenant: Some(tenant), line: Some(line), ..Row::new(statement, "held", &line.model) });
-        }
-        for correction in &tenant.corrections {
-            rows.push(Row {
-                tenant: Some(tenant),
-                line: Some(&correction.line),
-                correction: Some(correction),
-                ..Row::new(statement, "correction", &correction.line.model)
-            });
-        }
+fn tenant_row<'a>(statement: &'a Statement, billed: &'a BilledPart) -> Row<'a> {
+    let &BilledPart { tenant, correction, ref part } = billed;
+    let state = if correction.is_some() { "correction" } else { "held" };
+    Row {
+        tenant: Some(tenant),
+        line: Some(&part.line),
+        part: Some(part),
+        correction,
+        ..Row::new(statement, state, &part.line.model)
     }
-    rows
 }
 
 /// Returns the rows of the capacity that no tenant held, and of the costs that no tenant pays.

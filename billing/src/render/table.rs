@@ -5,7 +5,7 @@ use gpuledger_model::text::table::{SIMULATED_NOTICE, layout};
 
 use super::groups::GroupRow;
 use super::numbers::number;
-use super::{overview, words};
+use super::{overview, payers, words};
 use crate::exact::known_sum;
 use crate::statement::{Balance, Closed, STATES, Statement};
 
@@ -34,6 +34,7 @@ pub fn render(statement: &Statement, narrowed: bool) -> String {
     if statement.tenants.iter().any(|tenant| !tenant.corrections.is_empty()) {
         text += &format!("\nCorrections\n\n{}\n", corrections_table(statement, places));
     }
+    text += &payers::text(statement, places);
     text += &overview::text(statement);
     for (heading, table) in [
         ("Pacing, which limits a share of the GPU's time and changes no charge", throttles_table(statement, true)),
@@ -132,7 +133,7 @@ fn tenants_table(statement: &Statement, places: u32) -> String {
                 words::rate(line, places),
                 words::cost(line),
                 line.id.clone(),
-                words::remarks(line, places),
+                payers::after(words::remarks(line, places), statement, line),
             ]);
         }
         let has_corrections = !tenant.corrections.is_empty();
@@ -161,7 +162,7 @@ fn corrections_table(statement: &Statement, places: u32) -> String {
                 words::rate(&correction.line, places),
                 words::corrected_cost(correction, &statement.currency),
                 correction.line.id.clone(),
-                words::cause(correction),
+                payers::after(words::cause(correction), statement, &correction.line),
             ]);
         }
     }

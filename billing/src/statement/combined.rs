@@ -6,7 +6,7 @@ use gpuledger_model::time::{Month, Timestamp, rfc3339};
 use rust_decimal::Decimal;
 use serde::Serialize;
 
-use super::{Correction, Line, Statement, Status};
+use super::{Correction, Group, Line, Statement, Status, TenantTotal};
 use crate::exact::{QUANTITY_PLACES, known_sum, with_places};
 
 /// One aggregator's statement, and the snapshot that it was made from.
@@ -32,6 +32,7 @@ pub(crate) struct CombinedStatement<'a> {
     pub totals: Totals,
     aggregators: Vec<AggregatorTotals<'a>>,
     pub tenants: Vec<CombinedTenant<'a>>,
+    cost_centres: Vec<Group>,
 }
 
 /// The totals of one statement, or of several.
@@ -88,12 +89,20 @@ pub(crate) struct CombinedTenant<'a> {
 /// A line or a correction, with the aggregator that it comes from.
 #[derive(Serialize)]
 pub(crate) struct FromAggregator<'a, T> {
-    pub aggregator: &'a str,
-    /// That aggregator's statement.
-    #[serde(skip)]
-    pub statement: &'a Statement,
+    #[serde(flatten)]
+    pub source: Source<'a>,
     #[serde(flatten)]
     pub entry: &'a T,
+}
+
+/// An aggregator, with its statement and one tenant's part of that.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Source<'a> {
+    pub aggregator: &'a str,
+    #[serde(skip)]
+    pub statement: &'a Statement,
+    #[serde(skip)]
+    pub total: &'a TenantTotal,
 }
 
 impl<'a> CombinedStatement<'a> {
@@ -116,6 +125,7 @@ impl<'a> CombinedStatement<'a> {
             totals: Totals::new(parts),
             aggregators: aggregators.collect(),
             tenants: combine_tenants(parts),
+            cost_centres: combine_cost_centres(parts),
         }
     }
 }
@@ -151,14 +161,33 @@ fn combine_tenants(parts: &[AggregatorStatement]) -> Vec<CombinedTenant<'_>> {
                 with_places(combined.unpriced_gpu_hours + tenant.unpriced_gpu_hours, QUANTITY_PLACES);
             combined.cost =
                 known_sum([combined.cost, tenant.cost]).map(|cost| with_places(cost, statement.total.scale()));
+            let source = Source { aggregator, statement, total: tenant };
             for line in &tenant.lines {
-                combined.lines.push(FromAggregator { aggregator, statement, entry: line });
+                combined.lines.push(FromAggregator { source, entry: line });
             }
             for correction in &tenant.corrections {
-                combined.corrections.push(FromAggregator { aggregator, statement, entry: correction });
+                combined.corrections.push(FromAggregator { source, entry: correction });
             }
         }
     }
     // Throttles are not combined, so a tenant that has nothing else is left out.
     by_name.into_values().filter(|tenant| !tenant.lines.is_empty() || !tenant.corrections.is_empty()).collect()
+}
+
+/// Adds up the cost centres of the same name. The charges that fall on none come last.
+fn combine_cost_centres(parts: &[AggregatorStatement]) -> Vec<Group> {
+    let mut by_name: BTreeMap<(bool, &Option<String>), Group> = BTreeMap::new();
+    for AggregatorStatement { statement, .. } in parts {
+        for centre in &statement.cost_centres {
+            let add = |sum: &mut Group| {
+                sum.tenants.extend_from_slice(&centre.tenants);
+                sum.tenants.sort();
+                sum.tenants.dedup();
+                sum.gpu_hours = with_places(sum.gpu_hours + centre.gpu_hours, QUANTITY_PLACES);
+                sum.cost = known_sum([sum.cost, centre.cost]).map(|cost| with_places(cost, statement.total.scale()));
+            };
+            by_name.entry((centre.name.is_none(), &centre.name)).and_modify(add).or_insert_with(|| centre.clone());
+        }
+    }
+    by_name.into_values().collect()
 }

@@ -4,6 +4,7 @@
 
 mod combined;
 mod line;
+mod line_parts;
 mod narrow;
 mod overview;
 mod payer;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::combined::{AggregatorStatement, CombinedStatement};
 pub use self::line::{Cause, Corrected, Correction, Kind, Line, LineRate, Origin, short_id};
+pub(crate) use self::line_parts::{BilledPart, LinePart};
 pub use self::overview::{BudgetUse, GrantUse, LastMonth, Overview, TopJob, TopUser};
 pub use self::payer::{CostCentreTotal, CostShare, Payer};
 pub use self::tenant_view::TenantStatement;

@@ -4,7 +4,7 @@
 //! `cost_centre` describe, and a statement leaves that one out.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuledger_model::tenant::TenantRules;
 use gpuledger_model::time::{Timestamp, rfc3339};
@@ -126,10 +126,43 @@ impl TenantTotal {
         self.tenant == name || self.ancestors_of(line).iter().any(|ancestor| ancestor == name)
     }
 
+    /// Whether one of the tenant's lines is under every tenant of `scope`, so that a reader with that scope may see it.
+    pub fn line_is_within(&self, line: &Line, scope: &[String]) -> bool {
+        scope.iter().all(|name| self.line_is_under(line, name))
+    }
+
     /// Whether any of the tenant's lines or corrections is under `name`. If the tenant has moved, others may not be.
     pub fn is_under(&self, name: &str) -> bool {
-        let corrections = self.corrections.iter().map(|correction| &correction.line);
-        self.lines.iter().chain(corrections).any(|line| self.line_is_under(line, name))
+        self.tenant == name || self.distinct_ancestors().into_iter().flatten().any(|ancestor| ancestor == name)
+    }
+
+    /// Returns the tenant's lines, and then those of all its corrections.
+    pub fn all_lines(&self) -> impl Iterator<Item = &Line> {
+        self.lines.iter().chain(self.corrections.iter().map(|correction| &correction.line))
+    }
+
+    /// Returns each list of ancestors that some line or correction has. A tenant without any has its own list.
+    pub fn distinct_ancestors(&self) -> BTreeSet<&[String]> {
+        let mut lists: BTreeSet<&[String]> = self.all_lines().map(|line| self.ancestors_of(line)).collect();
+        if lists.is_empty() {
+            lists.insert(&self.ancestors);
+        }
+        lists
+    }
+
+    /// Returns the hours that the tenant held while its ancestors met a condition.
+    pub(crate) fn gpu_hours_while(&self, is_counted: impl Fn(&[String]) -> bool) -> Decimal {
+        let is_counted = |line: &&Line| is_counted(self.ancestors_of(line));
+        // The tenant's own figure was rounded only once.
+        if self.lines.iter().all(|line| is_counted(&line)) {
+            return self.gpu_hours;
+        }
+        self.lines.iter().filter(is_counted).fold(gpu_hours(0), |sum, line| sum + line.gpu_hours)
+    }
+
+    /// Returns the cost of the charges for the time in which the tenant's ancestors met a condition.
+    pub(crate) fn cost_while(&self, currency: &str, is_counted: impl Fn(&[String]) -> bool) -> Option<Decimal> {
+        known_sum(self.charges(currency).filter(|line| is_counted(self.ancestors_of(line))).map(|line| line.cost))
     }
 
     /// Adds the tenant's charges up by cost centre. Those that fall on none come first.

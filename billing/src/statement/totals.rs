@@ -53,14 +53,9 @@ impl Statement {
                 }
             }
             let contribution = |(key, lineages): (GroupKey, Vec<&[String]>)| {
-                let is_member = |line: &&Line| lineages.contains(&tenant.ancestors_of(line));
-                let gpu_hours = if tenant.lines.iter().all(|line| is_member(&line)) {
-                    tenant.gpu_hours
-                } else {
-                    tenant.lines.iter().filter(is_member).map(|line| line.gpu_hours).sum()
-                };
-                let cost = known_sum(tenant.charges(&self.currency).filter(is_member).map(|line| line.cost));
-                Contribution { key, gpu_hours, cost }
+                let is_member = |ancestors: &[String]| lineages.contains(&ancestors);
+                let gpu_hours = tenant.gpu_hours_while(is_member);
+                Contribution { key, gpu_hours, cost: tenant.cost_while(&self.currency, is_member) }
             };
             lineages_by_key.into_iter().map(contribution).collect()
         })
@@ -96,12 +91,6 @@ impl Statement {
 }
 
 impl TenantTotal {
-    /// Returns each list of ancestors that some line or correction of the tenant has.
-    fn distinct_ancestors(&self) -> BTreeSet<&[String]> {
-        let corrections = self.corrections.iter().map(|correction| &correction.line);
-        self.lines.iter().chain(corrections).map(|line| self.ancestors_of(line)).collect()
-    }
-
     /// Works out the cost and the unpriced hours from the lines. Money has `places` decimal places.
     pub(crate) fn update_totals(&mut self, currency: &str, places: u32) {
         let cost = known_sum(self.charges(currency).map(|line| line.cost));

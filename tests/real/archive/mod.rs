@@ -149,7 +149,10 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
     );
     send_large_invalid_batch(&west);
     let november = fleet.archive_and_compare("2025-11");
-    assert_eq!(distinct_values(&november, "cause"), "cost_move credit late_usage reassignment repriced withdrawn_usage");
+    assert_eq!(
+        distinct_values(&november, "cause"),
+        "cost_move credit late_usage reassignment repriced withdrawn_usage"
+    );
     assert_eq!(distinct_values(&november, "rate/origin"), "burst later_rate rate recovery reservation");
     assert!(november.iter().any(|line| line["corrects"]["month"] == "2025-09"));
 

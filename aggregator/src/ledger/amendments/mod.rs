@@ -41,7 +41,11 @@ pub struct Amendments {
 impl Ledger {
     pub fn amendments(&self) -> Result<Amendments, StoreError> {
         self.store.transaction(|transaction| {
-            Ok(Amendments { credits: transaction.credits()?, reassignments: transaction.reassignments()?, cost_moves: transaction.cost_moves()? })
+            Ok(Amendments {
+                credits: transaction.credits()?,
+                reassignments: transaction.reassignments()?,
+                cost_moves: transaction.cost_moves()?,
+            })
         })
     }
 

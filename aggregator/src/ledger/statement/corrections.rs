@@ -152,7 +152,7 @@ impl BillingContext<'_> {
 
 impl Ledger {
     /// Returns the corrections that later statements carry for a closed month, those of the earliest statement first.
-    /// A tenant's are included only if it is, or descends from, each tenant in `under`.
+    /// A correction is included only if it falls under each tenant in `under`.
     pub fn later_corrections(
         &self,
         month: Month,
@@ -165,8 +165,10 @@ impl Ledger {
             let mut found = Vec::new();
             for billed_in in context.chain.months.showing(month).into_iter().filter(|&later| later != month) {
                 let statement = context.statement(billed_in)?;
-                for tenant in statement.tenants.iter().filter(|tenant| under.iter().all(|name| tenant.is_under(name))) {
-                    let corrections = tenant.corrections.iter().filter(|correction| correction.corrects.month == month);
+                for tenant in &statement.tenants {
+                    let corrections = tenant.corrections.iter().filter(|correction| {
+                        correction.corrects.month == month && tenant.line_is_within(&correction.line, under)
+                    });
                     found.extend(corrections.map(|correction| LaterCorrection {
                         billed_in,
                         tenant: tenant.tenant.clone(),

@@ -24,7 +24,7 @@ pub struct ExplainQuery {
     /// An explanation lists at most this many holdings, and sums the rest.
     #[serde(rename = "most_holdings")]
     pub max_holdings: u32,
-    /// A tenant's lines are explained only if it is, or descends from, each of these tenants.
+    /// A line is explained only if its tenant was, or descended from, each of these tenants at the time.
     pub under: Vec<String>,
 }
 
@@ -56,16 +56,15 @@ impl Ledger {
 fn select_lines<'a>(statement: &'a Statement, query: &ExplainQuery) -> Result<Vec<SelectedLine<'a>>, StoreError> {
     let mut lines = Vec::new();
     for total in &statement.tenants {
-        let is_visible = query.under.iter().all(|name| total.is_under(name));
-        if !is_visible || query.tenant.as_ref().is_some_and(|name| total.tenant != *name) {
+        if query.tenant.as_ref().is_some_and(|name| total.tenant != *name) {
             continue;
         }
-        let tenant = &total.tenant;
-        for line in &total.lines {
-            lines.push(SelectedLine { tenant, line, correction: None });
-        }
-        for correction in &total.corrections {
-            lines.push(SelectedLine { tenant, line: &correction.line, correction: Some(correction) });
+        let charges = total.lines.iter().map(|line| (line, None));
+        let corrections = total.corrections.iter().map(|correction| (&correction.line, Some(correction)));
+        for (line, correction) in
+            charges.chain(corrections).filter(|(line, _)| total.line_is_within(line, &query.under))
+        {
+            lines.push(SelectedLine { tenant: &total.tenant, line, correction });
         }
     }
 

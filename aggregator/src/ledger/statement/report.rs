@@ -24,7 +24,8 @@ pub struct ReportQuery {
     pub month: Month,
     pub pricing: Pricing,
     pub with_days: bool,
-    /// The overviews also get the parts that take long to work out: the grants, the top lists, and last month even if it is open.
+    /// Whether the overviews also get the parts that take long to work out: the grants, the top lists, and last month
+    /// even if it is open.
     pub in_full: bool,
 }
 
@@ -58,6 +59,10 @@ impl Ledger {
         self.store.transaction(|transaction| {
             let context = BillingContext::load(transaction, config, now)?;
             let last_month = context.last_month(query)?;
+            // A closed month stays readable under a configuration that can bill no open one.
+            let has_grants = query.in_full && config.check_effect().is_ok();
+            let month_end = context.terms(query.month).range.end;
+            let grants = has_grants.then(|| self.grants_in(&context, month_end)).transpose()?;
             let closed = context.chain.months.get(query.month);
             let (whole, detail) = if query.with_days || query.in_full {
                 let DetailedStatement { statement, detail, .. } =
@@ -71,7 +76,10 @@ impl Ledger {
 
             let as_closed = closed.filter(|_| query.pricing == Pricing::AsClosed);
             let frozen = as_closed.map(|closed| context.chain.config(closed)).transpose()?;
-            let overviews = Overviews::new(whole, last_month, frozen.as_ref().unwrap_or(config), now);
+            let mut overviews = Overviews::new(whole, last_month, frozen.as_ref().unwrap_or(config), now);
+            if let Some(statuses) = grants {
+                overviews.add_grants(&config.grants, statuses);
+            }
             let mut statements: Vec<Statement> = scopes.iter().map(|scope| overviews.statement(scope)).collect();
 
             let mut days_by_line = HashMap::new();
@@ -121,8 +129,8 @@ fn add_top_lists(statements: &mut [Statement], detail: &Detail) -> Result<(), St
     let mut lists = Vec::new();
     let mut list_numbers = Vec::new();
     for statement in &*statements {
-        let own = statement.overview.as_ref().map(|_| &statement.tenants[..]);
-        for tenants in own.into_iter().chain(statement.tenants.chunks(1)) {
+        let whole = statement.overview.as_ref().map(|_| &statement.tenants[..]);
+        for tenants in whole.into_iter().chain(statement.tenants.chunks(1)) {
             let ids: Vec<&str> = lines_of(tenants).map(|line| line.id.as_str()).collect();
             list_numbers.push(*numbers.entry(ids.clone()).or_insert_with(|| {
                 lists.push(ids);

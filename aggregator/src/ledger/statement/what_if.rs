@@ -1,6 +1,6 @@
 //! Works a closed month out again under other terms. Nothing is stored, and the closed statement stays as it is.
 
-use gpuledger_billing::{ClosedMonth, Correction, Statement, Status, Terms};
+use gpuledger_billing::{ClosedMonth, Correction, Status, Terms};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::Month;
 use serde::{Deserialize, Serialize};

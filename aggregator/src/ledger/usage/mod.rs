@@ -8,9 +8,10 @@ mod query;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use gpuledger_billing::Statement;
+use gpuledger_billing::{CostShare, Line, Statement};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
+use rust_decimal::Decimal;
 
 pub use self::answer::{IdleCapacity, Usage, UsageRow};
 use self::answer::{RowKey, RowSums};
@@ -18,7 +19,7 @@ pub use self::query::{Dimension, MAX_DIMENSIONS, MAX_ROWS, MAX_STEPS, MAX_WINDOW
 use super::statement::{BillingContext, DetailedStatement, line_prices, months_between};
 use super::{Ledger, Pricing, refuse};
 use crate::store::StoreError;
-use crate::store::month::{Detail, Grouping, Steps};
+use crate::store::month::{Detail, Grouping, LineShare, Steps, VisibleLine};
 
 impl Ledger {
     pub fn usage(&self, query: &UsageQuery, config: &Config, now: Timestamp) -> Result<Usage, StoreError> {
@@ -37,9 +38,10 @@ impl Ledger {
                 let DetailedStatement { statement, detail, .. } =
                     context.detailed_statement(month, Pricing::AsClosed)?;
                 simulated |= statement.simulated;
-                let visible = statement.tenants.iter().filter(|tenant| query.admits(tenant));
-                let mut corrected =
-                    visible.flat_map(|tenant| &tenant.corrections).map(|correction| correction.corrects.month);
+                let visible = statement.tenants.iter().flat_map(|tenant| {
+                    tenant.corrections.iter().filter(|correction| tenant.line_is_within(&correction.line, &query.under))
+                });
+                let mut corrected = visible.map(|correction| correction.corrects.month);
                 if corrected.any(|corrected| corrected != month && asked.contains(&corrected)) {
                     corrected_in.push(month);
                 }
@@ -114,13 +116,35 @@ fn add_month(
     detail: &Detail,
     now: Timestamp,
 ) -> Result<(), StoreError> {
-    let visible = statement.tenants.iter().filter(|tenant| query.admits(tenant));
-    let mut selected = detail.select_window(steps, visible)?;
+    let mut lines = Vec::new();
+    let mut shares = Vec::new();
+    for tenant in &statement.tenants {
+        for line in tenant.all_lines().filter(|line| tenant.line_is_within(line, &query.under)) {
+            let payer = tenant.payer_of(line);
+            let is_divided = query.names_cost_centres() && payer.cost_centres.len() > 1;
+            if is_divided {
+                shares.extend(line_shares(line, &payer.cost_centres, statement.total.scale()));
+            }
+            let parent = payer.ancestors.first().cloned();
+            lines.push(VisibleLine {
+                id: &line.id,
+                parent,
+                cost_centre: payer.only_cost_centre().cloned(),
+                is_divided,
+            });
+        }
+    }
+
+    let mut selected = detail.select_window(steps, &lines)?;
     let is_whole_month = query.steps.iter().any(|step| step.start <= statement.start && step.end >= statement.end);
     if is_whole_month && query.names_workloads() {
         selected
             .rows
             .round_by_workload(line_prices(statement, statement.tenants.iter().flat_map(|tenant| &tenant.lines)))?;
+    }
+
+    if !shares.is_empty() {
+        selected.divide_among_cost_centres(&shares)?;
     }
 
     let grouping = Grouping {
@@ -141,4 +165,29 @@ fn add_month(
         }
         Ok(())
     })
+}
+
+/// Returns each cost centre's part of a line in whole numbers. Money has `places` decimal places.
+fn line_shares<'a>(line: &'a Line, centres: &[CostShare], places: u32) -> Vec<LineShare<'a>> {
+    let whole_number = |mut figure: Decimal, places: u32| {
+        figure.rescale(places);
+        figure.mantissa()
+    };
+    // Time is divided as the statement has divided it. A line without hours has only its shares to go by.
+    let weight = |centre: &CostShare| {
+        whole_number(if line.gpu_hours.is_zero() { centre.share } else { centre.gpu_hours.abs() }, 6)
+    };
+    let whole = centres.iter().map(weight).sum();
+
+    let mut cost_left = whole_number(line.cost.unwrap_or_default(), places);
+    let mut start = 0;
+    let mut shares = Vec::new();
+    for (turn, centre) in (1..).zip(centres) {
+        let cost = whole_number(centre.cost.unwrap_or_default(), places);
+        let part = start..start + weight(centre);
+        start = part.end;
+        shares.push(LineShare { line: &line.id, turn, cost_centre: centre.name.clone(), cost, cost_left, part, whole });
+        cost_left -= cost;
+    }
+    shares
 }

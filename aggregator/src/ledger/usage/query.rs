@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use chrono::{Datelike, NaiveDate, Timelike, Weekday};
-use gpuledger_billing::TenantTotal;
 use gpuledger_model::time::zone::Zone;
 use gpuledger_model::time::{HOUR_MS, Month, QUARTER_MS, Timestamp};
 use gpuledger_model::workload::{Attribute, Tag};
@@ -153,19 +152,23 @@ pub struct UsageQuery {
     pub by: Vec<Dimension>,
     /// A row must have one of the listed values in each of these dimensions.
     pub only: Vec<(Dimension, Vec<String>)>,
-    /// A row's tenant must be, or descend from, each of these tenants.
+    /// A row's tenant must have been, or descended from, each of these tenants at the row's time.
     pub under: Vec<String>,
 }
 
 impl UsageQuery {
-    /// Returns whether the answer may include this tenant.
-    pub fn admits(&self, tenant: &TenantTotal) -> bool {
-        self.under.iter().all(|name| tenant.is_under(name))
+    /// Returns whether the query groups or filters by any of these dimensions.
+    fn names_any(&self, names: &[&str]) -> bool {
+        let mut dimensions = self.by.iter().chain(self.only.iter().map(|(dimension, _)| dimension));
+        dimensions.any(|dimension| names.contains(&dimension.name()))
     }
 
     /// Returns whether the query groups or filters by single workloads.
     pub fn names_workloads(&self) -> bool {
-        let mut dimensions = self.by.iter().chain(self.only.iter().map(|(dimension, _)| dimension));
-        dimensions.any(|dimension| ["workload", "workload_id", "pod", "slurm_job"].contains(&dimension.name()))
+        self.names_any(&["workload", "workload_id", "pod", "slurm_job"])
+    }
+
+    pub fn names_cost_centres(&self) -> bool {
+        self.names_any(&["cost_centre"])
     }
 }

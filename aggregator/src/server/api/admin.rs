@@ -19,7 +19,9 @@ use serde_json::{Value, json};
 use super::statements::MonthPath;
 use crate::access::{Grant, IssueTokenCommand, IssuedToken, Role, Secret, Token};
 use crate::ipc::{self, LedgerError, Request};
-use crate::ledger::{CloseCommand, CloseOutcome, CreditCommand, MoveCostCommand, ReassignCommand, RetireCommand, StoredAmendment};
+use crate::ledger::{
+    CloseCommand, CloseOutcome, CreditCommand, MoveCostCommand, ReassignCommand, RetireCommand, StoredAmendment,
+};
 use crate::server::request::{JsonBody, Path, Reply, RequestContext, describe_response, internal_error};
 
 /// The path of a route that concerns one amendment, finding or token.

@@ -121,8 +121,11 @@ fn render_statement(
 ) -> Result<StatementFile, ApiError> {
     let requested_format = params.format.value();
     let format = requested_format.unwrap_or(Format::Json);
-    let mut rendering =
-        RenderOptions { by: params.by.value(), focus_version: params.focus_version.value(), ..RenderOptions::new(format) };
+    let mut rendering = RenderOptions {
+        by: params.by.value(),
+        focus_version: params.focus_version.value(),
+        ..RenderOptions::new(format)
+    };
     let is_journal = format == Format::Journal;
     if is_journal && rendering.by.is_some() {
         return Err(ApiError::bad_request("a journal has an entry for each tenant, so it takes no `by`"));

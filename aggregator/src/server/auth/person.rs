@@ -102,12 +102,15 @@ impl PersonSession {
         let parameter = |wanted: &str| {
             form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted).map(|(_, value)| value)
         };
-        let own = |name: &str| tenants.iter().find(|tenant| *tenant == name);
+        let membership = |name: &str| tenants.iter().find(|tenant| *tenant == name);
 
-        let chosen = parameter(CHOICE_PARAMETER).and_then(|name| own(&name));
-        let last = self.tenant.as_deref().and_then(own);
+        let chosen = parameter(CHOICE_PARAMETER).and_then(|name| membership(&name));
+        let last = self.tenant.as_deref().and_then(membership);
         let linked = parameter("tenant").and_then(|name| {
-            last.into_iter().chain(own(&name)).chain(tenants).find(|tenant| rules.has_been_under(&name, tenant, now))
+            last.into_iter()
+                .chain(membership(&name))
+                .chain(tenants)
+                .find(|tenant| rules.has_been_under(&name, tenant, now))
         });
         // A department's head starts with the department, and not with one of its teams.
         let highest = || tenants.iter().min_by_key(|tenant| rules.lineage(tenant, now).count());

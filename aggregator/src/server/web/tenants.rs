@@ -25,7 +25,8 @@ pub(super) enum TableDetail {
 pub(crate) fn view(page: &Page) -> ViewResult {
     let (statement, _) = page.context.visible_statement(page.month, &page.scope, false)?;
 
-    let mut tenants: Vec<&TenantTotal> = statement.tenants.iter().filter(|total| matches_search(page, total)).collect();
+    let mut tenants: Vec<&TenantTotal> =
+        statement.tenants.iter().filter(|total| matches_search(page, total, &statement.currency)).collect();
     match page.params.sort.first_or_empty() {
         "name" => tenants.sort_by_cached_key(|total| total.tenant.to_lowercase()),
         "hours" => tenants.sort_by_key(|total| Reverse(total.gpu_hours)),
@@ -51,10 +52,14 @@ pub(crate) fn view(page: &Page) -> ViewResult {
     Ok(page.layout("tenants", "Tenants", statement.simulated, content))
 }
 
-fn matches_search(page: &Page, total: &TenantTotal) -> bool {
+fn matches_search(page: &Page, total: &TenantTotal, currency: &str) -> bool {
     page.matches_search(&total.tenant)
-        || total.ancestors.iter().any(|ancestor| page.matches_search(ancestor))
-        || total.cost_centre.as_ref().is_some_and(|cost_centre| page.matches_search(cost_centre))
+        || total.distinct_ancestors().into_iter().flatten().any(|ancestor| page.matches_search(ancestor))
+        || total
+            .cost_centres(currency)
+            .into_iter()
+            .filter_map(|centre| centre.name)
+            .any(|name| page.matches_search(&name))
 }
 
 /// Draws a table of `tenants`, with bars that compare each one's cost with the highest in `statement`.

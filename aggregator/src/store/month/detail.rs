@@ -36,6 +36,8 @@ pub(crate) enum DetailTarget<'t> {
 /// The temporary view `detail`: all the detail of one statement, open or closed.
 pub(crate) struct Detail<'t> {
     pub(super) connection: &'t Connection,
+    /// The table that the view reads, with its condition.
+    source: String,
 }
 
 /// The temporary table `selected_detail`: a copy of some rows of `detail`, which may be changed.
@@ -233,7 +235,13 @@ impl<'t> OpenDetail<'t> {
 impl<'t> Detail<'t> {
     fn new(connection: &'t Connection, source: &str) -> Result<Detail<'t>, StoreError> {
         connection.execute_batch(&format!("CREATE OR REPLACE TEMP VIEW detail AS FROM {source}"))?;
-        Ok(Detail { connection })
+        Ok(Detail { connection, source: source.to_owned() })
+    }
+
+    /// Takes the rows of some lines out of the view.
+    pub fn without_lines<'a>(self, ids: impl Iterator<Item = &'a str>) -> Result<Detail<'t>, StoreError> {
+        stage(self.connection, "hidden_line (line VARCHAR)", ids.map(|id| [id]))?;
+        Detail::new(self.connection, &format!("(FROM {}) WHERE line NOT IN (FROM hidden_line)", self.source))
     }
 
     /// Returns each tenant's days, without the corrections.

@@ -32,4 +32,4 @@ pub(crate) use self::payers::{ImportedJob, MeteredWorkload, Reassignments};
 pub(super) use self::periods::stage_unmetered;
 pub(crate) use self::periods::{BillingPeriods, Rollups};
 pub(crate) use self::top_lists::TopRow;
-pub(crate) use self::window::{Figures, Grouping, Steps, USAGE_COLUMNS};
+pub(crate) use self::window::{Figures, Grouping, LineShare, Steps, USAGE_COLUMNS, VisibleLine};

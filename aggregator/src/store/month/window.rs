@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use duckdb::Connection;
-use gpuledger_billing::TenantTotal;
 use gpuledger_model::time::{DAY_MS, Timestamp};
 use gpuledger_model::units::PART_MS_PER_GPU_HOUR;
 use gpuledger_model::usage::record::Basis;
@@ -15,6 +14,7 @@ use crate::store::staging::{stage, temporary_table};
 use crate::store::{StoreError, Transaction};
 
 const USAGE_WINDOW: &str = include_str!("../../../../queries/steps/usage_window.sql");
+const SPLIT_BY_SHARES: &str = include_str!("../../../../queries/steps/split_by_shares.sql");
 
 /// The dimensions that are columns of `usage_window.sql`. Every other dimension is an attribute of the workload.
 pub(crate) const USAGE_COLUMNS: [&str; 14] = [
@@ -40,10 +40,33 @@ pub(crate) struct Steps<'t> {
     window: Range<Timestamp>,
 }
 
-/// The rows of a statement's detail that touch a window, each with its tenant's parent and cost centre.
+/// The rows of a statement's detail that touch a window, each with its line's parent and cost centre.
 pub(crate) struct WindowDetail<'a> {
     pub rows: SelectedDetail<'a>,
     steps: &'a Steps<'a>,
+}
+
+/// A line whose rows an answer may include, with its payer.
+pub(crate) struct VisibleLine<'a> {
+    pub id: &'a str,
+    pub parent: Option<String>,
+    pub cost_centre: Option<String>,
+    /// Whether its rows will be divided among several cost centres.
+    pub is_divided: bool,
+}
+
+/// One cost centre's part of a line: a row of the table `line_share` of `split_by_shares.sql`.
+pub(crate) struct LineShare<'a> {
+    pub line: &'a str,
+    pub turn: i64,
+    pub cost_centre: String,
+    /// In minor units.
+    pub cost: i128,
+    /// What the earlier cost centres have left of the line's cost.
+    pub cost_left: i128,
+    /// Its part of the line's time, out of `whole`.
+    pub part: Range<i128>,
+    pub whole: i128,
 }
 
 /// The names of the dimensions that usage is grouped and filtered by.
@@ -126,24 +149,43 @@ impl Steps<'_> {
 }
 
 impl Detail<'_> {
-    /// Selects the rows of `tenants` that touch the window of `steps`.
-    pub fn select_window<'a, 'b>(
+    /// Selects the rows of `lines` that touch the window of `steps`. A line that will be divided keeps all its rows, so
+    /// that each row is divided in the same way for every window.
+    pub fn select_window<'a>(
         &self,
         steps: &'a Steps<'a>,
-        tenants: impl Iterator<Item = &'b TenantTotal>,
+        lines: &[VisibleLine],
     ) -> Result<WindowDetail<'a>, StoreError> {
-        let tenants = tenants.map(|total| (&total.tenant, &total.parent, &total.cost_centre));
-        stage(self.connection, "visible_tenant (tenant VARCHAR, parent VARCHAR, cost_centre VARCHAR)", tenants)?;
-        let sql = format!(
-            "FROM detail JOIN visible_tenant USING (tenant) WHERE from_ms < {} AND until_ms > {}",
-            steps.window.end.0, steps.window.start.0
-        );
+        stage(
+            self.connection,
+            "visible_line (line VARCHAR, parent VARCHAR, cost_centre VARCHAR, is_divided BOOLEAN)",
+            lines.iter().map(|line| (line.id, &line.parent, &line.cost_centre, line.is_divided)),
+        )?;
+        let in_window = format!("from_ms < {} AND until_ms > {}", steps.window.end.0, steps.window.start.0);
+        // Without the second condition, DuckDB can skip the rows outside the window unread.
+        let or_divided = if lines.iter().any(|line| line.is_divided) { "OR is_divided" } else { "" };
+        let sql = format!("FROM detail JOIN visible_line USING (line) WHERE ({in_window}) {or_divided}");
         temporary_table(self.connection, "selected_detail", &sql)?;
         Ok(WindowDetail { rows: SelectedDetail { connection: steps.connection }, steps })
     }
 }
 
 impl WindowDetail<'_> {
+    /// Replaces each row of the lines in `shares` with a row for each of its cost centres.
+    pub fn divide_among_cost_centres(&mut self, shares: &[LineShare]) -> Result<(), StoreError> {
+        let connection = self.steps.connection;
+        stage(
+            connection,
+            "line_share (line VARCHAR, turn BIGINT, cost_centre VARCHAR, cost HUGEINT, cost_left HUGEINT,
+                part_start HUGEINT, part_end HUGEINT, whole HUGEINT)",
+            shares.iter().map(|share| {
+                let &LineShare { line, turn, ref cost_centre, cost, cost_left, ref part, whole } = share;
+                (line, turn, cost_centre, cost, cost_left, part.start, part.end, whole)
+            }),
+        )?;
+        temporary_table(connection, "selected_detail", SPLIT_BY_SHARES)
+    }
+
     /// Calls `visit` with the sums of each group, and stops at its first error.
     pub fn sum_by_step(
         &self,

@@ -10,7 +10,9 @@ use super::*;
 /// Names the callers that may use a route. This is written independently of the table of routes.
 pub fn allowed_callers(method: &str, path: &str) -> &'static str {
     match (method, path) {
-        (_, "/health" | "/oidc-login" | "/oidc-callback") => "none wrong revoked expired node balance tenant viewer admin",
+        (_, "/health" | "/oidc-login" | "/oidc-callback") => {
+            "none wrong revoked expired node balance tenant viewer admin"
+        }
         // This route takes its token from the form, which is empty in these tests.
         (_, "/login") => "",
         (_, "/metrics" | "/nodes" | "/api/v1/nodes" | "/api/v1/amendments" | "/api/v1/audit") => "viewer admin",

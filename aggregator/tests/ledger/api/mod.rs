@@ -8,6 +8,7 @@ mod limits;
 mod openapi;
 mod opencost;
 mod pages;
+mod payers;
 mod privacy;
 mod server;
 mod sign_in;

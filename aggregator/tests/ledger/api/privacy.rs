@@ -17,8 +17,18 @@ fn read_routes() -> Vec<&'static str> {
 
 /// Returns queries for a route, including invalid ones and ones that ask about the neighbour.
 fn queries_for(route: &str, line_ids: &[String]) -> Vec<String> {
-    let formats =
-        ["json", "csv", "html", "table", "parquet", "focus", "focus-parquet", "journal", "csv&by=parent", "table&by=cost-centre"];
+    let formats = [
+        "json",
+        "csv",
+        "html",
+        "table",
+        "parquet",
+        "focus",
+        "focus-parquet",
+        "journal",
+        "csv&by=parent",
+        "table&by=cost-centre",
+    ];
     let window = "window=2025-10-01T00:00:00Z,2025-11-01T00:00:00Z";
 
     let mut queries: Vec<String> = match route {

@@ -16,7 +16,7 @@ fn maple(keys: &str) -> String {
 
 /// Returns each cost centre of a month's statement as "name cost".
 #[track_caller]
-fn centres(folder: &TestFolder, month: &str) -> Vec<String> {
+pub(super) fn centres(folder: &TestFolder, month: &str) -> Vec<String> {
     let statement = folder.json(&format!("report --month {month}"));
     let show = |centre: &serde_json::Value| {
         format!("{} {}", centre["name"].as_str().unwrap_or("-"), centre["cost"].as_str().unwrap())

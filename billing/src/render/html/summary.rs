@@ -25,7 +25,7 @@ pub(super) fn page(statement: &Statement, days: &[&DayCost], narrowed: Option<&s
             }
             (overview::html(statement, statement.overview.as_ref(), true))
             (charts::by_day(statement, days))
-            (groups_table("Parent", &by_parent(&statement.tenants, &statement.parents), places))
+            (groups_table("Parent", &by_parent(statement), places))
             (groups_table("Cost centre", &by_cost_centre(&statement.cost_centres), places))
             @if narrowed.is_none() {
                 @if !statement.operator.lines.is_empty() { (idle_table(statement, places)) }

@@ -7,7 +7,7 @@ use super::{charts, footer, header};
 use crate::exact::known_sum;
 use crate::explanation::DayCost;
 use crate::render::numbers::number;
-use crate::render::{overview, words};
+use crate::render::{overview, payers, words};
 use crate::statement::{Line, Statement, TenantTotal, Throttle};
 
 /// Explains a basis to a tenant.
@@ -47,6 +47,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
         Some(link) => html! { a href=(link) { (words::subject(line)) } },
         None => html! { (words::subject(line)) },
     };
+    let payer = |line: &Line| html! { @if line.payer.is_some() { small { (payers::remark(statement, line)) } } };
     html! {
         @if !tenant.lines.is_empty() {
             h2 { "Charges" }
@@ -60,6 +61,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
                                 span.soft { " · " (<&str>::from(sharing).replace('_', "-")) }
                             }
                             small { code { (line.id) } " " (words::remarks(line, places)) }
+                            (payer(line))
                         }
                         td.n { (words::hours(line, places)) }
                         td.n { (words::rate(line, places)) }
@@ -81,6 +83,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
                         td {
                             (subject(&correction.line)) span.soft { " · " (words::cause(correction)) }
                             small { code { (correction.line.id) } " corrects " code { (words::corrects(correction)) } }
+                            (payer(&correction.line))
                         }
                         td.n { (words::hours(&correction.line, places)) }
                         td.n { (words::rate(&correction.line, places)) }
@@ -90,6 +93,7 @@ pub fn charges(statement: &Statement, tenant: &TenantTotal, link: &dyn Fn(&Line)
                 }
             } }
         }
+        (payers::html(statement, tenant, places))
     }
 }
 
