@@ -63,10 +63,12 @@ fn all_pages() -> Vec<(String, String)> {
 }
 
 /// The configurations that a page shows in `toml` blocks, and those that its commands write in here-documents.
+///
+/// One that needs a roster is left out. The test that follows its guide loads it.
 fn examples(page: &str) -> impl Iterator<Item = &str> {
     let blocks = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let here_documents = page.split("<<'TOML'\n").skip(1).filter_map(|rest| rest.split("\nTOML\n").next());
-    blocks.chain(here_documents)
+    blocks.chain(here_documents.filter(|example| !example.contains("\nroster = ")))
 }
 
 #[test]

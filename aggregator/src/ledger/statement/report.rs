@@ -45,6 +45,13 @@ impl Ledger {
         config: &Config,
         now: Timestamp,
     ) -> Result<Report, StoreError> {
+        // The whole fleet's statement is the document that a close hashes, so only its HTML pages get overviews.
+        if scope.is_empty() && !query.with_days && !query.in_full {
+            let statement = self
+                .store
+                .transaction(|transaction| BillingContext::load(transaction, config, now)?.statement_for(query))?;
+            return Ok(Report { statement, days: Vec::new() });
+        }
         Ok(self.reports(query, &[scope.to_vec()], config, now)?.remove(0))
     }
 
@@ -68,10 +75,8 @@ impl Ledger {
                 let DetailedStatement { statement, detail, .. } =
                     context.detailed_statement(query.month, query.pricing)?;
                 (statement, Some(detail))
-            } else if let Some(closed) = closed.filter(|_| query.pricing == Pricing::WhatIf) {
-                (context.what_if(closed, None)?.statement, None)
             } else {
-                (context.statement(query.month)?, None)
+                (context.statement_for(query)?, None)
             };
 
             let as_closed = closed.filter(|_| query.pricing == Pricing::AsClosed);
@@ -98,6 +103,14 @@ impl Ledger {
 }
 
 impl BillingContext<'_> {
+    /// Returns the whole fleet's statement or what-if, without its detail.
+    fn statement_for(&self, query: &ReportQuery) -> Result<Statement, StoreError> {
+        match self.chain.months.get(query.month) {
+            Some(closed) if query.pricing == Pricing::WhatIf => Ok(self.what_if(closed, None)?.statement),
+            _ => self.statement(query.month),
+        }
+    }
+
     /// Returns the statement of the month before, unless it is unknown.
     ///
     /// Short of a full report, only a month that is closed counts, and for a closed month only one that was closed

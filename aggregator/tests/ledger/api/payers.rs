@@ -136,7 +136,7 @@ fn each_department_sees_only_the_days_on_which_the_team_was_its_own() {
         let get = |path: &str| server.get(&token, path);
         assert_eq!(get(&format!("/api/v1/statements/2025-10/lines/{own_line}")).json()["tenant"], "vision");
         get(&format!("/api/v1/statements/2025-10/lines/{other_line}")).assert_error(404, "does not name");
-        let goodput = get("/api/v1/goodput/2025-10?tenant=vision").json();
+        let goodput = get("/api/v1/goodput?month=2025-10&tenant=vision").json();
         assert_eq!(text(&goodput[0]["held_gpu_hours"]).parse::<Decimal>(), hours.parse());
 
         for path in [

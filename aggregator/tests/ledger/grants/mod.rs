@@ -22,7 +22,7 @@ pub fn days(name: &str, first_day: &str, count: i64) -> Span {
 
 /// Returns a `[[grant]]` table. `keys` are separated by commas.
 pub fn grant(name: &str, tenant: &str, keys: &str) -> String {
-    format!("[[grant]]\nname = '{name}'\ntenant = '{tenant}'\n{}\n", keys.replace(", ", "\n"))
+    format!("[[grant]]\nname = {name:?}\ntenant = '{tenant}'\n{}\n", keys.replace(", ", "\n"))
 }
 
 /// Returns the configuration of the teams `a` and `b` in the department `lab`.

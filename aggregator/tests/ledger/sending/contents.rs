@@ -90,7 +90,11 @@ fn a_tenants_name_stays_text_in_the_subject_and_in_file_names() {
     let decode = |word: &str| STANDARD.decode(word.strip_prefix("=?utf-8?b?").unwrap().strip_suffix("?=").unwrap());
     let subject: Vec<u8> = mail.header("Subject").split(' ').flat_map(|word| decode(word).unwrap()).collect();
     assert_eq!(String::from_utf8(subject).unwrap(), format!("GPU statement for 2025-10 (open, not a bill): {name}"));
-    assert_shows(&mail.data, &["\"2025-10-_____utf-8_q_x_____."], &["../"]);
+    let file_names: Vec<&str> = mail.data.lines().filter(|line| line.contains("filename")).collect();
+    assert_eq!(file_names.len(), 2);
+    for line in file_names {
+        assert_shows(line, &["\"2025-10-_____utf-8_q_x_____."], &["../"]);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use gpuledger_model::config::Config;
 use serde_json::json;
 
 use super::*;
+use crate::grants::grant;
 
 /// Returns the JSON of a month for `scope`. Only the whole fleet's is not in full.
 fn report(ledger: &Ledger, month: &str, config: &str, scope: &[&str]) -> Value {
@@ -41,7 +42,7 @@ fn a_closed_month_shows_its_frozen_budget_and_the_fleets_statement_stays_the_sam
     let hash = close(&ledger, "2025-10", TERMS).closed.unwrap().hash;
     let before = report(&ledger, "2025-10", TERMS, &[]);
     let budget = json!({"amount": "25.00", "used": "26.00", "remaining": "-1.00"});
-    assert_eq!(overview_of(&before, "vision"), &json!({"last_month": null, "budget": budget}));
+    assert_eq!(before, json!(statement(&ledger, "2025-10", TERMS)));
 
     close(&ledger, "2025-09", TERMS);
     let raised = TERMS.replace("'25'", "'500'");
@@ -86,5 +87,25 @@ fn the_top_lists_have_the_five_that_cost_most_and_split_files_have_them_too() {
     assert_eq!(file, folder.json("report --month 2025-10 --tenant lab"));
     for format in ["table", "html"] {
         folder.assert_prints(&format!("report --month 2025-10 --tenant lab --format {format}"), "Top users");
+    }
+}
+
+#[test]
+fn a_statement_shows_the_grants_of_its_month_as_they_stood_at_its_end() {
+    let mut spans = usage();
+    spans.push(exclusive("H100#1", "trainer", "2025-11-10 00:00", 600));
+    let config = TERMS.to_owned()
+        + &grant("year", "vision", "amount = 100, from = 2025-01-01, until = 2026-01-01")
+        + &grant("spring", "vision", "amount = 5, until = 2025-06-01")
+        + &grant("other", "speech", "amount = 77");
+    let folder = TestFolder::new(&config, spans);
+    folder.run("close --month 2025-10");
+
+    // September has cost 8.00, and October 26.00.
+    let grants = &folder.json("report --month 2025-10 --tenant vision")["overview"]["grants"];
+    assert_eq!(json!([grants[0]["name"], grants[0]["remaining"], grants[1]]), json!(["year", "66.00", null]));
+    for format in ["table", "html"] {
+        let arguments = format!("report --month 2025-10 --tenant vision --format {format}");
+        folder.assert_prints(&arguments, "34.00 of 100.00 USD used, 66.00 left");
     }
 }
