@@ -59,18 +59,21 @@ class Rendered(unittest.TestCase):
         for config in [
             "# roster = 'old.csv'\nroster = 'a.csv'\n[[receiver]]\nsecret_file = '/b'",
             'roster = { sheet = "Teams", file = "./a.csv" }',
+            "[roster]\n# file = 'old.csv'\nfile = 'a.csv'",
             "currency = 'EUR'\n[roster]\nencoding = 'latin1'\nfile = '/etc/gpuledger/a.csv'",
         ]:
             with self.subTest(config):
                 rendered = run("helm", "template", CHART, f"--set-literal=config={config}", "--set=roster=team")
                 self.assertIn('binaryData:\n  "a.csv": "dGVhbQ=="\n', rendered)
         self.assertNotIn("binaryData", run("helm", "template", CHART, "--set=config=roster = '/mnt/hr/a.csv'"))
+
     def test_only_the_aggregator_gets_the_secret_for_signing_in(self) -> None:
         documents = run("helm", "template", CHART, "--set=aggregator.oidcSecret=sso-client").split("\n---\n")
         [aggregator] = [document for document in documents if "sso-client" in document]
         self.assertIn("kind: StatefulSet", aggregator)
         self.assertIn("mountPath: /etc/gpuledger-oidc", aggregator)
         self.assertNotIn("gpuledger-oidc", run("helm", "template", CHART))
+
     def test_only_the_aggregator_gets_the_mail_password_and_no_policy_keeps_it_from_the_server(self) -> None:
         text = run("helm", "template", CHART, "--set=aggregator.mailSecret=smtp")
         [holder] = [document for document in text.split("\n---\n") if '"smtp"' in document]

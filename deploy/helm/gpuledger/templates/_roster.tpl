@@ -1,7 +1,8 @@
 {{/* Renders the name of the roster's file beside the configuration, or nothing if the chart is not to provide one. */}}
 {{- define "gpuledger.rosterFile" -}}
 {{- $key := `(?ms)^[\x{feff}\s\[]*roster\b(?:\s*=\s*|.*?\bfile\s*=\s*)["']([^"']+)["']` }}
-{{- $path := regexReplaceAll $key (regexFind $key .Values.config) "${1}" }}
+{{- $uncommented := regexReplaceAll `(?m)^\s*#.*$` .Values.config "" }}
+{{- $path := regexReplaceAll $key (regexFind $key $uncommented) "${1}" }}
 {{- $name := $path | trimPrefix "./" | trimPrefix "/etc/gpuledger/" }}
 {{- if not .Values.roster }}
 {{- if and $name (not (hasPrefix "/" $name)) }}
