@@ -15,8 +15,7 @@ enum Part {
 /// Any other format, such as one that groups thousands or rounds, leaves the number as it is.
 pub(super) fn shown(number: f64, format: &str) -> String {
     let format = format.split(';').next().unwrap_or_default();
-    if format.ends_with('%')
-        && !format.ends_with("\\%")
+    if is_percentage(format)
         && let Some(percent) = Decimal::from_f64(number * 100.0)
     {
         return format!("{}%", percent.round_dp(10).normalize());
@@ -30,6 +29,12 @@ pub(super) fn shown(number: f64, format: &str) -> String {
         (Some(_), _) => None,
     };
     formatted.unwrap_or(plain)
+}
+
+/// Returns whether a format has a percent sign that is not literal text, and so shows a hundred times the number.
+fn is_percentage(format: &str) -> bool {
+    let mut unquoted = format.split('"').step_by(2);
+    unquoted.any(|part| part.replace("\\%", "").replace("_%", "").contains('%'))
 }
 
 /// Puts `digits` in the places that `format` has for them, from the right. The first place takes all that are left.
@@ -65,6 +70,8 @@ fn parse(format: &str) -> Option<Vec<Part>> {
             '"' => parts.extend(characters.by_ref().take_while(|&quoted| quoted != '"').map(Part::Literal)),
             // This leaves a space as wide as the next character.
             '_' => _ = characters.next(),
+            // Brackets hold a colour or a locale.
+            '[' => _ = characters.find(|&bracketed| bracketed == ']'),
             _ => return None,
         }
     }
@@ -82,6 +89,7 @@ mod tests {
             (47110.0, "0000", "47110"),
             (417.0, "0000_);(0000)", "0417"),
             (417.0, r#""CC"00\-000"#, "CC00-417"),
+            (417.0, "[$-409]0000", "0417"),
             (4711.0, "General", "4711"),
             (4711.0, "0.0", "4711"),
             (4711.0, "#,##0.00", "4711"),
@@ -89,6 +97,9 @@ mod tests {
             (417.125, "0.00", "417.125"),
             (0.07, "0%", "7%"),
             (0.125, "0%", "12.5%"),
+            (0.15, r"0.0%_);\(0.0%\)", "15%"),
+            (15.0, r#"0"%""#, "15%"),
+            (15.0, r"0\%", "15%"),
             (-3.0, "000", "-3"),
         ] {
             assert_eq!(shown(number, format), expected, "{number} as {format}");
