@@ -109,6 +109,12 @@ fn each_kind_of_cell_has_its_usual_spellings() {
 }
 
 #[test]
+fn a_point_groups_the_thousands_of_euros() {
+    let expected = "currency = 'EUR'\ntenant = [{ name = 't', budget = '20000' }]";
+    assert_means(&format!("{KEY}currency = 'EUR'"), "tenant;budget\nt;20.000 €\n", expected);
+}
+
+#[test]
 fn patterns_are_alternatives_unless_they_only_narrow_others_down() {
     for (header, cells, rules) in [
         (

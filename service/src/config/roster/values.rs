@@ -17,6 +17,7 @@ use crate::tabular::number::{self, DecimalMark, NumberError};
 pub(super) const SEPARATORS: [char; 5] = [';', '|', '\n', '\r', LINE_BREAK];
 
 const NOT_A_DATE: &str = "is not a date; write 2026-01-31, or 2026-01-31T12:00:00Z";
+const AMBIGUOUS_NUMBER: &str = "is ambiguous; write it with no mark between the thousands, and at most two decimals";
 
 /// A row's `from` or `until`.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,14 +49,16 @@ impl<'a> ValueReader<'a> {
             Field::Account => self.code(cell)?.into(),
             Field::Discount => {
                 let percent = decimal(cell.trim_end_matches('%'))?;
-                let is_percent = [cell, header].iter().any(|text| text.contains('%') || fold(text).contains("percent"));
+                let has_sign_in_header = header.contains('%') || fold(header).contains("percent");
+                // An export may write 15% as 0.15 even below such a header.
+                let is_percent = cell.contains('%') || (has_sign_in_header && percent >= Decimal::ONE);
                 if !is_percent && !percent.is_zero() {
                     return Err("could be a fraction or a percentage; write it as in 15%".to_owned());
                 }
                 format!("{percent}%").into()
             }
             Field::Budget => self.amount(cell)?.to_string().into(),
-            Field::GpuQuota => self.amount(cell)?.to_f64().ok_or("is too large")?.into(),
+            Field::GpuQuota => quota(cell)?.into(),
             Field::FairShare => cell.parse::<i64>().map_err(|_| "is not a whole number")?.into(),
             Field::Priority | Field::Guarantee => name(cell)?.to_lowercase().replace([' ', '_'], "-").into(),
             _ => name(cell)?.into(),
@@ -92,17 +95,16 @@ impl<'a> ValueReader<'a> {
             _ => "$",
         };
         let digits = cell.replace(currency.code(), "").replace(sign, "");
-        // The three digits of 20,000 cannot be cents. A workbook's 1.125 may be a number with decimals, however.
+        // The three digits of 20,000 cannot be cents, nor those of 20.000 euros. But a database's 500.000 dollars, or a
+        // workbook's 1.125, may be a number with decimals.
         let mark = || match digits.contains(',') {
             _ if currency.decimals() >= 3 => None,
             true => Some(DecimalMark::Point),
-            false => (!self.is_workbook).then_some(DecimalMark::Comma),
+            false => (currency.code() == "EUR" && !self.is_workbook).then_some(DecimalMark::Comma),
         };
         match number::parse(digits.trim(), mark) {
             Ok(amount) => Ok(amount.normalize()),
-            Err(NumberError::Ambiguous) => {
-                Err("is ambiguous; write it without a mark between the thousands".to_owned())
-            }
+            Err(NumberError::Ambiguous) => Err(AMBIGUOUS_NUMBER.to_owned()),
             Err(NumberError::NotANumber) => Err(format!("is not a number, or not a sum of {}", currency.code())),
         }
     }
@@ -143,6 +145,15 @@ pub(super) fn name(cell: &str) -> Result<String, String> {
 fn decimal(text: &str) -> Result<Decimal, String> {
     let mark = || Some(if text.contains(',') { DecimalMark::Comma } else { DecimalMark::Point });
     number::parse(text.trim(), mark).map(|number| number.normalize()).map_err(|_| "is not a number".to_owned())
+}
+
+/// Reads a number of GPUs.
+fn quota(cell: &str) -> Result<f64, &'static str> {
+    match number::parse(cell, || None) {
+        Ok(gpus) => gpus.to_f64().ok_or("is too large"),
+        Err(NumberError::Ambiguous) => Err(AMBIGUOUS_NUMBER),
+        Err(NumberError::NotANumber) => Err("is not a number"),
+    }
 }
 
 /// Reads `4711=60; 4712=40` or `4711 (60%), 4712 (40%)`. It returns `None` for a cell of any other form.
