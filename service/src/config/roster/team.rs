@@ -83,6 +83,10 @@ fn check_spellings(rows: &[Row]) -> Result<(), Fault> {
 
 fn contradiction(field: Field, (row, value): (&Row, &Value), (other_row, other): (&Row, &Value)) -> Fault {
     let advice = match dated_form(field, value) {
+        Some(_) if field == Field::CostCentre => {
+            "give the rows a `from` and an `until` that do not overlap, or write a split in one cell, as in \
+             4711=60; 4712=40"
+        }
         Some(_) => "give the rows a `from` and an `until` that do not overlap",
         None => "it has no dates, so make them agree",
     };

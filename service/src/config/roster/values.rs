@@ -77,7 +77,9 @@ impl<'a> ValueReader<'a> {
             );
         }
         let is_single_code = |part: &str| part.contains(char::is_numeric) && !part.trim().contains(' ');
-        if code.contains(SEPARATORS) || (code.contains(',') && code.split(',').all(is_single_code)) {
+        let is_list = code.contains(SEPARATORS) || (code.contains(',') && code.split(',').all(is_single_code));
+        let has_shares = code.contains(['%', '=']) || (code.contains('/') && code.matches(':').count() > 1);
+        if is_list || has_shares {
             return Err(
                 "has several codes; give one, or a share for each cost centre, as in 4711=60; 4712=40".to_owned()
             );
