@@ -14,6 +14,11 @@ fn a_bad_roster_is_refused_with_its_row() {
         ("tenant,cost_centre\n\n,1\n", "line 3: the row has no tenant"),
         ("tenant,Cost Cetnre\na,1\n", r#"line 1: the column "Cost Cetnre" looks like `cost_centre`"#),
         ("tenant,SAP Cost Center\na,1\n", "looks like `cost_centre`"),
+        ("tenant,discount,Effective Date\na,5%,2025-10-16\n", "looks like `from`"),
+        ("tenant,discount,End Date\na,5%,2025-10-16\n", "looks like `until`"),
+        ("tenant,discount,Discount From\na,5%,2025-10-16\n", "give the discount a row of its own"),
+        ("tenant,cost_centre,Secondary Cost Centre\na,1,2\n", "write a split in the cost centre"),
+        ("tenant,cost_centre,Cost Split\na,1,1=60; 2=40\n", "write a split in the cost centre"),
         ("tenant,namespace,namspace\na,x,y\n", "looks like `namespace`"),
         (
             "tenant,Cost Centre,cost_center\na,1,1\nb,1,2\n",

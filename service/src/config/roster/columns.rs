@@ -50,9 +50,10 @@ impl Columns {
     fn suspected_field(&self, header: &str) -> Option<Field> {
         let folded = fold(header);
         let is_missing = |field| match field {
-            // A date of any other kind is common in an export, so one end of a period is suspect only beside the other.
-            Field::From => self.has_ends() && !self.has(Field::From),
-            Field::Until => self.has(Field::From) && !self.has_ends(),
+            // A date of any other kind is common in an export, so one end of a period is suspect only beside the other,
+            // or beside a discount, which would otherwise apply for all time.
+            Field::From => (self.has_ends() || self.has(Field::Discount)) && !self.has(Field::From),
+            Field::Until => (self.has(Field::From) || self.has(Field::Discount)) && !self.has_ends(),
             _ => !self.has(field),
         };
         let is_mistyped = |field: &Field| {
@@ -139,10 +140,15 @@ impl<'a> Finder<'a> {
 
         for (column, header) in columns.headers.iter().enumerate() {
             let is_decided = self.is_ignored(header) || self.field(header).is_some() || self.usual(header).is_some();
-            if !is_decided
-                && any_cell(column, |cell| !is_absent(cell))
-                && let Some(field) = columns.suspected_field(header)
-            {
+            if is_decided || !any_cell(column, |cell| !is_absent(cell)) {
+                continue;
+            }
+            if let Some(advice) = unsupported_term(header) {
+                return Err(format!(
+                    "the column {header:?} is not read; {advice}, or give the roster ignore = [{header:?}]"
+                ));
+            }
+            if let Some(field) = columns.suspected_field(header) {
                 let key = field.key();
                 let inclusive = if field == Field::Until { " (last_day if the day itself counts)" } else { "" };
                 return Err(format!(
@@ -176,6 +182,21 @@ impl<'a> Finder<'a> {
         // A row that begins with "team-1" must not pass for the header.
         let numbered = || find(folded.trim_end_matches(char::is_numeric)).filter(|&field| field != Field::Tenant);
         find(&folded).or_else(numbered).filter(|field| !field.is_false_friend(header))
+    }
+}
+
+/// Returns what to write instead, if a header is about a term that a roster gives in another way.
+fn unsupported_term(header: &str) -> Option<&'static str> {
+    let folded = fold(header);
+    let has_any = |words: &[&str]| words.iter().any(|word| folded.contains(word));
+    let ends_with_any = |words: &[&str]| words.iter().any(|word| folded.ends_with(word));
+    let is_date = ends_with_any(&["from", "until", "validto", "start", "end", "startdate", "enddate"]);
+    if is_date && folded.starts_with("discount") {
+        Some("give the discount a row of its own, with the columns `from` and `until`")
+    } else if has_any(&["split", "secondcostcent", "secondarycostcent"]) {
+        Some("write a split in the cost centre's cell, as in 4711=60; 4712=40")
+    } else {
+        None
     }
 }
 

@@ -130,7 +130,10 @@ impl Field {
             Field::Discount => &["discount"],
             Field::Attribute(Attribute::Namespace) => &["namespace"],
             Field::Attribute(Attribute::SlurmAccount) => &["slurm"],
-            Field::From => return ["form", "start", "startdate", "begin", "since", "fromdate"].contains(&folded),
+            Field::From => {
+                return ["form", "start", "startdate", "begin", "since", "fromdate", "effectivedate", "effdt"]
+                    .contains(&folded);
+            }
             Field::Until => {
                 return ["to", "end", "enddate", "todate", "validuntil", "effectiveuntil"].contains(&folded);
             }
