@@ -50,5 +50,6 @@ fn dates_that_leave_a_doubt_are_refused() {
     ] {
         assert_refused(KEY, format!("tenant,cost_centre,account,from,until\n{rows}\n"), cause);
     }
+    assert_refused(KEY, "tenant,discount,from\nv,50%,2025-01-01\nv,,2025-10-16\n", "write 0% to end it, or repeat it");
     assert_refused(KEY, "tenant,from,To\nv,2025-01-01,2025-10-15\n", "(last_day if the day itself counts)");
 }

@@ -98,6 +98,9 @@ fn contradiction(field: Field, (row, value): (&Row, &Value), (other_row, other):
 impl<'a> Team<'a> {
     fn write(&self, has_ends: bool, appendix: &mut Appendix) -> Result<(), Fault> {
         self.check_gaps()?;
+        if !has_ends {
+            self.check_blank_discounts()?;
+        }
         let first = self.0[0];
         let name = Value::from(first.tenant.as_str());
         appendix.entry("tenant", &first.place);
@@ -163,6 +166,27 @@ impl<'a> Team<'a> {
             }
         }
         rules
+    }
+
+    /// Refuses a blank discount after a dated one in a roster with no ends, since it could mean either none or the same.
+    fn check_blank_discounts(&self) -> Result<(), Fault> {
+        let mut rows: Vec<&Row> = self.0.iter().copied().filter(|row| is_dated(row)).collect();
+        // Of the rows that begin together, one is kept, and it has a discount if any of them has.
+        rows.sort_by_key(|row| (start(row), row.value(Field::Discount).is_none()));
+        rows.dedup_by_key(|row| start(row));
+        for (earlier, row) in rows.iter().zip(rows.iter().skip(1)) {
+            if let Some(discount) = earlier.value(Field::Discount)
+                && discount.as_str() != Some("0%")
+                && row.value(Field::Discount).is_none()
+            {
+                let message = format!(
+                    "`discount` of {:?} is blank here, and {discount} on {}; write 0% to end it, or repeat it",
+                    row.tenant, earlier.place
+                );
+                return Err(Fault::at(&row.place, message));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a gap of one day between two rows, which comes of writing the last day as `until`.
