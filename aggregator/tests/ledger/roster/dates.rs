@@ -38,6 +38,24 @@ fn with_no_column_for_the_end_a_value_lasts_until_the_next() {
 }
 
 #[test]
+fn date_order_says_which_number_is_the_month() {
+    let roster = "tenant,cost_centre,from\nv,1,10/01/2025\n";
+    assert_refused(KEY, roster, "give the roster date_order = ");
+    for (order, from) in [("mdy", "2025-10-01"), ("dmy", "2025-01-10")] {
+        assert_means(
+            &format!("roster = {{ file = 'teams.csv', date_order = '{order}' }}"),
+            roster,
+            &format!("tenant = [{{ name = 'v' }}]\nfunding = [{{ tenant = 'v', cost_centre = '1', from = '{from}' }}]"),
+        );
+    }
+    assert_refused(
+        "roster = { file = 'teams.csv', date_order = 'us' }",
+        roster,
+        "`date_order` of the roster on line 1",
+    );
+}
+
+#[test]
 fn dates_that_leave_a_doubt_are_refused() {
     for (rows, cause) in [
         ("v,1,,,2025-10-20\nv,2,,2025-10-16,", r#"line 3: `cost_centre` of "v" is "2" here, and "1" on line 2; give"#),

@@ -34,6 +34,8 @@ pub struct RosterFile {
     pub sheet: Option<String>,
     #[serde(default, deserialize_with = "encoding")]
     pub encoding: Option<&'static Encoding>,
+    /// This is `dmy` or `mdy`, for dates such as 03/04/2026. The roster's reader checks it.
+    pub date_order: Option<String>,
     /// The header of each field's column, where that is not one of the usual ones.
     #[serde(default)]
     pub columns: BTreeMap<String, String>,

@@ -21,6 +21,8 @@ use gpuledger_model::text::printable;
 
 use self::columns::Columns;
 use self::row::{Cells, Row, RowReader};
+use self::values::ValueReader;
+use crate::tabular::date::DateOrder;
 use crate::tabular::input::{Input, InputError, InputOptions};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -84,7 +86,8 @@ impl Roster {
 
     fn parse(input: Input, settings: &RosterSettings) -> Result<(Roster, Appendix), Vec<Fault>> {
         let (columns, table) = read_table(&input, settings).map_err(|fault| vec![fault])?;
-        let mut reader = RowReader::new(&columns, settings, input.sheet.is_some());
+        let date_order = read_date_order(settings).map_err(|fault| vec![fault])?;
+        let mut reader = RowReader::new(&columns, ValueReader::new(settings, date_order, input.sheet.is_some()));
         let mut rows: Vec<Row> = Vec::new();
         let mut skipped_rows = Vec::new();
         let mut faults = Vec::new();
@@ -163,6 +166,18 @@ fn decode(bytes: Vec<u8>, settings: &RosterSettings) -> Result<Input, Fault> {
             _ => error.to_string(),
         })
     })
+}
+
+fn read_date_order(settings: &RosterSettings) -> Result<Option<DateOrder>, Fault> {
+    match settings.roster.date_order.as_deref() {
+        None => Ok(None),
+        Some("dmy") => Ok(Some(DateOrder::Dmy)),
+        Some("mdy") => Ok(Some(DateOrder::Mdy)),
+        Some(other) => Err(Fault::of_file(format!(
+            "`date_order` of the roster on line {} of the configuration is {other:?}; write \"dmy\" or \"mdy\"",
+            settings.line
+        ))),
+    }
 }
 
 /// Finds the header, reads the rows below it, and decides what each column is.

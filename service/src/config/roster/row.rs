@@ -1,6 +1,5 @@
 //! Reads one row of a roster.
 
-use gpuledger_model::config::RosterSettings;
 use toml::{Table, Value};
 
 use super::MAX_RULES;
@@ -60,8 +59,8 @@ pub(super) struct RowReader<'a> {
 }
 
 impl<'a> RowReader<'a> {
-    pub fn new(columns: &'a Columns, settings: &'a RosterSettings, is_workbook: bool) -> Self {
-        RowReader { columns, values: ValueReader::new(settings, is_workbook), rule_count: 0 }
+    pub fn new(columns: &'a Columns, values: ValueReader<'a>) -> Self {
+        RowReader { columns, values, rule_count: 0 }
     }
 
     /// Returns `None` for a row that is plainly about no tenant.

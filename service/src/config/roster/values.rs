@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use super::field::Field;
 use crate::tabular::cell::{fold, normalise};
-use crate::tabular::date::{DateReader, split_date};
+use crate::tabular::date::{DateOrder, DateReader, split_date};
 use crate::tabular::input::LINE_BREAK;
 use crate::tabular::number::{self, DecimalMark, NumberError};
 
@@ -17,6 +17,7 @@ use crate::tabular::number::{self, DecimalMark, NumberError};
 pub(super) const SEPARATORS: [char; 5] = [';', '|', '\n', '\r', LINE_BREAK];
 
 const NOT_A_DATE: &str = "is not a date; write 2026-01-31, or 2026-01-31T12:00:00Z";
+const ORDER_ADVICE: &str = "give the roster date_order = \"dmy\" or \"mdy\", or write YYYY-MM-DD";
 const AMBIGUOUS_NUMBER: &str = "is ambiguous; write it with no mark between the thousands, and at most two decimals";
 
 /// A row's `from` or `until`.
@@ -35,8 +36,8 @@ pub(super) struct ValueReader<'a> {
 }
 
 impl<'a> ValueReader<'a> {
-    pub fn new(settings: &'a RosterSettings, is_workbook: bool) -> Self {
-        ValueReader { settings, is_workbook, dates: DateReader::new(None, NOT_A_DATE, "write YYYY-MM-DD") }
+    pub fn new(settings: &'a RosterSettings, date_order: Option<DateOrder>, is_workbook: bool) -> Self {
+        ValueReader { settings, is_workbook, dates: DateReader::new(date_order, NOT_A_DATE, ORDER_ADVICE) }
     }
 
     /// Reads the value of one of a tenant's keys. A cost centre with shares is a table.
