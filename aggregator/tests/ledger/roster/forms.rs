@@ -26,6 +26,7 @@ fn a_roster_reads_alike_however_it_was_saved() {
         format!("\u{feff}sep=,\nTeam\n\n{}", CLEAN.replace('\n', "\n,,,,,\n\n")),
         format!("{CLEAN}# exported on Monday\n{}Total,,,,,\n", CLEAN.split_inclusive('\n').next().unwrap()),
         CLEAN.replace("0417", r#""=""0417""""#).replace("speech,,", "speech,N/A,'"),
+        format!("{}\n(2 rows affected)\n", CLEAN.replacen('\n', "\n------,------,--,--,--,--\n", 1)),
         CLEAN.replace("ü", "u\u{308}").replace(" lab", "\u{a0}lab"),
         with_header("Team,Department,Cost Center,GL Account,Owner Email,Namespaces"),
         with_header("NAME,PARENT,COST-CENTRE,ACCOUNT,EMAIL,Kubernetes Namespace"),

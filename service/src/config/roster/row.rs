@@ -30,6 +30,16 @@ impl Cells {
     pub fn get(&self, column: usize) -> &str {
         self.filled.binary_search_by_key(&column, |(column, _)| *column).map_or("", |index| &self.filled[index].1)
     }
+
+    /// Returns whether this is what a database's client prints around a table: a line of dashes, or "(2 rows)".
+    fn is_query_decoration(&self) -> bool {
+        let is_dashes = |cell: &str| cell.starts_with("--") && cell.trim_matches(['-', '+']).is_empty();
+        let is_count = |cell: &str| cell.starts_with('(') && cell.contains(" row") && cell.ends_with(')');
+        match &self.filled[..] {
+            [(_, cell)] if is_count(cell) => true,
+            cells => cells.iter().all(|(_, cell)| is_dashes(cell)),
+        }
+    }
 }
 
 /// What one row says about its tenant.
@@ -115,6 +125,9 @@ impl<'a> RowReader<'a> {
         let mut read = cells.filled.iter().filter(|(column, _)| field_of(*column).is_some());
         let is_comment = first.starts_with('#') && !is_formula_error(first);
         if is_comment && cells.filled.len() == 1 && cells.is_one_line {
+            return Ok(true);
+        }
+        if cells.is_query_decoration() {
             return Ok(true);
         }
         if cells.shape.is_err() {
