@@ -168,7 +168,7 @@ impl<'a> Team<'a> {
         rules
     }
 
-    /// Refuses a blank discount after a dated one in a roster with no ends, since it could mean either none or the same.
+    /// Refuses a blank discount after a dated one in a roster with no ends, since it could mean none or the same.
     fn check_blank_discounts(&self) -> Result<(), Fault> {
         let mut rows: Vec<&Row> = self.0.iter().copied().filter(|row| is_dated(row)).collect();
         // Of the rows that begin together, one is kept, and it has a discount if any of them has.
