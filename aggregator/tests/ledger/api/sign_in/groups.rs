@@ -52,6 +52,16 @@ fn groups_are_found_in_the_id_token_or_userinfo_as_a_list_a_string_or_a_nested_c
 }
 
 #[test]
+fn a_standard_claim_may_come_as_text() {
+    let site = Site::start("groups_claim = 'email'");
+    for (is_verified, expected) in [("true", 303), ("false", 403)] {
+        let id_token = json!({"email": "cv", "email_verified": is_verified, "updated_at": "2025-10-05T10:00:00.000Z"});
+        let (_, response) = site.sign_in(Behaviour { id_token, ..Behaviour::default() });
+        assert_eq!(response.status, expected, "{is_verified}");
+    }
+}
+
+#[test]
 fn a_person_sees_what_their_tenants_token_sees_and_no_person_changes_anything() {
     let site = Site::start("");
     let (mut member, _) = site.sign_in(in_groups(&["gpu-vision"]));
