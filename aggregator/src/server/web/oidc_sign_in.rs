@@ -11,7 +11,7 @@ use super::sign_in::{cookie_line, own_view};
 use super::sign_in_page::no_access_page;
 use crate::access::Secret;
 use crate::server::auth::PersonSession;
-use crate::server::auth::oidc::{ATTEMPT_LIFETIME_MS, Attempt, Identity, SignInError, for_log};
+use crate::server::auth::oidc::{ATTEMPT_LIFETIME_MS, Attempt, Identity, MissingGroups, SignInError, for_log};
 use crate::server::auth::session::{COOKIE_NAME, cookie_values};
 use crate::server::request::{Param, Query, Reply, RequestContext, internal_error};
 
@@ -97,10 +97,7 @@ async fn start_session(
     server.sessions.end(headers);
     let who = format!("{} (subject {})", for_log(&identity.name), for_log(&identity.subject));
     let Some(person) = PersonSession::new(&identity, settings, &context.config().tenants, *now) else {
-        let cause = match &identity.groups {
-            Some(groups) => format!("no [[oidc.access]] is for any of the groups [{}]", for_log(&groups.join(", "))),
-            None => format!("the provider sent no claim `{}`; check oidc.scopes", settings.groups_claim),
-        };
+        let cause = cause_of_refusal(&identity, &settings.groups_claim);
         tracing::warn!("refused the sign-in of {who} from {address}: {cause}");
         server.parts.metrics.count_refusal(StatusCode::FORBIDDEN);
         return Ok(no_access_page(&identity, settings, &next));
@@ -112,6 +109,20 @@ async fn start_session(
     tracing::info!("{who} signed in from {address}, with the groups [{groups}]");
     server.sessions.start_for_person(&cookie, person, *now + lifetime_ms, *now);
     Ok(redirect_with_cookie(settings, &format!("{}{next}", settings.public_url), COOKIE_NAME, &cookie, lifetime_ms))
+}
+
+/// Says, for the log, why a person has no access.
+fn cause_of_refusal(identity: &Identity, claim: &str) -> String {
+    match &identity.groups {
+        Ok(groups) => format!("no [[oidc.access]] is for any of the groups [{}]", for_log(&groups.join(", "))),
+        Err(MissingGroups::NotSent) => {
+            format!("the provider sent no claim `{claim}`; check oidc.scopes and oidc.groups_claim")
+        }
+        Err(MissingGroups::TooMany) => {
+            format!("too many groups for the claim `{claim}`; have the provider send only those for gpuledger")
+        }
+        Err(MissingGroups::UnverifiedAddress) => "the provider does not mark the address as verified".to_owned(),
+    }
 }
 
 /// Returns who has come back from the provider, and the view that they had asked for.

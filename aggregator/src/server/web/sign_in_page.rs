@@ -11,7 +11,7 @@ use super::layout::document;
 use super::page::url;
 use super::sign_in::view_to_return_to;
 use crate::server::auth::gate::MISSING_TOKEN;
-use crate::server::auth::oidc::{Identity, START_PATH};
+use crate::server::auth::oidc::{Identity, MissingGroups, START_PATH};
 
 /// Links to the start of a sign-in with the provider.
 ///
@@ -62,17 +62,19 @@ fn ways_to_sign_in(oidc: Option<&Oidc>, next: &str) -> Markup {
 
 /// Tells a person whom the provider has confirmed that none of their groups gives access. It names no tenant.
 pub(super) fn no_access_page(identity: &Identity, settings: &Oidc, next: &str) -> Response {
-    let groups = identity.groups.as_deref().unwrap_or_default();
+    let cause = match &identity.groups {
+        Ok(groups) if !groups.is_empty() => {
+            format!("none of your groups gives access to gpuledger: {}", printable(&join_with_and(groups)))
+        }
+        Ok(_) | Err(MissingGroups::NotSent) => "named no group that you are in".to_owned(),
+        Err(MissingGroups::TooMany) => "you are in too many groups for it to name them".to_owned(),
+        Err(MissingGroups::UnverifiedAddress) => "does not say that your address is verified".to_owned(),
+    };
     let content = html! {
         section.narrow {
             h1 { "No access" }
             p.notice role="alert" {
-                "Your organisation knows you as " (printable(&identity.name)) ", but "
-                @if groups.is_empty() {
-                    "named no group that you are in."
-                } @else {
-                    "none of your groups gives access to gpuledger: " (printable(&join_with_and(groups))) "."
-                }
+                "Your organisation knows you as " (printable(&identity.name)) ", but " (cause) "."
             }
             p { "Ask the fleet's operators which group your team uses, and sign in again once you are in it." }
             div.sign-in {

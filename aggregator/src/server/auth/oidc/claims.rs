@@ -22,8 +22,28 @@ pub(crate) struct Identity {
     pub subject: String,
     /// This is only shown and logged, because people can often choose it themselves.
     pub name: String,
-    /// This is `None` if the provider did not send the claim at all.
-    pub groups: Option<Vec<String>>,
+    pub groups: Result<Vec<String>, MissingGroups>,
+}
+
+/// Why a person's claims have no list of groups.
+pub(crate) enum MissingGroups {
+    NotSent,
+    /// The provider only says where to ask for them, as Entra ID does for a person who is in over 200 groups.
+    TooMany,
+    /// Addresses serve as groups, and the provider does not vouch for this one.
+    UnverifiedAddress,
+}
+
+impl MissingGroups {
+    fn diagnose(sources: &[Value], groups_claim: &str) -> MissingGroups {
+        if sources.iter().any(|claims| claims["_claim_names"].get(groups_claim).is_some()) {
+            MissingGroups::TooMany
+        } else if groups_claim == "email" && sources.iter().any(|claims| claims["email"].is_string()) {
+            MissingGroups::UnverifiedAddress
+        } else {
+            MissingGroups::NotSent
+        }
+    }
 }
 
 impl Identity {
@@ -31,13 +51,11 @@ impl Identity {
     pub(super) fn new(subject: &str, sources: &[Value], groups_claim: &str) -> Result<Identity, String> {
         let name = NAME_CLAIMS.iter().find_map(|claim| sources.iter().find_map(|claims| claims[claim].as_str()));
         let groups = match sources.iter().find_map(|claims| find_groups(claims, groups_claim)) {
-            None => None,
+            None => Err(MissingGroups::diagnose(sources, groups_claim)),
             // Names of groups may have spaces and commas, so one string is one group.
-            Some(Value::String(group)) => Some(vec![group.clone()]),
-            Some(list) => Some(
-                Vec::<String>::deserialize(list)
-                    .map_err(|_| format!("the claim `{groups_claim}` is neither a string nor a list of strings"))?,
-            ),
+            Some(Value::String(group)) => Ok(vec![group.clone()]),
+            Some(list) => Ok(Vec::<String>::deserialize(list)
+                .map_err(|_| format!("the claim `{groups_claim}` is neither a string nor a list of strings"))?),
         };
         Ok(Identity { subject: subject.to_owned(), name: name.unwrap_or(subject).to_owned(), groups })
     }

@@ -22,7 +22,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 pub(crate) use self::attempt::{ATTEMPT_LIFETIME_MS, Attempt, AttemptKey};
-pub(crate) use self::claims::Identity;
+pub(crate) use self::claims::{Identity, MissingGroups};
 use self::provider::Provider;
 use crate::server::limits::{QUEUE_TIMEOUT, Rate};
 

@@ -62,6 +62,16 @@ fn a_standard_claim_may_come_as_text() {
 }
 
 #[test]
+fn a_person_whose_groups_are_left_out_is_told_why() {
+    let overage = json!({"_claim_names": {"groups": "src1"}});
+    let (_, page) = Site::start("").sign_in(Behaviour { id_token: overage, ..Behaviour::default() });
+    page.assert_error(403, "you are in too many groups");
+
+    let (_, page) = Site::start("groups_claim = 'email'").sign_in(Behaviour::default());
+    page.assert_error(403, "does not say that your address is verified");
+}
+
+#[test]
 fn a_person_sees_what_their_tenants_token_sees_and_no_person_changes_anything() {
     let site = Site::start("");
     let (mut member, _) = site.sign_in(in_groups(&["gpu-vision"]));
