@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use gpuledger_model::config::{Config, GroupAccess, Oidc};
 use gpuledger_model::ids::Digest;
 use gpuledger_model::tenant::TenantRules;
-use gpuledger_model::time::Timestamp;
+use gpuledger_model::time::{Month, Timestamp};
 
 use super::oidc::Identity;
 use crate::access::{Grant, Role, Token};
@@ -89,8 +89,7 @@ impl PersonSession {
             };
         }
         let tenants = Vec::from_iter(tenants);
-        let tenant =
-            self.choose(&tenants, &config.tenants, query, now).ok_or("your groups no longer give you access")?;
+        let tenant = self.choose(&tenants, config, query, now).ok_or("your groups no longer give you access")?;
         self.tenant = Some(tenant.clone());
 
         let salt = format!("{salt} {tenant}");
@@ -98,7 +97,8 @@ impl PersonSession {
     }
 
     /// Picks the one of `tenants` that a request is answered for. A link to another of the person's teams switches to it.
-    fn choose(&self, tenants: &[String], rules: &TenantRules, query: &str, now: Timestamp) -> Option<String> {
+    fn choose(&self, tenants: &[String], config: &Config, query: &str, now: Timestamp) -> Option<String> {
+        let rules = &config.tenants;
         let parameter = |wanted: &str| {
             form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == wanted).map(|(_, value)| value)
         };
@@ -106,11 +106,16 @@ impl PersonSession {
 
         let chosen = parameter(CHOICE_PARAMETER).and_then(|name| membership(&name));
         let last = self.tenant.as_deref().and_then(membership);
+        let month = parameter("month").and_then(|text| text.parse::<Month>().ok());
         let linked = parameter("tenant").and_then(|name| {
-            last.into_iter()
-                .chain(membership(&name))
-                .chain(tenants)
-                .find(|tenant| rules.has_been_under(&name, tenant, now))
+            let candidates = || last.into_iter().chain(membership(&name)).chain(tenants);
+            // A department sees nothing of a team in the months before it joined or after it left.
+            let in_month = month.and_then(|month| {
+                let range = month.range(&config.timezone);
+                let first_and_last = [range.start, Timestamp(range.end.0 - 1)];
+                candidates().find(|tenant| first_and_last.iter().any(|&time| rules.is_under(&name, tenant, time)))
+            });
+            in_month.or_else(|| candidates().find(|tenant| rules.has_been_under(&name, tenant, now)))
         });
         // A department's head starts with the department, and not with one of its teams.
         let highest = || tenants.iter().min_by_key(|tenant| rules.lineage(tenant, now).count());

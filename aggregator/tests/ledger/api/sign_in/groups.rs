@@ -118,6 +118,24 @@ fn a_person_in_several_teams_switches_between_them_by_the_menu_or_by_a_link() {
 }
 
 #[test]
+fn a_link_to_a_team_that_has_moved_switches_to_the_department_that_it_was_in_that_month() {
+    let provider = Provider::start();
+    provider.behave(in_groups(&["gpu-product", "gpu-research"]));
+    let moved = "[[parent]]\ntenant = 'speech'\nparent = 'product'\nfrom = 2025-10-16\n";
+    let config = tenant("speech", "parent = 'research'") + moved + &oidc_table(&provider.issuer, ACCESS);
+    let server = TestServer::start(Ledger::in_memory().unwrap(), &config);
+    let mut browser = Browser::new(&server.address);
+    browser.sign_in();
+
+    for (month, current) in
+        [("2025-09", "research"), ("2025-10", "research"), ("2025-11", "product"), ("2025-10", "product")]
+    {
+        let page = browser.get(&format!("tenants?month={month}&tenant=speech"));
+        assert!(page.text.contains(&format!("<span>{current}</span>")), "{month}: {page:?}");
+    }
+}
+
+#[test]
 fn a_mistake_in_the_table_is_named_with_its_line() {
     let table = |more: &str| oidc_table("https://login.example.org", more);
     let entry = |keys: &str| table(&format!("[[oidc.access]]\n{keys}"));
