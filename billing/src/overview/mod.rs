@@ -18,8 +18,8 @@ pub struct Overviews<'a> {
     whole: NarrowableStatement,
     last_month: Option<NarrowableStatement>,
     config: &'a Config,
-    /// The budgets that are in force at this time count.
-    budgets_at: Timestamp,
+    /// The budgets and the parents that are in force at this time count.
+    terms_at: Timestamp,
     /// Each tenant's grants, if they were worked out.
     grants: Option<BTreeMap<String, Vec<GrantUse>>>,
 }
@@ -50,7 +50,7 @@ impl<'a> Overviews<'a> {
     /// `config` has the terms that the month is billed under, and `last_month` is `None` if it is unknown.
     pub fn new(whole: Statement, last_month: Option<Statement>, config: &'a Config, now: Timestamp) -> Overviews<'a> {
         Overviews {
-            budgets_at: now.clamp(whole.start, whole.end + -1),
+            terms_at: now.clamp(whole.start, whole.end + -1),
             whole: NarrowableStatement::new(whole),
             last_month: last_month.map(NarrowableStatement::new),
             config,
@@ -94,9 +94,9 @@ impl<'a> Overviews<'a> {
     }
 
     fn overview(&self, name: &str, scope: &[String], last_month: Option<LastMonth>) -> Overview {
-        let budget = self.config.tenants.budget(name, self.budgets_at);
+        let budget = self.config.tenants.budget(name, self.terms_at);
         let grants = self.grants.as_ref().and_then(|by_tenant| by_tenant.get(name));
-        let is_shown = (budget.is_some() || grants.is_some()) && self.shows_all_of(name, scope);
+        let is_shown = (budget.is_some() || grants.is_some()) && self.may_see_balances(scope, name);
 
         let budget = budget.filter(|_| is_shown).map(|minor_units| {
             let amount = self.config.currency.to_decimal(minor_units);
@@ -107,13 +107,18 @@ impl<'a> Overviews<'a> {
         Overview { last_month, budget, grants, top_users: None, top_jobs: None }
     }
 
-    /// Whether `scope` sees every charge of `name` and its descendants. If it does not, as when a team has moved in
-    /// mid-month, the team's balances would reveal what another department has paid.
-    fn shows_all_of(&self, name: &str, scope: &[String]) -> bool {
-        scope.iter().filter(|reader| *reader != name).all(|reader| {
-            self.whole.tenants.iter().all(|total| {
-                total.all_lines().all(|line| !total.line_is_under(line, name) || total.line_is_under(line, reader))
-            })
+    /// Whether `scope` may see the budget and the grants of `name`. Those of a team that has left a department, or that
+    /// it shares the month with, would reveal what another department has paid.
+    fn may_see_balances(&self, scope: &[String], name: &str) -> bool {
+        let mut readers = scope.iter().filter(|reader| *reader != name);
+        readers
+            .all(|reader| self.config.tenants.is_under(name, reader, self.terms_at) && self.sees_all_of(reader, name))
+    }
+
+    /// Whether `reader` sees every charge that `name` and its descendants have in the month.
+    fn sees_all_of(&self, reader: &str, name: &str) -> bool {
+        self.whole.tenants.iter().all(|total| {
+            total.all_lines().all(|line| !total.line_is_under(line, name) || total.line_is_under(line, reader))
         })
     }
 }

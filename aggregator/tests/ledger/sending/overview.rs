@@ -109,3 +109,24 @@ fn a_statement_shows_the_grants_of_its_month_as_they_stood_at_its_end() {
         folder.assert_prints(&arguments, "34.00 of 100.00 USD used, 66.00 left");
     }
 }
+
+#[test]
+fn a_correction_does_not_show_a_former_department_how_the_teams_balances_stand() {
+    let ledger = ledger_with(usage());
+    let config = format!("{TERMS}[[parent]]\ntenant = 'vision'\nparent = 'product'\nfrom = 2025-10-01\n")
+        + &grant("year", "vision", "amount = 100, from = 2025-01-01, until = 2026-01-01");
+    for month in ["2025-09", "2025-10"] {
+        close(&ledger, month, &config);
+    }
+    deliver_late(&ledger, [exclusive("H100#9", "trainer", "2025-09-20 00:00", 60)]);
+
+    // Of the 36.00 that the grant has paid by November, 26.00 are from the team's time in `product`.
+    let [research, vision] = ["research", "vision"].map(|name| report(&ledger, "2025-11", &config, &[name]));
+    assert_eq!(vision["overview"]["grants"][0]["used"], "36.00");
+    assert_eq!(research["total"], "2.00");
+    let shown = overview_of(&research, "vision");
+    assert!(shown["grants"][0].is_null() && shown["budget"].is_null(), "{shown}");
+
+    let product = report(&ledger, "2025-10", &config, &["product"]);
+    assert_eq!(overview_of(&product, "vision")["grants"][0]["name"], "year");
+}
