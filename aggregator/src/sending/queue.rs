@@ -54,7 +54,7 @@ pub enum Action {
     Skip,
 }
 
-/// A tenant that is on the statement, and has nobody of its own to send to.
+/// A tenant or department that is on the statement, and has nobody of its own to send to.
 #[derive(Serialize, Deserialize)]
 pub struct Unaddressed {
     pub tenant: String,
@@ -101,12 +101,10 @@ impl Ledger {
             self.wake_statement_sender();
         }
 
-        let unaddressed = whole
-            .tenants
-            .iter()
-            .filter(|total| command.tenant.as_ref().is_none_or(|name| *name == total.tenant))
-            .filter(|total| recipients(&total.tenant, config).is_empty())
-            .map(|total| Unaddressed { tenant: total.tenant.clone(), cost: total.cost })
+        let unaddressed = selected_names(command, &whole)
+            .into_iter()
+            .filter(|name| recipients(name, config).is_empty())
+            .map(|name| Unaddressed { tenant: name.clone(), cost: total_of(name, &whole) })
             .collect();
         Ok(SendPlan { status: whole.status, currency: whole.currency, messages, unaddressed })
     }
@@ -134,17 +132,31 @@ fn check(command: &SendCommand, whole: &Statement, config: &Config) -> Result<()
     Ok(())
 }
 
+/// Returns each tenant or department that has a statement, and that the command is about.
+fn selected_names<'a>(command: &SendCommand, whole: &'a Statement) -> BTreeSet<&'a String> {
+    let departments = whole.parents.iter().filter_map(|group| group.name.as_ref());
+    let names = whole.tenants.iter().map(|total| &total.tenant).chain(departments);
+    names.filter(|&name| command.tenant.as_ref().is_none_or(|only| only == name)).collect()
+}
+
+/// Returns what the statement of a tenant or department comes to.
+fn total_of(name: &str, whole: &Statement) -> Option<Decimal> {
+    // A department that has moved has a group under each of its parents.
+    let groups: Vec<_> = whole.parents.iter().filter(|group| group.name.as_deref() == Some(name)).collect();
+    if groups.is_empty() {
+        return whole.tenants.iter().find(|total| total.tenant == name)?.cost;
+    }
+    groups.iter().filter_map(|group| group.cost).reduce(|sum, cost| sum + cost)
+}
+
 /// Returns each tenant or department that has a statement and somebody to send it to.
 fn addressed(
     command: &SendCommand,
     whole: &Statement,
     config: &Config,
 ) -> Result<Vec<(String, Vec<Recipient>)>, StoreError> {
-    let departments = whole.parents.iter().filter_map(|group| group.name.as_ref());
-    let names: BTreeSet<&String> = whole.tenants.iter().map(|total| &total.tenant).chain(departments).collect();
-
     let mut addressed = Vec::new();
-    for name in names.into_iter().filter(|&name| command.tenant.as_ref().is_none_or(|only| only == name)) {
+    for name in selected_names(command, whole) {
         let mut recipients = recipients(name, config);
         if let Some(to) = &command.to {
             recipients.retain(|recipient| recipient.is_same(&Recipient { channel: recipient.channel, to: to.clone() }));

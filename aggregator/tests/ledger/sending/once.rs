@@ -148,3 +148,12 @@ fn a_server_without_tls_gets_no_mail_by_default_and_is_asked_once() {
     assert_eq!(outcomes(&folder, ""), (false, expected("waiting", "waiting", "waiting")));
     assert_eq!((server.mails().len(), server.connections()), (0, 1));
 }
+
+#[test]
+fn a_department_without_a_head_is_listed_as_having_no_recipient() {
+    let (server, folder) = closed_october("");
+    folder.write("c.toml", &config(&server, "").replace(&format!("owners = ['{HEAD}']"), ""));
+    let expected = serde_json::json!([{"tenant": "research", "cost": "43.50"}, {"tenant": "zebra", "cost": "93.00"}]);
+    assert_eq!(folder.json(&format!("{SEND} --dry-run"))["no_recipient"], expected);
+    folder.assert_fails(&format!("{SEND} --tenant research"), "nobody to send to");
+}
