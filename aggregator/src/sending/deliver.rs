@@ -62,6 +62,10 @@ impl Destination<'_> {
     fn attempt(&mut self, message: &StatementMessage) -> Result<(), StoreError> {
         let body = self.ledger.store().transaction(|transaction| transaction.waiting_statement_body(&message.id))?;
         let Some(body) = body else { return Ok(()) };
+        if self.is_outdated(message)? {
+            let cause = "these are the figures of an open month, which has been closed since";
+            return self.record(message, Err(SendError::permanent(cause.to_owned())));
+        }
         let config = self.config;
         let recipient = &message.recipient;
 
@@ -91,6 +95,15 @@ impl Destination<'_> {
                 self.record(message, Err(SendError::permanent(cause.to_owned())))
             }
         }
+    }
+
+    /// Whether the message has the figures so far of a month that is now closed. They must not arrive after its bill.
+    fn is_outdated(&self, message: &StatementMessage) -> Result<bool, StoreError> {
+        if message.is_final {
+            return Ok(false);
+        }
+        let closed_months = self.ledger.store().transaction(|transaction| transaction.closed_months())?;
+        Ok(closed_months.iter().any(|closed| closed.month == message.month))
     }
 
     /// Records an outcome. One that is final goes into the audit log too, in the same transaction.

@@ -157,3 +157,19 @@ fn a_department_without_a_head_is_listed_as_having_no_recipient() {
     assert_eq!(folder.json(&format!("{SEND} --dry-run"))["no_recipient"], expected);
     folder.assert_fails(&format!("{SEND} --tenant research"), "nobody to send to");
 }
+
+#[test]
+fn the_figures_of_an_open_month_that_still_wait_are_not_sent_after_its_bill() {
+    let server = MailServer::start();
+    let folder = TestFolder::new(&config(&server, ""), usage());
+    server.set_fault(VISION, Fault::Reply("451 Try again later"));
+    folder.assert_fails(&format!("{SEND} --allow-open --tenant vision"), "1 waiting");
+
+    server.clear_faults();
+    folder.run("close --month 2025-10");
+    folder.run(&format!("{SEND} --tenant vision"));
+    let _aggregator = Background::serve(&folder);
+    eventually("the outcome", || audited(&folder).iter().any(|entry| entry.contains("has been closed since")));
+    let subjects: Vec<String> = server.mails().iter().map(|mail| mail.header("Subject")).collect();
+    assert_eq!(subjects, ["GPU statement for 2025-10: vision"]);
+}
