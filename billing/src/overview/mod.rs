@@ -107,8 +107,8 @@ impl<'a> Overviews<'a> {
         Overview { last_month, budget, grants, top_users: None, top_jobs: None }
     }
 
-    /// Whether `scope` may see the budget and the grants of `name`. Those of a team that has left a department, or that
-    /// it shares the month with, would reveal what another department has paid.
+    /// Whether `scope` may see the budget and the grants of `name`. If a team has left the reader's department, or
+    /// has charges under another in the month, they would reveal what that other department has paid.
     fn may_see_balances(&self, scope: &[String], name: &str) -> bool {
         let mut readers = scope.iter().filter(|reader| *reader != name);
         readers
