@@ -63,9 +63,12 @@ impl<'a> Ledger<'a> {
     pub fn new(snapshot: &'a Snapshot, month: Month) -> Result<Ledger<'a>, PriceError> {
         let chain = verified_chain(snapshot)?;
 
+        // A credit falls on those who paid its month, so that month is needed even if its usage has not changed.
+        let credits = snapshot.unbilled_credits();
         let mut needed = vec![month];
         for carried in chain.carried_by(month) {
-            if !correction_passes(snapshot, carried.month).is_empty() {
+            let is_credited = credits.iter().any(|credit| credit.month == carried.month);
+            if is_credited || !correction_passes(snapshot, carried.month).is_empty() {
                 needed.push(carried.month);
                 needed.extend(chain.closed_after(carried.month).map(|later| later.month));
             }

@@ -1,7 +1,10 @@
 //! Charges that several cost centres share, and whom their corrections fall on.
 
+use gpuledger_billing::link_hash;
+use gpuledger_billing::price_command::{Step, answer};
 use proptest::prelude::*;
 use rust_decimal::Decimal;
+use serde_json::json;
 
 use super::*;
 use crate::support::*;
@@ -17,7 +20,10 @@ fn maple(keys: &str) -> String {
 /// Returns each cost centre of a month's statement as "name cost".
 #[track_caller]
 pub(super) fn centres(folder: &TestFolder, month: &str) -> Vec<String> {
-    let statement = folder.json(&format!("report --month {month}"));
+    centres_in(&folder.json(&format!("report --month {month}")))
+}
+
+fn centres_in(statement: &serde_json::Value) -> Vec<String> {
     let show = |centre: &serde_json::Value| {
         format!("{} {}", centre["name"].as_str().unwrap_or("-"), centre["cost"].as_str().unwrap())
     };
@@ -66,6 +72,40 @@ fn late_usage_falls_on_whoever_paid_on_its_day_and_a_credit_on_each_payer_in_pro
     folder.run("close --month 2025-11");
     assert!(carried(&folder, "2025-12").is_empty());
     folder.run("verify");
+}
+
+#[test]
+fn the_spark_job_divides_a_credit_for_a_month_whose_usage_has_not_changed() {
+    let config = maple("cost_centre = 'a'") + &flat_rate("1") + &funding("cost_centre = 'b'\nfrom = 2025-10-16");
+    let folder = with_jobs(&config, &["maple,2025-10-10,10h,T4", "maple,2025-10-20,30h,T4"]);
+    folder.run("close --month 2025-10");
+    let october = folder.json("report --month 2025-10").to_string();
+
+    let start_ms = at("2025-10-01 00:00").0;
+    let end_ms = at("2025-11-01 00:00").0;
+    let closed_month = json!({
+        "link": 1, "month": "2025-10", "start_ms": start_ms, "end_ms": end_ms,
+        "config": config, "statement": october, "detail_sha256": "", "hash": link_hash(&config, &october, ""),
+    });
+    let credit = json!({
+        "id": "K1", "made_ms": end_ms, "month": "2025-10", "tenant": "maple", "amount": "4.00", "currency": "USD",
+        "reason": "outage",
+    });
+    let snapshot = json!({
+        "aggregator": "east", "snapshot": 1, "taken_ms": end_ms, "terms": config,
+        "ledger": {"settled": ["2025-10"], "currency_decimals": 2, "month_starts_ms": {}, "billing_version": "v2"},
+        "closed_months": [closed_month], "credits": [credit], "reassignments": [],
+    });
+    let usage = json!({
+        "months": {"2025-11": [{"cells": [], "hours": []}]},
+        "service": {"booked_ms": 0, "silent_ms": 0, "simulated": false},
+    });
+    let request = json!({"month": "2025-11", "format": "json", "snapshots": [snapshot], "usage": {"east": usage}});
+    let input = json!({"version": 1, "request": request}).to_string();
+
+    let output: serde_json::Value = serde_json::from_str(&answer(Step::Statement, input.as_bytes()).unwrap()).unwrap();
+    let november: serde_json::Value = serde_json::from_str(output["statement"].as_str().unwrap()).unwrap();
+    assert_eq!(centres_in(&november), ["a -1.00", "b -3.00"]);
 }
 
 #[test]
