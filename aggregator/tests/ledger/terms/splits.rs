@@ -39,6 +39,21 @@ fn all_of_a_tenants_lines_are_divided_as_one_sum_by_largest_remainder() {
 }
 
 #[test]
+fn no_part_of_a_small_line_is_negative() {
+    // By largest remainder, `c` gets two cents of ten, but only one of eleven.
+    let config = maple("") + &flat_rate("0.01") + &funding("shares = { a = 6, b = 6, c = 2 }");
+    let folder = with_jobs(&config, &["maple,2025-10-10,10h,A10", "maple,2025-10-10,1h,T4"]);
+    assert_eq!(centres(&folder, "2025-10"), ["a 0.05", "b 0.05", "c 0.01"]);
+
+    let october = folder.json("report --month 2025-10");
+    for line in october["tenants"][0]["lines"].as_array().unwrap() {
+        for centre in line["payer"]["cost_centres"].as_array().unwrap() {
+            assert!(!centre["cost"].as_str().unwrap().starts_with('-'), "{line}");
+        }
+    }
+}
+
+#[test]
 fn a_correction_and_a_credit_follow_the_shares_of_the_month_that_they_correct() {
     let october = maple("") + &flat_rate("1") + &funding("shares = { '0417' = 60, '4712' = 40 }");
     let folder = with_jobs(&october, &["maple,2025-10-10,10h,T4", "maple,2025-11-10,1h,T4"]);
