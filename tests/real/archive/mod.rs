@@ -143,6 +143,8 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
         &[
             "import shorter.csv --set cluster=west --unmetered --replace",
             "reassign vision-2/p0 --cluster west --from vision --month 2025-10 --to speech --reason moved",
+            "credit --month 2025-10 --tenant vision --amount 7.77 --reason outage",
+            "move-cost --month 2025-10 --tenant vision --from 4711 --to 0417 --amount 0.55 --reason miscoded",
             "reassign unknown --cluster west --month 2025-11 --to sweeps --reason found",
             "nodes retire n3 --reason sold",
         ],
@@ -155,6 +157,10 @@ fn spark_makes_one_statement_of_two_aggregators_in_s3_to_the_cent() {
     );
     assert_eq!(distinct_values(&november, "rate/origin"), "burst later_rate rate recovery reservation");
     assert!(november.iter().any(|line| line["corrects"]["month"] == "2025-09"));
+    let is_shared = |line: &&Value| line["payer"]["cost_centres"][2]["name"] == "R&D";
+    for parent in ["research", "product"] {
+        assert!(november.iter().filter(is_shared).any(|line| line["payer"]["ancestors"][0] == parent), "{parent}");
+    }
 
     rebuild_over_tls(&fleet);
 

@@ -11,7 +11,7 @@ const JOB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../spark/statement.py");
 const LINE_PATHS: &str = "id kind model profile sharing gpu_hours gpu_seconds basis reserved_gpu_hours waived_gpu_hours \
     unknown_gpu_hours cost rate/price rate/unit rate/quantity rate/discount_percent rate/bill_by rate/origin rate/entry \
     rate/from rate/until active_gpu_hours active_basis activity_unknown_gpu_hours energy_kwh energy_basis \
-    corrects cause reason currency";
+    payer corrects cause reason currency";
 const TOTAL_PATHS: &str =
     "status total corrections_total gpu_hours unpriced_gpu_hours operator/cost coverage/share simulated closed/hash";
 
@@ -55,16 +55,16 @@ fn rows(statement: &Value, list: &str, aggregator: &str) -> Vec<(Value, Value)> 
     rows
 }
 
-/// Adds up each tenant's cost over the statements. It is `None` for a tenant that has no price in any.
-fn cost_by_tenant<'a>(statements: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, Option<i128>> {
-    let mut costs: BTreeMap<String, Option<i128>> = BTreeMap::new();
-    for tenant in statements.into_iter().flat_map(|statement| array(statement, "tenants")) {
-        let sum = costs.entry(tenant["tenant"].to_string()).or_default();
-        if let Some(cost) = last_place_units(&tenant["cost"]) {
-            *sum.get_or_insert(0) += cost;
+/// Adds up a figure of the entries of `list` over the statements, by their `key`. It is `None` if no statement knows it.
+fn sums(statements: &[&Value], list: &str, key: &str, figure: &str) -> BTreeMap<String, Option<i128>> {
+    let mut sums: BTreeMap<String, Option<i128>> = BTreeMap::new();
+    for entry in statements.iter().flat_map(|&statement| array(statement, list)) {
+        let sum = sums.entry(entry[key].to_string()).or_default();
+        if let Some(units) = last_place_units(&entry[figure]) {
+            *sum.get_or_insert(0) += units;
         }
     }
-    costs
+    sums
 }
 
 /// Asserts that Spark's statement is the sum of the named aggregators' own, and returns its lines and corrections.
@@ -89,7 +89,12 @@ pub fn assert_matches(spark: &Value, aggregators: &[(&str, Value)]) -> Vec<Value
         let expected: Option<i128> = statements.iter().map(|statement| last_place_units(&statement[key])).sum();
         assert_eq!(last_place_units(&spark[key]), expected, "{key}");
     }
-    assert_eq!(array(spark, "tenants").len(), cost_by_tenant([spark]).len());
-    assert_eq!(cost_by_tenant([spark]), cost_by_tenant(statements));
+    for (list, key) in [("tenants", "tenant"), ("cost_centres", "name")] {
+        for figure in ["cost", "gpu_hours"] {
+            let found = sums(&[spark], list, key, figure);
+            assert_eq!(found.len(), array(spark, list).len(), "{list}");
+            assert_eq!(found, sums(&statements, list, key, figure), "{figure} of {list}");
+        }
+    }
     all_lines
 }
