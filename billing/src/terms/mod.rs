@@ -1,8 +1,8 @@
 //! Decides which rate and which reservations apply to some usage.
 //!
 //! The *terms* of a month are the parts of a configuration that decide its bill. Rates, reservations, tenant rules and
-//! dated terms can start and end at any time, so the month is cut into [`Period`]s in which none of them changes. Usage is summed
-//! into [`Cell`]s within each period, and one rate then applies to the whole of a cell.
+//! dated terms can start and end at any time, so the month is cut into [`Period`]s in which none of them changes. Usage
+//! is summed into [`Cell`]s within each period, and one rate then applies to the whole of a cell.
 
 mod cell;
 mod funding;
