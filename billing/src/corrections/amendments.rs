@@ -47,8 +47,16 @@ pub struct Credit {
 
 impl Credit {
     /// Returns the corrections that a statement shows for the credit, each with the name of the tenant. There is one
-    /// for each payer. `closed` is the statement of the credit's month, if that month is closed.
-    pub fn into_corrections(self, closed: Option<&Statement>) -> Vec<(String, Correction)> {
+    /// for each payer.
+    ///
+    /// `closed` has the statement of the credit's month and those that were closed after it, and is empty if that month
+    /// is open. `carried` has the corrections that the open month carries so far.
+    pub fn into_corrections(
+        self,
+        closed: &[&Statement],
+        carried: &[(String, Correction)],
+    ) -> Vec<(String, Correction)> {
+        let billed = self.billed_lines(closed, carried);
         let correction = Correction {
             corrects: Corrected { month: self.month, line: self.line },
             cause: Cause::Credit,
@@ -56,11 +64,32 @@ impl Credit {
             currency: self.currency,
             line: Line::from_money(self.id, -self.amount),
         };
-        let billed = closed.and_then(|statement| statement.tenants.iter().find(|billed| billed.tenant == self.tenant));
-        let parts = match billed {
-            Some(billed) => with_payers_of(correction, billed),
-            None => vec![correction],
-        };
-        parts.into_iter().map(|part| (self.tenant.clone(), part)).collect()
+        with_payers_of(correction, &billed).into_iter().map(|part| (self.tenant.clone(), part)).collect()
+    }
+
+    /// Returns the lines whose payers the credit falls on. They are the month's own, unless the credit names a
+    /// correction, or only corrections have billed the tenant for the month.
+    fn billed_lines(&self, closed: &[&Statement], carried: &[(String, Correction)]) -> Vec<Line> {
+        let mut month_lines: Vec<Line> = Vec::new();
+        let mut correction_lines: Vec<Line> = Vec::new();
+        for statement in closed {
+            let Some(total) = statement.tenants.iter().find(|total| total.tenant == self.tenant) else { continue };
+            if statement.month == self.month {
+                month_lines.extend(total.lines.iter().map(|line| total.with_payer(line)));
+            }
+            let corrections = total.corrections.iter().filter(|correction| correction.corrects.month == self.month);
+            correction_lines.extend(corrections.map(|correction| total.with_payer(&correction.line)));
+        }
+        for (tenant, correction) in carried {
+            if *tenant == self.tenant && correction.corrects.month == self.month && correction.line.payer.is_some() {
+                correction_lines.push(correction.line.clone());
+            }
+        }
+
+        if correction_lines.iter().any(|line| Some(&line.id) == self.line.as_ref()) {
+            return correction_lines;
+        }
+        correction_lines.retain(|line| !line.kind.is_money());
+        if month_lines.is_empty() { correction_lines } else { month_lines }
     }
 }

@@ -6,17 +6,19 @@ use gpuledger_model::config::Config;
 use rust_decimal::Decimal;
 
 use crate::exact::apportion_decimal;
-use crate::statement::{Cause, Correction, Line, Payer, TenantTotal};
+use crate::statement::{Cause, Correction, Line, Payer};
 
-/// Gives a sum of money the payers of `billed`, which is the tenant's part of the month that the sum corrects.
+/// Gives a sum of money the payers of `billed`, which are the tenant's lines for the month that the sum corrects. Each
+/// of them must name its payer.
 ///
 /// A sum that names a line has that line's payer. Otherwise, if the tenant had several payers, the sum becomes one
 /// correction for each, in proportion to what they were charged. If the tenant had no line, the sum gets no payer.
-pub(crate) fn with_payers_of(correction: Correction, billed: &TenantTotal) -> Vec<Correction> {
-    let named_line = billed.lines.iter().find(|line| Some(&line.id) == correction.corrects.line.as_ref());
+pub(crate) fn with_payers_of(correction: Correction, billed: &[Line]) -> Vec<Correction> {
+    let named_line = billed.iter().find(|line| Some(&line.id) == correction.corrects.line.as_ref());
     let mut charged: BTreeMap<Payer, Decimal> = BTreeMap::new();
-    for line in named_line.map_or(billed.lines.as_slice(), std::slice::from_ref) {
-        *charged.entry(billed.payer_of(line).without_figures()).or_default() += line.cost.unwrap_or_default();
+    for line in named_line.map_or(billed, std::slice::from_ref) {
+        let payer = line.payer.as_ref().map(Payer::without_figures).unwrap_or_default();
+        *charged.entry(payer).or_default() += line.cost.unwrap_or_default();
     }
     let Some(last_payer) = charged.keys().next_back().cloned() else { return vec![correction] };
     charged.retain(|_, cost| !cost.is_zero());
@@ -25,7 +27,7 @@ pub(crate) fn with_payers_of(correction: Correction, billed: &TenantTotal) -> Ve
     }
 
     let sum = correction.line.cost.unwrap_or_default();
-    let weights: Vec<Decimal> = charged.values().copied().collect();
+    let weights: Vec<Decimal> = charged.values().map(|cost| cost.abs()).collect();
     let mut parts = Vec::new();
     for (payer, cost) in charged.into_keys().zip(apportion_decimal(sum, sum.scale(), &weights)) {
         if cost.is_zero() && !sum.is_zero() {

@@ -100,6 +100,12 @@ impl<'a> Ledger<'a> {
         self.closed.get(&month).map(|closed| &closed.statement)
     }
 
+    /// Returns the statement of a credited month, and those that were closed after it. An open month has none.
+    pub fn statements_since(&self, month: Month) -> Vec<&Statement> {
+        let later = self.closed_after(month).map(|later| &later.statement);
+        self.closed_statement(month).into_iter().chain(later).collect()
+    }
+
     /// Returns the statement's own month, which needs pricing only while it is open.
     pub fn own_month(&self) -> MonthToPrice<'_> {
         let passes = vec![Pass::AllReassignments];

@@ -105,8 +105,9 @@ fn aggregator_statement(ledger: &Ledger, usage: &mut LedgerUsage) -> Result<Stat
     });
     for credit in ledger.snapshot.unbilled_credits() {
         if ledger.chain.next_open(credit.month) == ledger.month {
-            let closed = ledger.closed_statement(credit.month);
-            carried.extend(credit.into_corrections(closed));
+            let closed = ledger.statements_since(credit.month);
+            let parts = credit.into_corrections(&closed, &carried);
+            carried.extend(parts);
         }
     }
     for cost_move in ledger.snapshot.unbilled_cost_moves()? {

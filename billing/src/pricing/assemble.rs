@@ -126,7 +126,7 @@ fn tenant_total(terms: &Terms, tenant: String, parts: TenantParts) -> TenantTota
     for correction in corrections {
         // A credit for this very month follows its lines, which were not known until now.
         let follows_lines = correction.corrects.month == terms.month && correction.line.payer.is_none();
-        let parts = if follows_lines { with_payers_of(correction, &total) } else { vec![correction] };
+        let parts = if follows_lines { with_payers_of(correction, &total.lines) } else { vec![correction] };
         for mut part in parts {
             part.line.payer = Some(completed_payer(&part, &total.tenant, config));
             total.corrections.push(part);

@@ -63,15 +63,16 @@ impl BillingContext<'_> {
 
         let mut credits = self.transaction.credits()?;
         credits.retain(|credit| credit.billed_in.is_none() && self.chain.months.next_open(credit.month) == month);
-        let mut credited_months: BTreeMap<Month, Statement> = BTreeMap::new();
+        let mut statements_since: BTreeMap<Month, Vec<Statement>> = BTreeMap::new();
         for credit in credits {
-            if let Some(closed) = self.chain.months.get(credit.month)
-                && let Entry::Vacant(entry) = credited_months.entry(credit.month)
-            {
-                entry.insert(self.chain.statement(closed)?);
+            if let Entry::Vacant(entry) = statements_since.entry(credit.month) {
+                let months = &self.chain.months;
+                let since = months.get(credit.month).into_iter().chain(months.closed_after(credit.month));
+                entry.insert(since.map(|closed| self.chain.statement(closed)).collect::<Result<Vec<_>, _>>()?);
             }
-            let closed = credited_months.get(&credit.month);
-            carried.corrections.extend(credit.into_corrections(closed));
+            let closed: Vec<&Statement> = statements_since[&credit.month].iter().collect();
+            let parts = credit.into_corrections(&closed, &carried.corrections);
+            carried.corrections.extend(parts);
         }
 
         for cost_move in self.transaction.cost_moves()? {

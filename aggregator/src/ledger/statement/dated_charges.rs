@@ -21,7 +21,7 @@ impl BillingContext<'_> {
         let (priced, place_usage) = reader.price()?;
         let mut credits = self.transaction.credits()?;
         credits.retain(|credit| credit.month == month);
-        let credits = credits.into_iter().flat_map(|credit| credit.into_corrections(None)).collect();
+        let credits = credits.into_iter().flat_map(|credit| credit.into_corrections(&[], &[])).collect();
         let statement = assemble(&terms, &priced, credits, &reader.fleet_time(place_usage)?.balances()?);
         Ok(DatedCharges::new(&statement, gpuledger_billing::line_days(&terms, &priced)))
     }

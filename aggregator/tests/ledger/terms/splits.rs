@@ -90,6 +90,26 @@ fn late_usage_falls_on_whoever_paid_on_its_day_and_a_credit_on_each_payer_in_pro
 }
 
 #[test]
+fn a_credit_for_late_usage_falls_on_whoever_paid_for_that_usage() {
+    let config = maple("cost_centre = 'a'") + &flat_rate("1") + &funding("cost_centre = 'b'\nfrom = 2025-10-16");
+    for on_time in ["maple,2025-10-10,10h,T4", "birch,2025-10-10,10h,T4"] {
+        let folder = with_jobs(&config, &[on_time]);
+        folder.run("close --month 2025-10");
+        import(&folder, &["maple,2025-10-20,5h,T4"]);
+        let november = folder.json("report --month 2025-11");
+        let late = november["tenants"][0]["corrections"][0]["id"].as_str().unwrap();
+        // Where the month has no line of the tenant, the credit need not name one.
+        let line = if on_time.starts_with("maple") { format!(" --line {late}") } else { String::new() };
+
+        folder.run(&format!("credit --month 2025-10 --tenant maple --amount 1 --reason outage{line}"));
+        assert_eq!(centres(&folder, "2025-11"), ["b 4.00"]);
+        folder.run("close --month 2025-11");
+        folder.run(&format!("credit --month 2025-10 --tenant maple --amount 2 --reason outage{line}"));
+        assert_eq!(centres(&folder, "2025-12"), ["b -2.00"]);
+    }
+}
+
+#[test]
 fn the_spark_job_divides_a_credit_for_a_month_whose_usage_has_not_changed() {
     let config = maple("cost_centre = 'a'") + &flat_rate("1") + &funding("cost_centre = 'b'\nfrom = 2025-10-16");
     let folder = with_jobs(&config, &["maple,2025-10-10,10h,T4", "maple,2025-10-20,30h,T4"]);
