@@ -71,6 +71,11 @@ fn select_lines<'a>(statement: &'a Statement, query: &ExplainQuery) -> Result<Ve
     if let Some(prefix) = &query.line {
         let prefix = prefix.to_lowercase();
         lines.retain(|selected| selected.line.id.to_lowercase().starts_with(&prefix));
+        // The first part of a divided credit has an id that those of its other parts begin with.
+        let is_exact = |selected: &SelectedLine| selected.line.id.to_lowercase() == prefix;
+        if lines.iter().any(is_exact) {
+            lines.retain(is_exact);
+        }
         if lines.len() > 1 {
             return refuse(format!("{} lines' ids begin like that; give more of it", lines.len()));
         }

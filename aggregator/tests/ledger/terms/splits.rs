@@ -82,7 +82,9 @@ fn late_usage_falls_on_whoever_paid_on_its_day_and_a_credit_on_each_payer_in_pro
 
     import(&folder, &["maple,2025-10-01,2h,T4"]);
     assert_eq!(centres(&folder, "2025-11"), ["a 2.00"]);
-    folder.run("credit --month 2025-10 --tenant maple --amount 2 --reason goodwill");
+    let entered = folder.run("credit --month 2025-10 --tenant maple --amount 2 --reason goodwill");
+    let id = entered.split(' ').next().unwrap();
+    folder.assert_prints(&format!("explain --month 2025-11 {id}"), "-0.50");
     assert_eq!(centres(&folder, "2025-11"), ["a 1.50", "b -1.50"]);
     folder.run("close --month 2025-11");
     assert!(carried(&folder, "2025-12").is_empty());
