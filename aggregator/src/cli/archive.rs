@@ -121,7 +121,7 @@ pub fn run(common: &CommonArgs, command: ArchiveCommand) -> anyhow::Result<()> {
 }
 
 async fn open_to_read(common: &CommonArgs, target: &Target) -> anyhow::Result<Vec<ArchivePrefix>> {
-    let config = ConfigFile::load(common.config.as_deref())?.config;
+    let config = ConfigFile::load_without_terms(common.config.as_deref())?.config;
     let storage = open(target.location.as_ref(), &config, false).await?;
     prefixes(&storage, target.name.as_ref()).await
 }

@@ -71,7 +71,7 @@ pub fn run(
         review_tokens(&data_dir, revoke_tokens)?;
         return print_line(&format!("Restored {} into {}.", file.display(), data_dir.display()));
     }
-    let config = ConfigFile::load(common.config.as_deref())?.config;
+    let config = ConfigFile::load_without_terms(common.config.as_deref())?.config;
     archive::block_on(async {
         let storage = archive::open(source.as_ref(), &config, false).await?;
         let prefixes = archive::prefixes(&storage, name.as_ref().or(config.archive.name.as_ref())).await?;

@@ -1,6 +1,9 @@
 //! The table `set_aside`, which keeps the whole body of each batch that was not booked, or not in full.
 
-use duckdb::params;
+use std::collections::HashMap;
+
+use duckdb::types::FromSql;
+use duckdb::{Connection, Row, params};
 use gpuledger_model::ids::{BatchName, Digest};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::{self, Batch};
@@ -16,6 +19,8 @@ const REFUSED_DATE_MS: &str =
     r"epoch_ms(try_cast(regexp_extract(detail, '^it is dated (\S+)Z, over a year ahead', 1) AS TIMESTAMP))";
 /// Bodies are read at most this many bytes at a time.
 const MAX_CHUNK_BYTES: u64 = 8 << 20;
+/// Bodies of unknown size are measured this many at a time.
+const MAX_MEASURED_BODIES: usize = 8;
 
 /// The state of a batch that was set aside, as the column `reason` has it.
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
@@ -101,8 +106,6 @@ pub(crate) struct SetAsideCount {
 pub(crate) struct Chunk {
     selection: Selection,
     keys: Vec<RowKey>,
-    first_received_ms: i64,
-    last_received_ms: i64,
     bytes: u64,
 }
 
@@ -148,30 +151,25 @@ impl Transaction<'_> {
     pub fn set_aside_chunks(self, selection: Selection) -> Result<Vec<Chunk>, StoreError> {
         let condition = selection.condition();
         let sql = format!(
-            "SELECT spool_id::VARCHAR, sequence, content_key, received_ms, octet_length(body) FROM set_aside
-         WHERE {condition} ORDER BY received_ms, sequence"
+            "SELECT spool_id::VARCHAR, sequence, content_key, rowid FROM set_aside
+             WHERE {condition} ORDER BY received_ms, sequence"
         );
+        let selected: Vec<(RowKey, i64)> = rows(self.connection, &sql, |row| Ok((row_key(row)?, row.get(3)?)))?;
+        let row_ids = selected.iter().map(|&(_, row_id)| row_id).collect();
+        let sizes: HashMap<i64, u64> =
+            read_bodies(self.connection, "octet_length(body)", row_ids, MAX_MEASURED_BODIES)?;
+
         let mut chunks: Vec<Chunk> = Vec::new();
-        visit_rows(self.connection, &sql, |row| {
-            let key = RowKey { spool: row.get(0)?, sequence: row.get(1)?, content_key: row.get(2)? };
-            let received_ms = row.get(3)?;
-            let bytes: u64 = row.get(4)?;
+        for (key, row_id) in selected {
+            let bytes = sizes[&row_id];
             match chunks.last_mut() {
                 Some(chunk) if chunk.bytes + bytes <= MAX_CHUNK_BYTES => {
                     chunk.keys.push(key);
-                    chunk.last_received_ms = received_ms;
                     chunk.bytes += bytes;
                 }
-                _ => chunks.push(Chunk {
-                    selection,
-                    keys: vec![key],
-                    first_received_ms: received_ms,
-                    last_received_ms: received_ms,
-                    bytes,
-                }),
+                _ => chunks.push(Chunk { selection, keys: vec![key], bytes }),
             }
-            Ok(())
-        })?;
+        }
         Ok(chunks)
     }
 
@@ -179,20 +177,23 @@ impl Transaction<'_> {
     pub fn load_chunk(self, chunk: &Chunk) -> Result<Vec<SetAsideBatch>, StoreError> {
         let keys = chunk.keys.iter().map(|key| (&key.spool, key.sequence, key.content_key));
         stage(self.connection, "wanted_batch (spool_id UUID, sequence BIGINT, content_key HUGEINT)", keys)?;
-        let Chunk { first_received_ms: first_ms, last_received_ms: last_ms, .. } = chunk;
         let condition = chunk.selection.condition();
+        let wanted =
+            format!("set_aside SEMI JOIN wanted_batch USING (spool_id, sequence, content_key) WHERE {condition}");
+        let row_ids = rows(self.connection, &format!("SELECT set_aside.rowid FROM {wanted}"), |row| Ok(row.get(0)?))?;
+        let mut bodies: HashMap<i64, Vec<u8>> = read_bodies(self.connection, "body", row_ids, usize::MAX)?;
+
         let sql = format!(
             "SELECT spool_id::VARCHAR, sequence, content_key, received_ms, node, reason, detail,
-                    {REFUSED_DATE_MS} IS NOT NULL, body
-             FROM set_aside SEMI JOIN wanted_batch USING (spool_id, sequence, content_key)
-             WHERE ({condition}) AND received_ms BETWEEN {first_ms} AND {last_ms} ORDER BY received_ms, sequence"
+                    {REFUSED_DATE_MS} IS NOT NULL, set_aside.rowid
+             FROM {wanted} ORDER BY received_ms, sequence"
         );
         rows(self.connection, &sql, |row| {
-            let batch = wire::decode_owned(row.get(8)?).ok();
+            let batch = bodies.remove(&row.get(8)?).and_then(|body| wire::decode_owned(body).ok());
             // The release with schema 8 stored no node for an invalid batch.
             let node = row.get::<_, Option<String>>(4)?.or_else(|| Some(batch.as_ref()?.origin.node.clone()));
             Ok(SetAsideBatch {
-                key: RowKey { spool: row.get(0)?, sequence: row.get(1)?, content_key: row.get(2)? },
+                key: row_key(row)?,
                 received: Timestamp(row.get(3)?),
                 node,
                 reason: parse_stored(&row.get::<_, String>(5)?)?,
@@ -240,5 +241,64 @@ impl Transaction<'_> {
             start.0
         );
         rows(self.connection, &sql, |row| Ok(row.try_into()?))
+    }
+}
+
+fn row_key(row: &Row) -> Result<RowKey, StoreError> {
+    Ok(RowKey { spool: row.get(0)?, sequence: row.get(1)?, content_key: row.get(2)? })
+}
+
+/// Returns an expression of `body` for each of some rows, which it reads at most `max_rows` at a time.
+///
+/// Each query asks for a range of row ids. With any other condition, DuckDB 2.0.0 copies the bodies of 2,048 rows at
+/// once, which may be more than its memory.
+fn read_bodies<T: FromSql>(
+    connection: &Connection,
+    expression: &str,
+    mut row_ids: Vec<i64>,
+    max_rows: usize,
+) -> Result<HashMap<i64, T>, StoreError> {
+    row_ids.sort_unstable();
+    let mut values = HashMap::new();
+    for range in row_ids.chunk_by(|earlier, later| earlier + 1 == *later).flat_map(|run| run.chunks(max_rows)) {
+        let first = range[0];
+        let last = range[range.len() - 1];
+        let sql = format!("SELECT rowid, {expression} FROM set_aside WHERE rowid BETWEEN {first} AND {last}");
+        visit_rows(connection, &sql, |row| {
+            values.insert(row.get(0)?, row.get(1)?);
+            Ok(())
+        })?;
+    }
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::store::Store;
+
+    #[test]
+    fn bodies_that_together_exceed_the_memory_are_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let mut body = vec![0; 2 << 20];
+        rand_chacha::ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut body);
+        for sequence in 0..50 {
+            body.rotate_left(1);
+            let name = BatchName { spool: uuid::Uuid::nil(), sequence };
+            let digest = Digest::sha256(&[]);
+            let batch = NewSetAside { name, digest, node: None, reason: Reason::Invalid, detail: "", body: &body };
+            store.transaction(|transaction| transaction.set_aside(batch, Timestamp(0))).unwrap();
+        }
+        store.connection().unwrap().execute_batch("CHECKPOINT").unwrap();
+
+        store.limit_memory(96 << 20).unwrap();
+        let counts = store.transaction(|transaction| {
+            let chunks = transaction.set_aside_chunks(Selection::Invalid)?;
+            Ok((chunks.len(), transaction.load_chunk(&chunks[3])?.len()))
+        });
+        assert_eq!(counts.unwrap(), (13, 4));
     }
 }

@@ -136,13 +136,13 @@ pub fn html(statement: &Statement, overview: Option<&Overview>, with_tenants: bo
     html! {
         h2 { "Overview" }
         @for (label, fact) in facts(statement, overview, places) { p { b { (label) ":" } " " (fact) } }
-        @for (heading, rows) in top_lists(overview, with_tenants) {
+        div.pair { @for (heading, rows) in top_lists(overview, with_tenants) {
             div.wide { table {
                 thead { tr { th { (heading) } th.n { "GPU-hours" } th.n { "Cost" } } }
                 tbody { @for row in rows { tr {
                     td { (row.name) } td.n { (number(row.gpu_hours, places)) } td.n { (words::total(row.cost)) }
                 } } }
             } }
-        }
+        } }
     }
 }

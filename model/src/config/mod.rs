@@ -11,6 +11,8 @@ mod archive;
 mod assess;
 mod billing;
 mod control;
+#[cfg(test)]
+mod dated_tests;
 mod error;
 mod findings;
 mod grant;

@@ -4,6 +4,7 @@ use maud::html;
 
 use super::ViewResult;
 use super::page::{Page, url};
+use crate::server::auth::Caller;
 
 /// One form in which the statement can be downloaded.
 struct Download {
@@ -29,7 +30,10 @@ const STATEMENT_DOWNLOADS: [Download; 9] = [
 ];
 
 pub(crate) fn view(page: &Page) -> ViewResult {
-    let tenant = page.params.tenant.text().unwrap_or_default();
+    // A person's links name the team, which they may since have switched in another tab.
+    let caller = &page.context.caller;
+    let chosen_team = caller.tenant().filter(|_| matches!(caller, Caller::Person(_)));
+    let tenant = page.params.tenant.text().or(chosen_team).unwrap_or_default();
     let statement_path = format!("api/v1/statements/{}", page.month);
     let usage_url = page.link("api/v1/usage", &[("step", "day"), ("by", "tenant,model"), ("tenant", tenant)]);
     let goodput_url = page.link("api/v1/goodput", &[("by", "workload"), ("tenant", tenant)]);

@@ -6,8 +6,6 @@
 
 mod entries;
 mod shares;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use self::entries::{BudgetEntry, DatedEntries, DiscountEntry, FundingEntry, ParentEntry};
 pub use self::shares::Share;
