@@ -46,6 +46,9 @@ type Daily = BTreeMap<NaiveDate, i128>;
 /// A tenant's lines by their ids. The credits that name no line count as one line without an id.
 type LinesById<'a> = BTreeMap<Option<&'a str>, CorrectedLine<'a>>;
 
+/// The lines of each month and lineage.
+type Months<'a> = BTreeMap<(Month, &'a [String]), LinesById<'a>>;
+
 /// One line as it stands with its corrections.
 #[derive(Default)]
 struct CorrectedLine<'a> {
@@ -89,12 +92,16 @@ impl<'a> CorrectedLine<'a> {
 
 /// Returns what each tenant was charged on each day, in the order of the days and then of the tenants' names.
 pub(super) fn by_day<'a>(statements: &[&'a DatedCharges], config: &Config) -> Vec<DayCharge<'a>> {
-    let mut charges: Vec<&Charge> = statements.iter().flat_map(|statement| &statement.charges).collect();
-    charges.sort_by_key(|charge| charge.is_correction);
-    let mut months: BTreeMap<(Month, &[String]), LinesById> = BTreeMap::new();
-    for charge in charges {
-        let lines = months.entry((charge.month, &charge.lineage)).or_default();
-        lines.entry(charge.line_id.as_deref()).or_default().add(charge, config);
+    let charges = statements.iter().flat_map(|statement| &statement.charges);
+    let (corrections, billed): (Vec<&Charge>, Vec<&Charge>) = charges.partition(|charge| charge.is_correction);
+    let mut months: Months = BTreeMap::new();
+    for charge in billed {
+        add_charge(&mut months, charge, &charge.lineage, config);
+    }
+    let lineages: Vec<&[String]> =
+        corrections.iter().map(|&correction| lineage_as_billed(correction, &months)).collect();
+    for (correction, lineage) in corrections.into_iter().zip(lineages) {
+        add_charge(&mut months, correction, lineage, config);
     }
 
     let mut days: Vec<DayCharge> = months
@@ -103,6 +110,24 @@ pub(super) fn by_day<'a>(statements: &[&'a DatedCharges], config: &Config) -> Ve
         .collect();
     days.sort_by_key(|charge| (charge.day, charge.lineage));
     days
+}
+
+fn add_charge<'a>(months: &mut Months<'a>, charge: &'a Charge, lineage: &'a [String], config: &Config) {
+    let lines = months.entry((charge.month, lineage)).or_default();
+    lines.entry(charge.line_id.as_deref()).or_default().add(charge, config);
+}
+
+/// Returns the lineage that a correction counts under. `billed` has the months' lines without any correction.
+///
+/// If a month was closed before its tenant had a parent, the statement shows a correction under the present parent.
+/// The charges that it corrects have drawn on none of that parent's grants, and it must count where they did.
+fn lineage_as_billed<'a>(correction: &'a Charge, billed: &Months<'a>) -> &'a [String] {
+    let lineage = correction.lineage.as_slice();
+    let without_parent = &lineage[..1];
+    let Some(lines) = billed.get(&(correction.month, without_parent)) else { return lineage };
+    let corrects_one_of_them = lines.contains_key(&correction.line_id.as_deref());
+    let has_no_other_days = correction.days.is_empty() && !billed.contains_key(&(correction.month, lineage));
+    if corrects_one_of_them || has_no_other_days { without_parent } else { lineage }
 }
 
 /// Adds up the lines that one tenant had in one month, under one line of ancestors.

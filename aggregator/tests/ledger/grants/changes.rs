@@ -80,6 +80,19 @@ fn a_reassignment_moves_money_and_hours_to_the_other_tenants_grants() {
 }
 
 #[test]
+fn the_corrections_of_a_month_that_was_closed_without_parents_count_where_its_charges_did() {
+    let ledger = ledger_with([days("a", "2025-10-05", 10)]);
+    close(&ledger, "2025-10", &lab().replace("parent = 'lab'", ""));
+    let config = lab() + &grant("money", "a", "amount = 1000") + &grant("hours", "lab", "gpu_hours = 1000");
+    assert_eq!(used(&ledger, &config), [240.0, 0.0]);
+
+    credit(&ledger, &config, "2025-10", "a", "40");
+    assert_eq!(used(&ledger, &config), [200.0, 0.0]);
+    deliver_late(&ledger, [days("a", "2025-10-20", 1)]);
+    assert_eq!(used(&ledger, &config), [224.0, 0.0]);
+}
+
+#[test]
 fn usage_that_was_closed_without_a_price_counts_once_it_has_one() {
     let ledger = ledger_with([days("a", "2025-10-09", 4)]);
     let unpriced = by_period().replace(&flat_rate("1"), "");
