@@ -160,6 +160,7 @@ fn sum_lines<'a>(
             }
         }
     }
+    let mut cost = without_negative_days(cost, month);
     if undated_cost != 0 {
         let parts = divide(undated_cost, &cost, month);
         add_to(&mut cost, &parts);
@@ -176,6 +177,19 @@ fn sum_lines<'a>(
         unconverted: unconverted.remove(&day).unwrap_or_default(),
     };
     days.into_iter().map(day_charge).collect()
+}
+
+/// Takes what some days have below zero off the month's other days, unless the whole month is below zero.
+///
+/// A correction is rounded apart from its line, so it can take more from a day than that day was charged. A grant
+/// that has not yet been drawn on could not be given that back, and would then differ from the statements.
+fn without_negative_days(costs: Daily, month: Month) -> Daily {
+    let total: i128 = costs.values().sum();
+    if total < 0 || costs.values().all(|&cost| cost >= 0) {
+        return costs;
+    }
+    let charged: Daily = costs.into_iter().map(|(day, cost)| (day, cost.max(0))).collect();
+    divide(total, &charged, month)
 }
 
 fn add_to(sums: &mut Daily, figures: &Daily) {

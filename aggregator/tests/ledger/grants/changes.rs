@@ -80,6 +80,20 @@ fn a_reassignment_moves_money_and_hours_to_the_other_tenants_grants() {
 }
 
 #[test]
+fn usage_that_is_taken_back_leaves_no_cent_on_a_grant() {
+    let config = lab() + &grant("of a", "a", "amount = 10") + &grant("of b", "b", "amount = 10");
+    let ledger = ledger_with([exclusive("H100#a", "a", "2025-10-01 00:00", 20)]);
+    close(&ledger, "2025-10", &config);
+    deliver_late(&ledger, [exclusive("H100#a", "a", "2025-10-02 00:00", 20)]);
+
+    // The two days were charged 0.33 and 0.34, and the reassignment takes back 0.34 and 0.33.
+    let command: ReassignCommand =
+        serde_json::from_str(r#"{"month": "2025-10", "workload": "a", "to": "b", "reason": "a loan"}"#).unwrap();
+    ledger.reassign(&command, &Config::parse(&config).unwrap(), LATER).unwrap();
+    assert_eq!(balances(&ledger, &config, "2026-01-15"), ["of a 0 10 0", "of b 0.67 9.33 0"]);
+}
+
+#[test]
 fn the_corrections_of_a_month_that_was_closed_without_parents_count_where_its_charges_did() {
     let ledger = ledger_with([days("a", "2025-10-05", 10)]);
     close(&ledger, "2025-10", &lab().replace("parent = 'lab'", ""));
