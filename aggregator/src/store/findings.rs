@@ -69,7 +69,7 @@ impl Transaction<'_> {
     pub fn save_fleet_findings(self, open: &[Finding], now: Timestamp) -> Result<(), StoreError> {
         merge_episodes(self.connection, RaisedBy::Aggregator, open.iter().map(|finding| (now, finding.clone())))?;
         let sql = "UPDATE finding SET end_ms = ? WHERE NOT by_node AND end_ms IS NULL
-                       AND id NOT IN (SELECT id FROM arrived_finding)";
+                       AND (id, start_ms) NOT IN (SELECT (id, start_ms) FROM arrived_finding)";
         self.connection.execute(sql, [now.0])?;
         Ok(())
     }

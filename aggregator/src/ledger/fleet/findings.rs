@@ -141,6 +141,9 @@ fn month_to_date(context: &BillingContext, open_ids: &HashSet<String>) -> Result
 }
 
 /// Returns all findings that the aggregator raises now. One whose episode is stored keeps that episode's start.
+///
+/// An episode is shown to the ancestors that its tenants had at its start, so a new one begins when a tenant moves.
+/// Otherwise the former department would follow the team's figures for as long as a grant lasts.
 fn fleet_findings(
     transaction: Transaction,
     nodes: &[NodeState],
@@ -152,7 +155,9 @@ fn fleet_findings(
     let mut findings = [fleet::findings(nodes, config, now), of_tenants].concat();
     for finding in &mut findings {
         if let Some(&start) = starts.get(&finding.id) {
-            finding.start = start;
+            let rules = &config.tenants;
+            let has_moved = |tenant: &String| rules.lineage(tenant, start).ne(rules.lineage(tenant, now));
+            finding.start = if finding.tenants.iter().any(has_moved) { now } else { start };
         }
     }
     Ok(findings)

@@ -59,6 +59,27 @@ fn each_threshold_notifies_once_across_restarts_and_small_credits() {
 }
 
 #[test]
+fn a_finding_begins_again_when_its_team_moves_so_the_former_department_sees_no_later_figure() {
+    let text = lab()
+        + "[[parent]]\ntenant = 'a'\nparent = 'works'\nfrom = 2025-10-10\n"
+        + &grant("pilot", "a", "amount = 230");
+    let config = Config::parse(&text).unwrap();
+    let [before, after, later] = ["2025-10-09 00:00", "2025-10-11 00:00", "2025-10-12 00:00"].map(at);
+    let ledger = ledger_with([days("a", "2025-10-01", 8)]);
+    ledger.review(&config, before).unwrap();
+    deliver_late(&ledger, [days("a", "2025-10-10", 1)]);
+    ledger.review(&config, after).unwrap();
+    ledger.review(&config, later).unwrap();
+
+    let mut findings = ledger.findings(Some(before), &config, later).unwrap();
+    findings.retain(|finding| finding.kind == "grant_threshold");
+    findings.sort_by_key(|finding| finding.start);
+    let episodes: Vec<_> =
+        findings.iter().map(|finding| (finding.start, finding.end, finding.details["used"].as_str())).collect();
+    assert_eq!(episodes, [(before, Some(after), Some("192.00")), (after, None, Some("216.00"))]);
+}
+
+#[test]
 fn of_the_thresholds_that_are_passed_together_only_the_highest_is_raised() {
     let thresholds = "[findings]\ngrant_thresholds = ['50%', '25%', '75%']\nbudget_thresholds = ['10%', '100%']\n";
     let raised =
