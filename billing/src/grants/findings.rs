@@ -7,7 +7,7 @@ use gpuledger_model::finding::{Finding, FindingLocation, Kind};
 use gpuledger_model::time::Timestamp;
 use rust_decimal::Decimal;
 
-use super::{GrantState, GrantStatus};
+use super::{GPU_HOURS, GrantState, GrantStatus};
 use crate::thresholds::threshold_findings;
 
 /// Returns the grants' findings. `open_ids` has the ids of the findings that were open at the last review.
@@ -27,7 +27,9 @@ pub fn grant_findings(
         let Some(used) = status.used else { continue };
         let is_spent = status.state == GrantState::Spent;
 
-        let has_used = format!("Tenant {tenant} has used {used} of the {amount} {unit} of its grant {name}");
+        let written = |figure: Decimal| if unit == GPU_HOURS { figure.normalize() } else { figure };
+        let size = format!("{} {unit}", written(*amount));
+        let has_used = format!("Tenant {tenant} has used {} of the {size} of its grant {name}", written(used));
         findings.extend(threshold_findings(&thresholds, used, *amount, is_spent, open_ids, |percent| {
             let outlook = status.runs_out_on.as_ref().map(|day| format!(" At this pace it will run out on {day}."));
             let summary =
@@ -38,9 +40,9 @@ pub fn grant_findings(
             let overdraft = if status.overdrawn.is_zero() {
                 String::new()
             } else {
-                format!(", and is overdrawn by {} {unit}", status.overdrawn)
+                format!(", and is overdrawn by {} {unit}", written(status.overdrawn))
             };
-            let summary = format!("Tenant {tenant} has spent its grant {name} of {amount} {unit} on {day}{overdraft}.");
+            let summary = format!("Tenant {tenant} has spent its grant {name} of {size} on {day}{overdraft}.");
             findings.push(new_finding(Kind::GrantSpent, status, name, summary, now));
         }
     }

@@ -92,6 +92,17 @@ fn of_the_thresholds_that_are_passed_together_only_the_highest_is_raised() {
 }
 
 #[test]
+fn a_summary_gives_hours_without_trailing_zeros() {
+    let config = Config::parse(&(lab() + &grant("g", "a", "gpu_hours = '200.5'"))).unwrap();
+    let review = ledger_with([days("a", "2025-10-01", 10)]).review(&config, at("2025-10-11 00:00")).unwrap();
+    let finding = review.findings.iter().find(|finding| finding.kind == "grant_spent").unwrap();
+    assert_eq!(
+        finding.summary,
+        "Tenant a has spent its grant g of 200.5 GPU-hours on 2025-10-09, and is overdrawn by 39.5 GPU-hours."
+    );
+}
+
+#[test]
 fn a_threshold_is_above_zero_and_is_listed_once() {
     for (list, problem) in [("'0%'", "above 0%"), ("'80%', '80.0%'", "listed twice"), ("80", "not a percentage")] {
         let error = Config::parse(&format!("[findings]\ngrant_thresholds = [{list}]")).unwrap_err().to_string();
