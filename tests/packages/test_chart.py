@@ -8,7 +8,19 @@ import unittest
 from contextlib import ExitStack
 
 from cluster import NAMESPACE, Cluster, Object
-from common import CHART, CHECKOUT, EXAMPLES, TENANT_NAMESPACE, VERSION, WORKBOOK, Outcome, attempt, eventually, run, succeeded
+from common import (
+    CHART,
+    CHECKOUT,
+    EXAMPLES,
+    TENANT_NAMESPACE,
+    VERSION,
+    WORKBOOK,
+    Outcome,
+    attempt,
+    eventually,
+    run,
+    succeeded,
+)
 
 EXPORTER = f"--as=system:serviceaccount:{NAMESPACE}:gpuledger-exporter"
 TENANTS = f"--set=tenants.namespaces={{{TENANT_NAMESPACE}}}"

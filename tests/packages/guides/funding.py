@@ -107,7 +107,7 @@ def finish_the_month() -> None:
     with ExitStack() as stack:
         reader = Reader(stack, GUIDES / "finish-the-month.md", [], Path("/"), {"TRACE": str(trace)})
         reader.type(f"PATH={PROGRAMS}:$PATH")
-        expect.assertIn("40 tenants", reader.run("What you need", "1.", "2."))
+        expect.assertIn("roster teams.csv: 40\n", reader.run("What you need", "1.", "2."))
         expect.assertIn("82247 added", reader.run("3."))
         reader.run("4.", "5.", "6.")
         references = [check_journal(reader.folder / f"2017-{month:02}.csv", debits[month]) for month in debits]

@@ -2,11 +2,10 @@
 
 import os
 import shutil
-from pathlib import Path
 
-from common import CHECKOUT
+from common import CHECKOUT, eventually
 
-from guides.computer import Computer, bind, expect
+from guides.computer import Computer, expect
 
 PROVIDER_PORT = 9411
 ISSUER = f"http://127.0.0.1:{PROVIDER_PORT}"
@@ -14,7 +13,8 @@ PUBLIC_URL = "http://localhost:9410"
 
 
 def sign_in(computer: Computer) -> None:
-    bind(Path(os.environ["GPULEDGER_OIDC_PROVIDER"]), computer.root / "srv/provider", "--read-only")
+    # The machine is running, and would not see a new mount.
+    shutil.copytree(os.environ["GPULEDGER_OIDC_PROVIDER"], computer.root / "srv/provider", symlinks=True)
     shutil.copy(CHECKOUT / "tests/real/openid_provider.mjs", computer.root / "srv")
     variables = ["GPULEDGER_OIDC_PROVIDER=/srv/provider", f"PORT={PROVIDER_PORT}"]
     command = ["node", "/srv/openid_provider.mjs", f"{PUBLIC_URL}/oidc-callback"]
@@ -23,7 +23,7 @@ def sign_in(computer: Computer) -> None:
 
     reader = computer.read("sign-in.md", ISSUER=ISSUER, PUBLIC_URL=PUBLIC_URL)
     reader.run("1.", "2.", "3.")
-    computer.wait_for_page("http://127.0.0.1:9410/oidc-login")
+    eventually("the reload", lambda: computer.attempt("curl", "--fail", f"{PUBLIC_URL}/oidc-login").returncode == 0)
     authorization_url = reader.run("4.").strip()
     expect.assertTrue(authorization_url.startswith(f"{ISSUER}/"), authorization_url)
     # The provider shows its sign-in page only for a request that it accepts.
