@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use duckdb::types::FromSql;
-use duckdb::{Connection, Row, params};
+use duckdb::{Row, params};
 use gpuledger_model::ids::{BatchName, Digest};
 use gpuledger_model::time::Timestamp;
 use gpuledger_model::wire::{self, Batch};
 
 use super::batches::digest_key;
 use super::sql::{count, exists, parse_stored, rows, visit_rows};
-use super::staging::stage;
+use super::staging::{append, stage};
 use super::{StoreError, Transaction};
 
 /// The date that a batch was set aside for, in milliseconds, or null if it had another fault. Ledgers keep that date
@@ -19,8 +18,8 @@ const REFUSED_DATE_MS: &str =
     r"epoch_ms(try_cast(regexp_extract(detail, '^it is dated (\S+)Z, over a year ahead', 1) AS TIMESTAMP))";
 /// Bodies are read at most this many bytes at a time.
 const MAX_CHUNK_BYTES: u64 = 8 << 20;
-/// Bodies of unknown size are measured this many at a time.
-const MAX_MEASURED_BODIES: usize = 8;
+/// A longer body is stored in pieces, because DuckDB reads the values of 2,048 rows at once, even to return one.
+const MAX_PIECE_BYTES: usize = 16 << 10;
 
 /// The state of a batch that was set aside, as the column `reason` has it.
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::IntoStaticStr)]
@@ -64,7 +63,7 @@ impl Selection {
 }
 
 /// The columns that identify a row.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct RowKey {
     spool: String,
     sequence: u64,
@@ -106,6 +105,8 @@ pub(crate) struct SetAsideCount {
 pub(crate) struct Chunk {
     selection: Selection,
     keys: Vec<RowKey>,
+    first_received_ms: i64,
+    last_received_ms: i64,
     bytes: u64,
 }
 
@@ -130,7 +131,8 @@ impl Transaction<'_> {
     /// Sets a batch aside, unless the same one is there already.
     pub fn set_aside(self, batch: NewSetAside, now: Timestamp) -> Result<(), StoreError> {
         let NewSetAside { name, digest, node, reason, detail, body } = batch;
-        self.connection.execute(
+        let mut pieces = body.chunks(MAX_PIECE_BYTES);
+        let added = self.connection.execute(
             "INSERT INTO set_aside SELECT $1::UUID, $2, $3, $4, $5, $6, $7, $8
          WHERE NOT EXISTS (FROM set_aside WHERE spool_id = $1::UUID AND sequence = $2 AND content_key = $3)",
             params![
@@ -141,35 +143,49 @@ impl Transaction<'_> {
                 node,
                 <&str>::from(reason),
                 detail,
-                body
+                pieces.next().unwrap_or_default()
             ],
         )?;
-        Ok(())
+        if added == 0 {
+            return Ok(());
+        }
+        let spool = name.spool.to_string();
+        let key = digest_key(digest);
+        let rest = pieces.enumerate().map(|(position, piece)| (&spool, name.sequence, key, now.0, position, piece));
+        append(self.connection, "set_aside_piece", rest)
     }
 
     /// Divides the selected rows into chunks, in the order of their arrival.
     pub fn set_aside_chunks(self, selection: Selection) -> Result<Vec<Chunk>, StoreError> {
         let condition = selection.condition();
         let sql = format!(
-            "SELECT spool_id::VARCHAR, sequence, content_key, rowid FROM set_aside
+            "SELECT spool_id::VARCHAR, sequence, content_key, received_ms, octet_length(body) + coalesce(more_bytes, 0)
+             FROM set_aside
+             LEFT JOIN (SELECT spool_id, sequence, content_key, sum(octet_length(bytes))::BIGINT AS more_bytes
+                        FROM set_aside_piece GROUP BY ALL) USING (spool_id, sequence, content_key)
              WHERE {condition} ORDER BY received_ms, sequence"
         );
-        let selected: Vec<(RowKey, i64)> = rows(self.connection, &sql, |row| Ok((row_key(row)?, row.get(3)?)))?;
-        let row_ids = selected.iter().map(|&(_, row_id)| row_id).collect();
-        let sizes: HashMap<i64, u64> =
-            read_bodies(self.connection, "octet_length(body)", row_ids, MAX_MEASURED_BODIES)?;
-
         let mut chunks: Vec<Chunk> = Vec::new();
-        for (key, row_id) in selected {
-            let bytes = sizes[&row_id];
+        visit_rows(self.connection, &sql, |row| {
+            let key = row_key(row)?;
+            let received_ms = row.get(3)?;
+            let bytes: u64 = row.get(4)?;
             match chunks.last_mut() {
                 Some(chunk) if chunk.bytes + bytes <= MAX_CHUNK_BYTES => {
                     chunk.keys.push(key);
+                    chunk.last_received_ms = received_ms;
                     chunk.bytes += bytes;
                 }
-                _ => chunks.push(Chunk { selection, keys: vec![key], bytes }),
+                _ => chunks.push(Chunk {
+                    selection,
+                    keys: vec![key],
+                    first_received_ms: received_ms,
+                    last_received_ms: received_ms,
+                    bytes,
+                }),
             }
-        }
+            Ok(())
+        })?;
         Ok(chunks)
     }
 
@@ -177,23 +193,34 @@ impl Transaction<'_> {
     pub fn load_chunk(self, chunk: &Chunk) -> Result<Vec<SetAsideBatch>, StoreError> {
         let keys = chunk.keys.iter().map(|key| (&key.spool, key.sequence, key.content_key));
         stage(self.connection, "wanted_batch (spool_id UUID, sequence BIGINT, content_key HUGEINT)", keys)?;
-        let condition = chunk.selection.condition();
-        let wanted =
-            format!("set_aside SEMI JOIN wanted_batch USING (spool_id, sequence, content_key) WHERE {condition}");
-        let row_ids = rows(self.connection, &format!("SELECT set_aside.rowid FROM {wanted}"), |row| Ok(row.get(0)?))?;
-        let mut bodies: HashMap<i64, Vec<u8>> = read_bodies(self.connection, "body", row_ids, usize::MAX)?;
+        let Chunk { first_received_ms: first_ms, last_received_ms: last_ms, .. } = chunk;
+        let sql = format!(
+            "SELECT spool_id::VARCHAR, sequence, content_key, bytes
+             FROM set_aside_piece SEMI JOIN wanted_batch USING (spool_id, sequence, content_key)
+             WHERE received_ms BETWEEN {first_ms} AND {last_ms} ORDER BY position"
+        );
+        let mut rests: HashMap<RowKey, Vec<u8>> = HashMap::new();
+        visit_rows(self.connection, &sql, |row| {
+            rests.entry(row_key(row)?).or_default().append(&mut row.get(3)?);
+            Ok(())
+        })?;
 
+        let condition = chunk.selection.condition();
         let sql = format!(
             "SELECT spool_id::VARCHAR, sequence, content_key, received_ms, node, reason, detail,
-                    {REFUSED_DATE_MS} IS NOT NULL, set_aside.rowid
-             FROM {wanted} ORDER BY received_ms, sequence"
+                    {REFUSED_DATE_MS} IS NOT NULL, body
+             FROM set_aside SEMI JOIN wanted_batch USING (spool_id, sequence, content_key)
+             WHERE ({condition}) AND received_ms BETWEEN {first_ms} AND {last_ms} ORDER BY received_ms, sequence"
         );
         rows(self.connection, &sql, |row| {
-            let batch = bodies.remove(&row.get(8)?).and_then(|body| wire::decode_owned(body).ok());
+            let key = row_key(row)?;
+            let mut body: Vec<u8> = row.get(8)?;
+            body.append(&mut rests.remove(&key).unwrap_or_default());
+            let batch = wire::decode_owned(body).ok();
             // The release with schema 8 stored no node for an invalid batch.
             let node = row.get::<_, Option<String>>(4)?.or_else(|| Some(batch.as_ref()?.origin.node.clone()));
             Ok(SetAsideBatch {
-                key: row_key(row)?,
+                key,
                 received: Timestamp(row.get(3)?),
                 node,
                 reason: parse_stored(&row.get::<_, String>(5)?)?,
@@ -248,30 +275,6 @@ fn row_key(row: &Row) -> Result<RowKey, StoreError> {
     Ok(RowKey { spool: row.get(0)?, sequence: row.get(1)?, content_key: row.get(2)? })
 }
 
-/// Returns an expression of `body` for each of some rows, which it reads at most `max_rows` at a time.
-///
-/// Each query asks for a range of row ids. With any other condition, DuckDB 2.0.0 copies the bodies of 2,048 rows at
-/// once, which may be more than its memory.
-fn read_bodies<T: FromSql>(
-    connection: &Connection,
-    expression: &str,
-    mut row_ids: Vec<i64>,
-    max_rows: usize,
-) -> Result<HashMap<i64, T>, StoreError> {
-    row_ids.sort_unstable();
-    let mut values = HashMap::new();
-    for range in row_ids.chunk_by(|earlier, later| earlier + 1 == *later).flat_map(|run| run.chunks(max_rows)) {
-        let first = range[0];
-        let last = range[range.len() - 1];
-        let sql = format!("SELECT rowid, {expression} FROM set_aside WHERE rowid BETWEEN {first} AND {last}");
-        visit_rows(connection, &sql, |row| {
-            values.insert(row.get(0)?, row.get(1)?);
-            Ok(())
-        })?;
-    }
-    Ok(values)
-}
-
 #[cfg(test)]
 mod tests {
     use rand::{Rng, SeedableRng};
@@ -285,20 +288,20 @@ mod tests {
         let store = Store::open(folder.path()).unwrap();
         let mut body = vec![0; 2 << 20];
         rand_chacha::ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut body);
-        for sequence in 0..50 {
+        for sequence in 0..100 {
             body.rotate_left(1);
             let name = BatchName { spool: uuid::Uuid::nil(), sequence };
             let digest = Digest::sha256(&[]);
             let batch = NewSetAside { name, digest, node: None, reason: Reason::Invalid, detail: "", body: &body };
-            store.transaction(|transaction| transaction.set_aside(batch, Timestamp(0))).unwrap();
+            store.transaction(|transaction| transaction.set_aside(batch, Timestamp(sequence as i64))).unwrap();
         }
         store.connection().unwrap().execute_batch("CHECKPOINT").unwrap();
 
-        store.limit_memory(96 << 20).unwrap();
+        store.limit_memory(192 << 20).unwrap();
         let counts = store.transaction(|transaction| {
             let chunks = transaction.set_aside_chunks(Selection::Invalid)?;
             Ok((chunks.len(), transaction.load_chunk(&chunks[3])?.len()))
         });
-        assert_eq!(counts.unwrap(), (13, 4));
+        assert_eq!(counts.unwrap(), (25, 4));
     }
 }

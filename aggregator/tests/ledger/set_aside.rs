@@ -32,6 +32,18 @@ fn misdated_usage_is_booked_when_its_dates_have_passed_and_is_a_correction_after
 }
 
 #[test]
+fn a_long_batch_is_kept_and_booked_whole() {
+    let ledger = Ledger::in_memory().unwrap();
+    let span = |gpu| exclusive(&format!("H100#{}", uuid::Uuid::new_v4()), &format!("u{gpu}"), "2026-10-10 12:00", 15);
+    let batch = [encoded_batch(1, 1, (0..1_000).map(span))];
+    assert!(batch[0].body.len() > 40_000);
+    let end = at("2026-10-10 13:00");
+    assert_eq!(send_at(&ledger, &batch, end + -400 * DAY_MS), [Outcome::Invalid]);
+    assert_eq!(ledger.rebook_due(end).unwrap().batches, 1);
+    assert_eq!(statement(&ledger, "2026-10", "").gpu_hours, 250.into());
+}
+
+#[test]
 fn a_shift_off_the_quarter_hour_keeps_the_balance_and_crosses_a_months_end_exactly() {
     let ledger = Ledger::in_memory().unwrap();
     let span = measured(exclusive("H100", "a", "2040-11-01 00:00", 60), Measure::Energy, 1_000_003);

@@ -95,3 +95,13 @@ CREATE TABLE statement_message (
     settled_ms BIGINT,
     failure VARCHAR                     -- of the last attempt
 );
+
+-- The rest of each long body in set_aside, whose own row has the first piece.
+CREATE TABLE set_aside_piece (
+    spool_id UUID NOT NULL,
+    sequence BIGINT NOT NULL,
+    content_key HUGEINT NOT NULL,
+    received_ms BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    bytes BLOB NOT NULL
+);
