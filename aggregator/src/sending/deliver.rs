@@ -37,7 +37,7 @@ pub(super) fn deliver(
     thread::scope(|scope| {
         let start = |queue: Vec<_>| {
             scope.spawn(move || {
-                let mut destination = Destination { ledger, config, connection_failure: None };
+                let mut destination = Destination { ledger, config, connection_failure: None, retry_at: None };
                 let mut pending = queue.into_iter().take_while(|_| !stopping.load(Ordering::SeqCst));
                 pending.try_for_each(|message| destination.attempt(message))
             })
@@ -56,6 +56,8 @@ struct Destination<'a> {
     /// Why the mail server could not be reached. The round's other mail then fails without another try, which would
     /// take as long again, and with a wrong password could lock the account.
     connection_failure: Option<String>,
+    /// When all of that mail is tried again, so that the next round also signs in only once.
+    retry_at: Option<Timestamp>,
 }
 
 impl Destination<'_> {
@@ -107,15 +109,20 @@ impl Destination<'_> {
     }
 
     /// Records an outcome. One that is final goes into the audit log too, in the same transaction.
-    fn record(&self, message: &StatementMessage, result: Result<(), SendError>) -> Result<(), StoreError> {
+    fn record(&mut self, message: &StatementMessage, result: Result<(), SendError>) -> Result<(), StoreError> {
         let StatementMessage { id, month, tenant, recipient, .. } = message;
         let now = Timestamp::from(SystemTime::now());
         let is_overdue = now - message.queued > self.config.alerts.give_up_after.as_millis() as i64;
-        let attempt = match result {
+        let mut attempt = match result {
             Ok(()) => Attempt::Delivered,
             Err(error) if is_overdue => Attempt::GivenUp(format!("it was tried for too long: {}", error.cause)),
             Err(error) => error.into_attempt(message.attempts, &self.config.alerts, now),
         };
+        if self.connection_failure.is_some()
+            && let Attempt::Failed(_, retry_at) = &mut attempt
+        {
+            *retry_at = *self.retry_at.get_or_insert(*retry_at);
+        }
         let outcome = match &attempt {
             Attempt::Delivered => Some("done".to_owned()),
             Attempt::GivenUp(cause) => Some(format!("failed: {cause}")),

@@ -173,3 +173,15 @@ fn the_figures_of_an_open_month_that_still_wait_are_not_sent_after_its_bill() {
     let subjects: Vec<String> = server.mails().iter().map(|mail| mail.header("Subject")).collect();
     assert_eq!(subjects, ["GPU statement for 2025-10: vision"]);
 }
+
+#[test]
+fn mail_that_waits_for_the_server_is_tried_again_all_at_once() {
+    let (server, folder) = closed_october("");
+    // The stand-in has no TLS.
+    folder.write("c.toml", &config(&server, "").replace("tls = 'none'", "").replace("50ms", "1m"));
+    assert_eq!(outcomes(&folder, ""), (false, expected("waiting", "waiting", "waiting")));
+    assert_eq!(server.connections(), 1);
+
+    let messages = folder.open_ledger().statement_messages("2025-10".parse().unwrap()).unwrap();
+    assert!(messages.iter().all(|message| message.not_before == messages[0].not_before));
+}
