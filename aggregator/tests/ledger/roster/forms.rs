@@ -180,3 +180,20 @@ fn a_fuzzed_roster_is_refused_or_freezes_as_a_valid_configuration() {
         load(KEY, bytes).is_ok_and(|terms| Config::parse(&terms).map(|_| true).unwrap())
     });
 }
+
+#[test]
+fn a_split_may_have_a_row_for_each_cost_centre() {
+    let in_one_cell = load(KEY, "tenant,cost_centre,from\na,0417,\na,4711=60; 4712=40,2025-10-16\nb,9,\n");
+    assert!(in_one_cell.is_ok());
+    for (header, [whole, first, second]) in [("Share", ["", "60", "40"]), ("Share %", ["100%", "60%", "40 %"])] {
+        let rows = format!("a,0417,,{whole}\na,4711,2025-10-16,{first}\nb,9,,{whole}\na,4712,2025-10-16,{second}\n");
+        assert_eq!(load(KEY, format!("tenant,cost_centre,from,{header}\n{rows}")), in_one_cell);
+    }
+    assert_means(KEY, "tenant,Share\na,parent\n", "[[tenant]]\nname = 'a'");
+}
+
+#[test]
+fn a_department_that_names_itself_has_no_parent() {
+    let expected = "[[tenant]]\nname = 'research'\n[[tenant]]\nname = 'a'\nparent = 'research'";
+    assert_means(KEY, "Team,Department\nresearch,research\na,research\n", expected);
+}

@@ -57,7 +57,12 @@ impl Columns {
             _ => !self.has(field),
         };
         let is_mistyped = |field: &Field| {
-            (field.is_rule() || !self.has(*field)) && !field.is_false_friend(header) && field.is_mistyped_as(&folded)
+            // "Shared" and "Shape" are one letter from "Share".
+            let is_distinctive = *field != Field::Share;
+            is_distinctive
+                && (field.is_rule() || !self.has(*field))
+                && !field.is_false_friend(header)
+                && field.is_mistyped_as(&folded)
         };
         let is_mentioned = |field: &Field| is_missing(*field) && field.is_mentioned_by(&folded);
         Field::all().find(is_mistyped).or_else(|| Field::all().find(is_mentioned))
@@ -136,6 +141,13 @@ impl<'a> Finder<'a> {
         narrow(&mut columns, Field::Owners, |column, _| any_cell(column, |cell| cell.contains('@')));
         for field in [Field::Tenant, Field::Parent, Field::Owners] {
             narrow(&mut columns, field, |_, header| !field.is_second_choice(&fold(header)));
+        }
+
+        // Without cost centres, a "Share" is something else, such as Slurm's fair share.
+        if !columns.has(Field::CostCentre) {
+            for field in &mut columns.fields {
+                field.take_if(|field| *field == Field::Share);
+            }
         }
 
         for (column, header) in columns.headers.iter().enumerate() {

@@ -12,6 +12,8 @@ pub(super) enum Field {
     Tenant,
     Parent,
     CostCentre,
+    /// The part of the tenant's charges that the row's cost centre pays.
+    Share,
     Account,
     Discount,
     Budget,
@@ -46,7 +48,7 @@ pub(super) const TENANT_KEYS: [Field; 10] = [
 
 impl Field {
     pub fn all() -> impl Iterator<Item = Field> {
-        let others = [Field::Owners, Field::From, Field::Until, Field::LastDay, Field::Match];
+        let others = [Field::Share, Field::Owners, Field::From, Field::Until, Field::LastDay, Field::Match];
         let attributes = Attribute::VARIANTS.iter().filter_map(|name| name.parse().ok()).map(Field::Attribute);
         let tags = Tag::VARIANTS.iter().copied().map(Field::Tags);
         [Field::Tenant].into_iter().chain(TENANT_KEYS).chain(others).chain(attributes).chain(tags)
@@ -77,6 +79,7 @@ impl Field {
                 "glaccount glacct glcode accountcode accountno accountnumber expenseaccount ledgeraccount \
                  generalledgeraccount"
             }
+            Field::Share => "sharepercent costshare fundingshare fundingpercent allocationpercent splitpercent",
             Field::Discount => "discountpercent",
             Field::Budget => "monthlybudget",
             Field::Owners => {

@@ -1,13 +1,14 @@
 //! Reads the roster: a spreadsheet with a row or more for each tenant, as an HR or finance system exports it.
 //!
-//! [`columns`] decides which column gives which [`field`], [`row`] reads each row's [`values`] and [`rules`], and
-//! [`team`] turns each tenant's rows into TOML. The checks that need the whole configuration come later, as for any
-//! other tenant. Nothing here runs for a configuration that has no roster.
+//! [`columns`] decides which column gives which [`field`], [`row`] reads each row's [`values`] and [`rules`],
+//! [`shares`] joins the rows of a split, and [`team`] turns each tenant's rows into TOML. The checks that need the whole
+//! configuration come later, as for any other tenant. Nothing here runs for a configuration that has no roster.
 
 mod columns;
 mod field;
 mod row;
 mod rules;
+mod shares;
 mod team;
 mod values;
 
@@ -110,6 +111,7 @@ impl Roster {
             return Err(faults);
         }
 
+        shares::join(&mut rows).map_err(|fault| vec![fault])?;
         let mut appendix = Appendix::new(&settings.roster.file);
         let tenants = team::write_all(&rows, columns.has_ends(), &mut appendix).map_err(|fault| vec![fault])?;
         let roster = Roster {

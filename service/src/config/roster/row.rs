@@ -6,7 +6,7 @@ use super::MAX_RULES;
 use super::columns::Columns;
 use super::field::{Field, TENANT_KEYS};
 use super::rules::Patterns;
-use super::values::{self, Bound, ValueReader};
+use super::values::{self, Bound, Share, ValueReader};
 use crate::tabular::cell::{UNCALCULATED, clean, fold, is_absent, is_formula_error, is_total, shorten};
 use crate::tabular::rows::{self, HeaderLine};
 
@@ -50,6 +50,7 @@ pub(super) struct Row {
     pub until: Option<Bound>,
     /// The values of those [`TENANT_KEYS`] that are filled in.
     pub values: Vec<(Field, Value)>,
+    pub share: Option<Share>,
     pub owners: Vec<String>,
     pub rules: Vec<Table>,
 }
@@ -100,6 +101,9 @@ impl<'a> RowReader<'a> {
             let value = one_value(columns, cells, field, |cell, header| reader.value(field, cell, header))?;
             values.extend(value.map(|value| (field, value)));
         }
+        // An export may give a department's own row that department.
+        values.retain(|(field, value)| *field != Field::Parent || value.as_str() != Some(&tenant));
+        let share = one_value(columns, cells, Field::Share, |cell, _| values::share(cell))?;
         let owners = each_value(columns, cells, Field::Owners, |cell, _| values::addresses(cell))?;
         let owners = owners.into_iter().flat_map(|(_, addresses)| addresses).collect();
 
@@ -114,7 +118,7 @@ impl<'a> RowReader<'a> {
         if self.rule_count > MAX_RULES {
             return Err(format!("with this row, the roster is over the limit of {MAX_RULES} tenant rules"));
         }
-        Ok(Some(Row { place: cells.place.clone(), tenant, from, until, values, owners, rules }))
+        Ok(Some(Row { place: cells.place.clone(), tenant, from, until, values, share, owners, rules }))
     }
 
     /// Returns whether a row is a comment, a total, the header again, or has nothing in the columns that are read. It

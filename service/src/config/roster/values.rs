@@ -28,6 +28,14 @@ pub(super) struct Bound {
     pub text: String,
 }
 
+/// A cell of the column of shares.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Share {
+    pub number: Decimal,
+    /// Whether it is a percentage, and not a weight.
+    pub is_percent: bool,
+}
+
 /// Reads the values of one roster.
 pub(super) struct ValueReader<'a> {
     settings: &'a RosterSettings,
@@ -159,6 +167,15 @@ fn quota(cell: &str) -> Result<f64, &'static str> {
     }
 }
 
+pub(super) fn share(cell: &str) -> Result<Share, String> {
+    Ok(Share { number: decimal(cell.trim_end_matches('%'))?, is_percent: cell.contains('%') })
+}
+
+/// Writes a cost centre's weight as the configuration has it.
+pub(super) fn weight_value(weight: Decimal) -> Option<Value> {
+    if weight.is_integer() { weight.to_i64().map(Value::from) } else { weight.to_f64().map(Value::from) }
+}
+
 /// Reads `4711=60; 4712=40` or `4711 (60%), 4712 (40%)`. It returns `None` for a cell of any other form.
 fn shares(cell: &str) -> Result<Option<Table>, String> {
     let items: Vec<&str> =
@@ -171,9 +188,7 @@ fn shares(cell: &str) -> Result<Option<Table>, String> {
         let Some((code, weight)) = item.rsplit_once(marks) else { return Ok(None) };
         let Ok(weight) = decimal(weight.trim_end_matches([')', '%', ' '])) else { return Ok(None) };
         percent = percent.saturating_add(weight);
-        let weight =
-            if weight.is_integer() { weight.to_i64().map(Value::from) } else { weight.to_f64().map(Value::from) };
-        if shares.insert(name(code)?, weight.ok_or("has a share that is too large")?).is_some() {
+        if shares.insert(name(code)?, weight_value(weight).ok_or("has a share that is too large")?).is_some() {
             return Err(format!("names {:?} twice", code.trim()));
         }
     }

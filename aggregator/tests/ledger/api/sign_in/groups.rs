@@ -119,10 +119,11 @@ fn a_person_in_several_teams_switches_between_them_by_the_menu_or_by_a_link() {
 
 #[test]
 fn a_link_to_a_team_that_has_moved_switches_to_the_department_that_it_was_in_that_month() {
-    let provider = Provider::start();
+    let Site { provider, secret_file, .. } = Site::start("");
     provider.behave(in_groups(&["gpu-product", "gpu-research"]));
     let moved = "[[parent]]\ntenant = 'speech'\nparent = 'product'\nfrom = 2025-10-16\n";
-    let config = tenant("speech", "parent = 'research'") + moved + &oidc_table(&provider.issuer, ACCESS);
+    let settings = format!("client_secret_file = {:?}\n{ACCESS}", secret_file.path());
+    let config = tenant("speech", "parent = 'research'") + moved + &oidc_table(&provider.issuer, &settings);
     let server = TestServer::start(Ledger::in_memory().unwrap(), &config);
     let mut browser = Browser::new(&server.address);
     browser.sign_in();
