@@ -111,6 +111,9 @@ def book_usage_that_was_set_aside(computer: Computer, reader: Reader) -> None:
     source = CHECKOUT / "tests/end_to_end/shifted_clock.c"
     run("cc", "-shared", "-fPIC", '-DSHIFT_FILE="/shift"', "-o", computer.root / "clock.so", source)
     (computer.root / "shift").write_text(str(AHEAD_BY_S))
+    # With its old state the node would bridge the gap since it stopped. Shifted back, that time may overlap the earlier
+    # by a millisecond of rounding, which is then set aside too.
+    computer.run("rm", "--recursive", "/var/lib/other-node")
     start_other_node(computer, "LD_PRELOAD=/clock.so")
     eventually("a batch that is set aside", lambda: computer.attempt("gpuledger", "verify").returncode == 1)
     computer.run("systemctl", "stop", "other-node")
