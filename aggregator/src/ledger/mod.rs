@@ -157,7 +157,7 @@ impl Ledger {
 }
 
 /// Refuses a command, with a message for the user.
-fn refuse<T>(message: impl Into<String>) -> Result<T, StoreError> {
+pub(crate) fn refuse<T>(message: impl Into<String>) -> Result<T, StoreError> {
     Err(StoreError::Refused(message.into()))
 }
 

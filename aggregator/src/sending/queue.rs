@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content;
 use super::recipients::recipients;
-use crate::ledger::{Ledger, Pricing, Report, ReportQuery};
+use crate::ledger::{Ledger, Pricing, Report, ReportQuery, refuse};
 use crate::store::sent_statements::{Channel, MessageState, Recipient, StatementMessage};
 use crate::store::{StoreError, Transaction};
 
@@ -59,10 +59,6 @@ pub enum Action {
 pub struct Unaddressed {
     pub tenant: String,
     pub cost: Option<Decimal>,
-}
-
-fn refusal(message: String) -> StoreError {
-    StoreError::Refused(message)
 }
 
 impl Ledger {
@@ -118,16 +114,16 @@ impl Ledger {
 fn check(command: &SendCommand, whole: &Statement, config: &Config) -> Result<(), StoreError> {
     let month = command.month;
     if whole.status != Status::Closed && !command.allow_open {
-        return Err(refusal(format!(
+        return refuse(format!(
             "{month} is open, so its statements are not bills yet; run `gpuledger close --month {month}` first, \
              or pass --allow-open to send the figures so far"
-        )));
+        ));
     }
     if let Some(name) = &command.tenant
         && !config.tenants.is_known(name)
         && !whole.tenants.iter().any(|total| total.is_under(name))
     {
-        return Err(refusal(format!("the statement of {month} has no tenant {name:?}")));
+        return refuse(format!("the statement of {month} has no tenant {name:?}"));
     }
     Ok(())
 }
@@ -141,12 +137,10 @@ fn selected_names<'a>(command: &SendCommand, whole: &'a Statement) -> BTreeSet<&
 
 /// Returns what the statement of a tenant or department comes to.
 fn total_of(name: &str, whole: &Statement) -> Option<Decimal> {
-    // A department that has moved has a group under each of its parents.
-    let groups: Vec<_> = whole.parents.iter().filter(|group| group.name.as_deref() == Some(name)).collect();
-    if groups.is_empty() {
-        return whole.tenants.iter().find(|total| total.tenant == name)?.cost;
+    match whole.family_totals(name) {
+        Some((cost, _)) => cost,
+        None => whole.tenants.iter().find(|total| total.tenant == name)?.cost,
     }
-    groups.iter().filter_map(|group| group.cost).reduce(|sum, cost| sum + cost)
 }
 
 /// Returns each tenant or department that has a statement and somebody to send it to.
@@ -163,7 +157,7 @@ fn addressed(
         }
         let needs_mail = recipients.iter().any(|recipient| recipient.channel == Channel::Mail);
         if needs_mail && config.mail.is_none() && !command.dry_run {
-            return Err(refusal(format!("the configuration has no [mail] table, which the owners of {name:?} need")));
+            return refuse(format!("the configuration has no [mail] table, which the owners of {name:?} need"));
         }
         if !recipients.is_empty() {
             addressed.push((name.clone(), recipients));
@@ -171,7 +165,7 @@ fn addressed(
     }
     match &command.to {
         Some(to) if addressed.is_empty() => {
-            Err(refusal(format!("{to:?} is not an owner or a receiver for any of these statements")))
+            refuse(format!("{to:?} is not an owner or a receiver for any of these statements"))
         }
         _ => Ok(addressed),
     }
@@ -228,6 +222,6 @@ fn new_id(statement: &Statement, tenant: &str, recipient: &Recipient, is_first_c
 fn queue(transaction: Transaction, message: &StatementMessage, report: &Report) -> Result<(), StoreError> {
     let StatementMessage { tenant, recipient, queued, .. } = message;
     let body = content::body(report, tenant, recipient.channel, *queued)
-        .map_err(|error| refusal(format!("cannot write the statement of {tenant:?}: {error}")))?;
+        .map_err(|error| StoreError::Refused(format!("cannot write the statement of {tenant:?}: {error}")))?;
     transaction.queue_statement(message, &body)
 }

@@ -10,8 +10,7 @@ use gpuledger_model::time::{DAY_MS, Timestamp};
 use rust_decimal::{Decimal, RoundingStrategy};
 
 pub use self::findings::budget_findings;
-use crate::exact::known_sum;
-use crate::statement::{Group, Line, Origin, Statement, TenantTotal};
+use crate::statement::{Line, Origin, Statement, TenantTotal};
 
 /// A tenant's spending and usage in a month, beside its budget and its fair share.
 #[derive(Clone, Debug)]
@@ -68,7 +67,7 @@ pub fn budget_statuses(statement: &Statement, config: &Config, since: Timestamp,
         let tenant = family.iter().find(|member| member.tenant == name);
         let cost = tenant.map_or(Some(no_cost), |tenant| tenant.cost);
         let gpu_hours = tenant.map(|tenant| tenant.gpu_hours).unwrap_or_default();
-        let (spend, group_gpu_hours) = group_totals(statement, name).unwrap_or((cost, gpu_hours));
+        let (spend, group_gpu_hours) = statement.family_totals(name).unwrap_or((cost, gpu_hours));
         let still_to_come = cost_to_come(statement, &family, since, now)
             .map(|cost| cost.round_dp_with_strategy(no_cost.scale(), RoundingStrategy::MidpointAwayFromZero));
         statuses.push(BudgetStatus {
@@ -83,14 +82,6 @@ pub fn budget_statuses(statement: &Statement, config: &Config, since: Timestamp,
         });
     }
     statuses
-}
-
-/// Returns the cost and the GPU-hours of a parent together with its descendants, each for the time in which it was one.
-fn group_totals(statement: &Statement, name: &str) -> Option<(Option<Decimal>, Decimal)> {
-    // A parent that has itself moved has several groups.
-    let groups: Vec<&Group> = statement.parents.iter().filter(|group| group.name.as_deref() == Some(name)).collect();
-    let gpu_hours = known_sum(groups.iter().map(|group| Some(group.gpu_hours)))?;
-    Some((known_sum(groups.iter().map(|group| group.cost)), gpu_hours))
 }
 
 /// Returns the name of the tenant, and then those of its ancestors.

@@ -35,9 +35,8 @@ impl Accounts {
     pub fn new(statement: &Statement, terms: &Config, corrected_terms: &BTreeMap<Month, Config>) -> Accounts {
         let mut expense_accounts = BTreeMap::new();
         for tenant in &statement.tenants {
-            let lines = tenant.lines.iter().map(|line| (line, statement.month));
-            let corrections = tenant.corrections.iter().map(|correction| (&correction.line, correction.corrects.month));
-            for (line, month) in lines.chain(corrections) {
+            for (line, correction) in tenant.lines_with_corrections() {
+                let month = correction.map_or(statement.month, |correction| correction.corrects.month);
                 let payer_from = tenant.payer_of(line).from;
                 let code_in = |config: &Config| {
                     let is_own_month = month == statement.month;

@@ -36,9 +36,7 @@ impl Statement {
     pub(crate) fn billed_parts(&self) -> Vec<BilledPart<'_>> {
         let mut parts = Vec::new();
         for tenant in &self.tenants {
-            let lines = tenant.lines.iter().map(|line| (line, None));
-            let corrections = tenant.corrections.iter().map(|correction| (&correction.line, Some(correction)));
-            for (line, correction) in lines.chain(corrections) {
+            for (line, correction) in tenant.lines_with_corrections() {
                 parts.extend(tenant.line_parts(line).into_iter().map(|part| BilledPart { tenant, correction, part }));
             }
         }

@@ -79,6 +79,12 @@ impl Statement {
     pub fn money(&self, minor_units: i128) -> Decimal {
         Decimal::from_i128_with_scale(minor_units, self.total.scale())
     }
+
+    /// Converts a sum of money in the statement's currency to minor units.
+    pub fn minor_units(&self, mut sum: Decimal) -> i128 {
+        sum.rescale(self.total.scale());
+        sum.mantissa()
+    }
 }
 
 /// Whether a statement's figures can still change.

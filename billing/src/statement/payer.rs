@@ -12,7 +12,7 @@ use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Line, TenantTotal};
+use super::{Correction, Line, TenantTotal};
 use crate::exact::{gpu_hours, known_sum};
 
 /// The departments and the cost centres that a line falls on.
@@ -138,7 +138,13 @@ impl TenantTotal {
 
     /// Returns the tenant's lines, and then those of all its corrections.
     pub fn all_lines(&self) -> impl Iterator<Item = &Line> {
-        self.lines.iter().chain(self.corrections.iter().map(|correction| &correction.line))
+        self.lines_with_corrections().map(|(line, _)| line)
+    }
+
+    /// Returns [all lines](Self::all_lines), each with the correction that it belongs to, if it does.
+    pub fn lines_with_corrections(&self) -> impl Iterator<Item = (&Line, Option<&Correction>)> {
+        let corrections = self.corrections.iter().map(|correction| (&correction.line, Some(correction)));
+        self.lines.iter().map(|line| (line, None)).chain(corrections)
     }
 
     /// Returns each list of ancestors that some line or correction has. A tenant without any has its own list.

@@ -36,6 +36,15 @@ impl Statement {
         self.cost_centres = self.cost_centre_groups();
     }
 
+    /// Returns the cost and the GPU-hours of a parent together with its descendants, each for the time in which it was
+    /// one. A name that is nobody's parent has none.
+    pub fn family_totals(&self, name: &str) -> Option<(Option<Decimal>, Decimal)> {
+        // A parent that has itself moved has several groups.
+        let groups: Vec<&Group> = self.parents.iter().filter(|group| group.name.as_deref() == Some(name)).collect();
+        let gpu_hours = known_sum(groups.iter().map(|group| Some(group.gpu_hours)))?;
+        Some((known_sum(groups.iter().map(|group| group.cost)), gpu_hours))
+    }
+
     /// Returns a group for each ancestor of any tenant, and last a group of the tenants that are in no family.
     ///
     /// A parent that has itself moved has a group for each of its own parents, so that the groups still form a tree.

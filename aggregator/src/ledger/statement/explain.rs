@@ -59,10 +59,8 @@ fn select_lines<'a>(statement: &'a Statement, query: &ExplainQuery) -> Result<Ve
         if query.tenant.as_ref().is_some_and(|name| total.tenant != *name) {
             continue;
         }
-        let charges = total.lines.iter().map(|line| (line, None));
-        let corrections = total.corrections.iter().map(|correction| (&correction.line, Some(correction)));
         for (line, correction) in
-            charges.chain(corrections).filter(|(line, _)| total.line_is_within(line, &query.under))
+            total.lines_with_corrections().filter(|(line, _)| total.line_is_within(line, &query.under))
         {
             lines.push(SelectedLine { tenant: &total.tenant, line, correction });
         }

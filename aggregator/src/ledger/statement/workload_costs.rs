@@ -21,8 +21,7 @@ pub(in crate::ledger) fn line_prices<'a>(
         let after_discount = Decimal::ONE - rate.discount_percent / Decimal::ONE_HUNDRED;
         let exact_cost =
             rate.quantity?.checked_mul(rate.price)?.checked_mul(after_discount)?.checked_div(minor_unit)?;
-        let mut cost = line.cost?;
-        cost.rescale(minor_unit.scale());
-        Some(LinePrice { line: &line.id, measure, cost: cost.mantissa(), exact_cost: exact_cost.as_f64() })
+        let cost = statement.minor_units(line.cost?);
+        Some(LinePrice { line: &line.id, measure, cost, exact_cost: exact_cost.as_f64() })
     })
 }

@@ -11,7 +11,6 @@ use std::ops::Range;
 use gpuledger_billing::{CostShare, Line, Statement};
 use gpuledger_model::config::Config;
 use gpuledger_model::time::{DAY_MS, Month, Timestamp};
-use rust_decimal::Decimal;
 
 pub use self::answer::{IdleCapacity, Usage, UsageRow};
 use self::answer::{RowKey, RowSums};
@@ -123,7 +122,7 @@ fn add_month(
             let payer = tenant.payer_of(line);
             let is_divided = query.names_cost_centres() && payer.cost_centres.len() > 1;
             if is_divided {
-                shares.extend(line_shares(line, &payer.cost_centres, statement.total.scale()));
+                shares.extend(line_shares(line, &payer.cost_centres, statement));
             }
             let parent = payer.ancestors.first().cloned();
             lines.push(VisibleLine {
@@ -167,23 +166,21 @@ fn add_month(
     })
 }
 
-/// Returns each cost centre's part of a line in whole numbers. Money has `places` decimal places.
-fn line_shares<'a>(line: &'a Line, centres: &[CostShare], places: u32) -> Vec<LineShare<'a>> {
-    let whole_number = |mut figure: Decimal, places: u32| {
-        figure.rescale(places);
-        figure.mantissa()
-    };
+/// Returns each cost centre's part of a line of `statement` in whole numbers.
+fn line_shares<'a>(line: &'a Line, centres: &[CostShare], statement: &Statement) -> Vec<LineShare<'a>> {
     // Time is divided as the statement has divided it. A line without hours has only its shares to go by.
     let weight = |centre: &CostShare| {
-        whole_number(if line.gpu_hours.is_zero() { centre.share } else { centre.gpu_hours.abs() }, 6)
+        let mut weight = if line.gpu_hours.is_zero() { centre.share } else { centre.gpu_hours.abs() };
+        weight.rescale(6);
+        weight.mantissa()
     };
     let whole = centres.iter().map(weight).sum();
 
-    let mut cost_left = whole_number(line.cost.unwrap_or_default(), places);
+    let mut cost_left = statement.minor_units(line.cost.unwrap_or_default());
     let mut start = 0;
     let mut shares = Vec::new();
     for (turn, centre) in (1..).zip(centres) {
-        let cost = whole_number(centre.cost.unwrap_or_default(), places);
+        let cost = statement.minor_units(centre.cost.unwrap_or_default());
         let part = start..start + weight(centre);
         start = part.end;
         shares.push(LineShare { line: &line.id, turn, cost_centre: centre.name.clone(), cost, cost_left, part, whole });

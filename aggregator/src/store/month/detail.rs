@@ -185,7 +185,6 @@ impl<'t> OpenDetail<'t> {
     /// workload.
     pub fn add_correction_costs(self, statement: &Statement) -> Result<(), StoreError> {
         let month = statement.month;
-        let decimals = statement.total.scale();
         let corrections = statement.tenants.iter().flat_map(|tenant| {
             let in_total = tenant.corrections.iter().filter(|correction| correction.currency == statement.currency);
             in_total.map(|correction| (&tenant.tenant, correction))
@@ -195,10 +194,7 @@ impl<'t> OpenDetail<'t> {
          VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
         for (tenant, Correction { corrects, line, .. }) in corrections {
-            let cost = line.cost.map(|mut cost| {
-                cost.rescale(decimals);
-                cost.mantissa()
-            });
+            let cost = line.cost.map(|cost| statement.minor_units(cost));
             let model = if line.model.is_empty() { None } else { Some(&line.model) };
             insert.execute(params![
                 month.to_string(),
